@@ -1,0 +1,142 @@
+//! Child processes that cannot outlive their owner.
+//!
+//! Each child has a process group of its own, and in it a small shell that reads from a pipe. Only
+//! the owner holds the other end, so however the owner dies, the read returns, and the shell kills
+//! the group. `PR_SET_PDEATHSIG` would need `unsafe`, and follows a thread rather than a process.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::error::{Doing, Error};
+
+const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
+/// The pause lets the servers die first, so that they make no new files.
+const JANITOR: &str = r#"read -r _; sleep 1; rm -rf -- "$1""#;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A running program. It is killed when this is dropped, or when this process dies.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Starts `command`'s program, with its arguments and added variables. Its output goes to `log`.
+    pub fn spawn(command: &Command, log: &Path) -> Result<Self, Error> {
+        let doing = format!("start {}", command.get_program().display());
+        let output = File::create(log).doing(&doing)?;
+        let child = shell(TETHER)
+            .arg(command.get_program())
+            .args(command.get_args())
+            .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .stdout(output.try_clone().doing(&doing)?)
+            .stderr(output)
+            .spawn()
+            .doing(&doing)?;
+        Ok(Self { child, log: log.to_owned() })
+    }
+
+    /// The program's process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What the program has printed so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Sends SIGTERM, and waits for the program to exit.
+    pub async fn terminate(mut self) -> Result<(), Error> {
+        if !self.exited() {
+            kill_process(Pid::from_child(&self.child), Signal::TERM).doing("send SIGTERM")?;
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while !self.exited() {
+            if Instant::now() > deadline {
+                return Err("it ignored SIGTERM").doing("stop a process");
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Polls `ready` until it is true. Fails, with the end of the log, if the program exits first.
+    pub(crate) async fn until<F>(&mut self, ready: impl Fn() -> F) -> Result<(), Error>
+    where
+        F: Future<Output = bool>,
+    {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.exited() && Instant::now() < deadline {
+            if tokio::time::timeout(Duration::from_secs(5), ready()).await == Ok(true) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let output = self.output();
+        let lines: Vec<_> = output.lines().collect();
+        let tail = lines[lines.len().saturating_sub(10)..].join("\n");
+        Err(Error::NotStarted { log: self.log.clone(), tail })
+    }
+
+    fn exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if the child is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A temporary folder that is removed even if its owner is killed, or never drops it.
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    folder: tempfile::TempDir,
+    janitor: Child,
+}
+
+impl Scratch {
+    pub(crate) fn new() -> Result<Self, Error> {
+        let doing = "make a temporary folder";
+        let folder = tempfile::Builder::new().prefix("trimtab-").tempdir().doing(doing)?;
+        let mut janitor = shell(JANITOR);
+        janitor.arg(folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { janitor: janitor.spawn().doing(doing)?, folder })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &str) -> Result<PathBuf, Error> {
+        let path = self.path().join(name);
+        fs::write(&path, content).doing(format!("write {}", path.display()))?;
+        Ok(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = self.janitor.kill();
+        let _ = self.janitor.wait();
+    }
+}
+
+/// A shell that a Ctrl-C in the terminal does not reach, so it lives to clean up.
+fn shell(script: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script, "sh"]).stdin(Stdio::piped()).process_group(0);
+    shell
+}
