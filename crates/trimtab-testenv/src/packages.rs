@@ -29,6 +29,10 @@ pub enum Program {
     ControllerManager,
     /// `kubectl`
     Kubectl,
+    /// `helm`
+    Helm,
+    /// `kustomize`
+    Kustomize,
 }
 
 /// A linux-64 file in the conda-forge channel.
@@ -54,6 +58,16 @@ const CLIENT: Package = Package {
     sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
     programs: &[Program::Kubectl],
 };
+const HELM: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &[Program::Helm],
+};
+const KUSTOMIZE: Package = Package {
+    file: "kustomize-5.8.1-ha8f183a_0.conda",
+    sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
+    programs: &[Program::Kustomize],
+};
 
 impl Program {
     pub(crate) fn name(self) -> &'static str {
@@ -62,6 +76,8 @@ impl Program {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+            Self::Kustomize => "kustomize",
         }
     }
 
@@ -70,6 +86,8 @@ impl Program {
             Self::Etcd => &ETCD,
             Self::ApiServer | Self::ControllerManager => &SERVER,
             Self::Kubectl => &CLIENT,
+            Self::Helm => &HELM,
+            Self::Kustomize => &KUSTOMIZE,
         }
     }
 
@@ -91,8 +109,8 @@ impl Program {
                 place: assets.map_or("the PATH".to_owned(), |assets| {
                     format!("KUBEBUILDER_ASSETS ({}) or the PATH", assets.display())
                 }),
-                advice: "install conda-forge's etcd, kubernetes-server and kubernetes-client, \
-                         or, on x86-64 Linux, unset KUBEBUILDER_ASSETS to have them fetched",
+                advice: "install it, from conda-forge for example, or, on x86-64 Linux, unset \
+                         KUBEBUILDER_ASSETS to have it fetched",
             }
         })
     }
@@ -140,6 +158,7 @@ impl Package {
         to: &mut File,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         // This fails only if a provider is installed already, which serves as well.
+        #[expect(deprecated, reason = "kube uses ring, and the other provider doubles the build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let config = ChannelConfig::default_with_root_dir(env::temp_dir());
         let channel = Channel::from_name("conda-forge", &config);

@@ -1,0 +1,316 @@
+//! One request to the API server.
+
+use std::{fmt::Write, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, Response, header};
+use kube::{
+    Client, Resource,
+    client::Body,
+    core::{ApiResource, Status},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::RawObject;
+use crate::Backoff;
+
+/// Above the API server's own limit of 60 s, so that its answer comes first.
+const DEADLINE: Duration = Duration::from_secs(70);
+const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+pub(super) const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// Why a request failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The API server refused. Its message may quote what was sent.
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    /// No whole answer came. A write may or may not have happened.
+    #[error("no answer from the API server: {0}")]
+    Unreachable(String),
+    /// The answer was not what was expected. It is not quoted, since it may hold secrets.
+    #[error("the API server's answer is not a valid {0}")]
+    Undecodable(&'static str),
+}
+
+impl Error {
+    /// The HTTP status of a refusal.
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    /// The API server's account of a refusal.
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Whether the object, or its whole resource, was not found.
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether the object exists already, or has changed since it was read.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    pub(super) fn unreachable(error: impl std::error::Error) -> Self {
+        // The outer layers say only "client error", and the innermost says what happened.
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+        Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+    }
+
+    pub(super) fn timed_out() -> Self {
+        Self::Unreachable("the request timed out".to_owned())
+    }
+}
+
+/// The URL of a resource's objects: in one namespace, or in all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Collection(String);
+
+impl Collection {
+    /// The collection of a kind that is known at run time.
+    pub fn new(resource: &ApiResource, namespace: Option<&str>) -> Self {
+        let mut path = match resource.group.as_str() {
+            "" => "/api".to_owned(),
+            group => format!("/apis/{}", escape(group)),
+        };
+        let namespace = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
+        for segment in [&*resource.version].into_iter().chain(namespace).chain([&*resource.plural])
+        {
+            let _ = write!(path, "/{}", escape(segment));
+        }
+        Self(path)
+    }
+
+    /// The collection of a typed kind.
+    pub fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
+        Self::new(&ApiResource::erase::<K>(&()), namespace)
+    }
+
+    fn object(&self, method: Method, name: &str) -> Call {
+        Call::new(method, format!("{}/{}", self.0, escape(name)))
+    }
+
+    pub(super) fn list(&self) -> Call {
+        Call::get(&self.0)
+    }
+
+    /// Reads one object.
+    pub fn get(&self, name: &str) -> Call {
+        self.object(Method::GET, name)
+    }
+
+    /// Creates an object.
+    pub fn create(&self, object: &Value) -> Call {
+        Call::new(Method::POST, self.0.clone()).body("application/json", object)
+    }
+
+    /// Replaces an object whole.
+    pub fn replace(&self, name: &str, object: &Value) -> Call {
+        self.object(Method::PUT, name).body("application/json", object)
+    }
+
+    /// Applies an object on the server's side, taking its fields from other managers.
+    pub fn apply(&self, name: &str, manager: &str, object: &Value) -> Call {
+        let call = self.object(Method::PATCH, name).body("application/apply-patch+yaml", object);
+        call.param("fieldManager", manager).param("force", "true")
+    }
+
+    /// Sends a JSON merge patch.
+    pub fn merge(&self, name: &str, patch: &Value) -> Call {
+        self.object(Method::PATCH, name).body("application/merge-patch+json", patch)
+    }
+
+    /// Sends a JSON patch: a list of operations.
+    pub fn patch(&self, name: &str, operations: &Value) -> Call {
+        self.object(Method::PATCH, name).body("application/json-patch+json", operations)
+    }
+
+    /// Deletes an object, with these `DeleteOptions`.
+    pub fn delete(&self, name: &str, options: &Value) -> Call {
+        self.object(Method::DELETE, name).body("application/json", options)
+    }
+}
+
+fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// A request that has not been sent.
+#[derive(Clone)]
+#[must_use]
+pub struct Call {
+    method: Method,
+    path: String,
+    query: String,
+    headers: Vec<(HeaderName, &'static str)>,
+    body: Bytes,
+}
+
+impl Call {
+    fn new(method: Method, path: String) -> Self {
+        Self { method, path, query: String::new(), headers: Vec::new(), body: Bytes::new() }
+    }
+
+    /// Reads a path that belongs to no [`Collection`], such as `/apis`.
+    pub fn get(path: &str) -> Self {
+        Self::new(Method::GET, path.to_owned())
+    }
+
+    fn body(mut self, content_type: &'static str, body: &Value) -> Self {
+        self.headers.push((header::CONTENT_TYPE, content_type));
+        Self { body: body.to_string().into(), ..self }
+    }
+
+    /// Aims the request at a subresource of its object.
+    pub fn subresource(mut self, name: &str) -> Self {
+        let _ = write!(self.path, "/{}", escape(name));
+        self
+    }
+
+    /// Adds a query parameter.
+    pub fn param(mut self, name: &str, value: &str) -> Self {
+        let separator = if self.query.is_empty() { '?' } else { '&' };
+        let _ = write!(self.query, "{separator}{}={}", escape(name), escape(value));
+        self
+    }
+
+    /// Asks for the answer in this media type.
+    pub fn accept(mut self, media_type: &'static str) -> Self {
+        self.headers.push((header::ACCEPT, media_type));
+        self
+    }
+
+    /// Asks for only the object's metadata in the answer.
+    pub fn metadata_only(self) -> Self {
+        self.accept(METADATA)
+    }
+
+    /// Asks the server to check the request, and store nothing.
+    pub fn dry_run(self) -> Self {
+        self.param("dryRun", "All")
+    }
+
+    /// Sends the request. It is repeated only on 429, which promises that nothing was done.
+    pub async fn send(self, client: &Client) -> Result<Reply, Error> {
+        let exchange = async {
+            let (head, body) = self.open(client).await?.into_parts();
+            let warnings =
+                head.headers.get_all(header::WARNING).iter().filter_map(warning).collect();
+            Ok(Reply { body: body.collect_bytes().await.map_err(Error::unreachable)?, warnings })
+        };
+        tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| Error::timed_out())?
+    }
+
+    /// Like [`send`](Self::send), with `None` for 404.
+    pub async fn send_opt(self, client: &Client) -> Result<Option<Reply>, Error> {
+        match self.send(client).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub(super) async fn open(&self, client: &Client) -> Result<Response<Body>, Error> {
+        let mut throttled = 0;
+        loop {
+            let uri = format!("{}{}", self.path, self.query);
+            let request = (self.headers.iter())
+                .fold(http::Request::builder(), |it, (name, value)| it.header(name, *value))
+                .method(&self.method)
+                .uri(uri)
+                .body(Body::from(self.body.clone()))
+                .map_err(Error::unreachable)?;
+            let response = client.send(request).await.map_err(Error::unreachable)?;
+            let code = response.status();
+            if code.is_success() {
+                return Ok(response);
+            }
+            if code == 429 && throttled < 8 {
+                throttled += 1;
+                let asked = response.headers().get(header::RETRY_AFTER);
+                let asked =
+                    asked.and_then(|it| it.to_str().ok()?.parse().ok()).map(Duration::from_secs);
+                tokio::time::sleep(asked.unwrap_or_else(|| THROTTLED.after(throttled))).await;
+                continue;
+            }
+            let body = response.into_body().collect_bytes().await.unwrap_or_default();
+            let status = serde_json::from_slice::<Status>(&body).ok().filter(Status::is_failure);
+            let status = status.unwrap_or_else(|| Status::failure(&format!("HTTP {code}"), ""));
+            return Err(Error::Refused(status.with_code(code.as_u16()).boxed()));
+        }
+    }
+}
+
+/// The text of a header such as `299 - "it is \"old\""`.
+fn warning(header: &HeaderValue) -> Option<String> {
+    let header = String::from_utf8_lossy(header.as_bytes());
+    serde_json::from_str(header.splitn(3, ' ').nth(2)?).ok()
+}
+
+/// A successful answer.
+pub struct Reply {
+    body: Bytes,
+    warnings: Vec<String>,
+}
+
+impl Reply {
+    /// Decodes the answer.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body).map_err(|_| undecodable::<T>())
+    }
+
+    /// The answer as an object that is not decoded yet.
+    pub fn object(&self) -> Result<RawObject, Error> {
+        self.json()
+    }
+
+    /// The answer as text, such as a Pod's log.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The server's warnings, such as that an API version is deprecated.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+pub(super) fn undecodable<T>() -> Error {
+    Error::Undecodable(std::any::type_name::<T>().rsplit("::").next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::rbac::v1::Role;
+
+    use super::*;
+
+    #[test]
+    fn names_stay_text_in_a_url() {
+        let call = Collection::of::<Role>(Some("a")).get("../b?c#d e").param("x", "y&z=1");
+        assert_eq!(
+            call.path + &call.query,
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/a/roles/..%2Fb%3Fc%23d%20e?x=y%26z%3D1"
+        );
+    }
+
+    #[test]
+    fn a_warning_is_unquoted() {
+        let header = HeaderValue::from_static(r#"299 - "field \"a\" is old""#);
+        assert_eq!(warning(&header).unwrap(), r#"field "a" is old"#);
+    }
+}

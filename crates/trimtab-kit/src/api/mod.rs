@@ -1,0 +1,17 @@
+//! Requests and watches, on top of [`kube::Client`].
+//!
+//! They differ from [`kube::Api`] where an unattended controller needs them to: every request has
+//! a deadline, names are escaped, warnings are kept, no reply is ever logged or quoted in an error,
+//! and an object that cannot be decoded spoils no list.
+
+mod call;
+mod connect;
+mod object;
+mod patch;
+mod watch;
+
+pub use call::{Call, Collection, Error, Reply};
+pub use connect::{ConnectArgs, ConnectError, limit_in_flight};
+pub use object::{Head, RawObject, ResourceVersion};
+pub use patch::{MetadataPatch, ensure_namespace, write_status};
+pub use watch::{Event, Query};

@@ -1,0 +1,247 @@
+//! Leader election on a Lease.
+//!
+//! Every write of the Lease carries the `resourceVersion` that was read, so two candidates cannot
+//! both win. No clock is compared with another machine's: a candidate takes over once it has seen
+//! no renewal for the Lease's whole duration, and the leader stops sending requests well before
+//! that, counted from when it *sent* its last good renewal.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::Lease as Stored, apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::Client;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tower::BoxError;
+
+use crate::api::{self, Collection, Event, Query};
+
+const DURATION: Duration = Duration::from_secs(15);
+/// The rest of the duration is for requests in flight to land.
+const TRUSTED_FOR: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(4);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// A Lease, by name.
+#[derive(Clone)]
+pub struct Lease {
+    client: Client,
+    namespace: String,
+    name: String,
+}
+
+impl Lease {
+    /// Names a Lease, which need not exist.
+    pub fn new(client: Client, namespace: &str, name: &str) -> Self {
+        Self { client, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    fn collection(&self) -> Collection {
+        Collection::of::<Stored>(Some(&self.namespace))
+    }
+
+    /// Whether someone seems to hold the Lease now.
+    ///
+    /// This does compare clocks, so it is a hint. [`vacant`](Self::vacant) corrects a wrong yes.
+    pub async fn is_held(&self) -> Result<bool, api::Error> {
+        let Some(lease) = self.read().await? else { return Ok(false) };
+        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+        let age =
+            renewed.map_or(SignedDuration::MAX, |time| Timestamp::now().duration_since(time.0));
+        Ok(term(&lease).is_some_and(|term| age.as_secs_f64() < term.as_secs_f64()))
+    }
+
+    /// Waits until nobody holds the Lease, or its holder has stopped renewing it.
+    pub async fn vacant(&self) {
+        self.vacancy().await;
+    }
+
+    async fn read(&self) -> Result<Option<Stored>, api::Error> {
+        let reply = self.collection().get(&self.name).send_opt(&self.client).await?;
+        reply.map(|reply| reply.json()).transpose()
+    }
+
+    /// Returns the Lease as it was last seen, if it exists.
+    async fn vacancy(&self) -> Option<Stored> {
+        let query = Query::new(self.collection()).fields(format!("metadata.name={}", self.name));
+        let mut events = pin!(query.watch(self.client.clone()));
+        let mut held: Option<(Stored, Instant)> = None;
+        loop {
+            let event = match &held {
+                Some((lease, expiry)) => match timeout_at(*expiry, events.next()).await {
+                    Ok(event) => event,
+                    Err(_) => return Some(lease.clone()),
+                },
+                None => events.next().await,
+            };
+            let lease = match event? {
+                Event::Listed(mut objects, _) => objects.pop(),
+                Event::Changed(object) => Some(object),
+                Event::Removed(_) => None,
+                Event::Failed(error) => {
+                    tracing::warn!(lease = self.name, %error, "cannot watch the Lease");
+                    continue;
+                }
+            };
+            let Some(lease) = lease.and_then(|lease| lease.decode::<Stored>().ok()) else {
+                // The holder of a deleted Lease goes on until it next tries to renew.
+                if let Some((_, expiry)) = held {
+                    sleep_until(expiry).await;
+                }
+                return None;
+            };
+            let Some(term) = term(&lease) else { return Some(lease) };
+            held = Some((lease, Instant::now() + term));
+        }
+    }
+
+    /// Waits for the Lease, and takes it as `identity`.
+    pub(crate) async fn acquire(&self, identity: &str) -> Tenure {
+        loop {
+            let (old, sent) = (self.vacancy().await, Instant::now());
+            match self.take(old, identity).await {
+                Ok(stored) => {
+                    let until = Arc::new(Mutex::new(sent + TRUSTED_FOR));
+                    return Tenure {
+                        lease: self.clone(),
+                        identity: identity.to_owned(),
+                        stored,
+                        until,
+                    };
+                }
+                Err(error) if error.is_conflict() => {}
+                Err(error) => {
+                    tracing::warn!(lease = self.name, %error, "cannot take the Lease");
+                    sleep(RETRY_EVERY).await;
+                }
+            }
+        }
+    }
+
+    async fn take(&self, old: Option<Stored>, identity: &str) -> Result<Stored, api::Error> {
+        let now = MicroTime(Timestamp::now());
+        let transitions = old.as_ref().and_then(|old| old.spec.as_ref()?.lease_transitions);
+        let spec = json!({
+            "holderIdentity": identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "acquireTime": now,
+            "renewTime": now,
+            "leaseTransitions": transitions.map_or(0, |count| count.saturating_add(1)),
+        });
+        if let Some(old) = old {
+            return self.write(&old, spec).await;
+        }
+        let create =
+            self.collection().create(&json!({"metadata": {"name": self.name}, "spec": spec}));
+        match create.clone().send(&self.client).await {
+            Err(error) if error.is_not_found() => {
+                api::ensure_namespace(&self.client, &self.namespace).await?;
+                create.send(&self.client).await?.json()
+            }
+            reply => reply?.json(),
+        }
+    }
+
+    async fn write(&self, old: &Stored, spec: serde_json::Value) -> Result<Stored, api::Error> {
+        let patch =
+            json!({"metadata": {"resourceVersion": old.metadata.resource_version}, "spec": spec});
+        self.collection().merge(&self.name, &patch).send(&self.client).await?.json()
+    }
+}
+
+fn holder(lease: &Stored) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// How long a renewal lasts, if anyone holds the Lease.
+fn term(lease: &Stored) -> Option<Duration> {
+    let seconds = lease.spec.as_ref()?.lease_duration_seconds.and_then(|it| it.try_into().ok());
+    holder(lease).map(|_| seconds.map_or(DURATION, Duration::from_secs))
+}
+
+/// The holding of a Lease.
+pub(crate) struct Tenure {
+    lease: Lease,
+    identity: String,
+    stored: Stored,
+    until: Arc<Mutex<Instant>>,
+}
+
+impl Tenure {
+    /// A client that refuses every request once the tenure may be over. A process that was frozen
+    /// wakes with its tasks in any order, so stopping them would not be enough.
+    pub(crate) fn fenced_client(&self) -> Client {
+        let (inner, until) = (self.lease.client.clone(), Arc::clone(&self.until));
+        let service = tower::service_fn(move |request| {
+            let (inner, expired) = (inner.clone(), Instant::now() >= *until.lock());
+            async move {
+                if expired {
+                    return Err(BoxError::from("this replica is no longer the leader"));
+                }
+                Ok(inner.send(request).await?)
+            }
+        });
+        Client::new(service, self.lease.client.default_namespace())
+    }
+
+    /// Renews the Lease, and returns when it is lost.
+    pub(crate) async fn keep(&mut self) {
+        let mut pause = RENEW_EVERY;
+        loop {
+            let until = *self.until.lock();
+            sleep_until(until.min(Instant::now() + pause)).await;
+            let sent = Instant::now();
+            if sent >= until {
+                return;
+            }
+            let renewal = json!({"renewTime": MicroTime(Timestamp::now())});
+            match timeout_at(until, self.update(renewal)).await {
+                Ok(Ok(true)) => (*self.until.lock(), pause) = (sent + TRUSTED_FOR, RENEW_EVERY),
+                Ok(Err(error)) => {
+                    tracing::warn!(lease = self.lease.name, %error, "cannot renew the Lease");
+                    pause = RETRY_EVERY;
+                }
+                Ok(Ok(false)) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Gives the Lease up, so that the next leader need not wait.
+    pub(crate) async fn release(mut self) {
+        *self.until.lock() = Instant::now();
+        // If this fails, the Lease runs out instead.
+        let _ = timeout(RENEW_EVERY, self.update(json!({"holderIdentity": null}))).await;
+    }
+
+    /// Returns whether the Lease was still ours.
+    async fn update(&mut self, spec: serde_json::Value) -> Result<bool, api::Error> {
+        loop {
+            match self.lease.write(&self.stored, spec.clone()).await {
+                Ok(stored) => {
+                    self.stored = stored;
+                    return Ok(true);
+                }
+                // The change may be a renewal of our own, whose reply was lost.
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    match self.lease.read().await? {
+                        Some(stored) if holder(&stored) == Some(&self.identity) => {
+                            self.stored = stored
+                        }
+                        _ => return Ok(false),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        *self.until.lock() = Instant::now();
+    }
+}

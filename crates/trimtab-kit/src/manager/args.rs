@@ -1,0 +1,76 @@
+//! The flags that every controller binary shares.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    str::FromStr,
+};
+
+use crate::api::ConnectArgs;
+
+/// The flags of a [`Manager`](super::Manager).
+///
+/// Parse them alone, or add flags of your own around them with `#[command(flatten)]`.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct ManagerArgs {
+    /// The controllers to run, separated by commas [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub controllers: Vec<String>,
+    /// Where to serve /metrics, or 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080")]
+    pub metrics_bind_address: BindAddress,
+    /// Where to serve /healthz and /readyz, or 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    pub health_probe_bind_address: BindAddress,
+    /// Run each controller only while holding its Lease
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub leader_elect: bool,
+    /// Reconcile namespaced resources in this namespace only
+    #[arg(long, value_name = "NAMESPACE")]
+    pub watch_namespace: Option<String>,
+    /// How to write logs. RUST_LOG sets their level
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+    /// Which cluster to use.
+    #[command(flatten)]
+    pub cluster: ConnectArgs,
+}
+
+/// How logs are written to standard error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// Lines for people
+    #[default]
+    Text,
+    /// One JSON object on each line
+    Json,
+}
+
+/// Where a server listens: `HOST:PORT`, `:PORT` for every interface, or `0` for nowhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BindAddress(Option<SocketAddr>);
+
+impl BindAddress {
+    /// The address, unless the server is turned off.
+    pub fn socket(self) -> Option<SocketAddr> {
+        self.0
+    }
+}
+
+impl FromStr for BindAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "0" {
+            return Ok(Self(None));
+        }
+        let address = match text.strip_prefix(':') {
+            Some(port) => port.parse().ok().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()),
+            None => text.to_socket_addrs().ok().and_then(|mut found| found.next()),
+        };
+        address.map(|it| Self(Some(it))).ok_or("use HOST:PORT, :PORT, or 0 to turn the server off")
+    }
+}

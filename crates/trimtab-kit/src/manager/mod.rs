@@ -1,0 +1,226 @@
+//! The entry point of a controller binary: flags, logs, probes, metrics and leader election.
+//!
+//! Each controller has a Lease of its own, named `<program>-<controller>`, and runs only while this
+//! process holds it. On SIGTERM the controllers stop and the Leases are given up at once.
+
+mod args;
+mod servers;
+
+use std::{io::IsTerminal, net::SocketAddr, sync::Arc};
+
+pub use args::{BindAddress, LogFormat, ManagerArgs};
+use futures::future::BoxFuture;
+use kube::{Client, core::ApiResource};
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::{api::ConnectError, lease::Lease};
+
+/// Something that a [`Manager`] runs while it leads.
+pub trait Controller: Send + Sync + 'static {
+    /// The name for `--controllers`, and the end of the Lease's name.
+    fn name(&self) -> &str;
+
+    /// The custom resources that it watches. `/readyz` fails while one cannot be watched.
+    fn resources(&self) -> Vec<Watched>;
+
+    /// Adds its metrics. The registry already has the program's name as a prefix.
+    fn register(&self, _registry: &mut Registry) {}
+
+    /// Does the work until the future is dropped, which must stop all of it. It is called again
+    /// each time that this process becomes the leader.
+    fn run(&self, cx: Context) -> BoxFuture<'_, ()>;
+}
+
+/// A resource that a [`Controller`] watches.
+#[derive(Clone, Debug)]
+pub enum Watched {
+    /// A cluster-scoped resource.
+    Cluster(ApiResource),
+    /// A namespaced resource, to which `--watch-namespace` applies.
+    Namespaced(ApiResource),
+}
+
+/// What a [`Controller`] runs with.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Context {
+    /// A client that fails every request once the Lease may have passed on.
+    pub client: Client,
+    /// The value of `--watch-namespace`.
+    pub namespace: Option<String>,
+    /// The program's version.
+    pub version: &'static str,
+    /// The name of this replica.
+    pub identity: String,
+}
+
+impl Context {
+    /// For running a controller without a manager, as a test does.
+    pub fn new(client: Client, version: &'static str) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "local".to_owned());
+        let identity = format!("{host}-{:08x}", fastrand::u32(..));
+        Self { client, namespace: None, version, identity }
+    }
+}
+
+/// Why a manager did not start, or stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// `--controllers` has a name that was not added.
+    #[error("unknown controller {0:?}: the known ones are {1}")]
+    UnknownController(String, String),
+    /// No client could be made.
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    /// A server could not listen.
+    #[error("could not listen on {0}")]
+    Bind(SocketAddr, #[source] std::io::Error),
+    /// Signals could not be caught.
+    #[error("could not catch SIGTERM")]
+    Signal(#[source] std::io::Error),
+    /// A controller panicked.
+    #[error("a controller crashed")]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+/// Runs controllers until the process is asked to stop.
+#[must_use]
+pub struct Manager {
+    program: &'static str,
+    version: &'static str,
+    lease_namespace: Option<String>,
+    controllers: Vec<Arc<dyn Controller>>,
+}
+
+impl Manager {
+    /// A manager for `program` at `version`, which is usually `env!("CARGO_PKG_VERSION")`.
+    pub fn new(program: &'static str, version: &'static str) -> Self {
+        Self { program, version, lease_namespace: None, controllers: Vec::new() }
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: impl Controller) -> Self {
+        self.controllers.push(Arc::new(controller));
+        self
+    }
+
+    /// Keeps the Leases here, creating the namespace if need be. The default is the Pod's own
+    /// namespace, or the kubeconfig context's.
+    pub fn lease_namespace(self, namespace: impl Into<String>) -> Self {
+        Self { lease_namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Runs until SIGTERM or SIGINT. It sets up logging, unless the program has done so.
+    pub async fn run(self, args: ManagerArgs) -> Result<(), Error> {
+        let controllers = self.chosen(&args.controllers)?;
+        let stop_requested = stop_requested().map_err(Error::Signal)?;
+        start_logging(args.log_format);
+        let mut cx = Context::new(args.cluster.client().await?, self.version);
+        cx.namespace = args.watch_namespace;
+
+        let mut background = JoinSet::new();
+        let obstacles = servers::Obstacles::default();
+        let mut registry = Registry::with_prefix(self.program.replace('-', "_"));
+        for controller in &controllers {
+            controller.register(&mut registry);
+            for watched in controller.resources() {
+                let (resource, namespace) = match &watched {
+                    Watched::Cluster(resource) => (resource, None),
+                    Watched::Namespaced(resource) => (resource, cx.namespace.as_deref()),
+                };
+                background.spawn(obstacles.follow(cx.client.clone(), resource, namespace));
+            }
+        }
+        for (what, address, routes) in [
+            ("probes", args.health_probe_bind_address, servers::probes(obstacles)),
+            ("metrics", args.metrics_bind_address, servers::metrics(registry)),
+        ] {
+            let Some(address) = address.socket() else { continue };
+            let listener =
+                TcpListener::bind(address).await.map_err(|it| Error::Bind(address, it))?;
+            tracing::info!("serving {what} on {}", listener.local_addr().unwrap_or(address));
+            background.spawn(async move { drop(axum::serve(listener, routes).await) });
+        }
+
+        let (stop, mut running) = (CancellationToken::new(), JoinSet::new());
+        let namespace = self.lease_namespace.as_deref().unwrap_or(cx.client.default_namespace());
+        for controller in controllers {
+            let name = format!("{}-{}", self.program, controller.name());
+            let lease = args.leader_elect.then(|| Lease::new(cx.client.clone(), namespace, &name));
+            running.spawn(lead(controller, lease, cx.clone(), stop.clone()));
+        }
+        let outcome = tokio::select! {
+            () = stop_requested => Ok(()),
+            Some(ended) = running.join_next() => ended,
+        };
+        stop.cancel();
+        while running.join_next().await.is_some() {}
+        Ok(outcome?)
+    }
+
+    fn chosen(&self, names: &[String]) -> Result<Vec<Arc<dyn Controller>>, Error> {
+        let known: Vec<_> = self.controllers.iter().map(|controller| controller.name()).collect();
+        if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(Error::UnknownController(unknown.clone(), known.join(", ")));
+        }
+        let chosen =
+            |it: &&Arc<dyn Controller>| names.is_empty() || names.iter().any(|n| n == it.name());
+        Ok(self.controllers.iter().filter(chosen).cloned().collect())
+    }
+}
+
+async fn lead(
+    controller: Arc<dyn Controller>,
+    lease: Option<Lease>,
+    cx: Context,
+    stop: CancellationToken,
+) {
+    let Some(lease) = lease else {
+        stop.run_until_cancelled(controller.run(cx)).await;
+        return;
+    };
+    while let Some(mut tenure) = stop.run_until_cancelled(lease.acquire(&cx.identity)).await {
+        tracing::info!(controller = controller.name(), identity = cx.identity, "leading");
+        let fenced = Context { client: tenure.fenced_client(), ..cx.clone() };
+        tokio::select! {
+            () = stop.cancelled() => return tenure.release().await,
+            () = controller.run(fenced) => return tenure.release().await,
+            () = tenure.keep() => tracing::warn!(controller = controller.name(), "lost the Lease"),
+        }
+    }
+}
+
+#[cfg(unix)]
+fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut term, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+fn start_logging(format: LogFormat) {
+    // kube logs each failed request, which the controllers report with more context.
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_client=off".into());
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    // This fails only if the program has set up its own logging, which is then kept.
+    let _ = match format {
+        LogFormat::Text => logs.with_ansi(colour).with_target(false).try_init(),
+        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+    };
+}
