@@ -45,6 +45,54 @@ pub trait Reason: Copy {
     }
 }
 
+/// Declares an enum that is a [`Reason`]. The enum's name is the condition's type.
+///
+/// ```
+/// use trimtab_kit::conditions::{Reason, Truth};
+///
+/// trimtab_kit::reasons! {
+///     enum Synced { UpToDate = True, Lagging = False }
+/// }
+/// assert_eq!((Synced::TYPE, Synced::Lagging.as_str()), ("Synced", "Lagging"));
+/// assert_eq!(Synced::UpToDate.truth(), Truth::True);
+/// ```
+#[macro_export]
+macro_rules! reasons {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident {
+        $($(#[$doc:meta])* $reason:ident = $truth:ident),+ $(,)?
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names, reason = "the names are part of an API")]
+        $vis enum $name { $($(#[$doc])* $reason),+ }
+
+        impl $crate::conditions::Reason for $name {
+            const TYPE: &'static str = stringify!($name);
+
+            fn as_str(self) -> &'static str {
+                match self { $(Self::$reason => stringify!($reason)),+ }
+            }
+
+            fn truth(self) -> $crate::conditions::Truth {
+                match self { $(Self::$reason => $crate::conditions::Truth::$truth),+ }
+            }
+        }
+    };
+}
+
+crate::reasons! {
+    /// Whether a plan has steps that have not run.
+    #[non_exhaustive]
+    pub enum Converged {
+        /// It has none.
+        Converged = True,
+        /// It has some.
+        Pending = False,
+        /// No plan could be made.
+        ReplanFailed = Unknown,
+    }
+}
+
 /// The condition of this type.
 pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.type_ == type_)

@@ -34,6 +34,11 @@ impl Event {
     pub fn warning(action: &'static str, reason: &'static str, note: impl Into<String>) -> Self {
         Self { type_: "Warning", ..Self::normal(action, reason, note) }
     }
+
+    /// Why it happened, in UpperCamelCase.
+    pub fn reason(&self) -> &str {
+        self.reason
+    }
 }
 
 /// Writes events in a controller's name.

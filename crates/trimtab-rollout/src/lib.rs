@@ -1,1 +1,24 @@
-//! x
+//! Phased, revisioned rollouts of Kubernetes manifests.
+//!
+//! [`input`] turns manifests into a template. [`Rollouts`] is the controller, and [`release`] is
+//! what the command line does, with or without one. Both run one pure planner. Nothing here prints.
+
+pub mod api;
+mod bundle;
+mod catalog;
+mod content;
+mod digest;
+mod driver;
+pub mod input;
+mod json;
+mod key;
+mod kinds;
+mod limits;
+mod live;
+mod manifest;
+mod names;
+mod planner;
+pub mod release;
+
+pub use driver::Rollouts;
+pub use names::SYSTEM_NAMESPACE;

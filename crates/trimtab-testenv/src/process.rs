@@ -54,6 +54,18 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// Waits until the program has printed `text`.
+    pub async fn printed(&self, text: &str) -> Result<(), Error> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.output().contains(text) {
+            if Instant::now() > deadline {
+                return Err(self.output()).doing(format!("find {text:?} in a program's output"));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
     /// Sends SIGTERM, and waits for the program to exit.
     pub async fn terminate(mut self) -> Result<(), Error> {
         if !self.exited() {

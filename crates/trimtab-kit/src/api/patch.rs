@@ -61,8 +61,8 @@ impl<'a> MetadataPatch<'a> {
         self
     }
 
-    /// The request, unless the object is as wanted already.
-    pub fn call(self, collection: &Collection) -> Option<Call> {
+    /// The merge patch, unless the object is as wanted already.
+    pub fn json(self) -> Option<Value> {
         if self.finalizers.is_none() && self.annotations.is_empty() {
             return None;
         }
@@ -71,7 +71,7 @@ impl<'a> MetadataPatch<'a> {
         if let Some(finalizers) = self.finalizers {
             metadata["finalizers"] = finalizers.into();
         }
-        Some(collection.merge(self.old.name.as_deref()?, &json!({"metadata": metadata})))
+        Some(json!({"metadata": metadata}))
     }
 }
 

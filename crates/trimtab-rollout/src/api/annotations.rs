@@ -1,0 +1,99 @@
+//! What travels in the annotations of deployments and revisions, outside the template.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use trimtab_kit::controls::Pause;
+
+use crate::{key::Key, names::record};
+
+pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The flags of one command. They apply to the revision of one template, until it is ready.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Directive {
+    pub(crate) template_hash: String,
+    /// New for each command, so that running one again tries again what failed.
+    pub(crate) id: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) adopt: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) skip_gates: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) revert_edits: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allow_destroy: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rollback: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
+}
+
+impl Directive {
+    /// The deployment's directive, if it is bound to this hash.
+    pub(crate) fn of(deployment: &ObjectMeta, template_hash: &str) -> Option<Self> {
+        let directive: Self =
+            serde_json::from_str(annotation(deployment, record::DIRECTIVE)?).ok()?;
+        (directive.template_hash == template_hash).then_some(directive)
+    }
+}
+
+/// Why a revision was made, which decides the hooks that it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Install,
+    Upgrade,
+    Rollback,
+}
+
+impl Operation {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Upgrade => "upgrade",
+            Self::Rollback => "rollback",
+        }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        [Self::Install, Self::Upgrade, Self::Rollback].into_iter().find(|it| it.as_str() == name)
+    }
+}
+
+/// The pause of a release, and those of its objects.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Pauses {
+    pub(crate) release: Pause,
+    /// By [`Key::id`].
+    pub(crate) objects: BTreeMap<String, Pause>,
+}
+
+impl Pauses {
+    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
+        // Whoever wrote a value that makes no sense wanted the writes to stop.
+        let parse = |value: &str| value.parse().unwrap_or(Pause::Indefinite);
+        let objects = annotation(metadata, record::PAUSED_OBJECTS).map(serde_json::from_str);
+        let objects: Result<BTreeMap<String, String>, _> = objects.unwrap_or(Ok(BTreeMap::new()));
+        let Ok(objects) = objects else {
+            return Self { release: Pause::Indefinite, ..Self::default() };
+        };
+        Self {
+            release: annotation(metadata, record::PAUSED).map(parse).unwrap_or_default(),
+            objects: objects.into_iter().map(|(id, value)| (id, parse(&value))).collect(),
+        }
+    }
+
+    pub(crate) fn holds(&self, key: &Key, now: Timestamp) -> bool {
+        !self.objects.is_empty() && self.objects.get(&key.id()).is_some_and(|it| it.holds_at(now))
+    }
+
+    /// When the next one ends by itself.
+    pub(crate) fn next_end(&self, now: Timestamp) -> Option<Timestamp> {
+        self.objects.values().chain([&self.release]).filter_map(|it| it.ends_after(now)).min()
+    }
+}

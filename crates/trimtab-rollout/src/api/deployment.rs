@@ -1,0 +1,146 @@
+//! The template from which revisions are made.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use trimtab_kit::conditions::Condition;
+
+use super::RevisionContent;
+use crate::digest::Digest;
+
+/// What to roll out, and how freely.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "trimtab.dev",
+    version = "v1alpha1",
+    kind = "ClusterObjectDeployment",
+    shortname = "cod"
+)]
+#[kube(doc = "A release. Each change to its template makes a new ClusterObjectSet.")]
+#[kube(status = "ClusterObjectDeploymentStatus", category = "trimtab")]
+#[kube(derive = "PartialEq", derive = "Default")]
+#[kube(printcolumn(name = "Revision", type_ = "integer", json_path = ".status.revision"))]
+#[kube(printcolumn(
+    name = "Available",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Available')].status"
+))]
+#[kube(printcolumn(
+    name = "Progress",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Progressing')].reason"
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Progressing')].message"
+))]
+#[kube(validation = Rule::new("self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
+    .message("use a name of at most 52 lower-case letters, digits and hyphens, which starts with a letter"))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClusterObjectDeploymentSpec {
+    /// Enforce rolls out and repairs. Observe reports, and writes nothing. Approve repairs, and
+    /// makes a new revision only once approvedPlan names its plan.
+    #[serde(default)]
+    pub mode: Mode,
+    /// In Approve mode, the status.planHash that may go ahead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_plan: Option<String>,
+    /// How many archived revisions are kept.
+    #[serde(default = "default_history_limit")]
+    #[schemars(range(min = 0, max = 50))]
+    pub revision_history_limit: i32,
+    /// How long a revision may take before Progressing reports ProgressDeadlineExceeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub progress_deadline_minutes: Option<i32>,
+    /// What the next revision holds. Any change to it makes one.
+    pub template: Template,
+}
+
+fn default_history_limit() -> i32 {
+    5
+}
+
+/// How freely a deployment is rolled out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a schema has no place for the description of a value")]
+#[non_exhaustive]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Observe,
+    Approve,
+}
+
+impl Mode {
+    /// The value as it is written.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforce => "Enforce",
+            Self::Observe => "Observe",
+            Self::Approve => "Approve",
+        }
+    }
+}
+
+/// What a revision is made from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Template {
+    /// Copied to each revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<TemplateMetadata>,
+    /// The revision's spec, less its group, revision and lifecycleState.
+    pub spec: RevisionContent,
+}
+
+impl Template {
+    /// The value of a revision's `trimtab.dev/template-hash` label.
+    pub fn hash(&self) -> String {
+        Digest::of_json(self).to_string()
+    }
+}
+
+/// Labels and annotations for revisions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TemplateMetadata {
+    /// The revision's labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
+    /// The revision's annotations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotations: Option<BTreeMap<String, String>>,
+}
+
+/// Where the release stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClusterObjectDeploymentStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Progressing follows the template's revision, Available the health of the objects, and
+    /// Converged whether any step is pending.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".to_owned()]))]
+    pub conditions: Vec<Condition>,
+    /// The number of the newest active revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    /// The first 50 steps that have not run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<String>,
+    /// The number of all such steps.
+    #[serde(default)]
+    pub pending_count: i32,
+    /// The hash of the pending plan, for spec.approvedPlan. It is set in Observe and Approve modes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_hash: Option<String>,
+}

@@ -1,0 +1,38 @@
+//! The reasons of the conditions. Each settles its condition's status.
+
+trimtab_kit::reasons! {
+    /// Of a deployment: how its template's revision is getting on.
+    pub(crate) enum Progressing {
+        NewClusterObjectSetProgressing = True,
+        NewClusterObjectSetProgressed = False,
+        ProgressDeadlineExceeded = False,
+        InvalidSpecification = False,
+        AwaitingApproval = False,
+        Observing = False,
+    }
+}
+
+trimtab_kit::reasons! {
+    /// Of a deployment: whether its objects are healthy now.
+    pub(crate) enum Available {
+        Available = True,
+        Unavailable = False,
+        NoActiveRevision = False,
+    }
+}
+
+trimtab_kit::reasons! {
+    /// Of a revision.
+    pub(crate) enum Ready {
+        AllObjectsReady = True,
+        Pending = False,
+        ObjectsNotReady = False,
+        ObjectsFailed = False,
+        ObjectCollision = False,
+        PreconditionsNotMet = False,
+        InvalidSpecification = False,
+        Superseded = False,
+        Archiving = False,
+        Archived = False,
+    }
+}

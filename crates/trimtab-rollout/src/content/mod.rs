@@ -1,0 +1,224 @@
+//! A revision's objects, read from wherever they are stored and given their identities.
+
+mod source;
+
+use std::{collections::HashMap, sync::Arc};
+
+use source::Listed;
+pub(crate) use source::{Problem, Source, Sources};
+
+use crate::{
+    api::{CollisionProtection, Phase, RevisionContent},
+    catalog::Catalog,
+    digest::Digest,
+    json,
+    key::{GroupKind, Key},
+    kinds::{self, Rank},
+    live::{Checks, Probes},
+    manifest::Manifest,
+};
+
+/// One object of one revision.
+#[derive(Debug)]
+pub(crate) struct Item {
+    pub(crate) key: Key,
+    pub(crate) manifest: Arc<Manifest>,
+    pub(crate) rank: Rank,
+    pub(crate) protection: CollisionProtection,
+    /// The assertions that replace the built-in rules of readiness.
+    pub(crate) checks: Option<Arc<Checks>>,
+    /// The workloads of this revision that it sends requests to.
+    pub(crate) backends: Vec<Key>,
+}
+
+impl Item {
+    pub(crate) fn object(&self) -> serde_json::Value {
+        self.manifest.object(self.key.namespace())
+    }
+
+    /// Whether metadata is too little to judge it by.
+    pub(crate) fn needs_whole(&self) -> bool {
+        self.checks.is_some() || self.manifest.rules.readiness.is_some()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct PhaseContent {
+    pub(crate) name: Arc<str>,
+    /// In the order of writing. Empty if there is a problem.
+    pub(crate) items: Vec<Arc<Item>>,
+    /// The digest of its objects, or why they cannot be read.
+    pub(crate) digest: Result<String, Problem>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Content {
+    pub(crate) phases: Vec<PhaseContent>,
+    /// The first phase that lists each object.
+    index: HashMap<Key, (usize, Arc<Item>)>,
+}
+
+impl Content {
+    pub(crate) fn new(spec: &RevisionContent, sources: &Sources, catalog: &Catalog) -> Self {
+        let listed: Vec<_> = spec.phases().iter().map(|phase| sources.read(phase)).collect();
+        let all = || listed.iter().flatten().flatten().map(|it| &it.manifest);
+        let defined = all().filter_map(|it| it.defines.as_deref());
+        let mut resolver = Resolver {
+            spec,
+            catalog,
+            defined: defined.map(|it| (it.kind.clone(), it.namespaced)).collect(),
+            probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
+            all: all().cloned().collect(),
+        };
+        let mut content = Self::default();
+        for (phase, listed) in spec.phases().iter().zip(listed) {
+            let read =
+                listed.and_then(|listed| Ok((digest(&listed), resolver.items(phase, listed)?)));
+            let read = read.and_then(|(digest, items)| Ok((digest, content.add(items)?)));
+            let (digest, items) =
+                read.map_or_else(|it| (Err(it), Vec::new()), |(it, items)| (Ok(it), items));
+            content.phases.push(PhaseContent { name: phase.name.as_str().into(), items, digest });
+        }
+        content
+    }
+
+    fn add(&mut self, items: Vec<Item>) -> Result<Vec<Arc<Item>>, Problem> {
+        let (phase, mut added) = (self.phases.len(), Vec::with_capacity(items.len()));
+        for item in items.into_iter().map(Arc::new) {
+            let (at, first) =
+                self.index.entry(item.key.clone()).or_insert((phase, Arc::clone(&item)));
+            if first.manifest.digest != item.manifest.digest {
+                return Err(Problem::Invalid(format!(
+                    "{} is listed twice, with different content",
+                    item.key
+                )));
+            }
+            if Arc::ptr_eq(first, &item) || item.manifest.controls.hook.is_some() && *at != phase {
+                added.push(item);
+            }
+        }
+        Ok(added)
+    }
+
+    /// The same phases, with only some of their objects.
+    pub(crate) fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
+        let phase = |it: &PhaseContent| PhaseContent {
+            name: Arc::clone(&it.name),
+            items: it.items.iter().filter(|item| keep(item)).cloned().collect(),
+            digest: it.digest.clone(),
+        };
+        let index = self
+            .index
+            .iter()
+            .filter(|(_, (_, item))| keep(item))
+            .map(|(key, it)| (key.clone(), it.clone()));
+        Self { phases: self.phases.iter().map(phase).collect(), index: index.collect() }
+    }
+
+    /// The object of this identity, and the index of the first phase that lists it.
+    pub(crate) fn find(&self, key: &Key) -> Option<(usize, &Arc<Item>)> {
+        self.index.get(key).map(|(phase, item)| (*phase, item))
+    }
+
+    pub(crate) fn lists(&self, key: &Key) -> bool {
+        self.index.contains_key(key)
+    }
+
+    pub(crate) fn items(&self) -> impl Iterator<Item = &Arc<Item>> {
+        self.phases.iter().flat_map(|phase| &phase.items)
+    }
+
+    pub(crate) fn problem(&self) -> Option<&Problem> {
+        self.phases.iter().find_map(|phase| phase.digest.as_ref().err())
+    }
+}
+
+/// A stored format. It leaves out all that depends on the cluster.
+fn digest(listed: &[Listed]) -> String {
+    let mut bytes = Vec::with_capacity(listed.len() * 40);
+    for Listed { manifest, .. } in listed {
+        bytes.extend(manifest.digest.as_bytes());
+        bytes.extend(manifest.namespace.as_deref().unwrap_or_default().bytes().chain([0]));
+    }
+    Digest::of(bytes).to_string()
+}
+
+struct Resolver<'a> {
+    spec: &'a RevisionContent,
+    catalog: &'a Catalog,
+    /// The kinds that the revision defines, and whether each is namespaced.
+    defined: HashMap<GroupKind, bool>,
+    probes: Probes<'a>,
+    all: Vec<Arc<Manifest>>,
+}
+
+impl Resolver<'_> {
+    fn items(&mut self, phase: &Phase, listed: Vec<Listed>) -> Result<Vec<Item>, Problem> {
+        let mut items = Vec::with_capacity(listed.len());
+        for Listed { manifest, protection, assertions } in listed {
+            let key = self.key(&manifest)?;
+            let checks = self.probes.checks(&manifest, &assertions);
+            let protection =
+                protection.or(phase.collision_protection).or(self.spec.collision_protection);
+            let is_own = self.defined.contains_key(&manifest.kind);
+            items.push(Item {
+                checks: checks
+                    .map_err(|problem| Problem::Invalid(format!("a probe of {key}: {problem}")))?,
+                rank: if is_own { Rank::OwnResource } else { manifest.rules.rank },
+                protection: protection.unwrap_or_default(),
+                backends: self.backends(&manifest),
+                key,
+                manifest,
+            });
+        }
+        let weight = |item: &Item| item.manifest.controls.hook.as_ref().map(|hook| hook.weight);
+        items.sort_by(|a, b| {
+            (weight(a), a.rank).cmp(&(weight(b), b.rank)).then_with(|| match weight(a) {
+                Some(_) => a.key.name().cmp(b.key.name()),
+                None => std::cmp::Ordering::Equal,
+            })
+        });
+        Ok(items)
+    }
+
+    fn key(&self, manifest: &Manifest) -> Result<Key, Problem> {
+        let served = self.catalog.get(&manifest.kind).map(|it| it.namespaced);
+        let known = served.or_else(|| self.defined.get(&manifest.kind).copied());
+        let namespace = manifest.namespace.as_deref().or(self.spec.default_namespace.as_deref());
+        if known == Some(true) && namespace.is_none() {
+            return Err(Problem::Invalid(format!(
+                "{} {} has no namespace: set its metadata.namespace, or the revision's defaultNamespace",
+                manifest.kind.kind, manifest.name
+            )));
+        }
+        // Nothing is written to a kind that is not served, so a guess at its scope does no harm.
+        let namespaced = known.unwrap_or(!manifest.rules.cluster_scoped);
+        Ok(Key::new(manifest.kind.clone(), namespace.filter(|_| namespaced), &manifest.name))
+    }
+
+    fn backends(&self, manifest: &Manifest) -> Vec<Key> {
+        if manifest.rules.rank != Rank::Interceptor {
+            return Vec::new();
+        }
+        let services = (manifest.rules.backends)(&manifest.object(None));
+        let keyed = || self.all.iter().filter_map(|it| Some((self.key(it).ok()?, it)));
+        let mut workloads = Vec::new();
+        for (service, manifest) in keyed().filter(|(key, _)| services.contains(key)) {
+            let object = manifest.object(None);
+            let selector = kinds::backend_selector(&object);
+            let nearby = keyed().filter(|(key, it)| {
+                key.namespace() == service.namespace() && it.rules.rank == Rank::Workload
+            });
+            let selected = nearby.filter(|(_, it)| {
+                let object = it.object(None);
+                !it.runs_once
+                    && it
+                        .rules
+                        .pod_labels(&object)
+                        .is_some_and(|labels| json::contains(labels, selector))
+            });
+            workloads.extend(selected.map(|(key, _)| key).filter(|_| !json::is_hollow(selector)));
+        }
+        workloads
+    }
+}

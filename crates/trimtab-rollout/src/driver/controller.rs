@@ -1,0 +1,92 @@
+//! The rollout controller, as `trimtab run` runs it.
+
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use kube::core::ApiResource;
+use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
+use trimtab_kit::{
+    api::limit_in_flight,
+    manager::{Context, Controller, Watched},
+};
+
+use super::{Discovery, Driver, Loader, Scope, Shared, metrics::Metrics};
+use crate::{
+    api::{ClusterObjectDeployment, ClusterObjectSet},
+    planner::Runner,
+};
+
+const RESTART_DELAY: Duration = Duration::from_secs(10);
+
+/// The controller of ClusterObjectDeployments and ClusterObjectSets.
+pub struct Rollouts {
+    in_flight: NonZeroUsize,
+    metrics: Metrics,
+}
+
+impl Rollouts {
+    /// A controller that has at most `in_flight` requests waiting for an answer, watches aside.
+    pub fn new(in_flight: NonZeroUsize) -> Self {
+        Self { in_flight, metrics: Metrics::default() }
+    }
+
+    async fn supervise(shared: &Arc<Shared>) {
+        let (mut arrivals, mut drivers, mut groups) =
+            (shared.store.arrivals(), JoinSet::new(), HashMap::new());
+        let mut following = std::pin::pin!(shared.store.follow());
+        loop {
+            let (group, delay) = tokio::select! {
+                _ = &mut following => return,
+                Some(group) = arrivals.recv() => (group, Duration::ZERO),
+                Some(ended) = drivers.join_next_with_id() => match ended {
+                    Ok((id, ())) => {
+                        groups.remove(&id);
+                        continue;
+                    }
+                    // One group's fault must not stop the others.
+                    Err(error) => {
+                        let Some(group) = groups.remove(&error.id()) else { continue };
+                        tracing::error!(%group, %error, "a group's driver crashed, and starts again");
+                        (group, RESTART_DELAY)
+                    }
+                },
+            };
+            let driver = Driver::new(Arc::clone(shared), Arc::clone(&group), Loader::default());
+            let task = drivers.spawn(async move {
+                tokio::time::sleep(delay).await;
+                driver.run().await;
+            });
+            groups.insert(task.id(), group);
+        }
+    }
+}
+
+impl Controller for Rollouts {
+    fn name(&self) -> &str {
+        "rollouts"
+    }
+
+    fn resources(&self) -> Vec<Watched> {
+        let resources = [
+            ApiResource::erase::<ClusterObjectDeployment>(&()),
+            ApiResource::erase::<ClusterObjectSet>(&()),
+        ];
+        resources.map(Watched::Cluster).into()
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+    }
+
+    fn run(&self, cx: Context) -> BoxFuture<'_, ()> {
+        let (client, runner) = (
+            limit_in_flight(cx.client, self.in_flight),
+            Runner::Controller { version: cx.version },
+        );
+        let discovery = Arc::new(Discovery::new(client.clone()));
+        let shared = Shared::new(client, discovery, Scope::All, runner, &cx.identity)
+            .measured(self.metrics.clone());
+        Box::pin(async move { Self::supervise(&Arc::new(shared)).await })
+    }
+}

@@ -1,0 +1,137 @@
+//! Carrying out chores, and storing statuses.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use kube::core::ObjectMeta;
+use parking_lot::Mutex;
+use serde::Serialize;
+use trimtab_kit::api::{self, Error};
+use trimtab_plan::Action;
+
+use super::{Shared, collection};
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::ClusterObjectSet,
+    live::{Fault, FaultKind},
+    names,
+    planner::{Chore, Cluster, Record, Work},
+};
+
+pub(super) struct Errands {
+    shared: Arc<Shared>,
+    group: Arc<str>,
+    /// The chores that found their record changed, so that the cache is behind.
+    conflicts: Mutex<Vec<Record>>,
+}
+
+impl Errands {
+    pub(super) fn new(shared: &Arc<Shared>, group: &Arc<str>) -> Self {
+        Self { shared: Arc::clone(shared), group: Arc::clone(group), conflicts: Mutex::default() }
+    }
+
+    /// Brings the cache up to date, if a write showed it to be behind. Returns whether it was.
+    pub(super) async fn catch_up(self) -> Result<bool, Error> {
+        let conflicts = self.conflicts.into_inner();
+        if conflicts.contains(&Record::Bundle) {
+            self.shared.store.refresh_bundles(&self.group).await?;
+        }
+        if conflicts.iter().any(|record| *record != Record::Bundle) {
+            self.shared.store.confirm(&self.group).await?;
+        }
+        Ok(!conflicts.is_empty())
+    }
+
+    /// Returns whether it was stored. If not, the record has changed.
+    pub(super) async fn write_status(
+        &self,
+        record: Record,
+        metadata: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<bool, Error> {
+        match api::write_status(&collection(record, None), metadata, status)
+            .send(&self.shared.client)
+            .await
+        {
+            Ok(reply) => self.shared.store.wrote(record, &reply.object()?),
+            Err(error) if error.is_conflict() || error.is_not_found() => {
+                self.conflicts.lock().push(record);
+                return Ok(false);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    async fn send(&self, chore: &Chore) -> Result<(), Error> {
+        let records = collection(chore.record, chore.namespace.as_deref());
+        let call = match chore.action {
+            // A POST would wait 2 s if trimtab's CRDs are new. No object has this version, so the
+            // apply creates one or fails.
+            Action::Create if chore.record == Record::Set => {
+                let mut set = chore.body.clone();
+                set["metadata"]["resourceVersion"] = "1".into();
+                records.apply(&chore.name, names::RECORD_MANAGER, &set)
+            }
+            Action::Create => records.create(&chore.body),
+            Action::Update => records.merge(&chore.name, &chore.body),
+            Action::Delete => records.delete(&chore.name, &chore.body),
+        };
+        // A bundle's reply would carry its megabyte.
+        let call = if chore.record == Record::Bundle && chore.action == Action::Update {
+            call.metadata_only()
+        } else {
+            call
+        };
+        let reply = match call.clone().send(&self.shared.client).await {
+            Err(error)
+                if error.is_not_found()
+                    && chore.record == Record::Witness
+                    && chore.action == Action::Create =>
+            {
+                api::ensure_namespace(&self.shared.client, SYSTEM_NAMESPACE).await?;
+                call.send(&self.shared.client).await?
+            }
+            reply => reply?,
+        };
+        match reply.object()? {
+            // A delete that leaves nothing answers with a Status.
+            object if object.head().uid.is_empty() => {
+                let name = (chore.namespace.clone().unwrap_or_default(), chore.name.clone());
+                self.shared.store.deleted(&self.group, chore.record, &name);
+            }
+            object => self.shared.store.wrote(chore.record, &object),
+        }
+        Ok(())
+    }
+
+    /// Why a set of this name cannot be this group's, if one exists.
+    async fn rival(&self, name: &str) -> Result<Option<String>, Error> {
+        let set = collection(Record::Set, None).get(name).send_opt(&self.shared.client).await?;
+        let set = set.map(|reply| reply.json::<ClusterObjectSet>()).transpose()?;
+        let rival = set.filter(|set| set.group() != &*self.group);
+        Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.group())))
+    }
+}
+
+impl Cluster for Errands {
+    fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move {
+            let Work::Chore(chore) = work else { return Ok(()) };
+            let Err(error) = self.send(chore).await else { return Ok(()) };
+            let is_behind =
+                error.is_conflict() || error.is_not_found() && chore.action != Action::Create;
+            let message = match chore.action {
+                Action::Create if is_behind && chore.record == Record::Set => {
+                    self.rival(&chore.name).await.unwrap_or_else(|it| Some(it.to_string()))
+                }
+                _ => (!is_behind).then(|| error.to_string()),
+            };
+            if message.is_none() {
+                self.conflicts.lock().push(chore.record);
+            }
+            // A conflict has no message: it is no failure of the chore, which is planned again.
+            Err(Fault { kind: FaultKind::Transient, message: message.unwrap_or_default() })
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! What the API server's refusal of a write means.
+
+use trimtab_kit::api::Error;
+
+use crate::{
+    key::Key,
+    live::{Fault, FaultKind},
+};
+
+/// Server-side apply answers 500 to a manifest that does not fit its kind's schema.
+const MALFORMED: [&str; 3] =
+    ["failed to create typed patch object", "failed to convert new object", "error decoding YAML"];
+/// A 403 without one of these is a quota, or something that does not exist yet.
+const FORBIDDEN: [&str; 5] =
+    [" cannot ", "attempting to grant", "violates PodSecurity", "can be resized", "may not be"];
+
+/// Whether a 404 is about the object itself. One about its version of the API is not.
+pub(super) fn is_absent(error: &Error, key: &Key) -> bool {
+    let details =
+        error.status().filter(|_| error.is_not_found()).and_then(|status| status.details.as_ref());
+    details.is_some_and(|it| {
+        it.name == key.name() && (it.kind != "namespaces" || key.namespace().is_none())
+    })
+}
+
+/// Whether a webhook or an admission policy said no. Either may choose any status code.
+fn is_denial(message: &str) -> bool {
+    message.contains("denied the request") || message.contains("denied request")
+}
+
+pub(super) fn classify(error: &Error, api_version: &str) -> Fault {
+    let mut message = error.to_string();
+    let details = error.status().and_then(|status| status.details.as_ref());
+    let kind = match error.code() {
+        Some(_) if is_denial(&message) => FaultKind::Refused,
+        Some(500) if MALFORMED.iter().any(|sign| message.contains(sign)) => {
+            // What follows the object's name is the field, and what is wrong with it.
+            let typed = message.strip_prefix(MALFORMED[0]).and_then(|rest| rest.split_once("): "));
+            message = typed
+                .map_or(&*message, |(_, fields)| fields)
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ");
+            FaultKind::Malformed
+        }
+        Some(400 | 413) => FaultKind::Malformed,
+        Some(422) => FaultKind::Invalid,
+        Some(403) if FORBIDDEN.iter().any(|sign| message.contains(sign)) => FaultKind::Refused,
+        Some(404) => {
+            match details.filter(|it| !it.name.is_empty()) {
+                None => message = format!("the cluster does not serve this kind in {api_version}"),
+                Some(it) if it.kind == "namespaces" => {
+                    message += ". Add it to the manifests, or pass --create-namespace"
+                }
+                Some(_) => {}
+            }
+            FaultKind::Missing
+        }
+        _ => {
+            if message.contains("failed calling webhook") {
+                message +=
+                    ". If this release holds the fix for that webhook, apply it with --skip-gates";
+            }
+            FaultKind::Transient
+        }
+    };
+    Fault { kind, message }
+}
+
+/// Whether validation named the fields at fault, as it does for those that cannot change.
+pub(super) fn names_fields(error: &Error) -> bool {
+    let causes =
+        error.status().and_then(|status| status.details.as_ref()).map_or(&[][..], |it| &it.causes);
+    error.code() == Some(422)
+        && !is_denial(&error.to_string())
+        && !causes.is_empty()
+        && causes.iter().all(|it| !it.field.is_empty())
+}
+
+/// The fields that validation named, and why, without the values. Those can fill pages.
+pub(super) fn fields(error: &Error) -> String {
+    let causes = error
+        .status()
+        .and_then(|status| status.details.as_ref())
+        .into_iter()
+        .flat_map(|it| &it.causes);
+    let phrases = causes.map(|cause| {
+        let is_quoted = cause.message.starts_with("Invalid value");
+        let why = cause.message.rsplit(": ").next().filter(|_| is_quoted).unwrap_or(&cause.message);
+        format!("{}: {why}", cause.field)
+    });
+    phrases.collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,220 @@
+//! One watch for each kind in use, filtered by trimtab's label and shared by all groups.
+//!
+//! An event waits in its group's inbox, where a later one of the same object replaces it, until
+//! the group has judged it. So the hub holds whole objects only in passing.
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::{Arc, Weak},
+};
+
+use futures::StreamExt;
+use kube::{Client, core::ApiResource};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::AbortHandle, time::Instant};
+use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
+
+use super::Scope;
+use crate::names::mark;
+
+/// An object's namespace and name.
+pub(super) type Name = (Option<String>, String);
+
+pub(super) enum News {
+    Changed(RawObject),
+    /// It was deleted or lost the label, in this last state.
+    Removed(RawObject),
+    /// It has another group's label since this version.
+    Moved(ResourceVersion),
+    /// It has the group's label, and its last event was taken by an earlier subscriber.
+    Missed,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    Listing(Instant),
+    /// `epoch` changes with each list, after which an object that is not in the inbox is gone.
+    Listed {
+        epoch: u64,
+        version: ResourceVersion,
+        whole: bool,
+    },
+    Failed(Error),
+}
+
+struct Watch {
+    /// Tells this watch from one that it replaced, whose task may still deliver an event.
+    id: u64,
+    whole: bool,
+    state: State,
+    subscribers: HashMap<Arc<str>, Arc<Notify>>,
+    former: HashSet<Arc<str>>,
+    inboxes: HashMap<Arc<str>, HashMap<Name, News>>,
+    groups: HashMap<Name, Arc<str>>,
+    task: AbortHandle,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+#[derive(Default)]
+struct Watches {
+    by_resource: HashMap<ApiResource, Watch>,
+    counter: u64,
+}
+
+pub(super) struct Hub {
+    client: Client,
+    selector: String,
+    watches: Arc<Mutex<Watches>>,
+}
+
+impl Hub {
+    pub(super) fn new(client: Client, scope: &Scope) -> Self {
+        let selector = match scope {
+            Scope::All => mark::GROUP.to_owned(),
+            Scope::One(group) => format!("{}={group}", mark::GROUP),
+        };
+        Self { client, selector, watches: Arc::default() }
+    }
+
+    /// Starts the watch if need be. One that is only of metadata starts again if `whole` is set.
+    pub(super) fn subscribe(
+        &self,
+        resource: &ApiResource,
+        whole: bool,
+        group: &Arc<str>,
+        wake: &Arc<Notify>,
+    ) {
+        let mut watches = self.watches.lock();
+        if watches.by_resource.get(resource).is_none_or(|watch| whole && !watch.whole) {
+            watches.counter += 1;
+            let mut watch = self.start(resource, whole, watches.counter);
+            let old = watches.by_resource.remove(resource);
+            watch.subscribers =
+                old.map(|mut old| std::mem::take(&mut old.subscribers)).unwrap_or_default();
+            watches.by_resource.insert(resource.clone(), watch);
+        }
+        let Some(watch) = watches.by_resource.get_mut(resource) else { return };
+        watch.subscribers.insert(Arc::clone(group), Arc::clone(wake));
+        if watch.former.remove(group) {
+            let inbox = watch.inboxes.entry(Arc::clone(group)).or_default();
+            for (name, _) in watch.groups.iter().filter(|(_, owner)| *owner == group) {
+                inbox.entry(name.clone()).or_insert(News::Missed);
+            }
+        }
+    }
+
+    pub(super) fn unsubscribe(&self, resource: &ApiResource, group: &Arc<str>) {
+        let mut watches = self.watches.lock();
+        let Some(watch) = watches.by_resource.get_mut(resource) else { return };
+        watch.subscribers.remove(group);
+        if watch.subscribers.is_empty() {
+            watches.by_resource.remove(resource);
+        } else if watch.groups.values().any(|owner| owner == group) {
+            watch.former.insert(Arc::clone(group));
+        }
+    }
+
+    /// The watch's state and the group's news, taken at one moment.
+    pub(super) fn drain(
+        &self,
+        resource: &ApiResource,
+        group: &str,
+    ) -> Option<(State, HashMap<Name, News>)> {
+        let mut watches = self.watches.lock();
+        let watch = watches.by_resource.get_mut(resource)?;
+        let news = matches!(watch.state, State::Listed { .. }).then(|| watch.inboxes.remove(group));
+        Some((watch.state.clone(), news.flatten().unwrap_or_default()))
+    }
+
+    fn start(&self, resource: &ApiResource, whole: bool, id: u64) -> Watch {
+        let query = Query::new(Collection::new(resource, None)).labels(&self.selector);
+        let events = if whole { query } else { query.metadata_only() }.watch(self.client.clone());
+        let (watches, resource) = (Arc::downgrade(&self.watches), resource.clone());
+        let task = tokio::spawn(async move {
+            let mut events = pin!(events);
+            while let (Some(event), Some(watches)) = (events.next().await, Weak::upgrade(&watches))
+            {
+                let Watches { by_resource, counter } = &mut *watches.lock();
+                if let Some(watch) = by_resource.get_mut(&resource).filter(|watch| watch.id == id) {
+                    watch.take(event, counter);
+                }
+            }
+        });
+        let (subscribers, former, inboxes, groups) = Default::default();
+        Watch {
+            id,
+            whole,
+            state: State::Listing(Instant::now()),
+            subscribers,
+            former,
+            inboxes,
+            groups,
+            task: task.abort_handle(),
+        }
+    }
+}
+
+fn name(object: &RawObject) -> Name {
+    (object.head().namespace.clone(), object.head().name.clone())
+}
+
+impl Watch {
+    fn take(&mut self, event: Event, counter: &mut u64) {
+        match event {
+            Event::Changed(object) => return self.changed(object),
+            Event::Removed(object) => {
+                let name = name(&object);
+                return self.groups.remove(&name).into_iter().for_each(|group| {
+                    self.post(&group, name.clone(), News::Removed(object.clone()))
+                });
+            }
+            Event::Failed(error) => self.state = State::Failed(error),
+            Event::Listed(objects, version) => {
+                // A run's last state may be waiting here, and no list would bring it back.
+                self.inboxes
+                    .values_mut()
+                    .for_each(|inbox| inbox.retain(|_, news| matches!(news, News::Removed(_))));
+                self.groups.clear();
+                objects.into_iter().for_each(|object| self.changed(object));
+                *counter += 1;
+                self.state = State::Listed { epoch: *counter, version, whole: self.whole };
+            }
+        }
+        self.subscribers.values().for_each(|wake| wake.notify_one());
+    }
+
+    fn changed(&mut self, object: RawObject) {
+        let (name, label) =
+            (name(&object), object.head().labels.get(mark::GROUP).map_or("", String::as_str));
+        let group = self
+            .subscribers
+            .get_key_value(label)
+            .map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
+        if let Some(old) =
+            self.groups.insert(name.clone(), Arc::clone(&group)).filter(|old| *old != group)
+        {
+            self.post(&old, name.clone(), News::Moved(object.head().resource_version.clone()));
+        }
+        self.post(&group, name, News::Changed(object));
+    }
+
+    fn post(&mut self, group: &Arc<str>, name: Name, news: News) {
+        let inbox = self.inboxes.entry(Arc::clone(group)).or_default();
+        match (self.subscribers.get(group), news) {
+            (None, News::Removed(_) | News::Moved(_)) => drop(inbox.remove(&name)),
+            (wake, news) => {
+                inbox.insert(name, news);
+                wake.into_iter().for_each(|wake| wake.notify_one());
+            }
+        }
+        if inbox.is_empty() {
+            self.inboxes.remove(group);
+        }
+    }
+}

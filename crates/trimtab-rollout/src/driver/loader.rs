@@ -1,0 +1,232 @@
+//! Fetching the Secrets that a group's phases name, and keeping their content at hand.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use tokio::time::Instant;
+use trimtab_kit::{Backoff, api::Collection};
+
+use super::Store;
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::RevisionContent,
+    catalog::Catalog,
+    content::{Content, Problem, Source, Sources},
+    input::Package,
+    limits,
+    planner::{Records, Revision},
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
+/// Each bundle is a megabyte or so, several times over while it is parsed.
+const AT_ONCE: usize = 4;
+
+type Name = (String, String);
+
+/// What is known of a Secret apart from its content.
+#[derive(Default)]
+struct Fetched {
+    /// Its uid as it was fetched. Absent if that failed, or if it came from the input.
+    uid: Option<String>,
+    /// Its uid as the watch last had it.
+    watched: Option<String>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+/// The objects of a group's unfinished revisions, and of its template if that was asked for.
+#[derive(Clone, Default)]
+pub(crate) struct Loaded {
+    pub(crate) revisions: Vec<Revision>,
+    pub(crate) template: Option<Arc<Content>>,
+}
+
+impl Loaded {
+    /// The newest first.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
+        self.template.iter().chain(self.revisions.iter().rev().map(|it| &it.content))
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.contents().map(Arc::as_ptr).eq(other.contents().map(Arc::as_ptr))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Loader {
+    sources: Sources,
+    fetched: HashMap<Name, Fetched>,
+    /// Each spec that has been resolved against `catalog` and the sources as they are.
+    resolved: Vec<(RevisionContent, Arc<Content>)>,
+    catalog: Option<Arc<Catalog>>,
+}
+
+impl Loader {
+    /// Takes a package's bundles from memory, so that they need not be stored, or fetched again.
+    pub(crate) fn seed(&mut self, package: &Package) {
+        for bundle in &package.bundles {
+            let name = (SYSTEM_NAMESPACE.to_owned(), bundle.name.clone());
+            self.sources
+                .0
+                .entry(name.clone())
+                .or_insert_with(|| Source::unstored(bundle).map_err(Problem::Invalid));
+            self.fetched.entry(name).or_default();
+        }
+    }
+
+    /// When a Secret that could not be fetched is due for another try.
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        self.fetched.values().filter_map(|it| it.retry_at).min()
+    }
+
+    pub(crate) async fn load(
+        &mut self,
+        client: &Client,
+        store: &Store,
+        group: &str,
+        records: &Records,
+        with_template: bool,
+        catalog: &Arc<Catalog>,
+    ) -> Loaded {
+        let sets: Vec<_> = records.sets.iter().filter(|set| !set.is_finished()).collect();
+        let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
+        let specs: Vec<_> = sets
+            .iter()
+            .map(|set| &set.spec.content)
+            .chain(template.filter(|_| with_template))
+            .collect();
+        // The template's Secrets stay even when it is not resolved: its revision is about to need them.
+        let named = secrets(&specs.iter().copied().chain(template).collect::<Vec<_>>());
+        self.fetched.retain(|name, _| named.binary_search(name).is_ok());
+        self.sources.0.retain(|name, _| named.binary_search(name).is_ok());
+
+        let names = secrets(&specs);
+        let watched = store.secret_uids(group, &names);
+        let mut contents = self
+            .resolve(client, &specs, names.into_iter().zip(watched).collect(), catalog)
+            .await
+            .into_iter();
+        let revisions = sets.into_iter().zip(contents.by_ref());
+        let revisions =
+            revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }).collect();
+        Loaded { revisions, template: contents.next() }
+    }
+
+    /// The objects of one spec, for a reader that follows nothing.
+    pub(crate) async fn content(
+        &mut self,
+        client: &Client,
+        spec: &RevisionContent,
+        catalog: &Arc<Catalog>,
+    ) -> Arc<Content> {
+        let names = secrets(&[spec]).into_iter().map(|name| (name, None)).collect();
+        self.resolve(client, &[spec], names, catalog).await.pop().unwrap_or_default()
+    }
+
+    async fn resolve(
+        &mut self,
+        client: &Client,
+        specs: &[&RevisionContent],
+        secrets: Vec<(Name, Option<String>)>,
+        catalog: &Arc<Catalog>,
+    ) -> Vec<Arc<Content>> {
+        let due: Vec<_> = secrets
+            .into_iter()
+            .filter_map(|(name, watched)| self.is_due(&name, watched).then_some(name))
+            .collect();
+        let is_new =
+            self.catalog.replace(Arc::clone(catalog)).is_none_or(|old| !Arc::ptr_eq(&old, catalog));
+        let has_changed = self.fetch(client, due).await;
+        self.resolved.retain(|(spec, content)| {
+            specs.contains(&spec)
+                && !is_new
+                && !(has_changed.iter().any(|(namespace, name)| {
+                    content.problem().is_some()
+                        || spec.secrets().any(|it| it == (&**namespace, &**name))
+                }))
+        });
+        let mut content = |spec: &RevisionContent| {
+            let known = self
+                .resolved
+                .iter()
+                .find(|(it, _)| it == spec)
+                .map(|(_, content)| Arc::clone(content));
+            known.unwrap_or_else(|| {
+                let content = Arc::new(Content::new(spec, &self.sources, catalog));
+                self.resolved.push((spec.clone(), Arc::clone(&content)));
+                content
+            })
+        };
+        specs.iter().map(|spec| content(spec)).collect()
+    }
+
+    fn is_due(&mut self, name: &Name, watched: Option<String>) -> bool {
+        let Some(fetched) = self.fetched.get_mut(name) else {
+            self.fetched.insert(name.clone(), Fetched { watched, ..Fetched::default() });
+            return true;
+        };
+        // A bundle from the input is named by its content, so the first one stored is the same.
+        let is_seeded = fetched.uid.is_none()
+            && fetched.watched.is_none()
+            && self.sources.0.get(name).is_some_and(Result::is_ok);
+        // The watch may lag behind a fetch, so only a change in what it says is news.
+        let is_replaced = watched != fetched.watched && watched != fetched.uid && !is_seeded;
+        fetched.watched = watched;
+        is_replaced || fetched.retry_at.is_some_and(|time| time <= Instant::now())
+    }
+
+    /// Returns the Secrets that were fetched.
+    async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
+        let get = |name: Name| {
+            let (call, client) =
+                (Collection::of::<Secret>(Some(&name.0)).get(&name.1), client.clone());
+            async move {
+                (
+                    call.send_opt(&client)
+                        .await
+                        .and_then(|it| it.map(|it| it.json::<Secret>()).transpose()),
+                    name,
+                )
+            }
+        };
+        let mut replies = stream::iter(names.clone()).map(get).buffer_unordered(AT_ONCE);
+        while let Some((reply, name)) = replies.next().await {
+            let (fetched, secret) = (
+                self.fetched.entry(name.clone()).or_default(),
+                format!("the Secret {}/{}", name.0, name.1),
+            );
+            let held: usize = self.sources.0.values().flatten().map(Source::bytes).sum();
+            fetched.uid = reply.as_ref().ok().and_then(|it| it.as_ref()?.metadata.uid.clone());
+            let source = match reply {
+                // Room for a full release, and for the one that it replaces.
+                Ok(Some(_)) if held > 2 * limits::INPUT_BYTES => Err(Problem::Invalid(format!(
+                    "the group's bundles unpack to more than {} MiB",
+                    (2 * limits::INPUT_BYTES) >> 20
+                ))),
+                Ok(Some(found)) => Source::new(found)
+                    .map_err(|problem| Problem::Invalid(format!("{secret} {problem}"))),
+                Ok(None) => Err(Problem::Unavailable(format!("{secret} does not exist"))),
+                Err(error) => Err(Problem::Unavailable(format!("cannot read {secret}: {error}"))),
+            };
+            // No watch shows a Secret that is made immutable, or one of another type.
+            fetched.failures = if source.is_err() { fetched.failures + 1 } else { 0 };
+            fetched.retry_at =
+                source.is_err().then(|| Instant::now() + RETRY.after(fetched.failures));
+            self.sources.0.insert(name, source);
+        }
+        names
+    }
+}
+
+fn secrets(specs: &[&RevisionContent]) -> Vec<Name> {
+    let mut names: Vec<_> = specs
+        .iter()
+        .flat_map(|spec| spec.secrets())
+        .map(|(a, b)| (a.to_owned(), b.to_owned()))
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}

@@ -1,0 +1,373 @@
+//! Keeping a group's [`Live`] current: from watches, from reads, and from the replies to writes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kube::core::ApiResource;
+use serde_json::Value;
+use tokio::{sync::Notify, time::Instant};
+use trimtab_kit::{
+    Backoff,
+    api::{Collection, Query, RawObject},
+};
+
+use super::{
+    CONCURRENCY, Effect, Lens,
+    hub::{Hub, Name, News, State},
+    reader::{Judged, Memo},
+};
+use crate::{
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{Rank, Readiness},
+    live::{Contents, FaultKind, Live, Seen, Unreadable},
+    names::mark,
+    planner::{Change, Read, Verb},
+};
+
+const POLL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+/// How long a first list may take before the other kinds go on without it.
+const LIST_PATIENCE: Duration = Duration::from_secs(15);
+
+/// One watch's state, and its news for the group.
+type Drained = (GroupKind, ApiResource, State, HashMap<Name, News>);
+
+struct Subscription {
+    resource: ApiResource,
+    whole: bool,
+    /// The list that the group's verdicts follow on from.
+    epoch: Option<u64>,
+}
+
+pub(crate) struct Observer {
+    pub(crate) live: Live,
+    subscriptions: HashMap<GroupKind, Subscription>,
+    /// How often each has been polled, and when it is next due.
+    polls: HashMap<Read, (u32, Instant)>,
+    doubts: HashSet<Key>,
+    /// Whether an object has become ready since this was last cleared.
+    pub(super) has_progressed: bool,
+    /// Whether something suggests that the catalog is out of date.
+    pub(super) doubts_catalog: bool,
+}
+
+impl Observer {
+    pub(crate) fn new(group: Arc<str>) -> Self {
+        let (subscriptions, polls, doubts) = Default::default();
+        Self {
+            live: Live::new(group),
+            subscriptions,
+            polls,
+            doubts,
+            has_progressed: false,
+            doubts_catalog: false,
+        }
+    }
+
+    /// Works out which kinds the group uses, and in how much detail.
+    fn needs(&mut self, lens: &Lens) -> HashMap<GroupKind, Subscription> {
+        let mut needs = HashMap::<GroupKind, Subscription>::new();
+        self.live.unreadable.clear();
+        for item in lens.loaded.contents().flat_map(|content| content.items()) {
+            let kind = item.key.kind();
+            if let Some(need) = needs.get_mut(kind) {
+                need.whole |= item.needs_whole();
+            } else if let Some(served) = lens.catalog.get(kind) {
+                let resource = served.nearest(item.manifest.version());
+                needs.insert(
+                    kind.clone(),
+                    Subscription { resource, whole: item.needs_whole(), epoch: None },
+                );
+            } else {
+                let down = || {
+                    Unreadable::Unknown(format!("the API {} does not answer", kind.group).into())
+                };
+                let why =
+                    if lens.catalog.is_stale(&kind.group) { down() } else { Unreadable::NoKind };
+                self.live.unreadable.insert(kind.clone(), why);
+            }
+        }
+        needs
+    }
+
+    /// Whether a kind that the group uses is not in the catalog.
+    pub(super) fn lacks_kinds(&self) -> bool {
+        self.live.unreadable.keys().any(|kind| !self.subscriptions.contains_key(kind))
+    }
+
+    /// Follows the kinds of the group's contents, and no others.
+    pub(super) fn subscribe(
+        &mut self,
+        lens: &Lens,
+        hub: &Hub,
+        group: &Arc<str>,
+        wake: &Arc<Notify>,
+    ) {
+        let mut needs = self.needs(lens);
+        for (kind, need) in &mut needs {
+            hub.subscribe(&need.resource, need.whole, group, wake);
+            let old = self.subscriptions.get(kind).filter(|old| old.resource == need.resource);
+            need.epoch = old.and_then(|old| old.epoch);
+        }
+        for (kind, old) in std::mem::replace(&mut self.subscriptions, needs) {
+            if self.subscriptions.get(&kind).is_none_or(|new| new.resource != old.resource) {
+                hub.unsubscribe(&old.resource, group);
+            }
+        }
+        let is_listed = |key: &Key| lens.loaded.contents().any(|content| content.lists(key));
+        self.live.retain(is_listed, |kind| self.subscriptions.contains_key(kind));
+        self.doubts.retain(is_listed);
+    }
+
+    pub(super) fn unsubscribe(&mut self, hub: &Hub, group: &Arc<str>) {
+        self.subscriptions.drain().for_each(|(_, it)| hub.unsubscribe(&it.resource, group));
+    }
+
+    /// Whether every kind has been listed for this group, or is known to be unreadable.
+    pub(super) fn is_current(&self) -> bool {
+        self.subscriptions
+            .iter()
+            .all(|(kind, it)| it.epoch.is_some() || self.live.unreadable.contains_key(kind))
+    }
+
+    pub(super) fn drain(&self, hub: &Hub, group: &str) -> Vec<Drained> {
+        let drain = |(kind, it): (&GroupKind, &Subscription)| {
+            let (state, news) = hub.drain(&it.resource, group)?;
+            Some((kind.clone(), it.resource.clone(), state, news))
+        };
+        self.subscriptions.iter().filter_map(drain).collect()
+    }
+
+    /// Takes in the watches' news. Returns until when to wait for a list that is on its way.
+    pub(super) async fn catch_up(&mut self, lens: &Lens, drained: Vec<Drained>) -> Option<Instant> {
+        let (mut patience, mut memo) = (None, Memo::default());
+        for (kind, resource, state, news) in drained {
+            let (epoch, version, whole) = match state {
+                State::Listed { epoch, version, whole } => (epoch, version, whole),
+                State::Listing(since) if since.elapsed() < LIST_PATIENCE => {
+                    patience = patience.max(Some(since + LIST_PATIENCE));
+                    continue;
+                }
+                unlisted => {
+                    let why = match unlisted {
+                        State::Failed(error) => {
+                            self.doubts_catalog |= error.is_not_found();
+                            error.to_string()
+                        }
+                        _ => "there is no answer yet".to_owned(),
+                    };
+                    let why = format!("cannot list {}: {why}", resource.plural);
+                    self.live.unreadable.insert(kind, Unreadable::Unknown(why.into()));
+                    continue;
+                }
+            };
+            self.live.unreadable.remove(&kind);
+            if self
+                .subscriptions
+                .get_mut(&kind)
+                .is_some_and(|it| it.epoch.replace(epoch) != Some(epoch))
+            {
+                self.live.outdate_if(|key, verdict| {
+                    *key.kind() == kind && !version.is_before(&verdict.version)
+                });
+            }
+            for ((namespace, name), news) in news {
+                let key = Key::new(kind.clone(), namespace.as_deref(), &name);
+                match news {
+                    News::Missed => self.live.outdate(&key),
+                    News::Moved(version) => self.live.unlabelled(&key, version, None),
+                    News::Changed(object)
+                        if self.live.knows(&key, &object.head().resource_version) => {}
+                    News::Changed(object) => {
+                        self.take(lens, &key, &decode(&object, &resource), whole, &mut memo).await
+                    }
+                    News::Removed(object) => {
+                        let last =
+                            lens.judge(&key, &decode(&object, &resource), whole, &mut memo).await;
+                        self.live.unlabelled(
+                            &key,
+                            object.head().resource_version.clone(),
+                            last.ok().map(|it| it.verdict),
+                        );
+                    }
+                }
+            }
+        }
+        patience
+    }
+
+    /// Lists the group's objects once, for a reader that follows nothing.
+    pub(crate) async fn survey(&mut self, lens: &Lens) {
+        let list = async |(kind, need): (GroupKind, Subscription)| {
+            let query = Query::new(Collection::new(&need.resource, None)).labels(format!(
+                "{}={}",
+                mark::GROUP,
+                lens.group
+            ));
+            let listed =
+                if need.whole { query } else { query.metadata_only() }.list(&lens.client).await;
+            (kind, need, listed)
+        };
+        let (lists, mut memo) = (
+            futures::future::join_all(self.needs(lens).into_iter().map(list)).await,
+            Memo::default(),
+        );
+        for (kind, Subscription { resource, whole, .. }, listed) in lists {
+            match listed {
+                Ok((objects, _)) => {
+                    for object in objects {
+                        let key = Key::new(
+                            kind.clone(),
+                            object.head().namespace.as_deref(),
+                            &object.head().name,
+                        );
+                        self.take(lens, &key, &decode(&object, &resource), whole, &mut memo).await;
+                    }
+                }
+                Err(error) => {
+                    let why = format!("cannot list {}: {error}", resource.plural);
+                    self.live.unreadable.insert(kind, Unreadable::Unknown(why.into()));
+                }
+            }
+        }
+    }
+
+    /// Like [`survey`](Self::survey), for so few objects that the planner had better ask for each.
+    pub(crate) fn glance(&mut self, lens: &Lens) {
+        self.needs(lens);
+        lens.loaded
+            .contents()
+            .flat_map(|content| content.items())
+            .for_each(|item| self.live.outdate(&item.key));
+    }
+
+    async fn judge(
+        &mut self,
+        lens: &Lens,
+        key: &Key,
+        object: &Value,
+        whole: bool,
+        memo: &mut Memo,
+    ) -> Option<crate::live::Verdict> {
+        match lens.judge(key, object, whole, memo).await {
+            Ok(Judged { verdict, in_doubt }) => {
+                self.doubts.remove(key);
+                self.doubts.extend(in_doubt.then(|| key.clone()));
+                let was_waiting = matches!(self.live.seen(key), Seen::Present(old) if old.readiness != Readiness::Ready);
+                self.has_progressed |= was_waiting && verdict.readiness == Readiness::Ready;
+                Some(verdict)
+            }
+            Err(why) => {
+                self.live.unknown(key, why);
+                None
+            }
+        }
+    }
+
+    async fn take(&mut self, lens: &Lens, key: &Key, object: &Value, whole: bool, memo: &mut Memo) {
+        if let Some(verdict) = self.judge(lens, key, object, whole, memo).await {
+            self.live.found(key, verdict);
+        }
+    }
+
+    pub(crate) async fn read(&mut self, lens: &Lens, reads: Vec<Read>) {
+        let mut memo = Memo::default();
+        let mut objects = Vec::new();
+        for read in reads.into_iter().collect::<HashSet<_>>() {
+            match read {
+                Read::Contents(key) => {
+                    let objects = lens.contents(&key).await;
+                    self.live.contents.insert(key, Contents { read_at: Timestamp::now(), objects });
+                }
+                Read::Object(key) => objects.push((key, None)),
+                Read::Run(key, uid) => objects.push((key, Some(uid))),
+            }
+        }
+        let gets: Vec<_> = objects
+            .into_iter()
+            .map(|(key, run)| async move { (lens.get(&key).await, key, run) })
+            .collect();
+        let mut replies = stream::iter(gets).buffer_unordered(CONCURRENCY.get());
+        while let Some((reply, key, run)) = replies.next().await {
+            let uid =
+                reply.as_ref().map(|it| it.as_ref().map(|object| object.text("metadata.uid")));
+            if let Some(run) = run.filter(|run| uid.is_ok_and(|uid| uid != Some(run))) {
+                self.live.vanished(&key, run);
+            }
+            match reply {
+                Ok(Some(object)) => self.take(lens, &key, &object, true, &mut memo).await,
+                Ok(None) => self.live.absent(&key),
+                Err(why) => self.live.unknown(&key, why),
+            }
+        }
+    }
+
+    /// Sets what is polled. Returns what is due now, and when the next one is.
+    pub(super) fn schedule(&mut self, polls: Vec<Read>) -> (Vec<Read>, Option<Instant>) {
+        let (now, mut old, mut due) = (Instant::now(), std::mem::take(&mut self.polls), Vec::new());
+        for read in polls.into_iter().chain(self.doubts.iter().cloned().map(Read::Object)) {
+            let (mut count, mut at) = old.remove(&read).unwrap_or_else(|| (1, now + POLL.after(1)));
+            if at <= now {
+                (count, at) = (count + 1, now + POLL.after(count + 1));
+                due.push(read.clone());
+            }
+            self.polls.entry(read).or_insert((count, at));
+        }
+        (due, self.polls.values().map(|(_, at)| *at).min())
+    }
+
+    /// Takes in what a write did.
+    pub(crate) async fn absorb(&mut self, lens: &Lens, effects: Vec<(Change, Effect)>) {
+        let (now, mut memo, mut has_deleted) = (Timestamp::now(), Memo::default(), false);
+        for (change, effect) in effects {
+            let (item, key) = (&change.item, &change.item.key);
+            has_deleted |= change.verb == Verb::Delete;
+            match effect {
+                Effect::Stored { object, whole, .. }
+                    if matches!(change.verb, Verb::Create | Verb::Update | Verb::Adopt) =>
+                {
+                    if let Some(verdict) = self.judge(lens, key, &object, whole, &mut memo).await {
+                        self.live.wrote(key, verdict, change.repair, item.manifest.digest, now);
+                    }
+                }
+                Effect::Stored { object, whole, .. } => {
+                    self.take(lens, key, &object, whole, &mut memo).await
+                }
+                Effect::Gone => self.live.absent(key),
+                Effect::Stale => self.live.outdate(key),
+                Effect::Failed(fault) => {
+                    self.doubts_catalog |= fault.kind == FaultKind::Missing;
+                    let patience = match fault.kind {
+                        // The API server takes a moment to use a changed CRD, or a new binding.
+                        FaultKind::Malformed | FaultKind::Invalid
+                            if item.rank == Rank::OwnResource =>
+                        {
+                            4
+                        }
+                        FaultKind::Malformed if !item.manifest.rules.built_in => 1,
+                        FaultKind::Refused => 2,
+                        _ => 0,
+                    };
+                    self.live.failed(key, item.manifest.digest, fault, patience, now);
+                }
+            }
+        }
+        // What was deleted may have been the autoscaler.
+        if has_deleted {
+            self.live.outdate_if(|_, verdict| verdict.autoscaled);
+        }
+    }
+}
+
+fn decode(object: &RawObject, resource: &ApiResource) -> Value {
+    let mut object: Value = object.decode().unwrap_or_default();
+    // The items of a list of a built-in kind leave it out.
+    crate::json::map_at(&mut object, &[])
+        .insert("apiVersion".to_owned(), resource.api_version.clone().into());
+    object
+}

@@ -1,0 +1,173 @@
+//! Reading single objects, and turning what was read into verdicts.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use kube::Client;
+use serde_json::Value;
+use trimtab_kit::api::{Collection, Error, Query, RawObject};
+
+use super::{CONCURRENCY, Loaded, faults};
+use crate::{
+    catalog::{Catalog, Served},
+    content::Item,
+    json::Fields,
+    key::Key,
+    kinds::{self, Holds, Readiness, Related},
+    live::{self, Held, Managers, Verdict},
+    names::mark,
+};
+
+pub(crate) async fn list_related(client: &Client, related: &Related) -> Result<Vec<Value>, Error> {
+    let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
+    let (objects, _) = related.labels.iter().fold(query, Query::labels).list(client).await?;
+    objects.iter().map(RawObject::decode).collect()
+}
+
+/// What it takes to look at a group's objects.
+#[derive(Clone)]
+pub(crate) struct Lens {
+    pub(crate) client: Client,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) group: Arc<str>,
+    pub(crate) loaded: Loaded,
+}
+
+/// Lists that one pass has made already.
+#[derive(Default)]
+pub(super) struct Memo(HashMap<(Collection, Option<String>), Result<Vec<Value>, Error>>);
+
+impl Memo {
+    async fn list(&mut self, client: &Client, related: &Related) -> Result<&[Value], Error> {
+        let id = (
+            Collection::new(&related.resource, related.namespace.as_deref()),
+            related.labels.clone(),
+        );
+        if !self.0.contains_key(&id) {
+            self.0.insert(id.clone(), list_related(client, related).await);
+        }
+        self.0.get(&id).map_or(Ok(&[]), |listed| listed.as_deref().map_err(Error::clone))
+    }
+}
+
+/// A verdict, and whether it rests on other objects, which no watch follows.
+pub(super) struct Judged {
+    pub(super) verdict: Verdict,
+    pub(super) in_doubt: bool,
+}
+
+impl Lens {
+    /// The newest first.
+    pub(super) fn items(&self, key: &Key) -> Vec<&Item> {
+        self.loaded.contents().filter_map(|content| Some(&**content.find(key)?.1)).collect()
+    }
+
+    pub(super) async fn judge(
+        &self,
+        key: &Key,
+        object: &Value,
+        whole: bool,
+        memo: &mut Memo,
+    ) -> Result<Judged, String> {
+        let (items, served) = (self.items(key), self.served(key)?);
+        let mut verdict = live::judge(object, whole, &items, served, &self.group, Timestamp::now());
+        if verdict.is_rescaled() {
+            let autoscalers = memo.list(&self.client, &kinds::autoscalers(key)).await;
+            let autoscalers = autoscalers.map_err(|error| {
+                format!("cannot tell whether an autoscaler has scaled it: {error}")
+            })?;
+            if autoscalers.iter().any(|it| kinds::scales(it, key)) {
+                verdict.yield_to_autoscaler();
+            }
+        }
+        let is_waiting = matches!(verdict.readiness, Readiness::Waiting(_) | Readiness::Rolling(_));
+        let Some(inquiry) = (kinds::of(key.kind()).inquiry)(object).filter(|_| is_waiting) else {
+            return Ok(Judged { verdict, in_doubt: false });
+        };
+        let related = memo.list(&self.client, &inquiry.related).await;
+        let conclusion = related.ok().and_then(|related| (inquiry.conclude)(object, related));
+        let in_doubt = conclusion.is_none();
+        verdict.readiness = conclusion.unwrap_or(verdict.readiness);
+        Ok(Judged { verdict, in_doubt })
+    }
+
+    fn served(&self, key: &Key) -> Result<&Served, String> {
+        self.catalog.get(key.kind()).ok_or_else(|| format!("the kind {} is not served", key.kind()))
+    }
+
+    /// The whole object, in the version of its newest manifest.
+    pub(crate) async fn get(&self, key: &Key) -> Result<Option<Value>, String> {
+        let version = self.items(key).first().map_or("", |item| item.manifest.version()).to_owned();
+        let collection = Collection::new(&self.served(key)?.nearest(&version), key.namespace());
+        match collection.get(key.name()).send(&self.client).await.and_then(|reply| reply.json()) {
+            Ok(object) => Ok(Some(object)),
+            Err(error) if faults::is_absent(&error, key) => Ok(None),
+            Err(error) => Err(format!("cannot read it: {error}")),
+        }
+    }
+
+    /// What would be deleted along with the object, apart from what has an owner or is going anyway.
+    pub(super) async fn contents(&self, key: &Key) -> Result<Vec<Held>, String> {
+        let items = self.items(key);
+        let (kinds, namespace): (Vec<_>, _) = match items.first().map(|item| &item.manifest) {
+            Some(manifest) if manifest.rules.holds == Holds::Namespace => {
+                if let Some(group) = self.catalog.stale_group() {
+                    return Err(format!("the API {group} does not answer"));
+                }
+                (
+                    self.catalog.kinds().filter(|it| it.namespaced).cloned().collect(),
+                    Some(key.name().to_owned()),
+                )
+            }
+            manifest => (
+                manifest
+                    .and_then(|it| self.catalog.get(&it.defines.as_ref()?.kind))
+                    .into_iter()
+                    .cloned()
+                    .collect(),
+                None,
+            ),
+        };
+        let list = |served: Served| {
+            let (client, query) = (
+                self.client.clone(),
+                Query::new(Collection::new(&served.nearest(""), namespace.as_deref())),
+            );
+            async move {
+                let objects = match query.metadata_only().list(&client).await {
+                    // Its CRD has gone since discovery, and taken its objects with it.
+                    Err(error) if error.is_not_found() => Vec::new(),
+                    listed => {
+                        listed.map_err(|error| format!("cannot list {}: {error}", served.plural))?.0
+                    }
+                };
+                Ok::<Vec<_>, String>(
+                    objects
+                        .iter()
+                        .filter_map(|object| held(&served, &object.decode().ok()?))
+                        .collect(),
+                )
+            }
+        };
+        let mut held: Vec<Held> =
+            stream::iter(kinds).map(list).buffer_unordered(CONCURRENCY.get()).try_concat().await?;
+        held.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(held)
+    }
+}
+
+fn held(served: &Served, object: &Value) -> Option<Held> {
+    let written_by_us = Managers::of(object).ours().is_some();
+    let has_owner = !object.items("metadata.ownerReferences").is_empty();
+    let is_going = !object.at("metadata.deletionTimestamp").is_null();
+    (!is_going && (written_by_us || !has_owner)).then(|| Held {
+        key: Key::new(
+            served.kind.clone(),
+            object.at("metadata.namespace").as_str(),
+            object.text("metadata.name"),
+        ),
+        group: object.label(mark::GROUP).map(str::to_owned),
+        written_by_us,
+    })
+}

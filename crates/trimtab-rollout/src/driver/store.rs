@@ -1,0 +1,515 @@
+//! A cache of trimtab's own records, by group.
+//!
+//! Watches, fresh reads and the replies to writes all feed it. A row never goes back to an earlier
+//! `resourceVersion`, so it does not matter which of them comes first.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Secret},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Client, CustomResourceExt, core::ObjectMeta};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::{Notify, mpsc};
+use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
+
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::{ClusterObjectDeployment, ClusterObjectSet},
+    names::stored,
+    planner::{Deployment, Freshness, Record, Records},
+};
+
+/// Which groups are followed.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    All,
+    One(Arc<str>),
+}
+
+/// One ordered stream of records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Feed {
+    Deployments,
+    Sets,
+    /// Sets that name no group, which no selector finds together with the others.
+    LoneSets,
+    Witnesses,
+    Bundles,
+    /// OLM's Secrets. They are the user's, and are followed only to notice a replacement.
+    Parts,
+}
+
+pub(crate) fn collection(record: Record, namespace: Option<&str>) -> Collection {
+    match record {
+        Record::Deployment => Collection::of::<ClusterObjectDeployment>(None),
+        Record::Set => Collection::of::<ClusterObjectSet>(None),
+        Record::Witness => Collection::of::<ConfigMap>(Some(SYSTEM_NAMESPACE)),
+        Record::Bundle => Collection::of::<Secret>(namespace),
+    }
+}
+
+impl Feed {
+    fn record(self) -> Record {
+        match self {
+            Self::Deployments => Record::Deployment,
+            Self::Sets | Self::LoneSets => Record::Set,
+            Self::Witnesses => Record::Witness,
+            Self::Bundles | Self::Parts => Record::Bundle,
+        }
+    }
+
+    fn query(self, scope: &Scope) -> Query {
+        let query = Query::new(collection(self.record(), None));
+        let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
+        match (self, scope) {
+            (Self::Deployments | Self::LoneSets, Scope::One(group)) => {
+                query.fields(format!("metadata.name={group}"))
+            }
+            (Self::Sets, Scope::One(group)) => query.fields(format!("spec.group={group}")),
+            (Self::Deployments | Self::Sets | Self::LoneSets, Scope::All) => query,
+            (Self::Witnesses, Scope::One(group)) => {
+                query.labels(format!("{}={group}", stored::WITNESS_OF)).metadata_only()
+            }
+            (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
+            (Self::Bundles, Scope::One(group)) => {
+                let query = Query::new(collection(Record::Bundle, Some(SYSTEM_NAMESPACE)));
+                of_type(query, stored::BUNDLE_TYPE).labels(format!("{}={group}", stored::BUNDLE_OF))
+            }
+            (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
+            (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
+        }
+    }
+
+    /// The group and the table that a record belongs in.
+    fn route(self, object: &RawObject) -> Option<(String, Self)> {
+        #[derive(Deserialize)]
+        struct Set {
+            spec: Spec,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            group: Option<String>,
+        }
+        let head = object.head();
+        match self {
+            Self::Deployments => Some((head.name.clone(), self)),
+            Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
+                Some(group) => (group, Self::Sets),
+                None => (head.name.clone(), Self::LoneSets),
+            }),
+            Self::Witnesses => Some((head.labels.get(stored::WITNESS_OF)?.clone(), self)),
+            Self::Bundles => Some((head.labels.get(stored::BUNDLE_OF)?.clone(), self)),
+            Self::Parts => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Row {
+    Deployment(Deployment),
+    Set(Arc<ClusterObjectSet>),
+    Metadata(Arc<ObjectMeta>),
+    Undecodable,
+    Gone,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    metadata: ObjectMeta,
+}
+
+impl Row {
+    fn new(feed: Feed, object: &RawObject) -> Self {
+        let slim = |metadata: ObjectMeta| ObjectMeta { managed_fields: None, ..metadata };
+        let row = match feed.record() {
+            Record::Deployment => (object.decode::<ClusterObjectDeployment>()).map(|it| {
+                Self::Deployment(Deployment::new(ClusterObjectDeployment {
+                    metadata: slim(it.metadata),
+                    ..it
+                }))
+            }),
+            Record::Set => (object.decode::<ClusterObjectSet>()).map(|it| {
+                Self::Set(Arc::new(ClusterObjectSet { metadata: slim(it.metadata), ..it }))
+            }),
+            Record::Witness | Record::Bundle => {
+                object.decode::<Metadata>().map(|it| Self::Metadata(Arc::new(slim(it.metadata))))
+            }
+        };
+        row.unwrap_or(Self::Undecodable)
+    }
+}
+
+type Name = (String, String);
+
+fn name(object: &RawObject) -> Name {
+    (object.head().namespace.clone().unwrap_or_default(), object.head().name.clone())
+}
+
+#[derive(Default)]
+struct Table {
+    /// The rows hold everything up to this version.
+    floor: ResourceVersion,
+    rows: BTreeMap<Name, (ResourceVersion, Row)>,
+}
+
+impl Table {
+    fn put(&mut self, name: Name, version: &ResourceVersion, row: impl FnOnce() -> Row) {
+        let is_old = |known: &ResourceVersion| known == version || version.is_before(known);
+        if !is_old(&self.floor) && !self.rows.get(&name).is_some_and(|(known, _)| is_old(known)) {
+            self.rows.insert(name, (version.clone(), row()));
+        }
+    }
+
+    fn advance(&mut self, version: &ResourceVersion) {
+        if !version.is_before(&self.floor) {
+            self.floor = version.clone();
+            self.rows.retain(|_, (at, row)| !matches!(row, Row::Gone) || !at.is_before(version));
+        }
+    }
+
+    /// A list with no version is of a resource that does not exist.
+    fn listed(&mut self, feed: Feed, objects: &[&RawObject], version: &ResourceVersion) {
+        if version.is_before(&self.floor) {
+            return;
+        }
+        let mut old = std::mem::take(&mut self.rows);
+        self.rows.extend(old.extract_if(.., |_, (at, _)| version.is_before(at)));
+        for object in objects {
+            let (name, at) = (name(object), &object.head().resource_version);
+            let unchanged =
+                old.remove(&name).filter(|(known, row)| known == at && !matches!(row, Row::Gone));
+            self.rows.entry(name).or_insert_with(|| {
+                unchanged.unwrap_or_else(|| (at.clone(), Row::new(feed, object)))
+            });
+        }
+        self.advance(version);
+    }
+}
+
+#[derive(Default)]
+struct Group {
+    tables: HashMap<Feed, Table>,
+    wake: Arc<Notify>,
+    /// The Secrets that its phases name.
+    secrets: HashSet<Name>,
+}
+
+#[derive(Default)]
+struct State {
+    groups: HashMap<Arc<str>, Group>,
+    /// The feeds that have not been listed yet, and the last error of each.
+    unlisted: HashMap<Feed, Option<Error>>,
+    /// The uid of each Secret that a phase could name.
+    secrets: HashMap<Name, (Feed, String)>,
+    /// Told of each group as it appears.
+    arrivals: Option<mpsc::UnboundedSender<Arc<str>>>,
+}
+
+impl State {
+    fn group(&mut self, name: &str) -> &mut Group {
+        if !self.groups.contains_key(name) {
+            self.arrivals.iter().for_each(|arrivals| drop(arrivals.send(name.into())));
+        }
+        self.groups.entry(name.into()).or_default()
+    }
+
+    fn listed(
+        &mut self,
+        feed: Feed,
+        scope: &Scope,
+        objects: &[RawObject],
+        version: &ResourceVersion,
+    ) {
+        let mut routed = HashMap::<(String, Feed), Vec<&RawObject>>::new();
+        for object in objects {
+            feed.route(object)
+                .into_iter()
+                .for_each(|place| routed.entry(place).or_default().push(object));
+        }
+        let (groups, feeds): (Vec<Arc<str>>, _) = match scope {
+            Scope::One(group) => (vec![Arc::clone(group)], vec![feed]),
+            Scope::All => {
+                let groups = routed
+                    .keys()
+                    .map(|(group, _)| group.as_str().into())
+                    .chain(self.groups.keys().cloned());
+                let feeds =
+                    if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
+                (groups.collect::<HashSet<_>>().into_iter().collect(), feeds)
+            }
+        };
+        for (group, &feed) in
+            groups.iter().flat_map(|group| feeds.iter().map(move |feed| (group, feed)))
+        {
+            let objects = routed.remove(&(group.to_string(), feed)).unwrap_or_default();
+            self.group(group).tables.entry(feed).or_default().listed(feed, &objects, version);
+        }
+    }
+
+    fn take(&mut self, feed: Feed, scope: &Scope, event: Event) {
+        let is_secret = feed.record() == Record::Bundle;
+        let (object, is_gone) = match event {
+            Event::Changed(object) => (object, false),
+            Event::Removed(object) => (object, true),
+            Event::Failed(error) if error.is_not_found() => {
+                return self.take(
+                    feed,
+                    scope,
+                    Event::Listed(Vec::new(), ResourceVersion::default()),
+                );
+            }
+            Event::Failed(error) => {
+                tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
+                self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
+                return self.groups.values().for_each(|group| group.wake.notify_one());
+            }
+            Event::Listed(objects, version) => {
+                self.secrets.retain(|_, (from, _)| *from != feed);
+                let uids = objects
+                    .iter()
+                    .filter(|_| is_secret)
+                    .map(|it| (name(it), (feed, it.head().uid.clone())));
+                self.secrets.extend(uids);
+                self.listed(feed, scope, &objects, &version);
+                self.unlisted.remove(&feed);
+                return self.groups.values().for_each(|group| group.wake.notify_one());
+            }
+        };
+        let (name, version) = (name(&object), &object.head().resource_version);
+        if is_secret {
+            let uid = (!is_gone).then(|| (feed, object.head().uid.clone()));
+            self.secrets.remove(&name);
+            self.secrets.extend(uid.map(|uid| (name.clone(), uid)));
+            self.groups
+                .values()
+                .filter(|it| it.secrets.contains(&name))
+                .for_each(|it| it.wake.notify_one());
+        }
+        let is_followed = |(group, table): &(String, Feed)| match scope {
+            Scope::One(only) => **only == *group && *table == feed,
+            Scope::All => true,
+        };
+        let Some((group, feed)) = feed.route(&object).filter(is_followed) else { return };
+        let group = self.group(&group);
+        let table = group.tables.entry(feed).or_default();
+        if is_gone {
+            // The last state of a deleted object may carry the version that it had before.
+            table.rows.retain(|it, (at, _)| *it != name || version.is_before(at));
+        } else {
+            table.put(name, version, || Row::new(feed, &object));
+        }
+        table.advance(version);
+        group.wake.notify_one();
+    }
+}
+
+/// Why a group's records are not known.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unknown {
+    #[error("its records have not been listed yet")]
+    Listing,
+    #[error("cannot list each {0}: {1}")]
+    Failed(&'static str, Error),
+    #[error("the {0} {1} cannot be decoded. Was it written by a newer trimtab?")]
+    Undecodable(&'static str, String),
+}
+
+pub(crate) struct Store {
+    client: Client,
+    scope: Scope,
+    state: Mutex<State>,
+}
+
+impl Store {
+    pub(crate) fn new(client: Client, scope: Scope) -> Self {
+        let store = Self { client, scope, state: Mutex::default() };
+        store.state.lock().unlisted = store.feeds().iter().map(|feed| (*feed, None)).collect();
+        store
+    }
+
+    fn feeds(&self) -> &'static [Feed] {
+        match self.scope {
+            Scope::All => {
+                &[Feed::Deployments, Feed::Sets, Feed::Witnesses, Feed::Bundles, Feed::Parts]
+            }
+            Scope::One(_) => {
+                &[Feed::Deployments, Feed::Sets, Feed::LoneSets, Feed::Witnesses, Feed::Bundles]
+            }
+        }
+    }
+
+    /// The name of each group, as it appears or reappears.
+    pub(crate) fn arrivals(&self) -> mpsc::UnboundedReceiver<Arc<str>> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.state.lock().arrivals = Some(sender);
+        receiver
+    }
+
+    /// Keeps the cache current, for as long as it is polled.
+    pub(crate) async fn follow(&self) -> ! {
+        let watch = |&feed: &Feed| {
+            Box::pin(feed.query(&self.scope).watch(self.client.clone()).map(move |it| (feed, it)))
+        };
+        let mut events = stream::select_all(self.feeds().iter().map(watch));
+        loop {
+            match events.next().await {
+                Some((feed, event)) => self.state.lock().take(feed, &self.scope, event),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Is notified when a watch has news of the group.
+    pub(crate) fn waker(&self, group: &str) -> Arc<Notify> {
+        Arc::clone(&self.state.lock().group(group).wake)
+    }
+
+    pub(crate) fn records(&self, group: &str) -> Result<Records, Unknown> {
+        let state = self.state.lock();
+        if !state.unlisted.is_empty() {
+            let failed = state
+                .unlisted
+                .iter()
+                .find_map(|(feed, it)| Some(Unknown::Failed(feed.record().kind(), it.clone()?)));
+            return Err(failed.unwrap_or(Unknown::Listing));
+        }
+        let mut records = Records::default();
+        for (feed, table) in state.groups.get(group).into_iter().flat_map(|group| &group.tables) {
+            for ((_, name), (_, row)) in &table.rows {
+                match row.clone() {
+                    Row::Deployment(deployment) => records.deployment = Some(deployment),
+                    Row::Set(set) => records.sets.push(set),
+                    Row::Metadata(metadata) if *feed == Feed::Witnesses => {
+                        records.witnesses.push(metadata)
+                    }
+                    Row::Metadata(metadata) => records.bundles.push(metadata),
+                    Row::Undecodable => {
+                        return Err(Unknown::Undecodable(feed.record().kind(), name.clone()));
+                    }
+                    Row::Gone => {}
+                }
+            }
+        }
+        records.sets.sort_by(|a, b| {
+            (a.spec.revision, &a.metadata.name).cmp(&(b.spec.revision, &b.metadata.name))
+        });
+        Ok(records)
+    }
+
+    pub(crate) fn groups(&self) -> Vec<Arc<str>> {
+        self.state.lock().groups.keys().cloned().collect()
+    }
+
+    /// Forgets a group that has no record, and returns whether it did.
+    pub(crate) fn forget(&self, group: &str) -> bool {
+        let mut state = self.state.lock();
+        let rows = state
+            .groups
+            .get(group)
+            .into_iter()
+            .flat_map(|it| it.tables.values())
+            .flat_map(|it| it.rows.values());
+        let is_empty = rows.into_iter().all(|(_, row)| matches!(row, Row::Gone));
+        if is_empty {
+            state.groups.remove(group);
+        }
+        is_empty
+    }
+
+    /// The uid of each of these Secrets, as the watches have it. A change to one wakes the group.
+    pub(crate) fn secret_uids(&self, group: &str, secrets: &[Name]) -> Vec<Option<String>> {
+        let mut state = self.state.lock();
+        state.group(group).secrets = secrets.iter().cloned().collect();
+        secrets.iter().map(|name| state.secrets.get(name).map(|(_, uid)| uid.clone())).collect()
+    }
+
+    /// Takes in the reply to a write, or the record that a delete has removed.
+    pub(crate) fn wrote(&self, record: Record, object: &RawObject) {
+        let feed = match record {
+            Record::Deployment => Feed::Deployments,
+            Record::Set => Feed::Sets,
+            Record::Witness => Feed::Witnesses,
+            Record::Bundle => Feed::Bundles,
+        };
+        let Some((group, feed)) = feed.route(object) else { return };
+        // Removing the last finalizer deletes the object, and the reply does not say so.
+        let is_gone = object.decode::<Metadata>().is_ok_and(|Metadata { metadata }| {
+            metadata.deletion_timestamp.is_some()
+                && metadata.finalizers.is_none_or(|it| it.is_empty())
+        });
+        if is_gone {
+            return self.deleted(&group, record, &name(object));
+        }
+        let mut state = self.state.lock();
+        let table = state.group(&group).tables.entry(feed).or_default();
+        table.put(name(object), &object.head().resource_version, || Row::new(feed, object));
+    }
+
+    pub(crate) fn deleted(&self, group: &str, record: Record, name: &Name) {
+        let mut state = self.state.lock();
+        let tables =
+            state.group(group).tables.iter_mut().filter(|(feed, _)| feed.record() == record);
+        tables
+            .filter_map(|(_, table)| table.rows.get_mut(name))
+            .for_each(|(_, row)| *row = Row::Gone);
+    }
+
+    async fn read(&self, feed: Feed, scope: &Scope) -> Result<(), Error> {
+        let (objects, version) = match feed.query(scope).list(&self.client).await {
+            Err(error) if error.is_not_found() => Default::default(),
+            listed => listed?,
+        };
+        self.state.lock().listed(feed, scope, &objects, &version);
+        Ok(())
+    }
+
+    /// Reads all that is in scope once, for a caller that does not [`follow`](Self::follow).
+    pub(crate) async fn read_once(&self, records: &[Record]) -> Result<(), Error> {
+        let feeds = self
+            .feeds()
+            .iter()
+            .filter(|feed| records.contains(&feed.record()) && **feed != Feed::Parts);
+        futures::future::try_join_all(feeds.map(|feed| self.read(*feed, &self.scope))).await?;
+        self.state.lock().unlisted.clear();
+        Ok(())
+    }
+
+    /// Reads a group's bundles afresh.
+    pub(crate) async fn refresh_bundles(&self, group: &Arc<str>) -> Result<(), Error> {
+        self.read(Feed::Bundles, &Scope::One(Arc::clone(group))).await
+    }
+
+    /// Reads a group afresh, and then trimtab's CRDs.
+    ///
+    /// The order matters. A deletion reaches the sets last, so whatever caused one that they show
+    /// is in the later reads.
+    pub(crate) async fn confirm(&self, group: &Arc<str>) -> Result<Freshness, Error> {
+        let scope = Scope::One(Arc::clone(group));
+        futures::try_join!(self.read(Feed::Sets, &scope), self.read(Feed::LoneSets, &scope))?;
+        futures::try_join!(
+            self.read(Feed::Deployments, &scope),
+            self.read(Feed::Witnesses, &scope)
+        )?;
+        let crds = (ClusterObjectDeployment::crd_name(), ClusterObjectSet::crd_name());
+        Ok(match futures::try_join!(self.installed_since(crds.0), self.installed_since(crds.1))? {
+            (Some(since), Some(_)) => Freshness::Confirmed(since),
+            _ => Freshness::Removing,
+        })
+    }
+
+    /// `None` if the CRD is missing or terminating.
+    async fn installed_since(&self, crd: &str) -> Result<Option<jiff::Timestamp>, Error> {
+        let call = Collection::of::<CustomResourceDefinition>(None).get(crd).metadata_only();
+        let crd =
+            call.send_opt(&self.client).await?.map(|reply| reply.json::<Metadata>()).transpose()?;
+        let live = crd.map(|it| it.metadata).filter(|it| it.deletion_timestamp.is_none());
+        Ok(live.and_then(|it| it.creation_timestamp).map(|it| it.0))
+    }
+}

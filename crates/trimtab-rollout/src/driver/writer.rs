@@ -1,0 +1,303 @@
+//! Carrying out changes to managed objects, or checking them with a dry run.
+//!
+//! A create cannot overwrite anything. Every other write carries the uid and `resourceVersion` that
+//! the planner saw, so a decision that rests on an old view fails, and is made again.
+
+mod update;
+
+use futures::future::BoxFuture;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use trimtab_kit::api::{Call, Collection, Error};
+
+use super::{Lens, faults};
+use crate::{
+    catalog::Served,
+    json::{self, Fields, map_at},
+    key::Key,
+    kinds::{self, Propagation},
+    live::{Fault, FaultKind, Verdict},
+    manifest,
+    names::{FIELD_MANAGER, mark},
+    planner::{Change, Cluster, Verb, Work},
+};
+
+/// What a change came to.
+pub(crate) enum Effect {
+    /// The object as it now is, or in a dry run as it would be. `before` is there if it was read.
+    Stored {
+        object: Value,
+        whole: bool,
+        before: Option<Value>,
+        notes: Vec<String>,
+    },
+    Gone,
+    /// The object is not as the planner saw it.
+    Stale,
+    Failed(Fault),
+}
+
+pub(crate) struct Writer {
+    lens: Lens,
+    dry_run: bool,
+    effects: Mutex<Vec<(Change, Effect)>>,
+}
+
+impl Writer {
+    pub(crate) fn new(lens: Lens) -> Self {
+        Self { lens, dry_run: false, effects: Mutex::default() }
+    }
+
+    pub(crate) fn dry_run(lens: Lens) -> Self {
+        Self { dry_run: true, ..Self::new(lens) }
+    }
+
+    pub(crate) fn into_effects(self) -> Vec<(Change, Effect)> {
+        self.effects.into_inner()
+    }
+
+    pub(crate) async fn carry_out(&self, change: &Change) -> Effect {
+        let (item, key) = (&change.item, &change.item.key);
+        let Some(served) = self.lens.catalog.get(key.kind()) else {
+            let message = format!("the cluster does not serve the kind {}", key.kind());
+            return Effect::Failed(Fault { kind: FaultKind::Missing, message });
+        };
+        let mut write = Write {
+            lens: &self.lens,
+            dry_run: self.dry_run,
+            change,
+            key,
+            served,
+            notes: Vec::new(),
+        };
+        let effect = match (change.verb, &change.live) {
+            (Verb::Create, _) | (_, None) => write.create().await,
+            (Verb::Update | Verb::Adopt, Some(live)) => write.update(live).await,
+            (Verb::Replace, Some(live)) => write.delete(live, item.manifest.rules.replacing).await,
+            (Verb::Delete, Some(live)) => write.delete(live, Propagation::Background).await,
+            (Verb::Keep, Some(live)) => write.keep(live).await,
+        };
+        let mut effect = effect.unwrap_or_else(|error| {
+            match error.is_conflict() || faults::is_absent(&error, key) {
+                true => Effect::Stale,
+                false => Effect::Failed(faults::classify(&error, &item.manifest.api_version)),
+            }
+        });
+        if let Effect::Failed(fault) = &mut effect {
+            write.find_holder(fault).await;
+        }
+        let redact =
+            |text: &mut String| *text = kinds::redact(text, item.manifest.rules, &item.object());
+        match &mut effect {
+            Effect::Failed(fault) => redact(&mut fault.message),
+            Effect::Stored { notes, .. } => notes.iter_mut().for_each(redact),
+            Effect::Gone | Effect::Stale => {}
+        }
+        effect
+    }
+}
+
+impl Cluster for Writer {
+    fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move {
+            let Work::Change(change) = work else { return Ok(()) };
+            let effect = self.carry_out(change).await;
+            let outcome =
+                if let Effect::Failed(fault) = &effect { Err(fault.clone()) } else { Ok(()) };
+            self.effects.lock().push((change.clone(), effect));
+            outcome
+        })
+    }
+}
+
+/// One change, on its way.
+struct Write<'a> {
+    lens: &'a Lens,
+    dry_run: bool,
+    change: &'a Change,
+    key: &'a Key,
+    served: &'a Served,
+    /// The server's warnings, and what was done beyond applying the manifest.
+    notes: Vec<String>,
+}
+
+impl Write<'_> {
+    /// In the manifest's version, even if the catalog does not have that yet.
+    fn collection(&self) -> Collection {
+        Collection::new(
+            &self.served.resource(self.change.item.manifest.version()),
+            self.key.namespace(),
+        )
+    }
+
+    /// In a version that is served, for requests that send no content.
+    fn any_collection(&self) -> Collection {
+        Collection::new(
+            &self.served.nearest(self.change.item.manifest.version()),
+            self.key.namespace(),
+        )
+    }
+
+    /// The entry of the manifest's version in its CRD, or null.
+    async fn definition(&self) -> Result<Value, Error> {
+        let name = format!("{}.{}", self.served.plural, self.key.kind().group);
+        let crd = Collection::of::<CustomResourceDefinition>(None)
+            .get(&name)
+            .send_opt(&self.lens.client)
+            .await?;
+        let crd: Value = crd.map(|reply| reply.json()).transpose()?.unwrap_or_default();
+        let version = self.change.item.manifest.version();
+        Ok(crd
+            .items("spec.versions")
+            .iter()
+            .find(|it| it["name"] == version)
+            .cloned()
+            .unwrap_or_default())
+    }
+
+    /// The manifest, with trimtab's marks.
+    async fn wanted(&self) -> Result<Value, Error> {
+        let (change, item) = (self.change, &self.change.item);
+        let mut object = item.object();
+        if manifest::has_nulls(&object) {
+            manifest::drop_nulls(
+                &mut object,
+                self.definition().await?.at("schema.openAPIV3Schema"),
+            );
+        }
+        map_at(&mut object, &["metadata", "labels"])
+            .insert(mark::GROUP.to_owned(), (*self.lens.group).into());
+        let annotations = map_at(&mut object, &["metadata", "annotations"]);
+        annotations.insert(mark::DIGEST.to_owned(), item.manifest.digest.to_string().into());
+        annotations.insert(mark::REVISION.to_owned(), (*change.revision).into());
+        if item.manifest.controls.hook.is_some() {
+            annotations.insert(mark::PHASE.to_owned(), (*change.phase).into());
+        }
+        Ok(object)
+    }
+
+    async fn store(&mut self, call: Call, whole: bool) -> Result<Effect, Error> {
+        let call = if self.dry_run { call.dry_run() } else { call };
+        let reply = if whole { call } else { call.metadata_only() }.send(&self.lens.client).await?;
+        self.notes.extend_from_slice(reply.warnings());
+        Ok(Effect::Stored {
+            object: reply.json()?,
+            whole,
+            before: None,
+            notes: std::mem::take(&mut self.notes),
+        })
+    }
+
+    async fn apply(&mut self, object: &Value) -> Result<Effect, Error> {
+        let whole = self.dry_run || self.lens.items(self.key).iter().any(|item| item.needs_whole());
+        self.store(self.collection().apply(self.key.name(), FIELD_MANAGER, object), whole).await
+    }
+
+    async fn create(&mut self) -> Result<Effect, Error> {
+        let mut object = self.wanted().await?;
+        // No object has this version, so the apply creates one or fails. Unlike a POST it leaves
+        // our entry as an apply's, and does not wait for a new CRD.
+        object["metadata"]["resourceVersion"] = "1".into();
+        self.apply(&object).await
+    }
+
+    /// Whether `object` could be created, were the one of its name not there.
+    async fn validate_as_new(&self, object: &Value) -> Result<(), Error> {
+        let mut object = object.clone();
+        map_at(&mut object, &["metadata"])
+            .retain(|key, _| key != "uid" && key != "resourceVersion");
+        // The object that exists holds these, and will give them up.
+        for pattern in self.change.item.manifest.rules.allocated {
+            json::each_field(&mut object, pattern, &mut |map, key| drop(map.remove(key)));
+        }
+        let create = self.collection().create(&object).param("fieldValidation", "Strict").dry_run();
+        match create.metadata_only().send(&self.lens.client).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn delete(&mut self, live: &Verdict, propagation: Propagation) -> Result<Effect, Error> {
+        if self.change.verb == Verb::Replace {
+            self.validate_as_new(&self.wanted().await?).await?;
+        }
+        if self.dry_run {
+            return Ok(Effect::Gone);
+        }
+        let preconditions = json!({"uid": live.uid, "resourceVersion": live.version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        Ok(match self.store(self.any_collection().delete(self.key.name(), &options), true).await {
+            Ok(Effect::Stored { object, .. })
+                if object.at("metadata.deletionTimestamp").is_null() =>
+            {
+                Effect::Gone
+            }
+            Err(error) if faults::is_absent(&error, self.key) => Effect::Gone,
+            lingering => lingering?,
+        })
+    }
+
+    /// The digest stays, and with it our entry, by which a kept object is known in its Namespace.
+    async fn keep(&mut self, live: &Verdict) -> Result<Effect, Error> {
+        let patch = json!({"metadata": {
+            "uid": live.uid,
+            "resourceVersion": live.version,
+            "labels": {mark::GROUP: null},
+            "annotations": {mark::REVISION: null, mark::PHASE: null},
+        }});
+        self.store(
+            self.any_collection()
+                .merge(self.key.name(), &patch)
+                .param("fieldManager", FIELD_MANAGER),
+            false,
+        )
+        .await
+    }
+
+    /// Names the object that has a value which only one may have.
+    async fn find_holder(&self, fault: &mut Fault) {
+        let patterns = self.change.item.manifest.rules.allocated;
+        if fault.kind != FaultKind::Invalid
+            || patterns.is_empty()
+            || !fault.message.contains("already allocated")
+        {
+            return;
+        }
+        let values = |mut object: Value| {
+            let mut values = Vec::new();
+            for pattern in patterns {
+                json::each_field(&mut object, pattern, &mut |map, key| {
+                    values.extend(map.remove(key))
+                });
+            }
+            values.retain(|value| !value.is_array() && value != "None");
+            values
+        };
+        let (wanted, resource) = (values(self.change.item.object()), self.served.nearest(""));
+        let all = super::list_related(
+            &self.lens.client,
+            &kinds::Related { resource, namespace: None, labels: None },
+        )
+        .await;
+        let holder = all.into_iter().flatten().find_map(|other| {
+            let key = Key::new(
+                self.key.kind().clone(),
+                other.at("metadata.namespace").as_str(),
+                other.text("metadata.name"),
+            );
+            let is_ours = other.label(mark::GROUP) == Some(&self.lens.group);
+            (key != *self.key && values(other).iter().any(|it| wanted.contains(it)))
+                .then_some((key, is_ours))
+        });
+        let Some((holder, is_ours)) = holder else { return };
+        let way_out = match is_ours {
+            true => {
+                "It goes only once this rollout completes, so apply once with neither object or with another value, and then again"
+            }
+            false => "Free the value there, or choose another",
+        };
+        fault.message = format!("{}. {holder} has it. {way_out}", fault.message);
+        fault.kind = FaultKind::Allocated(holder);
+    }
+}

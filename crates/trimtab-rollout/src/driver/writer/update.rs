@@ -1,0 +1,251 @@
+//! Updating an object, where one apply is not always enough.
+//!
+//! The server is the judge of every hard case, through dry runs, so that none of them depends on
+//! knowing a kind's fields or the wording of its errors.
+
+use serde_json::{Value, json};
+use trimtab_kit::api::Error;
+
+use super::{Effect, Write};
+use crate::{
+    driver::{faults, list_related},
+    json::Fields,
+    key::split_api_version,
+    kinds,
+    live::{Fault, FaultKind, FieldPath, Managers, Verdict, ownership},
+    manifest::Pointer,
+    planner::{Verb, some_of},
+};
+
+/// The most fields that are each tried as the cause of a refusal.
+const SUSPECTS: usize = 32;
+
+/// The live object, and its entries as they should be before the apply.
+struct Current {
+    object: Value,
+    stored: Managers,
+    managers: Managers,
+}
+
+impl Write<'_> {
+    pub(super) async fn update(&mut self, verdict: &Verdict) -> Result<Effect, Error> {
+        let (change, manifest) = (self.change, &self.change.item.manifest);
+        let mut object = self.wanted().await?;
+        object["metadata"]["uid"] = verdict.uid.as_str().into();
+        object["metadata"]["resourceVersion"] = verdict.version.as_str().into();
+
+        let is_plain = change.verb == Verb::Update
+            && !(self.dry_run || change.revert_edits || self.served.has_scale)
+            && manifest.controls.ignored.is_empty()
+            && !manifest.rules.has_update_rules();
+        if is_plain {
+            match self.apply(&object).await {
+                Err(error) if may_be_leftovers(&error, &manifest.api_version) => {}
+                outcome => return outcome,
+            }
+        }
+        let live: Value =
+            self.collection().get(self.key.name()).send(&self.lens.client).await?.json()?;
+        if live.text("metadata.resourceVersion") != verdict.version.as_str() && !self.dry_run {
+            return Ok(Effect::Stale);
+        }
+        let managers = Managers::of(&live);
+        let mut current = Current { object: live, stored: managers.clone(), managers };
+        self.take_over(&mut current, &object);
+        self.leave_alone(&current, &mut object).await?;
+        if let Some(field) = (manifest.rules.sticky)(&current.object, &object) {
+            self.validate_as_new(&object).await?;
+            let message = format!("{field} cannot be removed: the field is immutable");
+            return Ok(Effect::Failed(Fault { kind: FaultKind::Immutable, message }));
+        }
+        let effect = match self.commit(&mut current, &mut object).await {
+            Err(error) if faults::names_fields(&error) => {
+                self.overcome(error, &mut current, &mut object).await?
+            }
+            outcome => outcome?,
+        };
+        Ok(match effect {
+            Effect::Stored { object, whole, notes, .. } => {
+                Effect::Stored { object, whole, notes, before: Some(current.object) }
+            }
+            other => other,
+        })
+    }
+
+    /// Claims the fields that should go with this apply, though they are not ours.
+    fn take_over(&mut self, current: &mut Current, object: &Value) {
+        let (change, manifest) = (self.change, &self.change.item.manifest);
+        let (managers, api_version) = (&mut current.managers, &*manifest.api_version);
+        let is_served = |it: &str| {
+            it == api_version
+                || self.served.versions.iter().any(|version| version == split_api_version(it).1)
+        };
+        managers.migrate(is_served, api_version);
+        // Others may have set a shared object's other fields for reasons of their own.
+        if change.verb == Verb::Adopt && !manifest.controls.shared {
+            managers.succeed_installers(manifest.rules, api_version);
+        }
+        let mut claims = if change.revert_edits { managers.edits(manifest) } else { Vec::new() };
+        // An account that someone else has set is theirs to keep.
+        let mirror = manifest.rules.stale_mirror(&current.object, object);
+        let is_dropped =
+            |mirror: &String| managers.we_cover(&FieldPath::dotted(&format!("{mirror}Name")));
+        claims.extend(mirror.filter(is_dropped).map(|mirror| FieldPath::dotted(&mirror)));
+        if !claims.is_empty() {
+            managers.claim(&claims, api_version);
+        }
+    }
+
+    /// Keeps the live values of ignored fields, and of a count that is not the manifest's to set.
+    async fn leave_alone(&mut self, current: &Current, object: &mut Value) -> Result<(), Error> {
+        let (manifest, live) = (&self.change.item.manifest, &current.object);
+        let mut pointers = manifest.controls.ignored.clone();
+        if self.served.has_scale {
+            let definition =
+                if manifest.rules.built_in { Value::Null } else { self.definition().await? };
+            let path = definition.at("subresources.scale.specReplicasPath").as_str();
+            let path = path.map_or(kinds::REPLICAS, |it| it.trim_start_matches('.'));
+            let why = match object.at(path) {
+                wanted if wanted == live.at(path) => None,
+                // Dropping a field that only we own would reset it to 1.
+                Value::Null => current
+                    .managers
+                    .we_cover(&FieldPath::dotted(path))
+                    .then_some("the manifest no longer sets it"),
+                _ => {
+                    let autoscalers =
+                        list_related(&self.lens.client, &kinds::autoscalers(self.key)).await?;
+                    autoscalers
+                        .iter()
+                        .any(|it| kinds::scales(it, self.key))
+                        .then_some("an autoscaler sets it")
+                }
+            };
+            self.notes
+                .extend(why.map(|why| format!("{path} stays at {}, because {why}", live.at(path))));
+            pointers.extend(why.map(|_| Pointer::dotted(path)));
+        }
+        pointers
+            .iter()
+            .for_each(|pointer| ownership::leave_alone(pointer, live, &current.managers, object));
+        Ok(())
+    }
+
+    /// Stores the claims, if there are any, and applies.
+    async fn commit(&mut self, current: &mut Current, object: &mut Value) -> Result<Effect, Error> {
+        if self.dry_run {
+            return self.rehearse(current, object).await;
+        }
+        if current.managers != current.stored {
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": object.at("metadata.resourceVersion")},
+                {"op": "add", "path": "/metadata/managedFields", "value": current.managers},
+            ]);
+            let call = self.collection().patch(self.key.name(), &patch).metadata_only();
+            let reply = call.send(&self.lens.client).await?.object()?;
+            object["metadata"]["resourceVersion"] = reply.head().resource_version.as_str().into();
+            current.stored = current.managers.clone();
+        }
+        self.apply(object).await
+    }
+
+    /// A dry run cannot follow a claim that was not stored, so what the claims remove is worked out.
+    async fn rehearse(&mut self, current: &Current, object: &mut Value) -> Result<Effect, Error> {
+        crate::json::map_at(object, &["metadata"]).remove("resourceVersion");
+        let outcome = self.apply(object).await;
+        if current.managers == current.stored {
+            return outcome;
+        }
+        let Ok(remade) = self.remade(object).await else { return outcome };
+        let (mut after, notes) = match outcome {
+            Ok(Effect::Stored { object, notes, .. }) => (object, notes),
+            Err(error) if may_be_leftovers(&error, "") => {
+                (remade.clone(), std::mem::take(&mut self.notes))
+            }
+            other => return other,
+        };
+        let leftovers = current.managers.leftovers(&current.object, object, &remade);
+        for path in leftovers
+            .iter()
+            .filter(|path| current.managers.ours().is_some_and(|ours| ours.get(path).is_some()))
+        {
+            path.set(&mut after, path.get(&remade).cloned());
+        }
+        Ok(Effect::Stored { object: after, whole: true, before: None, notes })
+    }
+
+    /// What the object would be if it were replaced whole by `object`.
+    async fn remade(&self, object: &Value) -> Result<Value, Error> {
+        let mut object = object.clone();
+        // Some kinds refuse a replacement that names no version.
+        if object.at("metadata.resourceVersion").is_null() {
+            let live = self
+                .collection()
+                .get(self.key.name())
+                .metadata_only()
+                .send(&self.lens.client)
+                .await?
+                .object()?;
+            object["metadata"]["resourceVersion"] = live.head().resource_version.as_str().into();
+        }
+        self.collection()
+            .replace(self.key.name(), &object)
+            .dry_run()
+            .send(&self.lens.client)
+            .await?
+            .json()
+    }
+
+    /// The apply failed validation. Either a field that it leaves in place excludes one of ours, or
+    /// a field cannot change, or the manifest is invalid.
+    async fn overcome(
+        &mut self,
+        refusal: Error,
+        current: &mut Current,
+        object: &mut Value,
+    ) -> Result<Effect, Error> {
+        let remade = match self.remade(object).await {
+            Err(error) if error.code() != Some(422) => return Err(error),
+            Err(_) => {
+                self.validate_as_new(object).await?;
+                // The check above leaves out the values that this would be about.
+                if refusal.to_string().contains("already allocated") {
+                    return Err(refusal);
+                }
+                return Ok(Effect::Failed(Fault {
+                    kind: FaultKind::Immutable,
+                    message: faults::fields(&refusal),
+                }));
+            }
+            Ok(remade) => remade,
+        };
+        let metadata = FieldPath::dotted("metadata");
+        let suspects = current.managers.leftovers(&current.object, object, &remade);
+        let mut excluding = Vec::new();
+        for path in suspects.into_iter().filter(|path| !path.starts_with(&metadata)).take(SUSPECTS)
+        {
+            let mut trial = object.clone();
+            path.set(&mut trial, path.get(&current.object).cloned());
+            match self.remade(&trial).await {
+                Err(error) if error.code() == Some(422) => excluding.push(path),
+                outcome => drop(outcome?),
+            }
+        }
+        if excluding.is_empty() {
+            return Err(refusal);
+        }
+        self.notes
+            .push(format!("cleared, because the manifest excludes it: {}", some_of(&excluding)));
+        current.managers.claim(&excluding, &self.change.item.manifest.api_version);
+        self.commit(current, object).await
+    }
+}
+
+/// Whether something in the live object, and not the manifest, may be why an apply failed. An entry
+/// in a version that is no longer served gives 500.
+fn may_be_leftovers(error: &Error, api_version: &str) -> bool {
+    faults::names_fields(error)
+        || error.code() == Some(500)
+            && faults::classify(error, api_version).kind == FaultKind::Transient
+            && !error.to_string().contains("failed calling webhook")
+}

@@ -1,0 +1,191 @@
+//! From files to a template: reading, checking, sorting into phases and packing into bundles.
+//!
+//! The template depends on the input alone, never on a cluster or on the order of the files.
+
+mod files;
+mod phases;
+mod programs;
+mod rules;
+mod scalar;
+mod yaml;
+
+use std::{fmt, io::Read, path::Path, sync::Arc};
+
+pub use phases::Package;
+pub use programs::{Chart, HelmContext};
+use serde_json::{Value, json};
+
+use self::{rules::Rules, yaml::Remark};
+use crate::{api::Entry, json::Fields, limits};
+
+/// The input is at fault. The message names the file, and the line and object where there is one.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// Where a document starts.
+#[derive(Clone, Debug)]
+struct Origin {
+    source: Arc<str>,
+    line: usize,
+}
+
+impl Origin {
+    fn error(&self, problem: impl fmt::Display) -> Error {
+        Error(format!("{self}: {problem}"))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source, self.line)
+    }
+}
+
+/// An object that has been read, and not checked yet.
+struct Document {
+    origin: Origin,
+    object: Value,
+    /// Its own settings. The object is added last.
+    entry: Entry,
+}
+
+/// The manifests of a release, as they are gathered.
+#[derive(Default)]
+pub struct Input {
+    documents: Vec<Document>,
+    sources: Vec<String>,
+    rules: Rules,
+    warnings: Vec<String>,
+    bytes: usize,
+}
+
+impl Input {
+    /// No manifests yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a file, or the `.yaml`, `.yml` and `.json` files of a folder and its subfolders.
+    pub fn add_path(&mut self, path: &Path) -> Result<(), Error> {
+        let named = self.sources.len();
+        for file in files::find(path)? {
+            self.add_reader(&file.display().to_string(), files::open(&file)?)?;
+        }
+        self.sources.truncate(named);
+        self.sources.push(path.display().to_string());
+        Ok(())
+    }
+
+    /// Adds YAML or JSON documents. `source` names them in errors.
+    pub fn add_reader(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
+        self.sources.push(source.to_owned());
+        let bytes = self.read(source, reader)?;
+        for (origin, value) in self.parse(source, &bytes)? {
+            self.add_object(origin, value)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the Namespace of this name, as `--create-namespace` does: it is made if it is missing,
+    /// shared if it is not, and never deleted.
+    pub fn add_namespace(&mut self, name: &str) {
+        let is_listed = |it: &Document| {
+            it.object["kind"] == "Namespace" && it.object.text("metadata.name") == name
+        };
+        if !self.documents.iter().any(is_listed) {
+            let mut document = Document {
+                origin: Origin { source: "--create-namespace".into(), line: 1 },
+                object: json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+                entry: Entry::default(),
+            };
+            document.share();
+            self.documents.push(document);
+        }
+    }
+
+    /// Reads the file of `--rules`.
+    pub fn set_rules(&mut self, path: &Path) -> Result<(), Error> {
+        let source = path.display().to_string();
+        let bytes = self.read(&source, files::open(path)?)?;
+        self.rules = Rules::new(self.parse(&source, &bytes)?)?;
+        Ok(())
+    }
+
+    fn read(&mut self, source: &str, reader: impl Read) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        let room = (limits::INPUT_BYTES + 1).saturating_sub(self.bytes);
+        let read = reader.take(room as u64).read_to_end(&mut bytes);
+        self.bytes += read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
+        if self.bytes > limits::INPUT_BYTES {
+            return Err(Error(format!(
+                "{source}: the input is larger than {} MiB",
+                limits::INPUT_BYTES >> 20
+            )));
+        }
+        Ok(bytes)
+    }
+
+    fn parse(&mut self, source: &str, bytes: &[u8]) -> Result<Vec<(Origin, Value)>, Error> {
+        let source: Arc<str> = source.into();
+        let at = |line| Origin { source: Arc::clone(&source), line };
+        let mut warnings = Vec::new();
+        let documents = yaml::decode(bytes)
+            .and_then(|text| yaml::parse(&programs::blank_preamble(&text), &mut warnings));
+        self.warnings
+            .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
+        let documents = documents.map_err(|Remark { line, text }| at(line).error(text))?;
+        Ok(documents.into_iter().map(|(line, value)| (at(line), value)).collect())
+    }
+
+    fn add_object(&mut self, origin: Origin, mut object: Value) -> Result<(), Error> {
+        if !object.is_object() {
+            return Err(
+                origin.error("this document is not an object with apiVersion, kind and metadata")
+            );
+        }
+        let kind = object.text("kind").to_owned();
+        if let Some(item_kind) = kind.strip_suffix("List")
+            && let Some(items @ (Value::Array(_) | Value::Null)) =
+                object.get_mut("items").map(Value::take)
+        {
+            for mut item in serde_json::from_value::<Vec<Value>>(items).unwrap_or_default() {
+                // The items of a typed list, as the API server writes one, leave these out.
+                if item.is_object() && !item_kind.is_empty() && item["kind"].is_null() {
+                    (item["kind"], item["apiVersion"]) =
+                        (item_kind.into(), object["apiVersion"].clone());
+                }
+                self.add_object(origin.clone(), item)?;
+            }
+            return Ok(());
+        }
+        if object.text("apiVersion").starts_with("kustomize.config.k8s.io/") {
+            return Err(origin.error("this is a kustomization. Pass its folder with -k"));
+        }
+        if self.documents.len() >= limits::OBJECTS {
+            return Err(
+                origin.error(format!("a release holds at most {} objects", limits::OBJECTS))
+            );
+        }
+        self.documents.push(Document { origin, object, entry: Entry::default() });
+        Ok(())
+    }
+}
+
+impl Document {
+    fn annotate(&mut self, key: &str, value: String) {
+        // Anything else is reported when the manifest is checked.
+        if matches!(self.object.at("metadata.annotations"), Value::Null | Value::Object(_)) {
+            crate::json::map_at(&mut self.object, &["metadata", "annotations"])
+                .insert(key.to_owned(), value.into());
+        }
+    }
+
+    /// Treats the object as Helm treats a release's namespace and the CRDs in `crds/`.
+    fn share(&mut self) {
+        self.annotate(crate::names::control::SHARED, "true".to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests;

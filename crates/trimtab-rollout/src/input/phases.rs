@@ -1,0 +1,264 @@
+//! Sorting manifests into phases. The order of phases and of their objects is a stored format.
+
+use std::collections::{BTreeMap, HashMap, hash_map};
+
+use serde_json::{Map, Value, json};
+
+use super::{Document, Error, Input, Origin};
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
+    bundle::{self, Bundle},
+    digest::canonical,
+    key::{GroupKind, Key},
+    kinds::Rank,
+    manifest::{self, Manifest, Moment},
+};
+
+const PHASE_LIMIT: usize = 256;
+
+/// A release that is ready to be stored: a template, and the bundles that it names.
+pub struct Package {
+    pub(crate) name: String,
+    pub(crate) template: Template,
+    pub(crate) bundles: Vec<Bundle>,
+    /// The fields of the deployment's spec that the rules set.
+    pub(crate) settings: Map<String, Value>,
+    pub(crate) has_secrets: bool,
+    warnings: Vec<String>,
+}
+
+struct Object {
+    origin: Origin,
+    manifest: Manifest,
+    entry: Entry,
+}
+
+/// Where a phase comes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    /// The first definitions, ahead of the hooks that may need them.
+    First(i32),
+    PreHooks,
+    /// A wave, and the first rank of one of its phases.
+    Wave(i32, Rank),
+    PostHooks,
+}
+
+impl Place {
+    fn name(self) -> String {
+        match self {
+            Self::PreHooks => Moment::Pre.phase().to_owned(),
+            Self::PostHooks => Moment::Post.phase().to_owned(),
+            Self::First(wave) => Self::Wave(wave, Rank::Definition).name(),
+            Self::Wave(0, rank) => rank.phase().to_owned(),
+            Self::Wave(wave @ 1.., rank) => format!("wave-{wave}-{}", rank.phase()),
+            Self::Wave(wave, rank) => {
+                format!("wave-minus-{}-{}", wave.unsigned_abs(), rank.phase())
+            }
+        }
+    }
+}
+
+impl Input {
+    /// Checks the manifests, and makes the release `name` of them. Objects that name no namespace
+    /// go to `namespace`.
+    pub fn package(mut self, name: &str, namespace: &str) -> Result<Package, Error> {
+        if !api::is_group_name(name) {
+            return Err(Error(format!(
+                "{name:?} cannot name a release: use at most 52 lower-case letters, digits and \
+                 hyphens, and start with a letter"
+            )));
+        }
+        self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
+        let objects = check(self.documents, &mut self.warnings)?;
+        if objects.is_empty() {
+            return Err(Error(format!(
+                "{}: no objects. To remove a release, use `trimtab delete`",
+                self.sources.join(", ")
+            )));
+        }
+        let objects = identify(objects, namespace)?;
+        let places = arrange(&objects);
+        if places.len() > PHASE_LIMIT {
+            return Err(Error(format!(
+                "the waves make {} phases: the limit is {PHASE_LIMIT}",
+                places.len()
+            )));
+        }
+
+        let (mut phases, mut bundles) = (Vec::new(), Vec::new());
+        for (place, objects) in places {
+            let packed = bundle::pack(name, objects.into_iter().map(Object::line));
+            let reference = |it: &Bundle| BundleRef {
+                namespace: Some(SYSTEM_NAMESPACE.to_owned()),
+                name: it.name.clone(),
+            };
+            let references = packed.iter().map(reference).collect();
+            phases.push(Phase {
+                name: place.name(),
+                bundles: Some(references),
+                ..Phase::default()
+            });
+            bundles.extend(packed);
+        }
+        // Hooks that run both before and after can fill two phases alike.
+        bundles.sort_by(|a, b| a.name.cmp(&b.name));
+        bundles.dedup_by(|a, b| a.name == b.name);
+
+        let rules = self.rules;
+        let settings = [
+            ("mode", json!(rules.mode)),
+            ("progressDeadlineMinutes", json!(rules.progress_deadline_minutes)),
+            ("revisionHistoryLimit", json!(rules.revision_history_limit)),
+        ];
+        let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
+        let spec = RevisionContent {
+            default_namespace: Some(namespace.to_owned()),
+            collision_protection: rules.collision_protection,
+            progression_probes: rules.progression_probes,
+            phases: Some(phases),
+        };
+        Ok(Package {
+            name: name.to_owned(),
+            template: Template { metadata: None, spec },
+            bundles,
+            settings: settings.map(|(key, value)| (key.to_owned(), value)).collect(),
+            has_secrets: objects.values().any(|it| it.manifest.rules.secret_field.is_some()),
+            warnings: self.warnings,
+        })
+    }
+}
+
+fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Object>, Error> {
+    let mut objects = Vec::with_capacity(documents.len());
+    for Document { origin, object, entry } in documents {
+        let (name, mut notes) = (manifest::describe(&object), Vec::new());
+        let manifest = Manifest::new(object, &mut notes)
+            .map_err(|it| origin.error(format!("{name}: {it}")))?;
+        let hook = manifest.controls.hook.as_ref();
+        let never_runs = hook.is_some_and(|hook| !hook.has(Moment::Pre) && !hook.has(Moment::Post));
+        if never_runs {
+            notes = vec!["skipped, because test and delete hooks are not run".to_owned()];
+        }
+        notes.dedup();
+        warnings.extend(notes.iter().map(|note| format!("{origin}: {name}: {note}")));
+        objects.extend((!never_runs).then_some(Object { origin, manifest, entry }));
+    }
+    Ok(objects)
+}
+
+/// Finds the objects that are listed twice, as far as their scope is known without a cluster.
+fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key, Object>, Error> {
+    let defined = objects.iter().filter_map(|object| object.manifest.defines.as_deref());
+    let cluster_scoped: Vec<GroupKind> =
+        defined.filter(|it| !it.namespaced).map(|it| it.kind.clone()).collect();
+    let mut unique = HashMap::<Key, Object>::with_capacity(objects.len());
+    for mut object in objects {
+        let manifest = &mut object.manifest;
+        let namespaced = !manifest.rules.cluster_scoped && !cluster_scoped.contains(&manifest.kind);
+        manifest.namespace = manifest.namespace.take().filter(|_| namespaced);
+        let namespace =
+            namespaced.then(|| manifest.namespace.as_deref().unwrap_or(default_namespace));
+        match unique.entry(Key::new(manifest.kind.clone(), namespace, &manifest.name)) {
+            hash_map::Entry::Vacant(entry) => drop(entry.insert(object)),
+            hash_map::Entry::Occupied(mut first)
+                if first.get().manifest.digest == manifest.digest =>
+            {
+                // One of them may leave the namespace out. Their order must not decide which is kept.
+                let kept = &mut first.get_mut().manifest.namespace;
+                *kept = kept.take().or(manifest.namespace.take());
+            }
+            hash_map::Entry::Occupied(first) => {
+                let (key, other) = (first.key(), &first.get().origin);
+                return Err(object
+                    .origin
+                    .error(format!("{key} is also at {other}, with different content")));
+            }
+        }
+    }
+    Ok(unique)
+}
+
+fn arrange(objects: &HashMap<Key, Object>) -> BTreeMap<Place, Vec<&Object>> {
+    let mut sorted: Vec<_> = objects.iter().collect();
+    sorted.sort_unstable_by_key(|(key, object)| (object.manifest.rules.rank, *key));
+    let plain = objects.values().map(|it| &it.manifest.controls).filter(|it| it.hook.is_none());
+    let first_wave = plain.map(|it| it.wave).min().unwrap_or(0);
+
+    let mut places = BTreeMap::<Place, Vec<&Object>>::new();
+    for (_, object) in sorted {
+        let (controls, rank) = (&object.manifest.controls, object.manifest.rules.rank);
+        let mut add = |place| places.entry(place).or_default().push(object);
+        match (&controls.hook, rank) {
+            (Some(hook), _) => {
+                let moments = [(Moment::Pre, Place::PreHooks), (Moment::Post, Place::PostHooks)];
+                moments
+                    .into_iter()
+                    .filter(|(moment, _)| hook.has(*moment))
+                    .for_each(|(_, place)| add(place));
+            }
+            (None, Rank::Definition) if controls.shared || controls.wave == first_wave => {
+                add(Place::First(first_wave));
+            }
+            (None, Rank::Definition) => add(Place::Wave(controls.wave, Rank::Definition)),
+            (None, Rank::Referent | Rank::Config) => {
+                add(Place::Wave(controls.wave, Rank::Referent))
+            }
+            (None, _) => add(Place::Wave(controls.wave, Rank::Workload)),
+        }
+    }
+    places
+}
+
+impl Object {
+    fn line(&self) -> String {
+        let mut line = json!(self.entry);
+        line["object"] = self.manifest.object(self.manifest.namespace.as_deref());
+        canonical(&line)
+    }
+}
+
+impl Package {
+    /// What was done to the manifests, or looks like a mistake, with the file and line of each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Whether the bundles hold the data of Secrets.
+    pub fn has_secrets(&self) -> bool {
+        self.has_secrets
+    }
+
+    /// The bundles and then the deployment, for another tool to apply.
+    pub fn render(&self) -> Vec<Value> {
+        let bundles = self.bundles.iter().map(|bundle| {
+            let mut secret = bundle.secret(&self.name, SYSTEM_NAMESPACE);
+            // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
+            secret["metadata"]["annotations"] = json!({
+                "kustomize.toolkit.fluxcd.io/prune": "disabled",
+                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+                "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+            });
+            secret
+        });
+        bundles.chain([self.deployment()]).collect()
+    }
+
+    pub(crate) fn deployment(&self) -> Value {
+        let mut spec = self.settings.clone();
+        spec.insert("template".to_owned(), json!(self.template));
+        json!({
+            "apiVersion": "trimtab.dev/v1alpha1",
+            "kind": "ClusterObjectDeployment",
+            "metadata": {"name": self.name},
+            "spec": spec,
+        })
+    }
+
+    /// An earlier template, whose bundles are stored already.
+    pub(crate) fn stored(name: &str, template: Template) -> Self {
+        let (bundles, settings, warnings) = Default::default();
+        Self { name: name.to_owned(), template, bundles, settings, has_secrets: false, warnings }
+    }
+}

@@ -1,0 +1,348 @@
+//! Reading YAML and JSON as kubectl does.
+//!
+//! An error never quotes the text, since the line at fault may hold a secret.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use granit_parser::{Event, Parser, ScalarStyle};
+use serde_json::{Map, Value};
+
+use super::scalar;
+use crate::limits;
+
+/// How many times the size of its file the aliases may expand to, beyond the first megabyte.
+const EXPANSION: usize = 100;
+/// About what a node costs in memory, apart from its text.
+const NODE_BYTES: usize = 32;
+
+/// Something about one line of a file.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Remark {
+    pub(super) line: usize,
+    pub(super) text: String,
+}
+
+fn remark(line: usize, text: impl ToString) -> Remark {
+    Remark { line, text: text.to_string() }
+}
+
+/// The text of a file in UTF-8 or, as PowerShell writes it, UTF-16.
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Remark> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok()
+            .filter(|_| rest.is_empty())
+            .map(Cow::Owned)
+            .ok_or_else(|| remark(1, "this is not valid UTF-16"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [first, 0, _, 0, ..] if *first != 0 => utf16(bytes, u16::from_le_bytes),
+        [0, second, 0, _, ..] if *second != 0 => utf16(bytes, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
+                let line =
+                    1 + rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+                remark(line, "this is not UTF-8. Save the file as UTF-8")
+            })
+        }
+    }
+}
+
+/// Each document that is not empty, with the line on which it starts.
+pub(super) fn parse(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, Remark> {
+    if !text.trim_start().starts_with('{') {
+        return yaml(text, warnings);
+    }
+    // A flow mapping starts as JSON does. If it is neither, the one that got further knows why.
+    json(text).or_else(|json| {
+        yaml(text, warnings).map_err(|it| if it.line > json.line { it } else { json })
+    })
+}
+
+fn json(text: &str) -> Result<Vec<(usize, Value)>, Remark> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        match values.next() {
+            Some(Ok(value)) if depth(&value) > limits::NESTING => {
+                return Err(remark(line, too_deep()));
+            }
+            Some(Ok(value)) => documents.push((line, value)),
+            Some(Err(error)) => return Err(remark(error.line(), format!("invalid JSON: {error}"))),
+            None => return Ok(documents),
+        }
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn too_deep() -> String {
+    format!("maps and lists are nested more than {} deep", limits::NESTING)
+}
+
+fn yaml(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, Remark> {
+    // kubectl reads a file line by line, and ends the last one as well.
+    let options = granit_parser::options! { emit_comments: false };
+    let allowance = ((1 << 20) + text.len().saturating_mul(EXPANSION)).min(limits::INPUT_BYTES);
+    let mut builder = Builder { allowance, ..Builder::default() };
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(|error| {
+            remark(error.marker().line(), format!("invalid YAML: {}", error.info()))
+        })?;
+        let line = span.start.line();
+        builder.take(event, line).map_err(|problem| remark(line, problem))?;
+    }
+    warnings.append(&mut builder.warnings);
+    Ok(builder.documents)
+}
+
+/// A map or a list whose end has not come yet.
+struct Open {
+    value: Value,
+    anchor: usize,
+    line: usize,
+    weight_before: usize,
+    /// In a map, the key that waits for its value.
+    key: Option<MapKey>,
+    has_merged: bool,
+}
+
+enum MapKey {
+    Name(String),
+    Merge,
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    /// Each anchor's value and weight.
+    anchors: HashMap<usize, (Value, usize)>,
+    /// The bytes that the nodes so far stand for.
+    weight: usize,
+    /// The bytes that anchors and aliases may still copy.
+    allowance: usize,
+    documents: Vec<(usize, Value)>,
+    warnings: Vec<Remark>,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), String> {
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let plain = style == ScalarStyle::Plain && tag.is_none();
+                if let Some(Open { value: Value::Object(_), key: key @ None, .. }) =
+                    self.open.last_mut()
+                    && plain
+                    && text == "<<"
+                {
+                    *key = Some(MapKey::Merge);
+                    return Ok(());
+                }
+                let weight = NODE_BYTES + text.len();
+                self.weight += weight;
+                let tag = tag.as_ref().and_then(|tag| tag.core_suffix());
+                let value = scalar::resolve(&text, tag.or((!plain).then_some("str")))?;
+                self.close(value, anchor, weight, line)
+            }
+            Event::SequenceStart(_, anchor, _) => {
+                self.start(Value::Array(Vec::new()), anchor, line)
+            }
+            Event::MappingStart(_, anchor, _) => {
+                self.start(Value::Object(Map::new()), anchor, line)
+            }
+            Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
+                Some(it) => {
+                    self.close(it.value, it.anchor, self.weight - it.weight_before, it.line)
+                }
+                None => Ok(()),
+            },
+            Event::Alias(anchor) => {
+                let (value, weight) =
+                    self.anchors.get(&anchor).ok_or("an alias is inside its own anchor")?;
+                self.allowance = spend(self.allowance, *weight)?;
+                if self.open.len() + depth(value) > limits::NESTING {
+                    return Err(too_deep());
+                }
+                self.weight += weight;
+                self.add(value.clone(), line)
+            }
+            Event::DocumentEnd => {
+                self.anchors.clear();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn start(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), String> {
+        if self.open.len() >= limits::NESTING {
+            return Err(too_deep());
+        }
+        self.open.push(Open {
+            value,
+            anchor,
+            line,
+            weight_before: self.weight,
+            key: None,
+            has_merged: false,
+        });
+        self.weight += NODE_BYTES;
+        Ok(())
+    }
+
+    fn close(
+        &mut self,
+        value: Value,
+        anchor: usize,
+        weight: usize,
+        line: usize,
+    ) -> Result<(), String> {
+        if anchor != 0 {
+            self.allowance = spend(self.allowance, weight)?;
+            self.anchors.insert(anchor, (value.clone(), weight));
+        }
+        self.add(value, line)
+    }
+
+    fn add(&mut self, value: Value, line: usize) -> Result<(), String> {
+        let Some(parent) = self.open.last_mut() else {
+            self.documents.extend((!value.is_null()).then_some((line, value)));
+            return Ok(());
+        };
+        match (&mut parent.value, parent.key.take()) {
+            (Value::Object(_), None) => parent.key = Some(MapKey::Name(key(value)?)),
+            (Value::Object(map), Some(MapKey::Name(key))) => {
+                if !parent.has_merged && map.contains_key(&key) {
+                    self.warnings.push(remark(
+                        line,
+                        format!("the key {key:?} is repeated: the last one wins"),
+                    ));
+                }
+                map.insert(key, value);
+            }
+            // As in kubectl, and unlike the specification, this overrides the keys before it.
+            (Value::Object(map), Some(MapKey::Merge)) => {
+                parent.has_merged = true;
+                let sources = if let Value::Array(items) = value { items } else { vec![value] };
+                for source in sources.into_iter().rev() {
+                    let Value::Object(source) = source else {
+                        return Err("<< takes a map, or a list of maps".into());
+                    };
+                    map.extend(source);
+                }
+            }
+            (Value::Array(items), _) => items.push(value),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn spend(allowance: usize, weight: usize) -> Result<usize, String> {
+    let refusal = || format!("aliases expand to more than {EXPANSION} times the size of the file");
+    allowance.checked_sub(weight).ok_or_else(refusal)
+}
+
+fn key(value: Value) -> Result<String, &'static str> {
+    match value {
+        Value::String(key) => Ok(key),
+        Value::Bool(_) | Value::Number(_) => Ok(crate::digest::canonical(&value)),
+        Value::Null => Err("a key is empty or null. Put it in quotes"),
+        _ => Err("a key is a map or a list. Is this a template that has not been rendered?"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, Remark> {
+        parse(&decode(bytes.as_ref())?, &mut Vec::new())
+    }
+
+    #[test]
+    fn scalars_mean_what_they_mean_to_kubectl() {
+        let text = "[0400, 0o17, 0x1F, 089, 1_000, 1e3, -.5, yes, Off, 'on', ~, 1.2.3, 2030-01-01, !!str 1, 9007199254740993, -inf]";
+        let expected = json!([
+            256,
+            15,
+            31,
+            89.0,
+            1000,
+            1000.0,
+            -0.5,
+            true,
+            false,
+            "on",
+            null,
+            "1.2.3",
+            "2030-01-01",
+            "1",
+            9_007_199_254_740_993_i64,
+            "-inf"
+        ]);
+        assert_eq!(read(text).unwrap(), [(1, expected)]);
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let text = "# only a comment\n---\n---\na: |\n  é\n  b\n---\nc: 1\n";
+        let utf16 = |unit: fn(u16) -> [u8; 2]| {
+            format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect()
+        };
+        let crlf = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        for bytes in
+            [text.into(), crlf.into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+        {
+            assert_eq!(read(bytes).unwrap(), [(4, json!({"a": "é\nb\n"})), (8, json!({"c": 1}))]);
+        }
+    }
+
+    #[test]
+    fn json_may_be_a_stream_and_a_flow_mapping_is_yaml() {
+        assert_eq!(read("{\"a\":\n1}\n\n{}").unwrap(), [(1, json!({"a": 1})), (4, json!({}))]);
+        assert_eq!(read("{a: 1}").unwrap(), [(1, json!({"a": 1}))]);
+    }
+
+    #[test]
+    fn merge_keys_and_aliases_are_expanded() {
+        let documents = read("a: &a {p: 1, q: 1}\nb: {<<: [{p: 0}, *a], q: 2}").unwrap();
+        assert_eq!(documents[0].1["b"], json!({"p": 0, "q": 2}));
+    }
+
+    #[test]
+    fn an_error_gives_the_line_and_quotes_nothing() {
+        let laughs = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
+        for (text, line, start) in [
+            (b"a: 1\nb: hunter2: c\n".to_vec(), 2, "invalid YAML"),
+            (b"a: 1\nb: caf\xe9\n".to_vec(), 2, "this is not UTF-8"),
+            (b"a: 1\nb: {{ .Values.b }}\n".to_vec(), 2, "a key is a map"),
+            (b"{\"a\": 1,\n\"b\": \"hunter2".to_vec(), 2, "invalid JSON"),
+            ("[".repeat(200).into_bytes(), 1, ""),
+            (
+                format!("a0: &a0 x\n{}", laughs.collect::<String>()).into_bytes(),
+                10,
+                "aliases expand",
+            ),
+        ] {
+            let error = read(text).unwrap_err();
+            assert!(error.line == line && error.text.starts_with(start), "{error:?}");
+            assert!(!error.text.contains("hunter2"));
+        }
+    }
+}

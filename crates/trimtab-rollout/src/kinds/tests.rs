@@ -1,0 +1,78 @@
+use serde_json::json;
+
+use super::*;
+
+#[track_caller]
+fn check(kind: &str, spec: Value, mut status: Value, expected: &str) {
+    let (kind, group) = kind.split_once('.').unwrap_or((kind, ""));
+    if status["observedGeneration"].is_null() {
+        status["observedGeneration"] = 2.into();
+    }
+    let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
+    let found = format!("{:?}", of(&GroupKind::new(group, kind)).readiness.unwrap()(&object));
+    assert!(found.starts_with(expected), "{found}");
+}
+
+fn condition(type_: &str, status: &str, reason: &str) -> Value {
+    json!({"conditions": [{"type": type_, "status": status, "reason": reason}]})
+}
+
+#[test]
+fn a_deployment_is_ready_when_only_new_pods_are_left_and_all_are_available() {
+    let check =
+        |status, expected| check("Deployment.apps", json!({"replicas": 2}), status, expected);
+    check(json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}), "Ready");
+    check(json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2}), "Waiting(\"1 old");
+    check(json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 1}), "Waiting(\"1 of 2");
+    check(
+        json!({"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}),
+        "Rolling",
+    );
+    check(condition("Available", "True", ""), "Rolling(\"0 of 2 Pods are updated");
+    check(condition("Progressing", "False", "ProgressDeadlineExceeded"), "Failed");
+}
+
+#[test]
+fn pods_that_are_not_updated_by_themselves_must_still_be_ready() {
+    let on_delete = || json!({"replicas": 1, "updateStrategy": {"type": "OnDelete"}});
+    check("StatefulSet.apps", on_delete(), json!({"replicas": 1}), "Waiting");
+    check("StatefulSet.apps", on_delete(), json!({"replicas": 1, "readyReplicas": 1}), "Ready");
+    check("StatefulSet.apps", json!({}), json!({"replicas": 1, "readyReplicas": 1}), "Rolling");
+    check("DaemonSet.apps", on_delete(), json!({"desiredNumberScheduled": 1}), "Waiting");
+    let available = || json!({"desiredNumberScheduled": 1, "numberAvailable": 1});
+    check("DaemonSet.apps", on_delete(), available(), "Ready");
+    check("DaemonSet.apps", json!({}), available(), "Rolling");
+}
+
+#[test]
+fn what_runs_must_finish_well() {
+    check("Job.batch", json!({}), json!({"active": 1}), "Waiting");
+    check("Job.batch", json!({}), condition("Complete", "True", ""), "Ready");
+    check(
+        "Job.batch",
+        json!({}),
+        condition("Failed", "True", "BackoffLimitExceeded"),
+        "Failed(\"Backoff",
+    );
+    check("Pod", json!({}), json!({"phase": "Failed"}), "Failed");
+}
+
+#[test]
+fn a_custom_resource_follows_the_conventions_at_its_generation() {
+    let check = |status, expected| check("Widget.example.org", json!({}), status, expected);
+    check(json!({}), "Ready");
+    check(condition("Ready", "False", "NoPower"), "Waiting(\"NoPower");
+    check(condition("Stalled", "True", "Broken"), "Failed");
+    check(
+        json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}),
+        "Rolling",
+    );
+}
+
+#[test]
+fn every_form_of_a_secret_value_is_hidden() {
+    let secret = json!({"data": {"a": "cGEic3MKd29yZA=="}});
+    let message = r#"got cGEic3MKd29yZA==, "pa\"ss\nword", pa"ss and word"#;
+    let rules = of(&GroupKind::new("", "Secret"));
+    assert_eq!(redact(message, rules, &secret), r#"got ***, "***", *** and ***"#);
+}

@@ -1,0 +1,165 @@
+//! The kinds that run Pods, and the autoscalers that resize them.
+
+use k8s_openapi::{
+    api::{autoscaling::v1::HorizontalPodAutoscaler, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::core::Selector;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Ending, Inquiry, Readiness, Related, explain, unseen};
+use crate::{
+    json::Fields,
+    key::{Key, split_api_version},
+};
+
+/// Where the scale subresource of a built-in kind writes, and of most custom ones.
+pub(crate) const REPLICAS: &str = "spec.replicas";
+
+fn is_seen(workload: &Value) -> bool {
+    workload.count("status.observedGeneration") >= workload.count("metadata.generation").max(1)
+}
+
+fn replicas(workload: &Value) -> i64 {
+    workload.at(REPLICAS).as_i64().unwrap_or(1)
+}
+
+/// Describes the first of these counts in the status that is below `wanted`.
+fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<String> {
+    counts.iter().find_map(|(field, state)| {
+        let count = workload["status"].count(field);
+        (count < wanted).then(|| format!("{count} of {wanted} Pods are {state}"))
+    })
+}
+
+fn surplus(workload: &Value) -> Option<String> {
+    let extra = workload.count("status.replicas") - replicas(workload);
+    (extra > 0)
+        .then(|| format!("{extra} old Pods are still running, of {}", extra + replicas(workload)))
+}
+
+pub(super) fn deployment(it: &Value) -> Readiness {
+    if *it.at("spec.paused") == true {
+        return Readiness::Excused("it is paused".to_owned());
+    }
+    if !is_seen(it) {
+        return unseen();
+    }
+    let (progressing, failure) = (it.condition("Progressing"), it.condition("ReplicaFailure"));
+    if progressing["reason"] == "ProgressDeadlineExceeded" {
+        return Readiness::Failed(explain(progressing));
+    }
+    let counts = [("updatedReplicas", "updated"), ("availableReplicas", "available")];
+    let Some(mut why) = shortfall(it, replicas(it), &counts).or_else(|| surplus(it)) else {
+        return Readiness::Ready;
+    };
+    if failure["status"] == "True" {
+        why = format!("{why}: {}", explain(failure));
+    }
+    match it.condition("Available").text("status") {
+        "True" => Readiness::Rolling(why),
+        _ => Readiness::Waiting(why),
+    }
+}
+
+pub(super) fn replica_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let why =
+        shortfall(it, replicas(it), &[("availableReplicas", "available")]).or_else(|| surplus(it));
+    why.map_or(Readiness::Ready, Readiness::Waiting)
+}
+
+/// With `OnDelete`, Pods are updated only as someone deletes them. They must still be ready.
+fn updates_itself(workload: &Value) -> bool {
+    workload.text("spec.updateStrategy.type") != "OnDelete"
+}
+
+fn rolling(why: Option<String>, ready: i64) -> Readiness {
+    why.map_or(Readiness::Ready, if ready > 0 { Readiness::Rolling } else { Readiness::Waiting })
+}
+
+pub(super) fn daemon_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let counts = [("updatedNumberScheduled", "updated"), ("numberAvailable", "available")];
+    let counts = &counts[usize::from(!updates_itself(it))..];
+    rolling(
+        shortfall(it, it.count("status.desiredNumberScheduled"), counts),
+        it.count("status.numberAvailable"),
+    )
+}
+
+pub(super) fn stateful_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let partition = it.count("spec.updateStrategy.rollingUpdate.partition");
+    let to_update = if updates_itself(it) { replicas(it) - partition } else { 0 };
+    let why = shortfall(it, replicas(it), &[("readyReplicas", "ready")])
+        .or_else(|| shortfall(it, to_update, &[("updatedReplicas", "updated")]))
+        .or_else(|| surplus(it));
+    rolling(why, it.count("status.readyReplicas"))
+}
+
+/// A StatefulSet waits for a Pod to be ready before it replaces it, so a broken one stays for ever.
+pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
+    let outdated = set.count("status.updatedReplicas") < set.count("status.replicas");
+    let unready = set.count("status.readyReplicas") < set.count("status.replicas");
+    let related = pods_of(set).filter(|_| is_seen(set) && outdated && unready)?;
+    let conclude = |set: &Value, pods: &[Value]| {
+        let stuck = pods.iter().find(|pod| {
+            pod.label("controller-revision-hash") != Some(set.text("status.updateRevision"))
+                && pod.condition("Ready")["status"] != "True"
+                && pod.at("metadata.deletionTimestamp").is_null()
+        })?;
+        let (namespace, name) = (stuck.text("metadata.namespace"), stuck.text("metadata.name"));
+        let why = format!(
+            "Pod {name} is of another revision and not ready, so the StatefulSet does not replace \
+             it. Delete it: kubectl delete pod -n {namespace} {name}"
+        );
+        Some(rolling(Some(why), set.count("status.readyReplicas")))
+    };
+    Some(Inquiry { related, conclude })
+}
+
+pub(super) fn job_ending(job: &Value) -> Option<Ending> {
+    let failed = job.condition("Failed");
+    if failed["status"] == "True" {
+        return Some(Err(explain(failed)));
+    }
+    (job.condition("Complete")["status"] == "True").then_some(Ok(()))
+}
+
+pub(super) fn job(job: &Value) -> Readiness {
+    match job_ending(job) {
+        Some(Ok(())) => Readiness::Ready,
+        Some(Err(why)) => Readiness::Failed(why),
+        None if *job.at("spec.suspend") == true => Readiness::Excused("it is suspended".to_owned()),
+        None => Readiness::Waiting("it has not finished".to_owned()),
+    }
+}
+
+/// The Pods that an object's `spec.selector` selects.
+pub(crate) fn pods_of(workload: &Value) -> Option<Related> {
+    let selector =
+        Selector::try_from(LabelSelector::deserialize(workload.at("spec.selector")).ok()?).ok()?;
+    let pods = Related::all::<Pod>(workload.at("metadata.namespace").as_str());
+    (!selector.selects_all()).then(|| Related { labels: Some(selector.to_string()), ..pods })
+}
+
+/// The autoscalers that could be aimed at `target`.
+pub(crate) fn autoscalers(target: &Key) -> Related {
+    Related::all::<HorizontalPodAutoscaler>(target.namespace())
+}
+
+pub(crate) fn scales(autoscaler: &Value, target: &Key) -> bool {
+    let reference = autoscaler.at("spec.scaleTargetRef");
+    let group = reference["apiVersion"].as_str().map(|it| split_api_version(it).0);
+    reference["name"] == target.name()
+        && reference["kind"] == *target.kind().kind
+        && group.is_none_or(|group| group == &*target.kind().group)
+}

@@ -1,0 +1,12 @@
+//! How much input is accepted. The docs state each of these.
+
+/// The bytes of all manifests of a release, and of what their aliases expand to.
+pub(crate) const INPUT_BYTES: usize = 256 << 20;
+/// The objects in a release.
+pub(crate) const OBJECTS: usize = 100_000;
+/// One object as JSON. The API server takes no larger request.
+pub(crate) const OBJECT_BYTES: usize = 3 << 20;
+/// The levels of maps and lists in one object.
+pub(crate) const NESTING: usize = 100;
+/// What one key of a Secret may unpack to.
+pub(crate) const UNPACKED_BYTES: usize = 16 << 20;

@@ -1,0 +1,16 @@
+//! What is known of the objects in the cluster. Everything here is pure.
+//!
+//! A whole object is looked at once, to reach a [`Verdict`], and is then dropped.
+
+mod cel;
+mod fields;
+mod knowledge;
+pub(crate) mod ownership;
+mod probes;
+mod sync;
+mod verdict;
+
+pub(crate) use fields::{FieldPath, Managers};
+pub(crate) use knowledge::{Contents, Fault, FaultKind, Held, Live, Seen, Unreadable};
+pub(crate) use probes::{Checks, Probes};
+pub(crate) use verdict::{Drift, Sync, Verdict, judge};

@@ -1,0 +1,235 @@
+//! All that the planner needs to know about one live object, in a few hundred bytes.
+
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use trimtab_kit::api::ResourceVersion;
+
+use super::{
+    FieldPath, Managers,
+    sync::{Check, comparable},
+};
+use crate::{
+    catalog::Served,
+    content::Item,
+    digest::Digest,
+    json::{self, Fields},
+    kinds::{self, Ending, Readiness},
+    manifest::{HELM_HOOK, Manifest},
+    names::mark,
+};
+
+/// How long a custom resource's controller has to give it a first status.
+const FIRST_STATUS: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Verdict {
+    pub(crate) uid: String,
+    pub(crate) version: ResourceVersion,
+    pub(crate) created: Timestamp,
+    /// Its marks.
+    pub(crate) group: Option<String>,
+    pub(crate) digest: Option<Digest>,
+    pub(crate) revision: Option<String>,
+    pub(crate) phase: Option<String>,
+    pub(crate) has_our_entry: bool,
+    /// Its controlling owner, such as `ReplicaSet web-5d4f`.
+    pub(crate) controller: Option<String>,
+    pub(crate) is_helm_hook: bool,
+    /// What its deletion waits for, if it is being deleted.
+    pub(crate) terminating: Option<String>,
+    /// The fields that were added by hand.
+    pub(crate) edits: Vec<String>,
+    pub(crate) ending: Option<Ending>,
+    /// By the built-in rules.
+    pub(crate) readiness: Readiness,
+    /// By the id of each set of checks.
+    probed: Vec<(Digest, Readiness)>,
+    /// By the digest of each manifest that it was compared with.
+    compared: Vec<(Digest, Vec<Drift>)>,
+    /// Whether some of its drift was put down to an autoscaler.
+    pub(crate) autoscaled: bool,
+    generation: i64,
+}
+
+/// A field that is not as its manifest has it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Drift {
+    pub(crate) field: String,
+    /// Who holds it now. Nobody holds a field that was removed.
+    pub(crate) manager: Option<String>,
+    /// Whether an autoscaler would write this field.
+    is_scale: bool,
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.manager {
+            Some(manager) => write!(f, "{} was changed by {manager}", self.field),
+            None => write!(f, "{} was changed or removed", self.field),
+        }
+    }
+}
+
+/// How a live object stands to one manifest.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Sync<'a> {
+    InSync,
+    Drifted(&'a Drift),
+    /// It holds another manifest.
+    Outdated,
+    /// It was judged before this manifest was known.
+    Unjudged,
+}
+
+/// Judges `object` against each manifest that `group` holds for it. With `whole` unset, `object`
+/// is only metadata.
+pub(crate) fn judge(
+    object: &Value,
+    whole: bool,
+    items: &[&Item],
+    served: &Served,
+    group: &str,
+    now: Timestamp,
+) -> Verdict {
+    let (rules, managers) = (kinds::of(&served.kind), Managers::of(object));
+    let annotation = |key| object.annotation(key).map(str::to_owned);
+    let created = object.text("metadata.creationTimestamp").parse().unwrap_or(now);
+    let owners = object.items("metadata.ownerReferences").iter();
+    let controller = owners.into_iter().find(|owner| owner["controller"] == true);
+    let mut verdict = Verdict {
+        uid: object.text("metadata.uid").to_owned(),
+        version: object.text("metadata.resourceVersion").into(),
+        created,
+        group: object.label(mark::GROUP).map(str::to_owned),
+        digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
+        revision: annotation(mark::REVISION),
+        phase: annotation(mark::PHASE),
+        has_our_entry: managers.ours().is_some(),
+        controller: controller
+            .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
+        is_helm_hook: object.annotation(HELM_HOOK).is_some(),
+        terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),
+        edits: Vec::new(),
+        ending: rules.ending.and_then(|ending| ending(object)),
+        readiness: rules
+            .readiness
+            .filter(|_| whole)
+            .map_or(Readiness::Ready, |judge| judge(object)),
+        probed: Vec::new(),
+        compared: Vec::new(),
+        autoscaled: false,
+        generation: object.count("metadata.generation"),
+    };
+    if whole && !rules.built_in && served.has_status && json::is_hollow(&object["status"]) {
+        // The server's clock may be ahead of ours.
+        verdict.readiness =
+            Readiness::Silent(created.min(now).saturating_add(FIRST_STATUS).unwrap_or(now));
+    }
+    let is_labelled = verdict.group.as_deref() == Some(group);
+    for Item { manifest, checks, .. } in items {
+        if let Some(checks) =
+            checks.as_ref().filter(|it| whole && !verdict.probed.iter().any(|(id, _)| *id == it.id))
+        {
+            verdict.probed.push((checks.id, checks.run(object, rules)));
+        }
+        if verdict.compared.iter().any(|(digest, _)| *digest == manifest.digest) {
+        } else if is_labelled && verdict.digest == Some(manifest.digest) {
+            // In another version, the same content has another shape.
+            let live =
+                Some(object).filter(|it| whole && it.text("apiVersion") == &*manifest.api_version);
+            let drifted = Check::run(&comparable(manifest), live, &managers, !rules.built_in);
+            let drifted = drifted.iter().map(|path| drift(path, &managers, served)).collect();
+            verdict.compared.push((manifest.digest, drifted));
+            verdict.edits = managers.edits(manifest).iter().map(ToString::to_string).collect();
+        } else if !is_labelled && whole {
+            verdict
+                .compared
+                .push((manifest.digest, difference(object, manifest).into_iter().collect()));
+        }
+    }
+    verdict
+}
+
+fn drift(path: &FieldPath, managers: &Managers, served: &Served) -> Drift {
+    let owner = managers.owner(path);
+    let by_scale = owner.is_some_and(|owner| owner.subresource == "scale");
+    Drift {
+        field: path.to_string(),
+        manager: owner.map(|owner| owner.manager.clone()),
+        is_scale: served.has_scale && (by_scale || *path == FieldPath::dotted(kinds::REPLICAS)),
+    }
+}
+
+/// An object that is not ours has no entry of ours, so it is compared by value.
+fn difference(object: &Value, manifest: &Manifest) -> Option<Drift> {
+    let mut wanted = comparable(manifest);
+    if let Some(Value::Object(annotations)) = wanted["metadata"].get_mut("annotations") {
+        annotations.retain(|key, _| !key.starts_with("trimtab.dev/"));
+    }
+    let mut fields = wanted.as_object().into_iter().flatten();
+    let (field, _) = fields.find(|(name, wanted)| !json::contains(&object[name], wanted))?;
+    Some(Drift { field: field.clone(), manager: None, is_scale: false })
+}
+
+fn lingering(object: &Value) -> String {
+    let finalizers: Vec<_> =
+        object.items("metadata.finalizers").iter().filter_map(Value::as_str).collect();
+    let conditions = object.items("status.conditions").iter();
+    // A Namespace says here what is left in it.
+    let remaining =
+        conditions.filter(|it| it["status"] == "True" && it.text("type").ends_with("Remaining"));
+    let finalizers = (!finalizers.is_empty())
+        .then(|| format!("it waits for the finalizer {}", finalizers.join(", ")));
+    let causes: Vec<_> =
+        finalizers.into_iter().chain(remaining.map(|it| it.text("message").to_owned())).collect();
+    match causes.is_empty() {
+        true => "being deleted".to_owned(),
+        false => format!("being deleted: {}", causes.join("; ")),
+    }
+}
+
+impl Verdict {
+    pub(crate) fn sync(&self, manifest: &Manifest, group: &str) -> Sync<'_> {
+        if self.group.as_deref() == Some(group) && self.digest != Some(manifest.digest) {
+            return Sync::Outdated;
+        }
+        match self.compared.iter().find(|(digest, _)| *digest == manifest.digest) {
+            Some((_, drifted)) => drifted.first().map_or(Sync::InSync, Sync::Drifted),
+            None => Sync::Unjudged,
+        }
+    }
+
+    /// `None` if it was judged before the item's checks were known.
+    pub(crate) fn readiness_of(&self, item: &Item) -> Option<&Readiness> {
+        match &item.checks {
+            Some(checks) => self.probed.iter().find(|(id, _)| *id == checks.id).map(|(_, it)| it),
+            None => Some(&self.readiness),
+        }
+    }
+
+    /// Whether it has drifted in a way that an autoscaler would explain.
+    pub(crate) fn is_rescaled(&self) -> bool {
+        self.compared.iter().flat_map(|(_, drifted)| drifted).any(|drift| drift.is_scale)
+    }
+
+    pub(crate) fn yield_to_autoscaler(&mut self) {
+        self.autoscaled = true;
+        self.compared.iter_mut().for_each(|(_, drifted)| drifted.retain(|drift| !drift.is_scale));
+    }
+
+    /// Stands for the drift that it shows. Any later edit gives another value.
+    pub(super) fn drift_fingerprint(&self) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        (&self.uid, self.generation, &self.compared).hash(&mut hasher);
+        self.compared.iter().any(|(_, drifted)| !drifted.is_empty()).then(|| hasher.finish())
+    }
+
+    pub(super) fn accept_drift(&mut self) {
+        self.compared.iter_mut().for_each(|(_, drifted)| drifted.clear());
+    }
+}

@@ -1,0 +1,221 @@
+//! The deployment: making the next revision, and reporting on the whole.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::SignedDuration;
+use kube::{Resource, ResourceExt};
+use trimtab_kit::{
+    conditions::{self, Converged, Reason},
+    events::Event,
+};
+use trimtab_plan::{Action, Gate, Hold, Plan, Step as _};
+
+use super::{
+    Chore, Decision, Deployment, Freshness, Group, Record, Revision, Runner, Step, Update, chores,
+    rollout::{self, Health},
+};
+use crate::{
+    api::{
+        Available, ClusterObjectDeploymentStatus, ClusterObjectSet, ClusterObjectSetSpec, Mode,
+        Operation, Progressing, Ready,
+    },
+    names::record,
+};
+
+const PENDING_SHOWN: usize = 50;
+
+pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
+    let Some(deployment) = group.records.live_deployment() else { return };
+    let (record, now) = (&deployment.record, group.now);
+    let (progressing, message, creation) = match group.records.current() {
+        Some(set) => {
+            let (progressing, message) = progress(group, deployment, set, &health, out);
+            if group.mode != Mode::Enforce && !out.changes.is_empty() && out.blind.is_none() {
+                out.plan_hash = Some(reviewed(None, out.changes.steps()).hash().to_string());
+            }
+            (progressing, message, None)
+        }
+        None => {
+            let (progressing, message, creation) = advance(group, deployment, out);
+            (progressing, message, Some(creation))
+        }
+    };
+
+    let changes = out.proposal.as_ref().map_or(out.changes.steps(), |proposal| &proposal.steps);
+    let pending = creation.iter().chain(changes);
+    let old = record.status.clone().unwrap_or_default();
+    let mut status = ClusterObjectDeploymentStatus {
+        observed_generation: record.metadata.generation,
+        conditions: old.conditions.clone(),
+        revision: group.records.newest().map(|set| set.spec.revision),
+        pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
+        pending_count: pending.count().try_into().unwrap_or(i32::MAX),
+        plan_hash: out.plan_hash.clone(),
+    };
+    let (available, availability) = match (&health.newest, &health.outage) {
+        (None, _) => (Available::NoActiveRevision, "there is no active revision"),
+        (_, Some(outage)) => (Available::Unavailable, &**outage),
+        (_, None) => (Available::Available, "the objects are present and healthy"),
+    };
+    let (converged, convergence) = match (&out.blind, status.pending_count) {
+        (Some(why), _) => (Converged::ReplanFailed, why.clone()),
+        (None, 0) => (Converged::Converged, "nothing is pending".to_owned()),
+        (None, 1) => (Converged::Pending, "1 step is pending".to_owned()),
+        (None, count) => (Converged::Pending, format!("{count} steps are pending")),
+    };
+    let generation = record.metadata.generation;
+    conditions::set(&mut status.conditions, progressing, &message, generation, now);
+    conditions::set(&mut status.conditions, available, availability, generation, now);
+    conditions::set(&mut status.conditions, converged, &convergence, generation, now);
+    if status == old {
+        return;
+    }
+    // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
+    let is_news =
+        !progressing.holds(&old.conditions, generation) || old.revision != status.revision;
+    let urgent = is_news && progressing != Progressing::NewClusterObjectSetProgressing;
+    let urgent = urgent
+        || converged == Converged::Converged
+            && !converged.holds(&old.conditions, generation)
+            && progressing == Progressing::NewClusterObjectSetProgressed;
+    let is_late = is_news && progressing == Progressing::ProgressDeadlineExceeded;
+    let event = is_late.then(|| Event::warning("Rollout", "RolloutStalled", message));
+    out.deployment = Some(Update { record: Arc::clone(record), status, urgent, event });
+}
+
+fn progress(
+    group: &Group<'_>,
+    deployment: &Deployment,
+    set: &ClusterObjectSet,
+    health: &Health,
+    out: &mut Decision,
+) -> (Progressing, String) {
+    let name = set.name_any();
+    let (ready, why) =
+        health.newest.as_ref().map_or((Ready::Pending, ""), |(ready, why)| (*ready, why));
+    let minutes = deployment.record.spec.progress_deadline_minutes;
+    let deadline = minutes.zip(set.creation_timestamp()).and_then(|(minutes, created)| {
+        created.0.saturating_add(SignedDuration::from_mins(minutes.into())).ok()
+    });
+    if set.is_completed() {
+        (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"))
+    } else if group.mode == Mode::Observe {
+        (Progressing::Observing, format!("{name} is only observed"))
+    } else if ready == Ready::InvalidSpecification {
+        (Progressing::InvalidSpecification, format!("{name}: {why}"))
+    } else if deadline.is_some_and(|it| it <= group.now) && out.closed.is_none() {
+        (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
+    } else {
+        deadline.into_iter().filter(|it| *it > group.now).for_each(|it| out.wake_at(it));
+        (Progressing::NewClusterObjectSetProgressing, format!("{name}: {why}"))
+    }
+}
+
+/// Makes the next revision, or proposes it.
+fn advance(
+    group: &Group<'_>,
+    deployment: &Deployment,
+    out: &mut Decision,
+) -> (Progressing, String, Step) {
+    let set = Arc::new(next_set(group, deployment));
+    let name = set.name_any();
+    let started = Event::normal("Rollout", "RolloutStarted", format!("{name} is rolling out"));
+    let chore = Chore::new(Action::Create, Record::Set, &set.metadata, serde_json::json!(set));
+    let creation = Chore { event: Some(started), ..chore }.step();
+
+    let mut approval = Some(Hold::NotApproved);
+    if let Some(content) = group.template {
+        let revision = Revision { set: Arc::clone(&set), content: Arc::clone(content) };
+        let proposal = rollout::propose(group, &revision, out);
+        if out.blind.is_none() && out.reads.is_empty() {
+            let plan = reviewed(Some(&creation), &proposal.steps);
+            let gate = Gate::open()
+                .require_approval(deployment.record.spec.approved_plan.clone().unwrap_or_default());
+            approval = plan
+                .preview(&gate)
+                .map_or(approval, |holds| holds.into_iter().next().and_then(|(_, hold)| hold));
+            out.plan_hash = Some(plan.hash().to_string());
+        }
+        out.proposal = Some(proposal);
+    }
+    let hold = out.closed.clone().or(approval.filter(|_| group.mode == Mode::Approve));
+    let hold = hold.or((group.runner == Runner::Preview).then_some(Hold::Observing));
+    let failure = group.stumbles.get(&creation.describe()).map(|stumble| &stumble.message);
+    let (progressing, message) = match (&hold, &out.plan_hash, failure) {
+        (Some(Hold::Observing), ..) => {
+            (Progressing::Observing, format!("{name} is not made in Observe mode"))
+        }
+        (Some(Hold::NotApproved), Some(hash), _) => (
+            Progressing::AwaitingApproval,
+            format!("{name} waits for: trimtab approve {} {hash}", group.group),
+        ),
+        (Some(Hold::NotApproved), None, _) => {
+            let why = out.blind.as_deref().unwrap_or_default();
+            (Progressing::AwaitingApproval, format!("the plan of {name} is not known yet: {why}"))
+        }
+        (hold, _, failure) => {
+            let why = match (hold, failure) {
+                (Some(_), _) => "is not made while the release is paused".to_owned(),
+                _ if group.freshness == Freshness::Removing => {
+                    "cannot be made: a CRD of trimtab's is missing or being deleted".to_owned()
+                }
+                (_, Some(failure)) => format!("cannot be made: {failure}"),
+                _ => "is being made".to_owned(),
+            };
+            (Progressing::NewClusterObjectSetProgressing, format!("{name} {why}"))
+        }
+    };
+    let step =
+        chores::patiently(group, creation.clone().held(hold), out).irreversible(group.freshness);
+    out.chores.push(step);
+    (progressing, message, creation)
+}
+
+/// The plan that people approve: the next revision, if there is one, and then the changes, sorted.
+fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
+    let mut changes = changes.to_vec();
+    changes.sort_by_cached_key(|step| step.fingerprint());
+    creation.cloned().into_iter().chain(changes).collect()
+}
+
+fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
+    let (record, sets) = (&deployment.record, &group.records.sets);
+    let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
+    let content = record.spec.template.spec.clone();
+    let spec = ClusterObjectSetSpec {
+        group: Some(group.group.to_owned()),
+        revision,
+        content,
+        ..Default::default()
+    };
+    let mut set = ClusterObjectSet::new(&format!("{}-{revision}", group.group), spec);
+
+    let template = record.spec.template.metadata.clone().unwrap_or_default();
+    let mut labels = template.labels.unwrap_or_default();
+    labels.retain(|key, _| !key.starts_with("trimtab.dev/"));
+    labels.insert(record::TEMPLATE_HASH.to_owned(), deployment.hash.clone());
+    set.metadata.labels = Some(labels);
+
+    let directive = chores::directive(group.records, &set).unwrap_or_default();
+    let operation = if directive.rollback {
+        Operation::Rollback
+    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || chores::is_restored(it))
+    {
+        Operation::Upgrade
+    } else {
+        Operation::Install
+    };
+    let mut annotations: BTreeMap<_, _> = template.annotations.unwrap_or_default();
+    annotations.remove(record::UID);
+    let own = [
+        (record::OPERATION, Some(operation.as_str().to_owned())),
+        (record::MESSAGE, directive.message),
+    ];
+    for (key, value) in own.into_iter().chain(chores::copied_controls(record)) {
+        annotations.extend(value.map(|value| (key.to_owned(), value)));
+    }
+    set.metadata.annotations = Some(annotations);
+    set.metadata.owner_references = record.controller_owner_ref(&()).map(|owner| vec![owner]);
+    set.metadata.finalizers = Some(vec![record::FINALIZER.to_owned()]);
+    set
+}

@@ -1,0 +1,466 @@
+//! What one revision makes of one object: whether it is as wanted, and if not, what to write.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use trimtab_kit::controls::DeletionPolicy;
+use trimtab_plan::{Action, Hold};
+
+use super::{Decision, Read, Verb, rollout::Turn};
+use crate::{
+    api::CollisionProtection,
+    content::Item,
+    kinds::Readiness,
+    live::{Drift, FaultKind, Seen, Sync, Verdict},
+};
+
+/// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
+/// ready only once their configuration exists.
+const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+
+/// What keeps an object from counting as ready, from the mildest to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blocker {
+    /// Its write has not had its turn.
+    Unwritten,
+    NotReady,
+    /// Its write is being tried again, or is paused.
+    Retrying,
+    Unknown,
+    Precondition,
+    Failed,
+    Collision,
+    Invalid,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Obstacle {
+    pub(super) blocker: Blocker,
+    pub(super) message: String,
+}
+
+/// A write that the object needs.
+#[derive(Debug)]
+pub(super) struct Want {
+    pub(super) verb: Verb,
+    pub(super) live: Option<Arc<Verdict>>,
+    pub(super) repair: Option<Option<Drift>>,
+    pub(super) hold: Option<Hold>,
+    pub(super) irreversible: bool,
+}
+
+impl Want {
+    pub(super) fn new(verb: Verb, live: Option<&Arc<Verdict>>) -> Self {
+        let irreversible = matches!(verb, Verb::Replace | Verb::Delete);
+        Self { verb, live: live.cloned(), repair: None, hold: None, irreversible }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Finding {
+    pub(super) present: bool,
+    pub(super) synced: bool,
+    /// Whether its health counts against availability even while a newer revision rolls out.
+    pub(super) down: bool,
+    pub(super) obstacle: Option<Obstacle>,
+    pub(super) note: Option<String>,
+    pub(super) want: Option<Want>,
+}
+
+impl Finding {
+    pub(super) fn done() -> Self {
+        Self { present: true, synced: true, ..Self::default() }
+    }
+
+    pub(super) fn blocked(self, blocker: Blocker, message: impl Into<String>) -> Self {
+        Self { obstacle: Some(Obstacle { blocker, message: message.into() }), ..self }
+    }
+
+    fn missing() -> Self {
+        Self { down: true, ..Self::default() }
+    }
+
+    pub(super) fn wanting(self, want: Want, why: impl Into<String>) -> Self {
+        Self { want: Some(want), synced: false, ..self.blocked(Blocker::Unwritten, why) }
+    }
+
+    /// Turns the obstacle into a note.
+    fn excused(mut self, excuse: &str) -> Self {
+        let obstacle = self.obstacle.take();
+        Self { note: obstacle.map(|it| format!("{}; {excuse}", it.message)).or(self.note), ..self }
+    }
+}
+
+/// Whose a live object is.
+enum Owner<'a> {
+    Us,
+    /// It is ours, but has lost its marks.
+    Stripped,
+    Group(&'a str),
+    Controller(&'a str),
+    Nobody,
+}
+
+/// Where an item stands in its revision.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub(super) phase: &'a str,
+    pub(super) completed: bool,
+}
+
+impl Turn<'_> {
+    pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, out: &mut Decision) -> Finding {
+        if !self.status.taken.is_empty() && self.status.taken.contains(&item.key.id()) {
+            let why =
+                "another release has taken it. Drop it from this one, or take it back with --adopt";
+            return Finding { present: true, ..Finding::default() }
+                .blocked(Blocker::Collision, why);
+        }
+        let seen = self.group.live.seen(&item.key);
+        let run =
+            item.manifest.runs_once.then(|| self.assess_run(item, place, &seen, out)).flatten();
+        let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen, out));
+        let finding = match finding.want {
+            Some(_) => self.restrain(item, place, finding, out),
+            None => finding,
+        };
+        let controls = &item.manifest.controls;
+        let is_health = finding.obstacle.as_ref().is_some_and(|it| {
+            finding.want.is_none() && matches!(it.blocker, Blocker::NotReady | Blocker::Failed)
+        });
+        match controls.policy.allows(Action::Update) {
+            false if item.checks.is_none() => {
+                Finding { down: false, ..finding.excused("it is only observed") }
+            }
+            _ if !controls.wait && is_health => {
+                Finding { down: false, ..finding.excused("it is not waited for") }
+            }
+            _ => finding,
+        }
+    }
+
+    fn assess_seen(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        seen: Seen,
+        out: &mut Decision,
+    ) -> Finding {
+        let (key, may_create) = (&item.key, item.manifest.controls.policy.allows(Action::Create));
+        match seen {
+            Seen::Present(verdict) => self.assess_present(item, place, &verdict, out),
+            Seen::Unread => unread(item, out),
+            // A create cannot overwrite anything, so the usual one goes ahead with no read.
+            Seen::Unlabelled(last)
+                if last.is_some() || place.completed || self.certain || !may_create =>
+            {
+                unread(item, out)
+            }
+            Seen::Unlabelled(_) | Seen::Absent(_) => {
+                if self.certain || !may_create {
+                    out.polls.push(Read::Object(key.clone()));
+                }
+                // A stale driver must not bring back what a later revision has dropped or has run.
+                let irreversible = place.completed || item.manifest.runs_once;
+                let repair = place.completed.then_some(None);
+                let hold = self.await_backends(item, place, out);
+                let why = match &hold {
+                    Some(hold) => hold.to_string(),
+                    None if place.completed || !may_create => "missing".to_owned(),
+                    None => "not created yet".to_owned(),
+                };
+                Finding::missing().wanting(
+                    Want { irreversible, repair, hold, ..Want::new(Verb::Create, None) },
+                    why,
+                )
+            }
+            Seen::Unknown(why) => {
+                out.polls.push(Read::Object(key.clone()));
+                out.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                Finding::default().blocked(Blocker::Unknown, &*why)
+            }
+            Seen::NoKind => {
+                let hold = Some(Hold::Waiting(format!("the kind {}", key.kind()).into()));
+                let why = format!(
+                    "the cluster does not serve the kind {}. Is its CRD installed?",
+                    key.kind()
+                );
+                let finding =
+                    Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+                finding.blocked(Blocker::Precondition, why)
+            }
+        }
+    }
+
+    fn await_backends(&self, item: &Item, place: Place<'_>, out: &mut Decision) -> Option<Hold> {
+        item.backends.iter().filter(|_| !place.completed && !self.flags.skip_gates).find_map(
+            |backend| {
+                let Seen::Present(verdict) = self.group.live.seen(backend) else { return None };
+                let deadline =
+                    verdict.created.max(self.opened).saturating_add(BACKEND_PATIENCE).ok()?;
+                (verdict.readiness != Readiness::Ready && self.group.now < deadline).then(|| {
+                    out.wake_at(deadline);
+                    Hold::Waiting(format!("its backend, {backend}").into())
+                })
+            },
+        )
+    }
+
+    fn owner<'v>(&self, item: &Item, verdict: &'v Verdict) -> Owner<'v> {
+        let group = self.group;
+        let completed = |revision: &super::Revision| {
+            revision.content.find(&item.key).is_some_and(|(phase, listed)| {
+                let controls = &listed.manifest.controls;
+                let written = controls.policy.allows(Action::Update)
+                    && !controls.shared
+                    && controls.hook.is_none();
+                written && revision.is_phase_completed(phase)
+            })
+        };
+        match (verdict.group.as_deref(), verdict.controller.as_deref()) {
+            _ if group.owns(&item.key, verdict) => Owner::Us,
+            (Some(other), _) if other != group.group => Owner::Group(other),
+            (_, Some(controller)) => Owner::Controller(controller),
+            _ if group.stamp(verdict).is_some() || group.revisions.iter().any(completed) => {
+                Owner::Stripped
+            }
+            _ => Owner::Nobody,
+        }
+    }
+
+    fn assess_present(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        verdict: &Arc<Verdict>,
+        out: &mut Decision,
+    ) -> Finding {
+        let (key, controls, owner) =
+            (&item.key, &item.manifest.controls, self.owner(item, verdict));
+        if verdict.group.as_deref() != Some(self.group.group) {
+            out.polls.push(Read::Object(key.clone()));
+        }
+        if let Some(why) = &verdict.terminating {
+            let hold = Some(Hold::Waiting("the old one to go".into()));
+            let finding =
+                Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+            return finding.blocked(Blocker::Retrying, why);
+        }
+        let sync = verdict.sync(&item.manifest, self.group.group);
+        let (Some(readiness), false) = (verdict.readiness_of(item), sync == Sync::Unjudged) else {
+            return unread(item, out);
+        };
+        let health = self.health(readiness, out);
+        let update = Want::new(Verb::Update, Some(verdict));
+
+        let is_borrowed = controls.shared && !(self.flags.adopt && matches!(owner, Owner::Nobody));
+        match owner {
+            Owner::Us => self.assess_ours(item, place, verdict, sync, health),
+            _ if !controls.policy.allows(Action::Update) => match sync {
+                Sync::InSync => health,
+                _ => Finding { want: Some(update), synced: false, ..health },
+            },
+            Owner::Stripped => {
+                health.wanting(Want { repair: Some(None), ..update }, "it has lost trimtab's label")
+            }
+            _ if is_borrowed => {
+                out.polls.pop_if(|_| health.obstacle.is_none());
+                let note = (sync != Sync::InSync).then(|| {
+                    "it is shared and not this release's, so it is left as it is".to_owned()
+                });
+                Finding { note, ..health }
+            }
+            Owner::Group(other)
+                if self.group.live.was_ours(key) || place.completed && !self.flags.adopt =>
+            {
+                self.status.taken.push(key.id());
+                health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
+            }
+            // Helm deletes the hook that an earlier release left, whatever is in it.
+            Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
+                self.supplant(item, verdict, health)
+            }
+            owner => match self.refusal(item, verdict, &owner) {
+                Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
+                None => health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not adopted yet"),
+            },
+        }
+    }
+
+    /// Why an object that is not ours may not be taken.
+    fn refusal(&self, item: &Item, verdict: &Verdict, owner: &Owner<'_>) -> Option<String> {
+        const SHARE: &str = "share it with the annotation trimtab.dev/management-policy: observe";
+        match (owner, verdict.controller.as_deref(), item.protection) {
+            (_, _, CollisionProtection::None) => None,
+            (&Owner::Controller(controller), ..) | (_, Some(controller), _) => {
+                Some(format!("it exists, and {controller} controls it. Rename it, or {SHARE}"))
+            }
+            _ if self.flags.adopt => None,
+            (Owner::Group(other), ..) => Some(format!(
+                "it belongs to the release {other}. Move it here with --adopt, or {SHARE}"
+            )),
+            (_, _, CollisionProtection::IfNoController) => None,
+            _ => Some(format!(
+                "it exists, and is not this release's. Take it with --adopt, or {SHARE}"
+            )),
+        }
+    }
+
+    fn assess_ours(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        verdict: &Arc<Verdict>,
+        sync: Sync<'_>,
+        health: Finding,
+    ) -> Finding {
+        let group = self.group;
+        let is_newer = group.stamp(verdict).is_some_and(|stamp| stamp > self.revision.number());
+        if is_newer && !self.may_overwrite {
+            return health;
+        }
+        let update = Want { irreversible: is_newer, ..Want::new(Verb::Update, Some(verdict)) };
+        // Another driver may be about to delete what the last completed revision did not list.
+        let needs_stamp = || {
+            let listed = group.last_completed.is_some_and(|it| it.content.lists(&item.key));
+            !listed
+                && !self.status.restored
+                && verdict.revision.as_deref() != Some(self.revision.name())
+        };
+        let finding = match sync {
+            Sync::Drifted(drift) => health
+                .wanting(Want { repair: Some(Some(drift.clone())), ..update }, drift.to_string()),
+            Sync::Outdated if place.completed => {
+                health.wanting(Want { repair: Some(None), ..update }, "it holds another manifest")
+            }
+            Sync::Outdated | Sync::Unjudged => health.wanting(update, "not updated yet"),
+            Sync::InSync if self.flags.revert_edits && !verdict.edits.is_empty() => {
+                health.wanting(update, "edited by hand")
+            }
+            Sync::InSync if !place.completed && needs_stamp() => {
+                health.wanting(update, "not claimed yet")
+            }
+            Sync::InSync => health,
+        };
+        let edits = (!verdict.edits.is_empty()).then(|| {
+            format!(
+                "added by hand: {}. --revert-edits removes them",
+                super::status::some_of(&verdict.edits)
+            )
+        });
+        Finding { note: edits.or(finding.note), ..finding }
+    }
+
+    fn health(&self, readiness: &Readiness, out: &mut Decision) -> Finding {
+        let down = || Finding { down: true, ..Finding::done() };
+        match readiness {
+            Readiness::Ready => Finding::done(),
+            Readiness::Excused(why) => {
+                Finding { note: Some(format!("not waited for: {why}")), ..Finding::done() }
+            }
+            Readiness::Silent(until) if *until <= self.group.now => Finding::done(),
+            Readiness::Silent(until) => {
+                out.wake_at(*until);
+                Finding::done().blocked(Blocker::NotReady, "it has no status yet")
+            }
+            Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
+            Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
+            Readiness::Failed(why) => down().blocked(Blocker::Failed, why),
+        }
+    }
+
+    /// Takes account of pauses, of failed writes and of fights.
+    pub(super) fn restrain(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        mut finding: Finding,
+        out: &mut Decision,
+    ) -> Finding {
+        let (group, key, manifest) = (self.group, &item.key, &item.manifest);
+        let Some(want) = &mut finding.want else { return finding };
+        if !manifest.controls.policy.allows(Action::Update) {
+            return finding;
+        }
+        if group.pauses.holds(key, group.now) {
+            want.hold = Some(Hold::Paused);
+            let before = group.last_completed.and_then(|it| it.content.find(key));
+            let unchanged = place.completed
+                || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
+            let finding = finding
+                .blocked(Blocker::Precondition, "it is paused, and not as its manifest has it");
+            // A pause for a hotfix should not stop a rollout that has no change for the object.
+            return if unchanged {
+                finding.excused("`trimtab resume` repairs it")
+            } else {
+                finding
+            };
+        }
+        if let Some(setback) = group.live.setback(key, manifest.digest) {
+            let fault = &setback.fault;
+            let replacing = (fault.kind == FaultKind::Immutable).then(|| may_replace(item));
+            if replacing == Some(Ok(())) && want.live.is_some() {
+                let want = Want::new(Verb::Replace, want.live.as_ref());
+                return Finding {
+                    note: Some(fault.message.clone()),
+                    ..finding.wanting(want, "not replaced yet")
+                };
+            }
+            if setback.retry_at.is_none_or(|time| group.now < time) {
+                want.hold = Some(Hold::Waiting("another try".into()));
+                setback.retry_at.into_iter().for_each(|time| out.wake_at(time));
+            }
+            let advice = replacing.and_then(Result::err).unwrap_or_default();
+            return finding.blocked(blocker(&fault.kind), format!("{}{advice}", fault.message));
+        }
+        let fight = want
+            .repair
+            .as_ref()
+            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause.as_ref()));
+        let Some(until) = fight else { return finding };
+        if group.now < until {
+            want.hold = Some(Hold::Waiting("a fight to cool".into()));
+            out.wake_at(until);
+        }
+        let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
+        finding.blocked(Blocker::Retrying, format!("{cause} after each repair, so repairs are slowed. If the field is not trimtab's to set, list it in trimtab.dev/ignore-fields"))
+    }
+}
+
+/// Whether an object is deleted and made again when an immutable field changes. If not, the advice
+/// that follows the error.
+pub(crate) fn may_replace(item: &Item) -> Result<(), &'static str> {
+    let (manifest, controls) = (&item.manifest, &item.manifest.controls);
+    let is_kept = controls.deletion != DeletionPolicy::Delete && !manifest.runs_once;
+    if is_kept
+        || !controls.policy.allows(Action::Delete)
+        || (manifest.rules.permanent)(&manifest.name)
+    {
+        Err(". Its policy forbids deleting it, so trimtab.dev/replace cannot help")
+    } else if controls.replace {
+        Ok(())
+    } else if manifest.rules.holds == crate::kinds::Holds::Nothing {
+        Err(". To delete it and make it again, annotate it with trimtab.dev/replace: \"true\"")
+    } else {
+        Err(
+            ". trimtab.dev/replace: \"true\" would delete it and make it again, and all that it holds would be lost",
+        )
+    }
+}
+
+fn blocker(kind: &FaultKind) -> Blocker {
+    match kind {
+        FaultKind::Transient => Blocker::Retrying,
+        FaultKind::Missing => Blocker::Precondition,
+        FaultKind::Refused => Blocker::Failed,
+        FaultKind::Invalid
+        | FaultKind::Allocated(_)
+        | FaultKind::Malformed
+        | FaultKind::Immutable => Blocker::Invalid,
+    }
+}
+
+pub(super) fn unread(item: &Item, out: &mut Decision) -> Finding {
+    out.reads.push(Read::Object(item.key.clone()));
+    Finding::default().blocked(Blocker::Unknown, "not read yet")
+}

@@ -1,0 +1,354 @@
+//! Active revisions: the three tiers of the newest, and the repairs of the one before it.
+//!
+//! 1. *Gated*: phases run in order, up to and including the first that is not ready.
+//! 2. *Drift*: after that one, phases that have completed before are still repaired.
+//! 3. *Read-only*: the first later phase that has never completed, and all after it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use trimtab_kit::conditions::time;
+use trimtab_plan::Hold;
+
+use super::{
+    Change, Decision, Group, Proposal, Revision, Step, Work, chores,
+    finding::{Blocker, Finding, Place, Want},
+    retire,
+    status::{self, Tally, Tier},
+};
+use crate::{
+    api::{
+        ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Operation, Ready,
+        annotation,
+    },
+    content::{Item, PhaseContent},
+    kinds::Rank,
+    names::record,
+};
+
+/// How the group's objects are doing.
+#[derive(Default)]
+pub(super) struct Health {
+    /// The newest revision's `Ready`, and its message.
+    pub(super) newest: Option<(Ready, String)>,
+    /// Why the group is not available.
+    pub(super) outage: Option<String>,
+}
+
+/// One revision's part in a pass.
+pub(super) struct Turn<'a> {
+    pub(super) group: &'a Group<'a>,
+    pub(super) revision: &'a Revision,
+    /// The stored status, as it is being brought up to date.
+    pub(super) status: ClusterObjectSetStatus,
+    /// The id of the latest command, and those of its flags that are still in force.
+    pub(super) directive: Option<String>,
+    pub(super) flags: Directive,
+    /// Whether the steps are to be shown, so that each must be the one that would really run.
+    pub(super) certain: bool,
+    /// Whether it may write over what a later revision wrote, which is then gone.
+    pub(super) may_overwrite: bool,
+    /// When the phase in hand could first be written.
+    pub(super) opened: Timestamp,
+    operation: Operation,
+    name: Arc<str>,
+    steps: Vec<Step>,
+}
+
+pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> Health {
+    let Some((&newest, older)) = group.active.split_last() else { return Health::default() };
+    let is_current = group.records.live_deployment().is_none() || group.records.current().is_some();
+    let mut turn = Turn::new(group, newest, is_current);
+    turn.certain = out.closed == Some(Hold::Observing) || group.runner == super::Runner::Preview;
+    let (ready, message, outage) = turn.roll(out);
+    let mut health = Health { newest: Some((ready, message)), outage };
+    out.changes.extend(turn.steps);
+    status::offer(&newest.set, turn.status, out);
+
+    for &revision in older {
+        let mut turn = Turn::new(group, revision, false);
+        if group.last_completed.is_some_and(|it| it.number() == revision.number()) {
+            let outage = turn.repair(out);
+            health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
+        }
+        status::superseded(&mut turn.status, &revision.set, newest.name(), group.now);
+        out.changes.extend(turn.steps);
+        status::offer(&revision.set, turn.status, out);
+    }
+    let pruning = retire::foresee(group, newest, older, out);
+    out.changes.extend(pruning);
+    health
+}
+
+/// What a revision that does not exist yet would do.
+pub(super) fn propose(group: &Group<'_>, revision: &Revision, out: &mut Decision) -> Proposal {
+    let mut turn = Turn::new(group, revision, true);
+    turn.certain = true;
+    out.remarks.clear();
+    turn.roll(out);
+    turn.steps.extend(retire::foresee(group, revision, &group.active, out));
+    Proposal { set: Arc::clone(&revision.set), steps: turn.steps }
+}
+
+impl<'a> Turn<'a> {
+    fn new(group: &'a Group<'a>, revision: &'a Revision, is_current: bool) -> Self {
+        let set = &revision.set;
+        let mut status = set.status.clone().unwrap_or_default();
+        status.restored |= chores::is_restored(set) || inherits_restore(group, set);
+        let directive = chores::directive(group.records, set).filter(|_| is_current);
+        if let Some(new) = directive
+            .as_ref()
+            .filter(|it| status.directive.as_ref().is_none_or(|old| old.id != it.id))
+        {
+            status.directive = Some(DirectiveStatus { id: new.id.clone(), lapsed: false });
+            status.taken.retain(|_| !new.adopt);
+        }
+        let lapsed = status.directive.as_ref().is_some_and(|it| it.lapsed);
+        let flags = directive.clone().filter(|_| !lapsed).unwrap_or_default();
+        status.gates_skipped |= flags.skip_gates;
+        let is_first =
+            group.records.sets.first().is_none_or(|first| first.spec.revision == set.spec.revision);
+        let operation = annotation(&set.metadata, record::OPERATION).and_then(Operation::parse);
+        Self {
+            group,
+            revision,
+            status,
+            directive: directive.map(|it| it.id),
+            flags,
+            certain: false,
+            may_overwrite: is_current,
+            opened: set.creation_timestamp().map_or(group.now, |it| it.0),
+            operation: operation.unwrap_or(if is_first {
+                Operation::Install
+            } else {
+                Operation::Upgrade
+            }),
+            name: revision.name().into(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Why the revision may write nothing at all.
+    fn restraint(&self) -> Option<Hold> {
+        let set = &self.revision.set;
+        if set.metadata.uid.is_none() {
+            Some(Hold::Waiting("the revision to be made".into()))
+        } else if self.group.is_doomed(set) {
+            Some(Hold::Waiting("the revision to be deleted with its deployment".into()))
+        } else {
+            (!self.group.is_established(set))
+                .then(|| Hold::Waiting("the revision to be recorded".into()))
+        }
+    }
+
+    /// Returns `Ready`'s reason and message, and why the revision is not available.
+    fn roll(&mut self, out: &mut Decision) -> (Ready, String, Option<String>) {
+        let (revision, now) = (self.revision, self.group.now);
+        let (mut tier, mut gate, mut tallies) = (Tier::Gated, None, Vec::new());
+        for (index, phase) in revision.content.phases.iter().enumerate() {
+            let completed = revision.is_phase_completed(index);
+            if tier == Tier::Drift && !completed {
+                tier = Tier::ReadOnly;
+            }
+            let is_open = self.flags.skip_gates
+                || match tier {
+                    Tier::Gated => gate.is_none() || completed,
+                    Tier::Drift => true,
+                    Tier::ReadOnly => false,
+                };
+            let behind = gate
+                .as_ref()
+                .filter(|_| !is_open)
+                .map(|gate| Hold::Waiting(format!("the phase {gate}").into()));
+            let mut tally = Tally::new(
+                phase,
+                if self.flags.skip_gates { Tier::Gated } else { tier },
+                revision.problem(index),
+            );
+            match &tally.problem {
+                Some(problem) => drop(out.blind.get_or_insert_with(|| problem.to_string())),
+                None => self.phase(phase, completed, self.restraint().or(behind), &mut tally, out),
+            }
+            let observed = status::observe(&mut self.status, phase);
+            if tier == Tier::Gated && tally.is_ready() {
+                self.opened = observed.completed_at.get_or_insert_with(|| time(now)).0;
+            } else if tier == Tier::Gated {
+                tier = Tier::Drift;
+            }
+            // The next phase writes only once this one's completion is stored.
+            if gate.is_none() && !(completed && tally.is_ready()) {
+                gate = Some(Arc::clone(&phase.name));
+            }
+            tallies.push(tally);
+        }
+        if tier == Tier::Gated {
+            self.status.completed_at.get_or_insert_with(|| time(now));
+            self.status.directive.iter_mut().for_each(|directive| directive.lapsed = true);
+        }
+        let hindrance = match (&out.closed, self.restraint()) {
+            (Some(Hold::Paused), _) => Some("the release is paused".to_owned()),
+            (Some(hold), _) => Some(hold.to_string()),
+            (None, Some(hold)) => {
+                Some(chores::stumble(self.group, &revision.set).unwrap_or_else(|| hold.to_string()))
+            }
+            (None, None) => None,
+        };
+        let (ready, message) =
+            status::rolling(&mut self.status, &revision.set, &tallies, hindrance, now);
+        let outage = match revision.set.is_completed() {
+            true => tallies.iter().find_map(|tally| tally.unhealthy.clone()),
+            false => Some(format!("{} has not completed", revision.name())),
+        };
+        (ready, message, outage)
+    }
+
+    fn phase(
+        &mut self,
+        phase: &PhaseContent,
+        completed: bool,
+        hold: Option<Hold>,
+        tally: &mut Tally<'_>,
+        out: &mut Decision,
+    ) {
+        let place = Place { phase: &phase.name, completed };
+        // The first rank with something left to write, and the first hook that has not succeeded.
+        let (mut writing, mut running): (Option<Rank>, Option<&Item>) = (None, None);
+        let ordered = !completed && !self.flags.skip_gates;
+        let mut hooks = Vec::new();
+        for item in &phase.items {
+            let hook = item.manifest.controls.hook.as_ref();
+            if hook.is_some_and(|hook| !hook.runs(&phase.name, self.operation)) {
+                continue;
+            }
+            let mut finding = self.assess(item, place, out);
+            let turn = match (running, writing) {
+                (Some(earlier), _) if ordered => Some(format!("the hook {}", earlier.key)),
+                (_, Some(rank)) if ordered && (item.rank > rank || hook.is_some()) => {
+                    Some("the objects before it".to_owned())
+                }
+                _ => None,
+            };
+            if let Some(obstacle) = &finding.obstacle {
+                // A kind that cannot be read holds up no other.
+                let is_unwritten = !finding.synced
+                    && !matches!(
+                        self.group.live.seen(&item.key),
+                        crate::live::Seen::Unknown(_) | crate::live::Seen::NoKind
+                    );
+                writing = writing
+                    .or((is_unwritten && obstacle.blocker != Blocker::NotReady)
+                        .then_some(item.rank));
+                running = running.or(hook.map(|_| &**item));
+            }
+            let queued = turn.is_some();
+            if self.group.runner == super::Runner::Preview && finding.want.is_none() {
+                let collision =
+                    finding.obstacle.as_ref().filter(|it| it.blocker == Blocker::Collision);
+                let text = collision.map(|it| &it.message).or(finding.note.as_ref());
+                out.remarks.extend(text.map(|it| super::Remark {
+                    text: format!("{}: {it}", item.key),
+                    is_fatal: collision.is_some(),
+                }));
+            }
+            if let Some(want) = finding.want.take() {
+                let hold = hold.clone().or(turn.map(|what| Hold::Waiting(what.into())));
+                self.push(item, phase, want, hold, finding.note.clone());
+            }
+            hooks.extend(hook.map(|_| item));
+            tally.add(item, &finding, queued);
+        }
+        // Hooks may use each other's objects, so those that succeeded stay until the last has ended.
+        let are_over = running.is_none() || tally.has_failed();
+        for item in hooks {
+            let Some(want) = self.clean_up(item, place, are_over) else { continue };
+            let mut finding = self.restrain(
+                item,
+                place,
+                Finding::done().wanting(want, "not cleaned up yet"),
+                out,
+            );
+            finding
+                .want
+                .take()
+                .into_iter()
+                .for_each(|want| self.push(item, phase, want, hold.clone(), None));
+            tally.object(item, &finding, false);
+        }
+        let stored = self.revision.set.status.as_ref().map_or(&[][..], |status| &status.runs);
+        tally.awaits_storage = !completed
+            && stored != self.status.runs
+            && phase.items.iter().any(|it| it.manifest.controls.hook.is_some());
+    }
+
+    /// Repairs what no later revision has reached. Returns why the revision is not available.
+    fn repair(&mut self, out: &mut Decision) -> Option<String> {
+        let (group, revision) = (self.group, self.revision);
+        let later = group.active.iter().filter(|it| it.number() > revision.number());
+        let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
+        // If a phase cannot be read, nobody can tell which objects it has reached.
+        let is_blind =
+            later.iter().any(|(it, reach)| (0..*reach).any(|phase| it.problem(phase).is_some()));
+        let mut outage = None;
+        for (index, phase) in revision.content.phases.iter().enumerate() {
+            if let Some(problem) = revision.problem(index) {
+                outage.get_or_insert_with(|| problem.to_string());
+                continue;
+            }
+            for item in phase.items.iter().filter(|item| !item.manifest.runs_once) {
+                let finding = self.assess(item, Place { phase: &phase.name, completed: true }, out);
+                if finding.down && outage.is_none() {
+                    outage =
+                        finding.obstacle.as_ref().map(|it| format!("{}: {}", item.key, it.message));
+                }
+                let is_reached = || {
+                    later.iter().any(|(it, reach)| {
+                        it.content.find(&item.key).is_some_and(|(at, _)| at < *reach)
+                    })
+                };
+                let is_superseded =
+                    later.last().is_some_and(|(newest, _)| newest.set.is_completed());
+                if let Some(want) =
+                    finding.want.filter(|_| !is_blind && !is_superseded && !is_reached())
+                {
+                    self.push(item, phase, want, self.restraint(), None);
+                }
+            }
+        }
+        outage
+    }
+
+    fn push(
+        &mut self,
+        item: &Arc<Item>,
+        phase: &PhaseContent,
+        want: Want,
+        hold: Option<Hold>,
+        note: Option<String>,
+    ) {
+        let change = Change {
+            verb: want.verb,
+            item: Arc::clone(item),
+            revision: Arc::clone(&self.name),
+            phase: Arc::clone(&phase.name),
+            live: want.live,
+            repair: want.repair,
+            revert_edits: self.flags.revert_edits,
+            note,
+        };
+        let paused = want.hold.clone().filter(|hold| *hold == Hold::Paused);
+        let step = Step::new(Work::Change(change)).held(paused).held(hold).held(want.hold);
+        self.steps.push(if want.irreversible {
+            step.irreversible(self.group.freshness)
+        } else {
+            step
+        });
+    }
+}
+
+/// After a restore, the garbage collector may delete a revision before it is adopted. The one that
+/// stands in for it knows as little about what has run.
+fn inherits_restore(group: &Group<'_>, set: &ClusterObjectSet) -> bool {
+    let before = group.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
+    before.is_some_and(|it| chores::is_restored(it) && it.template_hash() == set.template_hash())
+}

@@ -1,0 +1,268 @@
+//! Objects that run once: Jobs, Pods that end, and hooks.
+//!
+//! Each one's outcome is stored in the revision's status, since the object itself may delete
+//! itself. One that has ended is never repaired. One that vanished before it ended has failed.
+
+use std::sync::Arc;
+
+use super::{
+    Decision, Read, Verb,
+    finding::{Blocker, Finding, Place, Want, unread},
+    rollout::Turn,
+};
+use crate::{
+    api::{Run, RunOutcome},
+    content::Item,
+    kinds::{Ending, Holds, Readiness},
+    live::{Seen, Verdict},
+};
+
+const AGAIN: &str = "`trimtab apply` runs it again";
+
+impl Turn<'_> {
+    /// `None` leaves the item to the rules of any other object.
+    pub(super) fn assess_run(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        seen: &Seen,
+        out: &mut Decision,
+    ) -> Option<Finding> {
+        let (key, is_hook) = (&item.key, item.manifest.controls.hook.is_some());
+        let (verdict, is_present) = match seen {
+            Seen::Present(verdict) => (Some(verdict), true),
+            Seen::Unlabelled(last) | Seen::Absent(last) => (last.as_ref(), false),
+            _ => (None, false),
+        };
+        let ours = verdict.filter(|it| self.group.owns(key, it));
+        let known = self.known_run(item, place);
+        let tracked = verdict
+            .filter(|it| known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&it.uid)));
+
+        let mut failed_uid = None;
+        match known {
+            Some(run @ Run { outcome: RunOutcome::Succeeded, .. }) => {
+                self.note_run(run);
+                return Some(Finding::done());
+            }
+            Some(_) if tracked.is_some_and(|it| it.ending == Some(Ok(()))) => {
+                return Some(self.end(item, place, tracked, Ok(())));
+            }
+            Some(run @ Run { outcome: RunOutcome::Failed, .. })
+                if self.directive.is_none() || run.directive == self.directive =>
+            {
+                return Some(failed(&run.message));
+            }
+            Some(Run { outcome: RunOutcome::Failed, uid, .. }) => failed_uid = Some(uid),
+            Some(Run { uid, .. }) => {
+                return self.follow(
+                    item,
+                    place,
+                    uid.unwrap_or_default(),
+                    tracked.filter(|it| is_present || it.ending.is_some()),
+                    out,
+                );
+            }
+            None => {}
+        }
+
+        let name = self.revision.name();
+        let is_this_run = |it: &&Arc<Verdict>| {
+            let stamped = it.revision.as_deref() == Some(name);
+            let fits = match &it.ending {
+                _ if is_hook => stamped && it.phase.as_deref() == Some(place.phase),
+                Some(ending) => stamped || ending.is_ok(),
+                None => stamped || is_present && it.terminating.is_none(),
+            };
+            fits && it.digest == Some(item.manifest.digest)
+                && failed_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&it.uid))
+        };
+        match (ours.filter(is_this_run), ours.filter(|it| is_present && it.terminating.is_none())) {
+            (Some(run), _) => {
+                self.note_run(self.run(item, place, RunOutcome::Started, Some(run)));
+                self.follow(
+                    item,
+                    place,
+                    run.uid.clone(),
+                    Some(run).filter(|it| is_present || it.ending.is_some()),
+                    out,
+                )
+            }
+            (None, Some(earlier))
+                if is_hook || matches!(earlier.ending, Some(Err(_))) || failed_uid.is_some() =>
+            {
+                Some(self.supplant(item, earlier, Finding::done()))
+            }
+            _ if self.status.restored && failed_uid.is_none() && !is_present => match seen {
+                Seen::Unlabelled(_) => Some(unread(item, out)),
+                Seen::Absent(_) if is_hook => Some(self.end(item, place, None, Ok(()))),
+                Seen::Absent(_) => {
+                    let why = "it is missing after a restore, and may have run before the backup";
+                    Some(self.end(item, place, None, Err(why.to_owned())))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Follows a run that has started. `live` is its object, if that is there or was seen to end.
+    fn follow(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        uid: String,
+        live: Option<&Arc<Verdict>>,
+        out: &mut Decision,
+    ) -> Option<Finding> {
+        let Some(live) = live else {
+            if self.group.live.has_vanished(&item.key, &uid) {
+                let why = "it was deleted before it was seen to finish".to_owned();
+                return Some(self.end(item, place, None, Err(why)));
+            }
+            if matches!(self.group.live.seen(&item.key), Seen::Unknown(_) | Seen::NoKind) {
+                return None;
+            }
+            out.reads.push(Read::Run(item.key.clone(), uid));
+            return Some(Finding::default().blocked(Blocker::Unknown, "not read yet"));
+        };
+        // Helm waits only for the hooks that are Jobs or Pods.
+        let ending =
+            if item.manifest.rules.ending.is_some() { live.ending.clone() } else { Some(Ok(())) };
+        let is_hook = item.manifest.controls.hook.is_some();
+        match ending {
+            // Probes replace the built-in rule, so they may also pass or fail what has ended.
+            Some(_)
+                if item.checks.is_some()
+                    && live.readiness_of(item) != Some(&Readiness::Ready)
+                    && live.ending.is_none() =>
+            {
+                None
+            }
+            Some(ending) => Some(self.end(item, place, Some(live), ending)),
+            None if live.terminating.is_some() => {
+                Some(Finding::done().blocked(Blocker::NotReady, "being deleted"))
+            }
+            None if is_hook && item.checks.is_none() && live.readiness == Readiness::Ready => {
+                Some(Finding::done().blocked(Blocker::NotReady, "it has not finished"))
+            }
+            None => None,
+        }
+    }
+
+    /// This revision's record of the item, or a success that it inherits.
+    fn known_run(&self, item: &Item, place: Place<'_>) -> Option<Run> {
+        let (id, digest) = (item.key.id(), item.manifest.digest.to_string());
+        let own = self.status.runs.iter().find(|run| run.object == id && run.phase == place.phase);
+        if own.is_some() || item.manifest.controls.hook.is_some() {
+            return own.cloned();
+        }
+        let earlier = self
+            .group
+            .records
+            .sets
+            .iter()
+            .rev()
+            .filter(|set| set.spec.revision < self.revision.number());
+        for status in earlier.filter_map(|set| set.status.as_ref()) {
+            let run = status.runs.iter().find(|run| run.object == id);
+            if run.is_some() || status.completed_at.is_some() {
+                let run =
+                    run.filter(|run| run.digest == digest && run.outcome == RunOutcome::Succeeded)?;
+                return Some(Run { phase: place.phase.to_owned(), ..run.clone() });
+            }
+        }
+        None
+    }
+
+    fn run(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        outcome: RunOutcome,
+        live: Option<&Arc<Verdict>>,
+    ) -> Run {
+        Run {
+            object: item.key.id(),
+            phase: place.phase.to_owned(),
+            digest: item.manifest.digest.to_string(),
+            outcome,
+            uid: live.map(|it| it.uid.clone()),
+            message: String::new(),
+            directive: None,
+        }
+    }
+
+    fn note_run(&mut self, run: Run) {
+        match self
+            .status
+            .runs
+            .iter_mut()
+            .find(|it| it.object == run.object && it.phase == run.phase)
+        {
+            Some(old) => *old = Run { uid: run.uid.or(old.uid.take()), ..run },
+            None => self.status.runs.push(run),
+        }
+    }
+
+    fn end(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        live: Option<&Arc<Verdict>>,
+        ending: Ending,
+    ) -> Finding {
+        let Err(message) = ending else {
+            self.note_run(self.run(item, place, RunOutcome::Succeeded, live));
+            return Finding::done();
+        };
+        let message = trimtab_kit::conditions::shorten(&message, 256);
+        let finding = failed(&message);
+        self.note_run(Run {
+            message,
+            directive: self.directive.clone(),
+            ..self.run(item, place, RunOutcome::Failed, live)
+        });
+        finding
+    }
+
+    /// Makes way for a new run.
+    pub(super) fn supplant(
+        &self,
+        item: &Item,
+        earlier: &Arc<Verdict>,
+        finding: Finding,
+    ) -> Finding {
+        // Helm would delete a claim that is a hook, with its data.
+        let verb =
+            if item.manifest.rules.holds == Holds::Nothing { Verb::Replace } else { Verb::Update };
+        finding.wanting(Want::new(verb, Some(earlier)), "its earlier run is still there")
+    }
+
+    /// The deletion that a hook's policy asks for, once the phase's stored outcomes allow it.
+    pub(super) fn clean_up(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        hooks_are_over: bool,
+    ) -> Option<Want> {
+        let (hook, id) = (item.manifest.controls.hook.as_ref()?, item.key.id());
+        let stored = self.revision.set.status.as_ref()?.runs.iter();
+        let run = stored.into_iter().find(|run| run.object == id && run.phase == place.phase)?;
+        let due = match run.outcome {
+            RunOutcome::Succeeded => hook.delete_on_success && hooks_are_over,
+            RunOutcome::Failed => hook.delete_on_failure,
+            RunOutcome::Started => false,
+        };
+        let Seen::Present(live) = self.group.live.seen(&item.key) else { return None };
+        let is_there = run.uid.as_ref() == Some(&live.uid)
+            && live.terminating.is_none()
+            && self.group.owns(&item.key, &live);
+        (due && is_there && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
+            .then(|| Want::new(Verb::Delete, Some(&live)))
+    }
+}
+
+fn failed(message: &str) -> Finding {
+    Finding::done().blocked(Blocker::Failed, format!("{}. {AGAIN}", message.trim_end_matches('.')))
+}

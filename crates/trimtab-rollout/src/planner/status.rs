@@ -1,0 +1,327 @@
+//! Summing findings up into a revision's status.
+
+use std::{fmt::Display, sync::Arc};
+
+use jiff::Timestamp;
+use trimtab_kit::{
+    conditions::{self, Reason, shorten},
+    events::Event,
+};
+
+use super::{
+    Decision, Update,
+    finding::{Blocker, Finding},
+};
+use crate::{
+    api::{
+        ClusterObjectSet, ClusterObjectSetStatus, ObjectCounts, ObjectDetail, ObservedPhase,
+        PhaseStatus, Ready,
+    },
+    content::{Item, PhaseContent, Problem},
+};
+
+const DETAILS: usize = 50;
+const DETAIL_BYTES: usize = 1024;
+/// How many things a message names before it counts the rest.
+const NAMED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tier {
+    Gated,
+    Drift,
+    ReadOnly,
+}
+
+struct Entry {
+    /// Absent for a note.
+    blocker: Option<Blocker>,
+    line: String,
+    detail: ObjectDetail,
+}
+
+/// The findings of one phase.
+pub(super) struct Tally<'a> {
+    phase: &'a PhaseContent,
+    tier: Tier,
+    pub(super) problem: Option<Problem>,
+    counts: ObjectCounts,
+    /// The worst ones first.
+    entries: Vec<Entry>,
+    blocked: usize,
+    /// The first object that is missing or not healthy.
+    pub(super) unhealthy: Option<String>,
+    /// Whether outcomes must be stored, and acted on, before the phase can complete.
+    pub(super) awaits_storage: bool,
+}
+
+impl<'a> Tally<'a> {
+    pub(super) fn new(phase: &'a PhaseContent, tier: Tier, problem: Option<Problem>) -> Self {
+        let (counts, entries) = Default::default();
+        let unhealthy = problem.as_ref().map(ToString::to_string);
+        Self { phase, tier, problem, counts, entries, blocked: 0, unhealthy, awaits_storage: false }
+    }
+
+    /// `queued` is whether the item waits for its turn.
+    pub(super) fn add(&mut self, item: &Item, finding: &Finding, queued: bool) {
+        self.counts.total += 1;
+        self.counts.present += i32::from(finding.present);
+        self.counts.synced += i32::from(finding.synced);
+        self.counts.ready += i32::from(finding.synced && finding.obstacle.is_none());
+        if let Some(obstacle) = finding.obstacle.as_ref().filter(|_| self.unhealthy.is_none()) {
+            let is_unwell =
+                finding.down || matches!(obstacle.blocker, Blocker::NotReady | Blocker::Unknown);
+            self.unhealthy = is_unwell.then(|| format!("{}: {}", item.key, obstacle.message));
+        }
+        self.object(item, finding, queued);
+    }
+
+    /// Reports a finding without counting its object.
+    pub(super) fn object(&mut self, item: &Item, finding: &Finding, queued: bool) {
+        let (blocker, message) = match (&finding.obstacle, &finding.note) {
+            (Some(obstacle), _) => (Some(obstacle.blocker), &obstacle.message),
+            (None, Some(note)) => (None, note),
+            (None, None) => return,
+        };
+        // What comes earlier may yet supply what it lacks, such as its CRD.
+        let is_early =
+            (queued || self.tier == Tier::ReadOnly) && blocker == Some(Blocker::Precondition);
+        let (blocker, message) = if is_early {
+            (Some(Blocker::Unwritten), "not written yet")
+        } else {
+            (blocker, &**message)
+        };
+        self.blocked += usize::from(blocker.is_some());
+        let at = self.entries.partition_point(|entry| entry.blocker >= blocker);
+        if at < DETAILS {
+            let detail = detail(item, blocker.is_some(), message);
+            self.entries.insert(
+                at,
+                Entry { blocker, line: format!("{}: {}", item.key, detail.message), detail },
+            );
+            self.entries.truncate(DETAILS);
+        }
+    }
+
+    fn worst(&self) -> Option<Blocker> {
+        match &self.problem {
+            Some(Problem::Invalid(_)) => Some(Blocker::Invalid),
+            Some(Problem::Unavailable(_)) => Some(Blocker::Precondition),
+            None => self.entries.first().and_then(|entry| entry.blocker),
+        }
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.worst().is_none() && !self.awaits_storage
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.worst() >= Some(Blocker::Failed)
+    }
+
+    /// Whether it has more to report than that it has not had its turn.
+    fn counts_now(&self) -> bool {
+        let is_error = self.problem.is_some()
+            || matches!(self.worst(), Some(Blocker::Unknown | Blocker::Invalid));
+        !self.is_ready() && (self.tier != Tier::ReadOnly || is_error)
+    }
+
+    fn state(&self) -> PhaseStatus {
+        match (self.worst(), &self.problem) {
+            (_, Some(Problem::Unavailable(_))) | (Some(Blocker::Unknown), _) => {
+                PhaseStatus::Unknown
+            }
+            (Some(Blocker::Invalid), _) => PhaseStatus::InvalidSpecification,
+            _ if self.tier == Tier::ReadOnly => PhaseStatus::Pending,
+            _ if self.is_ready() => PhaseStatus::Ready,
+            (Some(Blocker::Precondition), _) => PhaseStatus::PreconditionsNotMet,
+            _ if self.counts.synced < self.counts.total => PhaseStatus::Reconciling,
+            _ => PhaseStatus::Stabilizing,
+        }
+    }
+
+    fn message(&self) -> String {
+        if let Some(problem) = &self.problem {
+            return problem.to_string();
+        }
+        let worst = self.entries.iter().filter(|entry| {
+            entry.blocker.is_some()
+                && (entry.blocker > Some(Blocker::Unwritten) || self.worst() == entry.blocker)
+        });
+        let lines: Vec<_> = worst.take(NAMED).map(|entry| entry.line.as_str()).collect();
+        match self.blocked - lines.len() {
+            0 => lines.join("; "),
+            more => format!("{}; and {more} more", lines.join("; ")),
+        }
+    }
+}
+
+pub(super) fn detail(item: &Item, blocking: bool, message: &str) -> ObjectDetail {
+    ObjectDetail {
+        api_version: item.manifest.api_version.to_string(),
+        kind: item.key.kind().kind.to_string(),
+        namespace: item.key.namespace().map(str::to_owned),
+        name: item.key.name().to_owned(),
+        blocking,
+        message: shorten(message, DETAIL_BYTES),
+    }
+}
+
+/// The first few of `things`, and how many more there are.
+pub(crate) fn some_of(things: &[impl Display]) -> String {
+    let named: Vec<_> = things.iter().take(NAMED).map(ToString::to_string).collect();
+    match things.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// The status of `phase`, added if need be, and with its digest recorded.
+pub(super) fn observe<'a>(
+    status: &'a mut ClusterObjectSetStatus,
+    phase: &PhaseContent,
+) -> &'a mut ObservedPhase {
+    let at =
+        status.observed_phases.iter().position(|it| it.name == *phase.name).unwrap_or_else(|| {
+            status
+                .observed_phases
+                .push(ObservedPhase { name: phase.name.to_string(), ..ObservedPhase::default() });
+            status.observed_phases.len() - 1
+        });
+    let observed = &mut status.observed_phases[at];
+    observed.digest = observed.digest.take().or_else(|| phase.digest.clone().ok());
+    observed
+}
+
+/// Completes the newest revision's status. `hindrance` is why it may write nothing.
+pub(super) fn rolling(
+    status: &mut ClusterObjectSetStatus,
+    set: &ClusterObjectSet,
+    tallies: &[Tally<'_>],
+    hindrance: Option<String>,
+    now: Timestamp,
+) -> (Ready, String) {
+    let (mut counts, mut room) = (ObjectCounts::default(), DETAILS);
+    // What is in the way gets the room first, and then the notes.
+    let mut shown = vec![0; tallies.len()];
+    for blocking in [true, false] {
+        for (tally, shown) in tallies.iter().zip(&mut shown) {
+            let fitting = tally
+                .entries
+                .iter()
+                .skip(*shown)
+                .take_while(|it| !blocking || it.blocker.is_some() && tally.counts_now());
+            let taken = fitting.count().min(room);
+            (*shown, room) = (*shown + taken, room - taken);
+        }
+    }
+    for (tally, shown) in tallies.iter().zip(shown) {
+        let observed = observe(status, tally.phase);
+        observed.status = tally.state();
+        observed.message = if tally.counts_now() {
+            shorten(&tally.message(), DETAIL_BYTES)
+        } else {
+            String::new()
+        };
+        observed.object_counts = Some(tally.counts);
+        observed.object_details =
+            tally.entries[..shown].iter().map(|entry| entry.detail.clone()).collect();
+        counts.total += tally.counts.total;
+        counts.present += tally.counts.present;
+        counts.synced += tally.counts.synced;
+        counts.ready += tally.counts.ready;
+    }
+    status.object_counts = Some(counts);
+
+    let troubled: Vec<_> = tallies.iter().filter(|tally| tally.counts_now()).collect();
+    let ready = match troubled.iter().map(|tally| tally.worst()).max() {
+        None => Ready::AllObjectsReady,
+        Some(Some(Blocker::Invalid)) => Ready::InvalidSpecification,
+        Some(Some(Blocker::Collision)) => Ready::ObjectCollision,
+        Some(Some(Blocker::Failed)) => Ready::ObjectsFailed,
+        Some(Some(Blocker::Precondition)) => Ready::PreconditionsNotMet,
+        Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
+        Some(_) => Ready::ObjectsNotReady,
+    };
+    let phases =
+        troubled.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
+    let message = match ready {
+        Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),
+        _ => hindrance.into_iter().chain(phases).collect::<Vec<_>>().join(". "),
+    };
+    conclude(status, set, ready, &message, now);
+    (ready, message)
+}
+
+pub(super) fn superseded(
+    status: &mut ClusterObjectSetStatus,
+    set: &ClusterObjectSet,
+    by: &str,
+    now: Timestamp,
+) {
+    withdraw(status, PhaseStatus::Superseded);
+    conclude(status, set, Ready::Superseded, &format!("superseded by {by}"), now);
+}
+
+/// Clears what only the newest revision reports.
+pub(super) fn withdraw(status: &mut ClusterObjectSetStatus, state: PhaseStatus) {
+    status.object_counts = None;
+    for phase in &mut status.observed_phases {
+        (phase.status, phase.object_counts) = (state, None);
+        phase.message.clear();
+        phase.object_details.clear();
+    }
+}
+
+pub(super) fn conclude(
+    status: &mut ClusterObjectSetStatus,
+    set: &ClusterObjectSet,
+    ready: Ready,
+    message: &str,
+    now: Timestamp,
+) {
+    status.observed_generation = set.metadata.generation;
+    conditions::set(&mut status.conditions, ready, message, set.metadata.generation, now);
+}
+
+fn reason(status: &ClusterObjectSetStatus) -> &str {
+    conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.reason)
+}
+
+/// Adds `status` to the decision, unless it is the stored one.
+pub(super) fn offer(
+    set: &Arc<ClusterObjectSet>,
+    status: ClusterObjectSetStatus,
+    out: &mut Decision,
+) {
+    let none = ClusterObjectSetStatus::default();
+    let old = set.status.as_ref().unwrap_or(&none);
+    if *old == status {
+        return;
+    }
+    let facts = |it: &'_ ClusterObjectSetStatus| {
+        let phases: Vec<_> = it
+            .observed_phases
+            .iter()
+            .map(|it| (it.digest.clone(), it.completed_at.clone()))
+            .collect();
+        (phases, it.completed_at.clone(), it.directive.clone(), it.gates_skipped, it.restored)
+    };
+    let has_become =
+        |ready: &Ready| reason(&status) == ready.as_str() && reason(old) != ready.as_str();
+    let stalled = [Ready::ObjectsFailed, Ready::ObjectCollision, Ready::InvalidSpecification]
+        .iter()
+        .any(has_become);
+    let has_news =
+        facts(old) != facts(&status) || old.runs != status.runs || old.taken != status.taken;
+    let name = set.metadata.name.as_deref().unwrap_or_default();
+    let event = if old.completed_at.is_none() && status.completed_at.is_some() {
+        Some(Event::normal("Rollout", "RolloutCompleted", format!("{name} has rolled out")))
+    } else {
+        let message =
+            conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.message);
+        stalled.then(|| Event::warning("Rollout", "RolloutStalled", format!("{name}: {message}")))
+    };
+    let urgent =
+        has_news || stalled || [Ready::AllObjectsReady, Ready::Archived].iter().any(has_become);
+    out.sets.push(Update { record: Arc::clone(set), status, urgent, event });
+}

@@ -1,0 +1,168 @@
+//! The steps of a group's plan, as plain data.
+
+use std::{borrow::Cow, sync::Arc};
+
+use futures::future::BoxFuture;
+use trimtab_plan::{Action, Hold, Policy, Severity};
+
+use super::{Chore, Freshness};
+use crate::{
+    content::Item,
+    live::{Drift, Fault, Verdict},
+};
+
+pub(super) const UNCONFIRMED: Hold = Hold::Waiting(Cow::Borrowed("a fresh read of the group"));
+
+/// What is done to a managed object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Verb {
+    /// Make it.
+    Create,
+    /// Write its manifest.
+    Update,
+    /// Take it over, and write its manifest.
+    Adopt,
+    /// Delete it, so that it can be made again.
+    Replace,
+    /// Delete it.
+    Delete,
+    /// Remove trimtab's label, and leave it running.
+    Keep,
+}
+
+impl Verb {
+    /// The verb in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Adopt => "adopt",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+            Self::Keep => "keep",
+        }
+    }
+}
+
+/// A write to a managed object.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) verb: Verb,
+    pub(crate) item: Arc<Item>,
+    /// The revision that writes, and the phase in which it does.
+    pub(crate) revision: Arc<str>,
+    pub(crate) phase: Arc<str>,
+    /// What the write expects to find. It fails if the object has changed since.
+    pub(crate) live: Option<Arc<Verdict>>,
+    /// Set if it undoes what someone did. It holds the field, where a field was the cause.
+    pub(crate) repair: Option<Option<Drift>>,
+    /// Whether it also removes the fields that were added by hand.
+    pub(crate) revert_edits: bool,
+    /// What its reader should know.
+    pub(crate) note: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Work {
+    Change(Change),
+    Chore(Box<Chore>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub(crate) work: Work,
+    hold: Option<Hold>,
+}
+
+impl Step {
+    pub(super) fn new(work: Work) -> Self {
+        Self { work, hold: None }
+    }
+
+    /// Holds the step, unless it is held already.
+    pub(super) fn held(self, hold: Option<Hold>) -> Self {
+        Self { hold: self.hold.or(hold), ..self }
+    }
+
+    /// Holds a step that cannot be undone until the records have been read afresh.
+    pub(super) fn irreversible(self, freshness: Freshness) -> Self {
+        self.held(match freshness {
+            Freshness::Cached => Some(UNCONFIRMED),
+            Freshness::Confirmed(_) => None,
+            Freshness::Removing => {
+                Some(Hold::Waiting("trimtab's CRDs, which are being removed".into()))
+            }
+        })
+    }
+
+    pub(crate) fn change(&self) -> Option<&Change> {
+        match &self.work {
+            Work::Change(change) => Some(change),
+            Work::Chore(_) => None,
+        }
+    }
+}
+
+/// Whatever steps are carried out on: an API server, or a dry run on one.
+pub(crate) trait Cluster: Sync {
+    fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>>;
+}
+
+impl trimtab_plan::Step for Step {
+    type Context = dyn Cluster;
+    type Error = Fault;
+
+    fn action(&self) -> Action {
+        match &self.work {
+            Work::Chore(chore) => chore.action,
+            Work::Change(change) => match change.verb {
+                Verb::Create => Action::Create,
+                Verb::Update | Verb::Adopt | Verb::Keep => Action::Update,
+                Verb::Replace | Verb::Delete => Action::Delete,
+            },
+        }
+    }
+
+    fn target(&self) -> String {
+        match &self.work {
+            Work::Change(change) => change.item.key.to_string(),
+            Work::Chore(chore) => format!("{} {}", chore.record.kind(), chore.name),
+        }
+    }
+
+    fn describe(&self) -> String {
+        let verb = self.change().map_or(self.action().as_str(), |change| change.verb.as_str());
+        format!("{verb} {}", self.target())
+    }
+
+    /// A stored format, since people approve plans by their hash.
+    fn fingerprint(&self) -> String {
+        match &self.work {
+            Work::Change(Change { verb, item, .. }) => {
+                format!("{} {} {}", verb.as_str(), item.key.id(), item.manifest.digest)
+            }
+            Work::Chore(chore) => format!("{} {}", chore.name, chore.template_hash()),
+        }
+    }
+
+    fn policy(&self) -> Policy {
+        // Removing our label is always allowed.
+        let change = self.change().filter(|change| change.verb != Verb::Keep);
+        change.map_or(Policy::Default, |change| change.item.manifest.controls.policy)
+    }
+
+    fn hold(&self) -> Option<Hold> {
+        self.hold.clone()
+    }
+
+    /// Steps that run together are independent, so one failure stops no other.
+    fn severity(&self, _: &Fault) -> Severity {
+        Severity::BestEffort
+    }
+
+    async fn run(&mut self, cluster: &Self::Context) -> Result<(), Fault> {
+        cluster.perform(&self.work).await
+    }
+}

@@ -1,0 +1,206 @@
+//! Pausing, resuming and approving.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use trimtab_kit::{api::MetadataPatch, controls::Pause};
+
+use super::{
+    ALL_RECORDS, Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
+    preview::{Breadth, Survey},
+    wait::Goal,
+};
+use crate::{
+    api::{ClusterObjectDeployment, Mode, Pauses},
+    driver::collection,
+    key::Key,
+    names::record,
+    planner::{Record, Runner},
+};
+
+const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);
+
+impl Releases {
+    /// Stops writes to a release, or to one object of it, written `KIND/NAME`. It returns once the
+    /// controller has seen the pause. `namespace` tells objects of one name apart.
+    pub async fn pause(
+        &self,
+        name: &str,
+        object: Option<&str>,
+        namespace: Option<&str>,
+        pause: Pause,
+        listen: Listener<'_>,
+    ) -> Result<Status, Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        session.set_pause(object, namespace, pause).await?;
+        Ok(session.settle(&Goal::Acknowledged, Wait::For(ACKNOWLEDGE_WITHIN), listen).await?.1)
+    }
+
+    /// Ends a pause, and waits for a rollout that it was holding up.
+    pub async fn resume(
+        &self,
+        name: &str,
+        object: Option<&str>,
+        namespace: Option<&str>,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        session.set_pause(object, namespace, Pause::No).await?;
+        let records = session.records()?;
+        let is_held_up = records.current().is_none_or(|set| !set.is_completed())
+            && !records.pauses().release.holds_at(Timestamp::now());
+        let goal = match records.live_deployment().filter(|_| is_held_up) {
+            Some(deployment) => Goal::Rollout { hash: deployment.hash.clone(), directive: None },
+            None => Goal::Acknowledged,
+        };
+        session.settle(&goal, wait, listen).await
+    }
+
+    /// Lets the plan of this hash go ahead, if it is the one that waits.
+    pub async fn approve(
+        &self,
+        name: &str,
+        hash: &str,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        let records = session.existing()?;
+        let refuse = |why: String| Err(Error::Refused(vec![why]));
+        let Some(deployment) =
+            records.live_deployment().filter(|_| records.mode() == Mode::Approve)
+        else {
+            return refuse(format!("{name} is not in Approve mode"));
+        };
+        let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
+        if records.lacks_revision() {
+            let lens = session.lens(&records, true).await?;
+            let Survey { decision, .. } =
+                session.survey(&records, lens, Breadth::All, Runner::Preview).await;
+            if decision.plan_hash.as_deref() != Some(hash) {
+                return refuse(format!(
+                    "{hash} is not the plan that waits: the template or the cluster has changed. Review it again with `trimtab status {name}`"
+                ));
+            }
+        } else if !is_approved {
+            return refuse(format!("no plan of {name} waits for approval, so {hash} is stale"));
+        }
+        session.amend(|old| (!is_approved).then(|| json!({"metadata": {"resourceVersion": old.resource_version()}, "spec": {"approvedPlan": hash}}))).await?;
+        session
+            .settle(&Goal::Rollout { hash: deployment.hash.clone(), directive: None }, wait, listen)
+            .await
+    }
+}
+
+impl Session {
+    /// Patches the deployment under its `resourceVersion`, reading it again on a conflict.
+    async fn amend(
+        &self,
+        patch: impl Fn(&ClusterObjectDeployment) -> Option<Value>,
+    ) -> Result<(), Error> {
+        loop {
+            let records = self.existing()?;
+            let missing =
+                || Error::NotFound(format!("{} has no ClusterObjectDeployment", self.name));
+            let Some(patch) = patch(&records.live_deployment().ok_or_else(missing)?.record) else {
+                return Ok(());
+            };
+            let reply = collection(Record::Deployment, None)
+                .merge(&self.name, &patch)
+                .send(&self.shared.client)
+                .await;
+            match reply.and_then(|reply| reply.object()) {
+                Err(error) if error.is_conflict() => self
+                    .shared
+                    .store
+                    .read_once(&[Record::Deployment])
+                    .await
+                    .doing("read the deployment again")?,
+                stored => {
+                    break self
+                        .shared
+                        .store
+                        .wrote(Record::Deployment, &stored.doing(format!("update {}", self.name))?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn set_pause(
+        &mut self,
+        object: Option<&str>,
+        namespace: Option<&str>,
+        pause: Pause,
+    ) -> Result<(), Error> {
+        let id = match object {
+            Some(object) => Some(self.find(object, namespace).await?.id()),
+            None => None,
+        };
+        self.amend(|old| {
+            let patch = MetadataPatch::new(&old.metadata);
+            let Some(id) = &id else {
+                return patch
+                    .annotation(
+                        record::PAUSED,
+                        (pause != Pause::No).then(|| pause.to_string()).as_deref(),
+                    )
+                    .json();
+            };
+            let mut pauses = Pauses::of(&old.metadata).objects;
+            pauses.insert(id.clone(), pause);
+            let held = pauses.into_iter().filter(|(_, pause)| pause.holds_at(Timestamp::now()));
+            let held: serde_json::Map<_, _> =
+                held.map(|(id, pause)| (id, pause.to_string().into())).collect();
+            patch
+                .annotation(
+                    record::PAUSED_OBJECTS,
+                    (!held.is_empty()).then(|| json!(held).to_string()).as_deref(),
+                )
+                .json()
+        })
+        .await
+    }
+
+    /// The one object that `KIND/NAME` names. The kind may be written in any way that kubectl takes.
+    async fn find(&mut self, object: &str, namespace: Option<&str>) -> Result<Key, Error> {
+        let (kind, name) = object.split_once('/').ok_or_else(|| {
+            Error::NotFound(format!("write {object:?} as KIND/NAME, such as deployment/web"))
+        })?;
+        let kind = kind.to_lowercase();
+        let (word, group) =
+            kind.split_once('.').map_or((&*kind, None), |(word, group)| (word, Some(group)));
+        let lens = self.lens(&self.existing()?, true).await?;
+        let is_named = |key: &&Key| {
+            let aliases = lens
+                .catalog
+                .get(key.kind())
+                .into_iter()
+                .flat_map(|it| it.short_names.iter().chain([&it.plural]));
+            let is_kind = key.kind().kind.eq_ignore_ascii_case(word)
+                || aliases.into_iter().any(|alias| alias == word);
+            let is_near =
+                namespace.is_none() || key.namespace().is_none() || key.namespace() == namespace;
+            key.name() == name
+                && is_kind
+                && is_near
+                && group.is_none_or(|group| group == &*key.kind().group)
+        };
+        let keys = lens.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
+        match &Vec::from_iter(keys.filter(is_named).collect::<std::collections::BTreeSet<_>>())[..]
+        {
+            [key] => Ok((*key).clone()),
+            [] => Err(Error::NotFound(format!(
+                "{} has no {object}. `trimtab get {0}` shows its objects",
+                self.name
+            ))),
+            several => Err(Error::NotFound(format!(
+                "{object} could be {}. Choose with -n, or write KIND.GROUP/NAME",
+                crate::planner::some_of(several)
+            ))),
+        }
+    }
+}

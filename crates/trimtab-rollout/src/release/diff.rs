@@ -1,0 +1,176 @@
+//! The fields in which two objects differ. No secret value leaves this module unless asked for.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{json::map_at, kinds::Kind, names::mark};
+
+const MASK: &str = "(hidden)";
+/// kubectl keeps a whole manifest here, a Secret's data included.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// One field that is added, removed or changed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FieldChange {
+    /// Such as `spec.containers[name=web].image`.
+    pub path: String,
+    /// The old value, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    /// The new value, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+/// Hides each secret value of `object`, and leaves its keys.
+pub(super) fn mask(object: &mut Value, rules: &Kind) {
+    let values = rules.secret_field.and_then(|field| object.get_mut(field)?.as_object_mut());
+    values.into_iter().flatten().for_each(|(_, value)| *value = MASK.into());
+}
+
+/// Either object may be null.
+pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldChange> {
+    let mut changes = Vec::new();
+    compare(Some(&essence(before)), Some(&essence(after)), String::new(), &mut changes);
+    for change in changes.iter_mut().filter(|it| is_secret(it, rules)) {
+        [&mut change.before, &mut change.after]
+            .into_iter()
+            .flatten()
+            .for_each(|value| *value = MASK.into());
+    }
+    changes
+}
+
+pub(super) fn is_secret(change: &FieldChange, rules: &Kind) -> bool {
+    rules.secret_field.is_some_and(|field| change.path.starts_with(field))
+}
+
+/// The object, less its identity and what the server and trimtab keep in it.
+fn essence(object: &Value) -> Value {
+    let mut object = object.clone();
+    map_at(&mut object, &[])
+        .retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));
+    map_at(&mut object, &["metadata"]).retain(|key, _| {
+        ["labels", "annotations", "finalizers", "ownerReferences"].contains(&key.as_str())
+    });
+    map_at(&mut object, &["metadata", "labels"]).remove(mark::GROUP);
+    map_at(&mut object, &["metadata", "annotations"])
+        .retain(|key, _| key != LAST_APPLIED && !mark::ANNOTATIONS.contains(&key.as_str()));
+    object
+}
+
+/// The parts of a value that are compared one by one, each with its step in a path.
+fn parts(value: &Value) -> Option<Vec<(String, &Value)>> {
+    match value {
+        Value::Object(map) if !map.is_empty() => {
+            Some(map.iter().map(|(key, it)| (format!(".{key}"), it)).collect())
+        }
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            let is_unique = |name: &Value| {
+                name.is_string() && items.iter().filter(|it| it["name"] == *name).count() == 1
+            };
+            let step = |index, item: &Value| match item["name"]
+                .as_str()
+                .filter(|_| is_unique(&item["name"]))
+            {
+                Some(name) => format!("[name={name}]"),
+                None => format!("[{index}]"),
+            };
+            Some(items.iter().enumerate().map(|(index, item)| (step(index, item), item)).collect())
+        }
+        _ => None,
+    }
+}
+
+fn compare(
+    before: Option<&Value>,
+    after: Option<&Value>,
+    path: String,
+    changes: &mut Vec<FieldChange>,
+) {
+    if before == after {
+        return;
+    }
+    let split = |value: Option<&'_ Value>| {
+        value.is_none_or(|it| parts(it).is_some() || it.as_object().is_some_and(|it| it.is_empty()))
+    };
+    let (old, new) =
+        (before.and_then(parts).unwrap_or_default(), after.and_then(parts).unwrap_or_default());
+    let change = |before, after| FieldChange {
+        path: path.trim_start_matches('.').to_owned(),
+        before,
+        after,
+    };
+    if !split(before) || !split(after) || old.is_empty() && new.is_empty() {
+        return changes.push(change(before.cloned(), after.cloned()));
+    }
+    let [in_old, in_new] = [&old, &new].map(|parts| {
+        parts
+            .iter()
+            .map(|(step, it)| (step.as_str(), *it))
+            .collect::<std::collections::HashMap<_, _>>()
+    });
+    let common = |parts: &[(String, &Value)]| -> Vec<String> {
+        parts
+            .iter()
+            .map(|(step, _)| step.clone())
+            .filter(|it| {
+                it.starts_with('[') && in_old.contains_key(&**it) && in_new.contains_key(&**it)
+            })
+            .collect()
+    };
+    if common(&old) != common(&new) {
+        changes
+            .push(change(Some(common(&old).concat().into()), Some(common(&new).concat().into())));
+    }
+    for (step, _) in old.iter().chain(new.iter().filter(|(step, _)| !in_old.contains_key(&**step)))
+    {
+        compare(
+            in_old.get(&**step).copied(),
+            in_new.get(&**step).copied(),
+            format!("{path}{step}"),
+            changes,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{key::GroupKind, kinds};
+
+    fn diff(kind: &str, before: Value, after: Value) -> Value {
+        json!(fields(&before, &after, kinds::of(&GroupKind::new("", kind))))
+    }
+
+    #[test]
+    fn items_are_matched_by_name_and_a_new_order_shows() {
+        let (a, b) = (json!({"name": "a", "v": 1}), json!({"name": "b"}));
+        let changes = diff(
+            "Pod",
+            json!({"l": [a, b], "x": [1]}),
+            json!({"l": [b, {"name": "a", "v": 2}], "y": {}}),
+        );
+        let expected = json!([
+            {"path": "l", "before": "[name=a][name=b]", "after": "[name=b][name=a]"},
+            {"path": "l[name=a].v", "before": 1, "after": 2},
+            {"path": "x", "before": [1]},
+            {"path": "y", "after": {}},
+        ]);
+        assert_eq!(changes, expected);
+    }
+
+    #[test]
+    fn a_secret_shows_which_keys_change_and_no_value() {
+        let before =
+            json!({"metadata": {"annotations": {LAST_APPLIED: "1"}}, "data": {"a": "1", "b": "1"}});
+        let changes = diff("Secret", before, json!({"data": {"a": "1", "b": "2", "c": "3"}}));
+        assert_eq!(
+            changes,
+            json!([{"path": "data.b", "before": MASK, "after": MASK}, {"path": "data.c", "after": MASK}])
+        );
+    }
+}

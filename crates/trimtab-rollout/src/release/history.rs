@@ -1,0 +1,166 @@
+//! What earlier revisions hold.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::ResourceExt;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, diff};
+use crate::{
+    api::{ClusterObjectSet, Template, TemplateMetadata},
+    content::Content,
+    input::Package,
+    names::record,
+    planner::Records,
+};
+
+/// Whether the values of Secrets are given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Secrets {
+    /// Only their keys are.
+    Masked,
+    /// They are.
+    Shown,
+}
+
+/// How one object differs between two revisions.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// Create, update or delete.
+    pub action: Verb,
+    /// The object.
+    #[serde(flatten)]
+    pub object: ObjectName,
+    /// Its fields that differ. Secret values are masked.
+    pub fields: Vec<FieldChange>,
+}
+
+fn numbered<'a>(
+    records: &'a Records,
+    name: &str,
+    number: i64,
+) -> Result<&'a Arc<ClusterObjectSet>, Error> {
+    records.sets.iter().find(|set| set.spec.revision == number).ok_or_else(|| {
+        let known: Vec<_> = records.sets.iter().map(|set| set.spec.revision.to_string()).collect();
+        Error::NotFound(format!(
+            "{name} has no revision {number}. Its history holds: {}",
+            known.join(", ")
+        ))
+    })
+}
+
+/// The template of a revision: by default, of the last that completed before the newest.
+pub(super) fn earlier(
+    records: &Records,
+    name: &str,
+    revision: Option<i64>,
+) -> Result<Package, Error> {
+    let before = records.sets.split_last().map_or(&[][..], |(_, before)| before);
+    let set = match revision {
+        Some(number) => numbered(records, name, number)?,
+        None => before.iter().rfind(|set| set.is_completed()).ok_or_else(|| {
+            Error::NotFound(format!("no revision of {name} completed before the newest. `trimtab history {name}` shows them"))
+        })?,
+    };
+    let ours = [
+        record::TEMPLATE_HASH,
+        record::OPERATION,
+        record::MESSAGE,
+        record::UID,
+        record::MODE,
+        record::PAUSED,
+        record::PAUSED_OBJECTS,
+        record::ALLOW_DESTROY,
+    ];
+    let theirs = |map: &BTreeMap<String, String>| {
+        let map: BTreeMap<_, _> =
+            map.clone().into_iter().filter(|(key, _)| !ours.contains(&key.as_str())).collect();
+        Some(map).filter(|map| !map.is_empty())
+    };
+    let metadata =
+        TemplateMetadata { labels: theirs(set.labels()), annotations: theirs(set.annotations()) };
+    let bare = Template { metadata: None, spec: set.spec.content.clone() };
+    // Labels that others have put on the set since were no part of its template.
+    let is_bare =
+        set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
+    Ok(Package::stored(
+        name,
+        if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } },
+    ))
+}
+
+impl Session {
+    pub(super) async fn content(&mut self, set: &ClusterObjectSet) -> Result<Arc<Content>, Error> {
+        let catalog = self.catalog().await?;
+        let content = self.loader.content(&self.shared.client, &set.spec.content, &catalog).await;
+        match content.problem() {
+            Some(problem) => {
+                Err(Error::NotFound(format!("{} cannot be read: {problem}", set.name_any())))
+            }
+            None => Ok(content),
+        }
+    }
+}
+
+impl Releases {
+    /// The manifests of a revision, in the order of writing. The default is the newest.
+    pub async fn manifests(
+        &self,
+        name: &str,
+        revision: Option<i64>,
+        secrets: Secrets,
+    ) -> Result<Vec<Value>, Error> {
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let records = session.existing()?;
+        let newest = records.newest().or(records.sets.last()).map_or(1, |set| set.spec.revision);
+        let content =
+            session.content(numbered(&records, name, revision.unwrap_or(newest))?).await?;
+        let items = content.items().filter(|item| {
+            content.find(&item.key).is_some_and(|(_, first)| Arc::ptr_eq(first, item))
+        });
+        let manifest = |item: &Arc<crate::content::Item>| {
+            let mut object = item.object();
+            if secrets == Secrets::Masked {
+                diff::mask(&mut object, item.manifest.rules);
+            }
+            object
+        };
+        Ok(items.map(manifest).collect())
+    }
+
+    /// What changed from one revision to another.
+    pub async fn diff(&self, name: &str, from: i64, to: i64) -> Result<Vec<Difference>, Error> {
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let records = session.existing()?;
+        let old = session.content(numbered(&records, name, from)?).await?;
+        let new = session.content(numbered(&records, name, to)?).await?;
+        let mut seen = std::collections::HashSet::new();
+        let differences =
+            new.items().chain(old.items()).filter(|item| seen.insert(&item.key)).filter_map(
+                |item| {
+                    let [before, after] =
+                        [&old, &new].map(|content| content.find(&item.key).map(|(_, it)| it));
+                    let action = match (before, after) {
+                        (Some(before), Some(after))
+                            if before.manifest.digest == after.manifest.digest =>
+                        {
+                            return None;
+                        }
+                        (Some(_), Some(_)) => Verb::Update,
+                        (None, _) => Verb::Create,
+                        (_, None) => Verb::Delete,
+                    };
+                    let [before, after] =
+                        [before, after].map(|it| it.map(|it| it.object()).unwrap_or_default());
+                    Some(Difference {
+                        action,
+                        object: ObjectName::of(item),
+                        fields: diff::fields(&before, &after, item.manifest.rules),
+                    })
+                },
+            );
+        Ok(differences.collect())
+    }
+}

@@ -1,0 +1,431 @@
+//! What a rollout would do: the controller's planner on the live cluster, and then dry runs.
+//!
+//! Nothing is stored, and trimtab's CRDs need not exist.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use trimtab_plan::{Action, Gate, Hold, Plan};
+
+use super::{
+    ALL_RECORDS, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, apply::Intent,
+    diff, helm::STILL_RECORDED,
+};
+use crate::{
+    api::Mode,
+    content::{Content, Item},
+    driver::{CONCURRENCY, Effect, Lens, Loaded, Observer, Writer},
+    input::Package,
+    key::{GroupKind, Key},
+    kinds::{self, Holds, Rank},
+    live::{FaultKind, ownership},
+    planner::{
+        self, Change, Decision, Deployment, Freshness, Records, Revision, Runner, Situation, Step,
+    },
+};
+
+/// What `apply` would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Preview {
+    /// The release's mode, once it is applied.
+    pub mode: Mode,
+    /// The number of the revision that would be made, if one would.
+    pub new_revision: Option<i64>,
+    /// What `trimtab approve` takes, for a new revision.
+    pub plan_hash: Option<String>,
+    /// The writes to objects, in order.
+    pub changes: Vec<PlannedChange>,
+    /// Why the rollout would fail.
+    pub problems: Vec<String>,
+    /// What would be lost, so that `apply` needs `--allow-destroy`.
+    pub destroys: Vec<String>,
+    /// What else its user should know.
+    pub warnings: Vec<String>,
+}
+
+/// One write to an object.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PlannedChange {
+    /// The phase that makes it, or that listed an object which goes.
+    pub phase: String,
+    /// What is done.
+    pub action: Verb,
+    /// To which object.
+    #[serde(flatten)]
+    pub object: ObjectName,
+    /// Why it will not be made, if a policy or a pause forbids it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
+    /// How the object would differ. Secret values are masked.
+    pub fields: Vec<FieldChange>,
+    /// What trimtab does beyond applying the manifest, and the server's warnings.
+    pub notes: Vec<String>,
+}
+
+/// Which objects a preview looks at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Breadth {
+    All,
+    /// Those whose manifests change, so that checking an upgrade costs what changed.
+    Changed,
+}
+
+/// The cluster, read once, and the planner's answer to it.
+pub(super) struct Survey {
+    pub(super) lens: Lens,
+    pub(super) decision: Decision,
+}
+
+impl Releases {
+    /// What [`apply`](Self::apply) would do with this package and these flags.
+    pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
+        let mut session = self.open(&package.name, ALL_RECORDS).await?;
+        let intent = Intent::new(&session.records()?, package, flags, false)?;
+        session.loader.seed(package);
+        let (mut preview, lens) = session.preview(&intent, Breadth::All).await?;
+        preview.problems.extend(prerequisites(&lens).await);
+        Ok(preview)
+    }
+}
+
+impl Session {
+    pub(super) async fn lens(
+        &mut self,
+        records: &Records,
+        with_template: bool,
+    ) -> Result<Lens, Error> {
+        let (catalog, shared) = (self.catalog().await?, &self.shared);
+        let loaded = self
+            .loader
+            .load(&shared.client, &shared.store, &self.name, records, with_template, &catalog)
+            .await;
+        Ok(Lens { client: shared.client.clone(), catalog, group: Arc::clone(&self.name), loaded })
+    }
+
+    /// Runs the planner on `records`, and makes none of its writes.
+    pub(super) async fn survey(
+        &self,
+        records: &Records,
+        mut lens: Lens,
+        breadth: Breadth,
+        runner: Runner,
+    ) -> Survey {
+        let mut observer = Observer::new(Arc::clone(&self.name));
+        match breadth {
+            Breadth::All => observer.survey(&lens).await,
+            Breadth::Changed => {
+                lens.loaded = changed(&lens.loaded);
+                observer.glance(&lens);
+            }
+        }
+        loop {
+            let mut decision = planner::plan(&Situation {
+                group: &self.name,
+                records,
+                revisions: &lens.loaded.revisions,
+                template: lens.loaded.template.as_ref(),
+                live: &observer.live,
+                stumbles: &HashMap::new(),
+                freshness: Freshness::Cached,
+                runner,
+                now: Timestamp::now(),
+            });
+            if decision.reads.is_empty() {
+                return Survey { lens, decision };
+            }
+            observer.read(&lens, std::mem::take(&mut decision.reads)).await;
+        }
+    }
+
+    /// Also returns a lens on all of the intended content.
+    pub(super) async fn preview(
+        &mut self,
+        intent: &Intent,
+        breadth: Breadth,
+    ) -> Result<(Preview, Lens), Error> {
+        let stored = self.records()?;
+        let records = Records {
+            deployment: Some(Deployment::new(intent.deployment.clone())),
+            ..stored.clone()
+        };
+        let whole = self.lens(&records, records.lacks_revision()).await?;
+        let Survey { lens, decision } =
+            self.survey(&records, whole.clone(), breadth, Runner::Preview).await;
+
+        let mut preview = Preview { mode: records.mode(), ..Preview::default() };
+        let steps = match decision.proposal {
+            Some(proposal) => {
+                (preview.new_revision, preview.plan_hash) =
+                    (Some(proposal.set.spec.revision), decision.plan_hash);
+                proposal.steps.into_iter().collect()
+            }
+            None => decision.changes,
+        };
+        let unreadable = lens
+            .loaded
+            .contents()
+            .next()
+            .and_then(|content| content.problem())
+            .map(ToString::to_string);
+        preview.warnings.extend(
+            decision
+                .blind
+                .filter(|_| unreadable.is_none())
+                .map(|why| format!("the plan is incomplete: {why}")),
+        );
+        preview.problems.extend(unreadable);
+        for remark in decision.remarks {
+            if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
+                .push(remark.text);
+        }
+        if records.pauses().release.holds_at(Timestamp::now()) {
+            preview.warnings.push(format!(
+                "the release is paused, so nothing is written until `trimtab resume {}`",
+                self.name
+            ));
+        }
+        rehearse(&lens, &steps, &mut preview).await;
+        preview.destroys.extend(moves_namespace(&stored, intent, &preview));
+        Ok((preview, whole))
+    }
+}
+
+/// Leaves out the objects that every revision and the template agree on.
+fn changed(loaded: &Loaded) -> Loaded {
+    let is_settled = |item: &Item| {
+        let agrees = |content: &Arc<Content>| {
+            content
+                .find(&item.key)
+                .is_some_and(|(_, it)| it.manifest.digest == item.manifest.digest)
+        };
+        item.manifest.controls.hook.is_none() && loaded.contents().all(agrees)
+    };
+    let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
+    let revisions = loaded
+        .revisions
+        .iter()
+        .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
+    Loaded { revisions: revisions.collect(), template: loaded.template.as_ref().map(filter) }
+}
+
+/// Release names are cluster-wide, so a second install in another namespace reads as an upgrade.
+fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Option<String> {
+    let old = stored.newest()?.spec.content.default_namespace.as_ref()?;
+    let new = intent
+        .deployment
+        .spec
+        .template
+        .spec
+        .default_namespace
+        .as_ref()
+        .filter(|new| *new != old)?;
+    let leaves = |it: &&PlannedChange| {
+        matches!(it.action, Verb::Delete | Verb::Keep) && it.object.namespace.as_ref() == Some(old)
+    };
+    let count = preview.changes.iter().filter(leaves).count();
+    (count > 0).then(|| {
+        format!(
+            "the release is in the namespace {old}, and release names are cluster-wide: applying it to \
+             {new} would remove its {count} objects from {old}. For a second copy, choose another name"
+        )
+    })
+}
+
+async fn rehearse(lens: &Lens, steps: &Plan<Step>, preview: &mut Preview) {
+    let lasting =
+        |hold: Option<Hold>| hold.filter(|it| matches!(it, Hold::Policy(_) | Hold::Paused));
+    let steps = steps.preview(&Gate::open()).into_iter().flatten();
+    let changes: Vec<_> =
+        steps.filter_map(|(step, hold)| Some((step.change()?, lasting(hold)))).collect();
+    // These may give up a value that another object asks for.
+    let written: HashSet<&Key> = changes
+        .iter()
+        .filter(|(it, held)| held.is_none() && it.verb == Verb::Update)
+        .map(|(it, _)| &it.item.key)
+        .collect();
+    let defined = changes.iter().filter_map(|(change, _)| change.item.manifest.defines.as_ref());
+    let redefined: HashSet<&GroupKind> = defined.map(|it| &it.kind).collect();
+
+    let writer = Writer::dry_run(lens.clone());
+    let trials = changes.iter().map(|(change, held)| {
+        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep);
+        // The server would judge it by the CRD that it has now.
+        let is_checkable =
+            is_write && held.is_none() && !redefined.contains(change.item.key.kind());
+        let writer = &writer;
+        async move {
+            let effect = if is_checkable { Some(writer.carry_out(change).await) } else { None };
+            let live = match &effect {
+                Some(Effect::Stored { .. }) => None,
+                _ if is_write && change.live.is_some() => {
+                    lens.get(&change.item.key).await.ok().flatten()
+                }
+                _ => None,
+            };
+            (effect, live)
+        }
+    });
+    let mut trials = stream::iter(trials.collect::<Vec<_>>()).buffered(CONCURRENCY.get());
+    let mut helm_releases = BTreeSet::new();
+    for (change, held) in &changes {
+        let Some((effect, live)) = trials.next().await else { break };
+        let before = if let Some(Effect::Stored { before, .. }) = &effect {
+            before.as_ref()
+        } else {
+            live.as_ref()
+        };
+        helm_releases.extend(
+            before.filter(|_| change.verb == Verb::Adopt).and_then(ownership::helm_release),
+        );
+        let planned = describe(change, held.as_ref(), effect, live, &written, preview);
+        preview.destroys.extend(loss(change, &planned).filter(|_| held.is_none()));
+        preview.changes.push(planned);
+    }
+    for (namespace, name) in helm_releases {
+        if super::helm::records(&lens.client, &namespace, &name)
+            .await
+            .is_ok_and(|it| !it.is_empty())
+        {
+            preview.warnings.push(format!(
+                "{STILL_RECORDED} of {name} in {namespace}, so `helm uninstall` would delete these \
+                 objects. `trimtab import helm` retires it, as does: kubectl delete secret -n {namespace} -l owner=helm,name={name}"
+            ));
+        }
+    }
+}
+
+fn describe(
+    change: &Change,
+    held: Option<&Hold>,
+    effect: Option<Effect>,
+    live: Option<Value>,
+    written: &HashSet<&Key>,
+    preview: &mut Preview,
+) -> PlannedChange {
+    let (item, key, rules) = (&change.item, &change.item.key, change.item.manifest.rules);
+    let mut planned = PlannedChange {
+        phase: change.phase.to_string(),
+        action: change.verb,
+        object: ObjectName::of(item),
+        held: held.map(ToString::to_string),
+        fields: Vec::new(),
+        notes: change.note.iter().cloned().collect(),
+    };
+    match effect {
+        Some(Effect::Stored { object, before: Some(before), notes, .. }) => {
+            planned.notes.extend(notes);
+            return PlannedChange { fields: diff::fields(&before, &object, rules), ..planned };
+        }
+        Some(Effect::Stored { notes, .. }) => planned.notes.extend(notes),
+        Some(Effect::Failed(fault)) => match (&fault.kind, planner::may_replace(item)) {
+            (FaultKind::Immutable, Ok(())) => {
+                planned.action = Verb::Replace;
+                planned.notes.push(fault.message);
+            }
+            (FaultKind::Immutable, Err(advice)) => {
+                preview.problems.push(format!("{key}: {}{advice}", fault.message))
+            }
+            // What it lacks arrives first, or `prerequisites` reports it.
+            (FaultKind::Missing, _) => {}
+            (FaultKind::Allocated(holder), _) if written.contains(holder) => {}
+            (FaultKind::Transient, _) => {
+                planned.notes.push(format!("the server could not check it: {}", fault.message))
+            }
+            _ => preview.problems.push(format!("{key}: {}", fault.message)),
+        },
+        Some(Effect::Gone | Effect::Stale) | None => {}
+    }
+    if !matches!(change.verb, Verb::Delete | Verb::Keep) {
+        // Without the server's word, what it has defaulted cannot be told from what is dropped.
+        planned.fields = diff::fields(&live.unwrap_or_default(), &item.object(), rules);
+        planned.fields.retain(|field| field.after.is_some());
+    }
+    planned
+}
+
+/// What the change would destroy.
+fn loss(change: &Change, planned: &PlannedChange) -> Option<String> {
+    let (key, rules) = (&change.item.key, change.item.manifest.rules);
+    match planned.action {
+        Verb::Delete | Verb::Replace if rules.holds != Holds::Nothing => {
+            let note = change
+                .note
+                .as_ref()
+                .filter(|_| planned.action == Verb::Delete)
+                .map(|it| format!(": {it}"));
+            Some(format!(
+                "{} {key}, with all that it holds{}",
+                planned.action.as_str(),
+                note.unwrap_or_default()
+            ))
+        }
+        // A chart that generates a password makes a new one whenever it cannot look the old one up.
+        Verb::Adopt => {
+            let lost = planned
+                .fields
+                .iter()
+                .filter(|it| it.before.is_some() && diff::is_secret(it, rules));
+            let lost: Vec<_> = lost.map(|it| &it.path).collect();
+            (!lost.is_empty())
+                .then(|| format!("adopting {key} would overwrite {}", planner::some_of(&lost)))
+        }
+        _ => None,
+    }
+}
+
+/// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
+pub(super) async fn prerequisites(lens: &Lens) -> Vec<String> {
+    let Some(content) = lens.loaded.contents().next() else { return Vec::new() };
+    let defined: HashSet<_> =
+        content.items().filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind)).collect();
+    // Once a workload runs, it may make anything that a later phase needs.
+    let first_workload = content
+        .phases
+        .iter()
+        .position(|it| it.items.iter().any(|item| item.rank >= Rank::Workload));
+    let early = content
+        .phases
+        .iter()
+        .take(first_workload.map_or(usize::MAX, |at| at + 1))
+        .flat_map(|it| &it.items);
+    let (mut problems, mut namespaces) = (Vec::new(), HashMap::new());
+    for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
+        let (key, kind) = (&item.key, item.key.kind());
+        let versions = lens.catalog.get(kind).map(|served| &served.versions);
+        match versions.filter(|it| !it.iter().any(|version| version == item.manifest.version())) {
+            _ if defined.contains(kind) || lens.catalog.is_stale(&kind.group) => {}
+            Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
+            None if versions.is_none() => problems.push(format!(
+                "{key}: the cluster does not serve the kind {kind}. Add its CRD to the manifests, or give \
+                 the object a later trimtab.dev/wave than the workload that installs the CRD"
+            )),
+            None => {}
+        }
+        if let Some(namespace) =
+            key.namespace().filter(|_| versions.is_some() || defined.contains(kind))
+        {
+            namespaces.entry(namespace).or_insert(key);
+        }
+    }
+    let unlisted = namespaces
+        .into_iter()
+        .map(|(name, key)| (kinds::namespace(name), key))
+        .filter(|(it, _)| !content.lists(it));
+    let check = async |(namespace, key): (Key, &Key)| {
+        let is_missing =
+            namespace.name() != crate::SYSTEM_NAMESPACE && lens.get(&namespace).await == Ok(None);
+        is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
+    };
+    problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());
+    problems
+}

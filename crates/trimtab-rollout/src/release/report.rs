@@ -1,0 +1,294 @@
+//! The state of releases, for people and for scripts.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use serde::Serialize;
+use trimtab_kit::conditions::{self, Condition, Reason};
+
+use super::{
+    ALL_RECORDS, Cause, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
+    preview::{Breadth, Survey},
+};
+use crate::{
+    api::{
+        ClusterObjectSet, Mode, ObjectCounts, ObjectDetail, ObservedPhase, Progressing, Ready,
+        annotation,
+    },
+    content::Item,
+    driver::Scope,
+    names::record,
+    planner::{Records, Runner},
+};
+
+/// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+/// Names an object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names are Kubernetes' own")]
+pub struct ObjectName {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub(super) fn of(item: &Item) -> Self {
+        Self {
+            api_version: item.manifest.api_version.to_string(),
+            kind: item.key.kind().kind.to_string(),
+            namespace: item.key.namespace().map(str::to_owned),
+            name: item.key.name().to_owned(),
+        }
+    }
+}
+
+impl From<&ObjectDetail> for ObjectName {
+    fn from(detail: &ObjectDetail) -> Self {
+        let ObjectDetail { api_version, kind, namespace, name, .. } = detail.clone();
+        Self { api_version, kind, namespace, name }
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = self.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
+        write!(f, "{} {namespace}{}", self.kind, self.name)
+    }
+}
+
+/// One release.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    /// Its name.
+    pub name: String,
+    /// The namespace of its objects that name none.
+    pub namespace: Option<String>,
+    /// Its mode.
+    pub mode: Mode,
+    /// The number of its newest active revision.
+    pub revision: Option<i64>,
+    /// `true`, or when its pause ends.
+    pub paused: Option<String>,
+    /// The same for each object that is paused.
+    pub paused_objects: BTreeMap<String, String>,
+    /// Whether a controller keeps it repaired.
+    pub has_controller: bool,
+    /// Its deployment's conditions. Sets that were written by hand have no deployment.
+    pub conditions: Vec<Condition>,
+    /// The first 50 steps that have not run.
+    pub pending: Vec<String>,
+    /// The number of all such steps.
+    pub pending_count: i32,
+    /// What `trimtab approve` takes.
+    pub plan_hash: Option<String>,
+    /// Its revisions, the oldest first.
+    pub revisions: Vec<RevisionStatus>,
+    /// What Pods and events say of the objects that are in the way.
+    pub causes: Vec<Cause>,
+}
+
+/// One revision.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RevisionStatus {
+    /// Its ClusterObjectSet's name.
+    pub name: String,
+    /// Its number.
+    pub revision: i64,
+    /// Whether it is archived, with nothing left to remove.
+    pub is_archived: bool,
+    /// The reason of its `Ready` condition.
+    pub reason: String,
+    /// That condition's message.
+    pub detail: String,
+    /// When it was made.
+    pub created_at: Option<Time>,
+    /// When it completed.
+    pub completed_at: Option<Time>,
+    /// `install`, `upgrade` or `rollback`.
+    pub operation: Option<String>,
+    /// What `--message` said.
+    pub message: Option<String>,
+    /// Its objects, while it is the newest.
+    pub object_counts: Option<ObjectCounts>,
+    /// Its phases.
+    pub phases: Vec<ObservedPhase>,
+}
+
+impl RevisionStatus {
+    fn new(set: &ClusterObjectSet) -> Self {
+        let status = set.status.clone().unwrap_or_default();
+        let ready = conditions::find(&status.conditions, Ready::TYPE);
+        let note = |key| annotation(&set.metadata, key).map(str::to_owned);
+        Self {
+            name: set.name_any(),
+            revision: set.spec.revision,
+            is_archived: set.is_finished(),
+            reason: ready.map_or(Ready::Pending.as_str(), |it| &it.reason).to_owned(),
+            detail: ready.map(|it| it.message.clone()).unwrap_or_default(),
+            created_at: set.creation_timestamp(),
+            completed_at: status.completed_at,
+            operation: note(record::OPERATION),
+            message: note(record::MESSAGE),
+            object_counts: status.object_counts,
+            phases: status.observed_phases,
+        }
+    }
+}
+
+impl Status {
+    pub(super) fn new(
+        name: &str,
+        records: &Records,
+        has_controller: bool,
+        causes: &[Cause],
+    ) -> Self {
+        let status =
+            records.deployment.as_ref().and_then(|it| it.record.status.clone()).unwrap_or_default();
+        let (pauses, now) = (records.pauses(), Timestamp::now());
+        let template = records.deployment.as_ref().map(|it| &it.record.spec.template.spec);
+        let objects = pauses.objects.into_iter().filter(|(_, pause)| pause.holds_at(now));
+        Self {
+            name: name.to_owned(),
+            namespace: template
+                .or(records.sets.last().map(|it| &it.spec.content))
+                .and_then(|it| it.default_namespace.clone()),
+            mode: records.mode(),
+            revision: records.newest().map(|set| set.spec.revision),
+            paused: pauses.release.holds_at(now).then(|| pauses.release.to_string()),
+            paused_objects: objects.map(|(id, pause)| (id, pause.to_string())).collect(),
+            has_controller,
+            conditions: status.conditions,
+            pending: status.pending,
+            pending_count: status.pending_count,
+            plan_hash: status.plan_hash,
+            revisions: records.sets.iter().map(|set| RevisionStatus::new(set)).collect(),
+            causes: causes.to_vec(),
+        }
+    }
+
+    /// Its newest active revision.
+    pub fn newest(&self) -> Option<&RevisionStatus> {
+        self.revisions.iter().find(|it| Some(it.revision) == self.revision)
+    }
+
+    /// What it waits for.
+    pub(super) fn obstacle(&self) -> String {
+        let progressing = conditions::find(&self.conditions, Progressing::TYPE);
+        let unfinished = progressing
+            .filter(|it| it.reason != Progressing::NewClusterObjectSetProgressed.as_str());
+        let mut unsettled = self
+            .revisions
+            .iter()
+            .filter(|it| !it.is_archived && it.reason != Ready::AllObjectsReady.as_str());
+        let revision = || unsettled.next().map(|it| format!("{}: {}", it.name, it.detail));
+        unfinished.map(|it| it.message.clone()).or_else(revision).unwrap_or_else(|| {
+            "the controller has not reported yet. Its log may say why".to_owned()
+        })
+    }
+}
+
+impl Releases {
+    /// Every release, by name, as its status was last stored.
+    pub async fn list(&self) -> Result<Vec<Status>, Error> {
+        let (shared, lease) = (self.shared(Scope::All), self.lease());
+        let (read, held) = futures::join!(shared.store.read_once(PUBLIC_RECORDS), lease.is_held());
+        read.doing("list the releases")?;
+        let mut groups = shared.store.groups();
+        groups.sort();
+        let has_controller = held.unwrap_or(false);
+        let status = |name: &str| {
+            Some(Status::new(name, &shared.store.records(name).ok()?, has_controller, &[]))
+        };
+        Ok(groups.iter().filter_map(|name| status(name)).collect())
+    }
+
+    /// A release as its status was last stored.
+    pub async fn history(&self, name: &str) -> Result<Status, Error> {
+        let session = self.open(name, PUBLIC_RECORDS).await?;
+        Ok(Status::new(name, &session.existing()?, session.has_controller, &[]))
+    }
+
+    /// A release as it is now, with the causes of what is in the way. With no controller, the
+    /// objects are read for this, and nothing is written.
+    pub async fn status(&self, name: &str) -> Result<Status, Error> {
+        self.open(name, PUBLIC_RECORDS).await?.status().await
+    }
+
+    /// Calls `show` with the release's status, and again with each change, until the release is gone.
+    pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let (shared, mut last) = (std::sync::Arc::clone(&session.shared), session.status().await?);
+        let wake = shared.store.waker(name);
+        show(&last);
+        let watching = async {
+            loop {
+                if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
+                    session.has_controller =
+                        session.lease.is_held().await.unwrap_or(session.has_controller);
+                }
+                match session.status().await {
+                    Err(Error::NotFound(_)) => return Ok(()),
+                    Ok(status) if !status.says_the_same(&last) => {
+                        show(&status);
+                        last = status;
+                    }
+                    other => drop(other?),
+                }
+            }
+        };
+        tokio::select! {
+            outcome = watching => outcome,
+            never = shared.store.follow() => never,
+        }
+    }
+}
+
+impl Status {
+    /// A status that is worked out afresh has new times each time.
+    fn says_the_same(&self, other: &Self) -> bool {
+        let timeless = |status: &Self| {
+            let mut status = status.clone();
+            status
+                .conditions
+                .iter_mut()
+                .for_each(|it| it.last_transition_time = Time(Timestamp::UNIX_EPOCH));
+            for revision in &mut status.revisions {
+                revision.completed_at = None;
+                revision.phases.iter_mut().for_each(|phase| phase.completed_at = None);
+            }
+            status
+        };
+        timeless(self) == timeless(other)
+    }
+}
+
+impl Session {
+    async fn status(&mut self) -> Result<Status, Error> {
+        let mut records = self.existing()?;
+        // Someone who may not read the bundles gets the stored status.
+        if !self.has_controller && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
+            records = self.existing()?;
+            let lens = self
+                .lens(&records, records.lacks_revision() && records.mode() != Mode::Enforce)
+                .await?;
+            let Survey { decision, .. } =
+                self.survey(&records, lens, Breadth::All, Runner::Command { version: "" }).await;
+            records = decision.overlay(&records);
+        }
+        let mut status = Status::new(&self.name, &records, self.has_controller, &[]);
+        status.causes = diagnose::causes(&self.shared, &status).await;
+        Ok(status)
+    }
+}

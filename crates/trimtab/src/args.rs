@@ -1,0 +1,357 @@
+//! The commands and their flags. The doc comments are the help text.
+
+use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use trimtab_kit::{api::ConnectArgs, manager::ManagerArgs};
+use trimtab_rollout::release::{Flags, Wait};
+
+/// Roll out Kubernetes manifests as phased, self-repairing revisions
+#[derive(Parser)]
+#[command(name = "trimtab", version = crate::VERSION, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) cluster: ConnectArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Roll manifests out, and wait until they are ready and what they replace is gone
+    Apply {
+        #[command(flatten)]
+        input: InputArgs,
+        #[command(flatten)]
+        taking: TakingArgs,
+        #[command(flatten)]
+        rollout: RolloutArgs,
+    },
+    /// Show what apply would do, field by field, and store nothing
+    Plan {
+        #[command(flatten)]
+        input: InputArgs,
+        #[command(flatten)]
+        taking: TakingArgs,
+        /// Exit with 1 if anything would change, and with 2 on an error
+        #[arg(long)]
+        exit_code: bool,
+        /// Plan as if apply were given this flag
+        #[arg(long)]
+        allow_destroy: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Show a release's revisions and phases, and what is in the way
+    Status {
+        /// The release
+        name: String,
+        /// Show each change, until the release is deleted
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// List the releases
+    #[command(visible_alias = "ls")]
+    List {
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// List a release's revisions
+    History {
+        /// The release
+        name: String,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Print a revision's manifests
+    Get {
+        /// The release
+        name: String,
+        /// The revision [default: the newest]
+        revision: Option<i64>,
+        /// Print the values of Secrets, which are otherwise masked
+        #[arg(long)]
+        show_secrets: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Show what changed between two revisions
+    Diff {
+        /// The release
+        name: String,
+        /// The earlier revision
+        from: i64,
+        /// The later revision
+        to: i64,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Roll an earlier revision's manifests out as a new revision
+    Rollback {
+        /// The release
+        name: String,
+        /// The revision [default: the last that completed before the newest]
+        revision: Option<i64>,
+        #[command(flatten)]
+        taking: TakingArgs,
+        #[command(flatten)]
+        rollout: RolloutArgs,
+    },
+    /// Let the plan that waits in Approve mode go ahead
+    Approve {
+        /// The release
+        name: String,
+        /// The hash that plan, apply or status printed
+        hash: String,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Stop all writes to a release, or to one of its objects
+    Pause {
+        #[command(flatten)]
+        target: TargetArgs,
+        /// End the pause by itself after this long, such as 2h
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        length: Option<Duration>,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// End a pause
+    Resume {
+        #[command(flatten)]
+        target: TargetArgs,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Take a release over from another tool
+    #[command(subcommand)]
+    Import(Import),
+    /// Delete a release and its objects, and wait until they are gone
+    Delete {
+        /// The release
+        name: String,
+        /// Leave the objects running
+        #[arg(long)]
+        orphan: bool,
+        /// Go ahead even if other people's resources would go with a CRD
+        #[arg(long, conflicts_with = "orphan")]
+        allow_destroy: bool,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Print a release's deployment and bundles, for a GitOps tool. Needs no cluster
+    Render {
+        #[command(flatten)]
+        input: InputArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Run the controllers
+    Run {
+        /// The most requests that the rollout controller has in flight, watches aside
+        #[arg(long, value_name = "COUNT", default_value = "32")]
+        max_in_flight: NonZeroUsize,
+        #[command(flatten)]
+        manager: ManagerArgs,
+    },
+    /// Print trimtab's CRDs
+    Crds {
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Take a tour on a throwaway local control plane
+    #[cfg(feature = "demo")]
+    Demo {
+        /// Leave the control plane up until Ctrl-C, and print its kubeconfig's path
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub(crate) fn error_status(&self) -> ExitCode {
+        ExitCode::from(if matches!(self, Self::Plan { exit_code: true, .. }) { 2 } else { 1 })
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Import {
+    /// Make a Helm release's manifest revision 1, and retire Helm's record. No Pod restarts
+    Helm {
+        /// The Helm release
+        release: String,
+        /// Its namespace [default: the context's]
+        #[arg(short, long)]
+        namespace: Option<String>,
+        /// The name to give it, since trimtab's names are cluster-wide [default: Helm's]
+        #[arg(long)]
+        name: Option<String>,
+        /// Go ahead even if a Secret's data would change
+        #[arg(long)]
+        allow_destroy: bool,
+        /// How long to wait
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+        timeout: Duration,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("source").required(true).multiple(true))]
+pub(crate) struct InputArgs {
+    /// The release. Names are cluster-wide
+    pub(crate) name: String,
+    /// A file, a folder with its subfolders, or - for standard input. May be repeated
+    #[arg(
+        short = 'f',
+        long = "filename",
+        value_name = "PATH",
+        group = "source",
+        help_heading = "Input"
+    )]
+    pub(crate) files: Vec<PathBuf>,
+    /// A folder for kustomize to build
+    #[arg(short, long, value_name = "DIR", group = "source", help_heading = "Input")]
+    pub(crate) kustomize: Option<PathBuf>,
+    /// A chart for helm to render
+    #[arg(long, value_name = "CHART", group = "source", help_heading = "Input")]
+    pub(crate) helm: Option<String>,
+    /// The chart's version
+    #[arg(long, value_name = "VERSION", requires = "helm", help_heading = "Input")]
+    pub(crate) chart_version: Option<String>,
+    /// A values file for the chart. May be repeated
+    #[arg(long, value_name = "FILE", requires = "helm", help_heading = "Input")]
+    pub(crate) values: Vec<PathBuf>,
+    /// A value for the chart. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", requires = "helm", help_heading = "Input")]
+    pub(crate) set: Vec<String>,
+    /// The release's name as the chart sees it [default: NAME]
+    #[arg(long, value_name = "NAME", requires = "helm", help_heading = "Input")]
+    pub(crate) helm_release: Option<String>,
+    /// The namespace of objects that name none [default: the context's]
+    #[arg(short, long, help_heading = "Input")]
+    pub(crate) namespace: Option<String>,
+    /// Create that namespace if it is missing. It is never deleted
+    #[arg(long, help_heading = "Input")]
+    pub(crate) create_namespace: bool,
+    /// A file of settings for the release, and for its objects by selector
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    pub(crate) rules: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct TakingArgs {
+    /// Take objects that Helm, kubectl or another release installed
+    #[arg(long)]
+    adopt: bool,
+    /// Remove the fields that were added by hand with kubectl
+    #[arg(long)]
+    revert_edits: bool,
+    /// Write every phase at once, and go past what the checks refuse. For a hotfix
+    #[arg(long)]
+    skip_gates: bool,
+}
+
+impl TakingArgs {
+    pub(crate) fn flags(&self) -> Flags {
+        let mut flags = Flags::default();
+        (flags.adopt, flags.revert_edits, flags.skip_gates) =
+            (self.adopt, self.revert_edits, self.skip_gates);
+        flags
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct RolloutArgs {
+    /// A note for the release's history
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
+    /// Go ahead even if a Namespace, a CRD, a volume or a claim would be deleted
+    #[arg(long)]
+    allow_destroy: bool,
+    /// If the rollout fails or times out, roll back to the last revision that completed
+    #[arg(long, conflicts_with = "no_wait")]
+    rollback_on_failure: bool,
+    #[command(flatten)]
+    pub(crate) wait: WaitArgs,
+}
+
+impl RolloutArgs {
+    pub(crate) fn flags(&self, taking: &TakingArgs) -> Flags {
+        let mut flags = taking.flags();
+        (flags.allow_destroy, flags.rollback_on_failure) =
+            (self.allow_destroy, self.rollback_on_failure);
+        flags.message = self.message.clone();
+        flags
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct WaitArgs {
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
+    /// Do not wait. With no controller, only what can be written at once is written
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+impl WaitArgs {
+    pub(crate) fn wait(&self) -> Wait {
+        if self.no_wait { Wait::No } else { Wait::For(self.timeout) }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct TargetArgs {
+    /// The release
+    pub(crate) name: String,
+    /// One object of it, such as deployment/web
+    #[arg(value_name = "KIND/NAME")]
+    pub(crate) object: Option<String>,
+    /// The object's namespace, if several have its name
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct OutputArgs {
+    /// How to print the result
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", value_enum, default_value_t)]
+    pub(crate) format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    parsed.filter(|it: &Duration| !it.is_zero()).ok_or("write it like 90s, 5m or 1h30m")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,231 @@
+//! Each command: one call of the library, and then its result.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::CommandFactory;
+use jiff::Timestamp;
+use trimtab_kit::{api::ConnectArgs, controls::Pause, manager::Manager};
+use trimtab_rollout::{
+    Rollouts, SYSTEM_NAMESPACE,
+    input::Package,
+    release::{Ending, Error, Flags, Objects, Releases, Secrets, Status},
+};
+
+use crate::{
+    VERSION,
+    args::{Cli, Command, Format, Import, InputArgs, OutputArgs, TargetArgs},
+    input::{self, Target},
+    show::{self, listener},
+};
+
+/// A connection, and what the commands that use it share.
+struct Cluster {
+    args: ConnectArgs,
+    releases: Releases,
+    /// The context's namespace.
+    home: String,
+}
+
+impl Cluster {
+    async fn connect(args: ConnectArgs) -> Result<Self> {
+        let client = args.client().await?;
+        Ok(Self {
+            args,
+            home: client.default_namespace().to_owned(),
+            releases: Releases::new(client, VERSION),
+        })
+    }
+
+    async fn package(&self, input: &InputArgs, flags: &Flags) -> Result<Package> {
+        let target =
+            Target { cluster: &self.args, releases: &self.releases, adopting: flags.adopt };
+        input::package(input, &self.home, Some(target)).await
+    }
+}
+
+pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
+    let connect = || Cluster::connect(cluster.clone());
+    match command {
+        Command::Apply { input, taking, rollout } => {
+            let (cluster, flags) = (connect().await?, rollout.flags(&taking));
+            let package = cluster.package(&input, &flags).await?;
+            let outcome = cluster
+                .releases
+                .apply(&package, &flags, rollout.wait.wait(), &mut listener())
+                .await;
+            conclude(rollout.wait.output, outcome)
+        }
+        Command::Plan { input, taking, exit_code, allow_destroy, output } => {
+            let (cluster, mut flags) = (connect().await?, taking.flags());
+            flags.allow_destroy = allow_destroy;
+            let preview =
+                cluster.releases.plan(&cluster.package(&input, &flags).await?, &flags).await?;
+            preview.warnings.iter().for_each(|warning| show::warning(warning));
+            show::result(output, &preview, || show::plan(&input.name, &preview))?;
+            ensure!(
+                preview.problems.is_empty(),
+                "the rollout would fail:\n  - {}",
+                preview.problems.join("\n  - ")
+            );
+            let would_change = preview.new_revision.is_some()
+                || preview.changes.iter().any(|it| it.held.is_none());
+            Ok(ExitCode::from(u8::from(exit_code && would_change)))
+        }
+        Command::Status { name, watch: true, output } => {
+            connect().await?.releases.watch(&name, |status| show::frame(output, status)).await?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Status { name, watch: false, output } => {
+            let status = connect().await?.releases.status(&name).await?;
+            show::result(output, &status, || show::status(&status))
+        }
+        Command::List { output } => {
+            let all = connect().await?.releases.list().await?;
+            show::result(output, &all, || show::list(&all))
+        }
+        Command::History { name, output } => {
+            let revisions = connect().await?.releases.history(&name).await?.revisions;
+            show::result(output, &revisions, || show::history(&revisions))
+        }
+        Command::Get { name, revision, show_secrets, output } => {
+            let secrets = if show_secrets { Secrets::Shown } else { Secrets::Masked };
+            show::documents(
+                output,
+                &connect().await?.releases.manifests(&name, revision, secrets).await?,
+            )
+        }
+        Command::Diff { name, from, to, output } => {
+            let differences = connect().await?.releases.diff(&name, from, to).await?;
+            show::result(output, &differences, || show::differences(&differences))
+        }
+        Command::Rollback { name, revision, taking, rollout } => {
+            let (releases, flags) = (connect().await?.releases, rollout.flags(&taking));
+            let outcome = releases
+                .rollback(&name, revision, &flags, rollout.wait.wait(), &mut listener())
+                .await;
+            conclude(rollout.wait.output, outcome)
+        }
+        Command::Approve { name, hash, wait } => {
+            let outcome =
+                connect().await?.releases.approve(&name, &hash, wait.wait(), &mut listener()).await;
+            conclude(wait.output, outcome)
+        }
+        Command::Pause { target: TargetArgs { name, object, namespace }, length, output } => {
+            let end = length.map(|it| {
+                Timestamp::from_second(Timestamp::now().checked_add(it)?.as_second() + 1)
+            });
+            let pause = end
+                .transpose()
+                .context("--for is too long")?
+                .map_or(Pause::Indefinite, Pause::Until);
+            let releases = connect().await?.releases;
+            let status = releases
+                .pause(&name, object.as_deref(), namespace.as_deref(), pause, &mut |_| {})
+                .await?;
+            let until = if let Pause::Until(end) = pause {
+                end.to_string()
+            } else {
+                "it is resumed".to_owned()
+            };
+            show::result(output, &status, || {
+                format!("{} is paused until {until}", object.unwrap_or(name))
+            })
+        }
+        Command::Resume { target: TargetArgs { name, object, namespace }, wait } => {
+            let releases = connect().await?.releases;
+            let outcome = releases
+                .resume(
+                    &name,
+                    object.as_deref(),
+                    namespace.as_deref(),
+                    wait.wait(),
+                    &mut listener(),
+                )
+                .await;
+            match outcome {
+                Ok((Ending::Unchanged, status)) => show::result(wait.output, &status, || {
+                    format!("{} is resumed", object.unwrap_or(name))
+                }),
+                outcome => conclude(wait.output, outcome),
+            }
+        }
+        Command::Import(Import::Helm {
+            release,
+            namespace,
+            name,
+            allow_destroy,
+            timeout,
+            output,
+        }) => {
+            let (Cluster { releases, home, .. }, mut flags) = (connect().await?, Flags::default());
+            flags.allow_destroy = allow_destroy;
+            let (namespace, name) = (namespace.unwrap_or(home), name.as_ref().unwrap_or(&release));
+            let outcome = releases
+                .import_helm(&release, &namespace, name, &flags, timeout, &mut listener())
+                .await;
+            conclude(output, outcome)
+        }
+        Command::Delete { name, orphan, allow_destroy, wait } => {
+            let (objects, left) = match (orphan, allow_destroy) {
+                (true, _) => (Objects::Orphan, ", and its objects are left running"),
+                (_, true) => (Objects::Destroy, ""),
+                _ => (Objects::Delete, ""),
+            };
+            let ending = connect()
+                .await?
+                .releases
+                .delete(&name, objects, wait.wait(), &mut listener())
+                .await?;
+            let is_deleted = ending != Ending::Started;
+            let text =
+                || format!("{name} is {}deleted{left}", if is_deleted { "" } else { "being " });
+            show::result(
+                wait.output,
+                &serde_json::json!({"name": name, "deleted": is_deleted}),
+                text,
+            )
+        }
+        Command::Render { input, output } => {
+            // No cluster is needed, but `apply` would take the context's namespace.
+            let namespace =
+                cluster.config().await.map_or("default".to_owned(), |it| it.default_namespace);
+            let package = input::package(&input, &namespace, None).await?;
+            if package.has_secrets() {
+                show::warning(
+                    "the bundles hold the data of Secrets, compressed but not encrypted. Do not commit them as they are",
+                );
+            }
+            show::documents(output, &package.render())
+        }
+        Command::Run { max_in_flight, mut manager } => {
+            manager.cluster = cluster;
+            let controllers =
+                Manager::new("trimtab", VERSION).controller(Rollouts::new(max_in_flight));
+            controllers.lease_namespace(SYSTEM_NAMESPACE).run(manager).await?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Crds { output } => show::documents(output, &trimtab_rollout::api::crds()),
+        #[cfg(feature = "demo")]
+        Command::Demo { keep } => crate::demo::run(keep).await.map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trimtab", &mut script);
+            show::raw(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn conclude(output: OutputArgs, outcome: Result<(Ending, Status), Error>) -> Result<ExitCode> {
+    #[derive(serde::Serialize)]
+    struct Concluded<'a> {
+        outcome: Ending,
+        #[serde(flatten)]
+        status: &'a Status,
+    }
+    if let (Err(Error::Stuck { status, .. }), false) = (&outcome, output.format == Format::Text) {
+        show::result(output, status, String::new)?;
+    }
+    let (outcome, status) = outcome?;
+    show::result(output, &Concluded { outcome, status: &status }, || show::ending(outcome, &status))
+}

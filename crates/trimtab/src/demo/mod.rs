@@ -1,0 +1,172 @@
+//! A tour on a throwaway control plane. Every request that it counts is from the audit log.
+
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{Api, ResourceExt, runtime::wait::await_condition};
+use trimtab_rollout::{
+    input::{Input, Package},
+    release::{Error, Flags, Releases, Wait},
+};
+use trimtab_testenv::{Audit, ControlPlane, PodState, Process, SimulatedNode, Verb};
+
+use crate::{
+    VERSION,
+    show::{self, BOLD, listener, paint},
+};
+
+const SHOP: &str = include_str!("shop.yaml");
+/// Objects that never change, to show that they cost nothing.
+const PRODUCTS: usize = 93;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn shop(api: &str, web: &str) -> Result<Package> {
+    let product = |n| {
+        format!(
+            "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: product-{n}}}, data: {{price: '{n}'}}}}\n"
+        )
+    };
+    let text =
+        SHOP.replace("api:1.0", &format!("api:{api}")).replace("web:1.0", &format!("web:{web}"));
+    let mut input = Input::new();
+    input.add_reader(
+        "shop.yaml",
+        (text + &(0..PRODUCTS).map(product).collect::<String>()).as_bytes(),
+    )?;
+    Ok(input.package("shop", "shop")?)
+}
+
+fn pod_state(pod: &Pod) -> PodState {
+    let mut images =
+        pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|it| it.image.as_ref());
+    if images.any(|image| image.ends_with("broken")) { PodState::NotReady } else { PodState::Ready }
+}
+
+struct Tour {
+    releases: Releases,
+    audit: Audit,
+    costs: Vec<String>,
+}
+
+impl Tour {
+    fn step(&self, title: &str, command: &str) -> Result<()> {
+        show::line(&format!(
+            "\n{}\n$ {command}",
+            paint(BOLD, format_args!("{}. {title}", self.costs.len() + 1))
+        ))
+        .map(drop)
+    }
+
+    async fn apply(&self, package: &Package, patience: Duration) -> Result<(), Error> {
+        let (ending, status) = self
+            .releases
+            .apply(package, &Flags::default(), Wait::For(patience), &mut listener())
+            .await?;
+        drop(show::line(&show::ending(ending, &status)));
+        Ok(())
+    }
+
+    /// Counts what the command line and the controller together have asked since the last step.
+    async fn count(&mut self, step: &str) -> Result<()> {
+        let mut requests = self.audit.take().await?;
+        requests.retain(|it| it.resource != "leases" && it.verb != Verb::Watch);
+        let writes: Vec<_> = requests.iter().filter(|it| it.is_write()).collect();
+        let objects = writes
+            .iter()
+            .filter(|it| it.uri.starts_with("/api") && it.uri.contains("/namespaces/shop"))
+            .count();
+        self.costs.push(format!("{step:22}{:>9}{:>8}{objects:>12}", requests.len(), writes.len()));
+        Ok(())
+    }
+}
+
+pub(crate) async fn run(keep: bool) -> Result<()> {
+    let started = Instant::now();
+    show::line("Starting a real etcd, kube-apiserver and kube-controller-manager on loopback.")?;
+    show::line("The node is simulated: it marks Pods ready, and runs no container.")?;
+    let plane = ControlPlane::with_crds(&trimtab_rollout::api::crds()).await?;
+    let (trimtab, person) = (plane.admin("trimtab")?, plane.admin("you")?);
+    let client = person.client().await?;
+    let _node = SimulatedNode::start(Api::all(client.clone()), pod_state);
+    let mut run = Command::new(std::env::current_exe()?);
+    run.args(["run", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--kubeconfig"])
+        .arg(trimtab.kubeconfig());
+    let controller = Process::spawn(&run, &plane.folder().join("trimtab.log"))?;
+    controller.printed("leading").await?;
+    let releases = Releases::new(trimtab.client().await?, VERSION);
+    let mut tour = Tour { releases, audit: plane.audit(&trimtab).await?, costs: Vec::new() };
+
+    tour.step("Install 100 objects", "trimtab apply shop -f shop/ -n shop")?;
+    tour.apply(&shop("1.0", "1.0")?, PATIENCE).await?;
+    tour.count("install").await?;
+
+    let upgrade = shop("1.0", "1.1")?;
+    tour.step("Upgrade one image", "trimtab plan shop -f shop/ -n shop")?;
+    let previewer = Releases::new(client.clone(), VERSION);
+    show::line(&show::plan("shop", &previewer.plan(&upgrade, &Flags::default()).await?))?;
+    show::line("$ trimtab apply shop -f shop/ -n shop")?;
+    tour.apply(&upgrade, PATIENCE).await?;
+    tour.count("upgrade one object").await?;
+
+    tour.step("Apply the same again", "trimtab apply shop -f shop/ -n shop")?;
+    tour.apply(&upgrade, PATIENCE).await?;
+    tour.count("apply unchanged").await?;
+
+    tour.step("Delete an object by hand", "kubectl delete configmap settings -n shop")?;
+    let settings = Api::<ConfigMap>::namespaced(client, "shop");
+    let old = settings.get("settings").await?.uid();
+    settings.delete("settings", &Default::default()).await?;
+    let is_back = await_condition(settings, "settings", |it: Option<&ConfigMap>| {
+        it.is_some_and(|it| it.uid() != old)
+    });
+    tokio::time::timeout(PATIENCE, is_back).await.context("the ConfigMap was not repaired")??;
+    controller.printed("DriftRepaired").await?;
+    show::line("The controller has put it back.")?;
+    tour.count("repair").await?;
+
+    tour.step(
+        "Roll out a broken API, and a storefront that needs it",
+        "trimtab apply shop -f shop/ -n shop --timeout 4s",
+    )?;
+    match tour.apply(&shop("2.0-broken", "2.0")?, Duration::from_secs(4)).await {
+        Err(error @ Error::Stuck { .. }) => show::error(&error.into()),
+        other => bail!("the broken revision was not held: {other:?}"),
+    }
+    let status = previewer.status("shop").await?;
+    show::line(&format!("$ trimtab status shop\n{}", show::status(&status)))?;
+    ensure!(
+        trimtab_kit::conditions::find(&status.conditions, "Available")
+            .is_some_and(|it| it.status == "True"),
+        "the shop went down"
+    );
+    show::line("The old Pods still serve, and the storefront was never touched.")?;
+    tour.count("bad revision, held").await?;
+
+    tour.step("Roll back", "trimtab rollback shop")?;
+    let (ending, status) = tour
+        .releases
+        .rollback("shop", None, &Flags::default(), Wait::For(PATIENCE), &mut listener())
+        .await?;
+    show::line(&show::ending(ending, &status))?;
+    tour.count("roll back").await?;
+
+    let header =
+        format!("{:22}{:>9}{:>8}{:>12}", "What each step cost", "requests", "writes", "to objects");
+    show::line(&format!("\n{}\n{}", paint(BOLD, header), tour.costs.join("\n")))?;
+    show::line(&format!(
+        "From the API server's audit log, less watches and the Lease. The tour took {:.0?}.",
+        started.elapsed()
+    ))?;
+    if keep {
+        show::line(&format!(
+            "\nThe control plane stays up until Ctrl-C:\nexport KUBECONFIG={}",
+            person.kubeconfig().display()
+        ))?;
+        tokio::signal::ctrl_c().await?;
+    }
+    Ok(())
+}

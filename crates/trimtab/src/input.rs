@@ -1,0 +1,72 @@
+//! From the input flags to a package.
+
+use anyhow::{Result, ensure};
+use trimtab_kit::api::ConnectArgs;
+use trimtab_rollout::{
+    input::{Chart, HelmContext, Input, Package},
+    release::Releases,
+};
+
+use crate::{args::InputArgs, show};
+
+/// The cluster that a chart is rendered against.
+pub(crate) struct Target<'a> {
+    pub(crate) cluster: &'a ConnectArgs,
+    pub(crate) releases: &'a Releases,
+    /// Adoption counts as an upgrade.
+    pub(crate) adopting: bool,
+}
+
+pub(crate) async fn package(
+    args: &InputArgs,
+    context_namespace: &str,
+    target: Option<Target<'_>>,
+) -> Result<Package> {
+    let namespace = args.namespace.as_deref().unwrap_or(context_namespace);
+    let is_label = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
+    let is_valid = (1..=63).contains(&namespace.len())
+        && namespace.bytes().all(is_label)
+        && namespace.trim_matches('-') == namespace;
+    ensure!(
+        is_valid,
+        "{namespace:?} cannot name a namespace: use at most 63 lower-case letters, digits and hyphens"
+    );
+
+    let mut input = Input::new();
+    for path in &args.files {
+        match path.to_str() {
+            Some("-") => input.add_reader("standard input", std::io::stdin().lock())?,
+            _ => input.add_path(path)?,
+        }
+    }
+    if let Some(folder) = &args.kustomize {
+        input.add_kustomization(folder)?;
+    }
+    if let Some(reference) = &args.helm {
+        let mut chart = Chart::default();
+        (chart.reference, chart.version) = (reference.clone(), args.chart_version.clone());
+        (chart.values, chart.set) = (args.values.clone(), args.set.clone());
+        let context = match target {
+            None => HelmContext::Offline,
+            Some(it) if it.adopting || it.releases.is_installed(&args.name).await? => {
+                HelmContext::Upgrade(it.cluster)
+            }
+            Some(it) => HelmContext::Install(it.cluster),
+        };
+        input.add_chart(
+            args.helm_release.as_ref().unwrap_or(&args.name),
+            namespace,
+            &chart,
+            context,
+        )?;
+    }
+    if let Some(rules) = &args.rules {
+        input.set_rules(rules)?;
+    }
+    if args.create_namespace {
+        input.add_namespace(namespace);
+    }
+    let package = input.package(&args.name, namespace)?;
+    package.warnings().iter().for_each(|warning| show::warning(warning));
+    Ok(package)
+}

@@ -1,0 +1,162 @@
+//! Everything that is printed. Results go to standard output, and all else to standard error.
+//!
+//! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal.
+
+mod changes;
+mod progress;
+mod releases;
+
+use std::{
+    fmt::Display,
+    io::{ErrorKind, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+pub(crate) use changes::{differences, plan};
+pub(crate) use progress::listener;
+pub(crate) use releases::{ending, history, list, status};
+use serde::Serialize;
+use trimtab_rollout::release::{self, Status};
+
+use crate::args::{Format, OutputArgs};
+
+pub(crate) const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GREEN: Style = AnsiColor::Green.on_default();
+const RED: Style = AnsiColor::Red.on_default();
+const YELLOW: Style = AnsiColor::Yellow.on_default();
+
+/// Spells out the control characters, apart from line feeds, and those that reorder text.
+fn clean(text: impl Display) -> String {
+    let mut cleaned = String::new();
+    for it in text.to_string().chars() {
+        match it {
+            '\n' => cleaned.push(it),
+            '\t' => cleaned.push_str("    "),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                cleaned.extend(it.escape_default())
+            }
+            _ if it.is_control() => cleaned.extend(it.escape_default()),
+            _ => cleaned.push(it),
+        }
+    }
+    cleaned
+}
+
+pub(crate) fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", clean(text))
+}
+
+/// A reader that has had enough, as `head` has, is no error.
+fn finish(written: std::io::Result<()>) -> Result<ExitCode> {
+    match written {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write the output"))
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Prints text for a program to read, as it is.
+pub(crate) fn raw(text: &str) -> Result<ExitCode> {
+    finish(std::io::stdout().write_all(text.as_bytes()))
+}
+
+pub(crate) fn line(text: &str) -> Result<ExitCode> {
+    finish(writeln!(anstream::stdout(), "{}", text.trim_end()))
+}
+
+/// Prints `value` in the format that was asked for, or `text` for people.
+pub(crate) fn result(
+    output: OutputArgs,
+    value: &impl Serialize,
+    text: impl FnOnce() -> String,
+) -> Result<ExitCode> {
+    match output.format {
+        Format::Text => line(&text()),
+        Format::Json => raw(&(serde_json::to_string_pretty(value)? + "\n")),
+        Format::Yaml => raw(&serde_saphyr::to_string(value)?),
+    }
+}
+
+/// Prints objects as YAML documents, or as one JSON `List`.
+pub(crate) fn documents(output: OutputArgs, objects: &[impl Serialize]) -> Result<ExitCode> {
+    if output.format == Format::Json {
+        return result(
+            output,
+            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+            String::new,
+        );
+    }
+    let documents =
+        objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)));
+    raw(&documents.collect::<Result<String>>()?)
+}
+
+/// One state of `status --watch`: in place on a terminal, and one after another in a pipe.
+pub(crate) fn frame(output: OutputArgs, state: &Status) {
+    let shown = match output.format {
+        Format::Json => {
+            serde_json::to_string(state).map_err(Into::into).and_then(|json| raw(&(json + "\n")))
+        }
+        Format::Yaml => documents(output, &[state]),
+        Format::Text if std::io::stdout().is_terminal() => {
+            raw("\x1b[H\x1b[2J").and_then(|_| line(&status(state)))
+        }
+        Format::Text => line(&status(state)).and_then(|_| raw("\n")),
+    };
+    // Nobody is left to show it to.
+    if shown.is_err() || std::io::stdout().flush().is_err() {
+        std::process::exit(0);
+    }
+}
+
+fn aside(text: &str) {
+    // There is nowhere to report a failure to write here.
+    let _ = writeln!(anstream::stderr(), "{}", text.trim_end());
+}
+
+pub(crate) fn warning(text: &str) {
+    aside(&format!("{} {}", paint(YELLOW.bold(), "warning:"), clean(text)));
+}
+
+pub(crate) fn error(error: &anyhow::Error) {
+    aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(format_args!("{error:#}"))));
+    if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
+        status.causes.iter().for_each(|cause| {
+            aside(&releases::cause(cause, &format!("  {}: ", clean(&cause.object)), "    "))
+        });
+    }
+}
+
+/// Left-aligned columns.
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [header.map(str::to_owned)]
+        .into_iter()
+        .chain(rows.map(|row| row.map(|it| clean(it).replace('\n', " "))))
+        .collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 3;
+    let widths: Vec<_> = (0..N).map(width).collect();
+    let line = |row: &[String; N]| {
+        row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+fn plural(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_cannot_drive_a_terminal() {
+        assert_eq!(clean("a\x1b[2Jb\r\u{9b}\u{202e}é\n"), "a\\u{1b}[2Jb\\r\\u{9b}\\u{202e}é\n");
+    }
+}

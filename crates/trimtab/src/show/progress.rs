@@ -1,0 +1,138 @@
+//! A rollout's progress: bars on a terminal, and a line for each change in a pipe.
+
+use std::{collections::HashMap, io::IsTerminal};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use trimtab_rollout::{
+    api::PhaseStatus,
+    release::{Progress, Status},
+};
+
+use super::{aside, clean, warning};
+
+/// Shows what a call reports, until it is dropped.
+pub(crate) fn listener() -> impl FnMut(Progress<'_>) + Send {
+    let is_live =
+        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+    let mut reporter = Reporter::default();
+    reporter.screen = is_live.then(MultiProgress::new);
+    move |progress| reporter.take(&progress)
+}
+
+#[derive(Default)]
+struct Reporter {
+    screen: Option<MultiProgress>,
+    bars: HashMap<String, ProgressBar>,
+    /// What was last printed of each phase, in a pipe.
+    printed: HashMap<String, String>,
+    /// The revision that was ready when the call began, which is no news.
+    settled: Option<Option<String>>,
+}
+
+/// One line of progress.
+struct Row {
+    name: String,
+    done: u64,
+    total: u64,
+    state: String,
+}
+
+impl Reporter {
+    fn take(&mut self, progress: &Progress<'_>) {
+        let above = |print: &dyn Fn()| {
+            self.screen.as_ref().map_or_else(print, |screen| screen.suspend(print))
+        };
+        match progress {
+            Progress::Warning(text) => above(&|| warning(text)),
+            Progress::Note(text) => above(&|| aside(&clean(text))),
+            Progress::Status(status) => {
+                self.rows(status).into_iter().for_each(|row| self.draw(row))
+            }
+            _ => {}
+        }
+    }
+
+    fn rows(&mut self, status: &Status) -> Vec<Row> {
+        let newest = status.newest();
+        let settled = self.settled.get_or_insert_with(|| {
+            newest.filter(|it| it.completed_at.is_some()).map(|it| it.name.clone())
+        });
+        let mut rows = Vec::new();
+        for (revision, phase) in
+            newest.iter().flat_map(|it| it.phases.iter().map(move |phase| (it, phase)))
+        {
+            let name = format!("{} {}", revision.name, phase.name);
+            let is_news = settled.as_ref() != Some(&revision.name)
+                || phase.status != PhaseStatus::Ready
+                || self.printed.contains_key(&name);
+            let counts = phase.object_counts.unwrap_or_default();
+            let in_the_way = |cause: &&trimtab_rollout::release::Cause| {
+                phase.object_details.iter().any(|it| cause.object == it.into())
+            };
+            let state = match (phase.status, status.causes.iter().find(in_the_way)) {
+                (PhaseStatus::Pending, _) if self.screen.is_none() => continue,
+                (PhaseStatus::Pending, _) => "pending".to_owned(),
+                (PhaseStatus::Ready, _) => "ready".to_owned(),
+                (_, Some(cause)) => format!("{}: {}", cause.object, cause.text),
+                // The objects that are still to be written change with each batch.
+                (PhaseStatus::Reconciling, None)
+                    if phase.message.contains(" yet") && !phase.message.contains(". ") =>
+                {
+                    "writing".to_owned()
+                }
+                (_, None) => phase.message.clone(),
+            };
+            let (done, total) =
+                (counts.ready.unsigned_abs().into(), counts.total.unsigned_abs().into());
+            rows.extend((is_news && total > 0).then_some(Row { name, done, total, state }));
+        }
+        for revision in status.revisions.iter().filter(|it| it.reason == "Archiving") {
+            let state = revision
+                .detail
+                .split(": ")
+                .next()
+                .filter(|_| revision.detail.contains("not removed yet"));
+            rows.push(Row {
+                name: revision.name.clone(),
+                done: 0,
+                total: 0,
+                state: state.unwrap_or(&revision.detail).to_owned(),
+            });
+        }
+        rows
+    }
+
+    fn draw(&mut self, Row { name, done, total, state }: Row) {
+        let state = clean(state).replace('\n', " ");
+        let line = if total == 0 {
+            format!("{name}: {state}")
+        } else {
+            format!("{name}: {done}/{total} {state}")
+        };
+        if self.printed.insert(name.clone(), line.clone()).as_ref() == Some(&line) {
+            return;
+        }
+        let Some(screen) = &self.screen else { return aside(&line) };
+        let bar = self.bars.entry(name.clone()).or_insert_with(|| {
+            let template = if total == 0 {
+                "{prefix:28} {wide_msg}"
+            } else {
+                "{prefix:28} {bar:20.green} {pos:>4}/{len:4} {wide_msg}"
+            };
+            let style = ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
+            screen.add(ProgressBar::new(total).with_style(style).with_prefix(name))
+        });
+        bar.set_length(total);
+        bar.set_position(done);
+        bar.set_message(state);
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        for bar in self.bars.values() {
+            if bar.length() == Some(0) { bar.finish_and_clear() } else { bar.abandon() }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Releases and their revisions, as text.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use trimtab_kit::conditions::find;
+use trimtab_rollout::{
+    api::{Mode, ObservedPhase, PhaseStatus},
+    release::{Cause, Ending, ObjectName, RevisionStatus, Status},
+};
+
+use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
+
+const OBJECTS_PER_PHASE: usize = 10;
+const PENDING_SHOWN: usize = 20;
+
+pub(crate) fn ending(ending: Ending, status: &Status) -> String {
+    let (name, revision) = (&status.name, status.newest().map_or(&status.name, |it| &it.name));
+    let objects =
+        plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
+    match ending {
+        Ending::RolledOut => format!("{revision} has rolled out: {objects} ready"),
+        Ending::Unchanged => format!("{revision} is up to date: {objects} ready"),
+        Ending::Observed => {
+            format!("{name} is in Observe mode, so nothing was written\n{}", pending(status))
+        }
+        Ending::AwaitingApproval => format!("{name} awaits approval\n{}", pending(status)),
+        _ if status.has_controller => {
+            format!("{name} is stored. `trimtab status {name} --watch` follows its rollout")
+        }
+        _ => format!("{name} has started. No controller is running, so run this again to go on"),
+    }
+}
+
+fn pending(status: &Status) -> String {
+    let mut text = format!("{} pending\n", plural(status.pending_count, "step"));
+    text.extend(
+        status.pending.iter().take(PENDING_SHOWN).map(|step| format!("  {}\n", clean(step))),
+    );
+    if let Some(more @ 1..) =
+        usize::try_from(status.pending_count).unwrap_or(0).checked_sub(PENDING_SHOWN)
+    {
+        let _ = writeln!(text, "  and {more} more");
+    }
+    if let Some(hash) = status.plan_hash.as_ref().filter(|_| state(status) == "AwaitingApproval") {
+        let _ = writeln!(text, "To go ahead: trimtab approve {} {}", status.name, clean(hash));
+    }
+    text
+}
+
+/// One word for where a release stands.
+fn state(status: &Status) -> &str {
+    let progressing = find(&status.conditions, "Progressing").map(|it| it.reason.as_str());
+    match (progressing, status.newest().map(|it| it.reason.as_str())) {
+        (Some(held @ ("ProgressDeadlineExceeded" | "AwaitingApproval" | "Observing")), _) => held,
+        (None, None) if !status.revisions.iter().all(|it| it.is_archived) => "Deleting",
+        (None, None) if !status.revisions.is_empty() => "Archived",
+        (_, None) => "Pending",
+        (
+            Some("NewClusterObjectSetProgressing"),
+            Some("AllObjectsReady" | "ObjectsNotReady" | "Pending"),
+        ) => "Progressing",
+        (_, Some("AllObjectsReady")) => "Ready",
+        (_, Some(reason)) => reason,
+    }
+}
+
+fn pause(value: &str) -> String {
+    if value == "true" { "paused".to_owned() } else { format!("paused until {value}") }
+}
+
+pub(crate) fn status(status: &Status) -> String {
+    let colour = match state(status) {
+        "Ready" => GREEN,
+        "Progressing" | "Pending" | "Observing" | "AwaitingApproval" | "Deleting" => YELLOW,
+        _ => RED,
+    };
+    let mut text = format!("{}: {}", paint(BOLD, &status.name), paint(colour, state(status)));
+    let available = find(&status.conditions, "Available")
+        .map(|it| if it.status == "True" { "available" } else { "not available" });
+    let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
+    text.extend(
+        available
+            .map(str::to_owned)
+            .into_iter()
+            .chain(mode)
+            .chain(status.paused.as_deref().map(pause))
+            .map(|it| format!(", {it}")),
+    );
+    text.push('\n');
+    // With a revision, the tree below says the same.
+    let progressing = find(&status.conditions, "Progressing").filter(|it| {
+        status.newest().is_none_or(|new| !it.message.starts_with(&format!("{}:", new.name)))
+    });
+    text.extend(
+        progressing.filter(|it| it.status == "True").map(|it| format!("{}\n", clean(&it.message))),
+    );
+    text.extend(
+        status
+            .paused_objects
+            .iter()
+            .map(|(object, until)| format!("{} is {}\n", clean(object), pause(until))),
+    );
+
+    for revision in status.revisions.iter().rev().filter(|it| !it.is_archived) {
+        let _ = write!(text, "\n{}  {}", paint(BOLD, &revision.name), clean(&revision.reason));
+        if Some(revision.revision) != status.revision {
+            let _ = writeln!(text, ": {}", clean(&revision.detail));
+            continue;
+        }
+        let _ = writeln!(
+            text,
+            "{}",
+            revision.message.as_ref().map(|it| paint(DIM, format!("  {it}"))).unwrap_or_default()
+        );
+        let width = revision.phases.iter().map(|it| it.name.len()).max().unwrap_or(0);
+        for (index, it) in revision.phases.iter().enumerate() {
+            text += &phase(it, width, index + 1 == revision.phases.len(), &status.causes);
+        }
+    }
+    if status.pending_count > 0
+        && (status.mode != Mode::Enforce || status.paused.is_some() || state(status) == "Ready")
+    {
+        text += &format!("\n{}", pending(status));
+    }
+    if !status.has_controller {
+        text += &paint(
+            DIM,
+            "\nNo controller is running, so drift is repaired only by `trimtab apply`.",
+        );
+    }
+    text
+}
+
+fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -> String {
+    let (branch, stem) = if is_last { ("└─", "   ") } else { ("├─", "│  ") };
+    let colour = match phase.status {
+        PhaseStatus::Ready => GREEN,
+        PhaseStatus::Pending => DIM,
+        PhaseStatus::Reconciling | PhaseStatus::Stabilizing => YELLOW,
+        _ => RED,
+    };
+    let (counts, state) = (
+        phase.object_counts.unwrap_or_default(),
+        paint(colour, format_args!("{:?}", phase.status)),
+    );
+    let mut text = format!(
+        "{branch} {:width$}  {state}  {}/{}\n",
+        clean(&phase.name),
+        counts.ready,
+        counts.total
+    );
+    if phase.object_details.is_empty() && !phase.message.is_empty() {
+        let _ = writeln!(text, "{stem}└─ {}", clean(&phase.message));
+    }
+    let details = phase
+        .object_details
+        .iter()
+        .filter(|it| phase.status != PhaseStatus::Pending || !it.blocking);
+    let details: Vec<_> = details.take(OBJECTS_PER_PHASE).collect();
+    for (index, detail) in details.iter().enumerate() {
+        let (branch, twig) =
+            if index + 1 == details.len() { ("└─", "   ") } else { ("├─", "│  ") };
+        let (object, note) =
+            (ObjectName::from(*detail), if detail.blocking { "" } else { "note: " });
+        let _ =
+            writeln!(text, "{stem}{branch} {note}{}: {}", clean(&object), clean(&detail.message));
+        let indent = format!("{stem}{twig}");
+        text.extend(
+            causes
+                .iter()
+                .filter(|it| it.object == object)
+                .map(|it| cause(it, &format!("{indent}└─ "), &format!("{indent}   "))),
+        );
+    }
+    text
+}
+
+pub(super) fn cause(cause: &Cause, lead: &str, indent: &str) -> String {
+    let log = cause
+        .log
+        .iter()
+        .flat_map(|log| log.lines())
+        .map(|line| format!("{indent}{}\n", paint(DIM, format_args!("| {line}"))));
+    format!("{lead}{}\n{}", clean(&cause.text), log.collect::<String>())
+}
+
+fn age(time: Option<&Time>) -> String {
+    match time.map(|it| Timestamp::now().duration_since(it.0).as_secs().max(0)) {
+        None => "-".to_owned(),
+        Some(seconds @ ..120) => format!("{seconds}s"),
+        Some(seconds @ ..7200) => format!("{}m", seconds / 60),
+        Some(seconds @ ..172_800) => format!("{}h", seconds / 3600),
+        Some(seconds) => format!("{}d", seconds / 86400),
+    }
+}
+
+pub(crate) fn list(releases: &[Status]) -> String {
+    let row = |it: &Status| {
+        let counts = it.newest().and_then(|it| it.object_counts).unwrap_or_default();
+        let objects = (!it.paused_objects.is_empty())
+            .then(|| format!("{} paused", plural(it.paused_objects.len(), "object")));
+        let mode = (it.mode != Mode::Enforce).then(|| format!("{} mode", it.mode.as_str()));
+        let notes: Vec<_> =
+            mode.into_iter().chain(it.paused.as_deref().map(pause)).chain(objects).collect();
+        [
+            it.name.clone(),
+            it.namespace.clone().unwrap_or("-".to_owned()),
+            it.revision.map_or("-".to_owned(), |it| it.to_string()),
+            state(it).to_owned(),
+            format!("{}/{}", counts.ready, counts.total),
+            age(it.newest().and_then(|it| it.created_at.as_ref())),
+            notes.join(", "),
+        ]
+    };
+    table(
+        ["NAME", "NAMESPACE", "REVISION", "STATE", "READY", "AGE", "NOTES"],
+        releases.iter().map(row),
+    )
+}
+
+pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
+    let row = |it: &RevisionStatus| {
+        [
+            it.revision.to_string(),
+            it.created_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
+            it.operation.clone().unwrap_or("-".to_owned()),
+            if it.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
+            it.reason.clone(),
+            it.message.clone().unwrap_or_default(),
+        ]
+    };
+    table(
+        ["REVISION", "CREATED", "OPERATION", "COMPLETED", "STATE", "MESSAGE"],
+        revisions.iter().map(row),
+    )
+}
