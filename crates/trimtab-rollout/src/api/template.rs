@@ -201,8 +201,11 @@ pub struct KindSelector {
 /// One thing that must be true of a live object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("self.type == 'ConditionEqual' ? has(self.conditionEqual) : self.type == 'FieldsEqual' ? has(self.fieldsEqual) : self.type == 'FieldValue' ? has(self.fieldValue) : has(self.cel)")
-    .message("set the field that type names: conditionEqual, fieldsEqual, fieldValue or cel"))]
+// One rule for all four would exceed the API server's budget for a rule.
+#[x_kube(validation = Rule::new("has(self.conditionEqual) || self.type != 'ConditionEqual'").message("set conditionEqual, which type names"))]
+#[x_kube(validation = Rule::new("has(self.fieldsEqual) || self.type != 'FieldsEqual'").message("set fieldsEqual, which type names"))]
+#[x_kube(validation = Rule::new("has(self.fieldValue) || self.type != 'FieldValue'").message("set fieldValue, which type names"))]
+#[x_kube(validation = Rule::new("has(self.cel) || self.type != 'CEL'").message("set cel, which type names"))]
 #[non_exhaustive]
 pub struct Assertion {
     /// Which of the other fields is set.

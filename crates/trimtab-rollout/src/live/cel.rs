@@ -11,6 +11,8 @@ use serde_json::Value;
 
 const LENGTH: usize = 1024;
 const PARSER_DEPTH: u16 = 24;
+/// The parser recurses through large frames, and a caller's own stack may be small.
+const PARSER_STACK: usize = 64 << 20;
 /// The interpreter recurses over the tree, and a long chain of `+` is a deep one.
 const TREE_DEPTH: usize = 64;
 /// Each `map` can double its input, so their number is bounded as well as their nesting.
@@ -37,6 +39,15 @@ impl Expression {
         if text.len() > LENGTH {
             return Err(format!("a CEL expression has at most {LENGTH} bytes"));
         }
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK);
+            let parser = parser.spawn_scoped(scope, || Self::parse(text));
+            let parser = parser.map_err(|error| format!("cannot start the CEL parser: {error}"))?;
+            parser.join().unwrap_or_else(|_| Err("invalid CEL".to_owned()))
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
         let tree =
             Parser::new().max_recursion_depth(PARSER_DEPTH).parse(text).map_err(|errors| {
                 format!("invalid CEL: {}", errors.to_string().lines().next().unwrap_or_default())
@@ -140,6 +151,8 @@ mod tests {
         ] {
             assert!(Expression::compile(&text).is_err(), "{text}");
         }
+        let deepest = Expression::compile(&("1+".repeat(15) + "1 == 16")).unwrap();
+        assert_eq!(deepest.run(&json!({})), Ok(true));
         let square = Expression::compile("self.l.all(a, self.l.all(b, a == b))").unwrap();
         assert_eq!(square.run(&json!({"l": vec![1; 50]})), Ok(true));
         assert!(square.run(&json!({"l": vec![1; 5000]})).unwrap_err().contains("too long"));
