@@ -24,6 +24,7 @@ mod error;
 mod node;
 mod packages;
 mod process;
+mod proxy;
 mod users;
 
 pub use audit::{Audit, Request, Verb};
@@ -32,4 +33,5 @@ pub use error::Error;
 pub use node::{PodState, SimulatedNode};
 pub use packages::Program;
 pub use process::Process;
+pub use proxy::{Fate, Proxy};
 pub use users::User;

@@ -107,8 +107,7 @@ fn next_status(pod: &Pod, state: PodState) -> Option<Value> {
         return None;
     }
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    let exited =
-        |code| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
+    let exited = |code| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now, "message": state.message()}});
     let (phase, container_state) = match state {
         PodState::Pending => return None,
         PodState::Ready | PodState::NotReady => ("Running", json!({"running": {"startedAt": now}})),

@@ -157,14 +157,11 @@ impl Package {
         &self,
         to: &mut File,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        // This fails only if a provider is installed already, which serves as well.
-        #[expect(deprecated, reason = "kube uses ring, and the other provider doubles the build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let config = ChannelConfig::default_with_root_dir(env::temp_dir());
         let channel = Channel::from_name("conda-forge", &config);
         let url = channel.base_url.url().join(&format!("linux-64/{}", self.file))?;
         let patience = Duration::from_secs(60);
-        let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience);
+        let client = http_client().connect_timeout(patience).read_timeout(patience);
         let mut response = client.build()?.get(url).send().await?.error_for_status()?;
 
         if !io::stderr().is_terminal() {
@@ -210,6 +207,13 @@ impl Package {
         }
         Ok(())
     }
+}
+
+pub(crate) fn http_client() -> reqwest::ClientBuilder {
+    // This fails only if a provider is installed already, which serves as well.
+    #[expect(deprecated, reason = "kube uses ring, and the other provider doubles the build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder()
 }
 
 async fn blocking<T: Send + 'static>(

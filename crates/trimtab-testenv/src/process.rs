@@ -6,6 +6,7 @@
 
 use std::{
     fs::{self, File},
+    net::SocketAddr,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -14,7 +15,10 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::error::{Doing, Error};
+use crate::{
+    error::{Doing, Error},
+    packages::http_client,
+};
 
 const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
 /// The pause lets the servers die first, so that they make no new files.
@@ -64,6 +68,26 @@ impl Process {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(())
+    }
+
+    /// Asks a server of the program for `path`, and returns the status and the body. The program
+    /// must print `serving WHAT on ADDRESS`, as the kit's manager does.
+    pub async fn http(&self, what: &str, path: &str) -> Result<(u16, String), Error> {
+        let url = format!("http://{}{path}", self.address(what).await?);
+        let get = async {
+            let reply = http_client().no_proxy().build()?.get(&url).send().await?;
+            Ok::<_, reqwest::Error>((reply.status().as_u16(), reply.text().await?))
+        };
+        get.await.doing(format!("get {url}"))
+    }
+
+    /// Waits until the program has printed `serving WHAT on ADDRESS`, and returns the address.
+    pub async fn address(&self, what: &str) -> Result<SocketAddr, Error> {
+        let marker = format!("serving {what} on ");
+        self.printed(&marker).await?;
+        let output = self.output();
+        let rest = output.split(&marker).nth(1).unwrap_or_default();
+        rest.split(['\n', ' ', '"']).next().unwrap_or_default().parse().doing("read an address")
     }
 
     /// Sends SIGTERM, and waits for the program to exit.

@@ -22,7 +22,10 @@ fn a_deployment_is_ready_when_only_new_pods_are_left_and_all_are_available() {
     let check =
         |status, expected| check("Deployment.apps", json!({"replicas": 2}), status, expected);
     check(json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}), "Ready");
-    check(json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2}), "Waiting(\"1 old");
+    check(
+        json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2}),
+        "Waiting(\"old Pods",
+    );
     check(json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 1}), "Waiting(\"1 of 2");
     check(
         json!({"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}),

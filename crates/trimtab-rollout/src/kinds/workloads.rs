@@ -34,9 +34,9 @@ fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<S
 }
 
 fn surplus(workload: &Value) -> Option<String> {
-    let extra = workload.count("status.replicas") - replicas(workload);
-    (extra > 0)
-        .then(|| format!("{extra} old Pods are still running, of {}", extra + replicas(workload)))
+    let (running, wanted) = (workload.count("status.replicas"), replicas(workload));
+    (running > wanted)
+        .then(|| format!("old Pods remain: there are {running}, and it wants {wanted}"))
 }
 
 pub(super) fn deployment(it: &Value) -> Readiness {

@@ -120,10 +120,10 @@ impl Session {
                     .await
                     .doing("read the deployment again")?,
                 stored => {
-                    break self
-                        .shared
-                        .store
-                        .wrote(Record::Deployment, &stored.doing(format!("update {}", self.name))?);
+                    break self.shared.store.wrote(
+                        Record::Deployment,
+                        &stored.doing(format!("update {}", self.name))?,
+                    );
                 }
             }
         }

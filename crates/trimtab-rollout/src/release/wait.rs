@@ -215,7 +215,10 @@ impl Session {
                 .filter(|it| !it.is_empty() || next == Next::Gone);
             records = view.map_or_else(|| self.records(), |it| Ok(it.clone()))?;
             let status = Status::new(&self.name, &records, true, &causes);
-            listen(Progress::Status(&status));
+            // Until then, the newest revision is the one that this call replaces.
+            if !records.lacks_revision() {
+                listen(Progress::Status(&status));
+            }
 
             if matches!(next, Next::Idle(_) | Next::Gone) {
                 let outcome = goal.outcome(&records, Timestamp::now());

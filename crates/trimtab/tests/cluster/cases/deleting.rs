@@ -1,0 +1,98 @@
+//! Deleting, and commands that are cut off or that race.
+
+use std::slice::from_ref;
+
+use serde_json::{Value, json};
+use trimtab_testenv::PodState;
+
+use crate::{objects::*, world::*};
+
+#[tokio::test]
+async fn c32_what_holds_a_wanted_or_kept_object_is_kept() {
+    let w = World::new().await;
+    let wanted = [config("a", "1").with("metadata.namespace", "$N-a"), widget("w", json!({}))];
+    let kept = config("b", "1")
+        .with("metadata.namespace", "$N-b")
+        .annotated("helm.sh/resource-policy", "keep");
+    w.apply(&[&wanted[..], &[kept, namespace("$N-a"), namespace("$N-b"), crd(json!({}))]].concat())
+        .await;
+    let mut audit = w.audit().await;
+    w.try_apply(&wanted, "--allow-destroy")
+        .await
+        .ok()
+        .says("keep Namespace $N-a")
+        .says("keep Namespace $N-b")
+        .says("keep CustomResourceDefinition");
+    assert!(!managed_writes(&mut audit).await.iter().any(|it| it.starts_with("Delete")));
+}
+
+#[tokio::test]
+async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
+    let w = World::alone().await;
+    let spec = json!({"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100, "insecureSkipTLSVerify": true, "service": {"namespace": "$N", "name": "absent"}});
+    w.put(&object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        "v1.down.example.com",
+        json!({"spec": spec}),
+    ))
+    .await;
+    while !w.kubectl("api-resources").await.stderr.contains("down.example.com") {}
+    w.apply(&[config("a", "1"), config("b", "1")]).await;
+    w.apply(&[config("a", "2")]).await;
+    assert!(!w.has("ConfigMap/b").await);
+
+    let own = [config("a", "3"), object("down.example.com/v1", "Gadget", "g", json!({}))];
+    w.try_apply(&own, "--timeout 2s")
+        .await
+        .fails("timed out")
+        .says("down.example.com does not answer");
+    assert_eq!(w.get("ConfigMap/a").await.text("data.value"), "3");
+    assert_eq!(
+        w.get("ClusterObjectSet/$N-3").await.text("status.observedPhases.1.status"),
+        "Unknown"
+    );
+}
+
+#[tokio::test]
+async fn c34_what_is_terminating_is_waited_for_and_made_again() {
+    for (deleted, place) in [("ConfigMap/a", "$N"), ("Namespace/$N-b", "$N-b")] {
+        let (w, reference) = (World::controlled().await, format!("ConfigMap/{place}/a"));
+        let objects = [namespace("$N-b"), config("a", "1").with("metadata.namespace", place)];
+        w.apply(&objects).await;
+        let old =
+            w.patch(&reference, json!({"metadata": {"finalizers": ["example.org/hold"]}})).await;
+        w.delete(deleted).await;
+        w.until("ClusterObjectSet/$N-1", |it| {
+            it.condition("Ready").text("message").contains("example.org/hold")
+        })
+        .await;
+        w.patch(&reference, json!({"metadata": {"finalizers": null}})).await;
+        w.until(&reference, |it: &Value| it.is_object() && it.uid() != old.uid()).await;
+    }
+}
+
+#[tokio::test]
+async fn c35_a_killed_command_is_run_again_and_the_loser_of_a_race_changes_nothing() {
+    let w = World::new().await;
+    w.apply(&[config("old", "1")]).await;
+    let upgrade = [deployment("web", "pending")];
+    let killed = w.spawn(&w.user, &format!("apply $N -n $N -f {}", w.manifests(&upgrade)));
+    w.until("Deployment/web", Value::is_object).await;
+    drop(killed);
+    w.node.set(PodState::healthy);
+    w.apply(&upgrade).await.says("$N-2 has rolled out");
+    assert!(!w.has("ConfigMap/old").await);
+
+    w.node.set(by_image);
+    let slow = deployment("web", "unready");
+    let winner = async {
+        w.until("Deployment/web", |it| it.at(CONTAINER)["image"] == "unready").await;
+        w.apply(&[deployment("web", "v3")]).await
+    };
+    tokio::join!(w.try_apply(from_ref(&slow), "--rollback-on-failure"), winner)
+        .0
+        .fails("superseded");
+    assert_eq!(w.get("Deployment/web").await.at(CONTAINER)["image"], "v3");
+    assert_eq!(*w.get(COD).await.at("status.revision"), 4);
+}

@@ -1,0 +1,119 @@
+//! Manifests as charts and people write them.
+
+use serde_json::{Value, json};
+
+use crate::{helm::write_chart, objects::*, world::*};
+
+#[tokio::test]
+async fn c04_a_chart_keeps_its_generated_password_and_brings_its_crds() {
+    let w = World::new().await;
+    write_chart(&w);
+    w.trimtab("apply $N -n $N --helm ./chart").await.ok();
+    let password = w.get("Secret/password").await;
+    assert!(w.has(CRD).await && !w.has("ConfigMap/hook").await);
+    assert_eq!(w.get("Secret/settings").await.text("data.upgrade"), "ZmFsc2U=");
+    w.trimtab("apply $N -n $N --helm ./chart").await.ok();
+    assert_eq!(w.get("Secret/settings").await.text("data.upgrade"), "dHJ1ZQ==");
+    assert_eq!(w.get("Secret/password").await, password);
+
+    let w = World::new().await;
+    let theirs = w.put(&secret("password", json!({"key": "theirs"}))).await;
+    let ours = [secret("password", json!({"key": "generated"}))];
+    w.try_apply(&ours, "--adopt").await.fails("would overwrite").says("--allow-destroy");
+    assert_eq!(w.get("Secret/password").await, theirs);
+    w.try_apply(&ours, "--adopt --allow-destroy").await.ok();
+}
+
+#[tokio::test]
+async fn c05_octal_modes_and_helms_preamble_are_read_as_meant() {
+    let w = World::new().await;
+    let volumes = json!([{"name": "v", "secret": {"secretName": "s", "defaultMode": "MODE", "items": [{"key": "k", "path": "k", "mode": "ITEM"}]}}]);
+    let text = deployment("web", "v1").with("spec.template.spec.volumes", volumes).to_string();
+    let text = text.replace("\"MODE\"", " 0400").replace("\"ITEM\"", " 0o644");
+    w.file("a.yaml", &format!("Pulled: example.org/shop:1\nDigest: sha256:00\n---\n{text}"));
+    w.trimtab("apply $N -n $N -f a.yaml").await.ok();
+    let volume = w.get("Deployment/web").await.at("spec.template.spec.volumes.0.secret").clone();
+    assert_eq!((volume.at("defaultMode"), volume.at("items.0.mode")), (&json!(256), &json!(420)));
+}
+
+#[tokio::test]
+async fn c06_nulls_are_dropped_unless_the_schema_allows_them() {
+    let w = World::new().await;
+    let objects = [
+        crd(
+            json!({"a": {"type": "string"}, "b": {"type": "string", "nullable": true, "default": "x"}}),
+        ),
+        widget("w", json!({"a": null, "b": null})),
+        deployment("web", "v1")
+            .with(&format!("{CONTAINER}.resources.limits"), json!({"cpu": null, "memory": "1Gi"})),
+    ];
+    w.apply(&objects).await;
+    assert_eq!(w.get("Widget/w").await["spec"], json!({"b": null}));
+    assert_eq!(
+        *w.get("Deployment/web").await.at(CONTAINER).at("resources.limits"),
+        json!({"memory": "1Gi"})
+    );
+    w.assert_quiet(&objects).await;
+}
+
+#[tokio::test]
+async fn c07_the_last_variable_wins_and_other_malformed_objects_fail_at_once() {
+    let w = World::new().await;
+    let twice = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
+    let cron =
+        cron_job("c", "v1").with(&format!("spec.jobTemplate.{CONTAINER}.env"), twice.clone());
+    w.apply(&[deployment("web", "v1").with(&format!("{CONTAINER}.env"), twice), cron])
+        .await
+        .says("A is set twice");
+    assert_eq!(
+        w.get("Deployment/web").await.at(CONTAINER)["env"],
+        json!([{"name": "A", "value": "2"}])
+    );
+    assert_eq!(w.get("CronJob/c").await.at("spec.jobTemplate").at(CONTAINER).items("env").len(), 1);
+
+    for (bad, field) in [
+        (
+            service("bad")
+                .with("spec.ports", json!([{"name": "a", "port": 80}, {"name": "b", "port": 80}])),
+            "spec.ports",
+        ),
+        (deployment("bad", "v1").with("spec.stray", 1), "spec.stray"),
+        (config("bad", "1").with("data.value", 1), "data.value"),
+    ] {
+        let w = World::new().await;
+        let mut audit = w.audit().await;
+        w.try_apply(&[bad], "").await.fails("InvalidSpecification").says("$N/bad").says(field);
+        assert_eq!(managed_writes(&mut audit).await.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn c08_an_object_has_one_name_and_one_identity() {
+    let w = World::new().await;
+    let generated = job("x", "v1").with("metadata", json!({"generateName": "x-"}));
+    w.try_apply(&[generated], "").await.fails("generateName");
+
+    w.put(&crd(json!({})).with("spec.scope", "Cluster")).await;
+    w.list("Widget").await;
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "$N", json!({}));
+    let placed = |namespace: Value| {
+        [role.clone(), widget("w", json!({}))]
+            .map(|it| it.with("metadata.namespace", namespace.clone()))
+    };
+    w.apply(&placed(json!("a"))).await;
+    let mut audit = w.audit().await;
+    w.apply(&placed(json!("b"))).await;
+    w.apply(&placed(Value::Null)).await;
+    assert_eq!(managed_writes(&mut audit).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn c09_a_second_namespace_is_not_taken_for_an_upgrade() {
+    let w = World::new().await;
+    let file = w.manifests(&[config("a", "1")]);
+    w.trimtab(&format!("apply $N -n $N -f {file}")).await.ok();
+    w.trimtab(&format!("apply $N -n $N-b --create-namespace -f {file}"))
+        .await
+        .fails("release names are cluster-wide");
+    assert!(w.has("ConfigMap/a").await && !w.has("Namespace/$N-b").await);
+}

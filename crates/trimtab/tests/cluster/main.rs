@@ -1,0 +1,16 @@
+//! The `trimtab` program against a real control plane. Only the node is simulated.
+//!
+//! In manifests, commands and expected text, `$N` is the name of the test's release and namespace.
+#![cfg(test)]
+
+mod budgets;
+mod cases;
+mod control;
+mod helm;
+mod history;
+mod objects;
+mod plan;
+mod revisions;
+mod rollouts;
+mod webhook;
+mod world;

@@ -1,0 +1,129 @@
+//! `trimtab plan`, and the checks that `apply` makes first.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::{objects::*, world::*};
+
+#[tokio::test]
+async fn a_plan_shows_fields_masks_secrets_and_stores_nothing() {
+    let w = World::new().await;
+    let old = [
+        config("a", "1"),
+        config("dropped", "1"),
+        secret("s", json!({"same": "x", "key": "first-value"})),
+    ];
+    w.apply(&old).await;
+    assert_eq!(w.plan(&old, "--exit-code").await.code, Some(0));
+
+    let mut audit = w.audit().await;
+    let endpoints = object("v1", "Endpoints", "legacy", json!({}));
+    let new =
+        [config("a", "2"), secret("s", json!({"same": "x", "key": "other-value"})), endpoints];
+    let run = w.plan(&new, "--exit-code").await;
+    assert_eq!(run.code, Some(1));
+    let run = run
+        .says("data.value")
+        .says("data.key")
+        .omits("data.same")
+        .says("ConfigMap $N/dropped")
+        .says("deprecated");
+    run.omits("-value").omits("Zmlyc3QtdmFsdWU").omits("b3RoZXItdmFsdWU");
+    assert_eq!(w.plan(&[config("a", "1").with("stray", 1)], "--exit-code").await.code, Some(2));
+    assert!(all_writes(&mut audit).await.is_empty());
+}
+
+#[tokio::test]
+async fn an_upgrade_that_the_server_would_refuse_changes_nothing() {
+    let w = World::new().await;
+    w.apply(&[config("a", "1"), service("web")]).await;
+    let mut audit = w.audit().await;
+    let bad = [config("a", "2"), service("web").with("spec.ports.0.port", 70_000)];
+    w.try_apply(&bad, "")
+        .await
+        .fails("nothing was changed")
+        .says("Service $N/web")
+        .says("spec.ports[0].port");
+    assert!(all_writes(&mut audit).await.is_empty());
+}
+
+#[tokio::test]
+async fn deleting_or_replacing_data_needs_allow_destroy() {
+    let w = World::new().await;
+    let (a, claim) = (config("a", "1"), claim("data").control("wait", "false"));
+    w.apply(std::slice::from_ref(&a)).await;
+    w.apply(&[a.clone(), claim.clone(), namespace("$N-extra"), crd(json!({}))]).await;
+    let listed = |run: Run| {
+        run.fails("--allow-destroy")
+            .says("PersistentVolumeClaim $N/data")
+            .says("Namespace $N-extra")
+            .says("widgets.")
+    };
+    listed(w.try_apply(std::slice::from_ref(&a), "").await);
+    listed(w.trimtab("rollback $N").await);
+    let replaced = claim.with("spec.accessModes.0", "ReadWriteMany").control("replace", "true");
+    listed(w.try_apply(&[replaced], "").await).says("replace PersistentVolumeClaim");
+    assert!(!w.has("ClusterObjectSet/$N-3").await);
+    w.try_apply(&[a], "--allow-destroy").await.ok();
+    assert!(!w.has("PersistentVolumeClaim/data").await && !w.has(CRD).await);
+}
+
+fn random_manifest(random: &mut fastrand::Rng, n: usize) -> Value {
+    let (name, value) = (format!("o{n}"), random.u8(..2).to_string());
+    let object = match n % 4 {
+        0 => config(&name, &value),
+        1 => secret(&name, json!({"key": value})),
+        2 => config(&name, &value).with("immutable", true).control("replace", "true"),
+        _ => service(&name).with("metadata.labels.value", value),
+    };
+    match (n, random.u8(..8)) {
+        (_, 0) => object.control("wave", "1"),
+        (0..2, 1) => object.control("deletion-policy", "orphan"),
+        (0..2, 2) => object.control("management-policy", "observe-create-update"),
+        (0..2, 3) => object.control("management-policy", "observe"),
+        _ => object,
+    }
+}
+
+#[tokio::test]
+async fn the_steps_of_a_plan_are_the_writes_of_its_apply() {
+    let mut actions = BTreeSet::new();
+    for seed in 0..3 {
+        let (w, mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
+        for round in 0..8 {
+            let mut objects: Vec<_> = (0..8).map(|n| random_manifest(&mut random, n)).collect();
+            objects.retain(|_| random.u8(..4) > 0);
+            objects.push(config("always", "1"));
+            let victim = format!("ConfigMap/o{}", random.usize(..2) * 4);
+            match (w.has(&victim).await, random.u8(..3)) {
+                (true, 0) => w.delete(&victim).await,
+                (true, 1) => drop(w.patch(&victim, json!({"data": {"value": "edited"}})).await),
+                _ => {}
+            }
+
+            let plan = w.plan(&objects, "--adopt -o json").await.json();
+            let mut planned = Vec::new();
+            for change in plan.items("changes").iter().filter(|it| it["held"].is_null()) {
+                let target =
+                    format!("{}s/{}", change.text("kind").to_lowercase(), change.text("name"));
+                let verbs: &[_] = match change.text("action") {
+                    "delete" => &["Delete"],
+                    "replace" => &["Delete", "Patch"],
+                    _ => &["Patch"],
+                };
+                planned.extend(verbs.iter().map(|verb| format!("{verb} {target}")));
+                actions.insert(change.text("action").to_owned());
+            }
+            let mut audit = w.audit().await;
+            w.try_apply(&objects, "--adopt --allow-destroy").await.ok();
+            let written = BTreeSet::from_iter(managed_writes(&mut audit).await);
+            assert_eq!(
+                BTreeSet::from_iter(planned),
+                written,
+                "seed {seed}, round {round}: {plan:#}"
+            );
+        }
+    }
+    assert_eq!(Vec::from_iter(actions), ["adopt", "create", "delete", "keep", "replace", "update"]);
+}

@@ -1,0 +1,422 @@
+//! One test's corner of a control plane: a namespace, a user for trimtab, and one for other people.
+
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    process::Stdio,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client,
+    discovery::{Discovery, Scope},
+};
+use serde_json::{Value, json};
+use tokio::{process::Command, sync::OnceCell};
+use trimtab_kit::api::{Collection, Event, Query};
+use trimtab_testenv::{
+    Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User,
+};
+
+use crate::objects::{Fields, namespace};
+
+/// Only catches a hang.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
+pub(crate) const COD: &str = "ClusterObjectDeployment/$N";
+
+/// The simulated node goes by a Pod's image: `unready`, `fails` and `pending` do as they say.
+pub(crate) fn by_image(pod: &Pod) -> PodState {
+    match pod.spec.as_ref().and_then(|spec| spec.containers[0].image.as_deref()) {
+        Some("unready") => PodState::NotReady,
+        Some("fails") => PodState::Failed,
+        Some("pending") => PodState::Pending,
+        _ => PodState::healthy(pod),
+    }
+}
+
+pub(crate) struct World {
+    pub(crate) plane: Arc<ControlPlane>,
+    pub(crate) name: String,
+    /// Whom `trimtab` runs as.
+    pub(crate) user: User,
+    /// Everyone else.
+    pub(crate) other: User,
+    pub(crate) client: Client,
+    pub(crate) node: SimulatedNode,
+    folder: PathBuf,
+}
+
+async fn plane() -> Arc<ControlPlane> {
+    Arc::new(ControlPlane::with_crds(&trimtab_rollout::api::crds()).await.unwrap())
+}
+
+impl World {
+    /// On a shared control plane with no controller, so that each command drives its release.
+    pub(crate) async fn new() -> Self {
+        static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+        Self::on(Arc::clone(PLANE.get_or_init(plane).await)).await
+    }
+
+    /// On a shared control plane where the controller runs.
+    pub(crate) async fn controlled() -> Self {
+        static PLANE: OnceCell<(Arc<ControlPlane>, Process)> = OnceCell::const_new();
+        let start = || async {
+            let world = Self::alone().await;
+            (Arc::clone(&world.plane), world.controller().await)
+        };
+        Self::on(Arc::clone(&PLANE.get_or_init(start).await.0)).await
+    }
+
+    /// On a control plane of its own.
+    pub(crate) async fn alone() -> Self {
+        Self::on(plane().await).await
+    }
+
+    pub(crate) async fn on(plane: Arc<ControlPlane>) -> Self {
+        let name = format!("shop{}x", next());
+        let (user, other) = (plane.admin(&name).unwrap(), plane.admin("someone").unwrap());
+        let (client, folder) = (other.client().await.unwrap(), plane.folder().join(&name));
+        std::fs::create_dir(&folder).unwrap();
+        let node = SimulatedNode::start(Api::namespaced(client.clone(), &name), by_image);
+        let world = Self { plane, name, user, other, client, node, folder };
+        world.put(&namespace("$N")).await;
+        world.until("ServiceAccount/default", Value::is_object).await;
+        world
+    }
+
+    pub(crate) fn expand(&self, text: &str) -> String {
+        text.replace("$N", &self.name)
+    }
+
+    fn expanded(&self, value: &Value) -> Value {
+        serde_json::from_str(&self.expand(&value.to_string())).unwrap()
+    }
+
+    /// Writes a file into the folder in which commands run.
+    pub(crate) fn file(&self, name: &str, content: &str) -> PathBuf {
+        let path = self.folder.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, self.expand(content)).unwrap();
+        path
+    }
+
+    /// Writes manifests, and returns the file's name.
+    pub(crate) fn manifests(&self, objects: &[Value]) -> String {
+        let name = format!("manifests-{}.yaml", next());
+        self.file(&name, &objects.iter().map(|it| format!("---\n{it}\n")).collect::<String>());
+        name
+    }
+
+    async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
+        let mut path = Vec::new();
+        for program in [Program::Helm, Program::Kustomize] {
+            path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
+        }
+        let mut command = Command::new(program);
+        command.args(self.expand(args).split_whitespace()).current_dir(&self.folder).env_clear();
+        command.env("KUBECONFIG", user.kubeconfig()).env("HOME", &self.folder);
+        command.env("PATH", std::env::join_paths(path).unwrap());
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    async fn run(&self, program: &Path, user: &User, args: &str) -> Run {
+        let output = self.command(program, user, args).await.output();
+        let output = tokio::time::timeout(PATIENCE * 3, output).await.expect(args).unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        Run {
+            name: self.name.clone(),
+            args: args.to_owned(),
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
+    }
+
+    pub(crate) async fn trimtab(&self, args: &str) -> Run {
+        self.trimtab_as(&self.user, args).await
+    }
+
+    pub(crate) async fn trimtab_as(&self, user: &User, args: &str) -> Run {
+        self.run(Path::new(TRIMTAB), user, args).await
+    }
+
+    /// Starts trimtab, and leaves it running.
+    pub(crate) fn spawn(&self, user: &User, args: &str) -> Process {
+        let mut command = std::process::Command::new(TRIMTAB);
+        let args = self.expand(args).replace("-f ", &format!("-f {}/", self.folder.display()));
+        command.args(args.split_whitespace()).env("KUBECONFIG", user.kubeconfig());
+        Process::spawn(&command, &self.folder.join(format!("{}.log", next()))).unwrap()
+    }
+
+    /// Starts a replica of the controller, which may not be the leader yet.
+    pub(crate) fn replica(&self, user: &User, flags: &str) -> Process {
+        let addresses =
+            "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
+        self.spawn(user, &format!("run --controllers=rollouts {addresses} {flags}"))
+    }
+
+    pub(crate) async fn controller(&self) -> Process {
+        let controller = self.replica(&self.user, "");
+        controller.printed("leading").await.unwrap();
+        controller
+    }
+
+    pub(crate) async fn kubectl(&self, args: &str) -> Run {
+        let kubectl = Program::Kubectl.locate().await.unwrap();
+        self.run(&kubectl, &self.other, &format!("-n $N {args}")).await
+    }
+
+    pub(crate) async fn helm(&self, args: &str) -> Run {
+        self.run(&Program::Helm.locate().await.unwrap(), &self.other, &format!("-n $N {args}"))
+            .await
+    }
+
+    pub(crate) async fn try_apply(&self, objects: &[Value], flags: &str) -> Run {
+        let timeout = if flags.contains("--timeout") || flags.contains("--no-wait") {
+            ""
+        } else {
+            "--timeout 90s"
+        };
+        self.trimtab(&format!("apply $N -n $N -f {} {timeout} {flags}", self.manifests(objects)))
+            .await
+    }
+
+    pub(crate) async fn apply(&self, objects: &[Value]) -> Run {
+        self.try_apply(objects, "").await.ok()
+    }
+
+    /// Applies again. With no controller that reconciles every object, and it must write nothing.
+    pub(crate) async fn assert_quiet(&self, objects: &[Value]) {
+        let mut audit = self.audit().await;
+        self.apply(objects).await.says("up to date");
+        assert_eq!(managed_writes(&mut audit).await, [""; 0]);
+    }
+
+    pub(crate) async fn plan(&self, objects: &[Value], flags: &str) -> Run {
+        self.trimtab(&format!("plan $N -n $N -f {} {flags}", self.manifests(objects))).await
+    }
+
+    pub(crate) async fn audit(&self) -> Audit {
+        self.plane.audit(&self.user).await.unwrap()
+    }
+
+    /// Takes `Kind/name`, or `Kind/namespace/name`. An empty name stands for all.
+    async fn locate(&self, reference: &str) -> Option<(Collection, String)> {
+        let reference = self.expand(reference);
+        let (kind, rest) = reference.split_once('/').unwrap();
+        let (namespace, name) = rest.split_once('/').unwrap_or((&self.name, rest));
+        let discovery = Discovery::new(self.client.clone()).run_aggregated().await.unwrap();
+        let is_ours =
+            |group: &str| !group.ends_with(".example.org") || group.starts_with(&self.name);
+        let groups = discovery.groups_alphabetical().into_iter().filter(|it| is_ours(it.name()));
+        let (resource, details) = groups.into_iter().find_map(|it| it.recommended_kind(kind))?;
+        let namespace = (details.scope == Scope::Namespaced).then_some(namespace);
+        Some((Collection::new(&resource, namespace), name.to_owned()))
+    }
+
+    /// Discovery takes a moment to show a new CRD.
+    async fn find(&self, reference: &str) -> (Collection, String) {
+        let find = async {
+            loop {
+                if let Some(found) = self.locate(reference).await {
+                    return found;
+                }
+            }
+        };
+        tokio::time::timeout(PATIENCE, find).await.expect(reference)
+    }
+
+    /// Null if it does not exist.
+    pub(crate) async fn get(&self, reference: &str) -> Value {
+        let Some((collection, name)) = self.locate(reference).await else { return Value::Null };
+        let reply = collection.get(&name).send_opt(&self.client).await.unwrap();
+        reply.map_or(Value::Null, |it| it.json().unwrap())
+    }
+
+    pub(crate) async fn has(&self, reference: &str) -> bool {
+        self.get(reference).await.is_object()
+    }
+
+    pub(crate) async fn list(&self, kind: &str) -> Vec<Value> {
+        let query = Query::new(self.find(&format!("{kind}/")).await.0);
+        query.list(&self.client).await.unwrap().0.iter().map(|it| it.decode().unwrap()).collect()
+    }
+
+    /// Watches until an object passes `test`. One that does not exist is null.
+    pub(crate) async fn until(&self, reference: &str, test: impl Fn(&Value) -> bool) -> Value {
+        let (collection, name) = self.find(reference).await;
+        let mut query = Query::new(collection);
+        if !name.is_empty() {
+            query = query.fields(format!("metadata.name={name}"));
+        }
+        let (mut events, mut last) = (pin!(query.watch(self.client.clone())), Value::Null);
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.next()).await {
+            let states = match event {
+                Event::Listed(all, _) if !all.is_empty() => {
+                    all.iter().map(|it| it.decode().unwrap()).collect()
+                }
+                Event::Changed(object) => vec![object.decode().unwrap()],
+                Event::Listed(..) | Event::Removed(_) => vec![Value::Null],
+                Event::Failed(_) => continue,
+            };
+            for state in states {
+                last = state;
+                if test(&last) {
+                    return last;
+                }
+            }
+        }
+        panic!("{reference} never passed: {:#}", last.with("metadata.managedFields", ()));
+    }
+
+    pub(crate) async fn gone(&self, reference: &str) {
+        self.until(reference, Value::is_null).await;
+    }
+
+    /// Waits for a condition's reason, at the current generation.
+    pub(crate) async fn reaches(&self, reference: &str, type_: &str, reason: &str) -> Value {
+        self.until(reference, |it| it.reason(type_) == reason).await
+    }
+
+    pub(crate) async fn rolled_out(&self) -> Value {
+        self.reaches(COD, "Progressing", "NewClusterObjectSetProgressed").await
+    }
+
+    /// Waits for an event about the release whose message holds `text`.
+    pub(crate) async fn event(&self, reason: &str, text: &str) -> Value {
+        self.until("Event/default/", |it| {
+            it["reason"] == reason
+                && it.text("involvedObject.name") == self.name
+                && it.text("message").contains(text)
+        })
+        .await
+    }
+
+    /// Applies an object as someone else.
+    pub(crate) async fn put(&self, object: &Value) -> Value {
+        let namespace = object.at("metadata.namespace").as_str().unwrap_or("$N");
+        let reference =
+            format!("{}/{namespace}/{}", object.text("kind"), object.text("metadata.name"));
+        let (collection, name) = self.find(&reference).await;
+        let reply =
+            collection.apply(&name, "someone", &self.expanded(object)).send(&self.client).await;
+        reply.unwrap().json().unwrap()
+    }
+
+    /// Sends a merge patch as someone else.
+    pub(crate) async fn patch(&self, reference: &str, patch: Value) -> Value {
+        let (collection, name) = self.find(reference).await;
+        let mut call =
+            collection.merge(&name, &self.expanded(&patch)).param("fieldManager", "someone");
+        if patch.get("status").is_some() {
+            call = call.subresource("status");
+        }
+        call.send(&self.client).await.unwrap().json().unwrap()
+    }
+
+    pub(crate) async fn delete(&self, reference: &str) {
+        let (collection, name) = self.find(reference).await;
+        let options = json!({"propagationPolicy": "Background"});
+        collection.delete(&name, &options).send(&self.client).await.unwrap();
+    }
+
+    /// Deletes an object, and waits for the controller to make it again.
+    pub(crate) async fn assert_repairs(&self, reference: &str) {
+        let old = self.get(reference).await;
+        self.delete(reference).await;
+        self.until(reference, |it| it.is_object() && it.uid() != old.uid()).await;
+    }
+}
+
+fn next() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Whether a request is about one of trimtab's own records, or an event.
+fn is_bookkeeping(request: &Request) -> bool {
+    request.uri.contains("/trimtab.dev/")
+        || request.uri.contains("/trimtab-system")
+        || request.resource == "events"
+}
+
+/// The writes to managed objects since the last call, each as `Verb resource/name`.
+pub(crate) async fn managed_writes(audit: &mut Audit) -> Vec<String> {
+    let requests = audit.take().await.unwrap();
+    let writes = requests.iter().filter(|it| it.is_write() && !is_bookkeeping(it));
+    writes.map(|it| format!("{:?} {}/{}", it.verb, it.resource, it.name)).collect()
+}
+
+/// Every write since the last call, but those to Leases.
+pub(crate) async fn all_writes(audit: &mut Audit) -> Vec<Request> {
+    let requests = audit.take().await.unwrap();
+    requests.into_iter().filter(|it| it.is_write() && it.resource != "leases").collect()
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub(crate) struct Run {
+    name: String,
+    args: String,
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    fn check(self, holds: bool, expected: &str) -> Self {
+        assert!(
+            holds,
+            "`{}` should {expected}. It gave {:?}:\n{}{}",
+            self.args, self.code, self.stderr, self.stdout
+        );
+        self
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        let text = text.replace("$N", &self.name);
+        self.stdout.contains(&text) || self.stderr.contains(&text)
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> Self {
+        let holds = self.code == Some(0);
+        self.check(holds, "succeed")
+    }
+
+    /// It failed for this reason, and not by running out of time.
+    #[track_caller]
+    pub(crate) fn fails(self, why: &str) -> Self {
+        let holds = self.code.is_some_and(|it| it != 0)
+            && (why == "timed out" || !self.mentions("timed out"));
+        self.check(holds, "fail").says(why)
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        let holds = self.mentions(text);
+        self.check(holds, &format!("say {text:?}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn omits(self, text: &str) -> Self {
+        let holds = !self.mentions(text);
+        self.check(holds, &format!("not say {text:?}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn json(self) -> Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+}
