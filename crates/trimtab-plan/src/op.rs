@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::BoxFuture;
 
-use crate::{Action, Severity, Step, StepId};
+use crate::{Action, Hold, Severity, Step, StepId};
 
 /// Any error, so that `?` works on anything inside an [`Op`].
 pub type BoxError = Box<dyn Error + Send + Sync>;
@@ -23,6 +23,7 @@ pub struct Op {
     fingerprint: Option<String>,
     id: Option<StepId>,
     dependencies: Vec<StepId>,
+    hold: Option<Hold>,
     severity: Severity,
     harmless: Vec<Predicate>,
     work: Option<BoxFuture<'static, Result<(), BoxError>>>,
@@ -41,6 +42,7 @@ impl Op {
             fingerprint: None,
             id: None,
             dependencies: Vec::new(),
+            hold: None,
             severity: Severity::Fatal,
             harmless: Vec::new(),
             work: Some(Box::pin(work)),
@@ -114,6 +116,11 @@ impl Op {
         self
     }
 
+    /// Shows the step as pending, and does not run it: it is "waiting for `what`".
+    pub fn waiting_for(self, what: impl Into<String>) -> Self {
+        Self { hold: Some(Hold::Waiting(what.into().into())), ..self }
+    }
+
     /// Sets what stands for the step in the plan's hash. See [`Step::fingerprint`].
     pub fn fingerprinted(self, fingerprint: impl Into<String>) -> Self {
         Self { fingerprint: Some(fingerprint.into()), ..self }
@@ -160,6 +167,10 @@ impl Step for Op {
 
     fn dependencies(&self) -> &[StepId] {
         &self.dependencies
+    }
+
+    fn hold(&self) -> Option<Hold> {
+        self.hold.clone()
     }
 
     fn severity(&self, error: &BoxError) -> Severity {

@@ -106,6 +106,15 @@ impl<S> Extend<S> for Plan<S> {
     }
 }
 
+impl<S> IntoIterator for Plan<S> {
+    type Item = S;
+    type IntoIter = std::vec::IntoIter<S>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.steps.into_iter()
+    }
+}
+
 /// The result of [`Plan::hash`]. It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PlanHash([u8; 16]);

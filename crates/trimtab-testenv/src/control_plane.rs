@@ -16,10 +16,12 @@ use kube::{
     runtime::{conditions::is_crd_established, wait::Condition},
 };
 
+use tokio::sync::Mutex;
+
 use crate::{
     Audit, Process, Program, User, audit,
     error::{Doing, Error},
-    process::Scratch,
+    process::{Scratch, on_a_free_port},
     users::Authority,
 };
 
@@ -30,7 +32,8 @@ const ADMINS: &str = "system:masters";
 /// It is tied to no async runtime, so tests can share one from a `static`.
 pub struct ControlPlane {
     // Dropped in this order: the servers, and then their folder.
-    servers: Vec<Process>,
+    manager: Option<Process>,
+    servers: Mutex<Vec<Process>>,
     scratch: Scratch,
     authority: Authority,
     ports: Ports,
@@ -62,18 +65,15 @@ impl ControlPlane {
     /// Starts one whose garbage collector knows `crds` from the start. It takes up to 30 seconds
     /// to notice a CRD that is added later.
     pub async fn with_crds(crds: &[CustomResourceDefinition]) -> Result<Self, Error> {
-        let mut tries = 1;
-        loop {
-            match Self::try_start(crds).await {
-                // Someone else can take a port between our finding it free and a server's binding it.
-                Err(Error::NotStarted { tail, .. })
-                    if tries < 5 && tail.contains("already in use") =>
-                {
-                    tries += 1;
-                }
-                result => return result,
-            }
-        }
+        on_a_free_port(|| Self::try_start(crds)).await
+    }
+
+    /// Kills etcd and the API server, and starts them again on the same data and ports.
+    pub async fn restart(&self) -> Result<(), Error> {
+        let mut servers = self.servers.lock().await;
+        servers.clear();
+        *servers = self.start_servers().await?.into();
+        Ok(())
     }
 
     /// A user who may do anything.
@@ -104,14 +104,29 @@ impl ControlPlane {
         Ok(User { name: name.to_owned(), kubeconfig: self.scratch.write(&file, &config)? })
     }
 
+    /// Returns the API server and etcd.
+    async fn start_servers(&self) -> Result<[Process; 2], Error> {
+        let (etcd, api_server) =
+            (Program::Etcd.locate().await?, Program::ApiServer.locate().await?);
+        let mut etcd = self.spawn(Program::Etcd, &self.etcd(etcd))?;
+        let log = self.log(Program::Etcd);
+        // An open port would not prove that it is this etcd that listens there.
+        let serving =
+            || std::fs::read_to_string(&log).is_ok_and(|it| it.contains("ready to serve"));
+        etcd.until(|| async { serving() }).await?;
+
+        let client = self.admin(audit::UNLOGGED_USER)?.client().await?;
+        let mut api_server = self.spawn(Program::ApiServer, &self.api_server(api_server))?;
+        let readyz = || client.request_text(audit::get("/readyz"));
+        api_server.until(|| async { readyz().await.is_ok() }).await?;
+        Ok([api_server, etcd])
+    }
+
     async fn try_start(crds: &[CustomResourceDefinition]) -> Result<Self, Error> {
-        let (etcd, api_server, manager) = (
-            Program::Etcd.locate().await?,
-            Program::ApiServer.locate().await?,
-            Program::ControllerManager.locate().await?,
-        );
+        let manager = Program::ControllerManager.locate().await?;
         let mut plane = Self {
-            servers: Vec::new(),
+            manager: None,
+            servers: Mutex::default(),
             scratch: Scratch::new()?,
             authority: Authority::new()?,
             ports: Ports::free().doing("find free ports")?,
@@ -120,17 +135,7 @@ impl ControlPlane {
         plane.write_files()?;
         let internal = plane.admin(audit::UNLOGGED_USER)?;
         let client = internal.client().await?;
-
-        let mut etcd = plane.spawn(Program::Etcd, &plane.etcd(etcd))?;
-        let log = plane.log(Program::Etcd);
-        // An open port would not prove that it is this etcd that listens there.
-        let serving =
-            || std::fs::read_to_string(&log).is_ok_and(|it| it.contains("ready to serve"));
-        etcd.until(|| async { serving() }).await?;
-
-        let mut api_server = plane.spawn(Program::ApiServer, &plane.api_server(api_server))?;
-        let readyz = || client.request_text(audit::get("/readyz"));
-        api_server.until(|| async { readyz().await.is_ok() }).await?;
+        let [mut api_server, etcd] = plane.start_servers().await?;
         let definitions = Api::<CustomResourceDefinition>::all(client.clone());
         for crd in crds {
             let name = definitions.create(&Default::default(), crd).await?.name_any();
@@ -144,7 +149,7 @@ impl ControlPlane {
         let mut manager = plane.spawn(Program::ControllerManager, &manager)?;
         let accounts = Api::<ServiceAccount>::namespaced(client, "default");
         manager.until(|| async { accounts.get("default").await.is_ok() }).await?;
-        plane.servers = vec![manager, api_server, etcd];
+        (plane.manager, plane.servers) = (Some(manager), Mutex::new(vec![api_server, etcd]));
         Ok(plane)
     }
 

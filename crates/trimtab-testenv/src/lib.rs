@@ -21,17 +21,22 @@
 mod audit;
 mod control_plane;
 mod error;
+mod gitea;
 mod node;
 mod packages;
+mod postgres;
 mod process;
+mod programs;
 mod proxy;
 mod users;
 
 pub use audit::{Audit, Request, Verb};
 pub use control_plane::ControlPlane;
 pub use error::Error;
+pub use gitea::Gitea;
 pub use node::{PodState, SimulatedNode};
-pub use packages::Program;
+pub use postgres::Postgres;
 pub use process::Process;
+pub use programs::Program;
 pub use proxy::{Fate, Proxy};
 pub use users::User;

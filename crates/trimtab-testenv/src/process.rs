@@ -35,9 +35,20 @@ pub struct Process {
 impl Process {
     /// Starts `command`'s program, with its arguments and added variables. Its output goes to `log`.
     pub fn spawn(command: &Command, log: &Path) -> Result<Self, Error> {
+        Self::spawn_as(None, command, log)
+    }
+
+    pub(crate) fn spawn_as(
+        user: Option<u32>,
+        command: &Command,
+        log: &Path,
+    ) -> Result<Self, Error> {
         let doing = format!("start {}", command.get_program().display());
-        let output = File::create(log).doing(&doing)?;
-        let child = shell(TETHER)
+        let (output, mut shell) = (File::create(log).doing(&doing)?, shell(TETHER));
+        if let Some(id) = user {
+            shell.uid(id).gid(id).current_dir("/");
+        }
+        let child = shell
             .arg(command.get_program())
             .args(command.get_args())
             .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
@@ -88,6 +99,16 @@ impl Process {
         let output = self.output();
         let rest = output.split(&marker).nth(1).unwrap_or_default();
         rest.split(['\n', ' ', '"']).next().unwrap_or_default().parse().doing("read an address")
+    }
+
+    /// Stops the program with SIGSTOP, as a paused virtual machine would be.
+    pub fn freeze(&self) -> Result<(), Error> {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).doing("send SIGSTOP")
+    }
+
+    /// Lets a frozen program go on.
+    pub fn thaw(&self) -> Result<(), Error> {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).doing("send SIGCONT")
     }
 
     /// Sends SIGTERM, and waits for the program to exit.
@@ -175,4 +196,33 @@ fn shell(script: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", script, "sh"]).stdin(Stdio::piped()).process_group(0);
     shell
+}
+
+/// A port on loopback that is free now. Someone else may take it before a server binds it.
+pub(crate) fn free_port() -> Result<u16, Error> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").doing("find a free port")?;
+    Ok(listener.local_addr().doing("find a free port")?.port())
+}
+
+/// Runs a program to its end, and returns what it printed.
+pub(crate) async fn run(command: Command) -> Result<String, Error> {
+    let doing = format!("run {}", command.get_program().display());
+    let output =
+        tokio::process::Command::from(command).kill_on_drop(true).output().await.doing(&doing)?;
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+    if output.status.success() { Ok(stdout) } else { Err(stderr + &stdout).doing(doing) }
+}
+
+/// Starts a server again for as long as it finds its port taken.
+pub(crate) async fn on_a_free_port<T, F: Future<Output = Result<T, Error>>>(
+    start: impl Fn() -> F,
+) -> Result<T, Error> {
+    for _ in 0..4 {
+        match start().await {
+            Err(Error::NotStarted { tail, .. }) if tail.contains("already in use") => {}
+            result => return result,
+        }
+    }
+    start().await
 }

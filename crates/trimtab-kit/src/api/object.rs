@@ -62,6 +62,13 @@ impl RawObject {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_str(self.json.get()).map_err(|_| undecodable::<T>())
     }
+
+    /// Like [`decode`](Self::decode), with an error that names the field and may quote its value.
+    pub(crate) fn explain<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let mut json = serde_json::Deserializer::from_str(self.json.get());
+        serde_path_to_error::deserialize(&mut json)
+            .map_err(|error| format!("the resource cannot be read: {error}"))
+    }
 }
 
 impl<'de> Deserialize<'de> for RawObject {

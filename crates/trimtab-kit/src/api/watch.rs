@@ -40,6 +40,7 @@ pub struct Query {
     collection: Collection,
     selectors: Vec<(&'static str, String)>,
     metadata_only: bool,
+    changes_only: bool,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +59,7 @@ struct PageMeta {
 impl Query {
     /// All of `collection`, whole.
     pub fn new(collection: Collection) -> Self {
-        Self { collection, selectors: Vec::new(), metadata_only: false }
+        Self { collection, selectors: Vec::new(), metadata_only: false, changes_only: false }
     }
 
     /// Only the objects that match this label selector.
@@ -78,21 +79,26 @@ impl Query {
         Self { metadata_only: true, ..self }
     }
 
+    /// Lists come back empty, so that following a large collection takes no memory.
+    pub(crate) fn changes_only(self) -> Self {
+        Self { changes_only: true, ..self }
+    }
+
     fn call(&self) -> Call {
         self.selectors.iter().fold(self.collection.list(), |call, (name, it)| call.param(name, it))
     }
 
     /// Reads the objects as they are now, a page at a time.
     pub async fn list(&self, client: &Client) -> Result<(Vec<RawObject>, ResourceVersion), Error> {
-        let mut first = self.call().param("limit", PAGE);
+        let mut first = self.call().param("limit", if self.changes_only { "1" } else { PAGE });
         if self.metadata_only {
             first = first.accept(METADATA_LIST);
         }
         let (mut objects, mut call) = (Vec::new(), first.clone());
         loop {
             let Page { metadata, items } = call.send(client).await?.json()?;
-            objects.extend(items.into_iter().flatten());
-            if metadata.r#continue.is_empty() {
+            objects.extend(items.into_iter().flatten().filter(|_| !self.changes_only));
+            if self.changes_only || metadata.r#continue.is_empty() {
                 return Ok((objects, metadata.resource_version));
             }
             call = first.clone().param("continue", &metadata.r#continue);

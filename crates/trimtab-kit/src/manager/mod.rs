@@ -6,12 +6,14 @@
 mod args;
 mod servers;
 
-use std::{io::IsTerminal, net::SocketAddr, sync::Arc};
+use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
 
 pub use args::{BindAddress, LogFormat, ManagerArgs};
+use clap::{CommandFactory, FromArgMatches};
 use futures::future::BoxFuture;
 use kube::{Client, core::ApiResource};
 use prometheus_client::registry::Registry;
+pub use servers::label;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -112,6 +114,17 @@ impl Manager {
     /// namespace, or the kubeconfig context's.
     pub fn lease_namespace(self, namespace: impl Into<String>) -> Self {
         Self { lease_namespace: Some(namespace.into()), ..self }
+    }
+
+    /// A whole `main`: reads the flags, [runs](Self::run), and prints any error.
+    pub async fn main(self) -> ExitCode {
+        let command = ManagerArgs::command().name(self.program).version(self.version);
+        let args = ManagerArgs::from_arg_matches(&command.get_matches());
+        let Err(error) = self.run(args.unwrap_or_else(|error| error.exit())).await else {
+            return ExitCode::SUCCESS;
+        };
+        eprintln!("error: {}", crate::explain(&error));
+        ExitCode::FAILURE
     }
 
     /// Runs until SIGTERM or SIGINT. It sets up logging, unless the program has done so.

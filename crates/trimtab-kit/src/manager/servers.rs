@@ -74,3 +74,9 @@ pub(super) fn metrics(registry: Registry) -> Router {
     };
     Router::new().route("/metrics", get(metrics))
 }
+
+/// Makes `text` safe as the value of a metric's label. The encoder escapes nothing.
+pub fn label(text: &str) -> String {
+    let is_safe = |it: char| it.is_ascii_alphanumeric() || "-_./:".contains(it);
+    text.chars().take(253).map(|it| if is_safe(it) { it } else { '_' }).collect()
+}

@@ -1,5 +1,6 @@
 //! What the API server's refusal of a write means.
 
+use kube::core::response::StatusCause;
 use trimtab_kit::api::Error;
 
 use crate::{
@@ -67,10 +68,13 @@ pub(super) fn classify(error: &Error, api_version: &str) -> Fault {
     Fault { kind, message }
 }
 
+pub(super) fn causes(error: &Error) -> &[StatusCause] {
+    error.status().and_then(|status| status.details.as_ref()).map_or(&[], |it| &it.causes)
+}
+
 /// Whether validation named the fields at fault, as it does for those that cannot change.
 pub(super) fn names_fields(error: &Error) -> bool {
-    let causes =
-        error.status().and_then(|status| status.details.as_ref()).map_or(&[][..], |it| &it.causes);
+    let causes = causes(error);
     error.code() == Some(422)
         && !is_denial(&error.to_string())
         && !causes.is_empty()
@@ -79,12 +83,7 @@ pub(super) fn names_fields(error: &Error) -> bool {
 
 /// The fields that validation named, and why, without the values. Those can fill pages.
 pub(super) fn fields(error: &Error) -> String {
-    let causes = error
-        .status()
-        .and_then(|status| status.details.as_ref())
-        .into_iter()
-        .flat_map(|it| &it.causes);
-    let phrases = causes.map(|cause| {
+    let phrases = causes(error).iter().map(|cause| {
         let is_quoted = cause.message.starts_with("Invalid value");
         let why = cause.message.rsplit(": ").next().filter(|_| is_quoted).unwrap_or(&cause.message);
         format!("{}: {why}", cause.field)

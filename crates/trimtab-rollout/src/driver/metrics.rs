@@ -4,7 +4,10 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use trimtab_kit::conditions::{self, Reason};
+use trimtab_kit::{
+    conditions::{self, Reason},
+    manager::label,
+};
 
 use crate::{
     api::{Available, Progressing},
@@ -105,12 +108,4 @@ impl Metrics {
             .zip(values)
             .for_each(|(gauge, value)| _ = gauge.get_or_create(&labels).set(value));
     }
-}
-
-/// Anyone who edits an object chooses their manager's name, and the encoder escapes nothing.
-fn label(text: &str) -> String {
-    text.chars()
-        .take(63)
-        .map(|it| if it.is_ascii_alphanumeric() || "-_./:".contains(it) { it } else { '_' })
-        .collect()
 }

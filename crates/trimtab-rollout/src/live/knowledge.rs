@@ -221,9 +221,12 @@ impl Live {
         version: ResourceVersion,
         last: Option<Verdict>,
     ) {
+        let group = Arc::clone(&self.group);
         let slot = self.slot(key);
-        // A read may have found the object without our label, at this very version.
-        let is_known = slot.floor == version && matches!(slot.seen, Seen::Present(_));
+        // A read may have found the object without our label, at this very version. With the
+        // label, that was the reply to the delete.
+        let is_known = slot.floor == version
+            && matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() != Some(&group));
         if !version.is_before(&slot.floor) && !is_known {
             (slot.floor, slot.seen) = (version, Seen::Unlabelled(last.map(Arc::new)));
             slot.memory.iter_mut().for_each(|memory| memory.setback = None);

@@ -43,7 +43,11 @@ fn shop(api: &str, web: &str) -> Result<Package> {
 fn pod_state(pod: &Pod) -> PodState {
     let mut images =
         pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|it| it.image.as_ref());
-    if images.any(|image| image.ends_with("broken")) { PodState::NotReady } else { PodState::Ready }
+    if images.any(|image| image.ends_with("broken")) {
+        PodState::NotReady
+    } else {
+        PodState::healthy(pod)
+    }
 }
 
 struct Tour {

@@ -157,7 +157,7 @@ async fn status_gives_the_cause_from_a_pod_or_a_quota() {
     w.patch(&pod, waiting("InvalidImageName")).await;
     w.try_apply(&objects, "").await.fails("InvalidImageName");
     w.node.set(|_| PodState::Ready);
-    watch.printed("has rolled out").await.unwrap();
+    watch.printed(&w.expand("$N: Ready")).await.unwrap();
 
     w.put(&object("v1", "ResourceQuota", "small", json!({"spec": {"hard": {"pods": "1"}}}))).await;
     w.until("ResourceQuota/small", |it| it.text("status.used.pods") == "1").await;
@@ -174,7 +174,7 @@ async fn metrics_count_rollouts_and_repairs_and_forget_a_deleted_release() {
     w.event("DriftRepaired", "data.value").await;
     let metrics = controller.http("metrics", "/metrics").await.unwrap().1;
     for line in [
-        r#"trimtab_release_available{name="$N"} 1"#,
+        r#"trimtab_release_available{release="$N"} 1"#,
         "trimtab_drift_repairs_total{",
         r#"manager="someone"} 1"#,
         "trimtab_rollouts_total{",
@@ -186,8 +186,6 @@ async fn metrics_count_rollouts_and_repairs_and_forget_a_deleted_release() {
         env!("CARGO_PKG_VERSION")
     );
     w.trimtab("delete $N").await.ok();
-    let forgotten = async {
-        while controller.http("metrics", "/metrics").await.unwrap().1.contains(&w.name) {}
-    };
-    tokio::time::timeout(PATIENCE, forgotten).await.unwrap();
+    eventually(async || !controller.http("metrics", "/metrics").await.unwrap().1.contains(&w.name))
+        .await;
 }

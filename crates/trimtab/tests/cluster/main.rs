@@ -8,6 +8,7 @@ mod cases;
 mod control;
 mod helm;
 mod history;
+mod manager;
 mod objects;
 mod plan;
 mod revisions;

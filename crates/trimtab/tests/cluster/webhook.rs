@@ -41,9 +41,8 @@ pub(crate) fn ca_bundle() -> String {
 pub(crate) fn serve(mutate: fn(&Value) -> Value) -> Value {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let config =
-        ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    #[expect(deprecated, reason = "there is only one provider")]
+    let config = ServerConfig::builder().with_no_client_auth();
     let config =
         Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -27,7 +27,7 @@ use trimtab_testenv::{
 use crate::objects::{Fields, namespace};
 
 /// Only catches a hang.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
 pub(crate) const COD: &str = "ClusterObjectDeployment/$N";
 
@@ -181,11 +181,8 @@ impl World {
     }
 
     pub(crate) async fn try_apply(&self, objects: &[Value], flags: &str) -> Run {
-        let timeout = if flags.contains("--timeout") || flags.contains("--no-wait") {
-            ""
-        } else {
-            "--timeout 90s"
-        };
+        let waits = !flags.contains("--timeout") && !flags.contains("--no-wait");
+        let timeout = if waits { format!("--timeout {PATIENCE:?}") } else { String::new() };
         self.trimtab(&format!("apply $N -n $N -f {} {timeout} {flags}", self.manifests(objects)))
             .await
     }
@@ -336,6 +333,11 @@ impl World {
         self.delete(reference).await;
         self.until(reference, |it| it.is_object() && it.uid() != old.uid()).await;
     }
+}
+
+/// For what no watch reports.
+pub(crate) async fn eventually(test: impl AsyncFn() -> bool) {
+    tokio::time::timeout(PATIENCE, async { while !test().await {} }).await.unwrap();
 }
 
 fn next() -> usize {

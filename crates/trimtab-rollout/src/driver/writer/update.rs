@@ -3,6 +3,8 @@
 //! The server is the judge of every hard case, through dry runs, so that none of them depends on
 //! knowing a kind's fields or the wording of its errors.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use trimtab_kit::api::Error;
 
@@ -14,6 +16,7 @@ use crate::{
     kinds,
     live::{Fault, FaultKind, FieldPath, Managers, Verdict, ownership},
     manifest::Pointer,
+    names::FIELD_MANAGER,
     planner::{Verb, some_of},
 };
 
@@ -131,19 +134,29 @@ impl Write<'_> {
         Ok(())
     }
 
+    /// Prepares the live object for the apply of `object`, which gets the new `resourceVersion`.
+    async fn amend(&self, mut operations: Vec<Value>, object: &mut Value) -> Result<(), Error> {
+        let version = &mut object["metadata"]["resourceVersion"];
+        operations
+            .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+        let call = self
+            .collection()
+            .patch(self.key.name(), &operations.into())
+            .param("fieldManager", FIELD_MANAGER);
+        let reply = call.metadata_only().send(&self.lens.client).await?.object()?;
+        *version = reply.head().resource_version.as_str().into();
+        Ok(())
+    }
+
     /// Stores the claims, if there are any, and applies.
     async fn commit(&mut self, current: &mut Current, object: &mut Value) -> Result<Effect, Error> {
         if self.dry_run {
             return self.rehearse(current, object).await;
         }
         if current.managers != current.stored {
-            let patch = json!([
-                {"op": "replace", "path": "/metadata/resourceVersion", "value": object.at("metadata.resourceVersion")},
-                {"op": "add", "path": "/metadata/managedFields", "value": current.managers},
-            ]);
-            let call = self.collection().patch(self.key.name(), &patch).metadata_only();
-            let reply = call.send(&self.lens.client).await?.object()?;
-            object["metadata"]["resourceVersion"] = reply.head().resource_version.as_str().into();
+            let claim =
+                json!({"op": "add", "path": "/metadata/managedFields", "value": current.managers});
+            self.amend(vec![claim], object).await?;
             current.stored = current.managers.clone();
         }
         self.apply(object).await
@@ -196,6 +209,26 @@ impl Write<'_> {
             .json()
     }
 
+    /// The fields that cannot change, where the server has blamed all of `spec`.
+    async fn narrow(&self, refusal: &Error, live: &Value, object: &Value) -> Vec<String> {
+        let is_vague = faults::causes(refusal).iter().all(|it| it.field == "spec");
+        let specs = [&live["spec"], &object["spec"]].into_iter().filter_map(Value::as_object);
+        let names: BTreeSet<_> = specs.flat_map(|spec| spec.keys()).filter(|_| is_vague).collect();
+        let mut fields = Vec::new();
+        for name in
+            names.into_iter().filter(|it| live["spec"][it] != object["spec"][it]).take(SUSPECTS)
+        {
+            let mut trial = live.clone();
+            crate::json::map_at(&mut trial, &["spec"])
+                .insert(name.clone(), object["spec"][name].clone());
+            let is_refused = |error: Error| faults::fields(&error) == faults::fields(refusal);
+            fields.extend(
+                self.remade(&trial).await.is_err_and(is_refused).then(|| format!("spec.{name}")),
+            );
+        }
+        fields
+    }
+
     /// The apply failed validation. Either a field that it leaves in place excludes one of ours, or
     /// a field cannot change, or the manifest is invalid.
     async fn overcome(
@@ -212,13 +245,31 @@ impl Write<'_> {
                 if refusal.to_string().contains("already allocated") {
                     return Err(refusal);
                 }
-                return Ok(Effect::Failed(Fault {
-                    kind: FaultKind::Immutable,
-                    message: faults::fields(&refusal),
-                }));
+                let message = match &self.narrow(&refusal, &current.object, object).await[..] {
+                    [] => faults::fields(&refusal),
+                    fields => format!("{} cannot change", some_of(fields)),
+                };
+                return Ok(Effect::Failed(Fault { kind: FaultKind::Immutable, message }));
             }
             Ok(remade) => remade,
         };
+        // An apply that drops a map's last field leaves a null, which no schema allows.
+        let causes = faults::causes(&refusal).iter().map(|it| &it.field);
+        let emptied: Vec<_> = causes
+            .filter(|it| *object.at(it) == json!({}) && !current.object.at(it).is_null())
+            .collect();
+        if !emptied.is_empty() && self.dry_run {
+            return Ok(Effect::Stored {
+                object: remade,
+                whole: true,
+                before: None,
+                notes: Vec::new(),
+            });
+        } else if !emptied.is_empty() {
+            let empty = |field: &&String| json!({"op": "replace", "path": format!("/{}", field.replace('.', "/")), "value": {}});
+            self.amend(emptied.iter().map(empty).collect(), object).await?;
+            return self.apply(object).await;
+        }
         let metadata = FieldPath::dotted("metadata");
         let suspects = current.managers.leftovers(&current.object, object, &remade);
         let mut excluding = Vec::new();

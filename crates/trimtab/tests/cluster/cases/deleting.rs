@@ -2,7 +2,9 @@
 
 use std::slice::from_ref;
 
+use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 use serde_json::{Value, json};
+use trimtab_kit::api::Call;
 use trimtab_testenv::PodState;
 
 use crate::{objects::*, world::*};
@@ -37,7 +39,9 @@ async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
         json!({"spec": spec}),
     ))
     .await;
-    while !w.kubectl("api-resources").await.stderr.contains("down.example.com") {}
+    let discovery = Call::get("/apis").accept(ACCEPT_AGGREGATED_DISCOVERY_V2);
+    eventually(async || discovery.clone().send(&w.client).await.unwrap().text().contains("Stale"))
+        .await;
     w.apply(&[config("a", "1"), config("b", "1")]).await;
     w.apply(&[config("a", "2")]).await;
     assert!(!w.has("ConfigMap/b").await);

@@ -54,6 +54,11 @@ async fn c06_nulls_are_dropped_unless_the_schema_allows_them() {
         json!({"memory": "1Gi"})
     );
     w.assert_quiet(&objects).await;
+
+    // Server-side apply makes a null of its own, of a map whose last field is dropped.
+    w.apply(&[crd(json!({"a": {"type": "string"}})), widget("w", json!({"a": "1"}))]).await;
+    w.apply(&[crd(json!({"a": {"type": "string"}})), widget("w", json!({}))]).await;
+    assert_eq!(w.get("Widget/w").await["spec"], json!({}));
 }
 
 #[tokio::test]

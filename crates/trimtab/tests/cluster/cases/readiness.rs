@@ -24,7 +24,10 @@ async fn c26_the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
             json!({"service": {"namespace": "$N", "name": "absent"}}),
         );
         w.apply(&[config("a", "1"), down]).await;
-        while w.kubectl("create configmap probe --dry-run=server").await.code == Some(0) {}
+        eventually(async || {
+            w.kubectl("create configmap probe --dry-run=server").await.code != Some(0)
+        })
+        .await;
         let fixed = [
             config("a", "2"),
             webhook::configuration(kind, "configmaps", webhook::serve(|_| json!([]))),

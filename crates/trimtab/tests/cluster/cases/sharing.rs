@@ -144,7 +144,7 @@ async fn c15_what_the_server_or_a_webhook_rewrites_is_not_drift() {
         ),
     ];
     let probe = format!("create --dry-run=server -o yaml -f {}", w.manifests(&objects[..1]));
-    while !w.kubectl(&probe).await.ok().stdout.contains("mirrored") {}
+    eventually(async || w.kubectl(&probe).await.ok().stdout.contains("mirrored")).await;
     w.apply(&objects).await;
     assert_eq!(w.get("Deployment/web").await.at(CONTAINER)["image"], "mirrored");
     w.assert_quiet(&objects).await;

@@ -1,0 +1,122 @@
+//! When each resource is next reconciled. It does no I/O, and reads no clock.
+//!
+//! A resource is never reconciled twice at once, and what happens during a reconcile is not lost.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tokio::time::Instant;
+
+use super::{Name, record::Signature};
+use crate::api::RawObject;
+
+struct Entry {
+    object: RawObject,
+    signature: Signature,
+    due: Option<Instant>,
+    setbacks: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    entries: HashMap<Name, Entry>,
+    due: BTreeSet<(Instant, Name)>,
+    /// With whether it was triggered meanwhile.
+    running: HashMap<Name, bool>,
+}
+
+impl Queue {
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.keys()
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.due.first().map(|(time, _)| *time)
+    }
+
+    /// Takes in an object, unless a later one is known. Returns whether its signature is news.
+    pub(super) fn put(&mut self, object: RawObject, signature: Signature, now: Instant) -> bool {
+        let name = Name::of(&object);
+        let old = self.entries.get(&name);
+        if old.is_some_and(|old| {
+            object.head().resource_version.is_before(&old.object.head().resource_version)
+        }) {
+            return false;
+        }
+        let is_news = old.is_none_or(|old| old.signature != signature);
+        let (due, setbacks) = old.map_or((None, 0), |it| (it.due, it.setbacks));
+        self.entries.insert(name.clone(), Entry { object, signature, due, setbacks });
+        if is_news && !self.running.contains_key(&name) {
+            self.entries.entry(name.clone()).and_modify(|entry| entry.setbacks = 0);
+            self.schedule(&name, now);
+        }
+        is_news
+    }
+
+    pub(super) fn remove(&mut self, name: &Name) {
+        if let Some(due) = self.entries.remove(name).and_then(|entry| entry.due) {
+            self.due.remove(&(due, name.clone()));
+        }
+    }
+
+    pub(super) fn trigger(&mut self, name: &Name, now: Instant) {
+        match self.running.get_mut(name) {
+            Some(triggered) => *triggered = true,
+            None => self.schedule(name, now),
+        }
+    }
+
+    fn schedule(&mut self, name: &Name, time: Instant) {
+        if let Some(entry) =
+            self.entries.get_mut(name).filter(|it| it.due.is_none_or(|due| time < due))
+        {
+            entry
+                .due
+                .replace(time)
+                .into_iter()
+                .for_each(|old| _ = self.due.remove(&(old, name.clone())));
+            self.due.insert((time, name.clone()));
+        }
+    }
+
+    /// The resource that has been due for longest.
+    pub(super) fn start(&mut self, now: Instant) -> Option<RawObject> {
+        self.next_due().filter(|due| *due <= now)?;
+        let (_, name) = self.due.pop_first()?;
+        let entry = self.entries.get_mut(&name)?;
+        entry.due = None;
+        self.running.insert(name, false);
+        Some(entry.object.clone())
+    }
+
+    /// How many reconciles in a row have left work undone, once this one is counted.
+    pub(super) fn count(&mut self, name: &Name, is_setback: bool) -> u32 {
+        let Some(entry) = self.entries.get_mut(name) else { return 0 };
+        entry.setbacks = if is_setback { entry.setbacks.saturating_add(1) } else { 0 };
+        entry.setbacks
+    }
+
+    /// Ends a reconcile that acted on `reconciled`. Returns whether the resource still exists.
+    pub(super) fn finish(
+        &mut self,
+        name: &Name,
+        reconciled: Signature,
+        next: Instant,
+        now: Instant,
+    ) -> bool {
+        let was_triggered = self.running.remove(name) == Some(true);
+        let Some(entry) = self.entries.get(name) else { return false };
+        let has_changed = reconciled != entry.signature;
+        self.schedule(name, if was_triggered || has_changed { now } else { next });
+        true
+    }
+
+    pub(super) fn has(&self, object: &RawObject) -> bool {
+        self.entries
+            .get(&Name::of(object))
+            .is_some_and(|it| it.object.head().uid == object.head().uid)
+    }
+}

@@ -1,0 +1,106 @@
+//! What the author of a controller writes.
+
+use std::{future::Ready, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use prometheus_client::registry::Registry;
+use serde::de::DeserializeOwned;
+use trimtab_plan::{BoxError, Plan};
+
+use super::{Context, Name};
+use crate::manager;
+
+/// How to bring something in line with a resource. Only `connect` and `plan` are required.
+///
+/// No method may change the target: each returns steps, and the [`Operator`](crate::Operator)
+/// decides which of them run. Errors and step descriptions reach the resource's status.
+pub trait Reconciler: Send + Sync + 'static {
+    /// The custom resource. Its CRD needs a [`Mode`](crate::Mode) at `spec.mode`, and a status
+    /// subresource that holds a [`Status`](crate::Status).
+    type Resource: DeserializeOwned + Send + Sync + 'static;
+    /// Whatever reaches the target. It lasts for one reconcile.
+    type Connection: Send + Sync;
+
+    /// Reaches the target. An error gives `ConnectionFailed`.
+    fn connect(
+        &self,
+        resource: &Self::Resource,
+        cx: &Context,
+    ) -> impl Future<Output = Result<Self::Connection, BoxError>> + Send;
+
+    /// Reads the target, and returns the steps that it still needs: none, once it is as wanted.
+    ///
+    /// It is called again after steps have run, to see whether they did what they were meant to.
+    fn plan(
+        &self,
+        resource: &Self::Resource,
+        connection: &Self::Connection,
+        cx: &Context,
+    ) -> impl Future<Output = Result<Plan, BoxError>> + Send;
+
+    /// Plans the undoing of what the resource established, if there can be anything to undo.
+    ///
+    /// The future is polled only once the resource is deleted. Until then, returning one just gives
+    /// the resource a finalizer. The deletion waits while a step fails or
+    /// [is waiting](trimtab_plan::Op::waiting_for).
+    fn revoke(
+        &self,
+        _resource: &Self::Resource,
+        _connection: &Self::Connection,
+        _cx: &Context,
+    ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
+        None::<Ready<_>>
+    }
+
+    /// Names each thing that the spec establishes. A key that leaves this list is
+    /// [pruned](Self::prune), and so is every key when the resource is deleted.
+    ///
+    /// Keys are stored in `status.owned`, so keep their form stable. All of this controller's
+    /// resources share them: include whatever tells two targets apart.
+    fn keys(&self, _resource: &Self::Resource) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Plans the removal of a key that no resource wants. A key is recorded before it is
+    /// established, so what it names may not exist.
+    fn prune(
+        &self,
+        _resource: &Self::Resource,
+        _key: &str,
+        _connection: &Self::Connection,
+        _cx: &Context,
+    ) -> impl Future<Output = Result<Plan, BoxError>> + Send {
+        async { Err("the controller declares keys, but does not implement `prune`".into()) }
+    }
+
+    /// How long a deletion may wait or fail before the resource is let go. By default, for ever.
+    fn grace_period(&self, _resource: &Self::Resource) -> Option<GracePeriod> {
+        None
+    }
+
+    /// The resources to reconcile now, for reasons that the operator cannot see. This is called
+    /// each time that the process becomes the leader.
+    fn triggers(&self, _cx: &manager::Context) -> BoxStream<'static, Name> {
+        futures::stream::empty().boxed()
+    }
+
+    /// Adds metrics. The registry has the program's and the controller's names as a prefix.
+    fn register(&self, _registry: &mut Registry) {}
+
+    /// Drops whatever is remembered of a resource that is gone.
+    fn forget(&self, _name: &Name) {}
+}
+
+/// A bound on how long a deletion waits for its work.
+#[derive(Clone, Debug)]
+pub struct GracePeriod {
+    pub(super) length: Duration,
+    pub(super) leaves: String,
+}
+
+impl GracePeriod {
+    /// After `length`, the finalizer goes, and a warning event says that `leaves` may remain.
+    pub fn new(length: Duration, leaves: impl Into<String>) -> Self {
+        Self { length, leaves: leaves.into() }
+    }
+}

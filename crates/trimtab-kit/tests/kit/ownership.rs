@@ -1,0 +1,134 @@
+//! Owned keys, finalizers and deletion.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::{site::*, things::*};
+
+#[tokio::test]
+async fn a_kill_between_the_apply_and_the_status_leaks_no_key() {
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let running = site.start(things.operator(), "1").await;
+    site.put("t", json!({}), json!({"items": ["hangs"]})).await;
+    things.until(|it| it.items.contains("hangs")).await;
+    drop(running);
+    let resource = site.until("t", Value::is_object).await;
+    assert_eq!(
+        (&resource["status"], &resource["metadata"]["finalizers"]),
+        (&json!({"owned": ["hangs"]}), &json!(["trimtab.dev/revoke"]))
+    );
+
+    site.put("t", json!({}), json!({"items": []})).await;
+    let _running = site.start(things.operator(), "1").await;
+    let resource = site.converged("t").await;
+    assert!(things.items().is_empty() && resource["metadata"]["finalizers"].is_null());
+}
+
+#[tokio::test]
+async fn a_key_is_pruned_only_after_the_plan_has_applied_and_is_kept_until_that_succeeds() {
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let _running = site.start(things.operator(), "1").await;
+    site.put("t", json!({}), json!({"items": ["a", "b"]})).await;
+    site.converged("t").await;
+    things.fail(&["create c"]);
+    site.put("t", json!({}), json!({"items": ["c"]})).await;
+    site.reaches("t", "ApplyFailed", "ApplyFailed").await;
+    assert_eq!(things.items(), ["a", "b"]);
+    things.fail(&["delete a"]);
+    assert_eq!(
+        site.reaches("t", "PruneFailed", "PruneFailed").await["status"]["owned"],
+        json!(["a", "c"])
+    );
+    things.fail(&[]);
+    assert_eq!(site.converged("t").await["status"]["owned"], json!(["c"]));
+    assert_eq!(things.items(), ["c"]);
+}
+
+#[tokio::test]
+async fn a_key_goes_with_its_last_claim() {
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let _running = site.start(things.operator(), "1").await;
+    for name in ["first", "second", "third"] {
+        site.put(name, json!({}), json!({"items": ["shared"]})).await;
+        site.converged(name).await;
+    }
+    site.put("first", json!({}), json!({"items": []})).await;
+    assert!(site.converged("first").await["status"]["owned"].is_null());
+    site.delete("second").await;
+    site.gone("second").await;
+    assert_eq!(things.items(), ["shared"]);
+    site.delete("third").await;
+    site.gone("third").await;
+    assert!(things.items().is_empty());
+}
+
+#[tokio::test]
+async fn what_may_not_delete_does_not_prune() {
+    for (annotation, value, ready, owned) in [
+        ("management-policy", "observe-create-update", ["Applied", "Pending"], json!(["a"])),
+        ("paused", "true", ["Observed", "Pending"], json!(["a"])),
+        ("deletion-policy", "orphan", ["Applied", "Converged"], Value::Null),
+    ] {
+        let (site, things) = (Site::new::<Thing>().await, Things::default());
+        let _running = site.start(things.operator(), "1").await;
+        site.put("t", json!({}), json!({"items": ["a"]})).await;
+        site.converged("t").await;
+        site.put("t", json!({format!("trimtab.dev/{annotation}"): value}), json!({"items": []}))
+            .await;
+        assert_eq!(
+            site.reaches("t", ready[0], ready[1]).await["status"]["owned"],
+            owned,
+            "{value}"
+        );
+        assert_eq!(things.items(), ["a"]);
+    }
+}
+
+#[tokio::test]
+async fn a_deletion_waits_for_its_revoke_and_leaves_other_finalizers() {
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    things.state.send_modify(|it| (it.revokes, it.items) = (true, ["account".to_owned()].into()));
+    site.put("t", json!({}), json!({"items": []})).await;
+    site.patch("t", json!({"metadata": {"finalizers": ["example.org/theirs"]}})).await;
+    let _running = site.start(things.operator(), "1").await;
+    site.converged("t").await;
+    site.put("t", json!({"trimtab.dev/paused": "true"}), json!({"items": []})).await;
+    site.delete("t").await;
+    assert_eq!(
+        site.reaches("t", "Observed", "Pending").await["status"]["pending"],
+        json!(["delete account"])
+    );
+
+    things.fail(&["revoke-plan"]);
+    site.put("t", json!({}), json!({"items": []})).await;
+    site.reaches("t", "RevokePlanFailed", "RevokePlanFailed").await;
+    things.fail(&["delete account"]);
+    site.reaches("t", "RevokeFailed", "RevokeFailed").await;
+    things.fail(&[]);
+    site.until("t", |it| it["metadata"]["finalizers"] == json!(["example.org/theirs"])).await;
+    assert!(things.items().is_empty());
+}
+
+#[tokio::test]
+async fn observe_mode_or_the_end_of_the_grace_period_lets_a_resource_go() {
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let _running = site.start(things.operator(), "1").await;
+    for name in ["observed", "late"] {
+        site.put(name, json!({}), json!({"items": [name]})).await;
+        site.converged(name).await;
+    }
+    things.fail(&["connect"]);
+    site.delete("observed").await;
+    site.reaches("observed", "ConnectionFailed", "ConnectionFailed").await;
+    site.patch("observed", json!({"spec": {"mode": "Observe"}})).await;
+    site.gone("observed").await;
+
+    things.state.send_modify(|it| it.grace = Some(Duration::from_secs(2)));
+    site.delete("late").await;
+    site.gone("late").await;
+    assert!(
+        site.event("Abandoned").await["note"].as_str().unwrap().contains("the account may be left")
+    );
+    assert_eq!(things.items(), ["late", "observed"]);
+}

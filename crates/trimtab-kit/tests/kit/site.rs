@@ -1,0 +1,144 @@
+//! One test's namespace on the shared control plane.
+
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::{core::v1::Secret, events::v1::Event as StoredEvent};
+use kube::{Client, CustomResourceExt, Resource};
+use serde_json::{Value, json};
+use tokio::{sync::OnceCell, task::JoinSet};
+use trimtab_kit::{
+    api::{self, Collection, Event, Query},
+    manager::{Context, Controller},
+};
+use trimtab_testenv::{Audit, ControlPlane, User};
+
+use crate::{postgres_access::PostgresAccess, things::Thing};
+
+/// Only catches a hang.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) struct Site {
+    plane: &'static ControlPlane,
+    /// Whom operators run as. It is named like the namespace.
+    pub(crate) user: User,
+    client: Client,
+    resources: Collection,
+    kind: String,
+}
+
+impl Site {
+    pub(crate) async fn new<K: Resource<DynamicType = ()>>() -> Self {
+        static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let start = || async {
+            ControlPlane::with_crds(&[Thing::crd(), PostgresAccess::crd()]).await.unwrap()
+        };
+        let (plane, name) = (
+            PLANE.get_or_init(start).await,
+            format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed)),
+        );
+        let client = plane.admin("someone").unwrap().client().await.unwrap();
+        api::ensure_namespace(&client, &name).await.unwrap();
+        let (resources, kind) = (Collection::of::<K>(Some(&name)), K::kind(&()).into_owned());
+        Self { plane, user: plane.admin(&name).unwrap(), client, resources, kind }
+    }
+
+    /// The controller runs until the result is dropped.
+    pub(crate) async fn start(
+        &self,
+        controller: impl Controller,
+        version: &'static str,
+    ) -> JoinSet<()> {
+        let mut cx = Context::new(self.user.client().await.unwrap(), version);
+        cx.namespace = Some(self.user.name().to_owned());
+        JoinSet::from_iter([async move { controller.run(cx).await }])
+    }
+
+    pub(crate) async fn audit(&self) -> Audit {
+        self.plane.audit(&self.user).await.unwrap()
+    }
+
+    pub(crate) async fn put(&self, name: &str, annotations: Value, spec: Value) {
+        let metadata = json!({"name": name, "annotations": annotations});
+        let object = json!({"apiVersion": "example.org/v1", "kind": self.kind, "metadata": metadata, "spec": spec});
+        self.resources.apply(name, "someone", &object).send(&self.client).await.unwrap();
+    }
+
+    pub(crate) async fn patch(&self, name: &str, patch: Value) {
+        let call = self.resources.merge(name, &patch);
+        let call = if patch.get("status").is_some() { call.subresource("status") } else { call };
+        call.send(&self.client).await.unwrap();
+    }
+
+    pub(crate) async fn put_secret(&self, name: &str, data: Value) {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        let secrets = Collection::of::<Secret>(Some(self.user.name()));
+        secrets.apply(name, "someone", &secret).send(&self.client).await.unwrap();
+    }
+
+    pub(crate) async fn delete(&self, name: &str) {
+        self.resources.delete(name, &json!({})).send(&self.client).await.unwrap();
+    }
+
+    async fn watch(&self, query: Query, test: impl Fn(&Value) -> bool) -> Value {
+        let (mut events, mut last) = (pin!(query.watch(self.client.clone())), Value::Null);
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.next()).await {
+            let states = match event {
+                Event::Listed(all, _) if !all.is_empty() => {
+                    all.iter().map(|it| it.decode().unwrap()).collect()
+                }
+                Event::Changed(object) => vec![object.decode().unwrap()],
+                _ => vec![Value::Null],
+            };
+            for state in states {
+                last = state;
+                if test(&last) {
+                    return last;
+                }
+            }
+        }
+        panic!("it never passed: {} {}", last["metadata"]["annotations"], last["status"]);
+    }
+
+    /// Watches until a resource passes `test`. One that does not exist is null.
+    pub(crate) async fn until(&self, name: &str, test: impl Fn(&Value) -> bool) -> Value {
+        self.watch(Query::new(self.resources.clone()).fields(format!("metadata.name={name}")), test)
+            .await
+    }
+
+    pub(crate) async fn gone(&self, name: &str) {
+        self.until(name, Value::is_null).await;
+    }
+
+    /// Waits for the reasons of Ready and Converged, at the current generation.
+    pub(crate) async fn reaches(&self, name: &str, ready: &str, converged: &str) -> Value {
+        self.until(name, |it| {
+            let conditions = [&it["status"]["conditions"][0], &it["status"]["conditions"][1]];
+            let is_current = conditions
+                .iter()
+                .all(|condition| condition["observedGeneration"] == it["metadata"]["generation"]);
+            is_current
+                && conditions.map(|it| it["reason"].as_str()) == [Some(ready), Some(converged)]
+        })
+        .await
+    }
+
+    pub(crate) async fn converged(&self, name: &str) -> Value {
+        self.reaches(name, "Applied", "Converged").await
+    }
+
+    pub(crate) async fn event(&self, reason: &str) -> Value {
+        let events = Collection::of::<StoredEvent>(Some(self.user.name()));
+        self.watch(Query::new(events), |it| it["reason"] == reason).await
+    }
+}
+
+pub(crate) fn ready_message(resource: &Value) -> &str {
+    resource["status"]["conditions"][0]["message"].as_str().unwrap()
+}
