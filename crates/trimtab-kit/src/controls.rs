@@ -11,6 +11,9 @@ pub const DELETION_POLICY: &str = "trimtab.dev/deletion-policy";
 /// The annotation that holds a [`Pause`].
 pub const PAUSED: &str = "trimtab.dev/paused";
 
+/// The annotation whose every new value asks for a reconcile at once.
+pub const RECONCILE: &str = "trimtab.dev/reconcile";
+
 /// An annotation's value makes no sense.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown value {value:?}: use {expected}")]

@@ -54,7 +54,9 @@ pub mod provenance;
 pub mod secrets;
 
 pub use backoff::Backoff;
-pub use operator::{Context, GracePeriod, Mode, Name, Operator, Ready, Reconciler, Status};
+pub use operator::{
+    Context, GracePeriod, Mode, Name, Operator, Ready, Reconciler, Status, Unreachable,
+};
 pub use trimtab_plan::{self as plan, Action, BoxError, Op, Plan};
 
 /// An error and its causes, on one line.

@@ -70,6 +70,38 @@ pub enum Error {
     Request(Name, api::Error),
 }
 
+/// Reads one key outside a reconcile. Nothing follows the Secret, or hides its value.
+pub async fn read(
+    client: &Client,
+    namespace: &str,
+    reference: &SecretKeyRef,
+) -> Result<SecretValue, Error> {
+    let name = Name::new(Some(namespace), &reference.name);
+    value(fetch(client, &name).await?, name, &reference.key)
+}
+
+fn get(secret: &Name) -> api::Call {
+    Collection::of::<Secret>(secret.namespace.as_deref()).get(&secret.name)
+}
+
+async fn fetch(client: &Client, name: &Name) -> Result<Secret, Error> {
+    match get(name).send(client).await.and_then(|reply| reply.json()) {
+        Err(error) if error.is_not_found() => Err(Error::MissingSecret(name.clone())),
+        secret => secret.map_err(|error| Error::Request(name.clone(), error)),
+    }
+}
+
+fn version(secret: &Secret) -> ResourceVersion {
+    secret.metadata.resource_version.as_deref().unwrap_or_default().into()
+}
+
+fn value(secret: Secret, name: Name, key: &str) -> Result<SecretValue, Error> {
+    let (version, mut data) = (version(&secret), secret.data.unwrap_or_default());
+    let bytes = data.remove(key).ok_or_else(|| Error::MissingKey(name.clone(), key.to_owned()))?;
+    let text = String::from_utf8(bytes.0).map_err(|_| Error::NotText(name, key.to_owned()))?;
+    Ok(SecretValue { value: text.into(), version })
+}
+
 /// What each resource read of each Secret: its version, or that it was missing or being read.
 #[derive(Default)]
 struct Readers {
@@ -86,10 +118,6 @@ pub(crate) struct Tracker {
 impl Tracker {
     pub(crate) fn new(client: Client) -> Self {
         Self { client, readers: Mutex::default(), first_read: Notify::new() }
-    }
-
-    fn get(&self, secret: &Name) -> api::Call {
-        Collection::of::<Secret>(secret.namespace.as_deref()).get(&secret.name)
     }
 
     fn note(&self, reader: &Name, secret: &Name, version: Option<ResourceVersion>) {
@@ -128,21 +156,10 @@ impl Tracker {
         );
         // A change that comes during the read must not be missed.
         self.note(reader, &name, None);
-        let reply = self.get(&name).send_opt(&self.client).await;
-        let secret = reply.and_then(|it| it.map(|it| it.json::<Secret>()).transpose());
-        let version =
-            secret.as_ref().ok().and_then(|it| it.as_ref()?.metadata.resource_version.as_deref());
-        let version = version.map(ResourceVersion::from);
-        self.note(reader, &name, version.clone());
+        let secret = fetch(&self.client, &name).await;
+        self.note(reader, &name, secret.as_ref().ok().map(version));
         self.first_read.notify_one();
-
-        let secret = secret.map_err(|error| Error::Request(name.clone(), error))?;
-        let mut data =
-            secret.ok_or_else(|| Error::MissingSecret(name.clone()))?.data.unwrap_or_default();
-        let key = &reference.key;
-        let bytes = data.remove(key).ok_or_else(|| Error::MissingKey(name.clone(), key.clone()))?;
-        let text = String::from_utf8(bytes.0).map_err(|_| Error::NotText(name, key.clone()))?;
-        Ok(SecretValue { value: text.into(), version: version.unwrap_or_default() })
+        value(secret?, name, &reference.key)
     }
 
     /// The readers of `secret` for whose version `is_outdated` is true.
@@ -170,7 +187,7 @@ impl Tracker {
                 let (secrets, mut affected) =
                     (Vec::from_iter(self.readers.lock().by_secret.keys().cloned()), Vec::new());
                 for name in secrets {
-                    let reply = self.get(&name).metadata_only().send_opt(&self.client).await;
+                    let reply = get(&name).metadata_only().send_opt(&self.client).await;
                     let secret = reply.ok().flatten().and_then(|reply| reply.object().ok());
                     let version = secret.as_ref().map(|it| &it.head().resource_version);
                     affected.extend(self.outdated(&name, |read| read != version));

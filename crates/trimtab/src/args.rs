@@ -3,7 +3,10 @@
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use trimtab_kit::{api::ConnectArgs, manager::ManagerArgs};
+use trimtab_kit::{
+    api::ConnectArgs,
+    manager::{BindAddress, ManagerArgs},
+};
 use trimtab_rollout::release::{Flags, Wait};
 
 /// Roll out Kubernetes manifests as phased, self-repairing revisions
@@ -153,6 +156,9 @@ pub(crate) enum Command {
         /// The most requests that the rollout controller has in flight, watches aside
         #[arg(long, value_name = "COUNT", default_value = "32")]
         max_in_flight: NonZeroUsize,
+        /// Where to receive the forges' webhooks, or 0 for nowhere
+        #[arg(long, value_name = "ADDRESS", default_value = "0")]
+        webhook_bind_address: BindAddress,
         #[command(flatten)]
         manager: ManagerArgs,
     },

@@ -11,6 +11,7 @@ use trimtab_rollout::{
     input::Package,
     release::{Ending, Error, Flags, Objects, Releases, Secrets, Status},
 };
+use trimtab_runners::Runners;
 
 use crate::{
     VERSION,
@@ -198,14 +199,21 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
             }
             show::documents(output, &package.render())
         }
-        Command::Run { max_in_flight, mut manager } => {
+        Command::Run { max_in_flight, webhook_bind_address, mut manager } => {
             manager.cluster = cluster;
-            let controllers =
-                Manager::new("trimtab", VERSION).controller(Rollouts::new(max_in_flight));
+            let mut runners = Runners::new();
+            if let Some(address) = webhook_bind_address.socket() {
+                let listener = tokio::net::TcpListener::bind(address).await;
+                runners = runners
+                    .webhooks(listener.with_context(|| format!("could not listen on {address}"))?);
+            }
+            let controllers = Manager::new("trimtab", VERSION)
+                .controller(Rollouts::new(max_in_flight))
+                .controller(runners);
             controllers.lease_namespace(SYSTEM_NAMESPACE).run(manager).await?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::Crds { output } => show::documents(output, &trimtab_rollout::api::crds()),
+        Command::Crds { output } => show::documents(output, &crate::crds()),
         #[cfg(feature = "demo")]
         Command::Demo { keep } => crate::demo::run(keep).await.map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {

@@ -11,12 +11,17 @@ mod show;
 use std::process::ExitCode;
 
 use clap::Parser;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 /// What `--version` prints, and provenance records.
 const VERSION: &str = match option_env!("TRIMTAB_VERSION") {
     Some(version) => version,
     None => env!("CARGO_PKG_VERSION"),
 };
+
+fn crds() -> Vec<CustomResourceDefinition> {
+    trimtab_rollout::api::crds().into_iter().chain([trimtab_runners::crd()]).collect()
+}
 
 #[tokio::main]
 async fn main() -> ExitCode {

@@ -31,6 +31,11 @@ pub trait Controller: Send + Sync + 'static {
     /// Adds its metrics. The registry already has the program's name as a prefix.
     fn register(&self, _registry: &mut Registry) {}
 
+    /// Runs on every replica, whether it leads or not, as a server behind a Service must.
+    fn serve(&self, _cx: Context) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+
     /// Does the work until the future is dropped, which must stop all of it. It is called again
     /// each time that this process becomes the leader.
     fn run(&self, cx: Context) -> BoxFuture<'_, ()>;
@@ -140,6 +145,7 @@ impl Manager {
         let mut registry = Registry::with_prefix(self.program.replace('-', "_"));
         for controller in &controllers {
             controller.register(&mut registry);
+            background.spawn(controller.serve(cx.clone()));
             for watched in controller.resources() {
                 let (resource, namespace) = match &watched {
                     Watched::Cluster(resource) => (resource, None),

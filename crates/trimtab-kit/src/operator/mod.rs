@@ -21,7 +21,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-pub use reconciler::{GracePeriod, Reconciler};
+pub use reconciler::{GracePeriod, Reconciler, Unreachable};
 pub use record::Name;
 pub(crate) use record::{Basis, Unwritten};
 pub use status::{Mode, Ready, Status};

@@ -62,6 +62,9 @@ async fn attempt<T>(
     work: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, Stop> {
     match tokio::time::timeout(DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(Err(error))) if error.is::<super::Unreachable>() => {
+            Err(failed(Ready::ConnectionFailed, explain(&*error)))
+        }
         Ok(Ok(outcome)) => outcome.map_err(|error| failed(reason, explain(&*error))),
         Ok(Err(_)) => Err(failed(reason, "the controller panicked: see its log")),
         Err(_) => Err(failed(reason, format!("no result after {DEADLINE:?}"))),

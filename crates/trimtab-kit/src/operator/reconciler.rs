@@ -104,3 +104,17 @@ impl GracePeriod {
         Self { length, leaves: leaves.into() }
     }
 }
+
+/// Marks an error of any method as a failure to reach the target, which gives `ConnectionFailed`.
+///
+/// It is for targets that have no connection apart from their requests.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Unreachable(BoxError);
+
+impl Unreachable {
+    /// Wraps `error`.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(error.into())
+    }
+}

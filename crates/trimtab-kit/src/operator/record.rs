@@ -20,7 +20,8 @@ use crate::{
 };
 
 const CONFLICTS: usize = 8;
-const CONTROLS: [&str; 5] = [
+const CONTROLS: [&str; 6] = [
+    controls::RECONCILE,
     controls::MANAGEMENT_POLICY,
     controls::DELETION_POLICY,
     controls::PAUSED,

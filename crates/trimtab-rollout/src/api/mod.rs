@@ -4,6 +4,7 @@
 //! the schema, and is left out when it is absent: adding one then changes no hash.
 
 #![expect(unreachable_pub, reason = "KubeSchema declares a copy of each type inside a function")]
+#![expect(clippy::duplicated_attributes, reason = "printer columns share types")]
 
 mod annotations;
 mod deployment;

@@ -78,7 +78,7 @@ impl fmt::Display for Drift {
 /// How a live object stands to one manifest.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Sync<'a> {
-    InSync,
+    Same,
     Drifted(&'a Drift),
     /// It holds another manifest.
     Outdated,
@@ -199,7 +199,7 @@ impl Verdict {
             return Sync::Outdated;
         }
         match self.compared.iter().find(|(digest, _)| *digest == manifest.digest) {
-            Some((_, drifted)) => drifted.first().map_or(Sync::InSync, Sync::Drifted),
+            Some((_, drifted)) => drifted.first().map_or(Sync::Same, Sync::Drifted),
             None => Sync::Unjudged,
         }
     }

@@ -257,7 +257,7 @@ impl Turn<'_> {
         match owner {
             Owner::Us => self.assess_ours(item, place, verdict, sync, health),
             _ if !controls.policy.allows(Action::Update) => match sync {
-                Sync::InSync => health,
+                Sync::Same => health,
                 _ => Finding { want: Some(update), synced: false, ..health },
             },
             Owner::Stripped => {
@@ -265,7 +265,7 @@ impl Turn<'_> {
             }
             _ if is_borrowed => {
                 out.polls.pop_if(|_| health.obstacle.is_none());
-                let note = (sync != Sync::InSync).then(|| {
+                let note = (sync != Sync::Same).then(|| {
                     "it is shared and not this release's, so it is left as it is".to_owned()
                 });
                 Finding { note, ..health }
@@ -334,13 +334,13 @@ impl Turn<'_> {
                 health.wanting(Want { repair: Some(None), ..update }, "it holds another manifest")
             }
             Sync::Outdated | Sync::Unjudged => health.wanting(update, "not updated yet"),
-            Sync::InSync if self.flags.revert_edits && !verdict.edits.is_empty() => {
+            Sync::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
                 health.wanting(update, "edited by hand")
             }
-            Sync::InSync if !place.completed && needs_stamp() => {
+            Sync::Same if !place.completed && needs_stamp() => {
                 health.wanting(update, "not claimed yet")
             }
-            Sync::InSync => health,
+            Sync::Same => health,
         };
         let edits = (!verdict.edits.is_empty()).then(|| {
             format!(

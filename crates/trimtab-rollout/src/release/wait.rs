@@ -36,10 +36,7 @@ enum Outcome {
     Stuck(String),
 }
 
-fn condition<'a, R: Reason>(
-    conditions: &'a [Condition],
-    generation: Option<i64>,
-) -> Option<&'a Condition> {
+fn condition<R: Reason>(conditions: &[Condition], generation: Option<i64>) -> Option<&Condition> {
     conditions::find(conditions, R::TYPE).filter(|it| it.observed_generation == generation)
 }
 

@@ -92,7 +92,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let started = Instant::now();
     show::line("Starting a real etcd, kube-apiserver and kube-controller-manager on loopback.")?;
     show::line("The node is simulated: it marks Pods ready, and runs no container.")?;
-    let plane = ControlPlane::with_crds(&trimtab_rollout::api::crds()).await?;
+    let plane = ControlPlane::with_crds(&crate::crds()).await?;
     let (trimtab, person) = (plane.admin("trimtab")?, plane.admin("you")?);
     let client = person.client().await?;
     let _node = SimulatedNode::start(Api::all(client.clone()), pod_state);

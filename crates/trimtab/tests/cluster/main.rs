@@ -6,6 +6,7 @@
 mod budgets;
 mod cases;
 mod control;
+mod docs;
 mod helm;
 mod history;
 mod manager;
@@ -13,5 +14,6 @@ mod objects;
 mod plan;
 mod revisions;
 mod rollouts;
+mod runners;
 mod webhook;
 mod world;

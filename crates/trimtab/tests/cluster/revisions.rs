@@ -111,7 +111,8 @@ async fn behind_a_closed_gate_completed_phases_are_repaired_and_others_only_read
     let controller = w.replica(proxy.user(), "");
 
     let ((a, probes), c) = (switch(), object("v1", "LimitRange", "c", json!({})));
-    let phases = [phase("a", &[a]), phase("b", &[config("b", "1")]), phase("c", &[c.clone()])];
+    let phases =
+        [phase("a", &[a]), phase("b", &[config("b", "1")]), phase("c", std::slice::from_ref(&c))];
     w.put(&c).await;
     w.put(&cos(1, &phases).with("spec.progressionProbes", probes)).await;
     w.until("ConfigMap/a", Value::is_object).await;

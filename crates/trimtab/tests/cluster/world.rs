@@ -54,7 +54,8 @@ pub(crate) struct World {
 }
 
 async fn plane() -> Arc<ControlPlane> {
-    Arc::new(ControlPlane::with_crds(&trimtab_rollout::api::crds()).await.unwrap())
+    let crds = [trimtab_rollout::api::crds(), vec![trimtab_runners::crd()]].concat();
+    Arc::new(ControlPlane::with_crds(&crds).await.unwrap())
 }
 
 impl World {
@@ -115,8 +116,8 @@ impl World {
     }
 
     async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
-        let mut path = Vec::new();
-        for program in [Program::Helm, Program::Kustomize] {
+        let mut path = vec![Path::new(TRIMTAB).parent().unwrap().to_owned()];
+        for program in [Program::Helm, Program::Kustomize, Program::Kubectl] {
             path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
         }
         let mut command = Command::new(program);
@@ -161,7 +162,9 @@ impl World {
     pub(crate) fn replica(&self, user: &User, flags: &str) -> Process {
         let addresses =
             "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
-        self.spawn(user, &format!("run --controllers=rollouts {addresses} {flags}"))
+        let controllers =
+            if flags.contains("--controllers") { "" } else { "--controllers=rollouts" };
+        self.spawn(user, &format!("run {controllers} {addresses} {flags}"))
     }
 
     pub(crate) async fn controller(&self) -> Process {
@@ -173,6 +176,12 @@ impl World {
     pub(crate) async fn kubectl(&self, args: &str) -> Run {
         let kubectl = Program::Kubectl.locate().await.unwrap();
         self.run(&kubectl, &self.other, &format!("-n $N {args}")).await
+    }
+
+    /// Runs a script as someone else, with trimtab, kubectl and helm at hand.
+    pub(crate) async fn shell(&self, script: &str) -> Run {
+        self.file("script.sh", script);
+        self.run(Path::new("/bin/sh"), &self.other, "-ex script.sh").await
     }
 
     pub(crate) async fn helm(&self, args: &str) -> Run {

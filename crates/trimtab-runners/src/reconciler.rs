@@ -1,0 +1,204 @@
+//! A pool as the kit sees it: reading the cluster and the forge, and handing over a plan.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use trimtab_kit::{
+    BoxError, Context, GracePeriod, Name, Plan, Reconciler, Unreachable,
+    api::{Collection, Event, Query},
+    controls::RECONCILE,
+    manager,
+    secrets::SecretValue,
+};
+
+use crate::{
+    api::{RunnerPool, seconds},
+    forge::{self, Forge},
+    metrics::Metrics,
+    planner::{self, Inventory, Memory},
+    pod::{self, POOL, POOL_ID},
+    steps::Site,
+};
+
+/// Forgejo's webhooks may come before the job exists, so the forge is asked again after one.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+/// The grace period of a pool that has no runner to wait for.
+const EMPTY_GRACE: Duration = Duration::from_secs(10);
+
+/// What is kept of a pool while it has this uid and this version of its CA.
+struct Kept {
+    basis: (Option<String>, Option<String>),
+    client: reqwest::Client,
+    memory: Arc<Mutex<Memory>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pools {
+    kept: Mutex<HashMap<Name, Kept>>,
+    metrics: Metrics,
+}
+
+impl Reconciler for Pools {
+    type Resource = RunnerPool;
+    type Connection = Arc<Site>;
+
+    async fn connect(&self, pool: &RunnerPool, cx: &Context) -> Result<Arc<Site>, BoxError> {
+        let token = cx.secret(&pool.spec.forge.token_secret_ref).await?;
+        let ca = match &pool.spec.forge.ca_secret_ref {
+            Some(reference) => Some(cx.secret(reference).await?),
+            None => None,
+        };
+        let (basis, mut all) =
+            ((pool.uid(), ca.as_ref().map(|it| it.version().to_owned())), self.kept.lock());
+        let kept = match all.remove(cx.name()).filter(|it| it.basis == basis) {
+            Some(kept) => kept,
+            None => {
+                let memory = Memory::new(pool.status.clone().unwrap_or_default().history);
+                Kept {
+                    basis,
+                    client: forge::client(ca.as_ref().map(SecretValue::expose))?,
+                    memory: Arc::new(Mutex::new(memory)),
+                }
+            }
+        };
+        let (forge, memory) =
+            (Forge::new(kept.client.clone(), &pool.spec, token), Arc::clone(&kept.memory));
+        all.insert(cx.name().clone(), kept);
+        Ok(Arc::new(Site {
+            pool: pool.clone(),
+            cx: cx.clone(),
+            forge,
+            ca,
+            memory,
+            metrics: self.metrics.clone(),
+        }))
+    }
+
+    async fn plan(
+        &self,
+        pool: &RunnerPool,
+        site: &Arc<Site>,
+        cx: &Context,
+    ) -> Result<Plan, BoxError> {
+        let (now, inventory) = (Timestamp::now(), inventory(site).await?);
+        let mut memory = site.memory.lock();
+        memory.observe(pool, &inventory, now);
+        let decision = planner::plan(pool, &inventory, &memory, now);
+        cx.report(&memory.history)?;
+        cx.report(&decision.counts)?;
+        self.metrics.observe(cx.name(), &decision.counts);
+
+        let poked = pool
+            .annotations()
+            .get(RECONCILE)
+            .and_then(|it| it.parse::<Timestamp>().ok()?.checked_add(SECOND_LOOK).ok());
+        let times = decision
+            .wake
+            .into_iter()
+            .chain(poked)
+            .filter_map(|it| it.duration_since(now).try_into().ok());
+        times
+            .chain([seconds(pool.spec.poll_interval_seconds)])
+            .for_each(|delay| cx.look_again_in(delay));
+        Ok(decision
+            .tasks
+            .into_iter()
+            .enumerate()
+            .flat_map(|(index, task)| site.steps(index, task))
+            .collect())
+    }
+
+    /// The planner drains a pool that is being deleted.
+    fn revoke(
+        &self,
+        pool: &RunnerPool,
+        site: &Arc<Site>,
+        cx: &Context,
+    ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
+        Some(self.plan(pool, site, cx))
+    }
+
+    fn grace_period(&self, pool: &RunnerPool) -> Option<GracePeriod> {
+        let (counts, length) =
+            (&pool.status.as_ref()?.counts, seconds(pool.spec.deletion_grace_seconds));
+        let is_empty =
+            [counts.starting, counts.idle, counts.busy].iter().all(|it| it.unwrap_or(0) == 0);
+        let leaves = format!(
+            "the forge's runners named {}*, and the Pods and Secrets labelled {POOL_ID}={},",
+            pool.prefix(),
+            pool.identity()
+        );
+        Some(GracePeriod::new(if is_empty { length.min(EMPTY_GRACE) } else { length }, leaves))
+    }
+
+    fn triggers(&self, cx: &manager::Context) -> BoxStream<'static, Name> {
+        let pods =
+            Query::new(Collection::of::<Pod>(cx.namespace.as_deref())).labels(POOL).metadata_only();
+        let pool = |event| async move {
+            let (Event::Changed(pod) | Event::Removed(pod)) = event else { return None };
+            Some(Name::new(pod.head().namespace.as_deref(), pod.head().labels.get(POOL)?))
+        };
+        pods.watch(cx.client.clone()).filter_map(pool).boxed()
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+    }
+
+    fn forget(&self, name: &Name) {
+        self.kept.lock().remove(name);
+        self.metrics.forget(name);
+    }
+}
+
+/// Reads Pods from the API server, not from a cache: a stale count would pass the maximum. They come
+/// before the forge, so that a Pod which has ended is never paired with an older registration.
+async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
+    let (client, selector) = (site.cx.client(), format!("{POOL_ID}={}", site.pool.identity()));
+    let (pods, secrets) = (
+        Query::new(site.pods()).labels(&selector),
+        Query::new(site.secrets()).labels(&selector).metadata_only(),
+    );
+    let ((pods, _), (secrets, _)) = futures::try_join!(pods.list(client), secrets.list(client))?;
+    let (labels, prefix) = (site.pool.spec.label_names(), site.pool.prefix());
+    let (mut jobs, registrations) = site.forge.survey(&labels).await.map_err(Unreachable::new)?;
+    jobs.retain(|job| job.labels.iter().all(|label| labels.contains(&label.as_str())));
+    jobs.sort_by_key(|job| job.id);
+
+    let mut inventory = Inventory { jobs, ..Inventory::default() };
+    for pod in pods {
+        inventory.runners.entry(pod.head().name.clone()).or_default().pod =
+            Some(pod::Pod::read(&pod.decode()?));
+    }
+    for secret in secrets {
+        inventory.runners.entry(secret.head().name.clone()).or_default().has_secret = true;
+    }
+    for registration in registrations {
+        let runner = inventory.runners.entry(registration.name.clone()).or_default();
+        // Anyone who may register a runner may choose its name.
+        if runner.pod.as_ref().is_none_or(|pod| pod.runner_id == Some(registration.id)) {
+            runner.registration = Some(registration);
+        }
+    }
+    inventory.runners.retain(|name, _| name.starts_with(&prefix));
+    for runner in inventory.runners.values_mut().filter(|it| it.registration.is_none()) {
+        let live = runner
+            .pod
+            .as_ref()
+            .filter(|pod| pod.running_since().is_some())
+            .and_then(|pod| pod.runner_id);
+        if let Some(id) = live
+            && site.forge.has(id).await.map_err(Unreachable::new)?
+        {
+            // The list missed it, so nothing is known of it. Busy is the guess that does no harm.
+            runner.registration =
+                Some(forge::Registration { id, is_busy: true, ..Default::default() });
+        }
+    }
+    Ok(inventory)
+}

@@ -1,0 +1,191 @@
+//! A fresh control plane, and the commands that are timed on it.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{
+    Client,
+    core::{ApiResource, GroupVersionKind, TypeMeta},
+};
+use serde_json::Value;
+use trimtab_kit::api::{Collection, Event, Query};
+use trimtab_testenv::{ControlPlane, Process, Program, User};
+
+use crate::workload::Workload;
+
+const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tool {
+    Floor,
+    Kubectl,
+    Helm,
+    Controller,
+    Alone,
+}
+
+impl Tool {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Floor => "floor",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "Helm",
+            Self::Controller => "trimtab, controller",
+            Self::Alone => "trimtab, no controller",
+        }
+    }
+}
+
+pub(crate) struct Cluster {
+    pub(crate) plane: ControlPlane,
+    /// Whose requests are counted.
+    pub(crate) user: User,
+    /// Someone else.
+    pub(crate) client: Client,
+}
+
+pub(crate) fn collection(object: &Value) -> Result<Collection> {
+    let kind = GroupVersionKind::try_from(serde_json::from_value::<TypeMeta>(object.clone())?)?;
+    Ok(Collection::new(
+        &ApiResource::from_gvk(&kind),
+        Some("default").filter(|_| !kind.kind.starts_with("Cluster")),
+    ))
+}
+
+/// Applies each object once, 16 at a time.
+pub(crate) async fn apply_all(client: &Client, objects: impl Iterator<Item = Value>) -> Result<()> {
+    let apply = |object: Value| async move {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        Ok(collection(&object)?.apply(name, "floor", &object).send(client).await.map(drop)?)
+    };
+    stream::iter(objects).map(apply).buffer_unordered(16).try_collect().await
+}
+
+/// Watches until `count` objects have passed `test`.
+pub(crate) async fn until(
+    client: &Client,
+    query: Query,
+    count: usize,
+    test: impl Fn(&Value) -> bool,
+) -> Result<()> {
+    let (mut events, mut passed) = (pin!(query.watch(client.clone())), HashSet::new());
+    while passed.len() < count {
+        let objects = match tokio::time::timeout(Duration::from_secs(300), events.next()).await? {
+            Some(Event::Listed(objects, _)) => objects,
+            Some(Event::Changed(object)) => vec![object],
+            _ => continue,
+        };
+        passed.extend(
+            objects
+                .iter()
+                .filter(|it| it.decode().is_ok_and(|it| test(&it)))
+                .map(|it| it.head().name.clone()),
+        );
+    }
+    Ok(())
+}
+
+/// A field of a process's status, such as `VmHWM`, in MB.
+pub(crate) fn memory(process: &Process, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
+    Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? * 1024.0 / 1e6)
+}
+
+/// The time that a process's threads have run, in ms.
+pub(crate) fn cpu(process: &Process) -> Result<f64> {
+    let nanoseconds = |task: fs::DirEntry| {
+        fs::read_to_string(task.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    Ok(fs::read_dir(format!("/proc/{}/task", process.id()))?
+        .flatten()
+        .filter_map(nanoseconds)
+        .sum::<f64>()
+        / 1e6)
+}
+
+impl Cluster {
+    /// trimtab's CRDs are there from the start, whichever tool is measured.
+    pub(crate) async fn start() -> Result<Self> {
+        let plane = ControlPlane::with_crds(&trimtab_rollout::api::crds()).await?;
+        let (user, client) = (plane.admin("measured")?, plane.admin("someone")?.client().await?);
+        Ok(Self { plane, user, client })
+    }
+
+    pub(crate) async fn controller(&self, user: &User) -> Result<Process> {
+        let mut run = std::process::Command::new(TRIMTAB);
+        run.args([
+            "run",
+            "--controllers=rollouts",
+            "--metrics-bind-address=0",
+            "--health-probe-bind-address=0",
+        ]);
+        let controller = Process::spawn(
+            run.env("KUBECONFIG", user.kubeconfig()),
+            &self.plane.folder().join("trimtab.log"),
+        )?;
+        controller.printed("leading").await?;
+        Ok(controller)
+    }
+
+    /// Rolls `workload` out, and returns the seconds from the command's start to its exit.
+    pub(crate) async fn time(&self, tool: Tool, user: &User, workload: Workload) -> Result<f64> {
+        let chart = self.plane.folder().join(workload.prefix);
+        fs::create_dir_all(chart.join("templates"))?;
+        fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: bench, version: 1.0.0}")?;
+        fs::write(chart.join("templates/all.yaml"), workload.yaml()?)?;
+        let (program, args): (PathBuf, _) = match tool {
+            Tool::Floor => return floor(user, workload).await,
+            Tool::Kubectl => {
+                (Program::Kubectl.locate().await?, "apply --server-side -f templates".to_owned())
+            }
+            Tool::Helm => (
+                Program::Helm.locate().await?,
+                "upgrade --install --wait --qps 1000 --burst-limit 2000 bench .".to_owned(),
+            ),
+            Tool::Controller | Tool::Alone => {
+                (Path::new(TRIMTAB).into(), format!("apply {} -f templates", workload.prefix))
+            }
+        };
+        let mut command = tokio::process::Command::new(program);
+        command
+            .args(args.split(' '))
+            .current_dir(&chart)
+            .env("KUBECONFIG", user.kubeconfig())
+            .env("HOME", self.plane.folder());
+        let started = Instant::now();
+        let output = command.output().await?;
+        ensure!(
+            output.status.success(),
+            "{} failed: {}",
+            tool.name(),
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(started.elapsed().as_secs_f64())
+    }
+}
+
+/// The least that any tool could do: one apply for each object, and a wait for the Deployments.
+async fn floor(user: &User, workload: Workload) -> Result<f64> {
+    let (objects, started) = (Vec::from_iter(workload.manifests()), Instant::now());
+    let (client, deployments) =
+        (user.client().await?, objects.iter().filter(|it| it["kind"] == "Deployment").count());
+    apply_all(&client, objects.into_iter()).await?;
+    let is_seen = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
+    until(&client, Query::new(Collection::of::<Deployment>(Some("default"))), deployments, is_seen)
+        .await?;
+    Ok(started.elapsed().as_secs_f64())
+}
