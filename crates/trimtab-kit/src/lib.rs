@@ -56,6 +56,7 @@ pub mod secrets;
 pub use backoff::Backoff;
 pub use operator::{
     Context, GracePeriod, Mode, Name, Operator, Ready, Reconciler, Status, Unreachable,
+    with_initial_status,
 };
 pub use trimtab_plan::{self as plan, Action, BoxError, Op, Plan};
 

@@ -9,6 +9,8 @@ mod catalog;
 mod content;
 mod digest;
 mod driver;
+#[cfg(test)]
+mod fuzz;
 pub mod input;
 mod json;
 mod key;
@@ -19,6 +21,8 @@ mod manifest;
 mod names;
 mod planner;
 pub mod release;
+#[cfg(test)]
+mod simulation;
 
 pub use driver::Rollouts;
 pub use names::SYSTEM_NAMESPACE;

@@ -92,7 +92,7 @@ fn number<const N: u16>() -> u16 {
 }
 
 fn pod_template(_: &mut SchemaGenerator) -> Schema {
-    let strings = json_schema!({"type": "object", "additionalProperties": {"type": "string"}});
+    let strings = json_schema!({"type": "object", "description": "They are added to trimtab's own.", "additionalProperties": {"type": "string"}});
     json_schema!({"type": "object", "properties": {
         "metadata": {"type": "object", "description": "Labels and annotations for each Pod.", "properties": {"labels": strings, "annotations": strings}},
         "spec": {"type": "object", "description": "Any fields of a Pod's spec.", "x-kubernetes-preserve-unknown-fields": true},

@@ -25,7 +25,7 @@ use trimtab_kit::{
 
 /// The definition of `RunnerPool`.
 pub fn crd() -> CustomResourceDefinition {
-    api::RunnerPool::crd()
+    trimtab_kit::with_initial_status(api::RunnerPool::crd())
 }
 
 /// The controller of RunnerPools.

@@ -156,11 +156,29 @@ pub(crate) enum Command {
         /// The most requests that the rollout controller has in flight, watches aside
         #[arg(long, value_name = "COUNT", default_value = "32")]
         max_in_flight: NonZeroUsize,
+        /// Refuse revisions that name no service account
+        #[arg(long)]
+        require_service_account: bool,
         /// Where to receive the forges' webhooks, or 0 for nowhere
         #[arg(long, value_name = "ADDRESS", default_value = "0")]
         webhook_bind_address: BindAddress,
         #[command(flatten)]
         manager: ManagerArgs,
+    },
+    /// Put the controller in the cluster, or upgrade it
+    Install {
+        #[command(flatten)]
+        install: InstallArgs,
+        /// Print the objects, and do not apply them. This needs no cluster
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Remove the controller, the CRDs and all history. Every workload keeps running
+    Uninstall {
+        #[command(flatten)]
+        output: OutputArgs,
     },
     /// Print trimtab's CRDs
     Crds {
@@ -179,6 +197,31 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct InstallArgs {
+    /// The controller's image, built from the Dockerfile
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) image: String,
+    /// The controllers to run, and to give rights to
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "rollouts,runners")]
+    pub(crate) controllers: Vec<ControllerName>,
+    /// Refuse revisions that name no service account. The controller then needs no right to write their objects
+    #[arg(long)]
+    pub(crate) require_service_account: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum ControllerName {
+    Rollouts,
+    Runners,
+}
+
+impl InstallArgs {
+    pub(crate) fn runs(&self, controller: ControllerName) -> bool {
+        self.controllers.contains(&controller)
+    }
 }
 
 impl Command {
@@ -248,6 +291,9 @@ pub(crate) struct InputArgs {
     /// Create that namespace if it is missing. It is never deleted
     #[arg(long, help_heading = "Input")]
     pub(crate) create_namespace: bool,
+    /// Write every object as this account, and keep the bundles in its namespace
+    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "Input")]
+    pub(crate) service_account: Option<trimtab_rollout::api::Account>,
     /// A file of settings for the release, and for its objects by selector
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub(crate) rules: Option<PathBuf>,

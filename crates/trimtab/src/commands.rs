@@ -17,6 +17,7 @@ use crate::{
     VERSION,
     args::{Cli, Command, Format, Import, InputArgs, OutputArgs, TargetArgs},
     input::{self, Target},
+    install,
     show::{self, listener},
 };
 
@@ -199,19 +200,51 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
             }
             show::documents(output, &package.render())
         }
-        Command::Run { max_in_flight, webhook_bind_address, mut manager } => {
+        Command::Run {
+            max_in_flight,
+            require_service_account,
+            webhook_bind_address,
+            mut manager,
+        } => {
             manager.cluster = cluster;
-            let mut runners = Runners::new();
+            let (mut rollouts, mut runners) = (Rollouts::new(max_in_flight), Runners::new());
+            if require_service_account {
+                rollouts = rollouts.require_service_account();
+            }
             if let Some(address) = webhook_bind_address.socket() {
                 let listener = tokio::net::TcpListener::bind(address).await;
                 runners = runners
                     .webhooks(listener.with_context(|| format!("could not listen on {address}"))?);
             }
-            let controllers = Manager::new("trimtab", VERSION)
-                .controller(Rollouts::new(max_in_flight))
-                .controller(runners);
+            let controllers =
+                Manager::new("trimtab", VERSION).controller(rollouts).controller(runners);
             controllers.lease_namespace(SYSTEM_NAMESPACE).run(manager).await?;
             Ok(ExitCode::SUCCESS)
+        }
+        Command::Install { install, dry_run: true, output } => {
+            show::documents(output, &install::objects(&install))
+        }
+        Command::Install { install, dry_run: false, output } => {
+            install::install(&cluster.client().await?, &install::objects(&install)).await?;
+            let text = || {
+                format!(
+                    "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {SYSTEM_NAMESPACE}"
+                )
+            };
+            show::result(
+                output,
+                &serde_json::json!({"installed": true, "image": install.image}),
+                text,
+            )
+        }
+        Command::Uninstall { output } => {
+            install::uninstall(&cluster.client().await?).await?;
+            let text = || {
+                format!(
+                    "trimtab is removed. Every workload keeps running, and the namespace {SYSTEM_NAMESPACE} is left"
+                )
+            };
+            show::result(output, &serde_json::json!({"installed": false}), text)
         }
         Command::Crds { output } => show::documents(output, &crate::crds()),
         #[cfg(feature = "demo")]

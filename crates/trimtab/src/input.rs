@@ -63,6 +63,9 @@ pub(crate) async fn package(
     if let Some(rules) = &args.rules {
         input.set_rules(rules)?;
     }
+    if let Some(account) = &args.service_account {
+        input.set_account(account.clone());
+    }
     if args.create_namespace {
         input.add_namespace(namespace);
     }

@@ -6,6 +6,9 @@ mod commands;
 #[cfg(feature = "demo")]
 mod demo;
 mod input;
+mod install;
+#[cfg(test)]
+mod reference;
 mod show;
 
 use std::process::ExitCode;

@@ -1,6 +1,6 @@
 //! One request to the API server.
 
-use std::{fmt::Write, time::Duration};
+use std::{borrow::Cow, fmt::Write, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Response, header};
@@ -58,6 +58,11 @@ impl Error {
     /// Whether the object, or its whole resource, was not found.
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
+    }
+
+    /// Whether the request was not allowed.
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
     }
 
     /// Whether the object exists already, or has changed since it was read.
@@ -157,7 +162,7 @@ pub struct Call {
     method: Method,
     path: String,
     query: String,
-    headers: Vec<(HeaderName, &'static str)>,
+    headers: Vec<(HeaderName, Cow<'static, str>)>,
     body: Bytes,
 }
 
@@ -172,7 +177,7 @@ impl Call {
     }
 
     fn body(mut self, content_type: &'static str, body: &Value) -> Self {
-        self.headers.push((header::CONTENT_TYPE, content_type));
+        self.headers.push((header::CONTENT_TYPE, content_type.into()));
         Self { body: body.to_string().into(), ..self }
     }
 
@@ -191,7 +196,15 @@ impl Call {
 
     /// Asks for the answer in this media type.
     pub fn accept(mut self, media_type: &'static str) -> Self {
-        self.headers.push((header::ACCEPT, media_type));
+        self.headers.push((header::ACCEPT, media_type.into()));
+        self
+    }
+
+    /// Makes the request as `user`, if there is one. That takes the right to impersonate them.
+    pub fn as_user(mut self, user: Option<&str>) -> Self {
+        self.headers.extend(
+            user.map(|it| (HeaderName::from_static("impersonate-user"), it.to_owned().into())),
+        );
         self
     }
 
@@ -229,7 +242,7 @@ impl Call {
         loop {
             let uri = format!("{}{}", self.path, self.query);
             let request = (self.headers.iter())
-                .fold(http::Request::builder(), |it, (name, value)| it.header(name, *value))
+                .fold(http::Request::builder(), |it, (name, value)| it.header(name, &**value))
                 .method(&self.method)
                 .uri(uri)
                 .body(Body::from(self.body.clone()))

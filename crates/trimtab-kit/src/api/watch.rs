@@ -41,6 +41,7 @@ pub struct Query {
     selectors: Vec<(&'static str, String)>,
     metadata_only: bool,
     changes_only: bool,
+    user: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +60,13 @@ struct PageMeta {
 impl Query {
     /// All of `collection`, whole.
     pub fn new(collection: Collection) -> Self {
-        Self { collection, selectors: Vec::new(), metadata_only: false, changes_only: false }
+        Self {
+            collection,
+            selectors: Vec::new(),
+            metadata_only: false,
+            changes_only: false,
+            user: None,
+        }
     }
 
     /// Only the objects that match this label selector.
@@ -79,13 +86,19 @@ impl Query {
         Self { metadata_only: true, ..self }
     }
 
+    /// See [`Call::as_user`].
+    pub fn as_user(self, user: Option<&str>) -> Self {
+        Self { user: user.map(str::to_owned), ..self }
+    }
+
     /// Lists come back empty, so that following a large collection takes no memory.
     pub(crate) fn changes_only(self) -> Self {
         Self { changes_only: true, ..self }
     }
 
     fn call(&self) -> Call {
-        self.selectors.iter().fold(self.collection.list(), |call, (name, it)| call.param(name, it))
+        let list = self.collection.list().as_user(self.user.as_deref());
+        self.selectors.iter().fold(list, |call, (name, it)| call.param(name, it))
     }
 
     /// Reads the objects as they are now, a page at a time.
@@ -107,16 +120,29 @@ impl Query {
 
     /// Follows the objects. The stream never ends, and backs off by itself.
     pub fn watch(self, client: Client) -> impl Stream<Item = Event> + Send + 'static {
+        self.watch_from(client, None)
+    }
+
+    /// Like [`watch`](Self::watch). Given the version of a [`list`](Self::list), it goes on from
+    /// there, and its first event may be a change.
+    pub fn watch_from(
+        self,
+        client: Client,
+        listed: Option<ResourceVersion>,
+    ) -> impl Stream<Item = Event> + Send + 'static {
         let watcher = Watcher { query: self, client, setbacks: 0 };
-        stream::unfold((watcher, State::Unlisted), |(mut watcher, mut state)| async move {
-            loop {
-                let event;
-                (event, state) = watcher.step(state).await;
-                if let Some(event) = event {
-                    return Some((event, (watcher, state)));
+        stream::unfold(
+            (watcher, listed.map_or(State::Unlisted, State::Closed)),
+            |(mut watcher, mut state)| async move {
+                loop {
+                    let event;
+                    (event, state) = watcher.step(state).await;
+                    if let Some(event) = event {
+                        return Some((event, (watcher, state)));
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 }
 

@@ -24,7 +24,7 @@ use prometheus_client::registry::Registry;
 pub use reconciler::{GracePeriod, Reconciler, Unreachable};
 pub use record::Name;
 pub(crate) use record::{Basis, Unwritten};
-pub use status::{Mode, Ready, Status};
+pub use status::{Mode, Ready, Status, with_initial_status};
 
 use crate::{
     events::Recorder,

@@ -159,7 +159,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         if self.is_deleted() && !has_finalizer {
             return Err(Stop::Released);
         }
-        let has_traces = has_finalizer || self.start.status.contains_key("observedGeneration");
+        let has_traces = has_finalizer || self.start.status().observed_generation > Some(0);
         let version = self.shared.version;
         let stamps = provenance::due(
             metadata,

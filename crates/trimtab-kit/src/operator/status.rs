@@ -1,7 +1,10 @@
 //! The fields that every resource of the kit has, and how an outcome becomes a status.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +64,20 @@ pub struct Status {
     /// What the resource has established, and removes once it is no longer wanted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<String>,
+}
+
+/// Makes a resource that has no status yet read as `observedGeneration: 0`. Without that, kstatus
+/// and the tools that use it take a new resource for a ready one.
+pub fn with_initial_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in schemas.filter_map(|it| it.properties.as_mut()?.get_mut("status")) {
+        status.default = Some(JSON(serde_json::json!({"observedGeneration": 0})));
+    }
+    crd
 }
 
 crate::reasons! {

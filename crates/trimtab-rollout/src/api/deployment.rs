@@ -36,7 +36,7 @@ use crate::digest::Digest;
 #[kube(printcolumn(
     name = "Message",
     type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Progressing')].message"
+    json_path = ".status.conditions[?(@.type=='Ready')].message"
 ))]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
     .message("use a name of at most 52 lower-case letters, digits and hyphens, which starts with a letter"))]

@@ -20,20 +20,22 @@ pub use deployment::{
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
-pub(crate) use reasons::{Available, Progressing, Ready};
+pub(crate) use reasons::{Available, Progressing, Ready, summary};
 pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,
     LifecycleState, ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Run, RunOutcome,
 };
 pub use template::{
-    Assertion, AssertionType, BundleRef, Cel, CollisionProtection, ConditionEqual, Entry,
+    Account, Assertion, AssertionType, BundleRef, Cel, CollisionProtection, ConditionEqual, Entry,
     FieldValue, FieldsEqual, KindSelector, ObjectRef, Phase, Probe, ProbeSelector, RevisionContent,
     SelectorType,
 };
 
 /// The definitions of both resources.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
+    [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
+        .map(trimtab_kit::with_initial_status)
+        .into()
 }
 
 /// The longest name of a group, which leaves room for a revision's number in a label.

@@ -36,3 +36,20 @@ trimtab_kit::reasons! {
         Archived = False,
     }
 }
+
+/// A deployment's conditions in the terms of kstatus and `kubectl wait`.
+pub(crate) mod summary {
+    trimtab_kit::reasons! {
+        pub(crate) enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False }
+    }
+
+    trimtab_kit::reasons! {
+        pub(crate) enum Stalled { Stuck = True, NotStuck = False }
+    }
+}
+
+impl Ready {
+    /// The reasons that waiting does not change.
+    pub(crate) const HOPELESS: [Self; 3] =
+        [Self::ObjectsFailed, Self::ObjectCollision, Self::InvalidSpecification];
+}

@@ -42,6 +42,8 @@ use crate::names::record;
 #[x_kube(validation = Rule::new("self.revision == oldSelf.revision").message("revision is immutable: make a new set"))]
 #[x_kube(validation = Rule::new("has(self.defaultNamespace) == has(oldSelf.defaultNamespace) && (!has(self.defaultNamespace) || self.defaultNamespace == oldSelf.defaultNamespace)")
     .message("defaultNamespace is immutable: make a new revision"))]
+#[x_kube(validation = Rule::new("has(self.serviceAccount) == has(oldSelf.serviceAccount) && (!has(self.serviceAccount) || self.serviceAccount == oldSelf.serviceAccount)")
+    .message("serviceAccount is immutable: make a new revision"))]
 #[x_kube(validation = Rule::new("has(self.phases) == has(oldSelf.phases) && (!has(self.phases) || self.phases == oldSelf.phases)")
     .message("phases are immutable: make a new revision"))]
 #[x_kube(validation = Rule::new("oldSelf.lifecycleState != 'Archived' || self.lifecycleState == 'Archived'")

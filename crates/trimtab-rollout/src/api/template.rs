@@ -1,5 +1,7 @@
 //! What a revision holds: phases of objects, and the probes that gate them.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -18,6 +20,10 @@ pub struct RevisionContent {
     /// What to do with an object that exists and is not the group's. The default is Prevent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collision_protection: Option<CollisionProtection>,
+    /// The account as which every object is read and written, and every bundle is fetched. The
+    /// revision may then name Secrets only in the account's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<Account>,
     /// When objects count as ready. They replace the built-in rules for the objects that they select.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -27,10 +33,51 @@ pub struct RevisionContent {
     #[schemars(length(max = 256))]
     #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.name == b.name))")
         .message("give each phase a name of its own"))]
-    pub phases: Option<Vec<Phase>>,
+    pub phases: Option<Arc<[Phase]>>,
+}
+
+/// A ServiceAccount.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Account {
+    /// Its namespace.
+    #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+    /// Its name.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+impl Account {
+    /// Its name as a user.
+    pub(crate) fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+}
+
+impl std::str::FromStr for Account {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_name = |it: &str| {
+            !it.is_empty()
+                && it
+                    .bytes()
+                    .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b"-.".contains(&it))
+        };
+        let parts =
+            text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name));
+        let (namespace, name) = parts.ok_or("write it as NAMESPACE/NAME")?;
+        Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
 }
 
 impl RevisionContent {
+    /// The namespace of its bundles.
+    pub(crate) fn home(&self) -> &str {
+        self.service_account.as_ref().map_or(crate::SYSTEM_NAMESPACE, |it| &it.namespace)
+    }
+
     pub(crate) fn phases(&self) -> &[Phase] {
         self.phases.as_deref().unwrap_or_default()
     }

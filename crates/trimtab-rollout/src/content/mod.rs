@@ -29,6 +29,8 @@ pub(crate) struct Item {
     pub(crate) checks: Option<Arc<Checks>>,
     /// The workloads of this revision that it sends requests to.
     pub(crate) backends: Vec<Key>,
+    /// The user as whom it is read and written, if the revision has an account.
+    pub(crate) user: Option<Arc<str>>,
 }
 
 impl Item {
@@ -69,6 +71,7 @@ impl Content {
             defined: defined.map(|it| (it.kind.clone(), it.namespaced)).collect(),
             probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
             all: all().cloned().collect(),
+            user: spec.service_account.as_ref().map(|it| it.user().into()),
         };
         let mut content = Self::default();
         for (phase, listed) in spec.phases().iter().zip(listed) {
@@ -78,6 +81,33 @@ impl Content {
             let (digest, items) =
                 read.map_or_else(|it| (Err(it), Vec::new()), |(it, items)| (Ok(it), items));
             content.phases.push(PhaseContent { name: phase.name.as_str().into(), items, digest });
+        }
+        content
+    }
+
+    /// The phases of a revision that may not be read at all.
+    pub(crate) fn refused(spec: &RevisionContent, why: &str) -> Self {
+        let phase = |it: &Phase| PhaseContent {
+            name: it.name.as_str().into(),
+            items: Vec::new(),
+            digest: Err(Problem::Invalid(why.to_owned())),
+        };
+        Self { phases: spec.phases().iter().map(phase).collect(), ..Self::default() }
+    }
+
+    /// Like [`filtered`](Self::filtered), at a cost that follows the keys, not the content. An
+    /// object stays only in the first phase that lists it.
+    pub(crate) fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
+        let phase = |it: &PhaseContent| PhaseContent {
+            name: Arc::clone(&it.name),
+            items: Vec::new(),
+            digest: it.digest.clone(),
+        };
+        let mut content =
+            Self { phases: self.phases.iter().map(phase).collect(), ..Self::default() };
+        for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
+            content.phases[at].items.push(Arc::clone(item));
+            content.index.insert(item.key.clone(), (at, Arc::clone(item)));
         }
         content
     }
@@ -150,6 +180,7 @@ struct Resolver<'a> {
     defined: HashMap<GroupKind, bool>,
     probes: Probes<'a>,
     all: Vec<Arc<Manifest>>,
+    user: Option<Arc<str>>,
 }
 
 impl Resolver<'_> {
@@ -157,6 +188,16 @@ impl Resolver<'_> {
         let mut items = Vec::with_capacity(listed.len());
         for Listed { manifest, protection, assertions } in listed {
             let key = self.key(&manifest)?;
+            if let Some((account, sustains)) =
+                self.spec.service_account.as_ref().zip(manifest.rules.sustains)
+                && manifest.controls.policy.allows(trimtab_plan::Action::Delete)
+                && manifest.controls.deletion == Default::default()
+                && sustains(&manifest.object(key.namespace()), account)
+            {
+                return Err(Problem::Invalid(format!(
+                    "the release's own account needs {key}, so its teardown could not finish. Move that to another release"
+                )));
+            }
             let checks = self.probes.checks(&manifest, &assertions);
             let protection =
                 protection.or(phase.collision_protection).or(self.spec.collision_protection);
@@ -167,6 +208,7 @@ impl Resolver<'_> {
                 rank: if is_own { Rank::OwnResource } else { manifest.rules.rank },
                 protection: protection.unwrap_or_default(),
                 backends: self.backends(&manifest),
+                user: self.user.clone(),
                 key,
                 manifest,
             });

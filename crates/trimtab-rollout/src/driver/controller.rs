@@ -22,16 +22,23 @@ const RESTART_DELAY: Duration = Duration::from_secs(10);
 /// The controller of ClusterObjectDeployments and ClusterObjectSets.
 pub struct Rollouts {
     in_flight: NonZeroUsize,
+    requires_account: bool,
     metrics: Metrics,
 }
 
 impl Rollouts {
     /// A controller that has at most `in_flight` requests waiting for an answer, watches aside.
     pub fn new(in_flight: NonZeroUsize) -> Self {
-        Self { in_flight, metrics: Metrics::default() }
+        Self { in_flight, requires_account: false, metrics: Metrics::default() }
     }
 
-    async fn supervise(shared: &Arc<Shared>) {
+    /// Refuses revisions that name no service account.
+    #[must_use]
+    pub fn require_service_account(self) -> Self {
+        Self { requires_account: true, ..self }
+    }
+
+    async fn supervise(&self, shared: &Arc<Shared>) {
         let (mut arrivals, mut drivers, mut groups) =
             (shared.store.arrivals(), JoinSet::new(), HashMap::new());
         let mut following = std::pin::pin!(shared.store.follow());
@@ -52,7 +59,11 @@ impl Rollouts {
                     }
                 },
             };
-            let driver = Driver::new(Arc::clone(shared), Arc::clone(&group), Loader::default());
+            let driver = Driver::new(
+                Arc::clone(shared),
+                Arc::clone(&group),
+                Loader::new(self.requires_account),
+            );
             let task = drivers.spawn(async move {
                 tokio::time::sleep(delay).await;
                 driver.run().await;
@@ -87,6 +98,6 @@ impl Controller for Rollouts {
         let discovery = Arc::new(Discovery::new(client.clone()));
         let shared = Shared::new(client, discovery, Scope::All, runner, &cx.identity)
             .measured(self.metrics.clone());
-        Box::pin(async move { Self::supervise(&Arc::new(shared)).await })
+        Box::pin(async move { self.supervise(&Arc::new(shared)).await })
     }
 }

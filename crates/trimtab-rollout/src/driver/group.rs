@@ -13,7 +13,7 @@ use trimtab_kit::{
 use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
 
 use super::{
-    CONCURRENCY, Discovery, Effect, Lens, Loaded, Loader, Observer, Scope, Store, Writer,
+    CONCURRENCY, Discovery, Effect, Lens, Loaded, Loader, Observer, Scope, Store, Writer, access,
     errands::Errands, hub::Hub, metrics::Metrics, store::Unknown,
 };
 use crate::{
@@ -21,7 +21,8 @@ use crate::{
     catalog::Catalog,
     names,
     planner::{
-        self, Change, Decision, Freshness, Record, Records, Runner, Situation, Step, Stumble, Work,
+        self, Change, Decision, Freshness, Record, Records, Revision, Runner, Situation, Step,
+        Stumble, Work,
     },
 };
 
@@ -96,6 +97,10 @@ pub(crate) struct Driver {
     /// The newest revision's uid and the latest command's id. A change gives everything a new try.
     attempt: (Option<String>, Option<String>),
     rediscovery: (u32, Instant),
+    /// How often accounts have been refused a read, and when they next try.
+    recheck: Option<(u32, Instant)>,
+    /// While the observer notes what is touched: when the decision on the whole group runs out.
+    healthy_until: Option<Instant>,
     /// Since when a status has differed from the stored one.
     dirty_since: Option<Instant>,
     failures: u32,
@@ -129,6 +134,8 @@ impl Driver {
             stumbles: HashMap::new(),
             attempt: (None, None),
             rediscovery: (0, Instant::now()),
+            recheck: None,
+            healthy_until: None,
             dirty_since: None,
             failures: 0,
             conflicts: 0,
@@ -188,15 +195,22 @@ impl Driver {
             if let Some(next) = self.observe(freshness).await? {
                 return Ok(next);
             }
-            let mut decision = self.decide(freshness);
+            let narrowed = self.narrowed();
+            let mut decision = self
+                .decide(narrowed.as_ref().map_or(&self.lens.loaded.revisions, |it| it), freshness);
             if !decision.reads.is_empty() {
                 self.observer.read(&self.lens, std::mem::take(&mut decision.reads)).await;
                 return Ok(Next::Again);
             }
+            if narrowed.is_some()
+                && (freshness != Freshness::Cached || !decision.wants_confirmation())
+            {
+                return Ok(self.repair(decision).await);
+            }
             if self.journal.is_some() {
                 self.view = decision.overlay(&self.records);
             }
-            if decision.sets.iter().any(|update| update.urgent) {
+            if narrowed.is_none() && decision.sets.iter().any(|update| update.urgent) {
                 decision.sets.retain(|update| update.urgent);
                 decision.deployment = None;
                 self.store_statuses(decision).await?;
@@ -213,6 +227,7 @@ impl Driver {
                 .map_err(|it| format!("cannot read the group afresh: {it}"))?;
         };
 
+        let is_healthy = decision.is_healthy(&self.records);
         let (chores, changes, gate) = (
             std::mem::take(&mut decision.chores),
             std::mem::take(&mut decision.changes),
@@ -249,18 +264,57 @@ impl Driver {
             next_poll,
             rediscovery,
             self.loader.retry_at(),
+            self.recheck.map(|(_, time)| time),
             self.dirty_since.map(|it| it + STATUS_DELAY),
         ];
-        Ok(Next::Idle(times.into_iter().flatten().min()))
+        self.healthy_until = times.into_iter().flatten().min();
+        let is_settled = is_healthy
+            && !is_dirty
+            && self.journal.is_none()
+            && self.lens.loaded.contents().count() == 1;
+        self.observer.live.touched = is_settled.then(Default::default);
+        Ok(Next::Idle(self.healthy_until))
+    }
+
+    /// The one revision of a healthy group, with only the objects that there is news of. So a repair
+    /// costs the same in a release of any size. All its phases have completed, so no object's step
+    /// depends on another object.
+    fn narrowed(&mut self) -> Option<Vec<Revision>> {
+        let (live, revision) = (&mut self.observer.live, self.lens.loaded.revisions.first()?);
+        let content = revision.content.only(live.touched.as_ref()?);
+        let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
+        if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
+        {
+            live.touched = None;
+            return None;
+        }
+        Some(vec![Revision { set: Arc::clone(&revision.set), content: Arc::new(content) }])
+    }
+
+    /// Acts on a decision about some objects. Its statuses would count only those, so anything that
+    /// needs one is left to a pass over the whole group.
+    async fn repair(&mut self, decision: Decision) -> Next {
+        if decision.is_healthy(&self.records) && !self.observer.has_doubts() {
+            self.observer.live.touched = Some(Default::default());
+            return Next::Idle(self.healthy_until);
+        }
+        let gate = decision.gate();
+        if !self.run_changes(decision.changes, &gate).await {
+            self.observer.live.touched = None;
+        }
+        Next::Again
     }
 
     /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
     async fn observe(&mut self, freshness: Freshness) -> Result<Option<Next>, String> {
         let shared = Arc::clone(&self.shared);
-        self.records = match shared.store.records(&self.group) {
+        let records = match shared.store.records(&self.group) {
             Err(Unknown::Listing) => return Ok(Some(Next::Blind(None))),
             records => records.map_err(|unknown| unknown.to_string())?,
         };
+        if !std::mem::replace(&mut self.records, records).is_same(&self.records) {
+            self.observer.live.touched = None;
+        }
         shared.metrics.observe(&self.group, &self.records);
         if self.records.is_empty() {
             self.view = Records::default();
@@ -285,14 +339,26 @@ impl Driver {
         let has_changed = !loaded.is_same(&self.lens.loaded);
         (self.lens.catalog, self.lens.loaded) = (catalog, loaded);
         if has_changed {
+            self.observer.live.touched = None;
             self.observer.subscribe(&self.lens, &shared.hub, &self.group, &self.wake);
         }
         let directive =
             self.records.live_deployment().and_then(|it| it.directive()).map(|it| it.id);
         let attempt = (self.records.newest().and_then(|set| set.metadata.uid.clone()), directive);
-        if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
+        let is_new_attempt = std::mem::replace(&mut self.attempt, attempt) != self.attempt;
+        if is_new_attempt {
             self.observer.live.begin_attempt();
             self.stumbles.clear();
+        }
+        if has_changed
+            || is_new_attempt
+            || self.recheck.is_some_and(|(_, time)| time <= Instant::now())
+        {
+            let (denials, tries) =
+                (access::denials(&self.lens).await, self.recheck.map_or(1, |(tries, _)| tries + 1));
+            self.recheck =
+                (!denials.is_empty()).then(|| (tries, Instant::now() + RETRY.after(tries)));
+            self.observer.live.denials = denials;
         }
         // A fresh read counts only for the verdicts that came before it.
         if freshness != Freshness::Cached {
@@ -320,11 +386,11 @@ impl Driver {
         self.shared.discovery.catalog(is_due.then_some(now)).await
     }
 
-    fn decide(&self, freshness: Freshness) -> Decision {
+    fn decide(&self, revisions: &[Revision], freshness: Freshness) -> Decision {
         planner::plan(&Situation {
             group: &self.group,
             records: &self.records,
-            revisions: &self.lens.loaded.revisions,
+            revisions,
             template: self.lens.loaded.template.as_ref(),
             live: &self.observer.live,
             stumbles: &self.stumbles,

@@ -10,8 +10,7 @@ use trimtab_kit::{Backoff, api::Collection};
 
 use super::Store;
 use crate::{
-    SYSTEM_NAMESPACE,
-    api::RevisionContent,
+    api::{Account, RevisionContent},
     catalog::Catalog,
     content::{Content, Problem, Source, Sources},
     input::Package,
@@ -32,6 +31,8 @@ struct Fetched {
     uid: Option<String>,
     /// Its uid as the watch last had it.
     watched: Option<String>,
+    /// As whom it is fetched.
+    user: Option<String>,
     failures: u32,
     retry_at: Option<Instant>,
 }
@@ -61,18 +62,40 @@ pub(crate) struct Loader {
     /// Each spec that has been resolved against `catalog` and the sources as they are.
     resolved: Vec<(RevisionContent, Arc<Content>)>,
     catalog: Option<Arc<Catalog>>,
+    requires_account: bool,
 }
 
 impl Loader {
+    pub(super) fn new(requires_account: bool) -> Self {
+        Self { requires_account, ..Self::default() }
+    }
+
+    /// Why nothing of `spec` may be read.
+    fn refusal(&self, spec: &RevisionContent) -> Option<String> {
+        let Some(account) = &spec.service_account else {
+            let why =
+                "this controller refuses a revision with no serviceAccount. Pass --service-account";
+            return self.requires_account.then(|| why.to_owned());
+        };
+        let (namespace, name) =
+            spec.secrets().find(|(namespace, _)| *namespace != account.namespace)?;
+        Some(format!(
+            "the Secret {namespace}/{name} is outside {}, the namespace of the revision's account",
+            account.namespace
+        ))
+    }
+
     /// Takes a package's bundles from memory, so that they need not be stored, or fetched again.
     pub(crate) fn seed(&mut self, package: &Package) {
         for bundle in &package.bundles {
-            let name = (SYSTEM_NAMESPACE.to_owned(), bundle.name.clone());
+            let spec = &package.template.spec;
+            let name = (spec.home().to_owned(), bundle.name.clone());
             self.sources
                 .0
                 .entry(name.clone())
                 .or_insert_with(|| Source::unstored(bundle).map_err(Problem::Invalid));
-            self.fetched.entry(name).or_default();
+            self.fetched.entry(name).or_default().user =
+                spec.service_account.as_ref().map(Account::user);
         }
     }
 
@@ -132,10 +155,19 @@ impl Loader {
         secrets: Vec<(Name, Option<String>)>,
         catalog: &Arc<Catalog>,
     ) -> Vec<Arc<Content>> {
-        let due: Vec<_> = secrets
-            .into_iter()
-            .filter_map(|(name, watched)| self.is_due(&name, watched).then_some(name))
-            .collect();
+        // The newest account that names a Secret must be able to read it, whoever read it before.
+        let mut users = HashMap::new();
+        for spec in specs.iter().filter(|spec| self.refusal(spec).is_none()) {
+            users.extend(spec.secrets().map(|name| (name, &spec.service_account)));
+        }
+        let mut due = Vec::new();
+        for (name, watched) in secrets {
+            let Some(account) = users.get(&(&*name.0, &*name.1)) else { continue };
+            due.extend(
+                self.is_due(&name, watched, account.as_ref().map(Account::user))
+                    .then(|| name.clone()),
+            );
+        }
         let is_new =
             self.catalog.replace(Arc::clone(catalog)).is_none_or(|old| !Arc::ptr_eq(&old, catalog));
         let has_changed = self.fetch(client, due).await;
@@ -148,13 +180,16 @@ impl Loader {
                 }))
         });
         let mut content = |spec: &RevisionContent| {
-            let known = self
-                .resolved
-                .iter()
-                .find(|(it, _)| it == spec)
-                .map(|(_, content)| Arc::clone(content));
+            let known = self.resolved.iter_mut().find(|(it, _)| it == spec).map(|(it, content)| {
+                // The record that this came from may be gone.
+                it.phases = spec.phases.clone();
+                Arc::clone(content)
+            });
             known.unwrap_or_else(|| {
-                let content = Arc::new(Content::new(spec, &self.sources, catalog));
+                let content = Arc::new(match self.refusal(spec) {
+                    Some(why) => Content::refused(spec, &why),
+                    None => Content::new(spec, &self.sources, catalog),
+                });
                 self.resolved.push((spec.clone(), Arc::clone(&content)));
                 content
             })
@@ -162,9 +197,9 @@ impl Loader {
         specs.iter().map(|spec| content(spec)).collect()
     }
 
-    fn is_due(&mut self, name: &Name, watched: Option<String>) -> bool {
-        let Some(fetched) = self.fetched.get_mut(name) else {
-            self.fetched.insert(name.clone(), Fetched { watched, ..Fetched::default() });
+    fn is_due(&mut self, name: &Name, watched: Option<String>, user: Option<String>) -> bool {
+        let Some(fetched) = self.fetched.get_mut(name).filter(|it| it.user == user) else {
+            self.fetched.insert(name.clone(), Fetched { watched, user, ..Fetched::default() });
             return true;
         };
         // A bundle from the input is named by its content, so the first one stored is the same.
@@ -180,8 +215,11 @@ impl Loader {
     /// Returns the Secrets that were fetched.
     async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
         let get = |name: Name| {
-            let (call, client) =
-                (Collection::of::<Secret>(Some(&name.0)).get(&name.1), client.clone());
+            let user = self.fetched.get(&name).and_then(|it| it.user.as_deref());
+            let (call, client) = (
+                Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user),
+                client.clone(),
+            );
             async move {
                 (
                     call.send_opt(&client)
@@ -191,7 +229,8 @@ impl Loader {
                 )
             }
         };
-        let mut replies = stream::iter(names.clone()).map(get).buffer_unordered(AT_ONCE);
+        let mut replies =
+            stream::iter(Vec::from_iter(names.iter().cloned().map(get))).buffer_unordered(AT_ONCE);
         while let Some((reply, name)) = replies.next().await {
             let (fetched, secret) = (
                 self.fetched.entry(name.clone()).or_default(),

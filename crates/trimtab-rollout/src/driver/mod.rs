@@ -3,6 +3,7 @@
 //! One task drives each group. Watches and discovery are shared by all of them, so their number
 //! depends on the kinds in use, not on the releases.
 
+mod access;
 mod controller;
 mod discovery;
 mod errands;

@@ -100,6 +100,11 @@ impl Observer {
         self.live.unreadable.keys().any(|kind| !self.subscriptions.contains_key(kind))
     }
 
+    /// Whether a verdict rests on objects that have to be polled.
+    pub(super) fn has_doubts(&self) -> bool {
+        !self.doubts.is_empty()
+    }
+
     /// Follows the kinds of the group's contents, and no others.
     pub(super) fn subscribe(
         &mut self,

@@ -19,8 +19,13 @@ use crate::{
     names::mark,
 };
 
-pub(crate) async fn list_related(client: &Client, related: &Related) -> Result<Vec<Value>, Error> {
-    let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
+pub(crate) async fn list_related(
+    client: &Client,
+    related: &Related,
+    user: Option<&str>,
+) -> Result<Vec<Value>, Error> {
+    let query =
+        Query::new(Collection::new(&related.resource, related.namespace.as_deref())).as_user(user);
     let (objects, _) = related.labels.iter().fold(query, Query::labels).list(client).await?;
     objects.iter().map(RawObject::decode).collect()
 }
@@ -36,16 +41,24 @@ pub(crate) struct Lens {
 
 /// Lists that one pass has made already.
 #[derive(Default)]
-pub(super) struct Memo(HashMap<(Collection, Option<String>), Result<Vec<Value>, Error>>);
+pub(super) struct Memo(HashMap<ListId, Result<Vec<Value>, Error>>);
+
+/// A collection, a label selector and a user.
+type ListId = (Collection, [Option<String>; 2]);
 
 impl Memo {
-    async fn list(&mut self, client: &Client, related: &Related) -> Result<&[Value], Error> {
+    async fn list(
+        &mut self,
+        client: &Client,
+        related: &Related,
+        user: Option<&str>,
+    ) -> Result<&[Value], Error> {
         let id = (
             Collection::new(&related.resource, related.namespace.as_deref()),
-            related.labels.clone(),
+            [related.labels.clone(), user.map(str::to_owned)],
         );
         if !self.0.contains_key(&id) {
-            self.0.insert(id.clone(), list_related(client, related).await);
+            self.0.insert(id.clone(), list_related(client, related, user).await);
         }
         self.0.get(&id).map_or(Ok(&[]), |listed| listed.as_deref().map_err(Error::clone))
     }
@@ -73,7 +86,7 @@ impl Lens {
         let (items, served) = (self.items(key), self.served(key)?);
         let mut verdict = live::judge(object, whole, &items, served, &self.group, Timestamp::now());
         if verdict.is_rescaled() {
-            let autoscalers = memo.list(&self.client, &kinds::autoscalers(key)).await;
+            let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {
                 format!("cannot tell whether an autoscaler has scaled it: {error}")
             })?;
@@ -85,11 +98,18 @@ impl Lens {
         let Some(inquiry) = (kinds::of(key.kind()).inquiry)(object).filter(|_| is_waiting) else {
             return Ok(Judged { verdict, in_doubt: false });
         };
-        let related = memo.list(&self.client, &inquiry.related).await;
+        // A conclusion may name what it finds in a namespace. It only consults a class.
+        let user = self.user(key).filter(|_| inquiry.related.namespace.is_some());
+        let related = memo.list(&self.client, &inquiry.related, user).await;
         let conclusion = related.ok().and_then(|related| (inquiry.conclude)(object, related));
         let in_doubt = conclusion.is_none();
         verdict.readiness = conclusion.unwrap_or(verdict.readiness);
         Ok(Judged { verdict, in_doubt })
+    }
+
+    /// As whom the newest revision that lists the object reads it.
+    fn user(&self, key: &Key) -> Option<&str> {
+        self.items(key).first()?.user.as_deref()
     }
 
     fn served(&self, key: &Key) -> Result<&Served, String> {
@@ -100,7 +120,13 @@ impl Lens {
     pub(crate) async fn get(&self, key: &Key) -> Result<Option<Value>, String> {
         let version = self.items(key).first().map_or("", |item| item.manifest.version()).to_owned();
         let collection = Collection::new(&self.served(key)?.nearest(&version), key.namespace());
-        match collection.get(key.name()).send(&self.client).await.and_then(|reply| reply.json()) {
+        match collection
+            .get(key.name())
+            .as_user(self.user(key))
+            .send(&self.client)
+            .await
+            .and_then(|reply| reply.json())
+        {
             Ok(object) => Ok(Some(object)),
             Err(error) if faults::is_absent(&error, key) => Ok(None),
             Err(error) => Err(format!("cannot read it: {error}")),

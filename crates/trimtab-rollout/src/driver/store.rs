@@ -65,7 +65,7 @@ impl Feed {
         }
     }
 
-    fn query(self, scope: &Scope) -> Query {
+    fn query(self, scope: &Scope, home: Option<&str>) -> Query {
         let query = Query::new(collection(self.record(), None));
         let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
         match (self, scope) {
@@ -79,7 +79,7 @@ impl Feed {
             }
             (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
             (Self::Bundles, Scope::One(group)) => {
-                let query = Query::new(collection(Record::Bundle, Some(SYSTEM_NAMESPACE)));
+                let query = Query::new(collection(Record::Bundle, home));
                 of_type(query, stored::BUNDLE_TYPE).labels(format!("{}={group}", stored::BUNDLE_OF))
             }
             (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
@@ -199,6 +199,35 @@ struct Group {
     wake: Arc<Notify>,
     /// The Secrets that its phases name.
     secrets: HashSet<Name>,
+}
+
+impl Group {
+    /// Inline objects take several times their size, so a template and its revision hold them once.
+    fn share_phases(&mut self) {
+        let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
+        let (mut template, mut newest) = (None, None::<&mut Arc<ClusterObjectSet>>);
+        for (_, row) in rows {
+            match row {
+                Row::Deployment(it) => template = Some(&mut it.record),
+                Row::Set(set)
+                    if newest.as_ref().is_none_or(|it| it.spec.revision < set.spec.revision) =>
+                {
+                    newest = Some(set)
+                }
+                _ => {}
+            }
+        }
+        let (Some(template), Some(set)) = (template, newest) else { return };
+        if template.spec.template.spec.phases != set.spec.content.phases {
+            return;
+        }
+        // Only a record that has just been decoded is not shared with a driver.
+        if let Some(set) = Arc::get_mut(set) {
+            set.spec.content.phases = template.spec.template.spec.phases.clone();
+        } else if let Some(template) = Arc::get_mut(template) {
+            template.spec.template.spec.phases = set.spec.content.phases.clone();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -324,14 +353,25 @@ pub(crate) enum Unknown {
 pub(crate) struct Store {
     client: Client,
     scope: Scope,
+    /// The one namespace in which the bundles of one group are looked for. Otherwise, all.
+    home: Mutex<Option<String>>,
     state: Mutex<State>,
 }
 
 impl Store {
     pub(crate) fn new(client: Client, scope: Scope) -> Self {
-        let store = Self { client, scope, state: Mutex::default() };
+        let store = Self { client, scope, home: Mutex::default(), state: Mutex::default() };
         store.state.lock().unlisted = store.feeds().iter().map(|feed| (*feed, None)).collect();
         store
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn set_home(&self, home: Option<&str>) -> bool {
+        std::mem::replace(&mut *self.home.lock(), home.map(str::to_owned)).as_deref() != home
+    }
+
+    fn query(&self, feed: Feed, scope: &Scope) -> Query {
+        feed.query(scope, self.home.lock().as_deref())
     }
 
     fn feeds(&self) -> &'static [Feed] {
@@ -355,7 +395,19 @@ impl Store {
     /// Keeps the cache current, for as long as it is polled.
     pub(crate) async fn follow(&self) -> ! {
         let watch = |&feed: &Feed| {
-            Box::pin(feed.query(&self.scope).watch(self.client.clone()).map(move |it| (feed, it)))
+            // A command has just read its group, and goes on from there.
+            let read = match &self.scope {
+                Scope::One(group) => {
+                    self.state.lock().group(group).tables.get(&feed).map(|it| it.floor.clone())
+                }
+                Scope::All => None,
+            };
+            let read = read.filter(|version| !version.as_str().is_empty());
+            Box::pin(
+                self.query(feed, &self.scope)
+                    .watch_from(self.client.clone(), read)
+                    .map(move |it| (feed, it)),
+            )
         };
         let mut events = stream::select_all(self.feeds().iter().map(watch));
         loop {
@@ -372,7 +424,8 @@ impl Store {
     }
 
     pub(crate) fn records(&self, group: &str) -> Result<Records, Unknown> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.groups.get_mut(group).into_iter().for_each(Group::share_phases);
         if !state.unlisted.is_empty() {
             let failed = state
                 .unlisted
@@ -462,7 +515,7 @@ impl Store {
     }
 
     async fn read(&self, feed: Feed, scope: &Scope) -> Result<(), Error> {
-        let (objects, version) = match feed.query(scope).list(&self.client).await {
+        let (objects, version) = match self.query(feed, scope).list(&self.client).await {
             Err(error) if error.is_not_found() => Default::default(),
             listed => listed?,
         };

@@ -123,6 +123,10 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
+    fn user(&self) -> Option<&str> {
+        self.change.item.user.as_deref()
+    }
+
     /// In the manifest's version, even if the catalog does not have that yet.
     fn collection(&self) -> Collection {
         Collection::new(
@@ -166,20 +170,16 @@ impl Write<'_> {
                 self.definition().await?.at("schema.openAPIV3Schema"),
             );
         }
-        map_at(&mut object, &["metadata", "labels"])
-            .insert(mark::GROUP.to_owned(), (*self.lens.group).into());
-        let annotations = map_at(&mut object, &["metadata", "annotations"]);
-        annotations.insert(mark::DIGEST.to_owned(), item.manifest.digest.to_string().into());
-        annotations.insert(mark::REVISION.to_owned(), (*change.revision).into());
-        if item.manifest.controls.hook.is_some() {
-            annotations.insert(mark::PHASE.to_owned(), (*change.phase).into());
-        }
+        change.mark(&mut object, &self.lens.group);
         Ok(object)
     }
 
     async fn store(&mut self, call: Call, whole: bool) -> Result<Effect, Error> {
         let call = if self.dry_run { call.dry_run() } else { call };
-        let reply = if whole { call } else { call.metadata_only() }.send(&self.lens.client).await?;
+        let reply = if whole { call } else { call.metadata_only() }
+            .as_user(self.user())
+            .send(&self.lens.client)
+            .await?;
         self.notes.extend_from_slice(reply.warnings());
         Ok(Effect::Stored {
             object: reply.json()?,
@@ -212,7 +212,7 @@ impl Write<'_> {
             json::each_field(&mut object, pattern, &mut |map, key| drop(map.remove(key)));
         }
         let create = self.collection().create(&object).param("fieldValidation", "Strict").dry_run();
-        match create.metadata_only().send(&self.lens.client).await {
+        match create.metadata_only().as_user(self.user()).send(&self.lens.client).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -278,6 +278,7 @@ impl Write<'_> {
         let all = super::list_related(
             &self.lens.client,
             &kinds::Related { resource, namespace: None, labels: None },
+            self.user(),
         )
         .await;
         let holder = all.into_iter().flatten().find_map(|other| {

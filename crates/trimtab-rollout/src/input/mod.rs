@@ -16,7 +16,11 @@ pub use programs::{Chart, HelmContext};
 use serde_json::{Value, json};
 
 use self::{rules::Rules, yaml::Remark};
-use crate::{api::Entry, json::Fields, limits};
+use crate::{
+    api::{Account, Entry},
+    json::Fields,
+    limits,
+};
 
 /// The input is at fault. The message names the file, and the line and object where there is one.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,6 +60,7 @@ pub struct Input {
     documents: Vec<Document>,
     sources: Vec<String>,
     rules: Rules,
+    account: Option<Account>,
     warnings: Vec<String>,
     bytes: usize,
 }
@@ -102,6 +107,11 @@ impl Input {
             document.share();
             self.documents.push(document);
         }
+    }
+
+    /// Has every object written as `account`, and keeps the bundles in its namespace.
+    pub fn set_account(&mut self, account: Account) {
+        self.account = Some(account);
     }
 
     /// Reads the file of `--rules`.

@@ -91,7 +91,9 @@ impl Input {
         for (place, objects) in places {
             let packed = bundle::pack(name, objects.into_iter().map(Object::line));
             let reference = |it: &Bundle| BundleRef {
-                namespace: Some(SYSTEM_NAMESPACE.to_owned()),
+                namespace: Some(
+                    self.account.as_ref().map_or(SYSTEM_NAMESPACE, |it| &it.namespace).to_owned(),
+                ),
                 name: it.name.clone(),
             };
             let references = packed.iter().map(reference).collect();
@@ -116,8 +118,9 @@ impl Input {
         let spec = RevisionContent {
             default_namespace: Some(namespace.to_owned()),
             collision_protection: rules.collision_protection,
+            service_account: self.account,
             progression_probes: rules.progression_probes,
-            phases: Some(phases),
+            phases: Some(phases.into()),
         };
         Ok(Package {
             name: name.to_owned(),
@@ -233,7 +236,7 @@ impl Package {
     /// The bundles and then the deployment, for another tool to apply.
     pub fn render(&self) -> Vec<Value> {
         let bundles = self.bundles.iter().map(|bundle| {
-            let mut secret = bundle.secret(&self.name, SYSTEM_NAMESPACE);
+            let mut secret = bundle.secret(&self.name, self.template.spec.home());
             // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
             secret["metadata"]["annotations"] = json!({
                 "kustomize.toolkit.fluxcd.io/prune": "disabled",

@@ -94,7 +94,6 @@ fn too_deep() -> String {
 }
 
 fn yaml(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, Remark> {
-    // kubectl reads a file line by line, and ends the last one as well.
     let options = granit_parser::options! { emit_comments: false };
     let allowance = ((1 << 20) + text.len().saturating_mul(EXPANSION)).min(limits::INPUT_BYTES);
     let mut builder = Builder { allowance, ..Builder::default() };

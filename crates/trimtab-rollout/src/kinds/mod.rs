@@ -2,6 +2,7 @@
 //!
 //! This is the only module that names kinds. The rest of the crate reads a [`Kind`].
 
+mod accounts;
 mod admission;
 mod custom;
 mod pods;
@@ -147,6 +148,8 @@ pub(crate) struct Kind {
     /// Patterns whose values only one object in the cluster can have.
     pub(crate) allocated: &'static [&'static str],
     pub(crate) holds: Holds,
+    /// Whether an account needs this manifest in order to act.
+    pub(crate) sustains: Option<fn(&Value, &crate::api::Account) -> bool>,
     /// Whether the object of this name is never deleted.
     pub(crate) permanent: fn(&str) -> bool,
     /// How an object is deleted in order to replace it.

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Holds, Kind, Propagation, Rank, Readiness, admission, custom, pods, secrets, services, storage,
-    workloads,
+    Holds, Kind, Propagation, Rank, Readiness, accounts, admission, custom, pods, secrets,
+    services, storage, workloads,
 };
 use crate::{
     SYSTEM_NAMESPACE,
@@ -58,6 +58,7 @@ const PLAIN: Kind = Kind {
     sticky: |_, _| None,
     allocated: &[],
     holds: Holds::Nothing,
+    sustains: None,
     permanent: |_| false,
     replacing: Propagation::Background,
 };
@@ -65,6 +66,7 @@ const CLUSTER: Kind = Kind { cluster_scoped: true, ..PLAIN };
 const CLASS: Kind = Kind { rank: Rank::Definition, ..CLUSTER };
 const REFERENT: Kind = Kind { rank: Rank::Referent, ..PLAIN };
 const CONFIG: Kind = Kind { rank: Rank::Config, ..PLAIN };
+const BINDING: Kind = Kind { sustains: Some(accounts::binds), ..CONFIG };
 const INTERCEPTOR: Kind = Kind { rank: Rank::Interceptor, ..CLUSTER };
 const TEMPLATED: Kind = Kind { pod_spec: Some("spec.template.spec"), ..PLAIN };
 
@@ -79,6 +81,7 @@ pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
             readiness: Some(|_| Readiness::Ready),
             filled_by_others: &["spec.finalizers"],
             holds: Holds::Namespace,
+            sustains: Some(accounts::is_home),
             // The server refuses to delete the first three, and revisions need the last.
             permanent: |name| {
                 ["default", "kube-system", "kube-public", "kube-node-lease", SYSTEM_NAMESPACE]
@@ -98,14 +101,17 @@ pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
         "VolumeAttributesClass" | "DeviceClass" => &CLASS,
 
         // The token controller and registry operators fill these.
-        "ServiceAccount" => {
-            &Kind { filled_by_others: &["secrets", "imagePullSecrets"], ..REFERENT }
-        }
+        "ServiceAccount" => &Kind {
+            filled_by_others: &["secrets", "imagePullSecrets"],
+            sustains: Some(accounts::is_account),
+            ..REFERENT
+        },
         "Role" | "ResourceQuota" | "LimitRange" => &REFERENT,
         "ClusterRole" => &Kind { cluster_scoped: true, rewrite: drop_aggregated_rules, ..REFERENT },
 
-        "ConfigMap" | "RoleBinding" | "NetworkPolicy" => &CONFIG,
-        "ClusterRoleBinding" => &Kind { cluster_scoped: true, ..CONFIG },
+        "ConfigMap" | "NetworkPolicy" => &CONFIG,
+        "RoleBinding" => &BINDING,
+        "ClusterRoleBinding" => &Kind { cluster_scoped: true, ..BINDING },
         "Secret" => &Kind {
             rewrite: secrets::fold_string_data,
             secret_field: Some("data"),

@@ -2,13 +2,18 @@
 //!
 //! None of it is stored. A restart costs some reads, and repeats a write that had failed.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use trimtab_kit::{Backoff, api::ResourceVersion};
 
 use super::{Drift, Verdict};
 use crate::{
+    content::Item,
     digest::Digest,
     key::{GroupKind, Key},
 };
@@ -121,12 +126,18 @@ struct Memory {
     vanished: Option<String>,
 }
 
+/// Why each user cannot read each object.
+pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
+
 #[derive(Debug)]
 pub(crate) struct Live {
     group: Arc<str>,
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
     pub(crate) contents: HashMap<Key, Contents>,
+    pub(crate) denials: Denials,
+    /// The objects of which something was learned since this was set. `None` stands for all.
+    pub(crate) touched: Option<HashSet<Key>>,
 }
 
 fn after(now: Timestamp, delay: Duration) -> Timestamp {
@@ -135,7 +146,8 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 
 impl Live {
     pub(crate) fn new(group: Arc<str>) -> Self {
-        Self { group, slots: HashMap::new(), unreadable: HashMap::new(), contents: HashMap::new() }
+        let (slots, unreadable, contents, denials) = Default::default();
+        Self { group, slots, unreadable, contents, denials, touched: None }
     }
 
     pub(crate) fn seen(&self, key: &Key) -> Seen {
@@ -149,6 +161,15 @@ impl Live {
     /// Whether it has carried our label since the last [`begin_attempt`](Self::begin_attempt).
     pub(crate) fn was_ours(&self, key: &Key) -> bool {
         self.slots.get(key).is_some_and(|slot| slot.was_ours)
+    }
+
+    /// Why the item's account cannot read it.
+    pub(crate) fn denial(&self, item: &Item) -> Option<&Fault> {
+        self.denials.get(&(Some(item.user.clone()?), item.key.clone()))
+    }
+
+    pub(crate) fn is_forbidden(&self, item: &Item) -> bool {
+        self.denial(item).is_some_and(|fault| fault.kind == FaultKind::Refused)
     }
 
     fn memory(&self, key: &Key) -> Option<&Memory> {
@@ -182,6 +203,7 @@ impl Live {
             was_ours: false,
             memory: None,
         };
+        self.touched.iter_mut().for_each(|touched| _ = touched.insert(key.clone()));
         self.slots.entry(key.clone()).or_insert_with(new)
     }
 
@@ -228,7 +250,10 @@ impl Live {
         let is_known = slot.floor == version
             && matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() != Some(&group));
         if !version.is_before(&slot.floor) && !is_known {
-            (slot.floor, slot.seen) = (version, Seen::Unlabelled(last.map(Arc::new)));
+            // The event of a delete that is known already says less than its reply did.
+            let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
+            let seen = if is_gone { Seen::Absent } else { Seen::Unlabelled };
+            (slot.floor, slot.seen) = (version, seen(last.map(Arc::new)));
             slot.memory.iter_mut().for_each(|memory| memory.setback = None);
         }
     }
@@ -252,6 +277,7 @@ impl Live {
 
     /// Outdates each present object for which `is_stale` is true.
     pub(crate) fn outdate_if(&mut self, is_stale: impl Fn(&Key, &Verdict) -> bool) {
+        self.touched = None;
         for (key, slot) in &mut self.slots {
             if matches!(&slot.seen, Seen::Present(verdict) if is_stale(key, verdict)) {
                 slot.seen = Seen::Unread;
@@ -333,6 +359,7 @@ impl Live {
     /// There is a new revision or a new command, so everything gets another try.
     pub(crate) fn begin_attempt(&mut self) {
         self.contents.clear();
+        self.touched = None;
         for slot in self.slots.values_mut() {
             slot.was_ours =
                 matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));

@@ -212,7 +212,8 @@ pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>, out: &mut Decision
 
 fn stamp(group: &Group<'_>) -> Option<Chore> {
     let deployment = &group.records.live_deployment()?.record;
-    let traces = if deployment.status.is_some() { Traces::Some } else { Traces::None };
+    let has_status = deployment.status.as_ref().is_some_and(|it| it.observed_generation > Some(0));
+    let traces = if has_status { Traces::Some } else { Traces::None };
     let (Runner::Controller { version } | Runner::Command { version }) = group.runner else {
         return None;
     };

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{
         Available, ClusterObjectDeploymentStatus, ClusterObjectSet, ClusterObjectSetSpec, Mode,
-        Operation, Progressing, Ready,
+        Operation, Progressing, Ready, summary,
     },
     names::record,
 };
@@ -67,6 +67,23 @@ pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
     conditions::set(&mut status.conditions, progressing, &message, generation, now);
     conditions::set(&mut status.conditions, available, availability, generation, now);
     conditions::set(&mut status.conditions, converged, &convergence, generation, now);
+    let (ready, why) = match (progressing, available) {
+        (Progressing::NewClusterObjectSetProgressed, Available::Available) => {
+            (summary::Ready::RolledOut, &*message)
+        }
+        (Progressing::NewClusterObjectSetProgressed, _) => {
+            (summary::Ready::Unavailable, availability)
+        }
+        _ => (summary::Ready::NotRolledOut, &*message),
+    };
+    conditions::set(&mut status.conditions, ready, why, generation, now);
+    let is_stuck = progressing == Progressing::ProgressDeadlineExceeded
+        || ready == summary::Ready::NotRolledOut
+            && creation.is_none()
+            && health.newest.as_ref().is_some_and(|(it, _)| Ready::HOPELESS.contains(it));
+    let (stalled, why) =
+        if is_stuck { (summary::Stalled::Stuck, why) } else { (summary::Stalled::NotStuck, "") };
+    conditions::set(&mut status.conditions, stalled, why, generation, now);
     if status == old {
         return;
     }

@@ -110,6 +110,15 @@ pub(super) struct Place<'a> {
 
 impl Turn<'_> {
     pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, out: &mut Decision) -> Finding {
+        if let Some(fault) = self.group.live.denial(item)
+        {
+            out.blind.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
+            let is_forbidden = self.group.live.is_forbidden(item);
+            return Finding::default().blocked(
+                if is_forbidden { Blocker::Failed } else { Blocker::Unknown },
+                &fault.message,
+            );
+        }
         if !self.status.taken.is_empty() && self.status.taken.contains(&item.key.id()) {
             let why =
                 "another release has taken it. Drop it from this one, or take it back with --adopt";

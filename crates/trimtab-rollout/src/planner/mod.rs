@@ -28,7 +28,7 @@ use trimtab_plan::{Gate, Hold, Plan};
 use crate::{
     api::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetStatus, Directive, Mode, Pauses, annotation,
+        ClusterObjectSetStatus, Directive, Mode, ObservedPhase, Pauses, PhaseStatus, annotation,
     },
     content::{Content, Problem},
     key::Key,
@@ -69,6 +69,16 @@ impl Records {
             && self.sets.is_empty()
             && self.witnesses.is_empty()
             && self.bundles.is_empty()
+    }
+
+    /// Whether these are the very records of `other`.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let deployment = |it: &Self| it.deployment.as_ref().map(|it| Arc::as_ptr(&it.record));
+        let others =
+            |it: &Self| Vec::from_iter(it.witnesses.iter().chain(&it.bundles).map(Arc::as_ptr));
+        deployment(self) == deployment(other)
+            && self.sets.iter().map(Arc::as_ptr).eq(other.sets.iter().map(Arc::as_ptr))
+            && others(self) == others(other)
     }
 
     /// The deployment, unless it is being deleted.
@@ -146,8 +156,20 @@ impl Revision {
         }
     }
 
-    fn first_problem(&self) -> Option<Problem> {
-        (0..self.content.phases.len()).find_map(|phase| self.problem(phase))
+    /// Like [`problem`](Self::problem), for a phase that may have been written. A phase's digest is
+    /// stored before any of its objects, though a restore loses it.
+    fn blind_spot(&self, phase: usize) -> Option<Problem> {
+        let status = self.set.status.as_ref();
+        let was_read = status
+            .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())
+            .is_some();
+        self.problem(phase).filter(|_| {
+            was_read || chores::is_restored(&self.set) || status.is_some_and(|it| it.restored)
+        })
+    }
+
+    fn first(&self, problem: fn(&Self, usize) -> Option<Problem>) -> Option<(&str, Problem)> {
+        Some((self.name(), (0..self.content.phases.len()).find_map(|phase| problem(self, phase))?))
     }
 
     /// How many of its phases it may have written to.
@@ -287,6 +309,22 @@ impl Decision {
                 .any(|(_, hold)| hold == Some(step::UNCONFIRMED))
         };
         self.suspicious || waits(&self.chores, Gate::open()) || waits(&self.changes, self.gate())
+    }
+
+    /// Whether each object that was looked at is ready, with nothing to do, say or wait for.
+    pub(crate) fn is_healthy(&self, records: &Records) -> bool {
+        let Some(stored) = records.newest().and_then(|set| set.status.as_ref()) else {
+            return false;
+        };
+        let status = self.sets.first().map_or(stored, |update| &update.status);
+        let is_plain =
+            |it: &ObservedPhase| it.status == PhaseStatus::Ready && it.object_details.is_empty();
+        status.observed_phases.iter().all(is_plain)
+            && !self.sets.iter().any(|update| update.urgent)
+            && self.chores.is_empty()
+            && self.changes.is_empty()
+            && self.polls.is_empty()
+            && self.blind.is_none()
     }
 
     /// `records`, with this decision's statuses in place of the stored ones.

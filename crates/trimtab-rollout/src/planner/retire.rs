@@ -222,12 +222,9 @@ impl Sweep<'_> {
         let (group, revision, later) =
             (self.group, self.retiring[index], &self.retiring[index + 1..]);
         let own = (fate(group, &revision.set) == Fate::Delete).then_some(&revision);
-        let unreadable = self
-            .wanted
-            .iter()
-            .chain(later)
-            .chain(own)
-            .find_map(|it| Some((it.name(), it.first_problem()?)));
+        let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
+        let unreadable = unreadable
+            .or_else(|| later.iter().chain(own).find_map(|it| it.first(Revision::blind_spot)));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
             out.blind.get_or_insert_with(|| why.clone());
@@ -259,10 +256,13 @@ impl Sweep<'_> {
                             note,
                         });
                     }
-                    Seen::Unread => {
+                    // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
+                    Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {}
+                    Seen::Unread | Seen::Unlabelled(_) => {
                         out.reads.push(Read::Object(key.clone()));
                         rest.stopped = Some(format!("{key} has not been read yet"));
                     }
+                    Seen::Unknown(_) if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
                     Seen::Unknown(why) => {
                         out.polls.push(Read::Object(key.clone()));
                         out.blind.get_or_insert_with(|| format!("{key}: {why}"));
@@ -307,9 +307,13 @@ impl Sweep<'_> {
         if !matches!(item.manifest.rules.holds, Holds::Namespace | Holds::Instances) {
             return Ok(());
         }
+        // These were listed with the controller's rights, so an account is told no name.
+        let named = |keys: &[&Key]| {
+            if item.user.is_some() { format!("{} unnamed", keys.len()) } else { some_of(keys) }
+        };
         let mut keep = |inside: &Key| {
             (leftover.verb, leftover.note) =
-                (Verb::Keep, Some(format!("it holds {inside}, which stays")));
+                (Verb::Keep, Some(format!("it holds what stays: {}", named(&[inside]))));
             Ok(())
         };
         if let Some(wanted) =
@@ -347,7 +351,7 @@ impl Sweep<'_> {
                 let why = format!(
                     "nothing is removed, because other people's resources would go with {key}: {}. \
                      Delete them, or pass --allow-destroy",
-                    some_of(&others)
+                    named(&others)
                 );
                 let stopped = stop(why.clone());
                 out.endangered = Some(why);
@@ -356,7 +360,7 @@ impl Sweep<'_> {
             // Their finalizers need the operator, so they go while it still runs.
             leftover.order = std::cmp::Reverse((usize::MAX, Rank::OwnResource));
             leftover.note =
-                Some(format!("other people's resources go with it: {}", some_of(&others)));
+                Some(format!("other people's resources go with it: {}", named(&others)));
         }
         Ok(())
     }

@@ -288,7 +288,7 @@ impl<'a> Turn<'a> {
         let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
         // If a phase cannot be read, nobody can tell which objects it has reached.
         let is_blind =
-            later.iter().any(|(it, reach)| (0..*reach).any(|phase| it.problem(phase).is_some()));
+            later.iter().any(|(it, reach)| (0..*reach).any(|phase| it.blind_spot(phase).is_some()));
         let mut outage = None;
         for (index, phase) in revision.content.phases.iter().enumerate() {
             if let Some(problem) = revision.problem(index) {

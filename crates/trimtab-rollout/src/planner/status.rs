@@ -308,9 +308,7 @@ pub(super) fn offer(
     };
     let has_become =
         |ready: &Ready| reason(&status) == ready.as_str() && reason(old) != ready.as_str();
-    let stalled = [Ready::ObjectsFailed, Ready::ObjectCollision, Ready::InvalidSpecification]
-        .iter()
-        .any(has_become);
+    let stalled = Ready::HOPELESS.iter().any(has_become);
     let has_news =
         facts(old) != facts(&status) || old.runs != status.runs || old.taken != status.taken;
     let name = set.metadata.name.as_deref().unwrap_or_default();

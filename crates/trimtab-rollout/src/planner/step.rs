@@ -8,7 +8,9 @@ use trimtab_plan::{Action, Hold, Policy, Severity};
 use super::{Chore, Freshness};
 use crate::{
     content::Item,
+    json::map_at,
     live::{Drift, Fault, Verdict},
+    names::mark,
 };
 
 pub(super) const UNCONFIRMED: Hold = Hold::Waiting(Cow::Borrowed("a fresh read of the group"));
@@ -62,6 +64,19 @@ pub(crate) struct Change {
     pub(crate) revert_edits: bool,
     /// What its reader should know.
     pub(crate) note: Option<String>,
+}
+
+impl Change {
+    /// Adds trimtab's marks to the item's manifest.
+    pub(crate) fn mark(&self, object: &mut serde_json::Value, group: &str) {
+        map_at(object, &["metadata", "labels"]).insert(mark::GROUP.to_owned(), group.into());
+        let annotations = map_at(object, &["metadata", "annotations"]);
+        annotations.insert(mark::DIGEST.to_owned(), self.item.manifest.digest.to_string().into());
+        annotations.insert(mark::REVISION.to_owned(), (*self.revision).into());
+        if self.item.manifest.controls.hook.is_some() {
+            annotations.insert(mark::PHASE.to_owned(), (*self.phase).into());
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -62,9 +62,8 @@ impl Intent {
         let current = records.current().filter(|_| !is_new_template);
         let status = current.and_then(|set| set.status.as_ref());
         let ready = status.and_then(|it| conditions::find(&it.conditions, Ready::TYPE));
-        let has_failed = ready.is_some_and(|it| {
-            super::wait::HOPELESS.iter().any(|reason| it.reason == reason.as_str())
-        });
+        let has_failed = ready
+            .is_some_and(|it| Ready::HOPELESS.iter().any(|reason| it.reason == reason.as_str()));
         let is_unfinished = current.is_none_or(|set| !set.is_completed());
         let has_message = flags.message.is_some()
             && current.is_none_or(|it| {
@@ -126,7 +125,8 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let session = self.open(&package.name, ALL_RECORDS).await?;
+        let session =
+            self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
         self.roll_out(session, package, flags, false, wait, listen).await
     }
 
@@ -283,15 +283,14 @@ impl Session {
         records: &Records,
         is_first: bool,
     ) -> Result<(), Error> {
-        let (bundles, shared) = (collection(Record::Bundle, Some(SYSTEM_NAMESPACE)), &self.shared);
+        let home = package.template.spec.home();
+        let (bundles, shared) = (collection(Record::Bundle, Some(home)), &self.shared);
         let writes = package.bundles.iter().map(|bundle| {
             let bundles = &bundles;
             async move {
-                let call = match records
-                    .bundles
-                    .iter()
-                    .find(|it| it.name.as_ref() == Some(&bundle.name))
-                {
+                let call = match records.bundles.iter().find(|it| {
+                    it.name.as_ref() == Some(&bundle.name) && it.namespace.as_deref() == Some(home)
+                }) {
                     Some(_) if is_first => return Ok(()),
                     Some(stored) => {
                         let claim = MetadataPatch::new(stored).annotation(stored::RELEASED, None);
@@ -302,18 +301,18 @@ impl Session {
                         bundles.merge(&bundle.name, &patch)
                     }
                     None => {
-                        let mut secret = bundle.secret(&self.name, SYSTEM_NAMESPACE);
+                        let mut secret = bundle.secret(&self.name, home);
                         secret["metadata"]["finalizers"] = json!([stored::BUNDLE_FINALIZER]);
                         bundles.create(&secret)
                     }
                 };
                 let reply = match call.metadata_only().send(&shared.client).await {
                     Err(error) if error.is_conflict() => return Ok(()),
-                    Err(error) if error.is_not_found() => {
+                    Err(error) if error.is_not_found() && home == SYSTEM_NAMESPACE => {
                         trimtab_kit::api::ensure_namespace(&shared.client, SYSTEM_NAMESPACE)
                             .await?;
                         bundles
-                            .create(&bundle.secret(&self.name, SYSTEM_NAMESPACE))
+                            .create(&bundle.secret(&self.name, home))
                             .metadata_only()
                             .send(&shared.client)
                             .await?

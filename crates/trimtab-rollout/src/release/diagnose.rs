@@ -62,7 +62,7 @@ async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
     let call = Collection::new(&resource, name.namespace.as_deref()).get(&name.name);
     let object: Value = call.send(client).await.ok()?.json().ok()?;
     let mut pods = match kinds::pods_of(&object).filter(|_| rules.pod_labels(&object).is_some()) {
-        Some(related) => list_related(client, &related).await.unwrap_or_default(),
+        Some(related) => list_related(client, &related, None).await.unwrap_or_default(),
         None => Vec::from_iter((!object.at("spec.containers").is_null()).then(|| object.clone())),
     };
     pods.retain(|pod| {

@@ -15,7 +15,7 @@ mod report;
 mod setup;
 mod wait;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use delete::Objects;
 pub use diagnose::Cause;
@@ -166,6 +166,16 @@ impl Releases {
 
     /// Reads these records of a release, which need not exist.
     async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
+        self.open_near(name, records, None).await
+    }
+
+    /// `home` is the namespace of the bundles that the caller is about to store.
+    async fn open_near(
+        &self,
+        name: &str,
+        records: &[Record],
+        home: Option<&str>,
+    ) -> Result<Session, Error> {
         // It goes into selectors, where other characters have a meaning.
         if name.is_empty()
             || !name
@@ -175,8 +185,23 @@ impl Releases {
             return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
         }
         let (shared, lease) = (Arc::new(self.shared(Scope::One(name.into()))), self.lease());
-        let (read, held) = futures::join!(shared.store.read_once(records), lease.is_held());
+        // The revisions say where their bundles are. A good guess saves a round trip.
+        let (store, guess) = (&shared.store, home.unwrap_or(names::SYSTEM_NAMESPACE));
+        store.set_home(Some(guess));
+        let (bundles, others): (Vec<_>, Vec<_>) =
+            records.iter().partition(|it| **it == Record::Bundle);
+        let (read, mut guessed, held) =
+            futures::join!(store.read_once(&others), store.read_once(&bundles), lease.is_held());
         read.doing(format!("read the release {name}"))?;
+        let known = store.records(name).unwrap_or_default();
+        let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
+        let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
+        let homes: BTreeSet<_> = specs.map(|it| it.home()).chain(home).collect();
+        if !homes.is_empty() && store.set_home(homes.first().copied().filter(|_| homes.len() == 1))
+        {
+            guessed = store.read_once(&bundles).await;
+        }
+        guessed.doing(format!("read the bundles of {name}"))?;
         // Two drivers at once are safe, so one who may not read the Lease just drives.
         Ok(Session {
             name: name.into(),

@@ -89,7 +89,8 @@ pub(super) struct Survey {
 impl Releases {
     /// What [`apply`](Self::apply) would do with this package and these flags.
     pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
-        let mut session = self.open(&package.name, ALL_RECORDS).await?;
+        let mut session =
+            self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
         let intent = Intent::new(&session.records()?, package, flags, false)?;
         session.loader.seed(package);
         let (mut preview, lens) = session.preview(&intent, Breadth::All).await?;
@@ -122,6 +123,12 @@ impl Session {
     ) -> Survey {
         let mut observer = Observer::new(Arc::clone(&self.name));
         match breadth {
+            // Someone who acts through an account may not be able to list across namespaces.
+            Breadth::All
+                if lens.loaded.contents().flat_map(|it| it.items()).any(|it| it.user.is_some()) =>
+            {
+                observer.glance(&lens)
+            }
             Breadth::All => observer.survey(&lens).await,
             Breadth::Changed => {
                 lens.loaded = changed(&lens.loaded);

@@ -1,16 +1,55 @@
-//! Installing trimtab's CRDs and its namespace where they are missing.
+//! Installing trimtab's CRDs and its namespace where they are missing, and tidying up after them.
 
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, ResourceExt};
+use kube::{Client, ResourceExt, core::PartialObjectMeta};
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection};
+use trimtab_kit::api::{self, Collection, MetadataPatch, Query};
 
-use super::{Doing, Error};
-use crate::{SYSTEM_NAMESPACE, json::Fields, names::RECORD_MANAGER};
+use super::{Doing, Error, Releases};
+use crate::{
+    SYSTEM_NAMESPACE,
+    driver::collection,
+    json::Fields,
+    names::{RECORD_MANAGER, stored},
+    planner::Record,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Releases {
+    /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
+    pub async fn remove_leftovers(&self) -> Result<(), Error> {
+        let (client, sets) =
+            (&self.client, Query::new(collection(Record::Set, None)).metadata_only());
+        if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
+            return Err(Error::Refused(vec!["revisions may still need their bundles".to_owned()]));
+        }
+        let bundles = Query::new(collection(Record::Bundle, None))
+            .fields(format!("type={}", stored::BUNDLE_TYPE))
+            .labels(stored::BUNDLE_OF);
+        let witnesses = Query::new(collection(Record::Witness, None)).labels(stored::WITNESS_OF);
+        let remove = async {
+            for (record, query) in [(Record::Bundle, bundles), (Record::Witness, witnesses)] {
+                for object in query.metadata_only().list(client).await?.0 {
+                    let (object, name) =
+                        (object.decode::<PartialObjectMeta>()?, &object.head().name);
+                    let records = collection(record, object.metadata.namespace.as_deref());
+                    if let Some(patch) = MetadataPatch::new(&object.metadata)
+                        .finalizer(stored::BUNDLE_FINALIZER, false)
+                        .json()
+                    {
+                        records.merge(name, &patch).metadata_only().send_opt(client).await?;
+                    }
+                    records.delete(name, &json!({})).send_opt(client).await?;
+                }
+            }
+            Ok(())
+        };
+        remove.await.doing("delete the bundles")
+    }
+}
 
 pub(super) async fn ensure(client: &Client) -> Result<(), Error> {
     let crds = futures::future::try_join_all(

@@ -13,9 +13,6 @@ use crate::{
     planner::{self, Records},
 };
 
-/// The reasons that waiting does not change.
-pub(super) const HOPELESS: [Ready; 3] =
-    [Ready::ObjectsFailed, Ready::ObjectCollision, Ready::InvalidSpecification];
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
 /// How long a command that does not wait may take over what it can write at once.
 const UNWATCHED: Duration = Duration::from_secs(300);
@@ -133,7 +130,7 @@ fn rollout(
                 now,
             )
         });
-    let is_hopeless = HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
+    let is_hopeless = Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
     (is_hopeless || is_paused).then(|| {
         Outcome::Stuck(format!(
             "{} is stuck ({}): {}",

@@ -60,6 +60,7 @@ pub(crate) struct Removal {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a plan has few tasks, and drops them at once")]
 pub(crate) enum Task {
     Remove(Removal),
     Fence(String),

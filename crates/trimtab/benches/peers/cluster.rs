@@ -54,9 +54,10 @@ pub(crate) struct Cluster {
 
 pub(crate) fn collection(object: &Value) -> Result<Collection> {
     let kind = GroupVersionKind::try_from(serde_json::from_value::<TypeMeta>(object.clone())?)?;
+    let namespace = object["metadata"]["namespace"].as_str().or(Some("default"));
     Ok(Collection::new(
         &ApiResource::from_gvk(&kind),
-        Some("default").filter(|_| !kind.kind.starts_with("Cluster")),
+        namespace.filter(|_| !kind.kind.starts_with("Cluster")),
     ))
 }
 

@@ -16,7 +16,7 @@ use trimtab_kit::{
     api::{Collection, Event, Query},
     manager::{self, Controller, Watched},
 };
-use trimtab_rollout::api::ClusterObjectDeployment;
+use trimtab_rollout::{api::ClusterObjectDeployment, input::Input};
 use trimtab_testenv::{Audit, ControlPlane, Verb};
 
 use crate::{
@@ -136,22 +136,19 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
 }
 
 pub(crate) async fn many(size: Size) -> Result<()> {
-    let release = |n: usize| {
-        let named = |mut object: Value| {
-            object["metadata"]["name"] =
-                format!("r{n}-{}", object["metadata"]["name"].as_str().unwrap_or_default()).into();
-            json!({"object": object})
-        };
-        let phases = json!([{"name": "all", "objects": Vec::from_iter(Workload::new(10).manifests().map(named))}]);
-        let spec = json!({"template": {"spec": {"defaultNamespace": "default", "phases": phases}}});
-        json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "ClusterObjectDeployment", "metadata": {"name": format!("r{n}")}, "spec": spec})
-    };
+    let mut records = Vec::new();
+    for n in 0..size.objects {
+        let (mut input, text) =
+            (Input::new(), Workload::new(10).yaml()?.replace("name: o", &format!("name: r{n}-o")));
+        input.add_reader("release", text.as_bytes())?;
+        records.extend(input.package(&format!("r{n}"), "default")?.render());
+    }
     let mut figures = Figures::default();
     for _ in 0..size.runs {
         let cluster = Cluster::start().await?;
         let mut audit = cluster.plane.audit(&cluster.user).await?;
         let controller = cluster.controller(&cluster.user).await?;
-        apply_all(&cluster.client, (0..size.objects).map(release)).await?;
+        apply_all(&cluster.client, records.iter().cloned()).await?;
         let is_done =
             |it: &Value| it["status"]["conditions"].to_string().contains("nothing is pending");
         until(

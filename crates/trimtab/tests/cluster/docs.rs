@@ -38,5 +38,5 @@ async fn the_commands_in_the_docs_work() {
             count += 1;
         }
     }
-    assert!(count >= 6, "only {count} pages have commands");
+    assert!(count >= 9, "only {count} pages have commands");
 }

@@ -349,6 +349,10 @@ pub(crate) async fn eventually(test: impl AsyncFn() -> bool) {
     tokio::time::timeout(PATIENCE, async { while !test().await {} }).await.unwrap();
 }
 
+pub(crate) fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
 fn next() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)

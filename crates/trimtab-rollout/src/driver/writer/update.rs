@@ -47,8 +47,13 @@ impl Write<'_> {
                 outcome => return outcome,
             }
         }
-        let live: Value =
-            self.collection().get(self.key.name()).send(&self.lens.client).await?.json()?;
+        let live: Value = self
+            .collection()
+            .get(self.key.name())
+            .as_user(self.user())
+            .send(&self.lens.client)
+            .await?
+            .json()?;
         if live.text("metadata.resourceVersion") != verdict.version.as_str() && !self.dry_run {
             return Ok(Effect::Stale);
         }
@@ -117,7 +122,8 @@ impl Write<'_> {
                     .then_some("the manifest no longer sets it"),
                 _ => {
                     let autoscalers =
-                        list_related(&self.lens.client, &kinds::autoscalers(self.key)).await?;
+                        list_related(&self.lens.client, &kinds::autoscalers(self.key), None)
+                            .await?;
                     autoscalers
                         .iter()
                         .any(|it| kinds::scales(it, self.key))
@@ -143,7 +149,8 @@ impl Write<'_> {
             .collection()
             .patch(self.key.name(), &operations.into())
             .param("fieldManager", FIELD_MANAGER);
-        let reply = call.metadata_only().send(&self.lens.client).await?.object()?;
+        let reply =
+            call.metadata_only().as_user(self.user()).send(&self.lens.client).await?.object()?;
         *version = reply.head().resource_version.as_str().into();
         Ok(())
     }
@@ -196,6 +203,7 @@ impl Write<'_> {
                 .collection()
                 .get(self.key.name())
                 .metadata_only()
+                .as_user(self.user())
                 .send(&self.lens.client)
                 .await?
                 .object()?;
@@ -204,6 +212,7 @@ impl Write<'_> {
         self.collection()
             .replace(self.key.name(), &object)
             .dry_run()
+            .as_user(self.user())
             .send(&self.lens.client)
             .await?
             .json()

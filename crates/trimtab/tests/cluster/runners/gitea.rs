@@ -35,7 +35,7 @@ impl Forge {
         forge
     }
 
-    pub(crate) fn pool(&self) -> Value {
+    fn pool(&self) -> Value {
         pool("Gitea", self.gitea.url())
     }
 
@@ -44,7 +44,7 @@ impl Forge {
     }
 
     /// Pushes a workflow with this many jobs for each label.
-    pub(crate) async fn push(&self, jobs: &[(&str, usize)]) {
+    async fn push(&self, jobs: &[(&str, usize)]) {
         let job = |(label, count): &(&str, usize)| {
             format!(
                 "  {label}:\n    runs-on: {label}\n    strategy: {{matrix: {{n: {:?}}}}}\n    steps: [{{run: 'true'}}]\n",
@@ -71,16 +71,33 @@ impl Forge {
             .len()
     }
 
+    /// Makes a pool, and takes one job through it.
+    pub(crate) async fn run_one_job(&self) {
+        self.w.put(&self.pool()).await;
+        self.push(&[("linux", 1)]).await;
+        let runner = self.runner().await;
+        let task = runner.take().await;
+        self.w.until("Pod/", |it| it.to_string().contains("safe-to-evict")).await;
+        runner.finish(task).await;
+        self.w.destroyed("JobFinished").await;
+    }
+
     /// The stand-in for the first runner whose Pod runs.
-    pub(crate) async fn runner(&self) -> StandIn {
-        let pod = self.w.until("Pod/", |it| it.text("status.phase") == "Running").await;
+    async fn runner(&self) -> StandIn {
+        let pod = self
+            .w
+            .until("Pod/", |it| {
+                it.text("status.phase") == "Running"
+                    && it.text("spec.containers.0.name") == "runner"
+            })
+            .await;
         StandIn::of(&self.w, &pod).await
     }
 }
 
 /// A stand-in for the runner program. It runs nothing, but speaks Gitea's real runner protocol with
 /// what its Pod mounts.
-pub(crate) struct StandIn(Value);
+struct StandIn(Value);
 
 impl StandIn {
     async fn of(w: &World, pod: &Value) -> Self {
@@ -109,7 +126,7 @@ impl StandIn {
         self.call("FetchTask", json!({})).await.at("task.id").clone()
     }
 
-    pub(crate) async fn take(&self) -> Value {
+    async fn take(&self) -> Value {
         let task = std::cell::RefCell::new(Value::Null);
         eventually(async || {
             task.replace(self.fetch().await);
@@ -119,17 +136,13 @@ impl StandIn {
         task.into_inner()
     }
 
-    pub(crate) async fn finish(&self, task: Value) {
+    async fn finish(&self, task: Value) {
         let state = json!({"id": task, "result": "RESULT_SUCCESS", "stoppedAt": jiff::Timestamp::now().to_string()});
         assert_eq!(
             self.call("UpdateTask", json!({"state": state})).await.text("state.result"),
             "RESULT_SUCCESS"
         );
     }
-}
-
-fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
 #[tokio::test]

@@ -1,0 +1,54 @@
+//! Which objects a revision's account may not read.
+//!
+//! Watches run with the controller's rights, so their verdicts reach the status of a revision with
+//! an account only once that account has been seen to read the object itself.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, stream};
+use trimtab_kit::api::{Collection, Error};
+
+use super::{CONCURRENCY, Lens};
+use crate::{content::Item, live::Denials};
+
+async fn read(lens: &Lens, item: &Item, name: &str) -> Result<(), Error> {
+    let Some(served) = lens.catalog.get(item.key.kind()) else { return Ok(()) };
+    let collection =
+        Collection::new(&served.nearest(item.manifest.version()), item.key.namespace());
+    collection
+        .get(name)
+        .metadata_only()
+        .as_user(item.user.as_deref())
+        .send_opt(&lens.client)
+        .await
+        .map(drop)
+}
+
+/// One request for each kind and namespace, and one for each object where that is refused.
+pub(super) async fn denials(lens: &Lens) -> Denials {
+    let mut scopes = HashMap::<_, Vec<&Arc<Item>>>::new();
+    for item in
+        lens.loaded.contents().flat_map(|content| content.items()).filter(|it| it.user.is_some())
+    {
+        scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
+    }
+    // No role names this object, so only a right to all of them can allow reading it.
+    let (any, mut denials) = (format!("trimtab-{:016x}", fastrand::u64(..)), Denials::new());
+    for items in scopes.into_values() {
+        let Some(first) = items.first() else { continue };
+        if read(lens, first, &any).await.is_ok() {
+            continue;
+        }
+        let reads = Vec::from_iter(items.iter().map(|item| read(lens, item, item.key.name())));
+        let outcomes: Vec<_> = stream::iter(reads).buffered(CONCURRENCY.get()).collect().await;
+        for (item, error) in
+            items.iter().zip(outcomes).filter_map(|(item, outcome)| Some((item, outcome.err()?)))
+        {
+            denials.insert(
+                (item.user.clone(), item.key.clone()),
+                super::faults::classify(&error, &item.manifest.api_version),
+            );
+        }
+    }
+    denials
+}

@@ -1,0 +1,84 @@
+//! The same random requests go to the simulated server and to a real one, and must end alike.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+use trimtab_kit::api::Collection;
+use trimtab_testenv::ControlPlane;
+
+use super::server::{Server, manifest};
+use crate::{
+    json::Fields,
+    live::{FieldPath, Managers},
+    names::{FIELD_MANAGER, mark},
+};
+
+/// What a verdict rests on.
+fn essence(object: Option<&Value>) -> Value {
+    json!(object.map(|it| {
+        let covers = Managers::of(it).we_cover(&FieldPath::dotted("data.value"));
+        json!([it.text("data.value"), it.label(mark::GROUP), it.annotation(mark::REVISION), covers])
+    }))
+}
+
+#[tokio::test]
+async fn the_simulated_server_answers_as_the_real_one_does() {
+    let plane = ControlPlane::start().await.unwrap();
+    let (client, real) = (
+        plane.admin("test").unwrap().client().await.unwrap(),
+        Collection::of::<ConfigMap>(Some("default")),
+    );
+    let (mut server, mut random, mut codes) =
+        (Server::default(), fastrand::Rng::with_seed(1), std::collections::BTreeSet::new());
+    // The uid and version of each state so far: the simulated one's, and the real one's.
+    let mut states: Vec<[Value; 2]> = Vec::new();
+    for round in 0..500 {
+        let create_only = [0; 2].map(|_| json!({"resourceVersion": "1"}));
+        let seen =
+            states.iter().rev().nth(random.usize(..4).saturating_sub(2)).unwrap_or(&create_only);
+        let (value, request) = (random.u8(..3).to_string(), random.u8(..7));
+        let wanted = |seen: &Value| {
+            let mut object = manifest("a", &value);
+            object["metadata"] = json!({"name": "a", "labels": {mark::GROUP: "shop"}, "annotations": {mark::REVISION: value}});
+            crate::json::map_at(&mut object, &["metadata"])
+                .extend(seen.as_object().cloned().unwrap());
+            object
+        };
+        let (simulated, call) = match request {
+            0 | 1 => (
+                server.apply(&wanted(&create_only[0])).err(),
+                real.apply("a", FIELD_MANAGER, &wanted(&create_only[1])),
+            ),
+            2 | 3 => (
+                server.apply(&wanted(&seen[0])).err(),
+                real.apply("a", FIELD_MANAGER, &wanted(&seen[1])),
+            ),
+            4 => (
+                server.delete("a", &seen[0]).err(),
+                real.delete("a", &json!({"preconditions": seen[1]})),
+            ),
+            5 => (
+                server.edit("a", "edited").err(),
+                real.merge("a", &json!({"data": {"value": "edited"}})),
+            ),
+            _ => (server.replace("a").err(), real.replace("a", &manifest("a", "replaced"))),
+        };
+        assert_eq!(
+            simulated,
+            call.send(&client).await.err().and_then(|it| it.code()),
+            "round {round}, request {request}"
+        );
+        codes.insert(simulated);
+
+        let stored: Option<Value> =
+            real.get("a").send_opt(&client).await.unwrap().map(|it| it.json().unwrap());
+        let objects = [server.objects.get("a").map(|it| &**it), stored.as_ref()];
+        assert_eq!(essence(objects[0]), essence(objects[1]), "round {round}, request {request}");
+        let identity = |it: &Value| json!({"uid": it.at("metadata.uid"), "resourceVersion": it.at("metadata.resourceVersion")});
+        states.extend(
+            objects[0]
+                .zip(objects[1])
+                .map(|(simulated, real)| [identity(simulated), identity(real)]),
+        );
+    }
+    assert_eq!(Vec::from_iter(codes), [None, Some(404), Some(409)]);
+}

@@ -1,0 +1,207 @@
+//! The objects that run the controller in a cluster, in the order of writing.
+
+use serde_json::{Value, json};
+use trimtab_rollout::SYSTEM_NAMESPACE;
+
+use crate::args::{ControllerName, InstallArgs};
+
+const NAME: &str = "trimtab";
+/// The roles that let a team use the command line through its own account.
+const USER: &str = "trimtab-user";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const READ: &str = "get list watch";
+
+fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+    (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
+    rest["metadata"] = json!({"name": name, "labels": labels()});
+    if !kind.starts_with("Cluster") && api_version != ADMISSION {
+        rest["metadata"]["namespace"] = SYSTEM_NAMESPACE.into();
+    }
+    rest
+}
+
+fn labels() -> Value {
+    json!({"app.kubernetes.io/name": NAME})
+}
+
+fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+    json!({"apiGroups": [group], "resources": Vec::from_iter(resources.split(' ')), "verbs": Vec::from_iter(verbs.split(' '))})
+}
+
+fn named(mut rule: Value, names: &[&str]) -> Value {
+    rule["resourceNames"] = json!(names);
+    rule
+}
+
+fn cluster_rules(args: &InstallArgs) -> Vec<Value> {
+    let mut rules = vec![rule("events.k8s.io", "events", "create")];
+    match (args.runs(ControllerName::Rollouts), args.require_service_account) {
+        (false, _) => {}
+        // A release may hold any object, roles included.
+        (true, false) => rules.extend([rule("*", "*", "*"), json!({"nonResourceURLs": ["*"], "verbs": ["*"]})]),
+        (true, true) => rules.extend([
+            rule("*", "*", READ),
+            rule("", "serviceaccounts", "impersonate"),
+            rule("", "secrets", "patch delete"),
+            rule("trimtab.dev", "clusterobjectdeployments clusterobjectdeployments/status clusterobjectdeployments/finalizers", "update patch"),
+            rule("trimtab.dev", "clusterobjectsets clusterobjectsets/status", "create patch delete"),
+        ]),
+    }
+    if args.runs(ControllerName::Runners) {
+        rules.extend([
+            rule("trimtab.dev", "runnerpools runnerpools/status", "get list watch patch"),
+            rule("", "pods", "get list watch create patch delete"),
+            rule("", "secrets", "get list watch create delete"),
+        ]);
+    }
+    rules
+}
+
+fn role(kind: &str, rules: &[Value]) -> [Value; 2] {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": NAME});
+    let subjects = json!([{"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": NAME}]);
+    [
+        object(RBAC, kind, NAME, json!({"rules": rules})),
+        object(
+            RBAC,
+            &format!("{kind}Binding"),
+            NAME,
+            json!({"roleRef": role, "subjects": subjects}),
+        ),
+    ]
+}
+
+fn user_roles() -> [Value; 2] {
+    let crds = ["clusterobjectdeployments.trimtab.dev", "clusterobjectsets.trimtab.dev"];
+    let cluster = [
+        rule("trimtab.dev", "clusterobjectdeployments", READ),
+        // The admission policy narrows this to the releases that the user may update.
+        rule("trimtab.dev", "clusterobjectsets", "get list watch patch delete"),
+        named(rule("apiextensions.k8s.io", "customresourcedefinitions", "get"), &crds),
+        named(rule("", "namespaces", "get"), &[SYSTEM_NAMESPACE]),
+    ];
+    let system = [rule("coordination.k8s.io", "leases", READ), rule("", "configmaps", READ)];
+    [
+        object(RBAC, "ClusterRole", USER, json!({"rules": cluster})),
+        object(RBAC, "Role", USER, json!({"rules": system})),
+    ]
+}
+
+fn policy() -> [Value; 2] {
+    let content = |it: &str| {
+        format!(
+            "{it} == null ? null : request.kind.kind == 'ClusterObjectSet' ? {it}.spec : {it}.spec.template.spec"
+        )
+    };
+    let variables = [
+        ("record", "object == null ? oldObject : object".to_owned()),
+        ("group", "request.kind.kind == 'ClusterObjectSet' && has(variables.record.spec.group) ? variables.record.spec.group : variables.record.metadata.name".to_owned()),
+        ("content", content("object")),
+        ("old", content("oldObject")),
+    ];
+    let may_update = "authorizer.group('trimtab.dev').resource('clusterobjectdeployments').name(variables.group).check('update').allowed()";
+    let may_impersonate = "variables.content == null || !has(variables.content.serviceAccount) \
+        || variables.old != null && (request.kind.kind == 'ClusterObjectSet' \
+            ? variables.content.?progressionProbes == variables.old.?progressionProbes : variables.content == variables.old) \
+        || authorizer.group('').resource('serviceaccounts').namespace(variables.content.serviceAccount.namespace)\
+            .name(variables.content.serviceAccount.name).check('impersonate').allowed()";
+    let resources = ["clusterobjectdeployments", "clusterobjectsets", "clusterobjectsets/status"];
+    let spec = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [
+            {"apiGroups": ["trimtab.dev"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE", "DELETE"], "resources": resources},
+        ]},
+        "variables": variables.map(|(name, expression)| json!({"name": name, "expression": expression})),
+        "validations": [
+            {"expression": may_update, "reason": "Forbidden", "messageExpression": "'this takes the right to update the ClusterObjectDeployment ' + variables.group"},
+            {"expression": may_impersonate, "reason": "Forbidden", "message": "name only a serviceAccount that you may impersonate"},
+        ],
+    });
+    let binding = json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}});
+    [
+        object(ADMISSION, "ValidatingAdmissionPolicy", NAME, json!({"spec": spec})),
+        object(ADMISSION, "ValidatingAdmissionPolicyBinding", NAME, binding),
+    ]
+}
+
+fn workload(args: &InstallArgs) -> [Value; 3] {
+    let names = args.controllers.iter().map(|it| format!("{it:?}").to_lowercase());
+    let mut flags =
+        vec!["run".to_owned(), format!("--controllers={}", Vec::from_iter(names).join(","))];
+    flags.extend(args.require_service_account.then(|| "--require-service-account".to_owned()));
+    let mut ports = vec![("metrics", 8080), ("probes", 8081)];
+    if args.runs(ControllerName::Runners) {
+        flags.push("--webhook-bind-address=:8082".to_owned());
+        ports.push(("webhooks", 8082));
+    }
+    let probe = |path| json!({"httpGet": {"path": path, "port": "probes"}});
+    let container = json!({
+        "name": NAME,
+        "image": args.image,
+        "args": flags,
+        "ports": Vec::from_iter(ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port}))),
+        "livenessProbe": probe("/healthz"),
+        "readinessProbe": probe("/readyz"),
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+    });
+    let selector = json!({"matchLabels": labels()});
+    let pod = json!({
+        "serviceAccountName": NAME,
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}],
+        "containers": [container],
+    });
+    let served = Vec::from_iter(
+        ports
+            .iter()
+            .filter(|(name, _)| *name != "probes")
+            .map(|(name, port)| json!({"name": name, "port": port})),
+    );
+    [
+        object("v1", "Service", NAME, json!({"spec": {"selector": labels(), "ports": served}})),
+        object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            NAME,
+            json!({"spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}}),
+        ),
+        object(
+            "apps/v1",
+            "Deployment",
+            NAME,
+            json!({"spec": {"replicas": 2, "selector": selector, "template": {"metadata": {"labels": labels()}, "spec": pod}}}),
+        ),
+    ]
+}
+
+/// The namespace, and the CRDs of the chosen controllers.
+pub(super) fn definitions(args: &InstallArgs) -> Vec<Value> {
+    let metadata = json!({"name": SYSTEM_NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    let rollouts =
+        trimtab_rollout::api::crds().into_iter().filter(|_| args.runs(ControllerName::Rollouts));
+    let crds = rollouts
+        .chain(args.runs(ControllerName::Runners).then(trimtab_runners::crd))
+        .map(|it| json!(it));
+    [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]
+        .into_iter()
+        .chain(crds)
+        .collect()
+}
+
+/// Everything else. The flags change what these hold, but not which there are, so an upgrade leaves
+/// nothing behind.
+pub(super) fn controller(args: &InstallArgs) -> Vec<Value> {
+    let mut system = vec![rule("coordination.k8s.io", "leases", "get list watch create patch")];
+    system.extend(
+        args.runs(ControllerName::Rollouts).then(|| rule("", "configmaps", "create delete")),
+    );
+    let pairs =
+        [role("ClusterRole", &cluster_rules(args)), role("Role", &system), user_roles(), policy()];
+    [object("v1", "ServiceAccount", NAME, json!({}))]
+        .into_iter()
+        .chain(pairs.into_iter().flatten())
+        .chain(workload(args))
+        .collect()
+}

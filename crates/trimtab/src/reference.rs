@@ -1,0 +1,132 @@
+//! The files that are generated from the code. `TRIMTAB_UPDATE=1 cargo test` writes them.
+
+use clap::CommandFactory;
+use serde_json::{Value, json};
+
+use crate::args::Cli;
+
+const NOTICE: &str = "Generated from the code by `TRIMTAB_UPDATE=1 cargo test`.";
+
+fn check(file: &str, content: &str) {
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file);
+    if std::env::var_os("TRIMTAB_UPDATE").is_some() {
+        std::fs::write(&path, content).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).is_ok_and(|it| it == content);
+    assert!(is_current, "{file} is stale: run TRIMTAB_UPDATE=1 cargo test");
+}
+
+fn cell(text: impl ToString) -> String {
+    text.to_string()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace('|', "\\|")
+        .replace('<', "&lt;")
+}
+
+fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
+    let row = |it: &clap::Arg| {
+        let short = it.get_short().map(|it| format!("-{it}, ")).unwrap_or_default();
+        let takes_values = it.get_action().takes_values();
+        let default = it
+            .get_default_values()
+            .first()
+            .filter(|_| takes_values)
+            .map(|it| format!("`{}`", it.display()));
+        format!(
+            "| `{short}{it}` | {} | {} |\n",
+            default.unwrap_or_default(),
+            cell(it.get_help().unwrap())
+        )
+    };
+    format!(
+        "| Argument | Default | |\n|---|---|---|\n{}",
+        all.filter(|it| it.get_id() != "help").map(row).collect::<String>()
+    )
+}
+
+fn commands(parent: &clap::Command, path: &str) -> String {
+    let section = |it: &clap::Command| {
+        let path = format!("{path} {}", it.get_name());
+        match it.has_subcommands() {
+            true => commands(it, &path),
+            false => format!(
+                "\n## {path}\n\n{}.\n\n{}",
+                it.get_about().unwrap(),
+                arguments(it.get_arguments().filter(|it| !it.is_global_set()))
+            ),
+        }
+    };
+    parent.get_subcommands().filter(|it| it.get_name() != "help").map(section).collect()
+}
+
+#[test]
+fn the_command_reference_is_current() {
+    let mut cli = Cli::command();
+    cli.build();
+    let global = arguments(cli.get_arguments().filter(|it| it.is_global_set()));
+    check(
+        "docs/commands.md",
+        &format!(
+            "# Commands\n\n{NOTICE}\n\nEvery command takes:\n\n{global}{}",
+            commands(&cli, "trimtab")
+        ),
+    );
+}
+
+/// A row for each field. One with no description would leave `kubectl explain` silent.
+fn fields(schema: &Value, path: &str) -> String {
+    let row = |(name, field): (&String, &Value)| {
+        let (inner, suffix) = field.get("items").map_or((field, ""), |items| (items, "[]"));
+        let path = format!("{path}{name}{suffix}");
+        let description =
+            field["description"].as_str().unwrap_or_else(|| panic!("{path} has no description"));
+        let values = inner["enum"]
+            .as_array()
+            .map(|it| Vec::from_iter(it.iter().filter_map(Value::as_str)).join(", "));
+        let default = field
+            .get("default")
+            .filter(|it| !it.is_object())
+            .map(|it| format!(" Default: `{it}`."))
+            .unwrap_or_default();
+        // These are Kubernetes' own, or are listed once already.
+        let is_known = ["conditions", "label"].contains(&&**name)
+            || ["spec.template.spec", "spec.phases[].objects[].assertions[]"].contains(&&*path);
+        let children = if is_known { String::new() } else { fields(inner, &format!("{path}.")) };
+        format!(
+            "| `{path}` | {} | {}{default} |\n{children}",
+            values.unwrap_or(inner["type"].as_str().unwrap().to_owned()),
+            cell(description)
+        )
+    };
+    schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !path.is_empty() || *name != "metadata")
+        .map(row)
+        .collect()
+}
+
+#[test]
+fn the_crds_and_their_reference_are_current() {
+    let (mut yaml, mut page) = (
+        format!("# {NOTICE}\n"),
+        format!("# Resources\n\n{NOTICE} All are in `trimtab.dev/v1alpha1`.\n"),
+    );
+    for crd in crate::crds().into_iter().map(|crd| json!(crd)) {
+        let (kind, schema) = (
+            crd["spec"]["names"]["kind"].as_str().unwrap(),
+            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+        );
+        yaml += &format!("---\n{}", serde_saphyr::to_string(&crd).unwrap());
+        page += &format!(
+            "\n## {kind}\n\n{}\n\n| Field | Type | |\n|---|---|---|\n{}",
+            schema["description"].as_str().unwrap(),
+            fields(schema, "")
+        );
+    }
+    check("deploy/crds.yaml", &yaml);
+    check("docs/resources.md", &page);
+}
