@@ -99,7 +99,12 @@ fn yaml(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, R
     let mut builder = Builder { allowance, ..Builder::default() };
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| {
-            remark(error.marker().line(), format!("invalid YAML: {}", error.info()))
+            // The parser looks ahead, so it may reach a limit of its own before ours is seen.
+            let is_deep = error.info().contains("recursion limit");
+            remark(
+                error.marker().line(),
+                if is_deep { too_deep() } else { format!("invalid YAML: {}", error.info()) },
+            )
         })?;
         let line = span.start.line();
         builder.take(event, line).map_err(|problem| remark(line, problem))?;

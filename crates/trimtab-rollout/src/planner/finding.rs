@@ -110,8 +110,7 @@ pub(super) struct Place<'a> {
 
 impl Turn<'_> {
     pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, out: &mut Decision) -> Finding {
-        if let Some(fault) = self.group.live.denial(item)
-        {
+        if let Some(fault) = self.group.live.denial(item) {
             out.blind.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
             let is_forbidden = self.group.live.is_forbidden(item);
             return Finding::default().blocked(

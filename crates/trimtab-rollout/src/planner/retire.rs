@@ -257,12 +257,14 @@ impl Sweep<'_> {
                         });
                     }
                     // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
-                    Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {}
+                    Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {
+                    }
                     Seen::Unread | Seen::Unlabelled(_) => {
                         out.reads.push(Read::Object(key.clone()));
                         rest.stopped = Some(format!("{key} has not been read yet"));
                     }
-                    Seen::Unknown(_) if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
+                    Seen::Unknown(_)
+                        if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
                     Seen::Unknown(why) => {
                         out.polls.push(Read::Object(key.clone()));
                         out.blind.get_or_insert_with(|| format!("{key}: {why}"));

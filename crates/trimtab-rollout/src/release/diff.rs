@@ -25,8 +25,18 @@ pub struct FieldChange {
 
 /// Hides each secret value of `object`, and leaves its keys.
 pub(super) fn mask(object: &mut Value, rules: &Kind) {
-    let values = rules.secret_field.and_then(|field| object.get_mut(field)?.as_object_mut());
-    values.into_iter().flatten().for_each(|(_, value)| *value = MASK.into());
+    for (_, value) in map_at(object, &[]).iter_mut().filter(|(field, _)| is_hidden(field, rules)) {
+        match value {
+            Value::Object(values) => values.values_mut().for_each(|value| *value = MASK.into()),
+            value => *value = MASK.into(),
+        }
+    }
+}
+
+/// All but the known fields are hidden, since a misspelt one holds what the right one would.
+fn is_hidden(field: &str, rules: &Kind) -> bool {
+    rules.secret_field.is_some()
+        && !["apiVersion", "kind", "metadata", "type", "immutable"].contains(&field)
 }
 
 /// Either object may be null.
@@ -43,7 +53,7 @@ pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldCh
 }
 
 pub(super) fn is_secret(change: &FieldChange, rules: &Kind) -> bool {
-    rules.secret_field.is_some_and(|field| change.path.starts_with(field))
+    change.path.split(['.', '[']).next().is_some_and(|field| is_hidden(field, rules))
 }
 
 /// The object, less its identity and what the server and trimtab keep in it.

@@ -15,7 +15,7 @@ mod report;
 mod setup;
 mod wait;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 pub use delete::Objects;
 pub use diagnose::Cause;
@@ -196,9 +196,13 @@ impl Releases {
         let known = store.records(name).unwrap_or_default();
         let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
         let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
-        let homes: BTreeSet<_> = specs.map(|it| it.home()).chain(home).collect();
-        if !homes.is_empty() && store.set_home(homes.first().copied().filter(|_| homes.len() == 1))
-        {
+        let homes: Vec<_> = specs.map(|it| it.home()).chain(home).collect();
+        let newest = homes.last().copied().unwrap_or(guess);
+        if store.set_home(Some(newest).filter(|_| homes.iter().all(|it| *it == newest))) {
+            guessed = store.read_once(&bundles).await;
+        }
+        // A team may not look across namespaces. The controller collects what is elsewhere.
+        if guessed.as_ref().is_err_and(api::Error::is_forbidden) && store.set_home(Some(newest)) {
             guessed = store.read_once(&bundles).await;
         }
         guessed.doing(format!("read the bundles of {name}"))?;

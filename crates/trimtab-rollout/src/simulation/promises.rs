@@ -97,7 +97,10 @@ pub(super) fn may_write(
     let number =
         |object: &Value| object.annotation(mark::REVISION)?.rsplit('-').next()?.parse::<i64>().ok();
     let is_stray = before.is_some_and(|it| server.strays.contains(it.text("metadata.uid")));
-    ensure(is_stray || before.and_then(number) <= number(after), || {
+    // If the later revision was archived or deleted by hand, an earlier one can be the template's.
+    let is_current =
+        server.records.current().is_some_and(|it| it.metadata.name.as_deref() == Some(writer));
+    ensure(is_stray || is_current || before.and_then(number) <= number(after), || {
         format!("{writer} writes over a later revision's {name}")
     })?;
 

@@ -33,8 +33,9 @@ async fn the_commands_in_the_docs_work() {
         }
         let script: String = blocks(&page, "sh").collect();
         if !script.is_empty() {
-            w.shell(&script).await.ok();
-            w.shell("trimtab delete shop; kubectl delete --all -n shop deployments,configmaps,secrets; true").await;
+            println!("{}", path.display());
+            w.shell(&format!("trap '[ $? = 0 ] || trimtab status shop' EXIT\n{script}")).await.ok();
+            w.shell("trimtab delete shop || true; kubectl delete --all -n shop deployments,configmaps,secrets").await;
             count += 1;
         }
     }

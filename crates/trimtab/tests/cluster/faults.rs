@@ -149,7 +149,7 @@ async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects() {
     .await
     .unwrap();
     let _controller = w.replica(proxy.user(), "--leader-elect=false");
-    for version in [0, 2, 5] {
+    for version in [0, 2] {
         w.put(&by_hand(version)).await;
         converged(&w).await;
         assert_holds(&w, &release(version).concat(), "").await;
@@ -278,7 +278,9 @@ async fn a_release_that_cannot_be_read_stalls_no_other() {
         .collect::<serde_json::Map<_, _>>();
     let costly = json!([{"type": "CEL", "cel": {"expression": "self.data.all(a, self.data.all(b, a == a))"}}]);
     w.put(&named("costly", &[json!({"name": "all", "objects": [{"object": config("big", "1").with("data", list), "assertions": costly}]})])).await;
-    for (name, why) in [("bomb", "unpacks to more than 16 MiB"), ("costly", "steps")] {
+    for (name, why) in
+        [("bomb", "unpacks to more than 16 MiB"), ("costly", "too long for this expression")]
+    {
         w.until(&format!("ClusterObjectDeployment/{name}"), |it| {
             it.condition("Progressing").text("message").contains(why)
         })

@@ -72,16 +72,15 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
             .await;
         assert!(!status["status"].to_string().contains("red-marker"));
     };
-    w.trimtab_as(&blue, "get red").await.fails("cannot get resource \"secrets\"");
+    w.trimtab_as(&blue, "get red").await.fails("forbidden");
     let bundles = w.get("ClusterObjectSet/red-2").await.at("spec.phases.0").clone();
     put(blues(bundles.clone())).await.ok();
     refuses("is outside blue").await;
     put(blues(bundles).with("spec.template.spec.serviceAccount", account("red")))
         .await
         .fails("that you may impersonate");
-    put(blues(phase("all", &[config("a", "1")])).with("spec.template.spec.serviceAccount", ()))
-        .await
-        .ok();
+    let removal = json!({}).with("spec.template.spec.serviceAccount", ());
+    kubectl(&format!("patch cod blue --type=merge -p {removal}")).await.ok();
     refuses("no serviceAccount").await;
 
     let probe =

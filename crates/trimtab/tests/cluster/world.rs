@@ -129,17 +129,14 @@ impl World {
     }
 
     async fn run(&self, program: &Path, user: &User, args: &str) -> Run {
-        let output = self.command(program, user, args).await.output();
-        let output = tokio::time::timeout(PATIENCE * 3, output).await.expect(args).unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
-        Run {
-            name: self.name.clone(),
-            args: args.to_owned(),
-            code: output.status.code(),
-            stdout,
-            stderr,
-        }
+        let files = [0; 2].map(|_| self.folder.join(format!("{}.log", next())));
+        let [stdout, stderr] = files.each_ref().map(|it| std::fs::File::create(it).unwrap());
+        let status = self.command(program, user, args).await.stdout(stdout).stderr(stderr).status();
+        let status = tokio::time::timeout(PATIENCE + Duration::from_secs(30), status).await;
+        let [stdout, stderr] = files.map(|it| std::fs::read_to_string(it).unwrap());
+        let code =
+            status.unwrap_or_else(|_| panic!("`{args}` hangs:\n{stderr}{stdout}")).unwrap().code();
+        Run { name: self.name.clone(), args: args.to_owned(), code, stdout, stderr }
     }
 
     pub(crate) async fn trimtab(&self, args: &str) -> Run {
@@ -282,7 +279,7 @@ impl World {
                 }
             }
         }
-        panic!("{reference} never passed: {:#}", last.with("metadata.managedFields", ()));
+        panic!("{reference} never passed. Its status: {}\n{last}", last["status"]);
     }
 
     pub(crate) async fn gone(&self, reference: &str) {
