@@ -35,6 +35,12 @@ pub enum Observation {
 /// Why a create failed.
 ///
 /// `?` gives [`Unknown`](Self::Unknown), the safe choice.
+///
+/// ```
+/// # use trimtab_kit::external::CreateError;
+/// let timed_out = std::io::Error::from(std::io::ErrorKind::TimedOut);
+/// assert!(matches!(timed_out.into(), CreateError::Unknown(_)));
+/// ```
 #[derive(Debug)]
 pub enum CreateError {
     /// Nothing was made, so it is tried again.

@@ -10,6 +10,20 @@ use crate::api::ConnectArgs;
 /// The flags of a [`Manager`](super::Manager).
 ///
 /// Parse them alone, or add flags of your own around them with `#[command(flatten)]`.
+///
+/// ```
+/// use clap::Parser;
+///
+/// #[derive(Parser)]
+/// struct Args {
+///     #[arg(long)]
+///     region: String,
+///     #[command(flatten)]
+///     manager: trimtab_kit::manager::ManagerArgs,
+/// }
+/// let args = Args::parse_from(["buckets", "--region=north", "--leader-elect=false"]);
+/// assert!(args.region == "north" && !args.manager.leader_elect);
+/// ```
 #[derive(Clone, Debug, clap::Parser)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]

@@ -43,6 +43,31 @@ const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 ///
 /// It needs the rights to get, list, watch and patch the resource, to patch its status, and to
 /// create events in `events.k8s.io`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+/// # use trimtab_kit::{BoxError, Context, Op, Operator, Plan, Reconciler, manager::{Controller, Watched}};
+/// struct Greeter;
+///
+/// impl Reconciler for Greeter {
+///     type Resource = DynamicObject;
+///     type Connection = ();
+///
+///     async fn connect(&self, _: &DynamicObject, _: &Context) -> Result<(), BoxError> {
+///         Ok(())
+///     }
+///
+///     async fn plan(&self, _: &DynamicObject, _: &(), cx: &Context) -> Result<Plan, BoxError> {
+///         let greet = Op::create(format!("a greeting for {}", cx.name()), async { Ok(()) });
+///         Ok(Plan::from_iter([greet.waiting_for("the morning")]))
+///     }
+/// }
+///
+/// let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("example.org", "v1", "Guest"));
+/// let operator = Operator::dynamic("guests", Watched::Namespaced(kind), Greeter);
+/// assert_eq!(operator.drift_interval(Duration::from_secs(600)).name(), "guests");
+/// ```
 #[must_use]
 pub struct Operator<R> {
     name: &'static str,

@@ -68,6 +68,19 @@ pub struct Status {
 
 /// Makes a resource that has no status yet read as `observedGeneration: 0`. Without that, kstatus
 /// and the tools that use it take a new resource for a ready one.
+///
+/// ```
+/// # use kube::CustomResourceExt;
+/// use trimtab_kit::{Mode, Status};
+///
+/// #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// #[kube(group = "example.org", version = "v1", kind = "Bucket", status = "Status")]
+/// struct BucketSpec {
+///     mode: Mode,
+/// }
+/// let crd = serde_json::json!(trimtab_kit::with_initial_status(Bucket::crd()));
+/// assert!(crd.to_string().contains(r#""default":{"observedGeneration":0}"#));
+/// ```
 pub fn with_initial_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let schemas = crd
         .spec

@@ -10,8 +10,9 @@ use crate::{
     api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
     bundle::{self, Bundle},
     digest::canonical,
-    key::{GroupKind, Key},
-    kinds::Rank,
+    json::Fields,
+    key::{GroupKind, Key, split_api_version},
+    kinds::{self, Rank},
     manifest::{self, Manifest, Moment},
 };
 
@@ -26,6 +27,8 @@ pub struct Package {
     pub(crate) settings: Map<String, Value>,
     pub(crate) has_secrets: bool,
     warnings: Vec<String>,
+    /// What was done to the manifests that is too common to warn of on each apply.
+    pub(crate) notes: Vec<String>,
 }
 
 struct Object {
@@ -71,6 +74,7 @@ impl Input {
             )));
         }
         self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
+        let notes = self.documents.iter().flat_map(Document::notes).collect();
         let objects = check(self.documents, &mut self.warnings)?;
         if objects.is_empty() {
             return Err(Error(format!(
@@ -129,7 +133,30 @@ impl Input {
             settings: settings.map(|(key, value)| (key.to_owned(), value)).collect(),
             has_secrets: objects.values().any(|it| it.manifest.rules.secret_field.is_some()),
             warnings: self.warnings,
+            notes,
         })
+    }
+}
+
+impl Document {
+    fn notes(&self) -> Vec<String> {
+        let object = &self.object;
+        let rules = kinds::of(&GroupKind::new(
+            split_api_version(object.text("apiVersion")).0,
+            object.text("kind"),
+        ));
+        let (nulls, mut notes) = (manifest::nulls(object), Vec::new());
+        if !nulls.is_empty() {
+            let unless = if rules.built_in { "" } else { ", unless the schema allows them" };
+            notes.push(format!("nulls are not sent{unless}: {}", nulls.join(", ")));
+        }
+        if rules.cluster_scoped && !object.text("metadata.namespace").is_empty() {
+            notes.push("its namespace is ignored, because its kind has none".to_owned());
+        }
+        notes
+            .iter()
+            .map(|note| format!("{}: {}: {note}", self.origin, manifest::describe(object)))
+            .collect()
     }
 }
 
@@ -261,7 +288,15 @@ impl Package {
 
     /// An earlier template, whose bundles are stored already.
     pub(crate) fn stored(name: &str, template: Template) -> Self {
-        let (bundles, settings, warnings) = Default::default();
-        Self { name: name.to_owned(), template, bundles, settings, has_secrets: false, warnings }
+        let (bundles, settings, warnings, notes) = Default::default();
+        Self {
+            name: name.to_owned(),
+            template,
+            bundles,
+            settings,
+            has_secrets: false,
+            warnings,
+            notes,
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use controls::Controls;
 pub(crate) use hook::{HELM_HOOK, Hook, Moment};
-pub(crate) use normalise::{drop_nulls, has_nulls};
+pub(crate) use normalise::{drop_nulls, has_nulls, nulls};
 pub(crate) use pointer::Pointer;
 use serde_json::Value;
 

@@ -96,3 +96,24 @@ pub(crate) fn has_nulls(value: &Value) -> bool {
         other => other.is_null(),
     }
 }
+
+/// The path of each null, apart from the one that generators leave in every `metadata`.
+pub(crate) fn nulls(value: &Value) -> Vec<String> {
+    let within =
+        |step: String, value| nulls(value).into_iter().map(move |rest| format!("{step}{rest}"));
+    match value {
+        Value::Null => vec![String::new()],
+        _ if !has_nulls(value) => Vec::new(),
+        Value::Object(map) => {
+            let fields = map.iter().filter(|(key, _)| *key != "creationTimestamp");
+            fields.flat_map(|(key, it)| within(format!(".{key}"), it)).collect()
+        }
+        other => other
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .flat_map(|(at, it)| within(format!("[{at}]"), it))
+            .collect(),
+    }
+}

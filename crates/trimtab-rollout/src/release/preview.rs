@@ -95,6 +95,7 @@ impl Releases {
         session.loader.seed(package);
         let (mut preview, lens) = session.preview(&intent, Breadth::All).await?;
         preview.problems.extend(prerequisites(&lens).await);
+        preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)
     }
 }

@@ -36,9 +36,22 @@ pub(crate) fn ca_bundle() -> String {
         .encode(rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap().cert.pem())
 }
 
-/// Serves for as long as the tests run. `mutate` turns an object into a JSON patch. Returns the
-/// `clientConfig`.
+/// Serves an admission webhook. `mutate` turns an object into a JSON patch. Returns the `clientConfig`.
 pub(crate) fn serve(mutate: fn(&Value) -> Value) -> Value {
+    let (url, pem) = https(move |body| {
+        let review: Value =
+            serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(body))
+                .unwrap_or_default();
+        let patch = STANDARD.encode(mutate(&review["request"]["object"]).to_string());
+        let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    });
+    json!({"url": url, "caBundle": STANDARD.encode(pem)})
+}
+
+/// Answers every request, from its body, for as long as the tests run. Returns the URL and the
+/// certificate.
+pub(crate) fn https(answer: impl Fn(&mut dyn Read) -> Value + Send + 'static) -> (String, String) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
     #[expect(deprecated, reason = "there is only one provider")]
@@ -49,29 +62,19 @@ pub(crate) fn serve(mutate: fn(&Value) -> Value) -> Value {
     let url = format!("https://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            drop(answer(
-                StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream),
-                mutate,
+            let mut stream = BufReader::new(StreamOwned::new(
+                ServerConnection::new(Arc::clone(&config)).unwrap(),
+                stream,
             ));
+            if stream.by_ref().lines().map_while(Result::ok).any(|line| line.is_empty()) {
+                let (body, stream) = (answer(&mut stream).to_string(), stream.get_mut());
+                let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
+                drop(
+                    write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                        .and_then(|()| stream.flush()),
+                );
+            }
         }
     });
-    json!({"url": url, "caBundle": STANDARD.encode(identity.cert.pem())})
-}
-
-fn answer(stream: impl Read + Write, mutate: fn(&Value) -> Value) -> std::io::Result<()> {
-    let mut stream = BufReader::new(stream);
-    stream
-        .by_ref()
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .for_each(drop);
-    let review: Value =
-        serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(&mut stream))?;
-    let patch = STANDARD.encode(mutate(&review["request"]["object"]).to_string());
-    let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-    let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string();
-    let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
-    write!(stream.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
-    stream.get_mut().flush()
+    (url, identity.cert.pem())
 }

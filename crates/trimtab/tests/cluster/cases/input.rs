@@ -47,6 +47,10 @@ async fn c06_nulls_are_dropped_unless_the_schema_allows_them() {
         deployment("web", "v1")
             .with(&format!("{CONTAINER}.resources.limits"), json!({"cpu": null, "memory": "1Gi"})),
     ];
+    w.plan(&objects, "")
+        .await
+        .ok()
+        .says("nulls are not sent: .spec.template.spec.containers[0].resources.limits.cpu");
     w.apply(&objects).await;
     assert_eq!(w.get("Widget/w").await["spec"], json!({"b": null}));
     assert_eq!(

@@ -157,3 +157,26 @@ async fn a_forge_that_is_busy_down_or_forgetful_costs_no_runner() {
     w.counts(POOL, [0, 0, 1]).await;
     assert_eq!((w.list("Pod").await[0].uid(), forge.lock().registered), (pod.uid(), 1));
 }
+
+#[tokio::test]
+async fn a_forge_with_its_own_ca_is_trusted_only_once_that_is_given() {
+    let (w, (url, pem)) = (
+        World::new().await.for_runners("forgejo-token").await,
+        crate::webhook::https(|_| json!([])),
+    );
+    let _controller = w.runners();
+    w.put(&pool("Forgejo", &url)).await;
+    assert!(
+        w.reaches(POOL, "Ready", "ConnectionFailed")
+            .await
+            .condition("Ready")
+            .text("message")
+            .contains("certificate")
+    );
+    w.put(&secret("ca", json!({"pem": pem}))).await;
+    w.put(
+        &pool("Forgejo", &url).with("spec.forge.caSecretRef", json!({"name": "ca", "key": "pem"})),
+    )
+    .await;
+    w.reaches(POOL, "Ready", "Applied").await;
+}
