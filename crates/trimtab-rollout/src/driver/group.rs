@@ -1,41 +1,31 @@
 //! Driving one group: observe, plan, gate, apply, and again.
 
+mod act;
+mod narrow;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::{Client, Resource};
+use kube::Client;
 use tokio::{sync::Notify, time::Instant};
-use trimtab_kit::{
-    Backoff,
-    api::Error,
-    events::{Event, Recorder},
-};
-use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
+use trimtab_kit::{Backoff, api::Error, events::Recorder};
 
 use super::{
-    CONCURRENCY, Discovery, Effect, Lens, Loaded, Loader, Observer, Scope, Store, Writer, access,
-    errands::Errands, hub::Hub, metrics::Metrics, store::Unknown,
+    Discovery, Lens, Loaded, Loader, Observer, Scope, Store, access, hub::Hub, metrics::Metrics,
+    store::Unknown,
 };
 use crate::{
     api::Mode,
     catalog::Catalog,
     names,
-    planner::{
-        self, Change, Decision, Freshness, Record, Records, Revision, Runner, Situation, Step,
-        Stumble, Work,
-    },
+    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation, Stumble},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-/// How long writes go on before the planner looks again, and may find a pause or a new revision.
-const BATCH: Duration = Duration::from_secs(1);
 /// How long a status that nothing rests on must differ before it is written. A repair is over by then.
 const STATUS_DELAY: Duration = Duration::from_millis(400);
 const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(2);
-const REPAIR_EVENTS_PER_PASS: usize = 5;
-/// Conflicts in a row before the driver slows down.
-const FREE_CONFLICTS: u32 = 5;
 
 /// What all the groups of one process share.
 pub(crate) struct Shared {
@@ -276,35 +266,6 @@ impl Driver {
         Ok(Next::Idle(self.healthy_until))
     }
 
-    /// The one revision of a healthy group, with only the objects that there is news of. So a repair
-    /// costs the same in a release of any size. All its phases have completed, so no object's step
-    /// depends on another object.
-    fn narrowed(&mut self) -> Option<Vec<Revision>> {
-        let (live, revision) = (&mut self.observer.live, self.lens.loaded.revisions.first()?);
-        let content = revision.content.only(live.touched.as_ref()?);
-        let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
-        if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
-        {
-            live.touched = None;
-            return None;
-        }
-        Some(vec![Revision { set: Arc::clone(&revision.set), content: Arc::new(content) }])
-    }
-
-    /// Acts on a decision about some objects. Its statuses would count only those, so anything that
-    /// needs one is left to a pass over the whole group.
-    async fn repair(&mut self, decision: Decision) -> Next {
-        if decision.is_healthy(&self.records) && !self.observer.has_doubts() {
-            self.observer.live.touched = Some(Default::default());
-            return Next::Idle(self.healthy_until);
-        }
-        let gate = decision.gate();
-        if !self.run_changes(decision.changes, &gate).await {
-            self.observer.live.touched = None;
-        }
-        Next::Again
-    }
-
     /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
     async fn observe(&mut self, freshness: Freshness) -> Result<Option<Next>, String> {
         let shared = Arc::clone(&self.shared);
@@ -398,169 +359,5 @@ impl Driver {
             runner: self.shared.runner,
             now: Timestamp::now(),
         })
-    }
-
-    async fn store_statuses(&mut self, decision: Decision) -> Result<(), String> {
-        let errands = Errands::new(&self.shared, &self.group);
-        let failed = |error| format!("cannot write a status: {error}");
-        let mut events = Vec::new();
-        for update in decision.sets {
-            let is_stored =
-                errands.write_status(Record::Set, &update.record.metadata, &update.status).await;
-            events.extend(update.event.filter(|_| is_stored.as_ref().is_ok_and(|it| *it)));
-            is_stored.map_err(failed)?;
-        }
-        if let Some(update) = decision.deployment {
-            let is_stored = errands
-                .write_status(Record::Deployment, &update.record.metadata, &update.status)
-                .await
-                .map_err(failed)?;
-            events.extend(update.event.filter(|_| is_stored));
-        }
-        self.publish(events).await;
-        let conflicted = errands.catch_up().await.map_err(failed)?;
-        self.slow_down(conflicted).await;
-        Ok(())
-    }
-
-    /// Returns whether any chore changed a record, or found one changed.
-    async fn run_chores(&mut self, chores: Plan<Step>) -> Result<bool, String> {
-        let planned: Vec<_> = chores.steps().iter().map(Step::describe).collect();
-        self.stumbles.retain(|chore, _| planned.contains(chore));
-        let errands = Errands::new(&self.shared, &self.group);
-        let report = chores.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &errands).await;
-        let (mut has_run, mut events) = (false, Vec::new());
-        for (step, outcome) in report.into_iter().flatten() {
-            has_run |= !matches!(outcome, Outcome::Held(_));
-            match (outcome, &step.work) {
-                (Outcome::Applied, Work::Chore(chore)) => events.extend(chore.event.clone()),
-                (Outcome::FailedBestEffort(fault), _) if !fault.message.is_empty() => {
-                    tracing::warn!(
-                        group = &*self.group,
-                        "cannot {}: {}",
-                        step.describe(),
-                        fault.message
-                    );
-                    let failures =
-                        self.stumbles.get(&step.describe()).map_or(1, |it| it.failures + 1);
-                    let retry_at = Timestamp::now()
-                        .saturating_add(RETRY.after(failures))
-                        .unwrap_or(Timestamp::MAX);
-                    self.stumbles.insert(
-                        step.describe(),
-                        Stumble { message: fault.message, retry_at, failures },
-                    );
-                }
-                _ => {}
-            }
-        }
-        self.publish(events).await;
-        let conflicted = errands
-            .catch_up()
-            .await
-            .map_err(|error| format!("cannot read the group afresh: {error}"))?;
-        if has_run {
-            self.slow_down(conflicted).await;
-        }
-        Ok(has_run)
-    }
-
-    /// Returns whether any change was tried.
-    async fn run_changes(&mut self, changes: Plan<Step>, gate: &Gate) -> bool {
-        let (writer, started) = (Writer::new(self.lens.clone()), Instant::now());
-        let pace = Pace::concurrent(CONCURRENCY).until(move || started.elapsed() > BATCH);
-        drop(changes.apply_at(pace, gate, &writer).await);
-        let effects = writer.into_effects();
-        if effects.is_empty() {
-            return false;
-        }
-        let mut events = Vec::new();
-        for (change, effect) in &effects {
-            let notes = match effect {
-                Effect::Stale => continue,
-                Effect::Failed(fault) => {
-                    self.shared.metrics.write_failed();
-                    tracing::warn!(
-                        group = &*self.group,
-                        "cannot {} {}: {}",
-                        change.verb.as_str(),
-                        change.item.key,
-                        fault.message
-                    );
-                    continue;
-                }
-                Effect::Stored { notes, .. } => notes.clone(),
-                Effect::Gone => Vec::new(),
-            };
-            tracing::debug!(
-                group = &*self.group,
-                ?notes,
-                "{} {}",
-                change.verb.as_str(),
-                change.item.key
-            );
-            events.extend(self.announce(change));
-            self.journal
-                .iter_mut()
-                .for_each(|journal| journal.push((change.clone(), notes.clone())));
-        }
-        let conflicted = effects.iter().all(|(_, effect)| matches!(effect, Effect::Stale));
-        self.observer.absorb(&self.lens, effects).await;
-        events.truncate(REPAIR_EVENTS_PER_PASS);
-        self.publish(events).await;
-        self.slow_down(conflicted).await;
-        true
-    }
-
-    /// The event of a change that has been made, if it is worth one.
-    fn announce(&self, change: &Change) -> Option<Event> {
-        let (key, digest) = (&change.item.key, change.item.manifest.digest);
-        if change.verb == planner::Verb::Keep
-            && change.item.manifest.rules.holds != crate::kinds::Holds::Nothing
-        {
-            return Some(Event::warning(
-                "Prune",
-                "ObjectKept",
-                format!("{key} is kept: {}", change.note.as_deref()?),
-            ));
-        }
-        let cause = change.repair.as_ref()?;
-        self.shared
-            .metrics
-            .repaired(&key.kind().kind, cause.as_ref().and_then(|it| it.manager.as_deref()));
-        let what = match (cause, &change.live) {
-            (Some(drift), _) => drift.to_string(),
-            (None, Some(_)) => "it had lost trimtab's marks".to_owned(),
-            (None, None) => "it had been deleted".to_owned(),
-        };
-        Some(match self.observer.live.fought_until(key, digest, cause.as_ref()) {
-            Some(_) => Event::warning(
-                "Repair",
-                "DriftRecurring",
-                format!("{key}: {what} after each repair, so repairs are slowed"),
-            ),
-            None => Event::normal("Repair", "DriftRepaired", format!("{key} is repaired: {what}")),
-        })
-    }
-
-    async fn publish(&self, events: Vec<Event>) {
-        let deployment = self.records.deployment.as_ref().map(|it| it.record.object_ref(&()));
-        let Some(regarding) =
-            deployment.or_else(|| Some(self.records.sets.last()?.object_ref(&())))
-        else {
-            return;
-        };
-        for event in &events {
-            self.shared.metrics.count(event.reason());
-            self.shared.recorder.publish(&regarding, event).await;
-        }
-    }
-
-    /// A conflict is settled by reading and planning again. That must not become a hot loop.
-    async fn slow_down(&mut self, conflicted: bool) {
-        self.conflicts = if conflicted { self.conflicts + 1 } else { 0 };
-        if let Some(excess @ 1..) = self.conflicts.checked_sub(FREE_CONFLICTS) {
-            tokio::time::sleep(RETRY.after(excess)).await;
-        }
     }
 }

@@ -3,27 +3,27 @@
 //! Watches, fresh reads and the replies to writes all feed it. A row never goes back to an earlier
 //! `resourceVersion`, so it does not matter which of them comes first.
 
+mod feed;
+mod table;
+
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
+use feed::Feed;
+pub(crate) use feed::collection;
 use futures::{StreamExt, stream};
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Secret},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{Client, CustomResourceExt, core::ObjectMeta};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Client, CustomResourceExt};
 use parking_lot::Mutex;
-use serde::Deserialize;
+use table::{Metadata, Name, Row, Table, name};
 use tokio::sync::{Notify, mpsc};
 use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
 
 use crate::{
-    SYSTEM_NAMESPACE,
     api::{ClusterObjectDeployment, ClusterObjectSet},
-    names::stored,
-    planner::{Deployment, Freshness, Record, Records},
+    planner::{Freshness, Record, Records},
 };
 
 /// Which groups are followed.
@@ -31,166 +31,6 @@ use crate::{
 pub(crate) enum Scope {
     All,
     One(Arc<str>),
-}
-
-/// One ordered stream of records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Feed {
-    Deployments,
-    Sets,
-    /// Sets that name no group, which no selector finds together with the others.
-    LoneSets,
-    Witnesses,
-    Bundles,
-    /// OLM's Secrets. They are the user's, and are followed only to notice a replacement.
-    Parts,
-}
-
-pub(crate) fn collection(record: Record, namespace: Option<&str>) -> Collection {
-    match record {
-        Record::Deployment => Collection::of::<ClusterObjectDeployment>(None),
-        Record::Set => Collection::of::<ClusterObjectSet>(None),
-        Record::Witness => Collection::of::<ConfigMap>(Some(SYSTEM_NAMESPACE)),
-        Record::Bundle => Collection::of::<Secret>(namespace),
-    }
-}
-
-impl Feed {
-    fn record(self) -> Record {
-        match self {
-            Self::Deployments => Record::Deployment,
-            Self::Sets | Self::LoneSets => Record::Set,
-            Self::Witnesses => Record::Witness,
-            Self::Bundles | Self::Parts => Record::Bundle,
-        }
-    }
-
-    fn query(self, scope: &Scope, home: Option<&str>) -> Query {
-        let query = Query::new(collection(self.record(), None));
-        let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
-        match (self, scope) {
-            (Self::Deployments | Self::LoneSets, Scope::One(group)) => {
-                query.fields(format!("metadata.name={group}"))
-            }
-            (Self::Sets, Scope::One(group)) => query.fields(format!("spec.group={group}")),
-            (Self::Deployments | Self::Sets | Self::LoneSets, Scope::All) => query,
-            (Self::Witnesses, Scope::One(group)) => {
-                query.labels(format!("{}={group}", stored::WITNESS_OF)).metadata_only()
-            }
-            (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
-            (Self::Bundles, Scope::One(group)) => {
-                let query = Query::new(collection(Record::Bundle, home));
-                of_type(query, stored::BUNDLE_TYPE).labels(format!("{}={group}", stored::BUNDLE_OF))
-            }
-            (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
-            (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
-        }
-    }
-
-    /// The group and the table that a record belongs in.
-    fn route(self, object: &RawObject) -> Option<(String, Self)> {
-        #[derive(Deserialize)]
-        struct Set {
-            spec: Spec,
-        }
-        #[derive(Deserialize)]
-        struct Spec {
-            group: Option<String>,
-        }
-        let head = object.head();
-        match self {
-            Self::Deployments => Some((head.name.clone(), self)),
-            Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
-                Some(group) => (group, Self::Sets),
-                None => (head.name.clone(), Self::LoneSets),
-            }),
-            Self::Witnesses => Some((head.labels.get(stored::WITNESS_OF)?.clone(), self)),
-            Self::Bundles => Some((head.labels.get(stored::BUNDLE_OF)?.clone(), self)),
-            Self::Parts => None,
-        }
-    }
-}
-
-#[derive(Clone)]
-enum Row {
-    Deployment(Deployment),
-    Set(Arc<ClusterObjectSet>),
-    Metadata(Arc<ObjectMeta>),
-    Undecodable,
-    Gone,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    metadata: ObjectMeta,
-}
-
-impl Row {
-    fn new(feed: Feed, object: &RawObject) -> Self {
-        let slim = |metadata: ObjectMeta| ObjectMeta { managed_fields: None, ..metadata };
-        let row = match feed.record() {
-            Record::Deployment => (object.decode::<ClusterObjectDeployment>()).map(|it| {
-                Self::Deployment(Deployment::new(ClusterObjectDeployment {
-                    metadata: slim(it.metadata),
-                    ..it
-                }))
-            }),
-            Record::Set => (object.decode::<ClusterObjectSet>()).map(|it| {
-                Self::Set(Arc::new(ClusterObjectSet { metadata: slim(it.metadata), ..it }))
-            }),
-            Record::Witness | Record::Bundle => {
-                object.decode::<Metadata>().map(|it| Self::Metadata(Arc::new(slim(it.metadata))))
-            }
-        };
-        row.unwrap_or(Self::Undecodable)
-    }
-}
-
-type Name = (String, String);
-
-fn name(object: &RawObject) -> Name {
-    (object.head().namespace.clone().unwrap_or_default(), object.head().name.clone())
-}
-
-#[derive(Default)]
-struct Table {
-    /// The rows hold everything up to this version.
-    floor: ResourceVersion,
-    rows: BTreeMap<Name, (ResourceVersion, Row)>,
-}
-
-impl Table {
-    fn put(&mut self, name: Name, version: &ResourceVersion, row: impl FnOnce() -> Row) {
-        let is_old = |known: &ResourceVersion| known == version || version.is_before(known);
-        if !is_old(&self.floor) && !self.rows.get(&name).is_some_and(|(known, _)| is_old(known)) {
-            self.rows.insert(name, (version.clone(), row()));
-        }
-    }
-
-    fn advance(&mut self, version: &ResourceVersion) {
-        if !version.is_before(&self.floor) {
-            self.floor = version.clone();
-            self.rows.retain(|_, (at, row)| !matches!(row, Row::Gone) || !at.is_before(version));
-        }
-    }
-
-    /// A list with no version is of a resource that does not exist.
-    fn listed(&mut self, feed: Feed, objects: &[&RawObject], version: &ResourceVersion) {
-        if version.is_before(&self.floor) {
-            return;
-        }
-        let mut old = std::mem::take(&mut self.rows);
-        self.rows.extend(old.extract_if(.., |_, (at, _)| version.is_before(at)));
-        for object in objects {
-            let (name, at) = (name(object), &object.head().resource_version);
-            let unchanged =
-                old.remove(&name).filter(|(known, row)| known == at && !matches!(row, Row::Gone));
-            self.rows.entry(name).or_insert_with(|| {
-                unchanged.unwrap_or_else(|| (at.clone(), Row::new(feed, object)))
-            });
-        }
-        self.advance(version);
-    }
 }
 
 #[derive(Default)]

@@ -118,7 +118,9 @@ impl Input {
     pub fn set_rules(&mut self, path: &Path) -> Result<(), Error> {
         let source = path.display().to_string();
         let bytes = self.read(&source, files::open(path)?)?;
-        self.rules = Rules::new(self.parse(&source, &bytes)?)?;
+        let documents = self.parse(&source, &bytes)?;
+        self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
+        self.rules = Rules::new(documents)?;
         Ok(())
     }
 
@@ -144,7 +146,16 @@ impl Input {
             .and_then(|text| yaml::parse(&programs::blank_preamble(&text), &mut warnings));
         self.warnings
             .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
-        let documents = documents.map_err(|Remark { line, text }| at(line).error(text))?;
+        let documents = documents.map_err(|Remark { line, text }| {
+            // It looks like a space, and the parser notices on its line or the next.
+            let lines =
+                bytes.split(|byte| *byte == b'\n').zip(1..).take(line).skip(line.saturating_sub(2));
+            let mut odd = lines.filter(|(it, _)| String::from_utf8_lossy(it).contains('\u{a0}'));
+            let hint = odd.next().map(|(_, line)| {
+                format!(". Line {line} has a non-breaking space: use a plain one")
+            });
+            at(line).error(text + &hint.unwrap_or_default())
+        })?;
         Ok(documents.into_iter().map(|(line, value)| (at(line), value)).collect())
     }
 

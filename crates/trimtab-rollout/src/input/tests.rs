@@ -64,6 +64,10 @@ fn bad_input_is_refused_with_its_file_and_line() {
         (&[&a, &other], "1.yaml:2: ConfigMap home/a is also at 0.yaml:2, with different content"),
         (&[&space, &elsewhere], "1.yaml:2: Namespace a is also at 0.yaml:2"),
         (&["# nothing\n---\n"], "0.yaml: no objects"),
+        (
+            &["a:\u{a0}b\nc: d"],
+            "0.yaml:2: invalid YAML: mapping values are not allowed in this context. Line 1 has a non-breaking",
+        ),
         (&["- a\n"], "0.yaml:1: this document is not an object"),
     ] {
         let error = package(texts).err().unwrap().to_string();
@@ -89,6 +93,7 @@ fn rules_set_controls_by_selector_and_name_their_mistakes() {
     assert_eq!(package.template.spec.phases()[1].name, "wave-1-workloads");
     assert_eq!(package.deployment()["spec"]["mode"], "Observe");
     assert!(package.warnings()[0].ends_with("rules[1] selects no object"));
+    assert!(with_rules("").unwrap().warnings()[0].ends_with("holds no rules"));
     for (rules, expected) in [
         ("rules: [{select: {nmae: b}}]", "rules[0].select.nmae: unknown field"),
         (

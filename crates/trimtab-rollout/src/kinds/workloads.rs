@@ -35,8 +35,9 @@ fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<S
 
 fn surplus(workload: &Value) -> Option<String> {
     let (running, wanted) = (workload.count("status.replicas"), replicas(workload));
+    let ready = workload.count("status.readyReplicas");
     (running > wanted)
-        .then(|| format!("old Pods remain: there are {running}, and it wants {wanted}"))
+        .then(|| format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"))
 }
 
 pub(super) fn deployment(it: &Value) -> Readiness {

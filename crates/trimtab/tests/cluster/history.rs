@@ -20,6 +20,9 @@ async fn history_is_shown_compared_rolled_back_and_pruned() {
     w.trimtab("get $N 2").await.ok().says("key:").omits("aGlkZGVu");
     w.trimtab("get $N 2 --show-secrets").await.ok().says("aGlkZGVuMg==");
     w.trimtab("diff $N 2 4").await.ok().says("data.value").says("data.key").omits("aGlkZGVu");
+    w.trimtab(&format!("rollback $N --message {}", "x".repeat(1025)))
+        .await
+        .fails("longer than 1024 bytes");
     w.trimtab("rollback $N 1").await.fails("Its history holds: 2, 3, 4");
     w.trimtab("rollback $N").await.ok().says("$N-5 has rolled out");
     assert_eq!(w.get("ConfigMap/a").await.text("data.value"), "3");

@@ -203,7 +203,7 @@ async fn a_secrets_value_shows_nowhere_even_when_the_server_quotes_it() {
     for command in ["status $N -o json", "history $N -o json", "get $N 1", "diff $N 1 3"] {
         runs.push(w.trimtab(command).await.ok());
     }
-    runs.push(w.kubectl("get cod,cos,events -A -o yaml").await.ok().says("I quote ***"));
+    runs.push(w.kubectl("get cod,cos,events -A -o json").await.ok().says("I quote ***"));
     let shown = format!(
         "{runs:?}{}{:?}",
         controller.output(),

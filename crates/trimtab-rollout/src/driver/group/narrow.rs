@@ -1,0 +1,39 @@
+//! Looking at only the objects that there is news of, while the group is healthy.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Driver, Next};
+use crate::planner::{Decision, Revision};
+
+impl Driver {
+    /// The one revision of a healthy group, with only the objects that there is news of. So a repair
+    /// costs the same in a release of any size. All its phases have completed, so no object's step
+    /// depends on another object.
+    pub(super) fn narrowed(&mut self) -> Option<Vec<Revision>> {
+        let (live, revision) = (&mut self.observer.live, self.lens.loaded.revisions.first()?);
+        let content = revision.content.only(live.touched.as_ref()?);
+        let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
+        if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
+        {
+            live.touched = None;
+            return None;
+        }
+        Some(vec![Revision { set: Arc::clone(&revision.set), content: Arc::new(content) }])
+    }
+
+    /// Acts on a decision about some objects. Its statuses would count only those, so anything that
+    /// needs one is left to a pass over the whole group.
+    pub(super) async fn repair(&mut self, decision: Decision) -> Next {
+        if decision.is_healthy(&self.records) && !self.observer.has_doubts() {
+            self.observer.live.touched = Some(Default::default());
+            return Next::Idle(self.healthy_until);
+        }
+        let gate = decision.gate();
+        if !self.run_changes(decision.changes, &gate).await {
+            self.observer.live.touched = None;
+        }
+        Next::Again
+    }
+}

@@ -1,0 +1,91 @@
+//! Where trimtab's own records are read from, and which group each belongs to.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde::Deserialize;
+use trimtab_kit::api::{Collection, Query, RawObject};
+
+use super::Scope;
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::{ClusterObjectDeployment, ClusterObjectSet},
+    names::stored,
+    planner::Record,
+};
+
+/// One ordered stream of records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Feed {
+    Deployments,
+    Sets,
+    /// Sets that name no group, which no selector finds together with the others.
+    LoneSets,
+    Witnesses,
+    Bundles,
+    /// OLM's Secrets. They are the user's, and are followed only to notice a replacement.
+    Parts,
+}
+
+pub(crate) fn collection(record: Record, namespace: Option<&str>) -> Collection {
+    match record {
+        Record::Deployment => Collection::of::<ClusterObjectDeployment>(None),
+        Record::Set => Collection::of::<ClusterObjectSet>(None),
+        Record::Witness => Collection::of::<ConfigMap>(Some(SYSTEM_NAMESPACE)),
+        Record::Bundle => Collection::of::<Secret>(namespace),
+    }
+}
+
+impl Feed {
+    pub(super) fn record(self) -> Record {
+        match self {
+            Self::Deployments => Record::Deployment,
+            Self::Sets | Self::LoneSets => Record::Set,
+            Self::Witnesses => Record::Witness,
+            Self::Bundles | Self::Parts => Record::Bundle,
+        }
+    }
+
+    pub(super) fn query(self, scope: &Scope, home: Option<&str>) -> Query {
+        let query = Query::new(collection(self.record(), None));
+        let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
+        match (self, scope) {
+            (Self::Deployments | Self::LoneSets, Scope::One(group)) => {
+                query.fields(format!("metadata.name={group}"))
+            }
+            (Self::Sets, Scope::One(group)) => query.fields(format!("spec.group={group}")),
+            (Self::Deployments | Self::Sets | Self::LoneSets, Scope::All) => query,
+            (Self::Witnesses, Scope::One(group)) => {
+                query.labels(format!("{}={group}", stored::WITNESS_OF)).metadata_only()
+            }
+            (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
+            (Self::Bundles, Scope::One(group)) => {
+                let query = Query::new(collection(Record::Bundle, home));
+                of_type(query, stored::BUNDLE_TYPE).labels(format!("{}={group}", stored::BUNDLE_OF))
+            }
+            (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
+            (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
+        }
+    }
+
+    /// The group and the table that a record belongs in.
+    pub(super) fn route(self, object: &RawObject) -> Option<(String, Self)> {
+        #[derive(Deserialize)]
+        struct Set {
+            spec: Spec,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            group: Option<String>,
+        }
+        let head = object.head();
+        match self {
+            Self::Deployments => Some((head.name.clone(), self)),
+            Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
+                Some(group) => (group, Self::Sets),
+                None => (head.name.clone(), Self::LoneSets),
+            }),
+            Self::Witnesses => Some((head.labels.get(stored::WITNESS_OF)?.clone(), self)),
+            Self::Bundles => Some((head.labels.get(stored::BUNDLE_OF)?.clone(), self)),
+            Self::Parts => None,
+        }
+    }
+}
