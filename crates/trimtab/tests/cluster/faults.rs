@@ -95,8 +95,10 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
             format!("apply $N -n $N -f {}", w.manifests(&objects))
         };
         // Each of the three makes at least this many writes. The pause lands the kill inside one.
-        let (point, pause) =
-            (random.usize(1..=[14, 12, 10][kill % 3]), Duration::from_micros(random.u64(..8000)));
+        let (point, pause) = (
+            random.usize(1..=[14, 12, if is_controller { 8 } else { 12 }][kill % 3]),
+            Duration::from_micros(random.u64(..8000)),
+        );
         writes.send_replace(0);
         match (is_controller, is_teardown) {
             (false, _) => {}
