@@ -84,8 +84,7 @@ pub(crate) struct Driver {
     records: Records,
     lens: Lens,
     stumbles: HashMap<String, Stumble>,
-    /// The newest revision's uid and the latest command's id. A change gives everything a new try.
-    attempt: (Option<String>, Option<String>),
+    attempt: planner::Attempt,
     rediscovery: (u32, Instant),
     /// How often accounts have been refused a read, and when they next try.
     recheck: Option<(u32, Instant)>,
@@ -122,7 +121,7 @@ impl Driver {
                 loaded: Loaded::default(),
             },
             stumbles: HashMap::new(),
-            attempt: (None, None),
+            attempt: Default::default(),
             rediscovery: (0, Instant::now()),
             recheck: None,
             healthy_until: None,
@@ -303,9 +302,7 @@ impl Driver {
             self.observer.live.touched = None;
             self.observer.subscribe(&self.lens, &shared.hub, &self.group, &self.wake);
         }
-        let directive =
-            self.records.live_deployment().and_then(|it| it.directive()).map(|it| it.id);
-        let attempt = (self.records.newest().and_then(|set| set.metadata.uid.clone()), directive);
+        let attempt = self.records.attempt();
         let is_new_attempt = std::mem::replace(&mut self.attempt, attempt) != self.attempt;
         if is_new_attempt {
             self.observer.live.begin_attempt();

@@ -356,7 +356,7 @@ impl Live {
         }
     }
 
-    /// There is a new revision or a new command, so everything gets another try.
+    /// The group's revisions or its command have changed, so everything gets another try.
     pub(crate) fn begin_attempt(&mut self) {
         self.contents.clear();
         self.touched = None;

@@ -268,9 +268,11 @@ impl Turn<'_> {
                 Sync::Same => health,
                 _ => Finding { want: Some(update), synced: false, ..health },
             },
-            Owner::Stripped => {
-                health.wanting(Want { repair: Some(None), ..update }, "it has lost trimtab's label")
-            }
+            // Only the records say that it is ours, and they may have gone since they were cached.
+            Owner::Stripped => health.wanting(
+                Want { repair: Some(None), irreversible: true, ..update },
+                "it has lost trimtab's label",
+            ),
             _ if is_borrowed => {
                 out.polls.pop_if(|_| health.obstacle.is_none());
                 let note = (sync != Sync::Same).then(|| {

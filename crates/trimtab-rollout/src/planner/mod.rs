@@ -63,7 +63,17 @@ pub(crate) struct Records {
     pub(crate) bundles: Vec<Arc<ObjectMeta>>,
 }
 
+/// The newest revision's uid, the latest command's id, and how many revisions are active. After a
+/// change everything gets a new try, and a teardown does not rest on what was read before it began.
+pub(crate) type Attempt = (Option<String>, Option<String>, usize);
+
 impl Records {
+    pub(crate) fn attempt(&self) -> Attempt {
+        let directive = self.live_deployment().and_then(Deployment::directive).map(|it| it.id);
+        let active = self.sets.iter().filter(|set| set.is_active()).count();
+        (self.newest().and_then(|set| set.uid()), directive, active)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.deployment.is_none()
             && self.sets.is_empty()

@@ -75,11 +75,11 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
         hold: None,
         allow_destroy: allows_destroy(group, group.records.current()),
     };
-    let mut done = HashSet::new();
+    let (mut done, mut busy) = (HashSet::new(), None::<&Revision>);
     for (index, revision) in retiring.iter().enumerate() {
         let set = &revision.set;
         // An older revision's resources may need the operator that this one holds.
-        let older = retiring[..index].first().filter(|_| set.is_terminating());
+        let older = busy.filter(|_| set.is_terminating());
         let mut rest = Rest::default();
         if fate(group, set) == Fate::Abandon {
         } else if group.records.lacks_revision() {
@@ -88,6 +88,12 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
             rest.stopped = Some(format!("waiting for the teardown of {}", older.name()));
         } else {
             rest = sweep.revision(index, out);
+        }
+        if rest.stopped.is_some() || !rest.left.is_empty() {
+            busy = busy.or(Some(revision));
+        } else if rest.defers {
+            // Another driver may have let the later one finish, while this one still wanted them.
+            rest.stopped = Some("waiting for a later revision to remove what both hold".to_owned());
         }
         let is_done = rest.stopped.is_none() && rest.left.is_empty();
         if is_done {
@@ -164,6 +170,8 @@ struct Rest {
     stopped: Option<String>,
     /// The phase of each object, with a detail if it is its turn.
     left: Vec<(Arc<str>, Option<ObjectDetail>)>,
+    /// Whether it leaves an object to a later revision that is retiring too.
+    defers: bool,
     lines: Vec<String>,
     steps: Vec<Step>,
 }
@@ -236,10 +244,11 @@ impl Sweep<'_> {
                 let key = &item.key;
                 let is_first_listing =
                     || revision.content.find(key).is_some_and(|(at, _)| at == position);
-                if self.is_wanted(key)
-                    || later.iter().any(|it| it.content.lists(key))
-                    || !is_first_listing()
-                {
+                if self.is_wanted(key) || !is_first_listing() {
+                    continue;
+                }
+                if later.iter().any(|it| it.content.lists(key)) {
+                    rest.defers = true;
                     continue;
                 }
                 match group.live.seen(key) {

@@ -78,7 +78,7 @@ pub(super) struct Agent {
     live: Live,
     /// How far it has heard the server's log. Absent until it has listed.
     cursor: Option<usize>,
-    attempt: (Option<String>, Option<String>),
+    attempt: planner::Attempt,
     polled_at: Timestamp,
     queue: VecDeque<Request>,
 }
@@ -158,9 +158,7 @@ impl Agent {
     }
 
     fn decide(&mut self, freshness: Freshness, now: Timestamp) -> Decision {
-        let directive =
-            self.records.live_deployment().and_then(|it| it.directive()).map(|it| it.id);
-        let attempt = (self.records.newest().and_then(|set| set.uid()), directive);
+        let attempt = self.records.attempt();
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
             self.live.begin_attempt();
         }
@@ -308,7 +306,13 @@ impl Agent {
             verb => return Err(format!("no manifest asks to {verb:?} {key}")),
         };
         if let Ok(after) = &reply {
-            promises::may_write(server, change, before.as_deref(), after.as_deref())?;
+            promises::may_write(
+                &self.records,
+                server,
+                change,
+                before.as_deref(),
+                after.as_deref(),
+            )?;
         }
         match reply {
             _ if fate != Fate::Done => self.live.failed(

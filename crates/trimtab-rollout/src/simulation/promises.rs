@@ -42,12 +42,17 @@ fn has_completed(set: &ClusterObjectSet, phase: usize) -> bool {
 
 /// `known` is what the agent decided on.
 pub(super) fn may_decide(known: &Records, server: &Server, work: &Work) -> Result<(), Broken> {
-    let Work::Change(Change { verb, item, .. }) = work else { return Ok(()) };
+    let Work::Change(Change { verb, item, live, .. }) = work else { return Ok(()) };
     let is_paused = known
         .deployment
         .as_ref()
         .is_some_and(|it| crate::api::annotation(&it.record.metadata, record::PAUSED).is_some());
     ensure(!is_paused, || format!("{verb:?} {} runs in a pause", item.key))?;
+    let name = item.key.name();
+    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.group.is_none());
+    ensure(!is_taken || has_listed(&server.records, name) || !server.is_strangers(name), || {
+        format!("a stranger's {name} is taken")
+    })?;
     ensure(*verb != Verb::Delete || !is_wanted(&server.records, item.key.name()), || {
         format!("{} is deleted while it is wanted", item.key)
     })
@@ -73,6 +78,7 @@ pub(super) fn keeps_completions(
 
 /// For a write that has just succeeded.
 pub(super) fn may_write(
+    known: &Records,
     server: &mut Server,
     change: &Change,
     before: Option<&Value>,
@@ -80,7 +86,9 @@ pub(super) fn may_write(
 ) -> Result<(), Broken> {
     let (name, writer) = (change.item.key.name(), &change.revision);
     ensure(
-        !before.is_some_and(|it| server.was_made_by_a_stranger(it)) || has_listed(server, name),
+        !before
+            .is_some_and(|it| server.was_made_by_a_stranger(it) && it.label(mark::GROUP).is_none())
+            || has_listed(known, name),
         || format!("a stranger's {name} is written"),
     )?;
     let Some(after) = after else {
@@ -98,13 +106,16 @@ pub(super) fn may_write(
         |object: &Value| object.annotation(mark::REVISION)?.rsplit('-').next()?.parse::<i64>().ok();
     let is_stray = before.is_some_and(|it| server.strays.contains(it.text("metadata.uid")));
     // If the later revision was archived or deleted by hand, an earlier one can be the template's.
-    let is_current =
-        server.records.current().is_some_and(|it| it.metadata.name.as_deref() == Some(writer));
+    let later = before.and_then(|it| server.set(it.annotation(mark::REVISION)?));
+    let is_current = known.current().is_some_and(|it| it.metadata.name.as_deref() == Some(writer))
+        && later.is_none_or(|it| !it.is_active());
     ensure(is_stray || is_current || before.and_then(number) <= number(after), || {
         format!("{writer} writes over a later revision's {name}")
     })?;
 
-    let Some(set) = server.set(writer).filter(|set| set.is_active()) else {
+    let is_known =
+        |set: &ClusterObjectSet| known.sets.iter().any(|it| it.metadata.uid == set.metadata.uid);
+    let Some(set) = server.set(writer).filter(|set| set.is_active() && is_known(set)) else {
         // A create that was decided on before its revision retired can land after the teardown has
         // looked. No request can be conditional on another object, so that is a stated limit.
         server.strays.insert(after.text("metadata.uid").to_owned());
@@ -120,9 +131,8 @@ pub(super) fn may_write(
 }
 
 /// An unmarked object that a completed phase lists cannot be told from one that was replaced.
-fn has_listed(server: &Server, name: &str) -> bool {
-    server
-        .records
+fn has_listed(records: &Records, name: &str) -> bool {
+    records
         .sets
         .iter()
         .any(|set| phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase)))
