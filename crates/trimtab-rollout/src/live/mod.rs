@@ -11,6 +11,8 @@ mod sync;
 mod verdict;
 
 pub(crate) use fields::{FieldPath, Managers};
-pub(crate) use knowledge::{Contents, Denials, Fault, FaultKind, Held, Live, Seen, Unreadable};
+pub(crate) use knowledge::{
+    Contents, Denials, Fault, FaultKind, Held, Live, Seen, Setback, Unreadable,
+};
 pub(crate) use probes::{Checks, Probes};
 pub(crate) use verdict::{Drift, Sync, Verdict, judge};

@@ -11,7 +11,7 @@ use crate::{
     api::CollisionProtection,
     content::Item,
     kinds::Readiness,
-    live::{Drift, FaultKind, Seen, Sync, Verdict},
+    live::{Drift, FaultKind, Seen, Setback, Sync, Verdict},
 };
 
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
@@ -406,10 +406,13 @@ impl Turn<'_> {
                 finding
             };
         }
-        if let Some(setback) = group.live.setback(key, manifest.digest) {
+        // What could not change in the old object says nothing of the one that replaces it.
+        let is_relevant =
+            |it: &&Setback| it.fault.kind != FaultKind::Immutable || want.live.is_some();
+        if let Some(setback) = group.live.setback(key, manifest.digest).filter(is_relevant) {
             let fault = &setback.fault;
             let replacing = (fault.kind == FaultKind::Immutable).then(|| may_replace(item));
-            if replacing == Some(Ok(())) && want.live.is_some() {
+            if replacing == Some(Ok(())) {
                 let want = Want::new(Verb::Replace, want.live.as_ref());
                 return Finding {
                     note: Some(fault.message.clone()),

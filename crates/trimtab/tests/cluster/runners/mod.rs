@@ -53,7 +53,7 @@ impl World {
     }
 
     async fn assert_no_runner_is_left(&self) {
-        self.gone("Pod/").await;
+        eventually(async || self.list("Pod").await.is_empty()).await;
         assert_eq!(
             Vec::from_iter(self.list("Secret").await.iter().map(|it| it.text("metadata.name"))),
             ["forge"]
