@@ -124,7 +124,7 @@ rules:
     );
     let objects = [config("a", "1"), config("theirs", "0"), deployment("web", "unready")];
     w.put(&config("theirs", "1")).await;
-    w.try_apply(&objects, "--rules rules.yaml --timeout 2s")
+    w.try_apply(&objects, "--rules rules.yaml --timeout 5s")
         .await
         .fails("timed out")
         .says("needs two");

@@ -186,7 +186,7 @@ async fn a_secrets_value_shows_nowhere_even_when_the_server_quotes_it() {
     w.event("DriftRepaired", "data.key").await;
     w.file("rules.yaml", "rules: [{select: {}, assertions: [{type: FieldValue, fieldValue: {fieldPath: data.key, value: '?'}}]}]");
     runs.push(
-        w.try_apply(std::slice::from_ref(&good), "--rules rules.yaml --timeout 2s")
+        w.try_apply(std::slice::from_ref(&good), "--rules rules.yaml --timeout 5s")
             .await
             .fails("timed out"),
     );

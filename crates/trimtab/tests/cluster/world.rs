@@ -359,6 +359,7 @@ fn next() -> usize {
 fn is_bookkeeping(request: &Request) -> bool {
     request.uri.contains("/trimtab.dev/")
         || request.uri.contains("/trimtab-system")
+        || request.name == "trimtab-system"
         || request.resource == "events"
 }
 

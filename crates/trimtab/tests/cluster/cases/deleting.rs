@@ -47,7 +47,7 @@ async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
     assert!(!w.has("ConfigMap/b").await);
 
     let own = [config("a", "3"), object("down.example.com/v1", "Gadget", "g", json!({}))];
-    w.try_apply(&own, "--timeout 2s")
+    w.try_apply(&own, "--timeout 5s")
         .await
         .fails("timed out")
         .says("down.example.com does not answer");

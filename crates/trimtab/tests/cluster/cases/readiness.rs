@@ -39,7 +39,7 @@ async fn c26_the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
                 it.with("webhooks.0.failurePolicy", "Ignore")
             }
         });
-        w.try_apply(&fixed, "--timeout 2s")
+        w.try_apply(&fixed, "--timeout 5s")
             .await
             .fails("timed out")
             .says("gate.$N.example.org")
