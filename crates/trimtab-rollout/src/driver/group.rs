@@ -25,7 +25,7 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_s
 const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
 /// How long a status that nothing rests on must differ before it is written. A repair is over by then.
 const STATUS_DELAY: Duration = Duration::from_millis(400);
-const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(2);
+const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 
 /// What all the groups of one process share.
 pub(crate) struct Shared {

@@ -30,6 +30,9 @@ use crate::{
     },
 };
 
+/// A controller that writes its status between two dry runs makes the second one conflict.
+const TRIES: usize = 5;
+
 /// What `apply` would do.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -272,7 +275,12 @@ async fn rehearse(lens: &Lens, steps: &Plan<Step>, preview: &mut Preview) {
             is_write && held.is_none() && !redefined.contains(change.item.key.kind());
         let writer = &writer;
         async move {
-            let effect = if is_checkable { Some(writer.carry_out(change).await) } else { None };
+            let mut effect = None;
+            for _ in 0..TRIES {
+                if is_checkable && matches!(effect, None | Some(Effect::Stale)) {
+                    effect = Some(writer.carry_out(change).await);
+                }
+            }
             let live = match &effect {
                 Some(Effect::Stored { .. }) => None,
                 _ if is_write && change.live.is_some() => {

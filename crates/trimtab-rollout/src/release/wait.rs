@@ -168,7 +168,7 @@ impl Session {
             started.checked_add(patience).unwrap_or(started + Duration::from_secs(1 << 30));
         let lease = self.lease.clone();
         let mut vacant = std::pin::pin!(lease.vacant());
-        let (mut driver, mut said) = (None::<Driver>, HashSet::new());
+        let (mut driver, mut said, mut counts) = (None::<Driver>, HashSet::new(), None);
         let (mut causes, mut diagnose_at, mut records) =
             (Vec::<Cause>::new(), started + DIAGNOSE_EVERY, self.records()?);
         let stuck = loop {
@@ -209,6 +209,11 @@ impl Session {
                 .filter(|it| !it.is_empty() || next == Next::Gone);
             records = view.map_or_else(|| self.records(), |it| Ok(it.clone()))?;
             let status = Status::new(&self.name, &records, true, &causes);
+            // Objects that are becoming ready need no diagnosis, which costs requests.
+            let latest = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
+            if std::mem::replace(&mut counts, latest) != latest {
+                diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+            }
             // Until then, the newest revision is the one that this call replaces.
             if !records.lacks_revision() {
                 listen(Progress::Status(&status));

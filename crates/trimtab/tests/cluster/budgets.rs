@@ -37,7 +37,10 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing() {
     let controller = w.controller().await;
     let mut audit = w.audit().await;
     w.apply(&thousand(0)).await;
-    assert_at_most(&audit.take().await.unwrap(), 1100);
+    // The Lease is renewed by the clock, whatever is installed.
+    let mut install = audit.take().await.unwrap();
+    install.retain(|it| it.resource != "leases" || !it.is_write());
+    assert_at_most(&install, 1100);
 
     w.apply(&thousand(10)).await;
     assert_at_most(&all_writes(&mut audit).await, 35);
