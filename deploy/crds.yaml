@@ -1414,6 +1414,9 @@ spec:
     - jsonPath: .status.problem
       name: Problem
       type: string
+    - jsonPath: .status.conditions[?(@.status=='False')].message
+      name: Message
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

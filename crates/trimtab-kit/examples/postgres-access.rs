@@ -128,8 +128,9 @@ impl Reconciler for Access {
         db: &Arc<Client>,
         cx: &Context,
     ) -> Result<Plan, BoxError> {
-        let (spec, role, mut plan) =
-            (&access.spec, escape_identifier(&access.spec.role), Plan::new());
+        let spec = &access.spec;
+        let role = escape_identifier(&access.spec.role);
+        let mut plan = Plan::new();
         if spec.role.len() > NAME_BYTES {
             return Err(format!("spec.role is longer than {NAME_BYTES} bytes").into());
         }
@@ -185,10 +186,8 @@ impl Reconciler for Access {
         _: &Context,
     ) -> Result<Plan, BoxError> {
         let Key { role: name, grant, .. } = serde_json::from_str(key)?;
-        let (role, is_ours) = (
-            escape_identifier(&name),
-            comment(db, &name).await?.is_some_and(|it| it.starts_with(MARK)),
-        );
+        let role = escape_identifier(&name);
+        let is_ours = comment(db, &name).await?.is_some_and(|it| it.starts_with(MARK));
         Ok(Plan::from_iter(match grant {
             Some(grant) if is_ours && grant.is_held(db, &name).await? => {
                 let what = format!("{} FROM {role}", grant.sql());

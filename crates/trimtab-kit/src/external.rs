@@ -179,8 +179,10 @@ impl<E: External> Reconciler for Adapter<E> {
         cx: &Context,
     ) -> Result<Plan, BoxError> {
         let found = self.find(resource, connection, cx).await?;
-        let (external, resource, connection, cx) =
-            (Arc::clone(&self.0), resource.clone(), connection.clone(), cx.clone());
+        let external = Arc::clone(&self.0);
+        let resource = resource.clone();
+        let connection = connection.clone();
+        let cx = cx.clone();
         Ok(Plan::from_iter(match found {
             None => Some(Op::create(E::NOUN, async move {
                 create(&*external, &connection, &resource, &cx).await
@@ -205,8 +207,9 @@ impl<E: External> Reconciler for Adapter<E> {
             let Some((name, _)) = self.find(resource, connection, cx).await? else {
                 return Ok(Plan::new());
             };
-            let (external, resource, connection) =
-                (Arc::clone(&self.0), resource.clone(), connection.clone());
+            let external = Arc::clone(&self.0);
+            let resource = resource.clone();
+            let connection = connection.clone();
             let target = format!("{} {name:?}", E::NOUN);
             Ok(Plan::from_iter([Op::delete(target, async move {
                 external.delete(&connection, &resource, &name).await

@@ -102,7 +102,8 @@ impl Lease {
     /// Waits for the Lease, and takes it as `identity`.
     pub(crate) async fn acquire(&self, identity: &str) -> Tenure {
         loop {
-            let (old, sent) = (self.vacancy().await, Instant::now());
+            let old = self.vacancy().await;
+            let sent = Instant::now();
             match self.take(old, identity).await {
                 Ok(stored) => {
                     let until = Arc::new(Mutex::new(sent + TRUSTED_FOR));
@@ -175,9 +176,11 @@ impl Tenure {
     /// A client that refuses every request once the tenure may be over. A process that was frozen
     /// wakes with its tasks in any order, so stopping them would not be enough.
     pub(crate) fn fenced_client(&self) -> Client {
-        let (inner, until) = (self.lease.client.clone(), Arc::clone(&self.until));
+        let inner = self.lease.client.clone();
+        let until = Arc::clone(&self.until);
         let service = tower::service_fn(move |request| {
-            let (inner, expired) = (inner.clone(), Instant::now() >= *until.lock());
+            let inner = inner.clone();
+            let expired = Instant::now() >= *until.lock();
             async move {
                 if expired {
                     return Err(BoxError::from("this replica is no longer the leader"));

@@ -96,7 +96,8 @@ fn version(secret: &Secret) -> ResourceVersion {
 }
 
 fn value(secret: Secret, name: Name, key: &str) -> Result<SecretValue, Error> {
-    let (version, mut data) = (version(&secret), secret.data.unwrap_or_default());
+    let version = version(&secret);
+    let mut data = secret.data.unwrap_or_default();
     let bytes = data.remove(key).ok_or_else(|| Error::MissingKey(name.clone(), key.to_owned()))?;
     let text = String::from_utf8(bytes.0).map_err(|_| Error::NotText(name, key.to_owned()))?;
     Ok(SecretValue { value: text.into(), version })
@@ -184,8 +185,8 @@ impl Tracker {
             Event::Removed(secret) => self.outdated(&Name::of(&secret), |_| true),
             // The watch has no events from before this.
             Event::Listed(..) => {
-                let (secrets, mut affected) =
-                    (Vec::from_iter(self.readers.lock().by_secret.keys().cloned()), Vec::new());
+                let secrets = Vec::from_iter(self.readers.lock().by_secret.keys().cloned());
+                let mut affected = Vec::new();
                 for name in secrets {
                     let reply = get(&name).metadata_only().send_opt(&self.client).await;
                     let secret = reply.ok().flatten().and_then(|reply| reply.object().ok());

@@ -53,7 +53,8 @@ impl Graph {
             if let Some(id) = step.id()
                 && let Some(first) = by_id.insert(id, index)
             {
-                let (first, second) = (steps[first].describe(), step.describe());
+                let first = steps[first].describe();
+                let second = step.describe();
                 return Err(GraphError::DuplicateId { id: id.clone(), first, second });
             }
         }

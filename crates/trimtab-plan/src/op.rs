@@ -101,7 +101,8 @@ impl Op {
         T: Clone + Send + Sync + 'static,
         F: Future<Output = Result<(), BoxError>> + Send,
     {
-        let (id, input) = (input.id.clone(), input.clone());
+        let id = input.id.clone();
+        let input = input.clone();
         Self::new(action, target, async move { work(input.get()?.clone()).await }).after(id)
     }
 

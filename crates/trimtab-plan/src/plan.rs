@@ -62,7 +62,9 @@ impl<S: Step> Plan<S> {
             field(&step.fingerprint());
             field(step.id().map_or("", |id| id.as_str()));
             field(&step.dependencies().len().to_string());
-            step.dependencies().iter().for_each(|id| field(id.as_str()));
+            for id in step.dependencies() {
+                field(id.as_str());
+            }
         }
         let mut hash = [0; 16];
         hash.copy_from_slice(&hasher.finalize()[..16]);

@@ -1,7 +1,5 @@
 //! What became of each step.
 
-use std::fmt::Display;
-
 use crate::{Hold, Op, Step, StepId};
 
 /// What became of one step.
@@ -73,12 +71,12 @@ impl<S: Step> Report<S> {
     }
 
     /// A line for each best-effort failure, and for each step skipped because of a failure.
-    pub fn warnings(&self) -> Vec<String>
-    where
-        S::Error: Display,
-    {
+    /// `explain` puts an error into words.
+    pub fn warnings(&self, explain: impl Fn(&S::Error) -> String) -> Vec<String> {
         let warning = |(step, outcome): (&S, &Outcome<S::Error>)| match outcome {
-            Outcome::FailedBestEffort(error) => Some(format!("{}: {error}", step.describe())),
+            Outcome::FailedBestEffort(error) => {
+                Some(format!("{}: {}", step.describe(), explain(error)))
+            }
             Outcome::Skipped(Skip::Dependency(id)) => {
                 Some(format!("{}: skipped, because {id} did not succeed", step.describe()))
             }

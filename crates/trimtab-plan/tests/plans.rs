@@ -22,7 +22,8 @@ struct Log(Arc<Mutex<Vec<String>>>);
 
 impl Log {
     fn step(&self, action: Action, name: &str) -> Op {
-        let (log, entry) = (self.clone(), name.to_owned());
+        let log = self.clone();
+        let entry = name.to_owned();
         let work = async move {
             log.0.lock().unwrap().push(entry);
             Ok(())
@@ -92,7 +93,10 @@ fn each_kind_of_failure_has_its_own_reach() {
     assert_eq!(outcomes(&report).join(", "), expected);
     assert_eq!(log.ran(), ["a", "d"]);
     assert_eq!(report.failure().unwrap().0.target(), "hard");
-    assert_eq!(report.warnings()[1], "create b: skipped, because soft did not succeed");
+    assert_eq!(
+        report.warnings(ToString::to_string)[1],
+        "create b: skipped, because soft did not succeed"
+    );
 }
 
 #[test]
@@ -189,7 +193,8 @@ fn the_hash_is_pinned_and_sees_every_part() {
 
 #[tokio::test(start_paused = true)]
 async fn independent_steps_fill_the_limit_and_report_in_plan_order() {
-    let (now, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let now = Arc::new(AtomicUsize::new(0));
+    let peak = Arc::new(AtomicUsize::new(0));
     let step = |index: u64| {
         let (now, peak) = (now.clone(), peak.clone());
         Op::create(index.to_string(), async move {

@@ -78,7 +78,8 @@ pub(crate) fn unpack(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
     if !data.starts_with(&[0x1f, 0x8b]) {
         return Ok(data.into());
     }
-    let (mut content, limit) = (Vec::new(), limits::UNPACKED_BYTES);
+    let mut content = Vec::new();
+    let limit = limits::UNPACKED_BYTES;
     let read = MultiGzDecoder::new(data).take(limit as u64 + 1).read_to_end(&mut content);
     match read {
         Err(_) => Err("is not valid gzip".to_owned()),

@@ -68,12 +68,14 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut number, mut digits) = (self.0, Vec::new());
+        let mut number = self.0;
+        let mut digits = Vec::new();
         while digits.is_empty() || number != [0; 28] {
             let mut remainder = 0;
             for byte in &mut number {
                 let part = remainder << 8 | u32::from(*byte);
-                (*byte, remainder) = ((part / 36) as u8, part % 36);
+                *byte = (part / 36) as u8;
+                remainder = part % 36;
             }
             digits.extend(char::from_digit(remainder, 36));
         }

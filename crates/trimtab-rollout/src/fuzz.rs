@@ -43,7 +43,8 @@ fn fuzz(valid: &str, parse: impl Fn(&str) -> bool) {
         "v:",
         "f:",
     ];
-    let (mut random, mut answers) = (Rng::with_seed(1), [0, 0]);
+    let mut random = Rng::with_seed(1);
+    let mut answers = [0, 0];
     for _ in 0..3000 {
         let mut text = valid.to_owned();
         for _ in 0..random.usize(1..4) {
@@ -138,10 +139,9 @@ fn managed_fields() {
         });
         live::judge(&object, true, &[item], &served, "shop", Default::default());
         let mut managers = Managers::of(&object);
-        managers
-            .leftovers(&object, &json!({}), &json!({}))
-            .iter()
-            .for_each(|path| path.set(&mut sample(), None));
+        for path in managers.leftovers(&object, &json!({}), &json!({})) {
+            path.set(&mut sample(), None);
+        }
         managers.claim(&managers.edits(&item.manifest), "v1");
         managers.we_cover(&FieldPath::dotted("spec"))
     });

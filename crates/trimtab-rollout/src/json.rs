@@ -51,10 +51,14 @@ pub(crate) fn each_field(
 ) {
     match (pattern.split_once('.'), value) {
         (Some(("*", rest)), Value::Array(items)) => {
-            items.iter_mut().for_each(|item| each_field(item, rest, visit));
+            for item in items.iter_mut() {
+                each_field(item, rest, visit);
+            }
         }
         (Some((key, rest)), Value::Object(map)) => {
-            map.get_mut(key).into_iter().for_each(|child| each_field(child, rest, visit));
+            if let Some(child) = map.get_mut(key) {
+                each_field(child, rest, visit);
+            }
         }
         (None, Value::Object(map)) if map.contains_key(pattern) => visit(map, pattern),
         _ => {}

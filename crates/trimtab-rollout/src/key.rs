@@ -50,7 +50,8 @@ impl Key {
     pub(crate) fn new(kind: GroupKind, namespace: Option<&str>, name: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         (&kind, namespace, name).hash(&mut hasher);
-        let (namespace, name) = (namespace.map(Into::into), name.into());
+        let namespace = namespace.map(Into::into);
+        let name = name.into();
         Self(Arc::new(Parts { hash: hasher.finish(), kind, namespace, name }))
     }
 

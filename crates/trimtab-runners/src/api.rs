@@ -28,6 +28,11 @@ use trimtab_kit::{Mode, Status, secrets::SecretKeyRef};
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Problem", type_ = "string", json_path = ".status.problem"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.status=='False')].message"
+))]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 63").message("use a name of at most 63 characters"))]
 #[x_kube(validation = Rule::new("self.minIdle <= self.maxRunners").message("minIdle cannot be more than maxRunners"))]
 #[x_kube(validation = Rule::new("has(self.scope) == has(oldSelf.scope) && (!has(self.scope) || self.scope == oldSelf.scope)")

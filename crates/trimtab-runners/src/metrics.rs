@@ -70,6 +70,8 @@ impl Metrics {
     }
 
     pub(crate) fn forget(&self, pool: &Name) {
-        self.gauges.iter().for_each(|gauge| _ = gauge.remove(&pool.labels()));
+        for gauge in &self.gauges {
+            gauge.remove(&pool.labels());
+        }
     }
 }

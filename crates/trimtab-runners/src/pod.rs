@@ -59,8 +59,8 @@ pub(crate) struct Pod {
 
 impl Pod {
     pub(crate) fn read(pod: &core::Pod) -> Self {
-        let (status, annotation) =
-            (pod.status.clone().unwrap_or_default(), |key| pod.annotations().get(key));
+        let status = pod.status.clone().unwrap_or_default();
+        let annotation = |key| pod.annotations().get(key);
         let created = pod.creation_timestamp().map(|it| it.0).unwrap_or_default();
         let runner = status.container_statuses.iter().flatten().find(|it| it.name == "runner");
         let state = runner.and_then(|it| it.state.clone()).unwrap_or_default();
@@ -158,14 +158,15 @@ pub(crate) fn secret(
     let Credential { id, uuid, token } = credential;
     let mut data = json!({"id": id.to_string(), "uuid": uuid, "token": token.expose_secret()});
     if pool.spec.forge.r#type == ForgeType::Gitea {
-        let (address, labels) = (pool.spec.forge.url.trim_end_matches('/'), runner_labels(pool));
+        let address = pool.spec.forge.url.trim_end_matches('/');
+        let labels = runner_labels(pool);
         let file = json!({"id": id, "uuid": uuid, "name": name, "token": data["token"], "address": address, "labels": labels, "ephemeral": true});
         let config = json!({
             "runner": {"file": "/data/.runner", "capacity": 1, "labels": labels, "shutdown_timeout": "3h"},
             "cache": {"enabled": false},
         });
-        (data[".runner"], data["config.yaml"]) =
-            (file.to_string().into(), config.to_string().into());
+        data[".runner"] = file.to_string().into();
+        data["config.yaml"] = config.to_string().into();
     }
     if let Some(ca) = ca {
         data["ca.crt"] = ca.into();
@@ -225,10 +226,8 @@ fn runner(pool: &RunnerPool, uuid: &str, handle: Option<&str>) -> Value {
 
 /// A native sidecar: the runner starts only once Docker answers, and the Pod ends with the runner.
 fn docker() -> Value {
-    let (env, socket) = (
-        json!([{"name": "DOCKER_HOST", "value": DOCKER_HOST}]),
-        json!({"name": "docker", "mountPath": "/run/docker"}),
-    );
+    let env = json!([{"name": "DOCKER_HOST", "value": DOCKER_HOST}]);
+    let socket = json!({"name": "docker", "mountPath": "/run/docker"});
     json!({
         "initContainers": [{
             "name": "docker",
@@ -267,7 +266,9 @@ pub(crate) fn pod(
         let env = json!([{"name": "SSL_CERT_DIR", "value": "/etc/ssl/certs:/credential"}, {"name": "NODE_EXTRA_CA_CERTS", "value": "/credential/ca.crt"}]);
         merge(&mut pod["spec"], json!({"containers": [{"name": "runner", "env": env}]}));
     }
-    pool.spec.pod_template.iter().for_each(|template| merge(&mut pod, template.clone()));
+    if let Some(template) = &pool.spec.pod_template {
+        merge(&mut pod, template.clone());
+    }
     let annotations = json!({RUNNER_ID: id.to_string(), HANDLE: handle, GENERATION: pool.generation().to_string(), TEMPLATE: template_hash(pool)});
     merge(&mut pod, json!({"metadata": metadata(pool, name), "spec": {"restartPolicy": "Never"}}));
     merge(&mut pod["metadata"], json!({"annotations": annotations}));

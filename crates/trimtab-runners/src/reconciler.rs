@@ -53,8 +53,8 @@ impl Reconciler for Pools {
             Some(reference) => Some(cx.secret(reference).await?),
             None => None,
         };
-        let (basis, mut all) =
-            ((pool.uid(), ca.as_ref().map(|it| it.version().to_owned())), self.kept.lock());
+        let basis = (pool.uid(), ca.as_ref().map(|it| it.version().to_owned()));
+        let mut all = self.kept.lock();
         let kept = match all.remove(cx.name()).filter(|it| it.basis == basis) {
             Some(kept) => kept,
             None => {
@@ -66,8 +66,8 @@ impl Reconciler for Pools {
                 }
             }
         };
-        let (forge, memory) =
-            (Forge::new(kept.client.clone(), &pool.spec, token), Arc::clone(&kept.memory));
+        let forge = Forge::new(kept.client.clone(), &pool.spec, token);
+        let memory = Arc::clone(&kept.memory);
         all.insert(cx.name().clone(), kept);
         Ok(Arc::new(Site {
             pool: pool.clone(),
@@ -85,7 +85,8 @@ impl Reconciler for Pools {
         site: &Arc<Site>,
         cx: &Context,
     ) -> Result<Plan, BoxError> {
-        let (now, inventory) = (Timestamp::now(), inventory(site).await?);
+        let now = Timestamp::now();
+        let inventory = inventory(site).await?;
         let mut memory = site.memory.lock();
         memory.observe(pool, &inventory, now);
         let decision = planner::plan(pool, &inventory, &memory, now);
@@ -124,8 +125,8 @@ impl Reconciler for Pools {
     }
 
     fn grace_period(&self, pool: &RunnerPool) -> Option<GracePeriod> {
-        let (counts, length) =
-            (&pool.status.as_ref()?.counts, seconds(pool.spec.deletion_grace_seconds));
+        let counts = &pool.status.as_ref()?.counts;
+        let length = seconds(pool.spec.deletion_grace_seconds);
         let is_empty =
             [counts.starting, counts.idle, counts.busy].iter().all(|it| it.unwrap_or(0) == 0);
         let leaves = format!(
@@ -159,13 +160,13 @@ impl Reconciler for Pools {
 /// Reads Pods from the API server, not from a cache: a stale count would pass the maximum. They come
 /// before the forge, so that a Pod which has ended is never paired with an older registration.
 async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
-    let (client, selector) = (site.cx.client(), format!("{POOL_ID}={}", site.pool.identity()));
-    let (pods, secrets) = (
-        Query::new(site.pods()).labels(&selector),
-        Query::new(site.secrets()).labels(&selector).metadata_only(),
-    );
+    let client = site.cx.client();
+    let selector = format!("{POOL_ID}={}", site.pool.identity());
+    let pods = Query::new(site.pods()).labels(&selector);
+    let secrets = Query::new(site.secrets()).labels(&selector).metadata_only();
     let ((pods, _), (secrets, _)) = futures::try_join!(pods.list(client), secrets.list(client))?;
-    let (labels, prefix) = (site.pool.spec.label_names(), site.pool.prefix());
+    let labels = site.pool.spec.label_names();
+    let prefix = site.pool.prefix();
     let (mut jobs, registrations) = site.forge.survey(&labels).await.map_err(Unreachable::new)?;
     jobs.retain(|job| job.labels.iter().all(|label| labels.contains(&label.as_str())));
     jobs.sort_by_key(|job| job.id);

@@ -86,7 +86,9 @@ impl Site {
 
     /// The registration goes first, so that the runner cannot take a job while its Pod ends.
     async fn remove(&self, removal: Removal) -> Result<(), BoxError> {
-        let (name, runner, client) = (&removal.name, &removal.runner, self.cx.client());
+        let name = &removal.name;
+        let runner = &removal.runner;
+        let client = self.cx.client();
         if let Some(registration) = &runner.registration {
             self.forge.deregister(registration.id).await?;
         }
@@ -114,7 +116,8 @@ impl Site {
             .as_ref()
             .map_or("a spare runner".to_owned(), |job| format!("a runner for job {}", job.id));
 
-        let (site, runner) = (Arc::clone(self), name.clone());
+        let site = Arc::clone(self);
+        let runner = name.clone();
         let (register, credential) = Op::returning(
             format!("register-{index}"),
             Action::Create,
@@ -132,7 +135,8 @@ impl Site {
             },
         );
 
-        let (site, runner) = (Arc::clone(self), name.clone());
+        let site = Arc::clone(self);
+        let runner = name.clone();
         let store = Op::using(
             &credential,
             Action::Create,
@@ -166,7 +170,9 @@ impl Site {
                     .await?;
                 let waited =
                     job.and_then(|job| site.memory.lock().served(job.id, Timestamp::now()));
-                waited.into_iter().for_each(|waited| site.metrics.served(waited));
+                if let Some(waited) = waited {
+                    site.metrics.served(waited);
+                }
                 Ok(())
             },
         );

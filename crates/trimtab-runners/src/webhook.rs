@@ -26,10 +26,9 @@ const AT_ONCE: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn serve(listener: TcpListener, cx: Context) {
-    listener
-        .local_addr()
-        .into_iter()
-        .for_each(|address| tracing::info!("serving webhooks on {address}"));
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("serving webhooks on {address}");
+    }
     let routes = Router::new().route("/webhooks/{namespace}/{name}", post(receive));
     drop(axum::serve(listener, routes.with_state(Arc::new((cx, Semaphore::new(AT_ONCE))))).await);
 }
@@ -45,7 +44,8 @@ async fn receive(
             .get("x-hub-signature-256")
             .and_then(|it| hex::decode(it.as_bytes().strip_prefix(b"sha256=")?).ok());
         let signature = signature.ok_or(StatusCode::UNAUTHORIZED)?;
-        let (cx, _permit) = (&state.0, state.1.acquire().await);
+        let cx = &state.0;
+        let _permit = state.1.acquire().await;
         let body = to_bytes(body, BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
         // A stranger learns nothing of which pools exist.
         verify(cx, &namespace, &name, &body, &signature).await.ok_or(StatusCode::UNAUTHORIZED)?;

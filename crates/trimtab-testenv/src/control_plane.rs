@@ -50,7 +50,9 @@ struct Ports {
 impl Ports {
     fn free() -> std::io::Result<Self> {
         let bind = || TcpListener::bind("127.0.0.1:0");
-        let (etcd, etcd_peer, api) = (bind()?, bind()?, bind()?);
+        let etcd = bind()?;
+        let etcd_peer = bind()?;
+        let api = bind()?;
         let port = |listener: &TcpListener| listener.local_addr().map(|address| address.port());
         Ok(Self { etcd: port(&etcd)?, etcd_peer: port(&etcd_peer)?, api: port(&api)? })
     }
@@ -106,8 +108,8 @@ impl ControlPlane {
 
     /// Returns the API server and etcd.
     async fn start_servers(&self) -> Result<[Process; 2], Error> {
-        let (etcd, api_server) =
-            (Program::Etcd.locate().await?, Program::ApiServer.locate().await?);
+        let etcd = Program::Etcd.locate().await?;
+        let api_server = Program::ApiServer.locate().await?;
         let mut etcd = self.spawn(Program::Etcd, &self.etcd(etcd))?;
         let log = self.log(Program::Etcd);
         // An open port would not prove that it is this etcd that listens there.
@@ -149,7 +151,8 @@ impl ControlPlane {
         let mut manager = plane.spawn(Program::ControllerManager, &manager)?;
         let accounts = Api::<ServiceAccount>::namespaced(client, "default");
         manager.until(|| async { accounts.get("default").await.is_ok() }).await?;
-        (plane.manager, plane.servers) = (Some(manager), Mutex::new(vec![api_server, etcd]));
+        plane.manager = Some(manager);
+        plane.servers = Mutex::new(vec![api_server, etcd]);
         Ok(plane)
     }
 

@@ -43,7 +43,8 @@ impl Gitea {
             client.request(method.parse().doing(&doing)?, format!("{}/api/v1{path}", self.url));
         let request = request.bearer_auth(&self.token).header("content-type", "application/json");
         let reply = request.body(body.to_string()).send().await.doing(&doing)?;
-        let (status, text) = (reply.status(), reply.text().await.doing(&doing)?);
+        let status = reply.status();
+        let text = reply.text().await.doing(&doing)?;
         if status.is_success() {
             Ok(serde_json::from_str(&text).unwrap_or_default())
         } else {
@@ -52,9 +53,11 @@ impl Gitea {
     }
 
     async fn try_start() -> Result<Self, Error> {
-        let (program, scratch, port) =
-            (Program::Gitea.locate().await?, Scratch::new()?, free_port()?);
-        let (url, folder) = (format!("http://127.0.0.1:{port}"), scratch.path().display());
+        let program = Program::Gitea.locate().await?;
+        let scratch = Scratch::new()?;
+        let port = free_port()?;
+        let url = format!("http://127.0.0.1:{port}");
+        let folder = scratch.path().display();
         let settings = format!(
             "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = {}
 [server]

@@ -73,8 +73,8 @@ impl Package {
         let partial = cache.join(format!("{name}.partial"));
         fs::create_dir_all(&partial).doing(&in_cache)?;
         for &(file, sha256) in self.archives {
-            let (mut archive, to) =
-                (tempfile::tempfile_in(cache).doing(&in_cache)?, partial.clone());
+            let mut archive = tempfile::tempfile_in(cache).doing(&in_cache)?;
+            let to = partial.clone();
             Self::download(file, sha256, &mut archive).await.doing(format!(
                 "fetch {file} (to use programs that you have, set KUBEBUILDER_ASSETS to their folder)"
             ))?;

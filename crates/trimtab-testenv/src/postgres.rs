@@ -35,8 +35,9 @@ impl Postgres {
     }
 
     async fn try_start() -> Result<Self, Error> {
-        let (mut program, scratch, port) =
-            (Program::Postgres.locate().await?, Scratch::new()?, free_port()?);
+        let mut program = Program::Postgres.locate().await?;
+        let scratch = Scratch::new()?;
+        let port = free_port()?;
         let user = rustix::process::geteuid().is_root().then_some(NOBODY);
         let password = scratch.write("password", PASSWORD)?;
         if user.is_some() {
@@ -48,8 +49,8 @@ impl Postgres {
                 program = scratch.path().join("prefix/bin/postgres");
             }
         }
-        let (data, mut init) =
-            (scratch.path().join("data"), Command::new(program.with_file_name("initdb")));
+        let data = scratch.path().join("data");
+        let mut init = Command::new(program.with_file_name("initdb"));
         init.args([
             "--username=postgres",
             "--auth=scram-sha-256",
@@ -63,7 +64,8 @@ impl Postgres {
         }
         run(init).await?;
 
-        let (mut command, log) = (Command::new(program), scratch.path().join("postgres.log"));
+        let mut command = Command::new(program);
+        let log = scratch.path().join("postgres.log");
         command.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-F", "-D"]).arg(data);
         // Shared memory of the other types outlives a killed server.
         command.args(["-c", "dynamic_shared_memory_type=mmap"]);
@@ -79,7 +81,9 @@ fn mirror(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (from, to, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        let from = entry.path();
+        let to = to.join(entry.file_name());
+        let kind = entry.file_type()?;
         if kind.is_dir() {
             mirror(&from, &to)?;
         } else if kind.is_symlink() {

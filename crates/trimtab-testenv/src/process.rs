@@ -44,7 +44,8 @@ impl Process {
         log: &Path,
     ) -> Result<Self, Error> {
         let doing = format!("start {}", command.get_program().display());
-        let (output, mut shell) = (File::create(log).doing(&doing)?, shell(TETHER));
+        let output = File::create(log).doing(&doing)?;
+        let mut shell = shell(TETHER);
         if let Some(id) = user {
             shell.uid(id).gid(id).current_dir("/");
         }

@@ -57,7 +57,8 @@ impl Proxy {
         let kubeconfig = user.kubeconfig.with_extension(address.port().to_string());
         std::fs::write(&kubeconfig, config.to_string()).doing(doing)?;
 
-        let (client, rule) = (user.client().await?, Arc::new(rule));
+        let client = user.client().await?;
+        let rule = Arc::new(rule);
         let routes = axum::Router::new().fallback(move |request: Request| {
             let fate = rule(request.method().as_str(), &request.uri().to_string());
             handle(client.clone(), fate, request)

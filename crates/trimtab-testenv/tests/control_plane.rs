@@ -56,7 +56,8 @@ async fn nothing_outlives_an_owner_that_is_killed() {
 #[tokio::test]
 async fn requests_are_counted_by_user_and_real_controllers_follow_the_simulated_node() {
     let plane = ControlPlane::start().await.unwrap();
-    let (counted, other) = (plane.admin("counted").unwrap(), plane.user("other").unwrap());
+    let counted = plane.admin("counted").unwrap();
+    let other = plane.user("other").unwrap();
     let client = counted.client().await.unwrap();
     let mut audit = plane.audit(&counted).await.unwrap();
 

@@ -17,6 +17,15 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) cluster: ConnectArgs,
+    /// The most requests that rollouts have in flight, open watches aside. One release uses up to 32
+    #[arg(
+        long,
+        global = true,
+        value_name = "COUNT",
+        default_value = "64",
+        help_heading = "Cluster"
+    )]
+    pub(crate) max_in_flight: NonZeroUsize,
 }
 
 #[derive(Subcommand)]
@@ -153,9 +162,6 @@ pub(crate) enum Command {
     },
     /// Run the controllers
     Run {
-        /// The most requests that the rollout controller has in flight, watches aside
-        #[arg(long, value_name = "COUNT", default_value = "32")]
-        max_in_flight: NonZeroUsize,
         /// Refuse revisions that name no service account
         #[arg(long)]
         require_service_account: bool,
@@ -315,8 +321,9 @@ pub(crate) struct TakingArgs {
 impl TakingArgs {
     pub(crate) fn flags(&self) -> Flags {
         let mut flags = Flags::default();
-        (flags.adopt, flags.revert_edits, flags.skip_gates) =
-            (self.adopt, self.revert_edits, self.skip_gates);
+        flags.adopt = self.adopt;
+        flags.revert_edits = self.revert_edits;
+        flags.skip_gates = self.skip_gates;
         flags
     }
 }
@@ -339,8 +346,8 @@ pub(crate) struct RolloutArgs {
 impl RolloutArgs {
     pub(crate) fn flags(&self, taking: &TakingArgs) -> Flags {
         let mut flags = taking.flags();
-        (flags.allow_destroy, flags.rollback_on_failure) =
-            (self.allow_destroy, self.rollback_on_failure);
+        flags.allow_destroy = self.allow_destroy;
+        flags.rollback_on_failure = self.rollback_on_failure;
         flags.message = self.message.clone();
         flags
     }

@@ -1,11 +1,15 @@
 //! Each command: one call of the library, and then its result.
 
-use std::process::ExitCode;
+use std::{num::NonZeroUsize, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use jiff::Timestamp;
-use trimtab_kit::{api::ConnectArgs, controls::Pause, manager::Manager};
+use trimtab_kit::{
+    api::{ConnectArgs, limit_in_flight},
+    controls::Pause,
+    manager::Manager,
+};
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
     input::Package,
@@ -30,8 +34,8 @@ struct Cluster {
 }
 
 impl Cluster {
-    async fn connect(args: ConnectArgs) -> Result<Self> {
-        let client = args.client().await?;
+    async fn connect(args: ConnectArgs, max_in_flight: NonZeroUsize) -> Result<Self> {
+        let client = limit_in_flight(args.client().await?, max_in_flight);
         Ok(Self {
             args,
             home: client.default_namespace().to_owned(),
@@ -46,11 +50,12 @@ impl Cluster {
     }
 }
 
-pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
-    let connect = || Cluster::connect(cluster.clone());
+pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
+    let connect = || Cluster::connect(cluster.clone(), max_in_flight);
     match command {
         Command::Apply { input, taking, rollout } => {
-            let (cluster, flags) = (connect().await?, rollout.flags(&taking));
+            let cluster = connect().await?;
+            let flags = rollout.flags(&taking);
             let package = cluster.package(&input, &flags).await?;
             let outcome = cluster
                 .releases
@@ -59,11 +64,14 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
             conclude(rollout.wait.output, outcome)
         }
         Command::Plan { input, taking, exit_code, allow_destroy, output } => {
-            let (cluster, mut flags) = (connect().await?, taking.flags());
+            let cluster = connect().await?;
+            let mut flags = taking.flags();
             flags.allow_destroy = allow_destroy;
             let preview =
                 cluster.releases.plan(&cluster.package(&input, &flags).await?, &flags).await?;
-            preview.warnings.iter().for_each(|warning| show::warning(warning));
+            for warning in &preview.warnings {
+                show::warning(warning);
+            }
             show::result(output, &preview, || show::plan(&input.name, &preview))?;
             ensure!(
                 preview.problems.is_empty(),
@@ -102,7 +110,8 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
             show::result(output, &differences, || show::differences(&differences))
         }
         Command::Rollback { name, revision, taking, rollout } => {
-            let (releases, flags) = (connect().await?.releases, rollout.flags(&taking));
+            let releases = connect().await?.releases;
+            let flags = rollout.flags(&taking);
             let outcome = releases
                 .rollback(&name, revision, &flags, rollout.wait.wait(), &mut listener())
                 .await;
@@ -162,7 +171,8 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
         }) => {
             let (Cluster { releases, home, .. }, mut flags) = (connect().await?, Flags::default());
             flags.allow_destroy = allow_destroy;
-            let (namespace, name) = (namespace.unwrap_or(home), name.as_ref().unwrap_or(&release));
+            let namespace = namespace.unwrap_or(home);
+            let name = name.as_ref().unwrap_or(&release);
             let outcome = releases
                 .import_helm(&release, &namespace, name, &flags, timeout, &mut listener())
                 .await;
@@ -200,14 +210,10 @@ pub(crate) async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
             }
             show::documents(output, &package.render())
         }
-        Command::Run {
-            max_in_flight,
-            require_service_account,
-            webhook_bind_address,
-            mut manager,
-        } => {
+        Command::Run { require_service_account, webhook_bind_address, mut manager } => {
             manager.cluster = cluster;
-            let (mut rollouts, mut runners) = (Rollouts::new(max_in_flight), Runners::new());
+            let mut rollouts = Rollouts::new(max_in_flight);
+            let mut runners = Runners::new();
             if require_service_account {
                 rollouts = rollouts.require_service_account();
             }

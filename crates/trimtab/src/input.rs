@@ -44,8 +44,10 @@ pub(crate) async fn package(
     }
     if let Some(reference) = &args.helm {
         let mut chart = Chart::default();
-        (chart.reference, chart.version) = (reference.clone(), args.chart_version.clone());
-        (chart.values, chart.set) = (args.values.clone(), args.set.clone());
+        chart.reference = reference.clone();
+        chart.version = args.chart_version.clone();
+        chart.values = args.values.clone();
+        chart.set = args.set.clone();
         let context = match target {
             None => HelmContext::Offline,
             Some(it) if it.adopting || it.releases.is_installed(&args.name).await? => {
@@ -70,6 +72,8 @@ pub(crate) async fn package(
         input.add_namespace(namespace);
     }
     let package = input.package(&args.name, namespace)?;
-    package.warnings().iter().for_each(|warning| show::warning(warning));
+    for warning in package.warnings() {
+        show::warning(warning);
+    }
     Ok(package)
 }

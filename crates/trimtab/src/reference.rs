@@ -111,15 +111,11 @@ fn fields(schema: &Value, path: &str) -> String {
 
 #[test]
 fn the_crds_and_their_reference_are_current() {
-    let (mut yaml, mut page) = (
-        format!("# {NOTICE}\n"),
-        format!("# Resources\n\n{NOTICE} All are in `trimtab.dev/v1alpha1`.\n"),
-    );
+    let mut yaml = format!("# {NOTICE}\n");
+    let mut page = format!("# Resources\n\n{NOTICE} All are in `trimtab.dev/v1alpha1`.\n");
     for crd in crate::crds().into_iter().map(|crd| json!(crd)) {
-        let (kind, schema) = (
-            crd["spec"]["names"]["kind"].as_str().unwrap(),
-            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
-        );
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         yaml += &format!("---\n{}", serde_saphyr::to_string(&crd).unwrap());
         page += &format!(
             "\n## {kind}\n\n{}\n\n| Field | Type | |\n|---|---|---|\n{}",

@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::RawObject;
+use super::{Error, RawObject, error::undecodable};
 use crate::Backoff;
 
 /// Above the API server's own limit of 60 s, so that its answer comes first.
@@ -25,62 +25,6 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub(super) const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// Why a request failed.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The API server refused. Its message may quote what was sent.
-    #[error("{}", .0.message)]
-    Refused(Box<Status>),
-    /// No whole answer came. A write may or may not have happened.
-    #[error("no answer from the API server: {0}")]
-    Unreachable(String),
-    /// The answer was not what was expected. It is not quoted, since it may hold secrets.
-    #[error("the API server's answer is not a valid {0}")]
-    Undecodable(&'static str),
-}
-
-impl Error {
-    /// The HTTP status of a refusal.
-    pub fn code(&self) -> Option<u16> {
-        self.status().map(|status| status.code)
-    }
-
-    /// The API server's account of a refusal.
-    pub fn status(&self) -> Option<&Status> {
-        match self {
-            Self::Refused(status) => Some(status),
-            _ => None,
-        }
-    }
-
-    /// Whether the object, or its whole resource, was not found.
-    pub fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
-    }
-
-    /// Whether the request was not allowed.
-    pub fn is_forbidden(&self) -> bool {
-        self.code() == Some(403)
-    }
-
-    /// Whether the object exists already, or has changed since it was read.
-    pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-
-    pub(super) fn unreachable(error: impl std::error::Error) -> Self {
-        // The outer layers say only "client error", and the innermost says what happened.
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-        Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
-    }
-
-    pub(super) fn timed_out() -> Self {
-        Self::Unreachable("the request timed out".to_owned())
-    }
-}
 
 /// The URL of a resource's objects: in one namespace, or in all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -300,10 +244,6 @@ impl Reply {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
-}
-
-pub(super) fn undecodable<T>() -> Error {
-    Error::Undecodable(std::any::type_name::<T>().rsplit("::").next().unwrap_or_default())
 }
 
 #[cfg(test)]

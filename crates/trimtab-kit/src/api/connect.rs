@@ -61,7 +61,7 @@ impl ConnectArgs {
 
     /// A client for the chosen cluster. This makes no request.
     pub async fn client(&self) -> Result<Client, ConnectError> {
-        Ok(self.config().await?.try_into()?)
+        Ok(super::transport::client(self.config().await?)?)
     }
 }
 
@@ -71,7 +71,8 @@ pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
     let namespace = client.default_namespace().to_owned();
     let permits = Arc::new(Semaphore::new(limit.get().min(Semaphore::MAX_PERMITS)));
     let service = tower::service_fn(move |request| {
-        let (client, permits) = (client.clone(), Arc::clone(&permits));
+        let client = client.clone();
+        let permits = Arc::clone(&permits);
         async move {
             let _permit = permits.acquire().await;
             client.send(request).await

@@ -6,12 +6,15 @@
 
 mod call;
 mod connect;
+mod error;
 mod object;
 mod patch;
+mod transport;
 mod watch;
 
-pub use call::{Call, Collection, Error, Reply};
+pub use call::{Call, Collection, Reply};
 pub use connect::{ConnectArgs, ConnectError, limit_in_flight};
+pub use error::Error;
 pub use object::{Head, RawObject, ResourceVersion};
 pub use patch::{MetadataPatch, ensure_namespace, write_status};
 pub use watch::{Event, Query};

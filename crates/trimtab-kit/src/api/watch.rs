@@ -107,7 +107,8 @@ impl Query {
         if self.metadata_only {
             first = first.accept(METADATA_LIST);
         }
-        let (mut objects, mut call) = (Vec::new(), first.clone());
+        let mut objects = Vec::new();
+        let mut call = first.clone();
         loop {
             let Page { metadata, items } = call.send(client).await?.json()?;
             objects.extend(items.into_iter().flatten().filter(|_| !self.changes_only));
@@ -197,7 +198,8 @@ impl Watcher {
     }
 
     async fn open(&self, version: &ResourceVersion) -> Result<Lines, Error> {
-        let (length, opened) = (jitter(WATCH_LENGTH), Instant::now());
+        let length = jitter(WATCH_LENGTH);
+        let opened = Instant::now();
         let mut call = (self.query.call().param("watch", "true"))
             .param("allowWatchBookmarks", "true")
             .param("resourceVersion", version.as_str())

@@ -43,6 +43,7 @@ pub trait Controller: Send + Sync + 'static {
 
 /// A resource that a [`Controller`] watches.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Watched {
     /// A cluster-scoped resource.
     Cluster(ApiResource),
@@ -165,7 +166,8 @@ impl Manager {
             background.spawn(async move { drop(axum::serve(listener, routes).await) });
         }
 
-        let (stop, mut running) = (CancellationToken::new(), JoinSet::new());
+        let stop = CancellationToken::new();
+        let mut running = JoinSet::new();
         let namespace = self.lease_namespace.as_deref().unwrap_or(cx.client.default_namespace());
         for controller in controllers {
             let name = format!("{}-{}", self.program, controller.name());
@@ -216,8 +218,8 @@ async fn lead(
 #[cfg(unix)]
 fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut term, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut term = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = term.recv() => {}

@@ -26,7 +26,8 @@ impl Obstacles {
         resource: &ApiResource,
         namespace: Option<&str>,
     ) -> impl Future<Output = ()> + use<> {
-        let (obstacles, crd) = (self.clone(), format!("{}.{}", resource.plural, resource.group));
+        let obstacles = self.clone();
+        let crd = format!("{}.{}", resource.plural, resource.group);
         obstacles.0.lock().insert(crd.clone(), format!("{crd} has not been listed yet"));
         // No object has this name, so the watch stays empty.
         let query = Query::new(Collection::new(resource, namespace)).fields("metadata.name=-");

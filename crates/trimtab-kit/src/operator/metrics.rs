@@ -101,6 +101,8 @@ impl Metrics {
     }
 
     pub(super) fn forget(&self, name: &Name) {
-        self.gauges.iter().for_each(|gauge| _ = gauge.remove(&name.labels()));
+        for gauge in &self.gauges {
+            gauge.remove(&name.labels());
+        }
     }
 }

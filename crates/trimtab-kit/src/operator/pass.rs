@@ -8,7 +8,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Map;
-use trimtab_plan::{BoxError, Gate, Hold, Outcome, Plan, Step};
+use trimtab_plan::{BoxError, Gate, Hold, Plan, Step};
 
 use super::{
     Basis, Context, Ready, Reconciler, Shared, Status, Unwritten,
@@ -100,7 +100,6 @@ impl Steps {
 }
 
 /// What is left of a plan after an apply.
-#[derive(Default)]
 struct Rest {
     warnings: Vec<String>,
     holds: Vec<Hold>,
@@ -111,6 +110,8 @@ pub(super) struct Pass<'a, R> {
     cx: &'a Context,
     /// As it was when the reconcile began.
     start: Outline,
+    /// The status of `start`.
+    stored: Status,
     owned: BTreeSet<String>,
     applied: Steps,
 }
@@ -118,8 +119,9 @@ pub(super) struct Pass<'a, R> {
 impl<'a, R: Reconciler> Pass<'a, R> {
     pub(super) async fn run(shared: &'a Shared<R>, cx: &'a Context) -> Verdict {
         let start = cx.0.record.outline();
-        let owned = start.status().owned.into_iter().collect();
-        let mut pass = Self { shared, cx, start, owned, applied: Steps::default() };
+        let stored = start.status();
+        let owned = stored.owned.iter().cloned().collect();
+        let mut pass = Self { shared, cx, start, stored, owned, applied: Steps::default() };
         let resource = cx.0.record.state.lock().object.explain::<R::Resource>();
         let mut outcome = pass.reconcile(&resource).await;
         if let (Ok(resource), Ok(_) | Err(Stop::Failed(_))) = (&resource, &outcome) {
@@ -154,12 +156,14 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     }
 
     async fn reconcile(&mut self, resource: &Result<R::Resource, String>) -> Result<Success, Stop> {
-        let (metadata, cx, reconciler) = (&self.start.metadata, self.cx, &*self.shared.reconciler);
+        let metadata = &self.start.metadata;
+        let cx = self.cx;
+        let reconciler = &*self.shared.reconciler;
         let has_finalizer = metadata.finalizers.iter().flatten().any(|it| it == FINALIZER);
         if self.is_deleted() && !has_finalizer {
             return Err(Stop::Released);
         }
-        let has_traces = has_finalizer || self.start.status().observed_generation > Some(0);
+        let has_traces = has_finalizer || self.stored.observed_generation > Some(0);
         let version = self.shared.version;
         let stamps = provenance::due(
             metadata,
@@ -172,7 +176,9 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let permit =
             self.start.mode().and_then(|mode| Permit::new(metadata, mode, Timestamp::now()));
         let permit = permit.map_err(|why| failed(Ready::InvalidPolicy, why))?;
-        permit.pause_ends.into_iter().for_each(|end| cx.look_again_in(until(end)));
+        if let Some(end) = permit.pause_ends {
+            cx.look_again_in(until(end));
+        }
         if !permit.may_remove() {
             self.set_finalizer(false).await?;
             if self.is_deleted() {
@@ -194,30 +200,35 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         connection: &R::Connection,
         permit: Permit,
     ) -> Result<Success, Stop> {
-        let (cx, reconciler, gate) = (self.cx, &*self.shared.reconciler, permit.gate());
+        let cx = self.cx;
+        let reconciler = &*self.shared.reconciler;
+        let gate = permit.gate();
         let keys = BTreeSet::from_iter(reconciler.keys(resource));
         let plan = attempt(Ready::PlanFailed, reconciler.plan(resource, connection, cx)).await?;
-        let mut pending = Ok(show(&plan, &gate, Ready::PlanFailed)?);
+        let steps = show(&plan, &gate, Ready::PlanFailed)?;
         let revokes = reconciler.revoke(resource, connection, cx).is_some();
         if permit.takes_ownership() {
             self.owned.extend(keys.iter().cloned());
         }
         let has_work = |owned: &BTreeSet<_>| permit.may_remove() && (revokes || !owned.is_empty());
         self.set_finalizer(has_work(&self.owned)).await?;
-        let status = Status { owned: self.owned.iter().cloned().collect(), ..self.start.status() };
+        let status = Status { owned: self.owned.iter().cloned().collect(), ..self.stored.clone() };
         cx.0.record.store(Basis::Intent, &status, &Map::new()).await?;
 
-        let has_steps = pending.as_ref().is_ok_and(|it: &Steps| it.is_runnable);
         let Rest { warnings, .. } = self.apply(plan, &gate, Ready::ApplyFailed).await?;
         let unpruned = self.prune(resource, connection, permit, &keys).await?;
-        if has_steps {
+        let mut pending = if steps.is_runnable {
             let plan = attempt(Ready::PlanFailed, reconciler.plan(resource, connection, cx)).await;
-            pending = match plan.and_then(|plan| show(&plan, &gate, Ready::PlanFailed)) {
+            match plan.and_then(|plan| show(&plan, &gate, Ready::PlanFailed)) {
                 Err(Stop::Failed(failure)) => Err(failure.message),
                 steps => Ok(steps?),
-            };
+            }
+        } else {
+            Ok(steps)
+        };
+        if let Ok(steps) = &mut pending {
+            steps.append(unpruned);
         }
-        pending.iter_mut().zip([unpruned]).for_each(|(steps, more)| steps.append(more));
         self.set_finalizer(has_work(&self.owned)).await?;
         let ready = match warnings.is_empty() {
             _ if permit.only_observes() => Ready::Observed,
@@ -233,7 +244,9 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         connection: &R::Connection,
         permit: Permit,
     ) -> Result<Success, Stop> {
-        let (gate, cx, reconciler) = (permit.removal_gate(), self.cx, &*self.shared.reconciler);
+        let gate = permit.removal_gate();
+        let cx = self.cx;
+        let reconciler = &*self.shared.reconciler;
         let plan = match reconciler.revoke(resource, connection, cx) {
             Some(plan) => attempt(Ready::RevokePlanFailed, plan).await?,
             None => Plan::new(),
@@ -262,8 +275,11 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         permit: Permit,
         wanted: &BTreeSet<String>,
     ) -> Result<Steps, Stop> {
-        let (cx, shared, gate) = (self.cx, self.shared, permit.removal_gate());
-        let (mut pending, mut failure) = (Steps::default(), None);
+        let cx = self.cx;
+        let shared = self.shared;
+        let gate = permit.removal_gate();
+        let mut pending = Steps::default();
+        let mut failure = None;
         for key in Vec::from_iter(self.owned.difference(wanted).cloned()) {
             if !permit.orphans() && !shared.claims.lock().is_claimed_by_another(&key, cx.name()) {
                 let pruning = async {
@@ -305,20 +321,13 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let report = attempt(reason, async { Ok(plan.apply(gate, &()).await?) }).await?;
         let lines = report.applied().map(Step::describe).collect();
         self.applied.append(Steps { lines, hash, ..Steps::default() });
-        let mut rest = Rest::default();
-        for (step, outcome) in report {
-            let line = |why: String| format!("{}: {why}", step.describe());
-            match outcome {
-                Outcome::Failed(error) => return Err(failed(reason, line(explain(&*error)))),
-                Outcome::FailedBestEffort(error) => rest.warnings.push(line(explain(&*error))),
-                Outcome::Skipped(trimtab_plan::Skip::Dependency(id)) => {
-                    rest.warnings.push(line(format!("skipped, because {id} did not succeed")));
-                }
-                Outcome::Held(hold) => rest.holds.push(hold),
-                _ => {}
-            }
+        if let Some((step, error)) = report.failure() {
+            return Err(failed(reason, format!("{}: {}", step.describe(), explain(&**error))));
         }
-        Ok(rest)
+        Ok(Rest {
+            warnings: report.warnings(|error| explain(&**error)),
+            holds: report.held().map(|(_, hold)| hold.clone()).collect(),
+        })
     }
 
     /// Lets go of a deleted resource whose grace period is over.
@@ -352,15 +361,16 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     }
 
     async fn report(&self, outcome: Result<Success, Failure>) -> Result<Verdict, Unwritten> {
-        let (cx, generation, old) = (self.cx, self.start.metadata.generation, self.start.status());
+        let cx = self.cx;
+        let generation = self.start.metadata.generation;
+        let old = &self.stored;
         let mut status =
             old.after(&outcome, &self.applied, generation, Timestamp::now(), |it| cx.clean(it));
         status.owned = self.owned.iter().cloned().collect();
         let extra = std::mem::take(&mut cx.0.wishes.lock().status);
-        self.applied
-            .lines
-            .iter()
-            .for_each(|step| tracing::info!(resource = %cx.name(), "{}", cx.clean(step)));
+        for step in &self.applied.lines {
+            tracing::info!(resource = %cx.name(), "{}", cx.clean(step));
+        }
         self.shared.metrics.observe(cx.name(), &status, outcome.is_ok());
         cx.0.record.store(Basis::Fact, &status, &extra).await?;
 
@@ -368,7 +378,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let message = |it: &Status| {
             conditions::find(&it.conditions, Ready::TYPE).map(|it| it.message.clone())
         };
-        let news = message(&status).filter(|new| Some(new) != message(&old).as_ref());
+        let news = message(&status).filter(|new| Some(new) != message(old).as_ref());
         match (&outcome, news) {
             (Err(failure), Some(news)) => {
                 self.publish(Event::warning("Reconcile", failure.reason.as_str(), news)).await
@@ -395,7 +405,8 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     }
 
     async fn publish(&self, event: Event) {
-        let (metadata, resource) = (self.start.metadata.clone(), &self.shared.resource);
+        let metadata = self.start.metadata.clone();
+        let resource = &self.shared.resource;
         let regarding = ObjectReference {
             api_version: Some(resource.api_version.clone()),
             kind: Some(resource.kind.clone()),

@@ -73,11 +73,9 @@ impl Queue {
         if let Some(entry) =
             self.entries.get_mut(name).filter(|it| it.due.is_none_or(|due| time < due))
         {
-            entry
-                .due
-                .replace(time)
-                .into_iter()
-                .for_each(|old| _ = self.due.remove(&(old, name.clone())));
+            if let Some(old) = entry.due.replace(time) {
+                self.due.remove(&(old, name.clone()));
+            }
             self.due.insert((time, name.clone()));
         }
     }

@@ -96,7 +96,8 @@ impl Outline {
     }
 
     pub(super) fn signature(&self) -> Signature {
-        let (mut hasher, it) = (DefaultHasher::new(), &self.metadata);
+        let mut hasher = DefaultHasher::new();
+        let it = &self.metadata;
         let controls = CONTROLS.map(|key| self.annotation(key));
         (&it.uid, it.generation, it.deletion_timestamp.is_some(), controls).hash(&mut hasher);
         Signature(hasher.finish())
@@ -174,7 +175,8 @@ impl Record {
         let fields =
             |status: &Status| serde_json::json!(status).as_object().cloned().unwrap_or_default();
         let call = |it: &Outline| {
-            let (mut new, old) = (it.status.clone(), fields(&it.status()));
+            let mut new = it.status.clone();
+            let old = fields(&it.status());
             new.retain(|key, _| !old.contains_key(key));
             new.extend(extra.clone().into_iter().chain(fields(status)));
             new.retain(|_, value| !value.is_null());

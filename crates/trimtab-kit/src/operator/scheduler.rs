@@ -60,7 +60,8 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
         pin!(futures::stream::select(rotations, operator.reconciler.triggers(&cx)).fuse());
     let mut scheduler =
         Scheduler { shared, queue: Queue::default(), drift_interval: operator.drift_interval };
-    let (mut tasks, mut contexts) = (JoinSet::new(), HashMap::new());
+    let mut tasks = JoinSet::new();
+    let mut contexts = HashMap::new();
     loop {
         let has_room = |queue: &Queue| queue.running() < operator.concurrency.get();
         while has_room(&scheduler.queue)
@@ -79,7 +80,9 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
             Some(name) = triggers.next() => scheduler.queue.trigger(&name, Instant::now()),
             Some(ended) = tasks.join_next_with_id() => {
                 let (id, verdict) = ended.unwrap_or_else(|panic| (panic.id(), Verdict::Failed));
-                contexts.remove(&id).into_iter().for_each(|(cx, started)| scheduler.finish(&cx, verdict, started));
+                if let Some((cx, started)) = contexts.remove(&id) {
+            scheduler.finish(&cx, verdict, started);
+        }
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
@@ -94,7 +97,9 @@ struct Scheduler<R: Reconciler> {
 
 impl<R: Reconciler> Scheduler<R> {
     fn context(&self, object: RawObject) -> Option<Context> {
-        let (shared, name, outline) = (&self.shared, Name::of(&object), object.decode().ok()?);
+        let shared = &self.shared;
+        let name = Name::of(&object);
+        let outline = object.decode().ok()?;
         shared.tracker.forget(&name);
         let collection = Collection::new(&shared.resource, name.namespace.as_deref());
         Some(Context(Arc::new(Inner {
@@ -114,8 +119,12 @@ impl<R: Reconciler> Scheduler<R> {
                 let listed: HashSet<_> = objects.iter().map(Name::of).collect();
                 let gone: Vec<_> =
                     self.queue.names().filter(|it| !listed.contains(it)).cloned().collect();
-                gone.iter().for_each(|name| self.remove(name));
-                objects.into_iter().for_each(|object| self.put(object));
+                for name in &gone {
+                    self.remove(name);
+                }
+                for object in objects {
+                    self.put(object);
+                }
             }
             Event::Failed(error) => {
                 tracing::debug!(%error, "cannot watch {}", self.shared.resource.plural)
@@ -151,8 +160,10 @@ impl<R: Reconciler> Scheduler<R> {
     }
 
     fn finish(&mut self, cx: &Context, verdict: Verdict, started: Instant) {
-        let (name, now, state, wishes) =
-            (cx.name(), Instant::now(), cx.0.record.state.lock(), cx.0.wishes.lock());
+        let name = cx.name();
+        let now = Instant::now();
+        let state = cx.0.record.state.lock();
+        let wishes = cx.0.wishes.lock();
         self.shared.metrics.reconciled(now - started, verdict == Verdict::Failed);
         // The next reconcile must see this one's writes, though the watch may not have yet.
         if self.queue.has(&state.object) {
@@ -174,13 +185,17 @@ impl<R: Reconciler> Scheduler<R> {
             self.remove(name);
         }
         let robbed = std::mem::take(&mut self.shared.claims.lock().robbed);
-        robbed.iter().for_each(|name| self.queue.trigger(name, now));
+        for name in &robbed {
+            self.queue.trigger(name, now);
+        }
     }
 }
 
 /// A replica that no longer leads reports on no resource.
 impl<R: Reconciler> Drop for Scheduler<R> {
     fn drop(&mut self) {
-        Vec::from_iter(self.queue.names().cloned()).iter().for_each(|name| self.remove(name));
+        for name in Vec::from_iter(self.queue.names().cloned()) {
+            self.remove(&name);
+        }
     }
 }

@@ -188,8 +188,8 @@ impl Status {
                 (some(&applied.lines), Some(applied.hash.clone()));
             new.last_applied_time = Some(time(now));
         } else if outcome.is_ok() {
-            (new.applied, new.applied_plan_hash) =
-                (self.applied.clone(), self.applied_plan_hash.clone());
+            new.applied = self.applied.clone();
+            new.applied_plan_hash = self.applied_plan_hash.clone();
         }
         let Success { ready, warnings, pending } = match outcome {
             Ok(success) => success,
@@ -215,7 +215,8 @@ impl Status {
         let (converged, message) = match pending {
             Err(why) => (Converged::ReplanFailed, why.clone()),
             Ok(steps) => {
-                (new.pending, new.plan_hash) = (some(&steps.lines), Some(steps.hash.clone()));
+                new.pending = some(&steps.lines);
+                new.plan_hash = Some(steps.hash.clone());
                 new.pending_count = Some(steps.lines.len().try_into().unwrap_or(i32::MAX));
                 let why = steps.held.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
                 match steps.lines.len() {

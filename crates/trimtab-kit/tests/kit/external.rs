@@ -107,7 +107,8 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 
 #[tokio::test]
 async fn every_policy_makes_the_same_calls_for_typed_and_dynamic_resources() {
-    let (spec, states) = (json!({"items": ["a"]}), ["missing", "outdated", "current", "deleted"]);
+    let spec = json!({"items": ["a"]});
+    let states = ["missing", "outdated", "current", "deleted"];
     let table = [
         ("management-policy", "default", ["create", "update", "", "delete"]),
         ("management-policy", "observe-create-update", ["create", "update", "", ""]),
@@ -116,12 +117,14 @@ async fn every_policy_makes_the_same_calls_for_typed_and_dynamic_resources() {
         ("deletion-policy", "orphan", ["create", "update", "", ""]),
     ];
     for kind in ["typed", "dynamic"] {
-        let (site, folder, calls) =
-            (Site::new::<Thing>().await, tempfile::tempdir().unwrap(), Calls::default());
+        let site = Site::new::<Thing>().await;
+        let folder = tempfile::tempdir().unwrap();
+        let calls = Calls::default();
         let _running = start(&site, kind, folder.path(), &calls).await;
         for (annotation, policy, expected) in table {
             for (state, expected) in states.into_iter().zip(expected) {
-                let (name, copy) = (format!("{policy}-{state}"), folder.path().join("aa.json"));
+                let name = format!("{policy}-{state}");
+                let copy = folder.path().join("aa.json");
                 match state {
                     "missing" => drop(fs::remove_file(&copy)),
                     "outdated" => fs::write(&copy, "old").unwrap(),
@@ -149,8 +152,9 @@ async fn every_policy_makes_the_same_calls_for_typed_and_dynamic_resources() {
 
 #[tokio::test]
 async fn a_create_whose_name_was_lost_is_not_repeated() {
-    let (site, folder, created) =
-        (Site::new::<Thing>().await, tempfile::tempdir().unwrap(), Arc::new(Notify::new()));
+    let site = Site::new::<Thing>().await;
+    let folder = tempfile::tempdir().unwrap();
+    let created = Arc::new(Notify::new());
     let running = start(
         &site,
         "typed",

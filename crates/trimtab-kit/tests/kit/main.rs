@@ -22,8 +22,8 @@ mod things;
 
 #[test]
 fn the_tutorial_shows_the_example_and_it_is_at_most_100_lines() {
-    let (page, example) =
-        (include_str!("../../../../docs/kit-tutorial.md"), include_str!("../../examples/notes.rs"));
+    let page = include_str!("../../../../docs/kit-tutorial.md");
+    let example = include_str!("../../examples/notes.rs");
     let (controller, test) = example.split_at(example.find("#[cfg(test)]").unwrap());
     assert!(controller.lines().count() <= 100);
     assert!(page.contains(controller.trim()) && page.contains(test.trim()));

@@ -8,7 +8,8 @@ use crate::{site::*, things::*};
 
 #[tokio::test]
 async fn a_kill_between_the_apply_and_the_status_leaks_no_key() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let running = site.start(things.operator(), "1").await;
     site.put("t", json!({}), json!({"items": ["hangs"]})).await;
     things.until(|it| it.items.contains("hangs")).await;
@@ -27,7 +28,8 @@ async fn a_kill_between_the_apply_and_the_status_leaks_no_key() {
 
 #[tokio::test]
 async fn a_key_is_pruned_only_after_the_plan_has_applied_and_is_kept_until_that_succeeds() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     site.put("t", json!({}), json!({"items": ["a", "b"]})).await;
     site.converged("t").await;
@@ -47,7 +49,8 @@ async fn a_key_is_pruned_only_after_the_plan_has_applied_and_is_kept_until_that_
 
 #[tokio::test]
 async fn a_key_goes_with_its_last_claim() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     for name in ["first", "second", "third"] {
         site.put(name, json!({}), json!({"items": ["shared"]})).await;
@@ -70,7 +73,8 @@ async fn what_may_not_delete_does_not_prune() {
         ("paused", "true", ["Observed", "Pending"], json!(["a"])),
         ("deletion-policy", "orphan", ["Applied", "Converged"], Value::Null),
     ] {
-        let (site, things) = (Site::new::<Thing>().await, Things::default());
+        let site = Site::new::<Thing>().await;
+        let things = Things::default();
         let _running = site.start(things.operator(), "1").await;
         site.put("t", json!({}), json!({"items": ["a"]})).await;
         site.converged("t").await;
@@ -87,7 +91,8 @@ async fn what_may_not_delete_does_not_prune() {
 
 #[tokio::test]
 async fn a_deletion_waits_for_its_revoke_and_leaves_other_finalizers() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     things.state.send_modify(|it| (it.revokes, it.items) = (true, ["account".to_owned()].into()));
     site.put("t", json!({}), json!({"items": []})).await;
     site.patch("t", json!({"metadata": {"finalizers": ["example.org/theirs"]}})).await;
@@ -112,7 +117,8 @@ async fn a_deletion_waits_for_its_revoke_and_leaves_other_finalizers() {
 
 #[tokio::test]
 async fn observe_mode_or_the_end_of_the_grace_period_lets_a_resource_go() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     for name in ["observed", "late"] {
         site.put(name, json!({}), json!({"items": [name]})).await;

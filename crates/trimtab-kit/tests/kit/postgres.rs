@@ -34,7 +34,8 @@ fn spec(mode: &str, privileges: &[&str]) -> Value {
 
 #[tokio::test]
 async fn roles_and_grants_follow_the_spec() {
-    let (site, server) = (Site::new::<PostgresAccess>().await, Postgres::start().await.unwrap());
+    let site = Site::new::<PostgresAccess>().await;
+    let server = Postgres::start().await.unwrap();
     let config: Config = server.url().parse().unwrap();
     let admin = connect(&config).await.unwrap();
     admin.batch_execute(r#"CREATE TABLE orders (); CREATE TABLE "Odd ""one""" ()"#).await.unwrap();

@@ -15,7 +15,8 @@ use crate::{site::*, things::*};
 
 #[tokio::test]
 async fn an_idle_resource_is_planned_once_and_only_what_matters_wakes_it() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let (trigger, mut triggers) = tokio::sync::mpsc::unbounded_channel();
     *things.triggers.lock() =
         Some(futures::stream::poll_fn(move |cx| triggers.poll_recv(cx)).boxed());
@@ -40,7 +41,8 @@ async fn an_idle_resource_is_planned_once_and_only_what_matters_wakes_it() {
 
 #[tokio::test]
 async fn drift_is_found_at_the_drift_interval() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running =
         site.start(things.operator().drift_interval(Duration::from_millis(200)), "1").await;
     site.put("t", json!({}), json!({"items": ["a"]})).await;
@@ -57,7 +59,8 @@ async fn a_failure_shows_nothing_of_the_old_plan_and_is_retried() {
         ("panic", "PlanFailed"),
         ("create b", "ApplyFailed"),
     ] {
-        let (site, things) = (Site::new::<Thing>().await, Things::default());
+        let site = Site::new::<Thing>().await;
+        let things = Things::default();
         let _running = site.start(things.operator(), "1").await;
         things.fail(&["create optional"]);
         site.put("t", json!({}), json!({"items": ["a", "optional"]})).await;
@@ -92,7 +95,8 @@ async fn a_failure_shows_nothing_of_the_old_plan_and_is_retried() {
 
 #[tokio::test]
 async fn converged_reports_what_is_true_after_the_apply() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     site.put("futile", json!({}), json!({"items": ["futile"]})).await;
     assert_eq!(
@@ -110,7 +114,8 @@ async fn converged_reports_what_is_true_after_the_apply() {
 
 #[tokio::test]
 async fn observe_pause_and_a_bad_policy_write_nothing() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     let items: Vec<_> = (0..60).map(|n| n.to_string()).collect();
     site.put("t", json!({}), json!({"mode": "Observe", "items": items})).await;
@@ -134,7 +139,8 @@ async fn observe_pause_and_a_bad_policy_write_nothing() {
 
 #[tokio::test]
 async fn provenance_records_the_first_version_and_the_latest() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
     let stamps = |it: &Value| {
         json!([
             it["metadata"]["annotations"][CREATED_BY],
@@ -174,7 +180,8 @@ async fn provenance_records_the_first_version_and_the_latest() {
     }
     drop(running);
 
-    let (mut audit, fresh) = (site.audit().await, Things::default());
+    let mut audit = site.audit().await;
+    let fresh = Things::default();
     fresh.state.send_modify(|it| it.items = things.state.borrow().items.clone());
     let _running = site.start(fresh.operator().concurrency(1.try_into().unwrap()), "2").await;
     fresh.until(|it| it.plans == 4).await;
@@ -189,8 +196,9 @@ async fn provenance_records_the_first_version_and_the_latest() {
 
 #[tokio::test]
 async fn a_secret_is_followed_and_never_shown() {
-    let (site, other, things) =
-        (Site::new::<Thing>().await, Site::new::<Thing>().await, Things::default());
+    let site = Site::new::<Thing>().await;
+    let other = Site::new::<Thing>().await;
+    let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
     let says =
         async |text: &str| site.until("t", |it| it["status"].to_string().contains(text)).await;
@@ -208,8 +216,10 @@ async fn a_secret_is_followed_and_never_shown() {
 
 #[tokio::test]
 async fn metrics_follow_a_resource_until_it_is_deleted() {
-    let (site, things) = (Site::new::<Thing>().await, Things::default());
-    let (operator, mut registry) = (things.operator(), Registry::default());
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    let operator = things.operator();
+    let mut registry = Registry::default();
     operator.register(&mut registry);
     let metrics = || {
         let mut text = String::new();

@@ -38,13 +38,12 @@ impl Site {
         let start = || async {
             ControlPlane::with_crds(&[Thing::crd(), PostgresAccess::crd()]).await.unwrap()
         };
-        let (plane, name) = (
-            PLANE.get_or_init(start).await,
-            format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed)),
-        );
+        let plane = PLANE.get_or_init(start).await;
+        let name = format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed));
         let client = plane.admin("someone").unwrap().client().await.unwrap();
         api::ensure_namespace(&client, &name).await.unwrap();
-        let (resources, kind) = (Collection::of::<K>(Some(&name)), K::kind(&()).into_owned());
+        let resources = Collection::of::<K>(Some(&name));
+        let kind = K::kind(&()).into_owned();
         Self { plane, user: plane.admin(&name).unwrap(), client, resources, kind }
     }
 
@@ -86,7 +85,8 @@ impl Site {
     }
 
     async fn watch(&self, query: Query, test: impl Fn(&Value) -> bool) -> Value {
-        let (mut events, mut last) = (pin!(query.watch(self.client.clone())), Value::Null);
+        let mut events = pin!(query.watch(self.client.clone()));
+        let mut last = Value::Null;
         let deadline = tokio::time::Instant::now() + PATIENCE;
         while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.next()).await {
             let states = match event {

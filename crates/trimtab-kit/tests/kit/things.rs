@@ -69,7 +69,8 @@ impl Things {
 
     /// An item named `hangs` never returns from its create, and `futile` is never there after it.
     fn create(&self, item: String) -> Op {
-        let (things, is_optional) = (self.clone(), item == "optional");
+        let things = self.clone();
+        let is_optional = item == "optional";
         let op = Op::create(item.clone(), async move {
             things.check(&format!("create {item}"))?;
             things
@@ -81,7 +82,8 @@ impl Things {
     }
 
     fn delete(&self, item: &str) -> Plan {
-        let (things, name) = (self.clone(), item.to_owned());
+        let things = self.clone();
+        let name = item.to_owned();
         Plan::from_iter([Op::delete(item, async move {
             things.check(&format!("delete {name}"))?;
             things.state.send_modify(|it| _ = it.items.remove(&name));

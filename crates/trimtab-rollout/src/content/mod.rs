@@ -53,6 +53,12 @@ pub(crate) struct PhaseContent {
     pub(crate) digest: Result<String, Problem>,
 }
 
+impl PhaseContent {
+    fn with_items(&self, items: Vec<Arc<Item>>) -> Self {
+        Self { name: Arc::clone(&self.name), items, digest: self.digest.clone() }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Content {
     pub(crate) phases: Vec<PhaseContent>,
@@ -98,13 +104,8 @@ impl Content {
     /// Like [`filtered`](Self::filtered), at a cost that follows the keys, not the content. An
     /// object stays only in the first phase that lists it.
     pub(crate) fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
-        let phase = |it: &PhaseContent| PhaseContent {
-            name: Arc::clone(&it.name),
-            items: Vec::new(),
-            digest: it.digest.clone(),
-        };
-        let mut content =
-            Self { phases: self.phases.iter().map(phase).collect(), ..Self::default() };
+        let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
+        let mut content = Self { phases, ..Self::default() };
         for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
             content.phases[at].items.push(Arc::clone(item));
             content.index.insert(item.key.clone(), (at, Arc::clone(item)));
@@ -113,7 +114,8 @@ impl Content {
     }
 
     fn add(&mut self, items: Vec<Item>) -> Result<Vec<Arc<Item>>, Problem> {
-        let (phase, mut added) = (self.phases.len(), Vec::with_capacity(items.len()));
+        let phase = self.phases.len();
+        let mut added = Vec::with_capacity(items.len());
         for item in items.into_iter().map(Arc::new) {
             let (at, first) =
                 self.index.entry(item.key.clone()).or_insert((phase, Arc::clone(&item)));
@@ -132,10 +134,8 @@ impl Content {
 
     /// The same phases, with only some of their objects.
     pub(crate) fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
-        let phase = |it: &PhaseContent| PhaseContent {
-            name: Arc::clone(&it.name),
-            items: it.items.iter().filter(|item| keep(item)).cloned().collect(),
-            digest: it.digest.clone(),
+        let phase = |it: &PhaseContent| {
+            it.with_items(it.items.iter().filter(|item| keep(item)).cloned().collect())
         };
         let index = self
             .index

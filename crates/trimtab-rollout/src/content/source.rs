@@ -95,8 +95,8 @@ impl Source {
 
     /// The same, for a bundle that is not stored yet.
     pub(crate) fn unstored(bundle: &Bundle) -> Result<Self, String> {
-        let (mut source, content) =
-            (Self { lines: None, keys: BTreeMap::new(), bytes: 0 }, bundle.content());
+        let mut source = Self { lines: None, keys: BTreeMap::new(), bytes: 0 };
+        let content = bundle.content();
         match bundle.key() {
             bundle::LINES => source.lines = Some(lines(content)?),
             key => drop(source.keys.insert(key.to_owned(), content.to_vec())),
@@ -131,7 +131,8 @@ impl Sources {
             let object = match &entry.reference {
                 None => entry.object.clone().unwrap_or_default(),
                 Some(reference) => {
-                    let (secret, key) = (reference.secret(), &reference.key);
+                    let secret = reference.secret();
+                    let key = &reference.key;
                     let data = self.get(secret)?.keys.get(key);
                     let data = data.ok_or_else(|| invalid(secret, &format!("has no key {key}")))?;
                     let json = bundle::unpack(data)

@@ -6,15 +6,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, stream};
-use trimtab_kit::api::{Collection, Error};
+use trimtab_kit::api::Error;
 
 use super::{CONCURRENCY, Lens};
 use crate::{content::Item, live::Denials};
 
 async fn read(lens: &Lens, item: &Item, name: &str) -> Result<(), Error> {
-    let Some(served) = lens.catalog.get(item.key.kind()) else { return Ok(()) };
-    let collection =
-        Collection::new(&served.nearest(item.manifest.version()), item.key.namespace());
+    let Ok(collection) = lens.collection(&item.key, item.manifest.version()) else { return Ok(()) };
     collection
         .get(name)
         .metadata_only()
@@ -33,7 +31,8 @@ pub(super) async fn denials(lens: &Lens) -> Denials {
         scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
     }
     // No role names this object, so only a right to all of them can allow reading it.
-    let (any, mut denials) = (format!("trimtab-{:016x}", fastrand::u64(..)), Denials::new());
+    let any = format!("trimtab-{:016x}", fastrand::u64(..));
+    let mut denials = Denials::new();
     for items in scopes.into_values() {
         let Some(first) = items.first() else { continue };
         if read(lens, first, &any).await.is_ok() {

@@ -39,8 +39,9 @@ impl Rollouts {
     }
 
     async fn supervise(&self, shared: &Arc<Shared>) {
-        let (mut arrivals, mut drivers, mut groups) =
-            (shared.store.arrivals(), JoinSet::new(), HashMap::new());
+        let mut arrivals = shared.store.arrivals();
+        let mut drivers = JoinSet::new();
+        let mut groups = HashMap::new();
         let mut following = std::pin::pin!(shared.store.follow());
         loop {
             let (group, delay) = tokio::select! {
@@ -91,10 +92,8 @@ impl Controller for Rollouts {
     }
 
     fn run(&self, cx: Context) -> BoxFuture<'_, ()> {
-        let (client, runner) = (
-            limit_in_flight(cx.client, self.in_flight),
-            Runner::Controller { version: cx.version },
-        );
+        let client = limit_in_flight(cx.client, self.in_flight);
+        let runner = Runner::Controller { version: cx.version };
         let discovery = Arc::new(Discovery::new(client.clone()));
         let shared = Shared::new(client, discovery, Scope::All, runner, &cx.identity)
             .measured(self.metrics.clone());

@@ -172,7 +172,8 @@ impl Driver {
             }
             Err(trouble) => {
                 tracing::warn!(group = &*self.group, "{trouble}");
-                (self.failures, self.trouble) = (self.failures + 1, Some(trouble));
+                self.failures += 1;
+                self.trouble = Some(trouble);
                 Next::Blind(Some(Instant::now() + RETRY.after(self.failures)))
             }
         }
@@ -217,15 +218,14 @@ impl Driver {
         };
 
         let is_healthy = decision.is_healthy(&self.records);
-        let (chores, changes, gate) = (
-            std::mem::take(&mut decision.chores),
-            std::mem::take(&mut decision.changes),
-            decision.gate(),
-        );
+        let chores = std::mem::take(&mut decision.chores);
+        let changes = std::mem::take(&mut decision.changes);
+        let gate = decision.gate();
         let is_dirty = !decision.sets.is_empty() || decision.deployment.is_some();
         self.dirty_since = is_dirty.then(|| self.dirty_since.unwrap_or_else(Instant::now));
         let has_waited = |delay| self.dirty_since.is_some_and(|since| since.elapsed() >= delay);
-        let (is_overdue, is_due) = (has_waited(STATUS_DELAY_WHILE_BUSY), has_waited(STATUS_DELAY));
+        let is_overdue = has_waited(STATUS_DELAY_WHILE_BUSY);
+        let is_due = has_waited(STATUS_DELAY);
         // A chore changes a record, which any status or change of this decision may rest on.
         if self.run_chores(chores).await? {
             return Ok(Next::Again);
@@ -297,7 +297,8 @@ impl Driver {
             )
             .await;
         let has_changed = !loaded.is_same(&self.lens.loaded);
-        (self.lens.catalog, self.lens.loaded) = (catalog, loaded);
+        self.lens.catalog = catalog;
+        self.lens.loaded = loaded;
         if has_changed {
             self.observer.live.touched = None;
             self.observer.subscribe(&self.lens, &shared.hub, &self.group, &self.wake);
@@ -312,8 +313,8 @@ impl Driver {
             || is_new_attempt
             || self.recheck.is_some_and(|(_, time)| time <= Instant::now())
         {
-            let (denials, tries) =
-                (access::denials(&self.lens).await, self.recheck.map_or(1, |(tries, _)| tries + 1));
+            let denials = access::denials(&self.lens).await;
+            let tries = self.recheck.map_or(1, |(tries, _)| tries + 1);
             self.recheck =
                 (!denials.is_empty()).then(|| (tries, Instant::now() + RETRY.after(tries)));
             self.observer.live.denials = denials;
@@ -338,8 +339,8 @@ impl Driver {
         let is_due = is_doubted && (self.rediscovery.1 <= now || freshness != Freshness::Cached);
         if is_due {
             let tries = self.rediscovery.0 + 1;
-            (self.rediscovery, self.observer.doubts_catalog) =
-                ((tries, now + REDISCOVER.after(tries)), false);
+            self.rediscovery = (tries, now + REDISCOVER.after(tries));
+            self.observer.doubts_catalog = false;
         }
         self.shared.discovery.catalog(is_due.then_some(now)).await
     }

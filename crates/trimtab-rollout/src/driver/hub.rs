@@ -135,7 +135,8 @@ impl Hub {
     fn start(&self, resource: &ApiResource, whole: bool, id: u64) -> Watch {
         let query = Query::new(Collection::new(resource, None)).labels(&self.selector);
         let events = if whole { query } else { query.metadata_only() }.watch(self.client.clone());
-        let (watches, resource) = (Arc::downgrade(&self.watches), resource.clone());
+        let watches = Arc::downgrade(&self.watches);
+        let resource = resource.clone();
         let task = tokio::spawn(async move {
             let mut events = pin!(events);
             while let (Some(event), Some(watches)) = (events.next().await, Weak::upgrade(&watches))
@@ -170,28 +171,33 @@ impl Watch {
             Event::Changed(object) => return self.changed(object),
             Event::Removed(object) => {
                 let name = name(&object);
-                return self.groups.remove(&name).into_iter().for_each(|group| {
-                    self.post(&group, name.clone(), News::Removed(object.clone()))
-                });
+                if let Some(group) = self.groups.remove(&name) {
+                    self.post(&group, name, News::Removed(object));
+                }
+                return;
             }
             Event::Failed(error) => self.state = State::Failed(error),
             Event::Listed(objects, version) => {
                 // A run's last state may be waiting here, and no list would bring it back.
-                self.inboxes
-                    .values_mut()
-                    .for_each(|inbox| inbox.retain(|_, news| matches!(news, News::Removed(_))));
+                for inbox in self.inboxes.values_mut() {
+                    inbox.retain(|_, news| matches!(news, News::Removed(_)));
+                }
                 self.groups.clear();
-                objects.into_iter().for_each(|object| self.changed(object));
+                for object in objects {
+                    self.changed(object);
+                }
                 *counter += 1;
                 self.state = State::Listed { epoch: *counter, version, whole: self.whole };
             }
         }
-        self.subscribers.values().for_each(|wake| wake.notify_one());
+        for wake in self.subscribers.values() {
+            wake.notify_one();
+        }
     }
 
     fn changed(&mut self, object: RawObject) {
-        let (name, label) =
-            (name(&object), object.head().labels.get(mark::GROUP).map_or("", String::as_str));
+        let name = name(&object);
+        let label = object.head().labels.get(mark::GROUP).map_or("", String::as_str);
         let group = self
             .subscribers
             .get_key_value(label)
@@ -210,7 +216,9 @@ impl Watch {
             (None, News::Removed(_) | News::Moved(_)) => drop(inbox.remove(&name)),
             (wake, news) => {
                 inbox.insert(name, news);
-                wake.into_iter().for_each(|wake| wake.notify_one());
+                if let Some(wake) = wake {
+                    wake.notify_one();
+                }
             }
         }
         if inbox.is_empty() {

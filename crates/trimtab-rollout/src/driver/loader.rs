@@ -216,10 +216,8 @@ impl Loader {
     async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
         let get = |name: Name| {
             let user = self.fetched.get(&name).and_then(|it| it.user.as_deref());
-            let (call, client) = (
-                Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user),
-                client.clone(),
-            );
+            let call = Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user);
+            let client = client.clone();
             async move {
                 (
                     call.send_opt(&client)
@@ -232,10 +230,8 @@ impl Loader {
         let mut replies =
             stream::iter(Vec::from_iter(names.iter().cloned().map(get))).buffer_unordered(AT_ONCE);
         while let Some((reply, name)) = replies.next().await {
-            let (fetched, secret) = (
-                self.fetched.entry(name.clone()).or_default(),
-                format!("the Secret {}/{}", name.0, name.1),
-            );
+            let fetched = self.fetched.entry(name.clone()).or_default();
+            let secret = format!("the Secret {}/{}", name.0, name.1);
             let held: usize = self.sources.0.values().flatten().map(Source::bytes).sum();
             fetched.uid = reply.as_ref().ok().and_then(|it| it.as_ref()?.metadata.uid.clone());
             let source = match reply {

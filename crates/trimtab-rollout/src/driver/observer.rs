@@ -19,7 +19,7 @@ use trimtab_kit::{
 use super::{
     CONCURRENCY, Effect, Lens,
     hub::{Hub, Name, News, State},
-    reader::{Judged, Memo},
+    lens::{Judged, Memo},
 };
 use crate::{
     json::Fields,
@@ -130,7 +130,9 @@ impl Observer {
     }
 
     pub(super) fn unsubscribe(&mut self, hub: &Hub, group: &Arc<str>) {
-        self.subscriptions.drain().for_each(|(_, it)| hub.unsubscribe(&it.resource, group));
+        for (_, it) in self.subscriptions.drain() {
+            hub.unsubscribe(&it.resource, group);
+        }
     }
 
     /// Whether every kind has been listed for this group, or is known to be unreadable.
@@ -150,7 +152,8 @@ impl Observer {
 
     /// Takes in the watches' news. Returns until when to wait for a list that is on its way.
     pub(super) async fn catch_up(&mut self, lens: &Lens, drained: Vec<Drained>) -> Option<Instant> {
-        let (mut patience, mut memo) = (None, Memo::default());
+        let mut patience = None;
+        let mut memo = Memo::default();
         for (kind, resource, state, news) in drained {
             let (epoch, version, whole) = match state {
                 State::Listed { epoch, version, whole } => (epoch, version, whole),
@@ -218,10 +221,8 @@ impl Observer {
                 if need.whole { query } else { query.metadata_only() }.list(&lens.client).await;
             (kind, need, listed)
         };
-        let (lists, mut memo) = (
-            futures::future::join_all(self.needs(lens).into_iter().map(list)).await,
-            Memo::default(),
-        );
+        let lists = futures::future::join_all(self.needs(lens).into_iter().map(list)).await;
+        let mut memo = Memo::default();
         for (kind, Subscription { resource, whole, .. }, listed) in lists {
             match listed {
                 Ok((objects, _)) => {
@@ -245,10 +246,9 @@ impl Observer {
     /// Like [`survey`](Self::survey), for so few objects that the planner had better ask for each.
     pub(crate) fn glance(&mut self, lens: &Lens) {
         self.needs(lens);
-        lens.loaded
-            .contents()
-            .flat_map(|content| content.items())
-            .for_each(|item| self.live.outdate(&item.key));
+        for item in lens.loaded.contents().flat_map(|content| content.items()) {
+            self.live.outdate(&item.key);
+        }
     }
 
     async fn judge(
@@ -314,7 +314,9 @@ impl Observer {
 
     /// Sets what is polled. Returns what is due now, and when the next one is.
     pub(super) fn schedule(&mut self, polls: Vec<Read>) -> (Vec<Read>, Option<Instant>) {
-        let (now, mut old, mut due) = (Instant::now(), std::mem::take(&mut self.polls), Vec::new());
+        let now = Instant::now();
+        let mut old = std::mem::take(&mut self.polls);
+        let mut due = Vec::new();
         for read in polls.into_iter().chain(self.doubts.iter().cloned().map(Read::Object)) {
             let (mut count, mut at) = old.remove(&read).unwrap_or_else(|| (1, now + POLL.after(1)));
             if at <= now {
@@ -328,9 +330,12 @@ impl Observer {
 
     /// Takes in what a write did.
     pub(crate) async fn absorb(&mut self, lens: &Lens, effects: Vec<(Change, Effect)>) {
-        let (now, mut memo, mut has_deleted) = (Timestamp::now(), Memo::default(), false);
+        let now = Timestamp::now();
+        let mut memo = Memo::default();
+        let mut has_deleted = false;
         for (change, effect) in effects {
-            let (item, key) = (&change.item, &change.item.key);
+            let item = &change.item;
+            let key = &change.item.key;
             has_deleted |= change.verb == Verb::Delete;
             match effect {
                 Effect::Stored { object, whole, .. }

@@ -4,12 +4,10 @@
 //! `resourceVersion`, so it does not matter which of them comes first.
 
 mod feed;
+mod state;
 mod table;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use feed::Feed;
 pub(crate) use feed::collection;
@@ -17,9 +15,10 @@ use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, CustomResourceExt};
 use parking_lot::Mutex;
-use table::{Metadata, Name, Row, Table, name};
+use state::State;
+use table::{Metadata, Name, Row, name};
 use tokio::sync::{Notify, mpsc};
-use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
+use trimtab_kit::api::{Collection, Error, Query, RawObject};
 
 use crate::{
     api::{ClusterObjectDeployment, ClusterObjectSet},
@@ -31,152 +30,6 @@ use crate::{
 pub(crate) enum Scope {
     All,
     One(Arc<str>),
-}
-
-#[derive(Default)]
-struct Group {
-    tables: HashMap<Feed, Table>,
-    wake: Arc<Notify>,
-    /// The Secrets that its phases name.
-    secrets: HashSet<Name>,
-}
-
-impl Group {
-    /// Inline objects take several times their size, so a template and its revision hold them once.
-    fn share_phases(&mut self) {
-        let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
-        let (mut template, mut newest) = (None, None::<&mut Arc<ClusterObjectSet>>);
-        for (_, row) in rows {
-            match row {
-                Row::Deployment(it) => template = Some(&mut it.record),
-                Row::Set(set)
-                    if newest.as_ref().is_none_or(|it| it.spec.revision < set.spec.revision) =>
-                {
-                    newest = Some(set)
-                }
-                _ => {}
-            }
-        }
-        let (Some(template), Some(set)) = (template, newest) else { return };
-        if template.spec.template.spec.phases != set.spec.content.phases {
-            return;
-        }
-        // Only a record that has just been decoded is not shared with a driver.
-        if let Some(set) = Arc::get_mut(set) {
-            set.spec.content.phases = template.spec.template.spec.phases.clone();
-        } else if let Some(template) = Arc::get_mut(template) {
-            template.spec.template.spec.phases = set.spec.content.phases.clone();
-        }
-    }
-}
-
-#[derive(Default)]
-struct State {
-    groups: HashMap<Arc<str>, Group>,
-    /// The feeds that have not been listed yet, and the last error of each.
-    unlisted: HashMap<Feed, Option<Error>>,
-    /// The uid of each Secret that a phase could name.
-    secrets: HashMap<Name, (Feed, String)>,
-    /// Told of each group as it appears.
-    arrivals: Option<mpsc::UnboundedSender<Arc<str>>>,
-}
-
-impl State {
-    fn group(&mut self, name: &str) -> &mut Group {
-        if !self.groups.contains_key(name) {
-            self.arrivals.iter().for_each(|arrivals| drop(arrivals.send(name.into())));
-        }
-        self.groups.entry(name.into()).or_default()
-    }
-
-    fn listed(
-        &mut self,
-        feed: Feed,
-        scope: &Scope,
-        objects: &[RawObject],
-        version: &ResourceVersion,
-    ) {
-        let mut routed = HashMap::<(String, Feed), Vec<&RawObject>>::new();
-        for object in objects {
-            feed.route(object)
-                .into_iter()
-                .for_each(|place| routed.entry(place).or_default().push(object));
-        }
-        let (groups, feeds): (Vec<Arc<str>>, _) = match scope {
-            Scope::One(group) => (vec![Arc::clone(group)], vec![feed]),
-            Scope::All => {
-                let groups = routed
-                    .keys()
-                    .map(|(group, _)| group.as_str().into())
-                    .chain(self.groups.keys().cloned());
-                let feeds =
-                    if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
-                (groups.collect::<HashSet<_>>().into_iter().collect(), feeds)
-            }
-        };
-        for (group, &feed) in
-            groups.iter().flat_map(|group| feeds.iter().map(move |feed| (group, feed)))
-        {
-            let objects = routed.remove(&(group.to_string(), feed)).unwrap_or_default();
-            self.group(group).tables.entry(feed).or_default().listed(feed, &objects, version);
-        }
-    }
-
-    fn take(&mut self, feed: Feed, scope: &Scope, event: Event) {
-        let is_secret = feed.record() == Record::Bundle;
-        let (object, is_gone) = match event {
-            Event::Changed(object) => (object, false),
-            Event::Removed(object) => (object, true),
-            Event::Failed(error) if error.is_not_found() => {
-                return self.take(
-                    feed,
-                    scope,
-                    Event::Listed(Vec::new(), ResourceVersion::default()),
-                );
-            }
-            Event::Failed(error) => {
-                tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
-                self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
-                return self.groups.values().for_each(|group| group.wake.notify_one());
-            }
-            Event::Listed(objects, version) => {
-                self.secrets.retain(|_, (from, _)| *from != feed);
-                let uids = objects
-                    .iter()
-                    .filter(|_| is_secret)
-                    .map(|it| (name(it), (feed, it.head().uid.clone())));
-                self.secrets.extend(uids);
-                self.listed(feed, scope, &objects, &version);
-                self.unlisted.remove(&feed);
-                return self.groups.values().for_each(|group| group.wake.notify_one());
-            }
-        };
-        let (name, version) = (name(&object), &object.head().resource_version);
-        if is_secret {
-            let uid = (!is_gone).then(|| (feed, object.head().uid.clone()));
-            self.secrets.remove(&name);
-            self.secrets.extend(uid.map(|uid| (name.clone(), uid)));
-            self.groups
-                .values()
-                .filter(|it| it.secrets.contains(&name))
-                .for_each(|it| it.wake.notify_one());
-        }
-        let is_followed = |(group, table): &(String, Feed)| match scope {
-            Scope::One(only) => **only == *group && *table == feed,
-            Scope::All => true,
-        };
-        let Some((group, feed)) = feed.route(&object).filter(is_followed) else { return };
-        let group = self.group(&group);
-        let table = group.tables.entry(feed).or_default();
-        if is_gone {
-            // The last state of a deleted object may carry the version that it had before.
-            table.rows.retain(|it, (at, _)| *it != name || version.is_before(at));
-        } else {
-            table.put(name, version, || Row::new(feed, &object));
-        }
-        table.advance(version);
-        group.wake.notify_one();
-    }
 }
 
 /// Why a group's records are not known.
@@ -265,7 +118,9 @@ impl Store {
 
     pub(crate) fn records(&self, group: &str) -> Result<Records, Unknown> {
         let mut state = self.state.lock();
-        state.groups.get_mut(group).into_iter().for_each(Group::share_phases);
+        if let Some(group) = state.groups.get_mut(group) {
+            group.share_phases();
+        }
         if !state.unlisted.is_empty() {
             let failed = state
                 .unlisted
@@ -349,9 +204,9 @@ impl Store {
         let mut state = self.state.lock();
         let tables =
             state.group(group).tables.iter_mut().filter(|(feed, _)| feed.record() == record);
-        tables
-            .filter_map(|(_, table)| table.rows.get_mut(name))
-            .for_each(|(_, row)| *row = Row::Gone);
+        for (_, row) in tables.filter_map(|(_, table)| table.rows.get_mut(name)) {
+            *row = Row::Gone;
+        }
     }
 
     async fn read(&self, feed: Feed, scope: &Scope) -> Result<(), Error> {

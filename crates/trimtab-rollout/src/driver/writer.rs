@@ -58,7 +58,8 @@ impl Writer {
     }
 
     pub(crate) async fn carry_out(&self, change: &Change) -> Effect {
-        let (item, key) = (&change.item, &change.item.key);
+        let item = &change.item;
+        let key = &change.item.key;
         let Some(served) = self.lens.catalog.get(key.kind()) else {
             let message = format!("the cluster does not serve the kind {}", key.kind());
             return Effect::Failed(Fault { kind: FaultKind::Missing, message });
@@ -162,7 +163,8 @@ impl Write<'_> {
 
     /// The manifest, with trimtab's marks.
     async fn wanted(&self) -> Result<Value, Error> {
-        let (change, item) = (self.change, &self.change.item);
+        let change = self.change;
+        let item = &self.change.item;
         let mut object = item.object();
         if manifest::has_nulls(&object) {
             manifest::drop_nulls(
@@ -191,7 +193,10 @@ impl Write<'_> {
 
     async fn apply(&mut self, object: &Value) -> Result<Effect, Error> {
         let whole = self.dry_run || self.lens.items(self.key).iter().any(|item| item.needs_whole());
-        self.store(self.collection().apply(self.key.name(), FIELD_MANAGER, object), whole).await
+        let apply = self.collection().apply(self.key.name(), FIELD_MANAGER, object);
+        // An apply refuses unknown fields whatever this says. Without it the server parses the body a
+        // second time, to look for the repeated keys that ours cannot have.
+        self.store(apply.param("fieldValidation", "Ignore"), whole).await
     }
 
     async fn create(&mut self) -> Result<Effect, Error> {
@@ -274,7 +279,8 @@ impl Write<'_> {
             values.retain(|value| !value.is_array() && value != "None");
             values
         };
-        let (wanted, resource) = (values(self.change.item.object()), self.served.nearest(""));
+        let wanted = values(self.change.item.object());
+        let resource = self.served.nearest("");
         let all = super::list_related(
             &self.lens.client,
             &kinds::Related { resource, namespace: None, labels: None },

@@ -25,7 +25,9 @@ pub(super) fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !fs::metadata(path).map_err(unreadable(path))?.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let (mut files, mut folders, mut visited) = (Vec::new(), vec![path.to_owned()], HashSet::new());
+    let mut files = Vec::new();
+    let mut folders = vec![path.to_owned()];
+    let mut visited = HashSet::new();
     while let Some(folder) = folders.pop() {
         // A link may lead back up.
         if !visited.insert(folder.canonicalize().map_err(unreadable(&folder))?) {

@@ -3,6 +3,7 @@
 //! The template depends on the input alone, never on a cluster or on the order of the files.
 
 mod files;
+mod package;
 mod phases;
 mod programs;
 mod rules;
@@ -11,7 +12,7 @@ mod yaml;
 
 use std::{fmt, io::Read, path::Path, sync::Arc};
 
-pub use phases::Package;
+pub use package::Package;
 pub use programs::{Chart, HelmContext};
 use serde_json::{Value, json};
 
@@ -173,8 +174,8 @@ impl Input {
             for mut item in serde_json::from_value::<Vec<Value>>(items).unwrap_or_default() {
                 // The items of a typed list, as the API server writes one, leave these out.
                 if item.is_object() && !item_kind.is_empty() && item["kind"].is_null() {
-                    (item["kind"], item["apiVersion"]) =
-                        (item_kind.into(), object["apiVersion"].clone());
+                    item["kind"] = item_kind.into();
+                    item["apiVersion"] = object["apiVersion"].clone();
                 }
                 self.add_object(origin.clone(), item)?;
             }

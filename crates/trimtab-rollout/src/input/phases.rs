@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, hash_map};
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use super::{Document, Error, Input, Origin};
+use super::{Document, Error, Input, Origin, Package};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
@@ -17,19 +17,6 @@ use crate::{
 };
 
 const PHASE_LIMIT: usize = 256;
-
-/// A release that is ready to be stored: a template, and the bundles that it names.
-pub struct Package {
-    pub(crate) name: String,
-    pub(crate) template: Template,
-    pub(crate) bundles: Vec<Bundle>,
-    /// The fields of the deployment's spec that the rules set.
-    pub(crate) settings: Map<String, Value>,
-    pub(crate) has_secrets: bool,
-    warnings: Vec<String>,
-    /// What was done to the manifests that is too common to warn of on each apply.
-    pub(crate) notes: Vec<String>,
-}
 
 struct Object {
     origin: Origin,
@@ -91,7 +78,8 @@ impl Input {
             )));
         }
 
-        let (mut phases, mut bundles) = (Vec::new(), Vec::new());
+        let mut phases = Vec::new();
+        let mut bundles = Vec::new();
         for (place, objects) in places {
             let packed = bundle::pack(name, objects.into_iter().map(Object::line));
             let reference = |it: &Bundle| BundleRef {
@@ -132,6 +120,7 @@ impl Input {
             bundles,
             settings: settings.map(|(key, value)| (key.to_owned(), value)).collect(),
             has_secrets: objects.values().any(|it| it.manifest.rules.secret_field.is_some()),
+            is_rollback: false,
             warnings: self.warnings,
             notes,
         })
@@ -145,7 +134,8 @@ impl Document {
             split_api_version(object.text("apiVersion")).0,
             object.text("kind"),
         ));
-        let (nulls, mut notes) = (manifest::nulls(object), Vec::new());
+        let nulls = manifest::nulls(object);
+        let mut notes = Vec::new();
         if !nulls.is_empty() {
             let unless = if rules.built_in { "" } else { ", unless the schema allows them" };
             notes.push(format!("nulls are not sent{unless}: {}", nulls.join(", ")));
@@ -163,7 +153,8 @@ impl Document {
 fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Object>, Error> {
     let mut objects = Vec::with_capacity(documents.len());
     for Document { origin, object, entry } in documents {
-        let (name, mut notes) = (manifest::describe(&object), Vec::new());
+        let name = manifest::describe(&object);
+        let mut notes = Vec::new();
         let manifest = Manifest::new(object, &mut notes)
             .map_err(|it| origin.error(format!("{name}: {it}")))?;
         let hook = manifest.controls.hook.as_ref();
@@ -200,7 +191,8 @@ fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key
                 *kept = kept.take().or(manifest.namespace.take());
             }
             hash_map::Entry::Occupied(first) => {
-                let (key, other) = (first.key(), &first.get().origin);
+                let key = first.key();
+                let other = &first.get().origin;
                 return Err(object
                     .origin
                     .error(format!("{key} is also at {other}, with different content")));
@@ -218,7 +210,8 @@ fn arrange(objects: &HashMap<Key, Object>) -> BTreeMap<Place, Vec<&Object>> {
 
     let mut places = BTreeMap::<Place, Vec<&Object>>::new();
     for (_, object) in sorted {
-        let (controls, rank) = (&object.manifest.controls, object.manifest.rules.rank);
+        let controls = &object.manifest.controls;
+        let rank = object.manifest.rules.rank;
         let mut add = |place| places.entry(place).or_default().push(object);
         match (&controls.hook, rank) {
             (Some(hook), _) => {
@@ -246,57 +239,5 @@ impl Object {
         let mut line = json!(self.entry);
         line["object"] = self.manifest.object(self.manifest.namespace.as_deref());
         canonical(&line)
-    }
-}
-
-impl Package {
-    /// What was done to the manifests, or looks like a mistake, with the file and line of each.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    /// Whether the bundles hold the data of Secrets.
-    pub fn has_secrets(&self) -> bool {
-        self.has_secrets
-    }
-
-    /// The bundles and then the deployment, for another tool to apply.
-    pub fn render(&self) -> Vec<Value> {
-        let bundles = self.bundles.iter().map(|bundle| {
-            let mut secret = bundle.secret(&self.name, self.template.spec.home());
-            // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
-            secret["metadata"]["annotations"] = json!({
-                "kustomize.toolkit.fluxcd.io/prune": "disabled",
-                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-                "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
-            });
-            secret
-        });
-        bundles.chain([self.deployment()]).collect()
-    }
-
-    pub(crate) fn deployment(&self) -> Value {
-        let mut spec = self.settings.clone();
-        spec.insert("template".to_owned(), json!(self.template));
-        json!({
-            "apiVersion": "trimtab.dev/v1alpha1",
-            "kind": "ClusterObjectDeployment",
-            "metadata": {"name": self.name},
-            "spec": spec,
-        })
-    }
-
-    /// An earlier template, whose bundles are stored already.
-    pub(crate) fn stored(name: &str, template: Template) -> Self {
-        let (bundles, settings, warnings, notes) = Default::default();
-        Self {
-            name: name.to_owned(),
-            template,
-            bundles,
-            settings,
-            has_secrets: false,
-            warnings,
-            notes,
-        }
     }
 }

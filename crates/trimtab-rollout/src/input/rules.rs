@@ -91,7 +91,9 @@ impl Rules {
             if selected.peek().is_none() {
                 warnings.push(format!("{}: rules[{index}] selects no object", self.source));
             }
-            selected.for_each(|document| rule.apply(document));
+            for document in selected {
+                rule.apply(document);
+            }
         }
     }
 }
@@ -121,7 +123,9 @@ impl Rule {
             (control::IGNORE_FIELDS, self.ignore_fields.as_ref().map(|it| it.join(","))),
         ];
         for (key, value) in annotations {
-            value.into_iter().for_each(|value| document.annotate(key, value));
+            if let Some(value) = value {
+                document.annotate(key, value);
+            }
         }
         let entry = &mut document.entry;
         entry.collision_protection = self.collision_protection.or(entry.collision_protection);

@@ -37,7 +37,8 @@ fn phases_follow_waves_and_hooks_come_after_the_first_definitions() {
 
 #[test]
 fn the_hash_depends_on_no_order_no_format_and_no_repetition() {
-    let (a, b) = (object("ConfigMap", "a", ""), object("Secret", "b", ""));
+    let a = object("ConfigMap", "a", "");
+    let b = object("Secret", "b", "");
     let list =
         r#"{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "a"}}]}"#;
     let pulled = format!("Pulled: example.org/shop:1\nDigest: sha256:00\n{a}");
@@ -52,8 +53,8 @@ fn the_hash_depends_on_no_order_no_format_and_no_repetition() {
 fn bad_input_is_refused_with_its_file_and_line() {
     let (a, other) =
         (object("ConfigMap", "a", ""), object("ConfigMap", "a, namespace: home", "a: b"));
-    let (space, elsewhere) =
-        (object("Namespace", "a", ""), object("Namespace", "a, namespace: b", "a: b"));
+    let space = object("Namespace", "a", "");
+    let elsewhere = object("Namespace", "a, namespace: b", "a: b");
     for (texts, expected) in [
         (&[&*a, "\n\nkind: Pod\napiVersion: v1"][..], "1.yaml:3: a Pod: metadata.name: is missing"),
         (&["apiVersion: v1\nmetadata: {name: a}"], "0.yaml:1: the object a: kind: is missing"),

@@ -65,7 +65,9 @@ pub(super) fn parse(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize
 
 fn json(text: &str) -> Result<Vec<(usize, Value)>, Remark> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    let mut documents = Vec::new();
+    let mut line = 1;
+    let mut counted = 0;
     loop {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += text[counted..start].matches('\n').count();

@@ -20,7 +20,8 @@ pub(super) fn definition(crd: &Value) -> Option<Definition> {
 }
 
 pub(super) fn established(crd: &Value) -> Readiness {
-    let (names, established) = (crd.condition("NamesAccepted"), crd.condition("Established"));
+    let names = crd.condition("NamesAccepted");
+    let established = crd.condition("Established");
     if names["status"] == "False" {
         Readiness::Failed(explain(names))
     } else if established["status"] == "True" {

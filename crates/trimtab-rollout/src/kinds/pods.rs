@@ -40,7 +40,8 @@ pub(super) fn drop_repeated_variables(object: &mut Value, spec: &str, notes: &mu
 /// The server copies `serviceAccountName` to the older `serviceAccount`, and fills either from the
 /// other. So dropping one changes nothing until both go.
 pub(super) fn stale_mirror(spec: &str, live: &Value, manifest: &Value) -> Option<String> {
-    let (live, manifest) = (live.at(spec), manifest.at(spec));
+    let live = live.at(spec);
+    let manifest = manifest.at(spec);
     let dropped = manifest["serviceAccountName"].is_null() && manifest["serviceAccount"].is_null();
     (dropped && !live["serviceAccount"].is_null()).then(|| format!("{spec}.serviceAccount"))
 }
@@ -84,7 +85,8 @@ pub(crate) fn trouble(pod: &Value) -> Option<Trouble> {
     let containers = pod.items("status.initContainerStatuses").iter();
     for container in containers.chain(pod.items("status.containerStatuses")) {
         let name = container.text("name");
-        let (waiting, exited) = (container.at("state.waiting"), container.at("state.terminated"));
+        let waiting = container.at("state.waiting");
+        let exited = container.at("state.terminated");
         if exited.count("exitCode") != 0 {
             // Its message is what the container wrote, so it is not for a status.
             let reason = exited["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();

@@ -34,7 +34,8 @@ fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<S
 }
 
 fn surplus(workload: &Value) -> Option<String> {
-    let (running, wanted) = (workload.count("status.replicas"), replicas(workload));
+    let running = workload.count("status.replicas");
+    let wanted = replicas(workload);
     let ready = workload.count("status.readyReplicas");
     (running > wanted)
         .then(|| format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"))
@@ -47,7 +48,8 @@ pub(super) fn deployment(it: &Value) -> Readiness {
     if !is_seen(it) {
         return unseen();
     }
-    let (progressing, failure) = (it.condition("Progressing"), it.condition("ReplicaFailure"));
+    let progressing = it.condition("Progressing");
+    let failure = it.condition("ReplicaFailure");
     if progressing["reason"] == "ProgressDeadlineExceeded" {
         return Readiness::Failed(explain(progressing));
     }
@@ -117,7 +119,8 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
                 && pod.condition("Ready")["status"] != "True"
                 && pod.at("metadata.deletionTimestamp").is_null()
         })?;
-        let (namespace, name) = (stuck.text("metadata.namespace"), stuck.text("metadata.name"));
+        let namespace = stuck.text("metadata.namespace");
+        let name = stuck.text("metadata.name");
         let why = format!(
             "Pod {name} is of another revision and not ready, so the StatefulSet does not replace \
              it. Delete it: kubectl delete pod -n {namespace} {name}"

@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use trimtab_kit::{Backoff, api::ResourceVersion};
 
-use super::{Drift, Verdict};
+use super::{Damage, Verdict};
 use crate::{
     content::Item,
     digest::Digest,
@@ -60,6 +60,8 @@ pub(crate) struct Fault {
 pub(crate) enum FaultKind {
     /// It may well work next time.
     Transient,
+    /// Its target is not as it was seen. That is no failure: it is read and planned again.
+    Stale,
     /// Something that it needs is not there: its namespace, or its version of the API.
     Missing,
     /// RBAC or an admission policy forbids it.
@@ -100,7 +102,7 @@ pub(crate) struct Held {
 
 #[derive(Debug)]
 struct Repeats {
-    cause: Option<Drift>,
+    cause: Damage,
     digest: Digest,
     count: u32,
     not_before: Timestamp,
@@ -185,10 +187,10 @@ impl Live {
         &self,
         key: &Key,
         digest: Digest,
-        cause: Option<&Drift>,
+        cause: &Damage,
     ) -> Option<Timestamp> {
         let repeats = self.memory(key)?.repeats.as_ref()?;
-        let same = repeats.digest == digest && repeats.cause.as_ref() == cause;
+        let same = repeats.digest == digest && repeats.cause == *cause;
         (same && repeats.count >= FREE_REPAIRS).then_some(repeats.not_before)
     }
 
@@ -203,7 +205,9 @@ impl Live {
             was_ours: false,
             memory: None,
         };
-        self.touched.iter_mut().for_each(|touched| _ = touched.insert(key.clone()));
+        if let Some(touched) = &mut self.touched {
+            touched.insert(key.clone());
+        }
         self.slots.entry(key.clone()).or_insert_with(new)
     }
 
@@ -253,8 +257,11 @@ impl Live {
             // The event of a delete that is known already says less than its reply did.
             let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
             let seen = if is_gone { Seen::Absent } else { Seen::Unlabelled };
-            (slot.floor, slot.seen) = (version, seen(last.map(Arc::new)));
-            slot.memory.iter_mut().for_each(|memory| memory.setback = None);
+            slot.floor = version;
+            slot.seen = seen(last.map(Arc::new));
+            if let Some(memory) = &mut slot.memory {
+                memory.setback = None;
+            }
         }
     }
 
@@ -262,7 +269,9 @@ impl Live {
         let slot = self.slot(key);
         let last = match &slot.seen {
             Seen::Present(last) => {
-                slot.memory.iter_mut().for_each(|memory| memory.setback = None);
+                if let Some(memory) = &mut slot.memory {
+                    memory.setback = None;
+                }
                 Some(Arc::clone(last))
             }
             Seen::Unlabelled(last) | Seen::Absent(last) => last.clone(),
@@ -293,13 +302,12 @@ impl Live {
         self.remember(key).vanished = Some(uid);
     }
 
-    /// An apply succeeded, and `verdict` is on its reply. `repair` is why it was needed, if the
-    /// object had been written before: `Some(None)` for a cause other than a field.
+    /// An apply succeeded, and `verdict` is on its reply. `repair` is what it undid, if anything.
     pub(crate) fn wrote(
         &mut self,
         key: &Key,
         verdict: Verdict,
-        repair: Option<Option<Drift>>,
+        repair: Option<Damage>,
         digest: Digest,
         now: Timestamp,
     ) {
@@ -318,7 +326,8 @@ impl Live {
                     .map_or(Duration::ZERO, |over| FIGHT.after(over + 1));
                 Repeats { cause, digest, count, not_before: after(now, delay) }
             });
-            (memory.setback, memory.accepted) = (None, accepted);
+            memory.setback = None;
+            memory.accepted = accepted;
         }
         self.found(key, verdict);
     }

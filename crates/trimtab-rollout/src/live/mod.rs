@@ -15,4 +15,4 @@ pub(crate) use knowledge::{
     Contents, Denials, Fault, FaultKind, Held, Live, Seen, Setback, Unreadable,
 };
 pub(crate) use probes::{Checks, Probes};
-pub(crate) use verdict::{Drift, Sync, Verdict, judge};
+pub(crate) use verdict::{Damage, Sync, Verdict, judge};

@@ -43,7 +43,9 @@ impl Managers {
             entry.subresource.is_empty() && INSTALLERS.contains(&&*entry.manager)
         };
         let mut claimed = FieldSet::default();
-        self.0.extract_if(.., is_installer).for_each(|entry| claimed.merge(&entry.fields));
+        for entry in self.0.extract_if(.., is_installer) {
+            claimed.merge(&entry.fields);
+        }
         if let Some((written, stored)) = rules.write_only
             && let Some(keys) = claimed.remove(&FieldPath::dotted(written))
         {
@@ -95,7 +97,8 @@ impl Managers {
         if edited.is_empty() {
             return Vec::new();
         }
-        let (mut wanted, mut edits) = (manifest.object(None), Vec::new());
+        let mut wanted = manifest.object(None);
+        let mut edits = Vec::new();
         // Our own marks are no edit, whoever wrote them last.
         for key in crate::names::mark::ANNOTATIONS {
             wanted["metadata"]["annotations"][key] = "".into();
@@ -112,14 +115,19 @@ impl Managers {
 
     fn union(&self) -> FieldSet {
         let mut union = FieldSet::default();
-        self.0.iter().for_each(|entry| union.merge(&entry.fields));
+        for entry in &self.0 {
+            union.merge(&entry.fields);
+        }
         union
     }
 
     /// The path of the field that `pointer` names in `object`. It has none inside an atomic list.
     pub(crate) fn locate(&self, pointer: &Pointer, object: &Value) -> Option<FieldPath> {
-        let (union, empty) = (self.union(), FieldSet::default());
-        let (mut path, mut set, mut value) = (FieldPath::default(), &union, object);
+        let union = self.union();
+        let empty = FieldSet::default();
+        let mut path = FieldPath::default();
+        let mut set = &union;
+        let mut value = object;
         for segment in pointer.segments() {
             let key = match value.as_array() {
                 Some(items) => {
@@ -127,8 +135,8 @@ impl Managers {
                 }
                 None => format!("f:{segment}"),
             };
-            (set, value) =
-                (set.child(&key).unwrap_or(&empty), step(value, &key).unwrap_or(&Value::Null));
+            set = set.child(&key).unwrap_or(&empty);
+            value = step(value, &key).unwrap_or(&Value::Null);
             path = path.within(&key, |longer| longer.clone());
         }
         Some(path)

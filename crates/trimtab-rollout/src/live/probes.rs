@@ -180,7 +180,8 @@ impl Field {
     fn parse(text: &str) -> Result<Self, String> {
         let invalid =
             || format!("{text:?} is not a field path. Write it like status.items[0].name");
-        let (mut rest, mut segments) = (text, Vec::new());
+        let mut rest = text;
+        let mut segments = Vec::new();
         while !rest.is_empty() || segments.is_empty() {
             let (segment, after) = match rest.strip_prefix('[') {
                 Some(inner) => {

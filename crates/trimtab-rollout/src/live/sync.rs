@@ -11,7 +11,9 @@ use crate::{json, manifest::Manifest};
 /// The manifest, less the fields that are never in an entry or are to be left alone.
 pub(super) fn comparable(manifest: &Manifest) -> Value {
     let mut wanted = manifest.object(None);
-    manifest.controls.ignored.iter().for_each(|pointer| pointer.remove(&mut wanted));
+    for pointer in &manifest.controls.ignored {
+        pointer.remove(&mut wanted);
+    }
     let top = json::map_at(&mut wanted, &[]);
     top.remove("apiVersion");
     top.remove("kind");
@@ -157,7 +159,8 @@ mod tests {
     #[test]
     fn an_item_matches_on_the_key_fields_that_it_has_and_takes_no_others_key() {
         let wanted = || json!({"ports": [{"port": 53}, {"port": 53, "protocol": "UDP"}]});
-        let (tcp, udp) = (r#"k:{"port":53,"protocol":"TCP"}"#, r#"k:{"port":53,"protocol":"UDP"}"#);
+        let tcp = r#"k:{"port":53,"protocol":"TCP"}"#;
+        let udp = r#"k:{"port":53,"protocol":"UDP"}"#;
         let item = json!({".": {}, "f:port": {}, "f:protocol": {}});
         check(wanted(), json!({"f:ports": {tcp: item, udp: item}}), json!({}), None, &[]);
         check(wanted(), json!({"f:ports": {udp: item}}), json!({}), None, &["ports"]);
@@ -181,7 +184,8 @@ mod tests {
 
     #[test]
     fn a_map_that_looks_atomic_in_a_custom_resource_is_compared_by_value() {
-        let (wanted, ours) = (|| json!({"spec": {"a": 1}}), || json!({"f:spec": {}}));
+        let wanted = || json!({"spec": {"a": 1}});
+        let ours = || json!({"f:spec": {}});
         check(wanted(), ours(), json!({}), Some(json!({"spec": {"a": 1, "b": 2}})), &[]);
         check(wanted(), ours(), json!({}), Some(json!({"spec": {"a": 2}})), &["spec"]);
     }

@@ -75,6 +75,34 @@ impl fmt::Display for Drift {
     }
 }
 
+/// What was done to an object that had been written, so that it needs a repair.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Damage {
+    Drifted(Drift),
+    Unmarked,
+    Deleted,
+}
+
+impl Damage {
+    /// Who did it, if that is known.
+    pub(crate) fn manager(&self) -> Option<&str> {
+        match self {
+            Self::Drifted(drift) => drift.manager.as_deref(),
+            Self::Unmarked | Self::Deleted => None,
+        }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drifted(drift) => drift.fmt(f),
+            Self::Unmarked => f.write_str("it had lost trimtab's marks"),
+            Self::Deleted => f.write_str("it had been deleted"),
+        }
+    }
+}
+
 /// How a live object stands to one manifest.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Sync<'a> {
@@ -96,11 +124,12 @@ pub(crate) fn judge(
     group: &str,
     now: Timestamp,
 ) -> Verdict {
-    let (rules, managers) = (kinds::of(&served.kind), Managers::of(object));
+    let rules = kinds::of(&served.kind);
+    let managers = Managers::of(object);
     let annotation = |key| object.annotation(key).map(str::to_owned);
     let created = object.text("metadata.creationTimestamp").parse().unwrap_or(now);
-    let owners = object.items("metadata.ownerReferences").iter();
-    let controller = owners.into_iter().find(|owner| owner["controller"] == true);
+    let controller =
+        object.items("metadata.ownerReferences").iter().find(|owner| owner["controller"] == true);
     let mut verdict = Verdict {
         uid: object.text("metadata.uid").to_owned(),
         version: object.text("metadata.resourceVersion").into(),
@@ -138,7 +167,9 @@ pub(crate) fn judge(
             verdict.probed.push((checks.id, checks.run(object, rules)));
         }
         if verdict.compared.iter().any(|(digest, _)| *digest == manifest.digest) {
-        } else if is_labelled && verdict.digest == Some(manifest.digest) {
+            continue;
+        }
+        if is_labelled && verdict.digest == Some(manifest.digest) {
             // In another version, the same content has another shape.
             let live =
                 Some(object).filter(|it| whole && it.text("apiVersion") == &*manifest.api_version);
@@ -219,7 +250,9 @@ impl Verdict {
 
     pub(crate) fn yield_to_autoscaler(&mut self) {
         self.autoscaled = true;
-        self.compared.iter_mut().for_each(|(_, drifted)| drifted.retain(|drift| !drift.is_scale));
+        for (_, drifted) in &mut self.compared {
+            drifted.retain(|drift| !drift.is_scale);
+        }
     }
 
     /// Stands for the drift that it shows. Any later edit gives another value.
@@ -230,6 +263,8 @@ impl Verdict {
     }
 
     pub(super) fn accept_drift(&mut self) {
-        self.compared.iter_mut().for_each(|(_, drifted)| drifted.clear());
+        for (_, drifted) in &mut self.compared {
+            drifted.clear();
+        }
     }
 }

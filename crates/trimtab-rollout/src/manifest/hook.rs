@@ -41,7 +41,8 @@ impl Hook {
             let words = object.annotation(key).unwrap_or_default().split(',');
             words.map(|word| word.trim().to_lowercase()).filter(|word| !word.is_empty())
         };
-        let (mut events, mut is_hook) = (Vec::new(), false);
+        let mut events = Vec::new();
+        let mut is_hook = false;
         for event in list(HELM_HOOK) {
             // Helm 2's hook for CRDs. They come first anyway, and should be repaired like others.
             if event == "crd-install" {

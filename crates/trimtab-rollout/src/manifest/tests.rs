@@ -3,7 +3,8 @@ use serde_json::json;
 use super::*;
 
 fn object(api_version: &str, kind: &str, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"]) = (api_version.into(), kind.into());
+    fields["apiVersion"] = api_version.into();
+    fields["kind"] = kind.into();
     fields["metadata"]["name"] = "x".into();
     fields
 }
@@ -70,15 +71,18 @@ fn what_others_fill_is_not_sent() {
     let spec = json!({"clusterIP": "", "ports": [{"port": 1, "nodePort": 0}]});
     check("v1", "Service", json!({"spec": spec}), json!({"spec": {"ports": [{"port": 1}]}}));
     let hooks = |config| json!({"webhooks": [{"clientConfig": config}]});
-    let (admission, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+    let admission = "admissionregistration.k8s.io/v1";
+    let kind = "MutatingWebhookConfiguration";
     check(admission, kind, hooks(json!({"caBundle": "Cg=="})), hooks(json!({})));
 }
 
 #[test]
 fn the_last_variable_of_a_name_wins_and_is_there_for_those_that_used_the_first() {
     let pod = |env| json!({"spec": {"containers": [{"env": env}]}});
-    let (first, last) = (json!({"name": "A", "value": "1"}), json!({"name": "A", "value": "2"}));
-    let (other, user) = (json!({"name": "B", "value": "b"}), json!({"name": "B", "value": "$(A)"}));
+    let first = json!({"name": "A", "value": "1"});
+    let last = json!({"name": "A", "value": "2"});
+    let other = json!({"name": "B", "value": "b"});
+    let user = json!({"name": "B", "value": "$(A)"});
     check("v1", "Pod", pod(json!([first, other, last])), pod(json!([other, last])));
     check("v1", "Pod", pod(json!([first, user, last])), pod(json!([last, user])));
 }

@@ -15,7 +15,7 @@ use trimtab_kit::{
 };
 use trimtab_plan::{Action, Hold, Step as _};
 
-use super::{Decision, Freshness, Group, Records, Runner, Step, Work};
+use super::{Decision, Freshness, Group, Record, Records, Runner, Step, Work};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{ClusterObjectDeployment, ClusterObjectSet, Directive, LifecycleState, Mode, annotation},
@@ -25,26 +25,6 @@ use crate::{
 
 /// How long a bundle that nothing names is left, for the deployment that may be on its way.
 const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
-
-/// The kinds of record that trimtab keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Record {
-    Deployment,
-    Set,
-    Witness,
-    Bundle,
-}
-
-impl Record {
-    pub(crate) fn kind(self) -> &'static str {
-        match self {
-            Self::Deployment => "ClusterObjectDeployment",
-            Self::Set => "ClusterObjectSet",
-            Self::Witness => "witness",
-            Self::Bundle => "bundle",
-        }
-    }
-}
 
 /// A write to a record.
 #[derive(Clone, Debug)]
@@ -61,8 +41,8 @@ pub(crate) struct Chore {
 
 impl Chore {
     pub(super) fn new(action: Action, record: Record, metadata: &ObjectMeta, body: Value) -> Self {
-        let (namespace, name) =
-            (metadata.namespace.clone(), metadata.name.clone().unwrap_or_default());
+        let namespace = metadata.namespace.clone();
+        let name = metadata.name.clone().unwrap_or_default();
         Self { action, record, namespace, name, body, event: None }
     }
 
@@ -120,9 +100,8 @@ pub(super) fn directive(records: &Records, set: &ClusterObjectSet) -> Option<Dir
 pub(crate) fn copied_controls(
     deployment: &ClusterObjectDeployment,
 ) -> [(&'static str, Option<String>); 3] {
-    let (mode, copy) = (deployment.spec.mode, |key| {
-        (key, annotation(&deployment.metadata, key).map(str::to_owned))
-    });
+    let mode = deployment.spec.mode;
+    let copy = |key| (key, annotation(&deployment.metadata, key).map(str::to_owned));
     [
         (record::MODE, (mode != Mode::Enforce).then(|| mode.as_str().to_owned())),
         copy(record::PAUSED),
@@ -144,7 +123,7 @@ pub(super) fn stumble(group: &Group<'_>, set: &ClusterObjectSet) -> Option<Strin
 pub(super) fn patiently(group: &Group<'_>, step: Step, out: &mut Decision) -> Step {
     let retry_at =
         group.stumbles.get(&step.describe()).map(|it| it.retry_at).filter(|it| group.now < *it);
-    retry_at.into_iter().for_each(|time| out.wake_at(time));
+    out.wake_at(retry_at);
     step.held(retry_at.map(|_| Hold::Waiting("another try".into())))
 }
 
@@ -165,7 +144,8 @@ pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
 
 /// `done` holds the uids of the retiring revisions that have nothing left to remove.
 pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>, out: &mut Decision) {
-    let (records, mut steps) = (group.records, Vec::new());
+    let records = group.records;
+    let mut steps = Vec::new();
     // These let go, and must still run while trimtab is being removed.
     let confirmed = |chore: Chore| match group.freshness {
         Freshness::Removing => chore.step(),

@@ -26,7 +26,8 @@ const PENDING_SHOWN: usize = 50;
 
 pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
     let Some(deployment) = group.records.live_deployment() else { return };
-    let (record, now) = (&deployment.record, group.now);
+    let record = &deployment.record;
+    let now = group.now;
     let (progressing, message, creation) = match group.records.current() {
         Some(set) => {
             let (progressing, message) = progress(group, deployment, set, &health, out);
@@ -123,7 +124,7 @@ fn progress(
     } else if deadline.is_some_and(|it| it <= group.now) && out.closed.is_none() {
         (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
     } else {
-        deadline.into_iter().filter(|it| *it > group.now).for_each(|it| out.wake_at(it));
+        out.wake_at(deadline.filter(|it| *it > group.now));
         (Progressing::NewClusterObjectSetProgressing, format!("{name}: {why}"))
     }
 }
@@ -196,7 +197,8 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
 }
 
 fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
-    let (record, sets) = (&deployment.record, &group.records.sets);
+    let record = &deployment.record;
+    let sets = &group.records.sets;
     let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
     let content = record.spec.template.spec.clone();
     let spec = ClusterObjectSetSpec {

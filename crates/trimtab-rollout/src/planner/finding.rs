@@ -11,7 +11,7 @@ use crate::{
     api::CollisionProtection,
     content::Item,
     kinds::Readiness,
-    live::{Drift, FaultKind, Seen, Setback, Sync, Verdict},
+    live::{Damage, FaultKind, Seen, Setback, Sync, Verdict},
 };
 
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
@@ -44,7 +44,7 @@ pub(super) struct Obstacle {
 pub(super) struct Want {
     pub(super) verb: Verb,
     pub(super) live: Option<Arc<Verdict>>,
-    pub(super) repair: Option<Option<Drift>>,
+    pub(super) repair: Option<Damage>,
     pub(super) hold: Option<Hold>,
     pub(super) irreversible: bool,
 }
@@ -154,7 +154,8 @@ impl Turn<'_> {
         seen: Seen,
         out: &mut Decision,
     ) -> Finding {
-        let (key, may_create) = (&item.key, item.manifest.controls.policy.allows(Action::Create));
+        let key = &item.key;
+        let may_create = item.manifest.controls.policy.allows(Action::Create);
         match seen {
             Seen::Present(verdict) => self.assess_present(item, place, &verdict, out),
             Seen::Unread => unread(item, out),
@@ -170,7 +171,7 @@ impl Turn<'_> {
                 }
                 // A stale driver must not bring back what a later revision has dropped or has run.
                 let irreversible = place.completed || item.manifest.runs_once;
-                let repair = place.completed.then_some(None);
+                let repair = place.completed.then_some(Damage::Deleted);
                 let hold = self.await_backends(item, place, out);
                 let why = match &hold {
                     Some(hold) => hold.to_string(),
@@ -243,8 +244,9 @@ impl Turn<'_> {
         verdict: &Arc<Verdict>,
         out: &mut Decision,
     ) -> Finding {
-        let (key, controls, owner) =
-            (&item.key, &item.manifest.controls, self.owner(item, verdict));
+        let key = &item.key;
+        let controls = &item.manifest.controls;
+        let owner = self.owner(item, verdict);
         if verdict.group.as_deref() != Some(self.group.group) {
             out.polls.push(Read::Object(key.clone()));
         }
@@ -270,7 +272,7 @@ impl Turn<'_> {
             },
             // Only the records say that it is ours, and they may have gone since they were cached.
             Owner::Stripped => health.wanting(
-                Want { repair: Some(None), irreversible: true, ..update },
+                Want { repair: Some(Damage::Unmarked), irreversible: true, ..update },
                 "it has lost trimtab's label",
             ),
             _ if is_borrowed => {
@@ -338,11 +340,14 @@ impl Turn<'_> {
                 && verdict.revision.as_deref() != Some(self.revision.name())
         };
         let finding = match sync {
-            Sync::Drifted(drift) => health
-                .wanting(Want { repair: Some(Some(drift.clone())), ..update }, drift.to_string()),
-            Sync::Outdated if place.completed => {
-                health.wanting(Want { repair: Some(None), ..update }, "it holds another manifest")
-            }
+            Sync::Drifted(drift) => health.wanting(
+                Want { repair: Some(Damage::Drifted(drift.clone())), ..update },
+                drift.to_string(),
+            ),
+            Sync::Outdated if place.completed => health.wanting(
+                Want { repair: Some(Damage::Unmarked), ..update },
+                "it holds another manifest",
+            ),
             Sync::Outdated | Sync::Unjudged => health.wanting(update, "not updated yet"),
             Sync::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
                 health.wanting(update, "edited by hand")
@@ -387,7 +392,9 @@ impl Turn<'_> {
         mut finding: Finding,
         out: &mut Decision,
     ) -> Finding {
-        let (group, key, manifest) = (self.group, &item.key, &item.manifest);
+        let group = self.group;
+        let key = &item.key;
+        let manifest = &item.manifest;
         let Some(want) = &mut finding.want else { return finding };
         if !manifest.controls.policy.allows(Action::Update) {
             return finding;
@@ -421,7 +428,7 @@ impl Turn<'_> {
             }
             if setback.retry_at.is_none_or(|time| group.now < time) {
                 want.hold = Some(Hold::Waiting("another try".into()));
-                setback.retry_at.into_iter().for_each(|time| out.wake_at(time));
+                out.wake_at(setback.retry_at);
             }
             let advice = replacing.and_then(Result::err).unwrap_or_default();
             return finding.blocked(blocker(&fault.kind), format!("{}{advice}", fault.message));
@@ -429,7 +436,7 @@ impl Turn<'_> {
         let fight = want
             .repair
             .as_ref()
-            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause.as_ref()));
+            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause));
         let Some(until) = fight else { return finding };
         if group.now < until {
             want.hold = Some(Hold::Waiting("a fight to cool".into()));
@@ -443,7 +450,8 @@ impl Turn<'_> {
 /// Whether an object is deleted and made again when an immutable field changes. If not, the advice
 /// that follows the error.
 pub(crate) fn may_replace(item: &Item) -> Result<(), &'static str> {
-    let (manifest, controls) = (&item.manifest, &item.manifest.controls);
+    let manifest = &item.manifest;
+    let controls = &item.manifest.controls;
     let is_kept = controls.deletion != DeletionPolicy::Delete && !manifest.runs_once;
     if is_kept
         || !controls.policy.allows(Action::Delete)
@@ -463,7 +471,7 @@ pub(crate) fn may_replace(item: &Item) -> Result<(), &'static str> {
 
 fn blocker(kind: &FaultKind) -> Blocker {
     match kind {
-        FaultKind::Transient => Blocker::Retrying,
+        FaultKind::Transient | FaultKind::Stale => Blocker::Retrying,
         FaultKind::Missing => Blocker::Precondition,
         FaultKind::Refused => Blocker::Failed,
         FaultKind::Invalid

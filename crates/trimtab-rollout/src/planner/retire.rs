@@ -75,13 +75,15 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
         hold: None,
         allow_destroy: allows_destroy(group, group.records.current()),
     };
-    let (mut done, mut busy) = (HashSet::new(), None::<&Revision>);
+    let mut done = HashSet::new();
+    let mut busy = None::<&Revision>;
     for (index, revision) in retiring.iter().enumerate() {
         let set = &revision.set;
         // An older revision's resources may need the operator that this one holds.
         let older = busy.filter(|_| set.is_terminating());
         let mut rest = Rest::default();
         if fate(group, set) == Fate::Abandon {
+            // It is done as it is.
         } else if group.records.lacks_revision() {
             rest.stopped = Some("waiting for a revision of the deployment's template".to_owned());
         } else if let Some(older) = older {
@@ -148,16 +150,15 @@ fn report(group: &Group<'_>, set: &Arc<ClusterObjectSet>, rest: &Rest, out: &mut
             phase.object_details.extend(detail.clone().filter(|_| index < 50));
         }
     }
+    let left = match rest.left.len() {
+        1 => "1 object is left to remove".to_owned(),
+        count => format!("{count} objects are left to remove"),
+    };
     let (ready, message) = match (&rest.stopped, &out.closed) {
         (Some(why), _) => (Ready::Archiving, why.clone()),
         _ if rest.left.is_empty() => (Ready::Archived, "archived".to_owned()),
-        (_, Some(hold)) => {
-            (Ready::Archiving, format!("{} objects are left to remove: {hold}", rest.left.len()))
-        }
-        _ => (
-            Ready::Archiving,
-            format!("{} objects are left to remove: {}", rest.left.len(), some_of(&rest.lines)),
-        ),
+        (_, Some(hold)) => (Ready::Archiving, format!("{left}: {hold}")),
+        _ => (Ready::Archiving, format!("{left}: {}", some_of(&rest.lines))),
     };
     status::conclude(&mut status, set, ready, &message, group.now);
     status::offer(set, status, out);
@@ -203,13 +204,18 @@ impl Sweep<'_> {
 
     /// Why a dropped object is kept, by the manifest that last listed it.
     fn reason_to_keep(&self, revision: &Revision, item: &Item) -> Option<&'static str> {
-        let (manifest, controls) = (&item.manifest, &item.manifest.controls);
+        let manifest = &item.manifest;
+        let controls = &item.manifest.controls;
         if fate(self.group, &revision.set) != Fate::Delete {
             Some("the release lets go of its objects")
         } else if controls.deletion != DeletionPolicy::Delete
             || !controls.policy.allows(Action::Delete)
         {
-            Some("its policy forbids deleting it")
+            Some(if controls.shared {
+                "it is shared, so others may use it"
+            } else {
+                "its policy forbids deleting it"
+            })
         } else if (manifest.rules.permanent)(&manifest.name) {
             Some("the cluster or trimtab needs it")
         } else {
@@ -227,8 +233,9 @@ impl Sweep<'_> {
     }
 
     fn revision(&self, index: usize, out: &mut Decision) -> Rest {
-        let (group, revision, later) =
-            (self.group, self.retiring[index], &self.retiring[index + 1..]);
+        let group = self.group;
+        let revision = self.retiring[index];
+        let later = &self.retiring[index + 1..];
         let own = (fate(group, &revision.set) == Fate::Delete).then_some(&revision);
         let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
         let unreadable = unreadable
@@ -238,7 +245,8 @@ impl Sweep<'_> {
             out.blind.get_or_insert_with(|| why.clone());
             return Rest { stopped: Some(why), ..Rest::default() };
         }
-        let (mut rest, mut leftovers) = (Rest::default(), Vec::new());
+        let mut rest = Rest::default();
+        let mut leftovers = Vec::new();
         for (position, phase) in revision.content.phases.iter().enumerate() {
             for item in &phase.items {
                 let key = &item.key;
@@ -310,7 +318,8 @@ impl Sweep<'_> {
         allow_destroy: bool,
         out: &mut Decision,
     ) -> Result<(), String> {
-        let (item, key) = (leftover.item, &leftover.item.key);
+        let item = leftover.item;
+        let key = &leftover.item.key;
         let is_inside = |it: &Key| match item.manifest.rules.holds {
             Holds::Namespace => it.namespace() == Some(key.name()),
             _ => item.manifest.defines.as_ref().is_some_and(|defined| defined.kind == *it.kind()),
@@ -323,8 +332,8 @@ impl Sweep<'_> {
             if item.user.is_some() { format!("{} unnamed", keys.len()) } else { some_of(keys) }
         };
         let mut keep = |inside: &Key| {
-            (leftover.verb, leftover.note) =
-                (Verb::Keep, Some(format!("it holds what stays: {}", named(&[inside]))));
+            leftover.verb = Verb::Keep;
+            leftover.note = Some(format!("it holds what stays: {}", named(&[inside])));
             Ok(())
         };
         if let Some(wanted) =
@@ -397,7 +406,7 @@ impl Sweep<'_> {
         if it.verb == Verb::Delete && it.live.terminating.is_some() {
             return;
         }
-        retry_at.into_iter().for_each(|time| out.wake_at(time));
+        out.wake_at(retry_at);
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
             .or_else(|| {
                 rest.stopped.as_ref().map(|_| Hold::Waiting("the teardown to be safe".into()))

@@ -144,8 +144,11 @@ impl<'a> Turn<'a> {
 
     /// Returns `Ready`'s reason and message, and why the revision is not available.
     fn roll(&mut self, out: &mut Decision) -> (Ready, String, Option<String>) {
-        let (revision, now) = (self.revision, self.group.now);
-        let (mut tier, mut gate, mut tallies) = (Tier::Gated, None, Vec::new());
+        let revision = self.revision;
+        let now = self.group.now;
+        let mut tier = Tier::Gated;
+        let mut gate = None;
+        let mut tallies = Vec::new();
         for (index, phase) in revision.content.phases.iter().enumerate() {
             let completed = revision.is_phase_completed(index);
             if tier == Tier::Drift && !completed {
@@ -184,7 +187,9 @@ impl<'a> Turn<'a> {
         }
         if tier == Tier::Gated {
             self.status.completed_at.get_or_insert_with(|| time(now));
-            self.status.directive.iter_mut().for_each(|directive| directive.lapsed = true);
+            if let Some(directive) = &mut self.status.directive {
+                directive.lapsed = true;
+            }
         }
         let hindrance = match (&out.closed, self.restraint()) {
             (Some(Hold::Paused), _) => Some("the release is paused".to_owned()),
@@ -268,11 +273,9 @@ impl<'a> Turn<'a> {
                 Finding::done().wanting(want, "not cleaned up yet"),
                 out,
             );
-            finding
-                .want
-                .take()
-                .into_iter()
-                .for_each(|want| self.push(item, phase, want, hold.clone(), None));
+            if let Some(want) = finding.want.take() {
+                self.push(item, phase, want, hold.clone(), None);
+            }
             tally.object(item, &finding, false);
         }
         let stored = self.revision.set.status.as_ref().map_or(&[][..], |status| &status.runs);
@@ -283,7 +286,8 @@ impl<'a> Turn<'a> {
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
     fn repair(&mut self, out: &mut Decision) -> Option<String> {
-        let (group, revision) = (self.group, self.revision);
+        let group = self.group;
+        let revision = self.revision;
         let later = group.active.iter().filter(|it| it.number() > revision.number());
         let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
         // If a phase cannot be read, nobody can tell which objects it has reached.

@@ -28,7 +28,8 @@ impl Turn<'_> {
         seen: &Seen,
         out: &mut Decision,
     ) -> Option<Finding> {
-        let (key, is_hook) = (&item.key, item.manifest.controls.hook.is_some());
+        let key = &item.key;
+        let is_hook = item.manifest.controls.hook.is_some();
         let (verdict, is_present) = match seen {
             Seen::Present(verdict) => (Some(verdict), true),
             Seen::Unlabelled(last) | Seen::Absent(last) => (last.as_ref(), false),
@@ -152,7 +153,8 @@ impl Turn<'_> {
 
     /// This revision's record of the item, or a success that it inherits.
     fn known_run(&self, item: &Item, place: Place<'_>) -> Option<Run> {
-        let (id, digest) = (item.key.id(), item.manifest.digest.to_string());
+        let id = item.key.id();
+        let digest = item.manifest.digest.to_string();
         let own = self.status.runs.iter().find(|run| run.object == id && run.phase == place.phase);
         if own.is_some() || item.manifest.controls.hook.is_some() {
             return own.cloned();
@@ -246,7 +248,8 @@ impl Turn<'_> {
         place: Place<'_>,
         hooks_are_over: bool,
     ) -> Option<Want> {
-        let (hook, id) = (item.manifest.controls.hook.as_ref()?, item.key.id());
+        let hook = item.manifest.controls.hook.as_ref()?;
+        let id = item.key.id();
         let stored = self.revision.set.status.as_ref()?.runs.iter();
         let run = stored.into_iter().find(|run| run.object == id && run.phase == place.phase)?;
         let due = match run.outcome {

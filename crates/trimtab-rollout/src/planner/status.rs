@@ -200,7 +200,8 @@ pub(super) fn rolling(
     hindrance: Option<String>,
     now: Timestamp,
 ) -> (Ready, String) {
-    let (mut counts, mut room) = (ObjectCounts::default(), DETAILS);
+    let mut counts = ObjectCounts::default();
+    let mut room = DETAILS;
     // What is in the way gets the room first, and then the notes.
     let mut shown = vec![0; tallies.len()];
     for blocking in [true, false] {
@@ -245,6 +246,7 @@ pub(super) fn rolling(
     let phases =
         troubled.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
     let message = match ready {
+        Ready::AllObjectsReady if counts.total == 1 => "its object is ready".to_owned(),
         Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),
         _ => hindrance.into_iter().chain(phases).collect::<Vec<_>>().join(". "),
     };
@@ -266,7 +268,8 @@ pub(super) fn superseded(
 pub(super) fn withdraw(status: &mut ClusterObjectSetStatus, state: PhaseStatus) {
     status.object_counts = None;
     for phase in &mut status.observed_phases {
-        (phase.status, phase.object_counts) = (state, None);
+        phase.status = state;
+        phase.object_counts = None;
         phase.message.clear();
         phase.object_details.clear();
     }

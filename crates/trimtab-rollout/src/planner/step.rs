@@ -9,7 +9,7 @@ use super::{Chore, Freshness};
 use crate::{
     content::Item,
     json::map_at,
-    live::{Drift, Fault, Verdict},
+    live::{Damage, Fault, Verdict},
     names::mark,
 };
 
@@ -58,8 +58,8 @@ pub(crate) struct Change {
     pub(crate) phase: Arc<str>,
     /// What the write expects to find. It fails if the object has changed since.
     pub(crate) live: Option<Arc<Verdict>>,
-    /// Set if it undoes what someone did. It holds the field, where a field was the cause.
-    pub(crate) repair: Option<Option<Drift>>,
+    /// What it undoes, if it is a repair.
+    pub(crate) repair: Option<Damage>,
     /// Whether it also removes the fields that were added by hand.
     pub(crate) revert_edits: bool,
     /// What its reader should know.

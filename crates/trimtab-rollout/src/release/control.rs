@@ -9,8 +9,8 @@ use trimtab_kit::{api::MetadataPatch, controls::Pause};
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
-    preview::{Breadth, Survey},
-    wait::Goal,
+    goal::Goal,
+    survey::{Breadth, Survey},
 };
 use crate::{
     api::{ClusterObjectDeployment, Mode, Pauses},

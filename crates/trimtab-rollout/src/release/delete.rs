@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Listener, Progress, Releases, Session, Verb, Wait,
-    preview::{Breadth, Survey},
-    wait::Goal,
+    goal::Goal,
+    survey::{Breadth, Survey},
 };
 use crate::{
     api::{LifecycleState, Mode},
@@ -96,9 +96,9 @@ impl Session {
         }
         for change in decision.changes.steps().iter().filter_map(|step| step.change()) {
             let verb = if change.verb == Verb::Keep { "kept" } else { "deleted" };
-            change.note.iter().for_each(|why| {
+            if let Some(why) = &change.note {
                 listen(Progress::Warning(&format!("{} is {verb}: {why}", change.item.key)))
-            });
+            }
         }
         Ok(())
     }
@@ -110,8 +110,9 @@ impl Session {
         records: &Records,
         objects: Objects,
     ) -> Result<(), trimtab_kit::api::Error> {
-        let (client, store, sets) =
-            (&self.shared.client, &self.shared.store, collection(Record::Set, None));
+        let client = &self.shared.client;
+        let store = &self.shared.store;
+        let sets = collection(Record::Set, None);
         for set in records.sets.iter().filter(|set| !set.is_finished()) {
             // A set that still seemed restored, or paused, would keep its objects.
             let mut annotations = json!({record::UID: set.uid(), record::PAUSED: null, record::PAUSED_OBJECTS: null, record::MODE: null});

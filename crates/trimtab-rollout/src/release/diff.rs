@@ -44,10 +44,9 @@ pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldCh
     let mut changes = Vec::new();
     compare(Some(&essence(before)), Some(&essence(after)), String::new(), &mut changes);
     for change in changes.iter_mut().filter(|it| is_secret(it, rules)) {
-        [&mut change.before, &mut change.after]
-            .into_iter()
-            .flatten()
-            .for_each(|value| *value = MASK.into());
+        for value in [&mut change.before, &mut change.after].into_iter().flatten() {
+            *value = MASK.into();
+        }
     }
     changes
 }
@@ -105,8 +104,8 @@ fn compare(
     let split = |value: Option<&'_ Value>| {
         value.is_none_or(|it| parts(it).is_some() || it.as_object().is_some_and(|it| it.is_empty()))
     };
-    let (old, new) =
-        (before.and_then(parts).unwrap_or_default(), after.and_then(parts).unwrap_or_default());
+    let old = before.and_then(parts).unwrap_or_default();
+    let new = after.and_then(parts).unwrap_or_default();
     let change = |before, after| FieldChange {
         path: path.trim_start_matches('.').to_owned(),
         before,
@@ -158,7 +157,8 @@ mod tests {
 
     #[test]
     fn items_are_matched_by_name_and_a_new_order_shows() {
-        let (a, b) = (json!({"name": "a", "v": 1}), json!({"name": "b"}));
+        let a = json!({"name": "a", "v": 1});
+        let b = json!({"name": "b"});
         let changes = diff(
             "Pod",
             json!({"l": [a, b], "x": [1]}),

@@ -59,8 +59,8 @@ impl Releases {
         timeout: std::time::Duration,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let (secrets, refuse) =
-            (Collection::of::<Secret>(Some(namespace)), |why| Error::Refused(vec![why]));
+        let secrets = Collection::of::<Secret>(Some(namespace));
+        let refuse = |why| Error::Refused(vec![why]);
         let mut stored =
             records(&self.client, namespace, release).await.doing("read Helm's records")?;
         stored.sort_by_key(|it| label(it, "version").parse::<u64>().unwrap_or(0));
@@ -84,7 +84,9 @@ impl Releases {
             manifests(&record).as_bytes(),
         )?;
         let package = input.package(name, namespace)?;
-        package.warnings().iter().for_each(|it| listen(Progress::Warning(it)));
+        for it in package.warnings() {
+            listen(Progress::Warning(it));
+        }
 
         let session = self.open(name, ALL_RECORDS).await?;
         if session.records()?.deployment.is_some_and(|it| it.hash != package.template.hash()) {
@@ -111,7 +113,7 @@ impl Releases {
             progress => listen(progress),
         };
         let outcome =
-            self.roll_out(session, &package, &flags, false, Wait::For(timeout), &mut quiet).await?;
+            self.roll_out(session, &package, &flags, Wait::For(timeout), &mut quiet).await?;
         for record in &stored {
             let options = json!({"preconditions": {"uid": record.head().uid}});
             secrets

@@ -85,7 +85,7 @@ pub(super) fn earlier(
     // Labels that others have put on the set since were no part of its template.
     let is_bare =
         set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
-    Ok(Package::stored(
+    Ok(Package::rollback(
         name,
         if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } },
     ))

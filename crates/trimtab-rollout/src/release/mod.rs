@@ -8,11 +8,16 @@ mod control;
 mod delete;
 mod diagnose;
 mod diff;
+mod goal;
 mod helm;
 mod history;
+mod intent;
+mod prerequisites;
 mod preview;
 mod report;
 mod setup;
+mod storing;
+mod survey;
 mod wait;
 
 use std::{sync::Arc, time::Duration};
@@ -91,6 +96,7 @@ pub type Listener<'a> = &'a mut (dyn FnMut(Progress<'_>) + Send);
 
 /// How long a call waits for the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Wait {
     /// Until the work is done, but no longer than this.
     For(Duration),
@@ -184,9 +190,11 @@ impl Releases {
         {
             return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
         }
-        let (shared, lease) = (Arc::new(self.shared(Scope::One(name.into()))), self.lease());
+        let shared = Arc::new(self.shared(Scope::One(name.into())));
+        let lease = self.lease();
         // The revisions say where their bundles are. A good guess saves a round trip.
-        let (store, guess) = (&shared.store, home.unwrap_or(names::SYSTEM_NAMESPACE));
+        let store = &shared.store;
+        let guess = home.unwrap_or(names::SYSTEM_NAMESPACE);
         store.set_home(Some(guess));
         let (bundles, others): (Vec<_>, Vec<_>) =
             records.iter().partition(|it| **it == Record::Bundle);

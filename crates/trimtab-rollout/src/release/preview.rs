@@ -2,32 +2,29 @@
 //!
 //! Nothing is stored, and trimtab's CRDs need not exist.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashSet};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use trimtab_plan::{Action, Gate, Hold, Plan};
+use trimtab_plan::{Gate, Hold, Plan};
 
 use super::{
-    ALL_RECORDS, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, apply::Intent,
-    diff, helm::STILL_RECORDED,
+    ALL_RECORDS, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, diff,
+    helm::STILL_RECORDED,
+    intent::Intent,
+    prerequisites,
+    survey::{Breadth, Survey},
 };
 use crate::{
     api::Mode,
-    content::{Content, Item},
-    driver::{CONCURRENCY, Effect, Lens, Loaded, Observer, Writer},
+    driver::{CONCURRENCY, Effect, Lens, Writer},
     input::Package,
     key::{GroupKind, Key},
-    kinds::{self, Holds, Rank},
+    kinds::Holds,
     live::{FaultKind, ownership},
-    planner::{
-        self, Change, Decision, Deployment, Freshness, Records, Revision, Runner, Situation, Step,
-    },
+    planner::{self, Change, Deployment, Records, Runner, Step},
 };
 
 /// A controller that writes its status between two dry runs makes the second one conflict.
@@ -75,89 +72,21 @@ pub struct PlannedChange {
     pub notes: Vec<String>,
 }
 
-/// Which objects a preview looks at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Breadth {
-    All,
-    /// Those whose manifests change, so that checking an upgrade costs what changed.
-    Changed,
-}
-
-/// The cluster, read once, and the planner's answer to it.
-pub(super) struct Survey {
-    pub(super) lens: Lens,
-    pub(super) decision: Decision,
-}
-
 impl Releases {
     /// What [`apply`](Self::apply) would do with this package and these flags.
     pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
         let mut session =
             self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
-        let intent = Intent::new(&session.records()?, package, flags, false)?;
+        let intent = Intent::new(&session.records()?, package, flags)?;
         session.loader.seed(package);
         let (mut preview, lens) = session.preview(&intent, Breadth::All).await?;
-        preview.problems.extend(prerequisites(&lens).await);
+        preview.problems.extend(prerequisites::missing(&lens).await);
         preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)
     }
 }
 
 impl Session {
-    pub(super) async fn lens(
-        &mut self,
-        records: &Records,
-        with_template: bool,
-    ) -> Result<Lens, Error> {
-        let (catalog, shared) = (self.catalog().await?, &self.shared);
-        let loaded = self
-            .loader
-            .load(&shared.client, &shared.store, &self.name, records, with_template, &catalog)
-            .await;
-        Ok(Lens { client: shared.client.clone(), catalog, group: Arc::clone(&self.name), loaded })
-    }
-
-    /// Runs the planner on `records`, and makes none of its writes.
-    pub(super) async fn survey(
-        &self,
-        records: &Records,
-        mut lens: Lens,
-        breadth: Breadth,
-        runner: Runner,
-    ) -> Survey {
-        let mut observer = Observer::new(Arc::clone(&self.name));
-        match breadth {
-            // Someone who acts through an account may not be able to list across namespaces.
-            Breadth::All
-                if lens.loaded.contents().flat_map(|it| it.items()).any(|it| it.user.is_some()) =>
-            {
-                observer.glance(&lens)
-            }
-            Breadth::All => observer.survey(&lens).await,
-            Breadth::Changed => {
-                lens.loaded = changed(&lens.loaded);
-                observer.glance(&lens);
-            }
-        }
-        loop {
-            let mut decision = planner::plan(&Situation {
-                group: &self.name,
-                records,
-                revisions: &lens.loaded.revisions,
-                template: lens.loaded.template.as_ref(),
-                live: &observer.live,
-                stumbles: &HashMap::new(),
-                freshness: Freshness::Cached,
-                runner,
-                now: Timestamp::now(),
-            });
-            if decision.reads.is_empty() {
-                return Survey { lens, decision };
-            }
-            observer.read(&lens, std::mem::take(&mut decision.reads)).await;
-        }
-    }
-
     /// Also returns a lens on all of the intended content.
     pub(super) async fn preview(
         &mut self,
@@ -176,8 +105,8 @@ impl Session {
         let mut preview = Preview { mode: records.mode(), ..Preview::default() };
         let steps = match decision.proposal {
             Some(proposal) => {
-                (preview.new_revision, preview.plan_hash) =
-                    (Some(proposal.set.spec.revision), decision.plan_hash);
+                preview.new_revision = Some(proposal.set.spec.revision);
+                preview.plan_hash = decision.plan_hash;
                 proposal.steps.into_iter().collect()
             }
             None => decision.changes,
@@ -209,24 +138,6 @@ impl Session {
         preview.destroys.extend(moves_namespace(&stored, intent, &preview));
         Ok((preview, whole))
     }
-}
-
-/// Leaves out the objects that every revision and the template agree on.
-fn changed(loaded: &Loaded) -> Loaded {
-    let is_settled = |item: &Item| {
-        let agrees = |content: &Arc<Content>| {
-            content
-                .find(&item.key)
-                .is_some_and(|(_, it)| it.manifest.digest == item.manifest.digest)
-        };
-        item.manifest.controls.hook.is_none() && loaded.contents().all(agrees)
-    };
-    let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
-    let revisions = loaded
-        .revisions
-        .iter()
-        .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
-    Loaded { revisions: revisions.collect(), template: loaded.template.as_ref().map(filter) }
 }
 
 /// Release names are cluster-wide, so a second install in another namespace reads as an upgrade.
@@ -328,7 +239,9 @@ fn describe(
     written: &HashSet<&Key>,
     preview: &mut Preview,
 ) -> PlannedChange {
-    let (item, key, rules) = (&change.item, &change.item.key, change.item.manifest.rules);
+    let item = &change.item;
+    let key = &change.item.key;
+    let rules = change.item.manifest.rules;
     let mut planned = PlannedChange {
         phase: change.phase.to_string(),
         action: change.verb,
@@ -371,7 +284,8 @@ fn describe(
 
 /// What the change would destroy.
 fn loss(change: &Change, planned: &PlannedChange) -> Option<String> {
-    let (key, rules) = (&change.item.key, change.item.manifest.rules);
+    let key = &change.item.key;
+    let rules = change.item.manifest.rules;
     match planned.action {
         Verb::Delete | Verb::Replace if rules.holds != Holds::Nothing => {
             let note = change
@@ -397,51 +311,4 @@ fn loss(change: &Change, planned: &PlannedChange) -> Option<String> {
         }
         _ => None,
     }
-}
-
-/// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
-pub(super) async fn prerequisites(lens: &Lens) -> Vec<String> {
-    let Some(content) = lens.loaded.contents().next() else { return Vec::new() };
-    let defined: HashSet<_> =
-        content.items().filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind)).collect();
-    // Once a workload runs, it may make anything that a later phase needs.
-    let first_workload = content
-        .phases
-        .iter()
-        .position(|it| it.items.iter().any(|item| item.rank >= Rank::Workload));
-    let early = content
-        .phases
-        .iter()
-        .take(first_workload.map_or(usize::MAX, |at| at + 1))
-        .flat_map(|it| &it.items);
-    let (mut problems, mut namespaces) = (Vec::new(), HashMap::new());
-    for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
-        let (key, kind) = (&item.key, item.key.kind());
-        let versions = lens.catalog.get(kind).map(|served| &served.versions);
-        match versions.filter(|it| !it.iter().any(|version| version == item.manifest.version())) {
-            _ if defined.contains(kind) || lens.catalog.is_stale(&kind.group) => {}
-            Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
-            None if versions.is_none() => problems.push(format!(
-                "{key}: the cluster does not serve the kind {kind}. Add its CRD to the manifests, or give \
-                 the object a later trimtab.dev/wave than the workload that installs the CRD"
-            )),
-            None => {}
-        }
-        if let Some(namespace) =
-            key.namespace().filter(|_| versions.is_some() || defined.contains(kind))
-        {
-            namespaces.entry(namespace).or_insert(key);
-        }
-    }
-    let unlisted = namespaces
-        .into_iter()
-        .map(|(name, key)| (kinds::namespace(name), key))
-        .filter(|(it, _)| !content.lists(it));
-    let check = async |(namespace, key): (Key, &Key)| {
-        let is_missing =
-            namespace.name() != crate::SYSTEM_NAMESPACE && lens.get(&namespace).await == Ok(None);
-        is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
-    };
-    problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());
-    problems
 }

@@ -10,7 +10,7 @@ use trimtab_kit::conditions::{self, Condition, Reason};
 
 use super::{
     ALL_RECORDS, Cause, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
-    preview::{Breadth, Survey},
+    survey::{Breadth, Survey},
 };
 use crate::{
     api::{
@@ -156,7 +156,8 @@ impl Status {
     ) -> Self {
         let status =
             records.deployment.as_ref().and_then(|it| it.record.status.clone()).unwrap_or_default();
-        let (pauses, now) = (records.pauses(), Timestamp::now());
+        let pauses = records.pauses();
+        let now = Timestamp::now();
         let template = records.deployment.as_ref().map(|it| &it.record.spec.template.spec);
         let objects = pauses.objects.into_iter().filter(|(_, pause)| pause.holds_at(now));
         Self {
@@ -202,7 +203,8 @@ impl Status {
 impl Releases {
     /// Every release, by name, as its status was last stored.
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        let (shared, lease) = (self.shared(Scope::All), self.lease());
+        let shared = self.shared(Scope::All);
+        let lease = self.lease();
         let (read, held) = futures::join!(shared.store.read_once(PUBLIC_RECORDS), lease.is_held());
         read.doing("list the releases")?;
         let mut groups = shared.store.groups();
@@ -229,7 +231,8 @@ impl Releases {
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
     pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
-        let (shared, mut last) = (std::sync::Arc::clone(&session.shared), session.status().await?);
+        let shared = std::sync::Arc::clone(&session.shared);
+        let mut last = session.status().await?;
         let wake = shared.store.waker(name);
         show(&last);
         let watching = async {
@@ -260,13 +263,14 @@ impl Status {
     fn says_the_same(&self, other: &Self) -> bool {
         let timeless = |status: &Self| {
             let mut status = status.clone();
-            status
-                .conditions
-                .iter_mut()
-                .for_each(|it| it.last_transition_time = Time(Timestamp::UNIX_EPOCH));
+            for it in &mut status.conditions {
+                it.last_transition_time = Time(Timestamp::UNIX_EPOCH);
+            }
             for revision in &mut status.revisions {
                 revision.completed_at = None;
-                revision.phases.iter_mut().for_each(|phase| phase.completed_at = None);
+                for phase in &mut revision.phases {
+                    phase.completed_at = None;
+                }
             }
             status
         };

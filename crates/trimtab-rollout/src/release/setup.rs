@@ -21,8 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 impl Releases {
     /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
     pub async fn remove_leftovers(&self) -> Result<(), Error> {
-        let (client, sets) =
-            (&self.client, Query::new(collection(Record::Set, None)).metadata_only());
+        let client = &self.client;
+        let sets = Query::new(collection(Record::Set, None)).metadata_only();
         if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
             return Err(Error::Refused(vec!["revisions may still need their bundles".to_owned()]));
         }
@@ -64,7 +64,8 @@ pub(super) async fn ensure(client: &Client) -> Result<(), Error> {
 }
 
 async fn ensure_crd(client: &Client, crd: CustomResourceDefinition) -> Result<(), Error> {
-    let (crds, name) = (Collection::of::<CustomResourceDefinition>(None), crd.name_any());
+    let crds = Collection::of::<CustomResourceDefinition>(None);
+    let name = crd.name_any();
     let established = async {
         loop {
             let live: Option<Value> =

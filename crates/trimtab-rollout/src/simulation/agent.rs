@@ -107,7 +107,8 @@ impl Agent {
     }
 
     fn judge(&mut self, object: &Value, now: Timestamp) -> Verdict {
-        let (key, revisions) = (key(object.text("metadata.name")), self.revisions());
+        let key = key(object.text("metadata.name"));
+        let revisions = self.revisions();
         let items = Vec::from_iter(
             revisions.iter().rev().filter_map(|it| Some(&**it.content.find(&key)?.1)),
         );
@@ -124,13 +125,14 @@ impl Agent {
         if !self.queue.is_empty() {
             return;
         }
-        let (truth, is_new) = (&server.records, self.cursor.is_none());
+        let truth = &server.records;
+        let is_new = self.cursor.is_none();
         if deployment || is_new {
             self.records.deployment = truth.deployment.clone();
         }
         if sets || is_new {
-            (self.records.sets, self.records.witnesses) =
-                (truth.sets.clone(), truth.witnesses.clone());
+            self.records.sets = truth.sets.clone();
+            self.records.witnesses = truth.witnesses.clone();
         }
         let is_ours = |object: &&Arc<Value>| object.label(mark::GROUP).is_some();
         let Some(cursor) = self.cursor else {
@@ -162,8 +164,9 @@ impl Agent {
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
             self.live.begin_attempt();
         }
-        let (revisions, stumbles, runner) =
-            (&self.revisions(), &HashMap::new(), Runner::Controller { version: "" });
+        let revisions = &self.revisions();
+        let stumbles = &HashMap::new();
+        let runner = Runner::Controller { version: "" };
         planner::plan(&Situation {
             group: GROUP,
             records: &self.records,
@@ -208,7 +211,8 @@ impl Agent {
                 .extend(decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus));
             return Ok(true);
         }
-        let (gate, mut work) = (decision.gate(), let_through(decision.chores, &Gate::open()));
+        let gate = decision.gate();
+        let mut work = let_through(decision.chores, &Gate::open());
         if work.is_empty() {
             work = let_through(decision.changes, &gate);
             work.iter().try_for_each(|it| promises::may_decide(&self.records, server, it))?;
@@ -287,7 +291,8 @@ impl Agent {
     }
 
     fn change(&mut self, server: &mut Server, change: &Change, fate: Fate) -> Result<(), Broken> {
-        let (key, digest) = (&change.item.key, change.item.manifest.digest);
+        let key = &change.item.key;
+        let digest = change.item.manifest.digest;
         let seen = change.live.as_ref().map_or(
             json!({"resourceVersion": "1"}),
             |it| json!({"uid": it.uid, "resourceVersion": it.version}),

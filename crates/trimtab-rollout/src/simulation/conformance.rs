@@ -23,19 +23,19 @@ fn essence(object: Option<&Value>) -> Value {
 #[tokio::test]
 async fn the_simulated_server_answers_as_the_real_one_does() {
     let plane = ControlPlane::start().await.unwrap();
-    let (client, real) = (
-        plane.admin("test").unwrap().client().await.unwrap(),
-        Collection::of::<ConfigMap>(Some("default")),
-    );
-    let (mut server, mut random, mut codes) =
-        (Server::default(), fastrand::Rng::with_seed(1), std::collections::BTreeSet::new());
+    let client = plane.admin("test").unwrap().client().await.unwrap();
+    let real = Collection::of::<ConfigMap>(Some("default"));
+    let mut server = Server::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut codes = std::collections::BTreeSet::new();
     // The uid and version of each state so far: the simulated one's, and the real one's.
     let mut states: Vec<[Value; 2]> = Vec::new();
     for round in 0..500 {
         let create_only = [0; 2].map(|_| json!({"resourceVersion": "1"}));
         let seen =
             states.iter().rev().nth(random.usize(..4).saturating_sub(2)).unwrap_or(&create_only);
-        let (value, request) = (random.u8(..3).to_string(), random.u8(..7));
+        let value = random.u8(..3).to_string();
+        let request = random.u8(..7);
         let wanted = |seen: &Value| {
             let mut object = manifest("a", &value);
             object["metadata"] = json!({"name": "a", "labels": {mark::GROUP: "shop"}, "annotations": {mark::REVISION: value}});

@@ -67,7 +67,8 @@ fn history(seed: u64) -> Vec<Event> {
     let mut template: Template = NAMES.map(|_| random.bool().then(|| (random.u8(..3), 0)));
     let first = Event::Apply { template, skip_gates: false };
     let mut event = || {
-        let (at, agent) = (random.usize(..NAMES.len()), usize::from(random.u8(..3) == 0));
+        let at = random.usize(..NAMES.len());
+        let agent = usize::from(random.u8(..3) == 0);
         match random.u8(..100) {
             0..10 => {
                 for _ in 0..2 {
@@ -210,7 +211,8 @@ impl World {
         }
         let mut quiet_rounds = 0;
         for round in 0..400 {
-            let (before, agent) = (self.server.version, &mut self.agents[round % 2]);
+            let before = self.server.version;
+            let agent = &mut self.agents[round % 2];
             self.server.wait_minutes(10);
             agent.hear(&self.server, usize::MAX, true, true);
             let mut was_busy = false;
@@ -250,7 +252,8 @@ fn shrink(mut events: Vec<Event>) -> Vec<Event> {
 fn every_history_keeps_the_promises() {
     let number =
         |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
-    let (first, count) = (number("TRIMTAB_SEED", 0), number("TRIMTAB_HISTORIES", 300));
+    let first = number("TRIMTAB_SEED", 0);
+    let count = number("TRIMTAB_HISTORIES", 300);
     let threads = std::thread::available_parallelism().map_or(1, |it| it.get());
     let has_failed = std::sync::atomic::AtomicBool::new(false);
     let share = |offset| {

@@ -69,7 +69,8 @@ pub(super) fn keeps_completions(
                 .chain(it.observed_phases.iter().map(|it| it.completed_at.clone())),
         )
     };
-    let (old, new) = (stored.status.as_ref().map(times).unwrap_or_default(), times(new));
+    let old = stored.status.as_ref().map(times).unwrap_or_default();
+    let new = times(new);
     ensure(
         old.iter().enumerate().all(|(at, time)| time.is_none() || new.get(at) == Some(time)),
         || "a completedAt changes".to_owned(),
@@ -84,7 +85,8 @@ pub(super) fn may_write(
     before: Option<&Value>,
     after: Option<&Value>,
 ) -> Result<(), Broken> {
-    let (name, writer) = (change.item.key.name(), &change.revision);
+    let name = change.item.key.name();
+    let writer = &change.revision;
     ensure(
         !before
             .is_some_and(|it| server.was_made_by_a_stranger(it) && it.label(mark::GROUP).is_none())
@@ -121,10 +123,8 @@ pub(super) fn may_write(
         server.strays.insert(after.text("metadata.uid").to_owned());
         return Ok(());
     };
-    let (phase, skips) = (
-        phase_of(&set.spec.content, name).unwrap_or(0),
-        set.status.as_ref().is_some_and(|it| it.gates_skipped),
-    );
+    let phase = phase_of(&set.spec.content, name).unwrap_or(0);
+    let skips = set.status.as_ref().is_some_and(|it| it.gates_skipped);
     ensure(skips || (0..phase).all(|earlier| has_completed(set, earlier)), || {
         format!("{writer} writes {name} behind a closed gate")
     })
@@ -139,7 +139,8 @@ fn has_listed(records: &Records, name: &str) -> bool {
 }
 
 pub(super) fn has_converged(server: &Server) -> Result<(), Broken> {
-    let (records, deployment) = (&server.records, server.records.deployment.as_ref());
+    let records = &server.records;
+    let deployment = server.records.deployment.as_ref();
     for name in NAMES {
         let wanted = deployment
             .and_then(|it| listing(&it.record.spec.template.spec, name))
@@ -150,10 +151,8 @@ pub(super) fn has_converged(server: &Server) -> Result<(), Broken> {
             .map(|it| it.text("data.value"));
         ensure(found == wanted, || format!("{name} ends as {found:?}, not {wanted:?}"))?;
     }
-    let (unfinished, expected) = (
-        records.sets.iter().filter(|set| !set.is_finished()).count(),
-        usize::from(deployment.is_some()),
-    );
+    let unfinished = records.sets.iter().filter(|set| !set.is_finished()).count();
+    let expected = usize::from(deployment.is_some());
     ensure(unfinished == expected && records.witnesses.len() == expected, || {
         format!("{unfinished} revisions are unfinished")
     })?;

@@ -82,8 +82,8 @@ impl Server {
     /// Gives a new or changed thing its metadata.
     fn stamp(&mut self, thing: &mut Value, spec_has_changed: bool) {
         // No object has version 1.
-        (self.version, self.now) =
-            (self.version.max(1) + 1, self.now + SignedDuration::from_secs(1));
+        self.version = self.version.max(1) + 1;
+        self.now += SignedDuration::from_secs(1);
         let generation = thing.count("metadata.generation") + i64::from(spec_has_changed);
         let metadata = map_at(thing, &["metadata"]);
         metadata.entry("uid").or_insert_with(|| format!("uid-{}", self.version).into());
@@ -220,10 +220,8 @@ impl Server {
     pub(super) fn create_set(&mut self, set: &Value) -> Reply<()> {
         self.set(set.text("metadata.name")).map_or(Ok(()), |_| Err(409_u16))?;
         let set: ClusterObjectSet = self.patched(None, set)?;
-        let (name, owner) = (
-            set.metadata.name.clone().unwrap(),
-            set.metadata.owner_references.as_ref().map(|it| it[0].uid.clone()),
-        );
+        let name = set.metadata.name.clone().unwrap();
+        let owner = set.metadata.owner_references.as_ref().map(|it| it[0].uid.clone());
         self.put_set(set);
         // The garbage collector.
         if owner != self.records.deployment.as_ref().and_then(|it| it.record.metadata.uid.clone()) {

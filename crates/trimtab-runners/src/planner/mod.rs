@@ -146,7 +146,8 @@ impl<'a> Planner<'a> {
 
     /// Cleans up after a runner, or looks after a busy one. Returns it if it is free.
     fn tend(&mut self, name: &'a str, runner: &'a Runner) -> Option<Free<'a>> {
-        let (registration, pod) = (runner.registration.as_ref(), runner.pod.as_ref());
+        let registration = runner.registration.as_ref();
+        let pod = runner.pod.as_ref();
         let (reason, blame) = match (registration, pod.map(|pod| (pod, pod.phase))) {
             (None, Some((_, Phase::Terminating))) if !runner.has_secret => return None,
             // The forge deletes an ephemeral runner when its job ends.
@@ -227,8 +228,9 @@ impl<'a> Planner<'a> {
         let busy = self.inventory.runners.values().filter(|it| it.is_busy()).count();
         let wanted = (jobs.len() + usize::from(spec.min_idle))
             .min(usize::from(spec.max_runners).saturating_sub(busy));
-        let (template, mut kept, mut spares) =
-            (crate::pod::template_hash(self.pool), Vec::new(), 0);
+        let template = crate::pod::template_hash(self.pool);
+        let mut kept = Vec::new();
+        let mut spares = 0;
         free.sort_by_key(|(.., pod)| std::cmp::Reverse(pod.created));
         for (name, runner, pod) in free {
             let is_spare = pod.handle.is_none() && spares < spec.min_idle;
@@ -258,8 +260,8 @@ impl<'a> Planner<'a> {
     }
 
     fn scale_up(&mut self, free: &[Free<'_>], jobs: &[&Job]) {
-        let (spec, pods) =
-            (&self.pool.spec, self.inventory.runners.values().filter_map(|it| it.pod.as_ref()));
+        let spec = &self.pool.spec;
+        let pods = self.inventory.runners.values().filter_map(|it| it.pod.as_ref());
         let mut room = usize::from(spec.max_runners).saturating_sub(pods.clone().count());
         if let Some(backoff) = &self.memory.history.backoff {
             // One runner at a time finds out whether the fault is gone.
@@ -285,8 +287,8 @@ impl<'a> Planner<'a> {
     }
 
     fn count(&mut self) {
-        let (runners, number) =
-            (self.inventory.runners.values(), |count: usize| count.try_into().ok());
+        let runners = self.inventory.runners.values();
+        let number = |count: usize| count.try_into().ok();
         let live =
             runners.filter_map(|it| Some((it.registration.as_ref()?.is_busy, it.pod.as_ref()?)));
         let starting =

@@ -128,7 +128,8 @@ fn a_spare_stays_until_it_is_not_wanted_and_then_stays_if_it_has_taken_a_job() {
     let mut rig = Rig::new("Gitea", 0);
     rig.pool.spec.min_idle = 2;
     rig.run(3600, RUNNING);
-    (rig.pool.spec.min_idle, rig.pool.metadata.generation) = (0, Some(2));
+    rig.pool.spec.min_idle = 0;
+    rig.pool.metadata.generation = Some(2);
     rig.run(2, RUNNING);
     assert!(rig.registration("1").is_fenced && rig.started == 2);
     rig.registration("1").is_busy = true;

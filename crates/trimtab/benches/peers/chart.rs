@@ -7,13 +7,14 @@ pub(crate) fn draw(title: &str, groups: &[(&str, Vec<(&str, f64)>)]) -> String {
         .flat_map(|(_, bars)| bars)
         .map(|(_, seconds)| *seconds)
         .fold(f64::EPSILON, f64::max);
-    let (mut body, mut y) =
-        (format!(r#"<text x="12" y="24" font-weight="bold">{title}</text>"#), 34);
+    let mut body = format!(r#"<text x="12" y="24" font-weight="bold">{title}</text>"#);
+    let mut y = 34;
     for (group, bars) in groups {
         body += &format!("\n<text x=\"12\" y=\"{}\" font-weight=\"bold\">{group}</text>", y + 20);
         y += 28;
         for (tool, seconds) in bars {
-            let (width, line) = ((seconds / longest * 420.0).max(1.0), y + 12);
+            let width = (seconds / longest * 420.0).max(1.0);
+            let line = y + 12;
             let fill = if tool.starts_with("trimtab") { "#0b6bcb" } else { "#9aa4af" };
             body += &format!(
                 "\n<text x=\"190\" y=\"{line}\" text-anchor=\"end\">{tool}</text>\

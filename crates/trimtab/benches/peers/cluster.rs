@@ -16,7 +16,7 @@ use kube::{
     core::{ApiResource, GroupVersionKind, TypeMeta},
 };
 use serde_json::Value;
-use trimtab_kit::api::{Collection, Event, Query};
+use trimtab_kit::api::{Collection, ConnectArgs, Event, Query};
 use trimtab_testenv::{ControlPlane, Process, Program, User};
 
 use crate::workload::Workload;
@@ -77,7 +77,8 @@ pub(crate) async fn until(
     count: usize,
     test: impl Fn(&Value) -> bool,
 ) -> Result<()> {
-    let (mut events, mut passed) = (pin!(query.watch(client.clone())), HashSet::new());
+    let mut events = pin!(query.watch(client.clone()));
+    let mut passed = HashSet::new();
     while passed.len() < count {
         let objects = match tokio::time::timeout(Duration::from_secs(300), events.next()).await? {
             Some(Event::Listed(objects, _)) => objects,
@@ -122,7 +123,8 @@ impl Cluster {
     /// trimtab's CRDs are there from the start, whichever tool is measured.
     pub(crate) async fn start() -> Result<Self> {
         let plane = ControlPlane::with_crds(&trimtab_rollout::api::crds()).await?;
-        let (user, client) = (plane.admin("measured")?, plane.admin("someone")?.client().await?);
+        let user = plane.admin("measured")?;
+        let client = plane.admin("someone")?.client().await?;
         Ok(Self { plane, user, client })
     }
 
@@ -180,10 +182,14 @@ impl Cluster {
 }
 
 /// The least that any tool could do: one apply for each object, and a wait for the Deployments.
+/// It connects as trimtab does, so that trimtab gains nothing on it there.
 async fn floor(user: &User, workload: Workload) -> Result<f64> {
-    let (objects, started) = (Vec::from_iter(workload.manifests()), Instant::now());
-    let (client, deployments) =
-        (user.client().await?, objects.iter().filter(|it| it["kind"] == "Deployment").count());
+    let objects = Vec::from_iter(workload.manifests());
+    let mut connect = ConnectArgs::default();
+    connect.kubeconfig = Some(user.kubeconfig().into());
+    let started = Instant::now();
+    let client = connect.client().await?;
+    let deployments = objects.iter().filter(|it| it["kind"] == "Deployment").count();
     apply_all(&client, objects.into_iter()).await?;
     let is_seen = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
     until(&client, Query::new(Collection::of::<Deployment>(Some("default"))), deployments, is_seen)

@@ -37,8 +37,8 @@ async fn contest(
             for (step, workload) in
                 STEPS[..steps].iter().zip([workload, workload.upgraded(), workload.upgraded()])
             {
-                let (name, seconds) =
-                    (format!("{step} {}", tool.name()), cluster.time(tool, user, workload).await?);
+                let name = format!("{step} {}", tool.name());
+                let seconds = cluster.time(tool, user, workload).await?;
                 let mut requests = audit.take().await?;
                 requests.retain(|it| it.resource != "leases" || !it.is_write());
                 figures.add(format!("{name} requests"), requests.len() as f64);
@@ -94,10 +94,8 @@ async fn contest(
 }
 
 pub(crate) async fn peers(size: Size, path: &Path) -> Result<()> {
-    let (tools, title) = (
-        [Tool::Floor, Tool::Kubectl, Tool::Helm, Tool::Controller, Tool::Alone],
-        format!("{} objects", size.objects),
-    );
+    let tools = [Tool::Floor, Tool::Kubectl, Tool::Helm, Tool::Controller, Tool::Alone];
+    let title = format!("{} objects", size.objects);
     let figures =
         contest(&title, size.runs, &tools, 3, Workload::new(size.objects), Duration::ZERO).await?;
     let bars = |step| {
@@ -121,10 +119,8 @@ pub(crate) async fn large(size: Size) -> Result<()> {
 }
 
 pub(crate) async fn distant(size: Size) -> Result<()> {
-    let (tools, title) = (
-        [Tool::Kubectl, Tool::Controller, Tool::Alone],
-        format!("{} objects, 20 ms away", size.objects),
-    );
+    let tools = [Tool::Floor, Tool::Kubectl, Tool::Controller, Tool::Alone];
+    let title = format!("{} objects, 20 ms away", size.objects);
     contest(&title, size.runs, &tools, 1, Workload::new(size.objects), Duration::from_millis(20))
         .await
         .map(drop)

@@ -9,7 +9,10 @@ mod figures;
 mod scale;
 mod workload;
 
-use std::path::PathBuf;
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -26,17 +29,21 @@ enum Part {
 }
 
 #[derive(Parser)]
-#[command(ignore_errors = true)]
 struct Args {
-    /// Cargo passes this. Without it, as under `cargo test`, every size is a small one
-    #[arg(long)]
+    /// Cargo passes this
+    #[arg(long, hide = true)]
     bench: bool,
-    #[arg(long, default_value_t = 5)]
-    runs: usize,
-    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/benchmark.svg"))]
+    /// How often each measurement is made
+    #[arg(long, default_value = "5")]
+    runs: NonZeroUsize,
+    /// Where the chart goes. A relative path starts at crates/trimtab
+    #[arg(long, value_name = "FILE", default_value = CHART)]
     chart: PathBuf,
-    parts: Vec<String>,
+    /// The parts to run [default: all]
+    parts: Vec<Part>,
 }
+
+const CHART: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/benchmark.svg");
 
 /// How much of everything there is.
 #[derive(Clone, Copy)]
@@ -48,18 +55,24 @@ struct Size {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let args = Args::parse();
-    let size = if args.bench {
-        Size { runs: args.runs.max(1), objects: 1000 }
-    } else {
-        Size { runs: 1, objects: 20 }
-    };
-    let is_chosen = |part: &&Part| {
-        args.parts.is_empty() || args.parts.iter().any(|it| Part::from_str(it, true) == Ok(**part))
-    };
-    for part in Part::value_variants().iter().filter(is_chosen) {
+    if std::env::args().any(|it| it == "--bench") {
+        let Args { runs, chart, parts, .. } = Args::parse();
+        let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
+        return measure(parts, Size { runs: runs.get(), objects: 1000 }, &chart).await;
+    }
+    // Under `cargo test` every size is a small one, and the arguments are filters for tests.
+    let filters: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    let mut parts = Part::value_variants().to_vec();
+    parts.retain(|part| {
+        filters.is_empty() || filters.iter().any(|it| Part::from_str(it, true) == Ok(*part))
+    });
+    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref()).await
+}
+
+async fn measure(parts: &[Part], size: Size, chart: &Path) -> Result<()> {
+    for part in parts {
         match part {
-            Part::Peers => compare::peers(size, &args.chart).await?,
+            Part::Peers => compare::peers(size, chart).await?,
             Part::Distant => compare::distant(size).await?,
             Part::Large => compare::large(size).await?,
             Part::Drift => scale::drift(size).await?,

@@ -32,11 +32,12 @@ fn config_maps() -> Collection {
 
 /// Edits each of these ConfigMaps in turn, and returns the ms from each edit's start to its repair.
 async fn repairs(cluster: &Cluster, names: impl Iterator<Item = String>) -> Result<Samples> {
-    let (mut events, mut times) =
-        (pin!(Query::new(config_maps()).watch(cluster.client.clone())), Vec::new());
+    let mut events = pin!(Query::new(config_maps()).watch(cluster.client.clone()));
+    let mut times = Vec::new();
     events.next().await;
     for name in names {
-        let (started, mut was_edited) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut was_edited = false;
         config_maps()
             .merge(&name, &json!({"data": {"value": "edited"}}))
             .send(&cluster.client)
@@ -75,8 +76,8 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
     let mut figures = Figures::default();
     for _ in 0..size.runs {
         let cluster = Cluster::start().await?;
-        let (controller, workload) =
-            (cluster.controller(&cluster.user).await?, Workload::new(size.objects));
+        let controller = cluster.controller(&cluster.user).await?;
+        let workload = Workload::new(size.objects);
         cluster.time(Tool::Controller, &cluster.user, workload).await?;
         rest(&cluster).await;
         let mut audit = cluster.plane.audit(&cluster.user).await?;
@@ -87,7 +88,8 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
         );
         figures.add("Idle: memory, MB", memory(&controller, "VmRSS")?);
 
-        let (bare, mut applies) = (Workload { prefix: "bare", ..workload }, Samples::default());
+        let bare = Workload { prefix: "bare", ..workload };
+        let mut applies = Samples::default();
         apply_all(&cluster.client, bare.manifests().take(bare.config_maps())).await?;
         for object in
             (Workload { changed: bare.objects, ..bare }).manifests().take(bare.config_maps())
@@ -106,7 +108,8 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
     }
     figures.print(&format!("Drift, in {} objects", size.objects));
 
-    let (cluster, mut figures) = (Cluster::start().await?, Figures::default());
+    let cluster = Cluster::start().await?;
+    let mut figures = Figures::default();
     let controller = cluster.controller(&cluster.user).await?;
     let releases = [("small", size.objects.div_ceil(100) * 10), ("large", size.objects * 10)]
         .map(|(prefix, it)| Workload { prefix, ..Workload::new(it) });
@@ -138,8 +141,8 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
 pub(crate) async fn many(size: Size) -> Result<()> {
     let mut records = Vec::new();
     for n in 0..size.objects {
-        let (mut input, text) =
-            (Input::new(), Workload::new(10).yaml()?.replace("name: o", &format!("name: r{n}-o")));
+        let mut input = Input::new();
+        let text = Workload::new(10).yaml()?.replace("name: o", &format!("name: r{n}-o"));
         input.add_reader("release", text.as_bytes())?;
         records.extend(input.package(&format!("r{n}"), "default")?.render());
     }
@@ -163,7 +166,8 @@ pub(crate) async fn many(size: Size) -> Result<()> {
         figures.add("Peak memory, MB", memory(&controller, "VmHWM")?);
 
         controller.terminate().await?;
-        let (started, controller) = (Instant::now(), cluster.controller(&cluster.user).await?);
+        let started = Instant::now();
+        let controller = cluster.controller(&cluster.user).await?;
         repairs(&cluster, ["r0-o0".to_owned()].into_iter()).await?;
         figures.add("Restart: seconds to the first repair", started.elapsed().as_secs_f64());
         rest(&cluster).await;
@@ -173,7 +177,8 @@ pub(crate) async fn many(size: Size) -> Result<()> {
         );
         figures.add("Restart: peak memory, MB", memory(&controller, "VmHWM")?);
 
-        let (small, user) = (Workload { prefix: "small", ..Workload::new(10) }, &cluster.user);
+        let small = Workload { prefix: "small", ..Workload::new(10) };
+        let user = &cluster.user;
         cluster.time(Tool::Controller, user, small).await?;
         figures.add(
             "A small upgrade alone, s",
@@ -201,7 +206,8 @@ pub(crate) async fn many(size: Size) -> Result<()> {
 }
 
 pub(crate) async fn strangers(size: Size) -> Result<()> {
-    let (cluster, mut figures) = (Cluster::start().await?, Figures::default());
+    let cluster = Cluster::start().await?;
+    let mut figures = Figures::default();
     let workload = Workload::new(size.objects);
     cluster.time(Tool::Alone, &cluster.user, workload).await?;
     for title in ["Peak memory without them, MB", "Peak memory with them, MB"] {
@@ -250,7 +256,8 @@ pub(crate) async fn kit(size: Size) -> Result<()> {
         json!({"metadata": {"name": "items.example.org"}, "spec": spec}),
     )?])
     .await?;
-    let (client, total) = (plane.admin("kit")?.client().await?, size.objects * 5);
+    let client = plane.admin("kit")?.client().await?;
+    let total = size.objects * 5;
     let item = |n| json!({"apiVersion": "example.org/v1", "kind": "Item", "metadata": {"name": format!("i{n}")}, "spec": {}});
     apply_all(&client, (0..total).map(item)).await?;
 

@@ -62,8 +62,9 @@ impl Workload {
                 )
             }
         };
-        (object["apiVersion"], object["kind"], object["metadata"]) =
-            (api_version.into(), kind.into(), json!({"name": name}));
+        object["apiVersion"] = api_version.into();
+        object["kind"] = kind.into();
+        object["metadata"] = json!({"name": name});
         object
     }
 

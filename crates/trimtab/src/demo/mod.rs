@@ -93,7 +93,8 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     show::line("Starting a real etcd, kube-apiserver and kube-controller-manager on loopback.")?;
     show::line("The node is simulated: it marks Pods ready, and runs no container.")?;
     let plane = ControlPlane::with_crds(&crate::crds()).await?;
-    let (trimtab, person) = (plane.admin("trimtab")?, plane.admin("you")?);
+    let trimtab = plane.admin("trimtab")?;
+    let person = plane.admin("you")?;
     let client = person.client().await?;
     let _node = SimulatedNode::start(Api::all(client.clone()), pod_state);
     let mut run = Command::new(std::env::current_exe()?);

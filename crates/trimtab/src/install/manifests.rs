@@ -13,7 +13,8 @@ const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const READ: &str = "get list watch";
 
 fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-    (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
+    rest["apiVersion"] = api_version.into();
+    rest["kind"] = kind.into();
     rest["metadata"] = json!({"name": name, "labels": labels()});
     if !kind.starts_with("Cluster") && api_version != ADMISSION {
         rest["metadata"]["namespace"] = SYSTEM_NAMESPACE.into();

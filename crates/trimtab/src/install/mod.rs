@@ -27,10 +27,8 @@ pub(crate) fn objects(args: &InstallArgs) -> Vec<Value> {
 /// An object's collection, its name, and both for people.
 fn locate(object: &Value) -> Result<(Collection, &str, String)> {
     let kind = GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?;
-    let (name, namespace) = (
-        object["metadata"]["name"].as_str().unwrap_or_default(),
-        object["metadata"]["namespace"].as_str(),
-    );
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    let namespace = object["metadata"]["namespace"].as_str();
     Ok((
         Collection::new(&ApiResource::from_gvk(&kind), namespace),
         name,
@@ -42,11 +40,9 @@ pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
     for object in objects {
         let (collection, name, title) = locate(object)?;
         let reply = collection.apply(name, MANAGER, object).metadata_only().send(client).await;
-        reply
-            .with_context(|| format!("could not apply {title}"))?
-            .warnings()
-            .iter()
-            .for_each(|it| show::warning(it));
+        for warning in reply.with_context(|| format!("could not apply {title}"))?.warnings() {
+            show::warning(warning);
+        }
     }
     Ok(())
 }

@@ -17,7 +17,10 @@ const WHOLE_OBJECT_FIELDS: usize = 12;
 const VALUE_BYTES: usize = 200;
 
 pub(crate) fn plan(name: &str, preview: &Preview) -> String {
-    let (mut text, mut phase, mut counts, mut held) = (String::new(), None, BTreeMap::new(), 0);
+    let mut text = String::new();
+    let mut phase = None;
+    let mut counts = BTreeMap::new();
+    let mut held = 0;
     for change in &preview.changes {
         let heading = match change.action {
             Verb::Delete | Verb::Keep => "once the rollout completes".to_owned(),
@@ -97,7 +100,8 @@ fn object(verb: Verb, name: &ObjectName, held: Option<&str>, fields: &[FieldChan
 }
 
 fn field(change: &FieldChange) -> String {
-    let (path, short) = (&change.path, |value: &Value| shorten(&value.to_string(), VALUE_BYTES));
+    let path = &change.path;
+    let short = |value: &Value| shorten(&value.to_string(), VALUE_BYTES);
     let line = match (&change.before, &change.after) {
         (Some(Value::String(before)), Some(Value::String(after)))
             if before.trim().contains('\n') || after.trim().contains('\n') =>

@@ -125,9 +125,9 @@ pub(crate) fn warning(text: &str) {
 pub(crate) fn error(error: &anyhow::Error) {
     aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(format_args!("{error:#}"))));
     if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
-        status.causes.iter().for_each(|cause| {
+        for cause in &status.causes {
             aside(&releases::cause(cause, &format!("  {}: ", clean(&cause.object)), "    "))
-        });
+        }
     }
 }
 

@@ -82,8 +82,8 @@ impl Reporter {
                 }
                 (_, None) => phase.message.clone(),
             };
-            let (done, total) =
-                (counts.ready.unsigned_abs().into(), counts.total.unsigned_abs().into());
+            let done = counts.ready.unsigned_abs().into();
+            let total = counts.total.unsigned_abs().into();
             rows.extend((is_news && total > 0).then_some(Row { name, done, total, state }));
         }
         for revision in status.revisions.iter().filter(|it| it.reason == "Archiving") {

@@ -16,7 +16,8 @@ const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
 
 pub(crate) fn ending(ending: Ending, status: &Status) -> String {
-    let (name, revision) = (&status.name, status.newest().map_or(&status.name, |it| &it.name));
+    let name = &status.name;
+    let revision = status.newest().map_or(&status.name, |it| &it.name);
     let objects =
         plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
     match ending {
@@ -141,10 +142,8 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
         PhaseStatus::Reconciling | PhaseStatus::Stabilizing => YELLOW,
         _ => RED,
     };
-    let (counts, state) = (
-        phase.object_counts.unwrap_or_default(),
-        paint(colour, format_args!("{:?}", phase.status)),
-    );
+    let counts = phase.object_counts.unwrap_or_default();
+    let state = paint(colour, format_args!("{:?}", phase.status));
     let mut text = format!(
         "{branch} {:width$}  {state}  {}/{}\n",
         clean(&phase.name),
@@ -162,8 +161,8 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
     for (index, detail) in details.iter().enumerate() {
         let (branch, twig) =
             if index + 1 == details.len() { ("└─", "   ") } else { ("├─", "│  ") };
-        let (object, note) =
-            (ObjectName::from(*detail), if detail.blocking { "" } else { "note: " });
+        let object = ObjectName::from(*detail);
+        let note = if detail.blocking { "" } else { "note: " };
         let _ =
             writeln!(text, "{stem}{branch} {note}{}: {}", clean(&object), clean(&detail.message));
         let indent = format!("{stem}{twig}");

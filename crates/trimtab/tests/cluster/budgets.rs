@@ -1,7 +1,13 @@
-//! What a release of 1,000 objects costs, by the API server's audit log.
+//! What releases cost the API server, by its audit log and by what reaches a proxy.
 
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_testenv::{Request, Verb};
+use trimtab_testenv::{Fate, Proxy, Request, Verb};
 
 use crate::{objects::*, world::*};
 
@@ -63,6 +69,110 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing() {
     let _controller = w.controller().await;
     w.assert_repairs("ConfigMap/o0").await;
     w.event("DriftRepaired", "o0").await;
+    let requests = audit.take().await.unwrap();
+    let writes = requests.iter().filter(|it| it.is_write() && it.resource != "leases");
+    assert_eq!(writes.map(|it| &*it.resource).collect::<Vec<_>>(), ["configmaps", "events"]);
+    let is_second_page =
+        |it: &&Request| it.resource == "configmaps" && it.uri.contains("continue=");
+    assert_eq!(requests.iter().filter(is_second_page).count(), 1, "600 objects are two pages");
+}
+
+/// `TRIMTAB_OBJECTS` sets the size. `.ci/long` runs it with 10,000.
+#[tokio::test]
+async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size() {
+    let size = std::env::var("TRIMTAB_OBJECTS").map_or(200, |it| it.parse().unwrap());
+    // Spread over every bundle, and with data that does not compress.
+    let release = |version: u64| {
+        let one = |n: u64| {
+            let mut random = fastrand::Rng::with_seed(if n.is_multiple_of(size / 100) {
+                n + version * size
+            } else {
+                n
+            });
+            config(&format!("o{n}"), &String::from_iter((0..512).map(|_| random.alphanumeric())))
+        };
+        Vec::from_iter((0..size).map(one))
+    };
+    let w = World::new().await;
+    w.apply(&release(0)).await;
+    let mut audit = w.audit().await;
+    w.apply(&release(1)).await;
     let writes = all_writes(&mut audit).await;
-    assert_eq!(writes.iter().map(|it| &*it.resource).collect::<Vec<_>>(), ["configmaps", "events"]);
+    assert_eq!(writes.iter().filter(|it| it.name.starts_with('o')).count(), 100);
+    assert_at_most(&writes, 140);
+}
+
+#[tokio::test]
+async fn watches_follow_kinds_and_select_only_what_is_ours() {
+    let w = World::alone().await;
+    let mut audit = w.audit().await;
+    let _controller = w.controller().await;
+    for n in 0..20 {
+        let objects = [config(&format!("o{n}"), "1"), secret(&format!("o{n}"), json!({"a": "b"}))];
+        w.put(&cod(&[phase("all", &objects)]).with("metadata.name", format!("r{n}"))).await;
+    }
+    for n in 0..20 {
+        w.reaches(&format!("ClusterObjectDeployment/r{n}"), "Ready", "RolledOut").await;
+    }
+    let mut requests = audit.take().await.unwrap();
+    requests.retain(|it| {
+        matches!(it.verb, Verb::List | Verb::Watch)
+            && ["configmaps", "secrets"].contains(&&*it.resource)
+    });
+    let unselective = requests.iter().find(|it| !it.uri.contains("Selector="));
+    assert!(unselective.is_none(), "{unselective:?} would fetch the objects of others");
+    // One for each kind, and those of witnesses, bundles and OLM's Secrets.
+    assert_eq!(requests.iter().filter(|it| it.verb == Verb::Watch).count(), 5, "{requests:#?}");
+}
+
+/// A proxy that treats the nth write of a ConfigMap by `rule`, and the times at which they came.
+async fn metered(
+    w: &World,
+    rule: impl Fn(usize) -> Fate + Send + Sync + 'static,
+) -> (Proxy, Arc<Mutex<Vec<Instant>>>) {
+    let arrivals = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&arrivals);
+    let proxy = Proxy::start(&w.user, move |method, uri| {
+        if method != "PATCH" || !uri.contains("/configmaps/") {
+            return Fate::Pass;
+        }
+        let mut log = log.lock();
+        log.push(Instant::now());
+        rule(log.len())
+    });
+    (proxy.await.unwrap(), arrivals)
+}
+
+// The times below are lower bounds, which no slow machine can break.
+
+#[tokio::test]
+async fn no_more_requests_are_in_flight_than_the_flag_allows() {
+    const DELAY: Duration = Duration::from_millis(200);
+    let w = World::alone().await;
+    let (proxy, arrivals) = metered(&w, |_| Fate::Delay(DELAY)).await;
+    let release = |value| Vec::from_iter((0..6).map(|n| config(&format!("o{n}"), value)));
+    let assert_two_at_once = || {
+        let arrivals = std::mem::take(&mut *arrivals.lock());
+        assert_eq!(arrivals.len(), 6);
+        assert!(arrivals.windows(3).all(|it| it[2] - it[0] >= DELAY), "{arrivals:?}");
+    };
+    let apply = format!("apply $N -n $N -f {} --max-in-flight 2", w.manifests(&release("1")));
+    w.trimtab_as(proxy.user(), &apply).await.ok();
+    assert_two_at_once();
+
+    let controller = w.replica(proxy.user(), "--max-in-flight 2");
+    controller.printed("leading").await.unwrap();
+    w.apply(&release("2")).await;
+    assert_two_at_once();
+}
+
+#[tokio::test]
+async fn a_throttled_request_waits_as_long_as_the_server_asks() {
+    let w = World::new().await;
+    let (proxy, arrivals) =
+        metered(&w, |nth| if nth == 1 { Fate::Refuse(429) } else { Fate::Pass }).await;
+    let apply = format!("apply $N -n $N -f {}", w.manifests(&[config("a", "1")]));
+    w.trimtab_as(proxy.user(), &apply).await.ok().omits("429");
+    let [refused, repeated] = arrivals.lock()[..] else { panic!("it should be sent twice") };
+    assert!(repeated - refused >= Duration::from_secs(1));
 }

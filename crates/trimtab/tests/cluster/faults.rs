@@ -74,8 +74,9 @@ async fn torn_down(w: &World) {
 #[tokio::test]
 async fn a_kill_at_any_point_loses_and_leaks_nothing() {
     let kills = std::env::var("TRIMTAB_KILLS").map_or(12, |it| it.parse().unwrap());
-    let (w, mut random, writes) =
-        (World::alone().await, fastrand::Rng::with_seed(1), watch::Sender::new(0));
+    let w = World::alone().await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let writes = watch::Sender::new(0);
     let counter = writes.clone();
     let count = move |method: &str, uri: &str| {
         counter.send_if_modified(|count| {
@@ -85,8 +86,9 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
     };
     let proxy = Proxy::start(&w.user, count).await.unwrap();
     for kill in 0..kills {
-        let (version, is_teardown, is_controller) =
-            (random.usize(..7), kill % 3 == 2, kill / 3 % 2 == 1);
+        let version = random.usize(..7);
+        let is_teardown = kill % 3 == 2;
+        let is_controller = kill / 3 % 2 == 1;
         let objects =
             if is_teardown { Vec::new() } else { release(version + kill % 3 * 7).concat() };
         let command = if is_teardown {
@@ -95,10 +97,8 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
             format!("apply $N -n $N -f {}", w.manifests(&objects))
         };
         // Each of the three makes at least this many writes. The pause lands the kill inside one.
-        let (point, pause) = (
-            random.usize(1..=[14, 12, if is_controller { 8 } else { 12 }][kill % 3]),
-            Duration::from_micros(random.u64(..8000)),
-        );
+        let point = random.usize(1..=[14, 12, if is_controller { 8 } else { 12 }][kill % 3]);
+        let pause = Duration::from_micros(random.u64(..8000));
         writes.send_replace(0);
         match (is_controller, is_teardown) {
             (false, _) => {}
@@ -110,7 +110,8 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
         } else {
             w.spawn(proxy.user(), &command)
         };
-        let (mut writes, context) = (writes.subscribe(), format!("kill {kill}, at write {point}"));
+        let mut writes = writes.subscribe();
+        let context = format!("kill {kill}, at write {point}");
         drop(
             tokio::time::timeout(PATIENCE, writes.wait_for(|it| *it >= point))
                 .await
@@ -136,7 +137,8 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
 
 #[tokio::test]
 async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects() {
-    let (w, random) = (World::alone().await, Mutex::new(fastrand::Rng::with_seed(1)));
+    let w = World::alone().await;
+    let random = Mutex::new(fastrand::Rng::with_seed(1));
     let faults = [
         Fate::Refuse(429),
         Fate::Refuse(500),
@@ -163,7 +165,8 @@ async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects() {
 
 #[tokio::test]
 async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired() {
-    let (w, is_expired) = (World::alone().await, Arc::new(Mutex::new(false)));
+    let w = World::alone().await;
+    let is_expired = Arc::new(Mutex::new(false));
     let expired = Arc::clone(&is_expired);
     let rule = move |_: &str, uri: &str| {
         if *expired.lock() && uri.contains("/configmaps") && uri.contains("watch=true") {
@@ -208,7 +211,8 @@ async fn a_leader_that_was_frozen_past_its_lease_writes_nothing_when_it_wakes() 
 
 #[tokio::test]
 async fn a_restore_with_new_uids_changes_no_content_and_reruns_no_job() {
-    let (old, new) = (World::new().await, World::alone().await);
+    let old = World::new().await;
+    let new = World::alone().await;
     old.apply(&[config("a", "1"), deployment("web", "v1"), job("migrate", "v1")]).await;
     let records = old
         .kubectl("get secrets -n trimtab-system -l trimtab.dev/bundle-of=$N -o json")
@@ -227,7 +231,8 @@ async fn a_restore_with_new_uids_changes_no_content_and_reruns_no_job() {
         new.put(&object).await;
     }
     let web = format!("Deployment/{}/web", old.name);
-    let (before, mut audit) = (new.get(&web).await, new.audit().await);
+    let before = new.get(&web).await;
+    let mut audit = new.audit().await;
     let _node = trimtab_testenv::SimulatedNode::start(kube::Api::all(new.client.clone()), by_image);
     let _controller = new.controller().await;
     let reports = |it: &Value| {

@@ -10,7 +10,8 @@ const CLUSTER: &str = include_str!("stored/1-cluster.json");
 
 #[tokio::test]
 async fn the_same_input_gives_the_same_hashes_and_bundles() {
-    let (w, stored) = (World::new().await, serde_json::from_str::<Value>(CLUSTER).unwrap());
+    let w = World::new().await;
+    let stored = serde_json::from_str::<Value>(CLUSTER).unwrap();
     w.file("shop.yaml", MANIFESTS);
     let rendered = w.trimtab("render shop -n shop -f shop.yaml -o json").await.json();
     let deployment =
@@ -28,14 +29,16 @@ async fn the_same_input_gives_the_same_hashes_and_bundles() {
 
 #[tokio::test]
 async fn a_stored_release_makes_no_revision_and_no_write() {
-    let (w, stored) = (World::alone().await, serde_json::from_str::<Value>(CLUSTER).unwrap());
+    let w = World::alone().await;
+    let stored = serde_json::from_str::<Value>(CLUSTER).unwrap();
     let _node = trimtab_testenv::SimulatedNode::start(kube::Api::all(w.client.clone()), by_image);
     w.put(&namespace("trimtab-system")).await;
     // This is the same cluster later, not a restore, so each record of a uid follows the new one.
     let mut text = stored["objects"].to_string();
     for index in 0..stored.items("objects").len() {
         let mut object = serde_json::from_str::<Value>(&text).unwrap()[index].take();
-        let (old_uid, status) = (object.uid().to_owned(), object["status"].take());
+        let old_uid = object.uid().to_owned();
+        let status = object["status"].take();
         object["metadata"].as_object_mut().unwrap().retain(|key, _| {
             !["uid", "resourceVersion", "creationTimestamp"].contains(&key.as_str())
         });
@@ -50,10 +53,9 @@ async fn a_stored_release_makes_no_revision_and_no_write() {
         let created: Value =
             collection.create(&object).send(&w.client).await.unwrap().json().unwrap();
         text = text.replace(&old_uid, created.uid());
-        let (name, fields) = (
-            object.text("metadata.name"),
-            json!({}).with("metadata.managedFields", object.at("metadata.managedFields").clone()),
-        );
+        let name = object.text("metadata.name");
+        let fields =
+            json!({}).with("metadata.managedFields", object.at("metadata.managedFields").clone());
         collection.merge(name, &fields).send(&w.client).await.unwrap();
         if kind.group == "trimtab.dev" {
             let reference = format!("{}/{name}", kind.kind);
@@ -65,7 +67,8 @@ async fn a_stored_release_makes_no_revision_and_no_write() {
             .await;
         }
     }
-    let (mut audit, _controller) = (w.audit().await, w.controller().await);
+    let mut audit = w.audit().await;
+    let _controller = w.controller().await;
     w.until("Deployment/shop/web", |it| *it.at("status.availableReplicas") == 1).await;
     w.assert_repairs("ConfigMap/shop/canary").await;
     w.file("shop.yaml", MANIFESTS);

@@ -38,7 +38,8 @@ async fn a_helm_release_is_imported_upgraded_rolled_back_and_deleted() {
     let w = World::new().await;
     write_chart(&w);
     w.helm("install $N ./chart --wait").await.ok();
-    let (password, pods) = (w.get("Secret/password").await, w.list("Pod").await);
+    let password = w.get("Secret/password").await;
+    let pods = w.list("Pod").await;
 
     w.trimtab("import helm $N -n $N").await.ok().says("$N-1 has rolled out");
     let adopted = w

@@ -58,7 +58,8 @@ fn unpack(rendered: &Value) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_file_gives_the_objects_that_kubectl_reads_however_it_was_saved() {
-    let (w, windows) = (World::new().await, FILE.replace('\n', "\r\n"));
+    let w = World::new().await;
+    let windows = FILE.replace('\n', "\r\n");
     let marked = format!("\u{feff}{windows}");
     for (name, bytes) in [
         ("plain", FILE.as_bytes().to_vec()),

@@ -41,10 +41,8 @@ async fn assert_monitoring_works(w: &World, controller: &Process) {
     let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy");
     let targets = json!([{"job_name": "trimtab", "static_configs": [{"targets": [controller.address("metrics").await.unwrap()]}]}]);
     let config = json!({"global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"}, "rule_files": [deploy.join("alerts.yaml")], "scrape_configs": targets});
-    let (config, address) = (
-        w.file("prometheus/config.yaml", &config.to_string()),
-        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
-    );
+    let config = w.file("prometheus/config.yaml", &config.to_string());
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut command = std::process::Command::new(Program::Prometheus.locate().await.unwrap());
     command
         .arg("--config.file")
@@ -164,17 +162,13 @@ async fn credential_plugins_and_proxies_work_as_in_kubectl() {
     let config = kubeconfig(&w, json!({"exec": exec}));
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (proxy, server) = (
-        listener.local_addr().unwrap(),
-        config.text("clusters.0.cluster.server").replace("https://", ""),
-    );
+    let proxy = listener.local_addr().unwrap();
+    let server = config.text("clusters.0.cluster.server").replace("https://", "");
     let tunnel = async {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
         loop {
-            let (mut client, mut server) = (
-                listener.accept().await.unwrap().0,
-                tokio::net::TcpStream::connect(&server).await.unwrap(),
-            );
+            let mut client = listener.accept().await.unwrap().0;
+            let mut server = tokio::net::TcpStream::connect(&server).await.unwrap();
             assert!(client.read(&mut [0; 4096]).await.unwrap() > 0);
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
             tokio::spawn(

@@ -11,7 +11,8 @@ const LEASE: &str = "Lease/trimtab-system/trimtab-rollouts";
 #[tokio::test]
 async fn of_two_replicas_one_writes_and_the_other_takes_over() {
     let w = World::alone().await;
-    let (first, spare) = (w.controller().await, w.plane.admin("spare").unwrap());
+    let first = w.controller().await;
+    let spare = w.plane.admin("spare").unwrap();
     let mut audit = w.plane.audit(&spare).await.unwrap();
     let second = w.replica(&spare, "--log-format=json");
     eventually(async || second.http("probes", "/readyz").await.unwrap().0 == 200).await;

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-    (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
+    rest["apiVersion"] = api_version.into();
+    rest["kind"] = kind.into();
     rest.with("metadata.name", name)
 }
 

@@ -35,7 +35,8 @@ async fn team(w: &World, name: &str) -> User {
 async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
     // This controller has no right to write a ConfigMap outside its own namespace.
     let (w, _controller) = installed("--controllers=rollouts --require-service-account").await;
-    let (red, blue) = (team(&w, "red").await, team(&w, "blue").await);
+    let red = team(&w, "red").await;
+    let blue = team(&w, "blue").await;
     let deploy = async |user: &User, objects: &[Value], flags: &str| {
         let name = user.name();
         w.trimtab_as(
@@ -44,7 +45,8 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
         )
         .await
     };
-    let (as_red, as_blue) = ("--service-account red/deployer", "--service-account blue/deployer");
+    let as_red = "--service-account red/deployer";
+    let as_blue = "--service-account blue/deployer";
     deploy(&red, &[config("a", "red-marker"), config("old", "1")], as_red).await.ok();
     deploy(&red, &[config("a", "red-marker")], as_red).await.ok();
     deploy(&blue, &[config("a", "1")], as_blue).await.ok();

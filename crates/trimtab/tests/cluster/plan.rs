@@ -51,7 +51,8 @@ async fn an_upgrade_that_the_server_would_refuse_changes_nothing() {
 #[tokio::test]
 async fn deleting_or_replacing_data_needs_allow_destroy() {
     let w = World::new().await;
-    let (a, claim) = (config("a", "1"), claim("data").control("wait", "false"));
+    let a = config("a", "1");
+    let claim = claim("data").control("wait", "false");
     w.apply(std::slice::from_ref(&a)).await;
     w.apply(&[a.clone(), claim.clone(), namespace("$N-extra"), crd(json!({}))]).await;
     let listed = |run: Run| {
@@ -70,7 +71,8 @@ async fn deleting_or_replacing_data_needs_allow_destroy() {
 }
 
 fn random_manifest(random: &mut fastrand::Rng, n: usize) -> Value {
-    let (name, value) = (format!("o{n}"), random.u8(..2).to_string());
+    let name = format!("o{n}");
+    let value = random.u8(..2).to_string();
     let object = match n % 4 {
         0 => config(&name, &value),
         1 => secret(&name, json!({"key": value})),
@@ -90,7 +92,8 @@ fn random_manifest(random: &mut fastrand::Rng, n: usize) -> Value {
 async fn the_steps_of_a_plan_are_the_writes_of_its_apply() {
     let mut actions = BTreeSet::new();
     for seed in 0..3 {
-        let (w, mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
+        let w = World::new().await;
+        let mut random = fastrand::Rng::with_seed(seed);
         for round in 0..8 {
             let mut objects: Vec<_> = (0..8).map(|n| random_manifest(&mut random, n)).collect();
             objects.retain(|_| random.u8(..4) > 0);

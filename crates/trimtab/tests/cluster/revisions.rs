@@ -178,7 +178,8 @@ async fn collision_protection_decides_what_is_taken() {
     let w = World::controlled().await;
     let owner = w.put(&config("owner", "theirs")).await;
     let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner.uid(), "controller": true}]);
-    let (mut entries, mut expected) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut expected = Vec::new();
     for (protection, takes) in
         [("Prevent", [false, false]), ("IfNoController", [true, false]), ("None", [true, true])]
     {
@@ -247,7 +248,8 @@ async fn removing_either_crd_leaves_every_object() {
         let _controller = w.controller().await;
         let objects = [config("a", "1"), deployment("web", "v1")];
         w.apply(&objects).await;
-        let (before, mut audit) = (w.get("Deployment/web").await, w.audit().await);
+        let before = w.get("Deployment/web").await;
+        let mut audit = w.audit().await;
         for crd in crds {
             w.kubectl(&format!("delete crd {crd}.trimtab.dev")).await.ok();
         }

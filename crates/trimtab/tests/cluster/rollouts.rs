@@ -44,7 +44,8 @@ async fn a_bare_cluster_is_planned_installed_and_left_clean() {
 #[tokio::test]
 async fn bad_input_names_its_file_and_line_and_writes_nothing() {
     let w = World::new().await;
-    let (good, mut audit) = (config("a", "1"), w.audit().await);
+    let good = config("a", "1");
+    let mut audit = w.audit().await;
     for (text, error) in [
         (format!("{good}\n---\nkey: [unclosed\n"), "bad.yaml:"),
         (format!("{good}\n---\napiVersion: v1\nmetadata: {{name: b}}\n"), "bad.yaml:3"),

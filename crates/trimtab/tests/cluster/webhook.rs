@@ -67,7 +67,8 @@ pub(crate) fn https(answer: impl Fn(&mut dyn Read) -> Value + Send + 'static) ->
                 stream,
             ));
             if stream.by_ref().lines().map_while(Result::ok).any(|line| line.is_empty()) {
-                let (body, stream) = (answer(&mut stream).to_string(), stream.get_mut());
+                let body = answer(&mut stream).to_string();
+                let stream = stream.get_mut();
                 let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
                 drop(
                     write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())

@@ -82,8 +82,10 @@ impl World {
 
     pub(crate) async fn on(plane: Arc<ControlPlane>) -> Self {
         let name = format!("shop{}x", next());
-        let (user, other) = (plane.admin(&name).unwrap(), plane.admin("someone").unwrap());
-        let (client, folder) = (other.client().await.unwrap(), plane.folder().join(&name));
+        let user = plane.admin(&name).unwrap();
+        let other = plane.admin("someone").unwrap();
+        let client = other.client().await.unwrap();
+        let folder = plane.folder().join(&name);
         std::fs::create_dir(&folder).unwrap();
         let node = SimulatedNode::start(Api::namespaced(client.clone(), &name), by_image);
         let world = Self { plane, name, user, other, client, node, folder };
@@ -261,7 +263,8 @@ impl World {
         if !name.is_empty() {
             query = query.fields(format!("metadata.name={name}"));
         }
-        let (mut events, mut last) = (pin!(query.watch(self.client.clone())), Value::Null);
+        let mut events = pin!(query.watch(self.client.clone()));
+        let mut last = Value::Null;
         let deadline = tokio::time::Instant::now() + PATIENCE;
         while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.next()).await {
             let states = match event {

@@ -10,7 +10,8 @@ use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
 
 use super::{Driver, RETRY};
 use crate::{
-    driver::{CONCURRENCY, Effect, Writer, errands::Errands},
+    driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
+    live::FaultKind,
     planner::{self, Change, Decision, Record, Step, Stumble, Work},
 };
 
@@ -22,24 +23,24 @@ const FREE_CONFLICTS: u32 = 5;
 
 impl Driver {
     pub(super) async fn store_statuses(&mut self, decision: Decision) -> Result<(), String> {
-        let errands = Errands::new(&self.shared, &self.group);
+        let bookkeeper = Bookkeeper::new(&self.shared, &self.group);
         let failed = |error| format!("cannot write a status: {error}");
         let mut events = Vec::new();
         for update in decision.sets {
             let is_stored =
-                errands.write_status(Record::Set, &update.record.metadata, &update.status).await;
+                bookkeeper.write_status(Record::Set, &update.record.metadata, &update.status).await;
             events.extend(update.event.filter(|_| is_stored.as_ref().is_ok_and(|it| *it)));
             is_stored.map_err(failed)?;
         }
         if let Some(update) = decision.deployment {
-            let is_stored = errands
+            let is_stored = bookkeeper
                 .write_status(Record::Deployment, &update.record.metadata, &update.status)
                 .await
                 .map_err(failed)?;
             events.extend(update.event.filter(|_| is_stored));
         }
         self.publish(events).await;
-        let conflicted = errands.catch_up().await.map_err(failed)?;
+        let conflicted = bookkeeper.catch_up().await.map_err(failed)?;
         self.slow_down(conflicted).await;
         Ok(())
     }
@@ -48,14 +49,16 @@ impl Driver {
     pub(super) async fn run_chores(&mut self, chores: Plan<Step>) -> Result<bool, String> {
         let planned: Vec<_> = chores.steps().iter().map(Step::describe).collect();
         self.stumbles.retain(|chore, _| planned.contains(chore));
-        let errands = Errands::new(&self.shared, &self.group);
-        let report = chores.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &errands).await;
-        let (mut has_run, mut events) = (false, Vec::new());
+        let bookkeeper = Bookkeeper::new(&self.shared, &self.group);
+        let report =
+            chores.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await;
+        let mut has_run = false;
+        let mut events = Vec::new();
         for (step, outcome) in report.into_iter().flatten() {
             has_run |= !matches!(outcome, Outcome::Held(_));
             match (outcome, &step.work) {
                 (Outcome::Applied, Work::Chore(chore)) => events.extend(chore.event.clone()),
-                (Outcome::FailedBestEffort(fault), _) if !fault.message.is_empty() => {
+                (Outcome::FailedBestEffort(fault), _) if fault.kind != FaultKind::Stale => {
                     tracing::warn!(
                         group = &*self.group,
                         "cannot {}: {}",
@@ -76,7 +79,7 @@ impl Driver {
             }
         }
         self.publish(events).await;
-        let conflicted = errands
+        let conflicted = bookkeeper
             .catch_up()
             .await
             .map_err(|error| format!("cannot read the group afresh: {error}"))?;
@@ -88,7 +91,8 @@ impl Driver {
 
     /// Returns whether any change was tried.
     pub(super) async fn run_changes(&mut self, changes: Plan<Step>, gate: &Gate) -> bool {
-        let (writer, started) = (Writer::new(self.lens.clone()), Instant::now());
+        let writer = Writer::new(self.lens.clone());
+        let started = Instant::now();
         let pace = Pace::concurrent(CONCURRENCY).until(move || started.elapsed() > BATCH);
         drop(changes.apply_at(pace, gate, &writer).await);
         let effects = writer.into_effects();
@@ -121,9 +125,9 @@ impl Driver {
                 change.item.key
             );
             events.extend(self.announce(change));
-            self.journal
-                .iter_mut()
-                .for_each(|journal| journal.push((change.clone(), notes.clone())));
+            if let Some(journal) = &mut self.journal {
+                journal.push((change.clone(), notes));
+            }
         }
         let conflicted = effects.iter().all(|(_, effect)| matches!(effect, Effect::Stale));
         self.observer.absorb(&self.lens, effects).await;
@@ -135,7 +139,8 @@ impl Driver {
 
     /// The event of a change that has been made, if it is worth one.
     fn announce(&self, change: &Change) -> Option<Event> {
-        let (key, digest) = (&change.item.key, change.item.manifest.digest);
+        let key = &change.item.key;
+        let digest = change.item.manifest.digest;
         if change.verb == planner::Verb::Keep
             && change.item.manifest.rules.holds != crate::kinds::Holds::Nothing
         {
@@ -145,22 +150,17 @@ impl Driver {
                 format!("{key} is kept: {}", change.note.as_deref()?),
             ));
         }
-        let cause = change.repair.as_ref()?;
-        self.shared
-            .metrics
-            .repaired(&key.kind().kind, cause.as_ref().and_then(|it| it.manager.as_deref()));
-        let what = match (cause, &change.live) {
-            (Some(drift), _) => drift.to_string(),
-            (None, Some(_)) => "it had lost trimtab's marks".to_owned(),
-            (None, None) => "it had been deleted".to_owned(),
-        };
-        Some(match self.observer.live.fought_until(key, digest, cause.as_ref()) {
+        let damage = change.repair.as_ref()?;
+        self.shared.metrics.repaired(&key.kind().kind, damage.manager());
+        Some(match self.observer.live.fought_until(key, digest, damage) {
             Some(_) => Event::warning(
                 "Repair",
                 "DriftRecurring",
-                format!("{key}: {what} after each repair, so repairs are slowed"),
+                format!("{key}: {damage} after each repair, so repairs are slowed"),
             ),
-            None => Event::normal("Repair", "DriftRepaired", format!("{key} is repaired: {what}")),
+            None => {
+                Event::normal("Repair", "DriftRepaired", format!("{key} is repaired: {damage}"))
+            }
         })
     }
 

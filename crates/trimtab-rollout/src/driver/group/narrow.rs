@@ -12,7 +12,8 @@ impl Driver {
     /// costs the same in a release of any size. All its phases have completed, so no object's step
     /// depends on another object.
     pub(super) fn narrowed(&mut self) -> Option<Vec<Revision>> {
-        let (live, revision) = (&mut self.observer.live, self.lens.loaded.revisions.first()?);
+        let live = &mut self.observer.live;
+        let revision = self.lens.loaded.revisions.first()?;
         let content = revision.content.only(live.touched.as_ref()?);
         let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
         if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)

@@ -83,7 +83,8 @@ impl Table {
         let mut old = std::mem::take(&mut self.rows);
         self.rows.extend(old.extract_if(.., |_, (at, _)| version.is_before(at)));
         for object in objects {
-            let (name, at) = (name(object), &object.head().resource_version);
+            let name = name(object);
+            let at = &object.head().resource_version;
             let unchanged =
                 old.remove(&name).filter(|(known, row)| known == at && !matches!(row, Row::Gone));
             self.rows.entry(name).or_insert_with(|| {

@@ -32,7 +32,8 @@ struct Current {
 
 impl Write<'_> {
     pub(super) async fn update(&mut self, verdict: &Verdict) -> Result<Effect, Error> {
-        let (change, manifest) = (self.change, &self.change.item.manifest);
+        let change = self.change;
+        let manifest = &self.change.item.manifest;
         let mut object = self.wanted().await?;
         object["metadata"]["uid"] = verdict.uid.as_str().into();
         object["metadata"]["resourceVersion"] = verdict.version.as_str().into();
@@ -82,8 +83,10 @@ impl Write<'_> {
 
     /// Claims the fields that should go with this apply, though they are not ours.
     fn take_over(&mut self, current: &mut Current, object: &Value) {
-        let (change, manifest) = (self.change, &self.change.item.manifest);
-        let (managers, api_version) = (&mut current.managers, &*manifest.api_version);
+        let change = self.change;
+        let manifest = &self.change.item.manifest;
+        let managers = &mut current.managers;
+        let api_version = &*manifest.api_version;
         let is_served = |it: &str| {
             it == api_version
                 || self.served.versions.iter().any(|version| version == split_api_version(it).1)
@@ -106,7 +109,8 @@ impl Write<'_> {
 
     /// Keeps the live values of ignored fields, and of a count that is not the manifest's to set.
     async fn leave_alone(&mut self, current: &Current, object: &mut Value) -> Result<(), Error> {
-        let (manifest, live) = (&self.change.item.manifest, &current.object);
+        let manifest = &self.change.item.manifest;
+        let live = &current.object;
         let mut pointers = manifest.controls.ignored.clone();
         if self.served.has_scale {
             let definition =
@@ -134,9 +138,9 @@ impl Write<'_> {
                 .extend(why.map(|why| format!("{path} stays at {}, because {why}", live.at(path))));
             pointers.extend(why.map(|_| Pointer::dotted(path)));
         }
-        pointers
-            .iter()
-            .for_each(|pointer| ownership::leave_alone(pointer, live, &current.managers, object));
+        for pointer in &pointers {
+            ownership::leave_alone(pointer, live, &current.managers, object);
+        }
         Ok(())
     }
 

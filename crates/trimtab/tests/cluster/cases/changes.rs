@@ -63,7 +63,8 @@ async fn c22_only_an_immutable_field_leads_to_a_replace_and_pods_and_claims_surv
             .map(|it| it.uid().to_owned())
     };
     w.apply(&[db("1Gi")]).await;
-    let (before, old) = (uids().await, w.get("StatefulSet/db").await);
+    let before = uids().await;
+    let old = w.get("StatefulSet/db").await;
     w.try_apply(&[db("2Gi")], "").await.fails("trimtab.dev/replace").says("volumeClaimTemplates");
     let replacing = db("2Gi").control("replace", "true");
     let invalid = replacing.clone().with("spec.replicas", -1);
@@ -106,7 +107,8 @@ async fn c23_a_value_that_is_taken_names_its_holder() {
 #[tokio::test]
 async fn c24_a_resource_uses_what_its_crd_gains_in_the_same_upgrade() {
     let w = World::new().await;
-    let (number, text) = (json!({"type": "integer", "maximum": 1}), json!({"type": "string"}));
+    let number = json!({"type": "integer", "maximum": 1});
+    let text = json!({"type": "string"});
     w.apply(&[crd(json!({"a": number})), widget("w", json!({"a": 1}))]).await;
     let gained = [crd(json!({"a": number, "b": text})), widget("w", json!({"a": 1, "b": "new"}))];
     w.plan(&gained, "").await.ok().says("spec.b");

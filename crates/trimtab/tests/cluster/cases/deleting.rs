@@ -61,7 +61,8 @@ async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
 #[tokio::test]
 async fn c34_what_is_terminating_is_waited_for_and_made_again() {
     for (deleted, place) in [("ConfigMap/a", "$N"), ("Namespace/$N-b", "$N-b")] {
-        let (w, reference) = (World::controlled().await, format!("ConfigMap/{place}/a"));
+        let w = World::controlled().await;
+        let reference = format!("ConfigMap/{place}/a");
         let objects = [namespace("$N-b"), config("a", "1").with("metadata.namespace", place)];
         w.apply(&objects).await;
         let old =

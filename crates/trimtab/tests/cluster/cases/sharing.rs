@@ -9,7 +9,8 @@ use crate::{helm::write_chart, objects::*, webhook, world::*};
 #[tokio::test]
 async fn c10_an_autoscalers_count_is_left_and_scaling_by_hand_is_drift() {
     for kind in ["Deployment", "StatefulSet"] {
-        let (w, reference) = (World::new().await, format!("{kind}/web"));
+        let w = World::new().await;
+        let reference = format!("{kind}/web");
         let sized = |image| workload(kind, "web", image).with("spec.replicas", 2);
         let replicas = async || w.get(&reference).await.at("spec.replicas").clone();
         w.apply(&[sized("v1")]).await;
@@ -216,7 +217,8 @@ async fn c18_objects_that_inherit_our_label_are_untouched() {
 #[tokio::test]
 async fn c19_an_object_moves_between_releases_for_good() {
     let w = World::controlled().await;
-    let (web, shared) = (deployment("web", "v1"), namespace("$N-shared"));
+    let web = deployment("web", "v1");
+    let shared = namespace("$N-shared");
     w.apply(&[web.clone(), shared.clone(), config("a", "1")]).await;
     let before = w.get("Deployment/web").await;
     let second = async |objects: &[Value], flags| {

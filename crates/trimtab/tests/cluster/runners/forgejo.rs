@@ -69,8 +69,8 @@ async fn answer(
         }
         ("POST", "", _) => {
             forge.registered += 1;
-            let (id, runner) =
-                (1000 + forge.registered, serde_json::from_str::<Value>(&body).unwrap());
+            let id = 1000 + forge.registered;
+            let runner = serde_json::from_str::<Value>(&body).unwrap();
             forge.runners.push(runner.with("id", id).with("status", "offline"));
             (
                 StatusCode::CREATED,

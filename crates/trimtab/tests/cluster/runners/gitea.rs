@@ -156,7 +156,8 @@ async fn a_push_starts_one_runner_which_holds_only_its_own_credential_and_then_g
     f.push(&[("arm", 55), ("linux", 1)]).await;
     w.counts(POOL, [1, 1, 0]).await;
 
-    let (pods, runner) = (w.list("Pod").await, f.runner().await);
+    let pods = w.list("Pod").await;
+    let runner = f.runner().await;
     assert_eq!((pods.len(), pods[0].items("spec.volumes").len()), (1, 2));
     let reusable = f.call("POST", "/orgs/$N/actions/runners/registration-token", Value::Null).await;
     let mounted = w.get(&format!("Secret/{}", runner.0.text("name"))).await;
@@ -231,12 +232,15 @@ async fn sixty_jobs_never_have_more_than_five_pods_across_a_kill_and_all_finish(
     f.push(&[("linux", 60)]).await;
     w.put(&f.pool().with("spec.maxRunners", 5)).await;
     w.counts(POOL, [60, 5, 0]).await;
-    let (mut pods, mut served, mut most) = (HashSet::new(), HashSet::new(), 0);
+    let mut pods = HashSet::new();
+    let mut served = HashSet::new();
+    let mut most = 0;
     while served.len() < 60 {
         match tokio::time::timeout(PATIENCE, events.next()).await.unwrap().unwrap() {
             Event::Removed(pod) => _ = pods.remove(&pod.head().name),
             Event::Changed(pod) => {
-                let (name, pod) = (pod.head().name.clone(), pod.decode::<Value>().unwrap());
+                let name = pod.head().name.clone();
+                let pod = pod.decode::<Value>().unwrap();
                 if pods.insert(name.clone()) && [8, 20, 40].contains(&(pods.len() + served.len())) {
                     drop(controller);
                     controller = w.runners();
@@ -267,7 +271,8 @@ async fn lowering_min_idle_as_a_spare_takes_a_job_does_not_strand_it() {
     w.put(&pool(2)).await;
     w.counts(POOL, [0, 2, 0]).await;
     let pods = w.list("Pod").await;
-    let (quick, late) = (StandIn::of(w, &pods[0]).await, StandIn::of(w, &pods[1]).await);
+    let quick = StandIn::of(w, &pods[0]).await;
+    let late = StandIn::of(w, &pods[1]).await;
     f.push(&[("linux", 2)]).await;
     w.counts(POOL, [2, 2, 0]).await;
 
@@ -383,13 +388,8 @@ async fn a_refused_token_deletes_nothing_and_a_deletion_without_one_reports_what
     w.put(&f.pool().with("spec.minIdle", 1).with("spec.deletionGraceSeconds", 2)).await;
     w.counts(POOL, [0, 1, 0]).await;
     w.put(&secret("forge", json!({"token": "wrong"}))).await;
-    assert!(
-        w.reaches(POOL, "Ready", "ConnectionFailed")
-            .await
-            .condition("Ready")
-            .text("message")
-            .contains("401")
-    );
+    w.reaches(POOL, "Ready", "ConnectionFailed").await;
+    w.kubectl("get runnerpools").await.ok().says("ConnectionFailed").says("401");
     w.delete("Secret/forge").await;
     w.delete(POOL).await;
     w.gone(POOL).await;
@@ -402,7 +402,8 @@ async fn a_refused_token_deletes_nothing_and_a_deletion_without_one_reports_what
 #[tokio::test]
 async fn observe_and_policies_start_nothing_and_provenance_follows_an_upgrade() {
     let f = Forge::new().await;
-    let (w, pool) = (&f.w, f.pool().with("spec.minIdle", 1));
+    let w = &f.w;
+    let pool = f.pool().with("spec.minIdle", 1);
     let mut cx = Context::new(w.client.clone(), "0.0.1");
     cx.namespace = Some(w.name.clone());
     w.put(&pool.clone().with("spec.mode", "Observe")).await;

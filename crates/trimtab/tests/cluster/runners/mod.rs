@@ -63,7 +63,8 @@ impl World {
 
 #[tokio::test]
 async fn the_api_server_refuses_a_pool_that_makes_no_sense() {
-    let (w, good) = (World::new().await, pool("Gitea", "https://git.example.org"));
+    let w = World::new().await;
+    let good = pool("Gitea", "https://git.example.org");
     w.put(&good).await;
     for (path, value, why) in [
         ("spec.minIdle", json!(6), "more than maxRunners"),

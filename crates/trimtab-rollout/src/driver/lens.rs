@@ -83,7 +83,8 @@ impl Lens {
         whole: bool,
         memo: &mut Memo,
     ) -> Result<Judged, String> {
-        let (items, served) = (self.items(key), self.served(key)?);
+        let items = self.items(key);
+        let served = self.served(key)?;
         let mut verdict = live::judge(object, whole, &items, served, &self.group, Timestamp::now());
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
@@ -116,17 +117,16 @@ impl Lens {
         self.catalog.get(key.kind()).ok_or_else(|| format!("the kind {} is not served", key.kind()))
     }
 
+    /// Where objects like this one are read, in `version` or the nearest that is served.
+    pub(super) fn collection(&self, key: &Key, version: &str) -> Result<Collection, String> {
+        Ok(Collection::new(&self.served(key)?.nearest(version), key.namespace()))
+    }
+
     /// The whole object, in the version of its newest manifest.
     pub(crate) async fn get(&self, key: &Key) -> Result<Option<Value>, String> {
-        let version = self.items(key).first().map_or("", |item| item.manifest.version()).to_owned();
-        let collection = Collection::new(&self.served(key)?.nearest(&version), key.namespace());
-        match collection
-            .get(key.name())
-            .as_user(self.user(key))
-            .send(&self.client)
-            .await
-            .and_then(|reply| reply.json())
-        {
+        let version = self.items(key).first().map_or("", |item| item.manifest.version());
+        let call = self.collection(key, version)?.get(key.name()).as_user(self.user(key));
+        match call.send(&self.client).await.and_then(|reply| reply.json()) {
             Ok(object) => Ok(Some(object)),
             Err(error) if faults::is_absent(&error, key) => Ok(None),
             Err(error) => Err(format!("cannot read it: {error}")),
@@ -156,10 +156,8 @@ impl Lens {
             ),
         };
         let list = |served: Served| {
-            let (client, query) = (
-                self.client.clone(),
-                Query::new(Collection::new(&served.nearest(""), namespace.as_deref())),
-            );
+            let client = self.client.clone();
+            let query = Query::new(Collection::new(&served.nearest(""), namespace.as_deref()));
             async move {
                 let objects = match query.metadata_only().list(&client).await {
                     // Its CRD has gone since discovery, and taken its objects with it.

@@ -1,4 +1,4 @@
-//! Carrying out chores, and storing statuses.
+//! Writing trimtab's own records: the planner's chores, and statuses.
 
 use std::sync::Arc;
 
@@ -18,14 +18,14 @@ use crate::{
     planner::{Chore, Cluster, Record, Work},
 };
 
-pub(super) struct Errands {
+pub(super) struct Bookkeeper {
     shared: Arc<Shared>,
     group: Arc<str>,
     /// The chores that found their record changed, so that the cache is behind.
     conflicts: Mutex<Vec<Record>>,
 }
 
-impl Errands {
+impl Bookkeeper {
     pub(super) fn new(shared: &Arc<Shared>, group: &Arc<str>) -> Self {
         Self { shared: Arc::clone(shared), group: Arc::clone(group), conflicts: Mutex::default() }
     }
@@ -114,7 +114,7 @@ impl Errands {
     }
 }
 
-impl Cluster for Errands {
+impl Cluster for Bookkeeper {
     fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
             let Work::Chore(chore) = work else { return Ok(()) };
@@ -127,11 +127,11 @@ impl Cluster for Errands {
                 }
                 _ => (!is_behind).then(|| error.to_string()),
             };
-            if message.is_none() {
-                self.conflicts.lock().push(chore.record);
+            if let Some(message) = message {
+                return Err(Fault { kind: FaultKind::Transient, message });
             }
-            // A conflict has no message: it is no failure of the chore, which is planned again.
-            Err(Fault { kind: FaultKind::Transient, message: message.unwrap_or_default() })
+            self.conflicts.lock().push(chore.record);
+            Err(Fault { kind: FaultKind::Stale, message: error.to_string() })
         })
     }
 }

@@ -1,0 +1,172 @@
+//! The cached records of every group, and how news changes them. It makes no request.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use tokio::sync::{Notify, mpsc};
+use trimtab_kit::api::{Error, Event, RawObject, ResourceVersion};
+
+use super::{
+    Scope,
+    feed::Feed,
+    table::{Name, Row, Table, name},
+};
+use crate::{api::ClusterObjectSet, planner::Record};
+
+#[derive(Default)]
+pub(super) struct Group {
+    pub(super) tables: HashMap<Feed, Table>,
+    pub(super) wake: Arc<Notify>,
+    /// The Secrets that its phases name.
+    pub(super) secrets: HashSet<Name>,
+}
+
+impl Group {
+    /// Inline objects take several times their size, so a template and its revision hold them once.
+    pub(super) fn share_phases(&mut self) {
+        let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
+        let mut template = None;
+        let mut newest = None::<&mut Arc<ClusterObjectSet>>;
+        for (_, row) in rows {
+            match row {
+                Row::Deployment(it) => template = Some(&mut it.record),
+                Row::Set(set)
+                    if newest.as_ref().is_none_or(|it| it.spec.revision < set.spec.revision) =>
+                {
+                    newest = Some(set)
+                }
+                _ => {}
+            }
+        }
+        let (Some(template), Some(set)) = (template, newest) else { return };
+        if template.spec.template.spec.phases != set.spec.content.phases {
+            return;
+        }
+        // Only a record that has just been decoded is not shared with a driver.
+        if let Some(set) = Arc::get_mut(set) {
+            set.spec.content.phases = template.spec.template.spec.phases.clone();
+        } else if let Some(template) = Arc::get_mut(template) {
+            template.spec.template.spec.phases = set.spec.content.phases.clone();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) groups: HashMap<Arc<str>, Group>,
+    /// The feeds that have not been listed yet, and the last error of each.
+    pub(super) unlisted: HashMap<Feed, Option<Error>>,
+    /// The uid of each Secret that a phase could name.
+    pub(super) secrets: HashMap<Name, (Feed, String)>,
+    /// Told of each group as it appears.
+    pub(super) arrivals: Option<mpsc::UnboundedSender<Arc<str>>>,
+}
+
+impl State {
+    pub(super) fn group(&mut self, name: &str) -> &mut Group {
+        if !self.groups.contains_key(name)
+            && let Some(arrivals) = &self.arrivals
+        {
+            drop(arrivals.send(name.into()));
+        }
+        self.groups.entry(name.into()).or_default()
+    }
+
+    fn wake_all(&self) {
+        for group in self.groups.values() {
+            group.wake.notify_one();
+        }
+    }
+
+    pub(super) fn listed(
+        &mut self,
+        feed: Feed,
+        scope: &Scope,
+        objects: &[RawObject],
+        version: &ResourceVersion,
+    ) {
+        let mut routed = HashMap::<(String, Feed), Vec<&RawObject>>::new();
+        for object in objects {
+            if let Some(place) = feed.route(object) {
+                routed.entry(place).or_default().push(object);
+            }
+        }
+        let (groups, feeds): (Vec<Arc<str>>, _) = match scope {
+            Scope::One(group) => (vec![Arc::clone(group)], vec![feed]),
+            Scope::All => {
+                let groups = routed
+                    .keys()
+                    .map(|(group, _)| group.as_str().into())
+                    .chain(self.groups.keys().cloned());
+                let feeds =
+                    if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
+                (groups.collect::<HashSet<_>>().into_iter().collect(), feeds)
+            }
+        };
+        for (group, &feed) in
+            groups.iter().flat_map(|group| feeds.iter().map(move |feed| (group, feed)))
+        {
+            let objects = routed.remove(&(group.to_string(), feed)).unwrap_or_default();
+            self.group(group).tables.entry(feed).or_default().listed(feed, &objects, version);
+        }
+    }
+
+    pub(super) fn take(&mut self, feed: Feed, scope: &Scope, event: Event) {
+        let is_secret = feed.record() == Record::Bundle;
+        let (object, is_gone) = match event {
+            Event::Changed(object) => (object, false),
+            Event::Removed(object) => (object, true),
+            Event::Failed(error) if error.is_not_found() => {
+                return self.take(
+                    feed,
+                    scope,
+                    Event::Listed(Vec::new(), ResourceVersion::default()),
+                );
+            }
+            Event::Failed(error) => {
+                tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
+                self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
+                return self.wake_all();
+            }
+            Event::Listed(objects, version) => {
+                self.secrets.retain(|_, (from, _)| *from != feed);
+                let uids = objects
+                    .iter()
+                    .filter(|_| is_secret)
+                    .map(|it| (name(it), (feed, it.head().uid.clone())));
+                self.secrets.extend(uids);
+                self.listed(feed, scope, &objects, &version);
+                self.unlisted.remove(&feed);
+                return self.wake_all();
+            }
+        };
+        let name = name(&object);
+        let version = &object.head().resource_version;
+        if is_secret {
+            let uid = (!is_gone).then(|| (feed, object.head().uid.clone()));
+            self.secrets.remove(&name);
+            self.secrets.extend(uid.map(|uid| (name.clone(), uid)));
+            self.groups
+                .values()
+                .filter(|it| it.secrets.contains(&name))
+                .for_each(|it| it.wake.notify_one());
+        }
+        let is_followed = |(group, table): &(String, Feed)| match scope {
+            Scope::One(only) => **only == *group && *table == feed,
+            Scope::All => true,
+        };
+        let Some((group, feed)) = feed.route(&object).filter(is_followed) else { return };
+        let group = self.group(&group);
+        let table = group.tables.entry(feed).or_default();
+        if is_gone {
+            // The last state of a deleted object may carry the version that it had before.
+            table.rows.retain(|it, (at, _)| *it != name || version.is_before(at));
+        } else {
+            table.put(name, version, || Row::new(feed, &object));
+        }
+        table.advance(version);
+        group.wake.notify_one();
+    }
+}

@@ -1,0 +1,131 @@
+//! trimtab's own objects in the API server: all that it stores for one group.
+
+use std::sync::Arc;
+
+use kube::{ResourceExt, core::ObjectMeta};
+
+use crate::{
+    api::{ClusterObjectDeployment, ClusterObjectSet, Directive, Mode, Pauses, annotation},
+    names::record,
+};
+
+/// The kinds of record that trimtab keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Record {
+    Deployment,
+    Set,
+    Witness,
+    Bundle,
+}
+
+impl Record {
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::Deployment => "ClusterObjectDeployment",
+            Self::Set => "ClusterObjectSet",
+            Self::Witness => "witness",
+            Self::Bundle => "bundle",
+        }
+    }
+}
+
+/// A deployment, with its template's hash.
+#[derive(Clone, Debug)]
+pub(crate) struct Deployment {
+    pub(crate) record: Arc<ClusterObjectDeployment>,
+    pub(crate) hash: String,
+}
+
+impl Deployment {
+    pub(crate) fn new(record: ClusterObjectDeployment) -> Self {
+        Self { hash: record.spec.template.hash(), record: Arc::new(record) }
+    }
+
+    pub(crate) fn directive(&self) -> Option<Directive> {
+        Directive::of(&self.record.metadata, &self.hash)
+    }
+}
+
+/// What the API server stores for one group.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Records {
+    pub(crate) deployment: Option<Deployment>,
+    /// In ascending order.
+    pub(crate) sets: Vec<Arc<ClusterObjectSet>>,
+    pub(crate) witnesses: Vec<Arc<ObjectMeta>>,
+    pub(crate) bundles: Vec<Arc<ObjectMeta>>,
+}
+
+/// When this changes everything gets a new try, and a teardown does not rest on what was read
+/// before it began.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Attempt {
+    newest_uid: Option<String>,
+    directive: Option<String>,
+    active_revisions: usize,
+}
+
+impl Records {
+    pub(crate) fn attempt(&self) -> Attempt {
+        Attempt {
+            newest_uid: self.newest().and_then(|set| set.uid()),
+            directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
+            active_revisions: self.sets.iter().filter(|set| set.is_active()).count(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.deployment.is_none()
+            && self.sets.is_empty()
+            && self.witnesses.is_empty()
+            && self.bundles.is_empty()
+    }
+
+    /// Whether these are the very records of `other`.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let deployment = |it: &Self| it.deployment.as_ref().map(|it| Arc::as_ptr(&it.record));
+        let others =
+            |it: &Self| Vec::from_iter(it.witnesses.iter().chain(&it.bundles).map(Arc::as_ptr));
+        deployment(self) == deployment(other)
+            && self.sets.iter().map(Arc::as_ptr).eq(other.sets.iter().map(Arc::as_ptr))
+            && others(self) == others(other)
+    }
+
+    /// The deployment, unless it is being deleted.
+    pub(crate) fn live_deployment(&self) -> Option<&Deployment> {
+        self.deployment.as_ref().filter(|it| it.record.metadata.deletion_timestamp.is_none())
+    }
+
+    pub(crate) fn newest(&self) -> Option<&Arc<ClusterObjectSet>> {
+        self.sets.iter().rfind(|set| set.is_active())
+    }
+
+    /// The revision of the live deployment's template.
+    pub(crate) fn current(&self) -> Option<&Arc<ClusterObjectSet>> {
+        let hash = &self.live_deployment()?.hash;
+        self.newest().filter(|set| set.template_hash() == Some(hash))
+    }
+
+    pub(crate) fn lacks_revision(&self) -> bool {
+        self.live_deployment().is_some() && self.current().is_none()
+    }
+
+    /// Whose annotations say whether writes are paused: the deployment's, or their copy.
+    fn controls(&self) -> Option<&ObjectMeta> {
+        let last = || self.sets.iter().rfind(|set| !set.is_finished()).map(|set| &set.metadata);
+        self.deployment.as_ref().map(|it| &it.record.metadata).or_else(last)
+    }
+
+    pub(crate) fn pauses(&self) -> Pauses {
+        self.controls().map(Pauses::of).unwrap_or_default()
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        let copied = self.controls().and_then(|it| annotation(it, record::MODE));
+        match &self.deployment {
+            Some(deployment) => deployment.record.spec.mode,
+            None if copied == Some(Mode::Observe.as_str()) => Mode::Observe,
+            None => Mode::Enforce,
+        }
+    }
+}

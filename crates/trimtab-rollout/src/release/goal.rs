@@ -1,0 +1,131 @@
+//! What a call waits for, and whether the records show that it has come about. It is pure.
+
+use jiff::Timestamp;
+use trimtab_kit::conditions::{self, Condition, Converged, Reason};
+
+use super::Ending;
+use crate::{
+    api::{Mode, Progressing, Ready, annotation},
+    key::{GroupKind, Key, split_api_version},
+    planner::{self, Records},
+};
+
+pub(super) enum Goal {
+    /// The revision of this template is ready, and has acted on this directive.
+    Rollout { hash: String, directive: Option<String> },
+    /// The revisions carry the deployment's pauses, which shows that a driver has seen them.
+    Acknowledged,
+    /// No record is left, or the name belongs to a new release.
+    Gone,
+}
+
+pub(super) enum Outcome {
+    Reached(Ending),
+    Superseded,
+    Stuck(String),
+}
+
+fn condition<R: Reason>(conditions: &[Condition], generation: Option<i64>) -> Option<&Condition> {
+    conditions::find(conditions, R::TYPE).filter(|it| it.observed_generation == generation)
+}
+
+impl Goal {
+    pub(super) fn outcome(&self, records: &Records, now: Timestamp) -> Option<Outcome> {
+        match self {
+            Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
+            Self::Acknowledged => {
+                let copies =
+                    records.live_deployment().map(|it| planner::copied_controls(&it.record));
+                let mut sets = records.sets.iter().filter(|set| set.is_active());
+                let is_seen = sets.all(|set| {
+                    copies
+                        .iter()
+                        .flatten()
+                        .all(|(key, it)| annotation(&set.metadata, key) == it.as_deref())
+                });
+                is_seen.then_some(Outcome::Reached(Ending::Unchanged))
+            }
+            Self::Gone if records.live_deployment().is_some() => Some(Outcome::Superseded),
+            Self::Gone => {
+                let is_gone = records.deployment.is_none()
+                    && records.sets.is_empty()
+                    && !planner::chores_due(records, now);
+                is_gone.then_some(Outcome::Reached(Ending::RolledOut))
+            }
+        }
+    }
+}
+
+fn rollout(
+    records: &Records,
+    hash: &str,
+    directive: Option<&String>,
+    now: Timestamp,
+) -> Option<Outcome> {
+    let Some(deployment) = records.live_deployment().filter(|it| it.hash == hash) else {
+        return Some(Outcome::Superseded);
+    };
+    let record = &deployment.record;
+    let name = deployment.record.metadata.name.as_deref()?;
+    let status = record.status.as_ref();
+    let progressing =
+        status.and_then(|it| condition::<Progressing>(&it.conditions, record.metadata.generation));
+    let is = |reason: Progressing| progressing.is_some_and(|it| it.reason == reason.as_str());
+    let set = records.current().and_then(|set| Some((set, set.status.as_ref()?)));
+    // A later command's directive stands in for ours.
+    let latest = deployment.directive().map(|it| it.id).filter(|_| directive.is_some());
+    let set = set.filter(|(_, status)| {
+        latest.is_none() || status.directive.as_ref().map(|it| &it.id) == latest.as_ref()
+    });
+    let ready = set
+        .and_then(|(set, status)| condition::<Ready>(&status.conditions, set.metadata.generation));
+    let is_ready = ready.is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
+
+    if is_ready
+        && is(Progressing::NewClusterObjectSetProgressed)
+        && !planner::chores_due(records, now)
+    {
+        // Steps that a policy holds stay pending. Any others show that the status is behind.
+        let is_held = set.is_some_and(|(_, it)| {
+            it.observed_phases.iter().any(|it| !it.object_details.is_empty())
+        });
+        let is_converged = status.is_some_and(|it| {
+            Converged::Converged.holds(&it.conditions, record.metadata.generation)
+        });
+        return (is_converged || is_held).then_some(Outcome::Reached(Ending::RolledOut));
+    }
+    if records.mode() == Mode::Observe {
+        return progressing.map(|_| Outcome::Reached(Ending::Observed));
+    }
+    let pauses = records.pauses();
+    if pauses.release.holds_at(now) {
+        return Some(Outcome::Stuck(format!(
+            "{name} is paused, so its template is stored but not rolled out. `trimtab resume {name}` goes on"
+        )));
+    }
+    if is(Progressing::AwaitingApproval) && status.is_some_and(|it| it.plan_hash.is_some()) {
+        return Some(Outcome::Reached(Ending::AwaitingApproval));
+    }
+    if is(Progressing::ProgressDeadlineExceeded) && directive.is_none() {
+        return progressing.map(|it| Outcome::Stuck(it.message.clone()));
+    }
+    let ((set, status), ready) = (set?, ready?);
+    let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
+    let is_paused = ready.reason == Ready::PreconditionsNotMet.as_str()
+        && details.filter(|it| it.blocking).any(|it| {
+            let group = split_api_version(&it.api_version).0;
+            pauses.holds(
+                &Key::new(GroupKind::new(group, &it.kind), it.namespace.as_deref(), &it.name),
+                now,
+            )
+        });
+    let is_hopeless = Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
+    (is_hopeless || is_paused).then(|| {
+        Outcome::Stuck(format!(
+            "{} is stuck ({}): {}",
+            set.metadata.name.as_deref().unwrap_or(name),
+            ready.reason,
+            ready.message
+        ))
+    })
+}

@@ -1,0 +1,59 @@
+//! What a release needs of the cluster before it starts.
+
+use std::collections::{HashMap, HashSet};
+
+use trimtab_plan::Action;
+
+use crate::{
+    driver::Lens,
+    key::Key,
+    kinds::{self, Rank},
+};
+
+/// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
+pub(super) async fn missing(lens: &Lens) -> Vec<String> {
+    let Some(content) = lens.loaded.contents().next() else { return Vec::new() };
+    let defined: HashSet<_> =
+        content.items().filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind)).collect();
+    // Once a workload runs, it may make anything that a later phase needs.
+    let first_workload = content
+        .phases
+        .iter()
+        .position(|it| it.items.iter().any(|item| item.rank >= Rank::Workload));
+    let early = content
+        .phases
+        .iter()
+        .take(first_workload.map_or(usize::MAX, |at| at + 1))
+        .flat_map(|it| &it.items);
+    let mut problems = Vec::new();
+    let mut namespaces = HashMap::new();
+    for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
+        let (key, kind) = (&item.key, item.key.kind());
+        let versions = lens.catalog.get(kind).map(|served| &served.versions);
+        match versions.filter(|it| !it.iter().any(|version| version == item.manifest.version())) {
+            _ if defined.contains(kind) || lens.catalog.is_stale(&kind.group) => {}
+            Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
+            None if versions.is_none() => problems.push(format!(
+                "{key}: the cluster does not serve the kind {kind}. Add its CRD to the manifests, or give \
+                 the object a later trimtab.dev/wave than the workload that installs the CRD"
+            )),
+            None => {}
+        }
+        if let Some(namespace) =
+            key.namespace().filter(|_| versions.is_some() || defined.contains(kind))
+        {
+            namespaces.entry(namespace).or_insert(key);
+        }
+    }
+    let unlisted = namespaces
+        .into_iter()
+        .map(|(name, key)| (kinds::namespace(name), key))
+        .filter(|(it, _)| !content.lists(it));
+    let check = async |(namespace, key): (Key, &Key)| {
+        let is_missing =
+            namespace.name() != crate::SYSTEM_NAMESPACE && lens.get(&namespace).await == Ok(None);
+        is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
+    };
+    problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());
+    problems
+}
