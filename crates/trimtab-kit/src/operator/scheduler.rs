@@ -81,8 +81,8 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
             Some(ended) = tasks.join_next_with_id() => {
                 let (id, verdict) = ended.unwrap_or_else(|panic| (panic.id(), Verdict::Failed));
                 if let Some((cx, started)) = contexts.remove(&id) {
-            scheduler.finish(&cx, verdict, started);
-        }
+                    scheduler.finish(&cx, verdict, started);
+                }
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
