@@ -75,7 +75,8 @@ impl Collection {
 
     /// Applies an object on the server's side, taking its fields from other managers.
     pub fn apply(&self, name: &str, manager: &str, object: &Value) -> Call {
-        let call = self.object(Method::PATCH, name).body("application/apply-patch+yaml", object);
+        let body = escape_for_yaml(object.to_string());
+        let call = self.object(Method::PATCH, name).body("application/apply-patch+yaml", body);
         call.param("fieldManager", manager).param("force", "true")
     }
 
@@ -99,6 +100,30 @@ fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
+/// The API server reads the JSON of an apply as YAML. That refuses most control characters, and
+/// takes U+0085, U+2028 and U+2029 for line breaks. In JSON they stand only inside strings, where
+/// both languages read the same escape.
+fn escape_for_yaml(json: String) -> String {
+    let is_special = |it| {
+        matches!(
+            it,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if !json.contains(is_special) {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_special(character) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
 /// A request that has not been sent.
 #[derive(Clone)]
 #[must_use]
@@ -120,7 +145,7 @@ impl Call {
         Self::new(Method::GET, path.to_owned())
     }
 
-    fn body(mut self, content_type: &'static str, body: &Value) -> Self {
+    fn body(mut self, content_type: &'static str, body: impl ToString) -> Self {
         self.headers.push((header::CONTENT_TYPE, content_type.into()));
         Self { body: body.to_string().into(), ..self }
     }
