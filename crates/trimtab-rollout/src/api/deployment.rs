@@ -11,7 +11,7 @@ use super::RevisionContent;
 use crate::digest::Digest;
 
 /// What to roll out, and how freely.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(
     group = "trimtab.dev",
     version = "v1alpha1",
@@ -60,6 +60,19 @@ pub struct ClusterObjectDeploymentSpec {
     pub progress_deadline_minutes: Option<i32>,
     /// What the next revision holds. Any change to it makes one.
     pub template: Template,
+}
+
+/// The defaults that the API server gives to the fields that are left out.
+impl Default for ClusterObjectDeploymentSpec {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            approved_plan: None,
+            revision_history_limit: default_history_limit(),
+            progress_deadline_minutes: None,
+            template: Template::default(),
+        }
+    }
 }
 
 fn default_history_limit() -> i32 {
@@ -143,4 +156,21 @@ pub struct ClusterObjectDeploymentStatus {
     /// The hash of the pending plan, for spec.approvedPlan. It is set in Observe and Approve modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_hash: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::ClusterObjectSetSpec;
+
+    #[test]
+    fn c60_a_default_spec_is_what_a_manifest_with_no_settings_gives() {
+        let spec = ClusterObjectDeploymentSpec::default();
+        assert_eq!(spec.revision_history_limit, 5);
+        assert_eq!(spec, serde_json::from_value(json!({"template": {"spec": {}}})).unwrap());
+        let set = serde_json::from_value(json!({"revision": 0})).unwrap();
+        assert_eq!(ClusterObjectSetSpec::default(), set);
+    }
 }
