@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use crate::json::Fields;
+
 /// A kind, in any version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GroupKind {
@@ -17,6 +19,10 @@ pub(crate) struct GroupKind {
 impl GroupKind {
     pub(crate) fn new(group: &str, kind: &str) -> Self {
         Self { group: group.into(), kind: kind.into() }
+    }
+
+    pub(crate) fn of(object: &serde_json::Value) -> Self {
+        Self::new(split_api_version(object.text("apiVersion")).0, object.text("kind"))
     }
 }
 

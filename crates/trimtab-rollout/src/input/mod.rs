@@ -2,12 +2,14 @@
 //!
 //! The template depends on the input alone, never on a cluster or on the order of the files.
 
+mod argo;
 mod files;
 mod package;
 mod phases;
 mod programs;
 mod rules;
 mod scalar;
+mod spelling;
 mod yaml;
 
 use std::{fmt, io::Read, path::Path, sync::Arc};
@@ -20,7 +22,8 @@ use self::{rules::Rules, yaml::Remark};
 use crate::{
     api::{Account, Entry},
     json::Fields,
-    limits,
+    key::GroupKind,
+    kinds, limits,
 };
 
 /// The input is at fault. The message names the file, and the line and object where there is one.
@@ -166,15 +169,13 @@ impl Input {
                 origin.error("this document is not an object with apiVersion, kind and metadata")
             );
         }
-        let kind = object.text("kind").to_owned();
-        if let Some(item_kind) = kind.strip_suffix("List")
-            && let Some(items @ (Value::Array(_) | Value::Null)) =
-                object.get_mut("items").map(Value::take)
-        {
+        if is_list(&object) {
+            let item_kind = object.text("kind").strip_suffix("List").unwrap_or_default().to_owned();
+            let items = object["items"].take();
             for mut item in serde_json::from_value::<Vec<Value>>(items).unwrap_or_default() {
                 // The items of a typed list, as the API server writes one, leave these out.
                 if item.is_object() && !item_kind.is_empty() && item["kind"].is_null() {
-                    item["kind"] = item_kind.into();
+                    item["kind"] = item_kind.as_str().into();
                     item["apiVersion"] = object["apiVersion"].clone();
                 }
                 self.add_object(origin.clone(), item)?;
@@ -192,6 +193,18 @@ impl Input {
         self.documents.push(Document { origin, object, entry: Entry::default() });
         Ok(())
     }
+}
+
+/// Whether `object` only wraps other objects. A custom kind may end in `List` too, and have `items`
+/// of its own: such a resource has a name, and its items are no objects.
+fn is_list(object: &Value) -> bool {
+    let has_name = |it: &Value| !it.text("metadata.name").is_empty();
+    let items = object.items("items");
+    let wraps_objects = !items.is_empty() && items.iter().all(has_name);
+    let kind = GroupKind::of(object);
+    kind.kind.ends_with("List")
+        && matches!(object.get("items"), Some(Value::Array(_) | Value::Null))
+        && (!has_name(object) || wraps_objects || kinds::of(&kind).built_in)
 }
 
 impl Document {

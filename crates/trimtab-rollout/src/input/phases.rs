@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap, hash_map};
 
 use serde_json::json;
 
-use super::{Document, Error, Input, Origin, Package};
+use super::{Document, Error, Input, Origin, Package, argo::Timing, spelling};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
     bundle::{self, Bundle},
     digest::canonical,
     json::Fields,
-    key::{GroupKind, Key, split_api_version},
+    key::{GroupKind, Key},
     kinds::{self, Rank},
     manifest::{self, Manifest, Moment},
 };
@@ -22,6 +22,8 @@ struct Object {
     origin: Origin,
     manifest: Manifest,
     entry: Entry,
+    /// When it runs, if it is a hook.
+    timing: Option<Timing>,
 }
 
 /// Where a phase comes.
@@ -130,10 +132,7 @@ impl Input {
 impl Document {
     fn notes(&self) -> Vec<String> {
         let object = &self.object;
-        let rules = kinds::of(&GroupKind::new(
-            split_api_version(object.text("apiVersion")).0,
-            object.text("kind"),
-        ));
+        let rules = kinds::of(&GroupKind::of(object));
         let nulls = manifest::nulls(object);
         let mut notes = Vec::new();
         if !nulls.is_empty() {
@@ -152,19 +151,30 @@ impl Document {
 
 fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Object>, Error> {
     let mut objects = Vec::with_capacity(documents.len());
-    for Document { origin, object, entry } in documents {
-        let name = manifest::describe(&object);
-        let mut notes = Vec::new();
-        let manifest = Manifest::new(object, &mut notes)
-            .map_err(|it| origin.error(format!("{name}: {it}")))?;
-        let hook = manifest.controls.hook.as_ref();
-        let never_runs = hook.is_some_and(|hook| !hook.has(Moment::Pre) && !hook.has(Moment::Post));
-        if never_runs {
-            notes = vec!["skipped, because test and delete hooks are not run".to_owned()];
+    for mut document in documents {
+        let name = manifest::describe(&document.object);
+        let mut notes = spelling::slips(&document.object);
+        let argo = document.translate_argo_hook(&mut notes);
+        let Document { origin, object, entry } = document;
+        let mut changes = Vec::new();
+        // What is skipped need not be valid here: such hooks often have a `generateName`.
+        if argo != Some(Timing::default()) {
+            let manifest = Manifest::new(object, &mut changes)
+                .map_err(|it| origin.error(format!("{name}: {it}")))?;
+            let timing = argo.or(manifest.controls.hook.as_ref().map(|hook| Timing {
+                before: hook.has(Moment::Pre),
+                during: false,
+                after: hook.has(Moment::Post),
+            }));
+            if timing == Some(Timing::default()) {
+                changes = vec!["skipped, because test and delete hooks are not run".to_owned()];
+            } else {
+                objects.push(Object { origin: origin.clone(), manifest, entry, timing });
+            }
         }
-        notes.dedup();
-        warnings.extend(notes.iter().map(|note| format!("{origin}: {name}: {note}")));
-        objects.extend((!never_runs).then_some(Object { origin, manifest, entry }));
+        changes.dedup();
+        warnings
+            .extend(notes.iter().chain(&changes).map(|note| format!("{origin}: {name}: {note}")));
     }
     Ok(objects)
 }
@@ -212,23 +222,27 @@ fn arrange(objects: &HashMap<Key, Object>) -> BTreeMap<Place, Vec<&Object>> {
     for (_, object) in sorted {
         let controls = &object.manifest.controls;
         let rank = object.manifest.rules.rank;
+        let in_wave = Place::Wave(
+            controls.wave,
+            match rank {
+                Rank::Definition if object.timing.is_none() => Rank::Definition,
+                Rank::Definition | Rank::Referent | Rank::Config => Rank::Referent,
+                _ => Rank::Workload,
+            },
+        );
         let mut add = |place| places.entry(place).or_default().push(object);
-        match (&controls.hook, rank) {
-            (Some(hook), _) => {
-                let moments = [(Moment::Pre, Place::PreHooks), (Moment::Post, Place::PostHooks)];
-                moments
-                    .into_iter()
-                    .filter(|(moment, _)| hook.has(*moment))
-                    .for_each(|(_, place)| add(place));
+        match object.timing {
+            Some(Timing { before, during, after }) => {
+                let times =
+                    [(before, Place::PreHooks), (during, in_wave), (after, Place::PostHooks)];
+                times.into_iter().filter(|(runs, _)| *runs).for_each(|(_, place)| add(place));
             }
-            (None, Rank::Definition) if controls.shared || controls.wave == first_wave => {
+            None if rank == Rank::Definition
+                && (controls.shared || controls.wave == first_wave) =>
+            {
                 add(Place::First(first_wave));
             }
-            (None, Rank::Definition) => add(Place::Wave(controls.wave, Rank::Definition)),
-            (None, Rank::Referent | Rank::Config) => {
-                add(Place::Wave(controls.wave, Rank::Referent))
-            }
-            (None, _) => add(Place::Wave(controls.wave, Rank::Workload)),
+            None => add(in_wave),
         }
     }
     places

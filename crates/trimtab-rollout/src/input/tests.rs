@@ -107,3 +107,70 @@ fn rules_set_controls_by_selector_and_name_their_mistakes() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+fn phases(package: &Package) -> String {
+    Vec::from_iter(package.template.spec.phases().iter().map(|phase| &*phase.name)).join(" ")
+}
+
+#[test]
+fn c47_argo_cds_hooks_run_when_they_say_or_not_at_all() {
+    let with = |annotations: &str| {
+        package(&[&object("Service", "app", ""), &object("Pod", "hook", annotations)]).unwrap()
+    };
+    for (types, expected, warning) in [
+        ("PreSync", "pre-hooks config", ""),
+        ("Sync", "config workloads", ""),
+        ("PostSync", "config post-hooks", ""),
+        ("Sync, PostSync", "config workloads post-hooks", ""),
+        ("PreSync,SyncFail", "pre-hooks config", "it does not run as a SyncFail hook"),
+        ("PostDelete", "config", "skipped, because argocd.argoproj.io/hook is PostDelete"),
+        ("SyncFail", "config", "skipped, because argocd.argoproj.io/hook is SyncFail"),
+        ("Skip,Sync", "config", "skipped, because argocd.argoproj.io/hook is Skip"),
+    ] {
+        let package = with(&format!("argocd.argoproj.io/hook: '{types}'"));
+        assert_eq!(phases(&package), expected, "{types}");
+        assert_eq!(package.warnings().concat().replace("1.yaml:2: Pod hook: ", ""), warning);
+    }
+    let both = with("argocd.argoproj.io/hook: PreSync, helm.sh/hook: post-install");
+    assert_eq!(phases(&both), "config post-hooks");
+}
+
+#[test]
+fn c53_only_a_list_of_objects_is_unwrapped() {
+    let stored = |kind: &str, rest: &str| {
+        let text = format!("{{apiVersion: example.org/v1, kind: {kind}, {rest}}}");
+        let bundle = package(&[&text]).unwrap().bundles.remove(0);
+        serde_json::from_slice::<Value>(bundle.content()).unwrap()["object"].take()
+    };
+    for items in [json!({"a": 1}), json!(["a"]), json!([{"cidr": "a"}]), json!([]), json!("a")] {
+        let object = stored("AllowList", &format!("metadata: {{name: a}}, items: {items}"));
+        assert_eq!((object.text("kind"), &object["items"]), ("AllowList", &items));
+    }
+    for name in ["", "metadata: {name: all},"] {
+        let object = stored("AllowList", &format!("{name} items: [{{metadata: {{name: a}}}}]"));
+        assert_eq!(object["kind"], "Allow");
+    }
+}
+
+#[test]
+fn c54_a_misspelt_annotation_is_told_the_nearest() {
+    let warnings = |text: &str| package(&[text]).unwrap().warnings().concat();
+    for (written, nearest) in [
+        ("trimtab.dev/deletion-polcy", "trimtab.dev/deletion-policy"),
+        ("trimtab.io/deletionPolicy", "trimtab.dev/deletion-policy"),
+        ("trimtab.dev/ignoreFields", "trimtab.dev/ignore-fields"),
+        ("helm.sh/resource-polciy", "helm.sh/resource-policy"),
+        ("argocd.argoproj.io/sync-option", "argocd.argoproj.io/sync-options"),
+    ] {
+        assert_eq!(
+            warnings(&object("Pod", "a", &format!("{written}: orphan"))),
+            format!(
+                "0.yaml:2: Pod a: the annotation {written} has no effect. Did you mean {nearest}?"
+            )
+        );
+    }
+    let fine = "trimtab.dev/paused: 'true', helm.sh/chart: a, trimtab.dev/deletion-policy: orphan";
+    assert_eq!(warnings(&object("Pod", "a", fine)), "");
+    let label = object("Pod", "a, labels: {trimtab.dev/deletion-policy: orphan}", "");
+    assert!(warnings(&label).ends_with("Make it an annotation"));
+}

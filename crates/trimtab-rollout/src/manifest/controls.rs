@@ -6,17 +6,18 @@ use serde_json::Value;
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_plan::Policy;
 
-use super::{Hook, Invalid, Pointer};
+use super::{Hook, Invalid, KeepMark, Pointer};
 use crate::{json::Fields, kinds::Kind, names::control};
 
-const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
-const HELM_POLICY: &str = "helm.sh/resource-policy";
+pub(crate) const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Controls {
     pub(crate) wave: i32,
     pub(crate) policy: Policy,
     pub(crate) deletion: DeletionPolicy,
+    /// `deletion` has taken these into account, and may overrule them.
+    pub(crate) keep_marks: Vec<KeepMark>,
     pub(crate) ignored: Vec<Pointer>,
     /// Whether its readiness holds a gate.
     pub(crate) wait: bool,
@@ -29,10 +30,13 @@ pub(crate) struct Controls {
 
 impl Controls {
     pub(super) fn read(object: &Value, rules: &Kind) -> Result<Self, Invalid> {
-        let kept =
-            object.annotation(HELM_POLICY).is_some_and(|it| it.trim().eq_ignore_ascii_case("keep"));
+        let keep_marks = KeepMark::on(object);
         let shared = parse(object, control::SHARED)?.unwrap_or(false);
-        let deletion = if kept || shared { DeletionPolicy::Orphan } else { DeletionPolicy::Delete };
+        let deletion = if shared || !keep_marks.is_empty() {
+            DeletionPolicy::Orphan
+        } else {
+            DeletionPolicy::Delete
+        };
         let pointers = object.annotation(control::IGNORE_FIELDS).unwrap_or_default().split(',');
         let pointers = pointers.map(str::trim).filter(|it| !it.is_empty()).map(Pointer::from_str);
         Ok(Self {
@@ -46,6 +50,7 @@ impl Controls {
                 .map_err(|it| invalid(control::IGNORE_FIELDS, it))?,
             wait: parse(object, control::WAIT)?.unwrap_or(true),
             replace: parse(object, control::REPLACE)?.unwrap_or_else(|| (rules.runs_once)(object)),
+            keep_marks,
             shared,
             hook: Hook::read(object)?,
         })

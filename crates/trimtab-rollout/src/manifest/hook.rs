@@ -6,8 +6,8 @@ use super::{Invalid, controls::invalid};
 use crate::{api::Operation, json::Fields};
 
 pub(crate) const HELM_HOOK: &str = "helm.sh/hook";
-const WEIGHT: &str = "helm.sh/hook-weight";
-const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+pub(crate) const HOOK_WEIGHT: &str = "helm.sh/hook-weight";
+pub(crate) const HOOK_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 
 /// Whether a hook runs before or after the other objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +61,9 @@ impl Hook {
         Ok(is_hook.then(|| Self {
             events,
             // Helm takes a weight that is no number for 0.
-            weight: object.annotation(WEIGHT).and_then(|it| it.parse().ok()).unwrap_or(0),
-            delete_on_success: list(DELETE_POLICY).any(|it| it == "hook-succeeded"),
-            delete_on_failure: list(DELETE_POLICY).any(|it| it == "hook-failed"),
+            weight: object.annotation(HOOK_WEIGHT).and_then(|it| it.parse().ok()).unwrap_or(0),
+            delete_on_success: list(HOOK_DELETE_POLICY).any(|it| it == "hook-succeeded"),
+            delete_on_failure: list(HOOK_DELETE_POLICY).any(|it| it == "hook-failed"),
         }))
     }
 

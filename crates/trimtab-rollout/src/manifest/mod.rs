@@ -4,13 +4,15 @@
 
 mod controls;
 mod hook;
+mod keep;
 mod normalise;
 mod pointer;
 
 use std::sync::Arc;
 
-pub(crate) use controls::Controls;
-pub(crate) use hook::{HELM_HOOK, Hook, Moment};
+pub(crate) use controls::{ARGO_WAVE, Controls};
+pub(crate) use hook::{HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook, Moment};
+pub(crate) use keep::KeepMark;
 pub(crate) use normalise::{drop_nulls, has_nulls, nulls};
 pub(crate) use pointer::Pointer;
 use serde_json::Value;
