@@ -183,6 +183,14 @@ pub(crate) enum Command {
     },
     /// Remove the controller, the CRDs and all history. Every workload keeps running
     Uninstall {
+        /// Do not ask first, as it does on a terminal
+        #[arg(short, long)]
+        yes: bool,
+        // These are taken only to tell someone who means `helm uninstall` which command to use.
+        #[arg(hide = true)]
+        releases: Vec<String>,
+        #[arg(short, long, hide = true)]
+        namespace: Option<String>,
         #[command(flatten)]
         output: OutputArgs,
     },

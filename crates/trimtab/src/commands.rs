@@ -1,6 +1,6 @@
 //! Each command: one call of the library, and then its result.
 
-use std::{num::NonZeroUsize, process::ExitCode};
+use std::{io::IsTerminal, num::NonZeroUsize, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
@@ -243,8 +243,18 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 text,
             )
         }
-        Command::Uninstall { output } => {
-            install::uninstall(&cluster.client().await?).await?;
+        Command::Uninstall { yes, releases, namespace, output } => {
+            ensure!(
+                releases.is_empty() && namespace.is_none(),
+                "`trimtab uninstall` removes trimtab itself from the whole cluster, with the history of every release. To remove one release: trimtab delete {}",
+                releases.first().map_or("NAME", String::as_str)
+            );
+            let client = cluster.client().await?;
+            if !yes && std::io::stdin().is_terminal() {
+                let question = install::what_uninstall_removes(&client).await?;
+                ensure!(show::confirm(&question)?, "nothing was changed");
+            }
+            install::uninstall(&client).await?;
             let text = || {
                 format!(
                     "trimtab is removed. Every workload keeps running, and the namespace {SYSTEM_NAMESPACE} is left"

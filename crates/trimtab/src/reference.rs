@@ -42,7 +42,7 @@ fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
     };
     format!(
         "| Argument | Default | |\n|---|---|---|\n{}",
-        all.filter(|it| it.get_id() != "help").map(row).collect::<String>()
+        all.filter(|it| it.get_id() != "help" && !it.is_hide_set()).map(row).collect::<String>()
     )
 }
 

@@ -47,6 +47,19 @@ pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
     Ok(())
 }
 
+pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
+    let releases = Releases::new(client.clone(), VERSION).list().await?;
+    let history = match Vec::from_iter(releases.iter().map(|it| it.name.as_str())).join(", ") {
+        names if names.is_empty() => "There is no release".to_owned(),
+        names => format!("The history of every release goes too: {names}"),
+    };
+    Ok(format!(
+        "This removes trimtab from the whole cluster: its controller, its CRDs and every runner pool.\n\
+         {history}.\n\
+         Workloads keep running. To remove one release, use `trimtab delete NAME`."
+    ))
+}
+
 /// The controller goes first, so that nothing takes the removal of the CRDs for a teardown.
 pub(crate) async fn uninstall(client: &Client) -> Result<()> {
     let crds = crate::crds().into_iter().map(|crd| json!(crd));

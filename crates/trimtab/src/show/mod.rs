@@ -118,6 +118,14 @@ fn aside(text: &str) {
     let _ = writeln!(anstream::stderr(), "{}", text.trim_end());
 }
 
+/// Asks on the terminal. Anything but a yes is a no.
+pub(crate) fn confirm(text: &str) -> Result<bool> {
+    write!(anstream::stderr(), "{}\nGo ahead? [y/N] ", clean(text))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 pub(crate) fn warning(text: &str) {
     aside(&format!("{} {}", paint(YELLOW.bold(), "warning:"), clean(text)));
 }
