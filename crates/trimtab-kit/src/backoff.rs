@@ -18,13 +18,19 @@ impl Backoff {
 
     /// The delay after this many failures in a row, counted from one.
     pub fn after(self, failures: u32) -> Duration {
+        self.after_with(failures, fastrand::f64())
+    }
+
+    /// Like [`after`](Self::after), with the caller's own random number from 0 to 1.
+    pub fn after_with(self, failures: u32, random: f64) -> Duration {
         let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
-        jitter(self.first.saturating_mul(factor).min(self.cap))
+        jitter(self.first.saturating_mul(factor).min(self.cap), random)
     }
 }
 
-pub(crate) fn jitter(delay: Duration) -> Duration {
-    delay.saturating_sub(delay.mul_f64(fastrand::f64() / 4.0))
+pub(crate) fn jitter(delay: Duration, random: f64) -> Duration {
+    let cut = Duration::try_from_secs_f64(delay.as_secs_f64() * random.clamp(0.0, 1.0) / 4.0);
+    delay.saturating_sub(cut.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -103,17 +103,27 @@ impl Query {
 
     /// Reads the objects as they are now, a page at a time.
     pub async fn list(&self, client: &Client) -> Result<(Vec<RawObject>, ResourceVersion), Error> {
+        let mut objects = Vec::new();
+        let version = self.for_each(client, |object| objects.push(object)).await?;
+        Ok((objects, version))
+    }
+
+    /// Like [`list`](Self::list), but holds only one page in memory.
+    pub async fn for_each(
+        &self,
+        client: &Client,
+        mut visit: impl FnMut(RawObject),
+    ) -> Result<ResourceVersion, Error> {
         let mut first = self.call().param("limit", if self.changes_only { "1" } else { PAGE });
         if self.metadata_only {
             first = first.accept(METADATA_LIST);
         }
-        let mut objects = Vec::new();
         let mut call = first.clone();
         loop {
             let Page { metadata, items } = call.send(client).await?.json()?;
-            objects.extend(items.into_iter().flatten().filter(|_| !self.changes_only));
+            items.into_iter().flatten().filter(|_| !self.changes_only).for_each(&mut visit);
             if self.changes_only || metadata.r#continue.is_empty() {
-                return Ok((objects, metadata.resource_version));
+                return Ok(metadata.resource_version);
             }
             call = first.clone().param("continue", &metadata.r#continue);
         }
@@ -198,7 +208,7 @@ impl Watcher {
     }
 
     async fn open(&self, version: &ResourceVersion) -> Result<Lines, Error> {
-        let length = jitter(WATCH_LENGTH);
+        let length = jitter(WATCH_LENGTH, fastrand::f64());
         let opened = Instant::now();
         let mut call = (self.query.call().param("watch", "true"))
             .param("allowWatchBookmarks", "true")

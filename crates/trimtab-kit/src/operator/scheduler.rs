@@ -174,7 +174,7 @@ impl<R: Reconciler> Scheduler<R> {
             Some(if setbacks > 0 {
                 RETRY.after(setbacks)
             } else {
-                jitter(self.drift_interval.min(LONGEST))
+                jitter(self.drift_interval.min(LONGEST), fastrand::f64())
             }),
             wishes.again_in.filter(|_| verdict != Verdict::Failed),
             wishes.at_latest_in,

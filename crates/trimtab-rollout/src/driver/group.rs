@@ -3,7 +3,7 @@
 mod act;
 mod narrow;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
@@ -11,21 +11,21 @@ use tokio::{sync::Notify, time::Instant};
 use trimtab_kit::{Backoff, api::Error, events::Recorder};
 
 use super::{
-    Discovery, Lens, Loaded, Loader, Observer, Scope, Store, access, hub::Hub, metrics::Metrics,
+    Discovery, Lens, Loaded, Loader, Observer, Scope, Store, access,
+    hub::Hub,
+    metrics::Metrics,
+    order::{self, Action, Circumstances, Coverage, STATUS_DELAY},
     store::Unknown,
 };
 use crate::{
     api::Mode,
     catalog::Catalog,
     names,
-    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation, Stumble},
+    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation, Stumbles},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-/// How long a status that nothing rests on must differ before it is written. A repair is over by then.
-const STATUS_DELAY: Duration = Duration::from_millis(400);
-const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 
 /// What all the groups of one process share.
 pub(crate) struct Shared {
@@ -83,7 +83,7 @@ pub(crate) struct Driver {
     observer: Observer,
     records: Records,
     lens: Lens,
-    stumbles: HashMap<String, Stumble>,
+    stumbles: Stumbles,
     attempt: planner::Attempt,
     rediscovery: (u32, Instant),
     /// How often accounts have been refused a read, and when they next try.
@@ -120,7 +120,7 @@ impl Driver {
                 group: Arc::clone(&group),
                 loaded: Loaded::default(),
             },
-            stumbles: HashMap::new(),
+            stumbles: Stumbles::default(),
             attempt: Default::default(),
             rediscovery: (0, Instant::now()),
             recheck: None,
@@ -181,66 +181,66 @@ impl Driver {
 
     async fn try_pass(&mut self) -> Result<Next, String> {
         let mut freshness = Freshness::Cached;
-        let mut decision = loop {
+        loop {
             if let Some(next) = self.observe(freshness).await? {
                 return Ok(next);
             }
-            let narrowed = self.narrowed();
-            let mut decision = self
-                .decide(narrowed.as_ref().map_or(&self.lens.loaded.revisions, |it| it), freshness);
-            if !decision.reads.is_empty() {
-                self.observer.read(&self.lens, std::mem::take(&mut decision.reads)).await;
-                return Ok(Next::Again);
+            let (mut decision, coverage) = match self.narrowed() {
+                Some(revisions) => (self.decide(&revisions, freshness), Coverage::Changed),
+                None => (self.decide(&self.lens.loaded.revisions, freshness), Coverage::All),
+            };
+            if coverage == Coverage::All && decision.reads.is_empty() {
+                self.take_note(&decision);
             }
-            if narrowed.is_some()
-                && (freshness != Freshness::Cached || !decision.wants_confirmation())
-            {
-                return Ok(self.repair(decision).await);
+            let unstored_for = self.dirty_since.map(|since| since.elapsed()).unwrap_or_default();
+            match order::next(&decision, Circumstances { coverage, freshness, unstored_for }) {
+                Action::Read => self.observer.read(&self.lens, decision.reads).await,
+                Action::StoreFacts => {
+                    decision.sets.retain(|update| update.urgent);
+                    decision.deployment = None;
+                    self.store_statuses(decision).await?;
+                }
+                Action::Confirm => {
+                    let confirmed = self.shared.store.confirm(&self.group).await;
+                    freshness =
+                        confirmed.map_err(|it| format!("cannot read the group afresh: {it}"))?;
+                    continue;
+                }
+                Action::Repair => return Ok(self.repair(decision).await),
+                Action::RunChores => self.run_chores(decision.chores).await?,
+                Action::RunChanges => {
+                    let gate = decision.gate();
+                    self.run_changes(decision.changes, &gate).await;
+                }
+                Action::StoreStatuses => {
+                    self.dirty_since = None;
+                    self.store_statuses(decision).await?;
+                }
+                Action::Wait => return Ok(self.poll_or_idle(decision).await),
             }
-            if self.journal.is_some() {
-                self.view = decision.overlay(&self.records);
-            }
-            if narrowed.is_none() && decision.sets.iter().any(|update| update.urgent) {
-                decision.sets.retain(|update| update.urgent);
-                decision.deployment = None;
-                self.store_statuses(decision).await?;
-                return Ok(Next::Again);
-            }
-            if freshness != Freshness::Cached || !decision.wants_confirmation() {
-                break decision;
-            }
-            freshness = self
-                .shared
-                .store
-                .confirm(&self.group)
-                .await
-                .map_err(|it| format!("cannot read the group afresh: {it}"))?;
-        };
+            return Ok(Next::Again);
+        }
+    }
 
-        let is_healthy = decision.is_healthy(&self.records);
-        let chores = std::mem::take(&mut decision.chores);
-        let changes = std::mem::take(&mut decision.changes);
-        let gate = decision.gate();
-        let is_dirty = !decision.sets.is_empty() || decision.deployment.is_some();
-        self.dirty_since = is_dirty.then(|| self.dirty_since.unwrap_or_else(Instant::now));
-        let has_waited = |delay| self.dirty_since.is_some_and(|since| since.elapsed() >= delay);
-        let is_overdue = has_waited(STATUS_DELAY_WHILE_BUSY);
-        let is_due = has_waited(STATUS_DELAY);
-        // A chore changes a record, which any status or change of this decision may rest on.
-        if self.run_chores(chores).await? {
-            return Ok(Next::Again);
+    /// Keeps what later passes need of a decision on the whole group.
+    fn take_note(&mut self, decision: &Decision) {
+        if self.journal.is_some() {
+            self.view = decision.overlay(&self.records);
         }
-        let is_busy = self.run_changes(changes, &gate).await;
-        let is_urgent = decision.deployment.as_ref().is_some_and(|update| update.urgent);
-        if is_dirty && (is_overdue || !is_busy && (is_due || is_urgent)) {
-            self.dirty_since = None;
-            self.store_statuses(decision).await?;
-            return Ok(Next::Again);
-        }
+        self.stumbles.retain(&decision.chores);
+        self.dirty_since =
+            decision.has_new_statuses().then(|| self.dirty_since.unwrap_or_else(Instant::now));
+    }
+
+    async fn poll_or_idle(&mut self, decision: Decision) -> Next {
+        let is_settled = decision.is_healthy(&self.records)
+            && !decision.has_new_statuses()
+            && self.journal.is_none()
+            && self.lens.loaded.contents().count() == 1;
         let (due, next_poll) = self.observer.schedule(decision.polls);
-        if is_busy || !due.is_empty() {
+        if !due.is_empty() {
             self.observer.read(&self.lens, due).await;
-            return Ok(Next::Again);
+            return Next::Again;
         }
         let wake = decision.wake.map(|time| {
             Instant::now()
@@ -257,12 +257,9 @@ impl Driver {
             self.dirty_since.map(|it| it + STATUS_DELAY),
         ];
         self.healthy_until = times.into_iter().flatten().min();
-        let is_settled = is_healthy
-            && !is_dirty
-            && self.journal.is_none()
-            && self.lens.loaded.contents().count() == 1;
+
         self.observer.live.touched = is_settled.then(Default::default);
-        Ok(Next::Idle(self.healthy_until))
+        Next::Idle(self.healthy_until)
     }
 
     /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
@@ -307,7 +304,7 @@ impl Driver {
         let is_new_attempt = std::mem::replace(&mut self.attempt, attempt) != self.attempt;
         if is_new_attempt {
             self.observer.live.begin_attempt();
-            self.stumbles.clear();
+            self.stumbles = Stumbles::default();
         }
         if has_changed
             || is_new_attempt

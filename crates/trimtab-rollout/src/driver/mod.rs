@@ -14,6 +14,7 @@ mod lens;
 mod loader;
 mod metrics;
 mod observer;
+pub(crate) mod order;
 mod store;
 mod writer;
 

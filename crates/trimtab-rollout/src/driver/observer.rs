@@ -60,7 +60,7 @@ impl Observer {
     pub(crate) fn new(group: Arc<str>) -> Self {
         let (subscriptions, polls, doubts) = Default::default();
         Self {
-            live: Live::new(group),
+            live: Live::new(group, fastrand::Rng::new()),
             subscriptions,
             polls,
             doubts,

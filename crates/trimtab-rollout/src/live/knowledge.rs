@@ -140,6 +140,8 @@ pub(crate) struct Live {
     pub(crate) denials: Denials,
     /// The objects of which something was learned since this was set. `None` stands for all.
     pub(crate) touched: Option<HashSet<Key>>,
+    /// For the jitter of retries.
+    random: fastrand::Rng,
 }
 
 fn after(now: Timestamp, delay: Duration) -> Timestamp {
@@ -147,9 +149,9 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 }
 
 impl Live {
-    pub(crate) fn new(group: Arc<str>) -> Self {
+    pub(crate) fn new(group: Arc<str>, random: fastrand::Rng) -> Self {
         let (slots, unreadable, contents, denials) = Default::default();
-        Self { group, slots, unreadable, contents, denials, touched: None }
+        Self { group, slots, unreadable, contents, denials, touched: None, random }
     }
 
     pub(crate) fn seen(&self, key: &Key) -> Seen {
@@ -314,6 +316,7 @@ impl Live {
         // Drift that is there right after an apply is not someone's edit, and no apply will fix it.
         let accepted = verdict.drift_fingerprint();
         if self.memory(key).is_some() || accepted.is_some() || repair.is_some() {
+            let random = self.random.f64();
             let memory = self.remember(key);
             let earlier = memory
                 .repeats
@@ -323,7 +326,7 @@ impl Live {
                 let count = earlier.filter(|it| it.cause == cause).map_or(1, |it| it.count + 1);
                 let delay = count
                     .checked_sub(FREE_REPAIRS)
-                    .map_or(Duration::ZERO, |over| FIGHT.after(over + 1));
+                    .map_or(Duration::ZERO, |over| FIGHT.after_with(over + 1, random));
                 Repeats { cause, digest, count, not_before: after(now, delay) }
             });
             memory.setback = None;
@@ -345,10 +348,11 @@ impl Live {
         if failures <= patience {
             fault.kind = FaultKind::Transient;
         }
+        let random = self.random.f64();
         let delay = match fault.kind {
-            FaultKind::Transient | FaultKind::Missing => Some(RETRY.after(failures)),
+            FaultKind::Transient | FaultKind::Missing => Some(RETRY.after_with(failures, random)),
             FaultKind::Malformed if patience == 0 => None,
-            _ => Some(SLOW_RETRY.after(failures - patience)),
+            _ => Some(SLOW_RETRY.after_with(failures - patience, random)),
         };
         let retry_at = delay.map(|delay| after(now, delay));
         self.remember(key).setback = Some(Setback { fault, digest, retry_at, failures });
@@ -356,12 +360,13 @@ impl Live {
 
     /// Something has become ready, which may be what failed writes were waiting for.
     pub(crate) fn hurry(&mut self, now: Timestamp) {
+        let soon = after(now, RETRY.after_with(1, self.random.f64()));
         let setbacks =
             self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.setback.as_mut());
         for setback in
             setbacks.filter(|it| matches!(it.fault.kind, FaultKind::Transient | FaultKind::Missing))
         {
-            setback.retry_at = setback.retry_at.min(Some(after(now, RETRY.after(1))));
+            setback.retry_at = setback.retry_at.min(Some(soon));
         }
     }
 

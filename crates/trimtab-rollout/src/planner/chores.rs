@@ -114,6 +114,7 @@ pub(super) fn stumble(group: &Group<'_>, set: &ClusterObjectSet) -> Option<Strin
     let names = [set.name_any(), witness_name(set)];
     let mut failed = group
         .stumbles
+        .0
         .iter()
         .filter(|(chore, _)| names.iter().any(|name| chore.ends_with(&format!(" {name}"))));
     failed.next().map(|(chore, stumble)| format!("cannot {chore}: {}", stumble.message))
@@ -122,7 +123,7 @@ pub(super) fn stumble(group: &Group<'_>, set: &ClusterObjectSet) -> Option<Strin
 /// Holds a step that has failed until its next try.
 pub(super) fn patiently(group: &Group<'_>, step: Step, out: &mut Decision) -> Step {
     let retry_at =
-        group.stumbles.get(&step.describe()).map(|it| it.retry_at).filter(|it| group.now < *it);
+        group.stumbles.0.get(&step.describe()).map(|it| it.retry_at).filter(|it| group.now < *it);
     out.wake_at(retry_at);
     step.held(retry_at.map(|_| Hold::Waiting("another try".into())))
 }

@@ -78,6 +78,11 @@ pub(crate) struct Decision {
     pub(super) suspicious: bool,
 }
 
+/// Whether the gate holds any step for this reason or, with none, lets any through.
+fn has_step(plan: &Plan<Step>, gate: &Gate, hold: Option<&Hold>) -> bool {
+    plan.preview(gate).into_iter().flatten().any(|(_, held)| held.as_ref() == hold)
+}
+
 impl Decision {
     /// The gate of `changes`.
     pub(crate) fn gate(&self) -> Gate {
@@ -86,13 +91,20 @@ impl Decision {
 
     /// Whether reading the records afresh would let a step run.
     pub(crate) fn wants_confirmation(&self) -> bool {
-        let waits = |plan: &Plan<Step>, gate| {
-            plan.preview(&gate)
-                .into_iter()
-                .flatten()
-                .any(|(_, hold)| hold == Some(step::UNCONFIRMED))
-        };
+        let waits = |plan, gate| has_step(plan, &gate, Some(&step::UNCONFIRMED));
         self.suspicious || waits(&self.chores, Gate::open()) || waits(&self.changes, self.gate())
+    }
+
+    pub(crate) fn can_run_chores(&self) -> bool {
+        has_step(&self.chores, &Gate::open(), None)
+    }
+
+    pub(crate) fn can_run_changes(&self) -> bool {
+        has_step(&self.changes, &self.gate(), None)
+    }
+
+    pub(crate) fn has_new_statuses(&self) -> bool {
+        !self.sets.is_empty() || self.deployment.is_some()
     }
 
     /// Whether each object that was looked at is ready, with nothing to do, say or wait for.

@@ -158,7 +158,7 @@ fn advance(
     }
     let hold = out.closed.clone().or(approval.filter(|_| group.mode == Mode::Approve));
     let hold = hold.or((group.runner == Runner::Preview).then_some(Hold::Observing));
-    let failure = group.stumbles.get(&creation.describe()).map(|stumble| &stumble.message);
+    let failure = group.stumbles.0.get(&creation.describe()).map(|stumble| &stumble.message);
     let (progressing, message) = match (&hold, &out.plan_hash, failure) {
         (Some(Hold::Observing), ..) => {
             (Progressing::Observing, format!("{name} is not made in Observe mode"))

@@ -10,13 +10,14 @@ mod deployment;
 mod finding;
 mod records;
 mod retire;
+mod retries;
 mod revision;
 mod rollout;
 mod runs;
 mod status;
 mod step;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 pub(crate) use chores::{Chore, copied_controls, due as chores_due};
 pub(crate) use decision::{Decision, Proposal, Read, Remark, Update};
@@ -24,6 +25,7 @@ pub(crate) use finding::may_replace;
 use jiff::Timestamp;
 use kube::ResourceExt;
 pub(crate) use records::{Attempt, Deployment, Record, Records};
+pub(crate) use retries::Stumbles;
 pub(crate) use revision::Revision;
 pub(crate) use status::some_of;
 pub use step::Verb;
@@ -63,14 +65,6 @@ pub(crate) enum Runner {
     Preview,
 }
 
-/// A chore that failed, and when to try it again.
-#[derive(Clone, Debug)]
-pub(crate) struct Stumble {
-    pub(crate) message: String,
-    pub(crate) retry_at: Timestamp,
-    pub(crate) failures: u32,
-}
-
 /// Everything that a decision rests on.
 pub(crate) struct Situation<'a> {
     pub(crate) group: &'a str,
@@ -80,8 +74,7 @@ pub(crate) struct Situation<'a> {
     /// The template's objects, while it has no revision and none can be made unasked.
     pub(crate) template: Option<&'a Arc<Content>>,
     pub(crate) live: &'a Live,
-    /// By the chore's description.
-    pub(crate) stumbles: &'a HashMap<String, Stumble>,
+    pub(crate) stumbles: &'a Stumbles,
     pub(crate) freshness: Freshness,
     pub(crate) runner: Runner,
     pub(crate) now: Timestamp,

@@ -1,6 +1,6 @@
 //! Reading the cluster once and running the planner on it, for a call that writes nothing.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -69,7 +69,7 @@ impl Session {
                 revisions: &lens.loaded.revisions,
                 template: lens.loaded.template.as_ref(),
                 live: &observer.live,
-                stumbles: &HashMap::new(),
+                stumbles: &Default::default(),
                 freshness: Freshness::Cached,
                 runner,
                 now: Timestamp::now(),

@@ -24,6 +24,7 @@ use crate::{
     },
     catalog::Catalog,
     content::{Content, Sources},
+    driver::order::{self, Circumstances, Coverage},
     json::Fields,
     key::{GroupKind, Key},
     live::{self, Fault, FaultKind, Live, Verdict},
@@ -86,7 +87,15 @@ pub(super) struct Agent {
 impl Default for Agent {
     fn default() -> Self {
         let (records, contents, cursor, attempt, polled_at, queue) = Default::default();
-        Self { live: Live::new(GROUP.into()), records, contents, cursor, attempt, polled_at, queue }
+        Self {
+            live: Live::new(GROUP.into(), fastrand::Rng::with_seed(0)),
+            records,
+            contents,
+            cursor,
+            attempt,
+            polled_at,
+            queue,
+        }
     }
 }
 
@@ -165,7 +174,7 @@ impl Agent {
             self.live.begin_attempt();
         }
         let revisions = &self.revisions();
-        let stumbles = &HashMap::new();
+        let stumbles = &Default::default();
         let runner = Runner::Controller { version: "" };
         planner::plan(&Situation {
             group: GROUP,
@@ -197,43 +206,45 @@ impl Agent {
         }
         self.hear(server, 0, false, false);
         let mut decision = self.decide(Freshness::Cached, server.now);
-        let is_urgent = |it: &Decision| it.sets.iter().any(|update| update.urgent);
-        if decision.reads.is_empty() && !is_urgent(&decision) && decision.wants_confirmation() {
+        let mut freshness = Freshness::Cached;
+        let next = |decision: &Decision, freshness| {
+            let unstored_for = order::STATUS_DELAY;
+            order::next(
+                decision,
+                Circumstances { coverage: Coverage::All, freshness, unstored_for },
+            )
+        };
+        if next(&decision, freshness) == order::Action::Confirm {
             self.records = server.records.clone();
-            decision = self.decide(Freshness::Confirmed(Timestamp::UNIX_EPOCH), server.now);
-        }
-        if !decision.reads.is_empty() {
-            self.read(server, decision.reads);
-            return Ok(true);
-        }
-        if is_urgent(&decision) {
-            self.queue
-                .extend(decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus));
-            return Ok(true);
+            freshness = Freshness::Confirmed(Timestamp::UNIX_EPOCH);
+            decision = self.decide(freshness, server.now);
         }
         let gate = decision.gate();
-        let mut work = let_through(decision.chores, &Gate::open());
-        if work.is_empty() {
-            work = let_through(decision.changes, &gate);
-            work.iter().try_for_each(|it| promises::may_decide(&self.records, server, it))?;
-        }
-        self.queue.extend(work.into_iter().map(Request::Work));
-        if self.queue.is_empty() {
-            self.queue.extend(
-                decision
-                    .sets
-                    .into_iter()
-                    .map(Request::SetStatus)
+        match next(&decision, freshness) {
+            order::Action::Read => self.read(server, decision.reads),
+            order::Action::StoreFacts => self
+                .queue
+                .extend(decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus)),
+            order::Action::RunChores => self
+                .queue
+                .extend(let_through(decision.chores, &Gate::open()).into_iter().map(Request::Work)),
+            order::Action::RunChanges => {
+                let work = let_through(decision.changes, &gate);
+                work.iter().try_for_each(|it| promises::may_decide(&self.records, server, it))?;
+                self.queue.extend(work.into_iter().map(Request::Work));
+            }
+            order::Action::StoreStatuses => self.queue.extend(
+                (decision.sets.into_iter().map(Request::SetStatus))
                     .chain(decision.deployment.map(Request::DeploymentStatus)),
-            );
+            ),
+            _ => {
+                if std::mem::replace(&mut self.polled_at, server.now) != server.now {
+                    self.read(server, decision.polls);
+                }
+                return Ok(false);
+            }
         }
-        if self.queue.is_empty()
-            && !decision.polls.is_empty()
-            && std::mem::replace(&mut self.polled_at, server.now) != server.now
-        {
-            self.read(server, decision.polls);
-        }
-        Ok(!self.queue.is_empty())
+        Ok(true)
     }
 
     fn send(&mut self, server: &mut Server, request: Request, fate: Fate) -> Result<(), Broken> {

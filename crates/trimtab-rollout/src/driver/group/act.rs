@@ -12,7 +12,7 @@ use super::{Driver, RETRY};
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
     live::FaultKind,
-    planner::{self, Change, Decision, Record, Step, Stumble, Work},
+    planner::{self, Change, Decision, Record, Step, Work},
 };
 
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
@@ -45,17 +45,13 @@ impl Driver {
         Ok(())
     }
 
-    /// Returns whether any chore changed a record, or found one changed.
-    pub(super) async fn run_chores(&mut self, chores: Plan<Step>) -> Result<bool, String> {
-        let planned: Vec<_> = chores.steps().iter().map(Step::describe).collect();
-        self.stumbles.retain(|chore, _| planned.contains(chore));
+    pub(super) async fn run_chores(&mut self, chores: Plan<Step>) -> Result<(), String> {
         let bookkeeper = Bookkeeper::new(&self.shared, &self.group);
         let report =
             chores.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await;
-        let mut has_run = false;
+
         let mut events = Vec::new();
         for (step, outcome) in report.into_iter().flatten() {
-            has_run |= !matches!(outcome, Outcome::Held(_));
             match (outcome, &step.work) {
                 (Outcome::Applied, Work::Chore(chore)) => events.extend(chore.event.clone()),
                 (Outcome::FailedBestEffort(fault), _) if fault.kind != FaultKind::Stale => {
@@ -65,15 +61,7 @@ impl Driver {
                         step.describe(),
                         fault.message
                     );
-                    let failures =
-                        self.stumbles.get(&step.describe()).map_or(1, |it| it.failures + 1);
-                    let retry_at = Timestamp::now()
-                        .saturating_add(RETRY.after(failures))
-                        .unwrap_or(Timestamp::MAX);
-                    self.stumbles.insert(
-                        step.describe(),
-                        Stumble { message: fault.message, retry_at, failures },
-                    );
+                    self.stumbles.failed(&step, fault.message, Timestamp::now(), fastrand::f64());
                 }
                 _ => {}
             }
@@ -83,10 +71,8 @@ impl Driver {
             .catch_up()
             .await
             .map_err(|error| format!("cannot read the group afresh: {error}"))?;
-        if has_run {
-            self.slow_down(conflicted).await;
-        }
-        Ok(has_run)
+        self.slow_down(conflicted).await;
+        Ok(())
     }
 
     /// Returns whether any change was tried.

@@ -1,0 +1,67 @@
+//! What a driver does next with a decision. It is pure, and the simulation follows it too.
+
+use std::time::Duration;
+
+use crate::planner::{Decision, Freshness};
+
+/// How long a status that nothing rests on must differ before it is written. A repair is over by then.
+pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(400);
+const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
+
+/// Which objects the planner was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    All,
+    /// Those of a healthy group that there is news of. The decision's statuses count only those.
+    Changed,
+}
+
+/// What the order depends on, besides the decision.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Circumstances {
+    pub(crate) coverage: Coverage,
+    pub(crate) freshness: Freshness,
+    /// How long a status has differed from the stored one.
+    pub(crate) unstored_for: Duration,
+}
+
+/// One thing to do. The driver plans again after each, so they stand in their order of priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Answer the decision's reads, without which nothing else in it counts.
+    Read,
+    /// Store the revisions' statuses that hold a fact on which later steps rest.
+    StoreFacts,
+    /// Read the records afresh, so that steps which cannot be undone may run.
+    Confirm,
+    /// Run the changes of a decision about only some objects.
+    Repair,
+    /// A chore changes a record, on which any status or change of this decision may rest.
+    RunChores,
+    RunChanges,
+    StoreStatuses,
+    /// Poll what is due, and otherwise wait for news.
+    Wait,
+}
+
+pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action {
+    let Circumstances { coverage, freshness, unstored_for } = circumstances;
+    let has_waited = |delay| decision.has_new_statuses() && unstored_for >= delay;
+    if !decision.reads.is_empty() {
+        Action::Read
+    } else if coverage == Coverage::All && decision.sets.iter().any(|update| update.urgent) {
+        Action::StoreFacts
+    } else if freshness == Freshness::Cached && decision.wants_confirmation() {
+        Action::Confirm
+    } else if coverage == Coverage::Changed {
+        Action::Repair
+    } else if decision.can_run_chores() {
+        Action::RunChores
+    } else if decision.can_run_changes() && !has_waited(STATUS_DELAY_WHILE_BUSY) {
+        Action::RunChanges
+    } else if has_waited(STATUS_DELAY) || decision.deployment.as_ref().is_some_and(|it| it.urgent) {
+        Action::StoreStatuses
+    } else {
+        Action::Wait
+    }
+}
