@@ -1,6 +1,6 @@
 //! The one place that decides whether a step may run now.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, collections::HashSet, fmt, str::FromStr};
 
 use crate::{Action, PlanHash, Step, StepId};
 
@@ -69,10 +69,13 @@ pub enum Hold {
     Policy(Policy),
     /// The approval is missing, or is for another plan.
     NotApproved,
+
     /// Something has to happen first: `phase config`.
     Waiting(Cow<'static, str>),
     /// A step that this one depends on is held.
     Dependency(StepId),
+    /// The step would lose data, and that has not been allowed.
+    DataLoss,
 }
 
 impl fmt::Display for Hold {
@@ -82,6 +85,7 @@ impl fmt::Display for Hold {
             Self::Paused => f.write_str("paused"),
             Self::Policy(policy) => write!(f, "forbidden by the policy {}", policy.as_str()),
             Self::NotApproved => f.write_str("not approved"),
+            Self::DataLoss => f.write_str("it would lose data"),
             Self::Waiting(what) => write!(f, "waiting for {what}"),
             Self::Dependency(id) => write!(f, "waiting for the held step {id}"),
         }
@@ -95,12 +99,18 @@ pub struct Gate {
     closed: Option<Hold>,
     policy: Policy,
     approval: Option<String>,
+    allowed_losses: HashSet<String>,
 }
 
 impl Gate {
-    /// Holds only the steps that ask for it, or whose own policy forbids them.
+    /// Holds only the steps that ask for it, that would lose data, or whose own policy forbids them.
     pub fn open() -> Self {
-        Self { closed: None, policy: Policy::Default, approval: None }
+        Self {
+            closed: None,
+            policy: Policy::Default,
+            approval: None,
+            allowed_losses: HashSet::new(),
+        }
     }
 
     /// Holds every step, for this reason.
@@ -118,6 +128,12 @@ impl Gate {
         Self { approval: Some(approved.into()), ..self }
     }
 
+    /// Lets a step through if each of its [`losses`](Step::losses) is one of these.
+    pub fn allow_losses(mut self, losses: impl IntoIterator<Item = String>) -> Self {
+        self.allowed_losses.extend(losses);
+        self
+    }
+
     /// Hashes the plan only if an approval is required.
     pub(crate) fn approves(&self, hash: impl FnOnce() -> PlanHash) -> bool {
         self.approval.as_ref().is_none_or(|approved| *approved == hash().to_string())
@@ -125,10 +141,12 @@ impl Gate {
 
     /// Gives the most lasting reason first, so that nobody waits for a step that is forbidden.
     pub(crate) fn check(&self, step: &impl Step, approved: bool) -> Option<Hold> {
+        let is_allowed = || step.losses().iter().all(|loss| self.allowed_losses.contains(loss));
         let mut policies = [self.policy, step.policy()].into_iter();
         (self.closed.clone())
             .or_else(|| policies.find(|policy| !policy.allows(step.action())).map(Hold::Policy))
             .or_else(|| (!approved).then_some(Hold::NotApproved))
+            .or_else(|| (!is_allowed()).then_some(Hold::DataLoss))
             .or_else(|| step.hold())
     }
 }

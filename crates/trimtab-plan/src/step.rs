@@ -121,6 +121,12 @@ pub trait Step: Send {
         Policy::Default
     }
 
+    /// A name for each piece of data that the step would destroy. The gate holds the step unless it
+    /// [allows](crate::Gate::allow_losses) all of them.
+    fn losses(&self) -> &[String] {
+        &[]
+    }
+
     /// Why the step's planner wants it shown but not run yet.
     fn hold(&self) -> Option<Hold> {
         None
