@@ -26,6 +26,10 @@ const TRUSTED_FOR: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(4);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
+/// Holds `<identity>=<level>`. A later holder that does not know it leaves it as it is, so it counts
+/// only while the identity is the holder's.
+const LEVEL: &str = "trimtab.dev/holder-level";
+
 /// A Lease, by name.
 #[derive(Clone)]
 pub struct Lease {
@@ -48,11 +52,18 @@ impl Lease {
     ///
     /// This does compare clocks, so it is a hint. [`vacant`](Self::vacant) corrects a wrong yes.
     pub async fn is_held(&self) -> Result<bool, api::Error> {
-        let Some(lease) = self.read().await? else { return Ok(false) };
+        Ok(self.holder_level().await?.is_some())
+    }
+
+    /// The [level](crate::manager::Controller::level) of the controller that holds the Lease, if it
+    /// [seems to be held](Self::is_held).
+    pub async fn holder_level(&self) -> Result<Option<u32>, api::Error> {
+        let Some(lease) = self.read().await? else { return Ok(None) };
         let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
         let age =
             renewed.map_or(SignedDuration::MAX, |time| Timestamp::now().duration_since(time.0));
-        Ok(term(&lease).is_some_and(|term| age.as_secs_f64() < term.as_secs_f64()))
+        let is_held = term(&lease).is_some_and(|term| age.as_secs_f64() < term.as_secs_f64());
+        Ok(is_held.then(|| level(&lease).unwrap_or(0)))
     }
 
     /// Waits until nobody holds the Lease, or its holder has stopped renewing it.
@@ -100,11 +111,11 @@ impl Lease {
     }
 
     /// Waits for the Lease, and takes it as `identity`.
-    pub(crate) async fn acquire(&self, identity: &str) -> Tenure {
+    pub(crate) async fn acquire(&self, identity: &str, level: u32) -> Tenure {
         loop {
             let old = self.vacancy().await;
             let sent = Instant::now();
-            match self.take(old, identity).await {
+            match self.take(old, identity, level).await {
                 Ok(stored) => {
                     let until = Arc::new(Mutex::new(sent + TRUSTED_FOR));
                     return Tenure {
@@ -123,7 +134,12 @@ impl Lease {
         }
     }
 
-    async fn take(&self, old: Option<Stored>, identity: &str) -> Result<Stored, api::Error> {
+    async fn take(
+        &self,
+        old: Option<Stored>,
+        identity: &str,
+        level: u32,
+    ) -> Result<Stored, api::Error> {
         let now = MicroTime(Timestamp::now());
         let transitions = old.as_ref().and_then(|old| old.spec.as_ref()?.lease_transitions);
         let spec = json!({
@@ -133,11 +149,14 @@ impl Lease {
             "renewTime": now,
             "leaseTransitions": transitions.map_or(0, |count| count.saturating_add(1)),
         });
+        let annotations = json!({LEVEL: format!("{identity}={level}")});
+        let mut lease =
+            json!({"metadata": {"name": self.name, "annotations": annotations}, "spec": spec});
         if let Some(old) = old {
-            return self.write(&old, spec).await;
+            lease["metadata"]["resourceVersion"] = json!(old.metadata.resource_version);
+            return self.collection().merge(&self.name, &lease).send(&self.client).await?.json();
         }
-        let create =
-            self.collection().create(&json!({"metadata": {"name": self.name}, "spec": spec}));
+        let create = self.collection().create(&lease);
         match create.clone().send(&self.client).await {
             Err(error) if error.is_not_found() => {
                 api::ensure_namespace(&self.client, &self.namespace).await?;
@@ -156,6 +175,11 @@ impl Lease {
 
 fn holder(lease: &Stored) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+fn level(lease: &Stored) -> Option<u32> {
+    let (identity, level) = lease.metadata.annotations.as_ref()?.get(LEVEL)?.rsplit_once('=')?;
+    level.parse().ok().filter(|_| holder(lease) == Some(identity))
 }
 
 /// How long a renewal lasts, if anyone holds the Lease.

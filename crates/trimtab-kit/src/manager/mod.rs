@@ -28,6 +28,12 @@ pub trait Controller: Send + Sync + 'static {
     /// The custom resources that it watches. `/readyz` fails while one cannot be watched.
     fn resources(&self) -> Vec<Watched>;
 
+    /// A number to raise whenever the controller learns something that a client must not rely on
+    /// while an older one leads. Clients read it with [`Lease::holder_level`].
+    fn level(&self) -> u32 {
+        0
+    }
+
     /// Adds its metrics. The registry already has the program's name as a prefix.
     fn register(&self, _registry: &mut Registry) {}
 
@@ -204,7 +210,9 @@ async fn lead(
         stop.run_until_cancelled(controller.run(cx)).await;
         return;
     };
-    while let Some(mut tenure) = stop.run_until_cancelled(lease.acquire(&cx.identity)).await {
+    while let Some(mut tenure) =
+        stop.run_until_cancelled(lease.acquire(&cx.identity, controller.level())).await
+    {
         tracing::info!(controller = controller.name(), identity = cx.identity, "leading");
         let fenced = Context { client: tenure.fenced_client(), ..cx.clone() };
         tokio::select! {
