@@ -44,6 +44,12 @@ spec:
                 description: In Approve mode, the status.planHash that may go ahead.
                 nullable: true
                 type: string
+              guardData:
+                description: |-
+                  Holds every step that would lose data until it is allowed, whoever wrote or deleted the
+                  deployment. Once true, it can be set to false, but not removed.
+                nullable: true
+                type: boolean
               mode:
                 default: Enforce
                 description: |-
@@ -499,6 +505,11 @@ spec:
             required:
             - template
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                guardData is on, and this write would drop it. Set it to false to turn it off,
+                or upgrade the trimtab that wrote this
+              rule: has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData
           status:
             default:
               observedGeneration: 0
@@ -558,6 +569,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldLosses:
+                description: >-
+                  The steps that would lose data, now or later in the rollout, and have not been
+                  allowed.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: The number of all such steps.
+                    format: int32
+                    type: integer
+                  hash:
+                    default: ""
+                    description: |-
+                      Allows exactly these losses, as the value of the annotation trimtab.dev/allow-destroy or
+                      through `trimtab approve`.
+                    type: string
+                  observedPermissions:
+                    default: ""
+                    description: |-
+                      A digest of the permissions that this has taken into account, since an annotation changes no
+                      generation.
+                    type: string
+                  steps:
+                    default: []
+                    description: The first 50 steps, each with what it would lose.
+                    items:
+                      type: string
+                    type: array
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -1169,6 +1210,36 @@ spec:
               gatesSkipped:
                 description: Whether the revision has written phases without waiting for earlier ones.
                 type: boolean
+              heldLosses:
+                description: >-
+                  The release's steps that would lose data, while this revision waits for one to
+                  be allowed.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: The number of all such steps.
+                    format: int32
+                    type: integer
+                  hash:
+                    default: ""
+                    description: |-
+                      Allows exactly these losses, as the value of the annotation trimtab.dev/allow-destroy or
+                      through `trimtab approve`.
+                    type: string
+                  observedPermissions:
+                    default: ""
+                    description: |-
+                      A digest of the permissions that this has taken into account, since an annotation changes no
+                      generation.
+                    type: string
+                  steps:
+                    default: []
+                    description: The first 50 steps, each with what it would lose.
+                    items:
+                      type: string
+                    type: array
+                type: object
               objectCounts:
                 description: The objects of all phases.
                 nullable: true

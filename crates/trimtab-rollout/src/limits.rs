@@ -10,3 +10,6 @@ pub(crate) const OBJECT_BYTES: usize = 3 << 20;
 pub(crate) const NESTING: usize = 100;
 /// What one key of a Secret may unpack to.
 pub(crate) const UNPACKED_BYTES: usize = 16 << 20;
+/// The objects, and the things inside them, whose loss one command can allow. Their ids must fit an
+/// annotation.
+pub(crate) const ALLOWED_LOSSES: usize = 10_000;

@@ -3,6 +3,8 @@
 /// Where bundles, witnesses and Leases live.
 pub const SYSTEM_NAMESPACE: &str = "trimtab-system";
 pub(crate) const LEASE: &str = "trimtab-rollouts";
+/// The level on the Lease from which a controller guards data.
+pub(crate) const GUARDING_LEVEL: u32 = 1;
 pub(crate) const FIELD_MANAGER: &str = "trimtab";
 /// Creates deployments and revisions, which are no managed objects.
 pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
@@ -14,8 +16,10 @@ pub(crate) mod mark {
     pub(crate) const GROUP: &str = "trimtab.dev/group";
     /// What it holds.
     pub(crate) const DIGEST: &str = "trimtab.dev/digest";
-    /// Which revision last wrote it.
+    /// Which revision last wrote it, or which group let go of it.
     pub(crate) const REVISION: &str = "trimtab.dev/revision";
+    /// Follows the group's name there, in place of a revision's number.
+    pub(crate) const KEPT: &str = "-kept";
     /// On a hook, which may be in two phases: the one that made it.
     pub(crate) const PHASE: &str = "trimtab.dev/phase";
     pub(crate) const ANNOTATIONS: [&str; 3] = [DIGEST, REVISION, PHASE];
@@ -41,7 +45,17 @@ pub(crate) mod record {
     pub(crate) const MODE: &str = "trimtab.dev/mode";
     pub(crate) const MESSAGE: &str = "trimtab.dev/message";
     pub(crate) const OPERATION: &str = "trimtab.dev/operation";
+    /// The hash of held losses, which allows them. On a set in a teardown, `true` is what
+    /// controllers of format 1 go by.
     pub(crate) const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
+    /// On a set: the ids of the losses that are allowed, separated by commas.
+    pub(crate) const ALLOWED_LOSSES: &str = "trimtab.dev/allowed-losses";
+    /// On a deployment: the hash of the last template that a command applied.
+    pub(crate) const APPLIED_TEMPLATE: &str = "trimtab.dev/applied-template";
+    /// On a set: how far its deployment guards data.
+    pub(crate) const GUARD: &str = "trimtab.dev/guard";
+    /// On a set: that its deletion policy is a command's flag, and no person's mark.
+    pub(crate) const ORPHAN_FLAG: &str = "trimtab.dev/orphan-flag";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
     pub(crate) const UID: &str = "trimtab.dev/uid";
 }

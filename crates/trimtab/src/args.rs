@@ -111,7 +111,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         rollout: RolloutArgs,
     },
-    /// Let the plan that waits in Approve mode go ahead
+    /// Let the plan that waits in Approve mode go ahead, or allow the losses that are held
     Approve {
         /// The release
         name: String,
@@ -147,7 +147,7 @@ pub(crate) enum Command {
         /// Leave the objects running
         #[arg(long)]
         orphan: bool,
-        /// Go ahead even if other people's resources would go with a CRD
+        /// Allow the losses that it lists: other people's resources, and with guardData any data
         #[arg(long, conflicts_with = "orphan")]
         allow_destroy: bool,
         #[command(flatten)]
@@ -256,7 +256,7 @@ pub(crate) enum Import {
         /// The name to give it, since trimtab's names are cluster-wide [default: Helm's]
         #[arg(long)]
         name: Option<String>,
-        /// Go ahead even if a Secret's data would change
+        /// Allow the losses that it lists, such as a Secret's values
         #[arg(long)]
         allow_destroy: bool,
         /// How long to wait
@@ -341,7 +341,7 @@ pub(crate) struct RolloutArgs {
     /// A note for the release's history
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
-    /// Go ahead even if a Namespace, a CRD, a volume or a claim would be deleted
+    /// Allow the losses that it lists, such as a claim, a Namespace, a CRD or its fields
     #[arg(long)]
     allow_destroy: bool,
     /// If the rollout fails or times out, roll back to the last revision that completed

@@ -28,6 +28,13 @@ pub(crate) struct Directive {
     pub(crate) revert_edits: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_destroy: bool,
+    /// The ids of the losses that the command showed. A command of format 1 names none, and its
+    /// `allow_destroy` covers any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) allowed_losses: Option<Vec<String>>,
+    /// The objects have been installed already, so a Job that is missing has run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) import: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rollback: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +47,37 @@ impl Directive {
         let directive: Self =
             serde_json::from_str(annotation(deployment, record::DIRECTIVE)?).ok()?;
         (directive.template_hash == template_hash).then_some(directive)
+    }
+}
+
+/// Where deleting the release's own claims, volumes, Namespaces and CRDs must be allowed first.
+/// Every other loss always must.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum GuardLevel {
+    /// The template was written by hand, or by a GitOps tool.
+    Nowhere,
+    /// A command applied the template.
+    Rollouts,
+    /// `guardData` is on.
+    Everywhere,
+}
+
+impl GuardLevel {
+    /// The value of the annotation on a set.
+    pub(crate) fn as_str(self) -> Option<&'static str> {
+        match self {
+            Self::Nowhere => None,
+            Self::Rollouts => Some("rollouts"),
+            Self::Everywhere => Some("everywhere"),
+        }
+    }
+
+    pub(crate) fn copied_to(set: &ObjectMeta) -> Self {
+        match annotation(set, record::GUARD) {
+            None => Self::Nowhere,
+            copy if copy == Self::Rollouts.as_str() => Self::Rollouts,
+            Some(_) => Self::Everywhere,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab_kit::conditions::Condition;
 
-use super::RevisionContent;
+use super::{HeldLosses, RevisionContent};
 use crate::digest::Digest;
 
 /// What to roll out, and how freely.
@@ -40,6 +40,9 @@ use crate::digest::Digest;
 ))]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
     .message("use a name of at most 52 lower-case letters, digits and hyphens, which starts with a letter"))]
+// A program that does not know the field drops it when it writes the spec back.
+#[x_kube(validation = Rule::new("has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData")
+    .message("guardData is on, and this write would drop it. Set it to false to turn it off, or upgrade the trimtab that wrote this"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ClusterObjectDeploymentSpec {
@@ -58,6 +61,10 @@ pub struct ClusterObjectDeploymentSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub progress_deadline_minutes: Option<i32>,
+    /// Holds every step that would lose data until it is allowed, whoever wrote or deleted the
+    /// deployment. Once true, it can be set to false, but not removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard_data: Option<bool>,
     /// What the next revision holds. Any change to it makes one.
     pub template: Template,
 }
@@ -70,6 +77,7 @@ impl Default for ClusterObjectDeploymentSpec {
             approved_plan: None,
             revision_history_limit: default_history_limit(),
             progress_deadline_minutes: None,
+            guard_data: None,
             template: Template::default(),
         }
     }
@@ -156,6 +164,9 @@ pub struct ClusterObjectDeploymentStatus {
     /// The hash of the pending plan, for spec.approvedPlan. It is set in Observe and Approve modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_hash: Option<String>,
+    /// The steps that would lose data, now or later in the rollout, and have not been allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_losses: Option<HeldLosses>,
 }
 
 #[cfg(test)]

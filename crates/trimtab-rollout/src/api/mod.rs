@@ -8,11 +8,12 @@
 
 mod annotations;
 mod deployment;
+mod losses;
 mod reasons;
 mod set;
 mod template;
 
-pub(crate) use annotations::{Directive, Operation, Pauses, annotation};
+pub(crate) use annotations::{Directive, GuardLevel, Operation, Pauses, annotation};
 pub use deployment::Mode;
 pub use deployment::{
     ClusterObjectDeployment, ClusterObjectDeploymentSpec, ClusterObjectDeploymentStatus, Template,
@@ -20,6 +21,7 @@ pub use deployment::{
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use losses::HeldLosses;
 pub(crate) use reasons::{Available, Progressing, Ready, summary};
 pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,

@@ -29,10 +29,12 @@ trimtab_kit::reasons! {
         ObjectsNotReady = False,
         ObjectsFailed = False,
         ObjectCollision = False,
+        DataLossHeld = False,
         PreconditionsNotMet = False,
         InvalidSpecification = False,
         Superseded = False,
         Archiving = False,
+        ObjectsInUse = False,
         Archived = False,
     }
 }

@@ -4,9 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::Condition;
+use trimtab_kit::conditions::{Condition, Reason};
 
-use super::RevisionContent;
+use super::{HeldLosses, Operation, Ready, RevisionContent, annotation};
 use crate::names::record;
 
 /// Which revision this is, and what it holds.
@@ -93,6 +93,16 @@ impl ClusterObjectSet {
         self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
     }
 
+    /// Whether all that it has left to remove is still in use, which may last for any time.
+    pub(crate) fn waits_for_old_pods(&self) -> bool {
+        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
+    }
+
+    pub(crate) fn operation(&self) -> Option<Operation> {
+        annotation(&self.metadata, record::OPERATION).and_then(Operation::parse)
+    }
+
     pub(crate) fn template_hash(&self) -> Option<&str> {
         self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
     }
@@ -150,6 +160,9 @@ pub struct ClusterObjectSetStatus {
     /// Whether the revision came from a backup, so that what it ran is not known.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+    /// The release's steps that would lose data, while this revision waits for one to be allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_losses: Option<HeldLosses>,
 }
 
 impl ClusterObjectSetStatus {

@@ -38,6 +38,11 @@ impl Item {
         self.manifest.object(self.key.namespace())
     }
 
+    /// Whether it is the CRD of `kind`.
+    pub(crate) fn defines(&self, kind: &GroupKind) -> bool {
+        self.manifest.defines.as_ref().is_some_and(|defined| defined.kind == *kind)
+    }
+
     /// Whether metadata is too little to judge it by.
     pub(crate) fn needs_whole(&self) -> bool {
         self.checks.is_some() || self.manifest.rules.readiness.is_some()
@@ -64,6 +69,7 @@ pub(crate) struct Content {
     pub(crate) phases: Vec<PhaseContent>,
     /// The first phase that lists each object.
     index: HashMap<Key, (usize, Arc<Item>)>,
+    crds: Vec<Arc<Item>>,
 }
 
 impl Content {
@@ -105,7 +111,7 @@ impl Content {
     /// object stays only in the first phase that lists it.
     pub(crate) fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
         let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
-        let mut content = Self { phases, ..Self::default() };
+        let mut content = Self { phases, crds: self.crds.clone(), ..Self::default() };
         for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
             content.phases[at].items.push(Arc::clone(item));
             content.index.insert(item.key.clone(), (at, Arc::clone(item)));
@@ -126,28 +132,32 @@ impl Content {
                 )));
             }
             if Arc::ptr_eq(first, &item) || item.manifest.controls.hook.is_some() && *at != phase {
+                self.crds.extend(item.manifest.defines.is_some().then(|| Arc::clone(&item)));
                 added.push(item);
             }
         }
         Ok(added)
     }
 
-    /// The same phases, with only some of their objects.
+    /// The same phases, with only some of their objects. [`find`](Self::find) still knows all.
     pub(crate) fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
         let phase = |it: &PhaseContent| {
             it.with_items(it.items.iter().filter(|item| keep(item)).cloned().collect())
         };
-        let index = self
-            .index
-            .iter()
-            .filter(|(_, (_, item))| keep(item))
-            .map(|(key, it)| (key.clone(), it.clone()));
-        Self { phases: self.phases.iter().map(phase).collect(), index: index.collect() }
+        Self {
+            phases: self.phases.iter().map(phase).collect(),
+            index: self.index.clone(),
+            crds: self.crds.clone(),
+        }
     }
 
     /// The object of this identity, and the index of the first phase that lists it.
     pub(crate) fn find(&self, key: &Key) -> Option<(usize, &Arc<Item>)> {
         self.index.get(key).map(|(phase, item)| (*phase, item))
+    }
+
+    pub(crate) fn crd_of(&self, kind: &GroupKind) -> Option<&Arc<Item>> {
+        self.crds.iter().find(|crd| crd.defines(kind))
     }
 
     pub(crate) fn lists(&self, key: &Key) -> bool {

@@ -18,16 +18,34 @@ use crate::{
     planner::{Chore, Cluster, Record, Work},
 };
 
-pub(super) struct Bookkeeper {
+pub(crate) struct Bookkeeper {
     shared: Arc<Shared>,
     group: Arc<str>,
     /// The chores that found their record changed, so that the cache is behind.
     conflicts: Mutex<Vec<Record>>,
+    /// The first failure that was no conflict.
+    error: Mutex<Option<Error>>,
+    dry_run: bool,
 }
 
 impl Bookkeeper {
-    pub(super) fn new(shared: &Arc<Shared>, group: &Arc<str>) -> Self {
-        Self { shared: Arc::clone(shared), group: Arc::clone(group), conflicts: Mutex::default() }
+    pub(crate) fn new(shared: &Arc<Shared>, group: &Arc<str>) -> Self {
+        Self {
+            shared: Arc::clone(shared),
+            group: Arc::clone(group),
+            conflicts: Mutex::default(),
+            error: Mutex::default(),
+            dry_run: false,
+        }
+    }
+
+    /// Has the server check each write, and store nothing.
+    pub(crate) fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
+    pub(crate) fn into_error(self) -> Option<Error> {
+        self.error.into_inner()
     }
 
     /// Brings the cache up to date, if a write showed it to be behind. Returns whether it was.
@@ -75,8 +93,16 @@ impl Bookkeeper {
             }
             Action::Create => records.create(&chore.body),
             Action::Update => records.merge(&chore.name, &chore.body),
-            Action::Delete => records.delete(&chore.name, &chore.body),
+            Action::Delete => {
+                // The server ignores the query of a delete that has a body.
+                let mut options = chore.body.clone();
+                options["dryRun"] = self.dry_run.then_some(vec!["All"]).into();
+                records.delete(&chore.name, &options)
+            }
         };
+        if self.dry_run {
+            return call.dry_run().send(&self.shared.client).await.map(drop);
+        }
         // A bundle's reply would carry its megabyte.
         let call = if chore.record == Record::Bundle && chore.action == Action::Update {
             call.metadata_only()
@@ -128,6 +154,7 @@ impl Cluster for Bookkeeper {
                 _ => (!is_behind).then(|| error.to_string()),
             };
             if let Some(message) = message {
+                self.error.lock().get_or_insert(error);
                 return Err(Fault { kind: FaultKind::Transient, message });
             }
             self.conflicts.lock().push(chore.record);

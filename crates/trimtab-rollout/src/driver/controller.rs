@@ -87,6 +87,10 @@ impl Controller for Rollouts {
         resources.map(Watched::Cluster).into()
     }
 
+    fn level(&self) -> u32 {
+        crate::names::GUARDING_LEVEL
+    }
+
     fn register(&self, registry: &mut Registry) {
         self.metrics.register(registry);
     }

@@ -116,6 +116,7 @@ impl Driver {
             records: Records::default(),
             lens: Lens {
                 client: shared.client.clone(),
+                discovery: Arc::clone(&shared.discovery),
                 catalog: Arc::default(),
                 group: Arc::clone(&group),
                 loaded: Loaded::default(),
@@ -165,7 +166,11 @@ impl Driver {
     }
 
     pub(crate) async fn pass(&mut self) -> Next {
-        match self.try_pass().await {
+        let outcome = self.try_pass().await;
+        if outcome != Ok(Next::Again) {
+            self.observer.live.age_lists();
+        }
+        match outcome {
             Ok(next) => {
                 (self.failures, self.trouble) = (0, None);
                 next
@@ -193,8 +198,14 @@ impl Driver {
                 self.take_note(&decision);
             }
             let unstored_for = self.dirty_since.map(|since| since.elapsed()).unwrap_or_default();
-            match order::next(&decision, Circumstances { coverage, freshness, unstored_for }) {
+            let action =
+                order::next(&decision, Circumstances { coverage, freshness, unstored_for });
+            if !action.keeps_lists_fresh() {
+                self.observer.live.age_lists();
+            }
+            match action {
                 Action::Read => self.observer.read(&self.lens, decision.reads).await,
+                Action::Relist => self.observer.read(&self.lens, decision.old_lists).await,
                 Action::StoreFacts => {
                     decision.sets.retain(|update| update.urgent);
                     decision.deployment = None;

@@ -2,31 +2,35 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
+use tokio::time::Instant;
 use trimtab_kit::api::{Collection, Error, Query, RawObject};
 
-use super::{CONCURRENCY, Loaded, faults};
+use super::{
+    Discovery, Loaded, faults,
+    inspect::{Detail, Reader},
+};
 use crate::{
     catalog::{Catalog, Served},
     content::Item,
-    json::Fields,
     key::Key,
-    kinds::{self, Holds, Readiness, Related},
-    live::{self, Held, Managers, Verdict},
-    names::mark,
+    kinds::{self, Readiness, Related},
+    live::{self, Verdict},
 };
+
+fn query(related: &Related, user: Option<&str>) -> Query {
+    let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
+    related.labels.iter().fold(query.as_user(user), Query::labels)
+}
 
 pub(crate) async fn list_related(
     client: &Client,
     related: &Related,
     user: Option<&str>,
 ) -> Result<Vec<Value>, Error> {
-    let query =
-        Query::new(Collection::new(&related.resource, related.namespace.as_deref())).as_user(user);
-    let (objects, _) = related.labels.iter().fold(query, Query::labels).list(client).await?;
+    let (objects, _) = query(related, user).list(client).await?;
     objects.iter().map(RawObject::decode).collect()
 }
 
@@ -34,6 +38,7 @@ pub(crate) async fn list_related(
 #[derive(Clone)]
 pub(crate) struct Lens {
     pub(crate) client: Client,
+    pub(crate) discovery: Arc<Discovery>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) group: Arc<str>,
     pub(crate) loaded: Loaded,
@@ -132,66 +137,28 @@ impl Lens {
             Err(error) => Err(format!("cannot read it: {error}")),
         }
     }
-
-    /// What would be deleted along with the object, apart from what has an owner or is going anyway.
-    pub(super) async fn contents(&self, key: &Key) -> Result<Vec<Held>, String> {
-        let items = self.items(key);
-        let (kinds, namespace): (Vec<_>, _) = match items.first().map(|item| &item.manifest) {
-            Some(manifest) if manifest.rules.holds == Holds::Namespace => {
-                if let Some(group) = self.catalog.stale_group() {
-                    return Err(format!("the API {group} does not answer"));
-                }
-                (
-                    self.catalog.kinds().filter(|it| it.namespaced).cloned().collect(),
-                    Some(key.name().to_owned()),
-                )
-            }
-            manifest => (
-                manifest
-                    .and_then(|it| self.catalog.get(&it.defines.as_ref()?.kind))
-                    .into_iter()
-                    .cloned()
-                    .collect(),
-                None,
-            ),
-        };
-        let list = |served: Served| {
-            let client = self.client.clone();
-            let query = Query::new(Collection::new(&served.nearest(""), namespace.as_deref()));
-            async move {
-                let objects = match query.metadata_only().list(&client).await {
-                    // Its CRD has gone since discovery, and taken its objects with it.
-                    Err(error) if error.is_not_found() => Vec::new(),
-                    listed => {
-                        listed.map_err(|error| format!("cannot list {}: {error}", served.plural))?.0
-                    }
-                };
-                Ok::<Vec<_>, String>(
-                    objects
-                        .iter()
-                        .filter_map(|object| held(&served, &object.decode().ok()?))
-                        .collect(),
-                )
-            }
-        };
-        let mut held: Vec<Held> =
-            stream::iter(kinds).map(list).buffer_unordered(CONCURRENCY.get()).try_concat().await?;
-        held.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(held)
-    }
 }
 
-fn held(served: &Served, object: &Value) -> Option<Held> {
-    let written_by_us = Managers::of(object).ours().is_some();
-    let has_owner = !object.items("metadata.ownerReferences").is_empty();
-    let is_going = !object.at("metadata.deletionTimestamp").is_null();
-    (!is_going && (written_by_us || !has_owner)).then(|| Held {
-        key: Key::new(
-            served.kind.clone(),
-            object.at("metadata.namespace").as_str(),
-            object.text("metadata.name"),
-        ),
-        group: object.label(mark::GROUP).map(str::to_owned),
-        written_by_us,
-    })
+impl Reader for Lens {
+    async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
+        self.discovery.catalog(since).await
+    }
+
+    async fn for_each(
+        &self,
+        list: &Related,
+        detail: Detail,
+        user: Option<&str>,
+        mut visit: impl FnMut(Value) + Send,
+    ) -> Result<(), Error> {
+        let query = query(list, user);
+        let query = if detail == Detail::Whole { query } else { query.metadata_only() };
+        let mut outcome = Ok(());
+        let decode = |object: RawObject| match object.decode() {
+            Ok(object) => visit(object),
+            Err(error) => outcome = Err(error),
+        };
+        query.for_each(&self.client, decode).await?;
+        outcome
+    }
 }

@@ -10,6 +10,7 @@ mod discovery;
 mod faults;
 mod group;
 mod hub;
+pub(crate) mod inspect;
 mod lens;
 mod loader;
 mod metrics;
@@ -18,6 +19,7 @@ pub(crate) mod order;
 mod store;
 mod writer;
 
+pub(crate) use bookkeeper::Bookkeeper;
 pub use controller::Rollouts;
 pub(crate) use discovery::Discovery;
 pub(crate) use group::{Driver, Next, Shared};

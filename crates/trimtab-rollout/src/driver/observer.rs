@@ -19,13 +19,14 @@ use trimtab_kit::{
 use super::{
     CONCURRENCY, Effect, Lens,
     hub::{Hub, Name, News, State},
+    inspect,
     lens::{Judged, Memo},
 };
 use crate::{
     json::Fields,
     key::{GroupKind, Key},
     kinds::{Rank, Readiness},
-    live::{Contents, FaultKind, Live, Seen, Unreadable},
+    live::{FaultKind, Live, Seen, Unreadable},
     names::mark,
     planner::{Change, Read, Verb},
 };
@@ -281,28 +282,33 @@ impl Observer {
     }
 
     pub(crate) async fn read(&mut self, lens: &Lens, reads: Vec<Read>) {
-        let mut memo = Memo::default();
-        let mut objects = Vec::new();
-        for read in reads.into_iter().collect::<HashSet<_>>() {
-            match read {
-                Read::Contents(key) => {
-                    let objects = lens.contents(&key).await;
-                    self.live.contents.insert(key, Contents { read_at: Timestamp::now(), objects });
-                }
-                Read::Object(key) => objects.push((key, None)),
-                Read::Run(key, uid) => objects.push((key, Some(uid))),
-            }
+        let mut by_object = HashMap::<Key, HashSet<Read>>::new();
+        for read in reads {
+            by_object.entry(read.key().clone()).or_default().insert(read);
         }
-        let gets: Vec<_> = objects
-            .into_iter()
-            .map(|(key, run)| async move { (lens.get(&key).await, key, run) })
-            .collect();
+        let get = |(key, reads): (Key, HashSet<Read>)| async move {
+            let reply = lens.get(&key).await;
+            let mut answers = Vec::new();
+            if let Ok(Some(object)) = &reply {
+                for read in &reads {
+                    answers.extend(inspect::answer(lens, read, &lens.items(&key), object).await);
+                }
+            }
+            (key, reads, reply, answers)
+        };
+        let gets = Vec::from_iter(by_object.into_iter().map(get));
         let mut replies = stream::iter(gets).buffer_unordered(CONCURRENCY.get());
-        while let Some((reply, key, run)) = replies.next().await {
+        let mut memo = Memo::default();
+        while let Some((key, reads, reply, answers)) = replies.next().await {
+            answers.into_iter().for_each(|answer| answer.record(&mut self.live));
             let uid =
                 reply.as_ref().map(|it| it.as_ref().map(|object| object.text("metadata.uid")));
-            if let Some(run) = run.filter(|run| uid.is_ok_and(|uid| uid != Some(run))) {
-                self.live.vanished(&key, run);
+            for read in reads {
+                if let Read::Run(_, run) = read
+                    && uid.is_ok_and(|uid| uid != Some(&run))
+                {
+                    self.live.vanished(&key, run);
+                }
             }
             match reply {
                 Ok(Some(object)) => self.take(lens, &key, &object, true, &mut memo).await,

@@ -30,6 +30,8 @@ pub(crate) struct Circumstances {
 pub(crate) enum Action {
     /// Answer the decision's reads, without which nothing else in it counts.
     Read,
+    /// Read again the lists that a status is about to report on.
+    Relist,
     /// Store the revisions' statuses that hold a fact on which later steps rest.
     StoreFacts,
     /// Read the records afresh, so that steps which cannot be undone may run.
@@ -44,13 +46,21 @@ pub(crate) enum Action {
     Wait,
 }
 
+impl Action {
+    /// Whether the lists that were read before it may still be acted on after it.
+    pub(crate) fn keeps_lists_fresh(self) -> bool {
+        matches!(self, Self::Read | Self::Relist | Self::Confirm)
+    }
+}
+
 pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action {
     let Circumstances { coverage, freshness, unstored_for } = circumstances;
     let has_waited = |delay| decision.has_new_statuses() && unstored_for >= delay;
+    let store = |action| if decision.reports_old_lists() { Action::Relist } else { action };
     if !decision.reads.is_empty() {
         Action::Read
     } else if coverage == Coverage::All && decision.sets.iter().any(|update| update.urgent) {
-        Action::StoreFacts
+        store(Action::StoreFacts)
     } else if freshness == Freshness::Cached && decision.wants_confirmation() {
         Action::Confirm
     } else if coverage == Coverage::Changed {
@@ -60,7 +70,7 @@ pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action 
     } else if decision.can_run_changes() && !has_waited(STATUS_DELAY_WHILE_BUSY) {
         Action::RunChanges
     } else if has_waited(STATUS_DELAY) || decision.deployment.as_ref().is_some_and(|it| it.urgent) {
-        Action::StoreStatuses
+        store(Action::StoreStatuses)
     } else {
         Action::Wait
     }

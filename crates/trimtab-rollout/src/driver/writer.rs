@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_kit::api::{Call, Collection, Error};
+use trimtab_kit::api::{Call, Collection, Error, Reply};
 
 use super::{Lens, faults};
 use crate::{
@@ -57,7 +57,7 @@ impl Writer {
         self.effects.into_inner()
     }
 
-    pub(crate) async fn carry_out(&self, change: &Change) -> Effect {
+    async fn carry_out(&self, change: &Change) -> Effect {
         let item = &change.item;
         let key = &change.item.key;
         let Some(served) = self.lens.catalog.get(key.kind()) else {
@@ -104,8 +104,11 @@ impl Cluster for Writer {
         Box::pin(async move {
             let Work::Change(change) = work else { return Ok(()) };
             let effect = self.carry_out(change).await;
-            let outcome =
-                if let Effect::Failed(fault) = &effect { Err(fault.clone()) } else { Ok(()) };
+            let outcome = match &effect {
+                Effect::Failed(fault) => Err(fault.clone()),
+                Effect::Stale => Err(Fault { kind: FaultKind::Stale, message: String::new() }),
+                Effect::Stored { .. } | Effect::Gone => Ok(()),
+            };
             self.effects.lock().push((change.clone(), effect));
             outcome
         })
@@ -176,12 +179,14 @@ impl Write<'_> {
         Ok(object)
     }
 
-    async fn store(&mut self, call: Call, whole: bool) -> Result<Effect, Error> {
+    /// Every write leaves through here, and in a dry run asks the server to store nothing.
+    async fn send(&self, call: Call) -> Result<Reply, Error> {
         let call = if self.dry_run { call.dry_run() } else { call };
-        let reply = if whole { call } else { call.metadata_only() }
-            .as_user(self.user())
-            .send(&self.lens.client)
-            .await?;
+        call.as_user(self.user()).send(&self.lens.client).await
+    }
+
+    async fn store(&mut self, call: Call, whole: bool) -> Result<Effect, Error> {
+        let reply = self.send(if whole { call } else { call.metadata_only() }).await?;
         self.notes.extend_from_slice(reply.warnings());
         Ok(Effect::Stored {
             object: reply.json()?,
@@ -217,7 +222,7 @@ impl Write<'_> {
             json::each_field(&mut object, pattern, &mut |map, key| drop(map.remove(key)));
         }
         let create = self.collection().create(&object).param("fieldValidation", "Strict").dry_run();
-        match create.metadata_only().as_user(self.user()).send(&self.lens.client).await {
+        match self.send(create.metadata_only()).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -227,11 +232,13 @@ impl Write<'_> {
         if self.change.verb == Verb::Replace {
             self.validate_as_new(&self.wanted().await?).await?;
         }
+
+        let preconditions = json!({"uid": live.uid, "resourceVersion": live.version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        // The server ignores the query of a delete that has a body, `dryRun` included.
         if self.dry_run {
             return Ok(Effect::Gone);
         }
-        let preconditions = json!({"uid": live.uid, "resourceVersion": live.version});
-        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         Ok(match self.store(self.any_collection().delete(self.key.name(), &options), true).await {
             Ok(Effect::Stored { object, .. })
                 if object.at("metadata.deletionTimestamp").is_null() =>
@@ -243,14 +250,10 @@ impl Write<'_> {
         })
     }
 
-    /// The digest stays, and with it our entry, by which a kept object is known in its Namespace.
     async fn keep(&mut self, live: &Verdict) -> Result<Effect, Error> {
-        let patch = json!({"metadata": {
-            "uid": live.uid,
-            "resourceVersion": live.version,
-            "labels": {mark::GROUP: null},
-            "annotations": {mark::REVISION: null, mark::PHASE: null},
-        }});
+        let mut patch = Change::unmarking(&self.lens.group);
+        patch["metadata"]["uid"] = live.uid.as_str().into();
+        patch["metadata"]["resourceVersion"] = live.version.as_str().into();
         self.store(
             self.any_collection()
                 .merge(self.key.name(), &patch)

@@ -15,6 +15,7 @@ mod yaml;
 use std::{fmt, io::Read, path::Path, sync::Arc};
 
 pub use package::Package;
+pub(crate) use package::Purpose;
 pub use programs::{Chart, HelmContext};
 use serde_json::{Value, json};
 
@@ -22,7 +23,7 @@ use self::{rules::Rules, yaml::Remark};
 use crate::{
     api::{Account, Entry},
     json::Fields,
-    key::GroupKind,
+    key::{GroupKind, Key},
     kinds, limits,
 };
 
@@ -111,6 +112,18 @@ impl Input {
             document.share();
             self.documents.push(document);
         }
+    }
+
+    /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
+    pub(crate) fn remove(&mut self, keys: &[Key], namespace: &str) {
+        self.documents.retain(|Document { object, .. }| {
+            let own = Some(object.text("metadata.namespace")).filter(|it| !it.is_empty());
+            !keys.iter().any(|key| {
+                key.name() == object.text("metadata.name")
+                    && *key.kind() == GroupKind::of(object)
+                    && key.namespace().is_none_or(|it| it == own.unwrap_or(namespace))
+            })
+        });
     }
 
     /// Has every object written as `account`, and keeps the bundles in its namespace.

@@ -12,11 +12,20 @@ pub struct Package {
     /// The fields of the deployment's spec that the rules set.
     pub(crate) settings: Map<String, Value>,
     pub(crate) has_secrets: bool,
-    /// Whether it is an earlier revision's.
-    pub(crate) is_rollback: bool,
+    pub(crate) purpose: Purpose,
     pub(super) warnings: Vec<String>,
     /// What was done to the manifests that is too common to warn of on each apply.
     pub(crate) notes: Vec<String>,
+}
+
+/// What a package is rolled out for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Apply,
+    /// It is an earlier revision's.
+    Rollback,
+    /// Another tool has installed it.
+    Import,
 }
 
 impl Package {
@@ -65,7 +74,7 @@ impl Package {
             bundles,
             settings,
             has_secrets: false,
-            is_rollback: true,
+            purpose: Purpose::Rollback,
             warnings,
             notes,
         }

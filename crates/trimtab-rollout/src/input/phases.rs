@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, hash_map};
 
 use serde_json::json;
 
-use super::{Document, Error, Input, Origin, Package, argo::Timing, spelling};
+use super::{Document, Error, Input, Origin, Package, Purpose, argo::Timing, spelling};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
@@ -105,6 +105,7 @@ impl Input {
         let rules = self.rules;
         let settings = [
             ("mode", json!(rules.mode)),
+            ("guardData", json!(rules.guard_data)),
             ("progressDeadlineMinutes", json!(rules.progress_deadline_minutes)),
             ("revisionHistoryLimit", json!(rules.revision_history_limit)),
         ];
@@ -122,7 +123,7 @@ impl Input {
             bundles,
             settings: settings.map(|(key, value)| (key.to_owned(), value)).collect(),
             has_secrets: objects.values().any(|it| it.manifest.rules.secret_field.is_some()),
-            is_rollback: false,
+            purpose: Purpose::Apply,
             warnings: self.warnings,
             notes,
         })

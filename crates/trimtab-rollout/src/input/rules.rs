@@ -18,6 +18,7 @@ use crate::{
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Rules {
     pub(super) mode: Option<Mode>,
+    pub(super) guard_data: Option<bool>,
     pub(super) progress_deadline_minutes: Option<std::num::NonZeroU16>,
     pub(super) revision_history_limit: Option<u8>,
     pub(super) collision_protection: Option<CollisionProtection>,

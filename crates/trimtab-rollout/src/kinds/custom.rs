@@ -1,5 +1,6 @@
 //! CRDs, and the conventions by which their resources report readiness.
 
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use super::{Readiness, explain, stale_status};
@@ -17,6 +18,17 @@ pub(super) fn definition(crd: &Value) -> Option<Definition> {
         kind: GroupKind::new(crd.at("spec.group").as_str()?, crd.at("spec.names.kind").as_str()?),
         namespaced: crd.text("spec.scope") != "Cluster",
     })
+}
+
+/// Where the resources of a live CRD are listed. This needs no discovery, which may lag behind.
+pub(crate) fn resources_of(crd: &Value, version: &str) -> ApiResource {
+    let kind = GroupVersionKind::gvk(crd.text("spec.group"), version, crd.text("spec.names.kind"));
+    ApiResource::from_gvk_with_plural(&kind, crd.text("spec.names.plural"))
+}
+
+/// Whether a live CRD has ever been served. Until then it cannot have resources.
+pub(crate) fn may_have_resources(crd: &Value) -> bool {
+    crd.condition("Established")["status"] == "True"
 }
 
 pub(super) fn established(crd: &Value) -> Readiness {

@@ -6,20 +6,21 @@ mod accounts;
 mod admission;
 mod custom;
 mod pods;
+pub(crate) mod schema;
 mod secrets;
 mod services;
 mod storage;
 mod table;
 mod workloads;
 
-pub(crate) use custom::Definition;
+pub(crate) use custom::{Definition, may_have_resources, resources_of};
 use jiff::Timestamp;
 use kube::core::ApiResource;
-pub(crate) use pods::{Trouble, trouble};
+pub(crate) use pods::{Trouble, is_used_by_pods, trouble, used_by};
 pub(crate) use secrets::redact;
 use serde_json::Value;
 pub(crate) use table::of;
-pub(crate) use workloads::{REPLICAS, autoscalers, pods_of, scales};
+pub(crate) use workloads::{REPLICAS, autoscalers, keeps_old_pods, pods_of, scales};
 
 use crate::{
     json::Fields,
@@ -65,6 +66,8 @@ pub(crate) enum Readiness {
     Silent(Timestamp),
     /// Waiting will not help.
     Failed(String),
+    /// It reports a failure from before its last write, at this time, which may have mended it.
+    FailedEarlier(Timestamp, String),
 }
 
 /// How something that runs once has ended. An error says why it failed.
@@ -148,6 +151,16 @@ pub(crate) struct Kind {
     /// Patterns whose values only one object in the cluster can have.
     pub(crate) allocated: &'static [&'static str],
     pub(crate) holds: Holds,
+    /// Whether deleting this object also deletes claims that it has made.
+    pub(crate) deletes_claims: fn(&Value) -> bool,
+    /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.
+    pub(crate) is_generated: fn(&str) -> bool,
+    /// A quantity that can be raised, and not lowered again.
+    pub(crate) size: Option<&'static str>,
+    /// Maps in which an empty value is a placeholder, for another writer to fill.
+    placeholders: &'static [&'static str],
+    /// How many Pods it should have, if some may be of an earlier template.
+    pub(crate) with_old_pods: Option<fn(&Value) -> Option<i64>>,
     /// Whether an account needs this manifest in order to act.
     pub(crate) sustains: Option<fn(&Value, &crate::api::Account) -> bool>,
     /// Whether the object of this name is never deleted.
@@ -169,9 +182,30 @@ impl Kind {
         (self.rewrite)(object, notes)
     }
 
-    /// Whether an update must look at the live object first.
-    pub(crate) fn has_update_rules(&self) -> bool {
-        self.pod_spec.is_some() || !self.allocated.is_empty()
+    /// Whether an update to `manifest` must look at the live object first.
+    pub(crate) fn has_update_rules(&self, manifest: &Value) -> bool {
+        self.pod_spec.is_some()
+            || !self.allocated.is_empty()
+            || self.size.is_some()
+            || self.placeholders(manifest).next().is_some()
+    }
+
+    /// The map and the key of each value that `manifest` leaves for another writer to fill.
+    pub(crate) fn placeholders<'a>(
+        &self,
+        manifest: &'a Value,
+    ) -> impl Iterator<Item = [&'a str; 2]> + use<'a> {
+        self.placeholders.iter().flat_map(|&map| {
+            let values = manifest[map].as_object().into_iter().flatten();
+            values.filter(|(_, value)| *value == "").map(move |(key, _)| [map, key.as_str()])
+        })
+    }
+
+    /// The path of the object's size and a note on it, if it has grown beyond its manifest.
+    pub(crate) fn grown(&self, live: &Value, manifest: &Value) -> Option<(&'static str, String)> {
+        let path = self.size?;
+        let size = storage::grown(path, live, manifest)?;
+        Some((path, format!("{path} stays at {size}, because it cannot shrink")))
     }
 
     /// The path of a field that the server has copied from one that `manifest` now drops, and

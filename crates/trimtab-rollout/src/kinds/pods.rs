@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Ending, Readiness, explain};
 use crate::{
     json::{self, Fields},
+    key::{GroupKind, Key},
     manifest::Note,
 };
 
@@ -109,4 +110,54 @@ pub(crate) fn trouble(pod: &Value) -> Option<Trouble> {
         _ => explain(&pod["status"]),
     };
     Some(Trouble { cause, lasting: false, log: None })
+}
+
+/// The fields of a Pod's spec that name another object in its namespace, by that object's kind.
+const REFERENCES: [(&str, &[&str]); 4] = [
+    (
+        "ConfigMap",
+        &[
+            "volumes.*.configMap.name",
+            "volumes.*.projected.sources.*.configMap.name",
+            "containers.*.env.*.valueFrom.configMapKeyRef.name",
+            "containers.*.envFrom.*.configMapRef.name",
+            "initContainers.*.env.*.valueFrom.configMapKeyRef.name",
+            "initContainers.*.envFrom.*.configMapRef.name",
+        ],
+    ),
+    (
+        "Secret",
+        &[
+            "imagePullSecrets.*.name",
+            "volumes.*.secret.secretName",
+            "volumes.*.csi.nodePublishSecretRef.name",
+            "volumes.*.projected.sources.*.secret.name",
+            "containers.*.env.*.valueFrom.secretKeyRef.name",
+            "containers.*.envFrom.*.secretRef.name",
+            "initContainers.*.env.*.valueFrom.secretKeyRef.name",
+            "initContainers.*.envFrom.*.secretRef.name",
+        ],
+    ),
+    ("PersistentVolumeClaim", &["volumes.*.persistentVolumeClaim.claimName"]),
+    ("ServiceAccount", &["serviceAccountName"]),
+];
+
+/// Whether a Pod can need an object of this kind in order to start.
+pub(crate) fn is_used_by_pods(kind: &GroupKind) -> bool {
+    kind.group.is_empty() && REFERENCES.iter().any(|(name, _)| **name == *kind.kind)
+}
+
+/// The objects that a Pod needs in order to start again.
+pub(crate) fn used_by(mut pod: Value) -> Vec<Key> {
+    let namespace = pod.text("metadata.namespace").to_owned();
+    let mut used = Vec::new();
+    for (kind, patterns) in REFERENCES {
+        for pattern in patterns {
+            json::each_field(&mut pod["spec"], pattern, &mut |map, field| {
+                let key = |name| Key::new(GroupKind::new("", kind), Some(&namespace), name);
+                used.extend(map[field].as_str().map(key));
+            });
+        }
+    }
+    used
 }

@@ -32,3 +32,46 @@ pub(super) fn late_binding(claim: &Value) -> Option<Inquiry> {
         },
     })
 }
+
+/// The live value of the quantity at `path`, if it is more than `manifest` asks for.
+pub(super) fn grown<'a>(path: &str, live: &'a Value, manifest: &Value) -> Option<&'a str> {
+    (bytes(live.at(path))? > bytes(manifest.at(path))?).then(|| live.text(path))
+}
+
+fn bytes(quantity: &Value) -> Option<f64> {
+    let Some(text) = quantity.as_str() else { return quantity.as_f64() };
+    let with_prefix = |(power, prefix): (i32, &str)| {
+        let binary = text.strip_suffix('i').and_then(|it| it.strip_suffix(&prefix.to_uppercase()));
+        let (number, base) =
+            binary.zip(Some(1024_f64)).or(text.strip_suffix(prefix).zip(Some(1000.0)))?;
+        Some(number.parse::<f64>().ok()? * base.powi(power))
+    };
+    let prefixes = (1..).zip(["k", "M", "G", "T", "P", "E"]);
+    text.parse().ok().or_else(|| prefixes.chain([(-1, "m")]).find_map(with_prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn sizes_compare_by_value() {
+        let is_grown = |live, wanted| {
+            grown("size", &json!({"size": live}), &json!({"size": wanted})).is_some()
+        };
+        for (more, less) in [
+            ("2Gi", "1Gi"),
+            ("1Gi", "1G"),
+            ("1Ti", "999Gi"),
+            ("1536Mi", "1.2Gi"),
+            ("1Ki", "1k"),
+            ("2e9", "1G"),
+            ("1288490188800m", "1Gi"),
+        ] {
+            assert!(is_grown(more, less) && !is_grown(less, more), "{more} {less}");
+        }
+        assert!(!is_grown("1Gi", "1024Mi") && !is_grown("1Gi", "lots"));
+    }
+}

@@ -58,6 +58,11 @@ const PLAIN: Kind = Kind {
     sticky: |_, _| None,
     allocated: &[],
     holds: Holds::Nothing,
+    deletes_claims: |_| false,
+    is_generated: |_| false,
+    size: None,
+    placeholders: &[],
+    with_old_pods: None,
     sustains: None,
     permanent: |_| false,
     replacing: Propagation::Background,
@@ -69,6 +74,9 @@ const CONFIG: Kind = Kind { rank: Rank::Config, ..PLAIN };
 const BINDING: Kind = Kind { sustains: Some(accounts::binds), ..CONFIG };
 const INTERCEPTOR: Kind = Kind { rank: Rank::Interceptor, ..CLUSTER };
 const TEMPLATED: Kind = Kind { pod_spec: Some("spec.template.spec"), ..PLAIN };
+
+const REPLICATED: Kind = Kind { with_old_pods: Some(workloads::with_old_pods), ..TEMPLATED };
+const GENERATED: Kind = Kind { is_generated: |_| true, ..PLAIN };
 
 pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
     if !BUILT_IN_GROUPS.contains(&&*kind.group) {
@@ -104,17 +112,24 @@ pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
         "ServiceAccount" => &Kind {
             filled_by_others: &["secrets", "imagePullSecrets"],
             sustains: Some(accounts::is_account),
+            is_generated: |name| name == "default",
             ..REFERENT
         },
         "Role" | "ResourceQuota" | "LimitRange" => &REFERENT,
         "ClusterRole" => &Kind { cluster_scoped: true, rewrite: drop_aggregated_rules, ..REFERENT },
 
-        "ConfigMap" | "NetworkPolicy" => &CONFIG,
+        "ConfigMap" => &Kind {
+            is_generated: |name| name == "kube-root-ca.crt",
+            placeholders: &["data", "binaryData"],
+            ..CONFIG
+        },
+        "NetworkPolicy" => &CONFIG,
         "RoleBinding" => &BINDING,
         "ClusterRoleBinding" => &Kind { cluster_scoped: true, ..BINDING },
         "Secret" => &Kind {
             rewrite: secrets::fold_string_data,
             secret_field: Some("data"),
+            placeholders: &["data"],
             write_only: Some(("stringData", "data")),
             ..CONFIG
         },
@@ -126,6 +141,9 @@ pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
         },
         "PersistentVolume" => &Kind {
             cluster_scoped: true,
+            // Watched whole, to see its size.
+            readiness: Some(|_| Readiness::Ready),
+            size: Some("spec.capacity.storage"),
             filled_by_others: &["spec.claimRef"],
             holds: Holds::Data,
             ..CONFIG
@@ -135,23 +153,26 @@ pub(crate) fn of(kind: &GroupKind) -> &'static Kind {
             readiness: Some(storage::bound),
             inquiry: storage::late_binding,
             filled_by_others: &["spec.volumeName"],
+            size: Some("spec.resources.requests.storage"),
             holds: Holds::Data,
             ..PLAIN
         },
-        "Endpoints" => &Kind { filled_by_others: &["subsets"], ..PLAIN },
-        "EndpointSlice" => &Kind { filled_by_others: &["endpoints", "ports"], ..PLAIN },
+        "Endpoints" => &Kind { filled_by_others: &["subsets"], ..GENERATED },
+        "Event" | "Lease" => &GENERATED,
+        "EndpointSlice" => &Kind { filled_by_others: &["endpoints", "ports"], ..GENERATED },
         "PodDisruptionBudget" => &Kind { readiness: Some(custom::conventional), ..PLAIN },
-        "Deployment" => &Kind { readiness: Some(workloads::deployment), ..TEMPLATED },
+        "Deployment" => &Kind { readiness: Some(workloads::deployment), ..REPLICATED },
         "ReplicaSet" | "ReplicationController" => {
             &Kind { readiness: Some(workloads::replica_set), ..TEMPLATED }
         }
-        "DaemonSet" => &Kind { readiness: Some(workloads::daemon_set), ..TEMPLATED },
+        "DaemonSet" => &Kind { readiness: Some(workloads::daemon_set), ..REPLICATED },
         "StatefulSet" => &Kind {
             readiness: Some(workloads::stateful_set),
             inquiry: workloads::stuck_pod,
             // Its Pods and claims may be its dependents, and the new one adopts them.
             replacing: Propagation::Orphan,
-            ..TEMPLATED
+            deletes_claims: workloads::deletes_its_claims,
+            ..REPLICATED
         },
         "Job" => &Kind {
             readiness: Some(workloads::job),

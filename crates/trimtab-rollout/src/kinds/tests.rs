@@ -79,3 +79,20 @@ fn every_form_of_a_secret_value_is_hidden() {
     let rules = of(&GroupKind::new("", "Secret"));
     assert_eq!(redact(message, rules, &secret), r#"got ***, "***", *** and ***"#);
 }
+
+#[test]
+fn c58_a_deadline_that_passed_before_the_last_write_is_not_that_writes_failure() {
+    let judge = |written: &str| {
+        let mut status = condition("Progressing", "False", "ProgressDeadlineExceeded");
+        status["conditions"][0]["lastUpdateTime"] = "2030-01-01T00:00:10Z".into();
+        status["observedGeneration"] = 3.into();
+        let entries = json!([
+            {"time": written, "fieldsV1": {"f:spec": {}}},
+            {"time": "2030-01-01T00:00:11Z", "fieldsV1": {"f:status": {}}},
+        ]);
+        let metadata = json!({"generation": 3, "managedFields": entries});
+        workloads::deployment(&json!({"metadata": metadata, "status": status}))
+    };
+    assert!(matches!(judge("2030-01-01T00:00:06Z"), Readiness::Failed(_)));
+    assert!(matches!(judge("2030-01-01T00:00:10Z"), Readiness::FailedEarlier(..)));
+}

@@ -1,5 +1,6 @@
 //! The kinds that run Pods, and the autoscalers that resize them.
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::{autoscaling::v1::HorizontalPodAutoscaler, core::v1::Pod},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
@@ -41,6 +42,13 @@ fn surplus(workload: &Value) -> Option<String> {
         .then(|| format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"))
 }
 
+/// When someone last wrote the object's spec, by the server's clock.
+fn last_written(object: &Value) -> Option<Timestamp> {
+    let entries = object.items("metadata.managedFields").iter();
+    let of_spec = entries.filter(|entry| entry["fieldsV1"].get("f:spec").is_some());
+    of_spec.filter_map(|entry| entry.text("time").parse().ok()).max()
+}
+
 pub(super) fn deployment(it: &Value) -> Readiness {
     if *it.at("spec.paused") == true {
         return Readiness::Excused("it is paused".to_owned());
@@ -51,7 +59,13 @@ pub(super) fn deployment(it: &Value) -> Readiness {
     let progressing = it.condition("Progressing");
     let failure = it.condition("ReplicaFailure");
     if progressing["reason"] == "ProgressDeadlineExceeded" {
-        return Readiness::Failed(explain(progressing));
+        // The controller acknowledges a new generation before it revises this condition. So for a
+        // moment after a rollback, the failure of the template before it looks current.
+        let reported: Option<Timestamp> = progressing.text("lastUpdateTime").parse().ok();
+        return match last_written(it).filter(|written| reported.is_some_and(|it| it <= *written)) {
+            Some(written) => Readiness::FailedEarlier(written, explain(progressing)),
+            None => Readiness::Failed(explain(progressing)),
+        };
     }
     let counts = [("updatedReplicas", "updated"), ("availableReplicas", "available")];
     let Some(mut why) = shortfall(it, replicas(it), &counts).or_else(|| surplus(it)) else {
@@ -128,6 +142,29 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
         Some(rolling(Some(why), set.count("status.readyReplicas")))
     };
     Some(Inquiry { related, conclude })
+}
+
+/// How many Pods a workload should have, if some may still be of an earlier template.
+pub(super) fn with_old_pods(it: &Value) -> Option<i64> {
+    let status = &it["status"];
+    let wanted = status["desiredNumberScheduled"].as_i64().unwrap_or_else(|| replicas(it));
+    let running = status.count("replicas").max(status.count("currentNumberScheduled"));
+    let updated = status.count("updatedReplicas").max(status.count("updatedNumberScheduled"));
+    // A StatefulSet makes a missing Pod again from the template that the Pod had.
+    let is_split = status["currentRevision"] != status["updateRevision"];
+    (!is_seen(it) || updated < running || is_split && updated < wanted).then_some(wanted)
+}
+
+/// Whether a manifest says that a change of its template leaves some Pods as they are.
+pub(crate) fn keeps_old_pods(workload: &Value) -> bool {
+    !updates_itself(workload)
+        || workload.count("spec.updateStrategy.rollingUpdate.partition") > 0
+        || *workload.at("spec.paused") == true
+}
+
+pub(super) fn deletes_its_claims(set: &Value) -> bool {
+    set.text("spec.persistentVolumeClaimRetentionPolicy.whenDeleted") == "Delete"
+        && !set.items("spec.volumeClaimTemplates").is_empty()
 }
 
 pub(super) fn job_ending(job: &Value) -> Option<Ending> {

@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use trimtab_kit::{Backoff, api::ResourceVersion};
 
-use super::{Damage, Verdict};
+use super::{Damage, Held, Impact, Inspection, Pods, Verdict};
 use crate::{
     content::Item,
     digest::Digest,
@@ -85,21 +85,6 @@ pub(crate) struct Setback {
     failures: u32,
 }
 
-/// What a Namespace or a CRD would take with it.
-#[derive(Clone, Debug)]
-pub(crate) struct Contents {
-    pub(crate) read_at: Timestamp,
-    pub(crate) objects: Result<Vec<Held>, String>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Held {
-    pub(crate) key: Key,
-    /// Whether trimtab wrote it, for any group.
-    pub(crate) written_by_us: bool,
-    pub(crate) group: Option<String>,
-}
-
 #[derive(Debug)]
 struct Repeats {
     cause: Damage,
@@ -136,7 +121,12 @@ pub(crate) struct Live {
     group: Arc<str>,
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
-    pub(crate) contents: HashMap<Key, Contents>,
+    /// What each Namespace or CRD would take with it.
+    pub(crate) contents: HashMap<Key, Inspection<Vec<Held>>>,
+    /// What writing the manifest of this digest would destroy.
+    pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
+    /// By their workload.
+    pub(crate) pods: HashMap<Key, Inspection<Pods>>,
     pub(crate) denials: Denials,
     /// The objects of which something was learned since this was set. `None` stands for all.
     pub(crate) touched: Option<HashSet<Key>>,
@@ -150,8 +140,8 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 
 impl Live {
     pub(crate) fn new(group: Arc<str>, random: fastrand::Rng) -> Self {
-        let (slots, unreadable, contents, denials) = Default::default();
-        Self { group, slots, unreadable, contents, denials, touched: None, random }
+        let (slots, unreadable, contents, impacts, pods, denials) = Default::default();
+        Self { group, slots, unreadable, contents, impacts, pods, denials, touched: None, random }
     }
 
     pub(crate) fn seen(&self, key: &Key) -> Seen {
@@ -370,9 +360,19 @@ impl Live {
         }
     }
 
+    /// Time passes, so no step may run on what has been listed until it has been listed again.
+    pub(crate) fn age_lists(&mut self) {
+        let contents = self.contents.values_mut().map(|it| &mut it.is_fresh);
+        contents
+            .chain(self.impacts.values_mut().map(|it| &mut it.is_fresh))
+            .for_each(|it| *it = false);
+    }
+
     /// The group's revisions or its command have changed, so everything gets another try.
     pub(crate) fn begin_attempt(&mut self) {
         self.contents.clear();
+        self.impacts.clear();
+        self.pods.clear();
         self.touched = None;
         for slot in self.slots.values_mut() {
             slot.was_ours =
@@ -398,5 +398,7 @@ impl Live {
         let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));
         self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
         self.contents.retain(|key, _| is_listed(key));
+        self.impacts.retain(|(key, _), _| is_listed(key));
+        self.pods.retain(|key, _| is_listed(key));
     }
 }

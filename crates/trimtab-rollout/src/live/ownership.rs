@@ -23,6 +23,10 @@ const INSTALLERS: [&str; 6] = [
     "before-first-apply",
 ];
 
+fn is_installer(entry: &Entry) -> bool {
+    entry.subresource.is_empty() && INSTALLERS.contains(&&*entry.manager)
+}
+
 impl Managers {
     /// Moves these fields into our entry.
     pub(crate) fn claim(&mut self, paths: &[FieldPath], api_version: &str) {
@@ -37,19 +41,33 @@ impl Managers {
         self.add(&claimed, api_version);
     }
 
+    /// Whether Helm or kubectl has installed the object, and trimtab has not adopted it since.
+    pub(crate) fn has_installer(&self) -> bool {
+        self.0.iter().any(is_installer)
+    }
+
     /// Moves all that Helm and kubectl installed into our entry, so that it goes once it is dropped.
-    pub(crate) fn succeed_installers(&mut self, rules: &Kind, api_version: &str) {
-        let is_installer = |entry: &mut Entry| {
-            entry.subresource.is_empty() && INSTALLERS.contains(&&*entry.manager)
-        };
+    /// The fields in `except` stay theirs.
+    pub(crate) fn succeed_installers(
+        &mut self,
+        rules: &Kind,
+        api_version: &str,
+        except: &[FieldPath],
+    ) {
         let mut claimed = FieldSet::default();
-        for entry in self.0.extract_if(.., is_installer) {
-            claimed.merge(&entry.fields);
-        }
-        if let Some((written, stored)) = rules.write_only
-            && let Some(keys) = claimed.remove(&FieldPath::dotted(written))
-        {
-            claimed.put(format!("f:{stored}"), keys);
+        for entry in self.0.iter_mut().filter(|entry| is_installer(entry)) {
+            let mut fields = std::mem::take(&mut entry.fields);
+            if let Some((written, stored)) = rules.write_only
+                && let Some(keys) = fields.remove(&FieldPath::dotted(written))
+            {
+                fields.put(format!("f:{stored}"), keys);
+            }
+            for path in except {
+                if fields.remove(path).is_some() {
+                    entry.fields.insert(path);
+                }
+            }
+            claimed.merge(&fields);
         }
         self.add(&claimed, api_version);
     }

@@ -19,7 +19,7 @@ use crate::{
     digest::Digest,
     json::{self, Fields},
     kinds::{self, Ending, Readiness},
-    manifest::{HELM_HOOK, Manifest},
+    manifest::{HELM_HOOK, KeepMark, Manifest},
     names::mark,
 };
 
@@ -40,6 +40,14 @@ pub(crate) struct Verdict {
     /// Its controlling owner, such as `ReplicaSet web-5d4f`.
     pub(crate) controller: Option<String>,
     pub(crate) is_helm_hook: bool,
+    /// Whether the group has let go of it, and no other tool has installed it since.
+    pub(crate) was_kept: bool,
+    keep_marks: Vec<KeepMark>,
+    pub(crate) deletes_claims: bool,
+    /// A note on its size, if that is beyond its manifest's.
+    pub(crate) grown: Option<String>,
+    /// How many Pods it should have, if some may be of an earlier template.
+    pub(crate) with_old_pods: Option<i64>,
     /// What its deletion waits for, if it is being deleted.
     pub(crate) terminating: Option<String>,
     /// The fields that were added by hand.
@@ -142,6 +150,13 @@ pub(crate) fn judge(
         controller: controller
             .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
         is_helm_hook: object.annotation(HELM_HOOK).is_some(),
+        was_kept: object.annotation(mark::REVISION).and_then(|it| it.strip_suffix(mark::KEPT))
+            == Some(group)
+            && !managers.has_installer(),
+        keep_marks: KeepMark::on(object),
+        deletes_claims: (rules.deletes_claims)(object),
+        grown: None,
+        with_old_pods: rules.with_old_pods.and_then(|count| count(object)),
         terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),
         edits: Vec::new(),
         ending: rules.ending.and_then(|ending| ending(object)),
@@ -173,7 +188,15 @@ pub(crate) fn judge(
             // In another version, the same content has another shape.
             let live =
                 Some(object).filter(|it| whole && it.text("apiVersion") == &*manifest.api_version);
-            let drifted = Check::run(&comparable(manifest), live, &managers, !rules.built_in);
+            let wanted = comparable(manifest);
+            let mut drifted = Check::run(&wanted, live, &managers, !rules.built_in);
+            if let Some((size, note)) = rules.grown(object, &wanted) {
+                drifted.retain(|path| *path != FieldPath::dotted(size));
+                verdict.grown = Some(note);
+            }
+            for filled in rules.placeholders(&wanted).map(FieldPath::of_names) {
+                drifted.retain(|path| *path != filled || managers.owner(path).is_none());
+            }
             let drifted = drifted.iter().map(|path| drift(path, &managers, served)).collect();
             verdict.compared.push((manifest.digest, drifted));
             verdict.edits = managers.edits(manifest).iter().map(ToString::to_string).collect();
@@ -241,6 +264,11 @@ impl Verdict {
             Some(checks) => self.probed.iter().find(|(id, _)| *id == checks.id).map(|(_, it)| it),
             None => Some(&self.readiness),
         }
+    }
+
+    /// Whether someone has marked the live object to be kept, beyond what its manifest says.
+    pub(crate) fn is_marked_to_keep(&self, manifest: &Manifest) -> bool {
+        self.keep_marks.iter().any(|mark| !manifest.controls.keep_marks.contains(mark))
     }
 
     /// Whether it has drifted in a way that an autoscaler would explain.

@@ -24,9 +24,13 @@ impl FromStr for Pointer {
 }
 
 impl Pointer {
+    pub(crate) fn of_keys<'a>(keys: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(keys.into_iter().map(str::to_owned).collect())
+    }
+
     /// From keys separated by dots.
     pub(crate) fn dotted(path: &str) -> Self {
-        Self(path.split('.').map(str::to_owned).collect())
+        Self::of_keys(path.split('.'))
     }
 
     pub(crate) fn segments(&self) -> &[String] {

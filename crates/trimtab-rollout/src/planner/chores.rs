@@ -15,10 +15,10 @@ use trimtab_kit::{
 };
 use trimtab_plan::{Action, Hold, Step as _};
 
-use super::{Decision, Freshness, Group, Record, Records, Runner, Step, Work};
+use super::{Decision, Deployment, Freshness, Group, Record, Records, Runner, Step, Work};
 use crate::{
     SYSTEM_NAMESPACE,
-    api::{ClusterObjectDeployment, ClusterObjectSet, Directive, LifecycleState, Mode, annotation},
+    api::{ClusterObjectSet, Directive, GuardLevel, LifecycleState, Mode, annotation},
     json::Fields,
     names::{record, stored},
 };
@@ -46,14 +46,23 @@ impl Chore {
         Self { action, record, namespace, name, body, event: None }
     }
 
-    fn update(record: Record, patch: MetadataPatch<'_>, metadata: &ObjectMeta) -> Option<Self> {
+    pub(super) fn update(
+        record: Record,
+        patch: MetadataPatch<'_>,
+        metadata: &ObjectMeta,
+    ) -> Option<Self> {
         patch.json().map(|body| Self::new(Action::Update, record, metadata, body))
     }
 
-    fn delete(record: Record, metadata: &ObjectMeta) -> Self {
+    pub(super) fn delete(record: Record, metadata: &ObjectMeta) -> Self {
         let preconditions =
             json!({"uid": metadata.uid, "resourceVersion": metadata.resource_version});
-        Self::new(Action::Delete, record, metadata, json!({"preconditions": preconditions}))
+        Self::new(
+            Action::Delete,
+            record,
+            metadata,
+            json!({"preconditions": preconditions, "propagationPolicy": "Background"}),
+        )
     }
 
     pub(super) fn step(self) -> Step {
@@ -96,13 +105,14 @@ pub(super) fn directive(records: &Records, set: &ClusterObjectSet) -> Option<Dir
     (!spent && set.template_hash() == Some(&directive.template_hash)).then_some(directive)
 }
 
-/// The annotations by which a revision knows its mode and pauses once its deployment is gone.
-pub(crate) fn copied_controls(
-    deployment: &ClusterObjectDeployment,
-) -> [(&'static str, Option<String>); 3] {
+/// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.
+pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 4] {
+    let guard = deployment.guard_level().as_str().map(str::to_owned);
+    let deployment = &deployment.record;
     let mode = deployment.spec.mode;
     let copy = |key| (key, annotation(&deployment.metadata, key).map(str::to_owned));
     [
+        (record::GUARD, guard),
         (record::MODE, (mode != Mode::Enforce).then(|| mode.as_str().to_owned())),
         copy(record::PAUSED),
         copy(record::PAUSED_OBJECTS),
@@ -131,11 +141,9 @@ pub(super) fn patiently(group: &Group<'_>, step: Step, out: &mut Decision) -> St
 /// Whether the records show that a driver has still to tidy up. This needs no live object.
 pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
     let none = HashSet::new();
-    records
-        .sets
-        .iter()
-        .any(|set| !set.is_finished() && records.newest().is_none_or(|it| !Arc::ptr_eq(it, set)))
-        || !history(records).is_empty()
+    records.unfinished().any(|set| {
+        !set.waits_for_old_pods() && records.newest().is_none_or(|it| !Arc::ptr_eq(it, set))
+    }) || !history(records).is_empty()
         || !witnesses(records, &none).is_empty()
         || records
             .bundles
@@ -154,7 +162,13 @@ pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>, out: &mut Decision
     };
     steps.extend(stamp(group).map(Chore::step));
     for set in &records.sets {
-        steps.extend(amend(group, set).map(Chore::step));
+        // A cached deployment may be from before its guard was turned on.
+        let lowers_guard =
+            !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
+        steps.extend(
+            amend(group, set)
+                .map(|chore| if lowers_guard { confirmed(chore) } else { chore.step() }),
+        );
         if set.is_active() && !group.is_doomed(set) && witness(records, set).is_none() {
             steps.push(new_witness(set).step());
         }
@@ -223,7 +237,7 @@ fn amend(group: &Group<'_>, set: &ClusterObjectSet) -> Option<Chore> {
             patch = patch.annotation(record::UID, set.metadata.uid.as_deref());
         }
     }
-    if let Some(deployment) = deployment.filter(|_| !set.is_finished()) {
+    if let Some(deployment) = group.records.live_deployment().filter(|_| !set.is_finished()) {
         for (key, value) in copied_controls(deployment) {
             patch = patch.annotation(key, value.as_deref());
         }

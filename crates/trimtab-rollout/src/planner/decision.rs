@@ -1,17 +1,18 @@
 //! What the planner returns.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use trimtab_kit::events::Event;
 use trimtab_plan::{Gate, Hold, Plan};
 
-use super::{Records, Step, step};
+use super::{Loss, Records, Step, step};
 use crate::{
     api::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
         ClusterObjectSetStatus, ObservedPhase, PhaseStatus,
     },
+    digest::Digest,
     key::Key,
 };
 
@@ -23,6 +24,21 @@ pub(crate) enum Read {
     Run(Key, String),
     /// What a Namespace or CRD holds.
     Contents(Key),
+    /// What writing the manifest of this digest over the object would destroy.
+    Impact(Key, Digest),
+    /// What a workload's Pods need.
+    Pods(Key),
+}
+
+impl Read {
+    pub(crate) fn key(&self) -> &Key {
+        let (Self::Object(key)
+        | Self::Run(key, _)
+        | Self::Contents(key)
+        | Self::Impact(key, _)
+        | Self::Pods(key)) = self;
+        key
+    }
 }
 
 /// A status that differs from the stored one.
@@ -72,8 +88,14 @@ pub(crate) struct Decision {
     pub(crate) blind: Option<String>,
     /// In a preview, what there is to say of the objects that have no step.
     pub(crate) remarks: Vec<Remark>,
-    /// Why a teardown stops for the sake of other people's resources.
-    pub(crate) endangered: Option<String>,
+    /// The losses of removing objects that could not be read, and so have no step.
+    pub(super) unseen_losses: Vec<Arc<Loss>>,
+    /// The lists that its statuses rest on, and that are not fresh.
+    pub(crate) old_lists: Vec<Read>,
+    /// The objects that are left alone by a rule which controllers of format 1 do not have.
+    pub(crate) spared: Vec<Key>,
+    /// The revisions' statuses, until the held losses are known.
+    pub(super) drafts: Vec<(Arc<ClusterObjectSet>, ClusterObjectSetStatus)>,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
     pub(super) suspicious: bool,
 }
@@ -83,10 +105,57 @@ fn has_step(plan: &Plan<Step>, gate: &Gate, hold: Option<&Hold>) -> bool {
     plan.preview(gate).into_iter().flatten().any(|(_, held)| held.as_ref() == hold)
 }
 
+fn marks(steps: &[Step]) -> impl Iterator<Item = &Arc<Loss>> {
+    steps.iter().filter_map(|step| step.change()?.guard.loss())
+}
+
 impl Decision {
     /// The gate of `changes`.
     pub(crate) fn gate(&self) -> Gate {
-        self.closed.clone().map_or_else(Gate::open, Gate::closed)
+        let allowed = marks(self.changes.steps()).filter(|loss| loss.is_allowed);
+        let gate = self.closed.clone().map_or_else(Gate::open, Gate::closed);
+        gate.allow_losses(allowed.flat_map(|loss| loss.ids.clone()))
+    }
+
+    /// The steps of the next revision if that is only proposed, and otherwise the changes.
+    pub(crate) fn steps(&self) -> &[Step] {
+        self.proposal.as_ref().map_or(self.changes.steps(), |proposal| &proposal.steps)
+    }
+
+    /// What [`steps`](Self::steps) would lose, allowed or not.
+    pub(crate) fn losses(&self) -> Vec<Arc<Loss>> {
+        let mut seen = HashSet::new();
+        // A hook may have a step in two phases.
+        let all = marks(self.steps()).chain(&self.unseen_losses);
+        all.filter(|loss| seen.insert(&loss.ids)).cloned().collect()
+    }
+
+    /// Whether a status that is to be stored rests on a list that is not fresh. Two drivers would
+    /// otherwise store their views in turn.
+    pub(crate) fn reports_old_lists(&self) -> bool {
+        // The status of a revision that is rolling out changes all the time, so less of that counts.
+        let of_sets = self.sets.iter().any(|Update { record, status, .. }| {
+            record.is_completed()
+                || record.status.as_ref().and_then(|it| it.held_losses.as_ref())
+                    != status.held_losses.as_ref()
+        });
+        let of_deployment =
+            self.deployment.as_ref().is_some_and(|Update { record, status, .. }| {
+                record.status.as_ref().and_then(|it| it.held_losses.as_ref())
+                    != status.held_losses.as_ref()
+            });
+        !self.old_lists.is_empty() && (of_sets || of_deployment)
+    }
+
+    /// Asks again for each list that is not fresh, if a step that is about to run rests on it.
+    pub(super) fn renew_reads(&mut self) {
+        let outdated = |step: &Step| step.change()?.guard.outdated_read();
+        if self.changes.steps().iter().any(|step| outdated(step).is_some()) {
+            let steps = self.changes.preview(&self.gate()).into_iter().flatten();
+            let due =
+                steps.filter(|(_, hold)| hold.as_ref().is_none_or(|it| *it == step::UNCONFIRMED));
+            self.reads.extend(due.filter_map(|(step, _)| outdated(step)));
+        }
     }
 
     /// Whether reading the records afresh would let a step run.

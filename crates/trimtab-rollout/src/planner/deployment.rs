@@ -12,6 +12,7 @@ use trimtab_plan::{Action, Gate, Hold, Plan, Step as _};
 
 use super::{
     Chore, Decision, Deployment, Freshness, Group, Record, Revision, Runner, Step, Update, chores,
+    permission::Report,
     rollout::{self, Health},
 };
 use crate::{
@@ -24,26 +25,39 @@ use crate::{
 
 const PENDING_SHOWN: usize = 50;
 
-pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
-    let Some(deployment) = group.records.live_deployment() else { return };
+/// How the template's revision is getting on.
+pub(super) struct Progress {
+    progressing: Progressing,
+    message: String,
+    /// The step that makes it, if it does not exist yet.
+    creation: Option<Step>,
+}
+
+pub(super) fn plan(group: &Group<'_>, health: &Health, out: &mut Decision) -> Option<Progress> {
+    let deployment = group.records.live_deployment()?;
+    let Some(set) = group.records.current() else { return Some(advance(group, deployment, out)) };
+    let (progressing, message) = progress(group, deployment, set, health, out);
+    if group.mode != Mode::Enforce && !out.changes.is_empty() && out.blind.is_none() {
+        out.plan_hash = Some(reviewed(None, out.changes.steps()).hash().to_string());
+    }
+    Some(Progress { progressing, message, creation: None })
+}
+
+pub(super) fn report(
+    group: &Group<'_>,
+    health: &Health,
+    progress: Option<Progress>,
+    held: Option<Report>,
+    out: &mut Decision,
+) {
+    let Some((deployment, Progress { progressing, message, creation })) =
+        group.records.live_deployment().zip(progress)
+    else {
+        return;
+    };
     let record = &deployment.record;
     let now = group.now;
-    let (progressing, message, creation) = match group.records.current() {
-        Some(set) => {
-            let (progressing, message) = progress(group, deployment, set, &health, out);
-            if group.mode != Mode::Enforce && !out.changes.is_empty() && out.blind.is_none() {
-                out.plan_hash = Some(reviewed(None, out.changes.steps()).hash().to_string());
-            }
-            (progressing, message, None)
-        }
-        None => {
-            let (progressing, message, creation) = advance(group, deployment, out);
-            (progressing, message, Some(creation))
-        }
-    };
-
-    let changes = out.proposal.as_ref().map_or(out.changes.steps(), |proposal| &proposal.steps);
-    let pending = creation.iter().chain(changes);
+    let pending = creation.iter().chain(out.steps());
     let old = record.status.clone().unwrap_or_default();
     let mut status = ClusterObjectDeploymentStatus {
         observed_generation: record.metadata.generation,
@@ -52,6 +66,7 @@ pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
         pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
         pending_count: pending.count().try_into().unwrap_or(i32::MAX),
         plan_hash: out.plan_hash.clone(),
+        held_losses: held.as_ref().map(|it| it.status.clone()),
     };
     let (available, availability) = match (&health.newest, &health.outage) {
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
@@ -63,6 +78,10 @@ pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
         (None, 0) => (Converged::Converged, "nothing is pending".to_owned()),
         (None, 1) => (Converged::Pending, "1 step is pending".to_owned()),
         (None, count) => (Converged::Pending, format!("{count} steps are pending")),
+    };
+    let convergence = match &held {
+        Some(held) => format!("{convergence}. {}", held.message()),
+        None => convergence,
     };
     let generation = record.metadata.generation;
     conditions::set(&mut status.conditions, progressing, &message, generation, now);
@@ -82,10 +101,15 @@ pub(super) fn plan(group: &Group<'_>, health: Health, out: &mut Decision) {
         || ready == summary::Ready::NotRolledOut
             && creation.is_none()
             && health.newest.as_ref().is_some_and(|(it, _)| Ready::HOPELESS.contains(it));
-    let (stalled, why) =
-        if is_stuck { (summary::Stalled::Stuck, why) } else { (summary::Stalled::NotStuck, "") };
-    conditions::set(&mut status.conditions, stalled, why, generation, now);
-    if status == old {
+    let (stalled, why) = match held.filter(|it| !it.stopped.is_empty()) {
+        Some(held) => (summary::Stalled::Stuck, held.message()),
+        None if is_stuck => (summary::Stalled::Stuck, why.to_owned()),
+        None => (summary::Stalled::NotStuck, String::new()),
+    };
+    conditions::set(&mut status.conditions, stalled, &why, generation, now);
+    // CRDs of format 1 drop `heldLosses`, and a message has the same news.
+    let as_stored = status.held_losses.clone().filter(|_| old.held_losses.is_some());
+    if old == (ClusterObjectDeploymentStatus { held_losses: as_stored, ..status.clone() }) {
         return;
     }
     // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
@@ -130,11 +154,7 @@ fn progress(
 }
 
 /// Makes the next revision, or proposes it.
-fn advance(
-    group: &Group<'_>,
-    deployment: &Deployment,
-    out: &mut Decision,
-) -> (Progressing, String, Step) {
+fn advance(group: &Group<'_>, deployment: &Deployment, out: &mut Decision) -> Progress {
     let set = Arc::new(next_set(group, deployment));
     let name = set.name_any();
     let started = Event::normal("Rollout", "RolloutStarted", format!("{name} is rolling out"));
@@ -186,7 +206,7 @@ fn advance(
     let step =
         chores::patiently(group, creation.clone().held(hold), out).irreversible(group.freshness);
     out.chores.push(step);
-    (progressing, message, creation)
+    Progress { progressing, message, creation: Some(creation) }
 }
 
 /// The plan that people approve: the next revision, if there is one, and then the changes, sorted.
@@ -226,11 +246,12 @@ fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
     };
     let mut annotations: BTreeMap<_, _> = template.annotations.unwrap_or_default();
     annotations.remove(record::UID);
+    annotations.remove(record::GUARD);
     let own = [
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::MESSAGE, directive.message),
     ];
-    for (key, value) in own.into_iter().chain(chores::copied_controls(record)) {
+    for (key, value) in own.into_iter().chain(chores::copied_controls(deployment)) {
         annotations.extend(value.map(|value| (key.to_owned(), value)));
     }
     set.metadata.annotations = Some(annotations);

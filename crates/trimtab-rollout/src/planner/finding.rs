@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use trimtab_kit::controls::DeletionPolicy;
+
 use trimtab_plan::{Action, Hold};
 
-use super::{Decision, Read, Verb, rollout::Turn};
+use super::{Decision, Read, Verb, guard::Mark, rollout::Turn};
 use crate::{
-    api::CollisionProtection,
+    api::{CollisionProtection, Operation},
     content::Item,
     kinds::Readiness,
-    live::{Damage, FaultKind, Seen, Setback, Sync, Verdict},
+    live::{Damage, Seen, Sync, Verdict},
 };
 
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
 /// ready only once their configuration exists.
 const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+
+/// How long a controller has, after a write, to take back a failure that it reported before it.
+const FAILURE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// What keeps an object from counting as ready, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +31,8 @@ pub(super) enum Blocker {
     Retrying,
     Unknown,
     Precondition,
+    /// Its write would lose data, and that has not been allowed.
+    Loss,
     Failed,
     Collision,
     Invalid,
@@ -65,6 +70,8 @@ pub(super) struct Finding {
     pub(super) obstacle: Option<Obstacle>,
     pub(super) note: Option<String>,
     pub(super) want: Option<Want>,
+    /// The guard's word on `want`, without which that becomes no step.
+    pub(super) mark: Option<Mark>,
 }
 
 impl Finding {
@@ -85,9 +92,17 @@ impl Finding {
     }
 
     /// Turns the obstacle into a note.
-    fn excused(mut self, excuse: &str) -> Self {
-        let obstacle = self.obstacle.take();
-        Self { note: obstacle.map(|it| format!("{}; {excuse}", it.message)).or(self.note), ..self }
+    pub(super) fn excused(mut self, excuse: &str) -> Self {
+        let excused = self.obstacle.take().map(|it| format!("{}; {excuse}", it.message));
+        Self {
+            note: self
+                .note
+                .take()
+                .into_iter()
+                .chain(excused)
+                .reduce(|a, b| format!("{a}. Also, {b}")),
+            ..self
+        }
     }
 }
 
@@ -96,6 +111,8 @@ enum Owner<'a> {
     Us,
     /// It is ours, but has lost its marks.
     Stripped,
+    /// The group has left it alone, and may take it back by adopting it.
+    Kept,
     Group(&'a str),
     Controller(&'a str),
     Nobody,
@@ -129,7 +146,7 @@ impl Turn<'_> {
             item.manifest.runs_once.then(|| self.assess_run(item, place, &seen, out)).flatten();
         let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen, out));
         let finding = match finding.want {
-            Some(_) => self.restrain(item, place, finding, out),
+            Some(_) => self.vet(item, place, finding, out),
             None => finding,
         };
         let controls = &item.manifest.controls;
@@ -217,7 +234,7 @@ impl Turn<'_> {
 
     fn owner<'v>(&self, item: &Item, verdict: &'v Verdict) -> Owner<'v> {
         let group = self.group;
-        let completed = |revision: &super::Revision| {
+        let mut completed = group.revisions.iter().filter(|revision| {
             revision.content.find(&item.key).is_some_and(|(phase, listed)| {
                 let controls = &listed.manifest.controls;
                 let written = controls.policy.allows(Action::Update)
@@ -225,14 +242,21 @@ impl Turn<'_> {
                     && controls.hook.is_none();
                 written && revision.is_phase_completed(phase)
             })
+        });
+        // A rollback completes even if it has spared the values of someone else's Secret.
+        let has_written = |revision: &super::Revision| {
+            item.manifest.rules.secret_field.is_none()
+                || revision.set.operation() != Some(Operation::Rollback)
         };
         match (verdict.group.as_deref(), verdict.controller.as_deref()) {
             _ if group.owns(&item.key, verdict) => Owner::Us,
             (Some(other), _) if other != group.group => Owner::Group(other),
             (_, Some(controller)) => Owner::Controller(controller),
-            _ if group.stamp(verdict).is_some() || group.revisions.iter().any(completed) => {
+            _ if verdict.was_kept => Owner::Kept,
+            _ if group.stamp(verdict).is_some() || completed.clone().any(has_written) => {
                 Owner::Stripped
             }
+            _ if completed.next().is_some() => Owner::Kept,
             _ => Owner::Nobody,
         }
     }
@@ -274,6 +298,10 @@ impl Turn<'_> {
             Owner::Stripped => health.wanting(
                 Want { repair: Some(Damage::Unmarked), irreversible: true, ..update },
                 "it has lost trimtab's label",
+            ),
+            Owner::Kept => health.wanting(
+                Want { irreversible: true, ..Want::new(Verb::Adopt, Some(verdict)) },
+                "not taken back yet",
             ),
             _ if is_borrowed => {
                 out.polls.pop_if(|_| health.obstacle.is_none());
@@ -363,10 +391,11 @@ impl Turn<'_> {
                 super::status::some_of(&verdict.edits)
             )
         });
-        Finding { note: edits.or(finding.note), ..finding }
+        let grown = verdict.grown.clone().filter(|_| finding.want.is_none());
+        Finding { note: edits.or(grown).or(finding.note), ..finding }
     }
 
-    fn health(&self, readiness: &Readiness, out: &mut Decision) -> Finding {
+    pub(super) fn health(&self, readiness: &Readiness, out: &mut Decision) -> Finding {
         let down = || Finding { down: true, ..Finding::done() };
         match readiness {
             Readiness::Ready => Finding::done(),
@@ -380,104 +409,15 @@ impl Turn<'_> {
             }
             Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
             Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
+            Readiness::FailedEarlier(written, why) => {
+                let until =
+                    written.saturating_add(FAILURE_PATIENCE).ok().filter(|it| self.group.now < *it);
+                out.wake_at(until);
+                down()
+                    .blocked(if until.is_some() { Blocker::NotReady } else { Blocker::Failed }, why)
+            }
             Readiness::Failed(why) => down().blocked(Blocker::Failed, why),
         }
-    }
-
-    /// Takes account of pauses, of failed writes and of fights.
-    pub(super) fn restrain(
-        &self,
-        item: &Item,
-        place: Place<'_>,
-        mut finding: Finding,
-        out: &mut Decision,
-    ) -> Finding {
-        let group = self.group;
-        let key = &item.key;
-        let manifest = &item.manifest;
-        let Some(want) = &mut finding.want else { return finding };
-        if !manifest.controls.policy.allows(Action::Update) {
-            return finding;
-        }
-        if group.pauses.holds(key, group.now) {
-            want.hold = Some(Hold::Paused);
-            let before = group.last_completed.and_then(|it| it.content.find(key));
-            let unchanged = place.completed
-                || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
-            let finding = finding
-                .blocked(Blocker::Precondition, "it is paused, and not as its manifest has it");
-            // A pause for a hotfix should not stop a rollout that has no change for the object.
-            return if unchanged {
-                finding.excused("`trimtab resume` repairs it")
-            } else {
-                finding
-            };
-        }
-        // What could not change in the old object says nothing of the one that replaces it.
-        let is_relevant =
-            |it: &&Setback| it.fault.kind != FaultKind::Immutable || want.live.is_some();
-        if let Some(setback) = group.live.setback(key, manifest.digest).filter(is_relevant) {
-            let fault = &setback.fault;
-            let replacing = (fault.kind == FaultKind::Immutable).then(|| may_replace(item));
-            if replacing == Some(Ok(())) {
-                let want = Want::new(Verb::Replace, want.live.as_ref());
-                return Finding {
-                    note: Some(fault.message.clone()),
-                    ..finding.wanting(want, "not replaced yet")
-                };
-            }
-            if setback.retry_at.is_none_or(|time| group.now < time) {
-                want.hold = Some(Hold::Waiting("another try".into()));
-                out.wake_at(setback.retry_at);
-            }
-            let advice = replacing.and_then(Result::err).unwrap_or_default();
-            return finding.blocked(blocker(&fault.kind), format!("{}{advice}", fault.message));
-        }
-        let fight = want
-            .repair
-            .as_ref()
-            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause));
-        let Some(until) = fight else { return finding };
-        if group.now < until {
-            want.hold = Some(Hold::Waiting("a fight to cool".into()));
-            out.wake_at(until);
-        }
-        let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
-        finding.blocked(Blocker::Retrying, format!("{cause} after each repair, so repairs are slowed. If the field is not trimtab's to set, list it in trimtab.dev/ignore-fields"))
-    }
-}
-
-/// Whether an object is deleted and made again when an immutable field changes. If not, the advice
-/// that follows the error.
-pub(crate) fn may_replace(item: &Item) -> Result<(), &'static str> {
-    let manifest = &item.manifest;
-    let controls = &item.manifest.controls;
-    let is_kept = controls.deletion != DeletionPolicy::Delete && !manifest.runs_once;
-    if is_kept
-        || !controls.policy.allows(Action::Delete)
-        || (manifest.rules.permanent)(&manifest.name)
-    {
-        Err(". Its policy forbids deleting it, so trimtab.dev/replace cannot help")
-    } else if controls.replace {
-        Ok(())
-    } else if manifest.rules.holds == crate::kinds::Holds::Nothing {
-        Err(". To delete it and make it again, annotate it with trimtab.dev/replace: \"true\"")
-    } else {
-        Err(
-            ". trimtab.dev/replace: \"true\" would delete it and make it again, and all that it holds would be lost",
-        )
-    }
-}
-
-fn blocker(kind: &FaultKind) -> Blocker {
-    match kind {
-        FaultKind::Transient | FaultKind::Stale => Blocker::Retrying,
-        FaultKind::Missing => Blocker::Precondition,
-        FaultKind::Refused => Blocker::Failed,
-        FaultKind::Invalid
-        | FaultKind::Allocated(_)
-        | FaultKind::Malformed
-        | FaultKind::Immutable => Blocker::Invalid,
     }
 }
 

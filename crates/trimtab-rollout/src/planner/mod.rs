@@ -8,7 +8,11 @@ mod chores;
 mod decision;
 mod deployment;
 mod finding;
+mod guard;
+mod harm;
+mod permission;
 mod records;
+mod remedy;
 mod retire;
 mod retries;
 mod revision;
@@ -16,14 +20,18 @@ mod rollout;
 mod runs;
 mod status;
 mod step;
+mod sweep;
+pub(crate) mod teardown;
 
 use std::sync::Arc;
 
 pub(crate) use chores::{Chore, copied_controls, due as chores_due};
 pub(crate) use decision::{Decision, Proposal, Read, Remark, Update};
-pub(crate) use finding::may_replace;
+
+pub(crate) use guard::Loss;
 use jiff::Timestamp;
 use kube::ResourceExt;
+pub(crate) use permission::observed_permissions;
 pub(crate) use records::{Attempt, Deployment, Record, Records};
 pub(crate) use retries::Stumbles;
 pub(crate) use revision::Revision;
@@ -147,7 +155,11 @@ pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
 
     let health = rollout::plan(&group, &mut decision);
     let retired = retire::plan(&group, &mut decision);
-    deployment::plan(&group, health, &mut decision);
+    let progress = deployment::plan(&group, &health, &mut decision);
+    let held = permission::plan(&group, &mut decision);
+    status::offer_drafts(held.as_ref(), &mut decision);
+    deployment::report(&group, &health, progress, held, &mut decision);
     chores::plan(&group, &retired, &mut decision);
+    decision.renew_reads();
     decision
 }

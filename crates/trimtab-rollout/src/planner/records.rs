@@ -5,7 +5,10 @@ use std::sync::Arc;
 use kube::{ResourceExt, core::ObjectMeta};
 
 use crate::{
-    api::{ClusterObjectDeployment, ClusterObjectSet, Directive, Mode, Pauses, annotation},
+    api::{
+        ClusterObjectDeployment, ClusterObjectSet, Directive, GuardLevel, HeldLosses, Mode, Pauses,
+        annotation,
+    },
     names::record,
 };
 
@@ -44,6 +47,16 @@ impl Deployment {
     pub(crate) fn directive(&self) -> Option<Directive> {
         Directive::of(&self.record.metadata, &self.hash)
     }
+
+    pub(crate) fn guard_level(&self) -> GuardLevel {
+        if self.record.spec.guard_data == Some(true) {
+            GuardLevel::Everywhere
+        } else if annotation(&self.record.metadata, record::APPLIED_TEMPLATE) == Some(&self.hash) {
+            GuardLevel::Rollouts
+        } else {
+            GuardLevel::Nowhere
+        }
+    }
 }
 
 /// What the API server stores for one group.
@@ -61,6 +74,8 @@ pub(crate) struct Records {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Attempt {
     newest_uid: Option<String>,
+    /// Tells one teardown from that of a later installation.
+    last_uid: Option<String>,
     directive: Option<String>,
     active_revisions: usize,
 }
@@ -69,6 +84,7 @@ impl Records {
     pub(crate) fn attempt(&self) -> Attempt {
         Attempt {
             newest_uid: self.newest().and_then(|set| set.uid()),
+            last_uid: self.sets.last().and_then(|set| set.uid()),
             directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
             active_revisions: self.sets.iter().filter(|set| set.is_active()).count(),
         }
@@ -100,6 +116,11 @@ impl Records {
         self.sets.iter().rfind(|set| set.is_active())
     }
 
+    /// The sets that are active, or still have objects to remove.
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Arc<ClusterObjectSet>> {
+        self.sets.iter().filter(|set| !set.is_finished())
+    }
+
     /// The revision of the live deployment's template.
     pub(crate) fn current(&self) -> Option<&Arc<ClusterObjectSet>> {
         let hash = &self.live_deployment()?.hash;
@@ -118,6 +139,21 @@ impl Records {
 
     pub(crate) fn pauses(&self) -> Pauses {
         self.controls().map(Pauses::of).unwrap_or_default()
+    }
+
+    /// As the statuses have them.
+    pub(crate) fn held_losses(&self) -> Option<&HeldLosses> {
+        match self.live_deployment() {
+            Some(deployment) => deployment.record.status.as_ref()?.held_losses.as_ref(),
+            None => self.unfinished().find_map(|set| set.status.as_ref()?.held_losses.as_ref()),
+        }
+    }
+
+    pub(crate) fn guard_level(&self) -> GuardLevel {
+        // A revision that was being made as the guard was turned on has an older copy than the others.
+        let copies = self.unfinished().map(|set| GuardLevel::copied_to(&set.metadata));
+        let copied = || copies.max().unwrap_or(GuardLevel::Nowhere);
+        self.deployment.as_ref().map_or_else(copied, Deployment::guard_level)
     }
 
     pub(crate) fn mode(&self) -> Mode {

@@ -13,18 +13,16 @@ use trimtab_plan::Hold;
 
 use super::{
     Change, Decision, Group, Proposal, Revision, Step, Work, chores,
-    finding::{Blocker, Finding, Place, Want},
-    retire,
+    finding::{Blocker, Finding, Place},
+    guard::Guard,
+    harm::Cause,
     status::{self, Tally, Tier},
+    sweep,
 };
 use crate::{
-    api::{
-        ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Operation, Ready,
-        annotation,
-    },
+    api::{ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Operation, Ready},
     content::{Item, PhaseContent},
     kinds::Rank,
-    names::record,
 };
 
 /// How the group's objects are doing.
@@ -51,7 +49,8 @@ pub(super) struct Turn<'a> {
     pub(super) may_overwrite: bool,
     /// When the phase in hand could first be written.
     pub(super) opened: Timestamp,
-    operation: Operation,
+    pub(super) operation: Operation,
+    pub(super) guard: Guard<'a>,
     name: Arc<str>,
     steps: Vec<Step>,
 }
@@ -64,7 +63,7 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> Health {
     let (ready, message, outage) = turn.roll(out);
     let mut health = Health { newest: Some((ready, message)), outage };
     out.changes.extend(turn.steps);
-    status::offer(&newest.set, turn.status, out);
+    out.drafts.push((Arc::clone(&newest.set), turn.status));
 
     for &revision in older {
         let mut turn = Turn::new(group, revision, false);
@@ -74,9 +73,9 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> Health {
         }
         status::superseded(&mut turn.status, &revision.set, newest.name(), group.now);
         out.changes.extend(turn.steps);
-        status::offer(&revision.set, turn.status, out);
+        out.drafts.push((Arc::clone(&revision.set), turn.status));
     }
-    let pruning = retire::foresee(group, newest, older, out);
+    let pruning = sweep::foresee(group, newest, older, out);
     out.changes.extend(pruning);
     health
 }
@@ -86,8 +85,10 @@ pub(super) fn propose(group: &Group<'_>, revision: &Revision, out: &mut Decision
     let mut turn = Turn::new(group, revision, true);
     turn.certain = true;
     out.remarks.clear();
+    out.unseen_losses.clear();
+    out.spared.clear();
     turn.roll(out);
-    turn.steps.extend(retire::foresee(group, revision, &group.active, out));
+    turn.steps.extend(sweep::foresee(group, revision, &group.active, out));
     Proposal { set: Arc::clone(&revision.set), steps: turn.steps }
 }
 
@@ -109,7 +110,7 @@ impl<'a> Turn<'a> {
         status.gates_skipped |= flags.skip_gates;
         let is_first =
             group.records.sets.first().is_none_or(|first| first.spec.revision == set.spec.revision);
-        let operation = annotation(&set.metadata, record::OPERATION).and_then(Operation::parse);
+
         Self {
             group,
             revision,
@@ -119,7 +120,8 @@ impl<'a> Turn<'a> {
             certain: false,
             may_overwrite: is_current,
             opened: set.creation_timestamp().map_or(group.now, |it| it.0),
-            operation: operation.unwrap_or(if is_first {
+            guard: Guard::of_rollout(group, set),
+            operation: set.operation().unwrap_or(if is_first {
                 Operation::Install
             } else {
                 Operation::Upgrade
@@ -256,9 +258,9 @@ impl<'a> Turn<'a> {
                     is_fatal: collision.is_some(),
                 }));
             }
-            if let Some(want) = finding.want.take() {
+            if finding.want.is_some() {
                 let hold = hold.clone().or(turn.map(|what| Hold::Waiting(what.into())));
-                self.push(item, phase, want, hold, finding.note.clone());
+                self.push(item, phase, &mut finding, hold);
             }
             hooks.extend(hook.map(|_| item));
             tally.add(item, &finding, queued);
@@ -267,15 +269,9 @@ impl<'a> Turn<'a> {
         let are_over = running.is_none() || tally.has_failed();
         for item in hooks {
             let Some(want) = self.clean_up(item, place, are_over) else { continue };
-            let mut finding = self.restrain(
-                item,
-                place,
-                Finding::done().wanting(want, "not cleaned up yet"),
-                out,
-            );
-            if let Some(want) = finding.want.take() {
-                self.push(item, phase, want, hold.clone(), None);
-            }
+            let finding = Finding::done().wanting(want, "not cleaned up yet");
+            let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, out);
+            self.push(item, phase, &mut finding, hold.clone());
             tally.object(item, &finding, false);
         }
         let stored = self.revision.set.status.as_ref().map_or(&[][..], |status| &status.runs);
@@ -300,7 +296,8 @@ impl<'a> Turn<'a> {
                 continue;
             }
             for item in phase.items.iter().filter(|item| !item.manifest.runs_once) {
-                let finding = self.assess(item, Place { phase: &phase.name, completed: true }, out);
+                let mut finding =
+                    self.assess(item, Place { phase: &phase.name, completed: true }, out);
                 if finding.down && outage.is_none() {
                     outage =
                         finding.obstacle.as_ref().map(|it| format!("{}: {}", item.key, it.message));
@@ -312,24 +309,34 @@ impl<'a> Turn<'a> {
                 };
                 let is_superseded =
                     later.last().is_some_and(|(newest, _)| newest.set.is_completed());
-                if let Some(want) =
-                    finding.want.filter(|_| !is_blind && !is_superseded && !is_reached())
-                {
-                    self.push(item, phase, want, self.restraint(), None);
+                if finding.want.is_some() && !is_blind && !is_superseded && !is_reached() {
+                    self.push(item, phase, &mut finding, self.restraint());
                 }
             }
         }
         outage
     }
 
+    /// Whether this upgrade asks for a smaller size than the last did, at the price of a replacement.
+    fn shrinks(&self, item: &Item) -> bool {
+        let rules = item.manifest.rules;
+        let before = self.group.last_completed.and_then(|it| it.content.find(&item.key));
+        rules.size.is_some()
+            && item.manifest.controls.replace
+            && self.operation != Operation::Rollback
+            && before
+                .is_some_and(|(_, before)| rules.grown(&before.object(), &item.object()).is_some())
+    }
+
+    /// Makes a step of what `finding` wants, if anything.
     fn push(
         &mut self,
         item: &Arc<Item>,
         phase: &PhaseContent,
-        want: Want,
+        finding: &mut Finding,
         hold: Option<Hold>,
-        note: Option<String>,
     ) {
+        let Some((want, guard)) = finding.want.take().zip(finding.mark.take()) else { return };
         let change = Change {
             verb: want.verb,
             item: Arc::clone(item),
@@ -338,7 +345,9 @@ impl<'a> Turn<'a> {
             live: want.live,
             repair: want.repair,
             revert_edits: self.flags.revert_edits,
-            note,
+            shrinks: self.shrinks(item),
+            guard,
+            note: finding.note.clone(),
         };
         let paused = want.hold.clone().filter(|hold| *hold == Hold::Paused);
         let step = Step::new(Work::Change(change)).held(paused).held(hold).held(want.hold);

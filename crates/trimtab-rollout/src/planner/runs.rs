@@ -8,10 +8,11 @@ use std::sync::Arc;
 use super::{
     Decision, Read, Verb,
     finding::{Blocker, Finding, Place, Want, unread},
+    remedy,
     rollout::Turn,
 };
 use crate::{
-    api::{Run, RunOutcome},
+    api::{ClusterObjectSet, Operation, Run, RunOutcome},
     content::Item,
     kinds::{Ending, Holds, Readiness},
     live::{Seen, Verdict},
@@ -36,7 +37,8 @@ impl Turn<'_> {
             _ => (None, false),
         };
         let ours = verdict.filter(|it| self.group.owns(key, it));
-        let known = self.known_run(item, place);
+        let known =
+            self.known_run(item, place).or_else(|| self.installed_earlier(item, place, seen));
         let tracked = verdict
             .filter(|it| known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&it.uid)));
 
@@ -94,15 +96,24 @@ impl Turn<'_> {
             {
                 Some(self.supplant(item, earlier, Finding::done()))
             }
-            _ if self.status.restored && failed_uid.is_none() && !is_present => match seen {
-                Seen::Unlabelled(_) => Some(unread(item, out)),
-                Seen::Absent(_) if is_hook => Some(self.end(item, place, None, Ok(()))),
-                Seen::Absent(_) => {
-                    let why = "it is missing after a restore, and may have run before the backup";
-                    Some(self.end(item, place, None, Err(why.to_owned())))
+            _ if (self.status.restored || self.flags.import)
+                && failed_uid.is_none()
+                && !is_present =>
+            {
+                match seen {
+                    Seen::Unlabelled(_) => Some(unread(item, out)),
+                    Seen::Absent(_) if is_hook || self.flags.import => {
+                        out.spared.extend(self.flags.import.then(|| key.clone()));
+                        Some(self.end(item, place, None, Ok(())))
+                    }
+                    Seen::Absent(_) => {
+                        let why =
+                            "it is missing after a restore, and may have run before the backup";
+                        Some(self.end(item, place, None, Err(why.to_owned())))
+                    }
+                    _ => None,
                 }
-                _ => None,
-            },
+            }
             _ => None,
         }
     }
@@ -177,6 +188,31 @@ impl Turn<'_> {
         None
     }
 
+    /// The success of an install hook in an earlier try at the first install, which then went on to
+    /// start workloads. They may depend on what it generated, such as a password. Helm treats each
+    /// later try as an upgrade, and does not run the hook again either.
+    fn installed_earlier(&self, item: &Item, place: Place<'_>, seen: &Seen) -> Option<Run> {
+        let hook = item.manifest.controls.hook.as_ref()?;
+        let is_missing = item.manifest.rules.ending.is_none()
+            && matches!(seen, Seen::Unlabelled(_) | Seen::Absent(_));
+        if self.operation != Operation::Install
+            || hook.runs(place.phase, Operation::Upgrade)
+            || is_missing
+        {
+            return None;
+        }
+        let id = item.key.id();
+        let success = |set: &Arc<ClusterObjectSet>| {
+            let status =
+                set.status.as_ref().filter(|_| set.spec.revision < self.revision.number())?;
+            let went_on = status.gates_skipped || status.phase(place.phase)?.completed_at.is_some();
+            let run =
+                status.runs.iter().find(|run| run.object == id && run.phase == place.phase)?;
+            (went_on && run.outcome == RunOutcome::Succeeded).then(|| run.clone())
+        };
+        self.group.records.sets.iter().rev().find_map(success)
+    }
+
     fn run(
         &self,
         item: &Item,
@@ -236,9 +272,11 @@ impl Turn<'_> {
         finding: Finding,
     ) -> Finding {
         // Helm would delete a claim that is a hook, with its data.
-        let verb =
-            if item.manifest.rules.holds == Holds::Nothing { Verb::Replace } else { Verb::Update };
-        finding.wanting(Want::new(verb, Some(earlier)), "its earlier run is still there")
+        let stays = item.manifest.rules.holds != Holds::Nothing || remedy::is_kept(item, earlier);
+        let verb = if stays { Verb::Update } else { Verb::Replace };
+        // To a driver that has not heard of a later revision, that one's run looks like an earlier one.
+        let want = Want { irreversible: true, ..Want::new(verb, Some(earlier)) };
+        finding.wanting(want, "its earlier run is still there")
     }
 
     /// The deletion that a hook's policy asks for, once the phase's stored outcomes allow it.
@@ -261,8 +299,10 @@ impl Turn<'_> {
         let is_there = run.uid.as_ref() == Some(&live.uid)
             && live.terminating.is_none()
             && self.group.owns(&item.key, &live);
-        (due && is_there && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
-            .then(|| Want::new(Verb::Delete, Some(&live)))
+        (due && is_there
+            && !remedy::is_marked(item, &live)
+            && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
+        .then(|| Want::new(Verb::Delete, Some(&live)))
     }
 }
 

@@ -11,6 +11,7 @@ use trimtab_kit::{
 use super::{
     Decision, Update,
     finding::{Blocker, Finding},
+    permission::Report,
 };
 use crate::{
     api::{
@@ -133,7 +134,7 @@ impl<'a> Tally<'a> {
             (Some(Blocker::Invalid), _) => PhaseStatus::InvalidSpecification,
             _ if self.tier == Tier::ReadOnly => PhaseStatus::Pending,
             _ if self.is_ready() => PhaseStatus::Ready,
-            (Some(Blocker::Precondition), _) => PhaseStatus::PreconditionsNotMet,
+            (Some(Blocker::Precondition | Blocker::Loss), _) => PhaseStatus::PreconditionsNotMet,
             _ if self.counts.synced < self.counts.total => PhaseStatus::Reconciling,
             _ => PhaseStatus::Stabilizing,
         }
@@ -238,6 +239,7 @@ pub(super) fn rolling(
         None => Ready::AllObjectsReady,
         Some(Some(Blocker::Invalid)) => Ready::InvalidSpecification,
         Some(Some(Blocker::Collision)) => Ready::ObjectCollision,
+        Some(Some(Blocker::Loss)) => Ready::DataLossHeld,
         Some(Some(Blocker::Failed)) => Ready::ObjectsFailed,
         Some(Some(Blocker::Precondition)) => Ready::PreconditionsNotMet,
         Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
@@ -290,15 +292,29 @@ fn reason(status: &ClusterObjectSetStatus) -> &str {
     conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.reason)
 }
 
+/// Adds the held losses to the revisions that wait for them, and offers each status.
+pub(super) fn offer_drafts(held: Option<&Report>, out: &mut Decision) {
+    for (set, mut status) in std::mem::take(&mut out.drafts) {
+        let name = set.metadata.name.as_ref();
+        let held = held.filter(|held| name.is_some_and(|name| held.stopped.contains(name)));
+        status.held_losses = held.map(|held| held.status.clone());
+        let ready = status.conditions.iter_mut().find(|it| it.type_ == Ready::TYPE);
+        if let Some((ready, held)) = ready.zip(held) {
+            ready.message = format!("{}. {}", ready.message, held.advice);
+        }
+        offer(&set, status, out);
+    }
+}
+
 /// Adds `status` to the decision, unless it is the stored one.
-pub(super) fn offer(
-    set: &Arc<ClusterObjectSet>,
-    status: ClusterObjectSetStatus,
-    out: &mut Decision,
-) {
+fn offer(set: &Arc<ClusterObjectSet>, status: ClusterObjectSetStatus, out: &mut Decision) {
     let none = ClusterObjectSetStatus::default();
     let old = set.status.as_ref().unwrap_or(&none);
-    if *old == status {
+    // CRDs of format 1 drop `heldLosses`, and the message has the same news.
+    let is_newly_held = status.held_losses.is_some() && old.held_losses.is_none();
+    if *old == status
+        || is_newly_held && *old == (ClusterObjectSetStatus { held_losses: None, ..status.clone() })
+    {
         return;
     }
     let facts = |it: &'_ ClusterObjectSetStatus| {
@@ -311,7 +327,7 @@ pub(super) fn offer(
     };
     let has_become =
         |ready: &Ready| reason(&status) == ready.as_str() && reason(old) != ready.as_str();
-    let stalled = Ready::HOPELESS.iter().any(has_become);
+    let stalled = is_newly_held || Ready::HOPELESS.iter().any(has_become);
     let has_news =
         facts(old) != facts(&status) || old.runs != status.runs || old.taken != status.taken;
     let name = set.metadata.name.as_deref().unwrap_or_default();

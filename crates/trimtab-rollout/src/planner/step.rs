@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use futures::future::BoxFuture;
 use trimtab_plan::{Action, Hold, Policy, Severity};
 
-use super::{Chore, Freshness};
+use super::{Chore, Freshness, guard::Mark};
 use crate::{
     content::Item,
     json::map_at,
@@ -35,6 +35,14 @@ pub enum Verb {
 }
 
 impl Verb {
+    pub(super) fn action(self) -> Action {
+        match self {
+            Self::Create => Action::Create,
+            Self::Update | Self::Adopt | Self::Keep => Action::Update,
+            Self::Replace | Self::Delete => Action::Delete,
+        }
+    }
+
     /// The verb in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -62,11 +70,24 @@ pub(crate) struct Change {
     pub(crate) repair: Option<Damage>,
     /// Whether it also removes the fields that were added by hand.
     pub(crate) revert_edits: bool,
+    /// Whether its author has lowered its size, so that the live size is not kept.
+    pub(crate) shrinks: bool,
+    /// What it would lose.
+    pub(crate) guard: Mark,
     /// What its reader should know.
     pub(crate) note: Option<String>,
 }
 
 impl Change {
+    /// The merge patch by which `group` lets go of an object. The digest stays, and with it our
+    /// entry, by which a kept object is known in its Namespace.
+    pub(crate) fn unmarking(group: &str) -> serde_json::Value {
+        serde_json::json!({"metadata": {
+            "labels": {mark::GROUP: null},
+            "annotations": {mark::REVISION: format!("{group}{}", mark::KEPT), mark::PHASE: null},
+        }})
+    }
+
     /// Adds trimtab's marks to the item's manifest.
     pub(crate) fn mark(&self, object: &mut serde_json::Value, group: &str) {
         map_at(object, &["metadata", "labels"]).insert(mark::GROUP.to_owned(), group.into());
@@ -89,11 +110,13 @@ pub(crate) enum Work {
 pub(crate) struct Step {
     pub(crate) work: Work,
     hold: Option<Hold>,
+    /// For a step that cannot be undone: why the records do not allow it yet.
+    unconfirmed: Option<Hold>,
 }
 
 impl Step {
     pub(super) fn new(work: Work) -> Self {
-        Self { work, hold: None }
+        Self { work, hold: None, unconfirmed: None }
     }
 
     /// Holds the step, unless it is held already.
@@ -103,13 +126,25 @@ impl Step {
 
     /// Holds a step that cannot be undone until the records have been read afresh.
     pub(super) fn irreversible(self, freshness: Freshness) -> Self {
-        self.held(match freshness {
+        let unconfirmed = match freshness {
             Freshness::Cached => Some(UNCONFIRMED),
             Freshness::Confirmed(_) => None,
             Freshness::Removing => {
                 Some(Hold::Waiting("trimtab's CRDs, which are being removed".into()))
             }
-        })
+        };
+        Self { unconfirmed, ..self }
+    }
+
+    /// Whether a loss that is certain, and not allowed, is all that holds it.
+    pub(super) fn waits_only_for_permission(&self) -> bool {
+        let loss = self.change().and_then(|change| change.guard.held_loss());
+        self.hold.is_none() && loss.is_some_and(|loss| loss.is_certain)
+    }
+
+    /// The step as a dry run takes it: only a pause still holds it, and its own policy.
+    pub(crate) fn rehearsal(&self) -> Self {
+        Self::new(self.work.clone()).held(self.hold.clone().filter(|hold| *hold == Hold::Paused))
     }
 
     pub(crate) fn change(&self) -> Option<&Change> {
@@ -132,11 +167,7 @@ impl trimtab_plan::Step for Step {
     fn action(&self) -> Action {
         match &self.work {
             Work::Chore(chore) => chore.action,
-            Work::Change(change) => match change.verb {
-                Verb::Create => Action::Create,
-                Verb::Update | Verb::Adopt | Verb::Keep => Action::Update,
-                Verb::Replace | Verb::Delete => Action::Delete,
-            },
+            Work::Change(change) => change.verb.action(),
         }
     }
 
@@ -168,8 +199,12 @@ impl trimtab_plan::Step for Step {
         change.map_or(Policy::Default, |change| change.item.manifest.controls.policy)
     }
 
+    fn losses(&self) -> &[String] {
+        self.change().and_then(|change| change.guard.loss()).map_or(&[], |loss| &loss.ids)
+    }
+
     fn hold(&self) -> Option<Hold> {
-        self.hold.clone()
+        self.hold.clone().or_else(|| self.unconfirmed.clone())
     }
 
     /// Steps that run together are independent, so one failure stops no other.

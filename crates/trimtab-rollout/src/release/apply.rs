@@ -1,13 +1,15 @@
 //! Applying and rolling back: check that it would do no harm, store it, and wait.
 
+use std::collections::HashSet;
+
 use super::{
-    ALL_RECORDS, Ending, Error, Flags, Listener, PUBLIC_RECORDS, Progress, Releases, Session,
-    Status, Wait, goal::Goal, intent::Intent, prerequisites, setup, survey::Breadth,
+    ALL_RECORDS, Ending, Error, Flags, Listener, ObjectName, PUBLIC_RECORDS, Progress, Releases,
+    Session, Status, Wait, goal::Goal, intent::Intent,
 };
 use crate::{
-    api::Mode,
     input::Package,
-    planner::{Deployment, Records},
+    key::{GroupKind, split_api_version},
+    kinds::{self, Holds},
 };
 
 impl Releases {
@@ -22,7 +24,8 @@ impl Releases {
             .any(|set| set.is_completed()))
     }
 
-    /// Rolls a package out. It installs trimtab's CRDs and namespace if they are missing.
+    /// Rolls a package out. It installs trimtab's CRDs and namespace if they are missing, and
+    /// upgrades CRDs that are older.
     ///
     /// An upgrade is checked first with dry runs, and changes nothing if the server would refuse it.
     pub async fn apply(
@@ -77,8 +80,8 @@ impl Releases {
             Err(_) => "No earlier revision has completed, so nothing was rolled back".to_owned(),
             Ok(earlier) => {
                 listen(Progress::Note("the rollout has failed, so it is being rolled back"));
+                // `--allow-destroy` was for the losses of the rollout, and this is another operation.
                 let flags = Flags {
-                    allow_destroy: flags.allow_destroy,
                     message: Some("rolled back on failure".to_owned()),
                     ..Flags::default()
                 };
@@ -102,78 +105,48 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let records = self.records()?;
-        let intent = Intent::new(&records, package, flags)?;
+        let mut intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
+        let mut said = HashSet::new();
+        let listen = &mut |progress: Progress<'_>| match progress {
+            Progress::Warning(text) if !said.insert(text.to_owned()) => {}
+            progress => listen(progress),
+        };
         let was_done =
             !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
-        if !was_done || !self.has_controller {
+        if intent.has_work || !self.controller.is_running() {
             self.loader.seed(package);
         }
-        if intent.is_new_template || flags.adopt && intent.directive.is_some() {
-            self.check(&records, &intent, flags, wait, listen).await?;
-        }
-        if records.deployment.is_none() {
-            setup::ensure(&self.shared.client).await?;
+        self.check_guard(package, &intent, listen)?;
+        let allowed = self.check(&records, &intent, flags, wait, listen).await?;
+        intent.allow(allowed);
+        if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
+            self.set_up(&records, &intent, listen).await?;
         }
         self.store(package, &records, &intent).await?;
-        let goal = Goal::Rollout { hash: package.template.hash(), directive: intent.directive };
+        let goal = Goal::Rollout {
+            hash: package.template.hash(),
+            directive: intent.directive.map(|it| it.id),
+        };
         let (ending, status) = self.settle(&goal, wait, listen).await?;
+        if intent.has_work {
+            data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
+        }
         Ok((
             if was_done && ending == Ending::RolledOut { Ending::Unchanged } else { ending },
             status,
         ))
     }
+}
 
-    async fn check(
-        &mut self,
-        records: &Records,
-        intent: &Intent,
-        flags: &Flags,
-        wait: Wait,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        // A first install has nothing to spare, and dry runs would double its cost.
-        let is_first = !flags.adopt && records.sets.iter().all(|set| set.is_finished());
-        let (mut problems, mut losses, lens) = if is_first {
-            let records = Records {
-                deployment: Some(Deployment::new(intent.deployment.clone())),
-                ..records.clone()
-            };
-            let lens = self.lens(&records, true).await?;
-            let unreadable =
-                lens.loaded.template.as_ref().and_then(|it| it.problem()).map(ToString::to_string);
-            (Vec::from_iter(unreadable), Vec::new(), lens)
-        } else {
-            let (preview, lens) = self
-                .preview(intent, if flags.adopt { Breadth::All } else { Breadth::Changed })
-                .await?;
-            let noted = preview.changes.iter().flat_map(|it| {
-                it.notes
-                    .iter()
-                    .map(move |note| format!("{} {}: {note}", it.action.as_str(), it.object))
-            });
-            preview
-                .warnings
-                .iter()
-                .cloned()
-                .chain(noted)
-                .for_each(|it| listen(Progress::Warning(&it)));
-            (preview.problems, preview.destroys, lens)
-        };
-        // Someone who does not wait may mean to supply these later.
-        if wait != Wait::No {
-            problems.extend(prerequisites::missing(&lens).await);
-        }
-        if flags.skip_gates || intent.deployment.spec.mode == Mode::Observe {
-            for it in problems.drain(..) {
-                listen(Progress::Warning(&it));
-            }
-        }
-        if flags.allow_destroy || intent.deployment.spec.mode == Mode::Observe {
-            losses.clear();
-        }
-        problems.extend(
-            losses.into_iter().map(|loss| format!("{loss}. To go ahead, pass --allow-destroy")),
-        );
-        if problems.is_empty() { Ok(()) } else { Err(Error::Refused(problems)) }
-    }
+/// What a rollout has left as it is, of the objects that hold data and of those that it dropped.
+fn data_notes(status: &Status) -> impl Iterator<Item = String> {
+    status.revisions.iter().flat_map(move |revision| {
+        let is_dropped = Some(revision.revision) != status.revision;
+        let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
+        details.filter(|detail| !detail.blocking).filter_map(move |detail| {
+            let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
+            (is_dropped || kinds::of(&kind).holds != Holds::Nothing)
+                .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
+        })
+    })
 }

@@ -13,7 +13,7 @@ use super::{
     survey::{Breadth, Survey},
 };
 use crate::{
-    api::{ClusterObjectDeployment, Mode, Pauses},
+    api::{ClusterObjectDeployment, HeldLosses, Mode, Pauses, annotation},
     driver::collection,
     key::Key,
     names::record,
@@ -59,7 +59,7 @@ impl Releases {
         session.settle(&goal, wait, listen).await
     }
 
-    /// Lets the plan of this hash go ahead, if it is the one that waits.
+    /// Lets the plan of this hash go ahead, or allows the held losses of this hash, if those wait.
     pub async fn approve(
         &self,
         name: &str,
@@ -70,10 +70,30 @@ impl Releases {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
         let refuse = |why: String| Err(Error::Refused(vec![why]));
+        let mut annotated = records
+            .deployment
+            .iter()
+            .map(|it| &it.record.metadata)
+            .chain(records.unfinished().map(|set| &set.metadata));
+        let mut held = records.held_losses().cloned();
+        let is_held = |held: &Option<HeldLosses>| held.as_ref().is_some_and(|it| it.hash == hash);
+        // With no controller, `status` shows what it works out, and not what is stored.
+        if !is_held(&held) && !session.controller.is_running() {
+            held = session.surveyed().await?.held_losses().cloned();
+        }
+        if is_held(&held) || annotated.any(|it| annotation(it, record::ALLOW_DESTROY) == Some(hash))
+        {
+            return session.allow_losses(hash, wait, listen).await;
+        }
         let Some(deployment) =
             records.live_deployment().filter(|_| records.mode() == Mode::Approve)
         else {
-            return refuse(format!("{name} is not in Approve mode"));
+            return refuse(match held {
+                Some(_) => format!(
+                    "{hash} is not the hash of the losses that are held. Review them again with `trimtab status {name}`"
+                ),
+                None => format!("{name} is not in Approve mode, and holds no loss"),
+            });
         };
         let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
         if records.lacks_revision() {
@@ -96,6 +116,44 @@ impl Releases {
 }
 
 impl Session {
+    /// The driver compares the hash with the losses as they are then, so a stale one allows nothing.
+    async fn allow_losses(
+        self,
+        hash: &str,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let records = self.records()?;
+        if let Some(deployment) = records.live_deployment() {
+            self.amend(|old| {
+                MetadataPatch::new(&old.metadata)
+                    .annotation(record::ALLOW_DESTROY, Some(hash))
+                    .json()
+            })
+            .await?;
+            return self
+                .settle(
+                    &Goal::Rollout { hash: deployment.hash.clone(), directive: None },
+                    wait,
+                    listen,
+                )
+                .await;
+        }
+        if let Some(set) = records.unfinished().last() {
+            let patch = json!({"metadata": {"uid": set.uid(), "annotations": {record::ALLOW_DESTROY: hash}}});
+            let reply = collection(Record::Set, None)
+                .merge(&set.name_any(), &patch)
+                .send(&self.shared.client)
+                .await;
+            let stored = reply
+                .and_then(|reply| reply.object())
+                .doing(format!("update {}", set.name_any()))?;
+            self.shared.store.wrote(Record::Set, &stored);
+        }
+        let is_teardown = records.sets.iter().all(|set| set.is_terminating());
+        self.settle(if is_teardown { &Goal::Gone } else { &Goal::Acknowledged }, wait, listen).await
+    }
+
     /// Patches the deployment under its `resourceVersion`, reading it again on a conflict.
     async fn amend(
         &self,

@@ -1,29 +1,29 @@
 //! Tearing a release down.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::json;
+use trimtab_plan::{Gate, Pace, Plan};
 
 use super::{
-    ALL_RECORDS, Doing, Ending, Error, Listener, Progress, Releases, Session, Verb, Wait,
+    ALL_RECORDS, Doing, Ending, Error, Listener, Progress, Releases, Session, Verb, Wait, check,
     goal::Goal,
     survey::{Breadth, Survey},
 };
 use crate::{
-    api::{LifecycleState, Mode},
-    driver::collection,
-    kinds::Holds,
-    names::{record, stored},
-    planner::{Record, Records, Runner},
+    api::Mode,
+    driver::{Bookkeeper, CONCURRENCY},
+    planner::{
+        Records, Runner, Step,
+        teardown::{self, Request},
+    },
 };
 
 /// What becomes of a deleted release's objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Objects {
-    /// They are deleted, unless other people's resources would go with a CRD.
+    /// They are deleted, unless other people's resources would go with a CRD, or the release has
+    /// `guardData` and data would be lost.
     Delete,
     /// They are deleted even then.
     Destroy,
@@ -52,116 +52,81 @@ impl Releases {
                 "{name} is paused. `trimtab resume {name}` first"
             )]));
         }
-        if records.mode() == Mode::Observe && objects != Objects::Orphan {
-            listen(Progress::Warning("the release is in Observe mode, so its objects are kept"));
+        let keeping = match records.mode() {
+            Mode::Observe => Some("the release is in Observe mode, so its objects are kept"),
+            _ => teardown::is_orphaning(&records)
+                .then_some("an earlier `delete --orphan` has begun, so the objects are kept"),
+        };
+        if let Some(why) = keeping.filter(|_| objects != Objects::Orphan) {
+            listen(Progress::Warning(why));
             objects = Objects::Orphan;
         }
-        if objects != Objects::Orphan {
-            session.check_teardown(&records, objects, listen).await?;
-        }
-        session.condemn(&records, objects).await.doing(format!("delete {name}"))?;
+        let request = if objects == Objects::Orphan {
+            // The flag is stored before the delete, so a delete that would be refused is not begun.
+            let rehearsal = Bookkeeper::new(&session.shared, &session.name).dry_run();
+            session.write_records(teardown::deletes(&records), rehearsal).await?;
+            Request::Orphan
+        } else {
+            Request::Delete(
+                session.check_teardown(&records, objects == Objects::Destroy, listen).await?,
+            )
+        };
+        session.begin_teardown(&records, &request).await?;
         Ok(session.settle(&Goal::Gone, wait, listen).await?.0)
     }
 }
 
 impl Session {
+    /// Returns the ids of the losses that the call allows.
     async fn check_teardown(
         &mut self,
         records: &Records,
-        objects: Objects,
+        allow_destroy: bool,
         listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        let mut archived = Records { deployment: None, ..records.clone() };
-        for set in archived.sets.iter_mut().map(Arc::make_mut) {
-            set.spec.lifecycle_state = LifecycleState::Archived;
-            set.annotations_mut().extend(
-                (objects == Objects::Destroy)
-                    .then(|| (record::ALLOW_DESTROY.to_owned(), "true".to_owned())),
-            );
-        }
-        let lens = self.lens(&archived, false).await?;
-        let is_notable = |item: &crate::content::Item| {
-            let controls = &item.manifest.controls;
-            item.manifest.rules.holds != Holds::Nothing
-                || controls.deletion != Default::default()
-                || controls.policy != Default::default()
-        };
-        if !lens.loaded.contents().flat_map(|it| it.items()).any(|item| is_notable(item)) {
-            return Ok(());
-        }
+    ) -> Result<Vec<String>, Error> {
+        let torn_down = teardown::foreseen(records, allow_destroy);
+        let lens = self.lens(&torn_down, false).await?;
         let Survey { decision, .. } =
-            self.survey(&archived, lens, Breadth::All, Runner::Preview).await;
-        if let Some(why) = decision.endangered {
-            return Err(Error::Refused(vec![why]));
-        }
-        for change in decision.changes.steps().iter().filter_map(|step| step.change()) {
-            let verb = if change.verb == Verb::Keep { "kept" } else { "deleted" };
-            if let Some(why) = &change.note {
-                listen(Progress::Warning(&format!("{} is {verb}: {why}", change.item.key)))
+            self.survey(&torn_down, lens, Breadth::All, Runner::Preview).await;
+        let mut losses = decision.losses();
+        // A controller may read what this user may not, and holds what it cannot find out either.
+        losses.retain(|loss| loss.is_certain || allow_destroy || !self.controller.is_running());
+        let hazards = Vec::from_iter(self.unspared(&decision));
+        let allowed =
+            check::permit(&losses, &hazards, allow_destroy, listen).map_err(Error::Refused)?;
+        for change in decision.steps().iter().filter_map(Step::change) {
+            if let (Verb::Keep, Some(why)) = (change.verb, &change.note) {
+                listen(Progress::Warning(&format!("{} is kept: {why}", change.item.key)))
             }
         }
-        Ok(())
+        Ok(allowed)
     }
 
-    /// Deletes the records. The sets learn their fate first: the garbage collector may be quick.
-    /// It may also take a while to notice a new CRD, so it is not waited for.
-    async fn condemn(
-        &self,
-        records: &Records,
-        objects: Objects,
-    ) -> Result<(), trimtab_kit::api::Error> {
-        let client = &self.shared.client;
-        let store = &self.shared.store;
-        let sets = collection(Record::Set, None);
-        for set in records.sets.iter().filter(|set| !set.is_finished()) {
-            // A set that still seemed restored, or paused, would keep its objects.
-            let mut annotations = json!({record::UID: set.uid(), record::PAUSED: null, record::PAUSED_OBJECTS: null, record::MODE: null});
-            match objects {
-                Objects::Delete => {}
-                Objects::Destroy => annotations[record::ALLOW_DESTROY] = "true".into(),
-                Objects::Orphan => annotations[record::DELETION_POLICY] = "orphan".into(),
-            }
-            let is_news = |(key, value): (&String, &serde_json::Value)| {
-                set.annotations().get(key).map(String::as_str) != value.as_str()
-            };
-            if annotations.as_object().into_iter().flatten().any(is_news) {
-                sets.merge(&set.name_any(), &json!({"metadata": {"annotations": annotations}}))
-                    .send_opt(client)
-                    .await?;
-            }
-        }
-        let background = json!({"propagationPolicy": "Background"});
-        if records.deployment.is_some() {
-            collection(Record::Deployment, None)
-                .delete(&self.name, &background)
-                .send_opt(client)
-                .await?;
-        }
-        store.confirm(&self.name).await?;
-        let latest = store.records(&self.name).unwrap_or_default();
-        for set in latest
-            .sets
-            .iter()
-            .filter(|set| !set.is_terminating() && latest.live_deployment().is_none())
-        {
-            sets.delete(&set.name_any(), &background).send_opt(client).await?;
-        }
-        // A bundle that no revision has used would otherwise stay for an hour.
-        let is_named = |name: &str| {
-            records.sets.iter().any(|set| set.spec.content.secrets().any(|(_, it)| it == name))
+    /// Each write names the version that it was planned on, so after a conflict it is planned again.
+    async fn begin_teardown(&self, checked: &Records, request: &Request) -> Result<(), Error> {
+        let identity = |records: &Records| {
+            records.live_deployment().map(|it| (it.record.uid(), it.record.metadata.generation))
         };
-        for (bundle, name) in records
-            .bundles
-            .iter()
-            .filter_map(|it| Some((it, it.name.as_deref().filter(|it| !is_named(it))?)))
-        {
-            let released = json!({"metadata": {"annotations": {stored::RELEASED: "true"}}});
-            collection(Record::Bundle, bundle.namespace.as_deref())
-                .merge(name, &released)
-                .metadata_only()
-                .send_opt(client)
-                .await?;
+        loop {
+            let records = self.records()?;
+            if identity(&records).is_some_and(|it| Some(it) != identity(checked)) {
+                return Err(Error::Superseded(self.name.to_string()));
+            }
+            let writes = teardown::next(&records, request);
+            if writes.is_empty() {
+                return Ok(());
+            }
+            self.write_records(writes, Bookkeeper::new(&self.shared, &self.name)).await?;
+            self.shared
+                .store
+                .read_once(ALL_RECORDS)
+                .await
+                .doing(format!("read {} again", self.name))?;
         }
-        store.read_once(ALL_RECORDS).await
+    }
+
+    async fn write_records(&self, writes: Plan<Step>, bookkeeper: Bookkeeper) -> Result<(), Error> {
+        drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
+        bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", self.name))
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldCh
     changes
 }
 
-pub(super) fn is_secret(change: &FieldChange, rules: &Kind) -> bool {
+fn is_secret(change: &FieldChange, rules: &Kind) -> bool {
     change.path.split(['.', '[']).next().is_some_and(|field| is_hidden(field, rules))
 }
 

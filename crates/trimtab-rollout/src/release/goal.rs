@@ -7,6 +7,7 @@ use super::Ending;
 use crate::{
     api::{Mode, Progressing, Ready, annotation},
     key::{GroupKind, Key, split_api_version},
+    names::record,
     planner::{self, Records},
 };
 
@@ -34,13 +35,14 @@ impl Goal {
         match self {
             Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
             Self::Acknowledged => {
-                let copies =
-                    records.live_deployment().map(|it| planner::copied_controls(&it.record));
+                let copies = records.live_deployment().map(planner::copied_controls);
                 let mut sets = records.sets.iter().filter(|set| set.is_active());
                 let is_seen = sets.all(|set| {
                     copies
                         .iter()
                         .flatten()
+                        // A controller of format 1 does not copy it.
+                        .filter(|(key, _)| *key != record::GUARD)
                         .all(|(key, it)| annotation(&set.metadata, key) == it.as_deref())
                 });
                 is_seen.then_some(Outcome::Reached(Ending::Unchanged))
@@ -50,10 +52,28 @@ impl Goal {
                 let is_gone = records.deployment.is_none()
                     && records.sets.is_empty()
                     && !planner::chores_due(records, now);
-                is_gone.then_some(Outcome::Reached(Ending::RolledOut))
+                is_gone
+                    .then_some(Outcome::Reached(Ending::RolledOut))
+                    .or_else(|| held_for_data(records))
             }
         }
     }
+}
+
+/// Whether a revision waits for a loss to be allowed, by a status that knows the latest permissions.
+fn held_for_data(records: &Records) -> Option<Outcome> {
+    records.unfinished().find_map(|set| {
+        let status = set.status.as_ref()?;
+        let held = status.held_losses.as_ref()?;
+        let ready = conditions::find(&status.conditions, Ready::TYPE)?;
+        (held.observed_permissions == planner::observed_permissions(records)).then(|| {
+            Outcome::Stuck(format!(
+                "{} is stuck: {}",
+                set.metadata.name.as_deref().unwrap_or_default(),
+                ready.message
+            ))
+        })
+    })
 }
 
 fn rollout(
@@ -65,6 +85,9 @@ fn rollout(
     let Some(deployment) = records.live_deployment().filter(|it| it.hash == hash) else {
         return Some(Outcome::Superseded);
     };
+    if let Some(stuck) = held_for_data(records) {
+        return Some(stuck);
+    }
     let record = &deployment.record;
     let name = deployment.record.metadata.name.as_deref()?;
     let status = record.status.as_ref();
@@ -85,10 +108,11 @@ fn rollout(
         && is(Progressing::NewClusterObjectSetProgressed)
         && !planner::chores_due(records, now)
     {
-        // Steps that a policy holds stay pending. Any others show that the status is behind.
-        let is_held = set.is_some_and(|(_, it)| {
-            it.observed_phases.iter().any(|it| !it.object_details.is_empty())
-        });
+        // Steps that a policy or an old Pod holds stay pending. Any others show that the status is behind.
+        let is_held = records.unfinished().any(|set| set.waits_for_old_pods())
+            || set.is_some_and(|(_, it)| {
+                it.observed_phases.iter().any(|it| !it.object_details.is_empty())
+            });
         let is_converged = status.is_some_and(|it| {
             Converged::Converged.holds(&it.conditions, record.metadata.generation)
         });

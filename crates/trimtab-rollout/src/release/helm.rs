@@ -6,8 +6,17 @@ use kube::Client;
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, Query, RawObject};
 
-use super::{ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Status, Wait};
-use crate::{bundle, input::Input, json::Fields};
+use super::{
+    ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Session, Status, Verb,
+    Wait, intent::Intent, survey::Breadth,
+};
+use crate::{
+    bundle,
+    input::{Input, Package, Purpose},
+    json::Fields,
+    key::Key,
+    planner::{Change, Runner, Step, some_of},
+};
 
 /// The metadata of each revision that Helm keeps of a release, in its default storage.
 pub(super) async fn records(
@@ -31,25 +40,38 @@ fn decode(secret: &Secret) -> Option<Value> {
     serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
 }
 
-/// The stored manifest, with the chart's CRDs, which Helm leaves out of it.
-fn manifests(release: &Value) -> String {
-    let mut text = release.text("manifest").to_owned();
-    for file in release.items("chart.files") {
-        let name = file.text("name");
-        if name.starts_with("crds/")
-            && [".yaml", ".yml", ".json"].iter().any(|it| name.ends_with(it))
-        {
-            let content = STANDARD.decode(file.text("data")).unwrap_or_default();
-            text +=
-                &format!("\n---\n# Source: chart/{name}\n{}", String::from_utf8_lossy(&content));
+/// The stored manifest, less `missing`. A chart's `crds/` are no part of it: Helm never upgrades
+/// them, so the live ones are often newer than the chart's.
+fn package(record: &Value, name: &str, namespace: &str, missing: &[Key]) -> Result<Package, Error> {
+    let mut input = Input::new();
+    let source = format!("Helm's manifest of {}", record.text("name"));
+    input.add_rendered(&source, record.text("manifest").as_bytes())?;
+    input.remove(missing, namespace);
+    let mut package = input.package(name, namespace)?;
+    package.purpose = Purpose::Import;
+    Ok(package)
+}
+
+impl Session {
+    /// What applying `package` would do to each object.
+    async fn changes(&mut self, package: &Package, flags: &Flags) -> Result<Vec<Change>, Error> {
+        let stored = self.records()?;
+        let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
+        self.loader.seed(package);
+        let lens = self.lens(&records, records.lacks_revision()).await?;
+        let survey = self.survey(&records, lens, Breadth::All, Runner::Preview).await;
+        match &survey.decision.blind {
+            Some(why) => {
+                Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
+            }
+            None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
         }
     }
-    text
 }
 
 impl Releases {
-    /// Makes the manifest that Helm last deployed revision 1 of the release `name`. Once that has
-    /// rolled out, Helm's records are deleted, so that `helm uninstall` can do no harm.
+    /// Makes the manifest that Helm last deployed revision 1 of the release `name`. It makes no
+    /// object. Once all are adopted, Helm's records are deleted, so that `helm uninstall` can do no harm.
     pub async fn import_helm(
         &self,
         release: &str,
@@ -78,22 +100,7 @@ impl Releases {
         let record = decode(&secret.doing("read Helm's record")?).ok_or_else(|| {
             refuse(format!("Helm's record {} cannot be decoded", latest.head().name))
         })?;
-        let mut input = Input::new();
-        input.add_rendered(
-            &format!("Helm's manifest of {release}"),
-            manifests(&record).as_bytes(),
-        )?;
-        let package = input.package(name, namespace)?;
-        for it in package.warnings() {
-            listen(Progress::Warning(it));
-        }
 
-        let session = self.open(name, ALL_RECORDS).await?;
-        if session.records()?.deployment.is_some_and(|it| it.hash != package.template.hash()) {
-            return Err(refuse(format!(
-                "trimtab has another release named {name}. Choose a name with --name"
-            )));
-        }
         let chart = format!(
             "{} {}",
             record.text("chart.metadata.name"),
@@ -108,12 +115,43 @@ impl Releases {
             message,
             ..flags.clone()
         };
+        let whole = package(&record, name, namespace, &[])?;
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        let changes = session.changes(&whole, &flags).await?;
+        let missing = Vec::from_iter(
+            changes.iter().filter(|it| it.verb == Verb::Create).map(|it| it.item.key.clone()),
+        );
+        let package =
+            if missing.is_empty() { whole } else { package(&record, name, namespace, &missing)? };
+        if session.records()?.deployment.is_some_and(|it| it.hash != package.template.hash()) {
+            return Err(refuse(format!(
+                "trimtab has another release named {name}. Choose a name with --name"
+            )));
+        }
+        let left_out = missing.iter().map(|key| {
+            format!("{key} does not exist, so it is left out. The next `apply` makes it")
+        });
+        for it in package.warnings().iter().cloned().chain(left_out) {
+            listen(Progress::Warning(&it));
+        }
         let mut quiet = |progress: Progress<'_>| match progress {
             Progress::Warning(text) if text.starts_with(STILL_RECORDED) => {}
             progress => listen(progress),
         };
         let outcome =
             self.roll_out(session, &package, &flags, Wait::For(timeout), &mut quiet).await?;
+        let changes = self.open(name, ALL_RECORDS).await?.changes(&package, &flags).await?;
+        let unadopted = Vec::from_iter(
+            changes.iter().filter(|it| it.verb == Verb::Adopt).map(|it| &it.item.key),
+        );
+        if !matches!(outcome.0, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
+            let which =
+                if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };
+            listen(Progress::Warning(&format!(
+                "Helm's records are kept, because trimtab has not taken over {which}. Import again once it may write"
+            )));
+            return Ok(outcome);
+        }
         for record in &stored {
             let options = json!({"preconditions": {"uid": record.head().uid}});
             secrets

@@ -51,13 +51,15 @@ fn numbered<'a>(
     })
 }
 
-/// The template of a revision: by default, of the last that completed before the newest.
+/// The template of a revision: by default, of the last that completed before the newest template.
 pub(super) fn earlier(
     records: &Records,
     name: &str,
     revision: Option<i64>,
 ) -> Result<Package, Error> {
-    let before = records.sets.split_last().map_or(&[][..], |(_, before)| before);
+    // A template that waits, for approval say, is what is being undone, and the newest revision runs.
+    let undone = usize::from(!records.lacks_revision());
+    let before = &records.sets[..records.sets.len().saturating_sub(undone)];
     let set = match revision {
         Some(number) => numbered(records, name, number)?,
         None => before.iter().rfind(|set| set.is_completed()).ok_or_else(|| {
@@ -73,7 +75,13 @@ pub(super) fn earlier(
         record::PAUSED,
         record::PAUSED_OBJECTS,
         record::ALLOW_DESTROY,
+        record::ALLOWED_LOSSES,
+        record::GUARD,
     ];
+    // `delete --orphan` sets these two, and may not have gone through.
+    let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
+    let flag = if set.annotations().contains_key(record::ORPHAN_FLAG) { &flag[..] } else { &[] };
+    let ours = [&ours[..], flag].concat();
     let theirs = |map: &BTreeMap<String, String>| {
         let map: BTreeMap<_, _> =
             map.clone().into_iter().filter(|(key, _)| !ours.contains(&key.as_str())).collect();

@@ -1,44 +1,57 @@
 //! From a package and a call's flags to the deployment that should be stored. It is pure.
 
+use kube::ResourceExt;
 use serde_json::json;
 use trimtab_kit::conditions::{self, Reason};
 
 use super::{Error, Flags};
 use crate::{
     api::{ClusterObjectDeployment, Directive, Ready, annotation},
-    input::Package,
+    input::{Package, Purpose},
     json::map_at,
     names::record,
     planner::{Deployment, Records},
 };
 
 const MESSAGE_BYTES: usize = 1024;
+/// The annotations of the deployment that a call sets.
+pub(super) const ANNOTATIONS: [&str; 2] = [record::DIRECTIVE, record::APPLIED_TEMPLATE];
 
 /// The deployment as a call means it to be.
-pub(super) struct Intent {
-    pub(super) deployment: ClusterObjectDeployment,
-    /// The id of the directive that the call adds.
-    pub(super) directive: Option<String>,
+pub(crate) struct Intent {
+    pub(crate) deployment: ClusterObjectDeployment,
+    /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
+    pub(super) directive: Option<Directive>,
     pub(super) is_new_template: bool,
+    /// Whether a revision has still to be made, to complete, or to remove what it holds.
+    pub(crate) has_work: bool,
 }
 
 impl Intent {
-    pub(super) fn new(records: &Records, package: &Package, flags: &Flags) -> Result<Self, Error> {
-        let refuse = |why: String| Err(Error::Refused(vec![why]));
+    /// `id` tells this call from every other.
+    pub(crate) fn new(
+        records: &Records,
+        package: &Package,
+        flags: &Flags,
+        id: u64,
+    ) -> Result<Self, Error> {
+        let refuse = |why: String| Error::Refused(vec![why]);
         if records.deployment.is_some() && records.live_deployment().is_none() {
-            return refuse(format!(
+            return Err(refuse(format!(
                 "{} is being deleted. `trimtab delete` finishes that",
                 package.name
-            ));
+            )));
         }
         if flags.message.as_ref().is_some_and(|it| it.len() > MESSAGE_BYTES) {
-            return refuse(format!("--message is longer than {MESSAGE_BYTES} bytes"));
+            return Err(refuse(format!("--message is longer than {MESSAGE_BYTES} bytes")));
         }
         let hash = package.template.hash();
         let old = records.live_deployment();
         let mut object = old.map_or_else(|| package.deployment(), |it| json!(it.record));
         map_at(&mut object, &["spec"]).extend(package.settings.clone());
         object["spec"]["template"] = json!(package.template);
+        let mut deployment: ClusterObjectDeployment = serde_json::from_value(object)
+            .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
         let is_new_template = old.is_none_or(|it| it.hash != hash);
         let current = records.current().filter(|_| !is_new_template);
@@ -47,40 +60,66 @@ impl Intent {
         let has_failed = ready
             .is_some_and(|it| Ready::HOPELESS.iter().any(|reason| it.reason == reason.as_str()));
         let is_unfinished = current.is_none_or(|set| !set.is_completed());
+        let has_work = is_unfinished || records.unfinished().count() > 1;
         let has_message = flags.message.is_some()
             && current.is_none_or(|it| {
                 annotation(&it.metadata, record::MESSAGE) != flags.message.as_deref()
             });
+        // An earlier command's permission ends here, since each is judged by its own flags.
+        let ends_permission = !is_new_template
+            && old.and_then(Deployment::directive).is_some_and(|it| it.allow_destroy);
         // A flag that could have no effect is not stored, so that a pipeline which always passes it writes nothing.
-        let is_stalled = records.sets.iter().any(|set| !set.is_active() && !set.is_finished());
-        let is_flagged = (flags.adopt || flags.skip_gates || package.is_rollback) && is_unfinished
-            || flags.allow_destroy && (is_unfinished || is_stalled);
-        let earlier = old
-            .filter(|_| !is_new_template && is_unfinished)
-            .and_then(Deployment::directive)
-            .unwrap_or_default();
+        let is_flagged = (flags.adopt || flags.skip_gates || package.purpose != Purpose::Apply)
+            && is_unfinished
+            || (flags.allow_destroy || ends_permission) && has_work;
         let directive =
             (is_flagged || has_failed || has_message || flags.revert_edits).then(|| Directive {
-                template_hash: hash,
-                id: format!("{:016x}", fastrand::u64(..)),
+                template_hash: hash.clone(),
+                id: format!("{id:016x}"),
                 adopt: flags.adopt,
                 skip_gates: flags.skip_gates,
                 revert_edits: flags.revert_edits,
-                allow_destroy: flags.allow_destroy || earlier.allow_destroy,
-                rollback: package.is_rollback,
+                allow_destroy: flags.allow_destroy,
+                allowed_losses: None,
+                import: package.purpose == Purpose::Import,
+                rollback: package.purpose == Purpose::Rollback,
                 message: flags.message.clone(),
             });
-        let annotations = map_at(&mut object, &["metadata", "annotations"]);
-        if let Some(directive) = &directive {
-            annotations.insert(record::DIRECTIVE.to_owned(), json!(directive).to_string().into());
-        } else if is_new_template {
-            annotations.remove(record::DIRECTIVE);
+        if is_new_template {
+            deployment.annotations_mut().remove(record::DIRECTIVE);
         }
-        match serde_json::from_value(object) {
-            Ok(deployment) => {
-                Ok(Self { deployment, directive: directive.map(|it| it.id), is_new_template })
-            }
-            Err(error) => refuse(format!("the deployment would be invalid: {error}")),
+        if has_work {
+            deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
+        let mut intent = Self { deployment, directive, is_new_template, has_work };
+        intent.annotate();
+        Ok(intent)
+    }
+
+    /// Narrows the call's permission to the losses of these ids, which it has shown.
+    pub(crate) fn allow(&mut self, ids: Vec<String>) {
+        if let Some(directive) = &mut self.directive {
+            directive.allow_destroy &= !ids.is_empty();
+            directive.allowed_losses = directive.allow_destroy.then_some(ids);
+        }
+        self.annotate();
+    }
+
+    /// `stored`, once the deployment is as the call means it to be.
+    pub(crate) fn records(&self, stored: &Records) -> Records {
+        Records { deployment: Some(Deployment::new(self.deployment.clone())), ..stored.clone() }
+    }
+
+    /// Whether `stored` is as the call means it to be.
+    pub(super) fn is_stored_in(&self, stored: &ClusterObjectDeployment) -> bool {
+        let is_same =
+            |key| annotation(&stored.metadata, key) == annotation(&self.deployment.metadata, key);
+        stored.spec == self.deployment.spec && ANNOTATIONS.into_iter().all(is_same)
+    }
+
+    fn annotate(&mut self) {
+        let directive =
+            self.directive.iter().map(|it| (record::DIRECTIVE.to_owned(), json!(it).to_string()));
+        self.deployment.annotations_mut().extend(directive);
     }
 }

@@ -4,6 +4,7 @@
 //! There is no lock, so a call that was cut off is simply made again.
 
 mod apply;
+pub(crate) mod check;
 mod control;
 mod delete;
 mod diagnose;
@@ -11,9 +12,10 @@ mod diff;
 mod goal;
 mod helm;
 mod history;
-mod intent;
+pub(crate) mod intent;
 mod prerequisites;
 mod preview;
+mod rehearsal;
 mod report;
 mod setup;
 mod storing;
@@ -28,7 +30,8 @@ pub use diff::FieldChange;
 pub use history::{Difference, Secrets};
 use kube::Client;
 pub use preview::{PlannedChange, Preview};
-pub use report::{ObjectName, RevisionStatus, Status};
+pub use report::{DataGuard, ObjectName, RevisionStatus, Status};
+pub use setup::is_downgrade;
 use trimtab_kit::{api, lease::Lease};
 
 pub use crate::planner::Verb;
@@ -114,7 +117,7 @@ pub struct Flags {
     pub skip_gates: bool,
     /// Remove the fields that were added by hand.
     pub revert_edits: bool,
-    /// Go ahead even if data would be lost.
+    /// Allow the losses of data that the call finds and reports. Any that appears later is held.
     pub allow_destroy: bool,
     /// If the rollout fails, roll out the last revision that completed.
     pub rollback_on_failure: bool,
@@ -151,8 +154,34 @@ struct Session {
     shared: Arc<Shared>,
     lease: Lease,
     loader: Loader,
-    /// Whether a controller seemed to be running when the call began.
-    has_controller: bool,
+    /// As it seemed when the call began.
+    controller: Controller,
+}
+
+/// Who holds the Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Controller {
+    Absent,
+    /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
+    Unknown,
+    /// One of format 1, which knows neither `guardData` nor what a rollback spares.
+    Unguarding,
+    Guarding,
+}
+
+impl Controller {
+    async fn holding(lease: &Lease) -> Self {
+        match lease.holder_level().await {
+            Err(_) => Self::Unknown,
+            Ok(None) => Self::Absent,
+            Ok(Some(..names::GUARDING_LEVEL)) => Self::Unguarding,
+            Ok(Some(_)) => Self::Guarding,
+        }
+    }
+
+    fn is_running(self) -> bool {
+        matches!(self, Self::Unguarding | Self::Guarding)
+    }
 }
 
 impl Releases {
@@ -198,8 +227,11 @@ impl Releases {
         store.set_home(Some(guess));
         let (bundles, others): (Vec<_>, Vec<_>) =
             records.iter().partition(|it| **it == Record::Bundle);
-        let (read, mut guessed, held) =
-            futures::join!(store.read_once(&others), store.read_once(&bundles), lease.is_held());
+        let (read, mut guessed, controller) = futures::join!(
+            store.read_once(&others),
+            store.read_once(&bundles),
+            Controller::holding(&lease)
+        );
         read.doing(format!("read the release {name}"))?;
         let known = store.records(name).unwrap_or_default();
         let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
@@ -214,14 +246,8 @@ impl Releases {
             guessed = store.read_once(&bundles).await;
         }
         guessed.doing(format!("read the bundles of {name}"))?;
-        // Two drivers at once are safe, so one who may not read the Lease just drives.
-        Ok(Session {
-            name: name.into(),
-            shared,
-            lease,
-            loader: Loader::default(),
-            has_controller: held.unwrap_or(false),
-        })
+
+        Ok(Session { name: name.into(), shared, lease, loader: Loader::default(), controller })
     }
 }
 

@@ -2,33 +2,29 @@
 //!
 //! Nothing is stored, and trimtab's CRDs need not exist.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use trimtab_plan::{Gate, Hold, Plan};
+use trimtab_plan::Hold;
 
 use super::{
-    ALL_RECORDS, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, diff,
-    helm::STILL_RECORDED,
-    intent::Intent,
-    prerequisites,
-    survey::{Breadth, Survey},
+    ALL_RECORDS, Controller, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, check,
+    diff, helm::STILL_RECORDED, intent::Intent, prerequisites, rehearsal, survey::Breadth,
 };
 use crate::{
     api::Mode,
-    driver::{CONCURRENCY, Effect, Lens, Writer},
+    driver::{CONCURRENCY, Effect, Lens},
     input::Package,
-    key::{GroupKind, Key},
-    kinds::Holds,
+    key::Key,
     live::{FaultKind, ownership},
-    planner::{self, Change, Deployment, Records, Runner, Step},
+    planner::{Change, Loss, Records, Runner, Step},
 };
-
-/// A controller that writes its status between two dry runs makes the second one conflict.
-const TRIES: usize = 5;
 
 /// What `apply` would do.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -66,6 +62,9 @@ pub struct PlannedChange {
     /// Why it will not be made, if a policy or a pause forbids it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
+    /// What it would lose, so that it needs `--allow-destroy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loses: Option<String>,
     /// How the object would differ. Secret values are masked.
     pub fields: Vec<FieldChange>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
@@ -77,40 +76,53 @@ impl Releases {
     pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
         let mut session =
             self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
-        let intent = Intent::new(&session.records()?, package, flags)?;
+        let intent = Intent::new(&session.records()?, package, flags, fastrand::u64(..))?;
         session.loader.seed(package);
-        let (mut preview, lens) = session.preview(&intent, Breadth::All).await?;
+        let Findings { mut preview, lens, .. } = session.preview(&intent, Breadth::All).await?;
+        let is_ignored =
+            session.controller == Controller::Unguarding && check::turns_guard_on(package);
+        preview.problems.extend(is_ignored.then(check::ignored_guard));
         preview.problems.extend(prerequisites::missing(&lens).await);
         preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)
     }
 }
 
+/// A preview, and what a call that goes on from it needs.
+pub(super) struct Findings {
+    pub(super) preview: Preview,
+    /// On all of the intended content.
+    pub(super) lens: Lens,
+    /// The planner's marks, which `preview.destroys` has as text.
+    pub(super) losses: Vec<Arc<Loss>>,
+    /// What else needs `--allow-destroy`, and is in `preview.destroys` too.
+    pub(super) hazards: Vec<String>,
+}
+
 impl Session {
-    /// Also returns a lens on all of the intended content.
     pub(super) async fn preview(
         &mut self,
         intent: &Intent,
         breadth: Breadth,
-    ) -> Result<(Preview, Lens), Error> {
+    ) -> Result<Findings, Error> {
         let stored = self.records()?;
-        let records = Records {
-            deployment: Some(Deployment::new(intent.deployment.clone())),
-            ..stored.clone()
-        };
+        let records = intent.records(&stored);
         let whole = self.lens(&records, records.lacks_revision()).await?;
-        let Survey { lens, decision } =
-            self.survey(&records, whole.clone(), breadth, Runner::Preview).await;
+        let mut survey = self.survey(&records, whole.clone(), breadth, Runner::Preview).await;
 
         let mut preview = Preview { mode: records.mode(), ..Preview::default() };
-        let steps = match decision.proposal {
-            Some(proposal) => {
-                preview.new_revision = Some(proposal.set.spec.revision);
-                preview.plan_hash = decision.plan_hash;
-                proposal.steps.into_iter().collect()
-            }
-            None => decision.changes,
-        };
+        if let Some(proposal) = &survey.decision.proposal {
+            preview.new_revision = Some(proposal.set.spec.revision);
+            // From before the dry runs, since a controller makes none.
+            preview.plan_hash = survey.decision.plan_hash.clone();
+        }
+        let effects = rehearsal::rehearse(&survey.lens, survey.decision.steps()).await;
+        let failures = effects.values().filter_map(|(change, effect)| match effect {
+            Effect::Failed(fault) => Some((change, fault)),
+            _ => None,
+        });
+        survey.plan_after(&records, failures.collect::<Vec<_>>().into_iter()).await;
+        let (lens, decision) = (&survey.lens, &survey.decision);
         let unreadable = lens
             .loaded
             .contents()
@@ -120,13 +132,14 @@ impl Session {
         preview.warnings.extend(
             decision
                 .blind
+                .as_ref()
                 .filter(|_| unreadable.is_none())
                 .map(|why| format!("the plan is incomplete: {why}")),
         );
         preview.problems.extend(unreadable);
-        for remark in decision.remarks {
+        for remark in &decision.remarks {
             if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
-                .push(remark.text);
+                .push(remark.text.clone());
         }
         if records.pauses().release.holds_at(Timestamp::now()) {
             preview.warnings.push(format!(
@@ -134,15 +147,21 @@ impl Session {
                 self.name
             ));
         }
-        rehearse(&lens, &steps, &mut preview).await;
-        preview.destroys.extend(moves_namespace(&stored, intent, &preview));
-        Ok((preview, whole))
+        describe_all(lens, decision.steps(), &effects, &mut preview).await;
+        let losses = decision.losses();
+        let hazards =
+            moves_namespace(&stored, intent, &preview).into_iter().chain(self.unspared(decision));
+        let hazards = Vec::from_iter(hazards);
+        preview.destroys =
+            losses.iter().map(|loss| loss.text.clone()).chain(hazards.clone()).collect();
+        Ok(Findings { preview, lens: whole, losses, hazards })
     }
 }
 
 /// Release names are cluster-wide, so a second install in another namespace reads as an upgrade.
 fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Option<String> {
-    let old = stored.newest()?.spec.content.default_namespace.as_ref()?;
+    let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
+    let old = stored.newest().filter(|_| !is_rollback)?.spec.content.default_namespace.as_ref()?;
     let new = intent
         .deployment
         .spec
@@ -163,59 +182,41 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
     })
 }
 
-async fn rehearse(lens: &Lens, steps: &Plan<Step>, preview: &mut Preview) {
-    let lasting =
-        |hold: Option<Hold>| hold.filter(|it| matches!(it, Hold::Policy(_) | Hold::Paused));
-    let steps = steps.preview(&Gate::open()).into_iter().flatten();
-    let changes: Vec<_> =
-        steps.filter_map(|(step, hold)| Some((step.change()?, lasting(hold)))).collect();
+async fn describe_all(
+    lens: &Lens,
+    steps: &[Step],
+    effects: &HashMap<Key, (Change, Effect)>,
+    preview: &mut Preview,
+) {
+    let changes = rehearsal::holds(steps);
     // These may give up a value that another object asks for.
     let written: HashSet<&Key> = changes
         .iter()
         .filter(|(it, held)| held.is_none() && it.verb == Verb::Update)
         .map(|(it, _)| &it.item.key)
         .collect();
-    let defined = changes.iter().filter_map(|(change, _)| change.item.manifest.defines.as_ref());
-    let redefined: HashSet<&GroupKind> = defined.map(|it| &it.kind).collect();
-
-    let writer = Writer::dry_run(lens.clone());
-    let trials = changes.iter().map(|(change, held)| {
-        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep);
-        // The server would judge it by the CRD that it has now.
-        let is_checkable =
-            is_write && held.is_none() && !redefined.contains(change.item.key.kind());
-        let writer = &writer;
-        async move {
-            let mut effect = None;
-            for _ in 0..TRIES {
-                if is_checkable && matches!(effect, None | Some(Effect::Stale)) {
-                    effect = Some(writer.carry_out(change).await);
-                }
-            }
-            let live = match &effect {
-                Some(Effect::Stored { .. }) => None,
-                _ if is_write && change.live.is_some() => {
-                    lens.get(&change.item.key).await.ok().flatten()
-                }
-                _ => None,
-            };
-            (effect, live)
+    let effect = |change: &Change| effects.get(&change.item.key).map(|(_, effect)| effect);
+    // Where no dry run has read the live object, its fields are compared here.
+    let reads = changes.iter().map(|&(change, _)| async move {
+        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
+        match effect(change) {
+            Some(Effect::Stored { .. }) => None,
+            _ if is_write => lens.get(&change.item.key).await.ok().flatten(),
+            _ => None,
         }
     });
-    let mut trials = stream::iter(trials.collect::<Vec<_>>()).buffered(CONCURRENCY.get());
+    let mut reads = stream::iter(Vec::from_iter(reads)).buffered(CONCURRENCY.get());
     let mut helm_releases = BTreeSet::new();
     for (change, held) in &changes {
-        let Some((effect, live)) = trials.next().await else { break };
-        let before = if let Some(Effect::Stored { before, .. }) = &effect {
-            before.as_ref()
-        } else {
-            live.as_ref()
+        let live = reads.next().await.flatten();
+        let before = match effect(change) {
+            Some(Effect::Stored { before, .. }) => before.as_ref(),
+            _ => live.as_ref(),
         };
         helm_releases.extend(
             before.filter(|_| change.verb == Verb::Adopt).and_then(ownership::helm_release),
         );
-        let planned = describe(change, held.as_ref(), effect, live, &written, preview);
-        preview.destroys.extend(loss(change, &planned).filter(|_| held.is_none()));
+        let planned = describe(change, held.as_ref(), effect(change), live, &written, preview);
         preview.changes.push(planned);
     }
     for (namespace, name) in helm_releases {
@@ -234,7 +235,7 @@ async fn rehearse(lens: &Lens, steps: &Plan<Step>, preview: &mut Preview) {
 fn describe(
     change: &Change,
     held: Option<&Hold>,
-    effect: Option<Effect>,
+    effect: Option<&Effect>,
     live: Option<Value>,
     written: &HashSet<&Key>,
     preview: &mut Preview,
@@ -247,27 +248,23 @@ fn describe(
         action: change.verb,
         object: ObjectName::of(item),
         held: held.map(ToString::to_string),
+        loses: change.guard.loss().map(|loss| loss.text.clone()),
         fields: Vec::new(),
         notes: change.note.iter().cloned().collect(),
     };
     match effect {
         Some(Effect::Stored { object, before: Some(before), notes, .. }) => {
-            planned.notes.extend(notes);
-            return PlannedChange { fields: diff::fields(&before, &object, rules), ..planned };
+            planned.notes.extend_from_slice(notes);
+            return PlannedChange { fields: diff::fields(before, object, rules), ..planned };
         }
-        Some(Effect::Stored { notes, .. }) => planned.notes.extend(notes),
-        Some(Effect::Failed(fault)) => match (&fault.kind, planner::may_replace(item)) {
-            (FaultKind::Immutable, Ok(())) => {
-                planned.action = Verb::Replace;
-                planned.notes.push(fault.message);
-            }
-            (FaultKind::Immutable, Err(advice)) => {
-                preview.problems.push(format!("{key}: {}{advice}", fault.message))
-            }
+        Some(Effect::Stored { notes, .. }) => planned.notes.extend_from_slice(notes),
+        Some(Effect::Failed(fault)) => match &fault.kind {
+            // The planner has said what becomes of it.
+            FaultKind::Immutable => {}
             // What it lacks arrives first, or `prerequisites` reports it.
-            (FaultKind::Missing, _) => {}
-            (FaultKind::Allocated(holder), _) if written.contains(holder) => {}
-            (FaultKind::Transient, _) => {
+            FaultKind::Missing => {}
+            FaultKind::Allocated(holder) if written.contains(holder) => {}
+            FaultKind::Transient => {
                 planned.notes.push(format!("the server could not check it: {}", fault.message))
             }
             _ => preview.problems.push(format!("{key}: {}", fault.message)),
@@ -280,35 +277,4 @@ fn describe(
         planned.fields.retain(|field| field.after.is_some());
     }
     planned
-}
-
-/// What the change would destroy.
-fn loss(change: &Change, planned: &PlannedChange) -> Option<String> {
-    let key = &change.item.key;
-    let rules = change.item.manifest.rules;
-    match planned.action {
-        Verb::Delete | Verb::Replace if rules.holds != Holds::Nothing => {
-            let note = change
-                .note
-                .as_ref()
-                .filter(|_| planned.action == Verb::Delete)
-                .map(|it| format!(": {it}"));
-            Some(format!(
-                "{} {key}, with all that it holds{}",
-                planned.action.as_str(),
-                note.unwrap_or_default()
-            ))
-        }
-        // A chart that generates a password makes a new one whenever it cannot look the old one up.
-        Verb::Adopt => {
-            let lost = planned
-                .fields
-                .iter()
-                .filter(|it| it.before.is_some() && diff::is_secret(it, rules));
-            let lost: Vec<_> = lost.map(|it| &it.path).collect();
-            (!lost.is_empty())
-                .then(|| format!("adopting {key} would overwrite {}", planner::some_of(&lost)))
-        }
-        _ => None,
-    }
 }

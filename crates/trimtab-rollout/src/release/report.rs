@@ -9,13 +9,13 @@ use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
 
 use super::{
-    ALL_RECORDS, Cause, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
+    ALL_RECORDS, Cause, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
     survey::{Breadth, Survey},
 };
 use crate::{
     api::{
-        ClusterObjectSet, Mode, ObjectCounts, ObjectDetail, ObservedPhase, Progressing, Ready,
-        annotation,
+        ClusterObjectSet, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase,
+        Progressing, Ready, annotation,
     },
     content::Item,
     driver::Scope,
@@ -64,6 +64,20 @@ impl fmt::Display for ObjectName {
     }
 }
 
+/// Whether a release's `guardData` is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum DataGuard {
+    /// It is not set.
+    Off,
+    /// It is.
+    On,
+    /// It is set, but the controller that runs is too old to know it.
+    Ignored,
+    /// It is set, but the Lease, which shows whether the controller knows it, cannot be read.
+    Unverified,
+}
+
 /// One release.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -91,6 +105,10 @@ pub struct Status {
     pub pending_count: i32,
     /// What `trimtab approve` takes.
     pub plan_hash: Option<String>,
+    /// Whether its `guardData` is in force.
+    pub data_guard: DataGuard,
+    /// The steps that would lose data, and have not been allowed.
+    pub held_losses: Option<HeldLosses>,
     /// Its revisions, the oldest first.
     pub revisions: Vec<RevisionStatus>,
     /// What Pods and events say of the objects that are in the way.
@@ -151,7 +169,7 @@ impl Status {
     pub(super) fn new(
         name: &str,
         records: &Records,
-        has_controller: bool,
+        controller: Controller,
         causes: &[Cause],
     ) -> Self {
         let status =
@@ -169,7 +187,18 @@ impl Status {
             revision: records.newest().map(|set| set.spec.revision),
             paused: pauses.release.holds_at(now).then(|| pauses.release.to_string()),
             paused_objects: objects.map(|(id, pause)| (id, pause.to_string())).collect(),
-            has_controller,
+            has_controller: controller.is_running(),
+            data_guard: match controller {
+                _ if records.guard_level() != GuardLevel::Everywhere => DataGuard::Off,
+                Controller::Unguarding => DataGuard::Ignored,
+                Controller::Unknown => DataGuard::Unverified,
+                Controller::Absent | Controller::Guarding => DataGuard::On,
+            },
+            // Such a controller leaves what a newer one has stored, and holds nothing.
+            held_losses: records
+                .held_losses()
+                .filter(|_| controller != Controller::Unguarding)
+                .cloned(),
             conditions: status.conditions,
             pending: status.pending,
             pending_count: status.pending_count,
@@ -205,13 +234,14 @@ impl Releases {
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
         let shared = self.shared(Scope::All);
         let lease = self.lease();
-        let (read, held) = futures::join!(shared.store.read_once(PUBLIC_RECORDS), lease.is_held());
+        let (read, controller) =
+            futures::join!(shared.store.read_once(PUBLIC_RECORDS), Controller::holding(&lease));
         read.doing("list the releases")?;
         let mut groups = shared.store.groups();
         groups.sort();
-        let has_controller = held.unwrap_or(false);
+
         let status = |name: &str| {
-            Some(Status::new(name, &shared.store.records(name).ok()?, has_controller, &[]))
+            Some(Status::new(name, &shared.store.records(name).ok()?, controller, &[]))
         };
         Ok(groups.iter().filter_map(|name| status(name)).collect())
     }
@@ -219,7 +249,7 @@ impl Releases {
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;
-        Ok(Status::new(name, &session.existing()?, session.has_controller, &[]))
+        Ok(Status::new(name, &session.existing()?, session.controller, &[]))
     }
 
     /// A release as it is now, with the causes of what is in the way. With no controller, the
@@ -238,8 +268,10 @@ impl Releases {
         let watching = async {
             loop {
                 if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
-                    session.has_controller =
-                        session.lease.is_held().await.unwrap_or(session.has_controller);
+                    session.controller = match Controller::holding(&session.lease).await {
+                        Controller::Unknown => session.controller,
+                        known => known,
+                    };
                 }
                 match session.status().await {
                     Err(Error::NotFound(_)) => return Ok(()),
@@ -279,19 +311,24 @@ impl Status {
 }
 
 impl Session {
+    /// The records, with the statuses that a driver would give them now.
+    pub(super) async fn surveyed(&mut self) -> Result<Records, Error> {
+        let records = self.existing()?;
+        let lens = self
+            .lens(&records, records.lacks_revision() && records.mode() != Mode::Enforce)
+            .await?;
+        let Survey { decision, .. } =
+            self.survey(&records, lens, Breadth::All, Runner::Command { version: "" }).await;
+        Ok(decision.overlay(&records))
+    }
+
     async fn status(&mut self) -> Result<Status, Error> {
         let mut records = self.existing()?;
         // Someone who may not read the bundles gets the stored status.
-        if !self.has_controller && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
-            records = self.existing()?;
-            let lens = self
-                .lens(&records, records.lacks_revision() && records.mode() != Mode::Enforce)
-                .await?;
-            let Survey { decision, .. } =
-                self.survey(&records, lens, Breadth::All, Runner::Command { version: "" }).await;
-            records = decision.overlay(&records);
+        if !self.controller.is_running() && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
+            records = self.surveyed().await?;
         }
-        let mut status = Status::new(&self.name, &records, self.has_controller, &[]);
+        let mut status = Status::new(&self.name, &records, self.controller, &[]);
         status.causes = diagnose::causes(&self.shared, &status).await;
         Ok(status)
     }

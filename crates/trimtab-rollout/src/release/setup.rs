@@ -1,4 +1,4 @@
-//! Installing trimtab's CRDs and its namespace where they are missing, and tidying up after them.
+//! Installing trimtab's CRDs and its namespace where they are missing or old, and tidying up after them.
 
 use std::time::Duration;
 
@@ -7,16 +7,39 @@ use kube::{Client, ResourceExt, core::PartialObjectMeta};
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, MetadataPatch, Query};
 
-use super::{Doing, Error, Releases};
+use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
 use crate::{
     SYSTEM_NAMESPACE,
     driver::collection,
     json::Fields,
+    kinds::schema,
     names::{RECORD_MANAGER, stored},
-    planner::Record,
+    planner::{Record, Records},
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long the API server may take to use a CRD that has just been upgraded.
+const UPGRADE_PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(10);
+const UPGRADE: &str = "An administrator upgrades them with: trimtab crds | kubectl apply --server-side --force-conflicts -f -";
+
+/// Whether applying the CRD `new` over `live` would drop a field, so that `live` is the newer one.
+/// The schemas decide, since an older trimtab would leave any version mark as it found it.
+pub fn is_downgrade(live: &Value, new: &Value) -> bool {
+    !schema::narrowings(live, new).is_empty()
+}
+
+/// How a cluster's CRD stands to this program's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Installed {
+    /// It has every field that this program knows.
+    Current,
+    Upgraded,
+    /// The user may not read it.
+    Unknown,
+    /// It lacks a field, and the user may not change it, or it also has one that this program lacks.
+    Outdated,
+}
 
 impl Releases {
     /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
@@ -51,35 +74,116 @@ impl Releases {
     }
 }
 
-pub(super) async fn ensure(client: &Client) -> Result<(), Error> {
-    let crds = futures::future::try_join_all(
-        crate::api::crds().into_iter().map(|crd| ensure_crd(client, crd)),
-    );
-    let namespace = async {
-        api::ensure_namespace(client, SYSTEM_NAMESPACE)
-            .await
-            .doing(format!("create {SYSTEM_NAMESPACE}"))
-    };
-    futures::try_join!(crds, namespace).map(drop)
+impl Session {
+    /// Makes sure that the cluster can store all of the intended deployment.
+    pub(super) async fn set_up(
+        &self,
+        records: &Records,
+        intent: &Intent,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        let client = &self.shared.client;
+        let is_new = records.deployment.is_none();
+        let crds = crate::api::crds().into_iter().map(|crd| ensure_crd(client, crd, is_new));
+        let namespace = async {
+            let created =
+                if is_new { api::ensure_namespace(client, SYSTEM_NAMESPACE).await } else { Ok(()) };
+            created.doing(format!("create {SYSTEM_NAMESPACE}"))
+        };
+        let (crds, ()) = futures::try_join!(futures::future::try_join_all(crds), namespace)?;
+        let installed = crds.into_iter().max().unwrap_or(Installed::Current);
+        let is_stored =
+            records.deployment.as_ref().is_some_and(|it| it.record.spec.guard_data.is_some());
+        let patience =
+            if installed == Installed::Outdated { Duration::ZERO } else { UPGRADE_PATIENCE };
+        if intent.deployment.spec.guard_data == Some(true)
+            && !is_stored
+            && !self.keeps_guard(is_new, patience).await?
+        {
+            return Err(Error::Refused(vec![format!(
+                "the cluster's trimtab CRDs are older than this command, and would drop guardData. {UPGRADE}"
+            )]));
+        }
+        match installed {
+            Installed::Upgraded => listen(Progress::Note(
+                "trimtab's CRDs were older than this command, and are upgraded",
+            )),
+            Installed::Outdated => listen(Progress::Warning(&format!(
+                "the cluster's trimtab CRDs are older than this command, so statuses lack some fields. {UPGRADE}"
+            ))),
+            Installed::Current | Installed::Unknown => {}
+        }
+        Ok(())
+    }
+
+    /// Whether a dry run shows that the server would store `guardData`.
+    async fn keeps_guard(&self, is_new: bool, patience: Duration) -> Result<bool, Error> {
+        let deployments = collection(Record::Deployment, None);
+        let mut probe = json!({"spec": {"guardData": true}});
+        // Unlike a create, an apply does not wait for a new CRD. It answers 500 to an unknown field.
+        let call = if is_new {
+            probe["apiVersion"] = "trimtab.dev/v1alpha1".into();
+            probe["kind"] = Record::Deployment.kind().into();
+            probe["metadata"] = json!({"name": &*self.name});
+            probe["spec"]["template"] = json!({"spec": {}});
+            deployments.apply(&self.name, RECORD_MANAGER, &probe)
+        } else {
+            deployments.merge(&self.name, &probe)
+        };
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let stored: Value = match call.clone().dry_run().send(&self.shared.client).await {
+                Err(error) if error.code() == Some(500) => Value::Null,
+                reply => {
+                    reply.and_then(|it| it.json()).doing("check that guardData can be stored")?
+                }
+            };
+            let is_kept = *stored.at("spec.guardData") == true;
+            if is_kept || deadline <= tokio::time::Instant::now() {
+                return Ok(is_kept);
+            }
+            tokio::time::sleep(POLL * 10).await;
+        }
+    }
 }
 
-async fn ensure_crd(client: &Client, crd: CustomResourceDefinition) -> Result<(), Error> {
+/// `is_needed` is whether no deployment shows that it is installed.
+async fn ensure_crd(
+    client: &Client,
+    crd: CustomResourceDefinition,
+    is_needed: bool,
+) -> Result<Installed, Error> {
     let crds = Collection::of::<CustomResourceDefinition>(None);
     let name = crd.name_any();
+    let mut crd = json!(crd);
     let established = async {
         loop {
-            let live: Option<Value> =
-                crds.get(&name).send_opt(client).await?.map(|it| it.json()).transpose()?;
+            let live: Option<Value> = match crds.get(&name).send_opt(client).await {
+                Err(error) if error.is_forbidden() && !is_needed => {
+                    return Ok(Some(Installed::Unknown));
+                }
+                reply => reply?.map(|it| it.json()).transpose()?,
+            };
+            let apply =
+                |crd: &Value| crds.apply(&name, RECORD_MANAGER, crd).metadata_only().send(client);
             match live {
-                None => drop(
-                    crds.apply(&name, RECORD_MANAGER, &json!(crd))
-                        .metadata_only()
-                        .send(client)
-                        .await?,
-                ),
-                Some(live) if !live.at("metadata.deletionTimestamp").is_null() => return Ok(false),
-                Some(live) if live.condition("Established")["status"] == "True" => return Ok(true),
-                Some(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+                None => drop(apply(&crd).await?),
+                Some(live) if !live.at("metadata.deletionTimestamp").is_null() => return Ok(None),
+                Some(live) if live.condition("Established")["status"] != "True" => {
+                    tokio::time::sleep(POLL).await
+                }
+                Some(live) if !is_downgrade(&crd, &live) => return Ok(Some(Installed::Current)),
+                Some(live) if is_downgrade(&live, &crd) => return Ok(Some(Installed::Outdated)),
+                Some(live) => {
+                    // A newer trimtab may be upgrading it at this moment.
+                    crd["metadata"]["resourceVersion"] =
+                        live.at("metadata.resourceVersion").clone();
+                    match apply(&crd).await {
+                        Err(error) if error.is_conflict() => {}
+                        Err(error) if error.is_forbidden() => return Ok(Some(Installed::Outdated)),
+                        reply => return reply.map(|_| Some(Installed::Upgraded)),
+                    }
+                }
             }
         }
     };
@@ -87,8 +191,8 @@ async fn ensure_crd(client: &Client, crd: CustomResourceDefinition) -> Result<()
         .await
         .map(|it| it.doing(format!("install the CRD {name}")))
     {
-        Ok(Ok(true)) => Ok(()),
-        Ok(Ok(false)) => Err(Error::Refused(vec![format!(
+        Ok(Ok(Some(installed))) => Ok(installed),
+        Ok(Ok(None)) => Err(Error::Refused(vec![format!(
             "the CRD {name} is being deleted. If that hangs, `trimtab run` lets it finish, and keeps every object"
         )])),
         Ok(Err(error)) => Err(error),

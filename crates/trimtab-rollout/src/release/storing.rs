@@ -2,17 +2,19 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use trimtab_kit::api::MetadataPatch;
 
-use super::{Doing, Error, Session, intent::Intent};
+use super::{
+    Doing, Error, Session,
+    intent::{ANNOTATIONS, Intent},
+};
 use crate::{
     SYSTEM_NAMESPACE,
-    api::annotation,
     driver::collection,
     input::Package,
     json::map_at,
-    names::{RECORD_MANAGER, record, stored},
+    names::{RECORD_MANAGER, stored},
     planner::{Deployment, Record, Records},
 };
 
@@ -109,22 +111,28 @@ impl Session {
                     deployments.apply(&self.name, RECORD_MANAGER, &object)
                 }
                 Some(Deployment { record: old, .. }) => {
-                    let directive = annotation(&new.metadata, record::DIRECTIVE);
-                    if old.spec == new.spec
-                        && annotation(&old.metadata, record::DIRECTIVE) == directive
-                    {
+                    if intent.is_stored_in(old) {
                         return Ok(false);
                     }
-                    let mut annotations = json!(old.annotations());
-                    map_at(&mut annotations, &[]).remove(record::DIRECTIVE);
-                    map_at(&mut annotations, &[]).extend(
-                        directive.map(|it| (record::DIRECTIVE.to_owned(), Value::from(it))),
+                    let mut annotations = old.annotations().clone();
+                    annotations.retain(|key, _| !ANNOTATIONS.contains(&key.as_str()));
+                    annotations.extend(
+                        new.annotations()
+                            .clone()
+                            .into_iter()
+                            .filter(|(key, _)| ANNOTATIONS.contains(&key.as_str())),
                     );
-                    deployments.patch(&self.name, &json!([
-                        {"op": "replace", "path": "/metadata/resourceVersion", "value": old.metadata.resource_version},
-                        {"op": "add", "path": "/metadata/annotations", "value": annotations},
-                        {"op": "replace", "path": "/spec", "value": new.spec},
-                    ]))
+                    let mut operations = vec![
+                        json!({"op": "replace", "path": "/metadata/resourceVersion", "value": old.metadata.resource_version}),
+                        json!({"op": "add", "path": "/metadata/annotations", "value": annotations}),
+                    ];
+                    // Field by field, so that one which only a newer trimtab knows stays.
+                    for (field, value) in map_at(&mut json!(new.spec), &[]) {
+                        operations.push(
+                            json!({"op": "add", "path": format!("/spec/{field}"), "value": value}),
+                        );
+                    }
+                    deployments.patch(&self.name, &operations.into())
                 }
             };
             match call.send(&self.shared.client).await.and_then(|reply| reply.object()) {

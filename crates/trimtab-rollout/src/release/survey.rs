@@ -6,9 +6,12 @@ use jiff::Timestamp;
 
 use super::{Error, Session};
 use crate::{
+    api::Operation,
     content::{Content, Item},
     driver::{Lens, Loaded, Observer},
-    planner::{self, Decision, Freshness, Records, Revision, Runner, Situation},
+    kinds::Holds,
+    live::Fault,
+    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation},
 };
 
 /// Which objects a survey looks at.
@@ -23,6 +26,56 @@ pub(super) enum Breadth {
 pub(super) struct Survey {
     pub(super) lens: Lens,
     pub(super) decision: Decision,
+    observer: Observer,
+}
+
+impl Survey {
+    /// Plans again, as a driver would once the server has refused these writes.
+    pub(super) async fn plan_after<'a>(
+        &mut self,
+        records: &Records,
+        failures: impl Iterator<Item = (&'a Change, &'a Fault)>,
+    ) {
+        let mut has_failed = false;
+        for (Change { item, .. }, fault) in failures {
+            self.observer.live.failed(
+                &item.key,
+                item.manifest.digest,
+                fault.clone(),
+                0,
+                Timestamp::now(),
+            );
+            has_failed = true;
+        }
+        if has_failed {
+            self.decision = decide(records, &self.lens, &mut self.observer, Runner::Preview).await;
+        }
+    }
+}
+
+async fn decide(
+    records: &Records,
+    lens: &Lens,
+    observer: &mut Observer,
+    runner: Runner,
+) -> Decision {
+    loop {
+        let mut decision = planner::plan(&Situation {
+            group: &lens.group,
+            records,
+            revisions: &lens.loaded.revisions,
+            template: lens.loaded.template.as_ref(),
+            live: &observer.live,
+            stumbles: &Default::default(),
+            freshness: Freshness::Cached,
+            runner,
+            now: Timestamp::now(),
+        });
+        if decision.reads.is_empty() {
+            return decision;
+        }
+        observer.read(lens, std::mem::take(&mut decision.reads)).await;
+    }
 }
 
 impl Session {
@@ -37,7 +90,13 @@ impl Session {
             .loader
             .load(&shared.client, &shared.store, &self.name, records, with_template, &catalog)
             .await;
-        Ok(Lens { client: shared.client.clone(), catalog, group: Arc::clone(&self.name), loaded })
+        Ok(Lens {
+            client: shared.client.clone(),
+            discovery: Arc::clone(&shared.discovery),
+            catalog,
+            group: Arc::clone(&self.name),
+            loaded,
+        })
     }
 
     /// Runs the planner on `records`, and makes none of its writes.
@@ -62,35 +121,26 @@ impl Session {
                 observer.glance(&lens);
             }
         }
-        loop {
-            let mut decision = planner::plan(&Situation {
-                group: &self.name,
-                records,
-                revisions: &lens.loaded.revisions,
-                template: lens.loaded.template.as_ref(),
-                live: &observer.live,
-                stumbles: &Default::default(),
-                freshness: Freshness::Cached,
-                runner,
-                now: Timestamp::now(),
-            });
-            if decision.reads.is_empty() {
-                return Survey { lens, decision };
-            }
-            observer.read(&lens, std::mem::take(&mut decision.reads)).await;
-        }
+        let decision = decide(records, &lens, &mut observer, runner).await;
+        Survey { lens, decision, observer }
     }
 }
 
 /// Leaves out the objects that every revision and the template agree on.
 fn changed(loaded: &Loaded) -> Loaded {
+    // The last revision may not have written what it lists, so a step that loses data may be pending.
+    let is_behind = loaded.revisions.last().is_some_and(|it| {
+        !it.set.is_completed() || it.set.operation() == Some(Operation::Rollback)
+    });
     let is_settled = |item: &Item| {
         let agrees = |content: &Arc<Content>| {
             content
                 .find(&item.key)
                 .is_some_and(|(_, it)| it.manifest.digest == item.manifest.digest)
         };
-        item.manifest.controls.hook.is_none() && loaded.contents().all(agrees)
+        let rules = item.manifest.rules;
+        let may_lose = is_behind && (rules.holds != Holds::Nothing || rules.secret_field.is_some());
+        item.manifest.controls.hook.is_none() && !may_lose && loaded.contents().all(agrees)
     };
     let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
     let revisions = loaded

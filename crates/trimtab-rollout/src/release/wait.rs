@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Cause, Ending, Error, Listener, Progress, Session, Status, Wait, diagnose,
+    Cause, Controller, Ending, Error, Listener, Progress, Session, Status, Wait, diagnose,
     goal::{Goal, Outcome},
 };
 use crate::driver::{Driver, Next};
@@ -50,7 +50,7 @@ impl Session {
         let mut diagnose_at = started + DIAGNOSE_EVERY;
         let mut records = self.records()?;
         let stuck = loop {
-            if !self.has_controller && driver.is_none() {
+            if !self.controller.is_running() && driver.is_none() {
                 let new = Driver::new(
                     Arc::clone(&self.shared),
                     Arc::clone(&self.name),
@@ -86,7 +86,10 @@ impl Session {
                 .map(|it| &it.view)
                 .filter(|it| !it.is_empty() || next == Next::Gone);
             records = view.map_or_else(|| self.records(), |it| Ok(it.clone()))?;
-            let status = Status::new(&self.name, &records, true, &causes);
+            let status = Status {
+                has_controller: true,
+                ..Status::new(&self.name, &records, self.controller, &causes)
+            };
             // Objects that are becoming ready need no diagnosis, which costs requests.
             let latest = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
             if std::mem::replace(&mut counts, latest) != latest {
@@ -109,7 +112,7 @@ impl Session {
                     Some(Outcome::Reached(ending)) => {
                         return Ok((
                             ending,
-                            Status { has_controller: self.has_controller, ..status },
+                            Status { has_controller: self.controller.is_running(), ..status },
                         ));
                     }
                     Some(Outcome::Superseded) => {
@@ -136,13 +139,13 @@ impl Session {
                     }
                 }
                 () = news => {}
-                () = &mut vacant, if self.has_controller => {
+                () = &mut vacant, if self.controller.is_running() => {
                     listen(Progress::Note("the controller has stopped, so this command goes on by itself"));
-                    self.has_controller = false;
+                    self.controller = Controller::Absent;
                 }
             }
         };
-        let mut status = Status::new(&self.name, &records, self.has_controller, &[]);
+        let mut status = Status::new(&self.name, &records, self.controller, &[]);
         status.causes = diagnose::causes(&self.shared, &status).await;
         let why = stuck.unwrap_or_else(|| {
             let trouble = driver.as_ref().and_then(|it| it.trouble.clone());

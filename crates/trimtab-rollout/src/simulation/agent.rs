@@ -1,370 +1,487 @@
-//! A simulated driver. It follows the order of `driver::group`, one request at a time, so that
-//! anything can happen between any two.
+//! A simulated driver. It takes its order from `driver::order`, and makes one request at a time, so
+//! that anything can happen between any two.
 
 use std::{
+    cell::RefCell,
     collections::{HashMap, VecDeque},
-    sync::{Arc, LazyLock},
+    rc::Rc,
+    sync::Arc,
 };
 
+use fastrand::Rng;
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_plan::{Action, Gate, Plan};
+use trimtab_kit::api::Error;
+use trimtab_plan::{Gate, Outcome, Plan, Step as _};
 
 use super::{
-    Broken, GROUP, promises,
-    server::{Reply, Server},
+    history::Fate,
+    ledger::{Ledger, Terms},
+    objects::{self, CRD, GROUP},
+    promises::{self, Broken},
+    server::Server,
 };
 use crate::{
     api::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetStatus,
+        ClusterObjectSetStatus, Mode, RevisionContent,
     },
     catalog::Catalog,
-    content::{Content, Sources},
-    driver::order::{self, Circumstances, Coverage},
-    json::Fields,
+    content::{Content, Item, Sources},
+    driver::{
+        Loaded,
+        inspect::{self, Detail, Reader},
+        order::{self, Action, Circumstances, Coverage},
+    },
+    json::{Fields, map_at},
     key::{GroupKind, Key},
-    live::{self, Fault, FaultKind, Live, Verdict},
+    kinds::Related,
+    live::{self, Fault, FaultKind, Live, Unreadable, Verdict},
     names::mark,
     planner::{
-        self, Change, Chore, Cluster, Decision, Freshness, Read, Record, Records, Revision, Runner,
-        Situation, Step, Update, Verb, Work,
+        self, Change, Cluster, Decision, Freshness, Read, Records, Revision, Runner, Situation,
+        Step, Stumbles, Update, Verb, Work,
     },
 };
-
-pub(super) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-    let kind = json!({"resource": "configmaps", "responseKind": {"kind": "ConfigMap"}, "scope": "Namespaced", "verbs": ["watch"]});
-    Catalog::new([serde_json::from_value(
-        json!({"items": [{"versions": [{"version": "v1", "resources": [kind]}]}]}),
-    )
-    .unwrap()])
-});
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
-    Done,
-    Refused,
-    ReplyLost,
-}
 
 enum Request {
     SetStatus(Update<ClusterObjectSet, ClusterObjectSetStatus>),
     DeploymentStatus(Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>),
-    Work(Work),
+    Chore(Step),
+    /// With what was allowed when it was let through.
+    Change(Step, Rc<Terms>),
 }
 
-/// Takes the steps that the real gate lets through.
-#[derive(Default)]
-struct Outbox(Mutex<Vec<Work>>);
+struct Nowhere;
 
-impl Cluster for Outbox {
-    fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
-        self.0.lock().push(work.clone());
+impl Cluster for Nowhere {
+    fn perform<'a>(&'a self, _: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async { Ok(()) })
     }
 }
 
-fn let_through(plan: Plan<Step>, gate: &Gate) -> Vec<Work> {
-    let outbox = Outbox::default();
-    drop(plan.apply(gate, &outbox).now_or_never().unwrap().unwrap());
-    outbox.0.into_inner()
+/// The steps that the real gate lets through.
+pub(super) fn let_through(plan: Plan<Step>, gate: &Gate) -> Vec<Step> {
+    let report = plan.apply(gate, &Nowhere).now_or_never().unwrap().unwrap();
+    report
+        .into_iter()
+        .filter(|(_, it)| matches!(it, Outcome::Applied))
+        .map(|(step, _)| step)
+        .collect()
 }
 
+/// The server, as a reader sees it whose cached catalog has the CRD's kind, or lacks it.
+struct View<'a>(&'a Server, Mutex<bool>);
+
+impl Reader for View<'_> {
+    async fn catalog(&self, since: Option<tokio::time::Instant>) -> Result<Arc<Catalog>, Error> {
+        let mut has_widgets = self.1.lock();
+        if since.is_some() {
+            *has_widgets = self.0.objects.contains_key(CRD);
+        }
+        Ok(Arc::clone(objects::catalog(*has_widgets)))
+    }
+
+    async fn for_each(
+        &self,
+        list: &Related,
+        _: Detail,
+        _: Option<&str>,
+        visit: impl FnMut(Value) + Send,
+    ) -> Result<(), Error> {
+        if self.0.lists_fail {
+            return Err(Error::Unreachable("simulated".to_owned()));
+        }
+        let is_listed = |it: &&Arc<Value>| {
+            it["kind"] == *list.resource.kind
+                && list
+                    .namespace
+                    .as_ref()
+                    .is_none_or(|namespace| it.text("metadata.namespace") == namespace)
+        };
+        self.0.objects.values().filter(is_listed).map(|it| Value::clone(it)).for_each(visit);
+        Ok(())
+    }
+}
+
+/// Each template's objects, by its hash.
+pub(super) type Contents = Rc<RefCell<HashMap<String, Arc<Content>>>>;
+
 pub(super) struct Agent {
-    records: Records,
-    contents: HashMap<String, Arc<Content>>,
+    pub(super) records: Records,
+    runner: Runner,
+    contents: Contents,
+    loaded: Loaded,
     live: Live,
+    stumbles: Stumbles,
+    random: Rng,
+    /// Whether its catalog has the CRD's kind.
+    has_widgets: bool,
     /// How far it has heard the server's log. Absent until it has listed.
     cursor: Option<usize>,
     attempt: planner::Attempt,
     polled_at: Timestamp,
+    /// How long the log was when it began to read, if it has done nothing else since.
+    reading_since: Option<usize>,
     queue: VecDeque<Request>,
 }
 
-impl Default for Agent {
-    fn default() -> Self {
-        let (records, contents, cursor, attempt, polled_at, queue) = Default::default();
+impl Agent {
+    pub(super) fn new(runner: Runner, contents: &Contents, mut random: Rng) -> Self {
+        let (records, loaded, stumbles, has_widgets, cursor, attempt, polled_at, queue) =
+            Default::default();
+        let (live, contents) = (Live::new(GROUP.into(), random.fork()), Rc::clone(contents));
         Self {
-            live: Live::new(GROUP.into(), fastrand::Rng::with_seed(0)),
             records,
+            runner,
             contents,
+            loaded,
+            live,
+            stumbles,
+            random,
+            has_widgets,
             cursor,
             attempt,
             polled_at,
+            reading_since: None,
             queue,
         }
     }
-}
 
-fn key(name: &str) -> Key {
-    Key::new(GroupKind::new("", "ConfigMap"), Some("default"), name)
-}
-
-impl Agent {
-    fn revisions(&mut self) -> Vec<Revision> {
-        let revision = |set: &Arc<ClusterObjectSet>| {
-            let new = || Arc::new(Content::new(&set.spec.content, &Sources::default(), &CATALOG));
-            Revision {
-                content: Arc::clone(self.contents.entry(set.uid().unwrap()).or_insert_with(new)),
-                set: Arc::clone(set),
-            }
+    fn load(&mut self) {
+        let mut contents = self.contents.borrow_mut();
+        let mut content = |hash: &str, spec: &RevisionContent| {
+            let new = || Arc::new(Content::new(spec, &Sources::default(), objects::catalog(true)));
+            Arc::clone(contents.entry(hash.to_owned()).or_insert_with(new))
         };
-        self.records.sets.iter().filter(|set| !set.is_finished()).map(revision).collect()
+        let records = &self.records;
+        let is_proposed = records.lacks_revision()
+            && (records.mode() != Mode::Enforce || self.runner == Runner::Preview);
+        let template = records.live_deployment().filter(|_| is_proposed);
+        self.loaded.template = template.map(|it| content(&it.hash, &it.record.spec.template.spec));
+        let revision = |set: &Arc<ClusterObjectSet>| Revision {
+            content: content(set.template_hash().unwrap(), &set.spec.content),
+            set: Arc::clone(set),
+        };
+        self.loaded.revisions = records.unfinished().map(revision).collect();
     }
 
-    fn judge(&mut self, object: &Value, now: Timestamp) -> Verdict {
-        let key = key(object.text("metadata.name"));
-        let revisions = self.revisions();
-        let items = Vec::from_iter(
-            revisions.iter().rev().filter_map(|it| Some(&**it.content.find(&key)?.1)),
-        );
-        live::judge(object, true, &items, CATALOG.get(key.kind()).unwrap(), GROUP, now)
+    fn items(&self, key: &Key) -> Vec<&Item> {
+        self.loaded.contents().filter_map(|content| Some(&**content.find(key)?.1)).collect()
+    }
+
+    fn judge(&self, object: &Value, now: Timestamp) -> Verdict {
+        let key = objects::key(object);
+        live::judge(
+            object,
+            true,
+            &self.items(&key),
+            objects::catalog(true).get(key.kind()).unwrap(),
+            GROUP,
+            now,
+        )
     }
 
     fn see(&mut self, object: &Value, now: Timestamp) {
         let verdict = self.judge(object, now);
-        self.live.found(&key(object.text("metadata.name")), verdict);
+        self.live.found(&objects::key(object), verdict);
+    }
+
+    /// Lists the group's objects, as a driver does at its start and a command for its preview.
+    pub(super) fn list(&mut self, server: &Server, records: Records) {
+        self.records = records;
+        self.load();
+        self.has_widgets = server.objects.contains_key(CRD);
+        self.cursor = Some(server.log.len());
+        for object in server.objects.values().filter(|it| it.label(mark::GROUP).is_some()) {
+            self.see(object, server.now);
+        }
     }
 
     /// A real driver takes in news only between its passes.
     pub(super) fn hear(&mut self, server: &Server, events: usize, deployment: bool, sets: bool) {
+        let Some(cursor) = self.cursor else { return self.list(server, server.records.clone()) };
         if !self.queue.is_empty() {
             return;
         }
         let truth = &server.records;
-        let is_new = self.cursor.is_none();
-        if deployment || is_new {
+        if deployment {
             self.records.deployment = truth.deployment.clone();
         }
-        if sets || is_new {
+        if sets {
             self.records.sets = truth.sets.clone();
             self.records.witnesses = truth.witnesses.clone();
         }
+        self.load();
         let is_ours = |object: &&Arc<Value>| object.label(mark::GROUP).is_some();
-        let Some(cursor) = self.cursor else {
-            self.cursor = Some(server.log.len());
-            return server
-                .objects
-                .values()
-                .filter(is_ours)
-                .for_each(|object| self.see(object, server.now));
-        };
         self.cursor = Some(cursor.saturating_add(events).min(server.log.len()));
         for change in server.log[cursor..].iter().take(events) {
             let version = change.version.to_string().as_str().into();
             match (change.before.as_ref().filter(is_ours), change.after.as_ref().filter(is_ours)) {
-                (_, Some(after))
-                    if self.live.knows(&key(after.text("metadata.name")), &version) => {}
+                (_, Some(after)) if self.live.knows(&objects::key(after), &version) => {}
                 (_, Some(after)) => self.see(after, server.now),
                 (Some(before), None) => {
                     let last = self.judge(before, server.now);
-                    self.live.unlabelled(&key(before.text("metadata.name")), version, Some(last));
+                    self.live.unlabelled(&objects::key(before), version, Some(last));
                 }
                 (None, None) => {}
             }
         }
     }
 
-    fn decide(&mut self, freshness: Freshness, now: Timestamp) -> Decision {
+    /// A driver discovers again only while a kind that its group lists is missing.
+    fn rediscover(&mut self, server: &Server) {
+        let mut items = self.loaded.contents().flat_map(|content| content.items());
+        if !self.has_widgets && items.any(|item| &*item.key.kind().kind == "Widget") {
+            self.has_widgets = server.objects.contains_key(CRD);
+        }
+    }
+
+    pub(super) fn decide(&mut self, freshness: Freshness, now: Timestamp) -> Decision {
+        self.load();
         let attempt = self.records.attempt();
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
             self.live.begin_attempt();
+            self.stumbles = Stumbles::default();
         }
-        let revisions = &self.revisions();
-        let stumbles = &Default::default();
-        let runner = Runner::Controller { version: "" };
+        self.live.unreadable.clear();
+        self.live.unreadable.extend(
+            (!self.has_widgets)
+                .then(|| (GroupKind::new("example.org", "Widget"), Unreadable::NoKind)),
+        );
         planner::plan(&Situation {
             group: GROUP,
             records: &self.records,
-            revisions,
-            template: None,
+            revisions: &self.loaded.revisions,
+            template: self.loaded.template.as_ref(),
             live: &self.live,
-            stumbles,
+            stumbles: &self.stumbles,
             freshness,
-            runner,
+            runner: self.runner,
             now,
         })
     }
 
-    fn read(&mut self, server: &Server, reads: Vec<Read>) {
+    pub(super) fn read(&mut self, server: &Server, reads: Vec<Read>) {
+        let view = View(server, Mutex::new(self.has_widgets));
         for read in reads {
-            let Read::Object(key) = read else { panic!("a ConfigMap needs no {read:?}") };
-            match server.objects.get(key.name()) {
-                Some(object) => self.see(object, server.now),
-                None => self.live.absent(&key),
+            let object = server.objects.get(read.key().name());
+            if let Read::Run(key, uid) = &read
+                && object.is_none_or(|it| it.text("metadata.uid") != uid)
+            {
+                self.live.vanished(key, uid.clone());
             }
+            let Some(object) = object else {
+                self.live.absent(read.key());
+                continue;
+            };
+            self.see(object, server.now);
+            let answer = inspect::answer(&view, &read, &self.items(read.key()), object)
+                .now_or_never()
+                .unwrap();
+            answer.into_iter().for_each(|it| it.record(&mut self.live));
         }
+        self.has_widgets = view.1.into_inner();
+    }
+
+    /// What it is about to send.
+    pub(super) fn next_request(&self) -> Option<String> {
+        Some(match self.queue.front()? {
+            Request::SetStatus(update) => format!("{:?}", update.status),
+            Request::DeploymentStatus(update) => format!("{:?}", update.status),
+            Request::Chore(step) | Request::Change(step, _) => step.describe(),
+        })
     }
 
     /// Makes one request, or one decision. Returns whether there was anything to do.
-    pub(super) fn step(&mut self, server: &mut Server, fate: Fate) -> Result<bool, Broken> {
+    pub(super) fn step(
+        &mut self,
+        server: &mut Server,
+        ledger: &mut Ledger,
+        fate: Fate,
+    ) -> Result<bool, Broken> {
         if let Some(request) = self.queue.pop_front() {
-            return self.send(server, request, fate).map(|()| true);
+            return self.send(server, ledger, request, fate).map(|()| true);
         }
         self.hear(server, 0, false, false);
-        let mut decision = self.decide(Freshness::Cached, server.now);
         let mut freshness = Freshness::Cached;
-        let next = |decision: &Decision, freshness| {
+        loop {
+            let decision = self.decide(freshness, server.now);
+            if decision.reads.is_empty() {
+                self.stumbles.retain(&decision.chores);
+                ledger.note_decision(&self.records, &decision);
+            }
             let unstored_for = order::STATUS_DELAY;
-            order::next(
-                decision,
+            let action = order::next(
+                &decision,
                 Circumstances { coverage: Coverage::All, freshness, unstored_for },
-            )
-        };
-        if next(&decision, freshness) == order::Action::Confirm {
-            self.records = server.records.clone();
-            freshness = Freshness::Confirmed(Timestamp::UNIX_EPOCH);
-            decision = self.decide(freshness, server.now);
-        }
-        let gate = decision.gate();
-        match next(&decision, freshness) {
-            order::Action::Read => self.read(server, decision.reads),
-            order::Action::StoreFacts => self
-                .queue
-                .extend(decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus)),
-            order::Action::RunChores => self
-                .queue
-                .extend(let_through(decision.chores, &Gate::open()).into_iter().map(Request::Work)),
-            order::Action::RunChanges => {
-                let work = let_through(decision.changes, &gate);
-                work.iter().try_for_each(|it| promises::may_decide(&self.records, server, it))?;
-                self.queue.extend(work.into_iter().map(Request::Work));
+            );
+            if !action.keeps_lists_fresh() {
+                self.live.age_lists();
             }
-            order::Action::StoreStatuses => self.queue.extend(
-                (decision.sets.into_iter().map(Request::SetStatus))
-                    .chain(decision.deployment.map(Request::DeploymentStatus)),
-            ),
-            _ => {
-                if std::mem::replace(&mut self.polled_at, server.now) != server.now {
-                    self.read(server, decision.polls);
+            let reading_since = self.reading_since.take().unwrap_or(server.log.len());
+            if matches!(action, Action::Read | Action::Relist | Action::Confirm) {
+                self.reading_since = Some(reading_since);
+            }
+            match action {
+                Action::Read => self.read(server, decision.reads),
+                Action::Relist => self.read(server, decision.old_lists),
+                Action::StoreFacts => self.queue.extend(
+                    decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus),
+                ),
+                Action::Confirm => {
+                    self.records = server.records.clone();
+                    self.load();
+                    self.rediscover(server);
+                    freshness = Freshness::Confirmed(Timestamp::UNIX_EPOCH);
+                    continue;
                 }
-                return Ok(false);
+                Action::RunChores => self.queue.extend(
+                    let_through(decision.chores, &Gate::open()).into_iter().map(Request::Chore),
+                ),
+                Action::RunChanges | Action::Repair => {
+                    let (gate, terms) =
+                        (decision.gate(), Rc::new(ledger.terms(&server.records, reading_since)));
+                    for step in let_through(decision.changes, &gate) {
+                        promises::may_decide(&self.records, server, step.change().unwrap())?;
+                        self.queue.push_back(Request::Change(step, Rc::clone(&terms)));
+                    }
+                }
+                Action::StoreStatuses => {
+                    self.queue.extend(decision.sets.into_iter().map(Request::SetStatus));
+                    self.queue.extend(decision.deployment.map(Request::DeploymentStatus));
+                }
+                Action::Wait => {
+                    if decision.chores.is_empty() && self.records.is_same(&server.records) {
+                        ledger.note_idle_driver(&server.records);
+                    }
+                    if std::mem::replace(&mut self.polled_at, server.now) != server.now {
+                        self.reading_since =
+                            Some(server.log.len()).filter(|_| !decision.polls.is_empty());
+                        self.read(server, decision.polls);
+                        self.rediscover(server);
+                    }
+                    return Ok(false);
+                }
             }
+            return Ok(true);
         }
-        Ok(true)
     }
 
-    fn send(&mut self, server: &mut Server, request: Request, fate: Fate) -> Result<(), Broken> {
+    fn send(
+        &mut self,
+        server: &mut Server,
+        ledger: &mut Ledger,
+        request: Request,
+        fate: Fate,
+    ) -> Result<(), Broken> {
+        if let (Request::Chore(step), Fate::Refused | Fate::ReplyLost) = (&request, fate) {
+            self.stumbles.failed(step, String::new(), server.now, self.random.f64());
+        }
         let reply = match request {
-            Request::Work(Work::Change(change)) => return self.change(server, &change, fate),
+            Request::Change(step, terms) => {
+                return self.change(server, ledger, step.change().unwrap(), &terms, fate);
+            }
             _ if fate == Fate::Refused => Err(500),
-            Request::Work(Work::Chore(chore)) => do_chore(server, &chore),
+            Request::Chore(Step { work: Work::Chore(chore), .. }) => server.do_chore(&chore),
+            Request::Chore(step) => panic!("{step:?} is no chore"),
             Request::SetStatus(Update { record, status, .. }) => {
-                match server.set(&record.name_any()) {
-                    Some(stored) if stored.resource_version() == record.resource_version() => {
-                        promises::keeps_completions(stored, &status)?;
-                        let mut new = ClusterObjectSet {
-                            status: Some(status),
-                            ..ClusterObjectSet::clone(stored)
-                        };
-                        server
-                            .advance(&mut new.metadata, &record.metadata)
-                            .map(|()| server.put_set(new))
-                    }
-                    _ => Err(409),
-                }
+                promises::keeps_completions(&record, &status)?;
+                server.store_set_status(&record, status)
             }
             Request::DeploymentStatus(Update { record, status, .. }) => {
-                server.records.deployment.clone().ok_or(404).and_then(|mut stored| {
-                    let new = Arc::make_mut(&mut stored.record);
-                    server.advance(&mut new.metadata, &record.metadata)?;
-                    new.status = Some(status);
-                    server.records.deployment = Some(stored);
-                    Ok(())
-                })
+                server.store_deployment_status(&record, status)
             }
         };
         match reply {
             _ if fate != Fate::Done => {}
             Err(_) => self.records = server.records.clone(),
-            // It hears of its own write, and perhaps of others, but not of a new template.
+            // It hears of its own write, and perhaps of others, but not of a change to the deployment.
             Ok(()) => {
-                let is_same = |it: &&planner::Deployment| {
+                let is_same = |new: &&planner::Deployment| {
                     self.records.deployment.as_ref().is_some_and(|old| {
-                        old.record.metadata.annotations == it.record.metadata.annotations
-                            && old.hash == it.hash
+                        let [old, new] = [old, new].map(|it| &it.record.metadata);
+                        (&old.annotations, old.generation, &old.uid)
+                            == (&new.annotations, new.generation, &new.uid)
                     })
                 };
-                let deployment = server
-                    .records
-                    .deployment
-                    .as_ref()
-                    .filter(is_same)
-                    .cloned()
-                    .or(self.records.deployment.clone());
+                let deployment = server.records.deployment.as_ref().filter(is_same).cloned();
+                let deployment = deployment.or(self.records.deployment.take());
                 self.records = Records { deployment, ..server.records.clone() };
             }
         }
         Ok(())
     }
 
-    fn change(&mut self, server: &mut Server, change: &Change, fate: Fate) -> Result<(), Broken> {
+    /// Takes in that the server has refused a change, or would, with this status.
+    pub(super) fn refused(&mut self, change: &Change, code: u16, now: Timestamp) {
+        let kind = match code {
+            409 => return self.live.outdate(&change.item.key),
+            404 if change.live.is_some() => return self.live.outdate(&change.item.key),
+            404 => FaultKind::Missing,
+            422 => FaultKind::Immutable,
+            500 => FaultKind::Invalid,
+            _ => FaultKind::Transient,
+        };
+        let fault = Fault { kind, message: code.to_string() };
+        self.live.failed(&change.item.key, change.item.manifest.digest, fault, 0, now);
+    }
+
+    fn change(
+        &mut self,
+        server: &mut Server,
+        ledger: &mut Ledger,
+        change: &Change,
+        terms: &Terms,
+        fate: Fate,
+    ) -> Result<(), Broken> {
         let key = &change.item.key;
-        let digest = change.item.manifest.digest;
         let seen = change.live.as_ref().map_or(
             json!({"resourceVersion": "1"}),
             |it| json!({"uid": it.uid, "resourceVersion": it.version}),
         );
         let before = server.objects.get(key.name()).cloned();
+        let logged = server.log.len();
         let reply = match change.verb {
-            _ if fate == Fate::Refused => Err(500),
-            Verb::Delete => server.delete(key.name(), &seen).map(|()| None),
+            _ if fate == Fate::Refused => Err(503),
+            Verb::Delete | Verb::Replace => server.delete(key.name(), &seen).map(|()| None),
+            Verb::Keep => server.patch(key.name(), &seen, &Change::unmarking(GROUP)).map(Some),
             Verb::Create | Verb::Update | Verb::Adopt => {
                 let mut object = change.item.object();
                 change.mark(&mut object, GROUP);
-                crate::json::map_at(&mut object, &["metadata"])
-                    .extend(seen.as_object().cloned().unwrap());
+                map_at(&mut object, &["metadata"]).extend(seen.as_object().cloned().unwrap());
                 server.apply(&object).map(Some)
             }
-            verb => return Err(format!("no manifest asks to {verb:?} {key}")),
         };
         if let Ok(after) = &reply {
+            terms.check(server, logged, change)?;
             promises::may_write(
                 &self.records,
                 server,
+                ledger,
                 change,
                 before.as_deref(),
                 after.as_deref(),
             )?;
         }
         match reply {
-            _ if fate != Fate::Done => self.live.failed(
-                key,
-                digest,
-                Fault { kind: FaultKind::Transient, message: String::new() },
-                0,
-                server.now,
-            ),
+            _ if fate != Fate::Done => self.refused(change, 503, server.now),
+            Ok(Some(object)) if change.verb == Verb::Keep => self.see(&object, server.now),
             Ok(Some(object)) => {
                 let verdict = self.judge(&object, server.now);
-                self.live.wrote(key, verdict, change.repair.clone(), digest, server.now);
+                self.live.wrote(
+                    key,
+                    verdict,
+                    change.repair.clone(),
+                    change.item.manifest.digest,
+                    server.now,
+                );
             }
             Ok(None) => self.live.absent(key),
-            Err(404) if change.verb == Verb::Delete => self.live.absent(key),
-            Err(_) => self.live.outdate(key),
+            Err(code) => self.refused(change, code, server.now),
         }
         Ok(())
-    }
-}
-
-fn do_chore(server: &mut Server, Chore { action, record, name, body, .. }: &Chore) -> Reply<()> {
-    match (record, action) {
-        (Record::Set, Action::Create) => server.create_set(body),
-        (Record::Set, Action::Update) => server.patch_set(name, body),
-        (Record::Set, Action::Delete) => server
-            .patch_set(name, &json!({"metadata": body["preconditions"]}))
-            .map(|()| server.delete_set(name)),
-        (Record::Witness, Action::Create) => server.create_witness(body),
-        (Record::Witness, Action::Delete) => {
-            server
-                .records
-                .witnesses
-                .retain(|it| it.uid.as_deref() != Some(body.text("preconditions.uid")));
-            Ok(())
-        }
-        other => panic!("nothing here calls for {other:?}"),
     }
 }

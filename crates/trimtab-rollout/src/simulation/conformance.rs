@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use trimtab_kit::api::Collection;
 use trimtab_testenv::ControlPlane;
 
-use super::server::{Server, manifest};
+use super::{
+    objects::{CLAIM, CRD, INNER, SPACE, WIDGET, manifest},
+    server::Server,
+};
 use crate::{
     json::Fields,
     live::{FieldPath, Managers},
@@ -34,11 +37,11 @@ async fn the_simulated_server_answers_as_the_real_one_does() {
         let create_only = [0; 2].map(|_| json!({"resourceVersion": "1"}));
         let seen =
             states.iter().rev().nth(random.usize(..4).saturating_sub(2)).unwrap_or(&create_only);
-        let value = random.u8(..3).to_string();
+        let value = random.u8(..3);
         let request = random.u8(..7);
         let wanted = |seen: &Value| {
-            let mut object = manifest("a", &value);
-            object["metadata"] = json!({"name": "a", "labels": {mark::GROUP: "shop"}, "annotations": {mark::REVISION: value}});
+            let mut object = manifest("a", value);
+            object["metadata"] = json!({"name": "a", "labels": {mark::GROUP: "shop"}, "annotations": {mark::REVISION: value.to_string()}});
             crate::json::map_at(&mut object, &["metadata"])
                 .extend(seen.as_object().cloned().unwrap());
             object
@@ -56,11 +59,8 @@ async fn the_simulated_server_answers_as_the_real_one_does() {
                 server.delete("a", &seen[0]).err(),
                 real.delete("a", &json!({"preconditions": seen[1]})),
             ),
-            5 => (
-                server.edit("a", "edited").err(),
-                real.merge("a", &json!({"data": {"value": "edited"}})),
-            ),
-            _ => (server.replace("a").err(), real.replace("a", &manifest("a", "replaced"))),
+            5 => (server.edit("a", 8).err(), real.merge("a", &json!({"data": {"value": "8"}}))),
+            _ => (server.replace("a").err(), real.replace("a", &manifest("a", 9))),
         };
         assert_eq!(
             simulated,
@@ -81,4 +81,65 @@ async fn the_simulated_server_answers_as_the_real_one_does() {
         );
     }
     assert_eq!(Vec::from_iter(codes), [None, Some(404), Some(409)]);
+}
+
+/// The simulated server does at once what the real one's controllers take a moment for.
+#[tokio::test]
+async fn the_simulated_server_destroys_what_the_real_one_does() {
+    let plane = ControlPlane::start().await.unwrap();
+    let client = plane.admin("test").unwrap().client().await.unwrap();
+    let collection = |name: &str| {
+        let object = manifest(name, 0);
+        let kind = serde_json::from_value::<kube::core::TypeMeta>(object.clone()).unwrap();
+        let resource = kube::core::ApiResource::from_gvk(&kind.try_into().unwrap());
+        Collection::new(&resource, object.at("metadata.namespace").as_str())
+    };
+    let essence = |object: Option<&Value>| {
+        object.map(|it| json!([it.at("spec.storageClassName"), it.at("spec.x")]))
+    };
+    let mut server = Server::default();
+    let requests = [
+        (INNER, Some(0)),
+        (WIDGET, Some(1)),
+        (SPACE, Some(0)),
+        (INNER, Some(0)),
+        (CLAIM, Some(0)),
+        (CLAIM, Some(1)),
+        (CRD, Some(0)),
+        (WIDGET, Some(1)),
+        (CRD, Some(1)),
+        (WIDGET, Some(1)),
+        (CRD, Some(0)),
+        (CRD, None),
+        (SPACE, None),
+    ];
+    for (name, value) in requests {
+        let (simulated, call) = match value.map(|value| manifest(name, value)) {
+            None => {
+                (server.delete(name, &Value::Null).err(), collection(name).delete(name, &json!({})))
+            }
+            Some(mut object) => {
+                let simulated = server.apply(&object).err();
+                if object["kind"] == "PersistentVolumeClaim" {
+                    object["spec"]["accessModes"] = json!(["ReadWriteOnce"]);
+                    object["spec"]["resources"] = json!({"requests": {"storage": "1Gi"}});
+                }
+                (simulated, collection(name).apply(name, FIELD_MANAGER, &object))
+            }
+        };
+        let agree = async {
+            while call.clone().send(&client).await.err().and_then(|it| it.code()) != simulated {}
+            for name in [CLAIM, SPACE, INNER, CRD, WIDGET] {
+                let expected = essence(server.objects.get(name).map(|it| &**it));
+                loop {
+                    let real = collection(name).get(name).send_opt(&client).await.unwrap();
+                    if essence(real.map(|it| it.json().unwrap()).as_ref()) == expected {
+                        break;
+                    }
+                }
+            }
+        };
+        let agreed = tokio::time::timeout(std::time::Duration::from_secs(90), agree).await;
+        assert!(agreed.is_ok(), "they differ after {name} {value:?}, which gave {simulated:?}");
+    }
 }

@@ -1,17 +1,26 @@
-//! The promises, checked against what the simulated server really holds. This shares no logic with
-//! the planner.
+//! The promises on order and ownership, checked against what the simulated server really holds.
+//! This shares no logic with the planner. The promise on data is in `ledger`.
 
 use serde_json::Value;
 
-use super::{Broken, NAMES, server::Server};
+use super::{
+    ledger::Ledger,
+    objects::{CONFIGS, CRD, JOB, NAMES, WIDGET},
+    server::Server,
+};
 use crate::{
-    api::{ClusterObjectSet, ClusterObjectSetStatus, RevisionContent},
+    api::{
+        ClusterObjectSet, ClusterObjectSetStatus, Mode, RevisionContent, RunOutcome, annotation,
+    },
     json::Fields,
     names::{mark, record},
-    planner::{Change, Records, Verb, Work},
+    planner::{Change, Records, Verb},
 };
 
-fn ensure(holds: bool, broken: impl FnOnce() -> Broken) -> Result<(), Broken> {
+/// A promise that was broken.
+pub(super) type Broken = String;
+
+pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> Broken) -> Result<(), Broken> {
     if holds { Ok(()) } else { Err(broken()) }
 }
 
@@ -22,8 +31,21 @@ fn listing<'a>(content: &'a RevisionContent, name: &str) -> Option<(usize, &'a V
     })
 }
 
-pub(super) fn phase_of(content: &RevisionContent, name: &str) -> Option<usize> {
+fn phase_of(content: &RevisionContent, name: &str) -> Option<usize> {
     listing(content, name).map(|(index, _)| index)
+}
+
+pub(super) fn is_listed(content: &RevisionContent, name: &str) -> bool {
+    listing(content, name).is_some()
+}
+
+/// Whether an object has no mark of trimtab's.
+pub(super) fn is_unmarked(object: &Value) -> bool {
+    object.label(mark::GROUP).is_none() && object.annotation(mark::DIGEST).is_none()
+}
+
+fn is_hook(manifest: &Value) -> bool {
+    manifest.annotation("helm.sh/hook").is_some()
 }
 
 pub(super) fn is_wanted(records: &Records, name: &str) -> bool {
@@ -41,21 +63,50 @@ fn has_completed(set: &ClusterObjectSet, phase: usize) -> bool {
 }
 
 /// `known` is what the agent decided on.
-pub(super) fn may_decide(known: &Records, server: &Server, work: &Work) -> Result<(), Broken> {
-    let Work::Change(Change { verb, item, live, .. }) = work else { return Ok(()) };
-    let is_paused = known
-        .deployment
-        .as_ref()
-        .is_some_and(|it| crate::api::annotation(&it.record.metadata, record::PAUSED).is_some());
-    ensure(!is_paused, || format!("{verb:?} {} runs in a pause", item.key))?;
-    let name = item.key.name();
-    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.group.is_none());
-    ensure(!is_taken || has_listed(&server.records, name) || !server.is_strangers(name), || {
-        format!("a stranger's {name} is taken")
+pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
+    let Change { verb, item, live, revision, .. } = change;
+    let (name, step) = (item.key.name(), format!("{verb:?} {} by {revision}", item.key));
+    let deployment = known.deployment.as_ref().map(|it| &it.record);
+    let is_paused = deployment.is_some_and(|it| annotation(&it.metadata, record::PAUSED).is_some());
+    ensure(!is_paused, || format!("{step} runs in a pause"))?;
+    ensure(deployment.is_none_or(|it| it.spec.mode != Mode::Observe), || {
+        format!("{step} runs in Observe mode")
     })?;
-    ensure(*verb != Verb::Delete || !is_wanted(&server.records, item.key.name()), || {
-        format!("{} is deleted while it is wanted", item.key)
-    })
+    let stored = server.objects.get(name);
+    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.group.is_none());
+    ensure(
+        !is_taken || has_listed(&server.records, name) || !stored.is_some_and(|it| is_unmarked(it)),
+        || format!("{step} takes a stranger's object"),
+    )?;
+
+    let Some(writer) = known.sets.iter().find(|set| set.metadata.name.as_deref() == Some(revision))
+    else {
+        return Err(format!("{step}, which does not exist"));
+    };
+    let is_clean_up = writer.is_active() && is_hook(&item.object());
+    ensure(*verb != Verb::Delete || is_clean_up || !is_wanted(&server.records, name), || {
+        format!("{step} while it is wanted")
+    })?;
+    // A create leaves no trace of what was there, so this is checked before it is sent.
+    let has_written = |set: &ClusterObjectSet| {
+        set.is_active()
+            && phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase))
+    };
+    let mut later =
+        server.records.sets.iter().filter(|set| set.spec.revision > writer.spec.revision);
+    ensure(
+        *verb != Verb::Create || !writer.is_completed() || !later.any(|set| has_written(set)),
+        || format!("{step}, though a later revision has written it"),
+    )?;
+    let mut runs = writer.status.iter().flat_map(|it| &it.runs);
+    let has_run =
+        runs.any(|run| run.object == item.key.id() && run.outcome == RunOutcome::Succeeded);
+    ensure(*verb != Verb::Create || !has_run, || format!("{step}, which has run already"))?;
+    let is_rollback =
+        annotation(&writer.metadata, record::OPERATION) == Some("rollback") && writer.is_active();
+    let is_other_crd =
+        name == CRD && live.as_ref().is_some_and(|it| it.digest != Some(item.manifest.digest));
+    ensure(!is_rollback || !is_other_crd, || format!("{step}, which is a rollback"))
 }
 
 pub(super) fn keeps_completions(
@@ -80,19 +131,26 @@ pub(super) fn keeps_completions(
 /// For a write that has just succeeded.
 pub(super) fn may_write(
     known: &Records,
-    server: &mut Server,
+    server: &Server,
+    ledger: &mut Ledger,
     change: &Change,
     before: Option<&Value>,
     after: Option<&Value>,
 ) -> Result<(), Broken> {
     let name = change.item.key.name();
     let writer = &change.revision;
-    ensure(
-        !before
-            .is_some_and(|it| server.was_made_by_a_stranger(it) && it.label(mark::GROUP).is_none())
-            || has_listed(known, name),
-        || format!("a stranger's {name} is written"),
-    )?;
+    let is_strangers =
+        before.is_some_and(|it| server.was_made_by_a_stranger(it) && is_unmarked(it));
+    let adopts = change.verb == Verb::Adopt && ledger.was_adopting;
+    ensure(!is_strangers || adopts || has_listed(known, name), || {
+        format!("a stranger's {name} is written")
+    })?;
+    if change.verb == Verb::Keep
+        || change.verb == Verb::Replace
+        || after.is_none() && is_hook(&change.item.object())
+    {
+        return Ok(());
+    }
     let Some(after) = after else {
         ensure(before.is_some_and(|it| it.label(mark::GROUP).is_some()), || {
             format!("{name} is deleted, and is not the group's")
@@ -106,10 +164,11 @@ pub(super) fn may_write(
     };
     let number =
         |object: &Value| object.annotation(mark::REVISION)?.rsplit('-').next()?.parse::<i64>().ok();
-    let is_stray = before.is_some_and(|it| server.strays.contains(it.text("metadata.uid")));
+    let is_stray = before.is_some_and(|it| ledger.strays.contains(it.text("metadata.uid")));
     // If the later revision was archived or deleted by hand, an earlier one can be the template's.
     let later = before.and_then(|it| server.set(it.annotation(mark::REVISION)?));
-    let is_current = known.current().is_some_and(|it| it.metadata.name.as_deref() == Some(writer))
+    let newest = if known.deployment.is_some() { known.current() } else { known.newest() };
+    let is_current = newest.is_some_and(|it| it.metadata.name.as_deref() == Some(writer))
         && later.is_none_or(|it| !it.is_active());
     ensure(is_stray || is_current || before.and_then(number) <= number(after), || {
         format!("{writer} writes over a later revision's {name}")
@@ -120,7 +179,7 @@ pub(super) fn may_write(
     let Some(set) = server.set(writer).filter(|set| set.is_active() && is_known(set)) else {
         // A create that was decided on before its revision retired can land after the teardown has
         // looked. No request can be conditional on another object, so that is a stated limit.
-        server.strays.insert(after.text("metadata.uid").to_owned());
+        ledger.strays.insert(after.text("metadata.uid").to_owned());
         return Ok(());
     };
     let phase = phase_of(&set.spec.content, name).unwrap_or(0);
@@ -138,18 +197,29 @@ fn has_listed(records: &Records, name: &str) -> bool {
         .any(|set| phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase)))
 }
 
-pub(super) fn has_converged(server: &Server) -> Result<(), Broken> {
+pub(super) fn has_converged(server: &Server, ledger: &Ledger) -> Result<(), Broken> {
     let records = &server.records;
     let deployment = server.records.deployment.as_ref();
     for name in NAMES {
         let wanted = deployment
             .and_then(|it| listing(&it.record.spec.template.spec, name))
-            .map(|(_, it)| it.text("data.value"));
+            .map(|(_, it)| it);
         let ours = server.objects.get(name).filter(|it| it.label(mark::GROUP).is_some());
-        let found = ours
-            .filter(|it| wanted.is_some() || !server.strays.contains(it.text("metadata.uid")))
-            .map(|it| it.text("data.value"));
-        ensure(found == wanted, || format!("{name} ends as {found:?}, not {wanted:?}"))?;
+        let found =
+            ours.filter(|it| wanted.is_some() || !ledger.strays.contains(it.text("metadata.uid")));
+        let has_converged = match wanted {
+            Some(wanted) if CONFIGS.contains(&name) => {
+                found.is_some_and(|it| it.at("data.value") == wanted.at("data.value"))
+            }
+            // What runs once may have gone, and a rollback leaves a resource that does not fit its CRD.
+            Some(wanted) => {
+                server.objects.contains_key(name)
+                    || is_hook(wanted)
+                    || [JOB, WIDGET].contains(&name)
+            }
+            None => found.is_none(),
+        };
+        ensure(has_converged, || format!("{name} ends as {found:?}, not as {wanted:?}"))?;
     }
     let unfinished = records.sets.iter().filter(|set| !set.is_finished()).count();
     let expected = usize::from(deployment.is_some());

@@ -1,4 +1,6 @@
-//! A simulated API server: ConfigMaps, and one group's records. `conformance` checks it.
+//! A simulated API server, with the controllers behind it. `conformance` checks it.
+//!
+//! This is its objects. Whatever a delete or a schema takes with it goes at once.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,22 +8,22 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use kube::core::ObjectMeta;
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::GROUP;
+use super::objects::{CRD, JOB, SPACE, manifest};
 use crate::{
-    api::ClusterObjectSet,
     json::{Fields, map_at},
     names::FIELD_MANAGER,
-    planner::{Deployment, Records},
+    planner::Records,
 };
 
 /// An error is the HTTP status.
 pub(super) type Reply<T = Arc<Value>> = Result<T, u16>;
 
+pub(super) const KEEP: &str = "helm.sh/resource-policy";
+
 /// A change to an object, as a watch would report it.
+#[derive(Debug)]
 pub(super) struct Change {
     pub(super) before: Option<Arc<Value>>,
     pub(super) after: Option<Arc<Value>>,
@@ -35,18 +37,13 @@ pub(super) struct Server {
     pub(super) records: Records,
     pub(super) objects: BTreeMap<String, Arc<Value>>,
     pub(super) log: Vec<Change>,
+    pub(super) lists_fail: bool,
     unhealthy: BTreeSet<&'static str>,
     /// The uids of objects that no revision made.
     strangers: BTreeSet<String>,
-    /// The uids of objects that no revision knows it must remove: see `promises`.
-    pub(super) strays: BTreeSet<String>,
 }
 
-pub(super) fn manifest(name: &str, value: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": value}})
-}
-
-fn merge(base: &mut Value, patch: &Value) {
+pub(super) fn merge(base: &mut Value, patch: &Value) {
     let Value::Object(patch) = patch else { return *base = patch.clone() };
     let map = map_at(base, &[]);
     for (key, value) in patch {
@@ -55,23 +52,63 @@ fn merge(base: &mut Value, patch: &Value) {
     map.retain(|_, value| !value.is_null());
 }
 
-fn fields(value: &Value) -> Value {
-    value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, it)| (format!("f:{key}"), fields(it)))
-        .collect::<serde_json::Map<_, _>>()
-        .into()
+/// The fields that an object or a patch sets, as `managedFields` has them. Every list is atomic.
+fn fields(object: &Value) -> Value {
+    fn all(value: &Value) -> Value {
+        let children = value.as_object().into_iter().flatten();
+        Map::from_iter(children.map(|(key, it)| (format!("f:{key}"), all(it)))).into()
+    }
+    let mut fields = all(object);
+    map_at(&mut fields, &[]).retain(|key, _| key != "f:apiVersion" && key != "f:kind");
+    map_at(&mut fields, &["f:metadata"])
+        .retain(|key, _| key == "f:labels" || key == "f:annotations");
+    fields
+}
+
+/// Takes the leaves of `fields` out of `tree`, whose keys lack their first `skip` bytes.
+fn subtract(tree: &mut Value, fields: &Value, skip: usize) {
+    let Value::Object(tree) = tree else { return };
+    for (key, below) in fields.as_object().into_iter().flatten() {
+        let is_leaf = below.as_object().is_some_and(Map::is_empty) && key != "f:metadata";
+        let Some(child) = tree.get_mut(&key[skip..]) else { continue };
+        subtract(child, below, skip);
+        if is_leaf || child.as_object().is_some_and(Map::is_empty) {
+            tree.remove(&key[skip..]);
+        }
+    }
+}
+
+/// Writes `patch` as trimtab's apply, or as an update by someone else.
+fn write(object: &mut Value, patch: &Value, is_apply: bool) {
+    let (manager, operation) =
+        if is_apply { (FIELD_MANAGER, "Apply") } else { ("someone", "Update") };
+    let mut entries = Vec::from_iter(object.items("metadata.managedFields").iter().cloned());
+    let own = entries.extract_if(.., |it| it["manager"] == manager).next();
+    let mut owned = own.map_or(json!({}), |mut it| it["fieldsV1"].take());
+    if is_apply {
+        subtract(object, &std::mem::replace(&mut owned, json!({})), 2);
+    }
+    let written = fields(patch);
+    merge(object, patch);
+    merge(&mut owned, &written);
+    entries.iter_mut().for_each(|it| subtract(&mut it["fieldsV1"], &written, 0));
+    entries.push(json!({"manager": manager, "operation": operation, "apiVersion": object["apiVersion"], "fieldsV1": owned}));
+    entries.sort_by_key(|it| it["manager"] != FIELD_MANAGER);
+    object["metadata"]["managedFields"] = entries.into();
 }
 
 /// Checks the uid and the resourceVersion that `wanted` has.
-fn check(stored: &Value, wanted: &Value) -> Reply<()> {
+pub(super) fn check(stored: &Value, wanted: &Value) -> Reply<()> {
     ["uid", "resourceVersion"]
         .iter()
         .all(|key| wanted[key].is_null() || wanted[key] == stored[key])
         .then_some(())
         .ok_or(409)
+}
+
+fn has_field(crd: &Value, field: &str) -> bool {
+    crd.items("spec.versions")[0].at("schema.openAPIV3Schema.properties.spec.properties")[field]
+        .is_object()
 }
 
 impl Server {
@@ -80,7 +117,7 @@ impl Server {
     }
 
     /// Gives a new or changed thing its metadata.
-    fn stamp(&mut self, thing: &mut Value, spec_has_changed: bool) {
+    pub(super) fn stamp(&mut self, thing: &mut Value, spec_has_changed: bool) {
         // No object has version 1.
         self.version = self.version.max(1) + 1;
         self.now += SignedDuration::from_secs(1);
@@ -96,185 +133,149 @@ impl Server {
 
     fn store(&mut self, mut object: Value) -> Arc<Value> {
         let name = object.text("metadata.name").to_owned();
-        object["data"]["healthy"] = (!self.unhealthy.contains(&*name)).to_string().into();
+        let is_healthy = !self.unhealthy.contains(&*name);
+        let condition = |type_| json!({"conditions": [{"type": type_, "status": "True"}]});
+        match object.text("kind") {
+            "ConfigMap" => object["data"]["healthy"] = is_healthy.to_string().into(),
+            "PersistentVolumeClaim" => object["status"] = json!({"phase": "Bound"}),
+            "CustomResourceDefinition" => object["status"] = condition("Established"),
+            "Job" if is_healthy => object["status"] = condition("Complete"),
+            _ => {}
+        }
         if let Some(same) = self.objects.get(&name).filter(|old| ***old == object) {
             return Arc::clone(same);
         }
         self.stamp(&mut object, false);
         let after = Arc::new(object);
-        let before = self.objects.insert(name, Arc::clone(&after));
+        let before = self.objects.insert(name.clone(), Arc::clone(&after));
         self.log.push(Change { before, after: Some(Arc::clone(&after)), version: self.version });
+        for widget in self.named(|it| name == CRD && it["kind"] == "Widget") {
+            let mut widget = Value::clone(&self.objects[&widget]);
+            map_at(&mut widget, &["spec"]).retain(|field, _| has_field(&after, field));
+            self.store(widget);
+        }
         after
     }
 
-    fn get(&self, name: &str) -> Reply<Value> {
-        self.objects.get(name).map(|it| Value::clone(it)).ok_or(404)
+    fn named(&self, test: impl Fn(&Value) -> bool) -> Vec<String> {
+        self.objects.iter().filter(|(_, it)| test(it)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// A copy of the object, if it is as `seen`.
+    fn get(&self, name: &str, seen: &Value) -> Reply<Value> {
+        let object = self.objects.get(name).ok_or(404_u16)?;
+        check(&object["metadata"], seen).map(|()| Value::clone(object))
+    }
+
+    /// Whether the server would take `wanted`, in place of the object of its name if there is one.
+    pub(super) fn admits(&self, wanted: &Value) -> Reply<()> {
+        let stored = self.objects.get(wanted.text("metadata.name"));
+        let is_fixed = wanted["kind"] == "PersistentVolumeClaim" || wanted["kind"] == "Job";
+        let mut fields = wanted["spec"].as_object().into_iter().flatten();
+        match self.objects.get(CRD) {
+            _ if wanted.text("metadata.namespace") == SPACE
+                && !self.objects.contains_key(SPACE) =>
+            {
+                Err(404)
+            }
+            None if wanted["kind"] == "Widget" => Err(404),
+            Some(crd)
+                if wanted["kind"] == "Widget" && !fields.all(|(it, _)| has_field(crd, it)) =>
+            {
+                Err(500)
+            }
+            _ if is_fixed && stored.is_some_and(|it| it["spec"] != wanted["spec"]) => Err(422),
+            _ => Ok(()),
+        }
     }
 
     /// A server-side apply by trimtab.
     pub(super) fn apply(&mut self, wanted: &Value) -> Reply {
-        let (metadata, stored) = (&wanted["metadata"], self.get(wanted.text("metadata.name")));
-        match &stored {
-            Ok(stored) => check(&stored["metadata"], metadata)?,
-            Err(_) if !metadata["uid"].is_null() => return Err(409),
-            Err(_) => {}
-        }
-        let owned = json!({"data": wanted["data"], "metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}});
-        let mut object = stored.unwrap_or_else(|_| manifest(wanted.text("metadata.name"), ""));
-        merge(&mut object, &owned);
-        object["metadata"]["managedFields"] = json!([{"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": "v1", "fieldsV1": fields(&owned)}]);
+        let (name, seen) = (wanted.text("metadata.name"), &wanted["metadata"]);
+        let mut object = match self.objects.contains_key(name) {
+            true => self.get(name, seen)?,
+            false if seen["uid"].is_null() => json!({}),
+            false => return Err(409),
+        };
+        self.admits(wanted)?;
+        let mut wanted = wanted.clone();
+        map_at(&mut wanted, &["metadata"])
+            .retain(|key, _| key != "uid" && key != "resourceVersion");
+        write(&mut object, &wanted, true);
         Ok(self.store(object))
     }
 
-    pub(super) fn delete(&mut self, name: &str, preconditions: &Value) -> Reply<()> {
-        check(&self.get(name)?["metadata"], preconditions)?;
-        self.version += 1;
-        self.log.push(Change {
-            before: self.objects.remove(name),
-            after: None,
-            version: self.version,
-        });
+    /// A merge patch that changes no owner of a field.
+    pub(super) fn patch(&mut self, name: &str, seen: &Value, patch: &Value) -> Reply {
+        let mut object = self.get(name, seen)?;
+        merge(&mut object, patch);
+        Ok(self.store(object))
+    }
+
+    pub(super) fn delete(&mut self, name: &str, seen: &Value) -> Reply<()> {
+        check(&self.objects.get(name).ok_or(404_u16)?["metadata"], seen)?;
+        let is_inside = |it: &Value| {
+            name == SPACE && it.text("metadata.namespace") == SPACE
+                || name == CRD && it["kind"] == "Widget"
+        };
+        for name in self.named(is_inside).into_iter().chain([name.to_owned()]) {
+            self.version += 1;
+            let before = self.objects.remove(&name);
+            self.log.push(Change { before, after: None, version: self.version });
+        }
         Ok(())
     }
 
-    /// Someone else sets `data.value`.
-    pub(super) fn edit(&mut self, name: &str, value: &str) -> Reply {
-        let mut object = self.get(name)?;
-        if let Some(ours) = object.pointer_mut("/metadata/managedFields/0/fieldsV1") {
-            map_at(ours, &[]).remove("f:data");
+    /// Someone else writes the content that a manifest of this value has. A claim may have been
+    /// expanded or restored that way, so even what cannot change in an apply does.
+    pub(super) fn edit(&mut self, name: &str, value: u8) -> Reply {
+        let mut object = self.get(name, &Value::Null)?;
+        let mut patch = manifest(name, value);
+        if patch["kind"] == "Widget" {
+            self.admits(&patch)?;
         }
-        object["data"]["value"] = value.into();
+        map_at(&mut patch, &["metadata"]).remove("annotations");
+        write(&mut object, &patch, false);
         Ok(self.store(object))
     }
 
     /// `kubectl replace`, which strips every mark.
     pub(super) fn replace(&mut self, name: &str) -> Reply {
-        let mut object = self.get(name)?;
-        merge(
-            &mut object,
-            &json!({"metadata": {"labels": null, "annotations": null, "managedFields": null}, "data": {"value": "replaced"}}),
-        );
-        Ok(self.store(object))
+        let metadata = json!({"labels": null, "annotations": null, "managedFields": null});
+        self.patch(name, &Value::Null, &json!({"metadata": metadata, "data": {"value": "9"}}))
     }
 
-    pub(super) fn create_stranger(&mut self, name: &str) {
-        let is_listed = self.records.sets.iter().any(|set| {
-            !set.is_finished() && super::promises::phase_of(&set.spec.content, name).is_some()
-        });
-        if !is_listed && !self.objects.contains_key(name) {
-            let uid = self.store(manifest(name, "theirs")).text("metadata.uid").to_owned();
-            self.strangers.insert(uid);
+    pub(super) fn mark_to_keep(&mut self, name: &str, is_marked: bool) {
+        if is_marked || self.objects.get(name).is_some_and(|it| it.annotation(KEEP).is_some()) {
+            _ = self.patch(
+                name,
+                &Value::Null,
+                &json!({"metadata": {"annotations": {KEEP: is_marked.then_some("keep")}}}),
+            );
         }
     }
 
-    /// Whether an object has no mark of trimtab's.
-    pub(super) fn is_strangers(&self, name: &str) -> bool {
-        self.objects.get(name).is_some_and(|it| it.at("metadata.labels").is_null())
+    /// Someone else creates an object.
+    pub(super) fn create(&mut self, name: &str, value: u8) -> Reply {
+        let (mut object, wanted) = (json!({}), manifest(name, value));
+        self.get(name, &Value::Null).map_or(Ok(()), |_| Err(409_u16))?;
+        self.admits(&wanted)?;
+        write(&mut object, &wanted, false);
+        let object = self.store(object);
+        self.strangers.insert(object.text("metadata.uid").to_owned());
+        Ok(object)
     }
 
     pub(super) fn was_made_by_a_stranger(&self, object: &Value) -> bool {
         self.strangers.contains(object.text("metadata.uid"))
     }
 
+    /// A ConfigMap says whether it is healthy, and a Job finishes only while it is.
     pub(super) fn set_health(&mut self, name: &'static str, is_healthy: bool) {
-        _ = if is_healthy { self.unhealthy.remove(name) } else { self.unhealthy.insert(name) };
-        _ = self.get(name).map(|object| self.store(object));
-    }
-
-    fn patched<T: Serialize + DeserializeOwned>(
-        &mut self,
-        old: Option<&T>,
-        patch: &Value,
-    ) -> Reply<T> {
-        let mut record = json!(old);
-        check(&record["metadata"], &patch["metadata"])?;
-        let spec = record["spec"].clone();
-        merge(&mut record, patch);
-        let has_changed = spec != record["spec"];
-        self.stamp(&mut record, has_changed);
-        Ok(serde_json::from_value(record).unwrap())
-    }
-
-    /// Patches the deployment, or makes it.
-    pub(super) fn deploy(&mut self, mut patch: Value) {
-        patch["metadata"]["name"] = GROUP.into();
-        let old = self.records.deployment.take();
-        self.records.deployment = Some(Deployment::new(
-            self.patched(old.as_ref().map(|it| &*it.record), &patch).unwrap(),
-        ));
-    }
-
-    pub(super) fn set(&self, name: &str) -> Option<&Arc<ClusterObjectSet>> {
-        self.records.sets.iter().find(|set| set.metadata.name.as_deref() == Some(name))
-    }
-
-    /// A set that is being deleted goes with its last finalizer.
-    pub(super) fn put_set(&mut self, set: ClusterObjectSet) {
-        self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
-        self.records
-            .sets
-            .extend((!set.is_terminating() || set.has_finalizer()).then(|| Arc::new(set)));
-        self.records.sets.sort_by_key(|set| set.spec.revision);
-    }
-
-    pub(super) fn create_set(&mut self, set: &Value) -> Reply<()> {
-        self.set(set.text("metadata.name")).map_or(Ok(()), |_| Err(409_u16))?;
-        let set: ClusterObjectSet = self.patched(None, set)?;
-        let name = set.metadata.name.clone().unwrap();
-        let owner = set.metadata.owner_references.as_ref().map(|it| it[0].uid.clone());
-        self.put_set(set);
-        // The garbage collector.
-        if owner != self.records.deployment.as_ref().and_then(|it| it.record.metadata.uid.clone()) {
-            self.delete_set(&name);
+        let is_news =
+            if is_healthy { self.unhealthy.remove(name) } else { self.unhealthy.insert(name) };
+        if is_news && (is_healthy || name != JOB) {
+            _ = self.get(name, &Value::Null).map(|object| self.store(object));
         }
-        Ok(())
-    }
-
-    pub(super) fn patch_set(&mut self, name: &str, patch: &Value) -> Reply<()> {
-        let old = Arc::clone(self.set(name).ok_or(404_u16)?);
-        self.patched(Some(&*old), patch).map(|set| self.put_set(set))
-    }
-
-    pub(super) fn delete_set(&mut self, name: &str) {
-        _ = self.patch_set(name, &json!({"metadata": {"deletionTimestamp": self.now.to_string()}}));
-    }
-
-    /// As the command line does, it refuses while the release is paused.
-    pub(super) fn delete_release(&mut self) {
-        if !self.records.pauses().release.holds_at(self.now) {
-            self.records.deployment = None;
-            for name in
-                Vec::from_iter(self.records.sets.iter().filter_map(|set| set.metadata.name.clone()))
-            {
-                _ = self.patch_set(
-                    &name,
-                    &json!({"metadata": {"annotations": {crate::names::record::PAUSED: null}}}),
-                );
-                self.delete_set(&name);
-            }
-        }
-    }
-
-    /// Checks a status write's version, and gives the record its next one.
-    pub(super) fn advance(&mut self, stored: &mut ObjectMeta, read: &ObjectMeta) -> Reply<()> {
-        (stored.resource_version == read.resource_version).then_some(()).ok_or(409_u16)?;
-        self.version += 1;
-        stored.resource_version = Some(self.version.to_string());
-        Ok(())
-    }
-
-    pub(super) fn create_witness(&mut self, witness: &Value) -> Reply<()> {
-        self.records
-            .witnesses
-            .iter()
-            .all(|it| it.name.as_deref() != Some(witness.text("metadata.name")))
-            .then_some(())
-            .ok_or(409_u16)?;
-        let mut witness = witness.clone();
-        self.stamp(&mut witness, false);
-        self.records
-            .witnesses
-            .push(Arc::new(serde_json::from_value(witness["metadata"].take()).unwrap()));
-        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, MetadataPatch, Query};
-use trimtab_rollout::release::Releases;
+use trimtab_rollout::release::{Releases, is_downgrade};
 
 use crate::{VERSION, args::InstallArgs, show};
 
@@ -39,6 +39,22 @@ fn locate(object: &Value) -> Result<(Collection, &str, String)> {
 pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
     for object in objects {
         let (collection, name, title) = locate(object)?;
+        if object["kind"] == "CustomResourceDefinition" {
+            let live = collection
+                .get(name)
+                .send_opt(client)
+                .await
+                .and_then(|it| it.map(|it| it.json()).transpose());
+            if live
+                .with_context(|| format!("could not read {title}"))?
+                .is_some_and(|it| is_downgrade(&it, object))
+            {
+                show::warning(&format!(
+                    "{title} is newer than this trimtab, so it is left as it is"
+                ));
+                continue;
+            }
+        }
         let reply = collection.apply(name, MANAGER, object).metadata_only().send(client).await;
         for warning in reply.with_context(|| format!("could not apply {title}"))?.warnings() {
             show::warning(warning);

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::find;
 use trimtab_rollout::{
     api::{Mode, ObservedPhase, PhaseStatus},
-    release::{Cause, Ending, ObjectName, RevisionStatus, Status},
+    release::{Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status},
 };
 
 use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
@@ -21,12 +21,15 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let objects =
         plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
     match ending {
+        Ending::RolledOut if status.revisions.is_empty() => format!("{name} is deleted"),
         Ending::RolledOut => format!("{revision} has rolled out: {objects} ready"),
         Ending::Unchanged => format!("{revision} is up to date: {objects} ready"),
         Ending::Observed => {
             format!("{name} is in Observe mode, so nothing was written\n{}", pending(status))
         }
-        Ending::AwaitingApproval => format!("{name} awaits approval\n{}", pending(status)),
+        Ending::AwaitingApproval => {
+            format!("{name} awaits approval\n{}{}", pending(status), held_losses(status))
+        }
         _ if status.has_controller => {
             format!("{name} is stored. `trimtab status {name} --watch` follows its rollout")
         }
@@ -50,6 +53,33 @@ fn pending(status: &Status) -> String {
     text
 }
 
+fn held_losses(status: &Status) -> String {
+    let Some(held) = &status.held_losses else { return String::new() };
+    let mut text = format!("\n{}\n", paint(RED, "Held, because data would be lost:"));
+    text.extend(held.steps.iter().map(|step| format!("  {}\n", clean(step))));
+    if let Some(more @ 1..) = usize::try_from(held.count).unwrap_or(0).checked_sub(held.steps.len())
+    {
+        let _ = writeln!(text, "  and {more} more");
+    }
+    let (name, hash) = (&status.name, clean(&held.hash));
+    let _ = writeln!(text, "To allow exactly this: trimtab approve {name} {hash}");
+    let _ = writeln!(
+        text,
+        "The annotation trimtab.dev/allow-destroy={hash} does the same, as does --allow-destroy."
+    );
+    text
+}
+
+fn guard(status: &Status) -> Option<String> {
+    let text = match status.data_guard {
+        DataGuard::On => "data guarded",
+        DataGuard::Ignored => "guardData has no effect: the controller is too old",
+        DataGuard::Unverified => "guardData is not verified: the controller's Lease cannot be read",
+        _ => return None,
+    };
+    Some(text.to_owned())
+}
+
 /// One word for where a release stands.
 fn state(status: &Status) -> &str {
     let progressing = find(&status.conditions, "Progressing").map(|it| it.reason.as_str());
@@ -62,6 +92,7 @@ fn state(status: &Status) -> &str {
             Some("NewClusterObjectSetProgressing"),
             Some("AllObjectsReady" | "ObjectsNotReady" | "Pending"),
         ) => "Progressing",
+        (_, Some("AllObjectsReady")) if status.held_losses.is_some() => "DataLossHeld",
         (_, Some("AllObjectsReady")) => "Ready",
         (_, Some(reason)) => reason,
     }
@@ -86,6 +117,7 @@ pub(crate) fn status(status: &Status) -> String {
             .map(str::to_owned)
             .into_iter()
             .chain(mode)
+            .chain(guard(status))
             .chain(status.paused.as_deref().map(pause))
             .map(|it| format!(", {it}")),
     );
@@ -125,6 +157,7 @@ pub(crate) fn status(status: &Status) -> String {
     {
         text += &format!("\n{}", pending(status));
     }
+    text += &held_losses(status);
     if !status.has_controller {
         text += &paint(
             DIM,

@@ -62,7 +62,7 @@ async fn deleting_or_replacing_data_needs_allow_destroy() {
             .says("widgets.")
     };
     listed(w.try_apply(std::slice::from_ref(&a), "").await);
-    listed(w.trimtab("rollback $N").await);
+
     let replaced = claim.with("spec.accessModes.0", "ReadWriteMany").control("replace", "true");
     listed(w.try_apply(&[replaced], "").await).says("replace PersistentVolumeClaim");
     assert!(!w.has("ClusterObjectSet/$N-3").await);

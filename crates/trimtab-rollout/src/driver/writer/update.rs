@@ -41,7 +41,7 @@ impl Write<'_> {
         let is_plain = change.verb == Verb::Update
             && !(self.dry_run || change.revert_edits || self.served.has_scale)
             && manifest.controls.ignored.is_empty()
-            && !manifest.rules.has_update_rules();
+            && !manifest.rules.has_update_rules(&object);
         if is_plain {
             match self.apply(&object).await {
                 Err(error) if may_be_leftovers(&error, &manifest.api_version) => {}
@@ -60,8 +60,9 @@ impl Write<'_> {
         }
         let managers = Managers::of(&live);
         let mut current = Current { object: live, stored: managers.clone(), managers };
-        self.take_over(&mut current, &object);
-        self.leave_alone(&current, &mut object).await?;
+        let filled = self.filled_placeholders(&current, &object);
+        self.take_over(&mut current, &object, &filled);
+        self.leave_alone(&current, &mut object, filled).await?;
         if let Some(field) = (manifest.rules.sticky)(&current.object, &object) {
             self.validate_as_new(&object).await?;
             let message = format!("{field} cannot be removed: the field is immutable");
@@ -81,8 +82,19 @@ impl Write<'_> {
         })
     }
 
+    /// The values that the manifest leaves empty, and that someone else has filled.
+    fn filled_placeholders(&self, current: &Current, object: &Value) -> Vec<Pointer> {
+        let is_filled = |&[map, key]: &[&str; 2]| {
+            let is_ours = current.managers.we_cover(&FieldPath::of_names([map, key]));
+            !current.object[map][key].as_str().unwrap_or_default().is_empty()
+                && (!is_ours || self.change.verb == Verb::Adopt)
+        };
+        let placeholders = self.change.item.manifest.rules.placeholders(object);
+        placeholders.filter(is_filled).map(Pointer::of_keys).collect()
+    }
+
     /// Claims the fields that should go with this apply, though they are not ours.
-    fn take_over(&mut self, current: &mut Current, object: &Value) {
+    fn take_over(&mut self, current: &mut Current, object: &Value, filled: &[Pointer]) {
         let change = self.change;
         let manifest = &self.change.item.manifest;
         let managers = &mut current.managers;
@@ -94,7 +106,12 @@ impl Write<'_> {
         managers.migrate(is_served, api_version);
         // Others may have set a shared object's other fields for reasons of their own.
         if change.verb == Verb::Adopt && !manifest.controls.shared {
-            managers.succeed_installers(manifest.rules, api_version);
+            let path = |it: &Pointer| FieldPath::of_names(it.segments().iter().map(String::as_str));
+            managers.succeed_installers(
+                manifest.rules,
+                api_version,
+                &Vec::from_iter(filled.iter().map(path)),
+            );
         }
         let mut claims = if change.revert_edits { managers.edits(manifest) } else { Vec::new() };
         // An account that someone else has set is theirs to keep.
@@ -107,11 +124,23 @@ impl Write<'_> {
         }
     }
 
-    /// Keeps the live values of ignored fields, and of a count that is not the manifest's to set.
-    async fn leave_alone(&mut self, current: &Current, object: &mut Value) -> Result<(), Error> {
+    /// Keeps the live values of `pointers`, of ignored fields, of a size that has grown, and of a
+    /// count that is not the manifest's to set.
+    async fn leave_alone(
+        &mut self,
+        current: &Current,
+        object: &mut Value,
+        mut pointers: Vec<Pointer>,
+    ) -> Result<(), Error> {
         let manifest = &self.change.item.manifest;
         let live = &current.object;
-        let mut pointers = manifest.controls.ignored.clone();
+        pointers.extend_from_slice(&manifest.controls.ignored);
+        if let Some((size, note)) =
+            manifest.rules.grown(live, object).filter(|_| !self.change.shrinks)
+        {
+            pointers.push(Pointer::dotted(size));
+            self.notes.push(note);
+        }
         if self.served.has_scale {
             let definition =
                 if manifest.rules.built_in { Value::Null } else { self.definition().await? };
@@ -153,8 +182,7 @@ impl Write<'_> {
             .collection()
             .patch(self.key.name(), &operations.into())
             .param("fieldManager", FIELD_MANAGER);
-        let reply =
-            call.metadata_only().as_user(self.user()).send(&self.lens.client).await?.object()?;
+        let reply = self.send(call.metadata_only()).await?.object()?;
         *version = reply.head().resource_version.as_str().into();
         Ok(())
     }

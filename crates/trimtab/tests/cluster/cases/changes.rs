@@ -139,7 +139,12 @@ async fn c25_an_object_is_the_same_in_a_new_version() {
     w.apply(&moved(3)).await;
     let new = w.get("Widget/w").await;
     assert_eq!((new.uid(), &new["spec"]), (old.uid(), &json!({"a": 3, "b": 1})));
-    w.trimtab("rollback $N 1").await.fails("nothing was changed").says("storedVersions");
+    w.try_apply(&[crd(fields.clone())], "")
+        .await
+        .fails("nothing was changed")
+        .says("storedVersions");
+    w.trimtab("rollback $N 1").await.ok().says("a rollback leaves CRDs as they are");
+    assert_eq!(w.get("Widget/w").await, new);
 
     let target = json!({"maxReplicas": 2, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "absent"}});
     let scaler =

@@ -1,0 +1,183 @@
+//! Finding out what lies behind an object: what goes with it, what a write would destroy, and what
+//! its Pods need. The simulation runs this too, on its own server.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use tokio::time::Instant;
+use trimtab_kit::api::{Error, ResourceVersion};
+
+use super::CONCURRENCY;
+use crate::{
+    catalog::{Catalog, Served},
+    content::Item,
+    digest::Digest,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{self, Holds, Related, schema},
+    live::{Held, Impact, Inspection, Live, Misfit, Pods},
+    planner::Read,
+};
+
+/// How much of each object a list has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Metadata,
+    Whole,
+}
+
+pub(crate) trait Reader: Sync {
+    /// A catalog that was asked for after `since`, or any.
+    fn catalog(
+        &self,
+        since: Option<Instant>,
+    ) -> impl Future<Output = Result<Arc<Catalog>, Error>> + Send;
+
+    /// Lists in pages, as `user` if there is one.
+    fn for_each(
+        &self,
+        list: &Related,
+        detail: Detail,
+        user: Option<&str>,
+        visit: impl FnMut(Value) + Send,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+}
+
+fn cannot_list(list: &Related, error: &Error) -> String {
+    format!("cannot list {}: {error}", list.resource.plural)
+}
+
+/// The answer to a [`Read`] that needs more than its object.
+pub(crate) struct Answer(Key, ResourceVersion, Outcome);
+
+enum Outcome {
+    Contents(Result<Vec<Held>, String>),
+    Impact(Digest, Result<Impact, String>),
+    Pods(Result<Pods, String>),
+}
+
+/// `items` are the revisions' entries for the read's object, and `live` is that object.
+pub(crate) async fn answer(
+    reader: &impl Reader,
+    read: &Read,
+    items: &[&Item],
+    live: &Value,
+) -> Option<Answer> {
+    let newest = items.first()?;
+    let outcome = match read {
+        Read::Object(_) | Read::Run(..) => return None,
+        Read::Contents(_) => Outcome::Contents(contents(reader, newest, live).await),
+        Read::Pods(_) => Outcome::Pods(pods(reader, newest, live).await),
+        Read::Impact(_, digest) => {
+            let item = items.iter().find(|item| item.manifest.digest == *digest)?;
+            Outcome::Impact(*digest, impact(reader, item, live).await)
+        }
+    };
+    Some(Answer(newest.key.clone(), live.text("metadata.resourceVersion").into(), outcome))
+}
+
+impl Answer {
+    pub(crate) fn record(self, live: &mut Live) {
+        let Self(key, version, outcome) = self;
+        match outcome {
+            Outcome::Contents(outcome) => {
+                drop(live.contents.insert(key, Inspection { is_fresh: true, version, outcome }))
+            }
+            Outcome::Impact(digest, outcome) => drop(
+                live.impacts.insert((key, digest), Inspection { is_fresh: true, version, outcome }),
+            ),
+            Outcome::Pods(outcome) => {
+                drop(live.pods.insert(key, Inspection { is_fresh: true, version, outcome }))
+            }
+        }
+    }
+}
+
+/// What would be deleted along with `live`, a Namespace or a CRD.
+async fn contents(reader: &impl Reader, item: &Item, live: &Value) -> Result<Vec<Held>, String> {
+    let mut held = Vec::new();
+    if item.manifest.rules.holds == Holds::Namespace {
+        held = namespace_contents(reader, item.key.name()).await?;
+    } else if kinds::may_have_resources(live) {
+        let version = schema::readable_version(live).ok_or("it serves no version")?.text("name");
+        let visit =
+            |kind: &GroupKind, it: &Value| held.extend(Held::new(Holds::Instances, kind, it));
+        for_each_resource(reader, live, version, Detail::Metadata, visit).await?;
+    }
+    held.sort_by(|a, b| a.key.cmp(&b.key));
+    Ok(held)
+}
+
+async fn namespace_contents(reader: &impl Reader, namespace: &str) -> Result<Vec<Held>, String> {
+    // A kind may be newer than the catalog that the group works with.
+    let catalog = reader.catalog(Some(Instant::now())).await;
+    let catalog =
+        catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
+    if let Some(group) = catalog.stale_group() {
+        return Err(format!("the API {group} does not answer"));
+    }
+    let list = |served: Served| async move {
+        let list = Related {
+            resource: served.nearest(""),
+            namespace: Some(namespace.to_owned()),
+            labels: None,
+        };
+        let mut held = Vec::new();
+        let visit = |object| held.extend(Held::new(Holds::Namespace, &served.kind, &object));
+        match reader.for_each(&list, Detail::Metadata, None, visit).await {
+            // A 404 means that its CRD has gone since discovery, and taken its objects with it.
+            Err(error) if !error.is_not_found() => Err(cannot_list(&list, &error)),
+            _ => Ok(held),
+        }
+    };
+    let kinds = Vec::from_iter(catalog.kinds().filter(|it| it.namespaced).cloned());
+    stream::iter(kinds).map(list).buffer_unordered(CONCURRENCY.get()).try_concat().await
+}
+
+async fn for_each_resource(
+    reader: &impl Reader,
+    crd: &Value,
+    version: &str,
+    detail: Detail,
+    mut visit: impl FnMut(&GroupKind, &Value) + Send,
+) -> Result<(), String> {
+    let list =
+        Related { resource: kinds::resources_of(crd, version), namespace: None, labels: None };
+    let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
+    let listed = reader.for_each(&list, detail, None, |resource| visit(&kind, &resource)).await;
+    listed.map_err(|error| cannot_list(&list, &error))
+}
+
+/// What writing the item's manifest over `live` would destroy.
+async fn impact(reader: &impl Reader, item: &Item, live: &Value) -> Result<Impact, String> {
+    let manifest = &item.manifest;
+    let mut wanted = item.object();
+    for pointer in &manifest.controls.ignored {
+        pointer.copy(live, &mut wanted);
+    }
+    if let Some(field) = manifest.rules.secret_field {
+        return Ok(Impact::of_adoption(field, live, &wanted, manifest));
+    }
+    let narrowings = schema::narrowings(live, &wanted);
+    if narrowings.is_empty() || !kinds::may_have_resources(live) {
+        return Ok(Impact::None);
+    }
+    let mut misfits = Vec::new();
+    for narrowing in &narrowings {
+        let visit = |kind: &GroupKind, it: &Value| misfits.extend(Misfit::new(kind, it, narrowing));
+        for_each_resource(reader, live, narrowing.version, Detail::Whole, visit).await?;
+    }
+    misfits.sort_by(|a, b| a.key.cmp(&b.key));
+    Ok(Impact::Resources(misfits))
+}
+
+async fn pods(reader: &impl Reader, workload: &Item, live: &Value) -> Result<Pods, String> {
+    let mut pods = Pods::default();
+    if let Some(list) = kinds::pods_of(live) {
+        let user = workload.user.as_deref();
+        let listed = reader.for_each(&list, Detail::Whole, user, |pod| pods.add(pod)).await;
+        listed.map_err(|error| cannot_list(&list, &error))?;
+    }
+    Ok(pods)
+}

@@ -1,0 +1,245 @@
+//! What a write or a delete would destroy. Whether it may go ahead is for `guard` to say.
+
+use super::{Group, Read, Verb, some_of};
+use crate::{
+    content::{Content, Item},
+    key::{GroupKind, Key},
+    kinds::{self, Holds, schema::Service},
+    live::{Held, Impact, Inspection, Misfit, Sync, Verdict},
+};
+
+/// Why a step is planned.
+#[derive(Clone, Copy)]
+pub(super) enum Cause<'a> {
+    /// A revision with these objects rolls out.
+    Rollout(&'a Content),
+    /// Someone has changed one of these objects.
+    Repair(&'a Content),
+    /// A hook has ended, and its policy says to delete it.
+    CleanUp,
+    /// A prune or a teardown.
+    Removal(&'a dyn Removal),
+}
+
+/// What else a prune or a teardown deletes.
+pub(super) trait Removal {
+    fn deletes(&self, key: &Key) -> bool;
+    fn deletes_crd_of(&self, kind: &GroupKind) -> bool;
+}
+
+/// A step on an object that exists.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub(super) item: &'a Item,
+    pub(super) verb: Verb,
+    pub(super) live: &'a Verdict,
+    pub(super) cause: Cause<'a>,
+}
+
+#[derive(Debug)]
+pub(super) enum Harm {
+    /// The object's own data, and these objects inside it.
+    Contents(Vec<Held>),
+    /// The claims that a workload has made.
+    Claims,
+    /// Resources that do not fit their CRD any more.
+    Resources(Vec<Misfit>),
+    /// Values of a Secret that trimtab did not write.
+    Keys(Vec<String>),
+    /// It could not be found out, for this reason.
+    Unknown(String),
+}
+
+pub(super) enum Outlook {
+    Harmless,
+    Harmful(Harm),
+    /// It holds this object, which must stay whatever is allowed.
+    Shelters(Key),
+    /// This has to be read first.
+    Unread(Read),
+}
+
+/// A list that an outlook rests on, and whether it is fresh enough to act on.
+pub(super) type Basis = Option<(Read, bool)>;
+
+impl Subject<'_> {
+    pub(super) fn outlook(&self, group: &Group<'_>) -> (Outlook, Basis) {
+        let Self { item, verb, live, cause } = *self;
+        let rules = item.manifest.rules;
+        let is_ours = group.owns(&item.key, live);
+        let is_changed = !is_ours || live.sync(&item.manifest, group.group) != Sync::Same;
+        match (verb, rules.holds, cause) {
+            (Verb::Create | Verb::Keep, ..) => (Outlook::Harmless, None),
+            (Verb::Delete, Holds::Nothing, _) if live.deletes_claims => {
+                (Outlook::Harmful(Harm::Claims), None)
+            }
+            (Verb::Delete | Verb::Replace, Holds::Data, _)
+            | (
+                Verb::Delete | Verb::Replace,
+                Holds::Namespace | Holds::Instances,
+                Cause::Repair(_) | Cause::CleanUp,
+            ) => (Outlook::Harmful(Harm::Contents(Vec::new())), None),
+            (Verb::Delete | Verb::Replace, Holds::Namespace | Holds::Instances, _) => {
+                let contents = group.live.contents.get(&item.key);
+                judge(Read::Contents(item.key.clone()), contents, |held| {
+                    self.of_contents(group, held)
+                })
+            }
+            (Verb::Update | Verb::Adopt, Holds::Instances, _) if is_changed => self.of_write(group),
+            (Verb::Adopt | Verb::Replace, _, Cause::Rollout(_))
+                if rules.secret_field.is_some() && !is_ours =>
+            {
+                self.of_write(group)
+            }
+            _ => (Outlook::Harmless, None),
+        }
+    }
+
+    fn of_contents(&self, group: &Group<'_>, held: &[Held]) -> Outlook {
+        let Cause::Removal(removal) = self.cause else {
+            return match held.iter().find(|it| it.is_marked_to_keep) {
+                Some(kept) => Outlook::Shelters(kept.key.clone()),
+                None => Outlook::Harmful(Harm::Contents(held.to_vec())),
+            };
+        };
+        let stays = |it: &&Held| match it.written_by_us {
+            true => it.group.as_deref() != Some(group.group) || !removal.deletes(&it.key),
+            false => it.is_marked_to_keep,
+        };
+        if let Some(staying) = held.iter().find(stays) {
+            return Outlook::Shelters(staying.key.clone());
+        }
+        // Such a resource follows its owner, which is the release's or is counted by itself.
+        let follows_owner = |it: &Held| {
+            it.owners.iter().any(|(kind, name)| {
+                let mut places = [it.key.namespace(), None].into_iter();
+                removal.deletes_crd_of(kind)
+                    || places
+                        .any(|namespace| removal.deletes(&Key::new(kind.clone(), namespace, name)))
+            })
+        };
+        let is_lost = |it: &&Held| {
+            kinds::of(it.key.kind()).holds == Holds::Data || !it.written_by_us && !follows_owner(it)
+        };
+        Outlook::Harmful(Harm::Contents(held.iter().filter(is_lost).cloned().collect()))
+    }
+
+    fn of_write(&self, group: &Group<'_>) -> (Outlook, Basis) {
+        let (key, digest) = (&self.item.key, self.item.manifest.digest);
+        let impact = group.live.impacts.get(&(key.clone(), digest));
+        let impact = impact.filter(|it| it.version == self.live.version);
+        let (outlook, basis) =
+            judge(Read::Impact(key.clone(), digest), impact, |impact| match impact {
+                Impact::None => Outlook::Harmless,
+                Impact::Resources(misfits) => {
+                    let misfits = misfits.iter().filter_map(|it| self.remaining(group, it.clone()));
+                    unless_empty(misfits.collect(), Harm::Resources)
+                }
+                Impact::Keys { overwritten, others } => {
+                    let others = others.iter().filter(|_| self.verb == Verb::Replace);
+                    unless_empty(overwritten.iter().chain(others).cloned().collect(), Harm::Keys)
+                }
+            });
+        // What rests on the object alone cannot go stale, since the write names its version.
+        let rests_on_others =
+            |it: &Inspection<Impact>| matches!(it.outcome, Ok(Impact::Resources(_)) | Err(_));
+        (outlook, basis.filter(|_| impact.is_some_and(rests_on_others)))
+    }
+
+    /// The release's own resource loses nothing that the same revision rewrites or drops anyway.
+    fn remaining(&self, group: &Group<'_>, mut misfit: Misfit) -> Option<Misfit> {
+        if let Cause::Rollout(content) | Cause::Repair(content) = self.cause
+            && misfit.group.as_deref() == Some(group.group)
+            && content
+                .find(&misfit.key)
+                .is_none_or(|(_, it)| Some(it.manifest.digest) != misfit.digest)
+        {
+            misfit.fields.retain(|field| !field.is_ours);
+            misfit.unserved.take_if(|(_, service)| *service == Service::OtherVersions);
+        }
+        (misfit.unserved.is_some() || !misfit.fields.is_empty()).then_some(misfit)
+    }
+}
+
+fn judge<T>(
+    read: Read,
+    answer: Option<&Inspection<T>>,
+    conclude: impl FnOnce(&T) -> Outlook,
+) -> (Outlook, Basis) {
+    let Some(answer) = answer else { return (Outlook::Unread(read), None) };
+    let outlook = match &answer.outcome {
+        Ok(found) => conclude(found),
+        Err(why) => Outlook::Harmful(Harm::Unknown(why.clone())),
+    };
+    (outlook, Some((read, answer.is_fresh)))
+}
+
+fn unless_empty<T>(things: Vec<T>, harm: fn(Vec<T>) -> Harm) -> Outlook {
+    if things.is_empty() { Outlook::Harmless } else { Outlook::Harmful(harm(things)) }
+}
+
+/// Other people's objects are listed with the controller's rights, so an account is told no name.
+pub(super) fn named(item: &Item, things: &[impl std::fmt::Display]) -> String {
+    if item.user.is_some() { format!("{} unnamed", things.len()) } else { some_of(things) }
+}
+
+fn suffering(misfit: &Misfit) -> String {
+    let fields =
+        Vec::from_iter(misfit.fields.iter().map(|it| it.path.join(".").replace(".*", "[]")));
+    match &misfit.unserved {
+        _ if !fields.is_empty() => format!("{} would lose {}", misfit.key, some_of(&fields)),
+        Some((version, Service::OtherVersions)) => {
+            format!("{} is written in {version}, which would not be served", misfit.key)
+        }
+        _ => format!("{} could not be read", misfit.key),
+    }
+}
+
+impl Harm {
+    /// Whether it reaches beyond the release's own claims, volumes, Namespaces and CRDs.
+    pub(super) fn may_strike_others(&self, item: &Item) -> bool {
+        match self {
+            Self::Contents(held) => {
+                item.manifest.rules.holds == Holds::Instances && !held.is_empty()
+            }
+            Self::Claims => false,
+            Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,
+        }
+    }
+
+    /// A text that identifies each thing that is lost besides the object. It is a stored format.
+    pub(super) fn parts(&self) -> Vec<String> {
+        let misfit = |it: &Misfit| {
+            let fields = it.fields.iter().map(|field| field.path.join("."));
+            let unserved = it.unserved.iter().map(|(version, _)| version.clone());
+            Vec::from_iter([it.uid.clone()].into_iter().chain(unserved).chain(fields)).join(" ")
+        };
+        match self {
+            Self::Contents(held) => held.iter().map(|it| it.uid.clone()).collect(),
+            Self::Resources(misfits) => misfits.iter().map(misfit).collect(),
+            Self::Keys(keys) => keys.clone(),
+            Self::Claims | Self::Unknown(_) => Vec::new(),
+        }
+    }
+
+    /// The step and what it would lose, as one phrase.
+    pub(super) fn describe(&self, item: &Item, verb: Verb) -> String {
+        let step = format!("{} {}", verb.as_str(), item.key);
+        match self {
+            Self::Contents(held) if held.is_empty() => format!("{step}, with all that it holds"),
+            Self::Contents(held) => {
+                let is_theirs = self.may_strike_others(item) && verb == Verb::Delete;
+                let whose = if is_theirs { ", other people's resources included" } else { "" };
+                let keys = Vec::from_iter(held.iter().map(|it| &it.key));
+                format!("{step}, with all that it holds{whose}: {}", named(item, &keys))
+            }
+            Self::Claims => format!("{step}, with the claims that it has made"),
+            Self::Resources(misfits) => {
+                let lines = Vec::from_iter(misfits.iter().map(suffering));
+                format!("{step}, which its resources do not fit: {}", named(item, &lines))
+            }
+            Self::Keys(keys) => format!("{step}, which would overwrite {}", some_of(keys)),
+            Self::Unknown(why) => format!("{step}, though what it holds is not known: {why}"),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! From the write that an object needs to the step that is planned for it, if any: after pauses,
+//! failed writes, fights and the guard have had their say.
+
+use trimtab_kit::controls::DeletionPolicy;
+use trimtab_plan::{Action, Hold};
+
+use super::{
+    Decision, Read, Remark, Runner, Verb,
+    finding::{Blocker, Finding, Place, Want},
+    guard::Ruling,
+    harm::Cause,
+    rollout::Turn,
+};
+use crate::{
+    api::Operation,
+    content::Item,
+    kinds::Holds,
+    live::{Damage, FaultKind, Seen, Setback, Verdict},
+};
+
+/// What to do about a write that the server has refused.
+enum Remedy {
+    Replace,
+    /// Leave the object as it is, with this note.
+    Leave(String),
+    /// Report it, followed by this advice.
+    Report(&'static str),
+}
+
+impl Turn<'_> {
+    /// `finding` wants a write, as part of the rollout or to repair the object.
+    pub(super) fn vet(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        finding: Finding,
+        out: &mut Decision,
+    ) -> Finding {
+        let Some(want) = &finding.want else { return finding };
+        let content = &*self.revision.content;
+        let is_repair = want.verb != Verb::Adopt
+            && (place.completed || matches!(want.repair, Some(Damage::Drifted(_))));
+        let is_another_crd = item.manifest.defines.is_some()
+            && want.live.as_ref().is_some_and(|live| live.digest != Some(item.manifest.digest));
+        if self.operation == Operation::Rollback && is_another_crd {
+            out.spared.push(item.key.clone());
+            return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), out);
+        }
+        let cause = if is_repair { Cause::Repair(content) } else { Cause::Rollout(content) };
+        self.vet_for(cause, item, place, finding, out)
+    }
+
+    pub(super) fn vet_for(
+        &self,
+        cause: Cause<'_>,
+        item: &Item,
+        place: Place<'_>,
+        finding: Finding,
+        out: &mut Decision,
+    ) -> Finding {
+        let mut finding = self.restrain(cause, item, place, finding, out);
+        let Some(want) = &mut finding.want else { return finding };
+        let mark = match self.guard.rule(item, want.verb, want.live.as_deref(), cause, out) {
+            Ruling::Plan(mark) => mark,
+            // A hook that has ended is not waited for any more.
+            Ruling::Spare(why) if matches!(cause, Cause::CleanUp) => {
+                return Finding { note: Some(why), ..Finding::done() };
+            }
+            Ruling::Spare(why) => return self.leave(item, why, out),
+            Ruling::Unread => return Finding::default().blocked(Blocker::Unknown, "not read yet"),
+        };
+        // Its permission may have been withdrawn since the records were cached.
+        want.irreversible |= mark.loss().is_some();
+        if let Some(loss) = mark.held_loss().filter(|_| want.hold != Some(Hold::Paused)) {
+            let blocker = if loss.is_certain { Blocker::Loss } else { Blocker::Unknown };
+            finding = finding.blocked(blocker, format!("it is not allowed to {}", loss.text));
+        }
+        Finding { mark: Some(mark), ..finding }
+    }
+
+    /// The object counts as it is, with a note on why it is not written.
+    fn leave(&self, item: &Item, note: String, out: &mut Decision) -> Finding {
+        out.polls.pop_if(|last| *last == Read::Object(item.key.clone()));
+        let health = match self.group.live.seen(&item.key) {
+            Seen::Present(live) => live.readiness_of(item).map(|it| self.health(it, out)),
+            _ => None,
+        };
+        Finding { note: Some(note), ..health.unwrap_or_else(Finding::done) }
+    }
+
+    /// Takes account of pauses, of failed writes and of fights.
+    fn restrain(
+        &self,
+        cause: Cause<'_>,
+        item: &Item,
+        place: Place<'_>,
+        mut finding: Finding,
+        out: &mut Decision,
+    ) -> Finding {
+        let group = self.group;
+        let key = &item.key;
+        let manifest = &item.manifest;
+        let Some(want) = &mut finding.want else { return finding };
+        if !manifest.controls.policy.allows(Action::Update) {
+            return finding;
+        }
+        if group.pauses.holds(key, group.now) {
+            want.hold = Some(Hold::Paused);
+            let before = group.last_completed.and_then(|it| it.content.find(key));
+            let unchanged = place.completed
+                || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
+            let finding = finding
+                .blocked(Blocker::Precondition, "it is paused, and not as its manifest has it");
+            // A pause for a hotfix should not stop a rollout that has no change for the object.
+            return if unchanged {
+                finding.excused("`trimtab resume` repairs it")
+            } else {
+                finding
+            };
+        }
+        // What could not change in the old object says nothing of the one that replaces it.
+        let is_relevant = |it: &&Setback| {
+            it.fault.kind != FaultKind::Immutable
+                || want.live.is_some() && want.verb != Verb::Delete
+        };
+        if let Some(setback) = group.live.setback(key, manifest.digest).filter(is_relevant) {
+            let fault = &setback.fault;
+            let advice = match self.remedy(cause, item, want.live.as_deref(), setback) {
+                Remedy::Replace => {
+                    let want = Want::new(Verb::Replace, want.live.as_ref());
+                    return Finding {
+                        note: Some(fault.message.clone()),
+                        ..finding.wanting(want, "not replaced yet")
+                    };
+                }
+                Remedy::Leave(why) => {
+                    out.spared.push(key.clone());
+                    return self.leave(item, format!("{why}: {}", fault.message), out);
+                }
+                Remedy::Report(advice) => advice,
+            };
+            if setback.retry_at.is_none_or(|time| group.now < time) {
+                want.hold = Some(Hold::Waiting("another try".into()));
+                out.wake_at(setback.retry_at);
+            }
+            let message = format!("{}{advice}", fault.message);
+            if group.runner == Runner::Preview && fault.kind == FaultKind::Immutable {
+                out.remarks.push(Remark { text: format!("{key}: {message}"), is_fatal: true });
+            }
+            return finding.blocked(blocker(&fault.kind), message);
+        }
+        let fight = want
+            .repair
+            .as_ref()
+            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause));
+        let Some(until) = fight else { return finding };
+        if group.now < until {
+            want.hold = Some(Hold::Waiting("a fight to cool".into()));
+            out.wake_at(until);
+        }
+        let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
+        finding.blocked(Blocker::Retrying, format!("{cause} after each repair, so repairs are slowed. If the field is not trimtab's to set, list it in trimtab.dev/ignore-fields"))
+    }
+
+    fn remedy(
+        &self,
+        cause: Cause<'_>,
+        item: &Item,
+        live: Option<&Verdict>,
+        setback: &Setback,
+    ) -> Remedy {
+        let manifest = &item.manifest;
+        let is_rollback = self.operation == Operation::Rollback;
+        let live = match (&setback.fault.kind, live) {
+            (FaultKind::Immutable, Some(live)) => live,
+            (FaultKind::Malformed | FaultKind::Invalid | FaultKind::Missing, _)
+                if is_rollback && self.has_another_crd(item) =>
+            {
+                return Remedy::Leave(
+                    "it is left as it is, since a rollback leaves its CRD".to_owned(),
+                );
+            }
+            _ => return Remedy::Report(""),
+        };
+        let holds_data = manifest.rules.holds != Holds::Nothing;
+        let may_delete = !is_kept(item, live)
+            && manifest.controls.policy.allows(Action::Delete)
+            && !(manifest.rules.permanent)(&manifest.name);
+        // Nobody can annotate a stored revision. An operator may keep data for a custom resource, so
+        // that is replaced only if the revision which is being undone allowed it.
+        let was_replaceable = || {
+            let mut listings = self.group.active.iter().filter_map(|it| it.content.find(&item.key));
+            listings.any(|(_, listed)| listed.manifest.controls.replace)
+        };
+        let is_repair = matches!(cause, Cause::Repair(_));
+        let rolls_back_by_replacing = is_rollback
+            && !is_repair
+            && !holds_data
+            && (manifest.rules.built_in || was_replaceable());
+        if may_delete && (manifest.controls.replace || rolls_back_by_replacing) {
+            Remedy::Replace
+        } else if is_rollback && (!is_repair || !manifest.rules.built_in || !may_delete)
+            || is_repair && holds_data
+        {
+            Remedy::Leave(
+                "it is left as it is, since it could only be deleted and made again".to_owned(),
+            )
+        } else if !may_delete {
+            Remedy::Report(". Its policy forbids deleting it, so trimtab.dev/replace cannot help")
+        } else if holds_data {
+            Remedy::Report(
+                ". trimtab.dev/replace: \"true\" would delete it and make it again, and all that it holds would be lost",
+            )
+        } else if manifest.rules.built_in {
+            Remedy::Report(
+                ". To delete it and make it again, annotate it with trimtab.dev/replace: \"true\"",
+            )
+        } else {
+            Remedy::Report(
+                ". trimtab.dev/replace: \"true\" would delete it and make it again, and any data that its operator keeps for it may be lost",
+            )
+        }
+    }
+
+    /// Whether the revision has a CRD for the item, and the live one is not that.
+    fn has_another_crd(&self, item: &Item) -> bool {
+        self.revision.content.crd_of(item.key.kind()).is_some_and(|crd| {
+            matches!(self.group.live.seen(&crd.key), Seen::Present(live) if live.digest != Some(crd.manifest.digest))
+        })
+    }
+}
+
+/// Whether a mark keeps the object from being deleted in order to make it again. A Job that could
+/// not be would never run again.
+pub(super) fn is_kept(item: &Item, live: &Verdict) -> bool {
+    let manifest = &item.manifest;
+    is_marked(item, live) && !(manifest.runs_once && manifest.rules.ending.is_some())
+}
+
+/// Whether its manifest, or the live object, says that it is not to be deleted.
+pub(super) fn is_marked(item: &Item, live: &Verdict) -> bool {
+    item.manifest.controls.deletion != DeletionPolicy::Delete
+        || live.is_marked_to_keep(&item.manifest)
+}
+
+fn blocker(kind: &FaultKind) -> Blocker {
+    match kind {
+        FaultKind::Transient | FaultKind::Stale => Blocker::Retrying,
+        FaultKind::Missing => Blocker::Precondition,
+        FaultKind::Refused => Blocker::Failed,
+        FaultKind::Invalid
+        | FaultKind::Allocated(_)
+        | FaultKind::Malformed
+        | FaultKind::Immutable => Blocker::Invalid,
+    }
+}

@@ -1,0 +1,383 @@
+//! Removing what retiring revisions hold and no active revision wants.
+//!
+//! Objects go in the reverse of the order of writing, each part gone before the next. Whatever
+//! cannot be found out stops it, and so does a loss that is held and would strike other people:
+//! their resources may need the operator that the release runs.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use trimtab_kit::controls::DeletionPolicy;
+use trimtab_plan::{Action, Hold};
+
+use super::{
+    Change, Decision, Group, Read, Revision, Runner, Step, Verb, Work,
+    guard::{self, Guard, Mark, Ruling},
+    harm::{Cause, Removal},
+    status,
+    teardown::{Fate, fate},
+};
+use crate::{
+    api::ObjectDetail,
+    content::Item,
+    key::{GroupKind, Key},
+    kinds::{self, Holds, Rank},
+    live::{Seen, Verdict},
+    manifest::KeepMark,
+};
+
+/// The steps that will follow once `newest` completes and `older` are archived.
+pub(super) fn foresee(
+    group: &Group<'_>,
+    newest: &Revision,
+    older: &[&Revision],
+    out: &mut Decision,
+) -> Vec<Step> {
+    let sweep = Sweep {
+        group,
+        guard: Guard::of_rollout(group, &newest.set),
+        wanted: &[newest],
+        retiring: older,
+        hold: Some(Hold::Waiting(format!("{} to complete", newest.name()).into())),
+    };
+    (0..older.len()).flat_map(|index| sweep.revision(index, out).steps).collect()
+}
+
+/// What a revision has still to remove.
+#[derive(Default)]
+pub(super) struct Rest {
+    /// Why nothing can be removed.
+    pub(super) stopped: Option<String>,
+    /// The phase of each object, with a detail if it is its turn.
+    pub(super) left: Vec<(Arc<str>, Option<ObjectDetail>)>,
+    /// How many of those the release's Pods still need.
+    pub(super) in_use: usize,
+    /// Whether it leaves an object to a later revision that is retiring too.
+    pub(super) defers: bool,
+    pub(super) lines: Vec<String>,
+    pub(super) steps: Vec<Step>,
+}
+
+/// Lower ones go first.
+type Order = Reverse<(usize, Rank)>;
+
+/// An object that is still there, and not wanted.
+struct Leftover<'a> {
+    item: &'a Arc<Item>,
+    phase: &'a Arc<str>,
+    order: Order,
+    live: Arc<Verdict>,
+    verb: Verb,
+    mark: Mark,
+    note: Option<String>,
+    /// Whether Pods still need it, as the note says.
+    is_in_use: bool,
+}
+
+impl Leftover<'_> {
+    /// Whether the objects that were written before it wait for it to go.
+    fn takes_a_turn(&self) -> bool {
+        self.verb == Verb::Delete && !self.is_in_use && self.mark.held_loss().is_none()
+    }
+}
+
+pub(super) struct Sweep<'a> {
+    pub(super) group: &'a Group<'a>,
+    pub(super) guard: Guard<'a>,
+    pub(super) wanted: &'a [&'a Revision],
+    /// In ascending order.
+    pub(super) retiring: &'a [&'a Revision],
+    pub(super) hold: Option<Hold>,
+}
+
+impl Removal for Sweep<'_> {
+    fn deletes(&self, key: &Key) -> bool {
+        let last = self.retiring.iter().rev().find_map(|it| Some((it, it.content.find(key)?.1)));
+        !self.is_wanted(key)
+            && last.is_some_and(|(revision, item)| self.reason_to_keep(revision, item).is_none())
+    }
+
+    fn deletes_crd_of(&self, kind: &GroupKind) -> bool {
+        let mut crds = self.retiring.iter().filter_map(|it| it.content.crd_of(kind));
+        crds.any(|crd| self.deletes(&crd.key))
+    }
+}
+
+impl Sweep<'_> {
+    fn is_wanted(&self, key: &Key) -> bool {
+        self.wanted.iter().any(|revision| revision.content.lists(key))
+    }
+
+    fn is_marked_live(&self, item: &Item) -> bool {
+        matches!(self.group.live.seen(&item.key), Seen::Present(it) if it.is_marked_to_keep(&item.manifest))
+    }
+
+    /// Why a dropped object is kept, by the manifest that last listed it and by its own marks.
+    fn reason_to_keep(&self, revision: &Revision, item: &Item) -> Option<&'static str> {
+        let manifest = &item.manifest;
+        let controls = &item.manifest.controls;
+        if fate(self.group, &revision.set) != Fate::Delete {
+            Some("the release lets go of its objects")
+        } else if controls.deletion != DeletionPolicy::Delete
+            || !controls.policy.allows(Action::Delete)
+        {
+            Some(if controls.shared {
+                "it is shared, so others may use it"
+            } else {
+                "its policy forbids deleting it"
+            })
+        } else if self.is_marked_live(item) {
+            Some("the live object is marked to be kept")
+        } else if (manifest.rules.permanent)(&manifest.name) {
+            Some("the cluster or trimtab needs it")
+        } else {
+            // A chart may render a generated password on install alone.
+            let is_resident_hook = controls.hook.is_some() && manifest.rules.ending.is_none();
+            (is_resident_hook && !self.wanted.is_empty())
+                .then_some("Helm would leave this hook in place")
+        }
+    }
+
+    pub(super) fn revision(&self, index: usize, out: &mut Decision) -> Rest {
+        let group = self.group;
+        let revision = self.retiring[index];
+        let later = &self.retiring[index + 1..];
+        let own = (fate(group, &revision.set) == Fate::Delete).then_some(&revision);
+        let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
+        let unreadable = unreadable
+            .or_else(|| later.iter().chain(own).find_map(|it| it.first(Revision::blind_spot)));
+        if let Some((name, problem)) = unreadable {
+            let why = format!("nothing is removed while {name} cannot be read: {problem}");
+            out.blind.get_or_insert_with(|| why.clone());
+            return Rest { stopped: Some(why), ..Rest::default() };
+        }
+        let mut rest = Rest::default();
+        let mut leftovers = Vec::new();
+        for (position, phase) in revision.content.phases.iter().enumerate() {
+            for item in &phase.items {
+                let key = &item.key;
+                let is_first_listing =
+                    || revision.content.find(key).is_some_and(|(at, _)| at == position);
+                if self.is_wanted(key) || !is_first_listing() {
+                    continue;
+                }
+                if later.iter().any(|it| it.content.lists(key)) {
+                    rest.defers = true;
+                    continue;
+                }
+                match group.live.seen(key) {
+                    Seen::Present(live) if group.owns(key, &live) => {
+                        let (verb, mark) = Mark::of_keeping();
+                        let order = Reverse((position + 1, item.rank));
+                        let kept = Leftover {
+                            item,
+                            phase: &phase.name,
+                            order,
+                            live,
+                            verb,
+                            mark,
+                            note: None,
+                            is_in_use: false,
+                        };
+                        leftovers.extend(self.judge(revision, kept, &mut rest, out));
+                    }
+                    // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
+                    Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {
+                    }
+                    Seen::Unread | Seen::Unlabelled(_) => {
+                        out.reads.push(Read::Object(key.clone()));
+                        rest.stopped = Some(format!("{key} has not been read yet"));
+                    }
+                    Seen::Unknown(_)
+                        if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
+                    Seen::Unknown(why) => {
+                        out.polls.push(Read::Object(key.clone()));
+                        out.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                        if self.deletes(key) {
+                            out.unseen_losses.extend(self.guard.rule_unseen(item, &why));
+                        }
+                        rest.stopped =
+                            Some(format!("nothing is removed while {key} cannot be read: {why}"));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.find_users(&mut leftovers, out);
+        leftovers.sort_by_key(|it| it.order);
+        let turn = leftovers.iter().find(|it| it.takes_a_turn()).map(|it| it.order);
+        for leftover in leftovers {
+            self.remove(revision, leftover, turn, &mut rest, out);
+        }
+        rest
+    }
+
+    /// Takes a leftover as it is if it is kept, and decides whether it is deleted instead.
+    fn judge<'a>(
+        &self,
+        revision: &Revision,
+        kept: Leftover<'a>,
+        rest: &mut Rest,
+        out: &mut Decision,
+    ) -> Option<Leftover<'a>> {
+        let item = kept.item;
+        if let Some(why) = self.reason_to_keep(revision, item) {
+            let controls = &item.manifest.controls;
+            let is_old_rule = |mark: &KeepMark| matches!(mark, KeepMark::Trimtab | KeepMark::Helm);
+            let is_new_rule = self.is_marked_live(item) || !controls.keep_marks.is_empty();
+            if is_new_rule && !controls.keep_marks.iter().any(is_old_rule) {
+                out.spared.push(item.key.clone());
+            }
+            return Some(Leftover { note: Some(why.to_owned()), ..kept });
+        }
+        if kept.live.terminating.is_some() {
+            return Some(Leftover { verb: Verb::Delete, ..kept });
+        }
+        if let Some(inside) = self.staying_inside(item) {
+            return Some(Leftover { note: Some(guard::shelters(item, inside)), ..kept });
+        }
+        let mark = match self.guard.rule(
+            item,
+            Verb::Delete,
+            Some(&kept.live),
+            Cause::Removal(self),
+            out,
+        ) {
+            Ruling::Plan(mark) => mark,
+            Ruling::Spare(why) => return Some(Leftover { note: Some(why), ..kept }),
+            Ruling::Unread => {
+                rest.stopped = Some(format!("{} has not been read yet", item.key));
+                return None;
+            }
+        };
+        let mut order = kept.order;
+        if let Some(loss) = mark.loss().filter(|loss| loss.may_strike_others) {
+            if !loss.is_allowed {
+                let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
+                rest.stopped.get_or_insert(why);
+            } else if item.manifest.rules.holds == Holds::Instances {
+                // Their finalizers need the operator, so they go while it still runs.
+                order = Reverse((usize::MAX, Rank::OwnResource));
+            }
+        }
+        Some(Leftover { verb: Verb::Delete, mark, order, ..kept })
+    }
+
+    /// An object of the release that stays, and would go with this Namespace or CRD. The manifests
+    /// show those even when the contents cannot be listed.
+    fn staying_inside(&self, holder: &Item) -> Option<&Key> {
+        let is_inside = |key: &&Key| match holder.manifest.rules.holds {
+            Holds::Namespace => key.namespace() == Some(holder.key.name()),
+            _ => holder.defines(key.kind()),
+        };
+        let stays = |key: &&Key| {
+            let is_ours = |it: &Verdict| it.has_our_entry && it.terminating.is_none();
+            self.is_wanted(key)
+                || !self.deletes(key)
+                    && matches!(self.group.live.seen(key), Seen::Present(it) if is_ours(&it))
+        };
+        let revisions = self.wanted.iter().chain(self.retiring);
+        let revisions = revisions
+            .filter(|_| matches!(holder.manifest.rules.holds, Holds::Namespace | Holds::Instances));
+        revisions
+            .flat_map(|it| it.content.items())
+            .map(|item| &item.key)
+            .filter(is_inside)
+            .find(stays)
+    }
+
+    /// Notes the leftovers that Pods of an earlier template need in order to start again.
+    fn find_users(&self, leftovers: &mut [Leftover<'_>], out: &mut Decision) {
+        let is_preview = self.group.runner == Runner::Preview;
+        let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|it| {
+            it.verb == Verb::Delete
+                && it.live.terminating.is_none()
+                && kinds::is_used_by_pods(it.item.key.kind())
+        }));
+        // While a rollout is under way, every workload has old Pods, and nothing is pruned anyway.
+        if usable.is_empty() || self.hold.is_some() && !is_preview {
+            return;
+        }
+        let workloads = self.wanted.iter().flat_map(|it| it.content.items());
+        for workload in workloads.filter(|it| it.manifest.rules.with_old_pods.is_some()) {
+            let key = &workload.key;
+            let Seen::Present(live) = self.group.live.seen(key) else { continue };
+            let is_unwritten = live.digest != Some(workload.manifest.digest)
+                && (self.hold.is_none() || kinds::keeps_old_pods(&workload.object()));
+            let is_near = |it: &&mut Leftover<'_>| it.item.key.namespace() == key.namespace();
+            if live.with_old_pods.is_none() && !is_unwritten || !usable.iter().any(is_near) {
+                continue;
+            }
+            // Its status changes whenever a Pod is replaced, so the Pods need no watch.
+            let Some(pods) = self.group.live.pods.get(key).filter(|it| it.version == live.version)
+            else {
+                out.reads.push(Read::Pods(key.clone()));
+                continue;
+            };
+            out.polls.extend(pods.outcome.is_err().then(|| Read::Pods(key.clone())));
+            for leftover in usable.iter_mut().filter(|it| !it.is_in_use && is_near(it)) {
+                let user = match &pods.outcome {
+                    Ok(pods) if pods.needs.contains_key(&leftover.item.key) => {
+                        format!("Pod {} uses it", pods.needs[&leftover.item.key])
+                    }
+                    Ok(pods) if pods.count >= live.with_old_pods.unwrap_or_default() => continue,
+                    Ok(_) => format!("a Pod of {key} is missing, and may need it"),
+                    Err(why) => format!("the Pods of {key} may need it: {why}"),
+                };
+                out.spared.push(leftover.item.key.clone());
+                leftover.note = Some(format!("it is kept while {user}"));
+                leftover.is_in_use = true;
+            }
+        }
+    }
+
+    fn remove(
+        &self,
+        revision: &Revision,
+        it: Leftover<'_>,
+        turn: Option<Order>,
+        rest: &mut Rest,
+        out: &mut Decision,
+    ) {
+        let (group, key) = (self.group, &it.item.key);
+        let is_due = !it.takes_a_turn() || turn == Some(it.order);
+        let setback = group.live.setback(key, it.item.manifest.digest);
+        let retry_at = setback.and_then(|it| it.retry_at).filter(|time| group.now < *time);
+        let is_paused = group.pauses.holds(key, group.now);
+        let held_loss = it.mark.held_loss();
+        let state = match (&it.live.terminating, &it.note, held_loss, setback) {
+            (Some(why), ..) => why.clone(),
+            (_, Some(why), ..) if it.is_in_use => why.clone(),
+            (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
+            (.., Some(setback)) => setback.fault.message.clone(),
+            _ if is_paused => "it is paused".to_owned(),
+            _ => "not removed yet".to_owned(),
+        };
+        let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
+        rest.left.push((Arc::clone(it.phase), detail));
+        rest.lines.extend(is_due.then(|| format!("{key}: {state}")));
+        rest.in_use += usize::from(it.is_in_use);
+        if it.verb == Verb::Delete && it.live.terminating.is_some() {
+            return;
+        }
+        out.wake_at(retry_at);
+        let is_stopped = rest.stopped.is_some() && held_loss.is_none();
+        let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
+            .or_else(|| it.is_in_use.then(|| Hold::Waiting("the Pods that use it".into())))
+            .or_else(|| is_stopped.then(|| Hold::Waiting("the teardown to be safe".into())))
+            .or_else(|| (!is_due).then(|| Hold::Waiting("the objects written after it".into())))
+            .or_else(|| retry_at.map(|_| Hold::Waiting("another try".into())));
+        let change = Change {
+            verb: it.verb,
+            item: Arc::clone(it.item),
+            revision: revision.name().into(),
+            phase: Arc::clone(it.phase),
+            live: Some(it.live),
+            repair: None,
+            revert_edits: false,
+            shrinks: false,
+            guard: it.mark,
+            note: it.note,
+        };
+        rest.steps.push(Step::new(Work::Change(change)).held(hold).irreversible(group.freshness));
+    }
+}

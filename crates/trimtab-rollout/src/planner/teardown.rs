@@ -1,0 +1,172 @@
+//! Beginning a teardown, and reading from the records what is to become of a revision's objects.
+//!
+//! A command's flag must not outlive a command that stops halfway, and no request can both annotate
+//! the sets and delete the deployment. So each flag is stored where a stop leaves the safe side:
+//!
+//! 1. `--orphan` goes on the sets first, since a controller starts to delete as soon as the
+//!    deployment is gone. It counts only from then, and a later `delete` takes it off again.
+//! 2. The deployment is deleted, and then the sets. The garbage collector would do that too, but it
+//!    may take a while to notice a new CRD.
+//! 3. `--allow-destroy` goes on the sets last. Until then the guard holds each loss.
+
+use std::sync::Arc;
+
+use kube::{ResourceExt, core::ObjectMeta};
+use trimtab_kit::{api::MetadataPatch, controls::DeletionPolicy};
+use trimtab_plan::Plan;
+
+use super::{Chore, Freshness, Group, Record, Records, Step, chores};
+use crate::{
+    api::{ClusterObjectSet, LifecycleState, Mode, annotation},
+    names::{record, stored},
+};
+
+/// What a command asks of a teardown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    /// The objects are deleted, and the losses of these ids are allowed.
+    Delete(Vec<String>),
+    Orphan,
+}
+
+fn is_flagged(set: &ClusterObjectSet) -> bool {
+    annotation(&set.metadata, record::ORPHAN_FLAG).is_some()
+}
+
+fn has_begun(records: &Records, set: &ClusterObjectSet) -> bool {
+    set.is_terminating() || chores::owner(set).is_some() && records.live_deployment().is_none()
+}
+
+/// Whether an earlier command has begun to let go of the objects, which no later one undoes.
+pub(crate) fn is_orphaning(records: &Records) -> bool {
+    records.live_deployment().is_none()
+        && records.unfinished().any(|set| is_flagged(set) && has_begun(records, set))
+}
+
+/// The annotations that a set should have at this point of the teardown.
+fn annotations(
+    records: &Records,
+    set: &ClusterObjectSet,
+    request: &Request,
+) -> Vec<(&'static str, Option<String>)> {
+    // A set that still seemed restored would keep its objects.
+    let mut wanted = vec![(record::UID, set.uid())];
+    match records.live_deployment() {
+        Some(deployment) => wanted.extend(chores::copied_controls(deployment)),
+        None => wanted
+            .extend([record::PAUSED, record::PAUSED_OBJECTS, record::MODE].map(|key| (key, None))),
+    }
+    let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
+        .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
+    let mut flag = |policy: Option<&str>| {
+        wanted.push((record::DELETION_POLICY, policy.map(str::to_owned)));
+        wanted.push((record::ORPHAN_FLAG, policy.map(|_| "true".to_owned())));
+    };
+    match request {
+        Request::Orphan if !has_policy => flag(Some("orphan")),
+        Request::Delete(_) if is_flagged(set) && !has_begun(records, set) => flag(None),
+        _ => {}
+    }
+    let allowed = match request {
+        Request::Delete(ids)
+            if !ids.is_empty() && records.live_deployment().is_none() && set.is_terminating() =>
+        {
+            Some(ids.join(","))
+        }
+        _ => None,
+    };
+    wanted.push((record::ALLOW_DESTROY, allowed.as_ref().map(|_| "true".to_owned())));
+    wanted.push((record::ALLOWED_LOSSES, allowed));
+    wanted
+}
+
+/// The records as if the teardown had begun, for the planner to show what it would lose.
+pub(crate) fn foreseen(records: &Records, allow_destroy: bool) -> Records {
+    let mut foreseen = Records { deployment: None, ..records.clone() };
+    for set in foreseen.sets.iter_mut().map(Arc::make_mut) {
+        let mut wanted = annotations(records, set, &Request::Delete(Vec::new()));
+        wanted.push((record::ALLOW_DESTROY, allow_destroy.then(|| "true".to_owned())));
+        for (key, value) in wanted {
+            set.annotations_mut().remove(key);
+            set.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
+        }
+        set.spec.lifecycle_state = LifecycleState::Archived;
+    }
+    foreseen
+}
+
+/// The deletes that begin the teardown, or that are left of them.
+pub(crate) fn deletes(records: &Records) -> Plan<Step> {
+    let sets = records.sets.iter().filter(|set| !set.is_terminating());
+    match records.live_deployment() {
+        Some(it) => {
+            Plan::from_iter([Chore::delete(Record::Deployment, &it.record.metadata).step()])
+        }
+        None => sets.map(|set| Chore::delete(Record::Set, &set.metadata).step()).collect(),
+    }
+}
+
+/// The next writes towards a teardown. There are none once it needs only a driver.
+pub(crate) fn next(records: &Records, request: &Request) -> Plan<Step> {
+    let annotate = |set: &Arc<ClusterObjectSet>| {
+        let patch = annotations(records, set, request)
+            .into_iter()
+            .fold(MetadataPatch::new(&set.metadata), |patch, (key, value)| {
+                patch.annotation(key, value.as_deref())
+            });
+        Chore::update(Record::Set, patch, &set.metadata).map(Chore::step)
+    };
+    // A bundle that no revision has used would otherwise stay for an hour.
+    let release = |bundle: &Arc<ObjectMeta>| {
+        let mut named = records.sets.iter().flat_map(|set| set.spec.content.secrets());
+        let is_unused = !named.any(|(_, name)| bundle.name.as_deref() == Some(name));
+        let patch = MetadataPatch::new(bundle).annotation(stored::RELEASED, Some("true"));
+        Chore::update(Record::Bundle, patch, bundle).filter(|_| is_unused).map(Chore::step)
+    };
+    let stages = [
+        records.unfinished().filter_map(annotate).collect(),
+        deletes(records),
+        records.bundles.iter().filter_map(release).collect(),
+    ];
+    stages.into_iter().find(|stage: &Plan<Step>| !stage.is_empty()).unwrap_or_default()
+}
+
+/// What becomes of a revision's objects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Delete,
+    /// They lose our label.
+    Keep,
+    /// They are not even written to, so that a later installation knows them for its own.
+    Abandon,
+}
+
+pub(super) fn fate(group: &Group<'_>, set: &ClusterObjectSet) -> Fate {
+    let records = group.records;
+    let is_alone = set.is_terminating() && records.live_deployment().is_none();
+    let created = set.creation_timestamp().map(|it| it.0);
+    // Deleting the deployments' CRD looks just like deleting each deployment.
+    let was_uninstalled = match group.freshness {
+        Freshness::Cached => false,
+        Freshness::Confirmed(since) => {
+            is_alone && chores::owner(set).is_some() && created.is_some_and(|it| it < since)
+        }
+        Freshness::Removing => set.is_terminating(),
+    };
+    let witness = chores::witness(records, set);
+    let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
+        .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
+    let is_orphaned = set.finalizers().iter().any(|it| it == "orphan")
+        || set.is_terminating()
+            && witness.is_some_and(|it| it.owner_references.as_ref().is_none_or(Vec::is_empty))
+        || has_policy && (!is_flagged(set) || has_begun(records, set))
+        // A revision may have been made between the command's two steps.
+        || is_orphaning(records);
+    if was_uninstalled || is_alone && chores::is_restored(set) {
+        Fate::Abandon
+    } else if is_orphaned || group.mode == Mode::Observe && records.live_deployment().is_none() {
+        Fate::Keep
+    } else {
+        Fate::Delete
+    }
+}

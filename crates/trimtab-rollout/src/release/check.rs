@@ -1,0 +1,150 @@
+//! What a call checks before it stores anything, and which losses its flags then allow.
+
+use std::sync::Arc;
+
+use super::{
+    Controller, Error, Flags, Listener, Progress, Session, Wait, intent::Intent, prerequisites,
+    preview::Findings, survey::Breadth,
+};
+use crate::{
+    api::Mode,
+    input::Package,
+    limits,
+    planner::{Decision, Loss, Records, some_of},
+};
+
+const UPGRADE: &str = "Upgrade it first: trimtab install --image IMAGE";
+
+pub(super) fn turns_guard_on(package: &Package) -> bool {
+    package.settings.get("guardData").is_some_and(|it| *it == true)
+}
+
+pub(super) fn ignored_guard() -> String {
+    format!(
+        "the controller that runs is older than this command, and would ignore guardData. {UPGRADE}"
+    )
+}
+
+/// The ids of `losses`, if the call's flag allows them and `hazards`. Otherwise why it is refused.
+pub(crate) fn permit(
+    losses: &[Arc<Loss>],
+    hazards: &[String],
+    allow_destroy: bool,
+    listen: Listener<'_>,
+) -> Result<Vec<String>, Vec<String>> {
+    if !allow_destroy {
+        let held = losses.iter().filter(|loss| !loss.is_allowed).map(|loss| &loss.text);
+        let refusals =
+            held.chain(hazards).map(|it| format!("{it}. To go ahead, pass --allow-destroy"));
+        return Some(Vec::from_iter(refusals))
+            .filter(|it| !it.is_empty())
+            .map_or(Ok(Vec::new()), Err);
+    }
+    let ids = Vec::from_iter(losses.iter().flat_map(|loss| loss.ids.clone()));
+    if ids.len() > limits::ALLOWED_LOSSES {
+        let (count, limit) = (ids.len(), limits::ALLOWED_LOSSES);
+        return Err(vec![format!(
+            "{count} objects would be lost, and one command can allow {limit}. Remove some of them first"
+        )]);
+    }
+    for it in losses.iter().map(|loss| &loss.text).chain(hazards) {
+        listen(Progress::Warning(&format!("allowed by --allow-destroy: {it}")));
+    }
+    Ok(ids)
+}
+
+impl Session {
+    /// What the plan leaves alone, if the controller that will carry it out would not.
+    pub(super) fn unspared(&self, decision: &Decision) -> Option<String> {
+        (self.controller == Controller::Unguarding && !decision.spared.is_empty()).then(|| {
+            let objects = Vec::from_iter(std::collections::BTreeSet::from_iter(&decision.spared));
+            format!(
+                "the controller that runs is older than this command, and would not leave alone: {}. {UPGRADE}",
+                some_of(&objects)
+            )
+        })
+    }
+
+    /// Refuses a guard that would have no effect, and warns of one that may not.
+    pub(super) fn check_guard(
+        &self,
+        package: &Package,
+        intent: &Intent,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        match self.controller {
+            _ if intent.deployment.spec.guard_data != Some(true) => {}
+            Controller::Unguarding if turns_guard_on(package) => {
+                return Err(Error::Refused(vec![ignored_guard()]));
+            }
+            Controller::Unguarding => listen(Progress::Warning(&ignored_guard())),
+            Controller::Unknown => listen(Progress::Warning(
+                "the controller's Lease cannot be read, so it is not known whether that controller knows guardData",
+            )),
+            Controller::Absent | Controller::Guarding => {}
+        }
+        Ok(())
+    }
+
+    /// Returns the ids of the losses that the call allows.
+    pub(super) async fn check(
+        &mut self,
+        records: &Records,
+        intent: &Intent,
+        flags: &Flags,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let is_adopting = flags.adopt && intent.directive.is_some();
+        if !intent.has_work && !is_adopting {
+            return Ok(Vec::new());
+        }
+        // A first install has nothing to spare, and dry runs would double its cost.
+        let is_first = !flags.adopt && records.unfinished().next().is_none();
+        // A rollout that has begun reports its own problems, so it is checked only for losses.
+        let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
+        let is_observed = intent.deployment.spec.mode == Mode::Observe;
+        let mut problems = Vec::new();
+        let mut permitted = Ok(Vec::new());
+        let lens = if is_first && !flags.allow_destroy {
+            self.lens(&intent.records(records), true).await?
+        } else {
+            let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
+            let Findings { preview, lens, losses, hazards } = self.preview(intent, breadth).await?;
+            let noted = preview.changes.iter().flat_map(|change| {
+                let note =
+                    move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
+                change.notes.iter().map(note)
+            });
+            for warning in preview.warnings.iter().cloned().chain(noted) {
+                listen(Progress::Warning(&warning));
+            }
+            problems.extend(preview.problems.into_iter().filter(|_| is_starting && !is_first));
+            // In Observe mode no rollout begins, so there is nothing to refuse or to allow.
+            if !is_observed {
+                permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
+            }
+            lens
+        };
+        if is_first {
+            problems.extend(
+                lens.loaded.template.as_ref().and_then(|it| it.problem()).map(ToString::to_string),
+            );
+        }
+        // Someone who does not wait may mean to supply these later.
+        if is_starting && wait != Wait::No {
+            problems.extend(prerequisites::missing(&lens).await);
+        }
+        if flags.skip_gates || is_observed {
+            for it in problems.drain(..) {
+                listen(Progress::Warning(&it));
+            }
+        }
+        match permitted {
+            Ok(ids) if problems.is_empty() => Ok(ids),
+            permitted => {
+                Err(Error::Refused([problems, permitted.err().unwrap_or_default()].concat()))
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The simulated API server's side of one group's records, with its garbage collector.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use trimtab_plan::Action;
+
+use super::{
+    objects::GROUP,
+    server::{Reply, Server, check, merge},
+};
+use crate::{
+    api::{
+        ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
+        ClusterObjectSetStatus, LifecycleState,
+    },
+    json::Fields,
+    planner::{Chore, Deployment, Record},
+};
+
+impl Server {
+    /// Patches a record's metadata, and raises its generation if its spec has changed too.
+    fn touch<T: Serialize + DeserializeOwned>(
+        &mut self,
+        metadata: &mut T,
+        patch: &Value,
+        spec_has_changed: bool,
+    ) -> Reply<()> {
+        let mut record = json!({"metadata": metadata});
+        check(&record["metadata"], patch)?;
+        if !patch.is_null() {
+            merge(&mut record["metadata"], patch);
+        }
+        self.stamp(&mut record, spec_has_changed);
+        *metadata = serde_json::from_value(record["metadata"].take()).unwrap();
+        Ok(())
+    }
+
+    /// Changes the deployment, or makes it.
+    pub(super) fn deploy(&mut self, change: impl FnOnce(&mut ClusterObjectDeployment)) {
+        let old = self.records.deployment.take();
+        let new = || ClusterObjectDeployment::new(GROUP, Default::default());
+        let mut record =
+            old.as_ref().map_or_else(new, |it| ClusterObjectDeployment::clone(&it.record));
+        change(&mut record);
+        record.spec.revision_history_limit = 1;
+        let spec_has_changed = old.as_ref().is_none_or(|it| it.record.spec != record.spec);
+        self.touch(&mut record.metadata, &Value::Null, spec_has_changed).unwrap();
+        self.records.deployment = Some(match old {
+            Some(old) if !spec_has_changed => Deployment { record: Arc::new(record), ..old },
+            _ => Deployment::new(record),
+        });
+    }
+
+    /// Sets or removes an annotation of the deployment, if there is one.
+    pub(super) fn annotate(&mut self, key: &str, value: Option<&str>) {
+        let stored = self.records.deployment.as_ref().map(|it| it.record.annotations().get(key));
+        if stored.is_some_and(|it| it.map(String::as_str) != value) {
+            self.deploy(|it| {
+                it.annotations_mut().remove(key);
+                it.annotations_mut().extend(value.map(|value| (key.to_owned(), value.to_owned())));
+            });
+        }
+    }
+
+    pub(super) fn set(&self, name: &str) -> Option<&Arc<ClusterObjectSet>> {
+        self.records.sets.iter().find(|set| set.metadata.name.as_deref() == Some(name))
+    }
+
+    /// A set that is being deleted goes with its last finalizer.
+    fn put_set(&mut self, set: ClusterObjectSet) {
+        self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
+        self.records
+            .sets
+            .extend((!set.is_terminating() || set.has_finalizer()).then(|| Arc::new(set)));
+        self.records.sets.sort_by_key(|set| set.spec.revision);
+    }
+
+    /// All that can change in a set's spec is its state.
+    pub(super) fn patch_set(&mut self, name: &str, patch: &Value) -> Reply<()> {
+        let mut set = ClusterObjectSet::clone(self.set(name).ok_or(404_u16)?);
+        let archives =
+            !patch["spec"].is_null() && set.spec.lifecycle_state == LifecycleState::Active;
+        if archives {
+            set.spec.lifecycle_state = LifecycleState::Archived;
+        }
+        self.touch(&mut set.metadata, &patch["metadata"], archives)?;
+        self.put_set(set);
+        Ok(())
+    }
+
+    pub(super) fn delete_set(&mut self, name: &str, seen: &Value) -> Reply<()> {
+        let mut patch = json!({"metadata": seen});
+        patch["metadata"]["deletionTimestamp"] = self.now.to_string().into();
+        self.patch_set(name, &patch)
+    }
+
+    /// Deletes the sets whose deployment is gone.
+    pub(super) fn collect_garbage(&mut self) {
+        let owner = self.records.deployment.as_ref().and_then(|it| it.record.uid());
+        for set in self.records.sets.clone() {
+            if !set.is_terminating()
+                && set.owner_references().iter().any(|it| Some(&it.uid) != owner.as_ref())
+            {
+                _ = self.delete_set(&set.name_any(), &Value::Null);
+            }
+        }
+    }
+
+    pub(super) fn delete_deployment(&mut self, orphans: bool) {
+        if self.records.deployment.take().is_some() && orphans {
+            for set in self.records.sets.clone() {
+                _ = self
+                    .patch_set(&set.name_any(), &json!({"metadata": {"ownerReferences": null}}));
+            }
+        }
+    }
+
+    /// Checks a status write's version, and gives the record its next one.
+    fn advance<K: Resource + Clone>(&mut self, stored: Option<&K>, read: &K) -> Reply<K> {
+        let mut record = stored
+            .filter(|it| it.meta().resource_version == read.meta().resource_version)
+            .ok_or(409_u16)?
+            .clone();
+        self.version += 1;
+        record.meta_mut().resource_version = Some(self.version.to_string());
+        Ok(record)
+    }
+
+    pub(super) fn store_set_status(
+        &mut self,
+        read: &ClusterObjectSet,
+        status: ClusterObjectSetStatus,
+    ) -> Reply<()> {
+        let stored = self.set(&read.name_any()).cloned();
+        let set = self.advance(stored.as_deref(), read)?;
+        self.put_set(ClusterObjectSet { status: Some(status), ..set });
+        Ok(())
+    }
+
+    pub(super) fn store_deployment_status(
+        &mut self,
+        read: &ClusterObjectDeployment,
+        status: ClusterObjectDeploymentStatus,
+    ) -> Reply<()> {
+        let stored = self.records.deployment.clone().ok_or(404_u16)?;
+        let record = ClusterObjectDeployment {
+            status: Some(status),
+            ..self.advance(Some(&*stored.record), read)?
+        };
+        self.records.deployment = Some(Deployment { record: Arc::new(record), ..stored });
+        Ok(())
+    }
+
+    pub(super) fn do_chore(
+        &mut self,
+        Chore { action, record, name, body, .. }: &Chore,
+    ) -> Reply<()> {
+        let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
+        match (record, action) {
+            (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
+            (Record::Set, Action::Create) => {
+                let mut set: ClusterObjectSet = serde_json::from_value(body.clone()).unwrap();
+                self.touch(&mut set.metadata, &Value::Null, true)?;
+                self.put_set(set);
+                self.collect_garbage();
+            }
+            (Record::Set, Action::Update) => self.patch_set(name, body)?,
+            (Record::Set, Action::Delete) => self.delete_set(name, &body["preconditions"])?,
+            (Record::Deployment, Action::Delete) => self.delete_deployment(false),
+            (Record::Witness, Action::Create) if has_witness => return Err(409),
+            (Record::Witness, Action::Create) => {
+                let mut metadata = serde_json::from_value(body["metadata"].clone()).unwrap();
+                self.touch(&mut metadata, &Value::Null, false)?;
+                self.records.witnesses.push(Arc::new(metadata));
+            }
+            (Record::Witness, Action::Delete) => self
+                .records
+                .witnesses
+                .retain(|it| it.uid.as_deref() != Some(body.text("preconditions.uid"))),
+            other => panic!("nothing here calls for {other:?}"),
+        }
+        Ok(())
+    }
+}

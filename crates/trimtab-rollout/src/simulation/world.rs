@@ -1,0 +1,203 @@
+//! One cluster with two drivers, and what each event does to it.
+
+use fastrand::Rng;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    agent::{Agent, Contents},
+    history::{DeleteFlag, Event, Fate, Flags},
+    ledger::Ledger,
+    objects::{CONFIGS, JOB, NAMES, Template},
+    promises::{self, Broken},
+    server::Server,
+};
+use crate::{api::Mode, input::Purpose, names::record, planner::Runner};
+
+const DRIVER: Runner = Runner::Controller { version: "" };
+
+pub(super) struct World {
+    pub(super) server: Server,
+    pub(super) ledger: Ledger,
+    /// Each that has been stored, the latest last.
+    pub(super) templates: Vec<Template>,
+    agents: Vec<Agent>,
+    contents: Contents,
+    random: Rng,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let (server, ledger, templates, agents, contents) = Default::default();
+        let mut world =
+            Self { server, ledger, templates, agents, contents, random: Rng::with_seed(seed) };
+        world.agents = vec![world.agent(DRIVER), world.agent(DRIVER)];
+        world
+    }
+
+    pub(super) fn agent(&mut self, runner: Runner) -> Agent {
+        Agent::new(runner, &self.contents, self.random.fork())
+    }
+
+    /// Nobody installs the release again until its teardown has finished.
+    pub(super) fn is_tearing_down(&self) -> bool {
+        self.server.records.deployment.is_none() && !self.server.records.sets.is_empty()
+    }
+
+    pub(super) fn take(&mut self, event: Event) -> Result<(), Broken> {
+        let is_tearing_down = self.is_tearing_down();
+        let server = &mut self.server;
+        let newest = server.records.newest().map(|set| set.name_any()).unwrap_or_default();
+        let deployment = server.records.deployment.clone();
+        match event {
+            Event::Apply(template, flags) => self.apply(template, Purpose::Apply, flags)?,
+            Event::RollBack(back, flags) => {
+                if let Some(&template) =
+                    self.templates.iter().rev().nth(back).filter(|_| deployment.is_some())
+                {
+                    self.apply(template, Purpose::Rollback, flags)?;
+                }
+            }
+            Event::Delete(flag, rounds) => self.delete(flag, rounds),
+            Event::Sync(_) if is_tearing_down => {}
+            Event::Sync(template) => {
+                self.server.deploy(|it| it.spec.template = template.api());
+                self.templates.push(template);
+            }
+            Event::SetMode(_) | Event::GuardData(_) | Event::ApprovePlan
+                if deployment.is_none() => {}
+            Event::SetMode(mode) => {
+                self.ledger.was_observed |= mode == Mode::Observe;
+                server.deploy(|it| it.spec.mode = mode)
+            }
+            Event::GuardData(is_on) => server.deploy(|it| it.spec.guard_data = Some(is_on)),
+            Event::ApprovePlan => server.deploy(|it| {
+                it.spec.approved_plan = it.status.as_ref().and_then(|it| it.plan_hash.clone())
+            }),
+            Event::Pause(is_paused) => server.annotate(record::PAUSED, is_paused.then_some("true")),
+            Event::AllowLosses => self.allow_losses(),
+            Event::ArchiveNewest => {
+                _ = server.patch_set(&newest, &json!({"spec": {"lifecycleState": "Archived"}}))
+            }
+            Event::DeleteNewest => _ = server.delete_set(&newest, &Value::Null),
+            Event::DeleteDeployment { orphans } => {
+                server.delete_deployment(orphans);
+                server.collect_garbage();
+            }
+            Event::CollectGarbage => server.collect_garbage(),
+
+            Event::Edit(JOB) => {}
+            Event::Edit(name) => _ = server.edit(name, 3),
+            Event::Remove(name) => _ = server.delete(name, &Value::Null),
+            Event::Replace(name) if promises::is_wanted(&server.records, name) => {
+                _ = server.replace(name)
+            }
+            Event::Replace(_) => {}
+            Event::MarkToKeep(name) => server.mark_to_keep(name, true),
+            Event::Stranger(name, _)
+                if server
+                    .records
+                    .unfinished()
+                    .any(|set| promises::is_listed(&set.spec.content, name)) => {}
+            Event::Stranger(name, value) => match server.objects.get(name) {
+                None => _ = server.create(name, value),
+                Some(theirs) if theirs["kind"] == "Widget" => _ = server.edit(name, value),
+                Some(_) => {}
+            },
+            Event::Health(name, is_healthy) => server.set_health(name, is_healthy),
+            Event::ListsWork(work) => server.lists_fail = !work,
+
+            Event::Hear { agent, events, deployment, sets } => {
+                self.agents[agent].hear(server, events, deployment, sets)
+            }
+            Event::Crash(agent) => self.agents[agent] = self.agent(DRIVER),
+            Event::Work { agent, steps, hears, fate } => {
+                let agent = &mut self.agents[agent];
+                for step in 1..=steps {
+                    if hears {
+                        agent.hear(server, usize::MAX, true, true);
+                    }
+                    if !agent.step(
+                        server,
+                        &mut self.ledger,
+                        if step == steps { fate } else { Fate::Done },
+                    )? {
+                        break;
+                    }
+                }
+            }
+        }
+        self.ledger.note_event(&self.server.records);
+        Ok(())
+    }
+
+    /// Faults stop, and both agents work until neither has anything to do. Where a status says that
+    /// it needs a person, one runs the command again, with the flags that it asks for.
+    pub(super) fn settle(&mut self) -> Result<(), Broken> {
+        self.take(Event::Pause(false))?;
+        if self.server.records.mode() != Mode::Enforce {
+            self.take(Event::SetMode(Mode::Enforce))?;
+        }
+        let server = &mut self.server;
+        server.lists_fail = false;
+        server.collect_garbage();
+        for name in NAMES {
+            server.set_health(name, true);
+            server.mark_to_keep(name, false);
+            let is_in_the_way =
+                server.objects.get(name).is_some_and(|it| promises::is_unmarked(it));
+            if is_in_the_way && promises::is_wanted(&server.records, name) {
+                _ = server.delete(name, &Value::Null);
+            }
+        }
+        for _ in 0..4 {
+            self.work_until_quiet()?;
+            let records = &self.server.records;
+            let has_failed_run =
+                records.newest().and_then(|it| it.status.as_ref()).is_some_and(|it| {
+                    it.runs.iter().any(|run| run.outcome == crate::api::RunOutcome::Failed)
+                });
+            let flags = Flags { allow_destroy: true, ..Flags::default() };
+            match self.templates.last() {
+                _ if self.is_tearing_down() => {
+                    self.take(Event::Delete(DeleteFlag::AllowDestroy, 5))?
+                }
+                Some(&template) if records.held_losses().is_some() || has_failed_run => {
+                    self.take(Event::Apply(template, flags))?
+                }
+                _ => break,
+            }
+        }
+        promises::has_converged(&self.server, &self.ledger)
+    }
+
+    fn work_until_quiet(&mut self) -> Result<(), Broken> {
+        let mut quiet_rounds = 0;
+        const ROUNDS: usize = 200;
+        let mut last_requests = Vec::new();
+        // Each driver remembers its own failed writes, so two may report on one differently for as
+        // long as both run. One of them is a command, which ends.
+        let has_refusals =
+            self.templates.iter().any(|it| it.0[CONFIGS.len()..].iter().any(Option::is_some));
+        let survivor = self.random.usize(..2);
+        for round in 0..ROUNDS {
+            let before = self.server.version;
+            let agent = &mut self.agents
+                [if has_refusals && round >= ROUNDS / 2 { survivor } else { round % 2 }];
+            self.server.wait_minutes(10);
+            agent.hear(&self.server, usize::MAX, true, true);
+            let mut steps = 0;
+            while steps < 8 && agent.step(&mut self.server, &mut self.ledger, Fate::Done)? {
+                steps += 1;
+                last_requests.extend((round >= ROUNDS - 2).then(|| agent.next_request()).flatten());
+            }
+            // A write that the server refuses is tried again for ever, and changes nothing.
+            quiet_rounds =
+                if steps == 8 || self.server.version != before { 0 } else { quiet_rounds + 1 };
+            if quiet_rounds == 4 {
+                return Ok(());
+            }
+        }
+        Err(format!("writes never stop: {}", last_requests.join(", ")))
+    }
+}
