@@ -35,6 +35,13 @@ pub(crate) fn claim(name: &str) -> Value {
     object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
 }
 
+/// A claim that is never bound, and holds no gate.
+pub(crate) fn idle_claim(name: &str) -> Value {
+    claim(name).control("wait", "false")
+}
+
+pub(crate) const CLAIM: &str = "PersistentVolumeClaim/data";
+
 /// The simulated node reads the image: see [`World`](crate::world::World).
 fn template(name: &str, image: &str) -> Value {
     json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": image}]}})
@@ -90,6 +97,11 @@ pub(crate) fn crd(spec: Value) -> Value {
         "widgets.$N.example.org",
         json!({"spec": spec}),
     )
+}
+
+/// The CRD of [`widget`], with these fields of text in its spec.
+pub(crate) fn crd_of(fields: &[&str]) -> Value {
+    crd(fields.iter().map(|name| (name.to_string(), json!({"type": "string"}))).collect())
 }
 
 pub(crate) const CRD: &str = "CustomResourceDefinition/widgets.$N.example.org";

@@ -131,9 +131,13 @@ impl World {
     }
 
     async fn run(&self, program: &Path, user: &User, args: &str) -> Run {
+        self.finish(self.command(program, user, args).await, args).await
+    }
+
+    async fn finish(&self, mut command: Command, args: &str) -> Run {
         let files = [0; 2].map(|_| self.folder.join(format!("{}.log", next())));
         let [stdout, stderr] = files.each_ref().map(|it| std::fs::File::create(it).unwrap());
-        let status = self.command(program, user, args).await.stdout(stdout).stderr(stderr).status();
+        let status = command.stdout(stdout).stderr(stderr).status();
         let status = tokio::time::timeout(PATIENCE + Duration::from_secs(30), status).await;
         let [stdout, stderr] = files.map(|it| std::fs::read_to_string(it).unwrap());
         let code =
@@ -143,6 +147,19 @@ impl World {
 
     pub(crate) async fn trimtab(&self, args: &str) -> Run {
         self.trimtab_as(&self.user, args).await
+    }
+
+    /// Runs trimtab on a terminal, on which someone types `answer`.
+    pub(crate) async fn trimtab_asking(&self, args: &str, answer: &str) -> Run {
+        use rustix::pty;
+        let keyboard = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+        pty::unlockpt(&keyboard).unwrap();
+        let terminal = pty::ptsname(&keyboard, Vec::new()).unwrap();
+        let terminal = std::fs::File::open(terminal.to_str().unwrap()).unwrap();
+        rustix::io::write(&keyboard, answer.as_bytes()).unwrap();
+        let mut command = self.command(Path::new(TRIMTAB), &self.user, args).await;
+        command.stdin(terminal);
+        self.finish(command, args).await
     }
 
     pub(crate) async fn trimtab_as(&self, user: &User, args: &str) -> Run {
@@ -296,6 +313,33 @@ impl World {
 
     pub(crate) async fn rolled_out(&self) -> Value {
         self.reaches(COD, "Progressing", "NewClusterObjectSetProgressed").await
+    }
+
+    /// Renders a release, and applies that as a GitOps tool would.
+    pub(crate) async fn sync(&self, objects: &[Value], rules: &str) {
+        self.file("sync.yaml", rules);
+        let render = format!("render $N -n $N --rules sync.yaml -f {}", self.manifests(objects));
+        self.file("rendered.yaml", &self.trimtab(&render).await.ok().stdout);
+        self.kubectl("apply --server-side --force-conflicts -n trimtab-system -f rendered.yaml")
+            .await
+            .ok();
+    }
+
+    /// Waits until a deployment or a revision reports a held loss that mentions `text`, and can go no
+    /// further. Returns the hash that would allow it.
+    pub(crate) async fn holds(&self, reference: &str, text: &str) -> String {
+        let text = self.expand(text);
+        let is_held = |it: &Value| {
+            let is_stuck = it["kind"] == "ClusterObjectSet" || it.reason("Stalled") == "Stuck";
+            is_stuck && it.at("status.heldLosses.steps").to_string().contains(&text)
+        };
+        self.until(reference, is_held).await.text("status.heldLosses.hash").to_owned()
+    }
+
+    /// Whether an object exists, and is not being deleted.
+    pub(crate) async fn is_intact(&self, reference: &str) -> bool {
+        let object = self.get(reference).await;
+        object.is_object() && object.at("metadata.deletionTimestamp").is_null()
     }
 
     /// Waits for an event about the release whose message holds `text`.

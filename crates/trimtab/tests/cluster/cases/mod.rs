@@ -2,8 +2,15 @@
 //! `docs/behaviour.md`, and tries more than one example where there is one.
 
 mod changes;
+mod claims;
+mod crds;
 mod deleting;
+mod import;
 mod input;
 mod jobs;
+mod keeping;
+mod permission;
 mod readiness;
+mod rollbacks;
 mod sharing;
+mod versions;

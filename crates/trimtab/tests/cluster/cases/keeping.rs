@@ -1,0 +1,187 @@
+//! What is marked to be kept, and what is still in use.
+
+use std::slice::from_ref;
+
+use serde_json::{Value, json};
+
+use crate::{objects::*, world::*};
+
+const MARKS: [(&str, &str); 6] = [
+    ("trimtab.dev/deletion-policy", "orphan"),
+    ("helm.sh/resource-policy", "keep"),
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("argocd.argoproj.io/sync-options", "ServerSideApply=true, Prune=false"),
+    ("argocd.argoproj.io/sync-options", "Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
+#[tokio::test]
+async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_path() {
+    for path in ["upgrade", "rollback $N --allow-destroy", "delete $N --allow-destroy"] {
+        let w = World::new().await;
+        let a = config("a", "1");
+        w.apply(from_ref(&a)).await;
+        let mut objects = vec![a.clone(), config("unmarked", "1"), namespace("$N-b")];
+        let mut labelled = config("labelled", "1");
+        labelled["metadata"]["labels"] = json!({MARKS[5].0: MARKS[5].1});
+        objects.extend([labelled, config("inside", "1").with("metadata.namespace", "$N-b")]);
+        for (n, (key, value)) in MARKS.into_iter().enumerate() {
+            objects.extend([
+                config(&format!("live{n}"), "1"),
+                config(&format!("listed{n}"), "1").annotated(key, value),
+            ]);
+        }
+        w.apply(&objects).await;
+        for (n, (key, value)) in MARKS.into_iter().enumerate() {
+            w.patch(&format!("ConfigMap/live{n}"), json!({}).annotated(key, value)).await;
+        }
+        w.patch("ConfigMap/$N-b/inside", json!({}).annotated(MARKS[1].0, MARKS[1].1)).await;
+
+        let mut audit = w.audit().await;
+        if path == "upgrade" {
+            w.plan(from_ref(&a), "")
+                .await
+                .ok()
+                .says("keep ConfigMap $N/live1")
+                .says("is marked to be kept");
+            w.apply(&[a]).await
+        } else {
+            w.trimtab(path).await.ok()
+        }
+        .says("is marked to be kept");
+        let mut deleted = managed_writes(&mut audit).await;
+        deleted.retain(|it| it.starts_with("Delete") && it != "Delete configmaps/a");
+        assert_eq!(deleted, ["Delete configmaps/unmarked"], "{path}");
+    }
+}
+
+#[tokio::test]
+async fn c45_a_live_mark_keeps_an_object_from_being_replaced_or_cleaned_up() {
+    let w = World::new().await;
+    let release = |value| {
+        let hook = config("hook", value).hook("pre-install,pre-upgrade");
+        [config("a", value).with("immutable", true).control("replace", "true"), hook]
+    };
+    w.apply(&release("1")).await;
+    let mark = json!({}).annotated(MARKS[1].0, MARKS[1].1);
+    w.patch("ConfigMap/a", mark.clone()).await;
+    let hook = w.patch("ConfigMap/hook", mark).await;
+    w.try_apply(&release("2"), "").await.fails("forbids deleting it");
+    let cleaned = release("2")[1].clone().annotated("helm.sh/hook-delete-policy", "hook-succeeded");
+    w.apply(&[cleaned]).await;
+    let now = w.get("ConfigMap/hook").await;
+    assert_eq!((now.uid(), now.text("data.value")), (hook.uid(), "2"));
+}
+
+#[tokio::test]
+async fn c47_argo_cds_hooks_run_in_their_order_in_each_revision() {
+    let w = World::new().await;
+    let release = |value| {
+        let hooks = ["PostSync", "Sync", "PreSync", "PostDelete", "SyncFail", "Skip"].map(|it| {
+            job(&it.to_lowercase(), "v1")
+                .annotated("argocd.argoproj.io/hook", it)
+                .annotated("argocd.argoproj.io/hook-delete-policy", "HookSucceeded")
+        });
+        [&hooks[..], &[config("a", value)]].concat()
+    };
+    let mut audit = w.audit().await;
+    for value in ["1", "2"] {
+        w.apply(&release(value)).await.says("Job postdelete: skipped");
+        let expected = "Patch jobs/presync, Delete jobs/presync, Patch configmaps/a, Patch jobs/sync, Delete jobs/sync, Patch jobs/postsync, Delete jobs/postsync";
+        assert_eq!(managed_writes(&mut audit).await.join(", "), expected);
+    }
+    w.file("got.yaml", &w.trimtab("get $N").await.ok().stdout);
+    let plan = w.trimtab("plan $N -n $N -f got.yaml -o json").await.json();
+    let phases = Vec::from_iter(plan.items("changes").iter().map(|it| it.text("phase")));
+    assert_eq!(phases, ["pre-hooks", "workloads", "post-hooks"]);
+}
+
+#[tokio::test]
+async fn c51_what_an_old_pod_needs_is_kept_until_that_pod_is_replaced() {
+    for w in [World::new().await, World::controlled().await] {
+        let release = |n: u8, partition: u8| {
+            let name = format!("settings-{n}");
+            let db = workload("StatefulSet", "db", "v1")
+                .with("spec.replicas", 2)
+                .with("spec.updateStrategy.rollingUpdate.partition", partition)
+                .with(
+                    "spec.template.spec.volumes",
+                    json!([{"name": "v", "configMap": {"name": name}}]),
+                )
+                .with(&format!("{CONTAINER}.envFrom"), json!([{"secretRef": {"name": name}}]));
+            [db, config(&name, "1"), secret(&name, json!({})), config(&format!("unused-{n}"), "1")]
+        };
+        let names = async || {
+            let all = [w.list("ConfigMap").await, w.list("Secret").await].concat();
+            let names = all.iter().map(|it: &Value| it.text("metadata.name"));
+            Vec::from_iter(names.filter(|it| *it != "kube-root-ca.crt")).join(" ")
+        };
+        w.apply(&release(1, 0)).await;
+        w.plan(&release(2, 1), "").await.ok().says("it is kept while Pod db-0 uses it");
+        w.apply(&release(2, 1)).await.says("Pod db-0 uses it");
+        assert_eq!(names().await, "settings-1 settings-2 unused-2 settings-1 settings-2");
+
+        let old = w.get("Pod/db-0").await;
+        w.delete("Pod/db-0").await;
+        w.until("Pod/db-0", |it| it.is_object() && it.uid() != old.uid()).await;
+        w.apply(&release(3, 1)).await;
+        assert_eq!(names().await, "settings-1 settings-3 unused-3 settings-1 settings-3");
+        w.apply(&release(3, 0)).await;
+        assert_eq!(names().await, "settings-3 unused-3 settings-3");
+    }
+}
+
+#[tokio::test]
+async fn c52_every_character_arrives_as_it_is() {
+    let w = World::new().await;
+    let odd = String::from_iter(('\0'..='\u{a0}').chain([
+        '\u{2028}',
+        ' ',
+        '\u{2029}',
+        ' ',
+        '\u{feff}',
+        '\u{fffe}',
+        '\u{ffff}',
+        '\u{10ffff}',
+    ]));
+    let values = ["Ã\u{85}land", "a \u{2028} b", &odd];
+    for (n, value) in values.into_iter().enumerate() {
+        let objects = [
+            config("a", value).annotated("example.org/note", value),
+            crd_of(&["a"]),
+            widget("w", json!({"a": value})),
+        ];
+        w.file(
+            "all.json",
+            &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+        );
+        w.trimtab(&format!("apply $N -n $N -f all.json --message a\u{9b}{n}")).await.ok();
+        let live = w.get("ConfigMap/a").await;
+        assert_eq!([live.text("data.value"), w.get("Widget/w").await.text("spec.a")], [value; 2]);
+        assert_eq!(live["metadata"]["annotations"]["example.org/note"], value);
+        assert_eq!(
+            w.trimtab("history $N -o json").await.json()[n]["message"],
+            format!("a\u{9b}{n}")
+        );
+    }
+
+    // An object that is written inline passes through the revision as well.
+    let w = World::controlled().await;
+    w.put(&cod(&[phase("all", &[config("a", &odd)])])).await;
+    w.rolled_out().await;
+    assert_eq!(w.get("ConfigMap/a").await.text("data.value"), odd);
+}
+
+#[tokio::test]
+async fn c55_uninstall_asks_on_a_terminal_and_takes_no_name() {
+    let w = World::alone().await;
+    w.apply(&[config("a", "1")]).await;
+    let mut audit = w.audit().await;
+    w.trimtab("uninstall $N -n $N").await.fails("trimtab delete $N");
+    w.trimtab("uninstall -n $N").await.fails("trimtab delete NAME");
+    w.trimtab_asking("uninstall", "\n").await.fails("every release goes too: $N");
+    assert!(all_writes(&mut audit).await.is_empty());
+    w.trimtab_asking("uninstall", "y\n").await.ok();
+    assert!(!w.has(COD).await);
+    w.trimtab_asking("uninstall --yes", "").await.ok().omits("Go ahead?");
+}
