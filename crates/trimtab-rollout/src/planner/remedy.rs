@@ -5,7 +5,7 @@ use trimtab_kit::controls::DeletionPolicy;
 use trimtab_plan::{Action, Hold};
 
 use super::{
-    Decision, Read, Remark, Runner, Verb,
+    Decision, Remark, Runner, Verb,
     finding::{Blocker, Finding, Place, Want},
     guard::Ruling,
     harm::Cause,
@@ -80,7 +80,6 @@ impl Turn<'_> {
 
     /// The object counts as it is, with a note on why it is not written.
     fn leave(&self, item: &Item, note: String, out: &mut Decision) -> Finding {
-        out.polls.pop_if(|last| *last == Read::Object(item.key.clone()));
         let health = match self.group.live.seen(&item.key) {
             Seen::Present(live) => live.readiness_of(item).map(|it| self.health(it, out)),
             _ => None,

@@ -131,8 +131,10 @@ impl World {
         let has_begun =
             records.deployment.is_none() && Operation::of(records) == Operation::Teardown;
         let is_any_deleted = records.unfinished().any(|set| set.is_terminating());
+        // Archived sets without an owner are torn down only once they are deleted themselves.
+        let is_any_doomed = records.unfinished().any(|set| !set.owner_references().is_empty());
         self.ledger.orphaning = match request {
-            Request::Orphan if has_begun => Orphaning::Begun,
+            Request::Orphan if has_begun && (is_any_deleted || is_any_doomed) => Orphaning::Begun,
             Request::Orphan => Orphaning::Asked,
             // A set that was deleted by hand keeps the flag that it had.
             Request::Delete(_)

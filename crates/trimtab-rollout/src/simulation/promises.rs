@@ -62,6 +62,11 @@ fn has_completed(set: &ClusterObjectSet, phase: usize) -> bool {
         .is_some_and(|it| it.completed_at.is_some())
 }
 
+fn has_run(set: &ClusterObjectSet, change: &Change) -> bool {
+    let mut runs = set.status.iter().flat_map(|it| &it.runs);
+    runs.any(|run| run.object == change.item.key.id() && run.outcome == RunOutcome::Succeeded)
+}
+
 /// `known` is what the agent decided on.
 pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
     let Change { verb, item, live, revision, .. } = change;
@@ -98,10 +103,9 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
         *verb != Verb::Create || !writer.is_completed() || !later.any(|set| has_written(set)),
         || format!("{step}, though a later revision has written it"),
     )?;
-    let mut runs = writer.status.iter().flat_map(|it| &it.runs);
-    let has_run =
-        runs.any(|run| run.object == item.key.id() && run.outcome == RunOutcome::Succeeded);
-    ensure(*verb != Verb::Create || !has_run, || format!("{step}, which has run already"))?;
+    ensure(*verb != Verb::Create || !has_run(writer, change), || {
+        format!("{step}, which has run already")
+    })?;
     let is_rollback =
         annotation(&writer.metadata, record::OPERATION) == Some("rollback") && writer.is_active();
     let is_other_crd =
@@ -155,8 +159,10 @@ pub(super) fn may_write(
         ensure(before.is_some_and(|it| it.label(mark::GROUP).is_some()), || {
             format!("{name} is deleted, and is not the group's")
         })?;
+        // A Job that has succeeded is not needed any more.
         let relies_on_it = |set: &ClusterObjectSet| {
             phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase))
+                && !has_run(set, change)
         };
         return ensure(!server.records.newest().is_some_and(|set| relies_on_it(set)), || {
             format!("{name} is deleted from under the newest revision")
