@@ -69,7 +69,6 @@ pub enum Hold {
     Policy(Policy),
     /// The approval is missing, or is for another plan.
     NotApproved,
-
     /// Something has to happen first: `phase config`.
     Waiting(Cow<'static, str>),
     /// A step that this one depends on is held.

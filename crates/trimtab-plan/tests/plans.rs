@@ -139,6 +139,47 @@ fn a_closed_gate_or_a_stale_approval_runs_nothing() {
     assert_eq!(log.ran(), ["a"]);
 }
 
+/// A step that would lose these things.
+struct Lossy(Vec<String>);
+
+impl Step for Lossy {
+    type Context = ();
+    type Error = io::Error;
+
+    fn action(&self) -> Action {
+        Action::Delete
+    }
+
+    fn target(&self) -> String {
+        self.0.join(" and ")
+    }
+
+    fn losses(&self) -> &[String] {
+        &self.0
+    }
+
+    async fn run(&mut self, (): &()) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_step_runs_only_once_each_of_its_losses_is_allowed() {
+    let names = |text: &str| Vec::from_iter(text.split_whitespace().map(str::to_owned));
+    for (losses, allowed, runs) in
+        [("", "", true), ("a", "", false), ("a b", "a c", false), ("a b", "b a c", true)]
+    {
+        let gate = Gate::open().allow_losses(names(allowed));
+        let report = block_on(Plan::from_iter([Lossy(names(losses))]).apply(&gate, &())).unwrap();
+        let has_outcome = |(_, outcome): (_, &Outcome<_>)| match outcome {
+            Outcome::Applied => runs,
+            Outcome::Held(Hold::DataLoss) => !runs,
+            _ => false,
+        };
+        assert!(report.iter().all(has_outcome), "{losses} with {allowed}");
+    }
+}
+
 #[test]
 fn a_broken_graph_runs_nothing_and_names_its_steps() {
     let log = Log::default();
