@@ -9,7 +9,10 @@ use super::{
     Cause, Controller, Ending, Error, Listener, Progress, Session, Status, Wait, diagnose,
     goal::{Goal, Outcome},
 };
-use crate::driver::{Driver, Next};
+use crate::{
+    driver::{Driver, Next},
+    planner::observed_permissions,
+};
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
 /// How long a command that does not wait may take over what it can write at once.
@@ -95,8 +98,12 @@ impl Session {
             if std::mem::replace(&mut counts, latest) != latest {
                 diagnose_at = Instant::now() + DIAGNOSE_EVERY;
             }
-            // Until then, the newest revision is the one that this call replaces.
-            if !records.lacks_revision() {
+            // A status from before this call's permission would report the loss as held still.
+            let is_outdated = records
+                .held_losses()
+                .is_some_and(|held| held.observed_permissions != observed_permissions(&records));
+            // Until the template has a revision, the newest is the one that this call replaces.
+            if !records.lacks_revision() && !is_outdated {
                 listen(Progress::Status(&status));
             }
 

@@ -234,8 +234,9 @@ pub(crate) fn list(releases: &[Status]) -> String {
         let objects = (!it.paused_objects.is_empty())
             .then(|| format!("{} paused", plural(it.paused_objects.len(), "object")));
         let mode = (it.mode != Mode::Enforce).then(|| format!("{} mode", it.mode.as_str()));
-        let notes: Vec<_> =
-            mode.into_iter().chain(it.paused.as_deref().map(pause)).chain(objects).collect();
+        let held = it.held_losses.as_ref().map(|_| "data loss held".to_owned());
+        let notes = [mode, it.paused.as_deref().map(pause), objects, held];
+        let notes = Vec::from_iter(notes.into_iter().flatten());
         [
             it.name.clone(),
             it.namespace.clone().unwrap_or("-".to_owned()),

@@ -32,12 +32,8 @@ async fn c43_an_import_leaves_crds_and_makes_nothing() {
 
     w.trimtab("apply $N -n $N --helm ./chart").await.ok();
     assert!(w.has("Secret/settings").await);
-    assert!(
-        !managed_writes(&mut audit)
-            .await
-            .iter()
-            .any(|it| it.contains("jobs") || it.contains("customresource"))
-    );
+    assert!(!managed_writes(&mut audit).await.iter().any(|it| it.contains("jobs")));
+    assert_eq!(w.get(CRD).await["spec"], newer["spec"]);
 
     let w = World::new().await;
     write_chart(&w);

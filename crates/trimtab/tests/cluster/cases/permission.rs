@@ -49,7 +49,8 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
     w.reaches("ClusterObjectSet/$N-3", "Ready", "AllObjectsReady").await;
     w.sync(from_ref(&a), guard).await;
     let hash = w.holds(COD, "PersistentVolumeClaim $N/data").await;
-    w.trimtab(&format!("approve $N {hash}")).await.ok();
+    w.trimtab("list").await.ok().says("data loss held");
+    w.trimtab(&format!("approve $N {hash}")).await.ok().omits("not allowed");
     assert!(!w.has(CLAIM).await);
 }
 
