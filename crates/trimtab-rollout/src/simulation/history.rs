@@ -15,6 +15,15 @@ pub(super) enum Fate {
     ReplyLost,
 }
 
+/// What an agent hears of between its steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum News {
+    All,
+    /// Its watch of deployments lags.
+    AllButTheDeployment,
+    None,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Flags {
     pub(super) skip_gates: bool,
@@ -71,12 +80,11 @@ pub(super) enum Event {
         deployment: bool,
         sets: bool,
     },
-    /// An agent takes this many steps, and the last meets this fate. It hears all news between
-    /// them, or none.
+    /// An agent takes this many steps, and the last meets this fate.
     Work {
         agent: usize,
         steps: usize,
-        hears: bool,
+        hears: News,
         fate: Fate,
     },
     Crash(usize),
@@ -116,8 +124,12 @@ pub(super) fn history(seed: u64) -> Vec<Event> {
         theme.vary(name);
     }
     let first = Event::Apply(theme.template, Flags::default());
-    let guard = (theme.has_data && theme.one_in(3)).then_some(Event::GuardData(true));
-    [first].into_iter().chain(guard).chain((0..40).map(|_| theme.event())).collect()
+    let mut events = Vec::from_iter([first].into_iter().chain((0..40).map(|_| theme.event())));
+    if theme.has_data && theme.one_in(3) {
+        let at = if theme.one_in(2) { 1 } else { theme.random.usize(1..20) };
+        events.insert(at, Event::GuardData(true));
+    }
+    events
 }
 
 impl Theme {
@@ -196,7 +208,12 @@ impl Theme {
             _ => {
                 let fate = [Fate::Done, Fate::Done, Fate::Refused, Fate::ReplyLost]
                     [self.random.usize(..4)];
-                Event::Work { agent, steps: self.random.usize(1..32), hears: !self.one_in(4), fate }
+                let hears = match self.random.u8(..8) {
+                    0 | 1 => News::None,
+                    2..6 if agent == 1 => News::AllButTheDeployment,
+                    _ => News::All,
+                };
+                Event::Work { agent, steps: self.random.usize(1..32), hears, fate }
             }
         }
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     agent::{Agent, Contents},
-    history::{DeleteFlag, Event, Fate, Flags},
+    history::{DeleteFlag, Event, Fate, Flags, News},
     ledger::Ledger,
     objects::{CONFIGS, JOB, NAMES, Template},
     promises::{self, Broken},
@@ -114,8 +114,8 @@ impl World {
             Event::Work { agent, steps, hears, fate } => {
                 let agent = &mut self.agents[agent];
                 for step in 1..=steps {
-                    if hears {
-                        agent.hear(server, usize::MAX, true, true);
+                    if hears != News::None {
+                        agent.hear(server, usize::MAX, hears == News::All, true);
                     }
                     if !agent.step(
                         server,
