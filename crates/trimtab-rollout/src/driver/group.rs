@@ -314,7 +314,7 @@ impl Driver {
         let attempt = self.records.attempt();
         let is_new_attempt = std::mem::replace(&mut self.attempt, attempt) != self.attempt;
         if is_new_attempt {
-            self.observer.live.begin_attempt();
+            self.observer.live.begin_attempt(self.records.installation());
             self.stumbles = Stumbles::default();
         }
         if has_changed

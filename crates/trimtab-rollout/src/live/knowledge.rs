@@ -119,6 +119,8 @@ pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 #[derive(Debug)]
 pub(crate) struct Live {
     group: Arc<str>,
+    /// The uid of the last deployment that it has seen.
+    installation: Option<String>,
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
@@ -141,7 +143,18 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 impl Live {
     pub(crate) fn new(group: Arc<str>, random: fastrand::Rng) -> Self {
         let (slots, unreadable, contents, impacts, pods, denials) = Default::default();
-        Self { group, slots, unreadable, contents, impacts, pods, denials, touched: None, random }
+        Self {
+            group,
+            installation: None,
+            slots,
+            unreadable,
+            contents,
+            impacts,
+            pods,
+            denials,
+            touched: None,
+            random,
+        }
     }
 
     pub(crate) fn seen(&self, key: &Key) -> Seen {
@@ -369,7 +382,15 @@ impl Live {
     }
 
     /// The group's revisions or its command have changed, so everything gets another try.
-    pub(crate) fn begin_attempt(&mut self) {
+    /// `installation` is the uid of its deployment.
+    pub(crate) fn begin_attempt(&mut self, installation: Option<&str>) {
+        // A release that is deleted and installed again has revisions of the same names. If the watch
+        // lags, the objects that are gone would pass for those of the new revision.
+        if let Some(new) = installation
+            && self.installation.replace(new.to_owned()).is_some_and(|old| old != new)
+        {
+            self.outdate_if(|_, _| true);
+        }
         self.contents.clear();
         self.impacts.clear();
         self.pods.clear();

@@ -225,8 +225,14 @@ fn stamp(group: &Group<'_>) -> Option<Chore> {
 
 /// Gives a set its finalizer, uid, owner and controls, and archives it when its time has come.
 fn amend(group: &Group<'_>, set: &ClusterObjectSet) -> Option<Chore> {
-    if set.is_terminating() || group.is_doomed(set) {
+    if group.is_doomed(set) {
         return None;
+    }
+    if set.is_terminating() {
+        // It may hold a loss, and outlast both the deployment and every other revision.
+        let level = group.records.live_deployment().filter(|_| !set.is_finished())?.guard_level();
+        let patch = MetadataPatch::new(&set.metadata).annotation(record::GUARD, level.as_str());
+        return Chore::update(Record::Set, patch, &set.metadata);
     }
     let deployment = group.records.live_deployment().map(|it| &it.record);
     let mut patch = MetadataPatch::new(&set.metadata);

@@ -76,6 +76,7 @@ pub(crate) struct Attempt {
     newest_uid: Option<String>,
     /// Tells one teardown from that of a later installation.
     last_uid: Option<String>,
+    installation: Option<String>,
     directive: Option<String>,
     active_revisions: usize,
 }
@@ -85,9 +86,15 @@ impl Records {
         Attempt {
             newest_uid: self.newest().and_then(|set| set.uid()),
             last_uid: self.sets.last().and_then(|set| set.uid()),
+            installation: self.installation().map(str::to_owned),
             directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
             active_revisions: self.sets.iter().filter(|set| set.is_active()).count(),
         }
+    }
+
+    /// The uid of the deployment.
+    pub(crate) fn installation(&self) -> Option<&str> {
+        self.deployment.as_ref()?.record.metadata.uid.as_deref()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -243,7 +243,7 @@ impl Agent {
         self.load();
         let attempt = self.records.attempt();
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
-            self.live.begin_attempt();
+            self.live.begin_attempt(self.records.installation());
             self.stumbles = Stumbles::default();
         }
         self.live.unreadable.clear();

@@ -11,6 +11,7 @@ mod history;
 mod ledger;
 mod objects;
 mod promises;
+mod rare;
 mod records;
 mod server;
 mod world;

@@ -62,6 +62,10 @@ fn has_completed(set: &ClusterObjectSet, phase: usize) -> bool {
         .is_some_and(|it| it.completed_at.is_some())
 }
 
+fn is_rollback(set: &ClusterObjectSet) -> bool {
+    annotation(&set.metadata, record::OPERATION) == Some("rollback") && set.is_active()
+}
+
 fn has_run(set: &ClusterObjectSet, change: &Change) -> bool {
     let mut runs = set.status.iter().flat_map(|it| &it.runs);
     runs.any(|run| run.object == change.item.key.id() && run.outcome == RunOutcome::Succeeded)
@@ -106,11 +110,10 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
     ensure(*verb != Verb::Create || !has_run(writer, change), || {
         format!("{step}, which has run already")
     })?;
-    let is_rollback =
-        annotation(&writer.metadata, record::OPERATION) == Some("rollback") && writer.is_active();
+
     let is_other_crd =
         name == CRD && live.as_ref().is_some_and(|it| it.digest != Some(item.manifest.digest));
-    ensure(!is_rollback || !is_other_crd, || format!("{step}, which is a rollback"))
+    ensure(!is_rollback(writer) || !is_other_crd, || format!("{step}, which is a rollback"))
 }
 
 pub(super) fn keeps_completions(
@@ -159,10 +162,14 @@ pub(super) fn may_write(
         ensure(before.is_some_and(|it| it.label(mark::GROUP).is_some()), || {
             format!("{name} is deleted, and is not the group's")
         })?;
-        // A Job that has succeeded is not needed any more.
+        // A revision writes what it relies on, which makes a delete in flight fail. It need not write
+        // a Job that has succeeded, and a rollback cannot write what it leaves as it is.
         let relies_on_it = |set: &ClusterObjectSet| {
-            phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase))
-                && !has_run(set, change)
+            listing(&set.spec.content, name).is_some_and(|(phase, manifest)| {
+                let is_left =
+                    is_rollback(set) && before.is_some_and(|it| it["spec"] != manifest["spec"]);
+                has_completed(set, phase) && !has_run(set, change) && !is_left
+            })
         };
         return ensure(!server.records.newest().is_some_and(|set| relies_on_it(set)), || {
             format!("{name} is deleted from under the newest revision")
