@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+pub use trimtab_object::shorten;
 
 /// The longest message that is written. The API server's own limit is far above what anyone reads.
 const MESSAGE_LIMIT: usize = 2048;
@@ -128,14 +129,6 @@ pub fn time(now: Timestamp) -> Time {
     Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
 }
 
-/// Cuts `text` to at most `limit` bytes, and marks the cut.
-pub fn shorten(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.to_owned();
-    }
-    format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -165,11 +158,5 @@ mod tests {
         assert_eq!(at(1, Ready("A", Truth::False)), 1.0);
         assert_eq!(at(2, Ready("B", Truth::False)), 1.0);
         assert_eq!(at(3, Ready("C", Truth::True)), 3.0);
-    }
-
-    #[test]
-    fn shortening_keeps_whole_characters() {
-        assert_eq!(shorten("ééééé", 8), "éé…");
-        assert_eq!(shorten("éééé", 8), "éééé");
     }
 }

@@ -44,7 +44,7 @@
 pub mod api;
 mod backoff;
 pub mod conditions;
-pub mod controls;
+
 pub mod events;
 pub mod external;
 pub mod lease;
@@ -58,6 +58,7 @@ pub use operator::{
     Context, GracePeriod, Mode, Name, Operator, Ready, Reconciler, Status, Unreachable,
     with_initial_status,
 };
+pub use trimtab_object::controls;
 pub use trimtab_plan::{self as plan, Action, BoxError, Op, Plan};
 
 /// An error and its causes, on one line.

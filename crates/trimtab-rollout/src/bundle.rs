@@ -11,8 +11,9 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use serde_json::{Value, json};
+use trimtab_object::digest::Digest;
 
-use crate::{api::Entry, digest::Digest, limits, names::stored};
+use crate::{api::Entry, limits, names::stored};
 
 /// The uncompressed bytes in a bundle. Even data that gzip cannot shrink then fits a Secret.
 const CAPACITY: usize = 1_000_000;

@@ -3,14 +3,16 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use trimtab_object::{
+    catalog::Served,
+    live::{self, Checks, FieldPath, Managers},
+    manifest::Pointer,
+};
 
 use crate::{
     bundle,
-    catalog::Served,
     content::{Content, Sources},
     input::Input,
-    live::{self, Checks, FieldPath, Managers},
-    manifest::Pointer,
 };
 
 /// `parse` says whether it took the input. Both answers must occur, or the damage is of no use.
@@ -137,7 +139,7 @@ fn managed_fields() {
             "annotations": {"trimtab.dev/digest": item.manifest.digest.to_string()},
             "managedFields": [entry("trimtab", "Apply"), entry("kubectl-edit", "Update")],
         });
-        live::judge(&object, true, &[item], &served, "shop", Default::default());
+        live::judge(&object, true, &[item.target()], &served, "shop", Default::default());
         let mut managers = Managers::of(&object);
         for path in managers.leftovers(&object, &json!({}), &json!({})) {
             path.set(&mut sample(), None);

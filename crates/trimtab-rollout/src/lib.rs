@@ -5,19 +5,13 @@
 
 pub mod api;
 mod bundle;
-mod catalog;
 mod content;
-mod digest;
 mod driver;
 #[cfg(test)]
 mod fuzz;
 pub mod input;
-mod json;
-mod key;
-mod kinds;
+mod knowledge;
 mod limits;
-mod live;
-mod manifest;
 mod names;
 mod planner;
 pub mod release;
@@ -25,4 +19,4 @@ pub mod release;
 mod simulation;
 
 pub use driver::Rollouts;
-pub use names::SYSTEM_NAMESPACE;
+pub use trimtab_object::names::SYSTEM_NAMESPACE;

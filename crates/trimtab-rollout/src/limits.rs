@@ -4,8 +4,6 @@
 pub(crate) const INPUT_BYTES: usize = 256 << 20;
 /// The objects in a release.
 pub(crate) const OBJECTS: usize = 100_000;
-/// One object as JSON. The API server takes no larger request.
-pub(crate) const OBJECT_BYTES: usize = 3 << 20;
 /// The levels of maps and lists in one object.
 pub(crate) const NESTING: usize = 100;
 /// What one key of a Secret may unpack to.

@@ -1,39 +1,12 @@
 //! The names that trimtab stores in a cluster. None of them may ever change.
 
-/// Where bundles, witnesses and Leases live.
-pub const SYSTEM_NAMESPACE: &str = "trimtab-system";
 pub(crate) const LEASE: &str = "trimtab-rollouts";
 /// The level on the Lease from which a controller guards data.
 pub(crate) const GUARDING_LEVEL: u32 = 1;
-pub(crate) const FIELD_MANAGER: &str = "trimtab";
+
 /// Creates deployments and revisions, which are no managed objects.
 pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
 pub(crate) const CONTROLLER: &str = "trimtab.dev/rollouts";
-
-/// The marks on a managed object.
-pub(crate) mod mark {
-    /// A label: whose it is.
-    pub(crate) const GROUP: &str = "trimtab.dev/group";
-    /// What it holds.
-    pub(crate) const DIGEST: &str = "trimtab.dev/digest";
-    /// Which revision last wrote it, or which group let go of it.
-    pub(crate) const REVISION: &str = "trimtab.dev/revision";
-    /// Follows the group's name there, in place of a revision's number.
-    pub(crate) const KEPT: &str = "-kept";
-    /// On a hook, which may be in two phases: the one that made it.
-    pub(crate) const PHASE: &str = "trimtab.dev/phase";
-    pub(crate) const ANNOTATIONS: [&str; 3] = [DIGEST, REVISION, PHASE];
-}
-
-/// The annotations that people put on a manifest.
-pub(crate) mod control {
-    pub(crate) use trimtab_kit::controls::{DELETION_POLICY, MANAGEMENT_POLICY};
-    pub(crate) const WAVE: &str = "trimtab.dev/wave";
-    pub(crate) const IGNORE_FIELDS: &str = "trimtab.dev/ignore-fields";
-    pub(crate) const WAIT: &str = "trimtab.dev/wait";
-    pub(crate) const REPLACE: &str = "trimtab.dev/replace";
-    pub(crate) const SHARED: &str = "trimtab.dev/shared";
-}
 
 /// Labels, annotations and finalizers on deployments and revisions.
 pub(crate) mod record {

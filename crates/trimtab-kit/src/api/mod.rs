@@ -15,6 +15,7 @@ mod watch;
 pub use call::{Call, Collection, Reply};
 pub use connect::{ConnectArgs, ConnectError, limit_in_flight};
 pub use error::Error;
-pub use object::{Head, RawObject, ResourceVersion};
+pub use object::{Head, RawObject};
 pub use patch::{MetadataPatch, ensure_namespace, write_status};
+pub use trimtab_object::ResourceVersion;
 pub use watch::{Event, Query};

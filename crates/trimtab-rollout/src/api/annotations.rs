@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use trimtab_kit::controls::Pause;
+use trimtab_object::key::Key;
 
-use crate::{key::Key, names::record};
+use crate::names::record;
 
 pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
@@ -78,28 +79,6 @@ impl GuardLevel {
             copy if copy == Self::Rollouts.as_str() => Self::Rollouts,
             Some(_) => Self::Everywhere,
         }
-    }
-}
-
-/// Why a revision was made, which decides the hooks that it runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
-    Install,
-    Upgrade,
-    Rollback,
-}
-
-impl Operation {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Install => "install",
-            Self::Upgrade => "upgrade",
-            Self::Rollback => "rollback",
-        }
-    }
-
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        [Self::Install, Self::Upgrade, Self::Rollback].into_iter().find(|it| it.as_str() == name)
     }
 }
 

@@ -6,9 +6,9 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab_kit::conditions::Condition;
+use trimtab_object::digest::Digest;
 
 use super::{HeldLosses, RevisionContent};
-use crate::digest::Digest;
 
 /// What to roll out, and how freely.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]

@@ -13,11 +13,10 @@ mod reasons;
 mod set;
 mod template;
 
-pub(crate) use annotations::{Directive, GuardLevel, Operation, Pauses, annotation};
-pub use deployment::Mode;
+pub(crate) use annotations::{Directive, GuardLevel, Pauses, annotation};
 pub use deployment::{
-    ClusterObjectDeployment, ClusterObjectDeploymentSpec, ClusterObjectDeploymentStatus, Template,
-    TemplateMetadata,
+    ClusterObjectDeployment, ClusterObjectDeploymentSpec, ClusterObjectDeploymentStatus, Mode,
+    Template, TemplateMetadata,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -27,10 +26,10 @@ pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,
     LifecycleState, ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Run, RunOutcome,
 };
-pub use template::{
-    Account, Assertion, AssertionType, BundleRef, Cel, CollisionProtection, ConditionEqual, Entry,
-    FieldValue, FieldsEqual, KindSelector, ObjectRef, Phase, Probe, ProbeSelector, RevisionContent,
-    SelectorType,
+pub use template::{BundleRef, CollisionProtection, Entry, ObjectRef, Phase, RevisionContent};
+pub use trimtab_object::api::{
+    Account, Assertion, AssertionType, Cel, ConditionEqual, FieldValue, FieldsEqual, KindSelector,
+    Probe, ProbeSelector, SelectorType,
 };
 
 /// The definitions of both resources.

@@ -5,8 +5,9 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab_kit::conditions::{Condition, Reason};
+use trimtab_object::manifest::Operation;
 
-use super::{HeldLosses, Operation, Ready, RevisionContent, annotation};
+use super::{HeldLosses, Ready, RevisionContent, annotation};
 use crate::names::record;
 
 /// Which revision this is, and what it holds.

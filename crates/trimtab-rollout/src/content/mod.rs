@@ -6,17 +6,17 @@ use std::{collections::HashMap, sync::Arc};
 
 use source::Listed;
 pub(crate) use source::{Problem, Source, Sources};
-
-use crate::{
-    api::{CollisionProtection, Phase, RevisionContent},
+use trimtab_object::{
     catalog::Catalog,
     digest::Digest,
     json,
     key::{GroupKind, Key},
     kinds::{self, Rank},
-    live::{Checks, Probes},
+    live::{Checks, Probes, Target},
     manifest::Manifest,
 };
+
+use crate::api::{CollisionProtection, Phase, RevisionContent};
 
 /// One object of one revision.
 #[derive(Debug)]
@@ -36,6 +36,10 @@ pub(crate) struct Item {
 impl Item {
     pub(crate) fn object(&self) -> serde_json::Value {
         self.manifest.object(self.key.namespace())
+    }
+
+    pub(crate) fn target(&self) -> Target<'_> {
+        Target { manifest: &self.manifest, checks: self.checks.as_deref() }
     }
 
     /// Whether it is the CRD of `kind`.

@@ -7,12 +7,12 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Secret;
+use trimtab_object::manifest::{self, Manifest};
 
 use crate::{
     api::{Assertion, CollisionProtection, Entry, Phase},
     bundle::{self, Bundle},
     limits,
-    manifest::{self, Manifest},
     names::stored,
 };
 

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use trimtab_kit::api::Error;
 
 use super::{CONCURRENCY, Lens};
-use crate::{content::Item, live::Denials};
+use crate::{content::Item, knowledge::Denials};
 
 async fn read(lens: &Lens, item: &Item, name: &str) -> Result<(), Error> {
     let Ok(collection) = lens.collection(&item.key, item.manifest.version()) else { return Ok(()) };

@@ -13,7 +13,7 @@ use super::{Shared, collection};
 use crate::{
     SYSTEM_NAMESPACE,
     api::ClusterObjectSet,
-    live::{Fault, FaultKind},
+    knowledge::{Fault, FaultKind},
     names,
     planner::{Chore, Cluster, Record, Work},
 };

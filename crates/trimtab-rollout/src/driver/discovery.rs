@@ -8,8 +8,7 @@ use kube::{
 };
 use tokio::{sync::Mutex, time::Instant};
 use trimtab_kit::api::{Call, Error};
-
-use crate::catalog::Catalog;
+use trimtab_object::catalog::Catalog;
 
 pub(crate) struct Discovery {
     client: Client,

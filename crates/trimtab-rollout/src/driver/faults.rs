@@ -2,11 +2,9 @@
 
 use kube::core::response::StatusCause;
 use trimtab_kit::api::Error;
+use trimtab_object::key::Key;
 
-use crate::{
-    key::Key,
-    live::{Fault, FaultKind},
-};
+use crate::knowledge::{Fault, FaultKind};
 
 /// Server-side apply answers 500 to a manifest that does not fit its kind's schema.
 const MALFORMED: [&str; 3] =

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use kube::Client;
 use tokio::{sync::Notify, time::Instant};
 use trimtab_kit::{Backoff, api::Error, events::Recorder};
+use trimtab_object::catalog::Catalog;
 
 use super::{
     Discovery, Lens, Loaded, Loader, Observer, Scope, Store, access,
@@ -19,7 +20,6 @@ use super::{
 };
 use crate::{
     api::Mode,
-    catalog::Catalog,
     names,
     planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation, Stumbles},
 };

@@ -14,9 +14,9 @@ use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle, time::Instant};
 use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
+use trimtab_object::names::mark;
 
 use super::Scope;
-use crate::names::mark;
 
 /// An object's namespace and name.
 pub(super) type Name = (Option<String>, String);

@@ -7,16 +7,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::time::Instant;
 use trimtab_kit::api::{Error, ResourceVersion};
-
-use super::CONCURRENCY;
-use crate::{
+use trimtab_object::{
     catalog::{Catalog, Served},
-    content::Item,
     digest::Digest,
     json::Fields,
     key::{GroupKind, Key},
     kinds::{self, Holds, Related, schema},
-    live::{Held, Impact, Inspection, Live, Misfit, Pods},
+    loss::{Held, Impact, Misfit, Pods},
+};
+
+use super::CONCURRENCY;
+use crate::{
+    content::Item,
+    knowledge::{Inspection, Live},
     planner::Read,
 };
 

@@ -7,18 +7,18 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::Instant;
 use trimtab_kit::api::{Collection, Error, Query, RawObject};
+use trimtab_object::{
+    catalog::{Catalog, Served},
+    key::Key,
+    kinds::{self, Readiness, Related},
+    live::{self, Verdict},
+};
 
 use super::{
     Discovery, Loaded, faults,
     inspect::{Detail, Reader},
 };
-use crate::{
-    catalog::{Catalog, Served},
-    content::Item,
-    key::Key,
-    kinds::{self, Readiness, Related},
-    live::{self, Verdict},
-};
+use crate::content::Item;
 
 fn query(related: &Related, user: Option<&str>) -> Query {
     let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
@@ -88,9 +88,10 @@ impl Lens {
         whole: bool,
         memo: &mut Memo,
     ) -> Result<Judged, String> {
-        let items = self.items(key);
+        let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
-        let mut verdict = live::judge(object, whole, &items, served, &self.group, Timestamp::now());
+        let mut verdict =
+            live::judge(object, whole, &targets, served, &self.group, Timestamp::now());
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {

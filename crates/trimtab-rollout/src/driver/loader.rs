@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use tokio::time::Instant;
 use trimtab_kit::{Backoff, api::Collection};
+use trimtab_object::catalog::Catalog;
 
 use super::Store;
 use crate::{
     api::{Account, RevisionContent},
-    catalog::Catalog,
     content::{Content, Problem, Source, Sources},
     input::Package,
     limits,

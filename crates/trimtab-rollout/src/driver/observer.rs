@@ -15,6 +15,12 @@ use trimtab_kit::{
     Backoff,
     api::{Collection, Query, RawObject},
 };
+use trimtab_object::{
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{Rank, Readiness},
+    names::mark,
+};
 
 use super::{
     CONCURRENCY, Effect, Lens,
@@ -23,11 +29,7 @@ use super::{
     lens::{Judged, Memo},
 };
 use crate::{
-    json::Fields,
-    key::{GroupKind, Key},
-    kinds::{Rank, Readiness},
-    live::{FaultKind, Live, Seen, Unreadable},
-    names::mark,
+    knowledge::{FaultKind, Live, Seen, Unreadable},
     planner::{Change, Read, Verb},
 };
 
@@ -259,7 +261,7 @@ impl Observer {
         object: &Value,
         whole: bool,
         memo: &mut Memo,
-    ) -> Option<crate::live::Verdict> {
+    ) -> Option<trimtab_object::live::Verdict> {
         match lens.judge(key, object, whole, memo).await {
             Ok(Judged { verdict, in_doubt }) => {
                 self.doubts.remove(key);
@@ -383,7 +385,7 @@ impl Observer {
 fn decode(object: &RawObject, resource: &ApiResource) -> Value {
     let mut object: Value = object.decode().unwrap_or_default();
     // The items of a list of a built-in kind leave it out.
-    crate::json::map_at(&mut object, &[])
+    trimtab_object::json::map_at(&mut object, &[])
         .insert("apiVersion".to_owned(), resource.api_version.clone().into());
     object
 }

@@ -10,16 +10,19 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Call, Collection, Error, Reply};
-
-use super::{Lens, faults};
-use crate::{
+use trimtab_object::{
     catalog::Served,
     json::{self, Fields, map_at},
     key::Key,
     kinds::{self, Propagation},
-    live::{Fault, FaultKind, Verdict},
+    live::Verdict,
     manifest,
     names::{FIELD_MANAGER, mark},
+};
+
+use super::{Lens, faults};
+use crate::{
+    knowledge::{Fault, FaultKind},
     planner::{Change, Cluster, Verb, Work},
 };
 

@@ -3,11 +3,12 @@
 //! This is done to the input, and not when a revision is read, so that a stored revision goes on
 //! meaning what it did.
 
-use super::Document;
-use crate::{
+use trimtab_object::{
     json::Fields,
     manifest::{ARGO_WAVE, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT},
 };
+
+use super::Document;
 
 pub(super) const HOOK: &str = "argocd.argoproj.io/hook";
 pub(super) const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";

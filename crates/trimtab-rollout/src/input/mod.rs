@@ -18,13 +18,16 @@ pub use package::Package;
 pub(crate) use package::Purpose;
 pub use programs::{Chart, HelmContext};
 use serde_json::{Value, json};
+use trimtab_object::{
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds,
+};
 
 use self::{rules::Rules, yaml::Remark};
 use crate::{
     api::{Account, Entry},
-    json::Fields,
-    key::{GroupKind, Key},
-    kinds, limits,
+    limits,
 };
 
 /// The input is at fault. The message names the file, and the line and object where there is one.
@@ -224,14 +227,14 @@ impl Document {
     fn annotate(&mut self, key: &str, value: String) {
         // Anything else is reported when the manifest is checked.
         if matches!(self.object.at("metadata.annotations"), Value::Null | Value::Object(_)) {
-            crate::json::map_at(&mut self.object, &["metadata", "annotations"])
+            trimtab_object::json::map_at(&mut self.object, &["metadata", "annotations"])
                 .insert(key.to_owned(), value.into());
         }
     }
 
     /// Treats the object as Helm treats a release's namespace and the CRDs in `crds/`.
     fn share(&mut self) {
-        self.annotate(crate::names::control::SHARED, "true".to_owned());
+        self.annotate(trimtab_object::names::control::SHARED, "true".to_owned());
     }
 }
 

@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, HashMap, hash_map};
 
 use serde_json::json;
+use trimtab_object::{
+    digest::canonical,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{self, Rank},
+    manifest::{self, Manifest, Moment},
+};
 
 use super::{Document, Error, Input, Origin, Package, Purpose, argo::Timing, spelling};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
     bundle::{self, Bundle},
-    digest::canonical,
-    json::Fields,
-    key::{GroupKind, Key},
-    kinds::{self, Rank},
-    manifest::{self, Manifest, Moment},
 };
 
 const PHASE_LIMIT: usize = 256;

@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
 
 use super::{Document, Error, Origin};
-use crate::{
-    api::{Assertion, CollisionProtection, Mode, Probe},
-    json::Fields,
-    key::split_api_version,
-    live::Checks,
-    names::control,
-};
+use crate::api::{Assertion, CollisionProtection, Mode, Probe};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use trimtab_kit::{controls, external, provenance};
-
-use super::argo;
-use crate::{
+use trimtab_object::{
     json::Fields,
     manifest::{ARGO_WAVE, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, KeepMark},
     names::{control, mark},
 };
+
+use super::argo;
 
 /// How many letters may differ in another tool's annotation for it to count as a slip.
 const SLIP: usize = 2;

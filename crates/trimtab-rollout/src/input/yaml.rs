@@ -265,7 +265,7 @@ fn spend(allowance: usize, weight: usize) -> Result<usize, String> {
 fn key(value: Value) -> Result<String, &'static str> {
     match value {
         Value::String(key) => Ok(key),
-        Value::Bool(_) | Value::Number(_) => Ok(crate::digest::canonical(&value)),
+        Value::Bool(_) | Value::Number(_) => Ok(trimtab_object::digest::canonical(&value)),
         Value::Null => Err("a key is empty or null. Put it in quotes"),
         _ => Err("a key is a map or a list. Is this a template that has not been rendered?"),
     }

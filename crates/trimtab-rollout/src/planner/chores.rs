@@ -13,13 +13,13 @@ use trimtab_kit::{
     events::Event,
     provenance::{self, Traces},
 };
+use trimtab_object::json::Fields;
 use trimtab_plan::{Action, Hold, Step as _};
 
 use super::{Decision, Deployment, Freshness, Group, Record, Records, Runner, Step, Work};
 use crate::{
     SYSTEM_NAMESPACE,
     api::{ClusterObjectSet, Directive, GuardLevel, LifecycleState, Mode, annotation},
-    json::Fields,
     names::{record, stored},
 };
 

@@ -4,16 +4,13 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use trimtab_kit::events::Event;
+use trimtab_object::{digest::Digest, key::Key};
 use trimtab_plan::{Gate, Hold, Plan};
 
 use super::{Loss, Records, Step, step};
-use crate::{
-    api::{
-        ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetStatus, ObservedPhase, PhaseStatus,
-    },
-    digest::Digest,
-    key::Key,
+use crate::api::{
+    ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
+    ClusterObjectSetStatus, ObservedPhase, PhaseStatus,
 };
 
 /// Something to find out.

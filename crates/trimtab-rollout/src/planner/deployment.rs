@@ -8,6 +8,7 @@ use trimtab_kit::{
     conditions::{self, Converged, Reason},
     events::Event,
 };
+use trimtab_object::manifest::Operation;
 use trimtab_plan::{Action, Gate, Hold, Plan, Step as _};
 
 use super::{
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     api::{
         Available, ClusterObjectDeploymentStatus, ClusterObjectSet, ClusterObjectSetSpec, Mode,
-        Operation, Progressing, Ready, summary,
+        Progressing, Ready, summary,
     },
     names::record,
 };

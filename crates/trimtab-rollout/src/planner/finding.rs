@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-
+use trimtab_object::{
+    kinds::Readiness,
+    live::{Damage, Sync, Verdict},
+    manifest::Operation,
+};
 use trimtab_plan::{Action, Hold};
 
 use super::{Decision, Read, Verb, guard::Mark, rollout::Turn};
-use crate::{
-    api::{CollisionProtection, Operation},
-    content::Item,
-    kinds::Readiness,
-    live::{Damage, Seen, Sync, Verdict},
-};
+use crate::{api::CollisionProtection, content::Item, knowledge::Seen};
 
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
 /// ready only once their configuration exists.
@@ -281,7 +280,9 @@ impl Turn<'_> {
             return finding.blocked(Blocker::Retrying, why);
         }
         let sync = verdict.sync(&item.manifest, self.group.group);
-        let (Some(readiness), false) = (verdict.readiness_of(item), sync == Sync::Unjudged) else {
+        let (Some(readiness), false) =
+            (verdict.readiness_of(item.target()), sync == Sync::Unjudged)
+        else {
             return unread(item, out);
         };
         let health = self.health(readiness, out);

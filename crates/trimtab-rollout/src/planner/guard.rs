@@ -6,15 +6,16 @@
 
 use std::sync::Arc;
 
+use trimtab_object::{digest::Digest, manifest::Operation};
+
 use super::{
     Decision, Group, Read, Verb,
     harm::{self, Basis, Cause, Harm, Outlook, Subject},
     permission::Permissions,
 };
 use crate::{
-    api::{ClusterObjectSet, GuardLevel, Operation},
+    api::{ClusterObjectSet, GuardLevel},
     content::Item,
-    digest::Digest,
 };
 
 /// Beyond this many, the things that one step loses are allowed only as a whole.
@@ -121,7 +122,7 @@ impl<'a> Guard<'a> {
         &self,
         item: &Item,
         verb: Verb,
-        live: Option<&crate::live::Verdict>,
+        live: Option<&trimtab_object::live::Verdict>,
         cause: Cause<'_>,
         out: &mut Decision,
     ) -> Ruling {
@@ -169,7 +170,7 @@ impl<'a> Guard<'a> {
     /// The loss of removing an object that could not even be read, if that needs to be allowed.
     pub(super) fn rule_unseen(&self, item: &Item, why: &str) -> Option<Arc<Loss>> {
         let loss = self.loss(item, Verb::Delete, "", &Harm::Unknown(why.to_owned()));
-        let is_guarded = item.manifest.rules.holds != crate::kinds::Holds::Nothing
+        let is_guarded = item.manifest.rules.holds != trimtab_object::kinds::Holds::Nothing
             && !self.is_unguarded(item, &Harm::Contents(Vec::new()))
             && (loss.is_allowed || !self.is_rollback);
         is_guarded.then(|| Arc::new(loss))
@@ -210,6 +211,6 @@ impl<'a> Guard<'a> {
 }
 
 /// Why a Namespace or a CRD is kept.
-pub(super) fn shelters(item: &Item, inside: &crate::key::Key) -> String {
+pub(super) fn shelters(item: &Item, inside: &trimtab_object::key::Key) -> String {
     format!("it holds what stays: {}", harm::named(item, &[inside]))
 }

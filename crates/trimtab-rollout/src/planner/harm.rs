@@ -1,11 +1,16 @@
 //! What a write or a delete would destroy. Whether it may go ahead is for `guard` to say.
 
+use trimtab_object::{
+    key::{GroupKind, Key},
+    kinds::{self, Holds, schema::Service},
+    live::{Sync, Verdict},
+    loss::{Held, Impact, Misfit},
+};
+
 use super::{Group, Read, Verb, some_of};
 use crate::{
     content::{Content, Item},
-    key::{GroupKind, Key},
-    kinds::{self, Holds, schema::Service},
-    live::{Held, Impact, Inspection, Misfit, Sync, Verdict},
+    knowledge::Inspection,
 };
 
 /// Why a step is planned.

@@ -27,7 +27,6 @@ use std::sync::Arc;
 
 pub(crate) use chores::{Chore, copied_controls, due as chores_due};
 pub(crate) use decision::{Decision, Proposal, Read, Remark, Update};
-
 pub(crate) use guard::Loss;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -38,13 +37,13 @@ pub(crate) use revision::Revision;
 pub(crate) use status::some_of;
 pub use step::Verb;
 pub(crate) use step::{Change, Cluster, Step, Work};
+use trimtab_object::{key::Key, live::Verdict};
 use trimtab_plan::Hold;
 
 use crate::{
     api::{ClusterObjectSet, Mode, Pauses, annotation},
     content::Content,
-    key::Key,
-    live::{Live, Verdict},
+    knowledge::Live,
     names::record,
 };
 

@@ -12,11 +12,11 @@ use std::collections::{BTreeSet, HashSet};
 use kube::core::ObjectMeta;
 use sha2::{Digest as _, Sha256};
 use trimtab_kit::{api::MetadataPatch, conditions::shorten};
+use trimtab_object::digest::Digest;
 
 use super::{Chore, Decision, Deployment, Group, Loss, Record, Records, chores, some_of};
 use crate::{
     api::{ClusterObjectSet, HeldLosses, annotation},
-    digest::Digest,
     names::record,
 };
 

@@ -2,6 +2,11 @@
 //! failed writes, fights and the guard have had their say.
 
 use trimtab_kit::controls::DeletionPolicy;
+use trimtab_object::{
+    kinds::Holds,
+    live::{Damage, Verdict},
+    manifest::Operation,
+};
 use trimtab_plan::{Action, Hold};
 
 use super::{
@@ -12,10 +17,8 @@ use super::{
     rollout::Turn,
 };
 use crate::{
-    api::Operation,
     content::Item,
-    kinds::Holds,
-    live::{Damage, FaultKind, Seen, Setback, Verdict},
+    knowledge::{FaultKind, Seen, Setback},
 };
 
 /// What to do about a write that the server has refused.
@@ -81,7 +84,7 @@ impl Turn<'_> {
     /// The object counts as it is, with a note on why it is not written.
     fn leave(&self, item: &Item, note: String, out: &mut Decision) -> Finding {
         let health = match self.group.live.seen(&item.key) {
-            Seen::Present(live) => live.readiness_of(item).map(|it| self.health(it, out)),
+            Seen::Present(live) => live.readiness_of(item.target()).map(|it| self.health(it, out)),
             _ => None,
         };
         Finding { note: Some(note), ..health.unwrap_or_else(Finding::done) }

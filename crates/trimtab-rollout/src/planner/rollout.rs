@@ -9,6 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use trimtab_kit::conditions::time;
+use trimtab_object::{kinds::Rank, manifest::Operation};
 use trimtab_plan::Hold;
 
 use super::{
@@ -20,9 +21,8 @@ use super::{
     sweep,
 };
 use crate::{
-    api::{ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Operation, Ready},
+    api::{ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Ready},
     content::{Item, PhaseContent},
-    kinds::Rank,
 };
 
 /// How the group's objects are doing.
@@ -241,7 +241,7 @@ impl<'a> Turn<'a> {
                 let is_unwritten = !finding.synced
                     && !matches!(
                         self.group.live.seen(&item.key),
-                        crate::live::Seen::Unknown(_) | crate::live::Seen::NoKind
+                        crate::knowledge::Seen::Unknown(_) | crate::knowledge::Seen::NoKind
                     );
                 writing = writing
                     .or((is_unwritten && obstacle.blocker != Blocker::NotReady)

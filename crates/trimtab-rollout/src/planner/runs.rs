@@ -5,6 +5,12 @@
 
 use std::sync::Arc;
 
+use trimtab_object::{
+    kinds::{Ending, Holds, Readiness},
+    live::Verdict,
+    manifest::Operation,
+};
+
 use super::{
     Decision, Read, Verb,
     finding::{Blocker, Finding, Place, Want, unread},
@@ -12,10 +18,9 @@ use super::{
     rollout::Turn,
 };
 use crate::{
-    api::{ClusterObjectSet, Operation, Run, RunOutcome},
+    api::{ClusterObjectSet, Run, RunOutcome},
     content::Item,
-    kinds::{Ending, Holds, Readiness},
-    live::{Seen, Verdict},
+    knowledge::Seen,
 };
 
 const AGAIN: &str = "`trimtab apply` runs it again";
@@ -146,7 +151,7 @@ impl Turn<'_> {
             // Probes replace the built-in rule, so they may also pass or fail what has ended.
             Some(_)
                 if item.checks.is_some()
-                    && live.readiness_of(item) != Some(&Readiness::Ready)
+                    && live.readiness_of(item.target()) != Some(&Readiness::Ready)
                     && live.ending.is_none() =>
             {
                 None

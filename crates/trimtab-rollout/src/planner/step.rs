@@ -3,15 +3,15 @@
 use std::{borrow::Cow, sync::Arc};
 
 use futures::future::BoxFuture;
+use trimtab_object::{
+    json::map_at,
+    live::{Damage, Verdict},
+    names::mark,
+};
 use trimtab_plan::{Action, Hold, Policy, Severity};
 
 use super::{Chore, Freshness, guard::Mark};
-use crate::{
-    content::Item,
-    json::map_at,
-    live::{Damage, Fault, Verdict},
-    names::mark,
-};
+use crate::{content::Item, knowledge::Fault};
 
 pub(super) const UNCONFIRMED: Hold = Hold::Waiting(Cow::Borrowed("a fresh read of the group"));
 

@@ -7,6 +7,12 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use trimtab_kit::controls::DeletionPolicy;
+use trimtab_object::{
+    key::{GroupKind, Key},
+    kinds::{self, Holds, Rank},
+    live::Verdict,
+    manifest::KeepMark,
+};
 use trimtab_plan::{Action, Hold};
 
 use super::{
@@ -16,14 +22,7 @@ use super::{
     status,
     teardown::{Fate, fate},
 };
-use crate::{
-    api::ObjectDetail,
-    content::Item,
-    key::{GroupKind, Key},
-    kinds::{self, Holds, Rank},
-    live::{Seen, Verdict},
-    manifest::KeepMark,
-};
+use crate::{api::ObjectDetail, content::Item, knowledge::Seen};
 
 /// The steps that will follow once `newest` completes and `older` are archived.
 pub(super) fn foresee(

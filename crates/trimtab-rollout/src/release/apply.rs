@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use trimtab_object::{
+    key::{GroupKind, split_api_version},
+    kinds::{self, Holds},
+};
+
 use super::{
     ALL_RECORDS, Ending, Error, Flags, Listener, ObjectName, PUBLIC_RECORDS, Progress, Releases,
     Session, Status, Wait, goal::Goal, intent::Intent,
 };
-use crate::{
-    input::Package,
-    key::{GroupKind, split_api_version},
-    kinds::{self, Holds},
-};
+use crate::input::Package;
 
 impl Releases {
     /// Whether a revision of this release has ever completed, so that the next one is an upgrade.

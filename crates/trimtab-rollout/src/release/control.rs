@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use trimtab_kit::{api::MetadataPatch, controls::Pause};
+use trimtab_object::key::Key;
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
@@ -15,7 +16,6 @@ use super::{
 use crate::{
     api::{ClusterObjectDeployment, HeldLosses, Mode, Pauses, annotation},
     driver::collection,
-    key::Key,
     names::record,
     planner::{Record, Runner},
 };

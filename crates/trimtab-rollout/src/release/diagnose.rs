@@ -9,14 +9,16 @@ use trimtab_kit::{
     api::{Collection, Query},
     conditions::shorten,
 };
+use trimtab_object::{
+    json::Fields,
+    key::{GroupKind, split_api_version},
+    kinds::{self, Trouble},
+};
 
 use super::{ObjectName, Status};
 use crate::{
     api::PhaseStatus,
     driver::{Shared, list_related},
-    json::Fields,
-    key::{GroupKind, split_api_version},
-    kinds::{self, Trouble},
 };
 
 const OBJECTS: usize = 5;
@@ -80,8 +82,9 @@ async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
             None => None,
         };
         // A Pod of an earlier template may be on its way out.
-        let is_current =
-            |pod: &Value| crate::json::contains(pod.at("spec.containers"), &images(&object));
+        let is_current = |pod: &Value| {
+            trimtab_object::json::contains(pod.at("spec.containers"), &images(&object))
+        };
         let text = format!("Pod {}: {cause}", pod.text("metadata.name"));
         return Some(Cause { object: name, text, log, is_lasting: lasting && is_current(pod) });
     }

@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::{json::map_at, kinds::Kind, names::mark};
+use trimtab_object::{json::map_at, kinds::Kind, names::mark};
 
 const MASK: &str = "(hidden)";
 /// kubectl keeps a whole manifest here, a Secret's data included.
@@ -147,9 +146,9 @@ fn compare(
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use trimtab_object::{key::GroupKind, kinds};
 
     use super::*;
-    use crate::{key::GroupKind, kinds};
 
     fn diff(kind: &str, before: Value, after: Value) -> Value {
         json!(fields(&before, &after, kinds::of(&GroupKind::new("", kind))))

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use trimtab_kit::conditions::{self, Condition, Converged, Reason};
+use trimtab_object::key::{GroupKind, Key, split_api_version};
 
 use super::Ending;
 use crate::{
     api::{Mode, Progressing, Ready, annotation},
-    key::{GroupKind, Key, split_api_version},
     names::record,
     planner::{self, Records},
 };

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, Query, RawObject};
+use trimtab_object::{json::Fields, key::Key};
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Session, Status, Verb,
@@ -13,8 +14,6 @@ use super::{
 use crate::{
     bundle,
     input::{Input, Package, Purpose},
-    json::Fields,
-    key::Key,
     planner::{Change, Runner, Step, some_of},
 };
 

@@ -3,12 +3,12 @@
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab_kit::conditions::{self, Reason};
+use trimtab_object::json::map_at;
 
 use super::{Error, Flags};
 use crate::{
     api::{ClusterObjectDeployment, Directive, Ready, annotation},
     input::{Package, Purpose},
-    json::map_at,
     names::record,
     planner::{Deployment, Records},
 };

@@ -33,10 +33,10 @@ pub use preview::{PlannedChange, Preview};
 pub use report::{DataGuard, ObjectName, RevisionStatus, Status};
 pub use setup::is_downgrade;
 use trimtab_kit::{api, lease::Lease};
+use trimtab_object::catalog::Catalog;
 
 pub use crate::planner::Verb;
 use crate::{
-    catalog::Catalog,
     driver::{Discovery, Loader, Scope, Shared},
     input, names,
     planner::{Record, Records, Runner},
@@ -191,7 +191,7 @@ impl Releases {
     }
 
     fn lease(&self) -> Lease {
-        Lease::new(self.client.clone(), names::SYSTEM_NAMESPACE, names::LEASE)
+        Lease::new(self.client.clone(), crate::SYSTEM_NAMESPACE, names::LEASE)
     }
 
     fn shared(&self, scope: Scope) -> Shared {
@@ -223,7 +223,7 @@ impl Releases {
         let lease = self.lease();
         // The revisions say where their bundles are. A good guess saves a round trip.
         let store = &shared.store;
-        let guess = home.unwrap_or(names::SYSTEM_NAMESPACE);
+        let guess = home.unwrap_or(crate::SYSTEM_NAMESPACE);
         store.set_home(Some(guess));
         let (bundles, others): (Vec<_>, Vec<_>) =
             records.iter().partition(|it| **it == Record::Bundle);

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use trimtab_plan::Action;
-
-use crate::{
-    driver::Lens,
+use trimtab_object::{
     key::Key,
     kinds::{self, Rank},
 };
+use trimtab_plan::Action;
+
+use crate::driver::Lens;
 
 /// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
 pub(super) async fn missing(lens: &Lens) -> Vec<String> {

@@ -11,6 +11,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+use trimtab_object::{key::Key, live::ownership};
 use trimtab_plan::Hold;
 
 use super::{
@@ -21,8 +22,7 @@ use crate::{
     api::Mode,
     driver::{CONCURRENCY, Effect, Lens},
     input::Package,
-    key::Key,
-    live::{FaultKind, ownership},
+    knowledge::FaultKind,
     planner::{Change, Loss, Records, Runner, Step},
 };
 

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use futures::future::BoxFuture;
+use trimtab_object::key::{GroupKind, Key};
 use trimtab_plan::{Gate, Hold, Pace, Plan, Step as _};
 
 use crate::{
     driver::{CONCURRENCY, Effect, Lens, Writer},
-    key::{GroupKind, Key},
-    live::{Fault, FaultKind},
+    knowledge::{Fault, FaultKind},
     planner::{Change, Cluster, Step, Verb, Work},
 };
 

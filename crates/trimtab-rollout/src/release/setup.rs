@@ -6,13 +6,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Client, ResourceExt, core::PartialObjectMeta};
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, MetadataPatch, Query};
+use trimtab_object::{json::Fields, kinds::schema};
 
 use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
 use crate::{
     SYSTEM_NAMESPACE,
     driver::collection,
-    json::Fields,
-    kinds::schema,
     names::{RECORD_MANAGER, stored},
     planner::{Record, Records},
 };

@@ -4,6 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab_kit::api::MetadataPatch;
+use trimtab_object::json::map_at;
 
 use super::{
     Doing, Error, Session,
@@ -13,7 +14,6 @@ use crate::{
     SYSTEM_NAMESPACE,
     driver::collection,
     input::Package,
-    json::map_at,
     names::{RECORD_MANAGER, stored},
     planner::{Deployment, Record, Records},
 };

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use trimtab_object::{kinds::Holds, manifest::Operation};
 
 use super::{Error, Session};
 use crate::{
-    api::Operation,
     content::{Content, Item},
     driver::{Lens, Loaded, Observer},
-    kinds::Holds,
-    live::Fault,
+    knowledge::Fault,
     planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation},
 };
 

@@ -14,6 +14,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_kit::api::Error;
+use trimtab_object::{
+    catalog::Catalog,
+    json::{Fields, map_at},
+    key::{GroupKind, Key},
+    kinds::Related,
+    live::{self, Verdict},
+    names::mark,
+};
 use trimtab_plan::{Gate, Outcome, Plan, Step as _};
 
 use super::{
@@ -28,18 +36,13 @@ use crate::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
         ClusterObjectSetStatus, Mode, RevisionContent,
     },
-    catalog::Catalog,
     content::{Content, Item, Sources},
     driver::{
         Loaded,
         inspect::{self, Detail, Reader},
         order::{self, Action, Circumstances, Coverage},
     },
-    json::{Fields, map_at},
-    key::{GroupKind, Key},
-    kinds::Related,
-    live::{self, Fault, FaultKind, Live, Unreadable, Verdict},
-    names::mark,
+    knowledge::{Fault, FaultKind, Live, Unreadable},
     planner::{
         self, Change, Cluster, Decision, Freshness, Read, Records, Revision, Runner, Situation,
         Step, Stumbles, Update, Verb, Work,
@@ -177,7 +180,7 @@ impl Agent {
         live::judge(
             object,
             true,
-            &self.items(&key),
+            &Vec::from_iter(self.items(&key).into_iter().map(Item::target)),
             objects::catalog(true).get(key.kind()).unwrap(),
             GROUP,
             now,

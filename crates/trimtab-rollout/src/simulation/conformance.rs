@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use trimtab_kit::api::Collection;
+use trimtab_object::{
+    json::Fields,
+    live::{FieldPath, Managers},
+    names::{FIELD_MANAGER, mark},
+};
 use trimtab_testenv::ControlPlane;
 
 use super::{
     objects::{CLAIM, CRD, INNER, SPACE, WIDGET, manifest},
     server::Server,
-};
-use crate::{
-    json::Fields,
-    live::{FieldPath, Managers},
-    names::{FIELD_MANAGER, mark},
 };
 
 /// What a verdict rests on.
@@ -42,7 +42,7 @@ async fn the_simulated_server_answers_as_the_real_one_does() {
         let wanted = |seen: &Value| {
             let mut object = manifest("a", value);
             object["metadata"] = json!({"name": "a", "labels": {mark::GROUP: "shop"}, "annotations": {mark::REVISION: value.to_string()}});
-            crate::json::map_at(&mut object, &["metadata"])
+            trimtab_object::json::map_at(&mut object, &["metadata"])
                 .extend(seen.as_object().cloned().unwrap());
             object
         };

@@ -7,16 +7,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
+use trimtab_object::json::Fields;
 
 use super::{
     objects::{CONFIGS, SPACE},
     promises::{Broken, ensure, is_listed},
     server::{KEEP, Server},
 };
-use crate::{
-    json::Fields,
-    planner::{Change, Decision, Records, Verb},
-};
+use crate::planner::{Change, Decision, Records, Verb};
 
 /// Something that cannot be made again from a manifest: an object, or one field of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

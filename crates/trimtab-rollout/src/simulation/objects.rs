@@ -8,8 +8,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-
-use crate::{
+use trimtab_object::{
     catalog::Catalog,
     json::Fields,
     key::{GroupKind, Key},

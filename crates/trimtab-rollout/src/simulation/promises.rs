@@ -2,6 +2,7 @@
 //! This shares no logic with the planner. The promise on data is in `ledger`.
 
 use serde_json::Value;
+use trimtab_object::{json::Fields, names::mark};
 
 use super::{
     ledger::Ledger,
@@ -12,8 +13,7 @@ use crate::{
     api::{
         ClusterObjectSet, ClusterObjectSetStatus, Mode, RevisionContent, RunOutcome, annotation,
     },
-    json::Fields,
-    names::{mark, record},
+    names::record,
     planner::{Change, Records, Verb},
 };
 

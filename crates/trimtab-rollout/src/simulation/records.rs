@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use trimtab_object::json::Fields;
 use trimtab_plan::Action;
 
 use super::{
@@ -16,7 +17,6 @@ use crate::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
         ClusterObjectSetStatus, LifecycleState,
     },
-    json::Fields,
     planner::{Chore, Deployment, Record},
 };
 

@@ -9,13 +9,13 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
-
-use super::objects::{CRD, JOB, SPACE, manifest};
-use crate::{
+use trimtab_object::{
     json::{Fields, map_at},
     names::FIELD_MANAGER,
-    planner::Records,
 };
+
+use super::objects::{CRD, JOB, SPACE, manifest};
+use crate::planner::Records;
 
 /// An error is the HTTP status.
 pub(super) type Reply<T = Arc<Value>> = Result<T, u16>;

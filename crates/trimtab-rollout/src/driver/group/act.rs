@@ -11,7 +11,7 @@ use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
 use super::{Driver, RETRY};
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
-    live::FaultKind,
+    knowledge::FaultKind,
     planner::{self, Change, Decision, Record, Step, Work},
 };
 
@@ -128,7 +128,7 @@ impl Driver {
         let key = &change.item.key;
         let digest = change.item.manifest.digest;
         if change.verb == planner::Verb::Keep
-            && change.item.manifest.rules.holds != crate::kinds::Holds::Nothing
+            && change.item.manifest.rules.holds != trimtab_object::kinds::Holds::Nothing
         {
             return Some(Event::warning(
                 "Prune",

@@ -7,16 +7,19 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use trimtab_kit::api::Error;
+use trimtab_object::{
+    json::Fields,
+    key::split_api_version,
+    kinds,
+    live::{FieldPath, Managers, Verdict, ownership},
+    manifest::Pointer,
+    names::FIELD_MANAGER,
+};
 
 use super::{Effect, Write};
 use crate::{
     driver::{faults, list_related},
-    json::Fields,
-    key::split_api_version,
-    kinds,
-    live::{Fault, FaultKind, FieldPath, Managers, Verdict, ownership},
-    manifest::Pointer,
-    names::FIELD_MANAGER,
+    knowledge::{Fault, FaultKind},
     planner::{Verb, some_of},
 };
 
@@ -203,7 +206,7 @@ impl Write<'_> {
 
     /// A dry run cannot follow a claim that was not stored, so what the claims remove is worked out.
     async fn rehearse(&mut self, current: &Current, object: &mut Value) -> Result<Effect, Error> {
-        crate::json::map_at(object, &["metadata"]).remove("resourceVersion");
+        trimtab_object::json::map_at(object, &["metadata"]).remove("resourceVersion");
         let outcome = self.apply(object).await;
         if current.managers == current.stored {
             return outcome;
@@ -260,7 +263,7 @@ impl Write<'_> {
             names.into_iter().filter(|it| live["spec"][it] != object["spec"][it]).take(SUSPECTS)
         {
             let mut trial = live.clone();
-            crate::json::map_at(&mut trial, &["spec"])
+            trimtab_object::json::map_at(&mut trial, &["spec"])
                 .insert(name.clone(), object["spec"][name].clone());
             let is_refused = |error: Error| faults::fields(&error) == faults::fields(refusal);
             fields.extend(

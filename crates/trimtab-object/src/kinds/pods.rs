@@ -1,0 +1,163 @@
+//! Pods, and the Pod specs inside workloads.
+
+use serde_json::Value;
+
+use super::{Ending, Readiness, explain};
+use crate::{
+    invalid::Note,
+    json::{self, Fields},
+    key::{GroupKind, Key},
+};
+
+/// Server-side apply refuses two variables of one name, and a container sees only the last.
+pub(super) fn drop_repeated_variables(object: &mut Value, spec: &str, notes: &mut Vec<Note>) {
+    for containers in ["initContainers", "containers"] {
+        json::each_field(object, &format!("{spec}.{containers}.*.env"), &mut |container, key| {
+            let Some(Value::Array(variables)) = container.get_mut(key) else { return };
+            let mut kept: Vec<Value> = Vec::with_capacity(variables.len());
+            for variable in variables.drain(..) {
+                let name = variable.text("name");
+                let Some(first) = kept.iter().position(|it| it.text("name") == name) else {
+                    kept.push(variable);
+                    continue;
+                };
+                notes.push(format!(
+                    "the variable {name} is set twice in one container: the last one wins"
+                ));
+                // A variable can use only those before it.
+                let reference = format!("$({name})");
+                if kept[first + 1..].iter().any(|it| it.text("value").contains(&reference)) {
+                    kept[first] = variable;
+                } else {
+                    kept.remove(first);
+                    kept.push(variable);
+                }
+            }
+            *variables = kept;
+        });
+    }
+}
+
+/// The server copies `serviceAccountName` to the older `serviceAccount`, and fills either from the
+/// other. So dropping one changes nothing until both go.
+pub(super) fn stale_mirror(spec: &str, live: &Value, manifest: &Value) -> Option<String> {
+    let live = live.at(spec);
+    let manifest = manifest.at(spec);
+    let dropped = manifest["serviceAccountName"].is_null() && manifest["serviceAccount"].is_null();
+    (dropped && !live["serviceAccount"].is_null()).then(|| format!("{spec}.serviceAccount"))
+}
+
+pub(super) fn runs_once(pod: &Value) -> bool {
+    matches!(pod.text("spec.restartPolicy"), "Never" | "OnFailure")
+}
+
+pub(super) fn ending(pod: &Value) -> Option<Ending> {
+    match pod.text("status.phase") {
+        "Succeeded" => Some(Ok(())),
+        "Failed" => Some(Err(trouble(pod).map_or("it failed".to_owned(), |it| it.cause))),
+        _ => None,
+    }
+}
+
+pub(super) fn readiness(pod: &Value) -> Readiness {
+    match (ending(pod), trouble(pod)) {
+        (Some(Ok(())), _) => Readiness::Ready,
+        (Some(Err(cause)), _) => Readiness::Failed(cause),
+        _ if pod.condition("Ready")["status"] == "True" => Readiness::Ready,
+        _ if !pod.items("spec.schedulingGates").is_empty() => {
+            Readiness::Excused("it has scheduling gates".to_owned())
+        }
+        (_, Some(Trouble { cause, lasting: true, .. })) => Readiness::Failed(cause),
+        (_, Some(Trouble { cause, .. })) => Readiness::Waiting(cause),
+        _ => Readiness::Waiting(format!("{}, and not ready", pod.text("status.phase"))),
+    }
+}
+
+/// Why a Pod does not run.
+pub struct Trouble {
+    pub cause: String,
+    /// Whether waiting cannot help.
+    pub lasting: bool,
+    /// The container whose log may say more, and whether that is the log of its previous run.
+    pub log: Option<(String, bool)>,
+}
+
+pub fn trouble(pod: &Value) -> Option<Trouble> {
+    let containers = pod.items("status.initContainerStatuses").iter();
+    for container in containers.chain(pod.items("status.containerStatuses")) {
+        let name = container.text("name");
+        let waiting = container.at("state.waiting");
+        let exited = container.at("state.terminated");
+        if exited.count("exitCode") != 0 {
+            // Its message is what the container wrote, so it is not for a status.
+            let reason = exited["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();
+            let cause = format!("container {name} exited with code {}{reason}", exited["exitCode"]);
+            return Some(Trouble { cause, lasting: false, log: Some((name.to_owned(), false)) });
+        }
+        let reason = waiting.text("reason");
+        if !matches!(reason, "" | "ContainerCreating" | "PodInitializing") {
+            return Some(Trouble {
+                cause: format!("container {name}: {}", explain(waiting)),
+                lasting: matches!(reason, "InvalidImageName" | "ErrImageNeverPull"),
+                log: (reason == "CrashLoopBackOff").then(|| (name.to_owned(), true)),
+            });
+        }
+    }
+    let scheduled = pod.condition("PodScheduled");
+    let cause = match pod.text("status.reason") {
+        "" if scheduled["status"] == "False" => explain(scheduled),
+        "" => return None,
+        _ => explain(&pod["status"]),
+    };
+    Some(Trouble { cause, lasting: false, log: None })
+}
+
+/// The fields of a Pod's spec that name another object in its namespace, by that object's kind.
+const REFERENCES: [(&str, &[&str]); 4] = [
+    (
+        "ConfigMap",
+        &[
+            "volumes.*.configMap.name",
+            "volumes.*.projected.sources.*.configMap.name",
+            "containers.*.env.*.valueFrom.configMapKeyRef.name",
+            "containers.*.envFrom.*.configMapRef.name",
+            "initContainers.*.env.*.valueFrom.configMapKeyRef.name",
+            "initContainers.*.envFrom.*.configMapRef.name",
+        ],
+    ),
+    (
+        "Secret",
+        &[
+            "imagePullSecrets.*.name",
+            "volumes.*.secret.secretName",
+            "volumes.*.csi.nodePublishSecretRef.name",
+            "volumes.*.projected.sources.*.secret.name",
+            "containers.*.env.*.valueFrom.secretKeyRef.name",
+            "containers.*.envFrom.*.secretRef.name",
+            "initContainers.*.env.*.valueFrom.secretKeyRef.name",
+            "initContainers.*.envFrom.*.secretRef.name",
+        ],
+    ),
+    ("PersistentVolumeClaim", &["volumes.*.persistentVolumeClaim.claimName"]),
+    ("ServiceAccount", &["serviceAccountName"]),
+];
+
+/// Whether a Pod can need an object of this kind in order to start.
+pub fn is_used_by_pods(kind: &GroupKind) -> bool {
+    kind.group.is_empty() && REFERENCES.iter().any(|(name, _)| **name == *kind.kind)
+}
+
+/// The objects that a Pod needs in order to start again.
+pub fn used_by(mut pod: Value) -> Vec<Key> {
+    let namespace = pod.text("metadata.namespace").to_owned();
+    let mut used = Vec::new();
+    for (kind, patterns) in REFERENCES {
+        for pattern in patterns {
+            json::each_field(&mut pod["spec"], pattern, &mut |map, field| {
+                let key = |name| Key::new(GroupKind::new("", kind), Some(&namespace), name);
+                used.extend(map[field].as_str().map(key));
+            });
+        }
+    }
+    used
+}

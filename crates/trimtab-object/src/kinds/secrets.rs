@@ -1,0 +1,80 @@
+//! Secrets, whose values must show nowhere.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use super::Kind;
+use crate::{
+    invalid::{Invalid, Note},
+    json::{Fields, map_at},
+};
+
+/// Shorter values are left in a message: hiding every `1` would show that the value is `1`.
+const SHORTEST_HIDDEN: usize = 3;
+
+/// The server stores `stringData` in `data`, where nobody would own it, so that an edit would not
+/// show. Checking the values here also keeps the server from quoting one in an error.
+pub(super) fn fold_string_data(secret: &mut Value, notes: &mut Vec<Note>) -> Result<(), Invalid> {
+    let mut data = serde_json::Map::new();
+    for field in ["data", "stringData"] {
+        let values = match map_at(secret, &[]).remove(field) {
+            None => continue,
+            Some(Value::Object(values)) => values,
+            Some(_) => return Err(Invalid::new(field, "must be a map")),
+        };
+        for (key, value) in values {
+            let invalid = |problem| Invalid::new(format!("{field}.{key}"), problem);
+            let text = value
+                .as_str()
+                .ok_or_else(|| invalid("must be a string. Put the value in quotes"))?;
+            let bytes = match field {
+                "data" => decode(text)
+                    .ok_or_else(|| invalid("is not base64. Use stringData for plain text"))?,
+                _ => text.as_bytes().to_vec(),
+            };
+            data.insert(key, STANDARD.encode(bytes).into());
+        }
+    }
+    // The token controller fills these, and would do so again after each repair.
+    if secret.text("type") == "kubernetes.io/service-account-token"
+        && data.values().any(|it| it == "")
+    {
+        data.retain(|_, value| value != "");
+        notes.push("empty keys of a token are left for the cluster to fill".to_owned());
+    }
+    if !data.is_empty() {
+        secret["data"] = data.into();
+    }
+    Ok(())
+}
+
+/// As Go does: line breaks are skipped, and stray bits at the end are accepted.
+fn decode(text: &str) -> Option<Vec<u8>> {
+    use base64::{alphabet, engine};
+    const LENIENT: engine::GeneralPurpose = engine::GeneralPurpose::new(
+        &alphabet::STANDARD,
+        engine::GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+    );
+    LENIENT.decode(text.replace(['\r', '\n'], "")).ok()
+}
+
+/// Hides the secret values of `object` in a message from the server, which may quote them.
+pub fn redact(message: &str, rules: &Kind, object: &Value) -> String {
+    let values = rules.secret_field.and_then(|field| object[field].as_object());
+    let mut forms = Vec::new();
+    for encoded in values.into_iter().flatten().filter_map(|(_, value)| value.as_str()) {
+        let bytes = decode(encoded).unwrap_or_default();
+        let plain = String::from_utf8_lossy(&bytes);
+        let quoted = Value::from(&*plain).to_string();
+        let go_bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#x}")).collect();
+        forms.extend([
+            encoded.to_owned(),
+            quoted[1..quoted.len() - 1].to_owned(),
+            go_bytes.join(", "),
+        ]);
+        forms.extend(plain.lines().map(|line| line.trim().to_owned()));
+    }
+    forms.retain(|form| form.len() >= SHORTEST_HIDDEN);
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.iter().fold(message.to_owned(), |message, form| message.replace(form, "***"))
+}

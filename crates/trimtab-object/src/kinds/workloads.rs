@@ -1,0 +1,206 @@
+//! The kinds that run Pods, and the autoscalers that resize them.
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{autoscaling::v1::HorizontalPodAutoscaler, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::core::Selector;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Ending, Inquiry, Readiness, Related, explain, unseen};
+use crate::{
+    json::Fields,
+    key::{Key, split_api_version},
+};
+
+/// Where the scale subresource of a built-in kind writes, and of most custom ones.
+pub const REPLICAS: &str = "spec.replicas";
+
+fn is_seen(workload: &Value) -> bool {
+    workload.count("status.observedGeneration") >= workload.count("metadata.generation").max(1)
+}
+
+fn replicas(workload: &Value) -> i64 {
+    workload.at(REPLICAS).as_i64().unwrap_or(1)
+}
+
+/// Describes the first of these counts in the status that is below `wanted`.
+fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<String> {
+    counts.iter().find_map(|(field, state)| {
+        let count = workload["status"].count(field);
+        (count < wanted).then(|| format!("{count} of {wanted} Pods are {state}"))
+    })
+}
+
+fn surplus(workload: &Value) -> Option<String> {
+    let running = workload.count("status.replicas");
+    let wanted = replicas(workload);
+    let ready = workload.count("status.readyReplicas");
+    (running > wanted)
+        .then(|| format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"))
+}
+
+/// When someone last wrote the object's spec, by the server's clock.
+fn last_written(object: &Value) -> Option<Timestamp> {
+    let entries = object.items("metadata.managedFields").iter();
+    let of_spec = entries.filter(|entry| entry["fieldsV1"].get("f:spec").is_some());
+    of_spec.filter_map(|entry| entry.text("time").parse().ok()).max()
+}
+
+pub(super) fn deployment(it: &Value) -> Readiness {
+    if *it.at("spec.paused") == true {
+        return Readiness::Excused("it is paused".to_owned());
+    }
+    if !is_seen(it) {
+        return unseen();
+    }
+    let progressing = it.condition("Progressing");
+    let failure = it.condition("ReplicaFailure");
+    if progressing["reason"] == "ProgressDeadlineExceeded" {
+        // The controller acknowledges a new generation before it revises this condition. So for a
+        // moment after a rollback, the failure of the template before it looks current.
+        let reported: Option<Timestamp> = progressing.text("lastUpdateTime").parse().ok();
+        return match last_written(it).filter(|written| reported.is_some_and(|it| it <= *written)) {
+            Some(written) => Readiness::FailedEarlier(written, explain(progressing)),
+            None => Readiness::Failed(explain(progressing)),
+        };
+    }
+    let counts = [("updatedReplicas", "updated"), ("availableReplicas", "available")];
+    let Some(mut why) = shortfall(it, replicas(it), &counts).or_else(|| surplus(it)) else {
+        return Readiness::Ready;
+    };
+    if failure["status"] == "True" {
+        why = format!("{why}: {}", explain(failure));
+    }
+    match it.condition("Available").text("status") {
+        "True" => Readiness::Rolling(why),
+        _ => Readiness::Waiting(why),
+    }
+}
+
+pub(super) fn replica_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let why =
+        shortfall(it, replicas(it), &[("availableReplicas", "available")]).or_else(|| surplus(it));
+    why.map_or(Readiness::Ready, Readiness::Waiting)
+}
+
+/// With `OnDelete`, Pods are updated only as someone deletes them. They must still be ready.
+fn updates_itself(workload: &Value) -> bool {
+    workload.text("spec.updateStrategy.type") != "OnDelete"
+}
+
+fn rolling(why: Option<String>, ready: i64) -> Readiness {
+    why.map_or(Readiness::Ready, if ready > 0 { Readiness::Rolling } else { Readiness::Waiting })
+}
+
+pub(super) fn daemon_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let counts = [("updatedNumberScheduled", "updated"), ("numberAvailable", "available")];
+    let counts = &counts[usize::from(!updates_itself(it))..];
+    rolling(
+        shortfall(it, it.count("status.desiredNumberScheduled"), counts),
+        it.count("status.numberAvailable"),
+    )
+}
+
+pub(super) fn stateful_set(it: &Value) -> Readiness {
+    if !is_seen(it) {
+        return unseen();
+    }
+    let partition = it.count("spec.updateStrategy.rollingUpdate.partition");
+    let to_update = if updates_itself(it) { replicas(it) - partition } else { 0 };
+    let why = shortfall(it, replicas(it), &[("readyReplicas", "ready")])
+        .or_else(|| shortfall(it, to_update, &[("updatedReplicas", "updated")]))
+        .or_else(|| surplus(it));
+    rolling(why, it.count("status.readyReplicas"))
+}
+
+/// A StatefulSet waits for a Pod to be ready before it replaces it, so a broken one stays for ever.
+pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
+    let outdated = set.count("status.updatedReplicas") < set.count("status.replicas");
+    let unready = set.count("status.readyReplicas") < set.count("status.replicas");
+    let related = pods_of(set).filter(|_| is_seen(set) && outdated && unready)?;
+    let conclude = |set: &Value, pods: &[Value]| {
+        let stuck = pods.iter().find(|pod| {
+            pod.label("controller-revision-hash") != Some(set.text("status.updateRevision"))
+                && pod.condition("Ready")["status"] != "True"
+                && pod.at("metadata.deletionTimestamp").is_null()
+        })?;
+        let namespace = stuck.text("metadata.namespace");
+        let name = stuck.text("metadata.name");
+        let why = format!(
+            "Pod {name} is of another revision and not ready, so the StatefulSet does not replace \
+             it. Delete it: kubectl delete pod -n {namespace} {name}"
+        );
+        Some(rolling(Some(why), set.count("status.readyReplicas")))
+    };
+    Some(Inquiry { related, conclude })
+}
+
+/// How many Pods a workload should have, if some may still be of an earlier template.
+pub(super) fn with_old_pods(it: &Value) -> Option<i64> {
+    let status = &it["status"];
+    let wanted = status["desiredNumberScheduled"].as_i64().unwrap_or_else(|| replicas(it));
+    let running = status.count("replicas").max(status.count("currentNumberScheduled"));
+    let updated = status.count("updatedReplicas").max(status.count("updatedNumberScheduled"));
+    // A StatefulSet makes a missing Pod again from the template that the Pod had.
+    let is_split = status["currentRevision"] != status["updateRevision"];
+    (!is_seen(it) || updated < running || is_split && updated < wanted).then_some(wanted)
+}
+
+/// Whether a manifest says that a change of its template leaves some Pods as they are.
+pub fn keeps_old_pods(workload: &Value) -> bool {
+    !updates_itself(workload)
+        || workload.count("spec.updateStrategy.rollingUpdate.partition") > 0
+        || *workload.at("spec.paused") == true
+}
+
+pub(super) fn deletes_its_claims(set: &Value) -> bool {
+    set.text("spec.persistentVolumeClaimRetentionPolicy.whenDeleted") == "Delete"
+        && !set.items("spec.volumeClaimTemplates").is_empty()
+}
+
+pub(super) fn job_ending(job: &Value) -> Option<Ending> {
+    let failed = job.condition("Failed");
+    if failed["status"] == "True" {
+        return Some(Err(explain(failed)));
+    }
+    (job.condition("Complete")["status"] == "True").then_some(Ok(()))
+}
+
+pub(super) fn job(job: &Value) -> Readiness {
+    match job_ending(job) {
+        Some(Ok(())) => Readiness::Ready,
+        Some(Err(why)) => Readiness::Failed(why),
+        None if *job.at("spec.suspend") == true => Readiness::Excused("it is suspended".to_owned()),
+        None => Readiness::Waiting("it has not finished".to_owned()),
+    }
+}
+
+/// The Pods that an object's `spec.selector` selects.
+pub fn pods_of(workload: &Value) -> Option<Related> {
+    let selector =
+        Selector::try_from(LabelSelector::deserialize(workload.at("spec.selector")).ok()?).ok()?;
+    let pods = Related::all::<Pod>(workload.at("metadata.namespace").as_str());
+    (!selector.selects_all()).then(|| Related { labels: Some(selector.to_string()), ..pods })
+}
+
+/// The autoscalers that could be aimed at `target`.
+pub fn autoscalers(target: &Key) -> Related {
+    Related::all::<HorizontalPodAutoscaler>(target.namespace())
+}
+
+pub fn scales(autoscaler: &Value, target: &Key) -> bool {
+    let reference = autoscaler.at("spec.scaleTargetRef");
+    let group = reference["apiVersion"].as_str().map(|it| split_api_version(it).0);
+    reference["name"] == target.name()
+        && reference["kind"] == *target.kind().kind
+        && group.is_none_or(|group| group == &*target.kind().group)
+}

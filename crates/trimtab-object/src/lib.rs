@@ -1,0 +1,34 @@
+//! One Kubernetes object: what it is, whether it is as wanted, whether it is ready, and what a change
+//! to it would lose. Nothing here does I/O.
+//!
+//! `trimtab-kit` and `trimtab-rollout` stand on this crate, and re-export the items that are
+//! documented here. The hidden modules are for those two alone, and may change in any release.
+
+pub mod api;
+pub mod controls;
+mod text;
+mod version;
+
+#[doc(hidden)]
+pub mod catalog;
+#[doc(hidden)]
+pub mod digest;
+#[doc(hidden)]
+pub mod invalid;
+#[doc(hidden)]
+pub mod json;
+#[doc(hidden)]
+pub mod key;
+#[doc(hidden)]
+pub mod kinds;
+#[doc(hidden)]
+pub mod live;
+#[doc(hidden)]
+pub mod loss;
+#[doc(hidden)]
+pub mod manifest;
+#[doc(hidden)]
+pub mod names;
+
+pub use text::shorten;
+pub use version::ResourceVersion;

@@ -1,0 +1,14 @@
+//! How an object in the cluster stands to its manifest.
+//!
+//! A whole object is looked at once, to reach a [`Verdict`], and is then dropped.
+
+mod cel;
+mod fields;
+pub mod ownership;
+mod probes;
+mod sync;
+mod verdict;
+
+pub use fields::{FieldPath, Managers};
+pub use probes::{Checks, Probes};
+pub use verdict::{Damage, Sync, Target, Verdict, judge};

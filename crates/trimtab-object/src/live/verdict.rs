@@ -1,0 +1,305 @@
+//! All that the planner needs to know about one live object, in a few hundred bytes.
+
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{
+    Checks, FieldPath, Managers,
+    sync::{Check, comparable},
+};
+use crate::{
+    ResourceVersion,
+    catalog::Served,
+    digest::Digest,
+    json::{self, Fields},
+    kinds::{self, Ending, Readiness},
+    manifest::{HELM_HOOK, KeepMark, Manifest},
+    names::mark,
+};
+
+/// How long a custom resource's controller has to give it a first status.
+const FIRST_STATUS: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub uid: String,
+    pub version: ResourceVersion,
+    pub created: Timestamp,
+    /// Its marks.
+    pub group: Option<String>,
+    pub digest: Option<Digest>,
+    pub revision: Option<String>,
+    pub phase: Option<String>,
+    pub has_our_entry: bool,
+    /// Its controlling owner, such as `ReplicaSet web-5d4f`.
+    pub controller: Option<String>,
+    pub is_helm_hook: bool,
+    /// Whether the group has let go of it, and no other tool has installed it since.
+    pub was_kept: bool,
+    keep_marks: Vec<KeepMark>,
+    pub deletes_claims: bool,
+    /// A note on its size, if that is beyond its manifest's.
+    pub grown: Option<String>,
+    /// How many Pods it should have, if some may be of an earlier template.
+    pub with_old_pods: Option<i64>,
+    /// What its deletion waits for, if it is being deleted.
+    pub terminating: Option<String>,
+    /// The fields that were added by hand.
+    pub edits: Vec<String>,
+    pub ending: Option<Ending>,
+    /// By the built-in rules.
+    pub readiness: Readiness,
+    /// By the id of each set of checks.
+    probed: Vec<(Digest, Readiness)>,
+    /// By the digest of each manifest that it was compared with.
+    compared: Vec<(Digest, Vec<Drift>)>,
+    /// Whether some of its drift was put down to an autoscaler.
+    pub autoscaled: bool,
+    generation: i64,
+}
+
+/// A field that is not as its manifest has it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Drift {
+    pub field: String,
+    /// Who holds it now. Nobody holds a field that was removed.
+    pub manager: Option<String>,
+    /// Whether an autoscaler would write this field.
+    is_scale: bool,
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.manager {
+            Some(manager) => write!(f, "{} was changed by {manager}", self.field),
+            None => write!(f, "{} was changed or removed", self.field),
+        }
+    }
+}
+
+/// What was done to an object that had been written, so that it needs a repair.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Damage {
+    Drifted(Drift),
+    Unmarked,
+    Deleted,
+}
+
+impl Damage {
+    /// Who did it, if that is known.
+    pub fn manager(&self) -> Option<&str> {
+        match self {
+            Self::Drifted(drift) => drift.manager.as_deref(),
+            Self::Unmarked | Self::Deleted => None,
+        }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drifted(drift) => drift.fmt(f),
+            Self::Unmarked => f.write_str("it had lost trimtab's marks"),
+            Self::Deleted => f.write_str("it had been deleted"),
+        }
+    }
+}
+
+/// How a live object stands to one manifest.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Sync<'a> {
+    Same,
+    Drifted(&'a Drift),
+    /// It holds another manifest.
+    Outdated,
+    /// It was judged before this manifest was known.
+    Unjudged,
+}
+
+/// What an object is judged against.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub manifest: &'a Manifest,
+    /// The assertions that replace the built-in rules of readiness.
+    pub checks: Option<&'a Checks>,
+}
+
+/// Judges `object` against each manifest that `group` holds for it. With `whole` unset, `object`
+/// is only metadata.
+pub fn judge(
+    object: &Value,
+    whole: bool,
+    targets: &[Target<'_>],
+    served: &Served,
+    group: &str,
+    now: Timestamp,
+) -> Verdict {
+    let rules = kinds::of(&served.kind);
+    let managers = Managers::of(object);
+    let annotation = |key| object.annotation(key).map(str::to_owned);
+    let created = object.text("metadata.creationTimestamp").parse().unwrap_or(now);
+    let controller =
+        object.items("metadata.ownerReferences").iter().find(|owner| owner["controller"] == true);
+    let mut verdict = Verdict {
+        uid: object.text("metadata.uid").to_owned(),
+        version: object.text("metadata.resourceVersion").into(),
+        created,
+        group: object.label(mark::GROUP).map(str::to_owned),
+        digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
+        revision: annotation(mark::REVISION),
+        phase: annotation(mark::PHASE),
+        has_our_entry: managers.ours().is_some(),
+        controller: controller
+            .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
+        is_helm_hook: object.annotation(HELM_HOOK).is_some(),
+        was_kept: object.annotation(mark::REVISION).and_then(|it| it.strip_suffix(mark::KEPT))
+            == Some(group)
+            && !managers.has_installer(),
+        keep_marks: KeepMark::on(object),
+        deletes_claims: (rules.deletes_claims)(object),
+        grown: None,
+        with_old_pods: rules.with_old_pods.and_then(|count| count(object)),
+        terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),
+        edits: Vec::new(),
+        ending: rules.ending.and_then(|ending| ending(object)),
+        readiness: rules
+            .readiness
+            .filter(|_| whole)
+            .map_or(Readiness::Ready, |judge| judge(object)),
+        probed: Vec::new(),
+        compared: Vec::new(),
+        autoscaled: false,
+        generation: object.count("metadata.generation"),
+    };
+    if whole && !rules.built_in && served.has_status && json::is_hollow(&object["status"]) {
+        // The server's clock may be ahead of ours.
+        verdict.readiness =
+            Readiness::Silent(created.min(now).saturating_add(FIRST_STATUS).unwrap_or(now));
+    }
+    let is_labelled = verdict.group.as_deref() == Some(group);
+    for Target { manifest, checks } in targets {
+        if let Some(checks) =
+            checks.filter(|it| whole && !verdict.probed.iter().any(|(id, _)| *id == it.id))
+        {
+            verdict.probed.push((checks.id, checks.run(object, rules)));
+        }
+        if verdict.compared.iter().any(|(digest, _)| *digest == manifest.digest) {
+            continue;
+        }
+        if is_labelled && verdict.digest == Some(manifest.digest) {
+            // In another version, the same content has another shape.
+            let live =
+                Some(object).filter(|it| whole && it.text("apiVersion") == &*manifest.api_version);
+            let wanted = comparable(manifest);
+            let mut drifted = Check::run(&wanted, live, &managers, !rules.built_in);
+            if let Some((size, note)) = rules.grown(object, &wanted) {
+                drifted.retain(|path| *path != FieldPath::dotted(size));
+                verdict.grown = Some(note);
+            }
+            for filled in rules.placeholders(&wanted).map(FieldPath::of_names) {
+                drifted.retain(|path| *path != filled || managers.owner(path).is_none());
+            }
+            let drifted = drifted.iter().map(|path| drift(path, &managers, served)).collect();
+            verdict.compared.push((manifest.digest, drifted));
+            verdict.edits = managers.edits(manifest).iter().map(ToString::to_string).collect();
+        } else if !is_labelled && whole {
+            verdict
+                .compared
+                .push((manifest.digest, difference(object, manifest).into_iter().collect()));
+        }
+    }
+    verdict
+}
+
+fn drift(path: &FieldPath, managers: &Managers, served: &Served) -> Drift {
+    let owner = managers.owner(path);
+    let by_scale = owner.is_some_and(|owner| owner.subresource == "scale");
+    Drift {
+        field: path.to_string(),
+        manager: owner.map(|owner| owner.manager.clone()),
+        is_scale: served.has_scale && (by_scale || *path == FieldPath::dotted(kinds::REPLICAS)),
+    }
+}
+
+/// An object that is not ours has no entry of ours, so it is compared by value.
+fn difference(object: &Value, manifest: &Manifest) -> Option<Drift> {
+    let mut wanted = comparable(manifest);
+    if let Some(Value::Object(annotations)) = wanted["metadata"].get_mut("annotations") {
+        annotations.retain(|key, _| !key.starts_with("trimtab.dev/"));
+    }
+    let mut fields = wanted.as_object().into_iter().flatten();
+    let (field, _) = fields.find(|(name, wanted)| !json::contains(&object[name], wanted))?;
+    Some(Drift { field: field.clone(), manager: None, is_scale: false })
+}
+
+fn lingering(object: &Value) -> String {
+    let finalizers: Vec<_> =
+        object.items("metadata.finalizers").iter().filter_map(Value::as_str).collect();
+    let conditions = object.items("status.conditions").iter();
+    // A Namespace says here what is left in it.
+    let remaining =
+        conditions.filter(|it| it["status"] == "True" && it.text("type").ends_with("Remaining"));
+    let finalizers = (!finalizers.is_empty())
+        .then(|| format!("it waits for the finalizer {}", finalizers.join(", ")));
+    let causes: Vec<_> =
+        finalizers.into_iter().chain(remaining.map(|it| it.text("message").to_owned())).collect();
+    match causes.is_empty() {
+        true => "being deleted".to_owned(),
+        false => format!("being deleted: {}", causes.join("; ")),
+    }
+}
+
+impl Verdict {
+    pub fn sync(&self, manifest: &Manifest, group: &str) -> Sync<'_> {
+        if self.group.as_deref() == Some(group) && self.digest != Some(manifest.digest) {
+            return Sync::Outdated;
+        }
+        match self.compared.iter().find(|(digest, _)| *digest == manifest.digest) {
+            Some((_, drifted)) => drifted.first().map_or(Sync::Same, Sync::Drifted),
+            None => Sync::Unjudged,
+        }
+    }
+
+    /// `None` if it was judged before the target's checks were known.
+    pub fn readiness_of(&self, target: Target<'_>) -> Option<&Readiness> {
+        match target.checks {
+            Some(checks) => self.probed.iter().find(|(id, _)| *id == checks.id).map(|(_, it)| it),
+            None => Some(&self.readiness),
+        }
+    }
+
+    /// Whether someone has marked the live object to be kept, beyond what its manifest says.
+    pub fn is_marked_to_keep(&self, manifest: &Manifest) -> bool {
+        self.keep_marks.iter().any(|mark| !manifest.controls.keep_marks.contains(mark))
+    }
+
+    /// Whether it has drifted in a way that an autoscaler would explain.
+    pub fn is_rescaled(&self) -> bool {
+        self.compared.iter().flat_map(|(_, drifted)| drifted).any(|drift| drift.is_scale)
+    }
+
+    pub fn yield_to_autoscaler(&mut self) {
+        self.autoscaled = true;
+        for (_, drifted) in &mut self.compared {
+            drifted.retain(|drift| !drift.is_scale);
+        }
+    }
+
+    /// Stands for the drift that it shows. Any later edit gives another value.
+    pub fn drift_fingerprint(&self) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        (&self.uid, self.generation, &self.compared).hash(&mut hasher);
+        self.compared.iter().any(|(_, drifted)| !drifted.is_empty()).then(|| hasher.finish())
+    }
+
+    pub fn accept_drift(&mut self) {
+        for (_, drifted) in &mut self.compared {
+            drifted.clear();
+        }
+    }
+}

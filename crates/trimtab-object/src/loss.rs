@@ -1,0 +1,161 @@
+//! What lies behind an object, and would suffer if it were deleted or written.
+
+use serde_json::Value;
+
+use crate::{
+    digest::Digest,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{
+        self, Holds,
+        schema::{Narrowing, Service},
+    },
+    live::{FieldPath, Managers},
+    manifest::{KeepMark, Manifest},
+    names::mark,
+};
+
+/// An object that would be deleted along with its Namespace or its CRD.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub key: Key,
+    pub uid: String,
+    /// Whether trimtab wrote it, for any group.
+    pub written_by_us: bool,
+    pub group: Option<String>,
+    pub is_marked_to_keep: bool,
+    /// The kind and name of each of its owners.
+    pub owners: Vec<(GroupKind, String)>,
+}
+
+fn key_of(kind: &GroupKind, object: &Value) -> Key {
+    Key::new(kind.clone(), object.at("metadata.namespace").as_str(), object.text("metadata.name"))
+}
+
+fn is_going(object: &Value) -> bool {
+    !object.at("metadata.deletionTimestamp").is_null()
+}
+
+impl Held {
+    /// `None` for what is going anyway or is nobody's data. In a Namespace, an owner stands for its
+    /// dependents.
+    pub fn new(holder: Holds, kind: &GroupKind, object: &Value) -> Option<Self> {
+        let rules = kinds::of(kind);
+        let owner = |it: &Value| (GroupKind::of(it), it.text("name").to_owned());
+        let held = Self {
+            key: key_of(kind, object),
+            uid: object.text("metadata.uid").to_owned(),
+            written_by_us: Managers::of(object).ours().is_some(),
+            group: object.label(mark::GROUP).map(str::to_owned),
+            is_marked_to_keep: !KeepMark::on(object).is_empty(),
+            owners: object.items("metadata.ownerReferences").iter().map(owner).collect(),
+        };
+        let is_derived = (rules.is_generated)(held.key.name())
+            || holder == Holds::Namespace
+                && !held.owners.is_empty()
+                && rules.holds == Holds::Nothing;
+        (!is_going(object) && (held.written_by_us || !is_derived)).then_some(held)
+    }
+}
+
+/// What writing a manifest over a live object would destroy.
+#[derive(Clone, Debug)]
+pub enum Impact {
+    /// No other object had to be read to know that.
+    None,
+    /// The resources that do not fit a CRD's new schema or versions.
+    Resources(Vec<Misfit>),
+    /// A Secret's keys whose values an adoption would change or remove, and those that only a
+    /// replacement would.
+    Keys { overwritten: Vec<String>, others: Vec<String> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Misfit {
+    pub key: Key,
+    pub uid: String,
+    pub group: Option<String>,
+    pub digest: Option<Digest>,
+    pub fields: Vec<LostField>,
+    /// The version that it is written in, and how it could be read, if that is no longer served.
+    pub unserved: Option<(String, Service)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LostField {
+    /// Its keys, with `*` for the items of a list.
+    pub path: Vec<String>,
+    /// Whether trimtab alone has set it, from a manifest.
+    pub is_ours: bool,
+}
+
+impl Misfit {
+    pub fn new(kind: &GroupKind, resource: &Value, narrowing: &Narrowing<'_>) -> Option<Self> {
+        let managers = Managers::of(resource);
+        let field = |path: Vec<String>| {
+            let start =
+                FieldPath::of_names(path.iter().map(String::as_str).take_while(|it| *it != "*"));
+            let is_ours = managers.we_cover(&start) && managers.owner(&start).is_none();
+            LostField { path, is_ours }
+        };
+        let api_version = format!("{}/{}", kind.group, narrowing.version);
+        let is_unserved = match narrowing.service {
+            Service::SameVersion => false,
+            Service::OtherVersions => managers
+                .0
+                .iter()
+                .any(|it| it.api_version == api_version && it.subresource.is_empty()),
+            Service::NotAtAll => true,
+        };
+        let misfit = Self {
+            key: key_of(kind, resource),
+            uid: resource.text("metadata.uid").to_owned(),
+            group: resource.label(mark::GROUP).map(str::to_owned),
+            digest: resource.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
+            fields: narrowing.lost_fields(resource).into_iter().map(field).collect(),
+            unserved: is_unserved.then(|| (narrowing.version.to_owned(), narrowing.service)),
+        };
+        (!is_going(resource) && (is_unserved || !misfit.fields.is_empty())).then_some(misfit)
+    }
+}
+
+impl Impact {
+    /// Of adopting an object whose `field` holds secret values. `wanted` is what would be sent.
+    pub fn of_adoption(field: &str, live: &Value, wanted: &Value, manifest: &Manifest) -> Self {
+        let mut managers = Managers::of(live);
+        if !manifest.controls.shared {
+            managers.succeed_installers(manifest.rules, &manifest.api_version, &[]);
+        }
+        let (mut overwritten, mut others) = (Vec::new(), Vec::new());
+        let values = live[field].as_object().into_iter().flatten();
+        for (key, _) in values.filter(|(key, value)| **value != "" && **value != wanted[field][key])
+        {
+            let path = FieldPath::of_names([field, key]);
+            let is_overwritten = match wanted[field].get(key) {
+                Some(new) => new != "",
+                None => managers.we_cover(&path) && managers.owner(&path).is_none(),
+            };
+            if is_overwritten { &mut overwritten } else { &mut others }
+                .push(format!("{field}.{key}"));
+        }
+        Self::Keys { overwritten, others }
+    }
+}
+
+/// The Pods of a workload.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    pub count: i64,
+    /// Each object that one of them needs, with that Pod's name.
+    pub needs: std::collections::HashMap<Key, String>,
+}
+
+impl Pods {
+    pub fn add(&mut self, pod: Value) {
+        let name = pod.text("metadata.name").to_owned();
+        self.count += 1;
+        for key in kinds::used_by(pod) {
+            self.needs.entry(key).or_insert_with(|| name.clone());
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The annotations by which a manifest says how it is to be treated.
+
+use std::{fmt::Display, str::FromStr};
+
+use serde_json::Value;
+use trimtab_plan::Policy;
+
+use super::{Hook, KeepMark, Pointer};
+use crate::{
+    controls::DeletionPolicy, invalid::Invalid, json::Fields, kinds::Kind, names::control,
+};
+
+pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Controls {
+    pub wave: i32,
+    pub policy: Policy,
+    pub deletion: DeletionPolicy,
+    /// `deletion` has taken these into account, and may overrule them.
+    pub keep_marks: Vec<KeepMark>,
+    pub ignored: Vec<Pointer>,
+    /// Whether its readiness holds a gate.
+    pub wait: bool,
+    /// Whether it is deleted and made again when an immutable field changes.
+    pub replace: bool,
+    /// Whether it may be another's. It is then used as it is, and it is never deleted either way.
+    pub shared: bool,
+    pub hook: Option<Hook>,
+}
+
+impl Controls {
+    pub(super) fn read(object: &Value, rules: &Kind) -> Result<Self, Invalid> {
+        let keep_marks = KeepMark::on(object);
+        let shared = parse(object, control::SHARED)?.unwrap_or(false);
+        let deletion = if shared || !keep_marks.is_empty() {
+            DeletionPolicy::Orphan
+        } else {
+            DeletionPolicy::Delete
+        };
+        let pointers = object.annotation(control::IGNORE_FIELDS).unwrap_or_default().split(',');
+        let pointers = pointers.map(str::trim).filter(|it| !it.is_empty()).map(Pointer::from_str);
+        Ok(Self {
+            wave: match parse(object, control::WAVE)? {
+                Some(wave) => wave,
+                None => parse(object, ARGO_WAVE)?.unwrap_or(0),
+            },
+            policy: parse(object, control::MANAGEMENT_POLICY)?.unwrap_or_default(),
+            deletion: parse(object, control::DELETION_POLICY)?.unwrap_or(deletion),
+            ignored: (pointers.collect::<Result<_, _>>())
+                .map_err(|it| invalid(control::IGNORE_FIELDS, it))?,
+            wait: parse(object, control::WAIT)?.unwrap_or(true),
+            replace: parse(object, control::REPLACE)?.unwrap_or_else(|| (rules.runs_once)(object)),
+            keep_marks,
+            shared,
+            hook: Hook::read(object)?,
+        })
+    }
+}
+
+pub(super) fn parse<T: FromStr<Err: Display>>(
+    object: &Value,
+    key: &str,
+) -> Result<Option<T>, Invalid> {
+    object
+        .annotation(key)
+        .map(|text| text.trim().parse().map_err(|it| invalid(key, it)))
+        .transpose()
+}
+
+pub(super) fn invalid(key: &str, problem: impl Display) -> Invalid {
+    Invalid::new(format!("the annotation {key}"), problem)
+}

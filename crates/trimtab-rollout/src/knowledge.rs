@@ -1,0 +1,436 @@
+//! One group's view of the cluster, and its memory of how its writes went.
+//!
+//! None of it is stored. A restart costs some reads, and repeats a write that had failed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use trimtab_kit::{Backoff, api::ResourceVersion};
+use trimtab_object::{
+    digest::Digest,
+    key::{GroupKind, Key},
+    live::{Damage, Verdict},
+    loss::{Held, Impact, Pods},
+};
+
+use crate::content::Item;
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
+/// For refusals that only someone's action elsewhere can lift.
+const SLOW_RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(300));
+const FIGHT: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+/// Repairs of one field, each soon after the last, before it counts as a fight.
+const FREE_REPAIRS: u32 = 4;
+const SOON: Duration = Duration::from_secs(10);
+
+/// What is known of one object.
+#[derive(Clone, Debug)]
+pub(crate) enum Seen {
+    /// The watch does not have it, so it is absent or lacks our label. With its last known state.
+    Unlabelled(Option<Arc<Verdict>>),
+    /// A read found nothing. With its last known state.
+    Absent(Option<Arc<Verdict>>),
+    Present(Arc<Verdict>),
+    /// What was known is out of date.
+    Unread,
+    /// It could not be read.
+    Unknown(Arc<str>),
+    /// The cluster does not serve its kind.
+    NoKind,
+}
+
+/// Why no object of a kind can be seen.
+#[derive(Clone, Debug)]
+pub(crate) enum Unreadable {
+    NoKind,
+    Unknown(Arc<str>),
+}
+
+/// Why a write failed. The message holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub(crate) kind: FaultKind,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    /// It may well work next time.
+    Transient,
+    /// Its target is not as it was seen. That is no failure: it is read and planned again.
+    Stale,
+    /// Something that it needs is not there: its namespace, or its version of the API.
+    Missing,
+    /// RBAC or an admission policy forbids it.
+    Refused,
+    /// It fails validation, which may depend on other objects.
+    Invalid,
+    /// It asks for a value that this other object has.
+    Allocated(Key),
+    /// It does not fit the kind's schema. Trying again is pointless.
+    Malformed,
+    /// It is valid as a new object, but not as a change to the one that exists.
+    Immutable,
+}
+
+/// A failed write, and when to try it again.
+#[derive(Clone, Debug)]
+pub(crate) struct Setback {
+    pub(crate) fault: Fault,
+    pub(crate) digest: Digest,
+    pub(crate) retry_at: Option<Timestamp>,
+    failures: u32,
+}
+
+#[derive(Debug)]
+struct Repeats {
+    cause: Damage,
+    digest: Digest,
+    count: u32,
+    not_before: Timestamp,
+}
+
+#[derive(Debug)]
+struct Slot {
+    seen: Seen,
+    /// Nothing older than this is news.
+    floor: ResourceVersion,
+    was_ours: bool,
+    memory: Option<Box<Memory>>,
+}
+
+/// What few objects need.
+#[derive(Debug, Default)]
+struct Memory {
+    setback: Option<Setback>,
+    repeats: Option<Repeats>,
+    /// Drift that an apply did not change, as when a webhook removes a field.
+    accepted: Option<u64>,
+    /// The uid of a run that a read did not find.
+    vanished: Option<String>,
+}
+
+/// The answer to a read that no watch keeps current.
+#[derive(Clone, Debug)]
+pub(crate) struct Inspection<T> {
+    /// Whether the driver has only read since, and has neither written nor waited.
+    pub(crate) is_fresh: bool,
+    /// The version of the object that it is about.
+    pub(crate) version: ResourceVersion,
+    pub(crate) outcome: Result<T, String>,
+}
+
+/// Why each user cannot read each object.
+pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
+
+#[derive(Debug)]
+pub(crate) struct Live {
+    group: Arc<str>,
+    /// The uid of the last deployment that it has seen.
+    installation: Option<String>,
+    slots: HashMap<Key, Slot>,
+    pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
+    /// What each Namespace or CRD would take with it.
+    pub(crate) contents: HashMap<Key, Inspection<Vec<Held>>>,
+    /// What writing the manifest of this digest would destroy.
+    pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
+    /// By their workload.
+    pub(crate) pods: HashMap<Key, Inspection<Pods>>,
+    pub(crate) denials: Denials,
+    /// The objects of which something was learned since this was set. `None` stands for all.
+    pub(crate) touched: Option<HashSet<Key>>,
+    /// For the jitter of retries.
+    random: fastrand::Rng,
+}
+
+fn after(now: Timestamp, delay: Duration) -> Timestamp {
+    now.saturating_add(delay).unwrap_or(now)
+}
+
+impl Live {
+    pub(crate) fn new(group: Arc<str>, random: fastrand::Rng) -> Self {
+        let (slots, unreadable, contents, impacts, pods, denials) = Default::default();
+        Self {
+            group,
+            installation: None,
+            slots,
+            unreadable,
+            contents,
+            impacts,
+            pods,
+            denials,
+            touched: None,
+            random,
+        }
+    }
+
+    pub(crate) fn seen(&self, key: &Key) -> Seen {
+        match self.unreadable.get(key.kind()) {
+            Some(Unreadable::NoKind) => Seen::NoKind,
+            Some(Unreadable::Unknown(why)) => Seen::Unknown(Arc::clone(why)),
+            None => self.slots.get(key).map_or(Seen::Unlabelled(None), |slot| slot.seen.clone()),
+        }
+    }
+
+    /// Whether it has carried our label since the last [`begin_attempt`](Self::begin_attempt).
+    pub(crate) fn was_ours(&self, key: &Key) -> bool {
+        self.slots.get(key).is_some_and(|slot| slot.was_ours)
+    }
+
+    /// Why the item's account cannot read it.
+    pub(crate) fn denial(&self, item: &Item) -> Option<&Fault> {
+        self.denials.get(&(Some(item.user.clone()?), item.key.clone()))
+    }
+
+    pub(crate) fn is_forbidden(&self, item: &Item) -> bool {
+        self.denial(item).is_some_and(|fault| fault.kind == FaultKind::Refused)
+    }
+
+    fn memory(&self, key: &Key) -> Option<&Memory> {
+        self.slots.get(key)?.memory.as_deref()
+    }
+
+    pub(crate) fn setback(&self, key: &Key, digest: Digest) -> Option<&Setback> {
+        self.memory(key)?.setback.as_ref().filter(|setback| setback.digest == digest)
+    }
+
+    /// Until when a repair waits, if the last ones were all undone.
+    pub(crate) fn fought_until(
+        &self,
+        key: &Key,
+        digest: Digest,
+        cause: &Damage,
+    ) -> Option<Timestamp> {
+        let repeats = self.memory(key)?.repeats.as_ref()?;
+        let same = repeats.digest == digest && repeats.cause == *cause;
+        (same && repeats.count >= FREE_REPAIRS).then_some(repeats.not_before)
+    }
+
+    pub(crate) fn has_vanished(&self, key: &Key, uid: &str) -> bool {
+        self.memory(key).is_some_and(|memory| memory.vanished.as_deref() == Some(uid))
+    }
+
+    fn slot(&mut self, key: &Key) -> &mut Slot {
+        let new = || Slot {
+            seen: Seen::Unlabelled(None),
+            floor: Default::default(),
+            was_ours: false,
+            memory: None,
+        };
+        if let Some(touched) = &mut self.touched {
+            touched.insert(key.clone());
+        }
+        self.slots.entry(key.clone()).or_insert_with(new)
+    }
+
+    fn remember(&mut self, key: &Key) -> &mut Memory {
+        self.slot(key).memory.get_or_insert_default()
+    }
+
+    /// Whether an object at `version` has been judged already, or a later one.
+    pub(crate) fn knows(&self, key: &Key, version: &ResourceVersion) -> bool {
+        self.slots.get(key).is_some_and(|slot| {
+            version.is_before(&slot.floor)
+                || slot.floor == *version && !matches!(slot.seen, Seen::Unread | Seen::Unknown(_))
+        })
+    }
+
+    pub(crate) fn found(&mut self, key: &Key, mut verdict: Verdict) {
+        let is_ours = verdict.group.as_deref() == Some(&self.group);
+        let slot = self.slot(key);
+        if let Some(memory) = &mut slot.memory {
+            if memory.accepted.is_some() && memory.accepted == verdict.drift_fingerprint() {
+                verdict.accept_drift();
+            }
+            // What was refused of one object may be fine for the next of its name.
+            if matches!(&slot.seen, Seen::Present(old) if old.uid != verdict.uid) {
+                memory.setback = None;
+            }
+        }
+        slot.floor = verdict.version.clone();
+        slot.was_ours |= is_ours;
+        slot.seen = Seen::Present(Arc::new(verdict));
+    }
+
+    /// The watch has dropped it, in this last state if that is known.
+    pub(crate) fn unlabelled(
+        &mut self,
+        key: &Key,
+        version: ResourceVersion,
+        last: Option<Verdict>,
+    ) {
+        let group = Arc::clone(&self.group);
+        let slot = self.slot(key);
+        // A read may have found the object without our label, at this very version. With the
+        // label, that was the reply to the delete.
+        let is_known = slot.floor == version
+            && matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() != Some(&group));
+        if !version.is_before(&slot.floor) && !is_known {
+            // The event of a delete that is known already says less than its reply did.
+            let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
+            let seen = if is_gone { Seen::Absent } else { Seen::Unlabelled };
+            slot.floor = version;
+            slot.seen = seen(last.map(Arc::new));
+            if let Some(memory) = &mut slot.memory {
+                memory.setback = None;
+            }
+        }
+    }
+
+    pub(crate) fn absent(&mut self, key: &Key) {
+        let slot = self.slot(key);
+        let last = match &slot.seen {
+            Seen::Present(last) => {
+                if let Some(memory) = &mut slot.memory {
+                    memory.setback = None;
+                }
+                Some(Arc::clone(last))
+            }
+            Seen::Unlabelled(last) | Seen::Absent(last) => last.clone(),
+            _ => None,
+        };
+        slot.seen = Seen::Absent(last);
+    }
+
+    pub(crate) fn outdate(&mut self, key: &Key) {
+        self.slot(key).seen = Seen::Unread;
+    }
+
+    /// Outdates each present object for which `is_stale` is true.
+    pub(crate) fn outdate_if(&mut self, is_stale: impl Fn(&Key, &Verdict) -> bool) {
+        self.touched = None;
+        for (key, slot) in &mut self.slots {
+            if matches!(&slot.seen, Seen::Present(verdict) if is_stale(key, verdict)) {
+                slot.seen = Seen::Unread;
+            }
+        }
+    }
+
+    pub(crate) fn unknown(&mut self, key: &Key, why: String) {
+        self.slot(key).seen = Seen::Unknown(why.into());
+    }
+
+    pub(crate) fn vanished(&mut self, key: &Key, uid: String) {
+        self.remember(key).vanished = Some(uid);
+    }
+
+    /// An apply succeeded, and `verdict` is on its reply. `repair` is what it undid, if anything.
+    pub(crate) fn wrote(
+        &mut self,
+        key: &Key,
+        verdict: Verdict,
+        repair: Option<Damage>,
+        digest: Digest,
+        now: Timestamp,
+    ) {
+        // Drift that is there right after an apply is not someone's edit, and no apply will fix it.
+        let accepted = verdict.drift_fingerprint();
+        if self.memory(key).is_some() || accepted.is_some() || repair.is_some() {
+            let random = self.random.f64();
+            let memory = self.remember(key);
+            let earlier = memory
+                .repeats
+                .take()
+                .filter(|it| it.digest == digest && now < after(it.not_before, SOON));
+            memory.repeats = repair.map(|cause| {
+                let count = earlier.filter(|it| it.cause == cause).map_or(1, |it| it.count + 1);
+                let delay = count
+                    .checked_sub(FREE_REPAIRS)
+                    .map_or(Duration::ZERO, |over| FIGHT.after_with(over + 1, random));
+                Repeats { cause, digest, count, not_before: after(now, delay) }
+            });
+            memory.setback = None;
+            memory.accepted = accepted;
+        }
+        self.found(key, verdict);
+    }
+
+    /// A write failed. Its first `patience` failures count as transient, whatever they say.
+    pub(crate) fn failed(
+        &mut self,
+        key: &Key,
+        digest: Digest,
+        mut fault: Fault,
+        patience: u32,
+        now: Timestamp,
+    ) {
+        let failures = self.setback(key, digest).map_or(1, |setback| setback.failures + 1);
+        if failures <= patience {
+            fault.kind = FaultKind::Transient;
+        }
+        let random = self.random.f64();
+        let delay = match fault.kind {
+            FaultKind::Transient | FaultKind::Missing => Some(RETRY.after_with(failures, random)),
+            FaultKind::Malformed if patience == 0 => None,
+            _ => Some(SLOW_RETRY.after_with(failures - patience, random)),
+        };
+        let retry_at = delay.map(|delay| after(now, delay));
+        self.remember(key).setback = Some(Setback { fault, digest, retry_at, failures });
+    }
+
+    /// Something has become ready, which may be what failed writes were waiting for.
+    pub(crate) fn hurry(&mut self, now: Timestamp) {
+        let soon = after(now, RETRY.after_with(1, self.random.f64()));
+        let setbacks =
+            self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.setback.as_mut());
+        for setback in
+            setbacks.filter(|it| matches!(it.fault.kind, FaultKind::Transient | FaultKind::Missing))
+        {
+            setback.retry_at = setback.retry_at.min(Some(soon));
+        }
+    }
+
+    /// Time passes, so no step may run on what has been listed until it has been listed again.
+    pub(crate) fn age_lists(&mut self) {
+        let contents = self.contents.values_mut().map(|it| &mut it.is_fresh);
+        contents
+            .chain(self.impacts.values_mut().map(|it| &mut it.is_fresh))
+            .for_each(|it| *it = false);
+    }
+
+    /// The group's revisions or its command have changed, so everything gets another try.
+    /// `installation` is the uid of its deployment.
+    pub(crate) fn begin_attempt(&mut self, installation: Option<&str>) {
+        // A release that is deleted and installed again has revisions of the same names. If the watch
+        // lags, the objects that are gone would pass for those of the new revision.
+        if let Some(new) = installation
+            && self.installation.replace(new.to_owned()).is_some_and(|old| old != new)
+        {
+            self.outdate_if(|_, _| true);
+        }
+        self.contents.clear();
+        self.impacts.clear();
+        self.pods.clear();
+        self.touched = None;
+        for slot in self.slots.values_mut() {
+            slot.was_ours =
+                matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));
+            if let Some(memory) = &mut slot.memory {
+                (memory.setback, memory.repeats) = (None, None);
+            }
+            // No watch has kept these current.
+            if !slot.was_ours && matches!(slot.seen, Seen::Present(_) | Seen::Unknown(_)) {
+                slot.seen = Seen::Unread;
+            } else if let Seen::Absent(last) = &slot.seen {
+                slot.seen = Seen::Unlabelled(last.clone());
+            }
+        }
+    }
+
+    /// Forgets the objects that no revision lists, unless a watch still reports them.
+    pub(crate) fn retain(
+        &mut self,
+        is_listed: impl Fn(&Key) -> bool,
+        is_watched: impl Fn(&GroupKind) -> bool,
+    ) {
+        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));
+        self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
+        self.contents.retain(|key, _| is_listed(key));
+        self.impacts.retain(|(key, _), _| is_listed(key));
+        self.pods.retain(|key, _| is_listed(key));
+    }
+}
