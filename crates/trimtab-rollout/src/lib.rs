@@ -17,6 +17,7 @@ mod planner;
 pub mod release;
 #[cfg(test)]
 mod simulation;
+mod text;
 
 pub use driver::Rollouts;
 pub use trimtab_object::names::SYSTEM_NAMESPACE;

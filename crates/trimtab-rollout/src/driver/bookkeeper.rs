@@ -9,13 +9,13 @@ use serde::Serialize;
 use trimtab_kit::api::{self, Error};
 use trimtab_plan::Action;
 
-use super::{Shared, collection};
+use super::{Shared, collection, requests::RecordRequest};
 use crate::{
     SYSTEM_NAMESPACE,
     api::ClusterObjectSet,
     knowledge::{Fault, FaultKind},
     names,
-    planner::{Chore, Cluster, Record, Work},
+    planner::{Cluster, Record, RecordOp, Work},
 };
 
 pub(crate) struct Bookkeeper {
@@ -81,30 +81,31 @@ impl Bookkeeper {
         Ok(true)
     }
 
-    async fn send(&self, chore: &Chore) -> Result<(), Error> {
-        let records = collection(chore.record, chore.namespace.as_deref());
-        let call = match chore.action {
+    async fn send(&self, op: &RecordOp) -> Result<(), Error> {
+        let RecordRequest { id, namespace, body } = RecordRequest::new(op);
+        let records = collection(id.record, namespace.as_deref());
+        let call = match id.action {
             // A POST would wait 2 s if trimtab's CRDs are new. No object has this version, so the
             // apply creates one or fails.
-            Action::Create if chore.record == Record::Set => {
-                let mut set = chore.body.clone();
+            Action::Create if id.record == Record::Set => {
+                let mut set = body;
                 set["metadata"]["resourceVersion"] = "1".into();
-                records.apply(&chore.name, names::RECORD_MANAGER, &set)
+                records.apply(&id.name, names::RECORD_MANAGER, &set)
             }
-            Action::Create => records.create(&chore.body),
-            Action::Update => records.merge(&chore.name, &chore.body),
+            Action::Create => records.create(&body),
+            Action::Update => records.merge(&id.name, &body),
             Action::Delete => {
                 // The server ignores the query of a delete that has a body.
-                let mut options = chore.body.clone();
+                let mut options = body;
                 options["dryRun"] = self.dry_run.then_some(vec!["All"]).into();
-                records.delete(&chore.name, &options)
+                records.delete(&id.name, &options)
             }
         };
         if self.dry_run {
             return call.dry_run().send(&self.shared.client).await.map(drop);
         }
         // A bundle's reply would carry its megabyte.
-        let call = if chore.record == Record::Bundle && chore.action == Action::Update {
+        let call = if id.record == Record::Bundle && id.action == Action::Update {
             call.metadata_only()
         } else {
             call
@@ -112,8 +113,8 @@ impl Bookkeeper {
         let reply = match call.clone().send(&self.shared.client).await {
             Err(error)
                 if error.is_not_found()
-                    && chore.record == Record::Witness
-                    && chore.action == Action::Create =>
+                    && id.record == Record::Witness
+                    && id.action == Action::Create =>
             {
                 api::ensure_namespace(&self.shared.client, SYSTEM_NAMESPACE).await?;
                 call.send(&self.shared.client).await?
@@ -123,10 +124,10 @@ impl Bookkeeper {
         match reply.object()? {
             // A delete that leaves nothing answers with a Status.
             object if object.head().uid.is_empty() => {
-                let name = (chore.namespace.clone().unwrap_or_default(), chore.name.clone());
-                self.shared.store.deleted(&self.group, chore.record, &name);
+                let name = (namespace.unwrap_or_default(), id.name.clone());
+                self.shared.store.deleted(&self.group, id.record, &name);
             }
-            object => self.shared.store.wrote(chore.record, &object),
+            object => self.shared.store.wrote(id.record, &object),
         }
         Ok(())
     }
@@ -143,13 +144,14 @@ impl Bookkeeper {
 impl Cluster for Bookkeeper {
     fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
-            let Work::Chore(chore) = work else { return Ok(()) };
-            let Err(error) = self.send(chore).await else { return Ok(()) };
+            let Work::Record(op) = work else { return Ok(()) };
+            let Err(error) = self.send(op).await else { return Ok(()) };
+            let id = op.id();
             let is_behind =
-                error.is_conflict() || error.is_not_found() && chore.action != Action::Create;
-            let message = match chore.action {
-                Action::Create if is_behind && chore.record == Record::Set => {
-                    self.rival(&chore.name).await.unwrap_or_else(|it| Some(it.to_string()))
+                error.is_conflict() || error.is_not_found() && id.action != Action::Create;
+            let message = match id.action {
+                Action::Create if is_behind && id.record == Record::Set => {
+                    self.rival(&id.name).await.unwrap_or_else(|it| Some(it.to_string()))
                 }
                 _ => (!is_behind).then(|| error.to_string()),
             };
@@ -157,7 +159,7 @@ impl Cluster for Bookkeeper {
                 self.error.lock().get_or_insert(error);
                 return Err(Fault { kind: FaultKind::Transient, message });
             }
-            self.conflicts.lock().push(chore.record);
+            self.conflicts.lock().push(id.record);
             Err(Fault { kind: FaultKind::Stale, message: error.to_string() })
         })
     }

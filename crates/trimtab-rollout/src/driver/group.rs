@@ -194,7 +194,7 @@ impl Driver {
                 Some(revisions) => (self.decide(&revisions, freshness), Coverage::Changed),
                 None => (self.decide(&self.lens.loaded.revisions, freshness), Coverage::All),
             };
-            if coverage == Coverage::All && decision.reads.is_empty() {
+            if coverage == Coverage::All && decision.notes.reads.is_empty() {
                 self.take_note(&decision);
             }
             let unstored_for = self.dirty_since.map(|since| since.elapsed()).unwrap_or_default();
@@ -204,8 +204,8 @@ impl Driver {
                 self.observer.live.age_lists();
             }
             match action {
-                Action::Read => self.observer.read(&self.lens, decision.reads).await,
-                Action::Relist => self.observer.read(&self.lens, decision.old_lists).await,
+                Action::Read => self.observer.read(&self.lens, decision.notes.reads).await,
+                Action::Relist => self.observer.read(&self.lens, decision.notes.old_lists).await,
                 Action::StoreFacts => {
                     decision.sets.retain(|update| update.urgent);
                     decision.deployment = None;
@@ -238,7 +238,7 @@ impl Driver {
         if self.journal.is_some() {
             self.view = decision.overlay(&self.records);
         }
-        self.stumbles.retain(&decision.chores);
+        self.stumbles.retain(decision.record_op_ids());
         self.dirty_since =
             decision.has_new_statuses().then(|| self.dirty_since.unwrap_or_else(Instant::now));
     }
@@ -248,12 +248,12 @@ impl Driver {
             && !decision.has_new_statuses()
             && self.journal.is_none()
             && self.lens.loaded.contents().count() == 1;
-        let (due, next_poll) = self.observer.schedule(decision.polls);
+        let (due, next_poll) = self.observer.schedule(decision.notes.polls);
         if !due.is_empty() {
             self.observer.read(&self.lens, due).await;
             return Next::Again;
         }
-        let wake = decision.wake.map(|time| {
+        let wake = decision.notes.wake.map(|time| {
             Instant::now()
                 + time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
         });

@@ -16,6 +16,7 @@ mod loader;
 mod metrics;
 mod observer;
 pub(crate) mod order;
+pub(crate) mod requests;
 mod store;
 mod writer;
 

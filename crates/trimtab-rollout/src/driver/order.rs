@@ -57,7 +57,7 @@ pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action 
     let Circumstances { coverage, freshness, unstored_for } = circumstances;
     let has_waited = |delay| decision.has_new_statuses() && unstored_for >= delay;
     let store = |action| if decision.reports_old_lists() { Action::Relist } else { action };
-    if !decision.reads.is_empty() {
+    if !decision.notes.reads.is_empty() {
         Action::Read
     } else if coverage == Coverage::All && decision.sets.iter().any(|update| update.urgent) {
         store(Action::StoreFacts)

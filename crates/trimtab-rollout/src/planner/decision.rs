@@ -1,74 +1,25 @@
 //! What the planner returns.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use trimtab_kit::events::Event;
-use trimtab_object::{digest::Digest, key::Key};
 use trimtab_plan::{Gate, Hold, Plan};
 
-use super::{Loss, Records, Step, step};
+use super::{
+    notes::{Loss, Notes},
+    operation::{OpId, RecordOp},
+    records::Records,
+    rollout::Proposal,
+    status::Update,
+    step,
+    step::Step,
+};
 use crate::api::{
     ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
     ClusterObjectSetStatus, ObservedPhase, PhaseStatus,
 };
 
-/// Something to find out.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Read {
-    Object(Key),
-    /// Whether the run with this uid is still there.
-    Run(Key, String),
-    /// What a Namespace or CRD holds.
-    Contents(Key),
-    /// What writing the manifest of this digest over the object would destroy.
-    Impact(Key, Digest),
-    /// What a workload's Pods need.
-    Pods(Key),
-}
-
-impl Read {
-    pub(crate) fn key(&self) -> &Key {
-        let (Self::Object(key)
-        | Self::Run(key, _)
-        | Self::Contents(key)
-        | Self::Impact(key, _)
-        | Self::Pods(key)) = self;
-        key
-    }
-}
-
-/// A status that differs from the stored one.
 #[derive(Debug)]
-pub(crate) struct Update<R, S> {
-    pub(crate) record: Arc<R>,
-    pub(crate) status: S,
-    /// Whether it holds a fact that later steps rest on, or an outcome that someone waits for.
-    pub(crate) urgent: bool,
-    /// To publish once it is stored.
-    pub(crate) event: Option<Event>,
-}
-
-/// What the deployment's next revision would do.
-#[derive(Debug)]
-pub(crate) struct Proposal {
-    pub(crate) set: Arc<ClusterObjectSet>,
-    pub(crate) steps: Vec<Step>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Remark {
-    pub(crate) text: String,
-    /// Whether it would stop the rollout.
-    pub(crate) is_fatal: bool,
-}
-
-#[derive(Debug, Default)]
 pub(crate) struct Decision {
-    /// Nothing else in the decision counts until these are answered.
-    pub(crate) reads: Vec<Read>,
-    /// What it rests on that no watch keeps current.
-    pub(crate) polls: Vec<Read>,
     pub(crate) sets: Vec<Update<ClusterObjectSet, ClusterObjectSetStatus>>,
     pub(crate) deployment: Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>>,
     /// Writes to trimtab's own records. No mode or pause holds these, except a new revision.
@@ -79,37 +30,21 @@ pub(crate) struct Decision {
     pub(super) closed: Option<Hold>,
     pub(crate) proposal: Option<Proposal>,
     pub(crate) plan_hash: Option<String>,
-    /// When the passing of time alone changes the decision.
-    pub(crate) wake: Option<Timestamp>,
-    /// What could not be found out, if anything.
-    pub(crate) blind: Option<String>,
-    /// In a preview, what there is to say of the objects that have no step.
-    pub(crate) remarks: Vec<Remark>,
-    /// The losses of removing objects that could not be read, and so have no step.
-    pub(super) unseen_losses: Vec<Arc<Loss>>,
-    /// The lists that its statuses rest on, and that are not fresh.
-    pub(crate) old_lists: Vec<Read>,
-    /// The objects that are left alone by a rule which controllers of format 1 do not have.
-    pub(crate) spared: Vec<Key>,
-    /// The revisions' statuses, until the held losses are known.
-    pub(super) drafts: Vec<(Arc<ClusterObjectSet>, ClusterObjectSetStatus)>,
+    pub(crate) notes: Notes,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
     pub(super) suspicious: bool,
 }
 
-/// Whether the gate holds any step for this reason or, with none, lets any through.
-fn has_step(plan: &Plan<Step>, gate: &Gate, hold: Option<&Hold>) -> bool {
-    plan.preview(gate).into_iter().flatten().any(|(_, held)| held.as_ref() == hold)
-}
-
-fn marks(steps: &[Step]) -> impl Iterator<Item = &Arc<Loss>> {
-    steps.iter().filter_map(|step| step.change()?.guard.loss())
+/// Whether `test` is true of any step, and the gate's verdict on it.
+fn has_step(plan: &Plan<Step>, gate: &Gate, test: fn(&Step, Option<&Hold>) -> bool) -> bool {
+    plan.preview(gate).into_iter().flatten().any(|(step, verdict)| test(step, verdict.as_ref()))
 }
 
 impl Decision {
     /// The gate of `changes`.
     pub(crate) fn gate(&self) -> Gate {
-        let allowed = marks(self.changes.steps()).filter(|loss| loss.is_allowed);
+        let marks = self.changes.steps().iter().filter_map(|step| step.change()?.guard.loss());
+        let allowed = marks.filter(|loss| loss.is_allowed);
         let gate = self.closed.clone().map_or_else(Gate::open, Gate::closed);
         gate.allow_losses(allowed.flat_map(|loss| loss.ids.clone()))
     }
@@ -121,10 +56,11 @@ impl Decision {
 
     /// What [`steps`](Self::steps) would lose, allowed or not.
     pub(crate) fn losses(&self) -> Vec<Arc<Loss>> {
-        let mut seen = HashSet::new();
-        // A hook may have a step in two phases.
-        let all = marks(self.steps()).chain(&self.unseen_losses);
-        all.filter(|loss| seen.insert(&loss.ids)).cloned().collect()
+        step::losses(self.steps(), &self.notes.stepless)
+    }
+
+    pub(crate) fn record_op_ids(&self) -> impl Iterator<Item = OpId> {
+        self.chores.steps().iter().filter_map(Step::record_op).map(RecordOp::id)
     }
 
     /// Whether a status that is to be stored rests on a list that is not fresh. Two drivers would
@@ -141,7 +77,7 @@ impl Decision {
                 record.status.as_ref().and_then(|it| it.held_losses.as_ref())
                     != status.held_losses.as_ref()
             });
-        !self.old_lists.is_empty() && (of_sets || of_deployment)
+        !self.notes.old_lists.is_empty() && (of_sets || of_deployment)
     }
 
     /// Asks again for each list that is not fresh, if a step that is about to run rests on it.
@@ -149,24 +85,25 @@ impl Decision {
         let outdated = |step: &Step| step.change()?.guard.outdated_read();
         if self.changes.steps().iter().any(|step| outdated(step).is_some()) {
             let steps = self.changes.preview(&self.gate()).into_iter().flatten();
-            let due =
-                steps.filter(|(_, hold)| hold.as_ref().is_none_or(|it| *it == step::UNCONFIRMED));
-            self.reads.extend(due.filter_map(|(step, _)| outdated(step)));
+            let due = steps.filter(|(step, verdict)| {
+                verdict.is_none() || step.waits_only_for_fresh_records(verdict.as_ref())
+            });
+            self.notes.reads.extend(due.filter_map(|(step, _)| outdated(step)));
         }
     }
 
     /// Whether reading the records afresh would let a step run.
     pub(crate) fn wants_confirmation(&self) -> bool {
-        let waits = |plan, gate| has_step(plan, &gate, Some(&step::UNCONFIRMED));
+        let waits = |plan, gate| has_step(plan, &gate, Step::waits_only_for_fresh_records);
         self.suspicious || waits(&self.chores, Gate::open()) || waits(&self.changes, self.gate())
     }
 
     pub(crate) fn can_run_chores(&self) -> bool {
-        has_step(&self.chores, &Gate::open(), None)
+        has_step(&self.chores, &Gate::open(), |_, verdict| verdict.is_none())
     }
 
     pub(crate) fn can_run_changes(&self) -> bool {
-        has_step(&self.changes, &self.gate(), None)
+        has_step(&self.changes, &self.gate(), |_, verdict| verdict.is_none())
     }
 
     pub(crate) fn has_new_statuses(&self) -> bool {
@@ -185,8 +122,8 @@ impl Decision {
             && !self.sets.iter().any(|update| update.urgent)
             && self.chores.is_empty()
             && self.changes.is_empty()
-            && self.polls.is_empty()
-            && self.blind.is_none()
+            && self.notes.polls.is_empty()
+            && self.notes.blind.is_none()
     }
 
     /// `records`, with this decision's statuses in place of the stored ones.
@@ -203,10 +140,5 @@ impl Decision {
             Arc::make_mut(&mut deployment.record).status = Some(update.status.clone());
         }
         records
-    }
-
-    /// Asks for another pass at `time` at the latest, if there is one.
-    pub(super) fn wake_at(&mut self, time: impl Into<Option<Timestamp>>) {
-        self.wake = self.wake.into_iter().chain(time.into()).min();
     }
 }

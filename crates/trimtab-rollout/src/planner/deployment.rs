@@ -2,24 +2,32 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 use trimtab_kit::{
     conditions::{self, Converged, Reason},
     events::Event,
 };
 use trimtab_object::manifest::Operation;
-use trimtab_plan::{Action, Gate, Hold, Plan, Step as _};
+use trimtab_plan::{Gate, Hold, Plan, Step as _};
 
 use super::{
-    Chore, Decision, Deployment, Freshness, Group, Record, Revision, Runner, Step, Update, chores,
-    permission::Report,
-    rollout::{self, Health},
+    held::Report,
+    notes::Notes,
+    operation::RecordOp,
+    records,
+    records::Deployment,
+    revision::Revision,
+    rollout,
+    rollout::{Health, Proposal},
+    situation::{Freshness, Group, Runner},
+    status::Update,
+    step::Step,
 };
 use crate::{
     api::{
-        Available, ClusterObjectDeploymentStatus, ClusterObjectSet, ClusterObjectSetSpec, Mode,
-        Progressing, Ready, summary,
+        Available, ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
+        ClusterObjectSetSpec, Mode, Progressing, Ready, summary,
     },
     names::record,
 };
@@ -31,34 +39,49 @@ pub(super) struct Progress {
     progressing: Progressing,
     message: String,
     /// The step that makes it, if it does not exist yet.
-    creation: Option<Step>,
+    pub(super) creation: Option<Step>,
+    pub(super) plan_hash: Option<String>,
+    /// When it passes its deadline, if that is still to come.
+    pub(super) wake: Option<Timestamp>,
 }
 
-pub(super) fn plan(group: &Group<'_>, health: &Health, out: &mut Decision) -> Option<Progress> {
+/// What the template's revision would do, if it does not exist and is not made unasked.
+pub(super) fn propose(group: &Group<'_>) -> Option<(Proposal, Notes)> {
+    let deployment = group.records.live_deployment().filter(|_| group.records.lacks_revision())?;
+    let content = Arc::clone(group.template?);
+    Some(rollout::propose(group, &Revision { set: Arc::new(next_set(group, deployment)), content }))
+}
+
+/// `None` without a deployment.
+pub(super) fn plan(
+    group: &Group<'_>,
+    health: &Health,
+    changes: &[Step],
+    proposal: Option<&Proposal>,
+    notes: &Notes,
+) -> Option<Progress> {
     let deployment = group.records.live_deployment()?;
-    let Some(set) = group.records.current() else { return Some(advance(group, deployment, out)) };
-    let (progressing, message) = progress(group, deployment, set, health, out);
-    if group.mode != Mode::Enforce && !out.changes.is_empty() && out.blind.is_none() {
-        out.plan_hash = Some(reviewed(None, out.changes.steps()).hash().to_string());
-    }
-    Some(Progress { progressing, message, creation: None })
+    let Some(set) = group.records.current() else {
+        return Some(advance(group, deployment, proposal, notes));
+    };
+    let is_reviewed = group.mode != Mode::Enforce && !changes.is_empty() && notes.blind.is_none();
+    let plan_hash = is_reviewed.then(|| reviewed(None, changes).hash().to_string());
+    Some(Progress { plan_hash, ..progress(group, deployment, set, health) })
 }
 
+/// The deployment's status, if it has changed. `steps` are those that a plan would show.
 pub(super) fn report(
     group: &Group<'_>,
     health: &Health,
-    progress: Option<Progress>,
-    held: Option<Report>,
-    out: &mut Decision,
-) {
-    let Some((deployment, Progress { progressing, message, creation })) =
-        group.records.live_deployment().zip(progress)
-    else {
-        return;
-    };
-    let record = &deployment.record;
+    progress: &Progress,
+    steps: &[Step],
+    held: Option<&Report>,
+    notes: &Notes,
+) -> Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>> {
+    let Progress { progressing, ref message, ref creation, ref plan_hash, .. } = *progress;
+    let record = &group.records.live_deployment()?.record;
     let now = group.now;
-    let pending = creation.iter().chain(out.steps());
+    let pending = creation.iter().chain(steps);
     let old = record.status.clone().unwrap_or_default();
     let mut status = ClusterObjectDeploymentStatus {
         observed_generation: record.metadata.generation,
@@ -66,36 +89,36 @@ pub(super) fn report(
         revision: group.records.newest().map(|set| set.spec.revision),
         pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
         pending_count: pending.count().try_into().unwrap_or(i32::MAX),
-        plan_hash: out.plan_hash.clone(),
-        held_losses: held.as_ref().map(|it| it.status.clone()),
+        plan_hash: plan_hash.clone(),
+        held_losses: held.map(|it| it.status.clone()),
     };
     let (available, availability) = match (&health.newest, &health.outage) {
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
         (_, Some(outage)) => (Available::Unavailable, &**outage),
         (_, None) => (Available::Available, "the objects are present and healthy"),
     };
-    let (converged, convergence) = match (&out.blind, status.pending_count) {
+    let (converged, convergence) = match (&notes.blind, status.pending_count) {
         (Some(why), _) => (Converged::ReplanFailed, why.clone()),
         (None, 0) => (Converged::Converged, "nothing is pending".to_owned()),
         (None, 1) => (Converged::Pending, "1 step is pending".to_owned()),
         (None, count) => (Converged::Pending, format!("{count} steps are pending")),
     };
-    let convergence = match &held {
+    let convergence = match held {
         Some(held) => format!("{convergence}. {}", held.message()),
         None => convergence,
     };
     let generation = record.metadata.generation;
-    conditions::set(&mut status.conditions, progressing, &message, generation, now);
+    conditions::set(&mut status.conditions, progressing, message, generation, now);
     conditions::set(&mut status.conditions, available, availability, generation, now);
     conditions::set(&mut status.conditions, converged, &convergence, generation, now);
     let (ready, why) = match (progressing, available) {
         (Progressing::NewClusterObjectSetProgressed, Available::Available) => {
-            (summary::Ready::RolledOut, &*message)
+            (summary::Ready::RolledOut, &**message)
         }
         (Progressing::NewClusterObjectSetProgressed, _) => {
             (summary::Ready::Unavailable, availability)
         }
-        _ => (summary::Ready::NotRolledOut, &*message),
+        _ => (summary::Ready::NotRolledOut, &**message),
     };
     conditions::set(&mut status.conditions, ready, why, generation, now);
     let is_stuck = progressing == Progressing::ProgressDeadlineExceeded
@@ -111,7 +134,7 @@ pub(super) fn report(
     // CRDs of format 1 drop `heldLosses`, and a message has the same news.
     let as_stored = status.held_losses.clone().filter(|_| old.held_losses.is_some());
     if old == (ClusterObjectDeploymentStatus { held_losses: as_stored, ..status.clone() }) {
-        return;
+        return None;
     }
     // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
     let is_news =
@@ -122,8 +145,8 @@ pub(super) fn report(
             && !converged.holds(&old.conditions, generation)
             && progressing == Progressing::NewClusterObjectSetProgressed;
     let is_late = is_news && progressing == Progressing::ProgressDeadlineExceeded;
-    let event = is_late.then(|| Event::warning("Rollout", "RolloutStalled", message));
-    out.deployment = Some(Update { record: Arc::clone(record), status, urgent, event });
+    let event = is_late.then(|| Event::warning("Rollout", "RolloutStalled", message.clone()));
+    Some(Update { record: Arc::clone(record), status, urgent, event })
 }
 
 fn progress(
@@ -131,8 +154,7 @@ fn progress(
     deployment: &Deployment,
     set: &ClusterObjectSet,
     health: &Health,
-    out: &mut Decision,
-) -> (Progressing, String) {
+) -> Progress {
     let name = set.name_any();
     let (ready, why) =
         health.newest.as_ref().map_or((Ready::Pending, ""), |(ready, why)| (*ready, why));
@@ -140,47 +162,50 @@ fn progress(
     let deadline = minutes.zip(set.creation_timestamp()).and_then(|(minutes, created)| {
         created.0.saturating_add(SignedDuration::from_mins(minutes.into())).ok()
     });
-    if set.is_completed() {
+    let mut wake = None;
+    let (progressing, message) = if set.is_completed() {
         (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"))
     } else if group.mode == Mode::Observe {
         (Progressing::Observing, format!("{name} is only observed"))
     } else if ready == Ready::InvalidSpecification {
         (Progressing::InvalidSpecification, format!("{name}: {why}"))
-    } else if deadline.is_some_and(|it| it <= group.now) && out.closed.is_none() {
+    } else if deadline.is_some_and(|it| it <= group.now) && group.closed.is_none() {
         (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
     } else {
-        out.wake_at(deadline.filter(|it| *it > group.now));
+        wake = deadline.filter(|it| *it > group.now);
         (Progressing::NewClusterObjectSetProgressing, format!("{name}: {why}"))
-    }
+    };
+    Progress { progressing, message, creation: None, plan_hash: None, wake }
 }
 
-/// Makes the next revision, or proposes it.
-fn advance(group: &Group<'_>, deployment: &Deployment, out: &mut Decision) -> Progress {
-    let set = Arc::new(next_set(group, deployment));
+/// Makes the next revision, unless a mode, a pause or a missing approval holds it.
+fn advance(
+    group: &Group<'_>,
+    deployment: &Deployment,
+    proposal: Option<&Proposal>,
+    notes: &Notes,
+) -> Progress {
+    let set =
+        proposal.map_or_else(|| Arc::new(next_set(group, deployment)), |it| Arc::clone(&it.set));
     let name = set.name_any();
-    let started = Event::normal("Rollout", "RolloutStarted", format!("{name} is rolling out"));
-    let chore = Chore::new(Action::Create, Record::Set, &set.metadata, serde_json::json!(set));
-    let creation = Chore { event: Some(started), ..chore }.step();
+    let op = RecordOp::CreateRevision(set);
+    let failure = group.stumbles.get(&op.id()).map(|it| &it.message);
+    let creation = Step::from(op);
 
     let mut approval = Some(Hold::NotApproved);
-    if let Some(content) = group.template {
-        let revision = Revision { set: Arc::clone(&set), content: Arc::clone(content) };
-        let proposal = rollout::propose(group, &revision, out);
-        if out.blind.is_none() && out.reads.is_empty() {
-            let plan = reviewed(Some(&creation), &proposal.steps);
-            let gate = Gate::open()
-                .require_approval(deployment.record.spec.approved_plan.clone().unwrap_or_default());
-            approval = plan
-                .preview(&gate)
-                .map_or(approval, |holds| holds.into_iter().next().and_then(|(_, hold)| hold));
-            out.plan_hash = Some(plan.hash().to_string());
-        }
-        out.proposal = Some(proposal);
+    let mut plan_hash = None;
+    if let Some(proposal) = proposal.filter(|_| notes.blind.is_none() && notes.reads.is_empty()) {
+        let plan = reviewed(Some(&creation), &proposal.steps);
+        let approved = deployment.record.spec.approved_plan.clone().unwrap_or_default();
+        let holds = plan.preview(&Gate::open().require_approval(approved));
+        approval =
+            holds.map_or(approval, |holds| holds.into_iter().next().and_then(|(_, hold)| hold));
+        plan_hash = Some(plan.hash().to_string());
     }
-    let hold = out.closed.clone().or(approval.filter(|_| group.mode == Mode::Approve));
+    let hold = group.closed.clone().or(approval.filter(|_| group.mode == Mode::Approve));
     let hold = hold.or((group.runner == Runner::Preview).then_some(Hold::Observing));
-    let failure = group.stumbles.0.get(&creation.describe()).map(|stumble| &stumble.message);
-    let (progressing, message) = match (&hold, &out.plan_hash, failure) {
+
+    let (progressing, message) = match (&hold, &plan_hash, failure) {
         (Some(Hold::Observing), ..) => {
             (Progressing::Observing, format!("{name} is not made in Observe mode"))
         }
@@ -189,7 +214,7 @@ fn advance(group: &Group<'_>, deployment: &Deployment, out: &mut Decision) -> Pr
             format!("{name} waits for: trimtab approve {} {hash}", group.group),
         ),
         (Some(Hold::NotApproved), None, _) => {
-            let why = out.blind.as_deref().unwrap_or_default();
+            let why = notes.blind.as_deref().unwrap_or_default();
             (Progressing::AwaitingApproval, format!("the plan of {name} is not known yet: {why}"))
         }
         (hold, _, failure) => {
@@ -204,10 +229,8 @@ fn advance(group: &Group<'_>, deployment: &Deployment, out: &mut Decision) -> Pr
             (Progressing::NewClusterObjectSetProgressing, format!("{name} {why}"))
         }
     };
-    let step =
-        chores::patiently(group, creation.clone().held(hold), out).irreversible(group.freshness);
-    out.chores.push(step);
-    Progress { progressing, message, creation: Some(creation) }
+    let creation = Some(creation.held(hold).irreversible(group.freshness));
+    Progress { progressing, message, creation, plan_hash, wake: None }
 }
 
 /// The plan that people approve: the next revision, if there is one, and then the changes, sorted.
@@ -236,10 +259,10 @@ fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
     labels.insert(record::TEMPLATE_HASH.to_owned(), deployment.hash.clone());
     set.metadata.labels = Some(labels);
 
-    let directive = chores::directive(group.records, &set).unwrap_or_default();
+    let directive = records::directive(group.records, &set).unwrap_or_default();
     let operation = if directive.rollback {
         Operation::Rollback
-    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || chores::is_restored(it))
+    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || records::is_restored(it))
     {
         Operation::Upgrade
     } else {
@@ -252,7 +275,7 @@ fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::MESSAGE, directive.message),
     ];
-    for (key, value) in own.into_iter().chain(chores::copied_controls(deployment)) {
+    for (key, value) in own.into_iter().chain(records::copied_controls(deployment)) {
         annotations.extend(value.map(|value| (key.to_owned(), value)));
     }
     set.metadata.annotations = Some(annotations);

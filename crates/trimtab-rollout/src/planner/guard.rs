@@ -9,9 +9,12 @@ use std::sync::Arc;
 use trimtab_object::{digest::Digest, manifest::Operation};
 
 use super::{
-    Decision, Group, Read, Verb,
-    harm::{self, Basis, Cause, Harm, Outlook, Subject},
+    harm,
+    harm::{Basis, Cause, Harm, Outlook, Subject},
+    notes::{Loss, Notes, Read},
     permission::Permissions,
+    situation::Group,
+    verb::Verb,
 };
 use crate::{
     api::{ClusterObjectSet, GuardLevel},
@@ -21,20 +24,6 @@ use crate::{
 /// Beyond this many, the things that one step loses are allowed only as a whole.
 const PARTS: usize = 1000;
 const ID_DIGITS: usize = 12;
-
-/// What one step would lose.
-#[derive(Debug)]
-pub(crate) struct Loss {
-    /// The step and what it would lose, as one phrase.
-    pub(crate) text: String,
-    /// One for the object, and one for each thing that goes with it. Each is of one operation.
-    pub(crate) ids: Vec<String>,
-    pub(crate) is_allowed: bool,
-    /// Whether it is known to lose something, and not only feared to.
-    pub(crate) is_certain: bool,
-    /// Whether it may reach beyond the release's own objects.
-    pub(super) may_strike_others: bool,
-}
 
 /// The guard's word on a step.
 #[derive(Clone, Debug)]
@@ -124,7 +113,7 @@ impl<'a> Guard<'a> {
         verb: Verb,
         live: Option<&trimtab_object::live::Verdict>,
         cause: Cause<'_>,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Ruling {
         // The gate holds for good what a policy forbids, so that loses nothing.
         let Some(live) = live.filter(|_| item.manifest.controls.policy.allows(verb.action()))
@@ -132,12 +121,12 @@ impl<'a> Guard<'a> {
             return Ruling::Plan(Mark::HARMLESS);
         };
         let (outlook, basis) = Subject { item, verb, live, cause }.outlook(self.group);
-        out.old_lists.extend(outdated(&basis));
+        notes.old_lists.extend(outdated(&basis));
         let harm = match outlook {
             Outlook::Harmless => return Ruling::Plan(Mark { loss: None, basis }),
             Outlook::Shelters(key) => return Ruling::Spare(shelters(item, &key)),
             Outlook::Unread(read) => {
-                out.reads.push(read);
+                notes.reads.push(read);
                 return Ruling::Unread;
             }
             Outlook::Harmful(harm) => harm,
@@ -155,12 +144,12 @@ impl<'a> Guard<'a> {
         };
         // No watch shows that other people's objects have changed, or that an API is back.
         if !loss.is_certain || spared_by.is_none() && !loss.is_allowed {
-            out.polls.extend(basis.iter().map(|(read, _)| read.clone()));
+            notes.polls.extend(basis.iter().map(|(read, _)| read.clone()));
         }
 
         match spared_by {
             Some(who) => {
-                out.spared.push(item.key.clone());
+                notes.stepless.spared.push(item.key.clone());
                 Ruling::Spare(format!("{who} loses no data, so it does not {}", loss.text))
             }
             None => Ruling::Plan(Mark { loss: Some(Arc::new(loss)), basis }),

@@ -7,10 +7,11 @@ use trimtab_object::{
     loss::{Held, Impact, Misfit},
 };
 
-use super::{Group, Read, Verb, some_of};
+use super::{notes::Read, situation::Group, verb::Verb};
 use crate::{
     content::{Content, Item},
     knowledge::Inspection,
+    text::some_of,
 };
 
 /// Why a step is planned.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, core::ObjectMeta};
 
 use crate::{
@@ -9,11 +10,11 @@ use crate::{
         ClusterObjectDeployment, ClusterObjectSet, Directive, GuardLevel, HeldLosses, Mode, Pauses,
         annotation,
     },
-    names::record,
+    names::{record, stored},
 };
 
 /// The kinds of record that trimtab keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Record {
     Deployment,
     Set,
@@ -171,4 +172,49 @@ impl Records {
             None => Mode::Enforce,
         }
     }
+}
+
+/// The deployment that a set says it belongs to.
+pub(super) fn owner(set: &ClusterObjectSet) -> Option<&OwnerReference> {
+    set.owner_references().iter().find(|owner| owner.kind == Record::Deployment.kind())
+}
+
+pub(crate) fn witness_name(set: &ClusterObjectSet) -> String {
+    format!("{}{}", stored::WITNESS_PREFIX, set.metadata.uid.as_deref().unwrap_or_default())
+}
+
+pub(super) fn witness<'a>(records: &'a Records, set: &ClusterObjectSet) -> Option<&'a ObjectMeta> {
+    let name = witness_name(set);
+    records.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
+}
+
+/// Whether the set records a uid that is not its own.
+pub(super) fn is_restored(set: &ClusterObjectSet) -> bool {
+    annotation(&set.metadata, record::UID)
+        .is_some_and(|uid| set.metadata.uid.as_deref() != Some(uid))
+}
+
+/// The command that is meant for this set. One that an earlier set has acted on is spent, even if
+/// the template has come back to its hash.
+pub(super) fn directive(records: &Records, set: &ClusterObjectSet) -> Option<Directive> {
+    let directive = records.live_deployment()?.directive()?;
+    let earlier = records.sets.iter().filter(|it| it.spec.revision < set.spec.revision);
+    let spent = earlier
+        .filter_map(|it| it.status.as_ref()?.directive.as_ref())
+        .any(|it| it.id == directive.id && it.lapsed);
+    (!spent && set.template_hash() == Some(&directive.template_hash)).then_some(directive)
+}
+
+/// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.
+pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 4] {
+    let guard = deployment.guard_level().as_str().map(str::to_owned);
+    let deployment = &deployment.record;
+    let mode = deployment.spec.mode;
+    let copy = |key| (key, annotation(&deployment.metadata, key).map(str::to_owned));
+    [
+        (record::GUARD, guard),
+        (record::MODE, (mode != Mode::Enforce).then(|| mode.as_str().to_owned())),
+        copy(record::PAUSED),
+        copy(record::PAUSED_OBJECTS),
+    ]
 }

@@ -6,18 +6,35 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::{
-    Decision, Freshness, Group, Revision,
     guard::Guard,
-    status::{self, some_of},
+    notes::Notes,
+    revision::Revision,
+    situation::{Freshness, Group},
+    status,
+    status::Draft,
+    step::Step,
     sweep::{Rest, Sweep},
     teardown::{Fate, fate},
 };
-use crate::api::{ClusterObjectSet, PhaseStatus, Ready};
+use crate::{
+    api::{ClusterObjectSet, PhaseStatus, Ready},
+    text::some_of,
+};
 
 const RECHECK_INSTALLATION: SignedDuration = SignedDuration::from_secs(60);
 
-/// Returns the uids of the revisions that have nothing left to remove.
-pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
+#[derive(Default)]
+pub(super) struct Retirement {
+    /// The uids of the revisions that have nothing left to remove.
+    pub(super) done: HashSet<String>,
+    pub(super) steps: Vec<Step>,
+    pub(super) statuses: Vec<Draft>,
+    /// Whether a teardown should check that trimtab is not being removed, though it has no step.
+    pub(super) suspicious: bool,
+    pub(super) notes: Notes,
+}
+
+pub(super) fn plan(group: &Group<'_>) -> Retirement {
     let retiring: Vec<_> = group.revisions.iter().filter(|it| !it.set.is_active()).collect();
     let sweep = Sweep {
         group,
@@ -26,7 +43,7 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
         retiring: &retiring,
         hold: None,
     };
-    let mut done = HashSet::new();
+    let mut retirement = Retirement::default();
     let mut busy = None::<&Revision>;
     let mut rests = Vec::new();
     for (index, revision) in retiring.iter().enumerate() {
@@ -41,7 +58,7 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
         } else if let Some(older) = older {
             rest.stopped = Some(format!("waiting for the teardown of {}", older.name()));
         } else {
-            rest = sweep.revision(index, out);
+            rest = sweep.revision(index, &mut retirement.notes);
         }
         let is_busy = rest.stopped.is_some() || !rest.left.is_empty();
         if is_busy {
@@ -49,23 +66,25 @@ pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> HashSet<String> {
         }
         let is_done = !is_busy && !rest.defers;
         if is_done {
-            done.extend(set.uid());
+            retirement.done.extend(set.uid());
         } else if set.is_terminating() {
-            out.suspicious |= group.freshness == Freshness::Cached;
-            out.wake_at(group.now.saturating_add(RECHECK_INSTALLATION).unwrap_or(group.now));
+            retirement.suspicious |= group.freshness == Freshness::Cached;
+            retirement
+                .notes
+                .wake_at(group.now.saturating_add(RECHECK_INSTALLATION).unwrap_or(group.now));
         }
-        out.changes.extend(std::mem::take(&mut rest.steps));
+        retirement.steps.append(&mut rest.steps);
         rests.extend((!(is_done && set.is_terminating())).then_some((set, rest)));
     }
     let is_any_in_use = rests.iter().any(|(_, rest)| rest.in_use > 0);
     for (set, rest) in rests {
-        report(group, set, &rest, is_any_in_use, out);
+        retirement.statuses.push(report(group, set, &rest, is_any_in_use));
     }
     // One that was archived before it was ever recorded holds nothing.
     for set in group.records.sets.iter().filter(|set| set.is_finished() && !set.is_terminating()) {
-        report(group, set, &Rest::default(), false, out);
+        retirement.statuses.push(report(group, set, &Rest::default(), false));
     }
-    done
+    retirement
 }
 
 /// `is_any_in_use` is whether any retiring revision has an object that Pods still need.
@@ -74,8 +93,7 @@ fn report(
     set: &Arc<ClusterObjectSet>,
     rest: &Rest,
     is_any_in_use: bool,
-    out: &mut Decision,
-) {
+) -> Draft {
     let mut status = set.status.clone().unwrap_or_default();
     let is_waiting = rest.stopped.is_some() || rest.left.is_empty() && rest.defers;
     status::withdraw(
@@ -94,7 +112,7 @@ fn report(
     };
     let is_only_in_use = is_any_in_use && rest.in_use == rest.left.len();
     let waiting = if is_only_in_use { Ready::ObjectsInUse } else { Ready::Archiving };
-    let (ready, message) = match (&rest.stopped, &out.closed) {
+    let (ready, message) = match (&rest.stopped, &group.closed) {
         (Some(why), _) => (Ready::Archiving, why.clone()),
         // Another driver may have let the later one finish, while this one still wanted them.
         _ if is_waiting => {
@@ -105,5 +123,5 @@ fn report(
         _ => (waiting, format!("{left}: {}", some_of(&rest.lines))),
     };
     status::conclude(&mut status, set, ready, &message, group.now);
-    out.drafts.push((Arc::clone(set), status));
+    (Arc::clone(set), status)
 }

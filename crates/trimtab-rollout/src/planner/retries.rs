@@ -1,12 +1,15 @@
-//! The chores that have failed, and when each is tried again. None of it is stored.
+//! The operations on records that have failed, and when each is tried again. None of it is stored.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use trimtab_kit::Backoff;
-use trimtab_plan::{Plan, Step as _};
 
-use super::Step;
+use super::{operation::OpId, records, records::Record};
+use crate::api::ClusterObjectSet;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 
@@ -17,21 +20,34 @@ pub(super) struct Stumble {
     failures: u32,
 }
 
-/// By the chore's description.
 #[derive(Debug, Default)]
-pub(crate) struct Stumbles(pub(super) BTreeMap<String, Stumble>);
+pub(crate) struct Stumbles(BTreeMap<OpId, Stumble>);
 
 impl Stumbles {
     /// `random` is from 0 to 1.
-    pub(crate) fn failed(&mut self, chore: &Step, message: String, now: Timestamp, random: f64) {
-        let chore = chore.describe();
-        let failures = self.0.get(&chore).map_or(1, |earlier| earlier.failures + 1);
+    pub(crate) fn failed(&mut self, op: OpId, message: String, now: Timestamp, random: f64) {
+        let failures = self.0.get(&op).map_or(1, |earlier| earlier.failures + 1);
         let retry_at = now.saturating_add(RETRY.after_with(failures, random)).unwrap_or(now);
-        self.0.insert(chore, Stumble { message, retry_at, failures });
+        self.0.insert(op, Stumble { message, retry_at, failures });
     }
 
-    /// Forgets the chores that are no longer needed.
-    pub(crate) fn retain(&mut self, planned: &Plan<Step>) {
-        self.0.retain(|chore, _| planned.steps().iter().any(|step| step.describe() == *chore));
+    /// Forgets the operations that are no longer needed.
+    pub(crate) fn retain(&mut self, planned: impl Iterator<Item = OpId>) {
+        let planned = BTreeSet::from_iter(planned);
+        self.0.retain(|op, _| planned.contains(op));
+    }
+
+    pub(super) fn get(&self, op: &OpId) -> Option<&Stumble> {
+        self.0.get(op)
+    }
+
+    /// Why a set or its witness could not be written.
+    pub(super) fn of_set(&self, set: &ClusterObjectSet) -> Option<String> {
+        let (op, failure) = self.0.iter().find(|(op, _)| match op.record {
+            Record::Set => set.metadata.name.as_ref() == Some(&op.name),
+            Record::Witness => op.name == records::witness_name(set),
+            Record::Deployment | Record::Bundle => false,
+        })?;
+        Some(format!("cannot {op}: {}", failure.message))
     }
 }

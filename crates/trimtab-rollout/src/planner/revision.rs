@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::chores;
+use super::records;
 use crate::{
     api::ClusterObjectSet,
     content::{Content, Problem},
@@ -52,7 +52,7 @@ impl Revision {
             .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())
             .is_some();
         self.problem(phase).filter(|_| {
-            was_read || chores::is_restored(&self.set) || status.is_some_and(|it| it.restored)
+            was_read || records::is_restored(&self.set) || status.is_some_and(|it| it.restored)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Summing findings up into a revision's status.
 
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use trimtab_kit::{
@@ -9,9 +9,8 @@ use trimtab_kit::{
 };
 
 use super::{
-    Decision, Update,
     finding::{Blocker, Finding},
-    permission::Report,
+    held::Report,
 };
 use crate::{
     api::{
@@ -19,12 +18,24 @@ use crate::{
         PhaseStatus, Ready,
     },
     content::{Item, PhaseContent, Problem},
+    text::NAMED,
 };
 
 const DETAILS: usize = 50;
 const DETAIL_BYTES: usize = 1024;
-/// How many things a message names before it counts the rest.
-const NAMED: usize = 3;
+/// A status that differs from the stored one.
+#[derive(Debug)]
+pub(crate) struct Update<R, S> {
+    pub(crate) record: Arc<R>,
+    pub(crate) status: S,
+    /// Whether it holds a fact that later steps rest on, or an outcome that someone waits for.
+    pub(crate) urgent: bool,
+    /// To publish once it is stored.
+    pub(crate) event: Option<Event>,
+}
+
+/// A revision's status, before the held losses are known.
+pub(super) type Draft = (Arc<ClusterObjectSet>, ClusterObjectSetStatus);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
@@ -167,15 +178,6 @@ pub(super) fn detail(item: &Item, blocking: bool, message: &str) -> ObjectDetail
     }
 }
 
-/// The first few of `things`, and how many more there are.
-pub(crate) fn some_of(things: &[impl Display]) -> String {
-    let named: Vec<_> = things.iter().take(NAMED).map(ToString::to_string).collect();
-    match things.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
-}
-
 /// The status of `phase`, added if need be, and with its digest recorded.
 pub(super) fn observe<'a>(
     status: &'a mut ClusterObjectSetStatus,
@@ -292,9 +294,12 @@ fn reason(status: &ClusterObjectSetStatus) -> &str {
     conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.reason)
 }
 
-/// Adds the held losses to the revisions that wait for them, and offers each status.
-pub(super) fn offer_drafts(held: Option<&Report>, out: &mut Decision) {
-    for (set, mut status) in std::mem::take(&mut out.drafts) {
+/// Adds the held losses to the revisions that wait for them. Returns the statuses that have changed.
+pub(super) fn updates(
+    drafts: impl Iterator<Item = Draft>,
+    held: Option<&Report>,
+) -> Vec<Update<ClusterObjectSet, ClusterObjectSetStatus>> {
+    let finish = |(set, mut status): Draft| {
         let name = set.metadata.name.as_ref();
         let held = held.filter(|held| name.is_some_and(|name| held.stopped.contains(name)));
         status.held_losses = held.map(|held| held.status.clone());
@@ -302,12 +307,16 @@ pub(super) fn offer_drafts(held: Option<&Report>, out: &mut Decision) {
         if let Some((ready, held)) = ready.zip(held) {
             ready.message = format!("{}. {}", ready.message, held.advice);
         }
-        offer(&set, status, out);
-    }
+        update(&set, status)
+    };
+    drafts.filter_map(finish).collect()
 }
 
-/// Adds `status` to the decision, unless it is the stored one.
-fn offer(set: &Arc<ClusterObjectSet>, status: ClusterObjectSetStatus, out: &mut Decision) {
+/// `None` if `status` is the stored one.
+fn update(
+    set: &Arc<ClusterObjectSet>,
+    status: ClusterObjectSetStatus,
+) -> Option<Update<ClusterObjectSet, ClusterObjectSetStatus>> {
     let none = ClusterObjectSetStatus::default();
     let old = set.status.as_ref().unwrap_or(&none);
     // CRDs of format 1 drop `heldLosses`, and the message has the same news.
@@ -315,7 +324,7 @@ fn offer(set: &Arc<ClusterObjectSet>, status: ClusterObjectSetStatus, out: &mut 
     if *old == status
         || is_newly_held && *old == (ClusterObjectSetStatus { held_losses: None, ..status.clone() })
     {
-        return;
+        return None;
     }
     let facts = |it: &'_ ClusterObjectSetStatus| {
         let phases: Vec<_> = it
@@ -340,5 +349,5 @@ fn offer(set: &Arc<ClusterObjectSet>, status: ClusterObjectSetStatus, out: &mut 
     };
     let urgent =
         has_news || stalled || [Ready::AllObjectsReady, Ready::Archived].iter().any(has_become);
-    out.sets.push(Update { record: Arc::clone(set), status, urgent, event });
+    Some(Update { record: Arc::clone(set), status, urgent, event })
 }

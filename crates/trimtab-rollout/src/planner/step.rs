@@ -1,6 +1,6 @@
 //! The steps of a group's plan, as plain data.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
 use futures::future::BoxFuture;
 use trimtab_object::{
@@ -10,51 +10,14 @@ use trimtab_object::{
 };
 use trimtab_plan::{Action, Hold, Policy, Severity};
 
-use super::{Chore, Freshness, guard::Mark};
+use super::{
+    guard::Mark,
+    notes::{Loss, Stepless},
+    operation::{OpId, RecordOp},
+    situation::Freshness,
+    verb::Verb,
+};
 use crate::{content::Item, knowledge::Fault};
-
-pub(super) const UNCONFIRMED: Hold = Hold::Waiting(Cow::Borrowed("a fresh read of the group"));
-
-/// What is done to a managed object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Verb {
-    /// Make it.
-    Create,
-    /// Write its manifest.
-    Update,
-    /// Take it over, and write its manifest.
-    Adopt,
-    /// Delete it, so that it can be made again.
-    Replace,
-    /// Delete it.
-    Delete,
-    /// Remove trimtab's label, and leave it running.
-    Keep,
-}
-
-impl Verb {
-    pub(super) fn action(self) -> Action {
-        match self {
-            Self::Create => Action::Create,
-            Self::Update | Self::Adopt | Self::Keep => Action::Update,
-            Self::Replace | Self::Delete => Action::Delete,
-        }
-    }
-
-    /// The verb in lower case.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Adopt => "adopt",
-            Self::Replace => "replace",
-            Self::Delete => "delete",
-            Self::Keep => "keep",
-        }
-    }
-}
 
 /// A write to a managed object.
 #[derive(Clone, Debug)]
@@ -103,20 +66,26 @@ impl Change {
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
     Change(Change),
-    Chore(Box<Chore>),
+    Record(RecordOp),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
     pub(crate) work: Work,
     hold: Option<Hold>,
-    /// For a step that cannot be undone: why the records do not allow it yet.
-    unconfirmed: Option<Hold>,
+    /// For a step that cannot be undone: how recent the records are that it was planned on.
+    freshness: Option<Freshness>,
+}
+
+impl From<RecordOp> for Step {
+    fn from(op: RecordOp) -> Self {
+        Self::new(Work::Record(op))
+    }
 }
 
 impl Step {
     pub(super) fn new(work: Work) -> Self {
-        Self { work, hold: None, unconfirmed: None }
+        Self { work, hold: None, freshness: None }
     }
 
     /// Holds the step, unless it is held already.
@@ -126,14 +95,15 @@ impl Step {
 
     /// Holds a step that cannot be undone until the records have been read afresh.
     pub(super) fn irreversible(self, freshness: Freshness) -> Self {
-        let unconfirmed = match freshness {
-            Freshness::Cached => Some(UNCONFIRMED),
-            Freshness::Confirmed(_) => None,
-            Freshness::Removing => {
-                Some(Hold::Waiting("trimtab's CRDs, which are being removed".into()))
-            }
-        };
-        Self { unconfirmed, ..self }
+        Self { freshness: Some(freshness), ..self }
+    }
+
+    /// Whether a fresh read of the records is all that it waits for. `verdict` is the gate's.
+    pub(super) fn waits_only_for_fresh_records(&self, verdict: Option<&Hold>) -> bool {
+        // The gate's own holds are of other kinds, and come first.
+        matches!(verdict, Some(Hold::Waiting(_)))
+            && self.hold.is_none()
+            && self.freshness == Some(Freshness::Cached)
     }
 
     /// Whether a loss that is certain, and not allowed, is all that holds it.
@@ -150,7 +120,14 @@ impl Step {
     pub(crate) fn change(&self) -> Option<&Change> {
         match &self.work {
             Work::Change(change) => Some(change),
-            Work::Chore(_) => None,
+            Work::Record(_) => None,
+        }
+    }
+
+    pub(crate) fn record_op(&self) -> Option<&RecordOp> {
+        match &self.work {
+            Work::Change(_) => None,
+            Work::Record(op) => Some(op),
         }
     }
 }
@@ -166,7 +143,7 @@ impl trimtab_plan::Step for Step {
 
     fn action(&self) -> Action {
         match &self.work {
-            Work::Chore(chore) => chore.action,
+            Work::Record(op) => op.id().action,
             Work::Change(change) => change.verb.action(),
         }
     }
@@ -174,7 +151,10 @@ impl trimtab_plan::Step for Step {
     fn target(&self) -> String {
         match &self.work {
             Work::Change(change) => change.item.key.to_string(),
-            Work::Chore(chore) => format!("{} {}", chore.record.kind(), chore.name),
+            Work::Record(op) => {
+                let OpId { record, name, .. } = op.id();
+                format!("{} {name}", record.kind())
+            }
         }
     }
 
@@ -189,7 +169,9 @@ impl trimtab_plan::Step for Step {
             Work::Change(Change { verb, item, .. }) => {
                 format!("{} {} {}", verb.as_str(), item.key.id(), item.manifest.digest)
             }
-            Work::Chore(chore) => format!("{} {}", chore.name, chore.template_hash()),
+            Work::Record(op) => {
+                format!("{} {}", op.id().name, op.template_hash().unwrap_or_default())
+            }
         }
     }
 
@@ -204,7 +186,13 @@ impl trimtab_plan::Step for Step {
     }
 
     fn hold(&self) -> Option<Hold> {
-        self.hold.clone().or_else(|| self.unconfirmed.clone())
+        self.hold.clone().or_else(|| match self.freshness? {
+            Freshness::Cached => Some(Hold::Waiting("a fresh read of the group".into())),
+            Freshness::Confirmed(_) => None,
+            Freshness::Removing => {
+                Some(Hold::Waiting("trimtab's CRDs, which are being removed".into()))
+            }
+        })
     }
 
     /// Steps that run together are independent, so one failure stops no other.
@@ -215,4 +203,12 @@ impl trimtab_plan::Step for Step {
     async fn run(&mut self, cluster: &Self::Context) -> Result<(), Fault> {
         cluster.perform(&self.work).await
     }
+}
+
+/// What these steps would lose, and these objects that have none, allowed or not.
+pub(super) fn losses(steps: &[Step], stepless: &Stepless) -> Vec<Arc<Loss>> {
+    let mut seen = HashSet::new();
+    let marks = steps.iter().filter_map(|step| step.change()?.guard.loss());
+    // A hook may have a step in two phases.
+    marks.chain(&stepless.losses).filter(|loss| seen.insert(&loss.ids)).cloned().collect()
 }

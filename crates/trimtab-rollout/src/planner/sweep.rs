@@ -16,11 +16,16 @@ use trimtab_object::{
 use trimtab_plan::{Action, Hold};
 
 use super::{
-    Change, Decision, Group, Read, Revision, Runner, Step, Verb, Work,
-    guard::{self, Guard, Mark, Ruling},
+    guard,
+    guard::{Guard, Mark, Ruling},
     harm::{Cause, Removal},
+    notes::{Notes, Read},
+    revision::Revision,
+    situation::{Group, Runner},
     status,
+    step::{Change, Step, Work},
     teardown::{Fate, fate},
+    verb::Verb,
 };
 use crate::{api::ObjectDetail, content::Item, knowledge::Seen};
 
@@ -29,7 +34,7 @@ pub(super) fn foresee(
     group: &Group<'_>,
     newest: &Revision,
     older: &[&Revision],
-    out: &mut Decision,
+    notes: &mut Notes,
 ) -> Vec<Step> {
     let sweep = Sweep {
         group,
@@ -38,7 +43,7 @@ pub(super) fn foresee(
         retiring: older,
         hold: Some(Hold::Waiting(format!("{} to complete", newest.name()).into())),
     };
-    (0..older.len()).flat_map(|index| sweep.revision(index, out).steps).collect()
+    (0..older.len()).flat_map(|index| sweep.revision(index, notes).steps).collect()
 }
 
 /// What a revision has still to remove.
@@ -136,7 +141,7 @@ impl Sweep<'_> {
         }
     }
 
-    pub(super) fn revision(&self, index: usize, out: &mut Decision) -> Rest {
+    pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Rest {
         let group = self.group;
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
@@ -146,7 +151,7 @@ impl Sweep<'_> {
             .or_else(|| later.iter().chain(own).find_map(|it| it.first(Revision::blind_spot)));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
-            out.blind.get_or_insert_with(|| why.clone());
+            notes.blind.get_or_insert_with(|| why.clone());
             return Rest { stopped: Some(why), ..Rest::default() };
         }
         let mut rest = Rest::default();
@@ -177,22 +182,22 @@ impl Sweep<'_> {
                             note: None,
                             is_in_use: false,
                         };
-                        leftovers.extend(self.judge(revision, kept, &mut rest, out));
+                        leftovers.extend(self.judge(revision, kept, &mut rest, notes));
                     }
                     // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
                     Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {
                     }
                     Seen::Unread | Seen::Unlabelled(_) => {
-                        out.reads.push(Read::Object(key.clone()));
+                        notes.reads.push(Read::Object(key.clone()));
                         rest.stopped = Some(format!("{key} has not been read yet"));
                     }
                     Seen::Unknown(_)
                         if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
                     Seen::Unknown(why) => {
-                        out.polls.push(Read::Object(key.clone()));
-                        out.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                        notes.polls.push(Read::Object(key.clone()));
+                        notes.blind.get_or_insert_with(|| format!("{key}: {why}"));
                         if self.deletes(key) {
-                            out.unseen_losses.extend(self.guard.rule_unseen(item, &why));
+                            notes.stepless.losses.extend(self.guard.rule_unseen(item, &why));
                         }
                         rest.stopped =
                             Some(format!("nothing is removed while {key} cannot be read: {why}"));
@@ -201,11 +206,11 @@ impl Sweep<'_> {
                 }
             }
         }
-        self.find_users(&mut leftovers, out);
+        self.find_users(&mut leftovers, notes);
         leftovers.sort_by_key(|it| it.order);
         let turn = leftovers.iter().find(|it| it.takes_a_turn()).map(|it| it.order);
         for leftover in leftovers {
-            self.remove(revision, leftover, turn, &mut rest, out);
+            self.remove(revision, leftover, turn, &mut rest, notes);
         }
         rest
     }
@@ -216,7 +221,7 @@ impl Sweep<'_> {
         revision: &Revision,
         kept: Leftover<'a>,
         rest: &mut Rest,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Option<Leftover<'a>> {
         let item = kept.item;
         if let Some(why) = self.reason_to_keep(revision, item) {
@@ -224,7 +229,7 @@ impl Sweep<'_> {
             let is_old_rule = |mark: &KeepMark| matches!(mark, KeepMark::Trimtab | KeepMark::Helm);
             let is_new_rule = self.is_marked_live(item) || !controls.keep_marks.is_empty();
             if is_new_rule && !controls.keep_marks.iter().any(is_old_rule) {
-                out.spared.push(item.key.clone());
+                notes.stepless.spared.push(item.key.clone());
             }
             return Some(Leftover { note: Some(why.to_owned()), ..kept });
         }
@@ -239,7 +244,7 @@ impl Sweep<'_> {
             Verb::Delete,
             Some(&kept.live),
             Cause::Removal(self),
-            out,
+            notes,
         ) {
             Ruling::Plan(mark) => mark,
             Ruling::Spare(why) => return Some(Leftover { note: Some(why), ..kept }),
@@ -285,7 +290,7 @@ impl Sweep<'_> {
     }
 
     /// Notes the leftovers that Pods of an earlier template need in order to start again.
-    fn find_users(&self, leftovers: &mut [Leftover<'_>], out: &mut Decision) {
+    fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
         let is_preview = self.group.runner == Runner::Preview;
         let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|it| {
             it.verb == Verb::Delete
@@ -309,10 +314,10 @@ impl Sweep<'_> {
             // Its status changes whenever a Pod is replaced, so the Pods need no watch.
             let Some(pods) = self.group.live.pods.get(key).filter(|it| it.version == live.version)
             else {
-                out.reads.push(Read::Pods(key.clone()));
+                notes.reads.push(Read::Pods(key.clone()));
                 continue;
             };
-            out.polls.extend(pods.outcome.is_err().then(|| Read::Pods(key.clone())));
+            notes.polls.extend(pods.outcome.is_err().then(|| Read::Pods(key.clone())));
             for leftover in usable.iter_mut().filter(|it| !it.is_in_use && is_near(it)) {
                 let user = match &pods.outcome {
                     Ok(pods) if pods.needs.contains_key(&leftover.item.key) => {
@@ -322,7 +327,7 @@ impl Sweep<'_> {
                     Ok(_) => format!("a Pod of {key} is missing, and may need it"),
                     Err(why) => format!("the Pods of {key} may need it: {why}"),
                 };
-                out.spared.push(leftover.item.key.clone());
+                notes.stepless.spared.push(leftover.item.key.clone());
                 leftover.note = Some(format!("it is kept while {user}"));
                 leftover.is_in_use = true;
             }
@@ -335,7 +340,7 @@ impl Sweep<'_> {
         it: Leftover<'_>,
         turn: Option<Order>,
         rest: &mut Rest,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) {
         let (group, key) = (self.group, &it.item.key);
         let is_due = !it.takes_a_turn() || turn == Some(it.order);
@@ -358,7 +363,7 @@ impl Sweep<'_> {
         if it.verb == Verb::Delete && it.live.terminating.is_some() {
             return;
         }
-        out.wake_at(retry_at);
+        notes.wake_at(retry_at);
         let is_stopped = rest.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
             .or_else(|| it.is_in_use.then(|| Hold::Waiting("the Pods that use it".into())))

@@ -12,13 +12,19 @@
 use std::sync::Arc;
 
 use kube::{ResourceExt, core::ObjectMeta};
-use trimtab_kit::{api::MetadataPatch, controls::DeletionPolicy};
+use trimtab_kit::controls::DeletionPolicy;
 use trimtab_plan::Plan;
 
-use super::{Chore, Freshness, Group, Record, Records, Step, chores};
+use super::{
+    operation::{Annotations, RecordOp},
+    records,
+    records::Records,
+    situation::{Freshness, Group},
+    step::Step,
+};
 use crate::{
     api::{ClusterObjectSet, LifecycleState, Mode, annotation},
-    names::{record, stored},
+    names::record,
 };
 
 /// What a command asks of a teardown.
@@ -34,7 +40,7 @@ fn is_flagged(set: &ClusterObjectSet) -> bool {
 }
 
 fn has_begun(records: &Records, set: &ClusterObjectSet) -> bool {
-    set.is_terminating() || chores::owner(set).is_some() && records.live_deployment().is_none()
+    set.is_terminating() || records::owner(set).is_some() && records.live_deployment().is_none()
 }
 
 /// Whether an earlier command has begun to let go of the objects, which no later one undoes.
@@ -44,15 +50,11 @@ pub(crate) fn is_orphaning(records: &Records) -> bool {
 }
 
 /// The annotations that a set should have at this point of the teardown.
-fn annotations(
-    records: &Records,
-    set: &ClusterObjectSet,
-    request: &Request,
-) -> Vec<(&'static str, Option<String>)> {
+fn annotations(records: &Records, set: &ClusterObjectSet, request: &Request) -> Annotations {
     // A set that still seemed restored would keep its objects.
     let mut wanted = vec![(record::UID, set.uid())];
     match records.live_deployment() {
-        Some(deployment) => wanted.extend(chores::copied_controls(deployment)),
+        Some(deployment) => wanted.extend(records::copied_controls(deployment)),
         None => wanted
             .extend([record::PAUSED, record::PAUSED_OBJECTS, record::MODE].map(|key| (key, None))),
     }
@@ -99,34 +101,26 @@ pub(crate) fn foreseen(records: &Records, allow_destroy: bool) -> Records {
 pub(crate) fn deletes(records: &Records) -> Plan<Step> {
     let sets = records.sets.iter().filter(|set| !set.is_terminating());
     match records.live_deployment() {
-        Some(it) => {
-            Plan::from_iter([Chore::delete(Record::Deployment, &it.record.metadata).step()])
-        }
-        None => sets.map(|set| Chore::delete(Record::Set, &set.metadata).step()).collect(),
+        Some(it) => Plan::from_iter([RecordOp::DeleteDeployment(Arc::clone(&it.record)).into()]),
+        None => sets.map(|set| RecordOp::DeleteRevision(Arc::clone(set)).into()).collect(),
     }
 }
 
 /// The next writes towards a teardown. There are none once it needs only a driver.
 pub(crate) fn next(records: &Records, request: &Request) -> Plan<Step> {
     let annotate = |set: &Arc<ClusterObjectSet>| {
-        let patch = annotations(records, set, request)
-            .into_iter()
-            .fold(MetadataPatch::new(&set.metadata), |patch, (key, value)| {
-                patch.annotation(key, value.as_deref())
-            });
-        Chore::update(Record::Set, patch, &set.metadata).map(Chore::step)
+        RecordOp::annotate(set, annotations(records, set, request)).if_needed().map(Step::from)
     };
     // A bundle that no revision has used would otherwise stay for an hour.
-    let release = |bundle: &Arc<ObjectMeta>| {
+    let expire = |bundle: &Arc<ObjectMeta>| {
         let mut named = records.sets.iter().flat_map(|set| set.spec.content.secrets());
         let is_unused = !named.any(|(_, name)| bundle.name.as_deref() == Some(name));
-        let patch = MetadataPatch::new(bundle).annotation(stored::RELEASED, Some("true"));
-        Chore::update(Record::Bundle, patch, bundle).filter(|_| is_unused).map(Chore::step)
+        RecordOp::ExpireBundle(Arc::clone(bundle)).if_needed().filter(|_| is_unused).map(Step::from)
     };
     let stages = [
         records.unfinished().filter_map(annotate).collect(),
         deletes(records),
-        records.bundles.iter().filter_map(release).collect(),
+        records.bundles.iter().filter_map(expire).collect(),
     ];
     stages.into_iter().find(|stage: &Plan<Step>| !stage.is_empty()).unwrap_or_default()
 }
@@ -149,11 +143,11 @@ pub(super) fn fate(group: &Group<'_>, set: &ClusterObjectSet) -> Fate {
     let was_uninstalled = match group.freshness {
         Freshness::Cached => false,
         Freshness::Confirmed(since) => {
-            is_alone && chores::owner(set).is_some() && created.is_some_and(|it| it < since)
+            is_alone && records::owner(set).is_some() && created.is_some_and(|it| it < since)
         }
         Freshness::Removing => set.is_terminating(),
     };
-    let witness = chores::witness(records, set);
+    let witness = records::witness(records, set);
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
         .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
     let is_orphaned = set.finalizers().iter().any(|it| it == "orphan")
@@ -162,7 +156,7 @@ pub(super) fn fate(group: &Group<'_>, set: &ClusterObjectSet) -> Fate {
         || has_policy && (!is_flagged(set) || has_begun(records, set))
         // A revision may have been made between the command's two steps.
         || is_orphaning(records);
-    if was_uninstalled || is_alone && chores::is_restored(set) {
+    if was_uninstalled || is_alone && records::is_restored(set) {
         Fate::Abandon
     } else if is_orphaned || group.mode == Mode::Observe && records.live_deployment().is_none() {
         Fate::Keep

@@ -10,7 +10,8 @@ use crate::{
     api::Mode,
     input::Package,
     limits,
-    planner::{Decision, Loss, Records, some_of},
+    planner::{Decision, Loss, Records},
+    text::some_of,
 };
 
 const UPGRADE: &str = "Upgrade it first: trimtab install --image IMAGE";
@@ -56,8 +57,8 @@ pub(crate) fn permit(
 impl Session {
     /// What the plan leaves alone, if the controller that will carry it out would not.
     pub(super) fn unspared(&self, decision: &Decision) -> Option<String> {
-        (self.controller == Controller::Unguarding && !decision.spared.is_empty()).then(|| {
-            let objects = Vec::from_iter(std::collections::BTreeSet::from_iter(&decision.spared));
+        (self.controller == Controller::Unguarding && !decision.notes.stepless.spared.is_empty()).then(|| {
+            let objects = Vec::from_iter(std::collections::BTreeSet::from_iter(&decision.notes.stepless.spared));
             format!(
                 "the controller that runs is older than this command, and would not leave alone: {}. {UPGRADE}",
                 some_of(&objects)

@@ -257,7 +257,7 @@ impl Session {
             ))),
             several => Err(Error::NotFound(format!(
                 "{object} could be {}. Choose with -n, or write KIND.GROUP/NAME",
-                crate::planner::some_of(several)
+                crate::text::some_of(several)
             ))),
         }
     }

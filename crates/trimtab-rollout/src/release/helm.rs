@@ -14,7 +14,8 @@ use super::{
 use crate::{
     bundle,
     input::{Input, Package, Purpose},
-    planner::{Change, Runner, Step, some_of},
+    planner::{Change, Runner, Step},
+    text::some_of,
 };
 
 /// The metadata of each revision that Helm keeps of a release, in its default storage.
@@ -59,7 +60,7 @@ impl Session {
         self.loader.seed(package);
         let lens = self.lens(&records, records.lacks_revision()).await?;
         let survey = self.survey(&records, lens, Breadth::All, Runner::Preview).await;
-        match &survey.decision.blind {
+        match &survey.decision.notes.blind {
             Some(why) => {
                 Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
             }
@@ -133,12 +134,8 @@ impl Releases {
         for it in package.warnings().iter().cloned().chain(left_out) {
             listen(Progress::Warning(&it));
         }
-        let mut quiet = |progress: Progress<'_>| match progress {
-            Progress::Warning(text) if text.starts_with(STILL_RECORDED) => {}
-            progress => listen(progress),
-        };
-        let outcome =
-            self.roll_out(session, &package, &flags, Wait::For(timeout), &mut quiet).await?;
+
+        let outcome = self.roll_out(session, &package, &flags, Wait::For(timeout), listen).await?;
         let changes = self.open(name, ALL_RECORDS).await?.changes(&package, &flags).await?;
         let unadopted = Vec::from_iter(
             changes.iter().filter(|it| it.verb == Verb::Adopt).map(|it| &it.item.key),
@@ -162,6 +159,3 @@ impl Releases {
         Ok(outcome)
     }
 }
-
-/// How the warning of an adoption from Helm starts.
-pub(super) const STILL_RECORDED: &str = "Helm still has a record";

@@ -23,6 +23,8 @@ pub(crate) struct Intent {
     /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
     pub(super) directive: Option<Directive>,
     pub(super) is_new_template: bool,
+    /// Whether the call goes on to retire Helm's records itself.
+    pub(super) is_import: bool,
     /// Whether a revision has still to be made, to complete, or to remove what it holds.
     pub(crate) has_work: bool,
 }
@@ -91,7 +93,13 @@ impl Intent {
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
-        let mut intent = Self { deployment, directive, is_new_template, has_work };
+        let mut intent = Self {
+            deployment,
+            directive,
+            is_new_template,
+            is_import: package.purpose == Purpose::Import,
+            has_work,
+        };
         intent.annotate();
         Ok(intent)
     }

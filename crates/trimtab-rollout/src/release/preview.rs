@@ -16,7 +16,7 @@ use trimtab_plan::Hold;
 
 use super::{
     ALL_RECORDS, Controller, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, check,
-    diff, helm::STILL_RECORDED, intent::Intent, prerequisites, rehearsal, survey::Breadth,
+    diff, intent::Intent, prerequisites, rehearsal, survey::Breadth,
 };
 use crate::{
     api::Mode,
@@ -131,13 +131,14 @@ impl Session {
             .map(ToString::to_string);
         preview.warnings.extend(
             decision
+                .notes
                 .blind
                 .as_ref()
                 .filter(|_| unreadable.is_none())
                 .map(|why| format!("the plan is incomplete: {why}")),
         );
         preview.problems.extend(unreadable);
-        for remark in &decision.remarks {
+        for remark in &decision.notes.stepless.remarks {
             if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
                 .push(remark.text.clone());
         }
@@ -147,7 +148,10 @@ impl Session {
                 self.name
             ));
         }
-        describe_all(lens, decision.steps(), &effects, &mut preview).await;
+        let adopted_from = describe_all(lens, decision.steps(), &effects, &mut preview).await;
+        if !intent.is_import {
+            preview.warnings.extend(helm_warnings(&lens.client, adopted_from).await);
+        }
         let losses = decision.losses();
         let hazards =
             moves_namespace(&stored, intent, &preview).into_iter().chain(self.unspared(decision));
@@ -182,12 +186,13 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
     })
 }
 
+/// Returns the namespace and the name of each Helm release that an object is adopted from.
 async fn describe_all(
     lens: &Lens,
     steps: &[Step],
     effects: &HashMap<Key, (Change, Effect)>,
     preview: &mut Preview,
-) {
+) -> BTreeSet<(String, String)> {
     let changes = rehearsal::holds(steps);
     // These may give up a value that another object asks for.
     let written: HashSet<&Key> = changes
@@ -219,17 +224,20 @@ async fn describe_all(
         let planned = describe(change, held.as_ref(), effect(change), live, &written, preview);
         preview.changes.push(planned);
     }
-    for (namespace, name) in helm_releases {
-        if super::helm::records(&lens.client, &namespace, &name)
-            .await
-            .is_ok_and(|it| !it.is_empty())
-        {
-            preview.warnings.push(format!(
-                "{STILL_RECORDED} of {name} in {namespace}, so `helm uninstall` would delete these \
+    helm_releases
+}
+
+async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String)>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (namespace, name) in releases {
+        if super::helm::records(client, &namespace, &name).await.is_ok_and(|it| !it.is_empty()) {
+            warnings.push(format!(
+                "Helm still has a record of {name} in {namespace}, so `helm uninstall` would delete these \
                  objects. `trimtab import helm` retires it, as does: kubectl delete secret -n {namespace} -l owner=helm,name={name}"
             ));
         }
     }
+    warnings
 }
 
 fn describe(

@@ -70,10 +70,10 @@ async fn decide(
             runner,
             now: Timestamp::now(),
         });
-        if decision.reads.is_empty() {
+        if decision.notes.reads.is_empty() {
             return decision;
         }
-        observer.read(lens, std::mem::take(&mut decision.reads)).await;
+        observer.read(lens, std::mem::take(&mut decision.notes.reads)).await;
     }
 }
 

@@ -312,8 +312,8 @@ impl Agent {
         let mut freshness = Freshness::Cached;
         loop {
             let decision = self.decide(freshness, server.now);
-            if decision.reads.is_empty() {
-                self.stumbles.retain(&decision.chores);
+            if decision.notes.reads.is_empty() {
+                self.stumbles.retain(decision.record_op_ids());
                 ledger.note_decision(&self.records, &decision);
             }
             let unstored_for = order::STATUS_DELAY;
@@ -329,8 +329,8 @@ impl Agent {
                 self.reading_since = Some(reading_since);
             }
             match action {
-                Action::Read => self.read(server, decision.reads),
-                Action::Relist => self.read(server, decision.old_lists),
+                Action::Read => self.read(server, decision.notes.reads),
+                Action::Relist => self.read(server, decision.notes.old_lists),
                 Action::StoreFacts => self.queue.extend(
                     decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus),
                 ),
@@ -362,8 +362,8 @@ impl Agent {
                     }
                     if std::mem::replace(&mut self.polled_at, server.now) != server.now {
                         self.reading_since =
-                            Some(server.log.len()).filter(|_| !decision.polls.is_empty());
-                        self.read(server, decision.polls);
+                            Some(server.log.len()).filter(|_| !decision.notes.polls.is_empty());
+                        self.read(server, decision.notes.polls);
                         self.rediscover(server);
                     }
                     return Ok(false);
@@ -381,15 +381,19 @@ impl Agent {
         fate: Fate,
     ) -> Result<(), Broken> {
         if let (Request::Chore(step), Fate::Refused | Fate::ReplyLost) = (&request, fate) {
-            self.stumbles.failed(step, String::new(), server.now, self.random.f64());
+            self.stumbles.failed(
+                step.record_op().unwrap().id(),
+                String::new(),
+                server.now,
+                self.random.f64(),
+            );
         }
         let reply = match request {
             Request::Change(step, terms) => {
                 return self.change(server, ledger, step.change().unwrap(), &terms, fate);
             }
             _ if fate == Fate::Refused => Err(500),
-            Request::Chore(Step { work: Work::Chore(chore), .. }) => server.do_chore(&chore),
-            Request::Chore(step) => panic!("{step:?} is no chore"),
+            Request::Chore(step) => server.do_chore(step.record_op().unwrap()),
             Request::SetStatus(Update { record, status, .. }) => {
                 promises::keeps_completions(&record, &status)?;
                 server.store_set_status(&record, status)

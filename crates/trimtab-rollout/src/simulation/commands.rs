@@ -17,7 +17,7 @@ use crate::{
     input::{Package, Purpose},
     names::record,
     planner::{
-        Freshness, Records, Runner, Step, Verb, Work,
+        Freshness, Records, Runner, Step, Verb,
         teardown::{self, Request},
     },
     release::{self, check, intent::Intent},
@@ -35,8 +35,8 @@ impl World {
         let mut has_rehearsed = false;
         let losses = loop {
             let decision = reader.decide(Freshness::Cached, server.now);
-            if !decision.reads.is_empty() {
-                reader.read(server, decision.reads);
+            if !decision.notes.reads.is_empty() {
+                reader.read(server, decision.notes.reads);
                 continue;
             }
             let updates = decision.steps().iter().filter_map(Step::change);
@@ -122,8 +122,7 @@ impl World {
         for _ in 0..rounds {
             let before = self.server.records.clone();
             for step in let_through(teardown::next(&before, &request), &Gate::open()) {
-                let Work::Chore(chore) = step.work else { continue };
-                self.server.do_chore(&chore).unwrap();
+                self.server.do_chore(step.record_op().unwrap()).unwrap();
             }
             self.ledger.note_idle_driver(&before);
         }

@@ -17,7 +17,8 @@ use crate::{
         ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
         ClusterObjectSetStatus, LifecycleState,
     },
-    planner::{Chore, Deployment, Record},
+    driver::requests::RecordRequest,
+    planner::{Deployment, OpId, Record, RecordOp},
 };
 
 impl Server {
@@ -154,10 +155,8 @@ impl Server {
         Ok(())
     }
 
-    pub(super) fn do_chore(
-        &mut self,
-        Chore { action, record, name, body, .. }: &Chore,
-    ) -> Reply<()> {
+    pub(super) fn do_chore(&mut self, op: &RecordOp) -> Reply<()> {
+        let RecordRequest { id: OpId { action, record, name }, body, .. } = &RecordRequest::new(op);
         let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
         match (record, action) {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),

@@ -12,7 +12,7 @@ use super::{Driver, RETRY};
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
     knowledge::FaultKind,
-    planner::{self, Change, Decision, Record, Step, Work},
+    planner::{self, Change, Decision, Record, Step},
 };
 
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
@@ -52,16 +52,17 @@ impl Driver {
 
         let mut events = Vec::new();
         for (step, outcome) in report.into_iter().flatten() {
-            match (outcome, &step.work) {
-                (Outcome::Applied, Work::Chore(chore)) => events.extend(chore.event.clone()),
-                (Outcome::FailedBestEffort(fault), _) if fault.kind != FaultKind::Stale => {
+            let Some(op) = step.record_op() else { continue };
+            match outcome {
+                Outcome::Applied => events.extend(op.event()),
+                Outcome::FailedBestEffort(fault) if fault.kind != FaultKind::Stale => {
                     tracing::warn!(
                         group = &*self.group,
                         "cannot {}: {}",
                         step.describe(),
                         fault.message
                     );
-                    self.stumbles.failed(&step, fault.message, Timestamp::now(), fastrand::f64());
+                    self.stumbles.failed(op.id(), fault.message, Timestamp::now(), fastrand::f64());
                 }
                 _ => {}
             }

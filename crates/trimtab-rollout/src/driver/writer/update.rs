@@ -20,7 +20,8 @@ use super::{Effect, Write};
 use crate::{
     driver::{faults, list_related},
     knowledge::{Fault, FaultKind},
-    planner::{Verb, some_of},
+    planner::Verb,
+    text::some_of,
 };
 
 /// The most fields that are each tried as the cause of a refusal.

@@ -9,16 +9,18 @@ use trimtab_object::{
 };
 use trimtab_plan::{Action, Hold};
 
-use super::{
-    Decision, Remark, Runner, Verb,
-    finding::{Blocker, Finding, Place, Want},
-    guard::Ruling,
-    harm::Cause,
-    rollout::Turn,
-};
+use super::Turn;
 use crate::{
     content::Item,
     knowledge::{FaultKind, Seen, Setback},
+    planner::{
+        finding::{Blocker, Finding, Place, Want},
+        guard::Ruling,
+        harm::Cause,
+        notes::{Notes, Remark},
+        situation::Runner,
+        verb::Verb,
+    },
 };
 
 /// What to do about a write that the server has refused.
@@ -37,7 +39,7 @@ impl Turn<'_> {
         item: &Item,
         place: Place<'_>,
         finding: Finding,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Finding {
         let Some(want) = &finding.want else { return finding };
         let content = &*self.revision.content;
@@ -46,11 +48,11 @@ impl Turn<'_> {
         let is_another_crd = item.manifest.defines.is_some()
             && want.live.as_ref().is_some_and(|live| live.digest != Some(item.manifest.digest));
         if self.operation == Operation::Rollback && is_another_crd {
-            out.spared.push(item.key.clone());
-            return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), out);
+            notes.stepless.spared.push(item.key.clone());
+            return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), notes);
         }
         let cause = if is_repair { Cause::Repair(content) } else { Cause::Rollout(content) };
-        self.vet_for(cause, item, place, finding, out)
+        self.vet_for(cause, item, place, finding, notes)
     }
 
     pub(super) fn vet_for(
@@ -59,17 +61,17 @@ impl Turn<'_> {
         item: &Item,
         place: Place<'_>,
         finding: Finding,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Finding {
-        let mut finding = self.restrain(cause, item, place, finding, out);
+        let mut finding = self.restrain(cause, item, place, finding, notes);
         let Some(want) = &mut finding.want else { return finding };
-        let mark = match self.guard.rule(item, want.verb, want.live.as_deref(), cause, out) {
+        let mark = match self.guard.rule(item, want.verb, want.live.as_deref(), cause, notes) {
             Ruling::Plan(mark) => mark,
             // A hook that has ended is not waited for any more.
             Ruling::Spare(why) if matches!(cause, Cause::CleanUp) => {
                 return Finding { note: Some(why), ..Finding::done() };
             }
-            Ruling::Spare(why) => return self.leave(item, why, out),
+            Ruling::Spare(why) => return self.leave(item, why, notes),
             Ruling::Unread => return Finding::default().blocked(Blocker::Unknown, "not read yet"),
         };
         // Its permission may have been withdrawn since the records were cached.
@@ -82,9 +84,11 @@ impl Turn<'_> {
     }
 
     /// The object counts as it is, with a note on why it is not written.
-    fn leave(&self, item: &Item, note: String, out: &mut Decision) -> Finding {
+    fn leave(&self, item: &Item, note: String, notes: &mut Notes) -> Finding {
         let health = match self.group.live.seen(&item.key) {
-            Seen::Present(live) => live.readiness_of(item.target()).map(|it| self.health(it, out)),
+            Seen::Present(live) => {
+                live.readiness_of(item.target()).map(|it| self.health(it, notes))
+            }
             _ => None,
         };
         Finding { note: Some(note), ..health.unwrap_or_else(Finding::done) }
@@ -97,7 +101,7 @@ impl Turn<'_> {
         item: &Item,
         place: Place<'_>,
         mut finding: Finding,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Finding {
         let group = self.group;
         let key = &item.key;
@@ -136,18 +140,21 @@ impl Turn<'_> {
                     };
                 }
                 Remedy::Leave(why) => {
-                    out.spared.push(key.clone());
-                    return self.leave(item, format!("{why}: {}", fault.message), out);
+                    notes.stepless.spared.push(key.clone());
+                    return self.leave(item, format!("{why}: {}", fault.message), notes);
                 }
                 Remedy::Report(advice) => advice,
             };
             if setback.retry_at.is_none_or(|time| group.now < time) {
                 want.hold = Some(Hold::Waiting("another try".into()));
-                out.wake_at(setback.retry_at);
+                notes.wake_at(setback.retry_at);
             }
             let message = format!("{}{advice}", fault.message);
             if group.runner == Runner::Preview && fault.kind == FaultKind::Immutable {
-                out.remarks.push(Remark { text: format!("{key}: {message}"), is_fatal: true });
+                notes
+                    .stepless
+                    .remarks
+                    .push(Remark { text: format!("{key}: {message}"), is_fatal: true });
             }
             return finding.blocked(blocker(&fault.kind), message);
         }
@@ -158,7 +165,7 @@ impl Turn<'_> {
         let Some(until) = fight else { return finding };
         if group.now < until {
             want.hold = Some(Hold::Waiting("a fight to cool".into()));
-            out.wake_at(until);
+            notes.wake_at(until);
         }
         let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
         finding.blocked(Blocker::Retrying, format!("{cause} after each repair, so repairs are slowed. If the field is not trimtab's to set, list it in trimtab.dev/ignore-fields"))

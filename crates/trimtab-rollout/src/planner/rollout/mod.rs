@@ -4,6 +4,10 @@
 //! 2. *Drift*: after that one, phases that have completed before are still repaired.
 //! 3. *Read-only*: the first later phase that has never completed, and all after it.
 
+mod assess;
+mod remedy;
+mod runs;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,11 +17,16 @@ use trimtab_object::{kinds::Rank, manifest::Operation};
 use trimtab_plan::Hold;
 
 use super::{
-    Change, Decision, Group, Proposal, Revision, Step, Work, chores,
     finding::{Blocker, Finding, Place},
     guard::Guard,
     harm::Cause,
-    status::{self, Tally, Tier},
+    notes::{Notes, Remark},
+    records,
+    revision::Revision,
+    situation::{Group, Runner},
+    status,
+    status::{Draft, Tally, Tier},
+    step::{Change, Step, Work},
     sweep,
 };
 use crate::{
@@ -35,69 +44,82 @@ pub(super) struct Health {
 }
 
 /// One revision's part in a pass.
-pub(super) struct Turn<'a> {
-    pub(super) group: &'a Group<'a>,
-    pub(super) revision: &'a Revision,
+struct Turn<'a> {
+    group: &'a Group<'a>,
+    revision: &'a Revision,
     /// The stored status, as it is being brought up to date.
-    pub(super) status: ClusterObjectSetStatus,
+    status: ClusterObjectSetStatus,
     /// The id of the latest command, and those of its flags that are still in force.
-    pub(super) directive: Option<String>,
-    pub(super) flags: Directive,
+    directive: Option<String>,
+    flags: Directive,
     /// Whether the steps are to be shown, so that each must be the one that would really run.
-    pub(super) certain: bool,
+    certain: bool,
     /// Whether it may write over what a later revision wrote, which is then gone.
-    pub(super) may_overwrite: bool,
+    may_overwrite: bool,
     /// When the phase in hand could first be written.
-    pub(super) opened: Timestamp,
-    pub(super) operation: Operation,
-    pub(super) guard: Guard<'a>,
+    opened: Timestamp,
+    operation: Operation,
+    guard: Guard<'a>,
     name: Arc<str>,
     steps: Vec<Step>,
 }
 
-pub(super) fn plan(group: &Group<'_>, out: &mut Decision) -> Health {
-    let Some((&newest, older)) = group.active.split_last() else { return Health::default() };
+/// What the deployment's next revision would do.
+#[derive(Debug)]
+pub(crate) struct Proposal {
+    pub(crate) set: Arc<ClusterObjectSet>,
+    pub(crate) steps: Vec<Step>,
+}
+
+#[derive(Default)]
+pub(super) struct Rollout {
+    pub(super) health: Health,
+    pub(super) steps: Vec<Step>,
+    pub(super) statuses: Vec<Draft>,
+    pub(super) notes: Notes,
+}
+
+pub(super) fn plan(group: &Group<'_>) -> Rollout {
+    let Some((&newest, older)) = group.active.split_last() else { return Rollout::default() };
+    let mut notes = Notes::default();
     let is_current = group.records.live_deployment().is_none() || group.records.current().is_some();
     let mut turn = Turn::new(group, newest, is_current);
-    turn.certain = out.closed == Some(Hold::Observing) || group.runner == super::Runner::Preview;
-    let (ready, message, outage) = turn.roll(out);
+    turn.certain = group.closed == Some(Hold::Observing) || group.runner == Runner::Preview;
+    let (ready, message, outage) = turn.roll(&mut notes);
     let mut health = Health { newest: Some((ready, message)), outage };
-    out.changes.extend(turn.steps);
-    out.drafts.push((Arc::clone(&newest.set), turn.status));
+    let mut steps = turn.steps;
+    let mut statuses = vec![(Arc::clone(&newest.set), turn.status)];
 
     for &revision in older {
         let mut turn = Turn::new(group, revision, false);
         if group.last_completed.is_some_and(|it| it.number() == revision.number()) {
-            let outage = turn.repair(out);
+            let outage = turn.repair(&mut notes);
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
         status::superseded(&mut turn.status, &revision.set, newest.name(), group.now);
-        out.changes.extend(turn.steps);
-        out.drafts.push((Arc::clone(&revision.set), turn.status));
+        steps.extend(turn.steps);
+        statuses.push((Arc::clone(&revision.set), turn.status));
     }
-    let pruning = sweep::foresee(group, newest, older, out);
-    out.changes.extend(pruning);
-    health
+    steps.extend(sweep::foresee(group, newest, older, &mut notes));
+    Rollout { health, steps, statuses, notes }
 }
 
 /// What a revision that does not exist yet would do.
-pub(super) fn propose(group: &Group<'_>, revision: &Revision, out: &mut Decision) -> Proposal {
+pub(super) fn propose(group: &Group<'_>, revision: &Revision) -> (Proposal, Notes) {
+    let mut notes = Notes::default();
     let mut turn = Turn::new(group, revision, true);
     turn.certain = true;
-    out.remarks.clear();
-    out.unseen_losses.clear();
-    out.spared.clear();
-    turn.roll(out);
-    turn.steps.extend(sweep::foresee(group, revision, &group.active, out));
-    Proposal { set: Arc::clone(&revision.set), steps: turn.steps }
+    turn.roll(&mut notes);
+    turn.steps.extend(sweep::foresee(group, revision, &group.active, &mut notes));
+    (Proposal { set: Arc::clone(&revision.set), steps: turn.steps }, notes)
 }
 
 impl<'a> Turn<'a> {
     fn new(group: &'a Group<'a>, revision: &'a Revision, is_current: bool) -> Self {
         let set = &revision.set;
         let mut status = set.status.clone().unwrap_or_default();
-        status.restored |= chores::is_restored(set) || inherits_restore(group, set);
-        let directive = chores::directive(group.records, set).filter(|_| is_current);
+        status.restored |= records::is_restored(set) || inherits_restore(group, set);
+        let directive = records::directive(group.records, set).filter(|_| is_current);
         if let Some(new) = directive
             .as_ref()
             .filter(|it| status.directive.as_ref().is_none_or(|old| old.id != it.id))
@@ -145,7 +167,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Returns `Ready`'s reason and message, and why the revision is not available.
-    fn roll(&mut self, out: &mut Decision) -> (Ready, String, Option<String>) {
+    fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<String>) {
         let revision = self.revision;
         let now = self.group.now;
         let mut tier = Tier::Gated;
@@ -172,8 +194,10 @@ impl<'a> Turn<'a> {
                 revision.problem(index),
             );
             match &tally.problem {
-                Some(problem) => drop(out.blind.get_or_insert_with(|| problem.to_string())),
-                None => self.phase(phase, completed, self.restraint().or(behind), &mut tally, out),
+                Some(problem) => drop(notes.blind.get_or_insert_with(|| problem.to_string())),
+                None => {
+                    self.phase(phase, completed, self.restraint().or(behind), &mut tally, notes)
+                }
             }
             let observed = status::observe(&mut self.status, phase);
             if tier == Tier::Gated && tally.is_ready() {
@@ -193,11 +217,11 @@ impl<'a> Turn<'a> {
                 directive.lapsed = true;
             }
         }
-        let hindrance = match (&out.closed, self.restraint()) {
+        let hindrance = match (&self.group.closed, self.restraint()) {
             (Some(Hold::Paused), _) => Some("the release is paused".to_owned()),
             (Some(hold), _) => Some(hold.to_string()),
             (None, Some(hold)) => {
-                Some(chores::stumble(self.group, &revision.set).unwrap_or_else(|| hold.to_string()))
+                Some(self.group.stumbles.of_set(&revision.set).unwrap_or_else(|| hold.to_string()))
             }
             (None, None) => None,
         };
@@ -216,7 +240,7 @@ impl<'a> Turn<'a> {
         completed: bool,
         hold: Option<Hold>,
         tally: &mut Tally<'_>,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) {
         let place = Place { phase: &phase.name, completed };
         // The first rank with something left to write, and the first hook that has not succeeded.
@@ -228,7 +252,7 @@ impl<'a> Turn<'a> {
             if hook.is_some_and(|hook| !hook.runs(&phase.name, self.operation)) {
                 continue;
             }
-            let mut finding = self.assess(item, place, out);
+            let mut finding = self.assess(item, place, notes);
             let turn = match (running, writing) {
                 (Some(earlier), _) if ordered => Some(format!("the hook {}", earlier.key)),
                 (_, Some(rank)) if ordered && (item.rank > rank || hook.is_some()) => {
@@ -249,11 +273,11 @@ impl<'a> Turn<'a> {
                 running = running.or(hook.map(|_| &**item));
             }
             let queued = turn.is_some();
-            if self.group.runner == super::Runner::Preview && finding.want.is_none() {
+            if self.group.runner == Runner::Preview && finding.want.is_none() {
                 let collision =
                     finding.obstacle.as_ref().filter(|it| it.blocker == Blocker::Collision);
                 let text = collision.map(|it| &it.message).or(finding.note.as_ref());
-                out.remarks.extend(text.map(|it| super::Remark {
+                notes.stepless.remarks.extend(text.map(|it| Remark {
                     text: format!("{}: {it}", item.key),
                     is_fatal: collision.is_some(),
                 }));
@@ -270,7 +294,7 @@ impl<'a> Turn<'a> {
         for item in hooks {
             let Some(want) = self.clean_up(item, place, are_over) else { continue };
             let finding = Finding::done().wanting(want, "not cleaned up yet");
-            let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, out);
+            let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, notes);
             self.push(item, phase, &mut finding, hold.clone());
             tally.object(item, &finding, false);
         }
@@ -281,7 +305,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
-    fn repair(&mut self, out: &mut Decision) -> Option<String> {
+    fn repair(&mut self, notes: &mut Notes) -> Option<String> {
         let group = self.group;
         let revision = self.revision;
         let later = group.active.iter().filter(|it| it.number() > revision.number());
@@ -297,7 +321,7 @@ impl<'a> Turn<'a> {
             }
             for item in phase.items.iter().filter(|item| !item.manifest.runs_once) {
                 let mut finding =
-                    self.assess(item, Place { phase: &phase.name, completed: true }, out);
+                    self.assess(item, Place { phase: &phase.name, completed: true }, notes);
                 if finding.down && outage.is_none() {
                     outage =
                         finding.obstacle.as_ref().map(|it| format!("{}: {}", item.key, it.message));
@@ -363,5 +387,5 @@ impl<'a> Turn<'a> {
 /// stands in for it knows as little about what has run.
 fn inherits_restore(group: &Group<'_>, set: &ClusterObjectSet) -> bool {
     let before = group.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
-    before.is_some_and(|it| chores::is_restored(it) && it.template_hash() == set.template_hash())
+    before.is_some_and(|it| records::is_restored(it) && it.template_hash() == set.template_hash())
 }

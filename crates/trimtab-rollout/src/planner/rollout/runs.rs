@@ -11,16 +11,16 @@ use trimtab_object::{
     manifest::Operation,
 };
 
-use super::{
-    Decision, Read, Verb,
-    finding::{Blocker, Finding, Place, Want, unread},
-    remedy,
-    rollout::Turn,
-};
+use super::{Turn, remedy};
 use crate::{
     api::{ClusterObjectSet, Run, RunOutcome},
     content::Item,
     knowledge::Seen,
+    planner::{
+        finding::{Blocker, Finding, Place, Want, unread},
+        notes::{Notes, Read},
+        verb::Verb,
+    },
 };
 
 const AGAIN: &str = "`trimtab apply` runs it again";
@@ -32,7 +32,7 @@ impl Turn<'_> {
         item: &Item,
         place: Place<'_>,
         seen: &Seen,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Option<Finding> {
         let key = &item.key;
         let is_hook = item.manifest.controls.hook.is_some();
@@ -68,7 +68,7 @@ impl Turn<'_> {
                     place,
                     uid.unwrap_or_default(),
                     tracked.filter(|it| is_present || it.ending.is_some()),
-                    out,
+                    notes,
                 );
             }
             None => {}
@@ -93,7 +93,7 @@ impl Turn<'_> {
                     place,
                     run.uid.clone(),
                     Some(run).filter(|it| is_present || it.ending.is_some()),
-                    out,
+                    notes,
                 )
             }
             (None, Some(earlier))
@@ -106,9 +106,9 @@ impl Turn<'_> {
                 && !is_present =>
             {
                 match seen {
-                    Seen::Unlabelled(_) => Some(unread(item, out)),
+                    Seen::Unlabelled(_) => Some(unread(item, notes)),
                     Seen::Absent(_) if is_hook || self.flags.import => {
-                        out.spared.extend(self.flags.import.then(|| key.clone()));
+                        notes.stepless.spared.extend(self.flags.import.then(|| key.clone()));
                         Some(self.end(item, place, None, Ok(())))
                     }
                     Seen::Absent(_) => {
@@ -130,7 +130,7 @@ impl Turn<'_> {
         place: Place<'_>,
         uid: String,
         live: Option<&Arc<Verdict>>,
-        out: &mut Decision,
+        notes: &mut Notes,
     ) -> Option<Finding> {
         let Some(live) = live else {
             if self.group.live.has_vanished(&item.key, &uid) {
@@ -140,7 +140,7 @@ impl Turn<'_> {
             if matches!(self.group.live.seen(&item.key), Seen::Unknown(_) | Seen::NoKind) {
                 return None;
             }
-            out.reads.push(Read::Run(item.key.clone(), uid));
+            notes.reads.push(Read::Run(item.key.clone(), uid));
             return Some(Finding::default().blocked(Blocker::Unknown, "not read yet"));
         };
         // Helm waits only for the hooks that are Jobs or Pods.

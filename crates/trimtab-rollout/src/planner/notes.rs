@@ -1,0 +1,104 @@
+//! What a stage of the planner has to say besides its steps and statuses.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use trimtab_object::{digest::Digest, key::Key};
+
+/// Something to find out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Read {
+    Object(Key),
+    /// Whether the run with this uid is still there.
+    Run(Key, String),
+    /// What a Namespace or CRD holds.
+    Contents(Key),
+    /// What writing the manifest of this digest over the object would destroy.
+    Impact(Key, Digest),
+    /// What a workload's Pods need.
+    Pods(Key),
+}
+
+impl Read {
+    pub(crate) fn key(&self) -> &Key {
+        let (Self::Object(key)
+        | Self::Run(key, _)
+        | Self::Contents(key)
+        | Self::Impact(key, _)
+        | Self::Pods(key)) = self;
+        key
+    }
+}
+
+/// What one step would lose.
+#[derive(Debug)]
+pub(crate) struct Loss {
+    /// The step and what it would lose, as one phrase.
+    pub(crate) text: String,
+    /// One for the object, and one for each thing that goes with it. Each is of one operation.
+    pub(crate) ids: Vec<String>,
+    pub(crate) is_allowed: bool,
+    /// Whether it is known to lose something, and not only feared to.
+    pub(crate) is_certain: bool,
+    /// Whether it may reach beyond the release's own objects.
+    pub(super) may_strike_others: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Remark {
+    pub(crate) text: String,
+    /// Whether it would stop the rollout.
+    pub(crate) is_fatal: bool,
+}
+
+/// Each stage fills its own, and returns it.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    /// Nothing else in the decision counts until these are answered.
+    pub(crate) reads: Vec<Read>,
+    /// What it rests on that no watch keeps current.
+    pub(crate) polls: Vec<Read>,
+    /// The lists that its statuses rest on, and that are not fresh.
+    pub(crate) old_lists: Vec<Read>,
+    /// When the passing of time alone changes the decision.
+    pub(crate) wake: Option<Timestamp>,
+    /// What could not be found out, if anything.
+    pub(crate) blind: Option<String>,
+    pub(crate) stepless: Stepless,
+}
+
+/// What there is to say of the objects that have no step.
+#[derive(Debug, Default)]
+pub(crate) struct Stepless {
+    /// Only a preview has any.
+    pub(crate) remarks: Vec<Remark>,
+    /// The losses of removing objects that could not be read.
+    pub(super) losses: Vec<Arc<Loss>>,
+    /// The objects that are left alone by a rule which controllers of format 1 do not have.
+    pub(crate) spared: Vec<Key>,
+}
+
+impl Notes {
+    /// Asks for another pass at `time` at the latest, if there is one.
+    pub(super) fn wake_at(&mut self, time: impl Into<Option<Timestamp>>) {
+        self.wake = self.wake.into_iter().chain(time.into()).min();
+    }
+
+    /// These, and those of a later stage.
+    pub(super) fn and(mut self, later: Self) -> Self {
+        self.reads.extend(later.reads);
+        self.polls.extend(later.polls);
+        self.old_lists.extend(later.old_lists);
+        self.wake_at(later.wake);
+        self.blind = self.blind.or(later.blind);
+        self.stepless.remarks.extend(later.stepless.remarks);
+        self.stepless.losses.extend(later.stepless.losses);
+        self.stepless.spared.extend(later.stepless.spared);
+        self
+    }
+
+    /// These, and those of a proposed revision. A plan is then about that revision alone.
+    pub(super) fn and_proposed(self, proposed: Self) -> Self {
+        Self { stepless: Stepless::default(), ..self }.and(proposed)
+    }
+}

@@ -1,0 +1,345 @@
+//! What one revision makes of one object: whether it is as wanted, and if not, what to write.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use trimtab_object::{
+    kinds::Readiness,
+    live::{Damage, Sync, Verdict},
+    manifest::Operation,
+};
+use trimtab_plan::{Action, Hold};
+
+use super::Turn;
+use crate::{
+    api::CollisionProtection,
+    content::Item,
+    knowledge::Seen,
+    planner::{
+        finding::{Blocker, Finding, Place, Want, unread},
+        notes::{Notes, Read},
+        revision::Revision,
+        verb::Verb,
+    },
+    text::some_of,
+};
+
+/// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
+/// ready only once their configuration exists.
+const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+
+/// How long a controller has, after a write, to take back a failure that it reported before it.
+const FAILURE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+/// Whose a live object is.
+enum Owner<'a> {
+    Us,
+    /// It is ours, but has lost its marks.
+    Stripped,
+    /// The group has left it alone, and may take it back by adopting it.
+    Kept,
+    Group(&'a str),
+    Controller(&'a str),
+    Nobody,
+}
+
+impl Turn<'_> {
+    pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Finding {
+        if let Some(fault) = self.group.live.denial(item) {
+            notes.blind.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
+            let is_forbidden = self.group.live.is_forbidden(item);
+            return Finding::default().blocked(
+                if is_forbidden { Blocker::Failed } else { Blocker::Unknown },
+                &fault.message,
+            );
+        }
+        if !self.status.taken.is_empty() && self.status.taken.contains(&item.key.id()) {
+            let why =
+                "another release has taken it. Drop it from this one, or take it back with --adopt";
+            return Finding { present: true, ..Finding::default() }
+                .blocked(Blocker::Collision, why);
+        }
+        let seen = self.group.live.seen(&item.key);
+        let run =
+            item.manifest.runs_once.then(|| self.assess_run(item, place, &seen, notes)).flatten();
+        let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen, notes));
+        let finding = match finding.want {
+            Some(_) => self.vet(item, place, finding, notes),
+            None => finding,
+        };
+        let controls = &item.manifest.controls;
+        let is_health = finding.obstacle.as_ref().is_some_and(|it| {
+            finding.want.is_none() && matches!(it.blocker, Blocker::NotReady | Blocker::Failed)
+        });
+        match controls.policy.allows(Action::Update) {
+            false if item.checks.is_none() => {
+                Finding { down: false, ..finding.excused("it is only observed") }
+            }
+            _ if !controls.wait && is_health => {
+                Finding { down: false, ..finding.excused("it is not waited for") }
+            }
+            _ => finding,
+        }
+    }
+
+    fn assess_seen(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        seen: Seen,
+        notes: &mut Notes,
+    ) -> Finding {
+        let key = &item.key;
+        let may_create = item.manifest.controls.policy.allows(Action::Create);
+        match seen {
+            Seen::Present(verdict) => self.assess_present(item, place, &verdict, notes),
+            Seen::Unread => unread(item, notes),
+            // A create cannot overwrite anything, so the usual one goes ahead with no read.
+            Seen::Unlabelled(last)
+                if last.is_some() || place.completed || self.certain || !may_create =>
+            {
+                unread(item, notes)
+            }
+            Seen::Unlabelled(_) | Seen::Absent(_) => {
+                if self.certain || !may_create {
+                    notes.polls.push(Read::Object(key.clone()));
+                }
+                // A stale driver must not bring back what a later revision has dropped or has run.
+                let irreversible = place.completed || item.manifest.runs_once;
+                let repair = place.completed.then_some(Damage::Deleted);
+                let hold = self.await_backends(item, place, notes);
+                let why = match &hold {
+                    Some(hold) => hold.to_string(),
+                    None if place.completed || !may_create => "missing".to_owned(),
+                    None => "not created yet".to_owned(),
+                };
+                Finding::missing().wanting(
+                    Want { irreversible, repair, hold, ..Want::new(Verb::Create, None) },
+                    why,
+                )
+            }
+            Seen::Unknown(why) => {
+                notes.polls.push(Read::Object(key.clone()));
+                notes.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                Finding::default().blocked(Blocker::Unknown, &*why)
+            }
+            Seen::NoKind => {
+                let hold = Some(Hold::Waiting(format!("the kind {}", key.kind()).into()));
+                let why = format!(
+                    "the cluster does not serve the kind {}. Is its CRD installed?",
+                    key.kind()
+                );
+                let finding =
+                    Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+                finding.blocked(Blocker::Precondition, why)
+            }
+        }
+    }
+
+    fn await_backends(&self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Option<Hold> {
+        item.backends.iter().filter(|_| !place.completed && !self.flags.skip_gates).find_map(
+            |backend| {
+                let Seen::Present(verdict) = self.group.live.seen(backend) else { return None };
+                let deadline =
+                    verdict.created.max(self.opened).saturating_add(BACKEND_PATIENCE).ok()?;
+                (verdict.readiness != Readiness::Ready && self.group.now < deadline).then(|| {
+                    notes.wake_at(deadline);
+                    Hold::Waiting(format!("its backend, {backend}").into())
+                })
+            },
+        )
+    }
+
+    fn owner<'v>(&self, item: &Item, verdict: &'v Verdict) -> Owner<'v> {
+        let group = self.group;
+        let mut completed = group.revisions.iter().filter(|revision| {
+            revision.content.find(&item.key).is_some_and(|(phase, listed)| {
+                let controls = &listed.manifest.controls;
+                let written = controls.policy.allows(Action::Update)
+                    && !controls.shared
+                    && controls.hook.is_none();
+                written && revision.is_phase_completed(phase)
+            })
+        });
+        // A rollback completes even if it has spared the values of someone else's Secret.
+        let has_written = |revision: &Revision| {
+            item.manifest.rules.secret_field.is_none()
+                || revision.set.operation() != Some(Operation::Rollback)
+        };
+        match (verdict.group.as_deref(), verdict.controller.as_deref()) {
+            _ if group.owns(&item.key, verdict) => Owner::Us,
+            (Some(other), _) if other != group.group => Owner::Group(other),
+            (_, Some(controller)) => Owner::Controller(controller),
+            _ if verdict.was_kept => Owner::Kept,
+            _ if group.stamp(verdict).is_some() || completed.clone().any(has_written) => {
+                Owner::Stripped
+            }
+            _ if completed.next().is_some() => Owner::Kept,
+            _ => Owner::Nobody,
+        }
+    }
+
+    fn assess_present(
+        &mut self,
+        item: &Item,
+        place: Place<'_>,
+        verdict: &Arc<Verdict>,
+        notes: &mut Notes,
+    ) -> Finding {
+        let key = &item.key;
+        let controls = &item.manifest.controls;
+        let owner = self.owner(item, verdict);
+        // No watch reports on an object that lacks our label.
+        let is_unwatched = verdict.group.as_deref() != Some(self.group.group);
+        let poll = is_unwatched.then(|| Read::Object(key.clone()));
+        if let Some(why) = &verdict.terminating {
+            notes.polls.extend(poll);
+            let hold = Some(Hold::Waiting("the old one to go".into()));
+            let finding =
+                Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+            return finding.blocked(Blocker::Retrying, why);
+        }
+        let sync = verdict.sync(&item.manifest, self.group.group);
+        let (Some(readiness), false) =
+            (verdict.readiness_of(item.target()), sync == Sync::Unjudged)
+        else {
+            notes.polls.extend(poll);
+            return unread(item, notes);
+        };
+        let health = self.health(readiness, notes);
+        let update = Want::new(Verb::Update, Some(verdict));
+
+        let is_borrowed = controls.shared && !(self.flags.adopt && matches!(owner, Owner::Nobody));
+        let is_only_used = is_borrowed
+            && controls.policy.allows(Action::Update)
+            && !matches!(owner, Owner::Us | Owner::Stripped | Owner::Kept);
+        // Someone else's object that is ready costs nothing while the cluster is idle.
+        notes.polls.extend(poll.filter(|_| !is_only_used || health.obstacle.is_some()));
+        match owner {
+            Owner::Us => self.assess_ours(item, place, verdict, sync, health),
+            _ if !controls.policy.allows(Action::Update) => match sync {
+                Sync::Same => health,
+                _ => Finding { want: Some(update), synced: false, ..health },
+            },
+            // Only the records say that it is ours, and they may have gone since they were cached.
+            Owner::Stripped => health.wanting(
+                Want { repair: Some(Damage::Unmarked), irreversible: true, ..update },
+                "it has lost trimtab's label",
+            ),
+            Owner::Kept => health.wanting(
+                Want { irreversible: true, ..Want::new(Verb::Adopt, Some(verdict)) },
+                "not taken back yet",
+            ),
+            _ if is_only_used => {
+                let note = (sync != Sync::Same).then(|| {
+                    "it is shared and not this release's, so it is left as it is".to_owned()
+                });
+                Finding { note, ..health }
+            }
+            Owner::Group(other)
+                if self.group.live.was_ours(key) || place.completed && !self.flags.adopt =>
+            {
+                self.status.taken.push(key.id());
+                health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
+            }
+            // Helm deletes the hook that an earlier release left, whatever is in it.
+            Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
+                self.supplant(item, verdict, health)
+            }
+            owner => match self.refusal(item, verdict, &owner) {
+                Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
+                None => health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not adopted yet"),
+            },
+        }
+    }
+
+    /// Why an object that is not ours may not be taken.
+    fn refusal(&self, item: &Item, verdict: &Verdict, owner: &Owner<'_>) -> Option<String> {
+        const SHARE: &str = "share it with the annotation trimtab.dev/management-policy: observe";
+        match (owner, verdict.controller.as_deref(), item.protection) {
+            (_, _, CollisionProtection::None) => None,
+            (&Owner::Controller(controller), ..) | (_, Some(controller), _) => {
+                Some(format!("it exists, and {controller} controls it. Rename it, or {SHARE}"))
+            }
+            _ if self.flags.adopt => None,
+            (Owner::Group(other), ..) => Some(format!(
+                "it belongs to the release {other}. Move it here with --adopt, or {SHARE}"
+            )),
+            (_, _, CollisionProtection::IfNoController) => None,
+            _ => Some(format!(
+                "it exists, and is not this release's. Take it with --adopt, or {SHARE}"
+            )),
+        }
+    }
+
+    fn assess_ours(
+        &self,
+        item: &Item,
+        place: Place<'_>,
+        verdict: &Arc<Verdict>,
+        sync: Sync<'_>,
+        health: Finding,
+    ) -> Finding {
+        let group = self.group;
+        let is_newer = group.stamp(verdict).is_some_and(|stamp| stamp > self.revision.number());
+        if is_newer && !self.may_overwrite {
+            return health;
+        }
+        let update = Want { irreversible: is_newer, ..Want::new(Verb::Update, Some(verdict)) };
+        // Another driver may be about to delete what the last completed revision did not list.
+        let needs_stamp = || {
+            let listed = group.last_completed.is_some_and(|it| it.content.lists(&item.key));
+            !listed
+                && !self.status.restored
+                && verdict.revision.as_deref() != Some(self.revision.name())
+        };
+        let finding = match sync {
+            Sync::Drifted(drift) => health.wanting(
+                Want { repair: Some(Damage::Drifted(drift.clone())), ..update },
+                drift.to_string(),
+            ),
+            Sync::Outdated if place.completed => health.wanting(
+                Want { repair: Some(Damage::Unmarked), ..update },
+                "it holds another manifest",
+            ),
+            Sync::Outdated | Sync::Unjudged => health.wanting(update, "not updated yet"),
+            Sync::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
+                health.wanting(update, "edited by hand")
+            }
+            Sync::Same if !place.completed && needs_stamp() => {
+                health.wanting(update, "not claimed yet")
+            }
+            Sync::Same => health,
+        };
+        let edits = (!verdict.edits.is_empty()).then(|| {
+            format!("added by hand: {}. --revert-edits removes them", some_of(&verdict.edits))
+        });
+        let grown = verdict.grown.clone().filter(|_| finding.want.is_none());
+        Finding { note: edits.or(grown).or(finding.note), ..finding }
+    }
+
+    pub(super) fn health(&self, readiness: &Readiness, notes: &mut Notes) -> Finding {
+        let down = || Finding { down: true, ..Finding::done() };
+        match readiness {
+            Readiness::Ready => Finding::done(),
+            Readiness::Excused(why) => {
+                Finding { note: Some(format!("not waited for: {why}")), ..Finding::done() }
+            }
+            Readiness::Silent(until) if *until <= self.group.now => Finding::done(),
+            Readiness::Silent(until) => {
+                notes.wake_at(*until);
+                Finding::done().blocked(Blocker::NotReady, "it has no status yet")
+            }
+            Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
+            Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
+            Readiness::FailedEarlier(written, why) => {
+                let until =
+                    written.saturating_add(FAILURE_PATIENCE).ok().filter(|it| self.group.now < *it);
+                notes.wake_at(until);
+                down()
+                    .blocked(if until.is_some() { Blocker::NotReady } else { Blocker::Failed }, why)
+            }
+            Readiness::Failed(why) => down().blocked(Blocker::Failed, why),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the planner is given.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use trimtab_object::{key::Key, live::Verdict};
+use trimtab_plan::Hold;
+
+use super::{records, records::Records, retries::Stumbles, revision::Revision};
+use crate::{
+    api::{ClusterObjectSet, Mode, Pauses, annotation},
+    content::Content,
+    knowledge::Live,
+    names::record,
+};
+
+/// How recent the records are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    /// They come from watches, which lag. Nothing that cannot be undone runs.
+    Cached,
+    /// They were read after every verdict, and trimtab's CRDs were there, the deployment's since
+    /// this time.
+    Confirmed(Timestamp),
+    /// They were just read, and a CRD is missing or terminating: trimtab is being removed.
+    Removing,
+}
+
+/// Who runs the plan, which decides the provenance that it records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Runner {
+    Controller {
+        version: &'static str,
+    },
+    Command {
+        version: &'static str,
+    },
+    /// Nobody: a new revision is only proposed.
+    Preview,
+}
+
+/// Everything that a decision rests on.
+pub(crate) struct Situation<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) records: &'a Records,
+    /// The sets of `records` that are not finished, in ascending order.
+    pub(crate) revisions: &'a [Revision],
+    /// The template's objects, while it has no revision and none can be made unasked.
+    pub(crate) template: Option<&'a Arc<Content>>,
+    pub(crate) live: &'a Live,
+    pub(crate) stumbles: &'a Stumbles,
+    pub(crate) freshness: Freshness,
+    pub(crate) runner: Runner,
+    pub(crate) now: Timestamp,
+}
+
+/// The situation, and what several parts of the planner derive from it.
+pub(super) struct Group<'a> {
+    situation: &'a Situation<'a>,
+    pub(super) pauses: Pauses,
+    pub(super) mode: Mode,
+    pub(super) active: Vec<&'a Revision>,
+    pub(super) last_completed: Option<&'a Revision>,
+    /// Why no change may run.
+    pub(super) closed: Option<Hold>,
+}
+
+impl<'a> std::ops::Deref for Group<'a> {
+    type Target = Situation<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        self.situation
+    }
+}
+
+impl<'a> Group<'a> {
+    pub(super) fn new(situation: &'a Situation<'a>) -> Self {
+        let records = situation.records;
+        let (pauses, mode) = (records.pauses(), records.mode());
+        let active = Vec::from_iter(situation.revisions.iter().filter(|it| it.set.is_active()));
+        // Without its deployment, an observed group may still let go of its objects.
+        let is_tearing_down = records.live_deployment().is_none() && active.is_empty();
+        let closed = match mode {
+            _ if pauses.release.holds_at(situation.now) => Some(Hold::Paused),
+            Mode::Observe if !is_tearing_down => Some(Hold::Observing),
+            _ => None,
+        };
+        let last_completed = active.iter().rfind(|it| it.set.is_completed()).copied();
+        Self { situation, pauses, mode, active, last_completed, closed }
+    }
+
+    /// Whether a live object is the group's: it has the label, and our entry or a digest of ours.
+    /// Some controllers copy labels to objects of their own.
+    pub(super) fn owns(&self, key: &Key, verdict: &Verdict) -> bool {
+        let holds = |it: &Revision| {
+            it.content.find(key).is_some_and(|(_, it)| Some(it.manifest.digest) == verdict.digest)
+        };
+        verdict.group.as_deref() == Some(self.group)
+            && (verdict.has_our_entry || self.revisions.iter().any(holds))
+    }
+
+    /// The number of the revision that last wrote an object, if that is one of this group.
+    pub(super) fn stamp(&self, verdict: &Verdict) -> Option<i64> {
+        verdict.revision.as_deref()?.strip_prefix(self.group)?.strip_prefix('-')?.parse().ok()
+    }
+
+    /// Whether the set's deployment is gone or going, so that the set is about to be deleted.
+    pub(super) fn is_doomed(&self, set: &ClusterObjectSet) -> bool {
+        records::owner(set).is_some() && self.records.live_deployment().is_none()
+    }
+
+    /// Whether the set has all that must be stored before any of its objects.
+    pub(super) fn is_established(&self, set: &ClusterObjectSet) -> bool {
+        set.has_finalizer()
+            && annotation(&set.metadata, record::UID) == set.uid().as_deref()
+            && records::witness(self.records, set).is_some()
+    }
+}

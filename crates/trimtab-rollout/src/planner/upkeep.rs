@@ -1,0 +1,232 @@
+//! Keeping trimtab's own records in order: finalizers, witnesses, history and bundles.
+//!
+//! Each rule looks only at the records as they are, so it can be cut off anywhere and run again.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::{Resource, ResourceExt, core::ObjectMeta};
+use trimtab_kit::provenance::{self, Traces};
+use trimtab_plan::{Hold, Plan};
+
+use super::{
+    notes::Notes,
+    operation,
+    operation::{Amendment, RecordOp},
+    records::{
+        Record, Records, copied_controls, directive, is_restored, owner, witness, witness_name,
+    },
+    situation::{Freshness, Group, Runner},
+    step::Step,
+};
+use crate::{
+    api::{ClusterObjectSet, GuardLevel, annotation},
+    names::{record, stored},
+};
+
+/// How long a bundle that nothing names is left, for the deployment that may be on its way.
+const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+/// Whether the records show that a driver has still to tidy up. This needs no live object.
+pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
+    let none = HashSet::new();
+    records.unfinished().any(|set| {
+        !set.waits_for_old_pods() && records.newest().is_none_or(|it| !Arc::ptr_eq(it, set))
+    }) || !history(records).is_empty()
+        || !witnesses(records, &none).is_empty()
+        || records
+            .bundles
+            .iter()
+            .any(|it| matches!(bundle(records, it, &none, now), BundleNeed::Now(_)))
+}
+
+/// `done` holds the uids of the retiring revisions that have nothing left to remove.
+pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>) -> (Vec<Step>, Notes) {
+    let records = group.records;
+    let (mut steps, mut notes) = (Vec::new(), Notes::default());
+    // These let go, and must still run while trimtab is being removed.
+    let confirmed = |op: RecordOp| match group.freshness {
+        Freshness::Removing => Step::from(op),
+        freshness => Step::from(op).irreversible(freshness),
+    };
+    steps.extend(record_provenance(group).map(Step::from));
+    for set in &records.sets {
+        // A cached deployment may be from before its guard was turned on.
+        let lowers_guard =
+            !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
+        steps.extend(
+            amend(group, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
+        );
+        if set.is_active() && !group.is_doomed(set) && witness(records, set).is_none() {
+            steps.push(RecordOp::CreateWitness(Arc::clone(set)).into());
+        }
+    }
+    steps.extend(
+        history(records).into_iter().map(|op| Step::from(op).irreversible(group.freshness)),
+    );
+
+    let mut released = Vec::new();
+    for metadata in &records.bundles {
+        match bundle(records, metadata, done, group.now) {
+            BundleNeed::Now(op @ RecordOp::ClaimBundle(_)) => steps.push(op.into()),
+            BundleNeed::Now(op @ RecordOp::ReleaseBundle(_)) => released.push(confirmed(op)),
+            BundleNeed::Now(op) => steps.push(confirmed(op)),
+            BundleNeed::At(time) => notes.wake_at(time),
+            BundleNeed::Nothing => {}
+        }
+    }
+    // Once a deleted set is gone, nothing would show that its bundles may go at once.
+    let is_waiting = |set: &ClusterObjectSet| set.is_terminating() && !released.is_empty();
+    let finished = records
+        .sets
+        .iter()
+        .filter(|set| set.uid().is_some_and(|uid| done.contains(&uid)) && !is_waiting(set));
+    let finishing =
+        finished.filter_map(|set| RecordOp::FinishRevision(Arc::clone(set)).if_needed());
+    steps.extend(finishing.map(confirmed));
+    steps.extend(released);
+    steps.extend(witnesses(records, done).into_iter().map(confirmed));
+    (steps, notes)
+}
+
+/// Holds each operation that has failed until its next try.
+pub(super) fn back_off(
+    group: &Group<'_>,
+    steps: impl Iterator<Item = Step>,
+) -> (Plan<Step>, Notes) {
+    let mut notes = Notes::default();
+    let hold = |step: Step| {
+        let failure = step.record_op().and_then(|op| group.stumbles.get(&op.id()));
+        let retry_at = failure.map(|it| it.retry_at).filter(|time| group.now < *time);
+        notes.wake_at(retry_at);
+        step.held(retry_at.map(|_| Hold::Waiting("another try".into())))
+    };
+    (steps.map(hold).collect(), notes)
+}
+
+fn record_provenance(group: &Group<'_>) -> Option<RecordOp> {
+    let deployment = &group.records.live_deployment()?.record;
+    let has_status = deployment.status.as_ref().is_some_and(|it| it.observed_generation > Some(0));
+    let traces = if has_status { Traces::Some } else { Traces::None };
+    let (Runner::Controller { version } | Runner::Command { version }) = group.runner else {
+        return None;
+    };
+    let keys = provenance::due(&deployment.metadata, traces, version);
+    // Commands of several versions would otherwise rewrite it back and forth.
+    if matches!(group.runner, Runner::Command { .. }) && !keys.contains(&provenance::CREATED_BY) {
+        return None;
+    }
+    let annotations = keys.iter().map(|key| (*key, Some(version.to_owned()))).collect();
+    RecordOp::AnnotateDeployment(Arc::clone(deployment), annotations).if_needed()
+}
+
+/// Gives a set its finalizer, uid, owner and controls, and archives it when its time has come.
+fn amend(group: &Group<'_>, set: &Arc<ClusterObjectSet>) -> Option<RecordOp> {
+    let records = group.records;
+    let deployment = records.live_deployment();
+    let copied_from = deployment.filter(|_| !set.is_finished());
+    if group.is_doomed(set) {
+        return None;
+    }
+    if set.is_terminating() {
+        // It may hold a loss, and outlast both the deployment and every other revision.
+        let level = copied_from?.guard_level().as_str().map(str::to_owned);
+        return RecordOp::annotate(set, vec![(record::GUARD, level)]).if_needed();
+    }
+    let mut annotations = Vec::from_iter(copied_from.into_iter().flat_map(copied_controls));
+    // The uid that differs is the only sign of a restore, until the status holds one.
+    if set.is_active()
+        && (!is_restored(set) || set.status.as_ref().is_some_and(|status| status.restored))
+    {
+        annotations.push((record::UID, set.uid()));
+    }
+    let is_current = records.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+    if let Some(message) = directive(records, set).and_then(|it| it.message).filter(|_| is_current)
+    {
+        annotations.push((record::MESSAGE, Some(message)));
+    }
+    let has_other_controller = set
+        .owner_references()
+        .iter()
+        .any(|it| it.kind != Record::Deployment.kind() && it.controller == Some(true));
+    let new_owner = deployment.and_then(|it| it.record.controller_owner_ref(&()));
+    let is_superseded = records
+        .newest()
+        .is_some_and(|it| it.is_completed() && it.spec.revision > set.spec.revision);
+    let amendment = Amendment {
+        annotations,
+        adds_finalizer: set.is_active(),
+        owner: new_owner
+            .filter(|new| owner(set).is_none_or(|old| old.uid != new.uid) && !has_other_controller),
+        archives: set.is_active() && is_superseded,
+    };
+    RecordOp::AmendRevision(Arc::clone(set), Box::new(amendment)).if_needed()
+}
+
+fn is_over(set: &ClusterObjectSet, done: &HashSet<String>) -> bool {
+    set.is_finished() || set.metadata.uid.as_ref().is_some_and(|uid| done.contains(uid))
+}
+
+fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
+    let needed: Vec<_> = records
+        .sets
+        .iter()
+        .filter(|set| !is_over(set, done))
+        .map(|set| witness_name(set))
+        .collect();
+    let spare = records.witnesses.iter().filter(|it| {
+        it.deletion_timestamp.is_none() && !needed.iter().any(|name| it.name.as_ref() == Some(name))
+    });
+    spare.cloned().map(RecordOp::DeleteWitness).collect()
+}
+
+fn history(records: &Records) -> Vec<RecordOp> {
+    let Some(deployment) = records.live_deployment() else { return Vec::new() };
+    let limit = usize::try_from(deployment.record.spec.revision_history_limit).unwrap_or(0);
+    let archived: Vec<_> =
+        records.sets.iter().filter(|set| !set.is_active() && !set.is_terminating()).collect();
+    // The highest stays, so that no number is used twice.
+    let highest = records.sets.last().map(|set| set.spec.revision);
+    let surplus = archived[..archived.len().saturating_sub(limit)].iter();
+    let surplus = surplus.filter(|set| set.is_finished() && Some(set.spec.revision) != highest);
+    surplus.map(|set| RecordOp::DeleteRevision(Arc::clone(set))).collect()
+}
+
+enum BundleNeed {
+    Nothing,
+    Now(RecordOp),
+    /// It will need something at this time.
+    At(Timestamp),
+}
+
+fn bundle(
+    records: &Records,
+    bundle: &Arc<ObjectMeta>,
+    done: &HashSet<String>,
+    now: Timestamp,
+) -> BundleNeed {
+    let own = (
+        bundle.namespace.as_deref().unwrap_or_default(),
+        bundle.name.as_deref().unwrap_or_default(),
+    );
+    let naming: Vec<_> =
+        records.sets.iter().filter(|set| set.spec.content.secrets().any(|it| it == own)).collect();
+    let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
+    let in_use = template.is_some_and(|it| it.secrets().any(|it| it == own))
+        || naming.iter().any(|set| !is_over(set, done));
+    let is_terminating = bundle.deletion_timestamp.is_some();
+    let created = bundle.creation_timestamp.as_ref().map_or(now, |it| it.0);
+    let expiry = created.saturating_add(UNCLAIMED_FOR).unwrap_or(now);
+    let is_released = annotation(bundle, stored::RELEASED).is_some();
+    let op = if in_use {
+        // A finalizer cannot be added to what is being deleted.
+        (!is_terminating).then(|| RecordOp::ClaimBundle(Arc::clone(bundle)))
+    } else if naming.is_empty() && !is_released && !is_terminating && now < expiry {
+        return BundleNeed::At(expiry);
+    } else if operation::is_claimed(bundle) || !naming.is_empty() {
+        Some(RecordOp::ReleaseBundle(Arc::clone(bundle)))
+    } else {
+        (!is_terminating).then(|| RecordOp::DeleteBundle(Arc::clone(bundle)))
+    };
+    op.and_then(RecordOp::if_needed).map_or(BundleNeed::Nothing, BundleNeed::Now)
+}
