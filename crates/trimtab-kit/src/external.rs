@@ -13,12 +13,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use trimtab_plan::{BoxError, Op, Plan};
 
+pub use crate::marks::{CREATE_PENDING, EXTERNAL_NAME};
 use crate::{Context, Reconciler, conditions::time, operator::Basis};
-
-/// The annotation that holds the thing's name.
-pub const EXTERNAL_NAME: &str = "trimtab.dev/external-name";
-/// The annotation that holds the time of a create whose result is not recorded yet.
-pub const CREATE_PENDING: &str = "trimtab.dev/create-pending";
 
 /// How a thing stands to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -49,13 +49,16 @@ pub mod events;
 pub mod external;
 pub mod lease;
 pub mod manager;
+mod marks;
+mod name;
 mod operator;
 pub mod provenance;
 pub mod secrets;
 
 pub use backoff::Backoff;
+pub use name::Name;
 pub use operator::{
-    Context, GracePeriod, Mode, Name, Operator, Ready, Reconciler, Status, Unreachable,
+    Context, GracePeriod, Mode, Operator, Ready, Reconciler, Status, Unreachable,
     with_initial_status,
 };
 pub use trimtab_object::controls;

@@ -12,6 +12,10 @@ impl Invalid {
     pub fn new(field: impl Into<String>, problem: impl ToString) -> Self {
         Self { field: field.into(), problem: problem.to_string() }
     }
+
+    pub fn annotation(key: &str, problem: impl ToString) -> Self {
+        Self::new(format!("the annotation {key}"), problem)
+    }
 }
 
 /// Something that was done to a manifest, of which its author should know.

@@ -24,18 +24,26 @@
 //! # }).unwrap();
 //! ```
 
+mod action;
 mod gate;
 mod graph;
+mod hash;
+mod hold;
+mod id;
 mod op;
 mod plan;
 mod report;
 mod run;
 mod step;
 
-pub use gate::{Gate, Hold, Policy, UnknownPolicy};
+pub use action::{Action, Policy, UnknownPolicy};
+pub use gate::Gate;
 pub use graph::GraphError;
+pub use hash::PlanHash;
+pub use hold::Hold;
+pub use id::StepId;
 pub use op::{BoxError, MissingOutput, Op, Output};
-pub use plan::{Plan, PlanHash};
+pub use plan::Plan;
 pub use report::{Outcome, Report, Skip};
 pub use run::Pace;
-pub use step::{Action, Severity, Step, StepId};
+pub use step::{Severity, Step};

@@ -1,10 +1,8 @@
 //! A list of steps, and everything that can be learned from it without running it.
 
-use std::fmt;
-
 use sha2::{Digest, Sha256};
 
-use crate::{Gate, GraphError, Hold, Op, Step, graph::Graph};
+use crate::{Gate, GraphError, Hold, Op, PlanHash, Step, graph::Graph};
 
 /// Steps in the order in which they were added.
 #[derive(Debug)]
@@ -114,15 +112,5 @@ impl<S> IntoIterator for Plan<S> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.steps.into_iter()
-    }
-}
-
-/// The result of [`Plan::hash`]. It prints as 32 hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PlanHash([u8; 16]);
-
-impl fmt::Display for PlanHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
     }
 }

@@ -1,65 +1,6 @@
 //! What a plan needs to know about one step.
 
-use std::{fmt, sync::Arc};
-
-use crate::{Hold, Policy};
-
-/// What a step does to its target. Policies are written in these terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Action {
-    /// Makes something that does not exist.
-    Create,
-    /// Changes something that exists.
-    Update,
-    /// Removes something.
-    Delete,
-}
-
-impl Action {
-    /// The verb in lower case. It is part of [`Plan::hash`](crate::Plan::hash).
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Delete => "delete",
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-/// A name by which other steps of the same plan can depend on a step.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StepId(Arc<str>);
-
-impl StepId {
-    /// The name as it was given.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&str> for StepId {
-    fn from(id: &str) -> Self {
-        Self(id.into())
-    }
-}
-
-impl From<String> for StepId {
-    fn from(id: String) -> Self {
-        Self(id.into())
-    }
-}
-
-impl fmt::Display for StepId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+use crate::{Action, Hold, Policy, StepId};
 
 /// What a step's error means for the rest of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

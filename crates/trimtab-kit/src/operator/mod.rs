@@ -22,11 +22,11 @@ use kube::{
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 pub use reconciler::{GracePeriod, Reconciler, Unreachable};
-pub use record::Name;
 pub(crate) use record::{Basis, Unwritten};
 pub use status::{Mode, Ready, Status, with_initial_status};
 
 use crate::{
+    Name,
     events::Recorder,
     manager::{self, Controller, Watched},
     secrets::Tracker,

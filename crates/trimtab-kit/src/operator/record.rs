@@ -3,10 +3,7 @@
 //! Every write carries a `resourceVersion`. A conflict with an edit that does not matter, such as a
 //! label, is tried again at once, so that it costs no plan.
 
-use std::{
-    fmt,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kube::{Client, core::ObjectMeta};
 use parking_lot::Mutex;
@@ -16,7 +13,7 @@ use serde_json::{Map, Value};
 use super::{Mode, Status};
 use crate::{
     api::{self, Call, Collection, MetadataPatch, RawObject},
-    controls, external,
+    controls, marks,
 };
 
 const CONFLICTS: usize = 8;
@@ -25,37 +22,9 @@ const CONTROLS: [&str; 6] = [
     controls::MANAGEMENT_POLICY,
     controls::DELETION_POLICY,
     controls::PAUSED,
-    external::EXTERNAL_NAME,
-    external::CREATE_PENDING,
+    marks::EXTERNAL_NAME,
+    marks::CREATE_PENDING,
 ];
-
-/// A resource's namespace and name. It prints as `namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct Name {
-    /// Absent for a cluster-scoped resource.
-    pub namespace: Option<String>,
-    /// The name within the namespace.
-    pub name: String,
-}
-
-impl Name {
-    /// Names a resource.
-    pub fn new(namespace: Option<&str>, name: &str) -> Self {
-        Self { namespace: namespace.map(str::to_owned), name: name.to_owned() }
-    }
-
-    pub(crate) fn of(object: &RawObject) -> Self {
-        Self::new(object.head().namespace.as_deref(), &object.head().name)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
-        f.write_str(&self.name)
-    }
-}
 
 /// The parts of a resource that the operator itself reads.
 #[derive(Clone, Debug, Deserialize)]

@@ -48,7 +48,7 @@ impl Controls {
             policy: parse(object, control::MANAGEMENT_POLICY)?.unwrap_or_default(),
             deletion: parse(object, control::DELETION_POLICY)?.unwrap_or(deletion),
             ignored: (pointers.collect::<Result<_, _>>())
-                .map_err(|it| invalid(control::IGNORE_FIELDS, it))?,
+                .map_err(|it| Invalid::annotation(control::IGNORE_FIELDS, it))?,
             wait: parse(object, control::WAIT)?.unwrap_or(true),
             replace: parse(object, control::REPLACE)?.unwrap_or_else(|| (rules.runs_once)(object)),
             keep_marks,
@@ -64,10 +64,6 @@ pub(super) fn parse<T: FromStr<Err: Display>>(
 ) -> Result<Option<T>, Invalid> {
     object
         .annotation(key)
-        .map(|text| text.trim().parse().map_err(|it| invalid(key, it)))
+        .map(|text| text.trim().parse().map_err(|it| Invalid::annotation(key, it)))
         .transpose()
-}
-
-pub(super) fn invalid(key: &str, problem: impl Display) -> Invalid {
-    Invalid::new(format!("the annotation {key}"), problem)
 }

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::controls::invalid;
 use crate::{invalid::Invalid, json::Fields};
 
 pub const HELM_HOOK: &str = "helm.sh/hook";
@@ -71,7 +70,8 @@ impl Hook {
                 continue;
             }
             is_hook = true;
-            let unknown = || invalid(HELM_HOOK, format!("{event:?} is no event of Helm's"));
+            let unknown =
+                || Invalid::annotation(HELM_HOOK, format!("{event:?} is no event of Helm's"));
             let (moment, operation) = match event.split_once('-').unwrap_or((&event, "")) {
                 ("test", _) | ("pre" | "post", "delete") => continue,
                 ("pre", operation) => (Moment::Pre, operation),

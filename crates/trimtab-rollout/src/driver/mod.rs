@@ -8,26 +8,28 @@ mod bookkeeper;
 mod controller;
 mod discovery;
 mod faults;
-mod group;
 mod hub;
 pub(crate) mod inspect;
-mod lens;
 mod loader;
 mod metrics;
 mod observer;
 pub(crate) mod order;
+mod reader;
 pub(crate) mod requests;
+mod shared;
 mod store;
+mod task;
 mod writer;
 
 pub(crate) use bookkeeper::Bookkeeper;
 pub use controller::Rollouts;
 pub(crate) use discovery::Discovery;
-pub(crate) use group::{Driver, Next, Shared};
-pub(crate) use lens::{Lens, list_related};
 pub(crate) use loader::{Loaded, Loader};
 pub(crate) use observer::Observer;
+pub(crate) use reader::{Lens, list_related};
+pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store, collection};
+pub(crate) use task::{Driver, Next};
 pub(crate) use writer::{Effect, Writer};
 
 /// How many requests one group has in flight. Fewer leave a server idle that is 20 ms away.

@@ -26,7 +26,7 @@ use super::{
     CONCURRENCY, Effect, Lens,
     hub::{Hub, Name, News, State},
     inspect,
-    lens::{Judged, Memo},
+    reader::{Judged, Memo},
 };
 use crate::{
     knowledge::{FaultKind, Live, Seen, Unreadable},

@@ -3,28 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Controller, Error, Flags, Listener, Progress, Session, Wait, intent::Intent, prerequisites,
+    Error, Flags, Listener, Progress, Session, Wait, intent::Intent, prerequisites,
     preview::Findings, survey::Breadth,
 };
 use crate::{
     api::Mode,
-    input::Package,
     limits,
-    planner::{Decision, Loss, Records},
-    text::some_of,
+    planner::{Loss, Records},
 };
-
-const UPGRADE: &str = "Upgrade it first: trimtab install --image IMAGE";
-
-pub(super) fn turns_guard_on(package: &Package) -> bool {
-    package.settings.get("guardData").is_some_and(|it| *it == true)
-}
-
-pub(super) fn ignored_guard() -> String {
-    format!(
-        "the controller that runs is older than this command, and would ignore guardData. {UPGRADE}"
-    )
-}
 
 /// The ids of `losses`, if the call's flag allows them and `hazards`. Otherwise why it is refused.
 pub(crate) fn permit(
@@ -55,38 +41,6 @@ pub(crate) fn permit(
 }
 
 impl Session {
-    /// What the plan leaves alone, if the controller that will carry it out would not.
-    pub(super) fn unspared(&self, decision: &Decision) -> Option<String> {
-        (self.controller == Controller::Unguarding && !decision.notes.stepless.spared.is_empty()).then(|| {
-            let objects = Vec::from_iter(std::collections::BTreeSet::from_iter(&decision.notes.stepless.spared));
-            format!(
-                "the controller that runs is older than this command, and would not leave alone: {}. {UPGRADE}",
-                some_of(&objects)
-            )
-        })
-    }
-
-    /// Refuses a guard that would have no effect, and warns of one that may not.
-    pub(super) fn check_guard(
-        &self,
-        package: &Package,
-        intent: &Intent,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        match self.controller {
-            _ if intent.deployment.spec.guard_data != Some(true) => {}
-            Controller::Unguarding if turns_guard_on(package) => {
-                return Err(Error::Refused(vec![ignored_guard()]));
-            }
-            Controller::Unguarding => listen(Progress::Warning(&ignored_guard())),
-            Controller::Unknown => listen(Progress::Warning(
-                "the controller's Lease cannot be read, so it is not known whether that controller knows guardData",
-            )),
-            Controller::Absent | Controller::Guarding => {}
-        }
-        Ok(())
-    }
-
     /// Returns the ids of the losses that the call allows.
     pub(super) async fn check(
         &mut self,

@@ -3,7 +3,6 @@
 //! This is read with the user's own rights and stored nowhere, since a log may hold secrets.
 
 use k8s_openapi::api::core::v1::{Event, Pod};
-use serde::Serialize;
 use serde_json::Value;
 use trimtab_kit::{
     api::{Collection, Query},
@@ -15,7 +14,7 @@ use trimtab_object::{
     kinds::{self, Trouble},
 };
 
-use super::{ObjectName, Status};
+use super::{Cause, ObjectName, Status};
 use crate::{
     api::PhaseStatus,
     driver::{Shared, list_related},
@@ -24,22 +23,6 @@ use crate::{
 const OBJECTS: usize = 5;
 const LOG_LINES: &str = "15";
 const LOG_BYTES: usize = 4096;
-
-/// What lies behind an object's not being ready.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Cause {
-    /// The object in the way.
-    pub object: ObjectName,
-    /// What one of its Pods, or an event, says.
-    pub text: String,
-    /// The end of the log of a container that failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub log: Option<String>,
-    /// Whether waiting cannot help.
-    pub is_lasting: bool,
-}
 
 /// A cause that cannot be read is left out.
 pub(super) async fn causes(shared: &Shared, status: &Status) -> Vec<Cause> {

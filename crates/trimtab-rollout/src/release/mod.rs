@@ -20,17 +20,17 @@ mod report;
 mod setup;
 mod storing;
 mod survey;
+mod versions;
 mod wait;
 
 use std::{sync::Arc, time::Duration};
 
 pub use delete::Objects;
-pub use diagnose::Cause;
 pub use diff::FieldChange;
 pub use history::{Difference, Secrets};
 use kube::Client;
 pub use preview::{PlannedChange, Preview};
-pub use report::{DataGuard, ObjectName, RevisionStatus, Status};
+pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use setup::is_downgrade;
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;

@@ -15,8 +15,8 @@ use trimtab_object::{key::Key, live::ownership};
 use trimtab_plan::Hold;
 
 use super::{
-    ALL_RECORDS, Controller, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, check,
-    diff, intent::Intent, prerequisites, rehearsal, survey::Breadth,
+    ALL_RECORDS, Controller, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, diff,
+    intent::Intent, prerequisites, rehearsal, survey::Breadth, versions,
 };
 use crate::{
     api::Mode,
@@ -80,8 +80,8 @@ impl Releases {
         session.loader.seed(package);
         let Findings { mut preview, lens, .. } = session.preview(&intent, Breadth::All).await?;
         let is_ignored =
-            session.controller == Controller::Unguarding && check::turns_guard_on(package);
-        preview.problems.extend(is_ignored.then(check::ignored_guard));
+            session.controller == Controller::Unguarding && versions::turns_guard_on(package);
+        preview.problems.extend(is_ignored.then(versions::ignored_guard));
         preview.problems.extend(prerequisites::missing(&lens).await);
         preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)

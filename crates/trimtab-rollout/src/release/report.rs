@@ -9,7 +9,7 @@ use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
 
 use super::{
-    ALL_RECORDS, Cause, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
+    ALL_RECORDS, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
     survey::{Breadth, Survey},
 };
 use crate::{
@@ -62,6 +62,22 @@ impl fmt::Display for ObjectName {
         let namespace = self.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
         write!(f, "{} {namespace}{}", self.kind, self.name)
     }
+}
+
+/// What lies behind an object's not being ready.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Cause {
+    /// The object in the way.
+    pub object: ObjectName,
+    /// What one of its Pods, or an event, says.
+    pub text: String,
+    /// The end of the log of a container that failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// Whether waiting cannot help.
+    pub is_lasting: bool,
 }
 
 /// Whether a release's `guardData` is in force.

@@ -25,10 +25,11 @@ use trimtab_object::{
 use trimtab_plan::{Gate, Outcome, Plan, Step as _};
 
 use super::{
+    checks::Broken,
     history::Fate,
     ledger::{Ledger, Terms},
     objects::{self, CRD, GROUP},
-    promises::{self, Broken},
+    promises,
     server::Server,
 };
 use crate::{

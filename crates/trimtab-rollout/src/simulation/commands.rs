@@ -6,10 +6,10 @@ use trimtab_plan::Gate;
 
 use super::{
     agent::let_through,
+    checks::{Broken, ensure},
     history::{DeleteFlag, Flags},
     ledger::{Grant, Means, Operation, Orphaning},
     objects::{GROUP, Template},
-    promises::{Broken, ensure},
     world::World,
 };
 use crate::{

@@ -10,8 +10,8 @@ use serde_json::Value;
 use trimtab_object::json::Fields;
 
 use super::{
+    checks::{Broken, ensure, is_listed},
     objects::{CONFIGS, SPACE},
-    promises::{Broken, ensure, is_listed},
     server::{KEEP, Server},
 };
 use crate::planner::{Change, Decision, Records, Verb};

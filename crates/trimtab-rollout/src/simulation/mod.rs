@@ -5,6 +5,7 @@
 //! and `TRIMTAB_SEED` the first seed.
 
 mod agent;
+mod checks;
 mod commands;
 mod conformance;
 mod history;
@@ -22,7 +23,7 @@ use history::{Event, history};
 use world::World;
 
 /// The world at the end, or the promise that was broken.
-fn run(seed: u64, events: &[Event]) -> Result<World, promises::Broken> {
+fn run(seed: u64, events: &[Event]) -> Result<World, checks::Broken> {
     let mut world = World::new(seed);
     events.iter().try_for_each(|event| world.take(*event))?;
     world.settle().map(|()| world)

@@ -5,39 +5,16 @@ use serde_json::Value;
 use trimtab_object::{json::Fields, names::mark};
 
 use super::{
+    checks::{Broken, ensure, listing, phase_of},
     ledger::Ledger,
     objects::{CONFIGS, CRD, JOB, NAMES, WIDGET},
     server::Server,
 };
 use crate::{
-    api::{
-        ClusterObjectSet, ClusterObjectSetStatus, Mode, RevisionContent, RunOutcome, annotation,
-    },
+    api::{ClusterObjectSet, ClusterObjectSetStatus, Mode, RunOutcome, annotation},
     names::record,
     planner::{Change, Records, Verb},
 };
-
-/// A promise that was broken.
-pub(super) type Broken = String;
-
-pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> Broken) -> Result<(), Broken> {
-    if holds { Ok(()) } else { Err(broken()) }
-}
-
-fn listing<'a>(content: &'a RevisionContent, name: &str) -> Option<(usize, &'a Value)> {
-    content.phases().iter().enumerate().find_map(|(index, phase)| {
-        let mut objects = phase.objects.iter().flatten().filter_map(|entry| entry.object.as_ref());
-        Some((index, objects.find(|it| it.text("metadata.name") == name)?))
-    })
-}
-
-fn phase_of(content: &RevisionContent, name: &str) -> Option<usize> {
-    listing(content, name).map(|(index, _)| index)
-}
-
-pub(super) fn is_listed(content: &RevisionContent, name: &str) -> bool {
-    listing(content, name).is_some()
-}
 
 /// Whether an object has no mark of trimtab's.
 pub(super) fn is_unmarked(object: &Value) -> bool {

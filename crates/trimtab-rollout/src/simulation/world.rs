@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     agent::{Agent, Contents},
+    checks::Broken,
     history::{DeleteFlag, Event, Fate, Flags, News},
     ledger::Ledger,
     objects::{CONFIGS, JOB, NAMES, Template},
-    promises::{self, Broken},
+    promises,
     server::Server,
 };
 use crate::{api::Mode, input::Purpose, names::record, planner::Runner};
@@ -98,7 +99,7 @@ impl World {
                 if server
                     .records
                     .unfinished()
-                    .any(|set| promises::is_listed(&set.spec.content, name)) => {}
+                    .any(|set| super::checks::is_listed(&set.spec.content, name)) => {}
             Event::Stranger(name, value) => match server.objects.get(name) {
                 None => _ = server.create(name, value),
                 Some(theirs) if theirs["kind"] == "Widget" => _ = server.edit(name, value),

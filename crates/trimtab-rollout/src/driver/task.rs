@@ -6,61 +6,22 @@ mod narrow;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::Client;
 use tokio::{sync::Notify, time::Instant};
-use trimtab_kit::{Backoff, api::Error, events::Recorder};
+use trimtab_kit::{Backoff, api::Error};
 use trimtab_object::catalog::Catalog;
 
 use super::{
-    Discovery, Lens, Loaded, Loader, Observer, Scope, Store, access,
-    hub::Hub,
-    metrics::Metrics,
+    Lens, Loaded, Loader, Observer, Shared, access,
     order::{self, Action, Circumstances, Coverage, STATUS_DELAY},
     store::Unknown,
 };
 use crate::{
     api::Mode,
-    names,
-    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation, Stumbles},
+    planner::{self, Change, Decision, Freshness, Records, Revision, Situation, Stumbles},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-
-/// What all the groups of one process share.
-pub(crate) struct Shared {
-    pub(crate) client: Client,
-    pub(crate) store: Store,
-    pub(crate) discovery: Arc<Discovery>,
-    hub: Hub,
-    recorder: Recorder,
-    runner: Runner,
-    metrics: Metrics,
-}
-
-impl Shared {
-    pub(crate) fn new(
-        client: Client,
-        discovery: Arc<Discovery>,
-        scope: Scope,
-        runner: Runner,
-        identity: &str,
-    ) -> Self {
-        Self {
-            hub: Hub::new(client.clone(), &scope),
-            store: Store::new(client.clone(), scope),
-            recorder: Recorder::new(client.clone(), names::CONTROLLER, identity),
-            metrics: Metrics::default(),
-            client,
-            discovery,
-            runner,
-        }
-    }
-
-    pub(super) fn measured(self, metrics: Metrics) -> Self {
-        Self { metrics, ..self }
-    }
-}
 
 /// What follows a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,44 @@
+//! The caches, watches and clients of one process.
+
+use std::sync::Arc;
+
+use kube::Client;
+use trimtab_kit::events::Recorder;
+
+use super::{Discovery, Scope, Store, hub::Hub, metrics::Metrics};
+use crate::{names, planner::Runner};
+
+/// What all the groups of one process share.
+pub(crate) struct Shared {
+    pub(crate) client: Client,
+    pub(crate) store: Store,
+    pub(crate) discovery: Arc<Discovery>,
+    pub(super) hub: Hub,
+    pub(super) recorder: Recorder,
+    pub(super) runner: Runner,
+    pub(super) metrics: Metrics,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        client: Client,
+        discovery: Arc<Discovery>,
+        scope: Scope,
+        runner: Runner,
+        identity: &str,
+    ) -> Self {
+        Self {
+            hub: Hub::new(client.clone(), &scope),
+            store: Store::new(client.clone(), scope),
+            recorder: Recorder::new(client.clone(), names::CONTROLLER, identity),
+            metrics: Metrics::default(),
+            client,
+            discovery,
+            runner,
+        }
+    }
+
+    pub(super) fn measured(self, metrics: Metrics) -> Self {
+        Self { metrics, ..self }
+    }
+}
