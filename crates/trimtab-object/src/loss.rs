@@ -7,7 +7,7 @@ use crate::{
     json::Fields,
     key::{GroupKind, Key},
     kinds::{
-        self, Holds,
+        self, Contains,
         schema::{Narrowing, Service},
     },
     live::{FieldPath, Managers},
@@ -17,12 +17,12 @@ use crate::{
 
 /// An object that would be deleted along with its Namespace or its CRD.
 #[derive(Clone, Debug)]
-pub struct Held {
+pub struct Contained {
     pub key: Key,
     pub uid: String,
-    /// Whether trimtab wrote it, for any group.
+    /// Whether trimtab wrote it, for any release.
     pub written_by_us: bool,
-    pub group: Option<String>,
+    pub release: Option<String>,
     pub is_marked_to_keep: bool,
     /// The kind and name of each of its owners.
     pub owners: Vec<(GroupKind, String)>,
@@ -36,24 +36,24 @@ fn is_going(object: &Value) -> bool {
     !object.at("metadata.deletionTimestamp").is_null()
 }
 
-impl Held {
+impl Contained {
     /// `None` for what is going anyway or is nobody's data. In a Namespace, an owner stands for its
     /// dependents.
-    pub fn new(holder: Holds, kind: &GroupKind, object: &Value) -> Option<Self> {
+    pub fn new(holder: Contains, kind: &GroupKind, object: &Value) -> Option<Self> {
         let rules = kinds::of(kind);
         let owner = |it: &Value| (GroupKind::of(it), it.text("name").to_owned());
         let held = Self {
             key: key_of(kind, object),
             uid: object.text("metadata.uid").to_owned(),
             written_by_us: Managers::of(object).ours().is_some(),
-            group: object.label(mark::GROUP).map(str::to_owned),
+            release: object.label(mark::GROUP).map(str::to_owned),
             is_marked_to_keep: !KeepMark::on(object).is_empty(),
             owners: object.items("metadata.ownerReferences").iter().map(owner).collect(),
         };
         let is_derived = (rules.is_generated)(held.key.name())
-            || holder == Holds::Namespace
+            || holder == Contains::Namespace
                 && !held.owners.is_empty()
-                && rules.holds == Holds::Nothing;
+                && rules.contains == Contains::Nothing;
         (!is_going(object) && (held.written_by_us || !is_derived)).then_some(held)
     }
 }
@@ -74,7 +74,7 @@ pub enum Impact {
 pub struct Misfit {
     pub key: Key,
     pub uid: String,
-    pub group: Option<String>,
+    pub release: Option<String>,
     pub digest: Option<Digest>,
     pub fields: Vec<LostField>,
     /// The version that it is written in, and how it could be read, if that is no longer served.
@@ -110,7 +110,7 @@ impl Misfit {
         let misfit = Self {
             key: key_of(kind, resource),
             uid: resource.text("metadata.uid").to_owned(),
-            group: resource.label(mark::GROUP).map(str::to_owned),
+            release: resource.label(mark::GROUP).map(str::to_owned),
             digest: resource.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
             fields: narrowing.lost_fields(resource).into_iter().map(field).collect(),
             unserved: is_unserved.then(|| (narrowing.version.to_owned(), narrowing.service)),

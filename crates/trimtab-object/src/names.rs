@@ -10,9 +10,9 @@ pub mod mark {
     pub const GROUP: &str = "trimtab.dev/group";
     /// What it holds.
     pub const DIGEST: &str = "trimtab.dev/digest";
-    /// Which revision last wrote it, or which group let go of it.
+    /// Which revision last wrote it, or which release let go of it.
     pub const REVISION: &str = "trimtab.dev/revision";
-    /// Follows the group's name there, in place of a revision's number.
+    /// Follows the release's name there, in place of a revision's number.
     pub const KEPT: &str = "-kept";
     /// On a hook, which may be in two phases: the one that made it.
     pub const PHASE: &str = "trimtab.dev/phase";

@@ -31,7 +31,7 @@ pub(crate) struct Bundle {
 }
 
 /// Packs lines, in order, into as few bundles as they fit.
-pub(crate) fn pack(group: &str, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
+pub(crate) fn pack(release: &str, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
     let mut parts: Vec<(&str, Vec<u8>)> = Vec::new();
     for line in lines {
         let line = (line + "\n").into_bytes();
@@ -45,7 +45,7 @@ pub(crate) fn pack(group: &str, lines: impl IntoIterator<Item = String>) -> Vec<
     }
     let bundle = |(key, content): (&'static str, Vec<u8>)| {
         let digits: String = Digest::of(&content).to_string().chars().take(NAME_DIGITS).collect();
-        Bundle { name: format!("{group}-{digits}"), key, content }
+        Bundle { name: format!("{release}-{digits}"), key, content }
     };
     parts.into_iter().map(bundle).collect()
 }
@@ -59,14 +59,14 @@ impl Bundle {
         &self.content
     }
 
-    pub(crate) fn secret(&self, group: &str, namespace: &str) -> Value {
+    pub(crate) fn secret(&self, release: &str, namespace: &str) -> Value {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         // Writing to a vector cannot fail.
         let packed = gzip.write_all(&self.content).and_then(|()| gzip.finish()).unwrap_or_default();
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": namespace, "name": self.name, "labels": {stored::BUNDLE_OF: group}},
+            "metadata": {"namespace": namespace, "name": self.name, "labels": {stored::BUNDLE_OF: release}},
             "type": stored::BUNDLE_TYPE,
             "immutable": true,
             "data": {self.key: STANDARD.encode(packed)},

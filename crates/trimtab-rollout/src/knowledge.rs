@@ -1,4 +1,4 @@
-//! One group's view of the cluster, and its memory of how its writes went.
+//! One release's view of the cluster, and its memory of how its writes went.
 //!
 //! None of it is stored. A restart costs some reads, and repeats a write that had failed.
 
@@ -14,7 +14,7 @@ use trimtab_object::{
     digest::Digest,
     key::{GroupKind, Key},
     live::{Damage, Verdict},
-    loss::{Held, Impact, Pods},
+    loss::{Contained, Impact, Pods},
 };
 
 use crate::content::Item;
@@ -22,8 +22,8 @@ use crate::content::Item;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 /// For refusals that only someone's action elsewhere can lift.
 const SLOW_RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(300));
-const FIGHT: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-/// Repairs of one field, each soon after the last, before it counts as a fight.
+const REPEATED_REPAIR: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+/// Repairs of one field, each soon after the last, before repairs are slowed.
 const FREE_REPAIRS: u32 = 4;
 const SOON: Duration = Duration::from_secs(10);
 
@@ -79,7 +79,7 @@ pub(crate) enum FaultKind {
 
 /// A failed write, and when to try it again.
 #[derive(Clone, Debug)]
-pub(crate) struct Setback {
+pub(crate) struct WriteFailure {
     pub(crate) fault: Fault,
     pub(crate) digest: Digest,
     pub(crate) retry_at: Option<Timestamp>,
@@ -106,7 +106,7 @@ struct Slot {
 /// What few objects need.
 #[derive(Debug, Default)]
 struct Memory {
-    setback: Option<Setback>,
+    write_failure: Option<WriteFailure>,
     repeats: Option<Repeats>,
     /// Drift that an apply did not change, as when a webhook removes a field.
     accepted: Option<u64>,
@@ -129,13 +129,13 @@ pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 
 #[derive(Debug)]
 pub(crate) struct Live {
-    group: Arc<str>,
+    release: Arc<str>,
     /// The uid of the last deployment that it has seen.
     installation: Option<String>,
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
-    pub(crate) contents: HashMap<Key, Inspection<Vec<Held>>>,
+    pub(crate) contents: HashMap<Key, Inspection<Vec<Contained>>>,
     /// What writing the manifest of this digest would destroy.
     pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
     /// By their workload.
@@ -152,10 +152,10 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 }
 
 impl Live {
-    pub(crate) fn new(group: Arc<str>, random: fastrand::Rng) -> Self {
+    pub(crate) fn new(release: Arc<str>, random: fastrand::Rng) -> Self {
         let (slots, unreadable, contents, impacts, pods, denials) = Default::default();
         Self {
-            group,
+            release,
             installation: None,
             slots,
             unreadable,
@@ -194,12 +194,15 @@ impl Live {
         self.slots.get(key)?.memory.as_deref()
     }
 
-    pub(crate) fn setback(&self, key: &Key, digest: Digest) -> Option<&Setback> {
-        self.memory(key)?.setback.as_ref().filter(|setback| setback.digest == digest)
+    pub(crate) fn write_failure(&self, key: &Key, digest: Digest) -> Option<&WriteFailure> {
+        self.memory(key)?
+            .write_failure
+            .as_ref()
+            .filter(|write_failure| write_failure.digest == digest)
     }
 
     /// Until when a repair waits, if the last ones were all undone.
-    pub(crate) fn fought_until(
+    pub(crate) fn repair_delayed_until(
         &self,
         key: &Key,
         digest: Digest,
@@ -240,7 +243,7 @@ impl Live {
     }
 
     pub(crate) fn found(&mut self, key: &Key, mut verdict: Verdict) {
-        let is_ours = verdict.group.as_deref() == Some(&self.group);
+        let is_ours = verdict.release.as_deref() == Some(&self.release);
         let slot = self.slot(key);
         if let Some(memory) = &mut slot.memory {
             if memory.accepted.is_some() && memory.accepted == verdict.drift_fingerprint() {
@@ -248,7 +251,7 @@ impl Live {
             }
             // What was refused of one object may be fine for the next of its name.
             if matches!(&slot.seen, Seen::Present(old) if old.uid != verdict.uid) {
-                memory.setback = None;
+                memory.write_failure = None;
             }
         }
         slot.floor = verdict.version.clone();
@@ -263,12 +266,12 @@ impl Live {
         version: ResourceVersion,
         last: Option<Verdict>,
     ) {
-        let group = Arc::clone(&self.group);
+        let release = Arc::clone(&self.release);
         let slot = self.slot(key);
         // A read may have found the object without our label, at this very version. With the
         // label, that was the reply to the delete.
         let is_known = slot.floor == version
-            && matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() != Some(&group));
+            && matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() != Some(&release));
         if !version.is_before(&slot.floor) && !is_known {
             // The event of a delete that is known already says less than its reply did.
             let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
@@ -276,7 +279,7 @@ impl Live {
             slot.floor = version;
             slot.seen = seen(last.map(Arc::new));
             if let Some(memory) = &mut slot.memory {
-                memory.setback = None;
+                memory.write_failure = None;
             }
         }
     }
@@ -286,7 +289,7 @@ impl Live {
         let last = match &slot.seen {
             Seen::Present(last) => {
                 if let Some(memory) = &mut slot.memory {
-                    memory.setback = None;
+                    memory.write_failure = None;
                 }
                 Some(Arc::clone(last))
             }
@@ -340,10 +343,10 @@ impl Live {
                 let count = earlier.filter(|it| it.cause == cause).map_or(1, |it| it.count + 1);
                 let delay = count
                     .checked_sub(FREE_REPAIRS)
-                    .map_or(Duration::ZERO, |over| FIGHT.after_with(over + 1, random));
+                    .map_or(Duration::ZERO, |over| REPEATED_REPAIR.after_with(over + 1, random));
                 Repeats { cause, digest, count, not_before: after(now, delay) }
             });
-            memory.setback = None;
+            memory.write_failure = None;
             memory.accepted = accepted;
         }
         self.found(key, verdict);
@@ -358,7 +361,8 @@ impl Live {
         patience: u32,
         now: Timestamp,
     ) {
-        let failures = self.setback(key, digest).map_or(1, |setback| setback.failures + 1);
+        let failures =
+            self.write_failure(key, digest).map_or(1, |write_failure| write_failure.failures + 1);
         if failures <= patience {
             fault.kind = FaultKind::Transient;
         }
@@ -369,18 +373,18 @@ impl Live {
             _ => Some(SLOW_RETRY.after_with(failures - patience, random)),
         };
         let retry_at = delay.map(|delay| after(now, delay));
-        self.remember(key).setback = Some(Setback { fault, digest, retry_at, failures });
+        self.remember(key).write_failure = Some(WriteFailure { fault, digest, retry_at, failures });
     }
 
     /// Something has become ready, which may be what failed writes were waiting for.
     pub(crate) fn hurry(&mut self, now: Timestamp) {
         let soon = after(now, RETRY.after_with(1, self.random.f64()));
-        let setbacks =
-            self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.setback.as_mut());
-        for setback in
-            setbacks.filter(|it| matches!(it.fault.kind, FaultKind::Transient | FaultKind::Missing))
+        let write_failures =
+            self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.write_failure.as_mut());
+        for write_failure in write_failures
+            .filter(|it| matches!(it.fault.kind, FaultKind::Transient | FaultKind::Missing))
         {
-            setback.retry_at = setback.retry_at.min(Some(soon));
+            write_failure.retry_at = write_failure.retry_at.min(Some(soon));
         }
     }
 
@@ -392,7 +396,7 @@ impl Live {
             .for_each(|it| *it = false);
     }
 
-    /// The group's revisions or its command have changed, so everything gets another try.
+    /// The release's revisions or its command have changed, so everything gets another try.
     /// `installation` is the uid of its deployment.
     pub(crate) fn begin_attempt(&mut self, installation: Option<&str>) {
         // A release that is deleted and installed again has revisions of the same names. If the watch
@@ -407,10 +411,9 @@ impl Live {
         self.pods.clear();
         self.touched = None;
         for slot in self.slots.values_mut() {
-            slot.was_ours =
-                matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));
+            slot.was_ours = matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
             if let Some(memory) = &mut slot.memory {
-                (memory.setback, memory.repeats) = (None, None);
+                (memory.write_failure, memory.repeats) = (None, None);
             }
             // No watch has kept these current.
             if !slot.was_ours && matches!(slot.seen, Seen::Present(_) | Seen::Unknown(_)) {
@@ -427,7 +430,7 @@ impl Live {
         is_listed: impl Fn(&Key) -> bool,
         is_watched: impl Fn(&GroupKind) -> bool,
     ) {
-        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.group.as_deref() == Some(&self.group));
+        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
         self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
         self.contents.retain(|key, _| is_listed(key));
         self.impacts.retain(|(key, _), _| is_listed(key));

@@ -16,7 +16,7 @@ mod workloads;
 pub use custom::{Definition, may_have_resources, resources_of};
 use jiff::Timestamp;
 use kube::core::ApiResource;
-pub use pods::{Trouble, is_used_by_pods, trouble, used_by};
+pub use pods::{PodProblem, is_used_by_pods, pod_problem, used_by};
 pub use secrets::redact;
 use serde_json::Value;
 pub use table::of;
@@ -97,7 +97,7 @@ impl Related {
 
 /// What is deleted along with an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
+pub enum Contains {
     Nothing,
     /// Data, which cannot be made again from a manifest.
     Data,
@@ -150,7 +150,7 @@ pub struct Kind {
     pub sticky: fn(&Value, &Value) -> Option<&'static str>,
     /// Patterns whose values only one object in the cluster can have.
     pub allocated: &'static [&'static str],
-    pub holds: Holds,
+    pub contains: Contains,
     /// Whether deleting this object also deletes claims that it has made.
     pub deletes_claims: fn(&Value) -> bool,
     /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.

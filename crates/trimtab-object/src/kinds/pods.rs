@@ -54,27 +54,27 @@ pub(super) fn runs_once(pod: &Value) -> bool {
 pub(super) fn ending(pod: &Value) -> Option<Ending> {
     match pod.text("status.phase") {
         "Succeeded" => Some(Ok(())),
-        "Failed" => Some(Err(trouble(pod).map_or("it failed".to_owned(), |it| it.cause))),
+        "Failed" => Some(Err(pod_problem(pod).map_or("it failed".to_owned(), |it| it.cause))),
         _ => None,
     }
 }
 
 pub(super) fn readiness(pod: &Value) -> Readiness {
-    match (ending(pod), trouble(pod)) {
+    match (ending(pod), pod_problem(pod)) {
         (Some(Ok(())), _) => Readiness::Ready,
         (Some(Err(cause)), _) => Readiness::Failed(cause),
         _ if pod.condition("Ready")["status"] == "True" => Readiness::Ready,
         _ if !pod.items("spec.schedulingGates").is_empty() => {
             Readiness::Excused("it has scheduling gates".to_owned())
         }
-        (_, Some(Trouble { cause, lasting: true, .. })) => Readiness::Failed(cause),
-        (_, Some(Trouble { cause, .. })) => Readiness::Waiting(cause),
+        (_, Some(PodProblem { cause, lasting: true, .. })) => Readiness::Failed(cause),
+        (_, Some(PodProblem { cause, .. })) => Readiness::Waiting(cause),
         _ => Readiness::Waiting(format!("{}, and not ready", pod.text("status.phase"))),
     }
 }
 
 /// Why a Pod does not run.
-pub struct Trouble {
+pub struct PodProblem {
     pub cause: String,
     /// Whether waiting cannot help.
     pub lasting: bool,
@@ -82,7 +82,7 @@ pub struct Trouble {
     pub log: Option<(String, bool)>,
 }
 
-pub fn trouble(pod: &Value) -> Option<Trouble> {
+pub fn pod_problem(pod: &Value) -> Option<PodProblem> {
     let containers = pod.items("status.initContainerStatuses").iter();
     for container in containers.chain(pod.items("status.containerStatuses")) {
         let name = container.text("name");
@@ -92,11 +92,11 @@ pub fn trouble(pod: &Value) -> Option<Trouble> {
             // Its message is what the container wrote, so it is not for a status.
             let reason = exited["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();
             let cause = format!("container {name} exited with code {}{reason}", exited["exitCode"]);
-            return Some(Trouble { cause, lasting: false, log: Some((name.to_owned(), false)) });
+            return Some(PodProblem { cause, lasting: false, log: Some((name.to_owned(), false)) });
         }
         let reason = waiting.text("reason");
         if !matches!(reason, "" | "ContainerCreating" | "PodInitializing") {
-            return Some(Trouble {
+            return Some(PodProblem {
                 cause: format!("container {name}: {}", explain(waiting)),
                 lasting: matches!(reason, "InvalidImageName" | "ErrImageNeverPull"),
                 log: (reason == "CrashLoopBackOff").then(|| (name.to_owned(), true)),
@@ -109,7 +109,7 @@ pub fn trouble(pod: &Value) -> Option<Trouble> {
         "" => return None,
         _ => explain(&pod["status"]),
     };
-    Some(Trouble { cause, lasting: false, log: None })
+    Some(PodProblem { cause, lasting: false, log: None })
 }
 
 /// The fields of a Pod's spec that name another object in its namespace, by that object's kind.

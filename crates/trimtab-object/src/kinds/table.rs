@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Holds, Kind, Propagation, Rank, Readiness, accounts, admission, custom, pods, secrets,
+    Contains, Kind, Propagation, Rank, Readiness, accounts, admission, custom, pods, secrets,
     services, storage, workloads,
 };
 use crate::{
@@ -57,7 +57,7 @@ const PLAIN: Kind = Kind {
     write_only: None,
     sticky: |_, _| None,
     allocated: &[],
-    holds: Holds::Nothing,
+    contains: Contains::Nothing,
     deletes_claims: |_| false,
     is_generated: |_| false,
     size: None,
@@ -88,7 +88,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             // Watched whole, since only its status says what a deletion waits for.
             readiness: Some(|_| Readiness::Ready),
             filled_by_others: &["spec.finalizers"],
-            holds: Holds::Namespace,
+            contains: Contains::Namespace,
             sustains: Some(accounts::is_home),
             // The server refuses to delete the first three, and revisions need the last.
             permanent: |name| {
@@ -101,7 +101,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             readiness: Some(custom::established),
             ca_bundles: &["spec.conversion.webhook.clientConfig.caBundle"],
             defines: custom::definition,
-            holds: Holds::Instances,
+            contains: Contains::Instances,
             permanent: |name| name.ends_with(".trimtab.dev"),
             ..CLASS
         },
@@ -145,7 +145,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             readiness: Some(|_| Readiness::Ready),
             size: Some("spec.capacity.storage"),
             filled_by_others: &["spec.claimRef"],
-            holds: Holds::Data,
+            contains: Contains::Data,
             ..CONFIG
         },
 
@@ -154,7 +154,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             inquiry: storage::late_binding,
             filled_by_others: &["spec.volumeName"],
             size: Some("spec.resources.requests.storage"),
-            holds: Holds::Data,
+            contains: Contains::Data,
             ..PLAIN
         },
         "Endpoints" => &Kind { filled_by_others: &["subsets"], ..GENERATED },

@@ -31,7 +31,7 @@ pub struct Verdict {
     pub version: ResourceVersion,
     pub created: Timestamp,
     /// Its marks.
-    pub group: Option<String>,
+    pub release: Option<String>,
     pub digest: Option<Digest>,
     pub revision: Option<String>,
     pub phase: Option<String>,
@@ -39,7 +39,7 @@ pub struct Verdict {
     /// Its controlling owner, such as `ReplicaSet web-5d4f`.
     pub controller: Option<String>,
     pub is_helm_hook: bool,
-    /// Whether the group has let go of it, and no other tool has installed it since.
+    /// Whether the release has let go of it, and no other tool has installed it since.
     pub was_kept: bool,
     keep_marks: Vec<KeepMark>,
     pub deletes_claims: bool,
@@ -112,7 +112,7 @@ impl fmt::Display for Damage {
 
 /// How a live object stands to one manifest.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Sync<'a> {
+pub enum SyncState<'a> {
     Same,
     Drifted(&'a Drift),
     /// It holds another manifest.
@@ -129,14 +129,14 @@ pub struct Target<'a> {
     pub checks: Option<&'a Checks>,
 }
 
-/// Judges `object` against each manifest that `group` holds for it. With `whole` unset, `object`
+/// Judges `object` against each manifest that `release` holds for it. With `is_full` unset, `object`
 /// is only metadata.
 pub fn judge(
     object: &Value,
-    whole: bool,
+    is_full: bool,
     targets: &[Target<'_>],
     served: &Served,
-    group: &str,
+    release: &str,
     now: Timestamp,
 ) -> Verdict {
     let rules = kinds::of(&served.kind);
@@ -149,7 +149,7 @@ pub fn judge(
         uid: object.text("metadata.uid").to_owned(),
         version: object.text("metadata.resourceVersion").into(),
         created,
-        group: object.label(mark::GROUP).map(str::to_owned),
+        release: object.label(mark::GROUP).map(str::to_owned),
         digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
         revision: annotation(mark::REVISION),
         phase: annotation(mark::PHASE),
@@ -158,7 +158,7 @@ pub fn judge(
             .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
         is_helm_hook: object.annotation(HELM_HOOK).is_some(),
         was_kept: object.annotation(mark::REVISION).and_then(|it| it.strip_suffix(mark::KEPT))
-            == Some(group)
+            == Some(release)
             && !managers.has_installer(),
         keep_marks: KeepMark::on(object),
         deletes_claims: (rules.deletes_claims)(object),
@@ -169,22 +169,22 @@ pub fn judge(
         ending: rules.ending.and_then(|ending| ending(object)),
         readiness: rules
             .readiness
-            .filter(|_| whole)
+            .filter(|_| is_full)
             .map_or(Readiness::Ready, |judge| judge(object)),
         probed: Vec::new(),
         compared: Vec::new(),
         autoscaled: false,
         generation: object.count("metadata.generation"),
     };
-    if whole && !rules.built_in && served.has_status && json::is_hollow(&object["status"]) {
+    if is_full && !rules.built_in && served.has_status && json::is_hollow(&object["status"]) {
         // The server's clock may be ahead of ours.
         verdict.readiness =
             Readiness::Silent(created.min(now).saturating_add(FIRST_STATUS).unwrap_or(now));
     }
-    let is_labelled = verdict.group.as_deref() == Some(group);
+    let is_labelled = verdict.release.as_deref() == Some(release);
     for Target { manifest, checks } in targets {
         if let Some(checks) =
-            checks.filter(|it| whole && !verdict.probed.iter().any(|(id, _)| *id == it.id))
+            checks.filter(|it| is_full && !verdict.probed.iter().any(|(id, _)| *id == it.id))
         {
             verdict.probed.push((checks.id, checks.run(object, rules)));
         }
@@ -193,8 +193,8 @@ pub fn judge(
         }
         if is_labelled && verdict.digest == Some(manifest.digest) {
             // In another version, the same content has another shape.
-            let live =
-                Some(object).filter(|it| whole && it.text("apiVersion") == &*manifest.api_version);
+            let live = Some(object)
+                .filter(|it| is_full && it.text("apiVersion") == &*manifest.api_version);
             let wanted = comparable(manifest);
             let mut drifted = Check::run(&wanted, live, &managers, !rules.built_in);
             if let Some((size, note)) = rules.grown(object, &wanted) {
@@ -207,7 +207,7 @@ pub fn judge(
             let drifted = drifted.iter().map(|path| drift(path, &managers, served)).collect();
             verdict.compared.push((manifest.digest, drifted));
             verdict.edits = managers.edits(manifest).iter().map(ToString::to_string).collect();
-        } else if !is_labelled && whole {
+        } else if !is_labelled && is_full {
             verdict
                 .compared
                 .push((manifest.digest, difference(object, manifest).into_iter().collect()));
@@ -255,13 +255,13 @@ fn lingering(object: &Value) -> String {
 }
 
 impl Verdict {
-    pub fn sync(&self, manifest: &Manifest, group: &str) -> Sync<'_> {
-        if self.group.as_deref() == Some(group) && self.digest != Some(manifest.digest) {
-            return Sync::Outdated;
+    pub fn sync(&self, manifest: &Manifest, release: &str) -> SyncState<'_> {
+        if self.release.as_deref() == Some(release) && self.digest != Some(manifest.digest) {
+            return SyncState::Outdated;
         }
         match self.compared.iter().find(|(digest, _)| *digest == manifest.digest) {
-            Some((_, drifted)) => drifted.first().map_or(Sync::Same, Sync::Drifted),
-            None => Sync::Unjudged,
+            Some((_, drifted)) => drifted.first().map_or(SyncState::Same, SyncState::Drifted),
+            None => SyncState::Unjudged,
         }
     }
 

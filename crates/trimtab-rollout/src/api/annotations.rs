@@ -105,7 +105,7 @@ impl Pauses {
         }
     }
 
-    pub(crate) fn holds(&self, key: &Key, now: Timestamp) -> bool {
+    pub(crate) fn is_paused(&self, key: &Key, now: Timestamp) -> bool {
         !self.objects.is_empty() && self.objects.get(&key.id()).is_some_and(|it| it.holds_at(now))
     }
 

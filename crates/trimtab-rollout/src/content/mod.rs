@@ -48,7 +48,7 @@ impl Item {
     }
 
     /// Whether metadata is too little to judge it by.
-    pub(crate) fn needs_whole(&self) -> bool {
+    pub(crate) fn needs_full_object(&self) -> bool {
         self.checks.is_some() || self.manifest.rules.readiness.is_some()
     }
 }

@@ -8,25 +8,27 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, stream};
 use trimtab_kit::api::Error;
 
-use super::{CONCURRENCY, Lens};
+use super::{CONCURRENCY, ObjectReader};
 use crate::{content::Item, knowledge::Denials};
 
-async fn read(lens: &Lens, item: &Item, name: &str) -> Result<(), Error> {
-    let Ok(collection) = lens.collection(&item.key, item.manifest.version()) else { return Ok(()) };
+async fn read(reader: &ObjectReader, item: &Item, name: &str) -> Result<(), Error> {
+    let Ok(collection) = reader.collection(&item.key, item.manifest.version()) else {
+        return Ok(());
+    };
     collection
         .get(name)
         .metadata_only()
         .as_user(item.user.as_deref())
-        .send_opt(&lens.client)
+        .send_opt(&reader.client)
         .await
         .map(drop)
 }
 
 /// One request for each kind and namespace, and one for each object where that is refused.
-pub(super) async fn denials(lens: &Lens) -> Denials {
+pub(super) async fn denials(reader: &ObjectReader) -> Denials {
     let mut scopes = HashMap::<_, Vec<&Arc<Item>>>::new();
     for item in
-        lens.loaded.contents().flat_map(|content| content.items()).filter(|it| it.user.is_some())
+        reader.loaded.contents().flat_map(|content| content.items()).filter(|it| it.user.is_some())
     {
         scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
     }
@@ -35,10 +37,10 @@ pub(super) async fn denials(lens: &Lens) -> Denials {
     let mut denials = Denials::new();
     for items in scopes.into_values() {
         let Some(first) = items.first() else { continue };
-        if read(lens, first, &any).await.is_ok() {
+        if read(reader, first, &any).await.is_ok() {
             continue;
         }
-        let reads = Vec::from_iter(items.iter().map(|item| read(lens, item, item.key.name())));
+        let reads = Vec::from_iter(items.iter().map(|item| read(reader, item, item.key.name())));
         let outcomes: Vec<_> = stream::iter(reads).buffered(CONCURRENCY.get()).collect().await;
         for (item, error) in
             items.iter().zip(outcomes).filter_map(|(item, outcome)| Some((item, outcome.err()?)))

@@ -1,4 +1,4 @@
-//! Writing trimtab's own records: the planner's chores, and statuses.
+//! Writing trimtab's own records: the planner's operations on them, and statuses.
 
 use std::sync::Arc;
 
@@ -20,8 +20,8 @@ use crate::{
 
 pub(crate) struct Bookkeeper {
     shared: Arc<Shared>,
-    group: Arc<str>,
-    /// The chores that found their record changed, so that the cache is behind.
+    release: Arc<str>,
+    /// The kinds of record that a write found changed, so that the cache is behind.
     conflicts: Mutex<Vec<Record>>,
     /// The first failure that was no conflict.
     error: Mutex<Option<Error>>,
@@ -29,10 +29,10 @@ pub(crate) struct Bookkeeper {
 }
 
 impl Bookkeeper {
-    pub(crate) fn new(shared: &Arc<Shared>, group: &Arc<str>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, release: &Arc<str>) -> Self {
         Self {
             shared: Arc::clone(shared),
-            group: Arc::clone(group),
+            release: Arc::clone(release),
             conflicts: Mutex::default(),
             error: Mutex::default(),
             dry_run: false,
@@ -52,10 +52,10 @@ impl Bookkeeper {
     pub(super) async fn catch_up(self) -> Result<bool, Error> {
         let conflicts = self.conflicts.into_inner();
         if conflicts.contains(&Record::Bundle) {
-            self.shared.store.refresh_bundles(&self.group).await?;
+            self.shared.store.refresh_bundles(&self.release).await?;
         }
         if conflicts.iter().any(|record| *record != Record::Bundle) {
-            self.shared.store.confirm(&self.group).await?;
+            self.shared.store.confirm(&self.release).await?;
         }
         Ok(!conflicts.is_empty())
     }
@@ -125,18 +125,18 @@ impl Bookkeeper {
             // A delete that leaves nothing answers with a Status.
             object if object.head().uid.is_empty() => {
                 let name = (namespace.unwrap_or_default(), id.name.clone());
-                self.shared.store.deleted(&self.group, id.record, &name);
+                self.shared.store.deleted(&self.release, id.record, &name);
             }
             object => self.shared.store.wrote(id.record, &object),
         }
         Ok(())
     }
 
-    /// Why a set of this name cannot be this group's, if one exists.
+    /// Why a set of this name cannot be this release's, if one exists.
     async fn rival(&self, name: &str) -> Result<Option<String>, Error> {
         let set = collection(Record::Set, None).get(name).send_opt(&self.shared.client).await?;
         let set = set.map(|reply| reply.json::<ClusterObjectSet>()).transpose()?;
-        let rival = set.filter(|set| set.group() != &*self.group);
+        let rival = set.filter(|set| set.group() != &*self.release);
         Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.group())))
     }
 }

@@ -14,7 +14,7 @@ use trimtab_kit::{
 use super::{Discovery, Driver, Loader, Scope, Shared, metrics::Metrics};
 use crate::{
     api::{ClusterObjectDeployment, ClusterObjectSet},
-    planner::Runner,
+    planner::Actor,
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(10);
@@ -41,35 +41,35 @@ impl Rollouts {
     async fn supervise(&self, shared: &Arc<Shared>) {
         let mut arrivals = shared.store.arrivals();
         let mut drivers = JoinSet::new();
-        let mut groups = HashMap::new();
+        let mut releases = HashMap::new();
         let mut following = std::pin::pin!(shared.store.follow());
         loop {
-            let (group, delay) = tokio::select! {
+            let (release, delay) = tokio::select! {
                 _ = &mut following => return,
-                Some(group) = arrivals.recv() => (group, Duration::ZERO),
+                Some(release) = arrivals.recv() => (release, Duration::ZERO),
                 Some(ended) = drivers.join_next_with_id() => match ended {
                     Ok((id, ())) => {
-                        groups.remove(&id);
+                        releases.remove(&id);
                         continue;
                     }
-                    // One group's fault must not stop the others.
+                    // One release's fault must not stop the others.
                     Err(error) => {
-                        let Some(group) = groups.remove(&error.id()) else { continue };
-                        tracing::error!(%group, %error, "a group's driver crashed, and starts again");
-                        (group, RESTART_DELAY)
+                        let Some(release) = releases.remove(&error.id()) else { continue };
+                        tracing::error!(group = %release, %error, "a release's driver crashed, and starts again");
+                        (release, RESTART_DELAY)
                     }
                 },
             };
             let driver = Driver::new(
                 Arc::clone(shared),
-                Arc::clone(&group),
+                Arc::clone(&release),
                 Loader::new(self.requires_account),
             );
             let task = drivers.spawn(async move {
                 tokio::time::sleep(delay).await;
                 driver.run().await;
             });
-            groups.insert(task.id(), group);
+            releases.insert(task.id(), release);
         }
     }
 }
@@ -97,9 +97,9 @@ impl Controller for Rollouts {
 
     fn run(&self, cx: Context) -> BoxFuture<'_, ()> {
         let client = limit_in_flight(cx.client, self.in_flight);
-        let runner = Runner::Controller { version: cx.version };
+        let actor = Actor::Controller { version: cx.version };
         let discovery = Arc::new(Discovery::new(client.clone()));
-        let shared = Shared::new(client, discovery, Scope::All, runner, &cx.identity)
+        let shared = Shared::new(client, discovery, Scope::All, actor, &cx.identity)
             .measured(self.metrics.clone());
         Box::pin(async move { self.supervise(&Arc::new(shared)).await })
     }

@@ -1,7 +1,7 @@
-//! One watch for each kind in use, filtered by trimtab's label and shared by all groups.
+//! One watch for each kind in use, filtered by trimtab's label and shared by all releases.
 //!
-//! An event waits in its group's inbox, where a later one of the same object replaces it, until
-//! the group has judged it. So the hub holds whole objects only in passing.
+//! An event waits in its release's inbox, where a later one of the same object replaces it, until
+//! the release has judged it. So the hub holds whole objects only in passing.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -25,9 +25,9 @@ pub(super) enum News {
     Changed(RawObject),
     /// It was deleted or lost the label, in this last state.
     Removed(RawObject),
-    /// It has another group's label since this version.
+    /// It has another release's label since this version.
     Moved(ResourceVersion),
-    /// It has the group's label, and its last event was taken by an earlier subscriber.
+    /// It has the release's label, and its last event was taken by an earlier subscriber.
     Missed,
 }
 
@@ -38,7 +38,7 @@ pub(super) enum State {
     Listed {
         epoch: u64,
         version: ResourceVersion,
-        whole: bool,
+        is_full: bool,
     },
     Failed(Error),
 }
@@ -46,12 +46,12 @@ pub(super) enum State {
 struct Watch {
     /// Tells this watch from one that it replaced, whose task may still deliver an event.
     id: u64,
-    whole: bool,
+    is_full: bool,
     state: State,
     subscribers: HashMap<Arc<str>, Arc<Notify>>,
     former: HashSet<Arc<str>>,
     inboxes: HashMap<Arc<str>, HashMap<Name, News>>,
-    groups: HashMap<Name, Arc<str>>,
+    releases: HashMap<Name, Arc<str>>,
     task: AbortHandle,
 }
 
@@ -77,64 +77,65 @@ impl Hub {
     pub(super) fn new(client: Client, scope: &Scope) -> Self {
         let selector = match scope {
             Scope::All => mark::GROUP.to_owned(),
-            Scope::One(group) => format!("{}={group}", mark::GROUP),
+            Scope::One(release) => format!("{}={release}", mark::GROUP),
         };
         Self { client, selector, watches: Arc::default() }
     }
 
-    /// Starts the watch if need be. One that is only of metadata starts again if `whole` is set.
+    /// Starts the watch if need be. One that is only of metadata starts again if `is_full` is set.
     pub(super) fn subscribe(
         &self,
         resource: &ApiResource,
-        whole: bool,
-        group: &Arc<str>,
+        is_full: bool,
+        release: &Arc<str>,
         wake: &Arc<Notify>,
     ) {
         let mut watches = self.watches.lock();
-        if watches.by_resource.get(resource).is_none_or(|watch| whole && !watch.whole) {
+        if watches.by_resource.get(resource).is_none_or(|watch| is_full && !watch.is_full) {
             watches.counter += 1;
-            let mut watch = self.start(resource, whole, watches.counter);
+            let mut watch = self.start(resource, is_full, watches.counter);
             let old = watches.by_resource.remove(resource);
             watch.subscribers =
                 old.map(|mut old| std::mem::take(&mut old.subscribers)).unwrap_or_default();
             watches.by_resource.insert(resource.clone(), watch);
         }
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
-        watch.subscribers.insert(Arc::clone(group), Arc::clone(wake));
-        if watch.former.remove(group) {
-            let inbox = watch.inboxes.entry(Arc::clone(group)).or_default();
-            for (name, _) in watch.groups.iter().filter(|(_, owner)| *owner == group) {
+        watch.subscribers.insert(Arc::clone(release), Arc::clone(wake));
+        if watch.former.remove(release) {
+            let inbox = watch.inboxes.entry(Arc::clone(release)).or_default();
+            for (name, _) in watch.releases.iter().filter(|(_, owner)| *owner == release) {
                 inbox.entry(name.clone()).or_insert(News::Missed);
             }
         }
     }
 
-    pub(super) fn unsubscribe(&self, resource: &ApiResource, group: &Arc<str>) {
+    pub(super) fn unsubscribe(&self, resource: &ApiResource, release: &Arc<str>) {
         let mut watches = self.watches.lock();
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
-        watch.subscribers.remove(group);
+        watch.subscribers.remove(release);
         if watch.subscribers.is_empty() {
             watches.by_resource.remove(resource);
-        } else if watch.groups.values().any(|owner| owner == group) {
-            watch.former.insert(Arc::clone(group));
+        } else if watch.releases.values().any(|owner| owner == release) {
+            watch.former.insert(Arc::clone(release));
         }
     }
 
-    /// The watch's state and the group's news, taken at one moment.
+    /// The watch's state and the release's news, taken at one moment.
     pub(super) fn drain(
         &self,
         resource: &ApiResource,
-        group: &str,
+        release: &str,
     ) -> Option<(State, HashMap<Name, News>)> {
         let mut watches = self.watches.lock();
         let watch = watches.by_resource.get_mut(resource)?;
-        let news = matches!(watch.state, State::Listed { .. }).then(|| watch.inboxes.remove(group));
+        let news =
+            matches!(watch.state, State::Listed { .. }).then(|| watch.inboxes.remove(release));
         Some((watch.state.clone(), news.flatten().unwrap_or_default()))
     }
 
-    fn start(&self, resource: &ApiResource, whole: bool, id: u64) -> Watch {
+    fn start(&self, resource: &ApiResource, is_full: bool, id: u64) -> Watch {
         let query = Query::new(Collection::new(resource, None)).labels(&self.selector);
-        let events = if whole { query } else { query.metadata_only() }.watch(self.client.clone());
+        let events = if is_full { query } else { query.metadata_only() }.watch(self.client.clone());
         let watches = Arc::downgrade(&self.watches);
         let resource = resource.clone();
         let task = tokio::spawn(async move {
@@ -147,15 +148,15 @@ impl Hub {
                 }
             }
         });
-        let (subscribers, former, inboxes, groups) = Default::default();
+        let (subscribers, former, inboxes, releases) = Default::default();
         Watch {
             id,
-            whole,
+            is_full,
             state: State::Listing(Instant::now()),
             subscribers,
             former,
             inboxes,
-            groups,
+            releases,
             task: task.abort_handle(),
         }
     }
@@ -171,8 +172,8 @@ impl Watch {
             Event::Changed(object) => return self.changed(object),
             Event::Removed(object) => {
                 let name = name(&object);
-                if let Some(group) = self.groups.remove(&name) {
-                    self.post(&group, name, News::Removed(object));
+                if let Some(release) = self.releases.remove(&name) {
+                    self.post(&release, name, News::Removed(object));
                 }
                 return;
             }
@@ -182,12 +183,12 @@ impl Watch {
                 for inbox in self.inboxes.values_mut() {
                     inbox.retain(|_, news| matches!(news, News::Removed(_)));
                 }
-                self.groups.clear();
+                self.releases.clear();
                 for object in objects {
                     self.changed(object);
                 }
                 *counter += 1;
-                self.state = State::Listed { epoch: *counter, version, whole: self.whole };
+                self.state = State::Listed { epoch: *counter, version, is_full: self.is_full };
             }
         }
         for wake in self.subscribers.values() {
@@ -198,21 +199,21 @@ impl Watch {
     fn changed(&mut self, object: RawObject) {
         let name = name(&object);
         let label = object.head().labels.get(mark::GROUP).map_or("", String::as_str);
-        let group = self
+        let release = self
             .subscribers
             .get_key_value(label)
-            .map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
+            .map_or_else(|| label.into(), |(release, _)| Arc::clone(release));
         if let Some(old) =
-            self.groups.insert(name.clone(), Arc::clone(&group)).filter(|old| *old != group)
+            self.releases.insert(name.clone(), Arc::clone(&release)).filter(|old| *old != release)
         {
             self.post(&old, name.clone(), News::Moved(object.head().resource_version.clone()));
         }
-        self.post(&group, name, News::Changed(object));
+        self.post(&release, name, News::Changed(object));
     }
 
-    fn post(&mut self, group: &Arc<str>, name: Name, news: News) {
-        let inbox = self.inboxes.entry(Arc::clone(group)).or_default();
-        match (self.subscribers.get(group), news) {
+    fn post(&mut self, release: &Arc<str>, name: Name, news: News) {
+        let inbox = self.inboxes.entry(Arc::clone(release)).or_default();
+        match (self.subscribers.get(release), news) {
             (None, News::Removed(_) | News::Moved(_)) => drop(inbox.remove(&name)),
             (wake, news) => {
                 inbox.insert(name, news);
@@ -222,7 +223,7 @@ impl Watch {
             }
         }
         if inbox.is_empty() {
-            self.inboxes.remove(group);
+            self.inboxes.remove(release);
         }
     }
 }

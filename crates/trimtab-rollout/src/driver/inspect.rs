@@ -12,8 +12,8 @@ use trimtab_object::{
     digest::Digest,
     json::Fields,
     key::{GroupKind, Key},
-    kinds::{self, Holds, Related, schema},
-    loss::{Held, Impact, Misfit, Pods},
+    kinds::{self, Contains, Related, schema},
+    loss::{Contained, Impact, Misfit, Pods},
 };
 
 use super::CONCURRENCY;
@@ -30,7 +30,7 @@ pub(crate) enum Detail {
     Whole,
 }
 
-pub(crate) trait Reader: Sync {
+pub(crate) trait Lister: Sync {
     /// A catalog that was asked for after `since`, or any.
     fn catalog(
         &self,
@@ -55,14 +55,14 @@ fn cannot_list(list: &Related, error: &Error) -> String {
 pub(crate) struct Answer(Key, ResourceVersion, Outcome);
 
 enum Outcome {
-    Contents(Result<Vec<Held>, String>),
+    Contents(Result<Vec<Contained>, String>),
     Impact(Digest, Result<Impact, String>),
     Pods(Result<Pods, String>),
 }
 
 /// `items` are the revisions' entries for the read's object, and `live` is that object.
 pub(crate) async fn answer(
-    reader: &impl Reader,
+    lister: &impl Lister,
     read: &Read,
     items: &[&Item],
     live: &Value,
@@ -70,11 +70,11 @@ pub(crate) async fn answer(
     let newest = items.first()?;
     let outcome = match read {
         Read::Object(_) | Read::Run(..) => return None,
-        Read::Contents(_) => Outcome::Contents(contents(reader, newest, live).await),
-        Read::Pods(_) => Outcome::Pods(pods(reader, newest, live).await),
+        Read::Contents(_) => Outcome::Contents(contents(lister, newest, live).await),
+        Read::Pods(_) => Outcome::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {
             let item = items.iter().find(|item| item.manifest.digest == *digest)?;
-            Outcome::Impact(*digest, impact(reader, item, live).await)
+            Outcome::Impact(*digest, impact(lister, item, live).await)
         }
     };
     Some(Answer(newest.key.clone(), live.text("metadata.resourceVersion").into(), outcome))
@@ -98,23 +98,31 @@ impl Answer {
 }
 
 /// What would be deleted along with `live`, a Namespace or a CRD.
-async fn contents(reader: &impl Reader, item: &Item, live: &Value) -> Result<Vec<Held>, String> {
+async fn contents(
+    lister: &impl Lister,
+    item: &Item,
+    live: &Value,
+) -> Result<Vec<Contained>, String> {
     let mut held = Vec::new();
-    if item.manifest.rules.holds == Holds::Namespace {
-        held = namespace_contents(reader, item.key.name()).await?;
+    if item.manifest.rules.contains == Contains::Namespace {
+        held = namespace_contents(lister, item.key.name()).await?;
     } else if kinds::may_have_resources(live) {
         let version = schema::readable_version(live).ok_or("it serves no version")?.text("name");
-        let visit =
-            |kind: &GroupKind, it: &Value| held.extend(Held::new(Holds::Instances, kind, it));
-        for_each_resource(reader, live, version, Detail::Metadata, visit).await?;
+        let visit = |kind: &GroupKind, it: &Value| {
+            held.extend(Contained::new(Contains::Instances, kind, it))
+        };
+        for_each_resource(lister, live, version, Detail::Metadata, visit).await?;
     }
     held.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(held)
 }
 
-async fn namespace_contents(reader: &impl Reader, namespace: &str) -> Result<Vec<Held>, String> {
-    // A kind may be newer than the catalog that the group works with.
-    let catalog = reader.catalog(Some(Instant::now())).await;
+async fn namespace_contents(
+    lister: &impl Lister,
+    namespace: &str,
+) -> Result<Vec<Contained>, String> {
+    // A kind may be newer than the catalog that the release works with.
+    let catalog = lister.catalog(Some(Instant::now())).await;
     let catalog =
         catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
     if let Some(group) = catalog.stale_group() {
@@ -127,8 +135,9 @@ async fn namespace_contents(reader: &impl Reader, namespace: &str) -> Result<Vec
             labels: None,
         };
         let mut held = Vec::new();
-        let visit = |object| held.extend(Held::new(Holds::Namespace, &served.kind, &object));
-        match reader.for_each(&list, Detail::Metadata, None, visit).await {
+        let visit =
+            |object| held.extend(Contained::new(Contains::Namespace, &served.kind, &object));
+        match lister.for_each(&list, Detail::Metadata, None, visit).await {
             // A 404 means that its CRD has gone since discovery, and taken its objects with it.
             Err(error) if !error.is_not_found() => Err(cannot_list(&list, &error)),
             _ => Ok(held),
@@ -139,7 +148,7 @@ async fn namespace_contents(reader: &impl Reader, namespace: &str) -> Result<Vec
 }
 
 async fn for_each_resource(
-    reader: &impl Reader,
+    lister: &impl Lister,
     crd: &Value,
     version: &str,
     detail: Detail,
@@ -148,12 +157,12 @@ async fn for_each_resource(
     let list =
         Related { resource: kinds::resources_of(crd, version), namespace: None, labels: None };
     let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
-    let listed = reader.for_each(&list, detail, None, |resource| visit(&kind, &resource)).await;
+    let listed = lister.for_each(&list, detail, None, |resource| visit(&kind, &resource)).await;
     listed.map_err(|error| cannot_list(&list, &error))
 }
 
 /// What writing the item's manifest over `live` would destroy.
-async fn impact(reader: &impl Reader, item: &Item, live: &Value) -> Result<Impact, String> {
+async fn impact(lister: &impl Lister, item: &Item, live: &Value) -> Result<Impact, String> {
     let manifest = &item.manifest;
     let mut wanted = item.object();
     for pointer in &manifest.controls.ignored {
@@ -169,17 +178,17 @@ async fn impact(reader: &impl Reader, item: &Item, live: &Value) -> Result<Impac
     let mut misfits = Vec::new();
     for narrowing in &narrowings {
         let visit = |kind: &GroupKind, it: &Value| misfits.extend(Misfit::new(kind, it, narrowing));
-        for_each_resource(reader, live, narrowing.version, Detail::Whole, visit).await?;
+        for_each_resource(lister, live, narrowing.version, Detail::Whole, visit).await?;
     }
     misfits.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(Impact::Resources(misfits))
 }
 
-async fn pods(reader: &impl Reader, workload: &Item, live: &Value) -> Result<Pods, String> {
+async fn pods(lister: &impl Lister, workload: &Item, live: &Value) -> Result<Pods, String> {
     let mut pods = Pods::default();
     if let Some(list) = kinds::pods_of(live) {
         let user = workload.user.as_deref();
-        let listed = reader.for_each(&list, Detail::Whole, user, |pod| pods.add(pod)).await;
+        let listed = lister.for_each(&list, Detail::Whole, user, |pod| pods.add(pod)).await;
         listed.map_err(|error| cannot_list(&list, &error))?;
     }
     Ok(pods)

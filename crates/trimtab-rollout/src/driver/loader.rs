@@ -1,4 +1,4 @@
-//! Fetching the Secrets that a group's phases name, and keeping their content at hand.
+//! Fetching the Secrets that a release's phases name, and keeping their content at hand.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -37,7 +37,7 @@ struct Fetched {
     retry_at: Option<Instant>,
 }
 
-/// The objects of a group's unfinished revisions, and of its template if that was asked for.
+/// The objects of a release's unfinished revisions, and of its template if that was asked for.
 #[derive(Clone, Default)]
 pub(crate) struct Loaded {
     pub(crate) revisions: Vec<Revision>,
@@ -108,7 +108,7 @@ impl Loader {
         &mut self,
         client: &Client,
         store: &Store,
-        group: &str,
+        release: &str,
         records: &Records,
         with_template: bool,
         catalog: &Arc<Catalog>,
@@ -126,7 +126,7 @@ impl Loader {
         self.sources.0.retain(|name, _| named.binary_search(name).is_ok());
 
         let names = secrets(&specs);
-        let watched = store.secret_uids(group, &names);
+        let watched = store.secret_uids(release, &names);
         let mut contents = self
             .resolve(client, &specs, names.into_iter().zip(watched).collect(), catalog)
             .await

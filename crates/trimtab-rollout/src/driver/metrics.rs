@@ -87,8 +87,8 @@ impl Metrics {
     }
 
     /// A release with no deployment is forgotten.
-    pub(super) fn observe(&self, group: &str, records: &Records) {
-        let labels = [("release", label(group))];
+    pub(super) fn observe(&self, release: &str, records: &Records) {
+        let labels = [("release", label(release))];
         let gauges = [&self.available, &self.progressed, &self.pending, &self.revision];
         let Some(status) = records.deployment.as_ref().and_then(|it| it.record.status.as_ref())
         else {

@@ -1,6 +1,6 @@
 //! The I/O around the planner: watching, reading and writing.
 //!
-//! One task drives each group. Watches and discovery are shared by all of them, so their number
+//! One task drives each release. Watches and discovery are shared by all of them, so their number
 //! depends on the kinds in use, not on the releases.
 
 mod access;
@@ -26,11 +26,11 @@ pub use controller::Rollouts;
 pub(crate) use discovery::Discovery;
 pub(crate) use loader::{Loaded, Loader};
 pub(crate) use observer::Observer;
-pub(crate) use reader::{Lens, list_related};
+pub(crate) use reader::{ObjectReader, list_related};
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store, collection};
 pub(crate) use task::{Driver, Next};
 pub(crate) use writer::{Effect, Writer};
 
-/// How many requests one group has in flight. Fewer leave a server idle that is 20 ms away.
+/// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.
 pub(crate) const CONCURRENCY: std::num::NonZeroUsize = std::num::NonZeroUsize::new(32).unwrap();

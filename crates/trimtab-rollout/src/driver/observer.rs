@@ -1,4 +1,4 @@
-//! Keeping a group's [`Live`] current: from watches, from reads, and from the replies to writes.
+//! Keeping a release's [`Live`] current: from watches, from reads, and from the replies to writes.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,7 +23,7 @@ use trimtab_object::{
 };
 
 use super::{
-    CONCURRENCY, Effect, Lens,
+    CONCURRENCY, Effect, ObjectReader,
     hub::{Hub, Name, News, State},
     inspect,
     reader::{Judged, Memo},
@@ -37,13 +37,13 @@ const POLL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_se
 /// How long a first list may take before the other kinds go on without it.
 const LIST_PATIENCE: Duration = Duration::from_secs(15);
 
-/// One watch's state, and its news for the group.
+/// One watch's state, and its news for the release.
 type Drained = (GroupKind, ApiResource, State, HashMap<Name, News>);
 
 struct Subscription {
     resource: ApiResource,
-    whole: bool,
-    /// The list that the group's verdicts follow on from.
+    is_full: bool,
+    /// The list that the release's verdicts follow on from.
     epoch: Option<u64>,
 }
 
@@ -60,10 +60,10 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub(crate) fn new(group: Arc<str>) -> Self {
+    pub(crate) fn new(release: Arc<str>) -> Self {
         let (subscriptions, polls, doubts) = Default::default();
         Self {
-            live: Live::new(group, fastrand::Rng::new()),
+            live: Live::new(release, fastrand::Rng::new()),
             subscriptions,
             polls,
             doubts,
@@ -72,33 +72,33 @@ impl Observer {
         }
     }
 
-    /// Works out which kinds the group uses, and in how much detail.
-    fn needs(&mut self, lens: &Lens) -> HashMap<GroupKind, Subscription> {
+    /// Works out which kinds the release uses, and in how much detail.
+    fn needs(&mut self, reader: &ObjectReader) -> HashMap<GroupKind, Subscription> {
         let mut needs = HashMap::<GroupKind, Subscription>::new();
         self.live.unreadable.clear();
-        for item in lens.loaded.contents().flat_map(|content| content.items()) {
+        for item in reader.loaded.contents().flat_map(|content| content.items()) {
             let kind = item.key.kind();
             if let Some(need) = needs.get_mut(kind) {
-                need.whole |= item.needs_whole();
-            } else if let Some(served) = lens.catalog.get(kind) {
+                need.is_full |= item.needs_full_object();
+            } else if let Some(served) = reader.catalog.get(kind) {
                 let resource = served.nearest(item.manifest.version());
                 needs.insert(
                     kind.clone(),
-                    Subscription { resource, whole: item.needs_whole(), epoch: None },
+                    Subscription { resource, is_full: item.needs_full_object(), epoch: None },
                 );
             } else {
                 let down = || {
                     Unreadable::Unknown(format!("the API {} does not answer", kind.group).into())
                 };
                 let why =
-                    if lens.catalog.is_stale(&kind.group) { down() } else { Unreadable::NoKind };
+                    if reader.catalog.is_stale(&kind.group) { down() } else { Unreadable::NoKind };
                 self.live.unreadable.insert(kind.clone(), why);
             }
         }
         needs
     }
 
-    /// Whether a kind that the group uses is not in the catalog.
+    /// Whether a kind that the release uses is not in the catalog.
     pub(super) fn lacks_kinds(&self) -> bool {
         self.live.unreadable.keys().any(|kind| !self.subscriptions.contains_key(kind))
     }
@@ -108,58 +108,62 @@ impl Observer {
         !self.doubts.is_empty()
     }
 
-    /// Follows the kinds of the group's contents, and no others.
+    /// Follows the kinds of the release's contents, and no others.
     pub(super) fn subscribe(
         &mut self,
-        lens: &Lens,
+        reader: &ObjectReader,
         hub: &Hub,
-        group: &Arc<str>,
+        release: &Arc<str>,
         wake: &Arc<Notify>,
     ) {
-        let mut needs = self.needs(lens);
+        let mut needs = self.needs(reader);
         for (kind, need) in &mut needs {
-            hub.subscribe(&need.resource, need.whole, group, wake);
+            hub.subscribe(&need.resource, need.is_full, release, wake);
             let old = self.subscriptions.get(kind).filter(|old| old.resource == need.resource);
             need.epoch = old.and_then(|old| old.epoch);
         }
         for (kind, old) in std::mem::replace(&mut self.subscriptions, needs) {
             if self.subscriptions.get(&kind).is_none_or(|new| new.resource != old.resource) {
-                hub.unsubscribe(&old.resource, group);
+                hub.unsubscribe(&old.resource, release);
             }
         }
-        let is_listed = |key: &Key| lens.loaded.contents().any(|content| content.lists(key));
+        let is_listed = |key: &Key| reader.loaded.contents().any(|content| content.lists(key));
         self.live.retain(is_listed, |kind| self.subscriptions.contains_key(kind));
         self.doubts.retain(is_listed);
     }
 
-    pub(super) fn unsubscribe(&mut self, hub: &Hub, group: &Arc<str>) {
+    pub(super) fn unsubscribe(&mut self, hub: &Hub, release: &Arc<str>) {
         for (_, it) in self.subscriptions.drain() {
-            hub.unsubscribe(&it.resource, group);
+            hub.unsubscribe(&it.resource, release);
         }
     }
 
-    /// Whether every kind has been listed for this group, or is known to be unreadable.
+    /// Whether every kind has been listed for this release, or is known to be unreadable.
     pub(super) fn is_current(&self) -> bool {
         self.subscriptions
             .iter()
             .all(|(kind, it)| it.epoch.is_some() || self.live.unreadable.contains_key(kind))
     }
 
-    pub(super) fn drain(&self, hub: &Hub, group: &str) -> Vec<Drained> {
+    pub(super) fn drain(&self, hub: &Hub, release: &str) -> Vec<Drained> {
         let drain = |(kind, it): (&GroupKind, &Subscription)| {
-            let (state, news) = hub.drain(&it.resource, group)?;
+            let (state, news) = hub.drain(&it.resource, release)?;
             Some((kind.clone(), it.resource.clone(), state, news))
         };
         self.subscriptions.iter().filter_map(drain).collect()
     }
 
     /// Takes in the watches' news. Returns until when to wait for a list that is on its way.
-    pub(super) async fn catch_up(&mut self, lens: &Lens, drained: Vec<Drained>) -> Option<Instant> {
+    pub(super) async fn catch_up(
+        &mut self,
+        reader: &ObjectReader,
+        drained: Vec<Drained>,
+    ) -> Option<Instant> {
         let mut patience = None;
         let mut memo = Memo::default();
         for (kind, resource, state, news) in drained {
-            let (epoch, version, whole) = match state {
-                State::Listed { epoch, version, whole } => (epoch, version, whole),
+            let (epoch, version, is_full) = match state {
+                State::Listed { epoch, version, is_full } => (epoch, version, is_full),
                 State::Listing(since) if since.elapsed() < LIST_PATIENCE => {
                     patience = patience.max(Some(since + LIST_PATIENCE));
                     continue;
@@ -195,11 +199,13 @@ impl Observer {
                     News::Changed(object)
                         if self.live.knows(&key, &object.head().resource_version) => {}
                     News::Changed(object) => {
-                        self.take(lens, &key, &decode(&object, &resource), whole, &mut memo).await
+                        self.take(reader, &key, &decode(&object, &resource), is_full, &mut memo)
+                            .await
                     }
                     News::Removed(object) => {
-                        let last =
-                            lens.judge(&key, &decode(&object, &resource), whole, &mut memo).await;
+                        let last = reader
+                            .judge(&key, &decode(&object, &resource), is_full, &mut memo)
+                            .await;
                         self.live.unlabelled(
                             &key,
                             object.head().resource_version.clone(),
@@ -212,21 +218,21 @@ impl Observer {
         patience
     }
 
-    /// Lists the group's objects once, for a reader that follows nothing.
-    pub(crate) async fn survey(&mut self, lens: &Lens) {
+    /// Lists the release's objects once, for a reader that follows nothing.
+    pub(crate) async fn survey(&mut self, reader: &ObjectReader) {
         let list = async |(kind, need): (GroupKind, Subscription)| {
             let query = Query::new(Collection::new(&need.resource, None)).labels(format!(
                 "{}={}",
                 mark::GROUP,
-                lens.group
+                reader.release
             ));
             let listed =
-                if need.whole { query } else { query.metadata_only() }.list(&lens.client).await;
+                if need.is_full { query } else { query.metadata_only() }.list(&reader.client).await;
             (kind, need, listed)
         };
-        let lists = futures::future::join_all(self.needs(lens).into_iter().map(list)).await;
+        let lists = futures::future::join_all(self.needs(reader).into_iter().map(list)).await;
         let mut memo = Memo::default();
-        for (kind, Subscription { resource, whole, .. }, listed) in lists {
+        for (kind, Subscription { resource, is_full, .. }, listed) in lists {
             match listed {
                 Ok((objects, _)) => {
                     for object in objects {
@@ -235,7 +241,8 @@ impl Observer {
                             object.head().namespace.as_deref(),
                             &object.head().name,
                         );
-                        self.take(lens, &key, &decode(&object, &resource), whole, &mut memo).await;
+                        self.take(reader, &key, &decode(&object, &resource), is_full, &mut memo)
+                            .await;
                     }
                 }
                 Err(error) => {
@@ -247,22 +254,22 @@ impl Observer {
     }
 
     /// Like [`survey`](Self::survey), for so few objects that the planner had better ask for each.
-    pub(crate) fn glance(&mut self, lens: &Lens) {
-        self.needs(lens);
-        for item in lens.loaded.contents().flat_map(|content| content.items()) {
+    pub(crate) fn mark_all_unread(&mut self, reader: &ObjectReader) {
+        self.needs(reader);
+        for item in reader.loaded.contents().flat_map(|content| content.items()) {
             self.live.outdate(&item.key);
         }
     }
 
     async fn judge(
         &mut self,
-        lens: &Lens,
+        reader: &ObjectReader,
         key: &Key,
         object: &Value,
-        whole: bool,
+        is_full: bool,
         memo: &mut Memo,
     ) -> Option<trimtab_object::live::Verdict> {
-        match lens.judge(key, object, whole, memo).await {
+        match reader.judge(key, object, is_full, memo).await {
             Ok(Judged { verdict, in_doubt }) => {
                 self.doubts.remove(key);
                 self.doubts.extend(in_doubt.then(|| key.clone()));
@@ -277,23 +284,31 @@ impl Observer {
         }
     }
 
-    async fn take(&mut self, lens: &Lens, key: &Key, object: &Value, whole: bool, memo: &mut Memo) {
-        if let Some(verdict) = self.judge(lens, key, object, whole, memo).await {
+    async fn take(
+        &mut self,
+        reader: &ObjectReader,
+        key: &Key,
+        object: &Value,
+        is_full: bool,
+        memo: &mut Memo,
+    ) {
+        if let Some(verdict) = self.judge(reader, key, object, is_full, memo).await {
             self.live.found(key, verdict);
         }
     }
 
-    pub(crate) async fn read(&mut self, lens: &Lens, reads: Vec<Read>) {
+    pub(crate) async fn read(&mut self, reader: &ObjectReader, reads: Vec<Read>) {
         let mut by_object = HashMap::<Key, HashSet<Read>>::new();
         for read in reads {
             by_object.entry(read.key().clone()).or_default().insert(read);
         }
         let get = |(key, reads): (Key, HashSet<Read>)| async move {
-            let reply = lens.get(&key).await;
+            let reply = reader.get(&key).await;
             let mut answers = Vec::new();
             if let Ok(Some(object)) = &reply {
                 for read in &reads {
-                    answers.extend(inspect::answer(lens, read, &lens.items(&key), object).await);
+                    answers
+                        .extend(inspect::answer(reader, read, &reader.items(&key), object).await);
                 }
             }
             (key, reads, reply, answers)
@@ -313,7 +328,7 @@ impl Observer {
                 }
             }
             match reply {
-                Ok(Some(object)) => self.take(lens, &key, &object, true, &mut memo).await,
+                Ok(Some(object)) => self.take(reader, &key, &object, true, &mut memo).await,
                 Ok(None) => self.live.absent(&key),
                 Err(why) => self.live.unknown(&key, why),
             }
@@ -337,7 +352,7 @@ impl Observer {
     }
 
     /// Takes in what a write did.
-    pub(crate) async fn absorb(&mut self, lens: &Lens, effects: Vec<(Change, Effect)>) {
+    pub(crate) async fn absorb(&mut self, reader: &ObjectReader, effects: Vec<(Change, Effect)>) {
         let now = Timestamp::now();
         let mut memo = Memo::default();
         let mut has_deleted = false;
@@ -346,15 +361,17 @@ impl Observer {
             let key = &change.item.key;
             has_deleted |= change.verb == Verb::Delete;
             match effect {
-                Effect::Stored { object, whole, .. }
+                Effect::Stored { object, is_full, .. }
                     if matches!(change.verb, Verb::Create | Verb::Update | Verb::Adopt) =>
                 {
-                    if let Some(verdict) = self.judge(lens, key, &object, whole, &mut memo).await {
+                    if let Some(verdict) =
+                        self.judge(reader, key, &object, is_full, &mut memo).await
+                    {
                         self.live.wrote(key, verdict, change.repair, item.manifest.digest, now);
                     }
                 }
-                Effect::Stored { object, whole, .. } => {
-                    self.take(lens, key, &object, whole, &mut memo).await
+                Effect::Stored { object, is_full, .. } => {
+                    self.take(reader, key, &object, is_full, &mut memo).await
                 }
                 Effect::Gone => self.live.absent(key),
                 Effect::Stale => self.live.outdate(key),

@@ -12,7 +12,7 @@ const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coverage {
     All,
-    /// Those of a healthy group that there is news of. The decision's statuses count only those.
+    /// Those of a healthy release that there is news of. The decision's statuses count only those.
     Changed,
 }
 
@@ -38,8 +38,8 @@ pub(crate) enum Action {
     Confirm,
     /// Run the changes of a decision about only some objects.
     Repair,
-    /// A chore changes a record, on which any status or change of this decision may rest.
-    RunChores,
+    /// An operation changes a record, on which any status or change of this decision may rest.
+    RunRecordOps,
     RunChanges,
     StoreStatuses,
     /// Poll what is due, and otherwise wait for news.
@@ -65,8 +65,8 @@ pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action 
         Action::Confirm
     } else if coverage == Coverage::Changed {
         Action::Repair
-    } else if decision.can_run_chores() {
-        Action::RunChores
+    } else if decision.can_run_record_ops() {
+        Action::RunRecordOps
     } else if decision.can_run_changes() && !has_waited(STATUS_DELAY_WHILE_BUSY) {
         Action::RunChanges
     } else if has_waited(STATUS_DELAY) || decision.deployment.as_ref().is_some_and(|it| it.urgent) {

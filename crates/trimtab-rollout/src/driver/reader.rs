@@ -16,7 +16,7 @@ use trimtab_object::{
 
 use super::{
     Discovery, Loaded, faults,
-    inspect::{Detail, Reader},
+    inspect::{Detail, Lister},
 };
 use crate::content::Item;
 
@@ -34,13 +34,13 @@ pub(crate) async fn list_related(
     objects.iter().map(RawObject::decode).collect()
 }
 
-/// What it takes to look at a group's objects.
+/// What it takes to look at a release's objects.
 #[derive(Clone)]
-pub(crate) struct Lens {
+pub(crate) struct ObjectReader {
     pub(crate) client: Client,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) catalog: Arc<Catalog>,
-    pub(crate) group: Arc<str>,
+    pub(crate) release: Arc<str>,
     pub(crate) loaded: Loaded,
 }
 
@@ -75,7 +75,7 @@ pub(super) struct Judged {
     pub(super) in_doubt: bool,
 }
 
-impl Lens {
+impl ObjectReader {
     /// The newest first.
     pub(super) fn items(&self, key: &Key) -> Vec<&Item> {
         self.loaded.contents().filter_map(|content| Some(&**content.find(key)?.1)).collect()
@@ -85,13 +85,13 @@ impl Lens {
         &self,
         key: &Key,
         object: &Value,
-        whole: bool,
+        is_full: bool,
         memo: &mut Memo,
     ) -> Result<Judged, String> {
         let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
         let mut verdict =
-            live::judge(object, whole, &targets, served, &self.group, Timestamp::now());
+            live::judge(object, is_full, &targets, served, &self.release, Timestamp::now());
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {
@@ -140,7 +140,7 @@ impl Lens {
     }
 }
 
-impl Reader for Lens {
+impl Lister for ObjectReader {
     async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
         self.discovery.catalog(since).await
     }

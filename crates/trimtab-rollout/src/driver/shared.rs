@@ -6,16 +6,16 @@ use kube::Client;
 use trimtab_kit::events::Recorder;
 
 use super::{Discovery, Scope, Store, hub::Hub, metrics::Metrics};
-use crate::{names, planner::Runner};
+use crate::{names, planner::Actor};
 
-/// What all the groups of one process share.
+/// What all the releases of one process share.
 pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) store: Store,
     pub(crate) discovery: Arc<Discovery>,
     pub(super) hub: Hub,
     pub(super) recorder: Recorder,
-    pub(super) runner: Runner,
+    pub(super) actor: Actor,
     pub(super) metrics: Metrics,
 }
 
@@ -24,7 +24,7 @@ impl Shared {
         client: Client,
         discovery: Arc<Discovery>,
         scope: Scope,
-        runner: Runner,
+        actor: Actor,
         identity: &str,
     ) -> Self {
         Self {
@@ -34,7 +34,7 @@ impl Shared {
             metrics: Metrics::default(),
             client,
             discovery,
-            runner,
+            actor,
         }
     }
 

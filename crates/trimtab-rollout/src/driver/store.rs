@@ -1,4 +1,4 @@
-//! A cache of trimtab's own records, by group.
+//! A cache of trimtab's own records, by release.
 //!
 //! Watches, fresh reads and the replies to writes all feed it. A row never goes back to an earlier
 //! `resourceVersion`, so it does not matter which of them comes first.
@@ -25,14 +25,14 @@ use crate::{
     planner::{Freshness, Record, Records},
 };
 
-/// Which groups are followed.
+/// Which releases are followed.
 #[derive(Clone, Debug)]
 pub(crate) enum Scope {
     All,
     One(Arc<str>),
 }
 
-/// Why a group's records are not known.
+/// Why a release's records are not known.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unknown {
     #[error("its records have not been listed yet")]
@@ -46,7 +46,7 @@ pub(crate) enum Unknown {
 pub(crate) struct Store {
     client: Client,
     scope: Scope,
-    /// The one namespace in which the bundles of one group are looked for. Otherwise, all.
+    /// The one namespace in which the bundles of one release are looked for. Otherwise, all.
     home: Mutex<Option<String>>,
     state: Mutex<State>,
 }
@@ -78,7 +78,7 @@ impl Store {
         }
     }
 
-    /// The name of each group, as it appears or reappears.
+    /// The name of each release, as it appears or reappears.
     pub(crate) fn arrivals(&self) -> mpsc::UnboundedReceiver<Arc<str>> {
         let (sender, receiver) = mpsc::unbounded_channel();
         self.state.lock().arrivals = Some(sender);
@@ -88,10 +88,10 @@ impl Store {
     /// Keeps the cache current, for as long as it is polled.
     pub(crate) async fn follow(&self) -> ! {
         let watch = |&feed: &Feed| {
-            // A command has just read its group, and goes on from there.
+            // A command has just read its release, and goes on from there.
             let read = match &self.scope {
-                Scope::One(group) => {
-                    self.state.lock().group(group).tables.get(&feed).map(|it| it.floor.clone())
+                Scope::One(release) => {
+                    self.state.lock().release(release).tables.get(&feed).map(|it| it.floor.clone())
                 }
                 Scope::All => None,
             };
@@ -111,15 +111,15 @@ impl Store {
         }
     }
 
-    /// Is notified when a watch has news of the group.
-    pub(crate) fn waker(&self, group: &str) -> Arc<Notify> {
-        Arc::clone(&self.state.lock().group(group).wake)
+    /// Is notified when a watch has news of the release.
+    pub(crate) fn waker(&self, release: &str) -> Arc<Notify> {
+        Arc::clone(&self.state.lock().release(release).wake)
     }
 
-    pub(crate) fn records(&self, group: &str) -> Result<Records, Unknown> {
+    pub(crate) fn records(&self, release: &str) -> Result<Records, Unknown> {
         let mut state = self.state.lock();
-        if let Some(group) = state.groups.get_mut(group) {
-            group.share_phases();
+        if let Some(release) = state.releases.get_mut(release) {
+            release.share_phases();
         }
         if !state.unlisted.is_empty() {
             let failed = state
@@ -129,7 +129,9 @@ impl Store {
             return Err(failed.unwrap_or(Unknown::Listing));
         }
         let mut records = Records::default();
-        for (feed, table) in state.groups.get(group).into_iter().flat_map(|group| &group.tables) {
+        for (feed, table) in
+            state.releases.get(release).into_iter().flat_map(|release| &release.tables)
+        {
             for ((_, name), (_, row)) in &table.rows {
                 match row.clone() {
                     Row::Deployment(deployment) => records.deployment = Some(deployment),
@@ -151,30 +153,30 @@ impl Store {
         Ok(records)
     }
 
-    pub(crate) fn groups(&self) -> Vec<Arc<str>> {
-        self.state.lock().groups.keys().cloned().collect()
+    pub(crate) fn releases(&self) -> Vec<Arc<str>> {
+        self.state.lock().releases.keys().cloned().collect()
     }
 
-    /// Forgets a group that has no record, and returns whether it did.
-    pub(crate) fn forget(&self, group: &str) -> bool {
+    /// Forgets a release that has no record, and returns whether it did.
+    pub(crate) fn forget(&self, release: &str) -> bool {
         let mut state = self.state.lock();
         let rows = state
-            .groups
-            .get(group)
+            .releases
+            .get(release)
             .into_iter()
             .flat_map(|it| it.tables.values())
             .flat_map(|it| it.rows.values());
         let is_empty = rows.into_iter().all(|(_, row)| matches!(row, Row::Gone));
         if is_empty {
-            state.groups.remove(group);
+            state.releases.remove(release);
         }
         is_empty
     }
 
-    /// The uid of each of these Secrets, as the watches have it. A change to one wakes the group.
-    pub(crate) fn secret_uids(&self, group: &str, secrets: &[Name]) -> Vec<Option<String>> {
+    /// The uid of each of these Secrets, as the watches have it. A change to one wakes the release.
+    pub(crate) fn secret_uids(&self, release: &str, secrets: &[Name]) -> Vec<Option<String>> {
         let mut state = self.state.lock();
-        state.group(group).secrets = secrets.iter().cloned().collect();
+        state.release(release).secrets = secrets.iter().cloned().collect();
         secrets.iter().map(|name| state.secrets.get(name).map(|(_, uid)| uid.clone())).collect()
     }
 
@@ -186,24 +188,24 @@ impl Store {
             Record::Witness => Feed::Witnesses,
             Record::Bundle => Feed::Bundles,
         };
-        let Some((group, feed)) = feed.route(object) else { return };
+        let Some((release, feed)) = feed.route(object) else { return };
         // Removing the last finalizer deletes the object, and the reply does not say so.
         let is_gone = object.decode::<Metadata>().is_ok_and(|Metadata { metadata }| {
             metadata.deletion_timestamp.is_some()
                 && metadata.finalizers.is_none_or(|it| it.is_empty())
         });
         if is_gone {
-            return self.deleted(&group, record, &name(object));
+            return self.deleted(&release, record, &name(object));
         }
         let mut state = self.state.lock();
-        let table = state.group(&group).tables.entry(feed).or_default();
+        let table = state.release(&release).tables.entry(feed).or_default();
         table.put(name(object), &object.head().resource_version, || Row::new(feed, object));
     }
 
-    pub(crate) fn deleted(&self, group: &str, record: Record, name: &Name) {
+    pub(crate) fn deleted(&self, release: &str, record: Record, name: &Name) {
         let mut state = self.state.lock();
         let tables =
-            state.group(group).tables.iter_mut().filter(|(feed, _)| feed.record() == record);
+            state.release(release).tables.iter_mut().filter(|(feed, _)| feed.record() == record);
         for (_, row) in tables.filter_map(|(_, table)| table.rows.get_mut(name)) {
             *row = Row::Gone;
         }
@@ -229,17 +231,17 @@ impl Store {
         Ok(())
     }
 
-    /// Reads a group's bundles afresh.
-    pub(crate) async fn refresh_bundles(&self, group: &Arc<str>) -> Result<(), Error> {
-        self.read(Feed::Bundles, &Scope::One(Arc::clone(group))).await
+    /// Reads a release's bundles afresh.
+    pub(crate) async fn refresh_bundles(&self, release: &Arc<str>) -> Result<(), Error> {
+        self.read(Feed::Bundles, &Scope::One(Arc::clone(release))).await
     }
 
-    /// Reads a group afresh, and then trimtab's CRDs.
+    /// Reads a release afresh, and then trimtab's CRDs.
     ///
     /// The order matters. A deletion reaches the sets last, so whatever caused one that they show
     /// is in the later reads.
-    pub(crate) async fn confirm(&self, group: &Arc<str>) -> Result<Freshness, Error> {
-        let scope = Scope::One(Arc::clone(group));
+    pub(crate) async fn confirm(&self, release: &Arc<str>) -> Result<Freshness, Error> {
+        let scope = Scope::One(Arc::clone(release));
         futures::try_join!(self.read(Feed::Sets, &scope), self.read(Feed::LoneSets, &scope))?;
         futures::try_join!(
             self.read(Feed::Deployments, &scope),

@@ -1,4 +1,4 @@
-//! Driving one group: observe, plan, gate, apply, and again.
+//! Driving one release: observe, plan, gate, apply, and again.
 
 mod act;
 mod narrow;
@@ -11,13 +11,13 @@ use trimtab_kit::{Backoff, api::Error};
 use trimtab_object::catalog::Catalog;
 
 use super::{
-    Lens, Loaded, Loader, Observer, Shared, access,
+    Loaded, Loader, ObjectReader, Observer, Shared, access,
     order::{self, Action, Circumstances, Coverage, STATUS_DELAY},
     store::Unknown,
 };
 use crate::{
     api::Mode,
-    planner::{self, Change, Decision, Freshness, Records, Revision, Situation, Stumbles},
+    planner::{self, Change, Decision, Freshness, RecordFailures, Records, Revision, Situation},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
@@ -28,28 +28,28 @@ const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::fr
 pub(crate) enum Next {
     /// Another one, at once.
     Again,
-    /// The group is not fully known yet.
-    Blind(Option<Instant>),
+    /// The release is not fully known yet.
+    Unknown(Option<Instant>),
     /// Nothing can be done until there is news, or until this time.
     Idle(Option<Instant>),
-    /// The group has no record.
+    /// The release has no record.
     Gone,
 }
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
-    group: Arc<str>,
+    release: Arc<str>,
     wake: Arc<Notify>,
     loader: Loader,
     observer: Observer,
     records: Records,
-    lens: Lens,
-    stumbles: Stumbles,
+    reader: ObjectReader,
+    record_failures: RecordFailures,
     attempt: planner::Attempt,
     rediscovery: (u32, Instant),
     /// How often accounts have been refused a read, and when they next try.
     recheck: Option<(u32, Instant)>,
-    /// While the observer notes what is touched: when the decision on the whole group runs out.
+    /// While the observer notes what is touched: when the decision on the whole release runs out.
     healthy_until: Option<Instant>,
     /// Since when a status has differed from the stored one.
     dirty_since: Option<Instant>,
@@ -58,31 +58,31 @@ pub(crate) struct Driver {
     /// The records with the statuses of the last decision, stored or not. Kept only with a journal.
     pub(crate) view: Records,
     /// Why the last pass failed.
-    pub(crate) trouble: Option<String>,
+    pub(crate) last_error: Option<String>,
     /// What was written to managed objects, and the notes on it, if someone takes them.
     pub(crate) journal: Option<Vec<(Change, Vec<String>)>>,
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.observer.unsubscribe(&self.shared.hub, &self.group);
+        self.observer.unsubscribe(&self.shared.hub, &self.release);
     }
 }
 
 impl Driver {
-    pub(crate) fn new(shared: Arc<Shared>, group: Arc<str>, loader: Loader) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, release: Arc<str>, loader: Loader) -> Self {
         Self {
-            wake: shared.store.waker(&group),
-            observer: Observer::new(Arc::clone(&group)),
+            wake: shared.store.waker(&release),
+            observer: Observer::new(Arc::clone(&release)),
             records: Records::default(),
-            lens: Lens {
+            reader: ObjectReader {
                 client: shared.client.clone(),
                 discovery: Arc::clone(&shared.discovery),
                 catalog: Arc::default(),
-                group: Arc::clone(&group),
+                release: Arc::clone(&release),
                 loaded: Loaded::default(),
             },
-            stumbles: Stumbles::default(),
+            record_failures: RecordFailures::default(),
             attempt: Default::default(),
             rediscovery: (0, Instant::now()),
             recheck: None,
@@ -91,19 +91,19 @@ impl Driver {
             failures: 0,
             conflicts: 0,
             view: Records::default(),
-            trouble: None,
+            last_error: None,
             journal: None,
             shared,
-            group,
+            release,
             loader,
         }
     }
 
-    /// Drives the group until it has no record.
+    /// Drives the release until it has no record.
     pub(super) async fn run(mut self) {
         loop {
             match self.pass().await {
-                Next::Gone if self.shared.store.forget(&self.group) => return,
+                Next::Gone if self.shared.store.forget(&self.release) => return,
                 next => self.wait(next).await,
             }
         }
@@ -111,12 +111,12 @@ impl Driver {
 
     pub(crate) async fn wait(&self, next: Next) {
         match next {
-            // Without this, a group that needs no request to go on would keep its thread.
+            // Without this, a release that needs no request to go on would keep its thread.
             Next::Again => tokio::task::yield_now().await,
-            Next::Blind(Some(time)) | Next::Idle(Some(time)) => {
+            Next::Unknown(Some(time)) | Next::Idle(Some(time)) => {
                 drop(tokio::time::timeout_at(time, self.wake.notified()).await)
             }
-            Next::Blind(None) | Next::Idle(None) | Next::Gone => self.wake.notified().await,
+            Next::Unknown(None) | Next::Idle(None) | Next::Gone => self.wake.notified().await,
         }
     }
 
@@ -133,14 +133,14 @@ impl Driver {
         }
         match outcome {
             Ok(next) => {
-                (self.failures, self.trouble) = (0, None);
+                (self.failures, self.last_error) = (0, None);
                 next
             }
-            Err(trouble) => {
-                tracing::warn!(group = &*self.group, "{trouble}");
+            Err(last_error) => {
+                tracing::warn!(group = &*self.release, "{last_error}");
                 self.failures += 1;
-                self.trouble = Some(trouble);
-                Next::Blind(Some(Instant::now() + RETRY.after(self.failures)))
+                self.last_error = Some(last_error);
+                Next::Unknown(Some(Instant::now() + RETRY.after(self.failures)))
             }
         }
     }
@@ -153,7 +153,7 @@ impl Driver {
             }
             let (mut decision, coverage) = match self.narrowed() {
                 Some(revisions) => (self.decide(&revisions, freshness), Coverage::Changed),
-                None => (self.decide(&self.lens.loaded.revisions, freshness), Coverage::All),
+                None => (self.decide(&self.reader.loaded.revisions, freshness), Coverage::All),
             };
             if coverage == Coverage::All && decision.notes.reads.is_empty() {
                 self.take_note(&decision);
@@ -165,21 +165,21 @@ impl Driver {
                 self.observer.live.age_lists();
             }
             match action {
-                Action::Read => self.observer.read(&self.lens, decision.notes.reads).await,
-                Action::Relist => self.observer.read(&self.lens, decision.notes.old_lists).await,
+                Action::Read => self.observer.read(&self.reader, decision.notes.reads).await,
+                Action::Relist => self.observer.read(&self.reader, decision.notes.old_lists).await,
                 Action::StoreFacts => {
                     decision.sets.retain(|update| update.urgent);
                     decision.deployment = None;
                     self.store_statuses(decision).await?;
                 }
                 Action::Confirm => {
-                    let confirmed = self.shared.store.confirm(&self.group).await;
+                    let confirmed = self.shared.store.confirm(&self.release).await;
                     freshness =
-                        confirmed.map_err(|it| format!("cannot read the group afresh: {it}"))?;
+                        confirmed.map_err(|it| format!("cannot read the release afresh: {it}"))?;
                     continue;
                 }
                 Action::Repair => return Ok(self.repair(decision).await),
-                Action::RunChores => self.run_chores(decision.chores).await?,
+                Action::RunRecordOps => self.run_record_ops(decision.record_ops).await?,
                 Action::RunChanges => {
                     let gate = decision.gate();
                     self.run_changes(decision.changes, &gate).await;
@@ -194,12 +194,12 @@ impl Driver {
         }
     }
 
-    /// Keeps what later passes need of a decision on the whole group.
+    /// Keeps what later passes need of a decision on the whole release.
     fn take_note(&mut self, decision: &Decision) {
         if self.journal.is_some() {
             self.view = decision.overlay(&self.records);
         }
-        self.stumbles.retain(decision.record_op_ids());
+        self.record_failures.retain(decision.record_op_ids());
         self.dirty_since =
             decision.has_new_statuses().then(|| self.dirty_since.unwrap_or_else(Instant::now));
     }
@@ -208,10 +208,10 @@ impl Driver {
         let is_settled = decision.is_healthy(&self.records)
             && !decision.has_new_statuses()
             && self.journal.is_none()
-            && self.lens.loaded.contents().count() == 1;
+            && self.reader.loaded.contents().count() == 1;
         let (due, next_poll) = self.observer.schedule(decision.notes.polls);
         if !due.is_empty() {
-            self.observer.read(&self.lens, due).await;
+            self.observer.read(&self.reader, due).await;
             return Next::Again;
         }
         let wake = decision.notes.wake.map(|time| {
@@ -237,14 +237,14 @@ impl Driver {
     /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
     async fn observe(&mut self, freshness: Freshness) -> Result<Option<Next>, String> {
         let shared = Arc::clone(&self.shared);
-        let records = match shared.store.records(&self.group) {
-            Err(Unknown::Listing) => return Ok(Some(Next::Blind(None))),
+        let records = match shared.store.records(&self.release) {
+            Err(Unknown::Listing) => return Ok(Some(Next::Unknown(None))),
             records => records.map_err(|unknown| unknown.to_string())?,
         };
         if !std::mem::replace(&mut self.records, records).is_same(&self.records) {
             self.observer.live.touched = None;
         }
-        shared.metrics.observe(&self.group, &self.records);
+        shared.metrics.observe(&self.release, &self.records);
         if self.records.is_empty() {
             self.view = Records::default();
             return Ok(Some(Next::Gone));
@@ -259,30 +259,30 @@ impl Driver {
             .load(
                 &shared.client,
                 &shared.store,
-                &self.group,
+                &self.release,
                 &self.records,
                 with_template,
                 &catalog,
             )
             .await;
-        let has_changed = !loaded.is_same(&self.lens.loaded);
-        self.lens.catalog = catalog;
-        self.lens.loaded = loaded;
+        let has_changed = !loaded.is_same(&self.reader.loaded);
+        self.reader.catalog = catalog;
+        self.reader.loaded = loaded;
         if has_changed {
             self.observer.live.touched = None;
-            self.observer.subscribe(&self.lens, &shared.hub, &self.group, &self.wake);
+            self.observer.subscribe(&self.reader, &shared.hub, &self.release, &self.wake);
         }
         let attempt = self.records.attempt();
         let is_new_attempt = std::mem::replace(&mut self.attempt, attempt) != self.attempt;
         if is_new_attempt {
             self.observer.live.begin_attempt(self.records.installation());
-            self.stumbles = Stumbles::default();
+            self.record_failures = RecordFailures::default();
         }
         if has_changed
             || is_new_attempt
             || self.recheck.is_some_and(|(_, time)| time <= Instant::now())
         {
-            let denials = access::denials(&self.lens).await;
+            let denials = access::denials(&self.reader).await;
             let tries = self.recheck.map_or(1, |(tries, _)| tries + 1);
             self.recheck =
                 (!denials.is_empty()).then(|| (tries, Instant::now() + RETRY.after(tries)));
@@ -292,13 +292,13 @@ impl Driver {
         if freshness != Freshness::Cached {
             return Ok((!self.observer.is_current()).then_some(Next::Again));
         }
-        let news = self.observer.drain(&shared.hub, &self.group);
-        let listing = self.observer.catch_up(&self.lens, news).await;
+        let news = self.observer.drain(&shared.hub, &self.release);
+        let listing = self.observer.catch_up(&self.reader, news).await;
         if std::mem::take(&mut self.observer.has_progressed) {
             self.observer.live.hurry(Timestamp::now());
             self.rediscovery = (0, Instant::now());
         }
-        Ok(listing.map(|patience| Next::Blind(Some(patience))))
+        Ok(listing.map(|patience| Next::Unknown(Some(patience))))
     }
 
     async fn catalog(&mut self, freshness: Freshness) -> Result<Arc<Catalog>, Error> {
@@ -316,14 +316,14 @@ impl Driver {
 
     fn decide(&self, revisions: &[Revision], freshness: Freshness) -> Decision {
         planner::plan(&Situation {
-            group: &self.group,
+            name: &self.release,
             records: &self.records,
             revisions,
-            template: self.lens.loaded.template.as_ref(),
+            template: self.reader.loaded.template.as_ref(),
             live: &self.observer.live,
-            stumbles: &self.stumbles,
+            record_failures: &self.record_failures,
             freshness,
-            runner: self.shared.runner,
+            actor: self.shared.actor,
             now: Timestamp::now(),
         })
     }

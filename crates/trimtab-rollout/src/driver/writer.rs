@@ -20,7 +20,7 @@ use trimtab_object::{
     names::{FIELD_MANAGER, mark},
 };
 
-use super::{Lens, faults};
+use super::{ObjectReader, faults};
 use crate::{
     knowledge::{Fault, FaultKind},
     planner::{Change, Cluster, Verb, Work},
@@ -31,7 +31,7 @@ pub(crate) enum Effect {
     /// The object as it now is, or in a dry run as it would be. `before` is there if it was read.
     Stored {
         object: Value,
-        whole: bool,
+        is_full: bool,
         before: Option<Value>,
         notes: Vec<String>,
     },
@@ -42,18 +42,18 @@ pub(crate) enum Effect {
 }
 
 pub(crate) struct Writer {
-    lens: Lens,
+    reader: ObjectReader,
     dry_run: bool,
     effects: Mutex<Vec<(Change, Effect)>>,
 }
 
 impl Writer {
-    pub(crate) fn new(lens: Lens) -> Self {
-        Self { lens, dry_run: false, effects: Mutex::default() }
+    pub(crate) fn new(reader: ObjectReader) -> Self {
+        Self { reader, dry_run: false, effects: Mutex::default() }
     }
 
-    pub(crate) fn dry_run(lens: Lens) -> Self {
-        Self { dry_run: true, ..Self::new(lens) }
+    pub(crate) fn dry_run(reader: ObjectReader) -> Self {
+        Self { dry_run: true, ..Self::new(reader) }
     }
 
     pub(crate) fn into_effects(self) -> Vec<(Change, Effect)> {
@@ -63,12 +63,12 @@ impl Writer {
     async fn carry_out(&self, change: &Change) -> Effect {
         let item = &change.item;
         let key = &change.item.key;
-        let Some(served) = self.lens.catalog.get(key.kind()) else {
+        let Some(served) = self.reader.catalog.get(key.kind()) else {
             let message = format!("the cluster does not serve the kind {}", key.kind());
             return Effect::Failed(Fault { kind: FaultKind::Missing, message });
         };
         let mut write = Write {
-            lens: &self.lens,
+            reader: &self.reader,
             dry_run: self.dry_run,
             change,
             key,
@@ -120,7 +120,7 @@ impl Cluster for Writer {
 
 /// One change, on its way.
 struct Write<'a> {
-    lens: &'a Lens,
+    reader: &'a ObjectReader,
     dry_run: bool,
     change: &'a Change,
     key: &'a Key,
@@ -155,7 +155,7 @@ impl Write<'_> {
         let name = format!("{}.{}", self.served.plural, self.key.kind().group);
         let crd = Collection::of::<CustomResourceDefinition>(None)
             .get(&name)
-            .send_opt(&self.lens.client)
+            .send_opt(&self.reader.client)
             .await?;
         let crd: Value = crd.map(|reply| reply.json()).transpose()?.unwrap_or_default();
         let version = self.change.item.manifest.version();
@@ -178,33 +178,34 @@ impl Write<'_> {
                 self.definition().await?.at("schema.openAPIV3Schema"),
             );
         }
-        change.mark(&mut object, &self.lens.group);
+        change.mark(&mut object, &self.reader.release);
         Ok(object)
     }
 
     /// Every write leaves through here, and in a dry run asks the server to store nothing.
     async fn send(&self, call: Call) -> Result<Reply, Error> {
         let call = if self.dry_run { call.dry_run() } else { call };
-        call.as_user(self.user()).send(&self.lens.client).await
+        call.as_user(self.user()).send(&self.reader.client).await
     }
 
-    async fn store(&mut self, call: Call, whole: bool) -> Result<Effect, Error> {
-        let reply = self.send(if whole { call } else { call.metadata_only() }).await?;
+    async fn store(&mut self, call: Call, is_full: bool) -> Result<Effect, Error> {
+        let reply = self.send(if is_full { call } else { call.metadata_only() }).await?;
         self.notes.extend_from_slice(reply.warnings());
         Ok(Effect::Stored {
             object: reply.json()?,
-            whole,
+            is_full,
             before: None,
             notes: std::mem::take(&mut self.notes),
         })
     }
 
     async fn apply(&mut self, object: &Value) -> Result<Effect, Error> {
-        let whole = self.dry_run || self.lens.items(self.key).iter().any(|item| item.needs_whole());
+        let is_full =
+            self.dry_run || self.reader.items(self.key).iter().any(|item| item.needs_full_object());
         let apply = self.collection().apply(self.key.name(), FIELD_MANAGER, object);
         // An apply refuses unknown fields whatever this says. Without it the server parses the body a
         // second time, to look for the repeated keys that ours cannot have.
-        self.store(apply.param("fieldValidation", "Ignore"), whole).await
+        self.store(apply.param("fieldValidation", "Ignore"), is_full).await
     }
 
     async fn create(&mut self) -> Result<Effect, Error> {
@@ -254,7 +255,7 @@ impl Write<'_> {
     }
 
     async fn keep(&mut self, live: &Verdict) -> Result<Effect, Error> {
-        let mut patch = Change::unmarking(&self.lens.group);
+        let mut patch = Change::unmarking(&self.reader.release);
         patch["metadata"]["uid"] = live.uid.as_str().into();
         patch["metadata"]["resourceVersion"] = live.version.as_str().into();
         self.store(
@@ -288,7 +289,7 @@ impl Write<'_> {
         let wanted = values(self.change.item.object());
         let resource = self.served.nearest("");
         let all = super::list_related(
-            &self.lens.client,
+            &self.reader.client,
             &kinds::Related { resource, namespace: None, labels: None },
             self.user(),
         )
@@ -299,7 +300,7 @@ impl Write<'_> {
                 other.at("metadata.namespace").as_str(),
                 other.text("metadata.name"),
             );
-            let is_ours = other.label(mark::GROUP) == Some(&self.lens.group);
+            let is_ours = other.label(mark::GROUP) == Some(&self.reader.release);
             (key != *self.key && values(other).iter().any(|it| wanted.contains(it)))
                 .then_some((key, is_ours))
         });

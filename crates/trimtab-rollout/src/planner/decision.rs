@@ -23,7 +23,7 @@ pub(crate) struct Decision {
     pub(crate) sets: Vec<Update<ClusterObjectSet, ClusterObjectSetStatus>>,
     pub(crate) deployment: Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>>,
     /// Writes to trimtab's own records. No mode or pause holds these, except a new revision.
-    pub(crate) chores: Plan<Step>,
+    pub(crate) record_ops: Plan<Step>,
     /// Writes to managed objects.
     pub(crate) changes: Plan<Step>,
     /// Why no change may run.
@@ -32,7 +32,7 @@ pub(crate) struct Decision {
     pub(crate) plan_hash: Option<String>,
     pub(crate) notes: Notes,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
-    pub(super) suspicious: bool,
+    pub(super) needs_crd_check: bool,
 }
 
 /// Whether `test` is true of any step, and the gate's verdict on it.
@@ -60,7 +60,7 @@ impl Decision {
     }
 
     pub(crate) fn record_op_ids(&self) -> impl Iterator<Item = OpId> {
-        self.chores.steps().iter().filter_map(Step::record_op).map(RecordOp::id)
+        self.record_ops.steps().iter().filter_map(Step::record_op).map(RecordOp::id)
     }
 
     /// Whether a status that is to be stored rests on a list that is not fresh. Two drivers would
@@ -95,11 +95,13 @@ impl Decision {
     /// Whether reading the records afresh would let a step run.
     pub(crate) fn wants_confirmation(&self) -> bool {
         let waits = |plan, gate| has_step(plan, &gate, Step::waits_only_for_fresh_records);
-        self.suspicious || waits(&self.chores, Gate::open()) || waits(&self.changes, self.gate())
+        self.needs_crd_check
+            || waits(&self.record_ops, Gate::open())
+            || waits(&self.changes, self.gate())
     }
 
-    pub(crate) fn can_run_chores(&self) -> bool {
-        has_step(&self.chores, &Gate::open(), |_, verdict| verdict.is_none())
+    pub(crate) fn can_run_record_ops(&self) -> bool {
+        has_step(&self.record_ops, &Gate::open(), |_, verdict| verdict.is_none())
     }
 
     pub(crate) fn can_run_changes(&self) -> bool {
@@ -120,10 +122,10 @@ impl Decision {
             |it: &ObservedPhase| it.status == PhaseStatus::Ready && it.object_details.is_empty();
         status.observed_phases.iter().all(is_plain)
             && !self.sets.iter().any(|update| update.urgent)
-            && self.chores.is_empty()
+            && self.record_ops.is_empty()
             && self.changes.is_empty()
             && self.notes.polls.is_empty()
-            && self.notes.blind.is_none()
+            && self.notes.unreadable.is_none()
     }
 
     /// `records`, with this decision's statuses in place of the stored ones.

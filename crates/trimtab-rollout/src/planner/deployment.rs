@@ -20,7 +20,7 @@ use super::{
     revision::Revision,
     rollout,
     rollout::{Health, Proposal},
-    situation::{Freshness, Group, Runner},
+    situation::{Actor, Freshness, Release},
     status::Update,
     step::Step,
 };
@@ -46,32 +46,37 @@ pub(super) struct Progress {
 }
 
 /// What the template's revision would do, if it does not exist and is not made unasked.
-pub(super) fn propose(group: &Group<'_>) -> Option<(Proposal, Notes)> {
-    let deployment = group.records.live_deployment().filter(|_| group.records.lacks_revision())?;
-    let content = Arc::clone(group.template?);
-    Some(rollout::propose(group, &Revision { set: Arc::new(next_set(group, deployment)), content }))
+pub(super) fn propose(release: &Release<'_>) -> Option<(Proposal, Notes)> {
+    let deployment =
+        release.records.live_deployment().filter(|_| release.records.lacks_revision())?;
+    let content = Arc::clone(release.template?);
+    Some(rollout::propose(
+        release,
+        &Revision { set: Arc::new(next_set(release, deployment)), content },
+    ))
 }
 
 /// `None` without a deployment.
 pub(super) fn plan(
-    group: &Group<'_>,
+    release: &Release<'_>,
     health: &Health,
     changes: &[Step],
     proposal: Option<&Proposal>,
     notes: &Notes,
 ) -> Option<Progress> {
-    let deployment = group.records.live_deployment()?;
-    let Some(set) = group.records.current() else {
-        return Some(advance(group, deployment, proposal, notes));
+    let deployment = release.records.live_deployment()?;
+    let Some(set) = release.records.current() else {
+        return Some(advance(release, deployment, proposal, notes));
     };
-    let is_reviewed = group.mode != Mode::Enforce && !changes.is_empty() && notes.blind.is_none();
+    let is_reviewed =
+        release.mode != Mode::Enforce && !changes.is_empty() && notes.unreadable.is_none();
     let plan_hash = is_reviewed.then(|| reviewed(None, changes).hash().to_string());
-    Some(Progress { plan_hash, ..progress(group, deployment, set, health) })
+    Some(Progress { plan_hash, ..progress(release, deployment, set, health) })
 }
 
 /// The deployment's status, if it has changed. `steps` are those that a plan would show.
 pub(super) fn report(
-    group: &Group<'_>,
+    release: &Release<'_>,
     health: &Health,
     progress: &Progress,
     steps: &[Step],
@@ -79,14 +84,14 @@ pub(super) fn report(
     notes: &Notes,
 ) -> Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>> {
     let Progress { progressing, ref message, ref creation, ref plan_hash, .. } = *progress;
-    let record = &group.records.live_deployment()?.record;
-    let now = group.now;
+    let record = &release.records.live_deployment()?.record;
+    let now = release.now;
     let pending = creation.iter().chain(steps);
     let old = record.status.clone().unwrap_or_default();
     let mut status = ClusterObjectDeploymentStatus {
         observed_generation: record.metadata.generation,
         conditions: old.conditions.clone(),
-        revision: group.records.newest().map(|set| set.spec.revision),
+        revision: release.records.newest().map(|set| set.spec.revision),
         pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
         pending_count: pending.count().try_into().unwrap_or(i32::MAX),
         plan_hash: plan_hash.clone(),
@@ -97,7 +102,7 @@ pub(super) fn report(
         (_, Some(outage)) => (Available::Unavailable, &**outage),
         (_, None) => (Available::Available, "the objects are present and healthy"),
     };
-    let (converged, convergence) = match (&notes.blind, status.pending_count) {
+    let (converged, convergence) = match (&notes.unreadable, status.pending_count) {
         (Some(why), _) => (Converged::ReplanFailed, why.clone()),
         (None, 0) => (Converged::Converged, "nothing is pending".to_owned()),
         (None, 1) => (Converged::Pending, "1 step is pending".to_owned()),
@@ -150,7 +155,7 @@ pub(super) fn report(
 }
 
 fn progress(
-    group: &Group<'_>,
+    release: &Release<'_>,
     deployment: &Deployment,
     set: &ClusterObjectSet,
     health: &Health,
@@ -165,14 +170,14 @@ fn progress(
     let mut wake = None;
     let (progressing, message) = if set.is_completed() {
         (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"))
-    } else if group.mode == Mode::Observe {
+    } else if release.mode == Mode::Observe {
         (Progressing::Observing, format!("{name} is only observed"))
     } else if ready == Ready::InvalidSpecification {
         (Progressing::InvalidSpecification, format!("{name}: {why}"))
-    } else if deadline.is_some_and(|it| it <= group.now) && group.closed.is_none() {
+    } else if deadline.is_some_and(|it| it <= release.now) && release.closed.is_none() {
         (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
     } else {
-        wake = deadline.filter(|it| *it > group.now);
+        wake = deadline.filter(|it| *it > release.now);
         (Progressing::NewClusterObjectSetProgressing, format!("{name}: {why}"))
     };
     Progress { progressing, message, creation: None, plan_hash: None, wake }
@@ -180,21 +185,23 @@ fn progress(
 
 /// Makes the next revision, unless a mode, a pause or a missing approval holds it.
 fn advance(
-    group: &Group<'_>,
+    release: &Release<'_>,
     deployment: &Deployment,
     proposal: Option<&Proposal>,
     notes: &Notes,
 ) -> Progress {
     let set =
-        proposal.map_or_else(|| Arc::new(next_set(group, deployment)), |it| Arc::clone(&it.set));
+        proposal.map_or_else(|| Arc::new(next_set(release, deployment)), |it| Arc::clone(&it.set));
     let name = set.name_any();
     let op = RecordOp::CreateRevision(set);
-    let failure = group.stumbles.get(&op.id()).map(|it| &it.message);
+    let failure = release.record_failures.get(&op.id()).map(|it| &it.message);
     let creation = Step::from(op);
 
     let mut approval = Some(Hold::NotApproved);
     let mut plan_hash = None;
-    if let Some(proposal) = proposal.filter(|_| notes.blind.is_none() && notes.reads.is_empty()) {
+    if let Some(proposal) =
+        proposal.filter(|_| notes.unreadable.is_none() && notes.reads.is_empty())
+    {
         let plan = reviewed(Some(&creation), &proposal.steps);
         let approved = deployment.record.spec.approved_plan.clone().unwrap_or_default();
         let holds = plan.preview(&Gate::open().require_approval(approved));
@@ -202,8 +209,8 @@ fn advance(
             holds.map_or(approval, |holds| holds.into_iter().next().and_then(|(_, hold)| hold));
         plan_hash = Some(plan.hash().to_string());
     }
-    let hold = group.closed.clone().or(approval.filter(|_| group.mode == Mode::Approve));
-    let hold = hold.or((group.runner == Runner::Preview).then_some(Hold::Observing));
+    let hold = release.closed.clone().or(approval.filter(|_| release.mode == Mode::Approve));
+    let hold = hold.or((release.actor == Actor::Preview).then_some(Hold::Observing));
 
     let (progressing, message) = match (&hold, &plan_hash, failure) {
         (Some(Hold::Observing), ..) => {
@@ -211,16 +218,16 @@ fn advance(
         }
         (Some(Hold::NotApproved), Some(hash), _) => (
             Progressing::AwaitingApproval,
-            format!("{name} waits for: trimtab approve {} {hash}", group.group),
+            format!("{name} waits for: trimtab approve {} {hash}", release.name),
         ),
         (Some(Hold::NotApproved), None, _) => {
-            let why = notes.blind.as_deref().unwrap_or_default();
+            let why = notes.unreadable.as_deref().unwrap_or_default();
             (Progressing::AwaitingApproval, format!("the plan of {name} is not known yet: {why}"))
         }
         (hold, _, failure) => {
             let why = match (hold, failure) {
                 (Some(_), _) => "is not made while the release is paused".to_owned(),
-                _ if group.freshness == Freshness::Removing => {
+                _ if release.freshness == Freshness::Removing => {
                     "cannot be made: a CRD of trimtab's is missing or being deleted".to_owned()
                 }
                 (_, Some(failure)) => format!("cannot be made: {failure}"),
@@ -229,7 +236,7 @@ fn advance(
             (Progressing::NewClusterObjectSetProgressing, format!("{name} {why}"))
         }
     };
-    let creation = Some(creation.held(hold).irreversible(group.freshness));
+    let creation = Some(creation.held(hold).irreversible(release.freshness));
     Progress { progressing, message, creation, plan_hash, wake: None }
 }
 
@@ -240,18 +247,18 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     creation.cloned().into_iter().chain(changes).collect()
 }
 
-fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
+fn next_set(release: &Release<'_>, deployment: &Deployment) -> ClusterObjectSet {
     let record = &deployment.record;
-    let sets = &group.records.sets;
+    let sets = &release.records.sets;
     let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
     let content = record.spec.template.spec.clone();
     let spec = ClusterObjectSetSpec {
-        group: Some(group.group.to_owned()),
+        group: Some(release.name.to_owned()),
         revision,
         content,
         ..Default::default()
     };
-    let mut set = ClusterObjectSet::new(&format!("{}-{revision}", group.group), spec);
+    let mut set = ClusterObjectSet::new(&format!("{}-{revision}", release.name), spec);
 
     let template = record.spec.template.metadata.clone().unwrap_or_default();
     let mut labels = template.labels.unwrap_or_default();
@@ -259,7 +266,7 @@ fn next_set(group: &Group<'_>, deployment: &Deployment) -> ClusterObjectSet {
     labels.insert(record::TEMPLATE_HASH.to_owned(), deployment.hash.clone());
     set.metadata.labels = Some(labels);
 
-    let directive = records::directive(group.records, &set).unwrap_or_default();
+    let directive = records::directive(release.records, &set).unwrap_or_default();
     let operation = if directive.rollback {
         Operation::Rollback
     } else if directive.adopt || sets.iter().any(|it| it.is_completed() || records::is_restored(it))

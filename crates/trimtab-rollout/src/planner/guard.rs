@@ -13,7 +13,7 @@ use super::{
     harm::{Basis, Cause, Harm, Outlook, Subject},
     notes::{Loss, Notes, Read},
     permission::Permissions,
-    situation::Group,
+    situation::Release,
     verb::Verb,
 };
 use crate::{
@@ -69,7 +69,7 @@ pub(super) enum Ruling {
 
 /// The guard of one operation: a revision's rollout, or a teardown.
 pub(super) struct Guard<'a> {
-    group: &'a Group<'a>,
+    release: &'a Release<'a>,
     permissions: Permissions,
     /// A stored format, as part of each loss's id.
     operation: String,
@@ -80,29 +80,29 @@ pub(super) struct Guard<'a> {
 
 impl<'a> Guard<'a> {
     /// Of the rollout of `set`, with the pruning that follows it.
-    pub(super) fn of_rollout(group: &'a Group<'a>, set: &ClusterObjectSet) -> Self {
+    pub(super) fn of_rollout(release: &'a Release<'a>, set: &ClusterObjectSet) -> Self {
         Self {
-            group,
-            permissions: Permissions::of_rollout(group.records, set),
+            release,
+            permissions: Permissions::of_rollout(release.records, set),
             operation: set.metadata.name.clone().unwrap_or_default(),
             is_rollback: set.operation() == Some(Operation::Rollback),
-            removes_freely: group.records.guard_level() == GuardLevel::Nowhere,
+            removes_freely: release.records.guard_level() == GuardLevel::Nowhere,
         }
     }
 
     /// Of whichever operation removes what the retiring revisions hold.
-    pub(super) fn of_removal(group: &'a Group<'a>) -> Self {
-        if let Some(newest) = group.active.last().filter(|it| !group.is_doomed(&it.set)) {
-            return Self::of_rollout(group, &newest.set);
+    pub(super) fn of_removal(release: &'a Release<'a>) -> Self {
+        if let Some(newest) = release.active.last().filter(|it| !release.is_doomed(&it.set)) {
+            return Self::of_rollout(release, &newest.set);
         }
         // The last revision is the last to finish, and a later installation would add another.
-        let last = group.revisions.last().map_or("", |it| it.name());
+        let last = release.revisions.last().map_or("", |it| it.name());
         Self {
-            group,
-            permissions: Permissions::of_teardown(group.records),
+            release,
+            permissions: Permissions::of_teardown(release.records),
             operation: format!("teardown of {last}"),
             is_rollback: false,
-            removes_freely: group.records.guard_level() != GuardLevel::Everywhere,
+            removes_freely: release.records.guard_level() != GuardLevel::Everywhere,
         }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Guard<'a> {
         else {
             return Ruling::Plan(Mark::HARMLESS);
         };
-        let (outlook, basis) = Subject { item, verb, live, cause }.outlook(self.group);
+        let (outlook, basis) = Subject { item, verb, live, cause }.outlook(self.release);
         notes.old_lists.extend(outdated(&basis));
         let harm = match outlook {
             Outlook::Harmless => return Ruling::Plan(Mark { loss: None, basis }),
@@ -159,7 +159,7 @@ impl<'a> Guard<'a> {
     /// The loss of removing an object that could not even be read, if that needs to be allowed.
     pub(super) fn rule_unseen(&self, item: &Item, why: &str) -> Option<Arc<Loss>> {
         let loss = self.loss(item, Verb::Delete, "", &Harm::Unknown(why.to_owned()));
-        let is_guarded = item.manifest.rules.holds != trimtab_object::kinds::Holds::Nothing
+        let is_guarded = item.manifest.rules.contains != trimtab_object::kinds::Contains::Nothing
             && !self.is_unguarded(item, &Harm::Contents(Vec::new()))
             && (loss.is_allowed || !self.is_rollback);
         is_guarded.then(|| Arc::new(loss))

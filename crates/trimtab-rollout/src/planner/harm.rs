@@ -2,12 +2,12 @@
 
 use trimtab_object::{
     key::{GroupKind, Key},
-    kinds::{self, Holds, schema::Service},
-    live::{Sync, Verdict},
-    loss::{Held, Impact, Misfit},
+    kinds::{self, Contains, schema::Service},
+    live::{SyncState, Verdict},
+    loss::{Contained, Impact, Misfit},
 };
 
-use super::{notes::Read, situation::Group, verb::Verb};
+use super::{notes::Read, situation::Release, verb::Verb};
 use crate::{
     content::{Content, Item},
     knowledge::Inspection,
@@ -45,7 +45,7 @@ pub(super) struct Subject<'a> {
 #[derive(Debug)]
 pub(super) enum Harm {
     /// The object's own data, and these objects inside it.
-    Contents(Vec<Held>),
+    Contents(Vec<Contained>),
     /// The claims that a workload has made.
     Claims,
     /// Resources that do not fit their CRD any more.
@@ -69,54 +69,56 @@ pub(super) enum Outlook {
 pub(super) type Basis = Option<(Read, bool)>;
 
 impl Subject<'_> {
-    pub(super) fn outlook(&self, group: &Group<'_>) -> (Outlook, Basis) {
+    pub(super) fn outlook(&self, release: &Release<'_>) -> (Outlook, Basis) {
         let Self { item, verb, live, cause } = *self;
         let rules = item.manifest.rules;
-        let is_ours = group.owns(&item.key, live);
-        let is_changed = !is_ours || live.sync(&item.manifest, group.group) != Sync::Same;
-        match (verb, rules.holds, cause) {
+        let is_ours = release.owns(&item.key, live);
+        let is_changed = !is_ours || live.sync(&item.manifest, release.name) != SyncState::Same;
+        match (verb, rules.contains, cause) {
             (Verb::Create | Verb::Keep, ..) => (Outlook::Harmless, None),
-            (Verb::Delete, Holds::Nothing, _) if live.deletes_claims => {
+            (Verb::Delete, Contains::Nothing, _) if live.deletes_claims => {
                 (Outlook::Harmful(Harm::Claims), None)
             }
-            (Verb::Delete | Verb::Replace, Holds::Data, _)
+            (Verb::Delete | Verb::Replace, Contains::Data, _)
             | (
                 Verb::Delete | Verb::Replace,
-                Holds::Namespace | Holds::Instances,
+                Contains::Namespace | Contains::Instances,
                 Cause::Repair(_) | Cause::CleanUp,
             ) => (Outlook::Harmful(Harm::Contents(Vec::new())), None),
-            (Verb::Delete | Verb::Replace, Holds::Namespace | Holds::Instances, _) => {
-                let contents = group.live.contents.get(&item.key);
+            (Verb::Delete | Verb::Replace, Contains::Namespace | Contains::Instances, _) => {
+                let contents = release.live.contents.get(&item.key);
                 judge(Read::Contents(item.key.clone()), contents, |held| {
-                    self.of_contents(group, held)
+                    self.of_contents(release, held)
                 })
             }
-            (Verb::Update | Verb::Adopt, Holds::Instances, _) if is_changed => self.of_write(group),
+            (Verb::Update | Verb::Adopt, Contains::Instances, _) if is_changed => {
+                self.of_write(release)
+            }
             (Verb::Adopt | Verb::Replace, _, Cause::Rollout(_))
                 if rules.secret_field.is_some() && !is_ours =>
             {
-                self.of_write(group)
+                self.of_write(release)
             }
             _ => (Outlook::Harmless, None),
         }
     }
 
-    fn of_contents(&self, group: &Group<'_>, held: &[Held]) -> Outlook {
+    fn of_contents(&self, release: &Release<'_>, held: &[Contained]) -> Outlook {
         let Cause::Removal(removal) = self.cause else {
             return match held.iter().find(|it| it.is_marked_to_keep) {
                 Some(kept) => Outlook::Shelters(kept.key.clone()),
                 None => Outlook::Harmful(Harm::Contents(held.to_vec())),
             };
         };
-        let stays = |it: &&Held| match it.written_by_us {
-            true => it.group.as_deref() != Some(group.group) || !removal.deletes(&it.key),
+        let stays = |it: &&Contained| match it.written_by_us {
+            true => it.release.as_deref() != Some(release.name) || !removal.deletes(&it.key),
             false => it.is_marked_to_keep,
         };
         if let Some(staying) = held.iter().find(stays) {
             return Outlook::Shelters(staying.key.clone());
         }
         // Such a resource follows its owner, which is the release's or is counted by itself.
-        let follows_owner = |it: &Held| {
+        let follows_owner = |it: &Contained| {
             it.owners.iter().any(|(kind, name)| {
                 let mut places = [it.key.namespace(), None].into_iter();
                 removal.deletes_crd_of(kind)
@@ -124,21 +126,23 @@ impl Subject<'_> {
                         .any(|namespace| removal.deletes(&Key::new(kind.clone(), namespace, name)))
             })
         };
-        let is_lost = |it: &&Held| {
-            kinds::of(it.key.kind()).holds == Holds::Data || !it.written_by_us && !follows_owner(it)
+        let is_lost = |it: &&Contained| {
+            kinds::of(it.key.kind()).contains == Contains::Data
+                || !it.written_by_us && !follows_owner(it)
         };
         Outlook::Harmful(Harm::Contents(held.iter().filter(is_lost).cloned().collect()))
     }
 
-    fn of_write(&self, group: &Group<'_>) -> (Outlook, Basis) {
+    fn of_write(&self, release: &Release<'_>) -> (Outlook, Basis) {
         let (key, digest) = (&self.item.key, self.item.manifest.digest);
-        let impact = group.live.impacts.get(&(key.clone(), digest));
+        let impact = release.live.impacts.get(&(key.clone(), digest));
         let impact = impact.filter(|it| it.version == self.live.version);
         let (outlook, basis) =
             judge(Read::Impact(key.clone(), digest), impact, |impact| match impact {
                 Impact::None => Outlook::Harmless,
                 Impact::Resources(misfits) => {
-                    let misfits = misfits.iter().filter_map(|it| self.remaining(group, it.clone()));
+                    let misfits =
+                        misfits.iter().filter_map(|it| self.remaining(release, it.clone()));
                     unless_empty(misfits.collect(), Harm::Resources)
                 }
                 Impact::Keys { overwritten, others } => {
@@ -153,9 +157,9 @@ impl Subject<'_> {
     }
 
     /// The release's own resource loses nothing that the same revision rewrites or drops anyway.
-    fn remaining(&self, group: &Group<'_>, mut misfit: Misfit) -> Option<Misfit> {
+    fn remaining(&self, release: &Release<'_>, mut misfit: Misfit) -> Option<Misfit> {
         if let Cause::Rollout(content) | Cause::Repair(content) = self.cause
-            && misfit.group.as_deref() == Some(group.group)
+            && misfit.release.as_deref() == Some(release.name)
             && content
                 .find(&misfit.key)
                 .is_none_or(|(_, it)| Some(it.manifest.digest) != misfit.digest)
@@ -206,7 +210,7 @@ impl Harm {
     pub(super) fn may_strike_others(&self, item: &Item) -> bool {
         match self {
             Self::Contents(held) => {
-                item.manifest.rules.holds == Holds::Instances && !held.is_empty()
+                item.manifest.rules.contains == Contains::Instances && !held.is_empty()
             }
             Self::Claims => false,
             Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,

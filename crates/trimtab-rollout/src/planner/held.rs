@@ -9,7 +9,7 @@ use super::{
     notes::Loss,
     operation::RecordOp,
     permission::{annotated, observed_permissions, stored_ids},
-    situation::Group,
+    situation::Release,
     step::Step,
 };
 use crate::{
@@ -55,14 +55,14 @@ pub(super) enum Outcome {
 }
 
 /// `due` are the changes that could run now.
-pub(super) fn plan(group: &Group<'_>, losses: &[Arc<Loss>], due: &[Step]) -> Outcome {
+pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) -> Outcome {
     let held = Vec::from_iter(losses.iter().map(|it| &**it).filter(|loss| !loss.is_allowed));
     let ids = ids(held.iter().copied());
     if ids.is_empty() {
         return Outcome::NoneHeld;
     }
     let hash = hash(&ids);
-    let records = group.records;
+    let records = release.records;
     let is_allowed = |it| annotation(it, record::ALLOW_DESTROY).is_some_and(|it| it.trim() == hash);
     if annotated(records).any(is_allowed) {
         let store = |set: &Arc<ClusterObjectSet>| {
@@ -81,7 +81,7 @@ pub(super) fn plan(group: &Group<'_>, losses: &[Arc<Loss>], due: &[Step]) -> Out
         stopped: due.filter_map(|step| Some(step.change()?.revision.to_string())).collect(),
         advice: format!(
             "To allow it, run `trimtab approve {} {hash}`, annotate {target} with {}={hash}, or pass --allow-destroy",
-            group.group,
+            release.name,
             record::ALLOW_DESTROY
         ),
         status: HeldLosses {

@@ -1,6 +1,6 @@
-//! The planner of one group: a pure function from what is known to what should be done.
+//! The planner of one release: a pure function from what is known to what should be done.
 //!
-//! It returns every step that the group needs, held or not, and every status. It acts only on
+//! It returns every step that the release needs, held or not, and every status. It acts only on
 //! stored statuses, so nothing is written on the strength of a fact that a crash would lose. It
 //! names no kind of object.
 
@@ -31,36 +31,36 @@ pub(crate) use notes::{Loss, Read};
 pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp};
 pub(crate) use permission::observed_permissions;
 pub(crate) use records::{Attempt, Deployment, Record, Records, copied_controls};
-pub(crate) use retries::Stumbles;
+pub(crate) use retries::RecordFailures;
 pub(crate) use revision::Revision;
-use situation::Group;
-pub(crate) use situation::{Freshness, Runner, Situation};
+use situation::Release;
+pub(crate) use situation::{Actor, Freshness, Situation};
 #[cfg(test)]
 pub(crate) use status::Update;
 pub(crate) use step::{Change, Cluster, Step, Work};
 use trimtab_plan::Plan;
-pub(crate) use upkeep::due as chores_due;
+pub(crate) use upkeep::due as is_upkeep_due;
 pub use verb::Verb;
 
 pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
-    let group = &Group::new(situation);
+    let release = &Release::new(situation);
 
     // 1. The changes to managed objects: of active revisions, of retiring ones, and of one to come.
-    let rollout = rollout::plan(group);
-    let retirement = retire::plan(group);
+    let rollout = rollout::plan(release);
+    let retirement = retire::plan(release);
     let changes = Plan::from_iter(rollout.steps.into_iter().chain(retirement.steps));
     let notes = rollout.notes.and(retirement.notes);
-    let (proposal, notes) = match deployment::propose(group) {
+    let (proposal, notes) = match deployment::propose(release) {
         Some((proposal, proposed)) => (Some(proposal), notes.and_proposed(proposed)),
         None => (None, notes),
     };
     let shown = proposal.as_ref().map_or(changes.steps(), |proposal| &proposal.steps);
     let progress =
-        deployment::plan(group, &rollout.health, changes.steps(), proposal.as_ref(), &notes);
+        deployment::plan(release, &rollout.health, changes.steps(), proposal.as_ref(), &notes);
 
     // 2. The losses that wait to be allowed.
-    let due = if group.closed.is_none() && proposal.is_none() { changes.steps() } else { &[] };
-    let (held, allowing) = match held::plan(group, &step::losses(shown, &notes.stepless), due) {
+    let due = if release.closed.is_none() && proposal.is_none() { changes.steps() } else { &[] };
+    let (held, allowing) = match held::plan(release, &step::losses(shown, &notes.stepless), due) {
         held::Outcome::NoneHeld => (None, Vec::new()),
         held::Outcome::Held(report) => (Some(report), Vec::new()),
         held::Outcome::Allowed(steps) => (None, steps),
@@ -70,29 +70,29 @@ pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
     let drafts = rollout.statuses.into_iter().chain(retirement.statuses);
     let sets = status::updates(drafts, held.as_ref());
     let deployment = progress.as_ref().and_then(|progress| {
-        deployment::report(group, &rollout.health, progress, shown, held.as_ref(), &notes)
+        deployment::report(release, &rollout.health, progress, shown, held.as_ref(), &notes)
     });
 
     // 4. The operations on trimtab's own records.
     let (creation, plan_hash, deadline) =
         progress.map(|it| (it.creation, it.plan_hash, it.wake)).unwrap_or_default();
-    let (upkeep, of_upkeep) = upkeep::plan(group, &retirement.done);
-    let (chores, of_retries) =
-        upkeep::back_off(group, creation.into_iter().chain(allowing).chain(upkeep));
+    let (upkeep, of_upkeep) = upkeep::plan(release, &retirement.done);
+    let (record_ops, of_retries) =
+        upkeep::back_off(release, creation.into_iter().chain(allowing).chain(upkeep));
 
     let mut notes = notes.and(of_upkeep).and(of_retries);
     notes.wake_at(deadline);
-    notes.wake_at(group.pauses.next_end(group.now));
+    notes.wake_at(release.pauses.next_end(release.now));
     let mut decision = Decision {
         sets,
         deployment,
-        chores,
+        record_ops,
         changes,
-        closed: group.closed.clone(),
+        closed: release.closed.clone(),
         proposal,
         plan_hash,
         notes,
-        suspicious: retirement.suspicious,
+        needs_crd_check: retirement.needs_crd_check,
     };
     decision.renew_reads();
     decision

@@ -63,7 +63,7 @@ pub(crate) struct Notes {
     /// When the passing of time alone changes the decision.
     pub(crate) wake: Option<Timestamp>,
     /// What could not be found out, if anything.
-    pub(crate) blind: Option<String>,
+    pub(crate) unreadable: Option<String>,
     pub(crate) stepless: Stepless,
 }
 
@@ -90,7 +90,7 @@ impl Notes {
         self.polls.extend(later.polls);
         self.old_lists.extend(later.old_lists);
         self.wake_at(later.wake);
-        self.blind = self.blind.or(later.blind);
+        self.unreadable = self.unreadable.or(later.unreadable);
         self.stepless.remarks.extend(later.stepless.remarks);
         self.stepless.losses.extend(later.stepless.losses);
         self.stepless.spared.extend(later.stepless.spared);

@@ -1,4 +1,4 @@
-//! trimtab's own objects in the API server: all that it stores for one group.
+//! trimtab's own objects in the API server: all that it stores for one release.
 
 use std::sync::Arc;
 
@@ -60,7 +60,7 @@ impl Deployment {
     }
 }
 
-/// What the API server stores for one group.
+/// What the API server stores for one release.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Records {
     pub(crate) deployment: Option<Deployment>,

@@ -14,21 +14,21 @@ use crate::api::ClusterObjectSet;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 
 #[derive(Clone, Debug)]
-pub(super) struct Stumble {
+pub(super) struct RecordFailure {
     pub(super) message: String,
     pub(super) retry_at: Timestamp,
     failures: u32,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Stumbles(BTreeMap<OpId, Stumble>);
+pub(crate) struct RecordFailures(BTreeMap<OpId, RecordFailure>);
 
-impl Stumbles {
+impl RecordFailures {
     /// `random` is from 0 to 1.
     pub(crate) fn failed(&mut self, op: OpId, message: String, now: Timestamp, random: f64) {
         let failures = self.0.get(&op).map_or(1, |earlier| earlier.failures + 1);
         let retry_at = now.saturating_add(RETRY.after_with(failures, random)).unwrap_or(now);
-        self.0.insert(op, Stumble { message, retry_at, failures });
+        self.0.insert(op, RecordFailure { message, retry_at, failures });
     }
 
     /// Forgets the operations that are no longer needed.
@@ -37,7 +37,7 @@ impl Stumbles {
         self.0.retain(|op, _| planned.contains(op));
     }
 
-    pub(super) fn get(&self, op: &OpId) -> Option<&Stumble> {
+    pub(super) fn get(&self, op: &OpId) -> Option<&RecordFailure> {
         self.0.get(op)
     }
 

@@ -46,7 +46,7 @@ impl Revision {
 
     /// Like [`problem`](Self::problem), for a phase that may have been written. A phase's digest is
     /// stored before any of its objects, though a restore loses it.
-    pub(super) fn blind_spot(&self, phase: usize) -> Option<Problem> {
+    pub(super) fn unreadable_write(&self, phase: usize) -> Option<Problem> {
         let status = self.set.status.as_ref();
         let was_read = status
             .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use trimtab_object::{key::Key, live::Verdict};
 use trimtab_plan::Hold;
 
-use super::{records, records::Records, retries::Stumbles, revision::Revision};
+use super::{records, records::Records, retries::RecordFailures, revision::Revision};
 use crate::{
     api::{ClusterObjectSet, Mode, Pauses, annotation},
     content::Content,
@@ -29,7 +29,7 @@ pub(crate) enum Freshness {
 
 /// Who runs the plan, which decides the provenance that it records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Runner {
+pub(crate) enum Actor {
     Controller {
         version: &'static str,
     },
@@ -42,21 +42,22 @@ pub(crate) enum Runner {
 
 /// Everything that a decision rests on.
 pub(crate) struct Situation<'a> {
-    pub(crate) group: &'a str,
+    /// The release's name.
+    pub(crate) name: &'a str,
     pub(crate) records: &'a Records,
     /// The sets of `records` that are not finished, in ascending order.
     pub(crate) revisions: &'a [Revision],
     /// The template's objects, while it has no revision and none can be made unasked.
     pub(crate) template: Option<&'a Arc<Content>>,
     pub(crate) live: &'a Live,
-    pub(crate) stumbles: &'a Stumbles,
+    pub(crate) record_failures: &'a RecordFailures,
     pub(crate) freshness: Freshness,
-    pub(crate) runner: Runner,
+    pub(crate) actor: Actor,
     pub(crate) now: Timestamp,
 }
 
 /// The situation, and what several parts of the planner derive from it.
-pub(super) struct Group<'a> {
+pub(super) struct Release<'a> {
     situation: &'a Situation<'a>,
     pub(super) pauses: Pauses,
     pub(super) mode: Mode,
@@ -66,7 +67,7 @@ pub(super) struct Group<'a> {
     pub(super) closed: Option<Hold>,
 }
 
-impl<'a> std::ops::Deref for Group<'a> {
+impl<'a> std::ops::Deref for Release<'a> {
     type Target = Situation<'a>;
 
     fn deref(&self) -> &Self::Target {
@@ -74,12 +75,12 @@ impl<'a> std::ops::Deref for Group<'a> {
     }
 }
 
-impl<'a> Group<'a> {
+impl<'a> Release<'a> {
     pub(super) fn new(situation: &'a Situation<'a>) -> Self {
         let records = situation.records;
         let (pauses, mode) = (records.pauses(), records.mode());
         let active = Vec::from_iter(situation.revisions.iter().filter(|it| it.set.is_active()));
-        // Without its deployment, an observed group may still let go of its objects.
+        // Without its deployment, an observed release may still let go of its objects.
         let is_tearing_down = records.live_deployment().is_none() && active.is_empty();
         let closed = match mode {
             _ if pauses.release.holds_at(situation.now) => Some(Hold::Paused),
@@ -90,19 +91,19 @@ impl<'a> Group<'a> {
         Self { situation, pauses, mode, active, last_completed, closed }
     }
 
-    /// Whether a live object is the group's: it has the label, and our entry or a digest of ours.
+    /// Whether a live object is the release's: it has the label, and our entry or a digest of ours.
     /// Some controllers copy labels to objects of their own.
     pub(super) fn owns(&self, key: &Key, verdict: &Verdict) -> bool {
         let holds = |it: &Revision| {
             it.content.find(key).is_some_and(|(_, it)| Some(it.manifest.digest) == verdict.digest)
         };
-        verdict.group.as_deref() == Some(self.group)
+        verdict.release.as_deref() == Some(self.name)
             && (verdict.has_our_entry || self.revisions.iter().any(holds))
     }
 
-    /// The number of the revision that last wrote an object, if that is one of this group.
-    pub(super) fn stamp(&self, verdict: &Verdict) -> Option<i64> {
-        verdict.revision.as_deref()?.strip_prefix(self.group)?.strip_prefix('-')?.parse().ok()
+    /// The number of the revision that last wrote an object, if that is one of this release.
+    pub(super) fn last_writer(&self, verdict: &Verdict) -> Option<i64> {
+        verdict.revision.as_deref()?.strip_prefix(self.name)?.strip_prefix('-')?.parse().ok()
     }
 
     /// Whether the set's deployment is gone or going, so that the set is about to be deleted.

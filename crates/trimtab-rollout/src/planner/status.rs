@@ -236,8 +236,8 @@ pub(super) fn rolling(
     }
     status.object_counts = Some(counts);
 
-    let troubled: Vec<_> = tallies.iter().filter(|tally| tally.counts_now()).collect();
-    let ready = match troubled.iter().map(|tally| tally.worst()).max() {
+    let unready: Vec<_> = tallies.iter().filter(|tally| tally.counts_now()).collect();
+    let ready = match unready.iter().map(|tally| tally.worst()).max() {
         None => Ready::AllObjectsReady,
         Some(Some(Blocker::Invalid)) => Ready::InvalidSpecification,
         Some(Some(Blocker::Collision)) => Ready::ObjectCollision,
@@ -248,7 +248,7 @@ pub(super) fn rolling(
         Some(_) => Ready::ObjectsNotReady,
     };
     let phases =
-        troubled.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
+        unready.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
     let message = match ready {
         Ready::AllObjectsReady if counts.total == 1 => "its object is ready".to_owned(),
         Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),

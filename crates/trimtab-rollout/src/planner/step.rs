@@ -1,4 +1,4 @@
-//! The steps of a group's plan, as plain data.
+//! The steps of a release's plan, as plain data.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -42,18 +42,18 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    /// The merge patch by which `group` lets go of an object. The digest stays, and with it our
+    /// The merge patch by which `release` lets go of an object. The digest stays, and with it our
     /// entry, by which a kept object is known in its Namespace.
-    pub(crate) fn unmarking(group: &str) -> serde_json::Value {
+    pub(crate) fn unmarking(release: &str) -> serde_json::Value {
         serde_json::json!({"metadata": {
             "labels": {mark::GROUP: null},
-            "annotations": {mark::REVISION: format!("{group}{}", mark::KEPT), mark::PHASE: null},
+            "annotations": {mark::REVISION: format!("{release}{}", mark::KEPT), mark::PHASE: null},
         }})
     }
 
     /// Adds trimtab's marks to the item's manifest.
-    pub(crate) fn mark(&self, object: &mut serde_json::Value, group: &str) {
-        map_at(object, &["metadata", "labels"]).insert(mark::GROUP.to_owned(), group.into());
+    pub(crate) fn mark(&self, object: &mut serde_json::Value, release: &str) {
+        map_at(object, &["metadata", "labels"]).insert(mark::GROUP.to_owned(), release.into());
         let annotations = map_at(object, &["metadata", "annotations"]);
         annotations.insert(mark::DIGEST.to_owned(), self.item.manifest.digest.to_string().into());
         annotations.insert(mark::REVISION.to_owned(), (*self.revision).into());
@@ -187,7 +187,7 @@ impl trimtab_plan::Step for Step {
 
     fn hold(&self) -> Option<Hold> {
         self.hold.clone().or_else(|| match self.freshness? {
-            Freshness::Cached => Some(Hold::Waiting("a fresh read of the group".into())),
+            Freshness::Cached => Some(Hold::Waiting("a fresh read of the release".into())),
             Freshness::Confirmed(_) => None,
             Freshness::Removing => {
                 Some(Hold::Waiting("trimtab's CRDs, which are being removed".into()))

@@ -9,7 +9,7 @@ use std::{cmp::Reverse, sync::Arc};
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
     key::{GroupKind, Key},
-    kinds::{self, Holds, Rank},
+    kinds::{self, Contains, Rank},
     live::Verdict,
     manifest::KeepMark,
 };
@@ -21,7 +21,7 @@ use super::{
     harm::{Cause, Removal},
     notes::{Notes, Read},
     revision::Revision,
-    situation::{Group, Runner},
+    situation::{Actor, Release},
     status,
     step::{Change, Step, Work},
     teardown::{Fate, fate},
@@ -31,14 +31,14 @@ use crate::{api::ObjectDetail, content::Item, knowledge::Seen};
 
 /// The steps that will follow once `newest` completes and `older` are archived.
 pub(super) fn foresee(
-    group: &Group<'_>,
+    release: &Release<'_>,
     newest: &Revision,
     older: &[&Revision],
     notes: &mut Notes,
 ) -> Vec<Step> {
     let sweep = Sweep {
-        group,
-        guard: Guard::of_rollout(group, &newest.set),
+        release,
+        guard: Guard::of_rollout(release, &newest.set),
         wanted: &[newest],
         retiring: older,
         hold: Some(Hold::Waiting(format!("{} to complete", newest.name()).into())),
@@ -48,7 +48,7 @@ pub(super) fn foresee(
 
 /// What a revision has still to remove.
 #[derive(Default)]
-pub(super) struct Rest {
+pub(super) struct Remaining {
     /// Why nothing can be removed.
     pub(super) stopped: Option<String>,
     /// The phase of each object, with a detail if it is its turn.
@@ -85,7 +85,7 @@ impl Leftover<'_> {
 }
 
 pub(super) struct Sweep<'a> {
-    pub(super) group: &'a Group<'a>,
+    pub(super) release: &'a Release<'a>,
     pub(super) guard: Guard<'a>,
     pub(super) wanted: &'a [&'a Revision],
     /// In ascending order.
@@ -112,14 +112,14 @@ impl Sweep<'_> {
     }
 
     fn is_marked_live(&self, item: &Item) -> bool {
-        matches!(self.group.live.seen(&item.key), Seen::Present(it) if it.is_marked_to_keep(&item.manifest))
+        matches!(self.release.live.seen(&item.key), Seen::Present(it) if it.is_marked_to_keep(&item.manifest))
     }
 
     /// Why a dropped object is kept, by the manifest that last listed it and by its own marks.
     fn reason_to_keep(&self, revision: &Revision, item: &Item) -> Option<&'static str> {
         let manifest = &item.manifest;
         let controls = &item.manifest.controls;
-        if fate(self.group, &revision.set) != Fate::Delete {
+        if fate(self.release, &revision.set) != Fate::Delete {
             Some("the release lets go of its objects")
         } else if controls.deletion != DeletionPolicy::Delete
             || !controls.policy.allows(Action::Delete)
@@ -141,20 +141,21 @@ impl Sweep<'_> {
         }
     }
 
-    pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Rest {
-        let group = self.group;
+    pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Remaining {
+        let release = self.release;
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
-        let own = (fate(group, &revision.set) == Fate::Delete).then_some(&revision);
+        let own = (fate(release, &revision.set) == Fate::Delete).then_some(&revision);
         let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
-        let unreadable = unreadable
-            .or_else(|| later.iter().chain(own).find_map(|it| it.first(Revision::blind_spot)));
+        let unreadable = unreadable.or_else(|| {
+            later.iter().chain(own).find_map(|it| it.first(Revision::unreadable_write))
+        });
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
-            notes.blind.get_or_insert_with(|| why.clone());
-            return Rest { stopped: Some(why), ..Rest::default() };
+            notes.unreadable.get_or_insert_with(|| why.clone());
+            return Remaining { stopped: Some(why), ..Remaining::default() };
         }
-        let mut rest = Rest::default();
+        let mut remaining = Remaining::default();
         let mut leftovers = Vec::new();
         for (position, phase) in revision.content.phases.iter().enumerate() {
             for item in &phase.items {
@@ -165,11 +166,11 @@ impl Sweep<'_> {
                     continue;
                 }
                 if later.iter().any(|it| it.content.lists(key)) {
-                    rest.defers = true;
+                    remaining.defers = true;
                     continue;
                 }
-                match group.live.seen(key) {
-                    Seen::Present(live) if group.owns(key, &live) => {
+                match release.live.seen(key) {
+                    Seen::Present(live) if release.owns(key, &live) => {
                         let (verb, mark) = Mark::of_keeping();
                         let order = Reverse((position + 1, item.rank));
                         let kept = Leftover {
@@ -182,24 +183,24 @@ impl Sweep<'_> {
                             note: None,
                             is_in_use: false,
                         };
-                        leftovers.extend(self.judge(revision, kept, &mut rest, notes));
+                        leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
                     }
                     // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
-                    Seen::Unlabelled(_) if self.hold.is_some() || group.live.is_forbidden(item) => {
-                    }
+                    Seen::Unlabelled(_)
+                        if self.hold.is_some() || release.live.is_forbidden(item) => {}
                     Seen::Unread | Seen::Unlabelled(_) => {
                         notes.reads.push(Read::Object(key.clone()));
-                        rest.stopped = Some(format!("{key} has not been read yet"));
+                        remaining.stopped = Some(format!("{key} has not been read yet"));
                     }
                     Seen::Unknown(_)
-                        if group.live.is_forbidden(item) && !group.live.was_ours(key) => {}
+                        if release.live.is_forbidden(item) && !release.live.was_ours(key) => {}
                     Seen::Unknown(why) => {
                         notes.polls.push(Read::Object(key.clone()));
-                        notes.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                        notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
                         if self.deletes(key) {
                             notes.stepless.losses.extend(self.guard.rule_unseen(item, &why));
                         }
-                        rest.stopped =
+                        remaining.stopped =
                             Some(format!("nothing is removed while {key} cannot be read: {why}"));
                     }
                     _ => {}
@@ -210,9 +211,9 @@ impl Sweep<'_> {
         leftovers.sort_by_key(|it| it.order);
         let turn = leftovers.iter().find(|it| it.takes_a_turn()).map(|it| it.order);
         for leftover in leftovers {
-            self.remove(revision, leftover, turn, &mut rest, notes);
+            self.remove(revision, leftover, turn, &mut remaining, notes);
         }
-        rest
+        remaining
     }
 
     /// Takes a leftover as it is if it is kept, and decides whether it is deleted instead.
@@ -220,7 +221,7 @@ impl Sweep<'_> {
         &self,
         revision: &Revision,
         kept: Leftover<'a>,
-        rest: &mut Rest,
+        remaining: &mut Remaining,
         notes: &mut Notes,
     ) -> Option<Leftover<'a>> {
         let item = kept.item;
@@ -249,7 +250,7 @@ impl Sweep<'_> {
             Ruling::Plan(mark) => mark,
             Ruling::Spare(why) => return Some(Leftover { note: Some(why), ..kept }),
             Ruling::Unread => {
-                rest.stopped = Some(format!("{} has not been read yet", item.key));
+                remaining.stopped = Some(format!("{} has not been read yet", item.key));
                 return None;
             }
         };
@@ -257,8 +258,8 @@ impl Sweep<'_> {
         if let Some(loss) = mark.loss().filter(|loss| loss.may_strike_others) {
             if !loss.is_allowed {
                 let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
-                rest.stopped.get_or_insert(why);
-            } else if item.manifest.rules.holds == Holds::Instances {
+                remaining.stopped.get_or_insert(why);
+            } else if item.manifest.rules.contains == Contains::Instances {
                 // Their finalizers need the operator, so they go while it still runs.
                 order = Reverse((usize::MAX, Rank::OwnResource));
             }
@@ -269,19 +270,20 @@ impl Sweep<'_> {
     /// An object of the release that stays, and would go with this Namespace or CRD. The manifests
     /// show those even when the contents cannot be listed.
     fn staying_inside(&self, holder: &Item) -> Option<&Key> {
-        let is_inside = |key: &&Key| match holder.manifest.rules.holds {
-            Holds::Namespace => key.namespace() == Some(holder.key.name()),
+        let is_inside = |key: &&Key| match holder.manifest.rules.contains {
+            Contains::Namespace => key.namespace() == Some(holder.key.name()),
             _ => holder.defines(key.kind()),
         };
         let stays = |key: &&Key| {
             let is_ours = |it: &Verdict| it.has_our_entry && it.terminating.is_none();
             self.is_wanted(key)
                 || !self.deletes(key)
-                    && matches!(self.group.live.seen(key), Seen::Present(it) if is_ours(&it))
+                    && matches!(self.release.live.seen(key), Seen::Present(it) if is_ours(&it))
         };
         let revisions = self.wanted.iter().chain(self.retiring);
-        let revisions = revisions
-            .filter(|_| matches!(holder.manifest.rules.holds, Holds::Namespace | Holds::Instances));
+        let revisions = revisions.filter(|_| {
+            matches!(holder.manifest.rules.contains, Contains::Namespace | Contains::Instances)
+        });
         revisions
             .flat_map(|it| it.content.items())
             .map(|item| &item.key)
@@ -291,7 +293,7 @@ impl Sweep<'_> {
 
     /// Notes the leftovers that Pods of an earlier template need in order to start again.
     fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
-        let is_preview = self.group.runner == Runner::Preview;
+        let is_preview = self.release.actor == Actor::Preview;
         let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|it| {
             it.verb == Verb::Delete
                 && it.live.terminating.is_none()
@@ -304,7 +306,7 @@ impl Sweep<'_> {
         let workloads = self.wanted.iter().flat_map(|it| it.content.items());
         for workload in workloads.filter(|it| it.manifest.rules.with_old_pods.is_some()) {
             let key = &workload.key;
-            let Seen::Present(live) = self.group.live.seen(key) else { continue };
+            let Seen::Present(live) = self.release.live.seen(key) else { continue };
             let is_unwritten = live.digest != Some(workload.manifest.digest)
                 && (self.hold.is_none() || kinds::keeps_old_pods(&workload.object()));
             let is_near = |it: &&mut Leftover<'_>| it.item.key.namespace() == key.namespace();
@@ -312,7 +314,8 @@ impl Sweep<'_> {
                 continue;
             }
             // Its status changes whenever a Pod is replaced, so the Pods need no watch.
-            let Some(pods) = self.group.live.pods.get(key).filter(|it| it.version == live.version)
+            let Some(pods) =
+                self.release.live.pods.get(key).filter(|it| it.version == live.version)
             else {
                 notes.reads.push(Read::Pods(key.clone()));
                 continue;
@@ -339,32 +342,32 @@ impl Sweep<'_> {
         revision: &Revision,
         it: Leftover<'_>,
         turn: Option<Order>,
-        rest: &mut Rest,
+        remaining: &mut Remaining,
         notes: &mut Notes,
     ) {
-        let (group, key) = (self.group, &it.item.key);
+        let (release, key) = (self.release, &it.item.key);
         let is_due = !it.takes_a_turn() || turn == Some(it.order);
-        let setback = group.live.setback(key, it.item.manifest.digest);
-        let retry_at = setback.and_then(|it| it.retry_at).filter(|time| group.now < *time);
-        let is_paused = group.pauses.holds(key, group.now);
+        let write_failure = release.live.write_failure(key, it.item.manifest.digest);
+        let retry_at = write_failure.and_then(|it| it.retry_at).filter(|time| release.now < *time);
+        let is_paused = release.pauses.is_paused(key, release.now);
         let held_loss = it.mark.held_loss();
-        let state = match (&it.live.terminating, &it.note, held_loss, setback) {
+        let state = match (&it.live.terminating, &it.note, held_loss, write_failure) {
             (Some(why), ..) => why.clone(),
             (_, Some(why), ..) if it.is_in_use => why.clone(),
             (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
-            (.., Some(setback)) => setback.fault.message.clone(),
+            (.., Some(write_failure)) => write_failure.fault.message.clone(),
             _ if is_paused => "it is paused".to_owned(),
             _ => "not removed yet".to_owned(),
         };
         let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
-        rest.left.push((Arc::clone(it.phase), detail));
-        rest.lines.extend(is_due.then(|| format!("{key}: {state}")));
-        rest.in_use += usize::from(it.is_in_use);
+        remaining.left.push((Arc::clone(it.phase), detail));
+        remaining.lines.extend(is_due.then(|| format!("{key}: {state}")));
+        remaining.in_use += usize::from(it.is_in_use);
         if it.verb == Verb::Delete && it.live.terminating.is_some() {
             return;
         }
         notes.wake_at(retry_at);
-        let is_stopped = rest.stopped.is_some() && held_loss.is_none();
+        let is_stopped = remaining.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
             .or_else(|| it.is_in_use.then(|| Hold::Waiting("the Pods that use it".into())))
             .or_else(|| is_stopped.then(|| Hold::Waiting("the teardown to be safe".into())))
@@ -382,6 +385,8 @@ impl Sweep<'_> {
             guard: it.mark,
             note: it.note,
         };
-        rest.steps.push(Step::new(Work::Change(change)).held(hold).irreversible(group.freshness));
+        remaining
+            .steps
+            .push(Step::new(Work::Change(change)).held(hold).irreversible(release.freshness));
     }
 }

@@ -19,7 +19,7 @@ use super::{
     operation::{Annotations, RecordOp},
     records,
     records::Records,
-    situation::{Freshness, Group},
+    situation::{Freshness, Release},
     step::Step,
 };
 use crate::{
@@ -135,12 +135,12 @@ pub(super) enum Fate {
     Abandon,
 }
 
-pub(super) fn fate(group: &Group<'_>, set: &ClusterObjectSet) -> Fate {
-    let records = group.records;
+pub(super) fn fate(release: &Release<'_>, set: &ClusterObjectSet) -> Fate {
+    let records = release.records;
     let is_alone = set.is_terminating() && records.live_deployment().is_none();
     let created = set.creation_timestamp().map(|it| it.0);
     // Deleting the deployments' CRD looks just like deleting each deployment.
-    let was_uninstalled = match group.freshness {
+    let was_uninstalled = match release.freshness {
         Freshness::Cached => false,
         Freshness::Confirmed(since) => {
             is_alone && records::owner(set).is_some() && created.is_some_and(|it| it < since)
@@ -158,7 +158,7 @@ pub(super) fn fate(group: &Group<'_>, set: &ClusterObjectSet) -> Fate {
         || is_orphaning(records);
     if was_uninstalled || is_alone && records::is_restored(set) {
         Fate::Abandon
-    } else if is_orphaned || group.mode == Mode::Observe && records.live_deployment().is_none() {
+    } else if is_orphaned || release.mode == Mode::Observe && records.live_deployment().is_none() {
         Fate::Keep
     } else {
         Fate::Delete

@@ -16,7 +16,7 @@ use super::{
     records::{
         Record, Records, copied_controls, directive, is_restored, owner, witness, witness_name,
     },
-    situation::{Freshness, Group, Runner},
+    situation::{Actor, Freshness, Release},
     step::Step,
 };
 use crate::{
@@ -41,33 +41,33 @@ pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
 }
 
 /// `done` holds the uids of the retiring revisions that have nothing left to remove.
-pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>) -> (Vec<Step>, Notes) {
-    let records = group.records;
+pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>, Notes) {
+    let records = release.records;
     let (mut steps, mut notes) = (Vec::new(), Notes::default());
     // These let go, and must still run while trimtab is being removed.
-    let confirmed = |op: RecordOp| match group.freshness {
+    let confirmed = |op: RecordOp| match release.freshness {
         Freshness::Removing => Step::from(op),
         freshness => Step::from(op).irreversible(freshness),
     };
-    steps.extend(record_provenance(group).map(Step::from));
+    steps.extend(record_provenance(release).map(Step::from));
     for set in &records.sets {
         // A cached deployment may be from before its guard was turned on.
         let lowers_guard =
             !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
         steps.extend(
-            amend(group, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
+            amend(release, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
         );
-        if set.is_active() && !group.is_doomed(set) && witness(records, set).is_none() {
+        if set.is_active() && !release.is_doomed(set) && witness(records, set).is_none() {
             steps.push(RecordOp::CreateWitness(Arc::clone(set)).into());
         }
     }
     steps.extend(
-        history(records).into_iter().map(|op| Step::from(op).irreversible(group.freshness)),
+        history(records).into_iter().map(|op| Step::from(op).irreversible(release.freshness)),
     );
 
     let mut released = Vec::new();
     for metadata in &records.bundles {
-        match bundle(records, metadata, done, group.now) {
+        match bundle(records, metadata, done, release.now) {
             BundleNeed::Now(op @ RecordOp::ClaimBundle(_)) => steps.push(op.into()),
             BundleNeed::Now(op @ RecordOp::ReleaseBundle(_)) => released.push(confirmed(op)),
             BundleNeed::Now(op) => steps.push(confirmed(op)),
@@ -91,29 +91,29 @@ pub(super) fn plan(group: &Group<'_>, done: &HashSet<String>) -> (Vec<Step>, Not
 
 /// Holds each operation that has failed until its next try.
 pub(super) fn back_off(
-    group: &Group<'_>,
+    release: &Release<'_>,
     steps: impl Iterator<Item = Step>,
 ) -> (Plan<Step>, Notes) {
     let mut notes = Notes::default();
     let hold = |step: Step| {
-        let failure = step.record_op().and_then(|op| group.stumbles.get(&op.id()));
-        let retry_at = failure.map(|it| it.retry_at).filter(|time| group.now < *time);
+        let failure = step.record_op().and_then(|op| release.record_failures.get(&op.id()));
+        let retry_at = failure.map(|it| it.retry_at).filter(|time| release.now < *time);
         notes.wake_at(retry_at);
         step.held(retry_at.map(|_| Hold::Waiting("another try".into())))
     };
     (steps.map(hold).collect(), notes)
 }
 
-fn record_provenance(group: &Group<'_>) -> Option<RecordOp> {
-    let deployment = &group.records.live_deployment()?.record;
+fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
+    let deployment = &release.records.live_deployment()?.record;
     let has_status = deployment.status.as_ref().is_some_and(|it| it.observed_generation > Some(0));
     let traces = if has_status { Traces::Some } else { Traces::None };
-    let (Runner::Controller { version } | Runner::Command { version }) = group.runner else {
+    let (Actor::Controller { version } | Actor::Command { version }) = release.actor else {
         return None;
     };
     let keys = provenance::due(&deployment.metadata, traces, version);
     // Commands of several versions would otherwise rewrite it back and forth.
-    if matches!(group.runner, Runner::Command { .. }) && !keys.contains(&provenance::CREATED_BY) {
+    if matches!(release.actor, Actor::Command { .. }) && !keys.contains(&provenance::CREATED_BY) {
         return None;
     }
     let annotations = keys.iter().map(|key| (*key, Some(version.to_owned()))).collect();
@@ -121,11 +121,11 @@ fn record_provenance(group: &Group<'_>) -> Option<RecordOp> {
 }
 
 /// Gives a set its finalizer, uid, owner and controls, and archives it when its time has come.
-fn amend(group: &Group<'_>, set: &Arc<ClusterObjectSet>) -> Option<RecordOp> {
-    let records = group.records;
+fn amend(release: &Release<'_>, set: &Arc<ClusterObjectSet>) -> Option<RecordOp> {
+    let records = release.records;
     let deployment = records.live_deployment();
     let copied_from = deployment.filter(|_| !set.is_finished());
-    if group.is_doomed(set) {
+    if release.is_doomed(set) {
         return None;
     }
     if set.is_terminating() {

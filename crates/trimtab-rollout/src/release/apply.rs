@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use trimtab_object::{
     key::{GroupKind, split_api_version},
-    kinds::{self, Holds},
+    kinds::{self, Contains},
 };
 
 use super::{
@@ -146,7 +146,7 @@ fn data_notes(status: &Status) -> impl Iterator<Item = String> {
         let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
         details.filter(|detail| !detail.blocking).filter_map(move |detail| {
             let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
-            (is_dropped || kinds::of(&kind).holds != Holds::Nothing)
+            (is_dropped || kinds::of(&kind).contains != Contains::Nothing)
                 .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
         })
     })

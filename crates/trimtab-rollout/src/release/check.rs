@@ -61,11 +61,12 @@ impl Session {
         let is_observed = intent.deployment.spec.mode == Mode::Observe;
         let mut problems = Vec::new();
         let mut permitted = Ok(Vec::new());
-        let lens = if is_first && !flags.allow_destroy {
-            self.lens(&intent.records(records), true).await?
+        let reader = if is_first && !flags.allow_destroy {
+            self.reader(&intent.records(records), true).await?
         } else {
             let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
-            let Findings { preview, lens, losses, hazards } = self.preview(intent, breadth).await?;
+            let Findings { preview, reader, losses, hazards } =
+                self.preview(intent, breadth).await?;
             let noted = preview.changes.iter().flat_map(|change| {
                 let note =
                     move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
@@ -79,16 +80,21 @@ impl Session {
             if !is_observed {
                 permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
             }
-            lens
+            reader
         };
         if is_first {
             problems.extend(
-                lens.loaded.template.as_ref().and_then(|it| it.problem()).map(ToString::to_string),
+                reader
+                    .loaded
+                    .template
+                    .as_ref()
+                    .and_then(|it| it.problem())
+                    .map(ToString::to_string),
             );
         }
         // Someone who does not wait may mean to supply these later.
         if is_starting && wait != Wait::No {
-            problems.extend(prerequisites::missing(&lens).await);
+            problems.extend(prerequisites::missing(&reader).await);
         }
         if flags.skip_gates || is_observed {
             for it in problems.drain(..) {

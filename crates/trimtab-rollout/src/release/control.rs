@@ -17,7 +17,7 @@ use crate::{
     api::{ClusterObjectDeployment, HeldLosses, Mode, Pauses, annotation},
     driver::collection,
     names::record,
-    planner::{Record, Runner},
+    planner::{Actor, Record},
 };
 
 const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);
@@ -97,9 +97,9 @@ impl Releases {
         };
         let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
         if records.lacks_revision() {
-            let lens = session.lens(&records, true).await?;
+            let reader = session.reader(&records, true).await?;
             let Survey { decision, .. } =
-                session.survey(&records, lens, Breadth::All, Runner::Preview).await;
+                session.survey(&records, reader, Breadth::All, Actor::Preview).await;
             if decision.plan_hash.as_deref() != Some(hash) {
                 return refuse(format!(
                     "{hash} is not the plan that waits: the template or the cluster has changed. Review it again with `trimtab status {name}`"
@@ -231,9 +231,9 @@ impl Session {
         let kind = kind.to_lowercase();
         let (word, group) =
             kind.split_once('.').map_or((&*kind, None), |(word, group)| (word, Some(group)));
-        let lens = self.lens(&self.existing()?, true).await?;
+        let reader = self.reader(&self.existing()?, true).await?;
         let is_named = |key: &&Key| {
-            let aliases = lens
+            let aliases = reader
                 .catalog
                 .get(key.kind())
                 .into_iter()
@@ -247,7 +247,8 @@ impl Session {
                 && is_near
                 && group.is_none_or(|group| group == &*key.kind().group)
         };
-        let keys = lens.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
+        let keys =
+            reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
         match &Vec::from_iter(keys.filter(is_named).collect::<std::collections::BTreeSet<_>>())[..]
         {
             [key] => Ok((*key).clone()),

@@ -13,7 +13,7 @@ use crate::{
     api::Mode,
     driver::{Bookkeeper, CONCURRENCY},
     planner::{
-        Records, Runner, Step,
+        Actor, Records, Step,
         teardown::{self, Request},
     },
 };
@@ -85,9 +85,9 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<Vec<String>, Error> {
         let torn_down = teardown::foreseen(records, allow_destroy);
-        let lens = self.lens(&torn_down, false).await?;
+        let reader = self.reader(&torn_down, false).await?;
         let Survey { decision, .. } =
-            self.survey(&torn_down, lens, Breadth::All, Runner::Preview).await;
+            self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
         let mut losses = decision.losses();
         // A controller may read what this user may not, and holds what it cannot find out either.
         losses.retain(|loss| loss.is_certain || allow_destroy || !self.controller.is_running());

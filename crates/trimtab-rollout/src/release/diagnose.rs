@@ -11,7 +11,7 @@ use trimtab_kit::{
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, split_api_version},
-    kinds::{self, Trouble},
+    kinds::{self, PodProblem},
 };
 
 use super::{Cause, ObjectName, Status};
@@ -57,8 +57,8 @@ async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
         b.text("metadata.creationTimestamp").cmp(a.text("metadata.creationTimestamp"))
     });
 
-    if let Some((pod, Trouble { cause, lasting, log })) =
-        pods.iter().find_map(|pod| Some((pod, kinds::trouble(pod)?)))
+    if let Some((pod, PodProblem { cause, lasting, log })) =
+        pods.iter().find_map(|pod| Some((pod, kinds::pod_problem(pod)?)))
     {
         let log = match log {
             Some((container, previous)) => tail(shared, pod, &container, previous).await,

@@ -51,7 +51,7 @@ impl Goal {
             Self::Gone => {
                 let is_gone = records.deployment.is_none()
                     && records.sets.is_empty()
-                    && !planner::chores_due(records, now);
+                    && !planner::is_upkeep_due(records, now);
                 is_gone
                     .then_some(Outcome::Reached(Ending::RolledOut))
                     .or_else(|| held_for_data(records))
@@ -106,7 +106,7 @@ fn rollout(
 
     if is_ready
         && is(Progressing::NewClusterObjectSetProgressed)
-        && !planner::chores_due(records, now)
+        && !planner::is_upkeep_due(records, now)
     {
         // Steps that a policy or an old Pod holds stay pending. Any others show that the status is behind.
         let is_held = records.unfinished().any(|set| set.waits_for_old_pods())
@@ -138,7 +138,7 @@ fn rollout(
     let is_paused = ready.reason == Ready::PreconditionsNotMet.as_str()
         && details.filter(|it| it.blocking).any(|it| {
             let group = split_api_version(&it.api_version).0;
-            pauses.holds(
+            pauses.is_paused(
                 &Key::new(GroupKind::new(group, &it.kind), it.namespace.as_deref(), &it.name),
                 now,
             )

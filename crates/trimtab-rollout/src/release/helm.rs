@@ -14,7 +14,7 @@ use super::{
 use crate::{
     bundle,
     input::{Input, Package, Purpose},
-    planner::{Change, Runner, Step},
+    planner::{Actor, Change, Step},
     text::some_of,
 };
 
@@ -58,9 +58,9 @@ impl Session {
         let stored = self.records()?;
         let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
         self.loader.seed(package);
-        let lens = self.lens(&records, records.lacks_revision()).await?;
-        let survey = self.survey(&records, lens, Breadth::All, Runner::Preview).await;
-        match &survey.decision.notes.blind {
+        let reader = self.reader(&records, records.lacks_revision()).await?;
+        let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
+        match &survey.decision.notes.unreadable {
             Some(why) => {
                 Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
             }

@@ -15,6 +15,7 @@ mod history;
 pub(crate) mod intent;
 mod prerequisites;
 mod preview;
+mod reading;
 mod rehearsal;
 mod report;
 mod setup;
@@ -39,7 +40,7 @@ pub use crate::planner::Verb;
 use crate::{
     driver::{Discovery, Loader, Scope, Shared},
     input, names,
-    planner::{Record, Records, Runner},
+    planner::{Actor, Record, Records},
 };
 
 /// Why a call failed.
@@ -195,8 +196,8 @@ impl Releases {
     }
 
     fn shared(&self, scope: Scope) -> Shared {
-        let runner = Runner::Command { version: self.version };
-        Shared::new(self.client.clone(), Arc::clone(&self.discovery), scope, runner, "command-line")
+        let actor = Actor::Command { version: self.version };
+        Shared::new(self.client.clone(), Arc::clone(&self.discovery), scope, actor, "command-line")
     }
 
     /// Reads these records of a release, which need not exist.

@@ -8,11 +8,11 @@ use trimtab_object::{
 };
 use trimtab_plan::Action;
 
-use crate::driver::Lens;
+use crate::driver::ObjectReader;
 
 /// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
-pub(super) async fn missing(lens: &Lens) -> Vec<String> {
-    let Some(content) = lens.loaded.contents().next() else { return Vec::new() };
+pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
+    let Some(content) = reader.loaded.contents().next() else { return Vec::new() };
     let defined: HashSet<_> =
         content.items().filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind)).collect();
     // Once a workload runs, it may make anything that a later phase needs.
@@ -29,9 +29,9 @@ pub(super) async fn missing(lens: &Lens) -> Vec<String> {
     let mut namespaces = HashMap::new();
     for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
         let (key, kind) = (&item.key, item.key.kind());
-        let versions = lens.catalog.get(kind).map(|served| &served.versions);
+        let versions = reader.catalog.get(kind).map(|served| &served.versions);
         match versions.filter(|it| !it.iter().any(|version| version == item.manifest.version())) {
-            _ if defined.contains(kind) || lens.catalog.is_stale(&kind.group) => {}
+            _ if defined.contains(kind) || reader.catalog.is_stale(&kind.group) => {}
             Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
             None if versions.is_none() => problems.push(format!(
                 "{key}: the cluster does not serve the kind {kind}. Add its CRD to the manifests, or give \
@@ -51,7 +51,7 @@ pub(super) async fn missing(lens: &Lens) -> Vec<String> {
         .filter(|(it, _)| !content.lists(it));
     let check = async |(namespace, key): (Key, &Key)| {
         let is_missing =
-            namespace.name() != crate::SYSTEM_NAMESPACE && lens.get(&namespace).await == Ok(None);
+            namespace.name() != crate::SYSTEM_NAMESPACE && reader.get(&namespace).await == Ok(None);
         is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
     };
     problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());

@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{
     api::Mode,
-    driver::{CONCURRENCY, Effect, Lens},
+    driver::{CONCURRENCY, Effect, ObjectReader},
     input::Package,
     knowledge::FaultKind,
-    planner::{Change, Loss, Records, Runner, Step},
+    planner::{Actor, Change, Loss, Records, Step},
 };
 
 /// What `apply` would do.
@@ -78,11 +78,11 @@ impl Releases {
             self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
         let intent = Intent::new(&session.records()?, package, flags, fastrand::u64(..))?;
         session.loader.seed(package);
-        let Findings { mut preview, lens, .. } = session.preview(&intent, Breadth::All).await?;
+        let Findings { mut preview, reader, .. } = session.preview(&intent, Breadth::All).await?;
         let is_ignored =
             session.controller == Controller::Unguarding && versions::turns_guard_on(package);
         preview.problems.extend(is_ignored.then(versions::ignored_guard));
-        preview.problems.extend(prerequisites::missing(&lens).await);
+        preview.problems.extend(prerequisites::missing(&reader).await);
         preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)
     }
@@ -92,7 +92,7 @@ impl Releases {
 pub(super) struct Findings {
     pub(super) preview: Preview,
     /// On all of the intended content.
-    pub(super) lens: Lens,
+    pub(super) reader: ObjectReader,
     /// The planner's marks, which `preview.destroys` has as text.
     pub(super) losses: Vec<Arc<Loss>>,
     /// What else needs `--allow-destroy`, and is in `preview.destroys` too.
@@ -107,8 +107,8 @@ impl Session {
     ) -> Result<Findings, Error> {
         let stored = self.records()?;
         let records = intent.records(&stored);
-        let whole = self.lens(&records, records.lacks_revision()).await?;
-        let mut survey = self.survey(&records, whole.clone(), breadth, Runner::Preview).await;
+        let whole = self.reader(&records, records.lacks_revision()).await?;
+        let mut survey = self.survey(&records, whole.clone(), breadth, Actor::Preview).await;
 
         let mut preview = Preview { mode: records.mode(), ..Preview::default() };
         if let Some(proposal) = &survey.decision.proposal {
@@ -116,14 +116,14 @@ impl Session {
             // From before the dry runs, since a controller makes none.
             preview.plan_hash = survey.decision.plan_hash.clone();
         }
-        let effects = rehearsal::rehearse(&survey.lens, survey.decision.steps()).await;
+        let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps()).await;
         let failures = effects.values().filter_map(|(change, effect)| match effect {
             Effect::Failed(fault) => Some((change, fault)),
             _ => None,
         });
         survey.plan_after(&records, failures.collect::<Vec<_>>().into_iter()).await;
-        let (lens, decision) = (&survey.lens, &survey.decision);
-        let unreadable = lens
+        let (reader, decision) = (&survey.reader, &survey.decision);
+        let unreadable = reader
             .loaded
             .contents()
             .next()
@@ -132,7 +132,7 @@ impl Session {
         preview.warnings.extend(
             decision
                 .notes
-                .blind
+                .unreadable
                 .as_ref()
                 .filter(|_| unreadable.is_none())
                 .map(|why| format!("the plan is incomplete: {why}")),
@@ -148,9 +148,9 @@ impl Session {
                 self.name
             ));
         }
-        let adopted_from = describe_all(lens, decision.steps(), &effects, &mut preview).await;
+        let adopted_from = describe_all(reader, decision.steps(), &effects, &mut preview).await;
         if !intent.is_import {
-            preview.warnings.extend(helm_warnings(&lens.client, adopted_from).await);
+            preview.warnings.extend(helm_warnings(&reader.client, adopted_from).await);
         }
         let losses = decision.losses();
         let hazards =
@@ -158,7 +158,7 @@ impl Session {
         let hazards = Vec::from_iter(hazards);
         preview.destroys =
             losses.iter().map(|loss| loss.text.clone()).chain(hazards.clone()).collect();
-        Ok(Findings { preview, lens: whole, losses, hazards })
+        Ok(Findings { preview, reader: whole, losses, hazards })
     }
 }
 
@@ -188,7 +188,7 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
 
 /// Returns the namespace and the name of each Helm release that an object is adopted from.
 async fn describe_all(
-    lens: &Lens,
+    reader: &ObjectReader,
     steps: &[Step],
     effects: &HashMap<Key, (Change, Effect)>,
     preview: &mut Preview,
@@ -206,7 +206,7 @@ async fn describe_all(
         let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
         match effect(change) {
             Some(Effect::Stored { .. }) => None,
-            _ if is_write => lens.get(&change.item.key).await.ok().flatten(),
+            _ if is_write => reader.get(&change.item.key).await.ok().flatten(),
             _ => None,
         }
     });

@@ -7,7 +7,7 @@ use trimtab_object::key::{GroupKind, Key};
 use trimtab_plan::{Gate, Hold, Pace, Plan, Step as _};
 
 use crate::{
-    driver::{CONCURRENCY, Effect, Lens, Writer},
+    driver::{CONCURRENCY, Effect, ObjectReader, Writer},
     knowledge::{Fault, FaultKind},
     planner::{Change, Cluster, Step, Verb, Work},
 };
@@ -55,10 +55,13 @@ impl Cluster for Rehearsal {
 }
 
 /// What the server said to each write that it could judge.
-pub(super) async fn rehearse(lens: &Lens, steps: &[Step]) -> HashMap<Key, (Change, Effect)> {
+pub(super) async fn rehearse(
+    reader: &ObjectReader,
+    steps: &[Step],
+) -> HashMap<Key, (Change, Effect)> {
     let defined = steps.iter().filter_map(|step| step.change()?.item.manifest.defines.as_ref());
     let redefined = defined.map(|it| it.kind.clone()).collect();
-    let rehearsal = Rehearsal { writer: Writer::dry_run(lens.clone()), redefined };
+    let rehearsal = Rehearsal { writer: Writer::dry_run(reader.clone()), redefined };
     let (plan, gate) = dry(steps);
     drop(plan.apply_at(Pace::concurrent(CONCURRENCY), &gate, &rehearsal).await);
     let effects = rehearsal.writer.into_effects().into_iter();

@@ -1,6 +1,6 @@
 //! The state of releases, for people and for scripts.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -8,23 +8,16 @@ use kube::ResourceExt;
 use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
 
-use super::{
-    ALL_RECORDS, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, diagnose,
-    survey::{Breadth, Survey},
-};
+use super::Controller;
 use crate::{
     api::{
         ClusterObjectSet, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase,
         Progressing, Ready, annotation,
     },
     content::Item,
-    driver::Scope,
     names::record,
-    planner::{Records, Runner},
+    planner::Records,
 };
-
-/// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// Names an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -242,110 +235,5 @@ impl Status {
         unfinished.map(|it| it.message.clone()).or_else(revision).unwrap_or_else(|| {
             "the controller has not reported yet. Its log may say why".to_owned()
         })
-    }
-}
-
-impl Releases {
-    /// Every release, by name, as its status was last stored.
-    pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        let shared = self.shared(Scope::All);
-        let lease = self.lease();
-        let (read, controller) =
-            futures::join!(shared.store.read_once(PUBLIC_RECORDS), Controller::holding(&lease));
-        read.doing("list the releases")?;
-        let mut groups = shared.store.groups();
-        groups.sort();
-
-        let status = |name: &str| {
-            Some(Status::new(name, &shared.store.records(name).ok()?, controller, &[]))
-        };
-        Ok(groups.iter().filter_map(|name| status(name)).collect())
-    }
-
-    /// A release as its status was last stored.
-    pub async fn history(&self, name: &str) -> Result<Status, Error> {
-        let session = self.open(name, PUBLIC_RECORDS).await?;
-        Ok(Status::new(name, &session.existing()?, session.controller, &[]))
-    }
-
-    /// A release as it is now, with the causes of what is in the way. With no controller, the
-    /// objects are read for this, and nothing is written.
-    pub async fn status(&self, name: &str) -> Result<Status, Error> {
-        self.open(name, PUBLIC_RECORDS).await?.status().await
-    }
-
-    /// Calls `show` with the release's status, and again with each change, until the release is gone.
-    pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
-        let mut session = self.open(name, PUBLIC_RECORDS).await?;
-        let shared = std::sync::Arc::clone(&session.shared);
-        let mut last = session.status().await?;
-        let wake = shared.store.waker(name);
-        show(&last);
-        let watching = async {
-            loop {
-                if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
-                    session.controller = match Controller::holding(&session.lease).await {
-                        Controller::Unknown => session.controller,
-                        known => known,
-                    };
-                }
-                match session.status().await {
-                    Err(Error::NotFound(_)) => return Ok(()),
-                    Ok(status) if !status.says_the_same(&last) => {
-                        show(&status);
-                        last = status;
-                    }
-                    other => drop(other?),
-                }
-            }
-        };
-        tokio::select! {
-            outcome = watching => outcome,
-            never = shared.store.follow() => never,
-        }
-    }
-}
-
-impl Status {
-    /// A status that is worked out afresh has new times each time.
-    fn says_the_same(&self, other: &Self) -> bool {
-        let timeless = |status: &Self| {
-            let mut status = status.clone();
-            for it in &mut status.conditions {
-                it.last_transition_time = Time(Timestamp::UNIX_EPOCH);
-            }
-            for revision in &mut status.revisions {
-                revision.completed_at = None;
-                for phase in &mut revision.phases {
-                    phase.completed_at = None;
-                }
-            }
-            status
-        };
-        timeless(self) == timeless(other)
-    }
-}
-
-impl Session {
-    /// The records, with the statuses that a driver would give them now.
-    pub(super) async fn surveyed(&mut self) -> Result<Records, Error> {
-        let records = self.existing()?;
-        let lens = self
-            .lens(&records, records.lacks_revision() && records.mode() != Mode::Enforce)
-            .await?;
-        let Survey { decision, .. } =
-            self.survey(&records, lens, Breadth::All, Runner::Command { version: "" }).await;
-        Ok(decision.overlay(&records))
-    }
-
-    async fn status(&mut self) -> Result<Status, Error> {
-        let mut records = self.existing()?;
-        // Someone who may not read the bundles gets the stored status.
-        if !self.controller.is_running() && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
-            records = self.surveyed().await?;
-        }
-        let mut status = Status::new(&self.name, &records, self.controller, &[]);
-        status.causes = diagnose::causes(&self.shared, &status).await;
-        Ok(status)
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_object::{kinds::Holds, manifest::Operation};
+use trimtab_object::{kinds::Contains, manifest::Operation};
 
 use super::{Error, Session};
 use crate::{
     content::{Content, Item},
-    driver::{Lens, Loaded, Observer},
+    driver::{Loaded, ObjectReader, Observer},
     knowledge::Fault,
-    planner::{self, Change, Decision, Freshness, Records, Revision, Runner, Situation},
+    planner::{self, Actor, Change, Decision, Freshness, Records, Revision, Situation},
 };
 
 /// Which objects a survey looks at.
@@ -23,7 +23,7 @@ pub(super) enum Breadth {
 
 /// The cluster, read once, and the planner's answer to it.
 pub(super) struct Survey {
-    pub(super) lens: Lens,
+    pub(super) reader: ObjectReader,
     pub(super) decision: Decision,
     observer: Observer,
 }
@@ -47,53 +47,53 @@ impl Survey {
             has_failed = true;
         }
         if has_failed {
-            self.decision = decide(records, &self.lens, &mut self.observer, Runner::Preview).await;
+            self.decision = decide(records, &self.reader, &mut self.observer, Actor::Preview).await;
         }
     }
 }
 
 async fn decide(
     records: &Records,
-    lens: &Lens,
+    reader: &ObjectReader,
     observer: &mut Observer,
-    runner: Runner,
+    actor: Actor,
 ) -> Decision {
     loop {
         let mut decision = planner::plan(&Situation {
-            group: &lens.group,
+            name: &reader.release,
             records,
-            revisions: &lens.loaded.revisions,
-            template: lens.loaded.template.as_ref(),
+            revisions: &reader.loaded.revisions,
+            template: reader.loaded.template.as_ref(),
             live: &observer.live,
-            stumbles: &Default::default(),
+            record_failures: &Default::default(),
             freshness: Freshness::Cached,
-            runner,
+            actor,
             now: Timestamp::now(),
         });
         if decision.notes.reads.is_empty() {
             return decision;
         }
-        observer.read(lens, std::mem::take(&mut decision.notes.reads)).await;
+        observer.read(reader, std::mem::take(&mut decision.notes.reads)).await;
     }
 }
 
 impl Session {
-    pub(super) async fn lens(
+    pub(super) async fn reader(
         &mut self,
         records: &Records,
         with_template: bool,
-    ) -> Result<Lens, Error> {
+    ) -> Result<ObjectReader, Error> {
         let catalog = self.catalog().await?;
         let shared = &self.shared;
         let loaded = self
             .loader
             .load(&shared.client, &shared.store, &self.name, records, with_template, &catalog)
             .await;
-        Ok(Lens {
+        Ok(ObjectReader {
             client: shared.client.clone(),
             discovery: Arc::clone(&shared.discovery),
             catalog,
-            group: Arc::clone(&self.name),
+            release: Arc::clone(&self.name),
             loaded,
         })
     }
@@ -102,26 +102,30 @@ impl Session {
     pub(super) async fn survey(
         &self,
         records: &Records,
-        mut lens: Lens,
+        mut reader: ObjectReader,
         breadth: Breadth,
-        runner: Runner,
+        actor: Actor,
     ) -> Survey {
         let mut observer = Observer::new(Arc::clone(&self.name));
         match breadth {
             // Someone who acts through an account may not be able to list across namespaces.
             Breadth::All
-                if lens.loaded.contents().flat_map(|it| it.items()).any(|it| it.user.is_some()) =>
+                if reader
+                    .loaded
+                    .contents()
+                    .flat_map(|it| it.items())
+                    .any(|it| it.user.is_some()) =>
             {
-                observer.glance(&lens)
+                observer.mark_all_unread(&reader)
             }
-            Breadth::All => observer.survey(&lens).await,
+            Breadth::All => observer.survey(&reader).await,
             Breadth::Changed => {
-                lens.loaded = changed(&lens.loaded);
-                observer.glance(&lens);
+                reader.loaded = changed(&reader.loaded);
+                observer.mark_all_unread(&reader);
             }
         }
-        let decision = decide(records, &lens, &mut observer, runner).await;
-        Survey { lens, decision, observer }
+        let decision = decide(records, &reader, &mut observer, actor).await;
+        Survey { reader, decision, observer }
     }
 }
 
@@ -138,7 +142,8 @@ fn changed(loaded: &Loaded) -> Loaded {
                 .is_some_and(|(_, it)| it.manifest.digest == item.manifest.digest)
         };
         let rules = item.manifest.rules;
-        let may_lose = is_behind && (rules.holds != Holds::Nothing || rules.secret_field.is_some());
+        let may_lose =
+            is_behind && (rules.contains != Contains::Nothing || rules.secret_field.is_some());
         item.manifest.controls.hook.is_none() && !may_lose && loaded.contents().all(agrees)
     };
     let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));

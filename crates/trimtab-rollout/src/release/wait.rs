@@ -79,7 +79,7 @@ impl Session {
                     .map(move |it| format!("{} {}: {it}", change.verb.as_str(), change.item.key))
             });
             for warning in notes
-                .chain(driver.as_ref().and_then(|it| it.trouble.clone()))
+                .chain(driver.as_ref().and_then(|it| it.last_error.clone()))
                 .filter(|it| said.insert(it.clone()))
             {
                 listen(Progress::Warning(&warning));
@@ -155,10 +155,10 @@ impl Session {
         let mut status = Status::new(&self.name, &records, self.controller, &[]);
         status.causes = diagnose::causes(&self.shared, &status).await;
         let why = stuck.unwrap_or_else(|| {
-            let trouble = driver.as_ref().and_then(|it| it.trouble.clone());
+            let last_error = driver.as_ref().and_then(|it| it.last_error.clone());
             format!(
                 "timed out after {patience:?}: {}",
-                trouble.unwrap_or_else(|| status.obstacle())
+                last_error.unwrap_or_else(|| status.obstacle())
             )
         });
         Err(Error::Stuck { why, status: Box::new(status) })

@@ -40,20 +40,20 @@ use crate::{
     content::{Content, Item, Sources},
     driver::{
         Loaded,
-        inspect::{self, Detail, Reader},
+        inspect::{self, Detail, Lister},
         order::{self, Action, Circumstances, Coverage},
     },
     knowledge::{Fault, FaultKind, Live, Unreadable},
     planner::{
-        self, Change, Cluster, Decision, Freshness, Read, Records, Revision, Runner, Situation,
-        Step, Stumbles, Update, Verb, Work,
+        self, Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Records, Revision,
+        Situation, Step, Update, Verb, Work,
     },
 };
 
 enum Request {
     SetStatus(Update<ClusterObjectSet, ClusterObjectSetStatus>),
     DeploymentStatus(Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>),
-    Chore(Step),
+    Record(Step),
     /// With what was allowed when it was let through.
     Change(Step, Rc<Terms>),
 }
@@ -79,7 +79,7 @@ pub(super) fn let_through(plan: Plan<Step>, gate: &Gate) -> Vec<Step> {
 /// The server, as a reader sees it whose cached catalog has the CRD's kind, or lacks it.
 struct View<'a>(&'a Server, Mutex<bool>);
 
-impl Reader for View<'_> {
+impl Lister for View<'_> {
     async fn catalog(&self, since: Option<tokio::time::Instant>) -> Result<Arc<Catalog>, Error> {
         let mut has_widgets = self.1.lock();
         if since.is_some() {
@@ -111,15 +111,15 @@ impl Reader for View<'_> {
 }
 
 /// Each template's objects, by its hash.
-pub(super) type Contents = Rc<RefCell<HashMap<String, Arc<Content>>>>;
+pub(super) type ContentCache = Rc<RefCell<HashMap<String, Arc<Content>>>>;
 
 pub(super) struct Agent {
     pub(super) records: Records,
-    runner: Runner,
-    contents: Contents,
+    actor: Actor,
+    contents: ContentCache,
     loaded: Loaded,
     live: Live,
-    stumbles: Stumbles,
+    record_failures: RecordFailures,
     random: Rng,
     /// Whether its catalog has the CRD's kind.
     has_widgets: bool,
@@ -133,17 +133,17 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    pub(super) fn new(runner: Runner, contents: &Contents, mut random: Rng) -> Self {
-        let (records, loaded, stumbles, has_widgets, cursor, attempt, polled_at, queue) =
+    pub(super) fn new(actor: Actor, contents: &ContentCache, mut random: Rng) -> Self {
+        let (records, loaded, record_failures, has_widgets, cursor, attempt, polled_at, queue) =
             Default::default();
         let (live, contents) = (Live::new(GROUP.into(), random.fork()), Rc::clone(contents));
         Self {
             records,
-            runner,
+            actor,
             contents,
             loaded,
             live,
-            stumbles,
+            record_failures,
             random,
             has_widgets,
             cursor,
@@ -162,7 +162,7 @@ impl Agent {
         };
         let records = &self.records;
         let is_proposed = records.lacks_revision()
-            && (records.mode() != Mode::Enforce || self.runner == Runner::Preview);
+            && (records.mode() != Mode::Enforce || self.actor == Actor::Preview);
         let template = records.live_deployment().filter(|_| is_proposed);
         self.loaded.template = template.map(|it| content(&it.hash, &it.record.spec.template.spec));
         let revision = |set: &Arc<ClusterObjectSet>| Revision {
@@ -193,7 +193,7 @@ impl Agent {
         self.live.found(&objects::key(object), verdict);
     }
 
-    /// Lists the group's objects, as a driver does at its start and a command for its preview.
+    /// Lists the release's objects, as a driver does at its start and a command for its preview.
     pub(super) fn list(&mut self, server: &Server, records: Records) {
         self.records = records;
         self.load();
@@ -235,7 +235,7 @@ impl Agent {
         }
     }
 
-    /// A driver discovers again only while a kind that its group lists is missing.
+    /// A driver discovers again only while a kind that its release lists is missing.
     fn rediscover(&mut self, server: &Server) {
         let mut items = self.loaded.contents().flat_map(|content| content.items());
         if !self.has_widgets && items.any(|item| &*item.key.kind().kind == "Widget") {
@@ -248,7 +248,7 @@ impl Agent {
         let attempt = self.records.attempt();
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
             self.live.begin_attempt(self.records.installation());
-            self.stumbles = Stumbles::default();
+            self.record_failures = RecordFailures::default();
         }
         self.live.unreadable.clear();
         self.live.unreadable.extend(
@@ -256,14 +256,14 @@ impl Agent {
                 .then(|| (GroupKind::new("example.org", "Widget"), Unreadable::NoKind)),
         );
         planner::plan(&Situation {
-            group: GROUP,
+            name: GROUP,
             records: &self.records,
             revisions: &self.loaded.revisions,
             template: self.loaded.template.as_ref(),
             live: &self.live,
-            stumbles: &self.stumbles,
+            record_failures: &self.record_failures,
             freshness,
-            runner: self.runner,
+            actor: self.actor,
             now,
         })
     }
@@ -295,7 +295,7 @@ impl Agent {
         Some(match self.queue.front()? {
             Request::SetStatus(update) => format!("{:?}", update.status),
             Request::DeploymentStatus(update) => format!("{:?}", update.status),
-            Request::Chore(step) | Request::Change(step, _) => step.describe(),
+            Request::Record(step) | Request::Change(step, _) => step.describe(),
         })
     }
 
@@ -314,7 +314,7 @@ impl Agent {
         loop {
             let decision = self.decide(freshness, server.now);
             if decision.notes.reads.is_empty() {
-                self.stumbles.retain(decision.record_op_ids());
+                self.record_failures.retain(decision.record_op_ids());
                 ledger.note_decision(&self.records, &decision);
             }
             let unstored_for = order::STATUS_DELAY;
@@ -342,8 +342,10 @@ impl Agent {
                     freshness = Freshness::Confirmed(Timestamp::UNIX_EPOCH);
                     continue;
                 }
-                Action::RunChores => self.queue.extend(
-                    let_through(decision.chores, &Gate::open()).into_iter().map(Request::Chore),
+                Action::RunRecordOps => self.queue.extend(
+                    let_through(decision.record_ops, &Gate::open())
+                        .into_iter()
+                        .map(Request::Record),
                 ),
                 Action::RunChanges | Action::Repair => {
                     let (gate, terms) =
@@ -358,7 +360,7 @@ impl Agent {
                     self.queue.extend(decision.deployment.map(Request::DeploymentStatus));
                 }
                 Action::Wait => {
-                    if decision.chores.is_empty() && self.records.is_same(&server.records) {
+                    if decision.record_ops.is_empty() && self.records.is_same(&server.records) {
                         ledger.note_idle_driver(&server.records);
                     }
                     if std::mem::replace(&mut self.polled_at, server.now) != server.now {
@@ -381,8 +383,8 @@ impl Agent {
         request: Request,
         fate: Fate,
     ) -> Result<(), Broken> {
-        if let (Request::Chore(step), Fate::Refused | Fate::ReplyLost) = (&request, fate) {
-            self.stumbles.failed(
+        if let (Request::Record(step), Fate::Refused | Fate::ReplyLost) = (&request, fate) {
+            self.record_failures.failed(
                 step.record_op().unwrap().id(),
                 String::new(),
                 server.now,
@@ -394,7 +396,7 @@ impl Agent {
                 return self.change(server, ledger, step.change().unwrap(), &terms, fate);
             }
             _ if fate == Fate::Refused => Err(500),
-            Request::Chore(step) => server.do_chore(step.record_op().unwrap()),
+            Request::Record(step) => server.perform(step.record_op().unwrap()),
             Request::SetStatus(Update { record, status, .. }) => {
                 promises::keeps_completions(&record, &status)?;
                 server.store_set_status(&record, status)

@@ -17,7 +17,7 @@ use crate::{
     input::{Package, Purpose},
     names::record,
     planner::{
-        Freshness, Records, Runner, Step, Verb,
+        Actor, Freshness, Records, Step, Verb,
         teardown::{self, Request},
     },
     release::{self, check, intent::Intent},
@@ -29,7 +29,7 @@ type Permitted = (Vec<String>, Vec<String>);
 impl World {
     /// Plans on `records`, with dry runs. An error is the command's refusal.
     fn check(&mut self, records: Records, allow_destroy: bool) -> Result<Permitted, Vec<String>> {
-        let mut reader = self.agent(Runner::Preview);
+        let mut reader = self.agent(Actor::Preview);
         let server = &self.server;
         reader.list(server, records);
         let mut has_rehearsed = false;
@@ -122,7 +122,7 @@ impl World {
         for _ in 0..rounds {
             let before = self.server.records.clone();
             for step in let_through(teardown::next(&before, &request), &Gate::open()) {
-                self.server.do_chore(step.record_op().unwrap()).unwrap();
+                self.server.perform(step.record_op().unwrap()).unwrap();
             }
             self.ledger.note_idle_driver(&before);
         }

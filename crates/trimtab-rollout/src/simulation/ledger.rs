@@ -115,12 +115,12 @@ impl Grant {
     }
 
     /// Whether the step was allowed though nobody could tell what it holds.
-    fn is_blind(&self, change: &Change) -> bool {
+    fn is_unknown(&self, change: &Change) -> bool {
         self.line(change).is_some_and(|line| line.contains("is not known"))
     }
 
     fn covers(&self, change: &Change, datum: &Datum) -> bool {
-        self.is_blind(change) || self.line(change).is_some() && self.data.contains(datum)
+        self.is_unknown(change) || self.line(change).is_some() && self.data.contains(datum)
     }
 }
 
@@ -283,7 +283,7 @@ impl Terms {
             if victim != name && is_recent() {
                 continue;
             }
-            let is_unseen = victim != name && self.grants.iter().any(|it| it.is_blind(change));
+            let is_unseen = victim != name && self.grants.iter().any(|it| it.is_unknown(change));
             let is_rerun = before["kind"] == "Job" && change.verb == Verb::Replace;
             ensure(
                 effect.after.is_some()

@@ -59,7 +59,7 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
         format!("{step} runs in Observe mode")
     })?;
     let stored = server.objects.get(name);
-    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.group.is_none());
+    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.release.is_none());
     ensure(
         !is_taken || has_listed(&server.records, name) || !stored.is_some_and(|it| is_unmarked(it)),
         || format!("{step} takes a stranger's object"),

@@ -25,7 +25,7 @@ fn a_revision_that_is_being_deleted_learns_of_guard_data() {
         work(0, 23, News::All, Fate::Done),
         Event::DeleteNewest,
         Event::GuardData(true),
-        Event::Sync(template(&[("a", 2, 2), (JOB, 1, 2)])),
+        Event::SyncState(template(&[("a", 2, 2), (JOB, 1, 2)])),
         work(1, 31, News::All, Fate::Done),
         Event::DeleteDeployment { orphans: true },
         Event::ArchiveNewest,
@@ -44,7 +44,7 @@ fn a_lagging_watch_does_not_pass_an_earlier_installations_secret_for_this_ones()
         Event::Delete(DeleteFlag::AllowDestroy, 5),
         work(1, 23, News::All, Fate::Refused),
         Event::Stranger(SECRET, 3),
-        Event::Sync(template(&[(CLAIM, 0, 0), (SECRET, 1, 0), (JOB, 0, 1)])),
+        Event::SyncState(template(&[(CLAIM, 0, 0), (SECRET, 1, 0), (JOB, 0, 1)])),
         work(0, 17, News::None, Fate::Done),
         work(0, 22, News::All, Fate::Done),
     ];

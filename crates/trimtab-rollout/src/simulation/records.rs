@@ -1,4 +1,4 @@
-//! The simulated API server's side of one group's records, with its garbage collector.
+//! The simulated API server's side of one release's records, with its garbage collector.
 
 use std::sync::Arc;
 
@@ -155,7 +155,7 @@ impl Server {
         Ok(())
     }
 
-    pub(super) fn do_chore(&mut self, op: &RecordOp) -> Reply<()> {
+    pub(super) fn perform(&mut self, op: &RecordOp) -> Reply<()> {
         let RecordRequest { id: OpId { action, record, name }, body, .. } = &RecordRequest::new(op);
         let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
         match (record, action) {

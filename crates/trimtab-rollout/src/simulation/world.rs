@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    agent::{Agent, Contents},
+    agent::{Agent, ContentCache},
     checks::Broken,
     history::{DeleteFlag, Event, Fate, Flags, News},
     ledger::Ledger,
@@ -13,9 +13,9 @@ use super::{
     promises,
     server::Server,
 };
-use crate::{api::Mode, input::Purpose, names::record, planner::Runner};
+use crate::{api::Mode, input::Purpose, names::record, planner::Actor};
 
-const DRIVER: Runner = Runner::Controller { version: "" };
+const DRIVER: Actor = Actor::Controller { version: "" };
 
 pub(super) struct World {
     pub(super) server: Server,
@@ -23,7 +23,7 @@ pub(super) struct World {
     /// Each that has been stored, the latest last.
     pub(super) templates: Vec<Template>,
     agents: Vec<Agent>,
-    contents: Contents,
+    contents: ContentCache,
     random: Rng,
 }
 
@@ -36,8 +36,8 @@ impl World {
         world
     }
 
-    pub(super) fn agent(&mut self, runner: Runner) -> Agent {
-        Agent::new(runner, &self.contents, self.random.fork())
+    pub(super) fn agent(&mut self, actor: Actor) -> Agent {
+        Agent::new(actor, &self.contents, self.random.fork())
     }
 
     /// Nobody installs the release again until its teardown has finished.
@@ -60,8 +60,8 @@ impl World {
                 }
             }
             Event::Delete(flag, rounds) => self.delete(flag, rounds),
-            Event::Sync(_) if is_tearing_down => {}
-            Event::Sync(template) => {
+            Event::SyncState(_) if is_tearing_down => {}
+            Event::SyncState(template) => {
                 self.server.deploy(|it| it.spec.template = template.api());
                 self.templates.push(template);
             }

@@ -1,4 +1,4 @@
-//! Where trimtab's own records are read from, and which group each belongs to.
+//! Where trimtab's own records are read from, and which release each belongs to.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use crate::{
 pub(super) enum Feed {
     Deployments,
     Sets,
-    /// Sets that name no group, which no selector finds together with the others.
+    /// Sets that name no release, which no selector finds together with the others.
     LoneSets,
     Witnesses,
     Bundles,
@@ -48,25 +48,26 @@ impl Feed {
         let query = Query::new(collection(self.record(), None));
         let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
         match (self, scope) {
-            (Self::Deployments | Self::LoneSets, Scope::One(group)) => {
-                query.fields(format!("metadata.name={group}"))
+            (Self::Deployments | Self::LoneSets, Scope::One(release)) => {
+                query.fields(format!("metadata.name={release}"))
             }
-            (Self::Sets, Scope::One(group)) => query.fields(format!("spec.group={group}")),
+            (Self::Sets, Scope::One(release)) => query.fields(format!("spec.group={release}")),
             (Self::Deployments | Self::Sets | Self::LoneSets, Scope::All) => query,
-            (Self::Witnesses, Scope::One(group)) => {
-                query.labels(format!("{}={group}", stored::WITNESS_OF)).metadata_only()
+            (Self::Witnesses, Scope::One(release)) => {
+                query.labels(format!("{}={release}", stored::WITNESS_OF)).metadata_only()
             }
             (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
-            (Self::Bundles, Scope::One(group)) => {
+            (Self::Bundles, Scope::One(release)) => {
                 let query = Query::new(collection(Record::Bundle, home));
-                of_type(query, stored::BUNDLE_TYPE).labels(format!("{}={group}", stored::BUNDLE_OF))
+                of_type(query, stored::BUNDLE_TYPE)
+                    .labels(format!("{}={release}", stored::BUNDLE_OF))
             }
             (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
             (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
         }
     }
 
-    /// The group and the table that a record belongs in.
+    /// The release and the table that a record belongs in.
     pub(super) fn route(self, object: &RawObject) -> Option<(String, Self)> {
         #[derive(Deserialize)]
         struct Set {
@@ -80,7 +81,7 @@ impl Feed {
         match self {
             Self::Deployments => Some((head.name.clone(), self)),
             Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
-                Some(group) => (group, Self::Sets),
+                Some(release) => (release, Self::Sets),
                 None => (head.name.clone(), Self::LoneSets),
             }),
             Self::Witnesses => Some((head.labels.get(stored::WITNESS_OF)?.clone(), self)),

@@ -1,4 +1,4 @@
-//! The cached records of every group, and how news changes them. It makes no request.
+//! The cached records of every release, and how news changes them. It makes no request.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,14 +16,14 @@ use super::{
 use crate::{api::ClusterObjectSet, planner::Record};
 
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct Release {
     pub(super) tables: HashMap<Feed, Table>,
     pub(super) wake: Arc<Notify>,
     /// The Secrets that its phases name.
     pub(super) secrets: HashSet<Name>,
 }
 
-impl Group {
+impl Release {
     /// Inline objects take several times their size, so a template and its revision hold them once.
     pub(super) fn share_phases(&mut self) {
         let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
@@ -55,28 +55,28 @@ impl Group {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) groups: HashMap<Arc<str>, Group>,
+    pub(super) releases: HashMap<Arc<str>, Release>,
     /// The feeds that have not been listed yet, and the last error of each.
     pub(super) unlisted: HashMap<Feed, Option<Error>>,
     /// The uid of each Secret that a phase could name.
     pub(super) secrets: HashMap<Name, (Feed, String)>,
-    /// Told of each group as it appears.
+    /// Told of each release as it appears.
     pub(super) arrivals: Option<mpsc::UnboundedSender<Arc<str>>>,
 }
 
 impl State {
-    pub(super) fn group(&mut self, name: &str) -> &mut Group {
-        if !self.groups.contains_key(name)
+    pub(super) fn release(&mut self, name: &str) -> &mut Release {
+        if !self.releases.contains_key(name)
             && let Some(arrivals) = &self.arrivals
         {
             drop(arrivals.send(name.into()));
         }
-        self.groups.entry(name.into()).or_default()
+        self.releases.entry(name.into()).or_default()
     }
 
     fn wake_all(&self) {
-        for group in self.groups.values() {
-            group.wake.notify_one();
+        for release in self.releases.values() {
+            release.wake.notify_one();
         }
     }
 
@@ -93,23 +93,23 @@ impl State {
                 routed.entry(place).or_default().push(object);
             }
         }
-        let (groups, feeds): (Vec<Arc<str>>, _) = match scope {
-            Scope::One(group) => (vec![Arc::clone(group)], vec![feed]),
+        let (releases, feeds): (Vec<Arc<str>>, _) = match scope {
+            Scope::One(release) => (vec![Arc::clone(release)], vec![feed]),
             Scope::All => {
-                let groups = routed
+                let releases = routed
                     .keys()
-                    .map(|(group, _)| group.as_str().into())
-                    .chain(self.groups.keys().cloned());
+                    .map(|(release, _)| release.as_str().into())
+                    .chain(self.releases.keys().cloned());
                 let feeds =
                     if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
-                (groups.collect::<HashSet<_>>().into_iter().collect(), feeds)
+                (releases.collect::<HashSet<_>>().into_iter().collect(), feeds)
             }
         };
-        for (group, &feed) in
-            groups.iter().flat_map(|group| feeds.iter().map(move |feed| (group, feed)))
+        for (release, &feed) in
+            releases.iter().flat_map(|release| feeds.iter().map(move |feed| (release, feed)))
         {
-            let objects = routed.remove(&(group.to_string(), feed)).unwrap_or_default();
-            self.group(group).tables.entry(feed).or_default().listed(feed, &objects, version);
+            let objects = routed.remove(&(release.to_string(), feed)).unwrap_or_default();
+            self.release(release).tables.entry(feed).or_default().listed(feed, &objects, version);
         }
     }
 
@@ -148,18 +148,18 @@ impl State {
             let uid = (!is_gone).then(|| (feed, object.head().uid.clone()));
             self.secrets.remove(&name);
             self.secrets.extend(uid.map(|uid| (name.clone(), uid)));
-            self.groups
+            self.releases
                 .values()
                 .filter(|it| it.secrets.contains(&name))
                 .for_each(|it| it.wake.notify_one());
         }
-        let is_followed = |(group, table): &(String, Feed)| match scope {
-            Scope::One(only) => **only == *group && *table == feed,
+        let is_followed = |(release, table): &(String, Feed)| match scope {
+            Scope::One(only) => **only == *release && *table == feed,
             Scope::All => true,
         };
-        let Some((group, feed)) = feed.route(&object).filter(is_followed) else { return };
-        let group = self.group(&group);
-        let table = group.tables.entry(feed).or_default();
+        let Some((release, feed)) = feed.route(&object).filter(is_followed) else { return };
+        let release = self.release(&release);
+        let table = release.tables.entry(feed).or_default();
         if is_gone {
             // The last state of a deleted object may carry the version that it had before.
             table.rows.retain(|it, (at, _)| *it != name || version.is_before(at));
@@ -167,6 +167,6 @@ impl State {
             table.put(name, version, || Row::new(feed, &object));
         }
         table.advance(version);
-        group.wake.notify_one();
+        release.wake.notify_one();
     }
 }

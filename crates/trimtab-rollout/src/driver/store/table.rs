@@ -1,4 +1,4 @@
-//! One group's records from one feed. A row never goes back to an earlier version.
+//! One release's records from one feed. A row never goes back to an earlier version.
 
 use std::{collections::BTreeMap, sync::Arc};
 

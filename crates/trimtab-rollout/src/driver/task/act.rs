@@ -1,4 +1,4 @@
-//! Carrying a decision out: its statuses, chores and changes, and the events that they call for.
+//! Carrying a decision out: its statuses, its steps, and the events that they call for.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ const FREE_CONFLICTS: u32 = 5;
 
 impl Driver {
     pub(super) async fn store_statuses(&mut self, decision: Decision) -> Result<(), String> {
-        let bookkeeper = Bookkeeper::new(&self.shared, &self.group);
+        let bookkeeper = Bookkeeper::new(&self.shared, &self.release);
         let failed = |error| format!("cannot write a status: {error}");
         let mut events = Vec::new();
         for update in decision.sets {
@@ -45,10 +45,10 @@ impl Driver {
         Ok(())
     }
 
-    pub(super) async fn run_chores(&mut self, chores: Plan<Step>) -> Result<(), String> {
-        let bookkeeper = Bookkeeper::new(&self.shared, &self.group);
+    pub(super) async fn run_record_ops(&mut self, record_ops: Plan<Step>) -> Result<(), String> {
+        let bookkeeper = Bookkeeper::new(&self.shared, &self.release);
         let report =
-            chores.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await;
+            record_ops.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await;
 
         let mut events = Vec::new();
         for (step, outcome) in report.into_iter().flatten() {
@@ -57,12 +57,17 @@ impl Driver {
                 Outcome::Applied => events.extend(op.event()),
                 Outcome::FailedBestEffort(fault) if fault.kind != FaultKind::Stale => {
                     tracing::warn!(
-                        group = &*self.group,
+                        group = &*self.release,
                         "cannot {}: {}",
                         step.describe(),
                         fault.message
                     );
-                    self.stumbles.failed(op.id(), fault.message, Timestamp::now(), fastrand::f64());
+                    self.record_failures.failed(
+                        op.id(),
+                        fault.message,
+                        Timestamp::now(),
+                        fastrand::f64(),
+                    );
                 }
                 _ => {}
             }
@@ -71,14 +76,14 @@ impl Driver {
         let conflicted = bookkeeper
             .catch_up()
             .await
-            .map_err(|error| format!("cannot read the group afresh: {error}"))?;
+            .map_err(|error| format!("cannot read the release afresh: {error}"))?;
         self.slow_down(conflicted).await;
         Ok(())
     }
 
     /// Returns whether any change was tried.
     pub(super) async fn run_changes(&mut self, changes: Plan<Step>, gate: &Gate) -> bool {
-        let writer = Writer::new(self.lens.clone());
+        let writer = Writer::new(self.reader.clone());
         let started = Instant::now();
         let pace = Pace::concurrent(CONCURRENCY).until(move || started.elapsed() > BATCH);
         drop(changes.apply_at(pace, gate, &writer).await);
@@ -93,7 +98,7 @@ impl Driver {
                 Effect::Failed(fault) => {
                     self.shared.metrics.write_failed();
                     tracing::warn!(
-                        group = &*self.group,
+                        group = &*self.release,
                         "cannot {} {}: {}",
                         change.verb.as_str(),
                         change.item.key,
@@ -105,7 +110,7 @@ impl Driver {
                 Effect::Gone => Vec::new(),
             };
             tracing::debug!(
-                group = &*self.group,
+                group = &*self.release,
                 ?notes,
                 "{} {}",
                 change.verb.as_str(),
@@ -117,7 +122,7 @@ impl Driver {
             }
         }
         let conflicted = effects.iter().all(|(_, effect)| matches!(effect, Effect::Stale));
-        self.observer.absorb(&self.lens, effects).await;
+        self.observer.absorb(&self.reader, effects).await;
         events.truncate(REPAIR_EVENTS_PER_PASS);
         self.publish(events).await;
         self.slow_down(conflicted).await;
@@ -129,7 +134,7 @@ impl Driver {
         let key = &change.item.key;
         let digest = change.item.manifest.digest;
         if change.verb == planner::Verb::Keep
-            && change.item.manifest.rules.holds != trimtab_object::kinds::Holds::Nothing
+            && change.item.manifest.rules.contains != trimtab_object::kinds::Contains::Nothing
         {
             return Some(Event::warning(
                 "Prune",
@@ -139,7 +144,7 @@ impl Driver {
         }
         let damage = change.repair.as_ref()?;
         self.shared.metrics.repaired(&key.kind().kind, damage.manager());
-        Some(match self.observer.live.fought_until(key, digest, damage) {
+        Some(match self.observer.live.repair_delayed_until(key, digest, damage) {
             Some(_) => Event::warning(
                 "Repair",
                 "DriftRecurring",

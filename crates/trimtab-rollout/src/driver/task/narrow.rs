@@ -1,4 +1,4 @@
-//! Looking at only the objects that there is news of, while the group is healthy.
+//! Looking at only the objects that there is news of, while the release is healthy.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use super::{Driver, Next};
 use crate::planner::{Decision, Revision};
 
 impl Driver {
-    /// The one revision of a healthy group, with only the objects that there is news of. So a repair
+    /// The one revision of a healthy release, with only the objects that there is news of. So a repair
     /// costs the same in a release of any size. All its phases have completed, so no object's step
     /// depends on another object.
     pub(super) fn narrowed(&mut self) -> Option<Vec<Revision>> {
         let live = &mut self.observer.live;
-        let revision = self.lens.loaded.revisions.first()?;
+        let revision = self.reader.loaded.revisions.first()?;
         let content = revision.content.only(live.touched.as_ref()?);
         let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
         if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
@@ -25,7 +25,7 @@ impl Driver {
     }
 
     /// Acts on a decision about some objects. Its statuses would count only those, so anything that
-    /// needs one is left to a pass over the whole group.
+    /// needs one is left to a pass over the whole release.
     pub(super) async fn repair(&mut self, decision: Decision) -> Next {
         if decision.is_healthy(&self.records) && !self.observer.has_doubts() {
             self.observer.live.touched = Some(Default::default());

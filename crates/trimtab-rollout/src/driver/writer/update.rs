@@ -56,7 +56,7 @@ impl Write<'_> {
             .collection()
             .get(self.key.name())
             .as_user(self.user())
-            .send(&self.lens.client)
+            .send(&self.reader.client)
             .await?
             .json()?;
         if live.text("metadata.resourceVersion") != verdict.version.as_str() && !self.dry_run {
@@ -74,13 +74,13 @@ impl Write<'_> {
         }
         let effect = match self.commit(&mut current, &mut object).await {
             Err(error) if faults::names_fields(&error) => {
-                self.overcome(error, &mut current, &mut object).await?
+                self.diagnose_rejection(error, &mut current, &mut object).await?
             }
             outcome => outcome?,
         };
         Ok(match effect {
-            Effect::Stored { object, whole, notes, .. } => {
-                Effect::Stored { object, whole, notes, before: Some(current.object) }
+            Effect::Stored { object, is_full, notes, .. } => {
+                Effect::Stored { object, is_full, notes, before: Some(current.object) }
             }
             other => other,
         })
@@ -159,7 +159,7 @@ impl Write<'_> {
                     .then_some("the manifest no longer sets it"),
                 _ => {
                     let autoscalers =
-                        list_related(&self.lens.client, &kinds::autoscalers(self.key), None)
+                        list_related(&self.reader.client, &kinds::autoscalers(self.key), None)
                             .await?;
                     autoscalers
                         .iter()
@@ -227,7 +227,7 @@ impl Write<'_> {
         {
             path.set(&mut after, path.get(&remade).cloned());
         }
-        Ok(Effect::Stored { object: after, whole: true, before: None, notes })
+        Ok(Effect::Stored { object: after, is_full: true, before: None, notes })
     }
 
     /// What the object would be if it were replaced whole by `object`.
@@ -240,7 +240,7 @@ impl Write<'_> {
                 .get(self.key.name())
                 .metadata_only()
                 .as_user(self.user())
-                .send(&self.lens.client)
+                .send(&self.reader.client)
                 .await?
                 .object()?;
             object["metadata"]["resourceVersion"] = live.head().resource_version.as_str().into();
@@ -249,7 +249,7 @@ impl Write<'_> {
             .replace(self.key.name(), &object)
             .dry_run()
             .as_user(self.user())
-            .send(&self.lens.client)
+            .send(&self.reader.client)
             .await?
             .json()
     }
@@ -276,7 +276,7 @@ impl Write<'_> {
 
     /// The apply failed validation. Either a field that it leaves in place excludes one of ours, or
     /// a field cannot change, or the manifest is invalid.
-    async fn overcome(
+    async fn diagnose_rejection(
         &mut self,
         refusal: Error,
         current: &mut Current,
@@ -306,7 +306,7 @@ impl Write<'_> {
         if !emptied.is_empty() && self.dry_run {
             return Ok(Effect::Stored {
                 object: remade,
-                whole: true,
+                is_full: true,
                 before: None,
                 notes: Vec::new(),
             });

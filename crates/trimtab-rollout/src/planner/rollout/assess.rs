@@ -5,12 +5,12 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use trimtab_object::{
     kinds::Readiness,
-    live::{Damage, Sync, Verdict},
+    live::{Damage, SyncState, Verdict},
     manifest::Operation,
 };
 use trimtab_plan::{Action, Hold};
 
-use super::Turn;
+use super::RevisionPass;
 use crate::{
     api::CollisionProtection,
     content::Item,
@@ -36,18 +36,18 @@ enum Owner<'a> {
     Us,
     /// It is ours, but has lost its marks.
     Stripped,
-    /// The group has left it alone, and may take it back by adopting it.
+    /// The release has left it alone, and may take it back by adopting it.
     Kept,
-    Group(&'a str),
+    Release(&'a str),
     Controller(&'a str),
     Nobody,
 }
 
-impl Turn<'_> {
+impl RevisionPass<'_> {
     pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Finding {
-        if let Some(fault) = self.group.live.denial(item) {
-            notes.blind.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
-            let is_forbidden = self.group.live.is_forbidden(item);
+        if let Some(fault) = self.release.live.denial(item) {
+            notes.unreadable.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
+            let is_forbidden = self.release.live.is_forbidden(item);
             return Finding::default().blocked(
                 if is_forbidden { Blocker::Failed } else { Blocker::Unknown },
                 &fault.message,
@@ -59,7 +59,7 @@ impl Turn<'_> {
             return Finding { present: true, ..Finding::default() }
                 .blocked(Blocker::Collision, why);
         }
-        let seen = self.group.live.seen(&item.key);
+        let seen = self.release.live.seen(&item.key);
         let run =
             item.manifest.runs_once.then(|| self.assess_run(item, place, &seen, notes)).flatten();
         let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen, notes));
@@ -96,12 +96,15 @@ impl Turn<'_> {
             Seen::Unread => unread(item, notes),
             // A create cannot overwrite anything, so the usual one goes ahead with no read.
             Seen::Unlabelled(last)
-                if last.is_some() || place.completed || self.certain || !may_create =>
+                if last.is_some()
+                    || place.completed
+                    || self.reads_before_creating
+                    || !may_create =>
             {
                 unread(item, notes)
             }
             Seen::Unlabelled(_) | Seen::Absent(_) => {
-                if self.certain || !may_create {
+                if self.reads_before_creating || !may_create {
                     notes.polls.push(Read::Object(key.clone()));
                 }
                 // A stale driver must not bring back what a later revision has dropped or has run.
@@ -120,7 +123,7 @@ impl Turn<'_> {
             }
             Seen::Unknown(why) => {
                 notes.polls.push(Read::Object(key.clone()));
-                notes.blind.get_or_insert_with(|| format!("{key}: {why}"));
+                notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
                 Finding::default().blocked(Blocker::Unknown, &*why)
             }
             Seen::NoKind => {
@@ -139,20 +142,20 @@ impl Turn<'_> {
     fn await_backends(&self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Option<Hold> {
         item.backends.iter().filter(|_| !place.completed && !self.flags.skip_gates).find_map(
             |backend| {
-                let Seen::Present(verdict) = self.group.live.seen(backend) else { return None };
+                let Seen::Present(verdict) = self.release.live.seen(backend) else { return None };
                 let deadline =
                     verdict.created.max(self.opened).saturating_add(BACKEND_PATIENCE).ok()?;
-                (verdict.readiness != Readiness::Ready && self.group.now < deadline).then(|| {
+                (verdict.readiness != Readiness::Ready && self.release.now < deadline).then(|| {
                     notes.wake_at(deadline);
-                    Hold::Waiting(format!("its backend, {backend}").into())
+                    Hold::Waiting(format!("{backend}, which serves its requests").into())
                 })
             },
         )
     }
 
     fn owner<'v>(&self, item: &Item, verdict: &'v Verdict) -> Owner<'v> {
-        let group = self.group;
-        let mut completed = group.revisions.iter().filter(|revision| {
+        let release = self.release;
+        let mut completed = release.revisions.iter().filter(|revision| {
             revision.content.find(&item.key).is_some_and(|(phase, listed)| {
                 let controls = &listed.manifest.controls;
                 let written = controls.policy.allows(Action::Update)
@@ -166,12 +169,12 @@ impl Turn<'_> {
             item.manifest.rules.secret_field.is_none()
                 || revision.set.operation() != Some(Operation::Rollback)
         };
-        match (verdict.group.as_deref(), verdict.controller.as_deref()) {
-            _ if group.owns(&item.key, verdict) => Owner::Us,
-            (Some(other), _) if other != group.group => Owner::Group(other),
+        match (verdict.release.as_deref(), verdict.controller.as_deref()) {
+            _ if release.owns(&item.key, verdict) => Owner::Us,
+            (Some(other), _) if other != release.name => Owner::Release(other),
             (_, Some(controller)) => Owner::Controller(controller),
             _ if verdict.was_kept => Owner::Kept,
-            _ if group.stamp(verdict).is_some() || completed.clone().any(has_written) => {
+            _ if release.last_writer(verdict).is_some() || completed.clone().any(has_written) => {
                 Owner::Stripped
             }
             _ if completed.next().is_some() => Owner::Kept,
@@ -190,7 +193,7 @@ impl Turn<'_> {
         let controls = &item.manifest.controls;
         let owner = self.owner(item, verdict);
         // No watch reports on an object that lacks our label.
-        let is_unwatched = verdict.group.as_deref() != Some(self.group.group);
+        let is_unwatched = verdict.release.as_deref() != Some(self.release.name);
         let poll = is_unwatched.then(|| Read::Object(key.clone()));
         if let Some(why) = &verdict.terminating {
             notes.polls.extend(poll);
@@ -199,9 +202,9 @@ impl Turn<'_> {
                 Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
             return finding.blocked(Blocker::Retrying, why);
         }
-        let sync = verdict.sync(&item.manifest, self.group.group);
+        let sync = verdict.sync(&item.manifest, self.release.name);
         let (Some(readiness), false) =
-            (verdict.readiness_of(item.target()), sync == Sync::Unjudged)
+            (verdict.readiness_of(item.target()), sync == SyncState::Unjudged)
         else {
             notes.polls.extend(poll);
             return unread(item, notes);
@@ -218,7 +221,7 @@ impl Turn<'_> {
         match owner {
             Owner::Us => self.assess_ours(item, place, verdict, sync, health),
             _ if !controls.policy.allows(Action::Update) => match sync {
-                Sync::Same => health,
+                SyncState::Same => health,
                 _ => Finding { want: Some(update), synced: false, ..health },
             },
             // Only the records say that it is ours, and they may have gone since they were cached.
@@ -231,13 +234,13 @@ impl Turn<'_> {
                 "not taken back yet",
             ),
             _ if is_only_used => {
-                let note = (sync != Sync::Same).then(|| {
+                let note = (sync != SyncState::Same).then(|| {
                     "it is shared and not this release's, so it is left as it is".to_owned()
                 });
                 Finding { note, ..health }
             }
-            Owner::Group(other)
-                if self.group.live.was_ours(key) || place.completed && !self.flags.adopt =>
+            Owner::Release(other)
+                if self.release.live.was_ours(key) || place.completed && !self.flags.adopt =>
             {
                 self.status.taken.push(key.id());
                 health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
@@ -262,7 +265,7 @@ impl Turn<'_> {
                 Some(format!("it exists, and {controller} controls it. Rename it, or {SHARE}"))
             }
             _ if self.flags.adopt => None,
-            (Owner::Group(other), ..) => Some(format!(
+            (Owner::Release(other), ..) => Some(format!(
                 "it belongs to the release {other}. Move it here with --adopt, or {SHARE}"
             )),
             (_, _, CollisionProtection::IfNoController) => None,
@@ -277,39 +280,41 @@ impl Turn<'_> {
         item: &Item,
         place: Place<'_>,
         verdict: &Arc<Verdict>,
-        sync: Sync<'_>,
+        sync: SyncState<'_>,
         health: Finding,
     ) -> Finding {
-        let group = self.group;
-        let is_newer = group.stamp(verdict).is_some_and(|stamp| stamp > self.revision.number());
+        let release = self.release;
+        let is_newer = release
+            .last_writer(verdict)
+            .is_some_and(|last_writer| last_writer > self.revision.number());
         if is_newer && !self.may_overwrite {
             return health;
         }
         let update = Want { irreversible: is_newer, ..Want::new(Verb::Update, Some(verdict)) };
         // Another driver may be about to delete what the last completed revision did not list.
-        let needs_stamp = || {
-            let listed = group.last_completed.is_some_and(|it| it.content.lists(&item.key));
+        let needs_claim = || {
+            let listed = release.last_completed.is_some_and(|it| it.content.lists(&item.key));
             !listed
                 && !self.status.restored
                 && verdict.revision.as_deref() != Some(self.revision.name())
         };
         let finding = match sync {
-            Sync::Drifted(drift) => health.wanting(
+            SyncState::Drifted(drift) => health.wanting(
                 Want { repair: Some(Damage::Drifted(drift.clone())), ..update },
                 drift.to_string(),
             ),
-            Sync::Outdated if place.completed => health.wanting(
+            SyncState::Outdated if place.completed => health.wanting(
                 Want { repair: Some(Damage::Unmarked), ..update },
                 "it holds another manifest",
             ),
-            Sync::Outdated | Sync::Unjudged => health.wanting(update, "not updated yet"),
-            Sync::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
+            SyncState::Outdated | SyncState::Unjudged => health.wanting(update, "not updated yet"),
+            SyncState::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
                 health.wanting(update, "edited by hand")
             }
-            Sync::Same if !place.completed && needs_stamp() => {
+            SyncState::Same if !place.completed && needs_claim() => {
                 health.wanting(update, "not claimed yet")
             }
-            Sync::Same => health,
+            SyncState::Same => health,
         };
         let edits = (!verdict.edits.is_empty()).then(|| {
             format!("added by hand: {}. --revert-edits removes them", some_of(&verdict.edits))
@@ -325,7 +330,7 @@ impl Turn<'_> {
             Readiness::Excused(why) => {
                 Finding { note: Some(format!("not waited for: {why}")), ..Finding::done() }
             }
-            Readiness::Silent(until) if *until <= self.group.now => Finding::done(),
+            Readiness::Silent(until) if *until <= self.release.now => Finding::done(),
             Readiness::Silent(until) => {
                 notes.wake_at(*until);
                 Finding::done().blocked(Blocker::NotReady, "it has no status yet")
@@ -333,8 +338,10 @@ impl Turn<'_> {
             Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
             Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
             Readiness::FailedEarlier(written, why) => {
-                let until =
-                    written.saturating_add(FAILURE_PATIENCE).ok().filter(|it| self.group.now < *it);
+                let until = written
+                    .saturating_add(FAILURE_PATIENCE)
+                    .ok()
+                    .filter(|it| self.release.now < *it);
                 notes.wake_at(until);
                 down()
                     .blocked(if until.is_some() { Blocker::NotReady } else { Blocker::Failed }, why)

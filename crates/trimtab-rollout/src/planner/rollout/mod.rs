@@ -23,7 +23,7 @@ use super::{
     notes::{Notes, Remark},
     records,
     revision::Revision,
-    situation::{Group, Runner},
+    situation::{Actor, Release},
     status,
     status::{Draft, Tally, Tier},
     step::{Change, Step, Work},
@@ -34,18 +34,18 @@ use crate::{
     content::{Item, PhaseContent},
 };
 
-/// How the group's objects are doing.
+/// How the release's objects are doing.
 #[derive(Default)]
 pub(super) struct Health {
     /// The newest revision's `Ready`, and its message.
     pub(super) newest: Option<(Ready, String)>,
-    /// Why the group is not available.
+    /// Why the release is not available.
     pub(super) outage: Option<String>,
 }
 
 /// One revision's part in a pass.
-struct Turn<'a> {
-    group: &'a Group<'a>,
+struct RevisionPass<'a> {
+    release: &'a Release<'a>,
     revision: &'a Revision,
     /// The stored status, as it is being brought up to date.
     status: ClusterObjectSetStatus,
@@ -53,7 +53,7 @@ struct Turn<'a> {
     directive: Option<String>,
     flags: Directive,
     /// Whether the steps are to be shown, so that each must be the one that would really run.
-    certain: bool,
+    reads_before_creating: bool,
     /// Whether it may write over what a later revision wrote, which is then gone.
     may_overwrite: bool,
     /// When the phase in hand could first be written.
@@ -79,47 +79,49 @@ pub(super) struct Rollout {
     pub(super) notes: Notes,
 }
 
-pub(super) fn plan(group: &Group<'_>) -> Rollout {
-    let Some((&newest, older)) = group.active.split_last() else { return Rollout::default() };
+pub(super) fn plan(release: &Release<'_>) -> Rollout {
+    let Some((&newest, older)) = release.active.split_last() else { return Rollout::default() };
     let mut notes = Notes::default();
-    let is_current = group.records.live_deployment().is_none() || group.records.current().is_some();
-    let mut turn = Turn::new(group, newest, is_current);
-    turn.certain = group.closed == Some(Hold::Observing) || group.runner == Runner::Preview;
-    let (ready, message, outage) = turn.roll(&mut notes);
+    let is_current =
+        release.records.live_deployment().is_none() || release.records.current().is_some();
+    let mut pass = RevisionPass::new(release, newest, is_current);
+    pass.reads_before_creating =
+        release.closed == Some(Hold::Observing) || release.actor == Actor::Preview;
+    let (ready, message, outage) = pass.roll(&mut notes);
     let mut health = Health { newest: Some((ready, message)), outage };
-    let mut steps = turn.steps;
-    let mut statuses = vec![(Arc::clone(&newest.set), turn.status)];
+    let mut steps = pass.steps;
+    let mut statuses = vec![(Arc::clone(&newest.set), pass.status)];
 
     for &revision in older {
-        let mut turn = Turn::new(group, revision, false);
-        if group.last_completed.is_some_and(|it| it.number() == revision.number()) {
-            let outage = turn.repair(&mut notes);
+        let mut pass = RevisionPass::new(release, revision, false);
+        if release.last_completed.is_some_and(|it| it.number() == revision.number()) {
+            let outage = pass.repair(&mut notes);
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
-        status::superseded(&mut turn.status, &revision.set, newest.name(), group.now);
-        steps.extend(turn.steps);
-        statuses.push((Arc::clone(&revision.set), turn.status));
+        status::superseded(&mut pass.status, &revision.set, newest.name(), release.now);
+        steps.extend(pass.steps);
+        statuses.push((Arc::clone(&revision.set), pass.status));
     }
-    steps.extend(sweep::foresee(group, newest, older, &mut notes));
+    steps.extend(sweep::foresee(release, newest, older, &mut notes));
     Rollout { health, steps, statuses, notes }
 }
 
 /// What a revision that does not exist yet would do.
-pub(super) fn propose(group: &Group<'_>, revision: &Revision) -> (Proposal, Notes) {
+pub(super) fn propose(release: &Release<'_>, revision: &Revision) -> (Proposal, Notes) {
     let mut notes = Notes::default();
-    let mut turn = Turn::new(group, revision, true);
-    turn.certain = true;
-    turn.roll(&mut notes);
-    turn.steps.extend(sweep::foresee(group, revision, &group.active, &mut notes));
-    (Proposal { set: Arc::clone(&revision.set), steps: turn.steps }, notes)
+    let mut pass = RevisionPass::new(release, revision, true);
+    pass.reads_before_creating = true;
+    pass.roll(&mut notes);
+    pass.steps.extend(sweep::foresee(release, revision, &release.active, &mut notes));
+    (Proposal { set: Arc::clone(&revision.set), steps: pass.steps }, notes)
 }
 
-impl<'a> Turn<'a> {
-    fn new(group: &'a Group<'a>, revision: &'a Revision, is_current: bool) -> Self {
+impl<'a> RevisionPass<'a> {
+    fn new(release: &'a Release<'a>, revision: &'a Revision, is_current: bool) -> Self {
         let set = &revision.set;
         let mut status = set.status.clone().unwrap_or_default();
-        status.restored |= records::is_restored(set) || inherits_restore(group, set);
-        let directive = records::directive(group.records, set).filter(|_| is_current);
+        status.restored |= records::is_restored(set) || inherits_restore(release, set);
+        let directive = records::directive(release.records, set).filter(|_| is_current);
         if let Some(new) = directive
             .as_ref()
             .filter(|it| status.directive.as_ref().is_none_or(|old| old.id != it.id))
@@ -130,19 +132,22 @@ impl<'a> Turn<'a> {
         let lapsed = status.directive.as_ref().is_some_and(|it| it.lapsed);
         let flags = directive.clone().filter(|_| !lapsed).unwrap_or_default();
         status.gates_skipped |= flags.skip_gates;
-        let is_first =
-            group.records.sets.first().is_none_or(|first| first.spec.revision == set.spec.revision);
+        let is_first = release
+            .records
+            .sets
+            .first()
+            .is_none_or(|first| first.spec.revision == set.spec.revision);
 
         Self {
-            group,
+            release,
             revision,
             status,
             directive: directive.map(|it| it.id),
             flags,
-            certain: false,
+            reads_before_creating: false,
             may_overwrite: is_current,
-            opened: set.creation_timestamp().map_or(group.now, |it| it.0),
-            guard: Guard::of_rollout(group, set),
+            opened: set.creation_timestamp().map_or(release.now, |it| it.0),
+            guard: Guard::of_rollout(release, set),
             operation: set.operation().unwrap_or(if is_first {
                 Operation::Install
             } else {
@@ -154,14 +159,14 @@ impl<'a> Turn<'a> {
     }
 
     /// Why the revision may write nothing at all.
-    fn restraint(&self) -> Option<Hold> {
+    fn revision_hold(&self) -> Option<Hold> {
         let set = &self.revision.set;
         if set.metadata.uid.is_none() {
             Some(Hold::Waiting("the revision to be made".into()))
-        } else if self.group.is_doomed(set) {
+        } else if self.release.is_doomed(set) {
             Some(Hold::Waiting("the revision to be deleted with its deployment".into()))
         } else {
-            (!self.group.is_established(set))
+            (!self.release.is_established(set))
                 .then(|| Hold::Waiting("the revision to be recorded".into()))
         }
     }
@@ -169,7 +174,7 @@ impl<'a> Turn<'a> {
     /// Returns `Ready`'s reason and message, and why the revision is not available.
     fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<String>) {
         let revision = self.revision;
-        let now = self.group.now;
+        let now = self.release.now;
         let mut tier = Tier::Gated;
         let mut gate = None;
         let mut tallies = Vec::new();
@@ -194,9 +199,9 @@ impl<'a> Turn<'a> {
                 revision.problem(index),
             );
             match &tally.problem {
-                Some(problem) => drop(notes.blind.get_or_insert_with(|| problem.to_string())),
+                Some(problem) => drop(notes.unreadable.get_or_insert_with(|| problem.to_string())),
                 None => {
-                    self.phase(phase, completed, self.restraint().or(behind), &mut tally, notes)
+                    self.phase(phase, completed, self.revision_hold().or(behind), &mut tally, notes)
                 }
             }
             let observed = status::observe(&mut self.status, phase);
@@ -217,12 +222,15 @@ impl<'a> Turn<'a> {
                 directive.lapsed = true;
             }
         }
-        let hindrance = match (&self.group.closed, self.restraint()) {
+        let hindrance = match (&self.release.closed, self.revision_hold()) {
             (Some(Hold::Paused), _) => Some("the release is paused".to_owned()),
             (Some(hold), _) => Some(hold.to_string()),
-            (None, Some(hold)) => {
-                Some(self.group.stumbles.of_set(&revision.set).unwrap_or_else(|| hold.to_string()))
-            }
+            (None, Some(hold)) => Some(
+                self.release
+                    .record_failures
+                    .of_set(&revision.set)
+                    .unwrap_or_else(|| hold.to_string()),
+            ),
             (None, None) => None,
         };
         let (ready, message) =
@@ -264,7 +272,7 @@ impl<'a> Turn<'a> {
                 // A kind that cannot be read holds up no other.
                 let is_unwritten = !finding.synced
                     && !matches!(
-                        self.group.live.seen(&item.key),
+                        self.release.live.seen(&item.key),
                         crate::knowledge::Seen::Unknown(_) | crate::knowledge::Seen::NoKind
                     );
                 writing = writing
@@ -273,7 +281,7 @@ impl<'a> Turn<'a> {
                 running = running.or(hook.map(|_| &**item));
             }
             let queued = turn.is_some();
-            if self.group.runner == Runner::Preview && finding.want.is_none() {
+            if self.release.actor == Actor::Preview && finding.want.is_none() {
                 let collision =
                     finding.obstacle.as_ref().filter(|it| it.blocker == Blocker::Collision);
                 let text = collision.map(|it| &it.message).or(finding.note.as_ref());
@@ -306,13 +314,14 @@ impl<'a> Turn<'a> {
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
     fn repair(&mut self, notes: &mut Notes) -> Option<String> {
-        let group = self.group;
+        let release = self.release;
         let revision = self.revision;
-        let later = group.active.iter().filter(|it| it.number() > revision.number());
+        let later = release.active.iter().filter(|it| it.number() > revision.number());
         let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
         // If a phase cannot be read, nobody can tell which objects it has reached.
-        let is_blind =
-            later.iter().any(|(it, reach)| (0..*reach).any(|phase| it.blind_spot(phase).is_some()));
+        let is_unknown = later
+            .iter()
+            .any(|(it, reach)| (0..*reach).any(|phase| it.unreadable_write(phase).is_some()));
         let mut outage = None;
         for (index, phase) in revision.content.phases.iter().enumerate() {
             if let Some(problem) = revision.problem(index) {
@@ -333,8 +342,8 @@ impl<'a> Turn<'a> {
                 };
                 let is_superseded =
                     later.last().is_some_and(|(newest, _)| newest.set.is_completed());
-                if finding.want.is_some() && !is_blind && !is_superseded && !is_reached() {
-                    self.push(item, phase, &mut finding, self.restraint());
+                if finding.want.is_some() && !is_unknown && !is_superseded && !is_reached() {
+                    self.push(item, phase, &mut finding, self.revision_hold());
                 }
             }
         }
@@ -344,7 +353,7 @@ impl<'a> Turn<'a> {
     /// Whether this upgrade asks for a smaller size than the last did, at the price of a replacement.
     fn shrinks(&self, item: &Item) -> bool {
         let rules = item.manifest.rules;
-        let before = self.group.last_completed.and_then(|it| it.content.find(&item.key));
+        let before = self.release.last_completed.and_then(|it| it.content.find(&item.key));
         rules.size.is_some()
             && item.manifest.controls.replace
             && self.operation != Operation::Rollback
@@ -376,7 +385,7 @@ impl<'a> Turn<'a> {
         let paused = want.hold.clone().filter(|hold| *hold == Hold::Paused);
         let step = Step::new(Work::Change(change)).held(paused).held(hold).held(want.hold);
         self.steps.push(if want.irreversible {
-            step.irreversible(self.group.freshness)
+            step.irreversible(self.release.freshness)
         } else {
             step
         });
@@ -385,7 +394,7 @@ impl<'a> Turn<'a> {
 
 /// After a restore, the garbage collector may delete a revision before it is adopted. The one that
 /// stands in for it knows as little about what has run.
-fn inherits_restore(group: &Group<'_>, set: &ClusterObjectSet) -> bool {
-    let before = group.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
+fn inherits_restore(release: &Release<'_>, set: &ClusterObjectSet) -> bool {
+    let before = release.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
     before.is_some_and(|it| records::is_restored(it) && it.template_hash() == set.template_hash())
 }

@@ -1,24 +1,24 @@
 //! From the write that an object needs to the step that is planned for it, if any: after pauses,
-//! failed writes, fights and the guard have had their say.
+//! failed writes, recurring drift and the guard have had their say.
 
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
-    kinds::Holds,
+    kinds::Contains,
     live::{Damage, Verdict},
     manifest::Operation,
 };
 use trimtab_plan::{Action, Hold};
 
-use super::Turn;
+use super::RevisionPass;
 use crate::{
     content::Item,
-    knowledge::{FaultKind, Seen, Setback},
+    knowledge::{FaultKind, Seen, WriteFailure},
     planner::{
         finding::{Blocker, Finding, Place, Want},
         guard::Ruling,
         harm::Cause,
         notes::{Notes, Remark},
-        situation::Runner,
+        situation::Actor,
         verb::Verb,
     },
 };
@@ -32,7 +32,7 @@ enum Remedy {
     Report(&'static str),
 }
 
-impl Turn<'_> {
+impl RevisionPass<'_> {
     /// `finding` wants a write, as part of the rollout or to repair the object.
     pub(super) fn vet(
         &self,
@@ -63,7 +63,7 @@ impl Turn<'_> {
         finding: Finding,
         notes: &mut Notes,
     ) -> Finding {
-        let mut finding = self.restrain(cause, item, place, finding, notes);
+        let mut finding = self.back_off(cause, item, place, finding, notes);
         let Some(want) = &mut finding.want else { return finding };
         let mark = match self.guard.rule(item, want.verb, want.live.as_deref(), cause, notes) {
             Ruling::Plan(mark) => mark,
@@ -85,7 +85,7 @@ impl Turn<'_> {
 
     /// The object counts as it is, with a note on why it is not written.
     fn leave(&self, item: &Item, note: String, notes: &mut Notes) -> Finding {
-        let health = match self.group.live.seen(&item.key) {
+        let health = match self.release.live.seen(&item.key) {
             Seen::Present(live) => {
                 live.readiness_of(item.target()).map(|it| self.health(it, notes))
             }
@@ -94,8 +94,8 @@ impl Turn<'_> {
         Finding { note: Some(note), ..health.unwrap_or_else(Finding::done) }
     }
 
-    /// Takes account of pauses, of failed writes and of fights.
-    fn restrain(
+    /// Takes account of pauses, of failed writes and of drift that keeps coming back.
+    fn back_off(
         &self,
         cause: Cause<'_>,
         item: &Item,
@@ -103,16 +103,16 @@ impl Turn<'_> {
         mut finding: Finding,
         notes: &mut Notes,
     ) -> Finding {
-        let group = self.group;
+        let release = self.release;
         let key = &item.key;
         let manifest = &item.manifest;
         let Some(want) = &mut finding.want else { return finding };
         if !manifest.controls.policy.allows(Action::Update) {
             return finding;
         }
-        if group.pauses.holds(key, group.now) {
+        if release.pauses.is_paused(key, release.now) {
             want.hold = Some(Hold::Paused);
-            let before = group.last_completed.and_then(|it| it.content.find(key));
+            let before = release.last_completed.and_then(|it| it.content.find(key));
             let unchanged = place.completed
                 || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
             let finding = finding
@@ -125,13 +125,15 @@ impl Turn<'_> {
             };
         }
         // What could not change in the old object says nothing of the one that replaces it.
-        let is_relevant = |it: &&Setback| {
+        let is_relevant = |it: &&WriteFailure| {
             it.fault.kind != FaultKind::Immutable
                 || want.live.is_some() && want.verb != Verb::Delete
         };
-        if let Some(setback) = group.live.setback(key, manifest.digest).filter(is_relevant) {
-            let fault = &setback.fault;
-            let advice = match self.remedy(cause, item, want.live.as_deref(), setback) {
+        if let Some(write_failure) =
+            release.live.write_failure(key, manifest.digest).filter(is_relevant)
+        {
+            let fault = &write_failure.fault;
+            let advice = match self.remedy(cause, item, want.live.as_deref(), write_failure) {
                 Remedy::Replace => {
                     let want = Want::new(Verb::Replace, want.live.as_ref());
                     return Finding {
@@ -145,12 +147,12 @@ impl Turn<'_> {
                 }
                 Remedy::Report(advice) => advice,
             };
-            if setback.retry_at.is_none_or(|time| group.now < time) {
+            if write_failure.retry_at.is_none_or(|time| release.now < time) {
                 want.hold = Some(Hold::Waiting("another try".into()));
-                notes.wake_at(setback.retry_at);
+                notes.wake_at(write_failure.retry_at);
             }
             let message = format!("{}{advice}", fault.message);
-            if group.runner == Runner::Preview && fault.kind == FaultKind::Immutable {
+            if release.actor == Actor::Preview && fault.kind == FaultKind::Immutable {
                 notes
                     .stepless
                     .remarks
@@ -158,13 +160,13 @@ impl Turn<'_> {
             }
             return finding.blocked(blocker(&fault.kind), message);
         }
-        let fight = want
+        let delayed_until = want
             .repair
             .as_ref()
-            .and_then(|cause| group.live.fought_until(key, manifest.digest, cause));
-        let Some(until) = fight else { return finding };
-        if group.now < until {
-            want.hold = Some(Hold::Waiting("a fight to cool".into()));
+            .and_then(|cause| release.live.repair_delayed_until(key, manifest.digest, cause));
+        let Some(until) = delayed_until else { return finding };
+        if release.now < until {
+            want.hold = Some(Hold::Waiting("the back-off after recurring drift".into()));
             notes.wake_at(until);
         }
         let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
@@ -176,11 +178,11 @@ impl Turn<'_> {
         cause: Cause<'_>,
         item: &Item,
         live: Option<&Verdict>,
-        setback: &Setback,
+        write_failure: &WriteFailure,
     ) -> Remedy {
         let manifest = &item.manifest;
         let is_rollback = self.operation == Operation::Rollback;
-        let live = match (&setback.fault.kind, live) {
+        let live = match (&write_failure.fault.kind, live) {
             (FaultKind::Immutable, Some(live)) => live,
             (FaultKind::Malformed | FaultKind::Invalid | FaultKind::Missing, _)
                 if is_rollback && self.has_another_crd(item) =>
@@ -191,14 +193,15 @@ impl Turn<'_> {
             }
             _ => return Remedy::Report(""),
         };
-        let holds_data = manifest.rules.holds != Holds::Nothing;
+        let holds_data = manifest.rules.contains != Contains::Nothing;
         let may_delete = !is_kept(item, live)
             && manifest.controls.policy.allows(Action::Delete)
             && !(manifest.rules.permanent)(&manifest.name);
         // Nobody can annotate a stored revision. An operator may keep data for a custom resource, so
         // that is replaced only if the revision which is being undone allowed it.
         let was_replaceable = || {
-            let mut listings = self.group.active.iter().filter_map(|it| it.content.find(&item.key));
+            let mut listings =
+                self.release.active.iter().filter_map(|it| it.content.find(&item.key));
             listings.any(|(_, listed)| listed.manifest.controls.replace)
         };
         let is_repair = matches!(cause, Cause::Repair(_));
@@ -234,7 +237,7 @@ impl Turn<'_> {
     /// Whether the revision has a CRD for the item, and the live one is not that.
     fn has_another_crd(&self, item: &Item) -> bool {
         self.revision.content.crd_of(item.key.kind()).is_some_and(|crd| {
-            matches!(self.group.live.seen(&crd.key), Seen::Present(live) if live.digest != Some(crd.manifest.digest))
+            matches!(self.release.live.seen(&crd.key), Seen::Present(live) if live.digest != Some(crd.manifest.digest))
         })
     }
 }

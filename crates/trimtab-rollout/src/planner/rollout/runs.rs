@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use trimtab_object::{
-    kinds::{Ending, Holds, Readiness},
+    kinds::{Contains, Ending, Readiness},
     live::Verdict,
     manifest::Operation,
 };
 
-use super::{Turn, remedy};
+use super::{RevisionPass, remedy};
 use crate::{
     api::{ClusterObjectSet, Run, RunOutcome},
     content::Item,
@@ -25,7 +25,7 @@ use crate::{
 
 const AGAIN: &str = "`trimtab apply` runs it again";
 
-impl Turn<'_> {
+impl RevisionPass<'_> {
     /// `None` leaves the item to the rules of any other object.
     pub(super) fn assess_run(
         &mut self,
@@ -41,7 +41,7 @@ impl Turn<'_> {
             Seen::Unlabelled(last) | Seen::Absent(last) => (last.as_ref(), false),
             _ => (None, false),
         };
-        let ours = verdict.filter(|it| self.group.owns(key, it));
+        let ours = verdict.filter(|it| self.release.owns(key, it));
         let known =
             self.known_run(item, place).or_else(|| self.installed_earlier(item, place, seen));
         let tracked = verdict
@@ -133,11 +133,11 @@ impl Turn<'_> {
         notes: &mut Notes,
     ) -> Option<Finding> {
         let Some(live) = live else {
-            if self.group.live.has_vanished(&item.key, &uid) {
+            if self.release.live.has_vanished(&item.key, &uid) {
                 let why = "it was deleted before it was seen to finish".to_owned();
                 return Some(self.end(item, place, None, Err(why)));
             }
-            if matches!(self.group.live.seen(&item.key), Seen::Unknown(_) | Seen::NoKind) {
+            if matches!(self.release.live.seen(&item.key), Seen::Unknown(_) | Seen::NoKind) {
                 return None;
             }
             notes.reads.push(Read::Run(item.key.clone(), uid));
@@ -176,7 +176,7 @@ impl Turn<'_> {
             return own.cloned();
         }
         let earlier = self
-            .group
+            .release
             .records
             .sets
             .iter()
@@ -215,7 +215,7 @@ impl Turn<'_> {
                 status.runs.iter().find(|run| run.object == id && run.phase == place.phase)?;
             (went_on && run.outcome == RunOutcome::Succeeded).then(|| run.clone())
         };
-        self.group.records.sets.iter().rev().find_map(success)
+        self.release.records.sets.iter().rev().find_map(success)
     }
 
     fn run(
@@ -277,7 +277,8 @@ impl Turn<'_> {
         finding: Finding,
     ) -> Finding {
         // Helm would delete a claim that is a hook, with its data.
-        let stays = item.manifest.rules.holds != Holds::Nothing || remedy::is_kept(item, earlier);
+        let stays =
+            item.manifest.rules.contains != Contains::Nothing || remedy::is_kept(item, earlier);
         let verb = if stays { Verb::Update } else { Verb::Replace };
         // To a driver that has not heard of a later revision, that one's run looks like an earlier one.
         let want = Want { irreversible: true, ..Want::new(verb, Some(earlier)) };
@@ -300,10 +301,10 @@ impl Turn<'_> {
             RunOutcome::Failed => hook.delete_on_failure,
             RunOutcome::Started => false,
         };
-        let Seen::Present(live) = self.group.live.seen(&item.key) else { return None };
+        let Seen::Present(live) = self.release.live.seen(&item.key) else { return None };
         let is_there = run.uid.as_ref() == Some(&live.uid)
             && live.terminating.is_none()
-            && self.group.owns(&item.key, &live);
+            && self.release.owns(&item.key, &live);
         (due && is_there
             && !remedy::is_marked(item, &live)
             && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
