@@ -130,6 +130,15 @@ pub(super) struct Agent {
     /// How long the log was when it began to read, if it has done nothing else since.
     reading_since: Option<usize>,
     queue: VecDeque<Request>,
+    /// What it has done, if someone takes it.
+    pub(super) trace: Option<Vec<Traced>>,
+}
+
+pub(super) enum Traced {
+    Chose(Action),
+    Ran(Box<Step>),
+    /// The server has refused the last step, with this status.
+    Refused(u16),
 }
 
 impl Agent {
@@ -151,6 +160,7 @@ impl Agent {
             polled_at,
             reading_since: None,
             queue,
+            trace: None,
         }
     }
 
@@ -307,6 +317,11 @@ impl Agent {
         fate: Fate,
     ) -> Result<bool, Broken> {
         if let Some(request) = self.queue.pop_front() {
+            if let (Request::Record(step) | Request::Change(step, _), Some(trace)) =
+                (&request, &mut self.trace)
+            {
+                trace.push(Traced::Ran(Box::new(step.clone())));
+            }
             return self.send(server, ledger, request, fate).map(|()| true);
         }
         self.hear(server, 0, false, false);
@@ -322,6 +337,9 @@ impl Agent {
                 &decision,
                 Circumstances { coverage: Coverage::All, freshness, unstored_for },
             );
+            if let Some(trace) = &mut self.trace {
+                trace.push(Traced::Chose(action));
+            }
             if !action.keeps_lists_fresh() {
                 self.live.age_lists();
             }
@@ -490,7 +508,10 @@ impl Agent {
                 );
             }
             Ok(None) => self.live.absent(key),
-            Err(code) => self.refused(change, code, server.now),
+            Err(code) => {
+                self.trace.iter_mut().for_each(|trace| trace.push(Traced::Refused(code)));
+                self.refused(change, code, server.now)
+            }
         }
         Ok(())
     }

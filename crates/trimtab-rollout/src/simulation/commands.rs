@@ -48,7 +48,8 @@ impl World {
             }
             refused.iter().for_each(|change| reader.refused(change, 422, server.now));
         };
-        let ids = check::permit(&losses, &[], allow_destroy, &mut |_| {})?;
+        let ids = check::permit(&losses, &[], allow_destroy, &mut |_| {})
+            .inspect_err(|refusals| self.refusals.extend_from_slice(refusals))?;
         Ok((ids, losses.iter().filter(|_| allow_destroy).map(|it| it.text.clone()).collect()))
     }
 

@@ -47,7 +47,7 @@ pub(super) enum Event {
     /// It is killed after this many rounds of writes.
     Delete(DeleteFlag, usize),
     /// A GitOps tool writes the template.
-    SyncState(Template),
+    Sync(Template),
     SetMode(Mode),
     GuardData(bool),
     Pause(bool),
@@ -168,7 +168,7 @@ impl Theme {
         match self.random.u8(..if self.has_data { 130 } else { 100 }) {
             0..9 | 100..104 => Event::Apply(self.next_template(), self.flags()),
             9..13 => Event::RollBack(self.random.usize(1..3), self.flags()),
-            13 | 104..107 => Event::SyncState(self.next_template()),
+            13 | 104..107 => Event::Sync(self.next_template()),
             14 => Event::SetMode(
                 [Mode::Enforce, Mode::Enforce, Mode::Approve, Mode::Observe]
                     [self.random.usize(..4)],

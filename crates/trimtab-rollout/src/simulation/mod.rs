@@ -5,6 +5,7 @@
 //! and `TRIMTAB_SEED` the first seed.
 
 mod agent;
+mod cases;
 mod checks;
 mod commands;
 mod conformance;

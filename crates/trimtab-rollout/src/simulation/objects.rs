@@ -116,6 +116,24 @@ pub(super) struct Listing {
 pub(super) struct Template(pub(super) [Option<Listing>; NAMES.len()]);
 
 impl Template {
+    /// Reads `a=1 b=0@p2 migrate=0@p1(hook)`, as it prints. The default phase is 0.
+    pub(super) fn parse(text: &str) -> Self {
+        let mut template = Self::default();
+        for word in text.split_whitespace() {
+            let (word, is_hook) =
+                word.strip_suffix("(hook)").map_or((word, false), |rest| (rest, true));
+            let (word, phase) = word.split_once("@p").unwrap_or((word, "0"));
+            let (name, value) = word.split_once('=').unwrap();
+            let at = NAMES.iter().position(|known| *known == name).unwrap();
+            template.0[at] = Some(Listing {
+                phase: phase.parse().unwrap(),
+                value: value.parse().unwrap(),
+                is_hook,
+            });
+        }
+        template
+    }
+
     /// Leaves out what could never be written, for want of its Namespace, its CRD or a field of that.
     fn listed(&self) -> impl Iterator<Item = (&'static str, Listing)> {
         let all = NAMES.into_iter().zip(self.0).filter_map(|(name, it)| Some((name, it?)));

@@ -22,7 +22,9 @@ pub(super) struct World {
     pub(super) ledger: Ledger,
     /// Each that has been stored, the latest last.
     pub(super) templates: Vec<Template>,
-    agents: Vec<Agent>,
+    /// Why each command that was refused was.
+    pub(super) refusals: Vec<String>,
+    pub(super) agents: Vec<Agent>,
     contents: ContentCache,
     random: Rng,
 }
@@ -30,8 +32,15 @@ pub(super) struct World {
 impl World {
     pub(super) fn new(seed: u64) -> Self {
         let (server, ledger, templates, agents, contents) = Default::default();
-        let mut world =
-            Self { server, ledger, templates, agents, contents, random: Rng::with_seed(seed) };
+        let mut world = Self {
+            server,
+            ledger,
+            templates,
+            refusals: Vec::new(),
+            agents,
+            contents,
+            random: Rng::with_seed(seed),
+        };
         world.agents = vec![world.agent(DRIVER), world.agent(DRIVER)];
         world
     }
@@ -60,8 +69,8 @@ impl World {
                 }
             }
             Event::Delete(flag, rounds) => self.delete(flag, rounds),
-            Event::SyncState(_) if is_tearing_down => {}
-            Event::SyncState(template) => {
+            Event::Sync(_) if is_tearing_down => {}
+            Event::Sync(template) => {
                 self.server.deploy(|it| it.spec.template = template.api());
                 self.templates.push(template);
             }
