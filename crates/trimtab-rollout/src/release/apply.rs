@@ -1,15 +1,10 @@
-//! Applying and rolling back: check that it would do no harm, store it, and wait.
+//! Planning, applying and rolling back.
 
 use std::collections::HashSet;
 
-use trimtab_object::{
-    key::{GroupKind, split_api_version},
-    kinds::{self, Contains},
-};
-
 use super::{
-    ALL_RECORDS, Ending, Error, Flags, Listener, ObjectName, PUBLIC_RECORDS, Progress, Releases,
-    Session, Status, Wait, goal::Goal, intent::Intent,
+    ALL_RECORDS, Ending, Error, Flags, Listener, PUBLIC_RECORDS, Preview, Progress, Releases,
+    Session, Status, Wait,
 };
 use crate::input::Package;
 
@@ -25,6 +20,15 @@ impl Releases {
             .any(|set| set.is_completed()))
     }
 
+    /// What [`apply`](Self::apply) would do with this package and these flags.
+    pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
+        self.open_for(package).await?.prepare(package, flags)?.preview().await
+    }
+
+    async fn open_for(&self, package: &Package) -> Result<Session, Error> {
+        self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await
+    }
+
     /// Rolls a package out. It installs trimtab's CRDs and namespace if they are missing, and
     /// upgrades CRDs that are older.
     ///
@@ -36,9 +40,7 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let session =
-            self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
-        self.roll_out(session, package, flags, wait, listen).await
+        self.roll_out(self.open_for(package).await?, package, flags, wait, listen).await
     }
 
     /// Rolls the template of an earlier revision out as a new one. The default is the last that
@@ -64,7 +66,7 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let outcome = session.roll_out(package, flags, wait, listen).await;
+        let outcome = attempt(session, package, flags, wait, listen).await;
         let (Err(Error::Stuck { why, status }), true) = (&outcome, flags.rollback_on_failure)
         else {
             return outcome;
@@ -86,7 +88,7 @@ impl Releases {
                     message: Some("rolled back on failure".to_owned()),
                     ..Flags::default()
                 };
-                match session.roll_out(&earlier, &flags, wait, listen).await {
+                match attempt(session, &earlier, &flags, wait, listen).await {
                     Ok((Ending::RolledOut, _)) => "It was rolled back".to_owned(),
                     Ok(_) => "Its rollback has not rolled out yet".to_owned(),
                     Err(error) => format!("Its rollback failed too: {error}"),
@@ -97,57 +99,19 @@ impl Releases {
     }
 }
 
-impl Session {
-    async fn roll_out(
-        mut self,
-        package: &Package,
-        flags: &Flags,
-        wait: Wait,
-        listen: Listener<'_>,
-    ) -> Result<(Ending, Status), Error> {
-        let records = self.records()?;
-        let mut intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
-        let mut said = HashSet::new();
-        let listen = &mut |progress: Progress<'_>| match progress {
-            Progress::Warning(text) if !said.insert(text.to_owned()) => {}
-            progress => listen(progress),
-        };
-        let was_done =
-            !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
-        if intent.has_work || !self.controller.is_running() {
-            self.loader.seed(package);
-        }
-        self.check_guard(package, &intent, listen)?;
-        let allowed = self.check(&records, &intent, flags, wait, listen).await?;
-        intent.allow(allowed);
-        if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
-            self.set_up(&records, &intent, listen).await?;
-        }
-        self.store(package, &records, &intent).await?;
-        let goal = Goal::Rollout {
-            hash: package.template.hash(),
-            directive: intent.directive.map(|it| it.id),
-        };
-        let (ending, status) = self.settle(&goal, wait, listen).await?;
-        if intent.has_work {
-            data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
-        }
-        Ok((
-            if was_done && ending == Ending::RolledOut { Ending::Unchanged } else { ending },
-            status,
-        ))
-    }
-}
-
-/// What a rollout has left as it is, of the objects that hold data and of those that it dropped.
-fn data_notes(status: &Status) -> impl Iterator<Item = String> {
-    status.revisions.iter().flat_map(move |revision| {
-        let is_dropped = Some(revision.revision) != status.revision;
-        let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
-        details.filter(|detail| !detail.blocking).filter_map(move |detail| {
-            let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
-            (is_dropped || kinds::of(&kind).contains != Contains::Nothing)
-                .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
-        })
-    })
+async fn attempt(
+    session: Session,
+    package: &Package,
+    flags: &Flags,
+    wait: Wait,
+    listen: Listener<'_>,
+) -> Result<(Ending, Status), Error> {
+    // The check and the driver come upon the same things.
+    let mut said = HashSet::new();
+    let listen = &mut |progress: Progress<'_>| match progress {
+        Progress::Warning(text) if !said.insert(text.to_owned()) => {}
+        progress => listen(progress),
+    };
+    let checked = session.prepare(package, flags)?.check(wait, listen).await?;
+    checked.commit(listen).await?.follow(wait, listen).await
 }

@@ -19,6 +19,7 @@ mod reading;
 mod rehearsal;
 mod report;
 mod setup;
+mod stages;
 mod storing;
 mod survey;
 mod versions;

@@ -15,13 +15,11 @@ use trimtab_object::{key::Key, live::ownership};
 use trimtab_plan::Hold;
 
 use super::{
-    ALL_RECORDS, Controller, Error, FieldChange, Flags, ObjectName, Releases, Session, Verb, diff,
-    intent::Intent, prerequisites, rehearsal, survey::Breadth, versions,
+    Error, FieldChange, ObjectName, Session, Verb, diff, intent::Intent, rehearsal, survey::Breadth,
 };
 use crate::{
     api::Mode,
     driver::{CONCURRENCY, Effect, ObjectReader},
-    input::Package,
     knowledge::FaultKind,
     planner::{Actor, Change, Loss, Records, Step},
 };
@@ -69,23 +67,6 @@ pub struct PlannedChange {
     pub fields: Vec<FieldChange>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
     pub notes: Vec<String>,
-}
-
-impl Releases {
-    /// What [`apply`](Self::apply) would do with this package and these flags.
-    pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
-        let mut session =
-            self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await?;
-        let intent = Intent::new(&session.records()?, package, flags, fastrand::u64(..))?;
-        session.loader.seed(package);
-        let Findings { mut preview, reader, .. } = session.preview(&intent, Breadth::All).await?;
-        let is_ignored =
-            session.controller == Controller::Unguarding && versions::turns_guard_on(package);
-        preview.problems.extend(is_ignored.then(versions::ignored_guard));
-        preview.problems.extend(prerequisites::missing(&reader).await);
-        preview.warnings.extend_from_slice(&package.notes);
-        Ok(preview)
-    }
 }
 
 /// A preview, and what a call that goes on from it needs.

@@ -10,8 +10,9 @@ use super::{
     goal::{Goal, Outcome},
 };
 use crate::{
+    api::ObjectCounts,
     driver::{Driver, Next},
-    planner::observed_permissions,
+    planner::{Records, observed_permissions},
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
@@ -26,11 +27,41 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let shared = Arc::clone(&self.shared);
+        let follow = async { Follower::new(self)?.until(goal, wait, listen).await };
         tokio::select! {
-            biased;
-            outcome = self.until(goal, wait, listen) => outcome,
-            never = shared.store.follow() => never,
+        biased;
+        outcome = follow => outcome,
+        never = shared.store.follow() => never,
         }
+    }
+}
+
+/// One wait for one release.
+struct Follower {
+    session: Session,
+    /// While no controller runs.
+    driver: Option<Driver>,
+    /// The latest that are known.
+    records: Records,
+    /// The warnings that have been given.
+    said: HashSet<String>,
+    causes: Vec<Cause>,
+    diagnose_at: Instant,
+    /// The newest revision's, to notice progress by.
+    counts: Option<ObjectCounts>,
+}
+
+impl Follower {
+    fn new(session: Session) -> Result<Self, Error> {
+        Ok(Self {
+            records: session.records()?,
+            session,
+            driver: None,
+            said: HashSet::new(),
+            causes: Vec::new(),
+            diagnose_at: Instant::now() + DIAGNOSE_EVERY,
+            counts: None,
+        })
     }
 
     async fn until(
@@ -40,97 +71,39 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let started = Instant::now();
-        let wake = self.shared.store.waker(&self.name);
         let patience = if let Wait::For(timeout) = wait { timeout } else { UNWATCHED };
         let deadline =
             started.checked_add(patience).unwrap_or(started + Duration::from_secs(1 << 30));
-        let lease = self.lease.clone();
+        let wake = self.session.shared.store.waker(&self.session.name);
+        let lease = self.session.lease.clone();
         let mut vacant = std::pin::pin!(lease.vacant());
-        let mut driver = None::<Driver>;
-        let mut said = HashSet::new();
-        let mut counts = None;
-        let mut causes = Vec::<Cause>::new();
-        let mut diagnose_at = started + DIAGNOSE_EVERY;
-        let mut records = self.records()?;
         let stuck = loop {
-            if !self.controller.is_running() && driver.is_none() {
-                let new = Driver::new(
-                    Arc::clone(&self.shared),
-                    Arc::clone(&self.name),
-                    std::mem::take(&mut self.loader),
-                );
-                driver.insert(new).journal = Some(Vec::new());
-            }
-            let next = match &mut driver {
-                None => Next::Idle(None),
-                Some(driver) => match tokio::time::timeout_at(deadline, driver.pass()).await {
-                    Ok(next) => next,
-                    Err(_) => break None,
-                },
+            let Ok(next) = tokio::time::timeout_at(deadline, self.drive()).await else {
+                break None;
             };
-            let journal = driver
-                .as_mut()
-                .and_then(|it| it.journal.as_mut())
-                .map(std::mem::take)
-                .unwrap_or_default();
-            let notes = journal.iter().flat_map(|(change, notes)| {
-                notes
-                    .iter()
-                    .map(move |it| format!("{} {}: {it}", change.verb.as_str(), change.item.key))
-            });
-            for warning in notes
-                .chain(driver.as_ref().and_then(|it| it.last_error.clone()))
-                .filter(|it| said.insert(it.clone()))
-            {
-                listen(Progress::Warning(&warning));
-            }
-            let view = driver
-                .as_ref()
-                .map(|it| &it.view)
-                .filter(|it| !it.is_empty() || next == Next::Gone);
-            records = view.map_or_else(|| self.records(), |it| Ok(it.clone()))?;
-            let status = Status {
-                has_controller: true,
-                ..Status::new(&self.name, &records, self.controller, &causes)
-            };
-            // Objects that are becoming ready need no diagnosis, which costs requests.
-            let latest = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
-            if std::mem::replace(&mut counts, latest) != latest {
-                diagnose_at = Instant::now() + DIAGNOSE_EVERY;
-            }
-            // A status from before this call's permission would report the loss as held still.
-            let is_outdated = records
-                .held_losses()
-                .is_some_and(|held| held.observed_permissions != observed_permissions(&records));
-            // Until the template has a revision, the newest is the one that this call replaces.
-            if !records.lacks_revision() && !is_outdated {
-                listen(Progress::Status(&status));
-            }
-
+            let status = self.report(next, listen)?;
             if matches!(next, Next::Idle(_) | Next::Gone) {
-                let outcome = goal.outcome(&records, Timestamp::now());
+                let outcome = goal.outcome(&self.records, Timestamp::now());
                 let outcome =
                     outcome.or((wait == Wait::No).then_some(Outcome::Reached(Ending::Started)));
                 // What it has worked out is stored before it leaves.
-                if outcome.is_some() && driver.as_mut().is_some_and(Driver::hasten) {
+                if outcome.is_some() && self.driver.as_mut().is_some_and(Driver::hasten) {
                     continue;
                 }
                 match outcome {
                     Some(Outcome::Reached(ending)) => {
-                        return Ok((
-                            ending,
-                            Status { has_controller: self.controller.is_running(), ..status },
-                        ));
+                        let has_controller = self.session.controller.is_running();
+                        return Ok((ending, Status { has_controller, ..status }));
                     }
                     Some(Outcome::Superseded) => {
-                        return Err(Error::Superseded(self.name.to_string()));
+                        return Err(Error::Superseded(self.session.name.to_string()));
                     }
                     Some(Outcome::Stuck(why)) => break Some(why),
                     None => {}
                 }
             }
             let news = async {
-                match &driver {
+                match &self.driver {
                     Some(driver) => driver.wait(next).await,
                     None => wake.notified().await,
                 }
@@ -138,29 +111,98 @@ impl Session {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => break None,
-                () = sleep_until(diagnose_at), if next != Next::Again => {
-                    causes = diagnose::causes(&self.shared, &status).await;
-                    diagnose_at = Instant::now() + DIAGNOSE_EVERY;
-                    if let Some(cause) = causes.iter().find(|cause| cause.is_lasting) {
-                        break Some(format!("{} is stuck: {}: {}", self.name, cause.object, cause.text));
+                () = sleep_until(self.diagnose_at), if next != Next::Again => {
+                    if let Some(why) = self.diagnose(&status).await {
+                        break Some(why);
                     }
                 }
                 () = news => {}
-                () = &mut vacant, if self.controller.is_running() => {
+                () = &mut vacant, if self.session.controller.is_running() => {
                     listen(Progress::Note("the controller has stopped, so this command goes on by itself"));
-                    self.controller = Controller::Absent;
+                    self.session.controller = Controller::Absent;
                 }
             }
         };
-        let mut status = Status::new(&self.name, &records, self.controller, &[]);
-        status.causes = diagnose::causes(&self.shared, &status).await;
-        let why = stuck.unwrap_or_else(|| {
-            let last_error = driver.as_ref().and_then(|it| it.last_error.clone());
+        Err(self.give_up(stuck, patience).await)
+    }
+
+    /// Makes one pass, unless a controller does.
+    async fn drive(&mut self) -> Next {
+        let session = &mut self.session;
+        if session.controller.is_running() {
+            return Next::Idle(None);
+        }
+        let driver = self.driver.get_or_insert_with(|| {
+            let loader = std::mem::take(&mut session.loader);
+            let mut driver =
+                Driver::new(Arc::clone(&session.shared), Arc::clone(&session.name), loader);
+            driver.journal = Some(Vec::new());
+            driver
+        });
+        driver.pass().await
+    }
+
+    /// Takes in the latest records, and tells of what is new.
+    fn report(&mut self, next: Next, listen: Listener<'_>) -> Result<Status, Error> {
+        if let Some(driver) = &mut self.driver {
+            let journal = driver.journal.as_mut().map(std::mem::take).unwrap_or_default();
+            let notes = journal.iter().flat_map(|(change, notes)| {
+                notes.iter().map(move |note| {
+                    format!("{} {}: {note}", change.verb.as_str(), change.item.key)
+                })
+            });
+            for warning in notes.chain(driver.last_error.clone()) {
+                if self.said.insert(warning.clone()) {
+                    listen(Progress::Warning(&warning));
+                }
+            }
+        }
+        let view = self.driver.as_ref().map(|driver| &driver.view);
+        self.records = match view.filter(|view| !view.is_empty() || next == Next::Gone) {
+            Some(view) => view.clone(),
+            None => self.session.records()?,
+        };
+        let (session, records) = (&self.session, &self.records);
+        let status = Status {
+            has_controller: true,
+            ..Status::new(&session.name, records, session.controller, &self.causes)
+        };
+        // Objects that are becoming ready need no diagnosis, which costs requests.
+        let counts = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
+        if std::mem::replace(&mut self.counts, counts) != counts {
+            self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+        }
+        // A status from before this call's permission would report the loss as held still.
+        let is_outdated = records
+            .held_losses()
+            .is_some_and(|held| held.observed_permissions != observed_permissions(records));
+        // Until the template has a revision, the newest is the one that this call replaces.
+        if !records.lacks_revision() && !is_outdated {
+            listen(Progress::Status(&status));
+        }
+        Ok(status)
+    }
+
+    /// Looks for the causes of what is not ready. Returns one that waiting will not help.
+    async fn diagnose(&mut self, status: &Status) -> Option<String> {
+        self.causes = diagnose::causes(&self.session.shared, status).await;
+        self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+        let cause = self.causes.iter().find(|cause| cause.is_lasting)?;
+        Some(format!("{} is stuck: {}: {}", self.session.name, cause.object, cause.text))
+    }
+
+    /// Without `why`, the time is up.
+    async fn give_up(self, why: Option<String>, patience: Duration) -> Error {
+        let session = &self.session;
+        let mut status = Status::new(&session.name, &self.records, session.controller, &[]);
+        status.causes = diagnose::causes(&session.shared, &status).await;
+        let why = why.unwrap_or_else(|| {
+            let last_error = self.driver.as_ref().and_then(|driver| driver.last_error.clone());
             format!(
                 "timed out after {patience:?}: {}",
                 last_error.unwrap_or_else(|| status.obstacle())
             )
         });
-        Err(Error::Stuck { why, status: Box::new(status) })
+        Error::Stuck { why, status: Box::new(status) }
     }
 }

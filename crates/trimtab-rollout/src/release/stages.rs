@@ -1,0 +1,125 @@
+//! The stages of one rollout. Each is a value, so that a caller can stop or wait between two.
+//!
+//! 1. [`Prepared`]: the deployment that should be stored is known. `plan` previews this.
+//! 2. [`Checked`]: nothing stands against it, and its losses are allowed. Nothing has been written.
+//! 3. [`Committed`]: it is stored, and goes on whether or not it is followed.
+
+use trimtab_object::{
+    key::{GroupKind, split_api_version},
+    kinds::{self, Contains},
+};
+
+use super::{
+    Controller, Ending, Error, Flags, Listener, ObjectName, Preview, Progress, Session, Status,
+    Wait, goal::Goal, intent::Intent, prerequisites, preview::Findings, survey::Breadth, versions,
+};
+use crate::{input::Package, planner::Records};
+
+pub(super) struct Prepared<'a> {
+    session: Session,
+    package: &'a Package,
+    flags: &'a Flags,
+    /// As they were before the call.
+    records: Records,
+    intent: Intent,
+}
+
+pub(super) struct Checked<'a>(Prepared<'a>);
+
+pub(super) struct Committed {
+    session: Session,
+    goal: Goal,
+    has_work: bool,
+    /// Whether its template had rolled out already.
+    was_done: bool,
+}
+
+impl Session {
+    /// It makes no request.
+    pub(super) fn prepare<'a>(
+        self,
+        package: &'a Package,
+        flags: &'a Flags,
+    ) -> Result<Prepared<'a>, Error> {
+        let records = self.records()?;
+        let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
+        Ok(Prepared { session: self, package, flags, records, intent })
+    }
+}
+
+impl<'a> Prepared<'a> {
+    /// What it would do to every object.
+    pub(super) async fn preview(&mut self) -> Result<Preview, Error> {
+        let Self { session, package, intent, .. } = self;
+        session.loader.seed(package);
+        let Findings { mut preview, reader, .. } = session.preview(intent, Breadth::All).await?;
+        let is_ignored =
+            session.controller == Controller::Unguarding && versions::turns_guard_on(package);
+        preview.problems.extend(is_ignored.then(versions::ignored_guard));
+        preview.problems.extend(prerequisites::missing(&reader).await);
+        preview.warnings.extend_from_slice(&package.notes);
+        Ok(preview)
+    }
+
+    pub(super) async fn check(
+        mut self,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<Checked<'a>, Error> {
+        let Self { session, package, flags, records, intent } = &mut self;
+        if intent.has_work || !session.controller.is_running() {
+            session.loader.seed(package);
+        }
+        session.check_guard(package, intent, listen)?;
+        let allowed = session.check(records, intent, flags, wait, listen).await?;
+        intent.allow(allowed);
+        Ok(Checked(self))
+    }
+}
+
+impl Checked<'_> {
+    /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
+    pub(super) async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
+        let Prepared { session, package, records, intent, .. } = self.0;
+        if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
+            session.set_up(&records, &intent, listen).await?;
+        }
+        session.store(package, &records, &intent).await?;
+        let was_done =
+            !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
+        let goal = Goal::Rollout {
+            hash: package.template.hash(),
+            directive: intent.directive.map(|it| it.id),
+        };
+        Ok(Committed { session, goal, has_work: intent.has_work, was_done })
+    }
+}
+
+impl Committed {
+    /// Waits for the rollout, and drives it if no controller does.
+    pub(super) async fn follow(
+        self,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let (ending, status) = self.session.settle(&self.goal, wait, listen).await?;
+        if self.has_work {
+            data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
+        }
+        let is_unchanged = self.was_done && ending == Ending::RolledOut;
+        Ok((if is_unchanged { Ending::Unchanged } else { ending }, status))
+    }
+}
+
+/// What a rollout has left as it is, of the objects that hold data and of those that it dropped.
+fn data_notes(status: &Status) -> impl Iterator<Item = String> {
+    status.revisions.iter().flat_map(move |revision| {
+        let is_dropped = Some(revision.revision) != status.revision;
+        let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
+        details.filter(|detail| !detail.blocking).filter_map(move |detail| {
+            let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
+            (is_dropped || kinds::of(&kind).contains != Contains::Nothing)
+                .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
+        })
+    })
+}
