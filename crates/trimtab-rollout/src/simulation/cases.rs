@@ -1,7 +1,8 @@
 //! The planner's rules and the driver's order, one case at a time, with no server and no chance.
 //!
 //! A case is a list of events. Its snapshot is what one driver then does on the simulated server,
-//! and what it holds back. After changing a rule, review the differences with `cargo insta review`.
+//! and what it holds back. After changing a rule, run them with `INSTA_UPDATE=always`, and
+//! read the differences.
 
 use std::{fmt::Write, time::Duration};
 
