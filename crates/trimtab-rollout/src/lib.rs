@@ -9,6 +9,7 @@ mod content;
 mod driver;
 #[cfg(test)]
 mod fuzz;
+mod identity;
 pub mod input;
 mod knowledge;
 mod limits;

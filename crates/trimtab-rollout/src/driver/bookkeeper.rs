@@ -13,6 +13,7 @@ use super::{Shared, collection, requests::RecordRequest};
 use crate::{
     SYSTEM_NAMESPACE,
     api::ClusterObjectSet,
+    identity::ReleaseId,
     knowledge::{Fault, FaultKind},
     names,
     planner::{Cluster, Record, RecordOp, Work},
@@ -20,7 +21,7 @@ use crate::{
 
 pub(crate) struct Bookkeeper {
     shared: Arc<Shared>,
-    release: Arc<str>,
+    release: ReleaseId,
     /// The kinds of record that a write found changed, so that the cache is behind.
     conflicts: Mutex<Vec<Record>>,
     /// The first failure that was no conflict.
@@ -29,10 +30,10 @@ pub(crate) struct Bookkeeper {
 }
 
 impl Bookkeeper {
-    pub(crate) fn new(shared: &Arc<Shared>, release: &Arc<str>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, release: &ReleaseId) -> Self {
         Self {
             shared: Arc::clone(shared),
-            release: Arc::clone(release),
+            release: release.clone(),
             conflicts: Mutex::default(),
             error: Mutex::default(),
             dry_run: false,
@@ -136,7 +137,7 @@ impl Bookkeeper {
     async fn rival(&self, name: &str) -> Result<Option<String>, Error> {
         let set = collection(Record::Set, None).get(name).send_opt(&self.shared.client).await?;
         let set = set.map(|reply| reply.json::<ClusterObjectSet>()).transpose()?;
-        let rival = set.filter(|set| set.group() != &*self.release);
+        let rival = set.filter(|set| set.group() != self.release.name());
         Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.group())))
     }
 }

@@ -62,7 +62,7 @@ impl Rollouts {
             };
             let driver = Driver::new(
                 Arc::clone(shared),
-                Arc::clone(&release),
+                release.clone(),
                 Loader::new(self.requires_account),
             );
             let task = drivers.spawn(async move {

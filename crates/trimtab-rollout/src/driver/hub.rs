@@ -17,6 +17,7 @@ use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersi
 use trimtab_object::names::mark;
 
 use super::Scope;
+use crate::identity::ReleaseId;
 
 /// An object's namespace and name.
 pub(super) type Name = (Option<String>, String);
@@ -48,10 +49,10 @@ struct Watch {
     id: u64,
     is_full: bool,
     state: State,
-    subscribers: HashMap<Arc<str>, Arc<Notify>>,
-    former: HashSet<Arc<str>>,
-    inboxes: HashMap<Arc<str>, HashMap<Name, News>>,
-    releases: HashMap<Name, Arc<str>>,
+    subscribers: HashMap<ReleaseId, Arc<Notify>>,
+    former: HashSet<ReleaseId>,
+    inboxes: HashMap<ReleaseId, HashMap<Name, News>>,
+    releases: HashMap<Name, ReleaseId>,
     task: AbortHandle,
 }
 
@@ -87,7 +88,7 @@ impl Hub {
         &self,
         resource: &ApiResource,
         is_full: bool,
-        release: &Arc<str>,
+        release: &ReleaseId,
         wake: &Arc<Notify>,
     ) {
         let mut watches = self.watches.lock();
@@ -100,23 +101,23 @@ impl Hub {
             watches.by_resource.insert(resource.clone(), watch);
         }
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
-        watch.subscribers.insert(Arc::clone(release), Arc::clone(wake));
+        watch.subscribers.insert(release.clone(), Arc::clone(wake));
         if watch.former.remove(release) {
-            let inbox = watch.inboxes.entry(Arc::clone(release)).or_default();
+            let inbox = watch.inboxes.entry(release.clone()).or_default();
             for (name, _) in watch.releases.iter().filter(|(_, owner)| *owner == release) {
                 inbox.entry(name.clone()).or_insert(News::Missed);
             }
         }
     }
 
-    pub(super) fn unsubscribe(&self, resource: &ApiResource, release: &Arc<str>) {
+    pub(super) fn unsubscribe(&self, resource: &ApiResource, release: &ReleaseId) {
         let mut watches = self.watches.lock();
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
         watch.subscribers.remove(release);
         if watch.subscribers.is_empty() {
             watches.by_resource.remove(resource);
         } else if watch.releases.values().any(|owner| owner == release) {
-            watch.former.insert(Arc::clone(release));
+            watch.former.insert(release.clone());
         }
     }
 
@@ -124,7 +125,7 @@ impl Hub {
     pub(super) fn drain(
         &self,
         resource: &ApiResource,
-        release: &str,
+        release: &ReleaseId,
     ) -> Option<(State, HashMap<Name, News>)> {
         let mut watches = self.watches.lock();
         let watch = watches.by_resource.get_mut(resource)?;
@@ -198,21 +199,21 @@ impl Watch {
 
     fn changed(&mut self, object: RawObject) {
         let name = name(&object);
-        let label = object.head().labels.get(mark::GROUP).map_or("", String::as_str);
-        let release = self
-            .subscribers
-            .get_key_value(label)
-            .map_or_else(|| label.into(), |(release, _)| Arc::clone(release));
+        let label =
+            ReleaseId::new(object.head().labels.get(mark::GROUP).map_or("", String::as_str));
+        // The subscriber's copy is shared by all of its objects.
+        let release =
+            self.subscribers.get_key_value(&label).map_or(label, |(release, _)| release.clone());
         if let Some(old) =
-            self.releases.insert(name.clone(), Arc::clone(&release)).filter(|old| *old != release)
+            self.releases.insert(name.clone(), release.clone()).filter(|old| *old != release)
         {
             self.post(&old, name.clone(), News::Moved(object.head().resource_version.clone()));
         }
         self.post(&release, name, News::Changed(object));
     }
 
-    fn post(&mut self, release: &Arc<str>, name: Name, news: News) {
-        let inbox = self.inboxes.entry(Arc::clone(release)).or_default();
+    fn post(&mut self, release: &ReleaseId, name: Name, news: News) {
+        let inbox = self.inboxes.entry(release.clone()).or_default();
         match (self.subscribers.get(release), news) {
             (None, News::Removed(_) | News::Moved(_)) => drop(inbox.remove(&name)),
             (wake, news) => {

@@ -13,6 +13,7 @@ use super::Store;
 use crate::{
     api::{Account, RevisionContent},
     content::{Content, Problem, Source, Sources},
+    identity::ReleaseId,
     input::Package,
     limits,
     planner::{Records, Revision},
@@ -108,7 +109,7 @@ impl Loader {
         &mut self,
         client: &Client,
         store: &Store,
-        release: &str,
+        release: &ReleaseId,
         records: &Records,
         with_template: bool,
         catalog: &Arc<Catalog>,

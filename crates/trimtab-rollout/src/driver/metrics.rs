@@ -11,6 +11,7 @@ use trimtab_kit::{
 
 use crate::{
     api::{Available, Progressing},
+    identity::ReleaseId,
     planner::Records,
 };
 
@@ -87,8 +88,8 @@ impl Metrics {
     }
 
     /// A release with no deployment is forgotten.
-    pub(super) fn observe(&self, release: &str, records: &Records) {
-        let labels = [("release", label(release))];
+    pub(super) fn observe(&self, release: &ReleaseId, records: &Records) {
+        let labels = [("release", label(release.name()))];
         let gauges = [&self.available, &self.progressed, &self.pending, &self.revision];
         let Some(status) = records.deployment.as_ref().and_then(|it| it.record.status.as_ref())
         else {

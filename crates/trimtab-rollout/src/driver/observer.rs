@@ -29,6 +29,7 @@ use super::{
     reader::{Judged, Memo},
 };
 use crate::{
+    identity::ReleaseId,
     knowledge::{FaultKind, Live, Seen, Unreadable},
     planner::{Change, Read, Verb},
 };
@@ -60,10 +61,10 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub(crate) fn new(release: Arc<str>) -> Self {
+    pub(crate) fn new(release: ReleaseId) -> Self {
         let (subscriptions, polls, doubts) = Default::default();
         Self {
-            live: Live::new(release, fastrand::Rng::new()),
+            live: Live::new(release.name().into(), fastrand::Rng::new()),
             subscriptions,
             polls,
             doubts,
@@ -113,7 +114,7 @@ impl Observer {
         &mut self,
         reader: &ObjectReader,
         hub: &Hub,
-        release: &Arc<str>,
+        release: &ReleaseId,
         wake: &Arc<Notify>,
     ) {
         let mut needs = self.needs(reader);
@@ -132,7 +133,7 @@ impl Observer {
         self.doubts.retain(is_listed);
     }
 
-    pub(super) fn unsubscribe(&mut self, hub: &Hub, release: &Arc<str>) {
+    pub(super) fn unsubscribe(&mut self, hub: &Hub, release: &ReleaseId) {
         for (_, it) in self.subscriptions.drain() {
             hub.unsubscribe(&it.resource, release);
         }
@@ -145,7 +146,7 @@ impl Observer {
             .all(|(kind, it)| it.epoch.is_some() || self.live.unreadable.contains_key(kind))
     }
 
-    pub(super) fn drain(&self, hub: &Hub, release: &str) -> Vec<Drained> {
+    pub(super) fn drain(&self, hub: &Hub, release: &ReleaseId) -> Vec<Drained> {
         let drain = |(kind, it): (&GroupKind, &Subscription)| {
             let (state, news) = hub.drain(&it.resource, release)?;
             Some((kind.clone(), it.resource.clone(), state, news))

@@ -18,7 +18,7 @@ use super::{
     Discovery, Loaded, faults,
     inspect::{Detail, Lister},
 };
-use crate::content::Item;
+use crate::{content::Item, identity::ReleaseId};
 
 fn query(related: &Related, user: Option<&str>) -> Query {
     let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
@@ -40,7 +40,7 @@ pub(crate) struct ObjectReader {
     pub(crate) client: Client,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) catalog: Arc<Catalog>,
-    pub(crate) release: Arc<str>,
+    pub(crate) release: ReleaseId,
     pub(crate) loaded: Loaded,
 }
 
@@ -91,7 +91,7 @@ impl ObjectReader {
         let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
         let mut verdict =
-            live::judge(object, is_full, &targets, served, &self.release, Timestamp::now());
+            live::judge(object, is_full, &targets, served, self.release.name(), Timestamp::now());
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {

@@ -22,6 +22,7 @@ use trimtab_kit::api::{Collection, Error, Query, RawObject};
 
 use crate::{
     api::{ClusterObjectDeployment, ClusterObjectSet},
+    identity::ReleaseId,
     planner::{Freshness, Record, Records},
 };
 
@@ -29,7 +30,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(crate) enum Scope {
     All,
-    One(Arc<str>),
+    One(ReleaseId),
 }
 
 /// Why a release's records are not known.
@@ -79,7 +80,7 @@ impl Store {
     }
 
     /// The name of each release, as it appears or reappears.
-    pub(crate) fn arrivals(&self) -> mpsc::UnboundedReceiver<Arc<str>> {
+    pub(crate) fn arrivals(&self) -> mpsc::UnboundedReceiver<ReleaseId> {
         let (sender, receiver) = mpsc::unbounded_channel();
         self.state.lock().arrivals = Some(sender);
         receiver
@@ -112,11 +113,11 @@ impl Store {
     }
 
     /// Is notified when a watch has news of the release.
-    pub(crate) fn waker(&self, release: &str) -> Arc<Notify> {
+    pub(crate) fn waker(&self, release: &ReleaseId) -> Arc<Notify> {
         Arc::clone(&self.state.lock().release(release).wake)
     }
 
-    pub(crate) fn records(&self, release: &str) -> Result<Records, Unknown> {
+    pub(crate) fn records(&self, release: &ReleaseId) -> Result<Records, Unknown> {
         let mut state = self.state.lock();
         if let Some(release) = state.releases.get_mut(release) {
             release.share_phases();
@@ -153,12 +154,12 @@ impl Store {
         Ok(records)
     }
 
-    pub(crate) fn releases(&self) -> Vec<Arc<str>> {
+    pub(crate) fn releases(&self) -> Vec<ReleaseId> {
         self.state.lock().releases.keys().cloned().collect()
     }
 
     /// Forgets a release that has no record, and returns whether it did.
-    pub(crate) fn forget(&self, release: &str) -> bool {
+    pub(crate) fn forget(&self, release: &ReleaseId) -> bool {
         let mut state = self.state.lock();
         let rows = state
             .releases
@@ -174,7 +175,7 @@ impl Store {
     }
 
     /// The uid of each of these Secrets, as the watches have it. A change to one wakes the release.
-    pub(crate) fn secret_uids(&self, release: &str, secrets: &[Name]) -> Vec<Option<String>> {
+    pub(crate) fn secret_uids(&self, release: &ReleaseId, secrets: &[Name]) -> Vec<Option<String>> {
         let mut state = self.state.lock();
         state.release(release).secrets = secrets.iter().cloned().collect();
         secrets.iter().map(|name| state.secrets.get(name).map(|(_, uid)| uid.clone())).collect()
@@ -202,7 +203,7 @@ impl Store {
         table.put(name(object), &object.head().resource_version, || Row::new(feed, object));
     }
 
-    pub(crate) fn deleted(&self, release: &str, record: Record, name: &Name) {
+    pub(crate) fn deleted(&self, release: &ReleaseId, record: Record, name: &Name) {
         let mut state = self.state.lock();
         let tables =
             state.release(release).tables.iter_mut().filter(|(feed, _)| feed.record() == record);
@@ -232,16 +233,16 @@ impl Store {
     }
 
     /// Reads a release's bundles afresh.
-    pub(crate) async fn refresh_bundles(&self, release: &Arc<str>) -> Result<(), Error> {
-        self.read(Feed::Bundles, &Scope::One(Arc::clone(release))).await
+    pub(crate) async fn refresh_bundles(&self, release: &ReleaseId) -> Result<(), Error> {
+        self.read(Feed::Bundles, &Scope::One(release.clone())).await
     }
 
     /// Reads a release afresh, and then trimtab's CRDs.
     ///
     /// The order matters. A deletion reaches the sets last, so whatever caused one that they show
     /// is in the later reads.
-    pub(crate) async fn confirm(&self, release: &Arc<str>) -> Result<Freshness, Error> {
-        let scope = Scope::One(Arc::clone(release));
+    pub(crate) async fn confirm(&self, release: &ReleaseId) -> Result<Freshness, Error> {
+        let scope = Scope::One(release.clone());
         futures::try_join!(self.read(Feed::Sets, &scope), self.read(Feed::LoneSets, &scope))?;
         futures::try_join!(
             self.read(Feed::Deployments, &scope),

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::Mode,
+    identity::ReleaseId,
     planner::{self, Change, Decision, Freshness, RecordFailures, Records, Revision, Situation},
 };
 
@@ -38,7 +39,7 @@ pub(crate) enum Next {
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
-    release: Arc<str>,
+    release: ReleaseId,
     wake: Arc<Notify>,
     loader: Loader,
     observer: Observer,
@@ -70,16 +71,16 @@ impl Drop for Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(shared: Arc<Shared>, release: Arc<str>, loader: Loader) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, release: ReleaseId, loader: Loader) -> Self {
         Self {
             wake: shared.store.waker(&release),
-            observer: Observer::new(Arc::clone(&release)),
+            observer: Observer::new(release.clone()),
             records: Records::default(),
             reader: ObjectReader {
                 client: shared.client.clone(),
                 discovery: Arc::clone(&shared.discovery),
                 catalog: Arc::default(),
-                release: Arc::clone(&release),
+                release: release.clone(),
                 loaded: Loaded::default(),
             },
             record_failures: RecordFailures::default(),
@@ -137,7 +138,7 @@ impl Driver {
                 next
             }
             Err(last_error) => {
-                tracing::warn!(group = &*self.release, "{last_error}");
+                tracing::warn!(group = self.release.name(), "{last_error}");
                 self.failures += 1;
                 self.last_error = Some(last_error);
                 Next::Unknown(Some(Instant::now() + RETRY.after(self.failures)))
@@ -316,7 +317,7 @@ impl Driver {
 
     fn decide(&self, revisions: &[Revision], freshness: Freshness) -> Decision {
         planner::plan(&Situation {
-            name: &self.release,
+            name: self.release.name(),
             records: &self.records,
             revisions,
             template: self.reader.loaded.template.as_ref(),

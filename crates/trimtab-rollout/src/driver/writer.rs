@@ -178,7 +178,7 @@ impl Write<'_> {
                 self.definition().await?.at("schema.openAPIV3Schema"),
             );
         }
-        change.mark(&mut object, &self.reader.release);
+        change.mark(&mut object, self.reader.release.name());
         Ok(object)
     }
 
@@ -255,7 +255,7 @@ impl Write<'_> {
     }
 
     async fn keep(&mut self, live: &Verdict) -> Result<Effect, Error> {
-        let mut patch = Change::unmarking(&self.reader.release);
+        let mut patch = Change::unmarking(self.reader.release.name());
         patch["metadata"]["uid"] = live.uid.as_str().into();
         patch["metadata"]["resourceVersion"] = live.version.as_str().into();
         self.store(
@@ -300,7 +300,7 @@ impl Write<'_> {
                 other.at("metadata.namespace").as_str(),
                 other.text("metadata.name"),
             );
-            let is_ours = other.label(mark::GROUP) == Some(&self.reader.release);
+            let is_ours = other.label(mark::GROUP) == Some(self.reader.release.name());
             (key != *self.key && values(other).iter().any(|it| wanted.contains(it)))
                 .then_some((key, is_ours))
         });

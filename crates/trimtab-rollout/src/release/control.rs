@@ -161,13 +161,12 @@ impl Session {
     ) -> Result<(), Error> {
         loop {
             let records = self.existing()?;
-            let missing =
-                || Error::NotFound(format!("{} has no ClusterObjectDeployment", self.name));
+            let missing = || Error::NotFound(format!("{} has no ClusterObjectDeployment", self.id));
             let Some(patch) = patch(&records.live_deployment().ok_or_else(missing)?.record) else {
                 return Ok(());
             };
             let reply = collection(Record::Deployment, None)
-                .merge(&self.name, &patch)
+                .merge(self.id.name(), &patch)
                 .send(&self.shared.client)
                 .await;
             match reply.and_then(|reply| reply.object()) {
@@ -178,10 +177,10 @@ impl Session {
                     .await
                     .doing("read the deployment again")?,
                 stored => {
-                    break self.shared.store.wrote(
-                        Record::Deployment,
-                        &stored.doing(format!("update {}", self.name))?,
-                    );
+                    break self
+                        .shared
+                        .store
+                        .wrote(Record::Deployment, &stored.doing(format!("update {}", self.id))?);
                 }
             }
         }
@@ -254,7 +253,7 @@ impl Session {
             [key] => Ok((*key).clone()),
             [] => Err(Error::NotFound(format!(
                 "{} has no {object}. `trimtab get {0}` shows its objects",
-                self.name
+                self.id
             ))),
             several => Err(Error::NotFound(format!(
                 "{object} could be {}. Choose with -n, or write KIND.GROUP/NAME",

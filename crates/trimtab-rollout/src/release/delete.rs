@@ -63,7 +63,7 @@ impl Releases {
         }
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
-            let rehearsal = Bookkeeper::new(&session.shared, &session.name).dry_run();
+            let rehearsal = Bookkeeper::new(&session.shared, &session.id).dry_run();
             session.write_records(teardown::deletes(&records), rehearsal).await?;
             Request::Orphan
         } else {
@@ -110,23 +110,23 @@ impl Session {
         loop {
             let records = self.records()?;
             if identity(&records).is_some_and(|it| Some(it) != identity(checked)) {
-                return Err(Error::Superseded(self.name.to_string()));
+                return Err(Error::Superseded(self.id.to_string()));
             }
             let writes = teardown::next(&records, request);
             if writes.is_empty() {
                 return Ok(());
             }
-            self.write_records(writes, Bookkeeper::new(&self.shared, &self.name)).await?;
+            self.write_records(writes, Bookkeeper::new(&self.shared, &self.id)).await?;
             self.shared
                 .store
                 .read_once(ALL_RECORDS)
                 .await
-                .doing(format!("read {} again", self.name))?;
+                .doing(format!("read {} again", self.id))?;
         }
     }
 
     async fn write_records(&self, writes: Plan<Step>, bookkeeper: Bookkeeper) -> Result<(), Error> {
         drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
-        bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", self.name))
+        bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", self.id))
     }
 }

@@ -40,6 +40,7 @@ use trimtab_object::catalog::Catalog;
 pub use crate::planner::Verb;
 use crate::{
     driver::{Discovery, Loader, Scope, Shared},
+    identity::ReleaseId,
     input, names,
     planner::{Actor, Record, Records},
 };
@@ -152,7 +153,7 @@ pub struct Releases {
 
 /// One release, for the length of a call.
 struct Session {
-    name: Arc<str>,
+    id: ReleaseId,
     shared: Arc<Shared>,
     lease: Lease,
     loader: Loader,
@@ -221,7 +222,8 @@ impl Releases {
         {
             return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
         }
-        let shared = Arc::new(self.shared(Scope::One(name.into())));
+        let id = ReleaseId::new(name);
+        let shared = Arc::new(self.shared(Scope::One(id.clone())));
         let lease = self.lease();
         // The revisions say where their bundles are. A good guess saves a round trip.
         let store = &shared.store;
@@ -235,7 +237,7 @@ impl Releases {
             Controller::holding(&lease)
         );
         read.doing(format!("read the release {name}"))?;
-        let known = store.records(name).unwrap_or_default();
+        let known = store.records(&id).unwrap_or_default();
         let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
         let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
         let homes: Vec<_> = specs.map(|it| it.home()).chain(home).collect();
@@ -249,7 +251,7 @@ impl Releases {
         }
         guessed.doing(format!("read the bundles of {name}"))?;
 
-        Ok(Session { name: name.into(), shared, lease, loader: Loader::default(), controller })
+        Ok(Session { id, shared, lease, loader: Loader::default(), controller })
     }
 }
 
@@ -261,7 +263,7 @@ impl Session {
     fn records(&self) -> Result<Records, Error> {
         self.shared
             .store
-            .records(&self.name)
+            .records(&self.id)
             .map_err(|unknown| Error::Refused(vec![unknown.to_string()]))
     }
 
@@ -271,7 +273,7 @@ impl Session {
         if records.deployment.is_none() && records.sets.is_empty() {
             return Err(Error::NotFound(format!(
                 "there is no release {}. `trimtab list` shows those that exist",
-                self.name
+                self.id
             )));
         }
         Ok(records)

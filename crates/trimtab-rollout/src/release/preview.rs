@@ -126,7 +126,7 @@ impl Session {
         if records.pauses().release.holds_at(Timestamp::now()) {
             preview.warnings.push(format!(
                 "the release is paused, so nothing is written until `trimtab resume {}`",
-                self.name
+                self.id
             ));
         }
         let adopted_from = describe_all(reader, decision.steps(), &effects, &mut preview).await;

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::Mode,
     driver::Scope,
+    identity::ReleaseId,
     planner::{Actor, Records},
 };
 
@@ -29,10 +30,10 @@ impl Releases {
         let mut releases = shared.store.releases();
         releases.sort();
 
-        let status = |name: &str| {
-            Some(Status::new(name, &shared.store.records(name).ok()?, controller, &[]))
+        let status = |id: &ReleaseId| {
+            Some(Status::new(id.name(), &shared.store.records(id).ok()?, controller, &[]))
         };
-        Ok(releases.iter().filter_map(|name| status(name)).collect())
+        Ok(releases.iter().filter_map(status).collect())
     }
 
     /// A release as its status was last stored.
@@ -52,7 +53,7 @@ impl Releases {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let shared = std::sync::Arc::clone(&session.shared);
         let mut last = session.status().await?;
-        let wake = shared.store.waker(name);
+        let wake = shared.store.waker(&ReleaseId::new(name));
         show(&last);
         let watching = async {
             loop {
@@ -117,7 +118,7 @@ impl Session {
         if !self.controller.is_running() && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
             records = self.surveyed().await?;
         }
-        let mut status = Status::new(&self.name, &records, self.controller, &[]);
+        let mut status = Status::new(self.id.name(), &records, self.controller, &[]);
         status.causes = diagnose::causes(&self.shared, &status).await;
         Ok(status)
     }

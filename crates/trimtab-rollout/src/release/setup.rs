@@ -123,11 +123,11 @@ impl Session {
         let call = if is_new {
             probe["apiVersion"] = "trimtab.dev/v1alpha1".into();
             probe["kind"] = Record::Deployment.kind().into();
-            probe["metadata"] = json!({"name": &*self.name});
+            probe["metadata"] = json!({"name": self.id.name()});
             probe["spec"]["template"] = json!({"spec": {}});
-            deployments.apply(&self.name, RECORD_MANAGER, &probe)
+            deployments.apply(self.id.name(), RECORD_MANAGER, &probe)
         } else {
-            deployments.merge(&self.name, &probe)
+            deployments.merge(self.id.name(), &probe)
         };
         let deadline = tokio::time::Instant::now() + patience;
         loop {

@@ -38,7 +38,7 @@ impl Session {
         self.store_bundles(package, records, Existing::Leave).await?;
         if self.store_deployment(records, intent).await? && !package.bundles.is_empty() {
             // One may have been collected before the deployment named it.
-            self.shared.store.refresh_bundles(&self.name).await.doing("check the bundles")?;
+            self.shared.store.refresh_bundles(&self.id).await.doing("check the bundles")?;
             self.store_bundles(package, &self.records()?, Existing::Claim).await?;
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Session {
                         bundles.merge(&bundle.name, &patch)
                     }
                     None => {
-                        let mut secret = bundle.secret(&self.name, home);
+                        let mut secret = bundle.secret(self.id.name(), home);
                         secret["metadata"]["finalizers"] = json!([stored::BUNDLE_FINALIZER]);
                         bundles.create(&secret)
                     }
@@ -81,7 +81,7 @@ impl Session {
                         trimtab_kit::api::ensure_namespace(&shared.client, SYSTEM_NAMESPACE)
                             .await?;
                         bundles
-                            .create(&bundle.secret(&self.name, home))
+                            .create(&bundle.secret(self.id.name(), home))
                             .metadata_only()
                             .send(&shared.client)
                             .await?
@@ -108,7 +108,7 @@ impl Session {
                     let mut object = json!(new);
                     // As for managed objects: this creates or fails, with no wait for a new CRD.
                     object["metadata"]["resourceVersion"] = "1".into();
-                    deployments.apply(&self.name, RECORD_MANAGER, &object)
+                    deployments.apply(self.id.name(), RECORD_MANAGER, &object)
                 }
                 Some(Deployment { record: old, .. }) => {
                     if intent.is_stored_in(old) {
@@ -132,7 +132,7 @@ impl Session {
                             json!({"op": "add", "path": format!("/spec/{field}"), "value": value}),
                         );
                     }
-                    deployments.patch(&self.name, &operations.into())
+                    deployments.patch(self.id.name(), &operations.into())
                 }
             };
             match call.send(&self.shared.client).await.and_then(|reply| reply.object()) {
@@ -142,7 +142,7 @@ impl Session {
                 }
                 Err(error) if error.is_conflict() => {}
                 Err(error) => {
-                    return Err(error).doing(format!("store the deployment {}", self.name));
+                    return Err(error).doing(format!("store the deployment {}", self.id));
                 }
             }
             self.shared
@@ -157,7 +157,7 @@ impl Session {
             let is_same_template =
                 latest.as_ref().is_some_and(|it| it.record.spec.template == new.spec.template);
             if generation(&latest) != generation(&old) && !is_same_template {
-                return Err(Error::Superseded(self.name.to_string()));
+                return Err(Error::Superseded(self.id.to_string()));
             }
             old = latest;
         }

@@ -60,7 +60,7 @@ async fn decide(
 ) -> Decision {
     loop {
         let mut decision = planner::plan(&Situation {
-            name: &reader.release,
+            name: reader.release.name(),
             records,
             revisions: &reader.loaded.revisions,
             template: reader.loaded.template.as_ref(),
@@ -87,13 +87,13 @@ impl Session {
         let shared = &self.shared;
         let loaded = self
             .loader
-            .load(&shared.client, &shared.store, &self.name, records, with_template, &catalog)
+            .load(&shared.client, &shared.store, &self.id, records, with_template, &catalog)
             .await;
         Ok(ObjectReader {
             client: shared.client.clone(),
             discovery: Arc::clone(&shared.discovery),
             catalog,
-            release: Arc::clone(&self.name),
+            release: self.id.clone(),
             loaded,
         })
     }
@@ -106,7 +106,7 @@ impl Session {
         breadth: Breadth,
         actor: Actor,
     ) -> Survey {
-        let mut observer = Observer::new(Arc::clone(&self.name));
+        let mut observer = Observer::new(self.id.clone());
         match breadth {
             // Someone who acts through an account may not be able to list across namespaces.
             Breadth::All

@@ -74,7 +74,7 @@ impl Follower {
         let patience = if let Wait::For(timeout) = wait { timeout } else { UNWATCHED };
         let deadline =
             started.checked_add(patience).unwrap_or(started + Duration::from_secs(1 << 30));
-        let wake = self.session.shared.store.waker(&self.session.name);
+        let wake = self.session.shared.store.waker(&self.session.id);
         let lease = self.session.lease.clone();
         let mut vacant = std::pin::pin!(lease.vacant());
         let stuck = loop {
@@ -96,7 +96,7 @@ impl Follower {
                         return Ok((ending, Status { has_controller, ..status }));
                     }
                     Some(Outcome::Superseded) => {
-                        return Err(Error::Superseded(self.session.name.to_string()));
+                        return Err(Error::Superseded(self.session.id.to_string()));
                     }
                     Some(Outcome::Stuck(why)) => break Some(why),
                     None => {}
@@ -134,8 +134,7 @@ impl Follower {
         }
         let driver = self.driver.get_or_insert_with(|| {
             let loader = std::mem::take(&mut session.loader);
-            let mut driver =
-                Driver::new(Arc::clone(&session.shared), Arc::clone(&session.name), loader);
+            let mut driver = Driver::new(Arc::clone(&session.shared), session.id.clone(), loader);
             driver.journal = Some(Vec::new());
             driver
         });
@@ -165,7 +164,7 @@ impl Follower {
         let (session, records) = (&self.session, &self.records);
         let status = Status {
             has_controller: true,
-            ..Status::new(&session.name, records, session.controller, &self.causes)
+            ..Status::new(session.id.name(), records, session.controller, &self.causes)
         };
         // Objects that are becoming ready need no diagnosis, which costs requests.
         let counts = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
@@ -188,13 +187,13 @@ impl Follower {
         self.causes = diagnose::causes(&self.session.shared, status).await;
         self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
         let cause = self.causes.iter().find(|cause| cause.is_lasting)?;
-        Some(format!("{} is stuck: {}: {}", self.session.name, cause.object, cause.text))
+        Some(format!("{} is stuck: {}: {}", self.session.id, cause.object, cause.text))
     }
 
     /// Without `why`, the time is up.
     async fn give_up(self, why: Option<String>, patience: Duration) -> Error {
         let session = &self.session;
-        let mut status = Status::new(&session.name, &self.records, session.controller, &[]);
+        let mut status = Status::new(session.id.name(), &self.records, session.controller, &[]);
         status.causes = diagnose::causes(&session.shared, &status).await;
         let why = why.unwrap_or_else(|| {
             let last_error = self.driver.as_ref().and_then(|driver| driver.last_error.clone());

@@ -8,6 +8,7 @@ use super::Scope;
 use crate::{
     SYSTEM_NAMESPACE,
     api::{ClusterObjectDeployment, ClusterObjectSet},
+    identity::ReleaseId,
     names::stored,
     planner::Record,
 };
@@ -68,7 +69,7 @@ impl Feed {
     }
 
     /// The release and the table that a record belongs in.
-    pub(super) fn route(self, object: &RawObject) -> Option<(String, Self)> {
+    pub(super) fn route(self, object: &RawObject) -> Option<(ReleaseId, Self)> {
         #[derive(Deserialize)]
         struct Set {
             spec: Spec,
@@ -79,13 +80,13 @@ impl Feed {
         }
         let head = object.head();
         match self {
-            Self::Deployments => Some((head.name.clone(), self)),
+            Self::Deployments => Some((ReleaseId::new(&head.name), self)),
             Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
-                Some(release) => (release, Self::Sets),
-                None => (head.name.clone(), Self::LoneSets),
+                Some(release) => (ReleaseId::new(&release), Self::Sets),
+                None => (ReleaseId::new(&head.name), Self::LoneSets),
             }),
-            Self::Witnesses => Some((head.labels.get(stored::WITNESS_OF)?.clone(), self)),
-            Self::Bundles => Some((head.labels.get(stored::BUNDLE_OF)?.clone(), self)),
+            Self::Witnesses => Some((ReleaseId::new(head.labels.get(stored::WITNESS_OF)?), self)),
+            Self::Bundles => Some((ReleaseId::new(head.labels.get(stored::BUNDLE_OF)?), self)),
             Self::Parts => None,
         }
     }

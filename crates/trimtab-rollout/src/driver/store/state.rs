@@ -13,7 +13,7 @@ use super::{
     feed::Feed,
     table::{Name, Row, Table, name},
 };
-use crate::{api::ClusterObjectSet, planner::Record};
+use crate::{api::ClusterObjectSet, identity::ReleaseId, planner::Record};
 
 #[derive(Default)]
 pub(super) struct Release {
@@ -55,23 +55,23 @@ impl Release {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) releases: HashMap<Arc<str>, Release>,
+    pub(super) releases: HashMap<ReleaseId, Release>,
     /// The feeds that have not been listed yet, and the last error of each.
     pub(super) unlisted: HashMap<Feed, Option<Error>>,
     /// The uid of each Secret that a phase could name.
     pub(super) secrets: HashMap<Name, (Feed, String)>,
     /// Told of each release as it appears.
-    pub(super) arrivals: Option<mpsc::UnboundedSender<Arc<str>>>,
+    pub(super) arrivals: Option<mpsc::UnboundedSender<ReleaseId>>,
 }
 
 impl State {
-    pub(super) fn release(&mut self, name: &str) -> &mut Release {
-        if !self.releases.contains_key(name)
+    pub(super) fn release(&mut self, id: &ReleaseId) -> &mut Release {
+        if !self.releases.contains_key(id)
             && let Some(arrivals) = &self.arrivals
         {
-            drop(arrivals.send(name.into()));
+            drop(arrivals.send(id.clone()));
         }
-        self.releases.entry(name.into()).or_default()
+        self.releases.entry(id.clone()).or_default()
     }
 
     fn wake_all(&self) {
@@ -87,18 +87,18 @@ impl State {
         objects: &[RawObject],
         version: &ResourceVersion,
     ) {
-        let mut routed = HashMap::<(String, Feed), Vec<&RawObject>>::new();
+        let mut routed = HashMap::<(ReleaseId, Feed), Vec<&RawObject>>::new();
         for object in objects {
             if let Some(place) = feed.route(object) {
                 routed.entry(place).or_default().push(object);
             }
         }
-        let (releases, feeds): (Vec<Arc<str>>, _) = match scope {
-            Scope::One(release) => (vec![Arc::clone(release)], vec![feed]),
+        let (releases, feeds): (Vec<ReleaseId>, _) = match scope {
+            Scope::One(release) => (vec![release.clone()], vec![feed]),
             Scope::All => {
                 let releases = routed
                     .keys()
-                    .map(|(release, _)| release.as_str().into())
+                    .map(|(release, _)| release.clone())
                     .chain(self.releases.keys().cloned());
                 let feeds =
                     if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
@@ -108,7 +108,7 @@ impl State {
         for (release, &feed) in
             releases.iter().flat_map(|release| feeds.iter().map(move |feed| (release, feed)))
         {
-            let objects = routed.remove(&(release.to_string(), feed)).unwrap_or_default();
+            let objects = routed.remove(&(release.clone(), feed)).unwrap_or_default();
             self.release(release).tables.entry(feed).or_default().listed(feed, &objects, version);
         }
     }
@@ -153,8 +153,8 @@ impl State {
                 .filter(|it| it.secrets.contains(&name))
                 .for_each(|it| it.wake.notify_one());
         }
-        let is_followed = |(release, table): &(String, Feed)| match scope {
-            Scope::One(only) => **only == *release && *table == feed,
+        let is_followed = |(release, table): &(ReleaseId, Feed)| match scope {
+            Scope::One(only) => only == release && *table == feed,
             Scope::All => true,
         };
         let Some((release, feed)) = feed.route(&object).filter(is_followed) else { return };

@@ -57,7 +57,7 @@ impl Driver {
                 Outcome::Applied => events.extend(op.event()),
                 Outcome::FailedBestEffort(fault) if fault.kind != FaultKind::Stale => {
                     tracing::warn!(
-                        group = &*self.release,
+                        group = self.release.name(),
                         "cannot {}: {}",
                         step.describe(),
                         fault.message
@@ -98,7 +98,7 @@ impl Driver {
                 Effect::Failed(fault) => {
                     self.shared.metrics.write_failed();
                     tracing::warn!(
-                        group = &*self.release,
+                        group = self.release.name(),
                         "cannot {} {}: {}",
                         change.verb.as_str(),
                         change.item.key,
@@ -110,7 +110,7 @@ impl Driver {
                 Effect::Gone => Vec::new(),
             };
             tracing::debug!(
-                group = &*self.release,
+                group = self.release.name(),
                 ?notes,
                 "{} {}",
                 change.verb.as_str(),
