@@ -9,6 +9,8 @@ mod input;
 mod install;
 #[cfg(test)]
 mod reference;
+#[cfg(test)]
+mod released;
 mod show;
 
 use std::process::ExitCode;
