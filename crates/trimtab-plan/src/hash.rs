@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The result of [`Plan::hash`]. It prints as 32 hexadecimal digits.
+/// The result of [`Plan::hash`](crate::Plan::hash). It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PlanHash(pub(crate) [u8; 16]);
 

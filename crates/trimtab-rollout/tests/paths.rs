@@ -16,6 +16,8 @@ use trimtab_rollout::{
         Account, Assertion, AssertionType, Cel, ConditionEqual, FieldValue, FieldsEqual,
         KindSelector, Probe, ProbeSelector, SelectorType,
     },
+    input::Package,
+    release::{Flags, Releases, Wait},
 };
 
 #[test]
@@ -54,4 +56,13 @@ fn the_rollouts_items_are_where_they_were() {
             ..
         }]
     ));
+}
+
+/// It only has to compile: callers spawn these.
+#[expect(dead_code, reason = "it is never called")]
+fn calls_can_move_between_threads(releases: &Releases, package: &Package, flags: &Flags) {
+    fn is_send(_: impl Send) {}
+    is_send(releases.plan(package, flags));
+    is_send(releases.apply(package, flags, Wait::No, &mut |_| {}));
+    is_send(releases.rollback("shop", None, flags, Wait::No, &mut |_| {}));
 }

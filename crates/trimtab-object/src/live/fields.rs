@@ -135,7 +135,7 @@ impl ItemKey {
     }
 }
 
-/// The way to one field, in the keys of a [`FieldSet`].
+/// The way to one field, in the keys that `managedFields` uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FieldPath(Vec<String>);
 
