@@ -62,7 +62,9 @@ pub use operator::{
     with_initial_status,
 };
 pub use trimtab_object::controls;
-pub use trimtab_plan::{self as plan, Action, BoxError, Op, Plan};
+pub use trimtab_plan::{
+    Action, BoxError, Op, Plan, {self as plan},
+};
 
 /// An error and its causes, on one line.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {

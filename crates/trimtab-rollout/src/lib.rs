@@ -15,6 +15,7 @@ mod knowledge;
 mod limits;
 mod names;
 mod planner;
+mod records;
 pub mod release;
 #[cfg(test)]
 mod simulation;

@@ -15,7 +15,6 @@ use kube::{
     Api, ResourceExt,
     runtime::{conditions::is_crd_established, wait::Condition},
 };
-
 use tokio::sync::Mutex;
 
 use crate::{

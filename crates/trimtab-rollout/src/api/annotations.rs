@@ -105,6 +105,15 @@ impl Pauses {
         }
     }
 
+    /// The value that stores the objects' pauses which still hold, if any does.
+    pub(crate) fn objects_annotation(&self, now: Timestamp) -> Option<String> {
+        let held = self.objects.iter().filter(|(_, pause)| pause.holds_at(now));
+        let held = serde_json::Map::from_iter(
+            held.map(|(id, pause)| (id.clone(), pause.to_string().into())),
+        );
+        (!held.is_empty()).then(|| serde_json::Value::from(held).to_string())
+    }
+
     pub(crate) fn is_paused(&self, key: &Key, now: Timestamp) -> bool {
         !self.objects.is_empty() && self.objects.get(&key.id()).is_some_and(|it| it.holds_at(now))
     }

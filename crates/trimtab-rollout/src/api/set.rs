@@ -1,14 +1,12 @@
 //! One revision.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{CustomResource, KubeSchema, ResourceExt};
+use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::{Condition, Reason};
-use trimtab_object::manifest::Operation;
+use trimtab_kit::conditions::Condition;
 
-use super::{HeldLosses, Ready, RevisionContent, annotation};
-use crate::names::record;
+use super::{HeldLosses, RevisionContent};
 
 /// Which revision this is, and what it holds.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -71,41 +69,6 @@ impl ClusterObjectSet {
     /// The name of its group.
     pub fn group(&self) -> &str {
         self.spec.group.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
-    }
-
-    pub(crate) fn is_terminating(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-    }
-
-    pub(crate) fn is_active(&self) -> bool {
-        self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
-    }
-
-    pub(crate) fn has_finalizer(&self) -> bool {
-        self.finalizers().iter().any(|it| it == record::FINALIZER)
-    }
-
-    /// Whether it is archived or deleted, and has nothing left to remove.
-    pub(crate) fn is_finished(&self) -> bool {
-        !self.is_active() && !self.has_finalizer()
-    }
-
-    pub(crate) fn is_completed(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
-    }
-
-    /// Whether all that it has left to remove is still in use, which may last for any time.
-    pub(crate) fn waits_for_old_pods(&self) -> bool {
-        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
-    }
-
-    pub(crate) fn operation(&self) -> Option<Operation> {
-        annotation(&self.metadata, record::OPERATION).and_then(Operation::parse)
-    }
-
-    pub(crate) fn template_hash(&self) -> Option<&str> {
-        self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
     }
 }
 

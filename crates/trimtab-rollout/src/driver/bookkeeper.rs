@@ -1,22 +1,26 @@
-//! Writing trimtab's own records: the planner's operations on them, and statuses.
+//! Writing trimtab's own records: operations on them, and statuses.
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use kube::core::ObjectMeta;
+use kube::{
+    Client,
+    core::{ObjectMeta, PartialObjectMeta},
+};
 use parking_lot::Mutex;
 use serde::Serialize;
-use trimtab_kit::api::{self, Error};
+use serde_json::json;
+use trimtab_kit::api::{self, Error, MetadataPatch, Query};
 use trimtab_plan::Action;
 
-use super::{Shared, collection, requests::RecordRequest};
+use super::Shared;
 use crate::{
     SYSTEM_NAMESPACE,
-    api::ClusterObjectSet,
     identity::ReleaseId,
     knowledge::{Fault, FaultKind},
-    names,
-    planner::{Cluster, Record, RecordOp, Work},
+    names::stored,
+    planner::{Cluster, Work},
+    records::{Record, RecordOp, RecordRequest, SetRecord},
 };
 
 pub(crate) struct Bookkeeper {
@@ -68,7 +72,7 @@ impl Bookkeeper {
         metadata: &ObjectMeta,
         status: &impl Serialize,
     ) -> Result<bool, Error> {
-        match api::write_status(&collection(record, None), metadata, status)
+        match api::write_status(&record.collection(None), metadata, status)
             .send(&self.shared.client)
             .await
         {
@@ -82,43 +86,21 @@ impl Bookkeeper {
         Ok(true)
     }
 
-    async fn send(&self, op: &RecordOp) -> Result<(), Error> {
-        let RecordRequest { id, namespace, body } = RecordRequest::new(op);
-        let records = collection(id.record, namespace.as_deref());
-        let call = match id.action {
-            // A POST would wait 2 s if trimtab's CRDs are new. No object has this version, so the
-            // apply creates one or fails.
-            Action::Create if id.record == Record::Set => {
-                let mut set = body;
-                set["metadata"]["resourceVersion"] = "1".into();
-                records.apply(&id.name, names::RECORD_MANAGER, &set)
-            }
-            Action::Create => records.create(&body),
-            Action::Update => records.merge(&id.name, &body),
-            Action::Delete => {
-                // The server ignores the query of a delete that has a body.
-                let mut options = body;
-                options["dryRun"] = self.dry_run.then_some(vec!["All"]).into();
-                records.delete(&id.name, &options)
-            }
-        };
+    /// Makes the write, and puts its result in the cache.
+    pub(crate) async fn send(&self, op: &RecordOp) -> Result<(), Error> {
+        let client = &self.shared.client;
+        let request = RecordRequest::new(op);
+        let (id, namespace) = (request.id.clone(), request.namespace.clone());
+        let call = request.into_call(self.dry_run);
         if self.dry_run {
-            return call.dry_run().send(&self.shared.client).await.map(drop);
+            return call.send(client).await.map(drop);
         }
-        // A bundle's reply would carry its megabyte.
-        let call = if id.record == Record::Bundle && id.action == Action::Update {
-            call.metadata_only()
-        } else {
-            call
-        };
-        let reply = match call.clone().send(&self.shared.client).await {
-            Err(error)
-                if error.is_not_found()
-                    && id.record == Record::Witness
-                    && id.action == Action::Create =>
-            {
-                api::ensure_namespace(&self.shared.client, SYSTEM_NAMESPACE).await?;
-                call.send(&self.shared.client).await?
+        let may_lack_namespace =
+            id.action == Action::Create && namespace.as_deref() == Some(SYSTEM_NAMESPACE);
+        let reply = match call.clone().send(client).await {
+            Err(error) if error.is_not_found() && may_lack_namespace => {
+                api::ensure_namespace(client, SYSTEM_NAMESPACE).await?;
+                call.send(client).await?
             }
             reply => reply?,
         };
@@ -135,10 +117,10 @@ impl Bookkeeper {
 
     /// Why a set of this name cannot be this release's, if one exists.
     async fn rival(&self, name: &str) -> Result<Option<String>, Error> {
-        let set = collection(Record::Set, None).get(name).send_opt(&self.shared.client).await?;
-        let set = set.map(|reply| reply.json::<ClusterObjectSet>()).transpose()?;
-        let rival = set.filter(|set| set.group() != self.release.name());
-        Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.group())))
+        let set = Record::Set.collection(None).get(name).send_opt(&self.shared.client).await?;
+        let set = set.map(|reply| reply.json::<SetRecord>()).transpose()?;
+        let rival = set.filter(|set| set.release() != self.release.name());
+        Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.release())))
     }
 }
 
@@ -164,4 +146,27 @@ impl Cluster for Bookkeeper {
             Err(Fault { kind: FaultKind::Stale, message: error.to_string() })
         })
     }
+}
+
+/// Deletes the bundles and witnesses of every release, whether or not they are in use.
+pub(crate) async fn remove_leftovers(client: &Client) -> Result<(), Error> {
+    let bundles = Query::new(Record::Bundle.collection(None))
+        .fields(format!("type={}", stored::BUNDLE_TYPE))
+        .labels(stored::BUNDLE_OF);
+    let witnesses = Query::new(Record::Witness.collection(None)).labels(stored::WITNESS_OF);
+
+    for (record, query) in [(Record::Bundle, bundles), (Record::Witness, witnesses)] {
+        for object in query.metadata_only().list(client).await?.0 {
+            let (object, name) = (object.decode::<PartialObjectMeta>()?, &object.head().name);
+            let records = record.collection(object.metadata.namespace.as_deref());
+            if let Some(patch) = MetadataPatch::new(&object.metadata)
+                .finalizer(stored::BUNDLE_FINALIZER, false)
+                .json()
+            {
+                records.merge(name, &patch).metadata_only().send_opt(client).await?;
+            }
+            records.delete(name, &json!({})).send_opt(client).await?;
+        }
+    }
+    Ok(())
 }

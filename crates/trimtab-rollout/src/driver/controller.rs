@@ -3,7 +3,6 @@
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use kube::core::ApiResource;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 use trimtab_kit::{
@@ -12,10 +11,7 @@ use trimtab_kit::{
 };
 
 use super::{Discovery, Driver, Loader, Scope, Shared, metrics::Metrics};
-use crate::{
-    api::{ClusterObjectDeployment, ClusterObjectSet},
-    planner::Actor,
-};
+use crate::{planner::Actor, records::Record};
 
 const RESTART_DELAY: Duration = Duration::from_secs(10);
 
@@ -80,11 +76,7 @@ impl Controller for Rollouts {
     }
 
     fn resources(&self) -> Vec<Watched> {
-        let resources = [
-            ApiResource::erase::<ClusterObjectDeployment>(&()),
-            ApiResource::erase::<ClusterObjectSet>(&()),
-        ];
-        resources.map(Watched::Cluster).into()
+        [Record::Deployment, Record::Set].map(|it| Watched::Cluster(it.resource())).into()
     }
 
     fn level(&self) -> u32 {

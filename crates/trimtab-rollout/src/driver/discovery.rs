@@ -30,8 +30,8 @@ impl Discovery {
             return Ok(Arc::clone(catalog));
         }
         let asked = Instant::now();
-        let (core, releases) = futures::try_join!(self.read("/api"), self.read("/apis"))?;
-        let new = Arc::new(Catalog::new([core, releases]));
+        let (core, groups) = futures::try_join!(self.read("/api"), self.read("/apis"))?;
+        let new = Arc::new(Catalog::new([core, groups]));
         let catalog = latest.take().map(|(old, _)| old).filter(|old| *old == new).unwrap_or(new);
         *latest = Some((Arc::clone(&catalog), asked));
         Ok(catalog)

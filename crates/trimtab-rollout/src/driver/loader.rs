@@ -16,7 +16,8 @@ use crate::{
     identity::ReleaseId,
     input::Package,
     limits,
-    planner::{Records, Revision},
+    planner::Revision,
+    records::Records,
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));

@@ -12,7 +12,7 @@ use trimtab_kit::{
 use crate::{
     api::{Available, Progressing},
     identity::ReleaseId,
-    planner::Records,
+    records::Records,
 };
 
 type Labels<const N: usize> = [(&'static str, String); N];

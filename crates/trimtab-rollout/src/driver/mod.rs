@@ -15,20 +15,20 @@ mod metrics;
 mod observer;
 pub(crate) mod order;
 mod reader;
-pub(crate) mod requests;
+
 mod shared;
 mod store;
 mod task;
 mod writer;
 
-pub(crate) use bookkeeper::Bookkeeper;
+pub(crate) use bookkeeper::{Bookkeeper, remove_leftovers};
 pub use controller::Rollouts;
 pub(crate) use discovery::Discovery;
 pub(crate) use loader::{Loaded, Loader};
 pub(crate) use observer::Observer;
 pub(crate) use reader::{ObjectReader, list_related};
 pub(crate) use shared::Shared;
-pub(crate) use store::{Scope, Store, collection};
+pub(crate) use store::{Scope, Store};
 pub(crate) use task::{Driver, Next};
 pub(crate) use writer::{Effect, Writer};
 

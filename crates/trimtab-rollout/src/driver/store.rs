@@ -10,10 +10,9 @@ mod table;
 use std::sync::Arc;
 
 use feed::Feed;
-pub(crate) use feed::collection;
 use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, CustomResourceExt};
+use kube::Client;
 use parking_lot::Mutex;
 use state::State;
 use table::{Metadata, Name, Row, name};
@@ -21,9 +20,9 @@ use tokio::sync::{Notify, mpsc};
 use trimtab_kit::api::{Collection, Error, Query, RawObject};
 
 use crate::{
-    api::{ClusterObjectDeployment, ClusterObjectSet},
     identity::ReleaseId,
-    planner::{Freshness, Record, Records},
+    planner::Freshness,
+    records::{Record, Records, crd_names},
 };
 
 /// Which releases are followed.
@@ -233,7 +232,7 @@ impl Store {
     }
 
     /// Reads a release's bundles afresh.
-    pub(crate) async fn refresh_bundles(&self, release: &ReleaseId) -> Result<(), Error> {
+    pub(super) async fn refresh_bundles(&self, release: &ReleaseId) -> Result<(), Error> {
         self.read(Feed::Bundles, &Scope::One(release.clone())).await
     }
 
@@ -248,8 +247,8 @@ impl Store {
             self.read(Feed::Deployments, &scope),
             self.read(Feed::Witnesses, &scope)
         )?;
-        let crds = (ClusterObjectDeployment::crd_name(), ClusterObjectSet::crd_name());
-        Ok(match futures::try_join!(self.installed_since(crds.0), self.installed_since(crds.1))? {
+        let [deployments, sets] = crd_names().map(|crd| self.installed_since(crd));
+        Ok(match futures::try_join!(deployments, sets)? {
             (Some(since), Some(_)) => Freshness::Confirmed(since),
             _ => Freshness::Removing,
         })

@@ -18,7 +18,8 @@ use super::{
 use crate::{
     api::Mode,
     identity::ReleaseId,
-    planner::{self, Change, Decision, Freshness, RecordFailures, Records, Revision, Situation},
+    planner::{self, Change, Decision, Freshness, RecordFailures, Revision, Situation},
+    records::{Attempt, Records},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
@@ -46,7 +47,7 @@ pub(crate) struct Driver {
     records: Records,
     reader: ObjectReader,
     record_failures: RecordFailures,
-    attempt: planner::Attempt,
+    attempt: Attempt,
     rediscovery: (u32, Instant),
     /// How often accounts have been refused a read, and when they next try.
     recheck: Option<(u32, Instant)>,

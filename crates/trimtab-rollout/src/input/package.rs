@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{api::Template, bundle::Bundle};
+use crate::{api::Template, bundle::Bundle, records::Record};
 
 /// A release that is ready to be stored: a template, and the bundles that it names.
 pub struct Package {
@@ -57,12 +57,7 @@ impl Package {
     pub(crate) fn deployment(&self) -> Value {
         let mut spec = self.settings.clone();
         spec.insert("template".to_owned(), json!(self.template));
-        json!({
-            "apiVersion": "trimtab.dev/v1alpha1",
-            "kind": "ClusterObjectDeployment",
-            "metadata": {"name": self.name},
-            "spec": spec,
-        })
+        Record::Deployment.typed(json!({"metadata": {"name": self.name}, "spec": spec}))
     }
 
     /// An earlier template, whose bundles are stored already.

@@ -6,22 +6,20 @@ use trimtab_plan::{Gate, Hold, Plan};
 
 use super::{
     notes::{Loss, Notes},
-    operation::{OpId, RecordOp},
-    records::Records,
     rollout::Proposal,
     status::Update,
     step,
     step::Step,
 };
-use crate::api::{
-    ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-    ClusterObjectSetStatus, ObservedPhase, PhaseStatus,
+use crate::{
+    api::{ObservedPhase, PhaseStatus},
+    records::{DeploymentRecord, DeploymentStatus, OpId, RecordOp, Records, SetRecord, SetStatus},
 };
 
 #[derive(Debug)]
 pub(crate) struct Decision {
-    pub(crate) sets: Vec<Update<ClusterObjectSet, ClusterObjectSetStatus>>,
-    pub(crate) deployment: Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>>,
+    pub(crate) sets: Vec<Update<SetRecord, SetStatus>>,
+    pub(crate) deployment: Option<Update<DeploymentRecord, DeploymentStatus>>,
     /// Writes to trimtab's own records. No mode or pause holds these, except a new revision.
     pub(crate) record_ops: Plan<Step>,
     /// Writes to managed objects.

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use kube::{Resource, ResourceExt};
 use trimtab_kit::{
     conditions::{self, Converged, Reason},
     events::Event,
@@ -14,9 +13,6 @@ use trimtab_plan::{Gate, Hold, Plan, Step as _};
 use super::{
     held::Report,
     notes::Notes,
-    operation::RecordOp,
-    records,
-    records::Deployment,
     revision::Revision,
     rollout,
     rollout::{Health, Proposal},
@@ -25,11 +21,12 @@ use super::{
     step::Step,
 };
 use crate::{
-    api::{
-        Available, ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetSpec, Mode, Progressing, Ready, summary,
-    },
+    api::{Available, Mode, Progressing, Ready, summary},
     names::record,
+    records::{
+        Deployment, DeploymentRecord, DeploymentStatus, Record, RecordOp, SetRecord, SetSpec,
+        copied_controls,
+    },
 };
 
 const PENDING_SHOWN: usize = 50;
@@ -82,13 +79,13 @@ pub(super) fn report(
     steps: &[Step],
     held: Option<&Report>,
     notes: &Notes,
-) -> Option<Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>> {
+) -> Option<Update<DeploymentRecord, DeploymentStatus>> {
     let Progress { progressing, ref message, ref creation, ref plan_hash, .. } = *progress;
     let record = &release.records.live_deployment()?.record;
     let now = release.now;
     let pending = creation.iter().chain(steps);
     let old = record.status.clone().unwrap_or_default();
-    let mut status = ClusterObjectDeploymentStatus {
+    let mut status = DeploymentStatus {
         observed_generation: record.metadata.generation,
         conditions: old.conditions.clone(),
         revision: release.records.newest().map(|set| set.spec.revision),
@@ -138,7 +135,7 @@ pub(super) fn report(
     conditions::set(&mut status.conditions, stalled, &why, generation, now);
     // CRDs of format 1 drop `heldLosses`, and a message has the same news.
     let as_stored = status.held_losses.clone().filter(|_| old.held_losses.is_some());
-    if old == (ClusterObjectDeploymentStatus { held_losses: as_stored, ..status.clone() }) {
+    if old == (DeploymentStatus { held_losses: as_stored, ..status.clone() }) {
         return None;
     }
     // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
@@ -157,15 +154,15 @@ pub(super) fn report(
 fn progress(
     release: &Release<'_>,
     deployment: &Deployment,
-    set: &ClusterObjectSet,
+    set: &SetRecord,
     health: &Health,
 ) -> Progress {
-    let name = set.name_any();
+    let name = set.name();
     let (ready, why) =
         health.newest.as_ref().map_or((Ready::Pending, ""), |(ready, why)| (*ready, why));
     let minutes = deployment.record.spec.progress_deadline_minutes;
-    let deadline = minutes.zip(set.creation_timestamp()).and_then(|(minutes, created)| {
-        created.0.saturating_add(SignedDuration::from_mins(minutes.into())).ok()
+    let deadline = minutes.zip(set.created()).and_then(|(minutes, created)| {
+        created.saturating_add(SignedDuration::from_mins(minutes.into())).ok()
     });
     let mut wake = None;
     let (progressing, message) = if set.is_completed() {
@@ -192,7 +189,7 @@ fn advance(
 ) -> Progress {
     let set =
         proposal.map_or_else(|| Arc::new(next_set(release, deployment)), |it| Arc::clone(&it.set));
-    let name = set.name_any();
+    let name = set.name().to_owned();
     let op = RecordOp::CreateRevision(set);
     let failure = release.record_failures.get(&op.id()).map(|it| &it.message);
     let creation = Step::from(op);
@@ -247,18 +244,14 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     creation.cloned().into_iter().chain(changes).collect()
 }
 
-fn next_set(release: &Release<'_>, deployment: &Deployment) -> ClusterObjectSet {
+fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let record = &deployment.record;
     let sets = &release.records.sets;
     let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
     let content = record.spec.template.spec.clone();
-    let spec = ClusterObjectSetSpec {
-        group: Some(release.name.to_owned()),
-        revision,
-        content,
-        ..Default::default()
-    };
-    let mut set = ClusterObjectSet::new(&format!("{}-{revision}", release.name), spec);
+    let spec =
+        SetSpec { group: Some(release.name.to_owned()), revision, content, ..Default::default() };
+    let mut set = SetRecord::new(&format!("{}-{revision}", release.name), spec);
 
     let template = record.spec.template.metadata.clone().unwrap_or_default();
     let mut labels = template.labels.unwrap_or_default();
@@ -266,11 +259,10 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> ClusterObjectSet 
     labels.insert(record::TEMPLATE_HASH.to_owned(), deployment.hash.clone());
     set.metadata.labels = Some(labels);
 
-    let directive = records::directive(release.records, &set).unwrap_or_default();
+    let directive = release.records.directive(&set).unwrap_or_default();
     let operation = if directive.rollback {
         Operation::Rollback
-    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || records::is_restored(it))
-    {
+    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || it.is_restored()) {
         Operation::Upgrade
     } else {
         Operation::Install
@@ -282,11 +274,12 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> ClusterObjectSet 
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::MESSAGE, directive.message),
     ];
-    for (key, value) in own.into_iter().chain(records::copied_controls(deployment)) {
+    for (key, value) in own.into_iter().chain(copied_controls(deployment)) {
         annotations.extend(value.map(|value| (key.to_owned(), value)));
     }
     set.metadata.annotations = Some(annotations);
-    set.metadata.owner_references = record.controller_owner_ref(&()).map(|owner| vec![owner]);
+    set.metadata.owner_references =
+        Record::Deployment.controller_reference(&record.metadata).map(|owner| vec![owner]);
     set.metadata.finalizers = Some(vec![record::FINALIZER.to_owned()]);
     set
 }

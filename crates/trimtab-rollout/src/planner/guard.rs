@@ -16,10 +16,7 @@ use super::{
     situation::Release,
     verb::Verb,
 };
-use crate::{
-    api::{ClusterObjectSet, GuardLevel},
-    content::Item,
-};
+use crate::{api::GuardLevel, content::Item, records::SetRecord};
 
 /// Beyond this many, the things that one step loses are allowed only as a whole.
 const PARTS: usize = 1000;
@@ -80,7 +77,7 @@ pub(super) struct Guard<'a> {
 
 impl<'a> Guard<'a> {
     /// Of the rollout of `set`, with the pruning that follows it.
-    pub(super) fn of_rollout(release: &'a Release<'a>, set: &ClusterObjectSet) -> Self {
+    pub(super) fn of_rollout(release: &'a Release<'a>, set: &SetRecord) -> Self {
         Self {
             release,
             permissions: Permissions::of_rollout(release.records, set),

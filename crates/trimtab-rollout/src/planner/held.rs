@@ -7,14 +7,14 @@ use trimtab_kit::conditions::shorten;
 
 use super::{
     notes::Loss,
-    operation::RecordOp,
     permission::{annotated, observed_permissions, stored_ids},
     situation::Release,
     step::Step,
 };
 use crate::{
-    api::{ClusterObjectSet, HeldLosses, annotation},
+    api::{HeldLosses, annotation},
     names::record,
+    records::{RecordOp, SetRecord},
     text::some_of,
 };
 
@@ -65,7 +65,7 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
     let records = release.records;
     let is_allowed = |it| annotation(it, record::ALLOW_DESTROY).is_some_and(|it| it.trim() == hash);
     if annotated(records).any(is_allowed) {
-        let store = |set: &Arc<ClusterObjectSet>| {
+        let store = |set: &Arc<SetRecord>| {
             let all = BTreeSet::from_iter(stored_ids(&set.metadata).chain(ids.iter().copied()));
             let allowed = (record::ALLOWED_LOSSES, Some(Vec::from_iter(all).join(",")));
             RecordOp::annotate(set, vec![allowed]).if_needed().map(Step::from)

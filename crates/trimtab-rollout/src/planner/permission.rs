@@ -12,13 +12,10 @@ use std::collections::{BTreeSet, HashSet};
 use kube::core::ObjectMeta;
 use trimtab_object::digest::Digest;
 
-use super::{
-    records,
-    records::{Deployment, Records},
-};
 use crate::{
-    api::{ClusterObjectSet, annotation},
+    api::annotation,
     names::record,
+    records::{Deployment, Records, SetRecord},
 };
 
 pub(super) struct Permissions {
@@ -36,8 +33,8 @@ impl Permissions {
         records.unfinished().flat_map(|set| stored_ids(&set.metadata)).map(str::to_owned).collect()
     }
 
-    pub(super) fn of_rollout(records: &Records, set: &ClusterObjectSet) -> Self {
-        let directive = records::directive(records, set).unwrap_or_default();
+    pub(super) fn of_rollout(records: &Records, set: &SetRecord) -> Self {
+        let directive = records.directive(set).unwrap_or_default();
         let covers_any = directive.allow_destroy && directive.allowed_losses.is_none();
         let mut ids = Self::on_sets(records);
         ids.extend(directive.allowed_losses.into_iter().flatten());

@@ -3,7 +3,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::SignedDuration;
-use kube::ResourceExt;
 
 use super::{
     guard::Guard,
@@ -17,7 +16,8 @@ use super::{
     teardown::{Fate, fate},
 };
 use crate::{
-    api::{ClusterObjectSet, PhaseStatus, Ready},
+    api::{PhaseStatus, Ready},
+    records::SetRecord,
     text::some_of,
 };
 
@@ -92,7 +92,7 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
 /// `is_any_in_use` is whether any retiring revision has an object that Pods still need.
 fn report(
     release: &Release<'_>,
-    set: &Arc<ClusterObjectSet>,
+    set: &Arc<SetRecord>,
     remaining: &Remaining,
     is_any_in_use: bool,
 ) -> Draft {

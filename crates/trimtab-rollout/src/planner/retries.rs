@@ -8,8 +8,7 @@ use std::{
 use jiff::Timestamp;
 use trimtab_kit::Backoff;
 
-use super::{operation::OpId, records, records::Record};
-use crate::api::ClusterObjectSet;
+use crate::records::{OpId, Record, SetRecord};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 
@@ -42,10 +41,10 @@ impl RecordFailures {
     }
 
     /// Why a set or its witness could not be written.
-    pub(super) fn of_set(&self, set: &ClusterObjectSet) -> Option<String> {
+    pub(super) fn of_set(&self, set: &SetRecord) -> Option<String> {
         let (op, failure) = self.0.iter().find(|(op, _)| match op.record {
             Record::Set => set.metadata.name.as_ref() == Some(&op.name),
-            Record::Witness => op.name == records::witness_name(set),
+            Record::Witness => op.name == set.witness_name(),
             Record::Deployment | Record::Bundle => false,
         })?;
         Some(format!("cannot {op}: {}", failure.message))

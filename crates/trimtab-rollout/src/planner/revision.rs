@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use super::records;
 use crate::{
-    api::ClusterObjectSet,
     content::{Content, Problem},
+    records::SetRecord,
 };
 
 /// A set that is not finished, with its objects.
 #[derive(Clone, Debug)]
 pub(crate) struct Revision {
-    pub(crate) set: Arc<ClusterObjectSet>,
+    pub(crate) set: Arc<SetRecord>,
     pub(crate) content: Arc<Content>,
 }
 
@@ -51,9 +50,8 @@ impl Revision {
         let was_read = status
             .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())
             .is_some();
-        self.problem(phase).filter(|_| {
-            was_read || records::is_restored(&self.set) || status.is_some_and(|it| it.restored)
-        })
+        self.problem(phase)
+            .filter(|_| was_read || self.set.is_restored() || status.is_some_and(|it| it.restored))
     }
 
     pub(super) fn first(

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use trimtab_object::{key::Key, live::Verdict};
 use trimtab_plan::Hold;
 
-use super::{records, records::Records, retries::RecordFailures, revision::Revision};
+use super::{retries::RecordFailures, revision::Revision};
 use crate::{
-    api::{ClusterObjectSet, Mode, Pauses, annotation},
+    api::{Mode, Pauses, annotation},
     content::Content,
     knowledge::Live,
     names::record,
+    records::{Records, SetRecord},
 };
 
 /// How recent the records are.
@@ -107,14 +107,14 @@ impl<'a> Release<'a> {
     }
 
     /// Whether the set's deployment is gone or going, so that the set is about to be deleted.
-    pub(super) fn is_doomed(&self, set: &ClusterObjectSet) -> bool {
-        records::owner(set).is_some() && self.records.live_deployment().is_none()
+    pub(super) fn is_doomed(&self, set: &SetRecord) -> bool {
+        set.owner().is_some() && self.records.live_deployment().is_none()
     }
 
     /// Whether the set has all that must be stored before any of its objects.
-    pub(super) fn is_established(&self, set: &ClusterObjectSet) -> bool {
+    pub(super) fn is_established(&self, set: &SetRecord) -> bool {
         set.has_finalizer()
             && annotation(&set.metadata, record::UID) == set.uid().as_deref()
-            && records::witness(self.records, set).is_some()
+            && self.records.witness(set).is_some()
     }
 }

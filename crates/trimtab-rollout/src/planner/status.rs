@@ -13,11 +13,9 @@ use super::{
     held::Report,
 };
 use crate::{
-    api::{
-        ClusterObjectSet, ClusterObjectSetStatus, ObjectCounts, ObjectDetail, ObservedPhase,
-        PhaseStatus, Ready,
-    },
+    api::{ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Ready},
     content::{Item, PhaseContent, Problem},
+    records::{SetRecord, SetStatus},
     text::NAMED,
 };
 
@@ -35,7 +33,7 @@ pub(crate) struct Update<R, S> {
 }
 
 /// A revision's status, before the held losses are known.
-pub(super) type Draft = (Arc<ClusterObjectSet>, ClusterObjectSetStatus);
+pub(super) type Draft = (Arc<SetRecord>, SetStatus);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
@@ -180,7 +178,7 @@ pub(super) fn detail(item: &Item, blocking: bool, message: &str) -> ObjectDetail
 
 /// The status of `phase`, added if need be, and with its digest recorded.
 pub(super) fn observe<'a>(
-    status: &'a mut ClusterObjectSetStatus,
+    status: &'a mut SetStatus,
     phase: &PhaseContent,
 ) -> &'a mut ObservedPhase {
     let at =
@@ -197,8 +195,8 @@ pub(super) fn observe<'a>(
 
 /// Completes the newest revision's status. `hindrance` is why it may write nothing.
 pub(super) fn rolling(
-    status: &mut ClusterObjectSetStatus,
-    set: &ClusterObjectSet,
+    status: &mut SetStatus,
+    set: &SetRecord,
     tallies: &[Tally<'_>],
     hindrance: Option<String>,
     now: Timestamp,
@@ -258,18 +256,13 @@ pub(super) fn rolling(
     (ready, message)
 }
 
-pub(super) fn superseded(
-    status: &mut ClusterObjectSetStatus,
-    set: &ClusterObjectSet,
-    by: &str,
-    now: Timestamp,
-) {
+pub(super) fn superseded(status: &mut SetStatus, set: &SetRecord, by: &str, now: Timestamp) {
     withdraw(status, PhaseStatus::Superseded);
     conclude(status, set, Ready::Superseded, &format!("superseded by {by}"), now);
 }
 
 /// Clears what only the newest revision reports.
-pub(super) fn withdraw(status: &mut ClusterObjectSetStatus, state: PhaseStatus) {
+pub(super) fn withdraw(status: &mut SetStatus, state: PhaseStatus) {
     status.object_counts = None;
     for phase in &mut status.observed_phases {
         phase.status = state;
@@ -280,8 +273,8 @@ pub(super) fn withdraw(status: &mut ClusterObjectSetStatus, state: PhaseStatus) 
 }
 
 pub(super) fn conclude(
-    status: &mut ClusterObjectSetStatus,
-    set: &ClusterObjectSet,
+    status: &mut SetStatus,
+    set: &SetRecord,
     ready: Ready,
     message: &str,
     now: Timestamp,
@@ -290,7 +283,7 @@ pub(super) fn conclude(
     conditions::set(&mut status.conditions, ready, message, set.metadata.generation, now);
 }
 
-fn reason(status: &ClusterObjectSetStatus) -> &str {
+fn reason(status: &SetStatus) -> &str {
     conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.reason)
 }
 
@@ -298,7 +291,7 @@ fn reason(status: &ClusterObjectSetStatus) -> &str {
 pub(super) fn updates(
     drafts: impl Iterator<Item = Draft>,
     held: Option<&Report>,
-) -> Vec<Update<ClusterObjectSet, ClusterObjectSetStatus>> {
+) -> Vec<Update<SetRecord, SetStatus>> {
     let finish = |(set, mut status): Draft| {
         let name = set.metadata.name.as_ref();
         let held = held.filter(|held| name.is_some_and(|name| held.stopped.contains(name)));
@@ -313,20 +306,17 @@ pub(super) fn updates(
 }
 
 /// `None` if `status` is the stored one.
-fn update(
-    set: &Arc<ClusterObjectSet>,
-    status: ClusterObjectSetStatus,
-) -> Option<Update<ClusterObjectSet, ClusterObjectSetStatus>> {
-    let none = ClusterObjectSetStatus::default();
+fn update(set: &Arc<SetRecord>, status: SetStatus) -> Option<Update<SetRecord, SetStatus>> {
+    let none = SetStatus::default();
     let old = set.status.as_ref().unwrap_or(&none);
     // CRDs of format 1 drop `heldLosses`, and the message has the same news.
     let is_newly_held = status.held_losses.is_some() && old.held_losses.is_none();
     if *old == status
-        || is_newly_held && *old == (ClusterObjectSetStatus { held_losses: None, ..status.clone() })
+        || is_newly_held && *old == (SetStatus { held_losses: None, ..status.clone() })
     {
         return None;
     }
-    let facts = |it: &'_ ClusterObjectSetStatus| {
+    let facts = |it: &'_ SetStatus| {
         let phases: Vec<_> = it
             .observed_phases
             .iter()

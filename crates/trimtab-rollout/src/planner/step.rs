@@ -13,11 +13,14 @@ use trimtab_plan::{Action, Hold, Policy, Severity};
 use super::{
     guard::Mark,
     notes::{Loss, Stepless},
-    operation::{OpId, RecordOp},
     situation::Freshness,
     verb::Verb,
 };
-use crate::{content::Item, knowledge::Fault};
+use crate::{
+    content::Item,
+    knowledge::Fault,
+    records::{OpId, RecordOp},
+};
 
 /// A write to a managed object.
 #[derive(Clone, Debug)]

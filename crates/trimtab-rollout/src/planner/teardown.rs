@@ -11,20 +11,18 @@
 
 use std::sync::Arc;
 
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::core::ObjectMeta;
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_plan::Plan;
 
 use super::{
-    operation::{Annotations, RecordOp},
-    records,
-    records::Records,
     situation::{Freshness, Release},
     step::Step,
 };
 use crate::{
-    api::{ClusterObjectSet, LifecycleState, Mode, annotation},
+    api::{LifecycleState, Mode, annotation},
     names::record,
+    records::{Annotations, RecordOp, Records, SetRecord, copied_controls},
 };
 
 /// What a command asks of a teardown.
@@ -35,12 +33,12 @@ pub(crate) enum Request {
     Orphan,
 }
 
-fn is_flagged(set: &ClusterObjectSet) -> bool {
+fn is_flagged(set: &SetRecord) -> bool {
     annotation(&set.metadata, record::ORPHAN_FLAG).is_some()
 }
 
-fn has_begun(records: &Records, set: &ClusterObjectSet) -> bool {
-    set.is_terminating() || records::owner(set).is_some() && records.live_deployment().is_none()
+fn has_begun(records: &Records, set: &SetRecord) -> bool {
+    set.is_terminating() || set.owner().is_some() && records.live_deployment().is_none()
 }
 
 /// Whether an earlier command has begun to let go of the objects, which no later one undoes.
@@ -50,11 +48,11 @@ pub(crate) fn is_orphaning(records: &Records) -> bool {
 }
 
 /// The annotations that a set should have at this point of the teardown.
-fn annotations(records: &Records, set: &ClusterObjectSet, request: &Request) -> Annotations {
+fn annotations(records: &Records, set: &SetRecord, request: &Request) -> Annotations {
     // A set that still seemed restored would keep its objects.
     let mut wanted = vec![(record::UID, set.uid())];
     match records.live_deployment() {
-        Some(deployment) => wanted.extend(records::copied_controls(deployment)),
+        Some(deployment) => wanted.extend(copied_controls(deployment)),
         None => wanted
             .extend([record::PAUSED, record::PAUSED_OBJECTS, record::MODE].map(|key| (key, None))),
     }
@@ -108,7 +106,7 @@ pub(crate) fn deletes(records: &Records) -> Plan<Step> {
 
 /// The next writes towards a teardown. There are none once it needs only a driver.
 pub(crate) fn next(records: &Records, request: &Request) -> Plan<Step> {
-    let annotate = |set: &Arc<ClusterObjectSet>| {
+    let annotate = |set: &Arc<SetRecord>| {
         RecordOp::annotate(set, annotations(records, set, request)).if_needed().map(Step::from)
     };
     // A bundle that no revision has used would otherwise stay for an hour.
@@ -135,19 +133,19 @@ pub(super) enum Fate {
     Abandon,
 }
 
-pub(super) fn fate(release: &Release<'_>, set: &ClusterObjectSet) -> Fate {
+pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
     let records = release.records;
     let is_alone = set.is_terminating() && records.live_deployment().is_none();
-    let created = set.creation_timestamp().map(|it| it.0);
+    let created = set.created();
     // Deleting the deployments' CRD looks just like deleting each deployment.
     let was_uninstalled = match release.freshness {
         Freshness::Cached => false,
         Freshness::Confirmed(since) => {
-            is_alone && records::owner(set).is_some() && created.is_some_and(|it| it < since)
+            is_alone && set.owner().is_some() && created.is_some_and(|it| it < since)
         }
         Freshness::Removing => set.is_terminating(),
     };
-    let witness = records::witness(records, set);
+    let witness = records.witness(set);
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
         .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
     let is_orphaned = set.finalizers().iter().any(|it| it == "orphan")
@@ -156,7 +154,7 @@ pub(super) fn fate(release: &Release<'_>, set: &ClusterObjectSet) -> Fate {
         || has_policy && (!is_flagged(set) || has_begun(records, set))
         // A revision may have been made between the command's two steps.
         || is_orphaning(records);
-    if was_uninstalled || is_alone && records::is_restored(set) {
+    if was_uninstalled || is_alone && set.is_restored() {
         Fate::Abandon
     } else if is_orphaned || release.mode == Mode::Observe && records.live_deployment().is_none() {
         Fate::Keep

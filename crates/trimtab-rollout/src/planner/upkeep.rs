@@ -5,23 +5,19 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use kube::{Resource, ResourceExt, core::ObjectMeta};
+use kube::core::ObjectMeta;
 use trimtab_kit::provenance::{self, Traces};
 use trimtab_plan::{Hold, Plan};
 
 use super::{
     notes::Notes,
-    operation,
-    operation::{Amendment, RecordOp},
-    records::{
-        Record, Records, copied_controls, directive, is_restored, owner, witness, witness_name,
-    },
     situation::{Actor, Freshness, Release},
     step::Step,
 };
 use crate::{
-    api::{ClusterObjectSet, GuardLevel, annotation},
+    api::{GuardLevel, annotation},
     names::{record, stored},
+    records::{Amendment, Record, RecordOp, Records, SetRecord, copied_controls, is_claimed},
 };
 
 /// How long a bundle that nothing names is left, for the deployment that may be on its way.
@@ -57,7 +53,7 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         steps.extend(
             amend(release, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
         );
-        if set.is_active() && !release.is_doomed(set) && witness(records, set).is_none() {
+        if set.is_active() && !release.is_doomed(set) && records.witness(set).is_none() {
             steps.push(RecordOp::CreateWitness(Arc::clone(set)).into());
         }
     }
@@ -76,7 +72,7 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         }
     }
     // Once a deleted set is gone, nothing would show that its bundles may go at once.
-    let is_waiting = |set: &ClusterObjectSet| set.is_terminating() && !released.is_empty();
+    let is_waiting = |set: &SetRecord| set.is_terminating() && !released.is_empty();
     let finished = records
         .sets
         .iter()
@@ -121,7 +117,7 @@ fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
 }
 
 /// Gives a set its finalizer, uid, owner and controls, and archives it when its time has come.
-fn amend(release: &Release<'_>, set: &Arc<ClusterObjectSet>) -> Option<RecordOp> {
+fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let records = release.records;
     let deployment = records.live_deployment();
     let copied_from = deployment.filter(|_| !set.is_finished());
@@ -136,34 +132,32 @@ fn amend(release: &Release<'_>, set: &Arc<ClusterObjectSet>) -> Option<RecordOp>
     let mut annotations = Vec::from_iter(copied_from.into_iter().flat_map(copied_controls));
     // The uid that differs is the only sign of a restore, until the status holds one.
     if set.is_active()
-        && (!is_restored(set) || set.status.as_ref().is_some_and(|status| status.restored))
+        && (!set.is_restored() || set.status.as_ref().is_some_and(|status| status.restored))
     {
         annotations.push((record::UID, set.uid()));
     }
     let is_current = records.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
-    if let Some(message) = directive(records, set).and_then(|it| it.message).filter(|_| is_current)
-    {
+    if let Some(message) = records.directive(set).and_then(|it| it.message).filter(|_| is_current) {
         annotations.push((record::MESSAGE, Some(message)));
     }
-    let has_other_controller = set
-        .owner_references()
-        .iter()
-        .any(|it| it.kind != Record::Deployment.kind() && it.controller == Some(true));
-    let new_owner = deployment.and_then(|it| it.record.controller_owner_ref(&()));
+    let has_other_controller = set.other_owners().any(|it| it.controller == Some(true));
+    let new_owner =
+        deployment.and_then(|it| Record::Deployment.controller_reference(&it.record.metadata));
     let is_superseded = records
         .newest()
         .is_some_and(|it| it.is_completed() && it.spec.revision > set.spec.revision);
     let amendment = Amendment {
         annotations,
         adds_finalizer: set.is_active(),
-        owner: new_owner
-            .filter(|new| owner(set).is_none_or(|old| old.uid != new.uid) && !has_other_controller),
+        owner: new_owner.filter(|new| {
+            set.owner().is_none_or(|old| old.uid != new.uid) && !has_other_controller
+        }),
         archives: set.is_active() && is_superseded,
     };
     RecordOp::AmendRevision(Arc::clone(set), Box::new(amendment)).if_needed()
 }
 
-fn is_over(set: &ClusterObjectSet, done: &HashSet<String>) -> bool {
+fn is_over(set: &SetRecord, done: &HashSet<String>) -> bool {
     set.is_finished() || set.metadata.uid.as_ref().is_some_and(|uid| done.contains(uid))
 }
 
@@ -172,7 +166,7 @@ fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
         .sets
         .iter()
         .filter(|set| !is_over(set, done))
-        .map(|set| witness_name(set))
+        .map(|set| set.witness_name())
         .collect();
     let spare = records.witnesses.iter().filter(|it| {
         it.deletion_timestamp.is_none() && !needed.iter().any(|name| it.name.as_ref() == Some(name))
@@ -223,7 +217,7 @@ fn bundle(
         (!is_terminating).then(|| RecordOp::ClaimBundle(Arc::clone(bundle)))
     } else if naming.is_empty() && !is_released && !is_terminating && now < expiry {
         return BundleNeed::At(expiry);
-    } else if operation::is_claimed(bundle) || !naming.is_empty() {
+    } else if is_claimed(bundle) || !naming.is_empty() {
         Some(RecordOp::ReleaseBundle(Arc::clone(bundle)))
     } else {
         (!is_terminating).then(|| RecordOp::DeleteBundle(Arc::clone(bundle)))

@@ -6,11 +6,7 @@ use super::{
     Error, Flags, Listener, Progress, Session, Wait, intent::Intent, prerequisites,
     preview::Findings, survey::Breadth,
 };
-use crate::{
-    api::Mode,
-    limits,
-    planner::{Loss, Records},
-};
+use crate::{api::Mode, limits, planner::Loss, records::Records};
 
 /// The ids of `losses`, if the call's flag allows them and `hazards`. Otherwise why it is refused.
 pub(crate) fn permit(

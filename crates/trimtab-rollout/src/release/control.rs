@@ -1,11 +1,9 @@
 //! Pausing, resuming and approving.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
-use serde_json::{Value, json};
-use trimtab_kit::{api::MetadataPatch, controls::Pause};
+use trimtab_kit::controls::Pause;
 use trimtab_object::key::Key;
 
 use super::{
@@ -14,10 +12,10 @@ use super::{
     survey::{Breadth, Survey},
 };
 use crate::{
-    api::{ClusterObjectDeployment, HeldLosses, Mode, Pauses, annotation},
-    driver::collection,
+    api::{HeldLosses, Mode, Pauses, annotation},
     names::record,
-    planner::{Actor, Record},
+    planner::Actor,
+    records::{DeploymentRecord, OpId, Record, RecordOp, Records},
 };
 
 const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);
@@ -108,7 +106,7 @@ impl Releases {
         } else if !is_approved {
             return refuse(format!("no plan of {name} waits for approval, so {hash} is stale"));
         }
-        session.amend(|old| (!is_approved).then(|| json!({"metadata": {"resourceVersion": old.resource_version()}, "spec": {"approvedPlan": hash}}))).await?;
+        session.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
         session
             .settle(&Goal::Rollout { hash: deployment.hash.clone(), directive: None }, wait, listen)
             .await
@@ -124,67 +122,48 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let records = self.records()?;
+        let permission = || vec![(record::ALLOW_DESTROY, Some(hash.to_owned()))];
         if let Some(deployment) = records.live_deployment() {
-            self.amend(|old| {
-                MetadataPatch::new(&old.metadata)
-                    .annotation(record::ALLOW_DESTROY, Some(hash))
-                    .json()
-            })
-            .await?;
-            return self
-                .settle(
-                    &Goal::Rollout { hash: deployment.hash.clone(), directive: None },
-                    wait,
-                    listen,
-                )
-                .await;
+            self.amend_deployment(|old| RecordOp::AnnotateDeployment(old, permission())).await?;
+            let goal = Goal::Rollout { hash: deployment.hash.clone(), directive: None };
+            return self.settle(&goal, wait, listen).await;
         }
-        if let Some(set) = records.unfinished().last() {
-            let patch = json!({"metadata": {"uid": set.uid(), "annotations": {record::ALLOW_DESTROY: hash}}});
-            let reply = collection(Record::Set, None)
-                .merge(&set.name_any(), &patch)
-                .send(&self.shared.client)
-                .await;
-            let stored = reply
-                .and_then(|reply| reply.object())
-                .doing(format!("update {}", set.name_any()))?;
-            self.shared.store.wrote(Record::Set, &stored);
-        }
+        self.amend(|latest| {
+            Ok(latest.unfinished().last().map(|set| RecordOp::annotate(set, permission())))
+        })
+        .await?;
         let is_teardown = records.sets.iter().all(|set| set.is_terminating());
         self.settle(if is_teardown { &Goal::Gone } else { &Goal::Acknowledged }, wait, listen).await
     }
 
-    /// Patches the deployment under its `resourceVersion`, reading it again on a conflict.
+    /// Makes the write that `plan` returns. After a conflict, it reads the record and plans again.
     async fn amend(
         &self,
-        patch: impl Fn(&ClusterObjectDeployment) -> Option<Value>,
+        plan: impl Fn(&Records) -> Result<Option<RecordOp>, Error>,
     ) -> Result<(), Error> {
-        loop {
-            let records = self.existing()?;
-            let missing = || Error::NotFound(format!("{} has no ClusterObjectDeployment", self.id));
-            let Some(patch) = patch(&records.live_deployment().ok_or_else(missing)?.record) else {
-                return Ok(());
-            };
-            let reply = collection(Record::Deployment, None)
-                .merge(self.id.name(), &patch)
-                .send(&self.shared.client)
-                .await;
-            match reply.and_then(|reply| reply.object()) {
-                Err(error) if error.is_conflict() => self
-                    .shared
-                    .store
-                    .read_once(&[Record::Deployment])
-                    .await
-                    .doing("read the deployment again")?,
-                stored => {
-                    break self
-                        .shared
-                        .store
-                        .wrote(Record::Deployment, &stored.doing(format!("update {}", self.id))?);
+        while let Some(op) = plan(&self.existing()?)?.and_then(RecordOp::if_needed) {
+            let OpId { record, name, .. } = op.id();
+            match self.bookkeeper().send(&op).await {
+                Err(error) if error.is_conflict() => {
+                    self.read(&[record]).await.doing(format!("read {name} again"))?
                 }
+                sent => return sent.doing(format!("update {name}")),
             }
         }
         Ok(())
+    }
+
+    async fn amend_deployment(
+        &self,
+        plan: impl Fn(Arc<DeploymentRecord>) -> RecordOp,
+    ) -> Result<(), Error> {
+        let missing =
+            || Error::NotFound(format!("{} has no {}", self.id, Record::Deployment.kind()));
+        self.amend(|records| {
+            let deployment = records.live_deployment().ok_or_else(missing)?;
+            Ok(Some(plan(Arc::clone(&deployment.record))))
+        })
+        .await
     }
 
     async fn set_pause(
@@ -197,27 +176,16 @@ impl Session {
             Some(object) => Some(self.find(object, namespace).await?.id()),
             None => None,
         };
-        self.amend(|old| {
-            let patch = MetadataPatch::new(&old.metadata);
-            let Some(id) = &id else {
-                return patch
-                    .annotation(
-                        record::PAUSED,
-                        (pause != Pause::No).then(|| pause.to_string()).as_deref(),
-                    )
-                    .json();
+        self.amend_deployment(|old| {
+            let annotation = match &id {
+                None => (record::PAUSED, (pause != Pause::No).then(|| pause.to_string())),
+                Some(id) => {
+                    let mut pauses = Pauses::of(&old.metadata);
+                    pauses.objects.insert(id.clone(), pause);
+                    (record::PAUSED_OBJECTS, pauses.objects_annotation(Timestamp::now()))
+                }
             };
-            let mut pauses = Pauses::of(&old.metadata).objects;
-            pauses.insert(id.clone(), pause);
-            let held = pauses.into_iter().filter(|(_, pause)| pause.holds_at(Timestamp::now()));
-            let held: serde_json::Map<_, _> =
-                held.map(|(id, pause)| (id, pause.to_string().into())).collect();
-            patch
-                .annotation(
-                    record::PAUSED_OBJECTS,
-                    (!held.is_empty()).then(|| json!(held).to_string()).as_deref(),
-                )
-                .json()
+            RecordOp::AnnotateDeployment(old, vec![annotation])
         })
         .await
     }

@@ -1,7 +1,6 @@
 //! Tearing a release down.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use trimtab_plan::{Gate, Pace, Plan};
 
 use super::{
@@ -13,9 +12,10 @@ use crate::{
     api::Mode,
     driver::{Bookkeeper, CONCURRENCY},
     planner::{
-        Actor, Records, Step,
+        Actor, Step,
         teardown::{self, Request},
     },
+    records::Records,
 };
 
 /// What becomes of a deleted release's objects.
@@ -63,7 +63,7 @@ impl Releases {
         }
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
-            let rehearsal = Bookkeeper::new(&session.shared, &session.id).dry_run();
+            let rehearsal = session.bookkeeper().dry_run();
             session.write_records(teardown::deletes(&records), rehearsal).await?;
             Request::Orphan
         } else {
@@ -116,12 +116,8 @@ impl Session {
             if writes.is_empty() {
                 return Ok(());
             }
-            self.write_records(writes, Bookkeeper::new(&self.shared, &self.id)).await?;
-            self.shared
-                .store
-                .read_once(ALL_RECORDS)
-                .await
-                .doing(format!("read {} again", self.id))?;
+            self.write_records(writes, self.bookkeeper()).await?;
+            self.read(ALL_RECORDS).await.doing(format!("read {} again", self.id))?;
         }
     }
 

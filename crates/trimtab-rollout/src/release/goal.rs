@@ -8,7 +8,8 @@ use super::Ending;
 use crate::{
     api::{Mode, Progressing, Ready, annotation},
     names::record,
-    planner::{self, Records},
+    planner,
+    records::{Records, copied_controls},
 };
 
 pub(super) enum Goal {
@@ -35,7 +36,7 @@ impl Goal {
         match self {
             Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
             Self::Acknowledged => {
-                let copies = records.live_deployment().map(planner::copied_controls);
+                let copies = records.live_deployment().map(copied_controls);
                 let mut sets = records.sets.iter().filter(|set| set.is_active());
                 let is_seen = sets.all(|set| {
                     copies

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, diff};
 use crate::{
-    api::{ClusterObjectSet, Template, TemplateMetadata},
+    api::{Template, TemplateMetadata},
     content::Content,
     input::Package,
     names::record,
-    planner::Records,
+    records::{Records, SetRecord},
 };
 
 /// Whether the values of Secrets are given.
@@ -41,7 +40,7 @@ fn numbered<'a>(
     records: &'a Records,
     name: &str,
     number: i64,
-) -> Result<&'a Arc<ClusterObjectSet>, Error> {
+) -> Result<&'a Arc<SetRecord>, Error> {
     records.sets.iter().find(|set| set.spec.revision == number).ok_or_else(|| {
         let known: Vec<_> = records.sets.iter().map(|set| set.spec.revision.to_string()).collect();
         Error::NotFound(format!(
@@ -100,12 +99,12 @@ pub(super) fn earlier(
 }
 
 impl Session {
-    pub(super) async fn content(&mut self, set: &ClusterObjectSet) -> Result<Arc<Content>, Error> {
+    pub(super) async fn content(&mut self, set: &SetRecord) -> Result<Arc<Content>, Error> {
         let catalog = self.catalog().await?;
         let content = self.loader.content(&self.shared.client, &set.spec.content, &catalog).await;
         match content.problem() {
             Some(problem) => {
-                Err(Error::NotFound(format!("{} cannot be read: {problem}", set.name_any())))
+                Err(Error::NotFound(format!("{} cannot be read: {problem}", set.name())))
             }
             None => Ok(content),
         }

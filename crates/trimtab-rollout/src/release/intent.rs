@@ -1,25 +1,26 @@
 //! From a package and a call's flags to the deployment that should be stored. It is pure.
 
-use kube::ResourceExt;
+use std::sync::Arc;
+
 use serde_json::json;
 use trimtab_kit::conditions::{self, Reason};
 use trimtab_object::json::map_at;
 
 use super::{Error, Flags};
 use crate::{
-    api::{ClusterObjectDeployment, Directive, Ready, annotation},
+    api::{Directive, Ready, annotation},
     input::{Package, Purpose},
     names::record,
-    planner::{Deployment, Records},
+    records::{Deployment, DeploymentRecord, RecordOp, Records},
 };
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-pub(super) const ANNOTATIONS: [&str; 2] = [record::DIRECTIVE, record::APPLIED_TEMPLATE];
+const ANNOTATIONS: [&str; 2] = [record::DIRECTIVE, record::APPLIED_TEMPLATE];
 
 /// The deployment as a call means it to be.
 pub(crate) struct Intent {
-    pub(crate) deployment: ClusterObjectDeployment,
+    pub(crate) deployment: DeploymentRecord,
     /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
     pub(super) directive: Option<Directive>,
     pub(super) is_new_template: bool,
@@ -52,7 +53,7 @@ impl Intent {
         let mut object = old.map_or_else(|| package.deployment(), |it| json!(it.record));
         map_at(&mut object, &["spec"]).extend(package.settings.clone());
         object["spec"]["template"] = json!(package.template);
-        let mut deployment: ClusterObjectDeployment = serde_json::from_value(object)
+        let mut deployment: DeploymentRecord = serde_json::from_value(object)
             .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
         let is_new_template = old.is_none_or(|it| it.hash != hash);
@@ -119,10 +120,26 @@ impl Intent {
     }
 
     /// Whether `stored` is as the call means it to be.
-    pub(super) fn is_stored_in(&self, stored: &ClusterObjectDeployment) -> bool {
+    pub(super) fn is_stored_in(&self, stored: &DeploymentRecord) -> bool {
         let is_same =
             |key| annotation(&stored.metadata, key) == annotation(&self.deployment.metadata, key);
         stored.spec == self.deployment.spec && ANNOTATIONS.into_iter().all(is_same)
+    }
+
+    /// The write that makes `stored` as the call means it to be, unless it is so already.
+    pub(super) fn operation(&self, stored: Option<&Deployment>) -> Option<RecordOp> {
+        let mut wanted = self.deployment.clone();
+        let Some(Deployment { record: stored, .. }) = stored else {
+            return Some(RecordOp::CreateDeployment(Arc::new(wanted)));
+        };
+        // Someone may have changed the other annotations since the call began.
+        let is_ours = |key: &String| ANNOTATIONS.contains(&key.as_str());
+        let theirs = stored.annotations().clone().into_iter().filter(|(key, _)| !is_ours(key));
+        wanted.annotations_mut().retain(|key, _| is_ours(key));
+        wanted.annotations_mut().extend(theirs);
+        let op =
+            RecordOp::UpdateDeployment { stored: Arc::clone(stored), wanted: Arc::new(wanted) };
+        (!self.is_stored_in(stored)).then_some(op)
     }
 
     fn annotate(&mut self) {

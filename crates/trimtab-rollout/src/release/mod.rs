@@ -39,10 +39,11 @@ use trimtab_object::catalog::Catalog;
 
 pub use crate::planner::Verb;
 use crate::{
-    driver::{Discovery, Loader, Scope, Shared},
+    driver::{Bookkeeper, Discovery, Loader, Scope, Shared},
     identity::ReleaseId,
     input, names,
-    planner::{Actor, Record, Records},
+    planner::Actor,
+    records::{Record, Records},
 };
 
 /// Why a call failed.
@@ -260,6 +261,15 @@ const ALL_RECORDS: &[Record] = &[Record::Deployment, Record::Set, Record::Witnes
 const PUBLIC_RECORDS: &[Record] = &[Record::Deployment, Record::Set];
 
 impl Session {
+    /// Reads these records of the release afresh.
+    async fn read(&self, records: &[Record]) -> Result<(), api::Error> {
+        self.shared.store.read_once(records).await
+    }
+
+    fn bookkeeper(&self) -> Bookkeeper {
+        Bookkeeper::new(&self.shared, &self.id)
+    }
+
     fn records(&self) -> Result<Records, Error> {
         self.shared
             .store

@@ -21,7 +21,8 @@ use crate::{
     api::Mode,
     driver::{CONCURRENCY, Effect, ObjectReader},
     knowledge::FaultKind,
-    planner::{Actor, Change, Loss, Records, Step},
+    planner::{Actor, Change, Loss, Step},
+    records::Records,
 };
 
 /// What `apply` would do.

@@ -9,12 +9,7 @@ use super::{
     ALL_RECORDS, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status, diagnose,
     survey::{Breadth, Survey},
 };
-use crate::{
-    api::Mode,
-    driver::Scope,
-    identity::ReleaseId,
-    planner::{Actor, Records},
-};
+use crate::{api::Mode, driver::Scope, identity::ReleaseId, planner::Actor, records::Records};
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -115,7 +110,7 @@ impl Session {
     async fn status(&mut self) -> Result<Status, Error> {
         let mut records = self.existing()?;
         // Someone who may not read the bundles gets the stored status.
-        if !self.controller.is_running() && self.shared.store.read_once(ALL_RECORDS).await.is_ok() {
+        if !self.controller.is_running() && self.read(ALL_RECORDS).await.is_ok() {
             records = self.surveyed().await?;
         }
         let mut status = Status::new(self.id.name(), &records, self.controller, &[]);

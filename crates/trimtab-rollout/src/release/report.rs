@@ -4,19 +4,18 @@ use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
 use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
 
 use super::Controller;
 use crate::{
     api::{
-        ClusterObjectSet, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase,
-        Progressing, Ready, annotation,
+        GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase, Progressing,
+        Ready, annotation,
     },
     content::Item,
     names::record,
-    planner::Records,
+    records::{Records, SetRecord},
 };
 
 /// Names an object.
@@ -154,17 +153,17 @@ pub struct RevisionStatus {
 }
 
 impl RevisionStatus {
-    fn new(set: &ClusterObjectSet) -> Self {
+    fn new(set: &SetRecord) -> Self {
         let status = set.status.clone().unwrap_or_default();
         let ready = conditions::find(&status.conditions, Ready::TYPE);
         let note = |key| annotation(&set.metadata, key).map(str::to_owned);
         Self {
-            name: set.name_any(),
+            name: set.name().to_owned(),
             revision: set.spec.revision,
             is_archived: set.is_finished(),
             reason: ready.map_or(Ready::Pending.as_str(), |it| &it.reason).to_owned(),
             detail: ready.map(|it| it.message.clone()).unwrap_or_default(),
-            created_at: set.creation_timestamp(),
+            created_at: set.metadata.creation_timestamp.clone(),
             completed_at: status.completed_at,
             operation: note(record::OPERATION),
             message: note(record::MESSAGE),

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, ResourceExt, core::PartialObjectMeta};
+use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection, MetadataPatch, Query};
+use trimtab_kit::api::{self, Collection, Query};
 use trimtab_object::{json::Fields, kinds::schema};
 
 use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
 use crate::{
-    SYSTEM_NAMESPACE,
-    driver::collection,
-    names::{RECORD_MANAGER, stored},
-    planner::{Record, Records},
+    SYSTEM_NAMESPACE, driver,
+    names::RECORD_MANAGER,
+    records::{Record, Records, guard_probe},
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,32 +43,12 @@ impl Releases {
     /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
     pub async fn remove_leftovers(&self) -> Result<(), Error> {
         let client = &self.client;
-        let sets = Query::new(collection(Record::Set, None)).metadata_only();
+        let sets = Query::new(Record::Set.collection(None)).metadata_only();
         if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
             return Err(Error::Refused(vec!["revisions may still need their bundles".to_owned()]));
         }
-        let bundles = Query::new(collection(Record::Bundle, None))
-            .fields(format!("type={}", stored::BUNDLE_TYPE))
-            .labels(stored::BUNDLE_OF);
-        let witnesses = Query::new(collection(Record::Witness, None)).labels(stored::WITNESS_OF);
-        let remove = async {
-            for (record, query) in [(Record::Bundle, bundles), (Record::Witness, witnesses)] {
-                for object in query.metadata_only().list(client).await?.0 {
-                    let (object, name) =
-                        (object.decode::<PartialObjectMeta>()?, &object.head().name);
-                    let records = collection(record, object.metadata.namespace.as_deref());
-                    if let Some(patch) = MetadataPatch::new(&object.metadata)
-                        .finalizer(stored::BUNDLE_FINALIZER, false)
-                        .json()
-                    {
-                        records.merge(name, &patch).metadata_only().send_opt(client).await?;
-                    }
-                    records.delete(name, &json!({})).send_opt(client).await?;
-                }
-            }
-            Ok(())
-        };
-        remove.await.doing("delete the bundles")
+
+        driver::remove_leftovers(client).await.doing("delete the bundles")
     }
 }
 
@@ -117,21 +96,10 @@ impl Session {
 
     /// Whether a dry run shows that the server would store `guardData`.
     async fn keeps_guard(&self, is_new: bool, patience: Duration) -> Result<bool, Error> {
-        let deployments = collection(Record::Deployment, None);
-        let mut probe = json!({"spec": {"guardData": true}});
-        // Unlike a create, an apply does not wait for a new CRD. It answers 500 to an unknown field.
-        let call = if is_new {
-            probe["apiVersion"] = "trimtab.dev/v1alpha1".into();
-            probe["kind"] = Record::Deployment.kind().into();
-            probe["metadata"] = json!({"name": self.id.name()});
-            probe["spec"]["template"] = json!({"spec": {}});
-            deployments.apply(self.id.name(), RECORD_MANAGER, &probe)
-        } else {
-            deployments.merge(self.id.name(), &probe)
-        };
+        let probe = guard_probe(self.id.name(), !is_new);
         let deadline = tokio::time::Instant::now() + patience;
         loop {
-            let stored: Value = match call.clone().dry_run().send(&self.shared.client).await {
+            let stored: Value = match probe.clone().send(&self.shared.client).await {
                 Err(error) if error.code() == Some(500) => Value::Null,
                 reply => {
                     reply.and_then(|it| it.json()).doing("check that guardData can be stored")?

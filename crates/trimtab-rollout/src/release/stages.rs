@@ -13,7 +13,7 @@ use super::{
     Controller, Ending, Error, Flags, Listener, ObjectName, Preview, Progress, Session, Status,
     Wait, goal::Goal, intent::Intent, prerequisites, preview::Findings, survey::Breadth, versions,
 };
-use crate::{input::Package, planner::Records};
+use crate::{input::Package, records::Records};
 
 pub(super) struct Prepared<'a> {
     session: Session,

@@ -10,7 +10,8 @@ use crate::{
     content::{Content, Item},
     driver::{Loaded, ObjectReader, Observer},
     knowledge::Fault,
-    planner::{self, Actor, Change, Decision, Freshness, Records, Revision, Situation},
+    planner::{self, Actor, Change, Decision, Freshness, Revision, Situation},
+    records::Records,
 };
 
 /// Which objects a survey looks at.

@@ -12,7 +12,8 @@ use super::{
 use crate::{
     api::ObjectCounts,
     driver::{Driver, Next},
-    planner::{Records, observed_permissions},
+    planner::observed_permissions,
+    records::Records,
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);

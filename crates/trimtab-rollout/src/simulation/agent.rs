@@ -33,10 +33,7 @@ use super::{
     server::Server,
 };
 use crate::{
-    api::{
-        ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetStatus, Mode, RevisionContent,
-    },
+    api::{Mode, RevisionContent},
     content::{Content, Item, Sources},
     driver::{
         Loaded,
@@ -45,14 +42,17 @@ use crate::{
     },
     knowledge::{Fault, FaultKind, Live, Unreadable},
     planner::{
-        self, Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Records, Revision,
+        self, Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Revision,
         Situation, Step, Update, Verb, Work,
+    },
+    records::{
+        Attempt, Deployment, DeploymentRecord, DeploymentStatus, Records, SetRecord, SetStatus,
     },
 };
 
 enum Request {
-    SetStatus(Update<ClusterObjectSet, ClusterObjectSetStatus>),
-    DeploymentStatus(Update<ClusterObjectDeployment, ClusterObjectDeploymentStatus>),
+    SetStatus(Update<SetRecord, SetStatus>),
+    DeploymentStatus(Update<DeploymentRecord, DeploymentStatus>),
     Record(Step),
     /// With what was allowed when it was let through.
     Change(Step, Rc<Terms>),
@@ -125,7 +125,7 @@ pub(super) struct Agent {
     has_widgets: bool,
     /// How far it has heard the server's log. Absent until it has listed.
     cursor: Option<usize>,
-    attempt: planner::Attempt,
+    attempt: Attempt,
     polled_at: Timestamp,
     /// How long the log was when it began to read, if it has done nothing else since.
     reading_since: Option<usize>,
@@ -175,7 +175,7 @@ impl Agent {
             && (records.mode() != Mode::Enforce || self.actor == Actor::Preview);
         let template = records.live_deployment().filter(|_| is_proposed);
         self.loaded.template = template.map(|it| content(&it.hash, &it.record.spec.template.spec));
-        let revision = |set: &Arc<ClusterObjectSet>| Revision {
+        let revision = |set: &Arc<SetRecord>| Revision {
             content: content(set.template_hash().unwrap(), &set.spec.content),
             set: Arc::clone(set),
         };
@@ -428,7 +428,7 @@ impl Agent {
             Err(_) => self.records = server.records.clone(),
             // It hears of its own write, and perhaps of others, but not of a change to the deployment.
             Ok(()) => {
-                let is_same = |new: &&planner::Deployment| {
+                let is_same = |new: &&Deployment| {
                     self.records.deployment.as_ref().is_some_and(|old| {
                         let [old, new] = [old, new].map(|it| &it.record.metadata);
                         (&old.annotations, old.generation, &old.uid)

@@ -1,6 +1,5 @@
 //! The commands. What they decide is the real code's: only their requests are simulated.
 
-use kube::ResourceExt;
 use serde_json::json;
 use trimtab_plan::Gate;
 
@@ -17,9 +16,10 @@ use crate::{
     input::{Package, Purpose},
     names::record,
     planner::{
-        Actor, Freshness, Records, Step, Verb,
+        Actor, Freshness, Step, Verb,
         teardown::{self, Request},
     },
+    records::Records,
     release::{self, check, intent::Intent},
 };
 
@@ -167,7 +167,7 @@ impl World {
         self.server.annotate(record::ALLOW_DESTROY, Some(&held.hash));
         if let Some(set) = records.unfinished().last().filter(|_| records.deployment.is_none()) {
             let patch = json!({"metadata": {"annotations": {record::ALLOW_DESTROY: held.hash}}});
-            self.server.patch_set(&set.name_any(), &patch).unwrap();
+            self.server.patch_set(set.name(), &patch).unwrap();
         }
     }
 }

@@ -14,7 +14,10 @@ use super::{
     objects::{CONFIGS, SPACE},
     server::{KEEP, Server},
 };
-use crate::planner::{Change, Decision, Records, Verb};
+use crate::{
+    planner::{Change, Decision, Verb},
+    records::{Records, SetRecord},
+};
 
 /// Something that cannot be made again from a manifest: an object, or one field of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +65,7 @@ pub(super) enum Operation {
 impl Operation {
     /// The one that is under way, or about to be.
     pub(super) fn of(records: &Records) -> Self {
-        let runs = |set: &&Arc<crate::api::ClusterObjectSet>| {
+        let runs = |set: &&Arc<SetRecord>| {
             records.deployment.is_some() || set.metadata.owner_references.is_none()
         };
         match records.newest().filter(runs) {
@@ -259,7 +262,7 @@ impl Terms {
             .iter()
             .find(|set| set.metadata.name.as_deref() == Some(&change.revision));
         let is_removal = change.verb == Verb::Delete && writer.is_some_and(|set| !set.is_active());
-        let has_completed = |set: &Arc<crate::api::ClusterObjectSet>| {
+        let has_completed = |set: &Arc<SetRecord>| {
             set.status
                 .as_ref()
                 .and_then(|it| it.phase(&change.phase))

@@ -11,9 +11,10 @@ use super::{
     server::Server,
 };
 use crate::{
-    api::{ClusterObjectSet, ClusterObjectSetStatus, Mode, RunOutcome, annotation},
+    api::{Mode, RunOutcome, annotation},
     names::record,
-    planner::{Change, Records, Verb},
+    planner::{Change, Verb},
+    records::{Records, SetRecord, SetStatus},
 };
 
 /// Whether an object has no mark of trimtab's.
@@ -32,18 +33,18 @@ pub(super) fn is_wanted(records: &Records, name: &str) -> bool {
         .is_some_and(|it| phase_of(&it.record.spec.template.spec, name).is_some())
 }
 
-fn has_completed(set: &ClusterObjectSet, phase: usize) -> bool {
+fn has_completed(set: &SetRecord, phase: usize) -> bool {
     set.status
         .as_ref()
         .and_then(|it| it.observed_phases.get(phase))
         .is_some_and(|it| it.completed_at.is_some())
 }
 
-fn is_rollback(set: &ClusterObjectSet) -> bool {
+fn is_rollback(set: &SetRecord) -> bool {
     annotation(&set.metadata, record::OPERATION) == Some("rollback") && set.is_active()
 }
 
-fn has_run(set: &ClusterObjectSet, change: &Change) -> bool {
+fn has_run(set: &SetRecord, change: &Change) -> bool {
     let mut runs = set.status.iter().flat_map(|it| &it.runs);
     runs.any(|run| run.object == change.item.key.id() && run.outcome == RunOutcome::Succeeded)
 }
@@ -74,7 +75,7 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
         format!("{step} while it is wanted")
     })?;
     // A create leaves no trace of what was there, so this is checked before it is sent.
-    let has_written = |set: &ClusterObjectSet| {
+    let has_written = |set: &SetRecord| {
         set.is_active()
             && phase_of(&set.spec.content, name).is_some_and(|phase| has_completed(set, phase))
     };
@@ -93,11 +94,8 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
     ensure(!is_rollback(writer) || !is_other_crd, || format!("{step}, which is a rollback"))
 }
 
-pub(super) fn keeps_completions(
-    stored: &ClusterObjectSet,
-    new: &ClusterObjectSetStatus,
-) -> Result<(), Broken> {
-    let times = |it: &ClusterObjectSetStatus| {
+pub(super) fn keeps_completions(stored: &SetRecord, new: &SetStatus) -> Result<(), Broken> {
+    let times = |it: &SetStatus| {
         Vec::from_iter(
             [it.completed_at.clone()]
                 .into_iter()
@@ -141,7 +139,7 @@ pub(super) fn may_write(
         })?;
         // A revision writes what it relies on, which makes a delete in flight fail. It need not write
         // a Job that has succeeded, and a rollback cannot write what it leaves as it is.
-        let relies_on_it = |set: &ClusterObjectSet| {
+        let relies_on_it = |set: &SetRecord| {
             listing(&set.spec.content, name).is_some_and(|(phase, manifest)| {
                 let is_left =
                     is_rollback(set) && before.is_some_and(|it| it["spec"] != manifest["spec"]);
@@ -165,7 +163,7 @@ pub(super) fn may_write(
     })?;
 
     let is_known =
-        |set: &ClusterObjectSet| known.sets.iter().any(|it| it.metadata.uid == set.metadata.uid);
+        |set: &SetRecord| known.sets.iter().any(|it| it.metadata.uid == set.metadata.uid);
     let Some(set) = server.set(writer).filter(|set| set.is_active() && is_known(set)) else {
         // A create that was decided on before its revision retired can land after the teardown has
         // looked. No request can be conditional on another object, so that is a stated limit.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use kube::{Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use trimtab_object::json::Fields;
@@ -13,12 +12,11 @@ use super::{
     server::{Reply, Server, check, merge},
 };
 use crate::{
-    api::{
-        ClusterObjectDeployment, ClusterObjectDeploymentStatus, ClusterObjectSet,
-        ClusterObjectSetStatus, LifecycleState,
+    api::LifecycleState,
+    records::{
+        Deployment, DeploymentRecord, DeploymentStatus, OpId, Record, RecordOp, RecordRequest,
+        SetRecord, SetStatus, Stored,
     },
-    driver::requests::RecordRequest,
-    planner::{Deployment, OpId, Record, RecordOp},
 };
 
 impl Server {
@@ -40,11 +38,10 @@ impl Server {
     }
 
     /// Changes the deployment, or makes it.
-    pub(super) fn deploy(&mut self, change: impl FnOnce(&mut ClusterObjectDeployment)) {
+    pub(super) fn deploy(&mut self, change: impl FnOnce(&mut DeploymentRecord)) {
         let old = self.records.deployment.take();
-        let new = || ClusterObjectDeployment::new(GROUP, Default::default());
-        let mut record =
-            old.as_ref().map_or_else(new, |it| ClusterObjectDeployment::clone(&it.record));
+        let new = || DeploymentRecord::new(GROUP, Default::default());
+        let mut record = old.as_ref().map_or_else(new, |it| DeploymentRecord::clone(&it.record));
         change(&mut record);
         record.spec.revision_history_limit = 1;
         let spec_has_changed = old.as_ref().is_none_or(|it| it.record.spec != record.spec);
@@ -66,12 +63,12 @@ impl Server {
         }
     }
 
-    pub(super) fn set(&self, name: &str) -> Option<&Arc<ClusterObjectSet>> {
+    pub(super) fn set(&self, name: &str) -> Option<&Arc<SetRecord>> {
         self.records.sets.iter().find(|set| set.metadata.name.as_deref() == Some(name))
     }
 
     /// A set that is being deleted goes with its last finalizer.
-    fn put_set(&mut self, set: ClusterObjectSet) {
+    fn put_set(&mut self, set: SetRecord) {
         self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
         self.records
             .sets
@@ -81,7 +78,7 @@ impl Server {
 
     /// All that can change in a set's spec is its state.
     pub(super) fn patch_set(&mut self, name: &str, patch: &Value) -> Reply<()> {
-        let mut set = ClusterObjectSet::clone(self.set(name).ok_or(404_u16)?);
+        let mut set = SetRecord::clone(self.set(name).ok_or(404_u16)?);
         let archives =
             !patch["spec"].is_null() && set.spec.lifecycle_state == LifecycleState::Active;
         if archives {
@@ -105,7 +102,7 @@ impl Server {
             if !set.is_terminating()
                 && set.owner_references().iter().any(|it| Some(&it.uid) != owner.as_ref())
             {
-                _ = self.delete_set(&set.name_any(), &Value::Null);
+                _ = self.delete_set(set.name(), &Value::Null);
             }
         }
     }
@@ -113,44 +110,41 @@ impl Server {
     pub(super) fn delete_deployment(&mut self, orphans: bool) {
         if self.records.deployment.take().is_some() && orphans {
             for set in self.records.sets.clone() {
-                _ = self
-                    .patch_set(&set.name_any(), &json!({"metadata": {"ownerReferences": null}}));
+                _ = self.patch_set(set.name(), &json!({"metadata": {"ownerReferences": null}}));
             }
         }
     }
 
     /// Checks a status write's version, and gives the record its next one.
-    fn advance<K: Resource + Clone>(&mut self, stored: Option<&K>, read: &K) -> Reply<K> {
+    fn advance<S: Clone, T: Clone>(
+        &mut self,
+        stored: Option<&Stored<S, T>>,
+        read: &Stored<S, T>,
+    ) -> Reply<Stored<S, T>> {
         let mut record = stored
-            .filter(|it| it.meta().resource_version == read.meta().resource_version)
+            .filter(|it| it.metadata.resource_version == read.metadata.resource_version)
             .ok_or(409_u16)?
             .clone();
         self.version += 1;
-        record.meta_mut().resource_version = Some(self.version.to_string());
+        record.metadata.resource_version = Some(self.version.to_string());
         Ok(record)
     }
 
-    pub(super) fn store_set_status(
-        &mut self,
-        read: &ClusterObjectSet,
-        status: ClusterObjectSetStatus,
-    ) -> Reply<()> {
-        let stored = self.set(&read.name_any()).cloned();
+    pub(super) fn store_set_status(&mut self, read: &SetRecord, status: SetStatus) -> Reply<()> {
+        let stored = self.set(read.name()).cloned();
         let set = self.advance(stored.as_deref(), read)?;
-        self.put_set(ClusterObjectSet { status: Some(status), ..set });
+        self.put_set(SetRecord { status: Some(status), ..set });
         Ok(())
     }
 
     pub(super) fn store_deployment_status(
         &mut self,
-        read: &ClusterObjectDeployment,
-        status: ClusterObjectDeploymentStatus,
+        read: &DeploymentRecord,
+        status: DeploymentStatus,
     ) -> Reply<()> {
         let stored = self.records.deployment.clone().ok_or(404_u16)?;
-        let record = ClusterObjectDeployment {
-            status: Some(status),
-            ..self.advance(Some(&*stored.record), read)?
-        };
+        let record =
+            DeploymentRecord { status: Some(status), ..self.advance(Some(&*stored.record), read)? };
         self.records.deployment = Some(Deployment { record: Arc::new(record), ..stored });
         Ok(())
     }
@@ -161,7 +155,7 @@ impl Server {
         match (record, action) {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
             (Record::Set, Action::Create) => {
-                let mut set: ClusterObjectSet = serde_json::from_value(body.clone()).unwrap();
+                let mut set: SetRecord = serde_json::from_value(body.clone()).unwrap();
                 self.touch(&mut set.metadata, &Value::Null, true)?;
                 self.put_set(set);
                 self.collect_garbage();

@@ -15,7 +15,7 @@ use trimtab_object::{
 };
 
 use super::objects::{CRD, JOB, SPACE, manifest};
-use crate::planner::Records;
+use crate::records::Records;
 
 /// An error is the HTTP status.
 pub(super) type Reply<T = Arc<Value>> = Result<T, u16>;

@@ -1,7 +1,6 @@
 //! One cluster with two drivers, and what each event does to it.
 
 use fastrand::Rng;
-use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
@@ -57,7 +56,7 @@ impl World {
     pub(super) fn take(&mut self, event: Event) -> Result<(), Broken> {
         let is_tearing_down = self.is_tearing_down();
         let server = &mut self.server;
-        let newest = server.records.newest().map(|set| set.name_any()).unwrap_or_default();
+        let newest = server.records.newest().map(|set| set.name().to_owned()).unwrap_or_default();
         let deployment = server.records.deployment.clone();
         match event {
             Event::Apply(template, flags) => self.apply(template, Purpose::Apply, flags)?,

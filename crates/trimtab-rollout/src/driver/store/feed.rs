@@ -1,17 +1,10 @@
 //! Where trimtab's own records are read from, and which release each belongs to.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::Deserialize;
-use trimtab_kit::api::{Collection, Query, RawObject};
+use trimtab_kit::api::{Query, RawObject};
 
 use super::Scope;
-use crate::{
-    SYSTEM_NAMESPACE,
-    api::{ClusterObjectDeployment, ClusterObjectSet},
-    identity::ReleaseId,
-    names::stored,
-    planner::Record,
-};
+use crate::{identity::ReleaseId, names::stored, records::Record};
 
 /// One ordered stream of records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,15 +19,6 @@ pub(super) enum Feed {
     Parts,
 }
 
-pub(crate) fn collection(record: Record, namespace: Option<&str>) -> Collection {
-    match record {
-        Record::Deployment => Collection::of::<ClusterObjectDeployment>(None),
-        Record::Set => Collection::of::<ClusterObjectSet>(None),
-        Record::Witness => Collection::of::<ConfigMap>(Some(SYSTEM_NAMESPACE)),
-        Record::Bundle => Collection::of::<Secret>(namespace),
-    }
-}
-
 impl Feed {
     pub(super) fn record(self) -> Record {
         match self {
@@ -46,7 +30,7 @@ impl Feed {
     }
 
     pub(super) fn query(self, scope: &Scope, home: Option<&str>) -> Query {
-        let query = Query::new(collection(self.record(), None));
+        let query = Query::new(self.record().collection(None));
         let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
         match (self, scope) {
             (Self::Deployments | Self::LoneSets, Scope::One(release)) => {
@@ -59,7 +43,7 @@ impl Feed {
             }
             (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
             (Self::Bundles, Scope::One(release)) => {
-                let query = Query::new(collection(Record::Bundle, home));
+                let query = Query::new(Record::Bundle.collection(home));
                 of_type(query, stored::BUNDLE_TYPE)
                     .labels(format!("{}={release}", stored::BUNDLE_OF))
             }

@@ -13,7 +13,10 @@ use super::{
     feed::Feed,
     table::{Name, Row, Table, name},
 };
-use crate::{api::ClusterObjectSet, identity::ReleaseId, planner::Record};
+use crate::{
+    identity::ReleaseId,
+    records::{Record, SetRecord},
+};
 
 #[derive(Default)]
 pub(super) struct Release {
@@ -28,7 +31,7 @@ impl Release {
     pub(super) fn share_phases(&mut self) {
         let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
         let mut template = None;
-        let mut newest = None::<&mut Arc<ClusterObjectSet>>;
+        let mut newest = None::<&mut Arc<SetRecord>>;
         for (_, row) in rows {
             match row {
                 Row::Deployment(it) => template = Some(&mut it.record),

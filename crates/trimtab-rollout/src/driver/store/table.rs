@@ -7,15 +7,12 @@ use serde::Deserialize;
 use trimtab_kit::api::{RawObject, ResourceVersion};
 
 use super::feed::Feed;
-use crate::{
-    api::{ClusterObjectDeployment, ClusterObjectSet},
-    planner::{Deployment, Record},
-};
+use crate::records::{Deployment, DeploymentRecord, Record, SetRecord};
 
 #[derive(Clone)]
 pub(super) enum Row {
     Deployment(Deployment),
-    Set(Arc<ClusterObjectSet>),
+    Set(Arc<SetRecord>),
     Metadata(Arc<ObjectMeta>),
     Undecodable,
     Gone,
@@ -30,15 +27,14 @@ impl Row {
     pub(super) fn new(feed: Feed, object: &RawObject) -> Self {
         let slim = |metadata: ObjectMeta| ObjectMeta { managed_fields: None, ..metadata };
         let row = match feed.record() {
-            Record::Deployment => (object.decode::<ClusterObjectDeployment>()).map(|it| {
-                Self::Deployment(Deployment::new(ClusterObjectDeployment {
+            Record::Deployment => (object.decode::<DeploymentRecord>()).map(|it| {
+                Self::Deployment(Deployment::new(DeploymentRecord {
                     metadata: slim(it.metadata),
                     ..it
                 }))
             }),
-            Record::Set => (object.decode::<ClusterObjectSet>()).map(|it| {
-                Self::Set(Arc::new(ClusterObjectSet { metadata: slim(it.metadata), ..it }))
-            }),
+            Record::Set => (object.decode::<SetRecord>())
+                .map(|it| Self::Set(Arc::new(SetRecord { metadata: slim(it.metadata), ..it }))),
             Record::Witness | Record::Bundle => {
                 object.decode::<Metadata>().map(|it| Self::Metadata(Arc::new(slim(it.metadata))))
             }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Resource;
 use tokio::time::Instant;
 use trimtab_kit::events::Event;
 use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
@@ -12,7 +11,8 @@ use super::{Driver, RETRY};
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
     knowledge::FaultKind,
-    planner::{self, Change, Decision, Record, Step},
+    planner::{self, Change, Decision, Step},
+    records::Record,
 };
 
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
@@ -157,12 +157,7 @@ impl Driver {
     }
 
     async fn publish(&self, events: Vec<Event>) {
-        let deployment = self.records.deployment.as_ref().map(|it| it.record.object_ref(&()));
-        let Some(regarding) =
-            deployment.or_else(|| Some(self.records.sets.last()?.object_ref(&())))
-        else {
-            return;
-        };
+        let Some(regarding) = self.records.subject() else { return };
         for event in &events {
             self.shared.metrics.count(event.reason());
             self.shared.recorder.publish(&regarding, event).await;

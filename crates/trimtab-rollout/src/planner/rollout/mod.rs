@@ -11,7 +11,6 @@ mod runs;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use trimtab_kit::conditions::time;
 use trimtab_object::{kinds::Rank, manifest::Operation};
 use trimtab_plan::Hold;
@@ -21,7 +20,6 @@ use super::{
     guard::Guard,
     harm::Cause,
     notes::{Notes, Remark},
-    records,
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -30,8 +28,9 @@ use super::{
     sweep,
 };
 use crate::{
-    api::{ClusterObjectSet, ClusterObjectSetStatus, Directive, DirectiveStatus, Ready},
+    api::{Directive, DirectiveStatus, Ready},
     content::{Item, PhaseContent},
+    records::{SetRecord, SetStatus},
 };
 
 /// How the release's objects are doing.
@@ -48,7 +47,7 @@ struct RevisionPass<'a> {
     release: &'a Release<'a>,
     revision: &'a Revision,
     /// The stored status, as it is being brought up to date.
-    status: ClusterObjectSetStatus,
+    status: SetStatus,
     /// The id of the latest command, and those of its flags that are still in force.
     directive: Option<String>,
     flags: Directive,
@@ -67,7 +66,7 @@ struct RevisionPass<'a> {
 /// What the deployment's next revision would do.
 #[derive(Debug)]
 pub(crate) struct Proposal {
-    pub(crate) set: Arc<ClusterObjectSet>,
+    pub(crate) set: Arc<SetRecord>,
     pub(crate) steps: Vec<Step>,
 }
 
@@ -120,8 +119,8 @@ impl<'a> RevisionPass<'a> {
     fn new(release: &'a Release<'a>, revision: &'a Revision, is_current: bool) -> Self {
         let set = &revision.set;
         let mut status = set.status.clone().unwrap_or_default();
-        status.restored |= records::is_restored(set) || inherits_restore(release, set);
-        let directive = records::directive(release.records, set).filter(|_| is_current);
+        status.restored |= set.is_restored() || inherits_restore(release, set);
+        let directive = release.records.directive(set).filter(|_| is_current);
         if let Some(new) = directive
             .as_ref()
             .filter(|it| status.directive.as_ref().is_none_or(|old| old.id != it.id))
@@ -146,7 +145,7 @@ impl<'a> RevisionPass<'a> {
             flags,
             reads_before_creating: false,
             may_overwrite: is_current,
-            opened: set.creation_timestamp().map_or(release.now, |it| it.0),
+            opened: set.created().unwrap_or(release.now),
             guard: Guard::of_rollout(release, set),
             operation: set.operation().unwrap_or(if is_first {
                 Operation::Install
@@ -394,7 +393,7 @@ impl<'a> RevisionPass<'a> {
 
 /// After a restore, the garbage collector may delete a revision before it is adopted. The one that
 /// stands in for it knows as little about what has run.
-fn inherits_restore(release: &Release<'_>, set: &ClusterObjectSet) -> bool {
+fn inherits_restore(release: &Release<'_>, set: &SetRecord) -> bool {
     let before = release.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
-    before.is_some_and(|it| records::is_restored(it) && it.template_hash() == set.template_hash())
+    before.is_some_and(|it| it.is_restored() && it.template_hash() == set.template_hash())
 }

@@ -13,7 +13,7 @@ use trimtab_object::{
 
 use super::{RevisionPass, remedy};
 use crate::{
-    api::{ClusterObjectSet, Run, RunOutcome},
+    api::{Run, RunOutcome},
     content::Item,
     knowledge::Seen,
     planner::{
@@ -21,6 +21,7 @@ use crate::{
         notes::{Notes, Read},
         verb::Verb,
     },
+    records::SetRecord,
 };
 
 const AGAIN: &str = "`trimtab apply` runs it again";
@@ -207,7 +208,7 @@ impl RevisionPass<'_> {
             return None;
         }
         let id = item.key.id();
-        let success = |set: &Arc<ClusterObjectSet>| {
+        let success = |set: &Arc<SetRecord>| {
             let status =
                 set.status.as_ref().filter(|_| set.spec.revision < self.revision.number())?;
             let went_on = status.gates_skipped || status.phase(place.phase)?.completed_at.is_some();

@@ -1,47 +1,38 @@
-//! trimtab's own objects in the API server: all that it stores for one release.
+//! What trimtab stores of a release, as plain data, and the operations on it. There is no I/O here.
+//!
+//! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind it,
+//! and only `requests` the request.
+
+mod kinds;
+mod operation;
+mod requests;
+mod stored;
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{ResourceExt, core::ObjectMeta};
+use k8s_openapi::api::core::v1::ObjectReference;
+pub(crate) use kinds::{Record, crd_names};
+use kube::core::ObjectMeta;
+pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
+pub(crate) use requests::{RecordRequest, guard_probe};
+#[cfg(test)]
+pub(crate) use stored::Stored;
+pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};
 
 use crate::{
-    api::{
-        ClusterObjectDeployment, ClusterObjectSet, Directive, GuardLevel, HeldLosses, Mode, Pauses,
-        annotation,
-    },
-    names::{record, stored},
+    api::{Directive, GuardLevel, HeldLosses, Mode, Pauses, annotation},
+    names::record,
 };
-
-/// The kinds of record that trimtab keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Record {
-    Deployment,
-    Set,
-    Witness,
-    Bundle,
-}
-
-impl Record {
-    pub(crate) fn kind(self) -> &'static str {
-        match self {
-            Self::Deployment => "ClusterObjectDeployment",
-            Self::Set => "ClusterObjectSet",
-            Self::Witness => "witness",
-            Self::Bundle => "bundle",
-        }
-    }
-}
 
 /// A deployment, with its template's hash.
 #[derive(Clone, Debug)]
 pub(crate) struct Deployment {
-    pub(crate) record: Arc<ClusterObjectDeployment>,
+    pub(crate) record: Arc<DeploymentRecord>,
     pub(crate) hash: String,
 }
 
 impl Deployment {
-    pub(crate) fn new(record: ClusterObjectDeployment) -> Self {
+    pub(crate) fn new(record: DeploymentRecord) -> Self {
         Self { hash: record.spec.template.hash(), record: Arc::new(record) }
     }
 
@@ -65,7 +56,7 @@ impl Deployment {
 pub(crate) struct Records {
     pub(crate) deployment: Option<Deployment>,
     /// In ascending order.
-    pub(crate) sets: Vec<Arc<ClusterObjectSet>>,
+    pub(crate) sets: Vec<Arc<SetRecord>>,
     pub(crate) witnesses: Vec<Arc<ObjectMeta>>,
     pub(crate) bundles: Vec<Arc<ObjectMeta>>,
 }
@@ -98,6 +89,14 @@ impl Records {
         self.deployment.as_ref()?.record.metadata.uid.as_deref()
     }
 
+    /// What events about the release are attached to.
+    pub(crate) fn subject(&self) -> Option<ObjectReference> {
+        match &self.deployment {
+            Some(it) => Some(Record::Deployment.object_reference(&it.record.metadata)),
+            None => Some(Record::Set.object_reference(&self.sets.last()?.metadata)),
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.deployment.is_none()
             && self.sets.is_empty()
@@ -120,17 +119,17 @@ impl Records {
         self.deployment.as_ref().filter(|it| it.record.metadata.deletion_timestamp.is_none())
     }
 
-    pub(crate) fn newest(&self) -> Option<&Arc<ClusterObjectSet>> {
+    pub(crate) fn newest(&self) -> Option<&Arc<SetRecord>> {
         self.sets.iter().rfind(|set| set.is_active())
     }
 
     /// The sets that are active, or still have objects to remove.
-    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Arc<ClusterObjectSet>> {
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Arc<SetRecord>> {
         self.sets.iter().filter(|set| !set.is_finished())
     }
 
     /// The revision of the live deployment's template.
-    pub(crate) fn current(&self) -> Option<&Arc<ClusterObjectSet>> {
+    pub(crate) fn current(&self) -> Option<&Arc<SetRecord>> {
         let hash = &self.live_deployment()?.hash;
         self.newest().filter(|set| set.template_hash() == Some(hash))
     }
@@ -172,37 +171,22 @@ impl Records {
             None => Mode::Enforce,
         }
     }
-}
 
-/// The deployment that a set says it belongs to.
-pub(super) fn owner(set: &ClusterObjectSet) -> Option<&OwnerReference> {
-    set.owner_references().iter().find(|owner| owner.kind == Record::Deployment.kind())
-}
+    pub(crate) fn witness(&self, set: &SetRecord) -> Option<&ObjectMeta> {
+        let name = set.witness_name();
+        self.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
+    }
 
-pub(crate) fn witness_name(set: &ClusterObjectSet) -> String {
-    format!("{}{}", stored::WITNESS_PREFIX, set.metadata.uid.as_deref().unwrap_or_default())
-}
-
-pub(super) fn witness<'a>(records: &'a Records, set: &ClusterObjectSet) -> Option<&'a ObjectMeta> {
-    let name = witness_name(set);
-    records.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
-}
-
-/// Whether the set records a uid that is not its own.
-pub(super) fn is_restored(set: &ClusterObjectSet) -> bool {
-    annotation(&set.metadata, record::UID)
-        .is_some_and(|uid| set.metadata.uid.as_deref() != Some(uid))
-}
-
-/// The command that is meant for this set. One that an earlier set has acted on is spent, even if
-/// the template has come back to its hash.
-pub(super) fn directive(records: &Records, set: &ClusterObjectSet) -> Option<Directive> {
-    let directive = records.live_deployment()?.directive()?;
-    let earlier = records.sets.iter().filter(|it| it.spec.revision < set.spec.revision);
-    let spent = earlier
-        .filter_map(|it| it.status.as_ref()?.directive.as_ref())
-        .any(|it| it.id == directive.id && it.lapsed);
-    (!spent && set.template_hash() == Some(&directive.template_hash)).then_some(directive)
+    /// The command that is meant for this set. One that an earlier set has acted on is spent, even
+    /// if the template has come back to its hash.
+    pub(crate) fn directive(&self, set: &SetRecord) -> Option<Directive> {
+        let directive = self.live_deployment()?.directive()?;
+        let earlier = self.sets.iter().filter(|other| other.spec.revision < set.spec.revision);
+        let is_spent = earlier
+            .filter_map(|other| other.status.as_ref()?.directive.as_ref())
+            .any(|acted_on| acted_on.id == directive.id && acted_on.lapsed);
+        (!is_spent && set.template_hash() == Some(&directive.template_hash)).then_some(directive)
+    }
 }
 
 /// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.

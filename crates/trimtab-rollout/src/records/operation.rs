@@ -1,17 +1,19 @@
-//! What is done to trimtab's own records. `driver::requests` turns each into a request.
+//! What can be done to trimtab's own records.
 
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::core::ObjectMeta;
+use serde_json::Value;
 use trimtab_kit::events::Event;
+use trimtab_object::json::Fields;
 use trimtab_plan::Action;
 
-use super::{records, records::Record};
-use crate::{
-    api::{ClusterObjectDeployment, ClusterObjectSet, annotation},
-    names::{record, stored},
+use super::{
+    kinds::Record,
+    stored::{DeploymentRecord, SetRecord},
 };
+use crate::{api::annotation, names::stored};
 
 /// Each with its new value, or `None` to remove it.
 pub(crate) type Annotations = Vec<(&'static str, Option<String>)>;
@@ -19,16 +21,26 @@ pub(crate) type Annotations = Vec<(&'static str, Option<String>)>;
 /// Each carries the record as it was read, and fails if that has changed since.
 #[derive(Clone, Debug)]
 pub(crate) enum RecordOp {
-    AnnotateDeployment(Arc<ClusterObjectDeployment>, Annotations),
-    DeleteDeployment(Arc<ClusterObjectDeployment>),
-    CreateRevision(Arc<ClusterObjectSet>),
-    AmendRevision(Arc<ClusterObjectSet>, Box<Amendment>),
+    CreateDeployment(Arc<DeploymentRecord>),
+    /// Gives it the spec and the annotations of `wanted`.
+    UpdateDeployment {
+        stored: Arc<DeploymentRecord>,
+        wanted: Arc<DeploymentRecord>,
+    },
+    AnnotateDeployment(Arc<DeploymentRecord>, Annotations),
+    /// Approves the plan of this hash.
+    ApprovePlan(Arc<DeploymentRecord>, String),
+    DeleteDeployment(Arc<DeploymentRecord>),
+    CreateRevision(Arc<SetRecord>),
+    AmendRevision(Arc<SetRecord>, Box<Amendment>),
     /// Takes its finalizer off, since it has nothing left to remove.
-    FinishRevision(Arc<ClusterObjectSet>),
-    DeleteRevision(Arc<ClusterObjectSet>),
+    FinishRevision(Arc<SetRecord>),
+    DeleteRevision(Arc<SetRecord>),
     /// For this revision.
-    CreateWitness(Arc<ClusterObjectSet>),
+    CreateWitness(Arc<SetRecord>),
     DeleteWitness(Arc<ObjectMeta>),
+    /// Stores this Secret, claimed.
+    CreateBundle(Arc<Value>),
     /// Gives it its finalizer, since a revision or the template needs it.
     ClaimBundle(Arc<ObjectMeta>),
     /// Takes its finalizer off, and lets it be deleted as soon as nothing names it.
@@ -66,7 +78,7 @@ fn differs(metadata: &ObjectMeta, annotations: &Annotations) -> bool {
     annotations.iter().any(|(key, value)| annotation(metadata, key) != value.as_deref())
 }
 
-pub(super) fn is_claimed(bundle: &ObjectMeta) -> bool {
+pub(crate) fn is_claimed(bundle: &ObjectMeta) -> bool {
     bundle.finalizers.iter().flatten().any(|it| it == stored::BUNDLE_FINALIZER)
 }
 
@@ -75,13 +87,13 @@ fn is_released(bundle: &ObjectMeta) -> bool {
 }
 
 impl RecordOp {
-    pub(super) fn annotate(set: &Arc<ClusterObjectSet>, annotations: Annotations) -> Self {
+    pub(crate) fn annotate(set: &Arc<SetRecord>, annotations: Annotations) -> Self {
         let amendment = Amendment { annotations, ..Amendment::default() };
         Self::AmendRevision(Arc::clone(set), Box::new(amendment))
     }
 
     /// Itself, unless the record is already as it would leave it.
-    pub(super) fn if_needed(self) -> Option<Self> {
+    pub(crate) fn if_needed(self) -> Option<Self> {
         let is_needed = match &self {
             Self::AnnotateDeployment(deployment, annotations) => {
                 differs(&deployment.metadata, annotations)
@@ -98,7 +110,13 @@ impl RecordOp {
             }
             Self::ReleaseBundle(bundle) => is_claimed(bundle) || !is_released(bundle),
             Self::ExpireBundle(bundle) => !is_released(bundle),
-            Self::DeleteDeployment(_)
+            Self::ApprovePlan(deployment, hash) => {
+                deployment.spec.approved_plan.as_ref() != Some(hash)
+            }
+            Self::CreateDeployment(_)
+            | Self::UpdateDeployment { .. }
+            | Self::CreateBundle(_)
+            | Self::DeleteDeployment(_)
             | Self::CreateRevision(_)
             | Self::DeleteRevision(_)
             | Self::CreateWitness(_)
@@ -109,37 +127,42 @@ impl RecordOp {
     }
 
     pub(crate) fn id(&self) -> OpId {
+        use Action::{Create, Delete, Update};
         let name = |metadata: &ObjectMeta| metadata.name.clone().unwrap_or_default();
         let (action, record, name) = match self {
-            Self::AnnotateDeployment(it, _) => (Action::Update, Record::Deployment, it.name_any()),
-            Self::DeleteDeployment(it) => (Action::Delete, Record::Deployment, it.name_any()),
-            Self::CreateRevision(it) => (Action::Create, Record::Set, it.name_any()),
+            Self::CreateDeployment(it) => (Create, Record::Deployment, name(&it.metadata)),
+            Self::UpdateDeployment { stored: it, .. }
+            | Self::AnnotateDeployment(it, _)
+            | Self::ApprovePlan(it, _) => (Update, Record::Deployment, name(&it.metadata)),
+            Self::DeleteDeployment(it) => (Delete, Record::Deployment, name(&it.metadata)),
+            Self::CreateRevision(it) => (Create, Record::Set, name(&it.metadata)),
             Self::AmendRevision(it, _) | Self::FinishRevision(it) => {
-                (Action::Update, Record::Set, it.name_any())
+                (Update, Record::Set, name(&it.metadata))
             }
-            Self::DeleteRevision(it) => (Action::Delete, Record::Set, it.name_any()),
-            Self::CreateWitness(set) => {
-                (Action::Create, Record::Witness, records::witness_name(set))
+            Self::DeleteRevision(it) => (Delete, Record::Set, name(&it.metadata)),
+            Self::CreateWitness(set) => (Create, Record::Witness, set.witness_name()),
+            Self::DeleteWitness(it) => (Delete, Record::Witness, name(it)),
+            Self::CreateBundle(secret) => {
+                (Create, Record::Bundle, secret.text("metadata.name").to_owned())
             }
-            Self::DeleteWitness(it) => (Action::Delete, Record::Witness, name(it)),
             Self::ClaimBundle(it) | Self::ReleaseBundle(it) | Self::ExpireBundle(it) => {
-                (Action::Update, Record::Bundle, name(it))
+                (Update, Record::Bundle, name(it))
             }
-            Self::DeleteBundle(it) => (Action::Delete, Record::Bundle, name(it)),
+            Self::DeleteBundle(it) => (Delete, Record::Bundle, name(it)),
         };
         OpId { action, record, name }
     }
 
     /// The template that it makes a revision of, if it does.
-    pub(super) fn template_hash(&self) -> Option<&str> {
+    pub(crate) fn template_hash(&self) -> Option<&str> {
         let Self::CreateRevision(set) = self else { return None };
-        set.labels().get(record::TEMPLATE_HASH).map(String::as_str)
+        set.template_hash()
     }
 
     /// To publish once it is done.
     pub(crate) fn event(&self) -> Option<Event> {
         let Self::CreateRevision(set) = self else { return None };
-        let note = format!("{} is rolling out", set.name_any());
+        let note = format!("{} is rolling out", set.name());
         Some(Event::normal("Rollout", "RolloutStarted", note))
     }
 }

@@ -1,0 +1,124 @@
+//! A deployment or a revision as plain data, which says nothing of the resource that stores it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use trimtab_kit::conditions::Reason;
+use trimtab_object::manifest::Operation;
+
+pub(crate) use crate::api::{
+    ClusterObjectDeploymentSpec as DeploymentSpec,
+    ClusterObjectDeploymentStatus as DeploymentStatus, ClusterObjectSetSpec as SetSpec,
+    ClusterObjectSetStatus as SetStatus,
+};
+use crate::{
+    api::{LifecycleState, Ready, annotation},
+    names::{record, stored},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stored<Spec, Status> {
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: Spec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) status: Option<Status>,
+}
+
+pub(crate) type DeploymentRecord = Stored<DeploymentSpec, DeploymentStatus>;
+pub(crate) type SetRecord = Stored<SetSpec, SetStatus>;
+
+static NONE: BTreeMap<String, String> = BTreeMap::new();
+
+impl<Spec, Status> Stored<Spec, Status> {
+    pub(crate) fn new(name: &str, spec: Spec) -> Self {
+        let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+        Self { metadata, spec, status: None }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn uid(&self) -> Option<String> {
+        self.metadata.uid.clone()
+    }
+
+    pub(crate) fn created(&self) -> Option<Timestamp> {
+        self.metadata.creation_timestamp.as_ref().map(|time| time.0)
+    }
+
+    pub(crate) fn labels(&self) -> &BTreeMap<String, String> {
+        self.metadata.labels.as_ref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn annotations(&self) -> &BTreeMap<String, String> {
+        self.metadata.annotations.as_ref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn annotations_mut(&mut self) -> &mut BTreeMap<String, String> {
+        self.metadata.annotations.get_or_insert_default()
+    }
+
+    pub(crate) fn finalizers(&self) -> &[String] {
+        self.metadata.finalizers.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn owner_references(&self) -> &[OwnerReference] {
+        self.metadata.owner_references.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+}
+
+impl SetRecord {
+    /// The name of its release. A set that names none is a release of its own.
+    pub(crate) fn release(&self) -> &str {
+        self.spec.group.as_deref().unwrap_or(self.name())
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
+    }
+
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|it| it == record::FINALIZER)
+    }
+
+    /// Whether it is archived or deleted, and has nothing left to remove.
+    pub(crate) fn is_finished(&self) -> bool {
+        !self.is_active() && !self.has_finalizer()
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
+    }
+
+    /// Whether all that it has left to remove is still in use, which may last for any time.
+    pub(crate) fn waits_for_old_pods(&self) -> bool {
+        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
+    }
+
+    pub(crate) fn operation(&self) -> Option<Operation> {
+        annotation(&self.metadata, record::OPERATION).and_then(Operation::parse)
+    }
+
+    pub(crate) fn template_hash(&self) -> Option<&str> {
+        self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
+    }
+
+    pub(crate) fn witness_name(&self) -> String {
+        format!("{}{}", stored::WITNESS_PREFIX, self.metadata.uid.as_deref().unwrap_or_default())
+    }
+
+    /// Whether it records a uid that is not its own, as one from a backup does.
+    pub(crate) fn is_restored(&self) -> bool {
+        annotation(&self.metadata, record::UID)
+            .is_some_and(|uid| self.metadata.uid.as_deref() != Some(uid))
+    }
+}
