@@ -68,19 +68,28 @@ struct Watches {
     counter: u64,
 }
 
+/// What becomes of a watch that no release needs any more.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unused {
+    Stop,
+    /// For the next release, in a process that will not run for long.
+    Keep,
+}
+
 pub(super) struct Hub {
     client: Client,
+    unused: Unused,
     selector: String,
     watches: Arc<Mutex<Watches>>,
 }
 
 impl Hub {
-    pub(super) fn new(client: Client, scope: &Scope) -> Self {
+    pub(super) fn new(client: Client, scope: &Scope, unused: Unused) -> Self {
         let selector = match scope {
             Scope::All => mark::GROUP.to_owned(),
             Scope::One(release) => format!("{}={release}", mark::GROUP),
         };
-        Self { client, selector, watches: Arc::default() }
+        Self { client, unused, selector, watches: Arc::default() }
     }
 
     /// Starts the watch if need be. One that is only of metadata starts again if `is_full` is set.
@@ -114,7 +123,7 @@ impl Hub {
         let mut watches = self.watches.lock();
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
         watch.subscribers.remove(release);
-        if watch.subscribers.is_empty() {
+        if watch.subscribers.is_empty() && self.unused == Unused::Stop {
             watches.by_resource.remove(resource);
         } else if watch.releases.values().any(|owner| owner == release) {
             watch.former.insert(release.clone());

@@ -29,7 +29,7 @@ pub(crate) use observer::Observer;
 pub(crate) use reader::{ObjectReader, list_related};
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
-pub(crate) use task::{Driver, Next};
+pub(crate) use task::{Driver, Journal, Next};
 pub(crate) use writer::{Effect, Writer};
 
 /// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use kube::Client;
 use trimtab_kit::events::Recorder;
 
-use super::{Discovery, Scope, Store, hub::Hub, metrics::Metrics};
+use super::{
+    Discovery, Scope, Store,
+    hub::{Hub, Unused},
+    metrics::Metrics,
+};
 use crate::{names, planner::Actor};
 
 /// What all the releases of one process share.
@@ -27,8 +31,12 @@ impl Shared {
         actor: Actor,
         identity: &str,
     ) -> Self {
+        let unused = match (actor, &scope) {
+            (Actor::Command { .. }, Scope::All) => Unused::Keep,
+            _ => Unused::Stop,
+        };
         Self {
-            hub: Hub::new(client.clone(), &scope),
+            hub: Hub::new(client.clone(), &scope, unused),
             store: Store::new(client.clone(), scope),
             recorder: Recorder::new(client.clone(), names::CONTROLLER, identity),
             metrics: Metrics::default(),

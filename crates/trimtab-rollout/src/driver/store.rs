@@ -32,6 +32,19 @@ pub(crate) enum Scope {
     One(ReleaseId),
 }
 
+impl Scope {
+    fn feeds(&self) -> &'static [Feed] {
+        match self {
+            Self::All => {
+                &[Feed::Deployments, Feed::Sets, Feed::Witnesses, Feed::Bundles, Feed::Parts]
+            }
+            Self::One(_) => {
+                &[Feed::Deployments, Feed::Sets, Feed::LoneSets, Feed::Witnesses, Feed::Bundles]
+            }
+        }
+    }
+}
+
 /// Why a release's records are not known.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unknown {
@@ -54,7 +67,8 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn new(client: Client, scope: Scope) -> Self {
         let store = Self { client, scope, home: Mutex::default(), state: Mutex::default() };
-        store.state.lock().unlisted = store.feeds().iter().map(|feed| (*feed, None)).collect();
+        store.state.lock().unlisted =
+            store.scope.feeds().iter().map(|feed| (*feed, None)).collect();
         store
     }
 
@@ -65,17 +79,6 @@ impl Store {
 
     fn query(&self, feed: Feed, scope: &Scope) -> Query {
         feed.query(scope, self.home.lock().as_deref())
-    }
-
-    fn feeds(&self) -> &'static [Feed] {
-        match self.scope {
-            Scope::All => {
-                &[Feed::Deployments, Feed::Sets, Feed::Witnesses, Feed::Bundles, Feed::Parts]
-            }
-            Scope::One(_) => {
-                &[Feed::Deployments, Feed::Sets, Feed::LoneSets, Feed::Witnesses, Feed::Bundles]
-            }
-        }
     }
 
     /// The name of each release, as it appears or reappears.
@@ -102,7 +105,7 @@ impl Store {
                     .map(move |it| (feed, it)),
             )
         };
-        let mut events = stream::select_all(self.feeds().iter().map(watch));
+        let mut events = stream::select_all(self.scope.feeds().iter().map(watch));
         loop {
             match events.next().await {
                 Some((feed, event)) => self.state.lock().take(feed, &self.scope, event),
@@ -220,13 +223,14 @@ impl Store {
         Ok(())
     }
 
-    /// Reads all that is in scope once, for a caller that does not [`follow`](Self::follow).
-    pub(crate) async fn read_once(&self, records: &[Record]) -> Result<(), Error> {
-        let feeds = self
+    /// Reads these records once. From then on the cache answers, whether or not it is followed, so
+    /// a caller reads each release before it asks for it.
+    pub(crate) async fn read_once(&self, scope: &Scope, records: &[Record]) -> Result<(), Error> {
+        let feeds = scope
             .feeds()
             .iter()
             .filter(|feed| records.contains(&feed.record()) && **feed != Feed::Parts);
-        futures::future::try_join_all(feeds.map(|feed| self.read(*feed, &self.scope))).await?;
+        futures::future::try_join_all(feeds.map(|feed| self.read(*feed, scope))).await?;
         self.state.lock().unlisted.clear();
         Ok(())
     }

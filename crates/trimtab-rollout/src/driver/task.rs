@@ -2,17 +2,19 @@
 
 mod act;
 mod narrow;
+mod timers;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
-use trimtab_kit::{Backoff, api::Error};
+use trimtab_kit::api::Error;
 use trimtab_object::catalog::Catalog;
 
+use self::timers::Timers;
 use super::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
-    order::{self, Action, Circumstances, Coverage, STATUS_DELAY},
+    order::{self, Action, Circumstances, Coverage},
     store::Unknown,
 };
 use crate::{
@@ -21,9 +23,6 @@ use crate::{
     planner::{self, Change, Decision, Freshness, RecordFailures, Revision, Situation},
     records::{Attempt, Records},
 };
-
-const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
-const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
 
 /// What follows a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,21 +47,20 @@ pub(crate) struct Driver {
     reader: ObjectReader,
     record_failures: RecordFailures,
     attempt: Attempt,
-    rediscovery: (u32, Instant),
-    /// How often accounts have been refused a read, and when they next try.
-    recheck: Option<(u32, Instant)>,
-    /// While the observer notes what is touched: when the decision on the whole release runs out.
-    healthy_until: Option<Instant>,
-    /// Since when a status has differed from the stored one.
-    dirty_since: Option<Instant>,
-    failures: u32,
-    conflicts: u32,
-    /// The records with the statuses of the last decision, stored or not. Kept only with a journal.
+    timers: Timers,
+    /// If someone takes it.
+    pub(crate) journal: Option<Journal>,
+}
+
+/// What a command that drives its release shows of that.
+#[derive(Default)]
+pub(crate) struct Journal {
+    /// The records with the statuses of the last decision, stored or not.
     pub(crate) view: Records,
     /// Why the last pass failed.
     pub(crate) last_error: Option<String>,
-    /// What was written to managed objects, and the notes on it, if someone takes them.
-    pub(crate) journal: Option<Vec<(Change, Vec<String>)>>,
+    /// What was written to managed objects, and the notes on it.
+    pub(crate) changes: Vec<(Change, Vec<String>)>,
 }
 
 impl Drop for Driver {
@@ -86,14 +84,7 @@ impl Driver {
             },
             record_failures: RecordFailures::default(),
             attempt: Default::default(),
-            rediscovery: (0, Instant::now()),
-            recheck: None,
-            healthy_until: None,
-            dirty_since: None,
-            failures: 0,
-            conflicts: 0,
-            view: Records::default(),
-            last_error: None,
+            timers: Timers::new(),
             journal: None,
             shared,
             release,
@@ -124,8 +115,8 @@ impl Driver {
 
     /// Makes the next pass store every status, however recent its change. Returns whether there is one.
     pub(crate) fn hasten(&mut self) -> bool {
-        self.dirty_since = self.dirty_since.and_then(|since| since.checked_sub(STATUS_DELAY));
-        self.dirty_since.is_some()
+        self.timers.hasten_status();
+        self.timers.store_status_at().is_some()
     }
 
     pub(crate) async fn pass(&mut self) -> Next {
@@ -133,16 +124,18 @@ impl Driver {
         if outcome != Ok(Next::Again) {
             self.observer.live.age_lists();
         }
+        if let Some(journal) = &mut self.journal {
+            journal.last_error = outcome.as_ref().err().cloned();
+        }
         match outcome {
             Ok(next) => {
-                (self.failures, self.last_error) = (0, None);
+                self.timers.pass.reset();
                 next
             }
-            Err(last_error) => {
-                tracing::warn!(group = self.release.name(), "{last_error}");
-                self.failures += 1;
-                self.last_error = Some(last_error);
-                Next::Unknown(Some(Instant::now() + RETRY.after(self.failures)))
+            Err(error) => {
+                tracing::warn!(group = self.release.name(), "{error}");
+                self.timers.pass.back_off(Instant::now());
+                Next::Unknown(self.timers.pass.at)
             }
         }
     }
@@ -160,7 +153,7 @@ impl Driver {
             if coverage == Coverage::All && decision.notes.reads.is_empty() {
                 self.take_note(&decision);
             }
-            let unstored_for = self.dirty_since.map(|since| since.elapsed()).unwrap_or_default();
+            let unstored_for = self.timers.unstored_for(Instant::now());
             let action =
                 order::next(&decision, Circumstances { coverage, freshness, unstored_for });
             if !action.keeps_lists_fresh() {
@@ -187,7 +180,7 @@ impl Driver {
                     self.run_changes(decision.changes, &gate).await;
                 }
                 Action::StoreStatuses => {
-                    self.dirty_since = None;
+                    self.timers.status_is_stored();
                     self.store_statuses(decision).await?;
                 }
                 Action::Wait => return Ok(self.poll_or_idle(decision).await),
@@ -198,12 +191,15 @@ impl Driver {
 
     /// Keeps what later passes need of a decision on the whole release.
     fn take_note(&mut self, decision: &Decision) {
-        if self.journal.is_some() {
-            self.view = decision.overlay(&self.records);
+        if let Some(journal) = &mut self.journal {
+            journal.view = decision.overlay(&self.records);
         }
         self.record_failures.retain(decision.record_op_ids());
-        self.dirty_since =
-            decision.has_new_statuses().then(|| self.dirty_since.unwrap_or_else(Instant::now));
+        if decision.has_new_statuses() {
+            self.timers.status_differs(Instant::now());
+        } else {
+            self.timers.status_is_stored();
+        }
     }
 
     async fn poll_or_idle(&mut self, decision: Decision) -> Next {
@@ -220,20 +216,20 @@ impl Driver {
             Instant::now()
                 + time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
         });
-        let rediscovery = (self.observer.lacks_kinds() || self.observer.doubts_catalog)
-            .then_some(self.rediscovery.1);
+        let rediscovery =
+            self.doubts_catalog().then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
         let times = [
             wake,
             next_poll,
             rediscovery,
             self.loader.retry_at(),
-            self.recheck.map(|(_, time)| time),
-            self.dirty_since.map(|it| it + STATUS_DELAY),
+            self.timers.access.at,
+            self.timers.store_status_at(),
         ];
-        self.healthy_until = times.into_iter().flatten().min();
+        self.timers.healthy_until = times.into_iter().flatten().min();
 
         self.observer.live.touched = is_settled.then(Default::default);
-        Next::Idle(self.healthy_until)
+        Next::Idle(self.timers.healthy_until)
     }
 
     /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
@@ -248,7 +244,9 @@ impl Driver {
         }
         shared.metrics.observe(&self.release, &self.records);
         if self.records.is_empty() {
-            self.view = Records::default();
+            if let Some(journal) = &mut self.journal {
+                journal.view = Records::default();
+            }
             return Ok(Some(Next::Gone));
         }
         let catalog = self
@@ -282,13 +280,9 @@ impl Driver {
         }
         if has_changed
             || is_new_attempt
-            || self.recheck.is_some_and(|(_, time)| time <= Instant::now())
+            || self.timers.access.at.is_some_and(|time| time <= Instant::now())
         {
-            let denials = access::denials(&self.reader).await;
-            let tries = self.recheck.map_or(1, |(tries, _)| tries + 1);
-            self.recheck =
-                (!denials.is_empty()).then(|| (tries, Instant::now() + RETRY.after(tries)));
-            self.observer.live.denials = denials;
+            self.check_access().await;
         }
         // A fresh read counts only for the verdicts that came before it.
         if freshness != Freshness::Cached {
@@ -298,19 +292,31 @@ impl Driver {
         let listing = self.observer.catch_up(&self.reader, news).await;
         if std::mem::take(&mut self.observer.has_progressed) {
             self.observer.live.hurry(Timestamp::now());
-            self.rediscovery = (0, Instant::now());
+            self.timers.discovery.reset();
         }
         Ok(listing.map(|patience| Next::Unknown(Some(patience))))
     }
 
+    async fn check_access(&mut self) {
+        self.observer.live.denials = access::denials(&self.reader).await;
+        if self.observer.live.denials.is_empty() {
+            self.timers.access.reset();
+        } else {
+            self.timers.access.back_off(Instant::now());
+        }
+    }
+
+    fn doubts_catalog(&self) -> bool {
+        self.observer.lacks_kinds() || self.observer.doubts_catalog
+    }
+
     async fn catalog(&mut self, freshness: Freshness) -> Result<Arc<Catalog>, Error> {
         let now = Instant::now();
-        let is_doubted = self.observer.lacks_kinds() || self.observer.doubts_catalog;
+        let has_waited = self.timers.discovery.at.is_none_or(|time| time <= now);
         // A teardown takes a kind that is not served for one whose objects are gone.
-        let is_due = is_doubted && (self.rediscovery.1 <= now || freshness != Freshness::Cached);
+        let is_due = self.doubts_catalog() && (has_waited || freshness != Freshness::Cached);
         if is_due {
-            let tries = self.rediscovery.0 + 1;
-            self.rediscovery = (tries, now + REDISCOVER.after(tries));
+            self.timers.discovery.back_off(now);
             self.observer.doubts_catalog = false;
         }
         self.shared.discovery.catalog(is_due.then_some(now)).await

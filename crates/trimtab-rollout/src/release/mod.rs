@@ -18,12 +18,14 @@ mod preview;
 mod reading;
 mod rehearsal;
 mod report;
+mod session;
 mod setup;
 mod stages;
 mod storing;
 mod survey;
 mod versions;
 mod wait;
+mod watches;
 
 use std::{sync::Arc, time::Duration};
 
@@ -34,16 +36,16 @@ use kube::Client;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use setup::is_downgrade;
-use trimtab_kit::{api, lease::Lease};
-use trimtab_object::catalog::Catalog;
+use trimtab_kit::api;
 
+use self::{
+    session::{ALL_RECORDS, Controller, PUBLIC_RECORDS, Session},
+    watches::Watches,
+};
 pub use crate::planner::Verb;
 use crate::{
-    driver::{Bookkeeper, Discovery, Loader, Scope, Shared},
-    identity::ReleaseId,
-    input, names,
-    planner::Actor,
-    records::{Record, Records},
+    driver::{Discovery, Scope},
+    input,
 };
 
 /// Why a call failed.
@@ -150,146 +152,20 @@ pub struct Releases {
     client: Client,
     discovery: Arc<Discovery>,
     version: &'static str,
-}
-
-/// One release, for the length of a call.
-struct Session {
-    id: ReleaseId,
-    shared: Arc<Shared>,
-    lease: Lease,
-    loader: Loader,
-    /// As it seemed when the call began.
-    controller: Controller,
-}
-
-/// Who holds the Lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Controller {
-    Absent,
-    /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
-    Unknown,
-    /// One of format 1, which knows neither `guardData` nor what a rollback spares.
-    Unguarding,
-    Guarding,
-}
-
-impl Controller {
-    async fn holding(lease: &Lease) -> Self {
-        match lease.holder_level().await {
-            Err(_) => Self::Unknown,
-            Ok(None) => Self::Absent,
-            Ok(Some(..names::GUARDING_LEVEL)) => Self::Unguarding,
-            Ok(Some(_)) => Self::Guarding,
-        }
-    }
-
-    fn is_running(self) -> bool {
-        matches!(self, Self::Unguarding | Self::Guarding)
-    }
+    /// Without them, each call has its own.
+    watches: Option<Arc<Watches>>,
 }
 
 impl Releases {
     /// `version` is the calling program's, for provenance.
     pub fn new(client: Client, version: &'static str) -> Self {
-        Self { discovery: Arc::new(Discovery::new(client.clone())), client, version }
+        Self { discovery: Arc::new(Discovery::new(client.clone())), client, version, watches: None }
     }
 
-    fn lease(&self) -> Lease {
-        Lease::new(self.client.clone(), crate::SYSTEM_NAMESPACE, names::LEASE)
-    }
-
-    fn shared(&self, scope: Scope) -> Shared {
-        let actor = Actor::Command { version: self.version };
-        Shared::new(self.client.clone(), Arc::clone(&self.discovery), scope, actor, "command-line")
-    }
-
-    /// Reads these records of a release, which need not exist.
-    async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
-        self.open_near(name, records, None).await
-    }
-
-    /// `home` is the namespace of the bundles that the caller is about to store.
-    async fn open_near(
-        &self,
-        name: &str,
-        records: &[Record],
-        home: Option<&str>,
-    ) -> Result<Session, Error> {
-        // It goes into selectors, where other characters have a meaning.
-        if name.is_empty()
-            || !name
-                .bytes()
-                .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b"-.".contains(&it))
-        {
-            return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
-        }
-        let id = ReleaseId::new(name);
-        let shared = Arc::new(self.shared(Scope::One(id.clone())));
-        let lease = self.lease();
-        // The revisions say where their bundles are. A good guess saves a round trip.
-        let store = &shared.store;
-        let guess = home.unwrap_or(crate::SYSTEM_NAMESPACE);
-        store.set_home(Some(guess));
-        let (bundles, others): (Vec<_>, Vec<_>) =
-            records.iter().partition(|it| **it == Record::Bundle);
-        let (read, mut guessed, controller) = futures::join!(
-            store.read_once(&others),
-            store.read_once(&bundles),
-            Controller::holding(&lease)
-        );
-        read.doing(format!("read the release {name}"))?;
-        let known = store.records(&id).unwrap_or_default();
-        let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
-        let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
-        let homes: Vec<_> = specs.map(|it| it.home()).chain(home).collect();
-        let newest = homes.last().copied().unwrap_or(guess);
-        if store.set_home(Some(newest).filter(|_| homes.iter().all(|it| *it == newest))) {
-            guessed = store.read_once(&bundles).await;
-        }
-        // A team may not look across namespaces. The controller collects what is elsewhere.
-        if guessed.as_ref().is_err_and(api::Error::is_forbidden) && store.set_home(Some(newest)) {
-            guessed = store.read_once(&bundles).await;
-        }
-        guessed.doing(format!("read the bundles of {name}"))?;
-
-        Ok(Session { id, shared, lease, loader: Loader::default(), controller })
-    }
-}
-
-const ALL_RECORDS: &[Record] = &[Record::Deployment, Record::Set, Record::Witness, Record::Bundle];
-/// What someone who may not read Secrets can read.
-const PUBLIC_RECORDS: &[Record] = &[Record::Deployment, Record::Set];
-
-impl Session {
-    /// Reads these records of the release afresh.
-    async fn read(&self, records: &[Record]) -> Result<(), api::Error> {
-        self.shared.store.read_once(records).await
-    }
-
-    fn bookkeeper(&self) -> Bookkeeper {
-        Bookkeeper::new(&self.shared, &self.id)
-    }
-
-    fn records(&self) -> Result<Records, Error> {
-        self.shared
-            .store
-            .records(&self.id)
-            .map_err(|unknown| Error::Refused(vec![unknown.to_string()]))
-    }
-
-    /// The records of a release that must exist.
-    fn existing(&self) -> Result<Records, Error> {
-        let records = self.records()?;
-        if records.deployment.is_none() && records.sets.is_empty() {
-            return Err(Error::NotFound(format!(
-                "there is no release {}. `trimtab list` shows those that exist",
-                self.id
-            )));
-        }
-        Ok(records)
-    }
-
-    async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
-        self.shared.discovery.catalog(None).await.doing("discover the cluster's kinds")
+    /// Lets the calls on these releases share one watch for each kind, however many run at once or
+    /// in turn. That needs the right to list and watch in all namespaces, as a controller has.
+    #[must_use]
+    pub fn share_watches(self) -> Self {
+        Self { watches: Some(Watches::new(self.shared(Scope::All), self.lease())), ..self }
     }
 }

@@ -19,8 +19,10 @@ impl Releases {
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
         let shared = self.shared(Scope::All);
         let lease = self.lease();
-        let (read, controller) =
-            futures::join!(shared.store.read_once(PUBLIC_RECORDS), Controller::holding(&lease));
+        let (read, controller) = futures::join!(
+            shared.store.read_once(&Scope::All, PUBLIC_RECORDS),
+            Controller::holding(&lease)
+        );
         read.doing("list the releases")?;
         let mut releases = shared.store.releases();
         releases.sort();
@@ -46,14 +48,14 @@ impl Releases {
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
     pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
-        let shared = std::sync::Arc::clone(&session.shared);
+        let (following, lease) = (session.watches.follow_records(), self.lease());
         let mut last = session.status().await?;
-        let wake = shared.store.waker(&ReleaseId::new(name));
+        let wake = session.shared.store.waker(&session.id);
         show(&last);
         let watching = async {
             loop {
                 if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
-                    session.controller = match Controller::holding(&session.lease).await {
+                    session.controller = match Controller::holding(&lease).await {
                         Controller::Unknown => session.controller,
                         known => known,
                     };
@@ -70,7 +72,7 @@ impl Releases {
         };
         tokio::select! {
             outcome = watching => outcome,
-            never = shared.store.follow() => never,
+            never = following => match never {},
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::ObjectCounts,
-    driver::{Driver, Next},
+    driver::{Driver, Journal, Next},
     planner::observed_permissions,
     records::Records,
 };
@@ -27,21 +27,21 @@ impl Session {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let shared = Arc::clone(&self.shared);
-        let follow = async { Follower::new(self)?.until(goal, wait, listen).await };
+        let following = self.watches.follow_records();
+        let waiting = async { Follower::new(self)?.until(goal, wait, listen).await };
         tokio::select! {
-        biased;
-        outcome = follow => outcome,
-        never = shared.store.follow() => never,
+            biased;
+            outcome = waiting => outcome,
+            never = following => match never {},
         }
     }
 }
 
 /// One wait for one release.
 struct Follower {
-    session: Session,
-    /// While no controller runs.
+    /// While no controller runs. It is dropped first, to leave the watches before the session does.
     driver: Option<Driver>,
+    session: Session,
     /// The latest that are known.
     records: Records,
     /// The warnings that have been given.
@@ -76,8 +76,7 @@ impl Follower {
         let deadline =
             started.checked_add(patience).unwrap_or(started + Duration::from_secs(1 << 30));
         let wake = self.session.shared.store.waker(&self.session.id);
-        let lease = self.session.lease.clone();
-        let mut vacant = std::pin::pin!(lease.vacant());
+        let mut vacant = self.session.watches.lease_vacancy();
         let stuck = loop {
             let Ok(next) = tokio::time::timeout_at(deadline, self.drive()).await else {
                 break None;
@@ -136,7 +135,7 @@ impl Follower {
         let driver = self.driver.get_or_insert_with(|| {
             let loader = std::mem::take(&mut session.loader);
             let mut driver = Driver::new(Arc::clone(&session.shared), session.id.clone(), loader);
-            driver.journal = Some(Vec::new());
+            driver.journal = Some(Journal::default());
             driver
         });
         driver.pass().await
@@ -144,20 +143,21 @@ impl Follower {
 
     /// Takes in the latest records, and tells of what is new.
     fn report(&mut self, next: Next, listen: Listener<'_>) -> Result<Status, Error> {
-        if let Some(driver) = &mut self.driver {
-            let journal = driver.journal.as_mut().map(std::mem::take).unwrap_or_default();
-            let notes = journal.iter().flat_map(|(change, notes)| {
+        let mut journal = self.driver.as_mut().and_then(|driver| driver.journal.as_mut());
+        if let Some(journal) = &mut journal {
+            let changes = std::mem::take(&mut journal.changes);
+            let notes = changes.iter().flat_map(|(change, notes)| {
                 notes.iter().map(move |note| {
                     format!("{} {}: {note}", change.verb.as_str(), change.item.key)
                 })
             });
-            for warning in notes.chain(driver.last_error.clone()) {
+            for warning in notes.chain(journal.last_error.clone()) {
                 if self.said.insert(warning.clone()) {
                     listen(Progress::Warning(&warning));
                 }
             }
         }
-        let view = self.driver.as_ref().map(|driver| &driver.view);
+        let view = journal.map(|journal| &journal.view);
         self.records = match view.filter(|view| !view.is_empty() || next == Next::Gone) {
             Some(view) => view.clone(),
             None => self.session.records()?,
@@ -197,7 +197,8 @@ impl Follower {
         let mut status = Status::new(session.id.name(), &self.records, session.controller, &[]);
         status.causes = diagnose::causes(&session.shared, &status).await;
         let why = why.unwrap_or_else(|| {
-            let last_error = self.driver.as_ref().and_then(|driver| driver.last_error.clone());
+            let last_error =
+                self.driver.as_ref().and_then(|driver| driver.journal.as_ref()?.last_error.clone());
             format!(
                 "timed out after {patience:?}: {}",
                 last_error.unwrap_or_else(|| status.obstacle())

@@ -13,6 +13,7 @@ mod helm;
 mod history;
 mod input;
 mod install;
+mod library;
 mod manager;
 mod objects;
 mod permissions;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use trimtab_kit::events::Event;
 use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
 
-use super::{Driver, RETRY};
+use super::Driver;
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
     knowledge::FaultKind,
@@ -18,8 +18,6 @@ use crate::{
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
 const BATCH: Duration = Duration::from_secs(1);
 const REPAIR_EVENTS_PER_PASS: usize = 5;
-/// Conflicts in a row before the driver slows down.
-const FREE_CONFLICTS: u32 = 5;
 
 impl Driver {
     pub(super) async fn store_statuses(&mut self, decision: Decision) -> Result<(), String> {
@@ -118,7 +116,7 @@ impl Driver {
             );
             events.extend(self.announce(change));
             if let Some(journal) = &mut self.journal {
-                journal.push((change.clone(), notes));
+                journal.changes.push((change.clone(), notes));
             }
         }
         let conflicted = effects.iter().all(|(_, effect)| matches!(effect, Effect::Stale));
@@ -164,11 +162,9 @@ impl Driver {
         }
     }
 
-    /// A conflict is settled by reading and planning again. That must not become a hot loop.
     async fn slow_down(&mut self, conflicted: bool) {
-        self.conflicts = if conflicted { self.conflicts + 1 } else { 0 };
-        if let Some(excess @ 1..) = self.conflicts.checked_sub(FREE_CONFLICTS) {
-            tokio::time::sleep(RETRY.after(excess)).await;
+        if let Some(wait) = self.timers.after_writes(conflicted) {
+            tokio::time::sleep(wait).await;
         }
     }
 }

@@ -15,7 +15,7 @@ impl Driver {
         let live = &mut self.observer.live;
         let revision = self.reader.loaded.revisions.first()?;
         let content = revision.content.only(live.touched.as_ref()?);
-        let is_over = self.healthy_until.is_some_and(|it| it <= Instant::now());
+        let is_over = self.timers.healthy_until.is_some_and(|it| it <= Instant::now());
         if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
         {
             live.touched = None;
@@ -29,7 +29,7 @@ impl Driver {
     pub(super) async fn repair(&mut self, decision: Decision) -> Next {
         if decision.is_healthy(&self.records) && !self.observer.has_doubts() {
             self.observer.live.touched = Some(Default::default());
-            return Next::Idle(self.healthy_until);
+            return Next::Idle(self.timers.healthy_until);
         }
         let gate = decision.gate();
         if !self.run_changes(decision.changes, &gate).await {

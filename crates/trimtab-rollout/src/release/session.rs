@@ -1,0 +1,166 @@
+//! Opening one release for a call: reading its records, and finding out whether a controller runs.
+
+use std::sync::Arc;
+
+use trimtab_kit::{api, lease::Lease};
+use trimtab_object::catalog::Catalog;
+
+use super::{Doing, Error, Releases, watches::Subscription};
+use crate::{
+    SYSTEM_NAMESPACE,
+    driver::{Bookkeeper, Loader, Scope, Shared},
+    identity::ReleaseId,
+    names,
+    planner::Actor,
+    records::{Record, Records},
+};
+
+/// One release, for the length of a call.
+pub(super) struct Session {
+    pub(super) id: ReleaseId,
+    pub(super) shared: Arc<Shared>,
+    pub(super) watches: Subscription,
+    pub(super) loader: Loader,
+    /// As it seemed when the call began.
+    pub(super) controller: Controller,
+}
+
+/// Who holds the Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Controller {
+    Absent,
+    /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
+    Unknown,
+    /// One of format 1, which knows neither `guardData` nor what a rollback spares.
+    Unguarding,
+    Guarding,
+}
+
+impl Controller {
+    pub(super) async fn holding(lease: &Lease) -> Self {
+        match lease.holder_level().await {
+            Err(_) => Self::Unknown,
+            Ok(None) => Self::Absent,
+            Ok(Some(..names::GUARDING_LEVEL)) => Self::Unguarding,
+            Ok(Some(_)) => Self::Guarding,
+        }
+    }
+
+    pub(super) fn is_running(self) -> bool {
+        matches!(self, Self::Unguarding | Self::Guarding)
+    }
+}
+
+impl Releases {
+    pub(super) fn lease(&self) -> Lease {
+        Lease::new(self.client.clone(), SYSTEM_NAMESPACE, names::LEASE)
+    }
+
+    pub(super) fn shared(&self, scope: Scope) -> Shared {
+        let actor = Actor::Command { version: self.version };
+        Shared::new(self.client.clone(), Arc::clone(&self.discovery), scope, actor, "command-line")
+    }
+
+    /// Reads these records of a release, which need not exist.
+    pub(super) async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
+        self.open_near(name, records, None).await
+    }
+
+    /// `home` is the namespace of the bundles that the caller is about to store.
+    pub(super) async fn open_near(
+        &self,
+        name: &str,
+        records: &[Record],
+        home: Option<&str>,
+    ) -> Result<Session, Error> {
+        // It goes into selectors, where other characters have a meaning.
+        let is_allowed =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
+        if name.is_empty() || !name.bytes().all(is_allowed) {
+            return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
+        }
+        let id = ReleaseId::new(name);
+        let common = self.watches.as_ref().and_then(|watches| watches.subscribe(&id));
+        let is_alone = common.is_none();
+        let watches = common.unwrap_or_else(|| {
+            Subscription::alone(self.shared(Scope::One(id.clone())), self.lease(), &id)
+        });
+        let (shared, loader) = (watches.shared(), Loader::default());
+        let session = Session { id, shared, watches, loader, controller: Controller::Unknown };
+        let read = async {
+            if is_alone {
+                session.read_near(records, home).await
+            } else {
+                session.read(records).await.doing(format!("read the release {name}"))
+            }
+        };
+        let lease = self.lease();
+        let (read, controller) = futures::join!(read, Controller::holding(&lease));
+        read.map(|()| Session { controller, ..session })
+    }
+}
+
+pub(super) const ALL_RECORDS: &[Record] =
+    &[Record::Deployment, Record::Set, Record::Witness, Record::Bundle];
+/// What someone who may not read Secrets can read.
+pub(super) const PUBLIC_RECORDS: &[Record] = &[Record::Deployment, Record::Set];
+
+impl Session {
+    /// Reads these records of the release afresh.
+    pub(super) async fn read(&self, records: &[Record]) -> Result<(), api::Error> {
+        self.shared.store.read_once(&Scope::One(self.id.clone()), records).await
+    }
+
+    /// Like [`read`](Self::read), and finds the namespace of the bundles, to look only there from now on.
+    async fn read_near(&self, records: &[Record], home: Option<&str>) -> Result<(), Error> {
+        // The revisions say where their bundles are. A good guess saves a round trip.
+        let store = &self.shared.store;
+        let guess = home.unwrap_or(SYSTEM_NAMESPACE);
+        store.set_home(Some(guess));
+        let (bundles, others): (Vec<_>, Vec<_>) =
+            records.iter().partition(|it| **it == Record::Bundle);
+        let (read, mut guessed) = futures::join!(self.read(&others), self.read(&bundles));
+        read.doing(format!("read the release {}", self.id))?;
+        let known = self.records().unwrap_or_default();
+        let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
+        let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
+        let homes: Vec<_> = specs.map(|it| it.home()).chain(home).collect();
+        let newest = homes.last().copied().unwrap_or(guess);
+        let is_only_home = homes.iter().all(|it| *it == newest);
+        if store.set_home(is_only_home.then_some(newest)) {
+            guessed = self.read(&bundles).await;
+        }
+        // A team may not look across namespaces. The controller collects what is elsewhere.
+        if guessed.as_ref().is_err_and(api::Error::is_forbidden) && store.set_home(Some(newest)) {
+            guessed = self.read(&bundles).await;
+        }
+        guessed.doing(format!("read the bundles of {}", self.id))
+    }
+
+    pub(super) fn bookkeeper(&self) -> Bookkeeper {
+        Bookkeeper::new(&self.shared, &self.id)
+    }
+
+    pub(super) fn records(&self) -> Result<Records, Error> {
+        self.shared
+            .store
+            .records(&self.id)
+            .map_err(|unknown| Error::Refused(vec![unknown.to_string()]))
+    }
+
+    /// The records of a release that must exist.
+    pub(super) fn existing(&self) -> Result<Records, Error> {
+        let records = self.records()?;
+        if records.deployment.is_none() && records.sets.is_empty() {
+            return Err(Error::NotFound(format!(
+                "there is no release {}. `trimtab list` shows those that exist",
+                self.id
+            )));
+        }
+        Ok(records)
+    }
+
+    pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
+        self.shared.discovery.catalog(None).await.doing("discover the cluster's kinds")
+    }
+}
