@@ -12,14 +12,22 @@ impl FromStr for Pointer {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Some(rest) = text.strip_prefix('/').filter(|rest| !rest.is_empty()) else {
-            return Err(format!("{text:?} is not a JSON pointer. Write it like /spec/replicas"));
+        // Stored manifests may have a `~` that begins no escape. It stands for itself.
+        let escaped = text.replace('~', "~0").replace("~01", "~1").replace("~00", "~0");
+        let pointer = match jsonptr::Pointer::parse(&escaped) {
+            Ok(pointer) if text.len() > 1 => pointer,
+            _ => {
+                return Err(format!(
+                    "{text:?} is not a JSON pointer. Write it like /spec/replicas"
+                ));
+            }
         };
-        if ["apiVersion", "kind", "metadata", "metadata/name", "metadata/namespace"].contains(&rest)
+        if ["/apiVersion", "/kind", "/metadata", "/metadata/name", "/metadata/namespace"]
+            .contains(&text)
         {
             return Err(format!("{text} names the object, and cannot be ignored"));
         }
-        Ok(Self(rest.split('/').map(|it| it.replace("~1", "/").replace("~0", "~")).collect()))
+        Ok(Self(pointer.tokens().map(|token| token.decoded().into_owned()).collect()))
     }
 }
 
@@ -101,6 +109,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn escapes_are_undone_once_and_a_stray_tilde_stays() {
+        let pointer: Pointer = "/a~1b/~0/~01/~00/~~1/x~/~2//0".parse().unwrap();
+        assert_eq!(pointer.segments(), ["a/b", "~", "~1", "~0", "~/", "x~", "~2", "", "0"]);
+        for text in ["", "/", "spec", "/metadata/name"] {
+            assert!(text.parse::<Pointer>().is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn a_copied_field_is_the_live_one_wherever_its_item_has_moved() {
