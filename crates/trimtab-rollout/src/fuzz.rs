@@ -1,7 +1,14 @@
 //! Seeded fuzzing of the parsers that are written here: valid input, damaged at random, must give an
 //! answer and no panic.
 
-use fastrand::Rng;
+use std::cell::RefCell;
+
+use proptest::{
+    collection::vec,
+    sample::select,
+    strategy::Strategy,
+    test_runner::{Config, RngSeed, TestRunner},
+};
 use serde_json::{Value, json};
 use trimtab_object::{
     catalog::Served,
@@ -45,18 +52,30 @@ fn fuzz(valid: &str, parse: impl Fn(&str) -> bool) {
         "v:",
         "f:",
     ];
-    let mut random = Rng::with_seed(1);
-    let mut answers = [0, 0];
-    for _ in 0..3000 {
+    let damage = (0..=valid.len(), 0..4_usize, select(pieces.to_vec()));
+    let texts = vec(damage, 1..4).prop_map(|damages| {
         let mut text = valid.to_owned();
-        for _ in 0..random.usize(1..4) {
-            let start = text.floor_char_boundary(random.usize(..=text.len()));
-            let end = text.floor_char_boundary(start + random.usize(..4));
-            text.replace_range(start..end, pieces[random.usize(..pieces.len())]);
+        for (at, length, piece) in damages {
+            let (start, end) =
+                (text.floor_char_boundary(at), text.floor_char_boundary(at + length));
+            text.replace_range(start..end, piece);
         }
-        answers[usize::from(parse(&text))] += 1;
-    }
-    assert!(answers.iter().all(|count| *count > 30), "{answers:?}");
+        text
+    });
+    let config = Config {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let answers = RefCell::new([0, 0]);
+    let outcome = TestRunner::new(config).run(&texts, |text| {
+        let is_taken = parse(&text);
+        answers.borrow_mut()[usize::from(is_taken)] += 1;
+        Ok(())
+    });
+    outcome.unwrap();
+    assert!(answers.borrow().iter().all(|count| *count > 30), "{answers:?}");
 }
 
 fn sample() -> Value {
@@ -102,12 +121,12 @@ fn bundles() {
     fuzz(&valid, |text| {
         bundle::pack("shop", [text.to_owned()])
             .iter()
-            .all(|it| crate::content::Source::unstored(it).is_ok())
+            .all(|packed| crate::content::Source::unstored(packed).is_ok())
     });
 
     let secret = bundle::pack("shop", [valid]).remove(0).secret("shop", "shop");
     fuzz(&secret.to_string(), |text| {
-        serde_json::from_str(text).is_ok_and(|it| crate::content::Source::new(it).is_ok())
+        serde_json::from_str(text).is_ok_and(|secret| crate::content::Source::new(secret).is_ok())
     });
 }
 

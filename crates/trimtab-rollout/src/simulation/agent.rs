@@ -26,7 +26,7 @@ use trimtab_plan::{Gate, Outcome, Plan, Step as _};
 
 use super::{
     checks::Broken,
-    history::Fate,
+    event::Fate,
     ledger::{Ledger, Terms},
     objects::{self, CRD, GROUP},
     promises,
@@ -98,12 +98,12 @@ impl Lister for View<'_> {
         if self.0.lists_fail {
             return Err(Error::Unreachable("simulated".to_owned()));
         }
-        let is_listed = |it: &&Arc<Value>| {
-            it["kind"] == *list.resource.kind
+        let is_listed = |object: &&Arc<Value>| {
+            object["kind"] == *list.resource.kind
                 && list
                     .namespace
                     .as_ref()
-                    .is_none_or(|namespace| it.text("metadata.namespace") == namespace)
+                    .is_none_or(|namespace| object.text("metadata.namespace") == namespace)
         };
         self.0.objects.values().filter(is_listed).map(|it| Value::clone(it)).for_each(visit);
         Ok(())
@@ -430,7 +430,7 @@ impl Agent {
             Ok(()) => {
                 let is_same = |new: &&Deployment| {
                     self.records.deployment.as_ref().is_some_and(|old| {
-                        let [old, new] = [old, new].map(|it| &it.record.metadata);
+                        let [old, new] = [old, new].map(|deployment| &deployment.record.metadata);
                         (&old.annotations, old.generation, &old.uid)
                             == (&new.annotations, new.generation, &new.uid)
                     })

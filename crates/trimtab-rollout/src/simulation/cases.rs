@@ -11,7 +11,7 @@ use trimtab_plan::Step as _;
 
 use super::{
     agent::Traced,
-    history::{
+    event::{
         DeleteFlag,
         Event::{self, *},
         Fate, Flags, News,

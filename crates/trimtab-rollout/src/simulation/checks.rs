@@ -15,7 +15,7 @@ pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> Broken) -> Result<(),
 pub(super) fn listing<'a>(content: &'a RevisionContent, name: &str) -> Option<(usize, &'a Value)> {
     content.phases().iter().enumerate().find_map(|(index, phase)| {
         let mut objects = phase.objects.iter().flatten().filter_map(|entry| entry.object.as_ref());
-        Some((index, objects.find(|it| it.text("metadata.name") == name)?))
+        Some((index, objects.find(|object| object.text("metadata.name") == name)?))
     })
 }
 

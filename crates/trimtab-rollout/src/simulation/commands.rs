@@ -6,7 +6,7 @@ use trimtab_plan::Gate;
 use super::{
     agent::let_through,
     checks::{Broken, ensure},
-    history::{DeleteFlag, Flags},
+    event::{DeleteFlag, Flags},
     ledger::{Grant, Means, Operation, Orphaning},
     objects::{GROUP, Template},
     world::World,

@@ -95,7 +95,7 @@ async fn the_simulated_server_destroys_what_the_real_one_does() {
         Collection::new(&resource, object.at("metadata.namespace").as_str())
     };
     let essence = |object: Option<&Value>| {
-        object.map(|it| json!([it.at("spec.storageClassName"), it.at("spec.x")]))
+        object.map(|object| json!([object.at("spec.storageClassName"), object.at("spec.x")]))
     };
     let mut server = Server::default();
     let requests = [
@@ -128,9 +128,11 @@ async fn the_simulated_server_destroys_what_the_real_one_does() {
             }
         };
         let agree = async {
-            while call.clone().send(&client).await.err().and_then(|it| it.code()) != simulated {}
+            while call.clone().send(&client).await.err().and_then(|error| error.code()) != simulated
+            {
+            }
             for name in [CLAIM, SPACE, INNER, CRD, WIDGET] {
-                let expected = essence(server.objects.get(name).map(|it| &**it));
+                let expected = essence(server.objects.get(name).map(|object| &**object));
                 loop {
                     let real = collection(name).get(name).send_opt(&client).await.unwrap();
                     if essence(real.map(|it| it.json().unwrap()).as_ref()) == expected {

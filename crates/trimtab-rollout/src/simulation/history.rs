@@ -1,220 +1,180 @@
-//! What can happen, and a random history of it for each seed.
+//! Random histories, as a strategy that proptest generates and shrinks.
 
-use fastrand::Rng;
+use proptest::{
+    bool::weighted, collection::vec, option, prelude::*, sample::select, strategy::Union,
+};
 
-use super::objects::{
-    CLAIM, CONFIGS, CRD, INNER, JOB, Listing, NAMES, SECRET, SPACE, Template, WIDGET,
+use super::{
+    event::{DeleteFlag, Event, Fate, Flags, News},
+    objects::{CLAIM, CONFIGS, CRD, INNER, JOB, Listing, NAMES, SECRET, SPACE, Template, WIDGET},
 };
 use crate::api::Mode;
 
-/// What becomes of a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
-    Done,
-    Refused,
-    ReplyLost,
-}
-
-/// What an agent hears of between its steps.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum News {
-    All,
-    /// Its watch of deployments lags.
-    AllButTheDeployment,
-    None,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Flags {
-    pub(super) skip_gates: bool,
-    pub(super) adopt: bool,
-    pub(super) allow_destroy: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum DeleteFlag {
-    None,
-    AllowDestroy,
-    Orphan,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Event {
-    /// No command waits for its rollout, which is as if each were killed once it has stored it.
-    Apply(Template, Flags),
-    /// To the template of this many changes ago.
-    RollBack(usize, Flags),
-    /// It is killed after this many rounds of writes.
-    Delete(DeleteFlag, usize),
-    /// A GitOps tool writes the template.
-    Sync(Template),
-    SetMode(Mode),
-    GuardData(bool),
-    Pause(bool),
-    /// Someone gives the hash that the status shows.
-    ApprovePlan,
-    AllowLosses,
-    ArchiveNewest,
-    DeleteNewest,
-    /// `kubectl delete`, with `--cascade=orphan` or without.
-    DeleteDeployment {
-        orphans: bool,
-    },
-    CollectGarbage,
-
-    /// Someone else changes an object.
-    Edit(&'static str),
-    Remove(&'static str),
-    Replace(&'static str),
-    MarkToKeep(&'static str),
-    /// Someone creates it with this value if no revision lists it, or changes the one that they made.
-    Stranger(&'static str, u8),
-    Health(&'static str, bool),
-    /// Whether lists of other people's objects are answered.
-    ListsWork(bool),
-
-    /// An agent's caches take in this many events of objects, and these kinds of record.
-    Hear {
-        agent: usize,
-        events: usize,
-        deployment: bool,
-        sets: bool,
-    },
-    /// An agent takes this many steps, and the last meets this fate.
-    Work {
-        agent: usize,
-        steps: usize,
-        hears: News,
-        fate: Fate,
-    },
-    Crash(usize),
-}
+const LENGTH: usize = 41;
+const THIRD: f64 = 1.0 / 3.0;
 
 /// A history keeps to a few objects and kinds of event, so that what it does to them meets.
+#[derive(Clone, Copy, Debug)]
 struct Theme {
-    random: Rng,
-    names: Vec<&'static str>,
+    names: &'static [&'static str],
     /// Other people's objects.
-    strangers: Vec<&'static str>,
-    has_data: bool,
+    strangers: &'static [&'static str],
     has_hooks: bool,
-    template: Template,
 }
 
-pub(super) fn history(seed: u64) -> Vec<Event> {
-    let mut random = Rng::with_seed(seed);
-    let (names, strangers): (&[_], &[_]) = match random.u8(..8) {
-        0 | 1 => (&CONFIGS, &CONFIGS),
-        2 => (&["a", CLAIM], &[CLAIM]),
-        3 => (&["a", CRD, WIDGET], &["widget-1", "widget-2"]),
-        4 => (&["a", SPACE, INNER], &["claim-inside", "note-inside"]),
-        5 => (&["a", SPACE, CRD], &["widget-inside", "widget-1"]),
-        6 => (&["a", SECRET, JOB, CLAIM], &[SECRET]),
-        _ => (&NAMES, &["a", SECRET, "widget-1", "widget-inside", "claim-inside"]),
+/// How the template lists one object from now on, if it does.
+type Edit = (&'static str, Option<Listing>);
+
+/// A template is drawn as edits to the one before, so that revisions have much in common.
+#[derive(Clone, Debug)]
+enum Draw {
+    Apply(Vec<Edit>, Flags),
+    Sync(Vec<Edit>),
+    Other(Event),
+}
+
+pub(super) fn histories() -> impl Strategy<Value = Vec<Event>> {
+    let objects: [(&'static [_], &'static [_]); 8] = [
+        (&CONFIGS, &CONFIGS),
+        (&CONFIGS, &CONFIGS),
+        (&["a", CLAIM], &[CLAIM]),
+        (&["a", CRD, WIDGET], &["widget-1", "widget-2"]),
+        (&["a", SPACE, INNER], &["claim-inside", "note-inside"]),
+        (&["a", SPACE, CRD], &["widget-inside", "widget-1"]),
+        (&["a", SECRET, JOB, CLAIM], &[SECRET]),
+        (&NAMES, &["a", SECRET, "widget-1", "widget-inside", "claim-inside"]),
+    ];
+    (select(objects.to_vec()), weighted(THIRD)).prop_ind_flat_map(
+        |((names, strangers), has_hooks)| Theme { names, strangers, has_hooks }.histories(),
+    )
+}
+
+fn events(draws: impl Iterator<Item = Draw>) -> Vec<Event> {
+    let mut template = Template::default();
+    let mut edited = |edits: Vec<Edit>| {
+        for (name, listing) in edits {
+            template.list(name, listing);
+        }
+        template
     };
-    let mut theme = Theme {
-        has_data: names != CONFIGS,
-        has_hooks: random.u8(..3) == 0,
-        names: names.to_vec(),
-        strangers: strangers.to_vec(),
-        template: Template::default(),
-        random,
+    let event = |draw| match draw {
+        Draw::Apply(edits, flags) => Event::Apply(edited(edits), flags),
+        Draw::Sync(edits) => Event::Sync(edited(edits)),
+        Draw::Other(event) => event,
     };
-    for name in names {
-        theme.vary(name);
-    }
-    let first = Event::Apply(theme.template, Flags::default());
-    let mut events = Vec::from_iter([first].into_iter().chain((0..40).map(|_| theme.event())));
-    if theme.has_data && theme.one_in(3) {
-        let at = if theme.one_in(2) { 1 } else { theme.random.usize(1..20) };
-        events.insert(at, Event::GuardData(true));
-    }
-    events
+    draws.map(event).collect()
+}
+
+fn other(events: impl Strategy<Value = Event> + 'static) -> BoxedStrategy<Draw> {
+    events.prop_map(Draw::Other).boxed()
+}
+
+/// True half of the time if `is_possible`, and otherwise never.
+fn maybe(is_possible: bool) -> impl Strategy<Value = bool> {
+    weighted(if is_possible { 0.5 } else { 0.0 })
 }
 
 impl Theme {
-    fn one_in(&mut self, count: u8) -> bool {
-        self.random.u8(..count) == 0
+    fn has_data(self) -> bool {
+        self.names != CONFIGS
     }
 
-    fn name(&mut self) -> &'static str {
-        self.names[self.random.usize(..self.names.len())]
-    }
-
-    fn vary(&mut self, name: &str) {
-        let is_hook =
-            self.has_hooks && [CLAIM, SPACE, CRD, SECRET, JOB].contains(&name) && self.one_in(2);
-        let listing = Listing { phase: self.random.u8(..3), value: self.random.u8(..3), is_hook };
-        let at = NAMES.iter().position(|it| *it == name).unwrap();
-        self.template.0[at] = (!self.one_in(3)).then_some(listing);
-    }
-
-    /// Sometimes the same again, as when a command is repeated.
-    fn next_template(&mut self) -> Template {
-        for _ in 0..self.random.u8(..4).min(2) {
-            let name = self.name();
-            self.vary(name);
-        }
-        self.template
-    }
-
-    fn flags(&mut self) -> Flags {
-        let adopt = self.names.contains(&SECRET) && self.one_in(2);
-        Flags { skip_gates: self.one_in(8), adopt, allow_destroy: self.has_data && self.one_in(2) }
-    }
-
-    fn event(&mut self) -> Event {
-        let agent = usize::from(self.one_in(3));
-        match self.random.u8(..if self.has_data { 130 } else { 100 }) {
-            0..9 | 100..104 => Event::Apply(self.next_template(), self.flags()),
-            9..13 => Event::RollBack(self.random.usize(1..3), self.flags()),
-            13 | 104..107 => Event::Sync(self.next_template()),
-            14 => Event::SetMode(
-                [Mode::Enforce, Mode::Enforce, Mode::Approve, Mode::Observe]
-                    [self.random.usize(..4)],
-            ),
-            15 | 16 => Event::Pause(self.one_in(3)),
-            17 => Event::ArchiveNewest,
-            18 => Event::DeleteNewest,
-            19 if self.one_in(2) => Event::ApprovePlan,
-            19 | 107 | 108 => {
-                let flag = [DeleteFlag::None, DeleteFlag::AllowDestroy, DeleteFlag::Orphan]
-                    [self.random.usize(..3)];
-                Event::Delete(flag, self.random.usize(1..6))
+    fn histories(self) -> impl Strategy<Value = Vec<Event>> {
+        let install = Vec::from_iter(self.names.iter().map(|name| self.edit(name)));
+        // Every history is about as long, and shrinks as its draws become `None`.
+        let draws = vec(option::weighted(0.97, self.draw()), LENGTH);
+        let guard_at = option::weighted(THIRD, prop_oneof![Just(1), 1..20_usize]);
+        (install, draws, guard_at).prop_map(move |(install, mut draws, guard_at)| {
+            draws.insert(0, Some(Draw::Apply(install, Flags::default())));
+            if let Some(at) = guard_at.filter(|_| self.has_data()) {
+                draws.insert(at, Some(Draw::Other(Event::GuardData(true))));
             }
-            20..23 => Event::Edit(self.name()),
-            23..27 => Event::Remove(self.name()),
-            27..29 => Event::Replace(CONFIGS[self.random.usize(..CONFIGS.len())]),
-            29..32 | 109..119 => Event::Stranger(
-                self.strangers[self.random.usize(..self.strangers.len())],
-                self.random.u8(..4),
-            ),
-            32..37 => Event::Health(self.name(), !self.one_in(3)),
-            37..43 => Event::Hear {
-                agent,
-                events: self.random.usize(..4),
-                deployment: self.one_in(2),
-                sets: self.one_in(2),
-            },
-            43..46 => Event::Crash(agent),
-            119..122 => Event::AllowLosses,
-            122 => Event::ApprovePlan,
-            123 => Event::GuardData(!self.one_in(3)),
-            124 => Event::DeleteDeployment { orphans: self.one_in(3) },
-            125 => Event::CollectGarbage,
-            126 => Event::MarkToKeep(self.name()),
-            127 => Event::MarkToKeep(self.strangers[0]),
-            128 | 129 => Event::ListsWork(!self.one_in(3)),
-            _ => {
-                let fate = [Fate::Done, Fate::Done, Fate::Refused, Fate::ReplyLost]
-                    [self.random.usize(..4)];
-                let hears = match self.random.u8(..8) {
-                    0 | 1 => News::None,
-                    2..6 if agent == 1 => News::AllButTheDeployment,
-                    _ => News::All,
-                };
-                Event::Work { agent, steps: self.random.usize(1..32), hears, fate }
-            }
-        }
+            events(draws.into_iter().flatten())
+        })
+    }
+
+    fn edit(self, name: &'static str) -> impl Strategy<Value = Edit> {
+        let is_hook = maybe(self.has_hooks && [CLAIM, SPACE, CRD, SECRET, JOB].contains(&name));
+        let listing = (0..3_u8, 0..3_u8, is_hook).prop_map(|(phase, value, is_hook)| Listing {
+            phase,
+            value,
+            is_hook,
+        });
+        (Just(name), option::weighted(2.0 * THIRD, listing))
+    }
+
+    /// Sometimes none, as when a command is repeated.
+    fn edits(self) -> impl Strategy<Value = Vec<Edit>> {
+        let edit = Union::new(self.names.iter().map(|name| self.edit(name))).boxed();
+        prop_oneof![vec(edit.clone(), 0..2), vec(edit, 2)]
+    }
+
+    fn flags(self) -> impl Strategy<Value = Flags> {
+        (weighted(0.125), maybe(self.names.contains(&SECRET)), maybe(self.has_data())).prop_map(
+            |(skip_gates, adopt, allow_destroy)| Flags { skip_gates, adopt, allow_destroy },
+        )
+    }
+
+    fn draw(self) -> impl Strategy<Value = Draw> {
+        let name = || select(self.names);
+        let agent = || weighted(THIRD).prop_map(usize::from);
+        let apply =
+            (self.edits(), self.flags()).prop_map(|(edits, flags)| Draw::Apply(edits, flags));
+        let roll_back =
+            (1..3_usize, self.flags()).prop_map(|(back, flags)| Event::RollBack(back, flags));
+        let mode = select(&[Mode::Enforce, Mode::Enforce, Mode::Approve, Mode::Observe]);
+        let delete_flag = select(&[DeleteFlag::None, DeleteFlag::AllowDestroy, DeleteFlag::Orphan]);
+        let delete =
+            (delete_flag, 1..6_usize).prop_map(|(flag, rounds)| Event::Delete(flag, rounds));
+        let stranger = (select(self.strangers), 0..4_u8)
+            .prop_map(|(name, value)| Event::Stranger(name, value));
+        let health = (name(), weighted(2.0 * THIRD))
+            .prop_map(|(name, is_healthy)| Event::Health(name, is_healthy));
+        let hear = (agent(), 0..4_usize, any::<(bool, bool)>()).prop_map(
+            |(agent, events, (deployment, sets))| Event::Hear { agent, events, deployment, sets },
+        );
+        let fate = select(&[Fate::Done, Fate::Done, Fate::Refused, Fate::ReplyLost]);
+        let work = (agent(), 1..32_usize, 0..4, fate).prop_map(|(agent, steps, lag, fate)| {
+            let hears = match lag {
+                3 => News::None,
+                1 | 2 if agent == 1 => News::AllButTheDeployment,
+                _ => News::All,
+            };
+            Event::Work { agent, steps, hears, fate }
+        });
+        let delete_deployment =
+            weighted(THIRD).prop_map(|orphans| Event::DeleteDeployment { orphans });
+
+        // The weight of each in a theme without data, and in one with it.
+        let draws = [
+            (54, 54, other(work)),
+            (9, 13, apply.boxed()),
+            (4, 4, other(roll_back)),
+            (1, 4, self.edits().prop_map(Draw::Sync).boxed()),
+            (1, 1, other(mode.prop_map(Event::SetMode))),
+            (2, 2, other(weighted(THIRD).prop_map(Event::Pause))),
+            (1, 1, other(Just(Event::ArchiveNewest))),
+            (1, 1, other(Just(Event::DeleteNewest))),
+            (1, 2, other(Just(Event::ApprovePlan))),
+            (1, 3, other(delete)),
+            (3, 3, other(name().prop_map(Event::Edit))),
+            (4, 4, other(name().prop_map(Event::Remove))),
+            (2, 2, other(select(&CONFIGS).prop_map(Event::Replace))),
+            (3, 13, other(stranger)),
+            (5, 5, other(health)),
+            (6, 6, other(hear)),
+            (3, 3, other(agent().prop_map(Event::Crash))),
+            (0, 3, other(Just(Event::AllowLosses))),
+            (0, 1, other(weighted(2.0 * THIRD).prop_map(Event::GuardData))),
+            (0, 1, other(delete_deployment)),
+            (0, 1, other(Just(Event::CollectGarbage))),
+            (0, 1, other(name().prop_map(Event::MarkToKeep))),
+            (0, 1, other(Just(Event::MarkToKeep(self.strangers[0])))),
+            (0, 2, other(weighted(2.0 * THIRD).prop_map(Event::ListsWork))),
+        ];
+        let weighed = draws.into_iter().map(|(without_data, with_data, draw)| {
+            (if self.has_data() { with_data } else { without_data }, draw)
+        });
+        Union::new_weighted(weighed.filter(|(weight, _)| *weight > 0).collect())
     }
 }

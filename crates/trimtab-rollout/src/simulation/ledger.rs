@@ -51,7 +51,7 @@ fn data(server: &Server, object: &Value) -> BTreeSet<Datum> {
 /// Whether `datum` is as it was, now that `before` has become `after`.
 fn survives(datum: &Datum, before: &Value, after: Option<&Value>) -> bool {
     let is_same = |after: &Value, field| {
-        ["spec", "data"].iter().all(|it| after[it][field] == before[it][field])
+        ["spec", "data"].iter().all(|part| after[part][field] == before[part][field])
     };
     after.is_some_and(|after| datum.field.as_ref().is_none_or(|field| is_same(after, field)))
 }
@@ -114,7 +114,7 @@ impl Grant {
         let step = format!("{},", change.item.key);
         self.shown
             .iter()
-            .find(|line| line.split_once(' ').is_some_and(|(_, it)| it.starts_with(&step)))
+            .find(|line| line.split_once(' ').is_some_and(|(_, rest)| rest.starts_with(&step)))
     }
 
     /// Whether the step was allowed though nobody could tell what it holds.
@@ -265,8 +265,8 @@ impl Terms {
         let has_completed = |set: &Arc<SetRecord>| {
             set.status
                 .as_ref()
-                .and_then(|it| it.phase(&change.phase))
-                .is_some_and(|it| it.completed_at.is_some())
+                .and_then(|status| status.phase(&change.phase))
+                .is_some_and(|phase| phase.completed_at.is_some())
         };
         let is_taken_back =
             change.verb == Verb::Adopt || change.live.as_ref().is_some_and(|it| it.was_kept);
@@ -279,8 +279,11 @@ impl Terms {
             // A stated limit: what is written between the last list and the step is not seen.
             let is_recent = || {
                 let mut writes = earlier[self.seen..].iter();
-                writes.any(|it| {
-                    it.after.as_ref().is_some_and(|it| it.text("metadata.name") == victim)
+                writes.any(|write| {
+                    write
+                        .after
+                        .as_ref()
+                        .is_some_and(|object| object.text("metadata.name") == victim)
                 })
             };
             if victim != name && is_recent() {
@@ -313,7 +316,10 @@ impl Terms {
 
         // The opposite fault: a flag that outlives its command, so that objects leak.
         let is_plain = CONFIGS.contains(&name)
-            && effects.iter().flat_map(|it| &it.before).all(|it| it.annotation(KEEP).is_none());
+            && effects
+                .iter()
+                .flat_map(|effect| &effect.before)
+                .all(|object| object.annotation(KEEP).is_none());
         let is_deleted =
             self.records.deployment.is_none() || writer.is_some_and(|set| set.is_terminating());
         let may_keep = is_deleted && (self.orphaning != Orphaning::No || self.was_observed);

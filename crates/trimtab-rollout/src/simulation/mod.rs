@@ -9,6 +9,7 @@ mod cases;
 mod checks;
 mod commands;
 mod conformance;
+mod event;
 mod history;
 mod ledger;
 mod objects;
@@ -20,7 +21,12 @@ mod world;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use history::{Event, history};
+use event::Event;
+use history::histories;
+use proptest::{
+    strategy::{Strategy, ValueTree},
+    test_runner::{Config, RngAlgorithm, RngSeed, TestCaseError, TestError, TestRunner},
+};
 use world::World;
 
 /// The world at the end, or the promise that was broken.
@@ -30,23 +36,22 @@ fn run(seed: u64, events: &[Event]) -> Result<World, checks::Broken> {
     world.settle().map(|()| world)
 }
 
-/// Drops each event without which the history still fails.
-fn shrink(seed: u64, mut events: Vec<Event>) -> Vec<Event> {
-    let shorter = |events: &[Event]| {
-        (0..events.len())
-            .map(|at| [&events[..at], &events[at + 1..]].concat())
-            .find(|it| run(seed, it).is_err())
-    };
-    while let Some(fewer) = shorter(&events) {
-        events = fewer;
-    }
-    events
+/// Draws one history, the same each time.
+fn runner(seed: u64) -> TestRunner {
+    TestRunner::new(Config {
+        cases: 1,
+        rng_seed: RngSeed::Fixed(seed),
+        rng_algorithm: RngAlgorithm::XorShift,
+        max_shrink_iters: 2000,
+        failure_persistence: None,
+        ..Config::default()
+    })
 }
 
 #[test]
 fn every_history_keeps_the_promises() {
     let number =
-        |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let first = number("TRIMTAB_SEED", 0);
     let count = number("TRIMTAB_HISTORIES", 300);
     let threads = std::thread::available_parallelism().map_or(1, |it| it.get());
@@ -54,14 +59,15 @@ fn every_history_keeps_the_promises() {
     let share = |offset| {
         let seeds = (first..first + count).skip(offset).step_by(threads);
         for seed in seeds.take_while(|_| !has_failed.load(Ordering::Relaxed)) {
-            if run(seed, &history(seed)).is_err() && !has_failed.swap(true, Ordering::Relaxed) {
-                let events = shrink(seed, history(seed));
+            let outcome = runner(seed).run(&histories(), |events| {
+                run(seed, &events).map(drop).map_err(TestCaseError::fail)
+            });
+            if let Err(TestError::Fail(broken, events)) = &outcome {
+                has_failed.store(true, Ordering::Relaxed);
                 let lines: String = events.iter().map(|event| format!("\n  {event:?}")).collect();
-                panic!(
-                    "seed {seed} breaks a promise: {}{lines}",
-                    run(seed, &events).err().unwrap()
-                );
+                panic!("seed {seed} breaks a promise: {broken}{lines}");
             }
+            outcome.unwrap();
         }
     };
     std::thread::scope(|scope| {
@@ -72,7 +78,8 @@ fn every_history_keeps_the_promises() {
 #[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| {
-        let server = run(seed, &history(seed)).unwrap().server;
+        let events = histories().new_tree(&mut runner(seed)).unwrap().current();
+        let server = run(seed, &events).unwrap().server;
         format!("{:?} {:?} {}", server.log, server.records, server.now)
     };
     for seed in 0..20 {

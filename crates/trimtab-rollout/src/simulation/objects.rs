@@ -124,20 +124,22 @@ impl Template {
                 word.strip_suffix("(hook)").map_or((word, false), |rest| (rest, true));
             let (word, phase) = word.split_once("@p").unwrap_or((word, "0"));
             let (name, value) = word.split_once('=').unwrap();
-            let at = NAMES.iter().position(|known| *known == name).unwrap();
-            template.0[at] = Some(Listing {
-                phase: phase.parse().unwrap(),
-                value: value.parse().unwrap(),
-                is_hook,
-            });
+            let listing =
+                Listing { phase: phase.parse().unwrap(), value: value.parse().unwrap(), is_hook };
+            template.list(name, Some(listing));
         }
         template
+    }
+
+    pub(super) fn list(&mut self, name: &str, listing: Option<Listing>) {
+        self.0[NAMES.iter().position(|known| *known == name).unwrap()] = listing;
     }
 
     /// Leaves out what could never be written, for want of its Namespace, its CRD or a field of that.
     fn listed(&self) -> impl Iterator<Item = (&'static str, Listing)> {
         let all = NAMES.into_iter().zip(self.0).filter_map(|(name, it)| Some((name, it?)));
-        let resident = move |wanted| all.clone().find(|(name, it)| *name == wanted && !it.is_hook);
+        let resident =
+            move |wanted| all.clone().find(|(name, listing)| *name == wanted && !listing.is_hook);
         let (space, crd) = (resident(SPACE), resident(CRD));
         NAMES.into_iter().zip(self.0).filter_map(move |(name, listing)| {
             let mut listing = listing?;
@@ -163,7 +165,7 @@ impl Template {
             json!({"object": object})
         };
         let phase = |index| {
-            let objects = self.listed().filter(|(_, it)| it.phase == index).map(entry);
+            let objects = self.listed().filter(|(_, listing)| listing.phase == index).map(entry);
             json!({"name": format!("p{index}"), "objects": Vec::from_iter(objects)})
         };
         let assertion = json!({"type": "FieldValue", "fieldValue": {"fieldPath": "data.healthy", "value": "true"}});

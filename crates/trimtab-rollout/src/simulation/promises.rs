@@ -36,8 +36,8 @@ pub(super) fn is_wanted(records: &Records, name: &str) -> bool {
 fn has_completed(set: &SetRecord, phase: usize) -> bool {
     set.status
         .as_ref()
-        .and_then(|it| it.observed_phases.get(phase))
-        .is_some_and(|it| it.completed_at.is_some())
+        .and_then(|status| status.observed_phases.get(phase))
+        .is_some_and(|phase| phase.completed_at.is_some())
 }
 
 fn is_rollback(set: &SetRecord) -> bool {
@@ -95,11 +95,11 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
 }
 
 pub(super) fn keeps_completions(stored: &SetRecord, new: &SetStatus) -> Result<(), Broken> {
-    let times = |it: &SetStatus| {
+    let times = |status: &SetStatus| {
         Vec::from_iter(
-            [it.completed_at.clone()]
+            [status.completed_at.clone()]
                 .into_iter()
-                .chain(it.observed_phases.iter().map(|it| it.completed_at.clone())),
+                .chain(status.observed_phases.iter().map(|phase| phase.completed_at.clone())),
         )
     };
     let old = stored.status.as_ref().map(times).unwrap_or_default();
@@ -135,14 +135,14 @@ pub(super) fn may_write(
     }
     let Some(after) = after else {
         ensure(before.is_some_and(|it| it.label(mark::GROUP).is_some()), || {
-            format!("{name} is deleted, and is not the group's")
+            format!("{name} is deleted, and is not the release's")
         })?;
         // A revision writes what it relies on, which makes a delete in flight fail. It need not write
         // a Job that has succeeded, and a rollback cannot write what it leaves as it is.
         let relies_on_it = |set: &SetRecord| {
             listing(&set.spec.content, name).is_some_and(|(phase, manifest)| {
-                let is_left =
-                    is_rollback(set) && before.is_some_and(|it| it["spec"] != manifest["spec"]);
+                let is_left = is_rollback(set)
+                    && before.is_some_and(|before| before["spec"] != manifest["spec"]);
                 has_completed(set, phase) && !has_run(set, change) && !is_left
             })
         };
@@ -156,14 +156,14 @@ pub(super) fn may_write(
     // If the later revision was archived or deleted by hand, an earlier one can be the template's.
     let later = before.and_then(|it| server.set(it.annotation(mark::REVISION)?));
     let newest = if known.deployment.is_some() { known.current() } else { known.newest() };
-    let is_current = newest.is_some_and(|it| it.metadata.name.as_deref() == Some(writer))
-        && later.is_none_or(|it| !it.is_active());
+    let is_current = newest.is_some_and(|newest| newest.metadata.name.as_deref() == Some(writer))
+        && later.is_none_or(|later| !later.is_active());
     ensure(is_stray || is_current || before.and_then(number) <= number(after), || {
         format!("{writer} writes over a later revision's {name}")
     })?;
 
     let is_known =
-        |set: &SetRecord| known.sets.iter().any(|it| it.metadata.uid == set.metadata.uid);
+        |set: &SetRecord| known.sets.iter().any(|other| other.metadata.uid == set.metadata.uid);
     let Some(set) = server.set(writer).filter(|set| set.is_active() && is_known(set)) else {
         // A create that was decided on before its revision retired can land after the teardown has
         // looked. No request can be conditional on another object, so that is a stated limit.
@@ -190,8 +190,8 @@ pub(super) fn has_converged(server: &Server, ledger: &Ledger) -> Result<(), Brok
     let deployment = server.records.deployment.as_ref();
     for name in NAMES {
         let wanted = deployment
-            .and_then(|it| listing(&it.record.spec.template.spec, name))
-            .map(|(_, it)| it);
+            .and_then(|deployment| listing(&deployment.record.spec.template.spec, name))
+            .map(|(_, listed)| listed);
         let ours = server.objects.get(name).filter(|it| it.label(mark::GROUP).is_some());
         let found =
             ours.filter(|it| wanted.is_some() || !ledger.strays.contains(it.text("metadata.uid")));

@@ -1,7 +1,7 @@
 //! Histories that take tens of thousands of seeds to come up, written out so that they always run.
 
 use super::{
-    history::{DeleteFlag, Event, Fate, Flags, News},
+    event::{DeleteFlag, Event, Fate, Flags, News},
     objects::{SECRET, Template},
     run,
 };

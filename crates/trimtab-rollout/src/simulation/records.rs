@@ -54,11 +54,17 @@ impl Server {
 
     /// Sets or removes an annotation of the deployment, if there is one.
     pub(super) fn annotate(&mut self, key: &str, value: Option<&str>) {
-        let stored = self.records.deployment.as_ref().map(|it| it.record.annotations().get(key));
-        if stored.is_some_and(|it| it.map(String::as_str) != value) {
-            self.deploy(|it| {
-                it.annotations_mut().remove(key);
-                it.annotations_mut().extend(value.map(|value| (key.to_owned(), value.to_owned())));
+        let stored = self
+            .records
+            .deployment
+            .as_ref()
+            .map(|deployment| deployment.record.annotations().get(key));
+        if stored.is_some_and(|stored| stored.map(String::as_str) != value) {
+            self.deploy(|deployment| {
+                deployment.annotations_mut().remove(key);
+                deployment
+                    .annotations_mut()
+                    .extend(value.map(|value| (key.to_owned(), value.to_owned())));
             });
         }
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     agent::{Agent, ContentCache},
     checks::Broken,
-    history::{DeleteFlag, Event, Fate, Flags, News},
+    event::{DeleteFlag, Event, Fate, Flags, News},
     ledger::Ledger,
     objects::{CONFIGS, JOB, NAMES, Template},
     promises,
@@ -79,9 +79,12 @@ impl World {
                 self.ledger.was_observed |= mode == Mode::Observe;
                 server.deploy(|it| it.spec.mode = mode)
             }
-            Event::GuardData(is_on) => server.deploy(|it| it.spec.guard_data = Some(is_on)),
-            Event::ApprovePlan => server.deploy(|it| {
-                it.spec.approved_plan = it.status.as_ref().and_then(|it| it.plan_hash.clone())
+            Event::GuardData(is_on) => {
+                server.deploy(|deployment| deployment.spec.guard_data = Some(is_on))
+            }
+            Event::ApprovePlan => server.deploy(|deployment| {
+                deployment.spec.approved_plan =
+                    deployment.status.as_ref().and_then(|status| status.plan_hash.clone())
             }),
             Event::Pause(is_paused) => server.annotate(record::PAUSED, is_paused.then_some("true")),
             Event::AllowLosses => self.allow_losses(),
@@ -163,8 +166,8 @@ impl World {
             self.work_until_quiet()?;
             let records = &self.server.records;
             let has_failed_run =
-                records.newest().and_then(|it| it.status.as_ref()).is_some_and(|it| {
-                    it.runs.iter().any(|run| run.outcome == crate::api::RunOutcome::Failed)
+                records.newest().and_then(|set| set.status.as_ref()).is_some_and(|status| {
+                    status.runs.iter().any(|run| run.outcome == crate::api::RunOutcome::Failed)
                 });
             let flags = Flags { allow_destroy: true, ..Flags::default() };
             match self.templates.last() {

@@ -1,0 +1,87 @@
+//! What can happen.
+
+use super::objects::Template;
+use crate::api::Mode;
+
+/// What becomes of a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    Done,
+    Refused,
+    ReplyLost,
+}
+
+/// What an agent hears of between its steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum News {
+    All,
+    /// Its watch of deployments lags.
+    AllButTheDeployment,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Flags {
+    pub(super) skip_gates: bool,
+    pub(super) adopt: bool,
+    pub(super) allow_destroy: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum DeleteFlag {
+    None,
+    AllowDestroy,
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Event {
+    /// No command waits for its rollout, which is as if each were killed once it has stored it.
+    Apply(Template, Flags),
+    /// To the template of this many changes ago.
+    RollBack(usize, Flags),
+    /// It is killed after this many rounds of writes.
+    Delete(DeleteFlag, usize),
+    /// A GitOps tool writes the template.
+    Sync(Template),
+    SetMode(Mode),
+    GuardData(bool),
+    Pause(bool),
+    /// Someone gives the hash that the status shows.
+    ApprovePlan,
+    AllowLosses,
+    ArchiveNewest,
+    DeleteNewest,
+    /// `kubectl delete`, with `--cascade=orphan` or without.
+    DeleteDeployment {
+        orphans: bool,
+    },
+    CollectGarbage,
+
+    /// Someone else changes an object.
+    Edit(&'static str),
+    Remove(&'static str),
+    Replace(&'static str),
+    MarkToKeep(&'static str),
+    /// Someone creates it with this value if no revision lists it, or changes the one that they made.
+    Stranger(&'static str, u8),
+    Health(&'static str, bool),
+    /// Whether lists of other people's objects are answered.
+    ListsWork(bool),
+
+    /// An agent's caches take in this many events of objects, and these kinds of record.
+    Hear {
+        agent: usize,
+        events: usize,
+        deployment: bool,
+        sets: bool,
+    },
+    /// An agent takes this many steps, and the last meets this fate.
+    Work {
+        agent: usize,
+        steps: usize,
+        hears: News,
+        fate: Fate,
+    },
+    Crash(usize),
+}
