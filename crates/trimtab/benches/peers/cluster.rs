@@ -24,15 +24,22 @@ use crate::workload::Workload;
 const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Tool {
+pub(crate) enum Tool<'a> {
     Floor,
     Kubectl,
     Helm,
     Controller,
     Alone,
+    /// Another build of trimtab.
+    BaselineController(&'a Path),
+    BaselineAlone(&'a Path),
 }
 
-impl Tool {
+impl Tool<'_> {
+    pub(crate) fn is_trimtab(self) -> bool {
+        !matches!(self, Self::Floor | Self::Kubectl | Self::Helm)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Floor => "floor",
@@ -40,6 +47,8 @@ impl Tool {
             Self::Helm => "Helm",
             Self::Controller => "trimtab, controller",
             Self::Alone => "trimtab, no controller",
+            Self::BaselineController(_) => "baseline, controller",
+            Self::BaselineAlone(_) => "baseline, no controller",
         }
     }
 }
@@ -88,8 +97,8 @@ pub(crate) async fn until(
         passed.extend(
             objects
                 .iter()
-                .filter(|it| it.decode().is_ok_and(|it| test(&it)))
-                .map(|it| it.head().name.clone()),
+                .filter(|object| object.decode().is_ok_and(|decoded| test(&decoded)))
+                .map(|object| object.head().name.clone()),
         );
     }
     Ok(())
@@ -129,7 +138,11 @@ impl Cluster {
     }
 
     pub(crate) async fn controller(&self, user: &User) -> Result<Process> {
-        let mut run = std::process::Command::new(TRIMTAB);
+        self.controller_from(TRIMTAB.as_ref(), user).await
+    }
+
+    pub(crate) async fn controller_from(&self, program: &Path, user: &User) -> Result<Process> {
+        let mut run = std::process::Command::new(program);
         run.args([
             "run",
             "--controllers=rollouts",
@@ -145,11 +158,17 @@ impl Cluster {
     }
 
     /// Rolls `workload` out, and returns the seconds from the command's start to its exit.
-    pub(crate) async fn time(&self, tool: Tool, user: &User, workload: Workload) -> Result<f64> {
+    pub(crate) async fn time(
+        &self,
+        tool: Tool<'_>,
+        user: &User,
+        workload: Workload,
+    ) -> Result<f64> {
         let chart = self.plane.folder().join(workload.prefix);
         fs::create_dir_all(chart.join("templates"))?;
         fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: bench, version: 1.0.0}")?;
         fs::write(chart.join("templates/all.yaml"), workload.yaml()?)?;
+        let apply = format!("apply {} -f templates", workload.prefix);
         let (program, args): (PathBuf, _) = match tool {
             Tool::Floor => return floor(user, workload).await,
             Tool::Kubectl => {
@@ -159,8 +178,9 @@ impl Cluster {
                 Program::Helm.locate().await?,
                 "upgrade --install --wait --qps 1000 --burst-limit 2000 bench .".to_owned(),
             ),
-            Tool::Controller | Tool::Alone => {
-                (Path::new(TRIMTAB).into(), format!("apply {} -f templates", workload.prefix))
+            Tool::Controller | Tool::Alone => (TRIMTAB.into(), apply),
+            Tool::BaselineController(program) | Tool::BaselineAlone(program) => {
+                (program.into(), apply)
             }
         };
         let mut command = tokio::process::Command::new(program);

@@ -18,7 +18,7 @@ const STEPS: [&str; 3] = ["Install", "Upgrade 1%", "Apply unchanged"];
 async fn contest(
     title: &str,
     runs: usize,
-    tools: &[Tool],
+    tools: &[Tool<'_>],
     steps: usize,
     workload: Workload,
     delay: Duration,
@@ -29,8 +29,13 @@ async fn contest(
             let cluster = Cluster::start().await?;
             let proxy = Proxy::start(&cluster.user, move |_, _| Fate::Delay(delay)).await?;
             let user = if delay.is_zero() { &cluster.user } else { proxy.user() };
-            let controller =
-                if tool == Tool::Controller { Some(cluster.controller(user).await?) } else { None };
+            let controller = match tool {
+                Tool::Controller => Some(cluster.controller(user).await?),
+                Tool::BaselineController(program) => {
+                    Some(cluster.controller_from(program, user).await?)
+                }
+                _ => None,
+            };
             let mut audit = cluster.plane.audit(user).await?;
             // The floor has no idea of an upgrade.
             let steps = if tool == Tool::Floor { 1 } else { steps };
@@ -48,12 +53,12 @@ async fn contest(
                 );
                 figures.add(name, seconds);
             }
-            if let Some(controller) = &controller {
+            if let (Some(controller), Tool::Controller) = (&controller, tool) {
                 figures.add("peak", memory(controller, "VmHWM")?);
             }
         }
     }
-    let peers: Vec<_> = tools.iter().filter(|it| !it.name().starts_with("trimtab")).collect();
+    let peers: Vec<_> = tools.iter().filter(|tool| !tool.is_trimtab()).collect();
     let ratios = peers.iter().map(|it| {
         if **it == Tool::Floor {
             "Times the floor".to_owned()
@@ -93,13 +98,16 @@ async fn contest(
     Ok(figures)
 }
 
-pub(crate) async fn peers(size: Size, path: &Path) -> Result<()> {
-    let tools = [Tool::Floor, Tool::Kubectl, Tool::Helm, Tool::Controller, Tool::Alone];
+pub(crate) async fn peers(size: Size, path: &Path, baseline: Option<&Path>) -> Result<()> {
+    let mut tools = vec![Tool::Floor, Tool::Kubectl, Tool::Helm, Tool::Controller, Tool::Alone];
+    if let Some(program) = baseline {
+        tools.extend([Tool::BaselineController(program), Tool::BaselineAlone(program)]);
+    }
     let title = format!("{} objects", size.objects);
     let figures =
         contest(&title, size.runs, &tools, 3, Workload::new(size.objects), Duration::ZERO).await?;
     let bars = |step| {
-        tools[1..]
+        tools[1..5]
             .iter()
             .map(|tool| (tool.name(), figures.get(&format!("{step} {}", tool.name())).median()))
             .collect()

@@ -1,6 +1,7 @@
 //! Runs trimtab beside Helm and kubectl on real control planes, prints a table and draws a chart.
 //!
-//! `cargo bench --bench peers -- [--runs N] [--chart FILE] [PART]...`. See `docs/benchmarks.md`.
+//! `cargo bench --bench peers -- [--runs N] [--chart FILE] [--baseline FILE] [PART]...`.
+//! See `docs/benchmarks.md`.
 
 mod chart;
 mod cluster;
@@ -39,6 +40,9 @@ struct Args {
     /// Where the chart goes. A relative path starts at crates/trimtab
     #[arg(long, value_name = "FILE", default_value = CHART)]
     chart: PathBuf,
+    /// Another build of trimtab, which `peers` runs beside this one
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// The parts to run [default: all]
     parts: Vec<Part>,
 }
@@ -56,23 +60,30 @@ struct Size {
 #[tokio::main]
 async fn main() -> Result<()> {
     if std::env::args().any(|it| it == "--bench") {
-        let Args { runs, chart, parts, .. } = Args::parse();
+        let Args { runs, chart, baseline, parts, .. } = Args::parse();
+        let baseline = baseline.map(std::fs::canonicalize).transpose()?;
         let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
-        return measure(parts, Size { runs: runs.get(), objects: 1000 }, &chart).await;
+        return measure(
+            parts,
+            Size { runs: runs.get(), objects: 1000 },
+            &chart,
+            baseline.as_deref(),
+        )
+        .await;
     }
     // Under `cargo test` every size is a small one, and the arguments are filters for tests.
     let filters: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let mut parts = Part::value_variants().to_vec();
     parts.retain(|part| {
-        filters.is_empty() || filters.iter().any(|it| Part::from_str(it, true) == Ok(*part))
+        filters.is_empty() || filters.iter().any(|filter| Part::from_str(filter, true) == Ok(*part))
     });
-    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref()).await
+    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref(), None).await
 }
 
-async fn measure(parts: &[Part], size: Size, chart: &Path) -> Result<()> {
+async fn measure(parts: &[Part], size: Size, chart: &Path, baseline: Option<&Path>) -> Result<()> {
     for part in parts {
         match part {
-            Part::Peers => compare::peers(size, chart).await?,
+            Part::Peers => compare::peers(size, chart, baseline).await?,
             Part::Distant => compare::distant(size).await?,
             Part::Large => compare::large(size).await?,
             Part::Drift => scale::drift(size).await?,
