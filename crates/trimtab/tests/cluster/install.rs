@@ -37,6 +37,29 @@ pub(crate) async fn installed(flags: &str) -> (World, Process) {
     (w, controller)
 }
 
+/// Each series that has been released, with the names of its labels.
+const RELEASED_METRICS: &str = "
+    release_available{release} release_progressed{release} release_pending_steps{release}
+    release_revision{release} rollouts_total{event} drift_repairs_total{kind,manager}
+    rollout_write_errors_total runners_reconciles_total runners_reconcile_errors_total
+    runners_reconcile_duration_seconds_bucket{le} runners_ready{namespace,name}
+    runners_converged{namespace,name} runners_pending_steps{namespace,name}
+    runners_last_plan_timestamp_seconds{namespace,name} runners_last_apply_timestamp_seconds{namespace,name}
+    runners_waiting_jobs{namespace,name} runners_starting{namespace,name} runners_idle{namespace,name}
+    runners_busy{namespace,name} runners_destroyed_total{reason} runners_time_to_pod_seconds_bucket{le}";
+
+async fn assert_released_metrics_are_served(controller: &Process) {
+    let text = controller.http("metrics", "/metrics").await.unwrap().1;
+    // The labels' values are what stands between quotes.
+    let without_values =
+        |line: &str| String::from_iter(line.split('"').step_by(2)).replace('=', "");
+    let served = Vec::from_iter(text.lines().map(without_values));
+    for series in RELEASED_METRICS.split_whitespace() {
+        let start = format!("trimtab_{series} ");
+        assert!(served.iter().any(|line| line.starts_with(&start)), "{start}is not in {text}");
+    }
+}
+
 async fn assert_monitoring_works(w: &World, controller: &Process) {
     let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy");
     let targets = json!([{"job_name": "trimtab", "static_configs": [{"targets": [controller.address("metrics").await.unwrap()]}]}]);
@@ -68,14 +91,14 @@ async fn assert_monitoring_works(w: &World, controller: &Process) {
     let dashboard: Value =
         serde_json::from_slice(&std::fs::read(deploy.join("dashboard.json")).unwrap()).unwrap();
     let rules = ask("rules", "").await.items("data.groups.0.rules").to_vec();
-    let words = rules
-        .iter()
-        .flat_map(|it| it.text("query").split(|it: char| !it.is_ascii_lowercase() && it != '_'));
+    let words = rules.iter().flat_map(|rule| {
+        rule.text("query").split(|letter: char| !letter.is_ascii_lowercase() && letter != '_')
+    });
     let queries: Vec<_> = dashboard
         .items("panels")
         .iter()
-        .map(|it| it.text("targets.0.expr"))
-        .chain(words.filter(|it| it.starts_with("trimtab_")))
+        .map(|panel| panel.text("targets.0.expr"))
+        .chain(words.filter(|word| word.starts_with("trimtab_")))
         .collect();
     assert!(queries.len() > 15);
     for query in queries {
@@ -86,6 +109,7 @@ async fn assert_monitoring_works(w: &World, controller: &Process) {
         ask("rules", "").await.items("data.groups.0.rules").iter().all(|it| it["health"] == "ok")
     })
     .await;
+    assert_released_metrics_are_served(controller).await;
 }
 
 #[tokio::test]

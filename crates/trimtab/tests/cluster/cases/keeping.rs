@@ -52,6 +52,9 @@ async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_pat
         let mut deleted = managed_writes(&mut audit).await;
         deleted.retain(|it| it.starts_with("Delete") && it != "Delete configmaps/a");
         assert_eq!(deleted, ["Delete configmaps/unmarked"], "{path}");
+        if path == "upgrade" {
+            w.event("ObjectKept", "is marked to be kept").await;
+        }
     }
 }
 
@@ -77,9 +80,9 @@ async fn c45_a_live_mark_keeps_an_object_from_being_replaced_or_cleaned_up() {
 async fn c47_argo_cds_hooks_run_in_their_order_in_each_revision() {
     let w = World::new().await;
     let release = |value| {
-        let hooks = ["PostSync", "Sync", "PreSync", "PostDelete", "SyncFail", "Skip"].map(|it| {
-            job(&it.to_lowercase(), "v1")
-                .annotated("argocd.argoproj.io/hook", it)
+        let hooks = ["PostSync", "Sync", "PreSync", "PostDelete", "SyncFail", "Skip"].map(|hook| {
+            job(&hook.to_lowercase(), "v1")
+                .annotated("argocd.argoproj.io/hook", hook)
                 .annotated("argocd.argoproj.io/hook-delete-policy", "HookSucceeded")
         });
         [&hooks[..], &[config("a", value)]].concat()
