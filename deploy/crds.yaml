@@ -100,7 +100,7 @@ spec:
                     properties:
                       collisionProtection:
                         description: >-
-                          What to do with an object that exists and is not the group's. The default is
+                          What to do with an object that exists and is not the release's. The default is
                           Prevent.
                         enum:
                         - Prevent
@@ -678,7 +678,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An immutable, numbered revision of a group of objects, rolled out phase by
+          An immutable, numbered revision of a release's objects, rolled out phase by
           phase.
         properties:
           spec:
@@ -686,7 +686,7 @@ spec:
             properties:
               collisionProtection:
                 description: >-
-                  What to do with an object that exists and is not the group's. The default is
+                  What to do with an object that exists and is not the release's. The default is
                   Prevent.
                 enum:
                 - Prevent
@@ -703,7 +703,7 @@ spec:
                 type: string
               group:
                 description: >-
-                  The group whose revision this is. Left out, the set is a group of its own,
+                  The release whose revision this is. Left out, the set is a release of its own,
                   under its name.
                 maxLength: 52
                 nullable: true
@@ -1080,7 +1080,7 @@ spec:
                 nullable: true
                 type: array
               revision:
-                description: The revision's number in its group. Gaps are fine.
+                description: The revision's number in its release. Gaps are fine.
                 format: int64
                 maximum: 9999999999.0
                 minimum: 1.0
@@ -1420,8 +1420,8 @@ spec:
                 type: array
               taken:
                 description: >-
-                  The objects that another group took from this revision, which lets them go for
-                  good.
+                  The objects that another release took from this revision, which lets them go
+                  for good.
                 items:
                   type: string
                 type: array

@@ -93,8 +93,8 @@ mod tests {
         let notes = [("hello".to_owned(), "world".to_owned())].into();
         let notebook = Notebook::new("mine", NotebookSpec { mode: Mode::Enforce, notes });
         notebooks.create(&Default::default(), &notebook).await?;
-        let converged = await_condition(notebooks, "mine", |it: Option<&Notebook>| {
-            it.and_then(|it| it.status.as_ref()?.pending_count) == Some(0)
+        let converged = await_condition(notebooks, "mine", |notebook: Option<&Notebook>| {
+            notebook.and_then(|notebook| notebook.status.as_ref()?.pending_count) == Some(0)
         });
         tokio::select! {
             () = operator.run(manager::Context::new(client, "test")) => {}

@@ -180,7 +180,7 @@ impl Tracker {
     async fn affected(&self, event: Event) -> Vec<Name> {
         match event {
             Event::Changed(secret) => self.outdated(&Name::of(&secret), |read| {
-                read.is_none_or(|it| it.is_before(&secret.head().resource_version))
+                read.is_none_or(|version| version.is_before(&secret.head().resource_version))
             }),
             Event::Removed(secret) => self.outdated(&Name::of(&secret), |_| true),
             // The watch has no events from before this.

@@ -60,7 +60,7 @@ impl Catalog {
                         resource
                             .subresources
                             .iter()
-                            .any(|it| it.subresource.as_deref() == Some(name))
+                            .any(|served| served.subresource.as_deref() == Some(name))
                     };
                     let kind = GroupKind::new(&name, &kind);
                     let served = catalog.kinds.entry(kind.clone()).or_insert(Served {

@@ -93,8 +93,9 @@ impl Misfit {
     pub fn new(kind: &GroupKind, resource: &Value, narrowing: &Narrowing<'_>) -> Option<Self> {
         let managers = Managers::of(resource);
         let field = |path: Vec<String>| {
-            let start =
-                FieldPath::of_names(path.iter().map(String::as_str).take_while(|it| *it != "*"));
+            let start = FieldPath::of_names(
+                path.iter().map(String::as_str).take_while(|name| *name != "*"),
+            );
             let is_ours = managers.we_cover(&start) && managers.owner(&start).is_none();
             LostField { path, is_ours }
         };

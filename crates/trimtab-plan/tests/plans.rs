@@ -283,15 +283,15 @@ proptest! {
     ) {
         // Edges lead only to a lower rank, so there is no cycle.
         let needs = |step: usize| -> Vec<usize> {
-            edges.iter().filter(|&&(a, b)| a == step && ranks[b] < ranks[a]).map(|it| it.1).collect()
+            edges.iter().filter(|&&(a, b)| a == step && ranks[b] < ranks[a]).map(|edge| edge.1).collect()
         };
         let log = Log::default();
-        let step = |n: usize| needs(n).iter().fold(log.ok(&n.to_string()), |op, it| op.after(it.to_string()));
+        let step = |n: usize| needs(n).iter().fold(log.ok(&n.to_string()), |op, need| op.after(need.to_string()));
         let _report = apply(&Gate::open(), (0..12).map(step)).unwrap();
 
         let mut expected = Vec::new();
         while let Some(next) =
-            (0..12).find(|&n| !expected.contains(&n) && needs(n).iter().all(|it| expected.contains(it)))
+            (0..12).find(|&n| !expected.contains(&n) && needs(n).iter().all(|need| expected.contains(need)))
         {
             expected.push(next);
         }

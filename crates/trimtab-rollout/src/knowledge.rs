@@ -135,7 +135,7 @@ pub(crate) struct Live {
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
-    pub(crate) contents: HashMap<Key, Inspection<Vec<Contained>>>,
+    pub(crate) contained: HashMap<Key, Inspection<Vec<Contained>>>,
     /// What writing the manifest of this digest would destroy.
     pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
     /// By their workload.
@@ -153,13 +153,13 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 
 impl Live {
     pub(crate) fn new(release: Arc<str>, random: fastrand::Rng) -> Self {
-        let (slots, unreadable, contents, impacts, pods, denials) = Default::default();
+        let (slots, unreadable, contained, impacts, pods, denials) = Default::default();
         Self {
             release,
             installation: None,
             slots,
             unreadable,
-            contents,
+            contained,
             impacts,
             pods,
             denials,
@@ -340,7 +340,9 @@ impl Live {
                 .take()
                 .filter(|it| it.digest == digest && now < after(it.not_before, SOON));
             memory.repeats = repair.map(|cause| {
-                let count = earlier.filter(|it| it.cause == cause).map_or(1, |it| it.count + 1);
+                let count = earlier
+                    .filter(|repeats| repeats.cause == cause)
+                    .map_or(1, |repeats| repeats.count + 1);
                 let delay = count
                     .checked_sub(FREE_REPAIRS)
                     .map_or(Duration::ZERO, |over| REPEATED_REPAIR.after_with(over + 1, random));
@@ -390,23 +392,25 @@ impl Live {
 
     /// Time passes, so no step may run on what has been listed until it has been listed again.
     pub(crate) fn age_lists(&mut self) {
-        let contents = self.contents.values_mut().map(|it| &mut it.is_fresh);
-        contents
-            .chain(self.impacts.values_mut().map(|it| &mut it.is_fresh))
-            .for_each(|it| *it = false);
+        let contained = self.contained.values_mut().map(|it| &mut it.is_fresh);
+        contained
+            .chain(self.impacts.values_mut().map(|impact| &mut impact.is_fresh))
+            .for_each(|is_fresh| *is_fresh = false);
     }
 
     /// The release's revisions or its command have changed, so everything gets another try.
     /// `installation` is the uid of its deployment.
     pub(crate) fn begin_attempt(&mut self, installation: Option<&str>) {
-        // A release that is deleted and installed again has revisions of the same names. If the watch
-        // lags, the objects that are gone would pass for those of the new revision.
+        // Everything is read again for a new installation, because of this race:
+        // 1. The release is deleted and installed again, so its revisions have the same names.
+        // 2. This driver sees the new records before it sees the old objects go.
+        // 3. Those objects would pass for the new revision's.
         if let Some(new) = installation
             && self.installation.replace(new.to_owned()).is_some_and(|old| old != new)
         {
             self.outdate_if(|_, _| true);
         }
-        self.contents.clear();
+        self.contained.clear();
         self.impacts.clear();
         self.pods.clear();
         self.touched = None;
@@ -432,7 +436,7 @@ impl Live {
     ) {
         let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
         self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
-        self.contents.retain(|key, _| is_listed(key));
+        self.contained.retain(|key, _| is_listed(key));
         self.impacts.retain(|(key, _), _| is_listed(key));
         self.pods.retain(|key, _| is_listed(key));
     }

@@ -54,7 +54,7 @@ pub(crate) struct Pod {
     pub(crate) template: String,
     pub(crate) is_protected: bool,
     /// Why it does not run.
-    pub(crate) trouble: Option<String>,
+    pub(crate) problem: Option<String>,
 }
 
 impl Pod {
@@ -70,19 +70,21 @@ impl Pod {
             // Another container of the template may outlive the runner, or start before it.
             _ if state.terminated.is_some() => Phase::Ended,
             Some("Running") if state.waiting.is_none() => Phase::Running(
-                state.running.and_then(|it| it.started_at).map_or(created, |it| it.0),
+                state.running.and_then(|running| running.started_at).map_or(created, |time| time.0),
             ),
             _ => Phase::Starting,
         };
         Self {
             phase,
             created,
-            runner_id: annotation(RUNNER_ID).and_then(|it| it.parse().ok()),
+            runner_id: annotation(RUNNER_ID).and_then(|id| id.parse().ok()),
             handle: annotation(HANDLE).cloned(),
-            generation: annotation(GENERATION).and_then(|it| it.parse().ok()).unwrap_or_default(),
+            generation: annotation(GENERATION)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or_default(),
             template: annotation(TEMPLATE).cloned().unwrap_or_default(),
             is_protected: annotation(SAFE_TO_EVICT).is_some(),
-            trouble: trouble(&status),
+            problem: problem(&status),
         }
     }
 
@@ -91,7 +93,7 @@ impl Pod {
     }
 }
 
-fn trouble(status: &core::PodStatus) -> Option<String> {
+fn problem(status: &core::PodStatus) -> Option<String> {
     let explain = |reason: &Option<String>, message: &Option<String>| {
         trimtab_kit::conditions::shorten(
             &Vec::from_iter(reason.iter().chain(message).cloned()).join(": "),
@@ -302,10 +304,10 @@ fn merge(base: &mut Value, over: Value) {
             *base = map.into();
         }
         (Value::Array(base), Value::Array(over))
-            if !over.is_empty() && over.iter().all(|it| id(it).is_some()) =>
+            if !over.is_empty() && over.iter().all(|item| id(item).is_some()) =>
         {
             for item in over {
-                match base.iter_mut().find(|it| id(it) == id(&item)) {
+                match base.iter_mut().find(|known| id(known) == id(&item)) {
                     Some(same) => merge(same, item),
                     None => base.push(item),
                 }

@@ -60,7 +60,7 @@ async fn receive(
     };
     timeout(DEADLINE, handle)
         .await
-        .map_or(StatusCode::SERVICE_UNAVAILABLE, |it| it.unwrap_or_else(|refusal| refusal))
+        .map_or(StatusCode::SERVICE_UNAVAILABLE, |answer| answer.unwrap_or_else(|refusal| refusal))
 }
 
 async fn verify(

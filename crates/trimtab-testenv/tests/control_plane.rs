@@ -86,7 +86,7 @@ async fn requests_are_counted_by_user_and_real_controllers_follow_the_simulated_
         jobs.create(&Default::default(), &serde_json::from_value(job).unwrap()).await.unwrap();
         let ended = await_condition(jobs.clone(), &name, |job: Option<&Job>| {
             let conditions = job.and_then(|job| job.status.as_ref()?.conditions.as_ref());
-            conditions.into_iter().flatten().any(|it| it.type_ == condition)
+            conditions.into_iter().flatten().any(|found| found.type_ == condition)
         });
         tokio::time::timeout(Duration::from_secs(120), ended).await.unwrap().unwrap();
     }

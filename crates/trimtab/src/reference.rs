@@ -26,18 +26,18 @@ fn cell(text: impl ToString) -> String {
 }
 
 fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
-    let row = |it: &clap::Arg| {
-        let short = it.get_short().map(|it| format!("-{it}, ")).unwrap_or_default();
-        let takes_values = it.get_action().takes_values();
-        let default = it
+    let row = |argument: &clap::Arg| {
+        let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
+        let takes_values = argument.get_action().takes_values();
+        let default = argument
             .get_default_values()
             .first()
             .filter(|_| takes_values)
             .map(|it| format!("`{}`", it.display()));
         format!(
-            "| `{short}{it}` | {} | {} |\n",
+            "| `{short}{argument}` | {} | {} |\n",
             default.unwrap_or_default(),
-            cell(it.get_help().unwrap())
+            cell(argument.get_help().unwrap())
         )
     };
     format!(
@@ -47,14 +47,14 @@ fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
 }
 
 fn commands(parent: &clap::Command, path: &str) -> String {
-    let section = |it: &clap::Command| {
-        let path = format!("{path} {}", it.get_name());
-        match it.has_subcommands() {
-            true => commands(it, &path),
+    let section = |subcommand: &clap::Command| {
+        let path = format!("{path} {}", subcommand.get_name());
+        match subcommand.has_subcommands() {
+            true => commands(subcommand, &path),
             false => format!(
                 "\n## {path}\n\n{}.\n\n{}",
-                it.get_about().unwrap(),
-                arguments(it.get_arguments().filter(|it| !it.is_global_set()))
+                subcommand.get_about().unwrap(),
+                arguments(subcommand.get_arguments().filter(|it| !it.is_global_set()))
             ),
         }
     };
@@ -87,8 +87,8 @@ fn fields(schema: &Value, path: &str) -> String {
             .map(|it| Vec::from_iter(it.iter().filter_map(Value::as_str)).join(", "));
         let default = field
             .get("default")
-            .filter(|it| !it.is_object())
-            .map(|it| format!(" Default: `{it}`."))
+            .filter(|default| !default.is_object())
+            .map(|default| format!(" Default: `{default}`."))
             .unwrap_or_default();
         // These are Kubernetes' own, or are listed once already.
         let is_known = ["conditions", "label"].contains(&&**name)

@@ -44,8 +44,8 @@ impl<'a> MetadataPatch<'a> {
     pub fn finalizer(mut self, finalizer: &str, present: bool) -> Self {
         let current = self.finalizers.as_ref().or(self.old.finalizers.as_ref());
         let mut finalizers = current.cloned().unwrap_or_default();
-        if finalizers.iter().any(|it| it == finalizer) != present {
-            finalizers.retain(|it| it != finalizer);
+        if finalizers.iter().any(|name| name == finalizer) != present {
+            finalizers.retain(|name| name != finalizer);
             finalizers.extend(present.then(|| finalizer.to_owned()));
             self.finalizers = Some(finalizers);
         }

@@ -141,7 +141,7 @@ impl Query {
         client: Client,
         listed: Option<ResourceVersion>,
     ) -> impl Stream<Item = Event> + Send + 'static {
-        let watcher = Watcher { query: self, client, setbacks: 0 };
+        let watcher = Watcher { query: self, client, failures: 0 };
         stream::unfold(
             (watcher, listed.map_or(State::Unlisted, State::Closed)),
             |(mut watcher, mut state)| async move {
@@ -167,7 +167,7 @@ struct Watcher {
     query: Query,
     client: Client,
     /// Failures and short-lived watches since the last one that worked.
-    setbacks: u32,
+    failures: u32,
 }
 
 #[derive(Deserialize)]
@@ -188,8 +188,8 @@ enum LineType {
 
 impl Watcher {
     async fn step(&mut self, state: State) -> (Option<Event>, State) {
-        if self.setbacks > 0 && !matches!(state, State::Open(..)) {
-            sleep(RETRY.after(self.setbacks)).await;
+        if self.failures > 0 && !matches!(state, State::Open(..)) {
+            sleep(RETRY.after(self.failures)).await;
         }
         let next = match state {
             State::Unlisted => (self.query.list(&self.client).await).map(|(objects, version)| {
@@ -201,7 +201,7 @@ impl Watcher {
             State::Open(version, lines) => self.read(version, lines).await,
         };
         next.unwrap_or_else(|error| {
-            self.setbacks += 1;
+            self.failures += 1;
             // 410 says only that the version is too old to go on from.
             ((error.code() != Some(410)).then_some(Event::Failed(error)), State::Unlisted)
         })
@@ -236,10 +236,10 @@ impl Watcher {
         let line = lines.next().await.map(serde_json::from_slice::<Line>);
         let lasted = lines.opened.elapsed() > Duration::from_secs(1);
         if lasted {
-            self.setbacks = 0;
+            self.failures = 0;
         }
         let Some(line) = line else {
-            self.setbacks += u32::from(!lasted);
+            self.failures += u32::from(!lasted);
             return Ok((None, State::Closed(version)));
         };
         let Line { r#type, object } = line.map_err(|_| Error::Undecodable("watch event"))?;

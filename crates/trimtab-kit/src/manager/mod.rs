@@ -194,8 +194,9 @@ impl Manager {
         if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
             return Err(Error::UnknownController(unknown.clone(), known.join(", ")));
         }
-        let chosen =
-            |it: &&Arc<dyn Controller>| names.is_empty() || names.iter().any(|n| n == it.name());
+        let chosen = |controller: &&Arc<dyn Controller>| {
+            names.is_empty() || names.iter().any(|n| n == controller.name())
+        };
         Ok(self.controllers.iter().filter(chosen).cloned().collect())
     }
 }

@@ -92,7 +92,7 @@ impl Context {
         self.0
             .record
             .patch(basis, |patch| {
-                annotations.iter().fold(patch, |it, (key, value)| it.annotation(key, *value))
+                annotations.iter().fold(patch, |patch, (key, value)| patch.annotation(key, *value))
             })
             .await
     }

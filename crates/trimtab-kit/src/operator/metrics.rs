@@ -78,7 +78,7 @@ impl Metrics {
     pub(super) fn observe(&self, name: &Name, status: &Status, was_planned: bool) {
         let is = |type_| {
             conditions::find(&status.conditions, type_)
-                .is_some_and(|it| it.status == Truth::True.as_str())
+                .is_some_and(|condition| condition.status == Truth::True.as_str())
         };
         let planned = if was_planned {
             Some(Timestamp::now())
@@ -89,8 +89,8 @@ impl Metrics {
             Some(is(Ready::TYPE).into()),
             Some(is(Converged::TYPE).into()),
             status.pending_count.map(i64::from),
-            planned.map(|it| it.as_second()),
-            status.last_applied_time.as_ref().map(|it| it.0.as_second()),
+            planned.map(|time| time.as_second()),
+            status.last_applied_time.as_ref().map(|time| time.0.as_second()),
         ];
         for (gauge, value) in self.gauges.iter().zip(values) {
             match value {

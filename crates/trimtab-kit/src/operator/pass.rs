@@ -100,7 +100,7 @@ impl Steps {
 }
 
 /// What is left of a plan after an apply.
-struct Rest {
+struct Unfinished {
     warnings: Vec<String>,
     holds: Vec<Hold>,
 }
@@ -165,13 +165,16 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         }
         let has_traces = has_finalizer || self.stored.observed_generation > Some(0);
         let version = self.shared.version;
-        let stamps = provenance::due(
+        let version_keys = provenance::due(
             metadata,
             if has_traces { Traces::Some } else { Traces::None },
             version,
         );
-        cx.annotate(Basis::Intent, &Vec::from_iter(stamps.iter().map(|key| (*key, Some(version)))))
-            .await?;
+        cx.annotate(
+            Basis::Intent,
+            &Vec::from_iter(version_keys.iter().map(|key| (*key, Some(version)))),
+        )
+        .await?;
 
         let permit =
             self.start.mode().and_then(|mode| Permit::new(metadata, mode, Timestamp::now()));
@@ -215,7 +218,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let status = Status { owned: self.owned.iter().cloned().collect(), ..self.stored.clone() };
         cx.0.record.store(Basis::Intent, &status, &Map::new()).await?;
 
-        let Rest { warnings, .. } = self.apply(plan, &gate, Ready::ApplyFailed).await?;
+        let Unfinished { warnings, .. } = self.apply(plan, &gate, Ready::ApplyFailed).await?;
         let unpruned = self.prune(resource, connection, permit, &keys).await?;
         let mut pending = if steps.is_runnable {
             let plan = attempt(Ready::PlanFailed, reconciler.plan(resource, connection, cx)).await;
@@ -253,7 +256,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         };
         let mut pending = show(&plan, &gate, Ready::RevokePlanFailed)?;
         let ran = self.applied.lines.len();
-        let Rest { warnings, holds } = self.apply(plan, &gate, Ready::RevokeFailed).await?;
+        let Unfinished { warnings, holds } = self.apply(plan, &gate, Ready::RevokeFailed).await?;
         pending.lines.retain(|line| !self.applied.lines[ran..].contains(line));
         if !holds.iter().any(|hold| matches!(hold, Hold::Waiting(_) | Hold::Paused)) {
             pending = self.prune(resource, connection, permit, &BTreeSet::new()).await?;
@@ -290,10 +293,10 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                     .await?;
                     let steps = show(&plan, &gate, Ready::PruneFailed)?;
                     match self.apply(plan, &gate, Ready::PruneFailed).await? {
-                        Rest { warnings, .. } if !warnings.is_empty() => {
+                        Unfinished { warnings, .. } if !warnings.is_empty() => {
                             Err(failed(Ready::PruneFailed, warnings.join("; ")))
                         }
-                        Rest { holds, .. } => Ok((!holds.is_empty()).then_some(steps)),
+                        Unfinished { holds, .. } => Ok((!holds.is_empty()).then_some(steps)),
                     }
                 };
                 match pruning.await {
@@ -316,7 +319,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         failure.map_or(Ok(pending), Err)
     }
 
-    async fn apply(&mut self, plan: Plan, gate: &Gate, reason: Ready) -> Result<Rest, Stop> {
+    async fn apply(&mut self, plan: Plan, gate: &Gate, reason: Ready) -> Result<Unfinished, Stop> {
         let hash = plan.hash().to_string();
         let report = attempt(reason, async { Ok(plan.apply(gate, &()).await?) }).await?;
         let lines = report.applied().map(Step::describe).collect();
@@ -324,7 +327,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         if let Some((step, error)) = report.failure() {
             return Err(failed(reason, format!("{}: {}", step.describe(), explain(&**error))));
         }
-        Ok(Rest {
+        Ok(Unfinished {
             warnings: report.warnings(|error| explain(&**error)),
             holds: report.held().map(|(_, hold)| hold.clone()).collect(),
         })
@@ -375,8 +378,8 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         cx.0.record.store(Basis::Fact, &status, &extra).await?;
 
         // A failure that repeats itself is one event.
-        let message = |it: &Status| {
-            conditions::find(&it.conditions, Ready::TYPE).map(|it| it.message.clone())
+        let message = |status: &Status| {
+            conditions::find(&status.conditions, Ready::TYPE).map(|ready| ready.message.clone())
         };
         let news = message(&status).filter(|new| Some(new) != message(old).as_ref());
         match (&outcome, news) {

@@ -25,7 +25,7 @@ fn read<T: FromStr<Err: std::fmt::Display> + Default>(
     let value = metadata.annotations.as_ref().and_then(|annotations| annotations.get(key));
     value.map_or_else(
         || Ok(T::default()),
-        |it| it.parse().map_err(|error| format!("{key}: {error}")),
+        |text| text.parse().map_err(|error| format!("{key}: {error}")),
     )
 }
 

@@ -13,7 +13,7 @@ struct Entry {
     object: RawObject,
     signature: Signature,
     due: Option<Instant>,
-    setbacks: u32,
+    retries: u32,
 }
 
 #[derive(Default)]
@@ -47,10 +47,10 @@ impl Queue {
             return false;
         }
         let is_news = old.is_none_or(|old| old.signature != signature);
-        let (due, setbacks) = old.map_or((None, 0), |it| (it.due, it.setbacks));
-        self.entries.insert(name.clone(), Entry { object, signature, due, setbacks });
+        let (due, retries) = old.map_or((None, 0), |it| (it.due, it.retries));
+        self.entries.insert(name.clone(), Entry { object, signature, due, retries });
         if is_news && !self.running.contains_key(&name) {
-            self.entries.entry(name.clone()).and_modify(|entry| entry.setbacks = 0);
+            self.entries.entry(name.clone()).and_modify(|entry| entry.retries = 0);
             self.schedule(&name, now);
         }
         is_news
@@ -71,7 +71,7 @@ impl Queue {
 
     fn schedule(&mut self, name: &Name, time: Instant) {
         if let Some(entry) =
-            self.entries.get_mut(name).filter(|it| it.due.is_none_or(|due| time < due))
+            self.entries.get_mut(name).filter(|entry| entry.due.is_none_or(|due| time < due))
         {
             if let Some(old) = entry.due.replace(time) {
                 self.due.remove(&(old, name.clone()));
@@ -91,10 +91,10 @@ impl Queue {
     }
 
     /// How many reconciles in a row have left work undone, once this one is counted.
-    pub(super) fn count(&mut self, name: &Name, is_setback: bool) -> u32 {
+    pub(super) fn count(&mut self, name: &Name, needs_retry: bool) -> u32 {
         let Some(entry) = self.entries.get_mut(name) else { return 0 };
-        entry.setbacks = if is_setback { entry.setbacks.saturating_add(1) } else { 0 };
-        entry.setbacks
+        entry.retries = if needs_retry { entry.retries.saturating_add(1) } else { 0 };
+        entry.retries
     }
 
     /// Ends a reconcile that acted on `reconciled`. Returns whether the resource still exists.

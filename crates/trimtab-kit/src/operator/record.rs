@@ -143,13 +143,14 @@ impl Record {
     ) -> Result<(), Unwritten> {
         let fields =
             |status: &Status| serde_json::json!(status).as_object().cloned().unwrap_or_default();
-        let call = |it: &Outline| {
-            let mut new = it.status.clone();
-            let old = fields(&it.status());
+        let call = |outline: &Outline| {
+            let mut new = outline.status.clone();
+            let old = fields(&outline.status());
             new.retain(|key, _| !old.contains_key(key));
             new.extend(extra.clone().into_iter().chain(fields(status)));
             new.retain(|_, value| !value.is_null());
-            (new != it.status).then(|| api::write_status(&self.collection, &it.metadata, &new))
+            (new != outline.status)
+                .then(|| api::write_status(&self.collection, &outline.metadata, &new))
         };
         self.write(basis, call).await
     }

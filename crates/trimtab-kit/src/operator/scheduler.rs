@@ -169,16 +169,16 @@ impl<R: Reconciler> Scheduler<R> {
         if self.queue.has(&state.object) {
             self.put(state.object.clone());
         }
-        let setbacks = self.queue.count(name, verdict != Verdict::Settled);
+        let retries = self.queue.count(name, verdict != Verdict::Settled);
         let delays = [
-            Some(if setbacks > 0 {
-                RETRY.after(setbacks)
+            Some(if retries > 0 {
+                RETRY.after(retries)
             } else {
                 jitter(self.drift_interval.min(LONGEST), fastrand::f64())
             }),
             wishes.again_in.filter(|_| verdict != Verdict::Failed),
             wishes.at_latest_in,
-            (state.is_superseded && setbacks <= 1).then_some(Duration::ZERO),
+            (state.is_superseded && retries <= 1).then_some(Duration::ZERO),
         ];
         let next = now + delays.into_iter().flatten().min().unwrap_or(LONGEST);
         if !self.queue.finish(name, state.outline.signature(), next, now) {

@@ -173,7 +173,7 @@ impl Status {
         clean: impl Fn(&str) -> String,
     ) -> Self {
         let some = |lines: &[String]| {
-            lines.iter().take(LINES).map(|it| shorten(&clean(it), LINE_BYTES)).collect()
+            lines.iter().take(LINES).map(|line| shorten(&clean(line), LINE_BYTES)).collect()
         };
         let mut new = Self {
             observed_generation: generation,

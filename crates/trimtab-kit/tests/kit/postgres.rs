@@ -48,7 +48,7 @@ async fn roles_and_grants_follow_the_spec() {
     let logs_in =
         async |password| connect(config.clone().user(ROLE).password(password)).await.is_ok();
     let has_applied = async |step: &str| {
-        site.until("a", |it| it["status"]["applied"].to_string().contains(step)).await
+        site.until("a", |access| access["status"]["applied"].to_string().contains(step)).await
     };
     let revoke = format!(
         r#"REVOKE ALL ON "Odd ""one""" FROM {}"#,

@@ -189,7 +189,9 @@ async fn provenance_records_the_first_version_and_the_latest() {
     site.converged("last").await;
     let requests = audit.take().await.unwrap();
     assert_eq!(
-        Vec::from_iter(requests.iter().filter(|it| it.is_write()).map(|it| &*it.name)),
+        Vec::from_iter(
+            requests.iter().filter(|request| request.is_write()).map(|write| &*write.name)
+        ),
         ["last", "last"]
     );
 }
@@ -200,8 +202,9 @@ async fn a_secret_is_followed_and_never_shown() {
     let other = Site::new::<Thing>().await;
     let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
-    let says =
-        async |text: &str| site.until("t", |it| it["status"].to_string().contains(text)).await;
+    let says = async |text: &str| {
+        site.until("t", |thing| thing["status"].to_string().contains(text)).await
+    };
     other.put_secret("login", json!({"key": "right"})).await;
     site.put("t", json!({}), json!({"secret": {"name": "login", "key": "key"}})).await;
     says("login does not exist").await;

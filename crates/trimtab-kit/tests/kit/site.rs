@@ -118,11 +118,12 @@ impl Site {
 
     /// Waits for the reasons of Ready and Converged, at the current generation.
     pub(crate) async fn reaches(&self, name: &str, ready: &str, converged: &str) -> Value {
-        self.until(name, |it| {
-            let conditions = [&it["status"]["conditions"][0], &it["status"]["conditions"][1]];
-            let is_current = conditions
-                .iter()
-                .all(|condition| condition["observedGeneration"] == it["metadata"]["generation"]);
+        self.until(name, |resource| {
+            let conditions =
+                [&resource["status"]["conditions"][0], &resource["status"]["conditions"][1]];
+            let is_current = conditions.iter().all(|condition| {
+                condition["observedGeneration"] == resource["metadata"]["generation"]
+            });
             is_current
                 && conditions.map(|it| it["reason"].as_str()) == [Some(ready), Some(converged)]
         })

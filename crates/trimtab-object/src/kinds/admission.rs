@@ -20,8 +20,9 @@ const INJECTORS: [&str; 4] = [
 /// A placeholder keeps a CRD from being established, and each apply would undo the injection.
 pub(super) fn drop_placeholders(object: &mut Value, patterns: &[&str], notes: &mut Vec<Note>) {
     for pattern in patterns {
-        let injected =
-            INJECTORS.iter().any(|key| object.annotation(key).is_some_and(|it| it != "false"));
+        let injected = INJECTORS
+            .iter()
+            .any(|key| object.annotation(key).is_some_and(|value| value != "false"));
         json::each_field(object, pattern, &mut |map, key| {
             let text: String = map[key].as_str().unwrap_or_default().split_whitespace().collect();
             let bundle = STANDARD.decode(text).unwrap_or_default();

@@ -49,9 +49,9 @@ pub fn narrowings<'a>(live: &'a Value, new: &'a Value) -> Vec<Narrowing<'a>> {
     let stored_as = with_flag(new, "storage").next().filter(|_| !is_converted);
     let readable = readable_version(live).or(with_flag(live, "storage").next());
     let narrowing = |old: &'a Value| {
-        let is_readable = readable.is_some_and(|it| it["name"] == old["name"]);
-        let same = new.items("spec.versions").iter().find(|it| it["name"] == old["name"]);
-        let same = same.filter(|it| it["served"] == true || it["storage"] == true);
+        let is_readable = readable.is_some_and(|version| version["name"] == old["name"]);
+        let same = new.items("spec.versions").iter().find(|version| version["name"] == old["name"]);
+        let same = same.filter(|version| version["served"] == true || version["storage"] == true);
         let service = match same {
             _ if old["served"] != true => Service::SameVersion,
             Some(version) if version["served"] == true => Service::SameVersion,

@@ -21,7 +21,7 @@ pub(super) const ALLOCATED_OR_DEFAULTED: &[&str] = &[
 pub(super) fn stays_headless(live: &Value, manifest: &Value) -> Option<&'static str> {
     let headless = |service: &Value| {
         service.text("spec.clusterIP") == "None"
-            || service.items("spec.clusterIPs").iter().any(|it| it == "None")
+            || service.items("spec.clusterIPs").iter().any(|address| address == "None")
     };
     // An ExternalName has no address at all, and the server clears the field by itself.
     let wants_address = !headless(manifest) && manifest.text("spec.type") != "ExternalName";

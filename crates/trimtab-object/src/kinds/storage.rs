@@ -41,7 +41,8 @@ pub(super) fn grown<'a>(path: &str, live: &'a Value, manifest: &Value) -> Option
 fn bytes(quantity: &Value) -> Option<f64> {
     let Some(text) = quantity.as_str() else { return quantity.as_f64() };
     let with_prefix = |(power, prefix): (i32, &str)| {
-        let binary = text.strip_suffix('i').and_then(|it| it.strip_suffix(&prefix.to_uppercase()));
+        let binary =
+            text.strip_suffix('i').and_then(|rest| rest.strip_suffix(&prefix.to_uppercase()));
         let (number, base) =
             binary.zip(Some(1024_f64)).or(text.strip_suffix(prefix).zip(Some(1000.0)))?;
         Some(number.parse::<f64>().ok()? * base.powi(power))

@@ -62,7 +62,9 @@ pub(super) fn deployment(it: &Value) -> Readiness {
         // The controller acknowledges a new generation before it revises this condition. So for a
         // moment after a rollback, the failure of the template before it looks current.
         let reported: Option<Timestamp> = progressing.text("lastUpdateTime").parse().ok();
-        return match last_written(it).filter(|written| reported.is_some_and(|it| it <= *written)) {
+        return match last_written(it)
+            .filter(|written| reported.is_some_and(|time| time <= *written))
+        {
             Some(written) => Readiness::FailedEarlier(written, explain(progressing)),
             None => Readiness::Failed(explain(progressing)),
         };

@@ -128,9 +128,9 @@ impl ItemKey {
     fn matches(&self, item: &Value, exact: bool) -> bool {
         match self {
             Self::Whole(value) => item == value,
-            Self::Fields(fields) => {
-                fields.iter().all(|(name, value)| item.get(name).map_or(!exact, |it| it == value))
-            }
+            Self::Fields(fields) => fields
+                .iter()
+                .all(|(name, value)| item.get(name).map_or(!exact, |found| found == value)),
         }
     }
 }

@@ -120,9 +120,12 @@ impl Managers {
         added(&edited, &wanted, &mut FieldPath::default(), &mut edits);
         let ignored = manifest.controls.ignored.iter().filter_map(|it| self.locate(it, &wanted));
         let ignored: Vec<_> = ignored.collect();
-        edits.retain(|edit| !ignored.iter().any(|it| edit.starts_with(it) || it.starts_with(edit)));
-        edits
-            .retain(|edit| !self.others().any(|it| !by_hand(&it) && it.fields.get(edit).is_some()));
+        edits.retain(|edit| {
+            !ignored.iter().any(|path| edit.starts_with(path) || path.starts_with(edit))
+        });
+        edits.retain(|edit| {
+            !self.others().any(|entry| !by_hand(&entry) && entry.fields.get(edit).is_some())
+        });
         edits
     }
 
@@ -179,7 +182,7 @@ fn added(edited: &FieldSet, wanted: &Value, path: &mut FieldPath, found: &mut Ve
             Some(wanted) => added(edited, wanted, path, found),
             // Others may have keys in the same map, so only the leaves are the edit.
             None if key.starts_with("f:")
-                && edited.children().any(|(it, _)| it.starts_with("f:"))
+                && edited.children().any(|(key, _)| key.starts_with("f:"))
                 && is_shared_map(key) =>
             {
                 added(edited, &Value::Null, path, found);

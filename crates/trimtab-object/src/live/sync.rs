@@ -92,7 +92,7 @@ impl<'a> Check<'a> {
         for (name, wanted) in wanted.as_object().into_iter().flatten() {
             let key = format!("f:{name}");
             path.within(&key, |path| {
-                self.field(wanted, ours.child(&key), live.map(|it| &it[name]), path)
+                self.field(wanted, ours.child(&key), live.map(|parent| &parent[name]), path)
             });
         }
     }

@@ -184,7 +184,7 @@ pub fn judge(
     let is_labelled = verdict.release.as_deref() == Some(release);
     for Target { manifest, checks } in targets {
         if let Some(checks) =
-            checks.filter(|it| is_full && !verdict.probed.iter().any(|(id, _)| *id == it.id))
+            checks.filter(|check| is_full && !verdict.probed.iter().any(|(id, _)| *id == check.id))
         {
             verdict.probed.push((checks.id, checks.run(object, rules)));
         }

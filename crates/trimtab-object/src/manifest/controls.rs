@@ -64,6 +64,6 @@ pub(super) fn parse<T: FromStr<Err: Display>>(
 ) -> Result<Option<T>, Invalid> {
     object
         .annotation(key)
-        .map(|text| text.trim().parse().map_err(|it| Invalid::annotation(key, it)))
+        .map(|text| text.trim().parse().map_err(|error| Invalid::annotation(key, error)))
         .transpose()
 }

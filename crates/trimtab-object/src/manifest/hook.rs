@@ -83,9 +83,12 @@ impl Hook {
         Ok(is_hook.then(|| Self {
             events,
             // Helm takes a weight that is no number for 0.
-            weight: object.annotation(HOOK_WEIGHT).and_then(|it| it.parse().ok()).unwrap_or(0),
-            delete_on_success: list(HOOK_DELETE_POLICY).any(|it| it == "hook-succeeded"),
-            delete_on_failure: list(HOOK_DELETE_POLICY).any(|it| it == "hook-failed"),
+            weight: object
+                .annotation(HOOK_WEIGHT)
+                .and_then(|weight| weight.parse().ok())
+                .unwrap_or(0),
+            delete_on_success: list(HOOK_DELETE_POLICY).any(|policy| policy == "hook-succeeded"),
+            delete_on_failure: list(HOOK_DELETE_POLICY).any(|policy| policy == "hook-failed"),
         }))
     }
 

@@ -34,15 +34,16 @@ impl KeepMark {
         let annotation = object.annotation(self.key());
         match self {
             // Nothing checks the value on a live object, and a misspelt one was not meant to delete.
-            Self::Trimtab => annotation.is_some_and(|it| !is(it, "delete")),
-            Self::Helm => annotation.is_some_and(|it| is(it, "keep")),
+            Self::Trimtab => annotation.is_some_and(|value| !is(value, "delete")),
+            Self::Helm => annotation.is_some_and(|value| is(value, "keep")),
             Self::ArgoCd => annotation.unwrap_or_default().split(',').any(|option| {
                 let options = ["Prune=false", "Delete=false", "Prune=confirm", "Delete=confirm"];
-                options.into_iter().any(|it| is(option, it))
+                options.into_iter().any(|keeping| is(option, keeping))
             }),
-            Self::Flux => {
-                annotation.into_iter().chain(object.label(self.key())).any(|it| is(it, "disabled"))
-            }
+            Self::Flux => annotation
+                .into_iter()
+                .chain(object.label(self.key()))
+                .any(|value| is(value, "disabled")),
         }
     }
 }

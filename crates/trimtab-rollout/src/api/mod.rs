@@ -39,7 +39,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         .into()
 }
 
-/// The longest name of a group, which leaves room for a revision's number in a label.
+/// The longest name of a release, which leaves room for a revision's number in a label.
 const GROUP_NAME_LIMIT: usize = 52;
 
 /// Whether `name` can be a deployment's: a DNS-1035 label of at most 52 characters.

@@ -11,7 +11,7 @@ use super::{HeldLosses, RevisionContent};
 /// Which revision this is, and what it holds.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "trimtab.dev", version = "v1alpha1", kind = "ClusterObjectSet", shortname = "cos")]
-#[kube(doc = "An immutable, numbered revision of a group of objects, rolled out phase by phase.")]
+#[kube(doc = "An immutable, numbered revision of a release's objects, rolled out phase by phase.")]
 #[kube(status = "ClusterObjectSetStatus", selectable = ".spec.group", category = "trimtab")]
 #[kube(derive = "PartialEq", derive = "Default")]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".spec.lifecycleState"))]
@@ -50,11 +50,11 @@ use super::{HeldLosses, RevisionContent};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ClusterObjectSetSpec {
-    /// The group whose revision this is. Left out, the set is a group of its own, under its name.
+    /// The release whose revision this is. Left out, the set is a release of its own, under its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 52), regex(pattern = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
     pub group: Option<String>,
-    /// The revision's number in its group. Gaps are fine.
+    /// The revision's number in its release. Gaps are fine.
     #[schemars(range(min = 1, max = 9_999_999_999_i64))]
     pub revision: i64,
     /// Archiving deletes what no active revision holds, and cannot be undone.
@@ -66,7 +66,7 @@ pub struct ClusterObjectSetSpec {
 }
 
 impl ClusterObjectSet {
-    /// The name of its group.
+    /// The name of its release.
     pub fn group(&self) -> &str {
         self.spec.group.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
     }
@@ -112,7 +112,7 @@ pub struct ClusterObjectSetStatus {
     /// The outcome of each Job and hook, so that none runs twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Run>,
-    /// The objects that another group took from this revision, which lets them go for good.
+    /// The objects that another release took from this revision, which lets them go for good.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taken: Vec<String>,
     /// The latest command-line flags that the revision has acted on.

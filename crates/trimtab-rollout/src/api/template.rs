@@ -17,7 +17,7 @@ pub struct RevisionContent {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub default_namespace: Option<String>,
-    /// What to do with an object that exists and is not the group's. The default is Prevent.
+    /// What to do with an object that exists and is not the release's. The default is Prevent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collision_protection: Option<CollisionProtection>,
     /// The account as which every object is read and written, and every bundle is fetched. The
@@ -56,8 +56,8 @@ impl RevisionContent {
     }
 }
 
-/// What to do with an object that exists and is not the group's. Prevent leaves it and reports.
-/// IfNoController adopts it unless a controller or another group owns it. None takes it.
+/// What to do with an object that exists and is not the release's. Prevent leaves it and reports.
+/// IfNoController adopts it unless a controller or another release owns it. None takes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
 #[non_exhaustive]

@@ -84,18 +84,22 @@ impl Content {
         let mut resolver = Resolver {
             spec,
             catalog,
-            defined: defined.map(|it| (it.kind.clone(), it.namespaced)).collect(),
+            defined: defined
+                .map(|definition| (definition.kind.clone(), definition.namespaced))
+                .collect(),
             probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
             all: all().cloned().collect(),
-            user: spec.service_account.as_ref().map(|it| it.user().into()),
+            user: spec.service_account.as_ref().map(|account| account.user().into()),
         };
         let mut content = Self::default();
         for (phase, listed) in spec.phases().iter().zip(listed) {
             let read =
                 listed.and_then(|listed| Ok((digest(&listed), resolver.items(phase, listed)?)));
             let read = read.and_then(|(digest, items)| Ok((digest, content.add(items)?)));
-            let (digest, items) =
-                read.map_or_else(|it| (Err(it), Vec::new()), |(it, items)| (Ok(it), items));
+            let (digest, items) = read.map_or_else(
+                |error| (Err(error), Vec::new()),
+                |(digest, items)| (Ok(digest), items),
+            );
             content.phases.push(PhaseContent { name: phase.name.as_str().into(), items, digest });
         }
         content
@@ -145,11 +149,11 @@ impl Content {
 
     /// The same phases, with only some of their objects. [`find`](Self::find) still knows all.
     pub(crate) fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
-        let phase = |it: &PhaseContent| {
-            it.with_items(it.items.iter().filter(|item| keep(item)).cloned().collect())
+        let narrowed = |phase: &PhaseContent| {
+            phase.with_items(phase.items.iter().filter(|item| keep(item)).cloned().collect())
         };
         Self {
-            phases: self.phases.iter().map(phase).collect(),
+            phases: self.phases.iter().map(narrowed).collect(),
             index: self.index.clone(),
             crds: self.crds.clone(),
         }
@@ -265,10 +269,10 @@ impl Resolver<'_> {
             let nearby = keyed().filter(|(key, it)| {
                 key.namespace() == service.namespace() && it.rules.rank == Rank::Workload
             });
-            let selected = nearby.filter(|(_, it)| {
-                let object = it.object(None);
-                !it.runs_once
-                    && it
+            let selected = nearby.filter(|(_, other)| {
+                let object = other.object(None);
+                !other.runs_once
+                    && other
                         .rules
                         .pod_labels(&object)
                         .is_some_and(|labels| json::contains(labels, selector))

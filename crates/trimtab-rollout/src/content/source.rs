@@ -61,7 +61,7 @@ fn lines(content: &[u8]) -> Result<Vec<Listed>, String> {
     let listed = |entry: Result<Entry, String>| {
         let mut entry = entry?;
         Listed::new(entry.object.take().unwrap_or_default(), &entry)
-            .map_err(|it| format!("holds {it}"))
+            .map_err(|problem| format!("holds {problem}"))
     };
     bundle::entries(content).map(listed).collect()
 }

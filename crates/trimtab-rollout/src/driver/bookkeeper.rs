@@ -116,11 +116,11 @@ impl Bookkeeper {
     }
 
     /// Why a set of this name cannot be this release's, if one exists.
-    async fn rival(&self, name: &str) -> Result<Option<String>, Error> {
+    async fn name_conflict(&self, name: &str) -> Result<Option<String>, Error> {
         let set = Record::Set.collection(None).get(name).send_opt(&self.shared.client).await?;
         let set = set.map(|reply| reply.json::<SetRecord>()).transpose()?;
-        let rival = set.filter(|set| set.release() != self.release.name());
-        Ok(rival.map(|set| format!("{name} already exists, and is a set of the group {}. Delete that set, or rename the release", set.release())))
+        let foreign = set.filter(|set| set.release() != self.release.name());
+        Ok(foreign.map(|set| format!("{name} already exists, and is a set of the release {}. Delete that set, or rename the release", set.release())))
     }
 }
 
@@ -134,7 +134,7 @@ impl Cluster for Bookkeeper {
                 error.is_conflict() || error.is_not_found() && id.action != Action::Create;
             let message = match id.action {
                 Action::Create if is_behind && id.record == Record::Set => {
-                    self.rival(&id.name).await.unwrap_or_else(|it| Some(it.to_string()))
+                    self.name_conflict(&id.name).await.unwrap_or_else(|it| Some(it.to_string()))
                 }
                 _ => (!is_behind).then(|| error.to_string()),
             };

@@ -25,7 +25,7 @@ impl Discovery {
     pub(crate) async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
         let mut latest = self.latest.lock().await;
         if let Some((catalog, _)) =
-            latest.as_ref().filter(|(_, asked)| since.is_none_or(|it| *asked >= it))
+            latest.as_ref().filter(|(_, asked)| since.is_none_or(|since| *asked >= since))
         {
             return Ok(Arc::clone(catalog));
         }

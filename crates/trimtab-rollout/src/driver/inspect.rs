@@ -55,7 +55,7 @@ fn cannot_list(list: &Related, error: &Error) -> String {
 pub(crate) struct Answer(Key, ResourceVersion, Outcome);
 
 enum Outcome {
-    Contents(Result<Vec<Contained>, String>),
+    Contained(Result<Vec<Contained>, String>),
     Impact(Digest, Result<Impact, String>),
     Pods(Result<Pods, String>),
 }
@@ -70,7 +70,7 @@ pub(crate) async fn answer(
     let newest = items.first()?;
     let outcome = match read {
         Read::Object(_) | Read::Run(..) => return None,
-        Read::Contents(_) => Outcome::Contents(contents(lister, newest, live).await),
+        Read::Contained(_) => Outcome::Contained(contained(lister, newest, live).await),
         Read::Pods(_) => Outcome::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {
             let item = items.iter().find(|item| item.manifest.digest == *digest)?;
@@ -84,8 +84,8 @@ impl Answer {
     pub(crate) fn record(self, live: &mut Live) {
         let Self(key, version, outcome) = self;
         match outcome {
-            Outcome::Contents(outcome) => {
-                drop(live.contents.insert(key, Inspection { is_fresh: true, version, outcome }))
+            Outcome::Contained(outcome) => {
+                drop(live.contained.insert(key, Inspection { is_fresh: true, version, outcome }))
             }
             Outcome::Impact(digest, outcome) => drop(
                 live.impacts.insert((key, digest), Inspection { is_fresh: true, version, outcome }),
@@ -98,7 +98,7 @@ impl Answer {
 }
 
 /// What would be deleted along with `live`, a Namespace or a CRD.
-async fn contents(
+async fn contained(
     lister: &impl Lister,
     item: &Item,
     live: &Value,

@@ -178,15 +178,17 @@ impl Loader {
                 && !is_new
                 && !(has_changed.iter().any(|(namespace, name)| {
                     content.problem().is_some()
-                        || spec.secrets().any(|it| it == (&**namespace, &**name))
+                        || spec.secrets().any(|secret| secret == (&**namespace, &**name))
                 }))
         });
         let mut content = |spec: &RevisionContent| {
-            let known = self.resolved.iter_mut().find(|(it, _)| it == spec).map(|(it, content)| {
-                // The record that this came from may be gone.
-                it.phases = spec.phases.clone();
-                Arc::clone(content)
-            });
+            let known = self.resolved.iter_mut().find(|(known, _)| known == spec).map(
+                |(known, content)| {
+                    // The record that this came from may be gone.
+                    known.phases = spec.phases.clone();
+                    Arc::clone(content)
+                },
+            );
             known.unwrap_or_else(|| {
                 let content = Arc::new(match self.refusal(spec) {
                     Some(why) => Content::refused(spec, &why),
@@ -208,7 +210,8 @@ impl Loader {
         let is_seeded = fetched.uid.is_none()
             && fetched.watched.is_none()
             && self.sources.0.get(name).is_some_and(Result::is_ok);
-        // The watch may lag behind a fetch, so only a change in what it says is news.
+        // A fetch can find a new Secret while the watch still shows the old one. That difference is
+        // no reason to fetch again: only a change in what the watch shows is.
         let is_replaced = watched != fetched.watched && watched != fetched.uid && !is_seeded;
         fetched.watched = watched;
         is_replaced || fetched.retry_at.is_some_and(|time| time <= Instant::now())
@@ -217,14 +220,14 @@ impl Loader {
     /// Returns the Secrets that were fetched.
     async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
         let get = |name: Name| {
-            let user = self.fetched.get(&name).and_then(|it| it.user.as_deref());
+            let user = self.fetched.get(&name).and_then(|fetched| fetched.user.as_deref());
             let call = Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user);
             let client = client.clone();
             async move {
                 (
                     call.send_opt(&client)
                         .await
-                        .and_then(|it| it.map(|it| it.json::<Secret>()).transpose()),
+                        .and_then(|reply| reply.map(|secret| secret.json::<Secret>()).transpose()),
                     name,
                 )
             }
@@ -239,7 +242,7 @@ impl Loader {
             let source = match reply {
                 // Room for a full release, and for the one that it replaces.
                 Ok(Some(_)) if held > 2 * limits::INPUT_BYTES => Err(Problem::Invalid(format!(
-                    "the group's bundles unpack to more than {} MiB",
+                    "the release's bundles unpack to more than {} MiB",
                     (2 * limits::INPUT_BYTES) >> 20
                 ))),
                 Ok(Some(found)) => Source::new(found)

@@ -96,7 +96,9 @@ impl Metrics {
             return gauges.into_iter().for_each(|gauge| _ = gauge.remove(&labels));
         };
         let is = |type_, reason: &str| {
-            conditions::find(&status.conditions, type_).is_some_and(|it| it.reason == reason).into()
+            conditions::find(&status.conditions, type_)
+                .is_some_and(|condition| condition.reason == reason)
+                .into()
         };
         let values = [
             is(Available::TYPE, Available::Available.as_str()),

@@ -319,8 +319,9 @@ impl Observer {
         let mut memo = Memo::default();
         while let Some((key, reads, reply, answers)) = replies.next().await {
             answers.into_iter().for_each(|answer| answer.record(&mut self.live));
-            let uid =
-                reply.as_ref().map(|it| it.as_ref().map(|object| object.text("metadata.uid")));
+            let uid = reply
+                .as_ref()
+                .map(|found| found.as_ref().map(|object| object.text("metadata.uid")));
             for read in reads {
                 if let Read::Run(_, run) = read
                     && uid.is_ok_and(|uid| uid != Some(&run))

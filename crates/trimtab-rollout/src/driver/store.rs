@@ -93,9 +93,13 @@ impl Store {
         let watch = |&feed: &Feed| {
             // A command has just read its release, and goes on from there.
             let read = match &self.scope {
-                Scope::One(release) => {
-                    self.state.lock().release(release).tables.get(&feed).map(|it| it.floor.clone())
-                }
+                Scope::One(release) => self
+                    .state
+                    .lock()
+                    .release(release)
+                    .tables
+                    .get(&feed)
+                    .map(|table| table.floor.clone()),
                 Scope::All => None,
             };
             let read = read.filter(|version| !version.as_str().is_empty());
@@ -167,8 +171,8 @@ impl Store {
             .releases
             .get(release)
             .into_iter()
-            .flat_map(|it| it.tables.values())
-            .flat_map(|it| it.rows.values());
+            .flat_map(|state| state.tables.values())
+            .flat_map(|table| table.rows.values());
         let is_empty = rows.into_iter().all(|(_, row)| matches!(row, Row::Gone));
         if is_empty {
             state.releases.remove(release);
@@ -195,7 +199,7 @@ impl Store {
         // Removing the last finalizer deletes the object, and the reply does not say so.
         let is_gone = object.decode::<Metadata>().is_ok_and(|Metadata { metadata }| {
             metadata.deletion_timestamp.is_some()
-                && metadata.finalizers.is_none_or(|it| it.is_empty())
+                && metadata.finalizers.is_none_or(|finalizers| finalizers.is_empty())
         });
         if is_gone {
             return self.deleted(&release, record, &name(object));
@@ -263,7 +267,8 @@ impl Store {
         let call = Collection::of::<CustomResourceDefinition>(None).get(crd).metadata_only();
         let crd =
             call.send_opt(&self.client).await?.map(|reply| reply.json::<Metadata>()).transpose()?;
-        let live = crd.map(|it| it.metadata).filter(|it| it.deletion_timestamp.is_none());
-        Ok(live.and_then(|it| it.creation_timestamp).map(|it| it.0))
+        let live =
+            crd.map(|crd| crd.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
+        Ok(live.and_then(|metadata| metadata.creation_timestamp).map(|time| time.0))
     }
 }

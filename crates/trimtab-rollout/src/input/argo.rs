@@ -34,13 +34,15 @@ impl Document {
             Vec::from_iter(words.filter(|word| !word.is_empty()).map(str::to_owned))
         };
         let (types, policies) = (list(HOOK), list(DELETE_POLICY));
-        let has = |name| types.iter().any(|it| it == name);
+        let has = |name| types.iter().any(|listed| listed == name);
         let timing = match has("Skip") {
             true => Timing::default(),
             false => Timing { before: has("PreSync"), during: has("Sync"), after: has("PostSync") },
         };
         let events = [(timing.before || timing.during, BEFORE), (timing.after, AFTER)];
-        let events = Vec::from_iter(events.into_iter().filter(|it| it.0).map(|it| it.1)).join(",");
+        let events =
+            Vec::from_iter(events.into_iter().filter(|event| event.0).map(|event| event.1))
+                .join(",");
         // What `trimtab get` prints has been through here already.
         if types.is_empty() || self.object.annotation(HELM_HOOK).is_some_and(|it| it != events) {
             return None;

@@ -120,11 +120,11 @@ impl Input {
     /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
     pub(crate) fn remove(&mut self, keys: &[Key], namespace: &str) {
         self.documents.retain(|Document { object, .. }| {
-            let own = Some(object.text("metadata.namespace")).filter(|it| !it.is_empty());
+            let own = Some(object.text("metadata.namespace")).filter(|own| !own.is_empty());
             !keys.iter().any(|key| {
                 key.name() == object.text("metadata.name")
                     && *key.kind() == GroupKind::of(object)
-                    && key.namespace().is_none_or(|it| it == own.unwrap_or(namespace))
+                    && key.namespace().is_none_or(|named| named == own.unwrap_or(namespace))
             })
         });
     }
@@ -170,7 +170,8 @@ impl Input {
             // It looks like a space, and the parser notices on its line or the next.
             let lines =
                 bytes.split(|byte| *byte == b'\n').zip(1..).take(line).skip(line.saturating_sub(2));
-            let mut odd = lines.filter(|(it, _)| String::from_utf8_lossy(it).contains('\u{a0}'));
+            let mut odd =
+                lines.filter(|(line, _)| String::from_utf8_lossy(line).contains('\u{a0}'));
             let hint = odd.next().map(|(_, line)| {
                 format!(". Line {line} has a non-breaking space: use a plain one")
             });

@@ -86,11 +86,14 @@ impl Input {
         let mut bundles = Vec::new();
         for (place, objects) in places {
             let packed = bundle::pack(name, objects.into_iter().map(Object::line));
-            let reference = |it: &Bundle| BundleRef {
+            let reference = |bundle: &Bundle| BundleRef {
                 namespace: Some(
-                    self.account.as_ref().map_or(SYSTEM_NAMESPACE, |it| &it.namespace).to_owned(),
+                    self.account
+                        .as_ref()
+                        .map_or(SYSTEM_NAMESPACE, |account| &account.namespace)
+                        .to_owned(),
                 ),
-                name: it.name.clone(),
+                name: bundle.name.clone(),
             };
             let references = packed.iter().map(reference).collect();
             phases.push(Phase {
@@ -185,8 +188,10 @@ fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Obj
 /// Finds the objects that are listed twice, as far as their scope is known without a cluster.
 fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key, Object>, Error> {
     let defined = objects.iter().filter_map(|object| object.manifest.defines.as_deref());
-    let cluster_scoped: Vec<GroupKind> =
-        defined.filter(|it| !it.namespaced).map(|it| it.kind.clone()).collect();
+    let cluster_scoped: Vec<GroupKind> = defined
+        .filter(|definition| !definition.namespaced)
+        .map(|definition| definition.kind.clone())
+        .collect();
     let mut unique = HashMap::<Key, Object>::with_capacity(objects.len());
     for mut object in objects {
         let manifest = &mut object.manifest;
@@ -218,7 +223,10 @@ fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key
 fn arrange(objects: &HashMap<Key, Object>) -> BTreeMap<Place, Vec<&Object>> {
     let mut sorted: Vec<_> = objects.iter().collect();
     sorted.sort_unstable_by_key(|(key, object)| (object.manifest.rules.rank, *key));
-    let plain = objects.values().map(|it| &it.manifest.controls).filter(|it| it.hook.is_none());
+    let plain = objects
+        .values()
+        .map(|object| &object.manifest.controls)
+        .filter(|controls| controls.hook.is_none());
     let first_wave = plain.map(|it| it.wave).min().unwrap_or(0);
 
     let mut places = BTreeMap::<Place, Vec<&Object>>::new();

@@ -111,12 +111,15 @@ impl Select {
 impl Rule {
     fn apply(&self, document: &mut Document) {
         let annotations = [
-            (control::WAVE, self.wave.map(|it| it.to_string())),
-            (control::WAIT, self.wait.map(|it| it.to_string())),
-            (control::REPLACE, self.replace.map(|it| it.to_string())),
+            (control::WAVE, self.wave.map(|wave| wave.to_string())),
+            (control::WAIT, self.wait.map(|wait| wait.to_string())),
+            (control::REPLACE, self.replace.map(|replace| replace.to_string())),
             (control::MANAGEMENT_POLICY, self.management_policy.clone()),
             (control::DELETION_POLICY, self.deletion_policy.clone()),
-            (control::IGNORE_FIELDS, self.ignore_fields.as_ref().map(|it| it.join(","))),
+            (
+                control::IGNORE_FIELDS,
+                self.ignore_fields.as_ref().map(|pointers| pointers.join(",")),
+            ),
         ];
         for (key, value) in annotations {
             if let Some(value) = value {

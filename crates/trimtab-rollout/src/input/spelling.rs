@@ -46,11 +46,12 @@ pub(super) fn slips(object: &Value) -> Vec<String> {
     }
     let keys = |field| object.at(field).as_object().into_iter().flatten().map(|(key, _)| &**key);
     let is_known =
-        |key: &&str| known().chain(OF_THE_KIT).chain(mark::ANNOTATIONS).any(|it| it == *key);
+        |key: &&str| known().chain(OF_THE_KIT).chain(mark::ANNOTATIONS).any(|name| name == *key);
     let misspelt = keys("metadata.annotations").filter(|key| !is_known(key)).filter_map(|key| {
         let is_ours = key.to_lowercase().starts_with("trimtab");
-        let candidates = known().filter(|it| is_ours || it.len().abs_diff(key.len()) <= SLIP);
-        let (distance, nearest) = candidates.map(|it| (strsim::osa_distance(key, it), it)).min()?;
+        let candidates = known().filter(|name| is_ours || name.len().abs_diff(key.len()) <= SLIP);
+        let (distance, nearest) =
+            candidates.map(|name| (strsim::osa_distance(key, name), name)).min()?;
         (is_ours || distance <= SLIP)
             .then(|| format!("the annotation {key} has no effect. Did you mean {nearest}?"))
     });

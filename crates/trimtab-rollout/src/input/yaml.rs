@@ -59,7 +59,7 @@ pub(super) fn parse(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize
     }
     // A flow mapping starts as JSON does. If it is neither, the one that got further knows why.
     json(text).or_else(|json| {
-        yaml(text, warnings).map_err(|it| if it.line > json.line { it } else { json })
+        yaml(text, warnings).map_err(|error| if error.line > json.line { error } else { json })
     })
 }
 

@@ -61,18 +61,22 @@ impl Decision {
         self.record_ops.steps().iter().filter_map(Step::record_op).map(RecordOp::id)
     }
 
-    /// Whether a status that is to be stored rests on a list that is not fresh. Two drivers would
-    /// otherwise store their views in turn.
+    /// Whether a status that is to be stored rests on a list that is not fresh. If so, the list is
+    /// read again first. Otherwise:
+    ///
+    /// 1. Two drivers list a CRD's resources at different times, and find different ones.
+    /// 2. One stores its status, which wakes the other.
+    /// 3. The other stores its own, which wakes the first, without end.
     pub(crate) fn reports_old_lists(&self) -> bool {
         // The status of a revision that is rolling out changes all the time, so less of that counts.
         let of_sets = self.sets.iter().any(|Update { record, status, .. }| {
             record.is_completed()
-                || record.status.as_ref().and_then(|it| it.held_losses.as_ref())
+                || record.status.as_ref().and_then(|status| status.held_losses.as_ref())
                     != status.held_losses.as_ref()
         });
         let of_deployment =
             self.deployment.as_ref().is_some_and(|Update { record, status, .. }| {
-                record.status.as_ref().and_then(|it| it.held_losses.as_ref())
+                record.status.as_ref().and_then(|status| status.held_losses.as_ref())
                     != status.held_losses.as_ref()
             });
         !self.notes.old_lists.is_empty() && (of_sets || of_deployment)

@@ -171,10 +171,10 @@ fn progress(
         (Progressing::Observing, format!("{name} is only observed"))
     } else if ready == Ready::InvalidSpecification {
         (Progressing::InvalidSpecification, format!("{name}: {why}"))
-    } else if deadline.is_some_and(|it| it <= release.now) && release.closed.is_none() {
+    } else if deadline.is_some_and(|deadline| deadline <= release.now) && release.closed.is_none() {
         (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
     } else {
-        wake = deadline.filter(|it| *it > release.now);
+        wake = deadline.filter(|deadline| *deadline > release.now);
         (Progressing::NewClusterObjectSetProgressing, format!("{name}: {why}"))
     };
     Progress { progressing, message, creation: None, plan_hash: None, wake }

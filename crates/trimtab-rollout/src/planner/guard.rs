@@ -157,7 +157,7 @@ impl<'a> Guard<'a> {
     pub(super) fn rule_unseen(&self, item: &Item, why: &str) -> Option<Arc<Loss>> {
         let loss = self.loss(item, Verb::Delete, "", &Harm::Unknown(why.to_owned()));
         let is_guarded = item.manifest.rules.contains != trimtab_object::kinds::Contains::Nothing
-            && !self.is_unguarded(item, &Harm::Contents(Vec::new()))
+            && !self.is_unguarded(item, &Harm::Contained(Vec::new()))
             && (loss.is_allowed || !self.is_rollback);
         is_guarded.then(|| Arc::new(loss))
     }

@@ -45,7 +45,7 @@ pub(super) struct Subject<'a> {
 #[derive(Debug)]
 pub(super) enum Harm {
     /// The object's own data, and these objects inside it.
-    Contents(Vec<Contained>),
+    Contained(Vec<Contained>),
     /// The claims that a workload has made.
     Claims,
     /// Resources that do not fit their CRD any more.
@@ -84,10 +84,10 @@ impl Subject<'_> {
                 Verb::Delete | Verb::Replace,
                 Contains::Namespace | Contains::Instances,
                 Cause::Repair(_) | Cause::CleanUp,
-            ) => (Outlook::Harmful(Harm::Contents(Vec::new())), None),
+            ) => (Outlook::Harmful(Harm::Contained(Vec::new())), None),
             (Verb::Delete | Verb::Replace, Contains::Namespace | Contains::Instances, _) => {
-                let contents = release.live.contents.get(&item.key);
-                judge(Read::Contents(item.key.clone()), contents, |held| {
+                let contained = release.live.contained.get(&item.key);
+                judge(Read::Contained(item.key.clone()), contained, |held| {
                     self.of_contents(release, held)
                 })
             }
@@ -107,7 +107,7 @@ impl Subject<'_> {
         let Cause::Removal(removal) = self.cause else {
             return match held.iter().find(|it| it.is_marked_to_keep) {
                 Some(kept) => Outlook::Shelters(kept.key.clone()),
-                None => Outlook::Harmful(Harm::Contents(held.to_vec())),
+                None => Outlook::Harmful(Harm::Contained(held.to_vec())),
             };
         };
         let stays = |it: &&Contained| match it.written_by_us {
@@ -118,9 +118,9 @@ impl Subject<'_> {
             return Outlook::Shelters(staying.key.clone());
         }
         // Such a resource follows its owner, which is the release's or is counted by itself.
-        let follows_owner = |it: &Contained| {
-            it.owners.iter().any(|(kind, name)| {
-                let mut places = [it.key.namespace(), None].into_iter();
+        let follows_owner = |contained: &Contained| {
+            contained.owners.iter().any(|(kind, name)| {
+                let mut places = [contained.key.namespace(), None].into_iter();
                 removal.deletes_crd_of(kind)
                     || places
                         .any(|namespace| removal.deletes(&Key::new(kind.clone(), namespace, name)))
@@ -130,7 +130,7 @@ impl Subject<'_> {
             kinds::of(it.key.kind()).contains == Contains::Data
                 || !it.written_by_us && !follows_owner(it)
         };
-        Outlook::Harmful(Harm::Contents(held.iter().filter(is_lost).cloned().collect()))
+        Outlook::Harmful(Harm::Contained(held.iter().filter(is_lost).cloned().collect()))
     }
 
     fn of_write(&self, release: &Release<'_>) -> (Outlook, Basis) {
@@ -142,7 +142,7 @@ impl Subject<'_> {
                 Impact::None => Outlook::Harmless,
                 Impact::Resources(misfits) => {
                     let misfits =
-                        misfits.iter().filter_map(|it| self.remaining(release, it.clone()));
+                        misfits.iter().filter_map(|misfit| self.remaining(release, misfit.clone()));
                     unless_empty(misfits.collect(), Harm::Resources)
                 }
                 Impact::Keys { overwritten, others } => {
@@ -209,7 +209,7 @@ impl Harm {
     /// Whether it reaches beyond the release's own claims, volumes, Namespaces and CRDs.
     pub(super) fn may_strike_others(&self, item: &Item) -> bool {
         match self {
-            Self::Contents(held) => {
+            Self::Contained(held) => {
                 item.manifest.rules.contains == Contains::Instances && !held.is_empty()
             }
             Self::Claims => false,
@@ -219,13 +219,13 @@ impl Harm {
 
     /// A text that identifies each thing that is lost besides the object. It is a stored format.
     pub(super) fn parts(&self) -> Vec<String> {
-        let misfit = |it: &Misfit| {
-            let fields = it.fields.iter().map(|field| field.path.join("."));
-            let unserved = it.unserved.iter().map(|(version, _)| version.clone());
-            Vec::from_iter([it.uid.clone()].into_iter().chain(unserved).chain(fields)).join(" ")
+        let misfit = |misfit: &Misfit| {
+            let fields = misfit.fields.iter().map(|field| field.path.join("."));
+            let unserved = misfit.unserved.iter().map(|(version, _)| version.clone());
+            Vec::from_iter([misfit.uid.clone()].into_iter().chain(unserved).chain(fields)).join(" ")
         };
         match self {
-            Self::Contents(held) => held.iter().map(|it| it.uid.clone()).collect(),
+            Self::Contained(held) => held.iter().map(|it| it.uid.clone()).collect(),
             Self::Resources(misfits) => misfits.iter().map(misfit).collect(),
             Self::Keys(keys) => keys.clone(),
             Self::Claims | Self::Unknown(_) => Vec::new(),
@@ -236,8 +236,8 @@ impl Harm {
     pub(super) fn describe(&self, item: &Item, verb: Verb) -> String {
         let step = format!("{} {}", verb.as_str(), item.key);
         match self {
-            Self::Contents(held) if held.is_empty() => format!("{step}, with all that it holds"),
-            Self::Contents(held) => {
+            Self::Contained(held) if held.is_empty() => format!("{step}, with all that it holds"),
+            Self::Contained(held) => {
                 let is_theirs = self.may_strike_others(item) && verb == Verb::Delete;
                 let whose = if is_theirs { ", other people's resources included" } else { "" };
                 let keys = Vec::from_iter(held.iter().map(|it| &it.key));

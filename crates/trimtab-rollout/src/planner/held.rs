@@ -63,7 +63,9 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
     }
     let hash = hash(&ids);
     let records = release.records;
-    let is_allowed = |it| annotation(it, record::ALLOW_DESTROY).is_some_and(|it| it.trim() == hash);
+    let is_allowed = |metadata| {
+        annotation(metadata, record::ALLOW_DESTROY).is_some_and(|given| given.trim() == hash)
+    };
     if annotated(records).any(is_allowed) {
         let store = |set: &Arc<SetRecord>| {
             let all = BTreeSet::from_iter(stored_ids(&set.metadata).chain(ids.iter().copied()));

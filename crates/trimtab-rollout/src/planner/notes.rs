@@ -12,7 +12,7 @@ pub(crate) enum Read {
     /// Whether the run with this uid is still there.
     Run(Key, String),
     /// What a Namespace or CRD holds.
-    Contents(Key),
+    Contained(Key),
     /// What writing the manifest of this digest over the object would destroy.
     Impact(Key, Digest),
     /// What a workload's Pods need.
@@ -23,7 +23,7 @@ impl Read {
     pub(crate) fn key(&self) -> &Key {
         let (Self::Object(key)
         | Self::Run(key, _)
-        | Self::Contents(key)
+        | Self::Contained(key)
         | Self::Impact(key, _)
         | Self::Pods(key)) = self;
         key

@@ -68,9 +68,13 @@ pub(super) fn annotated(records: &Records) -> impl Iterator<Item = &ObjectMeta> 
 /// stored status has taken its own permission into account.
 pub(crate) fn observed_permissions(records: &Records) -> String {
     let keys = [record::ALLOW_DESTROY, record::ALLOWED_LOSSES];
-    let values = annotated(records).flat_map(|it| keys.map(|key| annotation(it, key))).flatten();
+    let values =
+        annotated(records).flat_map(|metadata| keys.map(|key| annotation(metadata, key))).flatten();
     let deployment = records.live_deployment();
-    let operation = (deployment.map(|it| &it.hash), records.newest().map(|it| it.spec.revision));
+    let operation = (
+        deployment.map(|deployment| &deployment.hash),
+        records.newest().map(|set| set.spec.revision),
+    );
     let directive = deployment.and_then(Deployment::directive).map(|it| it.id);
     Digest::of_json(&(operation, directive, BTreeSet::from_iter(values))).to_string()
 }

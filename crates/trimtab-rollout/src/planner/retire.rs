@@ -116,7 +116,10 @@ fn report(
     let waiting = if is_only_in_use { Ready::ObjectsInUse } else { Ready::Archiving };
     let (ready, message) = match (&remaining.stopped, &release.closed) {
         (Some(why), _) => (Ready::Archiving, why.clone()),
-        // Another driver may have let the later one finish, while this one still wanted them.
+        // It is not archived yet, because of this race:
+        // 1. This revision and a later one both list an object, so this one leaves it.
+        // 2. Another driver, for which this one is still active, archives the later one and leaves it too.
+        // 3. If this one now counted as archived, no revision would ever remove the object.
         _ if is_waiting => {
             (waiting, "waiting for a later revision to remove what both hold".to_owned())
         }

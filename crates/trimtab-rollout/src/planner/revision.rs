@@ -50,8 +50,9 @@ impl Revision {
         let was_read = status
             .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())
             .is_some();
-        self.problem(phase)
-            .filter(|_| was_read || self.set.is_restored() || status.is_some_and(|it| it.restored))
+        self.problem(phase).filter(|_| {
+            was_read || self.set.is_restored() || status.is_some_and(|status| status.restored)
+        })
     }
 
     pub(super) fn first(

@@ -94,11 +94,14 @@ impl<'a> Release<'a> {
     /// Whether a live object is the release's: it has the label, and our entry or a digest of ours.
     /// Some controllers copy labels to objects of their own.
     pub(super) fn owns(&self, key: &Key, verdict: &Verdict) -> bool {
-        let holds = |it: &Revision| {
-            it.content.find(key).is_some_and(|(_, it)| Some(it.manifest.digest) == verdict.digest)
+        let lists_it = |revision: &Revision| {
+            revision
+                .content
+                .find(key)
+                .is_some_and(|(_, item)| Some(item.manifest.digest) == verdict.digest)
         };
         verdict.release.as_deref() == Some(self.name)
-            && (verdict.has_our_entry || self.revisions.iter().any(holds))
+            && (verdict.has_our_entry || self.revisions.iter().any(lists_it))
     }
 
     /// The number of the revision that last wrote an object, if that is one of this release.

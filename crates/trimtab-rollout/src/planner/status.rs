@@ -296,7 +296,7 @@ pub(super) fn updates(
         let name = set.metadata.name.as_ref();
         let held = held.filter(|held| name.is_some_and(|name| held.stopped.contains(name)));
         status.held_losses = held.map(|held| held.status.clone());
-        let ready = status.conditions.iter_mut().find(|it| it.type_ == Ready::TYPE);
+        let ready = status.conditions.iter_mut().find(|condition| condition.type_ == Ready::TYPE);
         if let Some((ready, held)) = ready.zip(held) {
             ready.message = format!("{}. {}", ready.message, held.advice);
         }
@@ -316,13 +316,19 @@ fn update(set: &Arc<SetRecord>, status: SetStatus) -> Option<Update<SetRecord, S
     {
         return None;
     }
-    let facts = |it: &'_ SetStatus| {
-        let phases: Vec<_> = it
+    let facts = |status: &'_ SetStatus| {
+        let phases: Vec<_> = status
             .observed_phases
             .iter()
-            .map(|it| (it.digest.clone(), it.completed_at.clone()))
+            .map(|phase| (phase.digest.clone(), phase.completed_at.clone()))
             .collect();
-        (phases, it.completed_at.clone(), it.directive.clone(), it.gates_skipped, it.restored)
+        (
+            phases,
+            status.completed_at.clone(),
+            status.directive.clone(),
+            status.gates_skipped,
+            status.restored,
+        )
     };
     let has_become =
         |ready: &Ready| reason(&status) == ready.as_str() && reason(old) != ready.as_str();

@@ -185,7 +185,8 @@ impl Sweep<'_> {
                         };
                         leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
                     }
-                    // A teardown that is only foreseen may rest on the watch, which can lag behind a create.
+                    // The watch can lag behind a create, so an object that it does not show is read. That
+                    // is spared where nothing will be deleted yet, or where the read would be refused.
                     Seen::Unlabelled(_)
                         if self.hold.is_some() || release.live.is_forbidden(item) => {}
                     Seen::Unread | Seen::Unlabelled(_) => {
@@ -208,8 +209,9 @@ impl Sweep<'_> {
             }
         }
         self.find_users(&mut leftovers, notes);
-        leftovers.sort_by_key(|it| it.order);
-        let turn = leftovers.iter().find(|it| it.takes_a_turn()).map(|it| it.order);
+        leftovers.sort_by_key(|leftover| leftover.order);
+        let turn =
+            leftovers.iter().find(|leftover| leftover.takes_a_turn()).map(|first| first.order);
         for leftover in leftovers {
             self.remove(revision, leftover, turn, &mut remaining, notes);
         }
@@ -275,7 +277,8 @@ impl Sweep<'_> {
             _ => holder.defines(key.kind()),
         };
         let stays = |key: &&Key| {
-            let is_ours = |it: &Verdict| it.has_our_entry && it.terminating.is_none();
+            let is_ours =
+                |verdict: &Verdict| verdict.has_our_entry && verdict.terminating.is_none();
             self.is_wanted(key)
                 || !self.deletes(key)
                     && matches!(self.release.live.seen(key), Seen::Present(it) if is_ours(&it))

@@ -147,12 +147,14 @@ pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
     };
     let witness = records.witness(set);
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
-        .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
-    let is_orphaned = set.finalizers().iter().any(|it| it == "orphan")
+        .is_some_and(|policy| policy.parse() != Ok(DeletionPolicy::Delete));
+    let is_orphaned = set.finalizers().iter().any(|finalizer| finalizer == "orphan")
         || set.is_terminating()
-            && witness.is_some_and(|it| it.owner_references.as_ref().is_none_or(Vec::is_empty))
+            && witness.is_some_and(|witness| witness.owner_references.as_ref().is_none_or(Vec::is_empty))
         || has_policy && (!is_flagged(set) || has_begun(records, set))
-        // A revision may have been made between the command's two steps.
+        // 1. `delete --orphan` marks the revisions that it sees.
+        // 2. A driver makes another revision, which has no mark.
+        // 3. The command deletes the deployment. The other revisions' marks count for that one too.
         || is_orphaning(records);
     if was_uninstalled || is_alone && set.is_restored() {
         Fate::Abandon

@@ -27,13 +27,13 @@ const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
 pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
     let none = HashSet::new();
     records.unfinished().any(|set| {
-        !set.waits_for_old_pods() && records.newest().is_none_or(|it| !Arc::ptr_eq(it, set))
+        !set.waits_for_old_pods() && records.newest().is_none_or(|newest| !Arc::ptr_eq(newest, set))
     }) || !history(records).is_empty()
         || !witnesses(records, &none).is_empty()
         || records
             .bundles
             .iter()
-            .any(|it| matches!(bundle(records, it, &none, now), BundleNeed::Now(_)))
+            .any(|metadata| matches!(bundle(records, metadata, &none, now), BundleNeed::Now(_)))
 }
 
 /// `done` holds the uids of the retiring revisions that have nothing left to remove.
@@ -93,7 +93,7 @@ pub(super) fn back_off(
     let mut notes = Notes::default();
     let hold = |step: Step| {
         let failure = step.record_op().and_then(|op| release.record_failures.get(&op.id()));
-        let retry_at = failure.map(|it| it.retry_at).filter(|time| release.now < *time);
+        let retry_at = failure.map(|failure| failure.retry_at).filter(|time| release.now < *time);
         notes.wake_at(retry_at);
         step.held(retry_at.map(|_| Hold::Waiting("another try".into())))
     };
@@ -168,8 +168,9 @@ fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
         .filter(|set| !is_over(set, done))
         .map(|set| set.witness_name())
         .collect();
-    let spare = records.witnesses.iter().filter(|it| {
-        it.deletion_timestamp.is_none() && !needed.iter().any(|name| it.name.as_ref() == Some(name))
+    let spare = records.witnesses.iter().filter(|witness| {
+        witness.deletion_timestamp.is_none()
+            && !needed.iter().any(|name| witness.name.as_ref() == Some(name))
     });
     spare.cloned().map(RecordOp::DeleteWitness).collect()
 }
@@ -203,10 +204,14 @@ fn bundle(
         bundle.namespace.as_deref().unwrap_or_default(),
         bundle.name.as_deref().unwrap_or_default(),
     );
-    let naming: Vec<_> =
-        records.sets.iter().filter(|set| set.spec.content.secrets().any(|it| it == own)).collect();
-    let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
-    let in_use = template.is_some_and(|it| it.secrets().any(|it| it == own))
+    let naming: Vec<_> = records
+        .sets
+        .iter()
+        .filter(|set| set.spec.content.secrets().any(|secret| secret == own))
+        .collect();
+    let template =
+        records.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
+    let in_use = template.is_some_and(|template| template.secrets().any(|secret| secret == own))
         || naming.iter().any(|set| !is_over(set, done));
     let is_terminating = bundle.deletion_timestamp.is_some();
     let created = bundle.creation_timestamp.as_ref().map_or(now, |it| it.0);

@@ -106,7 +106,9 @@ impl Records {
 
     /// Whether these are the very records of `other`.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        let deployment = |it: &Self| it.deployment.as_ref().map(|it| Arc::as_ptr(&it.record));
+        let deployment = |records: &Self| {
+            records.deployment.as_ref().map(|deployment| Arc::as_ptr(&deployment.record))
+        };
         let others =
             |it: &Self| Vec::from_iter(it.witnesses.iter().chain(&it.bundles).map(Arc::as_ptr));
         deployment(self) == deployment(other)

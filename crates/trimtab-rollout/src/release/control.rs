@@ -74,7 +74,8 @@ impl Releases {
             .map(|it| &it.record.metadata)
             .chain(records.unfinished().map(|set| &set.metadata));
         let mut held = records.held_losses().cloned();
-        let is_held = |held: &Option<HeldLosses>| held.as_ref().is_some_and(|it| it.hash == hash);
+        let is_held =
+            |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
         // With no controller, `status` shows what it works out, and not what is stored.
         if !is_held(&held) && !session.controller.is_running() {
             held = session.surveyed().await?.held_losses().cloned();
@@ -204,7 +205,7 @@ impl Session {
                 .catalog
                 .get(key.kind())
                 .into_iter()
-                .flat_map(|it| it.short_names.iter().chain([&it.plural]));
+                .flat_map(|served| served.short_names.iter().chain([&served.plural]));
             let is_kind = key.kind().kind.eq_ignore_ascii_case(word)
                 || aliases.into_iter().any(|alias| alias == word);
             let is_near =

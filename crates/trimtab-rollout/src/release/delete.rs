@@ -105,7 +105,9 @@ impl Session {
     /// Each write names the version that it was planned on, so after a conflict it is planned again.
     async fn begin_teardown(&self, checked: &Records, request: &Request) -> Result<(), Error> {
         let identity = |records: &Records| {
-            records.live_deployment().map(|it| (it.record.uid(), it.record.metadata.generation))
+            records
+                .live_deployment()
+                .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
         };
         loop {
             let records = self.records()?;

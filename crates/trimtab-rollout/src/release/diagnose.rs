@@ -29,8 +29,8 @@ pub(super) async fn causes(shared: &Shared, status: &Status) -> Vec<Cause> {
     let phases = status
         .newest()
         .into_iter()
-        .flat_map(|it| &it.phases)
-        .filter(|it| it.status != PhaseStatus::Pending);
+        .flat_map(|revision| &revision.phases)
+        .filter(|phase| phase.status != PhaseStatus::Pending);
     let blocking =
         phases.flat_map(|phase| &phase.object_details).filter(|it| it.blocking).take(OBJECTS);
     let causes =
@@ -97,8 +97,8 @@ async fn tail(shared: &Shared, pod: &Value, container: &str, previous: bool) -> 
         .iter()
         .chain(pod.items("status.initContainerStatuses"));
     let states = statuses
-        .filter(|it| it["name"] == container)
-        .flat_map(|it| [&it["state"], &it["lastState"]]);
+        .filter(|status| status["name"] == container)
+        .flat_map(|status| [&status["state"], &status["lastState"]]);
     let mut texts =
         [log.as_str()].into_iter().chain(states.map(|it| it.text("terminated.message")));
     texts.find(|text| !text.trim().is_empty()).map(|text| shorten(text.trim_end(), LOG_BYTES))

@@ -76,7 +76,7 @@ fn parts(value: &Value) -> Option<Vec<(String, &Value)>> {
         }
         Value::Array(items) if items.iter().any(Value::is_object) => {
             let is_unique = |name: &Value| {
-                name.is_string() && items.iter().filter(|it| it["name"] == *name).count() == 1
+                name.is_string() && items.iter().filter(|other| other["name"] == *name).count() == 1
             };
             let step = |index, item: &Value| match item["name"]
                 .as_str()
@@ -101,7 +101,9 @@ fn compare(
         return;
     }
     let split = |value: Option<&'_ Value>| {
-        value.is_none_or(|it| parts(it).is_some() || it.as_object().is_some_and(|it| it.is_empty()))
+        value.is_none_or(|value| {
+            parts(value).is_some() || value.as_object().is_some_and(|map| map.is_empty())
+        })
     };
     let old = before.and_then(parts).unwrap_or_default();
     let new = after.and_then(parts).unwrap_or_default();
@@ -116,15 +118,17 @@ fn compare(
     let [in_old, in_new] = [&old, &new].map(|parts| {
         parts
             .iter()
-            .map(|(step, it)| (step.as_str(), *it))
+            .map(|(step, value)| (step.as_str(), *value))
             .collect::<std::collections::HashMap<_, _>>()
     });
     let common = |parts: &[(String, &Value)]| -> Vec<String> {
         parts
             .iter()
             .map(|(step, _)| step.clone())
-            .filter(|it| {
-                it.starts_with('[') && in_old.contains_key(&**it) && in_new.contains_key(&**it)
+            .filter(|step| {
+                step.starts_with('[')
+                    && in_old.contains_key(&**step)
+                    && in_new.contains_key(&**step)
             })
             .collect()
     };

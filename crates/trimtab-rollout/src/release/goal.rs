@@ -94,12 +94,15 @@ fn rollout(
     let status = record.status.as_ref();
     let progressing =
         status.and_then(|it| condition::<Progressing>(&it.conditions, record.metadata.generation));
-    let is = |reason: Progressing| progressing.is_some_and(|it| it.reason == reason.as_str());
+    let is = |reason: Progressing| {
+        progressing.is_some_and(|condition| condition.reason == reason.as_str())
+    };
     let set = records.current().and_then(|set| Some((set, set.status.as_ref()?)));
     // A later command's directive stands in for ours.
     let latest = deployment.directive().map(|it| it.id).filter(|_| directive.is_some());
     let set = set.filter(|(_, status)| {
-        latest.is_none() || status.directive.as_ref().map(|it| &it.id) == latest.as_ref()
+        latest.is_none()
+            || status.directive.as_ref().map(|directive| &directive.id) == latest.as_ref()
     });
     let ready = set
         .and_then(|(set, status)| condition::<Ready>(&status.conditions, set.metadata.generation));
@@ -111,8 +114,8 @@ fn rollout(
     {
         // Steps that a policy or an old Pod holds stay pending. Any others show that the status is behind.
         let is_held = records.unfinished().any(|set| set.waits_for_old_pods())
-            || set.is_some_and(|(_, it)| {
-                it.observed_phases.iter().any(|it| !it.object_details.is_empty())
+            || set.is_some_and(|(_, status)| {
+                status.observed_phases.iter().any(|phase| !phase.object_details.is_empty())
             });
         let is_converged = status.is_some_and(|it| {
             Converged::Converged.holds(&it.conditions, record.metadata.generation)
@@ -137,10 +140,14 @@ fn rollout(
     let ((set, status), ready) = (set?, ready?);
     let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
     let is_paused = ready.reason == Ready::PreconditionsNotMet.as_str()
-        && details.filter(|it| it.blocking).any(|it| {
-            let group = split_api_version(&it.api_version).0;
+        && details.filter(|detail| detail.blocking).any(|detail| {
+            let group = split_api_version(&detail.api_version).0;
             pauses.is_paused(
-                &Key::new(GroupKind::new(group, &it.kind), it.namespace.as_deref(), &it.name),
+                &Key::new(
+                    GroupKind::new(group, &detail.kind),
+                    detail.namespace.as_deref(),
+                    &detail.name,
+                ),
                 now,
             )
         });

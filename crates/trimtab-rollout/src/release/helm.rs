@@ -119,7 +119,10 @@ impl Releases {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let changes = session.changes(&whole, &flags).await?;
         let missing = Vec::from_iter(
-            changes.iter().filter(|it| it.verb == Verb::Create).map(|it| it.item.key.clone()),
+            changes
+                .iter()
+                .filter(|change| change.verb == Verb::Create)
+                .map(|change| change.item.key.clone()),
         );
         let package =
             if missing.is_empty() { whole } else { package(&record, name, namespace, &missing)? };
@@ -138,7 +141,10 @@ impl Releases {
         let outcome = self.roll_out(session, &package, &flags, Wait::For(timeout), listen).await?;
         let changes = self.open(name, ALL_RECORDS).await?.changes(&package, &flags).await?;
         let unadopted = Vec::from_iter(
-            changes.iter().filter(|it| it.verb == Verb::Adopt).map(|it| &it.item.key),
+            changes
+                .iter()
+                .filter(|change| change.verb == Verb::Adopt)
+                .map(|change| &change.item.key),
         );
         if !matches!(outcome.0, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
             let which =

@@ -148,7 +148,7 @@ impl Releases {
             new.items().chain(old.items()).filter(|item| seen.insert(&item.key)).filter_map(
                 |item| {
                     let [before, after] =
-                        [&old, &new].map(|content| content.find(&item.key).map(|(_, it)| it));
+                        [&old, &new].map(|content| content.find(&item.key).map(|(_, found)| found));
                     let action = match (before, after) {
                         (Some(before), Some(after))
                             if before.manifest.digest == after.manifest.digest =>
@@ -159,8 +159,8 @@ impl Releases {
                         (None, _) => Verb::Create,
                         (_, None) => Verb::Delete,
                     };
-                    let [before, after] =
-                        [before, after].map(|it| it.map(|it| it.object()).unwrap_or_default());
+                    let [before, after] = [before, after]
+                        .map(|side| side.map(|manifest| manifest.object()).unwrap_or_default());
                     Some(Difference {
                         action,
                         object: ObjectName::of(item),

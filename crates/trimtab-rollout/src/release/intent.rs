@@ -60,8 +60,9 @@ impl Intent {
         let current = records.current().filter(|_| !is_new_template);
         let status = current.and_then(|set| set.status.as_ref());
         let ready = status.and_then(|it| conditions::find(&it.conditions, Ready::TYPE));
-        let has_failed = ready
-            .is_some_and(|it| Ready::HOPELESS.iter().any(|reason| it.reason == reason.as_str()));
+        let has_failed = ready.is_some_and(|ready| {
+            Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str())
+        });
         let is_unfinished = current.is_none_or(|set| !set.is_completed());
         let has_work = is_unfinished || records.unfinished().count() > 1;
         let has_message = flags.message.is_some()

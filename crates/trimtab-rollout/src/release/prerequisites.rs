@@ -19,7 +19,7 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
     let first_workload = content
         .phases
         .iter()
-        .position(|it| it.items.iter().any(|item| item.rank >= Rank::Workload));
+        .position(|phase| phase.items.iter().any(|item| item.rank >= Rank::Workload));
     let early = content
         .phases
         .iter()
@@ -30,7 +30,7 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
     for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
         let (key, kind) = (&item.key, item.key.kind());
         let versions = reader.catalog.get(kind).map(|served| &served.versions);
-        match versions.filter(|it| !it.iter().any(|version| version == item.manifest.version())) {
+        match versions.filter(|served| !served.iter().any(|version| version == item.manifest.version())) {
             _ if defined.contains(kind) || reader.catalog.is_stale(&kind.group) => {}
             Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
             None if versions.is_none() => problems.push(format!(

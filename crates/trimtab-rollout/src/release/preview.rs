@@ -179,8 +179,8 @@ async fn describe_all(
     // These may give up a value that another object asks for.
     let written: HashSet<&Key> = changes
         .iter()
-        .filter(|(it, held)| held.is_none() && it.verb == Verb::Update)
-        .map(|(it, _)| &it.item.key)
+        .filter(|(change, held)| held.is_none() && change.verb == Verb::Update)
+        .map(|(change, _)| &change.item.key)
         .collect();
     let effect = |change: &Change| effects.get(&change.item.key).map(|(_, effect)| effect);
     // Where no dry run has read the live object, its fields are compared here.

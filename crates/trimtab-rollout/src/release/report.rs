@@ -161,8 +161,8 @@ impl RevisionStatus {
             name: set.name().to_owned(),
             revision: set.spec.revision,
             is_archived: set.is_finished(),
-            reason: ready.map_or(Ready::Pending.as_str(), |it| &it.reason).to_owned(),
-            detail: ready.map(|it| it.message.clone()).unwrap_or_default(),
+            reason: ready.map_or(Ready::Pending.as_str(), |ready| &ready.reason).to_owned(),
+            detail: ready.map(|ready| ready.message.clone()).unwrap_or_default(),
             created_at: set.metadata.creation_timestamp.clone(),
             completed_at: status.completed_at,
             operation: note(record::OPERATION),
@@ -189,8 +189,8 @@ impl Status {
         Self {
             name: name.to_owned(),
             namespace: template
-                .or(records.sets.last().map(|it| &it.spec.content))
-                .and_then(|it| it.default_namespace.clone()),
+                .or(records.sets.last().map(|set| &set.spec.content))
+                .and_then(|content| content.default_namespace.clone()),
             mode: records.mode(),
             revision: records.newest().map(|set| set.spec.revision),
             paused: pauses.release.holds_at(now).then(|| pauses.release.to_string()),

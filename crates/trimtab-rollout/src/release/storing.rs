@@ -88,7 +88,9 @@ impl Session {
     /// was checked, unless to the same template.
     async fn store_deployment(&self, records: &Records, intent: &Intent) -> Result<bool, Error> {
         let generation = |deployment: &Option<Deployment>| {
-            deployment.as_ref().map(|it| (it.record.uid(), it.record.metadata.generation))
+            deployment
+                .as_ref()
+                .map(|stored| (stored.record.uid(), stored.record.metadata.generation))
         };
         let mut old = records.deployment.clone();
         while let Some(op) = intent.operation(old.as_ref()) {

@@ -114,8 +114,8 @@ impl Session {
                 if reader
                     .loaded
                     .contents()
-                    .flat_map(|it| it.items())
-                    .any(|it| it.user.is_some()) =>
+                    .flat_map(|content| content.items())
+                    .any(|item| item.user.is_some()) =>
             {
                 observer.mark_all_unread(&reader)
             }
@@ -140,7 +140,7 @@ fn changed(loaded: &Loaded) -> Loaded {
         let agrees = |content: &Arc<Content>| {
             content
                 .find(&item.key)
-                .is_some_and(|(_, it)| it.manifest.digest == item.manifest.digest)
+                .is_some_and(|(_, earlier)| earlier.manifest.digest == item.manifest.digest)
         };
         let rules = item.manifest.rules;
         let may_lose =

@@ -30,22 +30,22 @@ pub(super) async fn survey(
     // This list has no pages, includes running jobs, and is null when it is empty.
     let path = format!("runners/jobs?labels={}", labels.join(",").replace('+', "%2B"));
     let (jobs, _) = http::send::<Option<Vec<ListedJob>>>(forge.request(Method::GET, &path)).await?;
-    let jobs = jobs.into_iter().flatten().filter(|it| it.status == "waiting").map(|it| Job {
-        id: it.id,
-        labels: it.runs_on.unwrap_or_default(),
-        handle: it.handle.filter(|handle| !handle.is_empty()),
+    let jobs = jobs.into_iter().flatten().filter(|job| job.status == "waiting").map(|job| Job {
+        id: job.id,
+        labels: job.runs_on.unwrap_or_default(),
+        handle: job.handle.filter(|handle| !handle.is_empty()),
     });
 
     let page = |page| async move {
         let request = forge.request(Method::GET, &format!("runners?limit={PAGE}&page={page}"));
         let (runners, headers) = http::send::<Option<Vec<ListedRunner>>>(request).await?;
-        let registration = |it: ListedRunner| {
+        let registration = |runner: ListedRunner| {
             (
-                it.id,
+                runner.id,
                 Registration {
-                    id: it.id,
-                    is_busy: it.status == "active",
-                    name: it.name,
+                    id: runner.id,
+                    is_busy: runner.status == "active",
+                    name: runner.name,
                     is_fenced: false,
                 },
             )

@@ -51,7 +51,10 @@ async fn list<T: DeserializeOwned>(forge: &Forge, query: &str) -> Result<Vec<Lis
     let get = |path: String| async move {
         let (List::<T> { items, total_count }, _) =
             http::send(forge.request(Method::GET, &path)).await?;
-        Ok((Vec::from_iter(items.into_iter().flatten().map(|it| (it.id, it))), Some(total_count)))
+        Ok((
+            Vec::from_iter(items.into_iter().flatten().map(|item| (item.id, item))),
+            Some(total_count),
+        ))
     };
     let (items, total) = get(query.to_owned()).await?;
     let all = BTreeMap::from_iter(items);

@@ -56,7 +56,7 @@ pub(crate) fn client(ca: Option<&str>) -> Result<Client, Error> {
     let roots = ca.map(|pem| {
         Certificate::from_pem_bundle(pem.as_bytes())
             .ok()
-            .filter(|it| !it.is_empty())
+            .filter(|text| !text.is_empty())
             .ok_or(Error::NoCertificate)
     });
     let client =

@@ -43,10 +43,9 @@ impl Memory {
             .iter()
             .map(|job| (job.id, old.remove(&job.id).unwrap_or_else(new)))
             .collect();
-        let fenced = inventory
-            .runners
-            .values()
-            .filter_map(|it| it.registration.as_ref().filter(|it| it.is_fenced));
+        let fenced = inventory.runners.values().filter_map(|runner| {
+            runner.registration.as_ref().filter(|registration| registration.is_fenced)
+        });
         self.fenced =
             fenced.map(|it| (it.id, self.fenced.get(&it.id).copied().unwrap_or(now))).collect();
 

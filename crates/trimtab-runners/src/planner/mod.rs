@@ -102,10 +102,9 @@ pub(crate) fn plan(
     let mut planner = Planner { pool, inventory, memory, now, out: Decision::default() };
     let free: Vec<_> =
         inventory.runners.iter().filter_map(|(name, runner)| planner.tend(name, runner)).collect();
-    let jobs = inventory
-        .jobs
-        .iter()
-        .filter(|job| memory.jobs.get(&job.id).is_none_or(|it| planner.has_come(it.not_before)));
+    let jobs = inventory.jobs.iter().filter(|job| {
+        memory.jobs.get(&job.id).is_none_or(|known| planner.has_come(known.not_before))
+    });
     let jobs: Vec<_> = jobs.collect();
     let kept = planner.scale_down(free, &jobs);
     planner.scale_up(&kept, &jobs);
@@ -129,7 +128,7 @@ impl<'a> Planner<'a> {
     }
 
     fn remove(&mut self, name: &str, runner: &Runner, reason: Reason, blame: Blame) {
-        let message = runner.pod.as_ref().and_then(|pod| pod.trouble.clone());
+        let message = runner.pod.as_ref().and_then(|pod| pod.problem.clone());
         self.out.tasks.push(Task::Remove(Removal {
             name: name.to_owned(),
             runner: runner.clone(),
@@ -175,7 +174,7 @@ impl<'a> Planner<'a> {
                 (Reason::PoolDeleted, Blame::Nobody)
             }
             (Some(_), Some((pod, Phase::Starting)))
-                if pod.trouble.is_some() && pod.generation != self.pool.generation() =>
+                if pod.problem.is_some() && pod.generation != self.pool.generation() =>
             {
                 (Reason::ScaledDown, Blame::Nobody)
             }
@@ -214,8 +213,8 @@ impl<'a> Planner<'a> {
         // A job that a runner has left waiting for all this time cannot start yet.
         let timeout = seconds(self.pool.spec.idle_timeout_seconds);
         let is_ignored = |id: &u64| {
-            self.memory.jobs.get(id).is_some_and(|it| {
-                it.not_before <= self.now && after(it.first_seen, timeout) <= self.now
+            self.memory.jobs.get(id).is_some_and(|known| {
+                known.not_before <= self.now && after(known.first_seen, timeout) <= self.now
             })
         };
         let ignored = self.inventory.jobs.iter().map(|job| job.id).find(is_ignored);
@@ -309,7 +308,7 @@ impl<'a> Planner<'a> {
             ),
             busy: number(live.filter(|(is_busy, _)| *is_busy).count()),
             problem: backoff
-                .or_else(|| starting.into_iter().find_map(|(_, pod)| pod.trouble.clone())),
+                .or_else(|| starting.into_iter().find_map(|(_, pod)| pod.problem.clone())),
         };
     }
 }

@@ -125,8 +125,8 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let settings = Api::<ConfigMap>::namespaced(client, "shop");
     let old = settings.get("settings").await?.uid();
     settings.delete("settings", &Default::default()).await?;
-    let is_back = await_condition(settings, "settings", |it: Option<&ConfigMap>| {
-        it.is_some_and(|it| it.uid() != old)
+    let is_back = await_condition(settings, "settings", |found: Option<&ConfigMap>| {
+        found.is_some_and(|config| config.uid() != old)
     });
     tokio::time::timeout(PATIENCE, is_back).await.context("the ConfigMap was not repaired")??;
     controller.printed("DriftRepaired").await?;

@@ -44,7 +44,7 @@ pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
                 .get(name)
                 .send_opt(client)
                 .await
-                .and_then(|it| it.map(|it| it.json()).transpose());
+                .and_then(|reply| reply.map(|found| found.json()).transpose());
             if live
                 .with_context(|| format!("could not read {title}"))?
                 .is_some_and(|it| is_downgrade(&it, object))

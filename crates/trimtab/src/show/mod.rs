@@ -143,7 +143,7 @@ pub(crate) fn error(error: &anyhow::Error) {
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [header.map(str::to_owned)]
         .into_iter()
-        .chain(rows.map(|row| row.map(|it| clean(it).replace('\n', " "))))
+        .chain(rows.map(|row| row.map(|cell| clean(cell).replace('\n', " "))))
         .collect();
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 3;

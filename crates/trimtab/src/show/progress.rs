@@ -55,11 +55,14 @@ impl Reporter {
     fn rows(&mut self, status: &Status) -> Vec<Row> {
         let newest = status.newest();
         let settled = self.settled.get_or_insert_with(|| {
-            newest.filter(|it| it.completed_at.is_some()).map(|it| it.name.clone())
+            newest
+                .filter(|revision| revision.completed_at.is_some())
+                .map(|revision| revision.name.clone())
         });
         let mut rows = Vec::new();
-        for (revision, phase) in
-            newest.iter().flat_map(|it| it.phases.iter().map(move |phase| (it, phase)))
+        for (revision, phase) in newest
+            .iter()
+            .flat_map(|revision| revision.phases.iter().map(move |phase| (revision, phase)))
         {
             let name = format!("{} {}", revision.name, phase.name);
             let is_news = settled.as_ref() != Some(&revision.name)
@@ -67,7 +70,7 @@ impl Reporter {
                 || self.printed.contains_key(&name);
             let counts = phase.object_counts.unwrap_or_default();
             let in_the_way = |cause: &&trimtab_rollout::release::Cause| {
-                phase.object_details.iter().any(|it| cause.object == it.into())
+                phase.object_details.iter().any(|detail| cause.object == detail.into())
             };
             let state = match (phase.status, status.causes.iter().find(in_the_way)) {
                 (PhaseStatus::Pending, _) if self.screen.is_none() => continue,

@@ -82,10 +82,11 @@ fn guard(status: &Status) -> Option<String> {
 
 /// One word for where a release stands.
 fn state(status: &Status) -> &str {
-    let progressing = find(&status.conditions, "Progressing").map(|it| it.reason.as_str());
-    match (progressing, status.newest().map(|it| it.reason.as_str())) {
+    let progressing =
+        find(&status.conditions, "Progressing").map(|condition| condition.reason.as_str());
+    match (progressing, status.newest().map(|revision| revision.reason.as_str())) {
         (Some(held @ ("ProgressDeadlineExceeded" | "AwaitingApproval" | "Observing")), _) => held,
-        (None, None) if !status.revisions.iter().all(|it| it.is_archived) => "Deleting",
+        (None, None) if !status.revisions.iter().all(|revision| revision.is_archived) => "Deleting",
         (None, None) if !status.revisions.is_empty() => "Archived",
         (_, None) => "Pending",
         (
@@ -123,11 +124,13 @@ pub(crate) fn status(status: &Status) -> String {
     );
     text.push('\n');
     // With a revision, the tree below says the same.
-    let progressing = find(&status.conditions, "Progressing").filter(|it| {
-        status.newest().is_none_or(|new| !it.message.starts_with(&format!("{}:", new.name)))
+    let progressing = find(&status.conditions, "Progressing").filter(|condition| {
+        status.newest().is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
     });
     text.extend(
-        progressing.filter(|it| it.status == "True").map(|it| format!("{}\n", clean(&it.message))),
+        progressing
+            .filter(|condition| condition.status == "True")
+            .map(|condition| format!("{}\n", clean(&condition.message))),
     );
     text.extend(
         status
@@ -202,8 +205,8 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
         text.extend(
             causes
                 .iter()
-                .filter(|it| it.object == object)
-                .map(|it| cause(it, &format!("{indent}└─ "), &format!("{indent}   "))),
+                .filter(|found| found.object == object)
+                .map(|found| cause(found, &format!("{indent}└─ "), &format!("{indent}   "))),
         );
     }
     text
@@ -229,21 +232,22 @@ fn age(time: Option<&Time>) -> String {
 }
 
 pub(crate) fn list(releases: &[Status]) -> String {
-    let row = |it: &Status| {
-        let counts = it.newest().and_then(|it| it.object_counts).unwrap_or_default();
-        let objects = (!it.paused_objects.is_empty())
-            .then(|| format!("{} paused", plural(it.paused_objects.len(), "object")));
-        let mode = (it.mode != Mode::Enforce).then(|| format!("{} mode", it.mode.as_str()));
-        let held = it.held_losses.as_ref().map(|_| "data loss held".to_owned());
-        let notes = [mode, it.paused.as_deref().map(pause), objects, held];
+    let row = |status: &Status| {
+        let counts =
+            status.newest().and_then(|revision| revision.object_counts).unwrap_or_default();
+        let objects = (!status.paused_objects.is_empty())
+            .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
+        let mode = (status.mode != Mode::Enforce).then(|| format!("{} mode", status.mode.as_str()));
+        let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
+        let notes = [mode, status.paused.as_deref().map(pause), objects, held];
         let notes = Vec::from_iter(notes.into_iter().flatten());
         [
-            it.name.clone(),
-            it.namespace.clone().unwrap_or("-".to_owned()),
-            it.revision.map_or("-".to_owned(), |it| it.to_string()),
-            state(it).to_owned(),
+            status.name.clone(),
+            status.namespace.clone().unwrap_or("-".to_owned()),
+            status.revision.map_or("-".to_owned(), |number| number.to_string()),
+            state(status).to_owned(),
             format!("{}/{}", counts.ready, counts.total),
-            age(it.newest().and_then(|it| it.created_at.as_ref())),
+            age(status.newest().and_then(|revision| revision.created_at.as_ref())),
             notes.join(", "),
         ]
     };
@@ -254,14 +258,14 @@ pub(crate) fn list(releases: &[Status]) -> String {
 }
 
 pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
-    let row = |it: &RevisionStatus| {
+    let row = |revision: &RevisionStatus| {
         [
-            it.revision.to_string(),
-            it.created_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
-            it.operation.clone().unwrap_or("-".to_owned()),
-            if it.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
-            it.reason.clone(),
-            it.message.clone().unwrap_or_default(),
+            revision.revision.to_string(),
+            revision.created_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
+            revision.operation.clone().unwrap_or("-".to_owned()),
+            if revision.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
+            revision.reason.clone(),
+            revision.message.clone().unwrap_or_default(),
         ]
     };
     table(

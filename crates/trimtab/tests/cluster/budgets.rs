@@ -31,8 +31,8 @@ fn thousand(changed: usize) -> Vec<Value> {
 fn assert_at_most(requests: &[Request], limit: usize) {
     let listed: Vec<_> = requests
         .iter()
-        .filter(|it| !it.name.starts_with('o'))
-        .map(|it| (it.verb, &it.uri))
+        .filter(|request| !request.name.starts_with('o'))
+        .map(|request| (request.verb, &request.uri))
         .collect();
     assert!(requests.len() <= limit, "{} is over {limit}: {listed:#?}", requests.len());
 }

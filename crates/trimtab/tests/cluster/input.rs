@@ -71,7 +71,8 @@ async fn a_file_gives_the_objects_that_kubectl_reads_however_it_was_saved() {
         std::fs::write(w.file("a.yaml", ""), bytes).unwrap();
         let theirs = stream(&w.kubectl("label --local -f a.yaml -o json a=b").await.ok().stdout);
         let ours = unpack(&w.trimtab("render shop -f a.yaml -o json").await.json());
-        let specs = |objects: &[Value]| Vec::from_iter(objects.iter().map(|it| it["spec"].clone()));
+        let specs =
+            |objects: &[Value]| Vec::from_iter(objects.iter().map(|object| object["spec"].clone()));
         assert_eq!((specs(&ours), ours.len()), (specs(&theirs), 3), "{name}");
     }
 }

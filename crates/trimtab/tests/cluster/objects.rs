@@ -175,7 +175,9 @@ pub(crate) trait Fields: Sized {
 impl Fields for Value {
     fn at(&self, path: &str) -> &Value {
         let keys = path.split('.').filter(|key| !key.is_empty());
-        keys.fold(self, |it, key| key.parse::<usize>().map_or(&it[key], |index| &it[index]))
+        keys.fold(self, |value, key| {
+            key.parse::<usize>().map_or(&value[key], |index| &value[index])
+        })
     }
 
     fn with(mut self, path: &str, value: impl Into<Value>) -> Self {

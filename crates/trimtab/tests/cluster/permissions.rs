@@ -68,8 +68,8 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
     };
     let refuses = async |why: &str| {
         let status = w
-            .until("ClusterObjectDeployment/blue", |it| {
-                it.condition("Progressing").text("message").contains(why)
+            .until("ClusterObjectDeployment/blue", |deployment| {
+                deployment.condition("Progressing").text("message").contains(why)
             })
             .await;
         assert!(!status["status"].to_string().contains("red-marker"));

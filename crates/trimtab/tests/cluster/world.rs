@@ -327,7 +327,7 @@ impl World {
 
     /// Waits until a deployment or a revision reports a held loss that mentions `text`, and can go no
     /// further. Returns the hash that would allow it.
-    pub(crate) async fn holds(&self, reference: &str, text: &str) -> String {
+    pub(crate) async fn held_loss(&self, reference: &str, text: &str) -> String {
         let text = self.expand(text);
         let is_held = |it: &Value| {
             let is_stuck = it["kind"] == "ClusterObjectSet" || it.reason("Stalled") == "Stuck";
@@ -435,9 +435,9 @@ pub(crate) struct Run {
 
 impl Run {
     #[track_caller]
-    fn check(self, holds: bool, expected: &str) -> Self {
+    fn check(self, is_met: bool, expected: &str) -> Self {
         assert!(
-            holds,
+            is_met,
             "`{}` should {expected}. It gave {:?}:\n{}{}",
             self.args, self.code, self.stderr, self.stdout
         );
@@ -451,28 +451,28 @@ impl Run {
 
     #[track_caller]
     pub(crate) fn ok(self) -> Self {
-        let holds = self.code == Some(0);
-        self.check(holds, "succeed")
+        let is_met = self.code == Some(0);
+        self.check(is_met, "succeed")
     }
 
     /// It failed for this reason, and not by running out of time.
     #[track_caller]
     pub(crate) fn fails(self, why: &str) -> Self {
-        let holds = self.code.is_some_and(|it| it != 0)
+        let is_met = self.code.is_some_and(|it| it != 0)
             && (why == "timed out" || !self.mentions("timed out"));
-        self.check(holds, "fail").says(why)
+        self.check(is_met, "fail").says(why)
     }
 
     #[track_caller]
     pub(crate) fn says(self, text: &str) -> Self {
-        let holds = self.mentions(text);
-        self.check(holds, &format!("say {text:?}"))
+        let is_met = self.mentions(text);
+        self.check(is_met, &format!("say {text:?}"))
     }
 
     #[track_caller]
     pub(crate) fn omits(self, text: &str) -> Self {
-        let holds = !self.mentions(text);
-        self.check(holds, &format!("not say {text:?}"))
+        let is_met = !self.mentions(text);
+        self.check(is_met, &format!("not say {text:?}"))
     }
 
     #[track_caller]

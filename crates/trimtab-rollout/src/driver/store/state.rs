@@ -153,8 +153,8 @@ impl State {
             self.secrets.extend(uid.map(|uid| (name.clone(), uid)));
             self.releases
                 .values()
-                .filter(|it| it.secrets.contains(&name))
-                .for_each(|it| it.wake.notify_one());
+                .filter(|follower| follower.secrets.contains(&name))
+                .for_each(|follower| follower.wake.notify_one());
         }
         let is_followed = |(release, table): &(ReleaseId, Feed)| match scope {
             Scope::One(only) => only == release && *table == feed,

@@ -34,10 +34,10 @@ impl Row {
                 }))
             }),
             Record::Set => (object.decode::<SetRecord>())
-                .map(|it| Self::Set(Arc::new(SetRecord { metadata: slim(it.metadata), ..it }))),
-            Record::Witness | Record::Bundle => {
-                object.decode::<Metadata>().map(|it| Self::Metadata(Arc::new(slim(it.metadata))))
-            }
+                .map(|set| Self::Set(Arc::new(SetRecord { metadata: slim(set.metadata), ..set }))),
+            Record::Witness | Record::Bundle => object
+                .decode::<Metadata>()
+                .map(|record| Self::Metadata(Arc::new(slim(record.metadata)))),
         };
         row.unwrap_or(Self::Undecodable)
     }

@@ -27,7 +27,9 @@ impl Driver {
         for update in decision.sets {
             let is_stored =
                 bookkeeper.write_status(Record::Set, &update.record.metadata, &update.status).await;
-            events.extend(update.event.filter(|_| is_stored.as_ref().is_ok_and(|it| *it)));
+            events.extend(
+                update.event.filter(|_| is_stored.as_ref().is_ok_and(|is_stored| *is_stored)),
+            );
             is_stored.map_err(failed)?;
         }
         if let Some(update) = decision.deployment {

@@ -103,9 +103,9 @@ impl Write<'_> {
         let manifest = &self.change.item.manifest;
         let managers = &mut current.managers;
         let api_version = &*manifest.api_version;
-        let is_served = |it: &str| {
-            it == api_version
-                || self.served.versions.iter().any(|version| version == split_api_version(it).1)
+        let is_served = |wanted: &str| {
+            wanted == api_version
+                || self.served.versions.iter().any(|version| version == split_api_version(wanted).1)
         };
         managers.migrate(is_served, api_version);
         // Others may have set a shared object's other fields for reasons of their own.

@@ -107,7 +107,10 @@ impl RevisionPass<'_> {
                 if self.reads_before_creating || !may_create {
                     notes.polls.push(Read::Object(key.clone()));
                 }
-                // A stale driver must not bring back what a later revision has dropped or has run.
+                // The records are read afresh before such a create, because of this race:
+                // 1. Another driver rolls out a later revision, which deletes the object.
+                // 2. This driver sees the object go before it sees that revision.
+                // 3. It would bring the object back, or run a Job for the second time.
                 let irreversible = place.completed || item.manifest.runs_once;
                 let repair = place.completed.then_some(Damage::Deleted);
                 let hold = self.await_backends(item, place, notes);
@@ -224,7 +227,10 @@ impl RevisionPass<'_> {
                 SyncState::Same => health,
                 _ => Finding { want: Some(update), synced: false, ..health },
             },
-            // Only the records say that it is ours, and they may have gone since they were cached.
+            // Only the records say that it is ours, so they are read afresh. Otherwise:
+            // 1. `delete --orphan` takes our label off, and deletes the records.
+            // 2. This driver sees the label go before it sees the records go.
+            // 3. It would put the label back, on an object that no release has.
             Owner::Stripped => health.wanting(
                 Want { repair: Some(Damage::Unmarked), irreversible: true, ..update },
                 "it has lost trimtab's label",
@@ -247,7 +253,7 @@ impl RevisionPass<'_> {
             }
             // Helm deletes the hook that an earlier release left, whatever is in it.
             Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
-                self.supplant(item, verdict, health)
+                self.delete_earlier_run(item, verdict, health)
             }
             owner => match self.refusal(item, verdict, &owner) {
                 Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
@@ -291,7 +297,10 @@ impl RevisionPass<'_> {
             return health;
         }
         let update = Want { irreversible: is_newer, ..Want::new(Verb::Update, Some(verdict)) };
-        // Another driver may be about to delete what the last completed revision did not list.
+        // An object that is as wanted is still written once, if only an unfinished revision had it:
+        // 1. Another driver, which has not seen this revision, plans to prune the object.
+        // 2. This driver finds it in sync, and would count it as rolled out.
+        // 3. The delete arrives. It fails only if the object's version has changed.
         let needs_claim = || {
             let listed = release.last_completed.is_some_and(|it| it.content.lists(&item.key));
             !listed

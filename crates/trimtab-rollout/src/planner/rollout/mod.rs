@@ -123,7 +123,7 @@ impl<'a> RevisionPass<'a> {
         let directive = release.records.directive(set).filter(|_| is_current);
         if let Some(new) = directive
             .as_ref()
-            .filter(|it| status.directive.as_ref().is_none_or(|old| old.id != it.id))
+            .filter(|directive| status.directive.as_ref().is_none_or(|old| old.id != directive.id))
         {
             status.directive = Some(DirectiveStatus { id: new.id.clone(), lapsed: false });
             status.taken.retain(|_| !new.adopt);
@@ -318,9 +318,9 @@ impl<'a> RevisionPass<'a> {
         let later = release.active.iter().filter(|it| it.number() > revision.number());
         let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
         // If a phase cannot be read, nobody can tell which objects it has reached.
-        let is_unknown = later
-            .iter()
-            .any(|(it, reach)| (0..*reach).any(|phase| it.unreadable_write(phase).is_some()));
+        let is_unknown = later.iter().any(|(revision, reach)| {
+            (0..*reach).any(|phase| revision.unreadable_write(phase).is_some())
+        });
         let mut outage = None;
         for (index, phase) in revision.content.phases.iter().enumerate() {
             if let Some(problem) = revision.problem(index) {
@@ -335,8 +335,8 @@ impl<'a> RevisionPass<'a> {
                         finding.obstacle.as_ref().map(|it| format!("{}: {}", item.key, it.message));
                 }
                 let is_reached = || {
-                    later.iter().any(|(it, reach)| {
-                        it.content.find(&item.key).is_some_and(|(at, _)| at < *reach)
+                    later.iter().any(|(revision, reach)| {
+                        revision.content.find(&item.key).is_some_and(|(at, _)| at < *reach)
                     })
                 };
                 let is_superseded =

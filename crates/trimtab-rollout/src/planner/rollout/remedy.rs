@@ -74,7 +74,8 @@ impl RevisionPass<'_> {
             Ruling::Spare(why) => return self.leave(item, why, notes),
             Ruling::Unread => return Finding::default().blocked(Blocker::Unknown, "not read yet"),
         };
-        // Its permission may have been withdrawn since the records were cached.
+        // A later command withdraws a permission, and the cached records may not show that yet.
+        // So they are read afresh before any loss.
         want.irreversible |= mark.loss().is_some();
         if let Some(loss) = mark.held_loss().filter(|_| want.hold != Some(Hold::Paused)) {
             let blocker = if loss.is_certain { Blocker::Loss } else { Blocker::Unknown };

@@ -45,8 +45,9 @@ impl RevisionPass<'_> {
         let ours = verdict.filter(|it| self.release.owns(key, it));
         let known =
             self.known_run(item, place).or_else(|| self.installed_earlier(item, place, seen));
-        let tracked = verdict
-            .filter(|it| known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&it.uid)));
+        let tracked = verdict.filter(|verdict| {
+            known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&verdict.uid))
+        });
 
         let mut failed_uid = None;
         match known {
@@ -76,15 +77,15 @@ impl RevisionPass<'_> {
         }
 
         let name = self.revision.name();
-        let is_this_run = |it: &&Arc<Verdict>| {
-            let stamped = it.revision.as_deref() == Some(name);
-            let fits = match &it.ending {
-                _ if is_hook => stamped && it.phase.as_deref() == Some(place.phase),
-                Some(ending) => stamped || ending.is_ok(),
-                None => stamped || is_present && it.terminating.is_none(),
+        let is_this_run = |live: &&Arc<Verdict>| {
+            let wrote_it = live.revision.as_deref() == Some(name);
+            let fits = match &live.ending {
+                _ if is_hook => wrote_it && live.phase.as_deref() == Some(place.phase),
+                Some(ending) => wrote_it || ending.is_ok(),
+                None => wrote_it || is_present && live.terminating.is_none(),
             };
-            fits && it.digest == Some(item.manifest.digest)
-                && failed_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&it.uid))
+            fits && live.digest == Some(item.manifest.digest)
+                && failed_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&live.uid))
         };
         match (ours.filter(is_this_run), ours.filter(|it| is_present && it.terminating.is_none())) {
             (Some(run), _) => {
@@ -100,7 +101,7 @@ impl RevisionPass<'_> {
             (None, Some(earlier))
                 if is_hook || matches!(earlier.ending, Some(Err(_))) || failed_uid.is_some() =>
             {
-                Some(self.supplant(item, earlier, Finding::done()))
+                Some(self.delete_earlier_run(item, earlier, Finding::done()))
             }
             _ if (self.status.restored || self.flags.import)
                 && failed_uid.is_none()
@@ -271,7 +272,7 @@ impl RevisionPass<'_> {
     }
 
     /// Makes way for a new run.
-    pub(super) fn supplant(
+    pub(super) fn delete_earlier_run(
         &self,
         item: &Item,
         earlier: &Arc<Verdict>,

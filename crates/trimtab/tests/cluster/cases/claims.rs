@@ -29,7 +29,7 @@ async fn c38_a_change_of_mode_is_no_way_round_the_guard() {
     w.try_apply(&rest, "--rules Observe --allow-destroy").await.ok();
     w.try_apply(&rest, "--rules Enforce").await.fails("delete PersistentVolumeClaim $N/data");
     w.patch(COD, json!({"spec": {"mode": "Enforce"}})).await;
-    w.holds(COD, "PersistentVolumeClaim $N/data").await;
+    w.held_loss(COD, "PersistentVolumeClaim $N/data").await;
 
     // The revisions go on guarding it once their deployment is gone.
     w.kubectl("delete cod $N --cascade=orphan").await.ok();

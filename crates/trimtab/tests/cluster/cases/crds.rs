@@ -13,8 +13,8 @@ async fn c36_a_hooks_clean_up_deletes_nothing_that_holds_data() {
     let release = |value| {
         let hooks =
             [crd_of(&["a"]), idle_claim("data"), namespace("$N-b"), config("scratch", value)];
-        let hooks = hooks.map(|it| {
-            it.hook("pre-install,pre-upgrade")
+        let hooks = hooks.map(|hook| {
+            hook.hook("pre-install,pre-upgrade")
                 .annotated("helm.sh/hook-delete-policy", "before-hook-creation,hook-succeeded")
         });
         [&hooks[..], &[config("a", value)]].concat()
@@ -39,7 +39,7 @@ async fn c37_a_kind_that_is_newer_than_the_catalog_still_stops_a_teardown() {
     w.apply(&[crd_of(&[])]).await;
     w.put(&widget("theirs", json!({}))).await;
     w.kubectl("delete cod $N").await.ok();
-    let hash = w.holds("ClusterObjectSet/$N-1", "Widget $N/theirs").await;
+    let hash = w.held_loss("ClusterObjectSet/$N-1", "Widget $N/theirs").await;
     assert!(w.is_intact(CRD).await);
     w.trimtab("status $N").await.ok().says("Widget $N/theirs").says(&hash);
 
@@ -83,8 +83,8 @@ async fn c42_a_field_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
         let requests = audit.take().await.unwrap().into_iter();
         Vec::from_iter(
             requests
-                .filter(|it| it.verb == Verb::List && it.resource == "widgets")
-                .map(|it| it.uri),
+                .filter(|request| request.verb == Verb::List && request.resource == "widgets")
+                .map(|list| list.uri),
         )
     };
     w.apply(&[crd_of(&["a", "b", "c", "d"])]).await;
@@ -152,7 +152,7 @@ async fn c42_neither_a_repair_nor_a_gitops_tool_narrows_a_crd_that_is_in_use() {
     w.rolled_out().await;
     w.put(&widget("theirs", json!({"a": "1"}))).await;
     w.sync(&[crd_of(&[])], "{}").await;
-    w.holds(COD, "Widget $N/theirs would lose spec.a").await;
+    w.held_loss(COD, "Widget $N/theirs would lose spec.a").await;
     w.reaches("ClusterObjectSet/$N-2", "Ready", "DataLossHeld").await;
     w.delete("Widget/theirs").await;
     w.rolled_out().await;

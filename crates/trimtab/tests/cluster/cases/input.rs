@@ -107,7 +107,7 @@ async fn c08_an_object_has_one_name_and_one_identity() {
     let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "$N", json!({}));
     let placed = |namespace: Value| {
         [role.clone(), widget("w", json!({}))]
-            .map(|it| it.with("metadata.namespace", namespace.clone()))
+            .map(|object| object.with("metadata.namespace", namespace.clone()))
     };
     w.apply(&placed(json!("a"))).await;
     let mut audit = w.audit().await;

@@ -17,7 +17,7 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
     w.sync(&[&data[..], &[a.clone(), config("old", "1")]].concat(), guard).await;
     w.rolled_out().await;
     w.sync(from_ref(&a), guard).await;
-    let hash = w.holds(COD, "PersistentVolumeClaim $N/data").await;
+    let hash = w.held_loss(COD, "PersistentVolumeClaim $N/data").await;
     w.gone("ConfigMap/old").await;
 
     // The plan, the refusal and the status have the same marks.
@@ -48,7 +48,7 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
     w.sync(&[a.clone(), idle_claim("data")], guard).await;
     w.reaches("ClusterObjectSet/$N-3", "Ready", "AllObjectsReady").await;
     w.sync(from_ref(&a), guard).await;
-    let hash = w.holds(COD, "PersistentVolumeClaim $N/data").await;
+    let hash = w.held_loss(COD, "PersistentVolumeClaim $N/data").await;
     w.trimtab("list").await.ok().says("data loss held");
     w.trimtab(&format!("approve $N {hash}")).await.ok().omits("not allowed");
     assert!(!w.has(CLAIM).await);
@@ -69,7 +69,7 @@ async fn only_guard_data_guards_a_gitops_prune_and_a_teardown() {
     w.try_apply(&both, "--rules rules.yaml").await.ok();
     w.trimtab("delete $N").await.fails("PersistentVolumeClaim $N/data").says("nothing was changed");
     w.kubectl("delete cod $N").await.ok();
-    w.holds(FIRST, "PersistentVolumeClaim $N/data").await;
+    w.held_loss(FIRST, "PersistentVolumeClaim $N/data").await;
     assert!(w.is_intact(CLAIM).await);
     w.trimtab("delete $N --allow-destroy").await.ok();
     assert!(!w.has(CLAIM).await);
@@ -85,7 +85,7 @@ async fn a_permission_outlasts_its_command_and_covers_no_loss_that_appears_later
     w.try_apply(&upgrade, "--no-wait").await.fails("--allow-destroy");
     w.put(&widget("later", json!({}))).await;
     w.node.set(PodState::healthy);
-    w.holds(COD, "Widget $N/later").await;
+    w.held_loss(COD, "Widget $N/later").await;
     assert!(w.is_intact(CRD).await);
     w.delete("Widget/later").await;
     w.reaches(FIRST, "Ready", "Archived").await;
@@ -136,7 +136,7 @@ async fn c50_an_interrupted_allow_destroy_is_not_inherited() {
     w.patch(FIRST, json!({}).control("allow-destroy", "true")).await;
     w.trimtab("delete $N").await.fails("Widget $N/theirs");
     w.sync(&[config("a", "1")], "{}").await;
-    w.holds(COD, "Widget $N/theirs").await;
+    w.held_loss(COD, "Widget $N/theirs").await;
 
     // A teardown that has begun is judged again by each command that comes to finish it.
     let w = World::new().await;

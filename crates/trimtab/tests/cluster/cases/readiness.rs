@@ -120,8 +120,9 @@ async fn c30_a_first_status_is_awaited_and_pods_must_be_ready() {
     let w = World::controlled().await;
     w.apply(&[crd_with_status(), config("old", "1")]).await;
     w.try_apply(&[crd_with_status(), widget("w", json!({}))], "--no-wait").await.ok();
-    let says =
-        |text: &'static str| move |it: &Value| it.condition("Ready").text("message").contains(text);
+    let says = |text: &'static str| {
+        move |set: &Value| set.condition("Ready").text("message").contains(text)
+    };
     w.until("ClusterObjectSet/$N-2", says("no status yet")).await;
     w.patch("Widget/w", ready("False")).await;
     w.until("ClusterObjectSet/$N-2", says("Ready is False")).await;

@@ -42,7 +42,7 @@ async fn answer(
         return StatusCode::from_u16(code).unwrap().into_response();
     }
     let param = |name: &str| {
-        uri.query()?.split('&').find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+        uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     };
     let route = uri
         .path()
@@ -53,7 +53,8 @@ async fn answer(
     let position = forge.runners.iter().position(|it| route == format!("/{}", it["id"]));
     match (method.as_str(), route, position) {
         ("GET", "/jobs", _) => {
-            let has = |label: &Value| param("labels").unwrap().split(',').any(|it| label == it);
+            let has =
+                |label: &Value| param("labels").unwrap().split(',').any(|wanted| label == wanted);
             let jobs: Vec<_> =
                 forge.jobs.iter().filter(|it| it.items("runs_on").iter().all(has)).collect();
             json!((!jobs.is_empty()).then_some(jobs)).to_string().into_response()

@@ -26,7 +26,9 @@ impl World {
     async fn for_runners(self, token: &str) -> Self {
         let w = self;
         w.node.set(|pod| {
-            Some(by_image(pod)).filter(|it| *it != PodState::Succeeded).unwrap_or(PodState::Ready)
+            Some(by_image(pod))
+                .filter(|state| *state != PodState::Succeeded)
+                .unwrap_or(PodState::Ready)
         });
         w.put(&secret("forge", json!({"token": format!("{token}\n"), "hook": "hook-secret"})))
             .await;
@@ -40,10 +42,10 @@ impl World {
 
     /// Waits until a pool has this many waiting jobs, and idle and busy runners, and none starting.
     async fn counts(&self, pool: &str, [waiting, idle, busy]: [u32; 3]) -> Value {
-        self.until(pool, |it| {
+        self.until(pool, |stored| {
             let counts = ["waitingJobs", "starting", "idle", "busy"]
-                .map(|field| it["status"][field].clone());
-            !it.reason("Ready").is_empty() && json!(counts) == json!([waiting, 0, idle, busy])
+                .map(|field| stored["status"][field].clone());
+            !stored.reason("Ready").is_empty() && json!(counts) == json!([waiting, 0, idle, busy])
         })
         .await
     }
