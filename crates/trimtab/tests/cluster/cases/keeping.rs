@@ -53,7 +53,7 @@ async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_pat
         deleted.retain(|it| it.starts_with("Delete") && it != "Delete configmaps/a");
         assert_eq!(deleted, ["Delete configmaps/unmarked"], "{path}");
         if path == "upgrade" {
-            w.event("ObjectKept", "is marked to be kept").await;
+            w.event("ObjectKept", &w.expand("Namespace $N-b is kept")).await;
         }
     }
 }
