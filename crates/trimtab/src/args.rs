@@ -238,7 +238,29 @@ impl InstallArgs {
     }
 }
 
+/// What a command does to a cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    Changes,
+}
+
 impl Command {
+    pub(crate) fn effect(&self) -> Effect {
+        match self {
+            Self::Apply { .. }
+            | Self::Rollback { .. }
+            | Self::Approve { .. }
+            | Self::Pause { .. }
+            | Self::Resume { .. }
+            | Self::Import(_)
+            | Self::Delete { .. }
+            | Self::Install { .. }
+            | Self::Uninstall { .. } => Effect::Changes,
+            _ => Effect::None,
+        }
+    }
+
     pub(crate) fn error_status(&self) -> ExitCode {
         ExitCode::from(if matches!(self, Self::Plan { exit_code: true, .. }) { 2 } else { 1 })
     }

@@ -19,7 +19,7 @@ use trimtab_runners::Runners;
 
 use crate::{
     VERSION,
-    args::{Cli, Command, Format, Import, InputArgs, OutputArgs, TargetArgs},
+    args::{Cli, Command, Effect, Format, Import, InputArgs, OutputArgs, TargetArgs},
     input::{self, Target},
     install,
     show::{self, listener},
@@ -34,8 +34,12 @@ struct Cluster {
 }
 
 impl Cluster {
-    async fn connect(args: ConnectArgs, max_in_flight: NonZeroUsize) -> Result<Self> {
-        let client = limit_in_flight(args.client().await?, max_in_flight);
+    async fn connect(
+        args: ConnectArgs,
+        max_in_flight: NonZeroUsize,
+        effect: Effect,
+    ) -> Result<Self> {
+        let client = limit_in_flight(client(&args, effect).await?, max_in_flight);
         Ok(Self {
             args,
             home: client.default_namespace().to_owned(),
@@ -50,8 +54,18 @@ impl Cluster {
     }
 }
 
+/// A command that changes a cluster says first which one.
+async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
+    let destination = args.destination()?;
+    if effect == Effect::Changes {
+        show::note(format_args!("Using {destination}"));
+    }
+    Ok(destination.client().await?)
+}
+
 pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
-    let connect = || Cluster::connect(cluster.clone(), max_in_flight);
+    let effect = command.effect();
+    let connect = || Cluster::connect(cluster.clone(), max_in_flight, effect);
     match command {
         Command::Apply { input, taking, rollout } => {
             let cluster = connect().await?;
@@ -231,7 +245,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             show::documents(output, &install::objects(&install))
         }
         Command::Install { install, dry_run: false, output } => {
-            install::install(&cluster.client().await?, &install::objects(&install)).await?;
+            install::install(&client(&cluster, effect).await?, &install::objects(&install)).await?;
             let text = || {
                 format!(
                     "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {SYSTEM_NAMESPACE}"
@@ -249,7 +263,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 "`trimtab uninstall` removes trimtab itself from the whole cluster, with the history of every release. To remove one release: trimtab delete {}",
                 releases.first().map_or("NAME", String::as_str)
             );
-            let client = cluster.client().await?;
+            let client = client(&cluster, effect).await?;
             if !yes && std::io::stdin().is_terminal() {
                 let question = install::what_uninstall_removes(&client).await?;
                 ensure!(show::confirm(&question)?, "nothing was changed");

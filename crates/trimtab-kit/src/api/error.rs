@@ -47,15 +47,17 @@ impl Error {
     }
 
     pub(super) fn unreachable(error: impl std::error::Error) -> Self {
-        // The outer layers say only "client error", and the innermost says what happened.
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-        Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+        Self::Unreachable(root_cause(&error))
     }
 
     pub(super) fn timed_out() -> Self {
         Self::Unreachable("the request timed out".to_owned())
     }
+}
+
+/// The outer layers say only "client error", and the innermost says what happened.
+pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
 }
 
 pub(super) fn undecodable<T>() -> Error {

@@ -9,11 +9,11 @@ mod connect;
 mod error;
 mod object;
 mod patch;
-mod transport;
+
 mod watch;
 
 pub use call::{Call, Collection, Reply};
-pub use connect::{ConnectArgs, ConnectError, limit_in_flight};
+pub use connect::{ConnectArgs, ConnectError, Destination, limit_in_flight};
 pub use error::Error;
 pub use object::{Head, RawObject};
 pub use patch::{MetadataPatch, ensure_namespace, write_status};

@@ -144,7 +144,9 @@ impl Manager {
         let controllers = self.chosen(&args.controllers)?;
         let stop_requested = stop_requested().map_err(Error::Signal)?;
         start_logging(args.log_format);
-        let mut cx = Context::new(args.cluster.client().await?, self.version);
+        let destination = args.cluster.destination()?;
+        tracing::info!("using {destination}");
+        let mut cx = Context::new(destination.client().await?, self.version);
         cx.namespace = args.watch_namespace;
 
         let mut background = JoinSet::new();

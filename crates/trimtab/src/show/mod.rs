@@ -126,6 +126,10 @@ pub(crate) fn confirm(text: &str) -> Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
+pub(crate) fn note(text: impl Display) {
+    aside(&paint(DIM, text));
+}
+
 pub(crate) fn warning(text: &str) {
     aside(&format!("{} {}", paint(YELLOW.bold(), "warning:"), clean(text)));
 }

@@ -1,0 +1,120 @@
+//! Reaching the cluster that kubectl would, as the same user and by the same route.
+//!
+//! kube parses kubeconfigs, speaks TLS and renews OIDC tokens. This adds what it does otherwise than
+//! kubectl: which files count, Go's rules for proxies, and credentials that change.
+
+mod credentials;
+mod kubeconfig;
+mod plugin;
+mod proxy;
+mod transport;
+
+use std::{fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
+
+use kube::{Client, Config, config::KubeconfigError};
+use tokio::sync::Semaphore;
+
+/// The flags that choose a cluster.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[non_exhaustive]
+pub struct ConnectArgs {
+    /// The kubeconfig file to use, instead of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Cluster")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Cluster")]
+    pub context: Option<String>,
+}
+
+/// No client could be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// No usable kubeconfig was found.
+    #[error("could not load a kubeconfig: {0}. Name one with --kubeconfig or KUBECONFIG")]
+    Kubeconfig(String),
+    /// Its settings do not work.
+    #[error("could not use the kubeconfig's settings")]
+    Client(#[from] kube::Error),
+    /// A setting is wrong, or the user's credentials cannot be had.
+    #[error("{0}")]
+    Setting(String),
+}
+
+impl From<KubeconfigError> for ConnectError {
+    fn from(error: KubeconfigError) -> Self {
+        Self::Kubeconfig(kubeconfig::describe(&error))
+    }
+}
+
+/// A cluster, and the user to act as. It displays as its context and server.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    /// `None` for the Pod's own cluster.
+    context: Option<String>,
+    config: Config,
+}
+
+impl Destination {
+    /// A client. This runs the user's credential plug-in, if there is one, and makes no request.
+    pub async fn client(&self) -> Result<Client, ConnectError> {
+        transport::client(self.clone()).await
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let server = proxy::without_login(&self.config.cluster_url);
+        match &self.context {
+            Some(context) => write!(f, "the context {context} ({server})"),
+            None => write!(f, "the Pod's own cluster ({server})"),
+        }
+    }
+}
+
+impl ConnectArgs {
+    /// The context of the chosen kubeconfig, or the Pod's service account if there is no such file.
+    pub fn destination(&self) -> Result<Destination, ConnectError> {
+        let mut destination = match kubeconfig::load(self.kubeconfig.as_deref())? {
+            kubeconfig::Found::Files(file) => kubeconfig::choose(*file, self.context.as_deref())?,
+            kubeconfig::Found::Nothing(why) => {
+                let config = Config::incluster().ok().filter(|_| self.context.is_none());
+                Destination { context: None, config: config.ok_or(ConnectError::Kubeconfig(why))? }
+            }
+        };
+        let config = &mut destination.config;
+        if config.proxy_url.is_none() {
+            let variable = |name: &str| std::env::var(name).ok();
+            config.proxy_url = proxy::from_environment(&config.cluster_url, variable)?;
+        }
+        // kube would repeat any verb on 503 and 504 for minutes, and hide that an API is down.
+        config.default_retry = false;
+        Ok(destination)
+    }
+
+    /// The settings of the [destination](Self::destination).
+    pub async fn config(&self) -> Result<Config, ConnectError> {
+        Ok(self.destination()?.config)
+    }
+
+    /// A client for the chosen cluster. This makes no request.
+    pub async fn client(&self) -> Result<Client, ConnectError> {
+        self.destination()?.client().await
+    }
+}
+
+/// A client that has at most `limit` requests waiting for an answer, served in order of arrival.
+/// An open watch does not count.
+pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let permits = Arc::new(Semaphore::new(limit.get().min(Semaphore::MAX_PERMITS)));
+    let service = tower::service_fn(move |request| {
+        let client = client.clone();
+        let permits = Arc::clone(&permits);
+        async move {
+            let _permit = permits.acquire().await;
+            client.send(request).await
+        }
+    });
+    Client::new(service, namespace)
+}
