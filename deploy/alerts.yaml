@@ -7,6 +7,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No trimtab controller is being scraped.
+  - alert: TrimtabNotReady
+    expr: avg_over_time(trimtab_ready[5m]) < 0.5
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.instance }} cannot see the cluster or cannot work. Its /readyz says why."
   - alert: TrimtabReleaseUnavailable
     expr: trimtab_release_available == 0
     for: 15m

@@ -8,7 +8,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::Lease as Stored, apimachinery::pkg::apis::meta::v1::MicroTime,
 };
@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower::BoxError;
 
-use crate::api::{self, Collection, Event, Query};
+use crate::api::{self, Collection, Event, Failures, Health, Query};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// The rest of the duration is for requests in flight to land.
@@ -50,7 +50,8 @@ impl Lease {
 
     /// Whether someone seems to hold the Lease now.
     ///
-    /// This does compare clocks, so it is a hint. [`vacant`](Self::vacant) corrects a wrong yes.
+    /// A holder that has just died still seems to, so it is a hint. [`vacant`](Self::vacant) corrects
+    /// a wrong yes, and [`renewed`](Self::renewed) confirms a right one.
     pub async fn is_held(&self) -> Result<bool, api::Error> {
         Ok(self.holder_level().await?.is_some())
     }
@@ -58,17 +59,38 @@ impl Lease {
     /// The [level](crate::manager::Controller::level) of the controller that holds the Lease, if it
     /// [seems to be held](Self::is_held).
     pub async fn holder_level(&self) -> Result<Option<u32>, api::Error> {
-        let Some(lease) = self.read().await? else { return Ok(None) };
-        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-        let age =
-            renewed.map_or(SignedDuration::MAX, |time| Timestamp::now().duration_since(time.0));
-        let is_held = term(&lease).is_some_and(|term| age.as_secs_f64() < term.as_secs_f64());
+        let reply = self.collection().get(&self.name).send_opt(&self.client).await?;
+        let Some(reply) = reply else { return Ok(None) };
+        let lease: Stored = reply.json()?;
+        // The API server has set both times. `renewTime` is by the holder's clock, which may be wrong.
+        let writes = lease.metadata.managed_fields.iter().flatten();
+        let written = writes.filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
+        let age = reply
+            .date()
+            .zip(written)
+            .map_or(0.0, |(now, then)| now.duration_since(then).as_secs_f64());
+        let is_held = term(&lease).is_some_and(|term| age < term.as_secs_f64());
         Ok(is_held.then(|| level(&lease).unwrap_or(0)))
     }
 
     /// Waits until nobody holds the Lease, or its holder has stopped renewing it.
     pub async fn vacant(&self) {
-        self.vacancy().await;
+        self.vacancy(&Health::default()).await;
+    }
+
+    /// Waits until a holder renews the Lease, which shows that it is alive.
+    pub async fn renewed(&self) {
+        let mut events = pin!(self.query().watch(self.client.clone()));
+        while let Some(event) = events.next().await {
+            if matches!(event, Event::Changed(lease) if lease.decode().is_ok_and(|it| holder(&it).is_some()))
+            {
+                return;
+            }
+        }
+    }
+
+    fn query(&self) -> Query {
+        Query::new(self.collection()).fields(format!("metadata.name={}", self.name))
     }
 
     async fn read(&self) -> Result<Option<Stored>, api::Error> {
@@ -77,9 +99,9 @@ impl Lease {
     }
 
     /// Returns the Lease as it was last seen, if it exists.
-    async fn vacancy(&self) -> Option<Stored> {
-        let query = Query::new(self.collection()).fields(format!("metadata.name={}", self.name));
-        let mut events = pin!(query.watch(self.client.clone()));
+    async fn vacancy(&self, health: &Health) -> Option<Stored> {
+        let mut events =
+            pin!(self.query().report_to(health, Failures::All).watch(self.client.clone()));
         let mut held: Option<(Stored, Instant)> = None;
         loop {
             let event = match &held {
@@ -106,14 +128,17 @@ impl Lease {
                 return None;
             };
             let Some(term) = term(&lease) else { return Some(lease) };
-            held = Some((lease, Instant::now() + term));
+            // A new list may show a renewal that has been counted already.
+            held =
+                held.filter(|(known, _)| *known == lease).or(Some((lease, Instant::now() + term)));
         }
     }
 
     /// Waits for the Lease, and takes it as `identity`.
-    pub(crate) async fn acquire(&self, identity: &str, level: u32) -> Tenure {
+    pub(crate) async fn acquire(&self, identity: &str, level: u32, health: &Health) -> Tenure {
+        let check = health.check();
         loop {
-            let old = self.vacancy().await;
+            let old = self.vacancy(health).await;
             let sent = Instant::now();
             match self.take(old, identity, level).await {
                 Ok(stored) => {
@@ -125,8 +150,9 @@ impl Lease {
                         until,
                     };
                 }
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_conflict() => check.pass(),
                 Err(error) => {
+                    check.fail(&format!("cannot take the Lease {}: {error}", self.name));
                     tracing::warn!(lease = self.name, %error, "cannot take the Lease");
                     sleep(RETRY_EVERY).await;
                 }
@@ -175,6 +201,14 @@ impl Lease {
 
 fn holder(lease: &Stored) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// If so, etcd has been restored, and nothing that the leader knows can be trusted.
+fn is_earlier(read: &Stored, known: &Stored) -> bool {
+    let [read, known] = [read, known].map(|lease| {
+        api::ResourceVersion::from(lease.metadata.resource_version.as_deref().unwrap_or_default())
+    });
+    read.is_before(&known)
 }
 
 fn level(lease: &Stored) -> Option<u32> {
@@ -255,7 +289,10 @@ impl Tenure {
                 // The change may be a renewal of our own, whose reply was lost.
                 Err(error) if error.is_conflict() || error.is_not_found() => {
                     match self.lease.read().await? {
-                        Some(stored) if holder(&stored) == Some(&self.identity) => {
+                        Some(stored)
+                            if holder(&stored) == Some(&self.identity)
+                                && !is_earlier(&stored, &self.stored) =>
+                        {
                             self.stored = stored
                         }
                         _ => return Ok(false),

@@ -313,6 +313,14 @@ impl Live {
         }
     }
 
+    /// Makes way for a new list of a kind, whose versions are lower if etcd has been restored.
+    pub(crate) fn forget_versions(&mut self, kind: &GroupKind) {
+        self.outdate_if(|key, _| key.kind() == kind);
+        for (_, slot) in self.slots.iter_mut().filter(|(key, _)| key.kind() == kind) {
+            slot.floor = ResourceVersion::default();
+        }
+    }
+
     pub(crate) fn unknown(&mut self, key: &Key, why: String) {
         self.slot(key).seen = Seen::Unknown(why.into());
     }

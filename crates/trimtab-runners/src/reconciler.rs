@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use trimtab_kit::{
     BoxError, Context, GracePeriod, Name, Plan, Reconciler, Unreachable,
-    api::{Collection, Event, Query},
+    api::{Collection, Event, Failures, Query},
     controls::RECONCILE,
     manager,
     secrets::SecretValue,
@@ -140,11 +140,20 @@ impl Reconciler for Pools {
     fn triggers(&self, cx: &manager::Context) -> BoxStream<'static, Name> {
         let pods =
             Query::new(Collection::of::<Pod>(cx.namespace.as_deref())).labels(POOL).metadata_only();
-        let pool = |event| async move {
-            let (Event::Changed(pod) | Event::Removed(pod)) = event else { return None };
-            Some(Name::new(pod.head().namespace.as_deref(), pod.head().labels.get(POOL)?))
+        let pools = |event| {
+            let pods = match event {
+                Event::Listed(pods, _) => pods,
+                Event::Changed(pod) | Event::Removed(pod) => vec![pod],
+                Event::Failed(_) => Vec::new(),
+            };
+            futures::stream::iter(pods.into_iter().filter_map(|pod| {
+                Some(Name::new(pod.head().namespace.as_deref(), pod.head().labels.get(POOL)?))
+            }))
         };
-        pods.watch(cx.client.clone()).filter_map(pool).boxed()
+        pods.report_to(&cx.health, Failures::Unanswered)
+            .watch(cx.client.clone())
+            .flat_map(pools)
+            .boxed()
     }
 
     fn register(&self, registry: &mut Registry) {

@@ -231,10 +231,8 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             if require_service_account {
                 rollouts = rollouts.require_service_account();
             }
-            if let Some(address) = webhook_bind_address.socket() {
-                let listener = tokio::net::TcpListener::bind(address).await;
-                runners = runners
-                    .webhooks(listener.with_context(|| format!("could not listen on {address}"))?);
+            if let Some(listener) = webhook_bind_address.listen()? {
+                runners = runners.webhooks(listener);
             }
             let controllers =
                 Manager::new("trimtab", VERSION).controller(rollouts).controller(runners);

@@ -54,6 +54,10 @@ impl Collection {
         Call::new(method, format!("{}/{}", self.0, escape(name)))
     }
 
+    pub(super) fn resource(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
     pub(super) fn list(&self) -> Call {
         Call::get(&self.0)
     }
@@ -193,7 +197,12 @@ impl Call {
             let (head, body) = self.open(client).await?.into_parts();
             let warnings =
                 head.headers.get_all(header::WARNING).iter().filter_map(warning).collect();
-            Ok(Reply { body: body.collect_bytes().await.map_err(Error::unreachable)?, warnings })
+            let date = head.headers.get(header::DATE).cloned();
+            Ok(Reply {
+                body: body.collect_bytes().await.map_err(Error::unreachable)?,
+                warnings,
+                date,
+            })
         };
         tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| Error::timed_out())?
     }
@@ -247,6 +256,7 @@ fn warning(header: &HeaderValue) -> Option<String> {
 pub struct Reply {
     body: Bytes,
     warnings: Vec<String>,
+    date: Option<HeaderValue>,
 }
 
 impl Reply {
@@ -263,6 +273,11 @@ impl Reply {
     /// The answer as text, such as a Pod's log.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// When it was sent, by the server's clock.
+    pub(crate) fn date(&self) -> Option<jiff::Timestamp> {
+        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(self.date.as_ref()?).ok()
     }
 
     /// The server's warnings, such as that an API version is deprecated.

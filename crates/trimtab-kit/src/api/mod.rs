@@ -7,15 +7,19 @@
 mod call;
 mod connect;
 mod error;
+mod health;
 mod object;
 mod patch;
 
+mod query;
 mod watch;
 
 pub use call::{Call, Collection, Reply};
 pub use connect::{ConnectArgs, ConnectError, Destination, limit_in_flight};
 pub use error::Error;
+pub use health::{Health, HealthCheck};
 pub use object::{Head, RawObject};
 pub use patch::{MetadataPatch, ensure_namespace, write_status};
+pub use query::Query;
 pub use trimtab_object::ResourceVersion;
-pub use watch::{Event, Query};
+pub use watch::{Event, Failures};

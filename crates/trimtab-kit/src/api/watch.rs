@@ -2,6 +2,9 @@
 //!
 //! kube's watcher is not used because a cache that also takes in the replies to its own writes
 //! needs the list's `resourceVersion`, and because objects should stay undecoded until needed.
+//!
+//! A dead connection looks like a quiet cluster, and behind a proxy TCP cannot tell them apart. So
+//! the server is asked to end each watch soon, and a watch that it does not end is dead.
 
 use std::time::Duration;
 
@@ -9,15 +12,17 @@ use futures::{Stream, stream};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Call, Collection, Error, RawObject, ResourceVersion, call::METADATA_LIST};
+use super::{Error, HealthCheck, Query, RawObject, ResourceVersion};
 use crate::{Backoff, backoff::jitter};
 
-const PAGE: &str = "500";
-const WATCH_LENGTH: Duration = Duration::from_secs(600);
-/// A connection can die in silence, so one that outlasts what was asked for is given up.
-const WATCH_GRACE: Duration = Duration::from_secs(15);
+const LENGTH: Duration = Duration::from_secs(40);
+/// After a dead watch, so that the next one soon shows whether it works.
+const LENGTH_IN_DOUBT: Duration = Duration::from_secs(5);
+/// How late the server may be in ending a watch.
+const GRACE: Duration = Duration::from_secs(10);
+const OPEN_WITHIN: Duration = Duration::from_secs(20);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
 /// What a watch reports. The first event is `Listed` or `Failed`, and so is the one after `Failed`.
@@ -29,132 +34,42 @@ pub enum Event {
     Changed(RawObject),
     /// An object was deleted, or stopped matching the selectors. This is its last matching state.
     Removed(RawObject),
-    /// The watch is not current. It tries again by itself.
+    /// The watch is not current. It lists again by itself, right after this event.
+    ///
+    /// The cause may be a restore of etcd, which takes versions back. So that list is newer than
+    /// whatever was known before this event, even if its versions are lower.
     Failed(Error),
 }
 
-/// Which objects to list or watch.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Query {
-    collection: Collection,
-    selectors: Vec<(&'static str, String)>,
-    metadata_only: bool,
-    changes_only: bool,
-    user: Option<String>,
+/// Which of a watch's failures make its process not ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failures {
+    /// All of them.
+    All,
+    /// Those in which the server gives no answer. A refusal concerns only the watch's owner.
+    Unanswered,
 }
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: PageMeta,
-    items: Option<Vec<RawObject>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: ResourceVersion,
-    r#continue: String,
-}
-
-impl Query {
-    /// All of `collection`, whole.
-    pub fn new(collection: Collection) -> Self {
-        Self {
-            collection,
-            selectors: Vec::new(),
-            metadata_only: false,
-            changes_only: false,
-            user: None,
-        }
-    }
-
-    /// Only the objects that match this label selector.
-    pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.selectors.push(("labelSelector", selector.into()));
-        self
-    }
-
-    /// Only the objects that match this field selector.
-    pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.selectors.push(("fieldSelector", selector.into()));
-        self
-    }
-
-    /// Only each object's metadata, which includes `managedFields`.
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
-    }
-
-    /// See [`Call::as_user`].
-    pub fn as_user(self, user: Option<&str>) -> Self {
-        Self { user: user.map(str::to_owned), ..self }
-    }
-
-    /// Lists come back empty, so that following a large collection takes no memory.
-    pub(crate) fn changes_only(self) -> Self {
-        Self { changes_only: true, ..self }
-    }
-
-    fn call(&self) -> Call {
-        let list = self.collection.list().as_user(self.user.as_deref());
-        self.selectors.iter().fold(list, |call, (name, it)| call.param(name, it))
-    }
-
-    /// Reads the objects as they are now, a page at a time.
-    pub async fn list(&self, client: &Client) -> Result<(Vec<RawObject>, ResourceVersion), Error> {
-        let mut objects = Vec::new();
-        let version = self.for_each(client, |object| objects.push(object)).await?;
-        Ok((objects, version))
-    }
-
-    /// Like [`list`](Self::list), but holds only one page in memory.
-    pub async fn for_each(
-        &self,
-        client: &Client,
-        mut visit: impl FnMut(RawObject),
-    ) -> Result<ResourceVersion, Error> {
-        let mut first = self.call().param("limit", if self.changes_only { "1" } else { PAGE });
-        if self.metadata_only {
-            first = first.accept(METADATA_LIST);
-        }
-        let mut call = first.clone();
-        loop {
-            let Page { metadata, items } = call.send(client).await?.json()?;
-            items.into_iter().flatten().filter(|_| !self.changes_only).for_each(&mut visit);
-            if self.changes_only || metadata.r#continue.is_empty() {
-                return Ok(metadata.resource_version);
-            }
-            call = first.clone().param("continue", &metadata.r#continue);
-        }
-    }
-
-    /// Follows the objects. The stream never ends, and backs off by itself.
-    pub fn watch(self, client: Client) -> impl Stream<Item = Event> + Send + 'static {
-        self.watch_from(client, None)
-    }
-
-    /// Like [`watch`](Self::watch). Given the version of a [`list`](Self::list), it goes on from
-    /// there, and its first event may be a change.
-    pub fn watch_from(
-        self,
-        client: Client,
-        listed: Option<ResourceVersion>,
-    ) -> impl Stream<Item = Event> + Send + 'static {
-        let watcher = Watcher { query: self, client, failures: 0 };
-        stream::unfold(
-            (watcher, listed.map_or(State::Unlisted, State::Closed)),
-            |(mut watcher, mut state)| async move {
-                loop {
-                    let event;
-                    (event, state) = watcher.step(state).await;
-                    if let Some(event) = event {
-                        return Some((event, (watcher, state)));
-                    }
+pub(super) fn events(
+    query: Query,
+    client: Client,
+    listed: Option<ResourceVersion>,
+) -> impl Stream<Item = Event> + Send + 'static {
+    let report = query.report.as_ref().map(|(health, failures)| (health.check(), *failures));
+    let watcher = Watcher { query, client, failures: 0, is_in_doubt: false, report };
+    stream::unfold(
+        (watcher, listed.map_or(State::Unlisted, State::Closed)),
+        |(mut watcher, mut state)| async move {
+            loop {
+                let event;
+                (event, state) = watcher.step(state).await;
+                if let Some(event) = event {
+                    return Some((event, (watcher, state)));
                 }
-            },
-        )
-    }
+            }
+        },
+    )
 }
 
 enum State {
@@ -168,6 +83,9 @@ struct Watcher {
     client: Client,
     /// Failures and short-lived watches since the last one that worked.
     failures: u32,
+    /// Whether a watch has died, and none has delivered anything since.
+    is_in_doubt: bool,
+    report: Option<(HealthCheck, Failures)>,
 }
 
 #[derive(Deserialize)]
@@ -188,9 +106,6 @@ enum LineType {
 
 impl Watcher {
     async fn step(&mut self, state: State) -> (Option<Event>, State) {
-        if self.failures > 0 && !matches!(state, State::Open(..)) {
-            sleep(RETRY.after(self.failures)).await;
-        }
         let next = match state {
             State::Unlisted => (self.query.list(&self.client).await).map(|(objects, version)| {
                 (Some(Event::Listed(objects, version.clone())), State::Closed(version))
@@ -200,32 +115,57 @@ impl Watcher {
             }
             State::Open(version, lines) => self.read(version, lines).await,
         };
-        next.unwrap_or_else(|error| {
-            self.failures += 1;
-            // 410 says only that the version is too old to go on from.
-            ((error.code() != Some(410)).then_some(Event::Failed(error)), State::Unlisted)
-        })
+        let error = match next {
+            Ok(next) => return next,
+            Err(error) => error,
+        };
+        // 410 says only that the version is too old to go on from.
+        let error = Some(error).filter(|it| it.code() != Some(410));
+        if let Some(error) = &error {
+            self.report(error);
+        }
+        self.back_off().await;
+        (error.map(Event::Failed), State::Unlisted)
     }
 
-    async fn open(&self, version: &ResourceVersion) -> Result<Lines, Error> {
-        let length = jitter(WATCH_LENGTH, fastrand::f64());
-        let opened = Instant::now();
-        let mut call = (self.query.call().param("watch", "true"))
-            .param("allowWatchBookmarks", "true")
-            .param("resourceVersion", version.as_str())
-            .param("timeoutSeconds", &length.as_secs().to_string());
-        if self.query.metadata_only {
-            call = call.metadata_only();
+    /// The first try is repeated at once.
+    async fn back_off(&mut self) {
+        if self.failures > 0 {
+            sleep(RETRY.after(self.failures)).await;
         }
-        let response = timeout_at(opened + WATCH_GRACE * 4, call.open(&self.client)).await;
+        self.failures += 1;
+    }
+
+    fn report(&self, error: &Error) {
+        match &self.report {
+            Some((check, Failures::Unanswered)) if !matches!(error, Error::Unreachable(_)) => {
+                check.pass()
+            }
+            Some((check, _)) => {
+                drop(check.fail(&format!("cannot watch {}: {error}", self.query.resource())))
+            }
+            None => {}
+        }
+    }
+
+    fn works(&mut self) {
+        self.is_in_doubt = false;
+        if let Some((check, _)) = &self.report {
+            check.pass();
+        }
+    }
+
+    async fn open(&mut self, version: &ResourceVersion) -> Result<Lines, Error> {
+        let length =
+            jitter(if self.is_in_doubt { LENGTH_IN_DOUBT } else { LENGTH }, fastrand::f64());
+        let opened = Instant::now();
+        let call = self.query.watch_call(version, length);
+        let response = timeout(OPEN_WITHIN, call.open(&self.client)).await;
         let body = response.map_err(|_| Error::timed_out())??.into_body();
-        Ok(Lines {
-            body,
-            buffer: Vec::new(),
-            start: 0,
-            opened,
-            deadline: opened + length + WATCH_GRACE,
-        })
+        if !self.is_in_doubt {
+            self.works();
+        }
+        Ok(Lines { body, buffer: Vec::new(), start: 0, opened, end: opened + length })
     }
 
     async fn read(
@@ -233,13 +173,20 @@ impl Watcher {
         version: ResourceVersion,
         mut lines: Lines,
     ) -> Result<(Option<Event>, State), Error> {
-        let line = lines.next().await.map(serde_json::from_slice::<Line>);
+        let line = lines.next().await.map(|line| line.map(serde_json::from_slice::<Line>));
         let lasted = lines.opened.elapsed() > Duration::from_secs(1);
         if lasted {
             self.failures = 0;
         }
+        let was_in_doubt = std::mem::replace(&mut self.is_in_doubt, line.is_err());
+        let line = line?;
+        if was_in_doubt {
+            self.works();
+        }
         let Some(line) = line else {
-            self.failures += u32::from(!lasted);
+            if !lasted {
+                self.back_off().await;
+            }
             return Ok((None, State::Closed(version)));
         };
         let Line { r#type, object } = line.map_err(|_| Error::Undecodable("watch event"))?;
@@ -260,24 +207,31 @@ struct Lines {
     /// Where the next line begins.
     start: usize,
     opened: Instant,
-    deadline: Instant,
+    /// When the server was asked to end it.
+    end: Instant,
 }
 
 impl Lines {
-    /// `None` once the body ends, for whatever reason: the watch goes on from its last version.
-    async fn next(&mut self) -> Option<&[u8]> {
+    /// `None` once the server has ended the body.
+    async fn next(&mut self) -> Result<Option<&[u8]>, Error> {
         let mut searched = self.start;
         loop {
             if let Some(length) = self.buffer[searched..].iter().position(|&byte| byte == b'\n') {
                 let start = std::mem::replace(&mut self.start, searched + length + 1);
-                return Some(&self.buffer[start..self.start]);
+                return Ok(Some(&self.buffer[start..self.start]));
             }
             // A new buffer, so that one large object does not hold its memory for good.
             if self.start > 0 {
                 self.buffer = self.buffer.split_off(std::mem::take(&mut self.start));
             }
             searched = self.buffer.len();
-            let frame = timeout_at(self.deadline, self.body.frame()).await.ok()??.ok()?;
+            // A reader that is behind finds the end late, with the connection alive.
+            let frame = timeout_at(self.end.max(Instant::now()) + GRACE, self.body.frame()).await;
+            let frame = frame
+                .map_err(|_| Error::Unreachable("the connection has gone silent".to_owned()))?;
+            let Some(frame) = frame.transpose().map_err(Error::unreachable)? else {
+                return Ok(None);
+            };
             self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         }
     }

@@ -1,10 +1,15 @@
 //! The flags that every controller binary shares.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
 };
 
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+
+use super::Error;
 use crate::api::ConnectArgs;
 
 /// The flags of a [`Manager`](super::Manager).
@@ -72,6 +77,38 @@ impl BindAddress {
     pub fn socket(self) -> Option<SocketAddr> {
         self.0
     }
+
+    /// Listens there, unless the server is turned off. Every interface means IPv4 and IPv6, as in Go.
+    pub fn listen(self) -> Result<Option<TcpListener>, Error> {
+        let listen = |address| {
+            let socket = bind(address)?;
+            socket.listen(1024)?;
+            TcpListener::from_std(socket.into())
+        };
+        self.0
+            .map(|address| listen(address).map_err(|error| Error::Bind(address, error)))
+            .transpose()
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let bind_to = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        // On Windows this would let another program take the port over.
+        socket.set_reuse_address(cfg!(unix))?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        Ok(socket)
+    };
+    if !address.ip().is_unspecified() {
+        return bind_to(address);
+    }
+    // A kernel may have no IPv6.
+    let any = |ip: std::net::IpAddr| bind_to((ip, address.port()).into());
+    any(Ipv6Addr::UNSPECIFIED.into()).or_else(|_: io::Error| any(Ipv4Addr::UNSPECIFIED.into()))
 }
 
 impl FromStr for BindAddress {
@@ -86,5 +123,19 @@ impl FromStr for BindAddress {
             None => text.to_socket_addrs().ok().and_then(|mut found| found.next()),
         };
         address.map(|it| Self(Some(it))).ok_or("use HOST:PORT, :PORT, or 0 to turn the server off")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The socket never listens, so nothing outside can reach it.
+    #[test]
+    fn a_bare_port_is_bound_for_ipv4_and_ipv6() {
+        let socket = bind(":0".parse::<BindAddress>().unwrap().socket().unwrap()).unwrap();
+        let has_ipv6 = Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
+        assert_eq!(socket.local_addr().unwrap().is_ipv6(), has_ipv6);
+        assert!(!has_ipv6 || !socket.only_v6().unwrap());
     }
 }

@@ -14,11 +14,14 @@ use futures::future::BoxFuture;
 use kube::{Client, core::ApiResource};
 use prometheus_client::registry::Registry;
 pub use servers::label;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::{api::ConnectError, lease::Lease};
+use crate::{
+    api::{ConnectError, Health},
+    lease::Lease,
+};
 
 /// Something that a [`Manager`] runs while it leads.
 pub trait Controller: Send + Sync + 'static {
@@ -69,6 +72,8 @@ pub struct Context {
     pub version: &'static str,
     /// The name of this replica.
     pub identity: String,
+    /// What `/readyz` reports. See [`Query::report_to`](crate::api::Query::report_to).
+    pub health: Health,
 }
 
 impl Context {
@@ -76,7 +81,7 @@ impl Context {
     pub fn new(client: Client, version: &'static str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "local".to_owned());
         let identity = format!("{host}-{:08x}", fastrand::u32(..));
-        Self { client, namespace: None, version, identity }
+        Self { client, namespace: None, version, identity, health: Health::default() }
     }
 }
 
@@ -150,7 +155,7 @@ impl Manager {
         cx.namespace = args.watch_namespace;
 
         let mut background = JoinSet::new();
-        let obstacles = servers::Obstacles::default();
+
         let mut registry = Registry::with_prefix(self.program.replace('-', "_"));
         for controller in &controllers {
             controller.register(&mut registry);
@@ -160,17 +165,22 @@ impl Manager {
                     Watched::Cluster(resource) => (resource, None),
                     Watched::Namespaced(resource) => (resource, cx.namespace.as_deref()),
                 };
-                background.spawn(obstacles.follow(cx.client.clone(), resource, namespace));
+                background.spawn(servers::check_resource(
+                    &cx.health,
+                    cx.client.clone(),
+                    resource,
+                    namespace,
+                ));
             }
         }
         for (what, address, routes) in [
-            ("probes", args.health_probe_bind_address, servers::probes(obstacles)),
-            ("metrics", args.metrics_bind_address, servers::metrics(registry)),
+            ("probes", args.health_probe_bind_address, servers::probes(cx.health.clone())),
+            ("metrics", args.metrics_bind_address, servers::metrics(registry, cx.health.clone())),
         ] {
-            let Some(address) = address.socket() else { continue };
-            let listener =
-                TcpListener::bind(address).await.map_err(|it| Error::Bind(address, it))?;
-            tracing::info!("serving {what} on {}", listener.local_addr().unwrap_or(address));
+            let Some(listener) = address.listen()? else { continue };
+            if let Ok(address) = listener.local_addr() {
+                tracing::info!("serving {what} on {address}");
+            }
             background.spawn(async move { drop(axum::serve(listener, routes).await) });
         }
 
@@ -214,7 +224,7 @@ async fn lead(
         return;
     };
     while let Some(mut tenure) =
-        stop.run_until_cancelled(lease.acquire(&cx.identity, controller.level())).await
+        stop.run_until_cancelled(lease.acquire(&cx.identity, controller.level(), &cx.health)).await
     {
         tracing::info!(controller = controller.name(), identity = cx.identity, "leading");
         let fenced = Context { client: tenure.fenced_client(), ..cx.clone() };

@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`. Answering them costs no request to the API server.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc};
 
 use axum::{
     Router,
@@ -9,53 +9,46 @@ use axum::{
 };
 use futures::StreamExt;
 use kube::{Client, core::ApiResource};
-use parking_lot::Mutex;
-use prometheus_client::{encoding::text::encode, registry::Registry};
 
-use crate::api::{Collection, Event, Query};
+use prometheus_client::{encoding::text::encode, metrics::gauge::Gauge, registry::Registry};
 
-/// What keeps the process from being ready, by CRD name.
-#[derive(Clone, Default)]
-pub(super) struct Obstacles(Arc<Mutex<BTreeMap<String, String>>>);
+use crate::api::{Collection, Event, Failures, Health, Query};
 
-impl Obstacles {
-    /// Follows whether `resource` can be watched. This needs no permission on CRDs.
-    pub(super) fn follow(
-        &self,
-        client: Client,
-        resource: &ApiResource,
-        namespace: Option<&str>,
-    ) -> impl Future<Output = ()> + use<> {
-        let obstacles = self.clone();
-        let crd = format!("{}.{}", resource.plural, resource.group);
-        obstacles.0.lock().insert(crd.clone(), format!("{crd} has not been listed yet"));
-        // No object has this name, so the watch stays empty.
-        let query = Query::new(Collection::new(resource, namespace)).fields("metadata.name=-");
-        async move {
-            let mut events = pin!(query.metadata_only().watch(client));
-            while let Some(event) = events.next().await {
-                let Event::Failed(error) = event else {
-                    obstacles.0.lock().remove(&crd);
-                    continue;
-                };
-                let obstacle = if error.is_not_found() {
+/// Follows whether `resource` can be watched. This needs no permission on CRDs.
+pub(super) fn check_resource(
+    health: &Health,
+    client: Client,
+    resource: &ApiResource,
+    namespace: Option<&str>,
+) -> impl Future<Output = ()> + use<> {
+    let (check, crd) = (health.check(), format!("{}.{}", resource.plural, resource.group));
+    check.fail(&format!("{crd} has not been listed yet"));
+    // No object has this name, so the watch stays empty.
+    let query = Query::new(Collection::new(resource, namespace)).fields("metadata.name=-");
+    let events = query.metadata_only().report_to(health, Failures::Unanswered).watch(client);
+    async move {
+        let mut events = pin!(events);
+        while let Some(event) = events.next().await {
+            let problem = match event {
+                Event::Failed(error) if error.is_not_found() => {
                     format!("the CRD {crd} is not installed")
-                } else {
-                    format!("cannot watch {crd}: {error}")
-                };
-                if obstacles.0.lock().insert(crd.clone(), obstacle.clone()).as_ref()
-                    != Some(&obstacle)
-                {
-                    tracing::warn!("not ready: {obstacle}");
                 }
+                Event::Failed(error) => format!("cannot watch {crd}: {error}"),
+                _ => {
+                    check.pass();
+                    continue;
+                }
+            };
+            if check.fail(&problem) {
+                tracing::warn!("not ready: {problem}");
             }
         }
     }
 }
 
-pub(super) fn probes(obstacles: Obstacles) -> Router {
+pub(super) fn probes(health: Health) -> Router {
     let ready = move || async move {
-        let text: String = obstacles.0.lock().values().flat_map(|line| [line, "\n"]).collect();
+        let text: String = health.problems().iter().flat_map(|line| [line, "\n"]).collect();
         if text.is_empty() {
             (StatusCode::OK, "ok\n".to_owned())
         } else {
@@ -65,10 +58,17 @@ pub(super) fn probes(obstacles: Obstacles) -> Router {
     Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(ready))
 }
 
-pub(super) fn metrics(registry: Registry) -> Router {
+pub(super) fn metrics(mut registry: Registry, health: Health) -> Router {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let ready = Gauge::<i64>::default();
+    registry.register(
+        "ready",
+        "1 while /readyz passes, and 0 while the process is blind or cannot work",
+        ready.clone(),
+    );
     let registry = Arc::new(registry);
     let metrics = move || async move {
+        ready.set(health.problems().is_empty().into());
         let mut text = String::new();
         encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, StatusCode>(([(header::CONTENT_TYPE, OPEN_METRICS)], text))

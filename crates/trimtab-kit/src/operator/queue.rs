@@ -7,10 +7,12 @@ use std::collections::{BTreeSet, HashMap};
 use tokio::time::Instant;
 
 use super::{Name, record::Signature};
-use crate::api::RawObject;
+use crate::api::{RawObject, ResourceVersion};
 
 struct Entry {
     object: RawObject,
+    /// Nothing older than this is news.
+    floor: ResourceVersion,
     signature: Signature,
     due: Option<Instant>,
     retries: u32,
@@ -41,19 +43,23 @@ impl Queue {
     pub(super) fn put(&mut self, object: RawObject, signature: Signature, now: Instant) -> bool {
         let name = Name::of(&object);
         let old = self.entries.get(&name);
-        if old.is_some_and(|old| {
-            object.head().resource_version.is_before(&old.object.head().resource_version)
-        }) {
+        let floor = object.head().resource_version.clone();
+        if old.is_some_and(|old| floor.is_before(&old.floor)) {
             return false;
         }
         let is_news = old.is_none_or(|old| old.signature != signature);
         let (due, retries) = old.map_or((None, 0), |it| (it.due, it.retries));
-        self.entries.insert(name.clone(), Entry { object, signature, due, retries });
+        self.entries.insert(name.clone(), Entry { object, floor, signature, due, retries });
         if is_news && !self.running.contains_key(&name) {
             self.entries.entry(name.clone()).and_modify(|entry| entry.retries = 0);
             self.schedule(&name, now);
         }
         is_news
+    }
+
+    /// Lets the next list replace every object, though it has lower versions.
+    pub(super) fn forget_versions(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.floor = ResourceVersion::default());
     }
 
     pub(super) fn remove(&mut self, name: &Name) {

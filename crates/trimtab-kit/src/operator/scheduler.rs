@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Backoff,
-    api::{Collection, Event, Query, RawObject},
+    api::{Collection, Event, Failures, Query, RawObject},
     backoff::jitter,
     events::Recorder,
     manager::{self, Watched},
@@ -53,8 +53,11 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
         claims: Default::default(),
         tracker: Arc::new(Tracker::new(cx.client.clone())),
     });
-    let mut events =
-        pin!(Query::new(Collection::new(resource, namespace)).watch(cx.client.clone()));
+    let mut events = pin!(
+        Query::new(Collection::new(resource, namespace))
+            .report_to(&cx.health, Failures::Unanswered)
+            .watch(cx.client.clone())
+    );
     let rotations = Arc::clone(&shared.tracker).rotations(namespace);
     let mut triggers =
         pin!(futures::stream::select(rotations, operator.reconciler.triggers(&cx)).fuse());
@@ -127,6 +130,7 @@ impl<R: Reconciler> Scheduler<R> {
                 }
             }
             Event::Failed(error) => {
+                self.queue.forget_versions();
                 tracing::debug!(%error, "cannot watch {}", self.shared.resource.plural)
             }
         }

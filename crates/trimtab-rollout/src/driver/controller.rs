@@ -91,7 +91,7 @@ impl Controller for Rollouts {
         let client = limit_in_flight(cx.client, self.in_flight);
         let actor = Actor::Controller { version: cx.version };
         let discovery = Arc::new(Discovery::new(client.clone()));
-        let shared = Shared::new(client, discovery, Scope::All, actor, &cx.identity)
+        let shared = Shared::new(client, discovery, Scope::All, actor, &cx.identity, &cx.health)
             .measured(self.metrics.clone());
         Box::pin(async move { self.supervise(&Arc::new(shared)).await })
     }

@@ -13,7 +13,9 @@ use futures::StreamExt;
 use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle, time::Instant};
-use trimtab_kit::api::{Collection, Error, Event, Query, RawObject, ResourceVersion};
+use trimtab_kit::api::{
+    Collection, Error, Event, Failures, Health, Query, RawObject, ResourceVersion,
+};
 use trimtab_object::names::mark;
 
 use super::Scope;
@@ -78,18 +80,19 @@ pub(super) enum Unused {
 
 pub(super) struct Hub {
     client: Client,
+    health: Health,
     unused: Unused,
     selector: String,
     watches: Arc<Mutex<Watches>>,
 }
 
 impl Hub {
-    pub(super) fn new(client: Client, scope: &Scope, unused: Unused) -> Self {
+    pub(super) fn new(client: Client, scope: &Scope, unused: Unused, health: &Health) -> Self {
         let selector = match scope {
             Scope::All => mark::GROUP.to_owned(),
             Scope::One(release) => format!("{}={release}", mark::GROUP),
         };
-        Self { client, unused, selector, watches: Arc::default() }
+        Self { client, health: health.clone(), unused, selector, watches: Arc::default() }
     }
 
     /// Starts the watch if need be. One that is only of metadata starts again if `is_full` is set.
@@ -144,7 +147,9 @@ impl Hub {
     }
 
     fn start(&self, resource: &ApiResource, is_full: bool, id: u64) -> Watch {
-        let query = Query::new(Collection::new(resource, None)).labels(&self.selector);
+        let query = Query::new(Collection::new(resource, None))
+            .labels(&self.selector)
+            .report_to(&self.health, Failures::Unanswered);
         let events = if is_full { query } else { query.metadata_only() }.watch(self.client.clone());
         let watches = Arc::downgrade(&self.watches);
         let resource = resource.clone();
@@ -189,9 +194,11 @@ impl Watch {
             }
             Event::Failed(error) => self.state = State::Failed(error),
             Event::Listed(objects, version) => {
-                // A run's last state may be waiting here, and no list would bring it back.
+                // A run's last state may be waiting here, and no list would bring it back. A removal
+                // that is later than the list has been undone by a restore of etcd.
+                let has_happened = |news: &News| matches!(news, News::Removed(last) if !version.is_before(&last.head().resource_version));
                 for inbox in self.inboxes.values_mut() {
-                    inbox.retain(|_, news| matches!(news, News::Removed(_)));
+                    inbox.retain(|_, news| has_happened(news));
                 }
                 self.releases.clear();
                 for object in objects {

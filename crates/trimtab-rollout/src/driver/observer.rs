@@ -183,14 +183,12 @@ impl Observer {
                 }
             };
             self.live.unreadable.remove(&kind);
-            if self
-                .subscriptions
-                .get_mut(&kind)
-                .is_some_and(|it| it.epoch.replace(epoch) != Some(epoch))
-            {
-                self.live.outdate_if(|key, verdict| {
+            match self.subscriptions.get_mut(&kind).map(|it| it.epoch.replace(epoch)) {
+                Some(None) => self.live.outdate_if(|key, verdict| {
                     *key.kind() == kind && !version.is_before(&verdict.version)
-                });
+                }),
+                Some(Some(earlier)) if earlier != epoch => self.live.forget_versions(&kind),
+                _ => {}
             }
             for ((namespace, name), news) in news {
                 let key = Key::new(kind.clone(), namespace.as_deref(), &name);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::Client;
-use trimtab_kit::events::Recorder;
+use trimtab_kit::{api::Health, events::Recorder};
 
 use super::{
     Discovery, Scope, Store,
@@ -30,14 +30,15 @@ impl Shared {
         scope: Scope,
         actor: Actor,
         identity: &str,
+        health: &Health,
     ) -> Self {
         let unused = match (actor, &scope) {
             (Actor::Command { .. }, Scope::All) => Unused::Keep,
             _ => Unused::Stop,
         };
         Self {
-            hub: Hub::new(client.clone(), &scope, unused),
-            store: Store::new(client.clone(), scope),
+            hub: Hub::new(client.clone(), &scope, unused, health),
+            store: Store::new(client.clone(), scope, health),
             recorder: Recorder::new(client.clone(), names::CONTROLLER, identity),
             metrics: Metrics::default(),
             client,

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use state::State;
 use table::{Metadata, Name, Row, name};
 use tokio::sync::{Notify, mpsc};
-use trimtab_kit::api::{Collection, Error, Query, RawObject};
+use trimtab_kit::api::{Collection, Error, Failures, Health, Query, RawObject};
 
 use crate::{
     identity::ReleaseId,
@@ -58,6 +58,7 @@ pub(crate) enum Unknown {
 
 pub(crate) struct Store {
     client: Client,
+    health: Health,
     scope: Scope,
     /// The one namespace in which the bundles of one release are looked for. Otherwise, all.
     home: Mutex<Option<String>>,
@@ -65,8 +66,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(client: Client, scope: Scope) -> Self {
-        let store = Self { client, scope, home: Mutex::default(), state: Mutex::default() };
+    pub(crate) fn new(client: Client, scope: Scope, health: &Health) -> Self {
+        let store = Self {
+            client,
+            health: health.clone(),
+            scope,
+            home: Mutex::default(),
+            state: Mutex::default(),
+        };
         store.state.lock().unlisted =
             store.scope.feeds().iter().map(|feed| (*feed, None)).collect();
         store
@@ -105,6 +112,7 @@ impl Store {
             let read = read.filter(|version| !version.as_str().is_empty());
             Box::pin(
                 self.query(feed, &self.scope)
+                    .report_to(&self.health, Failures::All)
                     .watch_from(self.client.clone(), read)
                     .map(move |it| (feed, it)),
             )

@@ -58,7 +58,14 @@ impl Releases {
 
     pub(super) fn shared(&self, scope: Scope) -> Shared {
         let actor = Actor::Command { version: self.version };
-        Shared::new(self.client.clone(), Arc::clone(&self.discovery), scope, actor, "command-line")
+        Shared::new(
+            self.client.clone(),
+            Arc::clone(&self.discovery),
+            scope,
+            actor,
+            "command-line",
+            &api::Health::default(),
+        )
     }
 
     /// Reads these records of a release, which need not exist.

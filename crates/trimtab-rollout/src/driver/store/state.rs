@@ -130,6 +130,16 @@ impl State {
             }
             Event::Failed(error) => {
                 tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
+                let tables = self.releases.values_mut().flat_map(|release| &mut release.tables);
+                // The one watch of all sets fills the tables of lone sets too.
+                let is_fed = |table: Feed| {
+                    table == feed
+                        || matches!(scope, Scope::All)
+                            && (feed, table) == (Feed::Sets, Feed::LoneSets)
+                };
+                tables
+                    .filter(|(table, _)| is_fed(**table))
+                    .for_each(|(_, table)| table.forget_versions());
                 self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
                 return self.wake_all();
             }

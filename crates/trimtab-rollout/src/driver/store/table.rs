@@ -64,6 +64,12 @@ impl Table {
         }
     }
 
+    /// Lets the next list replace every row, though it has lower versions.
+    pub(super) fn forget_versions(&mut self) {
+        self.floor = ResourceVersion::default();
+        self.rows.values_mut().for_each(|(version, _)| *version = ResourceVersion::default());
+    }
+
     pub(super) fn advance(&mut self, version: &ResourceVersion) {
         if !version.is_before(&self.floor) {
             self.floor = version.clone();
