@@ -7,7 +7,9 @@ use trimtab_kit::{
     api::ConnectArgs,
     manager::{BindAddress, ManagerArgs},
 };
-use trimtab_rollout::release::{Flags, Wait};
+use trimtab_rollout::release::{Error, Flags, Wait};
+
+use crate::timeout::{SERVER, Timeout};
 
 /// Roll out Kubernetes manifests as phased, self-repairing revisions
 #[derive(Parser)]
@@ -51,6 +53,8 @@ pub(crate) enum Command {
         /// Plan as if apply were given this flag
         #[arg(long)]
         allow_destroy: bool,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
         #[command(flatten)]
         output: OutputArgs,
     },
@@ -158,6 +162,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         input: InputArgs,
         #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
         output: OutputArgs,
     },
     /// Run the controllers
@@ -246,6 +252,22 @@ pub(crate) enum Effect {
 }
 
 impl Command {
+    /// A command without the flag has no limit but that of each request.
+    pub(crate) fn timeout(&self) -> Duration {
+        match self {
+            Self::Apply { rollout, .. } | Self::Rollback { rollout, .. } => {
+                rollout.wait.timeout.timeout
+            }
+            Self::Approve { wait, .. } | Self::Resume { wait, .. } | Self::Delete { wait, .. } => {
+                wait.timeout.timeout
+            }
+            Self::Plan { timeout, .. }
+            | Self::Render { timeout, .. }
+            | Self::Import(Import::Helm { timeout, .. }) => timeout.timeout,
+            _ => Duration::MAX,
+        }
+    }
+
     pub(crate) fn effect(&self) -> Effect {
         match self {
             Self::Apply { .. }
@@ -281,15 +303,14 @@ pub(crate) enum Import {
         /// Allow the losses that it lists, such as a Secret's values
         #[arg(long)]
         allow_destroy: bool,
-        /// How long to wait
-        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-        timeout: Duration,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
         #[command(flatten)]
         output: OutputArgs,
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(group = clap::ArgGroup::new("source").required(true).multiple(true))]
 pub(crate) struct InputArgs {
     /// The release. Names are cluster-wide
@@ -384,10 +405,16 @@ impl RolloutArgs {
 }
 
 #[derive(Args)]
-pub(crate) struct WaitArgs {
-    /// How long to wait
+pub(crate) struct TimeoutArgs {
+    /// How long the whole command may take
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     timeout: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct WaitArgs {
+    #[command(flatten)]
+    timeout: TimeoutArgs,
     /// Do not wait. With no controller, only what can be written at once is written
     #[arg(long)]
     no_wait: bool,
@@ -396,8 +423,16 @@ pub(crate) struct WaitArgs {
 }
 
 impl WaitArgs {
-    pub(crate) fn wait(&self) -> Wait {
-        if self.no_wait { Wait::No } else { Wait::For(self.timeout) }
+    /// Makes a call of the library, within the command's time.
+    pub(crate) async fn call<T>(
+        &self,
+        timeout: Timeout,
+        call: impl AsyncFnOnce(Wait) -> Result<T, Error>,
+    ) -> anyhow::Result<T> {
+        if self.no_wait {
+            return timeout.bound(SERVER, call(Wait::No)).await;
+        }
+        Ok(call(Wait::Since(timeout.started, timeout.length)).await?)
     }
 }
 

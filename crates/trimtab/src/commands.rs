@@ -23,6 +23,7 @@ use crate::{
     input::{self, Target},
     install,
     show::{self, listener},
+    timeout::{SERVER, Timeout},
 };
 
 /// A connection, and what the commands that use it share.
@@ -47,10 +48,10 @@ impl Cluster {
         })
     }
 
-    async fn package(&self, input: &InputArgs, flags: &Flags) -> Result<Package> {
+    async fn package(&self, input: &InputArgs, flags: &Flags, timeout: Timeout) -> Result<Package> {
         let target =
             Target { cluster: &self.args, releases: &self.releases, adopting: flags.adopt };
-        input::package(input, &self.home, Some(target)).await
+        input::package(input, &self.home, Some(target), timeout).await
     }
 }
 
@@ -65,24 +66,28 @@ async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
 
 pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
     let effect = command.effect();
-    let connect = || Cluster::connect(cluster.clone(), max_in_flight, effect);
+    let timeout = Timeout::start(command.timeout());
+    let connect = || {
+        timeout.bound(
+            "the credential plug-in",
+            Cluster::connect(cluster.clone(), max_in_flight, effect),
+        )
+    };
     match command {
         Command::Apply { input, taking, rollout } => {
             let cluster = connect().await?;
             let flags = rollout.flags(&taking);
-            let package = cluster.package(&input, &flags).await?;
-            let outcome = cluster
-                .releases
-                .apply(&package, &flags, rollout.wait.wait(), &mut listener())
-                .await;
-            conclude(rollout.wait.output, outcome)
+            let package = cluster.package(&input, &flags, timeout).await?;
+            let apply =
+                async |wait| cluster.releases.apply(&package, &flags, wait, &mut listener()).await;
+            conclude(rollout.wait.output, rollout.wait.call(timeout, apply).await)
         }
-        Command::Plan { input, taking, exit_code, allow_destroy, output } => {
+        Command::Plan { input, taking, exit_code, allow_destroy, output, .. } => {
             let cluster = connect().await?;
             let mut flags = taking.flags();
             flags.allow_destroy = allow_destroy;
-            let preview =
-                cluster.releases.plan(&cluster.package(&input, &flags).await?, &flags).await?;
+            let package = cluster.package(&input, &flags, timeout).await?;
+            let preview = timeout.bound(SERVER, cluster.releases.plan(&package, &flags)).await?;
             for warning in &preview.warnings {
                 show::warning(warning);
             }
@@ -126,15 +131,15 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::Rollback { name, revision, taking, rollout } => {
             let releases = connect().await?.releases;
             let flags = rollout.flags(&taking);
-            let outcome = releases
-                .rollback(&name, revision, &flags, rollout.wait.wait(), &mut listener())
-                .await;
-            conclude(rollout.wait.output, outcome)
+            let rollback = async |wait| {
+                releases.rollback(&name, revision, &flags, wait, &mut listener()).await
+            };
+            conclude(rollout.wait.output, rollout.wait.call(timeout, rollback).await)
         }
         Command::Approve { name, hash, wait } => {
-            let outcome =
-                connect().await?.releases.approve(&name, &hash, wait.wait(), &mut listener()).await;
-            conclude(wait.output, outcome)
+            let releases = connect().await?.releases;
+            let approve = async |wait| releases.approve(&name, &hash, wait, &mut listener()).await;
+            conclude(wait.output, wait.call(timeout, approve).await)
         }
         Command::Pause { target: TargetArgs { name, object, namespace }, length, output } => {
             let end = length.map(|it| {
@@ -159,16 +164,12 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         }
         Command::Resume { target: TargetArgs { name, object, namespace }, wait } => {
             let releases = connect().await?.releases;
-            let outcome = releases
-                .resume(
-                    &name,
-                    object.as_deref(),
-                    namespace.as_deref(),
-                    wait.wait(),
-                    &mut listener(),
-                )
-                .await;
-            match outcome {
+            let resume = async |wait| {
+                releases
+                    .resume(&name, object.as_deref(), namespace.as_deref(), wait, &mut listener())
+                    .await
+            };
+            match wait.call(timeout, resume).await {
                 Ok((Ending::Unchanged, status)) => show::result(wait.output, &status, || {
                     format!("{} is resumed", object.unwrap_or(name))
                 }),
@@ -176,21 +177,16 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             }
         }
         Command::Import(Import::Helm {
-            release,
-            namespace,
-            name,
-            allow_destroy,
-            timeout,
-            output,
+            release, namespace, name, allow_destroy, output, ..
         }) => {
             let (Cluster { releases, home, .. }, mut flags) = (connect().await?, Flags::default());
             flags.allow_destroy = allow_destroy;
             let namespace = namespace.unwrap_or(home);
             let name = name.as_ref().unwrap_or(&release);
             let outcome = releases
-                .import_helm(&release, &namespace, name, &flags, timeout, &mut listener())
+                .import_helm(&release, &namespace, name, &flags, timeout.left(), &mut listener())
                 .await;
-            conclude(output, outcome)
+            conclude(output, outcome.map_err(Into::into))
         }
         Command::Delete { name, orphan, allow_destroy, wait } => {
             let (objects, left) = match (orphan, allow_destroy) {
@@ -198,11 +194,9 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 (_, true) => (Objects::Destroy, ""),
                 _ => (Objects::Delete, ""),
             };
-            let ending = connect()
-                .await?
-                .releases
-                .delete(&name, objects, wait.wait(), &mut listener())
-                .await?;
+            let releases = connect().await?.releases;
+            let delete = async |wait| releases.delete(&name, objects, wait, &mut listener()).await;
+            let ending = wait.call(timeout, delete).await?;
             let is_deleted = ending != Ending::Started;
             let text =
                 || format!("{name} is {}deleted{left}", if is_deleted { "" } else { "being " });
@@ -212,11 +206,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 text,
             )
         }
-        Command::Render { input, output } => {
+        Command::Render { input, output, .. } => {
             // No cluster is needed, but `apply` would take the context's namespace.
             let namespace =
                 cluster.config().await.map_or("default".to_owned(), |it| it.default_namespace);
-            let package = input::package(&input, &namespace, None).await?;
+            let package = input::package(&input, &namespace, None, timeout).await?;
             if package.has_secrets() {
                 show::warning(
                     "the bundles hold the data of Secrets, compressed but not encrypted. Do not commit them as they are",
@@ -285,14 +279,15 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
     }
 }
 
-fn conclude(output: OutputArgs, outcome: Result<(Ending, Status), Error>) -> Result<ExitCode> {
+fn conclude(output: OutputArgs, outcome: Result<(Ending, Status)>) -> Result<ExitCode> {
     #[derive(serde::Serialize)]
     struct Concluded<'a> {
         outcome: Ending,
         #[serde(flatten)]
         status: &'a Status,
     }
-    if let (Err(Error::Stuck { status, .. }), false) = (&outcome, output.format == Format::Text) {
+    let error = outcome.as_ref().err().and_then(anyhow::Error::downcast_ref);
+    if let (Some(Error::Stuck { status, .. }), false) = (error, output.format == Format::Text) {
         show::result(output, status, String::new)?;
     }
     let (outcome, status) = outcome?;

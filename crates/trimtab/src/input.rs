@@ -7,7 +7,11 @@ use trimtab_rollout::{
     release::Releases,
 };
 
-use crate::{args::InputArgs, show};
+use crate::{
+    args::InputArgs,
+    show,
+    timeout::{SERVER, Timeout},
+};
 
 /// The cluster that a chart is rendered against.
 pub(crate) struct Target<'a> {
@@ -21,6 +25,7 @@ pub(crate) async fn package(
     args: &InputArgs,
     context_namespace: &str,
     target: Option<Target<'_>>,
+    timeout: Timeout,
 ) -> Result<Package> {
     let namespace = args.namespace.as_deref().unwrap_or(context_namespace);
     let is_label = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
@@ -32,7 +37,37 @@ pub(crate) async fn package(
         "{namespace:?} cannot name a namespace: use at most 63 lower-case letters, digits and hyphens"
     );
 
+    let mut cluster = None;
+    if let (Some(target), Some(_)) = (target, &args.helm) {
+        let is_upgrade = target.adopting
+            || timeout.bound(SERVER, target.releases.is_installed(&args.name)).await?;
+        cluster = Some((target.cluster.clone(), is_upgrade));
+    }
+    let (args, namespace) = (args.clone(), namespace.to_owned());
+    // Standard input or a named pipe may never end, so it is read where it can be left behind.
+    let reading = tokio::task::spawn_blocking(move || {
+        let context = match &cluster {
+            None => HelmContext::Offline,
+            Some((cluster, true)) => HelmContext::Upgrade(cluster),
+            Some((cluster, false)) => HelmContext::Install(cluster),
+        };
+        read(&args, &namespace, context, timeout)
+    });
+    let package = timeout.bound("the input", reading).await??;
+    for warning in package.warnings() {
+        show::warning(warning);
+    }
+    Ok(package)
+}
+
+fn read(
+    args: &InputArgs,
+    namespace: &str,
+    context: HelmContext<'_>,
+    timeout: Timeout,
+) -> Result<Package> {
     let mut input = Input::new();
+    input.set_deadline(timeout.deadline());
     for path in &args.files {
         match path.to_str() {
             Some("-") => input.add_reader("standard input", std::io::stdin().lock())?,
@@ -48,13 +83,6 @@ pub(crate) async fn package(
         chart.version = args.chart_version.clone();
         chart.values = args.values.clone();
         chart.set = args.set.clone();
-        let context = match target {
-            None => HelmContext::Offline,
-            Some(it) if it.adopting || it.releases.is_installed(&args.name).await? => {
-                HelmContext::Upgrade(it.cluster)
-            }
-            Some(it) => HelmContext::Install(it.cluster),
-        };
         input.add_chart(
             args.helm_release.as_ref().unwrap_or(&args.name),
             namespace,
@@ -71,9 +99,5 @@ pub(crate) async fn package(
     if args.create_namespace {
         input.add_namespace(namespace);
     }
-    let package = input.package(&args.name, namespace)?;
-    for warning in package.warnings() {
-        show::warning(warning);
-    }
-    Ok(package)
+    Ok(input.package(&args.name, namespace)?)
 }

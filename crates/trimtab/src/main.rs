@@ -12,6 +12,7 @@ mod reference;
 #[cfg(test)]
 mod released;
 mod show;
+mod timeout;
 
 use std::process::ExitCode;
 
@@ -28,11 +29,16 @@ fn crds() -> Vec<CustomResourceDefinition> {
     trimtab_rollout::api::crds().into_iter().chain([trimtab_runners::crd()]).collect()
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let cli = args::Cli::parse();
     let on_error = cli.command.error_status();
-    commands::run(cli).await.unwrap_or_else(|error| {
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(cli));
+        // A thread may be stuck in a lookup of a name, or in reading standard input.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
         show::error(&error);
         on_error
     })

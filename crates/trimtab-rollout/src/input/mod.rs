@@ -71,6 +71,7 @@ pub struct Input {
     account: Option<Account>,
     warnings: Vec<String>,
     bytes: usize,
+    deadline: Option<std::time::Instant>,
 }
 
 impl Input {

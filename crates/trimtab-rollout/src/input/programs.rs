@@ -6,11 +6,14 @@ use std::{
     io::ErrorKind,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Instant,
 };
 
+use tokio::io::{AsyncRead, AsyncReadExt};
 use trimtab_kit::api::ConnectArgs;
 
 use super::{Error, Input, Origin};
+use crate::limits;
 
 const SOURCE_COMMENT: &str = "# Source: ";
 
@@ -47,9 +50,18 @@ fn flag(name: &str, value: impl Into<OsString>) -> OsString {
 }
 
 impl Input {
+    /// Has `helm` and `kustomize` killed if they still run at this time.
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.deadline = Some(deadline);
+    }
+
     /// Adds what `kustomize build` prints for `folder`, or `kubectl kustomize` if only that is there.
     pub fn add_kustomization(&mut self, folder: &Path) -> Result<(), Error> {
-        let attempt = |program, verb| run(Command::new(program).args([verb, "--"]).arg(folder));
+        let attempt = |program, verb| {
+            let mut command = Command::new(program);
+            command.args([verb, "--"]).arg(folder);
+            run(command, self.deadline)
+        };
         let output = match attempt("kustomize", "build")? {
             Some(output) => Some(output),
             None => attempt("kubectl", "kustomize")?,
@@ -83,7 +95,8 @@ impl Input {
             helm.args(cluster.context.iter().map(|name| flag("kube-context", name)));
         }
         helm.args(matches!(context, HelmContext::Upgrade(_)).then_some("--is-upgrade"));
-        let output = run(helm.args(["--", release, &chart.reference]))?;
+        helm.args(["--", release, &chart.reference]);
+        let output = run(helm, self.deadline)?;
         let output = output.ok_or_else(|| Error("--helm needs helm on the PATH".to_owned()))?;
         self.warnings.extend(output.warnings);
         self.add_rendered(&format!("the output of helm for {}", chart.reference), &output.manifests)
@@ -117,11 +130,28 @@ struct Output {
 }
 
 /// `None` if the program is not installed.
-fn run(command: &mut Command) -> Result<Option<Output>, Error> {
+fn run(command: Command, deadline: Option<Instant>) -> Result<Option<Output>, Error> {
     let program = command.get_program().display().to_string();
-    // Helm reads standard input for `--values -`.
-    let output = match command.stdin(Stdio::inherit()).output() {
+    let limited = async {
+        match deadline {
+            Some(deadline) => tokio::time::timeout_at(deadline.into(), output(command)).await?,
+            None => output(command).await,
+        }
+    };
+    // The caller's thread may belong to a runtime, in which no other can start.
+    let output = std::thread::scope(|scope| {
+        let wait = || {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(limited)
+        };
+        scope.spawn(wait).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    let output = match output {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::TimedOut => {
+            return Err(Error(format!(
+                "timed out: {program} was still running, and has been stopped"
+            )));
+        }
         output => output.map_err(|error| Error(format!("cannot run {program}: {error}")))?,
     };
     let said = String::from_utf8_lossy(&output.stderr);
@@ -131,6 +161,25 @@ fn run(command: &mut Command) -> Result<Option<Output>, Error> {
     let warnings =
         said.lines().filter(|line| !line.is_empty()).map(|line| format!("{program}: {line}"));
     Ok(Some(Output { warnings: warnings.collect(), manifests: output.stdout }))
+}
+
+/// The program is killed if this is dropped, or if it prints more than any input may be.
+async fn output(command: Command) -> std::io::Result<std::process::Output> {
+    async fn read(pipe: Option<impl AsyncRead + Unpin>) -> std::io::Result<Vec<u8>> {
+        let (mut bytes, limit) = (Vec::new(), limits::INPUT_BYTES);
+        if let Some(pipe) = pipe
+            && pipe.take(limit as u64 + 1).read_to_end(&mut bytes).await? > limit
+        {
+            return Err(std::io::Error::other(format!("it prints more than {} MiB", limit >> 20)));
+        }
+        Ok(bytes)
+    }
+    let mut command = tokio::process::Command::from(command);
+    // Helm reads standard input for `--values -`.
+    command.stdin(Stdio::inherit()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.kill_on_drop(true).spawn()?;
+    let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
+    Ok(std::process::Output { status: child.wait().await?, stdout, stderr })
 }
 
 /// Empties the lines that Helm prints ahead of a chart from a registry, so that no line moves.

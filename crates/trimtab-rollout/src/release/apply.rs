@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{
-    ALL_RECORDS, Ending, Error, Flags, Listener, PUBLIC_RECORDS, Preview, Progress, Releases,
-    Session, Status, Wait,
+    ALL_RECORDS, Ending, Error, Flags, Limit, Listener, PUBLIC_RECORDS, Preview, Progress,
+    Releases, Session, Status, Wait, session::READING,
 };
 use crate::input::Package;
 
@@ -40,7 +40,9 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        self.roll_out(self.open_for(package).await?, package, flags, wait, listen).await
+        let limit = wait.begin();
+        let session = limit.bound(&self.client, READING, self.open_for(package)).await?;
+        self.roll_out(session, package, flags, limit, listen).await
     }
 
     /// Rolls the template of an earlier revision out as a new one. The default is the last that
@@ -53,9 +55,10 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let session = self.open(name, ALL_RECORDS).await?;
+        let limit = wait.begin();
+        let session = self.open_within(name, limit).await?;
         let package = super::history::earlier(&session.existing()?, name, revision)?;
-        self.roll_out(session, &package, flags, wait, listen).await
+        self.roll_out(session, &package, flags, limit, listen).await
     }
 
     pub(super) async fn roll_out(
@@ -63,15 +66,20 @@ impl Releases {
         session: Session,
         package: &Package,
         flags: &Flags,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let outcome = attempt(session, package, flags, wait, listen).await;
+        let outcome = attempt(session, package, flags, limit, listen).await;
         let (Err(Error::Stuck { why, status }), true) = (&outcome, flags.rollback_on_failure)
         else {
             return outcome;
         };
-        let session = self.open(&package.name, ALL_RECORDS).await?;
+        let failure =
+            |sequel: &str| Error::Stuck { why: format!("{why}\n{sequel}"), status: status.clone() };
+        let limit = limit.again();
+        let session = self.open_within(&package.name, limit).await;
+        let session =
+            session.map_err(|error| failure(&format!("Its rollback failed too: {error}")))?;
         let records = session.records()?;
         let is_ours =
             records.live_deployment().is_some_and(|it| it.hash == package.template.hash());
@@ -88,14 +96,14 @@ impl Releases {
                     message: Some("rolled back on failure".to_owned()),
                     ..Flags::default()
                 };
-                match attempt(session, &earlier, &flags, wait, listen).await {
+                match attempt(session, &earlier, &flags, limit, listen).await {
                     Ok((Ending::RolledOut, _)) => "It was rolled back".to_owned(),
                     Ok(_) => "Its rollback has not rolled out yet".to_owned(),
                     Err(error) => format!("Its rollback failed too: {error}"),
                 }
             }
         };
-        Err(Error::Stuck { why: format!("{why}\n{sequel}"), status: status.clone() })
+        Err(failure(&sequel))
     }
 }
 
@@ -103,7 +111,7 @@ async fn attempt(
     session: Session,
     package: &Package,
     flags: &Flags,
-    wait: Wait,
+    limit: Limit,
     listen: Listener<'_>,
 ) -> Result<(Ending, Status), Error> {
     // The check and the driver come upon the same things.
@@ -112,6 +120,10 @@ async fn attempt(
         Progress::Warning(text) if !said.insert(text.to_owned()) => {}
         progress => listen(progress),
     };
-    let checked = session.prepare(package, flags)?.check(wait, listen).await?;
-    checked.commit(listen).await?.follow(wait, listen).await
+    let client = session.shared.client.clone();
+    let checking = session.prepare(package, flags)?.check(limit, listen);
+    let checked =
+        limit.bound(&client, "checking the change, so nothing was written", checking).await?;
+    let committed = limit.bound(&client, "storing the change", checked.commit(listen)).await?;
+    committed.follow(limit, listen).await
 }

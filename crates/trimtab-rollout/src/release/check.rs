@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Error, Flags, Listener, Progress, Session, Wait, intent::Intent, prerequisites,
+    Error, Flags, Limit, Listener, Progress, Session, intent::Intent, prerequisites,
     preview::Findings, survey::Breadth,
 };
 use crate::{api::Mode, limits, planner::Loss, records::Records};
@@ -43,7 +43,7 @@ impl Session {
         records: &Records,
         intent: &Intent,
         flags: &Flags,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<Vec<String>, Error> {
         let is_adopting = flags.adopt && intent.directive.is_some();
@@ -89,7 +89,7 @@ impl Session {
             );
         }
         // Someone who does not wait may mean to supply these later.
-        if is_starting && wait != Wait::No {
+        if is_starting && limit.waits {
             problems.extend(prerequisites::missing(&reader).await);
         }
         if flags.skip_gates || is_observed {

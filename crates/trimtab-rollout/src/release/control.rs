@@ -7,7 +7,7 @@ use trimtab_kit::controls::Pause;
 use trimtab_object::key::Key;
 
 use super::{
-    ALL_RECORDS, Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
+    Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
     goal::Goal,
     survey::{Breadth, Survey},
 };
@@ -31,9 +31,12 @@ impl Releases {
         pause: Pause,
         listen: Listener<'_>,
     ) -> Result<Status, Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
-        session.set_pause(object, namespace, pause).await?;
-        Ok(session.settle(&Goal::Acknowledged, Wait::For(ACKNOWLEDGE_WITHIN), listen).await?.1)
+        let limit = Wait::For(ACKNOWLEDGE_WITHIN).begin();
+        let mut session = self.open_within(name, limit).await?;
+        limit
+            .bound(&self.client, "storing the pause", session.set_pause(object, namespace, pause))
+            .await?;
+        Ok(session.settle(&Goal::Acknowledged, limit, listen).await?.1)
     }
 
     /// Ends a pause, and waits for a rollout that it was holding up.
@@ -45,8 +48,15 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
-        session.set_pause(object, namespace, Pause::No).await?;
+        let limit = wait.begin();
+        let mut session = self.open_within(name, limit).await?;
+        limit
+            .bound(
+                &self.client,
+                "ending the pause",
+                session.set_pause(object, namespace, Pause::No),
+            )
+            .await?;
         let records = session.records()?;
         let is_held_up = records.current().is_none_or(|set| !set.is_completed())
             && !records.pauses().release.holds_at(Timestamp::now());
@@ -54,7 +64,7 @@ impl Releases {
             Some(deployment) => Goal::Rollout { hash: deployment.hash.clone(), directive: None },
             None => Goal::Acknowledged,
         };
-        session.settle(&goal, wait, listen).await
+        session.settle(&goal, limit, listen).await
     }
 
     /// Lets the plan of this hash go ahead, or allows the held losses of this hash, if those wait.
@@ -65,8 +75,18 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
-        let records = session.existing()?;
+        let limit = wait.begin();
+        let mut session = self.open_within(name, limit).await?;
+        let goal = limit.bound(&self.client, "checking the hash", session.approve(hash)).await?;
+        session.settle(&goal, limit, listen).await
+    }
+}
+
+impl Session {
+    /// Stores the approval, and returns what it lets happen.
+    async fn approve(&mut self, hash: &str) -> Result<Goal, Error> {
+        let name = self.id.clone();
+        let records = self.existing()?;
         let refuse = |why: String| Err(Error::Refused(vec![why]));
         let mut annotated = records
             .deployment
@@ -77,12 +97,12 @@ impl Releases {
         let is_held =
             |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
         // With no controller, `status` shows what it works out, and not what is stored.
-        if !is_held(&held) && !session.controller.is_running() {
-            held = session.surveyed().await?.held_losses().cloned();
+        if !is_held(&held) && !self.controller.is_running() {
+            held = self.look().await?.records.held_losses().cloned();
         }
         if is_held(&held) || annotated.any(|it| annotation(it, record::ALLOW_DESTROY) == Some(hash))
         {
-            return session.allow_losses(hash, wait, listen).await;
+            return self.allow_losses(hash).await;
         }
         let Some(deployment) =
             records.live_deployment().filter(|_| records.mode() == Mode::Approve)
@@ -96,9 +116,9 @@ impl Releases {
         };
         let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
         if records.lacks_revision() {
-            let reader = session.reader(&records, true).await?;
+            let reader = self.reader(&records, true).await?;
             let Survey { decision, .. } =
-                session.survey(&records, reader, Breadth::All, Actor::Preview).await;
+                self.survey(&records, reader, Breadth::All, Actor::Preview).await;
             if decision.plan_hash.as_deref() != Some(hash) {
                 return refuse(format!(
                     "{hash} is not the plan that waits: the template or the cluster has changed. Review it again with `trimtab status {name}`"
@@ -107,34 +127,24 @@ impl Releases {
         } else if !is_approved {
             return refuse(format!("no plan of {name} waits for approval, so {hash} is stale"));
         }
-        session.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
-        session
-            .settle(&Goal::Rollout { hash: deployment.hash.clone(), directive: None }, wait, listen)
-            .await
+        self.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
+        Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None })
     }
-}
 
-impl Session {
     /// The driver compares the hash with the losses as they are then, so a stale one allows nothing.
-    async fn allow_losses(
-        self,
-        hash: &str,
-        wait: Wait,
-        listen: Listener<'_>,
-    ) -> Result<(Ending, Status), Error> {
+    async fn allow_losses(&self, hash: &str) -> Result<Goal, Error> {
         let records = self.records()?;
         let permission = || vec![(record::ALLOW_DESTROY, Some(hash.to_owned()))];
         if let Some(deployment) = records.live_deployment() {
             self.amend_deployment(|old| RecordOp::AnnotateDeployment(old, permission())).await?;
-            let goal = Goal::Rollout { hash: deployment.hash.clone(), directive: None };
-            return self.settle(&goal, wait, listen).await;
+            return Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None });
         }
         self.amend(|latest| {
             Ok(latest.unfinished().last().map(|set| RecordOp::annotate(set, permission())))
         })
         .await?;
         let is_teardown = records.sets.iter().all(|set| set.is_terminating());
-        self.settle(if is_teardown { &Goal::Gone } else { &Goal::Acknowledged }, wait, listen).await
+        Ok(if is_teardown { Goal::Gone } else { Goal::Acknowledged })
     }
 
     /// Makes the write that `plan` returns. After a conflict, it reads the record and plans again.

@@ -36,17 +36,26 @@ impl Releases {
     pub async fn delete(
         &self,
         name: &str,
-        mut objects: Objects,
+        objects: Objects,
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
+        let limit = wait.begin();
+        let mut session = self.open_within(name, limit).await?;
+        limit
+            .bound(&self.client, "beginning the teardown", session.delete(objects, listen))
+            .await?;
+        Ok(session.settle(&Goal::Gone, limit, listen).await?.0)
+    }
+}
+
+impl Session {
+    /// Checks the teardown, and begins it.
+    async fn delete(&mut self, mut objects: Objects, listen: Listener<'_>) -> Result<(), Error> {
+        let name = &self.id;
         // What a teardown that was cut off has left is still finished.
-        let records = session
-            .records()
-            .ok()
-            .filter(|it| !it.is_empty())
-            .map_or_else(|| session.existing(), Ok)?;
+        let records =
+            self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
         if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
             return Err(Error::Refused(vec![format!(
                 "{name} is paused. `trimtab resume {name}` first"
@@ -63,20 +72,17 @@ impl Releases {
         }
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
-            let rehearsal = session.bookkeeper().dry_run();
-            session.write_records(teardown::deletes(&records), rehearsal).await?;
+            let rehearsal = self.bookkeeper().dry_run();
+            self.write_records(teardown::deletes(&records), rehearsal).await?;
             Request::Orphan
         } else {
             Request::Delete(
-                session.check_teardown(&records, objects == Objects::Destroy, listen).await?,
+                self.check_teardown(&records, objects == Objects::Destroy, listen).await?,
             )
         };
-        session.begin_teardown(&records, &request).await?;
-        Ok(session.settle(&Goal::Gone, wait, listen).await?.0)
+        self.begin_teardown(&records, &request).await
     }
-}
 
-impl Session {
     /// Returns the ids of the losses that the call allows.
     async fn check_teardown(
         &mut self,

@@ -69,6 +69,14 @@ impl Session {
     }
 }
 
+struct Import {
+    package: Package,
+    flags: Flags,
+    /// Where Helm keeps its records, and those records.
+    secrets: Collection,
+    stored: Vec<RawObject>,
+}
+
 impl Releases {
     /// Makes the manifest that Helm last deployed revision 1 of the release `name`. It makes no
     /// object. Once all are adopted, Helm's records are deleted, so that `helm uninstall` can do no harm.
@@ -81,6 +89,24 @@ impl Releases {
         timeout: std::time::Duration,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
+        let limit = Wait::For(timeout).begin();
+        let preparing = self.prepare_import(release, namespace, name, flags, listen);
+        let (session, import) =
+            limit.bound(&self.client, "reading Helm's release", preparing).await?;
+        let outcome = self.roll_out(session, &import.package, &import.flags, limit, listen).await?;
+        let retiring = self.retire_helm(&import, outcome.0, listen);
+        limit.bound(&self.client, "retiring Helm's records. Import again", retiring).await?;
+        Ok(outcome)
+    }
+
+    async fn prepare_import(
+        &self,
+        release: &str,
+        namespace: &str,
+        name: &str,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<(Session, Import), Error> {
         let secrets = Collection::of::<Secret>(Some(namespace));
         let refuse = |why| Error::Refused(vec![why]);
         let mut stored =
@@ -138,23 +164,32 @@ impl Releases {
             listen(Progress::Warning(&it));
         }
 
-        let outcome = self.roll_out(session, &package, &flags, Wait::For(timeout), listen).await?;
-        let changes = self.open(name, ALL_RECORDS).await?.changes(&package, &flags).await?;
+        Ok((session, Import { package, flags, secrets, stored }))
+    }
+
+    async fn retire_helm(
+        &self,
+        import: &Import,
+        ending: Ending,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        let Import { package, flags, secrets, stored } = import;
+        let changes = self.open(&package.name, ALL_RECORDS).await?.changes(package, flags).await?;
         let unadopted = Vec::from_iter(
             changes
                 .iter()
                 .filter(|change| change.verb == Verb::Adopt)
                 .map(|change| &change.item.key),
         );
-        if !matches!(outcome.0, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
+        if !matches!(ending, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
             let which =
                 if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };
             listen(Progress::Warning(&format!(
                 "Helm's records are kept, because trimtab has not taken over {which}. Import again once it may write"
             )));
-            return Ok(outcome);
+            return Ok(());
         }
-        for record in &stored {
+        for record in stored {
             let options = json!({"preconditions": {"uid": record.head().uid}});
             secrets
                 .delete(&record.head().name, &options)
@@ -162,6 +197,6 @@ impl Releases {
                 .await
                 .doing("retire Helm's record")?;
         }
-        Ok(outcome)
+        Ok(())
     }
 }

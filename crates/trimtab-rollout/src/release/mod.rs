@@ -13,6 +13,7 @@ mod goal;
 mod helm;
 mod history;
 pub(crate) mod intent;
+mod limit;
 mod prerequisites;
 mod preview;
 mod reading;
@@ -23,22 +24,25 @@ mod setup;
 mod stages;
 mod storing;
 mod survey;
+mod verify;
 mod versions;
 mod wait;
 mod watches;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use delete::Objects;
 pub use diff::FieldChange;
 pub use history::{Difference, Secrets};
 use kube::Client;
+pub use limit::Wait;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use setup::is_downgrade;
 use trimtab_kit::api;
 
 use self::{
+    limit::Limit,
     session::{ALL_RECORDS, Controller, PUBLIC_RECORDS, Session},
     watches::Watches,
 };
@@ -67,6 +71,9 @@ pub enum Error {
     /// Someone else has changed the release meanwhile. Their change stands.
     #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
     Superseded(String),
+    /// The time ran out before there was a rollout to report on. The call can be made again.
+    #[error("{0}")]
+    TimedOut(String),
     /// The work did not finish. The status says what is in the way.
     #[error("{why}")]
     #[non_exhaustive]
@@ -102,16 +109,6 @@ pub enum Progress<'a> {
 
 /// Takes the [`Progress`] of a call.
 pub type Listener<'a> = &'a mut (dyn FnMut(Progress<'_>) + Send);
-
-/// How long a call waits for the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Wait {
-    /// Until the work is done, but no longer than this.
-    For(Duration),
-    /// Not for readiness. With no controller, it still writes what can be written at once.
-    No,
-}
 
 /// The flags of a rollout. None of them is part of the template.
 #[derive(Clone, Debug, Default)]

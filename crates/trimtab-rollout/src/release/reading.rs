@@ -5,11 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use trimtab_kit::conditions::Reason;
+
 use super::{
     ALL_RECORDS, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status, diagnose,
-    survey::{Breadth, Survey},
+    verify::Sighting,
 };
-use crate::{api::Mode, driver::Scope, identity::ReleaseId, planner::Actor, records::Records};
+use crate::{api::Ready, driver::Scope, identity::ReleaseId};
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -28,7 +30,7 @@ impl Releases {
         releases.sort();
 
         let status = |id: &ReleaseId| {
-            Some(Status::new(id.name(), &shared.store.records(id).ok()?, controller, &[]))
+            Some(Status::stored(id.name(), &shared.store.records(id).ok()?, controller))
         };
         Ok(releases.iter().filter_map(status).collect())
     }
@@ -36,20 +38,20 @@ impl Releases {
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;
-        Ok(Status::new(name, &session.existing()?, session.controller, &[]))
+        Ok(Status::stored(name, &session.existing()?, session.controller))
     }
 
-    /// A release as it is now, with the causes of what is in the way. With no controller, the
-    /// objects are read for this, and nothing is written.
+    /// A release as it is now, with the causes of what is in the way. The objects are read
+    /// for this, unless a controller reports trouble itself. Nothing is written.
     pub async fn status(&self, name: &str) -> Result<Status, Error> {
-        self.open(name, PUBLIC_RECORDS).await?.status().await
+        self.open(name, PUBLIC_RECORDS).await?.status(Stored::Verified).await
     }
 
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
     pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let (following, lease) = (session.watches.follow_records(), self.lease());
-        let mut last = session.status().await?;
+        let mut last = session.status(Stored::Trusted).await?;
         let wake = session.shared.store.waker(&session.id);
         show(&last);
         let watching = async {
@@ -60,7 +62,7 @@ impl Releases {
                         known => known,
                     };
                 }
-                match session.status().await {
+                match session.status(Stored::Trusted).await {
                     Err(Error::NotFound(_)) => return Ok(()),
                     Ok(status) if !status.says_the_same(&last) => {
                         show(&status);
@@ -97,25 +99,28 @@ impl Status {
     }
 }
 
-impl Session {
-    /// The records, with the statuses that a driver would give them now.
-    pub(super) async fn surveyed(&mut self) -> Result<Records, Error> {
-        let records = self.existing()?;
-        let reader = self
-            .reader(&records, records.lacks_revision() && records.mode() != Mode::Enforce)
-            .await?;
-        let Survey { decision, .. } =
-            self.survey(&records, reader, Breadth::All, Actor::Command { version: "" }).await;
-        Ok(decision.overlay(&records))
-    }
+/// What is made of a controller's stored status that says "ready".
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stored {
+    Verified,
+    /// By a caller that follows the Lease, and so learns if the controller stops.
+    Trusted,
+}
 
-    async fn status(&mut self) -> Result<Status, Error> {
-        let mut records = self.existing()?;
+impl Session {
+    async fn status(&mut self, stored: Stored) -> Result<Status, Error> {
+        let mut status = Status::stored(self.id.name(), &self.existing()?, self.controller);
+        let is_running = self.controller.is_running();
+        let says_ready =
+            status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
+        let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
         // Someone who may not read the bundles gets the stored status.
-        if !self.controller.is_running() && self.read(ALL_RECORDS).await.is_ok() {
-            records = self.surveyed().await?;
+        if is_in_doubt && self.read(ALL_RECORDS).await.is_ok() {
+            let Sighting { records, has_fault } = self.look().await?;
+            if has_fault || !is_running {
+                status = Status::new(self.id.name(), &records, self.controller, &[]);
+            }
         }
-        let mut status = Status::new(self.id.name(), &records, self.controller, &[]);
         status.causes = diagnose::causes(&self.shared, &status).await;
         Ok(status)
     }

@@ -105,6 +105,9 @@ pub struct Status {
     pub paused_objects: BTreeMap<String, String>,
     /// Whether a controller keeps it repaired.
     pub has_controller: bool,
+    /// When this was last known to be true, if it is a stored status that no controller keeps fresh.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Time>,
     /// Its deployment's conditions. Sets that were written by hand have no deployment.
     pub conditions: Vec<Condition>,
     /// The first 50 steps that have not run.
@@ -196,6 +199,7 @@ impl Status {
             paused: pauses.release.holds_at(now).then(|| pauses.release.to_string()),
             paused_objects: objects.map(|(id, pause)| (id, pause.to_string())).collect(),
             has_controller: controller.is_running(),
+            as_of: None,
             data_guard: match controller {
                 _ if records.guard_level() != GuardLevel::Everywhere => DataGuard::Off,
                 Controller::Unguarding => DataGuard::Ignored,
@@ -214,6 +218,16 @@ impl Status {
             revisions: records.sets.iter().map(|set| RevisionStatus::new(set)).collect(),
             causes: causes.to_vec(),
         }
+    }
+
+    /// Of records whose objects have not been looked at.
+    pub(super) fn stored(name: &str, records: &Records, controller: Controller) -> Self {
+        let status = Self::new(name, records, controller, &[]);
+        let of_sets =
+            records.sets.iter().filter_map(|set| set.status.as_ref()).flat_map(|it| &it.conditions);
+        let changed =
+            status.conditions.iter().chain(of_sets).map(|it| &it.last_transition_time).max();
+        Self { as_of: changed.filter(|_| !controller.is_running()).cloned(), ..status }
     }
 
     /// Its newest active revision.

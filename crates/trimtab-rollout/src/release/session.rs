@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
-use super::{Doing, Error, Releases, watches::Subscription};
+use super::{Doing, Error, Limit, Releases, watches::Subscription};
 use crate::{
     SYSTEM_NAMESPACE,
     driver::{Bookkeeper, Loader, Scope, Shared},
@@ -23,6 +23,8 @@ pub(super) struct Session {
     pub(super) loader: Loader,
     /// As it seemed when the call began.
     pub(super) controller: Controller,
+    /// As they were when the call began.
+    pub(super) found: Records,
 }
 
 /// Who holds the Lease.
@@ -73,6 +75,11 @@ impl Releases {
         self.open_near(name, records, None).await
     }
 
+    /// Reads all the records of a release.
+    pub(super) async fn open_within(&self, name: &str, limit: Limit) -> Result<Session, Error> {
+        limit.bound(&self.client, READING, self.open(name, ALL_RECORDS)).await
+    }
+
     /// `home` is the namespace of the bundles that the caller is about to store.
     pub(super) async fn open_near(
         &self,
@@ -93,7 +100,14 @@ impl Releases {
             Subscription::alone(self.shared(Scope::One(id.clone())), self.lease(), &id)
         });
         let (shared, loader) = (watches.shared(), Loader::default());
-        let session = Session { id, shared, watches, loader, controller: Controller::Unknown };
+        let session = Session {
+            id,
+            shared,
+            watches,
+            loader,
+            controller: Controller::Unknown,
+            found: Records::default(),
+        };
         let read = async {
             if is_alone {
                 session.read_near(records, home).await
@@ -103,10 +117,15 @@ impl Releases {
         };
         let lease = self.lease();
         let (read, controller) = futures::join!(read, Controller::holding(&lease));
-        read.map(|()| Session { controller, ..session })
+        read.map(|()| Session {
+            controller,
+            found: session.records().unwrap_or_default(),
+            ..session
+        })
     }
 }
 
+pub(super) const READING: &str = "reading the release";
 pub(super) const ALL_RECORDS: &[Record] =
     &[Record::Deployment, Record::Set, Record::Witness, Record::Bundle];
 /// What someone who may not read Secrets can read.

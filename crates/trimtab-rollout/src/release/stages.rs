@@ -10,8 +10,9 @@ use trimtab_object::{
 };
 
 use super::{
-    Controller, Ending, Error, Flags, Listener, ObjectName, Preview, Progress, Session, Status,
-    Wait, goal::Goal, intent::Intent, prerequisites, preview::Findings, survey::Breadth, versions,
+    Controller, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Session,
+    Status, goal::Goal, intent::Intent, prerequisites, preview::Findings, survey::Breadth,
+    versions,
 };
 use crate::{input::Package, records::Records};
 
@@ -63,15 +64,13 @@ impl<'a> Prepared<'a> {
 
     pub(super) async fn check(
         mut self,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<Checked<'a>, Error> {
         let Self { session, package, flags, records, intent } = &mut self;
-        if intent.has_work || !session.controller.is_running() {
-            session.loader.seed(package);
-        }
+        session.loader.seed(package);
         session.check_guard(package, intent, listen)?;
-        let allowed = session.check(records, intent, flags, wait, listen).await?;
+        let allowed = session.check(records, intent, flags, limit, listen).await?;
         intent.allow(allowed);
         Ok(Checked(self))
     }
@@ -99,10 +98,10 @@ impl Committed {
     /// Waits for the rollout, and drives it if no controller does.
     pub(super) async fn follow(
         self,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let (ending, status) = self.session.settle(&self.goal, wait, listen).await?;
+        let (ending, status) = self.session.settle(&self.goal, limit, listen).await?;
         if self.has_work {
             data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
         }

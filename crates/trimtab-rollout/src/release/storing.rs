@@ -95,7 +95,7 @@ impl Session {
         let mut old = records.deployment.clone();
         while let Some(op) = intent.operation(old.as_ref()) {
             match self.bookkeeper().send(&op).await {
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_conflict() || error.is_not_found() && old.is_some() => {}
                 sent => {
                     return sent.map(|()| true).doing(format!("store the deployment {}", self.id));
                 }

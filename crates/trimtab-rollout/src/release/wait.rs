@@ -3,11 +3,14 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use trimtab_kit::Backoff;
 
 use super::{
-    Cause, Controller, Ending, Error, Listener, Progress, Session, Status, Wait, diagnose,
+    Cause, Controller, Ending, Error, Limit, Listener, Progress, Session, Status, diagnose,
     goal::{Goal, Outcome},
+    limit::{TO_EXPLAIN, silence},
+    verify::Sighting,
 };
 use crate::{
     api::ObjectCounts,
@@ -17,18 +20,18 @@ use crate::{
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
-/// How long a command that does not wait may take over what it can write at once.
-const UNWATCHED: Duration = Duration::from_secs(300);
+/// While the objects are not as a stored status says. A quick repair stores no status to wait for.
+const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 
 impl Session {
     pub(super) async fn settle(
         self,
         goal: &Goal,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let following = self.watches.follow_records();
-        let waiting = async { Follower::new(self)?.until(goal, wait, listen).await };
+        let waiting = async { Follower::new(self)?.until(goal, limit, listen).await };
         tokio::select! {
             biased;
             outcome = waiting => outcome,
@@ -50,6 +53,18 @@ struct Follower {
     diagnose_at: Instant,
     /// The newest revision's, to notice progress by.
     counts: Option<ObjectCounts>,
+    /// How often the objects have contradicted a status from before the call.
+    doubts: u32,
+}
+
+/// What is left to do after a look at the records.
+enum Verdict {
+    Done(Ending, Box<Status>),
+    /// With what waiting cannot help.
+    Stuck(String),
+    Wait(Next, Box<Status>),
+    /// The objects are not as the stored status says.
+    LookAgain,
 }
 
 impl Follower {
@@ -62,68 +77,132 @@ impl Follower {
             causes: Vec::new(),
             diagnose_at: Instant::now() + DIAGNOSE_EVERY,
             counts: None,
+            doubts: 0,
         })
     }
 
     async fn until(
         mut self,
         goal: &Goal,
-        wait: Wait,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let started = Instant::now();
-        let patience = if let Wait::For(timeout) = wait { timeout } else { UNWATCHED };
-        let deadline =
-            started.checked_add(patience).unwrap_or(started + Duration::from_secs(1 << 30));
+        let stuck = match timeout_at(limit.deadline, self.follow(goal, limit, listen)).await {
+            Ok(Ok(Ok(done))) => return Ok(done),
+            Ok(Ok(Err(why))) => Some(why),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => None,
+        };
+        Err(self.give_up(stuck, limit).await)
+    }
+
+    /// The inner error is why the release is stuck.
+    async fn follow(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Result<(Ending, Status), String>, Error> {
         let wake = self.session.shared.store.waker(&self.session.id);
         let mut vacant = self.session.watches.lease_vacancy();
-        let stuck = loop {
-            let Ok(next) = tokio::time::timeout_at(deadline, self.drive()).await else {
-                break None;
-            };
-            let status = self.report(next, listen)?;
-            if matches!(next, Next::Idle(_) | Next::Gone) {
-                let outcome = goal.outcome(&self.records, Timestamp::now());
-                let outcome =
-                    outcome.or((wait == Wait::No).then_some(Outcome::Reached(Ending::Started)));
-                // What it has worked out is stored before it leaves.
-                if outcome.is_some() && self.driver.as_mut().is_some_and(Driver::hasten) {
-                    continue;
-                }
-                match outcome {
-                    Some(Outcome::Reached(ending)) => {
-                        let has_controller = self.session.controller.is_running();
-                        return Ok((ending, Status { has_controller, ..status }));
+        loop {
+            let is_running = self.session.controller.is_running();
+            let step = async {
+                let (next, status) = match self.judge(goal, limit, listen).await? {
+                    Verdict::Done(ending, status) => return Ok(Some(Ok((ending, *status)))),
+                    Verdict::Stuck(why) => return Ok(Some(Err(why))),
+                    Verdict::Wait(next, status) => (next, status),
+                    Verdict::LookAgain => {
+                        sleep(LOOK_AGAIN.after(self.doubts)).await;
+                        return Ok(None);
                     }
-                    Some(Outcome::Superseded) => {
-                        return Err(Error::Superseded(self.session.id.to_string()));
+                };
+                let news = async {
+                    match &self.driver {
+                        Some(driver) => driver.wait(next).await,
+                        None => wake.notified().await,
                     }
-                    Some(Outcome::Stuck(why)) => break Some(why),
-                    None => {}
-                }
-            }
-            let news = async {
-                match &self.driver {
-                    Some(driver) => driver.wait(next).await,
-                    None => wake.notified().await,
+                };
+                tokio::select! {
+                    biased;
+                    () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status).await.map(Err)),
+                    () = news => Ok::<_, Error>(None),
                 }
             };
             tokio::select! {
                 biased;
-                () = sleep_until(deadline) => break None,
-                () = sleep_until(self.diagnose_at), if next != Next::Again => {
-                    if let Some(why) = self.diagnose(&status).await {
-                        break Some(why);
-                    }
-                }
-                () = news => {}
-                () = &mut vacant, if self.session.controller.is_running() => {
+                end = step => if let Some(end) = end? {
+                    return Ok(end);
+                },
+                () = &mut vacant, if is_running => {
                     listen(Progress::Note("the controller has stopped, so this command goes on by itself"));
                     self.session.controller = Controller::Absent;
                 }
             }
+        }
+    }
+
+    async fn judge(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Verdict, Error> {
+        let next = self.drive().await;
+        let status = self.report(next, listen)?;
+        let outcome = match next {
+            Next::Idle(_) | Next::Gone => goal
+                .outcome(&self.records, Timestamp::now())
+                .or((!limit.waits).then_some(Outcome::Reached(Ending::Started))),
+            Next::Again | Next::Unknown(_) => None,
         };
-        Err(self.give_up(stuck, patience).await)
+        let has_controller = self.session.controller.is_running();
+        let is_hearsay = has_controller
+            && matches!(goal, Goal::Rollout { .. })
+            && !self.session.has_news(&self.records);
+        Ok(match outcome {
+            None => Verdict::Wait(next, Box::new(status)),
+            // What it has worked out is stored before it leaves.
+            Some(_) if self.driver.as_mut().is_some_and(Driver::hasten) => {
+                Verdict::Wait(Next::Again, Box::new(status))
+            }
+            Some(Outcome::Reached(ending)) if is_hearsay && ending != Ending::Started => {
+                self.verify(goal, ending, status, limit).await?
+            }
+            Some(Outcome::Reached(ending)) => {
+                Verdict::Done(ending, Box::new(Status { has_controller, ..status }))
+            }
+            Some(Outcome::Superseded) => {
+                return Err(Error::Superseded(self.session.id.to_string()));
+            }
+            Some(Outcome::Stuck(why)) => Verdict::Stuck(why),
+        })
+    }
+
+    /// Looks at the objects, since the status that says `ending` is from before the call.
+    async fn verify(
+        &mut self,
+        goal: &Goal,
+        ending: Ending,
+        stored: Status,
+        limit: Limit,
+    ) -> Result<Verdict, Error> {
+        let Sighting { records, has_fault } = self.session.look().await?;
+        let seen =
+            Box::new(Status::new(self.session.id.name(), &records, self.session.controller, &[]));
+        Ok(match goal.outcome(&records, Timestamp::now()) {
+            Some(Outcome::Reached(ending)) => Verdict::Done(ending, seen),
+            _ if !limit.waits => Verdict::Done(Ending::Started, seen),
+            _ if has_fault => {
+                (self.records, self.doubts) = (records, self.doubts + 1);
+                Verdict::LookAgain
+            }
+            // The controller may know better, if it is alive.
+            _ => {
+                self.session.watches.lease().renewed().await;
+                Verdict::Done(ending, Box::new(stored))
+            }
+        })
     }
 
     /// Makes one pass, unless a controller does.
@@ -192,17 +271,18 @@ impl Follower {
     }
 
     /// Without `why`, the time is up.
-    async fn give_up(self, why: Option<String>, patience: Duration) -> Error {
+    async fn give_up(self, why: Option<String>, limit: Limit) -> Error {
         let session = &self.session;
         let mut status = Status::new(session.id.name(), &self.records, session.controller, &[]);
-        status.causes = diagnose::causes(&session.shared, &status).await;
+        let causes = timeout(TO_EXPLAIN, diagnose::causes(&session.shared, &status));
+        let silence =
+            async { if why.is_none() { silence(&session.shared.client).await } else { None } };
+        let (causes, silence) = futures::join!(causes, silence);
+        status.causes = causes.unwrap_or_default();
         let why = why.unwrap_or_else(|| {
             let last_error =
                 self.driver.as_ref().and_then(|driver| driver.journal.as_ref()?.last_error.clone());
-            format!(
-                "timed out after {patience:?}: {}",
-                last_error.unwrap_or_else(|| status.obstacle())
-            )
+            limit.explain(&silence.or(last_error).unwrap_or_else(|| status.obstacle()))
         });
         Error::Stuck { why, status: Box::new(status) }
     }

@@ -70,6 +70,10 @@ impl Subscription {
         self.watches.records.clone()
     }
 
+    pub(super) fn lease(&self) -> &Lease {
+        &self.watches.lease
+    }
+
     /// Ends once no controller holds the Lease.
     pub(super) fn lease_vacancy(&self) -> SharedFuture<()> {
         let mut current = self.watches.vacancy.lock();

@@ -118,6 +118,7 @@ pub(crate) fn status(status: &Status) -> String {
             .map(str::to_owned)
             .into_iter()
             .chain(mode)
+            .chain(as_of(status))
             .chain(guard(status))
             .chain(status.paused.as_deref().map(pause))
             .map(|it| format!(", {it}")),
@@ -231,6 +232,10 @@ fn age(time: Option<&Time>) -> String {
     }
 }
 
+fn as_of(status: &Status) -> Option<String> {
+    Some(format!("as of {} ago", age(Some(status.as_of.as_ref()?))))
+}
+
 pub(crate) fn list(releases: &[Status]) -> String {
     let row = |status: &Status| {
         let counts =
@@ -239,7 +244,7 @@ pub(crate) fn list(releases: &[Status]) -> String {
             .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
         let mode = (status.mode != Mode::Enforce).then(|| format!("{} mode", status.mode.as_str()));
         let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
-        let notes = [mode, status.paused.as_deref().map(pause), objects, held];
+        let notes = [as_of(status), mode, status.paused.as_deref().map(pause), objects, held];
         let notes = Vec::from_iter(notes.into_iter().flatten());
         [
             status.name.clone(),

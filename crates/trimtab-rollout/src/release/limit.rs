@@ -1,0 +1,86 @@
+//! The time that a call may take, from its first request to its last.
+
+use std::time::Duration;
+
+use kube::Client;
+use tokio::time::{Instant, timeout, timeout_at};
+use trimtab_kit::api::{self, Call};
+
+use super::Error;
+
+/// How long a call that does not wait may take over what it can write at once.
+const UNWATCHED: Duration = Duration::from_secs(300);
+/// How long it may take, once the time is up, to find out why.
+pub(super) const TO_EXPLAIN: Duration = Duration::from_secs(2);
+
+/// How long a call waits for the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Until the work is done, but no longer than this, for the whole call.
+    For(Duration),
+    /// Not for readiness. With no controller, it still writes what can be written at once.
+    No,
+    /// Like `For`, for a caller whose time began earlier, as when it first rendered a chart.
+    Since(std::time::Instant, Duration),
+}
+
+/// A [`Wait`] that has begun.
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
+    pub(super) deadline: Instant,
+    length: Duration,
+    /// Whether the call waits for readiness.
+    pub(super) waits: bool,
+}
+
+impl Wait {
+    pub(super) fn begin(self) -> Limit {
+        match self {
+            Self::For(length) => Limit::new(Instant::now(), length, true),
+            Self::Since(start, length) => Limit::new(start.into(), length, true),
+            Self::No => Limit::new(Instant::now(), UNWATCHED, false),
+        }
+    }
+}
+
+impl Limit {
+    fn new(start: Instant, length: Duration, waits: bool) -> Self {
+        let deadline = start.checked_add(length).unwrap_or(start + Duration::from_secs(1 << 30));
+        Self { deadline, length, waits }
+    }
+
+    /// The same time again, from now.
+    pub(super) fn again(self) -> Self {
+        Self::new(Instant::now(), self.length, self.waits)
+    }
+
+    /// Runs `work` until the time is up. `doing` completes "it was still".
+    pub(super) async fn bound<T>(
+        self,
+        client: &Client,
+        doing: &str,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let Ok(outcome) = timeout_at(self.deadline, work).await else {
+            let why = silence(client).await.unwrap_or_else(|| format!("it was still {doing}"));
+            return Err(Error::TimedOut(self.explain(&why)));
+        };
+        outcome
+    }
+
+    pub(super) fn explain(self, why: &str) -> String {
+        format!("timed out after {:?}: {why}", self.length)
+    }
+}
+
+/// What is wrong with the connection, if the API server does not answer.
+pub(super) async fn silence(client: &Client) -> Option<String> {
+    match timeout(TO_EXPLAIN, Call::get("/version").send(client)).await {
+        Err(_) => Some("the connection to the API server has gone silent".to_owned()),
+        Ok(Err(api::Error::Unreachable(why))) => {
+            Some(format!("the connection to the API server fails: {why}"))
+        }
+        Ok(_) => None,
+    }
+}

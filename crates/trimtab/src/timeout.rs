@@ -1,0 +1,39 @@
+//! `--timeout`, for the parts of a command that the library does not limit itself.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+pub(crate) const SERVER: &str = "the connection to the API server";
+
+/// The time that a command has, from its start.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeout {
+    pub(crate) started: Instant,
+    pub(crate) length: Duration,
+}
+
+impl Timeout {
+    pub(crate) fn start(length: Duration) -> Self {
+        Self { started: Instant::now(), length }
+    }
+
+    pub(crate) fn deadline(self) -> Instant {
+        self.started + self.length.min(Duration::from_secs(1 << 30))
+    }
+
+    pub(crate) fn left(self) -> Duration {
+        self.deadline().saturating_duration_since(Instant::now())
+    }
+
+    /// Runs `work` until the time is up, and a moment more, in which it may give a better reason.
+    pub(crate) async fn bound<T, E: Into<anyhow::Error>>(
+        self,
+        awaited: &str,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let outcome = tokio::time::timeout(self.left() + Duration::from_millis(500), work).await;
+        let late = |_| anyhow!("timed out after {:?}, while waiting for {awaited}", self.length);
+        outcome.map_err(late)?.map_err(Into::into)
+    }
+}
