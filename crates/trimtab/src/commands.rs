@@ -102,8 +102,16 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             Ok(ExitCode::from(u8::from(exit_code && would_change)))
         }
         Command::Status { name, watch: true, output } => {
-            connect().await?.releases.watch(&name, |status| show::frame(output, status)).await?;
-            Ok(ExitCode::SUCCESS)
+            let releases = connect().await?.releases;
+            let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();
+            let frame =
+                |status: &Status| drop(show::frame(output, status).map_err(|it| failed.send(it)));
+            tokio::select! {
+                Some(error) = failures.recv() => return Err(error),
+                () = show::reader_gone() => {}
+                outcome = releases.watch(&name, frame) => outcome?,
+            }
+            failures.try_recv().map_or(Ok(ExitCode::SUCCESS), Err)
         }
         Command::Status { name, watch: false, output } => {
             let status = connect().await?.releases.status(&name).await?;
@@ -159,7 +167,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 "it is resumed".to_owned()
             };
             show::result(output, &status, || {
-                format!("{} is paused until {until}", object.unwrap_or(name))
+                format!("{} is paused until {until}", show::clean(object.unwrap_or(name)))
             })
         }
         Command::Resume { target: TargetArgs { name, object, namespace }, wait } => {
@@ -171,7 +179,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             };
             match wait.call(timeout, resume).await {
                 Ok((Ending::Unchanged, status)) => show::result(wait.output, &status, || {
-                    format!("{} is resumed", object.unwrap_or(name))
+                    format!("{} is resumed", show::clean(object.unwrap_or(name)))
                 }),
                 outcome => conclude(wait.output, outcome),
             }

@@ -3,6 +3,7 @@
 //! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal.
 
 mod changes;
+mod encode;
 mod progress;
 mod releases;
 
@@ -29,16 +30,13 @@ const RED: Style = AnsiColor::Red.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 /// Spells out the control characters, apart from line feeds, and those that reorder text.
-fn clean(text: impl Display) -> String {
+pub(crate) fn clean(text: impl Display) -> String {
     let mut cleaned = String::new();
     for it in text.to_string().chars() {
         match it {
             '\n' => cleaned.push(it),
             '\t' => cleaned.push_str("    "),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                cleaned.extend(it.escape_default())
-            }
-            _ if it.is_control() => cleaned.extend(it.escape_default()),
+            _ if it.is_control() || encode::is_hazard(it) => cleaned.extend(it.escape_default()),
             _ => cleaned.push(it),
         }
     }
@@ -76,8 +74,8 @@ pub(crate) fn result(
 ) -> Result<ExitCode> {
     match output.format {
         Format::Text => line(&text()),
-        Format::Json => raw(&(serde_json::to_string_pretty(value)? + "\n")),
-        Format::Yaml => raw(&serde_saphyr::to_string(value)?),
+        Format::Json => raw(&encode::json(value)?),
+        Format::Yaml => raw(&encode::yaml(value)?),
     }
 }
 
@@ -90,27 +88,41 @@ pub(crate) fn documents(output: OutputArgs, objects: &[impl Serialize]) -> Resul
             String::new,
         );
     }
-    let documents =
-        objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)));
+    let documents = objects.iter().map(|object| Ok(format!("---\n{}", encode::yaml(object)?)));
     raw(&documents.collect::<Result<String>>()?)
 }
 
 /// One state of `status --watch`: in place on a terminal, and one after another in a pipe.
-pub(crate) fn frame(output: OutputArgs, state: &Status) {
-    let shown = match output.format {
-        Format::Json => {
-            serde_json::to_string(state).map_err(Into::into).and_then(|json| raw(&(json + "\n")))
-        }
+pub(crate) fn frame(output: OutputArgs, state: &Status) -> Result<ExitCode> {
+    match output.format {
+        Format::Json => raw(&encode::json_line(state)?),
         Format::Yaml => documents(output, &[state]),
         Format::Text if std::io::stdout().is_terminal() => {
             raw("\x1b[H\x1b[2J").and_then(|_| line(&status(state)))
         }
         Format::Text => line(&status(state)).and_then(|_| raw("\n")),
-    };
-    // Nobody is left to show it to.
-    if shown.is_err() || std::io::stdout().flush().is_err() {
-        std::process::exit(0);
     }
+}
+
+/// Ends once nobody reads standard output any more, though nothing is being written to it.
+pub(crate) async fn reader_gone() {
+    #[cfg(unix)]
+    {
+        use rustix::event::{PollFd, PollFlags, poll};
+        let (gone, news) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            let stdout = std::io::stdout();
+            // With no flags, only an error or a hang-up ends the wait.
+            let wait = || poll(&mut [PollFd::new(&stdout, PollFlags::empty())], None);
+            if rustix::io::retry_on_intr(wait).is_ok() {
+                let _ = gone.send(());
+            }
+        });
+        if news.await.is_ok() {
+            return;
+        }
+    }
+    std::future::pending().await
 }
 
 fn aside(text: &str) {

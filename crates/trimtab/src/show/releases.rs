@@ -100,7 +100,7 @@ fn state(status: &Status) -> &str {
 }
 
 fn pause(value: &str) -> String {
-    if value == "true" { "paused".to_owned() } else { format!("paused until {value}") }
+    if value == "true" { "paused".to_owned() } else { format!("paused until {}", clean(value)) }
 }
 
 pub(crate) fn status(status: &Status) -> String {

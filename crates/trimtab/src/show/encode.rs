@@ -1,0 +1,91 @@
+//! JSON and YAML that cannot drive a terminal, and still read back as the same value.
+
+use anyhow::Result;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_saphyr::DoubleQuoted;
+
+/// The characters that steer a terminal or reorder text, and that JSON allows as they are.
+pub(super) fn is_hazard(character: char) -> bool {
+    matches!(character, '\u{7f}'..='\u{9f}' | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Each hazard must be inside double quotes, where both languages read the same escape.
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_hazard(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+pub(super) fn json(value: &impl Serialize) -> Result<String> {
+    Ok(escape(&serde_json::to_string_pretty(value)?) + "\n")
+}
+
+pub(super) fn json_line(value: &impl Serialize) -> Result<String> {
+    Ok(escape(&serde_json::to_string(value)?) + "\n")
+}
+
+pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
+    let text = serde_saphyr::to_string(value)?;
+    if !text.contains(is_hazard) {
+        return Ok(text);
+    }
+    Ok(escape(&serde_saphyr::to_string(&Quoting(&serde_json::to_value(value)?))?))
+}
+
+/// Writes each string that has a hazard in double quotes.
+struct Quoting<T>(T);
+
+impl Serialize for Quoting<&String> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.contains(is_hazard) {
+            DoubleQuoted(self.0).serialize(serializer)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+impl Serialize for Quoting<&Value> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) => Quoting(text).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Quoting)),
+            Value::Object(map) => {
+                serializer.collect_map(map.iter().map(|(key, it)| (Quoting(key), Quoting(it))))
+            }
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hazards_are_escaped_and_read_back_the_same() {
+        for text in [
+            "a\u{202e}b",
+            "\u{9b}2J",
+            "\x1b[2J",
+            "one\n\u{2066}two\n",
+            "\\\u{202e}'\"",
+            "\u{85}\u{2028}",
+        ] {
+            let value = serde_json::json!({"data": {text: [text, "plain"]}});
+            let (json, yaml) = (json(&value).unwrap(), yaml(&value).unwrap());
+            for shown in [&json, &yaml] {
+                assert!(shown.chars().all(|it| it == '\n' || matches!(it, ' '..='~')), "{shown:?}");
+            }
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
+        }
+    }
+}
