@@ -2,6 +2,12 @@
 
 /// The bytes of all manifests of a release, and of what their aliases expand to.
 pub(crate) const INPUT_BYTES: usize = 256 << 20;
+/// The memory that those manifests may take once they are parsed, by estimate.
+pub(crate) const PARSED_BYTES: usize = 1 << 30;
+/// What a revision's status may hold about single objects. etcd takes 1.5 MiB for the whole record.
+pub(crate) const STATUS_BYTES: usize = 1280 << 10;
+/// The warnings about one file's syntax, or about one object.
+pub(crate) const WARNINGS: usize = 50;
 /// The objects in a release.
 pub(crate) const OBJECTS: usize = 100_000;
 /// The levels of maps and lists in one object.

@@ -1,5 +1,7 @@
 //! Pods, and the Pod specs inside workloads.
 
+use std::collections::{BTreeSet, HashMap};
+
 use serde_json::Value;
 
 use super::{Ending, Readiness, explain};
@@ -14,28 +16,46 @@ pub(super) fn drop_repeated_variables(object: &mut Value, spec: &str, notes: &mu
     for containers in ["initContainers", "containers"] {
         json::each_field(object, &format!("{spec}.{containers}.*.env"), &mut |container, key| {
             let Some(Value::Array(variables)) = container.get_mut(key) else { return };
-            let mut kept: Vec<Value> = Vec::with_capacity(variables.len());
-            for variable in variables.drain(..) {
-                let name = variable.text("name");
-                let Some(first) = kept.iter().position(|it| it.text("name") == name) else {
-                    kept.push(variable);
-                    continue;
-                };
-                notes.push(format!(
-                    "the variable {name} is set twice in one container: the last one wins"
-                ));
-                // A variable can use only those before it.
-                let reference = format!("$({name})");
-                if kept[first + 1..].iter().any(|it| it.text("value").contains(&reference)) {
-                    kept[first] = variable;
-                } else {
-                    kept.remove(first);
-                    kept.push(variable);
-                }
-            }
-            *variables = kept;
+            *variables = without_repeats(std::mem::take(variables), notes);
         });
     }
+}
+
+fn without_repeats(variables: Vec<Value>, notes: &mut Vec<Note>) -> Vec<Value> {
+    let mut kept: Vec<Option<Value>> = Vec::with_capacity(variables.len());
+    let mut places = HashMap::<String, usize>::new();
+    // The places of the kept variables that use each name.
+    let mut users = HashMap::<String, BTreeSet<usize>>::new();
+    for variable in variables {
+        let name = variable.text("name");
+        let mut place = kept.len();
+        if let Some(&first) = places.get(name) {
+            notes.push(format!(
+                "the variable {name} is set twice in one container: the last one wins"
+            ));
+            for used in references(&kept[first].take().unwrap_or_default()) {
+                users.get_mut(used).map(|users| users.remove(&first));
+            }
+            // A variable can use only those before it.
+            if users.get(name).and_then(BTreeSet::last).is_some_and(|last| *last > first) {
+                place = first;
+            }
+        }
+        places.insert(name.to_owned(), place);
+        for used in references(&variable) {
+            users.entry(used.to_owned()).or_default().insert(place);
+        }
+        match kept.get_mut(place) {
+            Some(slot) => *slot = Some(variable),
+            None => kept.push(Some(variable)),
+        }
+    }
+    kept.into_iter().flatten().collect()
+}
+
+/// Each `NAME` of a `$(NAME)` in a variable's value.
+fn references(variable: &Value) -> impl Iterator<Item = &str> {
+    variable.text("value").split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
 }
 
 /// The server copies `serviceAccountName` to the older `serviceAccount`, and fills either from the
@@ -160,4 +180,29 @@ pub fn used_by(mut pod: Value) -> Vec<Key> {
         }
     }
     used
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The order goes into digests, so it may never change.
+    #[test]
+    fn a_repeated_variable_moves_to_its_last_place_unless_one_between_uses_it() {
+        for (given, expected) in [
+            ("a=1 b=2 a=3", "b=2 a=3"),
+            ("a=1 b=x$(a)y a=3", "a=3 b=x$(a)y"),
+            ("b=$(a) a=1 c=$(a a=3", "b=$(a) c=$(a a=3"),
+            ("a=1 b=$(a) b=2 a=3", "b=2 a=3"),
+            ("a=1 b=$(a) a=2 a=3 c=$($(b)) b=4", "a=3 b=4 c=$($(b))"),
+        ] {
+            let parse = |text: &str| {
+                let pairs = text.split(' ').filter_map(|it| it.split_once('='));
+                Vec::from_iter(pairs.map(|(name, value)| json!({"name": name, "value": value})))
+            };
+            assert_eq!(without_repeats(parse(given), &mut Vec::new()), parse(expected), "{given}");
+        }
+    }
 }

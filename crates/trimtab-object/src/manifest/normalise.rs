@@ -9,6 +9,7 @@ use crate::{
     json::{self, map_at},
     kinds::Kind,
     names::mark,
+    text::shorten,
 };
 
 pub(super) const NOT_TEXT: &str = "must be a string. Put the value in quotes";
@@ -97,23 +98,28 @@ pub fn has_nulls(value: &Value) -> bool {
     }
 }
 
-/// The path of each null, apart from the one that generators leave in every `metadata`.
-pub fn nulls(value: &Value) -> Vec<String> {
-    let within =
-        |step: String, value| nulls(value).into_iter().map(move |rest| format!("{step}{rest}"));
-    match value {
-        Value::Null => vec![String::new()],
-        _ if !has_nulls(value) => Vec::new(),
-        Value::Object(map) => {
-            let fields = map.iter().filter(|(key, _)| *key != "creationTimestamp");
-            fields.flat_map(|(key, it)| within(format!(".{key}"), it)).collect()
+/// The paths of the first `limit` nulls, apart from the one that generators leave in every `metadata`.
+pub fn nulls(value: &Value, limit: usize) -> Vec<String> {
+    let mut paths = Vec::new();
+    let mut visit = |step: &dyn Fn() -> String, value| {
+        if paths.len() < limit && has_nulls(value) {
+            let found = nulls(value, limit - paths.len());
+            paths.extend(found.into_iter().map(|rest| step() + &rest));
         }
-        other => other
-            .as_array()
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .flat_map(|(at, it)| within(format!("[{at}]"), it))
-            .collect(),
+    };
+    match value {
+        Value::Null => return vec![String::new()],
+        Value::Object(map) => {
+            for (key, field) in map.iter().filter(|(key, _)| *key != "creationTimestamp") {
+                visit(&|| format!(".{}", shorten(key, 253)), field);
+            }
+        }
+        Value::Array(items) => {
+            for (at, item) in items.iter().enumerate() {
+                visit(&|| format!("[{at}]"), item);
+            }
+        }
+        _ => {}
     }
+    paths
 }

@@ -246,6 +246,24 @@ pub struct Run {
     pub directive: Option<String>,
 }
 
+impl Run {
+    /// About what the record of an object's run takes in a status, unless it has a message.
+    pub(crate) fn size(key: &trimtab_object::key::Key) -> usize {
+        160 + key.id().len()
+    }
+
+    pub(crate) fn check_size(bytes: usize) -> Result<(), String> {
+        if bytes <= crate::limits::STATUS_BYTES {
+            return Ok(());
+        }
+        Err(format!(
+            "the outcomes of the Jobs, one-off Pods and hooks would take {} KiB in the revision's status, and the limit is {} KiB. Split the release",
+            bytes >> 10,
+            crate::limits::STATUS_BYTES >> 10
+        ))
+    }
+}
+
 /// How a run went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]

@@ -16,7 +16,7 @@ use trimtab_object::{
     manifest::Manifest,
 };
 
-use crate::api::{CollisionProtection, Phase, RevisionContent};
+use crate::api::{CollisionProtection, Phase, RevisionContent, Run};
 
 /// One object of one revision.
 #[derive(Debug)]
@@ -74,6 +74,8 @@ pub(crate) struct Content {
     /// The first phase that lists each object.
     index: HashMap<Key, (usize, Arc<Item>)>,
     crds: Vec<Arc<Item>>,
+    /// What the outcomes of its runs take in a status.
+    pub(crate) run_bytes: usize,
 }
 
 impl Content {
@@ -141,6 +143,7 @@ impl Content {
             }
             if Arc::ptr_eq(first, &item) || item.manifest.controls.hook.is_some() && *at != phase {
                 self.crds.extend(item.manifest.defines.is_some().then(|| Arc::clone(&item)));
+                self.run_bytes += if item.manifest.runs_once { Run::size(&item.key) } else { 0 };
                 added.push(item);
             }
         }
@@ -156,6 +159,7 @@ impl Content {
             phases: self.phases.iter().map(narrowed).collect(),
             index: self.index.clone(),
             crds: self.crds.clone(),
+            run_bytes: self.run_bytes,
         }
     }
 

@@ -3,6 +3,7 @@
 //! The template depends on the input alone, never on a cluster or on the order of the files.
 
 mod argo;
+mod budget;
 mod files;
 mod package;
 mod phases;
@@ -24,7 +25,7 @@ use trimtab_object::{
     kinds,
 };
 
-use self::{rules::Rules, yaml::Remark};
+use self::{budget::Budget, rules::Rules, yaml::Remark};
 use crate::{
     api::{Account, Entry},
     limits,
@@ -70,7 +71,7 @@ pub struct Input {
     rules: Rules,
     account: Option<Account>,
     warnings: Vec<String>,
-    bytes: usize,
+    budget: Budget,
     deadline: Option<std::time::Instant>,
 }
 
@@ -147,15 +148,9 @@ impl Input {
 
     fn read(&mut self, source: &str, reader: impl Read) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
-        let room = (limits::INPUT_BYTES + 1).saturating_sub(self.bytes);
-        let read = reader.take(room as u64).read_to_end(&mut bytes);
-        self.bytes += read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
-        if self.bytes > limits::INPUT_BYTES {
-            return Err(Error(format!(
-                "{source}: the input is larger than {} MiB",
-                limits::INPUT_BYTES >> 20
-            )));
-        }
+        let read = reader.take(self.budget.bytes_left() as u64 + 1).read_to_end(&mut bytes);
+        let read = read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
+        self.budget.read(read).map_err(|problem| Error(format!("{source}: {problem}")))?;
         Ok(bytes)
     }
 
@@ -163,8 +158,9 @@ impl Input {
         let source: Arc<str> = source.into();
         let at = |line| Origin { source: Arc::clone(&source), line };
         let mut warnings = Vec::new();
-        let documents = yaml::decode(bytes)
-            .and_then(|text| yaml::parse(&programs::blank_preamble(&text), &mut warnings));
+        let documents = yaml::decode(bytes).and_then(|text| {
+            yaml::parse(&programs::blank_preamble(&text), &mut self.budget, &mut warnings)
+        });
         self.warnings
             .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
         let documents = documents.map_err(|Remark { line, text }| {

@@ -1,6 +1,6 @@
 //! Sorting manifests into phases. The order of phases and of their objects is a stored format.
 
-use std::collections::{BTreeMap, HashMap, hash_map};
+use std::collections::{BTreeMap, HashMap, HashSet, hash_map};
 
 use serde_json::json;
 use trimtab_object::{
@@ -14,8 +14,9 @@ use trimtab_object::{
 use super::{Document, Error, Input, Origin, Package, Purpose, argo::Timing, spelling};
 use crate::{
     SYSTEM_NAMESPACE,
-    api::{self, BundleRef, Entry, Phase, RevisionContent, Template},
+    api::{self, BundleRef, Entry, Phase, RevisionContent, Run, Template},
     bundle::{self, Bundle},
+    limits,
 };
 
 const PHASE_LIMIT: usize = 256;
@@ -74,6 +75,15 @@ impl Input {
             )));
         }
         let objects = identify(objects, namespace)?;
+        let runs = objects.iter().filter(|(_, object)| object.manifest.runs_once);
+        let bytes = runs.map(|(key, object)| {
+            let times = object.timing.map_or(1, |it| {
+                usize::from(it.before) + usize::from(it.during) + usize::from(it.after)
+            });
+            times * Run::size(key)
+        });
+        Run::check_size(bytes.sum())
+            .map_err(|why| Error(format!("{}: {why}", self.sources.join(", "))))?;
         let places = arrange(&objects);
         if places.len() > PHASE_LIMIT {
             return Err(Error(format!(
@@ -139,7 +149,10 @@ impl Document {
     fn notes(&self) -> Vec<String> {
         let object = &self.object;
         let rules = kinds::of(&GroupKind::of(object));
-        let nulls = manifest::nulls(object);
+        let mut nulls = manifest::nulls(object, limits::WARNINGS + 1);
+        if let Some(last) = nulls.get_mut(limits::WARNINGS) {
+            "and more".clone_into(last);
+        }
         let mut notes = Vec::new();
         if !nulls.is_empty() {
             let unless = if rules.built_in { "" } else { ", unless the schema allows them" };
@@ -179,8 +192,13 @@ fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Obj
             }
         }
         changes.dedup();
-        warnings
-            .extend(notes.iter().chain(&changes).map(|note| format!("{origin}: {name}: {note}")));
+        warnings.extend(
+            notes
+                .iter()
+                .chain(&changes)
+                .take(limits::WARNINGS)
+                .map(|note| format!("{origin}: {name}: {note}")),
+        );
     }
     Ok(objects)
 }
@@ -188,7 +206,7 @@ fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Obj
 /// Finds the objects that are listed twice, as far as their scope is known without a cluster.
 fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key, Object>, Error> {
     let defined = objects.iter().filter_map(|object| object.manifest.defines.as_deref());
-    let cluster_scoped: Vec<GroupKind> = defined
+    let cluster_scoped: HashSet<GroupKind> = defined
         .filter(|definition| !definition.namespaced)
         .map(|definition| definition.kind.clone())
         .collect();

@@ -1,6 +1,6 @@
 //! The file of `--rules`: settings for a release, and for objects that their user cannot edit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -38,7 +38,7 @@ struct Rule {
 }
 
 /// Every field that is set must match.
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Select {
     group: Option<String>,
@@ -79,36 +79,113 @@ impl Rules {
         namespace: &str,
         warnings: &mut Vec<String>,
     ) {
+        let selections = self.select(documents, namespace);
+        // Of the rules that select and set the same, only the last has an effect.
+        let last: HashMap<_, _> =
+            self.rules.iter().enumerate().map(|(index, rule)| (rule.shape(), index)).collect();
         for (index, rule) in self.rules.iter().enumerate() {
-            let mut selected = documents
-                .iter_mut()
-                .filter(|it| rule.select.matches(&it.object, namespace))
-                .peekable();
-            if selected.peek().is_none() {
+            let selected = &selections[&rule.select];
+            if selected.is_empty() {
                 warnings.push(format!("{}: rules[{index}] selects no object", self.source));
             }
-            for document in selected {
-                rule.apply(document);
+            if last[&rule.shape()] == index {
+                selected.iter().for_each(|&at| rule.apply(&mut documents[at]));
             }
         }
+    }
+
+    /// The places of the documents that each rule's selector matches.
+    fn select(&self, documents: &[Document], namespace: &str) -> HashMap<&Select, Vec<usize>> {
+        let mut having = HashMap::<Trait<'_>, Vec<usize>>::new();
+        for (at, document) in documents.iter().enumerate().filter(|_| !self.rules.is_empty()) {
+            for it in Trait::all_of(&document.object, namespace) {
+                having.entry(it).or_default().push(at);
+            }
+        }
+        let matching = |select: &Select| {
+            let lists = select.traits().map(|it| having.get(&it).map_or(&[][..], Vec::as_slice));
+            let lists = Vec::from_iter(lists);
+            let Some(shortest) = lists.iter().min_by_key(|list| list.len()) else {
+                return Vec::from_iter(0..documents.len());
+            };
+            let is_in_all = |at: &usize| lists.iter().all(|list| list.binary_search(at).is_ok());
+            shortest.iter().copied().filter(is_in_all).collect()
+        };
+        let mut selections = HashMap::new();
+        for rule in &self.rules {
+            selections.entry(&rule.select).or_insert_with(|| matching(&rule.select));
+        }
+        selections
+    }
+}
+
+/// One thing that a selector can ask of an object.
+#[derive(PartialEq, Eq, Hash)]
+enum Trait<'a> {
+    Group(&'a str),
+    Kind(&'a str),
+    Namespace(&'a str),
+    Name(&'a str),
+    Label(&'a str, &'a str),
+}
+
+impl<'a> Trait<'a> {
+    fn all_of(object: &'a Value, default_namespace: &'a str) -> impl Iterator<Item = Self> {
+        let labels = object.at("metadata.labels").as_object().into_iter().flatten();
+        let fields = [
+            Self::Group(split_api_version(object.text("apiVersion")).0),
+            Self::Kind(object.text("kind")),
+            Self::Namespace(object.at("metadata.namespace").as_str().unwrap_or(default_namespace)),
+            Self::Name(object.text("metadata.name")),
+        ];
+        labels.filter_map(|(key, value)| Some(Self::Label(key, value.as_str()?))).chain(fields)
     }
 }
 
 impl Select {
-    fn matches(&self, object: &Value, default_namespace: &str) -> bool {
-        let namespace = object.at("metadata.namespace").as_str().unwrap_or(default_namespace);
+    fn traits(&self) -> impl Iterator<Item = Trait<'_>> {
         let fields = [
-            (&self.group, split_api_version(object.text("apiVersion")).0),
-            (&self.kind, object.text("kind")),
-            (&self.namespace, namespace),
-            (&self.name, object.text("metadata.name")),
+            self.group.as_deref().map(Trait::Group),
+            self.kind.as_deref().map(Trait::Kind),
+            self.namespace.as_deref().map(Trait::Namespace),
+            self.name.as_deref().map(Trait::Name),
         ];
-        fields.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))
-            && self.labels.iter().all(|(key, value)| object.label(key) == Some(value))
+        self.labels
+            .iter()
+            .map(|(key, value)| Trait::Label(key, value))
+            .chain(fields.into_iter().flatten())
     }
 }
 
 impl Rule {
+    /// Its selector, and which settings it has.
+    fn shape(&self) -> (&Select, [bool; 8]) {
+        let Self {
+            select,
+            wave,
+            wait,
+            replace,
+            management_policy,
+            deletion_policy,
+            ignore_fields,
+            collision_protection,
+            assertions,
+        } = self;
+        (
+            select,
+            [
+                wave.is_some(),
+                wait.is_some(),
+                replace.is_some(),
+                management_policy.is_some(),
+                deletion_policy.is_some(),
+                ignore_fields.is_some(),
+                collision_protection.is_some(),
+                assertions.is_some(),
+            ],
+        )
+    }
+
     fn apply(&self, document: &mut Document) {
         let annotations = [
             (control::WAVE, self.wave.map(|wave| wave.to_string())),

@@ -7,13 +7,14 @@ use std::{borrow::Cow, collections::HashMap};
 use granit_parser::{Event, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
-use super::scalar;
+use super::{
+    budget::{Budget, Weight},
+    scalar,
+};
 use crate::limits;
 
 /// How many times the size of its file the aliases may expand to, beyond the first megabyte.
 const EXPANSION: usize = 100;
-/// About what a node costs in memory, apart from its text.
-const NODE_BYTES: usize = 32;
 
 /// Something about one line of a file.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,13 +54,21 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Remark> {
 }
 
 /// Each document that is not empty, with the line on which it starts.
-pub(super) fn parse(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, Remark> {
+pub(super) fn parse(
+    text: &str,
+    budget: &mut Budget,
+    warnings: &mut Vec<Remark>,
+) -> Result<Vec<(usize, Value)>, Remark> {
     if !text.trim_start().starts_with('{') {
-        return yaml(text, warnings);
+        return yaml(text, budget, warnings);
     }
+    let before = *budget;
+    budget.hold(Weight::of_json(text)).map_err(|problem| remark(1, problem))?;
     // A flow mapping starts as JSON does. If it is neither, the one that got further knows why.
     json(text).or_else(|json| {
-        yaml(text, warnings).map_err(|error| if error.line > json.line { error } else { json })
+        *budget = before;
+        yaml(text, budget, warnings)
+            .map_err(|error| if error.line > json.line { error } else { json })
     })
 }
 
@@ -95,10 +104,14 @@ fn too_deep() -> String {
     format!("maps and lists are nested more than {} deep", limits::NESTING)
 }
 
-fn yaml(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, Remark> {
+fn yaml(
+    text: &str,
+    budget: &mut Budget,
+    warnings: &mut Vec<Remark>,
+) -> Result<Vec<(usize, Value)>, Remark> {
     let options = granit_parser::options! { emit_comments: false };
-    let allowance = ((1 << 20) + text.len().saturating_mul(EXPANSION)).min(limits::INPUT_BYTES);
-    let mut builder = Builder { allowance, ..Builder::default() };
+    let allowance = text.len().saturating_mul(EXPANSION).saturating_add(1 << 20);
+    let mut builder = Builder { allowance, budget: *budget, ..Builder::default() };
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| {
             // The parser looks ahead, so it may reach a limit of its own before ours is seen.
@@ -112,6 +125,7 @@ fn yaml(text: &str, warnings: &mut Vec<Remark>) -> Result<Vec<(usize, Value)>, R
         builder.take(event, line).map_err(|problem| remark(line, problem))?;
     }
     warnings.append(&mut builder.warnings);
+    *budget = builder.budget;
     Ok(builder.documents)
 }
 
@@ -120,7 +134,7 @@ struct Open {
     value: Value,
     anchor: usize,
     line: usize,
-    weight_before: usize,
+    weight_before: Weight,
     /// In a map, the key that waits for its value.
     key: Option<MapKey>,
     has_merged: bool,
@@ -135,9 +149,10 @@ enum MapKey {
 struct Builder {
     open: Vec<Open>,
     /// Each anchor's value and weight.
-    anchors: HashMap<usize, (Value, usize)>,
-    /// The bytes that the nodes so far stand for.
-    weight: usize,
+    anchors: HashMap<usize, (Value, Weight)>,
+    /// Of the nodes so far.
+    weight: Weight,
+    budget: Budget,
     /// The bytes that anchors and aliases may still copy.
     allowance: usize,
     documents: Vec<(usize, Value)>,
@@ -157,17 +172,17 @@ impl Builder {
                     *key = Some(MapKey::Merge);
                     return Ok(());
                 }
-                let weight = NODE_BYTES + text.len();
-                self.weight += weight;
+                let weight = Weight::scalar(text.len());
+                self.weigh(weight)?;
                 let tag = tag.as_ref().and_then(|tag| tag.core_suffix());
                 let value = scalar::resolve(&text, tag.or((!plain).then_some("str")))?;
                 self.close(value, anchor, weight, line)
             }
             Event::SequenceStart(_, anchor, _) => {
-                self.start(Value::Array(Vec::new()), anchor, line)
+                self.start(Value::Array(Vec::new()), Weight::LIST, anchor, line)
             }
             Event::MappingStart(_, anchor, _) => {
-                self.start(Value::Object(Map::new()), anchor, line)
+                self.start(Value::Object(Map::new()), Weight::MAP, anchor, line)
             }
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
                 Some(it) => {
@@ -179,10 +194,12 @@ impl Builder {
                 let (value, weight) =
                     self.anchors.get(&anchor).ok_or("an alias is inside its own anchor")?;
                 self.allowance = spend(self.allowance, *weight)?;
+                self.budget.read(weight.bytes)?;
+                self.budget.hold(*weight)?;
                 if self.open.len() + depth(value) > limits::NESTING {
                     return Err(too_deep());
                 }
-                self.weight += weight;
+                self.weight += *weight;
                 self.add(value.clone(), line)
             }
             Event::DocumentEnd => {
@@ -193,7 +210,18 @@ impl Builder {
         }
     }
 
-    fn start(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), String> {
+    fn weigh(&mut self, weight: Weight) -> Result<(), String> {
+        self.weight += weight;
+        self.budget.hold(weight)
+    }
+
+    fn start(
+        &mut self,
+        value: Value,
+        weight: Weight,
+        anchor: usize,
+        line: usize,
+    ) -> Result<(), String> {
         if self.open.len() >= limits::NESTING {
             return Err(too_deep());
         }
@@ -205,19 +233,19 @@ impl Builder {
             key: None,
             has_merged: false,
         });
-        self.weight += NODE_BYTES;
-        Ok(())
+        self.weigh(weight)
     }
 
     fn close(
         &mut self,
         value: Value,
         anchor: usize,
-        weight: usize,
+        weight: Weight,
         line: usize,
     ) -> Result<(), String> {
         if anchor != 0 {
             self.allowance = spend(self.allowance, weight)?;
+            self.budget.hold(weight)?;
             self.anchors.insert(anchor, (value.clone(), weight));
         }
         self.add(value, line)
@@ -231,7 +259,10 @@ impl Builder {
         match (&mut parent.value, parent.key.take()) {
             (Value::Object(_), None) => parent.key = Some(MapKey::Name(key(value)?)),
             (Value::Object(map), Some(MapKey::Name(key))) => {
-                if !parent.has_merged && map.contains_key(&key) {
+                if !parent.has_merged
+                    && map.contains_key(&key)
+                    && self.warnings.len() < limits::WARNINGS
+                {
                     self.warnings.push(remark(
                         line,
                         format!("the key {key:?} is repeated: the last one wins"),
@@ -257,9 +288,9 @@ impl Builder {
     }
 }
 
-fn spend(allowance: usize, weight: usize) -> Result<usize, String> {
+fn spend(allowance: usize, weight: Weight) -> Result<usize, String> {
     let refusal = || format!("aliases expand to more than {EXPANSION} times the size of the file");
-    allowance.checked_sub(weight).ok_or_else(refusal)
+    allowance.checked_sub(weight.bytes).ok_or_else(refusal)
 }
 
 fn key(value: Value) -> Result<String, &'static str> {
@@ -278,7 +309,7 @@ mod tests {
     use super::*;
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, Remark> {
-        parse(&decode(bytes.as_ref())?, &mut Vec::new())
+        parse(&decode(bytes.as_ref())?, &mut Budget::default(), &mut Vec::new())
     }
 
     #[test]

@@ -248,7 +248,11 @@ impl RevisionPass<'_> {
             Owner::Release(other)
                 if self.release.live.was_ours(key) || place.completed && !self.flags.adopt =>
             {
-                self.status.taken.push(key.id());
+                // One that is not recorded is still found to be taken, for as long as it exists.
+                if let Some(room) = self.room.checked_sub(key.id().len()) {
+                    self.room = room;
+                    self.status.taken.push(key.id());
+                }
                 health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
             }
             // Helm deletes the hook that an earlier release left, whatever is in it.

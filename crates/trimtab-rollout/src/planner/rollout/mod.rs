@@ -28,8 +28,9 @@ use super::{
     sweep,
 };
 use crate::{
-    api::{Directive, DirectiveStatus, Ready},
-    content::{Item, PhaseContent},
+    api::{Directive, DirectiveStatus, Ready, Run},
+    content::{Item, PhaseContent, Problem},
+    limits,
     records::{SetRecord, SetStatus},
 };
 
@@ -61,6 +62,9 @@ struct RevisionPass<'a> {
     guard: Guard<'a>,
     name: Arc<str>,
     steps: Vec<Step>,
+    runs: runs::Index<'a>,
+    /// The bytes that the status has left for the objects that others have taken.
+    room: usize,
 }
 
 /// What the deployment's next revision would do.
@@ -137,9 +141,13 @@ impl<'a> RevisionPass<'a> {
             .first()
             .is_none_or(|first| first.spec.revision == set.spec.revision);
 
+        let taken = status.taken.iter().map(String::len).sum::<usize>();
+
         Self {
             release,
             revision,
+            runs: runs::Index::new(release.records, set),
+            room: limits::STATUS_BYTES.saturating_sub(revision.content.run_bytes + taken),
             status,
             directive: directive.map(|it| it.id),
             flags,
@@ -177,6 +185,10 @@ impl<'a> RevisionPass<'a> {
         let mut tier = Tier::Gated;
         let mut gate = None;
         let mut tallies = Vec::new();
+        let too_many_runs = Run::check_size(revision.content.run_bytes)
+            .err()
+            .filter(|_| !revision.set.is_completed())
+            .map(Problem::Invalid);
         for (index, phase) in revision.content.phases.iter().enumerate() {
             let completed = revision.is_phase_completed(index);
             if tier == Tier::Drift && !completed {
@@ -195,7 +207,7 @@ impl<'a> RevisionPass<'a> {
             let mut tally = Tally::new(
                 phase,
                 if self.flags.skip_gates { Tier::Gated } else { tier },
-                revision.problem(index),
+                revision.problem(index).or_else(|| too_many_runs.clone()),
             );
             match &tally.problem {
                 Some(problem) => drop(notes.unreadable.get_or_insert_with(|| problem.to_string())),

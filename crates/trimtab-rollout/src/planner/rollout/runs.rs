@@ -3,7 +3,7 @@
 //! Each one's outcome is stored in the revision's status, since the object itself may delete
 //! itself. One that has ended is never repaired. One that vanished before it ended has failed.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use trimtab_object::{
     kinds::{Contains, Ending, Readiness},
@@ -21,10 +21,42 @@ use crate::{
         notes::{Notes, Read},
         verb::Verb,
     },
-    records::SetRecord,
+    records::{Records, SetRecord},
 };
 
 const AGAIN: &str = "`trimtab apply` runs it again";
+/// How many failed runs of a revision keep their message, so that its status stays within bounds.
+const MESSAGES: usize = 100;
+
+/// Finds recorded runs without a search.
+#[derive(Default)]
+pub(super) struct Index<'a> {
+    /// The place of each in the revision's status, by object and phase.
+    own: HashMap<(String, String), usize>,
+    /// The latest of each object in the earlier revisions, back to the last that completed.
+    earlier: HashMap<&'a str, &'a Run>,
+    messages: usize,
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(records: &'a Records, set: &SetRecord) -> Self {
+        let mut index = Self::default();
+        for (at, run) in set.status.iter().flat_map(|status| &status.runs).enumerate() {
+            index.own.entry((run.object.clone(), run.phase.clone())).or_insert(at);
+            index.messages += usize::from(!run.message.is_empty());
+        }
+        let earlier = records.sets.iter().rev().filter(|it| it.spec.revision < set.spec.revision);
+        for status in earlier.filter_map(|it| it.status.as_ref()) {
+            for run in &status.runs {
+                index.earlier.entry(&run.object).or_insert(run);
+            }
+            if status.completed_at.is_some() {
+                break;
+            }
+        }
+        index
+    }
+}
 
 impl RevisionPass<'_> {
     /// `None` leaves the item to the rules of any other object.
@@ -173,26 +205,13 @@ impl RevisionPass<'_> {
     fn known_run(&self, item: &Item, place: Place<'_>) -> Option<Run> {
         let id = item.key.id();
         let digest = item.manifest.digest.to_string();
-        let own = self.status.runs.iter().find(|run| run.object == id && run.phase == place.phase);
+        let own = self.runs.own.get(&(id.clone(), place.phase.to_owned()));
         if own.is_some() || item.manifest.controls.hook.is_some() {
-            return own.cloned();
+            return self.status.runs.get(*own?).cloned();
         }
-        let earlier = self
-            .release
-            .records
-            .sets
-            .iter()
-            .rev()
-            .filter(|set| set.spec.revision < self.revision.number());
-        for status in earlier.filter_map(|set| set.status.as_ref()) {
-            let run = status.runs.iter().find(|run| run.object == id);
-            if run.is_some() || status.completed_at.is_some() {
-                let run =
-                    run.filter(|run| run.digest == digest && run.outcome == RunOutcome::Succeeded)?;
-                return Some(Run { phase: place.phase.to_owned(), ..run.clone() });
-            }
-        }
-        None
+        let run = *self.runs.earlier.get(id.as_str())?;
+        (run.digest == digest && run.outcome == RunOutcome::Succeeded)
+            .then(|| Run { phase: place.phase.to_owned(), ..run.clone() })
     }
 
     /// The success of an install hook in an earlier try at the first install, which then went on to
@@ -239,12 +258,12 @@ impl RevisionPass<'_> {
     }
 
     fn note_run(&mut self, run: Run) {
-        match self
-            .status
+        let at = self
             .runs
-            .iter_mut()
-            .find(|it| it.object == run.object && it.phase == run.phase)
-        {
+            .own
+            .entry((run.object.clone(), run.phase.clone()))
+            .or_insert(self.status.runs.len());
+        match self.status.runs.get_mut(*at) {
             Some(old) => *old = Run { uid: run.uid.or(old.uid.take()), ..run },
             None => self.status.runs.push(run),
         }
@@ -261,7 +280,12 @@ impl RevisionPass<'_> {
             self.note_run(self.run(item, place, RunOutcome::Succeeded, live));
             return Finding::done();
         };
-        let message = trimtab_kit::conditions::shorten(&message, 256);
+        self.runs.messages += 1;
+        let message = if self.runs.messages > MESSAGES {
+            String::new()
+        } else {
+            trimtab_kit::conditions::shorten(&message, 256)
+        };
         let finding = failed(&message);
         self.note_run(Run {
             message,
@@ -315,5 +339,6 @@ impl RevisionPass<'_> {
 }
 
 fn failed(message: &str) -> Finding {
+    let message = if message.is_empty() { "it failed" } else { message };
     Finding::done().blocked(Blocker::Failed, format!("{}. {AGAIN}", message.trim_end_matches('.')))
 }
