@@ -88,8 +88,8 @@ impl Catalog {
         self.stale.contains(group)
     }
 
-    pub fn stale_group(&self) -> Option<&str> {
-        self.stale.iter().map(String::as_str).min()
+    pub fn stale_groups(&self) -> impl Iterator<Item = &str> {
+        self.stale.iter().map(String::as_str)
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &Served> {

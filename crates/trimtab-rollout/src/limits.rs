@@ -8,6 +8,8 @@ pub(crate) const PARSED_BYTES: usize = 1 << 30;
 pub(crate) const STATUS_BYTES: usize = 1280 << 10;
 /// The warnings about one file's syntax, or about one object.
 pub(crate) const WARNINGS: usize = 50;
+/// The failed revisions that stay active behind the newest. Earlier ones are archived.
+pub(crate) const FAILED_REVISIONS: usize = 2;
 /// The objects in a release.
 pub(crate) const OBJECTS: usize = 100_000;
 /// The levels of maps and lists in one object.

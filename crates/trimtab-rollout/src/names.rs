@@ -29,6 +29,9 @@ pub(crate) mod record {
     pub(crate) const GUARD: &str = "trimtab.dev/guard";
     /// On a set: that its deletion policy is a command's flag, and no person's mark.
     pub(crate) const ORPHAN_FLAG: &str = "trimtab.dev/orphan-flag";
+    /// On a set: the kinds in which earlier revisions, which were archived without a clean-up, may have
+    /// left objects. They are separated by commas, and `*` stands for all.
+    pub(crate) const INHERITS: &str = "trimtab.dev/inherits";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
     pub(crate) const UID: &str = "trimtab.dev/uid";
 }

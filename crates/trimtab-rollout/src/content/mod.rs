@@ -1,9 +1,11 @@
 //! A revision's objects, read from wherever they are stored and given their identities.
 
+mod search;
 mod source;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub(crate) use search::{Findings, Found, Kinds};
 use source::Listed;
 pub(crate) use source::{Problem, Source, Sources};
 use trimtab_object::{
@@ -76,23 +78,15 @@ pub(crate) struct Content {
     crds: Vec<Arc<Item>>,
     /// What the outcomes of its runs take in a status.
     pub(crate) run_bytes: usize,
+    /// If there has been a search, what it found or why it failed.
+    pub(crate) found: Option<Result<Found, String>>,
 }
 
 impl Content {
     pub(crate) fn new(spec: &RevisionContent, sources: &Sources, catalog: &Catalog) -> Self {
         let listed: Vec<_> = spec.phases().iter().map(|phase| sources.read(phase)).collect();
-        let all = || listed.iter().flatten().flatten().map(|it| &it.manifest);
-        let defined = all().filter_map(|it| it.defines.as_deref());
-        let mut resolver = Resolver {
-            spec,
-            catalog,
-            defined: defined
-                .map(|definition| (definition.kind.clone(), definition.namespaced))
-                .collect(),
-            probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
-            all: all().cloned().collect(),
-            user: spec.service_account.as_ref().map(|account| account.user().into()),
-        };
+        let all = listed.iter().flatten().flatten().map(|it| Arc::clone(&it.manifest));
+        let mut resolver = Resolver::new(spec, catalog, all.collect());
         let mut content = Self::default();
         for (phase, listed) in spec.phases().iter().zip(listed) {
             let read =
@@ -123,7 +117,8 @@ impl Content {
         let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
         let mut content = Self { phases, crds: self.crds.clone(), ..Self::default() };
         for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
-            content.phases[at].items.push(Arc::clone(item));
+            let Some(phase) = content.phases.get_mut(at) else { continue };
+            phase.items.push(Arc::clone(item));
             content.index.insert(item.key.clone(), (at, Arc::clone(item)));
         }
         content
@@ -155,11 +150,14 @@ impl Content {
         let narrowed = |phase: &PhaseContent| {
             phase.with_items(phase.items.iter().filter(|item| keep(item)).cloned().collect())
         };
+        let mut found = self.found.clone();
+        found.iter_mut().flatten().for_each(|found| found.items.retain(|item| keep(item)));
         Self {
             phases: self.phases.iter().map(narrowed).collect(),
             index: self.index.clone(),
             crds: self.crds.clone(),
             run_bytes: self.run_bytes,
+            found,
         }
     }
 
@@ -176,8 +174,13 @@ impl Content {
         self.index.contains_key(key)
     }
 
+    /// Like [`lists`](Self::lists), but not of an object that a search has found.
+    pub(crate) fn has_manifest_of(&self, key: &Key) -> bool {
+        self.find(key).is_some_and(|(phase, _)| phase < self.phases.len())
+    }
+
     pub(crate) fn items(&self) -> impl Iterator<Item = &Arc<Item>> {
-        self.phases.iter().flat_map(|phase| &phase.items)
+        self.phases.iter().flat_map(|phase| &phase.items).chain(self.found_items())
     }
 
     pub(crate) fn problem(&self) -> Option<&Problem> {
@@ -205,7 +208,19 @@ struct Resolver<'a> {
     user: Option<Arc<str>>,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    fn new(spec: &'a RevisionContent, catalog: &'a Catalog, all: Vec<Arc<Manifest>>) -> Self {
+        let defined = all.iter().filter_map(|it| it.defines.as_deref());
+        Self {
+            spec,
+            catalog,
+            defined: defined.map(|it| (it.kind.clone(), it.namespaced)).collect(),
+            probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
+            user: spec.service_account.as_ref().map(|account| account.user().into()),
+            all,
+        }
+    }
+
     fn items(&mut self, phase: &Phase, listed: Vec<Listed>) -> Result<Vec<Item>, Problem> {
         let mut items = Vec::with_capacity(listed.len());
         for Listed { manifest, protection, assertions } in listed {

@@ -21,13 +21,15 @@ use crate::{
 pub(crate) enum Problem {
     /// What is stored is wrong.
     Invalid(String),
-    /// It is not there, or could not be fetched.
+    /// It is not there.
+    Missing(String),
+    /// It could not be fetched.
     Unavailable(String),
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Invalid(text) | Self::Unavailable(text)) = self;
+        let (Self::Invalid(text) | Self::Missing(text) | Self::Unavailable(text)) = self;
         f.write_str(text)
     }
 }
@@ -41,7 +43,7 @@ pub(super) struct Listed {
 }
 
 impl Listed {
-    fn new(object: serde_json::Value, entry: &Entry) -> Result<Self, String> {
+    pub(super) fn new(object: serde_json::Value, entry: &Entry) -> Result<Self, String> {
         let name = manifest::describe(&object);
         if !object.is_object() {
             return Err("an entry holds no object".to_owned());

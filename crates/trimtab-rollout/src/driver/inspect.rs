@@ -125,7 +125,7 @@ async fn namespace_contents(
     let catalog = lister.catalog(Some(Instant::now())).await;
     let catalog =
         catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
-    if let Some(group) = catalog.stale_group() {
+    if let Some(group) = catalog.stale_groups().min() {
         return Err(format!("the API {group} does not answer"));
     }
     let list = |served: Served| async move {

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use trimtab_kit::{Backoff, api::Collection};
 use trimtab_object::catalog::Catalog;
 
-use super::Store;
+use super::{ObjectReader, Shared, search::search};
 use crate::{
     api::{Account, RevisionContent},
-    content::{Content, Problem, Source, Sources},
+    content::{Content, Kinds, Problem, Source, Sources},
     identity::ReleaseId,
     input::Package,
     limits,
@@ -23,6 +23,9 @@ use crate::{
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
 /// Each bundle is a megabyte or so, several times over while it is parsed.
 const AT_ONCE: usize = 4;
+
+/// Room for the newest revision, the last that completed, and the failed ones between them.
+const HELD_BYTES: usize = (3 + limits::FAILED_REVISIONS) * limits::INPUT_BYTES;
 
 type Name = (String, String);
 
@@ -65,6 +68,20 @@ pub(crate) struct Loader {
     resolved: Vec<(RevisionContent, Arc<Content>)>,
     catalog: Option<Arc<Catalog>>,
     requires_account: bool,
+    /// By the uid of the set.
+    searches: HashMap<Option<String>, Search>,
+}
+
+/// A search for a revision's objects by their label.
+struct Search {
+    kinds: Kinds,
+    /// A revision may make objects until it retires, so it is searched again then.
+    was_active: bool,
+    /// The revision's content before the search, and after it.
+    listed: Arc<Content>,
+    content: Arc<Content>,
+    failures: u32,
+    retry_at: Option<Instant>,
 }
 
 impl Loader {
@@ -103,18 +120,22 @@ impl Loader {
 
     /// When a Secret that could not be fetched is due for another try.
     pub(super) fn retry_at(&self) -> Option<Instant> {
-        self.fetched.values().filter_map(|it| it.retry_at).min()
+        self.fetched
+            .values()
+            .filter_map(|it| it.retry_at)
+            .chain(self.searches.values().filter_map(|it| it.retry_at))
+            .min()
     }
 
     pub(crate) async fn load(
         &mut self,
-        client: &Client,
-        store: &Store,
+        shared: &Shared,
         release: &ReleaseId,
         records: &Records,
         with_template: bool,
         catalog: &Arc<Catalog>,
     ) -> Loaded {
+        let Shared { client, store, .. } = shared;
         let sets: Vec<_> = records.sets.iter().filter(|set| !set.is_finished()).collect();
         let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
         let specs: Vec<_> = sets
@@ -134,9 +155,52 @@ impl Loader {
             .await
             .into_iter();
         let revisions = sets.into_iter().zip(contents.by_ref());
-        let revisions =
-            revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }).collect();
+        let mut revisions = Vec::from_iter(
+            revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }),
+        );
+        let lister = ObjectReader::new(shared, release, Arc::clone(catalog), Loaded::default());
+        self.add_unlisted(&lister, records, &mut revisions).await;
         Loaded { revisions, template: contents.next() }
+    }
+
+    /// Gives each revision the objects that are its to remove, and that it does not list.
+    async fn add_unlisted(
+        &mut self,
+        lister: &ObjectReader,
+        records: &Records,
+        revisions: &mut [Revision],
+    ) {
+        let mut earlier = std::mem::take(&mut self.searches);
+        for Revision { set, content } in revisions {
+            let Some(kinds) = Kinds::to_search(records, set, content) else { continue };
+            let is_same = |it: &Search| {
+                it.kinds == kinds
+                    && it.was_active == set.is_active()
+                    && Arc::ptr_eq(&it.listed, content)
+            };
+            let search = match earlier.remove(&set.uid()).filter(is_same) {
+                Some(search) if search.retry_at.is_none_or(|time| Instant::now() < time) => search,
+                failed => {
+                    let findings = search(lister, lister.release.name(), &kinds).await;
+                    let failures =
+                        if findings.is_ok() { 0 } else { failed.map_or(1, |it| it.failures + 1) };
+                    Search {
+                        kinds,
+                        was_active: set.is_active(),
+                        listed: Arc::clone(content),
+                        content: Arc::new(content.with_findings(
+                            &set.spec.content,
+                            &lister.catalog,
+                            findings,
+                        )),
+                        failures,
+                        retry_at: (failures > 0).then(|| Instant::now() + RETRY.after(failures)),
+                    }
+                }
+            };
+            *content = Arc::clone(&search.content);
+            self.searches.insert(set.uid(), search);
+        }
     }
 
     /// The objects of one spec, for a reader that follows nothing.
@@ -217,8 +281,9 @@ impl Loader {
         is_replaced || fetched.retry_at.is_some_and(|time| time <= Instant::now())
     }
 
-    /// Returns the Secrets that were fetched.
+    /// Returns the Secrets that were fetched, apart from those that fail as they did before.
     async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
+        let mut changed = Vec::new();
         let get = |name: Name| {
             let user = self.fetched.get(&name).and_then(|fetched| fetched.user.as_deref());
             let call = Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user);
@@ -233,30 +298,33 @@ impl Loader {
             }
         };
         let mut replies =
-            stream::iter(Vec::from_iter(names.iter().cloned().map(get))).buffer_unordered(AT_ONCE);
+            stream::iter(Vec::from_iter(names.into_iter().map(get))).buffer_unordered(AT_ONCE);
         while let Some((reply, name)) = replies.next().await {
             let fetched = self.fetched.entry(name.clone()).or_default();
             let secret = format!("the Secret {}/{}", name.0, name.1);
             let held: usize = self.sources.0.values().flatten().map(Source::bytes).sum();
             fetched.uid = reply.as_ref().ok().and_then(|it| it.as_ref()?.metadata.uid.clone());
             let source = match reply {
-                // Room for a full release, and for the one that it replaces.
-                Ok(Some(_)) if held > 2 * limits::INPUT_BYTES => Err(Problem::Invalid(format!(
+                Ok(Some(_)) if held > HELD_BYTES => Err(Problem::Invalid(format!(
                     "the release's bundles unpack to more than {} MiB",
-                    (2 * limits::INPUT_BYTES) >> 20
+                    HELD_BYTES >> 20
                 ))),
                 Ok(Some(found)) => Source::new(found)
                     .map_err(|problem| Problem::Invalid(format!("{secret} {problem}"))),
-                Ok(None) => Err(Problem::Unavailable(format!("{secret} does not exist"))),
+                Ok(None) => Err(Problem::Missing(format!("{secret} does not exist"))),
                 Err(error) => Err(Problem::Unavailable(format!("cannot read {secret}: {error}"))),
             };
             // No watch shows a Secret that is made immutable, or one of another type.
             fetched.failures = if source.is_err() { fetched.failures + 1 } else { 0 };
             fetched.retry_at =
                 source.is_err().then(|| Instant::now() + RETRY.after(fetched.failures));
+            let before = self.sources.0.get(&name).and_then(|it| it.as_ref().err());
+            changed.extend(
+                (before.is_none() || before != source.as_ref().err()).then(|| name.clone()),
+            );
             self.sources.0.insert(name, source);
         }
-        names
+        changed
     }
 }
 

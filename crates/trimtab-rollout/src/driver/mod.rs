@@ -15,6 +15,7 @@ mod metrics;
 mod observer;
 pub(crate) mod order;
 mod reader;
+pub(crate) mod search;
 
 mod shared;
 mod store;

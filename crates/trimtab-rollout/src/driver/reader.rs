@@ -15,7 +15,7 @@ use trimtab_object::{
 };
 
 use super::{
-    Discovery, Loaded, faults,
+    Discovery, Loaded, Shared, faults,
     inspect::{Detail, Lister},
 };
 use crate::{content::Item, identity::ReleaseId};
@@ -76,6 +76,21 @@ pub(super) struct Judged {
 }
 
 impl ObjectReader {
+    pub(crate) fn new(
+        shared: &Shared,
+        release: &ReleaseId,
+        catalog: Arc<Catalog>,
+        loaded: Loaded,
+    ) -> Self {
+        Self {
+            client: shared.client.clone(),
+            discovery: Arc::clone(&shared.discovery),
+            catalog,
+            release: release.clone(),
+            loaded,
+        }
+    }
+
     /// The newest first.
     pub(super) fn items(&self, key: &Key) -> Vec<&Item> {
         self.loaded.contents().filter_map(|content| Some(&**content.find(key)?.1)).collect()

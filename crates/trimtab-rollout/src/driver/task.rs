@@ -75,13 +75,7 @@ impl Driver {
             wake: shared.store.waker(&release),
             observer: Observer::new(release.clone()),
             records: Records::default(),
-            reader: ObjectReader {
-                client: shared.client.clone(),
-                discovery: Arc::clone(&shared.discovery),
-                catalog: Arc::default(),
-                release: release.clone(),
-                loaded: Loaded::default(),
-            },
+            reader: ObjectReader::new(&shared, &release, Arc::default(), Loaded::default()),
             record_failures: RecordFailures::default(),
             attempt: Default::default(),
             timers: Timers::new(),
@@ -254,17 +248,8 @@ impl Driver {
             .await
             .map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
         let with_template = self.records.lacks_revision() && self.records.mode() != Mode::Enforce;
-        let loaded = self
-            .loader
-            .load(
-                &shared.client,
-                &shared.store,
-                &self.release,
-                &self.records,
-                with_template,
-                &catalog,
-            )
-            .await;
+        let loaded =
+            self.loader.load(&shared, &self.release, &self.records, with_template, &catalog).await;
         let has_changed = !loaded.is_same(&self.reader.loaded);
         self.reader.catalog = catalog;
         self.reader.loaded = loaded;

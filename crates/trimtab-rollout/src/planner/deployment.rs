@@ -270,6 +270,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let mut annotations: BTreeMap<_, _> = template.annotations.unwrap_or_default();
     annotations.remove(record::UID);
     annotations.remove(record::GUARD);
+    annotations.remove(record::INHERITS);
     let own = [
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::MESSAGE, directive.message),

@@ -6,6 +6,7 @@
 
 mod decision;
 mod deployment;
+mod failed;
 mod finding;
 mod guard;
 mod harm;

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::SignedDuration;
+use trimtab_kit::conditions::Reason;
 
 use super::{
     guard::Guard,
@@ -75,14 +76,25 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
                 .wake_at(release.now.saturating_add(RECHECK_INSTALLATION).unwrap_or(release.now));
         }
         retirement.steps.append(&mut remaining.steps);
+        remaining.caveat = revision.caveat();
         remainders.extend((!(is_done && set.is_terminating())).then_some((set, remaining)));
     }
     let is_any_in_use = remainders.iter().any(|(_, remaining)| remaining.in_use > 0);
     for (set, remaining) in remainders {
         retirement.statuses.push(report(release, set, &remaining, is_any_in_use));
     }
-    // One that was archived before it was ever recorded holds nothing.
-    for set in release.records.sets.iter().filter(|set| set.is_finished() && !set.is_terminating())
+    // One that was archived with no clean-up, or before it was ever recorded, holds nothing.
+
+    let is_unreported = |set: &SetRecord| {
+        !set.status
+            .as_ref()
+            .is_some_and(|it| Ready::Archived.holds(&it.conditions, set.metadata.generation))
+    };
+    for set in release
+        .records
+        .sets
+        .iter()
+        .filter(|set| set.is_finished() && !set.is_terminating() && is_unreported(set))
     {
         retirement.statuses.push(report(release, set, &Remaining::default(), false));
     }
@@ -126,6 +138,10 @@ fn report(
         _ if remaining.left.is_empty() => (Ready::Archived, "archived".to_owned()),
         (_, Some(hold)) => (waiting, format!("{left}: {hold}")),
         _ => (waiting, format!("{left}: {}", some_of(&remaining.lines))),
+    };
+    let message = match &remaining.caveat {
+        Some(caveat) => format!("{message}. Note that {caveat}"),
+        None => message,
     };
     status::conclude(&mut status, set, ready, &message, release.now);
     (Arc::clone(set), status)

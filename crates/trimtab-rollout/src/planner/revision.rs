@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    content::{Content, Problem},
+    content::{Content, Kinds, Problem},
     records::SetRecord,
+    text::some_of,
 };
 
 /// A set that is not finished, with its objects.
@@ -43,16 +44,36 @@ impl Revision {
         }
     }
 
-    /// Like [`problem`](Self::problem), for a phase that may have been written. A phase's digest is
-    /// stored before any of its objects, though a restore loses it.
+    /// Like [`problem`](Self::problem), for a phase that may have been written.
     pub(super) fn unreadable_write(&self, phase: usize) -> Option<Problem> {
-        let status = self.set.status.as_ref();
-        let was_read = status
-            .and_then(|it| it.phase(&self.content.phases.get(phase)?.name)?.digest.as_ref())
-            .is_some();
-        self.problem(phase).filter(|_| {
-            was_read || self.set.is_restored() || status.is_some_and(|status| status.restored)
-        })
+        self.problem(phase).filter(|_| self.set.may_have_written(&self.content.phases[phase].name))
+    }
+
+    /// Why it may have objects that its content does not know of.
+    pub(super) fn unknown_objects(&self) -> Option<(&str, Problem)> {
+        let unknown = |why: &str| Some((self.name(), Problem::Unavailable(why.to_owned())));
+        match &self.content.found {
+            Some(Ok(_)) => self.first(|it, phase| {
+                it.unreadable_write(phase).filter(|it| !matches!(it, Problem::Missing(_)))
+            }),
+            Some(Err(why)) => unknown(why),
+            None if Kinds::inherited_by(&self.set) != Kinds::NONE => {
+                unknown("the objects of the revisions before it have not been looked for")
+            }
+            None => self.first(Self::unreadable_write),
+        }
+    }
+
+    /// What its user should know, if its objects had to be found by their label.
+    pub(super) fn caveat(&self) -> Option<String> {
+        let gaps = &self.content.found.as_ref()?.as_ref().ok()?.gaps;
+        let lost = self.first(Self::unreadable_write).map(|(name, problem)| {
+            format!("manifests of {name} are lost ({problem}), so its objects are found by their label. One that has lost the label is left")
+        });
+        let gaps = (!gaps.is_empty()).then(|| {
+            format!("what {} may have left is not known for: {}", self.name(), some_of(gaps))
+        });
+        lost.into_iter().chain(gaps).reduce(|lost, gaps| format!("{lost}, and {gaps}"))
     }
 
     pub(super) fn first(

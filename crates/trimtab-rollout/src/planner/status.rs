@@ -115,7 +115,7 @@ impl<'a> Tally<'a> {
     fn worst(&self) -> Option<Blocker> {
         match &self.problem {
             Some(Problem::Invalid(_)) => Some(Blocker::Invalid),
-            Some(Problem::Unavailable(_)) => Some(Blocker::Precondition),
+            Some(Problem::Missing(_) | Problem::Unavailable(_)) => Some(Blocker::Precondition),
             None => self.entries.first().and_then(|entry| entry.blocker),
         }
     }
@@ -137,9 +137,8 @@ impl<'a> Tally<'a> {
 
     fn state(&self) -> PhaseStatus {
         match (self.worst(), &self.problem) {
-            (_, Some(Problem::Unavailable(_))) | (Some(Blocker::Unknown), _) => {
-                PhaseStatus::Unknown
-            }
+            (_, Some(Problem::Missing(_) | Problem::Unavailable(_)))
+            | (Some(Blocker::Unknown), _) => PhaseStatus::Unknown,
             (Some(Blocker::Invalid), _) => PhaseStatus::InvalidSpecification,
             _ if self.tier == Tier::ReadOnly => PhaseStatus::Pending,
             _ if self.is_ready() => PhaseStatus::Ready,

@@ -19,7 +19,7 @@ use super::{
     guard,
     guard::{Guard, Mark, Ruling},
     harm::{Cause, Removal},
-    notes::{Notes, Read},
+    notes::{Notes, Read, Remark},
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -58,6 +58,8 @@ pub(super) struct Remaining {
     /// Whether it leaves an object to a later revision that is retiring too.
     pub(super) defers: bool,
     pub(super) lines: Vec<String>,
+    /// What is not known of the revision's objects.
+    pub(super) caveat: Option<String>,
     pub(super) steps: Vec<Step>,
 }
 
@@ -67,7 +69,7 @@ type Order = Reverse<(usize, Rank)>;
 /// An object that is still there, and not wanted.
 struct Leftover<'a> {
     item: &'a Arc<Item>,
-    phase: &'a Arc<str>,
+    phase: Arc<str>,
     order: Order,
     live: Arc<Verdict>,
     verb: Verb,
@@ -147,9 +149,8 @@ impl Sweep<'_> {
         let later = &self.retiring[index + 1..];
         let own = (fate(release, &revision.set) == Fate::Delete).then_some(&revision);
         let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
-        let unreadable = unreadable.or_else(|| {
-            later.iter().chain(own).find_map(|it| it.first(Revision::unreadable_write))
-        });
+        let unreadable =
+            unreadable.or_else(|| later.iter().chain(own).find_map(|it| it.unknown_objects()));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
             notes.unreadable.get_or_insert_with(|| why.clone());
@@ -157,55 +158,56 @@ impl Sweep<'_> {
         }
         let mut remaining = Remaining::default();
         let mut leftovers = Vec::new();
-        for (position, phase) in revision.content.phases.iter().enumerate() {
-            for item in &phase.items {
-                let key = &item.key;
-                let is_first_listing =
-                    || revision.content.find(key).is_some_and(|(at, _)| at == position);
-                if self.is_wanted(key) || !is_first_listing() {
-                    continue;
+        if release.actor == Actor::Preview {
+            notes
+                .stepless
+                .remarks
+                .extend(revision.caveat().map(|text| Remark { text, is_fatal: false }));
+        }
+        for (item, phase, place) in revision.content.placed() {
+            let key = &item.key;
+            if self.is_wanted(key) {
+                continue;
+            }
+            if later.iter().any(|it| it.content.lists(key)) {
+                remaining.defers = true;
+                continue;
+            }
+            match release.live.seen(key) {
+                Seen::Present(live) if release.owns(key, &live) => {
+                    let (verb, mark) = Mark::of_keeping();
+                    let order = Reverse((place, item.rank));
+                    let kept = Leftover {
+                        item,
+                        phase,
+                        order,
+                        live,
+                        verb,
+                        mark,
+                        note: None,
+                        is_in_use: false,
+                    };
+                    leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
                 }
-                if later.iter().any(|it| it.content.lists(key)) {
-                    remaining.defers = true;
-                    continue;
+                // The watch can lag behind a create, so an object that it does not show is read. That
+                // is spared where nothing will be deleted yet, or where the read would be refused.
+                Seen::Unlabelled(_) if self.hold.is_some() || release.live.is_forbidden(item) => {}
+                Seen::Unread | Seen::Unlabelled(_) => {
+                    notes.reads.push(Read::Object(key.clone()));
+                    remaining.stopped = Some(format!("{key} has not been read yet"));
                 }
-                match release.live.seen(key) {
-                    Seen::Present(live) if release.owns(key, &live) => {
-                        let (verb, mark) = Mark::of_keeping();
-                        let order = Reverse((position + 1, item.rank));
-                        let kept = Leftover {
-                            item,
-                            phase: &phase.name,
-                            order,
-                            live,
-                            verb,
-                            mark,
-                            note: None,
-                            is_in_use: false,
-                        };
-                        leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
+                Seen::Unknown(_)
+                    if release.live.is_forbidden(item) && !release.live.was_ours(key) => {}
+                Seen::Unknown(why) => {
+                    notes.polls.push(Read::Object(key.clone()));
+                    notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
+                    if self.deletes(key) {
+                        notes.stepless.losses.extend(self.guard.rule_unseen(item, &why));
                     }
-                    // The watch can lag behind a create, so an object that it does not show is read. That
-                    // is spared where nothing will be deleted yet, or where the read would be refused.
-                    Seen::Unlabelled(_)
-                        if self.hold.is_some() || release.live.is_forbidden(item) => {}
-                    Seen::Unread | Seen::Unlabelled(_) => {
-                        notes.reads.push(Read::Object(key.clone()));
-                        remaining.stopped = Some(format!("{key} has not been read yet"));
-                    }
-                    Seen::Unknown(_)
-                        if release.live.is_forbidden(item) && !release.live.was_ours(key) => {}
-                    Seen::Unknown(why) => {
-                        notes.polls.push(Read::Object(key.clone()));
-                        notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
-                        if self.deletes(key) {
-                            notes.stepless.losses.extend(self.guard.rule_unseen(item, &why));
-                        }
-                        remaining.stopped =
-                            Some(format!("nothing is removed while {key} cannot be read: {why}"));
-                    }
-                    _ => {}
+                    remaining.stopped =
+                        Some(format!("nothing is removed while {key} cannot be read: {why}"));
                 }
+                _ => {}
             }
         }
         self.find_users(&mut leftovers, notes);
@@ -363,7 +365,7 @@ impl Sweep<'_> {
             _ => "not removed yet".to_owned(),
         };
         let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
-        remaining.left.push((Arc::clone(it.phase), detail));
+        remaining.left.push((Arc::clone(&it.phase), detail));
         remaining.lines.extend(is_due.then(|| format!("{key}: {state}")));
         remaining.in_use += usize::from(it.is_in_use);
         if it.verb == Verb::Delete && it.live.terminating.is_some() {
@@ -380,7 +382,7 @@ impl Sweep<'_> {
             verb: it.verb,
             item: Arc::clone(it.item),
             revision: revision.name().into(),
-            phase: Arc::clone(it.phase),
+            phase: Arc::clone(&it.phase),
             live: Some(it.live),
             repair: None,
             revert_edits: false,

@@ -10,6 +10,7 @@ use trimtab_kit::provenance::{self, Traces};
 use trimtab_plan::{Hold, Plan};
 
 use super::{
+    failed,
     notes::Notes,
     situation::{Actor, Freshness, Release},
     step::Step,
@@ -46,7 +47,10 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         freshness => Step::from(op).irreversible(freshness),
     };
     steps.extend(record_provenance(release).map(Step::from));
-    for set in &records.sets {
+    let archiving = failed::archive_surplus(release);
+    let is_busy = |set: &SetRecord| archiving.iter().any(|op| op.id().name == set.name());
+    steps.extend(archiving.iter().map(|op| Step::from(op.clone()).irreversible(release.freshness)));
+    for set in records.sets.iter().filter(|set| !is_busy(set)) {
         // A cached deployment may be from before its guard was turned on.
         let lowers_guard =
             !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
@@ -153,6 +157,7 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
             set.owner().is_none_or(|old| old.uid != new.uid) && !has_other_controller
         }),
         archives: set.is_active() && is_superseded,
+        finishes: false,
     };
     RecordOp::AmendRevision(Arc::clone(set), Box::new(amendment)).if_needed()
 }
@@ -183,7 +188,11 @@ fn history(records: &Records) -> Vec<RecordOp> {
     // The highest stays, so that no number is used twice.
     let highest = records.sets.last().map(|set| set.spec.revision);
     let surplus = archived[..archived.len().saturating_sub(limit)].iter();
-    let surplus = surplus.filter(|set| set.is_finished() && Some(set.spec.revision) != highest);
+    // So does the one that `rollback` goes to, however many have failed since.
+    let fallback =
+        archived.iter().rfind(|set| set.is_completed() && limit > 0).map(|set| set.spec.revision);
+    let surplus = surplus
+        .filter(|set| set.is_finished() && ![highest, fallback].contains(&Some(set.spec.revision)));
     surplus.map(|set| RecordOp::DeleteRevision(Arc::clone(set))).collect()
 }
 

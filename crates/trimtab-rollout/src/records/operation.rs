@@ -58,6 +58,8 @@ pub(crate) struct Amendment {
     /// The deployment that becomes its owner.
     pub(crate) owner: Option<OwnerReference>,
     pub(crate) archives: bool,
+    /// Whether it also loses its finalizer, so that it removes nothing.
+    pub(crate) finishes: bool,
 }
 
 /// What stays the same when an operation is planned again.

@@ -139,8 +139,8 @@ fn delete(metadata: &ObjectMeta) -> (Option<String>, Value) {
 
 fn amend(set: &SetRecord, amendment: &Amendment) -> Value {
     let mut patch = annotate(&set.metadata, &amendment.annotations);
-    if amendment.adds_finalizer {
-        patch = patch.finalizer(record::FINALIZER, true);
+    if amendment.adds_finalizer || amendment.finishes {
+        patch = patch.finalizer(record::FINALIZER, !amendment.finishes);
     }
     let (_, mut body) = merge(&set.metadata, patch);
     if let Some(owner) = &amendment.owner {

@@ -116,6 +116,13 @@ impl SetRecord {
         format!("{}{}", stored::WITNESS_PREFIX, self.metadata.uid.as_deref().unwrap_or_default())
     }
 
+    /// A phase's digest is stored before any of its objects, though a restore loses it.
+    pub(crate) fn may_have_written(&self, phase: &str) -> bool {
+        let was_read =
+            |status: &SetStatus| status.phase(phase).is_some_and(|it| it.digest.is_some());
+        self.is_restored() || self.status.as_ref().is_some_and(|it| it.restored || was_read(it))
+    }
+
     /// Whether it records a uid that is not its own, as one from a backup does.
     pub(crate) fn is_restored(&self) -> bool {
         annotation(&self.metadata, record::UID)

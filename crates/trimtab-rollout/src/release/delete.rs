@@ -100,6 +100,9 @@ impl Session {
         let hazards = Vec::from_iter(self.unspared(&decision));
         let allowed =
             check::permit(&losses, &hazards, allow_destroy, listen).map_err(Error::Refused)?;
+        for remark in &decision.notes.stepless.remarks {
+            listen(Progress::Warning(&remark.text));
+        }
         for change in decision.steps().iter().filter_map(Step::change) {
             if let (Verb::Keep, Some(why)) = (change.verb, &change.note) {
                 listen(Progress::Warning(&format!("{} is kept: {why}", change.item.key)))

@@ -76,6 +76,7 @@ pub(super) fn earlier(
         record::ALLOW_DESTROY,
         record::ALLOWED_LOSSES,
         record::GUARD,
+        record::INHERITS,
     ];
     // `delete --orphan` sets these two, and may not have gone through.
     let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];

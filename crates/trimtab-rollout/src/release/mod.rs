@@ -14,6 +14,7 @@ mod helm;
 mod history;
 pub(crate) mod intent;
 mod limit;
+mod namespace;
 mod prerequisites;
 mod preview;
 mod reading;

@@ -1,4 +1,4 @@
-//! Installing trimtab's CRDs and its namespace where they are missing or old, and tidying up after them.
+//! Installing trimtab's CRDs where they are missing or old, and tidying up after them.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use trimtab_object::{json::Fields, kinds::schema};
 
 use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
 use crate::{
-    SYSTEM_NAMESPACE, driver,
+    driver,
     names::RECORD_MANAGER,
     records::{Record, Records, guard_probe},
 };
@@ -63,12 +63,7 @@ impl Session {
         let client = &self.shared.client;
         let is_new = records.deployment.is_none();
         let crds = crate::api::crds().into_iter().map(|crd| ensure_crd(client, crd, is_new));
-        let namespace = async {
-            let created =
-                if is_new { api::ensure_namespace(client, SYSTEM_NAMESPACE).await } else { Ok(()) };
-            created.doing(format!("create {SYSTEM_NAMESPACE}"))
-        };
-        let (crds, ()) = futures::try_join!(futures::future::try_join_all(crds), namespace)?;
+        let crds = futures::future::try_join_all(crds).await?;
         let installed = crds.into_iter().max().unwrap_or(Installed::Current);
         let is_stored =
             records.deployment.as_ref().is_some_and(|it| it.record.spec.guard_data.is_some());

@@ -10,11 +10,14 @@ use trimtab_object::{
 };
 
 use super::{
-    Controller, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Session,
-    Status, goal::Goal, intent::Intent, prerequisites, preview::Findings, survey::Breadth,
-    versions,
+    Controller, Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress,
+    Session, Status, goal::Goal, intent::Intent, namespace, prerequisites, preview::Findings,
+    survey::Breadth, versions,
 };
-use crate::{input::Package, records::Records};
+use crate::{
+    input::Package,
+    records::{Record, Records},
+};
 
 pub(super) struct Prepared<'a> {
     session: Session,
@@ -79,7 +82,14 @@ impl<'a> Prepared<'a> {
 impl Checked<'_> {
     /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
     pub(super) async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
-        let Prepared { session, package, records, intent, .. } = self.0;
+        let Prepared { session, package, mut records, intent, .. } = self.0;
+        if namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
+            session
+                .read(&[Record::Bundle, Record::Witness])
+                .await
+                .doing("read the bundles again")?;
+            records.bundles = session.records()?.bundles;
+        }
         if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
             session.set_up(&records, &intent, listen).await?;
         }

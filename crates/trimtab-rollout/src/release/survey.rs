@@ -85,18 +85,9 @@ impl Session {
         with_template: bool,
     ) -> Result<ObjectReader, Error> {
         let catalog = self.catalog().await?;
-        let shared = &self.shared;
-        let loaded = self
-            .loader
-            .load(&shared.client, &shared.store, &self.id, records, with_template, &catalog)
-            .await;
-        Ok(ObjectReader {
-            client: shared.client.clone(),
-            discovery: Arc::clone(&shared.discovery),
-            catalog,
-            release: self.id.clone(),
-            loaded,
-        })
+        let loaded =
+            self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
+        Ok(ObjectReader::new(&self.shared, &self.id, catalog, loaded))
     }
 
     /// Runs the planner on `records`, and makes none of its writes.

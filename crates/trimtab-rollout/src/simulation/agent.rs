@@ -34,11 +34,12 @@ use super::{
 };
 use crate::{
     api::{Mode, RevisionContent},
-    content::{Content, Item, Sources},
+    content::{Content, Item, Kinds, Sources},
     driver::{
         Loaded,
         inspect::{self, Detail, Lister},
         order::{self, Action, Circumstances, Coverage},
+        search::search,
     },
     knowledge::{Fault, FaultKind, Live, Unreadable},
     planner::{
@@ -118,6 +119,8 @@ pub(super) struct Agent {
     actor: Actor,
     contents: ContentCache,
     loaded: Loaded,
+    /// The contents that a search has added to, by the set's uid, whether it was active, and the kinds.
+    searched: HashMap<(Option<String>, bool, String), Arc<Content>>,
     live: Live,
     record_failures: RecordFailures,
     random: Rng,
@@ -151,6 +154,7 @@ impl Agent {
             actor,
             contents,
             loaded,
+            searched: HashMap::new(),
             live,
             record_failures,
             random,
@@ -164,7 +168,7 @@ impl Agent {
         }
     }
 
-    fn load(&mut self) {
+    fn load(&mut self, server: &Server) {
         let mut contents = self.contents.borrow_mut();
         let mut content = |hash: &str, spec: &RevisionContent| {
             let new = || Arc::new(Content::new(spec, &Sources::default(), objects::catalog(true)));
@@ -180,6 +184,18 @@ impl Agent {
             set: Arc::clone(set),
         };
         self.loaded.revisions = records.unfinished().map(revision).collect();
+        for Revision { set, content } in &mut self.loaded.revisions {
+            let Some(kinds) = Kinds::to_search(records, set, content) else { continue };
+            let id = (set.uid(), set.is_active(), kinds.to_string());
+            if self.searched.get(&id).is_none_or(|it| matches!(it.found, Some(Err(_)))) {
+                let findings =
+                    search(&View(server, Mutex::new(false)), GROUP, &kinds).now_or_never().unwrap();
+                let searched =
+                    content.with_findings(&set.spec.content, objects::catalog(true), findings);
+                self.searched.insert(id.clone(), Arc::new(searched));
+            }
+            *content = Arc::clone(&self.searched[&id]);
+        }
     }
 
     fn items(&self, key: &Key) -> Vec<&Item> {
@@ -206,7 +222,7 @@ impl Agent {
     /// Lists the release's objects, as a driver does at its start and a command for its preview.
     pub(super) fn list(&mut self, server: &Server, records: Records) {
         self.records = records;
-        self.load();
+        self.load(server);
         self.has_widgets = server.objects.contains_key(CRD);
         self.cursor = Some(server.log.len());
         for object in server.objects.values().filter(|it| it.label(mark::GROUP).is_some()) {
@@ -228,7 +244,7 @@ impl Agent {
             self.records.sets = truth.sets.clone();
             self.records.witnesses = truth.witnesses.clone();
         }
-        self.load();
+        self.load(server);
         let is_ours = |object: &&Arc<Value>| object.label(mark::GROUP).is_some();
         self.cursor = Some(cursor.saturating_add(events).min(server.log.len()));
         for change in server.log[cursor..].iter().take(events) {
@@ -253,8 +269,9 @@ impl Agent {
         }
     }
 
-    pub(super) fn decide(&mut self, freshness: Freshness, now: Timestamp) -> Decision {
-        self.load();
+    pub(super) fn decide(&mut self, freshness: Freshness, server: &Server) -> Decision {
+        let now = server.now;
+        self.load(server);
         let attempt = self.records.attempt();
         if std::mem::replace(&mut self.attempt, attempt) != self.attempt {
             self.live.begin_attempt(self.records.installation());
@@ -327,7 +344,7 @@ impl Agent {
         self.hear(server, 0, false, false);
         let mut freshness = Freshness::Cached;
         loop {
-            let decision = self.decide(freshness, server.now);
+            let decision = self.decide(freshness, server);
             if decision.notes.reads.is_empty() {
                 self.record_failures.retain(decision.record_op_ids());
                 ledger.note_decision(&self.records, &decision);
@@ -355,7 +372,7 @@ impl Agent {
                 ),
                 Action::Confirm => {
                     self.records = server.records.clone();
-                    self.load();
+                    self.load(server);
                     self.rediscover(server);
                     freshness = Freshness::Confirmed(Timestamp::UNIX_EPOCH);
                     continue;

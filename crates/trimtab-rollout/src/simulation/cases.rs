@@ -60,7 +60,7 @@ fn decision(world: &mut World) -> Decision {
     let (agent, server) = (&mut world.agents[0], &world.server);
     agent.hear(server, usize::MAX, true, true);
     loop {
-        let decision = agent.decide(Freshness::Cached, server.now);
+        let decision = agent.decide(Freshness::Cached, server);
         if decision.notes.reads.is_empty() {
             return decision;
         }
@@ -176,6 +176,8 @@ cases! {
         "a=0", [apply("a=1"), OTHER_RUNS, Hear { agent: 0, events: 9, deployment: false, sets: false }, RUN_DEAF];
     a_job_runs_again_only_when_its_manifest_changes:
         "a=0 migrate=0", [Remove("migrate"), apply("a=1 migrate=0"), RUN, apply("a=1 migrate=1"), RUN];
+    a_pile_of_failed_revisions_is_archived_and_forgets_nothing:
+        "a=0", [Health("a", false), apply("a=1 b=0"), RUN, apply("a=2"), RUN, apply("a=1"), RUN, apply("a=2"), RUN, Health("a", true), RUN];
     a_hooks_clean_up_leaves_a_claim:
         "", [apply("data=0(hook) migrate=0(hook) a=0@p1"), RUN];
 

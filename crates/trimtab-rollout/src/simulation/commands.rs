@@ -34,7 +34,7 @@ impl World {
         reader.list(server, records);
         let mut has_rehearsed = false;
         let losses = loop {
-            let decision = reader.decide(Freshness::Cached, server.now);
+            let decision = reader.decide(Freshness::Cached, server);
             if !decision.notes.reads.is_empty() {
                 reader.read(server, decision.notes.reads);
                 continue;

@@ -1,0 +1,141 @@
+//! The objects of a revision that no manifest lists any more, which are found by trimtab's label.
+//!
+//! That happens when a bundle is lost, and when a revision stands in for failed ones before it.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use serde_json::Value;
+use trimtab_object::{catalog::Catalog, key::GroupKind, kinds::Rank};
+
+use super::{Content, Item, Listed, Problem, Resolver};
+use crate::{
+    api::{Entry, Phase, RevisionContent, annotation},
+    names::record,
+    records::{Records, SetRecord},
+};
+
+/// In which kinds to look.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Kinds {
+    All,
+    These(BTreeSet<GroupKind>),
+}
+
+impl Kinds {
+    pub(crate) const NONE: Self = Self::These(BTreeSet::new());
+
+    pub(crate) fn inherited_by(set: &SetRecord) -> Self {
+        let kind = |text: &str| {
+            let (kind, group) = text.split_once('.').unwrap_or((text, ""));
+            GroupKind::new(group, kind)
+        };
+        match annotation(&set.metadata, record::INHERITS) {
+            None => Self::NONE,
+            Some("*") => Self::All,
+            Some(list) => Self::These(list.split(',').map(kind).collect()),
+        }
+    }
+
+    /// Where `set` may have objects that `content` does not list, once it is clear that it will be
+    /// replaced. Until then, a bundle that is missing may be on its way.
+    pub(crate) fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
+        let is_newest = records.newest().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        let mut lost =
+            content.phases.iter().filter(|it| matches!(it.digest, Err(Problem::Missing(_))));
+        let kinds = if lost.any(|phase| set.may_have_written(&phase.name)) {
+            Self::All
+        } else {
+            Self::inherited_by(set)
+        };
+        (kinds != Self::NONE && (!is_newest || records.lacks_revision())).then_some(kinds)
+    }
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::These(these), Self::These(those)) => Self::These(&these | &those),
+            _ => Self::All,
+        }
+    }
+}
+
+/// The stored form.
+impl fmt::Display for Kinds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("*"),
+            Self::These(kinds) => {
+                f.write_str(&Vec::from_iter(kinds.iter().map(ToString::to_string)).join(","))
+            }
+        }
+    }
+}
+
+/// What a search has come back with.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) objects: Vec<Value>,
+    /// The resources and API groups in which it could not look.
+    pub(crate) gaps: Vec<String>,
+}
+
+/// The live objects, standing in for their manifests. They can be removed or kept, and never written.
+#[derive(Clone, Debug)]
+pub(crate) struct Found {
+    pub(crate) items: Vec<Arc<Item>>,
+    pub(crate) gaps: Vec<String>,
+}
+
+impl Content {
+    /// Itself, and those of the objects that it does not list. An error is why the search failed.
+    pub(crate) fn with_findings(
+        &self,
+        spec: &RevisionContent,
+        catalog: &Catalog,
+        findings: Result<Findings, String>,
+    ) -> Self {
+        let mut content = self.filtered(|_| true);
+        content.found =
+            Some(findings.and_then(|findings| content.add_findings(spec, catalog, findings)));
+        content
+    }
+
+    fn add_findings(
+        &mut self,
+        spec: &RevisionContent,
+        catalog: &Catalog,
+        findings: Findings,
+    ) -> Result<Found, String> {
+        let listed =
+            findings.objects.into_iter().map(|object| Listed::new(object, &Entry::default()));
+        let listed = listed.collect::<Result<Vec<_>, _>>()?;
+        let all =
+            listed.iter().map(|it| &it.manifest).chain(self.items().map(|item| &item.manifest));
+        let mut resolver = Resolver::new(spec, catalog, all.cloned().collect());
+        let mut items = resolver.items(&Phase::default(), listed).map_err(|it| it.to_string())?;
+        items.retain(|item| !self.lists(&item.key));
+        Ok(Found { items: self.add(items).map_err(|it| it.to_string())?, gaps: findings.gaps })
+    }
+
+    /// Each object once, with its phase's name and its place in the order of writing.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = (&Arc<Item>, Arc<str>, usize)> {
+        let listed = self.phases.iter().enumerate().flat_map(move |(at, phase)| {
+            let is_first =
+                move |item: &&Arc<Item>| self.find(&item.key).is_some_and(|(first, _)| first == at);
+            phase
+                .items
+                .iter()
+                .filter(is_first)
+                .map(move |item| (item, Arc::clone(&phase.name), at + 1))
+        });
+        // Their phases are not known, so what runs comes last, and what it needs first.
+        let found = self.found_items().map(|item| {
+            let place = if item.rank < Rank::Workload { 0 } else { self.phases.len() + 1 };
+            (item, item.rank.phase().into(), place)
+        });
+        listed.chain(found)
+    }
+
+    pub(super) fn found_items(&self) -> impl Iterator<Item = &Arc<Item>> {
+        self.found.iter().flatten().flat_map(|found| &found.items)
+    }
+}

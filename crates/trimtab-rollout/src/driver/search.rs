@@ -1,0 +1,79 @@
+//! Finding a release's objects by their label, for a revision whose manifests do not list them all.
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+use tokio::time::Instant;
+use trimtab_kit::api::Error;
+use trimtab_object::{catalog::Served, json::Fields, kinds::Related, names::mark};
+
+use super::{
+    CONCURRENCY,
+    inspect::{Detail, Lister},
+};
+use crate::content::{Findings, Kinds};
+
+/// A search of all kinds goes past one that is forbidden or whose API is down, and names it. In most
+/// clusters there is such a kind, and it is seldom one that the release used.
+pub(crate) async fn search(
+    lister: &impl Lister,
+    release: &str,
+    kinds: &Kinds,
+) -> Result<Findings, String> {
+    let catalog = lister.catalog(Some(Instant::now())).await;
+    let catalog =
+        catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
+    let mut findings = Findings::default();
+    let served: Vec<Served> = match kinds {
+        Kinds::All => {
+            findings.gaps.extend(catalog.stale_groups().map(|group| format!("the API {group}")));
+            catalog.kinds().cloned().collect()
+        }
+        Kinds::These(kinds) => {
+            if let Some(kind) =
+                kinds.iter().find(|it| catalog.get(it).is_none() && catalog.is_stale(&it.group))
+            {
+                return Err(format!("the API {} does not answer", kind.group));
+            }
+            kinds.iter().filter_map(|kind| catalog.get(kind)).cloned().collect()
+        }
+    };
+    let lists = stream::iter(served).map(|served| labelled(lister, release, served));
+    let mut lists = lists.buffer_unordered(CONCURRENCY.get());
+    while let Some((plural, listed)) = lists.next().await {
+        match listed {
+            Ok(objects) => findings.objects.extend(objects),
+            // Its CRD has gone since discovery, and taken its objects with it.
+            Err(error) if error.is_not_found() => {}
+            Err(error) if *kinds == Kinds::All && matches!(error.code(), Some(403 | 503)) => {
+                findings.gaps.push(plural)
+            }
+            Err(error) => return Err(format!("cannot list {plural}: {error}")),
+        }
+    }
+    findings.gaps.sort();
+    findings.objects.sort_by_cached_key(|it| {
+        ["kind", "metadata.namespace", "metadata.name"].map(|field| it.text(field).to_owned())
+    });
+    Ok(findings)
+}
+
+async fn labelled(
+    lister: &impl Lister,
+    release: &str,
+    served: Served,
+) -> (String, Result<Vec<Value>, Error>) {
+    let labels = Some(format!("{}={release}", mark::GROUP));
+    let list = Related { resource: served.nearest(""), namespace: None, labels };
+    let mut objects = Vec::new();
+    let visit = |mut object: Value| {
+        // Some controllers copy labels to objects of their own.
+        if object.label(mark::GROUP) == Some(release) && object.annotation(mark::DIGEST).is_some() {
+            // The items of a list of a built-in kind leave these out.
+            object["apiVersion"] = list.resource.api_version.as_str().into();
+            object["kind"] = list.resource.kind.as_str().into();
+            objects.push(object);
+        }
+    };
+    let listed = lister.for_each(&list, Detail::Whole, None, visit).await;
+    (served.plural, listed.map(|()| objects))
+}
