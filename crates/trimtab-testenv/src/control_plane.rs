@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use crate::{
     Audit, Process, Program, User, audit,
     error::{Doing, Error},
-    process::{Scratch, on_a_free_port},
+    process::{Scratch, on_a_free_port, run},
     users::Authority,
 };
 
@@ -31,7 +31,7 @@ const ADMINS: &str = "system:masters";
 /// It is tied to no async runtime, so tests can share one from a `static`.
 pub struct ControlPlane {
     // Dropped in this order: the servers, and then their folder.
-    manager: Option<Process>,
+    manager: Mutex<Option<Process>>,
     servers: Mutex<Vec<Process>>,
     scratch: Scratch,
     authority: Authority,
@@ -75,6 +75,35 @@ impl ControlPlane {
         servers.clear();
         *servers = self.start_servers().await?.into();
         Ok(())
+    }
+
+    /// Backs etcd up, in place of any earlier backup.
+    pub async fn back_up(&self) -> Result<(), Error> {
+        let servers = self.servers.lock().await;
+        servers.iter().try_for_each(Process::freeze)?;
+        let copied = self.copy("etcd", "backup").await;
+        servers.iter().try_for_each(Process::thaw).and(copied)
+    }
+
+    /// Starts the whole control plane again from the [backup](Self::back_up), so that versions go back.
+    pub async fn restore(&self) -> Result<(), Error> {
+        let (mut servers, mut manager) = (self.servers.lock().await, self.manager.lock().await);
+        *manager = None;
+        servers.clear();
+        self.copy("backup", "etcd").await?;
+        *servers = self.start_servers().await?.into();
+        let program = Program::ControllerManager.locate().await?;
+        let command = self.controller_manager(program, &self.admin(audit::UNLOGGED_USER)?);
+        *manager = Some(self.spawn(Program::ControllerManager, &command)?);
+        Ok(())
+    }
+
+    async fn copy(&self, from: &str, to: &str) -> Result<(), Error> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", r#"rm -rf "$2" && cp -R "$1" "$2""#, "sh", from, to])
+            .current_dir(self.folder());
+        run(command).await.map(drop)
     }
 
     /// A user who may do anything.
@@ -126,7 +155,7 @@ impl ControlPlane {
     async fn try_start(crds: &[CustomResourceDefinition]) -> Result<Self, Error> {
         let manager = Program::ControllerManager.locate().await?;
         let mut plane = Self {
-            manager: None,
+            manager: Mutex::default(),
             servers: Mutex::default(),
             scratch: Scratch::new()?,
             authority: Authority::new()?,
@@ -150,7 +179,7 @@ impl ControlPlane {
         let mut manager = plane.spawn(Program::ControllerManager, &manager)?;
         let accounts = Api::<ServiceAccount>::namespaced(client, "default");
         manager.until(|| async { accounts.get("default").await.is_ok() }).await?;
-        plane.manager = Some(manager);
+        plane.manager = Mutex::new(Some(manager));
         plane.servers = Mutex::new(vec![api_server, etcd]);
         Ok(plane)
     }

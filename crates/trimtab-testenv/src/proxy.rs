@@ -29,6 +29,8 @@ pub enum Fate {
     Refuse(u16),
     /// It is passed on, and the connection breaks before the reply is whole.
     LoseReply,
+    /// It is passed on, and the reply's body never comes, though the connection stays open.
+    Withhold,
 }
 
 /// Passes requests on as one user, by a rule, until it is dropped.
@@ -86,13 +88,16 @@ async fn handle(client: kube::Client, fate: Fate, request: Request) -> Response 
     match fate {
         Fate::Refuse(code) => return refusal(code),
         Fate::Delay(delay) => tokio::time::sleep(delay).await,
-        Fate::Pass | Fate::LoseReply => {}
+        Fate::Pass | Fate::LoseReply | Fate::Withhold => {}
     }
     head.headers.remove(header::HOST);
     match client.send(Request::from_parts(head, body.to_bytes().into())).await {
         Ok(_) if fate == Fate::LoseReply => {
             let broken = Err::<Vec<u8>, _>(io::Error::other("the proxy lost the reply"));
             Body::from_stream(futures::stream::iter([broken])).into_response()
+        }
+        Ok(reply) if fate == Fate::Withhold => {
+            reply.map(|_| Body::from_stream(futures::stream::pending::<io::Result<Vec<u8>>>()))
         }
         Ok(reply) => reply.map(Body::new),
         Err(_) => refusal(502),

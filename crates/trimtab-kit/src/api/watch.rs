@@ -142,7 +142,7 @@ impl Watcher {
                 check.pass()
             }
             Some((check, _)) => {
-                drop(check.fail(&format!("cannot watch {}: {error}", self.query.resource())))
+                check.fail(&format!("cannot watch {}: {error}", self.query.resource()));
             }
             None => {}
         }

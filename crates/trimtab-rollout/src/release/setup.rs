@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection, Query};
+use trimtab_kit::api::{Collection, Query};
 use trimtab_object::{json::Fields, kinds::schema};
 
 use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};

@@ -36,29 +36,26 @@ pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
     if !text.contains(is_hazard) {
         return Ok(text);
     }
-    Ok(escape(&serde_saphyr::to_string(&Quoting(&serde_json::to_value(value)?))?))
+    // A key cannot be told to take quotes. JSON has them everywhere, and is YAML too.
+    let quoted = serde_saphyr::to_string(&Quoting(&serde_json::to_value(value)?));
+    quoted.map_or_else(|_| json(value), |text| Ok(escape(&text)))
 }
 
-/// Writes each string that has a hazard in double quotes.
-struct Quoting<T>(T);
+/// Writes each string that has a hazard in double quotes. It fails if a key has one.
+struct Quoting<'a>(&'a Value);
 
-impl Serialize for Quoting<&String> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0.contains(is_hazard) {
-            DoubleQuoted(self.0).serialize(serializer)
-        } else {
-            self.0.serialize(serializer)
-        }
-    }
-}
-
-impl Serialize for Quoting<&Value> {
+impl Serialize for Quoting<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) => Quoting(text).serialize(serializer),
+            Value::String(text) if text.contains(is_hazard) => {
+                DoubleQuoted(text).serialize(serializer)
+            }
             Value::Array(items) => serializer.collect_seq(items.iter().map(Quoting)),
+            Value::Object(map) if map.keys().any(|key| key.contains(is_hazard)) => {
+                Err(serde::ser::Error::custom("a key needs quotes"))
+            }
             Value::Object(map) => {
-                serializer.collect_map(map.iter().map(|(key, it)| (Quoting(key), Quoting(it))))
+                serializer.collect_map(map.iter().map(|(key, it)| (key, Quoting(it))))
             }
             other => other.serialize(serializer),
         }
@@ -79,13 +76,19 @@ mod tests {
             "\\\u{202e}'\"",
             "\u{85}\u{2028}",
         ] {
-            let value = serde_json::json!({"data": {text: [text, "plain"]}});
-            let (json, yaml) = (json(&value).unwrap(), yaml(&value).unwrap());
-            for shown in [&json, &yaml] {
-                assert!(shown.chars().all(|it| it == '\n' || matches!(it, ' '..='~')), "{shown:?}");
+            for key in ["key", text] {
+                let value = serde_json::json!({"data": {key: [text, "plain"]}});
+                let (json, yaml) = (json(&value).unwrap(), yaml(&value).unwrap());
+                for shown in [&json, &yaml] {
+                    assert!(
+                        shown.chars().all(|it| it == '\n' || matches!(it, ' '..='~')),
+                        "{shown:?}"
+                    );
+                }
+                assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+                assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
+                assert!(key == text || yaml.starts_with("data:"), "{yaml}");
             }
-            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
-            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
         }
     }
 }

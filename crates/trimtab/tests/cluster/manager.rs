@@ -6,8 +6,6 @@ use trimtab_testenv::ControlPlane;
 
 use crate::{objects::*, world::*};
 
-const LEASE: &str = "Lease/trimtab-system/trimtab-rollouts";
-
 #[tokio::test]
 async fn of_two_replicas_one_writes_and_the_other_takes_over() {
     let w = World::alone().await;

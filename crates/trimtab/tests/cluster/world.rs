@@ -5,7 +5,7 @@ use std::{
     pin::pin,
     process::Stdio,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -28,7 +28,10 @@ use crate::objects::{Fields, namespace};
 
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
-const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
+/// `TRIMTAB_PROGRAM` names another build, to see that a test fails with it.
+static TRIMTAB: LazyLock<PathBuf> = LazyLock::new(|| {
+    std::env::var_os("TRIMTAB_PROGRAM").map_or(env!("CARGO_BIN_EXE_trimtab").into(), PathBuf::from)
+});
 pub(crate) const COD: &str = "ClusterObjectDeployment/$N";
 
 /// The simulated node goes by a Pod's image: `unready`, `fails` and `pending` do as they say.
@@ -118,7 +121,7 @@ impl World {
     }
 
     async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
-        let mut path = vec![Path::new(TRIMTAB).parent().unwrap().to_owned()];
+        let mut path = vec![TRIMTAB.parent().unwrap().to_owned()];
         for program in [Program::Helm, Program::Kustomize, Program::Kubectl] {
             path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
         }
@@ -157,18 +160,30 @@ impl World {
         let terminal = pty::ptsname(&keyboard, Vec::new()).unwrap();
         let terminal = std::fs::File::open(terminal.to_str().unwrap()).unwrap();
         rustix::io::write(&keyboard, answer.as_bytes()).unwrap();
-        let mut command = self.command(Path::new(TRIMTAB), &self.user, args).await;
+        let mut command = self.command(&TRIMTAB, &self.user, args).await;
         command.stdin(terminal);
         self.finish(command, args).await
     }
 
+    /// Runs `trimtab` or `kubectl` with these variables, which may set `KUBECONFIG`.
+    pub(crate) async fn run_with(
+        &self,
+        variables: &[(&str, &str)],
+        program: &str,
+        args: &str,
+    ) -> Run {
+        let mut command = self.command(Path::new(program), &self.user, args).await;
+        command.envs(variables.iter().copied());
+        self.finish(command, args).await
+    }
+
     pub(crate) async fn trimtab_as(&self, user: &User, args: &str) -> Run {
-        self.run(Path::new(TRIMTAB), user, args).await
+        self.run(&TRIMTAB, user, args).await
     }
 
     /// Starts trimtab, and leaves it running.
     pub(crate) fn spawn(&self, user: &User, args: &str) -> Process {
-        let mut command = std::process::Command::new(TRIMTAB);
+        let mut command = std::process::Command::new(&*TRIMTAB);
         let args = self.expand(args).replace("-f ", &format!("-f {}/", self.folder.display()));
         command.args(args.split_whitespace()).env("KUBECONFIG", user.kubeconfig());
         Process::spawn(&command, &self.folder.join(format!("{}.log", next()))).unwrap()
@@ -480,3 +495,12 @@ impl Run {
         serde_json::from_str(&self.ok().stdout).unwrap()
     }
 }
+
+/// A user's kubeconfig, to be varied.
+pub(crate) fn kubeconfig(user: &User) -> Value {
+    serde_json::from_slice(&std::fs::read(user.kubeconfig()).unwrap()).unwrap()
+}
+
+pub(crate) const CLUSTER: &str = "clusters.0.cluster";
+pub(crate) const SERVER: &str = "clusters.0.cluster.server";
+pub(crate) const LEASE: &str = "Lease/trimtab-system/trimtab-rollouts";

@@ -3,14 +3,18 @@
 
 mod changes;
 mod claims;
+mod connecting;
 mod crds;
 mod deleting;
 mod import;
 mod input;
 mod jobs;
 mod keeping;
+mod limits;
 mod permission;
 mod readiness;
+mod recovery;
 mod rollbacks;
 mod sharing;
+mod truth;
 mod versions;
