@@ -154,7 +154,12 @@ pub(super) fn may_write(
         |object: &Value| object.annotation(mark::REVISION)?.rsplit('-').next()?.parse::<i64>().ok();
     let is_stray = before.is_some_and(|it| ledger.strays.contains(it.text("metadata.uid")));
     // If the later revision was archived or deleted by hand, an earlier one can be the template's.
-    let later = before.and_then(|it| server.set(it.annotation(mark::REVISION)?));
+    let later = before.and_then(|object| {
+        // A deleted revision's name may be used again, by one that was made after the object's last write.
+        let written: u64 = object.text("metadata.resourceVersion").parse().ok()?;
+        let made = |set: &SetRecord| set.uid()?.strip_prefix("uid-")?.parse::<u64>().ok();
+        server.set(object.annotation(mark::REVISION)?).filter(|set| made(set) < Some(written))
+    });
     let newest = if known.deployment.is_some() { known.current() } else { known.newest() };
     let is_current = newest.is_some_and(|newest| newest.metadata.name.as_deref() == Some(writer))
         && later.is_none_or(|later| !later.is_active());

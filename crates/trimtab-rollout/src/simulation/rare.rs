@@ -42,3 +42,32 @@ fn a_lagging_watch_does_not_pass_an_earlier_installations_secret_for_this_ones()
     ];
     assert_eq!(run(0, &events).err(), None);
 }
+
+#[test]
+fn a_hook_does_not_write_over_a_later_revision_that_was_archived() {
+    let apply = |template, allow_destroy| {
+        Event::Apply(Template::parse(template), Flags { allow_destroy, ..Flags::default() })
+    };
+    let events = [
+        apply("widgets.example.org=1@p0(hook)", false),
+        apply("a=0@p0 widgets.example.org=1@p0(hook)", false),
+        apply("a=0@p0 space=0@p0(hook) widgets.example.org=1@p0(hook)", false),
+        work(0, 10, News::All, Fate::Done),
+        work(0, 9, News::All, Fate::Done),
+        apply("a=1@p0 space=0@p0(hook) widgets.example.org=1@p0(hook)", false),
+        work(0, 22, News::All, Fate::Done),
+        Event::Stranger("widget-inside", 1),
+        work(0, 2, News::All, Fate::Done),
+        Event::ArchiveNewest,
+        Event::Sync(Template::parse("space=0@p0 widgets.example.org=1@p0(hook)")),
+        work(1, 4, News::All, Fate::Refused),
+        apply("space=0@p0 widgets.example.org=0@p0", false),
+        work(0, 14, News::All, Fate::Done),
+        apply("space=0@p0 widgets.example.org=0@p0", true),
+        work(1, 17, News::None, Fate::Done),
+        Event::ArchiveNewest,
+        work(0, 5, News::All, Fate::Refused),
+        work(0, 1, News::All, Fate::Done),
+    ];
+    assert_eq!(run(14442, &events).err(), None);
+}

@@ -285,6 +285,11 @@ impl RevisionPass<'_> {
         }
     }
 
+    /// Whether a later revision wrote the object last.
+    pub(super) fn is_newer(&self, verdict: &Verdict) -> bool {
+        self.release.last_writer(verdict).is_some_and(|writer| writer > self.revision.number())
+    }
+
     fn assess_ours(
         &self,
         item: &Item,
@@ -294,9 +299,7 @@ impl RevisionPass<'_> {
         health: Finding,
     ) -> Finding {
         let release = self.release;
-        let is_newer = release
-            .last_writer(verdict)
-            .is_some_and(|last_writer| last_writer > self.revision.number());
+        let is_newer = self.is_newer(verdict);
         if is_newer && !self.may_overwrite {
             return health;
         }

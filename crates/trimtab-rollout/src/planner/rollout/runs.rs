@@ -302,6 +302,9 @@ impl RevisionPass<'_> {
         earlier: &Arc<Verdict>,
         finding: Finding,
     ) -> Finding {
+        if !self.may_overwrite && self.is_newer(earlier) {
+            return finding.blocked(Blocker::NotReady, "a later revision has written it");
+        }
         // Helm would delete a claim that is a hook, with its data.
         let stays =
             item.manifest.rules.contains != Contains::Nothing || remedy::is_kept(item, earlier);
