@@ -1,6 +1,6 @@
 //! What keeps a process from doing its work, for `/readyz` and the `ready` metric.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -12,7 +12,7 @@ struct Problems {
 
 /// The problems that a process has now. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Health(Arc<Mutex<Problems>>);
+pub struct Health(Arc<AssertUnwindSafe<Mutex<Problems>>>);
 
 impl Health {
     /// One more thing that can be wrong. It starts out as passing.
