@@ -132,6 +132,8 @@ pub(crate) struct Live {
     release: Arc<str>,
     /// The uid of the last deployment that it has seen.
     installation: Option<String>,
+    /// Whether it has served an attempt, which may have been a teardown with no deployment.
+    is_used: bool,
     slots: HashMap<Key, Slot>,
     pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
@@ -157,6 +159,7 @@ impl Live {
         Self {
             release,
             installation: None,
+            is_used: false,
             slots,
             unreadable,
             contained,
@@ -413,8 +416,10 @@ impl Live {
         // 1. The release is deleted and installed again, so its revisions have the same names.
         // 2. This driver sees the new records before it sees the old objects go.
         // 3. Those objects would pass for the new revision's.
+        let was_used = std::mem::replace(&mut self.is_used, true);
         if let Some(new) = installation
-            && self.installation.replace(new.to_owned()).is_some_and(|old| old != new)
+            && self.installation.replace(new.to_owned()).as_deref() != Some(new)
+            && was_used
         {
             self.outdate_if(|_, _| true);
         }

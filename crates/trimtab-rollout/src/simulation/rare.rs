@@ -71,3 +71,23 @@ fn a_hook_does_not_write_over_a_later_revision_that_was_archived() {
     ];
     assert_eq!(run(14442, &events).err(), None);
 }
+
+#[test]
+fn a_driver_that_joined_a_teardown_does_not_take_its_objects_for_the_next_installations() {
+    let template = Template::parse("a=0@p1 widgets.example.org=0@p0 password=0@p0");
+    let events = [
+        Event::Apply(template, Flags::default()),
+        work(0, 19, News::All, Fate::Done),
+        Event::DeleteDeployment { orphans: false },
+        work(1, 3, News::All, Fate::Refused),
+        work(0, 6, News::All, Fate::Done),
+        work(0, 4, News::All, Fate::Done),
+        Event::Stranger(SECRET, 1),
+        Event::Apply(template, Flags::default()),
+        work(1, 5, News::None, Fate::Done),
+        work(0, 2, News::All, Fate::Done),
+        work(0, 2, News::All, Fate::Done),
+        work(0, 5, News::All, Fate::Done),
+    ];
+    assert_eq!(run(90240, &events).err(), None);
+}
