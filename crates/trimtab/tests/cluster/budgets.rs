@@ -44,7 +44,7 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing() {
     let mut audit = w.audit().await;
     w.apply(&thousand(0)).await;
     // The Lease is renewed by the clock, whatever is installed.
-    let mut install = audit.take().await.unwrap();
+    let mut install = without_renewals(&mut audit).await;
     install.retain(|it| it.resource != "leases" || !it.is_write());
     assert_at_most(&install, 1100);
 
@@ -114,7 +114,7 @@ async fn watches_follow_kinds_and_select_only_what_is_ours() {
     for n in 0..20 {
         w.reaches(&format!("ClusterObjectDeployment/r{n}"), "Ready", "RolledOut").await;
     }
-    let mut requests = audit.take().await.unwrap();
+    let mut requests = without_renewals(&mut audit).await;
     requests.retain(|it| {
         matches!(it.verb, Verb::List | Verb::Watch)
             && ["configmaps", "secrets"].contains(&&*it.resource)

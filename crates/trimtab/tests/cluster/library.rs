@@ -42,7 +42,9 @@ async fn watches_of_five_releases(w: &World) -> BTreeMap<String, usize> {
     };
     join_all(names.map(delete)).await;
     let mut watches = BTreeMap::new();
-    for request in audit.take().await.unwrap().into_iter().filter(|it| it.verb == Verb::Watch) {
+    for request in
+        without_renewals(&mut audit).await.into_iter().filter(|it| it.verb == Verb::Watch)
+    {
         *watches.entry(request.resource).or_default() += 1;
     }
     watches

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 use trimtab_kit::api::{Collection, Event, Query};
 use trimtab_testenv::{
-    Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User,
+    Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User, Verb,
 };
 
 use crate::objects::{Fields, namespace};
@@ -430,6 +430,26 @@ pub(crate) async fn managed_writes(audit: &mut Audit) -> Vec<String> {
     let requests = audit.take().await.unwrap();
     let writes = requests.iter().filter(|it| it.is_write() && !is_bookkeeping(it));
     writes.map(|it| format!("{:?} {}/{}", it.verb, it.resource, it.name)).collect()
+}
+
+/// The requests since the last call, less the renewals of watches, which come by the clock. A watch
+/// that is new has a list of its own.
+pub(crate) async fn without_renewals(audit: &mut Audit) -> Vec<Request> {
+    let query = |request: &Request| {
+        let parts = request
+            .uri
+            .split(['?', '&'])
+            .filter(|it| it.starts_with('/') || it.contains("Selector="));
+        String::from_iter(parts)
+    };
+    let mut requests = audit.take().await.unwrap();
+    let mut lists = Vec::from_iter(requests.iter().filter(|it| it.verb == Verb::List).map(query));
+    requests.retain(|request| {
+        let mut take_list =
+            || lists.iter().position(|it| *it == query(request)).map(|at| lists.swap_remove(at));
+        request.verb != Verb::Watch || take_list().is_some()
+    });
+    requests
 }
 
 /// Every write since the last call, but those to Leases.
