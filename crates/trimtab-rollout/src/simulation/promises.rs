@@ -7,7 +7,7 @@ use trimtab_object::{json::Fields, names::mark};
 use super::{
     checks::{Broken, ensure, listing, phase_of},
     ledger::Ledger,
-    objects::{CONFIGS, CRD, JOB, NAMES, WIDGET},
+    objects::{CLAIM, CONFIGS, CRD, JOB, NAMES, WIDGET},
     server::Server,
 };
 use crate::{
@@ -138,10 +138,15 @@ pub(super) fn may_write(
             format!("{name} is deleted, and is not the release's")
         })?;
         // A revision writes what it relies on, which makes a delete in flight fail. It need not write
-        // a Job that has succeeded, and a rollback cannot write what it leaves as it is.
+        // a Job that has succeeded. A rollback cannot write what it leaves as it is, and no revision
+        // can write a claim whose immutable field someone has changed.
         let relies_on_it = |set: &SetRecord| {
             listing(&set.spec.content, name).is_some_and(|(phase, manifest)| {
-                let is_left = is_rollback(set)
+                let digest = change.item.manifest.digest.to_string();
+                let is_drifted_claim = name == CLAIM
+                    && change.item.object()["spec"] == manifest["spec"]
+                    && before.is_some_and(|it| it.annotation(mark::DIGEST) == Some(&digest));
+                let is_left = (is_rollback(set) || is_drifted_claim)
                     && before.is_some_and(|before| before["spec"] != manifest["spec"]);
                 has_completed(set, phase) && !has_run(set, change) && !is_left
             })
