@@ -35,7 +35,7 @@ pub(super) fn load(flag: Option<&Path>) -> Result<Found, ConnectError> {
         (None, None) => Vec::from_iter(std::env::home_dir().map(|it| it.join(".kube/config"))),
     };
     match merge(&paths)? {
-        Found::Nothing(why) if flag.is_some() => Err(ConnectError::Kubeconfig(why)),
+        Found::Nothing(why) if flag.is_some() => Err(ConnectError::unloadable(why)),
         found => Ok(found),
     }
 }
@@ -44,7 +44,7 @@ pub(super) fn load(flag: Option<&Path>) -> Result<Found, ConnectError> {
 fn merge(paths: &[PathBuf]) -> Result<Found, ConnectError> {
     let mut merged = None::<Kubeconfig>;
     for path in paths {
-        let refuse = |why: String| ConnectError::Kubeconfig(format!("{}: {why}", path.display()));
+        let refuse = |why: String| ConnectError::unloadable(format!("{}: {why}", path.display()));
         let mut file = match Kubeconfig::read_from(path) {
             Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound => {
                 continue;
@@ -90,11 +90,11 @@ fn given_secret(field: Option<SecretString>) -> Option<SecretString> {
 
 pub(super) fn choose(file: Kubeconfig, flag: Option<&str>) -> Result<Destination, ConnectError> {
     let name = given(flag.map(str::to_owned)).or(file.current_context).ok_or_else(|| {
-        ConnectError::Setting(
+        ConnectError::Kubeconfig(
             "the kubeconfig has no current-context. Name one with --context".into(),
         )
     })?;
-    let refuse = |why: String| ConnectError::Setting(format!("the context {name} {why}"));
+    let refuse = |why: String| ConnectError::Kubeconfig(format!("the context {name} {why}"));
     let context = file.contexts.into_iter().find(|it| it.name == name).and_then(|it| it.context);
     let context = context.ok_or_else(|| refuse("is not in the kubeconfig".to_owned()))?;
     let cluster = file.clusters.into_iter().find(|it| it.name == context.cluster);

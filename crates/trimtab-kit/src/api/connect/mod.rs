@@ -14,6 +14,8 @@ use std::{fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
 use kube::{Client, Config, config::KubeconfigError};
 use tokio::sync::Semaphore;
 
+use super::error::root_cause;
+
 /// The flags that choose a cluster.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[non_exhaustive]
@@ -30,20 +32,31 @@ pub struct ConnectArgs {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnectError {
-    /// No usable kubeconfig was found.
-    #[error("could not load a kubeconfig: {0}. Name one with --kubeconfig or KUBECONFIG")]
-    Kubeconfig(String),
-    /// Its settings do not work.
-    #[error("could not use the kubeconfig's settings")]
-    Client(#[from] kube::Error),
-    /// A setting is wrong, or the user's credentials cannot be had.
+    /// No usable kubeconfig was found, or it does not say which cluster to reach.
     #[error("{0}")]
-    Setting(String),
+    Kubeconfig(String),
+    /// Its settings do not work, or the user's credentials cannot be had.
+    #[error("{}", root_cause(.0))]
+    Client(kube::Error),
+}
+
+impl ConnectError {
+    fn unloadable(why: impl fmt::Display) -> Self {
+        Self::Kubeconfig(format!(
+            "could not load a kubeconfig: {why}. Name one with --kubeconfig or KUBECONFIG"
+        ))
+    }
+}
+
+impl From<kube::Error> for ConnectError {
+    fn from(error: kube::Error) -> Self {
+        Self::Client(error)
+    }
 }
 
 impl From<KubeconfigError> for ConnectError {
     fn from(error: KubeconfigError) -> Self {
-        Self::Kubeconfig(kubeconfig::describe(&error))
+        Self::unloadable(kubeconfig::describe(&error))
     }
 }
 
@@ -79,7 +92,10 @@ impl ConnectArgs {
             kubeconfig::Found::Files(file) => kubeconfig::choose(*file, self.context.as_deref())?,
             kubeconfig::Found::Nothing(why) => {
                 let config = Config::incluster().ok().filter(|_| self.context.is_none());
-                Destination { context: None, config: config.ok_or(ConnectError::Kubeconfig(why))? }
+                Destination {
+                    context: None,
+                    config: config.ok_or_else(|| ConnectError::unloadable(why))?,
+                }
             }
         };
         let config = &mut destination.config;

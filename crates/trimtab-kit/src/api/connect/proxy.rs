@@ -30,7 +30,7 @@ pub(super) fn from_environment(
     let is_direct = is_loopback || exemptions.split(',').any(|it| exempts(it.trim(), &host, &port));
     let Some(proxy) = either_case(name).filter(|_| !is_direct) else { return Ok(None) };
     let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
-    parse(&url, name).map(Some).map_err(ConnectError::Setting)
+    parse(&url, name).map(Some).map_err(ConnectError::Kubeconfig)
 }
 
 /// An error names `setting`, and does not quote the URL, which may hold a password.

@@ -65,7 +65,8 @@ pub(super) async fn client(destination: Destination) -> Result<Client, ConnectEr
     let _ = rustls::crypto::ring::default_provider().install_default();
 
     let config = &destination.config;
-    let refuse = |why: String| ConnectError::Setting(format!("cannot use {destination}: {why}"));
+    let refuse =
+        |why: String| kube::Error::Service(format!("cannot use {destination}: {why}").into());
     let (credentials, stale_at) = Credentials::get(&config.auth_info).await.map_err(refuse)?;
     let pool = Pool::new(config, credentials).map_err(|error| refuse(crate::explain(&*error)))?;
     let namespace = config.default_namespace.clone();
