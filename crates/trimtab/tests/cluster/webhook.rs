@@ -38,7 +38,7 @@ pub(crate) fn ca_bundle() -> String {
 
 /// Serves an admission webhook. `mutate` turns an object into a JSON patch. Returns the `clientConfig`.
 pub(crate) fn serve(mutate: fn(&Value) -> Value) -> Value {
-    let (url, pem) = https(move |body| {
+    let (url, pem) = https(move |_, body| {
         let review: Value =
             serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(body))
                 .unwrap_or_default();
@@ -49,9 +49,11 @@ pub(crate) fn serve(mutate: fn(&Value) -> Value) -> Value {
     json!({"url": url, "caBundle": STANDARD.encode(pem)})
 }
 
-/// Answers every request, from its body, for as long as the tests run. Returns the URL and the
-/// certificate.
-pub(crate) fn https(answer: impl Fn(&mut dyn Read) -> Value + Send + 'static) -> (String, String) {
+/// Answers every request, from its own URL and the body, for as long as the tests run. Returns the URL
+/// and the certificate.
+pub(crate) fn https(
+    answer: impl Fn(&str, &mut dyn Read) -> Value + Send + 'static,
+) -> (String, String) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
     #[expect(deprecated, reason = "there is only one provider")]
@@ -60,6 +62,7 @@ pub(crate) fn https(answer: impl Fn(&mut dyn Read) -> Value + Send + 'static) ->
         Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
+    let own_url = url.clone();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let mut stream = BufReader::new(StreamOwned::new(
@@ -67,13 +70,15 @@ pub(crate) fn https(answer: impl Fn(&mut dyn Read) -> Value + Send + 'static) ->
                 stream,
             ));
             if stream.by_ref().lines().map_while(Result::ok).any(|line| line.is_empty()) {
-                let body = answer(&mut stream).to_string();
+                let body = answer(&own_url, &mut stream).to_string();
                 let stream = stream.get_mut();
                 let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
                 drop(
                     write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
                         .and_then(|()| stream.flush()),
                 );
+                // Closing with a body unread would reset the connection.
+                drop(std::io::copy(stream, &mut std::io::sink()));
             }
         }
     });

@@ -15,16 +15,17 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
+    core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2,
     discovery::{Discovery, Scope},
 };
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
-use trimtab_kit::api::{Collection, Event, Query};
+use trimtab_kit::api::{Call, Collection, Event, Query};
 use trimtab_testenv::{
     Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User, Verb,
 };
 
-use crate::objects::{Fields, namespace};
+use crate::objects::{Fields, namespace, object};
 
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
@@ -393,6 +394,20 @@ impl World {
         let (collection, name) = self.find(reference).await;
         let options = json!({"propagationPolicy": "Background"});
         collection.delete(&name, &options).send(&self.client).await.unwrap();
+    }
+
+    /// Registers version 1 of an aggregated API that nothing serves, and waits for discovery to say so.
+    pub(crate) async fn break_api(&self, group: &str) {
+        let spec = json!({"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+            "insecureSkipTLSVerify": true, "service": {"namespace": "$N", "name": "absent"}});
+        let name = format!("v1.{group}");
+        self.put(&object("apiregistration.k8s.io/v1", "APIService", &name, json!({"spec": spec})))
+            .await;
+        let discovery = Call::get("/apis").accept(ACCEPT_AGGREGATED_DISCOVERY_V2);
+        eventually(async || {
+            discovery.clone().send(&self.client).await.unwrap().text().contains("Stale")
+        })
+        .await;
     }
 
     /// Deletes an object, and waits for the controller to make it again.

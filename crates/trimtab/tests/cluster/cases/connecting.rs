@@ -1,10 +1,6 @@
 //! The cluster, the user and the route are kubectl's. Every server and proxy here is the test's own.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    os::unix::fs::PermissionsExt,
-    sync::Arc,
-};
+use std::os::unix::fs::PermissionsExt;
 
 use base64::{
     Engine,
@@ -194,32 +190,9 @@ async fn c80_a_rotated_certificate_is_taken_up() {
 
 /// A simulated OIDC issuer that hands out `token`. Returns its URL and its certificate.
 fn issuer(token: String) -> (String, String) {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    #[expect(deprecated, reason = "there is only one provider")]
-    let tls = rustls::ServerConfig::builder().with_no_client_auth();
-    let tls =
-        Arc::new(tls.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap());
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("https://{}", listener.local_addr().unwrap());
-    let reply =
-        json!({"token_endpoint": format!("{url}/token"), "access_token": "-", "id_token": token})
-            .to_string();
-    std::thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            let connection = rustls::ServerConnection::new(Arc::clone(&tls)).unwrap();
-            let mut stream = BufReader::new(rustls::StreamOwned::new(connection, socket));
-            (&mut stream).lines().map_while(Result::ok).find(String::is_empty);
-            let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
-            drop(write!(
-                stream.get_mut(),
-                "{head}\r\nContent-Length: {}\r\n\r\n{reply}",
-                reply.len()
-            ));
-            drop(std::io::copy(&mut stream, &mut std::io::sink()));
-        }
-    });
-    (url, identity.cert.pem())
+    crate::webhook::https(
+        move |url, _| json!({"token_endpoint": format!("{url}/token"), "access_token": "-", "id_token": token}),
+    )
 }
 
 #[tokio::test]

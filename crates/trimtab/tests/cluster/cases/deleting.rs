@@ -2,9 +2,8 @@
 
 use std::slice::from_ref;
 
-use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 use serde_json::{Value, json};
-use trimtab_kit::api::Call;
+
 use trimtab_testenv::PodState;
 
 use crate::{objects::*, world::*};
@@ -31,17 +30,7 @@ async fn c32_what_holds_a_wanted_or_kept_object_is_kept() {
 #[tokio::test]
 async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
     let w = World::alone().await;
-    let spec = json!({"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100, "insecureSkipTLSVerify": true, "service": {"namespace": "$N", "name": "absent"}});
-    w.put(&object(
-        "apiregistration.k8s.io/v1",
-        "APIService",
-        "v1.down.example.com",
-        json!({"spec": spec}),
-    ))
-    .await;
-    let discovery = Call::get("/apis").accept(ACCEPT_AGGREGATED_DISCOVERY_V2);
-    eventually(async || discovery.clone().send(&w.client).await.unwrap().text().contains("Stale"))
-        .await;
+    w.break_api("down.example.com").await;
     w.apply(&[config("a", "1"), config("b", "1")]).await;
     w.apply(&[config("a", "2")]).await;
     assert!(!w.has("ConfigMap/b").await);

@@ -1,7 +1,6 @@
 //! No state of trimtab's own is a dead end.
 
 use serde_json::{Value, json};
-use trimtab_kit::api::Call;
 
 use crate::{objects::*, world::*};
 
@@ -153,19 +152,7 @@ async fn c68_a_controller_recovers_from_a_restore_of_etcd() {
 async fn c69_a_teardown_goes_on_once_a_broken_api_is_removed() {
     let w = World::alone().await;
     w.apply(&[namespace("$N-own"), config("a", "1").with("metadata.namespace", "$N-own")]).await;
-    let spec = json!({"group": "down.example.org", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
-        "insecureSkipTLSVerify": true, "service": {"namespace": "$N", "name": "none"}});
-    w.put(&object(
-        "apiregistration.k8s.io/v1",
-        "APIService",
-        "v1.down.example.org",
-        json!({"spec": spec}),
-    ))
-    .await;
-    let discovery =
-        Call::get("/apis").accept(kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2);
-    eventually(async || discovery.clone().send(&w.client).await.unwrap().text().contains("Stale"))
-        .await;
+    w.break_api("down.example.org").await;
 
     let _controller = w.controller().await;
     w.delete(COD).await;

@@ -163,7 +163,7 @@ async fn a_forge_that_is_busy_down_or_forgetful_costs_no_runner() {
 async fn a_forge_with_its_own_ca_is_trusted_only_once_that_is_given() {
     let (w, (url, pem)) = (
         World::new().await.for_runners("forgejo-token").await,
-        crate::webhook::https(|_| json!([])),
+        crate::webhook::https(|_, _| json!([])),
     );
     let _controller = w.runners();
     w.put(&pool("Forgejo", &url)).await;
