@@ -30,5 +30,7 @@ pub mod manifest;
 #[doc(hidden)]
 pub mod names;
 
+#[doc(hidden)]
+pub use text::escape;
 pub use text::shorten;
 pub use version::ResourceVersion;

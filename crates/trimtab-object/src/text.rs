@@ -1,4 +1,6 @@
-//! Text that has to fit a status.
+//! Text that has to fit a status, or to pass through YAML or a terminal.
+
+use std::fmt::Write;
 
 /// Cuts `text` to at most `limit` bytes, and marks the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
@@ -6,6 +8,22 @@ pub fn shorten(text: &str, limit: usize) -> String {
         return text.to_owned();
     }
     format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))])
+}
+
+/// Writes each special character as `\uXXXX`, which JSON and YAML both read inside double quotes.
+pub fn escape(text: String, is_special: impl Fn(char) -> bool) -> String {
+    if !text.contains(&is_special) {
+        return text;
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_special(character) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 #[cfg(test)]

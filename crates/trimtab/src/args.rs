@@ -432,7 +432,7 @@ impl WaitArgs {
         if self.no_wait {
             return timeout.bound(SERVER, call(Wait::No)).await;
         }
-        Ok(call(Wait::Since(timeout.started, timeout.length)).await?)
+        Ok(call(timeout.wait()).await?)
     }
 }
 

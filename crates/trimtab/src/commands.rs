@@ -192,7 +192,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let namespace = namespace.unwrap_or(home);
             let name = name.as_ref().unwrap_or(&release);
             let outcome = releases
-                .import_helm(&release, &namespace, name, &flags, timeout.left(), &mut listener())
+                .import_helm(&release, &namespace, name, &flags, timeout.wait(), &mut listener())
                 .await;
             conclude(output, outcome.map_err(Into::into))
         }

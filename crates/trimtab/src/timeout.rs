@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use trimtab_rollout::release::Wait;
 
 pub(crate) const SERVER: &str = "the connection to the API server";
 
 /// The time that a command has, from its start.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeout {
-    pub(crate) started: Instant,
-    pub(crate) length: Duration,
+    started: Instant,
+    length: Duration,
 }
 
 impl Timeout {
@@ -22,8 +23,8 @@ impl Timeout {
         self.started + self.length.min(Duration::from_secs(1 << 30))
     }
 
-    pub(crate) fn left(self) -> Duration {
-        self.deadline().saturating_duration_since(Instant::now())
+    pub(crate) fn wait(self) -> Wait {
+        Wait::Since(self.started, self.length)
     }
 
     /// Runs `work` until the time is up, and a moment more, in which it may give a better reason.
@@ -32,7 +33,8 @@ impl Timeout {
         awaited: &str,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T> {
-        let outcome = tokio::time::timeout(self.left() + Duration::from_millis(500), work).await;
+        let end = self.deadline() + Duration::from_millis(500);
+        let outcome = tokio::time::timeout_at(end.into(), work).await;
         let late = |_| anyhow!("timed out after {:?}, while waiting for {awaited}", self.length);
         outcome.map_err(late)?.map_err(Into::into)
     }

@@ -12,7 +12,7 @@ use kube::{Client, core::ApiResource};
 
 use prometheus_client::{encoding::text::encode, metrics::gauge::Gauge, registry::Registry};
 
-use crate::api::{Collection, Event, Failures, Health, Query};
+use crate::api::{Collection, Error, Event, Failures, Health, Query};
 
 /// Follows whether `resource` can be watched. This needs no permission on CRDs.
 pub(super) fn check_resource(
@@ -33,6 +33,8 @@ pub(super) fn check_resource(
                 Event::Failed(error) if error.is_not_found() => {
                     format!("the CRD {crd} is not installed")
                 }
+                // The watch reports this itself, until it has shown that it works again.
+                Event::Failed(Error::Unreachable(_)) => continue,
                 Event::Failed(error) => format!("cannot watch {crd}: {error}"),
                 _ => {
                     check.pass();

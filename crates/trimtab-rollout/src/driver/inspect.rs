@@ -47,6 +47,25 @@ pub(crate) trait Lister: Sync {
     ) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
+/// A kind may be newer than the catalog that the release works with.
+pub(super) async fn fresh_catalog(lister: &impl Lister) -> Result<Arc<Catalog>, String> {
+    let catalog = lister.catalog(Some(Instant::now())).await;
+    catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))
+}
+
+/// Lists a kind that discovery has shown. If its CRD has gone since, so have its objects.
+pub(super) async fn for_each_served(
+    lister: &impl Lister,
+    list: &Related,
+    detail: Detail,
+    visit: impl FnMut(Value) + Send,
+) -> Result<(), Error> {
+    match lister.for_each(list, detail, None, visit).await {
+        Err(error) if error.is_not_found() => Ok(()),
+        listed => listed,
+    }
+}
+
 fn cannot_list(list: &Related, error: &Error) -> String {
     format!("cannot list {}: {error}", list.resource.plural)
 }
@@ -121,10 +140,7 @@ async fn namespace_contents(
     lister: &impl Lister,
     namespace: &str,
 ) -> Result<Vec<Contained>, String> {
-    // A kind may be newer than the catalog that the release works with.
-    let catalog = lister.catalog(Some(Instant::now())).await;
-    let catalog =
-        catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
+    let catalog = fresh_catalog(lister).await?;
     if let Some(group) = catalog.stale_groups().min() {
         return Err(format!("the API {group} does not answer"));
     }
@@ -137,11 +153,8 @@ async fn namespace_contents(
         let mut held = Vec::new();
         let visit =
             |object| held.extend(Contained::new(Contains::Namespace, &served.kind, &object));
-        match lister.for_each(&list, Detail::Metadata, None, visit).await {
-            // A 404 means that its CRD has gone since discovery, and taken its objects with it.
-            Err(error) if !error.is_not_found() => Err(cannot_list(&list, &error)),
-            _ => Ok(held),
-        }
+        let listed = for_each_served(lister, &list, Detail::Metadata, visit).await;
+        listed.map(|()| held).map_err(|error| cannot_list(&list, &error))
     };
     let kinds = Vec::from_iter(catalog.kinds().filter(|it| it.namespaced).cloned());
     stream::iter(kinds).map(list).buffer_unordered(CONCURRENCY.get()).try_concat().await

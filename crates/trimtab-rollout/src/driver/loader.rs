@@ -158,15 +158,16 @@ impl Loader {
         let mut revisions = Vec::from_iter(
             revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }),
         );
-        let lister = ObjectReader::new(shared, release, Arc::clone(catalog), Loaded::default());
-        self.add_unlisted(&lister, records, &mut revisions).await;
+        self.add_unlisted(shared, release, catalog, records, &mut revisions).await;
         Loaded { revisions, template: contents.next() }
     }
 
     /// Gives each revision the objects that are its to remove, and that it does not list.
     async fn add_unlisted(
         &mut self,
-        lister: &ObjectReader,
+        shared: &Shared,
+        release: &ReleaseId,
+        catalog: &Arc<Catalog>,
         records: &Records,
         revisions: &mut [Revision],
     ) {
@@ -181,7 +182,9 @@ impl Loader {
             let search = match earlier.remove(&set.uid()).filter(is_same) {
                 Some(search) if search.retry_at.is_none_or(|time| Instant::now() < time) => search,
                 failed => {
-                    let findings = search(lister, lister.release.name(), &kinds).await;
+                    let lister =
+                        ObjectReader::new(shared, release, Arc::clone(catalog), Loaded::default());
+                    let findings = search(&lister, release.name(), &kinds).await;
                     let failures =
                         if findings.is_ok() { 0 } else { failed.map_or(1, |it| it.failures + 1) };
                     Search {
@@ -190,7 +193,7 @@ impl Loader {
                         listed: Arc::clone(content),
                         content: Arc::new(content.with_findings(
                             &set.spec.content,
-                            &lister.catalog,
+                            catalog,
                             findings,
                         )),
                         failures,

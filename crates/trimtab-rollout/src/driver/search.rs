@@ -2,13 +2,13 @@
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use tokio::time::Instant;
+
 use trimtab_kit::api::Error;
 use trimtab_object::{catalog::Served, json::Fields, kinds::Related, names::mark};
 
 use super::{
     CONCURRENCY,
-    inspect::{Detail, Lister},
+    inspect::{Detail, Lister, for_each_served, fresh_catalog},
 };
 use crate::content::{Findings, Kinds};
 
@@ -19,9 +19,7 @@ pub(crate) async fn search(
     release: &str,
     kinds: &Kinds,
 ) -> Result<Findings, String> {
-    let catalog = lister.catalog(Some(Instant::now())).await;
-    let catalog =
-        catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
+    let catalog = fresh_catalog(lister).await?;
     let mut findings = Findings::default();
     let served: Vec<Served> = match kinds {
         Kinds::All => {
@@ -42,8 +40,7 @@ pub(crate) async fn search(
     while let Some((plural, listed)) = lists.next().await {
         match listed {
             Ok(objects) => findings.objects.extend(objects),
-            // Its CRD has gone since discovery, and taken its objects with it.
-            Err(error) if error.is_not_found() => {}
+
             Err(error) if *kinds == Kinds::All && matches!(error.code(), Some(403 | 503)) => {
                 findings.gaps.push(plural)
             }
@@ -74,6 +71,6 @@ async fn labelled(
             objects.push(object);
         }
     };
-    let listed = lister.for_each(&list, Detail::Whole, None, visit).await;
+    let listed = for_each_served(lister, &list, Detail::Whole, visit).await;
     (served.plural, listed.map(|()| objects))
 }

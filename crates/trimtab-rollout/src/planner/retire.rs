@@ -76,15 +76,21 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
                 .wake_at(release.now.saturating_add(RECHECK_INSTALLATION).unwrap_or(release.now));
         }
         retirement.steps.append(&mut remaining.steps);
-        remaining.caveat = revision.caveat();
-        remainders.extend((!(is_done && set.is_terminating())).then_some((set, remaining)));
+
+        remainders.extend((!(is_done && set.is_terminating())).then_some((revision, remaining)));
     }
     let is_any_in_use = remainders.iter().any(|(_, remaining)| remaining.in_use > 0);
-    for (set, remaining) in remainders {
-        retirement.statuses.push(report(release, set, &remaining, is_any_in_use));
+    for (revision, remaining) in remainders {
+        retirement.statuses.push(report(
+            release,
+            &revision.set,
+            &remaining,
+            revision.caveat(),
+            is_any_in_use,
+        ));
     }
     // One that was archived with no clean-up, or before it was ever recorded, holds nothing.
-
+    // Any other keeps the message that it was archived with.
     let is_unreported = |set: &SetRecord| {
         !set.status
             .as_ref()
@@ -96,7 +102,7 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         .iter()
         .filter(|set| set.is_finished() && !set.is_terminating() && is_unreported(set))
     {
-        retirement.statuses.push(report(release, set, &Remaining::default(), false));
+        retirement.statuses.push(report(release, set, &Remaining::default(), None, false));
     }
     retirement
 }
@@ -106,6 +112,7 @@ fn report(
     release: &Release<'_>,
     set: &Arc<SetRecord>,
     remaining: &Remaining,
+    caveat: Option<String>,
     is_any_in_use: bool,
 ) -> Draft {
     let mut status = set.status.clone().unwrap_or_default();
@@ -139,7 +146,7 @@ fn report(
         (_, Some(hold)) => (waiting, format!("{left}: {hold}")),
         _ => (waiting, format!("{left}: {}", some_of(&remaining.lines))),
     };
-    let message = match &remaining.caveat {
+    let message = match caveat {
         Some(caveat) => format!("{message}. Note that {caveat}"),
         None => message,
     };

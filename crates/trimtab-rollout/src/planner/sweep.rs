@@ -58,8 +58,7 @@ pub(super) struct Remaining {
     /// Whether it leaves an object to a later revision that is retiring too.
     pub(super) defers: bool,
     pub(super) lines: Vec<String>,
-    /// What is not known of the revision's objects.
-    pub(super) caveat: Option<String>,
+
     pub(super) steps: Vec<Step>,
 }
 

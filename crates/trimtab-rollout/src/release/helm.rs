@@ -86,10 +86,10 @@ impl Releases {
         namespace: &str,
         name: &str,
         flags: &Flags,
-        timeout: std::time::Duration,
+        wait: impl Into<Wait>,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let limit = Wait::For(timeout).begin();
+        let limit = wait.into().begin();
         let preparing = self.prepare_import(release, namespace, name, flags, listen);
         let (session, import) =
             limit.bound(&self.client, "reading Helm's release", preparing).await?;

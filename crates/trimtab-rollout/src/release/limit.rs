@@ -34,6 +34,12 @@ pub(super) struct Limit {
     pub(super) waits: bool,
 }
 
+impl From<Duration> for Wait {
+    fn from(length: Duration) -> Self {
+        Self::For(length)
+    }
+}
+
 impl Wait {
     pub(super) fn begin(self) -> Limit {
         match self {

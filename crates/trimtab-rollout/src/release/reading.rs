@@ -8,10 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::Reason;
 
 use super::{
-    ALL_RECORDS, Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status, diagnose,
-    verify::Sighting,
+    Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status, diagnose, verify::Sighting,
 };
-use crate::{api::Ready, driver::Scope, identity::ReleaseId};
+use crate::{api::Ready, driver::Scope, identity::ReleaseId, records::Record};
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -115,7 +114,7 @@ impl Session {
             status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
         let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
         // Someone who may not read the bundles gets the stored status.
-        if is_in_doubt && self.read(ALL_RECORDS).await.is_ok() {
+        if is_in_doubt && self.read(&[Record::Witness, Record::Bundle]).await.is_ok() {
             let Sighting { records, has_fault } = self.look().await?;
             if has_fault || !is_running {
                 status = Status::new(self.id.name(), &records, self.controller, &[]);

@@ -57,11 +57,15 @@ struct Follower {
     doubts: u32,
 }
 
-/// What is left to do after a look at the records.
-enum Verdict {
-    Done(Ending, Box<Status>),
+enum End {
+    Reached(Ending, Box<Status>),
     /// With what waiting cannot help.
     Stuck(String),
+}
+
+/// What is left to do after a look at the records.
+enum Then {
+    End(End),
     Wait(Next, Box<Status>),
     /// The objects are not as the stored status says.
     LookAgain,
@@ -88,50 +92,27 @@ impl Follower {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let stuck = match timeout_at(limit.deadline, self.follow(goal, limit, listen)).await {
-            Ok(Ok(Ok(done))) => return Ok(done),
-            Ok(Ok(Err(why))) => Some(why),
-            Ok(Err(error)) => return Err(error),
+            Ok(end) => match end? {
+                End::Reached(ending, status) => return Ok((ending, *status)),
+                End::Stuck(why) => Some(why),
+            },
             Err(_) => None,
         };
         Err(self.give_up(stuck, limit).await)
     }
 
-    /// The inner error is why the release is stuck.
     async fn follow(
         &mut self,
         goal: &Goal,
         limit: Limit,
         listen: Listener<'_>,
-    ) -> Result<Result<(Ending, Status), String>, Error> {
-        let wake = self.session.shared.store.waker(&self.session.id);
+    ) -> Result<End, Error> {
         let mut vacant = self.session.watches.lease_vacancy();
         loop {
             let is_running = self.session.controller.is_running();
-            let step = async {
-                let (next, status) = match self.judge(goal, limit, listen).await? {
-                    Verdict::Done(ending, status) => return Ok(Some(Ok((ending, *status)))),
-                    Verdict::Stuck(why) => return Ok(Some(Err(why))),
-                    Verdict::Wait(next, status) => (next, status),
-                    Verdict::LookAgain => {
-                        sleep(LOOK_AGAIN.after(self.doubts)).await;
-                        return Ok(None);
-                    }
-                };
-                let news = async {
-                    match &self.driver {
-                        Some(driver) => driver.wait(next).await,
-                        None => wake.notified().await,
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status).await.map(Err)),
-                    () = news => Ok::<_, Error>(None),
-                }
-            };
             tokio::select! {
                 biased;
-                end = step => if let Some(end) = end? {
+                end = self.step(goal, limit, listen) => if let Some(end) = end? {
                     return Ok(end);
                 },
                 () = &mut vacant, if is_running => {
@@ -142,12 +123,40 @@ impl Follower {
         }
     }
 
+    /// Looks at the records once, and unless that ends the wait, waits for a reason to look again.
+    async fn step(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Option<End>, Error> {
+        let (next, status) = match self.judge(goal, limit, listen).await? {
+            Then::End(end) => return Ok(Some(end)),
+            Then::Wait(next, status) => (next, status),
+            Then::LookAgain => {
+                sleep(LOOK_AGAIN.after(self.doubts)).await;
+                return Ok(None);
+            }
+        };
+        let news = async {
+            match &self.driver {
+                Some(driver) => driver.wait(next).await,
+                None => self.session.shared.store.waker(&self.session.id).notified().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status).await.map(End::Stuck)),
+            () = news => Ok(None),
+        }
+    }
+
     async fn judge(
         &mut self,
         goal: &Goal,
         limit: Limit,
         listen: Listener<'_>,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<Then, Error> {
         let next = self.drive().await;
         let status = self.report(next, listen)?;
         let outcome = match next {
@@ -161,21 +170,21 @@ impl Follower {
             && matches!(goal, Goal::Rollout { .. })
             && !self.session.has_news(&self.records);
         Ok(match outcome {
-            None => Verdict::Wait(next, Box::new(status)),
+            None => Then::Wait(next, Box::new(status)),
             // What it has worked out is stored before it leaves.
             Some(_) if self.driver.as_mut().is_some_and(Driver::hasten) => {
-                Verdict::Wait(Next::Again, Box::new(status))
+                Then::Wait(Next::Again, Box::new(status))
             }
             Some(Outcome::Reached(ending)) if is_hearsay && ending != Ending::Started => {
                 self.verify(goal, ending, status, limit).await?
             }
             Some(Outcome::Reached(ending)) => {
-                Verdict::Done(ending, Box::new(Status { has_controller, ..status }))
+                Then::End(End::Reached(ending, Box::new(Status { has_controller, ..status })))
             }
             Some(Outcome::Superseded) => {
                 return Err(Error::Superseded(self.session.id.to_string()));
             }
-            Some(Outcome::Stuck(why)) => Verdict::Stuck(why),
+            Some(Outcome::Stuck(why)) => Then::End(End::Stuck(why)),
         })
     }
 
@@ -186,21 +195,21 @@ impl Follower {
         ending: Ending,
         stored: Status,
         limit: Limit,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<Then, Error> {
         let Sighting { records, has_fault } = self.session.look().await?;
         let seen =
             Box::new(Status::new(self.session.id.name(), &records, self.session.controller, &[]));
         Ok(match goal.outcome(&records, Timestamp::now()) {
-            Some(Outcome::Reached(ending)) => Verdict::Done(ending, seen),
-            _ if !limit.waits => Verdict::Done(Ending::Started, seen),
+            Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),
+            _ if !limit.waits => Then::End(End::Reached(Ending::Started, seen)),
             _ if has_fault => {
                 (self.records, self.doubts) = (records, self.doubts + 1);
-                Verdict::LookAgain
+                Then::LookAgain
             }
             // The controller may know better, if it is alive.
             _ => {
                 self.session.watches.lease().renewed().await;
-                Verdict::Done(ending, Box::new(stored))
+                Then::End(End::Reached(ending, Box::new(stored)))
             }
         })
     }

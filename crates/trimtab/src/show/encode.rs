@@ -11,24 +11,16 @@ pub(super) fn is_hazard(character: char) -> bool {
 }
 
 /// Each hazard must be inside double quotes, where both languages read the same escape.
-fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_hazard(character) {
-            escaped += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
+fn escape(text: String) -> String {
+    trimtab_object::escape(text, is_hazard)
 }
 
 pub(super) fn json(value: &impl Serialize) -> Result<String> {
-    Ok(escape(&serde_json::to_string_pretty(value)?) + "\n")
+    Ok(escape(serde_json::to_string_pretty(value)?) + "\n")
 }
 
 pub(super) fn json_line(value: &impl Serialize) -> Result<String> {
-    Ok(escape(&serde_json::to_string(value)?) + "\n")
+    Ok(escape(serde_json::to_string(value)?) + "\n")
 }
 
 pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
@@ -38,7 +30,7 @@ pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
     }
     // A key cannot be told to take quotes. JSON has them everywhere, and is YAML too.
     let quoted = serde_saphyr::to_string(&Quoting(&serde_json::to_value(value)?));
-    quoted.map_or_else(|_| json(value), |text| Ok(escape(&text)))
+    quoted.map_or_else(|_| json(value), |text| Ok(escape(text)))
 }
 
 /// Writes each string that has a hazard in double quotes. It fails if a key has one.

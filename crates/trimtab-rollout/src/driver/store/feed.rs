@@ -52,6 +52,14 @@ impl Feed {
         }
     }
 
+    /// The tables that it fills. The one watch of all sets has the lone sets too.
+    pub(super) fn tables(self, scope: &Scope) -> Vec<Self> {
+        match (self, scope) {
+            (Self::Sets, Scope::All) => vec![Self::Sets, Self::LoneSets],
+            _ => vec![self],
+        }
+    }
+
     /// The release and the table that a record belongs in.
     pub(super) fn route(self, object: &RawObject) -> Option<(ReleaseId, Self)> {
         #[derive(Deserialize)]

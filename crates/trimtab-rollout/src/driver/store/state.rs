@@ -96,18 +96,16 @@ impl State {
                 routed.entry(place).or_default().push(object);
             }
         }
-        let (releases, feeds): (Vec<ReleaseId>, _) = match scope {
-            Scope::One(release) => (vec![release.clone()], vec![feed]),
-            Scope::All => {
-                let releases = routed
-                    .keys()
-                    .map(|(release, _)| release.clone())
-                    .chain(self.releases.keys().cloned());
-                let feeds =
-                    if feed == Feed::Sets { vec![Feed::Sets, Feed::LoneSets] } else { vec![feed] };
-                (releases.collect::<HashSet<_>>().into_iter().collect(), feeds)
-            }
+        let releases: HashSet<ReleaseId> = match scope {
+            Scope::One(release) => HashSet::from([release.clone()]),
+            Scope::All => routed
+                .keys()
+                .map(|(release, _)| release)
+                .chain(self.releases.keys())
+                .cloned()
+                .collect(),
         };
+        let feeds = feed.tables(scope);
         for (release, &feed) in
             releases.iter().flat_map(|release| feeds.iter().map(move |feed| (release, feed)))
         {
@@ -131,14 +129,9 @@ impl State {
             Event::Failed(error) => {
                 tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
                 let tables = self.releases.values_mut().flat_map(|release| &mut release.tables);
-                // The one watch of all sets fills the tables of lone sets too.
-                let is_fed = |table: Feed| {
-                    table == feed
-                        || matches!(scope, Scope::All)
-                            && (feed, table) == (Feed::Sets, Feed::LoneSets)
-                };
+                let fed = feed.tables(scope);
                 tables
-                    .filter(|(table, _)| is_fed(**table))
+                    .filter(|(table, _)| fed.contains(table))
                     .for_each(|(_, table)| table.forget_versions());
                 self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
                 return self.wake_all();
