@@ -6,15 +6,18 @@
 pub mod api;
 mod bundle;
 mod content;
+mod details;
 mod driver;
 #[cfg(test)]
 mod fuzz;
+mod helm;
 mod identity;
 pub mod input;
 mod knowledge;
 mod limits;
 mod names;
 mod planner;
+mod program;
 mod records;
 pub mod release;
 #[cfg(test)]

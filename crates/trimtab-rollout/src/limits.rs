@@ -19,3 +19,5 @@ pub(crate) const UNPACKED_BYTES: usize = 16 << 20;
 /// The objects, and the things inside them, whose loss one command can allow. Their ids must fit an
 /// annotation.
 pub(crate) const ALLOWED_LOSSES: usize = 10_000;
+/// What a revision keeps of why it failed.
+pub(crate) const FAILURE_BYTES: usize = 1024;

@@ -32,6 +32,15 @@ pub(crate) mod record {
     /// On a set: the kinds in which earlier revisions, which were archived without a clean-up, may have
     /// left objects. They are separated by commas, and `*` stands for all.
     pub(crate) const INHERITS: &str = "trimtab.dev/inherits";
+    /// On a deployment and on a set: what its template was made from.
+    pub(crate) const SOURCE: &str = "trimtab.dev/source";
+    /// On a set: why it did not complete.
+    pub(crate) const FAILURE: &str = "trimtab.dev/failure";
+    /// On a set: [`SKIP`], or the id of the latest `delete`, which runs a failed hook again.
+    pub(crate) const DELETE_HOOKS: &str = "trimtab.dev/delete-hooks";
+    pub(crate) const SKIP: &str = "skip";
+    /// On a set: the ids of the objects that its teardown keeps, separated by commas.
+    pub(crate) const KEEPS: &str = "trimtab.dev/keeps";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
     pub(crate) const UID: &str = "trimtab.dev/uid";
 }

@@ -1,6 +1,9 @@
 //! The commands and their flags. The doc comments are the help text.
 
-use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
+pub(crate) mod from_helm;
+mod input;
+
+use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use trimtab_kit::{
@@ -9,6 +12,7 @@ use trimtab_kit::{
 };
 use trimtab_rollout::release::{Error, Flags, Wait};
 
+pub(crate) use self::input::InputArgs;
 use crate::timeout::{SERVER, Timeout};
 
 /// Roll out Kubernetes manifests as phased, self-repairing revisions
@@ -93,6 +97,33 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
+    /// Print the values that a revision's chart was given. They may be secret
+    Values {
+        /// The release
+        name: String,
+        /// The revision [default: the newest]
+        revision: Option<i64>,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Print the notes of a revision's chart
+    Notes {
+        /// The release
+        name: String,
+        /// The revision [default: the newest]
+        revision: Option<i64>,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Run a release's test hooks, and print their logs
+    Test {
+        /// The release
+        name: String,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
     /// Show what changed between two revisions
     Diff {
         /// The release
@@ -154,6 +185,9 @@ pub(crate) enum Command {
         /// Allow the losses that it lists: other people's resources, and with guardData any data
         #[arg(long, conflicts_with = "orphan")]
         allow_destroy: bool,
+        /// Do not run its delete hooks, or wait for one that has begun
+        #[arg(long)]
+        no_hooks: bool,
         #[command(flatten)]
         wait: WaitArgs,
     },
@@ -161,6 +195,9 @@ pub(crate) enum Command {
     Render {
         #[command(flatten)]
         input: InputArgs,
+        /// Leave out the hooks
+        #[arg(long)]
+        no_hooks: bool,
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
@@ -263,6 +300,7 @@ impl Command {
             }
             Self::Plan { timeout, .. }
             | Self::Render { timeout, .. }
+            | Self::Test { timeout, .. }
             | Self::Import(Import::Helm { timeout, .. }) => timeout.timeout,
             _ => Duration::MAX,
         }
@@ -276,6 +314,7 @@ impl Command {
             | Self::Pause { .. }
             | Self::Resume { .. }
             | Self::Import(_)
+            | Self::Test { .. }
             | Self::Delete { .. }
             | Self::Install { .. }
             | Self::Uninstall { .. } => Effect::Changes,
@@ -310,52 +349,6 @@ pub(crate) enum Import {
     },
 }
 
-#[derive(Args, Clone)]
-#[command(group = clap::ArgGroup::new("source").required(true).multiple(true))]
-pub(crate) struct InputArgs {
-    /// The release. Names are cluster-wide
-    pub(crate) name: String,
-    /// A file, a folder with its subfolders, or - for standard input. May be repeated
-    #[arg(
-        short = 'f',
-        long = "filename",
-        value_name = "PATH",
-        group = "source",
-        help_heading = "Input"
-    )]
-    pub(crate) files: Vec<PathBuf>,
-    /// A folder for kustomize to build
-    #[arg(short, long, value_name = "DIR", group = "source", help_heading = "Input")]
-    pub(crate) kustomize: Option<PathBuf>,
-    /// A chart for helm to render
-    #[arg(long, value_name = "CHART", group = "source", help_heading = "Input")]
-    pub(crate) helm: Option<String>,
-    /// The chart's version
-    #[arg(long, value_name = "VERSION", requires = "helm", help_heading = "Input")]
-    pub(crate) chart_version: Option<String>,
-    /// A values file for the chart. May be repeated
-    #[arg(long, value_name = "FILE", requires = "helm", help_heading = "Input")]
-    pub(crate) values: Vec<PathBuf>,
-    /// A value for the chart. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", requires = "helm", help_heading = "Input")]
-    pub(crate) set: Vec<String>,
-    /// The release's name as the chart sees it [default: NAME]
-    #[arg(long, value_name = "NAME", requires = "helm", help_heading = "Input")]
-    pub(crate) helm_release: Option<String>,
-    /// The namespace of objects that name none [default: the context's]
-    #[arg(short, long, help_heading = "Input")]
-    pub(crate) namespace: Option<String>,
-    /// Create that namespace if it is missing. It is never deleted
-    #[arg(long, help_heading = "Input")]
-    pub(crate) create_namespace: bool,
-    /// Write every object as this account, and keep the bundles in its namespace
-    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "Input")]
-    pub(crate) service_account: Option<trimtab_rollout::api::Account>,
-    /// A file of settings for the release, and for its objects by selector
-    #[arg(long, value_name = "FILE", help_heading = "Input")]
-    pub(crate) rules: Option<PathBuf>,
-}
-
 #[derive(Args)]
 pub(crate) struct TakingArgs {
     /// Take objects that Helm, kubectl or another release installed
@@ -367,6 +360,9 @@ pub(crate) struct TakingArgs {
     /// Write every phase at once, and go past what the checks refuse. For a hotfix
     #[arg(long)]
     skip_gates: bool,
+    /// Do not run the hooks of this rollout
+    #[arg(long)]
+    no_hooks: bool,
 }
 
 impl TakingArgs {
@@ -375,6 +371,7 @@ impl TakingArgs {
         flags.adopt = self.adopt;
         flags.revert_edits = self.revert_edits;
         flags.skip_gates = self.skip_gates;
+        flags.no_hooks = self.no_hooks;
         flags
     }
 }
@@ -390,6 +387,9 @@ pub(crate) struct RolloutArgs {
     /// If the rollout fails or times out, roll back to the last revision that completed
     #[arg(long, conflicts_with = "no_wait")]
     rollback_on_failure: bool,
+    /// Like --rollback-on-failure, and undo a failed first install, but for what it adopted or what holds data
+    #[arg(long, conflicts_with = "no_wait")]
+    atomic: bool,
     #[command(flatten)]
     pub(crate) wait: WaitArgs,
 }
@@ -399,6 +399,7 @@ impl RolloutArgs {
         let mut flags = taking.flags();
         flags.allow_destroy = self.allow_destroy;
         flags.rollback_on_failure = self.rollback_on_failure;
+        flags.atomic = self.atomic;
         flags.message = self.message.clone();
         flags
     }

@@ -13,22 +13,20 @@ use trimtab_kit::{
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
     input::Package,
-    release::{Ending, Error, Flags, Objects, Releases, Secrets, Status},
+    release::{Ending, Error, Flags, Hooks, Objects, Releases, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;
 
 use crate::{
     VERSION,
     args::{Cli, Command, Effect, Format, Import, InputArgs, OutputArgs, TargetArgs},
-    input::{self, Target},
-    install,
+    input, install,
     show::{self, listener},
     timeout::{SERVER, Timeout},
 };
 
 /// A connection, and what the commands that use it share.
 struct Cluster {
-    args: ConnectArgs,
     releases: Releases,
     /// The context's namespace.
     home: String,
@@ -41,17 +39,16 @@ impl Cluster {
         effect: Effect,
     ) -> Result<Self> {
         let client = limit_in_flight(client(&args, effect).await?, max_in_flight);
-        Ok(Self {
-            args,
-            home: client.default_namespace().to_owned(),
-            releases: Releases::new(client, VERSION),
-        })
+        let (home, mut releases) =
+            (client.default_namespace().to_owned(), Releases::new(client, VERSION));
+        if let Some(cache) = dirs::cache_dir() {
+            releases = releases.cache_in(cache.join("trimtab/renderings"));
+        }
+        Ok(Self { home, releases })
     }
 
     async fn package(&self, input: &InputArgs, flags: &Flags, timeout: Timeout) -> Result<Package> {
-        let target =
-            Target { cluster: &self.args, releases: &self.releases, adopting: flags.adopt };
-        input::package(input, &self.home, Some(target), timeout).await
+        input::package(input, &self.home, Some(&self.releases), flags, timeout).await
     }
 }
 
@@ -80,7 +77,16 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let package = cluster.package(&input, &flags, timeout).await?;
             let apply =
                 async |wait| cluster.releases.apply(&package, &flags, wait, &mut listener()).await;
-            conclude(rollout.wait.output, rollout.wait.call(timeout, apply).await)
+            let (output, outcome) = (rollout.wait.output, rollout.wait.call(timeout, apply).await);
+            let is_new =
+                matches!(outcome, Ok((Ending::RolledOut, _))) && output.format == Format::Text;
+            let code = conclude(output, outcome)?;
+            match package.chart_notes().filter(|notes| is_new && !notes.trim().is_empty()) {
+                Some(notes) => {
+                    show::line(&format!("\n{}", show::clean(notes.trim_start_matches('\n'))))
+                }
+                None => Ok(code),
+            }
         }
         Command::Plan { input, taking, exit_code, allow_destroy, output, .. } => {
             let cluster = connect().await?;
@@ -131,6 +137,22 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 output,
                 &connect().await?.releases.manifests(&name, revision, secrets).await?,
             )
+        }
+        Command::Values { name, revision, output } => {
+            show::values(output, &connect().await?.releases.values(&name, revision).await?)
+        }
+        Command::Notes { name, revision, output } => {
+            let notes = connect().await?.releases.notes(&name, revision).await?;
+            show::result(output, &serde_json::json!({"notes": notes}), || show::clean(&notes))
+        }
+        Command::Test { name, output, .. } => {
+            let results = connect().await?.releases.test(&name, timeout.wait()).await?;
+            show::result(output, &results, || show::test_results(&name, &results))?;
+            ensure!(
+                results.iter().all(|it| it.outcome == TestOutcome::Passed),
+                "a test of {name} has failed"
+            );
+            Ok(ExitCode::SUCCESS)
         }
         Command::Diff { name, from, to, output } => {
             let differences = connect().await?.releases.diff(&name, from, to).await?;
@@ -196,14 +218,17 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 .await;
             conclude(output, outcome.map_err(Into::into))
         }
-        Command::Delete { name, orphan, allow_destroy, wait } => {
+        Command::Delete { name, orphan, allow_destroy, no_hooks, wait } => {
             let (objects, left) = match (orphan, allow_destroy) {
                 (true, _) => (Objects::Orphan, ", and its objects are left running"),
                 (_, true) => (Objects::Destroy, ""),
                 _ => (Objects::Delete, ""),
             };
             let releases = connect().await?.releases;
-            let delete = async |wait| releases.delete(&name, objects, wait, &mut listener()).await;
+            let hooks = if no_hooks { Hooks::Skip } else { Hooks::Run };
+            let delete = async |wait| {
+                releases.delete_with(&name, objects, hooks, wait, &mut listener()).await
+            };
             let ending = wait.call(timeout, delete).await?;
             let is_deleted = ending != Ending::Started;
             let text =
@@ -214,11 +239,13 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 text,
             )
         }
-        Command::Render { input, output, .. } => {
+        Command::Render { input, no_hooks, output, .. } => {
             // No cluster is needed, but `apply` would take the context's namespace.
             let namespace =
                 cluster.config().await.map_or("default".to_owned(), |it| it.default_namespace);
-            let package = input::package(&input, &namespace, None, timeout).await?;
+            let mut flags = Flags::default();
+            flags.no_hooks = no_hooks;
+            let package = input::package(&input, &namespace, None, &flags, timeout).await?;
             if package.has_secrets() {
                 show::warning(
                     "the bundles hold the data of Secrets, compressed but not encrypted. Do not commit them as they are",

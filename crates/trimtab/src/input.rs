@@ -1,10 +1,9 @@
 //! From the input flags to a package.
 
 use anyhow::{Result, ensure};
-use trimtab_kit::api::ConnectArgs;
 use trimtab_rollout::{
-    input::{Chart, HelmContext, Input, Package},
-    release::Releases,
+    input::{HelmContext, Input, Package},
+    release::{Flags, Releases},
 };
 
 use crate::{
@@ -13,18 +12,12 @@ use crate::{
     timeout::{SERVER, Timeout},
 };
 
-/// The cluster that a chart is rendered against.
-pub(crate) struct Target<'a> {
-    pub(crate) cluster: &'a ConnectArgs,
-    pub(crate) releases: &'a Releases,
-    /// Adoption counts as an upgrade.
-    pub(crate) adopting: bool,
-}
-
+/// A chart is rendered against the cluster of `releases`, or with none as `helm template` does.
 pub(crate) async fn package(
     args: &InputArgs,
     context_namespace: &str,
-    target: Option<Target<'_>>,
+    releases: Option<&Releases>,
+    flags: &Flags,
     timeout: Timeout,
 ) -> Result<Package> {
     let namespace = args.namespace.as_deref().unwrap_or(context_namespace);
@@ -37,35 +30,54 @@ pub(crate) async fn package(
         "{namespace:?} cannot name a namespace: use at most 63 lower-case letters, digits and hyphens"
     );
 
-    let mut cluster = None;
-    if let (Some(target), Some(_)) = (target, &args.helm) {
-        let is_upgrade = target.adopting
-            || timeout.bound(SERVER, target.releases.is_installed(&args.name)).await?;
-        cluster = Some((target.cluster.clone(), is_upgrade));
+    let (name, owned) = (args.name.clone(), (args.clone(), namespace.to_owned()));
+    let mut input = aside(timeout, move || read(&owned.0, &owned.1, timeout)).await?;
+    // No command will be there to skip them.
+    if flags.no_hooks && releases.is_none() {
+        input.drop_hooks();
     }
-    let (args, namespace) = (args.clone(), namespace.to_owned());
-    // Standard input or a named pipe may never end, so it is read where it can be left behind.
-    let reading = tokio::task::spawn_blocking(move || {
-        let context = match &cluster {
-            None => HelmContext::Offline,
-            Some((cluster, true)) => HelmContext::Upgrade(cluster),
-            Some((cluster, false)) => HelmContext::Install(cluster),
-        };
-        read(&args, &namespace, context, timeout)
-    });
-    let package = timeout.bound("the input", reading).await??;
+    let package = match (args.chart(), releases) {
+        (Some(chart), Some(releases)) => {
+            let listen = &mut show::listener();
+            timeout
+                .bound(
+                    SERVER,
+                    releases.package_chart(input, &name, namespace, &chart, flags, listen),
+                )
+                .await?
+        }
+        (chart, _) => {
+            let namespace = namespace.to_owned();
+            let pack = move || {
+                if let Some(chart) = chart {
+                    input.add_chart(
+                        chart.release.as_ref().unwrap_or(&name),
+                        &namespace,
+                        &chart,
+                        HelmContext::Offline,
+                    )?;
+                }
+                Ok(input.package(&name, &namespace)?)
+            };
+            aside(timeout, pack).await?
+        }
+    };
     for warning in package.warnings() {
         show::warning(warning);
     }
     Ok(package)
 }
 
-fn read(
-    args: &InputArgs,
-    namespace: &str,
-    context: HelmContext<'_>,
+/// Standard input or a named pipe may never end, so input is read where it can be left behind.
+async fn aside<T: Send + 'static>(
     timeout: Timeout,
-) -> Result<Package> {
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    timeout.bound("the input", tokio::task::spawn_blocking(work)).await?
+}
+
+/// All but the chart.
+fn read(args: &InputArgs, namespace: &str, timeout: Timeout) -> Result<Input> {
     let mut input = Input::new();
     input.set_deadline(timeout.deadline());
     for path in &args.files {
@@ -77,19 +89,6 @@ fn read(
     if let Some(folder) = &args.kustomize {
         input.add_kustomization(folder)?;
     }
-    if let Some(reference) = &args.helm {
-        let mut chart = Chart::default();
-        chart.reference = reference.clone();
-        chart.version = args.chart_version.clone();
-        chart.values = args.values.clone();
-        chart.set = args.set.clone();
-        input.add_chart(
-            args.helm_release.as_ref().unwrap_or(&args.name),
-            namespace,
-            &chart,
-            context,
-        )?;
-    }
     if let Some(rules) = &args.rules {
         input.set_rules(rules)?;
     }
@@ -99,5 +98,5 @@ fn read(
     if args.create_namespace {
         input.add_namespace(namespace);
     }
-    Ok(input.package(&args.name, namespace)?)
+    Ok(input)
 }

@@ -30,7 +30,10 @@ fn crds() -> Vec<CustomResourceDefinition> {
 }
 
 fn main() -> ExitCode {
-    let cli = args::Cli::parse();
+    let cli = match args::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return show::usage_error(error),
+    };
     let on_error = cli.command.error_status();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(cli));

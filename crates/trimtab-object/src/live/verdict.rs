@@ -30,6 +30,8 @@ pub struct Verdict {
     pub uid: String,
     pub version: ResourceVersion,
     pub created: Timestamp,
+    /// When it was judged, by our own clock.
+    pub seen_at: Timestamp,
     /// Its marks.
     pub release: Option<String>,
     pub digest: Option<Digest>,
@@ -149,6 +151,7 @@ pub fn judge(
         uid: object.text("metadata.uid").to_owned(),
         version: object.text("metadata.resourceVersion").into(),
         created,
+        seen_at: now,
         release: object.label(mark::GROUP).map(str::to_owned),
         digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
         revision: annotation(mark::REVISION),

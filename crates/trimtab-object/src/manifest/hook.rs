@@ -47,10 +47,32 @@ impl Moment {
     }
 }
 
+/// When a hook runs that is no part of a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Occasion {
+    PreDelete,
+    PostDelete,
+    Test,
+}
+
+impl Occasion {
+    pub const ALL: [Self; 3] = [Self::PreDelete, Self::PostDelete, Self::Test];
+
+    /// Helm's name for the event, and ours for its phase.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::PreDelete => "pre-delete",
+            Self::PostDelete => "post-delete",
+            Self::Test => "test",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hook {
     /// Empty for a hook that runs only in tests or on deletion.
     events: Vec<(Moment, Operation)>,
+    pub occasions: Vec<Occasion>,
     pub weight: i64,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
@@ -62,7 +84,7 @@ impl Hook {
             let words = object.annotation(key).unwrap_or_default().split(',');
             words.map(|word| word.trim().to_lowercase()).filter(|word| !word.is_empty())
         };
-        let mut events = Vec::new();
+        let (mut events, mut occasions) = (Vec::new(), Vec::new());
         let mut is_hook = false;
         for event in list(HELM_HOOK) {
             // Helm 2's hook for CRDs. They come first anyway, and should be repaired like others.
@@ -70,6 +92,9 @@ impl Hook {
                 continue;
             }
             is_hook = true;
+            // `test-success` is Helm 2's name.
+            let name = if event == "test-success" { "test" } else { &event };
+            occasions.extend(Occasion::ALL.into_iter().find(|it| it.as_str() == name));
             let unknown =
                 || Invalid::annotation(HELM_HOOK, format!("{event:?} is no event of Helm's"));
             let (moment, operation) = match event.split_once('-').unwrap_or((&event, "")) {
@@ -82,6 +107,7 @@ impl Hook {
         }
         Ok(is_hook.then(|| Self {
             events,
+            occasions,
             // Helm takes a weight that is no number for 0.
             weight: object
                 .annotation(HOOK_WEIGHT)
@@ -94,6 +120,12 @@ impl Hook {
 
     pub fn has(&self, moment: Moment) -> bool {
         self.events.iter().any(|(at, _)| *at == moment)
+    }
+
+    /// Whether the two would run at the same point of some operation.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.events.iter().any(|event| other.events.contains(event))
+            || self.occasions.iter().any(|occasion| other.occasions.contains(occasion))
     }
 
     /// Whether it runs in `phase` of a revision. In a phase written by hand, any moment will do.

@@ -29,6 +29,8 @@ pub(crate) struct Directive {
     pub(crate) revert_edits: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_destroy: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_hooks: bool,
     /// The ids of the losses that the command showed. A command of format 1 names none, and its
     /// `allow_destroy` covers any.
     #[serde(skip_serializing_if = "Option::is_none")]

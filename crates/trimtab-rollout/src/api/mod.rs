@@ -11,6 +11,7 @@ mod deployment;
 mod losses;
 mod reasons;
 mod set;
+mod source;
 mod template;
 
 pub(crate) use annotations::{Directive, GuardLevel, Pauses, annotation};
@@ -26,6 +27,8 @@ pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,
     LifecycleState, ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Run, RunOutcome,
 };
+pub use source::ChartSource;
+pub(crate) use source::RevisionSource;
 pub use template::{BundleRef, CollisionProtection, Entry, ObjectRef, Phase, RevisionContent};
 pub use trimtab_object::api::{
     Account, Assertion, AssertionType, Cel, ConditionEqual, FieldValue, FieldsEqual, KindSelector,

@@ -73,8 +73,10 @@ impl PhaseContent {
 #[derive(Debug, Default)]
 pub(crate) struct Content {
     pub(crate) phases: Vec<PhaseContent>,
-    /// The first phase that lists each object.
+    /// The entry of each object, and its phase: the one that is no hook, or else the first.
     index: HashMap<Key, (usize, Arc<Item>)>,
+    /// The hooks that share their identity with that entry.
+    namesakes: HashMap<Key, Vec<(usize, Arc<Item>)>>,
     crds: Vec<Arc<Item>>,
     /// What the outcomes of its runs take in a status.
     pub(crate) run_bytes: usize,
@@ -112,7 +114,7 @@ impl Content {
     }
 
     /// Like [`filtered`](Self::filtered), at a cost that follows the keys, not the content. An
-    /// object stays only in the first phase that lists it.
+    /// object has only the entry of [`find`](Self::find).
     pub(crate) fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
         let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
         let mut content = Self { phases, crds: self.crds.clone(), ..Self::default() };
@@ -128,19 +130,30 @@ impl Content {
         let phase = self.phases.len();
         let mut added = Vec::with_capacity(items.len());
         for item in items.into_iter().map(Arc::new) {
-            let (at, first) =
-                self.index.entry(item.key.clone()).or_insert((phase, Arc::clone(&item)));
-            if first.manifest.digest != item.manifest.digest {
-                return Err(Problem::Invalid(format!(
-                    "{} is listed twice, with different content",
-                    item.key
-                )));
+            let is_hook = |item: &Item| item.manifest.controls.hook.is_some();
+            let mut entry = (phase, Arc::clone(&item));
+            let is_repeated = self.listings(&item.key).any(|(at, earlier)| {
+                earlier.manifest.digest == item.manifest.digest && (at == phase || !is_hook(&item))
+            });
+            match self.index.get_mut(&item.key) {
+                None => drop(self.index.insert(item.key.clone(), entry)),
+                Some(_) if is_repeated => continue,
+                Some((_, first)) if !is_hook(first) && !is_hook(&item) => {
+                    return Err(Problem::Invalid(format!(
+                        "{} is listed twice, with different content",
+                        item.key
+                    )));
+                }
+                Some(first) => {
+                    if !is_hook(&item) {
+                        std::mem::swap(first, &mut entry);
+                    }
+                    self.namesakes.entry(item.key.clone()).or_default().push(entry);
+                }
             }
-            if Arc::ptr_eq(first, &item) || item.manifest.controls.hook.is_some() && *at != phase {
-                self.crds.extend(item.manifest.defines.is_some().then(|| Arc::clone(&item)));
-                self.run_bytes += if item.manifest.runs_once { Run::size(&item.key) } else { 0 };
-                added.push(item);
-            }
+            self.crds.extend(item.manifest.defines.is_some().then(|| Arc::clone(&item)));
+            self.run_bytes += if item.manifest.runs_once { Run::size(&item.key) } else { 0 };
+            added.push(item);
         }
         Ok(added)
     }
@@ -155,13 +168,23 @@ impl Content {
         Self {
             phases: self.phases.iter().map(narrowed).collect(),
             index: self.index.clone(),
+            namesakes: self.namesakes.clone(),
             crds: self.crds.clone(),
             run_bytes: self.run_bytes,
             found,
         }
     }
 
-    /// The object of this identity, and the index of the first phase that lists it.
+    /// Every entry of this identity, with its phase. The first is the one of [`find`](Self::find).
+    pub(crate) fn listings(
+        &self,
+        key: &Key,
+    ) -> impl Iterator<Item = (usize, &Arc<Item>)> + use<'_> {
+        let namesakes = self.namesakes.get(key).into_iter().flatten();
+        self.index.get(key).into_iter().chain(namesakes).map(|(phase, item)| (*phase, item))
+    }
+
+    /// The object of this identity and the index of its phase. A hook yields to any other object.
     pub(crate) fn find(&self, key: &Key) -> Option<(usize, &Arc<Item>)> {
         self.index.get(key).map(|(phase, item)| (*phase, item))
     }

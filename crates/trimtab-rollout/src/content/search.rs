@@ -119,8 +119,9 @@ impl Content {
     /// Each object once, with its phase's name and its place in the order of writing.
     pub(crate) fn placed(&self) -> impl Iterator<Item = (&Arc<Item>, Arc<str>, usize)> {
         let listed = self.phases.iter().enumerate().flat_map(move |(at, phase)| {
-            let is_first =
-                move |item: &&Arc<Item>| self.find(&item.key).is_some_and(|(first, _)| first == at);
+            let is_first = move |item: &&Arc<Item>| {
+                self.find(&item.key).is_some_and(|(_, first)| Arc::ptr_eq(first, item))
+            };
             phase
                 .items
                 .iter()

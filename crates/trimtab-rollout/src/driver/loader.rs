@@ -138,11 +138,9 @@ impl Loader {
         let Shared { client, store, .. } = shared;
         let sets: Vec<_> = records.sets.iter().filter(|set| !set.is_finished()).collect();
         let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
-        let specs: Vec<_> = sets
-            .iter()
-            .map(|set| &set.spec.content)
-            .chain(template.filter(|_| with_template))
-            .collect();
+        let of_sets = Vec::from_iter(sets.iter().map(|set| set.content()));
+        let specs: Vec<_> =
+            of_sets.iter().map(AsRef::as_ref).chain(template.filter(|_| with_template)).collect();
         // The template's Secrets stay even when it is not resolved: its revision is about to need them.
         let named = secrets(&specs.iter().copied().chain(template).collect::<Vec<_>>());
         self.fetched.retain(|name, _| named.binary_search(name).is_ok());

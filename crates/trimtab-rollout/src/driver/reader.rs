@@ -93,7 +93,11 @@ impl ObjectReader {
 
     /// The newest first.
     pub(super) fn items(&self, key: &Key) -> Vec<&Item> {
-        self.loaded.contents().filter_map(|content| Some(&**content.find(key)?.1)).collect()
+        self.loaded
+            .contents()
+            .flat_map(|content| content.listings(key))
+            .map(|(_, item)| &**item)
+            .collect()
     }
 
     pub(super) async fn judge(

@@ -4,10 +4,12 @@
 
 mod argo;
 mod budget;
+mod chart;
 mod files;
+mod identify;
+mod kustomize;
 mod package;
 mod phases;
-mod programs;
 mod rules;
 mod scalar;
 mod spelling;
@@ -15,26 +17,29 @@ mod yaml;
 
 use std::{fmt, io::Read, path::Path, sync::Arc};
 
+pub use chart::HelmContext;
 pub use package::Package;
 pub(crate) use package::Purpose;
-pub use programs::{Chart, HelmContext};
 use serde_json::{Value, json};
 use trimtab_object::{
+    digest::Digest,
     json::Fields,
     key::{GroupKind, Key},
     kinds,
 };
 
 use self::{budget::Budget, rules::Rules, yaml::Remark};
+pub use crate::helm::Chart;
 use crate::{
-    api::{Account, Entry},
+    api::{Account, ChartSource, Entry},
+    details::Details,
     limits,
 };
 
 /// The input is at fault. The message names the file, and the line and object where there is one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(pub(crate) String);
 
 /// Where a document starts.
 #[derive(Clone, Debug)]
@@ -72,7 +77,13 @@ pub struct Input {
     account: Option<Account>,
     warnings: Vec<String>,
     budget: Budget,
-    deadline: Option<std::time::Instant>,
+    pub(crate) deadline: Option<std::time::Instant>,
+    /// The Namespaces to add, unless a manifest has them.
+    namespaces: Vec<String>,
+    drops_hooks: bool,
+    /// The digest of each text that has been read.
+    digests: Vec<String>,
+    pub(crate) chart: Option<(ChartSource, Details)>,
 }
 
 impl Input {
@@ -96,7 +107,16 @@ impl Input {
     pub fn add_reader(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
         self.sources.push(source.to_owned());
         let bytes = self.read(source, reader)?;
-        for (origin, value) in self.parse(source, &bytes)? {
+        self.add_documents(source, &bytes)
+    }
+
+    fn add_bytes(&mut self, source: &str, bytes: &[u8]) -> Result<(), Error> {
+        self.budget.read(bytes.len()).map_err(|problem| Error(format!("{source}: {problem}")))?;
+        self.add_documents(source, bytes)
+    }
+
+    fn add_documents(&mut self, source: &str, bytes: &[u8]) -> Result<(), Error> {
+        for (origin, value) in self.parse(source, bytes)? {
             self.add_object(origin, value)?;
         }
         Ok(())
@@ -105,6 +125,10 @@ impl Input {
     /// Adds the Namespace of this name, as `--create-namespace` does: it is made if it is missing,
     /// shared if it is not, and never deleted.
     pub fn add_namespace(&mut self, name: &str) {
+        self.namespaces.push(name.to_owned());
+    }
+
+    fn list_namespace(&mut self, name: &str) {
         let is_listed = |it: &Document| {
             it.object["kind"] == "Namespace" && it.object.text("metadata.name") == name
         };
@@ -117,6 +141,26 @@ impl Input {
             document.share();
             self.documents.push(document);
         }
+    }
+
+    /// Has `helm`, `kustomize` and a post-renderer killed if they still run at this time.
+    pub fn set_deadline(&mut self, deadline: std::time::Instant) {
+        self.deadline = Some(deadline);
+    }
+
+    /// Leaves every hook out of the package, as `helm template --no-hooks` does.
+    pub fn drop_hooks(&mut self) {
+        self.drops_hooks = true;
+    }
+
+    /// The namespace of its bundles.
+    pub(crate) fn home(&self) -> &str {
+        self.account.as_ref().map_or(crate::SYSTEM_NAMESPACE, |account| &account.namespace)
+    }
+
+    /// Stands for all that has been added and set so far.
+    pub(crate) fn fingerprint(&self) -> impl serde::Serialize {
+        (&self.digests, &self.account, &self.namespaces, self.drops_hooks)
     }
 
     /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
@@ -151,6 +195,7 @@ impl Input {
         let read = reader.take(self.budget.bytes_left() as u64 + 1).read_to_end(&mut bytes);
         let read = read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
         self.budget.read(read).map_err(|problem| Error(format!("{source}: {problem}")))?;
+        self.digests.push(Digest::of(&bytes).to_string());
         Ok(bytes)
     }
 
@@ -159,7 +204,7 @@ impl Input {
         let at = |line| Origin { source: Arc::clone(&source), line };
         let mut warnings = Vec::new();
         let documents = yaml::decode(bytes).and_then(|text| {
-            yaml::parse(&programs::blank_preamble(&text), &mut self.budget, &mut warnings)
+            yaml::parse(&chart::blank_preamble(&text), &mut self.budget, &mut warnings)
         });
         self.warnings
             .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
@@ -195,6 +240,12 @@ impl Input {
                 self.add_object(origin.clone(), item)?;
             }
             return Ok(());
+        }
+        if object["apiVersion"].is_null()
+            && object["kind"].is_null()
+            && object["metadata"].is_null()
+        {
+            return Err(origin.error("this document has no apiVersion, kind or metadata. If it holds a chart's values, pass it with --values"));
         }
         if object.text("apiVersion").starts_with("kustomize.config.k8s.io/") {
             return Err(origin.error("this is a kustomization. Pass its folder with -k"));

@@ -1,6 +1,6 @@
 //! Sorting manifests into phases. The order of phases and of their objects is a stored format.
 
-use std::collections::{BTreeMap, HashMap, HashSet, hash_map};
+use std::collections::BTreeMap;
 
 use serde_json::json;
 use trimtab_object::{
@@ -8,26 +8,23 @@ use trimtab_object::{
     json::Fields,
     key::{GroupKind, Key},
     kinds::{self, Rank},
-    manifest::{self, Manifest, Moment},
+    manifest::{self, Moment, Occasion},
 };
 
-use super::{Document, Error, Input, Origin, Package, Purpose, argo::Timing, spelling};
+use super::{
+    Document, Error, Input, Package, Purpose,
+    argo::Timing,
+    identify::{Object, check, identify},
+};
 use crate::{
     SYSTEM_NAMESPACE,
-    api::{self, BundleRef, Entry, Phase, RevisionContent, Run, Template},
+    api::{self, BundleRef, Phase, RevisionContent, RevisionSource, Run, Template},
     bundle::{self, Bundle},
+    details::Details,
     limits,
 };
 
 const PHASE_LIMIT: usize = 256;
-
-struct Object {
-    origin: Origin,
-    manifest: Manifest,
-    entry: Entry,
-    /// When it runs, if it is a hook.
-    timing: Option<Timing>,
-}
 
 /// Where a phase comes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,16 +62,26 @@ impl Input {
                  hyphens, and start with a letter"
             )));
         }
+        for name in std::mem::take(&mut self.namespaces) {
+            self.list_namespace(&name);
+        }
         self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
         let notes = self.documents.iter().flat_map(Document::notes).collect();
-        let objects = check(self.documents, &mut self.warnings)?;
-        if objects.is_empty() {
+        let mut objects = check(self.documents, &mut self.warnings)?;
+        objects.retain(|object| !self.drops_hooks || object.timing.is_none());
+        let mut objects = identify(objects, namespace, &mut self.warnings)?;
+        objects.sort_unstable_by(|(a, one), (b, other)| {
+            let (one, other) = (&one.manifest, &other.manifest);
+            (one.rules.rank, a, one.digest).cmp(&(other.rules.rank, b, other.digest))
+        });
+        let places = arrange(&objects);
+        if places.is_empty() {
             return Err(Error(format!(
                 "{}: no objects. To remove a release, use `trimtab delete`",
                 self.sources.join(", ")
             )));
         }
-        let objects = identify(objects, namespace)?;
+
         let runs = objects.iter().filter(|(_, object)| object.manifest.runs_once);
         let bytes = runs.map(|(key, object)| {
             let times = object.timing.map_or(1, |it| {
@@ -84,7 +91,6 @@ impl Input {
         });
         Run::check_size(bytes.sum())
             .map_err(|why| Error(format!("{}: {why}", self.sources.join(", "))))?;
-        let places = arrange(&objects);
         if places.len() > PHASE_LIMIT {
             return Err(Error(format!(
                 "the waves make {} phases: the limit is {PHASE_LIMIT}",
@@ -117,14 +123,24 @@ impl Input {
         bundles.sort_by(|a, b| a.name.cmp(&b.name));
         bundles.dedup_by(|a, b| a.name == b.name);
 
+        let mut source = RevisionSource::default();
+        let mut source_bundles = Vec::new();
+        for occasion in Occasion::ALL {
+            let hooks = objects.iter().filter(|(_, object)| object.occasions.contains(&occasion));
+            for bundle in bundle::pack(name, hooks.map(|(_, object)| object.line())) {
+                source
+                    .hooks
+                    .entry(occasion.as_str().to_owned())
+                    .or_default()
+                    .push(bundle.name.clone());
+                let is_new =
+                    !bundles.iter().chain(&source_bundles).any(|it| it.name == bundle.name);
+                source_bundles.extend(is_new.then_some(bundle));
+            }
+        }
+
         let rules = self.rules;
-        let settings = [
-            ("mode", json!(rules.mode)),
-            ("guardData", json!(rules.guard_data)),
-            ("progressDeadlineMinutes", json!(rules.progress_deadline_minutes)),
-            ("revisionHistoryLimit", json!(rules.revision_history_limit)),
-        ];
-        let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
+        let settings = rules.settings();
         let spec = RevisionContent {
             default_namespace: Some(namespace.to_owned()),
             collision_protection: rules.collision_protection,
@@ -132,16 +148,26 @@ impl Input {
             progression_probes: rules.progression_probes,
             phases: Some(phases.into()),
         };
-        Ok(Package {
+        let template = Template { metadata: None, spec };
+        let (chart, details) = self.chart.unzip();
+        let mut package = Package {
             name: name.to_owned(),
-            template: Template { metadata: None, spec },
+            source: RevisionSource { template_hash: template.hash(), chart, ..source },
+            source_bundles,
+            details: None,
+            template,
             bundles,
-            settings: settings.map(|(key, value)| (key.to_owned(), value)).collect(),
-            has_secrets: objects.values().any(|it| it.manifest.rules.secret_field.is_some()),
+            settings,
+            has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
             warnings: self.warnings,
             notes,
-        })
+        };
+        if let Some(details) = details {
+            let (warnings, remarks) = (package.warnings.clone(), package.notes.clone());
+            package.set_details(Details { warnings, remarks, ..details })?;
+        }
+        Ok(package)
     }
 }
 
@@ -168,82 +194,11 @@ impl Document {
     }
 }
 
-fn check(documents: Vec<Document>, warnings: &mut Vec<String>) -> Result<Vec<Object>, Error> {
-    let mut objects = Vec::with_capacity(documents.len());
-    for mut document in documents {
-        let name = manifest::describe(&document.object);
-        let mut notes = spelling::slips(&document.object);
-        let argo = document.translate_argo_hook(&mut notes);
-        let Document { origin, object, entry } = document;
-        let mut changes = Vec::new();
-        // What is skipped need not be valid here: such hooks often have a `generateName`.
-        if argo != Some(Timing::default()) {
-            let manifest = Manifest::new(object, &mut changes)
-                .map_err(|it| origin.error(format!("{name}: {it}")))?;
-            let timing = argo.or(manifest.controls.hook.as_ref().map(|hook| Timing {
-                before: hook.has(Moment::Pre),
-                during: false,
-                after: hook.has(Moment::Post),
-            }));
-            if timing == Some(Timing::default()) {
-                changes = vec!["skipped, because test and delete hooks are not run".to_owned()];
-            } else {
-                objects.push(Object { origin: origin.clone(), manifest, entry, timing });
-            }
-        }
-        changes.dedup();
-        warnings.extend(
-            notes
-                .iter()
-                .chain(&changes)
-                .take(limits::WARNINGS)
-                .map(|note| format!("{origin}: {name}: {note}")),
-        );
-    }
-    Ok(objects)
-}
-
-/// Finds the objects that are listed twice, as far as their scope is known without a cluster.
-fn identify(objects: Vec<Object>, default_namespace: &str) -> Result<HashMap<Key, Object>, Error> {
-    let defined = objects.iter().filter_map(|object| object.manifest.defines.as_deref());
-    let cluster_scoped: HashSet<GroupKind> = defined
-        .filter(|definition| !definition.namespaced)
-        .map(|definition| definition.kind.clone())
-        .collect();
-    let mut unique = HashMap::<Key, Object>::with_capacity(objects.len());
-    for mut object in objects {
-        let manifest = &mut object.manifest;
-        let namespaced = !manifest.rules.cluster_scoped && !cluster_scoped.contains(&manifest.kind);
-        manifest.namespace = manifest.namespace.take().filter(|_| namespaced);
-        let namespace =
-            namespaced.then(|| manifest.namespace.as_deref().unwrap_or(default_namespace));
-        match unique.entry(Key::new(manifest.kind.clone(), namespace, &manifest.name)) {
-            hash_map::Entry::Vacant(entry) => drop(entry.insert(object)),
-            hash_map::Entry::Occupied(mut first)
-                if first.get().manifest.digest == manifest.digest =>
-            {
-                // One of them may leave the namespace out. Their order must not decide which is kept.
-                let kept = &mut first.get_mut().manifest.namespace;
-                *kept = kept.take().or(manifest.namespace.take());
-            }
-            hash_map::Entry::Occupied(first) => {
-                let key = first.key();
-                let other = &first.get().origin;
-                return Err(object
-                    .origin
-                    .error(format!("{key} is also at {other}, with different content")));
-            }
-        }
-    }
-    Ok(unique)
-}
-
-fn arrange(objects: &HashMap<Key, Object>) -> BTreeMap<Place, Vec<&Object>> {
-    let mut sorted: Vec<_> = objects.iter().collect();
-    sorted.sort_unstable_by_key(|(key, object)| (object.manifest.rules.rank, *key));
-    let plain = objects
-        .values()
-        .map(|object| &object.manifest.controls)
+/// `sorted` are in the order of writing.
+fn arrange(sorted: &[(Key, Object)]) -> BTreeMap<Place, Vec<&Object>> {
+    let plain = sorted
+        .iter()
+        .map(|(_, object)| &object.manifest.controls)
         .filter(|controls| controls.hook.is_none());
     let first_wave = plain.map(|it| it.wave).min().unwrap_or(0);
 

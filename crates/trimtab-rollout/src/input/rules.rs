@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
 
 use super::{Document, Error, Origin};
@@ -70,6 +70,18 @@ impl Rules {
                 .map_err(|problem| origin.error(format!("{field}.assertions: {problem}")))?;
         }
         Ok(Self { source: origin.source.to_string(), ..rules })
+    }
+
+    /// The fields of the deployment's spec that they set.
+    pub(super) fn settings(&self) -> Map<String, Value> {
+        let settings = [
+            ("mode", json!(self.mode)),
+            ("guardData", json!(self.guard_data)),
+            ("progressDeadlineMinutes", json!(self.progress_deadline_minutes)),
+            ("revisionHistoryLimit", json!(self.revision_history_limit)),
+        ];
+        let set = settings.into_iter().filter(|(_, value)| !value.is_null());
+        set.map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
     /// Later rules override earlier ones, and all override the manifest.

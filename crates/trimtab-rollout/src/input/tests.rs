@@ -29,10 +29,9 @@ fn phases_follow_waves_and_hooks_come_after_the_first_definitions() {
     let names: Vec<_> = package.template.spec.phases().iter().map(|phase| &*phase.name).collect();
     let expected = "wave-minus-1-definitions pre-hooks wave-minus-1-config config workloads wave-2-workloads post-hooks";
     assert_eq!(names.join(" "), expected);
-    assert_eq!(
-        package.warnings(),
-        ["0.yaml:6: Pod test: skipped, because test and delete hooks are not run"]
-    );
+    assert_eq!(Vec::from_iter(package.source.hooks.keys()), ["test"]);
+    let without = self::package(&[&text.concat().replace(&text[2], "")]).unwrap();
+    assert_eq!(package.template.hash(), without.template.hash());
 }
 
 #[test]

@@ -268,12 +268,20 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         Operation::Install
     };
     let mut annotations: BTreeMap<_, _> = template.annotations.unwrap_or_default();
-    annotations.remove(record::UID);
-    annotations.remove(record::GUARD);
-    annotations.remove(record::INHERITS);
+    for key in [
+        record::UID,
+        record::GUARD,
+        record::INHERITS,
+        record::SOURCE,
+        record::FAILURE,
+        record::KEEPS,
+    ] {
+        annotations.remove(key);
+    }
     let own = [
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::MESSAGE, directive.message),
+        (record::SOURCE, deployment.source().and_then(|it| it.annotation())),
     ];
     for (key, value) in own.into_iter().chain(copied_controls(deployment)) {
         annotations.extend(value.map(|value| (key.to_owned(), value)));

@@ -1,4 +1,4 @@
-//! Bounding a pile of failed revisions.
+//! Failed revisions: keeping why each failed, and bounding a pile of them.
 //!
 //! A failed revision stays active until a later one completes, since its objects may be in use. With
 //! too many of them, the earliest are archived with no clean-up, and forget nothing:
@@ -9,13 +9,31 @@
 
 use std::sync::Arc;
 
+use trimtab_kit::conditions::shorten;
+
 use super::{revision::Revision, situation::Release};
 use crate::{
+    api::{Ready, annotation},
     content::Kinds,
     limits,
     names::record,
-    records::{Amendment, RecordOp},
+    records::{Amendment, RecordOp, Records, SetRecord},
 };
+
+/// What to record as the failure of a revision that a later one has replaced, before its status
+/// says only that.
+pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<String> {
+    let recorded = annotation(&set.metadata, record::FAILURE);
+    let is_replaced =
+        records.newest().is_some_and(|newest| newest.spec.revision > set.spec.revision);
+    if !is_replaced || !set.is_active() || set.is_completed() || records.live_deployment().is_none()
+    {
+        return None;
+    }
+    let waiting = [Ready::ObjectsNotReady, Ready::PreconditionsNotMet, Ready::DataLossHeld];
+    let why = set.reports(&Ready::HOPELESS).or(recorded).or(set.reports(&waiting))?;
+    Some(shorten(why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
+}
 
 /// The next writes, if there are too many failed revisions.
 pub(super) fn archive_surplus(release: &Release<'_>) -> Vec<RecordOp> {

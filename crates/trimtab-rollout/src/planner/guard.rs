@@ -170,9 +170,7 @@ impl<'a> Guard<'a> {
         let id = |what: &str| {
             let destroys =
                 if matches!(verb, Verb::Delete | Verb::Replace) { "delete" } else { "write" };
-            let text = format!("{}\n{destroys}\n{}\n{what}", self.operation, item.key.id());
-            // The first digits of a number are the least even.
-            String::from_iter(Digest::of(text).to_string().chars().rev().take(ID_DIGITS))
+            short_id(&format!("{}\n{destroys}\n{}\n{what}", self.operation, item.key.id()))
         };
         let mut parts = harm.parts();
         if parts.len() > PARTS {
@@ -199,4 +197,9 @@ impl<'a> Guard<'a> {
 /// Why a Namespace or a CRD is kept.
 pub(super) fn shelters(item: &Item, inside: &trimtab_object::key::Key) -> String {
     format!("it holds what stays: {}", harm::named(item, &[inside]))
+}
+
+pub(super) fn short_id(text: &str) -> String {
+    // The first digits of a number are the least even.
+    String::from_iter(Digest::of(text).to_string().chars().rev().take(ID_DIGITS))
 }

@@ -5,6 +5,7 @@
 //! names no kind of object.
 
 mod decision;
+mod delete_hooks;
 mod deployment;
 mod failed;
 mod finding;
@@ -30,6 +31,7 @@ pub(crate) use notes::{Loss, Read};
 pub(crate) use permission::observed_permissions;
 pub(crate) use retries::RecordFailures;
 pub(crate) use revision::Revision;
+pub(crate) use rollout::occasions::{HookPass, test};
 use situation::Release;
 pub(crate) use situation::{Actor, Freshness, Situation};
 #[cfg(test)]
@@ -74,8 +76,14 @@ pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
     let (creation, plan_hash, deadline) =
         progress.map(|it| (it.creation, it.plan_hash, it.wake)).unwrap_or_default();
     let (upkeep, of_upkeep) = upkeep::plan(release, &retirement.done);
-    let (record_ops, of_retries) =
-        upkeep::back_off(release, creation.into_iter().chain(allowing).chain(upkeep));
+    let (record_ops, of_retries) = upkeep::back_off(
+        release,
+        creation
+            .into_iter()
+            .chain(allowing)
+            .chain(retirement.record_ops.into_iter().map(Step::from))
+            .chain(upkeep),
+    );
 
     let mut notes = notes.and(of_upkeep).and(of_retries);
     notes.wake_at(deadline);

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use trimtab_kit::conditions::Reason;
 
 use super::{
+    delete_hooks,
     guard::Guard,
     notes::Notes,
     revision::Revision,
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{PhaseStatus, Ready},
-    records::SetRecord,
+    records::{RecordOp, SetRecord},
     text::some_of,
 };
 
@@ -30,6 +31,7 @@ pub(super) struct Retirement {
     pub(super) done: HashSet<String>,
     pub(super) steps: Vec<Step>,
     pub(super) statuses: Vec<Draft>,
+    pub(super) record_ops: Vec<RecordOp>,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
     pub(super) needs_crd_check: bool,
     pub(super) notes: Notes,
@@ -45,6 +47,13 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         hold: None,
     };
     let mut retirement = Retirement::default();
+    let hooks = delete_hooks::plan(release);
+    let waits_for_hooks = hooks.is_some();
+    let mut running_hooks = None;
+    if let Some(hooks) = hooks {
+        (retirement.steps, retirement.record_ops) = (hooks.steps, hooks.record_ops);
+        (retirement.notes, running_hooks) = (hooks.notes, hooks.status);
+    }
     let mut busy = None::<&Revision>;
     let mut remainders = Vec::new();
     for (index, revision) in retiring.iter().enumerate() {
@@ -57,6 +66,8 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         } else if release.records.lacks_revision() {
             remaining.stopped =
                 Some("waiting for a revision of the deployment's template".to_owned());
+        } else if waits_for_hooks {
+            remaining.stopped = Some("waiting for the delete hooks".to_owned());
         } else if let Some(older) = older {
             remaining.stopped = Some(format!("waiting for the teardown of {}", older.name()));
         } else {
@@ -66,7 +77,10 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         if is_busy {
             busy = busy.or(Some(revision));
         }
-        let is_done = !is_busy && !remaining.defers;
+        let mut is_done = !is_busy && !remaining.defers;
+        if is_done && delete_hooks::has_more(release, revision) {
+            (is_done, running_hooks) = (false, Some(delete_hooks::begin_post_delete(revision)));
+        }
         if is_done {
             retirement.done.extend(set.uid());
         } else if set.is_terminating() {
@@ -81,13 +95,10 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
     }
     let is_any_in_use = remainders.iter().any(|(_, remaining)| remaining.in_use > 0);
     for (revision, remaining) in remainders {
-        retirement.statuses.push(report(
-            release,
-            &revision.set,
-            &remaining,
-            revision.caveat(),
-            is_any_in_use,
-        ));
+        let of_hooks = running_hooks.take_if(|(set, _)| Arc::ptr_eq(set, &revision.set));
+        let of_removal =
+            || report(release, &revision.set, &remaining, revision.caveat(), is_any_in_use);
+        retirement.statuses.push(of_hooks.unwrap_or_else(of_removal));
     }
     // One that was archived with no clean-up, or before it was ever recorded, holds nothing.
     // Any other keeps the message that it was archived with.

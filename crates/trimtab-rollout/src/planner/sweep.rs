@@ -24,7 +24,7 @@ use super::{
     situation::{Actor, Release},
     status,
     step::{Change, Step, Work},
-    teardown::{Fate, fate},
+    teardown::{Fate, fate, keeps},
     verb::Verb,
 };
 use crate::{api::ObjectDetail, content::Item, knowledge::Seen};
@@ -130,6 +130,8 @@ impl Sweep<'_> {
             } else {
                 "its policy forbids deleting it"
             })
+        } else if keeps(self.release.records, &revision.set, &item.key) {
+            Some("it holds data, or was there before the install that is undone")
         } else if self.is_marked_live(item) {
             Some("the live object is marked to be kept")
         } else if (manifest.rules.permanent)(&manifest.name) {

@@ -9,10 +9,11 @@
 //!    may take a while to notice a new CRD.
 //! 3. `--allow-destroy` goes on the sets last. Until then the guard holds each loss.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use kube::core::ObjectMeta;
 use trimtab_kit::controls::DeletionPolicy;
+use trimtab_object::key::Key;
 use trimtab_plan::Plan;
 
 use super::{
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     api::{LifecycleState, Mode, annotation},
     names::record,
-    records::{Annotations, RecordOp, Records, SetRecord, copied_controls},
+    records::{Annotations, RecordOp, Records, SetRecord, copied_controls, named_secrets},
 };
 
 /// What a command asks of a teardown.
@@ -31,6 +32,28 @@ pub(crate) enum Request {
     /// The objects are deleted, and the losses of these ids are allowed.
     Delete(Vec<String>),
     Orphan,
+}
+
+/// What else a command asks of it. These are stored first too, and a later `delete` replaces them
+/// unless the teardown has begun.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    /// New for each command, so that a delete hook that has failed runs again.
+    pub(crate) id: String,
+    pub(crate) no_hooks: bool,
+    /// The objects to leave, by [`kept_id`].
+    pub(crate) keeps: Vec<String>,
+}
+
+/// A stored format.
+pub(crate) fn kept_id(key: &Key) -> String {
+    super::guard::short_id(&key.id())
+}
+
+/// Whether a command has asked that the teardown of `set` leave this object.
+pub(super) fn keeps(records: &Records, set: &SetRecord, key: &Key) -> bool {
+    let ids = annotation(&set.metadata, record::KEEPS).filter(|_| has_begun(records, set));
+    ids.is_some_and(|ids| ids.contains(&kept_id(key)))
 }
 
 fn is_flagged(set: &SetRecord) -> bool {
@@ -48,7 +71,12 @@ pub(crate) fn is_orphaning(records: &Records) -> bool {
 }
 
 /// The annotations that a set should have at this point of the teardown.
-fn annotations(records: &Records, set: &SetRecord, request: &Request) -> Annotations {
+fn annotations(
+    records: &Records,
+    set: &SetRecord,
+    request: &Request,
+    options: &Options,
+) -> Annotations {
     // A set that still seemed restored would keep its objects.
     let mut wanted = vec![(record::UID, set.uid())];
     match records.live_deployment() {
@@ -67,6 +95,18 @@ fn annotations(records: &Records, set: &SetRecord, request: &Request) -> Annotat
         Request::Delete(_) if is_flagged(set) && !has_begun(records, set) => flag(None),
         _ => {}
     }
+    let source = records.source(set);
+    wanted.extend(source.as_ref().map(|source| (record::SOURCE, source.annotation())));
+    let is_skipped = annotation(&set.metadata, record::DELETE_HOOKS) == Some(record::SKIP);
+    if source.is_some_and(|source| source.has_delete_hooks())
+        && !(is_skipped && has_begun(records, set))
+    {
+        let value = if options.no_hooks { record::SKIP } else { &options.id };
+        wanted.push((record::DELETE_HOOKS, Some(value.to_owned())));
+    }
+    if !has_begun(records, set) {
+        wanted.push((record::KEEPS, Some(options.keeps.join(",")).filter(|ids| !ids.is_empty())));
+    }
     let allowed = match request {
         Request::Delete(ids)
             if !ids.is_empty() && records.live_deployment().is_none() && set.is_terminating() =>
@@ -81,10 +121,10 @@ fn annotations(records: &Records, set: &SetRecord, request: &Request) -> Annotat
 }
 
 /// The records as if the teardown had begun, for the planner to show what it would lose.
-pub(crate) fn foreseen(records: &Records, allow_destroy: bool) -> Records {
+pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
     let mut foreseen = Records { deployment: None, ..records.clone() };
     for set in foreseen.sets.iter_mut().map(Arc::make_mut) {
-        let mut wanted = annotations(records, set, &Request::Delete(Vec::new()));
+        let mut wanted = annotations(records, set, &Request::Delete(Vec::new()), options);
         wanted.push((record::ALLOW_DESTROY, allow_destroy.then(|| "true".to_owned())));
         for (key, value) in wanted {
             set.annotations_mut().remove(key);
@@ -105,14 +145,17 @@ pub(crate) fn deletes(records: &Records) -> Plan<Step> {
 }
 
 /// The next writes towards a teardown. There are none once it needs only a driver.
-pub(crate) fn next(records: &Records, request: &Request) -> Plan<Step> {
+pub(crate) fn next(records: &Records, request: &Request, options: &Options) -> Plan<Step> {
     let annotate = |set: &Arc<SetRecord>| {
-        RecordOp::annotate(set, annotations(records, set, request)).if_needed().map(Step::from)
+        RecordOp::annotate(set, annotations(records, set, request, options))
+            .if_needed()
+            .map(Step::from)
     };
+    let named = records.sets.iter().flat_map(|set| named_secrets(&set.spec.content, set.source()));
+    let named = HashSet::<String>::from_iter(named.map(|(_, name)| name));
     // A bundle that no revision has used would otherwise stay for an hour.
     let expire = |bundle: &Arc<ObjectMeta>| {
-        let mut named = records.sets.iter().flat_map(|set| set.spec.content.secrets());
-        let is_unused = !named.any(|(_, name)| bundle.name.as_deref() == Some(name));
+        let is_unused = bundle.name.as_ref().is_none_or(|name| !named.contains(name));
         RecordOp::ExpireBundle(Arc::clone(bundle)).if_needed().filter(|_| is_unused).map(Step::from)
     };
     let stages = [

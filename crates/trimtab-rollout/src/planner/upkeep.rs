@@ -18,7 +18,10 @@ use super::{
 use crate::{
     api::{GuardLevel, annotation},
     names::{record, stored},
-    records::{Amendment, Record, RecordOp, Records, SetRecord, copied_controls, is_claimed},
+    records::{
+        Amendment, Deployment, Record, RecordOp, Records, SetRecord, copied_controls, is_claimed,
+        named_secrets,
+    },
 };
 
 /// How long a bundle that nothing names is left, for the deployment that may be on its way.
@@ -26,7 +29,7 @@ const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// Whether the records show that a driver has still to tidy up. This needs no live object.
 pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
-    let none = HashSet::new();
+    let (none, users) = (HashSet::new(), BundleUsers::of(records));
     records.unfinished().any(|set| {
         !set.waits_for_old_pods() && records.newest().is_none_or(|newest| !Arc::ptr_eq(newest, set))
     }) || !history(records).is_empty()
@@ -34,7 +37,7 @@ pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
         || records
             .bundles
             .iter()
-            .any(|metadata| matches!(bundle(records, metadata, &none, now), BundleNeed::Now(_)))
+            .any(|metadata| matches!(bundle(&users, metadata, &none, now), BundleNeed::Now(_)))
 }
 
 /// `done` holds the uids of the retiring revisions that have nothing left to remove.
@@ -65,9 +68,9 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         history(records).into_iter().map(|op| Step::from(op).irreversible(release.freshness)),
     );
 
-    let mut released = Vec::new();
+    let (mut released, users) = (Vec::new(), BundleUsers::of(records));
     for metadata in &records.bundles {
-        match bundle(records, metadata, done, release.now) {
+        match bundle(&users, metadata, done, release.now) {
             BundleNeed::Now(op @ RecordOp::ClaimBundle(_)) => steps.push(op.into()),
             BundleNeed::Now(op @ RecordOp::ReleaseBundle(_)) => released.push(confirmed(op)),
             BundleNeed::Now(op) => steps.push(confirmed(op)),
@@ -144,6 +147,11 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     if let Some(message) = records.directive(set).and_then(|it| it.message).filter(|_| is_current) {
         annotations.push((record::MESSAGE, Some(message)));
     }
+    if let Some(source) = deployment.filter(|_| is_current).and_then(Deployment::source) {
+        annotations.push((record::SOURCE, source.annotation()));
+    }
+    annotations
+        .extend(failed::unrecorded_failure(records, set).map(|why| (record::FAILURE, Some(why))));
     let has_other_controller = set.other_owners().any(|it| it.controller == Some(true));
     let new_owner =
         deployment.and_then(|it| Record::Deployment.controller_reference(&it.record.metadata));
@@ -203,25 +211,37 @@ enum BundleNeed {
     At(Timestamp),
 }
 
+/// The Secrets that the template names, and those that each revision does.
+struct BundleUsers<'a> {
+    template: HashSet<(String, String)>,
+    sets: Vec<(&'a SetRecord, HashSet<(String, String)>)>,
+}
+
+impl<'a> BundleUsers<'a> {
+    fn of(records: &'a Records) -> Self {
+        let of_template =
+            |it: &Deployment| named_secrets(&it.record.spec.template.spec, it.source());
+        let sets =
+            records.sets.iter().map(|set| (&**set, named_secrets(&set.spec.content, set.source())));
+        Self {
+            template: records.live_deployment().map(of_template).unwrap_or_default(),
+            sets: sets.collect(),
+        }
+    }
+}
+
 fn bundle(
-    records: &Records,
+    users: &BundleUsers<'_>,
     bundle: &Arc<ObjectMeta>,
     done: &HashSet<String>,
     now: Timestamp,
 ) -> BundleNeed {
-    let own = (
-        bundle.namespace.as_deref().unwrap_or_default(),
-        bundle.name.as_deref().unwrap_or_default(),
+    let own =
+        (bundle.namespace.clone().unwrap_or_default(), bundle.name.clone().unwrap_or_default());
+    let naming = Vec::from_iter(
+        users.sets.iter().filter(|(_, named)| named.contains(&own)).map(|(set, _)| set),
     );
-    let naming: Vec<_> = records
-        .sets
-        .iter()
-        .filter(|set| set.spec.content.secrets().any(|secret| secret == own))
-        .collect();
-    let template =
-        records.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
-    let in_use = template.is_some_and(|template| template.secrets().any(|secret| secret == own))
-        || naming.iter().any(|set| !is_over(set, done));
+    let in_use = users.template.contains(&own) || naming.iter().any(|set| !is_over(set, done));
     let is_terminating = bundle.deletion_timestamp.is_some();
     let created = bundle.creation_timestamp.as_ref().map_or(now, |it| it.0);
     let expiry = created.saturating_add(UNCLAIMED_FOR).unwrap_or(now);

@@ -8,7 +8,7 @@ mod operation;
 mod requests;
 mod stored;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 pub(crate) use kinds::{Record, crd_names};
@@ -20,7 +20,10 @@ pub(crate) use stored::Stored;
 pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};
 
 use crate::{
-    api::{Directive, GuardLevel, HeldLosses, Mode, Pauses, annotation},
+    api::{
+        Directive, GuardLevel, HeldLosses, Mode, Pauses, RevisionContent, RevisionSource,
+        annotation,
+    },
     names::record,
 };
 
@@ -38,6 +41,10 @@ impl Deployment {
 
     pub(crate) fn directive(&self) -> Option<Directive> {
         Directive::of(&self.record.metadata, &self.hash)
+    }
+
+    pub(crate) fn source(&self) -> Option<RevisionSource> {
+        RevisionSource::of(&self.record.metadata, &self.hash)
     }
 
     pub(crate) fn guard_level(&self) -> GuardLevel {
@@ -70,6 +77,7 @@ pub(crate) struct Attempt {
     last_uid: Option<String>,
     installation: Option<String>,
     directive: Option<String>,
+    delete_hooks: Option<String>,
     active_revisions: usize,
 }
 
@@ -80,6 +88,11 @@ impl Records {
             last_uid: self.sets.last().and_then(|set| set.uid()),
             installation: self.installation().map(str::to_owned),
             directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
+            delete_hooks: self
+                .sets
+                .last()
+                .and_then(|set| annotation(&set.metadata, record::DELETE_HOOKS))
+                .map(str::to_owned),
             active_revisions: self.sets.iter().filter(|set| set.is_active()).count(),
         }
     }
@@ -134,6 +147,15 @@ impl Records {
     pub(crate) fn current(&self) -> Option<&Arc<SetRecord>> {
         let hash = &self.live_deployment()?.hash;
         self.newest().filter(|set| set.template_hash() == Some(hash))
+    }
+
+    /// The deployment's if `set` is its revision, since the set's copy may be behind.
+    pub(crate) fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
+        let is_current = self.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        self.live_deployment()
+            .filter(|_| is_current)
+            .and_then(Deployment::source)
+            .or_else(|| set.source())
     }
 
     pub(crate) fn lacks_revision(&self) -> bool {
@@ -203,4 +225,16 @@ pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option
         copy(record::PAUSED),
         copy(record::PAUSED_OBJECTS),
     ]
+}
+
+/// The namespace and name of each Secret that a template or a revision needs.
+pub(crate) fn named_secrets(
+    spec: &RevisionContent,
+    source: Option<RevisionSource>,
+) -> HashSet<(String, String)> {
+    let beside = source.iter().flat_map(RevisionSource::bundles).map(|name| (spec.home(), &**name));
+    spec.secrets()
+        .chain(beside)
+        .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
+        .collect()
 }

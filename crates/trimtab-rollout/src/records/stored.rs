@@ -1,13 +1,13 @@
 //! A deployment or a revision as plain data, which says nothing of the resource that stores it.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::Reason;
-use trimtab_object::manifest::Operation;
+use trimtab_kit::conditions::{self, Reason};
+use trimtab_object::manifest::{Occasion, Operation};
 
 pub(crate) use crate::api::{
     ClusterObjectDeploymentSpec as DeploymentSpec,
@@ -15,7 +15,7 @@ pub(crate) use crate::api::{
     ClusterObjectSetStatus as SetStatus,
 };
 use crate::{
-    api::{LifecycleState, Ready, annotation},
+    api::{LifecycleState, Ready, RevisionContent, RevisionSource, annotation},
     names::{record, stored},
 };
 
@@ -110,6 +110,49 @@ impl SetRecord {
 
     pub(crate) fn template_hash(&self) -> Option<&str> {
         self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
+    }
+
+    pub(crate) fn source(&self) -> Option<RevisionSource> {
+        RevisionSource::of(&self.metadata, self.template_hash()?)
+    }
+
+    /// What is loaded of it. Once it is deleted, that has more phases: first its pre-delete hooks and
+    /// its tests, and when all of that is gone, its post-delete hooks alone.
+    pub(crate) fn content(&self) -> Cow<'_, RevisionContent> {
+        let spec = &self.spec.content;
+        let source = self.is_terminating().then(|| self.source()).flatten();
+        let Some(source) = source.filter(|it| !it.hooks.is_empty()) else {
+            return Cow::Borrowed(spec);
+        };
+        let (own, occasions) = match self.has_begun(Occasion::PostDelete) {
+            true => (&[][..], &[Occasion::PostDelete][..]),
+            false => (spec.phases(), &[Occasion::PreDelete, Occasion::Test][..]),
+        };
+        let hooks = occasions.iter().filter_map(|occasion| source.phase(*occasion, spec.home()));
+        let phases = Some(own.iter().cloned().chain(hooks).collect());
+        Cow::Owned(RevisionContent { phases, ..spec.clone() })
+    }
+
+    pub(crate) fn has_begun(&self, occasion: Occasion) -> bool {
+        self.status.as_ref().is_some_and(|status| status.phase(occasion.as_str()).is_some())
+    }
+
+    /// Whether it has delete hooks that nobody has said to skip.
+    pub(crate) fn has_delete_hooks(&self) -> bool {
+        annotation(&self.metadata, record::DELETE_HOOKS) != Some(record::SKIP)
+            && self.source().is_some_and(|source| source.has_delete_hooks())
+    }
+
+    /// The message of its `Ready` condition, if that has one of these reasons.
+    pub(crate) fn reports(&self, reasons: &[Ready]) -> Option<&str> {
+        let ready = conditions::find(&self.status.as_ref()?.conditions, Ready::TYPE)?;
+        reasons.iter().any(|it| it.as_str() == ready.reason).then_some(&ready.message)
+    }
+
+    /// Why it has not completed, if it has been given up on or cannot go on.
+    pub(crate) fn failure(&self) -> Option<&str> {
+        let recorded = annotation(&self.metadata, record::FAILURE);
+        self.reports(&Ready::HOPELESS).or(recorded).filter(|_| !self.is_completed())
     }
 
     pub(crate) fn witness_name(&self) -> String {

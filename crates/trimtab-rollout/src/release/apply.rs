@@ -63,14 +63,20 @@ impl Releases {
 
     pub(super) async fn roll_out(
         &self,
-        session: Session,
+        mut session: Session,
         package: &Package,
         flags: &Flags,
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
+        let mut install = None;
+        if flags.atomic {
+            install =
+                limit.bound(&self.client, READING, session.first_install(package, flags)).await?;
+        }
         let outcome = attempt(session, package, flags, limit, listen).await;
-        let (Err(Error::Stuck { why, status }), true) = (&outcome, flags.rollback_on_failure)
+        let (Err(Error::Stuck { why, status }), true) =
+            (&outcome, flags.rollback_on_failure || flags.atomic)
         else {
             return outcome;
         };
@@ -87,6 +93,12 @@ impl Releases {
         if !is_ours || records.current().is_none_or(|set| set.is_completed()) {
             return outcome;
         }
+        if let Some(install) = install {
+            return Err(failure(&match session.undo(install, limit, listen).await {
+                Ok(()) => "The install was undone".to_owned(),
+                Err(error) => format!("Undoing it failed too: {error}"),
+            }));
+        }
         let sequel = match super::history::earlier(&records, &package.name, None) {
             Err(_) => "No earlier revision has completed, so nothing was rolled back".to_owned(),
             Ok(earlier) => {
@@ -94,6 +106,7 @@ impl Releases {
                 // `--allow-destroy` was for the losses of the rollout, and this is another operation.
                 let flags = Flags {
                     message: Some("rolled back on failure".to_owned()),
+                    no_hooks: flags.no_hooks,
                     ..Flags::default()
                 };
                 match attempt(session, &earlier, &flags, limit, listen).await {

@@ -4,16 +4,19 @@ use jiff::Timestamp;
 use trimtab_plan::{Gate, Pace, Plan};
 
 use super::{
-    ALL_RECORDS, Doing, Ending, Error, Listener, Progress, Releases, Session, Verb, Wait, check,
+    ALL_RECORDS, Controller, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session,
+    Verb, Wait, check,
     goal::Goal,
+    source,
     survey::{Breadth, Survey},
 };
 use crate::{
-    api::Mode,
+    api::{Mode, Ready, RevisionContent, RevisionSource, annotation},
     driver::{Bookkeeper, CONCURRENCY},
+    names::record,
     planner::{
         Actor, Step,
-        teardown::{self, Request},
+        teardown::{self, Options, Request},
     },
     records::Records,
 };
@@ -31,6 +34,16 @@ pub enum Objects {
     Orphan,
 }
 
+/// Whether a release's delete hooks run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hooks {
+    /// They do, unless the objects are left running.
+    Run,
+    /// They do not, and one that has failed holds nothing up.
+    Skip,
+}
+
 impl Releases {
     /// Deletes a release, with its history and its bundles.
     pub async fn delete(
@@ -40,18 +53,66 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
+        self.delete_with(name, objects, Hooks::Run, wait, listen).await
+    }
+
+    /// Like [`delete`](Self::delete), with a say in its hooks.
+    pub async fn delete_with(
+        &self,
+        name: &str,
+        objects: Objects,
+        hooks: Hooks,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<Ending, Error> {
         let limit = wait.begin();
-        let mut session = self.open_within(name, limit).await?;
-        limit
-            .bound(&self.client, "beginning the teardown", session.delete(objects, listen))
-            .await?;
-        Ok(session.settle(&Goal::Gone, limit, listen).await?.0)
+        let options = Options { no_hooks: hooks == Hooks::Skip, ..Options::default() };
+        self.open_within(name, limit).await?.tear_down(objects, options, limit, listen).await
     }
 }
 
 impl Session {
+    pub(super) async fn tear_down(
+        mut self,
+        objects: Objects,
+        options: Options,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Ending, Error> {
+        let client = self.shared.client.clone();
+        let options = Options { id: format!("{:016x}", fastrand::u64(..)), ..options };
+        limit
+            .bound(&client, "beginning the teardown", self.delete(objects, options, listen))
+            .await?;
+        Ok(self.settle(&Goal::Gone, limit, listen).await?.0)
+    }
+
+    /// Why delete hooks that the release has will not run.
+    fn hindrance_to_hooks(&self, records: &Records) -> Option<&'static str> {
+        let last = records.unfinished().last()?;
+        let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
+        let hooks = RevisionSource { details: Vec::new(), ..source };
+        let no_phases = RevisionContent { phases: None, ..last.spec.content.clone() };
+        let was_installed = records.sets.iter().any(|set| set.is_completed());
+        if self.controller == Controller::Unguarding {
+            Some("the controller that runs is older than this command")
+        } else if !source::is_whole(records, &no_phases, &hooks) {
+            Some("their bundle is lost")
+        } else {
+            let has_collided =
+                last.is_active() && last.reports(&[Ready::ObjectCollision]).is_some();
+            (has_collided && !was_installed)
+                .then_some("its install met objects of someone else's, which they could harm")
+        }
+    }
+
     /// Checks the teardown, and begins it.
-    async fn delete(&mut self, mut objects: Objects, listen: Listener<'_>) -> Result<(), Error> {
+    async fn delete(
+        &mut self,
+        mut objects: Objects,
+        mut options: Options,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
         let name = &self.id;
         // What a teardown that was cut off has left is still finished.
         let records =
@@ -70,6 +131,13 @@ impl Session {
             listen(Progress::Warning(why));
             objects = Objects::Orphan;
         }
+        if let Some(why) = self
+            .hindrance_to_hooks(&records)
+            .filter(|_| objects != Objects::Orphan && !options.no_hooks)
+        {
+            listen(Progress::Warning(&format!("the delete hooks do not run, because {why}")));
+            options.no_hooks = true;
+        }
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
             let rehearsal = self.bookkeeper().dry_run();
@@ -77,10 +145,11 @@ impl Session {
             Request::Orphan
         } else {
             Request::Delete(
-                self.check_teardown(&records, objects == Objects::Destroy, listen).await?,
+                self.check_teardown(&records, objects == Objects::Destroy, &options, listen)
+                    .await?,
             )
         };
-        self.begin_teardown(&records, &request).await
+        self.begin_teardown(&records, &request, &options).await
     }
 
     /// Returns the ids of the losses that the call allows.
@@ -88,9 +157,10 @@ impl Session {
         &mut self,
         records: &Records,
         allow_destroy: bool,
+        options: &Options,
         listen: Listener<'_>,
     ) -> Result<Vec<String>, Error> {
-        let torn_down = teardown::foreseen(records, allow_destroy);
+        let torn_down = teardown::foreseen(records, allow_destroy, options);
         let reader = self.reader(&torn_down, false).await?;
         let Survey { decision, .. } =
             self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
@@ -112,18 +182,33 @@ impl Session {
     }
 
     /// Each write names the version that it was planned on, so after a conflict it is planned again.
-    async fn begin_teardown(&self, checked: &Records, request: &Request) -> Result<(), Error> {
+    async fn begin_teardown(
+        &self,
+        checked: &Records,
+        request: &Request,
+        options: &Options,
+    ) -> Result<(), Error> {
         let identity = |records: &Records| {
             records
                 .live_deployment()
                 .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
         };
+        // Two commands would otherwise each put their own id back for as long as the other runs.
+        let mut options = options.clone();
+        let mut has_stored_id = false;
         loop {
             let records = self.records()?;
+            let stored = records
+                .unfinished()
+                .filter_map(|set| annotation(&set.metadata, record::DELETE_HOOKS));
+            match stored.last().filter(|id| *id != record::SKIP) {
+                Some(id) if has_stored_id => id.clone_into(&mut options.id),
+                id => has_stored_id = id == Some(&options.id),
+            }
             if identity(&records).is_some_and(|it| Some(it) != identity(checked)) {
                 return Err(Error::Superseded(self.id.to_string()));
             }
-            let writes = teardown::next(&records, request);
+            let writes = teardown::next(&records, request, &options);
             if writes.is_empty() {
                 return Ok(());
             }

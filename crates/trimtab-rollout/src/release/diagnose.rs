@@ -21,13 +21,16 @@ use crate::{
 };
 
 const OBJECTS: usize = 5;
-const LOG_LINES: &str = "15";
-const LOG_BYTES: usize = 4096;
+const LOG_LINES: usize = 15;
+/// What a line of a log may take on average.
+const LINE_BYTES: usize = 273;
 
 /// A cause that cannot be read is left out.
 pub(super) async fn causes(shared: &Shared, status: &Status) -> Vec<Cause> {
+    // In a teardown, the last revision has the hooks.
     let phases = status
         .newest()
+        .or(status.revisions.last())
         .into_iter()
         .flat_map(|revision| &revision.phases)
         .filter(|phase| phase.status != PhaseStatus::Pending);
@@ -38,6 +41,15 @@ pub(super) async fn causes(shared: &Shared, status: &Status) -> Vec<Cause> {
     causes.into_iter().flatten().collect()
 }
 
+/// The Pods of a workload, or the object itself if it is one.
+pub(super) async fn pods(shared: &Shared, object: &Value) -> Vec<Value> {
+    let rules = kinds::of(&GroupKind::of(object));
+    match kinds::pods_of(object).filter(|_| rules.pod_labels(object).is_some()) {
+        Some(related) => list_related(&shared.client, &related, None).await.unwrap_or_default(),
+        None => Vec::from_iter((!object.at("spec.containers").is_null()).then(|| object.clone())),
+    }
+}
+
 async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
     let ((group, version), client) = (split_api_version(&name.api_version), &shared.client);
     let kind = GroupKind::new(group, &name.kind);
@@ -46,10 +58,7 @@ async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
     let resource = shared.discovery.catalog(None).await.ok()?.get(&kind)?.nearest(version);
     let call = Collection::new(&resource, name.namespace.as_deref()).get(&name.name);
     let object: Value = call.send(client).await.ok()?.json().ok()?;
-    let mut pods = match kinds::pods_of(&object).filter(|_| rules.pod_labels(&object).is_some()) {
-        Some(related) => list_related(client, &related, None).await.unwrap_or_default(),
-        None => Vec::from_iter((!object.at("spec.containers").is_null()).then(|| object.clone())),
-    };
+    let mut pods = pods(shared, &object).await;
     pods.retain(|pod| {
         pod.condition("Ready")["status"] != "True" && pod.at("metadata.deletionTimestamp").is_null()
     });
@@ -61,7 +70,7 @@ async fn cause(shared: &Shared, name: ObjectName) -> Option<Cause> {
         pods.iter().find_map(|pod| Some((pod, kinds::pod_problem(pod)?)))
     {
         let log = match log {
-            Some((container, previous)) => tail(shared, pod, &container, previous).await,
+            Some((container, previous)) => tail(shared, pod, &container, previous, LOG_LINES).await,
             None => None,
         };
         // A Pod of an earlier template may be on its way out.
@@ -86,10 +95,16 @@ fn images(workload: &Value) -> Value {
     containers.iter().map(|it| serde_json::json!({"image": it["image"]})).collect()
 }
 
-async fn tail(shared: &Shared, pod: &Value, container: &str, previous: bool) -> Option<String> {
+pub(super) async fn tail(
+    shared: &Shared,
+    pod: &Value,
+    container: &str,
+    previous: bool,
+    lines: usize,
+) -> Option<String> {
     let pods = Collection::of::<Pod>(Some(pod.text("metadata.namespace")));
     let call = pods.get(pod.text("metadata.name")).subresource("log").param("container", container);
-    let call = call.param("tailLines", LOG_LINES).param("previous", &previous.to_string());
+    let call = call.param("tailLines", &lines.to_string()).param("previous", &previous.to_string());
     let log = call.send(&shared.client).await.map(|reply| reply.text()).unwrap_or_default();
     // The kubelet keeps a container's last words in its status, where they outlast the node.
     let statuses = pod
@@ -101,7 +116,9 @@ async fn tail(shared: &Shared, pod: &Value, container: &str, previous: bool) -> 
         .flat_map(|status| [&status["state"], &status["lastState"]]);
     let mut texts =
         [log.as_str()].into_iter().chain(states.map(|it| it.text("terminated.message")));
-    texts.find(|text| !text.trim().is_empty()).map(|text| shorten(text.trim_end(), LOG_BYTES))
+    texts
+        .find(|text| !text.trim().is_empty())
+        .map(|text| shorten(text.trim_end(), lines * LINE_BYTES))
 }
 
 async fn last_warning(shared: &Shared, object: &Value) -> Option<String> {

@@ -56,9 +56,19 @@ impl Goal {
                 is_gone
                     .then_some(Outcome::Reached(Ending::RolledOut))
                     .or_else(|| held_for_data(records))
+                    .or_else(|| failed_hook(records))
             }
         }
     }
+}
+
+/// Whether a delete hook has failed, by a status that knows of the latest `delete`.
+fn failed_hook(records: &Records) -> Option<Outcome> {
+    let set = records.unfinished().last().filter(|set| set.has_delete_hooks())?;
+    let attempt = &set.status.as_ref()?.directive.as_ref()?.id;
+    let why = set.reports(&Ready::HOPELESS)?;
+    (annotation(&set.metadata, record::DELETE_HOOKS) == Some(attempt))
+        .then(|| Outcome::Stuck(format!("the teardown of {} is stuck: {why}", set.release())))
 }
 
 /// Whether a revision waits for a loss to be allowed, by a status that knows the latest permissions.

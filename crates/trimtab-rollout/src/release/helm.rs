@@ -5,16 +5,17 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, Query, RawObject};
-use trimtab_object::{json::Fields, key::Key};
+use trimtab_object::{json::Fields, key::Key, manifest::Occasion};
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Session, Status, Verb,
-    Wait, intent::Intent, survey::Breadth,
+    Wait,
 };
 use crate::{
+    api::ChartSource,
     bundle,
+    details::Details,
     input::{Input, Package, Purpose},
-    planner::{Actor, Change, Step},
     text::some_of,
 };
 
@@ -40,33 +41,35 @@ fn decode(secret: &Secret) -> Option<Value> {
     serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
 }
 
+fn runs_later(hook: &Value) -> bool {
+    hook.items("events").iter().any(|event| Occasion::ALL.iter().any(|it| event == it.as_str()))
+}
+
 /// The stored manifest, less `missing`. A chart's `crds/` are no part of it: Helm never upgrades
 /// them, so the live ones are often newer than the chart's.
 fn package(record: &Value, name: &str, namespace: &str, missing: &[Key]) -> Result<Package, Error> {
     let mut input = Input::new();
     let source = format!("Helm's manifest of {}", record.text("name"));
     input.add_rendered(&source, record.text("manifest").as_bytes())?;
+    // The others have run, and an import makes nothing.
+    for hook in record.items("hooks").iter().filter(|hook| runs_later(hook)) {
+        input
+            .add_later_hook(&format!("Helm's hook {}", hook.text("path")), hook.text("manifest"))?;
+    }
+    let text = |path| record.text(path).to_owned();
+    let chart = ChartSource {
+        chart: text("chart.metadata.name"),
+        version: text("chart.metadata.version"),
+        app_version: text("chart.metadata.appVersion"),
+    };
+    let values = record["config"].as_object().cloned().unwrap_or_default().into();
+    let details =
+        Details { release: text("name"), values, notes: text("info.notes"), ..Details::default() };
+    input.chart = Some((chart, details));
     input.remove(missing, namespace);
     let mut package = input.package(name, namespace)?;
     package.purpose = Purpose::Import;
     Ok(package)
-}
-
-impl Session {
-    /// What applying `package` would do to each object.
-    async fn changes(&mut self, package: &Package, flags: &Flags) -> Result<Vec<Change>, Error> {
-        let stored = self.records()?;
-        let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
-        self.loader.seed(package);
-        let reader = self.reader(&records, records.lacks_revision()).await?;
-        let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
-        match &survey.decision.notes.unreadable {
-            Some(why) => {
-                Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
-            }
-            None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
-        }
-    }
 }
 
 struct Import {
@@ -138,6 +141,7 @@ impl Releases {
             adopt: true,
             skip_gates: true,
             rollback_on_failure: false,
+            atomic: false,
             message,
             ..flags.clone()
         };

@@ -50,6 +50,16 @@ fn numbered<'a>(
     })
 }
 
+/// The revision of this number, or the newest.
+pub(super) fn chosen<'a>(
+    records: &'a Records,
+    name: &str,
+    number: Option<i64>,
+) -> Result<&'a Arc<SetRecord>, Error> {
+    let newest = records.newest().or(records.sets.last()).map_or(1, |set| set.spec.revision);
+    numbered(records, name, number.unwrap_or(newest))
+}
+
 /// The template of a revision: by default, of the last that completed before the newest template.
 pub(super) fn earlier(
     records: &Records,
@@ -77,6 +87,10 @@ pub(super) fn earlier(
         record::ALLOWED_LOSSES,
         record::GUARD,
         record::INHERITS,
+        record::SOURCE,
+        record::FAILURE,
+        record::DELETE_HOOKS,
+        record::KEEPS,
     ];
     // `delete --orphan` sets these two, and may not have gone through.
     let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
@@ -93,10 +107,11 @@ pub(super) fn earlier(
     // Labels that others have put on the set since were no part of its template.
     let is_bare =
         set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
-    Ok(Package::rollback(
-        name,
-        if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } },
-    ))
+    let template = if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } };
+    Ok(Package {
+        source: records.source(set).unwrap_or_default(),
+        ..Package::rollback(name, template)
+    })
 }
 
 impl Session {
@@ -122,9 +137,7 @@ impl Releases {
     ) -> Result<Vec<Value>, Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let records = session.existing()?;
-        let newest = records.newest().or(records.sets.last()).map_or(1, |set| set.spec.revision);
-        let content =
-            session.content(numbered(&records, name, revision.unwrap_or(newest))?).await?;
+        let content = session.content(chosen(&records, name, revision)?).await?;
         let items = content.items().filter(|item| {
             content.find(&item.key).is_some_and(|(_, first)| Arc::ptr_eq(first, item))
         });

@@ -8,7 +8,7 @@ use trimtab_object::json::map_at;
 
 use super::{Error, Flags};
 use crate::{
-    api::{Directive, Ready, annotation},
+    api::{Directive, Ready, RevisionSource, annotation},
     input::{Package, Purpose},
     names::record,
     records::{Deployment, DeploymentRecord, RecordOp, Records},
@@ -16,13 +16,14 @@ use crate::{
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-const ANNOTATIONS: [&str; 2] = [record::DIRECTIVE, record::APPLIED_TEMPLATE];
+const ANNOTATIONS: [&str; 3] = [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE];
 
 /// The deployment as a call means it to be.
 pub(crate) struct Intent {
     pub(crate) deployment: DeploymentRecord,
     /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
     pub(super) directive: Option<Directive>,
+    pub(super) source: RevisionSource,
     pub(super) is_new_template: bool,
     /// Whether the call goes on to retire Helm's records itself.
     pub(super) is_import: bool,
@@ -73,7 +74,10 @@ impl Intent {
         let ends_permission = !is_new_template
             && old.and_then(Deployment::directive).is_some_and(|it| it.allow_destroy);
         // A flag that could have no effect is not stored, so that a pipeline which always passes it writes nothing.
-        let is_flagged = (flags.adopt || flags.skip_gates || package.purpose != Purpose::Apply)
+        let is_flagged = (flags.adopt
+            || flags.skip_gates
+            || flags.no_hooks
+            || package.purpose != Purpose::Apply)
             && is_unfinished
             || (flags.allow_destroy || ends_permission) && has_work;
         let directive =
@@ -85,6 +89,7 @@ impl Intent {
                 revert_edits: flags.revert_edits,
                 allow_destroy: flags.allow_destroy,
                 allowed_losses: None,
+                no_hooks: flags.no_hooks,
                 import: package.purpose == Purpose::Import,
                 rollback: package.purpose == Purpose::Rollback,
                 message: flags.message.clone(),
@@ -95,9 +100,16 @@ impl Intent {
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
+        let applied_by = old.filter(|_| !is_new_template).and_then(|it| it.source()?.applied_by);
+        let source = RevisionSource {
+            template_hash: package.template.hash(),
+            applied_by,
+            ..package.source.clone()
+        };
         let mut intent = Self {
             deployment,
             directive,
+            source,
             is_new_template,
             is_import: package.purpose == Purpose::Import,
             has_work,
@@ -112,6 +124,11 @@ impl Intent {
             directive.allow_destroy &= !ids.is_empty();
             directive.allowed_losses = directive.allow_destroy.then_some(ids);
         }
+        self.annotate();
+    }
+
+    pub(super) fn set_source(&mut self, source: RevisionSource) {
+        self.source = source;
         self.annotate();
     }
 
@@ -146,6 +163,10 @@ impl Intent {
     fn annotate(&mut self) {
         let directive =
             self.directive.iter().map(|it| (record::DIRECTIVE.to_owned(), json!(it).to_string()));
-        self.deployment.annotations_mut().extend(directive);
+        let annotations = self.deployment.annotations_mut();
+        annotations.extend(directive);
+        annotations.remove(record::SOURCE);
+        annotations
+            .extend(self.source.annotation().map(|source| (record::SOURCE.to_owned(), source)));
     }
 }

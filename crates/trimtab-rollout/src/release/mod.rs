@@ -4,11 +4,14 @@
 //! There is no lock, so a call that was cut off is simply made again.
 
 mod apply;
+mod atomic;
+mod chart;
 pub(crate) mod check;
 mod control;
 mod delete;
 mod diagnose;
 mod diff;
+mod failure;
 mod goal;
 mod helm;
 mod history;
@@ -22,17 +25,19 @@ mod rehearsal;
 mod report;
 mod session;
 mod setup;
+mod source;
 mod stages;
 mod storing;
 mod survey;
+mod testing;
 mod verify;
 mod versions;
 mod wait;
 mod watches;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-pub use delete::Objects;
+pub use delete::{Hooks, Objects};
 pub use diff::FieldChange;
 pub use history::{Difference, Secrets};
 use kube::Client;
@@ -40,6 +45,7 @@ pub use limit::Wait;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use setup::is_downgrade;
+pub use testing::{TestOutcome, TestResult};
 use trimtab_kit::api;
 
 use self::{
@@ -125,6 +131,11 @@ pub struct Flags {
     pub allow_destroy: bool,
     /// If the rollout fails, roll out the last revision that completed.
     pub rollback_on_failure: bool,
+    /// Like `rollback_on_failure`, and a first install that fails is deleted again. What it adopted is
+    /// left, and so is what holds data.
+    pub atomic: bool,
+    /// Do not run the hooks of this rollout.
+    pub no_hooks: bool,
     /// A note for the revision's history.
     pub message: Option<String>,
 }
@@ -152,12 +163,26 @@ pub struct Releases {
     version: &'static str,
     /// Without them, each call has its own.
     watches: Option<Arc<Watches>>,
+    cache: Option<PathBuf>,
 }
 
 impl Releases {
     /// `version` is the calling program's, for provenance.
     pub fn new(client: Client, version: &'static str) -> Self {
-        Self { discovery: Arc::new(Discovery::new(client.clone())), client, version, watches: None }
+        Self {
+            discovery: Arc::new(Discovery::new(client.clone())),
+            client,
+            version,
+            watches: None,
+            cache: None,
+        }
+    }
+
+    /// Lets [`package_chart`](Self::package_chart) note in this folder that a chart has rendered to what
+    /// is stored. It holds digests and the paths of lookups, and can be deleted at any time.
+    #[must_use]
+    pub fn cache_in(self, folder: PathBuf) -> Self {
+        Self { cache: Some(folder), ..self }
     }
 
     /// Lets the calls on these releases share one watch for each kind, however many run at once or

@@ -10,8 +10,8 @@ use trimtab_kit::conditions::{self, Condition, Reason};
 use super::Controller;
 use crate::{
     api::{
-        GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase, Progressing,
-        Ready, annotation,
+        ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase,
+        Progressing, Ready, annotation,
     },
     content::Item,
     names::record,
@@ -149,6 +149,14 @@ pub struct RevisionStatus {
     pub operation: Option<String>,
     /// What `--message` said.
     pub message: Option<String>,
+    /// The chart that it was rendered from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<ChartSource>,
+    /// The user whose command made it, as that command reported.
+    pub applied_by: Option<String>,
+    /// Why it did not complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// Its objects, while it is the newest.
     pub object_counts: Option<ObjectCounts>,
     /// Its phases.
@@ -156,7 +164,8 @@ pub struct RevisionStatus {
 }
 
 impl RevisionStatus {
-    fn new(set: &SetRecord) -> Self {
+    fn new(records: &Records, set: &SetRecord) -> Self {
+        let source = records.source(set).unwrap_or_default();
         let status = set.status.clone().unwrap_or_default();
         let ready = conditions::find(&status.conditions, Ready::TYPE);
         let note = |key| annotation(&set.metadata, key).map(str::to_owned);
@@ -170,6 +179,9 @@ impl RevisionStatus {
             completed_at: status.completed_at,
             operation: note(record::OPERATION),
             message: note(record::MESSAGE),
+            source: source.chart,
+            applied_by: source.applied_by,
+            failure: set.failure().map(str::to_owned),
             object_counts: status.object_counts,
             phases: status.observed_phases,
         }
@@ -215,7 +227,7 @@ impl Status {
             pending: status.pending,
             pending_count: status.pending_count,
             plan_hash: status.plan_hash,
-            revisions: records.sets.iter().map(|set| RevisionStatus::new(set)).collect(),
+            revisions: records.sets.iter().map(|set| RevisionStatus::new(records, set)).collect(),
             causes: causes.to_vec(),
         }
     }

@@ -125,6 +125,15 @@ impl Releases {
     }
 }
 
+/// What to tell a caller who names no account, if the stored template has one.
+pub(super) fn forgotten_account(records: &Records) -> Option<String> {
+    let account = records.live_deployment()?.record.spec.template.spec.service_account.as_ref()?;
+    let (namespace, name) = (&account.namespace, &account.name);
+    Some(format!(
+        "the last revision had --service-account {namespace}/{name}, and this one has none"
+    ))
+}
+
 pub(super) const READING: &str = "reading the release";
 pub(super) const ALL_RECORDS: &[Record] =
     &[Record::Deployment, Record::Set, Record::Witness, Record::Bundle];
@@ -160,7 +169,11 @@ impl Session {
         if guessed.as_ref().is_err_and(api::Error::is_forbidden) && store.set_home(Some(newest)) {
             guessed = self.read(&bundles).await;
         }
-        guessed.doing(format!("read the bundles of {}", self.id))
+        let read = guessed.doing(format!("read the bundles of {}", self.id));
+        match (read, forgotten_account(&known).filter(|_| home == Some(SYSTEM_NAMESPACE))) {
+            (Err(error), Some(warning)) => Err(Error::Refused(vec![warning, error.to_string()])),
+            (read, _) => read,
+        }
     }
 
     pub(super) fn bookkeeper(&self) -> Bookkeeper {

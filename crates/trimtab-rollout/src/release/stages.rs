@@ -54,13 +54,14 @@ impl Session {
 impl<'a> Prepared<'a> {
     /// What it would do to every object.
     pub(super) async fn preview(&mut self) -> Result<Preview, Error> {
-        let Self { session, package, intent, .. } = self;
+        let Self { session, package, records, intent, .. } = self;
         session.loader.seed(package);
         let Findings { mut preview, reader, .. } = session.preview(intent, Breadth::All).await?;
         let is_ignored =
             session.controller == Controller::Unguarding && versions::turns_guard_on(package);
         preview.problems.extend(is_ignored.then(versions::ignored_guard));
         preview.problems.extend(prerequisites::missing(&reader).await);
+        preview.warnings.extend(versions::omitted_account(records, intent));
         preview.warnings.extend_from_slice(&package.notes);
         Ok(preview)
     }
@@ -73,7 +74,12 @@ impl<'a> Prepared<'a> {
         let Self { session, package, flags, records, intent } = &mut self;
         session.loader.seed(package);
         session.check_guard(package, intent, listen)?;
-        let allowed = session.check(records, intent, flags, limit, listen).await?;
+        session.check_source(records, intent, flags, listen);
+        let source = session.source(package, records, intent);
+        let (allowed, source) =
+            futures::join!(session.check(records, intent, flags, limit, listen), source);
+        let allowed = allowed?;
+        intent.set_source(source);
         intent.allow(allowed);
         Ok(Checked(self))
     }

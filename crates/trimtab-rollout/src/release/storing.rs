@@ -34,23 +34,28 @@ impl Session {
         records: &Records,
         intent: &Intent,
     ) -> Result<(), Error> {
-        self.store_bundles(package, records, Existing::Leave).await?;
-        if self.store_deployment(records, intent).await? && !package.bundles.is_empty() {
+        let is_named = |bundle: &&Bundle| intent.source.bundles().any(|name| *name == bundle.name);
+        let bundles = Vec::from_iter(
+            package.bundles.iter().chain(package.source_bundles.iter().filter(is_named)),
+        );
+        let home = package.template.spec.home();
+        self.store_bundles(&bundles, home, records, Existing::Leave).await?;
+        if self.store_deployment(records, intent).await? && !bundles.is_empty() {
             self.read(&[Record::Bundle]).await.doing("check the bundles")?;
-            self.store_bundles(package, &self.records()?, Existing::Claim).await?;
+            self.store_bundles(&bundles, home, &self.records()?, Existing::Claim).await?;
         }
         Ok(())
     }
 
     async fn store_bundles(
         &self,
-        package: &Package,
+        bundles: &[&Bundle],
+        home: &str,
         records: &Records,
         existing: Existing,
     ) -> Result<(), Error> {
-        let home = package.template.spec.home();
         let writes =
-            package.bundles.iter().map(|bundle| self.store_bundle(bundle, home, records, existing));
+            bundles.iter().map(|bundle| self.store_bundle(bundle, home, records, existing));
         let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
         writes.try_collect::<()>().await.doing("store a bundle")
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use trimtab_object::{kinds::Contains, manifest::Operation};
 
-use super::{Error, Session};
+use super::{Error, Flags, Session, intent::Intent};
 use crate::{
     content::{Content, Item},
     driver::{Loaded, ObjectReader, Observer},
+    input::Package,
     knowledge::Fault,
-    planner::{self, Actor, Change, Decision, Freshness, Revision, Situation},
+    planner::{self, Actor, Change, Decision, Freshness, Revision, Situation, Step},
     records::Records,
 };
 
@@ -88,6 +89,25 @@ impl Session {
         let loaded =
             self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
         Ok(ObjectReader::new(&self.shared, &self.id, catalog, loaded))
+    }
+
+    /// What applying `package` would do to each object.
+    pub(super) async fn changes(
+        &mut self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<Vec<Change>, Error> {
+        let stored = self.records()?;
+        let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
+        self.loader.seed(package);
+        let reader = self.reader(&records, records.lacks_revision()).await?;
+        let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
+        match &survey.decision.notes.unreadable {
+            Some(why) => {
+                Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
+            }
+            None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
+        }
     }
 
     /// Runs the planner on `records`, and makes none of its writes.

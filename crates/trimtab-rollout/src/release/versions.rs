@@ -1,7 +1,10 @@
 //! What a call refuses or warns of when the controller that runs is older than itself.
 
-use super::{Controller, Error, Listener, Progress, Session, intent::Intent};
-use crate::{input::Package, planner::Decision, text::some_of};
+use super::{
+    Controller, Error, Flags, Listener, Progress, Session, intent::Intent,
+    session::forgotten_account,
+};
+use crate::{input::Package, planner::Decision, records::Records, text::some_of};
 
 const UPGRADE: &str = "Upgrade it first: trimtab install --image IMAGE";
 
@@ -15,6 +18,12 @@ pub(super) fn ignored_guard() -> String {
     )
 }
 
+pub(super) fn omitted_account(records: &Records, intent: &Intent) -> Option<String> {
+    let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
+    forgotten_account(records)
+        .filter(|_| intent.deployment.spec.template.spec.service_account.is_none() && !is_rollback)
+}
+
 impl Session {
     /// What the plan leaves alone, if the controller that will carry it out would not.
     pub(super) fn unspared(&self, decision: &Decision) -> Option<String> {
@@ -25,6 +34,23 @@ impl Session {
                 some_of(&objects)
             )
         })
+    }
+
+    /// Warns of an account that has been left out, and of what an older controller would ignore.
+    pub(super) fn check_source(
+        &self,
+        records: &Records,
+        intent: &Intent,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) {
+        omitted_account(records, intent).inspect(|warning| listen(Progress::Warning(warning)));
+        let needs_more = intent.source.bundles().next().is_some() || flags.no_hooks;
+        if self.controller == Controller::Unguarding && needs_more && intent.has_work {
+            listen(Progress::Warning(&format!(
+                "the controller that runs is older than this command. It keeps no values or notes, runs no delete hooks, and ignores --no-hooks. {UPGRADE}"
+            )));
+        }
     }
 
     /// Refuses a guard that would have no effect, and warns of one that may not.

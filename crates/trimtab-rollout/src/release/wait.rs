@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
-use trimtab_kit::Backoff;
+use trimtab_kit::{Backoff, conditions::Reason};
 
 use super::{
     Cause, Controller, Ending, Error, Limit, Listener, Progress, Session, Status, diagnose,
@@ -13,7 +13,7 @@ use super::{
     verify::Sighting,
 };
 use crate::{
-    api::ObjectCounts,
+    api::{ObjectCounts, Ready},
     driver::{Driver, Journal, Next},
     planner::observed_permissions,
     records::Records,
@@ -50,6 +50,8 @@ struct Follower {
     /// The warnings that have been given.
     said: HashSet<String>,
     causes: Vec<Cause>,
+    /// From when a failure was first seen.
+    causes_of_failure: Option<Vec<Cause>>,
     diagnose_at: Instant,
     /// The newest revision's, to notice progress by.
     counts: Option<ObjectCounts>,
@@ -79,6 +81,7 @@ impl Follower {
             driver: None,
             said: HashSet::new(),
             causes: Vec::new(),
+            causes_of_failure: None,
             diagnose_at: Instant::now() + DIAGNOSE_EVERY,
             counts: None,
             doubts: 0,
@@ -98,7 +101,7 @@ impl Follower {
             },
             Err(_) => None,
         };
-        Err(self.give_up(stuck, limit).await)
+        Err(self.give_up(goal, stuck, limit).await)
     }
 
     async fn follow(
@@ -165,6 +168,14 @@ impl Follower {
                 .or((!limit.waits).then_some(Outcome::Reached(Ending::Started))),
             Next::Again | Next::Unknown(_) => None,
         };
+        // A failed hook's policy may have it deleted next, and its log with it.
+        let failed =
+            status.revisions.last().filter(|it| it.reason == Ready::ObjectsFailed.as_str());
+        if failed.is_none() {
+            self.causes_of_failure = None;
+        } else if self.causes_of_failure.is_none() {
+            self.causes_of_failure = Some(diagnose::causes(&self.session.shared, &status).await);
+        }
         let has_controller = self.session.controller.is_running();
         let is_hearsay = has_controller
             && matches!(goal, Goal::Rollout { .. })
@@ -280,19 +291,32 @@ impl Follower {
     }
 
     /// Without `why`, the time is up.
-    async fn give_up(self, why: Option<String>, limit: Limit) -> Error {
-        let session = &self.session;
+    async fn give_up(mut self, goal: &Goal, why: Option<String>, limit: Limit) -> Error {
+        let session = &mut self.session;
+        let shared = Arc::clone(&session.shared);
         let mut status = Status::new(session.id.name(), &self.records, session.controller, &[]);
-        let causes = timeout(TO_EXPLAIN, diagnose::causes(&session.shared, &status));
-        let silence =
-            async { if why.is_none() { silence(&session.shared.client).await } else { None } };
-        let (causes, silence) = futures::join!(causes, silence);
-        status.causes = causes.unwrap_or_default();
+        let causes = timeout(TO_EXPLAIN, diagnose::causes(&shared, &status));
+        let silence = async { if why.is_none() { silence(&shared.client).await } else { None } };
+        let advice = timeout(TO_EXPLAIN, session.advice(&self.records));
+        let (causes, silence, advice) = futures::join!(causes, silence, advice);
+        let fresh = causes.unwrap_or_default();
+        status.causes = self
+            .causes_of_failure
+            .filter(|_| fresh.iter().all(|it| it.log.is_none()))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(fresh);
+        let is_silent = silence.is_some();
+        let advice = advice.ok().flatten().filter(|_| why.is_none() && !is_silent);
         let why = why.unwrap_or_else(|| {
             let last_error =
                 self.driver.as_ref().and_then(|driver| driver.journal.as_ref()?.last_error.clone());
             limit.explain(&silence.or(last_error).unwrap_or_else(|| status.obstacle()))
         });
+        if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
+            // The history is poorer without it, and nothing else.
+            drop(timeout(TO_EXPLAIN / 2, session.record_failure(hash, &why)).await);
+        }
+        let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));
         Error::Stuck { why, status: Box::new(status) }
     }
 }

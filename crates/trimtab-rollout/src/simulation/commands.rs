@@ -112,9 +112,10 @@ impl World {
             (Request::Orphan, Vec::new())
         } else {
             let allow_destroy = flag == DeleteFlag::AllowDestroy;
-            let Ok((ids, shown)) =
-                self.check(teardown::foreseen(&records, allow_destroy), allow_destroy)
-            else {
+            let Ok((ids, shown)) = self.check(
+                teardown::foreseen(&records, allow_destroy, &Default::default()),
+                allow_destroy,
+            ) else {
                 return;
             };
             (Request::Delete(ids), shown)
@@ -122,7 +123,9 @@ impl World {
         let grant = Grant::new(&self.server, Operation::Teardown, Means::Flag, shown);
         for _ in 0..rounds {
             let before = self.server.records.clone();
-            for step in let_through(teardown::next(&before, &request), &Gate::open()) {
+            for step in
+                let_through(teardown::next(&before, &request, &Default::default()), &Gate::open())
+            {
                 self.server.perform(step.record_op().unwrap()).unwrap();
             }
             self.ledger.note_idle_driver(&before);

@@ -102,8 +102,11 @@ fn policy() -> [Value; 2] {
         ("old", content("oldObject")),
     ];
     let may_update = "authorizer.group('trimtab.dev').resource('clusterobjectdeployments').name(variables.group).check('update').allowed()";
+    // The annotation names delete hooks, which run as the account too.
     let may_impersonate = "variables.content == null || !has(variables.content.serviceAccount) \
-        || variables.old != null && (request.kind.kind == 'ClusterObjectSet' \
+        || variables.old != null \
+            && object.metadata.?annotations[?'trimtab.dev/source'] == oldObject.metadata.?annotations[?'trimtab.dev/source'] \
+            && (request.kind.kind == 'ClusterObjectSet' \
             ? variables.content.?progressionProbes == variables.old.?progressionProbes : variables.content == variables.old) \
         || authorizer.group('').resource('serviceaccounts').namespace(variables.content.serviceAccount.namespace)\
             .name(variables.content.serviceAccount.name).check('impersonate').allowed()";

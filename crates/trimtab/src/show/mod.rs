@@ -16,12 +16,13 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 pub(crate) use changes::{differences, plan};
+use clap::error::ContextKind;
 pub(crate) use progress::listener;
-pub(crate) use releases::{ending, history, list, status};
+pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;
 use trimtab_rollout::release::{self, Status};
 
-use crate::args::{Format, OutputArgs};
+use crate::args::{Format, OutputArgs, from_helm};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -153,6 +154,31 @@ pub(crate) fn error(error: &anyhow::Error) {
             aside(&releases::cause(cause, &format!("  {}: ", clean(&cause.object)), "    "))
         }
     }
+}
+
+/// Prints what is wrong with the arguments, or the help that they ask for.
+pub(crate) fn usage_error(mut error: clap::Error) -> ExitCode {
+    let arguments =
+        Vec::from_iter(std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()));
+    let tip = from_helm::tip(&arguments, &error);
+    if tip.is_some() {
+        // clap's own guesses go by spelling.
+        for guess in
+            [ContextKind::Suggested, ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand]
+        {
+            error.remove(guess);
+        }
+    }
+    drop(error.print());
+    if let Some(tip) = tip {
+        aside(&format!("\n{} {}", paint(GREEN.bold(), "tip:"), clean(tip)));
+    }
+    ExitCode::from(u8::try_from(error.exit_code()).unwrap_or(2))
+}
+
+/// Values are YAML for people too, so that they can be given back as a file.
+pub(crate) fn values(output: OutputArgs, values: &impl Serialize) -> Result<ExitCode> {
+    raw(&if output.format == Format::Json { encode::json(values)? } else { encode::yaml(values)? })
 }
 
 /// Left-aligned columns.

@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::find;
 use trimtab_rollout::{
     api::{Mode, ObservedPhase, PhaseStatus},
-    release::{Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status},
+    release::{
+        Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
+    },
 };
 
 use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
@@ -214,12 +216,12 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
 }
 
 pub(super) fn cause(cause: &Cause, lead: &str, indent: &str) -> String {
-    let log = cause
-        .log
-        .iter()
-        .flat_map(|log| log.lines())
-        .map(|line| format!("{indent}{}\n", paint(DIM, format_args!("| {line}"))));
-    format!("{lead}{}\n{}", clean(&cause.text), log.collect::<String>())
+    format!("{lead}{}\n{}", clean(&cause.text), log(cause.log.as_deref(), indent))
+}
+
+fn log(log: Option<&str>, indent: &str) -> String {
+    let lines = log.into_iter().flat_map(str::lines);
+    lines.map(|line| format!("{indent}{}\n", paint(DIM, format_args!("| {line}")))).collect()
 }
 
 fn age(time: Option<&Time>) -> String {
@@ -270,11 +272,35 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision.operation.clone().unwrap_or("-".to_owned()),
             if revision.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
             revision.reason.clone(),
-            revision.message.clone().unwrap_or_default(),
+            revision
+                .source
+                .as_ref()
+                .map_or("-".to_owned(), |it| format!("{} {}", it.chart, it.version)),
+            revision.applied_by.clone().unwrap_or("-".to_owned()),
+            Vec::from_iter(revision.message.iter().chain(&revision.failure).map(String::as_str))
+                .join(". "),
         ]
     };
     table(
-        ["REVISION", "CREATED", "OPERATION", "COMPLETED", "STATE", "MESSAGE"],
+        ["REVISION", "CREATED", "OPERATION", "COMPLETED", "STATE", "CHART", "BY", "MESSAGE"],
         revisions.iter().map(row),
     )
+}
+
+pub(crate) fn test_results(name: &str, results: &[TestResult]) -> String {
+    let result = |result: &TestResult| {
+        let outcome = match result.outcome {
+            TestOutcome::Passed => paint(GREEN, "passed"),
+            TestOutcome::NotRun => paint(DIM, "not run"),
+            _ => paint(RED, "failed"),
+        };
+        let why =
+            result.message.as_ref().map(|why| format!(": {}", clean(why))).unwrap_or_default();
+        format!("{}: {outcome}{why}\n{}", clean(&result.object), log(result.log.as_deref(), "  "))
+    };
+    if results.is_empty() {
+        format!("{name} has no tests")
+    } else {
+        results.iter().map(result).collect()
+    }
 }

@@ -5,6 +5,7 @@
 //! 3. *Read-only*: the first later phase that has never completed, and all after it.
 
 mod assess;
+pub(super) mod occasions;
 mod remedy;
 mod runs;
 
@@ -12,10 +13,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use trimtab_kit::conditions::time;
-use trimtab_object::{kinds::Rank, manifest::Operation};
+use trimtab_object::{
+    kinds::Rank,
+    manifest::{Hook, Occasion, Operation},
+};
 use trimtab_plan::Hold;
 
 use super::{
+    failed,
     finding::{Blocker, Finding, Place},
     guard::Guard,
     harm::Cause,
@@ -43,6 +48,24 @@ pub(super) struct Health {
     pub(super) outage: Option<String>,
 }
 
+/// What a revision's phases are run for, which decides the hooks that run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Rollout(Operation),
+    Hooks(Occasion),
+}
+
+impl Purpose {
+    const ROLLBACK: Self = Self::Rollout(Operation::Rollback);
+
+    fn runs(self, hook: &Hook, phase: &str) -> bool {
+        match self {
+            Self::Rollout(operation) => hook.runs(phase, operation),
+            Self::Hooks(occasion) => hook.occasions.contains(&occasion),
+        }
+    }
+}
+
 /// One revision's part in a pass.
 struct RevisionPass<'a> {
     release: &'a Release<'a>,
@@ -58,7 +81,7 @@ struct RevisionPass<'a> {
     may_overwrite: bool,
     /// When the phase in hand could first be written.
     opened: Timestamp,
-    operation: Operation,
+    purpose: Purpose,
     guard: Guard<'a>,
     name: Arc<str>,
     steps: Vec<Step>,
@@ -101,7 +124,10 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
             let outage = pass.repair(&mut notes);
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
-        status::superseded(&mut pass.status, &revision.set, newest.name(), release.now);
+        // Its status says why it failed, and stays until that is on record.
+        if failed::unrecorded_failure(release.records, &revision.set).is_none() {
+            status::superseded(&mut pass.status, &revision.set, newest.name(), release.now);
+        }
         steps.extend(pass.steps);
         statuses.push((Arc::clone(&revision.set), pass.status));
     }
@@ -155,11 +181,11 @@ impl<'a> RevisionPass<'a> {
             may_overwrite: is_current,
             opened: set.created().unwrap_or(release.now),
             guard: Guard::of_rollout(release, set),
-            operation: set.operation().unwrap_or(if is_first {
+            purpose: Purpose::Rollout(set.operation().unwrap_or(if is_first {
                 Operation::Install
             } else {
                 Operation::Upgrade
-            }),
+            })),
             name: revision.name().into(),
             steps: Vec::new(),
         }
@@ -268,7 +294,7 @@ impl<'a> RevisionPass<'a> {
         let mut hooks = Vec::new();
         for item in &phase.items {
             let hook = item.manifest.controls.hook.as_ref();
-            if hook.is_some_and(|hook| !hook.runs(&phase.name, self.operation)) {
+            if hook.is_some_and(|hook| !self.purpose.runs(hook, &phase.name)) {
                 continue;
             }
             let mut finding = self.assess(item, place, notes);
@@ -311,7 +337,7 @@ impl<'a> RevisionPass<'a> {
         // Hooks may use each other's objects, so those that succeeded stay until the last has ended.
         let are_over = running.is_none() || tally.has_failed();
         for item in hooks {
-            let Some(want) = self.clean_up(item, place, are_over) else { continue };
+            let Some(want) = self.clean_up(item, place, are_over, notes) else { continue };
             let finding = Finding::done().wanting(want, "not cleaned up yet");
             let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, notes);
             self.push(item, phase, &mut finding, hold.clone());
@@ -348,7 +374,7 @@ impl<'a> RevisionPass<'a> {
                 }
                 let is_reached = || {
                     later.iter().any(|(revision, reach)| {
-                        revision.content.find(&item.key).is_some_and(|(at, _)| at < *reach)
+                        revision.content.listings(&item.key).any(|(at, _)| at < *reach)
                     })
                 };
                 let is_superseded =
@@ -367,7 +393,7 @@ impl<'a> RevisionPass<'a> {
         let before = self.release.last_completed.and_then(|it| it.content.find(&item.key));
         rules.size.is_some()
             && item.manifest.controls.replace
-            && self.operation != Operation::Rollback
+            && self.purpose != Purpose::ROLLBACK
             && before
                 .is_some_and(|(_, before)| rules.grown(&before.object(), &item.object()).is_some())
     }

@@ -5,11 +5,10 @@ use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
     kinds::Contains,
     live::{Damage, Verdict},
-    manifest::Operation,
 };
 use trimtab_plan::{Action, Hold};
 
-use super::RevisionPass;
+use super::{Purpose, RevisionPass};
 use crate::{
     content::Item,
     knowledge::{FaultKind, Seen, WriteFailure},
@@ -47,7 +46,7 @@ impl RevisionPass<'_> {
             && (place.completed || matches!(want.repair, Some(Damage::Drifted(_))));
         let is_another_crd = item.manifest.defines.is_some()
             && want.live.as_ref().is_some_and(|live| live.digest != Some(item.manifest.digest));
-        if self.operation == Operation::Rollback && is_another_crd {
+        if self.purpose == Purpose::ROLLBACK && is_another_crd {
             notes.stepless.spared.push(item.key.clone());
             return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), notes);
         }
@@ -182,7 +181,7 @@ impl RevisionPass<'_> {
         write_failure: &WriteFailure,
     ) -> Remedy {
         let manifest = &item.manifest;
-        let is_rollback = self.operation == Operation::Rollback;
+        let is_rollback = self.purpose == Purpose::ROLLBACK;
         let live = match (&write_failure.fault.kind, live) {
             (FaultKind::Immutable, Some(live)) => live,
             (FaultKind::Malformed | FaultKind::Invalid | FaultKind::Missing, _)

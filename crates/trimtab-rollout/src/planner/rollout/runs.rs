@@ -5,13 +5,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::SignedDuration;
 use trimtab_object::{
     kinds::{Contains, Ending, Readiness},
     live::Verdict,
-    manifest::Operation,
+    manifest::{Occasion, Operation},
 };
+use trimtab_plan::Hold;
 
-use super::{RevisionPass, remedy};
+use super::{Purpose, RevisionPass, remedy};
 use crate::{
     api::{Run, RunOutcome},
     content::Item,
@@ -19,12 +21,14 @@ use crate::{
     planner::{
         finding::{Blocker, Finding, Place, Want, unread},
         notes::{Notes, Read},
+        situation::Actor,
         verb::Verb,
     },
     records::{Records, SetRecord},
 };
 
-const AGAIN: &str = "`trimtab apply` runs it again";
+/// How long a controller leaves a failed hook that is to be deleted, for a command to read its log.
+const FOR_THE_LOG: SignedDuration = SignedDuration::from_secs(3);
 /// How many failed runs of a revision keep their message, so that its status stays within bounds.
 const MESSAGES: usize = 100;
 
@@ -83,9 +87,18 @@ impl RevisionPass<'_> {
 
         let mut failed_uid = None;
         match known {
+            Some(Run { outcome: RunOutcome::Succeeded, uid: uid @ Some(_), .. })
+                if !is_present && self.is_needed_again(item, place) =>
+            {
+                failed_uid = Some(uid)
+            }
             Some(run @ Run { outcome: RunOutcome::Succeeded, .. }) => {
                 self.note_run(run);
                 return Some(Finding::done());
+            }
+            // It is recorded as done, so that it does not run once the flag has lapsed.
+            _ if is_hook && self.flags.no_hooks => {
+                return Some(self.end(item, place, None, Ok(())));
             }
             Some(_) if tracked.is_some_and(|it| it.ending == Some(Ok(()))) => {
                 return Some(self.end(item, place, tracked, Ok(())));
@@ -93,7 +106,7 @@ impl RevisionPass<'_> {
             Some(run @ Run { outcome: RunOutcome::Failed, .. })
                 if self.directive.is_none() || run.directive == self.directive =>
             {
-                return Some(failed(&run.message));
+                return Some(self.failed(&run.message));
             }
             Some(Run { outcome: RunOutcome::Failed, uid, .. }) => failed_uid = Some(uid),
             Some(Run { uid, .. }) => {
@@ -136,6 +149,7 @@ impl RevisionPass<'_> {
                 Some(self.delete_earlier_run(item, earlier, Finding::done()))
             }
             _ if (self.status.restored || self.flags.import)
+                && matches!(self.purpose, Purpose::Rollout(_))
                 && failed_uid.is_none()
                 && !is_present =>
             {
@@ -155,6 +169,27 @@ impl RevisionPass<'_> {
             }
             _ => None,
         }
+    }
+
+    /// Whether the hook was cleaned up when a later one failed, which is about to run again and may
+    /// need it, as a Job does its account.
+    fn is_needed_again(&self, item: &Item, place: Place<'_>) -> bool {
+        let is_retried = |run: &Run| {
+            run.phase == place.phase
+                && run.outcome == RunOutcome::Failed
+                && run.directive != self.directive
+        };
+        item.manifest.controls.hook.as_ref().is_some_and(|hook| hook.delete_on_success)
+            && item.manifest.rules.ending.is_none()
+            && !(place.completed || self.flags.no_hooks || self.directive.is_none())
+            && self.status.runs.iter().any(is_retried)
+    }
+
+    /// Whether the hook has the identity of one of the revision's other objects, which must stay.
+    fn is_regular_too(&self, hook: &Item) -> bool {
+        let entry = self.revision.content.find(&hook.key);
+        entry.is_some_and(|(_, it)| it.manifest.controls.hook.is_none())
+            && hook.manifest.rules.ending.is_none()
     }
 
     /// Follows a run that has started. `live` is its object, if that is there or was seen to end.
@@ -221,7 +256,7 @@ impl RevisionPass<'_> {
         let hook = item.manifest.controls.hook.as_ref()?;
         let is_missing = item.manifest.rules.ending.is_none()
             && matches!(seen, Seen::Unlabelled(_) | Seen::Absent(_));
-        if self.operation != Operation::Install
+        if self.purpose != Purpose::Rollout(Operation::Install)
             || hook.runs(place.phase, Operation::Upgrade)
             || is_missing
         {
@@ -286,7 +321,7 @@ impl RevisionPass<'_> {
         } else {
             trimtab_kit::conditions::shorten(&message, 256)
         };
-        let finding = failed(&message);
+        let finding = self.failed(&message);
         self.note_run(Run {
             message,
             directive: self.directive.clone(),
@@ -306,8 +341,9 @@ impl RevisionPass<'_> {
             return finding.blocked(Blocker::NotReady, "a later revision has written it");
         }
         // Helm would delete a claim that is a hook, with its data.
-        let stays =
-            item.manifest.rules.contains != Contains::Nothing || remedy::is_kept(item, earlier);
+        let stays = item.manifest.rules.contains != Contains::Nothing
+            || remedy::is_kept(item, earlier)
+            || self.is_regular_too(item);
         let verb = if stays { Verb::Update } else { Verb::Replace };
         // To a driver that has not heard of a later revision, that one's run looks like an earlier one.
         let want = Want { irreversible: true, ..Want::new(verb, Some(earlier)) };
@@ -320,6 +356,7 @@ impl RevisionPass<'_> {
         item: &Item,
         place: Place<'_>,
         hooks_are_over: bool,
+        notes: &mut Notes,
     ) -> Option<Want> {
         let hook = item.manifest.controls.hook.as_ref()?;
         let id = item.key.id();
@@ -334,14 +371,26 @@ impl RevisionPass<'_> {
         let is_there = run.uid.as_ref() == Some(&live.uid)
             && live.terminating.is_none()
             && self.release.owns(&item.key, &live);
+        let until = live.seen_at.saturating_add(FOR_THE_LOG).ok().filter(|until| {
+            let is_controller = matches!(self.release.actor, Actor::Controller { .. });
+            due && run.outcome == RunOutcome::Failed && is_controller && self.release.now < *until
+        });
+        notes.wake_at(until);
+        let hold = until.map(|_| Hold::Waiting("its log to be read".into()));
         (due && is_there
+            && !self.is_regular_too(item)
             && !remedy::is_marked(item, &live)
             && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
-        .then(|| Want::new(Verb::Delete, Some(&live)))
+        .then(|| Want { hold, ..Want::new(Verb::Delete, Some(&live)) })
     }
-}
 
-fn failed(message: &str) -> Finding {
-    let message = if message.is_empty() { "it failed" } else { message };
-    Finding::done().blocked(Blocker::Failed, format!("{}. {AGAIN}", message.trim_end_matches('.')))
+    fn failed(&self, message: &str) -> Finding {
+        let message = if message.is_empty() { "it failed" } else { message.trim_end_matches('.') };
+        let again = match self.purpose {
+            Purpose::Rollout(_) => ". `trimtab apply` runs it again",
+            Purpose::Hooks(Occasion::Test) => "",
+            Purpose::Hooks(_) => ". `trimtab delete` runs it again",
+        };
+        Finding::done().blocked(Blocker::Failed, format!("{message}{again}"))
+    }
 }

@@ -1,0 +1,80 @@
+//! What a revision was made from, as far as anyone who can read the revision may know.
+
+use std::collections::BTreeMap;
+
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use trimtab_object::{digest::Digest, manifest::Occasion};
+
+use super::{BundleRef, Phase, annotation};
+use crate::names::record;
+
+/// The chart that a revision was rendered from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ChartSource {
+    /// Its name.
+    pub chart: String,
+    /// Its version.
+    pub version: String,
+    /// The version of what it installs. Empty if it names none.
+    pub app_version: String,
+}
+
+/// A stored format, in an annotation of the deployment and of each revision. It is no part of the
+/// template. The bundles that it names are in the namespace of the template's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct RevisionSource {
+    /// It says nothing of any other template, such as one that an older trimtab has applied since.
+    pub(crate) template_hash: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) applied_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) chart: Option<ChartSource>,
+    /// The bundles that hold its values and notes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) details: Vec<String>,
+    /// The bundles of the hooks that are no part of a rollout, by [`Occasion::as_str`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) hooks: BTreeMap<String, Vec<String>>,
+}
+
+impl RevisionSource {
+    pub(crate) fn of(metadata: &ObjectMeta, template_hash: &str) -> Option<Self> {
+        let source: Self = serde_json::from_str(annotation(metadata, record::SOURCE)?).ok()?;
+        (source.template_hash == template_hash).then_some(source)
+    }
+
+    /// `None` if it has nothing to say.
+    pub(crate) fn annotation(&self) -> Option<String> {
+        let empty = Self { template_hash: self.template_hash.clone(), ..Self::default() };
+        (*self != empty).then(|| serde_json::json!(self).to_string())
+    }
+
+    pub(crate) fn bundles(&self) -> impl Iterator<Item = &String> {
+        self.details.iter().chain(self.hooks.values().flatten())
+    }
+
+    pub(crate) fn has_hooks(&self, occasion: Occasion) -> bool {
+        self.hooks.contains_key(occasion.as_str())
+    }
+
+    pub(crate) fn has_delete_hooks(&self) -> bool {
+        self.has_hooks(Occasion::PreDelete) || self.has_hooks(Occasion::PostDelete)
+    }
+
+    /// The hooks of one occasion, as a phase of that name. `home` is the namespace of the bundles.
+    pub(crate) fn phase(&self, occasion: Occasion, home: &str) -> Option<Phase> {
+        let reference =
+            |name: &String| BundleRef { namespace: Some(home.to_owned()), name: name.clone() };
+        let bundles = Some(self.hooks.get(occasion.as_str())?.iter().map(reference).collect());
+        Some(Phase { name: occasion.as_str().to_owned(), bundles, ..Phase::default() })
+    }
+
+    /// Stands for all the objects that were rendered.
+    pub(crate) fn digest(&self) -> String {
+        Digest::of_json(&(&self.template_hash, &self.hooks)).to_string()
+    }
+}

@@ -1,0 +1,250 @@
+//! Rendering a chart with the user's own `helm`, as `helm install` or `helm upgrade` would.
+//!
+//! `helm template` alone falls short: it prints neither notes nor values, knows no kind that the chart
+//! is about to define, and does not say what its result depends on. So:
+//!
+//! 1. `files` reads the chart, and `values` has Helm merge the values.
+//! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes, and
+//!    `volatile` marks each call that draws a random value or reads the clock.
+//! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
+//! 4. `output` takes the result apart.
+
+mod chart;
+mod cluster;
+mod files;
+mod gateway;
+mod output;
+mod report;
+mod values;
+mod volatile;
+
+use std::{ffi::OsString, path::Path, process::Command, time::Instant};
+
+pub use chart::Chart;
+pub(crate) use cluster::{Cluster, Kind, Lookups};
+pub(crate) use files::CrdFile;
+pub(crate) use output::SOURCE_COMMENT;
+pub(crate) use report::Report;
+use serde_json::Value;
+use tempfile::TempDir;
+use trimtab_object::digest::Digest;
+
+use self::{files::Files, gateway::Gateway, values::Values};
+use crate::program::{self, Output};
+
+/// The release, as the chart sees it.
+#[derive(Clone, Copy, serde::Serialize)]
+pub(crate) struct Release<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) namespace: &'a str,
+    pub(crate) is_upgrade: bool,
+}
+
+/// A chart and its values, ready to be rendered.
+pub(crate) struct Helm<'a> {
+    pub(crate) chart: &'a Chart,
+    runner: Runner,
+    files: Files,
+    values: Values,
+}
+
+pub(crate) struct Rendered {
+    /// The places in [`Helm::crd_files`] of those that Helm would install.
+    pub(crate) crd_files: Vec<usize>,
+    /// The manifests and the hooks, as Helm prints them.
+    pub(crate) manifests: String,
+    pub(crate) report: Report,
+    pub(crate) warnings: Vec<String>,
+    /// All that the chart asked of the cluster. `None` if the result may depend on more.
+    pub(crate) lookups: Option<Lookups>,
+}
+
+struct Runner {
+    /// Only its owner can read it. It never holds values that were given.
+    scratch: TempDir,
+    deadline: Option<Instant>,
+}
+
+fn flag(name: &str, value: impl Into<OsString>) -> OsString {
+    let mut flag = OsString::from(format!("--{name}="));
+    flag.push(value.into());
+    flag
+}
+
+fn unwritable(error: std::io::Error) -> String {
+    format!("cannot write to the temporary folder: {error}")
+}
+
+impl Runner {
+    fn new(deadline: Option<Instant>) -> Result<Self, String> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        Ok(Self { scratch: builder.prefix("trimtab-").tempdir().map_err(unwritable)?, deadline })
+    }
+
+    async fn run(&self, helm: Command, input: Option<&[u8]>) -> Result<Output, String> {
+        let output = program::run(helm, input, self.deadline).await?;
+        output.ok_or_else(|| "--helm needs helm on the PATH".to_owned())
+    }
+
+    /// Reads the chart, which Helm fetches unless it is a path.
+    async fn read(&self, chart: &Chart) -> Result<Files, String> {
+        let mut path = Path::new(&chart.reference).to_owned();
+        if !chart.is_path() {
+            let folder = self.scratch.path().join("pulled");
+            std::fs::create_dir(&folder).map_err(unwritable)?;
+            let mut helm = Command::new("helm");
+            helm.arg("pull").arg(flag("destination", &folder)).args(chart.pull_flags());
+            helm.args(["--", &chart.reference]);
+            self.run(helm, Some(&[])).await?;
+            let pulled = std::fs::read_dir(&folder).into_iter().flatten().flatten().next();
+            path = pulled
+                .ok_or_else(|| format!("helm pulled nothing for {}", chart.reference))?
+                .path();
+        }
+        let files = tokio::task::spawn_blocking(move || Files::read(&path)).await;
+        let files = files.map_err(|error| error.to_string()).flatten();
+        files.map_err(|why| format!("cannot read the chart {}: {why}", chart.reference))
+    }
+}
+
+impl<'a> Helm<'a> {
+    /// `reused` are the values to start from.
+    pub(crate) async fn prepare(
+        chart: &'a Chart,
+        reused: Option<Value>,
+        deadline: Option<Instant>,
+    ) -> Result<Self, String> {
+        let runner = Runner::new(deadline)?;
+        let (values, files) =
+            futures::try_join!(Values::merge(&runner, chart, reused), runner.read(chart))?;
+        Ok(Self { chart, runner, files, values })
+    }
+
+    /// Those that were given, merged.
+    pub(crate) fn values(&self) -> &Value {
+        &self.values.merged
+    }
+
+    /// Of the chart's files and the values.
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of_json(&(self.files.digest().to_string(), self.values()))
+    }
+
+    /// What else, besides the cluster and the release, decides the result.
+    pub(crate) fn settings(&self) -> impl serde::Serialize {
+        // A number has another type in `--set` than in a file, and templates can tell.
+        let chart = self.chart;
+        (&self.values.helm_version, &chart.set, &chart.set_json, chart.skip_crds)
+    }
+
+    /// The files in the `crds/` of the chart and of every subchart, enabled or not.
+    pub(crate) fn crd_files(&self) -> Vec<CrdFile<'_>> {
+        self.files.crds()
+    }
+
+    /// With no cluster, `lookup` finds nothing. `defined` are kinds that the cluster is about to serve.
+    pub(crate) async fn render(
+        &self,
+        release: Release<'_>,
+        cluster: Option<&Cluster>,
+        defined: &[Kind],
+    ) -> Result<Rendered, String> {
+        let mut copy = self.files.clone();
+        let is_marked = cluster.is_some() && volatile::mark(&mut copy, self.values());
+        report::add_template(&mut copy);
+        let folder = tempfile::tempdir_in(&self.runner.scratch).map_err(unwritable)?;
+        let path = copy.write(folder.path()).map_err(unwritable)?;
+        let outcome = match cluster {
+            None => self.run(self.template(release), release, &path).await.map(|it| (it, None)),
+            Some(cluster) => self.run_against(cluster, defined, release, &path).await,
+        };
+        let (Output { stdout, mut warnings }, lookups) = outcome.map_err(|why| {
+            report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
+        })?;
+        // The gateway has seen to what this one is about.
+        warnings.retain(|warning| !warning.contains("Rendering may fail or contain inaccuracies"));
+
+        let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
+        let (crd_files, rest) = output::split_crds(&text, &self.crd_files());
+        let (report, manifests) = report::take(rest)?;
+        let lookups = lookups.filter(|_| is_marked);
+        let mut rendered = Rendered { crd_files, manifests, report, warnings, lookups };
+        if let Some(program) = &self.chart.post_renderer {
+            self.post_render(program, &mut rendered).await?;
+        }
+        Ok(rendered)
+    }
+
+    fn template(&self, release: Release<'_>) -> Command {
+        let mut helm = Command::new("helm");
+        helm.arg("template").arg(flag("namespace", release.namespace)).args(&self.values.flags);
+        helm.args((!self.chart.skip_crds).then_some("--include-crds"));
+        helm.args(release.is_upgrade.then_some("--is-upgrade"));
+        helm
+    }
+
+    async fn run(
+        &self,
+        mut helm: Command,
+        release: Release<'_>,
+        path: &Path,
+    ) -> Result<Output, String> {
+        helm.args(["--", release.name]).arg(path);
+        self.runner.run(helm, Some(self.values.input.as_bytes())).await
+    }
+
+    async fn run_against(
+        &self,
+        cluster: &Cluster,
+        defined: &[Kind],
+        release: Release<'_>,
+        path: &Path,
+    ) -> Result<(Output, Option<Lookups>), String> {
+        let mut unknown = Vec::new();
+        loop {
+            let gateway =
+                Gateway::open(cluster, defined, &unknown, self.runner.scratch.path()).await?;
+            let mut helm = self.template(release);
+            // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
+            helm.args(self.values.is_helm_3().then_some("--validate"));
+            helm.args(["--dry-run=server", "--disable-openapi-validation"]);
+            gateway.direct(&mut helm);
+            match self.run(helm, release, path).await {
+                Ok(output) => return Ok((output, gateway.finish()?)),
+                // Helm refuses a kind that is not served, even one that the chart's templates define.
+                Err(why) if unknown.is_empty() => {
+                    unknown = output::unknown_kinds(&why);
+                    if unknown.is_empty() {
+                        return Err(why);
+                    }
+                }
+                Err(why) => return Err(why),
+            }
+        }
+    }
+
+    /// Helm 4 runs only plug-ins, so the program is run here, on what this Helm would give it.
+    async fn post_render(&self, program: &Path, rendered: &mut Rendered) -> Result<(), String> {
+        let (input, hooks) = match self.values.is_helm_3() {
+            true => output::split_hooks(&rendered.manifests),
+            false => (&*rendered.manifests, ""),
+        };
+        let mut command = Command::new(program);
+        command.args(&self.chart.post_renderer_args);
+        let output = program::run(command, Some(input.as_bytes()), self.runner.deadline).await?;
+        let name = program.display();
+        let output = output.ok_or_else(|| format!("the post-renderer {name} does not exist"))?;
+        let text = String::from_utf8(output.stdout)
+            .map_err(|_| format!("the post-renderer {name} printed what is not UTF-8"))?;
+        if text.trim().is_empty() {
+            return Err(format!("the post-renderer {name} printed nothing"));
+        }
+        let end = if text.ends_with('\n') { "" } else { "\n" };
+        rendered.manifests = format!("{text}{end}{hooks}");
+        rendered.warnings.extend(output.warnings);
+        rendered.lookups = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! A template of ours, by which `helm template` prints what it otherwise keeps to itself.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    files::{File, Files},
+    gateway::Mark,
+    output::SOURCE_COMMENT,
+};
+use crate::api::ChartSource;
+
+/// By this name it is rendered when the notes would be, which matters to templates that set values.
+pub(super) const FILE: &str = "templates/NOTES.trimtab.yaml";
+const NOTES: &str = "templates/NOTES.txt";
+/// Helm renders a file of such a name only where it is included.
+const INCLUDED_NOTES: &str = "templates/_NOTES.txt";
+const FIELD: &str = "\ntrimtab-report: ";
+
+#[derive(Deserialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub(crate) source: ChartSource,
+    pub(crate) notes: String,
+}
+
+/// Prints the value of `pipeline`. It does so in a hook, whose kind Helm does not check.
+pub(super) fn template(pipeline: &str) -> String {
+    let head = "kind: Report\nmetadata: {annotations: {helm.sh/hook: test}}";
+    format!("{head}{FIELD}{{{{ {pipeline} | toJson | b64enc }}}}\n")
+}
+
+pub(super) fn add_template(chart: &mut Files) {
+    let mut notes = r#""""#;
+    if let Some(file) = chart.entries.remove(NOTES) {
+        chart.entries.insert(INCLUDED_NOTES.to_owned(), file);
+        notes = r#"(include (print .Template.BasePath "/_NOTES.txt") . | replace "<no value>" "")"#;
+    }
+    let source = r#""chart" .Chart.Name "version" .Chart.Version "appVersion" .Chart.AppVersion"#;
+    let text = Mark::Rendering.action("") + &template(&format!(r#"dict {source} "notes" {notes}"#));
+    chart.entries.insert(FILE.to_owned(), File::Plain(text.into_bytes().into()));
+}
+
+/// An error of Helm's, in terms of the chart as its author wrote it.
+pub(super) fn hide_template(error: &str) -> String {
+    error.replace(FILE, NOTES).replace(INCLUDED_NOTES, NOTES)
+}
+
+/// What the template has printed, and the rest of `output`.
+pub(super) fn take<T: DeserializeOwned>(output: &str) -> Result<(T, String), String> {
+    let split = || {
+        let (before, after) = output.split_once(&format!("/{FILE}\nkind: Report\n"))?;
+        let before = &before[..before.rfind(&format!("---\n{SOURCE_COMMENT}"))?];
+        let (encoded, after) = after.split_once(FIELD)?.1.split_once('\n')?;
+        let printed = serde_json::from_slice(&STANDARD.decode(encoded).ok()?).ok()?;
+        Some((printed, [before, after.trim_start()].concat()))
+    };
+    split().ok_or_else(|| {
+        format!(
+            "helm did not render {FILE}, which trimtab adds to a chart. Does .helmignore match it?"
+        )
+    })
+}

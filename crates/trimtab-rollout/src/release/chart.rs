@@ -1,0 +1,174 @@
+//! Packaging a chart for one cluster, and not rendering it when the result is stored already.
+
+use std::{io::Write, path::PathBuf};
+
+use trimtab_object::digest::Digest;
+
+use super::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, source};
+use crate::{
+    api::RevisionSource,
+    details::{Details, Rendering},
+    helm::{Chart, Cluster, Helm, Release},
+    input::{self, Input, Package},
+    records::Records,
+    text::some_of,
+};
+
+/// The release, and what its template was made from.
+struct Stored {
+    records: Records,
+    source: RevisionSource,
+    details: Option<Details>,
+}
+
+/// The flags that the last `apply` had, and that this one seems to have forgotten. It names no value.
+fn omissions(last: &Details, chart: &Chart, release: &str) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if last.release != release {
+        warnings.push(format!(
+            "the last revision was rendered with --helm-release {}, and this one is as {release}, so its objects may be renamed",
+            last.release
+        ));
+    }
+    let keys = Vec::from_iter(last.values.as_object().into_iter().flat_map(|values| values.keys()));
+    let files = &last.values_files;
+    let is_dropped = !chart.has_values() || chart.values.is_empty() && !files.is_empty();
+    if is_dropped && !keys.is_empty() && !chart.reuse_values {
+        let from = if files.is_empty() {
+            String::new()
+        } else {
+            format!(", with --values {}", some_of(files))
+        };
+        warnings.push(format!(
+            "the last revision had values for {}{from}. Those that are not given again go back to the chart's defaults, unless you pass --reuse-values",
+            some_of(&keys)
+        ));
+    }
+    warnings
+}
+
+impl Releases {
+    /// Adds `chart` to `input`, as Helm would render it against this cluster, and makes the package.
+    ///
+    /// Helm renders nothing if the stored template is from the same input, the chart drew no random
+    /// value and did not read the clock, and the cluster still gives the answers that it did. The
+    /// package then names bundles without holding them, and serves only for this cluster.
+    pub async fn package_chart(
+        &self,
+        mut input: Input,
+        name: &str,
+        namespace: &str,
+        chart: &Chart,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let prepare = async |reused| {
+            Ok(Helm::prepare(chart, reused, input.deadline).await.map_err(input::Error)?)
+        };
+        let read_cluster =
+            async { Cluster::read(&self.client).await.doing("discover the cluster's kinds") };
+        let (stored, cluster, helm) = if chart.reuse_values {
+            let (stored, cluster) =
+                futures::try_join!(self.stored(name, input.home()), read_cluster)?;
+            if stored.details.is_none() && stored.records.deployment.is_some() {
+                return Err(Error::Refused(vec![format!(
+                    "{name} has no stored values to reuse. Pass all of them once"
+                )]));
+            }
+            let helm = prepare(stored.details.as_ref().map(|it| it.values.clone())).await?;
+            (stored, cluster, helm)
+        } else {
+            let (helm, stored, cluster) =
+                futures::try_join!(prepare(None), self.stored(name, input.home()), read_cluster)?;
+            (stored, cluster, helm)
+        };
+        let release = Release {
+            name: chart.release.as_deref().unwrap_or(name),
+            namespace,
+            // Adoption counts as an upgrade.
+            is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
+        };
+        for warning in stored.details.iter().flat_map(|last| omissions(last, chart, release.name)) {
+            listen(Progress::Warning(&warning));
+        }
+
+        let inputs = helm.digest().to_string();
+        let all = (
+            self.version,
+            name,
+            release,
+            input.fingerprint(),
+            &inputs,
+            helm.settings(),
+            cluster.capabilities(),
+        );
+        let digest = Digest::of_json(&all).to_string();
+        drop(all);
+        let note = self.note_file(&stored.records);
+        if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
+            let template = &deployment.record.spec.template;
+            let noted = note
+                .as_ref()
+                .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+            let mut known = noted.iter().chain(&details.rendering);
+            let known = known
+                .find(|it: &&Rendering| it.input == digest && it.result == stored.source.digest());
+            if let Some(known) = known
+                && details.inputs == inputs
+                && chart.post_renderer.is_none()
+                && source::is_whole(&stored.records, &template.spec, &stored.source)
+                && cluster.confirms(&known.lookups).await
+            {
+                return Ok(Package::stored(name, template.clone(), stored.source, details, &input));
+            }
+        }
+
+        let lookups = input.render(&helm, release, Some(&cluster)).await?;
+        let mut package = input.package(name, namespace)?;
+        let rendering = lookups.map(|lookups| Rendering {
+            input: digest,
+            lookups,
+            result: package.source.digest(),
+        });
+        if let Some((file, rendering)) =
+            note.zip(rendering.as_ref()).filter(|(_, it)| it.result == stored.source.digest())
+        {
+            // Without the note, the next call only takes longer.
+            drop(write_note(&file, rendering));
+        }
+        if let Some(details) = package.details.take() {
+            package.set_details(Details { rendering, ..details })?;
+        }
+        Ok(package)
+    }
+
+    async fn stored(&self, name: &str, home: &str) -> Result<Stored, Error> {
+        let records = self.open_near(name, ALL_RECORDS, Some(home)).await?.records()?;
+        let source = records.live_deployment().and_then(|it| it.source()).unwrap_or_default();
+        let details = match records.live_deployment() {
+            // Whoever may not read them can still apply.
+            Some(it) => {
+                match source::details(&self.client, &it.record.spec.template.spec, &source).await {
+                    Err(Error::Request(_, error)) if error.is_forbidden() => None,
+                    read => read?,
+                }
+            }
+            None => None,
+        };
+        Ok(Stored { records, source, details })
+    }
+
+    /// Where a rendering is noted that changed nothing. To store it in the cluster would be a write.
+    fn note_file(&self, records: &Records) -> Option<PathBuf> {
+        Some(self.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
+    }
+}
+
+fn write_note(file: &std::path::Path, rendering: &Rendering) -> std::io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    std::fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
+    draft.persist(file)?;
+    Ok(())
+}

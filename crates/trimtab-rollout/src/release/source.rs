@@ -1,0 +1,108 @@
+//! What a revision was made from: storing it beside the template, and reading it back.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
+use kube::Client;
+use serde_json::{Value, json};
+use trimtab_kit::api::Collection;
+use trimtab_object::json::Fields;
+
+use super::{Doing, Error, PUBLIC_RECORDS, Releases, Session, history, intent::Intent};
+use crate::{
+    api::{Account, RevisionContent, RevisionSource},
+    details::Details,
+    input::Package,
+    records::{Records, named_secrets},
+};
+
+/// `None` if there are none, or if they are lost.
+pub(super) async fn details(
+    client: &Client,
+    spec: &RevisionContent,
+    source: &RevisionSource,
+) -> Result<Option<Details>, Error> {
+    let user = spec.service_account.as_ref().map(Account::user);
+    let get = async |name: &String| {
+        let call = Collection::of::<Secret>(Some(spec.home())).get(name).as_user(user.as_deref());
+        call.send_opt(client).await?.map(|reply| reply.json::<Secret>()).transpose()
+    };
+    let secrets =
+        try_join_all(source.details.iter().map(get)).await.doing("read the stored values")?;
+    Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| Details::unpack(&secrets)))
+}
+
+/// Whether the records have every bundle of a template and its source.
+pub(super) fn is_whole(records: &Records, spec: &RevisionContent, source: &RevisionSource) -> bool {
+    let mut missing = named_secrets(spec, Some(source.clone()));
+    for bundle in records.bundles.iter().filter(|it| it.deletion_timestamp.is_none()) {
+        missing.remove(&bundle.namespace.clone().zip(bundle.name.clone()).unwrap_or_default());
+    }
+    missing.is_empty()
+}
+
+/// Whom the API server takes the caller for. The review stores nothing, as the dry run tells an auditor.
+async fn caller(client: &Client) -> Option<String> {
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let reply =
+        Collection::of::<SelfSubjectReview>(None).create(&review).dry_run().send(client).await;
+    reply.ok()?.json::<Value>().ok()?.at("status.userInfo.username").as_str().map(str::to_owned)
+}
+
+impl Session {
+    /// The source to store with `package`. For the same chart and values that is the stored one, though
+    /// notes or the names of tests may come out otherwise each time, so that nothing is written.
+    pub(super) fn source<'a>(
+        &self,
+        package: &'a Package,
+        records: &'a Records,
+        intent: &'a Intent,
+    ) -> impl Future<Output = RevisionSource> + use<'a> {
+        let client = self.shared.client.clone();
+        async move {
+            let (spec, new) = (&package.template.spec, intent.source.clone());
+            if intent.is_new_template {
+                return RevisionSource { applied_by: caller(&client).await, ..new };
+            }
+            let old = records.live_deployment().and_then(|it| it.source());
+            let old = old.filter(|old| is_whole(records, spec, old));
+            let Some((old, given)) = old.zip(package.details.as_ref()) else { return new };
+            let is_same = |stored: Details| {
+                (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
+                    && (old.hooks == new.hooks
+                        || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()))
+            };
+            let stored = details(&client, spec, &old).await.ok().flatten();
+            if stored.is_some_and(is_same) { old } else { new }
+        }
+    }
+}
+
+impl Releases {
+    /// The values that a revision's chart was given, without its defaults. The default is the newest.
+    pub async fn values(&self, name: &str, revision: Option<i64>) -> Result<Value, Error> {
+        Ok(self.details(name, revision).await?.values)
+    }
+
+    /// The notes of a revision's chart. The default is the newest.
+    pub async fn notes(&self, name: &str, revision: Option<i64>) -> Result<String, Error> {
+        Ok(self.details(name, revision).await?.notes)
+    }
+
+    async fn details(&self, name: &str, revision: Option<i64>) -> Result<Details, Error> {
+        let records = self.open(name, PUBLIC_RECORDS).await?.existing()?;
+        let set = history::chosen(&records, name, revision)?;
+        let source = records.source(set).unwrap_or_default();
+        details(&self.client, &set.spec.content, &source).await?.ok_or_else(|| {
+            let why = match source.details.is_empty() {
+                true => {
+                    "it is not from a chart, or was stored by `trimtab render` or an older trimtab"
+                }
+                false => "their bundle is lost",
+            };
+            Error::NotFound(format!(
+                "{} has no stored values or notes: {why}. Applying its chart again stores them",
+                set.name()
+            ))
+        })
+    }
+}
