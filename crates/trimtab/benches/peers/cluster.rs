@@ -21,7 +21,7 @@ use trimtab_testenv::{ControlPlane, Process, Program, User};
 
 use crate::workload::Workload;
 
-const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
+pub(crate) const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tool<'a> {

@@ -1,12 +1,13 @@
 //! Runs trimtab beside Helm and kubectl on real control planes, prints a table and draws a chart.
 //!
-//! `cargo bench --bench peers -- [--runs N] [--chart FILE] [--baseline FILE] [PART]...`.
+//! `cargo bench --bench peers -- [--runs N] [--chart FILE] [--baseline FILE] [--helm DIR]... [PART]...`.
 //! See `docs/benchmarks.md`.
 
 mod chart;
 mod cluster;
 mod compare;
 mod figures;
+mod helm;
 mod scale;
 mod workload;
 
@@ -21,6 +22,7 @@ use clap::{Parser, ValueEnum};
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Peers,
+    Charts,
     Drift,
     Large,
     Many,
@@ -43,6 +45,9 @@ struct Args {
     /// Another build of trimtab, which `peers` runs beside this one
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    /// A chart for `charts`, beside DIR.change.yaml and perhaps DIR.yaml [default: a synthetic one]
+    #[arg(long, value_name = "DIR")]
+    helm: Vec<PathBuf>,
     /// The parts to run [default: all]
     parts: Vec<Part>,
 }
@@ -60,7 +65,7 @@ struct Size {
 #[tokio::main]
 async fn main() -> Result<()> {
     if std::env::args().any(|it| it == "--bench") {
-        let Args { runs, chart, baseline, parts, .. } = Args::parse();
+        let Args { runs, chart, baseline, helm, parts, .. } = Args::parse();
         let baseline = baseline.map(std::fs::canonicalize).transpose()?;
         let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
         return measure(
@@ -68,6 +73,7 @@ async fn main() -> Result<()> {
             Size { runs: runs.get(), objects: 1000 },
             &chart,
             baseline.as_deref(),
+            &helm,
         )
         .await;
     }
@@ -77,13 +83,20 @@ async fn main() -> Result<()> {
     parts.retain(|part| {
         filters.is_empty() || filters.iter().any(|filter| Part::from_str(filter, true) == Ok(*part))
     });
-    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref(), None).await
+    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref(), None, &[]).await
 }
 
-async fn measure(parts: &[Part], size: Size, chart: &Path, baseline: Option<&Path>) -> Result<()> {
+async fn measure(
+    parts: &[Part],
+    size: Size,
+    chart: &Path,
+    baseline: Option<&Path>,
+    charts: &[PathBuf],
+) -> Result<()> {
     for part in parts {
         match part {
             Part::Peers => compare::peers(size, chart, baseline).await?,
+            Part::Charts => helm::charts(size, charts).await?,
             Part::Distant => compare::distant(size).await?,
             Part::Large => compare::large(size).await?,
             Part::Drift => scale::drift(size).await?,
