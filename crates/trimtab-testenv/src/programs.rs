@@ -22,6 +22,8 @@ pub enum Program {
     Gitea,
     /// `prometheus`
     Prometheus,
+    /// `helm`, in the oldest version that trimtab supports
+    Helm3,
 }
 
 /// What is unpacked into one folder of the cache.
@@ -58,6 +60,13 @@ const HELM: Package = Package {
     archives: &[(
         "kubernetes-helm-4.2.0-h519d9b9_0.conda",
         "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    )],
+};
+const HELM_3: Package = Package {
+    paths: &["bin/helm"],
+    archives: &[(
+        "kubernetes-helm-3.17.1-h519d9b9_0.conda",
+        "902cb53e3bffda16249ae07563be8fbfea1bc05e47501e2d8886108d88ae196f",
     )],
 };
 const KUSTOMIZE: Package = Package {
@@ -159,7 +168,7 @@ impl Program {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
-            Self::Helm => "helm",
+            Self::Helm | Self::Helm3 => "helm",
             Self::Kustomize => "kustomize",
             Self::Postgres => "postgres",
             Self::Gitea => "gitea",
@@ -174,6 +183,7 @@ impl Program {
             Self::ControllerManager => &SERVER,
             Self::Kubectl => &CLIENT,
             Self::Helm => &HELM,
+            Self::Helm3 => &HELM_3,
             Self::Kustomize => &KUSTOMIZE,
             Self::Postgres => &POSTGRES,
             Self::Gitea => &GITEA,

@@ -5,6 +5,7 @@
 
 mod budgets;
 mod cases;
+mod charts;
 mod control;
 mod docs;
 mod faults;

@@ -54,6 +54,7 @@ pub(crate) struct World {
     pub(crate) other: User,
     pub(crate) client: Client,
     pub(crate) node: SimulatedNode,
+    pub(crate) helm: PathBuf,
     folder: PathBuf,
 }
 
@@ -79,6 +80,14 @@ impl World {
         Self::on(Arc::clone(&PLANE.get_or_init(start).await.0)).await
     }
 
+    /// Like [`new`](Self::new), with Helm 4 and with Helm 3.
+    pub(crate) async fn with_each_helm() -> [Self; 2] {
+        [
+            Self::new().await,
+            Self { helm: Program::Helm3.locate().await.unwrap(), ..Self::new().await },
+        ]
+    }
+
     /// On a control plane of its own.
     pub(crate) async fn alone() -> Self {
         Self::on(plane().await).await
@@ -92,7 +101,11 @@ impl World {
         let folder = plane.folder().join(&name);
         std::fs::create_dir(&folder).unwrap();
         let node = SimulatedNode::start(Api::namespaced(client.clone(), &name), by_image);
-        let world = Self { plane, name, user, other, client, node, folder };
+        let helm = match std::env::var_os("TRIMTAB_HELM") {
+            Some(helm) => helm.into(),
+            None => Program::Helm.locate().await.unwrap(),
+        };
+        let world = Self { plane, name, user, other, client, node, helm, folder };
         world.put(&namespace("$N")).await;
         world.until("ServiceAccount/default", Value::is_object).await;
         world
@@ -122,8 +135,8 @@ impl World {
     }
 
     async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
-        let mut path = vec![TRIMTAB.parent().unwrap().to_owned()];
-        for program in [Program::Helm, Program::Kustomize, Program::Kubectl] {
+        let mut path = Vec::from([&*TRIMTAB, &self.helm].map(|it| it.parent().unwrap().to_owned()));
+        for program in [Program::Kustomize, Program::Kubectl] {
             path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
         }
         let mut command = Command::new(program);
@@ -217,8 +230,7 @@ impl World {
     }
 
     pub(crate) async fn helm(&self, args: &str) -> Run {
-        self.run(&Program::Helm.locate().await.unwrap(), &self.other, &format!("-n $N {args}"))
-            .await
+        self.run(&self.helm, &self.other, &format!("-n $N {args}")).await
     }
 
     pub(crate) async fn try_apply(&self, objects: &[Value], flags: &str) -> Run {

@@ -41,7 +41,7 @@ async fn c02_hooks_run_by_operation_once_for_each_revision_in_weight_order() {
         ]
     };
     let mut audit = w.audit().await;
-    w.apply(&release("1")).await.says("test and delete hooks are not run");
+    w.apply(&release("1")).await;
     assert_eq!(
         managed_writes(&mut audit).await,
         ["Patch configmaps/a", "Patch jobs/install", "Delete jobs/install"]

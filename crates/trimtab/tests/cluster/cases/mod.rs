@@ -2,6 +2,7 @@
 //! `docs/behaviour.md`, and tries more than one example where there is one.
 
 mod changes;
+mod charts;
 mod claims;
 mod connecting;
 mod crds;

@@ -1,0 +1,42 @@
+//! Charts, rendered by real Helm.
+
+mod hooks;
+mod oracle;
+mod registry;
+mod rendering;
+mod values;
+
+use serde_json::Value;
+
+use crate::world::*;
+
+pub(crate) const APPLY: &str = "apply $N -n $N --timeout 90s --helm ./chart";
+
+/// Writes a chart whose one template has these objects.
+pub(crate) fn chart(w: &World, objects: &[Value]) {
+    w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, appVersion: '2.0'}");
+    w.file(
+        "chart/templates/all.yaml",
+        &String::from_iter(objects.iter().map(|it| format!("---\n{it}\n"))),
+    );
+}
+
+/// Writes a template for a ConfigMap whose `value` is what `pipeline` gives.
+pub(crate) fn probe(w: &World, name: &str, pipeline: &str) {
+    let head = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}");
+    w.file(
+        &format!("chart/templates/{name}.yaml"),
+        &format!("{head}\ndata:\n  value: {{{{ {pipeline} | quote }}}}\n"),
+    );
+}
+
+pub(crate) async fn probed(w: &World, name: &str) -> String {
+    w.get(&format!("ConfigMap/{name}")).await["data"]["value"].as_str().expect(name).to_owned()
+}
+
+/// Writes an executable script.
+fn script(w: &World, name: &str, text: &str) -> std::path::PathBuf {
+    let path = w.file(name, &format!("#!/bin/sh\n{text}\n"));
+    std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    path
+}
