@@ -104,6 +104,14 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
     deploy(&blue, &[service("web")], as_blue).await.fails("resource \"services\"");
     deploy(&blue, &[config("a", "2")], as_blue).await.ok();
     assert_eq!(w.get("ConfigMap/red/a").await, theirs);
+
+    // A source holds hooks, which run as the release's account.
+    w.kubectl("create clusterrolebinding blue-red --clusterrole=red --user=blue").await.ok();
+    kubectl("annotate cod red example.org/note=hello").await.ok();
+    kubectl("annotate --overwrite cod red trimtab.dev/source={}")
+        .await
+        .fails("that you may impersonate");
+
     w.trimtab_as(&red, "delete red --timeout 60s").await.ok();
     assert!(
         !w.has("ConfigMap/red/a").await

@@ -1,6 +1,6 @@
 //! trimtab beside Helm on any charts, each tool on a control plane of its own.
 //!
-//! `TRIMTAB_CHARTS` names a folder of charts, and `TRIMTAB_HELM` the Helm. Beside a chart `NAME` there
+//! `TRIMTAB_CHARTS` names a folder of charts. Beside a chart `NAME` there
 //! may be `NAME.yaml` with its values, and for the upgrade `NAME.change.yaml` with more of them and
 //! `NAME.next` with a newer version. A chart that has the last is also imported from Helm.
 
@@ -12,7 +12,7 @@ use std::{
 use kube::discovery::{Discovery, verbs};
 use serde_json::json;
 use trimtab_kit::api::{Collection, Query};
-use trimtab_testenv::SimulatedNode;
+use trimtab_testenv::{Program, SimulatedNode};
 
 use super::*;
 use crate::objects::*;
@@ -226,16 +226,19 @@ impl Oracle {
     }
 }
 
-async fn world() -> World {
+async fn world(helm: Program) -> World {
     let mut w = World::alone().await;
+    if helm == Program::Helm3 {
+        w.helm = helm.locate().await.unwrap();
+    }
     w.node = SimulatedNode::start(kube::Api::all(w.client.clone()), by_image);
     w.file("rules.yaml", RULES);
     w
 }
 
 /// No Pod restarts and no Secret changes, in the import or when the same chart is applied after it.
-async fn import(name: &str, chart: &Chart) {
-    let w = world().await;
+async fn import(helm: Program, name: &str, chart: &Chart) {
+    let w = world(helm).await;
     w.helm(&format!("install {name} {} -n {name} --create-namespace", chart.arguments(false)))
         .await
         .ok();
@@ -284,7 +287,17 @@ fn charts(w: &World) -> Vec<(String, Chart)> {
 
 #[tokio::test]
 async fn the_objects_are_helms_after_an_install_an_upgrade_and_a_delete() {
-    let (theirs, ours) = tokio::join!(world(), world());
+    compare_with(Program::Helm).await;
+}
+
+#[tokio::test]
+#[ignore = "the same again, for the long checks"]
+async fn the_objects_are_helms_under_helm_3_too() {
+    compare_with(Program::Helm3).await;
+}
+
+async fn compare_with(helm: Program) {
+    let (theirs, ours) = tokio::join!(world(helm), world(helm));
     let mut oracle = Oracle { theirs, ours, differences: Vec::new() };
     let charts = charts(&oracle.ours);
     assert!(!charts.is_empty());
@@ -294,6 +307,6 @@ async fn the_objects_are_helms_after_an_install_an_upgrade_and_a_delete() {
     assert_eq!(oracle.differences, [""; 0]);
     drop(oracle);
     for (name, chart) in charts.iter().filter(|(_, chart)| chart.beside(".next").is_some()) {
-        import(name, chart).await;
+        import(helm, name, chart).await;
     }
 }
