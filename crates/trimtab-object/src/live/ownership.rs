@@ -8,14 +8,15 @@ use serde_json::Value;
 use super::fields::{Entry, FieldPath, FieldSet, Managers, step};
 use crate::{
     json::Fields,
-    kinds::Kind,
+    kinds::{Kind, REPLICAS},
     manifest::{Manifest, Pointer},
     names::FIELD_MANAGER,
 };
 
+const HELM: &str = "helm";
 /// The managers that install whole objects, which adoption takes over from.
 const INSTALLERS: [&str; 6] = [
-    "helm",
+    HELM,
     "kubectl",
     "kubectl-client-side-apply",
     "kubectl-create",
@@ -67,18 +68,36 @@ impl Managers {
         self.add(&claimed, api_version);
     }
 
+    /// Makes our entry Helm's. Returns whether there was one.
+    pub fn yield_to_helm(&mut self, manifest: &Value) -> bool {
+        let Some(mut entry) = self.0.extract_if(.., |entry| entry.is_ours()).next() else {
+            return false;
+        };
+        // We hold a count that the manifest has dropped. Helm's first apply would reset it to 1.
+        if manifest.at(REPLICAS).is_null() {
+            entry.fields.remove(&FieldPath::dotted(REPLICAS));
+        }
+        HELM.clone_into(&mut entry.manager);
+        self.merge(entry);
+        true
+    }
+
     /// The server converts the object to each entry's version, and fails on one that is gone.
     pub fn migrate(&mut self, is_served: impl Fn(&str) -> bool, api_version: &str) {
         let stale: Vec<_> = self.0.extract_if(.., |entry| !is_served(&entry.api_version)).collect();
         for entry in stale {
-            let same = |it: &&mut Entry| {
-                (&it.manager, &it.operation, &it.subresource)
-                    == (&entry.manager, &entry.operation, &entry.subresource)
-            };
-            match self.0.iter_mut().find(same) {
-                Some(current) => current.fields.merge(&entry.fields),
-                None => self.0.push(Entry { api_version: api_version.to_owned(), ..entry }),
-            }
+            self.merge(Entry { api_version: api_version.to_owned(), ..entry });
+        }
+    }
+
+    fn merge(&mut self, entry: Entry) {
+        let same = |it: &&mut Entry| {
+            (&it.manager, &it.operation, &it.subresource)
+                == (&entry.manager, &entry.operation, &entry.subresource)
+        };
+        match self.0.iter_mut().find(same) {
+            Some(current) => current.fields.merge(&entry.fields),
+            None => self.0.push(entry),
         }
     }
 

@@ -8,6 +8,7 @@ mod bookkeeper;
 mod controller;
 mod discovery;
 mod faults;
+pub(crate) mod hand_back;
 mod hub;
 pub(crate) mod inspect;
 mod loader;

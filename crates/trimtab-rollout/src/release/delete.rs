@@ -7,18 +7,20 @@ use super::{
     ALL_RECORDS, Controller, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session,
     Verb, Wait, check,
     goal::Goal,
+    session::READING,
     source,
     survey::{Breadth, Survey},
 };
 use crate::{
     api::{Mode, Ready, RevisionContent, RevisionSource, annotation},
-    driver::{Bookkeeper, CONCURRENCY},
+    driver::{Bookkeeper, CONCURRENCY, ObjectReader, hand_back},
     names::record,
     planner::{
         Actor, Step,
         teardown::{self, Options, Request},
     },
     records::Records,
+    text::some_of,
 };
 
 /// What becomes of a deleted release's objects.
@@ -67,7 +69,24 @@ impl Releases {
     ) -> Result<Ending, Error> {
         let limit = wait.begin();
         let options = Options { no_hooks: hooks == Hooks::Skip, ..Options::default() };
-        self.open_within(name, limit).await?.tear_down(objects, options, limit, listen).await
+        let mut session = self.open_within(name, limit).await?;
+        let chart = match objects {
+            Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
+            Objects::Delete | Objects::Destroy => None,
+        };
+        let ending = session.tear_down(objects, options, limit, listen).await?;
+        if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
+            let handing_back = async { Ok(hand_back::to_helm(&reader).await) };
+            let failures =
+                limit.bound(&self.client, "giving the fields to Helm", handing_back).await?;
+            if !failures.is_empty() {
+                listen(Progress::Warning(&format!(
+                    "Helm 4 will need --force-conflicts, since these still name trimtab as the manager of their fields: {}",
+                    some_of(&failures)
+                )));
+            }
+        }
+        Ok(ending)
     }
 }
 
@@ -85,6 +104,15 @@ impl Session {
             .bound(&client, "beginning the teardown", self.delete(objects, options, listen))
             .await?;
         Ok(self.settle(&Goal::Gone, limit, listen).await?.0)
+    }
+
+    /// The release's objects, if it is from a chart.
+    async fn chart_objects(&mut self) -> Result<Option<ObjectReader>, Error> {
+        let Ok(records) = self.records() else { return Ok(None) };
+        match records.unfinished().last().and_then(|set| records.source(set)?.chart) {
+            Some(_) => self.reader(&records, false).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Why delete hooks that the release has will not run.

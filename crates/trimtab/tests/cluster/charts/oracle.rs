@@ -168,9 +168,13 @@ impl Oracle {
             };
             if let Some(path) = paths.find(differs) {
                 // Helm never upgrades `crds/`.
-                let is_known = !step.ends_with("install")
-                    && id.starts_with("CustomResourceDefinition")
-                    && !self.is_helms(id).await;
+                let is_newer_crd =
+                    id.starts_with("CustomResourceDefinition") && !self.is_helms(id).await;
+                // Helm leaves a key that the chart has dropped from `stringData`.
+                let is_dropped_key = id.starts_with("Secret ")
+                    && path.starts_with(".data.")
+                    && !by_us.contains_key(path);
+                let is_known = !step.ends_with("install") && (is_newer_crd || is_dropped_key);
                 let values = format!(
                     "{:.200}",
                     format!("{:?} with Helm, and {:?}", by_helm.get(path), by_us.get(path))

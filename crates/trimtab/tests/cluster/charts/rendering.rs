@@ -115,7 +115,7 @@ async fn a_post_renderer_gets_what_helm_would_give_it() {
     for (w, in_hook) in World::with_each_helm().await.into_iter().zip(["after", "before"]) {
         chart(&w, &[config("a", "before"), config("hook", "before").hook("pre-install")]);
         w.file("chart/crds/widgets.yaml", &crd_of(&["before"]).to_string());
-        script(&w, "edit", "sed \"s/before/$1/\"");
+        script(&w, "edit", "/bin/sed \"s/before/$1/\"");
         let flags = format!("{APPLY} --post-renderer ./edit --post-renderer-args after");
         w.trimtab(&flags).await.ok();
         assert_eq!([probed(&w, "a").await, probed(&w, "hook").await], ["after", in_hook]);

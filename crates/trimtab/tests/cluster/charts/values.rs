@@ -10,7 +10,7 @@ async fn the_flags_for_values_give_what_they_give_helm() {
     for w in World::with_each_helm().await {
         chart(&w, &[]);
         w.file("chart/values.yaml", "{kept: 1, dropped: 1}");
-        probe(&w, "all", "list (toJson .Values) .Values.int .Values.float");
+        probe(&w, "all", "list (toJson .Values | b64enc) .Values.int .Values.float");
         w.file("a.yaml", "{float: 1000000, map: {a: 1}, dropped: null}");
         w.file("text", "line\u{85}\n");
         let flags = r#"--values a.yaml --values - --set int=1000000,list[1]=x --set-string s=1 --set-file f=text --set-json 'j={"a":[1]}' --set-literal 'l=a,b=c'"#;
@@ -116,12 +116,19 @@ async fn an_import_brings_helms_values_along_and_the_way_back_is_open() {
         assert_eq!(w.list("ReplicaSet").await.len(), 1);
         assert_eq!(w.trimtab("values $N 1 -o json").await.json(), json!({"image": "v1"}));
 
-        w.trimtab(&format!("{APPLY} --set image=v2")).await.ok();
+        // trimtab goes on holding the count that the chart drops.
+        let mut web = deployment("web", "{{ .Values.image }}");
+        web["spec"].as_object_mut().unwrap().remove("replicas");
+        for web in [web.clone().with("spec.replicas", 2), web] {
+            chart(&w, &[web]);
+            w.trimtab(&format!("{APPLY} --set image=v2")).await.ok();
+        }
         w.shell("trimtab values $N >values.yaml; trimtab delete $N --orphan").await.ok();
         w.helm("install $N ./chart --values values.yaml --take-ownership --no-hooks --wait")
             .await
             .ok();
         assert_eq!(w.list("ReplicaSet").await.len(), 2);
+        assert_eq!(w.get("Deployment/web").await.at("spec.replicas"), 2);
         w.helm("upgrade $N ./chart --set image=v3 --wait").await.ok();
         assert_eq!(w.get("Deployment/web").await.at(CONTAINER)["image"], "v3");
         w.helm("uninstall $N --no-hooks").await.ok();
