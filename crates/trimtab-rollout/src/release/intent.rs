@@ -19,6 +19,7 @@ const MESSAGE_BYTES: usize = 1024;
 const ANNOTATIONS: [&str; 3] = [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE];
 
 /// The deployment as a call means it to be.
+#[derive(Clone)]
 pub(crate) struct Intent {
     pub(crate) deployment: DeploymentRecord,
     /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
@@ -29,6 +30,22 @@ pub(crate) struct Intent {
     pub(super) is_import: bool,
     /// Whether a revision has still to be made, to complete, or to remove what it holds.
     pub(crate) has_work: bool,
+}
+
+fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
+    Directive {
+        template_hash: package.template.hash(),
+        id: format!("{id:016x}"),
+        adopt: flags.adopt,
+        skip_gates: flags.skip_gates,
+        revert_edits: flags.revert_edits,
+        allow_destroy: flags.allow_destroy,
+        allowed_losses: None,
+        no_hooks: flags.no_hooks,
+        import: package.purpose == Purpose::Import,
+        rollback: package.purpose == Purpose::Rollback,
+        message: flags.message.clone(),
+    }
 }
 
 impl Intent {
@@ -80,20 +97,8 @@ impl Intent {
             || package.purpose != Purpose::Apply)
             && is_unfinished
             || (flags.allow_destroy || ends_permission) && has_work;
-        let directive =
-            (is_flagged || has_failed || has_message || flags.revert_edits).then(|| Directive {
-                template_hash: hash.clone(),
-                id: format!("{id:016x}"),
-                adopt: flags.adopt,
-                skip_gates: flags.skip_gates,
-                revert_edits: flags.revert_edits,
-                allow_destroy: flags.allow_destroy,
-                allowed_losses: None,
-                no_hooks: flags.no_hooks,
-                import: package.purpose == Purpose::Import,
-                rollback: package.purpose == Purpose::Rollback,
-                message: flags.message.clone(),
-            });
+        let directive = (is_flagged || has_failed || has_message || flags.revert_edits)
+            .then(|| directive(package, flags, id));
         if is_new_template {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }
@@ -116,6 +121,13 @@ impl Intent {
         };
         intent.annotate();
         Ok(intent)
+    }
+
+    /// The same, with the call's flags stored even though the revision has completed.
+    pub(super) fn with_flags(&self, package: &Package, flags: &Flags, id: u64) -> Self {
+        let mut intent = Self { directive: Some(directive(package, flags, id)), ..self.clone() };
+        intent.annotate();
+        intent
     }
 
     /// Narrows the call's permission to the losses of these ids, which it has shown.

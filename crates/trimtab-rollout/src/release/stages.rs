@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     input::Package,
+    planner::Verb,
     records::{Record, Records},
 };
 
@@ -52,10 +53,23 @@ impl Session {
 }
 
 impl<'a> Prepared<'a> {
+    /// A completed revision may still have something to adopt: a shared object that it only uses.
+    async fn keep_adopt_if_it_matters(&mut self) -> Result<(), Error> {
+        if self.flags.adopt && self.intent.directive.is_none() {
+            let adopting = self.intent.with_flags(self.package, self.flags, fastrand::u64(..));
+            let preview = self.session.preview(&adopting, Breadth::All).await?.preview;
+            if preview.changes.iter().any(|it| it.action == Verb::Adopt) {
+                self.intent = adopting;
+            }
+        }
+        Ok(())
+    }
+
     /// What it would do to every object.
     pub(super) async fn preview(&mut self) -> Result<Preview, Error> {
+        self.session.loader.seed(self.package);
+        self.keep_adopt_if_it_matters().await?;
         let Self { session, package, records, intent, .. } = self;
-        session.loader.seed(package);
         let Findings { mut preview, reader, .. } = session.preview(intent, Breadth::All).await?;
         let is_ignored =
             session.controller == Controller::Unguarding && versions::turns_guard_on(package);
@@ -71,8 +85,9 @@ impl<'a> Prepared<'a> {
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<Checked<'a>, Error> {
+        self.session.loader.seed(self.package);
+        self.keep_adopt_if_it_matters().await?;
         let Self { session, package, flags, records, intent } = &mut self;
-        session.loader.seed(package);
         session.check_guard(package, intent, listen)?;
         session.check_source(records, intent, flags, listen);
         let source = session.source(package, records, intent);

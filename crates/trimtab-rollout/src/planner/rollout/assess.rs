@@ -240,8 +240,12 @@ impl RevisionPass<'_> {
                 "not taken back yet",
             ),
             _ if is_only_used => {
+                let way_out = match owner {
+                    Owner::Nobody => ". `apply --adopt` takes it over and updates it",
+                    _ => "",
+                };
                 let note = (sync != SyncState::Same).then(|| {
-                    "it is shared and not this release's, so it is left as it is".to_owned()
+                    format!("it is shared and not this release's, so it is left as it is{way_out}")
                 });
                 Finding { note, ..health }
             }

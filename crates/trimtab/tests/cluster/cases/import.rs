@@ -35,6 +35,16 @@ async fn c43_an_import_leaves_crds_and_makes_nothing() {
     assert!(!managed_writes(&mut audit).await.iter().any(|it| it.contains("jobs")));
     assert_eq!(w.get(CRD).await["spec"], newer["spec"]);
 
+    let newest = crd_of(&["a", "b"]);
+    w.file("chart/crds/widgets.yaml", &newest.to_string());
+    w.trimtab("apply $N -n $N --helm ./chart").await.ok().says("`apply --adopt` takes it over");
+    assert_eq!(w.get(CRD).await["spec"], newer["spec"]);
+    w.trimtab("apply $N -n $N --helm ./chart --adopt").await.ok();
+    assert_eq!(w.get(CRD).await.at("spec.versions"), newest.at("spec.versions"));
+    let mut audit = w.audit().await;
+    w.trimtab("apply $N -n $N --helm ./chart --adopt").await.ok();
+    assert!(all_writes(&mut audit).await.is_empty());
+
     let w = World::new().await;
     write_chart(&w);
     w.helm("install $N ./chart --skip-crds").await.ok();

@@ -133,6 +133,24 @@ impl Oracle {
         one.difference(&other).map(|(name, path, _)| (name.clone(), path.clone())).collect()
     }
 
+    /// Helm never upgrades `crds/`, and leaves that to its users.
+    async fn upgrade_crds(&self, name: &str, arguments: &str) {
+        let w = &self.theirs;
+        let line = format!("template {name} {arguments} -n {name}");
+        let with_crds = format!("{line} --include-crds");
+        let (templates, all) = tokio::join!(w.helm(&line), w.helm(&with_crds));
+        let crds = all.stdout.split("\n---\n").filter(|it| {
+            it.contains("\nkind: CustomResourceDefinition") && !templates.stdout.contains(it)
+        });
+        let crds = Vec::from_iter(crds);
+        if !crds.is_empty() {
+            w.file("crds.yaml", &crds.join("\n---\n"));
+            let apply = "apply --server-side --force-conflicts --field-manager helm -f crds.yaml";
+            w.kubectl(apply).await.ok();
+            w.kubectl("wait --for condition=Established -f crds.yaml").await.ok();
+        }
+    }
+
     async fn compare(
         &mut self,
         step: &str,
@@ -151,11 +169,8 @@ impl Oracle {
                     .is_some_and(|it| it.contains_key(&format!(".metadata.annotations.{key}")))
             };
             let (Some(by_helm), Some(by_us)) = (theirs.get(id), ours.get(id)) else {
-                // The manual has these: a delete removes the hooks too, and an upgrade adds to `crds/`.
-                let is_known = step.ends_with("delete") && has(&theirs, "helm.sh/hook")
-                    || !step.ends_with("install")
-                        && id.starts_with("CustomResourceDefinition")
-                        && ours.contains_key(id);
+                // As in the manual, a delete removes the hooks too.
+                let is_known = step.ends_with("delete") && has(&theirs, "helm.sh/hook");
                 let who = if ours.contains_key(id) { "trimtab" } else { "Helm" };
                 self.note(is_known, format!("{step}: only {who} has {id}"));
                 continue;
@@ -167,14 +182,11 @@ impl Oracle {
                     && !random.contains(&(name.to_owned(), (*path).clone()))
             };
             if let Some(path) = paths.find(differs) {
-                // Helm never upgrades `crds/`.
-                let is_newer_crd =
-                    id.starts_with("CustomResourceDefinition") && !self.is_helms(id).await;
                 // Helm leaves a key that the chart has dropped from `stringData`.
                 let is_dropped_key = id.starts_with("Secret ")
                     && path.starts_with(".data.")
                     && !by_us.contains_key(path);
-                let is_known = !step.ends_with("install") && (is_newer_crd || is_dropped_key);
+                let is_known = !step.ends_with("install") && is_dropped_key;
                 let values = format!(
                     "{:.200}",
                     format!("{:?} with Helm, and {:?}", by_helm.get(path), by_us.get(path))
@@ -182,11 +194,6 @@ impl Oracle {
                 self.note(is_known, format!("{step}: {id}: {path} is {values}"));
             }
         }
-    }
-
-    /// Whether a CRD is from a chart's templates.
-    async fn is_helms(&self, id: &str) -> bool {
-        !self.theirs.get(&id.replace(' ', "")).await.at("metadata.annotations")["meta.helm.sh/release-name"].is_null()
     }
 
     fn note(&mut self, is_known: bool, text: String) {
@@ -212,6 +219,9 @@ impl Oracle {
             [("install", chart.arguments(false)), ("upgrade", chart.arguments(true))]
         {
             random.append(&mut self.random_fields(name, &arguments).await);
+            if verb == "upgrade" {
+                self.upgrade_crds(name, &arguments).await;
+            }
             let by_helm = format!("{verb} {name} {arguments} -n {name}");
             let by_us = format!(
                 "apply {name} -n {name} --rules rules.yaml --timeout 100s --helm {arguments}"
@@ -265,7 +275,8 @@ async fn import(helm: Program, name: &str, chart: &Chart) {
     assert!(state().await == before, "{name}: the import has changed a Pod or a Secret");
     w.trimtab(&format!("{apply} {} --reuse-values", chart.0.display())).await.ok();
     assert!(state().await == before, "{name}: its own chart has changed a Pod or a Secret");
-    w.trimtab(&format!("{apply} {}", chart.arguments(true))).await.ok();
+    // The newer version may need the CRDs upgraded that Helm has made from `crds/`.
+    w.trimtab(&format!("{apply} {} --adopt", chart.arguments(true))).await.ok();
     w.trimtab(&format!("rollback {name} --timeout 100s")).await.ok();
     w.trimtab(&format!("delete {name} --timeout 100s")).await.ok();
     println!(
