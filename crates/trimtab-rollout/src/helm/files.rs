@@ -38,7 +38,7 @@ pub(crate) struct CrdFile<'a> {
     /// From the top chart.
     pub(crate) path: String,
     /// In its own chart.
-    pub(super) name: &'a str,
+    name: &'a str,
     pub(crate) content: &'a [u8],
 }
 

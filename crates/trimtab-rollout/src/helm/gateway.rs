@@ -66,7 +66,7 @@ struct Server {
     cluster: Cluster,
     /// The kinds that count as served, since the chart's `crds/` come first.
     defined: Vec<Kind>,
-    /// The kinds that Helm should accept in the manifests, though they are no capabilities.
+    /// The kinds that Helm should accept in the manifests. It sees only these once it has the capabilities.
     accepted: Vec<Kind>,
     seen: Mutex<Seen>,
 }
@@ -172,10 +172,12 @@ fn absent(kind: &Kind) -> String {
 impl Server {
     /// Aggregated discovery, of the core group or of all others.
     fn groups(&self, is_core: bool) -> Value {
-        let is_rendering = self.seen.lock().is_rendering;
-        let accepted = self.accepted.iter().filter(|_| is_rendering);
+        let kinds = match self.seen.lock().is_rendering {
+            true => Vec::from_iter(&self.accepted),
+            false => self.cluster.kinds.iter().chain(&self.defined).collect(),
+        };
         let mut groups = BTreeMap::<&str, BTreeMap<&str, BTreeMap<&str, Value>>>::new();
-        for kind in self.cluster.kinds.iter().chain(&self.defined).chain(accepted) {
+        for kind in kinds {
             let (group, version) = split_api_version(&kind.api_version);
             let resource = json!({"resource": absent(kind), "responseKind": {"kind": kind.kind}, "scope": "Namespaced", "verbs": ["get"]});
             groups

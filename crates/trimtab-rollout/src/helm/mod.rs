@@ -4,7 +4,8 @@
 //! is about to define, and does not say what its result depends on. So:
 //!
 //! 1. `files` reads the chart, and `values` has Helm merge the values.
-//! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes, and
+//! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes and
+//!    which `crds/` count, and
 //!    `volatile` marks each call that draws a random value or reads the clock.
 //! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
 //! 4. `output` takes the result apart.
@@ -18,8 +19,9 @@ mod report;
 mod values;
 mod volatile;
 
-use std::{ffi::OsString, path::Path, process::Command, time::Instant};
+use std::{collections::HashSet, ffi::OsString, path::Path, process::Command, time::Instant};
 
+use bytes::Bytes;
 pub use chart::Chart;
 pub(crate) use cluster::{Cluster, Kind, Lookups};
 pub(crate) use files::CrdFile;
@@ -49,8 +51,6 @@ pub(crate) struct Helm<'a> {
 }
 
 pub(crate) struct Rendered {
-    /// The places in [`Helm::crd_files`] of those that Helm would install.
-    pub(crate) crd_files: Vec<usize>,
     /// The manifests and the hooks, as Helm prints them.
     pub(crate) manifests: String,
     pub(crate) report: Report,
@@ -167,10 +167,9 @@ impl<'a> Helm<'a> {
         warnings.retain(|warning| !warning.contains("Rendering may fail or contain inaccuracies"));
 
         let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
-        let (crd_files, rest) = output::split_crds(&text, &self.crd_files());
-        let (report, manifests) = report::take(rest)?;
+        let (report, manifests) = report::take(&text)?;
         let lookups = lookups.filter(|_| is_marked);
-        let mut rendered = Rendered { crd_files, manifests, report, warnings, lookups };
+        let mut rendered = Rendered { manifests, report, warnings, lookups };
         if let Some(program) = &self.chart.post_renderer {
             self.post_render(program, &mut rendered).await?;
         }
@@ -180,7 +179,6 @@ impl<'a> Helm<'a> {
     fn template(&self, release: Release<'_>) -> Command {
         let mut helm = Command::new("helm");
         helm.arg("template").arg(flag("namespace", release.namespace)).args(&self.values.flags);
-        helm.args((!self.chart.skip_crds).then_some("--include-crds"));
         helm.args(release.is_upgrade.then_some("--is-upgrade"));
         helm
     }
@@ -202,10 +200,11 @@ impl<'a> Helm<'a> {
         release: Release<'_>,
         path: &Path,
     ) -> Result<(Output, Option<Lookups>), String> {
-        let mut unknown = Vec::new();
+        let mut accepted = self.likely_kinds(cluster.kinds.iter().chain(defined));
+        let mut is_guess = true;
         loop {
             let gateway =
-                Gateway::open(cluster, defined, &unknown, self.runner.scratch.path()).await?;
+                Gateway::open(cluster, defined, &accepted, self.runner.scratch.path()).await?;
             let mut helm = self.template(release);
             // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
             helm.args(self.values.is_helm_3().then_some("--validate"));
@@ -213,16 +212,32 @@ impl<'a> Helm<'a> {
             gateway.direct(&mut helm);
             match self.run(helm, release, path).await {
                 Ok(output) => return Ok((output, gateway.finish()?)),
-                // Helm refuses a kind that is not served, even one that the chart's templates define.
-                Err(why) if unknown.is_empty() => {
-                    unknown = output::unknown_kinds(&why);
+                // Helm names all kinds that it misses, such as those that the chart's templates define.
+                Err(why) if std::mem::take(&mut is_guess) => {
+                    let unknown = output::unknown_kinds(&why);
                     if unknown.is_empty() {
                         return Err(why);
                     }
+                    accepted.extend(unknown);
                 }
                 Err(why) => return Err(why),
             }
         }
+    }
+
+    /// Those of `served` that the templates or the values name.
+    ///
+    /// After it has rendered, Helm discovers all kinds again for each object. It is shown only these.
+    fn likely_kinds<'k>(&self, served: impl Iterator<Item = &'k Kind>) -> Vec<Kind> {
+        let mut texts = vec![Bytes::from(self.values().to_string())];
+        self.files.clone().for_each(&mut |name, content| {
+            let counts = name.starts_with("templates/") || name == "values.yaml";
+            texts.extend(counts.then(|| content.clone()));
+        });
+        let words = texts.iter().flat_map(|text| text.split(|it| !it.is_ascii_alphanumeric()));
+        let names: HashSet<_> =
+            words.filter(|word| word.first().is_some_and(u8::is_ascii_uppercase)).collect();
+        served.filter(|it| names.contains(it.kind.as_bytes())).cloned().collect()
     }
 
     /// Helm 4 runs only plug-ins, so the program is run here, on what this Helm would give it.

@@ -1,36 +1,10 @@
-//! Taking apart what `helm template` prints: the files of `crds/`, the manifests, and then the hooks.
+//! Taking apart what `helm template` prints: the manifests, and then the hooks.
 
 use trimtab_object::manifest::HELM_HOOK;
 
-use super::{CrdFile, Kind};
+use super::Kind;
 
 pub(crate) const SOURCE_COMMENT: &str = "# Source: ";
-
-/// The places in `files` of those that `output` begins with, and the rest of it.
-///
-/// Helm copies such a file as it is, with any `# Source:` lines of its own. So only its content shows
-/// where it ends.
-pub(super) fn split_crds<'a>(mut output: &'a str, files: &[CrdFile<'_>]) -> (Vec<usize>, &'a str) {
-    let first = |output: &'a str| {
-        let header = output.trim_start().strip_prefix("---\n")?.strip_prefix(SOURCE_COMMENT)?;
-        let (path, body) = header.split_once('\n')?;
-        let candidates = files.iter().enumerate().filter(|(_, file)| path.ends_with(file.name));
-        let matches = candidates.filter_map(|(at, file)| {
-            let rest = body.strip_prefix(str::from_utf8(file.content).ok()?.trim_end())?;
-            Some((at, rest.trim_start()))
-                .filter(|(_, rest)| rest.is_empty() || rest.starts_with("---\n"))
-        });
-        matches.min_by_key(|(_, rest)| rest.len())
-    };
-    let mut found = Vec::new();
-    while let Some((at, rest)) = first(output) {
-        found.push(at);
-        output = rest;
-    }
-    found.sort_unstable();
-    found.dedup();
-    (found, output)
-}
 
 /// The manifests, and the hooks that follow them.
 pub(super) fn split_hooks(output: &str) -> (&str, &str) {
@@ -62,22 +36,6 @@ pub(super) fn unknown_kinds(error: &str) -> Vec<Kind> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_file_of_crds_ends_where_its_content_does() {
-        let content = "a: 1\n---\n# Source: x/templates/y.yaml\nb: 2\n";
-        let file = |content: &'static str| CrdFile {
-            path: String::new(),
-            name: "crds/a.yaml",
-            content: content.as_bytes(),
-        };
-        let rest = "---\n# Source: x/templates/z.yaml\nc: 3\n";
-        let output = format!("---\n# Source: x/charts/sub/crds/a.yaml\n{content}\n{rest}");
-        assert_eq!(
-            split_crds(&output, &[file("a: 1\n"), file(content), file("d: 4")]),
-            (vec![1], rest)
-        );
-    }
 
     #[test]
     fn hooks_are_told_by_their_annotation_and_not_by_their_text() {

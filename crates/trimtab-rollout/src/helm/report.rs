@@ -2,9 +2,10 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, de::DeserializeOwned};
+use sha2::{Digest as _, Sha256};
 
 use super::{
-    files::{File, Files},
+    files::{CrdFile, File, Files},
     gateway::Mark,
     output::SOURCE_COMMENT,
 };
@@ -15,6 +16,10 @@ pub(super) const FILE: &str = "templates/NOTES.trimtab.yaml";
 const NOTES: &str = "templates/NOTES.txt";
 /// Helm renders a file of such a name only where it is included.
 const INCLUDED_NOTES: &str = "templates/_NOTES.txt";
+const DEFINE_CRDS: &str = r#"{{ define "trimtab.crds" }}
+    {{- range $path, $_ := .Files.Glob "crds/**" }}{{ $.Files.Get $path | sha256sum }} {{ end }}
+    {{- range .Subcharts }}{{ include "trimtab.crds" . }}{{ end }}
+{{- end }}"#;
 const FIELD: &str = "\ntrimtab-report: ";
 
 #[derive(Deserialize)]
@@ -22,6 +27,18 @@ pub(crate) struct Report {
     #[serde(flatten)]
     pub(crate) source: ChartSource,
     pub(crate) notes: String,
+    /// The SHA-256 of each file in the `crds/` of the chart and of its enabled subcharts.
+    crds: String,
+}
+
+impl Report {
+    /// Whether Helm would install this file.
+    ///
+    /// `--include-crds` would tell that too, but Helm then parses them, which is most of its time.
+    pub(crate) fn installs(&self, file: &CrdFile<'_>) -> bool {
+        let digest = Sha256::digest(file.content);
+        self.crds.contains(&String::from_iter(digest.iter().map(|byte| format!("{byte:02x}"))))
+    }
 }
 
 /// Prints the value of `pipeline`. It does so in a hook, whose kind Helm does not check.
@@ -37,7 +54,8 @@ pub(super) fn add_template(chart: &mut Files) {
         notes = r#"(include (print .Template.BasePath "/_NOTES.txt") . | replace "<no value>" "")"#;
     }
     let source = r#""chart" .Chart.Name "version" .Chart.Version "appVersion" .Chart.AppVersion"#;
-    let text = Mark::Rendering.action("") + &template(&format!(r#"dict {source} "notes" {notes}"#));
+    let report = format!(r#"dict {source} "notes" {notes} "crds" (include "trimtab.crds" .)"#);
+    let text = Mark::Rendering.action("") + DEFINE_CRDS + &template(&report);
     chart.entries.insert(FILE.to_owned(), File::Plain(text.into_bytes().into()));
 }
 

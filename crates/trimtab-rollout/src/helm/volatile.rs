@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::{files::Files, gateway::Mark};
@@ -43,9 +44,12 @@ const FUNCTIONS: &[&str] = &[
     "uuidv4",
 ];
 
+const HOLE: &str = " _unknown_ ";
+
 /// One `{{ … }}` of a template.
 struct Action<'a> {
     start: usize,
+    end: usize,
     words: Vec<&'a str>,
     strings: Vec<&'a str>,
 }
@@ -80,7 +84,8 @@ fn quoted(code: &str) -> Option<(Range<usize>, usize)> {
 fn actions(template: &str) -> Option<Vec<Action<'_>>> {
     let (mut all, mut at) = (Vec::new(), 0);
     while let Some(offset) = template[at..].find("{{") {
-        let mut action = Action { start: at + offset, words: Vec::new(), strings: Vec::new() };
+        let mut action =
+            Action { start: at + offset, end: 0, words: Vec::new(), strings: Vec::new() };
         at = action.start + 2;
         loop {
             let length = template[at..].find(['"', '`', '\'', '/', '}'])?;
@@ -88,10 +93,14 @@ fn actions(template: &str) -> Option<Vec<Action<'_>>> {
             at += length;
             let rest = &template[at..];
             if rest.starts_with("}}") {
+                action.end = at + 2;
                 break;
             }
             let (inside, length) = quoted(rest)?;
-            action.strings.push(&rest[inside]);
+            // What is only searched for is never part of a result.
+            let before = template[..at].trim_end().strip_suffix("contains");
+            let is_needle = before.is_some_and(|it| it.ends_with([' ', '(', '{']));
+            action.strings.extend((!is_needle).then_some(&rest[inside]));
             at += length;
         }
         all.push(action);
@@ -145,9 +154,18 @@ impl Findings {
         let (text, actions) = parsed?;
         self.reads_files |= text.contains("Files");
         let (mut marked, mut copied) = (String::new(), 0);
-        for Action { start, words, strings } in actions {
+        // What it prints, with `HOLE` for what is not known here.
+        let (mut printed, mut read) = (String::new(), 0);
+        for Action { start, end, words, strings } in actions {
             self.uses_tpl |= words.contains(&"tpl");
-            self.builds_actions |= strings.iter().any(|string| is_piece(string));
+            printed += &text[std::mem::replace(&mut read, end)..start];
+            match (&*words, &*strings) {
+                ([], [literal]) => printed += literal,
+                _ => {
+                    printed += HOLE;
+                    self.builds_actions |= strings.iter().any(|string| is_piece(string));
+                }
+            }
             self.has_call_in_string |= strings.iter().any(|string| has_embedded_call(string));
             if !words.iter().any(|word| is_volatile(word)) {
                 continue;
@@ -161,6 +179,10 @@ impl Findings {
             marked += &Mark::Volatile.action(if trims { "-" } else { "" });
             copied = start;
         }
+        printed += &text[read..];
+        self.has_call_in_string |= has_embedded_call(&printed);
+        let has_hole = |action: &Action<'_>| action.words.contains(&HOLE.trim());
+        self.builds_actions |= self::actions(&printed).is_none_or(|all| all.iter().any(has_hole));
         (!marked.is_empty()).then(|| marked + &text[copied..])
     }
 }
@@ -178,11 +200,17 @@ pub(super) fn mark(chart: &mut Files, values: &Value) -> bool {
         true => words(text).any(is_volatile),
         false => has_embedded_call(text),
     };
+    let is_suspect_file = |content: &Bytes| is_suspect(&String::from_utf8_lossy(content));
+    let has_suspect = |value: &Value| strings(value).into_iter().any(is_suspect);
+    // Templates do not see the comments of these.
+    let has_suspect_value = |content: &Bytes| {
+        serde_saphyr::from_slice(content).map_or(true, |value: Value| has_suspect(&value))
+    };
     let may_call_through_tpl = || {
-        let mut files = settings.iter().chain(others.iter().filter(|_| findings.reads_files));
         findings.has_call_in_string
-            || strings(values).into_iter().any(is_suspect)
-            || files.any(|content| is_suspect(&String::from_utf8_lossy(content)))
+            || has_suspect(values)
+            || settings.iter().any(|it| is_suspect_file(it) && has_suspect_value(it))
+            || findings.reads_files && others.iter().any(is_suspect_file)
     };
     !(findings.has_unmarked_call || findings.uses_tpl && may_call_through_tpl())
 }
@@ -213,6 +241,8 @@ mod tests {
             "a: -!{{- if eq (now.Year) 1 }}{{ end }} !{{-1|date \"}}\"}}",
             "{{ .Values.now }} {{ $date }} {{ \"now \\\" now\" }} {{/* now }} it's */}} {{ `now\\` }}",
             "{{ tpl .Values.a . }}",
+            "{{ if contains \"{{\" .Values.a }}{{ tpl .Values.a . }}{{ end }}",
+            "{{ tpl .Values.a . }} {{`{{`}} $labels.job {{`}}`}} {{ .Values.a }} now",
         ] {
             let template = expected.replace("-!", "").replace('!', "");
             assert_eq!(marked(&template, &json!({"a": "{{ .now }} now"})).unwrap(), expected);
@@ -228,6 +258,9 @@ mod tests {
             ("{{ tpl (printf \"{{ %s }}\" .Values.a) . }}", json!({"a": "now"})),
             ("{{ tpl (.Files.Get \"files/a\") . }}", json!({})),
             ("{{ \"a }}", json!({})),
+            ("{{ tpl .a . }} {{`{{`}} now {{`}}`}}", json!({})),
+            ("{{ tpl .a . }} {{`{{`}} {{ .Values.a }} {{`}}`}}", json!({"a": "now"})),
+            ("{{ tpl (print \"{{\" .Values.a \"}}\") . }}", json!({"a": "now"})),
         ] {
             assert_eq!(marked(template, &values), None, "{template}");
         }

@@ -70,7 +70,8 @@ impl Input {
         let first = self.documents.len();
         // An error counts only in a subchart that turns out to be enabled.
         let mut crds = Vec::new();
-        for file in helm.crd_files().iter().filter(|_| !chart.skip_crds) {
+        let files = if chart.skip_crds { Vec::new() } else { helm.crd_files() };
+        for file in &files {
             let source = format!("{}/{}", chart.reference.trim_end_matches('/'), file.path);
             // Helm ends it with a line break, which a block of text at its end takes in.
             let read = self.add_bytes(&source, &[file.content, b"\n"].concat());
@@ -85,14 +86,14 @@ impl Input {
         // Only Helm knows which subcharts are enabled, so the first guess is that all are.
         let guess = unserved(&Vec::from_iter(0..crds.len()));
         let mut rendered = helm.render(release, cluster, &guess).await.map_err(Error)?;
-        let defined = unserved(&rendered.crd_files);
+        let enabled = files.iter().enumerate().filter(|(_, file)| rendered.report.installs(file));
+        let enabled = Vec::from_iter(enabled.map(|(at, _)| at));
+        let defined = unserved(&enabled);
         if defined != guess {
             rendered = helm.render(release, cluster, &defined).await.map_err(Error)?;
         }
 
-        for (_, file) in
-            crds.into_iter().enumerate().filter(|(at, _)| rendered.crd_files.contains(at))
-        {
+        for (_, file) in crds.into_iter().enumerate().filter(|(at, _)| enabled.contains(at)) {
             self.documents.extend(file?);
         }
         self.documents[first..].iter_mut().for_each(Document::share);
