@@ -61,7 +61,11 @@ pub(super) fn add_template(chart: &mut Files) {
 
 /// An error of Helm's, in terms of the chart as its author wrote it.
 pub(super) fn hide_template(error: &str) -> String {
-    error.replace(FILE, NOTES).replace(INCLUDED_NOTES, NOTES)
+    // A line of our template is no line of the notes.
+    let is_position = |it: char| it == ':' || it.is_ascii_digit();
+    let parts = error.split(FILE).enumerate();
+    let parts = parts.map(|(at, it)| if at == 0 { it } else { it.trim_start_matches(is_position) });
+    Vec::from_iter(parts).join(NOTES).replace(INCLUDED_NOTES, NOTES)
 }
 
 /// What the template has printed, and the rest of `output`.

@@ -139,7 +139,9 @@ impl Sweep<'_> {
         } else {
             // A chart may render a generated password on install alone.
             let is_resident_hook = controls.hook.is_some() && manifest.rules.ending.is_none();
-            (is_resident_hook && !self.wanted.is_empty())
+            // It may also make its data's claim in a hook, which outlasts `helm uninstall`.
+            let holds_data = manifest.rules.contains != Contains::Nothing;
+            (is_resident_hook && (holds_data || !self.wanted.is_empty()))
                 .then_some("Helm would leave this hook in place")
         }
     }

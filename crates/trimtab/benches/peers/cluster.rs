@@ -189,14 +189,17 @@ impl Cluster {
             .current_dir(&chart)
             .env("KUBECONFIG", user.kubeconfig())
             .env("HOME", self.plane.folder());
+        tool.time(command).await
+    }
+}
+
+impl Tool<'_> {
+    /// The seconds from the command's start to its exit.
+    pub(crate) async fn time(self, mut command: tokio::process::Command) -> Result<f64> {
         let started = Instant::now();
         let output = command.output().await?;
-        ensure!(
-            output.status.success(),
-            "{} failed: {}",
-            tool.name(),
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} failed: {errors}", self.name());
         Ok(started.elapsed().as_secs_f64())
     }
 }

@@ -3,10 +3,9 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::Instant,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use trimtab_testenv::{PodState, Program, SimulatedNode};
 
 use crate::{
@@ -41,15 +40,7 @@ async fn time(cluster: &Cluster, tool: Tool<'_>, chart: &Path, is_changed: bool)
     }
     command.env_clear().env("PATH", helm.parent().context("helm is in no folder")?);
     command.env("KUBECONFIG", cluster.user.kubeconfig()).env("HOME", cluster.plane.folder());
-    let started = Instant::now();
-    let output = command.output().await?;
-    ensure!(
-        output.status.success(),
-        "{} failed: {}",
-        tool.name(),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(started.elapsed().as_secs_f64())
+    tool.time(command).await
 }
 
 /// The standard release, as a chart.

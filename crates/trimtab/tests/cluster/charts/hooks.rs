@@ -50,6 +50,16 @@ async fn delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing() {
 }
 
 #[tokio::test]
+async fn a_delete_leaves_the_data_that_a_hook_has_made() {
+    let w = World::new().await;
+    let data = claim("data").control("wait", "false");
+    w.apply(&[data, crd_of(&[]), config("a", "1")].map(|it| it.hook("pre-install"))).await;
+    w.trimtab("delete $N").await.ok().says("PersistentVolumeClaim $N/data");
+    assert!(w.is_intact("PersistentVolumeClaim/data").await && w.is_intact(CRD).await);
+    assert!(!w.has("ConfigMap/a").await);
+}
+
+#[tokio::test]
 async fn a_controller_runs_the_last_revisions_delete_hooks_once_with_no_command() {
     let w = World::controlled().await;
     let release = |name, image| {

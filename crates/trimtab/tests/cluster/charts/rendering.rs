@@ -139,7 +139,11 @@ async fn errors_name_the_chart_as_its_user_knows_it() {
     w.trimtab(&format!("{APPLY} -f values.yaml")).await.fails("pass it with --values");
     w.trimtab(&format!("{APPLY} --values missing.yaml")).await.fails("missing.yaml");
     w.file("chart/templates/NOTES.txt", "{{ fail \"no good\" }}");
-    w.trimtab(APPLY).await.fails("no good").says("shop/templates/NOTES.txt").omits("NOTES.trimtab");
+    w.trimtab(APPLY)
+        .await
+        .fails("no good")
+        .says("(shop/templates/NOTES.txt)")
+        .omits("NOTES.trimtab");
     w.trimtab("upgrade --install $N ./chart").await.fails("trimtab apply NAME --helm CHART");
     assert!(!w.has(COD).await);
 }
