@@ -244,8 +244,12 @@ pub(super) fn rolling(
         Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
         Some(_) => Ready::ObjectsNotReady,
     };
-    let phases =
-        unready.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
+    let phases = unready.iter().map(|tally| match tally.message() {
+        why if why.is_empty() && tally.awaits_storage => {
+            format!("phase {}: recording that its hooks have run", tally.phase.name)
+        }
+        why => format!("phase {}: {why}", tally.phase.name),
+    });
     let message = match ready {
         Ready::AllObjectsReady if counts.total == 1 => "its object is ready".to_owned(),
         Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),
