@@ -60,7 +60,7 @@ impl Session {
         }
         listen(Progress::Note("the install has failed, so it is being undone"));
         let client = self.shared.client.clone();
-        let keeps = limit.bound(&client, "finding what to leave", self.to_keep(&install)).await?;
+        let keeps = limit.bound(&client, "finding what to leave", self.find_kept(&install)).await?;
         if keeps.len() > limits::ALLOWED_LOSSES {
             return Err(Error::Refused(vec![format!(
                 "more than {} objects would have to be left",
@@ -72,7 +72,7 @@ impl Session {
         self.tear_down(Objects::Delete, options, limit, listen).await.map(drop)
     }
 
-    async fn to_keep(&mut self, install: &FirstInstall) -> Result<Vec<String>, Error> {
+    async fn find_kept(&mut self, install: &FirstInstall) -> Result<Vec<String>, Error> {
         let mut guarded = teardown::foreseen(&self.records()?, false, &Options::default());
         for set in guarded.sets.iter_mut().map(std::sync::Arc::make_mut) {
             let level = GuardLevel::Everywhere.as_str().map(str::to_owned);
