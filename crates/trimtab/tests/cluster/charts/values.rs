@@ -66,7 +66,7 @@ async fn a_revision_remembers_its_chart_values_notes_user_and_failure() {
         }
         w.trimtab("values $N").await.ok().says("password: hunter2");
         w.trimtab("notes $N 2").await.ok().says("It runs unready");
-        w.kubectl("get clusterobjectdeployments,clusterobjectsets,events -A -o yaml")
+        w.kubectl("get clusterobjectdeployments,clusterobjectsets,events -A -o json")
             .await
             .ok()
             .omits("hunter2");
