@@ -5,8 +5,7 @@
 //!
 //! 1. `files` reads the chart, and `values` has Helm merge the values.
 //! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes and
-//!    which `crds/` count, and
-//!    `volatile` marks each call that draws a random value or reads the clock.
+//!    which `crds/` count. `volatile` marks each call that draws a random value or reads the clock.
 //! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
 //! 4. `output` takes the result apart.
 
@@ -200,28 +199,24 @@ impl<'a> Helm<'a> {
         release: Release<'_>,
         path: &Path,
     ) -> Result<(Output, Option<Lookups>), String> {
-        let mut accepted = self.likely_kinds(cluster.kinds.iter().chain(defined));
-        let mut is_guess = true;
-        loop {
+        let attempt = async |accepted: &[Kind]| {
             let gateway =
-                Gateway::open(cluster, defined, &accepted, self.runner.scratch.path()).await?;
+                Gateway::open(cluster, defined, accepted, self.runner.scratch.path()).await?;
             let mut helm = self.template(release);
             // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
             helm.args(self.values.is_helm_3().then_some("--validate"));
             helm.args(["--dry-run=server", "--disable-openapi-validation"]);
             gateway.direct(&mut helm);
-            match self.run(helm, release, path).await {
-                Ok(output) => return Ok((output, gateway.finish()?)),
-                // Helm names all kinds that it misses, such as those that the chart's templates define.
-                Err(why) if std::mem::take(&mut is_guess) => {
-                    let unknown = output::unknown_kinds(&why);
-                    if unknown.is_empty() {
-                        return Err(why);
-                    }
-                    accepted.extend(unknown);
-                }
-                Err(why) => return Err(why),
-            }
+            let output = self.run(helm, release, path).await?;
+            Ok((output, gateway.finish()?))
+        };
+        let likely = self.likely_kinds(cluster.kinds.iter().chain(defined));
+        let outcome: Result<_, String> = attempt(&likely).await;
+        // Helm names all kinds that it misses, such as those that the chart's templates define.
+        let missed = outcome.as_ref().err().map(|why| output::unknown_kinds(why));
+        match missed.filter(|missed| !missed.is_empty()) {
+            Some(missed) => attempt(&[likely, missed].concat()).await,
+            None => outcome,
         }
     }
 

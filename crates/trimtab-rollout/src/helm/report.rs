@@ -36,8 +36,7 @@ impl Report {
     ///
     /// `--include-crds` would tell that too, but Helm then parses them, which is most of its time.
     pub(crate) fn installs(&self, file: &CrdFile<'_>) -> bool {
-        let digest = Sha256::digest(file.content);
-        self.crds.contains(&String::from_iter(digest.iter().map(|byte| format!("{byte:02x}"))))
+        self.crds.contains(&hex::encode(Sha256::digest(file.content)))
     }
 }
 
@@ -62,10 +61,16 @@ pub(super) fn add_template(chart: &mut Files) {
 /// An error of Helm's, in terms of the chart as its author wrote it.
 pub(super) fn hide_template(error: &str) -> String {
     // A line of our template is no line of the notes.
-    let is_position = |it: char| it == ':' || it.is_ascii_digit();
     let parts = error.split(FILE).enumerate();
-    let parts = parts.map(|(at, it)| if at == 0 { it } else { it.trim_start_matches(is_position) });
+    let parts = parts.map(|(at, it)| if at == 0 { it } else { without_position(it) });
     Vec::from_iter(parts).join(NOTES).replace(INCLUDED_NOTES, NOTES)
+}
+
+/// `:3:14: executing` becomes `: executing`.
+fn without_position(text: &str) -> &str {
+    let is_digit = |it: char| it.is_ascii_digit();
+    let number = text.strip_prefix(':').filter(|rest| rest.starts_with(is_digit));
+    number.map_or(text, |number| without_position(number.trim_start_matches(is_digit)))
 }
 
 /// What the template has printed, and the rest of `output`.
@@ -82,4 +87,12 @@ pub(super) fn take<T: DeserializeOwned>(output: &str) -> Result<(T, String), Str
             "helm did not render {FILE}, which trimtab adds to a chart. Does .helmignore match it?"
         )
     })
+}
+
+#[test]
+fn an_error_in_the_notes_names_only_their_own_lines() {
+    let error = format!("template: a/{FILE}:5:9: executing: a/{INCLUDED_NOTES}:2:3: no value");
+    let expected =
+        "template: a/templates/NOTES.txt: executing: a/templates/NOTES.txt:2:3: no value";
+    assert_eq!(hide_template(&error), expected);
 }

@@ -153,19 +153,10 @@ impl Findings {
         self.has_unmarked_call |= parsed.is_none();
         let (text, actions) = parsed?;
         self.reads_files |= text.contains("Files");
+        self.note_output(text, &actions);
         let (mut marked, mut copied) = (String::new(), 0);
-        // What it prints, with `HOLE` for what is not known here.
-        let (mut printed, mut read) = (String::new(), 0);
-        for Action { start, end, words, strings } in actions {
+        for Action { start, words, strings, .. } in actions {
             self.uses_tpl |= words.contains(&"tpl");
-            printed += &text[std::mem::replace(&mut read, end)..start];
-            match (&*words, &*strings) {
-                ([], [literal]) => printed += literal,
-                _ => {
-                    printed += HOLE;
-                    self.builds_actions |= strings.iter().any(|string| is_piece(string));
-                }
-            }
             self.has_call_in_string |= strings.iter().any(|string| has_embedded_call(string));
             if !words.iter().any(|word| is_volatile(word)) {
                 continue;
@@ -179,11 +170,27 @@ impl Findings {
             marked += &Mark::Volatile.action(if trims { "-" } else { "" });
             copied = start;
         }
+        (!marked.is_empty()).then(|| marked + &text[copied..])
+    }
+
+    /// What a template prints may be given to `tpl` in its turn.
+    fn note_output(&mut self, text: &str, actions: &[Action<'_>]) {
+        // It has `HOLE` for what is not known here.
+        let (mut printed, mut read) = (String::new(), 0);
+        for Action { start, end, words, strings } in actions {
+            printed += &text[std::mem::replace(&mut read, *end)..*start];
+            match (&**words, &**strings) {
+                ([], [literal]) => printed += literal,
+                _ => {
+                    printed += HOLE;
+                    self.builds_actions |= strings.iter().any(|string| is_piece(string));
+                }
+            }
+        }
         printed += &text[read..];
         self.has_call_in_string |= has_embedded_call(&printed);
         let has_hole = |action: &Action<'_>| action.words.contains(&HOLE.trim());
         self.builds_actions |= self::actions(&printed).is_none_or(|all| all.iter().any(has_hole));
-        (!marked.is_empty()).then(|| marked + &text[copied..])
     }
 }
 

@@ -28,7 +28,7 @@ fn ids<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> BTreeSet<&'a str> {
 /// A stored format, since people keep it in git.
 fn hash(ids: &BTreeSet<&str>) -> String {
     let digest = Sha256::digest(Vec::from_iter(ids.iter().copied()).join(","));
-    digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest[..16])
 }
 
 /// The losses that wait to be allowed.

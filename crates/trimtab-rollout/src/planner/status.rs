@@ -152,6 +152,9 @@ impl<'a> Tally<'a> {
         if let Some(problem) = &self.problem {
             return problem.to_string();
         }
+        if self.blocked == 0 && self.awaits_storage {
+            return "recording that its hooks have run".to_owned();
+        }
         let worst = self.entries.iter().filter(|entry| {
             entry.blocker.is_some()
                 && (entry.blocker > Some(Blocker::Unwritten) || self.worst() == entry.blocker)
@@ -244,12 +247,7 @@ pub(super) fn rolling(
         Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
         Some(_) => Ready::ObjectsNotReady,
     };
-    let phases = unready.iter().map(|tally| match tally.message() {
-        why if why.is_empty() && tally.awaits_storage => {
-            format!("phase {}: recording that its hooks have run", tally.phase.name)
-        }
-        why => format!("phase {}: {why}", tally.phase.name),
-    });
+    let phases = unready.iter().map(|it| format!("phase {}: {}", it.phase.name, it.message()));
     let message = match ready {
         Ready::AllObjectsReady if counts.total == 1 => "its object is ready".to_owned(),
         Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),

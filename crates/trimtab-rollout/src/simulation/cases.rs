@@ -28,6 +28,7 @@ use crate::{
 const PLAIN: Flags = Flags { skip_gates: false, adopt: false, allow_destroy: false };
 const DESTROY: Flags = Flags { allow_destroy: true, ..PLAIN };
 const ADOPT: Flags = Flags { adopt: true, ..PLAIN };
+const TWO_HOOKS: &str = "password=0(hook) migrate=0(hook)";
 /// The driver works until it has nothing to do.
 const RUN: Event = Work { agent: 0, steps: 500, hears: News::All, fate: Fate::Done };
 /// The same, while its watches report nothing.
@@ -178,6 +179,8 @@ cases! {
         "a=0 migrate=0", [Remove("migrate"), apply("a=1 migrate=0"), RUN, apply("a=1 migrate=1"), RUN];
     a_pile_of_failed_revisions_is_archived_and_forgets_nothing:
         "a=0", [Health("a", false), apply("a=1 b=0"), RUN, apply("a=2"), RUN, apply("a=1"), RUN, apply("a=2"), RUN, Health("a", true), RUN];
+    a_hook_that_was_cleaned_up_is_made_again_for_a_job_that_is_retried:
+        "", [Health("migrate", false), apply(TWO_HOOKS), RUN, Remove("migrate"), RUN, Health("migrate", true), apply(TWO_HOOKS), RUN];
     a_hooks_clean_up_leaves_a_claim:
         "", [apply("data=0(hook) migrate=0(hook) a=0@p1"), RUN];
 

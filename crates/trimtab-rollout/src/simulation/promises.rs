@@ -49,6 +49,13 @@ fn has_run(set: &SetRecord, change: &Change) -> bool {
     runs.any(|run| run.object == change.item.key.id() && run.outcome == RunOutcome::Succeeded)
 }
 
+/// A hook that is no Job is made again for a Job of its phase that failed, and may need it.
+fn serves_a_retry(set: &SetRecord, change: &Change) -> bool {
+    let mut runs = set.status.iter().flat_map(|it| &it.runs);
+    change.item.key.name() != JOB
+        && runs.any(|run| run.phase == *change.phase && run.outcome == RunOutcome::Failed)
+}
+
 /// `known` is what the agent decided on.
 pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
     let Change { verb, item, live, revision, .. } = change;
@@ -85,9 +92,8 @@ pub(super) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
         *verb != Verb::Create || !writer.is_completed() || !later.any(|set| has_written(set)),
         || format!("{step}, though a later revision has written it"),
     )?;
-    ensure(*verb != Verb::Create || !has_run(writer, change), || {
-        format!("{step}, which has run already")
-    })?;
+    let is_repeated = has_run(writer, change) && !serves_a_retry(writer, change);
+    ensure(*verb != Verb::Create || !is_repeated, || format!("{step}, which has run already"))?;
 
     let is_other_crd =
         name == CRD && live.as_ref().is_some_and(|it| it.digest != Some(item.manifest.digest));

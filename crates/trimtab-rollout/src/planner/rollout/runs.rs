@@ -93,7 +93,9 @@ impl RevisionPass<'_> {
                 failed_uid = Some(uid)
             }
             Some(run @ Run { outcome: RunOutcome::Succeeded, .. }) => {
-                self.note_run(run);
+                // If it was made again, it is the new object that must be cleaned up.
+                let again = ours.filter(|it| is_present && self.has_made_hook(item, place, it));
+                self.note_run(Run { uid: again.map(|it| it.uid.clone()).or(run.uid), ..run });
                 return Some(Finding::done());
             }
             // It is recorded as done, so that it does not run once the flag has lapsed.
@@ -183,6 +185,14 @@ impl RevisionPass<'_> {
             && item.manifest.rules.ending.is_none()
             && !(place.completed || self.flags.no_hooks || self.directive.is_none())
             && self.status.runs.iter().any(is_retried)
+    }
+
+    /// Whether `live` is a hook that this phase wrote, and not of a kind that ends.
+    fn has_made_hook(&self, item: &Item, place: Place<'_>, live: &Verdict) -> bool {
+        item.manifest.controls.hook.is_some()
+            && item.manifest.rules.ending.is_none()
+            && live.revision.as_deref() == Some(self.revision.name())
+            && live.phase.as_deref() == Some(place.phase)
     }
 
     /// Whether the hook has the identity of one of the revision's other objects, which must stay.
