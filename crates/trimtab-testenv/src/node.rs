@@ -1,17 +1,19 @@
-//! A stand-in for a kubelet. It runs no container: it only writes Pod statuses.
+//! A stand-in for a kubelet. It runs no container: it only writes Pod statuses and events.
 //!
 //! Pods get no IP address, so that no Service ever has an endpoint for the API server to dial.
+
+mod reports;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::Patch,
     runtime::{WatchStreamExt, watcher},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{sync::watch, task::JoinHandle};
 
 /// What a [`SimulatedNode`] reports of a Pod.
@@ -28,6 +30,30 @@ pub enum PodState {
     Succeeded,
     /// Finished with exit code 1. This is final.
     Failed,
+    /// Its containers have exited with code 1, and are about to be restarted.
+    Crashed,
+    /// They have been restarted twice, and wait for the next time.
+    CrashLoop,
+    /// They have been restarted twice, and are running for the moment.
+    Restarted,
+    /// Like `CrashLoop`, for its init containers.
+    InitCrashLoop,
+    /// Like `CrashLoop`, for want of memory.
+    OutOfMemory,
+    /// Like `Restarted`, because of a liveness probe.
+    KilledByProbe,
+    /// Its images cannot be pulled.
+    ImageMissing,
+    /// Its images lack the command.
+    CommandMissing,
+    /// The Secret of its first variable lacks the key.
+    KeyMissing,
+    /// The Secret of its first volume does not exist.
+    VolumeMissing,
+    /// No node has enough CPU for it.
+    Unschedulable,
+    /// It cannot be scheduled until its claims are bound.
+    ClaimUnbound,
 }
 
 impl PodState {
@@ -54,6 +80,10 @@ pub struct SimulatedNode {
 }
 
 impl SimulatedNode {
+    /// An annotation for Pods. The node serves no logs, but gives this text as the termination
+    /// message of each container that ends.
+    pub const OUTPUT: &str = "testenv.trimtab.dev/output";
+
     /// Looks after the Pods that `pods` reaches: those of one namespace, or all.
     pub fn start(pods: Api<Pod>, rule: impl Fn(&Pod) -> PodState + Send + Sync + 'static) -> Self {
         let (rule, mut rules) = watch::channel::<Rule>(Arc::new(rule));
@@ -86,8 +116,16 @@ async fn follow(pods: &Api<Pod>, rule: Rule) {
     let client: Client = pods.clone().into_client();
     let mut events = pin!(watcher(pods.clone(), Default::default()).applied_objects());
     while let Some(Ok(pod)) = events.next().await {
-        let Some(status) = next_status(&pod, rule(&pod)) else { continue };
-        let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+        let Some(reports::Report { status, events }) = reports::next(&pod, rule(&pod)) else {
+            continue;
+        };
+        let namespace = pod.namespace().unwrap_or_default();
+        // They go first, so that whoever has seen the status finds them. A kubelet may lose some too.
+        for event in events.into_iter().filter_map(|it| serde_json::from_value(it).ok()) {
+            let api = Api::<Event>::namespaced(client.clone(), &namespace);
+            drop(api.create(&Default::default(), &event).await);
+        }
+        let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
         let patch =
             json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status});
         match pods.patch_status(&pod.name_any(), &Default::default(), &Patch::Merge(patch)).await {
@@ -97,41 +135,4 @@ async fn follow(pods: &Api<Pod>, rule: Rule) {
             Ok(_) => {}
         }
     }
-}
-
-fn next_status(pod: &Pod, state: PodState) -> Option<Value> {
-    let status = pod.status.as_ref()?;
-    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))
-        || status.message == Some(state.message())
-    {
-        return None;
-    }
-    let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    let exited = |code| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now, "message": state.message()}});
-    let (phase, container_state) = match state {
-        PodState::Pending => return None,
-        PodState::Ready | PodState::NotReady => ("Running", json!({"running": {"startedAt": now}})),
-        PodState::Succeeded => ("Succeeded", exited(0)),
-        PodState::Failed => ("Failed", exited(1)),
-    };
-    let ready = state == PodState::Ready;
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
-        json!({
-            "name": container.name,
-            "image": container.image,
-            "imageID": "",
-            "ready": ready,
-            "restartCount": 0,
-            "state": container_state,
-        })
-    });
-    let conditions = ["Ready", "ContainersReady"].map(|name| {
-        json!({"type": name, "status": if ready { "True" } else { "False" }, "lastTransitionTime": now})
-    });
-    Some(json!({
-        "phase": phase,
-        "message": state.message(),
-        "conditions": conditions,
-        "containerStatuses": containers.collect::<Vec<_>>(),
-    }))
 }
