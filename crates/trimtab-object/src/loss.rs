@@ -50,7 +50,7 @@ impl Contained {
             is_marked_to_keep: !KeepMark::on(object).is_empty(),
             owners: object.items("metadata.ownerReferences").iter().map(owner).collect(),
         };
-        let is_derived = (rules.is_generated)(held.key.name())
+        let is_derived = rules.is_generated(held.key.name())
             || holder == Contains::Namespace
                 && !held.owners.is_empty()
                 && rules.contains == Contains::Nothing;

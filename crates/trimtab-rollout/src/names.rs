@@ -8,6 +8,9 @@ pub(crate) const GUARDING_LEVEL: u32 = 1;
 pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
 pub(crate) const CONTROLLER: &str = "trimtab.dev/rollouts";
 
+/// The reason of the event by which a controller passes on what the server has said of a write.
+pub(crate) const OBJECT_WARNING: &str = "ObjectWarning";
+
 /// Labels, annotations and finalizers on deployments and revisions.
 pub(crate) mod record {
     pub(crate) use trimtab_kit::controls::{DELETION_POLICY, PAUSED};
@@ -18,6 +21,8 @@ pub(crate) mod record {
     pub(crate) const MODE: &str = "trimtab.dev/mode";
     pub(crate) const MESSAGE: &str = "trimtab.dev/message";
     pub(crate) const OPERATION: &str = "trimtab.dev/operation";
+    /// On a set that is a rollback: the number of the revision that it went back to.
+    pub(crate) const ROLLBACK_TO: &str = "trimtab.dev/rollback-to";
     /// The hash of held losses, which allows them. On a set in a teardown, `true` is what
     /// controllers of format 1 go by.
     pub(crate) const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";

@@ -390,6 +390,15 @@ pub(crate) struct RolloutArgs {
     /// Like --rollback-on-failure, and undo a failed first install, but for what it adopted or what holds data
     #[arg(long, conflicts_with = "no_wait")]
     atomic: bool,
+    /// Fail once a new Pod has crashed or been unable to start for 15 s, or for 30 s has failed its readiness probe or waited for a node, a volume or a quota
+    #[arg(long, conflicts_with = "no_wait")]
+    fail_fast: bool,
+    /// Like --fail-fast, with this time for every cause
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "no_wait")]
+    fail_fast_after: Option<Duration>,
+    /// Delete what the revision drops at once, not when it has completed. For what holds a quota that its successor needs
+    #[arg(long)]
+    prune_first: bool,
     #[command(flatten)]
     pub(crate) wait: WaitArgs,
 }
@@ -400,6 +409,9 @@ impl RolloutArgs {
         flags.allow_destroy = self.allow_destroy;
         flags.rollback_on_failure = self.rollback_on_failure;
         flags.atomic = self.atomic;
+        flags.fail_fast = self.fail_fast;
+        flags.fail_fast_after = self.fail_fast_after;
+        flags.prune_first = self.prune_first;
         flags.message = self.message.clone();
         flags
     }

@@ -1,10 +1,13 @@
-//! CRDs, and the conventions by which their resources report readiness.
+//! CRDs, and which rules decide whether their resources are ready.
 
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use super::{Readiness, explain, stale_status};
-use crate::{json::Fields, key::GroupKind};
+use super::{Readiness, conventions, explain, gateways, operators, stale_status};
+use crate::{
+    json::{self, Fields},
+    key::GroupKind,
+};
 
 /// The kind that a CRD adds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +52,7 @@ pub(super) fn readiness(object: &Value) -> Readiness {
     let switch = ["spec.suspend", "spec.suspended", "spec.paused"]
         .into_iter()
         .find(|it| *object.at(it) == true);
-    match (conventional(object), switch) {
+    match (reported(object), switch) {
         // Its controller leaves it alone, so its status will not catch up.
         (Readiness::Waiting(_) | Readiness::Rolling(_), Some(switch)) => {
             Readiness::Excused(format!("{switch} is true"))
@@ -58,20 +61,22 @@ pub(super) fn readiness(object: &Value) -> Readiness {
     }
 }
 
-/// The conditions that kstatus reads on any kind.
-pub(super) fn conventional(object: &Value) -> Readiness {
-    let [reconciling, stalled, ready] =
-        ["Reconciling", "Stalled", "Ready"].map(|it| object.condition(it));
-    let stale = stale_status(object, &object["status"]).or_else(|| stale_status(object, ready));
-    if let Some(stale) = stale {
-        stale
-    } else if reconciling["status"] == "True" {
-        Readiness::Waiting(explain(reconciling))
-    } else if stalled["status"] == "True" {
-        stale_status(object, stalled).unwrap_or_else(|| Readiness::Failed(explain(stalled)))
-    } else if ready.is_null() || ready["status"] == "True" {
-        Readiness::Ready
-    } else {
-        Readiness::Waiting(explain(ready))
+fn reported(object: &Value) -> Readiness {
+    if json::is_hollow(&object["status"]) {
+        return Readiness::Ready;
     }
+    if let Some(readiness) = operators::readiness(&GroupKind::of(object), object) {
+        return readiness;
+    }
+    match conventions::readiness(object) {
+        passes @ (Readiness::Ready | Readiness::Assumed(_)) => {
+            gateways::readiness(object).unwrap_or(passes)
+        }
+        readiness => readiness,
+    }
+}
+
+/// For a built-in kind whose conditions do not say whether it works.
+pub(super) fn observed(object: &Value) -> Readiness {
+    stale_status(object, &object["status"]).unwrap_or(Readiness::Ready)
 }

@@ -4,7 +4,12 @@
 
 mod accounts;
 mod admission;
+pub mod causes;
+mod conventions;
 mod custom;
+mod denial;
+mod gateways;
+mod operators;
 mod pods;
 pub mod schema;
 mod secrets;
@@ -14,10 +19,12 @@ mod table;
 mod workloads;
 
 pub use custom::{Definition, may_have_resources, resources_of};
+pub use denial::Denial;
 use jiff::Timestamp;
 use kube::core::ApiResource;
-pub use pods::{PodProblem, is_used_by_pods, pod_problem, used_by};
-pub use secrets::redact;
+pub use operators::writes_no_status;
+pub use pods::{is_used_by_pods, used_by};
+pub use secrets::{Redactor, redact};
 use serde_json::Value;
 pub use table::of;
 pub use workloads::{REPLICAS, autoscalers, keeps_old_pods, pods_of, scales};
@@ -57,6 +64,8 @@ impl Rank {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Ready,
+    /// No rule can tell, so it passes with this note.
+    Assumed(String),
     /// It is not meant to start yet, and passes with this note.
     Excused(String),
     Waiting(String),
@@ -68,6 +77,12 @@ pub enum Readiness {
     Failed(String),
     /// It reports a failure from before its last write, at this time, which may have mended it.
     FailedEarlier(Timestamp, String),
+}
+
+impl Readiness {
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Ready | Self::Assumed(_))
+    }
 }
 
 /// How something that runs once has ended. An error says why it failed.
@@ -153,8 +168,10 @@ pub struct Kind {
     pub contains: Contains,
     /// Whether deleting this object also deletes claims that it has made.
     pub deletes_claims: fn(&Value) -> bool,
-    /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.
-    pub is_generated: fn(&str) -> bool,
+    /// Whether the cluster makes all objects of the kind by itself.
+    generated: bool,
+    /// The name of the one that Kubernetes makes in every namespace.
+    pub in_every_namespace: Option<&'static str>,
     /// A quantity that can be raised, and not lowered again.
     pub size: Option<&'static str>,
     /// Maps in which an empty value is a placeholder, for another writer to fill.
@@ -165,8 +182,9 @@ pub struct Kind {
     pub sustains: Option<fn(&Value, &crate::api::Account) -> bool>,
     /// Whether the object of this name is never deleted.
     pub permanent: fn(&str) -> bool,
-    /// How an object is deleted in order to replace it.
-    pub replacing: Propagation,
+    /// Takes the live object and the manifest that replaces it. Says how the first is deleted, where
+    /// that is not with its dependents.
+    pub replacing: Option<fn(&Value, &Value) -> Propagation>,
 }
 
 impl Kind {
@@ -210,6 +228,23 @@ impl Kind {
         pods::stale_mirror(self.pod_spec?, live, manifest)
     }
 
+    /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.
+    pub fn is_generated(&self, name: &str) -> bool {
+        self.generated || self.in_every_namespace == Some(name)
+    }
+
+    /// Whether its objects are Pods themselves.
+    pub fn is_pod(&self) -> bool {
+        self.pod_spec == Some("spec")
+    }
+
+    /// Whether `manifest` has Pods for as long as it exists.
+    pub fn keeps_pods(&self, manifest: &Value) -> bool {
+        (self.is_pod() || pods_of(manifest).and(self.pod_spec).is_some())
+            && !(self.runs_once)(manifest)
+            && *manifest.at(REPLICAS) != 0
+    }
+
     /// The labels of the Pods that `object` makes.
     pub fn pod_labels<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         Some(object.at(&format!("{}metadata.labels", self.pod_spec?.strip_suffix("spec")?)))
@@ -228,8 +263,12 @@ pub fn backend_selector(backend: &Value) -> &Value {
 
 /// Why no status of `object` can be trusted yet, if its controller has not seen its latest change.
 pub fn stale_status(object: &Value, status: &Value) -> Option<Readiness> {
-    let seen = status["observedGeneration"].as_i64()?;
-    (seen < object.count("metadata.generation")).then(unseen)
+    let seen = &status["observedGeneration"];
+    // Argo Rollouts writes it as text.
+    let seen = seen.as_i64().or_else(|| seen.as_str()?.parse().ok())?;
+    // In a condition, some operators write 0 for "not set".
+    let is_set = seen != 0 || status["type"].is_null();
+    (is_set && seen < object.count("metadata.generation")).then(unseen)
 }
 
 fn unseen() -> Readiness {
@@ -238,14 +277,24 @@ fn unseen() -> Readiness {
 
 /// A condition's reason and message, as one phrase.
 fn explain(condition: &Value) -> String {
-    let parts = [condition.text("reason"), condition.text("message")];
-    match parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ") {
-        text if text.is_empty() => {
-            format!("{} is {}", condition.text("type"), condition.text("status"))
-        }
+    match joined(&[condition.text("reason"), condition.text("message")]) {
+        text if text.is_empty() => describe(condition),
         text => text,
     }
 }
 
+/// The same, after the condition's type and status.
+fn describe(condition: &Value) -> String {
+    let state =
+        format!("the condition {} is {}", condition.text("type"), conventions::truth(condition));
+    joined(&[&state, condition.text("reason"), condition.text("message")])
+}
+
+fn joined(parts: &[&str]) -> String {
+    Vec::from_iter(parts.iter().copied().filter(|part| !part.is_empty())).join(": ")
+}
+
+#[cfg(test)]
+mod statuses;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{Ending, Readiness, explain};
+use super::{
+    Ending, Readiness,
+    causes::{Outlook, Problem, of_pod},
+};
 use crate::{
     invalid::Note,
     json::{self, Fields},
@@ -74,62 +77,27 @@ pub(super) fn runs_once(pod: &Value) -> bool {
 pub(super) fn ending(pod: &Value) -> Option<Ending> {
     match pod.text("status.phase") {
         "Succeeded" => Some(Ok(())),
-        "Failed" => Some(Err(pod_problem(pod).map_or("it failed".to_owned(), |it| it.cause))),
+        "Failed" => {
+            Some(Err(of_pod(pod, &[], &[]).map_or("it failed".to_owned(), |it| it.summary)))
+        }
         _ => None,
     }
 }
 
 pub(super) fn readiness(pod: &Value) -> Readiness {
-    match (ending(pod), pod_problem(pod)) {
+    match (ending(pod), of_pod(pod, &[], &[])) {
         (Some(Ok(())), _) => Readiness::Ready,
         (Some(Err(cause)), _) => Readiness::Failed(cause),
         _ if pod.condition("Ready")["status"] == "True" => Readiness::Ready,
         _ if !pod.items("spec.schedulingGates").is_empty() => {
             Readiness::Excused("it has scheduling gates".to_owned())
         }
-        (_, Some(PodProblem { cause, lasting: true, .. })) => Readiness::Failed(cause),
-        (_, Some(PodProblem { cause, .. })) => Readiness::Waiting(cause),
+        (_, Some(Problem { summary, outlook: Outlook::Hopeless, .. })) => {
+            Readiness::Failed(summary)
+        }
+        (_, Some(Problem { summary, .. })) => Readiness::Waiting(summary),
         _ => Readiness::Waiting(format!("{}, and not ready", pod.text("status.phase"))),
     }
-}
-
-/// Why a Pod does not run.
-pub struct PodProblem {
-    pub cause: String,
-    /// Whether waiting cannot help.
-    pub lasting: bool,
-    /// The container whose log may say more, and whether that is the log of its previous run.
-    pub log: Option<(String, bool)>,
-}
-
-pub fn pod_problem(pod: &Value) -> Option<PodProblem> {
-    let containers = pod.items("status.initContainerStatuses").iter();
-    for container in containers.chain(pod.items("status.containerStatuses")) {
-        let name = container.text("name");
-        let waiting = container.at("state.waiting");
-        let exited = container.at("state.terminated");
-        if exited.count("exitCode") != 0 {
-            // Its message is what the container wrote, so it is not for a status.
-            let reason = exited["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();
-            let cause = format!("container {name} exited with code {}{reason}", exited["exitCode"]);
-            return Some(PodProblem { cause, lasting: false, log: Some((name.to_owned(), false)) });
-        }
-        let reason = waiting.text("reason");
-        if !matches!(reason, "" | "ContainerCreating" | "PodInitializing") {
-            return Some(PodProblem {
-                cause: format!("container {name}: {}", explain(waiting)),
-                lasting: matches!(reason, "InvalidImageName" | "ErrImageNeverPull"),
-                log: (reason == "CrashLoopBackOff").then(|| (name.to_owned(), true)),
-            });
-        }
-    }
-    let scheduled = pod.condition("PodScheduled");
-    let cause = match pod.text("status.reason") {
-        "" if scheduled["status"] == "False" => explain(scheduled),
-        "" => return None,
-        _ => explain(&pod["status"]),
-    };
-    Some(PodProblem { cause, lasting: false, log: None })
 }
 
 /// The fields of a Pod's spec that name another object in its namespace, by that object's kind.

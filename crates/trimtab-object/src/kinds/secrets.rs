@@ -58,23 +58,40 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     LENIENT.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
+/// Hides secret values in text, in each form in which a server or a program may quote them.
+pub struct Redactor {
+    /// The longest first.
+    forms: Vec<String>,
+}
+
+impl Redactor {
+    /// Takes maps of values in base 64.
+    pub fn new<'a>(maps: impl Iterator<Item = &'a Value>) -> Self {
+        let mut forms = Vec::new();
+        let values = maps.filter_map(Value::as_object).flat_map(|map| map.values());
+        for encoded in values.filter_map(Value::as_str) {
+            let bytes = decode(encoded).unwrap_or_default();
+            let plain = String::from_utf8_lossy(&bytes);
+            let quoted = Value::from(&*plain).to_string();
+            let go_bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#x}")).collect();
+            forms.extend([
+                encoded.to_owned(),
+                quoted[1..quoted.len() - 1].to_owned(),
+                go_bytes.join(", "),
+            ]);
+            forms.extend(plain.lines().map(|line| line.trim().to_owned()));
+        }
+        forms.retain(|form| form.len() >= SHORTEST_HIDDEN);
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+        Self { forms }
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        self.forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "***"))
+    }
+}
+
 /// Hides the secret values of `object` in a message from the server, which may quote them.
 pub fn redact(message: &str, rules: &Kind, object: &Value) -> String {
-    let values = rules.secret_field.and_then(|field| object[field].as_object());
-    let mut forms = Vec::new();
-    for encoded in values.into_iter().flatten().filter_map(|(_, value)| value.as_str()) {
-        let bytes = decode(encoded).unwrap_or_default();
-        let plain = String::from_utf8_lossy(&bytes);
-        let quoted = Value::from(&*plain).to_string();
-        let go_bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#x}")).collect();
-        forms.extend([
-            encoded.to_owned(),
-            quoted[1..quoted.len() - 1].to_owned(),
-            go_bytes.join(", "),
-        ]);
-        forms.extend(plain.lines().map(|line| line.trim().to_owned()));
-    }
-    forms.retain(|form| form.len() >= SHORTEST_HIDDEN);
-    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-    forms.iter().fold(message.to_owned(), |message, form| message.replace(form, "***"))
+    Redactor::new(rules.secret_field.map(|field| &object[field]).into_iter()).redact(message)
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Contains, Kind, Propagation, Rank, Readiness, accounts, admission, custom, pods, secrets,
-    services, storage, workloads,
+    Contains, Kind, Rank, Readiness, accounts, admission, custom, pods, secrets, services, storage,
+    workloads,
 };
 use crate::{
     invalid::{Invalid, Note},
@@ -59,13 +59,14 @@ const PLAIN: Kind = Kind {
     allocated: &[],
     contains: Contains::Nothing,
     deletes_claims: |_| false,
-    is_generated: |_| false,
+    generated: false,
+    in_every_namespace: None,
     size: None,
     placeholders: &[],
     with_old_pods: None,
     sustains: None,
     permanent: |_| false,
-    replacing: Propagation::Background,
+    replacing: None,
 };
 const CLUSTER: Kind = Kind { cluster_scoped: true, ..PLAIN };
 const CLASS: Kind = Kind { rank: Rank::Definition, ..CLUSTER };
@@ -76,7 +77,7 @@ const INTERCEPTOR: Kind = Kind { rank: Rank::Interceptor, ..CLUSTER };
 const TEMPLATED: Kind = Kind { pod_spec: Some("spec.template.spec"), ..PLAIN };
 
 const REPLICATED: Kind = Kind { with_old_pods: Some(workloads::with_old_pods), ..TEMPLATED };
-const GENERATED: Kind = Kind { is_generated: |_| true, ..PLAIN };
+const GENERATED: Kind = Kind { generated: true, ..PLAIN };
 
 pub fn of(kind: &GroupKind) -> &'static Kind {
     if !BUILT_IN_GROUPS.contains(&&*kind.group) {
@@ -112,14 +113,14 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
         "ServiceAccount" => &Kind {
             filled_by_others: &["secrets", "imagePullSecrets"],
             sustains: Some(accounts::is_account),
-            is_generated: |name| name == "default",
+            in_every_namespace: Some("default"),
             ..REFERENT
         },
         "Role" | "ResourceQuota" | "LimitRange" => &REFERENT,
         "ClusterRole" => &Kind { cluster_scoped: true, rewrite: drop_aggregated_rules, ..REFERENT },
 
         "ConfigMap" => &Kind {
-            is_generated: |name| name == "kube-root-ca.crt",
+            in_every_namespace: Some("kube-root-ca.crt"),
             placeholders: &["data", "binaryData"],
             ..CONFIG
         },
@@ -160,7 +161,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
         "Endpoints" => &Kind { filled_by_others: &["subsets"], ..GENERATED },
         "Event" | "Lease" => &GENERATED,
         "EndpointSlice" => &Kind { filled_by_others: &["endpoints", "ports"], ..GENERATED },
-        "PodDisruptionBudget" => &Kind { readiness: Some(custom::conventional), ..PLAIN },
+        "PodDisruptionBudget" => &Kind { readiness: Some(custom::observed), ..PLAIN },
         "Deployment" => &Kind { readiness: Some(workloads::deployment), ..REPLICATED },
         "ReplicaSet" | "ReplicationController" => {
             &Kind { readiness: Some(workloads::replica_set), ..TEMPLATED }
@@ -169,8 +170,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
         "StatefulSet" => &Kind {
             readiness: Some(workloads::stateful_set),
             inquiry: workloads::stuck_pod,
-            // Its Pods and claims may be its dependents, and the new one adopts them.
-            replacing: Propagation::Orphan,
+            replacing: Some(workloads::replacing_stateful_set),
             deletes_claims: workloads::deletes_its_claims,
             ..REPLICATED
         },

@@ -26,6 +26,10 @@ fn a_deployment_is_ready_when_only_new_pods_are_left_and_all_are_available() {
         json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2}),
         "Waiting(\"old Pods",
     );
+    check(
+        json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2, "unavailableReplicas": 1}),
+        "Waiting(\"new Pods",
+    );
     check(json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 1}), "Waiting(\"1 of 2");
     check(
         json!({"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}),
@@ -58,18 +62,6 @@ fn what_runs_must_finish_well() {
         "Failed(\"Backoff",
     );
     check("Pod", json!({}), json!({"phase": "Failed"}), "Failed");
-}
-
-#[test]
-fn a_custom_resource_follows_the_conventions_at_its_generation() {
-    let check = |status, expected| check("Widget.example.org", json!({}), status, expected);
-    check(json!({}), "Ready");
-    check(condition("Ready", "False", "NoPower"), "Waiting(\"NoPower");
-    check(condition("Stalled", "True", "Broken"), "Failed");
-    check(
-        json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}),
-        "Rolling",
-    );
 }
 
 #[test]

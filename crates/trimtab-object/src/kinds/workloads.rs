@@ -1,15 +1,17 @@
 //! The kinds that run Pods, and the autoscalers that resize them.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{autoscaling::v1::HorizontalPodAutoscaler, core::v1::Pod},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::core::Selector;
+use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Ending, Inquiry, Readiness, Related, explain, unseen};
+use super::{Ending, Inquiry, Propagation, Readiness, Related, explain, unseen};
 use crate::{
     json::Fields,
     key::{Key, split_api_version},
@@ -18,12 +20,16 @@ use crate::{
 /// Where the scale subresource of a built-in kind writes, and of most custom ones.
 pub const REPLICAS: &str = "spec.replicas";
 
-fn is_seen(workload: &Value) -> bool {
+pub(super) fn is_seen(workload: &Value) -> bool {
     workload.count("status.observedGeneration") >= workload.count("metadata.generation").max(1)
 }
 
 fn replicas(workload: &Value) -> i64 {
     workload.at(REPLICAS).as_i64().unwrap_or(1)
+}
+
+pub(super) fn wanted_pods(workload: &Value) -> i64 {
+    workload.at("status.desiredNumberScheduled").as_i64().unwrap_or_else(|| replicas(workload))
 }
 
 /// Describes the first of these counts in the status that is below `wanted`.
@@ -38,8 +44,14 @@ fn surplus(workload: &Value) -> Option<String> {
     let running = workload.count("status.replicas");
     let wanted = replicas(workload);
     let ready = workload.count("status.readyReplicas");
-    (running > wanted)
-        .then(|| format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"))
+    // A Deployment keeps an old Pod until a new one is available, so it is the new one that is late.
+    let is_replacing = workload.count("status.unavailableReplicas") > 0;
+    (running > wanted).then(|| match is_replacing {
+        true => format!(
+            "new Pods are not available yet: {ready} of {running} are ready, old ones included"
+        ),
+        false => format!("old Pods remain: {ready} of {running} are ready, and it wants {wanted}"),
+    })
 }
 
 /// When someone last wrote the object's spec, by the server's clock.
@@ -118,7 +130,10 @@ pub(super) fn stateful_set(it: &Value) -> Readiness {
     }
     let partition = it.count("spec.updateStrategy.rollingUpdate.partition");
     let to_update = if updates_itself(it) { replicas(it) - partition } else { 0 };
-    let why = shortfall(it, replicas(it), &[("readyReplicas", "ready")])
+    // A Pod is available once it has been ready for `minReadySeconds`.
+    let counts = [("readyReplicas", "ready"), ("availableReplicas", "available")];
+    let counts = &counts[..=usize::from(it.count("spec.minReadySeconds") > 0)];
+    let why = shortfall(it, replicas(it), counts)
         .or_else(|| shortfall(it, to_update, &[("updatedReplicas", "updated")]))
         .or_else(|| surplus(it));
     rolling(why, it.count("status.readyReplicas"))
@@ -149,7 +164,7 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
 /// How many Pods a workload should have, if some may still be of an earlier template.
 pub(super) fn with_old_pods(it: &Value) -> Option<i64> {
     let status = &it["status"];
-    let wanted = status["desiredNumberScheduled"].as_i64().unwrap_or_else(|| replicas(it));
+    let wanted = wanted_pods(it);
     let running = status.count("replicas").max(status.count("currentNumberScheduled"));
     let updated = status.count("updatedReplicas").max(status.count("updatedNumberScheduled"));
     // A StatefulSet makes a missing Pod again from the template that the Pod had.
@@ -162,6 +177,15 @@ pub fn keeps_old_pods(workload: &Value) -> bool {
     !updates_itself(workload)
         || workload.count("spec.updateStrategy.rollingUpdate.partition") > 0
         || *workload.at("spec.paused") == true
+}
+
+/// A new StatefulSet adopts the Pods of the old one, if it selects them. If not, they would keep the
+/// names that it needs, for ever. Claims must survive in any case.
+pub(super) fn replacing_stateful_set(live: &Value, manifest: &Value) -> Propagation {
+    let labels =
+        BTreeMap::deserialize(live.at("spec.template.metadata.labels")).unwrap_or_default();
+    let adopts = selector(manifest).is_none_or(|selector| selector.matches(&labels));
+    if adopts || deletes_its_claims(live) { Propagation::Orphan } else { Propagation::Background }
 }
 
 pub(super) fn deletes_its_claims(set: &Value) -> bool {
@@ -186,10 +210,13 @@ pub(super) fn job(job: &Value) -> Readiness {
     }
 }
 
+fn selector(workload: &Value) -> Option<Selector> {
+    Selector::try_from(LabelSelector::deserialize(workload.at("spec.selector")).ok()?).ok()
+}
+
 /// The Pods that an object's `spec.selector` selects.
 pub fn pods_of(workload: &Value) -> Option<Related> {
-    let selector =
-        Selector::try_from(LabelSelector::deserialize(workload.at("spec.selector")).ok()?).ok()?;
+    let selector = selector(workload)?;
     let pods = Related::all::<Pod>(workload.at("metadata.namespace").as_str());
     (!selector.selects_all()).then(|| Related { labels: Some(selector.to_string()), ..pods })
 }

@@ -47,6 +47,15 @@ impl Managers {
         self.0.iter().any(is_installer)
     }
 
+    /// Whether anyone but the cluster's own controllers has written the object.
+    pub fn has_author(&self) -> bool {
+        // OpenShift gives every account its pull secrets.
+        let is_the_cluster = |manager: &str| {
+            manager == "kube-controller-manager" || manager.starts_with("openshift")
+        };
+        self.0.iter().any(|entry| !is_the_cluster(&entry.manager))
+    }
+
     /// Moves all that Helm and kubectl installed into our entry, so that it goes once it is dropped.
     /// The fields in `except` stay theirs.
     pub fn succeed_installers(&mut self, rules: &Kind, api_version: &str, except: &[FieldPath]) {

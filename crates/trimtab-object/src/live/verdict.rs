@@ -41,6 +41,8 @@ pub struct Verdict {
     /// Its controlling owner, such as `ReplicaSet web-5d4f`.
     pub controller: Option<String>,
     pub is_helm_hook: bool,
+    /// Whether Kubernetes has made it along with its namespace, and no person or tool has written it.
+    pub is_pristine: bool,
     /// Whether the release has let go of it, and no other tool has installed it since.
     pub was_kept: bool,
     keep_marks: Vec<KeepMark>,
@@ -160,6 +162,8 @@ pub fn judge(
         controller: controller
             .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
         is_helm_hook: object.annotation(HELM_HOOK).is_some(),
+        is_pristine: rules.in_every_namespace == Some(object.text("metadata.name"))
+            && !managers.has_author(),
         was_kept: object.annotation(mark::REVISION).and_then(|it| it.strip_suffix(mark::KEPT))
             == Some(release)
             && !managers.has_installer(),
@@ -179,7 +183,8 @@ pub fn judge(
         autoscaled: false,
         generation: object.count("metadata.generation"),
     };
-    if is_full && !rules.built_in && served.has_status && json::is_hollow(&object["status"]) {
+    let awaits_status = || served.has_status && !kinds::writes_no_status(&served.kind);
+    if is_full && !rules.built_in && json::is_hollow(&object["status"]) && awaits_status() {
         // The server's clock may be ahead of ours.
         verdict.readiness =
             Readiness::Silent(created.min(now).saturating_add(FIRST_STATUS).unwrap_or(now));

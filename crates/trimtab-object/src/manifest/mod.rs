@@ -92,6 +92,11 @@ impl Manifest {
         split_api_version(&self.api_version).1
     }
 
+    /// The bytes of its JSON.
+    pub fn size(&self) -> usize {
+        self.json.len()
+    }
+
     /// The object, in `namespace`.
     pub fn object(&self, namespace: Option<&str>) -> Value {
         let mut object = serde_json::from_str(&self.json).unwrap_or_default();

@@ -40,6 +40,12 @@ pub(crate) struct Directive {
     pub(crate) import: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rollback: bool,
+    /// The number of the revision that a rollback goes back to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rollback_to: Option<i64>,
+    /// The earlier revisions are archived before this one has completed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) prune_first: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) message: Option<String>,
 }

@@ -18,7 +18,7 @@ use trimtab_kit::{
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, Key},
-    kinds::{Rank, Readiness},
+    kinds::{Denial, Rank},
     names::mark,
 };
 
@@ -272,8 +272,9 @@ impl Observer {
             Ok(Judged { verdict, in_doubt }) => {
                 self.doubts.remove(key);
                 self.doubts.extend(in_doubt.then(|| key.clone()));
-                let was_waiting = matches!(self.live.seen(key), Seen::Present(old) if old.readiness != Readiness::Ready);
-                self.has_progressed |= was_waiting && verdict.readiness == Readiness::Ready;
+                let was_waiting =
+                    matches!(self.live.seen(key), Seen::Present(old) if !old.readiness.is_ready());
+                self.has_progressed |= was_waiting && verdict.readiness.is_ready();
                 Some(verdict)
             }
             Err(why) => {
@@ -385,6 +386,8 @@ impl Observer {
                             4
                         }
                         FaultKind::Malformed if !item.manifest.rules.built_in => 1,
+                        // It reloads its admission policies once a second.
+                        FaultKind::Refused if Denial::in_message(&fault.message).is_some() => 4,
                         FaultKind::Refused => 2,
                         _ => 0,
                     };

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use kube::Client;
-use trimtab_kit::{api::Health, events::Recorder};
+use trimtab_kit::{
+    api::Health,
+    events::{Event, Recorder},
+};
 
 use super::{
     Discovery, Scope, Store,
     hub::{Hub, Unused},
     metrics::Metrics,
 };
-use crate::{names, planner::Actor};
+use crate::{names, planner::Actor, records::Records};
 
 /// What all the releases of one process share.
 pub(crate) struct Shared {
@@ -18,7 +21,7 @@ pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) discovery: Arc<Discovery>,
     pub(super) hub: Hub,
-    pub(super) recorder: Recorder,
+    recorder: Recorder,
     pub(super) actor: Actor,
     pub(super) metrics: Metrics,
 }
@@ -44,6 +47,15 @@ impl Shared {
             client,
             discovery,
             actor,
+        }
+    }
+
+    /// Publishes events about a release.
+    pub(crate) async fn publish(&self, records: &Records, events: impl IntoIterator<Item = Event>) {
+        let Some(regarding) = records.subject() else { return };
+        for event in Vec::from_iter(events) {
+            self.metrics.count(event.reason());
+            self.recorder.publish(&regarding, &event).await;
         }
     }
 

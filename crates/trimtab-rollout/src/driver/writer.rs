@@ -78,7 +78,7 @@ impl Writer {
         let effect = match (change.verb, &change.live) {
             (Verb::Create, _) | (_, None) => write.create().await,
             (Verb::Update | Verb::Adopt, Some(live)) => write.update(live).await,
-            (Verb::Replace, Some(live)) => write.delete(live, item.manifest.rules.replacing).await,
+            (Verb::Replace, Some(live)) => write.replace(live).await,
             (Verb::Delete, Some(live)) => write.delete(live, Propagation::Background).await,
             (Verb::Keep, Some(live)) => write.keep(live).await,
         };
@@ -232,11 +232,20 @@ impl Write<'_> {
         }
     }
 
-    async fn delete(&mut self, live: &Verdict, propagation: Propagation) -> Result<Effect, Error> {
-        if self.change.verb == Verb::Replace {
-            self.validate_as_new(&self.wanted().await?).await?;
+    /// Deletes the object, so that the next pass makes it again.
+    async fn replace(&mut self, live: &Verdict) -> Result<Effect, Error> {
+        let wanted = self.wanted().await?;
+        self.validate_as_new(&wanted).await?;
+        let mut propagation = Propagation::Background;
+        if let Some(choose) = self.change.item.manifest.rules.replacing {
+            // If it has changed since the planner saw it, the delete fails.
+            let get = self.collection().get(self.key.name()).as_user(self.user());
+            propagation = choose(&get.send(&self.reader.client).await?.json()?, &wanted);
         }
+        self.delete(live, propagation).await
+    }
 
+    async fn delete(&mut self, live: &Verdict, propagation: Propagation) -> Result<Effect, Error> {
         let preconditions = json!({"uid": live.uid, "resourceVersion": live.version});
         let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         // The server ignores the query of a delete that has a body, `dryRun` included.

@@ -26,6 +26,8 @@ pub struct Package {
     pub(crate) settings: Map<String, Value>,
     pub(crate) has_secrets: bool,
     pub(crate) purpose: Purpose,
+    /// The number of the revision that a rollback takes it from.
+    pub(crate) rollback_to: Option<i64>,
     pub(crate) warnings: Vec<String>,
     /// What was done to the manifests that is too common to warn of on each apply.
     pub(crate) notes: Vec<String>,
@@ -131,6 +133,7 @@ impl Package {
             settings,
             has_secrets: false,
             purpose: Purpose::Rollback,
+            rollback_to: None,
             warnings,
             notes,
         }

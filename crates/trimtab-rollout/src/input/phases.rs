@@ -160,6 +160,7 @@ impl Input {
             settings,
             has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
+            rollback_to: None,
             warnings: self.warnings,
             notes,
         };

@@ -275,11 +275,13 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         record::SOURCE,
         record::FAILURE,
         record::KEEPS,
+        record::ROLLBACK_TO,
     ] {
         annotations.remove(key);
     }
     let own = [
         (record::OPERATION, Some(operation.as_str().to_owned())),
+        (record::ROLLBACK_TO, directive.rollback_to.map(|number| number.to_string())),
         (record::MESSAGE, directive.message),
         (record::SOURCE, deployment.source().and_then(|it| it.annotation())),
     ];

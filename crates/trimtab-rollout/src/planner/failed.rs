@@ -31,7 +31,7 @@ pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<S
         return None;
     }
     let waiting = [Ready::ObjectsNotReady, Ready::PreconditionsNotMet, Ready::DataLossHeld];
-    let why = set.reports(&Ready::HOPELESS).or(recorded).or(set.reports(&waiting))?;
+    let why = set.failure().or(set.reports(&waiting))?;
     Some(shorten(why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
 }
 

@@ -257,9 +257,13 @@ pub(super) fn rolling(
     (ready, message)
 }
 
-pub(super) fn superseded(status: &mut SetStatus, set: &SetRecord, by: &str, now: Timestamp) {
+pub(super) fn superseded(status: &mut SetStatus, set: &SetRecord, by: &SetRecord, now: Timestamp) {
     withdraw(status, PhaseStatus::Superseded);
-    conclude(status, set, Ready::Superseded, &format!("superseded by {by}"), now);
+    let message = match set.is_completed() && !by.is_completed() {
+        true => format!("it serves until {} completes", by.name()),
+        false => format!("superseded by {}", by.name()),
+    };
+    conclude(status, set, Ready::Superseded, &message, now);
 }
 
 /// Clears what only the newest revision reports.

@@ -45,6 +45,11 @@ pub(crate) struct Change {
 }
 
 impl Change {
+    /// A note on this write, as users read it.
+    pub(crate) fn warning(&self, note: &str) -> String {
+        format!("{} {}: {note}", self.verb.as_str(), self.item.key)
+    }
+
     /// The merge patch by which `release` lets go of an object. The digest stays, and with it our
     /// entry, by which a kept object is known in its Namespace.
     pub(crate) fn unmarking(release: &str) -> serde_json::Value {

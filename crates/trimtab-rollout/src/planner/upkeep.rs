@@ -155,9 +155,14 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let has_other_controller = set.other_owners().any(|it| it.controller == Some(true));
     let new_owner =
         deployment.and_then(|it| Record::Deployment.controller_reference(&it.record.metadata));
-    let is_superseded = records
-        .newest()
-        .is_some_and(|it| it.is_completed() && it.spec.revision > set.spec.revision);
+    let prunes_first = |newest: &SetRecord| {
+        release.closed.is_none()
+            && release.is_established(newest)
+            && records.directive(newest).is_some_and(|it| it.prune_first)
+    };
+    let is_superseded = records.newest().is_some_and(|it| {
+        it.spec.revision > set.spec.revision && (it.is_completed() || prunes_first(it))
+    });
     let amendment = Amendment {
         annotations,
         adds_finalizer: set.is_active(),

@@ -138,6 +138,21 @@ impl Records {
         self.sets.iter().rfind(|set| set.is_active())
     }
 
+    /// The last revision that completed, while it is active.
+    pub(crate) fn serving(&self) -> Option<&Arc<SetRecord>> {
+        self.sets.iter().rfind(|set| set.is_active() && set.is_completed())
+    }
+
+    /// The number of the revision that a rollback went back to. Format 1 does not store it.
+    pub(crate) fn rollback_target(&self, rollback: &SetRecord) -> Option<i64> {
+        let stored = annotation(&rollback.metadata, record::ROLLBACK_TO);
+        stored.and_then(|number| number.parse().ok()).or_else(|| {
+            let mut earlier =
+                self.sets.iter().filter(|it| it.spec.revision < rollback.spec.revision);
+            Some(earlier.rfind(|it| it.template_hash() == rollback.template_hash())?.spec.revision)
+        })
+    }
+
     /// The sets that are active, or still have objects to remove.
     pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Arc<SetRecord>> {
         self.sets.iter().filter(|set| !set.is_finished())

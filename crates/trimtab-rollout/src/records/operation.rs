@@ -13,7 +13,10 @@ use super::{
     kinds::Record,
     stored::{DeploymentRecord, SetRecord},
 };
-use crate::{api::annotation, names::stored};
+use crate::{
+    api::annotation,
+    names::{record, stored},
+};
 
 /// Each with its new value, or `None` to remove it.
 pub(crate) type Annotations = Vec<(&'static str, Option<String>)>;
@@ -163,8 +166,21 @@ impl RecordOp {
 
     /// To publish once it is done.
     pub(crate) fn event(&self) -> Option<Event> {
-        let Self::CreateRevision(set) = self else { return None };
-        let note = format!("{} is rolling out", set.name());
-        Some(Event::normal("Rollout", "RolloutStarted", note))
+        match self {
+            Self::CreateRevision(set) => {
+                let note = match annotation(&set.metadata, record::ROLLBACK_TO) {
+                    Some(number) => format!("{} is rolling back to revision {number}", set.name()),
+                    None => format!("{} is rolling out", set.name()),
+                };
+                Some(Event::normal("Rollout", "RolloutStarted", note))
+            }
+            Self::AmendRevision(set, amendment) => {
+                let (_, why) =
+                    amendment.annotations.iter().find(|(key, _)| *key == record::FAILURE)?;
+                let note = format!("{} did not complete: {}", set.name(), why.as_ref()?);
+                Some(Event::warning("Rollout", "RolloutFailed", note))
+            }
+            _ => None,
+        }
     }
 }

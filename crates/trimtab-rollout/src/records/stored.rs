@@ -152,7 +152,10 @@ impl SetRecord {
     /// Why it has not completed, if it has been given up on or cannot go on.
     pub(crate) fn failure(&self) -> Option<&str> {
         let recorded = annotation(&self.metadata, record::FAILURE);
-        self.reports(&Ready::HOPELESS).or(recorded).filter(|_| !self.is_completed())
+        // A command records what the status said, and adds the cause.
+        let is_news =
+            |why: &&str| recorded.is_none_or(|it| !it.contains(why.trim_end_matches('.')));
+        self.reports(&Ready::HOPELESS).filter(is_news).or(recorded).filter(|_| !self.is_completed())
     }
 
     pub(crate) fn witness_name(&self) -> String {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{
     ALL_RECORDS, Ending, Error, Flags, Limit, Listener, PUBLIC_RECORDS, Preview, Progress,
-    Releases, Session, Status, Wait, session::READING,
+    Releases, Session, Status, Wait, diagnose::Patience, session::READING,
 };
 use crate::input::Package;
 
@@ -33,6 +33,7 @@ impl Releases {
     /// upgrades CRDs that are older.
     ///
     /// An upgrade is checked first with dry runs, and changes nothing if the server would refuse it.
+    /// So is a first install of up to 100 objects.
     pub async fn apply(
         &self,
         package: &Package,
@@ -102,7 +103,10 @@ impl Releases {
         let sequel = match super::history::earlier(&records, &package.name, None) {
             Err(_) => "No earlier revision has completed, so nothing was rolled back".to_owned(),
             Ok(earlier) => {
-                listen(Progress::Note("the rollout has failed, so it is being rolled back"));
+                let cause = why.lines().next().unwrap_or_default();
+                listen(Progress::Note(&format!(
+                    "the rollout has failed, so it is being rolled back: {cause}"
+                )));
                 // `--allow-destroy` was for the losses of the rollout, and this is another operation.
                 let flags = Flags {
                     message: Some("rolled back on failure".to_owned()),
@@ -110,7 +114,12 @@ impl Releases {
                     ..Flags::default()
                 };
                 match attempt(session, &earlier, &flags, limit, listen).await {
-                    Ok((Ending::RolledOut, _)) => "It was rolled back".to_owned(),
+                    Ok((Ending::RolledOut, _)) => {
+                        format!(
+                            "It was rolled back to revision {}",
+                            earlier.rollback_to.unwrap_or_default()
+                        )
+                    }
                     Ok(_) => "Its rollback has not rolled out yet".to_owned(),
                     Err(error) => format!("Its rollback failed too: {error}"),
                 }
@@ -138,5 +147,5 @@ async fn attempt(
     let checked =
         limit.bound(&client, "checking the change, so nothing was written", checking).await?;
     let committed = limit.bound(&client, "storing the change", checked.commit(listen)).await?;
-    committed.follow(limit, listen).await
+    committed.follow(limit.with(Patience::of(flags)), listen).await
 }

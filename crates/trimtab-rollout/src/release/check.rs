@@ -2,11 +2,20 @@
 
 use std::sync::Arc;
 
+use trimtab_object::kinds::Denial;
+
 use super::{
     Error, Flags, Limit, Listener, Progress, Session, intent::Intent, prerequisites,
-    preview::Findings, survey::Breadth,
+    preview::Findings, rehearsal, survey::Breadth,
 };
-use crate::{api::Mode, limits, planner::Loss, records::Records};
+use crate::{
+    api::Mode,
+    driver::{Effect, ObjectReader},
+    knowledge::{Fault, FaultKind},
+    limits,
+    planner::{Actor, Loss, Step},
+    records::Records,
+};
 
 /// The ids of `losses`, if the call's flag allows them and `hazards`. Otherwise why it is refused.
 pub(crate) fn permit(
@@ -37,6 +46,41 @@ pub(crate) fn permit(
 }
 
 impl Session {
+    /// What the server would refuse of a first install. The rollout itself reports what may yet change,
+    /// such as an object that is in the way, a missing right or a full quota.
+    async fn check_install(
+        &self,
+        records: &Records,
+        reader: &ObjectReader,
+        listen: Listener<'_>,
+    ) -> Vec<String> {
+        let breadth = Breadth::FirstInstall;
+        let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
+        let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
+        let mut problems = Vec::new();
+        for change in survey.decision.steps().iter().filter_map(Step::change) {
+            let key = &change.item.key;
+            match effects.get(key).map(|(_, effect)| effect) {
+                Some(Effect::Stored { notes, .. }) => {
+                    for note in notes {
+                        listen(Progress::Warning(&change.warning(note)));
+                    }
+                }
+                Some(Effect::Failed(Fault { kind, message })) => {
+                    let is_final = match kind {
+                        FaultKind::Malformed | FaultKind::Invalid | FaultKind::Allocated(_) => true,
+                        FaultKind::Refused => Denial::in_message(message).is_some(),
+                        _ => false,
+                    };
+                    problems.extend(is_final.then(|| format!("{key}: {message}")));
+                }
+                _ => {}
+            }
+        }
+        problems.dedup();
+        problems
+    }
+
     /// Returns the ids of the losses that the call allows.
     pub(super) async fn check(
         &mut self,
@@ -50,7 +94,7 @@ impl Session {
         if !intent.has_work && !is_adopting {
             return Ok(Vec::new());
         }
-        // A first install has nothing to spare, and dry runs would double its cost.
+        // A first install has nothing to spare.
         let is_first = !flags.adopt && records.unfinished().next().is_none();
         // A rollout that has begun reports its own problems, so it is checked only for losses.
         let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
@@ -79,14 +123,12 @@ impl Session {
             reader
         };
         if is_first {
-            problems.extend(
-                reader
-                    .loaded
-                    .template
-                    .as_ref()
-                    .and_then(|it| it.problem())
-                    .map(ToString::to_string),
-            );
+            let template = reader.loaded.template.as_ref();
+            problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));
+            let size = template.map_or(0, |it| it.items().count());
+            if problems.is_empty() && size <= limits::CHECKED_INSTALL && !intent.is_import {
+                problems = self.check_install(&intent.records(records), &reader, listen).await;
+            }
         }
         // Someone who does not wait may mean to supply these later.
         if is_starting && limit.waits {

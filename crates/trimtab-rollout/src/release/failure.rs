@@ -18,11 +18,15 @@ impl Session {
         self.read(&[Record::Set]).await?;
         let records = self.records().unwrap_or_default();
         let set = records.current().filter(|set| set.template_hash() == Some(hash));
-        let Some(set) = set.filter(|set| !set.is_completed() && set.failure().is_none()) else {
+        let failure = vec![(record::FAILURE, Some(shorten(why, limits::FAILURE_BYTES)))];
+        let unfinished = set.filter(|set| !set.is_completed());
+        let Some(op) = unfinished.and_then(|set| RecordOp::annotate(set, failure).if_needed())
+        else {
             return Ok(());
         };
-        let failure = Some(shorten(why, limits::FAILURE_BYTES));
-        self.bookkeeper().send(&RecordOp::annotate(set, vec![(record::FAILURE, failure)])).await
+        self.bookkeeper().send(&op).await?;
+        self.shared.publish(&records, op.event()).await;
+        Ok(())
     }
 
     /// The way out, if hooks have a part in the wait.

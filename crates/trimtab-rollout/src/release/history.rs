@@ -78,6 +78,7 @@ pub(super) fn earlier(
     let ours = [
         record::TEMPLATE_HASH,
         record::OPERATION,
+        record::ROLLBACK_TO,
         record::MESSAGE,
         record::UID,
         record::MODE,
@@ -110,6 +111,7 @@ pub(super) fn earlier(
     let template = if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } };
     Ok(Package {
         source: records.source(set).unwrap_or_default(),
+        rollback_to: Some(set.spec.revision),
         ..Package::rollback(name, template)
     })
 }

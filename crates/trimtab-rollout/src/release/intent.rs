@@ -44,6 +44,8 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
         no_hooks: flags.no_hooks,
         import: package.purpose == Purpose::Import,
         rollback: package.purpose == Purpose::Rollback,
+        rollback_to: package.rollback_to,
+        prune_first: flags.prune_first,
         message: flags.message.clone(),
     }
 }
@@ -94,6 +96,7 @@ impl Intent {
         let is_flagged = (flags.adopt
             || flags.skip_gates
             || flags.no_hooks
+            || flags.prune_first
             || package.purpose != Purpose::Apply)
             && is_unfinished
             || (flags.allow_destroy || ends_permission) && has_work;

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::time::{Instant, timeout, timeout_at};
 use trimtab_kit::api::{self, Call};
 
-use super::Error;
+use super::{Error, diagnose::Patience};
 
 /// How long a call that does not wait may take over what it can write at once.
 const UNWATCHED: Duration = Duration::from_secs(300);
@@ -32,6 +32,7 @@ pub(super) struct Limit {
     length: Duration,
     /// Whether the call waits for readiness.
     pub(super) waits: bool,
+    pub(super) patience: Patience,
 }
 
 impl From<Duration> for Wait {
@@ -53,7 +54,11 @@ impl Wait {
 impl Limit {
     fn new(start: Instant, length: Duration, waits: bool) -> Self {
         let deadline = start.checked_add(length).unwrap_or(start + Duration::from_secs(1 << 30));
-        Self { deadline, length, waits }
+        Self { deadline, length, waits, patience: Patience::default() }
+    }
+
+    pub(super) fn with(self, patience: Patience) -> Self {
+        Self { patience, ..self }
     }
 
     /// The same time again, from now.

@@ -9,6 +9,7 @@ mod chart;
 pub(crate) mod check;
 mod control;
 mod delete;
+mod denials;
 mod diagnose;
 mod diff;
 mod failure;
@@ -33,6 +34,7 @@ mod testing;
 mod verify;
 mod versions;
 mod wait;
+mod warnings;
 mod watches;
 
 use std::{path::PathBuf, sync::Arc};
@@ -112,6 +114,8 @@ pub enum Progress<'a> {
     Note(&'a str),
     /// The release's latest state.
     Status(&'a Status),
+    /// Why an object is not ready, once that is known and again if it changes.
+    Cause(&'a Cause),
 }
 
 /// Takes the [`Progress`] of a call.
@@ -136,6 +140,13 @@ pub struct Flags {
     pub atomic: bool,
     /// Do not run the hooks of this rollout.
     pub no_hooks: bool,
+    /// Delete what the revision drops at once, and not when it has completed.
+    pub prune_first: bool,
+    /// Fail once a new Pod has crashed, or been unable to start, for 15 seconds. What healthy Pods go
+    /// through too gets 30: a failing readiness probe, and a wait for a node, a volume or a quota.
+    pub fail_fast: bool,
+    /// Like `fail_fast`, with this time for every cause.
+    pub fail_fast_after: Option<std::time::Duration>,
     /// A note for the revision's history.
     pub message: Option<String>,
 }

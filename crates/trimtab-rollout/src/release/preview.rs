@@ -98,7 +98,7 @@ impl Session {
             // From before the dry runs, since a controller makes none.
             preview.plan_hash = survey.decision.plan_hash.clone();
         }
-        let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps()).await;
+        let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
         let failures = effects.values().filter_map(|(change, effect)| match effect {
             Effect::Failed(fault) => Some((change, fault)),
             _ => None,

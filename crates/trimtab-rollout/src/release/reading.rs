@@ -8,7 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::Reason;
 
 use super::{
-    Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status, diagnose, verify::Sighting,
+    Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,
+    diagnose::{Diagnosis, Extent},
+    verify::Sighting,
 };
 use crate::{api::Ready, driver::Scope, identity::ReleaseId, records::Record};
 
@@ -43,14 +45,17 @@ impl Releases {
     /// A release as it is now, with the causes of what is in the way. The objects are read
     /// for this, unless a controller reports trouble itself. Nothing is written.
     pub async fn status(&self, name: &str) -> Result<Status, Error> {
-        self.open(name, PUBLIC_RECORDS).await?.status(Stored::Verified).await
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let mut diagnosis = Diagnosis::new(&session.shared);
+        session.status(Stored::Verified, &mut diagnosis, Extent::All).await
     }
 
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
     pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let (following, lease) = (session.watches.follow_records(), self.lease());
-        let mut last = session.status(Stored::Trusted).await?;
+        let mut diagnosis = Diagnosis::new(&session.shared);
+        let mut last = session.status(Stored::Trusted, &mut diagnosis, Extent::All).await?;
         let wake = session.shared.store.waker(&session.id);
         show(&last);
         let watching = async {
@@ -61,7 +66,7 @@ impl Releases {
                         known => known,
                     };
                 }
-                match session.status(Stored::Trusted).await {
+                match session.status(Stored::Trusted, &mut diagnosis, Extent::NextFew).await {
                     Err(Error::NotFound(_)) => return Ok(()),
                     Ok(status) if !status.says_the_same(&last) => {
                         show(&status);
@@ -107,7 +112,12 @@ enum Stored {
 }
 
 impl Session {
-    async fn status(&mut self, stored: Stored) -> Result<Status, Error> {
+    async fn status(
+        &mut self,
+        stored: Stored,
+        diagnosis: &mut Diagnosis,
+        extent: Extent,
+    ) -> Result<Status, Error> {
         let mut status = Status::stored(self.id.name(), &self.existing()?, self.controller);
         let is_running = self.controller.is_running();
         let says_ready =
@@ -117,10 +127,11 @@ impl Session {
         if is_in_doubt && self.read(&[Record::Witness, Record::Bundle]).await.is_ok() {
             let Sighting { records, has_fault } = self.look().await?;
             if has_fault || !is_running {
-                status = Status::new(self.id.name(), &records, self.controller, &[]);
+                status = Status::new(self.id.name(), &records, self.controller);
             }
         }
-        status.causes = diagnose::causes(&self.shared, &status).await;
+        diagnosis.look(&self.existing()?, &status, extent).await;
+        status.causes = diagnosis.causes(&status);
         Ok(status)
     }
 }

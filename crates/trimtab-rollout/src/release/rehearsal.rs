@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use trimtab_object::key::{GroupKind, Key};
 use trimtab_plan::{Gate, Hold, Pace, Plan, Step as _};
 
+use super::{denials, survey::Breadth};
 use crate::{
     driver::{CONCURRENCY, Effect, ObjectReader, Writer},
     knowledge::{Fault, FaultKind},
@@ -14,6 +15,9 @@ use crate::{
 
 /// A controller that writes its status between two dry runs makes the second one conflict.
 const TRIES: usize = 5;
+/// A first install does not check a CRD of more bytes. That would take as long as creating it, and
+/// such a one is generated, and written before all else.
+const LARGE_CRD: usize = 8 << 10;
 
 /// The steps as dry runs, and the gate that holds those which a policy or a pause forbids.
 fn dry(steps: &[Step]) -> (Plan<Step>, Gate) {
@@ -33,13 +37,19 @@ struct Rehearsal {
     writer: Writer,
     /// The kinds whose CRDs change too. The server would judge them by the CRDs that it has now.
     redefined: HashSet<GroupKind>,
+    breadth: Breadth,
 }
 
 impl Cluster for Rehearsal {
     fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
             let Work::Change(Change { verb, item, .. }) = work else { return Ok(()) };
-            if matches!(verb, Verb::Delete | Verb::Keep) || self.redefined.contains(item.key.kind())
+            let is_costly = self.breadth == Breadth::FirstInstall
+                && item.manifest.defines.is_some()
+                && item.manifest.size() > LARGE_CRD;
+            if matches!(verb, Verb::Delete | Verb::Keep)
+                || self.redefined.contains(item.key.kind())
+                || is_costly
             {
                 return Ok(());
             }
@@ -58,12 +68,16 @@ impl Cluster for Rehearsal {
 pub(super) async fn rehearse(
     reader: &ObjectReader,
     steps: &[Step],
+    breadth: Breadth,
 ) -> HashMap<Key, (Change, Effect)> {
     let defined = steps.iter().filter_map(|step| step.change()?.item.manifest.defines.as_ref());
     let redefined = defined.map(|it| it.kind.clone()).collect();
-    let rehearsal = Rehearsal { writer: Writer::dry_run(reader.clone()), redefined };
+    let rehearsal = Rehearsal { writer: Writer::dry_run(reader.clone()), redefined, breadth };
     let (plan, gate) = dry(steps);
     drop(plan.apply_at(Pace::concurrent(CONCURRENCY), &gate, &rehearsal).await);
     let effects = rehearsal.writer.into_effects().into_iter();
-    effects.map(|(change, effect)| (change.item.key.clone(), (change, effect))).collect()
+    let mut effects =
+        effects.map(|(change, effect)| (change.item.key.clone(), (change, effect))).collect();
+    denials::reconsider(reader, steps, &mut effects, breadth).await;
+    effects
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
+use trimtab_object::manifest::Operation;
 
 use super::Controller;
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// Names an object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names are Kubernetes' own")]
@@ -65,11 +66,14 @@ pub struct Cause {
     pub object: ObjectName,
     /// What one of its Pods, or an event, says.
     pub text: String,
-    /// The end of the log of a container that failed.
+    /// The end of the log of a container that failed. Secret values are masked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
     /// Whether waiting cannot help.
     pub is_lasting: bool,
+    /// `text`, less what a container may have had a hand in, so that it may be stored.
+    #[serde(skip)]
+    pub(super) summary: String,
 }
 
 /// Whether a release's `guardData` is in force.
@@ -99,6 +103,8 @@ pub struct Status {
     pub mode: Mode,
     /// The number of its newest active revision.
     pub revision: Option<i64>,
+    /// The number of the revision that serves: the last that completed, while it is active.
+    pub serving_revision: Option<i64>,
     /// `true`, or when its pause ends.
     pub paused: Option<String>,
     /// The same for each object that is paused.
@@ -122,7 +128,7 @@ pub struct Status {
     pub held_losses: Option<HeldLosses>,
     /// Its revisions, the oldest first.
     pub revisions: Vec<RevisionStatus>,
-    /// What Pods and events say of the objects that are in the way.
+    /// What Pods and events say of the objects that are in the way, the most telling first.
     pub causes: Vec<Cause>,
 }
 
@@ -137,6 +143,8 @@ pub struct RevisionStatus {
     pub revision: i64,
     /// Whether it is archived, with nothing left to remove.
     pub is_archived: bool,
+    /// Whether it is the last that completed, and still active.
+    pub is_serving: bool,
     /// The reason of its `Ready` condition.
     pub reason: String,
     /// That condition's message.
@@ -147,6 +155,12 @@ pub struct RevisionStatus {
     pub completed_at: Option<Time>,
     /// `install`, `upgrade` or `rollback`.
     pub operation: Option<String>,
+    /// For a rollback, the number of the revision that it undid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_of: Option<i64>,
+    /// For a rollback, the number of the revision whose template it has, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_to: Option<i64>,
     /// What `--message` said.
     pub message: Option<String>,
     /// The chart that it was rendered from.
@@ -169,10 +183,14 @@ impl RevisionStatus {
         let status = set.status.clone().unwrap_or_default();
         let ready = conditions::find(&status.conditions, Ready::TYPE);
         let note = |key| annotation(&set.metadata, key).map(str::to_owned);
+        let is_rollback = set.operation() == Some(Operation::Rollback);
         Self {
             name: set.name().to_owned(),
             revision: set.spec.revision,
             is_archived: set.is_finished(),
+            is_serving: records.serving().is_some_and(|it| it.spec.revision == set.spec.revision),
+            rollback_of: is_rollback.then_some(set.spec.revision - 1).filter(|number| *number > 0),
+            rollback_to: records.rollback_target(set).filter(|_| is_rollback),
             reason: ready.map_or(Ready::Pending.as_str(), |ready| &ready.reason).to_owned(),
             detail: ready.map(|ready| ready.message.clone()).unwrap_or_default(),
             created_at: set.metadata.creation_timestamp.clone(),
@@ -189,12 +207,7 @@ impl RevisionStatus {
 }
 
 impl Status {
-    pub(super) fn new(
-        name: &str,
-        records: &Records,
-        controller: Controller,
-        causes: &[Cause],
-    ) -> Self {
+    pub(super) fn new(name: &str, records: &Records, controller: Controller) -> Self {
         let status =
             records.deployment.as_ref().and_then(|it| it.record.status.clone()).unwrap_or_default();
         let pauses = records.pauses();
@@ -208,6 +221,7 @@ impl Status {
                 .and_then(|content| content.default_namespace.clone()),
             mode: records.mode(),
             revision: records.newest().map(|set| set.spec.revision),
+            serving_revision: records.serving().map(|set| set.spec.revision),
             paused: pauses.release.holds_at(now).then(|| pauses.release.to_string()),
             paused_objects: objects.map(|(id, pause)| (id, pause.to_string())).collect(),
             has_controller: controller.is_running(),
@@ -228,13 +242,13 @@ impl Status {
             pending_count: status.pending_count,
             plan_hash: status.plan_hash,
             revisions: records.sets.iter().map(|set| RevisionStatus::new(records, set)).collect(),
-            causes: causes.to_vec(),
+            causes: Vec::new(),
         }
     }
 
     /// Of records whose objects have not been looked at.
     pub(super) fn stored(name: &str, records: &Records, controller: Controller) -> Self {
-        let status = Self::new(name, records, controller, &[]);
+        let status = Self::new(name, records, controller);
         let of_sets =
             records.sets.iter().filter_map(|set| set.status.as_ref()).flat_map(|it| &it.conditions);
         let changed =

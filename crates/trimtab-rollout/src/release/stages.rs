@@ -4,6 +4,9 @@
 //! 2. [`Checked`]: nothing stands against it, and its losses are allowed. Nothing has been written.
 //! 3. [`Committed`]: it is stored, and goes on whether or not it is followed.
 
+use std::sync::Arc;
+
+use tokio::time::timeout;
 use trimtab_object::{
     key::{GroupKind, split_api_version},
     kinds::{self, Contains},
@@ -11,8 +14,8 @@ use trimtab_object::{
 
 use super::{
     Controller, Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress,
-    Session, Status, goal::Goal, intent::Intent, namespace, prerequisites, preview::Findings,
-    survey::Breadth, versions,
+    Session, Status, goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites,
+    preview::Findings, survey::Breadth, versions, warnings,
 };
 use crate::{
     input::Package,
@@ -88,6 +91,7 @@ impl<'a> Prepared<'a> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, flags, records, intent } = &mut self;
+        session.check_flags(flags)?;
         session.check_guard(package, intent, listen)?;
         session.check_source(records, intent, flags, listen);
         let source = session.source(package, records, intent);
@@ -132,7 +136,14 @@ impl Committed {
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let (ending, status) = self.session.settle(&self.goal, limit, listen).await?;
+        let (shared, id) = (Arc::clone(&self.session.shared), self.session.id.clone());
+        let is_remote = self.has_work && limit.waits && self.session.controller.is_running();
+        let outcome = self.session.settle(&self.goal, limit, listen).await;
+        if is_remote {
+            let warnings = timeout(TO_EXPLAIN, warnings::of_controller(&shared, &id)).await;
+            warnings.into_iter().flatten().flatten().for_each(|it| listen(Progress::Warning(&it)));
+        }
+        let (ending, status) = outcome?;
         if self.has_work {
             data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
         }

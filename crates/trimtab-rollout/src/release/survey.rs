@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_object::{kinds::Contains, manifest::Operation};
+use trimtab_object::{
+    kinds::{self, Contains},
+    manifest::Operation,
+};
 
 use super::{Error, Flags, Session, intent::Intent};
 use crate::{
@@ -21,6 +24,8 @@ pub(super) enum Breadth {
     All,
     /// Those whose manifests change, so that checking an upgrade costs what changed.
     Changed,
+    /// All, for a release that has nothing yet. Only the server's word on each object is wanted.
+    FirstInstall,
 }
 
 /// The cluster, read once, and the planner's answer to it.
@@ -131,6 +136,7 @@ impl Session {
                 observer.mark_all_unread(&reader)
             }
             Breadth::All => observer.survey(&reader).await,
+            Breadth::FirstInstall => observer.mark_all_unread(&reader),
             Breadth::Changed => {
                 reader.loaded = changed(&reader.loaded);
                 observer.mark_all_unread(&reader);
@@ -147,6 +153,10 @@ fn changed(loaded: &Loaded) -> Loaded {
     let is_behind = loaded.revisions.last().is_some_and(|it| {
         !it.set.is_completed() || it.set.operation() == Some(Operation::Rollback)
     });
+    // Whose its namespace is decides whether such an object is taken.
+    let newest = loaded.contents().take(1).flat_map(|content| content.items());
+    let made = newest.filter(|it| it.manifest.rules.in_every_namespace == Some(it.key.name()));
+    let homes = Vec::from_iter(made.filter_map(|it| it.key.namespace()).map(kinds::namespace));
     let is_settled = |item: &Item| {
         let agrees = |content: &Arc<Content>| {
             content
@@ -156,7 +166,10 @@ fn changed(loaded: &Loaded) -> Loaded {
         let rules = item.manifest.rules;
         let may_lose =
             is_behind && (rules.contains != Contains::Nothing || rules.secret_field.is_some());
-        item.manifest.controls.hook.is_none() && !may_lose && loaded.contents().all(agrees)
+        item.manifest.controls.hook.is_none()
+            && !may_lose
+            && !homes.contains(&item.key)
+            && loaded.contents().all(agrees)
     };
     let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
     let revisions = loaded

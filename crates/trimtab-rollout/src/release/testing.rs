@@ -7,11 +7,13 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use trimtab_object::{json::Fields, manifest::Occasion};
+use trimtab_object::{json::Fields, kinds::causes::Log, manifest::Occasion};
 use trimtab_plan::{Gate, Pace};
 
 use super::{
-    Error, ObjectName, PUBLIC_RECORDS, Releases, Session, Wait, diagnose, session::READING,
+    Error, ObjectName, PUBLIC_RECORDS, Releases, Session, Wait,
+    diagnose::{self, Manifests, Masks},
+    session::READING,
 };
 use crate::{
     api::{Mode, Phase, Ready, RevisionContent, RunOutcome},
@@ -214,13 +216,19 @@ impl Tests {
     async fn log(&self, item: &Item) -> Option<String> {
         item.manifest.rules.ending?;
         let (shared, mut logs) = (&self.session.shared, Vec::new());
-        for pod in diagnose::pods(shared, &self.reader.get(&item.key).await.ok()??).await {
+        let mut manifests = Manifests::default();
+        manifests.load(shared, &self.records).await;
+        manifests.add_secrets(self.items().iter());
+        for pod in diagnose::pods(shared, &self.reader.get(&item.key).await.ok()??).await.ok()? {
+            let masks = match Masks::of(shared, &manifests, Some(&pod)).await {
+                Ok(masks) => masks,
+                Err(why) => return Some(why),
+            };
             for container in
                 pod.items("spec.initContainers").iter().chain(pod.items("spec.containers"))
             {
-                logs.extend(
-                    diagnose::tail(shared, &pod, container.text("name"), false, LOG_LINES).await,
-                );
+                let log = Log { container: container.text("name").to_owned(), previous: false };
+                logs.extend(masks.tail(shared, &pod, &log, LOG_LINES).await);
             }
         }
         Some(logs.join("\n")).filter(|log| !log.is_empty())

@@ -53,6 +53,16 @@ impl Session {
         }
     }
 
+    /// Refuses a flag that an older controller would ignore.
+    pub(super) fn check_flags(&self, flags: &Flags) -> Result<(), Error> {
+        if self.controller == Controller::Unguarding && flags.prune_first {
+            return Err(Error::Refused(vec![format!(
+                "the controller that runs is older than this command, and would ignore --prune-first. {UPGRADE}"
+            )]));
+        }
+        Ok(())
+    }
+
     /// Refuses a guard that would have no effect, and warns of one that may not.
     pub(super) fn check_guard(
         &self,

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use trimtab_kit::{Backoff, conditions::Reason};
 
 use super::{
-    Cause, Controller, Ending, Error, Limit, Listener, Progress, Session, Status, diagnose,
+    Controller, Ending, Error, Limit, Listener, Progress, Session, Status,
+    diagnose::{Diagnosis, Extent, Patience},
     goal::{Goal, Outcome},
     limit::{TO_EXPLAIN, silence},
     verify::Sighting,
@@ -49,9 +50,9 @@ struct Follower {
     records: Records,
     /// The warnings that have been given.
     said: HashSet<String>,
-    causes: Vec<Cause>,
-    /// From when a failure was first seen.
-    causes_of_failure: Option<Vec<Cause>>,
+    diagnosis: Diagnosis,
+    /// Whether the last status that was seen reported a failure.
+    has_failed: bool,
     diagnose_at: Instant,
     /// The newest revision's, to notice progress by.
     counts: Option<ObjectCounts>,
@@ -61,8 +62,15 @@ struct Follower {
 
 enum End {
     Reached(Ending, Box<Status>),
-    /// With what waiting cannot help.
-    Stuck(String),
+    Stuck(Obstacle),
+}
+
+/// Why a call stops waiting before its time is up.
+enum Obstacle {
+    /// The records say this.
+    Reported(String),
+    /// A Pod has this problem.
+    Diagnosed(String),
 }
 
 /// What is left to do after a look at the records.
@@ -77,11 +85,11 @@ impl Follower {
     fn new(session: Session) -> Result<Self, Error> {
         Ok(Self {
             records: session.records()?,
+            diagnosis: Diagnosis::new(&session.shared),
             session,
             driver: None,
             said: HashSet::new(),
-            causes: Vec::new(),
-            causes_of_failure: None,
+            has_failed: false,
             diagnose_at: Instant::now() + DIAGNOSE_EVERY,
             counts: None,
             doubts: 0,
@@ -149,7 +157,7 @@ impl Follower {
         };
         tokio::select! {
             biased;
-            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status).await.map(End::Stuck)),
+            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit.patience, listen).await.map(End::Stuck)),
             () = news => Ok(None),
         }
     }
@@ -171,10 +179,8 @@ impl Follower {
         // A failed hook's policy may have it deleted next, and its log with it.
         let failed =
             status.revisions.last().filter(|it| it.reason == Ready::ObjectsFailed.as_str());
-        if failed.is_none() {
-            self.causes_of_failure = None;
-        } else if self.causes_of_failure.is_none() {
-            self.causes_of_failure = Some(diagnose::causes(&self.session.shared, &status).await);
+        if !std::mem::replace(&mut self.has_failed, failed.is_some()) && self.has_failed {
+            self.diagnosis.look(&self.records, &status, Extent::All).await;
         }
         let has_controller = self.session.controller.is_running();
         let is_hearsay = has_controller
@@ -195,7 +201,7 @@ impl Follower {
             Some(Outcome::Superseded) => {
                 return Err(Error::Superseded(self.session.id.to_string()));
             }
-            Some(Outcome::Stuck(why)) => Then::End(End::Stuck(why)),
+            Some(Outcome::Stuck(why)) => Then::End(End::Stuck(Obstacle::Reported(why))),
         })
     }
 
@@ -208,8 +214,7 @@ impl Follower {
         limit: Limit,
     ) -> Result<Then, Error> {
         let Sighting { records, has_fault } = self.session.look().await?;
-        let seen =
-            Box::new(Status::new(self.session.id.name(), &records, self.session.controller, &[]));
+        let seen = Box::new(Status::new(self.session.id.name(), &records, self.session.controller));
         Ok(match goal.outcome(&records, Timestamp::now()) {
             Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),
             _ if !limit.waits => Then::End(End::Reached(Ending::Started, seen)),
@@ -245,11 +250,9 @@ impl Follower {
         let mut journal = self.driver.as_mut().and_then(|driver| driver.journal.as_mut());
         if let Some(journal) = &mut journal {
             let changes = std::mem::take(&mut journal.changes);
-            let notes = changes.iter().flat_map(|(change, notes)| {
-                notes.iter().map(move |note| {
-                    format!("{} {}: {note}", change.verb.as_str(), change.item.key)
-                })
-            });
+            let notes = changes
+                .iter()
+                .flat_map(|(change, notes)| notes.iter().map(|note| change.warning(note)));
             for warning in notes.chain(journal.last_error.clone()) {
                 if self.said.insert(warning.clone()) {
                     listen(Progress::Warning(&warning));
@@ -262,10 +265,9 @@ impl Follower {
             None => self.session.records()?,
         };
         let (session, records) = (&self.session, &self.records);
-        let status = Status {
-            has_controller: true,
-            ..Status::new(session.id.name(), records, session.controller, &self.causes)
-        };
+        let status = Status::new(session.id.name(), records, session.controller);
+        let status =
+            Status { has_controller: true, causes: self.diagnosis.causes(&status), ..status };
         // Objects that are becoming ready need no diagnosis, which costs requests.
         let counts = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
         if std::mem::replace(&mut self.counts, counts) != counts {
@@ -282,41 +284,67 @@ impl Follower {
         Ok(status)
     }
 
-    /// Looks for the causes of what is not ready. Returns one that waiting will not help.
-    async fn diagnose(&mut self, status: &Status) -> Option<String> {
-        self.causes = diagnose::causes(&self.session.shared, status).await;
+    /// Looks for the causes of what is not ready. Returns one that is not to be waited for.
+    async fn diagnose(
+        &mut self,
+        status: &Status,
+        patience: Patience,
+        listen: Listener<'_>,
+    ) -> Option<Obstacle> {
+        self.diagnosis.look(&self.records, status, Extent::NextFew).await;
         self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
-        let cause = self.causes.iter().find(|cause| cause.is_lasting)?;
-        Some(format!("{} is stuck: {}: {}", self.session.id, cause.object, cause.text))
+        let Some((cause, time)) = self.diagnosis.fatal(status, patience) else {
+            self.diagnosis.news().iter().for_each(|cause| listen(Progress::Cause(cause)));
+            return None;
+        };
+        let name = status.newest().map_or(&status.name, |it| &it.name);
+        let verdict = time.map_or("is stuck".to_owned(), |it| format!("has failed for {it:?}"));
+        Some(Obstacle::Diagnosed(format!("{name} {verdict}: {}: {}", cause.object, cause.summary)))
     }
 
-    /// Without `why`, the time is up.
-    async fn give_up(mut self, goal: &Goal, why: Option<String>, limit: Limit) -> Error {
+    /// Without an obstacle, the time is up.
+    async fn give_up(mut self, goal: &Goal, obstacle: Option<Obstacle>, limit: Limit) -> Error {
         let session = &mut self.session;
         let shared = Arc::clone(&session.shared);
-        let mut status = Status::new(session.id.name(), &self.records, session.controller, &[]);
-        let causes = timeout(TO_EXPLAIN, diagnose::causes(&shared, &status));
-        let silence = async { if why.is_none() { silence(&shared.client).await } else { None } };
+        let mut status = Status::new(session.id.name(), &self.records, session.controller);
+        let is_time_up = obstacle.is_none();
+        let look = timeout(TO_EXPLAIN, self.diagnosis.look(&self.records, &status, Extent::All));
+        let silence = async { if is_time_up { silence(&shared.client).await } else { None } };
         let advice = timeout(TO_EXPLAIN, session.advice(&self.records));
-        let (causes, silence, advice) = futures::join!(causes, silence, advice);
-        let fresh = causes.unwrap_or_default();
-        status.causes = self
-            .causes_of_failure
-            .filter(|_| fresh.iter().all(|it| it.log.is_none()))
-            .filter(|it| !it.is_empty())
-            .unwrap_or(fresh);
+        let (_, silence, advice) = futures::join!(look, silence, advice);
+        status.causes = self.diagnosis.causes(&status);
         let is_silent = silence.is_some();
-        let advice = advice.ok().flatten().filter(|_| why.is_none() && !is_silent);
-        let why = why.unwrap_or_else(|| {
-            let last_error =
-                self.driver.as_ref().and_then(|driver| driver.journal.as_ref()?.last_error.clone());
-            limit.explain(&silence.or(last_error).unwrap_or_else(|| status.obstacle()))
-        });
+        let is_reported = matches!(obstacle, Some(Obstacle::Reported(_)));
+        let advice = advice.ok().flatten().filter(|_| !is_reported && !is_silent);
+        let cause = status.causes.first().map(|it| format!("{}: {}", it.object, it.summary));
+        let last_error =
+            self.driver.as_ref().and_then(|it| it.journal.as_ref()?.last_error.clone());
+        let why = match (obstacle, silence.or(last_error), &cause) {
+            (Some(Obstacle::Reported(why) | Obstacle::Diagnosed(why)), ..) => why,
+            (None, Some(error), _) => limit.explain(&error),
+            (None, None, Some(cause)) => format!(
+                "{}
+{}",
+                limit.explain(cause),
+                status.obstacle()
+            ),
+            (None, None, None) => limit.explain(&status.obstacle()),
+        };
         if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
+            let lines = why.lines().chain(cause.as_deref().filter(|_| is_reported));
+            let failure = Vec::from_iter(lines.map(|it| it.trim_end_matches('.'))).join(". ");
             // The history is poorer without it, and nothing else.
-            drop(timeout(TO_EXPLAIN / 2, session.record_failure(hash, &why)).await);
+            drop(timeout(TO_EXPLAIN, session.record_failure(hash, &failure)).await);
         }
-        let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));
+        let why = advice.map_or_else(
+            || why.clone(),
+            |advice| {
+                format!(
+                    "{why}
+{advice}"
+                )
+            },
+        );
         Error::Stuck { why, status: Box::new(status) }
     }
 }

@@ -25,9 +25,11 @@ use crate::{
     planner::{Decision, Freshness},
 };
 
-const PLAIN: Flags = Flags { skip_gates: false, adopt: false, allow_destroy: false };
+const PLAIN: Flags =
+    Flags { skip_gates: false, adopt: false, allow_destroy: false, prune_first: false };
 const DESTROY: Flags = Flags { allow_destroy: true, ..PLAIN };
 const ADOPT: Flags = Flags { adopt: true, ..PLAIN };
+const PRUNE_FIRST: Flags = Flags { prune_first: true, ..PLAIN };
 const TWO_HOOKS: &str = "password=0(hook) migrate=0(hook)";
 /// The driver works until it has nothing to do.
 const RUN: Event = Work { agent: 0, steps: 500, hears: News::All, fate: Fate::Done };
@@ -110,6 +112,7 @@ fn heading(event: Event) -> String {
             (flags.skip_gates, " --skip-gates"),
             (flags.adopt, " --adopt"),
             (flags.allow_destroy, " --allow-destroy"),
+            (flags.prune_first, " --prune-first"),
         ];
         String::from_iter(named.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)))
     };
@@ -157,6 +160,10 @@ cases! {
         "c=0", [Health("a", false), apply_with(Flags { skip_gates: true, ..PLAIN }, "a=0 b=0@p1"), RUN];
     an_upgrade_writes_what_changed_and_then_prunes_in_reverse:
         "a=0 b=0 c=0@p1 d=0@p2", [apply("a=0 b=1"), RUN];
+    pruning_first_does_not_wait_for_the_gate_and_can_be_rolled_back:
+        "a=0 b=0", [Health("c", false), apply("a=0 c=0"), RUN, apply_with(PRUNE_FIRST, "a=0 c=0"), RUN, RollBack(2, PLAIN), RUN];
+    pruning_first_needs_a_flag_to_drop_a_claim:
+        "a=0 data=0", [apply_with(PRUNE_FIRST, "a=1"), RUN];
     the_last_revision_repairs_only_what_the_new_one_has_not_reached:
         "a=0 b=0@p1", [Health("a", false), apply("a=1 b=1@p1"), RUN, Remove("a"), Edit("b"), RUN];
     a_completed_phase_is_repaired_behind_one_that_is_not_ready:

@@ -64,8 +64,9 @@ impl World {
         }
         let mut package = Package::rollback(GROUP, template.api());
         package.purpose = purpose;
-        let Flags { skip_gates, adopt, allow_destroy } = flags;
-        let flags = release::Flags { skip_gates, adopt, allow_destroy, ..Default::default() };
+        let Flags { skip_gates, adopt, allow_destroy, prune_first } = flags;
+        let flags =
+            release::Flags { skip_gates, adopt, allow_destroy, prune_first, ..Default::default() };
         let stored = self.server.records.clone();
         let mut intent = Intent::new(&stored, &package, &flags, self.server.version).unwrap();
         let records = intent.records(&stored);

@@ -25,6 +25,7 @@ pub(super) struct Flags {
     pub(super) skip_gates: bool,
     pub(super) adopt: bool,
     pub(super) allow_destroy: bool,
+    pub(super) prune_first: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

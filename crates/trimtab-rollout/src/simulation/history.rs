@@ -110,9 +110,18 @@ impl Theme {
     }
 
     fn flags(self) -> impl Strategy<Value = Flags> {
-        (weighted(0.125), maybe(self.names.contains(&SECRET)), maybe(self.has_data())).prop_map(
-            |(skip_gates, adopt, allow_destroy)| Flags { skip_gates, adopt, allow_destroy },
+        (
+            weighted(0.125),
+            maybe(self.names.contains(&SECRET)),
+            maybe(self.has_data()),
+            weighted(0.06),
         )
+            .prop_map(|(skip_gates, adopt, allow_destroy, prune_first)| Flags {
+                skip_gates,
+                adopt,
+                allow_destroy,
+                prune_first,
+            })
     }
 
     fn draw(self) -> impl Strategy<Value = Draw> {

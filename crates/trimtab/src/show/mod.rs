@@ -151,7 +151,7 @@ pub(crate) fn error(error: &anyhow::Error) {
     aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(format_args!("{error:#}"))));
     if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
         for cause in &status.causes {
-            aside(&releases::cause(cause, &format!("  {}: ", clean(&cause.object)), "    "))
+            aside(&releases::cause_of_object(cause))
         }
     }
 }

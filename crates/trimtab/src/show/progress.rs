@@ -5,10 +5,10 @@ use std::{collections::HashMap, io::IsTerminal};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use trimtab_rollout::{
     api::PhaseStatus,
-    release::{Progress, Status},
+    release::{Cause, Progress, Status},
 };
 
-use super::{aside, clean, warning};
+use super::{aside, clean, releases, warning};
 
 /// Shows what a call reports, until it is dropped.
 pub(crate) fn listener() -> impl FnMut(Progress<'_>) + Send {
@@ -39,16 +39,22 @@ struct Row {
 
 impl Reporter {
     fn take(&mut self, progress: &Progress<'_>) {
-        let above = |print: &dyn Fn()| {
-            self.screen.as_ref().map_or_else(print, |screen| screen.suspend(print))
-        };
         match progress {
-            Progress::Warning(text) => above(&|| warning(text)),
-            Progress::Note(text) => above(&|| aside(&clean(text))),
+            Progress::Warning(text) => self.above(|| warning(text)),
+            Progress::Note(text) => self.above(|| aside(&clean(text))),
             Progress::Status(status) => {
                 self.rows(status).into_iter().for_each(|row| self.draw(row))
             }
+            // A bar has room for only a part of it.
+            Progress::Cause(cause) => self.above(|| aside(&releases::cause_of_object(cause))),
             _ => {}
+        }
+    }
+
+    fn above(&self, print: impl FnOnce()) {
+        match &self.screen {
+            Some(screen) => screen.suspend(print),
+            None => print(),
         }
     }
 
@@ -69,21 +75,23 @@ impl Reporter {
                 || phase.status != PhaseStatus::Ready
                 || self.printed.contains_key(&name);
             let counts = phase.object_counts.unwrap_or_default();
-            let in_the_way = |cause: &&trimtab_rollout::release::Cause| {
+            let in_the_way = |cause: &&Cause| {
                 phase.object_details.iter().any(|detail| cause.object == detail.into())
             };
             let state = match (phase.status, status.causes.iter().find(in_the_way)) {
                 (PhaseStatus::Pending, _) if self.screen.is_none() => continue,
                 (PhaseStatus::Pending, _) => "pending".to_owned(),
                 (PhaseStatus::Ready, _) => "ready".to_owned(),
-                (_, Some(cause)) => format!("{}: {}", cause.object, cause.text),
+                (_, Some(cause)) if self.screen.is_some() => {
+                    format!("{}: {}", cause.object, cause.text)
+                }
                 // The objects that are still to be written change with each batch.
-                (PhaseStatus::Reconciling, None)
+                (PhaseStatus::Reconciling, _)
                     if phase.message.contains(" yet") && !phase.message.contains(". ") =>
                 {
                     "writing".to_owned()
                 }
-                (_, None) => phase.message.clone(),
+                _ => phase.message.clone(),
             };
             let done = counts.ready.unsigned_abs().into();
             let total = counts.total.unsigned_abs().into();

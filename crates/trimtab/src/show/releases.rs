@@ -101,6 +101,24 @@ fn state(status: &Status) -> &str {
     }
 }
 
+/// What has become of a revision, and its reason where that says more.
+fn standing(revision: &RevisionStatus) -> String {
+    let outcome = match revision {
+        RevisionStatus { is_serving: true, .. } => "Serving",
+        RevisionStatus { failure: Some(_), .. } => "Failed",
+        _ => return revision.reason.clone(),
+    };
+    match revision.reason.as_str() {
+        "AllObjectsReady" | "Superseded" | "Archived" => outcome.to_owned(),
+        reason => format!("{outcome},{reason}"),
+    }
+}
+
+fn rollback(revision: &RevisionStatus) -> Option<String> {
+    let to = revision.rollback_to.map(|number| format!(" to {number}")).unwrap_or_default();
+    Some(format!("rollback of {}{to}", revision.rollback_of?))
+}
+
 fn pause(value: &str) -> String {
     if value == "true" { "paused".to_owned() } else { format!("paused until {}", clean(value)) }
 }
@@ -114,11 +132,13 @@ pub(crate) fn status(status: &Status) -> String {
     let mut text = format!("{}: {}", paint(BOLD, &status.name), paint(colour, state(status)));
     let available = find(&status.conditions, "Available")
         .map(|it| if it.status == "True" { "available" } else { "not available" });
+    let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
     let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
     text.extend(
         available
             .map(str::to_owned)
             .into_iter()
+            .chain(serving)
             .chain(mode)
             .chain(as_of(status))
             .chain(guard(status))
@@ -143,16 +163,22 @@ pub(crate) fn status(status: &Status) -> String {
     );
 
     for revision in status.revisions.iter().rev().filter(|it| !it.is_archived) {
-        let _ = write!(text, "\n{}  {}", paint(BOLD, &revision.name), clean(&revision.reason));
+        let name = paint(BOLD, &revision.name);
         if Some(revision.revision) != status.revision {
-            let _ = writeln!(text, ": {}", clean(&revision.detail));
+            let detail = match (&revision.failure, status.newest()) {
+                (_, Some(newest)) if revision.is_serving => {
+                    format!("until {} completes", newest.name)
+                }
+                (Some(failure), _) if revision.reason == "Superseded" => failure.clone(),
+                _ => revision.detail.clone(),
+            };
+            let _ = writeln!(text, "\n{name}  {}: {}", clean(standing(revision)), clean(detail));
             continue;
         }
-        let _ = writeln!(
-            text,
-            "{}",
-            revision.message.as_ref().map(|it| paint(DIM, format!("  {it}"))).unwrap_or_default()
-        );
+        let notes = Vec::from_iter(rollback(revision).into_iter().chain(revision.message.clone()));
+        let notes = (!notes.is_empty()).then(|| paint(DIM, format!("  {}", notes.join(". "))));
+        let _ =
+            writeln!(text, "\n{name}  {}{}", clean(&revision.reason), notes.unwrap_or_default());
         let width = revision.phases.iter().map(|it| it.name.len()).max().unwrap_or(0);
         for (index, it) in revision.phases.iter().enumerate() {
             text += &phase(it, width, index + 1 == revision.phases.len(), &status.causes);
@@ -215,7 +241,11 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
     text
 }
 
-pub(super) fn cause(cause: &Cause, lead: &str, indent: &str) -> String {
+pub(super) fn cause_of_object(found: &Cause) -> String {
+    cause(found, &format!("  {}: ", clean(&found.object)), "    ")
+}
+
+fn cause(cause: &Cause, lead: &str, indent: &str) -> String {
     format!("{lead}{}\n{}", clean(&cause.text), log(cause.log.as_deref(), indent))
 }
 
@@ -271,14 +301,18 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision.created_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
             revision.operation.clone().unwrap_or("-".to_owned()),
             if revision.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
-            revision.reason.clone(),
+            standing(revision),
             revision
                 .source
                 .as_ref()
                 .map_or("-".to_owned(), |it| format!("{} {}", it.chart, it.version)),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
-            Vec::from_iter(revision.message.iter().chain(&revision.failure).map(String::as_str))
-                .join(". "),
+            Vec::from_iter(
+                [rollback(revision), revision.message.clone(), revision.failure.clone()]
+                    .into_iter()
+                    .flatten(),
+            )
+            .join(". "),
         ]
     };
     table(

@@ -133,7 +133,7 @@ async fn metered(
     let arrivals = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&arrivals);
     let proxy = Proxy::start(&w.user, move |method, uri| {
-        if method != "PATCH" || !uri.contains("/configmaps/") {
+        if method != "PATCH" || !uri.contains("/configmaps/") || uri.contains("dryRun") {
             return Fate::Pass;
         }
         let mut log = log.lock();

@@ -5,6 +5,7 @@
 
 mod budgets;
 mod cases;
+mod causes;
 mod charts;
 mod control;
 mod docs;

@@ -11,13 +11,15 @@ use super::Driver;
 use crate::{
     driver::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper},
     knowledge::FaultKind,
+    names,
     planner::{self, Change, Decision, Step},
     records::Record,
 };
 
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
 const BATCH: Duration = Duration::from_secs(1);
-const REPAIR_EVENTS_PER_PASS: usize = 5;
+/// Of repairs, and of warnings.
+const EVENTS_PER_PASS: usize = 5;
 
 impl Driver {
     pub(super) async fn store_statuses(&mut self, decision: Decision) -> Result<(), String> {
@@ -39,7 +41,7 @@ impl Driver {
                 .map_err(failed)?;
             events.extend(update.event.filter(|_| is_stored));
         }
-        self.publish(events).await;
+        self.shared.publish(&self.records, events).await;
         let conflicted = bookkeeper.catch_up().await.map_err(failed)?;
         self.slow_down(conflicted).await;
         Ok(())
@@ -72,7 +74,7 @@ impl Driver {
                 _ => {}
             }
         }
-        self.publish(events).await;
+        self.shared.publish(&self.records, events).await;
         let conflicted = bookkeeper
             .catch_up()
             .await
@@ -91,7 +93,7 @@ impl Driver {
         if effects.is_empty() {
             return false;
         }
-        let mut events = Vec::new();
+        let (mut events, mut warnings) = (Vec::new(), Vec::new());
         for (change, effect) in &effects {
             let notes = match effect {
                 Effect::Stale => continue,
@@ -117,14 +119,20 @@ impl Driver {
                 change.item.key
             );
             events.extend(self.announce(change));
-            if let Some(journal) = &mut self.journal {
-                journal.changes.push((change.clone(), notes));
+            match &mut self.journal {
+                Some(journal) => journal.changes.push((change.clone(), notes)),
+                None if change.repair.is_some() => {}
+                None => warnings.extend(notes.iter().map(|note| {
+                    let note = format!("{}: {}", change.revision, change.warning(note));
+                    Event::warning("Rollout", names::OBJECT_WARNING, note)
+                })),
             }
         }
         let conflicted = effects.iter().all(|(_, effect)| matches!(effect, Effect::Stale));
         self.observer.absorb(&self.reader, effects).await;
-        events.truncate(REPAIR_EVENTS_PER_PASS);
-        self.publish(events).await;
+        events.truncate(EVENTS_PER_PASS);
+        events.extend(warnings.into_iter().take(EVENTS_PER_PASS));
+        self.shared.publish(&self.records, events).await;
         self.slow_down(conflicted).await;
         true
     }
@@ -154,14 +162,6 @@ impl Driver {
                 Event::normal("Repair", "DriftRepaired", format!("{key} is repaired: {damage}"))
             }
         })
-    }
-
-    async fn publish(&self, events: Vec<Event>) {
-        let Some(regarding) = self.records.subject() else { return };
-        for event in &events {
-            self.shared.metrics.count(event.reason());
-            self.shared.recorder.publish(&regarding, event).await;
-        }
     }
 
     async fn slow_down(&mut self, conflicted: bool) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use trimtab_object::{
-    kinds::Readiness,
+    kinds::{self, Readiness},
     live::{Damage, SyncState, Verdict},
     manifest::Operation,
 };
@@ -263,11 +263,20 @@ impl RevisionPass<'_> {
             Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
                 self.delete_earlier_run(item, verdict, health)
             }
+            Owner::Nobody if verdict.is_pristine && self.owns_namespace_of(item) => {
+                health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not taken over yet")
+            }
             owner => match self.refusal(item, verdict, &owner) {
                 Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
                 None => health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not adopted yet"),
             },
         }
+    }
+
+    fn owns_namespace_of(&self, item: &Item) -> bool {
+        item.key.namespace().map(kinds::namespace).is_some_and(|key| {
+            matches!(self.release.live.seen(&key), Seen::Present(live) if self.release.owns(&key, &live))
+        })
     }
 
     /// Why an object that is not ours may not be taken.
@@ -345,12 +354,15 @@ impl RevisionPass<'_> {
 
     pub(super) fn health(&self, readiness: &Readiness, notes: &mut Notes) -> Finding {
         let down = || Finding { down: true, ..Finding::done() };
+        let assumed =
+            |why: &str| Finding { note: Some(format!("taken as ready: {why}")), ..Finding::done() };
         match readiness {
             Readiness::Ready => Finding::done(),
             Readiness::Excused(why) => {
                 Finding { note: Some(format!("not waited for: {why}")), ..Finding::done() }
             }
-            Readiness::Silent(until) if *until <= self.release.now => Finding::done(),
+            Readiness::Assumed(why) => assumed(why),
+            Readiness::Silent(until) if *until <= self.release.now => assumed("it has no status"),
             Readiness::Silent(until) => {
                 notes.wake_at(*until);
                 Finding::done().blocked(Blocker::NotReady, "it has no status yet")

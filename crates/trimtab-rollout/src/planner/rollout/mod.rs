@@ -126,7 +126,7 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
         }
         // Its status says why it failed, and stays until that is on record.
         if failed::unrecorded_failure(release.records, &revision.set).is_none() {
-            status::superseded(&mut pass.status, &revision.set, newest.name(), release.now);
+            status::superseded(&mut pass.status, &revision.set, &newest.set, release.now);
         }
         steps.extend(pass.steps);
         statuses.push((Arc::clone(&revision.set), pass.status));

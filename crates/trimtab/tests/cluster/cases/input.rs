@@ -91,7 +91,11 @@ async fn c07_the_last_variable_wins_and_other_malformed_objects_fail_at_once() {
     ] {
         let w = World::new().await;
         let mut audit = w.audit().await;
-        w.try_apply(&[bad], "").await.fails("InvalidSpecification").says("$N/bad").says(field);
+        let bad = [bad];
+        w.try_apply(&bad, "").await.fails("nothing was changed").says("$N/bad").says(field);
+        // Past the check, it is sent once.
+        let run = w.try_apply(&bad, "--skip-gates").await;
+        run.fails("InvalidSpecification").says("$N/bad").says(field);
         assert_eq!(managed_writes(&mut audit).await.len(), 1);
     }
 }

@@ -7,6 +7,7 @@ mod claims;
 mod connecting;
 mod crds;
 mod deleting;
+mod gates;
 mod import;
 mod input;
 mod jobs;

@@ -5,7 +5,7 @@ use trimtab_testenv::PodState;
 
 use crate::{objects::*, webhook, world::*};
 
-fn crd_with_status() -> Value {
+pub(super) fn crd_with_status() -> Value {
     crd(json!({"suspend": {"type": "boolean"}}))
         .with("spec.versions.0.subresources.status", json!({}))
 }

@@ -1,0 +1,75 @@
+//! What a diagnosis needs of the revisions' manifests. They are fetched only once there is a cause.
+
+use std::sync::Arc;
+
+use trimtab_object::key::Key;
+
+use super::evidence::Room;
+use crate::{
+    content::Item,
+    driver::{Loader, Shared},
+    records::Records,
+    release::ObjectName,
+    text::some_of,
+};
+
+#[derive(Default)]
+pub(in crate::release) struct Manifests {
+    /// The names of the revisions that they are of.
+    revisions: Vec<String>,
+    /// Their Secrets. The live ones may have other values by now, or have gone, as a hook's do.
+    pub(super) secrets: Vec<Arc<Item>>,
+    /// What goes once the newest revision has completed.
+    dropped: Vec<Arc<Item>>,
+}
+
+impl Manifests {
+    /// What cannot be read is left out.
+    pub(in crate::release) async fn load(&mut self, shared: &Shared, records: &Records) {
+        let revisions = Vec::from_iter(records.unfinished().map(|set| set.name().to_owned()));
+        let Ok(catalog) = shared.discovery.catalog(None).await else { return };
+        if revisions == self.revisions {
+            return;
+        }
+        let (mut loader, mut contents) = (Loader::default(), Vec::new());
+        for set in records.unfinished() {
+            contents.push(loader.content(&shared.client, &set.content(), &catalog).await);
+        }
+        *self = Self { revisions, ..Self::default() };
+        self.add_secrets(contents.iter().flat_map(|content| content.items()));
+        let is_rolling = records.newest().is_some_and(|set| !set.is_completed());
+        if let Some((newest, older)) = contents.split_last().filter(|_| is_rolling) {
+            let items = older.iter().flat_map(|content| content.items());
+            let dropped = items.filter(|it| newest.problem().is_none() && !newest.lists(&it.key));
+            self.dropped = dropped.cloned().collect();
+        }
+    }
+
+    pub(in crate::release) fn add_secrets<'a>(
+        &mut self,
+        items: impl Iterator<Item = &'a Arc<Item>>,
+    ) {
+        self.secrets.extend(items.filter(|it| it.manifest.rules.secret_field.is_some()).cloned());
+    }
+
+    /// The way out, if dropped objects may hold the room that `object` needs.
+    pub(super) fn advice(&self, object: &ObjectName, room: &Room) -> Option<String> {
+        let holds_it = |item: &&Arc<Item>| {
+            let is_of_kind = match room {
+                Room::ForPods => item.manifest.rules.keeps_pods(&item.object()),
+                Room::ForKind(kind) => item.key.kind() == kind,
+            };
+            is_of_kind && item.key.namespace() == object.namespace.as_deref()
+        };
+        let holders = self.dropped.iter().filter(holds_it).map(|item| &item.key);
+        let holders: Vec<&Key> =
+            std::collections::BTreeSet::from_iter(holders).into_iter().collect();
+        (!holders.is_empty()).then(|| {
+            format!(
+                "The room may be held by what this revision drops, which goes only once it has completed: \
+                 {}. To delete that first, at the price of an outage, apply again with --prune-first",
+                some_of(&holders)
+            )
+        })
+    }
+}
