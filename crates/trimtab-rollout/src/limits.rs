@@ -12,7 +12,7 @@ pub(crate) const WARNINGS: usize = 50;
 pub(crate) const FAILED_REVISIONS: usize = 2;
 /// The objects in a release.
 pub(crate) const OBJECTS: usize = 100_000;
-/// The objects of a first install that is checked with dry runs, which triple its requests.
+/// The objects of a first install that is checked with dry runs, which double its requests.
 pub(crate) const CHECKED_INSTALL: usize = 100;
 /// The levels of maps and lists in one object.
 pub(crate) const NESTING: usize = 100;

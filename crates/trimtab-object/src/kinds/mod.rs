@@ -71,12 +71,24 @@ pub enum Readiness {
     Waiting(String),
     /// It is changing over, and goes on serving meanwhile.
     Rolling(String),
+    /// Its controller waits for this Pod, which will never be ready, and which is safe to delete.
+    Blocked(Box<StuckPod>),
     /// It has no status yet. It passes at this time if it still has none.
     Silent(Timestamp),
     /// Waiting will not help.
     Failed(String),
     /// It reports a failure from before its last write, at this time, which may have mended it.
     FailedEarlier(Timestamp, String),
+}
+
+/// A broken Pod of a template that has been given up, in its workload's namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StuckPod {
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+    /// What a status says of it.
+    pub why: String,
 }
 
 impl Readiness {

@@ -52,6 +52,29 @@ fn pods_that_are_not_updated_by_themselves_must_still_be_ready() {
 }
 
 #[test]
+fn a_stuck_pod_is_deleted_only_if_it_is_broken_and_the_update_would_replace_it() {
+    let is_deleted = |hash: &str, state: Value, replicas: u8, strategy: Value| {
+        let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "updateStrategy": strategy});
+        let status = json!({"observedGeneration": 1, "replicas": replicas, "currentRevision": "old", "updateRevision": "new"});
+        let set = json!({"metadata": {"uid": "set"}, "spec": spec, "status": status});
+        let metadata = json!({"labels": {"controller-revision-hash": hash}, "ownerReferences": [{"uid": "set"}]});
+        let pod = json!({"metadata": metadata, "status": {"phase": "Running", "containerStatuses": [{"state": state}]}});
+        let conclusion = (workloads::stuck_pod(&set).unwrap().conclude)(&set, &[pod]);
+        matches!(conclusion, Some(Readiness::Blocked(_)))
+    };
+    let crashed = || json!({"terminated": {"exitCode": 1}});
+    let rolling = |partition: u8| json!({"rollingUpdate": {"partition": partition}});
+    assert!(is_deleted("failed", crashed(), 3, rolling(0)));
+    assert!(is_deleted("old", crashed(), 1, rolling(0)));
+    assert!(!is_deleted("old", crashed(), 3, rolling(0)));
+    assert!(!is_deleted("old", crashed(), 1, json!({})));
+    assert!(!is_deleted("new", crashed(), 3, rolling(0)));
+    assert!(!is_deleted("failed", json!({"running": {}}), 3, rolling(0)));
+    assert!(!is_deleted("failed", crashed(), 3, rolling(1)));
+    assert!(!is_deleted("failed", crashed(), 3, json!({"type": "OnDelete"})));
+}
+
+#[test]
 fn what_runs_must_finish_well() {
     check("Job.batch", json!({}), json!({"active": 1}), "Waiting");
     check("Job.batch", json!({}), condition("Complete", "True", ""), "Ready");

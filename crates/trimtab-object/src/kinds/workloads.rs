@@ -11,7 +11,11 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Ending, Inquiry, Propagation, Readiness, Related, explain, unseen};
+use super::{
+    Ending, Inquiry, Propagation, Readiness, Related, StuckPod,
+    causes::{self, Outlook},
+    explain, unseen,
+};
 use crate::{
     json::Fields,
     key::{Key, split_api_version},
@@ -145,20 +149,50 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
     let unready = set.count("status.readyReplicas") < set.count("status.replicas");
     let related = pods_of(set).filter(|_| is_seen(set) && outdated && unready)?;
     let conclude = |set: &Value, pods: &[Value]| {
-        let stuck = pods.iter().find(|pod| {
+        let stuck = pods.iter().filter(|pod| {
             pod.label("controller-revision-hash") != Some(set.text("status.updateRevision"))
                 && pod.condition("Ready")["status"] != "True"
                 && pod.at("metadata.deletionTimestamp").is_null()
-        })?;
+        });
+        let stuck = stuck.max_by_key(|pod| may_delete(set, pod))?;
         let namespace = stuck.text("metadata.namespace");
         let name = stuck.text("metadata.name");
         let why = format!(
             "Pod {name} is of another revision and not ready, so the StatefulSet does not replace \
              it. Delete it: kubectl delete pod -n {namespace} {name}"
         );
-        Some(rolling(Some(why), set.count("status.readyReplicas")))
+        if !may_delete(set, stuck) {
+            return Some(rolling(Some(why), set.count("status.readyReplicas")));
+        }
+        let [name, uid, version] =
+            ["name", "uid", "resourceVersion"].map(|it| stuck["metadata"].text(it).to_owned());
+        Some(Readiness::Blocked(Box::new(StuckPod { name, uid, version, why })))
     };
     Some(Inquiry { related, conclude })
+}
+
+/// Whether deleting an unready Pod only does what the update would, and interrupts no work. One that
+/// runs without being ready may be recovering its data.
+fn may_delete(set: &Value, pod: &Value) -> bool {
+    let is_its_own =
+        pod.items("metadata.ownerReferences").iter().any(|it| it["uid"] == *set.at("metadata.uid"));
+    let is_abandoned =
+        pod.label("controller-revision-hash") != Some(set.text("status.currentRevision"));
+    // Without `rollingUpdate`, a Pod of the current revision would come back as it was.
+    let is_alone = set.count("status.replicas") == 1
+        && set.at("spec.updateStrategy.rollingUpdate").is_object();
+    let statuses = || {
+        pod.items("status.initContainerStatuses")
+            .iter()
+            .chain(pod.items("status.containerStatuses"))
+    };
+    let has_not_started = pod.text("status.phase") == "Pending"
+        && statuses().all(|it| it.at("state.running").is_null());
+    let is_broken = causes::of_pod(pod, &[], &[]).is_some_and(|it| it.outlook >= Outlook::Poor);
+    is_its_own
+        && !keeps_old_pods(set)
+        && (is_abandoned || is_alone)
+        && (has_not_started || is_broken)
 }
 
 /// How many Pods a workload should have, if some may still be of an earlier template.

@@ -6,7 +6,10 @@
 mod update;
 
 use futures::future::BoxFuture;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::{
+    api::core::v1::Pod,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Call, Collection, Error, Reply};
@@ -14,7 +17,7 @@ use trimtab_object::{
     catalog::Served,
     json::{self, Fields, map_at},
     key::Key,
-    kinds::{self, Propagation},
+    kinds::{self, Propagation, StuckPod},
     live::Verdict,
     manifest,
     names::{FIELD_MANAGER, mark},
@@ -77,6 +80,7 @@ impl Writer {
         };
         let effect = match (change.verb, &change.live) {
             (Verb::Create, _) | (_, None) => write.create().await,
+            (Verb::Update, _) if let Some(pod) = &change.unblocks => write.unblock(pod).await,
             (Verb::Update | Verb::Adopt, Some(live)) => write.update(live).await,
             (Verb::Replace, Some(live)) => write.replace(live).await,
             (Verb::Delete, Some(live)) => write.delete(live, Propagation::Background).await,
@@ -260,6 +264,36 @@ impl Write<'_> {
             }
             Err(error) if faults::is_absent(&error, self.key) => Effect::Gone,
             lingering => lingering?,
+        })
+    }
+
+    async fn unblock(&mut self, pod: &StuckPod) -> Result<Effect, Error> {
+        let options = json!({"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}});
+        let delete = Collection::of::<Pod>(self.key.namespace()).delete(&pod.name, &options);
+        if !self.dry_run {
+            match self.send(delete).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    return Ok(Effect::Stale);
+                }
+                // Someone with more rights can still do it by hand, so this fails nothing.
+                Err(error) => {
+                    let message = format!("{}. trimtab could not: {error}", pod.why);
+                    return Ok(Effect::Failed(Fault { kind: FaultKind::Transient, message }));
+                }
+                Ok(_) => {}
+            }
+        }
+        let name = &pod.name;
+        let note = format!(
+            "Pod {name} is deleted, since it is broken, of an earlier template, and holds up the update"
+        );
+        let get = self.collection().get(self.key.name()).as_user(self.user());
+        let object: Value = get.send(&self.reader.client).await?.json()?;
+        Ok(Effect::Stored {
+            before: Some(object.clone()),
+            object,
+            is_full: true,
+            notes: vec![note],
         })
     }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use trimtab_object::live::{Damage, Verdict};
+use trimtab_object::{
+    kinds::StuckPod,
+    live::{Damage, Verdict},
+};
 use trimtab_plan::Hold;
 
 use super::{
@@ -41,6 +44,7 @@ pub(super) struct Want {
     pub(super) verb: Verb,
     pub(super) live: Option<Arc<Verdict>>,
     pub(super) repair: Option<Damage>,
+    pub(super) unblocks: Option<StuckPod>,
     pub(super) hold: Option<Hold>,
     pub(super) irreversible: bool,
 }
@@ -48,7 +52,7 @@ pub(super) struct Want {
 impl Want {
     pub(super) fn new(verb: Verb, live: Option<&Arc<Verdict>>) -> Self {
         let irreversible = matches!(verb, Verb::Replace | Verb::Delete);
-        Self { verb, live: live.cloned(), repair: None, hold: None, irreversible }
+        Self { verb, live: live.cloned(), repair: None, unblocks: None, hold: None, irreversible }
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Change {
     pub(crate) revert_edits: bool,
     /// Whether its author has lowered its size, so that the live size is not kept.
     pub(crate) shrinks: bool,
+    /// The Pod that it deletes so that the object's update goes on, in place of writing the object.
+    pub(crate) unblocks: Option<trimtab_object::kinds::StuckPod>,
     /// What it would lose.
     pub(crate) guard: Mark,
     /// What its reader should know.

@@ -390,6 +390,7 @@ impl Sweep<'_> {
             repair: None,
             revert_edits: false,
             shrinks: false,
+            unblocks: None,
             guard: it.mark,
             note: it.note,
         };

@@ -55,7 +55,7 @@ impl Cluster for Rehearsal {
             }
             for _ in 1..TRIES {
                 match self.writer.perform(work).await {
-                    Err(fault) if fault.kind == FaultKind::Stale => {}
+                    Err(fault) if fault.kind == FaultKind::Stale && *verb != Verb::Create => {}
                     outcome => return outcome,
                 }
             }

@@ -24,7 +24,7 @@ pub(super) enum Breadth {
     All,
     /// Those whose manifests change, so that checking an upgrade costs what changed.
     Changed,
-    /// All, for a release that has nothing yet. Only the server's word on each object is wanted.
+    /// None: each is taken to be absent, since only the server's word on creating it is wanted.
     FirstInstall,
 }
 
@@ -136,7 +136,11 @@ impl Session {
                 observer.mark_all_unread(&reader)
             }
             Breadth::All => observer.survey(&reader).await,
-            Breadth::FirstInstall => observer.mark_all_unread(&reader),
+            Breadth::FirstInstall => {
+                observer.mark_all_unread(&reader);
+                let items = reader.loaded.contents().flat_map(|content| content.items());
+                items.for_each(|item| observer.live.absent(&item.key));
+            }
             Breadth::Changed => {
                 reader.loaded = changed(&reader.loaded);
                 observer.mark_all_unread(&reader);

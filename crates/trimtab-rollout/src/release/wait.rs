@@ -298,7 +298,8 @@ impl Follower {
             return None;
         };
         let name = status.newest().map_or(&status.name, |it| &it.name);
-        let verdict = time.map_or("is stuck".to_owned(), |it| format!("has failed for {it:?}"));
+        let verdict =
+            time.map_or("is stuck".to_owned(), |it| format!("has failed, after {it:?} of this"));
         Some(Obstacle::Diagnosed(format!("{name} {verdict}: {}: {}", cause.object, cause.summary)))
     }
 

@@ -32,7 +32,7 @@ impl Site {
         let w = World::new().await;
         let rule = |pod: &Pod| {
             let fault = pod.annotations().get(FAULT);
-            let mut states = faults("").into_iter().map(|it| it.state);
+            let mut states = faults("").into_iter().map(|it| it.state).chain([PodState::Failed]);
             states.find(|it| Some(&format!("{it:?}")) == fault).unwrap_or(PodState::healthy(pod))
         };
         let node = SimulatedNode::start(Api::namespaced(w.client.clone(), &w.expand(NAME)), rule);
@@ -221,6 +221,37 @@ async fn provoke(kubeconfig: Option<String>, index: usize) {
         .omits(FATAL)
         .omits(PASSWORD);
     site.trimtab("delete", "--allow-destroy --timeout 100s").await.ok();
+    // The rollback has kept the claim, which keeps the namespace.
+    site.run("kubectl", &format!("delete namespace {NAME} --ignore-not-found --wait=false"))
+        .await
+        .ok();
+}
+
+/// A StatefulSet by itself would wait for ever for its broken Pod.
+async fn crash_a_stateful_set(kubeconfig: Option<String>) {
+    let site = Site::new(kubeconfig).await;
+    let set = site.server("StatefulSet", "db");
+    site.apply(std::slice::from_ref(&set), "").await.ok();
+    let flags = format!("{} --rollback-on-failure", site.fail_fast());
+    let run = site.apply(&[broken(&set, &faults("")[0])], &flags).await;
+    run.fails("It was rolled back to revision 1").says("Pod db-0 is deleted").says(FATAL);
+    site.trimtab("delete", "--timeout 100s").await.ok();
+}
+
+/// The hook is deleted as soon as it has failed, and its Pod with it.
+async fn fail_a_hook(kubeconfig: Option<String>) {
+    let site = Site::new(kubeconfig).await;
+    let hook = job("migrate", "").with(CONTAINER, site.server("Job", "").at(CONTAINER).clone());
+    let hook = hook.hook("pre-install").annotated("helm.sh/hook-delete-policy", "hook-failed");
+    let mut hook = broken(&hook, &faults("")[0]);
+    hook["spec"]["template"]["metadata"]["annotations"][FAULT] = "Failed".into();
+    let login = secret("login", json!({"password": PASSWORD}))
+        .hook("pre-install")
+        .annotated("helm.sh/hook-weight", "-1");
+    let run = site.apply(&[hook, login], "").await.fails("container main exited with code 1");
+    run.says("| logging in with ***").says(FATAL).omits(PASSWORD);
+    site.trimtab("history", "").await.ok().says("Failed").says("exited with code 1");
+    site.trimtab("delete", "--timeout 100s").await.ok();
 }
 
 /// Case 95.
@@ -261,6 +292,16 @@ async fn c91_each_cause_is_named_on_the_simulated_node() {
 }
 
 #[tokio::test]
+async fn c31_a_stateful_set_that_crashes_is_rolled_back_with_no_help() {
+    crash_a_stateful_set(None).await;
+}
+
+#[tokio::test]
+async fn c91_a_failed_hook_shows_its_log_and_history_keeps_its_cause() {
+    fail_a_hook(None).await;
+}
+
+#[tokio::test]
 async fn c95_a_stateful_set_with_a_new_selector_is_replaced_with_its_pods() {
     change_a_selector(None).await;
 }
@@ -279,6 +320,7 @@ async fn each_cause_is_named_on_a_real_node() {
     stream::iter(0..faults("").len())
         .for_each_concurrent(2, |it| provoke(kubeconfig.clone(), it))
         .await;
+    tokio::join!(crash_a_stateful_set(kubeconfig.clone()), fail_a_hook(kubeconfig.clone()));
     tokio::join!(change_a_selector(kubeconfig.clone()), fill_a_quota(kubeconfig));
 }
 
@@ -302,7 +344,7 @@ async fn c91_the_cause_leads_a_time_out_and_shows_before_it() {
     let requests = audit.take().await.unwrap();
     let log = requests.iter().find(|it| it.uri.contains("/log?")).unwrap();
     assert!(log.uri.contains("previous=true"), "the container has been restarted: {log:?}");
-    site.w.trimtab(&format!("{args} --fail-fast")).await.fails("has failed for 15s");
+    site.w.trimtab(&format!("{args} --fail-fast")).await.fails("has failed, after 15s of this");
 }
 
 #[tokio::test]

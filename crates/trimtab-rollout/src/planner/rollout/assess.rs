@@ -343,7 +343,15 @@ impl RevisionPass<'_> {
             SyncState::Same if !place.completed && needs_claim() => {
                 health.wanting(update, "not claimed yet")
             }
-            SyncState::Same => health,
+            SyncState::Same => match verdict.readiness_of(item.target()) {
+                Some(Readiness::Blocked(pod))
+                    if !place.completed && item.manifest.controls.wait =>
+                {
+                    let unblocks = Some((**pod).clone());
+                    health.wanting(Want { unblocks, irreversible: true, ..update }, &pod.why)
+                }
+                _ => health,
+            },
         };
         let edits = (!verdict.edits.is_empty()).then(|| {
             format!("added by hand: {}. --revert-edits removes them", some_of(&verdict.edits))
@@ -367,6 +375,7 @@ impl RevisionPass<'_> {
                 notes.wake_at(*until);
                 Finding::done().blocked(Blocker::NotReady, "it has no status yet")
             }
+            Readiness::Blocked(pod) => Finding::done().blocked(Blocker::NotReady, &pod.why),
             Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
             Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
             Readiness::FailedEarlier(written, why) => {

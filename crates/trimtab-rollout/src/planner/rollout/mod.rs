@@ -416,6 +416,7 @@ impl<'a> RevisionPass<'a> {
             repair: want.repair,
             revert_edits: self.flags.revert_edits,
             shrinks: self.shrinks(item),
+            unblocks: want.unblocks,
             guard,
             note: finding.note.clone(),
         };

@@ -64,6 +64,16 @@ pub(super) enum Evidence {
     Unreadable,
 }
 
+impl Evidence {
+    /// What holds the room is being deleted, and its Pods take their grace period.
+    pub(super) fn expect_room(&mut self) {
+        let (Self::Findings(findings) | Self::Ended(findings)) = self else { return };
+        for finding in findings.iter_mut().filter(|it| it.lacks.is_some()) {
+            finding.problem.outlook = Outlook::Open;
+        }
+    }
+}
+
 impl Suspect {
     pub(super) fn new(
         revision: &RevisionStatus,

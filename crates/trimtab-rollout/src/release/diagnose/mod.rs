@@ -92,7 +92,12 @@ impl Diagnosis {
         let looks =
             suspects.into_iter().map(|it| async move { (evidence::gather(shared, &it).await, it) });
         let mut looks = stream::iter(Vec::from_iter(looks)).buffer_unordered(CONCURRENCY.get());
-        while let Some((evidence, suspect)) = looks.next().await {
+        let directive = records.newest().and_then(|set| records.directive(set));
+        let is_pruning = directive.is_some_and(|it| it.prune_first);
+        while let Some((mut evidence, suspect)) = looks.next().await {
+            if is_pruning {
+                evidence.expect_room();
+            }
             let now = Instant::now();
             objects.entry(suspect.name).or_insert_with(|| Tracked::new(now)).take(evidence, now);
         }
