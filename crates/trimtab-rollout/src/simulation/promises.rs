@@ -144,8 +144,8 @@ pub(super) fn may_write(
             format!("{name} is deleted, and is not the release's")
         })?;
         // A revision writes what it relies on, which makes a delete in flight fail. It need not write
-        // a Job that has succeeded. A rollback cannot write what it leaves as it is, and no revision
-        // can write a claim whose immutable field someone has changed.
+        // a Job that has succeeded. A rollback does not run the hooks of an upgrade, and cannot write
+        // what it leaves as it is. No revision can write a claim whose immutable field has changed.
         let relies_on_it = |set: &SetRecord| {
             listing(&set.spec.content, name).is_some_and(|(phase, manifest)| {
                 let digest = change.item.manifest.digest.to_string();
@@ -154,7 +154,8 @@ pub(super) fn may_write(
                     && before.is_some_and(|it| it.annotation(mark::DIGEST) == Some(&digest));
                 let is_left = (is_rollback(set) || is_drifted_claim)
                     && before.is_some_and(|before| before["spec"] != manifest["spec"]);
-                has_completed(set, phase) && !has_run(set, change) && !is_left
+                let is_skipped = is_rollback(set) && is_hook(manifest);
+                has_completed(set, phase) && !has_run(set, change) && !is_left && !is_skipped
             })
         };
         return ensure(!server.records.newest().is_some_and(|set| relies_on_it(set)), || {

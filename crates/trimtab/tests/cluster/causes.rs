@@ -262,7 +262,7 @@ async fn change_a_selector(kubeconfig: Option<String>) {
     let set = set
         .with("spec.selector.matchLabels.app", "new")
         .with("spec.template.metadata.labels.app", "new");
-    site.apply(&[set], "").await.ok();
+    site.apply(&[set], "").await.ok().says("stops all its Pods");
     let labels =
         site.run("kubectl", &format!("get pods -n {NAME} -o jsonpath={{..labels.app}}")).await;
     assert_eq!(labels.ok().stdout, "new");

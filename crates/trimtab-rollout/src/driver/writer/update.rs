@@ -82,6 +82,13 @@ impl Write<'_> {
             Effect::Stored { object, is_full, notes, .. } => {
                 Effect::Stored { object, is_full, notes, before: Some(current.object) }
             }
+            Effect::Failed(mut fault) if fault.kind == FaultKind::Immutable => {
+                let propagation = manifest.rules.replacing.map(|it| it(&current.object, &object));
+                if propagation == Some(kinds::Propagation::Background) {
+                    fault.message += ". A replacement stops all its Pods at once, since the new selector does not select them";
+                }
+                Effect::Failed(fault)
+            }
             other => other,
         })
     }

@@ -348,7 +348,9 @@ impl RevisionPass<'_> {
                     if !place.completed && item.manifest.controls.wait =>
                 {
                     let unblocks = Some((**pod).clone());
-                    health.wanting(Want { unblocks, irreversible: true, ..update }, &pod.why)
+                    let why =
+                        format!("Pod {} holds up its update, and is not deleted yet", pod.name);
+                    health.wanting(Want { unblocks, irreversible: true, ..update }, why)
                 }
                 _ => health,
             },
