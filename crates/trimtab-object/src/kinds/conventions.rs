@@ -7,7 +7,10 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Readiness, describe, stale_status, unseen};
+use super::{
+    Readiness, describe, stale_status, unseen,
+    words::{Meaning, is_done, meaning},
+};
 use crate::{json::Fields, shorten};
 
 /// Conditions that sum an object up. They must be `True`.
@@ -50,17 +53,6 @@ const STATE_FIELDS: [&str; 6] = [
     "status.health.status",
     "status.healthStatus",
 ];
-// States and reasons are compared in lower case, and by their letters alone.
-const WELL: &str = "accepted active applied available bound complete completed created deployed \
-    enabled established finished green healthy installed ok online provisioned ready reconciled \
-    running succeeded success successful synced valid";
-const UNWELL: &str = "bootstrapping creating degraded deleting deploying initializing installing \
-    invalid notready provisioning red rejected restarting starting terminating unavailable \
-    unhealthy updating upgrading";
-const UNDER_WAY: &str = "inprogress migrating pending processing progressing queued reconciling \
-    restoring scaling";
-const SWITCHED_OFF: &str = "disabled halted hibernated hibernating notapplicable notconfigured \
-    notrequired paused reconcilepaused scaledtozero stopped suspended";
 
 /// Counts of what is ready, each with the fields that may say how many there should be.
 const COUNTS: [(&str, &[&str]); 4] = [
@@ -110,7 +102,9 @@ pub(super) fn readiness(object: &Value) -> Readiness {
 
     let of_conditions = conditions.iter().filter_map(|it| of_condition(it, &conditions));
     let of_states = STATE_FIELDS.iter().filter_map(|path| of_state(object, path));
-    conclude(&Vec::from_iter(of_conditions.chain(of_states).chain(of_fields(object))))
+    conclude(&Vec::from_iter(
+        of_conditions.chain(of_states).chain(of_named_states(object)).chain(of_fields(object)),
+    ))
 }
 
 /// The rules that kstatus has for any kind, if they hold the object.
@@ -148,15 +142,6 @@ fn conclude(signs: &[Sign]) -> Readiness {
     }
 }
 
-/// Whether `list` has the word.
-fn is_among(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|it| it == letters(word))
-}
-
-fn letters(word: &str) -> String {
-    word.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()).collect()
-}
-
 /// A condition's status. Some operators write it as a boolean, or in lower case.
 pub(super) fn truth(condition: &Value) -> &str {
     match (condition["status"].as_bool(), condition.text("status")) {
@@ -183,6 +168,7 @@ fn latest(conditions: &[Value]) -> Vec<&Value> {
 
 fn of_condition(condition: &Value, all: &[&Value]) -> Option<Sign> {
     let (type_, status) = (condition.text("type"), truth(condition));
+    let reason = condition.text("reason");
     let is = |types: &[&str]| types.iter().any(|it| it.eq_ignore_ascii_case(type_));
     let is_outlived = || {
         all.iter().any(|other| {
@@ -198,16 +184,22 @@ fn of_condition(condition: &Value, all: &[&Value]) -> Option<Sign> {
         let mut ends = PARTS.iter().filter(|(bad, _)| *bad == status).flat_map(|(_, ends)| *ends);
         !is_negated && ends.any(|end| type_.ends_with(end))
     };
-    let is_off = is_among(SWITCHED_OFF, condition.text("reason"));
+    let is_off = meaning(reason) == Meaning::SwitchedOff;
     let sign = match status {
-        "True" if is(&SUMMARIES) || is(&OUTCOMES) || is(&["Complete", "Completed"]) => {
+        "True" if is(&SUMMARIES) || is(&OUTCOMES) || meaning(type_) == Meaning::Well => {
             return Some(Sign::Well);
         }
         "True" if is(&FAILURES) && is_outlived() => Sign::Doubtful,
         "True" if is(&FAULTS) || is(&FAILURES) => Sign::Unwell,
         // A Deployment, and those who copy it, leave this `True` once they are done.
-        "True" if is(&["Progressing"]) && !is_done(condition.text("reason")) => Sign::Doubtful,
-        "False" if condition["reason"] == "ProgressDeadlineExceeded" => Sign::Unwell,
+        "True" if is(&["Progressing"]) && is_done(reason) => return None,
+        "True" if matches!(meaning(type_), Meaning::Unwell | Meaning::UnderWay) => {
+            if is_outlived() {
+                return None;
+            }
+            Sign::Doubtful
+        }
+        "False" if reason == "ProgressDeadlineExceeded" => Sign::Unwell,
         _ if is(&SUMMARIES) && is_off => Sign::SwitchedOff,
         _ if is_off => return None,
         "False" | "Unknown" | "Degraded" if is(&SUMMARIES) => Sign::Unwell,
@@ -215,32 +207,39 @@ fn of_condition(condition: &Value, all: &[&Value]) -> Option<Sign> {
         "False" if is(&OUTCOMES) => Sign::Unwell,
         "Unknown" if is(&OUTCOMES) => Sign::Doubtful,
         _ if is_of_a_part() => Sign::Doubtful,
+        // `Failed=False` often has the reason `Failed` all the same.
+        "False" if meaning(reason) == Meaning::Failed && meaning(type_) == Meaning::Unknown => {
+            Sign::Doubtful
+        }
         _ => return None,
     };
     Some(sign(describe(condition)))
 }
 
-fn is_done(reason: &str) -> bool {
-    let reason = letters(reason);
-    ["available", "complete", "completed", "succeeded", "success", "asexpected"]
-        .iter()
-        .any(|end| reason.ends_with(end))
-}
-
 fn of_state(object: &Value, path: &str) -> Option<Sign> {
     let state = object.at(path).as_str().filter(|it| !it.is_empty())?;
-    let word = letters(state);
-    let is_failure = ["fail", "error"].iter().any(|it| word.starts_with(it))
-        && !word.starts_with("failover")
-        || ["failed", "failure", "error"].iter().any(|it| word.ends_with(it))
-            && !word.starts_with("no");
     let text = describe_field(object, path);
-    Some(match () {
-        () if is_among(WELL, state) => Sign::Well,
-        () if is_among(SWITCHED_OFF, state) => Sign::SwitchedOff(text),
-        () if is_among(UNWELL, state) || is_failure => Sign::Unwell(text),
-        () if is_among(UNDER_WAY, state) => Sign::Doubtful(text),
-        () => Sign::Unclear(format!("{text}, which is no known state")),
+    Some(match meaning(state) {
+        Meaning::Well => Sign::Well,
+        Meaning::SwitchedOff => Sign::SwitchedOff(text),
+        Meaning::Failed | Meaning::Unwell => Sign::Unwell(text),
+        Meaning::UnderWay => Sign::Doubtful(text),
+        Meaning::Unknown => Sign::Unclear(format!("{text}, which is no known state")),
+    })
+}
+
+/// The signs in fields such as `clusterState`, which may be of one part only.
+fn of_named_states(object: &Value) -> impl Iterator<Item = Sign> {
+    let fields = object["status"].as_object().into_iter().flatten();
+    let states = fields.filter(|(name, _)| {
+        ["Phase", "State", "Status"].iter().any(|end| name.ends_with(end))
+            && !["last", "prev", "desired"].iter().any(|start| name.starts_with(start))
+    });
+    states.filter_map(|(name, state)| match meaning(state.as_str()?) {
+        Meaning::Failed | Meaning::Unwell => {
+            Some(Sign::Doubtful(describe_field(object, &format!("status.{name}"))))
+        }
+        _ => None,
     })
 }
 

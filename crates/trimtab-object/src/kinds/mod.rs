@@ -16,6 +16,7 @@ mod secrets;
 mod services;
 mod storage;
 mod table;
+mod words;
 mod workloads;
 
 pub use custom::{Definition, may_have_resources, resources_of};

@@ -44,7 +44,7 @@ pub(super) struct Want {
     pub(super) verb: Verb,
     pub(super) live: Option<Arc<Verdict>>,
     pub(super) repair: Option<Damage>,
-    pub(super) unblocks: Option<StuckPod>,
+    pub(super) unblocks: Option<Box<StuckPod>>,
     pub(super) hold: Option<Hold>,
     pub(super) irreversible: bool,
 }

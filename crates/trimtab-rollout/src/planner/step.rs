@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use futures::future::BoxFuture;
 use trimtab_object::{
     json::map_at,
+    kinds::StuckPod,
     live::{Damage, Verdict},
     names::mark,
 };
@@ -39,7 +40,7 @@ pub(crate) struct Change {
     /// Whether its author has lowered its size, so that the live size is not kept.
     pub(crate) shrinks: bool,
     /// The Pod that it deletes so that the object's update goes on, in place of writing the object.
-    pub(crate) unblocks: Option<trimtab_object::kinds::StuckPod>,
+    pub(crate) unblocks: Option<Box<StuckPod>>,
     /// What it would lose.
     pub(crate) guard: Mark,
     /// What its reader should know.

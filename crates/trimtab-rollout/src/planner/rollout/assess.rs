@@ -347,7 +347,7 @@ impl RevisionPass<'_> {
                 Some(Readiness::Blocked(pod))
                     if !place.completed && item.manifest.controls.wait =>
                 {
-                    let unblocks = Some((**pod).clone());
+                    let unblocks = Some(pod.clone());
                     let why =
                         format!("Pod {} holds up its update, and is not deleted yet", pod.name);
                     health.wanting(Want { unblocks, irreversible: true, ..update }, why)
