@@ -140,7 +140,10 @@ impl Container<'_> {
         latest(self.events, |event| {
             event["reason"] == reason
                 && event.text("message").contains(text)
-                && event.text("involvedObject.fieldPath").ends_with(&path)
+                && event
+                    .at("involvedObject.fieldPath")
+                    .as_str()
+                    .is_none_or(|it| it.ends_with(&path))
         })
     }
 
@@ -271,7 +274,8 @@ impl Container<'_> {
     fn probe(&self) -> Option<Problem> {
         self.status.at("state.running").as_object()?;
         // A startup probe is expected to fail, until the time that it grants is up.
-        let (probe, outlook) = match self.status["started"] == false {
+        let is_starting = self.status["started"] == false && self.spec["startupProbe"].is_object();
+        let (probe, outlook) = match is_starting {
             true => ("Startup", Outlook::Open),
             false => ("Readiness", Outlook::MayPass),
         };

@@ -5,7 +5,7 @@ use super::*;
 fn pod(container: Value) -> Value {
     let mut status = json!({"name": "main", "ready": false, "restartCount": 0});
     status.as_object_mut().unwrap().extend(container.as_object().unwrap().clone());
-    json!({"spec": {"containers": [{"name": "main", "image": "web:2"}]}, "status": {"phase": "Pending", "containerStatuses": [status]}})
+    json!({"spec": {"containers": [{"name": "main", "image": "web:2", "startupProbe": {}}]}, "status": {"phase": "Pending", "containerStatuses": [status]}})
 }
 
 fn event(second: u8, reason: &str, message: &str) -> Value {
