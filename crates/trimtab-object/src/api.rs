@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub struct Account {
     /// Its namespace.
-    #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    // A namespaced record may leave it out.
+    #[serde(default)]
+    #[schemars(!default, length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: String,
     /// Its name.
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]

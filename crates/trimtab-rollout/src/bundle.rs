@@ -10,10 +10,11 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use trimtab_object::digest::Digest;
 
-use crate::{api::Entry, limits, names::stored};
+use crate::{api::Entry, identity::ReleaseId, limits, names::stored, records::Record};
 
 /// The uncompressed bytes in a bundle. Even data that gzip cannot shrink then fits a Secret.
 const CAPACITY: usize = 1_000_000;
@@ -31,7 +32,7 @@ pub(crate) struct Bundle {
 }
 
 /// Packs lines, in order, into as few bundles as they fit.
-pub(crate) fn pack(release: &str, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
+pub(crate) fn pack(release: &ReleaseId, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
     let mut parts: Vec<(&str, Vec<u8>)> = Vec::new();
     for line in lines {
         let line = (line + "\n").into_bytes();
@@ -43,14 +44,42 @@ pub(crate) fn pack(release: &str, lines: impl IntoIterator<Item = String>) -> Ve
             _ => parts.extend(line.chunks(CAPACITY).map(|piece| (PIECE, piece.to_vec()))),
         }
     }
-    let bundle = |(key, content): (&'static str, Vec<u8>)| {
-        let digits: String = Digest::of(&content).to_string().chars().take(NAME_DIGITS).collect();
-        Bundle { name: format!("{release}-{digits}"), key, content }
-    };
-    parts.into_iter().map(bundle).collect()
+    parts.into_iter().map(|(key, content)| Bundle::new(release, key, content)).collect()
+}
+
+fn digits(content: &[u8]) -> String {
+    Digest::of(content).to_string().chars().take(NAME_DIGITS).collect()
+}
+
+/// Checks that a Secret with the name of a namespaced release's bundle holds what its name says.
+/// A whole team can replace that Secret, under a revision that one of its administrators wrote.
+pub(crate) fn verify(secret: &Secret) -> Result<(), String> {
+    let named = secret.metadata.name.as_ref().and_then(|name| name.rsplit_once('.'));
+    let Some((_, named)) = named.filter(|(_, it)| it.len() == NAME_DIGITS) else { return Ok(()) };
+    let keys =
+        secret.data.iter().flatten().filter(|(key, _)| [LINES, PIECE].contains(&key.as_str()));
+    for (_, data) in keys {
+        if digits(&unpack(&data.0)?) != named {
+            return Err("does not hold what its name says. Delete it, and apply again".to_owned());
+        }
+    }
+    Ok(())
 }
 
 impl Bundle {
+    fn new(release: &ReleaseId, key: &'static str, content: Vec<u8>) -> Self {
+        // A cluster-wide release of the same name may have its bundles in the same namespace.
+        let separator = if release.namespace().is_some() { '.' } else { '-' };
+        Self { name: format!("{}{separator}{}", release.name(), digits(&content)), key, content }
+    }
+
+    /// A copy of a stored bundle, for another release.
+    pub(crate) fn copied(secret: &Secret, release: &ReleaseId) -> Result<Self, String> {
+        let data = |key| Some((key, secret.data.as_ref()?.get(key)?));
+        let (key, packed) = data(LINES).or(data(PIECE)).ok_or("is no bundle")?;
+        Ok(Self::new(release, key, unpack(&packed.0)?.into_owned()))
+    }
+
     pub(crate) fn key(&self) -> &'static str {
         self.key
     }
@@ -59,14 +88,15 @@ impl Bundle {
         &self.content
     }
 
-    pub(crate) fn secret(&self, release: &str, namespace: &str) -> Value {
+    pub(crate) fn secret(&self, release: &ReleaseId, namespace: &str) -> Value {
+        let label = Record::Bundle.release_label(release.scope());
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         // Writing to a vector cannot fail.
         let packed = gzip.write_all(&self.content).and_then(|()| gzip.finish()).unwrap_or_default();
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": namespace, "name": self.name, "labels": {stored::BUNDLE_OF: release}},
+            "metadata": {"namespace": namespace, "name": self.name, "labels": {label: release.name()}},
             "type": stored::BUNDLE_TYPE,
             "immutable": true,
             "data": {self.key: STANDARD.encode(packed)},
@@ -103,9 +133,14 @@ pub(crate) fn entries(content: &[u8]) -> impl Iterator<Item = Result<Entry, Stri
 mod tests {
     use super::*;
 
+    fn shop() -> ReleaseId {
+        ReleaseId::new(None, "shop")
+    }
+
     fn stored(bundle: &Bundle) -> Vec<u8> {
-        let data =
-            STANDARD.decode(bundle.secret("a", "b")["data"][bundle.key].as_str().unwrap()).unwrap();
+        let data = STANDARD
+            .decode(bundle.secret(&shop(), "b")["data"][bundle.key].as_str().unwrap())
+            .unwrap();
         assert!(data.len() <= 1 << 20, "{} bytes do not fit a Secret", data.len());
         unpack(&data).unwrap().into_owned()
     }
@@ -115,7 +150,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let lines = [600_000, 399_998, 1, 2_500_000, 5]
             .map(|length| (0..length).map(|_| random.char('!'..='~')).collect::<String>());
-        let bundles = pack("shop", lines.clone());
+        let bundles = pack(&shop(), lines.clone());
         let keys: Vec<_> = bundles.iter().map(Bundle::key).collect();
         assert_eq!(keys, [LINES, LINES, PIECE, PIECE, PIECE, LINES]);
         assert!(bundles.iter().flat_map(stored).eq((lines.join("\n") + "\n").bytes()));
@@ -128,7 +163,8 @@ mod tests {
             key: LINES,
             content: vec![0; limits::UNPACKED_BYTES + 1],
         };
-        let data = STANDARD.decode(bomb.secret("a", "b")["data"][LINES].as_str().unwrap()).unwrap();
+        let data =
+            STANDARD.decode(bomb.secret(&shop(), "b")["data"][LINES].as_str().unwrap()).unwrap();
         assert_eq!(unpack(&data).unwrap_err(), "unpacks to more than 16 MiB");
     }
 }

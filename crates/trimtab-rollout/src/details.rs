@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{
     bundle::{self, Bundle},
     helm::Lookups,
+    identity::ReleaseId,
 };
 
 /// It is never printed whole, since values are as secret as a Secret.
@@ -42,13 +43,14 @@ pub(crate) struct Rendering {
 }
 
 impl Details {
-    pub(crate) fn pack(&self, release: &str) -> Result<Vec<Bundle>, String> {
+    pub(crate) fn pack(&self, release: &ReleaseId) -> Result<Vec<Bundle>, String> {
         let salted = Self { salt: crate::text::unguessable()?, ..self.clone() };
         Ok(bundle::pack(release, [serde_json::json!(salted).to_string()]))
     }
 
     /// `None` if the Secrets are not as they were packed.
     pub(crate) fn unpack(secrets: &[Secret]) -> Option<Self> {
+        secrets.iter().try_for_each(bundle::verify).ok()?;
         let mut line = Vec::new();
         for data in secrets.iter().flat_map(|secret| &secret.data).flat_map(|keys| keys.values()) {
             line.extend_from_slice(&bundle::unpack(&data.0).ok()?);

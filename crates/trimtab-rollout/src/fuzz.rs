@@ -118,13 +118,14 @@ fn bundles() {
         "{}\n",
         json!({"object": sample(), "assertions": [{"type": "CEL", "cel": {"expression": "true"}}]})
     );
+    let shop = "shop/web".parse().unwrap();
     fuzz(&valid, |text| {
-        bundle::pack("shop", [text.to_owned()])
+        bundle::pack(&shop, [text.to_owned()])
             .iter()
             .all(|packed| crate::content::Source::unstored(packed).is_ok())
     });
 
-    let secret = bundle::pack("shop", [valid]).remove(0).secret("shop", "shop");
+    let secret = bundle::pack(&shop, [valid]).remove(0).secret(&shop, "shop");
     fuzz(&secret.to_string(), |text| {
         serde_json::from_str(text).is_ok_and(|secret| crate::content::Source::new(secret).is_ok())
     });

@@ -3,6 +3,8 @@
 pub(crate) const LEASE: &str = "trimtab-rollouts";
 /// The level on the Lease from which a controller guards data.
 pub(crate) const GUARDING_LEVEL: u32 = 1;
+/// The level from which it serves namespaced releases.
+pub(crate) const NAMESPACED_LEVEL: u32 = 2;
 
 /// Creates deployments and revisions, which are no managed objects.
 pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
@@ -48,6 +50,14 @@ pub(crate) mod record {
     pub(crate) const KEEPS: &str = "trimtab.dev/keeps";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
     pub(crate) const UID: &str = "trimtab.dev/uid";
+    /// On an ObjectSet, in place of an owner reference: the uid of its deployment.
+    pub(crate) const OWNER: &str = "trimtab.dev/owner";
+    /// On an ObjectSet, in place of the finalizer: [`PENDING`], or [`BEGUN`] once it is deleted.
+    pub(crate) const TEARDOWN: &str = FINALIZER;
+    pub(crate) const PENDING: &str = "pending";
+    pub(crate) const BEGUN: &str = "begun";
+    /// On a namespaced deployment or set: see [`crate::records::Signature`].
+    pub(crate) const AUTHOR: &str = "trimtab.dev/author";
 }
 
 /// What is stored beside revisions.
@@ -55,6 +65,9 @@ pub(crate) mod stored {
     pub(crate) const BUNDLE_TYPE: &str = "trimtab.dev/bundle";
     pub(crate) const OLM_BUNDLE_TYPE: &str = "olm.operatorframework.io/object-data";
     pub(crate) const BUNDLE_OF: &str = "trimtab.dev/bundle-of";
+    /// A namespaced release has its own labels, so that no cluster-wide one collects its records.
+    pub(crate) const NAMESPACED_BUNDLE_OF: &str = "trimtab.dev/namespaced-bundle-of";
+    pub(crate) const NAMESPACED_WITNESS_OF: &str = "trimtab.dev/namespaced-witness-of";
     pub(crate) const BUNDLE_FINALIZER: &str = "trimtab.dev/in-use";
     /// On a bundle that a revision has finished with, so that it need not wait to be collected.
     pub(crate) const RELEASED: &str = "trimtab.dev/released";

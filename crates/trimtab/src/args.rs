@@ -10,7 +10,10 @@ use trimtab_kit::{
     api::ConnectArgs,
     manager::{BindAddress, ManagerArgs},
 };
-use trimtab_rollout::release::{Error, Flags, Wait};
+use trimtab_rollout::{
+    SYSTEM_NAMESPACE,
+    release::{Error, Flags, Wait},
+};
 
 pub(crate) use self::input::InputArgs;
 use crate::timeout::{SERVER, Timeout};
@@ -64,31 +67,37 @@ pub(crate) enum Command {
     },
     /// Show a release's revisions and phases, and what is in the way
     Status {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// Show each change, until the release is deleted
         #[arg(short, long)]
         watch: bool,
         #[command(flatten)]
         output: OutputArgs,
     },
-    /// List the releases
+    /// List the cluster-wide releases, or those of your namespace if you may not read them
     #[command(visible_alias = "ls")]
     List {
+        /// List the releases of both scopes in this namespace
+        #[arg(short, long)]
+        namespace: Option<String>,
+        /// List every release of both scopes
+        #[arg(short = 'A', long, conflicts_with = "namespace")]
+        all_namespaces: bool,
         #[command(flatten)]
         output: OutputArgs,
     },
     /// List a release's revisions
     History {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         #[command(flatten)]
         output: OutputArgs,
     },
     /// Print a revision's manifests
     Get {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
         /// Print the values of Secrets, which are otherwise masked
@@ -99,8 +108,8 @@ pub(crate) enum Command {
     },
     /// Print the values that a revision's chart was given. They may be secret
     Values {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
         #[command(flatten)]
@@ -108,8 +117,8 @@ pub(crate) enum Command {
     },
     /// Print the notes of a revision's chart
     Notes {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
         #[command(flatten)]
@@ -117,8 +126,8 @@ pub(crate) enum Command {
     },
     /// Run a release's test hooks, and print their logs
     Test {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
@@ -126,8 +135,8 @@ pub(crate) enum Command {
     },
     /// Show what changed between two revisions
     Diff {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The earlier revision
         from: i64,
         /// The later revision
@@ -137,8 +146,8 @@ pub(crate) enum Command {
     },
     /// Roll an earlier revision's manifests out as a new revision
     Rollback {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The revision [default: the last that completed before the newest]
         revision: Option<i64>,
         #[command(flatten)]
@@ -148,8 +157,8 @@ pub(crate) enum Command {
     },
     /// Let the plan that waits in Approve mode go ahead, or allow the losses that are held
     Approve {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// The hash that plan, apply or status printed
         hash: String,
         #[command(flatten)]
@@ -175,10 +184,19 @@ pub(crate) enum Command {
     /// Take a release over from another tool
     #[command(subcommand)]
     Import(Import),
+    /// Make a cluster-wide release a namespaced one. No Pod restarts, and its history starts again
+    Move {
+        /// The cluster-wide release. All of its objects must be in its namespace
+        name: String,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
     /// Delete a release and its objects, and wait until they are gone
     Delete {
-        /// The release
-        name: String,
+        #[command(flatten)]
+        release: ReleaseArgs,
         /// Leave the objects running
         #[arg(long)]
         orphan: bool,
@@ -205,6 +223,9 @@ pub(crate) enum Command {
     },
     /// Run the controllers
     Run {
+        /// Serve only this namespace's releases, with no right outside it. The cluster's controller leaves them to this one
+        #[arg(short, long, value_parser = team_namespace, conflicts_with_all = ["watch_namespace", "webhook_bind_address"])]
+        namespace: Option<String>,
         /// Refuse revisions that name no service account
         #[arg(long)]
         require_service_account: bool,
@@ -229,6 +250,9 @@ pub(crate) enum Command {
         /// Do not ask first, as it does on a terminal
         #[arg(short, long)]
         yes: bool,
+        /// Remove only the controller that `install -n` has put in this namespace
+        #[arg(long, value_name = "NAMESPACE", value_parser = team_namespace)]
+        controller_in: Option<String>,
         // These are taken only to tell someone who means `helm uninstall` which command to use.
         #[arg(hide = true)]
         releases: Vec<String>,
@@ -259,8 +283,14 @@ pub(crate) enum Command {
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct InstallArgs {
     /// The controller's image, built from the Dockerfile
-    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) image: String,
+    #[arg(long, required_unless_present = "no_controller", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) image: Option<String>,
+    /// Install only what teams need: the CRDs, the admission policies, and rights for view, edit and admin
+    #[arg(long, conflicts_with_all = ["image", "require_service_account"])]
+    pub(crate) no_controller: bool,
+    /// Install only a controller for this namespace's releases. That takes the admin role there
+    #[arg(short, long, value_parser = team_namespace, conflicts_with_all = ["no_controller", "controllers", "require_service_account"])]
+    pub(crate) namespace: Option<String>,
     /// The controllers to run, and to give rights to
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "rollouts,runners")]
     pub(crate) controllers: Vec<ControllerName>,
@@ -301,6 +331,7 @@ impl Command {
             Self::Plan { timeout, .. }
             | Self::Render { timeout, .. }
             | Self::Test { timeout, .. }
+            | Self::Move { timeout, .. }
             | Self::Import(Import::Helm { timeout, .. }) => timeout.timeout,
             _ => Duration::MAX,
         }
@@ -314,6 +345,7 @@ impl Command {
             | Self::Pause { .. }
             | Self::Resume { .. }
             | Self::Import(_)
+            | Self::Move { .. }
             | Self::Test { .. }
             | Self::Delete { .. }
             | Self::Install { .. }
@@ -331,12 +363,12 @@ impl Command {
 pub(crate) enum Import {
     /// Make a Helm release's manifest revision 1, and retire Helm's record. No Pod restarts
     Helm {
-        /// The Helm release
+        /// The Helm release. NAMESPACE/NAME makes a namespaced release of it
         release: String,
         /// Its namespace [default: the context's]
         #[arg(short, long)]
         namespace: Option<String>,
-        /// The name to give it, since trimtab's names are cluster-wide [default: Helm's]
+        /// The name to give it, if a release has this one [default: Helm's]
         #[arg(long)]
         name: Option<String>,
         /// Allow the losses that it lists, such as a Secret's values
@@ -450,13 +482,22 @@ impl WaitArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct ReleaseArgs {
+    /// The release: NAMESPACE/NAME, or NAME for a cluster-wide one
+    pub(crate) name: String,
+    /// The release's namespace. NAME then finds a namespaced release too
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+}
+
+#[derive(Args)]
 pub(crate) struct TargetArgs {
-    /// The release
+    /// The release: NAMESPACE/NAME, or NAME for a cluster-wide one
     pub(crate) name: String,
     /// One object of it, such as deployment/web
     #[arg(value_name = "KIND/NAME")]
     pub(crate) object: Option<String>,
-    /// The object's namespace, if several have its name
+    /// The object's namespace, if several have its name. NAME then finds a namespaced release too
     #[arg(short, long)]
     pub(crate) namespace: Option<String>,
 }
@@ -474,6 +515,26 @@ pub(crate) enum Format {
     Text,
     Json,
     Yaml,
+}
+
+fn team_namespace(text: &str) -> Result<String, String> {
+    if text == SYSTEM_NAMESPACE {
+        return Err(format!("{text} is the namespace of the cluster's controller"));
+    }
+    check_namespace(text).map(|()| text.to_owned())
+}
+
+pub(crate) fn check_namespace(text: &str) -> Result<(), String> {
+    let is_label = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
+    if (1..=63).contains(&text.len())
+        && text.bytes().all(is_label)
+        && text.trim_matches('-') == text
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{text:?} cannot name a namespace: use at most 63 lower-case letters, digits and hyphens"
+    ))
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -1,65 +1,25 @@
 //! Each command: one call of the library, and then its result.
 
-use std::{io::IsTerminal, num::NonZeroUsize, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use jiff::Timestamp;
-use trimtab_kit::{
-    api::{ConnectArgs, limit_in_flight},
-    controls::Pause,
-    manager::Manager,
-};
+use trimtab_kit::{controls::Pause, manager::Manager};
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
-    input::Package,
-    release::{Ending, Error, Flags, Hooks, Objects, Releases, Secrets, Status, TestOutcome},
+    release::{Ending, Error, Flags, Hooks, Objects, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;
 
 use crate::{
     VERSION,
-    args::{Cli, Command, Effect, Format, Import, InputArgs, OutputArgs, TargetArgs},
+    args::{Cli, Command, Format, Import, OutputArgs, TargetArgs},
+    cluster::{Cluster, HelmRelease, client},
     input, install,
     show::{self, listener},
     timeout::{SERVER, Timeout},
 };
-
-/// A connection, and what the commands that use it share.
-struct Cluster {
-    releases: Releases,
-    /// The context's namespace.
-    home: String,
-}
-
-impl Cluster {
-    async fn connect(
-        args: ConnectArgs,
-        max_in_flight: NonZeroUsize,
-        effect: Effect,
-    ) -> Result<Self> {
-        let client = limit_in_flight(client(&args, effect).await?, max_in_flight);
-        let (home, mut releases) =
-            (client.default_namespace().to_owned(), Releases::new(client, VERSION));
-        if let Some(cache) = dirs::cache_dir() {
-            releases = releases.cache_in(cache.join("trimtab/renderings"));
-        }
-        Ok(Self { home, releases })
-    }
-
-    async fn package(&self, input: &InputArgs, flags: &Flags, timeout: Timeout) -> Result<Package> {
-        input::package(input, &self.home, Some(&self.releases), flags, timeout).await
-    }
-}
-
-/// A command that changes a cluster says first which one.
-async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
-    let destination = args.destination()?;
-    if effect == Effect::Changes {
-        show::note(format_args!("Using {destination}"));
-    }
-    Ok(destination.client().await?)
-}
 
 pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
     let effect = command.effect();
@@ -67,14 +27,24 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
     let connect = || {
         timeout.bound(
             "the credential plug-in",
-            Cluster::connect(cluster.clone(), max_in_flight, effect),
+            Cluster::connect(cluster.clone(), max_in_flight, effect, timeout),
         )
     };
+    let open = async |release| {
+        let cluster = connect().await?;
+        let id = cluster.id(release).await?;
+        anyhow::Ok((cluster.releases, id))
+    };
+    let open_near = async |name: &str, namespace: Option<&str>| {
+        let cluster = connect().await?;
+        let id = cluster.id_near(name, namespace).await?;
+        anyhow::Ok((cluster.releases, id))
+    };
     match command {
-        Command::Apply { input, taking, rollout } => {
+        Command::Apply { mut input, taking, rollout } => {
             let cluster = connect().await?;
             let flags = rollout.flags(&taking);
-            let package = cluster.package(&input, &flags, timeout).await?;
+            let package = cluster.package(&mut input, &flags).await?;
             let apply =
                 async |wait| cluster.releases.apply(&package, &flags, wait, &mut listener()).await;
             let (output, outcome) = (rollout.wait.output, rollout.wait.call(timeout, apply).await);
@@ -88,11 +58,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 None => Ok(code),
             }
         }
-        Command::Plan { input, taking, exit_code, allow_destroy, output, .. } => {
+        Command::Plan { mut input, taking, exit_code, allow_destroy, output, .. } => {
             let cluster = connect().await?;
             let mut flags = taking.flags();
             flags.allow_destroy = allow_destroy;
-            let package = cluster.package(&input, &flags, timeout).await?;
+            let package = cluster.package(&mut input, &flags).await?;
             let preview = timeout.bound(SERVER, cluster.releases.plan(&package, &flags)).await?;
             for warning in &preview.warnings {
                 show::warning(warning);
@@ -107,8 +77,8 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 || preview.changes.iter().any(|it| it.held.is_none());
             Ok(ExitCode::from(u8::from(exit_code && would_change)))
         }
-        Command::Status { name, watch: true, output } => {
-            let releases = connect().await?.releases;
+        Command::Status { release, watch: true, output } => {
+            let (releases, name) = open(release).await?;
             let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();
             let frame =
                 |status: &Status| drop(show::frame(output, status).map_err(|it| failed.send(it)));
@@ -119,34 +89,37 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             }
             failures.try_recv().map_or(Ok(ExitCode::SUCCESS), Err)
         }
-        Command::Status { name, watch: false, output } => {
-            let status = connect().await?.releases.status(&name).await?;
+        Command::Status { release, watch: false, output } => {
+            let (releases, name) = open(release).await?;
+            let status = releases.status(&name).await?;
             show::result(output, &status, || show::status(&status))
         }
-        Command::List { output } => {
-            let all = connect().await?.releases.list().await?;
+        Command::List { namespace, all_namespaces, output } => {
+            let all = connect().await?.list(namespace.as_deref(), all_namespaces).await?;
             show::result(output, &all, || show::list(&all))
         }
-        Command::History { name, output } => {
-            let revisions = connect().await?.releases.history(&name).await?.revisions;
+        Command::History { release, output } => {
+            let (releases, name) = open(release).await?;
+            let revisions = releases.history(&name).await?.revisions;
             show::result(output, &revisions, || show::history(&revisions))
         }
-        Command::Get { name, revision, show_secrets, output } => {
+        Command::Get { release, revision, show_secrets, output } => {
+            let (releases, name) = open(release).await?;
             let secrets = if show_secrets { Secrets::Shown } else { Secrets::Masked };
-            show::documents(
-                output,
-                &connect().await?.releases.manifests(&name, revision, secrets).await?,
-            )
+            show::documents(output, &releases.manifests(&name, revision, secrets).await?)
         }
-        Command::Values { name, revision, output } => {
-            show::values(output, &connect().await?.releases.values(&name, revision).await?)
+        Command::Values { release, revision, output } => {
+            let (releases, name) = open(release).await?;
+            show::values(output, &releases.values(&name, revision).await?)
         }
-        Command::Notes { name, revision, output } => {
-            let notes = connect().await?.releases.notes(&name, revision).await?;
+        Command::Notes { release, revision, output } => {
+            let (releases, name) = open(release).await?;
+            let notes = releases.notes(&name, revision).await?;
             show::result(output, &serde_json::json!({"notes": notes}), || show::clean(&notes))
         }
-        Command::Test { name, output, .. } => {
-            let results = connect().await?.releases.test(&name, timeout.wait()).await?;
+        Command::Test { release, output, .. } => {
+            let (releases, name) = open(release).await?;
+            let results = releases.test(&name, timeout.wait()).await?;
             show::result(output, &results, || show::test_results(&name, &results))?;
             ensure!(
                 results.iter().all(|it| it.outcome == TestOutcome::Passed),
@@ -154,20 +127,21 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             );
             Ok(ExitCode::SUCCESS)
         }
-        Command::Diff { name, from, to, output } => {
-            let differences = connect().await?.releases.diff(&name, from, to).await?;
+        Command::Diff { release, from, to, output } => {
+            let (releases, name) = open(release).await?;
+            let differences = releases.diff(&name, from, to).await?;
             show::result(output, &differences, || show::differences(&differences))
         }
-        Command::Rollback { name, revision, taking, rollout } => {
-            let releases = connect().await?.releases;
+        Command::Rollback { release, revision, taking, rollout } => {
+            let (releases, name) = open(release).await?;
             let flags = rollout.flags(&taking);
             let rollback = async |wait| {
                 releases.rollback(&name, revision, &flags, wait, &mut listener()).await
             };
             conclude(rollout.wait.output, rollout.wait.call(timeout, rollback).await)
         }
-        Command::Approve { name, hash, wait } => {
-            let releases = connect().await?.releases;
+        Command::Approve { release, hash, wait } => {
+            let (releases, name) = open(release).await?;
             let approve = async |wait| releases.approve(&name, &hash, wait, &mut listener()).await;
             conclude(wait.output, wait.call(timeout, approve).await)
         }
@@ -179,7 +153,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 .transpose()
                 .context("--for is too long")?
                 .map_or(Pause::Indefinite, Pause::Until);
-            let releases = connect().await?.releases;
+            let (releases, name) = open_near(&name, namespace.as_deref()).await?;
             let status = releases
                 .pause(&name, object.as_deref(), namespace.as_deref(), pause, &mut |_| {})
                 .await?;
@@ -193,7 +167,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             })
         }
         Command::Resume { target: TargetArgs { name, object, namespace }, wait } => {
-            let releases = connect().await?.releases;
+            let (releases, name) = open_near(&name, namespace.as_deref()).await?;
             let resume = async |wait| {
                 releases
                     .resume(&name, object.as_deref(), namespace.as_deref(), wait, &mut listener())
@@ -209,22 +183,28 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::Import(Import::Helm {
             release, namespace, name, allow_destroy, output, ..
         }) => {
-            let (Cluster { releases, home, .. }, mut flags) = (connect().await?, Flags::default());
+            let (cluster, mut flags) = (connect().await?, Flags::default());
             flags.allow_destroy = allow_destroy;
-            let namespace = namespace.unwrap_or(home);
-            let name = name.as_ref().unwrap_or(&release);
-            let outcome = releases
-                .import_helm(&release, &namespace, name, &flags, timeout.wait(), &mut listener())
+            let HelmRelease { namespace, name, new_id } =
+                cluster.helm_release(&release, namespace.as_deref(), name.as_deref()).await?;
+            let outcome = cluster
+                .releases
+                .import_helm(&name, &namespace, &new_id, &flags, timeout.wait(), &mut listener())
                 .await;
             conclude(output, outcome.map_err(Into::into))
         }
-        Command::Delete { name, orphan, allow_destroy, no_hooks, wait } => {
+        Command::Move { name, output, .. } => {
+            let releases = connect().await?.releases;
+            let outcome = releases.move_to_namespace(&name, timeout.wait(), &mut listener()).await;
+            conclude(output, outcome.map_err(Into::into))
+        }
+        Command::Delete { release, orphan, allow_destroy, no_hooks, wait } => {
             let (objects, left) = match (orphan, allow_destroy) {
                 (true, _) => (Objects::Orphan, ", and its objects are left running"),
                 (_, true) => (Objects::Destroy, ""),
                 _ => (Objects::Delete, ""),
             };
-            let releases = connect().await?.releases;
+            let (releases, name) = open(release).await?;
             let hooks = if no_hooks { Hooks::Skip } else { Hooks::Run };
             let delete = async |wait| {
                 releases.delete_with(&name, objects, hooks, wait, &mut listener()).await
@@ -253,7 +233,14 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             }
             show::documents(output, &package.render())
         }
-        Command::Run { require_service_account, webhook_bind_address, mut manager } => {
+        Command::Run { namespace: Some(namespace), mut manager, .. } => {
+            (manager.cluster, manager.watch_namespace) = (cluster, Some(namespace.clone()));
+            let rollouts = Rollouts::new(max_in_flight).in_namespace(&namespace);
+            let controllers = Manager::new("trimtab", VERSION).controller(rollouts);
+            controllers.lease_namespace(namespace).run(manager).await?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Run { require_service_account, webhook_bind_address, mut manager, .. } => {
             manager.cluster = cluster;
             let mut rollouts = Rollouts::new(max_in_flight);
             let mut runners = Runners::new();
@@ -273,10 +260,14 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         }
         Command::Install { install, dry_run: false, output } => {
             install::install(&client(&cluster, effect).await?, &install::objects(&install)).await?;
+            let home = install.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
             let text = || {
-                format!(
-                    "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {SYSTEM_NAMESPACE}"
-                )
+                match install.no_controller {
+                true => "trimtab's CRDs, admission policies and roles are installed. Whoever has edit or admin in a namespace can now run:\n  trimtab apply NAMESPACE/NAME -f FILES".to_owned(),
+                false => format!(
+                    "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {home}"
+                ),
+            }
             };
             show::result(
                 output,
@@ -284,7 +275,14 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 text,
             )
         }
-        Command::Uninstall { yes, releases, namespace, output } => {
+        Command::Uninstall { controller_in: Some(namespace), releases, output, .. }
+            if releases.is_empty() =>
+        {
+            install::uninstall_team(&client(&cluster, effect).await?, &namespace).await?;
+            let text = || format!("the controller of {namespace} is removed. Every release stays");
+            show::result(output, &serde_json::json!({"installed": false}), text)
+        }
+        Command::Uninstall { yes, releases, namespace, output, .. } => {
             ensure!(
                 releases.is_empty() && namespace.is_none(),
                 "`trimtab uninstall` removes trimtab itself from the whole cluster, with the history of every release. To remove one release: trimtab delete {}",

@@ -1,13 +1,14 @@
 //! From the input flags to a package.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use trimtab_rollout::{
     input::{HelmContext, Input, Package},
     release::{Flags, Releases},
 };
 
 use crate::{
-    args::InputArgs,
+    args::{InputArgs, check_namespace},
+    cluster::bare_name,
     show,
     timeout::{SERVER, Timeout},
 };
@@ -20,15 +21,8 @@ pub(crate) async fn package(
     flags: &Flags,
     timeout: Timeout,
 ) -> Result<Package> {
-    let namespace = args.namespace.as_deref().unwrap_or(context_namespace);
-    let is_label = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
-    let is_valid = (1..=63).contains(&namespace.len())
-        && namespace.bytes().all(is_label)
-        && namespace.trim_matches('-') == namespace;
-    ensure!(
-        is_valid,
-        "{namespace:?} cannot name a namespace: use at most 63 lower-case letters, digits and hyphens"
-    );
+    let namespace = args.namespace.as_deref().or(args.own_namespace()).unwrap_or(context_namespace);
+    check_namespace(namespace).map_err(anyhow::Error::msg)?;
 
     let (name, owned) = (args.name.clone(), (args.clone(), namespace.to_owned()));
     let mut input = aside(timeout, move || read(&owned.0, &owned.1, timeout)).await?;
@@ -51,7 +45,7 @@ pub(crate) async fn package(
             let pack = move || {
                 if let Some(chart) = chart {
                     input.add_chart(
-                        chart.release.as_ref().unwrap_or(&name),
+                        chart.release.as_deref().unwrap_or(bare_name(&name)),
                         &namespace,
                         &chart,
                         HelmContext::Offline,
@@ -92,8 +86,8 @@ fn read(args: &InputArgs, namespace: &str, timeout: Timeout) -> Result<Input> {
     if let Some(rules) = &args.rules {
         input.set_rules(rules)?;
     }
-    if let Some(account) = &args.service_account {
-        input.set_account(account.clone());
+    if let Some(account) = args.account()? {
+        input.set_account(account);
     }
     if args.create_namespace {
         input.add_namespace(namespace);

@@ -2,6 +2,7 @@
 //! controller also decides.
 
 mod args;
+mod cluster;
 mod commands;
 #[cfg(feature = "demo")]
 mod demo;

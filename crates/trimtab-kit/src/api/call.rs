@@ -170,6 +170,14 @@ impl Call {
         self
     }
 
+    /// Gives the user of [`as_user`](Self::as_user) these groups.
+    pub fn in_groups(mut self, groups: &[String]) -> Self {
+        let header =
+            |it: &String| (HeaderName::from_static("impersonate-group"), it.clone().into());
+        self.headers.extend(groups.iter().map(header));
+        self
+    }
+
     /// Asks for only the object's metadata in the answer.
     pub fn metadata_only(self) -> Self {
         self.accept(METADATA)

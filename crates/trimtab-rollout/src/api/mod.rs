@@ -1,4 +1,7 @@
-//! The two custom resources, in `trimtab.dev/v1alpha1`.
+//! The custom resources, in `trimtab.dev/v1alpha1`.
+//!
+//! ObjectDeployment and ObjectSet are the namespaced twins of the two types here. They have the same
+//! spec and status.
 //!
 //! A template is hashed as these types serialise it. So a field of a template has no default in
 //! the schema, and is left out when it is absent: adding one then changes no hash.
@@ -9,6 +12,7 @@
 mod annotations;
 mod deployment;
 mod losses;
+mod namespaced;
 mod reasons;
 mod set;
 mod source;
@@ -35,11 +39,20 @@ pub use trimtab_object::api::{
     Probe, ProbeSelector, SelectorType,
 };
 
-/// The definitions of both resources.
+use crate::identity::ApiScope;
+
+/// The definitions of deployments and sets, cluster-wide and then namespaced.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
-        .map(trimtab_kit::with_initial_status)
-        .into()
+    ApiScope::BOTH.into_iter().flat_map(crds_of).collect()
+}
+
+pub(crate) fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
+    let crds = [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
+        .map(trimtab_kit::with_initial_status);
+    match scope {
+        ApiScope::Cluster => crds,
+        ApiScope::Namespaced => crds.map(namespaced::twin),
+    }
 }
 
 /// The longest name of a release, which leaves room for a revision's number in a label.
@@ -49,6 +62,13 @@ const GROUP_NAME_LIMIT: usize = 52;
 pub(crate) fn is_group_name(name: &str) -> bool {
     name.len() <= GROUP_NAME_LIMIT
         && name.starts_with(|first: char| first.is_ascii_lowercase())
+        && is_namespace_name(name)
+}
+
+/// Whether `name` is a DNS-1123 label.
+pub(crate) fn is_namespace_name(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && !name.starts_with('-')
         && !name.ends_with('-')
         && name.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-')
 }

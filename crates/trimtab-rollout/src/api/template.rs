@@ -1,5 +1,7 @@
 //! What a revision holds: phases of objects, and the probes that gate them.
 
+#![expect(dead_code, reason = "KubeSchema declares a copy of each type, and reads no field of it")]
+
 use std::sync::Arc;
 
 use kube::KubeSchema;
@@ -34,12 +36,16 @@ pub struct RevisionContent {
     #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.name == b.name))")
         .message("give each phase a name of its own"))]
     pub phases: Option<Arc<[Phase]>>,
+    /// That of the ObjectDeployment or ObjectSet which holds it. It can reach no other.
+    #[serde(skip)]
+    pub(crate) record_namespace: Option<String>,
 }
 
 impl RevisionContent {
     /// The namespace of its bundles.
     pub(crate) fn home(&self) -> &str {
-        self.service_account.as_ref().map_or(crate::SYSTEM_NAMESPACE, |it| &it.namespace)
+        let of_account = self.service_account.as_ref().map(|it| &*it.namespace);
+        self.record_namespace.as_deref().or(of_account).unwrap_or(crate::SYSTEM_NAMESPACE)
     }
 
     pub(crate) fn phases(&self) -> &[Phase] {

@@ -211,6 +211,20 @@ impl Content {
     }
 }
 
+/// Checks that a release in `namespace` may hold this object.
+pub(crate) fn confine(key: &Key, namespace: &str) -> Result<(), String> {
+    let (fault, way_out) = match key.namespace() {
+        Some(own) if own == namespace => return Ok(()),
+        Some(_) => {
+            ("is in another namespace", "Remove its metadata.namespace, give it a release there")
+        }
+        None => ("is cluster-scoped", "Leave it out (a chart often has a value for that)"),
+    };
+    Err(format!(
+        "{key} {fault}, and a namespaced release holds only objects in its own namespace, {namespace}. {way_out}, or have an administrator apply a cluster-wide release: NAME with no NAMESPACE/"
+    ))
+}
+
 /// A stored format. It leaves out all that depends on the cluster.
 fn digest(listed: &[Listed]) -> String {
     let mut bytes = Vec::with_capacity(listed.len() * 40);
@@ -248,6 +262,9 @@ impl<'a> Resolver<'a> {
         let mut items = Vec::with_capacity(listed.len());
         for Listed { manifest, protection, assertions } in listed {
             let key = self.key(&manifest)?;
+            if let Some(namespace) = &self.spec.record_namespace {
+                confine(&key, namespace).map_err(Problem::Invalid)?;
+            }
             if let Some((account, sustains)) =
                 self.spec.service_account.as_ref().zip(manifest.rules.sustains)
                 && manifest.controls.policy.allows(trimtab_plan::Action::Delete)

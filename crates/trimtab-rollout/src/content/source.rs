@@ -87,6 +87,7 @@ impl Source {
         if secret.immutable != Some(true) {
             return Err("is not immutable: set immutable: true".to_owned());
         }
+        bundle::verify(&secret)?;
         let mut keys: BTreeMap<_, _> =
             secret.data.into_iter().flatten().map(|(key, it)| (key, it.0)).collect();
         let packed = keys.remove(bundle::LINES);

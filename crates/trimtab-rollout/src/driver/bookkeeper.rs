@@ -16,9 +16,9 @@ use trimtab_plan::Action;
 use super::Shared;
 use crate::{
     SYSTEM_NAMESPACE,
-    identity::ReleaseId,
+    identity::{ApiScope, ReleaseId},
     knowledge::{Fault, FaultKind},
-    names::stored,
+    names::{record, stored},
     planner::{Cluster, Work},
     records::{Record, RecordOp, RecordRequest, SetRecord},
 };
@@ -72,7 +72,7 @@ impl Bookkeeper {
         metadata: &ObjectMeta,
         status: &impl Serialize,
     ) -> Result<bool, Error> {
-        match api::write_status(&record.collection(None), metadata, status)
+        match api::write_status(&record.of(&self.release), metadata, status)
             .send(&self.shared.client)
             .await
         {
@@ -88,6 +88,20 @@ impl Bookkeeper {
 
     /// Makes the write, and puts its result in the cache.
     pub(crate) async fn send(&self, op: &RecordOp) -> Result<(), Error> {
+        match (self.send_as_it_is(op).await, op) {
+            // Only the author of a template may put their name on its revision.
+            (Err(error), RecordOp::CreateRevision(set))
+                if error.is_forbidden() && set.annotations().contains_key(record::AUTHOR) =>
+            {
+                let mut set = SetRecord::clone(set);
+                set.annotations_mut().remove(record::AUTHOR);
+                self.send_as_it_is(&RecordOp::CreateRevision(Arc::new(set))).await
+            }
+            (sent, _) => sent,
+        }
+    }
+
+    async fn send_as_it_is(&self, op: &RecordOp) -> Result<(), Error> {
         let client = &self.shared.client;
         let request = RecordRequest::new(op);
         let (id, namespace) = (request.id.clone(), request.namespace.clone());
@@ -95,8 +109,9 @@ impl Bookkeeper {
         if self.dry_run {
             return call.send(client).await.map(drop);
         }
-        let may_lack_namespace =
-            id.action == Action::Create && namespace.as_deref() == Some(SYSTEM_NAMESPACE);
+        let may_lack_namespace = id.action == Action::Create
+            && id.scope == ApiScope::Cluster
+            && namespace.as_deref() == Some(SYSTEM_NAMESPACE);
         let reply = match call.clone().send(client).await {
             Err(error) if error.is_not_found() && may_lack_namespace => {
                 api::ensure_namespace(client, SYSTEM_NAMESPACE).await?;
@@ -117,7 +132,7 @@ impl Bookkeeper {
 
     /// Why a set of this name cannot be this release's, if one exists.
     async fn name_conflict(&self, name: &str) -> Result<Option<String>, Error> {
-        let set = Record::Set.collection(None).get(name).send_opt(&self.shared.client).await?;
+        let set = Record::Set.of(&self.release).get(name).send_opt(&self.shared.client).await?;
         let set = set.map(|reply| reply.json::<SetRecord>()).transpose()?;
         let foreign = set.filter(|set| set.release() != self.release.name());
         Ok(foreign.map(|set| format!("{name} already exists, and is a set of the release {}. Delete that set, or rename the release", set.release())))
@@ -150,15 +165,16 @@ impl Cluster for Bookkeeper {
 
 /// Deletes the bundles and witnesses of every release, whether or not they are in use.
 pub(crate) async fn remove_leftovers(client: &Client) -> Result<(), Error> {
-    let bundles = Query::new(Record::Bundle.collection(None))
-        .fields(format!("type={}", stored::BUNDLE_TYPE))
-        .labels(stored::BUNDLE_OF);
-    let witnesses = Query::new(Record::Witness.collection(None)).labels(stored::WITNESS_OF);
-
-    for (record, query) in [(Record::Bundle, bundles), (Record::Witness, witnesses)] {
+    let of_scope = |scope| [Record::Bundle, Record::Witness].map(|record| (record, scope));
+    for (record, scope) in ApiScope::BOTH.into_iter().flat_map(of_scope) {
+        let query = Query::new(record.collection(scope, None)).labels(record.release_label(scope));
+        let query = match record {
+            Record::Bundle => query.fields(format!("type={}", stored::BUNDLE_TYPE)),
+            _ => query,
+        };
         for object in query.metadata_only().list(client).await?.0 {
             let (object, name) = (object.decode::<PartialObjectMeta>()?, &object.head().name);
-            let records = record.collection(object.metadata.namespace.as_deref());
+            let records = record.collection(scope, object.metadata.namespace.as_deref());
             if let Some(patch) = MetadataPatch::new(&object.metadata)
                 .finalizer(stored::BUNDLE_FINALIZER, false)
                 .json()

@@ -23,7 +23,7 @@ pub(crate) async fn to_helm(reader: &ObjectReader) -> Vec<String> {
 }
 
 async fn hand_back(reader: &ObjectReader, item: &Item) -> Result<(), String> {
-    let kept = format!("{}{}", reader.release.name(), mark::KEPT);
+    let kept = format!("{}{}", reader.release.label(), mark::KEPT);
     while let Some(live) = reader.get(&item.key).await? {
         let mut managers = Managers::of(&live);
         if live.annotation(mark::REVISION) != Some(&kept) || !managers.yield_to_helm(&item.object())

@@ -83,16 +83,26 @@ pub(super) struct Hub {
     health: Health,
     unused: Unused,
     selector: String,
+    /// The only one that it watches.
+    namespace: Option<String>,
     watches: Arc<Mutex<Watches>>,
 }
 
 impl Hub {
     pub(super) fn new(client: Client, scope: &Scope, unused: Unused, health: &Health) -> Self {
         let selector = match scope {
-            Scope::All => mark::GROUP.to_owned(),
-            Scope::One(release) => format!("{}={release}", mark::GROUP),
+            Scope::One(release) => format!("{}={}", mark::GROUP, release.label()),
+            _ => mark::GROUP.to_owned(),
         };
-        Self { client, health: health.clone(), unused, selector, watches: Arc::default() }
+        let namespace = scope.namespace().map(str::to_owned);
+        Self {
+            client,
+            health: health.clone(),
+            unused,
+            selector,
+            namespace,
+            watches: Arc::default(),
+        }
     }
 
     /// Starts the watch if need be. One that is only of metadata starts again if `is_full` is set.
@@ -147,7 +157,7 @@ impl Hub {
     }
 
     fn start(&self, resource: &ApiResource, is_full: bool, id: u64) -> Watch {
-        let query = Query::new(Collection::new(resource, None))
+        let query = Query::new(Collection::new(resource, self.namespace.as_deref()))
             .labels(&self.selector)
             .report_to(&self.health, Failures::Unanswered);
         let events = if is_full { query } else { query.metadata_only() }.watch(self.client.clone());
@@ -215,8 +225,8 @@ impl Watch {
 
     fn changed(&mut self, object: RawObject) {
         let name = name(&object);
-        let label =
-            ReleaseId::new(object.head().labels.get(mark::GROUP).map_or("", String::as_str));
+        let label = object.head().labels.get(mark::GROUP).map_or("", String::as_str);
+        let label = ReleaseId::of_object(name.0.as_deref(), label);
         // The subscriber's copy is shared by all of its objects.
         let release =
             self.subscribers.get_key_value(&label).map_or(label, |(release, _)| release.clone());

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use trimtab_kit::{Backoff, api::Collection};
 use trimtab_object::catalog::Catalog;
 
-use super::{ObjectReader, Shared, search::search};
+use super::{ObjectReader, Shared, search::search, teams::Share};
 use crate::{
     api::{Account, RevisionContent},
     content::{Content, Kinds, Problem, Source, Sources},
@@ -17,7 +17,7 @@ use crate::{
     input::Package,
     limits,
     planner::Revision,
-    records::Records,
+    records::{Authorship, Part, Records, SetRecord},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
@@ -47,6 +47,8 @@ struct Fetched {
 pub(crate) struct Loaded {
     pub(crate) revisions: Vec<Revision>,
     pub(crate) template: Option<Arc<Content>>,
+    /// Of a namespaced release, by the name of the revision.
+    pub(crate) authors: HashMap<String, Authorship>,
 }
 
 impl Loaded {
@@ -68,6 +70,10 @@ pub(crate) struct Loader {
     resolved: Vec<(RevisionContent, Arc<Content>)>,
     catalog: Option<Arc<Catalog>>,
     requires_account: bool,
+    /// Its part of the memory that it may use, alone or with the other releases of its namespace.
+    held: Share,
+    /// The package that it was seeded with.
+    seeded: (Vec<Part>, Authorship),
     /// By the uid of the set.
     searches: HashMap<Option<String>, Search>,
 }
@@ -85,12 +91,27 @@ struct Search {
 }
 
 impl Loader {
-    pub(super) fn new(requires_account: bool) -> Self {
-        Self { requires_account, ..Self::default() }
+    pub(super) fn new(requires_account: bool, held: Share) -> Self {
+        Self { requires_account, held, ..Self::default() }
+    }
+
+    /// Forgets all that it has loaded.
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.requires_account, self.held.another());
     }
 
     /// Why nothing of `spec` may be read.
     fn refusal(&self, spec: &RevisionContent) -> Option<String> {
+        if let Some(own) = &spec.record_namespace {
+            let account = spec.service_account.iter().map(|it| (&*it.namespace, &*it.name));
+            let account = account.map(|it| ("ServiceAccount", it));
+            let mut named = account.chain(spec.secrets().map(|it| ("Secret", it)));
+            if let Some((kind, (namespace, name))) = named.find(|(_, (it, _))| it != own) {
+                return Some(format!(
+                    "the {kind} {namespace}/{name} is outside {own}, the namespace of the release"
+                ));
+            }
+        }
         let Some(account) = &spec.service_account else {
             let why =
                 "this controller refuses a revision with no serviceAccount. Pass --service-account";
@@ -106,6 +127,7 @@ impl Loader {
 
     /// Takes a package's bundles from memory, so that they need not be stored, or fetched again.
     pub(crate) fn seed(&mut self, package: &Package) {
+        self.seeded = (package.own_parts(), package.authorship.clone());
         for bundle in &package.bundles {
             let spec = &package.template.spec;
             let name = (spec.home().to_owned(), bundle.name.clone());
@@ -157,7 +179,28 @@ impl Loader {
             revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }),
         );
         self.add_unlisted(shared, release, catalog, records, &mut revisions).await;
-        Loaded { revisions, template: contents.next() }
+        self.count();
+        let namespaced = revisions.iter().filter(|_| release.namespace().is_some());
+        let authors =
+            namespaced.map(|it| (it.set.name().to_owned(), self.authorship(records, &it.set)));
+        Loaded { authors: authors.collect(), revisions, template: contents.next() }
+    }
+
+    fn authorship(&self, records: &Records, set: &SetRecord) -> Authorship {
+        let mut parts = vec![Part::phases(&set.spec.content)];
+        // In a teardown, it has the delete hooks too.
+        if set.is_terminating() && set.source().is_some_and(|it| !it.hooks.is_empty()) {
+            parts.push(Part::hooks(&set.source().unwrap_or_default()));
+        }
+        match &self.seeded {
+            (own, authorship) if parts.iter().all(|it| own.contains(it)) => authorship.clone(),
+            _ => records.authorship([set], &parts),
+        }
+    }
+
+    /// Returns the bytes that are held, by this loader and by those that it shares its memory with.
+    fn count(&mut self) -> usize {
+        self.held.set(self.sources.0.values().flatten().map(Source::bytes).sum())
     }
 
     /// Gives each revision the objects that are its to remove, and that it does not list.
@@ -182,7 +225,7 @@ impl Loader {
                 failed => {
                     let lister =
                         ObjectReader::new(shared, release, Arc::clone(catalog), Loaded::default());
-                    let findings = search(&lister, release.name(), &kinds).await;
+                    let findings = search(&lister, release, &kinds).await;
                     let failures =
                         if findings.is_ok() { 0 } else { failed.map_or(1, |it| it.failures + 1) };
                     Search {
@@ -301,13 +344,13 @@ impl Loader {
         let mut replies =
             stream::iter(Vec::from_iter(names.into_iter().map(get))).buffer_unordered(AT_ONCE);
         while let Some((reply, name)) = replies.next().await {
+            let held = self.count();
             let fetched = self.fetched.entry(name.clone()).or_default();
             let secret = format!("the Secret {}/{}", name.0, name.1);
-            let held: usize = self.sources.0.values().flatten().map(Source::bytes).sum();
             fetched.uid = reply.as_ref().ok().and_then(|it| it.as_ref()?.metadata.uid.clone());
             let source = match reply {
                 Ok(Some(_)) if held > HELD_BYTES => Err(Problem::Invalid(format!(
-                    "the release's bundles unpack to more than {} MiB",
+                    "the bundles of the release, or of all that share its namespace, unpack to more than {} MiB",
                     HELD_BYTES >> 20
                 ))),
                 Ok(Some(found)) => Source::new(found)

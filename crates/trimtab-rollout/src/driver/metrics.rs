@@ -89,7 +89,7 @@ impl Metrics {
 
     /// A release with no deployment is forgotten.
     pub(super) fn observe(&self, release: &ReleaseId, records: &Records) {
-        let labels = [("release", label(release.name()))];
+        let labels = [("release", label(&release.to_string()))];
         let gauges = [&self.available, &self.progressed, &self.pending, &self.revision];
         let Some(status) = records.deployment.as_ref().and_then(|it| it.record.status.as_ref())
         else {

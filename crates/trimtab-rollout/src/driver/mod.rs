@@ -21,6 +21,7 @@ pub(crate) mod search;
 mod shared;
 mod store;
 mod task;
+mod teams;
 mod writer;
 
 pub(crate) use bookkeeper::{Bookkeeper, remove_leftovers};
@@ -32,7 +33,7 @@ pub(crate) use reader::{ObjectReader, list_related};
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use task::{Driver, Journal, Next};
-pub(crate) use writer::{Effect, Writer};
+pub(crate) use writer::{Effect, Writer, authority};
 
 /// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.
 pub(crate) const CONCURRENCY: std::num::NonZeroUsize = std::num::NonZeroUsize::new(32).unwrap();

@@ -64,7 +64,7 @@ impl Observer {
     pub(crate) fn new(release: ReleaseId) -> Self {
         let (subscriptions, polls, doubts) = Default::default();
         Self {
-            live: Live::new(release.name().into(), fastrand::Rng::new()),
+            live: Live::new(release.label().into(), fastrand::Rng::new()),
             subscriptions,
             polls,
             doubts,
@@ -220,11 +220,9 @@ impl Observer {
     /// Lists the release's objects once, for a reader that follows nothing.
     pub(crate) async fn survey(&mut self, reader: &ObjectReader) {
         let list = async |(kind, need): (GroupKind, Subscription)| {
-            let query = Query::new(Collection::new(&need.resource, None)).labels(format!(
-                "{}={}",
-                mark::GROUP,
-                reader.release
-            ));
+            let objects = Collection::new(&need.resource, reader.release.namespace());
+            let query =
+                Query::new(objects).labels(format!("{}={}", mark::GROUP, reader.release.label()));
             let listed =
                 if need.is_full { query } else { query.metadata_only() }.list(&reader.client).await;
             (kind, need, listed)

@@ -110,7 +110,7 @@ impl ObjectReader {
         let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
         let mut verdict =
-            live::judge(object, is_full, &targets, served, self.release.name(), Timestamp::now());
+            live::judge(object, is_full, &targets, served, self.release.label(), Timestamp::now());
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {
@@ -124,6 +124,13 @@ impl ObjectReader {
         let Some(inquiry) = (kinds::of(key.kind()).inquiry)(object).filter(|_| is_waiting) else {
             return Ok(Judged { verdict, in_doubt: false });
         };
+        if self.release.namespace().is_some() && inquiry.related.namespace.is_none() {
+            verdict.readiness = Readiness::Excused(format!(
+                "it may be meant to wait, which is for {} to say, and a namespaced release does not read those",
+                inquiry.related.resource.plural
+            ));
+            return Ok(Judged { verdict, in_doubt: false });
+        }
         // A conclusion may name what it finds in a namespace. It only consults a class.
         let user = self.user(key).filter(|_| inquiry.related.namespace.is_some());
         let related = memo.list(&self.client, &inquiry.related, user).await;

@@ -10,13 +10,16 @@ use super::{
     CONCURRENCY,
     inspect::{Detail, Lister, for_each_served, fresh_catalog},
 };
-use crate::content::{Findings, Kinds};
+use crate::{
+    content::{Findings, Kinds},
+    identity::ReleaseId,
+};
 
 /// A search of all kinds goes past one that is forbidden or whose API is down, and names it. In most
 /// clusters there is such a kind, and it is seldom one that the release used.
 pub(crate) async fn search(
     lister: &impl Lister,
-    release: &str,
+    release: &ReleaseId,
     kinds: &Kinds,
 ) -> Result<Findings, String> {
     let catalog = fresh_catalog(lister).await?;
@@ -35,7 +38,9 @@ pub(crate) async fn search(
             kinds.iter().filter_map(|kind| catalog.get(kind)).cloned().collect()
         }
     };
-    let lists = stream::iter(served).map(|served| labelled(lister, release, served));
+    let served = served.into_iter().filter(|it| it.namespaced || release.namespace().is_none());
+    let lists =
+        stream::iter(Vec::from_iter(served)).map(|served| labelled(lister, release, served));
     let mut lists = lists.buffer_unordered(CONCURRENCY.get());
     while let Some((plural, listed)) = lists.next().await {
         match listed {
@@ -56,15 +61,18 @@ pub(crate) async fn search(
 
 async fn labelled(
     lister: &impl Lister,
-    release: &str,
+    release: &ReleaseId,
     served: Served,
 ) -> (String, Result<Vec<Value>, Error>) {
-    let labels = Some(format!("{}={release}", mark::GROUP));
-    let list = Related { resource: served.nearest(""), namespace: None, labels };
+    let labels = Some(format!("{}={}", mark::GROUP, release.label()));
+    let namespace = release.namespace().map(str::to_owned);
+    let list = Related { resource: served.nearest(""), namespace, labels };
     let mut objects = Vec::new();
     let visit = |mut object: Value| {
         // Some controllers copy labels to objects of their own.
-        if object.label(mark::GROUP) == Some(release) && object.annotation(mark::DIGEST).is_some() {
+        if object.label(mark::GROUP) == Some(release.label())
+            && object.annotation(mark::DIGEST).is_some()
+        {
             // The items of a list of a built-in kind leave these out.
             object["apiVersion"] = list.resource.api_version.as_str().into();
             object["kind"] = list.resource.kind.as_str().into();

@@ -12,18 +12,21 @@ use super::{
     Discovery, Scope, Store,
     hub::{Hub, Unused},
     metrics::Metrics,
+    teams::Team,
 };
 use crate::{names, planner::Actor, records::Records};
 
 /// What all the releases of one process share.
 pub(crate) struct Shared {
     pub(crate) client: Client,
-    pub(crate) store: Store,
+    pub(crate) store: Arc<Store>,
     pub(crate) discovery: Arc<Discovery>,
-    pub(super) hub: Hub,
-    recorder: Recorder,
+    pub(super) hub: Arc<Hub>,
+    recorder: Arc<Recorder>,
     pub(super) actor: Actor,
     pub(super) metrics: Metrics,
+    /// In a cluster's controller, for the releases of one namespace.
+    pub(super) team: Option<Team>,
 }
 
 impl Shared {
@@ -36,17 +39,32 @@ impl Shared {
         health: &Health,
     ) -> Self {
         let unused = match (actor, &scope) {
-            (Actor::Command { .. }, Scope::All) => Unused::Keep,
+            (Actor::Command { .. }, Scope::Cluster) => Unused::Keep,
             _ => Unused::Stop,
         };
         Self {
-            hub: Hub::new(client.clone(), &scope, unused, health),
-            store: Store::new(client.clone(), scope, health),
-            recorder: Recorder::new(client.clone(), names::CONTROLLER, identity),
+            hub: Arc::new(Hub::new(client.clone(), &scope, unused, health)),
+            store: Arc::new(Store::new(client.clone(), scope, health)),
+            recorder: Arc::new(Recorder::new(client.clone(), names::CONTROLLER, identity)),
+            team: None,
             metrics: Metrics::default(),
             client,
             discovery,
             actor,
+        }
+    }
+
+    /// The same caches and watches.
+    pub(super) fn for_team(&self, client: Client, team: Team) -> Self {
+        Self {
+            client,
+            team: Some(team),
+            store: Arc::clone(&self.store),
+            discovery: Arc::clone(&self.discovery),
+            hub: Arc::clone(&self.hub),
+            recorder: Arc::clone(&self.recorder),
+            actor: self.actor,
+            metrics: self.metrics.clone(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! `resourceVersion`, so it does not matter which of them comes first.
 
 mod feed;
+mod scope;
 mod state;
 mod table;
 
@@ -14,36 +15,17 @@ use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Client;
 use parking_lot::Mutex;
+pub(crate) use scope::Scope;
 use state::State;
 use table::{Metadata, Name, Row, name};
 use tokio::sync::{Notify, mpsc};
 use trimtab_kit::api::{Collection, Error, Failures, Health, Query, RawObject};
 
 use crate::{
-    identity::ReleaseId,
+    identity::{ApiScope, ReleaseId},
     planner::Freshness,
-    records::{Record, Records, crd_names},
+    records::{Record, Records, crd_names, creation_probe},
 };
-
-/// Which releases are followed.
-#[derive(Clone, Debug)]
-pub(crate) enum Scope {
-    All,
-    One(ReleaseId),
-}
-
-impl Scope {
-    fn feeds(&self) -> &'static [Feed] {
-        match self {
-            Self::All => {
-                &[Feed::Deployments, Feed::Sets, Feed::Witnesses, Feed::Bundles, Feed::Parts]
-            }
-            Self::One(_) => {
-                &[Feed::Deployments, Feed::Sets, Feed::LoneSets, Feed::Witnesses, Feed::Bundles]
-            }
-        }
-    }
-}
 
 /// Why a release's records are not known.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +57,7 @@ impl Store {
             state: Mutex::default(),
         };
         store.state.lock().unlisted =
-            store.scope.feeds().iter().map(|feed| (*feed, None)).collect();
+            store.scope.feeds().into_iter().map(|feed| (feed, None)).collect();
         store
     }
 
@@ -97,9 +79,10 @@ impl Store {
 
     /// Keeps the cache current, for as long as it is polled.
     pub(crate) async fn follow(&self) -> ! {
-        let watch = |&feed: &Feed| {
+        let feeds = self.scope.feeds();
+        let watch = |index: usize, feed: Feed, scope: &Scope| {
             // A command has just read its release, and goes on from there.
-            let read = match &self.scope {
+            let read = match scope {
                 Scope::One(release) => self
                     .state
                     .lock()
@@ -107,20 +90,30 @@ impl Store {
                     .tables
                     .get(&feed)
                     .map(|table| table.floor.clone()),
-                Scope::All => None,
+                _ => None,
             };
             let read = read.filter(|version| !version.as_str().is_empty());
+            // A cluster need not have the namespaced CRDs.
+            let failures = match scope {
+                Scope::Namespaced(None) => Failures::Unanswered,
+                _ => Failures::All,
+            };
             Box::pin(
-                self.query(feed, &self.scope)
-                    .report_to(&self.health, Failures::All)
+                self.query(feed, scope)
+                    .report_to(&self.health, failures)
                     .watch_from(self.client.clone(), read)
-                    .map(move |it| (feed, it)),
+                    .map(move |it| (index, it)),
             )
         };
-        let mut events = stream::select_all(self.scope.feeds().iter().map(watch));
+        let mut events = stream::select_all(
+            feeds.iter().enumerate().map(|(index, (feed, scope))| watch(index, *feed, scope)),
+        );
         loop {
             match events.next().await {
-                Some((feed, event)) => self.state.lock().take(feed, &self.scope, event),
+                Some((index, event)) => {
+                    let (feed, scope) = &feeds[index];
+                    self.state.lock().take(*feed, scope, event);
+                }
                 None => std::future::pending().await,
             }
         }
@@ -136,11 +129,12 @@ impl Store {
         if let Some(release) = state.releases.get_mut(release) {
             release.share_phases();
         }
-        if !state.unlisted.is_empty() {
-            let failed = state
-                .unlisted
-                .iter()
-                .find_map(|(feed, it)| Some(Unknown::Failed(feed.record().kind(), it.clone()?)));
+        let kind = |feed: &Feed| feed.record().kind(release.scope());
+        let mut unlisted =
+            state.unlisted.iter().filter(|((_, scope), _)| scope.contains(release)).peekable();
+        if unlisted.peek().is_some() {
+            let failed =
+                unlisted.find_map(|((feed, _), it)| Some(Unknown::Failed(kind(feed), it.clone()?)));
             return Err(failed.unwrap_or(Unknown::Listing));
         }
         let mut records = Records::default();
@@ -156,7 +150,7 @@ impl Store {
                     }
                     Row::Metadata(metadata) => records.bundles.push(metadata),
                     Row::Undecodable => {
-                        return Err(Unknown::Undecodable(feed.record().kind(), name.clone()));
+                        return Err(Unknown::Undecodable(kind(feed), name.clone()));
                     }
                     Row::Gone => {}
                 }
@@ -166,6 +160,13 @@ impl Store {
             (a.spec.revision, &a.metadata.name).cmp(&(b.spec.revision, &b.metadata.name))
         });
         Ok(records)
+    }
+
+    /// Has the drivers of a namespace's releases look again.
+    pub(super) fn wake_namespace(&self, namespace: &str) {
+        let state = self.state.lock();
+        let releases = state.releases.iter().filter(|(id, _)| id.namespace() == Some(namespace));
+        releases.for_each(|(_, release)| release.wake.notify_one());
     }
 
     pub(crate) fn releases(&self) -> Vec<ReleaseId> {
@@ -238,11 +239,11 @@ impl Store {
     /// Reads these records once. From then on the cache answers, whether or not it is followed, so
     /// a caller reads each release before it asks for it.
     pub(crate) async fn read_once(&self, scope: &Scope, records: &[Record]) -> Result<(), Error> {
-        let feeds = scope
-            .feeds()
+        let feeds = scope.feeds();
+        let feeds = feeds
             .iter()
-            .filter(|feed| records.contains(&feed.record()) && **feed != Feed::Parts);
-        futures::future::try_join_all(feeds.map(|feed| self.read(*feed, scope))).await?;
+            .filter(|(feed, _)| records.contains(&feed.record()) && *feed != Feed::Parts);
+        futures::future::try_join_all(feeds.map(|(feed, scope)| self.read(*feed, scope))).await?;
         self.state.lock().unlisted.clear();
         Ok(())
     }
@@ -263,11 +264,39 @@ impl Store {
             self.read(Feed::Deployments, &scope),
             self.read(Feed::Witnesses, &scope)
         )?;
-        let [deployments, sets] = crd_names().map(|crd| self.installed_since(crd));
-        Ok(match futures::try_join!(deployments, sets)? {
-            (Some(since), Some(_)) => Freshness::Confirmed(since),
-            _ => Freshness::Removing,
-        })
+        if release.scope() == ApiScope::Namespaced {
+            let is_ending = self.records(release).is_ok_and(|records| {
+                records.live_deployment().is_none() && !records.sets.is_empty()
+            });
+            if is_ending && self.is_being_removed(release).await? {
+                return Ok(Freshness::Removing);
+            }
+            if !is_ending || self.scope != Scope::All {
+                return Ok(Freshness::Confirmed(jiff::Timestamp::MIN));
+            }
+        }
+        let [deployments, sets] = crd_names(release.scope());
+        Ok(
+            match futures::try_join!(
+                self.installed_since(&deployments),
+                self.installed_since(&sets)
+            )? {
+                (Some(since), Some(_)) => Freshness::Confirmed(since),
+                _ => Freshness::Removing,
+            },
+        )
+    }
+
+    /// Whether a namespaced release's deployment went with its CRD or its namespace.
+    async fn is_being_removed(&self, release: &ReleaseId) -> Result<bool, Error> {
+        let Err(error) = creation_probe(release).send(&self.client).await else { return Ok(false) };
+        match error.code() {
+            Some(404 | 405) => Ok(true),
+            // The server gives a terminating CRD no cause that a program could go by.
+            Some(403) => Ok(error.to_string().contains("terminat")),
+            Some(400 | 422) => Ok(false),
+            _ => Err(error),
+        }
     }
 
     /// `None` if the CRD is missing or terminating.

@@ -6,6 +6,7 @@ mod timers;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 use trimtab_kit::api::Error;
@@ -16,11 +17,12 @@ use super::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
     order::{self, Action, Circumstances, Coverage},
     store::Unknown,
+    teams::{Team, Turn},
 };
 use crate::{
     api::Mode,
     identity::ReleaseId,
-    planner::{self, Change, Decision, Freshness, RecordFailures, Revision, Situation},
+    planner::{self, Actor, Change, Decision, Freshness, RecordFailures, Revision, Situation},
     records::{Attempt, Records},
 };
 
@@ -114,7 +116,10 @@ impl Driver {
     }
 
     pub(crate) async fn pass(&mut self) -> Next {
+        let shared = Arc::clone(&self.shared);
+        let permit = OptionFuture::from(shared.team.as_ref().map(|it| it.passes.acquire())).await;
         let outcome = self.try_pass().await;
+        drop(permit);
         if outcome != Ok(Next::Again) {
             self.observer.live.age_lists();
         }
@@ -127,7 +132,7 @@ impl Driver {
                 next
             }
             Err(error) => {
-                tracing::warn!(group = self.release.name(), "{error}");
+                tracing::warn!(group = %self.release, "{error}");
                 self.timers.pass.back_off(Instant::now());
                 Next::Unknown(self.timers.pass.at)
             }
@@ -243,6 +248,10 @@ impl Driver {
             }
             return Ok(Some(Next::Gone));
         }
+        if let Turn::Theirs(until) = self.turn() {
+            self.stand_by();
+            return Ok(Some(Next::Idle(until)));
+        }
         let catalog = self
             .catalog(freshness)
             .await
@@ -282,6 +291,25 @@ impl Driver {
         Ok(listing.map(|patience| Next::Unknown(Some(patience))))
     }
 
+    /// A controller acts on a namespaced release only as a service account, so that a team gains no
+    /// right through it.
+    fn turn(&self) -> Turn {
+        let is_controller = matches!(self.shared.actor, Actor::Controller { .. });
+        if is_controller && self.release.namespace().is_some() && !self.records.names_accounts() {
+            return Turn::Theirs(None);
+        }
+        self.shared.team.as_ref().map_or(Turn::Ours, Team::turn)
+    }
+
+    /// Lets go of the release's objects, which someone else looks after.
+    fn stand_by(&mut self) {
+        self.observer.unsubscribe(&self.shared.hub, &self.release);
+        self.observer = Observer::new(self.release.clone());
+        self.reader.loaded = Loaded::default();
+        self.attempt = Attempt::default();
+        self.loader.clear();
+    }
+
     async fn check_access(&mut self) {
         self.observer.live.denials = access::denials(&self.reader).await;
         if self.observer.live.denials.is_empty() {
@@ -309,7 +337,7 @@ impl Driver {
 
     fn decide(&self, revisions: &[Revision], freshness: Freshness) -> Decision {
         planner::plan(&Situation {
-            name: self.release.name(),
+            id: &self.release,
             records: &self.records,
             revisions,
             template: self.reader.loaded.template.as_ref(),

@@ -3,6 +3,7 @@
 //! A create cannot overwrite anything. Every other write carries the uid and `resourceVersion` that
 //! the planner saw, so a decision that rests on an old view fails, and is made again.
 
+pub(crate) mod authority;
 mod update;
 
 use futures::future::BoxFuture;
@@ -79,6 +80,9 @@ impl Writer {
             notes: Vec::new(),
         };
         let effect = match (change.verb, &change.live) {
+            _ if let Some(objection) = write.objection().await.transpose() => {
+                objection.map(|message| Effect::Failed(Fault { kind: FaultKind::Invalid, message }))
+            }
             (Verb::Create, _) | (_, None) => write.create().await,
             (Verb::Update, _) if let Some(pod) = &change.unblocks => write.unblock(pod).await,
             (Verb::Update | Verb::Adopt, Some(live)) => write.update(live).await,
@@ -154,8 +158,11 @@ impl Write<'_> {
         )
     }
 
-    /// The entry of the manifest's version in its CRD, or null.
+    /// The entry of the manifest's version in its CRD, or null. A team may not read CRDs.
     async fn definition(&self) -> Result<Value, Error> {
+        if self.reader.release.namespace().is_some() {
+            return Ok(Value::Null);
+        }
         let name = format!("{}.{}", self.served.plural, self.key.kind().group);
         let crd = Collection::of::<CustomResourceDefinition>(None)
             .get(&name)
@@ -182,7 +189,7 @@ impl Write<'_> {
                 self.definition().await?.at("schema.openAPIV3Schema"),
             );
         }
-        change.mark(&mut object, self.reader.release.name());
+        change.mark(&mut object, self.reader.release.label());
         Ok(object)
     }
 
@@ -298,7 +305,7 @@ impl Write<'_> {
     }
 
     async fn keep(&mut self, live: &Verdict) -> Result<Effect, Error> {
-        let mut patch = Change::unmarking(self.reader.release.name());
+        let mut patch = Change::unmarking(self.reader.release.label());
         patch["metadata"]["uid"] = live.uid.as_str().into();
         patch["metadata"]["resourceVersion"] = live.version.as_str().into();
         self.store(
@@ -331,9 +338,10 @@ impl Write<'_> {
         };
         let wanted = values(self.change.item.object());
         let resource = self.served.nearest("");
+        let namespace = self.reader.release.namespace().map(str::to_owned);
         let all = super::list_related(
             &self.reader.client,
-            &kinds::Related { resource, namespace: None, labels: None },
+            &kinds::Related { resource, namespace, labels: None },
             self.user(),
         )
         .await;
@@ -343,7 +351,7 @@ impl Write<'_> {
                 other.at("metadata.namespace").as_str(),
                 other.text("metadata.name"),
             );
-            let is_ours = other.label(mark::GROUP) == Some(self.reader.release.name());
+            let is_ours = other.label(mark::GROUP) == Some(self.reader.release.label());
             (key != *self.key && values(other).iter().any(|it| wanted.contains(it)))
                 .then_some((key, is_ours))
         });

@@ -10,7 +10,7 @@ use trimtab_object::{
 };
 
 use super::{Document, Error, Origin, argo::Timing, spelling};
-use crate::{api::Entry, limits};
+use crate::{api::Entry, content, limits, text::some_of};
 
 pub(super) struct Object {
     origin: Origin,
@@ -138,4 +138,18 @@ pub(super) fn identify(
         }
     }
     Ok(all)
+}
+
+/// Refuses the objects that a release in `namespace` may not hold. Without a cluster, a custom kind
+/// is taken to be namespaced.
+pub(super) fn confine(objects: &[(Key, Object)], namespace: &str) -> Result<(), Error> {
+    let mut outside = objects.iter().filter_map(|(key, object)| {
+        Some((key, object.origin.error(content::confine(key, namespace).err()?)))
+    });
+    let Some((_, first)) = outside.next() else { return Ok(()) };
+    let others = Vec::from_iter(outside.map(|(key, _)| key));
+    Err(match others.is_empty() {
+        true => first,
+        false => Error(format!("{first}. The same goes for {}", some_of(&others))),
+    })
 }

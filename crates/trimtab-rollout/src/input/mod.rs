@@ -33,6 +33,7 @@ pub use crate::helm::Chart;
 use crate::{
     api::{Account, ChartSource, Entry},
     details::Details,
+    identity::ReleaseId,
     limits,
 };
 
@@ -154,8 +155,24 @@ impl Input {
     }
 
     /// The namespace of its bundles.
-    pub(crate) fn home(&self) -> &str {
-        self.account.as_ref().map_or(crate::SYSTEM_NAMESPACE, |account| &account.namespace)
+    pub(crate) fn home<'a>(&'a self, release: &'a ReleaseId) -> &'a str {
+        let of_account = self.account.as_ref().map(|account| &*account.namespace);
+        release.namespace().or(of_account).unwrap_or(crate::SYSTEM_NAMESPACE)
+    }
+
+    /// The release of this name, if the input's namespace and account suit it.
+    pub(crate) fn release(&self, name: &str, namespace: &str) -> Result<ReleaseId, Error> {
+        let id = ReleaseId::of_deployment(name).map_err(Error)?;
+        let Some(own) = id.namespace() else { return Ok(id) };
+        if own != namespace {
+            return Err(Error(format!("{id} can hold only objects in {own}, not in {namespace}")));
+        }
+        match self.account.as_ref().filter(|account| account.namespace != own) {
+            Some(Account { namespace, name, .. }) => Err(Error(format!(
+                "{id} can act only as a service account in {own}, not as {namespace}/{name}"
+            ))),
+            None => Ok(id),
+        }
     }
 
     /// Stands for all that has been added and set so far.

@@ -7,13 +7,14 @@ use crate::{
     api::{RevisionSource, Template},
     bundle::Bundle,
     details::Details,
+    identity::ReleaseId,
     names::record,
-    records::Record,
+    records::{Authorship, Part, Record},
 };
 
 /// A release that is ready to be stored: a template, and the bundles that it names.
 pub struct Package {
-    pub(crate) name: String,
+    pub(crate) id: ReleaseId,
     pub(crate) template: Template,
     pub(crate) bundles: Vec<Bundle>,
     /// What it was made from.
@@ -26,6 +27,9 @@ pub struct Package {
     pub(crate) settings: Map<String, Value>,
     pub(crate) has_secrets: bool,
     pub(crate) purpose: Purpose,
+    pub(crate) authorship: Authorship,
+    /// Whether the namespace of a namespaced release is made if it is missing. It is no part of it.
+    pub(crate) creates_namespace: bool,
     /// The number of the revision that a rollback takes it from.
     pub(crate) rollback_to: Option<i64>,
     pub(crate) warnings: Vec<String>,
@@ -41,6 +45,15 @@ pub(crate) enum Purpose {
     Rollback,
     /// Another tool has installed it.
     Import,
+    /// A cluster-wide release has.
+    Move,
+}
+
+impl Purpose {
+    /// Whether its objects run already.
+    pub(crate) fn takes_over(self) -> bool {
+        matches!(self, Self::Import | Self::Move)
+    }
 }
 
 impl Package {
@@ -66,7 +79,7 @@ impl Package {
         let hooks =
             self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
         let bundles = self.bundles.iter().chain(hooks).map(|bundle| {
-            let mut secret = bundle.secret(&self.name, self.template.spec.home());
+            let mut secret = bundle.secret(&self.id, self.template.spec.home());
             // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
             secret["metadata"]["annotations"] = json!({
                 "kustomize.toolkit.fluxcd.io/prune": "disabled",
@@ -79,11 +92,24 @@ impl Package {
         if let Some(source) = source.annotation() {
             deployment["metadata"]["annotations"] = json!({record::SOURCE: source});
         }
-        bundles.chain([deployment]).collect()
+        let namespace = self.id.namespace().filter(|_| self.creates_namespace);
+        let namespace = namespace.map(
+            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        );
+        namespace.into_iter().chain(bundles).chain([deployment]).collect()
+    }
+
+    /// What `authorship` speaks of. An import compares its objects with the live ones, but has
+    /// nothing to compare hooks and values with.
+    pub(crate) fn own_parts(&self) -> Vec<Part> {
+        match self.purpose {
+            Purpose::Import => vec![Part::phases(&self.template.spec)],
+            _ => Part::all(&self.template.spec, &self.source),
+        }
     }
 
     pub(crate) fn set_details(&mut self, details: Details) -> Result<(), Error> {
-        let bundles = details.pack(&self.name).map_err(Error)?;
+        let bundles = details.pack(&self.id).map_err(Error)?;
         let old = std::mem::replace(
             &mut self.source.details,
             bundles.iter().map(|it| it.name.clone()).collect(),
@@ -96,7 +122,7 @@ impl Package {
 
     /// A package that is stored already, which `input` is known to give.
     pub(crate) fn stored(
-        name: &str,
+        id: &ReleaseId,
         template: Template,
         source: RevisionSource,
         details: Details,
@@ -110,21 +136,25 @@ impl Package {
             purpose: Purpose::Apply,
             warnings: details.warnings,
             notes: details.remarks,
-            ..Self::rollback(name, template)
+            ..Self::rollback(id, template)
         }
     }
 
     pub(crate) fn deployment(&self) -> Value {
         let mut spec = self.settings.clone();
         spec.insert("template".to_owned(), json!(self.template));
-        Record::Deployment.typed(json!({"metadata": {"name": self.name}, "spec": spec}))
+        let mut deployment = json!({"metadata": {"name": self.id.name()}, "spec": spec});
+        if let Some(namespace) = self.id.namespace() {
+            deployment["metadata"]["namespace"] = namespace.into();
+        }
+        Record::Deployment.typed(self.id.scope(), deployment)
     }
 
     /// An earlier template, whose bundles are stored already.
-    pub(crate) fn rollback(name: &str, template: Template) -> Self {
+    pub(crate) fn rollback(id: &ReleaseId, template: Template) -> Self {
         let (bundles, settings, warnings, notes) = Default::default();
         Self {
-            name: name.to_owned(),
+            id: id.clone(),
             source: RevisionSource { template_hash: template.hash(), ..RevisionSource::default() },
             source_bundles: Vec::new(),
             details: None,
@@ -133,6 +163,8 @@ impl Package {
             settings,
             has_secrets: false,
             purpose: Purpose::Rollback,
+            authorship: Authorship::Unknown,
+            creates_namespace: false,
             rollback_to: None,
             warnings,
             notes,

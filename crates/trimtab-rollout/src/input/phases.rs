@@ -14,14 +14,14 @@ use trimtab_object::{
 use super::{
     Document, Error, Input, Package, Purpose,
     argo::Timing,
-    identify::{Object, check, identify},
+    identify::{Object, check, confine, identify},
 };
 use crate::{
-    SYSTEM_NAMESPACE,
-    api::{self, BundleRef, Phase, RevisionContent, RevisionSource, Run, Template},
+    api::{BundleRef, Phase, RevisionContent, RevisionSource, Run, Template},
     bundle::{self, Bundle},
     details::Details,
     limits,
+    records::Authorship,
 };
 
 const PHASE_LIMIT: usize = 256;
@@ -54,15 +54,14 @@ impl Place {
 
 impl Input {
     /// Checks the manifests, and makes the release `name` of them. Objects that name no namespace
-    /// go to `namespace`.
+    /// go to `namespace`. A name of the form `NAMESPACE/NAME` makes a namespaced release.
     pub fn package(mut self, name: &str, namespace: &str) -> Result<Package, Error> {
-        if !api::is_group_name(name) {
-            return Err(Error(format!(
-                "{name:?} cannot name a release: use at most 52 lower-case letters, digits and \
-                 hyphens, and start with a letter"
-            )));
-        }
-        for name in std::mem::take(&mut self.namespaces) {
+        let id = &self.release(name, namespace)?;
+        let home = self.home(id).to_owned();
+        let mut namespaces = std::mem::take(&mut self.namespaces);
+        let creates_namespace =
+            namespaces.extract_if(.., |it| id.namespace() == Some(it)).count() > 0;
+        for name in namespaces {
             self.list_namespace(&name);
         }
         self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
@@ -74,6 +73,9 @@ impl Input {
             let (one, other) = (&one.manifest, &other.manifest);
             (one.rules.rank, a, one.digest).cmp(&(other.rules.rank, b, other.digest))
         });
+        if let Some(namespace) = id.namespace() {
+            confine(&objects, namespace)?;
+        }
         let places = arrange(&objects);
         if places.is_empty() {
             return Err(Error(format!(
@@ -101,14 +103,9 @@ impl Input {
         let mut phases = Vec::new();
         let mut bundles = Vec::new();
         for (place, objects) in places {
-            let packed = bundle::pack(name, objects.into_iter().map(Object::line));
+            let packed = bundle::pack(id, objects.into_iter().map(Object::line));
             let reference = |bundle: &Bundle| BundleRef {
-                namespace: Some(
-                    self.account
-                        .as_ref()
-                        .map_or(SYSTEM_NAMESPACE, |account| &account.namespace)
-                        .to_owned(),
-                ),
+                namespace: Some(home.clone()),
                 name: bundle.name.clone(),
             };
             let references = packed.iter().map(reference).collect();
@@ -127,7 +124,7 @@ impl Input {
         let mut source_bundles = Vec::new();
         for occasion in Occasion::ALL {
             let hooks = objects.iter().filter(|(_, object)| object.occasions.contains(&occasion));
-            for bundle in bundle::pack(name, hooks.map(|(_, object)| object.line())) {
+            for bundle in bundle::pack(id, hooks.map(|(_, object)| object.line())) {
                 source
                     .hooks
                     .entry(occasion.as_str().to_owned())
@@ -147,11 +144,12 @@ impl Input {
             service_account: self.account,
             progression_probes: rules.progression_probes,
             phases: Some(phases.into()),
+            record_namespace: id.namespace().map(str::to_owned),
         };
         let template = Template { metadata: None, spec };
         let (chart, details) = self.chart.unzip();
         let mut package = Package {
-            name: name.to_owned(),
+            id: id.clone(),
             source: RevisionSource { template_hash: template.hash(), chart, ..source },
             source_bundles,
             details: None,
@@ -160,6 +158,8 @@ impl Input {
             settings,
             has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
+            authorship: Authorship::Caller,
+            creates_namespace,
             rollback_to: None,
             warnings: self.warnings,
             notes,

@@ -69,7 +69,7 @@ pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
     }
     let HookPass { mut status, ready, message, steps, notes } =
         occasions::run(release, last, index, occasion)?;
-    let way_out = format!("`trimtab delete {} --no-hooks` goes on without the hooks", release.name);
+    let way_out = format!("`trimtab delete {} --no-hooks` goes on without the hooks", release.id);
     let (ready, message) = match ready {
         // In a teardown nothing will supply what is missing, such as the hook's namespace.
         Ready::PreconditionsNotMet => (Ready::ObjectsFailed, format!("{message}. {way_out}")),

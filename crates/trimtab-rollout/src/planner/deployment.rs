@@ -215,7 +215,7 @@ fn advance(
         }
         (Some(Hold::NotApproved), Some(hash), _) => (
             Progressing::AwaitingApproval,
-            format!("{name} waits for: trimtab approve {} {hash}", release.name),
+            format!("{name} waits for: trimtab approve {} {hash}", release.id),
         ),
         (Some(Hold::NotApproved), None, _) => {
             let why = notes.unreadable.as_deref().unwrap_or_default();
@@ -249,9 +249,14 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let sets = &release.records.sets;
     let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
     let content = record.spec.template.spec.clone();
-    let spec =
-        SetSpec { group: Some(release.name.to_owned()), revision, content, ..Default::default() };
-    let mut set = SetRecord::new(&format!("{}-{revision}", release.name), spec);
+    let spec = SetSpec {
+        group: Some(release.id.name().to_owned()),
+        revision,
+        content,
+        ..Default::default()
+    };
+    let mut set =
+        SetRecord::new(release.id.namespace(), &format!("{}-{revision}", release.id.name()), spec);
 
     let template = record.spec.template.metadata.clone().unwrap_or_default();
     let mut labels = template.labels.unwrap_or_default();
@@ -276,6 +281,9 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         record::FAILURE,
         record::KEEPS,
         record::ROLLBACK_TO,
+        record::OWNER,
+        record::TEARDOWN,
+        record::AUTHOR,
     ] {
         annotations.remove(key);
     }
@@ -284,6 +292,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         (record::ROLLBACK_TO, directive.rollback_to.map(|number| number.to_string())),
         (record::MESSAGE, directive.message),
         (record::SOURCE, deployment.source().and_then(|it| it.annotation())),
+        (record::AUTHOR, record.annotations().get(record::AUTHOR).cloned()),
     ];
     for (key, value) in own.into_iter().chain(copied_controls(deployment)) {
         annotations.extend(value.map(|value| (key.to_owned(), value)));

@@ -73,7 +73,8 @@ impl Subject<'_> {
         let Self { item, verb, live, cause } = *self;
         let rules = item.manifest.rules;
         let is_ours = release.owns(&item.key, live);
-        let is_changed = !is_ours || live.sync(&item.manifest, release.name) != SyncState::Same;
+        let is_changed =
+            !is_ours || live.sync(&item.manifest, release.id.label()) != SyncState::Same;
         match (verb, rules.contains, cause) {
             (Verb::Create | Verb::Keep, ..) => (Outlook::Harmless, None),
             (Verb::Delete, Contains::Nothing, _) if live.deletes_claims => {
@@ -111,7 +112,7 @@ impl Subject<'_> {
             };
         };
         let stays = |it: &&Contained| match it.written_by_us {
-            true => it.release.as_deref() != Some(release.name) || !removal.deletes(&it.key),
+            true => it.release.as_deref() != Some(release.id.label()) || !removal.deletes(&it.key),
             false => it.is_marked_to_keep,
         };
         if let Some(staying) = held.iter().find(stays) {
@@ -159,7 +160,7 @@ impl Subject<'_> {
     /// The release's own resource loses nothing that the same revision rewrites or drops anyway.
     fn remaining(&self, release: &Release<'_>, mut misfit: Misfit) -> Option<Misfit> {
         if let Cause::Rollout(content) | Cause::Repair(content) = self.cause
-            && misfit.release.as_deref() == Some(release.name)
+            && misfit.release.as_deref() == Some(release.id.label())
             && content
                 .find(&misfit.key)
                 .is_none_or(|(_, it)| Some(it.manifest.digest) != misfit.digest)

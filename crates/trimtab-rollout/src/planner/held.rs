@@ -83,7 +83,7 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
         stopped: due.filter_map(|step| Some(step.change()?.revision.to_string())).collect(),
         advice: format!(
             "To allow it, run `trimtab approve {} {hash}`, annotate {target} with {}={hash}, or pass --allow-destroy",
-            release.name,
+            release.id,
             record::ALLOW_DESTROY
         ),
         status: HeldLosses {

@@ -10,6 +10,7 @@ use super::{retries::RecordFailures, revision::Revision};
 use crate::{
     api::{Mode, Pauses, annotation},
     content::Content,
+    identity::ReleaseId,
     knowledge::Live,
     names::record,
     records::{Records, SetRecord},
@@ -21,9 +22,10 @@ pub(crate) enum Freshness {
     /// They come from watches, which lag. Nothing that cannot be undone runs.
     Cached,
     /// They were read after every verdict, and trimtab's CRDs were there, the deployment's since
-    /// this time.
+    /// this time. Whoever may not read CRDs has the earliest time there is.
     Confirmed(Timestamp),
-    /// They were just read, and a CRD is missing or terminating: trimtab is being removed.
+    /// They were just read, and a CRD is missing or terminating: trimtab is being removed. Or the
+    /// namespace of a namespaced release is.
     Removing,
 }
 
@@ -42,8 +44,7 @@ pub(crate) enum Actor {
 
 /// Everything that a decision rests on.
 pub(crate) struct Situation<'a> {
-    /// The release's name.
-    pub(crate) name: &'a str,
+    pub(crate) id: &'a ReleaseId,
     pub(crate) records: &'a Records,
     /// The sets of `records` that are not finished, in ascending order.
     pub(crate) revisions: &'a [Revision],
@@ -100,13 +101,13 @@ impl<'a> Release<'a> {
                 .find(key)
                 .is_some_and(|(_, item)| Some(item.manifest.digest) == verdict.digest)
         };
-        verdict.release.as_deref() == Some(self.name)
+        verdict.release.as_deref() == Some(self.id.label())
             && (verdict.has_our_entry || self.revisions.iter().any(lists_it))
     }
 
     /// The number of the revision that last wrote an object, if that is one of this release.
     pub(super) fn last_writer(&self, verdict: &Verdict) -> Option<i64> {
-        verdict.revision.as_deref()?.strip_prefix(self.name)?.strip_prefix('-')?.parse().ok()
+        verdict.revision.as_deref()?.strip_prefix(self.id.name())?.strip_prefix('-')?.parse().ok()
     }
 
     /// Whether the set's deployment is gone or going, so that the set is about to be deleted.

@@ -163,8 +163,8 @@ impl trimtab_plan::Step for Step {
         match &self.work {
             Work::Change(change) => change.item.key.to_string(),
             Work::Record(op) => {
-                let OpId { record, name, .. } = op.id();
-                format!("{} {name}", record.kind())
+                let OpId { record, scope, name, .. } = op.id();
+                format!("{} {name}", record.kind(scope))
             }
         }
     }

@@ -5,6 +5,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use trimtab_kit::provenance::{self, Traces};
 use trimtab_plan::{Hold, Plan};
@@ -61,7 +62,16 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
             amend(release, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
         );
         if set.is_active() && !release.is_doomed(set) && records.witness(set).is_none() {
-            steps.push(RecordOp::CreateWitness(Arc::clone(set)).into());
+            steps
+                .push(RecordOp::CreateWitness(Arc::clone(set), witness_owner(records, set)).into());
+        }
+        // No garbage collector does this. The deployment of a restored set may be on its way.
+        if set.is_owned_by_annotation()
+            && records.deployment.is_none()
+            && !set.is_terminating()
+            && !set.is_restored()
+        {
+            steps.push(confirmed(RecordOp::DeleteRevision(Arc::clone(set))));
         }
     }
     steps.extend(
@@ -166,9 +176,8 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let amendment = Amendment {
         annotations,
         adds_finalizer: set.is_active(),
-        owner: new_owner.filter(|new| {
-            set.owner().is_none_or(|old| old.uid != new.uid) && !has_other_controller
-        }),
+        owner: new_owner
+            .filter(|new| set.owner().is_none_or(|old| old != new.uid) && !has_other_controller),
         archives: set.is_active() && is_superseded,
         finishes: false,
     };
@@ -179,11 +188,28 @@ fn is_over(set: &SetRecord, done: &HashSet<String>) -> bool {
     set.is_finished() || set.metadata.uid.as_ref().is_some_and(|uid| done.contains(uid))
 }
 
+/// The record whose deletion begins the set's teardown, and so can orphan its objects.
+fn witness_owner(records: &Records, set: &SetRecord) -> Option<OwnerReference> {
+    match records.live_deployment().filter(|_| set.is_owned_by_annotation()) {
+        Some(deployment) => Record::Deployment.owner_reference(&deployment.record.metadata),
+        None => Record::Set.owner_reference(&set.metadata),
+    }
+}
+
 fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
+    // One that an earlier deployment has orphaned says nothing of how this one is deleted.
+    let is_outdated = |set: &SetRecord| {
+        set.is_owned_by_annotation()
+            && set.is_active()
+            && records.live_deployment().is_some()
+            && records.witness(set).is_some_and(|witness| {
+                witness.owner_references.iter().flatten().ne(&witness_owner(records, set))
+            })
+    };
     let needed: Vec<_> = records
         .sets
         .iter()
-        .filter(|set| !is_over(set, done))
+        .filter(|set| !is_over(set, done) && !is_outdated(set))
         .map(|set| set.witness_name())
         .collect();
     let spare = records.witnesses.iter().filter(|witness| {

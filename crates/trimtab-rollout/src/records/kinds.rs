@@ -4,17 +4,15 @@ use k8s_openapi::{
     api::core::v1::{ConfigMap, ObjectReference, Secret},
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::{
-    CustomResourceExt,
-    core::{ApiResource, ObjectMeta},
-};
+use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
 use trimtab_kit::api::Collection;
 
-use super::stored::SetRecord;
 use crate::{
     SYSTEM_NAMESPACE,
     api::{ClusterObjectDeployment, ClusterObjectSet},
+    identity::{ApiScope, ReleaseId},
+    names::stored,
 };
 
 /// The kinds of record that trimtab keeps.
@@ -27,43 +25,72 @@ pub(crate) enum Record {
 }
 
 /// The names of the CRDs of deployments and of sets.
-pub(crate) fn crd_names() -> [&'static str; 2] {
-    [ClusterObjectDeployment::crd_name(), ClusterObjectSet::crd_name()]
+pub(crate) fn crd_names(scope: ApiScope) -> [String; 2] {
+    let resources = [Record::Deployment, Record::Set].map(|record| record.resource(scope));
+    resources.map(|it| format!("{}.{}", it.plural, it.group))
 }
 
 impl Record {
     /// What messages call it.
-    pub(crate) fn kind(self) -> &'static str {
-        match self {
-            Self::Deployment => "ClusterObjectDeployment",
-            Self::Set => "ClusterObjectSet",
-            Self::Witness => "witness",
-            Self::Bundle => "bundle",
+    pub(crate) fn kind(self, scope: ApiScope) -> &'static str {
+        match (self, scope) {
+            (Self::Deployment, ApiScope::Cluster) => "ClusterObjectDeployment",
+            (Self::Deployment, ApiScope::Namespaced) => "ObjectDeployment",
+            (Self::Set, ApiScope::Cluster) => "ClusterObjectSet",
+            (Self::Set, ApiScope::Namespaced) => "ObjectSet",
+            (Self::Witness, _) => "witness",
+            (Self::Bundle, _) => "bundle",
         }
     }
 
-    pub(crate) fn resource(self) -> ApiResource {
-        match self {
+    pub(crate) fn resource(self, scope: ApiScope) -> ApiResource {
+        let ApiResource { group, version, .. } = match self {
             Self::Deployment => ApiResource::erase::<ClusterObjectDeployment>(&()),
             Self::Set => ApiResource::erase::<ClusterObjectSet>(&()),
-            Self::Witness => ApiResource::erase::<ConfigMap>(&()),
-            Self::Bundle => ApiResource::erase::<Secret>(&()),
+            Self::Witness => return ApiResource::erase::<ConfigMap>(&()),
+            Self::Bundle => return ApiResource::erase::<Secret>(&()),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(&group, &version, self.kind(scope)))
+    }
+
+    /// With no namespace, all are meant.
+    pub(crate) fn collection(self, scope: ApiScope, namespace: Option<&str>) -> Collection {
+        let namespace = match (self, scope) {
+            (Self::Deployment | Self::Set, ApiScope::Cluster) => None,
+            (Self::Witness, ApiScope::Cluster) => Some(SYSTEM_NAMESPACE),
+            _ => namespace,
+        };
+        Collection::new(&self.resource(scope), namespace)
+    }
+
+    /// Where a release has such records. A cluster-wide one may have bundles in any namespace.
+    pub(crate) fn of(self, release: &ReleaseId) -> Collection {
+        self.collection(release.scope(), release.namespace())
+    }
+
+    /// The label by which a witness or a bundle names its release.
+    pub(crate) fn release_label(self, scope: ApiScope) -> &'static str {
+        match (self, scope) {
+            (Self::Witness, ApiScope::Cluster) => stored::WITNESS_OF,
+            (Self::Witness, ApiScope::Namespaced) => stored::NAMESPACED_WITNESS_OF,
+            (_, ApiScope::Cluster) => stored::BUNDLE_OF,
+            (_, ApiScope::Namespaced) => stored::NAMESPACED_BUNDLE_OF,
         }
     }
 
-    /// Only bundles can be in a namespace of the caller's choice. With none, all are meant.
-    pub(crate) fn collection(self, namespace: Option<&str>) -> Collection {
-        let namespace = match self {
-            Self::Deployment | Self::Set => None,
-            Self::Witness => Some(SYSTEM_NAMESPACE),
-            Self::Bundle => namespace,
-        };
-        Collection::new(&self.resource(), namespace)
+    /// The scope of the release that such a record belongs to.
+    pub(crate) fn scope(self, metadata: &ObjectMeta) -> ApiScope {
+        let label = self.release_label(ApiScope::Namespaced);
+        match self {
+            Self::Deployment | Self::Set => ApiScope::of(metadata),
+            _ if metadata.labels.iter().any(|it| it.contains_key(label)) => ApiScope::Namespaced,
+            _ => ApiScope::Cluster,
+        }
     }
 
     /// `object`, with the `apiVersion` and `kind` of such a record.
-    pub(crate) fn typed(self, mut object: Value) -> Value {
-        let ApiResource { api_version, kind, .. } = self.resource();
+    pub(crate) fn typed(self, scope: ApiScope, mut object: Value) -> Value {
+        let ApiResource { api_version, kind, .. } = self.resource(scope);
         object["apiVersion"] = api_version.into();
         object["kind"] = kind.into();
         object
@@ -71,7 +98,7 @@ impl Record {
 
     /// `None` for a record that has not been stored.
     pub(crate) fn owner_reference(self, metadata: &ObjectMeta) -> Option<OwnerReference> {
-        let ApiResource { api_version, kind, .. } = self.resource();
+        let ApiResource { api_version, kind, .. } = self.resource(self.scope(metadata));
         let (name, uid) = (metadata.name.clone()?, metadata.uid.clone()?);
         Some(OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() })
     }
@@ -82,7 +109,7 @@ impl Record {
 
     /// For events about the record.
     pub(crate) fn object_reference(self, metadata: &ObjectMeta) -> ObjectReference {
-        let ApiResource { api_version, kind, .. } = self.resource();
+        let ApiResource { api_version, kind, .. } = self.resource(self.scope(metadata));
         ObjectReference {
             api_version: Some(api_version),
             kind: Some(kind),
@@ -91,17 +118,5 @@ impl Record {
             uid: metadata.uid.clone(),
             ..ObjectReference::default()
         }
-    }
-}
-
-impl SetRecord {
-    /// The deployment that it says it belongs to.
-    pub(crate) fn owner(&self) -> Option<&OwnerReference> {
-        self.owner_references().iter().find(|owner| owner.kind == Record::Deployment.kind())
-    }
-
-    /// Its owners that are no deployment.
-    pub(crate) fn other_owners(&self) -> impl Iterator<Item = &OwnerReference> {
-        self.owner_references().iter().filter(|owner| owner.kind != Record::Deployment.kind())
     }
 }

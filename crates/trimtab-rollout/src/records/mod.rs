@@ -3,18 +3,21 @@
 //! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind it,
 //! and only `requests` the request.
 
+mod author;
 mod kinds;
+mod lifetime;
 mod operation;
 mod requests;
 mod stored;
 
 use std::{collections::HashSet, sync::Arc};
 
+pub(crate) use author::{Author, Authorship, Part, Signature};
 use k8s_openapi::api::core::v1::ObjectReference;
 pub(crate) use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
 pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
-pub(crate) use requests::{RecordRequest, guard_probe};
+pub(crate) use requests::{RecordRequest, creation_probe, guard_probe};
 #[cfg(test)]
 pub(crate) use stored::Stored;
 pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};
@@ -36,6 +39,7 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     pub(crate) fn new(record: DeploymentRecord) -> Self {
+        let record = record.located();
         Self { hash: record.spec.template.hash(), record: Arc::new(record) }
     }
 
@@ -171,6 +175,25 @@ impl Records {
             .filter(|_| is_current)
             .and_then(Deployment::source)
             .or_else(|| set.source())
+    }
+
+    /// The spec of the template, or of the last revision if there is no deployment.
+    pub(crate) fn latest_spec(&self) -> Option<&crate::api::RevisionContent> {
+        let template = self.deployment.as_ref().map(|it| &it.record.spec.template.spec);
+        template.or(self.sets.last().map(|set| &set.spec.content))
+    }
+
+    /// The namespace of the objects that name none.
+    pub(crate) fn default_namespace(&self) -> Option<&str> {
+        self.latest_spec()?.default_namespace.as_deref()
+    }
+
+    /// Whether the template and every revision that has objects name a service account. A controller
+    /// acts on a namespaced release only then.
+    pub(crate) fn names_accounts(&self) -> bool {
+        let template = self.live_deployment().map(|it| &it.record.spec.template.spec);
+        let mut specs = self.unfinished().map(|set| &set.spec.content).chain(template);
+        specs.all(|spec| spec.service_account.is_some())
     }
 
     pub(crate) fn lacks_revision(&self) -> bool {

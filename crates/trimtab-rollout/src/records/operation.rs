@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 use trimtab_kit::events::Event;
-use trimtab_object::json::Fields;
 use trimtab_plan::Action;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::annotation,
+    identity::ApiScope,
     names::{record, stored},
 };
 
@@ -39,8 +40,8 @@ pub(crate) enum RecordOp {
     /// Takes its finalizer off, since it has nothing left to remove.
     FinishRevision(Arc<SetRecord>),
     DeleteRevision(Arc<SetRecord>),
-    /// For this revision.
-    CreateWitness(Arc<SetRecord>),
+    /// For this revision, with the owner whose orphaning delete it shows.
+    CreateWitness(Arc<SetRecord>, Option<OwnerReference>),
     DeleteWitness(Arc<ObjectMeta>),
     /// Stores this Secret, claimed.
     CreateBundle(Arc<Value>),
@@ -70,12 +71,13 @@ pub(crate) struct Amendment {
 pub(crate) struct OpId {
     pub(crate) action: Action,
     pub(crate) record: Record,
+    pub(crate) scope: ApiScope,
     pub(crate) name: String,
 }
 
 impl fmt::Display for OpId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.action, self.record.kind(), self.name)
+        write!(f, "{} {} {}", self.action, self.record.kind(self.scope), self.name)
     }
 }
 
@@ -83,8 +85,14 @@ fn differs(metadata: &ObjectMeta, annotations: &Annotations) -> bool {
     annotations.iter().any(|(key, value)| annotation(metadata, key) != value.as_deref())
 }
 
+/// The bundle of a namespaced release has no finalizer, so that its namespace can be deleted.
 pub(crate) fn is_claimed(bundle: &ObjectMeta) -> bool {
-    bundle.finalizers.iter().flatten().any(|it| it == stored::BUNDLE_FINALIZER)
+    match Record::Bundle.scope(bundle) {
+        ApiScope::Cluster => {
+            bundle.finalizers.iter().flatten().any(|it| it == stored::BUNDLE_FINALIZER)
+        }
+        ApiScope::Namespaced => !is_released(bundle),
+    }
 }
 
 fn is_released(bundle: &ObjectMeta) -> bool {
@@ -124,7 +132,7 @@ impl RecordOp {
             | Self::DeleteDeployment(_)
             | Self::CreateRevision(_)
             | Self::DeleteRevision(_)
-            | Self::CreateWitness(_)
+            | Self::CreateWitness(..)
             | Self::DeleteWitness(_)
             | Self::DeleteBundle(_) => true,
         };
@@ -133,29 +141,37 @@ impl RecordOp {
 
     pub(crate) fn id(&self) -> OpId {
         use Action::{Create, Delete, Update};
-        let name = |metadata: &ObjectMeta| metadata.name.clone().unwrap_or_default();
-        let (action, record, name) = match self {
-            Self::CreateDeployment(it) => (Create, Record::Deployment, name(&it.metadata)),
+        let id = |action, record: Record, metadata: &ObjectMeta| OpId {
+            action,
+            record,
+            scope: record.scope(metadata),
+            name: metadata.name.clone().unwrap_or_default(),
+        };
+        match self {
+            Self::CreateDeployment(it) => id(Create, Record::Deployment, &it.metadata),
             Self::UpdateDeployment { stored: it, .. }
             | Self::AnnotateDeployment(it, _)
-            | Self::ApprovePlan(it, _) => (Update, Record::Deployment, name(&it.metadata)),
-            Self::DeleteDeployment(it) => (Delete, Record::Deployment, name(&it.metadata)),
-            Self::CreateRevision(it) => (Create, Record::Set, name(&it.metadata)),
+            | Self::ApprovePlan(it, _) => id(Update, Record::Deployment, &it.metadata),
+            Self::DeleteDeployment(it) => id(Delete, Record::Deployment, &it.metadata),
+            Self::CreateRevision(it) => id(Create, Record::Set, &it.metadata),
             Self::AmendRevision(it, _) | Self::FinishRevision(it) => {
-                (Update, Record::Set, name(&it.metadata))
+                id(Update, Record::Set, &it.metadata)
             }
-            Self::DeleteRevision(it) => (Delete, Record::Set, name(&it.metadata)),
-            Self::CreateWitness(set) => (Create, Record::Witness, set.witness_name()),
-            Self::DeleteWitness(it) => (Delete, Record::Witness, name(it)),
+            Self::DeleteRevision(it) => id(Delete, Record::Set, &it.metadata),
+            Self::CreateWitness(set, _) => {
+                let name = set.witness_name();
+                OpId { action: Create, record: Record::Witness, scope: set.scope(), name }
+            }
+            Self::DeleteWitness(it) => id(Delete, Record::Witness, it),
             Self::CreateBundle(secret) => {
-                (Create, Record::Bundle, secret.text("metadata.name").to_owned())
+                let metadata = ObjectMeta::deserialize(&secret["metadata"]).unwrap_or_default();
+                id(Create, Record::Bundle, &metadata)
             }
             Self::ClaimBundle(it) | Self::ReleaseBundle(it) | Self::ExpireBundle(it) => {
-                (Update, Record::Bundle, name(it))
+                id(Update, Record::Bundle, it)
             }
-            Self::DeleteBundle(it) => (Delete, Record::Bundle, name(it)),
-        };
-        OpId { action, record, name }
+            Self::DeleteBundle(it) => id(Delete, Record::Bundle, it),
+        }
     }
 
     /// The template that it makes a revision of, if it does.

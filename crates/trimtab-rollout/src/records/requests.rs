@@ -1,5 +1,6 @@
 //! The request for each operation on a record. The simulated server takes them too.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Call, MetadataPatch};
@@ -14,6 +15,7 @@ use super::{
 use crate::{
     SYSTEM_NAMESPACE,
     api::LifecycleState,
+    identity::{ApiScope, ReleaseId},
     names::{RECORD_MANAGER, record, stored},
 };
 
@@ -26,36 +28,62 @@ pub(crate) struct RecordRequest {
 
 impl RecordRequest {
     pub(crate) fn new(op: &RecordOp) -> Self {
-        let id = op.id();
+        let mut id = op.id();
+        let (record, scope) = (id.record, id.scope);
         let released =
             |bundle| MetadataPatch::new(bundle).annotation(stored::RELEASED, Some("true"));
+        let in_place = |metadata: &ObjectMeta, body| (metadata.namespace.clone(), body);
         let (namespace, body) = match op {
-            RecordOp::CreateDeployment(deployment) => (None, id.record.typed(json!(deployment))),
-            RecordOp::UpdateDeployment { stored, wanted } => (None, update(stored, wanted)),
+            RecordOp::CreateDeployment(it) => {
+                in_place(&it.metadata, record.typed(scope, json!(it)))
+            }
+            RecordOp::UpdateDeployment { stored, wanted } => {
+                in_place(&stored.metadata, update(stored, wanted))
+            }
             RecordOp::AnnotateDeployment(deployment, annotations) => {
                 merge(&deployment.metadata, annotate(&deployment.metadata, annotations))
             }
             RecordOp::ApprovePlan(deployment, hash) => {
                 let metadata = json!({"resourceVersion": deployment.metadata.resource_version});
-                (None, json!({"metadata": metadata, "spec": {"approvedPlan": hash}}))
+                let patch = json!({"metadata": metadata, "spec": {"approvedPlan": hash}});
+                in_place(&deployment.metadata, patch)
             }
             RecordOp::DeleteDeployment(deployment) => delete(&deployment.metadata),
-            RecordOp::CreateRevision(set) => (None, id.record.typed(json!(set))),
-            RecordOp::AmendRevision(set, amendment) => (None, amend(set, amendment)),
-            RecordOp::FinishRevision(set) => merge(
-                &set.metadata,
-                MetadataPatch::new(&set.metadata).finalizer(record::FINALIZER, false),
-            ),
+            RecordOp::CreateRevision(set) => {
+                in_place(&set.metadata, record.typed(scope, json!(to_store(set))))
+            }
+            RecordOp::AmendRevision(set, amendment) => {
+                in_place(&set.metadata, amend(set, amendment))
+            }
+            RecordOp::FinishRevision(set)
+                if set.has_begun_by_annotation() && set.metadata.deletion_timestamp.is_none() =>
+            {
+                id.action = Action::Delete;
+                delete(&set.metadata)
+            }
+            RecordOp::FinishRevision(set) => {
+                merge(&set.metadata, finish(set, MetadataPatch::new(&set.metadata)))
+            }
+            RecordOp::DeleteRevision(set) if set.has_teardown_annotation() => {
+                id.action = Action::Update;
+                let patch = MetadataPatch::new(&set.metadata);
+                merge(&set.metadata, patch.annotation(record::TEARDOWN, Some(record::BEGUN)))
+            }
             RecordOp::DeleteRevision(set) => delete(&set.metadata),
-            RecordOp::CreateWitness(set) => (Some(SYSTEM_NAMESPACE.to_owned()), witness(set)),
+            RecordOp::CreateWitness(set, owner) => {
+                let namespace = set.metadata.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
+                (Some(namespace.to_owned()), witness(set, namespace, owner.clone()))
+            }
             RecordOp::CreateBundle(secret) => {
                 let mut secret = Value::clone(secret);
-                secret["metadata"]["finalizers"] = json!([stored::BUNDLE_FINALIZER]);
+                if scope == ApiScope::Cluster {
+                    secret["metadata"]["finalizers"] = json!([stored::BUNDLE_FINALIZER]);
+                }
                 (Some(secret.text("metadata.namespace").to_owned()), secret)
             }
             RecordOp::ClaimBundle(bundle) => {
                 let patch = MetadataPatch::new(bundle).annotation(stored::RELEASED, None);
-                merge(bundle, patch.finalizer(stored::BUNDLE_FINALIZER, true))
+                merge(bundle, patch.finalizer(stored::BUNDLE_FINALIZER, scope == ApiScope::Cluster))
             }
             RecordOp::ReleaseBundle(bundle) => {
                 merge(bundle, released(bundle).finalizer(stored::BUNDLE_FINALIZER, false))
@@ -70,8 +98,8 @@ impl RecordRequest {
 
     /// With `dry_run`, the server checks the write and stores nothing.
     pub(crate) fn into_call(self, dry_run: bool) -> Call {
-        let Self { id: OpId { action, record, name }, namespace, mut body } = self;
-        let collection = record.collection(namespace.as_deref());
+        let Self { id: OpId { action, record, scope, name }, namespace, mut body } = self;
+        let collection = record.collection(scope, namespace.as_deref());
         let call = match action {
             // A POST would wait 2 s if trimtab's CRDs are new. No object has this version, so the
             // apply creates one or fails.
@@ -98,15 +126,43 @@ impl RecordRequest {
 }
 
 /// A dry run whose reply shows whether the server would store `guardData` in this deployment.
-pub(crate) fn guard_probe(name: &str, exists: bool) -> Call {
-    let deployments = Record::Deployment.collection(None);
+pub(crate) fn guard_probe(release: &ReleaseId, exists: bool) -> Call {
+    let (deployments, name) = (Record::Deployment.of(release), release.name());
     if exists {
         return deployments.merge(name, &json!({"spec": {"guardData": true}})).dry_run();
     }
-    // Unlike a create, an apply does not wait for a new CRD. It answers 500 to an unknown field.
-    let probe =
-        json!({"metadata": {"name": name}, "spec": {"guardData": true, "template": {"spec": {}}}});
-    deployments.apply(name, RECORD_MANAGER, &Record::Deployment.typed(probe)).dry_run()
+    // An apply answers 500 to an unknown field.
+    probe(release, name, json!({"guardData": true, "template": {"spec": {}}}))
+}
+
+/// A dry run that is refused while the release's namespace, or the CRD of deployments, is being
+/// deleted. A team may read neither.
+pub(crate) fn creation_probe(release: &ReleaseId) -> Call {
+    probe(release, "trimtab-dry-run", json!({"template": {"spec": {}}}))
+}
+
+/// Unlike a create, an apply does not wait for a new CRD.
+fn probe(release: &ReleaseId, name: &str, spec: Value) -> Call {
+    let probe = json!({"metadata": {"name": name}, "spec": spec});
+    let probe = Record::Deployment.typed(release.scope(), probe);
+    Record::Deployment.of(release).apply(name, RECORD_MANAGER, &probe).dry_run()
+}
+
+/// A new revision as it is stored: see [`super::lifetime`].
+fn to_store(set: &SetRecord) -> SetRecord {
+    let mut stored = set.clone();
+    if !set.needs_real_finalizer() {
+        (stored.metadata.finalizers, stored.metadata.owner_references) = (None, None);
+        let annotations = stored.annotations_mut();
+        annotations.insert(record::TEARDOWN.to_owned(), record::PENDING.to_owned());
+        annotations.extend(set.owner().map(|uid| (record::OWNER.to_owned(), uid.to_owned())));
+    }
+    stored
+}
+
+fn finish<'a>(set: &SetRecord, patch: MetadataPatch<'a>) -> MetadataPatch<'a> {
+    let patch = patch.finalizer(record::FINALIZER, false);
+    if set.has_teardown_annotation() { patch.annotation(record::TEARDOWN, None) } else { patch }
 }
 
 /// It sets the spec field by field, so that one which only a newer trimtab knows stays.
@@ -139,13 +195,24 @@ fn delete(metadata: &ObjectMeta) -> (Option<String>, Value) {
 
 fn amend(set: &SetRecord, amendment: &Amendment) -> Value {
     let mut patch = annotate(&set.metadata, &amendment.annotations);
-    if amendment.adds_finalizer || amendment.finishes {
-        patch = patch.finalizer(record::FINALIZER, !amendment.finishes);
+    if amendment.finishes {
+        patch = finish(set, patch);
+    } else if amendment.adds_finalizer && !set.has_finalizer() {
+        patch = match set.needs_real_finalizer() {
+            true => patch.finalizer(record::FINALIZER, true),
+            false => patch.annotation(record::TEARDOWN, Some(record::PENDING)),
+        };
     }
     let (_, mut body) = merge(&set.metadata, patch);
-    if let Some(owner) = &amendment.owner {
-        body["metadata"]["ownerReferences"] =
-            json!(Vec::from_iter(set.other_owners().chain([owner])));
+    match (&amendment.owner, set.scope()) {
+        (None, _) => {}
+        (Some(owner), ApiScope::Cluster) => {
+            body["metadata"]["ownerReferences"] =
+                json!(Vec::from_iter(set.other_owners().chain([owner])));
+        }
+        (Some(owner), ApiScope::Namespaced) => {
+            body["metadata"]["annotations"][record::OWNER] = json!(owner.uid);
+        }
     }
     if amendment.archives {
         body["spec"] = json!({"lifecycleState": LifecycleState::Archived});
@@ -153,13 +220,14 @@ fn amend(set: &SetRecord, amendment: &Amendment) -> Value {
     body
 }
 
-/// An orphaning delete of the set strips the witness's owner, even while no driver runs.
-fn witness(set: &SetRecord) -> Value {
+/// An orphaning delete of its owner strips the reference, even while no driver runs.
+fn witness(set: &SetRecord, namespace: &str, owner: Option<OwnerReference>) -> Value {
+    let label = Record::Witness.release_label(set.scope());
     let metadata = ObjectMeta {
         name: Some(set.witness_name()),
-        namespace: Some(SYSTEM_NAMESPACE.to_owned()),
-        labels: Some([(stored::WITNESS_OF.to_owned(), set.release().to_owned())].into()),
-        owner_references: Record::Set.owner_reference(&set.metadata).map(|owner| vec![owner]),
+        namespace: Some(namespace.to_owned()),
+        labels: Some([(label.to_owned(), set.release().to_owned())].into()),
+        owner_references: owner.map(|owner| vec![owner]),
         ..ObjectMeta::default()
     };
     let data = json!({"revision": set.metadata.name, "uid": set.metadata.uid});

@@ -16,6 +16,7 @@ pub(crate) use crate::api::{
 };
 use crate::{
     api::{LifecycleState, Ready, RevisionContent, RevisionSource, annotation},
+    identity::ApiScope,
     names::{record, stored},
 };
 
@@ -33,9 +34,17 @@ pub(crate) type SetRecord = Stored<SetSpec, SetStatus>;
 static NONE: BTreeMap<String, String> = BTreeMap::new();
 
 impl<Spec, Status> Stored<Spec, Status> {
-    pub(crate) fn new(name: &str, spec: Spec) -> Self {
-        let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
-        Self { metadata, spec, status: None }
+    pub(crate) fn new(namespace: Option<&str>, name: &str, spec: Spec) -> Self {
+        let (namespace, name) = (namespace.map(str::to_owned), Some(name.to_owned()));
+        Self {
+            metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() },
+            spec,
+            status: None,
+        }
+    }
+
+    pub(crate) fn scope(&self) -> ApiScope {
+        ApiScope::of(&self.metadata)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -69,13 +78,23 @@ impl<Spec, Status> Stored<Spec, Status> {
     pub(crate) fn owner_references(&self) -> &[OwnerReference] {
         self.metadata.owner_references.as_deref().unwrap_or_default()
     }
+}
 
-    pub(crate) fn is_terminating(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
+impl DeploymentRecord {
+    /// Itself, with every namespace that a namespaced record may leave out.
+    pub(crate) fn located(mut self) -> Self {
+        self.metadata.namespace.iter().for_each(|it| self.spec.template.spec.locate(it));
+        self
     }
 }
 
 impl SetRecord {
+    /// Itself, with every namespace that a namespaced record may leave out.
+    pub(crate) fn located(mut self) -> Self {
+        self.metadata.namespace.iter().for_each(|it| self.spec.content.locate(it));
+        self
+    }
+
     /// The name of its release. A set that names none is a release of its own.
     pub(crate) fn release(&self) -> &str {
         self.spec.group.as_deref().unwrap_or(self.name())
@@ -83,10 +102,6 @@ impl SetRecord {
 
     pub(crate) fn is_active(&self) -> bool {
         self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
-    }
-
-    pub(crate) fn has_finalizer(&self) -> bool {
-        self.finalizers().iter().any(|it| it == record::FINALIZER)
     }
 
     /// Whether it is archived or deleted, and has nothing left to remove.

@@ -25,8 +25,15 @@ impl Releases {
         self.open_for(package).await?.prepare(package, flags)?.preview().await
     }
 
-    async fn open_for(&self, package: &Package) -> Result<Session, Error> {
-        self.open_near(&package.name, ALL_RECORDS, Some(package.template.spec.home())).await
+    pub(super) async fn open_for(&self, package: &Package) -> Result<Session, Error> {
+        let Package { id, template, .. } = package;
+        let home = Some(template.spec.home());
+        let mut session = self.open_near(&id.to_string(), ALL_RECORDS, home).await?;
+        let is_first_account = template.spec.service_account.is_some() && !session.found_account();
+        if id.namespace().is_some() && is_first_account {
+            session.find_controller().await;
+        }
+        Ok(session)
     }
 
     /// Rolls a package out. It installs trimtab's CRDs and namespace if they are missing, and
@@ -58,7 +65,7 @@ impl Releases {
     ) -> Result<(Ending, Status), Error> {
         let limit = wait.begin();
         let session = self.open_within(name, limit).await?;
-        let package = super::history::earlier(&session.existing()?, name, revision)?;
+        let package = super::history::earlier(&session.existing()?, &session.id, revision)?;
         self.roll_out(session, &package, flags, limit, listen).await
     }
 
@@ -84,7 +91,7 @@ impl Releases {
         let failure =
             |sequel: &str| Error::Stuck { why: format!("{why}\n{sequel}"), status: status.clone() };
         let limit = limit.again();
-        let session = self.open_within(&package.name, limit).await;
+        let session = self.open_within(&package.id.to_string(), limit).await;
         let session =
             session.map_err(|error| failure(&format!("Its rollback failed too: {error}")))?;
         let records = session.records()?;
@@ -100,7 +107,7 @@ impl Releases {
                 Err(error) => format!("Undoing it failed too: {error}"),
             }));
         }
-        let sequel = match super::history::earlier(&records, &package.name, None) {
+        let sequel = match super::history::earlier(&records, &package.id, None) {
             Err(_) => "No earlier revision has completed, so nothing was rolled back".to_owned(),
             Ok(earlier) => {
                 let cause = why.lines().next().unwrap_or_default();

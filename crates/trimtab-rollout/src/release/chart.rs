@@ -6,11 +6,11 @@ use trimtab_object::digest::Digest;
 
 use super::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, source};
 use crate::{
-    api::RevisionSource,
+    api::{Ready, RevisionSource},
     details::{Details, Rendering},
     helm::{Chart, Cluster, Helm, Release},
     input::{self, Input, Package},
-    records::Records,
+    records::{Authorship, Part, Records},
     text::some_of,
 };
 
@@ -62,6 +62,7 @@ impl Releases {
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
+        let id = input.release(name, namespace)?;
         let prepare = async |reused| {
             Ok(Helm::prepare(chart, reused, input.deadline).await.map_err(input::Error)?)
         };
@@ -69,7 +70,7 @@ impl Releases {
             async { Cluster::read(&self.client).await.doing("discover the cluster's kinds") };
         let (stored, cluster, helm) = if chart.reuse_values {
             let (stored, cluster) =
-                futures::try_join!(self.stored(name, input.home()), read_cluster)?;
+                futures::try_join!(self.stored(name, input.home(&id)), read_cluster)?;
             if stored.details.is_none() && stored.records.deployment.is_some() {
                 return Err(Error::Refused(vec![format!(
                     "{name} has no stored values to reuse. Pass all of them once"
@@ -78,12 +79,15 @@ impl Releases {
             let helm = prepare(stored.details.as_ref().map(|it| it.values.clone())).await?;
             (stored, cluster, helm)
         } else {
-            let (helm, stored, cluster) =
-                futures::try_join!(prepare(None), self.stored(name, input.home()), read_cluster)?;
+            let (helm, stored, cluster) = futures::try_join!(
+                prepare(None),
+                self.stored(name, input.home(&id)),
+                read_cluster
+            )?;
             (stored, cluster, helm)
         };
         let release = Release {
-            name: chart.release.as_deref().unwrap_or(name),
+            name: chart.release.as_deref().unwrap_or(id.name()),
             namespace,
             // Adoption counts as an upgrade.
             is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
@@ -104,6 +108,11 @@ impl Releases {
         );
         let digest = Digest::of_json(&all).to_string();
         drop(all);
+        // A team can store anything, so what is taken from there stays its author's.
+        let of_stored = stored
+            .records
+            .latest_spec()
+            .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
         let note = self.note_file(&stored.records);
         if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
             let template = &deployment.record.spec.template;
@@ -113,18 +122,32 @@ impl Releases {
             let mut known = noted.iter().chain(&details.rendering);
             let known = known
                 .find(|it: &&Rendering| it.input == digest && it.result == stored.source.digest());
+            // Rendering is the way out of a refusal to write someone else's manifests.
+            let is_settled = id.namespace().is_none()
+                || stored
+                    .records
+                    .current()
+                    .is_some_and(|it| it.reports(&[Ready::AllObjectsReady]).is_some())
+                    && of_stored != Some(Authorship::Unknown)
+                || template.spec.service_account.is_some();
             if let Some(known) = known
+                && is_settled
                 && details.inputs == inputs
                 && chart.post_renderer.is_none()
                 && source::is_whole(&stored.records, &template.spec, &stored.source)
                 && cluster.confirms(&known.lookups).await
             {
-                return Ok(Package::stored(name, template.clone(), stored.source, details, &input));
+                let package =
+                    Package::stored(&id, template.clone(), stored.source, details, &input);
+                return Ok(Package { authorship: of_stored.unwrap_or_default(), ..package });
             }
         }
 
         let lookups = input.render(&helm, release, Some(&cluster)).await?;
         let mut package = input.package(name, namespace)?;
+        if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
+            package.authorship = authorship;
+        }
         let rendering = lookups.map(|lookups| Rendering {
             input: digest,
             lookups,

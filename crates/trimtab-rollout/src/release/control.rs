@@ -97,7 +97,7 @@ impl Session {
         let is_held =
             |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
         // With no controller, `status` shows what it works out, and not what is stored.
-        if !is_held(&held) && !self.controller.is_running() {
+        if !is_held(&held) && !self.has_controller(&records) {
             held = self.look().await?.records.held_losses().cloned();
         }
         if is_held(&held) || annotated.any(|it| annotation(it, record::ALLOW_DESTROY) == Some(hash))
@@ -168,8 +168,13 @@ impl Session {
         &self,
         plan: impl Fn(Arc<DeploymentRecord>) -> RecordOp,
     ) -> Result<(), Error> {
-        let missing =
-            || Error::NotFound(format!("{} has no {}", self.id, Record::Deployment.kind()));
+        let missing = || {
+            Error::NotFound(format!(
+                "{} has no {}",
+                self.id,
+                Record::Deployment.kind(self.id.scope())
+            ))
+        };
         self.amend(|records| {
             let deployment = records.live_deployment().ok_or_else(missing)?;
             Ok(Some(plan(Arc::clone(&deployment.record))))

@@ -194,7 +194,7 @@ impl Session {
             self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
         let mut losses = decision.losses();
         // A controller may read what this user may not, and holds what it cannot find out either.
-        losses.retain(|loss| loss.is_certain || allow_destroy || !self.controller.is_running());
+        losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
         let hazards = Vec::from_iter(self.unspared(&decision));
         let allowed =
             check::permit(&losses, &hazards, allow_destroy, listen).map_err(Error::Refused)?;

@@ -74,8 +74,11 @@ pub(super) async fn reconsider(
     }
 }
 
-/// Each is null if it cannot be read.
+/// Each is null if it cannot be read, as by a team.
 async fn read_policy(reader: &ObjectReader, policy: &str, binding: &str) -> (Value, Value) {
+    if reader.release.namespace().is_some() {
+        return Default::default();
+    }
     let get = async |from: Collection, name| {
         let reply = from.get(name).send(&reader.client).await;
         reply.and_then(|reply| reply.json::<Value>()).unwrap_or_default()

@@ -5,7 +5,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, Query, RawObject};
-use trimtab_object::{json::Fields, key::Key, manifest::Occasion};
+use trimtab_object::{
+    json::Fields,
+    key::{GroupKind, Key, split_api_version},
+    manifest::Occasion,
+};
 
 use super::{
     ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Session, Status, Verb,
@@ -15,6 +19,7 @@ use crate::{
     api::ChartSource,
     bundle,
     details::Details,
+    driver::authority,
     input::{Input, Package, Purpose},
     text::some_of,
 };
@@ -146,7 +151,7 @@ impl Releases {
             ..flags.clone()
         };
         let whole = package(&record, name, namespace, &[])?;
-        let mut session = self.open(name, ALL_RECORDS).await?;
+        let mut session = self.open_for(&whole).await?;
         let changes = session.changes(&whole, &flags).await?;
         let missing = Vec::from_iter(
             changes
@@ -161,6 +166,9 @@ impl Releases {
                 "trimtab has another release named {name}. Choose a name with --name"
             )));
         }
+        if package.id.namespace().is_some() {
+            self.check_unforged(&package, &flags).await?;
+        }
         let left_out = missing.iter().map(|key| {
             format!("{key} does not exist, so it is left out. The next `apply` makes it")
         });
@@ -171,6 +179,34 @@ impl Releases {
         Ok((session, Import { package, flags, secrets, stored }))
     }
 
+    /// A whole team can write Helm's records, so an import changes only what the team itself could.
+    async fn check_unforged(&self, package: &Package, flags: &Flags) -> Result<(), Error> {
+        let changes = self.plan(package, flags).await?.changes.into_iter().filter(|change| {
+            let group = split_api_version(&change.object.api_version).0;
+            let is_open =
+                authority::is_open_to_editors(&GroupKind::new(group, &change.object.kind));
+            !is_open && (change.action != Verb::Adopt || !change.fields.is_empty())
+        });
+        let refusals = Vec::from_iter(changes.map(|change| {
+            format!(
+                "{} is not as Helm's record has it, and an import does not change that kind with your rights. Run `helm upgrade` first",
+                change.object
+            )
+        }));
+        if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
+    }
+
+    /// The objects that an adopting rollout has still to take.
+    pub(super) async fn unadopted(
+        &self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<Vec<Key>, Error> {
+        let mut session = self.open(&package.id.to_string(), ALL_RECORDS).await?;
+        let changes = session.changes(package, flags).await?.into_iter();
+        Ok(changes.filter(|it| it.verb == Verb::Adopt).map(|it| it.item.key.clone()).collect())
+    }
+
     async fn retire_helm(
         &self,
         import: &Import,
@@ -178,13 +214,7 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<(), Error> {
         let Import { package, flags, secrets, stored } = import;
-        let changes = self.open(&package.name, ALL_RECORDS).await?.changes(package, flags).await?;
-        let unadopted = Vec::from_iter(
-            changes
-                .iter()
-                .filter(|change| change.verb == Verb::Adopt)
-                .map(|change| &change.item.key),
-        );
+        let unadopted = self.unadopted(package, flags).await?;
         if !matches!(ending, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
             let which =
                 if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };

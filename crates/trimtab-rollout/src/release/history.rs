@@ -9,9 +9,10 @@ use super::{Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, V
 use crate::{
     api::{Template, TemplateMetadata},
     content::Content,
+    identity::ReleaseId,
     input::Package,
     names::record,
-    records::{Records, SetRecord},
+    records::{Part, Records, SetRecord},
 };
 
 /// Whether the values of Secrets are given.
@@ -63,9 +64,10 @@ pub(super) fn chosen<'a>(
 /// The template of a revision: by default, of the last that completed before the newest template.
 pub(super) fn earlier(
     records: &Records,
-    name: &str,
+    id: &ReleaseId,
     revision: Option<i64>,
 ) -> Result<Package, Error> {
+    let name = &id.to_string();
     // A template that waits, for approval say, is what is being undone, and the newest revision runs.
     let undone = usize::from(!records.lacks_revision());
     let before = &records.sets[..records.sets.len().saturating_sub(undone)];
@@ -92,6 +94,9 @@ pub(super) fn earlier(
         record::FAILURE,
         record::DELETE_HOOKS,
         record::KEEPS,
+        record::OWNER,
+        record::TEARDOWN,
+        record::AUTHOR,
     ];
     // `delete --orphan` sets these two, and may not have gone through.
     let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
@@ -109,10 +114,13 @@ pub(super) fn earlier(
     let is_bare =
         set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
     let template = if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } };
+    let source = records.source(set).unwrap_or_default();
+    let all = records.sets.iter().map(|it| &**it);
     Ok(Package {
-        source: records.source(set).unwrap_or_default(),
+        authorship: records.authorship(all, &Part::all(&template.spec, &source)),
+        source,
         rollback_to: Some(set.spec.revision),
-        ..Package::rollback(name, template)
+        ..Package::rollback(id, template)
     })
 }
 

@@ -11,12 +11,13 @@ use crate::{
     api::{Directive, Ready, RevisionSource, annotation},
     input::{Package, Purpose},
     names::record,
-    records::{Deployment, DeploymentRecord, RecordOp, Records},
+    records::{Deployment, DeploymentRecord, RecordOp, Records, Signature},
 };
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-const ANNOTATIONS: [&str; 3] = [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE];
+const ANNOTATIONS: [&str; 4] =
+    [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE, record::AUTHOR];
 
 /// The deployment as a call means it to be.
 #[derive(Clone)]
@@ -42,7 +43,7 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
         allow_destroy: flags.allow_destroy,
         allowed_losses: None,
         no_hooks: flags.no_hooks,
-        import: package.purpose == Purpose::Import,
+        import: package.purpose.takes_over(),
         rollback: package.purpose == Purpose::Rollback,
         rollback_to: package.rollback_to,
         prune_first: flags.prune_first,
@@ -62,7 +63,7 @@ impl Intent {
         if records.deployment.is_some() && records.live_deployment().is_none() {
             return Err(refuse(format!(
                 "{} is being deleted. `trimtab delete` finishes that",
-                package.name
+                package.id
             )));
         }
         if flags.message.as_ref().is_some_and(|it| it.len() > MESSAGE_BYTES) {
@@ -73,7 +74,8 @@ impl Intent {
         let mut object = old.map_or_else(|| package.deployment(), |it| json!(it.record));
         map_at(&mut object, &["spec"]).extend(package.settings.clone());
         object["spec"]["template"] = json!(package.template);
-        let mut deployment: DeploymentRecord = serde_json::from_value(object)
+        let mut deployment = serde_json::from_value(object)
+            .map(DeploymentRecord::located)
             .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
         let is_new_template = old.is_none_or(|it| it.hash != hash);
@@ -119,7 +121,7 @@ impl Intent {
             directive,
             source,
             is_new_template,
-            is_import: package.purpose == Purpose::Import,
+            is_import: package.purpose.takes_over(),
             has_work,
         };
         intent.annotate();
@@ -145,6 +147,11 @@ impl Intent {
     pub(super) fn set_source(&mut self, source: RevisionSource) {
         self.source = source;
         self.annotate();
+    }
+
+    pub(super) fn sign(&mut self, signature: Option<Signature>) {
+        let annotation = signature.map(|it| (record::AUTHOR.to_owned(), it.to_string()));
+        self.deployment.annotations_mut().extend(annotation);
     }
 
     /// `stored`, once the deployment is as the call means it to be.

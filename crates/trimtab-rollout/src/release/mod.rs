@@ -2,6 +2,8 @@
 //!
 //! While no controller holds the Lease, a call that changes a release drives it in this process.
 //! There is no lock, so a call that was cut off is simply made again.
+//!
+//! A call names a cluster-wide release as `NAME`, and a namespaced one as `NAMESPACE/NAME`.
 
 mod apply;
 mod atomic;
@@ -16,14 +18,17 @@ mod failure;
 mod goal;
 mod helm;
 mod history;
+mod holder;
 pub(crate) mod intent;
 mod limit;
+mod moving;
 mod namespace;
 mod prerequisites;
 mod preview;
 mod reading;
 mod rehearsal;
 mod report;
+mod resolve;
 mod session;
 mod setup;
 mod source;
@@ -46,20 +51,22 @@ use kube::Client;
 pub use limit::Wait;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
+pub use resolve::Resolved;
 pub use setup::is_downgrade;
 pub use testing::{TestOutcome, TestResult};
 use trimtab_kit::api;
 
 use self::{
+    holder::Controller,
     limit::Limit,
-    session::{ALL_RECORDS, Controller, PUBLIC_RECORDS, Session},
+    session::{ALL_RECORDS, PUBLIC_RECORDS, Session},
     watches::Watches,
 };
-pub use crate::planner::Verb;
 use crate::{
     driver::{Discovery, Scope},
     input,
 };
+pub use crate::{identity::ApiScope, planner::Verb};
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -196,10 +203,10 @@ impl Releases {
         Self { cache: Some(folder), ..self }
     }
 
-    /// Lets the calls on these releases share one watch for each kind, however many run at once or
+    /// Lets the calls on cluster-wide releases share one watch for each kind, however many run at once or
     /// in turn. That needs the right to list and watch in all namespaces, as a controller has.
     #[must_use]
     pub fn share_watches(self) -> Self {
-        Self { watches: Some(Watches::new(self.shared(Scope::All), self.lease())), ..self }
+        Self { watches: Some(Watches::new(self.shared(Scope::Cluster))), ..self }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use trimtab_kit::api::{self, Collection, Query};
 use trimtab_object::json::Fields;
 
-use super::{Doing, Error, Listener, Progress, Session};
+use super::{ApiScope, Doing, Error, Listener, Progress, Session};
 use crate::{
     SYSTEM_NAMESPACE,
     names::stored,
@@ -79,7 +79,8 @@ impl Session {
     }
 
     async fn rescue(&self, rescued: &mut BTreeMap<String, Value>) -> Result<(), api::Error> {
-        let bundles = Query::new(Record::Bundle.collection(Some(SYSTEM_NAMESPACE)));
+        let bundles =
+            Query::new(Record::Bundle.collection(ApiScope::Cluster, Some(SYSTEM_NAMESPACE)));
         let (bundles, _) = bundles
             .fields(format!("type={}", stored::BUNDLE_TYPE))
             .list(&self.shared.client)

@@ -48,7 +48,8 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
     let unlisted = namespaces
         .into_iter()
         .map(|(name, key)| (kinds::namespace(name), key))
-        .filter(|(it, _)| !content.lists(it));
+        // A team may not read its namespace. If that is missing, the first write says so.
+        .filter(|(it, _)| !content.lists(it) && reader.release.namespace().is_none());
     let check = async |(namespace, key): (Key, &Key)| {
         let is_missing =
             namespace.name() != crate::SYSTEM_NAMESPACE && reader.get(&namespace).await == Ok(None);

@@ -1,7 +1,11 @@
 //! Reading the status of one release, or of all.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -12,34 +16,65 @@ use super::{
     diagnose::{Diagnosis, Extent},
     verify::Sighting,
 };
-use crate::{api::Ready, driver::Scope, identity::ReleaseId, records::Record};
+use crate::{
+    api::{Ready, is_namespace_name},
+    driver::Scope,
+    identity::ReleaseId,
+    records::Record,
+};
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 impl Releases {
-    /// Every release, by name, as its status was last stored.
+    /// Every cluster-wide release, by name, as its status was last stored.
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        let shared = self.shared(Scope::All);
-        let lease = self.lease();
-        let (read, controller) = futures::join!(
-            shared.store.read_once(&Scope::All, PUBLIC_RECORDS),
-            Controller::holding(&lease)
-        );
-        read.doing("list the releases")?;
-        let mut releases = shared.store.releases();
-        releases.sort();
+        self.list_scope(Scope::Cluster).await
+    }
 
-        let status = |id: &ReleaseId| {
-            Some(Status::stored(id.name(), &shared.store.records(id).ok()?, controller))
+    /// Like [`list`](Self::list), for the releases of both scopes whose namespace is this one, or for
+    /// all. A scope that the user may not read is left out, unless that goes for both.
+    pub async fn list_in(&self, namespace: Option<&str>) -> Result<Vec<Status>, Error> {
+        if let Some(namespace) = namespace.filter(|it| !is_namespace_name(it)) {
+            return Err(Error::NotFound(format!("{namespace:?} cannot name a namespace")));
+        }
+        let namespaced = Scope::Namespaced(namespace.map(str::to_owned));
+        let lists = futures::join!(self.list_scope(Scope::Cluster), self.list_scope(namespaced));
+        let mut all = match lists {
+            (Err(Error::Request(_, error)), other) | (other, Err(Error::Request(_, error)))
+                if error.is_forbidden() =>
+            {
+                other?
+            }
+            (wide, narrow) => [wide?, narrow?].concat(),
         };
-        Ok(releases.iter().filter_map(status).collect())
+        all.retain(|status| namespace.is_none() || status.namespace.as_deref() == namespace);
+        Ok(all)
+    }
+
+    async fn list_scope(&self, scope: Scope) -> Result<Vec<Status>, Error> {
+        let store = self.shared(scope.clone()).store;
+        store.read_once(&scope, PUBLIC_RECORDS).await.doing("list the releases")?;
+        let mut releases = store.releases();
+        releases.sort();
+        let releases =
+            Vec::from_iter(releases.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
+        let served =
+            releases.iter().filter(|(id, it)| Controller::Guarding.of(id, it).is_running());
+        let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
+        let find = async |namespace| (namespace, Controller::find(&self.client, namespace).await.0);
+        let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);
+        let status = |(id, records): &(&ReleaseId, _)| {
+            let controller = controllers.get(&id.namespace()).copied();
+            Status::stored(id, records, controller.unwrap_or(Controller::Absent))
+        };
+        Ok(releases.iter().map(status).collect())
     }
 
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;
-        Ok(Status::stored(name, &session.existing()?, session.controller))
+        Ok(Status::stored(&session.id, &session.existing()?, session.controller))
     }
 
     /// A release as it is now, with the causes of what is in the way. The objects are read
@@ -53,7 +88,7 @@ impl Releases {
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
     pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
-        let (following, lease) = (session.watches.follow_records(), self.lease());
+        let following = session.watches.follow_records();
         let mut diagnosis = Diagnosis::new(&session.shared);
         let mut last = session.status(Stored::Trusted, &mut diagnosis, Extent::All).await?;
         let wake = session.shared.store.waker(&session.id);
@@ -61,7 +96,8 @@ impl Releases {
         let watching = async {
             loop {
                 if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
-                    session.controller = match Controller::holding(&lease).await {
+                    let namespace = session.id.namespace();
+                    session.controller = match Controller::find(&self.client, namespace).await.0 {
                         Controller::Unknown => session.controller,
                         known => known,
                     };
@@ -118,8 +154,8 @@ impl Session {
         diagnosis: &mut Diagnosis,
         extent: Extent,
     ) -> Result<Status, Error> {
-        let mut status = Status::stored(self.id.name(), &self.existing()?, self.controller);
-        let is_running = self.controller.is_running();
+        let mut status = Status::stored(&self.id, &self.existing()?, self.controller);
+        let is_running = status.has_controller;
         let says_ready =
             status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
         let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
@@ -127,7 +163,7 @@ impl Session {
         if is_in_doubt && self.read(&[Record::Witness, Record::Bundle]).await.is_ok() {
             let Sighting { records, has_fault } = self.look().await?;
             if has_fault || !is_running {
-                status = Status::new(self.id.name(), &records, self.controller);
+                status = Status::new(&self.id, &records, self.controller);
             }
         }
         diagnosis.look(&self.existing()?, &status, extent).await;

@@ -11,10 +11,11 @@ use trimtab_object::manifest::Operation;
 use super::Controller;
 use crate::{
     api::{
-        ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail, ObservedPhase,
-        Progressing, Ready, annotation,
+        Account, ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail,
+        ObservedPhase, Progressing, Ready, annotation,
     },
     content::Item,
+    identity::{ApiScope, ReleaseId},
     names::record,
     records::{Records, SetRecord},
 };
@@ -97,8 +98,13 @@ pub enum DataGuard {
 pub struct Status {
     /// Its name.
     pub name: String,
+    /// Whether it is cluster-wide, or in `namespace`.
+    pub scope: ApiScope,
     /// The namespace of its objects that name none.
     pub namespace: Option<String>,
+    /// The account as which its objects are written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<Account>,
     /// Its mode.
     pub mode: Mode,
     /// The number of its newest active revision.
@@ -137,7 +143,7 @@ pub struct Status {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RevisionStatus {
-    /// Its ClusterObjectSet's name.
+    /// The name of its ClusterObjectSet or ObjectSet.
     pub name: String,
     /// Its number.
     pub revision: i64,
@@ -207,18 +213,18 @@ impl RevisionStatus {
 }
 
 impl Status {
-    pub(super) fn new(name: &str, records: &Records, controller: Controller) -> Self {
+    pub(super) fn new(id: &ReleaseId, records: &Records, controller: Controller) -> Self {
+        let controller = controller.of(id, records);
         let status =
             records.deployment.as_ref().and_then(|it| it.record.status.clone()).unwrap_or_default();
         let pauses = records.pauses();
         let now = Timestamp::now();
-        let template = records.deployment.as_ref().map(|it| &it.record.spec.template.spec);
         let objects = pauses.objects.into_iter().filter(|(_, pause)| pause.holds_at(now));
         Self {
-            name: name.to_owned(),
-            namespace: template
-                .or(records.sets.last().map(|set| &set.spec.content))
-                .and_then(|content| content.default_namespace.clone()),
+            name: id.name().to_owned(),
+            scope: id.scope(),
+            namespace: id.namespace().or(records.default_namespace()).map(str::to_owned),
+            service_account: records.latest_spec().and_then(|it| it.service_account.clone()),
             mode: records.mode(),
             revision: records.newest().map(|set| set.spec.revision),
             serving_revision: records.serving().map(|set| set.spec.revision),
@@ -229,8 +235,9 @@ impl Status {
             data_guard: match controller {
                 _ if records.guard_level() != GuardLevel::Everywhere => DataGuard::Off,
                 Controller::Unguarding => DataGuard::Ignored,
-                Controller::Unknown => DataGuard::Unverified,
-                Controller::Absent | Controller::Guarding => DataGuard::On,
+                // No controller that is too old to know it serves a namespaced release.
+                Controller::Unknown if id.scope() == ApiScope::Cluster => DataGuard::Unverified,
+                Controller::Unknown | Controller::Absent | Controller::Guarding => DataGuard::On,
             },
             // Such a controller leaves what a newer one has stored, and holds nothing.
             held_losses: records
@@ -247,13 +254,19 @@ impl Status {
     }
 
     /// Of records whose objects have not been looked at.
-    pub(super) fn stored(name: &str, records: &Records, controller: Controller) -> Self {
-        let status = Self::new(name, records, controller);
+    pub(super) fn stored(id: &ReleaseId, records: &Records, controller: Controller) -> Self {
+        let status = Self::new(id, records, controller);
         let of_sets =
             records.sets.iter().filter_map(|set| set.status.as_ref()).flat_map(|it| &it.conditions);
         let changed =
             status.conditions.iter().chain(of_sets).map(|it| &it.last_transition_time).max();
-        Self { as_of: changed.filter(|_| !controller.is_running()).cloned(), ..status }
+        Self { as_of: changed.filter(|_| !status.has_controller).cloned(), ..status }
+    }
+
+    /// What calls and commands take for it: `NAME`, or `NAMESPACE/NAME`.
+    pub fn id(&self) -> String {
+        let namespace = self.namespace.as_deref().filter(|_| self.scope == ApiScope::Namespaced);
+        ReleaseId::new(namespace, &self.name).to_string()
     }
 
     /// Its newest active revision.

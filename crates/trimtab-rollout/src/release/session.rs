@@ -1,16 +1,15 @@
-//! Opening one release for a call: reading its records, and finding out whether a controller runs.
+//! Opening one release for a call: reading its records.
 
 use std::sync::Arc;
 
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
-use super::{Doing, Error, Limit, Releases, watches::Subscription};
+use super::{Controller, Doing, Error, Limit, Releases, holder, watches::Subscription};
 use crate::{
     SYSTEM_NAMESPACE,
     driver::{Bookkeeper, Loader, Scope, Shared},
-    identity::ReleaseId,
-    names,
+    identity::{ApiScope, ReleaseId},
     planner::Actor,
     records::{Record, Records},
 };
@@ -21,43 +20,16 @@ pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) watches: Subscription,
     pub(super) loader: Loader,
-    /// As it seemed when the call began.
+    /// As it seemed when the call began. For a namespaced release, it is looked for only if a service
+    /// account is named.
     pub(super) controller: Controller,
+    /// The Lease that says so.
+    pub(super) lease: Lease,
     /// As they were when the call began.
     pub(super) found: Records,
 }
 
-/// Who holds the Lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Controller {
-    Absent,
-    /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
-    Unknown,
-    /// One of format 1, which knows neither `guardData` nor what a rollback spares.
-    Unguarding,
-    Guarding,
-}
-
-impl Controller {
-    pub(super) async fn holding(lease: &Lease) -> Self {
-        match lease.holder_level().await {
-            Err(_) => Self::Unknown,
-            Ok(None) => Self::Absent,
-            Ok(Some(..names::GUARDING_LEVEL)) => Self::Unguarding,
-            Ok(Some(_)) => Self::Guarding,
-        }
-    }
-
-    pub(super) fn is_running(self) -> bool {
-        matches!(self, Self::Unguarding | Self::Guarding)
-    }
-}
-
 impl Releases {
-    pub(super) fn lease(&self) -> Lease {
-        Lease::new(self.client.clone(), SYSTEM_NAMESPACE, names::LEASE)
-    }
-
     pub(super) fn shared(&self, scope: Scope) -> Shared {
         let actor = Actor::Command { version: self.version };
         Shared::new(
@@ -87,41 +59,42 @@ impl Releases {
         records: &[Record],
         home: Option<&str>,
     ) -> Result<Session, Error> {
-        // It goes into selectors, where other characters have a meaning.
-        let is_allowed =
-            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
-        if name.is_empty() || !name.bytes().all(is_allowed) {
-            return Err(Error::NotFound(format!("{name:?} cannot be the name of a release")));
-        }
-        let id = ReleaseId::new(name);
+        let id: ReleaseId = name.parse().map_err(Error::NotFound)?;
         let common = self.watches.as_ref().and_then(|watches| watches.subscribe(&id));
         let is_alone = common.is_none();
-        let watches = common.unwrap_or_else(|| {
-            Subscription::alone(self.shared(Scope::One(id.clone())), self.lease(), &id)
-        });
+        let watches =
+            common.unwrap_or_else(|| Subscription::alone(self.shared(Scope::One(id.clone())), &id));
         let (shared, loader) = (watches.shared(), Loader::default());
         let session = Session {
             id,
             shared,
             watches,
             loader,
-            controller: Controller::Unknown,
+            controller: Controller::Absent,
+            lease: holder::lease(&self.client, None),
             found: Records::default(),
         };
         let read = async {
-            if is_alone {
+            if is_alone && session.id.namespace().is_none() {
                 session.read_near(records, home).await
             } else {
                 session.read(records).await.doing(format!("read the release {name}"))
             }
         };
-        let lease = self.lease();
-        let (read, controller) = futures::join!(read, Controller::holding(&lease));
-        read.map(|()| Session {
-            controller,
-            found: session.records().unwrap_or_default(),
-            ..session
-        })
+        let holding = async {
+            match session.id.scope() {
+                ApiScope::Cluster => Controller::holding(&session.lease, ApiScope::Cluster).await,
+                ApiScope::Namespaced => Controller::Absent,
+            }
+        };
+        let (read, controller) = futures::join!(read, holding);
+        read?;
+        let found = session.records().unwrap_or_default();
+        let mut session = Session { controller, found, ..session };
+        if session.id.namespace().is_some() && session.found_account() {
+            session.find_controller().await;
+        }
+        Ok(session)
     }
 }
 
@@ -141,6 +114,11 @@ pub(super) const ALL_RECORDS: &[Record] =
 pub(super) const PUBLIC_RECORDS: &[Record] = &[Record::Deployment, Record::Set];
 
 impl Session {
+    /// Whether the release had a service account when the call began.
+    pub(super) fn found_account(&self) -> bool {
+        self.found.latest_spec().is_some_and(|spec| spec.service_account.is_some())
+    }
+
     /// Reads these records of the release afresh.
     pub(super) async fn read(&self, records: &[Record]) -> Result<(), api::Error> {
         self.shared.store.read_once(&Scope::One(self.id.clone()), records).await
@@ -191,8 +169,9 @@ impl Session {
     pub(super) fn existing(&self) -> Result<Records, Error> {
         let records = self.records()?;
         if records.deployment.is_none() && records.sets.is_empty() {
+            let flag = self.id.namespace().map_or(" -A".to_owned(), |it| format!(" -n {it}"));
             return Err(Error::NotFound(format!(
-                "there is no release {}. `trimtab list` shows those that exist",
+                "there is no release {}. `trimtab list{flag}` shows those that exist",
                 self.id
             )));
         }

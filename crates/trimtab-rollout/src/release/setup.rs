@@ -6,9 +6,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, Query};
-use trimtab_object::{json::Fields, kinds::schema};
+use trimtab_object::{json::Fields, key::GroupKind, kinds::schema};
 
-use super::{Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
+use super::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
 use crate::{
     driver,
     names::RECORD_MANAGER,
@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// How long the API server may take to use a CRD that has just been upgraded.
 const UPGRADE_PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
+pub(super) const SET_UP: &str =
+    "Ask an administrator to run, once: trimtab install --no-controller";
 const UPGRADE: &str = "An administrator upgrades them with: trimtab crds | kubectl apply --server-side --force-conflicts -f -";
 
 /// Whether applying the CRD `new` over `live` would drop a field, so that `live` is the newer one.
@@ -43,11 +45,13 @@ impl Releases {
     /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
     pub async fn remove_leftovers(&self) -> Result<(), Error> {
         let client = &self.client;
-        let sets = Query::new(Record::Set.collection(None)).metadata_only();
-        if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
-            return Err(Error::Refused(vec!["revisions may still need their bundles".to_owned()]));
+        for scope in ApiScope::BOTH {
+            let sets = Query::new(Record::Set.collection(scope, None)).metadata_only();
+            if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
+                let why = "revisions may still need their bundles";
+                return Err(Error::Refused(vec![why.to_owned()]));
+            }
         }
-
         driver::remove_leftovers(client).await.doing("delete the bundles")
     }
 }
@@ -60,11 +64,8 @@ impl Session {
         intent: &Intent,
         listen: Listener<'_>,
     ) -> Result<(), Error> {
-        let client = &self.shared.client;
         let is_new = records.deployment.is_none();
-        let crds = crate::api::crds().into_iter().map(|crd| ensure_crd(client, crd, is_new));
-        let crds = futures::future::try_join_all(crds).await?;
-        let installed = crds.into_iter().max().unwrap_or(Installed::Current);
+        let installed = self.ensure_crds(is_new).await?;
         let is_stored =
             records.deployment.as_ref().is_some_and(|it| it.record.spec.guard_data.is_some());
         let patience =
@@ -89,9 +90,33 @@ impl Session {
         Ok(())
     }
 
+    async fn ensure_crds(&self, is_new: bool) -> Result<Installed, Error> {
+        let (client, scope) = (&self.shared.client, self.id.scope());
+        // A team may not read CRDs, but discovery shows that they are there.
+        if scope == ApiScope::Namespaced {
+            let catalog = self.catalog().await?;
+            let is_served = |record: Record| {
+                let resource = record.resource(scope);
+                catalog.get(&GroupKind::new(&resource.group, &resource.kind)).is_some()
+            };
+            if is_served(Record::Deployment) && is_served(Record::Set) {
+                return Ok(Installed::Unknown);
+            }
+        }
+        let crds = crate::api::crds_of(scope).map(|crd| ensure_crd(client, crd, is_new));
+        match futures::future::try_join_all(crds).await {
+            Err(Error::Request(_, error)) if error.is_forbidden() => {
+                Err(Error::Refused(vec![format!(
+                    "trimtab's CRDs are missing, and you may not install them. {SET_UP}"
+                )]))
+            }
+            crds => Ok(crds?.into_iter().max().unwrap_or(Installed::Current)),
+        }
+    }
+
     /// Whether a dry run shows that the server would store `guardData`.
     async fn keeps_guard(&self, is_new: bool, patience: Duration) -> Result<bool, Error> {
-        let probe = guard_probe(self.id.name(), !is_new);
+        let probe = guard_probe(&self.id, !is_new);
         let deadline = tokio::time::Instant::now() + patience;
         loop {
             let stored: Value = match probe.clone().send(&self.shared.client).await {

@@ -3,16 +3,17 @@
 use futures::future::try_join_all;
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
 use kube::Client;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::Collection;
 use trimtab_object::json::Fields;
 
-use super::{Doing, Error, PUBLIC_RECORDS, Releases, Session, history, intent::Intent};
+use super::{Doing, Error, PUBLIC_RECORDS, Releases, history, intent::Intent};
 use crate::{
     api::{Account, RevisionContent, RevisionSource},
     details::Details,
     input::Package,
-    records::{Records, named_secrets},
+    records::{Author, Authorship, Part, Records, Signature, named_secrets},
 };
 
 /// `None` if there are none, or if they are lost.
@@ -41,40 +42,52 @@ pub(super) fn is_whole(records: &Records, spec: &RevisionContent, source: &Revis
 }
 
 /// Whom the API server takes the caller for. The review stores nothing, as the dry run tells an auditor.
-async fn caller(client: &Client) -> Option<String> {
+async fn caller(client: &Client) -> Option<Author> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let reply =
         Collection::of::<SelfSubjectReview>(None).create(&review).dry_run().send(client).await;
-    reply.ok()?.json::<Value>().ok()?.at("status.userInfo.username").as_str().map(str::to_owned)
+    Author::deserialize(reply.ok()?.json::<Value>().ok()?.at("status.userInfo")).ok()
 }
 
-impl Session {
-    /// The source to store with `package`. For the same chart and values that is the stored one, though
-    /// notes or the names of tests may come out otherwise each time, so that nothing is written.
-    pub(super) fn source<'a>(
-        &self,
-        package: &'a Package,
-        records: &'a Records,
-        intent: &'a Intent,
-    ) -> impl Future<Output = RevisionSource> + use<'a> {
-        let client = self.shared.client.clone();
-        async move {
-            let (spec, new) = (&package.template.spec, intent.source.clone());
-            if intent.is_new_template {
-                return RevisionSource { applied_by: caller(&client).await, ..new };
-            }
-            let old = records.live_deployment().and_then(|it| it.source());
-            let old = old.filter(|old| is_whole(records, spec, old));
-            let Some((old, given)) = old.zip(package.details.as_ref()) else { return new };
-            let is_same = |stored: Details| {
-                (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
-                    && (old.hooks == new.hooks
-                        || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()))
-            };
-            let stored = details(&client, spec, &old).await.ok().flatten();
-            if stored.is_some_and(is_same) { old } else { new }
-        }
+/// For the same chart and values the stored source is kept, though notes or the names of tests may come
+/// out otherwise each time, so that nothing is written.
+async fn kept(client: &Client, package: &Package, records: &Records) -> Option<RevisionSource> {
+    let (spec, new, given) = (&package.template.spec, &package.source, package.details.as_ref()?);
+    let old = records.live_deployment()?.source().filter(|old| is_whole(records, spec, old))?;
+    let stored = details(client, spec, &old).await.ok()??;
+    let is_same = (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
+        && (old.hooks == new.hooks || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()));
+    is_same.then_some(old)
+}
+
+/// The source to store with `package`, and the caller's signature if the deployment needs a new one.
+pub(super) async fn to_store(
+    client: &Client,
+    package: &Package,
+    records: &Records,
+    intent: &Intent,
+) -> (RevisionSource, Option<Signature>) {
+    let spec = &package.template.spec;
+    let is_signed = package.id.namespace().is_some() && spec.service_account.is_none();
+    let lacks_signature =
+        |parts: &[Part]| is_signed && records.authorship([], parts) == Authorship::Unknown;
+    if !intent.is_new_template
+        && let Some(old) = kept(client, package, records).await
+        && !lacks_signature(&Part::all(spec, &old))
+    {
+        return (old, None);
     }
+    let (mut source, parts) = (intent.source.clone(), package.own_parts());
+    let signs = lacks_signature(&parts) && package.authorship != Authorship::Unknown;
+    let caller = if intent.is_new_template || signs { caller(client).await } else { None };
+    if intent.is_new_template {
+        source.applied_by = caller.as_ref().map(|it| it.username.clone());
+    }
+    let is_own = |caller: &Author| match &package.authorship {
+        Authorship::Recorded(author) => author.username == caller.username,
+        Authorship::Caller | Authorship::Unknown => true,
+    };
+    (source, caller.filter(|it| signs && is_own(it)).map(|author| Signature { parts, author }))
 }
 
 impl Releases {

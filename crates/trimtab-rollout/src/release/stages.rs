@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use tokio::time::timeout;
+use trimtab_kit::api;
 use trimtab_object::{
     key::{GroupKind, split_api_version},
     kinds::{self, Contains},
@@ -15,7 +16,7 @@ use trimtab_object::{
 use super::{
     Controller, Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress,
     Session, Status, goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites,
-    preview::Findings, survey::Breadth, versions, warnings,
+    preview::Findings, source, survey::Breadth, versions, warnings,
 };
 use crate::{
     input::Package,
@@ -94,11 +95,13 @@ impl<'a> Prepared<'a> {
         session.check_flags(flags)?;
         session.check_guard(package, intent, listen)?;
         session.check_source(records, intent, flags, listen);
-        let source = session.source(package, records, intent);
-        let (allowed, source) =
+        let client = session.shared.client.clone();
+        let source = source::to_store(&client, package, records, intent);
+        let (allowed, (source, signature)) =
             futures::join!(session.check(records, intent, flags, limit, listen), source);
         let allowed = allowed?;
         intent.set_source(source);
+        intent.sign(signature);
         intent.allow(allowed);
         Ok(Checked(self))
     }
@@ -108,17 +111,34 @@ impl Checked<'_> {
     /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
     pub(super) async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
         let Prepared { session, package, mut records, intent, .. } = self.0;
-        if namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
+        let is_wide = session.id.namespace().is_none();
+        if is_wide && namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
             session
                 .read(&[Record::Bundle, Record::Witness])
                 .await
                 .doing("read the bundles again")?;
             records.bundles = session.records()?.bundles;
         }
-        if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
-            session.set_up(&records, &intent, listen).await?;
+        let mut store = async || {
+            if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
+                session.set_up(&records, &intent, listen).await?;
+            }
+            session.store(package, &records, &intent).await
+        };
+        match (store().await, session.id.namespace()) {
+            // A team may not read its namespace, so only a write shows that it is missing.
+            (Err(Error::Request(_, error)), Some(namespace)) if error.is_not_found() => {
+                if !package.creates_namespace {
+                    return Err(Error::Refused(vec![format!(
+                        "{error}. Create {namespace}, or pass --create-namespace"
+                    )]));
+                }
+                let made = api::ensure_namespace(&session.shared.client, namespace).await;
+                made.doing(format!("create the namespace {namespace}"))?;
+                store().await?;
+            }
+            (stored, _) => stored?,
         }
-        session.store(package, &records, &intent).await?;
         let was_done =
             !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
         let goal = Goal::Rollout {
@@ -137,7 +157,8 @@ impl Committed {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let (shared, id) = (Arc::clone(&self.session.shared), self.session.id.clone());
-        let is_remote = self.has_work && limit.waits && self.session.controller.is_running();
+        let has_controller = self.session.has_controller(&self.session.records()?);
+        let is_remote = self.has_work && limit.waits && has_controller;
         let outcome = self.session.settle(&self.goal, limit, listen).await;
         if is_remote {
             let warnings = timeout(TO_EXPLAIN, warnings::of_controller(&shared, &id)).await;

@@ -68,7 +68,7 @@ impl Session {
         existing: Existing,
     ) -> Result<(), api::Error> {
         let bookkeeper = self.bookkeeper();
-        let create = || RecordOp::CreateBundle(Arc::new(bundle.secret(self.id.name(), home)));
+        let create = || RecordOp::CreateBundle(Arc::new(bundle.secret(&self.id, home)));
         let stored = records.bundles.iter().find(|it| {
             it.name.as_ref() == Some(&bundle.name) && it.namespace.as_deref() == Some(home)
         });

@@ -67,7 +67,7 @@ async fn decide(
 ) -> Decision {
     loop {
         let mut decision = planner::plan(&Situation {
-            name: reader.release.name(),
+            id: &reader.release,
             records,
             revisions: &reader.loaded.revisions,
             template: reader.loaded.template.as_ref(),
@@ -180,5 +180,6 @@ fn changed(loaded: &Loaded) -> Loaded {
         .revisions
         .iter()
         .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
-    Loaded { revisions: revisions.collect(), template: loaded.template.as_ref().map(filter) }
+    let template = loaded.template.as_ref().map(filter);
+    Loaded { revisions: revisions.collect(), template, authors: loaded.authors.clone() }
 }

@@ -20,7 +20,7 @@ use crate::{
     content::Item,
     driver::{CONCURRENCY, Loaded, ObjectReader, Observer, Writer},
     planner::{self, Actor, Freshness, HookPass, Read, Revision, Situation},
-    records::{Records, SetStatus},
+    records::{Part, Records, SetStatus},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -112,10 +112,10 @@ impl Session {
             return refuse("is paused or in Observe mode, and a test would write to it");
         }
         let spec = &set.spec.content;
-        let Some(phase) = records.source(set).and_then(|it| it.phase(Occasion::Test, spec.home()))
-        else {
-            return Ok(None);
-        };
+        let source = records.source(set).unwrap_or_default();
+        let Some(phase) = source.phase(Occasion::Test, spec.home()) else { return Ok(None) };
+        let authorship = records.authorship([&**set], &[Part::hooks(&source)]);
+        let authors = [(set.name().to_owned(), authorship)].into();
         // By this name, the objects of an earlier run are known as such.
         let name = format!("test-{:08x}", fastrand::u32(..));
         let spec =
@@ -130,7 +130,7 @@ impl Session {
         }
         let mut set = Arc::clone(set);
         Arc::make_mut(&mut set).status = None;
-        let loaded = Loaded { revisions: vec![Revision { set, content }], template: None };
+        let loaded = Loaded { revisions: vec![Revision { set, content }], template: None, authors };
         let reader = ObjectReader::new(&self.shared, &self.id, catalog, loaded);
         let mut observer = Observer::new(self.id.clone());
         observer.mark_all_unread(&reader);
@@ -152,7 +152,7 @@ impl Tests {
 
     fn plan(&self) -> Option<HookPass> {
         planner::test(&Situation {
-            name: self.session.id.name(),
+            id: &self.session.id,
             records: &self.records,
             revisions: &self.reader.loaded.revisions,
             template: None,

@@ -118,9 +118,9 @@ impl Follower {
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<End, Error> {
-        let mut vacant = self.session.watches.lease_vacancy();
+        let mut vacant = self.session.watches.lease_vacancy(&self.session.lease);
         loop {
-            let is_running = self.session.controller.is_running();
+            let is_running = self.driver.is_none() && self.session.controller.is_running();
             tokio::select! {
                 biased;
                 end = self.step(goal, limit, listen) => if let Some(end) = end? {
@@ -182,8 +182,8 @@ impl Follower {
         if !std::mem::replace(&mut self.has_failed, failed.is_some()) && self.has_failed {
             self.diagnosis.look(&self.records, &status, Extent::All).await;
         }
-        let has_controller = self.session.controller.is_running();
-        let is_hearsay = has_controller
+        let has_controller = self.session.has_controller(&self.records);
+        let is_hearsay = self.driver.is_none()
             && matches!(goal, Goal::Rollout { .. })
             && !self.session.has_news(&self.records);
         Ok(match outcome {
@@ -214,7 +214,7 @@ impl Follower {
         limit: Limit,
     ) -> Result<Then, Error> {
         let Sighting { records, has_fault } = self.session.look().await?;
-        let seen = Box::new(Status::new(self.session.id.name(), &records, self.session.controller));
+        let seen = Box::new(Status::new(&self.session.id, &records, self.session.controller));
         Ok(match goal.outcome(&records, Timestamp::now()) {
             Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),
             _ if !limit.waits => Then::End(End::Reached(Ending::Started, seen)),
@@ -224,7 +224,7 @@ impl Follower {
             }
             // The controller may know better, if it is alive.
             _ => {
-                self.session.watches.lease().renewed().await;
+                self.session.lease.renewed().await;
                 Then::End(End::Reached(ending, Box::new(stored)))
             }
         })
@@ -233,7 +233,9 @@ impl Follower {
     /// Makes one pass, unless a controller does.
     async fn drive(&mut self) -> Next {
         let session = &mut self.session;
-        if session.controller.is_running() {
+        // Once a command drives, it goes on, though the release may become a controller's meanwhile.
+        let latest = session.records().unwrap_or_default();
+        if self.driver.is_none() && session.has_controller(&latest) {
             return Next::Idle(None);
         }
         let driver = self.driver.get_or_insert_with(|| {
@@ -265,7 +267,7 @@ impl Follower {
             None => self.session.records()?,
         };
         let (session, records) = (&self.session, &self.records);
-        let status = Status::new(session.id.name(), records, session.controller);
+        let status = Status::new(&session.id, records, session.controller);
         let status =
             Status { has_controller: true, causes: self.diagnosis.causes(&status), ..status };
         // Objects that are becoming ready need no diagnosis, which costs requests.
@@ -307,7 +309,7 @@ impl Follower {
     async fn give_up(mut self, goal: &Goal, obstacle: Option<Obstacle>, limit: Limit) -> Error {
         let session = &mut self.session;
         let shared = Arc::clone(&session.shared);
-        let mut status = Status::new(session.id.name(), &self.records, session.controller);
+        let mut status = Status::new(&session.id, &self.records, session.controller);
         let is_time_up = obstacle.is_none();
         let look = timeout(TO_EXPLAIN, self.diagnosis.look(&self.records, &status, Extent::All));
         let silence = async { if is_time_up { silence(&shared.client).await } else { None } };
@@ -323,12 +325,7 @@ impl Follower {
         let why = match (obstacle, silence.or(last_error), &cause) {
             (Some(Obstacle::Reported(why) | Obstacle::Diagnosed(why)), ..) => why,
             (None, Some(error), _) => limit.explain(&error),
-            (None, None, Some(cause)) => format!(
-                "{}
-{}",
-                limit.explain(cause),
-                status.obstacle()
-            ),
+            (None, None, Some(cause)) => format!("{}\n{}", limit.explain(cause), status.obstacle()),
             (None, None, None) => limit.explain(&status.obstacle()),
         };
         if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
@@ -337,15 +334,7 @@ impl Follower {
             // The history is poorer without it, and nothing else.
             drop(timeout(TO_EXPLAIN, session.record_failure(hash, &failure)).await);
         }
-        let why = advice.map_or_else(
-            || why.clone(),
-            |advice| {
-                format!(
-                    "{why}
-{advice}"
-                )
-            },
-        );
+        let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));
         Error::Stuck { why, status: Box::new(status) }
     }
 }

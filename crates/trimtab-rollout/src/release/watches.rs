@@ -19,7 +19,6 @@ type SharedFuture<T> = future::Shared<BoxFuture<'static, T>>;
 
 pub(super) struct Watches {
     shared: Arc<Shared>,
-    lease: Lease,
     records: SharedFuture<Infallible>,
     /// The watch of the Lease, while some call waits for the controller to stop.
     vacancy: Mutex<Option<WeakShared<BoxFuture<'static, ()>>>>,
@@ -28,23 +27,17 @@ pub(super) struct Watches {
 
 impl Watches {
     /// It makes no request.
-    pub(super) fn new(shared: Shared, lease: Lease) -> Arc<Self> {
+    pub(super) fn new(shared: Shared) -> Arc<Self> {
         let shared = Arc::new(shared);
         let followed = Arc::clone(&shared);
         let records = async move { followed.store.follow().await }.boxed().shared();
-        Arc::new(Self {
-            shared,
-            lease,
-            records,
-            vacancy: Mutex::default(),
-            in_use: Mutex::default(),
-        })
+        Arc::new(Self { shared, records, vacancy: Mutex::default(), in_use: Mutex::default() })
     }
 
     /// `None` if another call uses them for this release. Each event is delivered once, so two
-    /// calls would take each other's.
+    /// calls would take each other's. A namespaced release watches only its namespace, by itself.
     pub(super) fn subscribe(self: &Arc<Self>, release: &ReleaseId) -> Option<Subscription> {
-        let is_free = self.in_use.lock().insert(release.clone());
+        let is_free = release.namespace().is_none() && self.in_use.lock().insert(release.clone());
         is_free.then(|| Subscription { watches: Arc::clone(self), release: release.clone() })
     }
 }
@@ -57,8 +50,8 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// To watches that no other call uses.
-    pub(super) fn alone(shared: Shared, lease: Lease, release: &ReleaseId) -> Self {
-        Self { watches: Watches::new(shared, lease), release: release.clone() }
+    pub(super) fn alone(shared: Shared, release: &ReleaseId) -> Self {
+        Self { watches: Watches::new(shared), release: release.clone() }
     }
 
     pub(super) fn shared(&self) -> Arc<Shared> {
@@ -70,17 +63,13 @@ impl Subscription {
         self.watches.records.clone()
     }
 
-    pub(super) fn lease(&self) -> &Lease {
-        &self.watches.lease
-    }
-
     /// Ends once no controller holds the Lease.
-    pub(super) fn lease_vacancy(&self) -> SharedFuture<()> {
+    pub(super) fn lease_vacancy(&self, lease: &Lease) -> SharedFuture<()> {
         let mut current = self.watches.vacancy.lock();
         let running =
             current.as_ref().and_then(WeakShared::upgrade).filter(|it| it.peek().is_none());
         running.unwrap_or_else(|| {
-            let lease = self.watches.lease.clone();
+            let lease = lease.clone();
             let vacancy = async move { lease.vacant().await }.boxed().shared();
             *current = vacancy.downgrade();
             vacancy

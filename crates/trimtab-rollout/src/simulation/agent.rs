@@ -28,7 +28,7 @@ use super::{
     checks::Broken,
     event::Fate,
     ledger::{Ledger, Terms},
-    objects::{self, CRD, GROUP},
+    objects::{self, CRD},
     promises,
     server::Server,
 };
@@ -41,6 +41,7 @@ use crate::{
         order::{self, Action, Circumstances, Coverage},
         search::search,
     },
+    identity::ReleaseId,
     knowledge::{Fault, FaultKind, Live, Unreadable},
     planner::{
         self, Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Revision,
@@ -116,6 +117,7 @@ pub(super) type ContentCache = Rc<RefCell<HashMap<String, Arc<Content>>>>;
 
 pub(super) struct Agent {
     pub(super) records: Records,
+    release: ReleaseId,
     actor: Actor,
     contents: ContentCache,
     loaded: Loaded,
@@ -145,12 +147,19 @@ pub(super) enum Traced {
 }
 
 impl Agent {
-    pub(super) fn new(actor: Actor, contents: &ContentCache, mut random: Rng) -> Self {
+    pub(super) fn new(
+        release: ReleaseId,
+        actor: Actor,
+        contents: &ContentCache,
+        mut random: Rng,
+    ) -> Self {
         let (records, loaded, record_failures, has_widgets, cursor, attempt, polled_at, queue) =
             Default::default();
-        let (live, contents) = (Live::new(GROUP.into(), random.fork()), Rc::clone(contents));
+        let (live, contents) =
+            (Live::new(release.label().into(), random.fork()), Rc::clone(contents));
         Self {
             records,
+            release,
             actor,
             contents,
             loaded,
@@ -188,8 +197,9 @@ impl Agent {
             let Some(kinds) = Kinds::to_search(records, set, content) else { continue };
             let id = (set.uid(), set.is_active(), kinds.to_string());
             if self.searched.get(&id).is_none_or(|it| matches!(it.found, Some(Err(_)))) {
-                let findings =
-                    search(&View(server, Mutex::new(false)), GROUP, &kinds).now_or_never().unwrap();
+                let findings = search(&View(server, Mutex::new(false)), &self.release, &kinds)
+                    .now_or_never()
+                    .unwrap();
                 let searched =
                     content.with_findings(&set.spec.content, objects::catalog(true), findings);
                 self.searched.insert(id.clone(), Arc::new(searched));
@@ -209,7 +219,7 @@ impl Agent {
             true,
             &Vec::from_iter(self.items(&key).into_iter().map(Item::target)),
             objects::catalog(true).get(key.kind()).unwrap(),
-            GROUP,
+            self.release.label(),
             now,
         )
     }
@@ -283,7 +293,7 @@ impl Agent {
                 .then(|| (GroupKind::new("example.org", "Widget"), Unreadable::NoKind)),
         );
         planner::plan(&Situation {
-            name: GROUP,
+            id: &self.release,
             records: &self.records,
             revisions: &self.loaded.revisions,
             template: self.loaded.template.as_ref(),
@@ -492,10 +502,12 @@ impl Agent {
         let reply = match change.verb {
             _ if fate == Fate::Refused => Err(503),
             Verb::Delete | Verb::Replace => server.delete(key.name(), &seen).map(|()| None),
-            Verb::Keep => server.patch(key.name(), &seen, &Change::unmarking(GROUP)).map(Some),
+            Verb::Keep => {
+                server.patch(key.name(), &seen, &Change::unmarking(self.release.label())).map(Some)
+            }
             Verb::Create | Verb::Update | Verb::Adopt => {
                 let mut object = change.item.object();
-                change.mark(&mut object, GROUP);
+                change.mark(&mut object, self.release.label());
                 map_at(&mut object, &["metadata"]).extend(seen.as_object().cloned().unwrap());
                 server.apply(&object).map(Some)
             }

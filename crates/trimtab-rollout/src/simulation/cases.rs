@@ -10,6 +10,7 @@ use trimtab_kit::conditions::{self, Reason};
 use trimtab_plan::Step as _;
 
 use super::{
+    ApiScope,
     agent::Traced,
     event::{
         DeleteFlag,
@@ -73,7 +74,7 @@ fn decision(world: &mut World) -> Decision {
 
 /// The release starts as `installed`, rolled out. Every promise of the simulation is checked too.
 fn transcript(shown: Shown, installed: &str, events: &[Event]) -> String {
-    let mut world = World::new(0);
+    let mut world = World::new(ApiScope::Cluster, 0);
     let mut text = String::new();
     if !installed.is_empty() {
         [apply(installed), RUN].into_iter().for_each(|event| world.take(event).unwrap());
@@ -236,7 +237,7 @@ cases! {
 
 #[test]
 fn a_status_waits_for_a_quick_repair_and_not_for_a_long_one() {
-    let mut world = World::new(0);
+    let mut world = World::new(ApiScope::Cluster, 0);
     [apply("a=0"), RUN, Edit("a")].into_iter().for_each(|event| world.take(event).unwrap());
     let repairing = decision(&mut world);
     [RUN, Health("a", false)].into_iter().for_each(|event| world.take(event).unwrap());

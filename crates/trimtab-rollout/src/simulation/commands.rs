@@ -8,7 +8,7 @@ use super::{
     checks::{Broken, ensure},
     event::{DeleteFlag, Flags},
     ledger::{Grant, Means, Operation, Orphaning},
-    objects::{GROUP, Template},
+    objects::Template,
     world::World,
 };
 use crate::{
@@ -62,7 +62,7 @@ impl World {
         if self.is_tearing_down() {
             return Ok(());
         }
-        let mut package = Package::rollback(GROUP, template.api());
+        let mut package = Package::rollback(&self.server.release(), template.api());
         package.purpose = purpose;
         let Flags { skip_gates, adopt, allow_destroy, prune_first } = flags;
         let flags =
@@ -136,7 +136,7 @@ impl World {
             records.deployment.is_none() && Operation::of(records) == Operation::Teardown;
         let is_any_deleted = records.unfinished().any(|set| set.is_terminating());
         // Archived sets without an owner are torn down only once they are deleted themselves.
-        let is_any_doomed = records.unfinished().any(|set| !set.owner_references().is_empty());
+        let is_any_doomed = records.unfinished().any(|set| set.owner().is_some());
         self.ledger.orphaning = match request {
             Request::Orphan if has_begun && (is_any_deleted || is_any_doomed) => Orphaning::Begun,
             Request::Orphan => Orphaning::Asked,

@@ -8,7 +8,7 @@ use super::{
     event::{DeleteFlag, Event, Fate, Flags, News},
     objects::{CLAIM, CONFIGS, CRD, INNER, JOB, Listing, NAMES, SECRET, SPACE, Template, WIDGET},
 };
-use crate::api::Mode;
+use crate::{api::Mode, identity::ApiScope};
 
 const LENGTH: usize = 41;
 const THIRD: f64 = 1.0 / 3.0;
@@ -33,7 +33,7 @@ enum Draw {
     Other(Event),
 }
 
-pub(super) fn histories() -> impl Strategy<Value = Vec<Event>> {
+pub(super) fn histories(scope: ApiScope) -> impl Strategy<Value = Vec<Event>> {
     let objects: [(&'static [_], &'static [_]); 8] = [
         (&CONFIGS, &CONFIGS),
         (&CONFIGS, &CONFIGS),
@@ -44,7 +44,10 @@ pub(super) fn histories() -> impl Strategy<Value = Vec<Event>> {
         (&["a", SECRET, JOB, CLAIM], &[SECRET]),
         (&NAMES, &["a", SECRET, "widget-1", "widget-inside", "claim-inside"]),
     ];
-    (select(objects.to_vec()), weighted(THIRD)).prop_ind_flat_map(
+    let fits = |names: &[_]| !names.contains(&SPACE) && !names.contains(&CRD);
+    let objects =
+        objects.into_iter().filter(|(names, _)| scope == ApiScope::Cluster || fits(names));
+    (select(Vec::from_iter(objects)), weighted(THIRD)).prop_ind_flat_map(
         |((names, strangers), has_hooks)| Theme { names, strangers, has_hooks }.histories(),
     )
 }

@@ -65,9 +65,7 @@ pub(super) enum Operation {
 impl Operation {
     /// The one that is under way, or about to be.
     pub(super) fn of(records: &Records) -> Self {
-        let runs = |set: &&Arc<SetRecord>| {
-            records.deployment.is_some() || set.metadata.owner_references.is_none()
-        };
+        let runs = |set: &&Arc<SetRecord>| records.deployment.is_some() || set.owner().is_none();
         match records.newest().filter(runs) {
             _ if records.lacks_revision() => {
                 Self::Rollout(records.sets.last().map_or(1, |it| it.spec.revision + 1))

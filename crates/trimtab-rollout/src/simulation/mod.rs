@@ -29,9 +29,11 @@ use proptest::{
 };
 use world::World;
 
+use crate::identity::ApiScope;
+
 /// The world at the end, or the promise that was broken.
-fn run(seed: u64, events: &[Event]) -> Result<World, checks::Broken> {
-    let mut world = World::new(seed);
+fn run(scope: ApiScope, seed: u64, events: &[Event]) -> Result<World, checks::Broken> {
+    let mut world = World::new(scope, seed);
     events.iter().try_for_each(|event| world.take(*event))?;
     world.settle().map(|()| world)
 }
@@ -58,14 +60,17 @@ fn every_history_keeps_the_promises() {
     let has_failed = AtomicBool::new(false);
     let share = |offset| {
         let seeds = (first..first + count).skip(offset).step_by(threads);
-        for seed in seeds.take_while(|_| !has_failed.load(Ordering::Relaxed)) {
-            let outcome = runner(seed).run(&histories(), |events| {
-                run(seed, &events).map(drop).map_err(TestCaseError::fail)
+        // A namespaced release can hold fewer kinds, so every third seed has a history of one too.
+        let runs = seeds.flat_map(|seed| ApiScope::BOTH.map(|scope| (scope, seed)));
+        let runs = runs.filter(|(scope, seed)| *scope == ApiScope::Cluster || seed % 3 == 0);
+        for (scope, seed) in runs.take_while(|_| !has_failed.load(Ordering::Relaxed)) {
+            let outcome = runner(seed).run(&histories(scope), |events| {
+                run(scope, seed, &events).map(drop).map_err(TestCaseError::fail)
             });
             if let Err(TestError::Fail(broken, events)) = &outcome {
                 has_failed.store(true, Ordering::Relaxed);
                 let lines: String = events.iter().map(|event| format!("\n  {event:?}")).collect();
-                panic!("seed {seed} breaks a promise: {broken}{lines}");
+                panic!("seed {seed} ({scope:?}) breaks a promise: {broken}{lines}");
             }
             outcome.unwrap();
         }
@@ -77,9 +82,10 @@ fn every_history_keeps_the_promises() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let trace = |seed| {
-        let events = histories().new_tree(&mut runner(seed)).unwrap().current();
-        let server = run(seed, &events).unwrap().server;
+    let trace = |seed: u64| {
+        let scope = ApiScope::BOTH[usize::from(seed.is_multiple_of(4))];
+        let events = histories(scope).new_tree(&mut runner(seed)).unwrap().current();
+        let server = run(scope, seed, &events).unwrap().server;
         format!("{:?} {:?} {}", server.log, server.records, server.now)
     };
     for seed in 0..20 {

@@ -1,6 +1,7 @@
 //! Histories that take tens of thousands of seeds to come up, written out so that they always run.
 
 use super::{
+    ApiScope,
     event::{DeleteFlag, Event, Fate, Flags, News},
     objects::{SECRET, Template},
     run,
@@ -22,7 +23,7 @@ fn a_revision_that_is_being_deleted_learns_of_guard_data() {
         Event::DeleteDeployment { orphans: true },
         Event::ArchiveNewest,
     ];
-    assert_eq!(run(0, &events).err(), None);
+    assert_eq!(run(ApiScope::Cluster, 0, &events).err(), None);
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn a_lagging_watch_does_not_pass_an_earlier_installations_secret_for_this_ones()
         work(0, 17, News::None, Fate::Done),
         work(0, 22, News::All, Fate::Done),
     ];
-    assert_eq!(run(0, &events).err(), None);
+    assert_eq!(run(ApiScope::Cluster, 0, &events).err(), None);
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn a_hook_does_not_write_over_a_later_revision_that_was_archived() {
         work(0, 5, News::All, Fate::Refused),
         work(0, 1, News::All, Fate::Done),
     ];
-    assert_eq!(run(14442, &events).err(), None);
+    assert_eq!(run(ApiScope::Cluster, 14442, &events).err(), None);
 }
 
 #[test]
@@ -89,5 +90,5 @@ fn a_driver_that_joined_a_teardown_does_not_take_its_objects_for_the_next_instal
         work(0, 2, News::All, Fate::Done),
         work(0, 5, News::All, Fate::Done),
     ];
-    assert_eq!(run(90240, &events).err(), None);
+    assert_eq!(run(ApiScope::Cluster, 90240, &events).err(), None);
 }

@@ -40,9 +40,10 @@ impl Server {
     /// Changes the deployment, or makes it.
     pub(super) fn deploy(&mut self, change: impl FnOnce(&mut DeploymentRecord)) {
         let old = self.records.deployment.take();
-        let new = || DeploymentRecord::new(GROUP, Default::default());
+        let new = || DeploymentRecord::new(self.namespace, GROUP, Default::default());
         let mut record = old.as_ref().map_or_else(new, |it| DeploymentRecord::clone(&it.record));
         change(&mut record);
+        let mut record = record.located();
         record.spec.revision_history_limit = 1;
         let spec_has_changed = old.as_ref().is_none_or(|it| it.record.spec != record.spec);
         self.touch(&mut record.metadata, &Value::Null, spec_has_changed).unwrap();
@@ -76,9 +77,8 @@ impl Server {
     /// A set that is being deleted goes with its last finalizer.
     fn put_set(&mut self, set: SetRecord) {
         self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
-        self.records
-            .sets
-            .extend((!set.is_terminating() || set.has_finalizer()).then(|| Arc::new(set)));
+        let stays = set.metadata.deletion_timestamp.is_none() || !set.finalizers().is_empty();
+        self.records.sets.extend(stays.then(|| Arc::new(set.located())));
         self.records.sets.sort_by_key(|set| set.spec.revision);
     }
 
@@ -111,12 +111,20 @@ impl Server {
                 _ = self.delete_set(set.name(), &Value::Null);
             }
         }
+        // Those of a namespaced release are the deployment's.
+        self.records.witnesses.retain(|witness| {
+            let mut owners = witness.owner_references.iter().flatten();
+            self.namespace.is_none() || owners.all(|it| Some(&it.uid) == owner.as_ref())
+        });
     }
 
     pub(super) fn delete_deployment(&mut self, orphans: bool) {
         if self.records.deployment.take().is_some() && orphans {
             for set in self.records.sets.clone() {
                 _ = self.patch_set(set.name(), &json!({"metadata": {"ownerReferences": null}}));
+            }
+            for witness in self.records.witnesses.iter_mut().filter(|_| self.namespace.is_some()) {
+                Arc::make_mut(witness).owner_references = None;
             }
         }
     }
@@ -156,7 +164,8 @@ impl Server {
     }
 
     pub(super) fn perform(&mut self, op: &RecordOp) -> Reply<()> {
-        let RecordRequest { id: OpId { action, record, name }, body, .. } = &RecordRequest::new(op);
+        let RecordRequest { id: OpId { action, record, name, .. }, body, .. } =
+            &RecordRequest::new(op);
         let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
         match (record, action) {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),

@@ -14,8 +14,11 @@ use trimtab_object::{
     names::FIELD_MANAGER,
 };
 
-use super::objects::{CRD, JOB, SPACE, manifest};
-use crate::records::Records;
+use super::objects::{CRD, GROUP, JOB, SPACE, manifest};
+use crate::{
+    identity::{ApiScope, ReleaseId},
+    records::Records,
+};
 
 /// An error is the HTTP status.
 pub(super) type Reply<T = Arc<Value>> = Result<T, u16>;
@@ -32,6 +35,8 @@ pub(super) struct Change {
 
 #[derive(Default)]
 pub(super) struct Server {
+    /// That of the release, if it is namespaced.
+    pub(super) namespace: Option<&'static str>,
     pub(super) version: u64,
     pub(super) now: Timestamp,
     pub(super) records: Records,
@@ -112,6 +117,14 @@ fn has_field(crd: &Value, field: &str) -> bool {
 }
 
 impl Server {
+    pub(super) fn new(scope: ApiScope) -> Self {
+        Self { namespace: (scope == ApiScope::Namespaced).then_some("default"), ..Self::default() }
+    }
+
+    pub(super) fn release(&self) -> ReleaseId {
+        ReleaseId::new(self.namespace, GROUP)
+    }
+
     pub(super) fn wait_minutes(&mut self, minutes: i64) {
         self.now += SignedDuration::from_mins(minutes);
     }

@@ -12,7 +12,7 @@ use super::{
     promises,
     server::Server,
 };
-use crate::{api::Mode, input::Purpose, names::record, planner::Actor};
+use crate::{api::Mode, identity::ApiScope, input::Purpose, names::record, planner::Actor};
 
 const DRIVER: Actor = Actor::Controller { version: "" };
 
@@ -29,10 +29,10 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
-        let (server, ledger, templates, agents, contents) = Default::default();
+    pub(super) fn new(scope: ApiScope, seed: u64) -> Self {
+        let (ledger, templates, agents, contents) = Default::default();
         let mut world = Self {
-            server,
+            server: Server::new(scope),
             ledger,
             templates,
             refusals: Vec::new(),
@@ -45,7 +45,7 @@ impl World {
     }
 
     pub(super) fn agent(&mut self, actor: Actor) -> Agent {
-        Agent::new(actor, &self.contents, self.random.fork())
+        Agent::new(self.server.release(), actor, &self.contents, self.random.fork())
     }
 
     /// Nobody installs the release again until its teardown has finished.
@@ -91,6 +91,8 @@ impl World {
             Event::ArchiveNewest => {
                 _ = server.patch_set(&newest, &json!({"spec": {"lifecycleState": "Archived"}}))
             }
+            // Nothing holds an ObjectSet that is deleted by hand, and its objects are left.
+            Event::DeleteNewest if server.namespace.is_some() => {}
             Event::DeleteNewest => _ = server.delete_set(&newest, &Value::Null),
             Event::DeleteDeployment { orphans } => {
                 server.delete_deployment(orphans);

@@ -71,10 +71,7 @@ const FLAGS: &[(&[&str], &str)] = &[
     (&["--keep-history"], "a deleted release has no history. --orphan leaves its objects running"),
     (&["--cascade"], "--orphan leaves the objects running"),
     (&["--generate-name", "-g"], "a release needs a name, which follows the command"),
-    (
-        &["--all-namespaces", "-A", "--namespace", "-n"],
-        "leave it out: release names are cluster-wide",
-    ),
+    (&["--all-namespaces", "-A"], "only `trimtab list` looks across namespaces"),
 ];
 
 /// What to add to the `error` that these arguments have given.

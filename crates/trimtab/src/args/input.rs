@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use trimtab_rollout::input::Chart;
+use trimtab_rollout::{api::Account, input::Chart};
 
 #[derive(Args, Clone)]
 #[command(group = clap::ArgGroup::new("source").required(true).multiple(true))]
 pub(crate) struct InputArgs {
-    /// The release. Names are cluster-wide
+    /// The release: NAMESPACE/NAME, or NAME for a cluster-wide one
     pub(crate) name: String,
     /// A file, a folder with its subfolders, or - for standard input. May be repeated
     #[arg(
@@ -26,15 +26,15 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "CHART", group = "source", help_heading = "Input")]
     helm: Option<String>,
 
-    /// The namespace of objects that name none [default: the context's]
+    /// The namespace of objects that name none. NAME then finds a namespaced release too [default: the context's]
     #[arg(short, long, help_heading = "Input")]
     pub(crate) namespace: Option<String>,
     /// Create that namespace if it is missing. It is never deleted
     #[arg(long, help_heading = "Input")]
     pub(crate) create_namespace: bool,
-    /// Write every object as this account, and keep the bundles in its namespace
+    /// Write every object as this account, and keep the bundles in its namespace. A controller repairs a namespaced release only if it has one, and there NAME is enough
     #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "Input")]
-    pub(crate) service_account: Option<trimtab_rollout::api::Account>,
+    service_account: Option<String>,
     /// A file of settings for the release, and for its objects by selector
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub(crate) rules: Option<PathBuf>,
@@ -102,6 +102,18 @@ struct ChartArgs {
 }
 
 impl InputArgs {
+    /// That of a namespaced release.
+    pub(crate) fn own_namespace(&self) -> Option<&str> {
+        Some(self.name.split_once('/')?.0)
+    }
+
+    pub(crate) fn account(&self) -> anyhow::Result<Option<Account>> {
+        let Some(given) = &self.service_account else { return Ok(None) };
+        let own = self.own_namespace().filter(|_| !given.contains('/'));
+        let account = own.map_or(given.clone(), |own| format!("{own}/{given}")).parse();
+        account.map(Some).map_err(|why| anyhow::anyhow!("--service-account {given:?}: {why}"))
+    }
+
     pub(crate) fn chart(&self) -> Option<Chart> {
         let (args, mut chart) = (self.chart.clone(), Chart::default());
         chart.reference = self.helm.clone()?;

@@ -5,14 +5,12 @@ use trimtab_rollout::SYSTEM_NAMESPACE;
 
 use crate::args::{ControllerName, InstallArgs};
 
-const NAME: &str = "trimtab";
-/// The roles that let a team use the command line through its own account.
-const USER: &str = "trimtab-user";
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-const READ: &str = "get list watch";
+pub(super) const NAME: &str = "trimtab";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub(super) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+pub(super) const READ: &str = "get list watch";
 
-fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+pub(super) fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
     rest["apiVersion"] = api_version.into();
     rest["kind"] = kind.into();
     rest["metadata"] = json!({"name": name, "labels": labels()});
@@ -26,11 +24,11 @@ fn labels() -> Value {
     json!({"app.kubernetes.io/name": NAME})
 }
 
-fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+pub(super) fn rule(group: &str, resources: &str, verbs: &str) -> Value {
     json!({"apiGroups": [group], "resources": Vec::from_iter(resources.split(' ')), "verbs": Vec::from_iter(verbs.split(' '))})
 }
 
-fn named(mut rule: Value, names: &[&str]) -> Value {
+pub(super) fn named(mut rule: Value, names: &[&str]) -> Value {
     rule["resourceNames"] = json!(names);
     rule
 }
@@ -47,6 +45,10 @@ fn cluster_rules(args: &InstallArgs) -> Vec<Value> {
             rule("", "secrets", "patch delete"),
             rule("trimtab.dev", "clusterobjectdeployments clusterobjectdeployments/status clusterobjectdeployments/finalizers", "update patch"),
             rule("trimtab.dev", "clusterobjectsets clusterobjectsets/status", "create patch delete"),
+            // A dry run of a create shows whether a namespace is being deleted.
+            rule("trimtab.dev", "objectdeployments objectdeployments/status", "create update patch"),
+            rule("trimtab.dev", "objectsets objectsets/status", "create patch delete"),
+            rule("", "configmaps", "create delete"),
         ]),
     }
     if args.runs(ControllerName::Runners) {
@@ -73,67 +75,12 @@ fn role(kind: &str, rules: &[Value]) -> [Value; 2] {
     ]
 }
 
-fn user_roles() -> [Value; 2] {
-    let crds = ["clusterobjectdeployments.trimtab.dev", "clusterobjectsets.trimtab.dev"];
-    let cluster = [
-        rule("trimtab.dev", "clusterobjectdeployments", READ),
-        // The admission policy narrows this to the releases that the user may update.
-        rule("trimtab.dev", "clusterobjectsets", "get list watch patch delete"),
-        named(rule("apiextensions.k8s.io", "customresourcedefinitions", "get"), &crds),
-        named(rule("", "namespaces", "get"), &[SYSTEM_NAMESPACE]),
-    ];
-    let system = [rule("coordination.k8s.io", "leases", READ), rule("", "configmaps", READ)];
-    [
-        object(RBAC, "ClusterRole", USER, json!({"rules": cluster})),
-        object(RBAC, "Role", USER, json!({"rules": system})),
-    ]
-}
-
-fn policy() -> [Value; 2] {
-    let content = |it: &str| {
-        format!(
-            "{it} == null ? null : request.kind.kind == 'ClusterObjectSet' ? {it}.spec : {it}.spec.template.spec"
-        )
-    };
-    let variables = [
-        ("record", "object == null ? oldObject : object".to_owned()),
-        ("group", "request.kind.kind == 'ClusterObjectSet' && has(variables.record.spec.group) ? variables.record.spec.group : variables.record.metadata.name".to_owned()),
-        ("content", content("object")),
-        ("old", content("oldObject")),
-    ];
-    let may_update = "authorizer.group('trimtab.dev').resource('clusterobjectdeployments').name(variables.group).check('update').allowed()";
-    // The annotation names delete hooks, which run as the account too.
-    let may_impersonate = "variables.content == null || !has(variables.content.serviceAccount) \
-        || variables.old != null \
-            && object.metadata.?annotations[?'trimtab.dev/source'] == oldObject.metadata.?annotations[?'trimtab.dev/source'] \
-            && (request.kind.kind == 'ClusterObjectSet' \
-            ? variables.content.?progressionProbes == variables.old.?progressionProbes : variables.content == variables.old) \
-        || authorizer.group('').resource('serviceaccounts').namespace(variables.content.serviceAccount.namespace)\
-            .name(variables.content.serviceAccount.name).check('impersonate').allowed()";
-    let resources = ["clusterobjectdeployments", "clusterobjectsets", "clusterobjectsets/status"];
-    let spec = json!({
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [
-            {"apiGroups": ["trimtab.dev"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE", "DELETE"], "resources": resources},
-        ]},
-        "variables": variables.map(|(name, expression)| json!({"name": name, "expression": expression})),
-        "validations": [
-            {"expression": may_update, "reason": "Forbidden", "messageExpression": "'this takes the right to update the ClusterObjectDeployment ' + variables.group"},
-            {"expression": may_impersonate, "reason": "Forbidden", "message": "name only a serviceAccount that you may impersonate"},
-        ],
-    });
-    let binding = json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}});
-    [
-        object(ADMISSION, "ValidatingAdmissionPolicy", NAME, json!({"spec": spec})),
-        object(ADMISSION, "ValidatingAdmissionPolicyBinding", NAME, binding),
-    ]
-}
-
 fn workload(args: &InstallArgs) -> [Value; 3] {
     let names = args.controllers.iter().map(|it| format!("{it:?}").to_lowercase());
     let mut flags =
         vec!["run".to_owned(), format!("--controllers={}", Vec::from_iter(names).join(","))];
     flags.extend(args.require_service_account.then(|| "--require-service-account".to_owned()));
+    flags.extend(args.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
     let mut ports = vec![("metrics", 8080), ("probes", 8081)];
     if args.runs(ControllerName::Runners) {
         flags.push("--webhook-bind-address=:8082".to_owned());
@@ -197,15 +144,33 @@ pub(super) fn definitions(args: &InstallArgs) -> Vec<Value> {
 /// Everything else. The flags change what these hold, but not which there are, so an upgrade leaves
 /// nothing behind.
 pub(super) fn controller(args: &InstallArgs) -> Vec<Value> {
-    let mut system = vec![rule("coordination.k8s.io", "leases", "get list watch create patch")];
-    system.extend(
-        args.runs(ControllerName::Rollouts).then(|| rule("", "configmaps", "create delete")),
-    );
-    let pairs =
-        [role("ClusterRole", &cluster_rules(args)), role("Role", &system), user_roles(), policy()];
+    let system = [rule("coordination.k8s.io", "leases", "get list watch create patch")];
+    let pairs = [role("ClusterRole", &cluster_rules(args)), role("Role", &system)];
     [object("v1", "ServiceAccount", NAME, json!({}))]
         .into_iter()
         .chain(pairs.into_iter().flatten())
         .chain(workload(args))
         .collect()
+}
+
+/// A controller for one namespace. Whoever has `edit` there can act as its account, so that has no
+/// more than `edit` itself.
+pub(super) fn team_controller(args: &InstallArgs, namespace: &str) -> Vec<Value> {
+    let args = InstallArgs {
+        image: args.image.clone(),
+        namespace: Some(namespace.to_owned()),
+        controllers: vec![ControllerName::Rollouts],
+        ..InstallArgs::default()
+    };
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": NAME}],
+    });
+    let rights = [
+        object("v1", "ServiceAccount", NAME, json!({})),
+        object(RBAC, "RoleBinding", NAME, binding),
+    ];
+    let mut objects = Vec::from_iter(rights.into_iter().chain(workload(&args)));
+    objects.iter_mut().for_each(|it| it["metadata"]["namespace"] = namespace.into());
+    objects
 }

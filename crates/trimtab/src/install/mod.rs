@@ -1,5 +1,6 @@
 //! Putting the controller in a cluster, and taking trimtab out of one.
 
+mod access;
 mod manifests;
 
 use std::time::Duration;
@@ -12,7 +13,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, MetadataPatch, Query};
-use trimtab_rollout::release::{Releases, is_downgrade};
+use trimtab_rollout::release::{Releases, Status, is_downgrade};
 
 use crate::{VERSION, args::InstallArgs, show};
 
@@ -21,7 +22,13 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(100);
 
 pub(crate) fn objects(args: &InstallArgs) -> Vec<Value> {
-    [manifests::definitions(args), manifests::controller(args)].concat()
+    match &args.namespace {
+        Some(namespace) => manifests::team_controller(args, namespace),
+        None if args.no_controller => [manifests::definitions(args), access::objects()].concat(),
+        None => {
+            [manifests::definitions(args), access::objects(), manifests::controller(args)].concat()
+        }
+    }
 }
 
 /// An object's collection, its name, and both for people.
@@ -64,8 +71,8 @@ pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
 }
 
 pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
-    let releases = Releases::new(client.clone(), VERSION).list().await?;
-    let history = match Vec::from_iter(releases.iter().map(|it| it.name.as_str())).join(", ") {
+    let releases = Releases::new(client.clone(), VERSION).list_in(None).await?;
+    let history = match Vec::from_iter(releases.iter().map(Status::id)).join(", ") {
         names if names.is_empty() => "There is no release".to_owned(),
         names => format!("The history of every release goes too: {names}"),
     };
@@ -80,8 +87,18 @@ pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
 pub(crate) async fn uninstall(client: &Client) -> Result<()> {
     let crds = crate::crds().into_iter().map(|crd| json!(crd));
     // The revisions' CRD goes before the deployments', whose loss would delete every revision.
-    for object in manifests::controller(&InstallArgs::default()).into_iter().rev().chain(crds.rev())
-    {
+    let controller = manifests::controller(&InstallArgs::default());
+    remove(client, crds.chain(access::objects()).chain(controller).collect()).await?;
+    Ok(Releases::new(client.clone(), VERSION).remove_leftovers().await?)
+}
+
+pub(crate) async fn uninstall_team(client: &Client, namespace: &str) -> Result<()> {
+    remove(client, manifests::team_controller(&InstallArgs::default(), namespace)).await
+}
+
+/// The last first, each once the one after it has gone.
+async fn remove(client: &Client, objects: Vec<Value>) -> Result<()> {
+    for object in objects.into_iter().rev() {
         let (collection, name, title) = locate(&object)?;
         let remove = async {
             let options = json!({"propagationPolicy": if object["kind"] == "Deployment" { "Foreground" } else { "Background" }});
@@ -99,7 +116,7 @@ pub(crate) async fn uninstall(client: &Client) -> Result<()> {
             })?
             .with_context(|| format!("could not delete {title}"))?;
     }
-    Ok(Releases::new(client.clone(), VERSION).remove_leftovers().await?)
+    Ok(())
 }
 
 /// Takes trimtab's finalizers off the resources of a CRD, if `spec` is a CRD's.

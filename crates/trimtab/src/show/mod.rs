@@ -154,6 +154,25 @@ pub(crate) fn error(error: &anyhow::Error) {
             aside(&releases::cause_of_object(cause))
         }
     }
+    if let Some(way_out) = error.downcast_ref().and_then(missing_right) {
+        aside(way_out);
+    }
+}
+
+/// What to do about a refusal to read trimtab's own records.
+fn missing_right(error: &release::Error) -> Option<&'static str> {
+    let release::Error::Request(_, error) = error else { return None };
+    let kind = &error.status().filter(|_| error.is_forbidden())?.details.as_ref()?.kind;
+    match kind.as_str() {
+        _ if !error.to_string().contains("cannot list") => None,
+        "clusterobjectdeployments" | "clusterobjectsets" => {
+            Some("For a release in your own namespace, write NAMESPACE/NAME, or pass -n.")
+        }
+        "objectdeployments" | "objectsets" => Some(
+            "If you have a role in that namespace, ask an administrator to run, once: trimtab install --no-controller",
+        ),
+        _ => None,
+    }
 }
 
 /// Prints what is wrong with the arguments, or the help that they ask for.

@@ -8,7 +8,8 @@ use trimtab_kit::conditions::find;
 use trimtab_rollout::{
     api::{Mode, ObservedPhase, PhaseStatus},
     release::{
-        Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
+        ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome,
+        TestResult,
     },
 };
 
@@ -18,8 +19,10 @@ const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
 
 pub(crate) fn ending(ending: Ending, status: &Status) -> String {
-    let name = &status.name;
-    let revision = status.newest().map_or(&status.name, |it| &it.name);
+    let name = status.id();
+    // `NAMESPACE/` goes before the name of a revision too.
+    let namespace = name.strip_suffix(&status.name).unwrap_or_default();
+    let revision = format!("{namespace}{}", status.newest().map_or(&status.name, |it| &it.name));
     let objects =
         plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
     match ending {
@@ -34,6 +37,9 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
         }
         _ if status.has_controller => {
             format!("{name} is stored. `trimtab status {name} --watch` follows its rollout")
+        }
+        _ if status.scope == ApiScope::Namespaced => {
+            format!("{name} has started. No controller serves it, so run this again to go on")
         }
         _ => format!("{name} has started. No controller is running, so run this again to go on"),
     }
@@ -50,7 +56,7 @@ fn pending(status: &Status) -> String {
         let _ = writeln!(text, "  and {more} more");
     }
     if let Some(hash) = status.plan_hash.as_ref().filter(|_| state(status) == "AwaitingApproval") {
-        let _ = writeln!(text, "To go ahead: trimtab approve {} {}", status.name, clean(hash));
+        let _ = writeln!(text, "To go ahead: trimtab approve {} {}", status.id(), clean(hash));
     }
     text
 }
@@ -63,7 +69,7 @@ fn held_losses(status: &Status) -> String {
     {
         let _ = writeln!(text, "  and {more} more");
     }
-    let (name, hash) = (&status.name, clean(&held.hash));
+    let (name, hash) = (status.id(), clean(&held.hash));
     let _ = writeln!(text, "To allow exactly this: trimtab approve {name} {hash}");
     let _ = writeln!(
         text,
@@ -129,7 +135,7 @@ pub(crate) fn status(status: &Status) -> String {
         "Progressing" | "Pending" | "Observing" | "AwaitingApproval" | "Deleting" => YELLOW,
         _ => RED,
     };
-    let mut text = format!("{}: {}", paint(BOLD, &status.name), paint(colour, state(status)));
+    let mut text = format!("{}: {}", paint(BOLD, status.id()), paint(colour, state(status)));
     let available = find(&status.conditions, "Available")
         .map(|it| if it.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
@@ -191,10 +197,13 @@ pub(crate) fn status(status: &Status) -> String {
     }
     text += &held_losses(status);
     if !status.has_controller {
-        text += &paint(
-            DIM,
-            "\nNo controller is running, so drift is repaired only by `trimtab apply`.",
-        );
+        let why = match (status.scope, &status.service_account) {
+            (ApiScope::Namespaced, None) => {
+                "Nothing repairs it but `trimtab apply`. A controller does so only if it has a --service-account."
+            }
+            _ => "No controller is running, so drift is repaired only by `trimtab apply`.",
+        };
+        text += &paint(DIM, format_args!("\n{why}"));
     }
     text
 }
@@ -279,7 +288,7 @@ pub(crate) fn list(releases: &[Status]) -> String {
         let notes = [as_of(status), mode, status.paused.as_deref().map(pause), objects, held];
         let notes = Vec::from_iter(notes.into_iter().flatten());
         [
-            status.name.clone(),
+            status.id(),
             status.namespace.clone().unwrap_or("-".to_owned()),
             status.revision.map_or("-".to_owned(), |number| number.to_string()),
             state(status).to_owned(),

@@ -4,7 +4,11 @@ use serde::Deserialize;
 use trimtab_kit::api::{Query, RawObject};
 
 use super::Scope;
-use crate::{identity::ReleaseId, names::stored, records::Record};
+use crate::{
+    identity::{ApiScope, ReleaseId},
+    names::stored,
+    records::Record,
+};
 
 /// One ordered stream of records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,24 +34,32 @@ impl Feed {
     }
 
     pub(super) fn query(self, scope: &Scope, home: Option<&str>) -> Query {
-        let query = Query::new(self.record().collection(None));
+        let (record, api) = (self.record(), scope.api_scope());
+        let namespace = match scope {
+            Scope::One(_) if self == Self::Bundles => scope.namespace().or(home),
+            _ => scope.namespace(),
+        };
+        let query = Query::new(record.collection(api, namespace));
         let of_type = |query: Query, type_| query.fields(format!("type={type_}")).metadata_only();
-        match (self, scope) {
-            (Self::Deployments | Self::LoneSets, Scope::One(release)) => {
-                query.fields(format!("metadata.name={release}"))
+        let label = record.release_label(api);
+        let only = match scope {
+            Scope::One(release) => Some(release.name()),
+            _ => None,
+        };
+        match (self, only) {
+            (Self::Deployments | Self::LoneSets, Some(name)) => {
+                query.fields(format!("metadata.name={name}"))
             }
-            (Self::Sets, Scope::One(release)) => query.fields(format!("spec.group={release}")),
-            (Self::Deployments | Self::Sets | Self::LoneSets, Scope::All) => query,
-            (Self::Witnesses, Scope::One(release)) => {
-                query.labels(format!("{}={release}", stored::WITNESS_OF)).metadata_only()
+            (Self::Sets, Some(name)) => query.fields(format!("spec.group={name}")),
+            (Self::Deployments | Self::Sets | Self::LoneSets, None) => query,
+            (Self::Witnesses, Some(name)) => {
+                query.labels(format!("{label}={name}")).metadata_only()
             }
-            (Self::Witnesses, Scope::All) => query.labels(stored::WITNESS_OF).metadata_only(),
-            (Self::Bundles, Scope::One(release)) => {
-                let query = Query::new(Record::Bundle.collection(home));
-                of_type(query, stored::BUNDLE_TYPE)
-                    .labels(format!("{}={release}", stored::BUNDLE_OF))
+            (Self::Witnesses, None) => query.labels(label).metadata_only(),
+            (Self::Bundles, Some(name)) => {
+                of_type(query, stored::BUNDLE_TYPE).labels(format!("{label}={name}"))
             }
-            (Self::Bundles, Scope::All) => of_type(query, stored::BUNDLE_TYPE),
+            (Self::Bundles, None) => of_type(query, stored::BUNDLE_TYPE),
             (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
         }
     }
@@ -55,7 +67,8 @@ impl Feed {
     /// The tables that it fills. The one watch of all sets has the lone sets too.
     pub(super) fn tables(self, scope: &Scope) -> Vec<Self> {
         match (self, scope) {
-            (Self::Sets, Scope::All) => vec![Self::Sets, Self::LoneSets],
+            (_, Scope::One(_)) => vec![self],
+            (Self::Sets, _) => vec![Self::Sets, Self::LoneSets],
             _ => vec![self],
         }
     }
@@ -71,14 +84,18 @@ impl Feed {
             group: Option<String>,
         }
         let head = object.head();
+        let named = |name| ReleaseId::new(head.namespace.as_deref(), name);
+        let label = |scope| head.labels.get(self.record().release_label(scope));
         match self {
-            Self::Deployments => Some((ReleaseId::new(&head.name), self)),
-            Self::Sets | Self::LoneSets => Some(match object.decode::<Set>().ok()?.spec.group {
-                Some(release) => (ReleaseId::new(&release), Self::Sets),
-                None => (ReleaseId::new(&head.name), Self::LoneSets),
+            Self::Deployments => Some((named(&head.name), self)),
+            Self::Sets | Self::LoneSets => Some(match &object.decode::<Set>().ok()?.spec.group {
+                Some(release) => (ReleaseId::new(head.namespace.as_deref(), release), Self::Sets),
+                None => (named(&head.name), Self::LoneSets),
             }),
-            Self::Witnesses => Some((ReleaseId::new(head.labels.get(stored::WITNESS_OF)?), self)),
-            Self::Bundles => Some((ReleaseId::new(head.labels.get(stored::BUNDLE_OF)?), self)),
+            Self::Witnesses | Self::Bundles => Some(match label(ApiScope::Namespaced) {
+                Some(release) => (named(release), self),
+                None => (ReleaseId::new(None, label(ApiScope::Cluster)?), self),
+            }),
             Self::Parts => None,
         }
     }

@@ -60,7 +60,7 @@ impl Release {
 pub(super) struct State {
     pub(super) releases: HashMap<ReleaseId, Release>,
     /// The feeds that have not been listed yet, and the last error of each.
-    pub(super) unlisted: HashMap<Feed, Option<Error>>,
+    pub(super) unlisted: HashMap<(Feed, Scope), Option<Error>>,
     /// The uid of each Secret that a phase could name.
     pub(super) secrets: HashMap<Name, (Feed, String)>,
     /// Told of each release as it appears.
@@ -77,8 +77,8 @@ impl State {
         self.releases.entry(id.clone()).or_default()
     }
 
-    fn wake_all(&self) {
-        for release in self.releases.values() {
+    fn wake(&self, scope: &Scope) {
+        for (_, release) in self.releases.iter().filter(|(id, _)| scope.contains(id)) {
             release.wake.notify_one();
         }
     }
@@ -98,10 +98,11 @@ impl State {
         }
         let releases: HashSet<ReleaseId> = match scope {
             Scope::One(release) => HashSet::from([release.clone()]),
-            Scope::All => routed
+            _ => routed
                 .keys()
                 .map(|(release, _)| release)
                 .chain(self.releases.keys())
+                .filter(|release| scope.contains(release))
                 .cloned()
                 .collect(),
         };
@@ -127,14 +128,15 @@ impl State {
                 );
             }
             Event::Failed(error) => {
-                tracing::warn!(%error, "cannot watch each {}", feed.record().kind());
-                let tables = self.releases.values_mut().flat_map(|release| &mut release.tables);
+                tracing::warn!(%error, "cannot watch each {}", feed.record().kind(scope.api_scope()));
+                let releases = self.releases.iter_mut().filter(|(id, _)| scope.contains(id));
+                let tables = releases.flat_map(|(_, release)| &mut release.tables);
                 let fed = feed.tables(scope);
                 tables
                     .filter(|(table, _)| fed.contains(table))
                     .for_each(|(_, table)| table.forget_versions());
-                self.unlisted.entry(feed).and_modify(|last| *last = Some(error));
-                return self.wake_all();
+                self.unlisted.entry((feed, scope.clone())).and_modify(|last| *last = Some(error));
+                return self.wake(scope);
             }
             Event::Listed(objects, version) => {
                 self.secrets.retain(|_, (from, _)| *from != feed);
@@ -144,8 +146,8 @@ impl State {
                     .map(|it| (name(it), (feed, it.head().uid.clone())));
                 self.secrets.extend(uids);
                 self.listed(feed, scope, &objects, &version);
-                self.unlisted.remove(&feed);
-                return self.wake_all();
+                self.unlisted.remove(&(feed, scope.clone()));
+                return self.wake(scope);
             }
         };
         let name = name(&object);
@@ -161,7 +163,7 @@ impl State {
         }
         let is_followed = |(release, table): &(ReleaseId, Feed)| match scope {
             Scope::One(only) => only == release && *table == feed,
-            Scope::All => true,
+            _ => scope.contains(release),
         };
         let Some((release, feed)) = feed.route(&object).filter(is_followed) else { return };
         let release = self.release(&release);

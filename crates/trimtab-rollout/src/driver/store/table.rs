@@ -33,8 +33,9 @@ impl Row {
                     ..it
                 }))
             }),
-            Record::Set => (object.decode::<SetRecord>())
-                .map(|set| Self::Set(Arc::new(SetRecord { metadata: slim(set.metadata), ..set }))),
+            Record::Set => (object.decode::<SetRecord>()).map(|set| {
+                Self::Set(Arc::new(SetRecord { metadata: slim(set.metadata), ..set }.located()))
+            }),
             Record::Witness | Record::Bundle => object
                 .decode::<Metadata>()
                 .map(|record| Self::Metadata(Arc::new(slim(record.metadata)))),

@@ -59,7 +59,7 @@ impl Driver {
                 Outcome::Applied => events.extend(op.event()),
                 Outcome::FailedBestEffort(fault) if fault.kind != FaultKind::Stale => {
                     tracing::warn!(
-                        group = self.release.name(),
+                        group = %self.release,
                         "cannot {}: {}",
                         step.describe(),
                         fault.message
@@ -100,7 +100,7 @@ impl Driver {
                 Effect::Failed(fault) => {
                     self.shared.metrics.write_failed();
                     tracing::warn!(
-                        group = self.release.name(),
+                        group = %self.release,
                         "cannot {} {}: {}",
                         change.verb.as_str(),
                         change.item.key,
@@ -112,7 +112,7 @@ impl Driver {
                 Effect::Gone => Vec::new(),
             };
             tracing::debug!(
-                group = self.release.name(),
+                group = %self.release,
                 ?notes,
                 "{} {}",
                 change.verb.as_str(),

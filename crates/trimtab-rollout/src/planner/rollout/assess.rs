@@ -14,6 +14,7 @@ use super::RevisionPass;
 use crate::{
     api::CollisionProtection,
     content::Item,
+    identity::ReleaseId,
     knowledge::Seen,
     planner::{
         finding::{Blocker, Finding, Place, Want, unread},
@@ -174,7 +175,7 @@ impl RevisionPass<'_> {
         };
         match (verdict.release.as_deref(), verdict.controller.as_deref()) {
             _ if release.owns(&item.key, verdict) => Owner::Us,
-            (Some(other), _) if other != release.name => Owner::Release(other),
+            (Some(other), _) if other != release.id.label() => Owner::Release(other),
             (_, Some(controller)) => Owner::Controller(controller),
             _ if verdict.was_kept => Owner::Kept,
             _ if release.last_writer(verdict).is_some() || completed.clone().any(has_written) => {
@@ -196,7 +197,7 @@ impl RevisionPass<'_> {
         let controls = &item.manifest.controls;
         let owner = self.owner(item, verdict);
         // No watch reports on an object that lacks our label.
-        let is_unwatched = verdict.release.as_deref() != Some(self.release.name);
+        let is_unwatched = verdict.release.as_deref() != Some(self.release.id.label());
         let poll = is_unwatched.then(|| Read::Object(key.clone()));
         if let Some(why) = &verdict.terminating {
             notes.polls.extend(poll);
@@ -205,7 +206,7 @@ impl RevisionPass<'_> {
                 Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
             return finding.blocked(Blocker::Retrying, why);
         }
-        let sync = verdict.sync(&item.manifest, self.release.name);
+        let sync = verdict.sync(&item.manifest, self.release.id.label());
         let (Some(readiness), false) =
             (verdict.readiness_of(item.target()), sync == SyncState::Unjudged)
         else {
@@ -257,6 +258,7 @@ impl RevisionPass<'_> {
                     self.room = room;
                     self.status.taken.push(key.id());
                 }
+                let other = ReleaseId::of_object(key.namespace(), other);
                 health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
             }
             // Helm deletes the hook that an earlier release left, whatever is in it.
@@ -289,7 +291,8 @@ impl RevisionPass<'_> {
             }
             _ if self.flags.adopt => None,
             (Owner::Release(other), ..) => Some(format!(
-                "it belongs to the release {other}. Move it here with --adopt, or {SHARE}"
+                "it belongs to the release {}. Move it here with --adopt, or {SHARE}",
+                ReleaseId::of_object(item.key.namespace(), other)
             )),
             (_, _, CollisionProtection::IfNoController) => None,
             _ => Some(format!(

@@ -23,7 +23,7 @@ use self::{
     evidence::Suspect,
     tracking::{Shown, Tracked},
 };
-use super::{Cause, ObjectName, Status};
+use super::{ApiScope, Cause, ObjectName, Status};
 use crate::{
     api::PhaseStatus,
     driver::{CONCURRENCY, Shared},
@@ -54,7 +54,10 @@ fn suspects(status: &Status) -> Vec<Suspect> {
     let Some(revision) = status.newest().or(status.revisions.last()) else { return Vec::new() };
     let phases = revision.phases.iter().filter(|phase| phase.status != PhaseStatus::Pending);
     let of_phase = phases.flat_map(|phase| {
-        let details = phase.object_details.iter().filter(|it| it.blocking);
+        // A team can write any status, and must not have someone else's logs read.
+        let details = phase.object_details.iter().filter(|it| {
+            it.blocking && (status.scope == ApiScope::Cluster || it.namespace == status.namespace)
+        });
         details.map(|detail| Suspect::new(revision, phase, detail))
     });
     of_phase.collect()

@@ -1,0 +1,60 @@
+//! Which releases a process follows, and the feeds that it takes.
+
+use super::feed::Feed;
+use crate::identity::{ApiScope, ReleaseId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Scope {
+    /// The next two together.
+    All,
+    /// The cluster-wide releases.
+    Cluster,
+    /// The namespaced releases, of one namespace or of all.
+    Namespaced(Option<String>),
+    One(ReleaseId),
+}
+
+impl Scope {
+    pub(super) fn contains(&self, release: &ReleaseId) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(only) => only == release,
+            _ => {
+                self.api_scope() == release.scope()
+                    && self.namespace().is_none_or(|only| release.namespace() == Some(only))
+            }
+        }
+    }
+
+    /// The only namespace in which it asks for anything.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::All | Self::Cluster => None,
+            Self::Namespaced(namespace) => namespace.as_deref(),
+            Self::One(release) => release.namespace(),
+        }
+    }
+
+    /// [`Self::All`] has feeds of its own only for Secrets, which are one resource in both scopes.
+    pub(super) fn api_scope(&self) -> ApiScope {
+        match self {
+            Self::All | Self::Cluster => ApiScope::Cluster,
+            Self::Namespaced(_) => ApiScope::Namespaced,
+            Self::One(release) => release.scope(),
+        }
+    }
+
+    /// Each feed, with the releases that it has the records of.
+    pub(super) fn feeds(&self) -> Vec<(Feed, Self)> {
+        let records = [Feed::Deployments, Feed::Sets, Feed::Witnesses];
+        let (others, scopes) = match self {
+            Self::All => {
+                ([Feed::Bundles, Feed::Parts], vec![Self::Cluster, Self::Namespaced(None)])
+            }
+            Self::One(_) => ([Feed::Bundles, Feed::LoneSets], vec![self.clone()]),
+            _ => ([Feed::Bundles, Feed::Parts], vec![self.clone()]),
+        };
+        let records = scopes.iter().flat_map(|scope| records.map(|feed| (feed, scope.clone())));
+        records.chain(others.map(|feed| (feed, self.clone()))).collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! A connection to a cluster, and which of its releases a command line means.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use trimtab_kit::api::{ConnectArgs, limit_in_flight};
+use trimtab_rollout::{
+    input::Package,
+    release::{ApiScope, Error, Flags, Releases, Resolved, Status},
+};
+
+use crate::{
+    VERSION,
+    args::{Effect, InputArgs, ReleaseArgs},
+    input, show,
+    timeout::{SERVER, Timeout},
+};
+
+/// A connection, and what the commands that use it share.
+pub(crate) struct Cluster {
+    pub(crate) releases: Releases,
+    /// The context's namespace.
+    home: String,
+    timeout: Timeout,
+}
+
+/// A command that changes a cluster says first which one.
+pub(crate) async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
+    let destination = args.destination()?;
+    if effect == Effect::Changes {
+        show::note(format_args!("Using {destination}"));
+    }
+    Ok(destination.client().await?)
+}
+
+/// The NAME of `NAMESPACE/NAME`.
+pub(crate) fn bare_name(release: &str) -> &str {
+    release.split_once('/').map_or(release, |(_, name)| name)
+}
+
+/// A release of Helm's, and the one to make of it.
+pub(crate) struct HelmRelease {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) new_id: String,
+}
+
+impl Cluster {
+    pub(crate) async fn connect(
+        args: ConnectArgs,
+        max_in_flight: NonZeroUsize,
+        effect: Effect,
+        timeout: Timeout,
+    ) -> Result<Self> {
+        let client = limit_in_flight(client(&args, effect).await?, max_in_flight);
+        let (home, mut releases) =
+            (client.default_namespace().to_owned(), Releases::new(client, VERSION));
+        if let Some(cache) = dirs::cache_dir() {
+            releases = releases.cache_in(cache.join("trimtab/renderings"));
+        }
+        Ok(Self { home, releases, timeout })
+    }
+
+    /// It says which release it has taken, where the name leaves that open.
+    async fn resolve(&self, name: &str, namespace: &str) -> Result<Resolved> {
+        let resolved = self.timeout.bound(SERVER, self.releases.resolve(name, namespace)).await?;
+        if !name.contains('/') {
+            let scope = match resolved.scope {
+                ApiScope::Cluster => "cluster-wide",
+                ApiScope::Namespaced => "namespaced",
+            };
+            show::note(format_args!("Using the {scope} release {}", resolved.id));
+        }
+        Ok(resolved)
+    }
+
+    /// For a command whose `-n` also says where objects are, so that it need not be the release's.
+    pub(crate) async fn id_near(&self, name: &str, namespace: Option<&str>) -> Result<String> {
+        match namespace {
+            Some(namespace) => Ok(self.resolve(name, namespace).await?.id),
+            None => Ok(name.to_owned()),
+        }
+    }
+
+    pub(crate) async fn id(&self, ReleaseArgs { name, namespace }: ReleaseArgs) -> Result<String> {
+        let Some(namespace) = namespace else { return Ok(name) };
+        let Resolved { id, other_namespace, .. } = self.resolve(&name, &namespace).await?;
+        if let Some(other) = other_namespace {
+            bail!("there is no release {name} in {namespace}. The cluster-wide one is in {other}");
+        }
+        Ok(id)
+    }
+
+    /// It makes `input` name the release that it has taken.
+    pub(crate) async fn package(&self, input: &mut InputArgs, flags: &Flags) -> Result<Package> {
+        input.name = self.id_near(&input.name, input.namespace.as_deref()).await?;
+        input::package(input, &self.home, Some(&self.releases), flags, self.timeout).await
+    }
+
+    pub(crate) async fn list(&self, namespace: Option<&str>, all: bool) -> Result<Vec<Status>> {
+        if namespace.is_some() || all {
+            return Ok(self.releases.list_in(namespace).await?);
+        }
+        match self.releases.list().await {
+            Err(Error::Request(_, error)) if error.is_forbidden() => {
+                show::note(format_args!("Using the namespace {}", self.home));
+                Ok(self.releases.list_in(Some(&self.home)).await?)
+            }
+            listed => Ok(listed?),
+        }
+    }
+
+    pub(crate) async fn helm_release(
+        &self,
+        release: &str,
+        namespace: Option<&str>,
+        new_name: Option<&str>,
+    ) -> Result<HelmRelease> {
+        let new_id = match (release.split_once('/'), new_name) {
+            (Some((own, _)), Some(name)) if !name.contains('/') => format!("{own}/{name}"),
+            (_, name) => name.unwrap_or(release).to_owned(),
+        };
+        let named = [release, &new_id].into_iter().find_map(|it| Some(it.split_once('/')?.0));
+        let namespace = namespace.or(named).unwrap_or(&self.home);
+        Ok(HelmRelease {
+            new_id: self.resolve(&new_id, namespace).await?.id,
+            namespace: namespace.to_owned(),
+            name: bare_name(release).to_owned(),
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! What lets people who administer no cluster use trimtab: admission policies, and then roles.
+
+use serde_json::{Value, json};
+use trimtab_rollout::SYSTEM_NAMESPACE;
+
+use super::manifests::{ADMISSION, NAME, RBAC, READ, named, object, rule};
+
+/// The roles that let a team use a cluster-wide release through its own account.
+const USER: &str = "trimtab-user";
+const LEASE_READER: &str = "trimtab-lease-reader";
+
+/// A policy comes before the rights that it narrows.
+pub(super) fn objects() -> Vec<Value> {
+    [cluster_policy(), namespaced_policy(), user_roles(), aggregated_roles(), lease_reader()]
+        .concat()
+}
+
+fn user_roles() -> [Value; 2] {
+    let crds = ["clusterobjectdeployments.trimtab.dev", "clusterobjectsets.trimtab.dev"];
+    let cluster = [
+        rule("trimtab.dev", "clusterobjectdeployments", READ),
+        // The admission policy narrows this to the releases that the user may update.
+        rule("trimtab.dev", "clusterobjectsets", "get list watch patch delete"),
+        named(rule("apiextensions.k8s.io", "customresourcedefinitions", "get"), &crds),
+        named(rule("", "namespaces", "get"), &[SYSTEM_NAMESPACE]),
+    ];
+    let system = [rule("coordination.k8s.io", "leases", READ), rule("", "configmaps", READ)];
+    [
+        object(RBAC, "ClusterRole", USER, json!({"rules": cluster})),
+        object(RBAC, "Role", USER, json!({"rules": system})),
+    ]
+}
+
+/// Kubernetes adds what `view` has to `edit`, and what `edit` has to `admin`.
+fn aggregated_roles() -> [Value; 2] {
+    let records = "objectdeployments objectdeployments/status objectsets objectsets/status";
+    let edit = [
+        rule("trimtab.dev", records, "create update patch delete deletecollection"),
+        // It may write the same events in the core group.
+        rule("events.k8s.io", "events", "create"),
+    ];
+    [("view", &[rule("trimtab.dev", records, READ)][..]), ("edit", &edit)].map(|(role, rules)| {
+        let mut object =
+            object(RBAC, "ClusterRole", &format!("{NAME}-{role}"), json!({"rules": rules}));
+        let label = format!("rbac.authorization.k8s.io/aggregate-to-{role}");
+        object["metadata"]["labels"][label] = "true".into();
+        object
+    })
+}
+
+/// By the Lease, a team's command knows that it can leave a rollout to the controller.
+fn lease_reader() -> [Value; 2] {
+    let rules = [named(rule("coordination.k8s.io", "leases", READ), &["trimtab-rollouts"])];
+    let group = "rbac.authorization.k8s.io";
+    let binding = json!({
+        "roleRef": {"apiGroup": group, "kind": "Role", "name": LEASE_READER},
+        "subjects": [{"apiGroup": group, "kind": "Group", "name": "system:authenticated"}],
+    });
+    [
+        object(RBAC, "Role", LEASE_READER, json!({"rules": rules})),
+        object(RBAC, "RoleBinding", LEASE_READER, binding),
+    ]
+}
+
+/// The variables `content` and `old`, and a check that the user may act as the account that
+/// `content` names, in the namespace that this expression gives.
+fn account_check(namespace: &str) -> (Vec<(&'static str, String)>, Value) {
+    let is_set = "request.kind.kind.endsWith('ObjectSet')";
+    let content =
+        |it: &str| format!("{it} == null ? null : {is_set} ? {it}.spec : {it}.spec.template.spec");
+    // The annotation names delete hooks, which run as the account too.
+    let expression = format!(
+        "variables.content == null || !has(variables.content.serviceAccount) \
+        || variables.old != null \
+            && object.metadata.?annotations[?'trimtab.dev/source'] == oldObject.metadata.?annotations[?'trimtab.dev/source'] \
+            && ({is_set} \
+            ? variables.content.?progressionProbes == variables.old.?progressionProbes : variables.content == variables.old) \
+        || authorizer.group('').resource('serviceaccounts').namespace({namespace})\
+            .name(variables.content.serviceAccount.name).check('impersonate').allowed()"
+    );
+    let variables = vec![("content", content("object")), ("old", content("oldObject"))];
+    (variables, check(&expression, "name only a serviceAccount that you may impersonate"))
+}
+
+fn check(expression: &str, message: &str) -> Value {
+    json!({"expression": expression, "reason": "Forbidden", "message": message})
+}
+
+fn cluster_policy() -> [Value; 2] {
+    let (mut variables, may_impersonate) =
+        account_check("variables.content.serviceAccount.namespace");
+    variables.extend([
+        ("record", "object == null ? oldObject : object".to_owned()),
+        ("group", "request.kind.kind == 'ClusterObjectSet' && has(variables.record.spec.group) ? variables.record.spec.group : variables.record.metadata.name".to_owned()),
+    ]);
+    let may_update = json!({
+        "expression": "authorizer.group('trimtab.dev').resource('clusterobjectdeployments').name(variables.group).check('update').allowed()",
+        "reason": "Forbidden",
+        "messageExpression": "'this takes the right to update the ClusterObjectDeployment ' + variables.group",
+    });
+    let rule = json!({
+        "operations": ["CREATE", "UPDATE", "DELETE"],
+        "resources": ["clusterobjectdeployments", "clusterobjectsets", "clusterobjectsets/status"],
+    });
+    policy(NAME, rule, variables, &[may_update, may_impersonate])
+}
+
+fn namespaced_policy() -> [Value; 2] {
+    let (mut variables, may_impersonate) = account_check("request.namespace");
+    let author = |it| format!("{it}.metadata.?annotations[?'trimtab.dev/author'].orValue('')");
+    variables.push(("author", author("object")));
+    let is_own_account = check(
+        "variables.content.?serviceAccount.?namespace.orValue(request.namespace) == request.namespace",
+        "name only a serviceAccount in this namespace",
+    );
+    let is_own_name = format!(
+        r"variables.author == '' || oldObject != null && variables.author == {} || variables.author.split('\n', 2)[?1].orValue('') == ([request.userInfo.username] + request.userInfo.?groups.orValue([])).join('\n')",
+        author("oldObject")
+    );
+    let is_own_name = check(&is_own_name, "name only yourself in trimtab.dev/author");
+    let rule = json!({"operations": ["CREATE", "UPDATE"], "resources": ["objectdeployments", "objectsets"]});
+    policy("trimtab-namespaced", rule, variables, &[is_own_account, may_impersonate, is_own_name])
+}
+
+fn policy(
+    name: &str,
+    mut rule: Value,
+    variables: Vec<(&str, String)>,
+    checks: &[Value],
+) -> [Value; 2] {
+    rule["apiGroups"] = json!(["trimtab.dev"]);
+    rule["apiVersions"] = json!(["*"]);
+    let variables = variables.into_iter().map(|(name, it)| json!({"name": name, "expression": it}));
+    let spec = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [rule]},
+        "variables": Vec::from_iter(variables),
+        "validations": checks,
+    });
+    let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
+    [
+        object(ADMISSION, "ValidatingAdmissionPolicy", name, json!({"spec": spec})),
+        object(ADMISSION, "ValidatingAdmissionPolicyBinding", name, binding),
+    ]
+}
