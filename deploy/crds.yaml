@@ -1452,6 +1452,1453 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: objectdeployments.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: ObjectDeployment
+    plural: objectdeployments
+    shortNames:
+    - od
+    singular: objectdeployment
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.revision
+      name: Revision
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=='Available')].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Progressing')].reason
+      name: Progress
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A release. Each change to its template makes a new ObjectSet.
+        properties:
+          spec:
+            description: What to roll out, and how freely.
+            properties:
+              approvedPlan:
+                description: In Approve mode, the status.planHash that may go ahead.
+                nullable: true
+                type: string
+              guardData:
+                description: |-
+                  Holds every step that would lose data until it is allowed, whoever wrote or deleted the
+                  deployment. Once true, it can be set to false, but not removed.
+                nullable: true
+                type: boolean
+              mode:
+                default: Enforce
+                description: |-
+                  Enforce rolls out and repairs. Observe reports, and writes nothing. Approve repairs, and
+                  makes a new revision only once approvedPlan names its plan.
+                enum:
+                - Enforce
+                - Observe
+                - Approve
+                type: string
+              progressDeadlineMinutes:
+                description: >-
+                  How long a revision may take before Progressing reports
+                  ProgressDeadlineExceeded.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
+              revisionHistoryLimit:
+                default: 5
+                description: How many archived revisions are kept.
+                format: int32
+                maximum: 50.0
+                minimum: 0.0
+                type: integer
+              template:
+                description: What the next revision holds. Any change to it makes one.
+                properties:
+                  metadata:
+                    description: Copied to each revision.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The revision's annotations.
+                        nullable: true
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The revision's labels.
+                        nullable: true
+                        type: object
+                    type: object
+                  spec:
+                    description: The revision's spec, less its group, revision and lifecycleState.
+                    properties:
+                      collisionProtection:
+                        description: >-
+                          What to do with an object that exists and is not the release's. The default is
+                          Prevent.
+                        enum:
+                        - Prevent
+                        - IfNoController
+                        - None
+                        - null
+                        nullable: true
+                        type: string
+                      defaultNamespace:
+                        description: The namespace of namespaced objects that name none.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      phases:
+                        description: The phases, in order. Each is written once those before it are ready.
+                        items:
+                          description: >-
+                            Objects that are written together, and must all be ready before the next phase
+                            starts.
+                          properties:
+                            bundles:
+                              description: Secrets that hold many objects each, as the command line writes them.
+                              items:
+                                description: An immutable Secret of type trimtab.dev/bundle.
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  namespace:
+                                    description: The Secret's namespace. It can only be the release's own.
+                                    maxLength: 63
+                                    minLength: 1
+                                    nullable: true
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 1024
+                              nullable: true
+                              type: array
+                            collisionProtection:
+                              description: Overrides the revision's collisionProtection.
+                              enum:
+                              - Prevent
+                              - IfNoController
+                              - None
+                              - null
+                              nullable: true
+                              type: string
+                            name:
+                              description: A DNS label, unique in the revision.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            objects:
+                              description: Single objects, inline or in Secrets.
+                              items:
+                                description: One object, with its own settings.
+                                properties:
+                                  assertions:
+                                    description: When this object counts as ready, together with the probes that select it.
+                                    items:
+                                      description: One thing that must be true of a live object.
+                                      properties:
+                                        cel:
+                                          description: A CEL expression is true.
+                                          nullable: true
+                                          properties:
+                                            expression:
+                                              description: The expression. `self` is the live object.
+                                              maxLength: 1024
+                                              minLength: 1
+                                              type: string
+                                            message:
+                                              description: What to report while it is false.
+                                              nullable: true
+                                              type: string
+                                          required:
+                                          - expression
+                                          type: object
+                                        conditionEqual:
+                                          description: A status condition has a given status.
+                                          nullable: true
+                                          properties:
+                                            status:
+                                              description: The status that it must have, such as "True".
+                                              type: string
+                                            type:
+                                              description: The condition's type, such as Available.
+                                              type: string
+                                          required:
+                                          - status
+                                          - type
+                                          type: object
+                                        fieldValue:
+                                          description: A field has a given value.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: The field's path, such as status.phase.
+                                              type: string
+                                            value:
+                                              description: The value. A number or a boolean is compared as it is written.
+                                              type: string
+                                          required:
+                                          - fieldPath
+                                          - value
+                                          type: object
+                                        fieldsEqual:
+                                          description: Two fields exist and are equal.
+                                          nullable: true
+                                          properties:
+                                            fieldA:
+                                              description: A field's path, such as status.replicas.
+                                              type: string
+                                            fieldB:
+                                              description: Another field's path.
+                                              type: string
+                                          required:
+                                          - fieldA
+                                          - fieldB
+                                          type: object
+                                        type:
+                                          description: Which of the other fields is set.
+                                          enum:
+                                          - ConditionEqual
+                                          - FieldsEqual
+                                          - FieldValue
+                                          - CEL
+                                          type: string
+                                      required:
+                                      - type
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set conditionEqual, which type names
+                                        rule: has(self.conditionEqual) || self.type != 'ConditionEqual'
+                                      - message: set fieldsEqual, which type names
+                                        rule: has(self.fieldsEqual) || self.type != 'FieldsEqual'
+                                      - message: set fieldValue, which type names
+                                        rule: has(self.fieldValue) || self.type != 'FieldValue'
+                                      - message: set cel, which type names
+                                        rule: has(self.cel) || self.type != 'CEL'
+                                    maxItems: 16
+                                    nullable: true
+                                    type: array
+                                  collisionProtection:
+                                    description: Overrides the phase's and the revision's collisionProtection.
+                                    enum:
+                                    - Prevent
+                                    - IfNoController
+                                    - None
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  object:
+                                    description: The manifest itself.
+                                    type: object
+                                    x-kubernetes-embedded-resource: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ref:
+                                    description: A key of a Secret that holds the manifest as JSON, gzipped or not.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in the Secret's data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      namespace:
+                                        description: The Secret's namespace. It can only be the release's own.
+                                        maxLength: 63
+                                        minLength: 1
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set either object or ref
+                                  rule: has(self.object) != has(self.ref)
+                              maxItems: 256
+                              nullable: true
+                              type: array
+                          required:
+                          - name
+                          type: object
+                        maxItems: 256
+                        nullable: true
+                        type: array
+                        x-kubernetes-validations:
+                        - message: give each phase a name of its own
+                          rule: self.all(a, self.exists_one(b, a.name == b.name))
+                      progressionProbes:
+                        description: >-
+                          When objects count as ready. They replace the built-in rules for the objects
+                          that they select.
+                        items:
+                          description: Assertions that the selected objects must pass.
+                          properties:
+                            assertions:
+                              description: What must hold. All must.
+                              items:
+                                description: One thing that must be true of a live object.
+                                properties:
+                                  cel:
+                                    description: A CEL expression is true.
+                                    nullable: true
+                                    properties:
+                                      expression:
+                                        description: The expression. `self` is the live object.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                      message:
+                                        description: What to report while it is false.
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - expression
+                                    type: object
+                                  conditionEqual:
+                                    description: A status condition has a given status.
+                                    nullable: true
+                                    properties:
+                                      status:
+                                        description: The status that it must have, such as "True".
+                                        type: string
+                                      type:
+                                        description: The condition's type, such as Available.
+                                        type: string
+                                    required:
+                                    - status
+                                    - type
+                                    type: object
+                                  fieldValue:
+                                    description: A field has a given value.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: The field's path, such as status.phase.
+                                        type: string
+                                      value:
+                                        description: The value. A number or a boolean is compared as it is written.
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    - value
+                                    type: object
+                                  fieldsEqual:
+                                    description: Two fields exist and are equal.
+                                    nullable: true
+                                    properties:
+                                      fieldA:
+                                        description: A field's path, such as status.replicas.
+                                        type: string
+                                      fieldB:
+                                        description: Another field's path.
+                                        type: string
+                                    required:
+                                    - fieldA
+                                    - fieldB
+                                    type: object
+                                  type:
+                                    description: Which of the other fields is set.
+                                    enum:
+                                    - ConditionEqual
+                                    - FieldsEqual
+                                    - FieldValue
+                                    - CEL
+                                    type: string
+                                required:
+                                - type
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set conditionEqual, which type names
+                                  rule: has(self.conditionEqual) || self.type != 'ConditionEqual'
+                                - message: set fieldsEqual, which type names
+                                  rule: has(self.fieldsEqual) || self.type != 'FieldsEqual'
+                                - message: set fieldValue, which type names
+                                  rule: has(self.fieldValue) || self.type != 'FieldValue'
+                                - message: set cel, which type names
+                                  rule: has(self.cel) || self.type != 'CEL'
+                              maxItems: 20
+                              minItems: 1
+                              type: array
+                            selector:
+                              description: Which objects the probe judges.
+                              properties:
+                                groupKind:
+                                  description: The kind to select.
+                                  nullable: true
+                                  properties:
+                                    group:
+                                      description: The API group. It is empty or absent for the core group.
+                                      nullable: true
+                                      type: string
+                                    kind:
+                                      description: The kind, such as Deployment.
+                                      type: string
+                                  required:
+                                  - kind
+                                  type: object
+                                label:
+                                  description: The labels to select.
+                                  nullable: true
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                type:
+                                  description: Which of the other fields is set.
+                                  enum:
+                                  - GroupKind
+                                  - Label
+                                  type: string
+                              required:
+                              - type
+                              type: object
+                              x-kubernetes-validations:
+                              - message: "set the one field that type names: groupKind or label"
+                                rule: >-
+                                  has(self.groupKind) == (self.type == 'GroupKind') && has(self.label) ==
+                                  (self.type == 'Label')
+                          required:
+                          - assertions
+                          - selector
+                          type: object
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      serviceAccount:
+                        description: >-
+                          An account in the release's namespace, as which every object is read and
+                          written. With none, no controller acts on the release
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                guardData is on, and this write would drop it. Set it to false to turn it off,
+                or upgrade the trimtab that wrote this
+              rule: has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData
+          status:
+            default:
+              observedGeneration: 0
+            description: Where the release stands.
+            nullable: true
+            properties:
+              conditions:
+                description: |-
+                  Progressing follows the template's revision, Available the health of the objects, and
+                  Converged whether any step is pending.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              heldLosses:
+                description: >-
+                  The steps that would lose data, now or later in the rollout, and have not been
+                  allowed.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: The number of all such steps.
+                    format: int32
+                    type: integer
+                  hash:
+                    default: ""
+                    description: |-
+                      Allows exactly these losses, as the value of the annotation trimtab.dev/allow-destroy or
+                      through `trimtab approve`.
+                    type: string
+                  observedPermissions:
+                    default: ""
+                    description: |-
+                      A digest of the permissions that this has taken into account, since an annotation changes no
+                      generation.
+                    type: string
+                  steps:
+                    default: []
+                    description: The first 50 steps, each with what it would lose.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              pending:
+                description: The first 50 steps that have not run.
+                items:
+                  type: string
+                type: array
+              pendingCount:
+                default: 0
+                description: The number of all such steps.
+                format: int32
+                type: integer
+              planHash:
+                description: >-
+                  The hash of the pending plan, for spec.approvedPlan. It is set in Observe and
+                  Approve modes.
+                nullable: true
+                type: string
+              revision:
+                description: The number of the newest active revision.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ObjectDeployment
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            use a name of at most 52 lower-case letters, digits and hyphens, which starts
+            with a letter
+          rule: >-
+            self.metadata.name.size() <= 52 &&
+            self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: objectsets.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: ObjectSet
+    plural: objectsets
+    shortNames:
+    - os
+    singular: objectset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.lifecycleState
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          An immutable, numbered revision of a release's objects, rolled out phase by
+          phase.
+        properties:
+          spec:
+            description: Which revision this is, and what it holds.
+            properties:
+              collisionProtection:
+                description: >-
+                  What to do with an object that exists and is not the release's. The default is
+                  Prevent.
+                enum:
+                - Prevent
+                - IfNoController
+                - None
+                - null
+                nullable: true
+                type: string
+              defaultNamespace:
+                description: The namespace of namespaced objects that name none.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              group:
+                description: >-
+                  The release whose revision this is. Left out, the set is a release of its own,
+                  under its name.
+                maxLength: 52
+                nullable: true
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              lifecycleState:
+                default: Active
+                description: Archiving deletes what no active revision holds, and cannot be undone.
+                enum:
+                - Active
+                - Archived
+                type: string
+              phases:
+                description: The phases, in order. Each is written once those before it are ready.
+                items:
+                  description: >-
+                    Objects that are written together, and must all be ready before the next phase
+                    starts.
+                  properties:
+                    bundles:
+                      description: Secrets that hold many objects each, as the command line writes them.
+                      items:
+                        description: An immutable Secret of type trimtab.dev/bundle.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace. It can only be the release's own.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 1024
+                      nullable: true
+                      type: array
+                    collisionProtection:
+                      description: Overrides the revision's collisionProtection.
+                      enum:
+                      - Prevent
+                      - IfNoController
+                      - None
+                      - null
+                      nullable: true
+                      type: string
+                    name:
+                      description: A DNS label, unique in the revision.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    objects:
+                      description: Single objects, inline or in Secrets.
+                      items:
+                        description: One object, with its own settings.
+                        properties:
+                          assertions:
+                            description: When this object counts as ready, together with the probes that select it.
+                            items:
+                              description: One thing that must be true of a live object.
+                              properties:
+                                cel:
+                                  description: A CEL expression is true.
+                                  nullable: true
+                                  properties:
+                                    expression:
+                                      description: The expression. `self` is the live object.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                    message:
+                                      description: What to report while it is false.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - expression
+                                  type: object
+                                conditionEqual:
+                                  description: A status condition has a given status.
+                                  nullable: true
+                                  properties:
+                                    status:
+                                      description: The status that it must have, such as "True".
+                                      type: string
+                                    type:
+                                      description: The condition's type, such as Available.
+                                      type: string
+                                  required:
+                                  - status
+                                  - type
+                                  type: object
+                                fieldValue:
+                                  description: A field has a given value.
+                                  nullable: true
+                                  properties:
+                                    fieldPath:
+                                      description: The field's path, such as status.phase.
+                                      type: string
+                                    value:
+                                      description: The value. A number or a boolean is compared as it is written.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  - value
+                                  type: object
+                                fieldsEqual:
+                                  description: Two fields exist and are equal.
+                                  nullable: true
+                                  properties:
+                                    fieldA:
+                                      description: A field's path, such as status.replicas.
+                                      type: string
+                                    fieldB:
+                                      description: Another field's path.
+                                      type: string
+                                  required:
+                                  - fieldA
+                                  - fieldB
+                                  type: object
+                                type:
+                                  description: Which of the other fields is set.
+                                  enum:
+                                  - ConditionEqual
+                                  - FieldsEqual
+                                  - FieldValue
+                                  - CEL
+                                  type: string
+                              required:
+                              - type
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set conditionEqual, which type names
+                                rule: has(self.conditionEqual) || self.type != 'ConditionEqual'
+                              - message: set fieldsEqual, which type names
+                                rule: has(self.fieldsEqual) || self.type != 'FieldsEqual'
+                              - message: set fieldValue, which type names
+                                rule: has(self.fieldValue) || self.type != 'FieldValue'
+                              - message: set cel, which type names
+                                rule: has(self.cel) || self.type != 'CEL'
+                            maxItems: 16
+                            nullable: true
+                            type: array
+                          collisionProtection:
+                            description: Overrides the phase's and the revision's collisionProtection.
+                            enum:
+                            - Prevent
+                            - IfNoController
+                            - None
+                            - null
+                            nullable: true
+                            type: string
+                          object:
+                            description: The manifest itself.
+                            type: object
+                            x-kubernetes-embedded-resource: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          ref:
+                            description: A key of a Secret that holds the manifest as JSON, gzipped or not.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key in the Secret's data.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              namespace:
+                                description: The Secret's namespace. It can only be the release's own.
+                                maxLength: 63
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either object or ref
+                          rule: has(self.object) != has(self.ref)
+                      maxItems: 256
+                      nullable: true
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: give each phase a name of its own
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+              progressionProbes:
+                description: >-
+                  When objects count as ready. They replace the built-in rules for the objects
+                  that they select.
+                items:
+                  description: Assertions that the selected objects must pass.
+                  properties:
+                    assertions:
+                      description: What must hold. All must.
+                      items:
+                        description: One thing that must be true of a live object.
+                        properties:
+                          cel:
+                            description: A CEL expression is true.
+                            nullable: true
+                            properties:
+                              expression:
+                                description: The expression. `self` is the live object.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              message:
+                                description: What to report while it is false.
+                                nullable: true
+                                type: string
+                            required:
+                            - expression
+                            type: object
+                          conditionEqual:
+                            description: A status condition has a given status.
+                            nullable: true
+                            properties:
+                              status:
+                                description: The status that it must have, such as "True".
+                                type: string
+                              type:
+                                description: The condition's type, such as Available.
+                                type: string
+                            required:
+                            - status
+                            - type
+                            type: object
+                          fieldValue:
+                            description: A field has a given value.
+                            nullable: true
+                            properties:
+                              fieldPath:
+                                description: The field's path, such as status.phase.
+                                type: string
+                              value:
+                                description: The value. A number or a boolean is compared as it is written.
+                                type: string
+                            required:
+                            - fieldPath
+                            - value
+                            type: object
+                          fieldsEqual:
+                            description: Two fields exist and are equal.
+                            nullable: true
+                            properties:
+                              fieldA:
+                                description: A field's path, such as status.replicas.
+                                type: string
+                              fieldB:
+                                description: Another field's path.
+                                type: string
+                            required:
+                            - fieldA
+                            - fieldB
+                            type: object
+                          type:
+                            description: Which of the other fields is set.
+                            enum:
+                            - ConditionEqual
+                            - FieldsEqual
+                            - FieldValue
+                            - CEL
+                            type: string
+                        required:
+                        - type
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set conditionEqual, which type names
+                          rule: has(self.conditionEqual) || self.type != 'ConditionEqual'
+                        - message: set fieldsEqual, which type names
+                          rule: has(self.fieldsEqual) || self.type != 'FieldsEqual'
+                        - message: set fieldValue, which type names
+                          rule: has(self.fieldValue) || self.type != 'FieldValue'
+                        - message: set cel, which type names
+                          rule: has(self.cel) || self.type != 'CEL'
+                      maxItems: 20
+                      minItems: 1
+                      type: array
+                    selector:
+                      description: Which objects the probe judges.
+                      properties:
+                        groupKind:
+                          description: The kind to select.
+                          nullable: true
+                          properties:
+                            group:
+                              description: The API group. It is empty or absent for the core group.
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind, such as Deployment.
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                        label:
+                          description: The labels to select.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        type:
+                          description: Which of the other fields is set.
+                          enum:
+                          - GroupKind
+                          - Label
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "set the one field that type names: groupKind or label"
+                        rule: >-
+                          has(self.groupKind) == (self.type == 'GroupKind') && has(self.label) ==
+                          (self.type == 'Label')
+                  required:
+                  - assertions
+                  - selector
+                  type: object
+                maxItems: 64
+                nullable: true
+                type: array
+              revision:
+                description: The revision's number in its release. Gaps are fine.
+                format: int64
+                maximum: 9999999999.0
+                minimum: 1.0
+                type: integer
+              serviceAccount:
+                description: >-
+                  An account in the release's namespace, as which every object is read and
+                  written. With none, no controller acts on the release
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+            required:
+            - revision
+            type: object
+            x-kubernetes-validations:
+            - message: "group is immutable: make a new set"
+              rule: >-
+                has(self.group) == has(oldSelf.group) && (!has(self.group) || self.group ==
+                oldSelf.group)
+            - message: "revision is immutable: make a new set"
+              rule: self.revision == oldSelf.revision
+            - message: "defaultNamespace is immutable: make a new revision"
+              rule: >-
+                has(self.defaultNamespace) == has(oldSelf.defaultNamespace) &&
+                (!has(self.defaultNamespace) || self.defaultNamespace == oldSelf.defaultNamespace)
+            - message: "serviceAccount is immutable: make a new revision"
+              rule: >-
+                has(self.serviceAccount) == has(oldSelf.serviceAccount) &&
+                (!has(self.serviceAccount) || self.serviceAccount == oldSelf.serviceAccount)
+            - message: "phases are immutable: make a new revision"
+              rule: >-
+                has(self.phases) == has(oldSelf.phases) && (!has(self.phases) || self.phases ==
+                oldSelf.phases)
+            - message: "an archived revision cannot become active again: make a new revision"
+              rule: oldSelf.lifecycleState != 'Archived' || self.lifecycleState == 'Archived'
+          status:
+            default:
+              observedGeneration: 0
+            description: How far the revision has come.
+            nullable: true
+            properties:
+              completedAt:
+                description: When every phase was first ready. It never changes.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: >-
+                  Ready says whether every object is in sync and ready, and what is in the way if
+                  not.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              directive:
+                description: The latest command-line flags that the revision has acted on.
+                nullable: true
+                properties:
+                  id:
+                    description: The id in the deployment's trimtab.dev/directive annotation.
+                    type: string
+                  lapsed:
+                    default: false
+                    description: Whether the revision has been ready since, which ends the flags' effect.
+                    type: boolean
+                required:
+                - id
+                type: object
+              gatesSkipped:
+                description: Whether the revision has written phases without waiting for earlier ones.
+                type: boolean
+              heldLosses:
+                description: >-
+                  The release's steps that would lose data, while this revision waits for one to
+                  be allowed.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: The number of all such steps.
+                    format: int32
+                    type: integer
+                  hash:
+                    default: ""
+                    description: |-
+                      Allows exactly these losses, as the value of the annotation trimtab.dev/allow-destroy or
+                      through `trimtab approve`.
+                    type: string
+                  observedPermissions:
+                    default: ""
+                    description: |-
+                      A digest of the permissions that this has taken into account, since an annotation changes no
+                      generation.
+                    type: string
+                  steps:
+                    default: []
+                    description: The first 50 steps, each with what it would lose.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              objectCounts:
+                description: The objects of all phases.
+                nullable: true
+                properties:
+                  present:
+                    default: 0
+                    description: Those that exist, or have run.
+                    format: int32
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Those that match their manifests and are ready.
+                    format: int32
+                    type: integer
+                  synced:
+                    default: 0
+                    description: Those that match their manifests.
+                    format: int32
+                    type: integer
+                  total:
+                    default: 0
+                    description: All of them.
+                    format: int32
+                    type: integer
+                type: object
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              observedPhases:
+                description: The state of each phase.
+                items:
+                  description: The state of one phase.
+                  properties:
+                    completedAt:
+                      description: When the phase was first ready. It never changes.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    digest:
+                      description: A hash of its objects, from when they were first read. It never changes.
+                      maxLength: 128
+                      nullable: true
+                      type: string
+                    message:
+                      description: What is in the way.
+                      type: string
+                    name:
+                      description: The phase's name.
+                      maxLength: 63
+                      type: string
+                    objectCounts:
+                      description: The objects of this phase.
+                      nullable: true
+                      properties:
+                        present:
+                          default: 0
+                          description: Those that exist, or have run.
+                          format: int32
+                          type: integer
+                        ready:
+                          default: 0
+                          description: Those that match their manifests and are ready.
+                          format: int32
+                          type: integer
+                        synced:
+                          default: 0
+                          description: Those that match their manifests.
+                          format: int32
+                          type: integer
+                        total:
+                          default: 0
+                          description: All of them.
+                          format: int32
+                          type: integer
+                      type: object
+                    objectDetails:
+                      description: The objects that are in the way, or worth a note. A revision lists at most 50.
+                      items:
+                        description: An object that is in the way, or worth a note.
+                        properties:
+                          apiVersion:
+                            default: ""
+                            description: The object's API version.
+                            type: string
+                          blocking:
+                            default: false
+                            description: Whether it keeps its phase from being ready. If not, the message is a note.
+                            type: boolean
+                          kind:
+                            default: ""
+                            description: The object's kind.
+                            type: string
+                          message:
+                            default: ""
+                            description: What is the matter.
+                            type: string
+                          name:
+                            default: ""
+                            description: The object's name.
+                            type: string
+                          namespace:
+                            description: The object's namespace, if its kind has them.
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
+                    status:
+                      default: Pending
+                      description: Where the phase stands.
+                      enum:
+                      - Pending
+                      - Reconciling
+                      - Stabilizing
+                      - Ready
+                      - Unknown
+                      - PreconditionsNotMet
+                      - InvalidSpecification
+                      - Superseded
+                      - Archiving
+                      - Archived
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a phase's completedAt is set once, and cannot be changed or cleared
+                    rule: "!has(oldSelf.completedAt) || has(self.completedAt) && self.completedAt == oldSelf.completedAt"
+                  - message: a phase's digest is set once, and cannot be changed or cleared
+                    rule: "!has(oldSelf.digest) || has(self.digest) && self.digest == oldSelf.digest"
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              restored:
+                description: Whether the revision came from a backup, so that what it ran is not known.
+                type: boolean
+              runs:
+                description: The outcome of each Job and hook, so that none runs twice.
+                items:
+                  description: One run of a Job or a hook.
+                  properties:
+                    digest:
+                      description: The digest of its manifest.
+                      type: string
+                    directive:
+                      description: The directive under which it failed. A later one runs it again.
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    object:
+                      description: The object, as kind.group/namespace/name.
+                      type: string
+                    outcome:
+                      description: How it went.
+                      enum:
+                      - Started
+                      - Succeeded
+                      - Failed
+                      type: string
+                    phase:
+                      description: The phase that ran it.
+                      type: string
+                    uid:
+                      description: The uid of the live object, if one was seen.
+                      nullable: true
+                      type: string
+                  required:
+                  - digest
+                  - object
+                  - outcome
+                  - phase
+                  type: object
+                type: array
+              taken:
+                description: >-
+                  The objects that another release took from this revision, which lets them go
+                  for good.
+                items:
+                  type: string
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - message: completedAt is set once, and cannot be changed or cleared
+              rule: "!has(oldSelf.completedAt) || has(self.completedAt) && self.completedAt == oldSelf.completedAt"
+            - message: an observed phase cannot be renamed or removed
+              rule: "!has(oldSelf.observedPhases) || oldSelf.observedPhases.all(o, has(self.observedPhases) && self.observedPhases.exists(n, n.name == o.name))"
+        required:
+        - spec
+        title: ObjectSet
+        type: object
+        x-kubernetes-validations:
+        - message: "a set without spec.group is a group under its own name: use at most 52 characters"
+          rule: has(self.spec.group) || self.metadata.name.size() <= 52
+        - message: name the set <spec.group>-<spec.revision>
+          rule: "!has(self.spec.group) || self.metadata.name.startsWith(self.spec.group + '-') && self.metadata.name.substring(self.spec.group.size() + 1) == string(self.spec.revision)"
+        - message: status cannot be removed
+          rule: "!has(oldSelf.status) || has(self.status)"
+    selectableFields:
+    - jsonPath: .spec.group
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: runnerpools.trimtab.dev
 spec:
   group: trimtab.dev

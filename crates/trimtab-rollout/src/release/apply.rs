@@ -82,7 +82,8 @@ impl Releases {
             install =
                 limit.bound(&self.client, READING, session.first_install(package, flags)).await?;
         }
-        let outcome = attempt(session, package, flags, limit, listen).await;
+        // On the heap, since the future of a whole rollout can be too large for a thread's stack.
+        let outcome = Box::pin(attempt(session, package, flags, limit, listen)).await;
         let (Err(Error::Stuck { why, status }), true) =
             (&outcome, flags.rollback_on_failure || flags.atomic)
         else {
@@ -120,7 +121,7 @@ impl Releases {
                     no_hooks: flags.no_hooks,
                     ..Flags::default()
                 };
-                match attempt(session, &earlier, &flags, limit, listen).await {
+                match Box::pin(attempt(session, &earlier, &flags, limit, listen)).await {
                     Ok((Ending::RolledOut, _)) => {
                         format!(
                             "It was rolled back to revision {}",
@@ -150,9 +151,10 @@ async fn attempt(
         progress => listen(progress),
     };
     let client = session.shared.client.clone();
-    let checking = session.prepare(package, flags)?.check(limit, listen);
+    let checking = Box::pin(session.prepare(package, flags)?.check(limit, listen));
     let checked =
         limit.bound(&client, "checking the change, so nothing was written", checking).await?;
-    let committed = limit.bound(&client, "storing the change", checked.commit(listen)).await?;
+    let committed =
+        limit.bound(&client, "storing the change", Box::pin(checked.commit(listen))).await?;
     committed.follow(limit.with(Patience::of(flags)), listen).await
 }

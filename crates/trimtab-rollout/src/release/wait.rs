@@ -32,7 +32,7 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let following = self.watches.follow_records();
-        let waiting = async { Follower::new(self)?.until(goal, limit, listen).await };
+        let waiting = Box::pin(async { Follower::new(self)?.until(goal, limit, listen).await });
         tokio::select! {
             biased;
             outcome = waiting => outcome,

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_testenv::{Fate, Proxy, Request, Verb};
 
-use crate::{objects::*, world::*};
+use crate::{objects::*, scopes::*, world::*};
 
 /// The first `changed` ConfigMaps hold another value.
-fn thousand(changed: usize) -> Vec<Value> {
+fn thousand(w: &World, changed: usize) -> Vec<Value> {
     let one = |n: usize| {
         let name = format!("o{n}");
         match n {
@@ -20,7 +20,10 @@ fn thousand(changed: usize) -> Vec<Value> {
             600..700 => secret(&name, json!({"key": name})),
             700..800 => object("v1", "ServiceAccount", &name, json!({})),
             800..900 => service(&name),
-            900..950 => object("rbac.authorization.k8s.io/v1", "Role", &name, json!({})),
+            900..950 => w.by_scope(
+                object("rbac.authorization.k8s.io/v1", "Role", &name, json!({})),
+                cron_job(&name, "v1"),
+            ),
             _ => deployment(&name, "v1").with("spec.replicas", 0),
         }
     };
@@ -37,28 +40,28 @@ fn assert_at_most(requests: &[Request], limit: usize) {
     assert!(requests.len() <= limit, "{} is over {limit}: {listed:#?}", requests.len());
 }
 
-#[tokio::test]
-async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing() {
-    let w = World::alone().await;
+async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiScope) {
+    let w = World::alone().await.served_in(scope).await;
     let controller = w.controller().await;
     let mut audit = w.audit().await;
-    w.apply(&thousand(0)).await;
+    w.apply(&thousand(&w, 0)).await;
     // The Lease is renewed by the clock, whatever is installed.
     let mut install = without_renewals(&mut audit).await;
     install.retain(|it| it.resource != "leases" || !it.is_write());
     assert_at_most(&install, 1100);
 
-    w.apply(&thousand(10)).await;
+    w.apply(&thousand(&w, 10)).await;
     assert_at_most(&all_writes(&mut audit).await, 35);
-    w.apply(&thousand(10)).await;
+    w.apply(&thousand(&w, 10)).await;
     assert_at_most(&all_writes(&mut audit).await, 0);
-    w.trimtab("rollback $N").await.ok();
+    w.trimtab("rollback $R").await.ok();
     assert_at_most(&all_writes(&mut audit).await, 35);
 
     // Three renewals of the Lease measure the idle time.
+    let reference = w.by_scope(LEASE, "Lease/trimtab-rollouts");
     for _ in 0..3 {
-        let lease = w.get("Lease/trimtab-system/trimtab-rollouts").await;
-        w.until("Lease/trimtab-system/trimtab-rollouts", |it| it["spec"] != lease["spec"]).await;
+        let lease = w.get(reference).await;
+        w.until(reference, |it| it["spec"] != lease["spec"]).await;
     }
     let mut idle = audit.take().await.unwrap();
     idle.retain(|it| it.resource != "leases" && it.verb != Verb::Watch);
@@ -76,10 +79,12 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing() {
         |it: &&Request| it.resource == "configmaps" && it.uri.contains("continue=");
     assert_eq!(requests.iter().filter(is_second_page).count(), 1, "600 objects are two pages");
 }
+in_both_scopes!(an_upgrade_costs_what_changed_and_an_idle_cluster_nothing);
 
 /// `TRIMTAB_OBJECTS` sets the size. `.ci/long` runs it with 10,000.
-#[tokio::test]
-async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size() {
+async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size(
+    scope: ApiScope,
+) {
     let size = std::env::var("TRIMTAB_OBJECTS").map_or(200, |it| it.parse().unwrap());
     // Spread over every bundle, and with data that does not compress.
     let release = |version: u64| {
@@ -93,7 +98,7 @@ async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_
         };
         Vec::from_iter((0..size).map(one))
     };
-    let w = World::new().await;
+    let w = World::new().await.in_scope(scope).await;
     w.apply(&release(0)).await;
     let mut audit = w.audit().await;
     w.apply(&release(1)).await;
@@ -101,15 +106,27 @@ async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_
     assert_eq!(writes.iter().filter(|it| it.name.starts_with('o')).count(), 100);
     assert_at_most(&writes, 140);
 }
+in_both_scopes!(an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size);
 
 #[tokio::test]
-async fn watches_follow_kinds_and_select_only_what_is_ours() {
+async fn watches_follow_kinds_and_not_releases_or_namespaces_and_select_only_what_is_ours() {
     let w = World::alone().await;
     let mut audit = w.audit().await;
     let _controller = w.controller().await;
     for n in 0..20 {
         let objects = [config(&format!("o{n}"), "1"), secret(&format!("o{n}"), json!({"a": "b"}))];
         w.put(&cod(&[phase("all", &objects)]).with("metadata.name", format!("r{n}"))).await;
+    }
+    for team in ["red", "green", "blue"] {
+        w.put(&namespace(team)).await;
+        let account = json!({"kind": "ServiceAccount", "namespace": team, "name": "default"});
+        w.put(&binding("deployer", "edit", account).with("metadata.namespace", team)).await;
+        let objects = [config("o", "1"), secret("o", json!({"a": "b"}))];
+        let spec =
+            json!({"serviceAccount": {"name": "default"}, "phases": [phase("all", &objects)]});
+        let deployment = cod(&[]).with("kind", "ObjectDeployment").with("spec.template.spec", spec);
+        w.put(&deployment.with("metadata.namespace", team)).await;
+        w.reaches(&format!("ObjectDeployment/{team}/$N"), "Ready", "RolledOut").await;
     }
     for n in 0..20 {
         w.reaches(&format!("ClusterObjectDeployment/r{n}"), "Ready", "RolledOut").await;
@@ -121,8 +138,8 @@ async fn watches_follow_kinds_and_select_only_what_is_ours() {
     });
     let unselective = requests.iter().find(|it| !it.uri.contains("Selector="));
     assert!(unselective.is_none(), "{unselective:?} would fetch the objects of others");
-    // One for each kind, and those of witnesses, bundles and OLM's Secrets.
-    assert_eq!(requests.iter().filter(|it| it.verb == Verb::Watch).count(), 5, "{requests:#?}");
+    // One for each kind, and those of bundles, OLM's Secrets, and the witnesses of each scope.
+    assert_eq!(requests.iter().filter(|it| it.verb == Verb::Watch).count(), 6, "{requests:#?}");
 }
 
 /// A proxy that treats the nth write of a ConfigMap by `rule`, and the times at which they came.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use trimtab_testenv::{Fate, Proxy};
 
-use crate::{objects::*, world::*};
+use crate::{objects::*, scopes::*, world::*};
 
 /// Each version changes some objects, adds some and drops some, in both of its phases.
 fn release(version: usize) -> [Vec<Value>; 2] {
@@ -63,7 +63,12 @@ async fn torn_down(w: &World) {
         "secrets,configmaps -n trimtab-system -l trimtab.dev/bundle-of=$N",
         "configmaps -n trimtab-system -l trimtab.dev/witness-of=$N",
     ];
-    for selector in selectors {
+    let namespaced = [
+        "os",
+        "secrets -l trimtab.dev/namespaced-bundle-of",
+        "configmaps -l trimtab.dev/namespaced-witness-of",
+    ];
+    for selector in w.by_scope(selectors, namespaced) {
         eventually(async || {
             w.kubectl(&format!("get {selector} -o name")).await.ok().stdout.is_empty()
         })
@@ -71,10 +76,9 @@ async fn torn_down(w: &World) {
     }
 }
 
-#[tokio::test]
-async fn a_kill_at_any_point_loses_and_leaks_nothing() {
+async fn a_kill_at_any_point_loses_and_leaks_nothing(scope: ApiScope) {
     let kills = std::env::var("TRIMTAB_KILLS").map_or(12, |it| it.parse().unwrap());
-    let w = World::alone().await;
+    let w = World::alone().await.served_in(scope).await;
     let mut random = fastrand::Rng::with_seed(1);
     let writes = watch::Sender::new(0);
     let counter = writes.clone();
@@ -92,9 +96,9 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
         let objects =
             if is_teardown { Vec::new() } else { release(version + kill % 3 * 7).concat() };
         let command = if is_teardown {
-            "delete $N".to_owned()
+            "delete $R".to_owned()
         } else {
-            format!("apply $N -n $N -f {}", w.manifests(&objects))
+            format!("apply {}", w.input(&objects))
         };
         // Each of the three makes at least this many writes. The pause lands the kill inside one.
         let point = random.usize(1..=[14, 12, if is_controller { 8 } else { 12 }][kill % 3]);
@@ -134,10 +138,10 @@ async fn a_kill_at_any_point_loses_and_leaks_nothing() {
         assert_holds(&w, &objects, &context).await;
     }
 }
+in_both_scopes!(a_kill_at_any_point_loses_and_leaks_nothing);
 
-#[tokio::test]
-async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects() {
-    let w = World::alone().await;
+async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects(scope: ApiScope) {
+    let w = World::alone().await.served_in(scope).await;
     let random = Mutex::new(fastrand::Rng::with_seed(1));
     let faults = [
         Fate::Refuse(429),
@@ -162,6 +166,7 @@ async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects() {
     torn_down(&w).await;
     assert_holds(&w, &[], "").await;
 }
+in_both_scopes!(refusals_time_outs_and_lost_replies_end_in_the_right_objects);
 
 #[tokio::test]
 async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired() {

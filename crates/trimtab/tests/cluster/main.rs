@@ -1,6 +1,7 @@
 //! The `trimtab` program against a real control plane. Only the node is simulated.
 //!
 //! In manifests, commands and expected text, `$N` is the name of the test's release and namespace.
+//! `$R` names that release in its scope: `$N`, or `$N/$N`.
 #![cfg(test)]
 
 mod budgets;
@@ -10,6 +11,7 @@ mod charts;
 mod control;
 mod docs;
 mod faults;
+mod forgeries;
 mod formats;
 mod helm;
 mod history;
@@ -17,6 +19,7 @@ mod input;
 mod install;
 mod library;
 mod manager;
+mod namespaced;
 mod objects;
 mod permissions;
 mod plan;
@@ -24,6 +27,7 @@ mod relay;
 mod revisions;
 mod rollouts;
 mod runners;
+mod scopes;
 mod soak;
 mod webhook;
 mod world;

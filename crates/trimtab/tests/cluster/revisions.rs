@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use trimtab_testenv::{Fate, PodState, Proxy};
 
-use crate::{objects::*, world::*};
+use crate::{objects::*, scopes::*, world::*};
 
 const FIRST: &str = "ClusterObjectSet/$N-1";
 const SECOND: &str = "ClusterObjectSet/$N-2";
@@ -238,26 +238,31 @@ async fn a_deployment_adopts_the_ownerless_revisions_of_its_group() {
     assert_eq!(*w.rolled_out().await.at("status.revision"), 1);
 }
 
-#[tokio::test]
-async fn removing_either_crd_leaves_every_object() {
+async fn removing_either_crd_leaves_every_object(scope: ApiScope) {
     for crds in [
         ["clusterobjectdeployments", "clusterobjectsets"],
         ["clusterobjectsets", "clusterobjectdeployments"],
     ] {
-        let w = World::alone().await;
+        let w = World::alone().await.served_in(scope).await;
         let _controller = w.controller().await;
         let objects = [config("a", "1"), deployment("web", "v1")];
         w.apply(&objects).await;
         let before = w.get("Deployment/web").await;
         let mut audit = w.audit().await;
         for crd in crds {
+            let crd = w.by_scope(crd, crd.trim_start_matches("cluster"));
             w.kubectl(&format!("delete crd {crd}.trimtab.dev")).await.ok();
         }
         assert_eq!(managed_writes(&mut audit).await, [""; 0]);
+        if scope == ApiScope::Namespaced {
+            w.try_apply(&objects, "").await.fails("trimtab install --no-controller");
+            w.trimtab_as(&w.other, "install --no-controller").await.ok();
+        }
         w.apply(&objects).await;
         assert_eq!(w.get("Deployment/web").await.uid(), before.uid());
     }
 }
+in_both_scopes!(removing_either_crd_leaves_every_object);
 
 #[tokio::test]
 async fn an_orphaning_delete_while_no_controller_runs_keeps_the_objects() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use trimtab_testenv::{ControlPlane, PodState};
 
-use crate::{objects::*, world::*};
+use crate::{objects::*, scopes::*, world::*};
 
 #[tokio::test]
 async fn a_bare_cluster_is_planned_installed_and_left_clean() {
@@ -59,9 +59,10 @@ async fn bad_input_names_its_file_and_line_and_writes_nothing() {
     assert!(all_writes(&mut audit).await.is_empty());
 }
 
-#[tokio::test]
-async fn a_stalled_upgrade_deletes_nothing_and_a_completed_one_prunes_the_last_phase_first() {
-    let w = World::controlled().await;
+async fn a_stalled_upgrade_deletes_nothing_and_a_completed_one_prunes_the_last_phase_first(
+    scope: ApiScope,
+) {
+    let w = World::controlled().await.served_in(scope).await;
     let held = deployment("old", "v1").with("metadata.finalizers", json!(["example.org/hold"]));
     w.apply(&[config("old", "1"), held, deployment("web", "v1")]).await;
     let upgrade = [deployment("web", "unready")];
@@ -80,12 +81,13 @@ async fn a_stalled_upgrade_deletes_nothing_and_a_completed_one_prunes_the_last_p
     w.apply(&upgrade).await;
     assert!(!w.has("ConfigMap/old").await);
 }
+in_both_scopes!(a_stalled_upgrade_deletes_nothing_and_a_completed_one_prunes_the_last_phase_first);
 
-#[tokio::test]
-async fn drift_is_repaired_and_what_others_add_is_left() {
-    let w = World::controlled().await;
+async fn drift_is_repaired_and_what_others_add_is_left(scope: ApiScope) {
+    let w = World::controlled().await.served_in(scope).await;
     w.apply(&[config("a", "1"), secret("s", json!({"key": "one"}))]).await;
-    let is_whole = |it: &serde_json::Value| it.text("data.value") == "1" && it.group() == w.name;
+    let label = w.expand(w.by_scope("$N", "$N_namespaced"));
+    let is_whole = |it: &serde_json::Value| it.text("data.value") == "1" && it.group() == label;
 
     w.patch("ConfigMap/a", json!({"data": {"value": "edited", "theirs": "kept"}})).await;
     assert_eq!(w.until("ConfigMap/a", is_whole).await.text("data.theirs"), "kept");
@@ -102,19 +104,19 @@ async fn drift_is_repaired_and_what_others_add_is_left() {
     w.event("RolloutStarted", "-1").await;
     w.event("RolloutCompleted", "-1").await;
 }
+in_both_scopes!(drift_is_repaired_and_what_others_add_is_left);
 
-#[tokio::test]
-async fn a_strangers_object_is_never_overwritten_unasked() {
-    let w = World::new().await;
+async fn a_strangers_object_is_never_overwritten_unasked(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
     let theirs = w.put(&config("a", "theirs")).await;
     w.try_apply(&[config("a", "ours")], "").await.fails("ObjectCollision").says("--adopt");
-    w.trimtab("delete $N").await.ok();
+    w.trimtab("delete $R").await.ok();
     assert_eq!(w.get("ConfigMap/a").await, theirs);
 }
+in_both_scopes!(a_strangers_object_is_never_overwritten_unasked);
 
-#[tokio::test]
-async fn waves_wait_for_each_other_and_gates_can_be_skipped() {
-    let w = World::new().await;
+async fn waves_wait_for_each_other_and_gates_can_be_skipped(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
     let objects = [deployment("db", "unready").control("wave", "-1"), config("late", "1")];
     w.try_apply(&objects, "--no-wait").await.ok();
     assert!(w.has("Deployment/db").await && !w.has("ConfigMap/late").await);
@@ -122,6 +124,7 @@ async fn waves_wait_for_each_other_and_gates_can_be_skipped() {
     assert!(w.has("ConfigMap/late").await);
     assert!(!w.has("ClusterObjectSet/$N-2").await);
 }
+in_both_scopes!(waves_wait_for_each_other_and_gates_can_be_skipped);
 
 #[tokio::test]
 async fn an_orphaned_release_keeps_running_and_a_rendered_one_rolls_out_the_same() {

@@ -21,6 +21,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 use trimtab_kit::api::{Call, Collection, Event, Query};
+use trimtab_rollout::release::ApiScope;
 use trimtab_testenv::{
     Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User, Verb,
 };
@@ -55,6 +56,10 @@ pub(crate) struct World {
     pub(crate) client: Client,
     pub(crate) node: SimulatedNode,
     pub(crate) helm: PathBuf,
+    /// That of the test's release.
+    pub(crate) scope: ApiScope,
+    /// Whether that release acts as the service account `deployer`.
+    pub(crate) has_account: bool,
     folder: PathBuf,
 }
 
@@ -105,14 +110,16 @@ impl World {
             Some(helm) => helm.into(),
             None => Program::Helm.locate().await.unwrap(),
         };
-        let world = Self { plane, name, user, other, client, node, helm, folder };
+        let (scope, has_account) = (ApiScope::Cluster, false);
+        let world =
+            Self { plane, name, user, other, client, node, helm, scope, has_account, folder };
         world.put(&namespace("$N")).await;
         world.until("ServiceAccount/default", Value::is_object).await;
         world
     }
 
     pub(crate) fn expand(&self, text: &str) -> String {
-        text.replace("$N", &self.name)
+        text.replace("$R", self.by_scope("$N", "$N/$N")).replace("$N", &self.name)
     }
 
     fn expanded(&self, value: &Value) -> Value {
@@ -209,7 +216,10 @@ impl World {
             "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
         let controllers =
             if flags.contains("--controllers") { "" } else { "--controllers=rollouts" };
-        self.spawn(user, &format!("run {controllers} {addresses} {flags}"))
+        self.spawn(
+            user,
+            &format!("run {controllers} {addresses} {} {flags}", self.by_scope("", "-n $N")),
+        )
     }
 
     pub(crate) async fn controller(&self) -> Process {
@@ -236,8 +246,7 @@ impl World {
     pub(crate) async fn try_apply(&self, objects: &[Value], flags: &str) -> Run {
         let waits = !flags.contains("--timeout") && !flags.contains("--no-wait");
         let timeout = if waits { format!("--timeout {PATIENCE:?}") } else { String::new() };
-        self.trimtab(&format!("apply $N -n $N -f {} {timeout} {flags}", self.manifests(objects)))
-            .await
+        self.trimtab(&format!("apply {} {timeout} {flags}", self.input(objects))).await
     }
 
     pub(crate) async fn apply(&self, objects: &[Value]) -> Run {
@@ -252,7 +261,7 @@ impl World {
     }
 
     pub(crate) async fn plan(&self, objects: &[Value], flags: &str) -> Run {
-        self.trimtab(&format!("plan $N -n $N -f {} {flags}", self.manifests(objects))).await
+        self.trimtab(&format!("plan {} {flags}", self.input(objects))).await
     }
 
     pub(crate) async fn audit(&self) -> Audit {
@@ -263,6 +272,7 @@ impl World {
     async fn locate(&self, reference: &str) -> Option<(Collection, String)> {
         let reference = self.expand(reference);
         let (kind, rest) = reference.split_once('/').unwrap();
+        let kind = self.kind_in_scope(kind);
         let (namespace, name) = rest.split_once('/').unwrap_or((&self.name, rest));
         let discovery = Discovery::new(self.client.clone()).run_aggregated().await.unwrap();
         let is_ours =
@@ -346,9 +356,10 @@ impl World {
     /// Renders a release, and applies that as a GitOps tool would.
     pub(crate) async fn sync(&self, objects: &[Value], rules: &str) {
         self.file("sync.yaml", rules);
-        let render = format!("render $N -n $N --rules sync.yaml -f {}", self.manifests(objects));
+        let render = format!("render {} --rules sync.yaml", self.input(objects));
         self.file("rendered.yaml", &self.trimtab(&render).await.ok().stdout);
-        self.kubectl("apply --server-side --force-conflicts -n trimtab-system -f rendered.yaml")
+        let home = self.by_scope("trimtab-system", "$N");
+        self.kubectl(&format!("apply --server-side --force-conflicts -n {home} -f rendered.yaml"))
             .await
             .ok();
     }
@@ -372,7 +383,7 @@ impl World {
 
     /// Waits for an event about the release whose message holds `text`.
     pub(crate) async fn event(&self, reason: &str, text: &str) -> Value {
-        self.until("Event/default/", |it| {
+        self.until(self.by_scope("Event/default/", "Event/"), |it| {
             it["reason"] == reason
                 && it.text("involvedObject.name") == self.name
                 && it.text("message").contains(text)
@@ -382,6 +393,7 @@ impl World {
 
     /// Applies an object as someone else.
     pub(crate) async fn put(&self, object: &Value) -> Value {
+        let object = &self.record_in_scope(object);
         let namespace = object.at("metadata.namespace").as_str().unwrap_or("$N");
         let reference =
             format!("{}/{namespace}/{}", object.text("kind"), object.text("metadata.name"));
@@ -450,6 +462,9 @@ fn is_bookkeeping(request: &Request) -> bool {
         || request.uri.contains("/trimtab-system")
         || request.name == "trimtab-system"
         || request.resource == "events"
+        || request.name.starts_with("trimtab-witness-")
+        // The bundle of a namespaced release.
+        || request.resource == "secrets" && request.name.contains("x.")
 }
 
 /// The writes to managed objects since the last call, each as `Verb resource/name`.

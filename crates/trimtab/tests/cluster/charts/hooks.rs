@@ -4,7 +4,7 @@ use serde_json::json;
 use trimtab_testenv::PodState;
 
 use super::*;
-use crate::objects::*;
+use crate::{objects::*, scopes::*};
 
 fn with_policy(object: Value, events: &str, policy: &str) -> Value {
     object.hook(events).annotated("helm.sh/hook-delete-policy", policy)
@@ -15,9 +15,8 @@ fn account(events: &str) -> Value {
         .annotated("helm.sh/hook-weight", "-1")
 }
 
-#[tokio::test]
-async fn delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing() {
-    let w = World::new().await;
+async fn delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
     let hooks = [
         account("pre-delete,post-delete"),
         job("before", "v1").hook("pre-delete"),
@@ -27,7 +26,7 @@ async fn delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing() {
     w.apply(&[config("a", "1")]).await;
     let mut audit = w.audit().await;
     w.apply(&[&hooks[..], &[config("a", "1")]].concat()).await.says("$N-1 is up to date");
-    w.trimtab("delete $N").await.ok();
+    w.trimtab("delete $R").await.ok();
     let expected = [
         "Patch serviceaccounts/hooks",
         "Patch jobs/before",
@@ -44,10 +43,11 @@ async fn delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing() {
     for flag in ["--orphan", "--no-hooks"] {
         w.apply(&[&hooks[..], &[config("a", "1")]].concat()).await;
         audit.take().await.unwrap();
-        w.trimtab(&format!("delete $N {flag}")).await.ok();
+        w.trimtab(&format!("delete $R {flag}")).await.ok();
         assert_eq!(managed_writes(&mut audit).await.len(), 1, "{flag}");
     }
 }
+in_both_scopes!(delete_hooks_run_before_and_after_the_objects_go_and_leave_nothing);
 
 #[tokio::test]
 async fn a_delete_leaves_the_data_that_a_hook_has_made() {
@@ -59,9 +59,8 @@ async fn a_delete_leaves_the_data_that_a_hook_has_made() {
     assert!(!w.has("ConfigMap/a").await);
 }
 
-#[tokio::test]
-async fn a_controller_runs_the_last_revisions_delete_hooks_once_with_no_command() {
-    let w = World::controlled().await;
+async fn a_controller_runs_the_last_revisions_delete_hooks_once_with_no_command(scope: ApiScope) {
+    let w = World::controlled().await.served_in(scope).await;
     let release = |name, image| {
         let kept = |events| {
             config(&format!("{name}-{events}"), "1")
@@ -91,10 +90,12 @@ async fn a_controller_runs_the_last_revisions_delete_hooks_once_with_no_command(
         left.iter().map(|it| it.text("metadata.name")).filter(|name| name.ends_with("-delete"));
     assert_eq!(Vec::from_iter(left), ["new-post-delete", "new-pre-delete"]);
 }
+in_both_scopes!(a_controller_runs_the_last_revisions_delete_hooks_once_with_no_command);
 
-#[tokio::test]
-async fn a_failing_delete_hook_shows_its_log_and_has_ways_out() {
-    for w in [World::new().await, World::controlled().await] {
+async fn a_failing_delete_hook_shows_its_log_and_has_ways_out(scope: ApiScope) {
+    for w in
+        [World::new().await.in_scope(scope).await, World::controlled().await.served_in(scope).await]
+    {
         let objects = |events| {
             [
                 config("a", "1"),
@@ -103,7 +104,7 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out() {
             ]
         };
         w.apply(&objects("pre-delete")).await;
-        w.trimtab("delete $N")
+        w.trimtab("delete $R")
             .await
             .fails("--no-hooks")
             .says("exited with code 1")
@@ -114,19 +115,20 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out() {
         w.apply(&objects("post-delete")).await;
         assert_eq!(w.get("ConfigMap/a").await.uid(), untouched.uid());
 
-        w.trimtab("delete $N").await.fails("--no-hooks");
+        w.trimtab("delete $R").await.fails("--no-hooks");
         w.gone("ServiceAccount/hooks").await;
         assert!(!w.has("ConfigMap/a").await);
         w.node.set(|_| PodState::Pending);
-        w.trimtab("delete $N --timeout 6s").await.fails("timed out").says("--no-hooks");
+        w.trimtab("delete $R --timeout 6s").await.fails("timed out").says("--no-hooks");
         assert!(
             w.has("ServiceAccount/hooks").await && w.has("Job/bye").await,
             "both are made again"
         );
-        w.trimtab("delete $N --no-hooks").await.ok();
+        w.trimtab("delete $R --no-hooks").await.ok();
         assert!(!w.has("ServiceAccount/hooks").await && !w.has("Job/bye").await);
     }
 }
+in_both_scopes!(a_failing_delete_hook_shows_its_log_and_has_ways_out);
 
 #[tokio::test]
 async fn delete_hooks_do_not_run_for_an_install_that_met_anothers_objects() {
