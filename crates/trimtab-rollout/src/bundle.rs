@@ -73,11 +73,19 @@ impl Bundle {
         Self { name: format!("{}{separator}{}", release.name(), digits(&content)), key, content }
     }
 
-    /// A copy of a stored bundle, for another release.
-    pub(crate) fn copied(secret: &Secret, release: &ReleaseId) -> Result<Self, String> {
+    /// A copy of a stored bundle for another release, with only the lines that `keeps` takes. `None` if
+    /// that leaves nothing.
+    pub(crate) fn copied(
+        secret: &Secret,
+        release: &ReleaseId,
+        keeps: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Self>, String> {
         let data = |key| Some((key, secret.data.as_ref()?.get(key)?));
         let (key, packed) = data(LINES).or(data(PIECE)).ok_or("is no bundle")?;
-        Ok(Self::new(release, key, unpack(&packed.0)?.into_owned()))
+        let content = unpack(&packed.0)?;
+        let lines = content.split_inclusive(|byte| *byte == b'\n');
+        let content = Vec::from_iter(lines.filter(|line| key == PIECE || keeps(line))).concat();
+        Ok((!content.is_empty()).then(|| Self::new(release, key, content)))
     }
 
     pub(crate) fn key(&self) -> &'static str {

@@ -231,6 +231,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                     "the bundles hold the data of Secrets, compressed but not encrypted. Do not commit them as they are",
                 );
             }
+            if input.own_namespace().is_some() && input.account()?.is_none() {
+                show::warning(
+                    "a controller rolls a namespaced release out only if it has a --service-account",
+                );
+            }
             show::documents(output, &package.render())
         }
         Command::Run { namespace: Some(namespace), mut manager, .. } => {

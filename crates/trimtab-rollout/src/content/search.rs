@@ -5,7 +5,12 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde_json::Value;
-use trimtab_object::{catalog::Catalog, key::GroupKind, kinds::Rank};
+use trimtab_object::{
+    catalog::Catalog,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{Contains, Rank},
+};
 
 use super::{Content, Item, Listed, Problem, Resolver};
 use crate::{
@@ -83,6 +88,8 @@ pub(crate) struct Findings {
 pub(crate) struct Found {
     pub(crate) items: Vec<Arc<Item>>,
     pub(crate) gaps: Vec<String>,
+    /// Those that the release is known to use. In any other, a team may have forged the label.
+    namespaces: BTreeSet<String>,
 }
 
 impl Content {
@@ -105,15 +112,35 @@ impl Content {
         catalog: &Catalog,
         findings: Findings,
     ) -> Result<Found, String> {
-        let listed =
-            findings.objects.into_iter().map(|object| Listed::new(object, &Entry::default()));
-        let listed = listed.collect::<Result<Vec<_>, _>>()?;
+        let Findings { objects, mut gaps } = findings;
+        let made =
+            objects.iter().filter(|it| it["kind"] == "Namespace" && it["apiVersion"] == "v1");
+        let namespaces = (made.map(|it| it.text("metadata.name")))
+            .chain(self.items().filter_map(|item| item.key.namespace()))
+            .chain(spec.default_namespace.as_deref())
+            .chain(spec.record_namespace.as_deref());
+        let namespaces = BTreeSet::from_iter(namespaces.map(str::to_owned));
+        let mut listed = Vec::new();
+        for object in objects {
+            let namespace = object.at("metadata.namespace").as_str();
+            let elsewhere = namespace.filter(|it| !namespaces.contains(*it)).map(|namespace| {
+                format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
+            });
+            // What may be forged must not be able to hold the release up.
+            match (Listed::new(object, &Entry::default()), elsewhere) {
+                (Ok(it), Some(name)) if it.manifest.rules.contains != Contains::Nothing => {
+                    gaps.push(name)
+                }
+                (Err(_), Some(name)) => gaps.push(name),
+                (found, _) => listed.push(found?),
+            }
+        }
         let all =
             listed.iter().map(|it| &it.manifest).chain(self.items().map(|item| &item.manifest));
         let mut resolver = Resolver::new(spec, catalog, all.cloned().collect());
         let mut items = resolver.items(&Phase::default(), listed).map_err(|it| it.to_string())?;
         items.retain(|item| !self.lists(&item.key));
-        Ok(Found { items: self.add(items).map_err(|it| it.to_string())?, gaps: findings.gaps })
+        Ok(Found { items: self.add(items).map_err(|it| it.to_string())?, gaps, namespaces })
     }
 
     /// Each object once, with its phase's name and its place in the order of writing.
@@ -134,6 +161,15 @@ impl Content {
             (item, item.rank.phase().into(), place)
         });
         listed.chain(found)
+    }
+
+    /// Whether only its label says that an object is the release's, in a namespace where anyone may
+    /// have set that.
+    pub(crate) fn may_be_forged(&self, key: &Key) -> bool {
+        let Some((Ok(found), namespace)) = self.found.as_ref().zip(key.namespace()) else {
+            return false;
+        };
+        !found.namespaces.contains(namespace)
     }
 
     pub(super) fn found_items(&self) -> impl Iterator<Item = &Arc<Item>> {

@@ -67,6 +67,8 @@ impl Drop for Watch {
 #[derive(Default)]
 struct Watches {
     by_resource: HashMap<ApiResource, Watch>,
+    /// The releases that someone else drives, whose objects are not kept for them.
+    ignored: HashSet<ReleaseId>,
     counter: u64,
 }
 
@@ -114,6 +116,7 @@ impl Hub {
         wake: &Arc<Notify>,
     ) {
         let mut watches = self.watches.lock();
+        watches.ignored.remove(release);
         if watches.by_resource.get(resource).is_none_or(|watch| is_full && !watch.is_full) {
             watches.counter += 1;
             let mut watch = self.start(resource, is_full, watches.counter);
@@ -143,6 +146,16 @@ impl Hub {
         }
     }
 
+    /// Whether to drop the release's events, until it subscribes again.
+    pub(super) fn ignore(&self, release: &ReleaseId, is_ignored: bool) {
+        let Watches { by_resource, ignored, .. } = &mut *self.watches.lock();
+        if !is_ignored {
+            ignored.remove(release);
+        } else if ignored.insert(release.clone()) {
+            by_resource.values_mut().for_each(|watch| watch.drop_inboxes(ignored));
+        }
+    }
+
     /// The watch's state and the release's news, taken at one moment.
     pub(super) fn drain(
         &self,
@@ -167,9 +180,10 @@ impl Hub {
             let mut events = pin!(events);
             while let (Some(event), Some(watches)) = (events.next().await, Weak::upgrade(&watches))
             {
-                let Watches { by_resource, counter } = &mut *watches.lock();
+                let Watches { by_resource, ignored, counter } = &mut *watches.lock();
                 if let Some(watch) = by_resource.get_mut(&resource).filter(|watch| watch.id == id) {
                     watch.take(event, counter);
+                    watch.drop_inboxes(ignored);
                 }
             }
         });
@@ -192,6 +206,13 @@ fn name(object: &RawObject) -> Name {
 }
 
 impl Watch {
+    fn drop_inboxes(&mut self, releases: &HashSet<ReleaseId>) {
+        if !releases.is_empty() {
+            let dropped = self.inboxes.extract_if(|release, _| releases.contains(release));
+            self.former.extend(dropped.map(|(release, _)| release));
+        }
+    }
+
     fn take(&mut self, event: Event, counter: &mut u64) {
         match event {
             Event::Changed(object) => return self.changed(object),

@@ -126,7 +126,7 @@ impl ObjectReader {
         };
         if self.release.namespace().is_some() && inquiry.related.namespace.is_none() {
             verdict.readiness = Readiness::Excused(format!(
-                "it may be meant to wait, which is for {} to say, and a namespaced release does not read those",
+                "it may be waiting to be used. Only {} would tell, which a namespaced release does not read",
                 inquiry.related.resource.plural
             ));
             return Ok(Judged { verdict, in_doubt: false });

@@ -68,6 +68,7 @@ pub(crate) struct Journal {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.observer.unsubscribe(&self.shared.hub, &self.release);
+        self.shared.hub.ignore(&self.release, false);
     }
 }
 
@@ -304,6 +305,7 @@ impl Driver {
     /// Lets go of the release's objects, which someone else looks after.
     fn stand_by(&mut self) {
         self.observer.unsubscribe(&self.shared.hub, &self.release);
+        self.shared.hub.ignore(&self.release, true);
         self.observer = Observer::new(self.release.clone());
         self.reader.loaded = Loaded::default();
         self.attempt = Attempt::default();

@@ -177,6 +177,9 @@ impl Sweep<'_> {
                 continue;
             }
             match release.live.seen(key) {
+                // Its finalizer may be there to keep the release waiting.
+                Seen::Present(live)
+                    if live.terminating.is_some() && revision.content.may_be_forged(key) => {}
                 Seen::Present(live) if release.owns(key, &live) => {
                     let (verb, mark) = Mark::of_keeping();
                     let order = Reverse((place, item.rank));

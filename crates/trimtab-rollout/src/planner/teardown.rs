@@ -66,8 +66,16 @@ fn has_begun(records: &Records, set: &SetRecord) -> bool {
 
 /// Whether an earlier command has begun to let go of the objects, which no later one undoes.
 pub(crate) fn is_orphaning(records: &Records) -> bool {
-    records.live_deployment().is_none()
-        && records.unfinished().any(|set| is_flagged(set) && has_begun(records, set))
+    // The witnesses of a namespaced release are its deployment's, so any one speaks for all.
+    let is_orphaned = |set: &SetRecord| {
+        is_flagged(set) && has_begun(records, set)
+            || set.is_owned_by_annotation() && has_orphaned_witness(records, set)
+    };
+    records.live_deployment().is_none() && records.unfinished().any(|set| is_orphaned(set))
+}
+
+fn has_orphaned_witness(records: &Records, set: &SetRecord) -> bool {
+    records.witness(set).is_some_and(|it| it.owner_references.as_ref().is_none_or(Vec::is_empty))
 }
 
 /// The annotations that a set should have at this point of the teardown.
@@ -188,12 +196,10 @@ pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
         }
         Freshness::Removing => set.is_terminating(),
     };
-    let witness = records.witness(set);
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
         .is_some_and(|policy| policy.parse() != Ok(DeletionPolicy::Delete));
     let is_orphaned = set.finalizers().iter().any(|finalizer| finalizer == "orphan")
-        || set.is_terminating()
-            && witness.is_some_and(|witness| witness.owner_references.as_ref().is_none_or(Vec::is_empty))
+        || set.is_terminating() && has_orphaned_witness(records, set)
         || has_policy && (!is_flagged(set) || has_begun(records, set))
         // 1. `delete --orphan` marks the revisions that it sees.
         // 2. A driver makes another revision, which has no mark.

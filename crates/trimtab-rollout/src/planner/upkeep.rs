@@ -15,6 +15,7 @@ use super::{
     notes::Notes,
     situation::{Actor, Freshness, Release},
     step::Step,
+    teardown::{Fate, fate},
 };
 use crate::{
     api::{GuardLevel, annotation},
@@ -89,7 +90,14 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         }
     }
     // Once a deleted set is gone, nothing would show that its bundles may go at once.
-    let is_waiting = |set: &SetRecord| set.is_terminating() && !released.is_empty();
+    // And only it may show that the objects are to be kept, to a revision that was made too late to
+    // be marked, and has still to be deleted.
+    let has_latecomer =
+        records.unfinished().any(|it| it.is_active() && release.is_doomed(it) && !it.is_restored());
+    let is_waiting = |set: &SetRecord| {
+        set.is_terminating()
+            && (!released.is_empty() || has_latecomer && fate(release, set) == Fate::Keep)
+    };
     let finished = records
         .sets
         .iter()

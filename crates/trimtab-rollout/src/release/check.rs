@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::Mode,
+    content::Problem,
     driver::{Effect, ObjectReader},
     knowledge::{Fault, FaultKind},
     limits,
@@ -122,6 +123,13 @@ impl Session {
             }
             reader
         };
+        // No flag gets a namespaced release past its namespace.
+        if let Some(Problem::Invalid(why)) =
+            reader.loaded.template.as_ref().and_then(|it| it.problem())
+            && self.id.namespace().is_some()
+        {
+            return Err(Error::Refused(vec![why.clone()]));
+        }
         if is_first {
             let template = reader.loaded.template.as_ref();
             problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));

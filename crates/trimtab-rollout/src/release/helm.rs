@@ -12,8 +12,8 @@ use trimtab_object::{
 };
 
 use super::{
-    ALL_RECORDS, Doing, Ending, Error, Flags, Listener, Progress, Releases, Session, Status, Verb,
-    Wait,
+    ALL_RECORDS, Doing, Ending, Error, FieldChange, Flags, Listener, Progress, Releases, Session,
+    Status, Verb, Wait,
 };
 use crate::{
     api::ChartSource,
@@ -185,7 +185,10 @@ impl Releases {
             let group = split_api_version(&change.object.api_version).0;
             let is_open =
                 authority::is_open_to_editors(&GroupKind::new(group, &change.object.kind));
-            !is_open && (change.action != Verb::Adopt || !change.fields.is_empty())
+            // Helm's own label and annotations go.
+            let is_unmarking =
+                |it: &FieldChange| it.after.is_none() && it.path.starts_with("metadata.");
+            !is_open && (change.action != Verb::Adopt || !change.fields.iter().all(is_unmarking))
         });
         let refusals = Vec::from_iter(changes.map(|change| {
             format!(

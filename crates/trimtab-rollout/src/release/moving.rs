@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::json;
+use serde_json::{Value, json};
 use trimtab_kit::api::Collection;
-use trimtab_object::json::map_at;
+use trimtab_object::{
+    json::{Fields, map_at},
+    names::control,
+};
 
 use super::{
     Doing, Ending, Error, Flags, Listener, Objects, Releases, Session, Status, Wait,
@@ -58,6 +61,15 @@ impl Releases {
     }
 }
 
+/// Whether a bundle's line is the Namespace that `--create-namespace` adds, which no release deletes.
+fn is_shared_namespace(line: &[u8], name: &str) -> bool {
+    serde_json::from_slice::<Value>(line).is_ok_and(|entry| {
+        let object = &entry["object"];
+        (object.text("kind"), object.text("metadata.name")) == ("Namespace", name)
+            && object.annotation(control::SHARED) == Some("true")
+    })
+}
+
 impl Session {
     async fn namespaced_copy(&self) -> Result<Package, Error> {
         let (name, records) = (&self.id, self.existing()?);
@@ -87,9 +99,12 @@ impl Session {
         for (home, name) in named_secrets(&template.spec, Some(source.clone())) {
             let get = Collection::of::<Secret>(Some(&home)).get(&name).as_user(user.as_deref());
             let secret = get.send(&self.shared.client).await.and_then(|reply| reply.json());
-            let copy = Bundle::copied(&secret.doing(format!("read the bundle {name}"))?, &id)
+            let copy =
+                Bundle::copied(&secret.doing(format!("read the bundle {name}"))?, &id, |line| {
+                    !is_shared_namespace(line, namespace)
+                })
                 .map_err(|why| refuse(&format!("names the Secret {home}/{name}, which {why}")))?;
-            copies.insert(name, copy);
+            copies.extend(copy.map(|copy| (name, copy)));
         }
         let rename = |name: &mut String| {
             if let Some(copy) = copies.get(name) {
@@ -97,10 +112,14 @@ impl Session {
             }
         };
         let mut phases = template.spec.phases().to_vec();
-        for bundle in phases.iter_mut().flat_map(|phase| phase.bundles.iter_mut().flatten()) {
-            rename(&mut bundle.name);
-            bundle.namespace = Some(namespace.to_owned());
+        for bundles in phases.iter_mut().filter_map(|phase| phase.bundles.as_mut()) {
+            bundles.retain(|bundle| copies.contains_key(&bundle.name));
+            for bundle in bundles {
+                rename(&mut bundle.name);
+                bundle.namespace = Some(namespace.to_owned());
+            }
         }
+        phases.retain(|phase| phase.bundles.as_ref().is_none_or(|bundles| !bundles.is_empty()));
         source.hooks.values_mut().flatten().chain(&mut source.details).for_each(rename);
         template.spec.phases = Some(phases.into());
         template.spec.record_namespace = Some(namespace.to_owned());

@@ -1,14 +1,18 @@
 //! What a release needs of the cluster before it starts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use trimtab_kit::api::{Collection, Error};
 use trimtab_object::{
-    key::Key,
+    key::{GroupKind, Key},
     kinds::{self, Rank},
 };
 use trimtab_plan::Action;
 
-use crate::driver::ObjectReader;
+use crate::{
+    content::Content,
+    driver::{ObjectReader, authority::is_open_to_editors},
+};
 
 /// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
 pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
@@ -56,5 +60,23 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
         is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
     };
     problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());
+    problems.extend(unreadable_kinds(reader, content).await);
     problems
+}
+
+/// The kinds that the user of a namespaced release may not follow, such as Roles for an editor.
+async fn unreadable_kinds(reader: &ObjectReader, content: &Content) -> Vec<String> {
+    let Some(namespace) = reader.release.namespace() else { return Vec::new() };
+    let items =
+        content.items().filter(|it| it.user.is_none() && !is_open_to_editors(it.key.kind()));
+    let kinds = BTreeMap::from_iter(items.map(|it| (it.key.kind(), &it.key)));
+    let check = async |(kind, key): (&GroupKind, &Key)| {
+        let objects = Collection::new(&reader.catalog.get(kind)?.nearest(""), Some(namespace));
+        let get = objects.get(key.name()).metadata_only().send(&reader.client).await;
+        let error = get.err().filter(Error::is_forbidden)?;
+        Some(format!(
+            "{key}: {error}. Leave it out, or have someone apply the release who may write that kind. The admin role may write Roles and RoleBindings"
+        ))
+    };
+    futures::future::join_all(kinds.into_iter().map(check)).await.into_iter().flatten().collect()
 }

@@ -144,7 +144,7 @@ impl Session {
     }
 }
 
-/// Release names are cluster-wide, so a second install in another namespace reads as an upgrade.
+/// A second install of a cluster-wide release in another namespace reads as an upgrade.
 fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Option<String> {
     let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
     let old = stored.newest().filter(|_| !is_rollback)?.spec.content.default_namespace.as_ref()?;
@@ -162,8 +162,9 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
     let count = preview.changes.iter().filter(leaves).count();
     (count > 0).then(|| {
         format!(
-            "the release is in the namespace {old}, and release names are cluster-wide: applying it to \
-             {new} would remove its {count} objects from {old}. For a second copy, choose another name"
+            "the release is in the namespace {old}, and its name is cluster-wide: applying it to \
+             {new} would remove its {count} objects from {old}. For a second copy, choose another name, \
+             or make it a namespaced release: {new}/NAME"
         )
     })
 }

@@ -6,6 +6,7 @@ use super::{
     objects::{SECRET, Template},
     run,
 };
+use crate::api::Mode;
 
 fn work(agent: usize, steps: usize, hears: News, fate: Fate) -> Event {
     Event::Work { agent, steps, hears, fate }
@@ -91,4 +92,23 @@ fn a_driver_that_joined_a_teardown_does_not_take_its_objects_for_the_next_instal
         work(0, 5, News::All, Fate::Done),
     ];
     assert_eq!(run(ApiScope::Cluster, 90240, &events).err(), None);
+}
+
+#[test]
+fn an_orphaning_delete_counts_for_a_revision_that_is_made_after_it() {
+    let apply = |template| Event::Apply(Template::parse(template), Flags::default());
+    let events = [
+        apply("a=0@p0 password=0@p0"),
+        work(0, 3, News::All, Fate::Done),
+        apply("a=0@p0 password=0@p0 migrate=0@p0"),
+        Event::SetMode(Mode::Approve),
+        work(0, 1, News::All, Fate::Done),
+        work(0, 9, News::All, Fate::Done),
+        Event::SetMode(Mode::Observe),
+        Event::Remove("a"),
+        Event::SetMode(Mode::Enforce),
+        work(0, 2, News::All, Fate::Done),
+        Event::Delete(DeleteFlag::Orphan, 3),
+    ];
+    assert_eq!(run(ApiScope::Namespaced, 705, &events).err(), None);
 }

@@ -7,7 +7,7 @@ use super::{
     agent::{Agent, ContentCache},
     checks::Broken,
     event::{DeleteFlag, Event, Fate, Flags, News},
-    ledger::Ledger,
+    ledger::{Ledger, Orphaning},
     objects::{CONFIGS, JOB, NAMES, Template},
     promises,
     server::Server,
@@ -95,6 +95,10 @@ impl World {
             Event::DeleteNewest if server.namespace.is_some() => {}
             Event::DeleteNewest => _ = server.delete_set(&newest, &Value::Null),
             Event::DeleteDeployment { orphans } => {
+                // An ObjectSet goes with its deployment either way, and then leaves its objects.
+                if orphans && server.namespace.is_some() && deployment.is_some() {
+                    self.ledger.orphaning = Orphaning::Begun;
+                }
                 server.delete_deployment(orphans);
                 server.collect_garbage();
             }

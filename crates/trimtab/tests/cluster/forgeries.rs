@@ -78,7 +78,7 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
         (object("trimtab.dev/v1alpha1", "ObjectSet", "web-9", set), "in this namespace"),
         (signed, "name only yourself"),
         (own().control("author", "parts\nblue-edit\nsystem:masters"), "name only yourself"),
-        (cod(&[reds_phase.clone()]), "forbidden"),
+        (cod(std::slice::from_ref(&reds_phase)), "forbidden"),
     ] {
         put_as(&w, &blue, &forgery).await.fails(why);
     }
@@ -148,6 +148,29 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
     assert!(
         !w.has("RoleBinding/blue/promotion").await && !w.has("ClusterRoleBinding/promotion").await
     );
+
+    // The same label, for a release that has lost its manifests and goes by it.
+    let marked = |object: Value| {
+        let labels = json!({"trimtab.dev/group": "web"});
+        let object = object.with("metadata.labels", labels).control("digest", "0");
+        object.with("metadata.finalizers", json!(["example.org/never"]))
+    };
+    for object in [config("held", "1"), config("invalid", "1").control("wave", "x"), claim("data")]
+    {
+        let apply = format!(
+            "apply -n blue --server-side --field-manager trimtab -f {}",
+            w.manifests(&[marked(object)])
+        );
+        w.kubectl_as(&blue, &apply).await.ok();
+    }
+    w.trimtab("pause web").await.ok();
+    let bundle = w.get("ClusterObjectSet/web-1").await;
+    let bundle = format!("Secret/trimtab-system/{}", bundle.text("spec.phases.0.bundles.0.name"));
+    w.delete(&bundle).await;
+    w.patch(&bundle, json!({"metadata": {"finalizers": null}})).await;
+    w.trimtab("resume web --no-wait").await.ok();
+    w.trimtab("delete web --timeout 30s").await.ok().says("PersistentVolumeClaim blue/data");
+    assert!(!w.has("ConfigMap/a").await);
 
     // Writes that hang, as behind a slow webhook, and a Lease that says that blue has a controller.
     for n in 0..12 {
@@ -246,9 +269,12 @@ async fn a_team_cannot_borrow_the_rights_of_an_administrator_who_runs_a_command(
     // A status that points at another team's workload, whose events and logs would be read.
     let stuck = format!("apply red/web --no-wait -f {}", w.manifests(&[deployment("web", "v1")]));
     w.trimtab_as(&red, &stuck).await.ok();
-    let status = json!({"status": w.get("ObjectSet/red/web-1").await["status"]});
-    assert!(status.to_string().contains(r#""namespace":"red""#), "{status}");
+    let workload = w.get("ObjectSet/red/web-1").await.at("status.observedPhases.0").clone();
+    assert_eq!(workload.text("objectDetails.0.namespace"), "red");
     w.trimtab_as(&blue, &apply(&[config("b", "1")])).await.ok();
+    let own = w.get("ObjectSet/blue/web-1").await.at("status.observedPhases.0").clone();
+    let own = own.with("objectDetails", workload["objectDetails"].clone());
+    let status = json!({"status": {"observedPhases": [own]}});
     w.file("status.json", &status.to_string());
     let patch = "patch os web-1 -n blue --subresource status --type merge --patch-file status.json";
     w.kubectl_as(&blue, patch).await.ok();

@@ -35,7 +35,8 @@ async fn an_editor_uses_every_command_and_asks_for_nothing_outside_the_namespace
     chart(&w, &objects);
     w.file("chart/templates/NOTES.txt", "It runs {{ .Values.image }}");
     let mut audit = w.audit().await;
-    let run = async |args: &str| w.trimtab(args).await.ok().omits("warning").omits("secret-marker");
+    let run =
+        async |args: &str| w.trimtab(args).await.ok().omits("forbidden").omits("secret-marker");
 
     run("plan $R --helm ./chart --set image=v1").await.says("$N/web");
     run("apply $R --helm ./chart --set image=v1").await.says("$N/$N-1 has rolled out");
@@ -277,7 +278,8 @@ async fn administrators_of_a_namespace_share_a_release_that_has_roles() {
     w.put(&binding("bob", "admin", person(bob.name()))).await;
     chart(&w, &[role("{{ .Values.verb }}"), config("a", "1")]);
     let verb = async || w.get("Role/reader").await.text("rules.0.verbs.0").to_owned();
-    w.trimtab("apply $R --helm ./chart --set verb=get").await.fails("forbidden");
+    w.trimtab("apply $R --helm ./chart --set verb=get").await.fails("The admin role may");
+    assert!(!w.has(OD).await);
     w.trimtab_as(&ada, "apply $R --helm ./chart --set verb=get").await.ok();
     w.trimtab_as(&bob, "apply $R --helm ./chart --set verb=list").await.ok();
     for (user, revision, expected) in
@@ -334,7 +336,7 @@ async fn a_helm_release_is_imported_into_its_namespace_and_a_cluster_wide_one_mo
     let more = w.manifests(&[config("$N", "1").with("metadata.namespace", "default")]);
     wide(&format!("apply $N -n $N --helm ./chart --set image=v1 -f {more}")).await.ok();
     wide("move $N").await.fails("nothing was changed").says("default/$N is in another namespace");
-    wide("apply $N -n $N --helm ./chart --set image=v1").await.ok();
+    wide("apply $N -n $N --create-namespace --helm ./chart --set image=v1").await.ok();
     let (before, hook) = (w.get("Deployment/web").await, w.get("Job/web-setup").await);
     wide("move $N").await.ok().says("$N/$N-1 has rolled out");
     wide("status $N").await.fails("there is no release");

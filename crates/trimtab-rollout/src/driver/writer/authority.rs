@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// By group.
-pub(crate) const EDITORS_KINDS: [(&str, &[&str]); 7] = [
+const EDITORS_KINDS: [(&str, &[&str]); 7] = [
     ("", &["ConfigMap", "PersistentVolumeClaim", "Pod", "Secret", "Service", "ServiceAccount"]),
     ("apps", &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"]),
     ("autoscaling", &["HorizontalPodAutoscaler"]),
@@ -113,4 +113,35 @@ impl Write<'_> {
 fn is_refused_impersonation(message: &str) -> bool {
     let subject = ["users \"", "groups \"", "serviceaccounts \""];
     subject.iter().any(|it| message.starts_with(it)) && message.contains("cannot impersonate")
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::rbac::v1::ClusterRole;
+    use trimtab_testenv::ControlPlane;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_edit_role_may_write_every_kind_that_is_taken_to_be_open_to_it() {
+        let plane = ControlPlane::start().await.unwrap();
+        let client = plane.admin("test").unwrap().client().await.unwrap();
+        let role = Collection::of::<ClusterRole>(None).get("system:aggregate-to-edit");
+        let role: Value = role.send(&client).await.unwrap().json().unwrap();
+        let catalog = crate::driver::Discovery::new(client).catalog(None).await.unwrap();
+        let kinds = Vec::from_iter(catalog.kinds().filter(|it| is_open_to_editors(&it.kind)));
+        assert_eq!(kinds.len(), EDITORS_KINDS.iter().map(|(_, kinds)| kinds.len()).sum::<usize>());
+        for served in kinds {
+            let wanted = [
+                ("apiGroups", &*served.kind.group),
+                ("resources", &served.plural),
+                ("verbs", "create"),
+                ("verbs", "patch"),
+            ];
+            let allows = |rule: &Value| {
+                wanted.iter().all(|(list, word)| rule.items(list).iter().any(|it| it == word))
+            };
+            assert!(role.items("rules").iter().any(allows), "{}", served.kind);
+        }
+    }
 }

@@ -127,6 +127,6 @@ async fn c09_a_second_namespace_is_not_taken_for_an_upgrade() {
     w.trimtab(&format!("apply $N -n $N -f {file}")).await.ok();
     w.trimtab(&format!("apply $N -n $N-b --create-namespace -f {file}"))
         .await
-        .fails("release names are cluster-wide");
+        .fails("its name is cluster-wide");
     assert!(w.has("ConfigMap/a").await && !w.has("Namespace/$N-b").await);
 }
