@@ -62,23 +62,29 @@ fn lease_reader() -> [Value; 2] {
     ]
 }
 
-/// The variables `content` and `old`, and a check that the user may act as the account that
-/// `content` names, in the namespace that this expression gives.
+/// The variables `content`, `old` and `account`, and a check that the user may act as that account,
+/// in the namespace that this expression gives.
 fn account_check(namespace: &str) -> (Vec<(&'static str, String)>, Value) {
     let is_set = "request.kind.kind.endsWith('ObjectSet')";
     let content =
         |it: &str| format!("{it} == null ? null : {is_set} ? {it}.spec : {it}.spec.template.spec");
     // The annotation names delete hooks, which run as the account too.
     let expression = format!(
-        "variables.content == null || !has(variables.content.serviceAccount) \
+        "variables.account == null \
         || variables.old != null \
             && object.metadata.?annotations[?'trimtab.dev/source'] == oldObject.metadata.?annotations[?'trimtab.dev/source'] \
             && ({is_set} \
             ? variables.content.?progressionProbes == variables.old.?progressionProbes : variables.content == variables.old) \
         || authorizer.group('').resource('serviceaccounts').namespace({namespace})\
-            .name(variables.content.serviceAccount.name).check('impersonate').allowed()"
+            .name(variables.account.name).check('impersonate').allowed()"
     );
-    let variables = vec![("content", content("object")), ("old", content("oldObject"))];
+    // A field that may be left out may also be null.
+    let account = "variables.content != null && has(variables.content.serviceAccount) ? dyn(variables.content.serviceAccount) : null";
+    let variables = vec![
+        ("content", content("object")),
+        ("old", content("oldObject")),
+        ("account", account.to_owned()),
+    ];
     (variables, check(&expression, "name only a serviceAccount that you may impersonate"))
 }
 
@@ -87,11 +93,10 @@ fn check(expression: &str, message: &str) -> Value {
 }
 
 fn cluster_policy() -> [Value; 2] {
-    let (mut variables, may_impersonate) =
-        account_check("variables.content.serviceAccount.namespace");
+    let (mut variables, may_impersonate) = account_check("variables.account.namespace");
     variables.extend([
         ("record", "object == null ? oldObject : object".to_owned()),
-        ("group", "request.kind.kind == 'ClusterObjectSet' && has(variables.record.spec.group) ? variables.record.spec.group : variables.record.metadata.name".to_owned()),
+        ("group", "request.kind.kind == 'ClusterObjectSet' && has(variables.record.spec.group) && dyn(variables.record.spec.group) != null ? variables.record.spec.group : variables.record.metadata.name".to_owned()),
     ]);
     let may_update = json!({
         "expression": "authorizer.group('trimtab.dev').resource('clusterobjectdeployments').name(variables.group).check('update').allowed()",
@@ -110,7 +115,7 @@ fn namespaced_policy() -> [Value; 2] {
     let author = |it| format!("{it}.metadata.?annotations[?'trimtab.dev/author'].orValue('')");
     variables.push(("author", author("object")));
     let is_own_account = check(
-        "variables.content.?serviceAccount.?namespace.orValue(request.namespace) == request.namespace",
+        "variables.account == null || variables.account.?namespace.orValue(request.namespace) == request.namespace",
         "name only a serviceAccount in this namespace",
     );
     let is_own_name = format!(

@@ -118,7 +118,9 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
     }
 
     // With no account it does nothing. It has seen the first once it has rolled out the second.
-    let unserved = od(json!({"phases": [phase("all", &[promotion(), config("unserved", "1")])]}));
+    let unserved = od(
+        json!({"serviceAccount": null, "phases": [phase("all", &[promotion(), config("unserved", "1")])]}),
+    );
     put_as(&w, &blue, &unserved.with("metadata.name", "unserved")).await.ok();
     put_as(&w, &blue, &own()).await.ok();
     w.reaches(OD, "Ready", "RolledOut").await;
