@@ -2,6 +2,7 @@
 
 pub(crate) mod from_helm;
 mod input;
+mod plan;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
@@ -15,7 +16,10 @@ use trimtab_rollout::{
     release::{Error, Flags, Wait},
 };
 
-pub(crate) use self::input::InputArgs;
+pub(crate) use self::{
+    input::InputArgs,
+    plan::{ApplyArgs, DryRunArgs, PlanArgs, PlanFormat, PlanOutput},
+};
 use crate::timeout::{SERVER, Timeout};
 
 /// Roll out Kubernetes manifests as phased, self-repairing revisions
@@ -40,31 +44,9 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Roll manifests out, and wait until they are ready and what they replace is gone
-    Apply {
-        #[command(flatten)]
-        input: InputArgs,
-        #[command(flatten)]
-        taking: TakingArgs,
-        #[command(flatten)]
-        rollout: RolloutArgs,
-    },
-    /// Show what apply would do, field by field, and store nothing
-    Plan {
-        #[command(flatten)]
-        input: InputArgs,
-        #[command(flatten)]
-        taking: TakingArgs,
-        /// Exit with 1 if anything would change, and with 2 on an error
-        #[arg(long)]
-        exit_code: bool,
-        /// Plan as if apply were given this flag
-        #[arg(long)]
-        allow_destroy: bool,
-        #[command(flatten)]
-        timeout: TimeoutArgs,
-        #[command(flatten)]
-        output: OutputArgs,
-    },
+    Apply(Box<ApplyArgs>),
+    /// Show what apply would do, and store nothing. With no input, show the plan that waits for approval
+    Plan(Box<PlanArgs>),
     /// Show a release's revisions and phases, and what is in the way
     Status {
         #[command(flatten)]
@@ -142,7 +124,7 @@ pub(crate) enum Command {
         /// The later revision
         to: i64,
         #[command(flatten)]
-        output: OutputArgs,
+        output: PlanOutput,
     },
     /// Roll an earlier revision's manifests out as a new revision
     Rollback {
@@ -154,6 +136,8 @@ pub(crate) enum Command {
         taking: TakingArgs,
         #[command(flatten)]
         rollout: RolloutArgs,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// Let the plan that waits in Approve mode go ahead, or allow the losses that are held
     Approve {
@@ -163,6 +147,8 @@ pub(crate) enum Command {
         hash: String,
         #[command(flatten)]
         wait: WaitArgs,
+        #[command(flatten)]
+        output: OutputArgs,
     },
     /// Stop all writes to a release, or to one of its objects
     Pause {
@@ -180,6 +166,8 @@ pub(crate) enum Command {
         target: TargetArgs,
         #[command(flatten)]
         wait: WaitArgs,
+        #[command(flatten)]
+        output: OutputArgs,
     },
     /// Take a release over from another tool
     #[command(subcommand)]
@@ -208,8 +196,11 @@ pub(crate) enum Command {
         no_hooks: bool,
         #[command(flatten)]
         wait: WaitArgs,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// Print a release's deployment and bundles, for a GitOps tool. Needs no cluster
+    #[command(mut_group("source", |it| it.required(true)))]
     Render {
         #[command(flatten)]
         input: InputArgs,
@@ -322,14 +313,13 @@ impl Command {
     /// A command without the flag has no limit but that of each request.
     pub(crate) fn timeout(&self) -> Duration {
         match self {
-            Self::Apply { rollout, .. } | Self::Rollback { rollout, .. } => {
-                rollout.wait.timeout.timeout
-            }
+            Self::Apply(apply) => apply.rollout.wait.timeout.timeout,
+            Self::Plan(plan) => plan.timeout.timeout,
+            Self::Rollback { rollout, .. } => rollout.wait.timeout.timeout,
             Self::Approve { wait, .. } | Self::Resume { wait, .. } | Self::Delete { wait, .. } => {
                 wait.timeout.timeout
             }
-            Self::Plan { timeout, .. }
-            | Self::Render { timeout, .. }
+            Self::Render { timeout, .. }
             | Self::Test { timeout, .. }
             | Self::Move { timeout, .. }
             | Self::Import(Import::Helm { timeout, .. }) => timeout.timeout,
@@ -339,7 +329,11 @@ impl Command {
 
     pub(crate) fn effect(&self) -> Effect {
         match self {
-            Self::Apply { .. }
+            Self::Apply(apply) if apply.dry_run.dry_run => Effect::None,
+            Self::Rollback { dry_run, .. } | Self::Delete { dry_run, .. } if dry_run.dry_run => {
+                Effect::None
+            }
+            Self::Apply(_)
             | Self::Rollback { .. }
             | Self::Approve { .. }
             | Self::Pause { .. }
@@ -355,7 +349,7 @@ impl Command {
     }
 
     pub(crate) fn error_status(&self) -> ExitCode {
-        ExitCode::from(if matches!(self, Self::Plan { exit_code: true, .. }) { 2 } else { 1 })
+        ExitCode::from(if matches!(self, Self::Plan(plan) if plan.exit_code) { 2 } else { 1 })
     }
 }
 
@@ -463,8 +457,6 @@ pub(crate) struct WaitArgs {
     /// Do not wait. With no controller, only what can be written at once is written
     #[arg(long)]
     no_wait: bool,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
 }
 
 impl WaitArgs {

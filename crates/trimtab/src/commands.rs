@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use trimtab_kit::{controls::Pause, manager::Manager};
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
-    release::{Ending, Error, Flags, Hooks, Objects, Secrets, Status, TestOutcome},
+    release::{Ending, Error, Flags, Hooks, Objects, Preview, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;
 
@@ -16,8 +16,8 @@ use crate::{
     VERSION,
     args::{Cli, Command, Format, Import, OutputArgs, TargetArgs},
     cluster::{Cluster, HelmRelease, client},
-    input, install,
-    show::{self, listener},
+    install, plans,
+    show::{self, Subject, listener},
     timeout::{SERVER, Timeout},
 };
 
@@ -41,42 +41,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         anyhow::Ok((cluster.releases, id))
     };
     match command {
-        Command::Apply { mut input, taking, rollout } => {
-            let cluster = connect().await?;
-            let flags = rollout.flags(&taking);
-            let package = cluster.package(&mut input, &flags).await?;
-            let apply =
-                async |wait| cluster.releases.apply(&package, &flags, wait, &mut listener()).await;
-            let (output, outcome) = (rollout.wait.output, rollout.wait.call(timeout, apply).await);
-            let is_new =
-                matches!(outcome, Ok((Ending::RolledOut, _))) && output.format == Format::Text;
-            let code = conclude(output, outcome)?;
-            match package.chart_notes().filter(|notes| is_new && !notes.trim().is_empty()) {
-                Some(notes) => {
-                    show::line(&format!("\n{}", show::clean(notes.trim_start_matches('\n'))))
-                }
-                None => Ok(code),
-            }
-        }
-        Command::Plan { mut input, taking, exit_code, allow_destroy, output, .. } => {
-            let cluster = connect().await?;
-            let mut flags = taking.flags();
-            flags.allow_destroy = allow_destroy;
-            let package = cluster.package(&mut input, &flags).await?;
-            let preview = timeout.bound(SERVER, cluster.releases.plan(&package, &flags)).await?;
-            for warning in &preview.warnings {
-                show::warning(warning);
-            }
-            show::result(output, &preview, || show::plan(&input.name, &preview))?;
-            ensure!(
-                preview.problems.is_empty(),
-                "the rollout would fail:\n  - {}",
-                preview.problems.join("\n  - ")
-            );
-            let would_change = preview.new_revision.is_some()
-                || preview.changes.iter().any(|it| it.held.is_none());
-            Ok(ExitCode::from(u8::from(exit_code && would_change)))
-        }
+        Command::Apply(args) => Box::pin(plans::apply(connect().await?, *args, timeout)).await,
+        Command::Plan(args) => match &args.against {
+            Some(file) => plans::against(&cluster, &args, file, timeout).await,
+            None => Box::pin(plans::plan(connect().await?, *args, timeout)).await,
+        },
         Command::Status { release, watch: true, output } => {
             let (releases, name) = open(release).await?;
             let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();
@@ -130,20 +99,31 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::Diff { release, from, to, output } => {
             let (releases, name) = open(release).await?;
             let differences = releases.diff(&name, from, to).await?;
-            show::result(output, &differences, || show::differences(&differences))
+            let mut preview = Preview::default();
+            preview.changes.extend(differences.iter().cloned().map(Into::into));
+            let title = format!("{name}, from revision {from} to {to}");
+            show::plan(output, Subject::Difference(&title), &preview, &differences)
         }
-        Command::Rollback { release, revision, taking, rollout } => {
+        Command::Rollback { release, revision, taking, rollout, dry_run } => {
             let (releases, name) = open(release).await?;
             let flags = rollout.flags(&taking);
+            if let Some(output) = dry_run.plan_output() {
+                let plan = releases.plan_rollback(&name, revision, &flags);
+                return plans::show(
+                    output,
+                    Subject::Rollout(&name),
+                    &timeout.bound(SERVER, plan).await?,
+                );
+            }
             let rollback = async |wait| {
                 releases.rollback(&name, revision, &flags, wait, &mut listener()).await
             };
-            conclude(rollout.wait.output, rollout.wait.call(timeout, rollback).await)
+            conclude(dry_run.output(), rollout.wait.call(timeout, rollback).await)
         }
-        Command::Approve { release, hash, wait } => {
+        Command::Approve { release, hash, wait, output } => {
             let (releases, name) = open(release).await?;
             let approve = async |wait| releases.approve(&name, &hash, wait, &mut listener()).await;
-            conclude(wait.output, wait.call(timeout, approve).await)
+            conclude(output, wait.call(timeout, approve).await)
         }
         Command::Pause { target: TargetArgs { name, object, namespace }, length, output } => {
             let end = length.map(|it| {
@@ -166,7 +146,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 format!("{} is paused until {until}", show::clean(object.unwrap_or(name)))
             })
         }
-        Command::Resume { target: TargetArgs { name, object, namespace }, wait } => {
+        Command::Resume { target: TargetArgs { name, object, namespace }, wait, output } => {
             let (releases, name) = open_near(&name, namespace.as_deref()).await?;
             let resume = async |wait| {
                 releases
@@ -174,10 +154,10 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                     .await
             };
             match wait.call(timeout, resume).await {
-                Ok((Ending::Unchanged, status)) => show::result(wait.output, &status, || {
+                Ok((Ending::Unchanged, status)) => show::result(output, &status, || {
                     format!("{} is resumed", show::clean(object.unwrap_or(name)))
                 }),
-                outcome => conclude(wait.output, outcome),
+                outcome => conclude(output, outcome),
             }
         }
         Command::Import(Import::Helm {
@@ -198,7 +178,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let outcome = releases.move_to_namespace(&name, timeout.wait(), &mut listener()).await;
             conclude(output, outcome.map_err(Into::into))
         }
-        Command::Delete { release, orphan, allow_destroy, no_hooks, wait } => {
+        Command::Delete { release, orphan, allow_destroy, no_hooks, wait, dry_run } => {
             let (objects, left) = match (orphan, allow_destroy) {
                 (true, _) => (Objects::Orphan, ", and its objects are left running"),
                 (_, true) => (Objects::Destroy, ""),
@@ -206,6 +186,15 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             };
             let (releases, name) = open(release).await?;
             let hooks = if no_hooks { Hooks::Skip } else { Hooks::Run };
+            if let Some(output) = dry_run.plan_output() {
+                let plan = releases.plan_delete(&name, objects, hooks);
+                return plans::show(
+                    output,
+                    Subject::Deletion(&name),
+                    &timeout.bound(SERVER, plan).await?,
+                );
+            }
+            let output = dry_run.output();
             let delete = async |wait| {
                 releases.delete_with(&name, objects, hooks, wait, &mut listener()).await
             };
@@ -213,19 +202,12 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let is_deleted = ending != Ending::Started;
             let text =
                 || format!("{name} is {}deleted{left}", if is_deleted { "" } else { "being " });
-            show::result(
-                wait.output,
-                &serde_json::json!({"name": name, "deleted": is_deleted}),
-                text,
-            )
+            show::result(output, &serde_json::json!({"name": name, "deleted": is_deleted}), text)
         }
         Command::Render { input, no_hooks, output, .. } => {
-            // No cluster is needed, but `apply` would take the context's namespace.
-            let namespace =
-                cluster.config().await.map_or("default".to_owned(), |it| it.default_namespace);
             let mut flags = Flags::default();
             flags.no_hooks = no_hooks;
-            let package = input::package(&input, &namespace, None, &flags, timeout).await?;
+            let package = plans::offline(&cluster, &input, &flags, timeout).await?;
             if package.has_secrets() {
                 show::warning(
                     "the bundles hold the data of Secrets, compressed but not encrypted. Do not commit them as they are",
@@ -317,7 +299,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
     }
 }
 
-fn conclude(output: OutputArgs, outcome: Result<(Ending, Status)>) -> Result<ExitCode> {
+pub(crate) fn conclude(output: OutputArgs, outcome: Result<(Ending, Status)>) -> Result<ExitCode> {
     #[derive(serde::Serialize)]
     struct Concluded<'a> {
         outcome: Ending,

@@ -1,5 +1,7 @@
 //! From the input flags to a package.
 
+use std::path::Path;
+
 use anyhow::Result;
 use trimtab_rollout::{
     input::{HelmContext, Input, Package},
@@ -63,11 +65,19 @@ pub(crate) async fn package(
 }
 
 /// Standard input or a named pipe may never end, so input is read where it can be left behind.
-async fn aside<T: Send + 'static>(
+pub(crate) async fn aside<T: Send + 'static>(
     timeout: Timeout,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     timeout.bound("the input", tokio::task::spawn_blocking(work)).await?
+}
+
+pub(crate) fn add(input: &mut Input, path: &Path) -> Result<()> {
+    match path.to_str() {
+        Some("-") => input.add_reader("standard input", std::io::stdin().lock())?,
+        _ => input.add_path(path)?,
+    }
+    Ok(())
 }
 
 /// All but the chart.
@@ -75,10 +85,7 @@ fn read(args: &InputArgs, namespace: &str, timeout: Timeout) -> Result<Input> {
     let mut input = Input::new();
     input.set_deadline(timeout.deadline());
     for path in &args.files {
-        match path.to_str() {
-            Some("-") => input.add_reader("standard input", std::io::stdin().lock())?,
-            _ => input.add_path(path)?,
-        }
+        add(&mut input, path)?;
     }
     if let Some(folder) = &args.kustomize {
         input.add_kustomization(folder)?;

@@ -8,6 +8,7 @@ mod commands;
 mod demo;
 mod input;
 mod install;
+mod plans;
 #[cfg(test)]
 mod reference;
 #[cfg(test)]

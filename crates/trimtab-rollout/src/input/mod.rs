@@ -175,6 +175,11 @@ impl Input {
         }
     }
 
+    /// The names of its files, and what they hold.
+    pub(crate) fn into_objects(self) -> (String, Vec<Value>) {
+        (self.sources.join(", "), self.documents.into_iter().map(|it| it.object).collect())
+    }
+
     /// Stands for all that has been added and set so far.
     pub(crate) fn fingerprint(&self) -> impl serde::Serialize {
         (&self.digests, &self.account, &self.namespaces, self.drops_hooks)

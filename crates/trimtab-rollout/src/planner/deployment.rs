@@ -67,7 +67,7 @@ pub(super) fn plan(
     };
     let is_reviewed =
         release.mode != Mode::Enforce && !changes.is_empty() && notes.unreadable.is_none();
-    let plan_hash = is_reviewed.then(|| reviewed(None, changes).hash().to_string());
+    let plan_hash = is_reviewed.then(|| hash_of_repairs(changes));
     Some(Progress { plan_hash, ..progress(release, deployment, set, health) })
 }
 
@@ -242,6 +242,11 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     let mut changes = changes.to_vec();
     changes.sort_by_cached_key(|step| step.fingerprint());
     creation.cloned().into_iter().chain(changes).collect()
+}
+
+/// The hash of a plan that makes no revision.
+pub(crate) fn hash_of_repairs(changes: &[Step]) -> String {
+    reviewed(None, changes).hash().to_string()
 }
 
 fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {

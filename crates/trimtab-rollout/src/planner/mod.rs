@@ -27,6 +27,7 @@ mod upkeep;
 mod verb;
 
 pub(crate) use decision::Decision;
+pub(crate) use deployment::hash_of_repairs;
 pub(crate) use notes::{Loss, Read};
 pub(crate) use permission::observed_permissions;
 pub(crate) use retries::RecordFailures;

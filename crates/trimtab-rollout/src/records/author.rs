@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A user, as the API server knows them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub(crate) struct Author {
     pub(crate) username: String,
@@ -23,7 +23,7 @@ pub(crate) struct Author {
 }
 
 /// Whose some manifests are.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Authorship {
     /// This process has made them from its user's input.
     Caller,

@@ -1,10 +1,10 @@
-//! Planning, applying and rolling back.
+//! Applying and rolling back.
 
 use std::collections::HashSet;
 
 use super::{
-    ALL_RECORDS, Ending, Error, Flags, Limit, Listener, PUBLIC_RECORDS, Preview, Progress,
-    Releases, Session, Status, Wait, diagnose::Patience, session::READING,
+    ALL_RECORDS, Ending, Error, Flags, Limit, Listener, PUBLIC_RECORDS, Progress, Releases,
+    Session, Status, Wait, diagnose::Patience, session::READING,
 };
 use crate::input::Package;
 
@@ -18,11 +18,6 @@ impl Releases {
             .sets
             .iter()
             .any(|set| set.is_completed()))
-    }
-
-    /// What [`apply`](Self::apply) would do with this package and these flags.
-    pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
-        self.open_for(package).await?.prepare(package, flags)?.preview().await
     }
 
     pub(super) async fn open_for(&self, package: &Package) -> Result<Session, Error> {
@@ -49,7 +44,8 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let limit = wait.begin();
-        let session = limit.bound(&self.client, READING, self.open_for(package)).await?;
+        let opening = async { self.open_for(package).await?.check_hash(package, flags).await };
+        let session = limit.bound(&self.client, READING, Box::pin(opening)).await?;
         self.roll_out(session, package, flags, limit, listen).await
     }
 

@@ -106,7 +106,7 @@ impl Session {
             self.reader(&intent.records(records), true).await?
         } else {
             let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
-            let Findings { preview, reader, losses, hazards } =
+            let Findings { preview, reader, losses, hazards, .. } =
                 self.preview(intent, breadth).await?;
             let noted = preview.changes.iter().flat_map(|change| {
                 let note =

@@ -46,6 +46,12 @@ pub enum Hooks {
     Skip,
 }
 
+impl Hooks {
+    pub(super) fn options(self) -> Options {
+        Options { no_hooks: self == Self::Skip, ..Options::default() }
+    }
+}
+
 impl Releases {
     /// Deletes a release, with its history and its bundles.
     pub async fn delete(
@@ -68,7 +74,7 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
         let limit = wait.begin();
-        let options = Options { no_hooks: hooks == Hooks::Skip, ..Options::default() };
+        let options = hooks.options();
         let mut session = self.open_within(name, limit).await?;
         let chart = match objects {
             Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
@@ -134,17 +140,15 @@ impl Session {
         }
     }
 
-    /// Checks the teardown, and begins it.
-    async fn delete(
-        &mut self,
+    /// What becomes of the objects and the hooks, which the release's state may overrule.
+    pub(super) fn choose_teardown(
+        &self,
+        records: &Records,
         mut objects: Objects,
         mut options: Options,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
+        warn: &mut impl FnMut(String),
+    ) -> Result<(Objects, Options), Error> {
         let name = &self.id;
-        // What a teardown that was cut off has left is still finished.
-        let records =
-            self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
         if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
             return Err(Error::Refused(vec![format!(
                 "{name} is paused. `trimtab resume {name}` first"
@@ -152,20 +156,35 @@ impl Session {
         }
         let keeping = match records.mode() {
             Mode::Observe => Some("the release is in Observe mode, so its objects are kept"),
-            _ => teardown::is_orphaning(&records)
+            _ => teardown::is_orphaning(records)
                 .then_some("an earlier `delete --orphan` has begun, so the objects are kept"),
         };
         if let Some(why) = keeping.filter(|_| objects != Objects::Orphan) {
-            listen(Progress::Warning(why));
+            warn(why.to_owned());
             objects = Objects::Orphan;
         }
         if let Some(why) = self
-            .hindrance_to_hooks(&records)
+            .hindrance_to_hooks(records)
             .filter(|_| objects != Objects::Orphan && !options.no_hooks)
         {
-            listen(Progress::Warning(&format!("the delete hooks do not run, because {why}")));
+            warn(format!("the delete hooks do not run, because {why}"));
             options.no_hooks = true;
         }
+        Ok((objects, options))
+    }
+
+    /// Checks the teardown, and begins it.
+    async fn delete(
+        &mut self,
+        objects: Objects,
+        options: Options,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        // What a teardown that was cut off has left is still finished.
+        let records =
+            self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
+        let mut warn = |text: String| listen(Progress::Warning(&text));
+        let (objects, options) = self.choose_teardown(&records, objects, options, &mut warn)?;
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
             let rehearsal = self.bookkeeper().dry_run();

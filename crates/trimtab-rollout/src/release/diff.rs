@@ -22,6 +22,13 @@ pub struct FieldChange {
     pub after: Option<Value>,
 }
 
+impl FieldChange {
+    /// Whether its values are those of a Secret, and so are not given.
+    pub fn is_masked(&self) -> bool {
+        [&self.before, &self.after].into_iter().flatten().all(|it| it == MASK)
+    }
+}
+
 /// Hides each secret value of `object`, and leaves its keys.
 pub(super) fn mask(object: &mut Value, rules: &Kind) {
     for (_, value) in map_at(object, &[]).iter_mut().filter(|(field, _)| is_hidden(field, rules)) {
@@ -40,8 +47,16 @@ fn is_hidden(field: &str, rules: &Kind) -> bool {
 
 /// Either object may be null.
 pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldChange> {
+    masked(unmasked(before, after), rules)
+}
+
+pub(super) fn unmasked(before: &Value, after: &Value) -> Vec<FieldChange> {
     let mut changes = Vec::new();
     compare(Some(&essence(before)), Some(&essence(after)), String::new(), &mut changes);
+    changes
+}
+
+pub(super) fn masked(mut changes: Vec<FieldChange>, rules: &Kind) -> Vec<FieldChange> {
     for change in changes.iter_mut().filter(|it| is_secret(it, rules)) {
         for value in [&mut change.before, &mut change.after].into_iter().flatten() {
             *value = MASK.into();

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 use serde_json::Value;
+use trimtab_object::{key::GroupKind, kinds};
 
-use super::{Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, diff};
+use super::{
+    Effects, Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, diff,
+};
 use crate::{
     api::{Template, TemplateMetadata},
     content::Content,
@@ -35,6 +38,22 @@ pub struct Difference {
     pub object: ObjectName,
     /// Its fields that differ. Secret values are masked.
     pub fields: Vec<FieldChange>,
+    /// What that means.
+    #[serde(flatten)]
+    pub effects: Effects,
+}
+
+impl Difference {
+    /// One of the two manifests may be null.
+    pub(super) fn new(object: ObjectName, before: &Value, after: &Value) -> Self {
+        let (action, either) = match (before, after) {
+            (Value::Null, _) => (Verb::Create, after),
+            (_, Value::Null) => (Verb::Delete, before),
+            _ => (Verb::Update, after),
+        };
+        let fields = diff::fields(before, after, kinds::of(&GroupKind::of(either)));
+        Self { action, object, effects: Effects::of(action, before, after, &fields), fields }
+    }
 }
 
 fn numbered<'a>(
@@ -173,23 +192,12 @@ impl Releases {
                 |item| {
                     let [before, after] =
                         [&old, &new].map(|content| content.find(&item.key).map(|(_, found)| found));
-                    let action = match (before, after) {
-                        (Some(before), Some(after))
-                            if before.manifest.digest == after.manifest.digest =>
-                        {
-                            return None;
-                        }
-                        (Some(_), Some(_)) => Verb::Update,
-                        (None, _) => Verb::Create,
-                        (_, None) => Verb::Delete,
-                    };
+                    if before.map(|it| it.manifest.digest) == after.map(|it| it.manifest.digest) {
+                        return None;
+                    }
                     let [before, after] = [before, after]
                         .map(|side| side.map(|manifest| manifest.object()).unwrap_or_default());
-                    Some(Difference {
-                        action,
-                        object: ObjectName::of(item),
-                        fields: diff::fields(&before, &after, item.manifest.rules),
-                    })
+                    Some(Difference::new(ObjectName::of(item), &before, &after))
                 },
             );
         Ok(differences.collect())

@@ -12,8 +12,10 @@ pub(crate) mod check;
 mod control;
 mod delete;
 mod denials;
+mod describe;
 mod diagnose;
 mod diff;
+mod effects;
 mod failure;
 mod goal;
 mod helm;
@@ -23,16 +25,20 @@ pub(crate) mod intent;
 mod limit;
 mod moving;
 mod namespace;
+mod offline;
+mod planning;
 mod prerequisites;
 mod preview;
 mod reading;
 mod rehearsal;
 mod report;
 mod resolve;
+mod saved;
 mod session;
 mod setup;
 mod source;
 mod stages;
+mod stale;
 mod storing;
 mod survey;
 mod testing;
@@ -46,12 +52,14 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use delete::{Hooks, Objects};
 pub use diff::FieldChange;
+pub use effects::{Effects, ImageChange};
 pub use history::{Difference, Secrets};
 use kube::Client;
 pub use limit::Wait;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use resolve::Resolved;
+pub use saved::SavedPlan;
 pub use setup::is_downgrade;
 pub use testing::{TestOutcome, TestResult};
 use trimtab_kit::api;
@@ -84,6 +92,9 @@ pub enum Error {
     /// The call would fail or do harm, for these reasons. Nothing was changed.
     #[error("nothing was changed:{}", .0.iter().map(|it| format!("\n  - {it}")).collect::<String>())]
     Refused(Vec<String>),
+    /// A saved plan no longer fits the cluster, for these reasons. Nothing was changed.
+    #[error("the plan is stale, so nothing was changed. Plan again:{}", .0.iter().map(|it| format!("\n  - {it}")).collect::<String>())]
+    Stale(Vec<String>),
     /// Someone else has changed the release meanwhile. Their change stands.
     #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
     Superseded(String),
@@ -154,6 +165,8 @@ pub struct Flags {
     pub fail_fast: bool,
     /// Like `fail_fast`, with this time for every cause.
     pub fail_fast_after: Option<std::time::Duration>,
+    /// Apply only if the plan has this [hash](Preview::plan_hash).
+    pub plan_hash: Option<String>,
     /// A note for the revision's history.
     pub message: Option<String>,
 }

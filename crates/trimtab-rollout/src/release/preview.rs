@@ -2,26 +2,19 @@
 //!
 //! Nothing is stored, and trimtab's CRDs need not exist.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
-use trimtab_object::{key::Key, live::ownership};
-use trimtab_plan::Hold;
 
 use super::{
-    Error, FieldChange, ObjectName, Session, Verb, diff, intent::Intent, rehearsal, survey::Breadth,
+    Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, describe::describe_all,
+    intent::Intent, rehearsal, stale::Basis, survey::Breadth,
 };
 use crate::{
     api::Mode,
-    driver::{CONCURRENCY, Effect, ObjectReader},
-    knowledge::FaultKind,
-    planner::{Actor, Change, Loss, Step},
+    driver::{Effect, ObjectReader},
+    planner::{self, Actor, Loss},
     records::Records,
 };
 
@@ -34,7 +27,7 @@ pub struct Preview {
     pub mode: Mode,
     /// The number of the revision that would be made, if one would.
     pub new_revision: Option<i64>,
-    /// What `trimtab approve` takes, for a new revision.
+    /// What `trimtab approve` and `apply --plan-hash` take. There is none if the plan is incomplete.
     pub plan_hash: Option<String>,
     /// The writes to objects, in order.
     pub changes: Vec<PlannedChange>,
@@ -68,6 +61,19 @@ pub struct PlannedChange {
     pub fields: Vec<FieldChange>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
     pub notes: Vec<String>,
+    /// What it means.
+    #[serde(flatten)]
+    pub effects: Effects,
+    /// What it rests on, if the plan is to be saved or compared with a saved one.
+    #[serde(skip)]
+    pub(super) basis: Option<Basis>,
+}
+
+impl From<Difference> for PlannedChange {
+    fn from(Difference { action, object, fields, effects }: Difference) -> Self {
+        let (phase, held, loses, notes, basis) = Default::default();
+        Self { phase, action, object, held, loses, fields, notes, effects, basis }
+    }
 }
 
 /// A preview, and what a call that goes on from it needs.
@@ -79,6 +85,8 @@ pub(super) struct Findings {
     pub(super) losses: Vec<Arc<Loss>>,
     /// What else needs `--allow-destroy`, and is in `preview.destroys` too.
     pub(super) hazards: Vec<String>,
+    /// The namespace and the name of each Helm release that an object is adopted from.
+    pub(super) helm_releases: BTreeSet<(String, String)>,
 }
 
 impl Session {
@@ -88,22 +96,44 @@ impl Session {
         breadth: Breadth,
     ) -> Result<Findings, Error> {
         let stored = self.records()?;
-        let records = intent.records(&stored);
-        let whole = self.reader(&records, records.lacks_revision()).await?;
-        let mut survey = self.survey(&records, whole.clone(), breadth, Actor::Preview).await;
+        let mut findings = self.findings(&intent.records(&stored), breadth).await?;
+        if !intent.is_import {
+            let adopted_from = std::mem::take(&mut findings.helm_releases);
+            findings
+                .preview
+                .warnings
+                .extend(helm_warnings(&self.shared.client, adopted_from).await);
+        }
+        if let Some(hazard) = moves_namespace(&stored, intent, &findings.preview) {
+            findings.preview.destroys.push(hazard.clone());
+            findings.hazards.push(hazard);
+        }
+        Ok(findings)
+    }
+
+    /// What a driver would do if these were the records.
+    pub(super) async fn findings(
+        &mut self,
+        records: &Records,
+        breadth: Breadth,
+    ) -> Result<Findings, Error> {
+        let whole = self.reader(records, records.lacks_revision()).await?;
+        let mut survey = self.survey(records, whole.clone(), breadth, Actor::Preview).await;
 
         let mut preview = Preview { mode: records.mode(), ..Preview::default() };
         if let Some(proposal) = &survey.decision.proposal {
             preview.new_revision = Some(proposal.set.spec.revision);
             // From before the dry runs, since a controller makes none.
             preview.plan_hash = survey.decision.plan_hash.clone();
+        } else if survey.decision.notes.unreadable.is_none() {
+            preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
         }
         let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
         let failures = effects.values().filter_map(|(change, effect)| match effect {
             Effect::Failed(fault) => Some((change, fault)),
             _ => None,
         });
-        survey.plan_after(&records, failures.collect::<Vec<_>>().into_iter()).await;
+        survey.plan_after(records, failures.collect::<Vec<_>>().into_iter()).await;
         let (reader, decision) = (&survey.reader, &survey.decision);
         let unreadable = reader
             .loaded
@@ -130,17 +160,13 @@ impl Session {
                 self.id
             ));
         }
-        let adopted_from = describe_all(reader, decision.steps(), &effects, &mut preview).await;
-        if !intent.is_import {
-            preview.warnings.extend(helm_warnings(&reader.client, adopted_from).await);
-        }
+        let (steps, is_exact) = (decision.steps(), self.is_exact);
+        let helm_releases = describe_all(reader, steps, &effects, is_exact, &mut preview).await;
         let losses = decision.losses();
-        let hazards =
-            moves_namespace(&stored, intent, &preview).into_iter().chain(self.unspared(decision));
-        let hazards = Vec::from_iter(hazards);
+        let hazards = Vec::from_iter(self.unspared(decision));
         preview.destroys =
             losses.iter().map(|loss| loss.text.clone()).chain(hazards.clone()).collect();
-        Ok(Findings { preview, reader: whole, losses, hazards })
+        Ok(Findings { preview, reader: whole, losses, hazards, helm_releases })
     }
 }
 
@@ -169,47 +195,6 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
     })
 }
 
-/// Returns the namespace and the name of each Helm release that an object is adopted from.
-async fn describe_all(
-    reader: &ObjectReader,
-    steps: &[Step],
-    effects: &HashMap<Key, (Change, Effect)>,
-    preview: &mut Preview,
-) -> BTreeSet<(String, String)> {
-    let changes = rehearsal::holds(steps);
-    // These may give up a value that another object asks for.
-    let written: HashSet<&Key> = changes
-        .iter()
-        .filter(|(change, held)| held.is_none() && change.verb == Verb::Update)
-        .map(|(change, _)| &change.item.key)
-        .collect();
-    let effect = |change: &Change| effects.get(&change.item.key).map(|(_, effect)| effect);
-    // Where no dry run has read the live object, its fields are compared here.
-    let reads = changes.iter().map(|&(change, _)| async move {
-        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
-        match effect(change) {
-            Some(Effect::Stored { .. }) => None,
-            _ if is_write => reader.get(&change.item.key).await.ok().flatten(),
-            _ => None,
-        }
-    });
-    let mut reads = stream::iter(Vec::from_iter(reads)).buffered(CONCURRENCY.get());
-    let mut helm_releases = BTreeSet::new();
-    for (change, held) in &changes {
-        let live = reads.next().await.flatten();
-        let before = match effect(change) {
-            Some(Effect::Stored { before, .. }) => before.as_ref(),
-            _ => live.as_ref(),
-        };
-        helm_releases.extend(
-            before.filter(|_| change.verb == Verb::Adopt).and_then(ownership::helm_release),
-        );
-        let planned = describe(change, held.as_ref(), effect(change), live, &written, preview);
-        preview.changes.push(planned);
-    }
-    helm_releases
-}
-
 async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String)>) -> Vec<String> {
     let mut warnings = Vec::new();
     for (namespace, name) in releases {
@@ -221,51 +206,4 @@ async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String
         }
     }
     warnings
-}
-
-fn describe(
-    change: &Change,
-    held: Option<&Hold>,
-    effect: Option<&Effect>,
-    live: Option<Value>,
-    written: &HashSet<&Key>,
-    preview: &mut Preview,
-) -> PlannedChange {
-    let item = &change.item;
-    let key = &change.item.key;
-    let rules = change.item.manifest.rules;
-    let mut planned = PlannedChange {
-        phase: change.phase.to_string(),
-        action: change.verb,
-        object: ObjectName::of(item),
-        held: held.map(ToString::to_string),
-        loses: change.guard.loss().map(|loss| loss.text.clone()),
-        fields: Vec::new(),
-        notes: change.note.iter().cloned().collect(),
-    };
-    match effect {
-        Some(Effect::Stored { object, before: Some(before), notes, .. }) => {
-            planned.notes.extend_from_slice(notes);
-            return PlannedChange { fields: diff::fields(before, object, rules), ..planned };
-        }
-        Some(Effect::Stored { notes, .. }) => planned.notes.extend_from_slice(notes),
-        Some(Effect::Failed(fault)) => match &fault.kind {
-            // The planner has said what becomes of it.
-            FaultKind::Immutable => {}
-            // What it lacks arrives first, or `prerequisites` reports it.
-            FaultKind::Missing => {}
-            FaultKind::Allocated(holder) if written.contains(holder) => {}
-            FaultKind::Transient => {
-                planned.notes.push(format!("the server could not check it: {}", fault.message))
-            }
-            _ => preview.problems.push(format!("{key}: {}", fault.message)),
-        },
-        Some(Effect::Gone | Effect::Stale) | None => {}
-    }
-    if !matches!(change.verb, Verb::Delete | Verb::Keep) {
-        // Without the server's word, what it has defaulted cannot be told from what is dropped.
-        planned.fields = diff::fields(&live.unwrap_or_default(), &item.object(), rules);
-        planned.fields.retain(|field| field.after.is_some());
-    }
-    planned
 }

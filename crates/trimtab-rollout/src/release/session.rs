@@ -27,6 +27,8 @@ pub(super) struct Session {
     pub(super) lease: Lease,
     /// As they were when the call began.
     pub(super) found: Records,
+    /// Whether its plans note the live values that they rest on.
+    pub(super) is_exact: bool,
 }
 
 impl Releases {
@@ -73,6 +75,7 @@ impl Releases {
             controller: Controller::Absent,
             lease: holder::lease(&self.client, None),
             found: Records::default(),
+            is_exact: false,
         };
         let read = async {
             if is_alone && session.id.namespace().is_none() {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     input::Package,
-    planner::Verb,
+    planner::{Loss, Verb},
     records::{Record, Records},
 };
 
@@ -69,19 +69,24 @@ impl<'a> Prepared<'a> {
         Ok(())
     }
 
-    /// What it would do to every object.
-    pub(super) async fn preview(&mut self) -> Result<Preview, Error> {
+    pub(super) fn into_session(self) -> Session {
+        self.session
+    }
+
+    /// What it would do to every object, and what it would lose.
+    pub(super) async fn preview(&mut self) -> Result<(Preview, Vec<Arc<Loss>>), Error> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, records, intent, .. } = self;
-        let Findings { mut preview, reader, .. } = session.preview(intent, Breadth::All).await?;
+        let Findings { mut preview, reader, losses, .. } =
+            session.preview(intent, Breadth::All).await?;
         let is_ignored =
             session.controller == Controller::Unguarding && versions::turns_guard_on(package);
         preview.problems.extend(is_ignored.then(versions::ignored_guard));
         preview.problems.extend(prerequisites::missing(&reader).await);
         preview.warnings.extend(versions::omitted_account(records, intent));
         preview.warnings.extend_from_slice(&package.notes);
-        Ok(preview)
+        Ok((preview, losses))
     }
 
     pub(super) async fn check(
@@ -108,6 +113,18 @@ impl<'a> Prepared<'a> {
 }
 
 impl Checked<'_> {
+    /// Asks the server whether it would store the deployment. A commit installs CRDs that are missing.
+    pub(super) async fn rehearse_commit(self) -> Result<(), Error> {
+        let Prepared { session, package, records, intent, .. } = self.0;
+        let Some(op) = intent.operation(records.deployment.as_ref()) else { return Ok(()) };
+        let Err(error) = session.bookkeeper().dry_run().send(&op).await else { return Ok(()) };
+        let lacks = error.status().and_then(|it| it.details.as_ref()).map(|it| &*it.kind);
+        if error.is_not_found() && (lacks != Some("namespaces") || package.creates_namespace) {
+            return Ok(());
+        }
+        Err(error).doing(format!("store the deployment {}", session.id))
+    }
+
     /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
     pub(super) async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
         let Prepared { session, package, mut records, intent, .. } = self.0;

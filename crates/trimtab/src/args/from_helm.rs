@@ -44,10 +44,7 @@ const FLAGS: &[(&[&str], &str)] = &[
     (&["--version"], "a chart's version is --chart-version"),
     (&["--install", "-i"], "leave it out: `trimtab apply` installs and upgrades"),
     (&["--wait", "--wait-for-jobs"], "leave it out: trimtab waits unless it is given --no-wait"),
-    (
-        &["--dry-run"],
-        "`trimtab plan` shows what would change, and `trimtab render` prints the records",
-    ),
+    (&["--dry-run"], "here it takes no value, and is for apply, rollback and delete"),
     (&["--kube-context"], "here it is --context"),
     (&["--description"], "here it is --message"),
     (&["--take-ownership"], "here it is --adopt"),

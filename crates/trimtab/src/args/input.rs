@@ -6,7 +6,7 @@ use clap::Args;
 use trimtab_rollout::{api::Account, input::Chart};
 
 #[derive(Args, Clone)]
-#[command(group = clap::ArgGroup::new("source").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("source").multiple(true))]
 pub(crate) struct InputArgs {
     /// The release: NAMESPACE/NAME, or NAME for a cluster-wide one
     pub(crate) name: String,
@@ -102,6 +102,10 @@ struct ChartArgs {
 }
 
 impl InputArgs {
+    pub(crate) fn has_source(&self) -> bool {
+        !self.files.is_empty() || self.kustomize.is_some() || self.helm.is_some()
+    }
+
     /// That of a namespaced release.
     pub(crate) fn own_namespace(&self) -> Option<&str> {
         Some(self.name.split_once('/')?.0)

@@ -112,7 +112,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let upgrade = shop("1.0", "1.1")?;
     tour.step("Upgrade one image", "trimtab plan shop -f shop/ -n shop")?;
     let previewer = Releases::new(client.clone(), VERSION);
-    show::line(&show::plan("shop", &previewer.plan(&upgrade, &Flags::default()).await?))?;
+    show::line(&show::plan_text("shop", &previewer.plan(&upgrade, &Flags::default()).await?))?;
     show::line("$ trimtab apply shop -f shop/ -n shop")?;
     tour.apply(&upgrade, PATIENCE).await?;
     tour.count("upgrade one object").await?;

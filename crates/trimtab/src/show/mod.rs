@@ -2,8 +2,8 @@
 //!
 //! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal.
 
-mod changes;
 mod encode;
+mod plan;
 mod progress;
 mod releases;
 
@@ -15,8 +15,10 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-pub(crate) use changes::{differences, plan};
 use clap::error::ContextKind;
+#[cfg(feature = "demo")]
+pub(crate) use plan::plan_text;
+pub(crate) use plan::{Subject, plan};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;

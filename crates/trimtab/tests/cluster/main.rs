@@ -24,6 +24,7 @@ mod objects;
 mod permissions;
 mod plan;
 mod relay;
+mod review;
 mod revisions;
 mod rollouts;
 mod runners;

@@ -1,0 +1,123 @@
+//! Showing what a call would do, and storing nothing.
+
+use super::{
+    ALL_RECORDS, Difference, Effects, Error, Flags, Hooks, ObjectName, Objects, PlannedChange,
+    Preview, Releases, Session, Verb, Wait, history, survey::Breadth,
+};
+use trimtab_object::manifest::Occasion;
+
+use crate::{
+    api::{Mode, RevisionContent},
+    input::Package,
+    planner::teardown,
+    records::Records,
+};
+
+impl Releases {
+    /// What [`apply`](Self::apply) would do with this package and these flags.
+    pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
+        Ok(self.open_for(package).await?.prepare(package, flags)?.preview().await?.0)
+    }
+
+    /// Fails as [`apply`](Self::apply) would before it has stored anything.
+    pub async fn check(&self, package: &Package, flags: &Flags, wait: Wait) -> Result<(), Error> {
+        let limit = wait.begin();
+        let checking = Box::pin(async {
+            let session = self.open_for(package).await?.check_hash(package, flags).await?;
+            session
+                .prepare(package, flags)?
+                .check(limit, &mut |_| {})
+                .await?
+                .rehearse_commit()
+                .await
+        });
+        limit.bound(&self.client, "checking the change", checking).await
+    }
+
+    /// What [`rollback`](Self::rollback) would do.
+    pub async fn plan_rollback(
+        &self,
+        name: &str,
+        revision: Option<i64>,
+        flags: &Flags,
+    ) -> Result<Preview, Error> {
+        let session = self.open(name, ALL_RECORDS).await?;
+        let package = history::earlier(&session.existing()?, &session.id, revision)?;
+        Ok(session.prepare(&package, flags)?.preview().await?.0)
+    }
+
+    /// What the stored template would do, if it is held for approval, by Observe mode, or for a loss.
+    pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        let records = session.existing()?;
+        let mut preview = session.findings(&records, Breadth::All).await?.preview;
+        let waits = match records.mode() {
+            Mode::Enforce => false,
+            Mode::Approve => records.lacks_revision(),
+            _ => true,
+        };
+        if !waits && preview.destroys.is_empty() {
+            return Err(Error::NotFound(format!(
+                "no plan of {name} waits for approval. To plan a change, pass -f, -k or --helm"
+            )));
+        }
+        let held = records.held_losses().map(|held| &held.hash);
+        preview
+            .warnings
+            .extend(held.map(|hash| format!("to allow its losses: trimtab approve {name} {hash}")));
+        Ok(preview)
+    }
+
+    /// What [`delete_with`](Self::delete_with) would do.
+    pub async fn plan_delete(
+        &self,
+        name: &str,
+        objects: Objects,
+        hooks: Hooks,
+    ) -> Result<Preview, Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        let records = session.existing()?;
+        let mut warnings = Vec::new();
+        let (objects, options) =
+            session
+                .choose_teardown(&records, objects, hooks.options(), &mut |it| warnings.push(it))?;
+        let torn_down = teardown::foreseen(&records, false, &options);
+        let mut preview = session.findings(&torn_down, Breadth::All).await?.preview;
+        if objects == Objects::Orphan {
+            preview.destroys.clear();
+            for change in &mut preview.changes {
+                (change.action, change.held, change.loses) = (Verb::Keep, None, None);
+                change.notes.clear();
+            }
+        } else if !options.no_hooks {
+            preview.changes.splice(..0, session.hooks(&records, Occasion::PreDelete).await?);
+            preview.changes.extend(session.hooks(&records, Occasion::PostDelete).await?);
+        }
+        preview.warnings.extend(warnings);
+        Ok(Preview { mode: Mode::Enforce, plan_hash: None, ..preview })
+    }
+}
+
+impl Session {
+    /// The making of each hook of the last revision that runs on this occasion.
+    async fn hooks(
+        &mut self,
+        records: &Records,
+        occasion: Occasion,
+    ) -> Result<Vec<PlannedChange>, Error> {
+        let Some(set) = records.unfinished().last() else { return Ok(Vec::new()) };
+        let phase = records.source(set).and_then(|it| it.phase(occasion, set.spec.content.home()));
+        let spec = RevisionContent {
+            phases: Some(Vec::from_iter(phase).into()),
+            ..set.spec.content.clone()
+        };
+        let catalog = self.catalog().await?;
+        let content = self.loader.content(&self.shared.client, &spec, &catalog).await;
+        let changes = content.items().map(|item| {
+            let made = Difference::new(ObjectName::of(item), &Default::default(), &item.object());
+            let effects = Effects { is_hook: true, ..made.effects.clone() };
+            PlannedChange { phase: occasion.as_str().to_owned(), effects, ..made.into() }
+        });
+        Ok(changes.collect())
+    }
+}

@@ -1,0 +1,309 @@
+//! A plan in a file: making one, and applying exactly that.
+
+use std::io::Read;
+
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use trimtab_kit::api::{self, Collection};
+use trimtab_object::{digest::Digest, json::Fields};
+
+use super::{
+    Doing, Ending, Error, Flags, Listener, Preview, Releases, Session, Status, Wait,
+    session::READING, stale::Grounds,
+};
+use crate::{
+    SYSTEM_NAMESPACE,
+    api::{RevisionSource, Template},
+    bundle::Bundle,
+    details::Details,
+    identity::ReleaseId,
+    input::{self, Package, Purpose},
+    limits,
+    records::Authorship,
+};
+
+const FORMAT: u32 = 1;
+const WARNING: &str = "This trimtab plan holds the values of Secrets, and is not encrypted";
+/// Room for the largest input, in base 64, and for a digest of each of its fields.
+const BYTES: u64 = 4 * limits::INPUT_BYTES as u64;
+/// The most reasons that a refusal gives.
+const REASONS: usize = 20;
+
+/// A plan with its rendered manifests. **It holds the values of Secrets.**
+pub struct SavedPlan {
+    contents: Contents,
+    package: Package,
+}
+
+/// A stored format.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Contents {
+    release: String,
+    /// The name and the uid of a Namespace, by which the cluster is known.
+    cluster: (String, String),
+    plan_hash: Option<String>,
+    flags: Switches,
+    grounds: Grounds,
+    template: Template,
+    source: RevisionSource,
+    settings: Map<String, Value>,
+    bundles: Vec<Value>,
+    source_bundles: Vec<Value>,
+    details: Option<Details>,
+    authorship: Authorship,
+    creates_namespace: bool,
+}
+
+/// The flags that decide what the steps are.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Switches {
+    adopt: bool,
+    revert_edits: bool,
+    skip_gates: bool,
+    no_hooks: bool,
+    prune_first: bool,
+    allow_destroy: bool,
+}
+
+impl SavedPlan {
+    /// The release that it is for: `NAME` or `NAMESPACE/NAME`.
+    pub fn release(&self) -> &str {
+        &self.contents.release
+    }
+
+    /// The namespace of its objects that name none.
+    pub fn namespace(&self) -> Option<&str> {
+        self.contents.template.spec.default_namespace.as_deref()
+    }
+
+    /// What it rolls out.
+    pub fn package(&self) -> &Package {
+        &self.package
+    }
+
+    /// `flags`, with those that the plan was made with.
+    fn flags(&self, flags: &Flags) -> Flags {
+        let Switches { adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy } =
+            self.contents.flags;
+        let allow_destroy = allow_destroy || flags.allow_destroy;
+        Flags {
+            adopt,
+            revert_edits,
+            skip_gates,
+            no_hooks,
+            prune_first,
+            allow_destroy,
+            ..flags.clone()
+        }
+    }
+
+    /// The content of its file.
+    pub fn to_json(&self) -> String {
+        let plan = json!(self.contents);
+        let digest = Digest::of_json(&(WARNING, &plan)).to_string();
+        format!(r#"{{"warning":"{WARNING}","format":{FORMAT},"digest":"{digest}","plan":{plan}}}"#)
+            + "\n"
+    }
+
+    /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
+    pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
+        let refuse = |why: &str| input::Error(format!("{source} {why}"));
+        let damaged = || refuse("is damaged, or is not from `trimtab plan --out`. Plan again");
+        let mut bytes = Vec::new();
+        let read = reader.take(BYTES).read_to_end(&mut bytes);
+        read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))?;
+        // An error of the parser's may quote a Secret.
+        let file: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+        if file["format"].as_u64().is_some_and(|it| it > FORMAT.into()) {
+            return Err(refuse("is from a newer trimtab. Apply it with that one, or plan again"));
+        }
+        let digest = Digest::of_json(&(&file["warning"], &file["plan"])).to_string();
+        let is_whole = file["format"] == FORMAT && file["digest"] == digest;
+        let contents = Contents::deserialize(&file["plan"]).ok().filter(|_| is_whole);
+        contents.and_then(Self::new).ok_or_else(damaged)
+    }
+
+    fn new(contents: Contents) -> Option<Self> {
+        let id = ReleaseId::of_deployment(&contents.release).ok()?;
+        let unpack = |secrets: &[Value]| {
+            let bundle = |it| Bundle::copied(&Secret::deserialize(it).ok()?, &id, |_| true).ok()?;
+            secrets.iter().map(bundle).collect::<Option<Vec<_>>>()
+        };
+        let mut template = contents.template.clone();
+        template.spec.record_namespace = id.namespace().map(str::to_owned);
+        let package = Package {
+            bundles: unpack(&contents.bundles)?,
+            source_bundles: unpack(&contents.source_bundles)?,
+            source: contents.source.clone(),
+            details: contents.details.clone(),
+            settings: contents.settings.clone(),
+            has_secrets: true,
+            purpose: Purpose::Apply,
+            authorship: contents.authorship.clone(),
+            creates_namespace: contents.creates_namespace,
+            ..Package::rollback(&id, template)
+        };
+        Some(Self { contents, package })
+    }
+}
+
+async fn namespace_uid(client: &Client, name: &str) -> Result<Option<String>, api::Error> {
+    let reply = Collection::of::<Namespace>(None).get(name).send_opt(client).await?;
+    let namespace = reply.map(|it| it.json::<Value>()).transpose()?;
+    Ok(namespace.map(|it| it.text("metadata.uid").to_owned()))
+}
+
+/// A cluster has no id of its own. A team may read only its own namespace.
+async fn identify(client: &Client, package: &Package) -> Result<(String, String), Error> {
+    let others = ["kube-system", SYSTEM_NAMESPACE];
+    let names = package.id.namespace().into_iter().chain(others);
+    for name in names.chain(package.template.spec.default_namespace.as_deref()) {
+        match namespace_uid(client, name).await {
+            Ok(Some(uid)) => return Ok((name.to_owned(), uid)),
+            Err(error) if !error.is_forbidden() => return Err(error).doing("identify the cluster"),
+            _ => {}
+        }
+    }
+    let why = "a saved plan knows its cluster by a Namespace, and you may get neither kube-system nor the release's";
+    Err(Error::Refused(vec![why.to_owned()]))
+}
+
+impl Session {
+    /// What applying `package` would do, and what that rests on.
+    async fn plan_exactly(
+        mut self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<(Self, Preview, Grounds), Error> {
+        self.is_exact = true;
+        let mut prepared = self.prepare(package, flags)?;
+        let (preview, losses) = prepared.preview().await?;
+        let session = Self { is_exact: false, ..prepared.into_session() };
+        let losses = losses.iter().map(|it| (it.ids.join(","), it.text.clone()));
+        let grounds = Grounds::new(&session.records()?, &preview, losses);
+        Ok((session, preview, grounds))
+    }
+
+    /// Refuses unless the plan has the hash of the call's flags, if they have one.
+    pub(super) async fn check_hash(self, package: &Package, flags: &Flags) -> Result<Self, Error> {
+        let Some(wanted) = &flags.plan_hash else { return Ok(self) };
+        let mut prepared = self.prepare(package, flags)?;
+        let (preview, _) = prepared.preview().await?;
+        let why = match preview.plan_hash {
+            Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
+            Some(_) if package.details.as_ref().is_some_and(|it| it.is_volatile) => {
+                "The chart draws random values or reads the clock. If those reach a manifest, only a plan saved with --out can be applied exactly".to_owned()
+            }
+            Some(_) => "The input, the flags, the release or one of its objects has changed. Review `trimtab plan` again".to_owned(),
+            None => [preview.problems, preview.warnings].concat().join(". "),
+        };
+        Err(Error::Refused(vec![format!("the plan no longer has the hash {wanted}. {why}")]))
+    }
+}
+
+impl Releases {
+    /// Like [`plan`](Self::plan), and returns what [`apply_saved`](Self::apply_saved) takes.
+    pub async fn save_plan(
+        &self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<(Preview, SavedPlan), Error> {
+        let planning =
+            async { Box::pin(self.open_for(package).await?.plan_exactly(package, flags)).await };
+        let ((_, preview, grounds), cluster) =
+            futures::try_join!(planning, identify(&self.client, package))?;
+        let home = package.template.spec.home();
+        let secrets =
+            |bundles: &[Bundle]| bundles.iter().map(|it| it.secret(&package.id, home)).collect();
+        let Flags { adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy, .. } =
+            *flags;
+        let contents = Contents {
+            release: package.id.to_string(),
+            cluster,
+            plan_hash: preview.plan_hash.clone(),
+            flags: Switches {
+                adopt,
+                revert_edits,
+                skip_gates,
+                no_hooks,
+                prune_first,
+                allow_destroy,
+            },
+            grounds,
+            template: package.template.clone(),
+            source: package.source.clone(),
+            settings: package.settings.clone(),
+            bundles: secrets(&package.bundles),
+            source_bundles: secrets(&package.source_bundles),
+            details: package.details.clone(),
+            authorship: package.authorship.clone(),
+            creates_namespace: package.creates_namespace,
+        };
+        let unusable = || Error::Refused(vec!["the plan cannot be saved".to_owned()]);
+        Ok((preview, SavedPlan::new(contents).ok_or_else(unusable)?))
+    }
+
+    /// Applies a saved plan, unless it is of another cluster or [stale](Self::check_saved).
+    pub async fn apply_saved(
+        &self,
+        plan: &SavedPlan,
+        flags: &Flags,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let (limit, flags) = (wait.begin(), plan.flags(flags));
+        let (session, _) =
+            limit.bound(&self.client, READING, Box::pin(self.open_saved(plan, &flags))).await?;
+        self.roll_out(session, &plan.package, &flags, limit, listen).await
+    }
+
+    /// What a saved plan would do. It is refused if the release has changed since, or the steps, or a
+    /// live value that one of them would overwrite or delete. A plan whose rollout was cut off goes on.
+    pub async fn check_saved(&self, plan: &SavedPlan, flags: &Flags) -> Result<Preview, Error> {
+        Ok(Box::pin(self.open_saved(plan, &plan.flags(flags))).await?.1)
+    }
+
+    async fn open_saved(
+        &self,
+        plan: &SavedPlan,
+        flags: &Flags,
+    ) -> Result<(Session, Preview), Error> {
+        let SavedPlan {
+            contents: Contents { cluster: (namespace, uid), grounds, plan_hash, .. },
+            package,
+        } = plan;
+        let refuse = |why: String| Err(Error::Refused(vec![why]));
+        if let Some(wanted) = flags.plan_hash.as_ref().filter(|it| plan_hash.as_ref() != Some(it)) {
+            return refuse(format!("the saved plan does not have the hash {wanted}"));
+        }
+        if namespace_uid(&self.client, namespace).await.doing("identify the cluster")?.as_ref()
+            != Some(uid)
+        {
+            return refuse(format!(
+                "the plan was made for another cluster, or its namespace {namespace} has been deleted since"
+            ));
+        }
+        let (session, preview, now) =
+            self.open_for(package).await?.plan_exactly(package, flags).await?;
+        let has_begun = grounds.is_stored_in(&now, &package.template.hash());
+        let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
+        let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
+            _ if has_begun && is_done && preview.changes.is_empty() => {
+                vec!["it has been applied already".to_owned()]
+            }
+            Some(change) => vec![change],
+            None => grounds.step_changes(&now, has_begun),
+        };
+        if reasons.is_empty() {
+            return Ok((session, preview));
+        }
+        if let Some(more @ 1..) = reasons.len().checked_sub(REASONS) {
+            reasons.splice(REASONS.., [format!("and {more} more")]);
+        }
+        Err(Error::Stale(reasons))
+    }
+}

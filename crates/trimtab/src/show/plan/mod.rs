@@ -1,0 +1,211 @@
+//! Plans and differences, for people to review.
+//!
+//! A [`Review`] is worked out once, and then written as text, Markdown or HTML. What it folds, it
+//! counts: each changed field belongs to exactly one [`Entry`].
+
+mod crd;
+mod fields;
+mod fold;
+mod html;
+mod markdown;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::{fmt::Display, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use trimtab_rollout::{
+    api::Mode,
+    release::{PlannedChange, Preview},
+};
+
+use super::clean;
+use crate::args::{Format, OutputArgs, PlanFormat, PlanOutput};
+
+/// What a list of changes is of.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Rollout(&'a str),
+    /// One that is stored already.
+    Waiting(&'a str),
+    Deletion(&'a str),
+    /// Two sets of manifests, with no look at the objects.
+    Difference(&'a str),
+}
+
+/// How a line is marked and coloured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Mark {
+    Add,
+    Remove,
+    Change,
+    Replace,
+    Keep,
+    Held,
+    Context,
+    Fold,
+}
+
+impl Mark {
+    fn sign(self) -> char {
+        match self {
+            Self::Add => '+',
+            Self::Remove => '-',
+            Self::Change => '~',
+            Self::Replace => '±',
+            Self::Keep => '=',
+            Self::Held => '·',
+            Self::Context => ' ',
+            Self::Fold => '…',
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Line {
+    mark: Mark,
+    /// 0 for an object, 1 for a field, and 2 for a line of its text.
+    depth: usize,
+    /// It has no control character, and no line break.
+    text: String,
+}
+
+impl Line {
+    fn new(mark: Mark, depth: usize, text: impl Display) -> Self {
+        Self { mark, depth, text: one_line(text) }
+    }
+}
+
+fn one_line(text: impl Display) -> String {
+    clean(text).replace('\n', "\\n")
+}
+
+/// The index of a change, and of one of its fields.
+type FieldId = (usize, usize);
+
+/// The lines that show some fields, or that count them.
+#[derive(Clone, Debug, Default)]
+struct Entry {
+    lines: Vec<Line>,
+    fields: Vec<FieldId>,
+    /// The changes that have no line of their own.
+    objects: Vec<usize>,
+    /// Whether it stands for more than it shows.
+    is_fold: bool,
+    /// Whether it is shown however long the plan is.
+    is_pinned: bool,
+    /// What to count it as if it is cut, where the paths of its fields would say little.
+    noun: Option<&'static str>,
+}
+
+/// An object, or several that are folded into one.
+#[derive(Clone, Debug)]
+struct Block {
+    head: Line,
+    notes: Vec<Line>,
+    entries: Vec<Entry>,
+    /// Whether it is a deletion or a loss, which is never folded.
+    is_pinned: bool,
+}
+
+impl Block {
+    fn lines(&self) -> impl Iterator<Item = &Line> {
+        let entries = self.entries.iter().flat_map(|entry| &entry.lines);
+        [&self.head].into_iter().chain(&self.notes).chain(entries)
+    }
+}
+
+#[derive(Debug)]
+struct Section {
+    title: String,
+    blocks: Vec<Block>,
+}
+
+struct Review<'a> {
+    preview: &'a Preview,
+    title: String,
+    summary: Vec<summary::Topic>,
+    sections: Vec<Section>,
+    /// What to do next.
+    footer: Vec<String>,
+}
+
+impl<'a> Review<'a> {
+    fn new(subject: Subject<'_>, preview: &'a Preview, is_full: bool) -> Self {
+        let summary = summary::topics(preview, is_full);
+        let taken = summary.iter().map(|topic| topic.lines.len() + 1).sum();
+        let mut sections = fold::sections(subject, &preview.changes, (!is_full).then_some(taken));
+        sections.splice(..0, summary::all_losses(preview).filter(|_| !is_full));
+        let mut footer = Vec::new();
+        if let Subject::Rollout(name) | Subject::Waiting(name) = subject {
+            match (preview.mode, &preview.plan_hash, preview.new_revision) {
+                (Mode::Observe, ..) => footer.push(
+                    "The release is in Observe mode, so apply would write none of this.".to_owned(),
+                ),
+                (Mode::Approve, Some(hash), Some(_)) => {
+                    let when = if let Subject::Waiting(_) = subject {
+                        "To go ahead"
+                    } else {
+                        "Once it is applied"
+                    };
+                    footer.push(format!("{when}: trimtab approve {name} {hash}"));
+                }
+                (_, Some(hash), _) if !preview.changes.is_empty() => {
+                    footer.push(format!("Plan hash: {hash}"))
+                }
+                _ => {}
+            }
+        }
+        Self { title: summary::title(subject, preview), preview, summary, sections, footer }
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.sections.iter().flat_map(|section| &section.blocks)
+    }
+
+    fn has_folds(&self) -> bool {
+        self.blocks().flat_map(|block| &block.entries).any(|entry| entry.is_fold)
+    }
+
+    fn change(&self, index: usize) -> &PlannedChange {
+        &self.preview.changes[index]
+    }
+}
+
+/// The default text.
+#[cfg(feature = "demo")]
+pub(crate) fn plan_text(name: &str, preview: &Preview) -> String {
+    text::write(&Review::new(Subject::Rollout(name), preview, false))
+}
+
+/// Prints `preview` for people, or `value` for programs.
+pub(crate) fn plan(
+    output: PlanOutput,
+    subject: Subject<'_>,
+    preview: &Preview,
+    value: &impl Serialize,
+) -> Result<ExitCode> {
+    preview.warnings.iter().for_each(|warning| super::warning(warning));
+    let review = || Review::new(subject, preview, output.full);
+    let encoded = |format| super::result(OutputArgs { format }, value, String::new);
+    match output.format {
+        PlanFormat::Text => super::line(&text::write(&review())),
+        PlanFormat::Markdown => super::raw(&markdown::write(&review())),
+        PlanFormat::Html => super::raw(&html::write(&review())),
+        PlanFormat::Json => encoded(Format::Json),
+        PlanFormat::Yaml => encoded(Format::Yaml),
+    }
+}
+
+/// The first few, and how many more there are.
+fn some_of<T: Display>(things: impl IntoIterator<Item = T>, most: usize) -> String {
+    let things = Vec::from_iter(things);
+    let named = Vec::from_iter(things.iter().take(most).map(ToString::to_string)).join(", ");
+    match things.len().saturating_sub(most) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -1,0 +1,182 @@
+//! What matters most, on one screen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use trimtab_kit::conditions::shorten;
+use trimtab_rollout::release::{PlannedChange, Preview, Verb};
+
+use super::{Block, Line, Mark, Section, Subject, one_line, some_of};
+use crate::show::plural;
+
+const LOSSES: usize = 6;
+const IMAGES: usize = 24;
+const OTHER_LINES: usize = 5;
+const NAMES: usize = 10;
+/// Room for two images with their digests.
+const LINE_BYTES: usize = 400;
+
+#[derive(Debug)]
+pub(super) struct Topic {
+    pub(super) heading: &'static str,
+    pub(super) mark: Mark,
+    pub(super) lines: Vec<String>,
+}
+
+pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
+    let (held, made): (Vec<_>, Vec<_>) = preview.changes.iter().partition(|it| it.held.is_some());
+    let mut counts = BTreeMap::<Verb, usize>::new();
+    made.iter().for_each(|it| *counts.entry(it.action).or_default() += 1);
+    let parts = counts.iter().map(|(verb, count)| format!("{count} to {}", verb.as_str()));
+    let parts =
+        Vec::from_iter(parts.chain((!held.is_empty()).then(|| format!("{} held", held.len()))));
+    let counts = if parts.is_empty() { "no object changes".to_owned() } else { parts.join(", ") };
+    one_line(match (subject, preview.new_revision) {
+        (Subject::Rollout(name) | Subject::Waiting(name), Some(number)) => {
+            format!("Plan for {name}-{number}: {counts}.")
+        }
+        (Subject::Rollout(name) | Subject::Waiting(name), None) => {
+            format!("Plan for {name}, with no new revision: {counts}.")
+        }
+        (Subject::Deletion(name), _) => format!("Plan for deleting {name}: {counts}."),
+        (Subject::Difference(name), _) if parts.is_empty() => format!("{name}: 0 objects changed."),
+        (Subject::Difference(name), _) => {
+            format!("{name}: {} changed, {counts}.", plural(made.len(), "object"))
+        }
+    })
+}
+
+/// Every loss, if the summary has no room for them all.
+pub(super) fn all_losses(preview: &Preview) -> Option<Section> {
+    let block = |loss| Block {
+        head: Line::new(Mark::Replace, 0, loss),
+        notes: Vec::new(),
+        entries: Vec::new(),
+        is_pinned: true,
+    };
+    let blocks = Vec::from_iter(preview.destroys.iter().map(block));
+    (blocks.len() > LOSSES).then(|| Section { title: "every loss".to_owned(), blocks })
+}
+
+struct Summary<'a> {
+    changes: Vec<&'a PlannedChange>,
+    is_full: bool,
+    /// If so, their names do without it.
+    has_one_namespace: bool,
+}
+
+impl Summary<'_> {
+    fn name(&self, change: &PlannedChange) -> String {
+        match change.object.namespace.as_ref().filter(|_| !self.has_one_namespace) {
+            Some(namespace) => format!("{namespace}/{}", change.object.name),
+            None => change.object.name.clone(),
+        }
+    }
+
+    fn most(&self, count: usize) -> usize {
+        if self.is_full { usize::MAX } else { count }
+    }
+
+    /// A line for each kind.
+    fn names(&self, is_meant: impl Fn(&PlannedChange) -> bool) -> Vec<String> {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        for change in self.changes.iter().filter(|it| is_meant(it)) {
+            kinds.entry(&change.object.kind).or_default().push(self.name(change));
+        }
+        kinds
+            .into_iter()
+            .map(|(kind, names)| format!("{kind} {}", some_of(names, self.most(NAMES))))
+            .collect()
+    }
+
+    /// Those that change come before those that are new.
+    fn images(&self) -> Vec<String> {
+        let mut images = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
+        for change in &self.changes {
+            for image in &change.effects.images {
+                let (before, users) = images.entry(&image.after).or_default();
+                before.extend(&image.before);
+                users.insert(format!("{} {}", change.object.kind, self.name(change)));
+            }
+        }
+        let mut images = Vec::from_iter(images);
+        images.sort_by_key(|(_, (before, _))| before.is_empty());
+        let line = |(after, (before, users)): (_, (BTreeSet<_>, _))| {
+            let before = if before.is_empty() {
+                "new:".to_owned()
+            } else {
+                format!("{} →", some_of(before, 2))
+            };
+            format!("{before} {after}  ({})", some_of(users, self.most(1)))
+        };
+        images.into_iter().map(line).collect()
+    }
+
+    /// A role's line comes before a binding's, and a hook's last.
+    fn gains(&self) -> Vec<String> {
+        let mut gaining =
+            Vec::from_iter(self.changes.iter().filter(|it| !it.effects.gains.is_empty()));
+        gaining.sort_by_key(|it| (it.effects.is_hook, it.object.kind.ends_with("Binding")));
+        let line = |it: &&&PlannedChange| {
+            format!("{} {}: {}", it.object.kind, self.name(it), it.effects.gains.join("; "))
+        };
+        gaining.iter().map(line).collect()
+    }
+
+    fn hooks(&self) -> Vec<String> {
+        let mut phases = Vec::<(&str, Vec<&PlannedChange>)>::new();
+        let made = self
+            .changes
+            .iter()
+            .filter(|it| it.effects.is_hook && !matches!(it.action, Verb::Delete | Verb::Keep));
+        for hook in made {
+            match phases.iter_mut().find(|(phase, _)| *phase == hook.phase) {
+                Some((_, hooks)) => hooks.push(hook),
+                None => phases.push((&hook.phase, vec![hook])),
+            }
+        }
+        let line = |(phase, mut hooks): (&str, Vec<&PlannedChange>)| {
+            let runs = |it: &PlannedChange| ["Job", "Pod"].contains(&&*it.object.kind);
+            hooks.sort_by_key(|it| !runs(it));
+            let most = hooks.iter().filter(|it| runs(it)).count().clamp(1, NAMES);
+            let names = some_of(
+                hooks.iter().map(|it| format!("{} {}", it.object.kind, self.name(it))),
+                self.most(most),
+            );
+            if phase.is_empty() { names } else { format!("{phase}: {names}") }
+        };
+        phases.into_iter().map(line).collect()
+    }
+}
+
+pub(super) fn topics(preview: &Preview, is_full: bool) -> Vec<Topic> {
+    let changes = Vec::from_iter(preview.changes.iter().filter(|it| it.held.is_none()));
+    let namespaces =
+        BTreeSet::from_iter(changes.iter().filter_map(|it| it.object.namespace.as_ref()));
+    let summary = Summary { has_one_namespace: namespaces.len() <= 1, changes, is_full };
+    let regular = |verb| summary.names(|it| it.action == verb && !it.effects.is_hook);
+    let is_job = |it: &PlannedChange| {
+        it.object.kind == "Job"
+            && matches!(it.action, Verb::Create | Verb::Replace)
+            && !it.effects.is_hook
+    };
+    let topics = [
+        ("Would fail:", Mark::Remove, preview.problems.clone(), OTHER_LINES),
+        ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), LOSSES),
+        ("Deleted:", Mark::Remove, regular(Verb::Delete), OTHER_LINES),
+        ("Deleted and made again:", Mark::Remove, regular(Verb::Replace), OTHER_LINES),
+        ("Restarts:", Mark::Change, summary.names(|it| it.effects.restarts), OTHER_LINES),
+        ("Images:", Mark::Change, summary.images(), IMAGES),
+        ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),
+        ("Jobs that run:", Mark::Change, summary.names(is_job), OTHER_LINES),
+        ("Hooks:", Mark::Change, summary.hooks(), OTHER_LINES),
+    ];
+    let topic = |(heading, mark, mut lines, most): (_, _, Vec<String>, _)| {
+        if let Some(more @ 1..) = lines.len().checked_sub(summary.most(most)) {
+            lines.splice(most.., [format!("and {more} more")]);
+        }
+        let lines =
+            Vec::from_iter(lines.iter().map(|it| shorten(&one_line(it), summary.most(LINE_BYTES))));
+        (!lines.is_empty()).then_some(Topic { heading, mark, lines })
+    };
+    topics.into_iter().filter_map(topic).collect()
+}
