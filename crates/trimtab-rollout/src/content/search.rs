@@ -116,7 +116,10 @@ impl Content {
         let made =
             objects.iter().filter(|it| it["kind"] == "Namespace" && it["apiVersion"] == "v1");
         let namespaces = (made.map(|it| it.text("metadata.name")))
-            .chain(self.items().filter_map(|item| item.key.namespace()))
+            .chain(self.items().filter_map(|item| match item.manifest.rules.contains {
+                Contains::Namespace => Some(item.key.name()),
+                _ => item.key.namespace(),
+            }))
             .chain(spec.default_namespace.as_deref())
             .chain(spec.record_namespace.as_deref());
         let namespaces = BTreeSet::from_iter(namespaces.map(str::to_owned));

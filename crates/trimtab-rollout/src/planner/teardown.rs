@@ -130,6 +130,8 @@ fn annotations(
 
 /// The records as if the teardown had begun, for the planner to show what it would lose.
 pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
+    // The removal of the objects would wait for delete hooks, and so would not show.
+    let options = &Options { no_hooks: true, ..options.clone() };
     let mut foreseen = Records { deployment: None, ..records.clone() };
     for set in foreseen.sets.iter_mut().map(Arc::make_mut) {
         let mut wanted = annotations(records, set, &Request::Delete(Vec::new()), options);

@@ -19,6 +19,36 @@ struct Place<'a> {
     attribute: &'a str,
 }
 
+/// A field's name may have dots, so it ends where a keyword of the schema begins.
+fn split_name(path: &str) -> Option<(&str, &str)> {
+    const KEYWORDS: [&str; 20] = [
+        "type",
+        "properties",
+        "items",
+        "additionalProperties",
+        "description",
+        "format",
+        "default",
+        "enum",
+        "required",
+        "pattern",
+        "nullable",
+        "min",
+        "max",
+        "exclusiveM",
+        "anyOf",
+        "allOf",
+        "oneOf",
+        "not",
+        "title",
+        "x-kubernetes-",
+    ];
+    let is_keyword = |at: &usize| KEYWORDS.iter().any(|it| path[at + 1..].starts_with(it));
+    let dots = || path.match_indices('.').map(|(at, _)| at);
+    let end = dots().find(is_keyword).or(dots().next())?;
+    Some((&path[..end], &path[end + 1..]))
+}
+
 fn place(path: &str) -> Option<Place<'_>> {
     let (version, rest) = path.strip_prefix("spec.versions[name=")?.split_once("].")?;
     let Some(mut rest) = rest.strip_prefix("schema.openAPIV3Schema.") else {
@@ -27,7 +57,7 @@ fn place(path: &str) -> Option<Place<'_>> {
     let mut field = Vec::new();
     loop {
         let (step, next) = match rest.split_once('.') {
-            Some(("properties", named)) if let Some((name, next)) = named.split_once('.') => {
+            Some(("properties", named)) if let Some((name, next)) = split_name(named) => {
                 (format!(".{name}"), next)
             }
             Some(("items", next)) => ("[]".to_owned(), next),

@@ -184,7 +184,7 @@ fn folding_loses_nothing() {
 fn a_crd_shows_what_comes_goes_or_is_validated_otherwise_and_counts_descriptions() {
     let schema = |fields: Value, text: &str| json!({"type": "object", "description": text, "properties": {"spec": {"type": "object", "description": text, "properties": fields}}});
     let text = || json!({"type": "string"});
-    let before = json!({"gone": text(), "size": text(), "name": {"type": "string", "maxLength": 9}, "description": text()});
+    let before = json!({"gone.for.good": text(), "size": text(), "name": {"type": "string", "maxLength": 9}, "description": text()});
     let after = json!({"size": {"type": "integer"}, "name": {"type": "string", "maxLength": 5},
         "ports": {"type": "array", "items": {"type": "object", "properties": {"port": text()}}}});
     let before = crd("widgets", &[("v0", text()), ("v1", schema(before, "old"))]);
@@ -194,7 +194,7 @@ fn a_crd_shows_what_comes_goes_or_is_validated_otherwise_and_counts_descriptions
   ~ update CustomResourceDefinition widgets.example.org
       - version v0  (3 attributes)
       - field v1 spec.description  (1 attribute)
-      - field v1 spec.gone  (1 attribute)
+      - field v1 spec.gone.for.good  (1 attribute)
       ~ v1 spec.size: type: "string" → "integer"
       + version v2  (3 attributes)
       + field v1 spec.ports  (3 attributes)

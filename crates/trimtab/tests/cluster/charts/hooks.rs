@@ -199,3 +199,15 @@ async fn tests_run_in_order_each_time_with_their_logs_and_policies() {
         assert!(!w.has("Pod/c-last").await && !w.has("Job/b-second").await);
     }
 }
+
+#[tokio::test]
+async fn a_delete_that_would_lose_data_is_refused_before_its_hooks_run() {
+    let w = World::new().await;
+    w.file("rules.yaml", "guardData: true");
+    let objects = [idle_claim("data"), job("bye", "v1").hook("pre-delete")];
+    w.try_apply(&objects, "--rules rules.yaml").await.ok();
+    w.trimtab("delete $N").await.fails("nothing was changed").says("PersistentVolumeClaim $N/data");
+    assert!(!w.has("Job/bye").await);
+    w.trimtab("delete $N --allow-destroy").await.ok();
+    assert!(!w.has(CLAIM).await);
+}

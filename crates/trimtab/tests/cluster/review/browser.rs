@@ -35,7 +35,7 @@ fn release(version: &str) -> Vec<Value> {
         crd(json!({markup("property"): field, text("new-property"): {"type": "string"}})),
         config("lines", &lines).with(
             "data.json",
-            json!({markup("json-key"): text("json"), "padding": "x".repeat(99)}).to_string(),
+            json!({text("json-key"): 1, "a": text("json"), "padding": "x".repeat(99)}).to_string(),
         ),
         config("warned", "1")
             .control("wavee", &text("annotation"))
@@ -112,7 +112,7 @@ async fn check(browser: Client, url: String) {
     assert!(visible().await.contains("folded-3"));
     element("#unfold").await.click().await.unwrap();
     let all = visible().await.replace('\\', "");
-    let places = "name dropped hook group resource verb subject image property new-property description enum line json-key json annotation common";
+    let places = "name dropped hook group resource verb subject image property new-property description enum line json-key json annotation warning common";
     for place in places.split(' ') {
         assert!(all.contains(&format!(r#"{place}"'><"#)), "{place} is not in:\n{all}");
     }

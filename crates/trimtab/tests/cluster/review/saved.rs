@@ -69,7 +69,7 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
     let edit = |name| {
         format!("kubectl -n $N patch configmap {name} -p '{{\"data\":{{\"value\":\"edited\"}}}}'")
     };
-    let recreate = "kubectl -n $N get configmap changed -o yaml --show-managed-fields | grep -v -e uid: -e resourceVersion: | kubectl replace --force -f -";
+    let recreate = "kubectl -n $N get configmap changed -o yaml --show-managed-fields >copy.yaml; kubectl replace --force -f copy.yaml";
     let apply = |objects: &[Value]| format!("trimtab apply {}", w.input(objects));
     let theirs = w.manifests(&[widget("theirs", json!({}))]);
     let ways = [

@@ -42,7 +42,8 @@ async fn run_job(w: &World, gitea: &Gitea, workflow: &Value, job: &str, commit: 
             step.text("run").replace("shop/web", "$N/web")
         );
     }
-    w.file("job.sh", &script);
+    // `$R` would be taken for the test's release.
+    w.file("job.sh", &script.replace("$RUNNER_TEMP", "${RUNNER_TEMP}"));
     w.shell("/bin/bash -e -o pipefail job.sh").await
 }
 
