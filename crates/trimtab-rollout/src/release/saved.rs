@@ -296,6 +296,10 @@ impl Releases {
                 vec!["it has been applied already".to_owned()]
             }
             Some(change) => vec![change],
+            // Steps that cannot be worked out would seem to be no longer needed.
+            None if preview.plan_hash.is_none() => {
+                return Err(Error::Refused([preview.problems, preview.warnings].concat()));
+            }
             None => grounds.step_changes(&now, has_begun),
         };
         if reasons.is_empty() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab_object::{digest::Digest, json::map_at};
+use trimtab_object::{digest::Digest, json::map_at, key::split_api_version};
 
 use super::{FieldChange, Preview, Verb, diff};
 use crate::{planner::Change, records::Records, text::some_of};
@@ -73,7 +73,11 @@ impl Grounds {
         let steps = changes.map(|change| {
             let verb = if change.effects.is_hook { "run" } else { change.action.as_str() };
             let basis = change.basis.clone().unwrap_or_default();
-            let object = format!("{} ({})", change.object, change.object.api_version);
+            // Two custom kinds may have one name.
+            let object = match split_api_version(&change.object.api_version).0 {
+                group if group.contains('.') => format!("{} ({group})", change.object),
+                _ => change.object.to_string(),
+            };
             (object, Step { verb: verb.to_owned(), held: change.held.clone(), basis })
         });
         Self {

@@ -38,8 +38,8 @@ fn release(version: &str) -> Vec<Value> {
             json!({text("json-key"): 1, "a": text("json"), "padding": "x".repeat(99)}).to_string(),
         ),
         config("warned", "1")
-            .control("wavee", &text("annotation"))
-            .with("metadata.labels.trimtab", ()),
+            .annotated("note", &text("annotation"))
+            .with("metadata.labels", json!({markup("warning"): null})),
     ];
     objects.extend((0..4).map(|n| config(&format!("folded-{n}"), &text("common"))));
     objects

@@ -73,12 +73,9 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
     let apply = |objects: &[Value]| format!("trimtab apply {}", w.input(objects));
     let theirs = w.manifests(&[widget("theirs", json!({}))]);
     let ways = [
-        (edit("changed"), "ConfigMap $N/changed (v1): data.value has changed"),
-        (edit("dropped"), "ConfigMap $N/dropped (v1): data.value has changed"),
-        (
-            edit("same"),
-            "ConfigMap $N/same (v1): it has changed, and the plan has no step to update it",
-        ),
+        (edit("changed"), "ConfigMap $N/changed: data.value has changed"),
+        (edit("dropped"), "ConfigMap $N/dropped: data.value has changed"),
+        (edit("same"), "ConfigMap $N/same: it has changed, and the plan has no step to update it"),
         (
             r#"kubectl -n $N patch secret password -p '{"stringData":{"key":"secret-marker"}}'"#
                 .to_owned(),
@@ -99,7 +96,7 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
         ),
         (
             "kubectl -n $N create configmap new".to_owned(),
-            "ConfigMap $N/new (v1): there is no longer anything to create",
+            "ConfigMap $N/new: there is no longer anything to create",
         ),
         (format!("kubectl -n $N apply -f {theirs}"), "the plan does not have this loss"),
         ("trimtab pause $N configmap/changed".to_owned(), "it is now held"),
@@ -137,7 +134,7 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
 
     // What the plan would not write does not matter, and nor does a status.
     w.apply(&old[..5]).await;
-    w.plan(&new, "--out shop.plan").await.ok();
+    w.plan(&[&new[..4], &[deployment("web", "unready")]].concat(), "--out shop.plan").await.ok();
     w.patch(
         "ConfigMap/changed",
         json!({"data": {"theirs": "1"}, "metadata": {"labels": {"team": "a"}}}),
@@ -147,6 +144,7 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
     w.patch(COD, json!({"status": {"pendingCount": 9}})).await;
     w.trimtab("apply $N --plan shop.plan --no-wait").await.ok();
     // It was cut off, and is run again.
+    w.node.set(trimtab_testenv::PodState::healthy);
     w.trimtab("apply $N --plan shop.plan").await.ok();
     assert!(!w.has("ConfigMap/dropped").await);
 }
