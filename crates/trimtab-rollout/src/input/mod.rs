@@ -42,6 +42,11 @@ use crate::{
 #[error("{0}")]
 pub struct Error(pub(crate) String);
 
+/// A file's text, as manifests are decoded.
+pub(crate) fn text(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    yaml::decode(bytes).ok()
+}
+
 /// Where a document starts.
 #[derive(Clone, Debug)]
 struct Origin {

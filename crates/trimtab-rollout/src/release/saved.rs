@@ -117,7 +117,8 @@ impl SavedPlan {
         let read = reader.take(BYTES).read_to_end(&mut bytes);
         read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))?;
         // An error of the parser's may quote a Secret.
-        let file: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+        let file = input::text(&bytes).and_then(|text| serde_json::from_str::<Value>(&text).ok());
+        let file = file.ok_or_else(damaged)?;
         if file["format"].as_u64().is_some_and(|it| it > FORMAT.into()) {
             return Err(refuse("is from a newer trimtab. Apply it with that one, or plan again"));
         }

@@ -160,7 +160,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
         (*order, it.places.keys().map(|place| (place.matches('.').count(), place.clone())).min())
     });
     for ((order, last, _), Alike { places, attribute }) in groups {
-        let noun = Some(if attribute.is_some() { "changed rule" } else { "new field" });
+        let noun = Some(if attribute.is_some() { "further change" } else { "further new field" });
         let is_pinned = order <= 1;
         let entry = |place: &str, remark: &str, fields: Vec<FieldId>| {
             let (lines, is_fold) = match attribute {

@@ -164,6 +164,12 @@ pub(super) fn topics(preview: &Preview, is_full: bool) -> Vec<Topic> {
         ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), LOSSES),
         ("Deleted:", Mark::Remove, regular(Verb::Delete), OTHER_LINES),
         ("Deleted and made again:", Mark::Remove, regular(Verb::Replace), OTHER_LINES),
+        (
+            "Left running, and no longer managed:",
+            Mark::Change,
+            regular(Verb::Keep),
+            OTHER_LINES - 2,
+        ),
         ("Restarts:", Mark::Change, summary.names(|it| it.effects.restarts), OTHER_LINES),
         ("Images:", Mark::Change, summary.images(), IMAGES),
         ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),

@@ -187,7 +187,7 @@ async fn a_saved_plan_is_bound_to_its_cluster_and_release_and_refused_if_damaged
 
     // As a tool may hand it over that has decrypted it, or has indented it.
     let indented = format!("{:#}", serde_json::from_str::<Value>(&text).unwrap());
-    w.file("indented.plan", &indented.replace('\n', "\r\n"));
+    w.file("indented.plan", &format!("\u{feff}{}", indented.replace('\n', "\r\n")));
     w.shell("trimtab apply $N --plan - <indented.plan").await.ok();
     assert!(w.has("Secret/s").await);
 }
