@@ -203,7 +203,7 @@ pub(crate) enum Command {
     #[command(mut_group("source", |it| it.required(true)))]
     Render {
         #[command(flatten)]
-        input: InputArgs,
+        input: Box<InputArgs>,
         /// Leave out the hooks
         #[arg(long)]
         no_hooks: bool,

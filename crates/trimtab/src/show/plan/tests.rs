@@ -253,7 +253,8 @@ fn a_manifests_text_cannot_leave_its_code_fence() {
     let release =
         |n: u8| [object("Settings", "a", json!({markup: n, "text": format!("{markup}{n}")}))];
     let mut preview = preview(&release(1), &release(2));
-    (preview.warnings, preview.destroys) = (vec![markup.to_owned()], vec![markup.to_owned()]);
+    (preview.warnings, preview.destroys) =
+        (vec!["```".to_owned(), markup.to_owned()], vec![markup.to_owned()]);
     let page = markdown::write(&review(&preview, false));
     // As CommonMark has it, a fence ends at a line of at least as many backticks.
     let (mut fence, mut outside) = (None::<&str>, String::new());
