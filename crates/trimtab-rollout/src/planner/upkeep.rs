@@ -45,6 +45,7 @@ pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
 /// `done` holds the uids of the retiring revisions that have nothing left to remove.
 pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>, Notes) {
     let records = release.records;
+    let done = &may_finish(records, done);
     let (mut steps, mut notes) = (Vec::new(), Notes::default());
     // These let go, and must still run while trimtab is being removed.
     let confirmed = |op: RecordOp| match release.freshness {
@@ -108,6 +109,19 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
     steps.extend(released);
     steps.extend(witnesses(records, done).into_iter().map(confirmed));
     (steps, notes)
+}
+
+/// Those of `done` whose witness is not needed in place of one that a later revision still lacks.
+///
+/// In a namespace, only a witness shows that the deployment was deleted with `--cascade=orphan`.
+fn may_finish(records: &Records, done: &HashSet<String>) -> HashSet<String> {
+    let namespaced = || records.unfinished().filter(|set| set.is_owned_by_annotation());
+    let lacking = namespaced()
+        .filter(|set| records.witness(set).is_none() && !set.is_restored() && !is_over(set, done));
+    let latest = lacking.map(|set| set.spec.revision).max();
+    let needed = namespaced()
+        .filter(|set| Some(set.spec.revision) < latest && records.witness(set).is_some());
+    done - &needed.filter_map(|set| set.uid()).collect()
 }
 
 /// Holds each operation that has failed until its next try.

@@ -112,3 +112,17 @@ fn an_orphaning_delete_counts_for_a_revision_that_is_made_after_it() {
     ];
     assert_eq!(run(ApiScope::Namespaced, 705, &events).err(), None);
 }
+
+#[test]
+fn the_last_witness_stays_until_the_next_revision_has_its_own() {
+    let events = [
+        Event::Apply(Template::parse("data=0@p0"), Flags::default()),
+        work(0, 9, News::All, Fate::Done),
+        Event::ArchiveNewest,
+        work(0, 2, News::All, Fate::Done),
+        Event::DeleteDeployment { orphans: true },
+        work(0, 1, News::All, Fate::Done),
+        work(0, 8, News::All, Fate::Done),
+    ];
+    assert_eq!(run(ApiScope::Namespaced, 57195, &events).err(), None);
+}
