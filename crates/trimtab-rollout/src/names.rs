@@ -50,6 +50,8 @@ pub(crate) mod record {
     pub(crate) const KEEPS: &str = "trimtab.dev/keeps";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
     pub(crate) const UID: &str = "trimtab.dev/uid";
+    /// On a deployment, and on a revision that is torn down: the stack that it is of, in JSON.
+    pub(crate) const STACK: &str = "trimtab.dev/stack";
     /// On an ObjectSet, in place of an owner reference: the uid of its deployment.
     pub(crate) const OWNER: &str = "trimtab.dev/owner";
     /// On an ObjectSet, in place of the finalizer: [`PENDING`], or [`BEGUN`] once it is deleted.

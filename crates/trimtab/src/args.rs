@@ -3,6 +3,7 @@
 pub(crate) mod from_helm;
 mod input;
 mod plan;
+pub(crate) mod stack;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
@@ -47,6 +48,9 @@ pub(crate) enum Command {
     Apply(Box<ApplyArgs>),
     /// Show what apply would do, and store nothing. With no input, show the plan that waits for approval
     Plan(Box<PlanArgs>),
+    /// Plan, apply or delete many releases, from one file
+    #[command(subcommand)]
+    Stack(Box<stack::StackCommand>),
     /// Show a release's revisions and phases, and what is in the way
     Status {
         #[command(flatten)]
@@ -312,7 +316,7 @@ pub(crate) enum Effect {
 impl Command {
     /// A command without the flag has no limit but that of each request.
     pub(crate) fn timeout(&self) -> Duration {
-        match self {
+        let given = match self {
             Self::Apply(apply) => apply.rollout.wait.timeout.timeout,
             Self::Plan(plan) => plan.timeout.timeout,
             Self::Rollback { rollout, .. } => rollout.wait.timeout.timeout,
@@ -323,8 +327,9 @@ impl Command {
             | Self::Test { timeout, .. }
             | Self::Move { timeout, .. }
             | Self::Import(Import::Helm { timeout, .. }) => timeout.timeout,
-            _ => Duration::MAX,
-        }
+            _ => return Duration::MAX,
+        };
+        given.unwrap_or(Duration::from_secs(300))
     }
 
     pub(crate) fn effect(&self) -> Effect {
@@ -349,7 +354,14 @@ impl Command {
     }
 
     pub(crate) fn error_status(&self) -> ExitCode {
-        ExitCode::from(if matches!(self, Self::Plan(plan) if plan.exit_code) { 2 } else { 1 })
+        let has_exit_code = match self {
+            Self::Plan(plan) => plan.exit_code,
+            Self::Stack(stack) => {
+                matches!(**stack, stack::StackCommand::Plan { exit_code: true, .. })
+            }
+            _ => false,
+        };
+        ExitCode::from(if has_exit_code { 2 } else { 1 })
     }
 }
 
@@ -445,9 +457,9 @@ impl RolloutArgs {
 
 #[derive(Args)]
 pub(crate) struct TimeoutArgs {
-    /// How long the whole command may take
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    timeout: Duration,
+    /// How long the whole command may take, or in a stack each release [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
 }
 
 #[derive(Args)]

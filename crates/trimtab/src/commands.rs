@@ -18,6 +18,7 @@ use crate::{
     cluster::{Cluster, HelmRelease, client},
     install, plans,
     show::{self, Subject, listener},
+    stacks,
     timeout::{SERVER, Timeout},
 };
 
@@ -46,6 +47,9 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             Some(file) => plans::against(&cluster, &args, file, timeout).await,
             None => Box::pin(plans::plan(connect().await?, *args, timeout)).await,
         },
+        Command::Stack(command) => {
+            Box::pin(stacks::run(*command, cluster.clone(), max_in_flight)).await
+        }
         Command::Status { release, watch: true, output } => {
             let (releases, name) = open(release).await?;
             let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();

@@ -14,6 +14,7 @@ mod reference;
 #[cfg(test)]
 mod released;
 mod show;
+mod stacks;
 mod timeout;
 
 use std::process::ExitCode;

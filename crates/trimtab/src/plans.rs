@@ -33,10 +33,12 @@ pub(crate) fn show(
     Ok(code)
 }
 
+pub(crate) fn would_change(preview: &Preview) -> bool {
+    preview.new_revision.is_some() || preview.changes.iter().any(|it| it.held.is_none())
+}
+
 fn exit_code(args: &PlanArgs, preview: &Preview) -> ExitCode {
-    let would_change =
-        preview.new_revision.is_some() || preview.changes.iter().any(|it| it.held.is_none());
-    ExitCode::from(u8::from(args.exit_code && would_change))
+    ExitCode::from(u8::from(args.exit_code && would_change(preview)))
 }
 
 pub(crate) async fn plan(
@@ -74,14 +76,19 @@ pub(crate) async fn plan(
     }
     if let Some((path, saved)) = saved {
         ensure!(preview.plan_hash.is_some(), "the plan is incomplete, so it is not saved");
-        write_privately(path, &saved.to_json())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        let (path, name) = (path.display(), saved.release());
-        show::warning(&format!(
-            "{path} holds the values of Secrets, and is not encrypted. Only you can read it. To apply it: trimtab apply {name} --plan {path}"
-        ));
+        save(path, &saved.to_json(), &format!("apply {}", saved.release()))?;
     }
     Ok(exit_code(&args, &preview))
+}
+
+/// `command` is the one that applies the plan.
+pub(crate) fn save(path: &Path, plan: &str, command: &str) -> Result<()> {
+    let name = path.display();
+    write_privately(path, plan).with_context(|| format!("cannot write {name}"))?;
+    show::warning(&format!(
+        "{name} holds the values of Secrets, and is not encrypted. Only you can read it. To apply it: trimtab {command} --plan {name}"
+    ));
+    Ok(())
 }
 
 /// A temporary file is its owner's alone from the start, and takes the place of the old one whole.

@@ -15,7 +15,7 @@ use trimtab_object::{
 };
 
 use super::{
-    Discovery, Loaded, Shared, faults,
+    Discovery, Loaded, Shared, Surroundings, faults,
     inspect::{Detail, Lister},
 };
 use crate::{content::Item, identity::ReleaseId};
@@ -42,6 +42,7 @@ pub(crate) struct ObjectReader {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) release: ReleaseId,
     pub(crate) loaded: Loaded,
+    pub(crate) surroundings: Arc<Surroundings>,
 }
 
 /// Lists that one pass has made already.
@@ -88,6 +89,7 @@ impl ObjectReader {
             catalog,
             release: release.clone(),
             loaded,
+            surroundings: Arc::default(),
         }
     }
 
@@ -111,6 +113,11 @@ impl ObjectReader {
         let served = self.served(key)?;
         let mut verdict =
             live::judge(object, is_full, &targets, served, self.release.label(), Timestamp::now());
+        if let Some((from, to)) = self.surroundings.relabelled.get(key)
+            && verdict.release.as_ref() == Some(from)
+        {
+            verdict.release = Some(to.clone());
+        }
         if verdict.is_rescaled() {
             let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
             let autoscalers = autoscalers.map_err(|error| {

@@ -39,7 +39,7 @@ impl Shared {
         health: &Health,
     ) -> Self {
         let unused = match (actor, &scope) {
-            (Actor::Command { .. }, Scope::Cluster) => Unused::Keep,
+            (Actor::Command { .. }, Scope::Cluster | Scope::Namespaced(_)) => Unused::Keep,
             _ => Unused::Stop,
         };
         Self {

@@ -98,6 +98,12 @@ impl Cluster {
         (&self.version, &self.kinds)
     }
 
+    /// As it will be once it serves these too.
+    pub(crate) fn with(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
+        self.kinds.extend(kinds);
+        self
+    }
+
     pub(crate) fn serves(&self, kind: &Kind) -> bool {
         self.kinds.contains(kind)
     }

@@ -121,8 +121,8 @@ impl Gateway {
         helm.env("KUBECONFIG", self.kubeconfig.path()).env("KUBECACHEDIR", self.kubeconfig.path());
     }
 
-    /// What the chart has looked up, unless its result may depend on more.
-    pub(super) fn finish(self) -> Result<Option<Lookups>, String> {
+    /// What the chart has looked up, and whether its result may depend on more than that.
+    pub(super) fn finish(self) -> Result<(Lookups, bool), String> {
         let seen = self.server.seen.lock();
         if !seen.is_rendering {
             return Err(
@@ -132,7 +132,7 @@ impl Gateway {
         let is_volatile = seen.is_volatile
             || seen.answers.values().any(|it| volatile::has_embedded_call(&it.body));
         let digests = seen.answers.iter().map(|(path, answer)| (path.clone(), answer.digest()));
-        Ok((!is_volatile).then(|| digests.collect()))
+        Ok((digests.collect(), is_volatile))
     }
 }
 

@@ -9,6 +9,7 @@
 //! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
 //! 4. `output` takes the result apart.
 
+mod asked;
 mod chart;
 mod cluster;
 mod files;
@@ -18,17 +19,28 @@ mod report;
 mod values;
 mod volatile;
 
-use std::{collections::HashSet, ffi::OsString, path::Path, process::Command, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsString,
+    path::Path,
+    process::Command,
+    sync::Arc,
+    time::Instant,
+};
 
+pub(crate) use asked::Asked;
 use bytes::Bytes;
 pub use chart::Chart;
 pub(crate) use cluster::{Cluster, Kind, Lookups};
 pub(crate) use files::CrdFile;
 pub(crate) use output::SOURCE_COMMENT;
+use parking_lot::Mutex;
 pub(crate) use report::Report;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 use trimtab_object::digest::Digest;
+pub(crate) use values::overlay;
 
 use self::{files::Files, gateway::Gateway, values::Values};
 use crate::program::{self, Output};
@@ -56,6 +68,15 @@ pub(crate) struct Rendered {
     pub(crate) warnings: Vec<String>,
     /// All that the chart asked of the cluster. `None` if the result may depend on more.
     pub(crate) lookups: Option<Lookups>,
+    /// The same, whatever else it depends on.
+    pub(crate) answers: Lookups,
+}
+
+/// What many renderings need only once: Helm's version, and each chart's files.
+#[derive(Default)]
+pub(crate) struct Library {
+    version: OnceCell<String>,
+    charts: Mutex<HashMap<Vec<OsString>, Arc<OnceCell<Files>>>>,
 }
 
 struct Runner {
@@ -121,6 +142,57 @@ impl<'a> Helm<'a> {
         Ok(Self { chart, runner, files, values })
     }
 
+    /// For `values` that are merged already. The chart's own flags for values are not used.
+    pub(crate) async fn with_values(
+        chart: &'a Chart,
+        values: Value,
+        library: &Library,
+        deadline: Option<Instant>,
+    ) -> Result<Self, String> {
+        let runner = Runner::new(deadline)?;
+        let key = chart.pull_flags().chain([chart.reference.clone().into()]).collect();
+        let files = Arc::clone(library.charts.lock().entry(key).or_default());
+        let (version, files) = futures::try_join!(
+            library.version.get_or_try_init(|| values::helm_version(&runner)),
+            files.get_or_try_init(|| runner.read(chart))
+        )?;
+        Ok(Self { chart, files: files.clone(), values: Values::given(values, version), runner })
+    }
+
+    /// The templates, the default values and the given ones, any of which may be rendered.
+    fn texts(&self) -> Vec<String> {
+        let mut texts = vec![self.values().to_string()];
+        self.files.clone().for_each(&mut |name, content| {
+            let is_manifest = name.starts_with("crds/") || name.ends_with(".md");
+            texts.extend((!is_manifest).then(|| String::from_utf8_lossy(content).into_owned()));
+        });
+        texts
+    }
+
+    /// Whether the chart can tell an install from an upgrade, and whether it looks at `.Capabilities`.
+    pub(crate) fn reads_context(&self) -> (bool, bool) {
+        let texts = self.texts();
+        let names_operation = |text: &String| {
+            let mut uses = text.split(".Release").skip(1);
+            text.contains("IsUpgrade")
+                || text.contains("IsInstall")
+                || uses.any(|rest| ![".Name", ".Service"].iter().any(|it| rest.starts_with(it)))
+        };
+        (texts.iter().any(names_operation), texts.iter().any(|it| it.contains("Capabilities")))
+    }
+
+    pub(crate) fn asked(&self, cluster: Option<&Cluster>, lookups: Lookups) -> Asked {
+        let mut texts = self.texts();
+        if !texts.iter().any(|it| it.contains("APIVersions")) {
+            texts.clear();
+        }
+        let words = texts
+            .iter()
+            .flat_map(|it| it.split(|it: char| it.is_whitespace() || "\"'`\\".contains(it)));
+        let groups = words.filter_map(|word| Some(word.split_once("/v")?.0.to_owned()));
+        Asked::new(groups.collect(), cluster, lookups)
+    }
+
     /// Those that were given, merged.
     pub(crate) fn values(&self) -> &Value {
         &self.values.merged
@@ -156,10 +228,13 @@ impl<'a> Helm<'a> {
         let folder = tempfile::tempdir_in(&self.runner.scratch).map_err(unwritable)?;
         let path = copy.write(folder.path()).map_err(unwritable)?;
         let outcome = match cluster {
-            None => self.run(self.template(release), release, &path).await.map(|it| (it, None)),
+            None => self
+                .run(self.template(release), release, &path)
+                .await
+                .map(|it| (it, (Lookups::new(), true))),
             Some(cluster) => self.run_against(cluster, defined, release, &path).await,
         };
-        let (Output { stdout, mut warnings }, lookups) = outcome.map_err(|why| {
+        let (Output { stdout, mut warnings }, (answers, is_volatile)) = outcome.map_err(|why| {
             report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
         })?;
         // The gateway has seen to what this one is about.
@@ -167,8 +242,8 @@ impl<'a> Helm<'a> {
 
         let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
         let (report, manifests) = report::take(&text)?;
-        let lookups = lookups.filter(|_| is_marked);
-        let mut rendered = Rendered { manifests, report, warnings, lookups };
+        let lookups = (is_marked && !is_volatile).then(|| answers.clone());
+        let mut rendered = Rendered { manifests, report, warnings, lookups, answers };
         if let Some(program) = &self.chart.post_renderer {
             self.post_render(program, &mut rendered).await?;
         }
@@ -198,7 +273,7 @@ impl<'a> Helm<'a> {
         defined: &[Kind],
         release: Release<'_>,
         path: &Path,
-    ) -> Result<(Output, Option<Lookups>), String> {
+    ) -> Result<(Output, (Lookups, bool)), String> {
         let attempt = async |accepted: &[Kind]| {
             let gateway =
                 Gateway::open(cluster, defined, accepted, self.runner.scratch.path()).await?;

@@ -25,6 +25,12 @@ struct Printed {
 }
 
 impl Values {
+    /// Values that are merged already, so that Helm need not be run for each chart.
+    pub(super) fn given(merged: Value, helm_version: &str) -> Self {
+        let (flags, input) = (vec!["--values=-".into()], as_yaml(&merged));
+        Self { merged, helm_version: helm_version.to_owned(), flags, input }
+    }
+
     pub(super) async fn merge(
         runner: &Runner,
         chart: &Chart,
@@ -38,9 +44,7 @@ impl Values {
         }
         if let Some(base) = base {
             flags.insert(0, "--values=-".into());
-            // Helm reads it as YAML, which takes fewer characters as they are than JSON does.
-            input =
-                trimtab_object::escape(base.to_string(), |it| matches!(it, '\u{7f}'..='\u{ffff}'));
+            input = as_yaml(&base);
         }
         // These stay flags, since a number in one of them is an integer, and in a file it is not.
         flags.extend(chart.set_flags());
@@ -51,6 +55,15 @@ impl Values {
     pub(super) fn is_helm_3(&self) -> bool {
         self.helm_version.starts_with("v3.")
     }
+}
+
+/// Helm reads YAML, which takes fewer characters as they are than JSON does.
+fn as_yaml(values: &Value) -> String {
+    trimtab_object::escape(values.to_string(), |it| matches!(it, '\u{7f}'..='\u{ffff}'))
+}
+
+pub(super) async fn helm_version(runner: &Runner) -> Result<String, String> {
+    Ok(print(runner, &[], Some(&[])).await?.version)
 }
 
 async fn print(
@@ -77,7 +90,7 @@ async fn print(
 }
 
 /// As Helm puts one values file over another.
-fn overlay(base: &mut Value, later: Value) {
+pub(crate) fn overlay(base: &mut Value, later: Value) {
     match (base, later) {
         (Value::Object(base), Value::Object(later)) => {
             for (key, value) in later {

@@ -112,6 +112,7 @@ impl Input {
             is_volatile: rendered.lookups.is_none() && chart.post_renderer.is_none(),
             ..Details::default()
         };
+        self.asked = helm.asked(cluster, rendered.answers);
         self.chart = Some((rendered.report.source, details));
         Ok(rendered.lookups)
     }

@@ -89,6 +89,7 @@ pub struct Input {
     drops_hooks: bool,
     /// The digest of each text that has been read.
     digests: Vec<String>,
+    asked: crate::helm::Asked,
     pub(crate) chart: Option<(ChartSource, Details)>,
 }
 
@@ -209,9 +210,19 @@ impl Input {
 
     /// Reads the file of `--rules`.
     pub fn set_rules(&mut self, path: &Path) -> Result<(), Error> {
-        let source = path.display().to_string();
-        let bytes = self.read(&source, files::open(path)?)?;
-        let documents = self.parse(&source, &bytes)?;
+        self.read_rules(&path.display().to_string(), files::open(path)?)
+    }
+
+    /// The documents of a file that holds no manifests.
+    pub(crate) fn documents(source: &str, reader: impl Read) -> Result<Vec<Value>, Error> {
+        let mut input = Self::new();
+        let bytes = input.read(source, reader)?;
+        Ok(input.parse(source, &bytes)?.into_iter().map(|(_, document)| document).collect())
+    }
+
+    pub(crate) fn read_rules(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
+        let bytes = self.read(source, reader)?;
+        let documents = self.parse(source, &bytes)?;
         self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
         self.rules = Rules::new(documents)?;
         Ok(())

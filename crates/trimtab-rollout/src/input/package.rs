@@ -1,5 +1,7 @@
 //! What input comes to, and the records that hold it.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::{Error, Input};
@@ -7,6 +9,8 @@ use crate::{
     api::{RevisionSource, Template},
     bundle::Bundle,
     details::Details,
+    driver::Surroundings,
+    helm::Asked,
     identity::ReleaseId,
     names::record,
     records::{Authorship, Part, Record},
@@ -27,6 +31,11 @@ pub struct Package {
     pub(crate) settings: Map<String, Value>,
     pub(crate) has_secrets: bool,
     pub(crate) purpose: Purpose,
+    /// The annotation that says which stack it is of.
+    pub(crate) membership: Option<String>,
+    pub(crate) surroundings: Arc<Surroundings>,
+    /// What its chart has asked of the cluster.
+    pub(crate) asked: Asked,
     pub(crate) authorship: Authorship,
     /// Whether the namespace of a namespaced release is made if it is missing. It is no part of it.
     pub(crate) creates_namespace: bool,
@@ -89,8 +98,12 @@ impl Package {
             secret
         });
         let mut deployment = self.deployment();
-        if let Some(source) = source.annotation() {
-            deployment["metadata"]["annotations"] = json!({record::SOURCE: source});
+        for (key, value) in
+            [(record::SOURCE, source.annotation()), (record::STACK, self.membership.clone())]
+        {
+            if let Some(value) = value {
+                deployment["metadata"]["annotations"][key] = value.into();
+            }
         }
         let namespace = self.id.namespace().filter(|_| self.creates_namespace);
         let namespace = namespace.map(
@@ -163,6 +176,9 @@ impl Package {
             settings,
             has_secrets: false,
             purpose: Purpose::Rollback,
+            membership: None,
+            surroundings: Arc::default(),
+            asked: Asked::default(),
             authorship: Authorship::Unknown,
             creates_namespace: false,
             rollback_to: None,

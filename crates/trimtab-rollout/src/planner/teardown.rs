@@ -92,6 +92,10 @@ fn annotations(
         None => wanted
             .extend([record::PAUSED, record::PAUSED_OBJECTS, record::MODE].map(|key| (key, None))),
     }
+    // A stack finds a teardown that was cut off by this.
+    let stack =
+        records.deployment.as_ref().and_then(|it| annotation(&it.record.metadata, record::STACK));
+    wanted.extend(stack.map(|it| (record::STACK, Some(it.to_owned()))));
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
         .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
     let mut flag = |policy: Option<&str>| {

@@ -9,21 +9,22 @@ use crate::{
     api::{Ready, RevisionSource},
     details::{Details, Rendering},
     helm::{Chart, Cluster, Helm, Release},
+    identity::ReleaseId,
     input::{self, Input, Package},
     records::{Authorship, Part, Records},
     text::some_of,
 };
 
 /// The release, and what its template was made from.
-struct Stored {
+pub(super) struct Stored {
     records: Records,
     source: RevisionSource,
-    details: Option<Details>,
+    pub(super) details: Option<Details>,
 }
 
 /// The flags that the last `apply` had, and that this one seems to have forgotten. It names no value.
-fn omissions(last: &Details, chart: &Chart, release: &str) -> Vec<String> {
-    let mut warnings = Vec::new();
+fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
+    let (chart, mut warnings) = (helm.chart, Vec::new());
     if last.release != release {
         warnings.push(format!(
             "the last revision was rendered with --helm-release {}, and this one is as {release}, so its objects may be renamed",
@@ -32,7 +33,9 @@ fn omissions(last: &Details, chart: &Chart, release: &str) -> Vec<String> {
     }
     let keys = Vec::from_iter(last.values.as_object().into_iter().flat_map(|values| values.keys()));
     let files = &last.values_files;
-    let is_dropped = !chart.has_values() || chart.values.is_empty() && !files.is_empty();
+    let has_values = helm.values().as_object().is_some_and(|it| !it.is_empty());
+    let is_dropped =
+        !has_values || chart.has_values() && chart.values.is_empty() && !files.is_empty();
     if is_dropped && !keys.is_empty() && !chart.reuse_values {
         let from = if files.is_empty() {
             String::new()
@@ -55,7 +58,7 @@ impl Releases {
     /// package then names bundles without holding them, and serves only for this cluster.
     pub async fn package_chart(
         &self,
-        mut input: Input,
+        input: Input,
         name: &str,
         namespace: &str,
         chart: &Chart,
@@ -86,25 +89,46 @@ impl Releases {
             )?;
             (stored, cluster, helm)
         };
+        self.package_prepared(input, &id, namespace, &helm, &cluster, stored, flags, listen).await
+    }
+
+    /// The rest of [`package_chart`](Self::package_chart), once all that it needs has been read.
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "each is read on its own, and some for many releases"
+    )]
+    pub(super) async fn package_prepared(
+        &self,
+        mut input: Input,
+        id: &ReleaseId,
+        namespace: &str,
+        helm: &Helm<'_>,
+        cluster: &Cluster,
+        stored: Stored,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let (name, chart) = (&id.to_string(), helm.chart);
         let release = Release {
             name: chart.release.as_deref().unwrap_or(id.name()),
             namespace,
             // Adoption counts as an upgrade.
             is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
         };
-        for warning in stored.details.iter().flat_map(|last| omissions(last, chart, release.name)) {
+        for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name)) {
             listen(Progress::Warning(&warning));
         }
 
         let inputs = helm.digest().to_string();
+        let (reads_operation, reads_capabilities) = helm.reads_context();
         let all = (
             self.version,
             name,
-            release,
+            Release { is_upgrade: release.is_upgrade && reads_operation, ..release },
             input.fingerprint(),
             &inputs,
             helm.settings(),
-            cluster.capabilities(),
+            reads_capabilities.then(|| cluster.capabilities()),
         );
         let digest = Digest::of_json(&all).to_string();
         drop(all);
@@ -137,13 +161,13 @@ impl Releases {
                 && source::is_whole(&stored.records, &template.spec, &stored.source)
                 && cluster.confirms(&known.lookups).await
             {
-                let package =
-                    Package::stored(&id, template.clone(), stored.source, details, &input);
-                return Ok(Package { authorship: of_stored.unwrap_or_default(), ..package });
+                let asked = helm.asked(Some(cluster), known.lookups.clone());
+                let package = Package::stored(id, template.clone(), stored.source, details, &input);
+                return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
             }
         }
 
-        let lookups = input.render(&helm, release, Some(&cluster)).await?;
+        let lookups = input.render(helm, release, Some(cluster)).await?;
         let mut package = input.package(name, namespace)?;
         if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
             package.authorship = authorship;
@@ -165,7 +189,7 @@ impl Releases {
         Ok(package)
     }
 
-    async fn stored(&self, name: &str, home: &str) -> Result<Stored, Error> {
+    pub(super) async fn stored(&self, name: &str, home: &str) -> Result<Stored, Error> {
         let records = self.open_near(name, ALL_RECORDS, Some(home)).await?.records()?;
         let source = records.live_deployment().and_then(|it| it.source()).unwrap_or_default();
         let details = match records.live_deployment() {

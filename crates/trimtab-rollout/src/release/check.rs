@@ -134,7 +134,11 @@ impl Session {
             let template = reader.loaded.template.as_ref();
             problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));
             let size = template.map_or(0, |it| it.items().count());
-            if problems.is_empty() && size <= limits::CHECKED_INSTALL && !intent.is_import {
+            if problems.is_empty()
+                && size <= limits::CHECKED_INSTALL
+                && !intent.is_import
+                && !self.surroundings.is_checked
+            {
                 problems = self.check_install(&intent.records(records), &reader, listen).await;
             }
         }

@@ -164,7 +164,7 @@ impl Session {
         Ok(())
     }
 
-    async fn amend_deployment(
+    pub(super) async fn amend_deployment(
         &self,
         plan: impl Fn(Arc<DeploymentRecord>) -> RecordOp,
     ) -> Result<(), Error> {

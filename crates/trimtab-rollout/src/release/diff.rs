@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use trimtab_object::{json::map_at, kinds::Kind, names::mark};
 
-const MASK: &str = "(hidden)";
+pub(super) const MASK: &str = "(hidden)";
 /// kubectl keeps a whole manifest here, a Secret's data included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

@@ -36,12 +36,12 @@ pub(super) async fn records(
     Ok(records.into_iter().filter(|it| label(it, "name") == name).collect())
 }
 
-fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
+pub(super) fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
     record.head().labels.get(key).map_or("", String::as_str)
 }
 
 /// Helm stores gzipped JSON, in base64 of its own beneath the Secret's.
-fn decode(secret: &Secret) -> Option<Value> {
+pub(super) fn decode(secret: &Secret) -> Option<Value> {
     let packed = STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?;
     serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
 }

@@ -116,6 +116,7 @@ pub(super) fn earlier(
         record::OWNER,
         record::TEARDOWN,
         record::AUTHOR,
+        record::STACK,
     ];
     // `delete --orphan` sets these two, and may not have gone through.
     let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];

@@ -16,8 +16,8 @@ use crate::{
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-const ANNOTATIONS: [&str; 4] =
-    [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE, record::AUTHOR];
+const ANNOTATIONS: [&str; 5] =
+    [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE, record::AUTHOR, record::STACK];
 
 /// The deployment as a call means it to be.
 #[derive(Clone)]
@@ -107,6 +107,8 @@ impl Intent {
         if is_new_template {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }
+        let membership = package.membership.clone().map(|it| (record::STACK.to_owned(), it));
+        deployment.annotations_mut().extend(membership);
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }

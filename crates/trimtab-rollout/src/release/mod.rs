@@ -37,6 +37,7 @@ mod saved;
 mod session;
 mod setup;
 mod source;
+pub mod stack;
 mod stages;
 mod stale;
 mod storing;
@@ -48,7 +49,7 @@ mod wait;
 mod warnings;
 mod watches;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 pub use delete::{Hooks, Objects};
 pub use diff::FieldChange;
@@ -56,6 +57,7 @@ pub use effects::{Effects, ImageChange};
 pub use history::{Difference, Secrets};
 use kube::Client;
 pub use limit::Wait;
+use parking_lot::Mutex;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use resolve::Resolved;
@@ -70,10 +72,7 @@ use self::{
     session::{ALL_RECORDS, PUBLIC_RECORDS, Session},
     watches::Watches,
 };
-use crate::{
-    driver::{Discovery, Scope},
-    input,
-};
+use crate::{driver::Discovery, input};
 pub use crate::{identity::ApiScope, planner::Verb};
 
 /// Why a call failed.
@@ -192,8 +191,10 @@ pub struct Releases {
     client: Client,
     discovery: Arc<Discovery>,
     version: &'static str,
-    /// Without them, each call has its own.
-    watches: Option<Arc<Watches>>,
+    /// By the namespace of the releases. Without them, each call has its own.
+    watches: Option<Mutex<HashMap<Option<String>, Arc<Watches>>>>,
+    /// Who held the Lease, if the cluster-wide records have been read for all calls.
+    primed: Option<Controller>,
     cache: Option<PathBuf>,
 }
 
@@ -205,6 +206,7 @@ impl Releases {
             client,
             version,
             watches: None,
+            primed: None,
             cache: None,
         }
     }
@@ -216,10 +218,11 @@ impl Releases {
         Self { cache: Some(folder), ..self }
     }
 
-    /// Lets the calls on cluster-wide releases share one watch for each kind, however many run at once or
+    /// Lets the calls on these releases share one watch for each kind, however many run at once or
     /// in turn. That needs the right to list and watch in all namespaces, as a controller has.
+    /// Namespaced releases share with those of their own namespace.
     #[must_use]
     pub fn share_watches(self) -> Self {
-        Self { watches: Some(Watches::new(self.shared(Scope::Cluster))), ..self }
+        Self { watches: Some(Mutex::default()), ..self }
     }
 }

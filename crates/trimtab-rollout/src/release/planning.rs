@@ -2,7 +2,7 @@
 
 use super::{
     ALL_RECORDS, Difference, Effects, Error, Flags, Hooks, ObjectName, Objects, PlannedChange,
-    Preview, Releases, Session, Verb, Wait, history, survey::Breadth,
+    Preview, Releases, Session, Verb, Wait, history, preview::Findings, survey::Breadth,
 };
 use trimtab_object::manifest::Occasion;
 
@@ -77,28 +77,40 @@ impl Releases {
     ) -> Result<Preview, Error> {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
+        Ok(session.plan_teardown(&records, objects, hooks).await?.0)
+    }
+}
+
+impl Session {
+    /// With the ids of what it would lose.
+    pub(super) async fn plan_teardown(
+        &mut self,
+        records: &Records,
+        objects: Objects,
+        hooks: Hooks,
+    ) -> Result<(Preview, Vec<String>), Error> {
         let mut warnings = Vec::new();
         let (objects, options) =
-            session
-                .choose_teardown(&records, objects, hooks.options(), &mut |it| warnings.push(it))?;
-        let torn_down = teardown::foreseen(&records, false, &options);
-        let mut preview = session.findings(&torn_down, Breadth::All).await?.preview;
+            self.choose_teardown(records, objects, hooks.options(), &mut |it| warnings.push(it))?;
+        let torn_down = teardown::foreseen(records, false, &options);
+        let Findings { mut preview, mut losses, .. } =
+            self.findings(&torn_down, Breadth::All).await?;
         if objects == Objects::Orphan {
             preview.destroys.clear();
+            losses.clear();
             for change in &mut preview.changes {
                 (change.action, change.held, change.loses) = (Verb::Keep, None, None);
                 change.notes.clear();
             }
         } else if !options.no_hooks {
-            preview.changes.splice(..0, session.hooks(&records, Occasion::PreDelete).await?);
-            preview.changes.extend(session.hooks(&records, Occasion::PostDelete).await?);
+            preview.changes.splice(..0, self.hooks(records, Occasion::PreDelete).await?);
+            preview.changes.extend(self.hooks(records, Occasion::PostDelete).await?);
         }
         preview.warnings.extend(warnings);
-        Ok(Preview { mode: Mode::Enforce, plan_hash: None, ..preview })
+        let losses = losses.iter().flat_map(|loss| loss.ids.clone()).collect();
+        Ok((Preview { mode: Mode::Enforce, plan_hash: None, ..preview }, losses))
     }
-}
 
-impl Session {
     /// The making of each hook of the last revision that runs on this occasion.
     async fn hooks(
         &mut self,

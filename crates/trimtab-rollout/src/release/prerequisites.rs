@@ -17,8 +17,11 @@ use crate::{
 /// The kinds and namespaces that the newest content needs, and that nothing in it can supply.
 pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
     let Some(content) = reader.loaded.contents().next() else { return Vec::new() };
-    let defined: HashSet<_> =
-        content.items().filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind)).collect();
+    let defined: HashSet<_> = content
+        .items()
+        .filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind))
+        .chain(&reader.surroundings.kinds)
+        .collect();
     // Once a workload runs, it may make anything that a later phase needs.
     let first_workload = content
         .phases
@@ -37,7 +40,7 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
         match versions.filter(|served| !served.iter().any(|version| version == item.manifest.version())) {
             _ if defined.contains(kind) || reader.catalog.is_stale(&kind.group) => {}
             Some(others) => problems.push(format!("{key}: apiVersion: the cluster serves {kind} only in {}", others.join(", "))),
-            None if versions.is_none() => problems.push(format!(
+            None if versions.is_none() && !reader.surroundings.has_workloads => problems.push(format!(
                 "{key}: the cluster does not serve the kind {kind}. Add its CRD to the manifests, or give \
                  the object a later trimtab.dev/wave than the workload that installs the CRD"
             )),
@@ -51,6 +54,7 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
     }
     let unlisted = namespaces
         .into_iter()
+        .filter(|(name, _)| !reader.surroundings.namespaces.contains(*name))
         .map(|(name, key)| (kinds::namespace(name), key))
         // A team may not read its namespace. If that is missing, the first write says so.
         .filter(|(it, _)| !content.lists(it) && reader.release.namespace().is_none());

@@ -71,7 +71,7 @@ pub(super) async fn rehearse(
     breadth: Breadth,
 ) -> HashMap<Key, (Change, Effect)> {
     let defined = steps.iter().filter_map(|step| step.change()?.item.manifest.defines.as_ref());
-    let redefined = defined.map(|it| it.kind.clone()).collect();
+    let redefined = defined.map(|it| &it.kind).chain(&reader.surroundings.kinds).cloned().collect();
     let rehearsal = Rehearsal { writer: Writer::dry_run(reader.clone()), redefined, breadth };
     let (plan, gate) = dry(steps);
     drop(plan.apply_at(Pace::concurrent(CONCURRENCY), &gate, &rehearsal).await);

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use trimtab_kit::api::{self, Collection};
 use trimtab_object::{digest::Digest, json::Fields};
@@ -18,6 +18,7 @@ use crate::{
     api::{RevisionSource, Template},
     bundle::Bundle,
     details::Details,
+    helm::Asked,
     identity::ReleaseId,
     input::{self, Package, Purpose},
     limits,
@@ -33,14 +34,22 @@ const REASONS: usize = 20;
 
 /// A plan with its rendered manifests. **It holds the values of Secrets.**
 pub struct SavedPlan {
-    contents: Contents,
-    package: Package,
+    pub(super) contents: Contents,
+    pub(super) package: Package,
+}
+
+/// What a saved plan is a part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Within {
+    Nothing,
+    /// An earlier run may have applied it, or the releases before it, which may have made a step of its.
+    Stack,
 }
 
 /// A stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Contents {
+pub(super) struct Contents {
     release: String,
     /// The name and the uid of a Namespace, by which the cluster is known.
     cluster: (String, String),
@@ -55,10 +64,12 @@ struct Contents {
     details: Option<Details>,
     authorship: Authorship,
     creates_namespace: bool,
+    membership: Option<String>,
+    asked: Asked,
 }
 
 /// The flags that decide what the steps are.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Switches {
     adopt: bool,
@@ -86,7 +97,7 @@ impl SavedPlan {
     }
 
     /// `flags`, with those that the plan was made with.
-    fn flags(&self, flags: &Flags) -> Flags {
+    pub(super) fn flags(&self, flags: &Flags) -> Flags {
         let Switches { adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy } =
             self.contents.flags;
         let allow_destroy = allow_destroy || flags.allow_destroy;
@@ -103,32 +114,15 @@ impl SavedPlan {
 
     /// The content of its file.
     pub fn to_json(&self) -> String {
-        let plan = json!(self.contents);
-        let digest = Digest::of_json(&(WARNING, &plan)).to_string();
-        format!(r#"{{"warning":"{WARNING}","format":{FORMAT},"digest":"{digest}","plan":{plan}}}"#)
-            + "\n"
+        seal(&self.contents)
     }
 
     /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
     pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
-        let refuse = |why: &str| input::Error(format!("{source} {why}"));
-        let damaged = || refuse("is damaged, or is not from `trimtab plan --out`. Plan again");
-        let mut bytes = Vec::new();
-        let read = reader.take(BYTES).read_to_end(&mut bytes);
-        read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))?;
-        // An error of the parser's may quote a Secret.
-        let file = input::text(&bytes).and_then(|text| serde_json::from_str::<Value>(&text).ok());
-        let file = file.ok_or_else(damaged)?;
-        if file["format"].as_u64().is_some_and(|it| it > FORMAT.into()) {
-            return Err(refuse("is from a newer trimtab. Apply it with that one, or plan again"));
-        }
-        let digest = Digest::of_json(&(&file["warning"], &file["plan"])).to_string();
-        let is_whole = file["format"] == FORMAT && file["digest"] == digest;
-        let contents = Contents::deserialize(&file["plan"]).ok().filter(|_| is_whole);
-        contents.and_then(Self::new).ok_or_else(damaged)
+        unseal(source, reader, "trimtab plan --out", Self::new)
     }
 
-    fn new(contents: Contents) -> Option<Self> {
+    pub(super) fn new(contents: Contents) -> Option<Self> {
         let id = ReleaseId::of_deployment(&contents.release).ok()?;
         let unpack = |secrets: &[Value]| {
             let bundle = |it| Bundle::copied(&Secret::deserialize(it).ok()?, &id, |_| true).ok()?;
@@ -146,10 +140,44 @@ impl SavedPlan {
             purpose: Purpose::Apply,
             authorship: contents.authorship.clone(),
             creates_namespace: contents.creates_namespace,
+            membership: contents.membership.clone(),
+            asked: contents.asked.clone(),
             ..Package::rollback(&id, template)
         };
         Some(Self { contents, package })
     }
+}
+
+/// The text of a file that holds `plan`.
+pub(super) fn seal(plan: &impl Serialize) -> String {
+    let plan = json!(plan);
+    let digest = Digest::of_json(&(WARNING, &plan)).to_string();
+    format!(r#"{{"warning":"{WARNING}","format":{FORMAT},"digest":"{digest}","plan":{plan}}}"#)
+        + "\n"
+}
+
+/// Reads what [`seal`] has written for `command`.
+pub(super) fn unseal<C: DeserializeOwned, T>(
+    source: &str,
+    reader: impl Read,
+    command: &str,
+    new: impl FnOnce(C) -> Option<T>,
+) -> Result<T, input::Error> {
+    let refuse = |why: &str| input::Error(format!("{source} {why}"));
+    let damaged = || refuse(&format!("is damaged, or is not from `{command}`. Plan again"));
+    let mut bytes = Vec::new();
+    let read = reader.take(BYTES).read_to_end(&mut bytes);
+    read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))?;
+    // An error of the parser's may quote a Secret.
+    let file = input::text(&bytes).and_then(|text| serde_json::from_str::<Value>(&text).ok());
+    let file = file.ok_or_else(damaged)?;
+    if file["format"].as_u64().is_some_and(|it| it > FORMAT.into()) {
+        return Err(refuse("is from a newer trimtab. Apply it with that one, or plan again"));
+    }
+    let digest = Digest::of_json(&(&file["warning"], &file["plan"])).to_string();
+    let is_whole = file["format"] == FORMAT && file["digest"] == digest;
+    let contents = C::deserialize(&file["plan"]).ok().filter(|_| is_whole);
+    contents.and_then(new).ok_or_else(damaged)
 }
 
 async fn namespace_uid(client: &Client, name: &str) -> Result<Option<String>, api::Error> {
@@ -243,6 +271,8 @@ impl Releases {
             details: package.details.clone(),
             authorship: package.authorship.clone(),
             creates_namespace: package.creates_namespace,
+            membership: package.membership.clone(),
+            asked: package.asked.clone(),
         };
         let unusable = || Error::Refused(vec!["the plan cannot be saved".to_owned()]);
         Ok((preview, SavedPlan::new(contents).ok_or_else(unusable)?))
@@ -257,26 +287,37 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let (limit, flags) = (wait.begin(), plan.flags(flags));
-        let (session, _) =
-            limit.bound(&self.client, READING, Box::pin(self.open_saved(plan, &flags))).await?;
+        let (session, _) = limit
+            .bound(
+                &self.client,
+                READING,
+                Box::pin(self.open_saved(&plan.contents, &plan.package, &flags, Within::Nothing)),
+            )
+            .await?;
         self.roll_out(session, &plan.package, &flags, limit, listen).await
     }
 
     /// What a saved plan would do. It is refused if the release has changed since, or the steps, or a
     /// live value that one of them would overwrite or delete. A plan whose rollout was cut off goes on.
     pub async fn check_saved(&self, plan: &SavedPlan, flags: &Flags) -> Result<Preview, Error> {
-        Ok(Box::pin(self.open_saved(plan, &plan.flags(flags))).await?.1)
+        Ok(Box::pin(self.open_saved(
+            &plan.contents,
+            &plan.package,
+            &plan.flags(flags),
+            Within::Nothing,
+        ))
+        .await?
+        .1)
     }
 
-    async fn open_saved(
+    pub(super) async fn open_saved(
         &self,
-        plan: &SavedPlan,
+        contents: &Contents,
+        package: &Package,
         flags: &Flags,
+        within: Within,
     ) -> Result<(Session, Preview), Error> {
-        let SavedPlan {
-            contents: Contents { cluster: (namespace, uid), grounds, plan_hash, .. },
-            package,
-        } = plan;
+        let Contents { cluster: (namespace, uid), grounds, plan_hash, .. } = contents;
         let refuse = |why: String| Err(Error::Refused(vec![why]));
         if let Some(wanted) = flags.plan_hash.as_ref().filter(|it| plan_hash.as_ref() != Some(it)) {
             return refuse(format!("the saved plan does not have the hash {wanted}"));
@@ -293,7 +334,11 @@ impl Releases {
         let has_begun = grounds.is_stored_in(&now, &package.template.hash());
         let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
         let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
-            _ if has_begun && is_done && preview.changes.is_empty() => {
+            _ if within == Within::Nothing
+                && has_begun
+                && is_done
+                && preview.changes.is_empty() =>
+            {
                 vec!["it has been applied already".to_owned()]
             }
             Some(change) => vec![change],
@@ -301,7 +346,7 @@ impl Releases {
             None if preview.plan_hash.is_none() => {
                 return Err(Error::Refused([preview.problems, preview.warnings].concat()));
             }
-            None => grounds.step_changes(&now, has_begun),
+            None => grounds.step_changes(&now, has_begun || within == Within::Stack),
         };
         if reasons.is_empty() {
             return Ok((session, preview));

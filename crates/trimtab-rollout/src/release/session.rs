@@ -5,10 +5,13 @@ use std::sync::Arc;
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
-use super::{Controller, Doing, Error, Limit, Releases, holder, watches::Subscription};
+use super::{
+    Controller, Doing, Error, Limit, Releases, holder,
+    watches::{Subscription, Watches},
+};
 use crate::{
     SYSTEM_NAMESPACE,
-    driver::{Bookkeeper, Loader, Scope, Shared},
+    driver::{Bookkeeper, Loader, Scope, Shared, Surroundings},
     identity::{ApiScope, ReleaseId},
     planner::Actor,
     records::{Record, Records},
@@ -29,6 +32,7 @@ pub(super) struct Session {
     pub(super) found: Records,
     /// Whether its plans note the live values that they rest on.
     pub(super) is_exact: bool,
+    pub(super) surroundings: Arc<Surroundings>,
 }
 
 impl Releases {
@@ -42,6 +46,39 @@ impl Releases {
             "command-line",
             &api::Health::default(),
         )
+    }
+
+    /// Those that calls share for the releases of one namespace, or for the cluster-wide ones.
+    fn common_watches(&self, namespace: Option<&str>) -> Option<Arc<Watches>> {
+        let namespace = namespace.map(str::to_owned);
+        let scope = namespace.clone().map_or(Scope::Cluster, |it| Scope::Namespaced(Some(it)));
+        let mut all = self.watches.as_ref()?.lock();
+        Some(Arc::clone(all.entry(namespace).or_insert_with(|| Watches::new(self.shared(scope)))))
+    }
+
+    /// A copy for many calls at once, which start from one reading of all cluster-wide records. From then
+    /// on they go by the watches, as a controller does. Whoever may not read all of them shares nothing.
+    pub(super) async fn for_many(&self) -> Result<Self, Error> {
+        let many = Self {
+            client: self.client.clone(),
+            discovery: Arc::clone(&self.discovery),
+            version: self.version,
+            watches: None,
+            primed: None,
+            cache: self.cache.clone(),
+        };
+        let many = many.share_watches();
+        let Some(watches) = many.common_watches(None) else { return Ok(many) };
+        let (shared, lease) = (watches.shared(), holder::lease(&self.client, None));
+        let read = shared.store.read_once(&Scope::Cluster, ALL_RECORDS);
+        match futures::join!(read, Controller::holding(&lease, ApiScope::Cluster)) {
+            (Ok(()), controller) => Ok(Self { primed: Some(controller), ..many }),
+            (Err(error), _) if error.is_forbidden() => {
+                many.watches.iter().for_each(|all| drop(all.lock().insert(None, watches.closed())));
+                Ok(many)
+            }
+            (Err(error), _) => Err(error).doing("read the releases"),
+        }
     }
 
     /// Reads these records of a release, which need not exist.
@@ -62,7 +99,7 @@ impl Releases {
         home: Option<&str>,
     ) -> Result<Session, Error> {
         let id: ReleaseId = name.parse().map_err(Error::NotFound)?;
-        let common = self.watches.as_ref().and_then(|watches| watches.subscribe(&id));
+        let common = self.common_watches(id.namespace()).and_then(|watches| watches.subscribe(&id));
         let is_alone = common.is_none();
         let watches =
             common.unwrap_or_else(|| Subscription::alone(self.shared(Scope::One(id.clone())), &id));
@@ -76,7 +113,12 @@ impl Releases {
             lease: holder::lease(&self.client, None),
             found: Records::default(),
             is_exact: false,
+            surroundings: Arc::default(),
         };
+        let primed = self.primed.filter(|_| !is_alone && session.id.namespace().is_none());
+        if let Some(controller) = primed {
+            return Ok(Session { controller, found: session.records()?, ..session });
+        }
         let read = async {
             if is_alone && session.id.namespace().is_none() {
                 session.read_near(records, home).await

@@ -52,7 +52,8 @@ impl Session {
     ) -> Result<Prepared<'a>, Error> {
         let records = self.records()?;
         let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
-        Ok(Prepared { session: self, package, flags, records, intent })
+        let session = Self { surroundings: Arc::clone(&package.surroundings), ..self };
+        Ok(Prepared { session, package, flags, records, intent })
     }
 }
 

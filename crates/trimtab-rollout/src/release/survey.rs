@@ -93,7 +93,11 @@ impl Session {
         let catalog = self.catalog().await?;
         let loaded =
             self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
-        Ok(ObjectReader::new(&self.shared, &self.id, catalog, loaded))
+        let surroundings = Arc::clone(&self.surroundings);
+        Ok(ObjectReader {
+            surroundings,
+            ..ObjectReader::new(&self.shared, &self.id, catalog, loaded)
+        })
     }
 
     /// What applying `package` would do to each object.

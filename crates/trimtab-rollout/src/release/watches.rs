@@ -23,6 +23,7 @@ pub(super) struct Watches {
     /// The watch of the Lease, while some call waits for the controller to stop.
     vacancy: Mutex<Option<WeakShared<BoxFuture<'static, ()>>>>,
     in_use: Mutex<HashSet<ReleaseId>>,
+    is_closed: bool,
 }
 
 impl Watches {
@@ -31,13 +32,35 @@ impl Watches {
         let shared = Arc::new(shared);
         let followed = Arc::clone(&shared);
         let records = async move { followed.store.follow().await }.boxed().shared();
-        Arc::new(Self { shared, records, vacancy: Mutex::default(), in_use: Mutex::default() })
+        Arc::new(Self {
+            shared,
+            records,
+            vacancy: Mutex::default(),
+            in_use: Mutex::default(),
+            is_closed: false,
+        })
+    }
+
+    /// The same, to which no call subscribes.
+    pub(super) fn closed(&self) -> Arc<Self> {
+        let (shared, records) = (Arc::clone(&self.shared), self.records.clone());
+        Arc::new(Self {
+            shared,
+            records,
+            vacancy: Mutex::default(),
+            in_use: Mutex::default(),
+            is_closed: true,
+        })
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     /// `None` if another call uses them for this release. Each event is delivered once, so two
-    /// calls would take each other's. A namespaced release watches only its namespace, by itself.
+    /// calls would take each other's.
     pub(super) fn subscribe(self: &Arc<Self>, release: &ReleaseId) -> Option<Subscription> {
-        let is_free = release.namespace().is_none() && self.in_use.lock().insert(release.clone());
+        let is_free = !self.is_closed && self.in_use.lock().insert(release.clone());
         is_free.then(|| Subscription { watches: Arc::clone(self), release: release.clone() })
     }
 }

@@ -6,6 +6,7 @@ mod encode;
 mod plan;
 mod progress;
 mod releases;
+pub(crate) mod stack;
 
 use std::{
     fmt::Display,

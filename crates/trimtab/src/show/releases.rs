@@ -277,30 +277,30 @@ fn as_of(status: &Status) -> Option<String> {
     Some(format!("as of {} ago", age(Some(status.as_of.as_ref()?))))
 }
 
+pub(super) const COLUMNS: [&str; 7] =
+    ["NAME", "NAMESPACE", "REVISION", "STATE", "READY", "AGE", "NOTES"];
+
+pub(super) fn row(status: &Status) -> [String; 7] {
+    let counts = status.newest().and_then(|revision| revision.object_counts).unwrap_or_default();
+    let objects = (!status.paused_objects.is_empty())
+        .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
+    let mode = (status.mode != Mode::Enforce).then(|| format!("{} mode", status.mode.as_str()));
+    let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
+    let notes = [as_of(status), mode, status.paused.as_deref().map(pause), objects, held];
+    let notes = Vec::from_iter(notes.into_iter().flatten());
+    [
+        status.id(),
+        status.namespace.clone().unwrap_or("-".to_owned()),
+        status.revision.map_or("-".to_owned(), |number| number.to_string()),
+        state(status).to_owned(),
+        format!("{}/{}", counts.ready, counts.total),
+        age(status.newest().and_then(|revision| revision.created_at.as_ref())),
+        notes.join(", "),
+    ]
+}
+
 pub(crate) fn list(releases: &[Status]) -> String {
-    let row = |status: &Status| {
-        let counts =
-            status.newest().and_then(|revision| revision.object_counts).unwrap_or_default();
-        let objects = (!status.paused_objects.is_empty())
-            .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
-        let mode = (status.mode != Mode::Enforce).then(|| format!("{} mode", status.mode.as_str()));
-        let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
-        let notes = [as_of(status), mode, status.paused.as_deref().map(pause), objects, held];
-        let notes = Vec::from_iter(notes.into_iter().flatten());
-        [
-            status.id(),
-            status.namespace.clone().unwrap_or("-".to_owned()),
-            status.revision.map_or("-".to_owned(), |number| number.to_string()),
-            state(status).to_owned(),
-            format!("{}/{}", counts.ready, counts.total),
-            age(status.newest().and_then(|revision| revision.created_at.as_ref())),
-            notes.join(", "),
-        ]
-    };
-    table(
-        ["NAME", "NAMESPACE", "REVISION", "STATE", "READY", "AGE", "NOTES"],
-        releases.iter().map(row),
-    )
+    table(COLUMNS, releases.iter().map(row))
 }
 
 pub(crate) fn history(revisions: &[RevisionStatus]) -> String {

@@ -69,6 +69,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// The name of its kubeconfig context, unless it is the Pod's own cluster.
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
     /// A client. This runs the user's credential plug-in, if there is one, and makes no request.
     pub async fn client(&self) -> Result<Client, ConnectError> {
         transport::client(self.clone()).await

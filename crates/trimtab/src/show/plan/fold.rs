@@ -300,6 +300,7 @@ fn by_phase(
     let mut sections = Vec::<Section>::new();
     for (block, at) in blocks {
         let title = match (subject, &changes[at]) {
+            (Subject::Stack(..), change) => super::one_line(&change.phase),
             (Subject::Difference(_), _) => "objects".to_owned(),
             (
                 Subject::Rollout(_) | Subject::Waiting(_),

@@ -76,7 +76,7 @@ pub(super) fn write(review: &Review<'_>) -> String {
             body {
                 h1 { (review.title) }
                 dl {
-                    @for topic in super::summary::topics(review.preview, true) {
+                    @for topic in super::summary::topics(review.subject, review.preview, true) {
                         dt class=(class(topic.mark)) { (topic.heading) }
                         @for line in &topic.lines { dd { (line) } }
                     }

@@ -34,6 +34,8 @@ pub(crate) enum Subject<'a> {
     Deletion(&'a str),
     /// Two sets of manifests, with no look at the objects.
     Difference(&'a str),
+    /// With its releases, by what is done to them. Each change's phase names its release.
+    Stack(&'a str, &'a [(&'a str, Vec<&'a str>)]),
 }
 
 /// How a line is marked and coloured.
@@ -125,6 +127,7 @@ struct Section {
 }
 
 struct Review<'a> {
+    subject: Subject<'a>,
     preview: &'a Preview,
     title: String,
     summary: Vec<summary::Topic>,
@@ -134,13 +137,13 @@ struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
-    fn new(subject: Subject<'_>, preview: &'a Preview, is_full: bool) -> Self {
-        let summary = summary::topics(preview, is_full);
+    fn new(subject: Subject<'a>, preview: &'a Preview, is_full: bool) -> Self {
+        let summary = summary::topics(subject, preview, is_full);
         let taken = summary.iter().map(|topic| topic.lines.len() + 1).sum();
         let mut sections = fold::sections(subject, &preview.changes, (!is_full).then_some(taken));
         sections.splice(..0, summary::all_losses(preview).filter(|_| !is_full));
         let mut footer = Vec::new();
-        if let Subject::Rollout(name) | Subject::Waiting(name) = subject {
+        if let Subject::Rollout(name) | Subject::Waiting(name) | Subject::Stack(name, _) = subject {
             match (preview.mode, &preview.plan_hash, preview.new_revision) {
                 (Mode::Observe, ..) => footer.push(
                     "The release is in Observe mode, so apply would write none of this.".to_owned(),
@@ -159,7 +162,14 @@ impl<'a> Review<'a> {
                 _ => {}
             }
         }
-        Self { title: summary::title(subject, preview), preview, summary, sections, footer }
+        Self {
+            title: summary::title(subject, preview),
+            subject,
+            preview,
+            summary,
+            sections,
+            footer,
+        }
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Block> {

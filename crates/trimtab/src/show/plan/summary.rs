@@ -37,6 +37,7 @@ pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
         (Subject::Rollout(name) | Subject::Waiting(name), None) => {
             format!("Plan for {name}, with no new revision: {counts}.")
         }
+        (Subject::Stack(name, _), _) => format!("Plan for the stack {name}: {counts}."),
         (Subject::Deletion(name), _) => format!("Plan for deleting {name}: {counts}."),
         (Subject::Difference(name), _) if parts.is_empty() => format!("{name}: 0 objects changed."),
         (Subject::Difference(name), _) => {
@@ -148,7 +149,7 @@ impl Summary<'_> {
     }
 }
 
-pub(super) fn topics(preview: &Preview, is_full: bool) -> Vec<Topic> {
+pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> Vec<Topic> {
     let changes = Vec::from_iter(preview.changes.iter().filter(|it| it.held.is_none()));
     let namespaces =
         BTreeSet::from_iter(changes.iter().filter_map(|it| it.object.namespace.as_ref()));
@@ -159,7 +160,12 @@ pub(super) fn topics(preview: &Preview, is_full: bool) -> Vec<Topic> {
             && matches!(it.action, Verb::Create | Verb::Replace)
             && !it.effects.is_hook
     };
+    let groups = if let Subject::Stack(_, groups) = subject { groups } else { &[] };
+    let releases = groups.iter().map(|(what, names)| {
+        format!("{} {what}: {}", names.len(), some_of(names, summary.most(NAMES)))
+    });
     let topics = [
+        ("Releases:", Mark::Change, releases.collect(), usize::MAX),
         ("Would fail:", Mark::Remove, preview.problems.clone(), OTHER_LINES),
         ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), LOSSES),
         ("Deleted:", Mark::Remove, regular(Verb::Delete), OTHER_LINES),

@@ -1,0 +1,19 @@
+//! What other releases will have done by the time that this one rolls out.
+
+use std::collections::{BTreeSet, HashMap};
+
+use trimtab_object::key::{GroupKind, Key};
+
+/// It is for plans and checks. A driver goes by the cluster alone.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Surroundings {
+    /// Those whose CRDs they write.
+    pub(crate) kinds: BTreeSet<GroupKind>,
+    pub(crate) namespaces: BTreeSet<String>,
+    /// Whether they start workloads, which may define any kind.
+    pub(crate) has_workloads: bool,
+    /// The release's label on each object that is handed over, and the one that it will have.
+    pub(crate) relabelled: HashMap<Key, (String, String)>,
+    /// Whether a first install has had its dry runs already.
+    pub(crate) is_checked: bool,
+}

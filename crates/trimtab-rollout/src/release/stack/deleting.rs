@@ -1,0 +1,334 @@
+//! Deleting a stack's releases, or pruning some: each once those that need it have gone.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, ReleaseState, Stack,
+    StackPlan,
+    members::{self, Members},
+    model::TIMEOUT,
+    packaging::{Packager, all_or_refused},
+    schedule,
+};
+use crate::{
+    driver::Surroundings,
+    records::{Deployment, RecordOp},
+    release::{ALL_RECORDS, Error, Hooks, Objects, Preview, Releases, Wait},
+};
+
+/// One release to delete. A stored format, in saved plans.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Removal {
+    pub(super) name: String,
+    /// The indexes of the removals that must finish first.
+    after: Vec<usize>,
+    timeout: Duration,
+    /// Whether it has left the file, so that its data is guarded as in an upgrade.
+    is_pruned: bool,
+    /// The ids of what it was found to lose. It may lose no more.
+    losses: Vec<String>,
+}
+
+/// The releases that have left the file, each after those that needed it.
+pub(super) fn prunes(departed: &Members) -> Vec<Removal> {
+    let names = Vec::from_iter(departed.keys().map(ToString::to_string));
+    let needs = departed.values().map(|it| {
+        Vec::from_iter(it.needs.iter().filter_map(|need| names.iter().position(|it| it == need)))
+    });
+    // They may have been applied from different versions of the file.
+    let needs = Some(Vec::from_iter(needs)).filter(|it| schedule::order(it).is_ok());
+    let after = schedule::reversed(&needs.unwrap_or_else(|| vec![Vec::new(); names.len()]));
+    let removal = |(name, after)| Removal {
+        name,
+        after,
+        timeout: TIMEOUT,
+        is_pruned: true,
+        losses: Vec::new(),
+    };
+    names.into_iter().zip(after).map(removal).collect()
+}
+
+pub(super) fn left(name: impl ToString) -> ReleaseOutcome {
+    ReleaseOutcome::new(
+        name,
+        Outcome::Left,
+        Some("it has left the file. --prune deletes it".to_owned()),
+    )
+}
+
+pub(super) fn leaving(name: impl ToString) -> ReleasePlan {
+    ReleasePlan { name: name.to_string(), action: Action::Leave, preview: Preview::default() }
+}
+
+/// How releases are deleted.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    objects: Objects,
+    hooks: Hooks,
+    timeout: Option<Duration>,
+}
+
+impl Manner {
+    pub(super) fn new(options: &Options, is_orphaning: bool) -> Self {
+        let objects = match (is_orphaning, options.flags.allow_destroy) {
+            (true, _) => Objects::Orphan,
+            (_, true) => Objects::Destroy,
+            _ => Objects::Delete,
+        };
+        Self {
+            objects,
+            hooks: if options.flags.no_hooks { Hooks::Skip } else { Hooks::Run },
+            timeout: options.timeout,
+        }
+    }
+}
+
+impl Releases {
+    async fn plan_removal(
+        &self,
+        removal: &Removal,
+        manner: Manner,
+        surroundings: &Arc<Surroundings>,
+    ) -> Result<(Preview, Vec<String>), Error> {
+        let mut session = self.open(&removal.name, ALL_RECORDS).await?;
+        session.surroundings = Arc::clone(surroundings);
+        let mut records = session.records()?;
+        if let Some(deployment) = records.deployment.take() {
+            let mut record = Arc::unwrap_or_clone(deployment.record);
+            record.spec.guard_data = record.spec.guard_data.max(removal.is_pruned.then_some(true));
+            records.deployment = Some(Deployment::new(record));
+        }
+        Box::pin(session.plan_teardown(&records, manner.objects, manner.hooks)).await
+    }
+
+    /// Plans each, and notes its losses.
+    pub(super) async fn plan_removals(
+        &self,
+        removals: &mut [Removal],
+        manner: Manner,
+        surroundings: &Arc<Surroundings>,
+    ) -> Result<Vec<ReleasePlan>, Error> {
+        let planned =
+            join_all(removals.iter().map(|it| self.plan_removal(it, manner, surroundings))).await;
+        let plan = |(removal, (preview, losses)): (&mut Removal, _)| {
+            removal.losses = losses;
+            ReleasePlan { name: removal.name.clone(), action: Action::Delete, preview }
+        };
+        Ok(removals.iter_mut().zip(all_or_refused(planned)?).map(plan).collect())
+    }
+
+    async fn remove(
+        &self,
+        removal: &Removal,
+        manner: Manner,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        let Removal { name, losses, .. } = removal;
+        let limit = Wait::For(manner.timeout.unwrap_or(removal.timeout)).begin();
+        let guarding = async {
+            if manner.objects == Objects::Destroy {
+                let (_, now) = self.plan_removal(removal, manner, &Arc::default()).await?;
+                if !HashSet::<&String>::from_iter(losses).is_superset(&now.iter().collect()) {
+                    return Err(Error::Refused(vec![
+                        "it would lose more than was planned".to_owned(),
+                    ]));
+                }
+            }
+            let session = self.open(name, ALL_RECORDS).await?;
+            let is_open = session
+                .records()?
+                .live_deployment()
+                .is_some_and(|it| it.record.spec.guard_data != Some(true));
+            if removal.is_pruned && is_open {
+                let guard = |stored| {
+                    let mut wanted = Arc::clone(&stored);
+                    Arc::<crate::records::DeploymentRecord>::make_mut(&mut wanted)
+                        .spec
+                        .guard_data = Some(true);
+                    RecordOp::UpdateDeployment { stored, wanted }
+                };
+                session.amend_deployment(guard).await?;
+            }
+            Ok(())
+        };
+        limit.bound(&self.client, "checking its losses", Box::pin(guarding)).await?;
+        let wait = Wait::For(manner.timeout.unwrap_or(removal.timeout));
+        let listen = &mut |it: crate::release::Progress<'_>| listen(name, Event::Progress(it));
+        match Box::pin(self.delete_with(name, manner.objects, manner.hooks, wait, listen)).await {
+            Err(Error::NotFound(_)) | Ok(_) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `obstacle` is why none is begun.
+    pub(super) async fn remove_all(
+        &self,
+        removals: &[Removal],
+        manner: Manner,
+        obstacle: Option<&str>,
+        listen: Listener<'_>,
+    ) -> Vec<ReleaseOutcome> {
+        let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+        let removing = schedule::run(&after, |at, earlier: Vec<&ReleaseOutcome>| {
+            let staying = earlier.iter().find(|it| !it.lets_others_go());
+            let obstacle = obstacle
+                .map(str::to_owned)
+                .or(staying.map(|it| format!("{} needs it, and is still there", it.name)));
+            async move {
+                let name = &removals[at].name;
+                let (outcome, message) = match obstacle {
+                    Some(why) => (Outcome::Skipped, Some(why)),
+                    None => {
+                        listen(name, Event::Started);
+                        let removed = self.remove(&removals[at], manner, listen).await;
+                        removed.map_or_else(
+                            |error| (Outcome::Failed, Some(error.to_string())),
+                            |()| (Outcome::Deleted, None),
+                        )
+                    }
+                };
+                let outcome = ReleaseOutcome::new(name, outcome, message);
+                listen(name, Event::Finished(&outcome));
+                outcome
+            }
+        });
+        removing.await
+    }
+
+    /// The removals of a `delete`, their plan, and what has left the file and stays.
+    async fn prepare_deletion(
+        &self,
+        stack: &Stack,
+        options: &Options,
+        manner: Manner,
+    ) -> Result<(Vec<Removal>, StackPlan), Error> {
+        refuse_partial_prune(stack, options)?;
+        let members = members::all(&self.client, stack).await?;
+        let departed = members::departed(&members, stack);
+        let mut removals = if options.prune { prunes(&departed) } else { Vec::new() };
+        let is_member = |id| members.get(id).is_some_and(|it| it.is_of(stack));
+        let entries =
+            Vec::from_iter(stack.entries.iter().filter(|it| it.is_active() && is_member(&it.id)));
+        let needs =
+            Packager::new(stack, "").needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
+        let first = removals.len();
+        for (entry, dependents) in entries.iter().zip(schedule::reversed(&needs)) {
+            let after = (0..first).chain(dependents.into_iter().map(|at| first + at)).collect();
+            removals.push(Removal {
+                name: entry.id.to_string(),
+                after,
+                timeout: entry.timeout,
+                is_pruned: false,
+                losses: Vec::new(),
+            });
+        }
+        let mut releases = self.plan_removals(&mut removals, manner, &Arc::default()).await?;
+        releases[first..].reverse();
+        releases.extend(departed.keys().filter(|_| !options.prune).map(leaving));
+        Ok((removals, StackPlan { name: stack.name.clone(), plan_hash: None, releases }))
+    }
+
+    /// What [`delete_stack`](Self::delete_stack) would do.
+    pub async fn plan_stack_deletion(
+        &self,
+        stack: &Stack,
+        options: &Options,
+        is_orphaning: bool,
+    ) -> Result<StackPlan, Error> {
+        Ok(self
+            .for_many()
+            .await?
+            .prepare_deletion(stack, options, Manner::new(options, is_orphaning))
+            .await?
+            .1)
+    }
+
+    /// Deletes the stack's releases that are installed, enabled and selected, in the reverse of their order.
+    /// With `is_orphaning`, their objects are left running.
+    pub async fn delete_stack(
+        &self,
+        stack: &Stack,
+        options: &Options,
+        is_orphaning: bool,
+        listen: Listener<'_>,
+    ) -> Result<Vec<ReleaseOutcome>, Error> {
+        let (many, manner) = (self.for_many().await?, Manner::new(options, is_orphaning));
+        let (removals, plan) = many.prepare_deletion(stack, options, manner).await?;
+        refuse_losses(&removals, &plan.releases, manner)?;
+        let mut outcomes = many.remove_all(&removals, manner, None, listen).await;
+        outcomes.reverse();
+        outcomes.extend(
+            plan.releases.iter().filter(|it| it.action == Action::Leave).map(|it| left(&it.name)),
+        );
+        Ok(outcomes)
+    }
+
+    /// The stack's selected releases as they are now, and then those that have left its file.
+    pub async fn stack_status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
+        let (many, members) =
+            futures::try_join!(self.for_many(), members::all(&self.client, stack))?;
+        let departed = members::departed(&members, stack);
+        let listed = stack
+            .entries
+            .iter()
+            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
+        let state =
+            async |(name, is_in_file): (String, bool)| match Box::pin(many.status(&name)).await {
+                Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
+                status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
+            };
+        let names = listed
+            .map(|it| (it.id.to_string(), true))
+            .chain(departed.keys().map(|it| (it.to_string(), false)));
+        join_all(names.map(state)).await.into_iter().collect()
+    }
+}
+
+pub(super) fn refuse_partial_prune(stack: &Stack, options: &Options) -> Result<(), Error> {
+    if options.prune && stack.has_selector {
+        let why = "--prune is for the whole stack, since a release that has left the file has no labels to select it by. Leave out -l";
+        return Err(Error::Refused(vec![why.to_owned()]));
+    }
+    Ok(())
+}
+
+/// A loss with a CRD or a Namespace may be what an earlier removal takes away, so that waits for its turn.
+pub(super) fn refuse_losses(
+    removals: &[Removal],
+    plans: &[ReleasePlan],
+    manner: Manner,
+) -> Result<(), Error> {
+    let mut refusals = Vec::new();
+    for plan in plans.iter().filter(|_| manner.objects == Objects::Delete) {
+        let is_late = removals.iter().any(|it| it.name == plan.name && !it.after.is_empty());
+        let may_pass =
+            plan.preview.changes.iter().filter(|it| is_late && it.object.namespace.is_none());
+        let may_pass = HashSet::<_>::from_iter(may_pass.filter_map(|it| it.loses.as_ref()));
+        let losses = plan.preview.destroys.iter().filter(|it| !may_pass.contains(it));
+        refusals.extend(
+            losses.map(|loss| format!("{}: {loss}. To go ahead, pass --allow-destroy", plan.name)),
+        );
+    }
+    if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
+}
+
+/// Why planned removals are stale: they would lose something more.
+pub(super) fn new_losses(planned: &[Removal], now: &[Removal]) -> Vec<String> {
+    let grown = planned
+        .iter()
+        .zip(now)
+        .filter(|(old, new)| !new.losses.iter().all(|it| old.losses.contains(it)));
+    grown
+        .map(|(it, _)| format!("{}: deleting it would lose more than was planned", it.name))
+        .collect()
+}
+
+/// Whether they can be run, as those of a file that someone has made by hand may not.
+pub(super) fn is_ordered(removals: &[Removal]) -> bool {
+    let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+    after.iter().flatten().all(|at| *at < after.len()) && schedule::order(&after).is_ok()
+}

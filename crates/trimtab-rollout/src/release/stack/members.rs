@@ -1,0 +1,127 @@
+//! Which releases the cluster has as a stack's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::{Client, core::ObjectMeta};
+use serde::{Deserialize, Serialize};
+use trimtab_kit::api::{self, Query};
+
+use super::{Stack, model::Entry};
+use crate::{
+    api::annotation,
+    identity::{ApiScope, ReleaseId},
+    names::record,
+    records::Record,
+    release::{Doing, Error},
+};
+
+/// The annotation `trimtab.dev/stack`. A stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Membership {
+    pub(super) name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) environment: Option<String>,
+    /// For the order in which releases are pruned, once the file no longer has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) needs: Vec<String>,
+}
+
+impl Membership {
+    pub(super) fn annotation(stack: &Stack, entry: &Entry) -> String {
+        let needs = entry.needs.iter().map(ToString::to_string).collect();
+        serde_json::json!(Self {
+            name: stack.name.clone(),
+            environment: stack.environment.clone(),
+            needs
+        })
+        .to_string()
+    }
+
+    pub(super) fn is_of(&self, stack: &Stack) -> bool {
+        (&self.name, &self.environment) == (&stack.name, &stack.environment)
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match &self.environment {
+            Some(environment) => {
+                format!("the stack {} in its environment {environment}", self.name)
+            }
+            None => format!("the stack {}, with no environment", self.name),
+        }
+    }
+}
+
+pub(super) type Members = BTreeMap<ReleaseId, Membership>;
+
+/// Those in one place, the teardowns that were cut off included.
+async fn list(
+    client: &Client,
+    scope: ApiScope,
+    namespace: Option<&str>,
+) -> Result<Members, api::Error> {
+    #[derive(Deserialize)]
+    struct Listed {
+        metadata: ObjectMeta,
+    }
+    let of = async |record: Record| match Query::new(record.collection(scope, namespace))
+        .metadata_only()
+        .list(client)
+        .await
+    {
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        listed => {
+            listed?.0.iter().map(|it| Ok((record, it.decode::<Listed>()?.metadata))).collect()
+        }
+    };
+    let (sets, deployments): (Vec<_>, Vec<_>) =
+        futures::try_join!(of(Record::Set), of(Record::Deployment))?;
+    let mut members = Members::new();
+    for (record, metadata) in sets.into_iter().chain(deployments) {
+        let name = metadata.name.as_deref().unwrap_or_default();
+        let name = name
+            .rsplit_once('-')
+            .filter(|_| record == Record::Set)
+            .map_or(name, |(release, _)| release);
+        let id = ReleaseId::new(metadata.namespace.as_deref(), name);
+        match annotation(&metadata, record::STACK).and_then(|it| serde_json::from_str(it).ok()) {
+            Some(membership) => drop(members.insert(id, membership)),
+            None if record == Record::Deployment => drop(members.remove(&id)),
+            None => {}
+        }
+    }
+    Ok(members)
+}
+
+/// The releases of every stack. Whoever may not look everywhere gets those in the file's namespaces.
+pub(super) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
+    let allowed = |listed: Result<Members, api::Error>| match listed {
+        Err(error) if error.is_forbidden() => Ok(None),
+        listed => listed.map(Some).doing("list the stack's releases"),
+    };
+    let (wide, narrow) = futures::join!(
+        list(client, ApiScope::Cluster, None),
+        list(client, ApiScope::Namespaced, None)
+    );
+    let mut members = allowed(wide)?.unwrap_or_default();
+    match allowed(narrow)? {
+        Some(narrow) => members.extend(narrow),
+        None => {
+            for namespace in
+                BTreeSet::from_iter(stack.entries.iter().filter_map(|it| it.id.namespace()))
+            {
+                members.extend(
+                    allowed(list(client, ApiScope::Namespaced, Some(namespace)).await)?
+                        .unwrap_or_default(),
+                );
+            }
+        }
+    }
+    Ok(members)
+}
+
+/// Those of this stack and environment that its file does not have, enabled or not.
+pub(super) fn departed(members: &Members, stack: &Stack) -> Members {
+    let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
+    let departed = members.iter().filter(|(id, it)| it.is_of(stack) && !listed.contains(id));
+    departed.map(|(id, it)| (id.clone(), it.clone())).collect()
+}

@@ -1,0 +1,362 @@
+//! A stack file, checked and resolved for one environment. It is pure, but for reading that file.
+
+use std::{
+    collections::BTreeMap,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::{
+    file::{self, Defaults, File, Source, hint},
+    schedule,
+    selector::Selector,
+};
+use crate::{
+    api::{Account, is_namespace_name},
+    helm::Chart,
+    identity::ReleaseId,
+    input::{self, Error},
+};
+
+const BYTES: u64 = 4 << 20;
+const RELEASES: usize = 5000;
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// A file, or what such a file would hold.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Layer {
+    File(PathBuf),
+    /// With its place in the stack file.
+    Inline(String, Value),
+}
+
+/// One release of the file.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) id: ReleaseId,
+    /// With none, the context's.
+    pub(super) namespace: Option<String>,
+    pub(super) chart: Option<Chart>,
+    pub(super) values: Vec<Layer>,
+    pub(super) secrets: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) kustomize: Option<PathBuf>,
+    pub(super) rules: Option<Layer>,
+    pub(super) account: Option<Account>,
+    pub(super) creates_namespace: bool,
+    pub(super) timeout: Duration,
+    pub(super) needs: Vec<ReleaseId>,
+    labels: BTreeMap<String, String>,
+    pub(super) is_enabled: bool,
+    pub(super) is_selected: bool,
+}
+
+impl Entry {
+    pub(super) fn is_active(&self) -> bool {
+        self.is_enabled && self.is_selected
+    }
+}
+
+/// The releases of a stack file, in one of its environments.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub(super) name: String,
+    pub(super) environment: Option<String>,
+    pub(super) context: Option<String>,
+    /// Each after those that it needs.
+    pub(super) entries: Vec<Entry>,
+    pub(super) has_selector: bool,
+}
+
+impl Stack {
+    /// Reads and checks a stack file. An error has the file's name, the line, and that line's text.
+    pub fn read(path: &Path, environment: Option<&str>) -> Result<Self, Error> {
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        let read =
+            std::fs::File::open(path).and_then(|it| it.take(BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error(format!("cannot read {name}: {error}")))? as u64 > BYTES {
+            return Err(Error(format!("{name} is larger than {} MiB", BYTES >> 20)));
+        }
+        let text =
+            input::text(&bytes).ok_or_else(|| Error(format!("{name} is not UTF-8 or UTF-16")))?;
+        Self::parse(
+            &Source { name: &name, text: &text },
+            path.parent().unwrap_or(Path::new("")),
+            environment,
+        )
+    }
+
+    pub(super) fn parse(
+        source: &Source<'_>,
+        folder: &Path,
+        environment: Option<&str>,
+    ) -> Result<Self, Error> {
+        let file = source.parse()?;
+        if !is_namespace_name(&file.name.value) {
+            return Err(source.error(
+                &file.name,
+                "name a stack with at most 63 lower-case letters, digits and hyphens",
+            ));
+        } else if let Some(surplus) = file.releases.get(RELEASES) {
+            return Err(source.error(surplus, format!("a stack has at most {RELEASES} releases")));
+        }
+        let resolver = Resolver::new(source, folder, &file)?;
+        // A mistake in one environment is found while working on another.
+        for other in file.environments.keys().filter(|it| Some(it.as_str()) != environment) {
+            resolver.overrides(Some(other))?;
+        }
+        let chosen = environment.map(|name| {
+            file.environments.get(name).ok_or_else(|| {
+                let known = file.environments.keys().map(String::as_str);
+                Error(format!("{} has no environment {name:?}. {}", source.name, hint(name, known)))
+            })
+        });
+        Ok(Self {
+            context: chosen.transpose()?.and_then(|it| it.context.clone()),
+            entries: resolver.entries(environment)?,
+            name: file.name.value.clone(),
+            environment: environment.map(str::to_owned),
+            has_selector: false,
+        })
+    }
+
+    /// Narrows it to the releases whose labels match. Each also has `name` and `namespace` as labels.
+    pub fn select(&mut self, selector: &str) -> Result<(), Error> {
+        let parsed = Selector::parse(selector).map_err(Error)?;
+        self.has_selector = true;
+        self.entries.iter_mut().for_each(|it| it.is_selected &= parsed.matches(&it.labels));
+        match self.entries.iter().any(|it| it.is_selected) {
+            true => Ok(()),
+            false => {
+                Err(Error(format!("the selector {selector:?} matches no release of {}", self.name)))
+            }
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The only kubeconfig context in which its environment may be used.
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
+    /// The JSON Schema of the file.
+    pub fn schema() -> Value {
+        let settings = schemars::generate::SchemaSettings::draft07();
+        settings.into_generator().into_root_schema_for::<File>().to_value()
+    }
+}
+
+struct Resolver<'a> {
+    source: &'a Source<'a>,
+    folder: &'a Path,
+    file: &'a File,
+    /// Of the file's releases, in its order.
+    ids: Vec<ReleaseId>,
+}
+
+impl<'a> Resolver<'a> {
+    fn new(source: &'a Source<'a>, folder: &'a Path, file: &'a File) -> Result<Self, Error> {
+        let (mut ids, mut lines) = (Vec::new(), BTreeMap::new());
+        for release in &file.releases {
+            let name = release
+                .value
+                .name
+                .as_ref()
+                .ok_or_else(|| source.error(release, "this release has no name"))?;
+            let id =
+                ReleaseId::of_deployment(&name.value).map_err(|why| source.error(name, why))?;
+            if let Some(line) = lines.insert(id.clone(), name.referenced.line()) {
+                return Err(source.error(name, format!("the release {id} is also on line {line}")));
+            }
+            ids.push(id);
+        }
+        Ok(Self { source, folder, file, ids })
+    }
+
+    /// A namespaced release may go by its bare name, if no other has that.
+    fn find<T>(&self, name: &str, at: &Spanned<T>) -> Result<usize, Error> {
+        let (namespace, bare) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
+        let namesakes =
+            Vec::from_iter((0..self.ids.len()).filter(|it| self.ids[*it].name() == bare));
+        let exact = namesakes.iter().find(|it| self.ids[**it].namespace() == namespace);
+        match (exact, &namesakes[..]) {
+            (Some(found), _) => Ok(*found),
+            (None, [only]) if namespace.is_none() => Ok(*only),
+            _ => {
+                let known = Vec::from_iter(self.ids.iter().map(ToString::to_string));
+                let hint = hint(name, known.iter().map(String::as_str));
+                Err(self.source.error(at, format!("the stack has no release {name:?}. {hint}")))
+            }
+        }
+    }
+
+    fn overrides(
+        &self,
+        environment: Option<&str>,
+    ) -> Result<BTreeMap<usize, file::Release>, Error> {
+        let releases =
+            environment.and_then(|it| self.file.environments.get(it)).map(|it| &it.releases);
+        let found =
+            releases.into_iter().flatten().map(|(name, release)| match &release.value.name {
+                Some(name) => {
+                    Err(self.source.error(name, "an environment cannot rename a release"))
+                }
+                None => Ok((self.find(name, release)?, release.value.clone())),
+            });
+        found.collect()
+    }
+
+    fn entries(&self, environment: Option<&str>) -> Result<Vec<Entry>, Error> {
+        let mut overrides = self.overrides(environment)?;
+        let of_environment = environment.and_then(|it| self.file.environments.get(it));
+        let defaults = self
+            .file
+            .defaults
+            .clone()
+            .under(of_environment.map(|it| it.defaults.clone()).unwrap_or_default());
+        let (mut entries, mut needs, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, written) in self.file.releases.iter().enumerate() {
+            let release = written.value.clone().under(overrides.remove(&at).unwrap_or_default());
+            let own = release.needs.clone().unwrap_or_default();
+            let found = own
+                .iter()
+                .map(|need| self.find(&need.value, need))
+                .collect::<Result<Vec<_>, _>>()?;
+            let mut entry = self.entry(&self.ids[at], written, release, &defaults)?;
+            entry.needs = found.iter().map(|it| self.ids[*it].clone()).collect();
+            entries.push(Some(entry));
+            needs.push(found);
+            places.push(own);
+        }
+        let order = schedule::order(&needs).map_err(|cycle| {
+            let names = cycle.iter().chain(cycle.first()).map(|it| self.ids[*it].to_string());
+            let problem =
+                format!("these releases need each other: {}", Vec::from_iter(names).join(" → "));
+            let (first, next) = (cycle[0], cycle[1 % cycle.len()]);
+            let place = needs[first].iter().position(|it| *it == next).unwrap_or_default();
+            self.source.error(&places[first][place], problem)
+        })?;
+        Ok(order.into_iter().filter_map(|at| entries[at].take()).collect())
+    }
+
+    fn layer(&self, written: Spanned<Value>) -> Result<Layer, Error> {
+        match &written.value {
+            Value::String(path) => Ok(Layer::File(self.folder.join(path))),
+            Value::Object(_) => Ok(Layer::Inline(
+                format!("{}:{}", self.source.name, written.referenced.line()),
+                written.value,
+            )),
+            _ => Err(self.source.error(&written, "give the path of a file, or a map")),
+        }
+    }
+
+    fn namespace(
+        &self,
+        id: &ReleaseId,
+        own: Option<&Spanned<String>>,
+        defaults: &Defaults,
+    ) -> Result<Option<String>, Error> {
+        match (id.namespace(), own.or(defaults.namespace.as_ref())) {
+            (Some(of_name), _) if let Some(other) = own.filter(|it| it.value != of_name) => {
+                Err(self.source.error(other, format!("{id} can hold only objects in {of_name}")))
+            }
+            (Some(of_name), _) => Ok(Some(of_name.to_owned())),
+            (None, Some(name)) if !is_namespace_name(&name.value) => Err(self.source.error(
+                name,
+                "name a namespace with at most 63 lower-case letters, digits and hyphens",
+            )),
+            (None, name) => Ok(name.map(|it| it.value.clone())),
+        }
+    }
+
+    fn chart(&self, helm: &file::Helm) -> Option<Chart> {
+        let reference = helm.chart.clone()?;
+        let path = self.folder.join(&reference);
+        let is_path = helm.repo.is_none() && (reference.starts_with('.') || path.exists());
+        Some(Chart {
+            reference: if is_path { path.display().to_string() } else { reference },
+            release: helm.release.clone(),
+            version: helm.version.clone(),
+            repo: helm.repo.clone(),
+            plain_http: helm.plain_http.unwrap_or_default(),
+            ca_file: helm.ca_file.as_ref().map(|it| self.folder.join(it)),
+            skip_crds: helm.skip_crds.unwrap_or_default(),
+            ..Chart::default()
+        })
+    }
+
+    fn entry(
+        &self,
+        id: &ReleaseId,
+        written: &Spanned<file::Release>,
+        release: file::Release,
+        defaults: &Defaults,
+    ) -> Result<Entry, Error> {
+        let namespace = self.namespace(id, release.namespace.as_ref(), defaults)?;
+        let paths = |paths: Option<Vec<PathBuf>>| {
+            Vec::from_iter(paths.into_iter().flatten().map(|it| self.folder.join(it)))
+        };
+        let chart = release.helm.as_ref().map(|helm| {
+            self.chart(helm).ok_or_else(|| {
+                self.source.error(written, format!("{id} has helm, but no helm.chart"))
+            })
+        });
+        let (chart, files, helm) =
+            (chart.transpose()?, paths(release.files), release.helm.unwrap_or_default());
+        if chart.is_none() && files.is_empty() && release.kustomize.is_none() {
+            return Err(self.source.error(
+                written,
+                format!("{id} has nothing to apply: give it helm, files or kustomize"),
+            ));
+        }
+        let timeout = release.timeout.as_ref().or(defaults.timeout.as_ref()).map(|text| {
+            let parsed =
+                text.value.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
+            parsed
+                .filter(|it: &Duration| !it.is_zero())
+                .ok_or_else(|| self.source.error(text, "write a timeout like 90s, 5m or 1h30m"))
+        });
+        let account = release.service_account.map(|text| {
+            let own = namespace.as_ref().filter(|_| !text.value.contains('/'));
+            let full = own.map_or(text.value.clone(), |own| format!("{own}/{}", text.value));
+            full.parse().map_err(|why| self.source.error(&text, why))
+        });
+        let implicit = [("name", Some(id.name())), ("namespace", namespace.as_deref())];
+        let implicit = implicit
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+        Ok(Entry {
+            id: id.clone(),
+            labels: implicit.chain(release.labels.unwrap_or_default()).collect(),
+            chart,
+            values: helm
+                .values
+                .into_iter()
+                .flatten()
+                .map(|it| self.layer(it))
+                .collect::<Result<_, _>>()?,
+            secrets: paths(helm.secrets),
+            files,
+            kustomize: release.kustomize.map(|it| self.folder.join(it)),
+            rules: release.rules.map(|it| self.layer(it)).transpose()?,
+            account: account.transpose()?,
+            creates_namespace: release
+                .create_namespace
+                .or(defaults.create_namespace)
+                .unwrap_or_default(),
+            timeout: timeout.transpose()?.unwrap_or(TIMEOUT),
+            needs: Vec::new(),
+            is_enabled: release.enabled.unwrap_or(true),
+            is_selected: true,
+            namespace,
+        })
+    }
+}

@@ -1,0 +1,324 @@
+//! From a stack's entries to packages, each rendered as if what it needs were there.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use trimtab_object::{
+    key::Key,
+    kinds::{Contains, Rank},
+};
+use trimtab_plan::Action;
+
+use super::{
+    Event, Listener, Stack,
+    members::Membership,
+    model::{Entry, Layer},
+    redact::Redactor,
+    schedule, values,
+};
+use crate::{
+    content::Content,
+    driver::Surroundings,
+    helm::{Cluster, Helm, Kind, Library, Release},
+    identity::ReleaseId,
+    input::{self, Input, Package},
+    release::{Doing, Error, Flags, PUBLIC_RECORDS, Progress, Releases, Session},
+};
+
+/// What releases are about to add to the cluster.
+#[derive(Clone, Default)]
+pub(super) struct Supply {
+    served: BTreeSet<Kind>,
+    pub(super) surroundings: Surroundings,
+}
+
+impl Supply {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.served.extend(other.served.iter().cloned());
+        let (own, other) = (&mut self.surroundings, &other.surroundings);
+        own.kinds.extend(other.kinds.iter().cloned());
+        own.namespaces.extend(other.namespaces.iter().cloned());
+        own.has_workloads |= other.has_workloads;
+    }
+
+    fn add_content(&mut self, content: &Content) {
+        for item in content.items() {
+            if let Some(definition) = &item.manifest.defines {
+                self.surroundings.kinds.insert(definition.kind.clone());
+                self.served.extend(Kind::defined_by(&item.object()));
+            }
+            let is_namespace = item.manifest.rules.contains == Contains::Namespace;
+            self.surroundings.namespaces.extend(is_namespace.then(|| item.key.name().to_owned()));
+            self.surroundings.has_workloads |=
+                item.rank >= Rank::Workload && item.manifest.rules.built_in;
+        }
+    }
+}
+
+/// The objects that only one release can have, each with its version and as whom it is written.
+pub(super) type Claims = HashMap<Key, (String, Option<String>)>;
+
+pub(super) fn claims<'a>(contents: impl IntoIterator<Item = &'a Arc<Content>>) -> Claims {
+    let items = contents.into_iter().flat_map(|content| content.items()).filter(|item| {
+        !item.manifest.controls.shared && item.manifest.controls.policy.allows(Action::Create)
+    });
+    items
+        .map(|it| {
+            (
+                it.key.clone(),
+                (it.manifest.version().to_owned(), it.user.as_deref().map(str::to_owned)),
+            )
+        })
+        .collect()
+}
+
+impl Session {
+    /// What the release's revisions hold now.
+    pub(super) async fn held(&mut self) -> Result<Claims, Error> {
+        let (catalog, mut contents) = (self.catalog().await?, Vec::new());
+        for set in self.records()?.unfinished() {
+            contents
+                .push(self.loader.content(&self.shared.client, &set.spec.content, &catalog).await);
+        }
+        Ok(claims(&contents))
+    }
+
+    pub(super) async fn content_of(&mut self, package: &Package) -> Result<Arc<Content>, Error> {
+        let catalog = self.catalog().await?;
+        self.loader.seed(package);
+        Ok(self.loader.content(&self.shared.client, &package.template.spec, &catalog).await)
+    }
+}
+
+/// What a package changes, if its template has not rolled out yet.
+pub(super) struct Change {
+    pub(super) held: Claims,
+    pub(super) wanted: Claims,
+}
+
+pub(super) struct Packaged {
+    pub(super) package: Package,
+    pub(super) redactor: Redactor,
+    pub(super) change: Option<Change>,
+    /// Its own, and that of all that it needs.
+    pub(super) supply: Supply,
+}
+
+impl Releases {
+    /// Notes what `package` would change, and adds what it supplies to what its needs do.
+    pub(super) async fn survey_package(
+        &self,
+        mut package: Package,
+        redactor: Redactor,
+        mut supply: Supply,
+    ) -> Result<Packaged, Error> {
+        package.surroundings = Arc::new(supply.surroundings.clone());
+        let mut session = self.open(&package.id.to_string(), PUBLIC_RECORDS).await?;
+        let (records, mut change) = (session.records()?, None);
+        let is_stored =
+            records.live_deployment().is_some_and(|it| it.record.spec.template == package.template);
+        if !is_stored
+            || records.unfinished().count() != 1
+            || records.current().is_none_or(|it| !it.is_completed())
+        {
+            let content = session.content_of(&package).await?;
+            supply.add_content(&content);
+            supply.surroundings.namespaces.extend(
+                package.id.namespace().filter(|_| package.creates_namespace).map(str::to_owned),
+            );
+            change = Some(Change { wanted: claims([&content]), held: session.held().await? });
+        }
+        Ok(Packaged { package, redactor, change, supply })
+    }
+}
+
+/// Renders the releases of one stack.
+pub(super) struct Packager {
+    pub(super) stack: Stack,
+    /// The namespace of the releases that name none.
+    home: String,
+    library: Library,
+    /// Helm takes a core, and some memory.
+    turns: Semaphore,
+}
+
+impl Packager {
+    pub(super) fn new(stack: &Stack, home: &str) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, |it| it.get());
+        Self {
+            stack: stack.clone(),
+            home: home.to_owned(),
+            library: Library::default(),
+            turns: Semaphore::new(2 * cores),
+        }
+    }
+
+    /// With no cluster, as `helm template` would.
+    pub(super) async fn package(
+        &self,
+        entry: &Entry,
+        cluster: Option<(&Releases, &Cluster)>,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<(Package, Redactor), Error> {
+        let _turn = self.turns.acquire().await;
+        let (name, mut redactor) = (entry.id.to_string(), Redactor::default());
+        let mut warnings = Vec::new();
+        let packaged =
+            Box::pin(self.render(entry, cluster, flags, &mut redactor, &mut warnings)).await;
+        for warning in warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
+            listen(&name, Event::Progress(Progress::Warning(&redactor.text(warning))));
+        }
+        match packaged {
+            Ok(package) => Ok((
+                Package { membership: Some(Membership::annotation(&self.stack, entry)), ..package },
+                redactor,
+            )),
+            Err(error) => {
+                Err(input::Error(format!("{name}: {}", redactor.text(&error.to_string()))).into())
+            }
+        }
+    }
+
+    async fn render(
+        &self,
+        entry: &Entry,
+        cluster: Option<(&Releases, &Cluster)>,
+        flags: &Flags,
+        redactor: &mut Redactor,
+        warnings: &mut Vec<String>,
+    ) -> Result<Package, Error> {
+        let (id, name) = (&entry.id, entry.id.to_string());
+        let namespace = entry.namespace.as_deref().unwrap_or(&self.home);
+        let deadline = Instant::now() + entry.timeout.min(std::time::Duration::from_secs(1 << 30));
+        let owned = (entry.clone(), namespace.to_owned());
+        let reading = tokio::task::spawn_blocking(move || read(&owned.0, &owned.1, deadline));
+        let mut input = reading.await.map_err(|error| input::Error(error.to_string()))??;
+        // No command will be there to skip them.
+        if flags.no_hooks && cluster.is_none() {
+            input.drop_hooks();
+        }
+        let Some(chart) = &entry.chart else { return Ok(input.package(&name, namespace)?) };
+
+        input.release(&name, namespace)?;
+        let (values, secrets) = values::read(entry, deadline).await?;
+        redactor.add(&secrets, &secrets);
+        let helm = Helm::with_values(chart, values, &self.library, Some(deadline))
+            .await
+            .map_err(input::Error)?;
+        let Some((releases, cluster)) = cluster else {
+            let release = Release {
+                name: chart.release.as_deref().unwrap_or(id.name()),
+                namespace,
+                is_upgrade: false,
+            };
+            input.render(&helm, release, None).await?;
+            return Ok(input.package(&name, namespace)?);
+        };
+        let stored = releases.stored(&name, input.home(id)).await?;
+        // A plan shows what a secret was, too.
+        redactor.add(&secrets, stored.details.as_ref().map_or(&Value::Null, |it| &it.values));
+        let listen = &mut |progress: Progress<'_>| {
+            if let Progress::Warning(text) = progress {
+                warnings.push(text.to_owned());
+            }
+        };
+        releases.package_prepared(input, id, namespace, &helm, cluster, stored, flags, listen).await
+    }
+
+    /// Packages these entries against the cluster. `needs` is among them.
+    pub(super) async fn package_all(
+        &self,
+        releases: &Releases,
+        entries: &[&Entry],
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Vec<Packaged>, Error> {
+        let cluster =
+            &Cluster::read(&releases.client).await.doing("discover the cluster's kinds")?;
+        let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
+        let packaged = schedule::run(&needs, |at, needed: Vec<&Result<Packaged, Error>>| {
+            let mut supply = Supply::default();
+            needed.into_iter().flatten().for_each(|it| supply.add(&it.supply));
+            async move {
+                let cluster = cluster.clone().with(supply.served.iter().cloned());
+                let (package, redactor) =
+                    self.package(entries[at], Some((releases, &cluster)), flags, listen).await?;
+                releases.survey_package(package, redactor, supply).await
+            }
+        });
+        all_or_refused(packaged.await)
+    }
+
+    /// What each of `ids` waits for among them, also by way of releases that are not.
+    pub(super) fn needs_among(&self, ids: &[&ReleaseId]) -> Vec<Vec<usize>> {
+        let places = HashMap::<_, _>::from_iter(ids.iter().copied().zip(0..));
+        let mut nearest = HashMap::<&ReleaseId, BTreeSet<usize>>::new();
+        for entry in &self.stack.entries {
+            let of = |need| {
+                places.get(need).map_or_else(
+                    || nearest.get(need).cloned().unwrap_or_default(),
+                    |at| [*at].into(),
+                )
+            };
+            let own = entry.needs.iter().flat_map(of).collect();
+            nearest.insert(&entry.id, own);
+        }
+        ids.iter().map(|id| Vec::from_iter(nearest.remove(id).unwrap_or_default())).collect()
+    }
+}
+
+/// Every result, or every error.
+pub(super) fn all_or_refused<T>(results: Vec<Result<T, Error>>) -> Result<Vec<T>, Error> {
+    let (mut values, mut reasons) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(Error::Refused(own)) => reasons.extend(own),
+            Err(error) => reasons.push(error.to_string()),
+        }
+    }
+    if reasons.is_empty() { Ok(values) } else { Err(Error::Refused(reasons)) }
+}
+
+/// All but the chart.
+fn read(entry: &Entry, namespace: &str, deadline: Instant) -> Result<Input, input::Error> {
+    let mut input = Input::new();
+    input.set_deadline(deadline);
+    entry.files.iter().try_for_each(|path| input.add_path(path))?;
+    entry.kustomize.iter().try_for_each(|folder| input.add_kustomization(folder))?;
+    match &entry.rules {
+        Some(Layer::File(path)) => input.set_rules(path)?,
+        Some(Layer::Inline(place, rules)) => {
+            input.read_rules(&format!("the rules at {place}"), rules.to_string().as_bytes())?
+        }
+        None => {}
+    }
+    entry.account.iter().for_each(|account| input.set_account(account.clone()));
+    if entry.creates_namespace {
+        input.add_namespace(namespace);
+    }
+    Ok(input)
+}
+
+impl Stack {
+    /// Its releases as `render` gives them, with no cluster. `home` is the namespace of those that name none.
+    pub async fn package(
+        &self,
+        home: &str,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Vec<Package>, Error> {
+        let packager = Packager::new(self, home);
+        let entries = self.entries.iter().filter(|it| it.is_active());
+        let packaged =
+            futures::future::join_all(entries.map(|it| packager.package(it, None, flags, listen)))
+                .await;
+        Ok(all_or_refused(packaged)?.into_iter().map(|(package, _)| package).collect())
+    }
+}

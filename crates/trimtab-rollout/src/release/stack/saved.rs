@@ -1,0 +1,187 @@
+//! A stack's plan in a file.
+
+use std::{io::Read, time::Duration};
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Options, PreparedStack, StackPlan,
+    deleting::{self, Manner, Removal},
+    handover::Move,
+    packaging::{Supply, all_or_refused},
+    redact::Redactor,
+    rollout::Unit,
+};
+use crate::{
+    input,
+    release::{
+        Error, Flags, Releases, SavedPlan,
+        saved::{self, Within},
+    },
+};
+
+/// The plan of a stack, with all of its rendered manifests. **It holds the values of Secrets.**
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedStackPlan {
+    stack: String,
+    environment: Option<String>,
+    context: Option<String>,
+    plan_hash: Option<String>,
+    allow_destroy: bool,
+    no_hooks: bool,
+    /// Each after those that it needs.
+    releases: Vec<SavedRelease>,
+    moves: Vec<Move>,
+    prunes: Vec<Removal>,
+    left: Vec<String>,
+    secrets: Redactor,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRelease {
+    needs: Vec<usize>,
+    timeout: Duration,
+    plan: saved::Contents,
+}
+
+impl SavedStackPlan {
+    /// The environment that it was made for.
+    pub fn environment(&self) -> Option<&str> {
+        self.environment.as_deref()
+    }
+
+    /// The only kubeconfig context in which it may be applied.
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
+    /// The content of its file.
+    pub fn to_json(&self) -> String {
+        saved::seal(self)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
+    pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
+        saved::unseal(source, reader, "trimtab stack plan --out", |plan: Self| {
+            let is_ordered = plan
+                .releases
+                .iter()
+                .enumerate()
+                .all(|(at, it)| it.needs.iter().all(|need| *need < at));
+            (is_ordered && deleting::is_ordered(&plan.prunes)).then_some(plan)
+        })
+    }
+}
+
+impl PreparedStack {
+    /// Like [`plan`](Self::plan), and returns what [`Releases::open_stack_plan`] takes.
+    pub async fn save(&mut self) -> Result<(StackPlan, SavedStackPlan), Error> {
+        let flags = self.flags();
+        let save = async |unit: &Unit| {
+            let saving = Box::pin(self.releases.save_plan(&unit.package, &flags));
+            let saved =
+                self.wait(unit).begin().bound(&self.releases.client, "planning", saving).await;
+            saved.map_err(|error| self.blame(unit, error))
+        };
+        let (previews, plans): (_, Vec<_>) =
+            all_or_refused(join_all(self.units.iter().map(save)).await)?.into_iter().unzip();
+        let plan = self.assemble(previews).await?;
+        let releases = plans.into_iter().zip(&self.units).zip(&self.needs);
+        let releases = releases.map(|((plan, unit), needs)| SavedRelease {
+            needs: needs.clone(),
+            timeout: unit.timeout,
+            plan: plan.contents,
+        });
+        let saved = SavedStackPlan {
+            stack: self.name.clone(),
+            environment: self.packager.as_ref().and_then(|it| it.stack.environment.clone()),
+            context: self.context.clone(),
+            plan_hash: plan.plan_hash.clone(),
+            allow_destroy: flags.allow_destroy,
+            no_hooks: flags.no_hooks,
+            releases: releases.collect(),
+            moves: self.moves.clone(),
+            prunes: self.prunes.clone(),
+            left: self.left.clone(),
+            secrets: self.redactor.clone(),
+        };
+        Ok((plan, saved))
+    }
+}
+
+impl Releases {
+    /// The stack of a saved plan, unless the plan of any of its releases is stale.
+    pub async fn open_stack_plan(
+        &self,
+        saved: SavedStackPlan,
+        options: &Options,
+    ) -> Result<PreparedStack, Error> {
+        if let Some(wanted) =
+            options.flags.plan_hash.as_ref().filter(|it| saved.plan_hash.as_ref() != Some(it))
+        {
+            return Err(Error::Refused(vec![format!(
+                "the saved plan does not have the hash {wanted}"
+            )]));
+        }
+        let releases = self.for_many().await?;
+        let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
+        let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
+        let (mut units, mut needs, mut contents, mut supplies) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::<Supply>::new());
+        for SavedRelease { needs: own, timeout, plan } in saved.releases {
+            let plan = SavedPlan::new(plan)
+                .ok_or_else(|| Error::Refused(vec!["the plan is damaged".to_owned()]))?;
+            flags = plan.flags(&flags);
+            let mut supply = Supply::default();
+            own.iter().for_each(|need| supply.add(&supplies[*need]));
+            let packaged =
+                releases.survey_package(plan.package, Redactor::default(), supply).await?;
+            supplies.push(packaged.supply);
+            units.push(Unit { package: packaged.package, timeout });
+            needs.push(own);
+            contents.push(plan.contents);
+        }
+        let mut prepared = PreparedStack {
+            releases,
+            name: saved.stack,
+            context: saved.context,
+            options: Options { flags, ..options.clone() },
+            units,
+            needs,
+            moves: saved.moves,
+            prunes: saved.prunes,
+            left: saved.left,
+            redactor: saved.secrets,
+            packager: None,
+        };
+        prepared.foresee_moves();
+        let flags = prepared.flags();
+        let verify = async |(unit, contents): (&Unit, &saved::Contents)| {
+            let opening = Box::pin(prepared.releases.open_saved(
+                contents,
+                &unit.package,
+                &flags,
+                Within::Stack,
+            ));
+            let opened =
+                prepared.wait(unit).begin().bound(&self.client, "checking the plan", opening).await;
+            opened.map(drop).map_err(|error| prepared.blame(unit, error))
+        };
+        let mut reasons = match all_or_refused(
+            join_all(prepared.units.iter().zip(&contents).map(verify)).await,
+        ) {
+            Err(Error::Refused(reasons)) => reasons,
+            other => other.map(|_| Vec::new())?,
+        };
+        let planned = prepared.prunes.clone();
+        let plans = prepared.plan_prunes().await?;
+        reasons.extend(deleting::new_losses(&planned, &prepared.prunes));
+        if !reasons.is_empty() {
+            return Err(Error::Stale(reasons));
+        }
+        deleting::refuse_losses(&prepared.prunes, &plans, Manner::new(&prepared.options, false))?;
+        Ok(prepared)
+    }
+}

@@ -1,0 +1,151 @@
+//! The commands of `trimtab stack`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use trimtab_rollout::release::{Flags, stack::Options};
+
+use super::{DryRunArgs, OutputArgs, PlanOutput, RolloutArgs, TakingArgs, TimeoutArgs, plan::hash};
+
+#[derive(Args)]
+pub(crate) struct StackArgs {
+    /// The stack file. Its paths start at its folder
+    #[arg(short, long, value_name = "FILE", default_value = "trimtab.yaml")]
+    pub(crate) file: PathBuf,
+    /// One of the file's environments
+    #[arg(short, long, value_name = "NAME")]
+    pub(crate) environment: Option<String>,
+    /// Only the releases with these labels, such as tier=base,name!=web
+    #[arg(short = 'l', long)]
+    pub(crate) selector: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StackCommand {
+    /// Show what apply would do to every release, and store nothing
+    Plan {
+        #[command(flatten)]
+        stack: StackArgs,
+        #[command(flatten)]
+        taking: TakingArgs,
+        /// Plan as if apply were given this flag
+        #[arg(long)]
+        prune: bool,
+        /// Plan as if apply were given this flag
+        #[arg(long)]
+        allow_destroy: bool,
+        /// Plan as if apply were given this flag
+        #[arg(long)]
+        prune_first: bool,
+        /// Save the plan with its manifests, for `stack apply --plan`. The file holds the values of Secrets
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Fail if apply with the same flags would be refused
+        #[arg(long)]
+        check: bool,
+        /// Exit with 1 if anything would change, and with 2 on an error
+        #[arg(long)]
+        exit_code: bool,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
+        output: PlanOutput,
+    },
+    /// Roll each release out once what it needs is ready
+    Apply {
+        #[command(flatten)]
+        stack: StackArgs,
+        /// Delete the releases that have left the file, once all others have rolled out
+        #[arg(long)]
+        prune: bool,
+        /// Apply exactly what `stack plan --out` has saved, or refuse if that is stale. - is standard input
+        #[arg(long, value_name = "FILE")]
+        #[arg(conflicts_with_all = ["selector", "prune", "adopt", "revert_edits", "skip_gates", "no_hooks", "prune_first"])]
+        plan: Option<PathBuf>,
+        /// Apply only if the plan still has this hash
+        #[arg(long, value_name = "HASH", value_parser = hash)]
+        plan_hash: Option<String>,
+        #[command(flatten)]
+        taking: TakingArgs,
+        #[command(flatten)]
+        rollout: RolloutArgs,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
+    },
+    /// Show the state of each release, and those that have left the file
+    Status {
+        #[command(flatten)]
+        stack: StackArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Print each release's deployment and bundles, for a GitOps tool. Needs no cluster
+    Render {
+        #[command(flatten)]
+        stack: StackArgs,
+        /// Leave out the hooks
+        #[arg(long)]
+        no_hooks: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Delete the releases, each once those that need it have gone
+    Delete {
+        #[command(flatten)]
+        stack: StackArgs,
+        /// Delete the releases that have left the file too
+        #[arg(long)]
+        prune: bool,
+        /// Leave the objects running
+        #[arg(long)]
+        orphan: bool,
+        /// Allow the losses that it lists
+        #[arg(long, conflicts_with = "orphan")]
+        allow_destroy: bool,
+        /// Do not run the delete hooks
+        #[arg(long)]
+        no_hooks: bool,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
+    },
+    /// Print a stack file for the cluster's Helm releases, or for a helmfile
+    Import {
+        /// Read this helmfile, and no cluster
+        #[arg(long, value_name = "FILE")]
+        helmfile: Option<PathBuf>,
+        /// Only the Helm releases in this namespace
+        #[arg(short, long, conflicts_with = "helmfile")]
+        namespace: Option<String>,
+    },
+    /// Print the stack file's JSON Schema, for an editor
+    Schema,
+}
+
+impl StackCommand {
+    pub(crate) fn options(&self) -> Options {
+        let (mut options, mut flags) = (Options::default(), Flags::default());
+        match self {
+            Self::Plan { taking, prune, allow_destroy, prune_first, timeout, .. } => {
+                flags = taking.flags();
+                (flags.allow_destroy, flags.prune_first) = (*allow_destroy, *prune_first);
+                (options.prune, options.timeout) = (*prune, timeout.timeout);
+            }
+            Self::Apply { prune, plan_hash, taking, rollout, .. } => {
+                flags = rollout.flags(taking);
+                flags.plan_hash.clone_from(plan_hash);
+                (options.prune, options.timeout) = (*prune, rollout.wait.timeout.timeout);
+                options.no_wait = rollout.wait.no_wait;
+            }
+            Self::Delete { prune, allow_destroy, no_hooks, timeout, .. } => {
+                (flags.allow_destroy, flags.no_hooks) = (*allow_destroy, *no_hooks);
+                (options.prune, options.timeout) = (*prune, timeout.timeout);
+            }
+            Self::Render { no_hooks, .. } => flags.no_hooks = *no_hooks,
+            Self::Status { .. } | Self::Import { .. } | Self::Schema => {}
+        }
+        options.flags = flags;
+        options
+    }
+}

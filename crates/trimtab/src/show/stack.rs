@@ -1,0 +1,189 @@
+//! A stack's progress, outcomes and plan.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::IsTerminal,
+    process::ExitCode,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use trimtab_rollout::{
+    api::PhaseStatus,
+    release::{
+        Preview, Progress, Status, Verb,
+        stack::{Action, Event, Outcome, ReleaseOutcome, ReleaseState, StackPlan},
+    },
+};
+
+use super::{Subject, aside, clean, releases, table, warning};
+use crate::args::PlanOutput;
+
+/// One live line for each release on a terminal, and a line for each change in a pipe.
+pub(crate) struct Board {
+    screen: Option<MultiProgress>,
+    /// What was last shown of each release.
+    lines: Mutex<HashMap<String, (String, Option<ProgressBar>)>>,
+}
+
+fn describe(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::RolledOut => "rolled out",
+        Outcome::Unchanged => "unchanged",
+        Outcome::Started => "started",
+        Outcome::Observed => "observed",
+        Outcome::AwaitingApproval => "awaiting approval",
+        Outcome::Deleted => "deleted",
+        Outcome::Left => "left",
+        Outcome::Skipped => "skipped",
+        _ => "failed",
+    }
+}
+
+/// The phase in hand. Its message is left out, since it may quote a decrypted value.
+fn activity(status: &Status) -> Option<String> {
+    let revision = status.newest()?;
+    let phase = revision.phases.iter().find(|it| it.status != PhaseStatus::Ready)?;
+    let counts = revision.object_counts.unwrap_or_default();
+    let waiting =
+        phase.object_details.iter().find(|it| it.blocking && !it.message.contains(" yet"));
+    let waiting =
+        waiting.map(|it| format!(", waiting for {} {}", it.kind, it.name)).unwrap_or_default();
+    Some(format!(
+        "revision {}, {}: {}/{} ready{waiting}",
+        revision.revision, phase.name, counts.ready, counts.total
+    ))
+}
+
+impl Board {
+    pub(crate) fn new() -> Self {
+        let is_live = std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+        Self { screen: is_live.then(MultiProgress::new), lines: Mutex::default() }
+    }
+
+    pub(crate) fn take(&self, name: &str, event: Event<'_>) {
+        let above = |print: &dyn Fn()| match &self.screen {
+            Some(screen) => screen.suspend(print),
+            None => print(),
+        };
+        match event {
+            Event::Progress(Progress::Warning(text)) => {
+                above(&|| warning(&format!("{name}: {text}")))
+            }
+            Event::Progress(Progress::Note(text)) => {
+                above(&|| aside(&clean(format_args!("{name}: {text}"))))
+            }
+            Event::Progress(Progress::Status(status)) => {
+                activity(status).into_iter().for_each(|it| self.draw(name, &it, false))
+            }
+            Event::Started if self.screen.is_some() => self.draw(name, "starting", false),
+            Event::Finished(it) => self.draw(name, describe(it.outcome), true),
+            _ => {}
+        }
+    }
+
+    fn draw(&self, name: &str, state: &str, is_final: bool) {
+        let state = clean(state).replace('\n', " ");
+        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let (shown, bar) = lines.entry(name.to_owned()).or_default();
+        if std::mem::replace(shown, state.clone()) == state {
+            return;
+        }
+        let Some(screen) = &self.screen else { return aside(&format!("{name}: {state}")) };
+        let bar = bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{spinner} {prefix:28} {wide_msg}");
+            let bar = ProgressBar::no_length()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            let bar = screen.add(bar.with_prefix(name.to_owned()));
+            bar.enable_steady_tick(Duration::from_millis(200));
+            bar
+        });
+        if is_final { bar.finish_with_message(state) } else { bar.set_message(state) }
+    }
+}
+
+/// The summary takes the place of the live lines.
+impl Drop for Board {
+    fn drop(&mut self) {
+        let lines = self.lines.get_mut().unwrap_or_else(PoisonError::into_inner);
+        lines.values().filter_map(|(_, bar)| bar.as_ref()).for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
+    if outcomes.is_empty() {
+        return "The stack has no release to act on.".to_owned();
+    }
+    let row = |it: &ReleaseOutcome| {
+        let note =
+            it.message.as_deref().filter(|_| it.outcome != Outcome::Failed).unwrap_or_default();
+        [
+            it.name.clone(),
+            describe(it.outcome).to_owned(),
+            it.revision.map_or("-".to_owned(), |it| it.to_string()),
+            note.to_owned(),
+        ]
+    };
+    let mut text = table(["RELEASE", "OUTCOME", "REVISION", "NOTES"], outcomes.iter().map(row));
+    let mut counts = BTreeMap::<_, usize>::new();
+    for it in outcomes {
+        *counts.entry(it.outcome).or_default() += 1;
+        let failure = it.message.as_ref().filter(|_| it.outcome == Outcome::Failed);
+        text.extend(failure.map(|why| format!("\n{} has failed: {}\n", it.name, clean(why))));
+    }
+    let counts = Vec::from_iter(
+        counts.into_iter().map(|(outcome, count)| format!("{count} {}", describe(outcome))),
+    );
+    format!("{text}\n{}.", counts.join(", "))
+}
+
+pub(crate) fn states(states: &[ReleaseState]) -> String {
+    let row = |it: &ReleaseState| {
+        let mut row = match &it.status {
+            Some(status) => releases::row(status),
+            None => [&*it.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
+        };
+        if !it.is_in_file {
+            row[6] = format!("it has left the file. {}", row[6]);
+        }
+        row
+    };
+    table(releases::COLUMNS, states.iter().map(row))
+}
+
+/// All releases as one plan, so that what they have in common stands once.
+pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
+    let (mut whole, mut groups) = (Preview::default(), BTreeMap::<_, Vec<_>>::new());
+    whole.plan_hash.clone_from(&plan.plan_hash);
+    for release in &plan.releases {
+        let (name, preview) = (&release.name, &release.preview);
+        let named =
+            |texts: &[String]| Vec::from_iter(texts.iter().map(|it| format!("{name}: {it}")));
+        whole.problems.extend(named(&preview.problems));
+        whole.destroys.extend(named(&preview.destroys));
+        whole.warnings.extend(named(&preview.warnings));
+        whole.changes.extend(preview.changes.iter().cloned().map(|mut change| {
+            let is_dropped = release.action == Action::Apply
+                && matches!(change.action, Verb::Delete | Verb::Keep);
+            change.phase = format!(
+                "{name}: {}",
+                if is_dropped { "once it has rolled out" } else { &change.phase }
+            );
+            change
+        }));
+        let group = match (release.action, preview.new_revision) {
+            (Action::Delete, _) => (0, "to delete"),
+            (Action::Apply, Some(1)) => (1, "to install"),
+            (Action::Apply, Some(_)) => (2, "to upgrade"),
+            (Action::Apply, None) if !preview.changes.is_empty() => (3, "to repair"),
+            (Action::Apply, None) => (5, "unchanged"),
+            _ => (4, "no longer in the file, and kept without --prune"),
+        };
+        groups.entry(group).or_default().push(&**name);
+    }
+    let groups = Vec::from_iter(groups.into_iter().map(|((_, what), names)| (what, names)));
+    super::plan(output, Subject::Stack(&plan.name, &groups), &whole, plan)
+}

@@ -1,0 +1,221 @@
+//! The commands of `trimtab stack`.
+
+use std::{num::NonZeroUsize, path::Path, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use trimtab_kit::api::ConnectArgs;
+use trimtab_rollout::release::{
+    Releases,
+    stack::{
+        Action, Imported, Options, Outcome, PreparedStack, ReleaseOutcome, SavedStackPlan, Stack,
+        StackPlan,
+    },
+};
+
+use crate::{
+    args::{
+        Effect, Format, OutputArgs, PlanOutput,
+        stack::{StackArgs, StackCommand},
+    },
+    cluster::Cluster,
+    plans,
+    show::{self, stack::Board},
+    timeout::Timeout,
+};
+
+fn read(args: &StackArgs) -> Result<Stack> {
+    let mut stack = Stack::read(&args.file, args.environment.as_deref())?;
+    args.selector.iter().try_for_each(|selector| stack.select(selector))?;
+    Ok(stack)
+}
+
+fn read_saved(path: &Path) -> Result<SavedStackPlan> {
+    if path == "-" {
+        return Ok(SavedStackPlan::read("standard input", std::io::stdin().lock())?);
+    }
+    let name = path.display().to_string();
+    Ok(SavedStackPlan::read(
+        &name,
+        std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?,
+    )?)
+}
+
+struct Connector {
+    args: ConnectArgs,
+    max_in_flight: NonZeroUsize,
+}
+
+impl Connector {
+    /// `context` is the only one that may be used.
+    async fn connect(&self, context: Option<&str>, effect: Effect) -> Result<Releases> {
+        let destination = self.args.destination()?;
+        if let Some(wanted) = context.filter(|it| destination.context() != Some(it)) {
+            bail!(
+                "this environment is for the context {wanted}, and not for {destination}. Pass --context {wanted}"
+            );
+        }
+        let timeout = Timeout::start(Duration::from_secs(300));
+        let connecting = Cluster::connect(self.args.clone(), self.max_in_flight, effect, timeout);
+        Ok(timeout.bound("the credential plug-in", connecting).await?.releases)
+    }
+
+    async fn prepare(
+        &self,
+        args: &StackArgs,
+        options: &Options,
+        effect: Effect,
+        board: &Board,
+    ) -> Result<PreparedStack> {
+        let stack = read(args)?;
+        let releases = self.connect(stack.context(), effect).await?;
+        Ok(releases.prepare_stack(&stack, options, &|name, it| board.take(name, it)).await?)
+    }
+}
+
+/// Prints a plan, and fails if a rollout would.
+fn show_plan(output: PlanOutput, plan: &StackPlan, options: &Options) -> Result<ExitCode> {
+    let code = show::stack::plan(output, plan)?;
+    let problems = plan
+        .releases
+        .iter()
+        .flat_map(|it| it.preview.problems.iter().map(|why| format!("{}: {why}", it.name)));
+    let problems = Vec::from_iter(problems.filter(|_| !options.flags.skip_gates));
+    ensure!(problems.is_empty(), "the rollout would fail:\n  - {}", problems.join("\n  - "));
+    Ok(code)
+}
+
+fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Result<ExitCode> {
+    drop(board);
+    show::result(output, &serde_json::json!({"releases": outcomes}), || {
+        show::stack::outcomes(outcomes)
+    })?;
+    let failed = Vec::from_iter(
+        outcomes.iter().filter(|it| it.outcome == Outcome::Failed).map(|it| &*it.name),
+    );
+    ensure!(failed.is_empty(), "these releases have failed: {}", failed.join(", "));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn run(
+    command: StackCommand,
+    args: ConnectArgs,
+    max_in_flight: NonZeroUsize,
+) -> Result<ExitCode> {
+    let (options, connector, board) =
+        (command.options(), Connector { args, max_in_flight }, Board::new());
+    match command {
+        StackCommand::Plan { stack, out, check, exit_code, output, .. } => {
+            let mut prepared = connector.prepare(&stack, &options, Effect::None, &board).await?;
+            let (plan, saved) = match out {
+                Some(path) => {
+                    prepared.save().await.map(|(plan, saved)| (plan, Some((path, saved))))?
+                }
+                None => (prepared.plan().await?, None),
+            };
+            show_plan(output, &plan, &options)?;
+            if check {
+                prepared.check().await.context("apply would be refused")?;
+            }
+            if let Some((path, saved)) = saved {
+                ensure!(plan.plan_hash.is_some(), "the plan is incomplete, so it is not saved");
+                plans::save(&path, &saved.to_json(), "stack apply")?;
+            }
+            let would_change = plan
+                .releases
+                .iter()
+                .any(|it| it.action == Action::Delete || plans::would_change(&it.preview));
+            Ok(ExitCode::from(u8::from(exit_code && would_change)))
+        }
+        StackCommand::Apply { stack, plan, dry_run, .. } => {
+            let effect = if dry_run.dry_run { Effect::None } else { Effect::Changes };
+            let mut prepared = match plan {
+                None => connector.prepare(&stack, &options, effect, &board).await?,
+                Some(path) => {
+                    let saved = read_saved(&path)?;
+                    let (own, given) = (saved.environment(), stack.environment.as_deref());
+                    ensure!(
+                        given.is_none() || given == own,
+                        "the plan is for the environment {}",
+                        own.unwrap_or("none")
+                    );
+                    let releases = connector.connect(saved.context(), effect).await?;
+                    releases.open_stack_plan(saved, &options).await?
+                }
+            };
+            if let Some(output) = dry_run.plan_output() {
+                return show_plan(output, &prepared.plan().await?, &options);
+            }
+            let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
+            conclude(dry_run.output(), board, &outcomes)
+        }
+        StackCommand::Status { stack, output } => {
+            let stack = read(&stack)?;
+            let states = connector
+                .connect(stack.context(), Effect::None)
+                .await?
+                .stack_status(&stack)
+                .await?;
+            show::result(output, &serde_json::json!({"releases": states}), || {
+                show::stack::states(&states)
+            })
+        }
+        StackCommand::Render { stack, output, .. } => {
+            let home = connector
+                .args
+                .config()
+                .await
+                .map_or("default".to_owned(), |it| it.default_namespace);
+            let packages = read(&stack)?
+                .package(&home, &options.flags, &|name, it| board.take(name, it))
+                .await?;
+            show::warning(
+                "the bundles hold all manifests, with Secrets and decrypted values, compressed but not encrypted. A controller rolls the releases out in no order",
+            );
+            show::documents(output, &Vec::from_iter(packages.iter().flat_map(|it| it.render())))
+        }
+        StackCommand::Delete { stack, orphan, dry_run, .. } => {
+            let (stack, effect) =
+                (read(&stack)?, if dry_run.dry_run { Effect::None } else { Effect::Changes });
+            let releases = connector.connect(stack.context(), effect).await?;
+            if let Some(output) = dry_run.plan_output() {
+                return show_plan(
+                    output,
+                    &releases.plan_stack_deletion(&stack, &options, orphan).await?,
+                    &options,
+                );
+            }
+            let outcomes = releases
+                .delete_stack(&stack, &options, orphan, &|name, it| board.take(name, it))
+                .await?;
+            conclude(dry_run.output(), board, &outcomes)
+        }
+        StackCommand::Import { helmfile, namespace } => {
+            let imported = match helmfile {
+                Some(path) => Imported::from_helmfile(&path)?,
+                None => {
+                    namespace
+                        .iter()
+                        .try_for_each(|it| crate::args::check_namespace(it))
+                        .map_err(anyhow::Error::msg)?;
+                    let imported = connector
+                        .connect(None, Effect::None)
+                        .await?
+                        .import_stack(namespace.as_deref())
+                        .await?;
+                    show::warning(
+                        "the file has each release's values, which may be secret. Move those to helm.secrets before you commit it",
+                    );
+                    imported
+                }
+            };
+            imported
+                .omissions
+                .iter()
+                .for_each(|it| show::warning(&format!("not carried over: {it}")));
+            show::raw(&imported.text)
+        }
+        StackCommand::Schema => {
+            show::result(OutputArgs { format: Format::Json }, &Stack::schema(), String::new)
+        }
+    }
+}
