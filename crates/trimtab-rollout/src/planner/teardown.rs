@@ -74,7 +74,7 @@ pub(crate) fn is_orphaning(records: &Records) -> bool {
     records.live_deployment().is_none() && records.unfinished().any(|set| is_orphaned(set))
 }
 
-fn has_orphaned_witness(records: &Records, set: &SetRecord) -> bool {
+pub(super) fn has_orphaned_witness(records: &Records, set: &SetRecord) -> bool {
     records.witness(set).is_some_and(|it| it.owner_references.as_ref().is_none_or(Vec::is_empty))
 }
 

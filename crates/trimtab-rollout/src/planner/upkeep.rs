@@ -15,7 +15,7 @@ use super::{
     notes::Notes,
     situation::{Actor, Freshness, Release},
     step::Step,
-    teardown::{Fate, fate},
+    teardown::{Fate, fate, has_orphaned_witness},
 };
 use crate::{
     api::{GuardLevel, annotation},
@@ -116,11 +116,15 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
 /// In a namespace, only a witness shows that the deployment was deleted with `--cascade=orphan`.
 fn may_finish(records: &Records, done: &HashSet<String>) -> HashSet<String> {
     let namespaced = || records.unfinished().filter(|set| set.is_owned_by_annotation());
-    let lacking = namespaced()
-        .filter(|set| records.witness(set).is_none() && !set.is_restored() && !is_over(set, done));
+    // One that was made just after that deletion still has its owner.
+    let can_tell = |set: &SetRecord| match records.live_deployment() {
+        Some(_) => records.witness(set).is_some(),
+        None => has_orphaned_witness(records, set),
+    };
+    let lacking =
+        namespaced().filter(|set| !can_tell(set) && !set.is_restored() && !is_over(set, done));
     let latest = lacking.map(|set| set.spec.revision).max();
-    let needed = namespaced()
-        .filter(|set| Some(set.spec.revision) < latest && records.witness(set).is_some());
+    let needed = namespaced().filter(|set| Some(set.spec.revision) < latest && can_tell(set));
     done - &needed.filter_map(|set| set.uid()).collect()
 }
 

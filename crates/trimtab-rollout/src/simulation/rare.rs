@@ -126,3 +126,17 @@ fn the_last_witness_stays_until_the_next_revision_has_its_own() {
     ];
     assert_eq!(run(ApiScope::Namespaced, 57195, &events).err(), None);
 }
+
+#[test]
+fn a_witness_that_is_made_after_an_orphaning_delete_does_not_undo_it() {
+    let events = [
+        Event::Apply(Template::parse("data=0@p0"), Flags::default()),
+        work(0, 9, News::All, Fate::Done),
+        Event::ArchiveNewest,
+        work(1, 6, News::All, Fate::Done),
+        Event::DeleteDeployment { orphans: true },
+        work(1, 2, News::All, Fate::Done),
+        work(0, 6, News::All, Fate::Done),
+    ];
+    assert_eq!(run(ApiScope::Namespaced, 57195, &events).err(), None);
+}
