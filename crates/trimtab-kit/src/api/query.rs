@@ -21,6 +21,7 @@ pub struct Query {
     selectors: Vec<(&'static str, String)>,
     metadata_only: bool,
     changes_only: bool,
+    is_cached: bool,
     user: Option<String>,
     pub(super) report: Option<(Health, Failures)>,
 }
@@ -46,6 +47,7 @@ impl Query {
             selectors: Vec::new(),
             metadata_only: false,
             changes_only: false,
+            is_cached: false,
             user: None,
             report: None,
         }
@@ -66,6 +68,11 @@ impl Query {
     /// Only each object's metadata, which includes `managedFields`.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// Lets the server answer a list from its own cache, which may be behind, and in one page.
+    pub fn cached(self) -> Self {
+        Self { is_cached: true, ..self }
     }
 
     /// See [`Call::as_user`].
@@ -118,6 +125,9 @@ impl Query {
             first = first.accept(METADATA_LIST);
         }
         let mut call = first.clone();
+        if self.is_cached {
+            call = call.param("resourceVersion", "0");
+        }
         loop {
             let Page { metadata, items } = call.send(client).await?.json()?;
             items.into_iter().flatten().filter(|_| !self.changes_only).for_each(&mut visit);

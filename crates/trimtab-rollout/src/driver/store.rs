@@ -4,6 +4,7 @@
 //! `resourceVersion`, so it does not matter which of them comes first.
 
 mod feed;
+mod revisions;
 mod scope;
 mod state;
 mod table;
@@ -228,7 +229,11 @@ impl Store {
     }
 
     async fn read(&self, feed: Feed, scope: &Scope) -> Result<(), Error> {
-        let (objects, version) = match self.query(feed, scope).list(&self.client).await {
+        self.list(self.query(feed, scope), feed, scope).await
+    }
+
+    async fn list(&self, query: Query, feed: Feed, scope: &Scope) -> Result<(), Error> {
+        let (objects, version) = match query.list(&self.client).await {
             Err(error) if error.is_not_found() => Default::default(),
             listed => listed?,
         };
@@ -243,7 +248,11 @@ impl Store {
         let feeds = feeds
             .iter()
             .filter(|(feed, _)| records.contains(&feed.record()) && *feed != Feed::Parts);
-        futures::future::try_join_all(feeds.map(|(feed, scope)| self.read(*feed, scope))).await?;
+        let read = async |(feed, scope): &(Feed, Scope)| match (feed, scope) {
+            (Feed::Sets, Scope::One(release)) => self.read_revisions(release).await,
+            _ => self.read(*feed, scope).await,
+        };
+        futures::future::try_join_all(feeds.map(read)).await?;
         self.state.lock().unlisted.clear();
         Ok(())
     }
@@ -259,7 +268,7 @@ impl Store {
     /// is in the later reads.
     pub(crate) async fn confirm(&self, release: &ReleaseId) -> Result<Freshness, Error> {
         let scope = Scope::One(release.clone());
-        futures::try_join!(self.read(Feed::Sets, &scope), self.read(Feed::LoneSets, &scope))?;
+        futures::try_join!(self.refresh_revisions(release), self.read(Feed::LoneSets, &scope))?;
         futures::try_join!(
             self.read(Feed::Deployments, &scope),
             self.read(Feed::Witnesses, &scope)

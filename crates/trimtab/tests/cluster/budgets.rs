@@ -81,6 +81,22 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
 }
 in_both_scopes!(an_upgrade_costs_what_changed_and_an_idle_cluster_nothing);
 
+/// Such a list may cost the server as much as all releases' revisions.
+async fn an_upgrade_lists_its_revisions_only_from_the_servers_cache(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
+    w.apply(&[config("old", "1")]).await;
+    let mut audit = w.audit().await;
+    w.apply(&[config("new", "1")]).await;
+    assert!(!w.has("ConfigMap/old").await);
+    let mut lists = audit.take().await.unwrap();
+    lists.retain(|it| it.verb == Verb::List && it.uri.contains("spec.group"));
+    assert!(
+        !lists.is_empty() && lists.iter().all(|it| it.uri.contains("resourceVersion=0")),
+        "{lists:#?}"
+    );
+}
+in_both_scopes!(an_upgrade_lists_its_revisions_only_from_the_servers_cache);
+
 /// `TRIMTAB_OBJECTS` sets the size. `.ci/long` runs it with 10,000.
 async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size(
     scope: ApiScope,
