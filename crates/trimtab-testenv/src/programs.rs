@@ -26,6 +26,12 @@ pub enum Program {
     Helm3,
     /// `actionlint`
     Actionlint,
+    /// `helmfile`
+    Helmfile,
+    /// `sops`
+    Sops,
+    /// `age-keygen`
+    AgeKeygen,
 }
 
 /// What is unpacked into one folder of the cache.
@@ -97,6 +103,27 @@ const ACTIONLINT: Package = Package {
     archives: &[(
         "actionlint-1.7.12-h8bc977c_0.conda",
         "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+    )],
+};
+const HELMFILE: Package = Package {
+    paths: &["bin/helmfile"],
+    archives: &[(
+        "helmfile-1.5.2-hfc2019e_0.conda",
+        "4af62a6f581b3c221948ad513ac23d125853b5c64799b98239596853d49493ea",
+    )],
+};
+const SOPS: Package = Package {
+    paths: &["bin/sops"],
+    archives: &[(
+        "go-sops-3.13.1-hfc2019e_1.conda",
+        "598feb84ead805c0e51c23eda80f109448a697752a54e98972ed2d0200d3e2a9",
+    )],
+};
+const AGE: Package = Package {
+    paths: &["bin/age-keygen"],
+    archives: &[(
+        "age-1.3.1-hfc2019e_1.conda",
+        "08a4c0253f8a5059fb501092eaf370378d881a885134876d7324774fa5cfbbec",
     )],
 };
 /// With the libraries that it links.
@@ -183,6 +210,9 @@ impl Program {
             Self::Gitea => "gitea",
             Self::Prometheus => "prometheus",
             Self::Actionlint => "actionlint",
+            Self::Helmfile => "helmfile",
+            Self::Sops => "sops",
+            Self::AgeKeygen => "age-keygen",
         }
     }
 
@@ -199,6 +229,9 @@ impl Program {
             Self::Gitea => &GITEA,
             Self::Prometheus => &PROMETHEUS,
             Self::Actionlint => &ACTIONLINT,
+            Self::Helmfile => &HELMFILE,
+            Self::Sops => &SOPS,
+            Self::AgeKeygen => &AGE,
         }
     }
 }

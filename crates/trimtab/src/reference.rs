@@ -126,3 +126,9 @@ fn the_crds_and_their_reference_are_current() {
     check("deploy/crds.yaml", &yaml);
     check("docs/resources.md", &page);
 }
+
+#[test]
+fn the_schema_of_a_stack_file_is_current() {
+    let schema = trimtab_rollout::release::stack::Stack::schema();
+    check("docs/stack.schema.json", &format!("{schema:#}\n"));
+}

@@ -33,7 +33,7 @@ pub(crate) use observer::Observer;
 pub(crate) use reader::{ObjectReader, list_related};
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
-pub(crate) use surroundings::Surroundings;
+pub(crate) use surroundings::{InstallCheck, Surroundings};
 pub(crate) use task::{Driver, Journal, Next};
 pub(crate) use writer::{Effect, Writer, authority};
 

@@ -14,6 +14,17 @@ pub(crate) struct Surroundings {
     pub(crate) has_workloads: bool,
     /// The release's label on each object that is handed over, and the one that it will have.
     pub(crate) relabelled: HashMap<Key, (String, String)>,
-    /// Whether a first install has had its dry runs already.
-    pub(crate) is_checked: bool,
+    pub(crate) install_check: InstallCheck,
+}
+
+/// How far a first install is checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum InstallCheck {
+    /// With dry runs, if it is small. Its rollout reports the rest.
+    #[default]
+    Quick,
+    /// At any size, and for objects that are in the way, since other releases are written first.
+    Thorough,
+    /// It has had that check.
+    Done,
 }

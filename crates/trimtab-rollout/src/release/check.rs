@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::Mode,
     content::Problem,
-    driver::{Effect, ObjectReader},
+    driver::{Effect, InstallCheck, ObjectReader},
     knowledge::{Fault, FaultKind},
     limits,
     planner::{Actor, Loss, Step},
@@ -50,14 +50,22 @@ impl Session {
     /// What the server would refuse of a first install. The rollout itself reports what may yet change,
     /// such as an object that is in the way, a missing right or a full quota.
     async fn check_install(
-        &self,
+        &mut self,
         records: &Records,
+        intent: &Intent,
         reader: &ObjectReader,
         listen: Listener<'_>,
-    ) -> Vec<String> {
-        let breadth = Breadth::FirstInstall;
+    ) -> Result<Vec<String>, Error> {
+        let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
         let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
         let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
+        let exists = |(_, effect): &(_, Effect)| {
+            matches!(effect, Effect::Stale | Effect::Failed(Fault { kind: FaultKind::Stale, .. }))
+        };
+        if self.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
+        {
+            return Ok(self.preview(intent, Breadth::All).await?.preview.problems);
+        }
         let mut problems = Vec::new();
         for change in survey.decision.steps().iter().filter_map(Step::change) {
             let key = &change.item.key;
@@ -79,7 +87,7 @@ impl Session {
             }
         }
         problems.dedup();
-        problems
+        Ok(problems)
     }
 
     /// Returns the ids of the losses that the call allows.
@@ -134,12 +142,13 @@ impl Session {
             let template = reader.loaded.template.as_ref();
             problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));
             let size = template.map_or(0, |it| it.items().count());
-            if problems.is_empty()
-                && size <= limits::CHECKED_INSTALL
-                && !intent.is_import
-                && !self.surroundings.is_checked
-            {
-                problems = self.check_install(&intent.records(records), &reader, listen).await;
+            let is_due = match self.surroundings.install_check {
+                InstallCheck::Quick => size <= limits::CHECKED_INSTALL,
+                InstallCheck::Thorough => true,
+                InstallCheck::Done => false,
+            };
+            if problems.is_empty() && is_due && !intent.is_import {
+                problems = self.check_install(records, intent, &reader, listen).await?;
             }
         }
         // Someone who does not wait may mean to supply these later.

@@ -133,6 +133,8 @@ pub enum Progress<'a> {
     Status(&'a Status),
     /// Why an object is not ready, once that is known and again if it changes.
     Cause(&'a Cause),
+    /// The call has put back an object that was missing or had been changed.
+    Repaired(&'a ObjectName),
 }
 
 /// Takes the [`Progress`] of a call.

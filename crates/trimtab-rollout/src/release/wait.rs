@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use trimtab_kit::{Backoff, conditions::Reason};
 
 use super::{
-    Controller, Ending, Error, Limit, Listener, Progress, Session, Status,
+    Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,
     diagnose::{Diagnosis, Extent, Patience},
     goal::{Goal, Outcome},
     limit::{TO_EXPLAIN, silence},
@@ -252,6 +252,9 @@ impl Follower {
         let mut journal = self.driver.as_mut().and_then(|driver| driver.journal.as_mut());
         if let Some(journal) = &mut journal {
             let changes = std::mem::take(&mut journal.changes);
+            for (change, _) in changes.iter().filter(|(change, _)| change.repair.is_some()) {
+                listen(Progress::Repaired(&ObjectName::of(&change.item)));
+            }
             let notes = changes
                 .iter()
                 .flat_map(|(change, notes)| notes.iter().map(|note| change.warning(note)));

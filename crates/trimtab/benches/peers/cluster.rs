@@ -28,6 +28,7 @@ pub(crate) enum Tool<'a> {
     Floor,
     Kubectl,
     Helm,
+    Helmfile,
     Controller,
     Alone,
     /// Another build of trimtab.
@@ -37,7 +38,7 @@ pub(crate) enum Tool<'a> {
 
 impl Tool<'_> {
     pub(crate) fn is_trimtab(self) -> bool {
-        !matches!(self, Self::Floor | Self::Kubectl | Self::Helm)
+        !matches!(self, Self::Floor | Self::Kubectl | Self::Helm | Self::Helmfile)
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -45,6 +46,7 @@ impl Tool<'_> {
             Self::Floor => "floor",
             Self::Kubectl => "kubectl",
             Self::Helm => "Helm",
+            Self::Helmfile => "helmfile sync",
             Self::Controller => "trimtab, controller",
             Self::Alone => "trimtab, no controller",
             Self::BaselineController(_) => "baseline, controller",
@@ -70,13 +72,14 @@ pub(crate) fn collection(object: &Value) -> Result<Collection> {
     ))
 }
 
-/// Applies each object once, 16 at a time.
+/// Applies each object once, as many at a time as trimtab does, and with its `fieldValidation`.
 pub(crate) async fn apply_all(client: &Client, objects: impl Iterator<Item = Value>) -> Result<()> {
     let apply = |object: Value| async move {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        Ok(collection(&object)?.apply(name, "floor", &object).send(client).await.map(drop)?)
+        let apply = collection(&object)?.apply(name, "floor", &object);
+        Ok(apply.param("fieldValidation", "Ignore").send(client).await.map(drop)?)
     };
-    stream::iter(objects).map(apply).buffer_unordered(16).try_collect().await
+    stream::iter(objects).map(apply).buffer_unordered(32).try_collect().await
 }
 
 /// Watches until `count` objects have passed `test`.
@@ -168,7 +171,7 @@ impl Cluster {
         fs::create_dir_all(chart.join("templates"))?;
         fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: bench, version: 1.0.0}")?;
         fs::write(chart.join("templates/all.yaml"), workload.yaml()?)?;
-        let apply = format!("apply {} -f templates", workload.prefix);
+        let apply = format!("apply {} -f templates --timeout 30m", workload.prefix);
         let (program, args): (PathBuf, _) = match tool {
             Tool::Floor => return floor(user, workload).await,
             Tool::Kubectl => {
@@ -178,6 +181,7 @@ impl Cluster {
                 Program::Helm.locate().await?,
                 "upgrade --install --wait --qps 1000 --burst-limit 2000 bench .".to_owned(),
             ),
+            Tool::Helmfile => anyhow::bail!("helmfile is timed only on a stack"),
             Tool::Controller | Tool::Alone => (TRIMTAB.into(), apply),
             Tool::BaselineController(program) | Tool::BaselineAlone(program) => {
                 (program.into(), apply)

@@ -1,7 +1,6 @@
 //! Runs trimtab beside Helm and kubectl on real control planes, prints a table and draws a chart.
 //!
-//! `cargo bench --bench peers -- [--runs N] [--chart FILE] [--baseline FILE] [--helm DIR]... [PART]...`.
-//! See `docs/benchmarks.md`.
+//! `cargo bench --bench peers -- [FLAG]... [PART]...`. See `docs/benchmarks.md`.
 
 mod chart;
 mod cluster;
@@ -9,12 +8,10 @@ mod compare;
 mod figures;
 mod helm;
 mod scale;
+mod stack;
 mod workload;
 
-use std::{
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-};
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -23,6 +20,7 @@ use clap::{Parser, ValueEnum};
 enum Part {
     Peers,
     Charts,
+    Stack,
     Drift,
     Large,
     Many,
@@ -39,6 +37,9 @@ struct Args {
     /// How often each measurement is made
     #[arg(long, default_value = "5")]
     runs: NonZeroUsize,
+    /// The objects of the standard release, of which every other size is a multiple
+    #[arg(long, default_value = "1000")]
+    objects: NonZeroUsize,
     /// Where the chart goes. A relative path starts at crates/trimtab
     #[arg(long, value_name = "FILE", default_value = CHART)]
     chart: PathBuf,
@@ -65,17 +66,9 @@ struct Size {
 #[tokio::main]
 async fn main() -> Result<()> {
     if std::env::args().any(|it| it == "--bench") {
-        let Args { runs, chart, baseline, helm, parts, .. } = Args::parse();
-        let baseline = baseline.map(std::fs::canonicalize).transpose()?;
-        let parts = if parts.is_empty() { Part::value_variants() } else { &parts };
-        return measure(
-            parts,
-            Size { runs: runs.get(), objects: 1000 },
-            &chart,
-            baseline.as_deref(),
-            &helm,
-        )
-        .await;
+        let args = Args::parse();
+        let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
+        return measure(parts, &args).await;
     }
     // Under `cargo test` every size is a small one, and the arguments are filters for tests.
     let filters: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
@@ -83,20 +76,17 @@ async fn main() -> Result<()> {
     parts.retain(|part| {
         filters.is_empty() || filters.iter().any(|filter| Part::from_str(filter, true) == Ok(*part))
     });
-    measure(&parts, Size { runs: 1, objects: 20 }, CHART.as_ref(), None, &[]).await
+    measure(&parts, &Args::parse_from(["peers", "--runs=1", "--objects=20"])).await
 }
 
-async fn measure(
-    parts: &[Part],
-    size: Size,
-    chart: &Path,
-    baseline: Option<&Path>,
-    charts: &[PathBuf],
-) -> Result<()> {
+async fn measure(parts: &[Part], args: &Args) -> Result<()> {
+    let size = Size { runs: args.runs.get(), objects: args.objects.get() };
+    let baseline = args.baseline.as_ref().map(std::fs::canonicalize).transpose()?;
     for part in parts {
         match part {
-            Part::Peers => compare::peers(size, chart, baseline).await?,
-            Part::Charts => helm::charts(size, charts).await?,
+            Part::Peers => compare::peers(size, &args.chart, baseline.as_deref()).await?,
+            Part::Charts => helm::charts(size, &args.helm).await?,
+            Part::Stack => stack::stack(size).await?,
             Part::Distant => compare::distant(size).await?,
             Part::Large => compare::large(size).await?,
             Part::Drift => scale::drift(size).await?,

@@ -138,6 +138,15 @@ pub(crate) async fn drift(size: Size) -> Result<()> {
     Ok(())
 }
 
+/// The median seconds of five upgrades of one object in ten.
+async fn small_upgrade(cluster: &Cluster, prefix: &'static str) -> Result<f64> {
+    let (small, mut times) = (Workload { prefix, ..Workload::new(10) }, Vec::new());
+    for workload in [small, small.upgraded()].repeat(3) {
+        times.push(cluster.time(Tool::Controller, &cluster.user, workload).await?);
+    }
+    Ok(Samples(times.split_off(1)).median())
+}
+
 pub(crate) async fn many(size: Size) -> Result<()> {
     let mut records = Vec::new();
     for n in 0..size.objects {
@@ -151,18 +160,24 @@ pub(crate) async fn many(size: Size) -> Result<()> {
         let cluster = Cluster::start().await?;
         let mut audit = cluster.plane.audit(&cluster.user).await?;
         let controller = cluster.controller(&cluster.user).await?;
+        let alone = small_upgrade(&cluster, "first").await?;
+        figures.add("A small upgrade on an empty cluster, s", alone);
+        let watches =
+            count(&mut audit, |it| it.verb == Verb::Watch && !it.uri.contains("first")).await?;
+        let started = Instant::now();
         apply_all(&cluster.client, records.iter().cloned()).await?;
         let is_done =
             |it: &Value| it["status"]["conditions"].to_string().contains("nothing is pending");
         until(
             &cluster.client,
             Query::new(Collection::of::<ClusterObjectDeployment>(None)),
-            size.objects,
+            size.objects + 1,
             is_done,
         )
         .await?;
+        figures.add("Seconds to store them and roll them out", started.elapsed().as_secs_f64());
         rest(&cluster).await;
-        figures.add("Watches", count(&mut audit, |it| it.verb == Verb::Watch).await?);
+        figures.add("Watches", watches + count(&mut audit, |it| it.verb == Verb::Watch).await?);
         figures.add("Peak memory, MB", memory(&controller, "VmHWM")?);
 
         controller.terminate().await?;
@@ -177,13 +192,10 @@ pub(crate) async fn many(size: Size) -> Result<()> {
         );
         figures.add("Restart: peak memory, MB", memory(&controller, "VmHWM")?);
 
-        let small = Workload { prefix: "small", ..Workload::new(10) };
-        let user = &cluster.user;
-        cluster.time(Tool::Controller, user, small).await?;
-        figures.add(
-            "A small upgrade alone, s",
-            cluster.time(Tool::Controller, user, small.upgraded()).await?,
-        );
+        let among = small_upgrade(&cluster, "small").await?;
+        figures.add("A small upgrade among them, s", among);
+        figures.add("Times that on an empty cluster", among / alone);
+        let (small, user) = (Workload { prefix: "small", ..Workload::new(10) }, &cluster.user);
         let beside = async {
             until(&cluster.client, Query::new(config_maps()).fields("metadata.name=o0"), 1, |_| {
                 true

@@ -32,6 +32,7 @@ fn describe(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::RolledOut => "rolled out",
         Outcome::Unchanged => "unchanged",
+        Outcome::Repaired => "repaired",
         Outcome::Started => "started",
         Outcome::Observed => "observed",
         Outcome::AwaitingApproval => "awaiting approval",
@@ -75,6 +76,9 @@ impl Board {
             }
             Event::Progress(Progress::Note(text)) => {
                 above(&|| aside(&clean(format_args!("{name}: {text}"))))
+            }
+            Event::Progress(Progress::Cause(cause)) => {
+                above(&|| aside(&format!("{name}: {}", releases::cause_of_object(cause))))
             }
             Event::Progress(Progress::Status(status)) => {
                 activity(status).into_iter().for_each(|it| self.draw(name, &it, false))

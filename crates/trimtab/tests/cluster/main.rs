@@ -30,5 +30,6 @@ mod rollouts;
 mod runners;
 mod scopes;
 mod soak;
+mod stacks;
 mod webhook;
 mod world;

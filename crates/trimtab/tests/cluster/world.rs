@@ -143,7 +143,7 @@ impl World {
 
     async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
         let mut path = Vec::from([&*TRIMTAB, &self.helm].map(|it| it.parent().unwrap().to_owned()));
-        for program in [Program::Kustomize, Program::Kubectl] {
+        for program in [Program::Kustomize, Program::Kubectl, Program::Sops] {
             path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
         }
         let mut command = Command::new(program);
@@ -173,13 +173,26 @@ impl World {
         self.trimtab_as(&self.user, args).await
     }
 
+    /// Runs trimtab, and returns what its standard error has drawn on a terminal.
+    pub(crate) async fn trimtab_on_screen(&self, args: &str) -> String {
+        let (screen, terminal) = terminal();
+        let mut command = self.command(&TRIMTAB, &self.user, args).await;
+        let mut child =
+            command.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
+        drop(command);
+        // It ends with an error, once nothing has the terminal open.
+        let reading = tokio::task::spawn_blocking(move || {
+            let mut drawn = Vec::new();
+            drop(std::io::Read::read_to_end(&mut std::fs::File::from(screen), &mut drawn));
+            String::from_utf8(drawn).unwrap()
+        });
+        assert!(child.wait().await.unwrap().success());
+        reading.await.unwrap()
+    }
+
     /// Runs trimtab on a terminal, on which someone types `answer`.
     pub(crate) async fn trimtab_asking(&self, args: &str, answer: &str) -> Run {
-        use rustix::pty;
-        let keyboard = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
-        pty::unlockpt(&keyboard).unwrap();
-        let terminal = pty::ptsname(&keyboard, Vec::new()).unwrap();
-        let terminal = std::fs::File::open(terminal.to_str().unwrap()).unwrap();
+        let (keyboard, terminal) = terminal();
         rustix::io::write(&keyboard, answer.as_bytes()).unwrap();
         let mut command = self.command(&TRIMTAB, &self.user, args).await;
         command.stdin(terminal);
@@ -442,6 +455,15 @@ impl World {
     }
 }
 
+/// The side of the person, and that of the program.
+fn terminal() -> (std::os::fd::OwnedFd, std::fs::File) {
+    use rustix::pty::{self, OpenptFlags};
+    let own = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&own).unwrap();
+    let path = pty::ptsname(&own, Vec::new()).unwrap();
+    (own, std::fs::File::options().read(true).write(true).open(path.to_str().unwrap()).unwrap())
+}
+
 /// For what no watch reports.
 pub(crate) async fn eventually(test: impl AsyncFn() -> bool) {
     tokio::time::timeout(PATIENCE, async { while !test().await {} }).await.unwrap();
@@ -464,7 +486,7 @@ fn is_bookkeeping(request: &Request) -> bool {
         || request.resource == "events"
         || request.name.starts_with("trimtab-witness-")
         // The bundle of a namespaced release.
-        || request.resource == "secrets" && request.name.contains("x.")
+        || request.resource == "secrets" && request.name.split_once('.').is_some_and(|(_, digest)| digest.len() == 26)
 }
 
 /// The writes to managed objects since the last call, each as `Verb resource/name`.

@@ -145,13 +145,16 @@ struct Helmfile {
 }
 
 fn seconds(timeout: &Value) -> Option<Value> {
-    Some(format!("{}s", timeout.as_u64()?).into())
+    Some(format!("{}s", timeout.as_u64().filter(|it| *it > 0)?).into())
 }
 
 impl Helmfile {
     fn omit_others(&mut self, subject: &str, map: &Value, known: &[&str]) {
+        // `helmfile build` writes out each setting, used or not.
+        let unset = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
+        let others = map.as_object().into_iter().flatten();
         let others =
-            map.as_object().into_iter().flatten().filter(|(key, _)| !known.contains(&key.as_str()));
+            others.filter(|(key, it)| !known.contains(&key.as_str()) && !unset.contains(it));
         self.omissions.extend(others.map(|(key, _)| format!("{subject}{key}")));
     }
 
@@ -216,6 +219,7 @@ impl Helmfile {
             "name",
             "namespace",
             "chart",
+            "chartPath",
             "version",
             "values",
             "set",
@@ -260,7 +264,19 @@ impl Imported {
             return Err(input::Error(format!("{name} has no releases")));
         }
         let mut file = Helmfile { state: state.clone(), omissions: Vec::new() };
-        file.omit_others("", &state, &["releases", "repositories", "helmDefaults", "filepath"]);
+        file.omit_others(
+            "",
+            &state,
+            &[
+                "releases",
+                "repositories",
+                "helmDefaults",
+                "filepath",
+                "helmBinary",
+                "kustomizeBinary",
+                "renderedvalues",
+            ],
+        );
         let settings = &state["helmDefaults"];
         file.omit_others(
             "helmDefaults.",

@@ -66,6 +66,8 @@ pub enum Outcome {
     RolledOut,
     /// Its template had rolled out already.
     Unchanged,
+    /// The same, but the call has put back objects that were missing or had been changed.
+    Repaired,
     /// It was not waited for.
     Started,
     /// It is in Observe mode.

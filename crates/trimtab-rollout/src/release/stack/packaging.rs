@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     content::Content,
-    driver::Surroundings,
+    driver::{InstallCheck, Surroundings},
     helm::{Cluster, Helm, Kind, Library, Release},
     identity::ReleaseId,
     input::{self, Input, Package},
@@ -117,7 +117,10 @@ impl Releases {
         redactor: Redactor,
         mut supply: Supply,
     ) -> Result<Packaged, Error> {
-        package.surroundings = Arc::new(supply.surroundings.clone());
+        package.surroundings = Arc::new(Surroundings {
+            install_check: InstallCheck::Thorough,
+            ..supply.surroundings.clone()
+        });
         let mut session = self.open(&package.id.to_string(), PUBLIC_RECORDS).await?;
         let (records, mut change) = (session.records()?, None);
         let is_stored =

@@ -37,6 +37,10 @@ impl Redactor {
         self.0.extend(other.0.iter().cloned());
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn text(&self, text: &str) -> String {
         // Of two with the same start, the longer comes first.
         self.0.iter().rev().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))

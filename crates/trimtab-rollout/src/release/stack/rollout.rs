@@ -16,13 +16,13 @@ use super::{
     schedule,
 };
 use crate::{
-    driver::Surroundings,
+    driver::{InstallCheck, Surroundings},
     helm::Cluster,
     input::Package,
     release::{
-        Doing, Ending, Error, Flags, PUBLIC_RECORDS, Preview, Progress, Releases, Status, Wait,
-        helm,
+        Doing, Ending, Error, Flags, PUBLIC_RECORDS, Preview, Progress, Releases, Wait, helm,
     },
+    text::some_of,
 };
 
 /// One release to apply.
@@ -260,7 +260,8 @@ impl PreparedStack {
     pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
         self.check().await?;
         try_join_all(self.moves.iter().map(|it| self.releases.hand_over(it))).await?;
-        let checked = Arc::new(Surroundings { is_checked: true, ..Surroundings::default() });
+        let checked =
+            Arc::new(Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() });
         self.units.iter_mut().for_each(|unit| unit.package.surroundings = Arc::clone(&checked));
 
         let (this, dependents) = (&self, &schedule::reversed(&self.needs));
@@ -272,7 +273,8 @@ impl PreparedStack {
                 let waits = !this.options.no_wait || !dependents[at].is_empty();
                 let outcome = this.turn(&this.units[at], obstacle, has_news, waits, listen).await;
                 listen(&outcome.name, Event::Finished(&outcome));
-                let has_changed = has_news || outcome.outcome == Outcome::RolledOut;
+                let has_changed =
+                    has_news || matches!(outcome.outcome, Outcome::RolledOut | Outcome::Repaired);
                 (outcome, has_changed)
             }
         });
@@ -310,22 +312,10 @@ impl PreparedStack {
             );
         }
         listen(&name, Event::Started);
-        match self.roll_out(unit, has_news, waits, listen).await {
-            Ok((ending, status)) => {
-                let hash = status.plan_hash.filter(|_| ending == Ending::AwaitingApproval);
-                let message =
-                    hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}"));
-                ReleaseOutcome {
-                    revision: status.revision,
-                    ..ReleaseOutcome::new(name, ending.into(), message)
-                }
-            }
-            Err(error) => ReleaseOutcome::new(
-                name,
-                Outcome::Failed,
-                Some(self.redactor.text(&error.to_string())),
-            ),
-        }
+        let rolled_out = self.roll_out(unit, has_news, waits, listen).await;
+        rolled_out.unwrap_or_else(|error| {
+            ReleaseOutcome::new(name, Outcome::Failed, Some(self.redactor.text(&error.to_string())))
+        })
     }
 
     /// The release as it renders now that its needs are there, if that may be otherwise.
@@ -340,6 +330,7 @@ impl PreparedStack {
         let entry = self
             .packager
             .as_ref()
+            .filter(|_| self.options.flags.plan_hash.is_none())
             .and_then(|it| Some((it, it.stack.entries.iter().find(|it| it.id == package.id)?)));
         let Some((packager, entry)) = entry else {
             return Err(Error::Stale(vec![format!(
@@ -360,7 +351,7 @@ impl PreparedStack {
         has_news: bool,
         waits: bool,
         listen: Listener<'_>,
-    ) -> Result<(Ending, Status), Error> {
+    ) -> Result<ReleaseOutcome, Error> {
         let (releases, flags) = (&self.releases, self.flags());
         let mut again = None;
         if has_news {
@@ -372,7 +363,7 @@ impl PreparedStack {
             }
         }
         let package = again.as_ref().unwrap_or(&unit.package);
-        let name = package.id.to_string();
+        let (name, mut repaired) = (package.id.to_string(), Vec::new());
         let tell = &mut |progress: Progress<'_>| match progress {
             Progress::Warning(text) => {
                 listen(&name, Event::Progress(Progress::Warning(&self.redactor.text(text))))
@@ -381,7 +372,8 @@ impl PreparedStack {
                 listen(&name, Event::Progress(Progress::Note(&self.redactor.text(text))))
             }
             // A container's log may have anything.
-            Progress::Cause(_) => {}
+            Progress::Cause(_) if !self.redactor.is_empty() => {}
+            Progress::Repaired(object) => repaired.push(object.to_string()),
             progress => listen(&name, Event::Progress(progress)),
         };
         let wait = if waits { self.wait(unit) } else { Wait::No };
@@ -389,7 +381,20 @@ impl PreparedStack {
         if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
             Box::pin(self.retire_helm(package, &flags)).await?;
         }
-        Ok((ending, status))
+        let (outcome, message) = match ending {
+            Ending::Unchanged if !repaired.is_empty() => {
+                (Outcome::Repaired, Some(some_of(&repaired)))
+            }
+            Ending::AwaitingApproval => (
+                Outcome::AwaitingApproval,
+                status.plan_hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}")),
+            ),
+            ending => (ending.into(), None),
+        };
+        Ok(ReleaseOutcome {
+            revision: status.revision,
+            ..ReleaseOutcome::new(name, outcome, message)
+        })
     }
 
     /// Deletes Helm's records of a chart that has been adopted, so that `helm uninstall` can do no harm.

@@ -140,7 +140,7 @@ repositories: [{name: main, url: 'https://example.org/charts'}, {name: reg, url:
 helmDefaults: {timeout: 600, wait: true, atomic: true}
 releases:
 - {name: db, namespace: a, chart: main/postgres, version: 1.2.3, set: [{name: size.max, value: '3'}, {name: 'l[0]', value: x}]}
-- {name: db, namespace: b, chart: reg/postgres, installed: false, hooks: []}
+- {name: db, namespace: b, chart: reg/postgres, installed: false, hooks: [{}], force: false}
 - {name: web, namespace: b, chart: ./web, needs: [a/db, db, gone], values: [web.yaml, env.yaml.gotmpl], secrets: [s.yaml]}
 ";
     std::fs::write(&path, helmfile).unwrap();

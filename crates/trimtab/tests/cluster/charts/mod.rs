@@ -35,7 +35,7 @@ pub(crate) async fn probed(w: &World, name: &str) -> String {
 }
 
 /// Writes an executable script.
-fn script(w: &World, name: &str, text: &str) -> std::path::PathBuf {
+pub(crate) fn script(w: &World, name: &str, text: &str) -> std::path::PathBuf {
     let path = w.file(name, &format!("#!/bin/sh\n{text}\n"));
     std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     path

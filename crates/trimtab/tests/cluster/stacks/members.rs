@@ -1,0 +1,138 @@
+//! Which releases and objects are a stack's: pruning, environments, and objects that move.
+
+use super::*;
+use crate::scopes::*;
+
+in_both_scopes!(
+    a_release_that_has_left_is_reported_and_pruned_only_when_asked,
+    an_object_that_moves_is_handed_over_in_either_direction,
+    two_releases_that_want_one_object_are_refused_first,
+);
+
+async fn a_release_that_has_left_is_reported_and_pruned_only_when_asked(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
+    let (web, database) = (simple(&w, "web", &[]), release(&w, "db", &[idle_claim("data")], &[]));
+    let all = [web.clone(), database.clone(), simple(&w, "cache", &["db"])];
+    apply(&w, &all, "").await.ok();
+    w.trimtab(&format!("apply {} -n $N -f {}", id(&w, "own"), w.manifests(&[config("own", "1")])))
+        .await
+        .ok();
+
+    let run = apply(&w, &[web.clone()], "-o json").await.ok();
+    assert_eq!(outcomes(&w, &run), "cache=Left db=Left web=Unchanged");
+    w.trimtab("stack status").await.ok().says("left the file");
+    w.trimtab("stack plan").await.ok().says("kept without --prune");
+
+    let mut audit = w.audit().await;
+    let changed = release(&w, "web", &[config("web", "2")], &[]);
+    apply(&w, &[changed.clone()], "--prune")
+        .await
+        .fails("--allow-destroy")
+        .says("PersistentVolumeClaim $N/data");
+    w.trimtab("stack plan --prune").await.ok().says("PersistentVolumeClaim $N/data");
+    w.trimtab("stack apply --prune --allow-destroy -l name!=x").await.fails("Leave out -l");
+    assert_eq!(managed_writes(&mut audit).await, [""; 0]);
+
+    let run = apply(&w, &[web, database.with("enabled", false)], "--prune --allow-destroy -o json")
+        .await
+        .ok();
+    assert_eq!(outcomes(&w, &run), "cache=Deleted web=Unchanged");
+    assert!(w.is_intact(CLAIM).await);
+
+    let run = apply(&w, &[changed], "--prune --allow-destroy -o json").await.ok();
+    assert_eq!(outcomes(&w, &run), "db=Deleted web=RolledOut");
+    assert!(!w.has(CLAIM).await && w.has("ConfigMap/own").await);
+}
+
+#[tokio::test]
+async fn an_environment_takes_and_prunes_nothing_of_anothers_and_keeps_to_its_context() {
+    let w = World::new().await;
+    let only = |name: &str| json!({"releases": {id(&w, name): {"enabled": true}}});
+    let environments =
+        json!({"dev": only("dev"), "prod": only("prod"), "far": {"context": "elsewhere"}});
+    let write = |names: &[&str]| {
+        let releases =
+            Vec::from_iter(names.iter().map(|it| simple(&w, it, &[]).with("enabled", false)));
+        w.file(
+            "trimtab.yaml",
+            &file(&releases).with("environments", environments.clone()).to_string(),
+        )
+    };
+    write(&["dev", "prod"]);
+    for environment in ["dev", "prod"] {
+        w.trimtab(&format!("stack apply --prune -e {environment}"))
+            .await
+            .ok()
+            .says("1 rolled out.");
+    }
+    w.trimtab("stack apply -e far").await.fails("--context elsewhere");
+
+    apply(&w, &[simple(&w, "other", &[])], "--prune").await.ok().omits("deleted");
+    let dev = [simple(&w, "other", &[]), simple(&w, "dev", &[])];
+    apply(&w, &dev, "").await.fails("$N-dev is of the stack $N in its environment dev");
+    w.trimtab("stack delete --prune").await.ok().says("1 deleted.");
+    assert!(w.has("ConfigMap/dev").await && w.has("ConfigMap/prod").await);
+
+    apply(&w, &dev, "--adopt").await.ok();
+    w.trimtab("stack delete -l name=$N-dev").await.ok().says("1 deleted.");
+    assert!(!w.has("ConfigMap/dev").await && w.has("ConfigMap/other").await);
+}
+
+async fn an_object_that_moves_is_handed_over_in_either_direction(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
+    let moving = [idle_claim("data"), deployment("web", "v1")];
+    let stack = |holder: &str| {
+        let objects =
+            |name| [&[config(name, "1")][..], if name == holder { &moving } else { &[] }].concat();
+        [("a", &[][..]), ("b", &["a"])]
+            .map(|(name, needs)| release(&w, name, &objects(name), needs).with("labels.is", name))
+    };
+    apply(&w, &stack("a"), "").await.ok();
+    let uids = async || {
+        let all = [
+            w.list("PersistentVolumeClaim").await,
+            w.list("Deployment").await,
+            w.list("Pod").await,
+        ];
+        Vec::from_iter(
+            all.concat()
+                .iter()
+                .map(|it| (it.uid().to_owned(), it.at("metadata.deletionTimestamp").clone())),
+        )
+    };
+    let before = uids().await;
+    for holder in ["b", "a"] {
+        write(&w, &stack(holder));
+        w.trimtab("stack plan").await.ok().says("is handed over").omits("delete");
+        w.trimtab("stack apply -l is=a").await.fails("select both");
+        w.trimtab("stack apply -l is=b").await.fails("select both");
+        w.trimtab("stack apply").await.ok().says("2 rolled out.");
+        assert_eq!(uids().await, before);
+        w.trimtab("stack apply").await.ok().says("2 unchanged.");
+    }
+
+    // As when a release is renamed.
+    let renamed = [release(&w, "c", &moving, &[])];
+    apply(&w, &renamed, "").await.fails("pass --prune");
+    w.trimtab("stack apply --prune").await.ok().says("1 rolled out, 2 deleted.");
+    assert_eq!(uids().await, before);
+    w.trimtab("stack delete").await.ok();
+    assert!(!w.has(CLAIM).await && !w.has("Deployment/web").await);
+}
+
+async fn two_releases_that_want_one_object_are_refused_first(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
+    let both = |object: Value| {
+        ["a", "b"].map(|name| release(&w, name, &[config(name, "1"), object.clone()], &[]))
+    };
+    let mut audit = w.audit().await;
+    let why = format!("ConfigMap $N/common is wanted by both {} and {}", id(&w, "a"), id(&w, "b"));
+    apply(&w, &both(config("common", "1")), "").await.fails(&why);
+    assert!(all_writes(&mut audit).await.iter().all(|it| it.resource.ends_with("reviews")));
+    apply(&w, &both(config("common", "1").control("shared", "true")), "").await.ok();
+
+    // Also if one of them is unchanged.
+    let greedy = release(&w, "c", &[config("a", "1")], &[]);
+    let all = [&both(config("common", "1").control("shared", "true"))[..], &[greedy]].concat();
+    apply(&w, &all, "--adopt").await.fails("ConfigMap $N/a is wanted by both");
+}
