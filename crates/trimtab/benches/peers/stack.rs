@@ -38,7 +38,7 @@ fn write(folder: &Path, width: usize, is_changed: bool) -> Result<()> {
     let stack = json!({"name": "bench", "defaults": {"createNamespace": true}, "releases": ours});
     fs::write(folder.join("trimtab.yaml"), stack.to_string())?;
     let helmfile = json!({"helmDefaults": {"wait": true, "skipDeps": true}, "releases": theirs});
-    Ok(fs::write(folder.join("helmfile.yaml"), helmfile.to_string())?)
+    Ok(fs::write(folder.join("helmfile.yaml"), serde_saphyr::to_string(&helmfile)?)?)
 }
 
 async fn time(cluster: &Cluster, tool: Tool<'_>) -> Result<f64> {

@@ -1,5 +1,7 @@
 //! A tour on a throwaway control plane. Every request that it counts is from the audit log.
 
+mod stack;
+
 use std::{
     process::Command,
     time::{Duration, Instant},
@@ -159,6 +161,16 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     show::line(&show::ending(ending, &status))?;
     tour.count("roll back").await?;
 
+    let stack = stack::write(plane.folder())?;
+    tour.step("Roll out a stack: four releases, each after what it needs", "cat trimtab.yaml")?;
+    show::line(&format!("{}$ trimtab stack apply", stack::FILE))?;
+    Box::pin(stack::apply(&tour.releases, &stack)).await?;
+    tour.count("install a stack").await?;
+
+    tour.step("Apply the same stack again", "trimtab stack apply")?;
+    Box::pin(stack::apply(&tour.releases, &stack)).await?;
+    tour.count("stack unchanged").await?;
+
     let header =
         format!("{:22}{:>9}{:>8}{:>12}", "What each step cost", "requests", "writes", "to objects");
     show::line(&format!("\n{}\n{}", paint(BOLD, header), tour.costs.join("\n")))?;
@@ -168,7 +180,8 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     ))?;
     if keep {
         show::line(&format!(
-            "\nThe control plane stays up until Ctrl-C:\nexport KUBECONFIG={}",
+            "\nThe control plane stays up until Ctrl-C, and the stack is in {}:\nexport KUBECONFIG={}",
+            stack.display(),
             person.kubeconfig().display()
         ))?;
         tokio::signal::ctrl_c().await?;

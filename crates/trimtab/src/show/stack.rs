@@ -5,7 +5,7 @@ use std::{
     io::IsTerminal,
     process::ExitCode,
     sync::{Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -21,12 +21,23 @@ use trimtab_rollout::{
 use super::{Subject, aside, clean, releases, table, warning};
 use crate::args::PlanOutput;
 
-/// One live line for each release on a terminal, and a line for each change in a pipe.
+/// One live line for each release on a terminal, and in a pipe a line for each phase.
 pub(crate) struct Board {
     screen: Option<MultiProgress>,
-    /// What was last shown of each release.
-    lines: Mutex<HashMap<String, (String, Option<ProgressBar>)>>,
+    lines: Mutex<HashMap<String, Line>>,
 }
+
+/// What was last shown of a release.
+#[derive(Default)]
+struct Line {
+    stage: String,
+    detail: String,
+    shown_at: Option<Instant>,
+    bar: Option<ProgressBar>,
+}
+
+/// How often a pipe gets news of one phase.
+const PLAIN_EVERY: Duration = Duration::from_secs(10);
 
 fn describe(outcome: Outcome) -> &'static str {
     match outcome {
@@ -43,8 +54,8 @@ fn describe(outcome: Outcome) -> &'static str {
     }
 }
 
-/// The phase in hand. Its message is left out, since it may quote a decrypted value.
-fn activity(status: &Status) -> Option<String> {
+/// The phase in hand, and how far it is. Its message is left out, since it may quote a decrypted value.
+fn activity(status: &Status) -> Option<(String, String)> {
     let revision = status.newest()?;
     let phase = revision.phases.iter().find(|it| it.status != PhaseStatus::Ready)?;
     let counts = revision.object_counts.unwrap_or_default();
@@ -52,10 +63,8 @@ fn activity(status: &Status) -> Option<String> {
         phase.object_details.iter().find(|it| it.blocking && !it.message.contains(" yet"));
     let waiting =
         waiting.map(|it| format!(", waiting for {} {}", it.kind, it.name)).unwrap_or_default();
-    Some(format!(
-        "revision {}, {}: {}/{} ready{waiting}",
-        revision.revision, phase.name, counts.ready, counts.total
-    ))
+    let stage = format!("revision {}, {}", revision.revision, phase.name);
+    Some((stage, format!(": {}/{} ready{waiting}", counts.ready, counts.total)))
 }
 
 impl Board {
@@ -81,23 +90,30 @@ impl Board {
                 above(&|| aside(&format!("{name}: {}", releases::cause_of_object(cause))))
             }
             Event::Progress(Progress::Status(status)) => {
-                activity(status).into_iter().for_each(|it| self.draw(name, &it, false))
+                activity(status).into_iter().for_each(|it| self.draw(name, it, false))
             }
-            Event::Started if self.screen.is_some() => self.draw(name, "starting", false),
-            Event::Finished(it) => self.draw(name, describe(it.outcome), true),
+            Event::Started if self.screen.is_some() => {
+                self.draw(name, ("starting".to_owned(), String::new()), false)
+            }
+            Event::Finished(it) => {
+                self.draw(name, (describe(it.outcome).to_owned(), String::new()), true)
+            }
             _ => {}
         }
     }
 
-    fn draw(&self, name: &str, state: &str, is_final: bool) {
-        let state = clean(state).replace('\n', " ");
+    fn draw(&self, name: &str, (stage, detail): (String, String), is_final: bool) {
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
-        let (shown, bar) = lines.entry(name.to_owned()).or_default();
-        if std::mem::replace(shown, state.clone()) == state {
+        let line = lines.entry(name.to_owned()).or_default();
+        let is_due =
+            self.screen.is_some() || line.shown_at.is_none_or(|it| it.elapsed() > PLAIN_EVERY);
+        if line.stage == stage && (line.detail == detail || !is_due) {
             return;
         }
+        let state = clean(format_args!("{stage}{detail}")).replace('\n', " ");
+        (line.stage, line.detail, line.shown_at) = (stage, detail, Some(Instant::now()));
         let Some(screen) = &self.screen else { return aside(&format!("{name}: {state}")) };
-        let bar = bar.get_or_insert_with(|| {
+        let bar = line.bar.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{spinner} {prefix:28} {wide_msg}");
             let bar = ProgressBar::no_length()
                 .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
@@ -113,7 +129,7 @@ impl Board {
 impl Drop for Board {
     fn drop(&mut self) {
         let lines = self.lines.get_mut().unwrap_or_else(PoisonError::into_inner);
-        lines.values().filter_map(|(_, bar)| bar.as_ref()).for_each(ProgressBar::finish_and_clear);
+        lines.values().filter_map(|it| it.bar.as_ref()).for_each(ProgressBar::finish_and_clear);
     }
 }
 

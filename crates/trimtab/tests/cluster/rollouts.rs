@@ -146,5 +146,9 @@ async fn an_orphaned_release_keeps_running_and_a_rendered_one_rolls_out_the_same
 #[tokio::test]
 async fn the_demo_runs() {
     let run = World::new().await.trimtab("demo").await;
-    run.ok().says("The controller has put it back").says("What each step cost");
+    run.ok()
+        .says("The controller has put it back")
+        .says("4 rolled out.")
+        .says("4 unchanged.")
+        .says("What each step cost");
 }

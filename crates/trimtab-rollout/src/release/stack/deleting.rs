@@ -6,8 +6,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, ReleaseState, Stack,
-    StackPlan,
+    Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, Stack, StackPlan,
     members::{self, Members},
     model::TIMEOUT,
     packaging::{Packager, all_or_refused},
@@ -15,8 +14,8 @@ use super::{
 };
 use crate::{
     driver::Surroundings,
-    records::{Deployment, RecordOp},
-    release::{ALL_RECORDS, Error, Hooks, Objects, Preview, Releases, Wait},
+    records::{Deployment, DeploymentRecord, RecordOp},
+    release::{ALL_RECORDS, Error, Hooks, Objects, Preview, Progress, Releases, Wait},
 };
 
 /// One release to delete. A stored format, in saved plans.
@@ -146,9 +145,7 @@ impl Releases {
             if removal.is_pruned && is_open {
                 let guard = |stored| {
                     let mut wanted = Arc::clone(&stored);
-                    Arc::<crate::records::DeploymentRecord>::make_mut(&mut wanted)
-                        .spec
-                        .guard_data = Some(true);
+                    Arc::<DeploymentRecord>::make_mut(&mut wanted).spec.guard_data = Some(true);
                     RecordOp::UpdateDeployment { stored, wanted }
                 };
                 session.amend_deployment(guard).await?;
@@ -157,7 +154,7 @@ impl Releases {
         };
         limit.bound(&self.client, "checking its losses", Box::pin(guarding)).await?;
         let wait = Wait::For(manner.timeout.unwrap_or(removal.timeout));
-        let listen = &mut |it: crate::release::Progress<'_>| listen(name, Event::Progress(it));
+        let listen = &mut |it: Progress<'_>| listen(name, Event::Progress(it));
         match Box::pin(self.delete_with(name, manner.objects, manner.hooks, wait, listen)).await {
             Err(Error::NotFound(_)) | Ok(_) => Ok(()),
             Err(error) => Err(error),
@@ -265,26 +262,6 @@ impl Releases {
             plan.releases.iter().filter(|it| it.action == Action::Leave).map(|it| left(&it.name)),
         );
         Ok(outcomes)
-    }
-
-    /// The stack's selected releases as they are now, and then those that have left its file.
-    pub async fn stack_status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
-        let (many, members) =
-            futures::try_join!(self.for_many(), members::all(&self.client, stack))?;
-        let departed = members::departed(&members, stack);
-        let listed = stack
-            .entries
-            .iter()
-            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
-        let state =
-            async |(name, is_in_file): (String, bool)| match Box::pin(many.status(&name)).await {
-                Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
-                status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
-            };
-        let names = listed
-            .map(|it| (it.id.to_string(), true))
-            .chain(departed.keys().map(|it| (it.to_string(), false)));
-        join_all(names.map(state)).await.into_iter().collect()
     }
 }
 

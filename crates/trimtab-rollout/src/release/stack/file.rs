@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use trimtab_object::json::Fields;
 
-use crate::input::Error;
+use crate::input::{Error, Input};
 
 /// A set of releases, and the order in which they roll out.
 #[derive(Deserialize, JsonSchema)]
@@ -144,6 +145,15 @@ impl Helm {
 }
 
 impl Release {
+    /// Takes its inline maps from `written`, in which a scalar such as `0755` means what it does to Helm.
+    fn read_as_helm(&mut self, written: &Value) {
+        let values = self.helm.iter_mut().flat_map(|it| it.values.iter_mut().flatten());
+        let all = values
+            .zip(written.items("helm.values"))
+            .chain(self.rules.iter_mut().zip([&written["rules"]]));
+        all.filter(|(_, it)| it.is_object()).for_each(|(own, it)| own.value = it.clone());
+    }
+
     /// Itself, with what an environment says of it.
     pub(super) fn under(self, over: Self) -> Self {
         Self {
@@ -207,8 +217,24 @@ impl Source<'_> {
     }
 
     pub(super) fn parse(&self) -> Result<File, Error> {
+        let documents = Input::documents(self.name, self.text.as_bytes());
+        if documents.as_ref().is_ok_and(Vec::is_empty) {
+            return Err(Error(format!("{} is empty. A stack has a name and releases", self.name)));
+        }
+        let (mut file, document) = (self.typed()?, documents?.swap_remove(0));
+        let of_file = file.releases.iter_mut().zip(document.items("releases"));
+        let of_environments = file.environments.iter_mut().flat_map(|(name, environment)| {
+            let written = &document["environments"][name]["releases"];
+            environment.releases.iter_mut().map(move |(name, release)| (release, &written[name]))
+        });
+        of_file.chain(of_environments).for_each(|(it, written)| it.value.read_as_helm(written));
+        Ok(file)
+    }
+
+    fn typed(&self) -> Result<File, Error> {
         serde_saphyr::from_str(self.text).map_err(|error| {
             let problem = match error.without_snippet() {
+                serde_saphyr::Error::NullIntoString { .. } => "this needs a value".to_owned(),
                 serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
                     format!("unknown key {field:?}. {}", hint(field, expected.iter().copied()))
                 }

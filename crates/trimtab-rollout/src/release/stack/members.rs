@@ -1,18 +1,19 @@
-//! Which releases the cluster has as a stack's.
+//! Which releases the cluster has as a stack's, and how they are doing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::join_all;
 use kube::{Client, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use trimtab_kit::api::{self, Query};
 
-use super::{Stack, model::Entry};
+use super::{ReleaseState, Stack, model::Entry};
 use crate::{
     api::annotation,
     identity::{ApiScope, ReleaseId},
     names::record,
     records::Record,
-    release::{Doing, Error},
+    release::{Doing, Error, Releases},
 };
 
 /// The annotation `trimtab.dev/stack`. A stored format.
@@ -124,4 +125,25 @@ pub(super) fn departed(members: &Members, stack: &Stack) -> Members {
     let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
     let departed = members.iter().filter(|(id, it)| it.is_of(stack) && !listed.contains(id));
     departed.map(|(id, it)| (id.clone(), it.clone())).collect()
+}
+
+impl Releases {
+    /// The stack's selected releases as they are now, and then those that have left its file.
+    pub async fn stack_status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
+        let (many, members) = futures::try_join!(self.for_many(), all(&self.client, stack))?;
+        let departed = departed(&members, stack);
+        let listed = stack
+            .entries
+            .iter()
+            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
+        let state =
+            async |(name, is_in_file): (String, bool)| match Box::pin(many.status(&name)).await {
+                Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
+                status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
+            };
+        let names = listed
+            .map(|it| (it.id.to_string(), true))
+            .chain(departed.keys().map(|it| (it.to_string(), false)));
+        join_all(names.map(state)).await.into_iter().collect()
+    }
 }

@@ -6,10 +6,12 @@
 mod deleting;
 mod file;
 mod handover;
+mod helmfile;
 mod import;
 mod members;
 mod model;
 mod packaging;
+mod prepared;
 mod redact;
 mod rollout;
 mod saved;
@@ -23,7 +25,7 @@ use std::time::Duration;
 
 pub use import::Imported;
 pub use model::Stack;
-pub use rollout::PreparedStack;
+pub use prepared::PreparedStack;
 pub use saved::SavedStackPlan;
 use serde::Serialize;
 

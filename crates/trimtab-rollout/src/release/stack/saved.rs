@@ -10,8 +10,8 @@ use super::{
     deleting::{self, Manner, Removal},
     handover::Move,
     packaging::{Supply, all_or_refused},
+    prepared::Unit,
     redact::Redactor,
-    rollout::Unit,
 };
 use crate::{
     input,

@@ -14,7 +14,7 @@ releases:
   needs: [certs]
 - name: certs
   namespace: certs
-  helm: {chart: ./chart, version: 1.10, values: [a.yaml, {replicas: 2}]}
+  helm: {chart: ./chart, version: 1.10, values: [a.yaml, {replicas: 2, mode: 0755}]}
   labels: {tier: base}
 - name: shop/web
   kustomize: web
@@ -46,7 +46,7 @@ fn an_environment_is_merged_over_the_releases_which_come_after_their_needs() {
         (vec!["certs".into(), "issuers".into()], Some("prod-eu"))
     );
     let certs = &prod.entries[0];
-    let inline = Layer::Inline("trimtab.yaml:10".into(), json!({"replicas": 2}));
+    let inline = Layer::Inline("trimtab.yaml:10".into(), json!({"replicas": 2, "mode": 0o755}));
     assert_eq!(
         certs.values,
         [Layer::File("ops/a.yaml".into()), inline, Layer::File("ops/prod.yaml".into())]
@@ -81,8 +81,10 @@ fn a_mistake_gets_an_error_that_points_at_its_line() {
         ("  kustomize: web", "  enabled: true", ":12: shop/web has nothing to apply"),
         ("kustomize: web", "namespace: other", ":13: shop/web can hold only objects in shop"),
         ("30s", "30", ":15: write a timeout like"),
-        ("{replicas: 2}", "2", ":10: give the path of a file, or a map"),
+        ("{replicas: 2, mode: 0755}", "2", ":10: give the path of a file, or a map"),
         ("      web:", "      webb:", ":21: the stack has no release \"webb\""),
+        ("name: platform", "name:", ":1: this needs a value"),
+        (FILE, "# nothing", "trimtab.yaml is empty"),
         ("30s", "{{ .Values.timeout }}", "no templating"),
     ] {
         let message = parse(&FILE.replace(right, wrong), None).unwrap_err();

@@ -1,0 +1,252 @@
+//! A stack that has been rendered: planning it, and checking it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::future::{join_all, try_join_all};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Action, Listener, Options, ReleasePlan, Stack, StackPlan,
+    deleting::{self, Manner, Removal},
+    handover::{self, Move, Party},
+    members::{self, Members},
+    packaging::{Packaged, Packager, all_or_refused},
+    redact::Redactor,
+};
+use crate::{
+    driver::Surroundings,
+    identity::ReleaseId,
+    input::Package,
+    release::{Error, Flags, PUBLIC_RECORDS, Preview, Releases, Wait},
+};
+
+/// One release to apply.
+pub(super) struct Unit {
+    pub(super) package: Package,
+    pub(super) timeout: Duration,
+}
+
+/// A stack with its releases rendered. Nothing has been written.
+pub struct PreparedStack {
+    pub(super) releases: Releases,
+    pub(super) name: String,
+    pub(super) context: Option<String>,
+    pub(super) options: Options,
+    pub(super) units: Vec<Unit>,
+    /// Among `units`.
+    pub(super) needs: Vec<Vec<usize>>,
+    pub(super) moves: Vec<Move>,
+    pub(super) prunes: Vec<Removal>,
+    /// Those that have left the file, and stay.
+    pub(super) left: Vec<String>,
+    pub(super) redactor: Redactor,
+    /// To render a release again once its needs are there. A saved plan has none.
+    pub(super) packager: Option<Packager>,
+}
+
+impl Releases {
+    /// Renders the stack's enabled and selected releases, and refuses objects that two of them want.
+    pub async fn prepare_stack(
+        &self,
+        stack: &Stack,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<PreparedStack, Error> {
+        deleting::refuse_partial_prune(stack, options)?;
+        let (releases, members) =
+            futures::try_join!(self.for_many(), members::all(&self.client, stack))?;
+        let entries = Vec::from_iter(stack.entries.iter().filter(|it| it.is_active()));
+        let foreign = entries
+            .iter()
+            .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !it.is_of(stack))?)));
+        let foreign = Vec::from_iter(
+            foreign
+                .map(|(id, it)| format!("{id} is of {}. To take it, pass --adopt", it.describe())),
+        );
+        if !foreign.is_empty() && !options.flags.adopt {
+            return Err(Error::Refused(foreign));
+        }
+
+        let packager = Packager::new(stack, self.client.default_namespace());
+        let packaged = packager.package_all(&releases, &entries, &options.flags, listen).await?;
+        let departed = members::departed(&members, stack);
+        let moves =
+            Box::pin(releases.find_moves(&packager, &packaged, &departed, options, listen)).await?;
+        let mut redactor = Redactor::default();
+        packaged.iter().for_each(|it| redactor.extend(&it.redactor));
+        let units = packaged
+            .into_iter()
+            .zip(&entries)
+            .map(|(it, entry)| Unit { package: it.package, timeout: entry.timeout });
+        let mut prepared = PreparedStack {
+            name: stack.name.clone(),
+            context: stack.context.clone(),
+            options: options.clone(),
+            units: units.collect(),
+            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id))),
+            prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
+            left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
+            packager: Some(packager),
+            releases,
+            moves,
+            redactor,
+        };
+        prepared.foresee_moves();
+        Ok(prepared)
+    }
+
+    async fn find_moves(
+        &self,
+        packager: &Packager,
+        packaged: &[Packaged],
+        departed: &Members,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<Vec<Move>, Error> {
+        let changes = || packaged.iter().filter_map(|it| it.change.as_ref());
+        let drops = changes().any(|it| it.held.keys().any(|key| !it.wanted.contains_key(key)));
+        let adds = changes().any(|it| it.wanted.keys().any(|key| !it.held.contains_key(key)));
+        if !drops && !adds && (!options.prune || departed.is_empty()) {
+            return Ok(Vec::new());
+        }
+        // What a selected release drops may be meant for one that is not.
+        let entries = &packager.stack.entries;
+        let unselected =
+            Vec::from_iter(entries.iter().filter(|it| drops && it.is_enabled && !it.is_selected));
+        let others = match unselected.is_empty() {
+            true => Vec::new(),
+            false => packager.package_all(self, &unselected, &options.flags, listen).await?,
+        };
+        let known = packaged
+            .iter()
+            .chain(&others)
+            .filter_map(|it| Some((&it.package.id, it.change.as_ref()?)));
+        let known = HashMap::<_, _>::from_iter(known);
+        let listed = entries.iter().map(|entry| match (entry.is_enabled, entry.is_selected) {
+            (false, _) => {
+                (&entry.id, Some("is disabled, and keeps its objects until it is deleted"))
+            }
+            (_, false) => (&entry.id, Some("is not selected: select both")),
+            _ => (&entry.id, None),
+        });
+        let gone = departed
+            .keys()
+            .map(|id| (id, (!options.prune).then_some("has left the file: pass --prune")));
+        let party = async |(id, bystander): (&ReleaseId, Option<&'static str>)| {
+            let (held, wanted) = match known.get(id) {
+                Some(change) => (change.held.clone(), change.wanted.clone()),
+                None => {
+                    let held = self.open(&id.to_string(), PUBLIC_RECORDS).await?.held().await?;
+                    let is_pruned = options.prune && departed.contains_key(id);
+                    (held.clone(), if is_pruned { HashMap::new() } else { held })
+                }
+            };
+            Ok::<_, Error>(Party { id: id.clone(), held, wanted, bystander })
+        };
+        handover::plan(&try_join_all(listed.chain(gone).map(party)).await?).map_err(Error::Refused)
+    }
+}
+
+impl PreparedStack {
+    /// Has each plan and check take the moves as made.
+    pub(super) fn foresee_moves(&mut self) {
+        for Unit { package, .. } in self.units.iter_mut().filter(|_| !self.moves.is_empty()) {
+            Arc::make_mut(&mut package.surroundings).relabelled =
+                self.moves.iter().map(Move::relabelling).collect();
+        }
+    }
+
+    pub(super) fn flags(&self) -> Flags {
+        Flags { plan_hash: None, ..self.options.flags.clone() }
+    }
+
+    pub(super) fn wait(&self, unit: &Unit) -> Wait {
+        Wait::For(self.options.timeout.unwrap_or(unit.timeout))
+    }
+
+    /// The same error, as one release's.
+    pub(super) fn blame(&self, unit: &Unit, error: Error) -> Error {
+        let named = |why: String| format!("{}: {}", unit.package.id, self.redactor.text(&why));
+        match error {
+            Error::Refused(reasons) | Error::Stale(reasons) => {
+                Error::Refused(reasons.into_iter().map(named).collect())
+            }
+            error => Error::Refused(vec![named(error.to_string())]),
+        }
+    }
+
+    pub(super) async fn plan_prunes(&mut self) -> Result<Vec<ReleasePlan>, Error> {
+        let relabelled = self.moves.iter().map(Move::relabelling).collect();
+        let surroundings = Arc::new(Surroundings { relabelled, ..Surroundings::default() });
+        self.releases
+            .plan_removals(&mut self.prunes, Manner::new(&self.options, false), &surroundings)
+            .await
+    }
+
+    /// The whole plan, of each unit's.
+    pub(super) async fn assemble(&mut self, previews: Vec<Preview>) -> Result<StackPlan, Error> {
+        let applied = self.units.iter().zip(previews);
+        let mut releases = Vec::from_iter(applied.map(|(unit, preview)| ReleasePlan {
+            name: unit.package.id.to_string(),
+            action: Action::Apply,
+            preview,
+        }));
+        let hashes = releases
+            .iter()
+            .map(|it| Some(format!("{} {}\n", it.name, it.preview.plan_hash.as_ref()?)));
+        let steps = hashes.collect::<Option<String>>();
+        releases.extend(self.plan_prunes().await?);
+        releases.extend(self.left.iter().map(deleting::leaving));
+        for it in &self.moves {
+            let note = format!("{} is handed over from {} to {}", it.key(), it.from, it.to);
+            releases
+                .iter_mut()
+                .filter(|plan| plan.name == it.to)
+                .for_each(|plan| plan.preview.warnings.push(note.clone()));
+        }
+        releases.iter_mut().for_each(|it| self.redactor.preview(&mut it.preview));
+        let pruned = Vec::from_iter(self.prunes.iter().map(|it| &*it.name)).join(" ");
+        let plan_hash = steps.map(|steps| hex::encode(&Sha256::digest(steps + &pruned)[..16]));
+        Ok(StackPlan { name: self.name.clone(), plan_hash, releases })
+    }
+
+    /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.
+    pub async fn plan(&mut self) -> Result<StackPlan, Error> {
+        let flags = self.flags();
+        let plan = async |unit: &Unit| {
+            let planning = Box::pin(self.releases.plan(&unit.package, &flags));
+            let planned =
+                self.wait(unit).begin().bound(&self.releases.client, "planning", planning).await;
+            planned.map_err(|error| self.blame(unit, error))
+        };
+        let previews = all_or_refused(join_all(self.units.iter().map(plan)).await)?;
+        self.assemble(previews).await
+    }
+
+    /// Fails with all that `apply` would be refused for, before it has written anything.
+    pub async fn check(&mut self) -> Result<(), Error> {
+        if let Some(wanted) =
+            self.options.flags.plan_hash.clone().filter(|_| self.packager.is_some())
+            && self.plan().await?.plan_hash != Some(wanted.clone())
+        {
+            return Err(Error::Refused(vec![format!(
+                "the plan no longer has the hash {wanted}. Review `trimtab stack plan` again"
+            )]));
+        }
+        let flags = self.flags();
+        let check = async |unit: &Unit| {
+            let checked = self.releases.check(&unit.package, &flags, self.wait(unit)).await;
+            checked.map_err(|error| self.blame(unit, error))
+        };
+        let mut checks = join_all(self.units.iter().map(check)).await;
+        if self.packager.is_some() {
+            let plans = self.plan_prunes().await?;
+            checks.push(deleting::refuse_losses(
+                &self.prunes,
+                &plans,
+                Manner::new(&self.options, false),
+            ));
+        }
+        all_or_refused(checks).map(drop)
+    }
+}

@@ -1,0 +1,38 @@
+//! The tour's stack.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use trimtab_rollout::release::{
+    Releases,
+    stack::{Options, Outcome, Stack},
+};
+
+use crate::show::{self, stack::Board};
+
+pub(super) const FILE: &str = include_str!("trimtab.yaml");
+
+/// Writes the stack file and its manifests, and returns the file's path.
+pub(super) fn write(folder: &Path) -> Result<PathBuf> {
+    for name in ["database", "queue", "orders", "mailer"] {
+        let (labels, image) = (json!({"app": name}), format!("example.org/shop/{name}:1.0"));
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": name, "image": image}]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
+        let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec});
+        std::fs::write(folder.join(format!("{name}.yaml")), serde_saphyr::to_string(&deployment)?)?;
+    }
+    let path = folder.join("trimtab.yaml");
+    std::fs::write(&path, FILE)?;
+    Ok(path)
+}
+
+pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
+    let (stack, board) = (Stack::read(path, None)?, Board::new());
+    let prepared = releases.prepare_stack(&stack, &Options::default(), &|_, _| {}).await?;
+    let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
+    drop(board);
+    show::line(&show::stack::outcomes(&outcomes))?;
+    ensure!(outcomes.iter().all(|it| it.outcome != Outcome::Failed), "the stack has failed");
+    Ok(())
+}

@@ -1,0 +1,7 @@
+name: backend
+defaults: {namespace: shop-backend, createNamespace: true}
+releases:
+- {name: database, files: [database.yaml]}
+- {name: queue, files: [queue.yaml]}
+- {name: orders, files: [orders.yaml], needs: [database, queue]}
+- {name: mailer, files: [mailer.yaml], needs: [queue]}
