@@ -35,7 +35,7 @@ pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use surroundings::{InstallCheck, Surroundings};
 pub(crate) use task::{Driver, Journal, Next};
-pub(crate) use writer::{Effect, Writer, authority};
+pub(crate) use writer::{Effect, Writer, authority, stand_in::StandIn};
 
 /// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.
 pub(crate) const CONCURRENCY: std::num::NonZeroUsize = std::num::NonZeroUsize::new(32).unwrap();

@@ -1,8 +1,13 @@
 //! What other releases will have done by the time that this one rolls out.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use trimtab_object::key::{GroupKind, Key};
+
+use super::StandIn;
 
 /// It is for plans and checks. A driver goes by the cluster alone.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +19,8 @@ pub(crate) struct Surroundings {
     pub(crate) has_workloads: bool,
     /// The release's label on each object that is handed over, and the one that it will have.
     pub(crate) relabelled: HashMap<Key, (String, String)>,
+    /// If it is known which namespaces exist.
+    pub(crate) stand_in: Option<Arc<StandIn>>,
     pub(crate) install_check: InstallCheck,
 }
 

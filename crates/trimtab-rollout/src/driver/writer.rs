@@ -4,6 +4,7 @@
 //! the planner saw, so a decision that rests on an old view fails, and is made again.
 
 pub(crate) mod authority;
+pub(crate) mod stand_in;
 mod update;
 
 use futures::future::BoxFuture;
@@ -220,6 +221,11 @@ impl Write<'_> {
     }
 
     async fn create(&mut self) -> Result<Effect, Error> {
+        if self.dry_run
+            && let Some(effect) = Box::pin(self.create_in_stand_in()).await?
+        {
+            return Ok(effect);
+        }
         let mut object = self.wanted().await?;
         // No object has this version, so the apply creates one or fails. Unlike a POST it leaves
         // our entry as an apply's, and does not wait for a new CRD.

@@ -254,6 +254,8 @@ impl<'a> Helm<'a> {
         let mut helm = Command::new("helm");
         helm.arg("template").arg(flag("namespace", release.namespace)).args(&self.values.flags);
         helm.args(release.is_upgrade.then_some("--is-upgrade"));
+        // A rendering is short, and would spend a fifth of its CPU on collecting garbage.
+        helm.envs(std::env::var_os("GOGC").is_none().then_some(("GOGC", "400")));
         helm
     }
 

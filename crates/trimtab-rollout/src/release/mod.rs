@@ -64,12 +64,14 @@ pub use resolve::Resolved;
 pub use saved::SavedPlan;
 pub use setup::is_downgrade;
 pub use testing::{TestOutcome, TestResult};
+use tokio::sync::OnceCell;
 use trimtab_kit::api;
 
 use self::{
     holder::Controller,
     limit::Limit,
     session::{ALL_RECORDS, PUBLIC_RECORDS, Session},
+    setup::Installed,
     watches::Watches,
 };
 use crate::{driver::Discovery, input};
@@ -197,6 +199,8 @@ pub struct Releases {
     watches: Option<Mutex<HashMap<Option<String>, Arc<Watches>>>>,
     /// Who held the Lease, if the cluster-wide records have been read for all calls.
     primed: Option<Controller>,
+    /// How the cluster-wide CRDs stand, if that is found out once for all calls.
+    crds: Option<Arc<OnceCell<Installed>>>,
     cache: Option<PathBuf>,
 }
 
@@ -209,6 +213,7 @@ impl Releases {
             version,
             watches: None,
             primed: None,
+            crds: None,
             cache: None,
         }
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
 use super::{
     Controller, Doing, Error, Limit, Releases, holder,
+    setup::Installed,
     watches::{Subscription, Watches},
 };
 use crate::{
@@ -33,6 +35,7 @@ pub(super) struct Session {
     /// Whether its plans note the live values that they rest on.
     pub(super) is_exact: bool,
     pub(super) surroundings: Arc<Surroundings>,
+    pub(super) crds: Option<Arc<OnceCell<Installed>>>,
 }
 
 impl Releases {
@@ -65,6 +68,7 @@ impl Releases {
             version: self.version,
             watches: None,
             primed: None,
+            crds: Some(Arc::default()),
             cache: self.cache.clone(),
         };
         let many = many.share_watches();
@@ -114,6 +118,7 @@ impl Releases {
             found: Records::default(),
             is_exact: false,
             surroundings: Arc::default(),
+            crds: self.crds.clone(),
         };
         let primed = self.primed.filter(|_| !is_alone && session.id.namespace().is_none());
         if let Some(controller) = primed {

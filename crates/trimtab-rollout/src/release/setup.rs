@@ -31,7 +31,7 @@ pub fn is_downgrade(live: &Value, new: &Value) -> bool {
 
 /// How a cluster's CRD stands to this program's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Installed {
+pub(super) enum Installed {
     /// It has every field that this program knows.
     Current,
     Upgraded,
@@ -65,7 +65,10 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<(), Error> {
         let is_new = records.deployment.is_none();
-        let installed = self.ensure_crds(is_new).await?;
+        let installed = match self.crds.as_ref().filter(|_| self.id.namespace().is_none()) {
+            Some(known) => *known.get_or_try_init(|| self.ensure_crds(is_new)).await?,
+            None => self.ensure_crds(is_new).await?,
+        };
         let is_stored =
             records.deployment.as_ref().is_some_and(|it| it.record.spec.guard_data.is_some());
         let patience =

@@ -35,7 +35,7 @@ async fn the_commands_in_the_docs_work() {
         if !script.is_empty() {
             println!("{}", path.display());
             w.shell(&format!("trap '[ $? = 0 ] || trimtab status shop' EXIT\n{script}")).await.ok();
-            w.shell("trimtab delete shop || true; kubectl delete --all -n shop deployments,configmaps,secrets").await;
+            w.shell("trimtab delete shop || true; kubectl delete --all -n shop deployments,configmaps,secrets; kubectl delete crd widgets.$N.example.org").await;
             count += 1;
         }
     }

@@ -22,7 +22,7 @@ type Expectation = (String, Option<String>);
 
 /// `None` if only a list can tell, since a set that is written by hand may have any number.
 fn expectations(release: &str, known: &[&SetRecord]) -> Option<Vec<Expectation>> {
-    let highest = known.iter().map(|set| set.spec.revision).max()?;
+    let highest = known.iter().map(|set| set.spec.revision).max().unwrap_or(0);
     let may_change = known.iter().filter(|set| !set.is_finished() || set.spec.revision == highest);
     let present =
         may_change.map(|set| (set.name().to_owned(), set.metadata.resource_version.clone()));
@@ -43,6 +43,14 @@ impl Store {
 
     /// Brings those that are known up to date.
     pub(super) async fn refresh_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
+        // With no revision to go by, the server's cache must agree that there is none.
+        match self.expectations(release).as_deref() {
+            Some([_next]) => self.read_revisions(release).await,
+            _ => self.check_revisions(release).await,
+        }
+    }
+
+    async fn check_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         let sets = Record::Set.collection(release.scope(), release.namespace());
         let holds = async |(name, expected): &Expectation| {
             let reply = sets.get(name).metadata_only().send_opt(&self.client).await;
@@ -58,7 +66,7 @@ impl Store {
     pub(super) async fn read_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         let scope = Scope::One(release.clone());
         self.list(self.query(Feed::Sets, &scope).cached(), Feed::Sets, &scope).await?;
-        self.refresh_revisions(release).await
+        self.check_revisions(release).await
     }
 }
 
@@ -87,6 +95,6 @@ mod tests {
             expected.map(|(name, version)| (name.to_owned(), version.map(str::to_owned)));
         assert_eq!(expectations("shop", &Vec::from_iter(&known)).unwrap(), expected);
         assert_eq!(expectations("shop", &[&known[1], &set(9, "Active", "Other")]), None);
-        assert_eq!(expectations("shop", &[]), None);
+        assert_eq!(expectations("shop", &[]).unwrap(), [("shop-1".to_owned(), None)]);
     }
 }

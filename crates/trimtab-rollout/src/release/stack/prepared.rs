@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::Namespace;
 use sha2::{Digest, Sha256};
+use trimtab_kit::api::{Collection, Query};
 
 use super::{
     Action, Listener, Options, ReleasePlan, Stack, StackPlan,
@@ -14,7 +16,7 @@ use super::{
     redact::Redactor,
 };
 use crate::{
-    driver::Surroundings,
+    driver::{StandIn, Surroundings},
     identity::ReleaseId,
     input::Package,
     release::{Error, Flags, PUBLIC_RECORDS, Preview, Releases, Wait},
@@ -91,7 +93,7 @@ impl Releases {
             moves,
             redactor,
         };
-        prepared.foresee_moves();
+        prepared.foresee().await;
         Ok(prepared)
     }
 
@@ -148,11 +150,21 @@ impl Releases {
 }
 
 impl PreparedStack {
-    /// Has each plan and check take the moves as made.
-    pub(super) fn foresee_moves(&mut self) {
-        for Unit { package, .. } in self.units.iter_mut().filter(|_| !self.moves.is_empty()) {
-            Arc::make_mut(&mut package.surroundings).relabelled =
-                self.moves.iter().map(Move::relabelling).collect();
+    /// Has each plan and check take the moves as made, and know which namespaces are still to come.
+    pub(super) async fn foresee(&mut self) {
+        let is_wide = |unit: &Unit| unit.package.id.namespace().is_none();
+        let mut stand_in = None;
+        if self.units.iter().any(is_wide) {
+            let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
+            let listed = namespaces.list(&self.releases.client).await.ok();
+            let names =
+                listed.map(|(all, _)| all.iter().map(|it| it.head().name.clone()).collect());
+            stand_in = names.map(|names| Arc::new(StandIn::new(names)));
+        }
+        for Unit { package, .. } in &mut self.units {
+            let surroundings = Arc::make_mut(&mut package.surroundings);
+            surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
+            surroundings.stand_in.clone_from(&stand_in);
         }
     }
 

@@ -156,7 +156,7 @@ impl Releases {
             redactor: saved.secrets,
             packager: None,
         };
-        prepared.foresee_moves();
+        prepared.foresee().await;
         let flags = prepared.flags();
         let verify = async |(unit, contents): (&Unit, &saved::Contents)| {
             let opening = Box::pin(prepared.releases.open_saved(

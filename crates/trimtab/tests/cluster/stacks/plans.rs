@@ -48,6 +48,20 @@ async fn all_that_can_be_checked_is_checked_before_the_first_write() {
             release(&w, "last", &[service("web").with("spec.ports.0.port", 0)], &["first"]),
             "spec.ports[0].port",
         ),
+        (
+            release(
+                &w,
+                "last",
+                &[
+                    namespace("$N-new"),
+                    service("web")
+                        .with("spec.ports.0.port", 0)
+                        .with("metadata.namespace", "$N-new"),
+                ],
+                &["first"],
+            ),
+            "spec.ports[0].port",
+        ),
         (release(&w, "last", &[config("theirs", "2")], &["first"]), "--adopt"),
         (release(&w, "last", &[widget("unknown", json!({}))], &["first"]), "does not serve"),
         (simple(&w, "last", &["first"]).with("namespace", "$N-absent"), "$N-absent"),
