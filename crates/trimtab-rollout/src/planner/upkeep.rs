@@ -60,8 +60,10 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         // A cached deployment may be from before its guard was turned on.
         let lowers_guard =
             !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
+        let must_be_fresh =
+            lowers_guard || rests_on_own_witness(records, set) && records.witness(set).is_some();
         steps.extend(
-            amend(release, set).map(|op| if lowers_guard { confirmed(op) } else { op.into() }),
+            amend(release, set).map(|op| if must_be_fresh { confirmed(op) } else { op.into() }),
         );
         if set.is_active() && !release.is_doomed(set) && records.witness(set).is_none() {
             steps
@@ -159,6 +161,14 @@ fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
     RecordOp::AnnotateDeployment(Arc::clone(deployment), annotations).if_needed()
 }
 
+/// Whether it gets its uid, and with that its first write, only once its witness has been seen beside a
+/// live deployment. One that was made after an orphaning delete would not show that.
+fn rests_on_own_witness(records: &Records, set: &SetRecord) -> bool {
+    set.is_owned_by_annotation()
+        && annotation(&set.metadata, record::UID).is_none()
+        && records.unfinished().count() == 1
+}
+
 /// Gives a set its finalizer, uid, owner and controls, and archives it when its time has come.
 fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let records = release.records;
@@ -175,6 +185,7 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let mut annotations = Vec::from_iter(copied_from.into_iter().flat_map(copied_controls));
     // The uid that differs is the only sign of a restore, until the status holds one.
     if set.is_active()
+        && !(rests_on_own_witness(records, set) && records.witness(set).is_none())
         && (!set.is_restored() || set.status.as_ref().is_some_and(|status| status.restored))
     {
         annotations.push((record::UID, set.uid()));

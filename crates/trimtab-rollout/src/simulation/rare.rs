@@ -140,3 +140,15 @@ fn a_witness_that_is_made_after_an_orphaning_delete_does_not_undo_it() {
     ];
     assert_eq!(run(ApiScope::Namespaced, 57195, &events).err(), None);
 }
+
+#[test]
+fn a_first_revision_writes_nothing_if_its_witness_came_too_late_for_an_orphaning_delete() {
+    let events = [
+        Event::Apply(Template::parse("a=0@p0"), Flags::default()),
+        work(1, 6, News::All, Fate::Done),
+        Event::DeleteDeployment { orphans: true },
+        work(1, 2, News::AllButTheDeployment, Fate::Done),
+        work(1, 1, News::All, Fate::Done),
+    ];
+    assert_eq!(run(ApiScope::Namespaced, 217737, &events).err(), None);
+}
