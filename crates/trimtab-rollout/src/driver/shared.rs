@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::Client;
+use tokio::sync::Semaphore;
 use trimtab_kit::{
     api::Health,
     events::{Event, Recorder},
@@ -16,6 +17,10 @@ use super::{
 };
 use crate::{names, planner::Actor, records::Records};
 
+/// How many releases are worked on at once. A request's time-out includes its wait for a turn, so with
+/// thousands at once all would time out.
+const PASSES: usize = 64;
+
 /// What all the releases of one process share.
 pub(crate) struct Shared {
     pub(crate) client: Client,
@@ -25,6 +30,7 @@ pub(crate) struct Shared {
     recorder: Arc<Recorder>,
     pub(super) actor: Actor,
     pub(super) metrics: Metrics,
+    pub(super) passes: Arc<Semaphore>,
     /// In a cluster's controller, for the releases of one namespace.
     pub(super) team: Option<Team>,
 }
@@ -47,6 +53,7 @@ impl Shared {
             store: Arc::new(Store::new(client.clone(), scope, health)),
             recorder: Arc::new(Recorder::new(client.clone(), names::CONTROLLER, identity)),
             team: None,
+            passes: Arc::new(Semaphore::new(PASSES)),
             metrics: Metrics::default(),
             client,
             discovery,
@@ -64,6 +71,7 @@ impl Shared {
             hub: Arc::clone(&self.hub),
             recorder: Arc::clone(&self.recorder),
             actor: self.actor,
+            passes: Arc::clone(&self.passes),
             metrics: self.metrics.clone(),
         }
     }

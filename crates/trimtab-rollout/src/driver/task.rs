@@ -119,8 +119,9 @@ impl Driver {
     pub(crate) async fn pass(&mut self) -> Next {
         let shared = Arc::clone(&self.shared);
         let permit = OptionFuture::from(shared.team.as_ref().map(|it| it.passes.acquire())).await;
+        let permits = (permit, shared.passes.acquire().await);
         let outcome = self.try_pass().await;
-        drop(permit);
+        drop(permits);
         if outcome != Ok(Next::Again) {
             self.observer.live.age_lists();
         }

@@ -125,17 +125,47 @@ impl ConnectArgs {
 }
 
 /// A client that has at most `limit` requests waiting for an answer, served in order of arrival.
-/// An open watch does not count.
+/// A watch does not count, and does not wait its turn.
 pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
     let namespace = client.default_namespace().to_owned();
     let permits = Arc::new(Semaphore::new(limit.get().min(Semaphore::MAX_PERMITS)));
-    let service = tower::service_fn(move |request| {
+    let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
         let client = client.clone();
         let permits = Arc::clone(&permits);
         async move {
-            let _permit = permits.acquire().await;
+            let query = request.uri().query().unwrap_or_default();
+            let is_watch = query.split('&').any(|it| it == "watch=true");
+            let _permit = if is_watch { None } else { Some(permits.acquire().await) };
             client.send(request).await
         }
     });
     Client::new(service, namespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use kube::client::Body;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_opens_while_every_turn_is_taken() {
+        let (arrivals, mut arrived) = tokio::sync::mpsc::unbounded_channel();
+        let silent = tower::service_fn(move |request: http::Request<Body>| {
+            arrivals.send(request.uri().to_string()).unwrap();
+            std::future::pending::<Result<http::Response<Body>, Infallible>>()
+        });
+        let client = limit_in_flight(Client::new(silent, "default"), NonZeroUsize::MIN);
+        let send = |uri| client.send(http::Request::get(uri).body(Body::empty()).unwrap());
+        let sending = futures::future::join_all(["/a", "/b", "/c?watch=true"].map(send));
+        let first_two = async { [arrived.recv().await.unwrap(), arrived.recv().await.unwrap()] };
+        tokio::select! {
+            _ = sending => panic!("nothing answers"),
+            uris = tokio::time::timeout(std::time::Duration::from_secs(30), first_two) => {
+                assert_eq!(uris.unwrap(), ["/a", "/c?watch=true"]);
+            }
+        }
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -112,7 +111,8 @@ impl Releases {
         surroundings: &Arc<Surroundings>,
     ) -> Result<Vec<ReleasePlan>, Error> {
         let planned =
-            join_all(removals.iter().map(|it| self.plan_removal(it, manner, surroundings))).await;
+            schedule::each(removals.iter().map(|it| self.plan_removal(it, manner, surroundings)))
+                .await;
         let plan = |(removal, (preview, losses)): (&mut Removal, _)| {
             removal.losses = losses;
             ReleasePlan { name: removal.name.clone(), action: Action::Delete, preview }

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::join_all;
 use kube::{Client, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use trimtab_kit::api::{self, Query};
 
-use super::{ReleaseState, Stack, model::Entry};
+use super::{ReleaseState, Stack, model::Entry, schedule};
 use crate::{
     api::annotation,
     identity::{ApiScope, ReleaseId},
@@ -144,6 +143,6 @@ impl Releases {
         let names = listed
             .map(|it| (it.id.to_string(), true))
             .chain(departed.keys().map(|it| (it.to_string(), false)));
-        join_all(names.map(state)).await.into_iter().collect()
+        schedule::each(names.map(state)).await.into_iter().collect()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Namespace;
 use sha2::{Digest, Sha256};
 use trimtab_kit::api::{Collection, Query};
@@ -14,6 +13,7 @@ use super::{
     members::{self, Members},
     packaging::{Packaged, Packager, all_or_refused},
     redact::Redactor,
+    schedule,
 };
 use crate::{
     driver::{StandIn, Surroundings},
@@ -145,7 +145,8 @@ impl Releases {
             };
             Ok::<_, Error>(Party { id: id.clone(), held, wanted, bystander })
         };
-        handover::plan(&try_join_all(listed.chain(gone).map(party)).await?).map_err(Error::Refused)
+        let parties = all_or_refused(schedule::each(listed.chain(gone).map(party)).await)?;
+        handover::plan(&parties).map_err(Error::Refused)
     }
 }
 
@@ -231,7 +232,7 @@ impl PreparedStack {
                 self.wait(unit).begin().bound(&self.releases.client, "planning", planning).await;
             planned.map_err(|error| self.blame(unit, error))
         };
-        let previews = all_or_refused(join_all(self.units.iter().map(plan)).await)?;
+        let previews = all_or_refused(schedule::each(self.units.iter().map(plan)).await)?;
         self.assemble(previews).await
     }
 
@@ -250,7 +251,7 @@ impl PreparedStack {
             let checked = self.releases.check(&unit.package, &flags, self.wait(unit)).await;
             checked.map_err(|error| self.blame(unit, error))
         };
-        let mut checks = join_all(self.units.iter().map(check)).await;
+        let mut checks = schedule::each(self.units.iter().map(check)).await;
         if self.packager.is_some() {
             let plans = self.plan_prunes().await?;
             checks.push(deleting::refuse_losses(

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use trimtab_kit::api::Collection;
 
 use super::{
@@ -24,7 +23,8 @@ impl PreparedStack {
     /// that need it, and the pruning. An error means that no release was begun.
     pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
         self.check().await?;
-        try_join_all(self.moves.iter().map(|it| self.releases.hand_over(it))).await?;
+        let moving = schedule::each(self.moves.iter().map(|it| self.releases.hand_over(it)));
+        moving.await.into_iter().collect::<Result<(), _>>()?;
         let checked =
             Arc::new(Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() });
         self.units.iter_mut().for_each(|unit| unit.package.surroundings = Arc::clone(&checked));

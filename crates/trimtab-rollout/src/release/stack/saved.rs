@@ -2,7 +2,6 @@
 
 use std::{io::Read, time::Duration};
 
-use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,6 +11,7 @@ use super::{
     packaging::{Supply, all_or_refused},
     prepared::Unit,
     redact::Redactor,
+    schedule,
 };
 use crate::{
     input,
@@ -86,7 +86,7 @@ impl PreparedStack {
             saved.map_err(|error| self.blame(unit, error))
         };
         let (previews, plans): (_, Vec<_>) =
-            all_or_refused(join_all(self.units.iter().map(save)).await)?.into_iter().unzip();
+            all_or_refused(schedule::each(self.units.iter().map(save)).await)?.into_iter().unzip();
         let plan = self.assemble(previews).await?;
         let releases = plans.into_iter().zip(&self.units).zip(&self.needs);
         let releases = releases.map(|((plan, unit), needs)| SavedRelease {
@@ -170,7 +170,7 @@ impl Releases {
             opened.map(drop).map_err(|error| prepared.blame(unit, error))
         };
         let mut reasons = match all_or_refused(
-            join_all(prepared.units.iter().zip(&contents).map(verify)).await,
+            schedule::each(prepared.units.iter().zip(&contents).map(verify)).await,
         ) {
             Err(Error::Refused(reasons)) => reasons,
             other => other.map(|_| Vec::new())?,

@@ -2,7 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use tokio::sync::Semaphore;
+
+/// The releases that are under way at once, most of which only wait.
+const UNDER_WAY: usize = 256;
+/// The releases that are read or checked at once, so that their requests do not time out in the queue.
+const BUSY: usize = 32;
+
+/// The results of work on releases that has no order.
+pub(super) async fn each<T>(work: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    let turns = &Semaphore::new(BUSY);
+    let in_turn = |work| async move {
+        let _turn = turns.acquire().await;
+        work.await
+    };
+    join_all(work.into_iter().map(Box::pin).map(in_turn)).await
+}
 
 /// Who waits for each.
 pub(super) fn reversed(needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
@@ -48,7 +64,7 @@ pub(super) async fn run<T, Work: Future<Output = T>>(
     let mut free = Vec::from_iter((0..needs.len()).filter(|at| waits[*at] == 0));
     let mut running = FuturesUnordered::new();
     loop {
-        for at in free.drain(..) {
+        for at in free.drain(..free.len().min(UNDER_WAY - running.len())) {
             let work = Box::pin(work(
                 at,
                 needs[at].iter().filter_map(|it| results[*it].as_ref()).collect(),
