@@ -82,10 +82,11 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
 in_both_scopes!(an_upgrade_costs_what_changed_and_an_idle_cluster_nothing);
 
 /// Such a list may cost the server as much as all releases' revisions.
-async fn an_upgrade_lists_its_revisions_only_from_the_servers_cache(scope: ApiScope) {
-    let w = World::new().await.in_scope(scope).await;
-    w.apply(&[config("old", "1")]).await;
+async fn a_rollout_lists_its_revisions_only_from_the_servers_cache(scope: ApiScope) {
+    let w = World::alone().await.served_in(scope).await;
+    let _controller = w.controller().await;
     let mut audit = w.audit().await;
+    w.apply(&[config("old", "1")]).await;
     w.apply(&[config("new", "1")]).await;
     assert!(!w.has("ConfigMap/old").await);
     let mut lists = audit.take().await.unwrap();
@@ -95,7 +96,7 @@ async fn an_upgrade_lists_its_revisions_only_from_the_servers_cache(scope: ApiSc
         "{lists:#?}"
     );
 }
-in_both_scopes!(an_upgrade_lists_its_revisions_only_from_the_servers_cache);
+in_both_scopes!(a_rollout_lists_its_revisions_only_from_the_servers_cache);
 
 /// `TRIMTAB_OBJECTS` sets the size. `.ci/long` runs it with 10,000.
 async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size(

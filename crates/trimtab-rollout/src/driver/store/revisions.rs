@@ -33,7 +33,8 @@ fn expectations(release: &str, known: &[&SetRecord]) -> Option<Vec<Expectation>>
 impl Store {
     fn expectations(&self, release: &ReleaseId) -> Option<Vec<Expectation>> {
         let state = self.state.lock();
-        let rows = state.releases.get(release)?.tables.get(&Feed::Sets)?.rows.values();
+        let table = state.releases.get(release).and_then(|it| it.tables.get(&Feed::Sets));
+        let rows = table.into_iter().flat_map(|table| table.rows.values());
         let sets = rows.filter(|(_, row)| !matches!(row, Row::Gone)).map(|(_, row)| match row {
             Row::Set(set) => Some(&**set),
             _ => None,
@@ -41,32 +42,33 @@ impl Store {
         expectations(release.name(), &sets.collect::<Option<Vec<_>>>()?)
     }
 
-    /// Brings those that are known up to date.
-    pub(super) async fn refresh_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
-        // With no revision to go by, the server's cache must agree that there is none.
-        match self.expectations(release).as_deref() {
-            Some([_next]) => self.read_revisions(release).await,
-            _ => self.check_revisions(release).await,
-        }
-    }
-
-    async fn check_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
+    async fn hold(&self, release: &ReleaseId, expectations: &[Expectation]) -> bool {
         let sets = Record::Set.collection(release.scope(), release.namespace());
         let holds = async |(name, expected): &Expectation| {
             let reply = sets.get(name).metadata_only().send_opt(&self.client).await;
             let found = reply.and_then(|it| it.map(|it| it.json::<Metadata>()).transpose());
             found.is_ok_and(|it| it.and_then(|it| it.metadata.resource_version) == *expected)
         };
+        !join_all(expectations.iter().map(holds)).await.contains(&false)
+    }
+
+    /// Brings those that are known up to date.
+    pub(super) async fn refresh_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         match self.expectations(release) {
-            Some(all) if !join_all(all.iter().map(holds)).await.contains(&false) => Ok(()),
-            _ => self.read(Feed::Sets, &Scope::One(release.clone())).await,
+            None => self.read(Feed::Sets, &Scope::One(release.clone())).await,
+            // With no revision to go by, the server's cache must agree that there is none.
+            Some(all) if all.len() > 1 && self.hold(release, &all).await => Ok(()),
+            Some(_) => self.read_revisions(release).await,
         }
     }
 
     pub(super) async fn read_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         let scope = Scope::One(release.clone());
         self.list(self.query(Feed::Sets, &scope).cached(), Feed::Sets, &scope).await?;
-        self.check_revisions(release).await
+        match self.expectations(release) {
+            Some(all) if self.hold(release, &all).await => Ok(()),
+            _ => self.read(Feed::Sets, &scope).await,
+        }
     }
 }
 
