@@ -39,7 +39,7 @@ async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_pat
 
         let mut audit = w.audit().await;
         if path == "upgrade" {
-            w.plan(from_ref(&a), "")
+            w.plan(from_ref(&a), "--full")
                 .await
                 .ok()
                 .says("keep ConfigMap $N/live1")

@@ -37,6 +37,27 @@ async fn c61_a_dead_controllers_status_is_not_believed() {
 }
 
 #[tokio::test]
+async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
+    let w = World::alone().await;
+    w.apply(&[config("old", "1"), config("witness", "1")]).await;
+    let rule = |_: &str, uri: &str| {
+        let is_watch = uri.contains("/apis/trimtab.dev/") && uri.contains("watch=true");
+        if is_watch { Fate::Withhold } else { Fate::Pass }
+    };
+    let proxy = Proxy::start(&w.other, rule).await.unwrap();
+    let mut audit = w.plane.audit(&w.other).await.unwrap();
+    // With no Lease to show for it, the command rolls the next revision out itself.
+    let _controller = w.replica(proxy.user(), "--leader-elect=false");
+    w.assert_repairs("ConfigMap/witness").await;
+    w.apply(&[config("witness", "1")]).await;
+    // One watch brings both deletions, in order.
+    w.assert_repairs("ConfigMap/witness").await;
+    let mut writes = audit.take().await.unwrap();
+    writes.retain(|it| it.is_write() && it.name == "old");
+    assert!(writes.is_empty() && !w.has("ConfigMap/old").await, "{writes:?}");
+}
+
+#[tokio::test]
 #[ignore = "it takes a minute"]
 async fn c62_watches_that_a_proxy_withholds_are_noticed_and_mended() {
     let w = World::alone().await;

@@ -46,17 +46,23 @@ async fn a_chart_is_rendered_only_if_something_that_it_depends_on_has_changed() 
     settles(&flags, "$N-3 has rolled out").await;
     w.put(&config("theirs", "1").annotated("a", "b")).await;
     settles(&flags, "up to date").await;
-    w.put(&serde_json::from_str(&crd(json!({})).to_string().replace("idget", "heel")).unwrap())
-        .await;
-    w.until("Wheel/", Value::is_null).await;
-    settles(&flags, "up to date").await;
+    let add_kind = async |ending: &str| {
+        w.put(&serde_json::from_str(&crd(json!({})).to_string().replace("idget", ending)).unwrap())
+            .await;
+        w.until(&format!("W{ending}/"), Value::is_null).await;
+    };
+    add_kind("heel").await;
+    w.trimtab(&flags).await.ok().says("up to date");
+    assert_eq!(renderings(), 0, "this chart does not look at the capabilities yet");
     // The same values, but for the type of a number.
     settles(&format!("{APPLY} --set number=1000000"), "$N-4 has rolled out").await;
     assert_eq!(probed(&w, "number").await, "1000000");
     w.file("values.yaml", "number: 2");
     settles(&flags, "$N-5 has rolled out").await;
-    probe(&w, "added", "1");
+    probe(&w, "added", ".Capabilities.KubeVersion.Major");
     settles(&flags, "$N-6 has rolled out").await;
+    add_kind("hale").await;
+    settles(&flags, "up to date").await;
     let with_rules = format!(
         "{flags} --rules {}",
         w.file("rules.yaml", "rules: [{select: {name: added}, wave: 1}]").display()

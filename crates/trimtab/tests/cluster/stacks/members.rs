@@ -18,14 +18,14 @@ async fn a_release_that_has_left_is_reported_and_pruned_only_when_asked(scope: A
         .await
         .ok();
 
-    let run = apply(&w, &[web.clone()], "-o json").await.ok();
+    let run = apply(&w, std::slice::from_ref(&web), "-o json").await.ok();
     assert_eq!(outcomes(&w, &run), "cache=Left db=Left web=Unchanged");
     w.trimtab("stack status").await.ok().says("left the file");
     w.trimtab("stack plan").await.ok().says("kept without --prune");
 
     let mut audit = w.audit().await;
     let changed = release(&w, "web", &[config("web", "2")], &[]);
-    apply(&w, &[changed.clone()], "--prune")
+    apply(&w, std::slice::from_ref(&changed), "--prune")
         .await
         .fails("--allow-destroy")
         .says("PersistentVolumeClaim $N/data");
@@ -79,7 +79,15 @@ async fn an_environment_takes_and_prunes_nothing_of_anothers_and_keeps_to_its_co
 }
 
 async fn an_object_that_moves_is_handed_over_in_either_direction(scope: ApiScope) {
-    let w = World::new().await.in_scope(scope).await;
+    assert_hands_over(World::new().await.in_scope(scope).await).await;
+}
+
+#[tokio::test]
+async fn an_object_that_moves_is_handed_over_under_a_controller() {
+    assert_hands_over(World::controlled().await).await;
+}
+
+async fn assert_hands_over(w: World) {
     let moving = [idle_claim("data"), deployment("web", "v1")];
     let stack = |holder: &str| {
         let objects =
