@@ -29,6 +29,8 @@ pub(crate) struct Intent {
     pub(super) is_new_template: bool,
     /// Whether the call goes on to retire Helm's records itself.
     pub(super) is_import: bool,
+    /// The namespace and the name of the Helm release whose records a stack goes on to retire.
+    pub(super) retires: Option<(String, String)>,
     /// Whether a revision has still to be made, to complete, or to remove what it holds.
     pub(crate) has_work: bool,
 }
@@ -124,6 +126,9 @@ impl Intent {
             source,
             is_new_template,
             is_import: package.purpose.takes_over(),
+            retires: (package.template.spec.default_namespace.clone())
+                .zip(package.details.as_ref().map(|it| it.release.clone()))
+                .filter(|_| flags.adopt && package.membership.is_some()),
             has_work,
         };
         intent.annotate();

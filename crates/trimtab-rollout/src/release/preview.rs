@@ -98,7 +98,8 @@ impl Session {
         let stored = self.records()?;
         let mut findings = self.findings(&intent.records(&stored), breadth).await?;
         if !intent.is_import {
-            let adopted_from = std::mem::take(&mut findings.helm_releases);
+            let mut adopted_from = std::mem::take(&mut findings.helm_releases);
+            adopted_from.retain(|it| Some(it) != intent.retires.as_ref());
             findings
                 .preview
                 .warnings

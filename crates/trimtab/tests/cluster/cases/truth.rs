@@ -8,7 +8,7 @@ use std::sync::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::sync::Notify;
-use trimtab_testenv::{Fate, Process, Proxy};
+use trimtab_testenv::{Fate, Process, Proxy, Verb};
 
 use crate::{objects::*, relay::Relay, world::*};
 
@@ -53,7 +53,11 @@ async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
     // One watch brings both deletions, in order.
     w.assert_repairs("ConfigMap/witness").await;
     let mut writes = audit.take().await.unwrap();
-    writes.retain(|it| it.is_write() && it.name == "old");
+    // It may help to prune. It must not make the object, or the revision that it has missed.
+    writes.retain(|it| match it.verb {
+        Verb::Patch => it.name == "old",
+        verb => verb == Verb::Create && it.resource == "clusterobjectsets",
+    });
     assert!(writes.is_empty() && !w.has("ConfigMap/old").await, "{writes:?}");
 }
 

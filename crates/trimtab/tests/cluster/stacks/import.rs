@@ -19,7 +19,7 @@ async fn assert_adopts(w: &World, imported: &str) {
     let before = state().await;
     w.file("trimtab.yaml", &imported.replace("name: imported", "name: $N"));
     w.trimtab("stack apply").await.fails("--adopt");
-    w.trimtab("stack plan --adopt").await.ok().omits("Restart");
+    w.trimtab("stack plan --adopt").await.ok().omits("Restart").omits("Helm still has");
     w.trimtab("stack apply --adopt").await.ok().says("1 rolled out.");
     assert_eq!(state().await, before);
     assert_eq!(w.get("Deployment/web").await.group(), w.name);
