@@ -4,7 +4,7 @@
 //!
 //! The folder stands for a service that chooses the names of the things that it makes.
 
-use std::{fs, io::Write, marker::PhantomData, path::PathBuf};
+use std::{fs, io::Write, marker::PhantomData, path::PathBuf, time::Duration};
 
 use clap::Parser;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
@@ -35,6 +35,8 @@ impl<K: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> External f
     type Connection = PathBuf;
 
     const NOUN: &'static str = "copy";
+    /// A file shows as soon as it is made.
+    const MAX_LAG: Duration = Duration::ZERO;
 
     async fn connect(&self, _: &K, _: &Context) -> Result<PathBuf, BoxError> {
         Ok(self.0.canonicalize()?)

@@ -67,40 +67,27 @@ impl Reconciler for Notebooks {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some("crd") {
-        println!("{}", serde_json::json!(Notebook::crd()));
-        return ExitCode::SUCCESS;
-    }
     let operator = Operator::new("notebooks", Notebooks("notes".into()));
-    Manager::new("notes", env!("CARGO_PKG_VERSION")).controller(operator).main().await
+    let manager = Manager::new("notes", env!("CARGO_PKG_VERSION")).crd(Notebook::crd());
+    manager.controller(operator).main().await
 }
 
 #[cfg(test)]
 mod tests {
-    use kube::{Api, runtime::wait::await_condition};
-    use trimtab_kit::manager::{self, Controller};
-    use trimtab_testenv::ControlPlane;
+    use trimtab_kit::testing::Offline;
 
     use super::*;
 
     #[tokio::test]
-    async fn a_note_is_written() -> Result<(), BoxError> {
-        let plane = ControlPlane::with_crds(&[Notebook::crd()]).await?;
-        let client = plane.admin("test")?.client().await?;
-        let operator = Operator::new("notebooks", Notebooks(plane.folder().to_owned()));
-
-        let notebooks = Api::<Notebook>::default_namespaced(client.clone());
-        let notes = [("hello".to_owned(), "world".to_owned())].into();
+    async fn only_a_note_that_differs_is_planned() -> Result<(), BoxError> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("kept.txt"), "text")?;
+        let notes = ["kept", "new"].map(|title| (title.to_owned(), "text".to_owned())).into();
         let notebook = Notebook::new("mine", NotebookSpec { mode: Mode::Enforce, notes });
-        notebooks.create(&Default::default(), &notebook).await?;
-        let converged = await_condition(notebooks, "mine", |notebook: Option<&Notebook>| {
-            notebook.and_then(|notebook| notebook.status.as_ref()?.pending_count) == Some(0)
-        });
-        tokio::select! {
-            () = operator.run(manager::Context::new(client, "test")) => {}
-            done = tokio::time::timeout(std::time::Duration::from_secs(60), converged) => drop(done??),
-        }
-        assert_eq!(fs::read_to_string(plane.folder().join("hello.txt"))?, "world");
+
+        let (notebooks, offline) = (Notebooks(folder.path().into()), Offline::new(&notebook)?);
+        let plan = notebooks.plan(&notebook, &(), offline.context()).await?;
+        assert_eq!(plan.describe()?, ["create new"]);
         Ok(())
     }
 }

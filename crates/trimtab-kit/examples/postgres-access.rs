@@ -5,6 +5,7 @@
 
 use std::{process::ExitCode, sync::Arc};
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use postgres_protocol::{
     escape::{escape_identifier, escape_literal},
@@ -43,7 +44,7 @@ pub(crate) struct PostgresAccessSpec {
     grants: Vec<Grant>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 struct Grant {
     schema: String,
     table: String,
@@ -51,7 +52,7 @@ struct Grant {
 }
 
 /// A keyword cannot be quoted, so it is never taken as text.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 enum Privilege {
     Select,
     Insert,
@@ -180,12 +181,18 @@ impl Reconciler for Access {
 
     async fn prune(
         &self,
-        _: &PostgresAccess,
+        access: &PostgresAccess,
         key: &str,
         db: &Arc<Client>,
         _: &Context,
     ) -> Result<Plan, BoxError> {
         let Key { role: name, grant, .. } = serde_json::from_str(key)?;
+        // When the URL moves to another Secret, every key changes, and the database may be the same.
+        let is_wanted =
+            access.spec.role == name && grant.iter().all(|it| access.spec.grants.contains(it));
+        if is_wanted && access.metadata.deletion_timestamp.is_none() {
+            return Ok(Plan::new());
+        }
         let role = escape_identifier(&name);
         let is_ours = comment(db, &name).await?.is_some_and(|it| it.starts_with(MARK));
         Ok(Plan::from_iter(match grant {
@@ -204,10 +211,8 @@ impl Reconciler for Access {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some("crd") {
-        println!("{}", serde_json::json!(PostgresAccess::crd()));
-        return ExitCode::SUCCESS;
-    }
-    let operator = Operator::new("roles", Access);
-    Manager::new("postgres-access", env!("CARGO_PKG_VERSION")).controller(operator).main().await
+    let operator = Operator::new("roles", Access).allow::<Secret>(&["get", "list", "watch"]);
+    let manager =
+        Manager::new("postgres-access", env!("CARGO_PKG_VERSION")).crd(PostgresAccess::crd());
+    manager.controller(operator).main().await
 }

@@ -39,6 +39,15 @@ impl Event {
     pub fn reason(&self) -> &str {
         self.reason
     }
+
+    /// What happened, for people to read.
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+
+    pub(crate) fn with_note(&self, note: String) -> Self {
+        Self { note, ..*self }
+    }
 }
 
 /// Writes events in a controller's name.

@@ -1,6 +1,7 @@
 //! Kubernetes controllers that plan, show the plan, and then apply it.
 //!
-//! Write how to [connect](Reconciler::connect) and how to [plan](Reconciler::plan). An [`Operator`]
+//! For a resource that owns other objects, return them from one function: see [`Children`]. For anything
+//! else, write how to [connect](Reconciler::connect) and how to [plan](Reconciler::plan). An [`Operator`]
 //! adds status, modes, policies, pruning, finalizers, retries, events and metrics, and a
 //! [`Manager`](manager::Manager) adds flags, probes and leader election.
 //!
@@ -43,23 +44,27 @@
 
 pub mod api;
 mod backoff;
+mod child;
 pub mod conditions;
-
 pub mod events;
 pub mod external;
 pub mod lease;
 pub mod manager;
 mod marks;
 mod name;
+#[doc(hidden)]
+pub mod objects;
 mod operator;
 pub mod provenance;
 pub mod secrets;
+pub mod testing;
 
 pub use backoff::Backoff;
+pub use child::Child;
 pub use name::Name;
 pub use operator::{
-    Context, GracePeriod, Mode, Operator, Ready, Reconciler, Status, Unreachable,
-    with_initial_status,
+    Children, Context, GracePeriod, Mode, Operator, Permanent, Ready, Reconciler, Status,
+    Unreachable, with_initial_status,
 };
 pub use trimtab_object::controls;
 pub use trimtab_plan::{

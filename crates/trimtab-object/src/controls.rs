@@ -14,6 +14,9 @@ pub const PAUSED: &str = "trimtab.dev/paused";
 /// The annotation whose every new value asks for a reconcile at once.
 pub const RECONCILE: &str = "trimtab.dev/reconcile";
 
+/// The annotation that lists, with commas between them, the ids of the losses of data that may happen.
+pub const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
+
 /// An annotation's value makes no sense.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown value {value:?}: use {expected}")]

@@ -14,6 +14,8 @@ pub mod catalog;
 #[doc(hidden)]
 pub mod digest;
 #[doc(hidden)]
+pub mod harm;
+#[doc(hidden)]
 pub mod invalid;
 #[doc(hidden)]
 pub mod json;
@@ -30,7 +32,7 @@ pub mod manifest;
 #[doc(hidden)]
 pub mod names;
 
-#[doc(hidden)]
-pub use text::escape;
 pub use text::shorten;
+#[doc(hidden)]
+pub use text::{NAMED, escape, some_of};
 pub use version::ResourceVersion;

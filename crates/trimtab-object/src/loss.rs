@@ -103,7 +103,7 @@ impl Misfit {
         let is_unserved = match narrowing.service {
             Service::SameVersion => false,
             Service::OtherVersions => managers
-                .0
+                .entries
                 .iter()
                 .any(|it| it.api_version == api_version && it.subresource.is_empty()),
             Service::NotAtAll => true,

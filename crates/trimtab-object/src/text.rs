@@ -1,6 +1,6 @@
 //! Text that has to fit a status, or to pass through YAML or a terminal.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 /// Cuts `text` to at most `limit` bytes, and marks the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
@@ -24,6 +24,18 @@ pub fn escape(text: String, is_special: impl Fn(char) -> bool) -> String {
         }
     }
     escaped
+}
+
+/// How many things a message names before it counts the rest.
+pub const NAMED: usize = 3;
+
+/// The first few of `things`, and how many more there are.
+pub fn some_of(things: &[impl Display]) -> String {
+    let named: Vec<_> = things.iter().take(NAMED).map(ToString::to_string).collect();
+    match things.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
 }
 
 #[cfg(test)]

@@ -159,7 +159,14 @@ fn managed_fields() {
             "annotations": {"trimtab.dev/digest": item.manifest.digest.to_string()},
             "managedFields": [entry("trimtab", "Apply"), entry("kubectl-edit", "Update")],
         });
-        live::judge(&object, true, &[item.target()], &served, "shop", Default::default());
+        live::judge(
+            &object,
+            true,
+            &[item.target()],
+            &served,
+            live::Owner::release("shop"),
+            Default::default(),
+        );
         let mut managers = Managers::of(&object);
         for path in managers.leftovers(&object, &json!({}), &json!({})) {
             path.set(&mut sample(), None);

@@ -9,7 +9,8 @@ use std::{
 };
 
 use jiff::Timestamp;
-use trimtab_kit::{Backoff, api::ResourceVersion};
+pub(crate) use trimtab_kit::objects::{Fault, FaultKind};
+use trimtab_kit::{Backoff, api::ResourceVersion, objects::Repairs};
 use trimtab_object::{
     digest::Digest,
     key::{GroupKind, Key},
@@ -22,10 +23,6 @@ use crate::content::Item;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 /// For refusals that only someone's action elsewhere can lift.
 const SLOW_RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(300));
-const REPEATED_REPAIR: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-/// Repairs of one field, each soon after the last, before repairs are slowed.
-const FREE_REPAIRS: u32 = 4;
-const SOON: Duration = Duration::from_secs(10);
 
 /// What is known of one object.
 #[derive(Clone, Debug)]
@@ -50,33 +47,6 @@ pub(crate) enum Unreadable {
     Unknown(Arc<str>),
 }
 
-/// Why a write failed. The message holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Fault {
-    pub(crate) kind: FaultKind,
-    pub(crate) message: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum FaultKind {
-    /// It may well work next time.
-    Transient,
-    /// Its target is not as it was seen. That is no failure: it is read and planned again.
-    Stale,
-    /// Something that it needs is not there: its namespace, or its version of the API.
-    Missing,
-    /// RBAC or an admission policy forbids it.
-    Refused,
-    /// It fails validation, which may depend on other objects.
-    Invalid,
-    /// It asks for a value that this other object has.
-    Allocated(Key),
-    /// It does not fit the kind's schema. Trying again is pointless.
-    Malformed,
-    /// It is valid as a new object, but not as a change to the one that exists.
-    Immutable,
-}
-
 /// A failed write, and when to try it again.
 #[derive(Clone, Debug)]
 pub(crate) struct WriteFailure {
@@ -84,14 +54,6 @@ pub(crate) struct WriteFailure {
     pub(crate) digest: Digest,
     pub(crate) retry_at: Option<Timestamp>,
     failures: u32,
-}
-
-#[derive(Debug)]
-struct Repeats {
-    cause: Damage,
-    digest: Digest,
-    count: u32,
-    not_before: Timestamp,
 }
 
 #[derive(Debug)]
@@ -107,9 +69,7 @@ struct Slot {
 #[derive(Debug, Default)]
 struct Memory {
     write_failure: Option<WriteFailure>,
-    repeats: Option<Repeats>,
-    /// Drift that an apply did not change, as when a webhook removes a field.
-    accepted: Option<u64>,
+    repairs: Repairs,
     /// The uid of a run that a read did not find.
     vanished: Option<String>,
 }
@@ -211,9 +171,7 @@ impl Live {
         digest: Digest,
         cause: &Damage,
     ) -> Option<Timestamp> {
-        let repeats = self.memory(key)?.repeats.as_ref()?;
-        let same = repeats.digest == digest && repeats.cause == *cause;
-        (same && repeats.count >= FREE_REPAIRS).then_some(repeats.not_before)
+        self.memory(key)?.repairs.delayed_until(digest, cause)
     }
 
     pub(crate) fn has_vanished(&self, key: &Key, uid: &str) -> bool {
@@ -249,9 +207,7 @@ impl Live {
         let is_ours = verdict.release.as_deref() == Some(&self.release);
         let slot = self.slot(key);
         if let Some(memory) = &mut slot.memory {
-            if memory.accepted.is_some() && memory.accepted == verdict.drift_fingerprint() {
-                verdict.accept_drift();
-            }
+            memory.repairs.excuse(&mut verdict);
             // What was refused of one object may be fine for the next of its name.
             if matches!(&slot.seen, Seen::Present(old) if old.uid != verdict.uid) {
                 memory.write_failure = None;
@@ -341,26 +297,11 @@ impl Live {
         digest: Digest,
         now: Timestamp,
     ) {
-        // Drift that is there right after an apply is not someone's edit, and no apply will fix it.
-        let accepted = verdict.drift_fingerprint();
-        if self.memory(key).is_some() || accepted.is_some() || repair.is_some() {
+        if self.memory(key).is_some() || verdict.drift_fingerprint().is_some() || repair.is_some() {
             let random = self.random.f64();
             let memory = self.remember(key);
-            let earlier = memory
-                .repeats
-                .take()
-                .filter(|it| it.digest == digest && now < after(it.not_before, SOON));
-            memory.repeats = repair.map(|cause| {
-                let count = earlier
-                    .filter(|repeats| repeats.cause == cause)
-                    .map_or(1, |repeats| repeats.count + 1);
-                let delay = count
-                    .checked_sub(FREE_REPAIRS)
-                    .map_or(Duration::ZERO, |over| REPEATED_REPAIR.after_with(over + 1, random));
-                Repeats { cause, digest, count, not_before: after(now, delay) }
-            });
+            memory.repairs.wrote(&verdict, repair, digest, now, random);
             memory.write_failure = None;
-            memory.accepted = accepted;
         }
         self.found(key, verdict);
     }
@@ -430,7 +371,8 @@ impl Live {
         for slot in self.slots.values_mut() {
             slot.was_ours = matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
             if let Some(memory) = &mut slot.memory {
-                (memory.write_failure, memory.repeats) = (None, None);
+                memory.write_failure = None;
+                memory.repairs.stop_slowing();
             }
             // No watch has kept these current.
             if !slot.was_ours && matches!(slot.seen, Seen::Present(_) | Seen::Unknown(_)) {

@@ -1,18 +1,6 @@
-//! Lists in messages.
+//! Lists in messages, and random text.
 
-use std::fmt::Display;
-
-/// How many things a message names before it counts the rest.
-pub(crate) const NAMED: usize = 3;
-
-/// The first few of `things`, and how many more there are.
-pub(crate) fn some_of(things: &[impl Display]) -> String {
-    let named: Vec<_> = things.iter().take(NAMED).map(ToString::to_string).collect();
-    match things.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
-}
+pub(crate) use trimtab_object::{NAMED, some_of};
 
 /// 128 random bits, in hexadecimal.
 pub(crate) fn unguessable() -> Result<String, String> {

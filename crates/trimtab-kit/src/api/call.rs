@@ -50,6 +50,14 @@ impl Collection {
         Self::new(&ApiResource::erase::<K>(&()), namespace)
     }
 
+    /// The collection that `api` works on.
+    pub(crate) fn behind<K>(api: &kube::Api<K>) -> Self
+    where
+        K: Resource,
+    {
+        Self(api.resource_url().to_owned())
+    }
+
     fn object(&self, method: Method, name: &str) -> Call {
         Call::new(method, format!("{}/{}", self.0, escape(name)))
     }

@@ -57,6 +57,17 @@ pub struct ManagerArgs {
     pub cluster: ConnectArgs,
 }
 
+#[derive(clap::Subcommand)]
+pub(super) enum Print {
+    /// Print the CRDs
+    Crd,
+    /// Print a service account, and the roles that the controllers need
+    Rbac {
+        /// The namespace in which the program runs
+        namespace: String,
+    },
+}
+
 /// How logs are written to standard error.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]

@@ -1,21 +1,32 @@
 //! The entry point of a controller binary: flags, logs, probes, metrics and leader election.
 //!
 //! Each controller has a Lease of its own, named `<program>-<controller>`, and runs only while this
-//! process holds it. On SIGTERM the controllers stop and the Leases are given up at once.
+//! process holds it. On SIGTERM the steps that have started finish, and then the Leases are given up.
 
 mod args;
+pub(crate) mod rbac;
 mod servers;
+mod shutdown;
 
-use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
+use std::{any::TypeId, io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
 
+use args::Print;
 pub use args::{BindAddress, LogFormat, ManagerArgs};
-use clap::{CommandFactory, FromArgMatches};
+use clap::{CommandFactory, FromArgMatches, Subcommand};
 use futures::future::BoxFuture;
-use kube::{Client, core::ApiResource};
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{
+    Client, Resource,
+    core::{ApiResource, ClusterResourceScope},
+};
 use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
 pub use servers::label;
+pub(crate) use shutdown::Shutdown;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
@@ -30,6 +41,11 @@ pub trait Controller: Send + Sync + 'static {
 
     /// The custom resources that it watches. `/readyz` fails while one cannot be watched.
     fn resources(&self) -> Vec<Watched>;
+
+    /// The rights that it needs, for [`Manager::rbac`].
+    fn rules(&self) -> Vec<PolicyRule> {
+        Vec::new()
+    }
 
     /// A number to raise whenever the controller learns something that a client must not rely on
     /// while an older one leads. Clients read it with [`Lease::holder_level`].
@@ -60,6 +76,25 @@ pub enum Watched {
     Namespaced(ApiResource),
 }
 
+impl Watched {
+    /// A typed resource, in its own scope.
+    pub fn of<K: Resource<DynamicType = (), Scope: 'static>>() -> Self {
+        let resource = ApiResource::erase::<K>(&());
+        let is_global = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        if is_global { Self::Cluster(resource) } else { Self::Namespaced(resource) }
+    }
+
+    pub(crate) fn resource(&self) -> &ApiResource {
+        let (Self::Cluster(resource) | Self::Namespaced(resource)) = self;
+        resource
+    }
+
+    /// The only one in which it is watched.
+    pub(crate) fn namespace<'a>(&self, cx: &'a Context) -> Option<&'a str> {
+        cx.namespace.as_deref().filter(|_| matches!(self, Self::Namespaced(_)))
+    }
+}
+
 /// What a [`Controller`] runs with.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -74,6 +109,7 @@ pub struct Context {
     pub identity: String,
     /// What `/readyz` reports. See [`Query::report_to`](crate::api::Query::report_to).
     pub health: Health,
+    pub(crate) shutdown: Shutdown,
 }
 
 impl Context {
@@ -81,7 +117,14 @@ impl Context {
     pub fn new(client: Client, version: &'static str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "local".to_owned());
         let identity = format!("{host}-{:08x}", fastrand::u32(..));
-        Self { client, namespace: None, version, identity, health: Health::default() }
+        Self {
+            client,
+            namespace: None,
+            version,
+            identity,
+            health: Health::default(),
+            shutdown: Shutdown::default(),
+        }
     }
 }
 
@@ -113,12 +156,13 @@ pub struct Manager {
     version: &'static str,
     lease_namespace: Option<String>,
     controllers: Vec<Arc<dyn Controller>>,
+    crds: Vec<CustomResourceDefinition>,
 }
 
 impl Manager {
     /// A manager for `program` at `version`, which is usually `env!("CARGO_PKG_VERSION")`.
     pub fn new(program: &'static str, version: &'static str) -> Self {
-        Self { program, version, lease_namespace: None, controllers: Vec::new() }
+        Self { program, version, lease_namespace: None, controllers: Vec::new(), crds: Vec::new() }
     }
 
     /// Adds a controller.
@@ -133,10 +177,38 @@ impl Manager {
         Self { lease_namespace: Some(namespace.into()), ..self }
     }
 
-    /// A whole `main`: reads the flags, [runs](Self::run), and prints any error.
+    /// Adds a CRD to those that the command `crd` prints.
+    pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
+        self.crds.push(crd);
+        self
+    }
+
+    /// A service account in `namespace`, named like the program, with the roles that its controllers need.
+    pub fn rbac(&self, namespace: &str) -> Vec<Value> {
+        let rules = self.controllers.iter().flat_map(|it| it.rules()).collect();
+        rbac::objects(
+            self.program,
+            namespace,
+            self.lease_namespace.as_deref().unwrap_or(namespace),
+            rules,
+        )
+    }
+
+    /// A whole `main`: reads the flags, [runs](Self::run), and prints any error. The commands `crd`
+    /// and `rbac NAMESPACE` print [CRDs](Self::crd) and [roles](Self::rbac) instead, for `kubectl apply`.
     pub async fn main(self) -> ExitCode {
         let command = ManagerArgs::command().name(self.program).version(self.version);
-        let args = ManagerArgs::from_arg_matches(&command.get_matches());
+        let matches =
+            Print::augment_subcommands(command).about(None).long_about(None).get_matches();
+        if let Ok(print) = Print::from_arg_matches(&matches) {
+            let items = match print {
+                Print::Crd => json!(self.crds),
+                Print::Rbac { namespace } => json!(self.rbac(&namespace)),
+            };
+            println!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": items}));
+            return ExitCode::SUCCESS;
+        }
+        let args = ManagerArgs::from_arg_matches(&matches);
         let Err(error) = self.run(args.unwrap_or_else(|error| error.exit())).await else {
             return ExitCode::SUCCESS;
         };
@@ -147,7 +219,7 @@ impl Manager {
     /// Runs until SIGTERM or SIGINT. It sets up logging, unless the program has done so.
     pub async fn run(self, args: ManagerArgs) -> Result<(), Error> {
         let controllers = self.chosen(&args.controllers)?;
-        let stop_requested = stop_requested().map_err(Error::Signal)?;
+        let stop_requested = shutdown::stop_requested().map_err(Error::Signal)?;
         start_logging(args.log_format);
         let destination = args.cluster.destination()?;
         tracing::info!("using {destination}");
@@ -161,10 +233,7 @@ impl Manager {
             controller.register(&mut registry);
             background.spawn(controller.serve(cx.clone()));
             for watched in controller.resources() {
-                let (resource, namespace) = match &watched {
-                    Watched::Cluster(resource) => (resource, None),
-                    Watched::Namespaced(resource) => (resource, cx.namespace.as_deref()),
-                };
+                let (resource, namespace) = (watched.resource(), watched.namespace(&cx));
                 background.spawn(servers::check_resource(
                     &cx.health,
                     cx.client.clone(),
@@ -184,19 +253,18 @@ impl Manager {
             background.spawn(async move { drop(axum::serve(listener, routes).await) });
         }
 
-        let stop = CancellationToken::new();
         let mut running = JoinSet::new();
         let namespace = self.lease_namespace.as_deref().unwrap_or(cx.client.default_namespace());
         for controller in controllers {
             let name = format!("{}-{}", self.program, controller.name());
             let lease = args.leader_elect.then(|| Lease::new(cx.client.clone(), namespace, &name));
-            running.spawn(lead(controller, lease, cx.clone(), stop.clone()));
+            running.spawn(lead(controller, lease, cx.clone()));
         }
         let outcome = tokio::select! {
             () = stop_requested => Ok(()),
             Some(ended) = running.join_next() => ended,
         };
-        stop.cancel();
+        cx.shutdown.requested.cancel();
         while running.join_next().await.is_some() {}
         Ok(outcome?)
     }
@@ -213,15 +281,13 @@ impl Manager {
     }
 }
 
-async fn lead(
-    controller: Arc<dyn Controller>,
-    lease: Option<Lease>,
-    cx: Context,
-    stop: CancellationToken,
-) {
+async fn lead(controller: Arc<dyn Controller>, lease: Option<Lease>, cx: Context) {
+    let stop = &cx.shutdown.requested;
     let Some(lease) = lease else {
-        stop.run_until_cancelled(controller.run(cx)).await;
-        return;
+        return tokio::select! {
+            () = cx.shutdown.due() => {}
+            () = controller.run(cx.clone()) => {}
+        };
     };
     while let Some(mut tenure) =
         stop.run_until_cancelled(lease.acquire(&cx.identity, controller.level(), &cx.health)).await
@@ -229,29 +295,11 @@ async fn lead(
         tracing::info!(controller = controller.name(), identity = cx.identity, "leading");
         let fenced = Context { client: tenure.fenced_client(), ..cx.clone() };
         tokio::select! {
-            () = stop.cancelled() => return tenure.release().await,
+            () = cx.shutdown.due() => return tenure.release().await,
             () = controller.run(fenced) => return tenure.release().await,
             () = tenure.keep() => tracing::warn!(controller = controller.name(), "lost the Lease"),
         }
     }
-}
-
-#[cfg(unix)]
-fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut term = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 fn start_logging(format: LogFormat) {

@@ -2,14 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::Client;
+use k8s_openapi::api::core::v1::ObjectReference;
+use tokio_util::sync::CancellationToken;
+
+use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Basis, Name, Unwritten, record::Record};
-use crate::secrets::{self, SecretKeyRef, SecretValue, Tracker};
+use crate::{
+    api::{Collection, RawObject},
+    events::Event,
+    secrets::{self, SecretKeyRef, SecretValue, Tracker},
+};
 
 /// Hiding a shorter value would garble messages, and show what it is.
 const SHORTEST_HIDDEN: usize = 4;
@@ -21,7 +28,10 @@ pub struct Context(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub(super) client: Client,
     pub(super) name: Name,
+    resource: ApiResource,
     pub(super) record: Record,
+    /// Once it is cancelled, no further step starts.
+    pub(super) interrupted: CancellationToken,
     pub(super) tracker: Arc<Tracker>,
     pub(super) wishes: Mutex<Wishes>,
 }
@@ -32,10 +42,33 @@ pub(super) struct Wishes {
     pub(super) again_in: Option<Duration>,
     /// This holds even after a failure.
     pub(super) at_latest_in: Option<Duration>,
+    pub(super) events: Vec<Event>,
+    /// Whether a deletion ends only once `revoke` returns no step.
+    pub(super) confirms_removal: bool,
     hidden: Vec<SecretString>,
 }
 
 impl Context {
+    /// `None` if the object's spec or status is no map.
+    pub(crate) fn new(
+        client: Client,
+        resource: &ApiResource,
+        object: RawObject,
+        tracker: Arc<Tracker>,
+    ) -> Option<Self> {
+        let (name, outline) = (Name::of(&object), object.decode().ok()?);
+        let collection = Collection::new(resource, name.namespace.as_deref());
+        Some(Self(Arc::new(Inner {
+            record: Record::new(client.clone(), collection, object, outline),
+            resource: resource.clone(),
+            interrupted: CancellationToken::new(),
+            wishes: Mutex::default(),
+            client,
+            name,
+            tracker,
+        })))
+    }
+
     /// A client for the cluster. It stops working once another replica may be the leader.
     pub fn client(&self) -> &Client {
         &self.0.client
@@ -79,6 +112,48 @@ impl Context {
         *again_in = Some(again_in.map_or(delay, |it| it.min(delay)));
     }
 
+    /// Publishes an event about the resource, when the reconcile ends, even if it fails.
+    ///
+    /// Every reconcile plans, so news of a change belongs in the step that makes it.
+    pub fn publish(&self, event: Event) {
+        let events = &mut self.0.wishes.lock().events;
+        if !events.contains(&event) {
+            events.push(event);
+        }
+    }
+
+    /// What has been reported and published so far.
+    pub(crate) fn output(&self) -> (Map<String, Value>, Vec<Event>) {
+        let wishes = self.0.wishes.lock();
+        (wishes.status.clone(), wishes.events.clone())
+    }
+
+    /// For a system that removes things in its own time: a deletion is planned again after its steps.
+    pub(crate) fn confirm_removal(&self) {
+        self.0.wishes.lock().confirms_removal = true;
+    }
+
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.0.resource.api_version.clone()),
+            kind: Some(self.0.resource.kind.clone()),
+            namespace: self.name().namespace.clone(),
+            name: Some(self.name().name.clone()),
+            uid: self.0.record.state.lock().outline.metadata.uid.clone(),
+            ..ObjectReference::default()
+        }
+    }
+
+    /// When the resource was deleted, if it has been.
+    pub(crate) fn deleted_at(&self) -> Option<jiff::Timestamp> {
+        Some(self.0.record.state.lock().outline.metadata.deletion_timestamp.as_ref()?.0)
+    }
+
+    /// Whether the resource says that what it makes outlives it.
+    pub(crate) fn never_removes(&self) -> bool {
+        self.0.record.outline().permit().is_ok_and(super::permit::Permit::never_removes)
+    }
+
     /// As this reconcile has last seen or written it.
     pub(crate) fn annotation(&self, key: &str) -> Option<String> {
         self.0.record.state.lock().outline.annotation(key).map(str::to_owned)
@@ -97,7 +172,7 @@ impl Context {
             .await
     }
 
-    pub(super) fn clean(&self, text: &str) -> String {
+    pub(crate) fn clean(&self, text: &str) -> String {
         let wishes = self.0.wishes.lock();
         let mut secrets: Vec<_> = wishes.hidden.iter().map(ExposeSecret::expose_secret).collect();
         // One may hold another.

@@ -71,6 +71,16 @@ impl Permit {
         self.deletion != DeletionPolicy::Delete
     }
 
+    /// Whether the resource says that what it makes outlives it. Observing is taken to be passing.
+    pub(super) fn never_removes(self) -> bool {
+        self.orphans() || self.policy == Policy::ObserveCreateUpdate
+    }
+
+    /// Whether the spec's keys become the resource's own, once any pause is over.
+    pub(super) fn will_take_ownership(self) -> bool {
+        Self { is_paused: false, ..self }.takes_ownership()
+    }
+
     /// Whether a deletion would remove anything, once any pause is over.
     pub(super) fn may_remove(self) -> bool {
         self.mode == Mode::Enforce && self.policy.allows(Action::Delete) && !self.orphans()

@@ -39,13 +39,18 @@ impl Queue {
         self.due.first().map(|(time, _)| *time)
     }
 
-    /// Takes in an object, unless a later one is known. Returns whether its signature is news.
-    pub(super) fn put(&mut self, object: RawObject, signature: Signature, now: Instant) -> bool {
+    /// Takes in an object, and returns whether its signature is news. `None` if a later one is known.
+    pub(super) fn put(
+        &mut self,
+        object: RawObject,
+        signature: Signature,
+        now: Instant,
+    ) -> Option<bool> {
         let name = Name::of(&object);
         let old = self.entries.get(&name);
         let floor = object.head().resource_version.clone();
         if old.is_some_and(|old| floor.is_before(&old.floor)) {
-            return false;
+            return None;
         }
         let is_news = old.is_none_or(|old| old.signature != signature);
         let (due, retries) = old.map_or((None, 0), |it| (it.due, it.retries));
@@ -54,7 +59,7 @@ impl Queue {
             self.entries.entry(name.clone()).and_modify(|entry| entry.retries = 0);
             self.schedule(&name, now);
         }
-        is_news
+        Some(is_news)
     }
 
     /// Lets the next list replace every object, though it has lower versions.

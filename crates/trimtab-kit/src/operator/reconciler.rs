@@ -1,6 +1,6 @@
 //! What the author of a controller writes.
 
-use std::{future::Ready, time::Duration};
+use std::{future::Ready, marker::PhantomData, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use prometheus_client::registry::Registry;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use trimtab_plan::{BoxError, Plan};
 
 use super::{Context, Name};
-use crate::manager;
+use crate::{Child, manager};
 
 /// How to bring something in line with a resource. Only `connect` and `plan` are required.
 ///
@@ -38,11 +38,23 @@ pub trait Reconciler: Send + Sync + 'static {
         cx: &Context,
     ) -> impl Future<Output = Result<Plan, BoxError>> + Send;
 
+    /// The objects that the resource should have, each of a kind that the operator
+    /// [owns](crate::Operator::owns). They are created, updated, repaired and pruned as further steps
+    /// of the [plan](Self::plan), and the resource is ready when they are.
+    fn children(
+        &self,
+        _resource: &Self::Resource,
+        _connection: &Self::Connection,
+        _cx: &Context,
+    ) -> impl Future<Output = Result<Vec<Child>, BoxError>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
     /// Plans the undoing of what the resource established, if there can be anything to undo.
     ///
     /// The future is polled only once the resource is deleted. Until then, returning one just gives
-    /// the resource a finalizer. The deletion waits while a step fails or
-    /// [is waiting](trimtab_plan::Op::waiting_for).
+    /// the resource a finalizer. The deletion waits while a step fails,
+    /// [is waiting](trimtab_plan::Op::waiting_for), or is forbidden.
     fn revoke(
         &self,
         _resource: &Self::Resource,
@@ -91,6 +103,37 @@ pub trait Reconciler: Send + Sync + 'static {
     fn forget(&self, _name: &Name) {}
 }
 
+/// The [`Reconciler`] of a resource that has [children](Reconciler::children), and nothing else.
+pub struct Children<K, F>(F, PhantomData<fn(K)>);
+
+impl<K, F: Fn(&K) -> Result<Vec<Child>, BoxError>> Children<K, F> {
+    /// `objects` returns the objects that a resource should have.
+    pub fn new(objects: F) -> Self {
+        Self(objects, PhantomData)
+    }
+}
+
+impl<K, F> Reconciler for Children<K, F>
+where
+    K: DeserializeOwned + Send + Sync + 'static,
+    F: Fn(&K) -> Result<Vec<Child>, BoxError> + Send + Sync + 'static,
+{
+    type Resource = K;
+    type Connection = ();
+
+    async fn connect(&self, _: &K, _: &Context) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn plan(&self, _: &K, (): &(), _: &Context) -> Result<Plan, BoxError> {
+        Ok(Plan::new())
+    }
+
+    async fn children(&self, resource: &K, (): &(), _: &Context) -> Result<Vec<Child>, BoxError> {
+        (self.0)(resource)
+    }
+}
+
 /// A bound on how long a deletion waits for its work.
 #[derive(Clone, Debug)]
 pub struct GracePeriod {
@@ -113,6 +156,21 @@ impl GracePeriod {
 pub struct Unreachable(BoxError);
 
 impl Unreachable {
+    /// Wraps `error`.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(error.into())
+    }
+}
+
+/// Marks an error of any method or step as one that trying again cannot mend, such as a spec that
+/// makes no sense.
+///
+/// The resource is next reconciled when something changes, or after the drift interval.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Permanent(BoxError);
+
+impl Permanent {
     /// Wraps `error`.
     pub fn new(error: impl Into<BoxError>) -> Self {
         Self(error.into())

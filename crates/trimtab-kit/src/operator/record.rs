@@ -10,20 +10,22 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Mode, Status};
+use super::{Mode, Status, permit::Permit};
 use crate::{
     api::{self, Call, Collection, MetadataPatch, RawObject},
     controls, marks,
 };
 
 const CONFLICTS: usize = 8;
-const CONTROLS: [&str; 6] = [
+const CONTROLS: [&str; 8] = [
     controls::RECONCILE,
     controls::MANAGEMENT_POLICY,
     controls::DELETION_POLICY,
     controls::PAUSED,
     marks::EXTERNAL_NAME,
     marks::CREATE_PENDING,
+    marks::SECRET_PENDING,
+    controls::ALLOW_DESTROY,
 ];
 
 /// The parts of a resource that the operator itself reads.
@@ -62,6 +64,22 @@ impl Outline {
 
     pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub(super) fn permit(&self) -> Result<Permit, String> {
+        Permit::new(&self.metadata, self.mode()?, jiff::Timestamp::now())
+    }
+
+    /// Whether a plan that was allowed for `earlier` is still allowed.
+    pub(super) fn permits_as(&self, earlier: &Self) -> bool {
+        let keys = [
+            controls::PAUSED,
+            controls::MANAGEMENT_POLICY,
+            controls::DELETION_POLICY,
+            controls::ALLOW_DESTROY,
+        ];
+        self.spec.mode == earlier.spec.mode
+            && keys.iter().all(|key| self.annotation(key) == earlier.annotation(key))
     }
 
     pub(super) fn signature(&self) -> Signature {

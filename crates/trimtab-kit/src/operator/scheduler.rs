@@ -16,17 +16,19 @@ use tokio::{
 
 use super::{
     Context, Name, Operator, Reconciler, Shared,
-    context::Inner,
+    children::Children,
     pass::{Pass, Verdict},
+    permit::Permit,
     queue::Queue,
-    record::{Outline, Record},
+    record::Outline,
+    related::Links,
 };
 use crate::{
     Backoff,
     api::{Collection, Event, Failures, Query, RawObject},
     backoff::jitter,
     events::Recorder,
-    manager::{self, Watched},
+    manager,
     secrets::Tracker,
 };
 
@@ -35,10 +37,7 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(
 const LONGEST: Duration = Duration::from_secs(1 << 28);
 
 pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Context) {
-    let (resource, namespace) = match &operator.watched {
-        Watched::Cluster(resource) => (resource, None),
-        Watched::Namespaced(resource) => (resource, cx.namespace.as_deref()),
-    };
+    let (resource, namespace) = (operator.watched.resource(), operator.watched.namespace(&cx));
     let shared = Arc::new(Shared {
         reconciler: Arc::clone(&operator.reconciler),
         resource: resource.clone(),
@@ -51,6 +50,8 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
         ),
         metrics: operator.metrics.clone(),
         claims: Default::default(),
+        children: Arc::new(Children::new(operator.name, resource, &operator.owned, &cx)),
+        shutdown: cx.shutdown.clone(),
         tracker: Arc::new(Tracker::new(cx.client.clone())),
     });
     let mut events = pin!(
@@ -61,12 +62,24 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
     let rotations = Arc::clone(&shared.tracker).rotations(namespace);
     let mut triggers =
         pin!(futures::stream::select(rotations, operator.reconciler.triggers(&cx)).fuse());
-    let mut scheduler =
-        Scheduler { shared, queue: Queue::default(), drift_interval: operator.drift_interval };
+    let mut of_children = pin!(shared.children.watch(&cx));
+    let relations = operator.relations.iter().enumerate();
+    let mut of_related = futures::stream::select_all(
+        relations.map(|(at, it)| it.watch(&cx).map(move |event| (at, event))),
+    );
+    let mut scheduler = Scheduler {
+        shared,
+        queue: Queue::default(),
+        running: HashMap::new(),
+        links: operator.relations.iter().cloned().map(Links::new).collect(),
+        drift_interval: operator.drift_interval,
+    };
     let mut tasks = JoinSet::new();
     let mut contexts = HashMap::new();
     loop {
-        let has_room = |queue: &Queue| queue.running() < operator.concurrency.get();
+        let may_start =
+            scheduler.shared.children.are_listed() && !cx.shutdown.requested.is_cancelled();
+        let has_room = |queue: &Queue| may_start && queue.running() < operator.concurrency.get();
         while has_room(&scheduler.queue)
             && let Some(object) = scheduler.queue.start(Instant::now())
         {
@@ -81,6 +94,14 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
         tokio::select! {
             Some(event) = events.next() => scheduler.take(event),
             Some(name) = triggers.next() => scheduler.queue.trigger(&name, Instant::now()),
+            Some((kind, event)) = of_children.next() => {
+                let names = scheduler.shared.children.take(&kind, event);
+                scheduler.trigger(&names);
+            }
+            Some((at, event)) = of_related.next() => {
+                let names = scheduler.links.get_mut(at).map(|links| links.take(event));
+                scheduler.trigger(&names.unwrap_or_default());
+            }
             Some(ended) = tasks.join_next_with_id() => {
                 let (id, verdict) = ended.unwrap_or_else(|panic| (panic.id(), Verdict::Failed));
                 if let Some((cx, started)) = contexts.remove(&id) {
@@ -95,23 +116,31 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
 struct Scheduler<R: Reconciler> {
     shared: Arc<Shared<R>>,
     queue: Queue,
+    /// Each reconcile that runs, and the resource as it began.
+    running: HashMap<Name, (Context, Outline)>,
+    links: Vec<Links>,
     drift_interval: Duration,
 }
 
 impl<R: Reconciler> Scheduler<R> {
-    fn context(&self, object: RawObject) -> Option<Context> {
+    fn context(&mut self, object: RawObject) -> Option<Context> {
         let shared = &self.shared;
-        let name = Name::of(&object);
-        let outline = object.decode().ok()?;
-        shared.tracker.forget(&name);
-        let collection = Collection::new(&shared.resource, name.namespace.as_deref());
-        Some(Context(Arc::new(Inner {
-            client: shared.client.clone(),
-            record: Record::new(shared.client.clone(), collection, object, outline),
-            tracker: Arc::clone(&shared.tracker),
-            wishes: Default::default(),
-            name,
-        })))
+        let cx = Context::new(
+            shared.client.clone(),
+            &shared.resource,
+            object,
+            Arc::clone(&shared.tracker),
+        )?;
+        shared.tracker.forget(cx.name());
+        shared.children.follow(cx.name());
+        self.running.insert(cx.name().clone(), (cx.clone(), cx.0.record.outline()));
+        Some(cx)
+    }
+
+    fn trigger(&mut self, names: &[Name]) {
+        for name in names {
+            self.queue.trigger(name, Instant::now());
+        }
     }
 
     fn take(&mut self, event: Event) {
@@ -141,7 +170,19 @@ impl<R: Reconciler> Scheduler<R> {
         let Ok(outline) = object.decode::<Outline>() else {
             return tracing::warn!(resource = %name, "its spec or status is not an object, so it is ignored");
         };
-        if self.queue.put(object.clone(), outline.signature(), Instant::now()) {
+        let Some(is_news) = self.queue.put(object.clone(), outline.signature(), Instant::now())
+        else {
+            return;
+        };
+        let records = outline.permit().is_ok_and(Permit::will_take_ownership);
+        self.shared.claims.lock().record(&name, outline.status().owned, records);
+        if let Some((cx, _)) =
+            self.running.get(&name).filter(|(_, start)| !outline.permits_as(start))
+        {
+            cx.0.interrupted.cancel();
+        }
+        if is_news {
+            self.links.iter_mut().for_each(|links| links.set(&name, Some(&object)));
             let keys = || Some(self.shared.reconciler.keys(&object.decode().ok()?));
             let keys = match outline.metadata.deletion_timestamp {
                 Some(_) => Vec::new(),
@@ -151,13 +192,16 @@ impl<R: Reconciler> Scheduler<R> {
                     .flatten()
                     .unwrap_or_else(|| outline.status().owned),
             };
-            self.shared.claims.lock().set(&name, keys);
+            self.shared.claims.lock().want(&name, keys);
         }
     }
 
     fn remove(&mut self, name: &Name) {
         self.queue.remove(name);
-        self.shared.claims.lock().set(name, Vec::new());
+        self.running.get(name).inspect(|(cx, _)| cx.0.interrupted.cancel());
+        self.links.iter_mut().for_each(|links| links.set(name, None));
+        self.shared.claims.lock().forget(name);
+        self.shared.children.forget(name);
         self.shared.tracker.forget(name);
         self.shared.metrics.forget(name);
         self.shared.reconciler.forget(name);
@@ -168,19 +212,22 @@ impl<R: Reconciler> Scheduler<R> {
         let now = Instant::now();
         let state = cx.0.record.state.lock();
         let wishes = cx.0.wishes.lock();
-        self.shared.metrics.reconciled(now - started, verdict == Verdict::Failed);
+        let has_failed = matches!(verdict, Verdict::Failed | Verdict::FailedForGood);
+        self.shared.metrics.reconciled(now - started, has_failed);
+        self.running.remove(name);
         // The next reconcile must see this one's writes, though the watch may not have yet.
         if self.queue.has(&state.object) {
             self.put(state.object.clone());
         }
-        let retries = self.queue.count(name, verdict != Verdict::Settled);
+        let retries =
+            self.queue.count(name, matches!(verdict, Verdict::Unconverged | Verdict::Failed));
         let delays = [
             Some(if retries > 0 {
                 RETRY.after(retries)
             } else {
                 jitter(self.drift_interval.min(LONGEST), fastrand::f64())
             }),
-            wishes.again_in.filter(|_| verdict != Verdict::Failed),
+            wishes.again_in.filter(|_| !has_failed),
             wishes.at_latest_in,
             (state.is_superseded && retries <= 1).then_some(Duration::ZERO),
         ];
@@ -189,9 +236,7 @@ impl<R: Reconciler> Scheduler<R> {
             self.remove(name);
         }
         let robbed = std::mem::take(&mut self.shared.claims.lock().robbed);
-        for name in &robbed {
-            self.queue.trigger(name, now);
-        }
+        self.trigger(&robbed);
     }
 }
 

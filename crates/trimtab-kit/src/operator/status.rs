@@ -43,7 +43,7 @@ pub struct Status {
     /// A fingerprint of the plan that was last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_plan_hash: Option<String>,
-    /// When a plan was last made. It lags by up to five minutes while nothing changes.
+    /// When a plan was last made. While nothing changes it lags by up to five minutes, or with children for good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_planned_time: Option<Time>,
     /// When a step last ran.
@@ -94,7 +94,7 @@ pub fn with_initial_status(mut crd: CustomResourceDefinition) -> CustomResourceD
 }
 
 crate::reasons! {
-    /// Whether the last reconcile succeeded.
+    /// Whether the last reconcile succeeded, and any children are ready.
     #[non_exhaustive]
     pub enum Ready {
         /// Every step that may run has run.
@@ -117,6 +117,12 @@ crate::reasons! {
         RevokeFailed = False,
         /// A control annotation has an unknown value, so nothing is allowed.
         InvalidPolicy = False,
+        /// A child is not as wanted yet, or not ready.
+        ChildNotReady = False,
+        /// A child has failed, and waiting will not help.
+        ChildFailed = False,
+        /// An object has a child's name, and is someone else's.
+        ChildCollision = False,
     }
 }
 
@@ -140,6 +146,17 @@ impl Reason for Unsure {
 pub(super) struct Failure {
     pub(super) reason: Ready,
     pub(super) message: String,
+    /// Whether trying again is pointless.
+    pub(super) is_permanent: bool,
+}
+
+/// The child that keeps a resource from being ready.
+#[derive(Debug)]
+pub(super) struct Obstacle {
+    pub(super) reason: Ready,
+    pub(super) message: String,
+    /// Whether a watch will tell when that changes.
+    pub(super) is_watched: bool,
 }
 
 /// Steps, as they are shown.
@@ -160,6 +177,9 @@ pub(super) struct Success {
     pub(super) warnings: Vec<String>,
     /// An error says why the plan after the apply could not be made.
     pub(super) pending: Result<Steps, String>,
+    pub(super) obstacle: Option<Obstacle>,
+    /// Whether watches follow what the plan rests on, so that an unchanged plan is no news.
+    pub(super) has_children: bool,
 }
 
 impl Status {
@@ -191,9 +211,9 @@ impl Status {
             new.applied = self.applied.clone();
             new.applied_plan_hash = self.applied_plan_hash.clone();
         }
-        let Success { ready, warnings, pending } = match outcome {
+        let Success { ready, warnings, pending, obstacle, has_children } = match outcome {
             Ok(success) => success,
-            Err(Failure { reason, message }) => {
+            Err(Failure { reason, message, .. }) => {
                 conditions::set(&mut new.conditions, *reason, &clean(message), generation, now);
                 conditions::set(
                     &mut new.conditions,
@@ -211,7 +231,16 @@ impl Status {
             (Ready::Observed, _) => "the plan is shown, and not applied",
             _ => "every step that may run has run",
         };
-        conditions::set(&mut new.conditions, *ready, message, generation, now);
+        match obstacle {
+            Some(it) => conditions::set(
+                &mut new.conditions,
+                it.reason,
+                &clean(&it.message),
+                generation,
+                now,
+            ),
+            None => conditions::set(&mut new.conditions, *ready, message, generation, now),
+        }
         let (converged, message) = match pending {
             Err(why) => (Converged::ReplanFailed, why.clone()),
             Ok(steps) => {
@@ -227,7 +256,7 @@ impl Status {
             }
         };
         conditions::set(&mut new.conditions, converged, &clean(&message), generation, now);
-        let is_recent = |it: &Time| now.duration_since(it.0) < PLANNED_TIME_STEP;
+        let is_recent = |it: &Time| *has_children || now.duration_since(it.0) < PLANNED_TIME_STEP;
         if new != *self || !self.last_planned_time.as_ref().is_some_and(is_recent) {
             new.last_planned_time = Some(time(now));
         }

@@ -7,7 +7,10 @@
 #[path = "../../examples/archive.rs"]
 #[expect(dead_code, reason = "its main")]
 mod archive;
+mod children;
+mod cloud;
 mod external;
+mod leaks;
 #[path = "../../examples/notes.rs"]
 #[expect(dead_code, reason = "its main")]
 mod notes;
@@ -17,14 +20,22 @@ mod postgres;
 #[expect(dead_code, reason = "its main")]
 mod postgres_access;
 mod reconciling;
+mod related;
 mod site;
 mod things;
+#[path = "../../examples/web-app.rs"]
+#[expect(dead_code, reason = "its main")]
+mod web_app;
 
 #[test]
-fn the_tutorial_shows_the_example_and_it_is_at_most_100_lines() {
+fn the_tutorial_shows_the_examples_and_they_are_short() {
     let page = include_str!("../../../../docs/kit-tutorial.md");
-    let example = include_str!("../../examples/notes.rs");
-    let (controller, test) = example.split_at(example.find("#[cfg(test)]").unwrap());
-    assert!(controller.lines().count() <= 100);
-    assert!(page.contains(controller.trim()) && page.contains(test.trim()));
+    for (example, lines) in [
+        (include_str!("../../examples/web-app.rs"), 120),
+        (include_str!("../../examples/notes.rs"), 100),
+    ] {
+        let (controller, test) = example.split_at(example.find("#[cfg(test)]").unwrap());
+        assert!(example.lines().count() <= lines, "{}", example.lines().count());
+        assert!(page.contains(controller.trim()) && page.contains(test.trim()));
+    }
 }

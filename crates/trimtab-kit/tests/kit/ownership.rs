@@ -138,3 +138,99 @@ async fn observe_mode_or_the_end_of_the_grace_period_lets_a_resource_go() {
     );
     assert_eq!(things.items(), ["late", "observed"]);
 }
+
+#[tokio::test]
+async fn c106_a_key_passes_only_to_a_resource_that_has_recorded_it() {
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    let _running = site.start(things.operator(), "1").await;
+    site.put("a", json!({}), json!({"items": ["watched", "wanted"]})).await;
+    site.converged("a").await;
+    site.put("observer", json!({}), json!({"mode": "Observe", "items": ["watched"]})).await;
+    site.put("heir", json!({"trimtab.dev/paused": "true"}), json!({"items": ["wanted"]})).await;
+    site.reaches("observer", "Observed", "Converged").await;
+    site.reaches("heir", "Observed", "Converged").await;
+
+    site.delete("a").await;
+    assert!(
+        converged_message(&site.reaches("a", "Applied", "Pending").await)
+            .ends_with("/heir to record it")
+    );
+    assert_eq!(things.items(), ["wanted"]);
+    site.put("heir", json!({}), json!({"items": ["wanted"]})).await;
+    site.gone("a").await;
+    assert!(site.converged("heir").await["status"]["applied"].is_null());
+    assert_eq!(things.items(), ["wanted"]);
+}
+
+#[tokio::test]
+async fn c107_a_deletion_whose_steps_a_policy_holds_waits_and_says_why() {
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    things.state.send_modify(|it| {
+        (it.revokes, it.unlocks, it.items) = (true, true, ["account".to_owned()].into())
+    });
+    let _running = site.start(things.operator(), "1").await;
+    site.put("t", json!({"trimtab.dev/management-policy": "observe-delete"}), json!({})).await;
+    site.converged("t").await;
+    site.delete("t").await;
+    let held = site.reaches("t", "Applied", "Pending").await;
+    assert_eq!(
+        converged_message(&held),
+        "2 steps are pending: forbidden by the policy observe-delete"
+    );
+    site.put("t", json!({}), json!({})).await;
+    site.gone("t").await;
+    assert!(things.items().is_empty());
+}
+
+#[tokio::test]
+async fn c108_a_pause_outlasts_the_grace_period_while_the_target_is_down() {
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    let _running = site.start(things.operator(), "1").await;
+    site.put("t", json!({}), json!({"items": ["a"]})).await;
+    site.converged("t").await;
+    things.state.send_modify(|it| (it.grace, it.failing) = (Some(Duration::ZERO), vec!["connect"]));
+    site.put("t", json!({"trimtab.dev/paused": "true"}), json!({"items": ["a"]})).await;
+    site.delete("t").await;
+    // This status is stored after the grace period has been looked at.
+    let held = site.reaches("t", "ConnectionFailed", "ConnectionFailed").await;
+    assert!(held["metadata"]["deletionTimestamp"].is_string());
+    things.fail(&[]);
+    site.put("t", json!({}), json!({"items": ["a"]})).await;
+    site.gone("t").await;
+    assert!(things.items().is_empty());
+}
+
+#[tokio::test]
+async fn c109_a_prune_leads_to_a_new_plan() {
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    let _running = site.start(things.operator(), "1").await;
+    site.put("t", json!({}), json!({"items": ["a", "b"]})).await;
+    site.converged("t").await;
+    let before = things.state.borrow().plans;
+    site.put("t", json!({}), json!({"items": ["a"]})).await;
+    site.converged("t").await;
+    assert_eq!(things.state.borrow().plans - before, 2);
+}
+
+#[tokio::test]
+async fn c110_a_pause_stops_a_plan_after_the_step_that_runs() {
+    let site = Site::new::<Thing>().await;
+    let things = Things::default();
+    let _running = site.start(things.operator(), "1").await;
+    site.put("t", json!({}), json!({"items": ["slow", "next"]})).await;
+    things.until(|it| it.items.contains("slow")).await;
+    site.put("t", json!({"trimtab.dev/paused": "true"}), json!({"items": ["slow", "next"]})).await;
+    // One watch brings both, in order.
+    site.put("witness", json!({}), json!({})).await;
+    site.converged("witness").await;
+    things.state.send_modify(|it| it.is_slow_done = true);
+    assert_eq!(
+        site.reaches("t", "Observed", "Pending").await["status"]["pending"],
+        json!(["create next"])
+    );
+    assert_eq!(things.items(), ["slow"]);
+}

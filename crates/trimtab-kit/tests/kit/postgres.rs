@@ -90,3 +90,28 @@ async fn roles_and_grants_follow_the_spec() {
     assert!(!logs_in("second").await);
     admin.batch_execute("SELECT FROM orders").await.unwrap();
 }
+
+#[tokio::test]
+async fn c109_the_role_stays_when_its_url_moves_to_another_secret() {
+    let site = Site::new::<PostgresAccess>().await;
+    let server = Postgres::start().await.unwrap();
+    let admin = connect(&server.url().parse().unwrap()).await.unwrap();
+    let oid = async || -> Option<u32> {
+        let role = admin.query_opt("SELECT oid FROM pg_roles WHERE rolname = $1", &[&ROLE]).await;
+        role.unwrap().map(|row| row.get(0))
+    };
+    for name in ["admin", "renamed"] {
+        site.put_secret(name, json!({"url": server.url()})).await;
+    }
+    site.put_secret("app", json!({"password": "password"})).await;
+    let _running = site.start(Operator::new("roles", Access), "1").await;
+    site.put("a", json!({}), spec("Enforce", &[])).await;
+    site.converged("a").await;
+    let first = oid().await;
+    site.patch("a", json!({"spec": {"urlSecretRef": {"name": "renamed"}}})).await;
+    site.converged("a").await;
+    assert!(first.is_some() && oid().await == first);
+    site.delete("a").await;
+    site.gone("a").await;
+    assert_eq!(oid().await, None);
+}

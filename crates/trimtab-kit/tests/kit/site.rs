@@ -17,17 +17,17 @@ use trimtab_kit::{
 };
 use trimtab_testenv::{Audit, ControlPlane, User};
 
-use crate::{postgres_access::PostgresAccess, things::Thing};
+use crate::{postgres_access::PostgresAccess, things::Thing, web_app::WebApp};
 
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) struct Site {
-    plane: &'static ControlPlane,
+    pub(crate) plane: &'static ControlPlane,
     /// Whom operators run as. It is named like the namespace.
     pub(crate) user: User,
-    client: Client,
-    resources: Collection,
+    pub(crate) client: Client,
+    pub(crate) resources: Collection,
     kind: String,
 }
 
@@ -36,7 +36,9 @@ impl Site {
         static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let start = || async {
-            ControlPlane::with_crds(&[Thing::crd(), PostgresAccess::crd()]).await.unwrap()
+            ControlPlane::with_crds(&[Thing::crd(), PostgresAccess::crd(), WebApp::crd()])
+                .await
+                .unwrap()
         };
         let plane = PLANE.get_or_init(start).await;
         let name = format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed));
@@ -53,7 +55,16 @@ impl Site {
         controller: impl Controller,
         version: &'static str,
     ) -> JoinSet<()> {
-        let mut cx = Context::new(self.user.client().await.unwrap(), version);
+        self.start_as(&self.user, controller, version).await
+    }
+
+    pub(crate) async fn start_as(
+        &self,
+        user: &User,
+        controller: impl Controller,
+        version: &'static str,
+    ) -> JoinSet<()> {
+        let mut cx = Context::new(user.client().await.unwrap(), version);
         cx.namespace = Some(self.user.name().to_owned());
         JoinSet::from_iter([async move { controller.run(cx).await }])
     }
@@ -112,6 +123,24 @@ impl Site {
             .await
     }
 
+    /// The objects of another kind, in this namespace.
+    pub(crate) fn all<K: Resource<DynamicType = ()>>(&self) -> Collection {
+        Collection::of::<K>(Some(self.user.name()))
+    }
+
+    /// Like `until`, for an object of another kind.
+    pub(crate) async fn object<K: Resource<DynamicType = ()>>(
+        &self,
+        name: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Value {
+        self.watch(Query::new(self.all::<K>()).fields(format!("metadata.name={name}")), test).await
+    }
+
+    pub(crate) async fn send(&self, call: api::Call) -> Value {
+        call.send(&self.client).await.unwrap().json().unwrap()
+    }
+
     pub(crate) async fn gone(&self, name: &str) {
         self.until(name, Value::is_null).await;
     }
@@ -142,4 +171,8 @@ impl Site {
 
 pub(crate) fn ready_message(resource: &Value) -> &str {
     resource["status"]["conditions"][0]["message"].as_str().unwrap()
+}
+
+pub(crate) fn converged_message(resource: &Value) -> &str {
+    resource["status"]["conditions"][1]["message"].as_str().unwrap()
 }

@@ -19,7 +19,7 @@ pub(crate) struct ThingSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     mode: Option<Mode>,
     #[serde(default)]
-    items: Vec<String>,
+    pub(crate) items: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     secret: Option<SecretKeyRef>,
 }
@@ -31,6 +31,10 @@ pub(crate) struct State {
     /// The calls that fail: `connect`, `plan`, `replan`, `revoke-plan`, or a step such as `create a`.
     pub(crate) failing: Vec<&'static str>,
     pub(crate) revokes: bool,
+    /// Whether revoking takes an update first.
+    pub(crate) unlocks: bool,
+    /// Whether the create of `slow` may end.
+    pub(crate) is_slow_done: bool,
     pub(crate) grace: Option<Duration>,
     pub(crate) plan_time: Duration,
 }
@@ -76,6 +80,7 @@ impl Things {
             things
                 .state
                 .send_modify(|it| it.items.extend((item != "futile").then(|| item.clone())));
+            things.until(|it| item != "slow" || it.is_slow_done).await;
             if item == "hangs" { std::future::pending().await } else { Ok(()) }
         });
         if is_optional { op.best_effort() } else { op }
@@ -126,10 +131,20 @@ impl Reconciler for Things {
         (): &(),
         _: &Context,
     ) -> Option<impl Future<Output = Result<Plan, BoxError>>> {
-        self.state
-            .borrow()
-            .revokes
-            .then_some(async { self.check("revoke-plan").map(|()| self.delete("account")) })
+        self.state.borrow().revokes.then_some(async {
+            self.check("revoke-plan")?;
+            let unlock = self
+                .state
+                .borrow()
+                .unlocks
+                .then(|| Op::update("its lock", async { Ok(()) }).named("unlock"));
+            let after = Vec::from_iter(unlock.as_ref().map(|_| "unlock"));
+            let delete = self
+                .delete("account")
+                .into_iter()
+                .map(|it| after.iter().copied().fold(it, Op::after));
+            Ok(unlock.into_iter().chain(delete).collect())
+        })
     }
 
     fn keys(&self, thing: &Thing) -> Vec<String> {

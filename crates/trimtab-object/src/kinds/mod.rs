@@ -21,7 +21,7 @@ mod workloads;
 
 pub use custom::{Definition, may_have_resources, resources_of};
 pub use denial::Denial;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::core::ApiResource;
 pub use operators::writes_no_status;
 pub use pods::{is_used_by_pods, used_by};
@@ -92,7 +92,41 @@ pub struct StuckPod {
     pub why: String,
 }
 
+/// What a [`Readiness`] comes to at one moment.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Health<'a> {
+    /// With a note, if it only counts as ready.
+    Ready(Option<String>),
+    /// It is not ready, and may be serving all the same.
+    Changing(&'a str),
+    Down(&'a str),
+    Failed(&'a str),
+}
+
+/// How long a controller has, after a write, to take back a failure that it reported before it.
+const FAILURE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
 impl Readiness {
+    /// With the time at which that changes by itself.
+    pub fn at(&self, now: Timestamp) -> (Health<'_>, Option<Timestamp>) {
+        let assumed = |why: &str| Health::Ready(Some(format!("taken as ready: {why}")));
+        match self {
+            Self::Ready => (Health::Ready(None), None),
+            Self::Excused(why) => (Health::Ready(Some(format!("not waited for: {why}"))), None),
+            Self::Assumed(why) => (assumed(why), None),
+            Self::Silent(until) if *until <= now => (assumed("it has no status"), None),
+            Self::Silent(until) => (Health::Changing("it has no status yet"), Some(*until)),
+            Self::Blocked(pod) => (Health::Changing(&pod.why), None),
+            Self::Rolling(why) => (Health::Changing(why), None),
+            Self::Waiting(why) => (Health::Down(why), None),
+            Self::FailedEarlier(written, why) => match written.saturating_add(FAILURE_PATIENCE) {
+                Ok(until) if now < until => (Health::Down(why), Some(until)),
+                _ => (Health::Failed(why), None),
+            },
+            Self::Failed(why) => (Health::Failed(why), None),
+        }
+    }
+
     pub fn is_ready(&self) -> bool {
         matches!(self, Self::Ready | Self::Assumed(_))
     }
@@ -244,6 +278,11 @@ impl Kind {
     /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.
     pub fn is_generated(&self, name: &str) -> bool {
         self.generated || self.in_every_namespace == Some(name)
+    }
+
+    /// Whether its objects have Pods, or are Pods.
+    pub fn has_pods(&self) -> bool {
+        self.pod_spec.is_some()
     }
 
     /// Whether its objects are Pods themselves.

@@ -247,28 +247,36 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn is_ours(&self) -> bool {
-        self.manager == FIELD_MANAGER && self.operation == "Apply" && self.subresource.is_empty()
+    /// Whether it holds what `manager` has applied.
+    pub(super) fn is_applied_by(&self, manager: &str) -> bool {
+        self.manager == manager && self.operation == "Apply" && self.subresource.is_empty()
     }
 }
 
 /// All the entries of one object.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Managers(pub Vec<Entry>);
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Managers {
+    pub entries: Vec<Entry>,
+    /// The field manager whose entry is "ours".
+    #[serde(skip)]
+    pub(super) us: String,
+}
 
 impl Managers {
+    /// As a release sees them.
     pub fn of(object: &Value) -> Self {
-        Self(
-            object
-                .items("metadata.managedFields")
-                .iter()
-                .filter_map(|it| Entry::deserialize(it).ok())
-                .collect(),
-        )
+        Self::seen_by(FIELD_MANAGER, object)
+    }
+
+    pub fn seen_by(manager: &str, object: &Value) -> Self {
+        let entries = object.items("metadata.managedFields").iter();
+        let entries = entries.filter_map(|it| Entry::deserialize(it).ok()).collect();
+        Self { entries, us: manager.to_owned() }
     }
 
     pub fn ours(&self) -> Option<&FieldSet> {
-        self.0.iter().find(|entry| entry.is_ours()).map(|entry| &entry.fields)
+        self.entries.iter().find(|entry| entry.is_applied_by(&self.us)).map(|entry| &entry.fields)
     }
 
     pub fn we_cover(&self, path: &FieldPath) -> bool {
@@ -276,7 +284,7 @@ impl Managers {
     }
 
     pub fn others(&self) -> impl Iterator<Item = &Entry> {
-        self.0.iter().filter(|entry| !entry.is_ours())
+        self.entries.iter().filter(|entry| !entry.is_applied_by(&self.us))
     }
 
     /// Whoever else last set the field at `path`, or one beneath it.

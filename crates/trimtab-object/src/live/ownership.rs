@@ -10,7 +10,6 @@ use crate::{
     json::Fields,
     kinds::{Kind, REPLICAS},
     manifest::{Manifest, Pointer},
-    names::FIELD_MANAGER,
 };
 
 const HELM: &str = "helm";
@@ -33,9 +32,9 @@ impl Managers {
     pub fn claim(&mut self, paths: &[FieldPath], api_version: &str) {
         let mut claimed = FieldSet::default();
         for path in paths {
-            self.0
+            self.entries
                 .iter_mut()
-                .filter(|entry| !entry.is_ours())
+                .filter(|entry| !entry.is_applied_by(&self.us))
                 .for_each(|entry| drop(entry.fields.remove(path)));
             claimed.insert(path);
         }
@@ -44,7 +43,7 @@ impl Managers {
 
     /// Whether Helm or kubectl has installed the object, and trimtab has not adopted it since.
     pub fn has_installer(&self) -> bool {
-        self.0.iter().any(is_installer)
+        self.entries.iter().any(is_installer)
     }
 
     /// Whether anyone but the cluster's own controllers has written the object.
@@ -53,14 +52,14 @@ impl Managers {
         let is_the_cluster = |manager: &str| {
             manager == "kube-controller-manager" || manager.starts_with("openshift")
         };
-        self.0.iter().any(|entry| !is_the_cluster(&entry.manager))
+        self.entries.iter().any(|entry| !is_the_cluster(&entry.manager))
     }
 
     /// Moves all that Helm and kubectl installed into our entry, so that it goes once it is dropped.
     /// The fields in `except` stay theirs.
     pub fn succeed_installers(&mut self, rules: &Kind, api_version: &str, except: &[FieldPath]) {
         let mut claimed = FieldSet::default();
-        for entry in self.0.iter_mut().filter(|entry| is_installer(entry)) {
+        for entry in self.entries.iter_mut().filter(|entry| is_installer(entry)) {
             let mut fields = std::mem::take(&mut entry.fields);
             if let Some((written, stored)) = rules.write_only
                 && let Some(keys) = fields.remove(&FieldPath::dotted(written))
@@ -79,7 +78,9 @@ impl Managers {
 
     /// Makes our entry Helm's. Returns whether there was one.
     pub fn yield_to_helm(&mut self, manifest: &Value) -> bool {
-        let Some(mut entry) = self.0.extract_if(.., |entry| entry.is_ours()).next() else {
+        let Some(mut entry) =
+            self.entries.extract_if(.., |entry| entry.is_applied_by(&self.us)).next()
+        else {
             return false;
         };
         // We hold a count that the manifest has dropped. Helm's first apply would reset it to 1.
@@ -93,7 +94,8 @@ impl Managers {
 
     /// The server converts the object to each entry's version, and fails on one that is gone.
     pub fn migrate(&mut self, is_served: impl Fn(&str) -> bool, api_version: &str) {
-        let stale: Vec<_> = self.0.extract_if(.., |entry| !is_served(&entry.api_version)).collect();
+        let stale: Vec<_> =
+            self.entries.extract_if(.., |entry| !is_served(&entry.api_version)).collect();
         for entry in stale {
             self.merge(Entry { api_version: api_version.to_owned(), ..entry });
         }
@@ -104,17 +106,17 @@ impl Managers {
             (&it.manager, &it.operation, &it.subresource)
                 == (&entry.manager, &entry.operation, &entry.subresource)
         };
-        match self.0.iter_mut().find(same) {
+        match self.entries.iter_mut().find(same) {
             Some(current) => current.fields.merge(&entry.fields),
-            None => self.0.push(entry),
+            None => self.entries.push(entry),
         }
     }
 
     fn add(&mut self, fields: &FieldSet, api_version: &str) {
-        match self.0.iter_mut().find(|entry| entry.is_ours()) {
+        match self.entries.iter_mut().find(|entry| entry.is_applied_by(&self.us)) {
             Some(ours) => ours.fields.merge(fields),
-            None => self.0.push(Entry {
-                manager: FIELD_MANAGER.to_owned(),
+            None => self.entries.push(Entry {
+                manager: self.us.clone(),
                 operation: "Apply".to_owned(),
                 api_version: api_version.to_owned(),
                 fields_type: "FieldsV1".to_owned(),
@@ -122,7 +124,7 @@ impl Managers {
                 ..Entry::default()
             }),
         }
-        self.0.retain(|entry| !entry.fields.is_empty());
+        self.entries.retain(|entry| !entry.fields.is_empty());
     }
 
     /// The topmost fields that someone added by hand, with kubectl, and that `manifest` lacks.
@@ -159,7 +161,7 @@ impl Managers {
 
     fn union(&self) -> FieldSet {
         let mut union = FieldSet::default();
-        for entry in &self.0 {
+        for entry in &self.entries {
             union.merge(&entry.fields);
         }
         union

@@ -19,7 +19,7 @@ use crate::{
     json::{self, Fields},
     kinds::{self, Ending, Readiness},
     manifest::{HELM_HOOK, KeepMark, Manifest},
-    names::mark,
+    names::{FIELD_MANAGER, mark},
 };
 
 /// How long a custom resource's controller has to give it a first status.
@@ -133,18 +133,35 @@ pub struct Target<'a> {
     pub checks: Option<&'a Checks>,
 }
 
-/// Judges `object` against each manifest that `release` holds for it. With `is_full` unset, `object`
+/// Who manages objects: a release, or a resource that has children.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    /// The label that says whose an object is.
+    pub label: &'static str,
+    /// That label's value on this owner's objects.
+    pub name: &'a str,
+    pub field_manager: &'a str,
+}
+
+impl<'a> Owner<'a> {
+    pub fn release(name: &'a str) -> Self {
+        Self { label: mark::GROUP, name, field_manager: FIELD_MANAGER }
+    }
+}
+
+/// Judges `object` against each manifest that `owner` holds for it. With `is_full` unset, `object`
 /// is only metadata.
 pub fn judge(
     object: &Value,
     is_full: bool,
     targets: &[Target<'_>],
     served: &Served,
-    release: &str,
+    owner: Owner<'_>,
     now: Timestamp,
 ) -> Verdict {
+    let release = owner.name;
     let rules = kinds::of(&served.kind);
-    let managers = Managers::of(object);
+    let managers = Managers::seen_by(owner.field_manager, object);
     let annotation = |key| object.annotation(key).map(str::to_owned);
     let created = object.text("metadata.creationTimestamp").parse().unwrap_or(now);
     let controller =
@@ -154,7 +171,7 @@ pub fn judge(
         version: object.text("metadata.resourceVersion").into(),
         created,
         seen_at: now,
-        release: object.label(mark::GROUP).map(str::to_owned),
+        release: object.label(owner.label).map(str::to_owned),
         digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
         revision: annotation(mark::REVISION),
         phase: annotation(mark::PHASE),

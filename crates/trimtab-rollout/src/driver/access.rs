@@ -47,7 +47,7 @@ pub(super) async fn denials(reader: &ObjectReader) -> Denials {
         {
             denials.insert(
                 (item.user.clone(), item.key.clone()),
-                super::faults::classify(&error, &item.manifest.api_version),
+                trimtab_kit::objects::faults::classify(&error, &item.manifest.api_version),
             );
         }
     }

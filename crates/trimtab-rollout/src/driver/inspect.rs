@@ -1,74 +1,24 @@
 //! Finding out what lies behind an object: what goes with it, what a write would destroy, and what
 //! its Pods need. The simulation runs this too, on its own server.
 
-use std::sync::Arc;
-
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
-use tokio::time::Instant;
-use trimtab_kit::api::{Error, ResourceVersion};
+use trimtab_kit::{
+    api::ResourceVersion,
+    objects::contents::{Detail, Lister, cannot_list, contained, impact},
+};
 use trimtab_object::{
-    catalog::{Catalog, Served},
     digest::Digest,
     json::Fields,
-    key::{GroupKind, Key},
-    kinds::{self, Contains, Related, schema},
-    loss::{Contained, Impact, Misfit, Pods},
+    key::Key,
+    kinds,
+    loss::{Contained, Impact, Pods},
 };
 
-use super::CONCURRENCY;
 use crate::{
     content::Item,
     knowledge::{Inspection, Live},
     planner::Read,
 };
-
-/// How much of each object a list has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Detail {
-    Metadata,
-    Whole,
-}
-
-pub(crate) trait Lister: Sync {
-    /// A catalog that was asked for after `since`, or any.
-    fn catalog(
-        &self,
-        since: Option<Instant>,
-    ) -> impl Future<Output = Result<Arc<Catalog>, Error>> + Send;
-
-    /// Lists in pages, as `user` if there is one.
-    fn for_each(
-        &self,
-        list: &Related,
-        detail: Detail,
-        user: Option<&str>,
-        visit: impl FnMut(Value) + Send,
-    ) -> impl Future<Output = Result<(), Error>> + Send;
-}
-
-/// A kind may be newer than the catalog that the release works with.
-pub(super) async fn fresh_catalog(lister: &impl Lister) -> Result<Arc<Catalog>, String> {
-    let catalog = lister.catalog(Some(Instant::now())).await;
-    catalog.map_err(|error| format!("cannot discover the cluster's kinds: {error}"))
-}
-
-/// Lists a kind that discovery has shown. If its CRD has gone since, so have its objects.
-pub(super) async fn for_each_served(
-    lister: &impl Lister,
-    list: &Related,
-    detail: Detail,
-    visit: impl FnMut(Value) + Send,
-) -> Result<(), Error> {
-    match lister.for_each(list, detail, None, visit).await {
-        Err(error) if error.is_not_found() => Ok(()),
-        listed => listed,
-    }
-}
-
-fn cannot_list(list: &Related, error: &Error) -> String {
-    format!("cannot list {}: {error}", list.resource.plural)
-}
 
 /// The answer to a [`Read`] that needs more than its object.
 pub(crate) struct Answer(Key, ResourceVersion, Outcome);
@@ -89,11 +39,11 @@ pub(crate) async fn answer(
     let newest = items.first()?;
     let outcome = match read {
         Read::Object(_) | Read::Run(..) => return None,
-        Read::Contained(_) => Outcome::Contained(contained(lister, newest, live).await),
+        Read::Contained(_) => Outcome::Contained(contained(lister, &newest.key, live).await),
         Read::Pods(_) => Outcome::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {
             let item = items.iter().find(|item| item.manifest.digest == *digest)?;
-            Outcome::Impact(*digest, impact(lister, item, live).await)
+            Outcome::Impact(*digest, impact(lister, &item.manifest, live).await)
         }
     };
     Some(Answer(newest.key.clone(), live.text("metadata.resourceVersion").into(), outcome))
@@ -114,87 +64,6 @@ impl Answer {
             }
         }
     }
-}
-
-/// What would be deleted along with `live`, a Namespace or a CRD.
-async fn contained(
-    lister: &impl Lister,
-    item: &Item,
-    live: &Value,
-) -> Result<Vec<Contained>, String> {
-    let mut held = Vec::new();
-    if item.manifest.rules.contains == Contains::Namespace {
-        held = namespace_contents(lister, item.key.name()).await?;
-    } else if kinds::may_have_resources(live) {
-        let version = schema::readable_version(live).ok_or("it serves no version")?.text("name");
-        let visit = |kind: &GroupKind, it: &Value| {
-            held.extend(Contained::new(Contains::Instances, kind, it))
-        };
-        for_each_resource(lister, live, version, Detail::Metadata, visit).await?;
-    }
-    held.sort_by(|a, b| a.key.cmp(&b.key));
-    Ok(held)
-}
-
-async fn namespace_contents(
-    lister: &impl Lister,
-    namespace: &str,
-) -> Result<Vec<Contained>, String> {
-    let catalog = fresh_catalog(lister).await?;
-    if let Some(group) = catalog.stale_groups().min() {
-        return Err(format!("the API {group} does not answer"));
-    }
-    let list = |served: Served| async move {
-        let list = Related {
-            resource: served.nearest(""),
-            namespace: Some(namespace.to_owned()),
-            labels: None,
-        };
-        let mut held = Vec::new();
-        let visit =
-            |object| held.extend(Contained::new(Contains::Namespace, &served.kind, &object));
-        let listed = for_each_served(lister, &list, Detail::Metadata, visit).await;
-        listed.map(|()| held).map_err(|error| cannot_list(&list, &error))
-    };
-    let kinds = Vec::from_iter(catalog.kinds().filter(|it| it.namespaced).cloned());
-    stream::iter(kinds).map(list).buffer_unordered(CONCURRENCY.get()).try_concat().await
-}
-
-async fn for_each_resource(
-    lister: &impl Lister,
-    crd: &Value,
-    version: &str,
-    detail: Detail,
-    mut visit: impl FnMut(&GroupKind, &Value) + Send,
-) -> Result<(), String> {
-    let list =
-        Related { resource: kinds::resources_of(crd, version), namespace: None, labels: None };
-    let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
-    let listed = lister.for_each(&list, detail, None, |resource| visit(&kind, &resource)).await;
-    listed.map_err(|error| cannot_list(&list, &error))
-}
-
-/// What writing the item's manifest over `live` would destroy.
-async fn impact(lister: &impl Lister, item: &Item, live: &Value) -> Result<Impact, String> {
-    let manifest = &item.manifest;
-    let mut wanted = item.object();
-    for pointer in &manifest.controls.ignored {
-        pointer.copy(live, &mut wanted);
-    }
-    if let Some(field) = manifest.rules.secret_field {
-        return Ok(Impact::of_adoption(field, live, &wanted, manifest));
-    }
-    let narrowings = schema::narrowings(live, &wanted);
-    if narrowings.is_empty() || !kinds::may_have_resources(live) {
-        return Ok(Impact::None);
-    }
-    let mut misfits = Vec::new();
-    for narrowing in &narrowings {
-        let visit = |kind: &GroupKind, it: &Value| misfits.extend(Misfit::new(kind, it, narrowing));
-        for_each_resource(lister, live, narrowing.version, Detail::Whole, visit).await?;
-    }
-    misfits.sort_by(|a, b| a.key.cmp(&b.key));
-    Ok(Impact::Resources(misfits))
 }
 
 async fn pods(lister: &impl Lister, workload: &Item, live: &Value) -> Result<Pods, String> {

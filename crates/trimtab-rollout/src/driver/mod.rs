@@ -6,8 +6,6 @@
 mod access;
 mod bookkeeper;
 mod controller;
-mod discovery;
-mod faults;
 pub(crate) mod hand_back;
 mod hub;
 pub(crate) mod inspect;
@@ -27,15 +25,15 @@ mod writer;
 
 pub(crate) use bookkeeper::{Bookkeeper, remove_leftovers};
 pub use controller::Rollouts;
-pub(crate) use discovery::Discovery;
 pub(crate) use loader::{Loaded, Loader};
 pub(crate) use observer::Observer;
-pub(crate) use reader::{ObjectReader, list_related};
+pub(crate) use reader::ObjectReader;
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use surroundings::{InstallCheck, Surroundings};
 pub(crate) use task::{Driver, Journal, Next};
-pub(crate) use writer::{Effect, Writer, authority, stand_in::StandIn};
+pub(crate) use trimtab_kit::objects::{Discovery, Effect, lists::list_related};
+pub(crate) use writer::{Writer, authority, stand_in::StandIn};
 
 /// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.
 pub(crate) const CONCURRENCY: std::num::NonZeroUsize = std::num::NonZeroUsize::new(32).unwrap();

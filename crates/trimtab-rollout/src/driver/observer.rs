@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use kube::core::ApiResource;
 use serde_json::Value;
 use tokio::{sync::Notify, time::Instant};
+use trimtab_kit::objects::lists::Memo;
 use trimtab_kit::{
     Backoff,
     api::{Collection, Query, RawObject},
@@ -26,7 +27,7 @@ use super::{
     CONCURRENCY, Effect, ObjectReader,
     hub::{Hub, Name, News, State},
     inspect,
-    reader::{Judged, Memo},
+    reader::Judged,
 };
 use crate::{
     identity::ReleaseId,

@@ -1,38 +1,28 @@
 //! Reading single objects, and turning what was read into verdicts.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
 use tokio::time::Instant;
-use trimtab_kit::api::{Collection, Error, Query, RawObject};
+use trimtab_kit::{
+    api::{Collection, Error},
+    objects::{
+        contents::{Detail, Lister},
+        faults,
+        lists::{Memo, for_each, inquiry},
+    },
+};
 use trimtab_object::{
     catalog::{Catalog, Served},
     key::Key,
-    kinds::{self, Readiness, Related},
-    live::{self, Verdict},
+    kinds::{Readiness, Related},
+    live::{self, Owner, Verdict},
 };
 
-use super::{
-    Discovery, Loaded, Shared, Surroundings, faults,
-    inspect::{Detail, Lister},
-};
+use super::{Discovery, Loaded, Shared, Surroundings};
 use crate::{content::Item, identity::ReleaseId};
-
-fn query(related: &Related, user: Option<&str>) -> Query {
-    let query = Query::new(Collection::new(&related.resource, related.namespace.as_deref()));
-    related.labels.iter().fold(query.as_user(user), Query::labels)
-}
-
-pub(crate) async fn list_related(
-    client: &Client,
-    related: &Related,
-    user: Option<&str>,
-) -> Result<Vec<Value>, Error> {
-    let (objects, _) = query(related, user).list(client).await?;
-    objects.iter().map(RawObject::decode).collect()
-}
 
 /// What it takes to look at a release's objects.
 #[derive(Clone)]
@@ -43,31 +33,6 @@ pub(crate) struct ObjectReader {
     pub(crate) release: ReleaseId,
     pub(crate) loaded: Loaded,
     pub(crate) surroundings: Arc<Surroundings>,
-}
-
-/// Lists that one pass has made already.
-#[derive(Default)]
-pub(super) struct Memo(HashMap<ListId, Result<Vec<Value>, Error>>);
-
-/// A collection, a label selector and a user.
-type ListId = (Collection, [Option<String>; 2]);
-
-impl Memo {
-    async fn list(
-        &mut self,
-        client: &Client,
-        related: &Related,
-        user: Option<&str>,
-    ) -> Result<&[Value], Error> {
-        let id = (
-            Collection::new(&related.resource, related.namespace.as_deref()),
-            [related.labels.clone(), user.map(str::to_owned)],
-        );
-        if !self.0.contains_key(&id) {
-            self.0.insert(id.clone(), list_related(client, related, user).await);
-        }
-        self.0.get(&id).map_or(Ok(&[]), |listed| listed.as_deref().map_err(Error::clone))
-    }
 }
 
 /// A verdict, and whether it rests on other objects, which no watch follows.
@@ -111,24 +76,21 @@ impl ObjectReader {
     ) -> Result<Judged, String> {
         let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
-        let mut verdict =
-            live::judge(object, is_full, &targets, served, self.release.label(), Timestamp::now());
+        let mut verdict = live::judge(
+            object,
+            is_full,
+            &targets,
+            served,
+            Owner::release(self.release.label()),
+            Timestamp::now(),
+        );
         if let Some((from, to)) = self.surroundings.relabelled.get(key)
             && verdict.release.as_ref() == Some(from)
         {
             verdict.release = Some(to.clone());
         }
-        if verdict.is_rescaled() {
-            let autoscalers = memo.list(&self.client, &kinds::autoscalers(key), None).await;
-            let autoscalers = autoscalers.map_err(|error| {
-                format!("cannot tell whether an autoscaler has scaled it: {error}")
-            })?;
-            if autoscalers.iter().any(|it| kinds::scales(it, key)) {
-                verdict.yield_to_autoscaler();
-            }
-        }
-        let is_waiting = matches!(verdict.readiness, Readiness::Waiting(_) | Readiness::Rolling(_));
-        let Some(inquiry) = (kinds::of(key.kind()).inquiry)(object).filter(|_| is_waiting) else {
+        memo.yield_to_autoscaler(&self.client, key, &mut verdict).await?;
+        let Some(inquiry) = inquiry(key, object, &verdict) else {
             return Ok(Judged { verdict, in_doubt: false });
         };
         if self.release.namespace().is_some() && inquiry.related.namespace.is_none() {
@@ -140,11 +102,8 @@ impl ObjectReader {
         }
         // A conclusion may name what it finds in a namespace. It only consults a class.
         let user = self.user(key).filter(|_| inquiry.related.namespace.is_some());
-        let related = memo.list(&self.client, &inquiry.related, user).await;
-        let conclusion = related.ok().and_then(|related| (inquiry.conclude)(object, related));
-        let in_doubt = conclusion.is_none();
-        verdict.readiness = conclusion.unwrap_or(verdict.readiness);
-        Ok(Judged { verdict, in_doubt })
+        let is_settled = memo.inquire(&self.client, &inquiry, user, object, &mut verdict).await;
+        Ok(Judged { verdict, in_doubt: !is_settled })
     }
 
     /// As whom the newest revision that lists the object reads it.
@@ -183,16 +142,8 @@ impl Lister for ObjectReader {
         list: &Related,
         detail: Detail,
         user: Option<&str>,
-        mut visit: impl FnMut(Value) + Send,
+        visit: impl FnMut(Value) + Send,
     ) -> Result<(), Error> {
-        let query = query(list, user);
-        let query = if detail == Detail::Whole { query } else { query.metadata_only() };
-        let mut outcome = Ok(());
-        let decode = |object: RawObject| match object.decode() {
-            Ok(object) => visit(object),
-            Err(error) => outcome = Err(error),
-        };
-        query.for_each(&self.client, decode).await?;
-        outcome
+        for_each(&self.client, list, detail, user, visit).await
     }
 }

@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use trimtab_object::{digest::Digest, manifest::Operation};
+use trimtab_object::{digest::Digest, harm::Harm, manifest::Operation};
 
 use super::{
     harm,
-    harm::{Basis, Cause, Harm, Outlook, Subject},
+    harm::{Basis, Cause, Outlook, Subject},
     notes::{Loss, Notes, Read},
     permission::Permissions,
     situation::Release,
@@ -163,7 +163,7 @@ impl<'a> Guard<'a> {
     }
 
     fn is_unguarded(&self, item: &Item, harm: &Harm) -> bool {
-        self.removes_freely && !self.is_rollback && !harm.may_strike_others(item)
+        self.removes_freely && !self.is_rollback && !harm.may_strike_others(item.manifest.rules)
     }
 
     fn loss(&self, item: &Item, verb: Verb, uid: &str, harm: &Harm) -> Loss {
@@ -185,9 +185,9 @@ impl<'a> Guard<'a> {
             false => vec![whatever],
         };
         Loss {
-            text: harm.describe(item, verb),
+            text: harm::describe(harm, item, verb),
             is_allowed: self.permissions.cover(&ids),
-            may_strike_others: harm.may_strike_others(item),
+            may_strike_others: harm.may_strike_others(item.manifest.rules),
             is_certain,
             ids,
         }

@@ -1,6 +1,7 @@
 //! What a write or a delete would destroy. Whether it may go ahead is for `guard` to say.
 
 use trimtab_object::{
+    harm::{Harm, Stake},
     key::{GroupKind, Key},
     kinds::{self, Contains, schema::Service},
     live::{SyncState, Verdict},
@@ -42,20 +43,6 @@ pub(super) struct Subject<'a> {
     pub(super) cause: Cause<'a>,
 }
 
-#[derive(Debug)]
-pub(super) enum Harm {
-    /// The object's own data, and these objects inside it.
-    Contained(Vec<Contained>),
-    /// The claims that a workload has made.
-    Claims,
-    /// Resources that do not fit their CRD any more.
-    Resources(Vec<Misfit>),
-    /// Values of a Secret that trimtab did not write.
-    Keys(Vec<String>),
-    /// It could not be found out, for this reason.
-    Unknown(String),
-}
-
 pub(super) enum Outlook {
     Harmless,
     Harmful(Harm),
@@ -75,24 +62,26 @@ impl Subject<'_> {
         let is_ours = release.owns(&item.key, live);
         let is_changed =
             !is_ours || live.sync(&item.manifest, release.id.label()) != SyncState::Same;
-        match (verb, rules.contains, cause) {
-            (Verb::Create | Verb::Keep, ..) => (Outlook::Harmless, None),
-            (Verb::Delete, Contains::Nothing, _) if live.deletes_claims => {
-                (Outlook::Harmful(Harm::Claims), None)
+        let stake = match verb {
+            Verb::Delete => Stake::of_deletion(rules, live),
+            Verb::Replace => Stake::of_replacement(rules),
+            Verb::Create | Verb::Update | Verb::Adopt | Verb::Keep => None,
+        };
+        match (verb, stake, cause) {
+            (_, Some(Stake::Claims), _) => (Outlook::Harmful(Harm::Claims), None),
+            (_, Some(Stake::Data), _)
+            | (_, Some(Stake::Contents), Cause::Repair(_) | Cause::CleanUp) => {
+                (Outlook::Harmful(Harm::Contained(Vec::new())), None)
             }
-            (Verb::Delete | Verb::Replace, Contains::Data, _)
-            | (
-                Verb::Delete | Verb::Replace,
-                Contains::Namespace | Contains::Instances,
-                Cause::Repair(_) | Cause::CleanUp,
-            ) => (Outlook::Harmful(Harm::Contained(Vec::new())), None),
-            (Verb::Delete | Verb::Replace, Contains::Namespace | Contains::Instances, _) => {
+            (_, Some(Stake::Contents), _) => {
                 let contained = release.live.contained.get(&item.key);
                 judge(Read::Contained(item.key.clone()), contained, |held| {
                     self.of_contents(release, held)
                 })
             }
-            (Verb::Update | Verb::Adopt, Contains::Instances, _) if is_changed => {
+            (Verb::Update | Verb::Adopt, ..)
+                if rules.contains == Contains::Instances && is_changed =>
+            {
                 self.of_write(release)
             }
             (Verb::Adopt | Verb::Replace, _, Cause::Rollout(_))
@@ -194,63 +183,8 @@ pub(super) fn named(item: &Item, things: &[impl std::fmt::Display]) -> String {
     if item.user.is_some() { format!("{} unnamed", things.len()) } else { some_of(things) }
 }
 
-fn suffering(misfit: &Misfit) -> String {
-    let fields =
-        Vec::from_iter(misfit.fields.iter().map(|it| it.path.join(".").replace(".*", "[]")));
-    match &misfit.unserved {
-        _ if !fields.is_empty() => format!("{} would lose {}", misfit.key, some_of(&fields)),
-        Some((version, Service::OtherVersions)) => {
-            format!("{} is written in {version}, which would not be served", misfit.key)
-        }
-        _ => format!("{} could not be read", misfit.key),
-    }
-}
-
-impl Harm {
-    /// Whether it reaches beyond the release's own claims, volumes, Namespaces and CRDs.
-    pub(super) fn may_strike_others(&self, item: &Item) -> bool {
-        match self {
-            Self::Contained(held) => {
-                item.manifest.rules.contains == Contains::Instances && !held.is_empty()
-            }
-            Self::Claims => false,
-            Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,
-        }
-    }
-
-    /// A text that identifies each thing that is lost besides the object. It is a stored format.
-    pub(super) fn parts(&self) -> Vec<String> {
-        let misfit = |misfit: &Misfit| {
-            let fields = misfit.fields.iter().map(|field| field.path.join("."));
-            let unserved = misfit.unserved.iter().map(|(version, _)| version.clone());
-            Vec::from_iter([misfit.uid.clone()].into_iter().chain(unserved).chain(fields)).join(" ")
-        };
-        match self {
-            Self::Contained(held) => held.iter().map(|it| it.uid.clone()).collect(),
-            Self::Resources(misfits) => misfits.iter().map(misfit).collect(),
-            Self::Keys(keys) => keys.clone(),
-            Self::Claims | Self::Unknown(_) => Vec::new(),
-        }
-    }
-
-    /// The step and what it would lose, as one phrase.
-    pub(super) fn describe(&self, item: &Item, verb: Verb) -> String {
-        let step = format!("{} {}", verb.as_str(), item.key);
-        match self {
-            Self::Contained(held) if held.is_empty() => format!("{step}, with all that it holds"),
-            Self::Contained(held) => {
-                let is_theirs = self.may_strike_others(item) && verb == Verb::Delete;
-                let whose = if is_theirs { ", other people's resources included" } else { "" };
-                let keys = Vec::from_iter(held.iter().map(|it| &it.key));
-                format!("{step}, with all that it holds{whose}: {}", named(item, &keys))
-            }
-            Self::Claims => format!("{step}, with the claims that it has made"),
-            Self::Resources(misfits) => {
-                let lines = Vec::from_iter(misfits.iter().map(suffering));
-                format!("{step}, which its resources do not fit: {}", named(item, &lines))
-            }
-            Self::Keys(keys) => format!("{step}, which would overwrite {}", some_of(keys)),
-            Self::Unknown(why) => format!("{step}, though what it holds is not known: {why}"),
-        }
-    }
+/// The step and what it would lose, as one phrase.
+pub(super) fn describe(harm: &Harm, item: &Item, verb: Verb) -> String {
+    let deletes_a_crd = verb == Verb::Delete && item.manifest.rules.contains == Contains::Instances;
+    harm.describe(&format!("{} {}", verb.as_str(), item.key), deletes_a_crd, |it| named(item, it))
 }

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_kit::api::Error;
+use trimtab_kit::objects::contents::{Detail, Lister};
 use trimtab_object::{
     catalog::Catalog,
     json::{Fields, map_at},
@@ -36,8 +37,7 @@ use crate::{
     api::{Mode, RevisionContent},
     content::{Content, Item, Kinds, Sources},
     driver::{
-        Loaded,
-        inspect::{self, Detail, Lister},
+        Loaded, inspect,
         order::{self, Action, Circumstances, Coverage},
         search::search,
     },
@@ -219,7 +219,7 @@ impl Agent {
             true,
             &Vec::from_iter(self.items(&key).into_iter().map(Item::target)),
             objects::catalog(true).get(key.kind()).unwrap(),
-            self.release.label(),
+            live::Owner::release(self.release.label()),
             now,
         )
     }

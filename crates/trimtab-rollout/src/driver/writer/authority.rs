@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, Error};
 use trimtab_object::{json::Fields, key::GroupKind, names::FIELD_MANAGER};
 
-use super::Write;
+use super::Attempt;
 use crate::{
     planner::Verb,
     records::{Author, Authorship},
@@ -32,15 +32,15 @@ pub(crate) fn is_open_to_editors(kind: &GroupKind) -> bool {
         .any(|(group, kinds)| *group == &*kind.group && kinds.contains(&&*kind.kind))
 }
 
-impl Write<'_> {
+impl Attempt<'_> {
     /// Why the write must not be made.
     pub(super) async fn objection(&self) -> Result<Option<String>, Error> {
         let Some(namespace) = self.reader.release.namespace() else { return Ok(None) };
         let is_removal = matches!(self.change.verb, Verb::Delete | Verb::Keep);
-        if self.dry_run
+        if self.write.dry_run
             || is_removal
-            || self.user().is_some()
-            || is_open_to_editors(self.key.kind())
+            || self.write.user.is_some()
+            || is_open_to_editors(self.write.key.kind())
         {
             return Ok(None);
         }
@@ -70,9 +70,9 @@ impl Write<'_> {
         let attributes = json!({
             "namespace": namespace,
             "verb": if self.change.verb == Verb::Create { "create" } else { "patch" },
-            "group": &*self.key.kind().group,
-            "resource": self.served.plural,
-            "name": self.key.name(),
+            "group": &*self.write.key.kind().group,
+            "resource": self.write.served.plural,
+            "name": self.write.key.name(),
         });
         let review = json!({
             "apiVersion": "authorization.k8s.io/v1",
@@ -92,7 +92,11 @@ impl Write<'_> {
     /// The right to write a RoleBinding is not the right to grant every role, which only a dry run
     /// shows. Whoever may not impersonate administers one namespace, as this author does.
     async fn rehearse_as(&self, author: &Author) -> Result<Option<String>, Error> {
-        let apply = self.collection().apply(self.key.name(), FIELD_MANAGER, &self.wanted().await?);
+        let apply = self.write.collection().apply(
+            self.write.key.name(),
+            FIELD_MANAGER,
+            &self.write.wanted().await?,
+        );
         let apply = apply.as_user(Some(&author.username)).in_groups(&author.groups);
         let Err(error) = apply.dry_run().metadata_only().send(&self.reader.client).await else {
             return Ok(None);

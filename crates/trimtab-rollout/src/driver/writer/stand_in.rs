@@ -10,10 +10,13 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use trimtab_kit::api::{Collection, Error};
+use trimtab_kit::{
+    api::{Collection, Error},
+    objects::{Effect, faults},
+};
 use trimtab_object::{digest::Digest, names::FIELD_MANAGER};
 
-use super::{Effect, Write, faults};
+use super::Attempt;
 use crate::knowledge::{Fault, FaultKind};
 
 const STAND_IN: &str = "default";
@@ -32,23 +35,25 @@ impl StandIn {
     }
 }
 
-impl Write<'_> {
+impl Attempt<'_> {
     /// What a dry run of creating the object comes to. `None` if the ordinary one tells as much.
     pub(super) async fn create_in_stand_in(&self) -> Result<Option<Effect>, Error> {
         let (manifest, is_wide) =
             (&self.change.item.manifest, self.reader.release.namespace().is_none());
         let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_wide);
-        let lacking =
-            stand_in.zip(self.key.namespace()).filter(|(it, own)| !it.existing.contains(*own));
+        let lacking = stand_in
+            .zip(self.write.key.namespace())
+            .filter(|(it, own)| !it.existing.contains(*own));
         let Some((stand_in, namespace)) = lacking else { return Ok(None) };
         let attempt = async || {
-            let mut object = self.wanted().await?;
+            let mut object = self.write.wanted().await?;
             object["metadata"]["namespace"] = STAND_IN.into();
             object["metadata"]["resourceVersion"] = "1".into();
             let objects =
-                Collection::new(&self.served.resource(manifest.version()), Some(STAND_IN));
-            let apply = objects.apply(self.key.name(), FIELD_MANAGER, &object).metadata_only();
-            Ok::<_, Error>(self.send(apply).await.err())
+                Collection::new(&self.write.served.resource(manifest.version()), Some(STAND_IN));
+            let apply =
+                objects.apply(self.write.key.name(), FIELD_MANAGER, &object).metadata_only();
+            Ok::<_, Error>(self.write.send(apply).await.err())
         };
         let refusal = Arc::clone(stand_in.refusals.lock().entry(manifest.digest).or_default());
         let refusal = refusal.get_or_try_init(attempt).await?.as_ref();

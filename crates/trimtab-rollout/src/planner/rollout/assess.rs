@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use trimtab_object::{
-    kinds::{self, Readiness},
+    kinds::{self, Health, Readiness},
     live::{Damage, SyncState, Verdict},
     manifest::Operation,
 };
@@ -28,9 +28,6 @@ use crate::{
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
 /// ready only once their configuration exists.
 const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
-
-/// How long a controller has, after a write, to take back a failure that it reported before it.
-const FAILURE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Whose a live object is.
 enum Owner<'a> {
@@ -367,32 +364,13 @@ impl RevisionPass<'_> {
 
     pub(super) fn health(&self, readiness: &Readiness, notes: &mut Notes) -> Finding {
         let down = || Finding { down: true, ..Finding::done() };
-        let assumed =
-            |why: &str| Finding { note: Some(format!("taken as ready: {why}")), ..Finding::done() };
-        match readiness {
-            Readiness::Ready => Finding::done(),
-            Readiness::Excused(why) => {
-                Finding { note: Some(format!("not waited for: {why}")), ..Finding::done() }
-            }
-            Readiness::Assumed(why) => assumed(why),
-            Readiness::Silent(until) if *until <= self.release.now => assumed("it has no status"),
-            Readiness::Silent(until) => {
-                notes.wake_at(*until);
-                Finding::done().blocked(Blocker::NotReady, "it has no status yet")
-            }
-            Readiness::Blocked(pod) => Finding::done().blocked(Blocker::NotReady, &pod.why),
-            Readiness::Rolling(why) => Finding::done().blocked(Blocker::NotReady, why),
-            Readiness::Waiting(why) => down().blocked(Blocker::NotReady, why),
-            Readiness::FailedEarlier(written, why) => {
-                let until = written
-                    .saturating_add(FAILURE_PATIENCE)
-                    .ok()
-                    .filter(|it| self.release.now < *it);
-                notes.wake_at(until);
-                down()
-                    .blocked(if until.is_some() { Blocker::NotReady } else { Blocker::Failed }, why)
-            }
-            Readiness::Failed(why) => down().blocked(Blocker::Failed, why),
+        let (health, changes_at) = readiness.at(self.release.now);
+        notes.wake_at(changes_at);
+        match health {
+            Health::Ready(note) => Finding { note, ..Finding::done() },
+            Health::Changing(why) => Finding::done().blocked(Blocker::NotReady, why),
+            Health::Down(why) => down().blocked(Blocker::NotReady, why),
+            Health::Failed(why) => down().blocked(Blocker::Failed, why),
         }
     }
 }

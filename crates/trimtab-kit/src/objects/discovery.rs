@@ -7,22 +7,23 @@ use kube::{
     core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
 };
 use tokio::{sync::Mutex, time::Instant};
-use trimtab_kit::api::{Call, Error};
 use trimtab_object::catalog::Catalog;
 
-pub(crate) struct Discovery {
+use crate::api::{Call, Error};
+
+pub struct Discovery {
     client: Client,
     /// With the time at which it was asked for.
     latest: Mutex<Option<(Arc<Catalog>, Instant)>>,
 }
 
 impl Discovery {
-    pub(crate) fn new(client: Client) -> Self {
+    pub fn new(client: Client) -> Self {
         Self { client, latest: Mutex::new(None) }
     }
 
     /// A catalog that was asked for after `since`, or any. An unchanged one keeps its address.
-    pub(crate) async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
+    pub async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
         let mut latest = self.latest.lock().await;
         if let Some((catalog, _)) =
             latest.as_ref().filter(|(_, asked)| since.is_none_or(|since| *asked >= since))

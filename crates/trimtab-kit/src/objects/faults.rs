@@ -1,10 +1,36 @@
 //! What the API server's refusal of a write means.
 
 use kube::core::response::StatusCause;
-use trimtab_kit::api::Error;
 use trimtab_object::key::Key;
 
-use crate::knowledge::{Fault, FaultKind};
+use crate::api::Error;
+
+/// Why a write failed. The message holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// It may well work next time.
+    Transient,
+    /// Its target is not as it was seen. That is no failure: it is read and planned again.
+    Stale,
+    /// Something that it needs is not there: its namespace, or its version of the API.
+    Missing,
+    /// RBAC or an admission policy forbids it.
+    Refused,
+    /// It fails validation, which may depend on other objects.
+    Invalid,
+    /// It asks for a value that this other object has.
+    Allocated(Key),
+    /// It does not fit the kind's schema. Trying again is pointless.
+    Malformed,
+    /// It is valid as a new object, but not as a change to the one that exists.
+    Immutable,
+}
 
 /// Server-side apply answers 500 to a manifest that does not fit its kind's schema.
 const MALFORMED: [&str; 3] =
@@ -14,7 +40,7 @@ const FORBIDDEN: [&str; 5] =
     [" cannot ", "attempting to grant", "violates PodSecurity", "can be resized", "may not be"];
 
 /// Whether a 404 is about the object itself. One about its version of the API is not.
-pub(super) fn is_absent(error: &Error, key: &Key) -> bool {
+pub fn is_absent(error: &Error, key: &Key) -> bool {
     let details =
         error.status().filter(|_| error.is_not_found()).and_then(|status| status.details.as_ref());
     details.is_some_and(|it| {
@@ -27,7 +53,7 @@ fn is_denial(message: &str) -> bool {
     message.contains("denied the request") || message.contains("denied request")
 }
 
-pub(super) fn classify(error: &Error, api_version: &str) -> Fault {
+pub fn classify(error: &Error, api_version: &str) -> Fault {
     let mut message = error.to_string();
     let details = error.status().and_then(|status| status.details.as_ref());
     let kind = match error.code() {
@@ -46,22 +72,12 @@ pub(super) fn classify(error: &Error, api_version: &str) -> Fault {
         Some(422) => FaultKind::Invalid,
         Some(403) if FORBIDDEN.iter().any(|sign| message.contains(sign)) => FaultKind::Refused,
         Some(404) => {
-            match details.filter(|it| !it.name.is_empty()) {
-                None => message = format!("the cluster does not serve this kind in {api_version}"),
-                Some(it) if it.kind == "namespaces" => {
-                    message += ". Add it to the manifests, or pass --create-namespace"
-                }
-                Some(_) => {}
+            if details.is_none_or(|it| it.name.is_empty()) {
+                message = format!("the cluster does not serve this kind in {api_version}");
             }
             FaultKind::Missing
         }
-        _ => {
-            if message.contains("failed calling webhook") {
-                message +=
-                    ". If this release holds the fix for that webhook, apply it with --skip-gates";
-            }
-            FaultKind::Transient
-        }
+        _ => FaultKind::Transient,
     };
     Fault { kind, message }
 }

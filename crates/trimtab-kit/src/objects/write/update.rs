@@ -6,23 +6,31 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use trimtab_kit::api::Error;
 use trimtab_object::{
     json::Fields,
     key::split_api_version,
     kinds,
     live::{FieldPath, Managers, Verdict, ownership},
     manifest::Pointer,
-    names::FIELD_MANAGER,
+    some_of,
 };
 
 use super::{Effect, Write};
 use crate::{
-    driver::{faults, list_related},
-    knowledge::{Fault, FaultKind},
-    planner::Verb,
-    text::some_of,
+    api::Error,
+    objects::{Fault, FaultKind, faults, lists::list_related},
 };
+
+/// What an update does beyond applying the manifest.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Update {
+    /// It takes over the fields that Helm or kubectl installed.
+    pub adopts: bool,
+    /// It removes the fields that were added by hand.
+    pub reverts_edits: bool,
+    /// It does not keep a size that has grown.
+    pub shrinks: bool,
+}
 
 /// The most fields that are each tried as the cause of a refusal.
 const SUSPECTS: usize = 32;
@@ -35,17 +43,16 @@ struct Current {
 }
 
 impl Write<'_> {
-    pub(super) async fn update(&mut self, verdict: &Verdict) -> Result<Effect, Error> {
-        let change = self.change;
-        let manifest = &self.change.item.manifest;
+    pub async fn update(&mut self, verdict: &Verdict, update: Update) -> Result<Effect, Error> {
+        let manifest = self.manifest;
         let mut object = self.wanted().await?;
         object["metadata"]["uid"] = verdict.uid.as_str().into();
         object["metadata"]["resourceVersion"] = verdict.version.as_str().into();
 
-        let is_plain = change.verb == Verb::Update
-            && !(self.dry_run || change.revert_edits || self.served.has_scale)
-            && manifest.controls.ignored.is_empty()
-            && !manifest.rules.has_update_rules(&object);
+        let is_plain =
+            !(update.adopts || self.dry_run || update.reverts_edits || self.served.has_scale)
+                && manifest.controls.ignored.is_empty()
+                && !manifest.rules.has_update_rules(&object);
         if is_plain {
             match self.apply(&object).await {
                 Err(error) if may_be_leftovers(&error, &manifest.api_version) => {}
@@ -55,18 +62,18 @@ impl Write<'_> {
         let live: Value = self
             .collection()
             .get(self.key.name())
-            .as_user(self.user())
-            .send(&self.reader.client)
+            .as_user(self.user)
+            .send(self.client)
             .await?
             .json()?;
         if live.text("metadata.resourceVersion") != verdict.version.as_str() && !self.dry_run {
             return Ok(Effect::Stale);
         }
-        let managers = Managers::of(&live);
+        let managers = Managers::seen_by(self.field_manager, &live);
         let mut current = Current { object: live, stored: managers.clone(), managers };
-        let filled = self.filled_placeholders(&current, &object);
-        self.take_over(&mut current, &object, &filled);
-        self.leave_alone(&current, &mut object, filled).await?;
+        let filled = self.filled_placeholders(&current, &object, update);
+        self.take_over(&mut current, &object, &filled, update);
+        self.leave_alone(&current, &mut object, filled, update).await?;
         if let Some(field) = (manifest.rules.sticky)(&current.object, &object) {
             self.validate_as_new(&object).await?;
             let message = format!("{field} cannot be removed: the field is immutable");
@@ -94,20 +101,30 @@ impl Write<'_> {
     }
 
     /// The values that the manifest leaves empty, and that someone else has filled.
-    fn filled_placeholders(&self, current: &Current, object: &Value) -> Vec<Pointer> {
+    fn filled_placeholders(
+        &self,
+        current: &Current,
+        object: &Value,
+        update: Update,
+    ) -> Vec<Pointer> {
         let is_filled = |&[map, key]: &[&str; 2]| {
             let is_ours = current.managers.we_cover(&FieldPath::of_names([map, key]));
             !current.object[map][key].as_str().unwrap_or_default().is_empty()
-                && (!is_ours || self.change.verb == Verb::Adopt)
+                && (!is_ours || update.adopts)
         };
-        let placeholders = self.change.item.manifest.rules.placeholders(object);
+        let placeholders = self.manifest.rules.placeholders(object);
         placeholders.filter(is_filled).map(Pointer::of_keys).collect()
     }
 
     /// Claims the fields that should go with this apply, though they are not ours.
-    fn take_over(&mut self, current: &mut Current, object: &Value, filled: &[Pointer]) {
-        let change = self.change;
-        let manifest = &self.change.item.manifest;
+    fn take_over(
+        &mut self,
+        current: &mut Current,
+        object: &Value,
+        filled: &[Pointer],
+        update: Update,
+    ) {
+        let manifest = self.manifest;
         let managers = &mut current.managers;
         let api_version = &*manifest.api_version;
         let is_served = |wanted: &str| {
@@ -116,7 +133,7 @@ impl Write<'_> {
         };
         managers.migrate(is_served, api_version);
         // Others may have set a shared object's other fields for reasons of their own.
-        if change.verb == Verb::Adopt && !manifest.controls.shared {
+        if update.adopts && !manifest.controls.shared {
             let path = |it: &Pointer| FieldPath::of_names(it.segments().iter().map(String::as_str));
             managers.succeed_installers(
                 manifest.rules,
@@ -124,7 +141,7 @@ impl Write<'_> {
                 &Vec::from_iter(filled.iter().map(path)),
             );
         }
-        let mut claims = if change.revert_edits { managers.edits(manifest) } else { Vec::new() };
+        let mut claims = if update.reverts_edits { managers.edits(manifest) } else { Vec::new() };
         // An account that someone else has set is theirs to keep.
         let mirror = manifest.rules.stale_mirror(&current.object, object);
         let is_dropped =
@@ -142,13 +159,12 @@ impl Write<'_> {
         current: &Current,
         object: &mut Value,
         mut pointers: Vec<Pointer>,
+        update: Update,
     ) -> Result<(), Error> {
-        let manifest = &self.change.item.manifest;
+        let manifest = self.manifest;
         let live = &current.object;
         pointers.extend_from_slice(&manifest.controls.ignored);
-        if let Some((size, note)) =
-            manifest.rules.grown(live, object).filter(|_| !self.change.shrinks)
-        {
+        if let Some((size, note)) = manifest.rules.grown(live, object).filter(|_| !update.shrinks) {
             pointers.push(Pointer::dotted(size));
             self.notes.push(note);
         }
@@ -166,8 +182,7 @@ impl Write<'_> {
                     .then_some("the manifest no longer sets it"),
                 _ => {
                     let autoscalers =
-                        list_related(&self.reader.client, &kinds::autoscalers(self.key), None)
-                            .await?;
+                        list_related(self.client, &kinds::autoscalers(self.key), None).await?;
                     autoscalers
                         .iter()
                         .any(|it| kinds::scales(it, self.key))
@@ -192,7 +207,7 @@ impl Write<'_> {
         let call = self
             .collection()
             .patch(self.key.name(), &operations.into())
-            .param("fieldManager", FIELD_MANAGER);
+            .param("fieldManager", self.field_manager);
         let reply = self.send(call.metadata_only()).await?.object()?;
         *version = reply.head().resource_version.as_str().into();
         Ok(())
@@ -246,8 +261,8 @@ impl Write<'_> {
                 .collection()
                 .get(self.key.name())
                 .metadata_only()
-                .as_user(self.user())
-                .send(&self.reader.client)
+                .as_user(self.user)
+                .send(self.client)
                 .await?
                 .object()?;
             object["metadata"]["resourceVersion"] = live.head().resource_version.as_str().into();
@@ -255,8 +270,8 @@ impl Write<'_> {
         self.collection()
             .replace(self.key.name(), &object)
             .dry_run()
-            .as_user(self.user())
-            .send(&self.reader.client)
+            .as_user(self.user)
+            .send(self.client)
             .await?
             .json()
     }
@@ -339,7 +354,7 @@ impl Write<'_> {
         }
         self.notes
             .push(format!("cleared, because the manifest excludes it: {}", some_of(&excluding)));
-        current.managers.claim(&excluding, &self.change.item.manifest.api_version);
+        current.managers.claim(&excluding, &self.manifest.api_version);
         self.commit(current, object).await
     }
 }

@@ -1,0 +1,270 @@
+//! An [`External`], as a [`Reconciler`].
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use trimtab_plan::{Action, BoxError, Op, Plan};
+
+use super::{
+    CREATE_PENDING, CreateError, Created, EXTERNAL_NAME, External, LAST_CREATED, Observation,
+    SECRET_PENDING,
+    secret::Unstored,
+    standing::{Marks, Standing},
+};
+use crate::{
+    Backoff, Context, Name, Reconciler,
+    conditions::time,
+    events::Event,
+    operator::{Basis, Unwritten},
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+/// About five minutes.
+const TRIES: u32 = 40;
+const SHORTEST_POLL: Duration = Duration::from_millis(250);
+const LONGEST_POLL: Duration = Duration::from_secs(30);
+
+/// What each resource's create has returned, until it has been stored.
+type Secrets = Arc<AssertUnwindSafe<Mutex<HashMap<Name, Unstored>>>>;
+
+/// The [`Reconciler`] of an [`External`].
+pub struct Adapter<E> {
+    external: Arc<E>,
+    secrets: Secrets,
+}
+
+/// All that a step needs.
+struct Site<E: External> {
+    external: Arc<E>,
+    secrets: Secrets,
+    connection: E::Connection,
+    resource: E::Resource,
+    cx: Context,
+}
+
+impl<E: External> Adapter<E> {
+    /// Wraps `external`.
+    pub fn new(external: E) -> Self {
+        Self { external: Arc::new(external), secrets: Arc::default() }
+    }
+
+    fn site(&self, resource: &E::Resource, connection: &E::Connection, cx: &Context) -> Site<E> {
+        Site {
+            external: Arc::clone(&self.external),
+            secrets: Arc::clone(&self.secrets),
+            connection: connection.clone(),
+            resource: resource.clone(),
+            cx: cx.clone(),
+        }
+    }
+}
+
+/// Looks again the sooner, the less time has passed since `start`.
+fn poll(cx: &Context, start: Option<Timestamp>) {
+    let passed =
+        start.map(|it| Duration::try_from(Timestamp::now().duration_since(it)).unwrap_or_default());
+    cx.look_again_in(passed.map_or(LONGEST_POLL, |it| (it / 2).clamp(SHORTEST_POLL, LONGEST_POLL)));
+}
+
+/// Stores what has happened, and insists: nothing else remembers it.
+async fn record(cx: &Context, annotations: &[(&str, Option<&str>)]) -> Result<(), Unwritten> {
+    for failures in 1..TRIES {
+        match cx.annotate(Basis::Fact, annotations).await {
+            Err(Unwritten::Failed(error)) => {
+                tracing::warn!(resource = %cx.name(), %error, "cannot record a create's result yet")
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(RETRY.after(failures)).await;
+    }
+    cx.annotate(Basis::Fact, annotations).await
+}
+
+fn last_created(name: &str) -> String {
+    format!("{} {name}", Timestamp::now())
+}
+
+impl<E: External> Site<E> {
+    async fn observe(&self, name: Option<&str>) -> Result<Observation, BoxError> {
+        let Some(name) = name else { return Ok(Observation::Missing) };
+        self.external.observe(&self.connection, &self.resource, name).await
+    }
+
+    /// The name of the resource's thing and how it stands, which is `Missing` while it may lag.
+    async fn find(&self) -> Result<Option<(String, Observation)>, BoxError> {
+        let (cx, noun) = (&self.cx, E::NOUN);
+        let last = cx.annotation(LAST_CREATED);
+        let last = last.as_deref().and_then(|it| it.split_once(' '));
+        let marks = Marks {
+            name: cx.annotation(EXTERNAL_NAME),
+            pending: cx.annotation(CREATE_PENDING),
+            last_created: last.and_then(|(time, name)| Some((time.parse().ok()?, name.to_owned()))),
+        };
+        // An answer may be as old as its question.
+        let (asked, pending) = (Timestamp::now(), marks.pending.clone());
+        let named = self.observe(marks.name.as_deref()).await?;
+        let displaced =
+            self.observe(marks.displaced().filter(|_| named == Observation::Missing)).await?;
+        match marks.standing(named, displaced, E::MAX_LAG, asked) {
+            Standing::Nothing => Ok(None),
+            Standing::Found(name, observation) => {
+                if let Some(time) = pending {
+                    let marks = [(CREATE_PENDING, None), (LAST_CREATED, Some(&*last_created(&name)))];
+                    cx.annotate(Basis::Intent, &marks).await?;
+                    let note = format!("the create at {time} had no known result, and the {noun} {name:?} exists. If that create made another, nothing tracks it");
+                    cx.publish(Event::normal("Reconcile", "CreateResolved", note));
+                }
+                Ok(Some((name, observation)))
+            }
+            Standing::Lagging(name, created) => {
+                poll(cx, Some(created));
+                Ok(Some((name, Observation::Missing)))
+            }
+            Standing::Unknown(time) => Err(format!(
+                "a {noun} may have been created at {time}, and its name was not recorded. If it exists, put its name in \
+                 the annotation {EXTERNAL_NAME}. If not, remove the annotation {CREATE_PENDING}"
+            )
+            .into()),
+            Standing::Displaced(made) => Err(format!(
+                "{EXTERNAL_NAME} names a {noun} that does not exist, and {made:?} was created for this resource. Put that \
+                 name there, or remove the annotation {LAST_CREATED} to have another made"
+            )
+            .into()),
+        }
+    }
+
+    async fn create(self) -> Result<(), BoxError> {
+        let cx = &self.cx;
+        // This is locked to the resource as it was planned, so a stale view creates nothing.
+        let now = time(Timestamp::now()).0.to_string();
+        cx.annotate(Basis::Intent, &[(CREATE_PENDING, Some(&now))]).await?;
+        let Created { name, secret } =
+            match self.external.create_with_secret(&self.connection, &self.resource).await {
+                Ok(created) => created,
+                Err(CreateError::Refused(error)) => {
+                    record(cx, &[(CREATE_PENDING, None)]).await?;
+                    return Err(error);
+                }
+                Err(CreateError::Unknown(error)) => return Err(error),
+            };
+        tracing::info!(resource = %cx.name(), "created the {} {name:?}", E::NOUN);
+        let secret_name = secret.as_ref().map(|it| it.name.to_string());
+        self.secrets.lock().remove(cx.name());
+        self.secrets.lock().extend(secret.map(|it| (cx.name().clone(), it)));
+        let marks = [
+            (EXTERNAL_NAME, Some(&*name)),
+            (LAST_CREATED, Some(&*last_created(&name))),
+            (SECRET_PENDING, secret_name.as_deref()),
+            (CREATE_PENDING, None),
+        ];
+        record(cx, &marks)
+            .await
+            .map_err(|error| format!("it was created as {name:?}, but {error}"))?;
+        // If this fails, it is a step of the next plan, which reports that.
+        drop(self.store_secret().await);
+        Ok(())
+    }
+
+    async fn store_secret(&self) -> Result<(), BoxError> {
+        let cx = &self.cx;
+        let Some(secret) = self.secrets.lock().get(cx.name()).cloned() else {
+            return Err(format!(
+                "the controller stopped before it could confirm that this was stored. If the Secret lacks the {}'s \
+                 values, reset them and store them by hand. Then remove the annotation {SECRET_PENDING}",
+                E::NOUN
+            )
+            .into());
+        };
+        secret.hide(cx);
+        secret.store(cx).await?;
+        cx.annotate(Basis::Fact, &[(SECRET_PENDING, None)]).await?;
+        self.secrets.lock().remove(cx.name());
+        Ok(())
+    }
+}
+
+fn waiting(action: Action, target: String, what: &str) -> Op {
+    Op::new(action, target, async { Ok(()) }).waiting_for(what)
+}
+
+impl<E: External> Reconciler for Adapter<E> {
+    type Resource = E::Resource;
+    type Connection = E::Connection;
+
+    async fn connect(
+        &self,
+        resource: &E::Resource,
+        cx: &Context,
+    ) -> Result<E::Connection, BoxError> {
+        self.external.connect(resource, cx).await
+    }
+
+    async fn plan(
+        &self,
+        resource: &E::Resource,
+        connection: &E::Connection,
+        cx: &Context,
+    ) -> Result<Plan, BoxError> {
+        let site = self.site(resource, connection, cx);
+        let Some((name, observation)) = site.find().await? else {
+            return Ok(Plan::from_iter([Op::create(E::NOUN, site.create())]));
+        };
+        let target = format!("{} {name:?}", E::NOUN);
+        let mut plan = Plan::from_iter(match observation {
+            Observation::Current => None,
+            Observation::Missing => {
+                Some(waiting(Action::Create, target, "it to show, since it has just been made"))
+            }
+            Observation::Deleting => {
+                poll(cx, None);
+                Some(waiting(
+                    Action::Create,
+                    E::NOUN.to_owned(),
+                    &format!("the old {target} to go"),
+                ))
+            }
+            Observation::Outdated => Some(Op::update(target, async move {
+                site.external.update(&site.connection, &site.resource, &name).await
+            })),
+        });
+        if let Some(secret) = cx.annotation(SECRET_PENDING) {
+            let site = self.site(resource, connection, cx);
+            plan.push(
+                Op::create(format!("Secret {secret}"), async move { site.store_secret().await })
+                    .best_effort(),
+            );
+        }
+        Ok(plan)
+    }
+
+    fn revoke(
+        &self,
+        resource: &E::Resource,
+        connection: &E::Connection,
+        cx: &Context,
+    ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
+        Some(async {
+            cx.confirm_removal();
+            let site = self.site(resource, connection, cx);
+            let Some((name, observation)) = site.find().await? else { return Ok(Plan::new()) };
+            poll(cx, cx.deleted_at());
+            let target = format!("{} {name:?}", E::NOUN);
+            Ok(Plan::from_iter([match observation {
+                Observation::Missing => waiting(
+                    Action::Delete,
+                    target,
+                    "proof that it is gone, since it has just been made",
+                ),
+                Observation::Deleting => waiting(Action::Delete, target, "it to go"),
+                Observation::Current | Observation::Outdated => Op::delete(target, async move {
+                    site.external.delete(&site.connection, &site.resource, &name).await
+                }),
+            }]))
+        })
+    }
+
+    fn forget(&self, name: &Name) {
+        self.secrets.lock().remove(name);
+    }
+}

@@ -1,0 +1,355 @@
+//! What a resource's children need, and whether they are ready. It does no I/O, and reads no clock.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use trimtab_object::{
+    digest::Digest,
+    key::Key,
+    kinds::Health,
+    live::{Damage, SyncState, Verdict},
+    manifest::Manifest,
+};
+use trimtab_plan::{Action, Hold, StepId};
+
+use super::OWNER;
+use crate::objects::Repairs;
+
+/// A child that is wanted, or one that is left over.
+pub(super) struct Subject {
+    pub(super) key: Key,
+    /// Of one that is left over, it has only the kind and the name.
+    pub(super) manifest: Arc<Manifest>,
+    pub(super) live: Option<Live>,
+    /// Whether it is never to be deleted.
+    pub(super) stays: bool,
+}
+
+pub(super) struct Live {
+    pub(super) object: Value,
+    pub(super) verdict: Verdict,
+    pub(super) is_ours: bool,
+    /// Whether a watch reports every change to its verdict.
+    pub(super) is_followed: bool,
+    /// Whether the garbage collector would delete it along with the resource.
+    pub(super) has_reference: bool,
+}
+
+/// How the latest writes of one child went. None of it is stored.
+#[derive(Clone, Default)]
+pub(super) struct Writes {
+    pub(super) repairs: Repairs,
+    /// The uid and the manifest of an update that changes an immutable field.
+    pub(super) immutable: Option<(String, Digest)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verb {
+    Create,
+    Update,
+    /// Delete it, so that it can be made again.
+    Replace,
+    Delete,
+    /// Stop managing it, and leave it running.
+    Keep,
+}
+
+impl Verb {
+    /// To keep a child is to prune it, so the same policies forbid both.
+    pub(super) fn action(self) -> Action {
+        match self {
+            Self::Create => Action::Create,
+            Self::Update => Action::Update,
+            Self::Replace | Self::Delete | Self::Keep => Action::Delete,
+        }
+    }
+
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Replace => "replace",
+            Self::Keep => "keep",
+            other => other.action().as_str(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Change {
+    pub(super) verb: Verb,
+    /// What it undoes, if it may be a repair.
+    pub(super) repair: Option<Damage>,
+    pub(super) hold: Option<Hold>,
+}
+
+impl From<Verb> for Change {
+    fn from(verb: Verb) -> Self {
+        Self { verb, repair: None, hold: None }
+    }
+}
+
+/// What keeps a child from counting as ready, from the mildest to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blocker {
+    Unwritten,
+    NotReady,
+    Failed,
+    Collision,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Finding {
+    pub(super) change: Option<Change>,
+    pub(super) obstacle: Option<(Blocker, String)>,
+    /// When the passing of time alone changes the finding.
+    pub(super) changes_at: Option<Timestamp>,
+}
+
+impl Finding {
+    fn blocked(blocker: Blocker, why: impl Into<String>) -> Self {
+        Self { obstacle: Some((blocker, why.into())), ..Self::default() }
+    }
+
+    fn wanting(change: impl Into<Change>, why: impl Into<String>) -> Self {
+        Self { change: Some(change.into()), ..Self::blocked(Blocker::Unwritten, why) }
+    }
+
+    pub(super) fn blocker(&self) -> Option<Blocker> {
+        self.obstacle.as_ref().map(|(blocker, _)| *blocker)
+    }
+}
+
+impl Subject {
+    pub(super) fn may_replace(&self) -> bool {
+        let (controls, rules) = (&self.manifest.controls, self.manifest.rules);
+        // A Job that could not be replaced would never run again.
+        controls.replace && (!self.stays || self.manifest.runs_once && rules.ending.is_some())
+    }
+
+    /// Of a child that is wanted. `owner` is the value of its [`OWNER`] label.
+    pub(super) fn assess(&self, owner: &str, writes: &Writes, now: Timestamp) -> Finding {
+        let repair = |verb, damage| Change { verb, repair: Some(damage), hold: None };
+        let manifest = &self.manifest;
+        let finding = match &self.live {
+            None => {
+                Finding::wanting(repair(Verb::Create, Damage::Deleted), "it does not exist yet")
+            }
+            Some(Live { verdict: Verdict { terminating: Some(why), .. }, .. }) => {
+                let hold = Some(Hold::Waiting("the old one to go".into()));
+                let change = Some(Change { hold, ..Verb::Create.into() });
+                Finding { change, ..Finding::blocked(Blocker::NotReady, why) }
+            }
+            Some(live) if !live.is_ours => self.assess_foreign(&live.verdict, owner, now),
+            Some(Live { verdict, .. }) => match verdict.sync(manifest, owner) {
+                _ if verdict.release.as_deref() != Some(owner) => Finding::wanting(
+                    repair(Verb::Update, Damage::Unmarked),
+                    "it has lost its labels",
+                ),
+                SyncState::Same => self.health(verdict, now),
+                SyncState::Drifted(_) if manifest.runs_once => self.health(verdict, now),
+                _ if self.may_replace()
+                    && writes.immutable == Some((verdict.uid.clone(), manifest.digest)) =>
+                {
+                    Finding::wanting(Verb::Replace, "it has not been replaced yet")
+                }
+                SyncState::Drifted(drift) => Finding::wanting(
+                    repair(Verb::Update, Damage::Drifted(drift.clone())),
+                    drift.to_string(),
+                ),
+                SyncState::Outdated | SyncState::Unjudged => {
+                    Finding::wanting(Verb::Update, "it has not been updated yet")
+                }
+            },
+        };
+        match manifest.controls.policy.allows(Action::Update) {
+            true => slow_down(finding, manifest.digest, &writes.repairs, now),
+            // It is only observed.
+            false => Finding { obstacle: None, ..finding },
+        }
+    }
+
+    fn assess_foreign(&self, verdict: &Verdict, owner: &str, now: Timestamp) -> Finding {
+        let why = match (&verdict.controller, &verdict.release) {
+            _ if self.manifest.controls.shared => return self.health(verdict, now),
+            (Some(controller), _) => format!("it exists, and {controller} controls it"),
+            (_, Some(_)) => "it exists, and is the child of another resource".to_owned(),
+            _ => format!(
+                "it exists, and is not this resource's. To hand it over, label it {OWNER}={owner}"
+            ),
+        };
+        Finding::blocked(Blocker::Collision, why)
+    }
+
+    fn health(&self, verdict: &Verdict, now: Timestamp) -> Finding {
+        let (health, changes_at) = verdict.readiness.at(now);
+        let finding = match health {
+            _ if !self.manifest.controls.wait => Finding::default(),
+            Health::Ready(_) => Finding::default(),
+            Health::Changing(why) | Health::Down(why) => Finding::blocked(Blocker::NotReady, why),
+            Health::Failed(why) => Finding::blocked(Blocker::Failed, why),
+        };
+        Finding { changes_at, ..finding }
+    }
+
+    /// Of a child that is no longer wanted. With `orphans`, every child stays.
+    pub(super) fn removal(&self, orphans: bool) -> Option<Verb> {
+        self.live.as_ref().filter(|live| live.is_ours && live.verdict.terminating.is_none())?;
+        Some(if self.stays || orphans { Verb::Keep } else { Verb::Delete })
+    }
+}
+
+/// Holds a repair whose like has been undone again and again.
+fn slow_down(mut finding: Finding, digest: Digest, repairs: &Repairs, now: Timestamp) -> Finding {
+    let Some(Change { repair: Some(damage), hold, .. }) = &mut finding.change else {
+        return finding;
+    };
+    if let Some(until) = repairs.delayed_until(digest, damage).filter(|until| now < *until) {
+        *hold = Some(Hold::Waiting("the back-off after recurring drift".into()));
+        let why = format!(
+            "{damage} after each repair, so repairs are slowed. If a field is not this controller's to set, list it in trimtab.dev/ignore-fields"
+        );
+        finding.obstacle = Some((Blocker::NotReady, why));
+        finding.changes_at = Some(until);
+    }
+    finding
+}
+
+/// What a step that comes after a child has to do about it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Dependency {
+    Met,
+    /// The child is ready as soon as its own step has run.
+    OnItsStep,
+    Waiting(Hold),
+}
+
+impl Dependency {
+    pub(super) fn on(child: &Subject, finding: &Finding) -> Self {
+        let is_written_whole = finding.change.as_ref().is_some_and(|it| it.verb != Verb::Replace);
+        match finding.blocker() {
+            None => Self::Met,
+            Some(Blocker::Unwritten)
+                if is_written_whole && child.manifest.rules.readiness.is_none() =>
+            {
+                Self::OnItsStep
+            }
+            Some(_) => Self::Waiting(Hold::Waiting(format!("{} to be ready", child.key).into())),
+        }
+    }
+
+    /// Takes the children out of `after`, where the plan need not order them. Returns the first hold.
+    pub(super) fn resolve(
+        after: &mut Vec<StepId>,
+        children: &HashMap<StepId, Self>,
+    ) -> Option<Hold> {
+        let mut first = None;
+        after.retain(|id| match children.get(id) {
+            None | Some(Self::OnItsStep) => true,
+            Some(Self::Met) => false,
+            Some(Self::Waiting(hold)) => {
+                first.get_or_insert_with(|| hold.clone());
+                false
+            }
+        });
+        first
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use trimtab_object::{
+        catalog::Served,
+        json::map_at,
+        live::{Owner, Target, judge},
+        names::mark,
+    };
+
+    use super::*;
+
+    /// A ConfigMap with these annotations. `edit` changes the live one, which starts out in sync.
+    fn subject(annotations: Value, edit: fn(&mut Value)) -> Subject {
+        let metadata = json!({"name": "a", "annotations": annotations});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "1"}});
+        let manifest = Arc::new(Manifest::new(object, &mut Vec::new()).unwrap());
+        let mut object = manifest.object(None);
+        let held = json!({"f:data": {"f:a": {}}, "f:metadata": {"f:annotations": {}}});
+        object["metadata"]["managedFields"] =
+            json!([{"manager": "us", "operation": "Apply", "fieldsV1": held}]);
+        object["metadata"]["labels"] = json!({OWNER: "o"});
+        map_at(&mut object, &["metadata", "annotations"])
+            .insert(mark::DIGEST.into(), manifest.digest.to_string().into());
+        edit(&mut object);
+        let served = Served {
+            kind: manifest.kind.clone(),
+            plural: "configmaps".into(),
+            short_names: Vec::new(),
+            namespaced: true,
+            versions: vec!["v1".into()],
+            has_status: false,
+            has_scale: false,
+        };
+        let owner = Owner { label: OWNER, name: "o", field_manager: "us" };
+        let targets = [Target { manifest: &manifest, checks: None }];
+        let verdict = judge(&object, false, &targets, &served, owner, Timestamp::UNIX_EPOCH);
+        let is_ours = verdict.release.as_deref() == Some("o");
+        let live = Live { object, verdict, is_ours, is_followed: is_ours, has_reference: is_ours };
+        let live = Some(live).filter(|it| !it.object.is_null());
+        Subject { key: Key::new(served.kind, None, "a"), manifest, live, stays: false }
+    }
+
+    fn drift(live: &mut Value) {
+        live["metadata"]["managedFields"][0]["fieldsV1"]["f:data"] = json!({"f:b": {}});
+    }
+
+    #[test]
+    fn each_state_of_a_child_gives_its_write_and_its_obstacle() {
+        use {Blocker::*, Verb::*};
+        let (none, shared) = (json!({}), json!({"trimtab.dev/shared": "true"}));
+        let observed = json!({"trimtab.dev/management-policy": "observe"});
+        let unlabel: fn(&mut Value) = |it| it["metadata"]["labels"].take().as_null().unwrap_or(());
+        let cases: [(_, fn(&mut Value), _, _); 8] = [
+            (&none, |_| {}, None, None),
+            (&none, |it| drop(it.take()), Some(Create), Some(Unwritten)),
+            (&none, drift, Some(Update), Some(Unwritten)),
+            (&none, |it| it["metadata"]["annotations"] = json!({}), Some(Update), Some(Unwritten)),
+            (
+                &none,
+                |it| it["metadata"]["deletionTimestamp"] = "now".into(),
+                Some(Create),
+                Some(NotReady),
+            ),
+            (&none, unlabel, None, Some(Collision)),
+            (&shared, unlabel, None, None),
+            (&observed, drift, Some(Update), None),
+        ];
+        for (row, (annotations, edit, verb, blocker)) in cases.into_iter().enumerate() {
+            let finding = subject(annotations.clone(), edit).assess(
+                "o",
+                &Writes::default(),
+                Timestamp::UNIX_EPOCH,
+            );
+            assert_eq!(
+                (finding.change.as_ref().map(|it| it.verb), finding.blocker()),
+                (verb, blocker),
+                "row {row}"
+            );
+        }
+    }
+
+    #[test]
+    fn drift_that_keeps_coming_back_is_repaired_ever_more_slowly() {
+        let (drifted, repaired) = (subject(json!({}), drift), subject(json!({}), |_| {}));
+        let (mut writes, mut repairs) = (Writes::default(), 0);
+        for second in 0..600 {
+            let now = Timestamp::from_second(second).unwrap();
+            let change = drifted.assess("o", &writes, now).change.unwrap();
+            if change.hold.is_none() {
+                let verdict = &repaired.live.as_ref().unwrap().verdict;
+                writes.repairs.wrote(verdict, change.repair, drifted.manifest.digest, now, 0.0);
+                repairs += 1;
+            }
+        }
+        assert_eq!(repairs, 13);
+    }
+}

@@ -1,0 +1,200 @@
+//! Pruning keys, and letting a deleted resource go.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use trimtab_plan::{Gate, Op, Plan};
+
+use super::{
+    Pass, Stop,
+    apply::{Unfinished, show},
+    attempt, failed, until,
+};
+use crate::{
+    events::Event,
+    operator::{
+        Ready, Reconciler,
+        claims::Succession,
+        permit::Permit,
+        status::{Steps, Success},
+        task::{Task, tasks},
+    },
+};
+
+/// How often a deletion that waits is looked at, unless the reconciler asks for sooner.
+const DELETION_POLL: Duration = Duration::from_secs(30);
+/// How often a key is looked at that another resource is about to record.
+const SUCCESSION_POLL: Duration = Duration::from_secs(2);
+
+impl<R: Reconciler> Pass<'_, R> {
+    async fn release<T>(&self) -> Result<T, Stop> {
+        self.set_finalizer(false).await?;
+        Err(Stop::Released)
+    }
+
+    /// Of a resource that removes nothing.
+    pub(super) async fn orphan(&mut self, permit: Permit) -> Result<Success, Stop> {
+        self.remove_children(permit, &Gate::open()).await?;
+        self.release().await
+    }
+
+    /// What is outside goes first, since removing it may take the children.
+    pub(super) async fn revoke(
+        &mut self,
+        resource: &R::Resource,
+        connection: &R::Connection,
+        permit: Permit,
+    ) -> Result<Success, Stop> {
+        let gate = self.allowing_losses(permit.removal_gate());
+        let plan = self.revocation(resource, connection).await?;
+        let mut pending = show(&plan, &gate, Ready::RevokePlanFailed)?;
+        let ran = self.applied.lines.len();
+        let Unfinished { warnings, mut is_held } =
+            self.apply(plan, &gate, Ready::RevokeFailed).await?;
+        pending.lines.retain(|line| !self.applied.lines[ran..].contains(line));
+        if self.applied.lines.len() > ran && self.cx.0.wishes.lock().confirms_removal {
+            let plan = self.revocation(resource, connection).await?;
+            pending = show(&plan, &gate, Ready::RevokePlanFailed)?;
+            pending.held.get_or_insert_with(|| {
+                "it has been asked for, and has not happened yet".to_owned()
+            });
+            is_held = !plan.is_empty();
+        }
+        if !is_held {
+            pending = self.prune(resource, connection, permit, &BTreeSet::new()).await?;
+        }
+        if !is_held && self.owned.is_empty() {
+            match self.remove_children(permit, &gate).await? {
+                Some(held) => pending = held,
+                None => {
+                    self.warn(&warnings);
+                    return self.release().await;
+                }
+            }
+        }
+        self.cx.look_again_in(DELETION_POLL);
+        let ready = if permit.is_paused { Ready::Observed } else { Ready::Applied };
+        let pending = Ok(Steps { is_runnable: false, ..pending });
+        Ok(Success { ready, warnings, pending, obstacle: None, has_children: false })
+    }
+
+    async fn revocation(
+        &self,
+        resource: &R::Resource,
+        connection: &R::Connection,
+    ) -> Result<Plan<Task>, Stop> {
+        match self.shared.reconciler.revoke(resource, connection, self.cx) {
+            Some(plan) => attempt(Ready::RevokePlanFailed, plan).await.map(tasks),
+            None => Ok(Plan::new()),
+        }
+    }
+
+    /// Returns the steps, if any is held. Then none runs: what is held may need the other children.
+    async fn remove_children(
+        &mut self,
+        permit: Permit,
+        gate: &Gate,
+    ) -> Result<Option<Steps>, Stop> {
+        let parent = self.parent(permit);
+        let plan = attempt(Ready::RevokePlanFailed, self.shared.children.teardown(&parent)).await?;
+        let steps = show(&plan, gate, Ready::RevokePlanFailed)?;
+        if steps.held.is_some() {
+            return Ok(Some(steps));
+        }
+        self.apply(plan, gate, Ready::RevokeFailed).await.map(|_| None)
+    }
+
+    /// Removes the owned keys that are not `wanted`. Returns the steps that were held.
+    pub(super) async fn prune(
+        &mut self,
+        resource: &R::Resource,
+        connection: &R::Connection,
+        permit: Permit,
+        wanted: &BTreeSet<String>,
+    ) -> Result<Steps, Stop> {
+        let cx = self.cx;
+        let shared = self.shared;
+        let gate = permit.removal_gate();
+        let mut pending = Steps::default();
+        let mut failure = None;
+        for key in Vec::from_iter(self.owned.difference(wanted).cloned()) {
+            let succession = shared.claims.lock().succession(&key, cx.name());
+            if let Succession::Awaits(other) = &succession
+                && !permit.orphans()
+            {
+                let step = Op::delete(format!("its claim on {key}"), async { Ok(()) });
+                let plan = Plan::from_iter([step.waiting_for(format!("{other} to record it"))]);
+                pending.append(show(&tasks(plan), &gate, Ready::PruneFailed)?);
+                cx.look_again_in(SUCCESSION_POLL);
+                continue;
+            }
+            if !permit.orphans() && succession == Succession::Prune {
+                let pruning = async {
+                    let plan = attempt(
+                        Ready::PruneFailed,
+                        shared.reconciler.prune(resource, &key, connection, cx),
+                    )
+                    .await
+                    .map(tasks)?;
+                    let steps = show(&plan, &gate, Ready::PruneFailed)?;
+                    match self.apply(plan, &gate, Ready::PruneFailed).await? {
+                        Unfinished { warnings, .. } if !warnings.is_empty() => {
+                            Err(failed(Ready::PruneFailed, warnings.join("; ")))
+                        }
+                        Unfinished { is_held, .. } => Ok(is_held.then_some(steps)),
+                    }
+                };
+                match pruning.await {
+                    Ok(None) => shared.claims.lock().pruned(&key),
+                    Ok(Some(held)) => {
+                        pending.append(Steps { is_runnable: false, ..held });
+                        continue;
+                    }
+                    // One key's failure does not keep the others.
+                    Err(stop) => {
+                        failure.get_or_insert(stop);
+                        continue;
+                    }
+                }
+            }
+            if !permit.only_observes() {
+                self.owned.remove(&key);
+            }
+        }
+        failure.map_or(Ok(pending), Err)
+    }
+
+    /// Lets go of a deleted resource whose grace period is over.
+    pub(super) async fn give_up(
+        &self,
+        resource: &R::Resource,
+        outcome: &Result<Success, Stop>,
+    ) -> Result<(), Stop> {
+        let deleted = self.start.metadata.deletion_timestamp.as_ref();
+        let Some((deleted, grace)) = deleted.zip(self.shared.reconciler.grace_period(resource))
+        else {
+            return Ok(());
+        };
+        // A pause holds, and so do controls that cannot be read. Children that are to stay would be
+        // collected if the resource went.
+        if !self.start.permit().is_ok_and(|it| !it.is_paused && it.may_remove()) {
+            return Ok(());
+        }
+        let why = match outcome {
+            Err(Stop::Failed(failure)) => failure.message.clone(),
+            Ok(Success { pending: Ok(steps), .. }) => {
+                format!("still pending: {}", steps.lines.join(", "))
+            }
+            _ => String::new(),
+        };
+        let left = until(deleted.0.saturating_add(grace.length).unwrap_or(Timestamp::MAX));
+        if !left.is_zero() {
+            self.cx.0.wishes.lock().at_latest_in = Some(left);
+            return Ok(());
+        }
+        let note = format!("the grace period is over, so {} may be left: {why}", grace.leaves);
+        self.cx.publish(Event::warning("Reconcile", "Abandoned", note));
+        self.publish_events().await;
+        self.release().await
+    }
+}
