@@ -2950,6 +2950,28 @@ spec:
                 maximum: 65535.0
                 minimum: 0.0
                 type: integer
+              docker:
+                description: Settings of that Docker daemon.
+                nullable: true
+                properties:
+                  mtu:
+                    description: >-
+                      The MTU of its networks, which must not be above the Pod's own. The default is
+                      1400.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 576.0
+                    nullable: true
+                    type: integer
+                  registryMirrors:
+                    description: The URLs of mirrors of Docker Hub.
+                    items:
+                      maxLength: 512
+                      pattern: ^https?://[^\s/?#@]+(/[^\s?#]*)?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
               dockerInDocker:
                 default: false
                 description: Adds a privileged Docker daemon to each Pod. A job can then take over its node.
@@ -3054,8 +3076,8 @@ spec:
                 type: string
               podTemplate:
                 description: >-
-                  A Pod template, merged over the defaults. The containers are named runner and
-                  docker.
+                  A Pod template, merged over the defaults. The containers are named runner,
+                  install and docker.
                 properties:
                   metadata:
                     description: Labels and annotations for each Pod.
@@ -3083,6 +3105,10 @@ spec:
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
+              runnerConfig:
+                description: Settings of the runner program, as in its config.yaml, merged over the defaults.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               scope:
                 description: Whose jobs to run. Left out, those of the whole instance.
                 nullable: true
@@ -3147,6 +3173,8 @@ spec:
                 oldSelf.scope)
             - message: "a docker:// label needs dockerInDocker: true"
               rule: self.dockerInDocker || self.labels.all(it, !it.contains(':docker://'))
+            - message: "docker needs dockerInDocker: true"
+              rule: self.dockerInDocker || !has(self.docker)
           status:
             default:
               observedGeneration: 0
@@ -3291,7 +3319,9 @@ spec:
                 nullable: true
                 type: string
               lastPlannedTime:
-                description: When a plan was last made. It lags by up to five minutes while nothing changes.
+                description: >-
+                  When a plan was last made. While nothing changes it lags by up to five minutes,
+                  or with children for good.
                 format: date-time
                 nullable: true
                 type: string

@@ -39,6 +39,7 @@ use trimtab_kit::{Mode, Status, secrets::SecretKeyRef};
     .message("scope is immutable, since runners are registered there: make a new pool"))]
 #[x_kube(validation = Rule::new("self.dockerInDocker || self.labels.all(it, !it.contains(':docker://'))")
     .message("a docker:// label needs dockerInDocker: true"))]
+#[x_kube(validation = Rule::new("self.dockerInDocker || !has(self.docker)").message("docker needs dockerInDocker: true"))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RunnerPoolSpec {
     /// Enforce starts and removes runners. Observe only shows what it would do.
@@ -86,7 +87,14 @@ pub(crate) struct RunnerPoolSpec {
     /// Adds a privileged Docker daemon to each Pod. A job can then take over its node.
     #[serde(default)]
     pub(crate) docker_in_docker: bool,
-    /// A Pod template, merged over the defaults. The containers are named runner and docker.
+    /// Settings of that Docker daemon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) docker: Option<Docker>,
+    /// Settings of the runner program, as in its config.yaml, merged over the defaults.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_map")]
+    pub(crate) runner_config: Option<Value>,
+    /// A Pod template, merged over the defaults. The containers are named runner, install and docker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "pod_template")]
     pub(crate) pod_template: Option<Value>,
@@ -96,12 +104,33 @@ fn number<const N: u16>() -> u16 {
     N
 }
 
+fn any_map(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
 fn pod_template(_: &mut SchemaGenerator) -> Schema {
     let strings = json_schema!({"type": "object", "description": "They are added to trimtab's own.", "additionalProperties": {"type": "string"}});
     json_schema!({"type": "object", "properties": {
         "metadata": {"type": "object", "description": "Labels and annotations for each Pod.", "properties": {"labels": strings, "annotations": strings}},
         "spec": {"type": "object", "description": "Any fields of a Pod's spec.", "x-kubernetes-preserve-unknown-fields": true},
     }})
+}
+
+/// Settings of a runner's Docker daemon.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Docker {
+    /// The MTU of its networks, which must not be above the Pod's own. The default is 1400.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 576))]
+    pub(crate) mtu: Option<u16>,
+    /// The URLs of mirrors of Docker Hub.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 8),
+        inner(length(max = 512), regex(pattern = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"))
+    )]
+    pub(crate) registry_mirrors: Vec<String>,
 }
 
 /// A forge, and how to reach it.

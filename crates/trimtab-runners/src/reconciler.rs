@@ -17,7 +17,7 @@ use trimtab_kit::{
 };
 
 use crate::{
-    api::{RunnerPool, seconds},
+    api::{ForgeType, RunnerPool, seconds},
     forge::{self, Forge},
     metrics::Metrics,
     planner::{self, Inventory, Memory},
@@ -176,7 +176,8 @@ async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
     let ((pods, _), (secrets, _)) = futures::try_join!(pods.list(client), secrets.list(client))?;
     let labels = site.pool.spec.label_names();
     let prefix = site.pool.prefix();
-    let (mut jobs, registrations) = site.forge.survey(&labels).await.map_err(Unreachable::new)?;
+    let forge::Survey { mut jobs, registrations, running } =
+        site.forge.survey(&labels).await.map_err(Unreachable::new)?;
     jobs.retain(|job| job.labels.iter().all(|label| labels.contains(&label.as_str())));
     jobs.sort_by_key(|job| job.id);
 
@@ -205,10 +206,17 @@ async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
         if let Some(id) = live
             && site.forge.has(id).await.map_err(Unreachable::new)?
         {
-            // The list missed it, so nothing is known of it. Busy is the guess that does no harm.
-            runner.registration =
-                Some(forge::Registration { id, is_busy: true, ..Default::default() });
+            // Busy is the guess that does no harm.
+            runner.registration = Some(forge::Registration {
+                id,
+                is_busy: true,
+                is_unlisted: true,
+                ..Default::default()
+            });
         }
+    }
+    if site.pool.spec.forge.r#type == ForgeType::Forgejo {
+        inventory.runners.values_mut().for_each(|runner| runner.infer_job(&running));
     }
     Ok(inventory)
 }

@@ -18,7 +18,7 @@ use crate::{
     forge::{Credential, Forge, Job},
     metrics::Metrics,
     planner::{Memory, Removal, Task},
-    pod::{self, Phase},
+    pod,
 };
 
 /// All that one pool's reconcile works with.
@@ -95,8 +95,9 @@ impl Site {
         if runner.has_secret {
             self.secrets().delete(name, &json!({})).send_opt(client).await?;
         }
-        if runner.pod.as_ref().is_some_and(|pod| pod.phase != Phase::Terminating) {
-            self.pods().delete(name, &json!({})).send_opt(client).await?;
+        if runner.pod.is_some() {
+            // The Pod's own grace period is as long as a job, and it has none. This shortens an eviction too.
+            self.pods().delete(name, &json!({"gracePeriodSeconds": 30})).send_opt(client).await?;
         }
         self.metrics.destroyed(removal.reason);
         let mut memory = self.memory.lock();

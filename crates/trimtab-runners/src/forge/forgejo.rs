@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Credential, Error, Forge, Job, PAGE, Registration, http, page_through};
+use super::{Credential, Error, Forge, Job, PAGE, Registration, Survey, http, page_through};
 
 #[derive(Deserialize)]
 struct ListedJob {
@@ -23,14 +23,15 @@ struct ListedRunner {
     status: String,
 }
 
-pub(super) async fn survey(
-    forge: &Forge,
-    labels: &[&str],
-) -> Result<(Vec<Job>, Vec<Registration>), Error> {
+pub(super) async fn survey(forge: &Forge, labels: &[&str]) -> Result<Survey, Error> {
     // This list has no pages, includes running jobs, and is null when it is empty.
     let path = format!("runners/jobs?labels={}", labels.join(",").replace('+', "%2B"));
     let (jobs, _) = http::send::<Option<Vec<ListedJob>>>(forge.request(Method::GET, &path)).await?;
-    let jobs = jobs.into_iter().flatten().filter(|job| job.status == "waiting").map(|job| Job {
+    let (waiting, others): (Vec<_>, _) =
+        jobs.into_iter().flatten().partition(|job| job.status == "waiting");
+    let running =
+        others.into_iter().filter(|job| job.status == "running").filter_map(|job| job.handle);
+    let jobs = waiting.into_iter().map(|job| Job {
         id: job.id,
         labels: job.runs_on.unwrap_or_default(),
         handle: job.handle.filter(|handle| !handle.is_empty()),
@@ -44,16 +45,18 @@ pub(super) async fn survey(
                 runner.id,
                 Registration {
                     id: runner.id,
+                    // It says only that the runner has reported in the last 10 s.
                     is_busy: runner.status == "active",
                     name: runner.name,
-                    is_fenced: false,
+                    ..Registration::default()
                 },
             )
         };
         let total = headers.get("x-total-count").and_then(|it| it.to_str().ok()?.parse().ok());
         Ok((runners.into_iter().flatten().map(registration).collect(), total))
     };
-    Ok((jobs.collect(), page_through(BTreeMap::new(), page).await?))
+    let registrations = page_through(BTreeMap::new(), page).await?;
+    Ok(Survey { jobs: jobs.collect(), registrations, running: running.collect() })
 }
 
 pub(super) async fn register(forge: &Forge, name: &str) -> Result<Credential, Error> {

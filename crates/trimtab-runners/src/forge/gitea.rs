@@ -10,7 +10,7 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-use super::{Credential, Error, Forge, Job, PAGE, Registration, http, page_through};
+use super::{Credential, Error, Forge, Job, PAGE, Registration, Survey, http, page_through};
 
 const FENCE: &str = "trimtab-fenced";
 
@@ -64,7 +64,7 @@ async fn list<T: DeserializeOwned>(forge: &Forge, query: &str) -> Result<Vec<Lis
     page_through(all, |page| get(format!("{query}&limit={PAGE}&page={page}"))).await
 }
 
-pub(super) async fn survey(forge: &Forge) -> Result<(Vec<Job>, Vec<Registration>), Error> {
+pub(super) async fn survey(forge: &Forge) -> Result<Survey, Error> {
     // `waiting` means blocked. In this order, a job that starts meanwhile is never missed.
     let queued = list::<JobFields>(forge, "jobs?status=queued").await?;
     let running = list::<JobFields>(forge, "jobs?status=in_progress").await?;
@@ -84,8 +84,9 @@ pub(super) async fn survey(forge: &Forge) -> Result<(Vec<Job>, Vec<Registration>
         is_busy: busy.contains(&id),
         is_fenced: fields.labels.iter().flatten().any(|label| label.name == FENCE),
         name: fields.name,
+        is_unlisted: false,
     });
-    Ok((jobs.collect(), runners.collect()))
+    Ok(Survey { jobs: jobs.collect(), registrations: runners.collect(), running: HashSet::new() })
 }
 
 fn call(forge: &Forge, method: &str, body: &Value) -> reqwest::RequestBuilder {

@@ -4,7 +4,7 @@ mod forgejo;
 mod gitea;
 mod http;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub(crate) use http::{Error, client};
 use reqwest::{Client, Method, RequestBuilder};
@@ -33,8 +33,17 @@ pub(crate) struct Registration {
     pub(crate) id: u64,
     pub(crate) name: String,
     pub(crate) is_busy: bool,
+    /// Whether the forge's list has missed it, so that nothing is known of it.
+    pub(crate) is_unlisted: bool,
     /// Whether it has been made to match no job.
     pub(crate) is_fenced: bool,
+}
+
+pub(crate) struct Survey {
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) registrations: Vec<Registration>,
+    /// The handles of the jobs that have started.
+    pub(crate) running: HashSet<String>,
 }
 
 /// What lets one runner, and no other, take a job.
@@ -80,10 +89,7 @@ impl Forge {
     }
 
     /// The jobs that could run, whatever their labels, and the runners, whoever's they are.
-    pub(crate) async fn survey(
-        &self,
-        labels: &[&str],
-    ) -> Result<(Vec<Job>, Vec<Registration>), Error> {
+    pub(crate) async fn survey(&self, labels: &[&str]) -> Result<Survey, Error> {
         match self.type_ {
             ForgeType::Gitea => gitea::survey(self).await,
             ForgeType::Forgejo => forgejo::survey(self, labels).await,

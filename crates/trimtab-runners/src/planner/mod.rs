@@ -7,10 +7,15 @@ mod memory;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 pub(crate) use memory::Memory;
+use trimtab_kit::{Action, controls::MANAGEMENT_POLICY, plan::Policy};
 
 use crate::{
     api::{Counts, ForgeType, Reason, RunnerPool, seconds},
@@ -30,6 +35,21 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
+    /// Forgejo calls a working runner idle if it has not reported lately, as after a restart of the
+    /// forge. So a runner is also busy while its job runs, and for good once it has been seen with one.
+    pub(crate) fn infer_job(&mut self, running: &HashSet<String>) {
+        let Some(pod) = self.pod.as_ref().filter(|pod| pod.phase != Phase::Starting) else {
+            return;
+        };
+        let is_job_running = pod.handle.as_ref().is_some_and(|handle| running.contains(handle));
+        if let Some(id) = pod.runner_id.filter(|_| is_job_running && pod.phase != Phase::Ended) {
+            self.registration.get_or_insert_with(|| Registration { id, ..Registration::default() });
+        }
+        if let Some(registration) = &mut self.registration {
+            registration.is_busy |= is_job_running || pod.is_protected;
+        }
+    }
+
     fn is_busy(&self) -> bool {
         self.registration.as_ref().is_some_and(|it| it.is_busy)
     }
@@ -157,14 +177,17 @@ impl<'a> Planner<'a> {
                 (Reason::Exited, Blame::Nobody)
             }
             // A runner that is bound to a job exits if it cannot have that job yet.
-            (Some(_), Some((pod, Phase::Ended))) if pod.handle.is_some() => {
+            (Some(_), Some((pod, Phase::Ended))) if pod.handle.is_some() && !pod.has_crashed => {
                 (Reason::Exited, self.bound_job(pod).map_or(Blame::Nobody, Blame::Job))
             }
             (Some(_), Some((_, Phase::Ended))) => (Reason::Exited, Blame::Pool),
-            (Some(_), Some((pod, phase))) if runner.is_busy() => {
+            (Some(registration), Some((pod, phase))) if runner.is_busy() => {
                 if self.is_draining() {
                     self.out.tasks.push(Task::Await(name.to_owned(), "its job to finish"));
-                } else if !pod.is_protected && phase != Phase::Terminating {
+                } else if !pod.is_protected
+                    && !registration.is_unlisted
+                    && phase != Phase::Terminating
+                {
                     self.out.tasks.push(Task::Protect(name.to_owned()));
                 }
                 return None;
@@ -285,6 +308,20 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Why finished Pods take the room of new ones, if they do.
+    fn forbidden_removals(&self) -> Option<String> {
+        let policy: Policy = self.pool.annotations().get(MANAGEMENT_POLICY)?.parse().ok()?;
+        let is_left = |task: &&Task| matches!(task, Task::Remove(it) if it.runner.pod.is_some());
+        let left = self.out.tasks.iter().filter(is_left).count();
+        (left > 0 && !policy.allows(Action::Delete)).then(|| {
+            format!(
+                "the policy {} forbids removing finished Pods, which take {left} of the {} places of maxRunners",
+                policy.as_str(),
+                self.pool.spec.max_runners
+            )
+        })
+    }
+
     fn count(&mut self) {
         let runners = self.inventory.runners.values();
         let number = |count: usize| count.try_into().ok();
@@ -307,7 +344,9 @@ impl<'a> Planner<'a> {
                     .count(),
             ),
             busy: number(live.filter(|(is_busy, _)| *is_busy).count()),
-            problem: backoff
+            problem: self
+                .forbidden_removals()
+                .or(backoff)
                 .or_else(|| starting.into_iter().find_map(|(_, pod)| pod.problem.clone())),
         };
     }

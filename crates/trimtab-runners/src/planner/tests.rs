@@ -153,3 +153,32 @@ fn the_parts_of_a_broken_runner_are_removed() {
         [Reason::JobFinished, Reason::NoRegistration, Reason::NoPod]
     );
 }
+
+#[test]
+fn a_forgejo_runner_that_reads_as_idle_keeps_its_job() {
+    for (running, was_seen_busy, is_kept) in
+        [("h", false, true), ("", true, true), ("", false, false)]
+    {
+        let mut rig = Rig::new("Forgejo", 0);
+        let runner = rig.add(RUNNING, Some("h".to_owned()));
+        runner.pod.as_mut().unwrap().is_protected = was_seen_busy;
+        runner.infer_job(&[running.to_owned()].into());
+        rig.pool.spec.labels.push("changed".to_owned());
+        rig.run(3600, RUNNING);
+        assert_eq!(rig.inventory.runners.contains_key("1"), is_kept);
+    }
+}
+
+#[test]
+fn finished_pods_that_a_policy_keeps_are_named_as_the_problem() {
+    let mut rig = Rig::new("Gitea", 1);
+    rig.pool.spec.max_runners = 1;
+    rig.add(Phase::Ended, None).registration = None;
+    let problem = |rig: &Rig| plan(&rig.pool, &rig.inventory, &rig.memory, rig.now).counts.problem;
+    assert_eq!(problem(&rig), None);
+    rig.pool.annotations_mut().insert(MANAGEMENT_POLICY.into(), "observe-create-update".into());
+    assert_eq!(
+        problem(&rig).unwrap(),
+        "the policy observe-create-update forbids removing finished Pods, which take 1 of the 1 places of maxRunners"
+    );
+}

@@ -181,3 +181,87 @@ async fn a_forge_with_its_own_ca_is_trusted_only_once_that_is_given() {
     .await;
     w.reaches(POOL, "Ready", "Applied").await;
 }
+
+#[tokio::test]
+async fn a_restart_of_the_forge_and_of_the_controller_kills_no_job() {
+    let (w, forge, pool) = start().await;
+    let controller = w.runners();
+    forge.lock().jobs = vec![job(1, "waiting", "linux")];
+    w.put(&pool).await;
+    w.counts(POOL, [1, 1, 0]).await;
+    let pod = w.list("Pod").await.remove(0);
+    drop(controller);
+
+    // The job starts, and the forge then calls its runner idle. The new template would replace one.
+    forge.lock().jobs = vec![job(1, "running", "linux")];
+    forge.lock().runners[70]["status"] = "idle".into();
+    w.put(&with_image(pool, "another")).await;
+    let _controller = w.runners();
+    w.counts(POOL, [0, 0, 1]).await;
+    assert_eq!((w.list("Pod").await[0].uid(), forge.lock().runners.len()), (pod.uid(), 71));
+}
+
+#[tokio::test]
+async fn a_runner_that_crashes_says_why_and_slows_the_pool_and_not_its_job() {
+    let (w, forge, pool) = start().await;
+    let _controller = w.runners();
+    forge.lock().jobs = vec![job(1, "waiting", "linux")];
+    let log = json!({trimtab_testenv::SimulatedNode::OUTPUT: "Starting job\nError: invalid configuration"});
+    w.put(&with_image(pool, "fails").with("spec.podTemplate.metadata.annotations", log)).await;
+    let failed = w.destroyed("Exited").await;
+    let problem = failed.text("status.problem");
+    assert!(
+        problem.ends_with("runner exited with code 1: Error: invalid configuration"),
+        "{problem}"
+    );
+    assert_eq!(*failed.at("status.backoff.failures"), 1);
+}
+
+/// The Pod's own commands run here, in a folder that stands for its volumes. A script stands for the
+/// runner: it signals its shell as an eviction would, and then has git reach the forge.
+#[tokio::test]
+async fn a_job_outlives_sigterm_and_its_git_trusts_the_forges_ca() {
+    use std::{fs, os::unix::fs::PermissionsExt};
+
+    use base64::{Engine, engine::general_purpose::STANDARD};
+
+    let (w, _forge, pool) = start().await;
+    let (url, pem) = crate::webhook::https(|_, _| json!([]));
+    let _controller = w.runners();
+    w.put(&secret("ca", json!({"pem": pem}))).await;
+    let ca = json!({"name": "ca", "key": "pem"});
+    w.put(&pool.with("spec.minIdle", 1).with("spec.forge.caSecretRef", ca)).await;
+    let pod = w.until("Pod/", Value::is_object).await;
+    let mounted = w.get(&format!("Secret/{}", pod.text("metadata.name"))).await;
+
+    let root = tempfile::tempdir().unwrap();
+    let [image, tools, credential] =
+        ["image", "tools", "credential"].map(|it| root.path().join(it));
+    [&image, &tools, &credential].into_iter().for_each(|it| fs::create_dir(it).unwrap());
+    fs::write(
+        credential.join("ca.crt"),
+        STANDARD.decode(mounted["data"]["ca.crt"].as_str().unwrap()).unwrap(),
+    )
+    .unwrap();
+    let job = format!("#!/bin/sh\nkill -TERM $PPID\ngit ls-remote {url}/a.git 2>&1 && exit 7\n");
+    fs::write(image.join("forgejo-runner"), job).unwrap();
+    fs::set_permissions(image.join("forgejo-runner"), fs::Permissions::from_mode(0o755)).unwrap();
+    let run = async |container: &str, path: String| {
+        let words =
+            pod.items(&format!("spec.{container}.0.command")).iter().filter_map(Value::as_str);
+        let placed = |word: &str| {
+            word.replace("/opt/trimtab", tools.to_str().unwrap())
+                .replace("/credential", credential.to_str().unwrap())
+        };
+        let mut shell = tokio::process::Command::new("/bin/sh");
+        shell.args(words.skip(1).map(placed)).env_clear().env("PATH", path).output().await.unwrap()
+    };
+    let path = std::env::var("PATH").unwrap();
+    assert!(run("initContainers", format!("{}:{path}", image.display())).await.status.success());
+    // Git takes the server's answer for an empty repository.
+    let output = run("containers", path).await;
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert_eq!(output.status.code(), Some(7), "{said}");
+    let bundle = fs::read_to_string(tools.join("ca.crt")).unwrap();
+    assert!(bundle.ends_with(&pem) && bundle.matches("BEGIN CERTIFICATE").count() > 1);
+}

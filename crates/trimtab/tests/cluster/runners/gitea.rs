@@ -158,7 +158,7 @@ async fn a_push_starts_one_runner_which_holds_only_its_own_credential_and_then_g
 
     let pods = w.list("Pod").await;
     let runner = f.runner().await;
-    assert_eq!((pods.len(), pods[0].items("spec.volumes").len()), (1, 2));
+    assert_eq!((pods.len(), pods[0].items("spec.volumes").len()), (1, 3));
     let reusable = f.call("POST", "/orgs/$N/actions/runners/registration-token", Value::Null).await;
     let mounted = w.get(&format!("Secret/{}", runner.0.text("name"))).await;
     let mounted = mounted["data"]

@@ -74,6 +74,7 @@ async fn the_api_server_refuses_a_pool_that_makes_no_sense() {
         ("spec.labels", json!([]), "labels"),
         ("spec.labels", json!(["a,b"]), "labels"),
         ("spec.labels", json!(["a:docker://node"]), "needs dockerInDocker"),
+        ("spec.docker.mtu", json!(1200), "docker needs dockerInDocker"),
         ("spec.scope.repository", json!("a/b"), "set one of"),
         ("spec.scope", json!({"repository": "a/.."}), "repository"),
         ("spec.scope.organization", json!("other"), "immutable"),
