@@ -4,24 +4,18 @@
 //! process holds it. On SIGTERM the steps that have started finish, and then the Leases are given up.
 
 mod args;
+mod controller;
 pub(crate) mod rbac;
 mod servers;
 mod shutdown;
 
-use std::{any::TypeId, io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
+use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
 
 use args::Print;
 pub use args::{BindAddress, LogFormat, ManagerArgs};
 use clap::{CommandFactory, FromArgMatches, Subcommand};
-use futures::future::BoxFuture;
-use k8s_openapi::{
-    api::rbac::v1::PolicyRule,
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{
-    Client, Resource,
-    core::{ApiResource, ClusterResourceScope},
-};
+pub use controller::{Context, Controller, Watched};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 pub use servers::label;
@@ -29,104 +23,7 @@ pub(crate) use shutdown::Shutdown;
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 
-use crate::{
-    api::{ConnectError, Health},
-    lease::Lease,
-};
-
-/// Something that a [`Manager`] runs while it leads.
-pub trait Controller: Send + Sync + 'static {
-    /// The name for `--controllers`, and the end of the Lease's name.
-    fn name(&self) -> &str;
-
-    /// The custom resources that it watches. `/readyz` fails while one cannot be watched.
-    fn resources(&self) -> Vec<Watched>;
-
-    /// The rights that it needs, for [`Manager::rbac`].
-    fn rules(&self) -> Vec<PolicyRule> {
-        Vec::new()
-    }
-
-    /// A number to raise whenever the controller learns something that a client must not rely on
-    /// while an older one leads. Clients read it with [`Lease::holder_level`].
-    fn level(&self) -> u32 {
-        0
-    }
-
-    /// Adds its metrics. The registry already has the program's name as a prefix.
-    fn register(&self, _registry: &mut Registry) {}
-
-    /// Runs on every replica, whether it leads or not, as a server behind a Service must.
-    fn serve(&self, _cx: Context) -> BoxFuture<'static, ()> {
-        Box::pin(async {})
-    }
-
-    /// Does the work until the future is dropped, which must stop all of it. It is called again
-    /// each time that this process becomes the leader.
-    fn run(&self, cx: Context) -> BoxFuture<'_, ()>;
-}
-
-/// A resource that a [`Controller`] watches.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Watched {
-    /// A cluster-scoped resource.
-    Cluster(ApiResource),
-    /// A namespaced resource, to which `--watch-namespace` applies.
-    Namespaced(ApiResource),
-}
-
-impl Watched {
-    /// A typed resource, in its own scope.
-    pub fn of<K: Resource<DynamicType = (), Scope: 'static>>() -> Self {
-        let resource = ApiResource::erase::<K>(&());
-        let is_global = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
-        if is_global { Self::Cluster(resource) } else { Self::Namespaced(resource) }
-    }
-
-    pub(crate) fn resource(&self) -> &ApiResource {
-        let (Self::Cluster(resource) | Self::Namespaced(resource)) = self;
-        resource
-    }
-
-    /// The only one in which it is watched.
-    pub(crate) fn namespace<'a>(&self, cx: &'a Context) -> Option<&'a str> {
-        cx.namespace.as_deref().filter(|_| matches!(self, Self::Namespaced(_)))
-    }
-}
-
-/// What a [`Controller`] runs with.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Context {
-    /// A client that fails every request once the Lease may have passed on.
-    pub client: Client,
-    /// The value of `--watch-namespace`.
-    pub namespace: Option<String>,
-    /// The program's version.
-    pub version: &'static str,
-    /// The name of this replica.
-    pub identity: String,
-    /// What `/readyz` reports. See [`Query::report_to`](crate::api::Query::report_to).
-    pub health: Health,
-    pub(crate) shutdown: Shutdown,
-}
-
-impl Context {
-    /// For running a controller without a manager, as a test does.
-    pub fn new(client: Client, version: &'static str) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "local".to_owned());
-        let identity = format!("{host}-{:08x}", fastrand::u32(..));
-        Self {
-            client,
-            namespace: None,
-            version,
-            identity,
-            health: Health::default(),
-            shutdown: Shutdown::default(),
-        }
-    }
-}
+use crate::{api::ConnectError, lease::Lease};
 
 /// Why a manager did not start, or stopped.
 #[derive(Debug, thiserror::Error)]

@@ -214,6 +214,10 @@ fn slow_down(mut finding: Finding, digest: Digest, repairs: &Repairs, now: Times
     finding
 }
 
+pub(super) fn awaiting(child: &Key) -> Hold {
+    Hold::Waiting(format!("{child} to be ready").into())
+}
+
 /// What a step that comes after a child has to do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Dependency {
@@ -233,7 +237,7 @@ impl Dependency {
             {
                 Self::OnItsStep
             }
-            Some(_) => Self::Waiting(Hold::Waiting(format!("{} to be ready", child.key).into())),
+            Some(_) => Self::Waiting(awaiting(&child.key)),
         }
     }
 
