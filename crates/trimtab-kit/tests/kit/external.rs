@@ -34,6 +34,7 @@ impl<E: External> External for Spy<E> {
     type Connection = E::Connection;
 
     const NOUN: &'static str = E::NOUN;
+    const MAX_LAG: std::time::Duration = E::MAX_LAG;
 
     async fn connect(&self, it: &E::Resource, cx: &Context) -> Result<E::Connection, BoxError> {
         self.0.connect(it, cx).await

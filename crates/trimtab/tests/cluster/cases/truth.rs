@@ -8,7 +8,7 @@ use std::sync::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::sync::Notify;
-use trimtab_testenv::{Fate, Process, Proxy, Verb};
+use trimtab_testenv::{Fate, Process, Proxy, Request, Verb};
 
 use crate::{objects::*, relay::Relay, world::*};
 
@@ -49,10 +49,15 @@ async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
     // With no Lease to show for it, the command rolls the next revision out itself.
     let _controller = w.replica(proxy.user(), "--leader-elect=false");
     w.assert_repairs("ConfigMap/witness").await;
+    audit.take().await.unwrap();
     w.apply(&[config("witness", "1")]).await;
     // One watch brings both deletions, in order.
     w.assert_repairs("ConfigMap/witness").await;
     let mut writes = audit.take().await.unwrap();
+    // It has found out by name that it is behind, and not by waiting for its watch to die.
+    let is_catching_up =
+        |it: &Request| it.uri.contains("spec.group") && it.uri.contains("resourceVersion=0");
+    assert!(writes.iter().any(is_catching_up), "{writes:?}");
     // It may help to prune. It must not make the object, or the revision that it has missed.
     writes.retain(|it| match it.verb {
         Verb::Patch => it.name == "old",
