@@ -298,7 +298,8 @@ async fn a_restart_makes_no_write_and_reads_no_single_one_of_the_children() {
     tokio::time::timeout(PATIENCE, reconciled).await.unwrap();
     let requests = audit.take().await.unwrap();
     assert!(requests.iter().all(|it| !it.is_write() && it.name.is_empty()), "{requests:?}");
-    // Discovery, and the pages of four lists.
+    // Discovery, and the pages of four lists. The API server pages before it selects by label,
+    // so the namespace's `kube-root-ca.crt` counts among the ConfigMaps.
     let reads = requests.iter().filter(|it| it.verb != Verb::Watch).count();
-    assert_eq!(reads, 2 + 1 + 3 * count.div_ceil(500), "{requests:?}");
+    assert_eq!(reads, 2 + 1 + 2 * count.div_ceil(500) + (count + 1).div_ceil(500), "{requests:?}");
 }
