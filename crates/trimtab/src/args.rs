@@ -73,6 +73,18 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
+    /// Serve a read-only web view of all releases on loopback, and print its address
+    Ui {
+        /// The port to listen on [default: any that is free]
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+        /// The namespace to show, if you may not list the releases of all [default: the context's]
+        #[arg(short, long, value_parser = team_namespace)]
+        namespace: Option<String>,
+        /// Do not open a browser
+        #[arg(long)]
+        no_open: bool,
+    },
     /// List a release's revisions
     History {
         #[command(flatten)]

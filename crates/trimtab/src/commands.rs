@@ -20,6 +20,7 @@ use crate::{
     show::{self, Subject, listener},
     stacks,
     timeout::{SERVER, Timeout},
+    ui,
 };
 
 pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
@@ -70,6 +71,10 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::List { namespace, all_namespaces, output } => {
             let all = connect().await?.list(namespace.as_deref(), all_namespaces).await?;
             show::result(output, &all, || show::list(&all))
+        }
+        Command::Ui { port, namespace, no_open } => {
+            let browser = if no_open { ui::Browser::Leave } else { ui::Browser::Open };
+            ui::run(&cluster, max_in_flight, port, namespace.as_deref(), browser).await
         }
         Command::History { release, output } => {
             let (releases, name) = open(release).await?;

@@ -16,6 +16,7 @@ mod released;
 mod show;
 mod stacks;
 mod timeout;
+mod ui;
 
 use std::process::ExitCode;
 

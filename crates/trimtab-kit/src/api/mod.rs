@@ -15,7 +15,7 @@ mod query;
 mod watch;
 
 pub use call::{Call, Collection, Reply};
-pub use connect::{ConnectArgs, ConnectError, Destination, limit_in_flight};
+pub use connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only};
 pub use error::Error;
 pub use health::{Health, HealthCheck};
 pub use object::{Head, RawObject};

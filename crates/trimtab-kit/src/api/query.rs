@@ -86,7 +86,7 @@ impl Query {
     }
 
     /// Lists come back empty, so that following a large collection takes no memory.
-    pub(crate) fn changes_only(self) -> Self {
+    pub fn changes_only(self) -> Self {
         Self { changes_only: true, ..self }
     }
 

@@ -49,6 +49,8 @@ pub enum Failures {
     All,
     /// Those in which the server gives no answer. A refusal concerns only the watch's owner.
     Unanswered,
+    /// All but that the resource is not served, as before its CRD is installed.
+    AllButUnserved,
 }
 
 pub(super) fn events(
@@ -141,6 +143,7 @@ impl Watcher {
             Some((check, Failures::Unanswered)) if !matches!(error, Error::Unreachable(_)) => {
                 check.pass()
             }
+            Some((check, Failures::AllButUnserved)) if error.is_not_found() => check.pass(),
             Some((check, _)) => {
                 check.fail(&format!("cannot watch {}: {error}", self.query.resource()));
             }

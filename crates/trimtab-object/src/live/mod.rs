@@ -11,4 +11,4 @@ mod verdict;
 
 pub use fields::{FieldPath, Managers};
 pub use probes::{Checks, Probes};
-pub use verdict::{Damage, Owner, SyncState, Target, Verdict, judge};
+pub use verdict::{Damage, Drift, Owner, SyncState, Target, Verdict, judge};

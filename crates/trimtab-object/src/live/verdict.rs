@@ -290,6 +290,14 @@ impl Verdict {
         }
     }
 
+    /// Each field that is not as `manifest` has it, if that is the manifest that it holds.
+    pub fn drift(&self, manifest: &Manifest) -> &[Drift] {
+        let compared = self.compared.iter().find(|(digest, _)| *digest == manifest.digest);
+        compared
+            .filter(|_| self.digest == Some(manifest.digest))
+            .map_or(&[], |(_, drifted)| drifted)
+    }
+
     /// `None` if it was judged before the target's checks were known.
     pub fn readiness_of(&self, target: Target<'_>) -> Option<&Readiness> {
         match target.checks {

@@ -31,7 +31,7 @@ pub(crate) use reader::ObjectReader;
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use surroundings::{InstallCheck, Surroundings};
-pub(crate) use task::{Driver, Journal, Next};
+pub(crate) use task::{Driver, Journal, Look, Next};
 pub(crate) use trimtab_kit::objects::{Discovery, Effect, lists::list_related};
 pub(crate) use writer::{Writer, authority, stand_in::StandIn};
 

@@ -15,7 +15,11 @@ use super::{
     metrics::Metrics,
     teams::Team,
 };
-use crate::{names, planner::Actor, records::Records};
+use crate::{
+    names,
+    planner::Actor,
+    records::{Record, Records},
+};
 
 /// How many releases are worked on at once. A request's time-out includes its wait for a turn, so with
 /// thousands at once all would time out.
@@ -59,6 +63,18 @@ impl Shared {
             discovery,
             actor,
         }
+    }
+
+    /// For someone who follows these records, and writes nothing.
+    pub(crate) fn viewing(
+        client: Client,
+        discovery: Arc<Discovery>,
+        scope: Scope,
+        records: &'static [Record],
+        health: &Health,
+    ) -> Self {
+        let store = Arc::new(Store::new(client.clone(), scope.clone(), health).viewing(records));
+        Self { store, ..Self::new(client, discovery, scope, Actor::Viewer, "viewer", health) }
     }
 
     /// The same caches and watches.

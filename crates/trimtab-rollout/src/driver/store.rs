@@ -43,6 +43,8 @@ pub(crate) struct Store {
     client: Client,
     health: Health,
     scope: Scope,
+    /// The kinds of record that it follows, if it is a viewer's.
+    viewed: Option<&'static [Record]>,
     /// The one namespace in which the bundles of one release are looked for. Otherwise, all.
     home: Mutex<Option<String>>,
     state: Mutex<State>,
@@ -54,12 +56,44 @@ impl Store {
             client,
             health: health.clone(),
             scope,
+            viewed: None,
             home: Mutex::default(),
             state: Mutex::default(),
         };
         store.state.lock().unlisted =
             store.scope.feeds().into_iter().map(|feed| (feed, None)).collect();
         store
+    }
+
+    /// For someone who only looks, may not be allowed all records, and may find no CRDs.
+    pub(crate) fn viewing(self, records: &'static [Record]) -> Self {
+        self.state.lock().unlisted.retain(|(feed, _), _| records.contains(&feed.record()));
+        Self { viewed: Some(records), ..self }
+    }
+
+    /// Whether every feed has been listed.
+    pub(crate) fn is_listed(&self) -> bool {
+        self.state.lock().unlisted.is_empty()
+    }
+
+    /// Fails as a list of these records would, and keeps nothing.
+    pub(crate) async fn probe(
+        client: &Client,
+        scope: &Scope,
+        records: &[Record],
+    ) -> Result<(), Error> {
+        let feeds = scope.feeds().into_iter().filter(|(feed, _)| records.contains(&feed.record()));
+        let list = async |(feed, scope): (Feed, Scope)| match feed
+            .query(&scope, None)
+            .metadata_only()
+            .changes_only()
+            .list(client)
+            .await
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        };
+        futures::future::try_join_all(feeds.map(list)).await.map(drop)
     }
 
     /// Returns whether that is news.
@@ -80,7 +114,8 @@ impl Store {
 
     /// Keeps the cache current, for as long as it is polled.
     pub(crate) async fn follow(&self) -> ! {
-        let feeds = self.scope.feeds();
+        let mut feeds = self.scope.feeds();
+        feeds.retain(|(feed, _)| self.viewed.is_none_or(|it| it.contains(&feed.record())));
         let watch = |index: usize, feed: Feed, scope: &Scope| {
             // A command has just read its release, and goes on from there.
             let read = match scope {
@@ -96,6 +131,7 @@ impl Store {
             let read = read.filter(|version| !version.as_str().is_empty());
             // A cluster need not have the namespaced CRDs.
             let failures = match scope {
+                _ if self.viewed.is_some() => Failures::AllButUnserved,
                 Scope::Namespaced(None) => Failures::Unanswered,
                 _ => Failures::All,
             };

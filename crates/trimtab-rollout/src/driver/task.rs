@@ -1,6 +1,7 @@
 //! Driving one release: observe, plan, gate, apply, and again.
 
 mod act;
+mod look;
 mod narrow;
 mod timers;
 
@@ -12,6 +13,7 @@ use tokio::{sync::Notify, time::Instant};
 use trimtab_kit::api::Error;
 use trimtab_object::catalog::Catalog;
 
+pub(crate) use self::look::Look;
 use self::timers::Timers;
 use super::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,

@@ -9,7 +9,7 @@ use super::{
     rollout::Proposal,
     status::Update,
     step,
-    step::Step,
+    step::{Change, Step},
 };
 use crate::{
     api::{ObservedPhase, PhaseStatus},
@@ -45,6 +45,13 @@ impl Decision {
         let allowed = marks.filter(|loss| loss.is_allowed);
         let gate = self.closed.clone().map_or_else(Gate::open, Gate::closed);
         gate.allow_losses(allowed.flat_map(|loss| loss.ids.clone()))
+    }
+
+    /// Each change that may not run, and why. That a driver would read afresh first is no hold.
+    pub(crate) fn held_changes(&self) -> Vec<(&Change, Hold)> {
+        let steps = self.changes.preview(&self.gate()).into_iter().flatten();
+        let held = steps.filter(|(step, hold)| !step.waits_only_for_fresh_records(hold.as_ref()));
+        held.filter_map(|(step, hold)| step.change().zip(hold)).collect()
     }
 
     /// The steps of the next revision if that is only proposed, and otherwise the changes.

@@ -17,7 +17,7 @@ use crate::content::Item;
 
 /// What keeps an object from counting as ready, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Blocker {
+pub(crate) enum Blocker {
     /// Its write has not had its turn.
     Unwritten,
     NotReady,

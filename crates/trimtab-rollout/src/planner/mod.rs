@@ -28,7 +28,8 @@ mod verb;
 
 pub(crate) use decision::Decision;
 pub(crate) use deployment::hash_of_repairs;
-pub(crate) use notes::{Loss, Read};
+pub(crate) use finding::Blocker;
+pub(crate) use notes::{Loss, Read, Sighting};
 pub(crate) use permission::observed_permissions;
 pub(crate) use retries::RecordFailures;
 pub(crate) use revision::Revision;

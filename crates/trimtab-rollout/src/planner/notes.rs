@@ -5,6 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use trimtab_object::{digest::Digest, key::Key};
 
+use super::finding::Blocker;
+use crate::content::Item;
+
 /// Something to find out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Read {
@@ -51,6 +54,19 @@ pub(crate) struct Remark {
     pub(crate) is_fatal: bool,
 }
 
+/// How one object of an active revision stands.
+#[derive(Debug)]
+pub(crate) struct Sighting {
+    pub(crate) revision: Arc<str>,
+    pub(crate) phase: Arc<str>,
+    pub(crate) item: Arc<Item>,
+    pub(crate) is_present: bool,
+    pub(crate) is_synced: bool,
+    pub(crate) blocker: Option<Blocker>,
+    /// What is in its way, or else a note.
+    pub(crate) message: Option<String>,
+}
+
 /// Each stage fills its own, and returns it.
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
@@ -65,6 +81,8 @@ pub(crate) struct Notes {
     /// What could not be found out, if anything.
     pub(crate) unreadable: Option<String>,
     pub(crate) stepless: Stepless,
+    /// Only a viewer gets any.
+    pub(crate) sightings: Vec<Sighting>,
 }
 
 /// What there is to say of the objects that have no step.
@@ -88,6 +106,7 @@ impl Notes {
     pub(super) fn and(mut self, later: Self) -> Self {
         self.reads.extend(later.reads);
         self.polls.extend(later.polls);
+        self.sightings.extend(later.sightings);
         self.old_lists.extend(later.old_lists);
         self.wake_at(later.wake);
         self.unreadable = self.unreadable.or(later.unreadable);

@@ -40,6 +40,8 @@ pub(crate) enum Actor {
     },
     /// Nobody: a new revision is only proposed.
     Preview,
+    /// Nobody: the decision is only looked at, and notes the finding of every object.
+    Viewer,
 }
 
 /// Everything that a decision rests on.

@@ -23,6 +23,8 @@ mod history;
 mod holder;
 pub(crate) mod intent;
 mod limit;
+#[doc(hidden)]
+pub mod monitor;
 mod moving;
 mod namespace;
 mod offline;

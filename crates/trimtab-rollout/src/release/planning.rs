@@ -48,9 +48,26 @@ impl Releases {
 
     /// What the stored template would do, if it is held for approval, by Observe mode, or for a loss.
     pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
+        self.open(name, ALL_RECORDS).await?.plan_waiting().await
+    }
+
+    /// What [`delete_with`](Self::delete_with) would do.
+    pub async fn plan_delete(
+        &self,
+        name: &str,
+        objects: Objects,
+        hooks: Hooks,
+    ) -> Result<Preview, Error> {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
-        let mut preview = session.findings(&records, Breadth::All).await?.preview;
+        Ok(session.plan_teardown(&records, objects, hooks).await?.0)
+    }
+}
+
+impl Session {
+    pub(super) async fn plan_waiting(&mut self) -> Result<Preview, Error> {
+        let (records, name) = (self.existing()?, self.id.to_string());
+        let mut preview = self.findings(&records, Breadth::All).await?.preview;
         let waits = match records.mode() {
             Mode::Enforce => false,
             Mode::Approve => records.lacks_revision(),
@@ -68,20 +85,6 @@ impl Releases {
         Ok(preview)
     }
 
-    /// What [`delete_with`](Self::delete_with) would do.
-    pub async fn plan_delete(
-        &self,
-        name: &str,
-        objects: Objects,
-        hooks: Hooks,
-    ) -> Result<Preview, Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
-        let records = session.existing()?;
-        Ok(session.plan_teardown(&records, objects, hooks).await?.0)
-    }
-}
-
-impl Session {
     /// With the ids of what it would lose.
     pub(super) async fn plan_teardown(
         &mut self,

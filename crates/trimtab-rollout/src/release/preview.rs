@@ -129,7 +129,8 @@ impl Session {
         } else if survey.decision.notes.unreadable.is_none() {
             preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
         }
-        let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
+        let checked = if self.rehearses { survey.decision.steps() } else { &[] };
+        let effects = rehearsal::rehearse(&survey.reader, checked, breadth).await;
         let failures = effects.values().filter_map(|(change, effect)| match effect {
             Effect::Failed(fault) => Some((change, fault)),
             _ => None,

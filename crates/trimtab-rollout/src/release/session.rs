@@ -34,6 +34,8 @@ pub(super) struct Session {
     pub(super) found: Records,
     /// Whether its plans note the live values that they rest on.
     pub(super) is_exact: bool,
+    /// Whether its plans are checked with dry runs, which count as writes in an audit log.
+    pub(super) rehearses: bool,
     pub(super) surroundings: Arc<Surroundings>,
     pub(super) crds: Option<Arc<OnceCell<Installed>>>,
 }
@@ -117,6 +119,7 @@ impl Releases {
             lease: holder::lease(&self.client, None),
             found: Records::default(),
             is_exact: false,
+            rehearses: true,
             surroundings: Arc::default(),
             crds: self.crds.clone(),
         };

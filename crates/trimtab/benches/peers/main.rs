@@ -9,6 +9,7 @@ mod figures;
 mod helm;
 mod scale;
 mod stack;
+mod ui;
 mod workload;
 
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -27,6 +28,7 @@ enum Part {
     Strangers,
     Kit,
     Distant,
+    Ui,
 }
 
 #[derive(Parser)]
@@ -92,6 +94,7 @@ async fn measure(parts: &[Part], args: &Args) -> Result<()> {
             Part::Drift => scale::drift(size).await?,
             Part::Many => scale::many(size).await?,
             Part::Strangers => scale::strangers(size).await?,
+            Part::Ui => ui::ui(size).await?,
             Part::Kit => scale::kit(size).await?,
         }
     }

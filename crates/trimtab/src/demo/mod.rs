@@ -1,5 +1,6 @@
 //! A tour on a throwaway control plane. Every request that it counts is from the audit log.
 
+mod scenes;
 mod stack;
 
 use std::{
@@ -45,11 +46,12 @@ fn shop(api: &str, web: &str) -> Result<Package> {
 fn pod_state(pod: &Pod) -> PodState {
     let mut images =
         pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|it| it.image.as_ref());
-    if images.any(|image| image.ends_with("broken")) {
-        PodState::NotReady
-    } else {
-        PodState::healthy(pod)
-    }
+    let state = images.find_map(|image| match image.rsplit('-').next() {
+        Some("broken") => Some(PodState::NotReady),
+        Some("crashes") => Some(PodState::CrashLoop),
+        _ => None,
+    });
+    state.unwrap_or_else(|| PodState::healthy(pod))
 }
 
 struct Tour {
@@ -179,10 +181,15 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
         started.elapsed()
     ))?;
     if keep {
+        Box::pin(scenes::leave(&previewer, plane.folder())).await?;
+        let (program, kubeconfig) = (std::env::current_exe()?, person.kubeconfig().display());
         show::line(&format!(
-            "\nThe control plane stays up until Ctrl-C, and the stack is in {}:\nexport KUBECONFIG={}",
+            "\nThe control plane stays up until Ctrl-C, and the stack is in {}.\n\
+             The release checkout is stuck on a crashing Pod, and billing awaits approval. To see them all:\n\
+             {} ui --kubeconfig {kubeconfig}\n\
+             For other commands:\nexport KUBECONFIG={kubeconfig}",
             stack.display(),
-            person.kubeconfig().display()
+            program.display(),
         ))?;
         tokio::signal::ctrl_c().await?;
     }

@@ -5,7 +5,7 @@
 mod encode;
 mod plan;
 mod progress;
-mod releases;
+pub(crate) mod releases;
 pub(crate) mod stack;
 
 use std::{
@@ -19,7 +19,7 @@ use anyhow::Result;
 use clap::error::ContextKind;
 #[cfg(feature = "demo")]
 pub(crate) use plan::plan_text;
-pub(crate) use plan::{Subject, plan};
+pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;

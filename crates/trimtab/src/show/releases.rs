@@ -78,7 +78,7 @@ fn held_losses(status: &Status) -> String {
     text
 }
 
-fn guard(status: &Status) -> Option<String> {
+pub(crate) fn guard(status: &Status) -> Option<String> {
     let text = match status.data_guard {
         DataGuard::On => "data guarded",
         DataGuard::Ignored => "guardData has no effect: the controller is too old",
@@ -89,7 +89,7 @@ fn guard(status: &Status) -> Option<String> {
 }
 
 /// One word for where a release stands.
-fn state(status: &Status) -> &str {
+pub(crate) fn state(status: &Status) -> &str {
     let progressing =
         find(&status.conditions, "Progressing").map(|condition| condition.reason.as_str());
     match (progressing, status.newest().map(|revision| revision.reason.as_str())) {
@@ -108,7 +108,7 @@ fn state(status: &Status) -> &str {
 }
 
 /// What has become of a revision, and its reason where that says more.
-fn standing(revision: &RevisionStatus) -> String {
+pub(crate) fn standing(revision: &RevisionStatus) -> String {
     let outcome = match revision {
         RevisionStatus { is_serving: true, .. } => "Serving",
         RevisionStatus { failure: Some(_), .. } => "Failed",
@@ -120,12 +120,12 @@ fn standing(revision: &RevisionStatus) -> String {
     }
 }
 
-fn rollback(revision: &RevisionStatus) -> Option<String> {
+pub(crate) fn rollback(revision: &RevisionStatus) -> Option<String> {
     let to = revision.rollback_to.map(|number| format!(" to {number}")).unwrap_or_default();
     Some(format!("rollback of {}{to}", revision.rollback_of?))
 }
 
-fn pause(value: &str) -> String {
+pub(crate) fn pause(value: &str) -> String {
     if value == "true" { "paused".to_owned() } else { format!("paused until {}", clean(value)) }
 }
 

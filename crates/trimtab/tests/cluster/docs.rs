@@ -26,6 +26,9 @@ async fn the_commands_in_the_docs_work() {
     for file in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs")).unwrap()
     {
         let path = file.unwrap().path();
+        if path.extension().is_none_or(|it| it != "md") {
+            continue;
+        }
         let page = std::fs::read_to_string(&path).unwrap();
         for block in blocks(&page, "yaml") {
             let name = block.lines().next().and_then(|it| it.strip_prefix("# "));

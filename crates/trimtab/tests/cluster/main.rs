@@ -4,6 +4,7 @@
 //! `$R` names that release in its scope: `$N`, or `$N/$N`.
 #![cfg(test)]
 
+mod browser;
 mod budgets;
 mod cases;
 mod causes;
@@ -31,5 +32,6 @@ mod runners;
 mod scopes;
 mod soak;
 mod stacks;
+mod ui;
 mod webhook;
 mod world;

@@ -142,6 +142,23 @@ pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
     Client::new(service, namespace)
 }
 
+/// A client that can only read, and only as its own user, whatever its caller asks for.
+#[doc(hidden)]
+pub fn read_only(client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+        let client = client.clone();
+        async move {
+            if request.method() != http::Method::GET {
+                return Err(tower::BoxError::from("this client only reads"));
+            }
+            request.headers_mut().remove("impersonate-user");
+            Ok(client.send(request).await?)
+        }
+    });
+    Client::new(service, namespace)
+}
+
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;

@@ -98,7 +98,7 @@ fn time(object: &Value, path: &str) -> Option<Timestamp> {
 }
 
 /// The kubelet and the scheduler use different versions of the events' API.
-fn last_seen(event: &Value) -> Option<Timestamp> {
+pub fn last_seen(event: &Value) -> Option<Timestamp> {
     ["lastTimestamp", "series.lastObservedTime", "eventTime"].iter().find_map(|it| time(event, it))
 }
 

@@ -58,7 +58,7 @@ impl Family {
     }
 
     /// A selector often selects other Pods too, such as those of a chart's Jobs.
-    fn own_pods(&self) -> Vec<(&Value, Template)> {
+    pub fn own_pods(&self) -> Vec<(&Value, Template)> {
         let mut pods =
             Vec::from_iter(self.pods.iter().filter_map(|it| Some((it, self.template(it)?))));
         pods.sort_by_key(|(pod, _)| std::cmp::Reverse(time(pod, "metadata.creationTimestamp")));

@@ -15,7 +15,7 @@ pub(crate) enum Scope {
 }
 
 impl Scope {
-    pub(super) fn contains(&self, release: &ReleaseId) -> bool {
+    pub(crate) fn contains(&self, release: &ReleaseId) -> bool {
         match self {
             Self::All => true,
             Self::One(only) => only == release,

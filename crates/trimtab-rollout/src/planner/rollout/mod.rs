@@ -24,7 +24,7 @@ use super::{
     finding::{Blocker, Finding, Place},
     guard::Guard,
     harm::Cause,
-    notes::{Notes, Remark},
+    notes::{Notes, Remark, Sighting},
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -333,6 +333,17 @@ impl<'a> RevisionPass<'a> {
             }
             hooks.extend(hook.map(|_| item));
             tally.add(item, &finding, queued);
+            if self.release.actor == Actor::Viewer {
+                notes.sightings.push(Sighting {
+                    revision: Arc::clone(&self.name),
+                    phase: Arc::clone(&phase.name),
+                    item: Arc::clone(item),
+                    is_present: finding.present,
+                    is_synced: finding.synced,
+                    blocker: finding.obstacle.as_ref().map(|it| it.blocker),
+                    message: finding.obstacle.map(|it| it.message).or(finding.note),
+                });
+            }
         }
         // Hooks may use each other's objects, so those that succeeded stay until the last has ended.
         let are_over = running.is_none() || tally.has_failed();

@@ -30,7 +30,7 @@ pub(super) struct Suspect {
     pub(super) name: ObjectName,
     kind: GroupKind,
     /// What the revision's status says of it.
-    message: String,
+    pub(super) message: String,
     revision: String,
     revision_created: Option<Timestamp>,
     /// Whether every object of its phase has been written.
@@ -119,7 +119,7 @@ pub(super) async fn get(
 }
 
 /// None if they cannot be read.
-async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
+pub(super) async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
     let namespace = object.at("metadata.namespace").as_str().unwrap_or("default");
     let query = Query::new(Collection::of::<Event>(Some(namespace)))
         .fields(format!("involvedObject.uid={}", object.text("metadata.uid")));
@@ -138,7 +138,7 @@ pub(in crate::release) async fn pods(shared: &Shared, object: &Value) -> Result<
 
 pub(super) async fn gather(shared: &Shared, suspect: &Suspect) -> Evidence {
     let rules = kinds::of(&suspect.kind);
-    let Ok(object) = read(shared, suspect).await else { return Evidence::Unreadable };
+    let Ok(object) = read(shared, &suspect.name).await else { return Evidence::Unreadable };
     let Some(object) = object else {
         let refusal = Quota::in_message(&suspect.message).map(|quota| Finding {
             lacks: Some(Room::ForKind(suspect.kind.clone())),
@@ -164,10 +164,8 @@ pub(super) async fn gather(shared: &Shared, suspect: &Suspect) -> Evidence {
         .map_or(Evidence::Unreadable, if has_ended { Evidence::Ended } else { Evidence::Findings })
 }
 
-async fn read(
-    shared: &Shared,
-    Suspect { name, kind, .. }: &Suspect,
-) -> Result<Option<Value>, Error> {
+pub(super) async fn read(shared: &Shared, name: &ObjectName) -> Result<Option<Value>, Error> {
+    let kind = &GroupKind::new(split_api_version(&name.api_version).0, &name.kind);
     let catalog = shared.discovery.catalog(None).await?;
     let Some(served) = catalog.get(kind) else { return Ok(None) };
     let resource = served.nearest(split_api_version(&name.api_version).1);

@@ -7,6 +7,7 @@
 mod evidence;
 mod manifests;
 mod output;
+mod pods;
 mod tracking;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -15,6 +16,7 @@ pub(super) use evidence::pods;
 use futures::{StreamExt, stream};
 pub(super) use manifests::Manifests;
 pub(super) use output::Masks;
+pub use pods::{PodEvent, PodReport, Workload};
 use tokio::time::Instant;
 pub(super) use tracking::Patience;
 use trimtab_object::kinds::causes::Outlook;
@@ -61,6 +63,12 @@ fn suspects(status: &Status) -> Vec<Suspect> {
         details.map(|detail| Suspect::new(revision, phase, detail))
     });
     of_phase.collect()
+}
+
+/// The objects whose Pods and events a look at `status` reads, and what it says of each.
+pub(super) fn in_the_way(status: &Status) -> Vec<(ObjectName, String)> {
+    let explained = suspects(status).into_iter().filter(Suspect::can_be_explained);
+    explained.map(|it| (it.name, it.message)).collect()
 }
 
 fn most_telling(objects: &mut HashMap<ObjectName, Tracked>) -> Vec<(&ObjectName, &mut Shown)> {

@@ -54,7 +54,7 @@ impl Masks {
     }
 
     /// Lines are cut only once they are masked, so that no part of a value is left.
-    fn apply(&self, text: &str) -> String {
+    pub(super) fn apply(&self, text: &str) -> String {
         let masked = self.0.redact(text.trim_end());
         Vec::from_iter(masked.lines().map(|line| shorten(line, LINE_BYTES))).join("\n")
     }

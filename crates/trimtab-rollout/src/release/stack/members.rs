@@ -11,22 +11,31 @@ use crate::{
     api::annotation,
     identity::{ApiScope, ReleaseId},
     names::record,
-    records::Record,
+    records::{Record, Records},
     release::{Doing, Error, Releases},
 };
 
 /// The annotation `trimtab.dev/stack`. A stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Membership {
-    pub(super) name: String,
+pub struct Membership {
+    /// The stack's name.
+    pub name: String,
+    /// The environment that it was applied in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) environment: Option<String>,
+    pub environment: Option<String>,
     /// For the order in which releases are pruned, once the file no longer has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) needs: Vec<String>,
+    pub needs: Vec<String>,
 }
 
 impl Membership {
+    /// A teardown keeps it on the revisions.
+    pub(in crate::release) fn of(records: &Records) -> Option<Self> {
+        let deployment = records.deployment.as_ref().map(|it| &it.record.metadata);
+        let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
+        serde_json::from_str(annotation(metadata, record::STACK)?).ok()
+    }
+
     pub(super) fn annotation(stack: &Stack, entry: &Entry) -> String {
         let needs = entry.needs.iter().map(ToString::to_string).collect();
         serde_json::json!(Self {

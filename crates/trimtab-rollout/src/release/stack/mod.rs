@@ -8,7 +8,7 @@ mod file;
 mod handover;
 mod helmfile;
 mod import;
-mod members;
+pub(super) mod members;
 mod model;
 mod packaging;
 mod prepared;

@@ -8,7 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Block, Entry, Line, Mark, Review, fields, fold, one_line};
 
-const STYLE: &str = include_str!("page.css");
+/// For what is inside an element of the class `review`.
+pub(crate) const LINES_STYLE: &str = include_str!("lines.css");
+const STYLE: &str = concat!(include_str!("lines.css"), include_str!("page.css"));
 const SCRIPT: &str = include_str!("page.js");
 
 fn class(mark: Mark) -> &'static str {
@@ -57,6 +59,37 @@ fn block(review: &Review<'_>, block: &Block) -> Markup {
     }
 }
 
+fn summary(review: &Review<'_>) -> Markup {
+    html! {
+        dl {
+            @for topic in super::summary::topics(review.subject, review.preview, true) {
+                dt class=(class(topic.mark)) { (topic.heading) }
+                @for line in &topic.lines { dd { (line) } }
+            }
+            @if !review.preview.warnings.is_empty() {
+                dt.change { "Warnings:" }
+                @for warning in &review.preview.warnings { dd { (one_line(warning)) } }
+            }
+        }
+    }
+}
+
+fn sections(review: &Review<'_>) -> Markup {
+    html! {
+        @for section in &review.sections {
+            section {
+                h2 { (section.title) }
+                @for it in &section.blocks { (block(review, it)) }
+            }
+        }
+    }
+}
+
+/// The review as a part of another page.
+pub(super) fn part(review: &Review<'_>) -> Markup {
+    html! { div.review { p.title { (review.title) } (summary(review)) (sections(review)) } }
+}
+
 pub(super) fn write(review: &Review<'_>) -> String {
     // Should any text get past the escaping, it can still run no script and fetch nothing.
     let [style, script] = [STYLE, SCRIPT].map(|it| STANDARD.encode(Sha256::digest(it)));
@@ -73,18 +106,9 @@ pub(super) fn write(review: &Review<'_>) -> String {
                 title { (review.title) }
                 style { (PreEscaped(STYLE)) }
             }
-            body {
+            body.review {
                 h1 { (review.title) }
-                dl {
-                    @for topic in super::summary::topics(review.subject, review.preview, true) {
-                        dt class=(class(topic.mark)) { (topic.heading) }
-                        @for line in &topic.lines { dd { (line) } }
-                    }
-                    @if !review.preview.warnings.is_empty() {
-                        dt.change { "Warnings:" }
-                        @for warning in &review.preview.warnings { dd { (one_line(warning)) } }
-                    }
-                }
+                (summary(review))
                 @for line in &review.footer { p { (one_line(line)) } }
                 nav {
                     input #search type="search" placeholder="Search, also inside folds" aria-label="Search";
@@ -92,12 +116,7 @@ pub(super) fn write(review: &Review<'_>) -> String {
                     button #fold type="button" { "Fold all" }
                     output #matches for="search" {}
                 }
-                @for section in &review.sections {
-                    section {
-                        h2 { (section.title) }
-                        @for it in &section.blocks { (block(review, it)) }
-                    }
-                }
+                (sections(review))
                 script { (PreEscaped(SCRIPT)) }
             }
         }

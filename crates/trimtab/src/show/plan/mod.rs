@@ -16,6 +16,7 @@ mod text;
 use std::{fmt::Display, process::ExitCode};
 
 use anyhow::Result;
+pub(crate) use html::LINES_STYLE;
 use serde::Serialize;
 use trimtab_rollout::{
     api::Mode,
@@ -189,6 +190,10 @@ impl<'a> Review<'a> {
 #[cfg(feature = "demo")]
 pub(crate) fn plan_text(name: &str, preview: &Preview) -> String {
     text::write(&Review::new(Subject::Rollout(name), preview, false))
+}
+
+pub(crate) fn plan_markup(subject: Subject<'_>, preview: &Preview) -> maud::Markup {
+    html::part(&Review::new(subject, preview, false))
 }
 
 /// Prints `preview` for people, or `value` for programs.

@@ -1,0 +1,127 @@
+//! Which controllers run, from watches of their Leases.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, future::join_all};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use trimtab_kit::api::{Collection, Event, Query, RawObject};
+
+use super::Board;
+use crate::{
+    SYSTEM_NAMESPACE,
+    identity::{ApiScope, ReleaseId},
+    names,
+    release::{Controller, holder},
+};
+
+struct Holder {
+    identity: String,
+    /// What it is to cluster-wide releases, and to namespaced ones.
+    controllers: [Controller; 2],
+    until: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    /// By the namespace of the Lease.
+    holders: BTreeMap<String, Holder>,
+    /// Whether the Lease of the cluster's controller has been listed.
+    is_known: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Leases(Mutex<State>);
+
+impl Leases {
+    pub(super) fn controller(&self, release: &ReleaseId) -> Controller {
+        let state = self.0.lock();
+        let holding = |namespace: &str| {
+            let holder = state.holders.get(namespace).filter(|it| Instant::now() < it.until)?;
+            let [wide, narrow] = holder.controllers;
+            Some(if release.namespace().is_some() { narrow } else { wide })
+                .filter(|it| it.is_running())
+        };
+        let vacant = if state.is_known { Controller::Absent } else { Controller::Unknown };
+        release
+            .namespace()
+            .into_iter()
+            .chain([SYSTEM_NAMESPACE])
+            .find_map(holding)
+            .unwrap_or(vacant)
+    }
+
+    /// Stands for all that [`controller`](Self::controller) rests on.
+    pub(super) fn held(&self) -> (bool, BTreeSet<String>) {
+        let state = self.0.lock();
+        let held = state.holders.iter().filter(|(_, it)| Instant::now() < it.until);
+        (state.is_known, held.map(|(namespace, _)| namespace.clone()).collect())
+    }
+
+    /// A renewal costs no request. A new holder is asked about once, for its level and its last renewal.
+    async fn take(&self, client: &Client, lease: &RawObject) {
+        let namespace = lease.head().namespace.clone().unwrap_or_default();
+        let spec = lease.decode::<Lease>().ok().and_then(|it| it.spec).unwrap_or_default();
+        let seconds = spec.lease_duration_seconds.and_then(|it| it.try_into().ok()).unwrap_or(0);
+        let Some(identity) = spec.holder_identity.filter(|it| !it.is_empty()) else {
+            return drop(self.0.lock().holders.remove(&namespace));
+        };
+        let known = self
+            .0
+            .lock()
+            .holders
+            .get(&namespace)
+            .filter(|it| it.identity == identity)
+            .map(|it| it.controllers);
+        let controllers = match known {
+            Some(controllers) => controllers,
+            None => {
+                let lease = holder::lease(client, Some(&namespace));
+                let holding = |scope| Controller::holding(&lease, scope);
+                futures::join!(holding(ApiScope::Cluster), holding(ApiScope::Namespaced)).into()
+            }
+        };
+        if controllers[0].is_running() {
+            let until = Instant::now() + Duration::from_secs(seconds);
+            self.0.lock().holders.insert(namespace, Holder { identity, controllers, until });
+        }
+    }
+}
+
+/// Follows the Leases of one namespace, or of all. It ends if that is forbidden.
+async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
+    let query = Query::new(Collection::of::<Lease>(namespace))
+        .fields(format!("metadata.name={}", names::LEASE));
+    let mut events = pin!(query.watch(client.clone()));
+    while let Some(event) = events.next().await {
+        match event {
+            Event::Failed(error) if error.is_forbidden() => return,
+            Event::Failed(_) => {}
+            Event::Changed(lease) => leases.take(client, &lease).await,
+            Event::Removed(lease) => {
+                leases
+                    .0
+                    .lock()
+                    .holders
+                    .remove(lease.head().namespace.as_deref().unwrap_or_default());
+            }
+            Event::Listed(all, _) => {
+                join_all(all.iter().map(|lease| leases.take(client, lease))).await;
+                leases.0.lock().is_known |= namespace.is_none_or(|it| it == SYSTEM_NAMESPACE);
+            }
+        }
+    }
+}
+
+pub(super) async fn follow(client: Client, board: Arc<Board>) {
+    follow_in(&client, None, &board.leases).await;
+    let nearest = BTreeSet::from([SYSTEM_NAMESPACE, client.default_namespace()]);
+    join_all(nearest.into_iter().map(|it| follow_in(&client, Some(it), &board.leases))).await;
+}

@@ -1,0 +1,128 @@
+//! Who gets an answer, and the headers that every answer has.
+//!
+//! Any program on the machine can reach loopback, and so can any site that the user visits. The token
+//! keeps out the first, and the check of `Host` a site whose name is made to resolve to loopback.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use axum::{
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Redirect, Response},
+};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::Route;
+
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("cache-control", "no-store"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+];
+
+pub(super) struct Guard {
+    listening: SocketAddr,
+    token: String,
+    /// For the browser's command line, which other users of the machine can read.
+    for_one_use: Mutex<Option<String>>,
+}
+
+fn token() -> Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow!("cannot get a random number: {error}"))?;
+    Ok(hex::encode(bytes))
+}
+
+/// How long it takes says nothing of either.
+fn is_same(a: &str, b: &str) -> bool {
+    Sha256::digest(a) == Sha256::digest(b)
+}
+
+impl Guard {
+    pub(super) fn new(listening: SocketAddr) -> Result<Self> {
+        Ok(Self { listening, token: token()?, for_one_use: Mutex::default() })
+    }
+
+    pub(super) fn address(&self) -> String {
+        format!("http://{}/?token={}", self.listening, self.token)
+    }
+
+    pub(super) fn address_for_one_use(&self) -> Result<String> {
+        Ok(format!("http://{}/?token={}", self.listening, self.for_one_use.lock().insert(token()?)))
+    }
+
+    /// Cookies do not tell ports apart, so its name does.
+    fn cookie(&self) -> String {
+        format!("trimtab-{}={}", self.listening.port(), self.token)
+    }
+
+    /// The answer, unless the request may have its page.
+    fn intercept(&self, request: &Request) -> Option<Response> {
+        #[derive(Deserialize)]
+        struct Login {
+            token: String,
+        }
+        // A browser leaves port 80 out.
+        let own = self.listening.to_string();
+        let host = request.headers().get(header::HOST);
+        if host.is_none_or(|host| host != own.strip_suffix(":80").unwrap_or(&own)) {
+            return Some(StatusCode::MISDIRECTED_REQUEST.into_response());
+        }
+        if let Ok(Login { token }) =
+            serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
+            && (is_same(&token, &self.token)
+                || self.for_one_use.lock().take_if(|it| is_same(it, &token)).is_some())
+        {
+            let cookie = format!("{}; Path=/; HttpOnly; SameSite=Lax", self.cookie());
+            let page = Route::parse(request.uri()).href();
+            return Some(([(header::SET_COOKIE, cookie)], Redirect::to(&page)).into_response());
+        }
+        let cookies = request.headers().get_all(header::COOKIE).iter();
+        let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
+        let is_known =
+            cookies.any(|it| is_same(String::from_utf8_lossy(it).trim(), &self.cookie()));
+        let refusal =
+            (StatusCode::UNAUTHORIZED, "Open the address that `trimtab ui` has printed.\n");
+        (!is_known).then(|| refusal.into_response())
+    }
+}
+
+pub(super) async fn check(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match guard.intercept(&request) {
+        Some(response) => response,
+        None => next.run(request).await,
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_that_a_browser_is_started_with_works_once() {
+        let guard = Guard::new("127.0.0.1:1".parse().unwrap()).unwrap();
+        let address = guard.address_for_one_use().unwrap();
+        let request =
+            Request::get(address).header("host", "127.0.0.1:1").body(Default::default()).unwrap();
+        let statuses = [(); 2].map(|()| guard.intercept(&request).unwrap().status());
+        assert_eq!(statuses, [StatusCode::SEE_OTHER, StatusCode::UNAUTHORIZED]);
+    }
+}

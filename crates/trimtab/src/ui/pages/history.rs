@@ -1,0 +1,102 @@
+//! A release's revisions as a timeline, and the difference between two.
+
+use maud::{Markup, html};
+use trimtab_rollout::release::{RevisionStatus, Status, monitor::ReleaseView};
+
+use super::{
+    parts::{Tone, badge, chart, command, text, time, words},
+    release::review,
+};
+use crate::{
+    show::releases::rollback,
+    ui::{
+        Site,
+        route::{Focus, Route, Tab},
+    },
+};
+
+/// The two revisions that a diff is of: by default the last, and the one before it.
+pub(in crate::ui) fn compared(status: &Status, focus: &Focus) -> Option<(i64, i64)> {
+    let mut numbers = status.revisions.iter().rev().map(|it| it.revision);
+    let to = focus.to.or(numbers.clone().next())?;
+    Some((focus.from.or_else(|| numbers.find(|it| *it < to))?, to))
+}
+
+fn outcome(status: &Status, revision: &RevisionStatus) -> (Tone, String) {
+    match revision {
+        RevisionStatus { is_serving: true, .. } => (Tone::Ready, "Serving".to_owned()),
+        RevisionStatus { completed_at: Some(_), .. } => {
+            (Tone::Quiet, "Rolled out, and replaced".to_owned())
+        }
+        RevisionStatus { failure: Some(_), .. } => (Tone::Failing, "Failed".to_owned()),
+        _ if status.revision == Some(revision.revision) => {
+            (Tone::of(status), words(&revision.reason))
+        }
+        _ => (Tone::Quiet, "Never completed".to_owned()),
+    }
+}
+
+fn entry(site: &Site, status: &Status, revision: &RevisionStatus) -> Markup {
+    let (id, number, (tone, outcome)) = (status.id(), revision.revision, outcome(status, revision));
+    let focus = Focus { to: Some(number), ..Tab::Diff.into() };
+    let operation = rollback(revision).map(|it| format!("↩ {it}")).or(revision.operation.clone());
+    html! {
+        li class=(tone.name()) id={ "revision-" (number) } {
+            header {
+                h3 { "Revision " (number) }
+                (badge(tone, outcome))
+                @if let Some(it) = operation { span.operation { (text(it)) } }
+            }
+            p.muted {
+                @if let Some(it) = &revision.created_at { (time(it.0)) }
+                @if let Some(it) = &revision.applied_by { " by " (text(it)) }
+                @if let Some(it) = chart(revision) { " · " (it) }
+                @if let Some((from, _)) = compared(status, &focus) {
+                    " · " a href=(Route::release(&id, Focus { from: Some(from), ..focus }).href()) { "What changed since " (from) }
+                }
+            }
+            @if let Some(it) = &revision.message { p.message { (text(it)) } }
+            @if let Some(it) = &revision.failure { p.failure { (text(it)) } }
+            @if revision.completed_at.is_some() && status.revision != Some(number) {
+                details { summary { "Roll back to it" } (command(site, &["rollback", &id, &number.to_string()])) }
+            }
+        }
+    }
+}
+
+pub(super) fn timeline(site: &Site, status: &Status) -> Markup {
+    html! {
+        @if status.revisions.is_empty() { div.empty { h2 { "It has no revision yet" } } }
+        ol #timeline .timeline { @for it in status.revisions.iter().rev() { (entry(site, status, it)) } }
+    }
+}
+
+pub(super) fn diff(
+    view: &ReleaseView,
+    focus: &Focus,
+    read: Option<&Result<Markup, String>>,
+) -> Markup {
+    let status = &view.status;
+    let Some((from, to)) = compared(status, focus) else {
+        return html! { div.empty { h2 { "There is nothing to compare" } p { "That takes two revisions." } } };
+    };
+    let choice = |name: &str, label: &str, chosen: i64| {
+        html! {
+            label {
+                (label) " "
+                select id=(name) name=(name) {
+                    @for it in status.revisions.iter().rev() { option value=(it.revision) selected[it.revision == chosen] { "Revision " (it.revision) } }
+                }
+            }
+        }
+    };
+    html! {
+        form #filters .filters {
+            input type="hidden" name="view" value="diff";
+            (choice("from", "From", from))
+            (choice("to", "to", to))
+            noscript { button { "Compare" } }
+        }
+        (review(view, read))
+    }
+}

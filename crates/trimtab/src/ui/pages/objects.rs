@@ -1,0 +1,198 @@
+//! A release's objects, and the Pods of the workload that is open.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use maud::{Markup, html};
+use trimtab_rollout::{
+    api::PhaseStatus,
+    release::{
+        ObjectName, RevisionStatus,
+        monitor::{Basis, Inspector, ObjectView, PodReport, ReleaseView, Standing},
+    },
+};
+
+use super::parts::{ROWS, Tone, badge, choice, matches, paged, text, time};
+use crate::ui::route::{Focus, Route};
+
+/// Only one of the release's own can be opened, whatever the address says.
+pub(in crate::ui) fn open_workload<'a>(
+    view: &'a ReleaseView,
+    focus: &Focus,
+) -> Option<&'a ObjectView> {
+    let open = focus.open.as_ref()?;
+    view.objects()?.iter().find(|it| it.is_workload && it.name.to_string() == *open)
+}
+
+fn pod(pod: &PodReport) -> Markup {
+    html! {
+        article.pod id={ "pod-" (pod.name) } {
+            header {
+                h3 { (text(&pod.name)) }
+                (match (pod.is_ready, &pod.problem) {
+                    (true, _) if pod.phase == "Succeeded" => badge(Tone::Ready, "Succeeded"),
+                    (true, _) => badge(Tone::Ready, "Ready"),
+                    (false, None) => badge(Tone::Progressing, &pod.phase),
+                    (false, Some(_)) => badge(Tone::Failing, "Not ready"),
+                })
+                @if pod.restarts > 0 { span.muted { "Restarts: " (pod.restarts) } }
+                @if pod.is_old { span.muted { "Of an earlier template" } }
+            }
+            @for it in pod.problem.iter().chain(&pod.withheld) { p { (text(it)) } }
+            h4 { "Events" }
+            @if pod.events.is_empty() { p.muted { "It has none that you may read." } }
+            ul.events {
+                @for event in &pod.events {
+                    li {
+                        (badge(if event.is_warning { Tone::Failing } else { Tone::Quiet }, &event.reason))
+                        span { (text(&event.message)) }
+                        @if let Some(at) = event.time { (time(at)) }
+                    }
+                }
+            }
+            @for (container, log) in &pod.logs {
+                h4 { "Log of " (text(container)) }
+                @match log {
+                    Some(log) => pre.log tabindex="0" { (text(log)) },
+                    None => p.muted { "It is empty, or cannot be read." },
+                }
+            }
+        }
+    }
+}
+
+fn pods(inspector: Option<&Inspector>) -> Markup {
+    html! {
+        @match inspector.and_then(|it| it.workload.as_ref()) {
+            None => p.muted { "Reading its Pods…" },
+            Some(Err(why)) => p { (badge(Tone::Failing, "Not shown")) " " (text(why)) },
+            Some(Ok((workload, _))) if workload.count == 0 => p.muted { "It has no Pods." },
+            Some(Ok((workload, read_at))) => {
+                @for it in &workload.pods { (pod(it)) }
+                p.muted {
+                    @if workload.count > workload.pods.len() { (workload.pods.len()) " of " (workload.count) " Pods are shown. " }
+                    "The logs were read " (time(*read_at)) ". They are read again when a Pod changes, or on a reload."
+                }
+            }
+        }
+    }
+}
+
+/// `reported` is what a controller says of it, which may know of a write that has failed.
+fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool)>) -> Markup {
+    let name = &object.name;
+    let sync = match object {
+        ObjectView { is_synced: true, .. } => badge(Tone::Ready, "In sync"),
+        _ if !object.drift.is_empty() => badge(Tone::Failing, "Drifted"),
+        ObjectView { is_present: true, .. } => badge(Tone::Waiting, "Out of sync"),
+        _ => badge(Tone::Quiet, "Missing"),
+    };
+    let ready = match object.standing {
+        Standing::Ready => badge(Tone::Ready, "Ready"),
+        Standing::Unwritten => badge(Tone::Quiet, "Not written"),
+        Standing::NotReady => badge(Tone::Progressing, "Not ready"),
+        Standing::Blocked => badge(Tone::Failing, "Blocked"),
+    };
+    let is_drift = |message: &&str| object.drift.iter().any(|it| it.to_string() == *message);
+    html! {
+        tr id={ "object-" (object.phase) "-" (name) } {
+            th scope="row" {
+                span.kind { (text(&name.kind)) } " "
+                @match &toggle {
+                    Some((href, is_open)) => a.toggle href=(href) aria-expanded=(is_open) { (text(&name.name)) },
+                    None => (text(&name.name)),
+                }
+                @if let Some(it) = reported.or(object.message.as_deref()).filter(|it| !is_drift(it)) { div.detail { (text(it)) } }
+                @for drift in &object.drift {
+                    div.detail.drift {
+                        code { (text(&drift.field)) }
+                        @match &drift.manager { Some(it) => { " was changed by " strong { (text(it)) } }, None => " was changed or removed" }
+                    }
+                }
+                @if let Some(why) = &object.held { div.detail { "Held: " (text(why)) } }
+            }
+            td data-label="Namespace" { (text(name.namespace.as_deref().unwrap_or_default())) }
+            td data-label="Phase" { (text(&object.phase)) }
+            td.state { (sync) }
+            td.state { (ready) }
+        }
+    }
+}
+
+/// For someone who may not read the manifests: the objects that the status names.
+fn stored(revision: &RevisionStatus) -> Markup {
+    let details = revision.phases.iter().flat_map(|it| &it.object_details);
+    html! {
+        p.muted { "You may not read the Secrets that hold its manifests, so only the objects that its status names are listed." }
+        ul.steps { @for it in details { li { (text(ObjectName::from(it))) ": " (text(&it.message)) } } }
+    }
+}
+
+fn table(
+    view: &ReleaseView,
+    revision: &RevisionStatus,
+    all: &[ObjectView],
+    focus: &Focus,
+    inspector: Option<&Inspector>,
+) -> Markup {
+    let id = view.status.id();
+    let href = |focus| Route::release(&id, focus).href();
+    let open = open_workload(view, focus);
+    let is_open = |object: &ObjectView| open.is_some_and(|it| std::ptr::eq(it, object));
+    let is_shown = |it: &&ObjectView| {
+        (focus.phase.is_empty() || *it.phase == focus.phase)
+            && matches(&focus.q, || it.name.to_string())
+    };
+    let mut shown = Vec::from_iter(all.iter().filter(is_shown));
+    shown.sort_by_key(|it| Reverse((it.standing, !it.is_synced, it.is_workload)));
+    // The page follows the workload that is open, which moves as it becomes ready.
+    let page = shown.iter().position(|it| is_open(it)).map(|at| at / ROWS + 1).or(focus.page);
+    let (rows, pages) =
+        paged(&shown, page, |page| href(Focus { page: Some(page), open: None, ..focus.clone() }));
+    let phases = revision
+        .phases
+        .iter()
+        .filter(|it| view.basis == Basis::Controller && it.status != PhaseStatus::Pending);
+    let details = phases.flat_map(|it| &it.object_details).filter(|it| it.blocking);
+    let reported = HashMap::<ObjectName, _>::from_iter(details.map(|it| (it.into(), &*it.message)));
+    html! {
+        form #filters .filters role="search" {
+            input #q type="search" name="q" value=(focus.q) placeholder="Search by kind or name" aria-label="Search the objects" aria-keyshortcuts="/";
+            (choice("phase", "All phases", revision.phases.iter().map(|it| it.name.clone()), &focus.phase))
+            noscript { button { "Filter" } }
+        }
+        @if rows.is_empty() { p.muted { "No object matches." } } @else {
+            table.objects {
+                thead { tr { th { "Object" } th { "Namespace" } th { "Phase" } th { "Sync" } th { "Health" } } }
+                tbody {
+                    @for &object in rows {
+                        @let toggled = Focus { open: (!is_open(object)).then(|| object.name.to_string()), page, ..focus.clone() };
+                        @let reported = reported.get(&object.name).copied().filter(|_| !object.is_synced);
+                        (row(object, reported, object.is_workload.then(|| (href(toggled), is_open(object)))))
+                        @if is_open(object) { tr #pods { td colspan="5" { (pods(inspector)) } } }
+                    }
+                }
+            }
+            (pages)
+        }
+    }
+}
+
+pub(super) fn section(
+    view: &ReleaseView,
+    revision: &RevisionStatus,
+    focus: &Focus,
+    inspector: Option<&Inspector>,
+) -> Markup {
+    html! {
+        section #objects {
+            h2 { "Objects" }
+            @match view.objects() {
+                _ if !view.has_manifests || view.status.newest().is_none() => {
+                    @if view.has_manifests { p.muted { (text(&revision.detail)) } } @else { (stored(revision)) }
+                },
+                None => p.muted { "Reading its objects…" },
+                Some(all) => (table(view, revision, all, focus, inspector)),
+            }
+        }
+    }
+}

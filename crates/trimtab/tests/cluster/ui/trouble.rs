@@ -1,0 +1,90 @@
+//! What a page says when it cannot show a release as it is.
+
+use trimtab_rollout::release::ApiScope;
+
+use super::*;
+use crate::relay::Relay;
+
+#[tokio::test]
+async fn a_deleted_release_and_a_server_that_has_ended_are_said_to_be_so() {
+    let w = World::new().await;
+    w.apply(&[config("a", "1")]).await;
+    let ui = Ui::start(&w).await;
+    let checks = async |page: &Browser| {
+        page.shows("#state", "Ready").await;
+        w.trimtab("delete $N").await.ok();
+        page.shows("h1", "There is no release").await;
+        w.apply(&[config("b", "1")]).await;
+        page.shows("#objects", "ConfigMap b").await;
+        let server = rustix::process::Pid::from_raw(ui.process.id().try_into().unwrap()).unwrap();
+        rustix::process::kill_process(server, rustix::process::Signal::INT).unwrap();
+        page.shows("#link", "Disconnected").await;
+        assert!(page.text().await.contains("What is below is out of date"));
+    };
+    ui.browse(&w, "/releases/$N", checks).await;
+}
+
+#[tokio::test]
+async fn a_lost_cluster_never_looks_live_and_the_page_catches_up() {
+    let w = World::new().await;
+    w.apply(&[config("a", "1")]).await;
+    let relay = Relay::start(&w).await;
+    let ui =
+        Ui::of(w.spawn(&w.user, &format!("ui --no-open --kubeconfig {}", relay.kubeconfig))).await;
+    let checks = async |page: &Browser| {
+        page.shows("#objects", "In sync").await;
+        relay.silence_all();
+        page.shows("#link", "Out of date").await;
+        page.shows("#outage", "The cluster cannot be followed").await;
+        w.apply(&[config("b", "1")]).await;
+        relay.silence_open();
+        page.shows("#objects", "ConfigMap b").await;
+        page.shows("#link", "Live").await;
+    };
+    ui.browse(&w, "/releases/$N", checks).await;
+}
+
+#[tokio::test]
+async fn a_viewer_and_a_stranger_are_told_what_they_may_not_see() {
+    let w = World::new().await.in_scope(ApiScope::Namespaced).await;
+    w.apply(&[config("a", "1")]).await;
+    w.apply(&[config("a", "2")]).await;
+    let viewer = w.member("view", &w.name).await;
+    let ui = Ui::of(w.spawn(&viewer, "ui --no-open -n $N")).await;
+    let checks = async |page: &Browser| {
+        page.shows("main", "You may not list the cluster-wide releases").await;
+        page.shows("tbody", "as last stored").await;
+        page.click("tbody a").await;
+        page.shows("#notices", "you may not read the Secrets").await;
+        page.click("#tab-diff").await;
+        page.shows("main", "You may not read its manifests").await;
+
+        let stranger = Ui::of(w.spawn(&viewer, "ui --no-open -n default")).await;
+        page.0.goto(&stranger.address("/")).await.unwrap();
+        page.shows("main", "You may not list the releases in default").await;
+        page.shows("main", "There is no release that you may see").await;
+        page.0.goto(&stranger.address(&w.expand("/releases/$R"))).await.unwrap();
+        page.shows("h1", "You may not see").await;
+    };
+    ui.browse(&w, "/", checks).await;
+}
+
+#[tokio::test]
+async fn the_demo_leaves_something_to_look_at() {
+    let w = World::new().await;
+    let demo = w.spawn(&w.user, "demo --keep");
+    demo.printed("export KUBECONFIG").await.unwrap();
+    let output = demo.output();
+    let (_, flags) = output.lines().find_map(|it| it.split_once("trimtab ui ")).unwrap();
+    let ui = Ui::of(w.spawn(&w.user, &format!("ui --no-open {flags}"))).await;
+    let checks = async |page: &Browser| {
+        page.shows("#release-billing", "Awaiting approval").await;
+        page.shows("tbody tr:first-child .state", "Stuck").await;
+        page.shows("#release-shop", "Ready").await;
+        page.until("document.querySelector('a[href^=\"/stack\"]')").await;
+        page.click("#release-checkout a").await;
+        page.shows(".cause", "PAYMENTS_URL is missing").await;
+    };
+    ui.browse(&w, "/", checks).await;
+    demo.terminate().await.unwrap();
+}
