@@ -22,25 +22,27 @@ use crate::{
     show::{self, BOLD, listener, paint},
 };
 
-const SHOP: &str = include_str!("shop.yaml");
+/// No name in the demo is one that the manual's examples use, so that they can be tried on its cluster.
+const BOOKSTORE: &str = include_str!("bookstore.yaml");
 /// Objects that never change, to show that they cost nothing.
 const PRODUCTS: usize = 93;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn shop(api: &str, web: &str) -> Result<Package> {
+fn bookstore(api: &str, web: &str) -> Result<Package> {
     let product = |n| {
         format!(
             "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: product-{n}}}, data: {{price: '{n}'}}}}\n"
         )
     };
-    let text =
-        SHOP.replace("api:1.0", &format!("api:{api}")).replace("web:1.0", &format!("web:{web}"));
+    let text = BOOKSTORE
+        .replace("api:1.0", &format!("api:{api}"))
+        .replace("web:1.0", &format!("web:{web}"));
     let mut input = Input::new();
     input.add_reader(
-        "shop.yaml",
+        "bookstore.yaml",
         (text + &(0..PRODUCTS).map(product).collect::<String>()).as_bytes(),
     )?;
-    Ok(input.package("shop", "shop")?)
+    Ok(input.package("bookstore", "bookstore")?)
 }
 
 fn pod_state(pod: &Pod) -> PodState {
@@ -85,7 +87,7 @@ impl Tour {
         let writes: Vec<_> = requests.iter().filter(|it| it.is_write()).collect();
         let objects = writes
             .iter()
-            .filter(|it| it.uri.starts_with("/api") && it.uri.contains("/namespaces/shop"))
+            .filter(|it| it.uri.starts_with("/api") && it.uri.contains("/namespaces/bookstore"))
             .count();
         self.costs.push(format!("{step:22}{:>9}{:>8}{objects:>12}", requests.len(), writes.len()));
         Ok(())
@@ -109,24 +111,24 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let releases = Releases::new(trimtab.client().await?, VERSION);
     let mut tour = Tour { releases, audit: plane.audit(&trimtab).await?, costs: Vec::new() };
 
-    tour.step("Install 100 objects", "trimtab apply shop -f shop/ -n shop")?;
-    tour.apply(&shop("1.0", "1.0")?, PATIENCE).await?;
+    tour.step("Install 100 objects", "trimtab apply bookstore -f bookstore/ -n bookstore")?;
+    tour.apply(&bookstore("1.0", "1.0")?, PATIENCE).await?;
     tour.count("install").await?;
 
-    let upgrade = shop("1.0", "1.1")?;
-    tour.step("Upgrade one image", "trimtab plan shop -f shop/ -n shop")?;
+    let upgrade = bookstore("1.0", "1.1")?;
+    tour.step("Upgrade one image", "trimtab plan bookstore -f bookstore/ -n bookstore")?;
     let previewer = Releases::new(client.clone(), VERSION);
-    show::line(&show::plan_text("shop", &previewer.plan(&upgrade, &Flags::default()).await?))?;
-    show::line("$ trimtab apply shop -f shop/ -n shop")?;
+    show::line(&show::plan_text("bookstore", &previewer.plan(&upgrade, &Flags::default()).await?))?;
+    show::line("$ trimtab apply bookstore -f bookstore/ -n bookstore")?;
     tour.apply(&upgrade, PATIENCE).await?;
     tour.count("upgrade one object").await?;
 
-    tour.step("Apply the same again", "trimtab apply shop -f shop/ -n shop")?;
+    tour.step("Apply the same again", "trimtab apply bookstore -f bookstore/ -n bookstore")?;
     tour.apply(&upgrade, PATIENCE).await?;
     tour.count("apply unchanged").await?;
 
-    tour.step("Delete an object by hand", "kubectl delete configmap settings -n shop")?;
-    let settings = Api::<ConfigMap>::namespaced(client, "shop");
+    tour.step("Delete an object by hand", "kubectl delete configmap settings -n bookstore")?;
+    let settings = Api::<ConfigMap>::namespaced(client, "bookstore");
     let old = settings.get("settings").await?.uid();
     settings.delete("settings", &Default::default()).await?;
     let is_back = await_condition(settings, "settings", |found: Option<&ConfigMap>| {
@@ -139,26 +141,26 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
 
     tour.step(
         "Roll out a broken API, and a storefront that needs it",
-        "trimtab apply shop -f shop/ -n shop --timeout 4s",
+        "trimtab apply bookstore -f bookstore/ -n bookstore --timeout 4s",
     )?;
-    match tour.apply(&shop("2.0-broken", "2.0")?, Duration::from_secs(4)).await {
+    match tour.apply(&bookstore("2.0-broken", "2.0")?, Duration::from_secs(4)).await {
         Err(error @ Error::Stuck { .. }) => show::error(&error.into()),
         other => bail!("the broken revision was not held: {other:?}"),
     }
-    let status = previewer.status("shop").await?;
-    show::line(&format!("$ trimtab status shop\n{}", show::status(&status)))?;
+    let status = previewer.status("bookstore").await?;
+    show::line(&format!("$ trimtab status bookstore\n{}", show::status(&status)))?;
     ensure!(
         trimtab_kit::conditions::find(&status.conditions, "Available")
             .is_some_and(|it| it.status == "True"),
-        "the shop went down"
+        "the bookstore went down"
     );
     show::line("The old Pods still serve, and the storefront was never touched.")?;
     tour.count("bad revision, held").await?;
 
-    tour.step("Roll back", "trimtab rollback shop")?;
+    tour.step("Roll back", "trimtab rollback bookstore")?;
     let (ending, status) = tour
         .releases
-        .rollback("shop", None, &Flags::default(), Wait::For(PATIENCE), &mut listener())
+        .rollback("bookstore", None, &Flags::default(), Wait::For(PATIENCE), &mut listener())
         .await?;
     show::line(&show::ending(ending, &status))?;
     tour.count("roll back").await?;

@@ -21,7 +21,7 @@ fn deployment(name: &str, image: &str, wave: u8) -> Value {
     let labels = json!({"app": name});
     let mut pod = json!({
         "metadata": {"labels": labels},
-        "spec": {"containers": [{"name": name, "image": format!("example.org/shop/{name}:{image}")}]},
+        "spec": {"containers": [{"name": name, "image": format!("example.org/bookstore/{name}:{image}")}]},
     });
     if image.ends_with("crashes") {
         pod["metadata"]["annotations"] = json!({SimulatedNode::OUTPUT: LOG});

@@ -16,7 +16,7 @@ pub(super) const FILE: &str = include_str!("trimtab.yaml");
 /// Writes the stack file and its manifests, and returns the file's path.
 pub(super) fn write(folder: &Path) -> Result<PathBuf> {
     for name in ["database", "queue", "orders", "mailer"] {
-        let (labels, image) = (json!({"app": name}), format!("example.org/shop/{name}:1.0"));
+        let (labels, image) = (json!({"app": name}), format!("example.org/bookstore/{name}:1.0"));
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": name, "image": image}]}});
         let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
         let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec});

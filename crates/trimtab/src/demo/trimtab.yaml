@@ -1,5 +1,5 @@
 name: backend
-defaults: {namespace: shop-backend, createNamespace: true}
+defaults: {namespace: bookstore-backend, createNamespace: true}
 releases:
 - {name: database, files: [database.yaml]}
 - {name: queue, files: [queue.yaml]}

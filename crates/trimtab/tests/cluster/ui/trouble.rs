@@ -76,11 +76,17 @@ async fn the_demo_leaves_something_to_look_at() {
     demo.printed("export KUBECONFIG").await.unwrap();
     let output = demo.output();
     let (_, flags) = output.lines().find_map(|it| it.split_once("trimtab ui ")).unwrap();
+    // The manual's first example must find nothing of the demo's in its way.
+    let file = w.manifests(&[config("settings", "1")]);
+    w.trimtab(&format!("plan shop -n shop --create-namespace -f {file} {flags}"))
+        .await
+        .ok()
+        .says("Plan for shop-1: 2 to create.");
     let ui = Ui::of(w.spawn(&w.user, &format!("ui --no-open {flags}"))).await;
     let checks = async |page: &Browser| {
         page.shows("#release-billing", "Awaiting approval").await;
         page.shows("tbody tr:first-child .state", "Stuck").await;
-        page.shows("#release-shop", "Ready").await;
+        page.shows("#release-bookstore", "Ready").await;
         page.until("document.querySelector('a[href^=\"/stack\"]')").await;
         page.click("#release-checkout a").await;
         page.shows(".cause", "PAYMENTS_URL is missing").await;

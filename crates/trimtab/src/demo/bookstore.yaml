@@ -1,10 +1,10 @@
 apiVersion: v1
 kind: Namespace
-metadata: {name: shop}
+metadata: {name: bookstore}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: shop}
+metadata: {name: bookstore}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -31,10 +31,10 @@ spec:
   template:
     metadata: {labels: {app: api}}
     spec:
-      serviceAccountName: shop
+      serviceAccountName: bookstore
       containers:
       - name: api
-        image: example.org/shop/api:1.0
+        image: example.org/bookstore/api:1.0
         envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: database}}]
 ---
 apiVersion: apps/v1
@@ -49,6 +49,6 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
-      serviceAccountName: shop
+      serviceAccountName: bookstore
       containers:
-      - {name: web, image: example.org/shop/web:1.0}
+      - {name: web, image: example.org/bookstore/web:1.0}
