@@ -1,3 +1,4 @@
+# Generated from the code by `TRIMTAB_UPDATE=1 cargo test`.
 groups:
 - name: trimtab
   rules:
@@ -13,14 +14,21 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.instance }} cannot see the cluster or cannot work. Its /readyz says why."
+  - alert: TrimtabNoLeader
+    expr: max by (namespace, controller) (trimtab_leading) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "No replica of the {{ $labels.controller }} controller holds its Lease, so nothing is repaired."
   - alert: TrimtabReleaseUnavailable
-    expr: trimtab_release_available == 0
+    # A release that is only observed, or awaits its first approval, has no revision.
+    expr: trimtab_release_available == 0 and trimtab_release_revision > 0
     for: 15m
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.release }} is not available. Run: trimtab status {{ $labels.release }}"
   - alert: TrimtabRolloutStuck
-    expr: trimtab_release_progressed == 0
+    expr: trimtab_release_progressed == 0 unless trimtab_release_observed == 1
     for: 1h
     labels: {severity: warning}
     annotations:

@@ -2,6 +2,7 @@
 
 pub(crate) mod from_helm;
 mod input;
+mod install;
 mod plan;
 pub(crate) mod stack;
 
@@ -19,6 +20,7 @@ use trimtab_rollout::{
 
 pub(crate) use self::{
     input::InputArgs,
+    install::{ControllerName, InstallArgs},
     plan::{ApplyArgs, DryRunArgs, PlanArgs, PlanFormat, PlanOutput},
 };
 use crate::timeout::{SERVER, Timeout};
@@ -245,7 +247,7 @@ pub(crate) enum Command {
     /// Put the controller in the cluster, or upgrade it
     Install {
         #[command(flatten)]
-        install: InstallArgs,
+        install: Box<InstallArgs>,
         /// Print the objects, and do not apply them. This needs no cluster
         #[arg(long)]
         dry_run: bool,
@@ -285,37 +287,6 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Debug, Default, clap::Args)]
-pub(crate) struct InstallArgs {
-    /// The controller's image, built from the Dockerfile
-    #[arg(long, required_unless_present = "no_controller", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) image: Option<String>,
-    /// Install only what teams need: the CRDs, the admission policies, and rights for view, edit and admin
-    #[arg(long, conflicts_with_all = ["image", "require_service_account"])]
-    pub(crate) no_controller: bool,
-    /// Install only a controller for this namespace's releases. That takes the admin role there
-    #[arg(short, long, value_parser = team_namespace, conflicts_with_all = ["no_controller", "controllers", "require_service_account"])]
-    pub(crate) namespace: Option<String>,
-    /// The controllers to run, and to give rights to
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "rollouts,runners")]
-    pub(crate) controllers: Vec<ControllerName>,
-    /// Refuse revisions that name no service account. The controller then needs no right to write their objects
-    #[arg(long)]
-    pub(crate) require_service_account: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum ControllerName {
-    Rollouts,
-    Runners,
-}
-
-impl InstallArgs {
-    pub(crate) fn runs(&self, controller: ControllerName) -> bool {
-        self.controllers.contains(&controller)
-    }
 }
 
 /// What a command does to a cluster.
@@ -374,6 +345,21 @@ impl Command {
             _ => false,
         };
         ExitCode::from(if has_exit_code { 2 } else { 1 })
+    }
+
+    /// How it prints an `outcome`, if it has one.
+    pub(crate) fn outcome_output(&self) -> Option<OutputArgs> {
+        let output = match self {
+            _ if self.effect() == Effect::None => return None,
+            Self::Apply(apply) => apply.dry_run.output(),
+            Self::Rollback { dry_run, .. } => dry_run.output(),
+            Self::Approve { output, .. }
+            | Self::Resume { output, .. }
+            | Self::Move { output, .. }
+            | Self::Import(Import::Helm { output, .. }) => *output,
+            _ => return None,
+        };
+        (output.format != Format::Text).then_some(output)
     }
 }
 

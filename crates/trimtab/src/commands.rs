@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use trimtab_kit::{controls::Pause, manager::Manager};
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
-    release::{Ending, Error, Flags, Hooks, Objects, Preview, Secrets, Status, TestOutcome},
+    release::{Ending, Flags, Hooks, Objects, Preview, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;
 
 use crate::{
     VERSION,
-    args::{Cli, Command, Format, Import, OutputArgs, TargetArgs},
+    args::{Cli, Command, Import, OutputArgs, TargetArgs},
     cluster::{Cluster, HelmRelease, client},
     install, plans,
     show::{self, Subject, listener},
@@ -252,10 +252,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             Ok(ExitCode::SUCCESS)
         }
         Command::Install { install, dry_run: true, output } => {
-            show::documents(output, &install::objects(&install))
+            let settings = install::Settings::default().with(&install);
+            show::documents(output, &install::objects(&install, &settings, install.monitoring)?)
         }
         Command::Install { install, dry_run: false, output } => {
-            install::install(&client(&cluster, effect).await?, &install::objects(&install)).await?;
+            install::install(&client(&cluster, effect).await?, &install).await?;
             let home = install.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
             let text = || {
                 match install.no_controller {
@@ -314,10 +315,6 @@ pub(crate) fn conclude(output: OutputArgs, outcome: Result<(Ending, Status)>) ->
         outcome: Ending,
         #[serde(flatten)]
         status: &'a Status,
-    }
-    let error = outcome.as_ref().err().and_then(anyhow::Error::downcast_ref);
-    if let (Some(Error::Stuck { status, .. }), false) = (error, output.format == Format::Text) {
-        show::result(output, status, String::new)?;
     }
     let (outcome, status) = outcome?;
     show::result(output, &Concluded { outcome, status: &status }, || show::ending(outcome, &status))

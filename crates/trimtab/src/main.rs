@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return show::usage_error(error),
     };
-    let on_error = cli.command.error_status();
+    let (on_error, output) = (cli.command.error_status(), cli.command.outcome_output());
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(cli));
         // A thread may be stuck in a lookup of a name, or in reading standard input.
@@ -46,6 +46,9 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
+        if let Some(output) = output {
+            drop(show::result(output, &show::Failure::new(&error), String::new));
+        }
         show::error(&error);
         on_error
     })

@@ -3,7 +3,10 @@
 use clap::CommandFactory;
 use serde_json::{Value, json};
 
-use crate::args::Cli;
+use crate::{
+    args::{Cli, InstallArgs},
+    install,
+};
 
 const NOTICE: &str = "Generated from the code by `TRIMTAB_UPDATE=1 cargo test`.";
 
@@ -125,6 +128,25 @@ fn the_crds_and_their_reference_are_current() {
     }
     check("deploy/crds.yaml", &yaml);
     check("docs/resources.md", &page);
+}
+
+#[test]
+fn the_kustomization_and_the_alerts_are_current() {
+    let documents = |objects: &[Value]| {
+        let documents =
+            objects.iter().map(|it| format!("---\n{}", serde_saphyr::to_string(it).unwrap()));
+        format!("# {NOTICE}\n{}", String::from_iter(documents))
+    };
+    let args = InstallArgs { image: Some("trimtab".to_owned()), ..InstallArgs::default() };
+    let settings = install::Settings::default().with(&args);
+    let mut objects = install::objects(&args, &settings, false).unwrap();
+    objects.retain(|it| it["kind"] != "CustomResourceDefinition");
+    check("deploy/controller.yaml", &documents(&objects));
+    check(
+        "deploy/monitoring/objects.yaml",
+        &documents(&install::monitoring::objects(&settings).unwrap()),
+    );
+    check("deploy/alerts.yaml", &format!("# {NOTICE}\n{}", install::monitoring::ALERTS));
 }
 
 #[test]

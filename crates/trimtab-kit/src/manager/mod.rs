@@ -16,7 +16,10 @@ pub use args::{BindAddress, LogFormat, ManagerArgs};
 use clap::{CommandFactory, FromArgMatches, Subcommand};
 pub use controller::{Context, Controller, Watched};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use prometheus_client::registry::Registry;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 use serde_json::{Value, json};
 pub use servers::label;
 pub(crate) use shutdown::Shutdown;
@@ -126,6 +129,12 @@ impl Manager {
         let mut background = JoinSet::new();
 
         let mut registry = Registry::with_prefix(self.program.replace('-', "_"));
+        let leading = Family::<[(&str, String); 1], Gauge>::default();
+        registry.register(
+            "leading",
+            "1 while this replica runs the controller, and 0 while it stands by",
+            leading.clone(),
+        );
         for controller in &controllers {
             controller.register(&mut registry);
             background.spawn(controller.serve(cx.clone()));
@@ -155,7 +164,9 @@ impl Manager {
         for controller in controllers {
             let name = format!("{}-{}", self.program, controller.name());
             let lease = args.leader_elect.then(|| Lease::new(cx.client.clone(), namespace, &name));
-            running.spawn(lead(controller, lease, cx.clone()));
+            let leading =
+                leading.get_or_create(&[("controller", label(controller.name()))]).clone();
+            running.spawn(lead(controller, lease, leading, cx.clone()));
         }
         let outcome = tokio::select! {
             () = stop_requested => Ok(()),
@@ -178,9 +189,10 @@ impl Manager {
     }
 }
 
-async fn lead(controller: Arc<dyn Controller>, lease: Option<Lease>, cx: Context) {
+async fn lead(controller: Arc<dyn Controller>, lease: Option<Lease>, leading: Gauge, cx: Context) {
     let stop = &cx.shutdown.requested;
     let Some(lease) = lease else {
+        leading.set(1);
         return tokio::select! {
             () = cx.shutdown.due() => {}
             () = controller.run(cx.clone()) => {}
@@ -190,12 +202,14 @@ async fn lead(controller: Arc<dyn Controller>, lease: Option<Lease>, cx: Context
         stop.run_until_cancelled(lease.acquire(&cx.identity, controller.level(), &cx.health)).await
     {
         tracing::info!(controller = controller.name(), identity = cx.identity, "leading");
+        leading.set(1);
         let fenced = Context { client: tenure.fenced_client(), ..cx.clone() };
         tokio::select! {
             () = cx.shutdown.due() => return tenure.release().await,
             () = controller.run(fenced) => return tenure.release().await,
             () = tenure.keep() => tracing::warn!(controller = controller.name(), "lost the Lease"),
         }
+        leading.set(0);
     }
 }
 

@@ -10,7 +10,7 @@ use trimtab_kit::{
 };
 
 use crate::{
-    api::{Available, Progressing},
+    api::{Available, Mode, Progressing},
     identity::ReleaseId,
     records::Records,
 };
@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     progressed: Family<Labels<1>, Gauge>,
     pending: Family<Labels<1>, Gauge>,
     revision: Family<Labels<1>, Gauge>,
+    observed: Family<Labels<1>, Gauge>,
 }
 
 impl Metrics {
@@ -65,6 +66,11 @@ impl Metrics {
             "The release's newest active revision",
             self.revision.clone(),
         );
+        registry.register(
+            "release_observed",
+            "Whether the release is in Observe mode",
+            self.observed.clone(),
+        );
     }
 
     /// Counts an event, if its reason is one of a rollout's.
@@ -90,7 +96,8 @@ impl Metrics {
     /// A release with no deployment is forgotten.
     pub(super) fn observe(&self, release: &ReleaseId, records: &Records) {
         let labels = [("release", label(&release.to_string()))];
-        let gauges = [&self.available, &self.progressed, &self.pending, &self.revision];
+        let gauges =
+            [&self.available, &self.progressed, &self.pending, &self.revision, &self.observed];
         let Some(status) = records.deployment.as_ref().and_then(|it| it.record.status.as_ref())
         else {
             return gauges.into_iter().for_each(|gauge| _ = gauge.remove(&labels));
@@ -105,6 +112,11 @@ impl Metrics {
             is(Progressing::TYPE, Progressing::NewClusterObjectSetProgressed.as_str()),
             status.pending_count.into(),
             status.revision.unwrap_or_default(),
+            records
+                .deployment
+                .as_ref()
+                .is_some_and(|it| it.record.spec.mode == Mode::Observe)
+                .into(),
         ];
         gauges
             .into_iter()

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use trimtab_rollout::SYSTEM_NAMESPACE;
 
-use crate::args::{ControllerName, InstallArgs};
+use super::Settings;
+use crate::args::ControllerName;
 
 pub(super) const NAME: &str = "trimtab";
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -20,7 +21,7 @@ pub(super) fn object(api_version: &str, kind: &str, name: &str, mut rest: Value)
     rest
 }
 
-fn labels() -> Value {
+pub(super) fn labels() -> Value {
     json!({"app.kubernetes.io/name": NAME})
 }
 
@@ -33,9 +34,9 @@ pub(super) fn named(mut rule: Value, names: &[&str]) -> Value {
     rule
 }
 
-fn cluster_rules(args: &InstallArgs) -> Vec<Value> {
+fn cluster_rules(settings: &Settings) -> Vec<Value> {
     let mut rules = vec![rule("events.k8s.io", "events", "create")];
-    match (args.runs(ControllerName::Rollouts), args.require_service_account) {
+    match (settings.runs(ControllerName::Rollouts), settings.require_service_account) {
         (false, _) => {}
         // A release may hold any object, roles included.
         (true, false) => rules.extend([rule("*", "*", "*"), json!({"nonResourceURLs": ["*"], "verbs": ["*"]})]),
@@ -51,7 +52,7 @@ fn cluster_rules(args: &InstallArgs) -> Vec<Value> {
             rule("", "configmaps", "create delete"),
         ]),
     }
-    if args.runs(ControllerName::Runners) {
+    if settings.runs(ControllerName::Runners) {
         rules.extend([
             rule("trimtab.dev", "runnerpools runnerpools/status", "get list watch patch"),
             rule("", "pods", "get list watch create patch delete"),
@@ -75,35 +76,46 @@ fn role(kind: &str, rules: &[Value]) -> [Value; 2] {
     ]
 }
 
-fn workload(args: &InstallArgs) -> [Value; 3] {
-    let names = args.controllers.iter().map(|it| format!("{it:?}").to_lowercase());
+/// A field that is left out stays free for others to set.
+fn without_empty(mut fields: Value) -> Value {
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| *value != json!({}) && *value != json!([]));
+    }
+    fields
+}
+
+fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
+    let names = settings.controllers.iter().map(|it| format!("{it:?}").to_lowercase());
     let mut flags =
         vec!["run".to_owned(), format!("--controllers={}", Vec::from_iter(names).join(","))];
-    flags.extend(args.require_service_account.then(|| "--require-service-account".to_owned()));
-    flags.extend(args.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
+    flags.extend(settings.require_service_account.then(|| "--require-service-account".to_owned()));
+    flags.extend(namespace.map(|namespace| format!("--namespace={namespace}")));
     let mut ports = vec![("metrics", 8080), ("probes", 8081)];
-    if args.runs(ControllerName::Runners) {
+    if settings.runs(ControllerName::Runners) {
         flags.push("--webhook-bind-address=:8082".to_owned());
         ports.push(("webhooks", 8082));
     }
     let probe = |path| json!({"httpGet": {"path": path, "port": "probes"}});
     let container = json!({
         "name": NAME,
-        "image": args.image,
+        "image": settings.image,
         "args": flags,
         "ports": Vec::from_iter(ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port}))),
         "livenessProbe": probe("/healthz"),
         "readinessProbe": probe("/readyz"),
-        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+        "resources": without_empty(json!({"requests": settings.requests, "limits": settings.limits})),
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
     });
     let selector = json!({"matchLabels": labels()});
-    let pod = json!({
+    let pod = without_empty(json!({
+        "imagePullSecrets": Vec::from_iter(settings.image_pull_secret.iter().map(|name| json!({"name": name}))),
+        "nodeSelector": settings.node_selector,
+        "tolerations": settings.toleration,
         "serviceAccountName": NAME,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}],
         "containers": [container],
-    });
+    }));
     let served = Vec::from_iter(
         ports
             .iter()
@@ -128,12 +140,13 @@ fn workload(args: &InstallArgs) -> [Value; 3] {
 }
 
 /// The namespace, and the CRDs of the chosen controllers.
-pub(super) fn definitions(args: &InstallArgs) -> Vec<Value> {
+pub(super) fn definitions(settings: &Settings) -> Vec<Value> {
     let metadata = json!({"name": SYSTEM_NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
-    let rollouts =
-        trimtab_rollout::api::crds().into_iter().filter(|_| args.runs(ControllerName::Rollouts));
+    let rollouts = trimtab_rollout::api::crds()
+        .into_iter()
+        .filter(|_| settings.runs(ControllerName::Rollouts));
     let crds = rollouts
-        .chain(args.runs(ControllerName::Runners).then(trimtab_runners::crd))
+        .chain(settings.runs(ControllerName::Runners).then(trimtab_runners::crd))
         .map(|it| json!(it));
     [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]
         .into_iter()
@@ -143,25 +156,19 @@ pub(super) fn definitions(args: &InstallArgs) -> Vec<Value> {
 
 /// Everything else. The flags change what these hold, but not which there are, so an upgrade leaves
 /// nothing behind.
-pub(super) fn controller(args: &InstallArgs) -> Vec<Value> {
+pub(super) fn controller(settings: &Settings) -> Vec<Value> {
     let system = [rule("coordination.k8s.io", "leases", "get list watch create patch")];
-    let pairs = [role("ClusterRole", &cluster_rules(args)), role("Role", &system)];
+    let pairs = [role("ClusterRole", &cluster_rules(settings)), role("Role", &system)];
     [object("v1", "ServiceAccount", NAME, json!({}))]
         .into_iter()
         .chain(pairs.into_iter().flatten())
-        .chain(workload(args))
+        .chain(workload(settings, None))
         .collect()
 }
 
 /// A controller for one namespace. Whoever has `edit` there can act as its account, so that has no
 /// more than `edit` itself.
-pub(super) fn team_controller(args: &InstallArgs, namespace: &str) -> Vec<Value> {
-    let args = InstallArgs {
-        image: args.image.clone(),
-        namespace: Some(namespace.to_owned()),
-        controllers: vec![ControllerName::Rollouts],
-        ..InstallArgs::default()
-    };
+pub(super) fn team_controller(settings: &Settings, namespace: &str) -> Vec<Value> {
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"},
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": NAME}],
@@ -170,7 +177,7 @@ pub(super) fn team_controller(args: &InstallArgs, namespace: &str) -> Vec<Value>
         object("v1", "ServiceAccount", NAME, json!({})),
         object(RBAC, "RoleBinding", NAME, binding),
     ];
-    let mut objects = Vec::from_iter(rights.into_iter().chain(workload(&args)));
+    let mut objects = Vec::from_iter(rights.into_iter().chain(workload(settings, Some(namespace))));
     objects.iter_mut().for_each(|it| it["metadata"]["namespace"] = namespace.into());
     objects
 }

@@ -2,10 +2,16 @@
 
 mod access;
 mod manifests;
+pub(crate) mod monitoring;
+mod settings;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::{
+    api::apps::v1::Deployment,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{
     Client,
     core::{ApiResource, GroupVersionKind, ObjectMeta, TypeMeta},
@@ -13,22 +19,34 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, MetadataPatch, Query};
-use trimtab_rollout::release::{Releases, Status, is_downgrade};
+use trimtab_rollout::{
+    SYSTEM_NAMESPACE,
+    release::{Releases, Status, is_downgrade},
+};
 
+pub(crate) use self::settings::Settings;
 use crate::{VERSION, args::InstallArgs, show};
 
 const MANAGER: &str = "trimtab-install";
 const PATIENCE: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(100);
 
-pub(crate) fn objects(args: &InstallArgs) -> Vec<Value> {
-    match &args.namespace {
-        Some(namespace) => manifests::team_controller(args, namespace),
-        None if args.no_controller => [manifests::definitions(args), access::objects()].concat(),
-        None => {
-            [manifests::definitions(args), access::objects(), manifests::controller(args)].concat()
-        }
+pub(crate) fn objects(
+    args: &InstallArgs,
+    settings: &Settings,
+    is_monitored: bool,
+) -> Result<Vec<Value>> {
+    if let Some(namespace) = &args.namespace {
+        return Ok(manifests::team_controller(settings, namespace));
     }
+    let mut objects = [manifests::definitions(settings), access::objects()].concat();
+    if !args.no_controller {
+        objects.extend(manifests::controller(settings));
+    }
+    if is_monitored {
+        objects.extend(monitoring::objects(settings)?);
+    }
+    Ok(objects)
 }
 
 /// An object's collection, its name, and both for people.
@@ -43,7 +61,81 @@ fn locate(object: &Value) -> Result<(Collection, &str, String)> {
     ))
 }
 
-pub(crate) async fn install(client: &Client, objects: &[Value]) -> Result<()> {
+/// The settings of the controller that is installed, if one is.
+async fn earlier(client: &Client, namespace: &str, is_monitored: bool) -> Result<Option<Settings>> {
+    let deployment = Collection::of::<Deployment>(Some(namespace)).get(manifests::NAME);
+    let Some(deployment) = deployment.send_opt(client).await? else { return Ok(None) };
+    let mut metadata = ObjectMeta::default();
+    if is_monitored {
+        let [monitor, _] = monitoring::objects(&Settings::default())?;
+        let (collection, name, _) = locate(&monitor)?;
+        if let Some(reply) = collection.get(name).metadata_only().send_opt(client).await? {
+            metadata = ObjectMeta::deserialize(&reply.json::<Value>()?["metadata"])?;
+        }
+    }
+    let mut labels = metadata.labels.unwrap_or_default();
+    labels.retain(|key, value| manifests::labels()[key] != *value);
+    Ok(Settings::of(deployment.json()?, labels))
+}
+
+async fn has_prometheus_operator(client: &Client) -> Result<bool> {
+    for name in monitoring::CRDS {
+        let crd = Collection::of::<CustomResourceDefinition>(None).get(name).metadata_only();
+        if crd
+            .send_opt(client)
+            .await
+            .with_context(|| format!("could not read the CRD {name}"))?
+            .is_none()
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(crate) async fn install(client: &Client, args: &InstallArgs) -> Result<()> {
+    let is_cluster_controller = args.namespace.is_none() && !args.no_controller;
+    let is_monitored = is_cluster_controller && has_prometheus_operator(client).await?;
+    ensure!(
+        is_monitored || !args.monitoring && args.monitoring_label.is_none(),
+        "nothing was changed: monitoring needs the Prometheus Operator's CRDs {}",
+        monitoring::CRDS.join(" and ")
+    );
+    let namespace = args.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
+    let earlier = match args.no_controller {
+        true => None,
+        false => earlier(client, namespace, is_monitored)
+            .await
+            .context("could not read the settings of the installed controller")?,
+    };
+    let settings = earlier.clone().filter(|_| !args.reset).unwrap_or_default().with(args);
+    let objects = objects(args, &settings, is_monitored)?;
+    check(client, &objects).await?;
+    for change in earlier.iter().flat_map(|it| settings.changes_since(it)) {
+        show::note(show::clean(format_args!("Changing {change}")));
+    }
+    apply(client, &objects).await
+}
+
+/// The flags go into these objects. If the API server refused one later, the controller would be left
+/// with its old settings and its new rights.
+async fn check(client: &Client, objects: &[Value]) -> Result<()> {
+    for object in
+        objects.iter().filter(|it| it["kind"] == "Deployment" || it["kind"] == "ServiceMonitor")
+    {
+        let (collection, name, title) = locate(object)?;
+        // On a first install its namespace is not found.
+        let rehearsal =
+            collection.apply(name, MANAGER, object).param("dryRun", "All").metadata_only();
+        rehearsal
+            .send_opt(client)
+            .await
+            .with_context(|| format!("nothing was changed: {title} would be refused"))?;
+    }
+    Ok(())
+}
+
+async fn apply(client: &Client, objects: &[Value]) -> Result<()> {
     for object in objects {
         let (collection, name, title) = locate(object)?;
         if object["kind"] == "CustomResourceDefinition" {
@@ -87,13 +179,15 @@ pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
 pub(crate) async fn uninstall(client: &Client) -> Result<()> {
     let crds = crate::crds().into_iter().map(|crd| json!(crd));
     // The revisions' CRD goes before the deployments', whose loss would delete every revision.
-    let controller = manifests::controller(&InstallArgs::default());
+    let settings = Settings::default();
+    let controller =
+        manifests::controller(&settings).into_iter().chain(monitoring::objects(&settings)?);
     remove(client, crds.chain(access::objects()).chain(controller).collect()).await?;
     Ok(Releases::new(client.clone(), VERSION).remove_leftovers().await?)
 }
 
 pub(crate) async fn uninstall_team(client: &Client, namespace: &str) -> Result<()> {
-    remove(client, manifests::team_controller(&InstallArgs::default(), namespace)).await
+    remove(client, manifests::team_controller(&Settings::default(), namespace)).await
 }
 
 /// The last first, each once the one after it has gone.

@@ -3,6 +3,7 @@
 //! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal.
 
 mod encode;
+mod failure;
 mod plan;
 mod progress;
 pub(crate) mod releases;
@@ -18,6 +19,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::error::ContextKind;
 #[cfg(feature = "demo")]
+pub(crate) use failure::Failure;
 pub(crate) use plan::plan_text;
 pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;

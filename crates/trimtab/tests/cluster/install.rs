@@ -1,11 +1,11 @@
 //! `trimtab install`, run with the installed account's own token, and what ships in `deploy`.
 
-use std::{net::TcpListener, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use serde_json::{Value, json};
-use trimtab_testenv::{ControlPlane, Process, Program};
+use trimtab_testenv::{ControlPlane, Process};
 
-use crate::{objects::*, runners::gitea::Forge, world::*};
+use crate::{monitoring::assert_monitoring_works, objects::*, runners::gitea::Forge, world::*};
 
 /// A kubeconfig like the test's own, with this `user`.
 fn kubeconfig(w: &World, user: Value) -> Value {
@@ -16,7 +16,7 @@ fn kubeconfig(w: &World, user: Value) -> Value {
 
 /// Installs trimtab in a bare cluster, and runs what its Pod would, as the Pod's account.
 pub(crate) async fn installed(flags: &str) -> (World, Process) {
-    let w = World::on(Arc::new(ControlPlane::start().await.unwrap())).await;
+    let w = bare().await;
     w.trimtab(&format!("install --image example.org/trimtab:1 {flags}"))
         .await
         .ok()
@@ -35,81 +35,6 @@ pub(crate) async fn installed(flags: &str) -> (World, Process) {
     );
     controller.printed("leading").await.unwrap();
     (w, controller)
-}
-
-/// Each series that has been released, with the names of its labels.
-const RELEASED_METRICS: &str = "
-    release_available{release} release_progressed{release} release_pending_steps{release}
-    release_revision{release} rollouts_total{event} drift_repairs_total{kind,manager}
-    rollout_write_errors_total runners_reconciles_total runners_reconcile_errors_total
-    runners_reconcile_duration_seconds_bucket{le} runners_ready{namespace,name}
-    runners_converged{namespace,name} runners_pending_steps{namespace,name}
-    runners_last_plan_timestamp_seconds{namespace,name} runners_last_apply_timestamp_seconds{namespace,name}
-    runners_waiting_jobs{namespace,name} runners_starting{namespace,name} runners_idle{namespace,name}
-    runners_busy{namespace,name} runners_destroyed_total{reason} runners_time_to_pod_seconds_bucket{le}";
-
-async fn assert_released_metrics_are_served(controller: &Process) {
-    let text = controller.http("metrics", "/metrics").await.unwrap().1;
-    // The labels' values are what stands between quotes.
-    let without_values =
-        |line: &str| String::from_iter(line.split('"').step_by(2)).replace('=', "");
-    let served = Vec::from_iter(text.lines().map(without_values));
-    for series in RELEASED_METRICS.split_whitespace() {
-        let start = format!("trimtab_{series} ");
-        assert!(served.iter().any(|line| line.starts_with(&start)), "{start}is not in {text}");
-    }
-}
-
-async fn assert_monitoring_works(w: &World, controller: &Process) {
-    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy");
-    let targets = json!([{"job_name": "trimtab", "static_configs": [{"targets": [controller.address("metrics").await.unwrap()]}]}]);
-    let config = json!({"global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"}, "rule_files": [deploy.join("alerts.yaml")], "scrape_configs": targets});
-    let config = w.file("prometheus/config.yaml", &config.to_string());
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut command = std::process::Command::new(Program::Prometheus.locate().await.unwrap());
-    command
-        .arg("--config.file")
-        .arg(&config)
-        .arg("--storage.tsdb.path")
-        .arg(config.with_file_name("data"));
-    let prometheus = Process::spawn(
-        command.arg(format!("--web.listen-address={address}")),
-        &config.with_file_name("log"),
-    )
-    .unwrap();
-    prometheus.printed("ready to receive").await.unwrap();
-    let ask = async |path: &str, query: &str| {
-        let url = reqwest::Url::parse_with_params(
-            &format!("http://{address}/api/v1/{path}"),
-            [("query", query)],
-        )
-        .unwrap();
-        serde_json::from_str::<Value>(&http().get(url).send().await.unwrap().text().await.unwrap())
-            .unwrap()
-    };
-
-    let dashboard: Value =
-        serde_json::from_slice(&std::fs::read(deploy.join("dashboard.json")).unwrap()).unwrap();
-    let rules = ask("rules", "").await.items("data.groups.0.rules").to_vec();
-    let words = rules.iter().flat_map(|rule| {
-        rule.text("query").split(|letter: char| !letter.is_ascii_lowercase() && letter != '_')
-    });
-    let queries: Vec<_> = dashboard
-        .items("panels")
-        .iter()
-        .map(|panel| panel.text("targets.0.expr"))
-        .chain(words.filter(|word| word.starts_with("trimtab_")))
-        .collect();
-    assert!(queries.len() > 15);
-    for query in queries {
-        println!("{query}");
-        eventually(async || !ask("query", query).await.items("data.result").is_empty()).await;
-    }
-    eventually(async || {
-        ask("rules", "").await.items("data.groups.0.rules").iter().all(|it| it["health"] == "ok")
-    })
-    .await;
-    assert_released_metrics_are_served(controller).await;
 }
 
 #[tokio::test]
@@ -149,6 +74,93 @@ async fn the_installed_controller_works_is_monitored_and_uninstalls_cleanly() {
     assert_eq!(w.get("Deployment/web").await, web);
     let left = w.kubectl("get crds,clusterroles,validatingadmissionpolicies,secrets,configmaps,deployments,pods -n trimtab-system -o name").await;
     left.ok().omits("trimtab").omits("secret/");
+}
+
+async fn bare() -> World {
+    World::on(Arc::new(ControlPlane::start().await.unwrap())).await
+}
+
+/// CRDs of these names that take anything. No Prometheus Operator runs.
+async fn add_monitoring_crds(w: &World) {
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let name = format!("{plural}.monitoring.coreos.com");
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+        let spec = json!({"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+        w.put(&object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            &name,
+            json!({"spec": spec}),
+        ))
+        .await;
+        w.kubectl(&format!("wait crd/{name} --for=condition=Established")).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn c111_an_upgrade_keeps_each_setting_and_prints_those_that_change() {
+    let w = bare().await;
+    let install = async |flags: &str| w.trimtab(&format!("install --image {flags}")).await;
+    install("a:1 --monitoring").await.fails("Prometheus Operator's CRDs");
+    add_monitoring_crds(&w).await;
+    let flags = "--controllers rollouts --require-service-account --image-pull-secret login --limits memory=1Gi \
+        --requests cpu=1 --node-selector pool=system --toleration a=b:NoSchedule --toleration c --monitoring-label release=kps";
+    install(&format!("a:1 {flags}")).await.ok().omits("Changing");
+    let installed = async || {
+        let all = w.kubectl("get deployment,clusterrole,servicemonitor,prometheusrule trimtab -n trimtab-system -o json").await.json();
+        let part = |it: &Value| json!([it["spec"], it["rules"], it["metadata"]["labels"]]);
+        Value::from_iter(all.items("items").iter().map(part))
+    };
+    let first = installed().await;
+    let pod = first.at("0.0.template.spec");
+    let tolerations = json!([{"key": "a", "operator": "Equal", "value": "b", "effect": "NoSchedule"}, {"key": "c", "operator": "Exists"}]);
+    assert_eq!(
+        json!([
+            pod["imagePullSecrets"],
+            pod["nodeSelector"],
+            pod["tolerations"],
+            pod.at("containers.0.resources"),
+            first.at("3.2.release")
+        ]),
+        json!([[{"name": "login"}], {"pool": "system"}, tolerations, {"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}}, "kps"])
+    );
+
+    install("a:2 --require-service-account=false --limits memory=lots")
+        .await
+        .fails("nothing was changed");
+    let upgrade = install("a:2").await.ok().says(r#"Changing --image: "a:1" → "a:2""#);
+    assert_eq!(upgrade.stderr.matches("Changing").count(), 1);
+    assert_eq!(installed().await, first.with("0.0.template.spec.containers.0.image", "a:2"));
+
+    install("a:2 --require-service-account=false")
+        .await
+        .ok()
+        .says("--require-service-account: true → false");
+    install("a:2 --reset").await.ok().says("--node-selector").says("--monitoring-label");
+    assert!(installed().await.at("0.0.template.spec.tolerations").is_null());
+    w.trimtab("uninstall").await.ok();
+    w.kubectl("get servicemonitors,prometheusrules -A -o name").await.ok().omits("trimtab");
+}
+
+#[tokio::test]
+async fn the_kustomization_in_the_manual_gives_what_install_does() {
+    let w = bare().await;
+    add_monitoring_crds(&w).await;
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let page = std::fs::read_to_string(root.join("docs/operating.md")).unwrap();
+    let file = w.file("kustomization.yaml", crate::docs::blocks(&page, "yaml").next().unwrap());
+    std::os::unix::fs::symlink(root, file.with_file_name("trimtab")).unwrap();
+    w.shell("kubectl apply --server-side -k .").await.ok();
+    let printed = w
+        .trimtab("install --image registry.example.org/trimtab:0.1.0 --monitoring --dry-run")
+        .await
+        .ok();
+    w.file("printed/all.yaml", &printed.stdout);
+    w.file("printed/kustomization.yaml", "resources: [all.yaml]");
+    let build = async |folder| w.shell(&format!("kubectl kustomize {folder}")).await.ok().stdout;
+    assert_eq!(build(".").await, build("printed").await);
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod input;
 mod install;
 mod library;
 mod manager;
+mod monitoring;
 mod namespaced;
 mod objects;
 mod permissions;

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use trimtab_testenv::{Fate, Process, Proxy, Request, Verb};
 
@@ -207,4 +207,29 @@ async fn c74_what_is_printed_cannot_drive_a_terminal() {
     let documents: Vec<serde_json::Value> = serde_saphyr::from_multiple(&yaml.stdout).unwrap();
     assert_eq!(json.json()["items"], json!(documents));
     assert!(documents.iter().any(|it| it.text("data.value") == value));
+}
+
+#[tokio::test]
+async fn c114_json_has_an_outcome_and_a_reason_however_an_apply_fails() {
+    let w = World::new().await;
+    let printed = |run: Run| {
+        let printed: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
+        assert_eq!(run.code, Some(1));
+        assert!(run.stderr.contains(printed.text("error.message")));
+        format!(
+            "{} {} {}",
+            printed.text("outcome"),
+            printed.text("error.reason"),
+            printed["revision"]
+        )
+    };
+    w.file("broken.yaml", "kind: [");
+    assert_eq!(
+        printed(w.trimtab("apply $N -n $N -f broken.yaml -o json").await),
+        "Refused InvalidInput null"
+    );
+    assert_eq!(printed(w.trimtab("rollback $N -o json").await), "Failed NotFound null");
+    let invalid = [config("a", "1").with("data", json!({"not a key": ""}))];
+    assert_eq!(printed(w.try_apply(&invalid, "-o json").await), "Refused CheckFailed null");
+    assert_eq!(printed(w.try_apply(&[job("migrate", "fails")], "-o json").await), "Failed Stuck 1");
 }
