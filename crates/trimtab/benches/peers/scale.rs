@@ -147,7 +147,8 @@ async fn small_upgrade(cluster: &Cluster, prefix: &'static str) -> Result<f64> {
     Ok(Samples(times.split_off(1)).median())
 }
 
-pub(crate) async fn many(size: Size) -> Result<()> {
+/// The records of `size.objects` releases of ten objects.
+pub(crate) fn small_releases(size: Size) -> Result<Vec<Value>> {
     let mut records = Vec::new();
     for n in 0..size.objects {
         let mut input = Input::new();
@@ -155,6 +156,11 @@ pub(crate) async fn many(size: Size) -> Result<()> {
         input.add_reader("release", text.as_bytes())?;
         records.extend(input.package(&format!("r{n}"), "default")?.render());
     }
+    Ok(records)
+}
+
+pub(crate) async fn many(size: Size) -> Result<()> {
+    let records = small_releases(size)?;
     let mut figures = Figures::default();
     for _ in 0..size.runs {
         let cluster = Cluster::start().await?;

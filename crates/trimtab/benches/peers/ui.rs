@@ -5,13 +5,14 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use trimtab_kit::api::{Collection, Query};
-use trimtab_rollout::{api::ClusterObjectDeployment, input::Input};
+use trimtab_rollout::api::ClusterObjectDeployment;
 use trimtab_testenv::Process;
 
 use crate::{
     Size,
     cluster::{Cluster, TRIMTAB, Tool, apply_all, memory, until},
     figures::Figures,
+    scale::small_releases,
     workload::Workload,
 };
 
@@ -21,14 +22,7 @@ mod chromium;
 /// `size.objects` releases of ten objects, and the release `large` of as many as all of those.
 async fn fill(cluster: &Cluster, size: Size) -> Result<()> {
     let controller = cluster.controller(&cluster.user).await?;
-    let mut records = Vec::new();
-    for n in 0..size.objects {
-        let mut input = Input::new();
-        let text = Workload::new(10).yaml()?.replace("name: o", &format!("name: r{n}-o"));
-        input.add_reader("release", text.as_bytes())?;
-        records.extend(input.package(&format!("r{n}"), "default")?.render());
-    }
-    apply_all(&cluster.client, records.into_iter()).await?;
+    apply_all(&cluster.client, small_releases(size)?.into_iter()).await?;
     let is_done =
         |it: &Value| it["status"]["conditions"].to_string().contains("nothing is pending");
     let deployments = Query::new(Collection::of::<ClusterObjectDeployment>(None));
