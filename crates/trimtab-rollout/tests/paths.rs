@@ -66,3 +66,9 @@ fn calls_can_move_between_threads(releases: &Releases, package: &Package, flags:
     is_send(releases.apply(package, flags, Wait::No, &mut |_| {}));
     is_send(releases.rollback("shop", None, flags, Wait::No, &mut |_| {}));
 }
+
+#[test]
+fn a_package_can_cross_catch_unwind() {
+    fn is_unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    is_unwind_safe::<trimtab_rollout::input::Package>();
+}
