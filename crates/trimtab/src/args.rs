@@ -276,7 +276,7 @@ pub(crate) enum Command {
         output: OutputArgs,
     },
     /// Take a tour on a throwaway local control plane
-    #[cfg(feature = "demo")]
+    #[cfg(all(feature = "demo", unix))]
     Demo {
         /// Leave the control plane up until Ctrl-C, and print its kubeconfig's path
         #[arg(long)]

@@ -257,7 +257,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         }
         Command::Install { install, dry_run: false, output } => {
             install::install(&client(&cluster, effect).await?, &install).await?;
-            let home = install.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
+            let home = install.controller_namespace();
             let text = || {
                 match install.no_controller {
                 true => "trimtab's CRDs, admission policies and roles are installed. Whoever has edit or admin in a namespace can now run:\n  trimtab apply NAMESPACE/NAME -f FILES".to_owned(),
@@ -299,7 +299,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             show::result(output, &serde_json::json!({"installed": false}), text)
         }
         Command::Crds { output } => show::documents(output, &crate::crds()),
-        #[cfg(feature = "demo")]
+        #[cfg(all(feature = "demo", unix))]
         Command::Demo { keep } => crate::demo::run(keep).await.map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -4,7 +4,7 @@
 mod args;
 mod cluster;
 mod commands;
-#[cfg(feature = "demo")]
+#[cfg(all(feature = "demo", unix))]
 mod demo;
 mod input;
 mod install;

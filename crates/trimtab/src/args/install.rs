@@ -86,3 +86,9 @@ fn toleration(text: &str) -> Result<Toleration, &'static str> {
         toleration_seconds: None,
     })
 }
+
+impl InstallArgs {
+    pub(crate) fn controller_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(trimtab_rollout::SYSTEM_NAMESPACE)
+    }
+}

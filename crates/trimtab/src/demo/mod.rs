@@ -45,11 +45,13 @@ fn bookstore(api: &str, web: &str) -> Result<Package> {
     Ok(input.package("bookstore", "bookstore")?)
 }
 
+/// The simulated node goes by the last word of an image's tag.
 fn pod_state(pod: &Pod) -> PodState {
     let mut images =
         pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|it| it.image.as_ref());
     let state = images.find_map(|image| match image.rsplit('-').next() {
         Some("broken") => Some(PodState::NotReady),
+        Some("missing") => Some(PodState::ImageMissing),
         Some("crashes") => Some(PodState::CrashLoop),
         _ => None,
     });

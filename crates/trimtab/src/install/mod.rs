@@ -19,10 +19,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, MetadataPatch, Query};
-use trimtab_rollout::{
-    SYSTEM_NAMESPACE,
-    release::{Releases, Status, is_downgrade},
-};
+use trimtab_rollout::release::{Releases, Status, is_downgrade};
 
 pub(crate) use self::settings::Settings;
 use crate::{VERSION, args::InstallArgs, show};
@@ -67,9 +64,8 @@ async fn earlier(client: &Client, namespace: &str, is_monitored: bool) -> Result
     let Some(deployment) = deployment.send_opt(client).await? else { return Ok(None) };
     let mut metadata = ObjectMeta::default();
     if is_monitored {
-        let [monitor, _] = monitoring::objects(&Settings::default())?;
-        let (collection, name, _) = locate(&monitor)?;
-        if let Some(reply) = collection.get(name).metadata_only().send_opt(client).await? {
+        let monitor = monitoring::monitors().get(manifests::NAME).metadata_only();
+        if let Some(reply) = monitor.send_opt(client).await? {
             metadata = ObjectMeta::deserialize(&reply.json::<Value>()?["metadata"])?;
         }
     }
@@ -101,10 +97,9 @@ pub(crate) async fn install(client: &Client, args: &InstallArgs) -> Result<()> {
         "nothing was changed: monitoring needs the Prometheus Operator's CRDs {}",
         monitoring::CRDS.join(" and ")
     );
-    let namespace = args.namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE);
     let earlier = match args.no_controller {
         true => None,
-        false => earlier(client, namespace, is_monitored)
+        false => earlier(client, args.controller_namespace(), is_monitored)
             .await
             .context("could not read the settings of the installed controller")?,
     };

@@ -1,7 +1,10 @@
 //! What the Prometheus Operator needs to scrape the controller, and to alert on it.
 
 use anyhow::Result;
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
+use trimtab_kit::api::Collection;
+use trimtab_rollout::SYSTEM_NAMESPACE;
 
 use super::{
     Settings,
@@ -11,6 +14,11 @@ use super::{
 pub(crate) const ALERTS: &str = include_str!("alerts.yaml");
 pub(super) const CRDS: [&str; 2] =
     ["servicemonitors.monitoring.coreos.com", "prometheusrules.monitoring.coreos.com"];
+
+pub(super) fn monitors() -> Collection {
+    let kind = GroupVersionKind::gvk("monitoring.coreos.com", "v1", "ServiceMonitor");
+    Collection::new(&ApiResource::from_gvk(&kind), Some(SYSTEM_NAMESPACE))
+}
 
 pub(crate) fn objects(settings: &Settings) -> Result<[Value; 2]> {
     // A runner pool's metrics have a `namespace` of their own.

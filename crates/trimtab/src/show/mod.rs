@@ -18,7 +18,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::error::ContextKind;
-#[cfg(feature = "demo")]
+#[cfg(all(feature = "demo", unix))]
 pub(crate) use failure::Failure;
 pub(crate) use plan::plan_text;
 pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};

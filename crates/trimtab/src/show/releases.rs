@@ -108,7 +108,7 @@ pub(crate) fn state(status: &Status) -> &str {
 }
 
 /// What has become of a revision, and its reason where that says more.
-pub(crate) fn standing(revision: &RevisionStatus) -> String {
+fn standing(revision: &RevisionStatus) -> String {
     let outcome = match revision {
         RevisionStatus { is_serving: true, .. } => "Serving",
         RevisionStatus { failure: Some(_), .. } => "Failed",

@@ -120,8 +120,9 @@ async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
     }
 }
 
-pub(super) async fn follow(client: Client, board: Arc<Board>) {
+/// Follows every Lease, or if that is forbidden those of the cluster's controller and of `namespace`.
+pub(super) async fn follow(client: Client, namespace: String, board: Arc<Board>) {
     follow_in(&client, None, &board.leases).await;
-    let nearest = BTreeSet::from([SYSTEM_NAMESPACE, client.default_namespace()]);
+    let nearest = BTreeSet::from([SYSTEM_NAMESPACE, &namespace]);
     join_all(nearest.into_iter().map(|it| follow_in(&client, Some(it), &board.leases))).await;
 }

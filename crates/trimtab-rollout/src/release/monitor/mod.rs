@@ -109,8 +109,8 @@ impl Monitor {
     pub async fn start(client: Client, namespace: Option<&str>) -> Result<Self, Error> {
         let releases = Releases::new(api::read_only(client), "");
         let client = &releases.client;
-        let (scopes, limits) =
-            scopes(client, namespace.unwrap_or(client.default_namespace())).await?;
+        let namespace = namespace.unwrap_or(client.default_namespace());
+        let (scopes, limits) = scopes(client, namespace).await?;
         let (board, mut tasks) = (Arc::<Board>::default(), JoinSet::new());
         let mut sources = Vec::new();
         for (scope, records) in scopes {
@@ -126,7 +126,7 @@ impl Monitor {
             tasks.spawn(mirror::supervise(Arc::clone(&shared), has_manifests, Arc::clone(&board)));
             sources.push(Source { scope, shared, has_manifests });
         }
-        tasks.spawn(leases::follow(client.clone(), Arc::clone(&board)));
+        tasks.spawn(leases::follow(client.clone(), namespace.to_owned(), Arc::clone(&board)));
         let stores = sources.iter().map(|it| Arc::clone(&it.shared.store)).collect();
         tasks.spawn(tick(Arc::clone(&board), stores));
         Ok(Self { releases, sources, board, limits, _tasks: tasks })

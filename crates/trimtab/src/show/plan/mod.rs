@@ -187,7 +187,7 @@ impl<'a> Review<'a> {
 }
 
 /// The default text.
-#[cfg(feature = "demo")]
+#[cfg(all(feature = "demo", unix))]
 pub(crate) fn plan_text(name: &str, preview: &Preview) -> String {
     text::write(&Review::new(Subject::Rollout(name), preview, false))
 }

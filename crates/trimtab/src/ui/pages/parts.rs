@@ -37,9 +37,8 @@ impl Tone {
         [Self::Failing, Self::Progressing, Self::Waiting, Self::Ready];
 
     pub(super) fn of(status: &Status) -> Self {
-        let is_paused = status.paused.is_some() || !status.paused_objects.is_empty();
         match state(status) {
-            "Ready" if !is_paused => Self::Ready,
+            "Ready" if !has_pause(status) => Self::Ready,
             "Ready" | "AwaitingApproval" | "Observing" | "Archived" => Self::Waiting,
             "Pending" | "Progressing" if status.paused.is_some() => Self::Waiting,
             _ if is_stuck(status) => Self::Failing,
@@ -84,14 +83,18 @@ pub(super) fn words(reason: &str) -> String {
     text(String::from_iter(reason.char_indices().map(spaced)))
 }
 
+/// Whether the release or any of its objects is paused.
+fn has_pause(status: &Status) -> bool {
+    status.paused.is_some() || !status.paused_objects.is_empty()
+}
+
 pub(super) fn badge(tone: Tone, label: impl Display) -> Markup {
     html! { span class={ "badge " (tone.name()) } { span aria-hidden="true" { (tone.sign()) } (text(label)) } }
 }
 
 pub(super) fn state_label(status: &Status) -> String {
-    let is_paused = status.paused.is_some() || !status.paused_objects.is_empty();
     words(if is_stuck(status) { "Stuck" } else { state(status) })
-        + if is_paused { ", paused" } else { "" }
+        + if has_pause(status) { ", paused" } else { "" }
 }
 
 pub(super) fn state_badge(status: &Status) -> Markup {

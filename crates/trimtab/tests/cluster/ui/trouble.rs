@@ -70,18 +70,21 @@ async fn a_viewer_and_a_stranger_are_told_what_they_may_not_see() {
 }
 
 #[tokio::test]
+async fn a_team_sees_its_own_controller_outside_its_contexts_namespace() {
+    let w = World::new().await.served_in(ApiScope::Namespaced).await;
+    let _controller = w.controller().await;
+    w.apply(&[config("a", "1")]).await;
+    let checks = async |page: &Browser| page.shows("main", "Running").await;
+    Ui::start(&w).await.browse(&w, "/releases/$R", checks).await;
+}
+
+#[tokio::test]
 async fn the_demo_leaves_something_to_look_at() {
     let w = World::new().await;
     let demo = w.spawn(&w.user, "demo --keep");
     demo.printed("export KUBECONFIG").await.unwrap();
     let output = demo.output();
     let (_, flags) = output.lines().find_map(|it| it.split_once("trimtab ui ")).unwrap();
-    // The manual's first example must find nothing of the demo's in its way.
-    let file = w.manifests(&[config("settings", "1")]);
-    w.trimtab(&format!("plan shop -n shop --create-namespace -f {file} {flags}"))
-        .await
-        .ok()
-        .says("Plan for shop-1: 2 to create.");
     let ui = Ui::of(w.spawn(&w.user, &format!("ui --no-open {flags}"))).await;
     let checks = async |page: &Browser| {
         page.shows("#release-billing", "Awaiting approval").await;

@@ -1,0 +1,48 @@
+name: Release
+on:
+  push:
+    tags: ['v[0-9]*']
+permissions: {contents: read}
+defaults:
+  run: {shell: bash}
+jobs:
+  build:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel, windows-2025]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    steps:
+    - uses: actions/checkout@v4
+    - run: rustup default 1.95
+    - name: Check that the tag is the crates' version
+      run: grep -F "version = \"${GITHUB_REF_NAME#v}\"" <(grep '^version' Cargo.toml)
+    - if: runner.os == 'Linux'
+      run: sudo apt-get update -q && sudo apt-get install -qy musl-tools buildah netavark ca-certificates
+    - run: .ci/release
+    - uses: actions/upload-artifact@v4
+      with:
+        name: ${{ matrix.runner }}
+        path: target/dist
+        if-no-files-found: error
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions: {contents: write, packages: write}
+    env:
+      GH_TOKEN: ${{ github.token }}
+    steps:
+    - uses: actions/download-artifact@v4
+      with: {path: dist, merge-multiple: true}
+    - name: Check the files
+      working-directory: dist
+      run: sha256sum --check ./*.sha256
+    - name: Push one image for both architectures
+      run: |
+        image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
+        printenv GH_TOKEN | buildah login --username "$GITHUB_ACTOR" --password-stdin ghcr.io
+        buildah manifest create "$image"
+        for file in dist/*.image.tar; do buildah manifest add "$image" "docker-archive:$file"; done
+        buildah manifest push --all "$image" "docker://$image"
+        echo "The controller's image is $image." >notes.md
+    - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --verify-tag --notes-file notes.md
