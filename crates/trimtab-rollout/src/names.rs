@@ -67,6 +67,9 @@ pub(crate) mod stored {
     pub(crate) const BUNDLE_TYPE: &str = "trimtab.dev/bundle";
     pub(crate) const OLM_BUNDLE_TYPE: &str = "olm.operatorframework.io/object-data";
     pub(crate) const BUNDLE_OF: &str = "trimtab.dev/bundle-of";
+    /// In place of `BUNDLE_OF`, on the bundles of values, notes, tests and delete hooks. No template names
+    /// those, so a trimtab that does not know them would delete them as unused.
+    pub(crate) const SOURCE_OF: &str = "trimtab.dev/source-of";
     /// A namespaced release has its own labels, so that no cluster-wide one collects its records.
     pub(crate) const NAMESPACED_BUNDLE_OF: &str = "trimtab.dev/namespaced-bundle-of";
     pub(crate) const NAMESPACED_WITNESS_OF: &str = "trimtab.dev/namespaced-witness-of";

@@ -165,9 +165,12 @@ impl Cluster for Bookkeeper {
 
 /// Deletes the bundles and witnesses of every release, whether or not they are in use.
 pub(crate) async fn remove_leftovers(client: &Client) -> Result<(), Error> {
-    let of_scope = |scope| [Record::Bundle, Record::Witness].map(|record| (record, scope));
-    for (record, scope) in ApiScope::BOTH.into_iter().flat_map(of_scope) {
-        let query = Query::new(record.collection(scope, None)).labels(record.release_label(scope));
+    let of_scope = |scope| {
+        [Record::Bundle, Record::Witness].map(|record| (record, scope, record.release_label(scope)))
+    };
+    let sources = (Record::Bundle, ApiScope::Cluster, stored::SOURCE_OF);
+    for (record, scope, label) in ApiScope::BOTH.into_iter().flat_map(of_scope).chain([sources]) {
+        let query = Query::new(record.collection(scope, None)).labels(label);
         let query = match record {
             Record::Bundle => query.fields(format!("type={}", stored::BUNDLE_TYPE)),
             _ => query,

@@ -295,7 +295,10 @@ impl Store {
 
     /// Reads a release's bundles afresh.
     pub(super) async fn refresh_bundles(&self, release: &ReleaseId) -> Result<(), Error> {
-        self.read(Feed::Bundles, &Scope::One(release.clone())).await
+        let mut feeds = Scope::One(release.clone()).feeds();
+        feeds.retain(|(feed, _)| feed.record() == Record::Bundle);
+        let reads = feeds.iter().map(|(feed, scope)| self.read(*feed, scope));
+        futures::future::try_join_all(reads).await.map(drop)
     }
 
     /// Reads a release afresh, and then trimtab's CRDs.

@@ -81,6 +81,16 @@ impl Package {
         self.has_secrets
     }
 
+    /// One of its bundles, as it is stored.
+    pub(crate) fn secret(&self, bundle: &Bundle) -> Value {
+        let mut secret = bundle.secret(&self.id, self.template.spec.home());
+        let is_source = self.source_bundles.iter().any(|it| it.name == bundle.name);
+        if is_source && self.id.namespace().is_none() {
+            secret["metadata"]["labels"] = json!({crate::names::stored::SOURCE_OF: self.id.name()});
+        }
+        secret
+    }
+
     /// The bundles and then the deployment, for another tool to apply.
     pub fn render(&self) -> Vec<Value> {
         // Values stay out of what is meant for a repository.
@@ -88,7 +98,7 @@ impl Package {
         let hooks =
             self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
         let bundles = self.bundles.iter().chain(hooks).map(|bundle| {
-            let mut secret = bundle.secret(&self.id, self.template.spec.home());
+            let mut secret = self.secret(bundle);
             // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
             secret["metadata"]["annotations"] = json!({
                 "kustomize.toolkit.fluxcd.io/prune": "disabled",

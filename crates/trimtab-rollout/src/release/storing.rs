@@ -38,11 +38,10 @@ impl Session {
         let bundles = Vec::from_iter(
             package.bundles.iter().chain(package.source_bundles.iter().filter(is_named)),
         );
-        let home = package.template.spec.home();
-        self.store_bundles(&bundles, home, records, Existing::Leave).await?;
+        self.store_bundles(&bundles, package, records, Existing::Leave).await?;
         if self.store_deployment(records, intent).await? && !bundles.is_empty() {
             self.read(&[Record::Bundle]).await.doing("check the bundles")?;
-            self.store_bundles(&bundles, home, &self.records()?, Existing::Claim).await?;
+            self.store_bundles(&bundles, package, &self.records()?, Existing::Claim).await?;
         }
         Ok(())
     }
@@ -50,12 +49,12 @@ impl Session {
     async fn store_bundles(
         &self,
         bundles: &[&Bundle],
-        home: &str,
+        package: &Package,
         records: &Records,
         existing: Existing,
     ) -> Result<(), Error> {
         let writes =
-            bundles.iter().map(|bundle| self.store_bundle(bundle, home, records, existing));
+            bundles.iter().map(|bundle| self.store_bundle(bundle, package, records, existing));
         let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
         writes.try_collect::<()>().await.doing("store a bundle")
     }
@@ -63,12 +62,12 @@ impl Session {
     async fn store_bundle(
         &self,
         bundle: &Bundle,
-        home: &str,
+        package: &Package,
         records: &Records,
         existing: Existing,
     ) -> Result<(), api::Error> {
-        let bookkeeper = self.bookkeeper();
-        let create = || RecordOp::CreateBundle(Arc::new(bundle.secret(&self.id, home)));
+        let (bookkeeper, home) = (self.bookkeeper(), package.template.spec.home());
+        let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
         let stored = records.bundles.iter().find(|it| {
             it.name.as_ref() == Some(&bundle.name) && it.namespace.as_deref() == Some(home)
         });

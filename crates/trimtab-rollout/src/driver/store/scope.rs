@@ -55,6 +55,8 @@ impl Scope {
             _ => ([Feed::Bundles, Feed::Parts], vec![self.clone()]),
         };
         let records = scopes.iter().flat_map(|scope| records.map(|feed| (feed, scope.clone())));
+        let has_source_feed = matches!(self, Self::One(release) if release.namespace().is_none());
+        let others = others.into_iter().chain(has_source_feed.then_some(Feed::SourceBundles));
         records.chain(others.map(|feed| (feed, self.clone()))).collect()
     }
 }
