@@ -106,8 +106,15 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let client = person.client().await?;
     let _node = SimulatedNode::start(Api::all(client.clone()), pod_state);
     let mut run = Command::new(std::env::current_exe()?);
-    run.args(["run", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--kubeconfig"])
-        .arg(trimtab.kubeconfig());
+    // A runner pool would register runners with a real forge, for Pods that never run.
+    run.args([
+        "run",
+        "--controllers=rollouts",
+        "--metrics-bind-address=0",
+        "--health-probe-bind-address=0",
+        "--kubeconfig",
+    ])
+    .arg(trimtab.kubeconfig());
     let controller = Process::spawn(&run, &plane.folder().join("trimtab.log"))?;
     controller.printed("leading").await?;
     let releases = Releases::new(trimtab.client().await?, VERSION);

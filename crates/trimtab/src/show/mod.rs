@@ -18,8 +18,8 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::error::ContextKind;
-#[cfg(all(feature = "demo", unix))]
 pub(crate) use failure::Failure;
+#[cfg(all(feature = "demo", unix))]
 pub(crate) use plan::plan_text;
 pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
@@ -153,9 +153,12 @@ pub(crate) fn warning(text: &str) {
 }
 
 pub(crate) fn error(error: &anyhow::Error) {
-    aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(format_args!("{error:#}"))));
+    let message = format!("{error:#}");
+    aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(&message)));
     if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
-        for cause in &status.causes {
+        for cause in
+            status.causes.iter().filter(|it| it.log.is_some() || !message.contains(&it.text))
+        {
             aside(&releases::cause_of_object(cause))
         }
     }

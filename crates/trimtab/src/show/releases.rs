@@ -199,7 +199,7 @@ pub(crate) fn status(status: &Status) -> String {
     if !status.has_controller {
         let why = match (status.scope, &status.service_account) {
             (ApiScope::Namespaced, None) => {
-                "Nothing repairs it but `trimtab apply`. A controller does so only if it has a --service-account."
+                "Nothing repairs it but `trimtab apply`. To let a controller do so, apply it with --service-account."
             }
             _ => "No controller is running, so drift is repaired only by `trimtab apply`.",
         };

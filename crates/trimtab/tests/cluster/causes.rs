@@ -348,6 +348,15 @@ async fn c91_the_cause_leads_a_time_out_and_shows_before_it() {
 }
 
 #[tokio::test]
+async fn an_error_does_not_repeat_its_cause() {
+    let w = World::new().await;
+    w.node.set(|_| PodState::ImageMissing);
+    let run = w.try_apply(&[deployment("web", "v1")], "--fail-fast-after 1s").await;
+    let (_, error) = run.stderr.split_once("error: ").unwrap();
+    assert_eq!(error.matches("cannot pull the image").count(), 1, "{error}");
+}
+
+#[tokio::test]
 async fn a_pod_that_crashed_before_the_revision_does_not_fail_it_fast() {
     let w = World::new().await;
     w.node.set(|_| PodState::CrashLoop);

@@ -1,5 +1,5 @@
-//! Situations that break other deployment tools. Each test is one kind of fault, with its number in
-//! `docs/behaviour.md`, and tries more than one example where there is one.
+//! Situations that break other deployment tools. Each test is one kind of fault, and tries more
+//! than one example where there is one. `docs/behaviour.md` says what users see of them.
 
 mod changes;
 mod charts;
