@@ -23,6 +23,11 @@ use std::process::ExitCode;
 use clap::Parser;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
+/// musl's own allocator makes the static build slow: see `docs/benchmarks.md`.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// What `--version` prints, and provenance records.
 const VERSION: &str = match option_env!("TRIMTAB_VERSION") {
     Some(version) => version,
