@@ -18,9 +18,8 @@ async fn a_plan_shows_fields_masks_secrets_and_stores_nothing() {
     assert_eq!(w.plan(&old, "--exit-code").await.code, Some(0));
 
     let mut audit = w.audit().await;
-    let endpoints = object("v1", "Endpoints", "legacy", json!({}));
-    let new =
-        [config("a", "2"), secret("s", json!({"same": "x", "key": "other-value"})), endpoints];
+    let legacy = service("legacy").annotated("service.kubernetes.io/topology-aware-hints", "auto");
+    let new = [config("a", "2"), secret("s", json!({"same": "x", "key": "other-value"})), legacy];
     let run = w.plan(&new, "--exit-code").await;
     assert_eq!(run.code, Some(1));
     let run = run
