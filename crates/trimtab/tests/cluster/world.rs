@@ -484,6 +484,8 @@ fn is_bookkeeping(request: &Request) -> bool {
         || request.uri.contains("/trimtab-system")
         || request.name == "trimtab-system"
         || request.resource == "events"
+        // A team's controller renews its Lease in the team's namespace.
+        || request.resource == "leases" && request.name.starts_with("trimtab-")
         || request.name.starts_with("trimtab-witness-")
         // The bundle of a namespaced release.
         || request.resource == "secrets" && request.name.split_once('.').is_some_and(|(_, digest)| digest.len() == 26)
