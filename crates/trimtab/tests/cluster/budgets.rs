@@ -40,15 +40,28 @@ fn assert_at_most(requests: &[Request], limit: usize) {
     assert!(requests.len() <= limit, "{} is over {limit}: {listed:#?}", requests.len());
 }
 
+/// Whether a request stores a status, or looks for why a workload is not ready. Both are paced by
+/// the clock, so a slow server gets more of them.
+fn is_about_progress(request: &Request) -> bool {
+    match request.verb {
+        Verb::List => ["pods", "replicasets", "events"].contains(&&*request.resource),
+        _ => request.uri.contains("/trimtab.dev/") && request.uri.contains("/status"),
+    }
+}
+
 async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiScope) {
     let w = World::alone().await.served_in(scope).await;
     let controller = w.controller().await;
     let mut audit = w.audit().await;
+    let start = Instant::now();
     w.apply(&thousand(&w, 0)).await;
+    let seconds = start.elapsed().as_secs() as usize;
     // The Lease is renewed by the clock, whatever is installed.
     let mut install = without_renewals(&mut audit).await;
     install.retain(|it| it.resource != "leases" || !it.is_write());
+    let (progress, install): (Vec<_>, Vec<_>) = install.into_iter().partition(is_about_progress);
     assert_at_most(&install, 1100);
+    assert_at_most(&progress, 20 + 10 * seconds);
 
     w.apply(&thousand(&w, 10)).await;
     assert_at_most(&all_writes(&mut audit).await, 35);
