@@ -57,8 +57,14 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
     w.apply(&thousand(&w, 0)).await;
     let seconds = start.elapsed().as_secs() as usize;
     // The Lease is renewed by the clock, whatever is installed.
-    let mut install = without_renewals(&mut audit).await;
+    let mut install = audit.take().await.unwrap();
     install.retain(|it| it.resource != "leases" || !it.is_write());
+    // So is each watch.
+    let mut watches = std::collections::HashSet::new();
+    install.retain(|it| {
+        it.verb != Verb::Watch
+            || watches.insert(it.uri.split("watch=true").next().map(str::to_owned))
+    });
     let (progress, install): (Vec<_>, Vec<_>) = install.into_iter().partition(is_about_progress);
     assert_at_most(&install, 1100);
     assert_at_most(&progress, 20 + 10 * seconds);
