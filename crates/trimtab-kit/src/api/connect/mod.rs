@@ -7,6 +7,7 @@ mod credentials;
 mod kubeconfig;
 mod plugin;
 mod proxy;
+mod task;
 mod transport;
 
 use std::{fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
@@ -129,17 +130,16 @@ impl ConnectArgs {
 pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
     let namespace = client.default_namespace().to_owned();
     let permits = Arc::new(Semaphore::new(limit.get().min(Semaphore::MAX_PERMITS)));
-    let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+    task::client(namespace, move |request| {
         let client = client.clone();
         let permits = Arc::clone(&permits);
         async move {
             let query = request.uri().query().unwrap_or_default();
             let is_watch = query.split('&').any(|it| it == "watch=true");
             let _permit = if is_watch { None } else { Some(permits.acquire().await) };
-            client.send(request).await
+            Ok(client.send(request).await?)
         }
-    });
-    Client::new(service, namespace)
+    })
 }
 
 /// A client that can only read, and only as its own user, whatever its caller asks for.
@@ -163,6 +163,7 @@ pub fn read_only(client: Client) -> Client {
 mod tests {
     use std::convert::Infallible;
 
+    use futures::FutureExt;
     use kube::client::Body;
 
     use super::*;
@@ -184,5 +185,34 @@ mod tests {
                 assert_eq!(uris.unwrap(), ["/a", "/c?watch=true"]);
             }
         }
+    }
+
+    #[tokio::test]
+    async fn a_request_that_is_dropped_or_no_longer_polled_gives_its_turn_back() {
+        let (arrivals, mut arrived) = tokio::sync::mpsc::unbounded_channel();
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let (answer, answered) = tokio::sync::oneshot::channel::<()>();
+            if request.uri() == "/held" {
+                arrivals.send(answer).unwrap();
+            }
+            answered.map(|_| Ok::<_, Infallible>(http::Response::new(Body::empty())))
+        });
+        let client = limit_in_flight(Client::new(server, "default"), NonZeroUsize::MIN);
+        let send = |uri| client.send(http::Request::get(uri).body(Body::empty()).unwrap());
+        let mut hold = async || {
+            let mut request = Box::pin(send("/held"));
+            tokio::select! {
+                _ = &mut request => panic!("it has no answer yet"),
+                answer = arrived.recv() => (request, answer.unwrap()),
+            }
+        };
+        let turns = async {
+            let (dropped, _no_answer) = hold().await;
+            drop(dropped);
+            let (_unpolled, answer) = hold().await;
+            answer.send(()).unwrap();
+            send("/next").await.unwrap();
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(30), turns).await.unwrap();
     }
 }

@@ -30,7 +30,7 @@ use tower::{BoxError, Service, ServiceBuilder, util::option_layer};
 use super::{
     ConnectError, Destination,
     credentials::{self, Credentials, SHORTEST_USE},
-    proxy,
+    proxy, task,
 };
 use crate::api::error::root_cause;
 
@@ -72,15 +72,14 @@ pub(super) async fn client(destination: Destination) -> Result<Client, ConnectEr
     let namespace = config.default_namespace.clone();
     let current = Current { pool: Arc::new(pool), stale_at, trusted_until: Instant::now() };
     let transport = Arc::new(Transport { destination, current: Mutex::new(current) });
-    let service = tower::service_fn(move |request| {
+    Ok(task::client(namespace, move |request| {
         let transport = Arc::clone(&transport);
         async move {
             let reply = tokio::time::timeout(SILENCE, transport.send(request)).await;
             let reply = reply.unwrap_or_else(|_| Err(format!("silent for {SILENCE:?}")));
             reply.map_err(|why| BoxError::from(format!("{why}, with {}", transport.route())))
         }
-    });
-    Ok(Client::new(service, namespace))
+    }))
 }
 
 impl Transport {
@@ -246,5 +245,16 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let uri = format!("https://{}", listener.local_addr().unwrap()).parse().unwrap();
         assert!(tcp().oneshot(uri).await.unwrap().inner().nodelay().unwrap());
+    }
+
+    /// Otherwise it could stop with the lock on the credentials.
+    #[tokio::test]
+    async fn a_request_goes_on_when_its_caller_stops_polling_it() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let uri = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let client = client(Destination { context: None, config: Config::new(uri) }).await.unwrap();
+        let mut request = Box::pin(client.send(Request::get("/").body(Body::empty()).unwrap()));
+        assert!(futures::poll!(&mut request).is_pending());
+        tokio::time::timeout(Duration::from_secs(30), listener.accept()).await.unwrap().unwrap();
     }
 }
