@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -69,6 +70,8 @@ pub struct Request {
     pub name: String,
     /// The HTTP status of the reply.
     pub code: u16,
+    /// When the server received it.
+    pub received: Timestamp,
 }
 
 impl Request {
@@ -84,6 +87,7 @@ struct Entry {
     verb: Verb,
     #[serde(rename = "requestURI")]
     uri: String,
+    request_received_timestamp: MicroTime,
     #[serde(default)]
     user: Fields,
     #[serde(default)]
@@ -142,6 +146,7 @@ impl Audit {
                     resource,
                     name,
                     code: entry.response_status.code,
+                    received: entry.request_received_timestamp.0,
                 });
             }
         }

@@ -44,6 +44,7 @@ fn assert_at_most(requests: &[Request], limit: usize) {
 /// the clock, so a slow server gets more of them.
 fn is_about_progress(request: &Request) -> bool {
     match request.verb {
+        Verb::List if request.uri.contains("ObjectWarning") => false,
         Verb::List => ["pods", "replicasets", "events"].contains(&&*request.resource),
         _ => request.uri.contains("/trimtab.dev/") && request.uri.contains("/status"),
     }
@@ -56,15 +57,8 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
     let start = Instant::now();
     w.apply(&thousand(&w, 0)).await;
     let seconds = start.elapsed().as_secs() as usize;
-    // The Lease is renewed by the clock, whatever is installed.
-    let mut install = audit.take().await.unwrap();
-    install.retain(|it| it.resource != "leases" || !it.is_write());
-    // So is each watch.
-    let mut watches = std::collections::HashSet::new();
-    install.retain(|it| {
-        it.verb != Verb::Watch
-            || watches.insert(it.uri.split("watch=true").next().map(str::to_owned))
-    });
+    let mut install = without_renewals(&mut audit).await;
+    install.retain(|it| !is_about_lease(it));
     let (progress, install): (Vec<_>, Vec<_>) = install.into_iter().partition(is_about_progress);
     assert_at_most(&install, 1100);
     assert_at_most(&progress, 20 + 10 * seconds);
@@ -82,8 +76,8 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
         let lease = w.get(reference).await;
         w.until(reference, |it| it["spec"] != lease["spec"]).await;
     }
-    let mut idle = audit.take().await.unwrap();
-    idle.retain(|it| it.resource != "leases" && it.verb != Verb::Watch);
+    let mut idle = without_renewals(&mut audit).await;
+    idle.retain(|it| !is_about_lease(it));
     assert_at_most(&idle, 0);
 
     // The repair shows that the new controller has judged every object, since it waits for all lists.
@@ -92,7 +86,7 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
     w.assert_repairs("ConfigMap/o0").await;
     w.event("DriftRepaired", "o0").await;
     let requests = audit.take().await.unwrap();
-    let writes = requests.iter().filter(|it| it.is_write() && it.resource != "leases");
+    let writes = requests.iter().filter(|it| it.is_write() && !is_about_lease(it));
     assert_eq!(writes.map(|it| &*it.resource).collect::<Vec<_>>(), ["configmaps", "events"]);
     let is_second_page =
         |it: &&Request| it.resource == "configmaps" && it.uri.contains("continue=");

@@ -26,6 +26,7 @@ mod objects;
 mod permissions;
 mod plan;
 mod relay;
+mod requests;
 mod review;
 mod revisions;
 mod rollouts;

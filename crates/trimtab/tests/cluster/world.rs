@@ -22,11 +22,10 @@ use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 use trimtab_kit::api::{Call, Collection, Event, Query};
 use trimtab_rollout::release::ApiScope;
-use trimtab_testenv::{
-    Audit, ControlPlane, PodState, Process, Program, Request, SimulatedNode, User, Verb,
-};
+use trimtab_testenv::{Audit, ControlPlane, PodState, Process, Program, SimulatedNode, User};
 
 use crate::objects::{Fields, namespace, object};
+pub(crate) use crate::requests::*;
 
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
@@ -476,52 +475,6 @@ pub(crate) fn http() -> reqwest::Client {
 fn next() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// Whether a request is about one of trimtab's own records, or an event.
-fn is_bookkeeping(request: &Request) -> bool {
-    request.uri.contains("/trimtab.dev/")
-        || request.uri.contains("/trimtab-system")
-        || request.name == "trimtab-system"
-        || request.resource == "events"
-        // A team's controller renews its Lease in the team's namespace.
-        || request.resource == "leases" && request.name.starts_with("trimtab-")
-        || request.name.starts_with("trimtab-witness-")
-        // The bundle of a namespaced release.
-        || request.resource == "secrets" && request.name.split_once('.').is_some_and(|(_, digest)| digest.len() == 26)
-}
-
-/// The writes to managed objects since the last call, each as `Verb resource/name`.
-pub(crate) async fn managed_writes(audit: &mut Audit) -> Vec<String> {
-    let requests = audit.take().await.unwrap();
-    let writes = requests.iter().filter(|it| it.is_write() && !is_bookkeeping(it));
-    writes.map(|it| format!("{:?} {}/{}", it.verb, it.resource, it.name)).collect()
-}
-
-/// The requests since the last call, less the renewals of watches, which come by the clock. A watch
-/// that is new has a list of its own.
-pub(crate) async fn without_renewals(audit: &mut Audit) -> Vec<Request> {
-    let query = |request: &Request| {
-        let parts = request
-            .uri
-            .split(['?', '&'])
-            .filter(|it| it.starts_with('/') || it.contains("Selector="));
-        String::from_iter(parts)
-    };
-    let mut requests = audit.take().await.unwrap();
-    let mut lists = Vec::from_iter(requests.iter().filter(|it| it.verb == Verb::List).map(query));
-    requests.retain(|request| {
-        let mut take_list =
-            || lists.iter().position(|it| *it == query(request)).map(|at| lists.swap_remove(at));
-        request.verb != Verb::Watch || take_list().is_some()
-    });
-    requests
-}
-
-/// Every write since the last call, but those to Leases.
-pub(crate) async fn all_writes(audit: &mut Audit) -> Vec<Request> {
-    let requests = audit.take().await.unwrap();
-    requests.into_iter().filter(|it| it.is_write() && it.resource != "leases").collect()
 }
 
 /// A command that has ended.
