@@ -51,7 +51,7 @@ async fn only_the_token_opens_it_and_only_under_its_own_host() {
 async fn an_idle_page_makes_no_request_but_its_watches_and_nothing_is_ever_written() {
     let w = World::alone().await;
     let objects = [config("a", "1"), deployment("web", "unready")];
-    w.try_apply(&objects, "--timeout 2s").await.says("timed out");
+    w.try_apply(&objects, "--no-wait").await.ok();
     let mut audit = w.audit().await;
     let ui = Ui::start(&w).await;
     let checks = async |page: &Browser| {
@@ -114,7 +114,7 @@ async fn no_page_has_a_secrets_value_or_a_stored_helm_value() {
         w.node.set(|_| trimtab_testenv::PodState::CrashLoop);
         crate::charts::chart(&w, &[password, talker]);
         w.file("enforce.yaml", "mode: Enforce");
-        apply("hidden-two", "--rules enforce.yaml --timeout 3s").await.says("timed out");
+        apply("hidden-two", "--rules enforce.yaml --fail-fast-after 1s").await.fails("exited with");
         visit("open=Deployment+$N/web", "#pods", "cannot log in with").await;
     };
     ui.browse(&w, "/", checks).await;
