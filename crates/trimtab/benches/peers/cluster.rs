@@ -5,6 +5,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     pin::pin,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -21,7 +22,10 @@ use trimtab_testenv::{ControlPlane, Process, Program, User};
 
 use crate::workload::Workload;
 
-pub(crate) const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
+/// `TRIMTAB_PROGRAM` names another build, such as the release's static one.
+pub(crate) static TRIMTAB: LazyLock<PathBuf> = LazyLock::new(|| {
+    std::env::var_os("TRIMTAB_PROGRAM").map_or(env!("CARGO_BIN_EXE_trimtab").into(), PathBuf::from)
+});
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tool<'a> {
@@ -141,7 +145,7 @@ impl Cluster {
     }
 
     pub(crate) async fn controller(&self, user: &User) -> Result<Process> {
-        self.controller_from(TRIMTAB.as_ref(), user).await
+        self.controller_from(&TRIMTAB, user).await
     }
 
     pub(crate) async fn controller_from(&self, program: &Path, user: &User) -> Result<Process> {
@@ -182,7 +186,7 @@ impl Cluster {
                 "upgrade --install --wait --qps 1000 --burst-limit 2000 bench .".to_owned(),
             ),
             Tool::Helmfile => anyhow::bail!("helmfile is timed only on a stack"),
-            Tool::Controller | Tool::Alone => (TRIMTAB.into(), apply),
+            Tool::Controller | Tool::Alone => (TRIMTAB.clone(), apply),
             Tool::BaselineController(program) | Tool::BaselineAlone(program) => {
                 (program.into(), apply)
             }

@@ -27,7 +27,7 @@ async fn time(cluster: &Cluster, tool: Tool<'_>, chart: &Path, is_changed: bool)
     let helm = Program::Helm.locate().await?;
     let (program, args) = match tool {
         Tool::Helm => (&*helm, "upgrade --install --wait --qps 1000 --burst-limit 2000 bench"),
-        _ => (TRIMTAB.as_ref(), "apply bench --helm"),
+        _ => (TRIMTAB.as_path(), "apply bench --helm"),
     };
     let mut command = tokio::process::Command::new(program);
     command.args(args.split(' ')).arg(chart);

@@ -16,6 +16,7 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use futures::{StreamExt, TryStreamExt, stream};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -70,7 +71,7 @@ async fn main() -> Result<()> {
     if std::env::args().any(|it| it == "--bench") {
         let args = Args::parse();
         let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
-        return measure(parts, &args).await;
+        return measure(parts, 1, &args).await;
     }
     // Under `cargo test` every size is a small one, and the arguments are filters for tests.
     let filters: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
@@ -78,25 +79,24 @@ async fn main() -> Result<()> {
     parts.retain(|part| {
         filters.is_empty() || filters.iter().any(|filter| Part::from_str(filter, true) == Ok(*part))
     });
-    measure(&parts, &Args::parse_from(["peers", "--runs=1", "--objects=20"])).await
+    // Nobody reads these figures, so the parts may share the machine.
+    measure(&parts, 3, &Args::parse_from(["peers", "--runs=1", "--objects=20"])).await
 }
 
-async fn measure(parts: &[Part], args: &Args) -> Result<()> {
+async fn measure(parts: &[Part], at_once: usize, args: &Args) -> Result<()> {
     let size = Size { runs: args.runs.get(), objects: args.objects.get() };
     let baseline = args.baseline.as_ref().map(std::fs::canonicalize).transpose()?;
-    for part in parts {
-        match part {
-            Part::Peers => compare::peers(size, &args.chart, baseline.as_deref()).await?,
-            Part::Charts => helm::charts(size, &args.helm).await?,
-            Part::Stack => stack::stack(size).await?,
-            Part::Distant => compare::distant(size).await?,
-            Part::Large => compare::large(size).await?,
-            Part::Drift => scale::drift(size).await?,
-            Part::Many => scale::many(size).await?,
-            Part::Strangers => scale::strangers(size).await?,
-            Part::Ui => ui::ui(size).await?,
-            Part::Kit => scale::kit(size).await?,
-        }
-    }
-    Ok(())
+    let measure = async |part: &Part| match part {
+        Part::Peers => compare::peers(size, &args.chart, baseline.as_deref()).await,
+        Part::Charts => helm::charts(size, &args.helm).await,
+        Part::Stack => stack::stack(size).await,
+        Part::Distant => compare::distant(size).await,
+        Part::Large => compare::large(size).await,
+        Part::Drift => scale::drift(size).await,
+        Part::Many => scale::many(size).await,
+        Part::Strangers => scale::strangers(size).await,
+        Part::Ui => ui::ui(size).await,
+        Part::Kit => scale::kit(size).await,
+    };
+    stream::iter(parts).map(Ok).try_for_each_concurrent(at_once, measure).await
 }

@@ -45,7 +45,7 @@ async fn time(cluster: &Cluster, tool: Tool<'_>) -> Result<f64> {
     let (helm, folder) = (Program::Helm.locate().await?, cluster.plane.folder());
     let (program, args) = match tool {
         Tool::Helmfile => (Program::Helmfile.locate().await?, vec!["sync"]),
-        _ => (TRIMTAB.into(), vec!["stack", "apply"]),
+        _ => (TRIMTAB.clone(), vec!["stack", "apply"]),
     };
     let mut command = tokio::process::Command::new(program);
     command.args(args).current_dir(folder).env_clear();

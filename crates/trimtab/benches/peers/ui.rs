@@ -38,7 +38,7 @@ pub(crate) async fn ui(size: Size) -> Result<()> {
     let cluster = Cluster::start().await?;
     fill(&cluster, size).await?;
     let command = |args: &str| {
-        let mut command = std::process::Command::new(TRIMTAB);
+        let mut command = std::process::Command::new(&*TRIMTAB);
         command.args(args.split(' ')).env("KUBECONFIG", cluster.user.kubeconfig());
         command
     };
