@@ -166,7 +166,7 @@ async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects(scope: Api
     torn_down(&w).await;
     assert_holds(&w, &[], "").await;
 }
-in_both_scopes!(refusals_time_outs_and_lost_replies_end_in_the_right_objects);
+in_both_scopes!(slow: refusals_time_outs_and_lost_replies_end_in_the_right_objects);
 
 #[tokio::test]
 async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired() {

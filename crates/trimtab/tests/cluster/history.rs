@@ -75,6 +75,7 @@ async fn a_failed_rollout_is_rolled_back_when_asked() {
 }
 
 #[tokio::test]
+#[ignore = "it takes a minute"]
 async fn a_rollout_past_its_deadline_says_so_and_may_still_complete() {
     let w = World::controlled().await;
     w.file("rules.yaml", "progressDeadlineMinutes: 1");

@@ -6,11 +6,16 @@ use trimtab_testenv::User;
 
 use crate::{objects::*, world::*};
 
-/// Makes two tests of each function that takes a scope.
+/// Makes two tests of each function that takes a scope. After `slow:`, only `.ci/long` runs the
+/// cluster-wide one.
 macro_rules! in_both_scopes {
-    ($($test:ident),* $(,)?) => {$(
+    (slow: $($test:ident),* $(,)?) => {
+        in_both_scopes!($(#[ignore = "it is slow, and the namespaced one runs"] $test),*);
+    };
+    ($($(#[$ignore:meta])? $test:ident),* $(,)?) => {$(
         mod $test {
             #[tokio::test]
+            $(#[$ignore])?
             async fn cluster_wide() {
                 super::$test(super::ApiScope::Cluster).await;
             }

@@ -125,6 +125,7 @@ async fn c67_as_many_runs_as_the_limit_allows_roll_out() {
 }
 
 #[tokio::test]
+#[ignore = "it takes over a minute"]
 async fn c68_a_controller_recovers_from_a_restore_of_etcd() {
     for flags in ["--leader-elect=false", ""] {
         let w = World::alone().await;

@@ -128,7 +128,7 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out(scope: ApiScope) {
         assert!(!w.has("ServiceAccount/hooks").await && !w.has("Job/bye").await);
     }
 }
-in_both_scopes!(a_failing_delete_hook_shows_its_log_and_has_ways_out);
+in_both_scopes!(slow: a_failing_delete_hook_shows_its_log_and_has_ways_out);
 
 #[tokio::test]
 async fn delete_hooks_do_not_run_for_an_install_that_met_anothers_objects() {
