@@ -1,0 +1,1 @@
+{apiVersion: v2, name: store, version: 1.0.0, appVersion: "1"}

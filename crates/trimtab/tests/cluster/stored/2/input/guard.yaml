@@ -1,0 +1,1 @@
+guardData: true

@@ -1,0 +1,3 @@
+rules:
+- select: {kind: Secret}
+  deletionPolicy: orphan
