@@ -40,6 +40,16 @@ spec:
           spec:
             description: What to roll out, and how freely.
             properties:
+              allowLosses:
+                description: The ids of losses that may go ahead, as plans and status.heldLosses print them.
+                items:
+                  description: |-
+                    Names one step's loss, whichever revision or teardown has that step. It comes from the object's
+                    uid and from what would be lost with it, so it fits no other loss. It is a stored format.
+                  pattern: ^d[0-9a-z]{11}$
+                  type: string
+                maxItems: 1000
+                type: array
               approvedPlan:
                 description: In Approve mode, the status.planHash that may go ahead.
                 nullable: true
@@ -47,7 +57,7 @@ spec:
               guardData:
                 description: |-
                   Holds every step that would lose data until it is allowed, whoever wrote or deleted the
-                  deployment. Once true, it can be set to false, but not removed.
+                  deployment. It is on unless it is false.
                 nullable: true
                 type: boolean
               mode:
@@ -505,11 +515,6 @@ spec:
             required:
             - template
             type: object
-            x-kubernetes-validations:
-            - message: >-
-                guardData is on, and this write would drop it. Set it to false to turn it off,
-                or upgrade the trimtab that wrote this
-              rule: has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData
           status:
             default:
               observedGeneration: 0
@@ -594,7 +599,7 @@ spec:
                     type: string
                   steps:
                     default: []
-                    description: The first 50 steps, each with what it would lose.
+                    description: The first 50 steps, each with what it would lose and the id of that loss.
                     items:
                       type: string
                     type: array
@@ -1235,7 +1240,7 @@ spec:
                     type: string
                   steps:
                     default: []
-                    description: The first 50 steps, each with what it would lose.
+                    description: The first 50 steps, each with what it would lose and the id of that loss.
                     items:
                       type: string
                     type: array
@@ -1489,6 +1494,16 @@ spec:
           spec:
             description: What to roll out, and how freely.
             properties:
+              allowLosses:
+                description: The ids of losses that may go ahead, as plans and status.heldLosses print them.
+                items:
+                  description: |-
+                    Names one step's loss, whichever revision or teardown has that step. It comes from the object's
+                    uid and from what would be lost with it, so it fits no other loss. It is a stored format.
+                  pattern: ^d[0-9a-z]{11}$
+                  type: string
+                maxItems: 1000
+                type: array
               approvedPlan:
                 description: In Approve mode, the status.planHash that may go ahead.
                 nullable: true
@@ -1496,7 +1511,7 @@ spec:
               guardData:
                 description: |-
                   Holds every step that would lose data until it is allowed, whoever wrote or deleted the
-                  deployment. Once true, it can be set to false, but not removed.
+                  deployment. It is on unless it is false.
                 nullable: true
                 type: boolean
               mode:
@@ -1953,11 +1968,6 @@ spec:
             required:
             - template
             type: object
-            x-kubernetes-validations:
-            - message: >-
-                guardData is on, and this write would drop it. Set it to false to turn it off,
-                or upgrade the trimtab that wrote this
-              rule: has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData
           status:
             default:
               observedGeneration: 0
@@ -2042,7 +2052,7 @@ spec:
                     type: string
                   steps:
                     default: []
-                    description: The first 50 steps, each with what it would lose.
+                    description: The first 50 steps, each with what it would lose and the id of that loss.
                     items:
                       type: string
                     type: array
@@ -2682,7 +2692,7 @@ spec:
                     type: string
                   steps:
                     default: []
-                    description: The first 50 steps, each with what it would lose.
+                    description: The first 50 steps, each with what it would lose and the id of that loss.
                     items:
                       type: string
                     type: array

@@ -48,16 +48,10 @@ impl Lease {
         Collection::of::<Stored>(Some(&self.namespace))
     }
 
-    /// Whether someone seems to hold the Lease now.
+    /// The [level](crate::manager::Controller::level) of the controller that seems to hold the Lease now.
     ///
     /// A holder that has just died still seems to, so it is a hint. [`vacant`](Self::vacant) corrects
     /// a wrong yes, and [`renewed`](Self::renewed) confirms a right one.
-    pub async fn is_held(&self) -> Result<bool, api::Error> {
-        Ok(self.holder_level().await?.is_some())
-    }
-
-    /// The [level](crate::manager::Controller::level) of the controller that holds the Lease, if it
-    /// [seems to be held](Self::is_held).
     pub async fn holder_level(&self) -> Result<Option<u32>, api::Error> {
         let reply = self.collection().get(&self.name).send_opt(&self.client).await?;
         let Some(reply) = reply else { return Ok(None) };

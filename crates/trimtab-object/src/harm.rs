@@ -39,6 +39,10 @@ pub enum Harm {
     Contained(Vec<Contained>),
     /// The claims that a workload has made.
     Claims,
+    /// The claims and volumes that the object owns, directly or through other objects.
+    Owned(Vec<Contained>),
+    /// The claims of the Pods that a workload loses.
+    ScaleDown(Vec<Contained>),
     /// Resources that do not fit their CRD any more.
     Resources(Vec<Misfit>),
     /// Values of a Secret that trimtab did not write.
@@ -64,8 +68,8 @@ impl Harm {
     pub fn may_strike_others(&self, rules: &Kind) -> bool {
         match self {
             Self::Contained(held) => rules.contains == Contains::Instances && !held.is_empty(),
-            Self::Claims => false,
-            Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,
+            Self::Claims | Self::ScaleDown(_) => false,
+            Self::Owned(_) | Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,
         }
     }
 
@@ -77,7 +81,9 @@ impl Harm {
             Vec::from_iter([misfit.uid.clone()].into_iter().chain(unserved).chain(fields)).join(" ")
         };
         match self {
-            Self::Contained(held) => held.iter().map(|it| it.uid.clone()).collect(),
+            Self::Contained(held) | Self::Owned(held) | Self::ScaleDown(held) => {
+                held.iter().map(|object| object.uid.clone()).collect()
+            }
             Self::Resources(misfits) => misfits.iter().map(misfit).collect(),
             Self::Keys(keys) => keys.clone(),
             Self::Claims | Self::Unknown(_) => Vec::new(),
@@ -91,12 +97,18 @@ impl Harm {
         deletes_a_crd: bool,
         named: impl Fn(&[String]) -> String,
     ) -> String {
+        let keys = |held: &[Contained]| {
+            named(&Vec::from_iter(held.iter().map(|object| object.key.to_string())))
+        };
         match self {
             Self::Contained(held) if held.is_empty() => format!("{step}, with all that it holds"),
             Self::Contained(held) => {
                 let whose = if deletes_a_crd { ", other people's resources included" } else { "" };
-                let keys = Vec::from_iter(held.iter().map(|it| it.key.to_string()));
-                format!("{step}, with all that it holds{whose}: {}", named(&keys))
+                format!("{step}, with all that it holds{whose}: {}", keys(held))
+            }
+            Self::Owned(held) => format!("{step}, with the data that it owns: {}", keys(held)),
+            Self::ScaleDown(held) => {
+                format!("{step}, which deletes the claims of the Pods that go: {}", keys(held))
             }
             Self::Claims => format!("{step}, with the claims that it has made"),
             Self::Resources(misfits) => {

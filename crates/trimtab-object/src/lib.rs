@@ -31,6 +31,8 @@ pub mod loss;
 pub mod manifest;
 #[doc(hidden)]
 pub mod names;
+#[doc(hidden)]
+pub mod owners;
 
 pub use text::shorten;
 #[doc(hidden)]

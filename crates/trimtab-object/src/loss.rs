@@ -65,6 +65,8 @@ pub enum Impact {
     None,
     /// The resources that do not fit a CRD's new schema or versions.
     Resources(Vec<Misfit>),
+    /// The claims of the Pods that a workload would lose.
+    Claims(Vec<Contained>),
     /// A Secret's keys whose values an adoption would change or remove, and those that only a
     /// replacement would.
     Keys { overwritten: Vec<String>, others: Vec<String> },

@@ -127,6 +127,19 @@ pub(crate) fn unpack(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
     }
 }
 
+/// The one line of JSON that these bundles hold together. `None` if they are not as they were packed.
+pub(crate) fn document<T: serde::de::DeserializeOwned>(secrets: &[Secret]) -> Option<T> {
+    secrets.iter().try_for_each(verify).ok()?;
+    let mut line = Vec::new();
+    for data in secrets.iter().flat_map(|secret| &secret.data).flat_map(|keys| keys.values()) {
+        line.extend_from_slice(&unpack(&data.0).ok()?);
+        if line.len() > limits::INPUT_BYTES {
+            return None;
+        }
+    }
+    serde_json::from_slice(&line).ok()
+}
+
 /// The entry on each line. An error quotes nothing, since a line may hold a Secret.
 pub(crate) fn entries(content: &[u8]) -> impl Iterator<Item = Result<Entry, String>> {
     let lines =

@@ -50,14 +50,6 @@ impl Details {
 
     /// `None` if the Secrets are not as they were packed.
     pub(crate) fn unpack(secrets: &[Secret]) -> Option<Self> {
-        secrets.iter().try_for_each(bundle::verify).ok()?;
-        let mut line = Vec::new();
-        for data in secrets.iter().flat_map(|secret| &secret.data).flat_map(|keys| keys.values()) {
-            line.extend_from_slice(&bundle::unpack(&data.0).ok()?);
-            if line.len() > crate::limits::INPUT_BYTES {
-                return None;
-            }
-        }
-        serde_json::from_slice(&line).ok()
+        bundle::document(secrets)
     }
 }

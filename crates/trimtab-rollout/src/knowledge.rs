@@ -16,6 +16,7 @@ use trimtab_object::{
     key::{GroupKind, Key},
     live::{Damage, Verdict},
     loss::{Contained, Impact, Pods},
+    owners::OwnedData,
 };
 
 use crate::content::Item;
@@ -79,7 +80,7 @@ struct Memory {
 pub(crate) struct Inspection<T> {
     /// Whether the driver has only read since, and has neither written nor waited.
     pub(crate) is_fresh: bool,
-    /// The version of the object that it is about.
+    /// The version of the object that it is about, if it is about one.
     pub(crate) version: ResourceVersion,
     pub(crate) outcome: Result<T, String>,
 }
@@ -100,6 +101,8 @@ pub(crate) struct Live {
     pub(crate) contained: HashMap<Key, Inspection<Vec<Contained>>>,
     /// What writing the manifest of this digest would destroy.
     pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
+    /// Who owns the claims of each namespace, or with none the claims and volumes of the cluster.
+    pub(crate) owned: HashMap<Option<String>, Inspection<OwnedData>>,
     /// By their workload.
     pub(crate) pods: HashMap<Key, Inspection<Pods>>,
     pub(crate) denials: Denials,
@@ -115,7 +118,7 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 
 impl Live {
     pub(crate) fn new(release: Arc<str>, random: fastrand::Rng) -> Self {
-        let (slots, unreadable, contained, impacts, pods, denials) = Default::default();
+        let (slots, unreadable, contained, impacts, owned, pods, denials) = Default::default();
         Self {
             release,
             installation: None,
@@ -124,6 +127,7 @@ impl Live {
             unreadable,
             contained,
             impacts,
+            owned,
             pods,
             denials,
             touched: None,
@@ -347,6 +351,7 @@ impl Live {
         let contained = self.contained.values_mut().map(|it| &mut it.is_fresh);
         contained
             .chain(self.impacts.values_mut().map(|impact| &mut impact.is_fresh))
+            .chain(self.owned.values_mut().map(|owned| &mut owned.is_fresh))
             .for_each(|is_fresh| *is_fresh = false);
     }
 
@@ -366,6 +371,7 @@ impl Live {
         }
         self.contained.clear();
         self.impacts.clear();
+        self.owned.clear();
         self.pods.clear();
         self.touched = None;
         for slot in self.slots.values_mut() {

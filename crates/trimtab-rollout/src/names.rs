@@ -1,10 +1,9 @@
 //! The names that trimtab stores in a cluster. None of them may ever change.
 
 pub(crate) const LEASE: &str = "trimtab-rollouts";
-/// The level on the Lease from which a controller guards data.
-pub(crate) const GUARDING_LEVEL: u32 = 1;
-/// The level from which it serves namespaced releases.
-pub(crate) const NAMESPACED_LEVEL: u32 = 2;
+/// What this program's controller notes on the Lease. It rises whenever an older controller would
+/// mistreat what a command stores, and a command refuses to write while a lower level leads.
+pub(crate) const LEVEL: u32 = 3;
 
 /// Creates deployments and revisions, which are no managed objects.
 pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
@@ -25,11 +24,18 @@ pub(crate) mod record {
     pub(crate) const OPERATION: &str = "trimtab.dev/operation";
     /// On a set that is a rollback: the number of the revision that it went back to.
     pub(crate) const ROLLBACK_TO: &str = "trimtab.dev/rollback-to";
-    /// The hash of held losses, which allows them. On a set in a teardown, `true` is what
-    /// controllers of format 1 go by.
+    /// The hash of held losses, which allows them. On a set in a teardown, `true` allows any loss
+    /// unless [`ALLOWED_LOSSES`] names some.
     pub(crate) const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
     /// On a set: the ids of the losses that are allowed, separated by commas.
     pub(crate) const ALLOWED_LOSSES: &str = "trimtab.dev/allowed-losses";
+    /// On a set: a copy of its deployment's `allowLosses`, separated by commas.
+    pub(crate) const ALLOW_LOSSES: &str = "trimtab.dev/allow-losses";
+    /// On a deployment whose template waits for approval: that template's hash, and a digest of the
+    /// settings, rules, hooks and chart that changed along with it. The plan's hash covers it.
+    pub(crate) const OTHER_CHANGES: &str = "trimtab.dev/other-changes";
+    /// On a deployment: that its `mode` is from its stack's file, and goes when it leaves that file.
+    pub(crate) const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";
     /// On a deployment: the hash of the last template that a command applied.
     pub(crate) const APPLIED_TEMPLATE: &str = "trimtab.dev/applied-template";
     /// On a set: how far its deployment guards data.
@@ -67,8 +73,7 @@ pub(crate) mod stored {
     pub(crate) const BUNDLE_TYPE: &str = "trimtab.dev/bundle";
     pub(crate) const OLM_BUNDLE_TYPE: &str = "olm.operatorframework.io/object-data";
     pub(crate) const BUNDLE_OF: &str = "trimtab.dev/bundle-of";
-    /// In place of `BUNDLE_OF`, on the bundles of values, notes, tests and delete hooks. No template names
-    /// those, so a trimtab that does not know them would delete them as unused.
+    /// Format 2 has this in place of `BUNDLE_OF`, on the bundles of values, notes, tests and delete hooks.
     pub(crate) const SOURCE_OF: &str = "trimtab.dev/source-of";
     /// A namespaced release has its own labels, so that no cluster-wide one collects its records.
     pub(crate) const NAMESPACED_BUNDLE_OF: &str = "trimtab.dev/namespaced-bundle-of";

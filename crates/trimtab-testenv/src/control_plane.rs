@@ -1,12 +1,14 @@
 //! Starting etcd, kube-apiserver and kube-controller-manager. All of them stay on loopback.
 
 use std::{
+    collections::BTreeMap,
     net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::{
     api::core::v1::ServiceAccount,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -20,6 +22,7 @@ use tokio::sync::Mutex;
 use crate::{
     Audit, Process, Program, User, audit,
     error::{Doing, Error},
+    packages::http_client,
     process::{Scratch, on_a_free_port, run},
     users::Authority,
 };
@@ -66,14 +69,21 @@ impl ControlPlane {
     /// Starts one whose garbage collector knows `crds` from the start. It takes up to 30 seconds
     /// to notice a CRD that is added later.
     pub async fn with_crds(crds: &[CustomResourceDefinition]) -> Result<Self, Error> {
-        on_a_free_port(|| Self::try_start(crds)).await
+        let empty = BTreeMap::new();
+        on_a_free_port(|| Self::try_start(crds, &empty)).await
+    }
+
+    /// Starts one whose etcd holds these keys, such as `/registry/namespaces/shop`, before the API
+    /// server first reads it. Unlike objects that are created, these keep their uids.
+    pub async fn with_keys(keys: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
+        on_a_free_port(|| Self::try_start(&[], keys)).await
     }
 
     /// Kills etcd and the API server, and starts them again on the same data and ports.
     pub async fn restart(&self) -> Result<(), Error> {
         let mut servers = self.servers.lock().await;
         servers.clear();
-        *servers = self.start_servers().await?.into();
+        *servers = self.start_servers(&BTreeMap::new()).await?.into();
         Ok(())
     }
 
@@ -91,7 +101,7 @@ impl ControlPlane {
         *manager = None;
         servers.clear();
         self.copy("backup", "etcd").await?;
-        *servers = self.start_servers().await?.into();
+        *servers = self.start_servers(&BTreeMap::new()).await?.into();
         let program = Program::ControllerManager.locate().await?;
         let command = self.controller_manager(program, &self.admin(audit::UNLOGGED_USER)?);
         *manager = Some(self.spawn(Program::ControllerManager, &command)?);
@@ -134,8 +144,21 @@ impl ControlPlane {
         Ok(User { name: name.to_owned(), kubeconfig: self.scratch.write(&file, &config)? })
     }
 
-    /// Returns the API server and etcd.
-    async fn start_servers(&self) -> Result<[Process; 2], Error> {
+    /// Writes through etcd's JSON gateway.
+    async fn put_keys(&self, keys: &BTreeMap<String, Vec<u8>>) -> Result<(), Error> {
+        let url = format!("http://127.0.0.1:{}/v3/kv/put", self.ports.etcd);
+        let client = http_client().no_proxy().tls_certs_only([]).build().doing("make a client")?;
+        for (key, value) in keys {
+            let body =
+                serde_json::json!({"key": STANDARD.encode(key), "value": STANDARD.encode(value)});
+            let reply = client.post(&url).body(body.to_string()).send().await;
+            reply.and_then(reqwest::Response::error_for_status).doing("write to etcd")?;
+        }
+        Ok(())
+    }
+
+    /// Returns the API server and etcd, which is given `keys` first.
+    async fn start_servers(&self, keys: &BTreeMap<String, Vec<u8>>) -> Result<[Process; 2], Error> {
         let etcd = Program::Etcd.locate().await?;
         let api_server = Program::ApiServer.locate().await?;
         let mut etcd = self.spawn(Program::Etcd, &self.etcd(etcd))?;
@@ -144,6 +167,7 @@ impl ControlPlane {
         let serving =
             || std::fs::read_to_string(&log).is_ok_and(|it| it.contains("ready to serve"));
         etcd.until(|| async { serving() }).await?;
+        self.put_keys(keys).await?;
 
         let client = self.admin(audit::UNLOGGED_USER)?.client().await?;
         let mut api_server = self.spawn(Program::ApiServer, &self.api_server(api_server))?;
@@ -152,7 +176,10 @@ impl ControlPlane {
         Ok([api_server, etcd])
     }
 
-    async fn try_start(crds: &[CustomResourceDefinition]) -> Result<Self, Error> {
+    async fn try_start(
+        crds: &[CustomResourceDefinition],
+        keys: &BTreeMap<String, Vec<u8>>,
+    ) -> Result<Self, Error> {
         let manager = Program::ControllerManager.locate().await?;
         let mut plane = Self {
             manager: Mutex::default(),
@@ -165,7 +192,7 @@ impl ControlPlane {
         plane.write_files()?;
         let internal = plane.admin(audit::UNLOGGED_USER)?;
         let client = internal.client().await?;
-        let [mut api_server, etcd] = plane.start_servers().await?;
+        let [mut api_server, etcd] = plane.start_servers(keys).await?;
         let definitions = Api::<CustomResourceDefinition>::all(client.clone());
         for crd in crds {
             let name = definitions.create(&Default::default(), crd).await?.name_any();

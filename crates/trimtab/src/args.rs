@@ -15,7 +15,8 @@ use trimtab_kit::{
 };
 use trimtab_rollout::{
     SYSTEM_NAMESPACE,
-    release::{Error, Flags, Wait},
+    api::LossId,
+    release::{Deletion, Error, Flags, Hooks, Objects, Wait},
 };
 
 pub(crate) use self::{
@@ -203,15 +204,8 @@ pub(crate) enum Command {
     Delete {
         #[command(flatten)]
         release: ReleaseArgs,
-        /// Leave the objects running
-        #[arg(long)]
-        orphan: bool,
-        /// Allow the losses that it lists: other people's resources, and with guardData any data
-        #[arg(long, conflicts_with = "orphan")]
-        allow_destroy: bool,
-        /// Do not run its delete hooks, or wait for one that has begun
-        #[arg(long)]
-        no_hooks: bool,
+        #[command(flatten)]
+        deletion: DeletionArgs,
         #[command(flatten)]
         wait: WaitArgs,
         #[command(flatten)]
@@ -256,7 +250,7 @@ pub(crate) enum Command {
     },
     /// Remove the controller, the CRDs and all history. Every workload keeps running
     Uninstall {
-        /// Do not ask first, as it does on a terminal
+        /// Do not ask first. It is needed where there is no terminal to ask on
         #[arg(short, long)]
         yes: bool,
         /// Remove only the controller that `install -n` has put in this namespace
@@ -375,14 +369,60 @@ pub(crate) enum Import {
         /// The name to give it, if a release has this one [default: Helm's]
         #[arg(long)]
         name: Option<String>,
-        /// Allow the losses that it lists, such as a Secret's values
-        #[arg(long)]
-        allow_destroy: bool,
+        #[command(flatten)]
+        losses: LossArgs,
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
         output: OutputArgs,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct LossArgs {
+    /// Allow every loss of data that the plan lists
+    #[arg(long)]
+    allow_destroy: bool,
+    /// Allow one loss, by the id that a plan or a refusal has printed. May be repeated
+    #[arg(long, value_name = "ID")]
+    allow_loss: Vec<LossId>,
+}
+
+impl LossArgs {
+    /// `flags`, with these.
+    pub(crate) fn add_to(&self, mut flags: Flags) -> Flags {
+        flags.allow_destroy = self.allow_destroy;
+        flags.allow_losses.clone_from(&self.allow_loss);
+        flags
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct DeletionArgs {
+    /// Leave the objects running
+    #[arg(long, conflicts_with_all = ["allow_destroy", "allow_loss", "keep_data"])]
+    orphan: bool,
+    /// Leave what holds data, with the Secrets that its Pods used, and delete the rest
+    #[arg(long, conflicts_with_all = ["allow_destroy", "allow_loss"])]
+    keep_data: bool,
+    #[command(flatten)]
+    losses: LossArgs,
+    /// Do not run the delete hooks, or wait for one that has begun
+    #[arg(long)]
+    no_hooks: bool,
+}
+
+impl DeletionArgs {
+    pub(crate) fn deletion(&self) -> Deletion {
+        let objects = match self {
+            Self { orphan: true, .. } => Objects::Orphan,
+            Self { keep_data: true, .. } => Objects::KeepData,
+            Self { losses: LossArgs { allow_destroy: true, .. }, .. } => Objects::Destroy,
+            _ => Objects::Delete,
+        };
+        let hooks = if self.no_hooks { Hooks::Skip } else { Hooks::Run };
+        Deletion { objects, hooks, allow_losses: self.losses.allow_loss.clone() }
+    }
 }
 
 #[derive(Args)]
@@ -417,9 +457,8 @@ pub(crate) struct RolloutArgs {
     /// A note for the release's history
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
-    /// Allow the losses that it lists, such as a claim, a Namespace, a CRD or its fields
-    #[arg(long)]
-    allow_destroy: bool,
+    #[command(flatten)]
+    losses: LossArgs,
     /// If the rollout fails or times out, roll back to the last revision that completed
     #[arg(long, conflicts_with = "no_wait")]
     rollback_on_failure: bool,
@@ -441,8 +480,7 @@ pub(crate) struct RolloutArgs {
 
 impl RolloutArgs {
     pub(crate) fn flags(&self, taking: &TakingArgs) -> Flags {
-        let mut flags = taking.flags();
-        flags.allow_destroy = self.allow_destroy;
+        let mut flags = self.losses.add_to(taking.flags());
         flags.rollback_on_failure = self.rollback_on_failure;
         flags.atomic = self.atomic;
         flags.fail_fast = self.fail_fast;

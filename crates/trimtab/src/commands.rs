@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use trimtab_kit::{controls::Pause, manager::Manager};
 use trimtab_rollout::{
     Rollouts, SYSTEM_NAMESPACE,
-    release::{Ending, Flags, Hooks, Objects, Preview, Secrets, Status, TestOutcome},
+    release::{Ending, Flags, Preview, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;
 
@@ -16,7 +16,7 @@ use crate::{
     VERSION,
     args::{Cli, Command, Import, OutputArgs, TargetArgs},
     cluster::{Cluster, HelmRelease, client},
-    install, plans,
+    deletion, install, plans,
     show::{self, Subject, listener},
     stacks,
     timeout::{SERVER, Timeout},
@@ -169,11 +169,8 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 outcome => conclude(output, outcome),
             }
         }
-        Command::Import(Import::Helm {
-            release, namespace, name, allow_destroy, output, ..
-        }) => {
-            let (cluster, mut flags) = (connect().await?, Flags::default());
-            flags.allow_destroy = allow_destroy;
+        Command::Import(Import::Helm { release, namespace, name, losses, output, .. }) => {
+            let (cluster, flags) = (connect().await?, losses.add_to(Flags::default()));
             let HelmRelease { namespace, name, new_id } =
                 cluster.helm_release(&release, namespace.as_deref(), name.as_deref()).await?;
             let outcome = cluster
@@ -187,31 +184,9 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let outcome = releases.move_to_namespace(&name, timeout.wait(), &mut listener()).await;
             conclude(output, outcome.map_err(Into::into))
         }
-        Command::Delete { release, orphan, allow_destroy, no_hooks, wait, dry_run } => {
-            let (objects, left) = match (orphan, allow_destroy) {
-                (true, _) => (Objects::Orphan, ", and its objects are left running"),
-                (_, true) => (Objects::Destroy, ""),
-                _ => (Objects::Delete, ""),
-            };
+        Command::Delete { release, deletion: args, wait, dry_run } => {
             let (releases, name) = open(release).await?;
-            let hooks = if no_hooks { Hooks::Skip } else { Hooks::Run };
-            if let Some(output) = dry_run.plan_output() {
-                let plan = releases.plan_delete(&name, objects, hooks);
-                return plans::show(
-                    output,
-                    Subject::Deletion(&name),
-                    &timeout.bound(SERVER, plan).await?,
-                );
-            }
-            let output = dry_run.output();
-            let delete = async |wait| {
-                releases.delete_with(&name, objects, hooks, wait, &mut listener()).await
-            };
-            let ending = wait.call(timeout, delete).await?;
-            let is_deleted = ending != Ending::Started;
-            let text =
-                || format!("{name} is {}deleted{left}", if is_deleted { "" } else { "being " });
-            show::result(output, &serde_json::json!({"name": name, "deleted": is_deleted}), text)
+            deletion::run(&releases, &name, args.deletion(), &wait, dry_run, timeout).await
         }
         Command::Render { input, no_hooks, output, .. } => {
             let mut flags = Flags::default();
@@ -286,8 +261,12 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
                 releases.first().map_or("NAME", String::as_str)
             );
             let client = client(&cluster, effect).await?;
-            if !yes && std::io::stdin().is_terminal() {
+            if !yes {
                 let question = install::what_uninstall_removes(&client).await?;
+                ensure!(
+                    std::io::stdin().is_terminal(),
+                    "nothing was changed, since there is no terminal to ask on. To go ahead, pass --yes\n{question}"
+                );
                 ensure!(show::confirm(&question)?, "nothing was changed");
             }
             install::uninstall(&client).await?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use trimtab_rollout::{
-    input::{HelmContext, Input, Package},
+    input::{Input, Package},
     release::{Flags, Releases},
 };
 
@@ -42,7 +42,10 @@ pub(crate) async fn package(
                 )
                 .await?
         }
-        (chart, _) => {
+        (chart, releases) => {
+            if let Some(releases) = releases {
+                timeout.bound(SERVER, releases.keep_rules(&mut input, &name)).await?;
+            }
             let namespace = namespace.to_owned();
             let pack = move || {
                 if let Some(chart) = chart {
@@ -50,7 +53,6 @@ pub(crate) async fn package(
                         chart.release.as_deref().unwrap_or(bare_name(&name)),
                         &namespace,
                         &chart,
-                        HelmContext::Offline,
                     )?;
                 }
                 Ok(input.package(&name, &namespace)?)
@@ -89,6 +91,9 @@ fn read(args: &InputArgs, namespace: &str, timeout: Timeout) -> Result<Input> {
     }
     if let Some(folder) = &args.kustomize {
         input.add_kustomization(folder)?;
+    }
+    if args.reset_rules {
+        input.reset_rules();
     }
     if let Some(rules) = &args.rules {
         input.set_rules(rules)?;

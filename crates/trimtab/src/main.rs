@@ -4,6 +4,7 @@
 mod args;
 mod cluster;
 mod commands;
+mod deletion;
 #[cfg(all(feature = "demo", unix))]
 mod demo;
 mod input;

@@ -33,12 +33,8 @@ pub(crate) fn show(
     Ok(code)
 }
 
-pub(crate) fn would_change(preview: &Preview) -> bool {
-    preview.new_revision.is_some() || preview.changes.iter().any(|it| it.held.is_none())
-}
-
 fn exit_code(args: &PlanArgs, preview: &Preview) -> ExitCode {
-    ExitCode::from(u8::from(args.exit_code && would_change(preview)))
+    ExitCode::from(u8::from(args.exit_code && preview.has_changes()))
 }
 
 pub(crate) async fn plan(
@@ -53,8 +49,8 @@ pub(crate) async fn plan(
         show(args.output, Subject::Waiting(&name), &preview)?;
         return Ok(exit_code(&args, &preview));
     }
-    let mut flags = args.taking.flags();
-    (flags.allow_destroy, flags.prune_first) = (args.allow_destroy, args.prune_first);
+    let mut flags = args.losses.add_to(args.taking.flags());
+    flags.prune_first = args.prune_first;
     let package = cluster.package(&mut args.input, &flags).await?;
     let (preview, saved) = match &args.out {
         Some(path) => {

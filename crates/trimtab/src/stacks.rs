@@ -18,7 +18,7 @@ use crate::{
         stack::{StackArgs, StackCommand},
     },
     cluster::Cluster,
-    plans,
+    deletion, plans,
     show::{self, stack::Board},
     timeout::Timeout,
 };
@@ -123,7 +123,7 @@ pub(crate) async fn run(
             let would_change = plan
                 .releases
                 .iter()
-                .any(|it| it.action == Action::Delete || plans::would_change(&it.preview));
+                .any(|it| it.action == Action::Delete || it.preview.has_changes());
             Ok(ExitCode::from(u8::from(exit_code && would_change)))
         }
         StackCommand::Apply { stack, plan, dry_run, .. } => {
@@ -173,20 +173,26 @@ pub(crate) async fn run(
             );
             show::documents(output, &Vec::from_iter(packages.iter().flat_map(|it| it.render())))
         }
-        StackCommand::Delete { stack, orphan, dry_run, .. } => {
+        StackCommand::Delete { stack, dry_run, .. } => {
+            let mut options = options;
             let (stack, effect) =
                 (read(&stack)?, if dry_run.dry_run { Effect::None } else { Effect::Changes });
             let releases = connector.connect(stack.context(), effect).await?;
             if let Some(output) = dry_run.plan_output() {
                 return show_plan(
                     output,
-                    &releases.plan_stack_deletion(&stack, &options, orphan).await?,
+                    &releases.plan_stack_deletion(&stack, &options).await?,
                     &options,
                 );
             }
-            let outcomes = releases
-                .delete_stack(&stack, &options, orphan, &|name, it| board.take(name, it))
-                .await?;
+            if deletion::may_ask(options.objects) {
+                let plan = releases.plan_stack_deletion(&stack, &options).await?;
+                let previews =
+                    plan.releases.iter().map(|release| (&*release.name, &release.preview));
+                options.flags.allow_losses.extend(deletion::ask(previews)?);
+            }
+            let outcomes =
+                releases.delete_stack(&stack, &options, &|name, it| board.take(name, it)).await?;
             conclude(dry_run.output(), board, &outcomes)
         }
         StackCommand::Import { helmfile, namespace } => {

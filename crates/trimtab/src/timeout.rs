@@ -19,6 +19,11 @@ impl Timeout {
         Self { started: Instant::now(), length }
     }
 
+    /// The same length, from now. The time that someone takes to answer a question does not count.
+    pub(crate) fn restarted(self) -> Self {
+        Self::start(self.length)
+    }
+
     pub(crate) fn deadline(self) -> Instant {
         self.started + self.length.min(Duration::from_secs(1 << 30))
     }

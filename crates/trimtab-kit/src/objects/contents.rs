@@ -9,9 +9,9 @@ use trimtab_object::{
     catalog::{Catalog, Served},
     json::Fields,
     key::{GroupKind, Key},
-    kinds::{self, Contains, Related, schema},
+    kinds::{self, Contains, Related, ScaleDown, schema},
     loss::{Contained, Impact, Misfit},
-    manifest::Manifest,
+    manifest::{Manifest, Pointer},
 };
 
 use crate::api::Error;
@@ -137,6 +137,9 @@ pub async fn impact(
     if let Some(field) = manifest.rules.secret_field {
         return Ok(Impact::of_adoption(field, live, &wanted, manifest));
     }
+    if manifest.rules.deletes_claims_when_scaled.is_some() {
+        return scaled_down(lister, live, wanted).await;
+    }
     let narrowings = schema::narrowings(live, &wanted);
     if narrowings.is_empty() || !kinds::may_have_resources(live) {
         return Ok(Impact::None);
@@ -148,4 +151,37 @@ pub async fn impact(
     }
     misfits.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(Impact::Resources(misfits))
+}
+
+/// The claims that a workload would delete if it were updated to `wanted`.
+async fn scaled_down(
+    lister: &impl Lister,
+    live: &Value,
+    mut wanted: Value,
+) -> Result<Impact, String> {
+    if ScaleDown::new(live, &wanted).is_none() {
+        return Ok(Impact::None);
+    }
+    let namespace = live.at("metadata.namespace").as_str();
+    let key = Key::new(GroupKind::of(&wanted), namespace, live.text("metadata.name"));
+    // An update leaves the count to an autoscaler.
+    let autoscalers = kinds::autoscalers(&key);
+    let visit = |autoscaler: Value| {
+        if kinds::scales(&autoscaler, &key) {
+            Pointer::dotted(kinds::REPLICAS).copy(live, &mut wanted);
+        }
+    };
+    let listed = lister.for_each(&autoscalers, Detail::Whole, None, visit).await;
+    listed.map_err(|error| cannot_list(&autoscalers, &error))?;
+    let Some(scale_down) = ScaleDown::new(live, &wanted) else { return Ok(Impact::None) };
+
+    let (claims, mut lost) = (kinds::claims_in(namespace), Vec::new());
+    let kind = GroupKind::new(&claims.resource.group, &claims.resource.kind);
+    let visit = |claim: Value| {
+        let claim = Contained::new(Contains::Data, &kind, &claim);
+        lost.extend(claim.filter(|claim| scale_down.deletes(claim.key.name())));
+    };
+    let listed = lister.for_each(&claims, Detail::Metadata, None, visit).await;
+    listed.map_err(|error| cannot_list(&claims, &error))?;
+    Ok(Impact::Claims(lost))
 }

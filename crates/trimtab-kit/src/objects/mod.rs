@@ -7,6 +7,7 @@ pub mod contents;
 mod discovery;
 pub mod faults;
 pub mod lists;
+pub mod owners;
 mod repairs;
 mod write;
 

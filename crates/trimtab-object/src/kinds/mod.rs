@@ -11,6 +11,7 @@ mod denial;
 mod gateways;
 mod operators;
 mod pods;
+mod scaling;
 pub mod schema;
 mod secrets;
 mod services;
@@ -24,9 +25,11 @@ pub use denial::Denial;
 use jiff::{SignedDuration, Timestamp};
 use kube::core::ApiResource;
 pub use operators::writes_no_status;
-pub use pods::{is_used_by_pods, used_by};
+pub use pods::{is_used_by_pods, pods_in, secrets_beside_claims, used_by};
+pub use scaling::{SCALE_FIELDS, ScaleDown};
 pub use secrets::{Redactor, redact};
 use serde_json::Value;
+pub use storage::{claims_in, data_in, is_ephemeral_claim};
 pub use table::of;
 pub use workloads::{REPLICAS, autoscalers, keeps_old_pods, pods_of, scales};
 
@@ -215,6 +218,8 @@ pub struct Kind {
     pub contains: Contains,
     /// Whether deleting this object also deletes claims that it has made.
     pub deletes_claims: fn(&Value) -> bool,
+    /// Whether this object deletes the claims of the Pods that it loses. Absent if none of the kind does.
+    pub deletes_claims_when_scaled: Option<fn(&Value) -> bool>,
     /// Whether the cluster makes all objects of the kind by itself.
     generated: bool,
     /// The name of the one that Kubernetes makes in every namespace.

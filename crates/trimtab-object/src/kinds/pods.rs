@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::{
-    Ending, Readiness,
+    Ending, Readiness, Related,
     causes::{Outlook, Problem, of_pod},
 };
 use crate::{
@@ -147,6 +147,22 @@ pub fn used_by(mut pod: Value) -> Vec<Key> {
             });
         }
     }
+    used
+}
+
+/// All Pods of a namespace.
+pub fn pods_in(namespace: &str) -> Related {
+    Related::all::<k8s_openapi::api::core::v1::Pod>(Some(namespace))
+}
+
+/// The Secrets that the Pods of `object` use, if those Pods use a claim too.
+pub fn secrets_beside_claims(kind: &GroupKind, object: &Value) -> Vec<Key> {
+    let Some(spec) = super::of(kind).pod_spec else { return Vec::new() };
+    let mut used =
+        used_by(serde_json::json!({"metadata": object["metadata"], "spec": object.at(spec)}));
+    let has_claims = !object.items("spec.volumeClaimTemplates").is_empty()
+        || used.iter().any(|key| super::of(key.kind()).contains == super::Contains::Data);
+    used.retain(|key| has_claims && super::of(key.kind()).secret_field.is_some());
     used
 }
 

@@ -1,13 +1,38 @@
 //! Claims.
 
-use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
 use serde_json::Value;
 
 use super::{Inquiry, Readiness, Related};
-use crate::json::Fields;
+use crate::{json::Fields, key::GroupKind};
 
 /// The scheduler sets this once a Pod uses the claim.
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+/// The claims of one namespace, or of all.
+pub fn claims_in(namespace: Option<&str>) -> Related {
+    Related::all::<PersistentVolumeClaim>(namespace)
+}
+
+/// The objects that hold data in one namespace, or in the whole cluster.
+pub fn data_in(namespace: Option<&str>) -> Vec<Related> {
+    let volumes = namespace.is_none().then(|| Related::all::<PersistentVolume>(None));
+    [claims_in(namespace)].into_iter().chain(volumes).collect()
+}
+
+/// Whether `object` is the claim of a Pod's ephemeral volume, which is meant to go with that Pod.
+pub fn is_ephemeral_claim(kind: &GroupKind, object: &Value) -> bool {
+    let is_named_for = |owner: &Value| {
+        let rest = object.text("metadata.name").strip_prefix(owner.text("name"));
+        GroupKind::of(owner) == GroupKind::new("", "Pod")
+            && rest.is_some_and(|volume| volume.starts_with('-'))
+    };
+    *kind == GroupKind::new("", "PersistentVolumeClaim")
+        && object.items("metadata.ownerReferences").iter().any(is_named_for)
+}
 
 pub(super) fn bound(claim: &Value) -> Readiness {
     match claim.text("status.phase") {

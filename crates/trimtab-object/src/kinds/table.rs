@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Contains, Kind, Rank, Readiness, accounts, admission, custom, pods, secrets, services, storage,
-    workloads,
+    Contains, Kind, Rank, Readiness, accounts, admission, custom, pods, scaling, secrets, services,
+    storage, workloads,
 };
 use crate::{
     invalid::{Invalid, Note},
@@ -59,6 +59,7 @@ const PLAIN: Kind = Kind {
     allocated: &[],
     contains: Contains::Nothing,
     deletes_claims: |_| false,
+    deletes_claims_when_scaled: None,
     generated: false,
     in_every_namespace: None,
     size: None,
@@ -172,6 +173,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             inquiry: workloads::stuck_pod,
             replacing: Some(workloads::replacing_stateful_set),
             deletes_claims: workloads::deletes_its_claims,
+            deletes_claims_when_scaled: Some(scaling::deletes_claims_when_scaled),
             ..REPLICATED
         },
         "Job" => &Kind {

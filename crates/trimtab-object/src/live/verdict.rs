@@ -47,6 +47,7 @@ pub struct Verdict {
     pub was_kept: bool,
     keep_marks: Vec<KeepMark>,
     pub deletes_claims: bool,
+    pub deletes_claims_when_scaled: bool,
     /// A note on its size, if that is beyond its manifest's.
     pub grown: Option<String>,
     /// How many Pods it should have, if some may be of an earlier template.
@@ -186,6 +187,9 @@ pub fn judge(
             && !managers.has_installer(),
         keep_marks: KeepMark::on(object),
         deletes_claims: (rules.deletes_claims)(object),
+        deletes_claims_when_scaled: rules
+            .deletes_claims_when_scaled
+            .is_some_and(|deletes| deletes(object)),
         grown: None,
         with_old_pods: rules.with_old_pods.and_then(|count| count(object)),
         terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),

@@ -59,34 +59,32 @@ impl Directive {
     }
 }
 
-/// Where deleting the release's own claims, volumes, Namespaces and CRDs must be allowed first.
-/// Every other loss always must.
+/// Where deleting the release's own claims, volumes and Namespaces must be allowed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum GuardLevel {
-    /// The template was written by hand, or by a GitOps tool.
+    /// `guardData` is false, and the template was written by hand or by a GitOps tool.
     Nowhere,
-    /// A command applied the template.
+    /// `guardData` is false, and a command applied the template.
     Rollouts,
-    /// `guardData` is on.
+    /// The default. Only here does the guard look at owners, and at StatefulSets that shrink.
     Everywhere,
 }
 
 impl GuardLevel {
     /// The value of the annotation on a set.
-    pub(crate) fn as_str(self) -> Option<&'static str> {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
-            Self::Nowhere => None,
-            Self::Rollouts => Some("rollouts"),
-            Self::Everywhere => Some("everywhere"),
+            Self::Nowhere => "off",
+            Self::Rollouts => "rollouts-only",
+            Self::Everywhere => "everywhere",
         }
     }
 
+    /// Formats 1 and 2 stored no value, or `rollouts`, also where `guardData` was only left out. So
+    /// those count as the default.
     pub(crate) fn copied_to(set: &ObjectMeta) -> Self {
-        match annotation(set, record::GUARD) {
-            None => Self::Nowhere,
-            copy if copy == Self::Rollouts.as_str() => Self::Rollouts,
-            Some(_) => Self::Everywhere,
-        }
+        let is_copied = |level: &Self| annotation(set, record::GUARD) == Some(level.as_str());
+        [Self::Nowhere, Self::Rollouts].into_iter().find(is_copied).unwrap_or(Self::Everywhere)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use trimtab_kit::conditions::Condition;
 use trimtab_object::digest::Digest;
 
-use super::{HeldLosses, RevisionContent};
+use super::{HeldLosses, LossId, RevisionContent};
 
 /// What to roll out, and how freely.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -40,9 +40,6 @@ use super::{HeldLosses, RevisionContent};
 ))]
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
     .message("use a name of at most 52 lower-case letters, digits and hyphens, which starts with a letter"))]
-// A program that does not know the field drops it when it writes the spec back.
-#[x_kube(validation = Rule::new("has(self.guardData) || !has(oldSelf.guardData) || !oldSelf.guardData")
-    .message("guardData is on, and this write would drop it. Set it to false to turn it off, or upgrade the trimtab that wrote this"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ClusterObjectDeploymentSpec {
@@ -62,9 +59,13 @@ pub struct ClusterObjectDeploymentSpec {
     #[schemars(range(min = 1))]
     pub progress_deadline_minutes: Option<i32>,
     /// Holds every step that would lose data until it is allowed, whoever wrote or deleted the
-    /// deployment. Once true, it can be set to false, but not removed.
+    /// deployment. It is on unless it is false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard_data: Option<bool>,
+    /// The ids of losses that may go ahead, as plans and status.heldLosses print them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub allow_losses: Vec<LossId>,
     /// What the next revision holds. Any change to it makes one.
     pub template: Template,
 }
@@ -78,6 +79,7 @@ impl Default for ClusterObjectDeploymentSpec {
             revision_history_limit: default_history_limit(),
             progress_deadline_minutes: None,
             guard_data: None,
+            allow_losses: Vec::new(),
             template: Template::default(),
         }
     }

@@ -25,7 +25,7 @@ pub use deployment::{
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
-pub use losses::HeldLosses;
+pub use losses::{HeldLosses, LossId};
 pub(crate) use reasons::{Available, Progressing, Ready, summary};
 pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,
@@ -34,10 +34,8 @@ pub use set::{
 pub use source::ChartSource;
 pub(crate) use source::RevisionSource;
 pub use template::{BundleRef, CollisionProtection, Entry, ObjectRef, Phase, RevisionContent};
-pub use trimtab_object::api::{
-    Account, Assertion, AssertionType, Cel, ConditionEqual, FieldValue, FieldsEqual, KindSelector,
-    Probe, ProbeSelector, SelectorType,
-};
+pub use trimtab_object::api::Account;
+pub(crate) use trimtab_object::api::{Assertion, Probe};
 
 use crate::identity::ApiScope;
 

@@ -39,6 +39,10 @@ pub(crate) struct RevisionSource {
     /// The bundles of the hooks that are no part of a rollout, by [`Occasion::as_str`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) hooks: BTreeMap<String, Vec<String>>,
+    /// The bundles that hold its rules for objects. It is empty if it had none, and absent if that is
+    /// not known: in formats 1 and 2, and in what `render` prints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rules: Option<Vec<String>>,
 }
 
 impl RevisionSource {
@@ -54,7 +58,7 @@ impl RevisionSource {
     }
 
     pub(crate) fn bundles(&self) -> impl Iterator<Item = &String> {
-        self.details.iter().chain(self.hooks.values().flatten())
+        self.details.iter().chain(self.hooks.values().chain(&self.rules).flatten())
     }
 
     pub(crate) fn has_hooks(&self, occasion: Occasion) -> bool {

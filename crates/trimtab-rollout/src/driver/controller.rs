@@ -100,7 +100,7 @@ impl Controller for Rollouts {
     }
 
     fn level(&self) -> u32 {
-        crate::names::NAMESPACED_LEVEL
+        crate::names::LEVEL
     }
 
     fn register(&self, registry: &mut Registry) {

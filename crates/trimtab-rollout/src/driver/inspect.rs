@@ -1,16 +1,21 @@
 //! Finding out what lies behind an object: what goes with it, what a write would destroy, and what
 //! its Pods need. The simulation runs this too, on its own server.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 use trimtab_kit::{
     api::ResourceVersion,
-    objects::contents::{Detail, Lister, cannot_list, contained, impact},
+    objects::{
+        contents::{Detail, Lister, cannot_list, contained, impact},
+        owners::owned_data,
+    },
 };
 use trimtab_object::{
     digest::Digest,
     json::Fields,
     key::Key,
-    kinds,
+    kinds::{self, Contains},
     loss::{Contained, Impact, Pods},
 };
 
@@ -38,8 +43,8 @@ pub(crate) async fn answer(
 ) -> Option<Answer> {
     let newest = items.first()?;
     let outcome = match read {
-        Read::Object(_) | Read::Run(..) => return None,
-        Read::Contained(_) => Outcome::Contained(contained(lister, &newest.key, live).await),
+        Read::Object(_) | Read::Run(..) | Read::Owners(_) => return None,
+        Read::Contained(_) => Outcome::Contained(contents(lister, newest, live).await),
         Read::Pods(_) => Outcome::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {
             let item = items.iter().find(|item| item.manifest.digest == *digest)?;
@@ -64,6 +69,37 @@ impl Answer {
             }
         }
     }
+}
+
+/// Answers each [`Read::Owners`] of `reads`, once.
+pub(crate) async fn find_owners(lister: &impl Lister, reads: &[Read], live: &mut Live) {
+    let scopes = reads.iter().filter_map(|read| match read {
+        Read::Owners(scope) => Some(scope),
+        _ => None,
+    });
+    let find = async |scope: &Option<String>| {
+        let outcome = owned_data(lister, scope.as_deref()).await;
+        (scope.clone(), Inspection { is_fresh: true, version: ResourceVersion::default(), outcome })
+    };
+    let finding = Vec::from_iter(BTreeSet::from_iter(scopes).into_iter().map(find));
+    live.owned.extend(futures::future::join_all(finding).await);
+}
+
+/// What a Namespace holds, or a CRD's resources with the data that they own.
+async fn contents(
+    lister: &impl Lister,
+    holder: &Item,
+    live: &Value,
+) -> Result<Vec<Contained>, String> {
+    let mut held = contained(lister, &holder.key, live).await?;
+    if holder.manifest.rules.contains == Contains::Instances && !held.is_empty() {
+        let owned = owned_data(lister, None).await?;
+        owned.refusal.clone().map_or(Ok(()), Err)?;
+        let data = held.iter().flat_map(|resource| owned.of(&resource.uid));
+        let data = BTreeMap::from_iter(data.map(|data| (&data.key, data.clone())));
+        held.extend(data.into_values());
+    }
+    Ok(held)
 }
 
 async fn pods(lister: &impl Lister, workload: &Item, live: &Value) -> Result<Pods, String> {

@@ -12,6 +12,7 @@ use trimtab_object::catalog::Catalog;
 use super::{ObjectReader, Shared, search::search, teams::Share};
 use crate::{
     api::{Account, RevisionContent},
+    bundle::Bundle,
     content::{Content, Kinds, Problem, Source, Sources},
     identity::ReleaseId,
     input::Package,
@@ -128,7 +129,12 @@ impl Loader {
     /// Takes a package's bundles from memory, so that they need not be stored, or fetched again.
     pub(crate) fn seed(&mut self, package: &Package) {
         self.seeded = (package.own_parts(), package.authorship.clone());
-        for bundle in &package.bundles {
+        let is_of_hooks = |bundle: &&Bundle| {
+            package.source.hooks.values().flatten().any(|name| *name == bundle.name)
+        };
+        for bundle in
+            package.bundles.iter().chain(package.source_bundles.iter().filter(is_of_hooks))
+        {
             let spec = &package.template.spec;
             let name = (spec.home().to_owned(), bundle.name.clone());
             self.sources

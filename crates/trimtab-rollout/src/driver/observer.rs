@@ -297,9 +297,12 @@ impl Observer {
     }
 
     pub(crate) async fn read(&mut self, reader: &ObjectReader, reads: Vec<Read>) {
+        inspect::find_owners(reader, &reads, &mut self.live).await;
         let mut by_object = HashMap::<Key, HashSet<Read>>::new();
         for read in reads {
-            by_object.entry(read.key().clone()).or_default().insert(read);
+            if let Some(key) = read.key() {
+                by_object.entry(key.clone()).or_default().insert(read);
+            }
         }
         let get = |(key, reads): (Key, HashSet<Read>)| async move {
             let reply = reader.get(&key).await;

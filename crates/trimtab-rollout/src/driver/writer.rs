@@ -72,6 +72,7 @@ impl Writer {
             adopts: change.verb == Verb::Adopt,
             reverts_edits: change.revert_edits,
             shrinks: change.shrinks,
+            keeps_scale: change.guard.keeps_scale(),
         };
         let effect = match (change.verb, &change.live) {
             _ if let Some(objection) = attempt.objection().await.transpose() => {

@@ -39,6 +39,8 @@ pub struct Chart {
     pub set_literal: Vec<String>,
     /// Start from the release's stored values. Only `Releases::package_chart` has them.
     pub reuse_values: bool,
+    /// Use the chart's defaults if no values are given, and not the release's stored values.
+    pub reset_values: bool,
     /// Leave out `crds/`.
     pub skip_crds: bool,
     /// A program to pass the manifests through.

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use trimtab_kit::api::ConnectArgs;
 use trimtab_object::{json::Fields, manifest::HELM_HOOK};
 
 use super::{Document, Error, Input, Origin};
@@ -12,20 +11,8 @@ use crate::{
     program,
 };
 
-/// What a chart is rendered against.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum HelmContext<'a> {
-    /// No cluster: `lookup` finds nothing.
-    Offline,
-    /// A cluster that does not have the release yet.
-    Install(&'a ConnectArgs),
-    /// A cluster that has it.
-    Upgrade(&'a ConnectArgs),
-}
-
 impl Input {
-    /// Adds the objects that Helm renders for `chart`, with its CRDs and hooks.
+    /// Adds the objects that Helm renders for `chart` with no cluster, with its CRDs and hooks.
     ///
     /// [`Releases::package_chart`](crate::release::Releases::package_chart) also knows the stored
     /// values, and renders only when it must.
@@ -34,27 +21,16 @@ impl Input {
         release: &str,
         namespace: &str,
         chart: &Chart,
-        context: HelmContext<'_>,
     ) -> Result<(), Error> {
         if chart.reuse_values {
             return Err(Error(
                 "--reuse-values needs the cluster, which has the stored values".to_owned(),
             ));
         }
-        let is_upgrade = matches!(context, HelmContext::Upgrade(_));
         let rendering = async {
-            let mut cluster = None;
-            if let HelmContext::Install(args) | HelmContext::Upgrade(args) = context {
-                let client = args.client().await.map_err(|error| error.to_string())?;
-                let read = Cluster::read(&client).await;
-                cluster =
-                    Some(read.map_err(|error| {
-                        format!("cannot discover the cluster's kinds: {error}")
-                    })?);
-            }
             let helm = Helm::prepare(chart, None, self.deadline).await?;
-            let release = Release { name: release, namespace, is_upgrade };
-            self.render(&helm, release, cluster.as_ref()).await.map_err(|Error(why)| why)
+            let release = Release { name: release, namespace, is_upgrade: false };
+            self.render(&helm, release, None).await.map_err(|Error(why)| why)
         };
         program::block_on(rendering).map(drop).map_err(Error)
     }

@@ -17,7 +17,6 @@ mod yaml;
 
 use std::{fmt, io::Read, path::Path, sync::Arc};
 
-pub use chart::HelmContext;
 pub use package::Package;
 pub(crate) use package::Purpose;
 use serde_json::{Value, json};
@@ -28,13 +27,18 @@ use trimtab_object::{
     kinds,
 };
 
-use self::{budget::Budget, rules::Rules, yaml::Remark};
+use self::{
+    budget::Budget,
+    rules::{Provenance, Rules},
+    yaml::Remark,
+};
 pub use crate::helm::Chart;
 use crate::{
     api::{Account, ChartSource, Entry},
     details::Details,
     identity::ReleaseId,
     limits,
+    records::Authorship,
 };
 
 /// The input is at fault. The message names the file, and the line and object where there is one.
@@ -80,6 +84,9 @@ pub struct Input {
     documents: Vec<Document>,
     sources: Vec<String>,
     rules: Rules,
+    provenance: Provenance,
+    /// Whose the rules are, if they are stored ones.
+    rules_author: Option<Authorship>,
     account: Option<Account>,
     warnings: Vec<String>,
     budget: Budget,
@@ -188,7 +195,7 @@ impl Input {
 
     /// Stands for all that has been added and set so far.
     pub(crate) fn fingerprint(&self) -> impl serde::Serialize {
-        (&self.digests, &self.account, &self.namespaces, self.drops_hooks)
+        (&self.digests, &self.rules.for_objects, &self.account, &self.namespaces, self.drops_hooks)
     }
 
     /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
@@ -213,6 +220,27 @@ impl Input {
         self.read_rules(&path.display().to_string(), files::open(path)?)
     }
 
+    /// Has every rule and setting that [`set_rules`](Self::set_rules) does not give go back to its default.
+    pub fn reset_rules(&mut self) {
+        self.provenance = Provenance::Complete;
+    }
+
+    pub(crate) fn omits_rules(&self) -> bool {
+        self.provenance == Provenance::Omitted
+    }
+
+    /// Takes the rules that the release was last applied with.
+    pub(crate) fn keep_rules(
+        &mut self,
+        rules: &Value,
+        author: Option<Authorship>,
+    ) -> Result<(), Error> {
+        let origin = Origin { source: "the stored rules".into(), line: 1 };
+        self.rules = Rules::new(vec![(origin, rules.clone())])?;
+        (self.provenance, self.rules_author) = (Provenance::Stored, author);
+        Ok(())
+    }
+
     /// The documents of a file that holds no manifests.
     pub(crate) fn documents(source: &str, reader: impl Read) -> Result<Vec<Value>, Error> {
         let mut input = Self::new();
@@ -225,6 +253,11 @@ impl Input {
         let documents = self.parse(source, &bytes)?;
         self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
         self.rules = Rules::new(documents)?;
+        // The fingerprint has what they say, so that it is the same once they are the stored ones.
+        self.digests.pop();
+        if self.omits_rules() {
+            self.provenance = Provenance::Given;
+        }
         Ok(())
     }
 

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use trimtab_object::digest;
 
-use super::{Error, Input};
+use super::{
+    Error, Input,
+    rules::{Provenance, Rules},
+};
 use crate::{
     api::{RevisionSource, Template},
-    bundle::Bundle,
+    bundle::{self, Bundle},
     details::Details,
     driver::Surroundings,
     helm::Asked,
@@ -27,8 +31,12 @@ pub struct Package {
     pub(crate) source_bundles: Vec<Bundle>,
     /// What is in those of `source.details`.
     pub(crate) details: Option<Details>,
-    /// The fields of the deployment's spec that the rules set.
+    /// The fields of the deployment's spec that the rules set. Null stands for a field's default.
     pub(crate) settings: Map<String, Value>,
+    /// What is in the bundles of `source.rules`, unless they are stored already.
+    pub(crate) rules: Option<Value>,
+    /// Whether it was given no rules, and it is not known which the release had.
+    pub(crate) omits_rules: bool,
     pub(crate) has_secrets: bool,
     pub(crate) purpose: Purpose,
     /// The annotation that says which stack it is of.
@@ -83,18 +91,13 @@ impl Package {
 
     /// One of its bundles, as it is stored.
     pub(crate) fn secret(&self, bundle: &Bundle) -> Value {
-        let mut secret = bundle.secret(&self.id, self.template.spec.home());
-        let is_source = self.source_bundles.iter().any(|it| it.name == bundle.name);
-        if is_source && self.id.namespace().is_none() {
-            secret["metadata"]["labels"] = json!({crate::names::stored::SOURCE_OF: self.id.name()});
-        }
-        secret
+        bundle.secret(&self.id, self.template.spec.home())
     }
 
     /// The bundles and then the deployment, for another tool to apply.
     pub fn render(&self) -> Vec<Value> {
         // Values stay out of what is meant for a repository.
-        let source = RevisionSource { details: Vec::new(), ..self.source.clone() };
+        let source = RevisionSource { details: Vec::new(), rules: None, ..self.source.clone() };
         let hooks =
             self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
         let bundles = self.bundles.iter().chain(hooks).map(|bundle| {
@@ -131,6 +134,17 @@ impl Package {
         }
     }
 
+    pub(super) fn set_rules(&mut self, rules: &Rules, provenance: Provenance) {
+        let document = Value::from(rules.for_objects.clone());
+        let line = (!rules.for_objects.is_empty()).then(|| digest::canonical(&document));
+        let bundles = bundle::pack(&self.id, line);
+        self.source.rules = Some(bundles.iter().map(|bundle| bundle.name.clone()).collect());
+        self.source_bundles.extend(bundles);
+        self.rules = Some(document);
+        self.settings = rules.settings(provenance);
+        self.omits_rules = provenance == Provenance::Omitted;
+    }
+
     pub(crate) fn set_details(&mut self, details: Details) -> Result<(), Error> {
         let bundles = details.pack(&self.id).map_err(Error)?;
         let old = std::mem::replace(
@@ -151,20 +165,22 @@ impl Package {
         details: Details,
         input: &Input,
     ) -> Self {
-        Self {
+        let mut package = Self {
             source,
-            settings: input.rules.settings(),
             // Nothing has been read, so this is the safe answer.
             has_secrets: true,
             purpose: Purpose::Apply,
             warnings: details.warnings,
             notes: details.remarks,
             ..Self::rollback(id, template)
-        }
+        };
+        package.set_rules(&input.rules, input.provenance);
+        package
     }
 
     pub(crate) fn deployment(&self) -> Value {
         let mut spec = self.settings.clone();
+        spec.retain(|_, value| !value.is_null());
         spec.insert("template".to_owned(), json!(self.template));
         let mut deployment = json!({"metadata": {"name": self.id.name()}, "spec": spec});
         if let Some(namespace) = self.id.namespace() {
@@ -184,6 +200,8 @@ impl Package {
             template,
             bundles,
             settings,
+            rules: None,
+            omits_rules: false,
             has_secrets: false,
             purpose: Purpose::Rollback,
             membership: None,

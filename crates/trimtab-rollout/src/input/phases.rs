@@ -137,12 +137,11 @@ impl Input {
         }
 
         let rules = self.rules;
-        let settings = rules.settings();
         let spec = RevisionContent {
             default_namespace: Some(namespace.to_owned()),
             collision_protection: rules.collision_protection,
             service_account: self.account,
-            progression_probes: rules.progression_probes,
+            progression_probes: rules.progression_probes.clone(),
             phases: Some(phases.into()),
             record_namespace: id.namespace().map(str::to_owned),
         };
@@ -155,18 +154,21 @@ impl Input {
             details: None,
             template,
             bundles,
-            settings,
+            settings: Default::default(),
+            rules: None,
+            omits_rules: false,
             has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
             membership: None,
             surroundings: Default::default(),
             asked: self.asked,
-            authorship: Authorship::Caller,
+            authorship: self.rules_author.unwrap_or(Authorship::Caller),
             creates_namespace,
             rollback_to: None,
             warnings: self.warnings,
             notes,
         };
+        package.set_rules(&rules, self.provenance);
         if let Some(details) = details {
             let (warnings, remarks) = (package.warnings.clone(), package.notes.clone());
             package.set_details(Details { warnings, remarks, ..details })?;

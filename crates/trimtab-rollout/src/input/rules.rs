@@ -7,13 +7,35 @@ use serde_json::{Map, Value, json};
 use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
 
 use super::{Document, Error, Origin};
-use crate::api::{Assertion, CollisionProtection, Mode, Probe};
+use crate::api::{Assertion, CollisionProtection, LossId, Mode, Probe};
+
+/// The keys that set a field of the deployment's spec. They are stored there, and not with the rest.
+const SETTINGS: [&str; 5] =
+    ["mode", "guardData", "allowLosses", "progressDeadlineMinutes", "revisionHistoryLimit"];
+/// As the CRD has it.
+const LOSS_IDS: usize = 1000;
+
+/// Where the rules of a release come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Provenance {
+    /// None were given, and it is not known which it had.
+    #[default]
+    Omitted,
+    /// They are the stored ones, and every setting stays as it is.
+    Stored,
+    /// They were given. The settings that they leave out stay as they are, but for those that allow
+    /// a loss: whoever takes such a line out of the file means the guard to hold again.
+    Given,
+    /// All that they leave out goes back to its default.
+    Complete,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Rules {
     pub(super) mode: Option<Mode>,
     pub(super) guard_data: Option<bool>,
+    pub(super) allow_losses: Option<Vec<LossId>>,
     pub(super) progress_deadline_minutes: Option<std::num::NonZeroU16>,
     pub(super) revision_history_limit: Option<u8>,
     pub(super) collision_protection: Option<CollisionProtection>,
@@ -21,6 +43,9 @@ pub(super) struct Rules {
     rules: Vec<Rule>,
     #[serde(skip)]
     source: String,
+    /// The document less its settings, which is what is stored for a later `apply` that gives no rules.
+    #[serde(skip)]
+    pub(super) for_objects: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +80,14 @@ impl Rules {
         }
         let Some((origin, value)) = documents.pop() else { return Ok(Self::default()) };
         let rules: Self =
-            serde_path_to_error::deserialize(value).map_err(|error| origin.error(error))?;
+            serde_path_to_error::deserialize(&value).map_err(|error| origin.error(error))?;
+        for (index, id) in rules.allow_losses.iter().flatten().enumerate() {
+            let problem = |why| origin.error(format!("allowLosses[{index}]: {why}"));
+            if index == LOSS_IDS {
+                return Err(problem(format!("list at most {LOSS_IDS} ids")));
+            }
+            id.as_str().parse::<LossId>().map_err(|why| problem(why.to_owned()))?;
+        }
         if rules.revision_history_limit.is_some_and(|limit| limit > 50) {
             return Err(origin.error("revisionHistoryLimit: use 0 to 50"));
         }
@@ -69,19 +101,27 @@ impl Rules {
             Checks::new(assertions)
                 .map_err(|problem| origin.error(format!("{field}.assertions: {problem}")))?;
         }
-        Ok(Self { source: origin.source.to_string(), ..rules })
+        let mut for_objects = value.as_object().cloned().unwrap_or_default();
+        for_objects.retain(|key, value| !SETTINGS.contains(&key.as_str()) && !value.is_null());
+        Ok(Self { source: origin.source.to_string(), for_objects, ..rules })
     }
 
-    /// The fields of the deployment's spec that they set.
-    pub(super) fn settings(&self) -> Map<String, Value> {
-        let settings = [
-            ("mode", json!(self.mode)),
-            ("guardData", json!(self.guard_data)),
-            ("progressDeadlineMinutes", json!(self.progress_deadline_minutes)),
-            ("revisionHistoryLimit", json!(self.revision_history_limit)),
+    /// The fields of the deployment's spec that they set. Null stands for a field's default.
+    pub(super) fn settings(&self, provenance: Provenance) -> Map<String, Value> {
+        let values = [
+            json!(self.mode),
+            json!(self.guard_data),
+            json!(self.allow_losses),
+            json!(self.progress_deadline_minutes),
+            json!(self.revision_history_limit),
         ];
-        let set = settings.into_iter().filter(|(_, value)| !value.is_null());
-        set.map(|(key, value)| (key.to_owned(), value)).collect()
+        let settings = SETTINGS.map(str::to_owned).into_iter().zip(values);
+        let resets = |key: &str| match provenance {
+            Provenance::Omitted | Provenance::Stored => false,
+            Provenance::Given => ["guardData", "allowLosses"].contains(&key),
+            Provenance::Complete => true,
+        };
+        settings.filter(|(key, value)| !value.is_null() || resets(key)).collect()
     }
 
     /// Later rules override earlier ones, and all override the manifest.

@@ -42,7 +42,7 @@ impl Decision {
     /// The gate of `changes`.
     pub(crate) fn gate(&self) -> Gate {
         let marks = self.changes.steps().iter().filter_map(|step| step.change()?.guard.loss());
-        let allowed = marks.filter(|loss| loss.is_allowed);
+        let allowed = marks.filter(|loss| loss.is_allowed());
         let gate = self.closed.clone().map_or_else(Gate::open, Gate::closed);
         gate.allow_losses(allowed.flat_map(|loss| loss.ids.clone()))
     }

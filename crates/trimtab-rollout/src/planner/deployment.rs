@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
+use sha2::{Digest as _, Sha256};
 use trimtab_kit::{
     conditions::{self, Converged, Reason},
     events::Event,
 };
-use trimtab_object::manifest::Operation;
-use trimtab_plan::{Gate, Hold, Plan, Step as _};
+use trimtab_object::{digest::Digest, manifest::Operation};
+use trimtab_plan::{Hold, Plan, Step as _};
 
 use super::{
     held::Report,
@@ -133,9 +134,7 @@ pub(super) fn report(
         None => (summary::Stalled::NotStuck, String::new()),
     };
     conditions::set(&mut status.conditions, stalled, &why, generation, now);
-    // CRDs of format 1 drop `heldLosses`, and a message has the same news.
-    let as_stored = status.held_losses.clone().filter(|_| old.held_losses.is_some());
-    if old == (DeploymentStatus { held_losses: as_stored, ..status.clone() }) {
+    if old == status {
         return None;
     }
     // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
@@ -199,12 +198,13 @@ fn advance(
     if let Some(proposal) =
         proposal.filter(|_| notes.unreadable.is_none() && notes.reads.is_empty())
     {
-        let plan = reviewed(Some(&creation), &proposal.steps);
-        let approved = deployment.record.spec.approved_plan.clone().unwrap_or_default();
-        let holds = plan.preview(&Gate::open().require_approval(approved));
+        let of_steps = reviewed(Some(&creation), &proposal.steps).hash().to_string();
+        let hash = other_changes(release, deployment)
+            .iter()
+            .fold(of_steps, |hash, change| extend_hash(&hash, change));
         approval =
-            holds.map_or(approval, |holds| holds.into_iter().next().and_then(|(_, hold)| hold));
-        plan_hash = Some(plan.hash().to_string());
+            approval.filter(|_| deployment.record.spec.approved_plan.as_ref() != Some(&hash));
+        plan_hash = Some(hash);
     }
     let hold = release.closed.clone().or(approval.filter(|_| release.mode == Mode::Approve));
     let hold = hold.or((release.actor == Actor::Preview).then_some(Hold::Observing));
@@ -244,6 +244,24 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     creation.cloned().into_iter().chain(changes).collect()
 }
 
+/// Digests of what has changed along with the template, and is no part of it. A command notes all of
+/// that. Of a template that someone else has written, only the hooks can be compared.
+fn other_changes(release: &Release<'_>, deployment: &Deployment) -> Vec<String> {
+    let annotation = |key| deployment.record.annotations().get(key);
+    let noted = deployment.other_changes().map(str::to_owned);
+    let hooks = deployment.source().unwrap_or_default().hooks;
+    let has_other_hooks = annotation(record::APPLIED_TEMPLATE) != Some(&deployment.hash)
+        && (release.records.newest())
+            .is_some_and(|set| set.source().unwrap_or_default().hooks != hooks);
+    noted.into_iter().chain(has_other_hooks.then(|| Digest::of_json(&hooks).to_string())).collect()
+}
+
+/// The hash of a plan that changes more than objects. It is a stored format. What does not change
+/// stays out of it, so a plan that changes only objects has the hash of its steps.
+pub(crate) fn extend_hash(hash: &str, other_change: &str) -> String {
+    hex::encode(&Sha256::digest(format!("{hash}\n{other_change}"))[..16])
+}
+
 /// The hash of a plan that makes no revision.
 pub(crate) fn hash_of_repairs(changes: &[Step]) -> String {
     reviewed(None, changes).hash().to_string()
@@ -281,6 +299,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     for key in [
         record::UID,
         record::GUARD,
+        record::ALLOW_LOSSES,
         record::INHERITS,
         record::SOURCE,
         record::FAILURE,

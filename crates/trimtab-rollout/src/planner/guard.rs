@@ -4,19 +4,29 @@
 //! the step would lose, and the gate holds the step unless all of that has been allowed. Where
 //! nobody could be asked, in a repair, a hook's clean-up or a rollback, the object is spared instead.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use trimtab_object::{digest::Digest, harm::Harm, manifest::Operation};
+use trimtab_object::{
+    digest::Digest,
+    harm::Harm,
+    kinds::{self, Contains},
+    live::Verdict,
+    manifest::Operation,
+};
 
 use super::{
     harm,
     harm::{Basis, Cause, Outlook, Subject},
-    notes::{Loss, Notes, Read},
+    notes::{Allowance, Loss, Notes, Read},
     permission::Permissions,
     situation::Release,
     verb::Verb,
 };
-use crate::{api::GuardLevel, content::Item, records::SetRecord};
+use crate::{
+    api::{GuardLevel, LossId},
+    content::Item,
+    records::SetRecord,
+};
 
 /// Beyond this many, the things that one step loses are allowed only as a whole.
 const PARTS: usize = 1000;
@@ -27,10 +37,16 @@ const ID_DIGITS: usize = 12;
 pub(crate) struct Mark {
     loss: Option<Arc<Loss>>,
     basis: Basis,
+    /// Whether the step loses nothing only because it leaves a workload the Pods that it has.
+    keeps_scale: bool,
 }
 
 impl Mark {
-    const HARMLESS: Self = Self { loss: None, basis: None };
+    const HARMLESS: Self = Self { loss: None, basis: None, keeps_scale: false };
+
+    pub(crate) fn keeps_scale(&self) -> bool {
+        self.keeps_scale
+    }
 
     /// Of removing trimtab's label, which loses nothing.
     pub(super) fn of_keeping() -> (Verb, Self) {
@@ -43,7 +59,7 @@ impl Mark {
 
     /// Its loss, if that has not been allowed.
     pub(super) fn held_loss(&self) -> Option<&Loss> {
-        self.loss.as_deref().filter(|loss| !loss.is_allowed)
+        self.loss.as_deref().filter(|loss| !loss.is_allowed())
     }
 
     /// The read that it rests on, if that is too old to act on.
@@ -60,14 +76,15 @@ pub(super) enum Ruling {
     Plan(Mark),
     /// The object is left as it is, for this reason.
     Spare(String),
-    /// Something has to be read first, and has been asked for.
-    Unread,
+    /// What the step would lose is not known yet, for this reason. The read has been asked for.
+    Wait(String),
 }
 
 /// The guard of one operation: a revision's rollout, or a teardown.
 pub(super) struct Guard<'a> {
     release: &'a Release<'a>,
     permissions: Permissions,
+    allowed_by_id: HashSet<LossId>,
     /// A stored format, as part of each loss's id.
     operation: String,
     is_rollback: bool,
@@ -81,6 +98,7 @@ impl<'a> Guard<'a> {
         Self {
             release,
             permissions: Permissions::of_rollout(release.records, set),
+            allowed_by_id: release.records.losses_allowed_by_id(),
             operation: set.metadata.name.clone().unwrap_or_default(),
             is_rollback: set.operation() == Some(Operation::Rollback),
             removes_freely: release.records.guard_level() == GuardLevel::Nowhere,
@@ -97,6 +115,7 @@ impl<'a> Guard<'a> {
         Self {
             release,
             permissions: Permissions::of_teardown(release.records),
+            allowed_by_id: release.records.losses_allowed_by_id(),
             operation: format!("teardown of {last}"),
             is_rollback: false,
             removes_freely: release.records.guard_level() != GuardLevel::Everywhere,
@@ -108,7 +127,7 @@ impl<'a> Guard<'a> {
         &self,
         item: &Item,
         verb: Verb,
-        live: Option<&trimtab_object::live::Verdict>,
+        live: Option<&Verdict>,
         cause: Cause<'_>,
         notes: &mut Notes,
     ) -> Ruling {
@@ -118,47 +137,67 @@ impl<'a> Guard<'a> {
             return Ruling::Plan(Mark::HARMLESS);
         };
         let (outlook, basis) = Subject { item, verb, live, cause }.outlook(self.release);
-        notes.old_lists.extend(outdated(&basis));
+        let harmless = Mark { basis: basis.clone(), ..Mark::HARMLESS };
         let harm = match outlook {
-            Outlook::Harmless => return Ruling::Plan(Mark { loss: None, basis }),
-            Outlook::Shelters(key) => return Ruling::Spare(shelters(item, &key)),
+            // Nearly every deletion rests on that list, and no status says more for it.
+            Outlook::Harmless if matches!(basis, Some((Read::Owners(_), _))) => {
+                return Ruling::Plan(harmless);
+            }
             Outlook::Unread(read) => {
                 notes.reads.push(read);
-                return Ruling::Unread;
+                return Ruling::Wait("not read yet".to_owned());
+            }
+            Outlook::Unreadable(why) => {
+                notes.polls.extend(basis.map(|(read, _)| read));
+                notes.unreadable.get_or_insert_with(|| format!("{}: {why}", item.key));
+                return Ruling::Wait(why);
+            }
+            Outlook::Harmless => {
+                notes.old_lists.extend(outdated(&basis));
+                return Ruling::Plan(harmless);
+            }
+            Outlook::Shelters(key) => {
+                notes.old_lists.extend(outdated(&basis));
+                return Ruling::Spare(shelters(item, &key));
             }
             Outlook::Harmful(harm) => harm,
         };
-        let loss = self.loss(item, verb, &live.uid, &harm);
+        notes.old_lists.extend(outdated(&basis));
+        let mut loss = self.loss(item, verb, &live.uid, &harm);
         let spared_by = match cause {
-            Cause::Removal(_) if self.is_unguarded(item, &harm) => {
-                return Ruling::Plan(Mark { loss: None, basis });
-            }
             Cause::Repair(_) => Some("a repair"),
             Cause::CleanUp => Some("a hook's clean-up"),
-            Cause::Rollout(_) | Cause::Removal(_) => {
-                (self.is_rollback && !loss.is_allowed).then_some("a rollback")
+            _ if self.is_rollback => (!loss.is_allowed()).then_some("a rollback"),
+            _ if is_empty_container(item, &harm) => return Ruling::Plan(harmless),
+            Cause::Removal(_) if self.is_unguarded(item, &harm) => {
+                loss.allowance = Allowance::Unguarded;
+                None
             }
+            Cause::Rollout(_) | Cause::Removal(_) => None,
         };
         // No watch shows that other people's objects have changed, or that an API is back.
-        if !loss.is_certain || spared_by.is_none() && !loss.is_allowed {
+        if !loss.is_certain || spared_by.is_none() && !loss.is_allowed() {
             notes.polls.extend(basis.iter().map(|(read, _)| read.clone()));
         }
 
         match spared_by {
+            None => Ruling::Plan(Mark { loss: Some(Arc::new(loss)), ..harmless }),
+            Some(_) if verb == Verb::Update && changes_more_than_scale(item, live) => {
+                Ruling::Plan(Mark { keeps_scale: true, ..Mark::HARMLESS })
+            }
             Some(who) => {
-                notes.stepless.spared.push(item.key.clone());
                 Ruling::Spare(format!("{who} loses no data, so it does not {}", loss.text))
             }
-            None => Ruling::Plan(Mark { loss: Some(Arc::new(loss)), basis }),
         }
     }
 
     /// The loss of removing an object that could not even be read, if that needs to be allowed.
     pub(super) fn rule_unseen(&self, item: &Item, why: &str) -> Option<Arc<Loss>> {
-        let loss = self.loss(item, Verb::Delete, "", &Harm::Unknown(why.to_owned()));
-        let is_guarded = item.manifest.rules.contains != trimtab_object::kinds::Contains::Nothing
+        // With no uid, only the operation keeps its id from fitting a later object of that name.
+        let loss = self.loss(item, Verb::Delete, &self.operation, &Harm::Unknown(why.to_owned()));
+        let is_guarded = item.manifest.rules.contains != Contains::Nothing
             && !self.is_unguarded(item, &Harm::Contained(Vec::new()))
-            && (loss.is_allowed || !self.is_rollback);
+            && (loss.is_allowed() || !self.is_rollback);
         is_guarded.then(|| Arc::new(loss))
     }
 
@@ -167,26 +206,37 @@ impl<'a> Guard<'a> {
     }
 
     fn loss(&self, item: &Item, verb: Verb, uid: &str, harm: &Harm) -> Loss {
+        let destroys =
+            if matches!(verb, Verb::Delete | Verb::Replace) { "delete" } else { "write" };
         let id = |what: &str| {
-            let destroys =
-                if matches!(verb, Verb::Delete | Verb::Replace) { "delete" } else { "write" };
             short_id(&format!("{}\n{destroys}\n{}\n{what}", self.operation, item.key.id()))
         };
         let mut parts = harm.parts();
+        let is_certain = !matches!(harm, Harm::Unknown(_));
+        let contents = if is_certain { parts.join("\n") } else { "unknown".to_owned() };
+        let loss_id = LossId::of(&format!("{destroys}\n{}\n{uid}\n{contents}", item.key.id()));
         if parts.len() > PARTS {
             parts = vec![parts.concat()];
         }
         let parts = [""].into_iter().chain(parts.iter().map(String::as_str));
         // Whoever was told that the contents are unknown, and went on, has allowed whatever they are.
         let whatever = id("unknown");
-        let is_certain = !matches!(harm, Harm::Unknown(_));
         let ids = match is_certain && !self.permissions.names(&whatever) {
             true => parts.map(|part| id(&format!("{uid} {part}"))).collect(),
             false => vec![whatever],
         };
+        let allowance = if self.allowed_by_id.contains(&loss_id) {
+            Allowance::ById
+        } else if self.permissions.cover(&ids) {
+            Allowance::ForOperation
+        } else {
+            Allowance::Held
+        };
         Loss {
             text: harm::describe(harm, item, verb),
-            is_allowed: self.permissions.cover(&ids),
+            key: item.key.clone(),
+            id: loss_id,
+            allowance,
             may_strike_others: harm.may_strike_others(item.manifest.rules),
             is_certain,
             ids,
@@ -194,7 +244,22 @@ impl<'a> Guard<'a> {
     }
 }
 
-/// Why a Namespace or a CRD is kept.
+/// Whether the object is a Namespace or a CRD that holds no data, and nothing of anyone else's.
+fn is_empty_container(item: &Item, harm: &Harm) -> bool {
+    item.manifest.rules.contains != Contains::Data
+        && matches!(harm, Harm::Contained(held) if held.is_empty())
+}
+
+/// Whether the object is a StatefulSet whose update is worth making even if it keeps all of its Pods.
+fn changes_more_than_scale(item: &Item, live: &Verdict) -> bool {
+    let mut drift = live.drift(&item.manifest).iter();
+    item.manifest.rules.deletes_claims_when_scaled.is_some()
+        && (live.digest != Some(item.manifest.digest)
+            || live.release.is_none()
+            || drift.any(|drift| !kinds::SCALE_FIELDS.contains(&&*drift.field)))
+}
+
+/// Why a Namespace, a CRD or an owner is kept.
 pub(super) fn shelters(item: &Item, inside: &trimtab_object::key::Key) -> String {
     format!("it holds what stays: {}", harm::named(item, &[inside]))
 }

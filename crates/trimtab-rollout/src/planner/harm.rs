@@ -10,6 +10,7 @@ use trimtab_object::{
 
 use super::{notes::Read, situation::Release, verb::Verb};
 use crate::{
+    api::GuardLevel,
     content::{Content, Item},
     knowledge::Inspection,
     text::some_of,
@@ -50,6 +51,8 @@ pub(super) enum Outlook {
     Shelters(Key),
     /// This has to be read first.
     Unread(Read),
+    /// A list has failed for this reason, and may work the next time.
+    Unreadable(String),
 }
 
 /// A list that an outlook rests on, and whether it is fresh enough to act on.
@@ -67,6 +70,7 @@ impl Subject<'_> {
             Verb::Replace => Stake::of_replacement(rules),
             Verb::Create | Verb::Update | Verb::Adopt | Verb::Keep => None,
         };
+        let guards_all = release.records.guard_level() == GuardLevel::Everywhere;
         match (verb, stake, cause) {
             (_, Some(Stake::Claims), _) => (Outlook::Harmful(Harm::Claims), None),
             (_, Some(Stake::Data), _)
@@ -75,9 +79,19 @@ impl Subject<'_> {
             }
             (_, Some(Stake::Contents), _) => {
                 let contained = release.live.contained.get(&item.key);
+                // Beside its resources, a CRD's contents have the data that those own.
+                let counts = |object: &&Contained| {
+                    guards_all || rules.contains == Contains::Namespace || !is_data(object)
+                };
                 judge(Read::Contained(item.key.clone()), contained, |held| {
-                    self.of_contents(release, held)
+                    let held = Vec::from_iter(held.iter().filter(counts).cloned());
+                    self.of_contents(release, &held, Harm::Contained)
                 })
+            }
+            (Verb::Update | Verb::Adopt | Verb::Replace, ..)
+                if guards_all && self.deletes_claims_when_scaled() =>
+            {
+                self.of_write(release)
             }
             (Verb::Update | Verb::Adopt, ..)
                 if rules.contains == Contains::Instances && is_changed =>
@@ -89,15 +103,59 @@ impl Subject<'_> {
             {
                 self.of_write(release)
             }
+            _ if guards_all && self.deletes_dependents() => self.of_dependents(release),
             _ => (Outlook::Harmless, None),
         }
     }
 
-    fn of_contents(&self, release: &Release<'_>, held: &[Contained]) -> Outlook {
+    fn deletes_claims_when_scaled(&self) -> bool {
+        let deletes = self.item.manifest.rules.deletes_claims_when_scaled;
+        self.live.deletes_claims_when_scaled
+            || deletes.is_some_and(|deletes| deletes(&self.item.object()))
+    }
+
+    /// Whether the step takes dependents along that may be data. What a Job or a built-in hook owns is
+    /// meant to last for one run, and a StatefulSet is replaced in a way that leaves its claims.
+    fn deletes_dependents(&self) -> bool {
+        let manifest = &self.item.manifest;
+        let is_for_one_run =
+            manifest.rules.built_in && (manifest.runs_once || manifest.controls.hook.is_some());
+        !is_for_one_run
+            && (self.verb == Verb::Delete
+                || self.verb == Verb::Replace && manifest.rules.replacing.is_none())
+    }
+
+    fn of_dependents(&self, release: &Release<'_>) -> (Outlook, Basis) {
+        let scope = self.item.key.namespace().map(str::to_owned);
+        let answer = release.live.owned.get(&scope);
+        let (outlook, basis) = judge(Read::Owners(scope), answer, |owned| {
+            match (owned.of(&self.live.uid), &owned.refusal) {
+                // Operators own claims through custom resources. Holding every ConfigMap as well would
+                // teach whoever may not list claims to allow all losses, always.
+                ([], Some(why)) if !self.item.manifest.rules.built_in => {
+                    Outlook::Harmful(Harm::Unknown(why.clone()))
+                }
+                ([], _) => Outlook::Harmless,
+                (held, _) => self.of_contents(release, held, Harm::Owned),
+            }
+        });
+        match answer.map(|answer| &answer.outcome) {
+            Some(Err(why)) => (Outlook::Unreadable(why.clone()), basis),
+            _ => (outlook, basis),
+        }
+    }
+
+    /// `harm` takes those of `held` that would be lost.
+    fn of_contents(
+        &self,
+        release: &Release<'_>,
+        held: &[Contained],
+        harm: fn(Vec<Contained>) -> Harm,
+    ) -> Outlook {
         let Cause::Removal(removal) = self.cause else {
             return match held.iter().find(|it| it.is_marked_to_keep) {
                 Some(kept) => Outlook::Shelters(kept.key.clone()),
-                None => Outlook::Harmful(Harm::Contained(held.to_vec())),
+                None => Outlook::Harmful(harm(held.to_vec())),
             };
         };
         let stays = |it: &&Contained| match it.written_by_us {
@@ -116,11 +174,10 @@ impl Subject<'_> {
                         .any(|namespace| removal.deletes(&Key::new(kind.clone(), namespace, name)))
             })
         };
-        let is_lost = |it: &&Contained| {
-            kinds::of(it.key.kind()).contains == Contains::Data
-                || !it.written_by_us && !follows_owner(it)
+        let is_lost = |object: &&Contained| {
+            is_data(object) || !object.written_by_us && !follows_owner(object)
         };
-        Outlook::Harmful(Harm::Contained(held.iter().filter(is_lost).cloned().collect()))
+        Outlook::Harmful(harm(held.iter().filter(is_lost).cloned().collect()))
     }
 
     fn of_write(&self, release: &Release<'_>) -> (Outlook, Basis) {
@@ -130,6 +187,7 @@ impl Subject<'_> {
         let (outlook, basis) =
             judge(Read::Impact(key.clone(), digest), impact, |impact| match impact {
                 Impact::None => Outlook::Harmless,
+                Impact::Claims(claims) => unless_empty(claims.clone(), Harm::ScaleDown),
                 Impact::Resources(misfits) => {
                     let misfits =
                         misfits.iter().filter_map(|misfit| self.remaining(release, misfit.clone()));
@@ -141,8 +199,9 @@ impl Subject<'_> {
                 }
             });
         // What rests on the object alone cannot go stale, since the write names its version.
-        let rests_on_others =
-            |it: &Inspection<Impact>| matches!(it.outcome, Ok(Impact::Resources(_)) | Err(_));
+        let rests_on_others = |it: &Inspection<Impact>| {
+            matches!(it.outcome, Ok(Impact::Resources(_) | Impact::Claims(_)) | Err(_))
+        };
         (outlook, basis.filter(|_| impact.is_some_and(rests_on_others)))
     }
 
@@ -159,6 +218,10 @@ impl Subject<'_> {
         }
         (misfit.unserved.is_some() || !misfit.fields.is_empty()).then_some(misfit)
     }
+}
+
+fn is_data(object: &Contained) -> bool {
+    kinds::of(object.key.kind()).contains == Contains::Data
 }
 
 fn judge<T>(

@@ -3,10 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use sha2::{Digest as _, Sha256};
-use trimtab_kit::conditions::shorten;
 
 use super::{
-    notes::Loss,
+    notes::{Allowance, Loss},
     permission::{annotated, observed_permissions, stored_ids},
     situation::Release,
     step::Step,
@@ -19,7 +18,6 @@ use crate::{
 };
 
 const SHOWN: usize = 50;
-const TEXT_BYTES: usize = 1024;
 
 fn ids<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> BTreeSet<&'a str> {
     losses.into_iter().flat_map(|loss| &loss.ids).map(String::as_str).collect()
@@ -47,39 +45,50 @@ impl Report {
     }
 }
 
-pub(super) enum Outcome {
-    NoneHeld,
-    Held(Report),
-    /// Their hash has been annotated, and these steps store their ids.
-    Allowed(Vec<Step>),
+pub(super) struct Outcome {
+    pub(super) report: Option<Report>,
+    /// The steps that store a permission on the revisions.
+    pub(super) allowing: Vec<Step>,
 }
 
 /// `due` are the changes that could run now.
 pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) -> Outcome {
-    let held = Vec::from_iter(losses.iter().map(|it| &**it).filter(|loss| !loss.is_allowed));
-    let ids = ids(held.iter().copied());
-    if ids.is_empty() {
-        return Outcome::NoneHeld;
-    }
-    let hash = hash(&ids);
     let records = release.records;
-    let is_allowed = |metadata| {
+    let losses = || losses.iter().map(Arc::as_ref);
+    let held = Vec::from_iter(losses().filter(|loss| !loss.is_allowed()));
+    let hash = hash(&ids(held.iter().copied()));
+    let has_hash = |metadata| {
         annotation(metadata, record::ALLOW_DESTROY).is_some_and(|given| given.trim() == hash)
     };
-    if annotated(records).any(is_allowed) {
-        let store = |set: &Arc<SetRecord>| {
-            let all = BTreeSet::from_iter(stored_ids(&set.metadata).chain(ids.iter().copied()));
-            let allowed = (record::ALLOWED_LOSSES, Some(Vec::from_iter(all).join(",")));
-            RecordOp::annotate(set, vec![allowed]).if_needed().map(Step::from)
-        };
-        return Outcome::Allowed(records.unfinished().filter_map(store).collect());
+    let is_allowed_by_hash = annotated(records).any(has_hash);
+    // A hash stops fitting once its first loss has happened. So does the id of a Namespace's loss,
+    // once an earlier step has deleted a claim in it. What they allow is therefore stored first.
+    let to_store = ids(losses().filter(|loss| match loss.allowance {
+        Allowance::Held => is_allowed_by_hash,
+        Allowance::ById => loss.ids.len() > 1 && !due.is_empty(),
+        Allowance::ForOperation | Allowance::Unguarded => false,
+    }));
+    let store = |set: &Arc<SetRecord>| {
+        let stored = BTreeSet::from_iter(stored_ids(&set.metadata));
+        let all = (!to_store.is_subset(&stored)).then(|| &stored | &to_store)?;
+        let allowed = (record::ALLOWED_LOSSES, Some(Vec::from_iter(all).join(",")));
+        Some(Step::from(RecordOp::annotate(set, vec![allowed])))
+    };
+    Outcome {
+        allowing: records.unfinished().filter_map(store).collect(),
+        report: (!held.is_empty() && !is_allowed_by_hash)
+            .then(|| report(release, &held, hash, due)),
     }
+}
+
+fn report(release: &Release<'_>, held: &[&Loss], hash: String, due: &[Step]) -> Report {
+    let records = release.records;
     let due = due.iter().filter(|step| step.waits_only_for_permission());
     let target = match records.live_deployment() {
         Some(_) => "the deployment",
         None => "the revision",
     };
-    Outcome::Held(Report {
+    Report {
         stopped: due.filter_map(|step| Some(step.change()?.revision.to_string())).collect(),
         advice: format!(
             "To allow it, run `trimtab approve {} {hash}`, annotate {target} with {}={hash}, or pass --allow-destroy",
@@ -87,10 +96,10 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
             record::ALLOW_DESTROY
         ),
         status: HeldLosses {
-            steps: held.iter().take(SHOWN).map(|it| shorten(&it.text, TEXT_BYTES)).collect(),
+            steps: held.iter().take(SHOWN).map(|loss| loss.line()).collect(),
             count: held.len().try_into().unwrap_or(i32::MAX),
             observed_permissions: observed_permissions(records),
             hash,
         },
-    })
+    }
 }

@@ -27,9 +27,9 @@ mod upkeep;
 mod verb;
 
 pub(crate) use decision::Decision;
-pub(crate) use deployment::hash_of_repairs;
+pub(crate) use deployment::{extend_hash, hash_of_repairs};
 pub(crate) use finding::Blocker;
-pub(crate) use notes::{Loss, Read, Sighting};
+pub(crate) use notes::{Allowance, Loss, Read, Sighting};
 pub(crate) use permission::observed_permissions;
 pub(crate) use retries::RecordFailures;
 pub(crate) use revision::Revision;
@@ -61,11 +61,8 @@ pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
 
     // 2. The losses that wait to be allowed.
     let due = if release.closed.is_none() && proposal.is_none() { changes.steps() } else { &[] };
-    let (held, allowing) = match held::plan(release, &step::losses(shown, &notes.stepless), due) {
-        held::Outcome::NoneHeld => (None, Vec::new()),
-        held::Outcome::Held(report) => (Some(report), Vec::new()),
-        held::Outcome::Allowed(steps) => (None, steps),
-    };
+    let held::Outcome { report: held, allowing } =
+        held::plan(release, &step::losses(shown, &notes.stepless), due);
 
     // 3. The statuses.
     let drafts = rollout.statuses.into_iter().chain(retirement.statuses);

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_object::{digest::Digest, key::Key};
+use trimtab_object::{digest::Digest, key::Key, shorten};
 
 use super::finding::Blocker;
-use crate::content::Item;
+use crate::{api::LossId, content::Item};
+
+/// What a status or a plan keeps of a loss's text, so that its id fits on the line.
+const LOSS_TEXT_BYTES: usize = 400;
 
 /// Something to find out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,17 +23,34 @@ pub(crate) enum Read {
     Impact(Key, Digest),
     /// What a workload's Pods need.
     Pods(Key),
+    /// Who owns the data in this namespace, or in the whole cluster. One answer serves all objects there.
+    Owners(Option<String>),
 }
 
 impl Read {
-    pub(crate) fn key(&self) -> &Key {
-        let (Self::Object(key)
-        | Self::Run(key, _)
-        | Self::Contained(key)
-        | Self::Impact(key, _)
-        | Self::Pods(key)) = self;
-        key
+    /// The object that it is about.
+    pub(crate) fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Object(key)
+            | Self::Run(key, _)
+            | Self::Contained(key)
+            | Self::Impact(key, _)
+            | Self::Pods(key) => Some(key),
+            Self::Owners(_) => None,
+        }
     }
+}
+
+/// Whether a loss may go ahead, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Allowance {
+    Held,
+    /// A flag or a hash has allowed it for this rollout or teardown.
+    ForOperation,
+    /// `--allow-loss` or `allowLosses` names it.
+    ById,
+    /// `guardData` is false, and nobody is asked about this loss.
+    Unguarded,
 }
 
 /// What one step would lose.
@@ -38,13 +58,33 @@ impl Read {
 pub(crate) struct Loss {
     /// The step and what it would lose, as one phrase.
     pub(crate) text: String,
-    /// One for the object, and one for each thing that goes with it. Each is of one operation.
+    /// The object of the step.
+    pub(crate) key: Key,
+    /// What users name it by.
+    pub(crate) id: LossId,
+    /// What a permission for one operation stores: one id for the object, and one for each thing that
+    /// goes with it. So the permission still holds when some of those things have gone.
     pub(crate) ids: Vec<String>,
-    pub(crate) is_allowed: bool,
+    pub(crate) allowance: Allowance,
     /// Whether it is known to lose something, and not only feared to.
     pub(crate) is_certain: bool,
     /// Whether it may reach beyond the release's own objects.
     pub(super) may_strike_others: bool,
+}
+
+impl Loss {
+    pub(crate) fn is_allowed(&self) -> bool {
+        self.allowance != Allowance::Held
+    }
+
+    /// The loss as plans, refusals and statuses list it.
+    pub(crate) fn line(&self) -> String {
+        let text = shorten(&self.text, LOSS_TEXT_BYTES);
+        match self.allowance {
+            Allowance::Unguarded => format!("{text} (guardData is false)"),
+            _ => format!("{text} (--allow-loss {})", self.id),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -92,8 +132,6 @@ pub(crate) struct Stepless {
     pub(crate) remarks: Vec<Remark>,
     /// The losses of removing objects that could not be read.
     pub(super) losses: Vec<Arc<Loss>>,
-    /// The objects that are left alone by a rule which controllers of format 1 do not have.
-    pub(crate) spared: Vec<Key>,
 }
 
 impl Notes {
@@ -112,7 +150,6 @@ impl Notes {
         self.unreadable = self.unreadable.or(later.unreadable);
         self.stepless.remarks.extend(later.stepless.remarks);
         self.stepless.losses.extend(later.stepless.losses);
-        self.stepless.spared.extend(later.stepless.spared);
         self
     }
 

@@ -6,6 +6,8 @@
 //!    the sets for a teardown that has begun.
 //! 2. Someone annotates a record with the hash of the held losses. That hash stops fitting once the
 //!    first of them is gone, so their ids are stored on the sets before any of them runs.
+//!
+//! A [`LossId`] is of no operation. `guard` compares that with the records itself.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,7 +15,7 @@ use kube::core::ObjectMeta;
 use trimtab_object::digest::Digest;
 
 use crate::{
-    api::annotation,
+    api::{GuardLevel, LossId, annotation},
     names::record,
     records::{Deployment, Records, SetRecord},
 };
@@ -67,9 +69,12 @@ pub(super) fn annotated(records: &Records) -> impl Iterator<Item = &ObjectMeta> 
 /// Changes with the operation and with whatever allows a loss, so that a command can tell whether a
 /// stored status has taken its own permission into account.
 pub(crate) fn observed_permissions(records: &Records) -> String {
-    let keys = [record::ALLOW_DESTROY, record::ALLOWED_LOSSES];
+    let keys = [record::ALLOW_DESTROY, record::ALLOWED_LOSSES, record::KEEPS];
+    let by_id = records.losses_allowed_by_id();
     let values =
         annotated(records).flat_map(|metadata| keys.map(|key| annotation(metadata, key))).flatten();
+    let is_off = records.guard_level() != GuardLevel::Everywhere;
+    let values = values.chain(by_id.iter().map(LossId::as_str)).chain(is_off.then_some("off"));
     let deployment = records.live_deployment();
     let operation = (
         deployment.map(|deployment| &deployment.hash),

@@ -314,13 +314,10 @@ pub(super) fn updates(
 fn update(set: &Arc<SetRecord>, status: SetStatus) -> Option<Update<SetRecord, SetStatus>> {
     let none = SetStatus::default();
     let old = set.status.as_ref().unwrap_or(&none);
-    // CRDs of format 1 drop `heldLosses`, and the message has the same news.
-    let is_newly_held = status.held_losses.is_some() && old.held_losses.is_none();
-    if *old == status
-        || is_newly_held && *old == (SetStatus { held_losses: None, ..status.clone() })
-    {
+    if *old == status {
         return None;
     }
+    let is_newly_held = status.held_losses.is_some() && old.held_losses.is_none();
     let facts = |status: &'_ SetStatus| {
         let phases: Vec<_> = status
             .observed_phases

@@ -11,7 +11,6 @@ use trimtab_object::{
     key::{GroupKind, Key},
     kinds::{self, Contains, Rank},
     live::Verdict,
-    manifest::KeepMark,
 };
 use trimtab_plan::{Action, Hold};
 
@@ -131,7 +130,7 @@ impl Sweep<'_> {
                 "its policy forbids deleting it"
             })
         } else if keeps(self.release.records, &revision.set, &item.key) {
-            Some("it holds data, or was there before the install that is undone")
+            Some("it holds data, goes with what does, or was there before a failed install")
         } else if self.is_marked_live(item) {
             Some("the live object is marked to be kept")
         } else if (manifest.rules.permanent)(&manifest.name) {
@@ -236,12 +235,6 @@ impl Sweep<'_> {
     ) -> Option<Leftover<'a>> {
         let item = kept.item;
         if let Some(why) = self.reason_to_keep(revision, item) {
-            let controls = &item.manifest.controls;
-            let is_old_rule = |mark: &KeepMark| matches!(mark, KeepMark::Trimtab | KeepMark::Helm);
-            let is_new_rule = self.is_marked_live(item) || !controls.keep_marks.is_empty();
-            if is_new_rule && !controls.keep_marks.iter().any(is_old_rule) {
-                notes.stepless.spared.push(item.key.clone());
-            }
             return Some(Leftover { note: Some(why.to_owned()), ..kept });
         }
         if kept.live.terminating.is_some() {
@@ -259,14 +252,14 @@ impl Sweep<'_> {
         ) {
             Ruling::Plan(mark) => mark,
             Ruling::Spare(why) => return Some(Leftover { note: Some(why), ..kept }),
-            Ruling::Unread => {
-                remaining.stopped = Some(format!("{} has not been read yet", item.key));
+            Ruling::Wait(why) => {
+                remaining.stopped = Some(format!("{}: {why}", item.key));
                 return None;
             }
         };
         let mut order = kept.order;
         if let Some(loss) = mark.loss().filter(|loss| loss.may_strike_others) {
-            if !loss.is_allowed {
+            if !loss.is_allowed() {
                 let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
                 remaining.stopped.get_or_insert(why);
             } else if item.manifest.rules.contains == Contains::Instances {
@@ -341,7 +334,6 @@ impl Sweep<'_> {
                     Ok(_) => format!("a Pod of {key} is missing, and may need it"),
                     Err(why) => format!("the Pods of {key} may need it: {why}"),
                 };
-                notes.stepless.spared.push(leftover.item.key.clone());
                 leftover.note = Some(format!("it is kept while {user}"));
                 leftover.is_in_use = true;
             }

@@ -9,8 +9,12 @@
 //!    may take a while to notice a new CRD.
 //! 3. `--allow-destroy` goes on the sets last. Until then the guard holds each loss.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::key::Key;
@@ -21,9 +25,9 @@ use super::{
     step::Step,
 };
 use crate::{
-    api::{LifecycleState, Mode, annotation},
+    api::{LifecycleState, LossId, Mode, annotation},
     names::record,
-    records::{Annotations, RecordOp, Records, SetRecord, copied_controls, named_secrets},
+    records::{Annotations, Record, RecordOp, Records, SetRecord, copied_controls, named_secrets},
 };
 
 /// What a command asks of a teardown.
@@ -43,6 +47,8 @@ pub(crate) struct Options {
     pub(crate) no_hooks: bool,
     /// The objects to leave, by [`kept_id`].
     pub(crate) keeps: Vec<String>,
+    /// The ids of `--allow-loss`. They are only planned with: [`Request::Delete`] has what they allow.
+    pub(crate) named_losses: Vec<LossId>,
 }
 
 /// A stored format.
@@ -118,6 +124,11 @@ fn annotations(
     }
     if !has_begun(records, set) {
         wanted.push((record::KEEPS, Some(options.keeps.join(",")).filter(|ids| !ids.is_empty())));
+    } else if !options.keeps.is_empty() {
+        // What a teardown has begun to leave, it leaves.
+        let stored = annotation(&set.metadata, record::KEEPS).unwrap_or_default();
+        let ids = stored.split_terminator(',').chain(options.keeps.iter().map(String::as_str));
+        wanted.push((record::KEEPS, Some(Vec::from_iter(BTreeSet::from_iter(ids)).join(","))));
     }
     let allowed = match request {
         Request::Delete(ids)
@@ -127,7 +138,8 @@ fn annotations(
         }
         _ => None,
     };
-    wanted.push((record::ALLOW_DESTROY, allowed.as_ref().map(|_| "true".to_owned())));
+    // Each command is judged by its own flags.
+    wanted.push((record::ALLOW_DESTROY, None));
     wanted.push((record::ALLOWED_LOSSES, allowed));
     wanted
 }
@@ -136,7 +148,8 @@ fn annotations(
 pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
     // The removal of the objects would wait for delete hooks, and so would not show.
     let options = &Options { no_hooks: true, ..options.clone() };
-    let mut foreseen = Records { deployment: None, ..records.clone() };
+    let named_losses = options.named_losses.clone();
+    let mut foreseen = Records { deployment: None, named_losses, ..records.clone() };
     for set in foreseen.sets.iter_mut().map(Arc::make_mut) {
         let mut wanted = annotations(records, set, &Request::Delete(Vec::new()), options);
         wanted.push((record::ALLOW_DESTROY, allow_destroy.then(|| "true".to_owned())));
@@ -145,6 +158,14 @@ pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options
             set.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
         }
         set.spec.lifecycle_state = LifecycleState::Archived;
+        // A set that was written by hand has no deployment whose absence would show that it has begun.
+        if set.owner().is_none() && !options.keeps.is_empty() {
+            let owner = OwnerReference {
+                kind: Record::Deployment.kind(set.scope()).to_owned(),
+                ..OwnerReference::default()
+            };
+            set.metadata.owner_references.get_or_insert_default().push(owner);
+        }
     }
     foreseen
 }

@@ -179,8 +179,8 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     }
     if set.is_terminating() {
         // It may hold a loss, and outlast both the deployment and every other revision.
-        let level = copied_from?.guard_level().as_str().map(str::to_owned);
-        return RecordOp::annotate(set, vec![(record::GUARD, level)]).if_needed();
+        let level = copied_from?.guard_level().as_str().to_owned();
+        return RecordOp::annotate(set, vec![(record::GUARD, Some(level))]).if_needed();
     }
     let mut annotations = Vec::from_iter(copied_from.into_iter().flat_map(copied_controls));
     // The uid that differs is the only sign of a restore, until the status holds one.

@@ -51,7 +51,12 @@ impl Part {
     }
 
     pub(crate) fn all(content: &RevisionContent, source: &RevisionSource) -> Vec<Self> {
-        vec![Self::phases(content), Self::hooks(source), Self::values(source)]
+        let rules = source.rules.as_ref().filter(|bundles| !bundles.is_empty());
+        let rules = rules.map(|bundles| Self(Digest::of_json(&("rules", bundles)).to_string()));
+        [Self::phases(content), Self::hooks(source), Self::values(source)]
+            .into_iter()
+            .chain(rules)
+            .collect()
     }
 }
 

@@ -17,14 +17,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 pub(crate) use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
 pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
-pub(crate) use requests::{RecordRequest, creation_probe, guard_probe};
+pub(crate) use requests::{RecordRequest, creation_probe};
 #[cfg(test)]
 pub(crate) use stored::Stored;
 pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};
 
 use crate::{
     api::{
-        Directive, GuardLevel, HeldLosses, Mode, Pauses, RevisionContent, RevisionSource,
+        Directive, GuardLevel, HeldLosses, LossId, Mode, Pauses, RevisionContent, RevisionSource,
         annotation,
     },
     names::record,
@@ -51,8 +51,14 @@ impl Deployment {
         RevisionSource::of(&self.record.metadata, &self.hash)
     }
 
+    /// The digest of what a command has changed along with this template, if it has noted one.
+    pub(crate) fn other_changes(&self) -> Option<&str> {
+        let noted = annotation(&self.record.metadata, record::OTHER_CHANGES)?;
+        noted.strip_prefix(&self.hash)?.strip_prefix(' ')
+    }
+
     pub(crate) fn guard_level(&self) -> GuardLevel {
-        if self.record.spec.guard_data == Some(true) {
+        if self.record.spec.guard_data != Some(false) {
             GuardLevel::Everywhere
         } else if annotation(&self.record.metadata, record::APPLIED_TEMPLATE) == Some(&self.hash) {
             GuardLevel::Rollouts
@@ -70,6 +76,8 @@ pub(crate) struct Records {
     pub(crate) sets: Vec<Arc<SetRecord>>,
     pub(crate) witnesses: Vec<Arc<ObjectMeta>>,
     pub(crate) bundles: Vec<Arc<ObjectMeta>>,
+    /// The ids of `--allow-loss`, while a command plans on the records that it is about to store.
+    pub(crate) named_losses: Vec<LossId>,
 }
 
 /// When this changes everything gets a new try, and a teardown does not rest on what was read
@@ -221,8 +229,20 @@ impl Records {
     pub(crate) fn guard_level(&self) -> GuardLevel {
         // A revision that was being made as the guard was turned on has an older copy than the others.
         let copies = self.unfinished().map(|set| GuardLevel::copied_to(&set.metadata));
-        let copied = || copies.max().unwrap_or(GuardLevel::Nowhere);
+        let copied = || copies.max().unwrap_or(GuardLevel::Everywhere);
         self.deployment.as_ref().map_or_else(copied, Deployment::guard_level)
+    }
+
+    /// The ids of `allowLosses`, or of its copy, and those of the command that plans.
+    pub(crate) fn losses_allowed_by_id(&self) -> HashSet<LossId> {
+        let stored = match &self.deployment {
+            Some(deployment) => deployment.record.spec.allow_losses.clone(),
+            None => {
+                let copy = self.controls().and_then(|set| annotation(set, record::ALLOW_LOSSES));
+                copy.unwrap_or_default().split(',').filter_map(|id| id.parse().ok()).collect()
+            }
+        };
+        stored.into_iter().chain(self.named_losses.iter().cloned()).collect()
     }
 
     pub(crate) fn mode(&self) -> Mode {
@@ -252,13 +272,15 @@ impl Records {
 }
 
 /// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.
-pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 4] {
-    let guard = deployment.guard_level().as_str().map(str::to_owned);
+pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 5] {
+    let guard = Some(deployment.guard_level().as_str().to_owned());
     let deployment = &deployment.record;
+    let allowed = Vec::from_iter(deployment.spec.allow_losses.iter().map(LossId::as_str));
     let mode = deployment.spec.mode;
     let copy = |key| (key, annotation(&deployment.metadata, key).map(str::to_owned));
     [
         (record::GUARD, guard),
+        (record::ALLOW_LOSSES, (!allowed.is_empty()).then(|| allowed.join(","))),
         (record::MODE, (mode != Mode::Enforce).then(|| mode.as_str().to_owned())),
         copy(record::PAUSED),
         copy(record::PAUSED_OBJECTS),

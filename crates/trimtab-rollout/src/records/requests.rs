@@ -125,25 +125,11 @@ impl RecordRequest {
     }
 }
 
-/// A dry run whose reply shows whether the server would store `guardData` in this deployment.
-pub(crate) fn guard_probe(release: &ReleaseId, exists: bool) -> Call {
-    let (deployments, name) = (Record::Deployment.of(release), release.name());
-    if exists {
-        return deployments.merge(name, &json!({"spec": {"guardData": true}})).dry_run();
-    }
-    // An apply answers 500 to an unknown field.
-    probe(release, name, json!({"guardData": true, "template": {"spec": {}}}))
-}
-
 /// A dry run that is refused while the release's namespace, or the CRD of deployments, is being
-/// deleted. A team may read neither.
+/// deleted. A team may read neither. Unlike a create, an apply does not wait for a new CRD.
 pub(crate) fn creation_probe(release: &ReleaseId) -> Call {
-    probe(release, "trimtab-dry-run", json!({"template": {"spec": {}}}))
-}
-
-/// Unlike a create, an apply does not wait for a new CRD.
-fn probe(release: &ReleaseId, name: &str, spec: Value) -> Call {
-    let probe = json!({"metadata": {"name": name}, "spec": spec});
+    let name = "trimtab-dry-run";
+    let probe = json!({"metadata": {"name": name}, "spec": {"template": {"spec": {}}}});
     let probe = Record::Deployment.typed(release.scope(), probe);
     Record::Deployment.of(release).apply(name, RECORD_MANAGER, &probe).dry_run()
 }
@@ -171,7 +157,12 @@ fn update(stored: &DeploymentRecord, wanted: &DeploymentRecord) -> Value {
         json!({"op": "replace", "path": "/metadata/resourceVersion", "value": stored.metadata.resource_version}),
         json!({"op": "add", "path": "/metadata/annotations", "value": wanted.annotations()}),
     ];
-    for (field, value) in map_at(&mut json!(wanted.spec), &[]) {
+    let mut wanted = json!(wanted.spec);
+    for field in map_at(&mut json!(stored.spec), &[]).keys().filter(|field| wanted[field].is_null())
+    {
+        operations.push(json!({"op": "remove", "path": format!("/spec/{field}")}));
+    }
+    for (field, value) in map_at(&mut wanted, &[]) {
         operations.push(json!({"op": "add", "path": format!("/spec/{field}"), "value": value}));
     }
     operations.into()

@@ -3,23 +3,12 @@
 use std::collections::HashSet;
 
 use super::{
-    ALL_RECORDS, Ending, Error, Flags, Limit, Listener, PUBLIC_RECORDS, Progress, Releases,
-    Session, Status, Wait, diagnose::Patience, session::READING,
+    ALL_RECORDS, Ending, Error, Flags, Limit, Listener, Progress, Releases, Session, Status, Wait,
+    diagnose::Patience, session::READING,
 };
 use crate::input::Package;
 
 impl Releases {
-    /// Whether a revision of this release has ever completed, so that the next one is an upgrade.
-    pub async fn is_installed(&self, name: &str) -> Result<bool, Error> {
-        Ok(self
-            .open(name, PUBLIC_RECORDS)
-            .await?
-            .records()?
-            .sets
-            .iter()
-            .any(|set| set.is_completed()))
-    }
-
     pub(super) async fn open_for(&self, package: &Package) -> Result<Session, Error> {
         let Package { id, template, .. } = package;
         let home = Some(template.spec.home());

@@ -4,20 +4,8 @@ use std::collections::HashSet;
 
 use trimtab_object::key::Key;
 
-use super::{
-    Controller, Error, Flags, Limit, Listener, Objects, Progress, Session, Verb,
-    survey::{Breadth, Survey},
-};
-use crate::{
-    api::GuardLevel,
-    input::Package,
-    limits,
-    names::record,
-    planner::{
-        Actor, Step,
-        teardown::{self, Options},
-    },
-};
+use super::{Error, Flags, Limit, Listener, Objects, Progress, Session, Verb, keep_data::kept_ids};
+use crate::{input::Package, planner::teardown::Options};
 
 /// What a first install is about to do.
 pub(super) struct FirstInstall {
@@ -54,41 +42,18 @@ impl Session {
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(), Error> {
-        if self.controller == Controller::Unguarding {
-            let why = "the controller that runs is older than this command, and would not leave what was adopted";
-            return Err(Error::Refused(vec![why.to_owned()]));
-        }
         listen(Progress::Note("the install has failed, so it is being undone"));
         let client = self.shared.client.clone();
         let keeps = limit.bound(&client, "finding what to leave", self.find_kept(&install)).await?;
-        if keeps.len() > limits::ALLOWED_LOSSES {
-            return Err(Error::Refused(vec![format!(
-                "more than {} objects would have to be left",
-                limits::ALLOWED_LOSSES
-            )]));
-        }
         // A hook that uninstalls would also strike what was there before.
         let options = Options { no_hooks: install.adopts, keeps, ..Options::default() };
         self.tear_down(Objects::Delete, options, limit, listen).await.map(drop)
     }
 
     async fn find_kept(&mut self, install: &FirstInstall) -> Result<Vec<String>, Error> {
-        let mut guarded = teardown::foreseen(&self.records()?, false, &Options::default());
-        for set in guarded.sets.iter_mut().map(std::sync::Arc::make_mut) {
-            let level = GuardLevel::Everywhere.as_str().map(str::to_owned);
-            set.annotations_mut().extend(level.map(|level| (record::GUARD.to_owned(), level)));
-        }
-        let reader = self.reader(&guarded, false).await?;
-        let Survey { decision, reader, .. } =
-            self.survey(&guarded, reader, Breadth::All, Actor::Preview).await;
-        let changes = decision.steps().iter().filter_map(Step::change);
-        let with_data = changes.filter(|it| it.guard.loss().is_some()).map(|it| &it.item.key);
+        let (with_data, reader) = self.data_holders(&self.records()?).await?;
         let listed =
             reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
-        Ok(listed
-            .filter(|key| !install.created.contains(key))
-            .chain(with_data)
-            .map(teardown::kept_id)
-            .collect())
+        kept_ids(listed.filter(|key| !install.created.contains(key)).chain(&with_data))
     }
 }

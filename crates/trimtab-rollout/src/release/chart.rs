@@ -2,6 +2,7 @@
 
 use std::{io::Write, path::PathBuf};
 
+use serde_json::Value;
 use trimtab_object::digest::Digest;
 
 use super::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, source};
@@ -35,8 +36,8 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     let files = &last.values_files;
     let has_values = helm.values().as_object().is_some_and(|it| !it.is_empty());
     let is_dropped =
-        !has_values || chart.has_values() && chart.values.is_empty() && !files.is_empty();
-    if is_dropped && !keys.is_empty() && !chart.reuse_values {
+        chart.has_values() && (!has_values || chart.values.is_empty() && !files.is_empty());
+    if is_dropped && !keys.is_empty() && !chart.reuse_values && !chart.reset_values {
         let from = if files.is_empty() {
             String::new()
         } else {
@@ -50,6 +51,22 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     warnings
 }
 
+impl Stored {
+    /// The values to start from, for a call that has `--reuse-values` or gives none.
+    fn values(&self, name: &str, chart: &Chart) -> Result<Option<Value>, Error> {
+        let had_chart = self.source.chart.is_some() || !self.source.details.is_empty();
+        let is_unknown = self.details.is_none()
+            && (had_chart || chart.reuse_values && self.records.deployment.is_some());
+        if is_unknown {
+            return Err(Error::Refused(vec![format!(
+                "{name} has no stored values to reuse. Pass all of them once, or pass --reset-values for the chart's defaults"
+            )]));
+        }
+        let values = self.details.as_ref().map(|details| details.values.clone());
+        Ok(values.filter(|values| values.as_object().is_some_and(|keys| !keys.is_empty())))
+    }
+}
+
 impl Releases {
     /// Adds `chart` to `input`, as Helm would render it against this cluster, and makes the package.
     ///
@@ -58,7 +75,7 @@ impl Releases {
     /// package then names bundles without holding them, and serves only for this cluster.
     pub async fn package_chart(
         &self,
-        input: Input,
+        mut input: Input,
         name: &str,
         namespace: &str,
         chart: &Chart,
@@ -66,29 +83,30 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
         let id = input.release(name, namespace)?;
-        let prepare = async |reused| {
+        let prepare = async |chart, reused| {
             Ok(Helm::prepare(chart, reused, input.deadline).await.map_err(input::Error)?)
         };
         let read_cluster =
             async { Cluster::read(&self.client).await.doing("discover the cluster's kinds") };
-        let (stored, cluster, helm) = if chart.reuse_values {
+        let reusing;
+        // As with Helm, a call that gives no values keeps the last ones.
+        let keeps_values = chart.reuse_values || !chart.has_values() && !chart.reset_values;
+        let (stored, cluster, helm) = if keeps_values {
             let (stored, cluster) =
                 futures::try_join!(self.stored(name, input.home(&id)), read_cluster)?;
-            if stored.details.is_none() && stored.records.deployment.is_some() {
-                return Err(Error::Refused(vec![format!(
-                    "{name} has no stored values to reuse. Pass all of them once"
-                )]));
-            }
-            let helm = prepare(stored.details.as_ref().map(|it| it.values.clone())).await?;
+            let values = stored.values(name, chart)?;
+            reusing = Chart { reuse_values: values.is_some(), ..chart.clone() };
+            let helm = prepare(&reusing, values).await?;
             (stored, cluster, helm)
         } else {
             let (helm, stored, cluster) = futures::try_join!(
-                prepare(None),
+                prepare(chart, None),
                 self.stored(name, input.home(&id)),
                 read_cluster
             )?;
             (stored, cluster, helm)
         };
+        self.keep_rules_of(&mut input, &stored.records).await?;
         self.package_prepared(input, &id, namespace, &helm, &cluster, stored, flags, listen).await
     }
 

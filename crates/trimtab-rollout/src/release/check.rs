@@ -1,6 +1,6 @@
 //! What a call checks before it stores anything, and which losses its flags then allow.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use trimtab_object::kinds::Denial;
 
@@ -14,11 +14,15 @@ use crate::{
     driver::{Effect, InstallCheck, ObjectReader},
     knowledge::{Fault, FaultKind},
     limits,
-    planner::{Actor, Loss, Step},
+    planner::{Actor, Allowance, Loss, Step},
     records::Records,
 };
 
-/// The ids of `losses`, if the call's flag allows them and `hazards`. Otherwise why it is refused.
+pub(super) const TO_ALLOW: &str =
+    "To go ahead, allow each loss with its --allow-loss, or all with --allow-destroy";
+
+/// The ids of what the call allows for its operation, or why it is refused. Only `--allow-destroy` allows
+/// `hazards`.
 pub(crate) fn permit(
     losses: &[Arc<Loss>],
     hazards: &[String],
@@ -26,24 +30,38 @@ pub(crate) fn permit(
     listen: Listener<'_>,
 ) -> Result<Vec<String>, Vec<String>> {
     if !allow_destroy {
-        let held = losses.iter().filter(|loss| !loss.is_allowed).map(|loss| &loss.text);
-        let refusals =
-            held.chain(hazards).map(|it| format!("{it}. To go ahead, pass --allow-destroy"));
-        return Some(Vec::from_iter(refusals))
-            .filter(|it| !it.is_empty())
-            .map_or(Ok(Vec::new()), Err);
+        let held = losses.iter().filter(|loss| !loss.is_allowed());
+        let mut refusals = Vec::from_iter(held.map(|loss| loss.line()));
+        refusals.extend((!refusals.is_empty()).then(|| TO_ALLOW.to_owned()));
+        refusals
+            .extend(hazards.iter().map(|why| format!("{why}. To go ahead, pass --allow-destroy")));
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
     }
-    let ids = Vec::from_iter(losses.iter().flat_map(|loss| loss.ids.clone()));
+    let allowed = losses.iter().filter(|loss| match loss.allowance {
+        Allowance::ById => true,
+        Allowance::Held | Allowance::ForOperation => allow_destroy,
+        Allowance::Unguarded => false,
+    });
+    let ids = BTreeSet::from_iter(allowed.clone().flat_map(|loss| loss.ids.clone()));
     if ids.len() > limits::ALLOWED_LOSSES {
         let (count, limit) = (ids.len(), limits::ALLOWED_LOSSES);
         return Err(vec![format!(
             "{count} objects would be lost, and one command can allow {limit}. Remove some of them first"
         )]);
     }
-    for it in losses.iter().map(|loss| &loss.text).chain(hazards) {
-        listen(Progress::Warning(&format!("allowed by --allow-destroy: {it}")));
+    for loss in allowed {
+        let means = match loss.allowance {
+            Allowance::ById => format!("its id {}", loss.id),
+            _ => "--allow-destroy".to_owned(),
+        };
+        listen(Progress::Warning(&format!("allowed by {means}: {}", loss.text)));
     }
-    Ok(ids)
+    for hazard in hazards {
+        listen(Progress::Warning(&format!("allowed by --allow-destroy: {hazard}")));
+    }
+    Ok(Vec::from_iter(ids))
 }
 
 impl Session {
@@ -110,12 +128,16 @@ impl Session {
         let is_observed = intent.deployment.spec.mode == Mode::Observe;
         let mut problems = Vec::new();
         let mut permitted = Ok(Vec::new());
-        let reader = if is_first && !flags.allow_destroy {
+        let reader = if is_first && !flags.allow_destroy && flags.allow_losses.is_empty() {
             self.reader(&intent.records(records), true).await?
         } else {
             let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
             let Findings { preview, reader, losses, hazards, .. } =
                 self.preview(intent, breadth).await?;
+            // No flag for a hotfix goes past this.
+            if let Some(why) = intent.dropped_marks(&reader) {
+                return Err(Error::Refused(vec![why]));
+            }
             let noted = preview.changes.iter().flat_map(|change| {
                 let note =
                     move |note| format!("{} {}: {note}", change.action.as_str(), change.object);

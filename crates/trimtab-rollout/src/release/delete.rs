@@ -4,15 +4,15 @@ use jiff::Timestamp;
 use trimtab_plan::{Gate, Pace, Plan};
 
 use super::{
-    ALL_RECORDS, Controller, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session,
-    Verb, Wait, check,
+    ALL_RECORDS, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session, Verb, Wait,
+    check,
     goal::Goal,
     session::READING,
     source,
     survey::{Breadth, Survey},
 };
 use crate::{
-    api::{Mode, Ready, RevisionContent, RevisionSource, annotation},
+    api::{LossId, Mode, Ready, RevisionContent, RevisionSource, annotation},
     driver::{Bookkeeper, CONCURRENCY, ObjectReader, hand_back},
     names::record,
     planner::{
@@ -23,32 +23,47 @@ use crate::{
     text::some_of,
 };
 
+pub(super) const TO_KEEP: &str = "To delete the rest and leave what holds data, pass --keep-data";
+
 /// What becomes of a deleted release's objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Objects {
-    /// They are deleted, unless other people's resources would go with a CRD, or the release has
-    /// `guardData` and data would be lost.
+    /// They are deleted, unless data would be lost.
+    #[default]
     Delete,
     /// They are deleted even then.
     Destroy,
+    /// Those that hold data are left, with the Secrets that its Pods used. The rest is deleted.
+    KeepData,
     /// They are left running.
     Orphan,
 }
 
 /// Whether a release's delete hooks run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hooks {
     /// They do, unless the objects are left running.
+    #[default]
     Run,
     /// They do not, and one that has failed holds nothing up.
     Skip,
 }
 
-impl Hooks {
-    pub(super) fn options(self) -> Options {
-        Options { no_hooks: self == Self::Skip, ..Options::default() }
+/// How a release is deleted.
+#[derive(Clone, Debug, Default)]
+pub struct Deletion {
+    /// What becomes of its objects.
+    pub objects: Objects,
+    /// Whether its delete hooks run.
+    pub hooks: Hooks,
+    /// The losses that are allowed by their ids.
+    pub allow_losses: Vec<LossId>,
+}
+
+impl Deletion {
+    pub(super) fn options(&self) -> Options {
+        let named_losses = self.allow_losses.clone();
+        Options { no_hooks: self.hooks == Hooks::Skip, named_losses, ..Options::default() }
     }
 }
 
@@ -57,28 +72,16 @@ impl Releases {
     pub async fn delete(
         &self,
         name: &str,
-        objects: Objects,
-        wait: Wait,
-        listen: Listener<'_>,
-    ) -> Result<Ending, Error> {
-        self.delete_with(name, objects, Hooks::Run, wait, listen).await
-    }
-
-    /// Like [`delete`](Self::delete), with a say in its hooks.
-    pub async fn delete_with(
-        &self,
-        name: &str,
-        objects: Objects,
-        hooks: Hooks,
+        deletion: &Deletion,
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
         let limit = wait.begin();
-        let options = hooks.options();
+        let (objects, options) = (deletion.objects, deletion.options());
         let mut session = self.open_within(name, limit).await?;
         let chart = match objects {
             Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
-            Objects::Delete | Objects::Destroy => None,
+            Objects::Delete | Objects::Destroy | Objects::KeepData => None,
         };
         let ending = session.tear_down(objects, options, limit, listen).await?;
         if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
@@ -125,12 +128,10 @@ impl Session {
     fn hindrance_to_hooks(&self, records: &Records) -> Option<&'static str> {
         let last = records.unfinished().last()?;
         let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
-        let hooks = RevisionSource { details: Vec::new(), ..source };
+        let hooks = RevisionSource { details: Vec::new(), rules: None, ..source };
         let no_phases = RevisionContent { phases: None, ..last.spec.content.clone() };
         let was_installed = records.sets.iter().any(|set| set.is_completed());
-        if self.controller == Controller::Unguarding {
-            Some("the controller that runs is older than this command")
-        } else if !source::is_whole(records, &no_phases, &hooks) {
+        if !source::is_whole(records, &no_phases, &hooks) {
             Some("their bundle is lost")
         } else {
             let has_collided =
@@ -141,12 +142,12 @@ impl Session {
     }
 
     /// What becomes of the objects and the hooks, which the release's state may overrule.
-    pub(super) fn choose_teardown(
-        &self,
+    pub(super) async fn choose_teardown(
+        &mut self,
         records: &Records,
         mut objects: Objects,
         mut options: Options,
-        warn: &mut impl FnMut(String),
+        warn: &mut (impl FnMut(String) + Send),
     ) -> Result<(Objects, Options), Error> {
         let name = &self.id;
         if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
@@ -170,6 +171,9 @@ impl Session {
             warn(format!("the delete hooks do not run, because {why}"));
             options.no_hooks = true;
         }
+        if objects == Objects::KeepData {
+            options.keeps = self.kept_with_data(records).await?;
+        }
         Ok((objects, options))
     }
 
@@ -184,7 +188,8 @@ impl Session {
         let records =
             self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
         let mut warn = |text: String| listen(Progress::Warning(&text));
-        let (objects, options) = self.choose_teardown(&records, objects, options, &mut warn)?;
+        let (objects, options) =
+            self.choose_teardown(&records, objects, options, &mut warn).await?;
         let request = if objects == Objects::Orphan {
             // The flag is stored before the delete, so a delete that would be refused is not begun.
             let rehearsal = self.bookkeeper().dry_run();
@@ -214,9 +219,8 @@ impl Session {
         let mut losses = decision.losses();
         // A controller may read what this user may not, and holds what it cannot find out either.
         losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
-        let hazards = Vec::from_iter(self.unspared(&decision));
-        let allowed =
-            check::permit(&losses, &hazards, allow_destroy, listen).map_err(Error::Refused)?;
+        let allowed = check::permit(&losses, &[], allow_destroy, listen)
+            .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
         for remark in &decision.notes.stepless.remarks {
             listen(Progress::Warning(&remark.text));
         }

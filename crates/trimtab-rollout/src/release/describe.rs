@@ -59,6 +59,7 @@ pub(super) async fn describe_all(
             object: ObjectName::of(&change.item),
             held: held.as_ref().map(ToString::to_string),
             loses: change.guard.loss().map(|loss| loss.text.clone()),
+            loss_id: change.guard.loss().map(|loss| loss.id.clone()),
             fields: Vec::new(),
             notes: change.note.iter().cloned().collect(),
             effects: Effects::default(),

@@ -42,8 +42,6 @@ impl Goal {
                     copies
                         .iter()
                         .flatten()
-                        // A controller of format 1 does not copy it.
-                        .filter(|(key, _)| *key != record::GUARD)
                         .all(|(key, it)| annotation(&set.metadata, key) == it.as_deref())
                 });
                 is_seen.then_some(Outcome::Reached(Ending::Unchanged))

@@ -107,6 +107,7 @@ pub(super) fn earlier(
         record::PAUSED_OBJECTS,
         record::ALLOW_DESTROY,
         record::ALLOWED_LOSSES,
+        record::ALLOW_LOSSES,
         record::GUARD,
         record::INHERITS,
         record::SOURCE,

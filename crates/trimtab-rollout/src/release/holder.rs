@@ -17,9 +17,9 @@ pub(super) enum Controller {
     Absent,
     /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
     Unknown,
-    /// One of format 1, which knows neither `guardData` nor what a rollback spares.
-    Unguarding,
-    Guarding,
+    /// One of a lower level than this program's.
+    Outdated,
+    Current,
 }
 
 /// The Lease of the controller of one namespace, or of the cluster.
@@ -28,29 +28,28 @@ pub(super) fn lease(client: &Client, namespace: Option<&str>) -> Lease {
 }
 
 impl Controller {
-    /// The holder of `lease`, as a controller of releases of this scope.
-    pub(super) async fn holding(lease: &Lease, scope: ApiScope) -> Self {
-        match (lease.holder_level().await, scope) {
-            (Err(_), _) => Self::Unknown,
-            (Ok(None), _) | (Ok(Some(..names::NAMESPACED_LEVEL)), ApiScope::Namespaced) => {
-                Self::Absent
-            }
-            (Ok(Some(..names::GUARDING_LEVEL)), _) => Self::Unguarding,
-            (Ok(Some(_)), _) => Self::Guarding,
+    pub(super) async fn holding(lease: &Lease) -> Self {
+        match lease.holder_level().await {
+            Err(_) => Self::Unknown,
+            Ok(None) => Self::Absent,
+            Ok(Some(..names::LEVEL)) => Self::Outdated,
+            Ok(Some(_)) => Self::Current,
         }
     }
 
-    /// The controller of the releases in `namespace`, or of the cluster-wide ones, and its Lease.
-    /// The cluster's controller leaves a namespace to one of that namespace's own.
-    pub(super) async fn find(client: &Client, namespace: Option<&str>) -> (Self, Lease) {
+    /// The controller of the releases in `namespace`, or of the cluster-wide ones, and the namespace that it is
+    /// for, if any. The cluster's controller leaves a namespace to one of that namespace's own.
+    pub(super) async fn find<'a>(
+        client: &Client,
+        namespace: Option<&'a str>,
+    ) -> (Self, Option<&'a str>) {
         let (own, wide) = (lease(client, namespace), lease(client, None));
         if namespace.is_none() {
-            return (Self::holding(&wide, ApiScope::Cluster).await, wide);
+            return (Self::holding(&wide).await, None);
         }
-        let holding = |lease| Self::holding(lease, ApiScope::Namespaced);
-        match futures::join!(holding(&own), holding(&wide)) {
-            (controller, _) if controller.is_running() => (controller, own),
-            (_, controller) => (controller, wide),
+        match futures::join!(Self::holding(&own), Self::holding(&wide)) {
+            (controller, _) if controller.is_running() => (controller, namespace),
+            (_, controller) => (controller, None),
         }
     }
 
@@ -61,7 +60,7 @@ impl Controller {
     }
 
     pub(super) fn is_running(self) -> bool {
-        matches!(self, Self::Unguarding | Self::Guarding)
+        matches!(self, Self::Outdated | Self::Current)
     }
 }
 
@@ -72,7 +71,8 @@ impl Session {
     }
 
     pub(super) async fn find_controller(&mut self) {
-        (self.controller, self.lease) =
-            Controller::find(&self.shared.client, self.id.namespace()).await;
+        let (controller, home) = Controller::find(&self.shared.client, self.id.namespace()).await;
+        (self.controller, self.lease) = (controller, lease(&self.shared.client, home));
+        self.lease_namespace = home.map(str::to_owned);
     }
 }

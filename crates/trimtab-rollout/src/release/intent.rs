@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use trimtab_kit::conditions::{self, Reason};
-use trimtab_object::json::map_at;
+use trimtab_object::{digest::Digest, json::map_at};
 
-use super::{Error, Flags};
+use super::{
+    Error, Flags, rules,
+    session::forgotten_account,
+    settings::{Configuration, Reconfiguration},
+};
 use crate::{
-    api::{Directive, Ready, RevisionSource, annotation},
+    api::{Directive, LossId, Mode, Ready, RevisionSource, annotation},
+    driver::ObjectReader,
     input::{Package, Purpose},
     names::record,
     records::{Deployment, DeploymentRecord, RecordOp, Records, Signature},
@@ -16,8 +21,15 @@ use crate::{
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-const ANNOTATIONS: [&str; 5] =
-    [record::DIRECTIVE, record::APPLIED_TEMPLATE, record::SOURCE, record::AUTHOR, record::STACK];
+const ANNOTATIONS: [&str; 7] = [
+    record::DIRECTIVE,
+    record::APPLIED_TEMPLATE,
+    record::SOURCE,
+    record::AUTHOR,
+    record::STACK,
+    record::MODE_FROM_STACK,
+    record::OTHER_CHANGES,
+];
 
 /// The deployment as a call means it to be.
 #[derive(Clone)]
@@ -33,6 +45,51 @@ pub(crate) struct Intent {
     pub(super) retires: Option<(String, String)>,
     /// Whether a revision has still to be made, to complete, or to remove what it holds.
     pub(crate) has_work: bool,
+    /// The deployment as it is stored.
+    before: Option<Deployment>,
+    /// Whether the template has no revision yet.
+    lacks_revision: bool,
+    /// Whether the call gives no rules, and the release may have had some that were never stored.
+    may_drop_rules: bool,
+    /// The ids of `--allow-loss`, until [`allow`](Self::allow).
+    named_losses: Vec<LossId>,
+    /// What its user may not expect.
+    pub(super) warnings: Vec<String>,
+}
+
+/// The stored deployment, or a new one, with the package's settings and template.
+fn merged(old: Option<&Deployment>, package: &Package) -> Value {
+    let mut object = old.map_or_else(|| package.deployment(), |old| json!(old.record));
+    let mut settings = package.settings.clone();
+    if package.membership.is_some() {
+        // A mode may be an operator's decision, which a file that has never spoken of it leaves.
+        let annotations = map_at(&mut object, &["metadata", "annotations"]);
+        let was_given = annotations.remove(record::MODE_FROM_STACK).is_some();
+        if settings.get("mode").is_some_and(|mode| !mode.is_null()) {
+            annotations.insert(record::MODE_FROM_STACK.to_owned(), "true".into());
+        } else if !was_given {
+            settings.remove("mode");
+        }
+    }
+    let spec = map_at(&mut object, &["spec"]);
+    spec.extend(settings);
+    spec.retain(|_, value| !value.is_null());
+    spec.insert("template".to_owned(), json!(package.template));
+    object
+}
+
+fn warnings(records: &Records, package: &Package) -> Vec<String> {
+    let omits_account =
+        package.template.spec.service_account.is_none() && package.purpose != Purpose::Rollback;
+    let stack = records.live_deployment().filter(|_| package.membership.is_none()).and_then(|old| {
+        let membership = annotation(&old.record.metadata, record::STACK)?;
+        let name = serde_json::from_str::<Value>(membership).ok()?["name"].as_str()?.to_owned();
+        Some(format!(
+            "{} is of the stack {name}, so the next `trimtab stack apply` undoes this, unless the stack's files get the same change",
+            package.id
+        ))
+    });
+    forgotten_account(records).filter(|_| omits_account).into_iter().chain(stack).collect()
 }
 
 fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
@@ -73,10 +130,7 @@ impl Intent {
         }
         let hash = package.template.hash();
         let old = records.live_deployment();
-        let mut object = old.map_or_else(|| package.deployment(), |it| json!(it.record));
-        map_at(&mut object, &["spec"]).extend(package.settings.clone());
-        object["spec"]["template"] = json!(package.template);
-        let mut deployment = serde_json::from_value(object)
+        let mut deployment = serde_json::from_value(merged(old, package))
             .map(DeploymentRecord::located)
             .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
@@ -103,7 +157,8 @@ impl Intent {
             || flags.prune_first
             || package.purpose != Purpose::Apply)
             && is_unfinished
-            || (flags.allow_destroy || ends_permission) && has_work;
+            || (flags.allow_destroy || !flags.allow_losses.is_empty() || ends_permission)
+                && has_work;
         let directive = (is_flagged || has_failed || has_message || flags.revert_edits)
             .then(|| directive(package, flags, id));
         if is_new_template {
@@ -115,9 +170,14 @@ impl Intent {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
         let applied_by = old.filter(|_| !is_new_template).and_then(|it| it.source()?.applied_by);
+        let old_rules = old.and_then(|old| old.source()?.rules);
+        let is_news =
+            |rules: &Vec<String>| is_new_template || !rules.is_empty() || old_rules.is_some();
         let source = RevisionSource {
             template_hash: package.template.hash(),
             applied_by,
+            // Learning that an unchanged release has no rules is not worth a write.
+            rules: package.source.rules.clone().filter(is_news),
             ..package.source.clone()
         };
         let mut intent = Self {
@@ -130,6 +190,11 @@ impl Intent {
                 .zip(package.details.as_ref().map(|it| it.release.clone()))
                 .filter(|_| flags.adopt && package.membership.is_some()),
             has_work,
+            before: old.cloned(),
+            lacks_revision: current.is_none(),
+            may_drop_rules: package.omits_rules && old_rules.is_none_or(|rules| !rules.is_empty()),
+            named_losses: flags.allow_losses.clone(),
+            warnings: warnings(records, package),
         };
         intent.annotate();
         Ok(intent)
@@ -145,9 +210,10 @@ impl Intent {
     /// Narrows the call's permission to the losses of these ids, which it has shown.
     pub(crate) fn allow(&mut self, ids: Vec<String>) {
         if let Some(directive) = &mut self.directive {
-            directive.allow_destroy &= !ids.is_empty();
+            directive.allow_destroy = !ids.is_empty();
             directive.allowed_losses = directive.allow_destroy.then_some(ids);
         }
+        self.named_losses.clear();
         self.annotate();
     }
 
@@ -163,7 +229,30 @@ impl Intent {
 
     /// `stored`, once the deployment is as the call means it to be.
     pub(crate) fn records(&self, stored: &Records) -> Records {
-        Records { deployment: Some(Deployment::new(self.deployment.clone())), ..stored.clone() }
+        Records {
+            deployment: Some(Deployment::new(self.deployment.clone())),
+            named_losses: self.named_losses.clone(),
+            ..stored.clone()
+        }
+    }
+
+    /// What the call changes besides objects.
+    pub(super) fn reconfiguration(&self) -> Reconfiguration {
+        Reconfiguration {
+            before: self.before.as_ref().map(Configuration::of).unwrap_or_default(),
+            after: Configuration::of(&Deployment::new(self.deployment.clone())),
+        }
+    }
+
+    /// Whether the planner's own hash covers the [`reconfiguration`](Self::reconfiguration). It must where
+    /// a controller works the hash out again for an approval, once the old settings are gone.
+    pub(super) fn notes_other_changes(&self) -> bool {
+        self.lacks_revision && self.deployment.spec.mode != Mode::Enforce
+    }
+
+    /// Why the call is refused for giving no rules. `reader` has the revisions and the template.
+    pub(super) fn dropped_marks(&self, reader: &ObjectReader) -> Option<String> {
+        self.may_drop_rules.then(|| rules::dropped_marks(&reader.loaded)).flatten()
     }
 
     /// Whether `stored` is as the call means it to be.
@@ -197,5 +286,26 @@ impl Intent {
         annotations.remove(record::SOURCE);
         annotations
             .extend(self.source.annotation().map(|source| (record::SOURCE.to_owned(), source)));
+        self.note_other_changes();
+    }
+
+    /// Each call that changes more, while one template waits, gives its plan another hash.
+    fn note_other_changes(&mut self) {
+        if self.is_new_template {
+            self.deployment.annotations_mut().remove(record::OTHER_CHANGES);
+        }
+        if !self.notes_other_changes() {
+            return;
+        }
+        let waiting = self.before.as_ref().filter(|_| !self.is_new_template);
+        let earlier = waiting.and_then(Deployment::other_changes).map(str::to_owned);
+        let digest = match self.reconfiguration().digest() {
+            Some(own) => Some(Digest::of_json(&(earlier, own)).to_string()),
+            None => earlier,
+        };
+        let note = digest.map(|digest| format!("{} {digest}", self.source.template_hash));
+        let annotations = self.deployment.annotations_mut();
+        annotations.remove(record::OTHER_CHANGES);
+        annotations.extend(note.map(|note| (record::OTHER_CHANGES.to_owned(), note)));
     }
 }

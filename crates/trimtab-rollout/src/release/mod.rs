@@ -22,6 +22,7 @@ mod helm;
 mod history;
 mod holder;
 pub(crate) mod intent;
+mod keep_data;
 mod limit;
 #[doc(hidden)]
 pub mod monitor;
@@ -35,8 +36,10 @@ mod reading;
 mod rehearsal;
 mod report;
 mod resolve;
+mod rules;
 mod saved;
 mod session;
+mod settings;
 mod setup;
 mod source;
 pub mod stack;
@@ -53,7 +56,7 @@ mod watches;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-pub use delete::{Hooks, Objects};
+pub use delete::{Deletion, Hooks, Objects};
 pub use diff::FieldChange;
 pub use effects::{Effects, ImageChange};
 pub use history::{Difference, Secrets};
@@ -66,17 +69,16 @@ pub use resolve::Resolved;
 pub use saved::SavedPlan;
 pub use setup::is_downgrade;
 pub use testing::{TestOutcome, TestResult};
-use tokio::sync::OnceCell;
 use trimtab_kit::api;
 
 use self::{
     holder::Controller,
     limit::Limit,
     session::{ALL_RECORDS, PUBLIC_RECORDS, Session},
-    setup::Installed,
+    setup::KnownCrds,
     watches::Watches,
 };
-use crate::{driver::Discovery, input};
+use crate::{api::LossId, driver::Discovery, input};
 pub use crate::{identity::ApiScope, planner::Verb};
 
 /// Why a call failed.
@@ -156,6 +158,8 @@ pub struct Flags {
     pub revert_edits: bool,
     /// Allow the losses of data that the call finds and reports. Any that appears later is held.
     pub allow_destroy: bool,
+    /// Allow the losses of these ids.
+    pub allow_losses: Vec<LossId>,
     /// If the rollout fails, roll out the last revision that completed.
     pub rollback_on_failure: bool,
     /// Like `rollback_on_failure`, and a first install that fails is deleted again. What it adopted is
@@ -201,8 +205,8 @@ pub struct Releases {
     watches: Option<Mutex<HashMap<Option<String>, Arc<Watches>>>>,
     /// Who held the Lease, if the cluster-wide records have been read for all calls.
     primed: Option<Controller>,
-    /// How the cluster-wide CRDs stand, if that is found out once for all calls.
-    crds: Option<Arc<OnceCell<Installed>>>,
+    /// How the CRDs stand, if that is found out once for all calls.
+    crds: Option<Arc<KnownCrds>>,
     cache: Option<PathBuf>,
 }
 

@@ -120,7 +120,8 @@ impl Session {
             }
         }
         phases.retain(|phase| phase.bundles.as_ref().is_none_or(|bundles| !bundles.is_empty()));
-        source.hooks.values_mut().flatten().chain(&mut source.details).for_each(rename);
+        let beside = source.hooks.values_mut().chain(&mut source.rules).flatten();
+        beside.chain(&mut source.details).for_each(rename);
         template.spec.phases = Some(phases.into());
         template.spec.record_namespace = Some(namespace.to_owned());
 

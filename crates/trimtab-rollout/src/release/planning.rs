@@ -1,8 +1,11 @@
 //! Showing what a call would do, and storing nothing.
 
 use super::{
-    ALL_RECORDS, Difference, Effects, Error, Flags, Hooks, ObjectName, Objects, PlannedChange,
-    Preview, Releases, Session, Verb, Wait, history, preview::Findings, survey::Breadth,
+    ALL_RECORDS, Deletion, Difference, Effects, Error, Flags, ObjectName, Objects, PlannedChange,
+    Preview, Releases, Session, Verb, Wait, history,
+    preview::Findings,
+    settings::{Configuration, Reconfiguration},
+    survey::Breadth,
 };
 use trimtab_object::manifest::Occasion;
 
@@ -51,16 +54,11 @@ impl Releases {
         self.open(name, ALL_RECORDS).await?.plan_waiting().await
     }
 
-    /// What [`delete_with`](Self::delete_with) would do.
-    pub async fn plan_delete(
-        &self,
-        name: &str,
-        objects: Objects,
-        hooks: Hooks,
-    ) -> Result<Preview, Error> {
+    /// What [`delete`](Self::delete) would do.
+    pub async fn plan_delete(&self, name: &str, deletion: &Deletion) -> Result<Preview, Error> {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
-        Ok(session.plan_teardown(&records, objects, hooks).await?.0)
+        Ok(session.plan_teardown(&records, deletion).await?.0)
     }
 }
 
@@ -78,6 +76,13 @@ impl Session {
                 "no plan of {name} waits for approval. To plan a change, pass -f, -k or --helm"
             )));
         }
+        if let Some(deployment) = records.live_deployment().filter(|_| records.lacks_revision()) {
+            let after = Configuration::of(deployment);
+            let before = after.clone().with_revision(records.newest().map(AsRef::as_ref));
+            let reconfiguration = Reconfiguration { before, after };
+            preview.settings = self.describe_settings(&reconfiguration, None).await?;
+            preview.hooks = self.describe_hooks(&reconfiguration).await?;
+        }
         let held = records.held_losses().map(|held| &held.hash);
         preview
             .warnings
@@ -89,20 +94,20 @@ impl Session {
     pub(super) async fn plan_teardown(
         &mut self,
         records: &Records,
-        objects: Objects,
-        hooks: Hooks,
+        deletion: &Deletion,
     ) -> Result<(Preview, Vec<String>), Error> {
         let mut warnings = Vec::new();
+        let warn = &mut |warning| warnings.push(warning);
         let (objects, options) =
-            self.choose_teardown(records, objects, hooks.options(), &mut |it| warnings.push(it))?;
+            self.choose_teardown(records, deletion.objects, deletion.options(), warn).await?;
         let torn_down = teardown::foreseen(records, false, &options);
         let Findings { mut preview, mut losses, .. } =
             self.findings(&torn_down, Breadth::All).await?;
         if objects == Objects::Orphan {
-            preview.destroys.clear();
+            preview.clear_losses();
             losses.clear();
             for change in &mut preview.changes {
-                (change.action, change.held, change.loses) = (Verb::Keep, None, None);
+                (change.action, change.held) = (Verb::Keep, None);
                 change.notes.clear();
             }
         } else if !options.no_hooks {

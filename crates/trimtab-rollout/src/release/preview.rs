@@ -12,9 +12,9 @@ use super::{
     intent::Intent, rehearsal, stale::Basis, survey::Breadth,
 };
 use crate::{
-    api::Mode,
+    api::{LossId, Mode},
     driver::{Effect, ObjectReader},
-    planner::{self, Actor, Loss},
+    planner::{self, Actor, Allowance, Loss},
     records::Records,
 };
 
@@ -31,12 +31,38 @@ pub struct Preview {
     pub plan_hash: Option<String>,
     /// The writes to objects, in order.
     pub changes: Vec<PlannedChange>,
+    /// The settings and rules that change, and the chart if that or its version does.
+    pub settings: Vec<FieldChange>,
+    /// The delete and test hooks that change, each with its event as its phase. They are only stored.
+    pub hooks: Vec<PlannedChange>,
     /// Why the rollout would fail.
     pub problems: Vec<String>,
     /// What would be lost, so that `apply` needs `--allow-destroy`.
     pub destroys: Vec<String>,
+    /// The ids of those losses, for `--allow-loss`.
+    pub loss_ids: Vec<LossId>,
+    /// What would be lost with no further permission: its id is allowed, or `guardData` is false.
+    pub allowed_losses: Vec<String>,
     /// What else its user should know.
     pub warnings: Vec<String>,
+}
+
+impl Preview {
+    /// Whether `apply` would write anything that the plan shows.
+    pub fn has_changes(&self) -> bool {
+        self.new_revision.is_some()
+            || self.changes.iter().any(|change| change.held.is_none())
+            || !self.settings.is_empty()
+            || !self.hooks.is_empty()
+    }
+
+    /// Leaves out every loss, for a teardown that deletes nothing.
+    pub(super) fn clear_losses(&mut self) {
+        (self.destroys, self.loss_ids, self.allowed_losses) = Default::default();
+        for change in &mut self.changes {
+            (change.loses, change.loss_id) = (None, None);
+        }
+    }
 }
 
 /// One write to an object.
@@ -57,6 +83,9 @@ pub struct PlannedChange {
     /// What it would lose, so that it needs `--allow-destroy`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loses: Option<String>,
+    /// The id of that loss, for `--allow-loss`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss_id: Option<LossId>,
     /// How the object would differ. Secret values are masked.
     pub fields: Vec<FieldChange>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
@@ -71,8 +100,8 @@ pub struct PlannedChange {
 
 impl From<Difference> for PlannedChange {
     fn from(Difference { action, object, fields, effects }: Difference) -> Self {
-        let (phase, held, loses, notes, basis) = Default::default();
-        Self { phase, action, object, held, loses, fields, notes, effects, basis }
+        let (phase, held, loses, loss_id, notes, basis) = Default::default();
+        Self { phase, action, object, held, loses, loss_id, fields, notes, effects, basis }
     }
 }
 
@@ -165,10 +194,15 @@ impl Session {
         let (steps, is_exact) = (decision.steps(), self.is_exact);
         let helm_releases = describe_all(reader, steps, &effects, is_exact, &mut preview).await;
         let losses = decision.losses();
-        let hazards = Vec::from_iter(self.unspared(decision));
-        preview.destroys =
-            losses.iter().map(|loss| loss.text.clone()).chain(hazards.clone()).collect();
-        Ok(Findings { preview, reader: whole, losses, hazards, helm_releases })
+        for loss in &losses {
+            if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {
+                preview.allowed_losses.push(loss.line());
+            } else {
+                preview.destroys.push(loss.line());
+                preview.loss_ids.push(loss.id.clone());
+            }
+        }
+        Ok(Findings { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
     }
 }
 

@@ -59,8 +59,7 @@ impl Releases {
         releases.sort();
         let releases =
             Vec::from_iter(releases.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
-        let served =
-            releases.iter().filter(|(id, it)| Controller::Guarding.of(id, it).is_running());
+        let served = releases.iter().filter(|(id, it)| Controller::Current.of(id, it).is_running());
         let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
         let find = async |namespace| (namespace, Controller::find(&self.client, namespace).await.0);
         let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);

@@ -81,13 +81,13 @@ pub struct Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub enum DataGuard {
-    /// It is not set.
+    /// It is false.
     Off,
-    /// It is.
+    /// It is in force.
     On,
-    /// It is set, but the controller that runs is too old to know it.
+    /// It is on, but the controller that runs is older than this program, and guards less.
     Ignored,
-    /// It is set, but the Lease, which shows whether the controller knows it, cannot be read.
+    /// It is on, but the Lease, which shows the controller's level, cannot be read.
     Unverified,
 }
 
@@ -234,16 +234,11 @@ impl Status {
             as_of: None,
             data_guard: match controller {
                 _ if records.guard_level() != GuardLevel::Everywhere => DataGuard::Off,
-                Controller::Unguarding => DataGuard::Ignored,
-                // No controller that is too old to know it serves a namespaced release.
-                Controller::Unknown if id.scope() == ApiScope::Cluster => DataGuard::Unverified,
-                Controller::Unknown | Controller::Absent | Controller::Guarding => DataGuard::On,
+                Controller::Outdated => DataGuard::Ignored,
+                Controller::Unknown => DataGuard::Unverified,
+                Controller::Absent | Controller::Current => DataGuard::On,
             },
-            // Such a controller leaves what a newer one has stored, and holds nothing.
-            held_losses: records
-                .held_losses()
-                .filter(|_| controller != Controller::Unguarding)
-                .cloned(),
+            held_losses: records.held_losses().cloned(),
             conditions: status.conditions,
             pending: status.pending,
             pending_count: status.pending_count,

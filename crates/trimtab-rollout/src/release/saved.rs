@@ -1,6 +1,6 @@
 //! A plan in a file: making one, and applying exactly that.
 
-use std::io::Read;
+use std::{collections::BTreeSet, io::Read};
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     SYSTEM_NAMESPACE,
-    api::{RevisionSource, Template},
+    api::{LossId, RevisionSource, Template},
     bundle::Bundle,
     details::Details,
     helm::Asked,
@@ -78,6 +78,8 @@ struct Switches {
     no_hooks: bool,
     prune_first: bool,
     allow_destroy: bool,
+    #[serde(default)]
+    allow_losses: Vec<LossId>,
 }
 
 impl SavedPlan {
@@ -98,9 +100,11 @@ impl SavedPlan {
 
     /// `flags`, with those that the plan was made with.
     pub(super) fn flags(&self, flags: &Flags) -> Flags {
-        let Switches { adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy } =
-            self.contents.flags;
+        let Switches {
+            adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy, ..
+        } = self.contents.flags;
         let allow_destroy = allow_destroy || flags.allow_destroy;
+        let ids = self.contents.flags.allow_losses.iter().chain(&flags.allow_losses);
         Flags {
             adopt,
             revert_edits,
@@ -108,6 +112,7 @@ impl SavedPlan {
             no_hooks,
             prune_first,
             allow_destroy,
+            allow_losses: Vec::from_iter(BTreeSet::from_iter(ids.cloned())),
             ..flags.clone()
         }
     }
@@ -128,11 +133,18 @@ impl SavedPlan {
             let bundle = |it| Bundle::copied(&Secret::deserialize(it).ok()?, &id, |_| true).ok()?;
             secrets.iter().map(bundle).collect::<Option<Vec<_>>>()
         };
+        let source_bundles = unpack(&contents.source_bundles)?;
+        let names = contents.source.rules.as_deref().unwrap_or_default();
+        let rules = names
+            .iter()
+            .filter_map(|name| source_bundles.iter().find(|bundle| bundle.name == *name));
+        let rules = Vec::from_iter(rules.flat_map(Bundle::content).copied());
         let mut template = contents.template.clone();
         template.spec.record_namespace = id.namespace().map(str::to_owned);
         let package = Package {
             bundles: unpack(&contents.bundles)?,
-            source_bundles: unpack(&contents.source_bundles)?,
+            source_bundles,
+            rules: serde_json::from_slice(&rules).ok(),
             source: contents.source.clone(),
             details: contents.details.clone(),
             settings: contents.settings.clone(),
@@ -261,6 +273,7 @@ impl Releases {
                 no_hooks,
                 prune_first,
                 allow_destroy,
+                allow_losses: flags.allow_losses.clone(),
             },
             grounds,
             template: package.template.clone(),

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OnceCell;
 use trimtab_kit::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
 use super::{
     Controller, Doing, Error, Limit, Releases, holder,
-    setup::Installed,
+    setup::KnownCrds,
     watches::{Subscription, Watches},
 };
 use crate::{
@@ -30,6 +29,8 @@ pub(super) struct Session {
     pub(super) controller: Controller,
     /// The Lease that says so.
     pub(super) lease: Lease,
+    /// The namespace of that Lease, if it is one of a team's own controller.
+    pub(super) lease_namespace: Option<String>,
     /// As they were when the call began.
     pub(super) found: Records,
     /// Whether its plans note the live values that they rest on.
@@ -37,7 +38,7 @@ pub(super) struct Session {
     /// Whether its plans are checked with dry runs, which count as writes in an audit log.
     pub(super) rehearses: bool,
     pub(super) surroundings: Arc<Surroundings>,
-    pub(super) crds: Option<Arc<OnceCell<Installed>>>,
+    pub(super) crds: Arc<KnownCrds>,
 }
 
 impl Releases {
@@ -77,7 +78,7 @@ impl Releases {
         let Some(watches) = many.common_watches(None) else { return Ok(many) };
         let (shared, lease) = (watches.shared(), holder::lease(&self.client, None));
         let read = shared.store.read_once(&Scope::Cluster, ALL_RECORDS);
-        match futures::join!(read, Controller::holding(&lease, ApiScope::Cluster)) {
+        match futures::join!(read, Controller::holding(&lease)) {
             (Ok(()), controller) => Ok(Self { primed: Some(controller), ..many }),
             (Err(error), _) if error.is_forbidden() => {
                 many.watches.iter().for_each(|all| drop(all.lock().insert(None, watches.closed())));
@@ -92,9 +93,13 @@ impl Releases {
         self.open_near(name, records, None).await
     }
 
-    /// Reads all the records of a release.
+    /// Reads all the records of a release, for a call that goes on to write.
     pub(super) async fn open_within(&self, name: &str, limit: Limit) -> Result<Session, Error> {
-        limit.bound(&self.client, READING, self.open(name, ALL_RECORDS)).await
+        let opening = async {
+            let session = self.open(name, ALL_RECORDS).await?;
+            session.refuse_outdated().await.map(|()| session)
+        };
+        limit.bound(&self.client, READING, opening).await
     }
 
     /// `home` is the namespace of the bundles that the caller is about to store.
@@ -117,11 +122,12 @@ impl Releases {
             loader,
             controller: Controller::Absent,
             lease: holder::lease(&self.client, None),
+            lease_namespace: None,
             found: Records::default(),
             is_exact: false,
             rehearses: true,
             surroundings: Arc::default(),
-            crds: self.crds.clone(),
+            crds: self.crds.clone().unwrap_or_default(),
         };
         let primed = self.primed.filter(|_| !is_alone && session.id.namespace().is_none());
         if let Some(controller) = primed {
@@ -136,7 +142,7 @@ impl Releases {
         };
         let holding = async {
             match session.id.scope() {
-                ApiScope::Cluster => Controller::holding(&session.lease, ApiScope::Cluster).await,
+                ApiScope::Cluster => Controller::holding(&session.lease).await,
                 ApiScope::Namespaced => Controller::Absent,
             }
         };

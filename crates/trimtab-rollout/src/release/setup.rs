@@ -5,15 +5,12 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use trimtab_kit::api::{Collection, Query};
 use trimtab_object::{json::Fields, key::GroupKind, kinds::schema};
 
-use super::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, intent::Intent};
-use crate::{
-    driver,
-    names::RECORD_MANAGER,
-    records::{Record, Records, guard_probe},
-};
+use super::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, versions};
+use crate::{driver, names::RECORD_MANAGER, records::Record};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long the API server may take to use a CRD that has just been upgraded.
@@ -21,7 +18,6 @@ const UPGRADE_PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 pub(super) const SET_UP: &str =
     "Ask an administrator to run, once: trimtab install --no-controller";
-const UPGRADE: &str = "An administrator upgrades them with: trimtab crds | kubectl apply --server-side --force-conflicts -f -";
 
 /// Whether applying the CRD `new` over `live` would drop a field, so that `live` is the newer one.
 /// The schemas decide, since an older trimtab would leave any version mark as it found it.
@@ -31,14 +27,30 @@ pub fn is_downgrade(live: &Value, new: &Value) -> bool {
 
 /// How a cluster's CRD stands to this program's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Installed {
+enum Installed {
     /// It has every field that this program knows.
     Current,
     Upgraded,
-    /// The user may not read it.
+    /// The user may not read it. Only the schema that the server publishes can tell.
     Unknown,
     /// It lacks a field, and the user may not change it, or it also has one that this program lacks.
     Outdated,
+}
+
+/// How the CRDs of each scope stand, once that has been found out.
+#[derive(Default)]
+pub(super) struct KnownCrds {
+    cluster: OnceCell<Installed>,
+    namespaced: OnceCell<Installed>,
+}
+
+/// What a call looks at first, to tell how the CRDs stand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// The CRDs themselves, which are installed if they are missing.
+    Crds,
+    /// The published schemas. The CRDs are left alone unless those show that they are older.
+    Schemas,
 }
 
 impl Releases {
@@ -57,83 +69,73 @@ impl Releases {
 }
 
 impl Session {
-    /// Makes sure that the cluster can store all of the intended deployment.
-    pub(super) async fn set_up(
-        &self,
-        records: &Records,
-        intent: &Intent,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        let is_new = records.deployment.is_none();
-        let installed = match self.crds.as_ref().filter(|_| self.id.namespace().is_none()) {
-            Some(known) => *known.get_or_try_init(|| self.ensure_crds(is_new)).await?,
-            None => self.ensure_crds(is_new).await?,
-        };
-        let is_stored =
-            records.deployment.as_ref().is_some_and(|it| it.record.spec.guard_data.is_some());
-        let patience =
-            if installed == Installed::Outdated { Duration::ZERO } else { UPGRADE_PATIENCE };
-        if intent.deployment.spec.guard_data == Some(true)
-            && !is_stored
-            && !self.keeps_guard(is_new, patience).await?
-        {
-            return Err(Error::Refused(vec![format!(
-                "the cluster's trimtab CRDs are older than this command, and would drop guardData. {UPGRADE}"
-            )]));
-        }
-        match installed {
-            Installed::Upgraded => listen(Progress::Note(
-                "trimtab's CRDs were older than this command, and are upgraded",
-            )),
-            Installed::Outdated => listen(Progress::Warning(&format!(
-                "the cluster's trimtab CRDs are older than this command, so statuses lack some fields. {UPGRADE}"
-            ))),
-            Installed::Current | Installed::Unknown => {}
-        }
-        Ok(())
-    }
-
-    async fn ensure_crds(&self, is_new: bool) -> Result<Installed, Error> {
-        let (client, scope) = (&self.shared.client, self.id.scope());
+    /// Makes sure that the cluster can store all of a deployment.
+    pub(super) async fn set_up(&self, listen: Listener<'_>) -> Result<(), Error> {
         // A team may not read CRDs, but discovery shows that they are there.
-        if scope == ApiScope::Namespaced {
-            let catalog = self.catalog().await?;
-            let is_served = |record: Record| {
-                let resource = record.resource(scope);
-                catalog.get(&GroupKind::new(&resource.group, &resource.kind)).is_some()
-            };
-            if is_served(Record::Deployment) && is_served(Record::Set) {
-                return Ok(Installed::Unknown);
-            }
+        let evidence = match self.id.scope() {
+            ApiScope::Namespaced if self.are_kinds_served().await? => Evidence::Schemas,
+            _ => Evidence::Crds,
+        };
+        if self.find_crds(evidence).await? == Installed::Upgraded {
+            listen(Progress::Note("trimtab's CRDs were older than this command, and are upgraded"));
         }
-        let crds = crate::api::crds_of(scope).map(|crd| ensure_crd(client, crd, is_new));
-        match futures::future::try_join_all(crds).await {
-            Err(Error::Request(_, error)) if error.is_forbidden() => {
-                Err(Error::Refused(vec![format!(
-                    "trimtab's CRDs are missing, and you may not install them. {SET_UP}"
-                )]))
-            }
-            crds => Ok(crds?.into_iter().max().unwrap_or(Installed::Current)),
+        self.ensure_current_crds(evidence).await
+    }
+
+    pub(super) async fn ensure_current_crds(&self, evidence: Evidence) -> Result<(), Error> {
+        match self.find_crds(evidence).await? {
+            Installed::Outdated => Err(versions::outdated_crds()),
+            Installed::Current | Installed::Upgraded | Installed::Unknown => Ok(()),
         }
     }
 
-    /// Whether a dry run shows that the server would store `guardData`.
-    async fn keeps_guard(&self, is_new: bool, patience: Duration) -> Result<bool, Error> {
-        let probe = guard_probe(&self.id, !is_new);
-        let deadline = tokio::time::Instant::now() + patience;
-        loop {
-            let stored: Value = match probe.clone().send(&self.shared.client).await {
-                Err(error) if error.code() == Some(500) => Value::Null,
-                reply => {
-                    reply.and_then(|it| it.json()).doing("check that guardData can be stored")?
-                }
-            };
-            let is_kept = *stored.at("spec.guardData") == true;
-            if is_kept || deadline <= tokio::time::Instant::now() {
-                return Ok(is_kept);
-            }
-            tokio::time::sleep(POLL * 10).await;
+    async fn are_kinds_served(&self) -> Result<bool, Error> {
+        let catalog = self.catalog().await?;
+        Ok([Record::Deployment, Record::Set].into_iter().all(|record| {
+            let resource = record.resource(self.id.scope());
+            catalog.get(&GroupKind::new(&resource.group, &resource.kind)).is_some()
+        }))
+    }
+
+    async fn find_crds(&self, evidence: Evidence) -> Result<Installed, Error> {
+        let known = match self.id.scope() {
+            ApiScope::Cluster => &self.crds.cluster,
+            ApiScope::Namespaced => &self.crds.namespaced,
+        };
+        known.get_or_try_init(|| self.ensure_crds(evidence)).await.copied()
+    }
+
+    async fn ensure_crds(&self, evidence: Evidence) -> Result<Installed, Error> {
+        let (client, scope) = (&self.shared.client, self.id.scope());
+        let seem_outdated =
+            async || versions::are_schemas_outdated(client, scope).await == Some(true);
+        if evidence == Evidence::Schemas && !seem_outdated().await {
+            return Ok(Installed::Current);
         }
+        let is_needed = evidence == Evidence::Crds && self.found.deployment.is_none();
+        let crds = crate::api::crds_of(scope).map(|crd| ensure_crd(client, crd, is_needed));
+        let installed = match futures::future::try_join_all(crds).await {
+            Err(Error::Request(_, error)) if error.is_forbidden() => {
+                return Err(Error::Refused(vec![format!(
+                    "trimtab's CRDs are missing, and you may not install them. {SET_UP}"
+                )]));
+            }
+            crds => crds?.into_iter().max().unwrap_or(Installed::Current),
+        };
+        match installed {
+            Installed::Unknown if seem_outdated().await => return Ok(Installed::Outdated),
+            // Until the server uses the new schemas, it would drop the new fields.
+            Installed::Upgraded => {
+                let is_in_use = async {
+                    while seem_outdated().await {
+                        tokio::time::sleep(POLL * 10).await;
+                    }
+                };
+                drop(tokio::time::timeout(UPGRADE_PATIENCE, is_in_use).await);
+            }
+            Installed::Current | Installed::Unknown | Installed::Outdated => {}
+        }
+        Ok(installed)
     }
 }
 

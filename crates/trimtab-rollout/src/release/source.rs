@@ -5,7 +5,7 @@ use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_kit::api::Collection;
+use trimtab_kit::api::{self, Collection};
 use trimtab_object::json::Fields;
 
 use super::{Doing, Error, PUBLIC_RECORDS, Releases, history, intent::Intent};
@@ -16,20 +16,28 @@ use crate::{
     records::{Author, Authorship, Part, Records, Signature, named_secrets},
 };
 
+/// The bundles of these names, which lie beside those of `spec`. `None` if any is lost.
+pub(super) async fn bundles(
+    client: &Client,
+    spec: &RevisionContent,
+    names: &[String],
+) -> Result<Option<Vec<Secret>>, api::Error> {
+    let user = spec.service_account.as_ref().map(Account::user);
+    let get = async |name: &String| {
+        let call = Collection::of::<Secret>(Some(spec.home())).get(name).as_user(user.as_deref());
+        call.send_opt(client).await?.map(|reply| reply.json::<Secret>()).transpose()
+    };
+    Ok(try_join_all(names.iter().map(get)).await?.into_iter().collect())
+}
+
 /// `None` if there are none, or if they are lost.
 pub(super) async fn details(
     client: &Client,
     spec: &RevisionContent,
     source: &RevisionSource,
 ) -> Result<Option<Details>, Error> {
-    let user = spec.service_account.as_ref().map(Account::user);
-    let get = async |name: &String| {
-        let call = Collection::of::<Secret>(Some(spec.home())).get(name).as_user(user.as_deref());
-        call.send_opt(client).await?.map(|reply| reply.json::<Secret>()).transpose()
-    };
-    let secrets =
-        try_join_all(source.details.iter().map(get)).await.doing("read the stored values")?;
-    Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| Details::unpack(&secrets)))
+    let secrets = bundles(client, spec, &source.details).await.doing("read the stored values")?;
+    Ok(secrets.and_then(|secrets| Details::unpack(&secrets)))
 }
 
 /// Whether the records have every bundle of a template and its source.
@@ -51,13 +59,21 @@ async fn caller(client: &Client) -> Option<Author> {
 
 /// For the same chart and values the stored source is kept, though notes or the names of tests may come
 /// out otherwise each time, so that nothing is written.
-async fn kept(client: &Client, package: &Package, records: &Records) -> Option<RevisionSource> {
+pub(super) async fn kept(
+    client: &Client,
+    package: &Package,
+    records: &Records,
+    intent: &Intent,
+) -> Option<RevisionSource> {
+    if intent.is_new_template {
+        return None;
+    }
     let (spec, new, given) = (&package.template.spec, &package.source, package.details.as_ref()?);
     let old = records.live_deployment()?.source().filter(|old| is_whole(records, spec, old))?;
     let stored = details(client, spec, &old).await.ok()??;
     let is_same = (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
         && (old.hooks == new.hooks || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()));
-    is_same.then_some(old)
+    is_same.then(|| RevisionSource { rules: intent.source.rules.clone(), ..old })
 }
 
 /// The source to store with `package`, and the caller's signature if the deployment needs a new one.
@@ -71,8 +87,7 @@ pub(super) async fn to_store(
     let is_signed = package.id.namespace().is_some() && spec.service_account.is_none();
     let lacks_signature =
         |parts: &[Part]| is_signed && records.authorship([], parts) == Authorship::Unknown;
-    if !intent.is_new_template
-        && let Some(old) = kept(client, package, records).await
+    if let Some(old) = kept(client, package, records, intent).await
         && !lacks_signature(&Part::all(spec, &old))
     {
         return (old, None);

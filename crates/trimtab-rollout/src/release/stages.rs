@@ -14,13 +14,13 @@ use trimtab_object::{
 };
 
 use super::{
-    Controller, Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress,
-    Session, Status, goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites,
-    preview::Findings, source, survey::Breadth, versions, warnings,
+    Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Session, Status,
+    goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites, preview::Findings,
+    source, survey::Breadth, warnings,
 };
 use crate::{
     input::Package,
-    planner::{Loss, Verb},
+    planner::{self, Loss, Verb},
     records::{Record, Records},
 };
 
@@ -79,13 +79,26 @@ impl<'a> Prepared<'a> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, records, intent, .. } = self;
+        // A chart may name its tests at random, and a call that changes nothing else stores no new ones.
+        if intent.reconfiguration().digest().is_some()
+            && let Some(old) = source::kept(&session.shared.client, package, records, intent).await
+        {
+            intent.set_source(old);
+        }
         let Findings { mut preview, reader, losses, .. } =
             session.preview(intent, Breadth::All).await?;
-        let is_ignored =
-            session.controller == Controller::Unguarding && versions::turns_guard_on(package);
-        preview.problems.extend(is_ignored.then(versions::ignored_guard));
+        let reconfiguration = intent.reconfiguration();
+        preview.settings = session.describe_settings(&reconfiguration, Some(package)).await?;
+        // The loader has kept only the bundles of the rollout.
+        session.loader.seed(package);
+        preview.hooks = session.describe_hooks(&reconfiguration).await?;
+        if let Some(digest) = reconfiguration.digest().filter(|_| !intent.notes_other_changes()) {
+            preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &digest));
+        }
+        preview.problems.extend(intent.dropped_marks(&reader));
         preview.problems.extend(prerequisites::missing(&reader).await);
-        preview.warnings.extend(versions::omitted_account(records, intent));
+        preview.warnings.extend(session.outdated_controller());
+        preview.warnings.extend_from_slice(&intent.warnings);
         preview.warnings.extend_from_slice(&package.notes);
         Ok((preview, losses))
     }
@@ -98,9 +111,8 @@ impl<'a> Prepared<'a> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, flags, records, intent } = &mut self;
-        session.check_flags(flags)?;
-        session.check_guard(package, intent, listen)?;
-        session.check_source(records, intent, flags, listen);
+        session.refuse_outdated_controller()?;
+        intent.warnings.iter().for_each(|warning| listen(Progress::Warning(warning)));
         let client = session.shared.client.clone();
         let source = source::to_store(&client, package, records, intent);
         let (allowed, (source, signature)) =
@@ -139,7 +151,7 @@ impl Checked<'_> {
         }
         let mut store = async || {
             if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
-                session.set_up(&records, &intent, listen).await?;
+                session.set_up(listen).await?;
             }
             session.store(package, &records, &intent).await
         };

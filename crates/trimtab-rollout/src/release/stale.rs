@@ -52,6 +52,9 @@ pub(super) struct Grounds {
     template_hash: Option<String>,
     /// The rest of the deployment's spec.
     settings: Value,
+    /// A digest of its rules, chart, and delete and test hooks. Plans of format 2 have none.
+    #[serde(default)]
+    source: Option<String>,
     /// By the object.
     steps: BTreeMap<String, Step>,
     /// What each loss is, by its ids.
@@ -85,6 +88,10 @@ impl Grounds {
             last_revision: records.sets.last().map(|set| set.spec.revision),
             template_hash: deployment.map(|it| it.hash.clone()),
             settings,
+            source: deployment.map(|deployment| {
+                let source = deployment.source().unwrap_or_default();
+                Digest::of_json(&(source.rules, source.chart, source.hooks)).to_string()
+            }),
             steps: steps.collect(),
             losses: losses.collect(),
         }
@@ -119,6 +126,9 @@ impl Grounds {
                     "the release's {} has changed",
                     some_of(&Vec::from_iter(fields.iter().map(|it| &it.path)))
                 )
+            }
+            _ if self.source.is_some() && self.source != now.source => {
+                "the release's rules, chart or hooks have changed".to_owned()
             }
             _ => return None,
         })

@@ -172,8 +172,10 @@ fn changed(loaded: &Loaded) -> Loaded {
                 .is_some_and(|(_, earlier)| earlier.manifest.digest == item.manifest.digest)
         };
         let rules = item.manifest.rules;
-        let may_lose =
-            is_behind && (rules.contains != Contains::Nothing || rules.secret_field.is_some());
+        let may_lose = is_behind
+            && (rules.contains != Contains::Nothing
+                || rules.secret_field.is_some()
+                || rules.deletes_claims_when_scaled.is_some());
         item.manifest.controls.hook.is_none()
             && !may_lose
             && !homes.contains(&item.key)

@@ -70,7 +70,11 @@ impl Releases {
     /// result for each, and none if there are no tests.
     pub async fn test(&self, name: &str, wait: Wait) -> Result<Vec<TestResult>, Error> {
         let limit = wait.begin();
-        let opening = async { self.open(name, PUBLIC_RECORDS).await?.tests().await };
+        let opening = async {
+            let session = self.open(name, PUBLIC_RECORDS).await?;
+            session.refuse_outdated().await?;
+            session.tests().await
+        };
         let Some(mut tests) = limit.bound(&self.client, READING, opening).await? else {
             return Ok(Vec::new());
         };

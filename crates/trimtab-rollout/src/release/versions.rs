@@ -1,86 +1,68 @@
-//! What a call refuses or warns of when the controller that runs is older than itself.
+//! The one refusal to write to a cluster whose controller or CRDs are older than this program.
+//!
+//! An older controller would not guard what this program expects it to, and an older CRD would drop
+//! fields without a word. `install`, and the calls that only read, do not come here.
 
-use super::{
-    Controller, Error, Flags, Listener, Progress, Session, intent::Intent,
-    session::forgotten_account,
-};
-use crate::{input::Package, planner::Decision, records::Records, text::some_of};
+use kube::Client;
+use serde_json::{Value, json};
+use trimtab_kit::api::Call;
+use trimtab_object::json::Fields;
 
-const UPGRADE: &str = "Upgrade it first: trimtab install --image IMAGE";
+use super::{ApiScope, Controller, Error, Session, setup::Evidence};
+use crate::api;
 
-pub(super) fn turns_guard_on(package: &Package) -> bool {
-    package.settings.get("guardData").is_some_and(|it| *it == true)
-}
-
-pub(super) fn ignored_guard() -> String {
-    format!(
-        "the controller that runs is older than this command, and would ignore guardData. {UPGRADE}"
-    )
-}
-
-pub(super) fn omitted_account(records: &Records, intent: &Intent) -> Option<String> {
-    let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
-    forgotten_account(records)
-        .filter(|_| intent.deployment.spec.template.spec.service_account.is_none() && !is_rollback)
+pub(super) fn outdated_crds() -> Error {
+    Error::Refused(vec![
+        "the cluster's trimtab CRDs are older than this command, and you may not upgrade them. An administrator does that with: trimtab install --image IMAGE, or with no controller: trimtab install --no-controller".to_owned(),
+    ])
 }
 
 impl Session {
-    /// What the plan leaves alone, if the controller that will carry it out would not.
-    pub(super) fn unspared(&self, decision: &Decision) -> Option<String> {
-        (self.controller == Controller::Unguarding && !decision.notes.stepless.spared.is_empty()).then(|| {
-            let objects = Vec::from_iter(std::collections::BTreeSet::from_iter(&decision.notes.stepless.spared));
+    /// Why nothing may be written, if the controller that leads is older than this program.
+    pub(super) fn outdated_controller(&self) -> Option<String> {
+        let home = self.lease_namespace.as_ref();
+        let flag = home.map(|name| format!(" -n {name}")).unwrap_or_default();
+        (self.controller == Controller::Outdated).then(|| {
             format!(
-                "the controller that runs is older than this command, and would not leave alone: {}. {UPGRADE}",
-                some_of(&objects)
+                "the controller that runs is older than this command. Upgrade it first: trimtab install --image IMAGE{flag}"
             )
         })
     }
 
-    /// Warns of an account that has been left out, and of what an older controller would ignore.
-    pub(super) fn check_source(
-        &self,
-        records: &Records,
-        intent: &Intent,
-        flags: &Flags,
-        listen: Listener<'_>,
-    ) {
-        omitted_account(records, intent).inspect(|warning| listen(Progress::Warning(warning)));
-        let needs_more = intent.source.bundles().next().is_some() || flags.no_hooks;
-        if self.controller == Controller::Unguarding && needs_more && intent.has_work {
-            listen(Progress::Warning(&format!(
-                "the controller that runs is older than this command. It keeps no values or notes, runs no delete hooks, and ignores --no-hooks. {UPGRADE}"
-            )));
-        }
-    }
-
-    /// Refuses a flag that an older controller would ignore.
-    pub(super) fn check_flags(&self, flags: &Flags) -> Result<(), Error> {
-        if self.controller == Controller::Unguarding && flags.prune_first {
-            return Err(Error::Refused(vec![format!(
-                "the controller that runs is older than this command, and would ignore --prune-first. {UPGRADE}"
-            )]));
+    /// For a call on a release that is stored already. It upgrades older CRDs if its user may.
+    pub(super) async fn refuse_outdated(&self) -> Result<(), Error> {
+        self.refuse_outdated_controller()?;
+        if self.found.deployment.is_some() || !self.found.sets.is_empty() {
+            self.ensure_current_crds(Evidence::Schemas).await?;
         }
         Ok(())
     }
 
-    /// Refuses a guard that would have no effect, and warns of one that may not.
-    pub(super) fn check_guard(
-        &self,
-        package: &Package,
-        intent: &Intent,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        match self.controller {
-            _ if intent.deployment.spec.guard_data != Some(true) => {}
-            Controller::Unguarding if turns_guard_on(package) => {
-                return Err(Error::Refused(vec![ignored_guard()]));
-            }
-            Controller::Unguarding => listen(Progress::Warning(&ignored_guard())),
-            Controller::Unknown => listen(Progress::Warning(
-                "the controller's Lease cannot be read, so it is not known whether that controller knows guardData",
-            )),
-            Controller::Absent | Controller::Guarding => {}
-        }
-        Ok(())
+    pub(super) fn refuse_outdated_controller(&self) -> Result<(), Error> {
+        self.outdated_controller().map_or(Ok(()), |why| Err(Error::Refused(vec![why])))
     }
+}
+
+/// Whether the schemas that the server publishes lack a field of this program's CRDs. Everyone may read
+/// those, while a team may not read the CRDs. `None` if the server publishes none.
+pub(super) async fn are_schemas_outdated(client: &Client, scope: ApiScope) -> Option<bool> {
+    let reply = Call::get("/openapi/v3/apis/trimtab.dev/v1alpha1").send(client).await.ok()?;
+    let published = reply.json::<Value>().ok()?;
+    let mut is_outdated = false;
+    for crd in api::crds_of(scope) {
+        let name = format!("dev.trimtab.v1alpha1.{}", crd.spec.names.kind);
+        let theirs = published.at("components.schemas").get(name)?;
+        let ours = json!(crd.spec.versions.first()?.schema);
+        let ours = &ours["openAPIV3Schema"]["properties"];
+        let lacks = |part| lacks_field(&theirs["properties"][part], &ours[part]);
+        is_outdated |= lacks("spec") || lacks("status");
+    }
+    Some(is_outdated)
+}
+
+fn lacks_field(theirs: &Value, ours: &Value) -> bool {
+    let mut fields = ours["properties"].as_object().into_iter().flatten();
+    fields.any(|(name, ours)| {
+        theirs["properties"].get(name).is_none_or(|theirs| lacks_field(theirs, ours))
+    }) || ours.get("items").is_some_and(|ours| lacks_field(&theirs["items"], ours))
 }

@@ -307,21 +307,22 @@ impl Agent {
 
     pub(super) fn read(&mut self, server: &Server, reads: Vec<Read>) {
         let view = View(server, Mutex::new(self.has_widgets));
+        inspect::find_owners(&view, &reads, &mut self.live).now_or_never().unwrap();
         for read in reads {
-            let object = server.objects.get(read.key().name());
+            let Some(key) = read.key() else { continue };
+            let object = server.objects.get(key.name());
             if let Read::Run(key, uid) = &read
                 && object.is_none_or(|it| it.text("metadata.uid") != uid)
             {
                 self.live.vanished(key, uid.clone());
             }
             let Some(object) = object else {
-                self.live.absent(read.key());
+                self.live.absent(key);
                 continue;
             };
             self.see(object, server.now);
-            let answer = inspect::answer(&view, &read, &self.items(read.key()), object)
-                .now_or_never()
-                .unwrap();
+            let answer =
+                inspect::answer(&view, &read, &self.items(key), object).now_or_never().unwrap();
             answer.into_iter().for_each(|it| it.record(&mut self.live));
         }
         self.has_widgets = view.1.into_inner();

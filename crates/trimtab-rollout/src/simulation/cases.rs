@@ -196,12 +196,24 @@ cases! {
         "a=0 data=0", [apply("a=0"), apply_with(DESTROY, "a=0"), RUN];
     a_later_command_does_not_inherit_the_flag:
         "a=0 data=0", [apply_with(DESTROY, "a=0"), apply("a=0")];
-    gitops_prunes_a_claim_without_guard_data:
-        "a=0 data=0", [sync("a=0"), RUN];
+    gitops_prunes_a_claim_only_if_guard_data_is_false:
+        "a=0 data=0", [sync("a=0"), RUN, GuardData(false), RUN];
+    an_id_allows_one_loss_and_no_later_one:
+        "a=0 data=0", [sync("a=0"), RUN, AllowLossesById(1), RUN, sync("a=0 data=0"), RUN, sync("a=0"), RUN];
+    an_id_still_allows_a_namespace_once_its_own_claim_has_gone:
+        "a=0 space=0 inner=0", [Stranger("note-inside", 0), sync("a=0"), RUN, AllowLossesById(2), RUN];
+    an_empty_namespace_and_an_unused_crd_need_no_flag:
+        "a=0 space=0 widgets.example.org=0 mine=0", [Crash(0), RUN, apply("a=0"), RUN];
+    a_resource_counts_for_the_claims_below_it_and_so_does_its_crd:
+        "a=0 widgets.example.org=0 mine=0", [Crash(0), RUN, Stranger("note-of-mine", 0), Stranger("claim-of-note", 0), apply("a=0"), sync("a=0"), RUN];
+    a_rollback_keeps_the_owner_of_a_claim:
+        "b=0", [apply("a=0 b=0"), RUN, Stranger("claim-of-a", 0), RollBack(1, PLAIN), RUN];
+    a_prune_waits_while_claims_cannot_be_listed:
+        "a=0 b=0", [ListsWork(false), apply("a=0"), RUN];
     guard_data_holds_a_prune_until_its_hash_is_given:
-        "a=0 b=0 data=0", [GuardData(true), sync("a=0"), RUN, AllowLosses, RUN, sync("a=0 data=0"), RUN, sync("a=0"), RUN];
+        "a=0 b=0 data=0", [sync("a=0"), RUN, AllowLosses, RUN, sync("a=0 data=0"), RUN, sync("a=0"), RUN];
     guard_data_outlasts_the_deployment:
-        "a=0 data=0", [GuardData(true), RUN, DeleteDeployment { orphans: false }, RUN];
+        "a=0 data=0", [DeleteDeployment { orphans: false }, RUN];
     a_repair_replaces_no_claim:
         "data=0", [Edit(CLAIM), RUN];
     a_crd_narrows_only_if_no_resource_uses_the_field:

@@ -158,6 +158,16 @@ impl World {
         }
     }
 
+    pub(super) fn allow_losses_by_id(&mut self, count: usize) {
+        let held = self.server.records.held_losses().into_iter().flat_map(|held| &held.steps);
+        let lines = Vec::from_iter(held.take(count).cloned());
+        let id = |line: &String| line.trim_end_matches(')').rsplit(' ').next()?.parse().ok();
+        let ids = lines.iter().map(|line| id(line).unwrap());
+        self.server.deploy(|deployment| deployment.spec.allow_losses.extend(ids));
+        let operation = Operation::of(&self.server.records);
+        self.ledger.grant(Grant::new(&self.server, operation, Means::Id, lines));
+    }
+
     /// Someone reads the held losses in a status, and annotates their hash.
     pub(super) fn allow_losses(&mut self) {
         let records = self.server.records.clone();

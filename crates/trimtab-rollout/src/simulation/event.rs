@@ -51,6 +51,8 @@ pub(super) enum Event {
     /// Someone gives the hash that the status shows.
     ApprovePlan,
     AllowLosses,
+    /// Someone adds the ids of the first few losses that the status lists to `allowLosses`, where they stay.
+    AllowLossesById(usize),
     ArchiveNewest,
     DeleteNewest,
     /// `kubectl delete`, with `--cascade=orphan` or without.

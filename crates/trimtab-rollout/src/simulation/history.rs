@@ -34,7 +34,12 @@ enum Draw {
 }
 
 pub(super) fn histories(scope: ApiScope) -> impl Strategy<Value = Vec<Event>> {
-    let objects: [(&'static [_], &'static [_]); 8] = [
+    let objects: [(&'static [_], &'static [_]); 10] = [
+        (&["a", "b", CLAIM], &["claim-of-a"]),
+        (
+            &["a", CRD, WIDGET],
+            &["claim-of-mine", "note-of-mine", "claim-of-note", "widget-1", "claim-of-widget-1"],
+        ),
         (&CONFIGS, &CONFIGS),
         (&CONFIGS, &CONFIGS),
         (&["a", CLAIM], &[CLAIM]),
@@ -86,11 +91,11 @@ impl Theme {
         let install = Vec::from_iter(self.names.iter().map(|name| self.edit(name)));
         // Every history is about as long, and shrinks as its draws become `None`.
         let draws = vec(option::weighted(0.97, self.draw()), LENGTH);
-        let guard_at = option::weighted(THIRD, prop_oneof![Just(1), 1..20_usize]);
-        (install, draws, guard_at).prop_map(move |(install, mut draws, guard_at)| {
+        let unguard_at = option::weighted(THIRD, prop_oneof![Just(1), 1..20_usize]);
+        (install, draws, unguard_at).prop_map(move |(install, mut draws, unguard_at)| {
             draws.insert(0, Some(Draw::Apply(install, Flags::default())));
-            if let Some(at) = guard_at.filter(|_| self.has_data()) {
-                draws.insert(at, Some(Draw::Other(Event::GuardData(true))));
+            if let Some(at) = unguard_at.filter(|_| self.has_data()) {
+                draws.insert(at, Some(Draw::Other(Event::GuardData(false))));
             }
             events(draws.into_iter().flatten())
         })
@@ -177,6 +182,7 @@ impl Theme {
             (6, 6, other(hear)),
             (3, 3, other(agent().prop_map(Event::Crash))),
             (0, 3, other(Just(Event::AllowLosses))),
+            (0, 1, other((1..3_usize).prop_map(Event::AllowLossesById))),
             (0, 1, other(weighted(2.0 * THIRD).prop_map(Event::GuardData))),
             (0, 1, other(delete_deployment)),
             (0, 1, other(Just(Event::CollectGarbage))),

@@ -28,6 +28,7 @@ struct Datum {
 }
 
 fn data(server: &Server, object: &Value) -> BTreeSet<Datum> {
+    let is_owned = !object.items("metadata.ownerReferences").is_empty();
     let datum = |field| Datum {
         name: object.text("metadata.name").to_owned(),
         uid: object.text("metadata.uid").to_owned(),
@@ -35,8 +36,9 @@ fn data(server: &Server, object: &Value) -> BTreeSet<Datum> {
     };
     let is_theirs =
         server.was_made_by_a_stranger(object) && object.annotation("trimtab.dev/digest").is_none();
-    let holds_data = ["PersistentVolumeClaim", "Namespace", "CustomResourceDefinition"]
-        .contains(&object.text("kind"));
+    // A Namespace or a CRD counts for what is in it. An operator makes its ConfigMaps again.
+    let holds_data = object["kind"] == "PersistentVolumeClaim";
+    let is_theirs = is_theirs && !is_owned;
     let fields = match object.text("kind") {
         "Widget" if is_theirs => &object["spec"],
         "Secret" if is_theirs => &object["data"],
@@ -80,6 +82,8 @@ impl Operation {
 pub(super) enum Means {
     Flag,
     Hash,
+    /// It holds in every operation.
+    Id,
 }
 
 /// Someone has read `shown`, and has allowed it.
@@ -128,9 +132,9 @@ impl Grant {
 /// Where the release's own claims, Namespaces and CRDs are guarded.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Guarded {
-    #[default]
     Nowhere,
     InRollouts,
+    #[default]
     Everywhere,
 }
 
@@ -170,7 +174,7 @@ impl Ledger {
 
     fn guarded(&self, records: &Records) -> Guarded {
         match &records.deployment {
-            Some(it) if it.record.spec.guard_data == Some(true) => Guarded::Everywhere,
+            Some(it) if it.record.spec.guard_data != Some(false) => Guarded::Everywhere,
             Some(it) if it.hash == self.applied => Guarded::InRollouts,
             Some(_) => Guarded::Nowhere,
             None => self.lasting,
@@ -213,7 +217,8 @@ impl Ledger {
         let operation =
             running.map_or(Operation::of(records), |it| Operation::Rollout(it.spec.revision));
         let is_in_force = |it: &&Grant| {
-            it.operation == operation && (running.is_none() || it.means == Means::Hash)
+            it.means == Means::Id
+                || it.operation == operation && (running.is_none() || it.means == Means::Hash)
         };
         let guarded_from = if operation == Operation::Teardown {
             Guarded::Everywhere
@@ -224,6 +229,7 @@ impl Ledger {
             records: records.clone(),
             grants: self.grants.iter().filter(is_in_force).cloned().collect(),
             removes_freely: self.guarded(records) < guarded_from,
+            follows_owners: self.guarded(records) == Guarded::Everywhere,
             is_teardown: operation == Operation::Teardown,
             orphaning: self.orphaning,
             was_observed: self.was_observed,
@@ -237,6 +243,7 @@ pub(super) struct Terms {
     records: Records,
     grants: Vec<Grant>,
     removes_freely: bool,
+    follows_owners: bool,
     is_teardown: bool,
     orphaning: Orphaning,
     was_observed: bool,
@@ -284,7 +291,10 @@ impl Terms {
                         .is_some_and(|object| object.text("metadata.name") == victim)
                 })
             };
-            if victim != name && is_recent() {
+            // An owned object that holds no data is not kept for its mark.
+            let is_owned = !before.items("metadata.ownerReferences").is_empty();
+            let is_guarded = self.follows_owners && before["kind"] == "PersistentVolumeClaim";
+            if victim != name && is_recent() || is_owned && !is_guarded {
                 continue;
             }
             let is_unseen = victim != name && self.grants.iter().any(|it| it.is_unknown(change));
@@ -317,7 +327,11 @@ impl Terms {
             && effects
                 .iter()
                 .flat_map(|effect| &effect.before)
-                .all(|object| object.annotation(KEEP).is_none());
+                .all(|object| object.annotation(KEEP).is_none())
+            // A rollback keeps the owner of a claim, even if that claim has gone since it was listed.
+            && !earlier.iter().flat_map(|write| &write.after).any(|object| {
+                object.items("metadata.ownerReferences").iter().any(|owner| owner["name"] == name)
+            });
         let is_deleted =
             self.records.deployment.is_none() || writer.is_some_and(|set| set.is_terminating());
         let may_keep = is_deleted && (self.orphaning != Orphaning::No || self.was_observed);

@@ -26,6 +26,14 @@ pub(super) const SECRET: &str = "password";
 pub(super) const JOB: &str = "migrate";
 pub(super) const NAMES: [&str; 11] =
     ["a", "b", "c", "d", CLAIM, SPACE, INNER, CRD, WIDGET, SECRET, JOB];
+/// Objects that an operator makes, each with its owner. The garbage collector deletes them with it.
+pub(super) const OWNED: [(&str, &str); 5] = [
+    ("claim-of-a", "a"),
+    ("claim-of-mine", WIDGET),
+    ("note-of-mine", WIDGET),
+    ("claim-of-note", "note-of-mine"),
+    ("claim-of-widget-1", "widget-1"),
+];
 /// The fields that a Widget can have. A CRD of value `n` has the first `n + 1`.
 pub(super) const FIELDS: [&str; 4] = ["w", "x", "y", "z"];
 

@@ -14,7 +14,7 @@ use trimtab_object::{
     names::FIELD_MANAGER,
 };
 
-use super::objects::{CRD, GROUP, JOB, SPACE, manifest};
+use super::objects::{CRD, GROUP, JOB, OWNED, SPACE, manifest};
 use crate::{
     identity::{ApiScope, ReleaseId},
     records::Records,
@@ -231,9 +231,16 @@ impl Server {
             name == SPACE && it.text("metadata.namespace") == SPACE
                 || name == CRD && it["kind"] == "Widget"
         };
-        for name in self.named(is_inside).into_iter().chain([name.to_owned()]) {
+        let mut going = [self.named(is_inside), vec![name.to_owned()]].concat();
+        going.reverse();
+        while let Some(name) = going.pop() {
+            let Some(object) = self.objects.remove(&name) else { continue };
+            going.extend(self.named(|dependent| {
+                let mut owners = dependent.items("metadata.ownerReferences").iter();
+                owners.any(|owner| owner["uid"] == *object.at("metadata.uid"))
+            }));
             self.version += 1;
-            let before = self.objects.remove(&name);
+            let before = Some(object);
             self.log.push(Change { before, after: None, version: self.version });
         }
         Ok(())
@@ -274,6 +281,15 @@ impl Server {
         self.get(name, &Value::Null).map_or(Ok(()), |_| Err(409_u16))?;
         self.admits(&wanted)?;
         write(&mut object, &wanted, false);
+        if let Some((_, owner)) = OWNED.iter().find(|(owned, _)| *owned == name) {
+            let owner = self.get(owner, &Value::Null)?;
+            object["metadata"]["ownerReferences"] = json!([{
+                "apiVersion": owner["apiVersion"],
+                "kind": owner["kind"],
+                "name": owner.at("metadata.name"),
+                "uid": owner.at("metadata.uid"),
+            }]);
+        }
         let object = self.store(object);
         self.strangers.insert(object.text("metadata.uid").to_owned());
         Ok(object)

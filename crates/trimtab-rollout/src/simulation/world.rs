@@ -73,7 +73,10 @@ impl World {
                 self.server.deploy(|it| it.spec.template = template.api());
                 self.templates.push(template);
             }
-            Event::SetMode(_) | Event::GuardData(_) | Event::ApprovePlan
+            Event::SetMode(_)
+            | Event::GuardData(_)
+            | Event::ApprovePlan
+            | Event::AllowLossesById(_)
                 if deployment.is_none() => {}
             Event::SetMode(mode) => {
                 self.ledger.was_observed |= mode == Mode::Observe;
@@ -88,6 +91,7 @@ impl World {
             }),
             Event::Pause(is_paused) => server.annotate(record::PAUSED, is_paused.then_some("true")),
             Event::AllowLosses => self.allow_losses(),
+            Event::AllowLossesById(count) => self.allow_losses_by_id(count),
             Event::ArchiveNewest => {
                 _ = server.patch_set(&newest, &json!({"spec": {"lifecycleState": "Archived"}}))
             }

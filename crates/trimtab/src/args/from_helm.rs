@@ -57,7 +57,6 @@ const FLAGS: &[(&[&str], &str)] = &[
         &["--force-conflicts", "--server-side"],
         "leave it out: trimtab always applies on the server's side, and takes its fields",
     ),
-    (&["--reset-values"], "leave it out: values are reset unless you pass --reuse-values"),
     (&["--reset-then-reuse-values"], "here it is --reuse-values"),
     (&["--cleanup-on-fail"], "--atomic undoes a rollout that fails"),
     (&["--include-crds"], "leave it out: crds/ are included unless you pass --skip-crds"),

@@ -35,9 +35,12 @@ pub(crate) struct InputArgs {
     /// Write every object as this account, and keep the bundles in its namespace. A controller repairs a namespaced release only if it has one, and there NAME is enough
     #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "Input")]
     service_account: Option<String>,
-    /// A file of settings for the release, and for its objects by selector
+    /// A file of settings for the release, and for its objects by selector [default: the last ones]
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub(crate) rules: Option<PathBuf>,
+    /// Drop the last rules, and put each setting that --rules does not give back to its default
+    #[arg(long, help_heading = "Input")]
+    pub(crate) reset_rules: bool,
     #[command(flatten)]
     chart: ChartArgs,
 }
@@ -78,9 +81,12 @@ struct ChartArgs {
     /// A value that is taken as it is, commas and all
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Chart")]
     set_literal: Vec<String>,
-    /// Start from the values that were last applied
+    /// Start from the values that were last applied. With no values flag, those are kept anyway
     #[arg(long, help_heading = "Chart")]
     reuse_values: bool,
+    /// Drop the values that were last applied, and go back to the chart's defaults
+    #[arg(long, conflicts_with = "reuse_values", help_heading = "Chart")]
+    reset_values: bool,
     /// Leave out the chart's crds/ folders
     #[arg(long, help_heading = "Chart")]
     skip_crds: bool,
@@ -134,6 +140,7 @@ impl InputArgs {
         chart.set_json = args.set_json;
         chart.set_literal = args.set_literal;
         chart.reuse_values = args.reuse_values;
+        chart.reset_values = args.reset_values;
         chart.skip_crds = args.skip_crds;
         chart.post_renderer = args.post_renderer;
         chart.post_renderer_args = args.post_renderer_args;

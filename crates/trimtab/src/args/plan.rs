@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum};
 
-use super::{Format, InputArgs, OutputArgs, RolloutArgs, TakingArgs, TimeoutArgs};
+use super::{Format, InputArgs, LossArgs, OutputArgs, RolloutArgs, TakingArgs, TimeoutArgs};
 
 /// What a saved plan has settled.
-const SETTLED: [&str; 10] = [
+const SETTLED: [&str; 11] = [
+    "reset_rules",
     "source",
     "chart",
     "create_namespace",
@@ -41,7 +42,7 @@ pub(crate) struct ApplyArgs {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("of_input").multiple(true).requires("source").args([
-    "out", "against", "check", "allow_destroy", "prune_first", "create_namespace", "service_account", "rules", "adopt", "revert_edits", "skip_gates", "no_hooks",
+    "out", "against", "check", "allow_destroy", "allow_loss", "reset_rules", "prune_first", "create_namespace", "service_account", "rules", "adopt", "revert_edits", "skip_gates", "no_hooks",
 ]))]
 pub(crate) struct PlanArgs {
     #[command(flatten)]
@@ -52,7 +53,7 @@ pub(crate) struct PlanArgs {
     #[arg(long, value_name = "FILE")]
     pub(crate) out: Option<PathBuf>,
     /// Compare with what `render` printed earlier, and need no cluster
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["out", "check", "adopt", "revert_edits", "skip_gates", "allow_destroy", "prune_first"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["out", "check", "adopt", "revert_edits", "skip_gates", "allow_destroy", "allow_loss", "prune_first"])]
     pub(crate) against: Option<PathBuf>,
     /// Fail if apply with the same flags would be refused
     #[arg(long)]
@@ -60,9 +61,8 @@ pub(crate) struct PlanArgs {
     /// Exit with 1 if anything would change, and with 2 on an error
     #[arg(long)]
     pub(crate) exit_code: bool,
-    /// Plan as if apply were given this flag
-    #[arg(long)]
-    pub(crate) allow_destroy: bool,
+    #[command(flatten)]
+    pub(crate) losses: LossArgs,
     /// Plan as if apply were given this flag
     #[arg(long)]
     pub(crate) prune_first: bool,

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use trimtab_rollout::release::{Flags, stack::Options};
 
-use super::{DryRunArgs, OutputArgs, PlanOutput, RolloutArgs, TakingArgs, TimeoutArgs, plan::hash};
+use super::{
+    DeletionArgs, DryRunArgs, LossArgs, OutputArgs, PlanOutput, RolloutArgs, TakingArgs,
+    TimeoutArgs, plan::hash,
+};
 
 #[derive(Args)]
 pub(crate) struct StackArgs {
@@ -31,9 +34,8 @@ pub(crate) enum StackCommand {
         /// Plan as if apply were given this flag
         #[arg(long)]
         prune: bool,
-        /// Plan as if apply were given this flag
-        #[arg(long)]
-        allow_destroy: bool,
+        #[command(flatten)]
+        losses: LossArgs,
         /// Plan as if apply were given this flag
         #[arg(long)]
         prune_first: bool,
@@ -96,15 +98,8 @@ pub(crate) enum StackCommand {
         /// Delete the releases that have left the file too
         #[arg(long)]
         prune: bool,
-        /// Leave the objects running
-        #[arg(long)]
-        orphan: bool,
-        /// Allow the losses that it lists
-        #[arg(long, conflicts_with = "orphan")]
-        allow_destroy: bool,
-        /// Do not run the delete hooks
-        #[arg(long)]
-        no_hooks: bool,
+        #[command(flatten)]
+        deletion: DeletionArgs,
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
@@ -127,9 +122,9 @@ impl StackCommand {
     pub(crate) fn options(&self) -> Options {
         let (mut options, mut flags) = (Options::default(), Flags::default());
         match self {
-            Self::Plan { taking, prune, allow_destroy, prune_first, timeout, .. } => {
-                flags = taking.flags();
-                (flags.allow_destroy, flags.prune_first) = (*allow_destroy, *prune_first);
+            Self::Plan { taking, prune, losses, prune_first, timeout, .. } => {
+                flags = losses.add_to(taking.flags());
+                flags.prune_first = *prune_first;
                 (options.prune, options.timeout) = (*prune, timeout.timeout);
             }
             Self::Apply { prune, plan_hash, taking, rollout, .. } => {
@@ -138,8 +133,10 @@ impl StackCommand {
                 (options.prune, options.timeout) = (*prune, rollout.wait.timeout.timeout);
                 options.no_wait = rollout.wait.no_wait;
             }
-            Self::Delete { prune, allow_destroy, no_hooks, timeout, .. } => {
-                (flags.allow_destroy, flags.no_hooks) = (*allow_destroy, *no_hooks);
+            Self::Delete { prune, deletion, timeout, .. } => {
+                flags = deletion.losses.add_to(flags);
+                (options.objects, flags.no_hooks) =
+                    (deletion.deletion().objects, deletion.no_hooks);
                 (options.prune, options.timeout) = (*prune, timeout.timeout);
             }
             Self::Render { no_hooks, .. } => flags.no_hooks = *no_hooks,

@@ -80,8 +80,10 @@ fn held_losses(status: &Status) -> String {
 
 pub(crate) fn guard(status: &Status) -> Option<String> {
     let text = match status.data_guard {
-        DataGuard::On => "data guarded",
-        DataGuard::Ignored => "guardData has no effect: the controller is too old",
+        DataGuard::Off => "guardData is false",
+        DataGuard::Ignored => {
+            "guardData may have no effect: the controller is older than this command"
+        }
         DataGuard::Unverified => "guardData is not verified: the controller's Lease cannot be read",
         _ => return None,
     };

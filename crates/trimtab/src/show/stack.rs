@@ -184,7 +184,16 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
             |texts: &[String]| Vec::from_iter(texts.iter().map(|it| format!("{name}: {it}")));
         whole.problems.extend(named(&preview.problems));
         whole.destroys.extend(named(&preview.destroys));
+        whole.allowed_losses.extend(named(&preview.allowed_losses));
         whole.warnings.extend(named(&preview.warnings));
+        whole.settings.extend(preview.settings.iter().cloned().map(|mut setting| {
+            setting.path = format!("{name}: {}", setting.path);
+            setting
+        }));
+        whole.hooks.extend(preview.hooks.iter().cloned().map(|mut hook| {
+            hook.phase = format!("{name}: {}", hook.phase);
+            hook
+        }));
         whole.changes.extend(preview.changes.iter().cloned().map(|mut change| {
             let is_dropped = release.action == Action::Apply
                 && matches!(change.action, Verb::Delete | Verb::Keep);
@@ -199,8 +208,9 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
             (Action::Apply, Some(1)) => (1, "to install"),
             (Action::Apply, Some(_)) => (2, "to upgrade"),
             (Action::Apply, None) if !preview.changes.is_empty() => (3, "to repair"),
-            (Action::Apply, None) => (5, "unchanged"),
-            _ => (4, "no longer in the file, and kept without --prune"),
+            (Action::Apply, None) if preview.has_changes() => (4, "with other settings or hooks"),
+            (Action::Apply, None) => (6, "unchanged"),
+            _ => (5, "no longer in the file, and kept without --prune"),
         };
         groups.entry(group).or_default().push(&**name);
     }

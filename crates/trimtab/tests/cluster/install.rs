@@ -69,8 +69,8 @@ async fn the_installed_controller_works_is_monitored_and_uninstalls_cleanly() {
 
     let web = w.get("Deployment/web").await;
     drop(controller);
-    w.trimtab("uninstall").await.ok();
-    w.trimtab("uninstall").await.ok();
+    w.trimtab("uninstall --yes").await.ok();
+    w.trimtab("uninstall --yes").await.ok();
     assert_eq!(w.get("Deployment/web").await, web);
     let left = w.kubectl("get crds,clusterroles,validatingadmissionpolicies,secrets,configmaps,deployments,pods -n trimtab-system -o name").await;
     left.ok().omits("trimtab").omits("secret/");
@@ -140,7 +140,7 @@ async fn c111_an_upgrade_keeps_each_setting_and_prints_those_that_change() {
         .says("--require-service-account: true → false");
     install("a:2 --reset").await.ok().says("--node-selector").says("--monitoring-label");
     assert!(installed().await.at("0.0.template.spec.tolerations").is_null());
-    w.trimtab("uninstall").await.ok();
+    w.trimtab("uninstall --yes").await.ok();
     w.kubectl("get servicemonitors,prometheusrules -A -o name").await.ok().omits("trimtab");
 }
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::Value;
 use trimtab_rollout::{
     input::Input,
-    release::{Ending, Flags, Objects, Releases, Wait},
+    release::{Deletion, Ending, Flags, Releases, Wait},
 };
 use trimtab_testenv::Verb;
 
@@ -37,7 +37,7 @@ async fn watches_of_five_releases(w: &World) -> BTreeMap<String, usize> {
     }
     let delete = async |name| {
         assert_eq!(w.get(&format!("ConfigMap/{name}")).await["data"], config(name, "v2")["data"]);
-        releases.delete(name, Objects::Delete, WAIT, &mut |_| {}).await.unwrap();
+        releases.delete(name, &Deletion::default(), WAIT, &mut |_| {}).await.unwrap();
         assert!(!w.has(&format!("Deployment/{name}")).await);
     };
     join_all(names.map(delete)).await;

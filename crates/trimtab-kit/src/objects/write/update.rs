@@ -30,6 +30,8 @@ pub struct Update {
     pub reverts_edits: bool,
     /// It does not keep a size that has grown.
     pub shrinks: bool,
+    /// It leaves a StatefulSet the Pods that it has, since their claims would go with them.
+    pub keeps_scale: bool,
 }
 
 /// The most fields that are each tried as the cause of a refusal.
@@ -168,7 +170,11 @@ impl Write<'_> {
             pointers.push(Pointer::dotted(size));
             self.notes.push(note);
         }
-        if self.served.has_scale {
+        if update.keeps_scale {
+            pointers.extend(kinds::SCALE_FIELDS.map(Pointer::dotted));
+            let (path, count) = (kinds::REPLICAS, live.at(kinds::REPLICAS));
+            self.notes.push(format!("{path} stays at {count}, because claims would be deleted"));
+        } else if self.served.has_scale {
             let definition =
                 if manifest.rules.built_in { Value::Null } else { self.definition().await? };
             let path = definition.at("subresources.scale.specReplicasPath").as_str();

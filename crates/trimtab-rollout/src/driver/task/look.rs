@@ -32,8 +32,10 @@ impl Driver {
         if let Some(next) = self.observe(Freshness::Cached).await? {
             return Ok(Look::Nothing(next));
         }
-        let mut reads = std::mem::take(reads);
-        reads.retain(|read| self.reader.loaded.contents().any(|it| it.lists(read.key())));
+        let reads = std::mem::take(reads);
+        let is_listed = |key| self.reader.loaded.contents().any(|content| content.lists(key));
+        let reads = reads.iter().filter(|read| read.key().is_none_or(is_listed));
+        let mut reads = Vec::from_iter(reads.cloned());
         let decision = loop {
             self.observer.read(&self.reader, reads).await;
             let mut decision = self.decide(&self.reader.loaded.revisions, Freshness::Cached);

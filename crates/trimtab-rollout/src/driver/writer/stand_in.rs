@@ -28,9 +28,6 @@ pub(crate) struct StandIn {
     refusals: Mutex<HashMap<Digest, Arc<OnceCell<Option<Error>>>>>,
 }
 
-// A `Package` holds one, and is unwind safe. A panic leaves an answer here either stored or not.
-impl std::panic::RefUnwindSafe for StandIn {}
-
 impl StandIn {
     /// It takes the namespaces that exist.
     pub(crate) fn new(existing: HashSet<String>) -> Self {

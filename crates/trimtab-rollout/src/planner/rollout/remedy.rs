@@ -47,7 +47,6 @@ impl RevisionPass<'_> {
         let is_another_crd = item.manifest.defines.is_some()
             && want.live.as_ref().is_some_and(|live| live.digest != Some(item.manifest.digest));
         if self.purpose == Purpose::ROLLBACK && is_another_crd {
-            notes.stepless.spared.push(item.key.clone());
             return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), notes);
         }
         let cause = if is_repair { Cause::Repair(content) } else { Cause::Rollout(content) };
@@ -71,7 +70,7 @@ impl RevisionPass<'_> {
                 return Finding { note: Some(why), ..Finding::done() };
             }
             Ruling::Spare(why) => return self.leave(item, why, notes),
-            Ruling::Unread => return Finding::default().blocked(Blocker::Unknown, "not read yet"),
+            Ruling::Wait(why) => return Finding::default().blocked(Blocker::Unknown, why),
         };
         // A later command withdraws a permission, and the cached records may not show that yet.
         // So they are read afresh before any loss.
@@ -142,7 +141,6 @@ impl RevisionPass<'_> {
                     };
                 }
                 Remedy::Leave(why) => {
-                    notes.stepless.spared.push(key.clone());
                     return self.leave(item, format!("{why}: {}", fault.message), notes);
                 }
                 Remedy::Report(advice) => advice,

@@ -158,7 +158,6 @@ impl RevisionPass<'_> {
                 match seen {
                     Seen::Unlabelled(_) => Some(unread(item, notes)),
                     Seen::Absent(_) if is_hook || self.flags.import => {
-                        notes.stepless.spared.extend(self.flags.import.then(|| key.clone()));
                         Some(self.end(item, place, None, Ok(())))
                     }
                     Seen::Absent(_) => {

@@ -17,15 +17,14 @@ use trimtab_kit::api::{Collection, Event, Query, RawObject};
 use super::Board;
 use crate::{
     SYSTEM_NAMESPACE,
-    identity::{ApiScope, ReleaseId},
+    identity::ReleaseId,
     names,
     release::{Controller, holder},
 };
 
 struct Holder {
     identity: String,
-    /// What it is to cluster-wide releases, and to namespaced ones.
-    controllers: [Controller; 2],
+    controller: Controller,
     until: Instant,
 }
 
@@ -45,9 +44,7 @@ impl Leases {
         let state = self.0.lock();
         let holding = |namespace: &str| {
             let holder = state.holders.get(namespace).filter(|it| Instant::now() < it.until)?;
-            let [wide, narrow] = holder.controllers;
-            Some(if release.namespace().is_some() { narrow } else { wide })
-                .filter(|it| it.is_running())
+            Some(holder.controller)
         };
         let vacant = if state.is_known { Controller::Absent } else { Controller::Unknown };
         release
@@ -79,18 +76,14 @@ impl Leases {
             .holders
             .get(&namespace)
             .filter(|it| it.identity == identity)
-            .map(|it| it.controllers);
-        let controllers = match known {
-            Some(controllers) => controllers,
-            None => {
-                let lease = holder::lease(client, Some(&namespace));
-                let holding = |scope| Controller::holding(&lease, scope);
-                futures::join!(holding(ApiScope::Cluster), holding(ApiScope::Namespaced)).into()
-            }
+            .map(|holder| holder.controller);
+        let controller = match known {
+            Some(controller) => controller,
+            None => Controller::holding(&holder::lease(client, Some(&namespace))).await,
         };
-        if controllers[0].is_running() {
+        if controller.is_running() {
             let until = Instant::now() + Duration::from_secs(seconds);
-            self.0.lock().holders.insert(namespace, Holder { identity, controllers, until });
+            self.0.lock().holders.insert(namespace, Holder { identity, controller, until });
         }
     }
 }

@@ -78,7 +78,7 @@ impl Unwatched {
         let catalog = shared.discovery.catalog(None).await.unwrap_or_default();
         (self.objects, self.lists) = Default::default();
         for read in polls {
-            match (&read, catalog.get(read.key().kind())) {
+            match (&read, read.key().and_then(|key| catalog.get(key.kind()))) {
                 (Read::Object(key), Some(served)) => {
                     let collection = Collection::new(&served.nearest(""), key.namespace());
                     self.objects.entry(collection).or_default().insert(key.name().to_owned(), read);

@@ -3,6 +3,10 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use trimtab_object::{
+    key::{GroupKind, split_api_version},
+    kinds::{self, Contains},
+};
 
 use super::{
     Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, Stack, StackPlan,
@@ -14,7 +18,10 @@ use super::{
 use crate::{
     driver::Surroundings,
     records::{Deployment, DeploymentRecord, RecordOp},
-    release::{ALL_RECORDS, Error, Hooks, Objects, Preview, Progress, Releases, Wait},
+    release::{
+        ALL_RECORDS, Deletion, Error, Hooks, Objects, Preview, Progress, Releases, Wait,
+        check::TO_ALLOW, delete::TO_KEEP,
+    },
 };
 
 /// One release to delete. A stored format, in saved plans.
@@ -62,25 +69,16 @@ pub(super) fn leaving(name: impl ToString) -> ReleasePlan {
     ReleasePlan { name: name.to_string(), action: Action::Leave, preview: Preview::default() }
 }
 
-/// How releases are deleted.
-#[derive(Clone, Copy)]
-pub(super) struct Manner {
-    objects: Objects,
-    hooks: Hooks,
-    timeout: Option<Duration>,
-}
-
-impl Manner {
-    pub(super) fn new(options: &Options, is_orphaning: bool) -> Self {
-        let objects = match (is_orphaning, options.flags.allow_destroy) {
-            (true, _) => Objects::Orphan,
-            (_, true) => Objects::Destroy,
-            _ => Objects::Delete,
-        };
-        Self {
-            objects,
-            hooks: if options.flags.no_hooks { Hooks::Skip } else { Hooks::Run },
-            timeout: options.timeout,
+impl Options {
+    fn deletion(&self) -> Deletion {
+        let flags = &self.flags;
+        Deletion {
+            objects: match self.objects {
+                Objects::Delete if flags.allow_destroy => Objects::Destroy,
+                objects => objects,
+            },
+            hooks: if flags.no_hooks { Hooks::Skip } else { Hooks::Run },
+            allow_losses: flags.allow_losses.clone(),
         }
     }
 }
@@ -89,7 +87,7 @@ impl Releases {
     async fn plan_removal(
         &self,
         removal: &Removal,
-        manner: Manner,
+        options: &Options,
         surroundings: &Arc<Surroundings>,
     ) -> Result<(Preview, Vec<String>), Error> {
         let mut session = self.open(&removal.name, ALL_RECORDS).await?;
@@ -97,21 +95,21 @@ impl Releases {
         let mut records = session.records()?;
         if let Some(deployment) = records.deployment.take() {
             let mut record = Arc::unwrap_or_clone(deployment.record);
-            record.spec.guard_data = record.spec.guard_data.max(removal.is_pruned.then_some(true));
+            record.spec.guard_data.take_if(|_| removal.is_pruned);
             records.deployment = Some(Deployment::new(record));
         }
-        Box::pin(session.plan_teardown(&records, manner.objects, manner.hooks)).await
+        Box::pin(session.plan_teardown(&records, &options.deletion())).await
     }
 
     /// Plans each, and notes its losses.
     pub(super) async fn plan_removals(
         &self,
         removals: &mut [Removal],
-        manner: Manner,
+        options: &Options,
         surroundings: &Arc<Surroundings>,
     ) -> Result<Vec<ReleasePlan>, Error> {
         let planned =
-            schedule::each(removals.iter().map(|it| self.plan_removal(it, manner, surroundings)))
+            schedule::each(removals.iter().map(|it| self.plan_removal(it, options, surroundings)))
                 .await;
         let plan = |(removal, (preview, losses)): (&mut Removal, _)| {
             removal.losses = losses;
@@ -123,25 +121,26 @@ impl Releases {
     async fn remove(
         &self,
         removal: &Removal,
-        manner: Manner,
+        options: &Options,
         listen: Listener<'_>,
     ) -> Result<(), Error> {
-        let Removal { name, losses, .. } = removal;
-        let limit = Wait::For(manner.timeout.unwrap_or(removal.timeout)).begin();
+        let (Removal { name, losses, .. }, deletion) = (removal, options.deletion());
+        let wait = Wait::For(options.timeout.unwrap_or(removal.timeout));
+        let limit = wait.begin();
         let guarding = async {
-            if manner.objects == Objects::Destroy {
-                let (_, now) = self.plan_removal(removal, manner, &Arc::default()).await?;
+            if deletion.objects == Objects::Destroy {
+                let (_, now) = self.plan_removal(removal, options, &Arc::default()).await?;
                 if !HashSet::<&String>::from_iter(losses).is_superset(&now.iter().collect()) {
                     return Err(Error::Refused(vec![
                         "it would lose more than was planned".to_owned(),
                     ]));
                 }
             }
-            let session = self.open(name, ALL_RECORDS).await?;
+            let session = self.open_within(name, limit).await?;
             let is_open = session
                 .records()?
                 .live_deployment()
-                .is_some_and(|it| it.record.spec.guard_data != Some(true));
+                .is_some_and(|it| it.record.spec.guard_data == Some(false));
             if removal.is_pruned && is_open {
                 let guard = |stored| {
                     let mut wanted = Arc::clone(&stored);
@@ -153,9 +152,8 @@ impl Releases {
             Ok(())
         };
         limit.bound(&self.client, "checking its losses", Box::pin(guarding)).await?;
-        let wait = Wait::For(manner.timeout.unwrap_or(removal.timeout));
         let listen = &mut |it: Progress<'_>| listen(name, Event::Progress(it));
-        match Box::pin(self.delete_with(name, manner.objects, manner.hooks, wait, listen)).await {
+        match Box::pin(self.delete(name, &deletion, wait, listen)).await {
             Err(Error::NotFound(_)) | Ok(_) => Ok(()),
             Err(error) => Err(error),
         }
@@ -165,7 +163,7 @@ impl Releases {
     pub(super) async fn remove_all(
         &self,
         removals: &[Removal],
-        manner: Manner,
+        options: &Options,
         obstacle: Option<&str>,
         listen: Listener<'_>,
     ) -> Vec<ReleaseOutcome> {
@@ -181,7 +179,7 @@ impl Releases {
                     Some(why) => (Outcome::Skipped, Some(why)),
                     None => {
                         listen(name, Event::Started);
-                        let removed = self.remove(&removals[at], manner, listen).await;
+                        let removed = self.remove(&removals[at], options, listen).await;
                         removed.map_or_else(
                             |error| (Outcome::Failed, Some(error.to_string())),
                             |()| (Outcome::Deleted, None),
@@ -201,7 +199,6 @@ impl Releases {
         &self,
         stack: &Stack,
         options: &Options,
-        manner: Manner,
     ) -> Result<(Vec<Removal>, StackPlan), Error> {
         refuse_partial_prune(stack, options)?;
         let members = members::all(&self.client, stack).await?;
@@ -223,7 +220,7 @@ impl Releases {
                 losses: Vec::new(),
             });
         }
-        let mut releases = self.plan_removals(&mut removals, manner, &Arc::default()).await?;
+        let mut releases = self.plan_removals(&mut removals, options, &Arc::default()).await?;
         releases[first..].reverse();
         releases.extend(departed.keys().filter(|_| !options.prune).map(leaving));
         Ok((removals, StackPlan { name: stack.name.clone(), plan_hash: None, releases }))
@@ -234,29 +231,25 @@ impl Releases {
         &self,
         stack: &Stack,
         options: &Options,
-        is_orphaning: bool,
     ) -> Result<StackPlan, Error> {
-        Ok(self
-            .for_many()
-            .await?
-            .prepare_deletion(stack, options, Manner::new(options, is_orphaning))
-            .await?
-            .1)
+        Ok(self.for_many().await?.prepare_deletion(stack, options).await?.1)
     }
 
     /// Deletes the stack's releases that are installed, enabled and selected, in the reverse of their order.
-    /// With `is_orphaning`, their objects are left running.
     pub async fn delete_stack(
         &self,
         stack: &Stack,
         options: &Options,
-        is_orphaning: bool,
         listen: Listener<'_>,
     ) -> Result<Vec<ReleaseOutcome>, Error> {
-        let (many, manner) = (self.for_many().await?, Manner::new(options, is_orphaning));
-        let (removals, plan) = many.prepare_deletion(stack, options, manner).await?;
-        refuse_losses(&removals, &plan.releases, manner)?;
-        let mut outcomes = many.remove_all(&removals, manner, None, listen).await;
+        let many = self.for_many().await?;
+        let (removals, plan) = many.prepare_deletion(stack, options).await?;
+        refuse_losses(&removals, &plan.releases, options)?;
+        let versions = removals.iter().map(|removal| async {
+            many.open(&removal.name, ALL_RECORDS).await?.refuse_outdated().await
+        });
+        schedule::each(versions).await.into_iter().collect::<Result<(), _>>()?;
+        let mut outcomes = many.remove_all(&removals, options, None, listen).await;
         outcomes.reverse();
         outcomes.extend(
             plan.releases.iter().filter(|it| it.action == Action::Leave).map(|it| left(&it.name)),
@@ -273,24 +266,33 @@ pub(super) fn refuse_partial_prune(stack: &Stack, options: &Options) -> Result<(
     Ok(())
 }
 
-/// A loss with a CRD or a Namespace may be what an earlier removal takes away, so that waits for its turn.
+/// A CRD's resources may go with the releases that are removed before it, so that loss waits for its turn.
 pub(super) fn refuse_losses(
     removals: &[Removal],
     plans: &[ReleasePlan],
-    manner: Manner,
+    options: &Options,
 ) -> Result<(), Error> {
     let mut refusals = Vec::new();
-    for plan in plans.iter().filter(|_| manner.objects == Objects::Delete) {
+    for plan in plans.iter().filter(|_| options.deletion().objects == Objects::Delete) {
         let is_late = removals.iter().any(|it| it.name == plan.name && !it.after.is_empty());
-        let may_pass =
-            plan.preview.changes.iter().filter(|it| is_late && it.object.namespace.is_none());
-        let may_pass = HashSet::<_>::from_iter(may_pass.filter_map(|it| it.loses.as_ref()));
-        let losses = plan.preview.destroys.iter().filter(|it| !may_pass.contains(it));
-        refusals.extend(
-            losses.map(|loss| format!("{}: {loss}. To go ahead, pass --allow-destroy", plan.name)),
-        );
+        let crds = plan.preview.changes.iter().filter(|change| {
+            let kind = GroupKind::new(
+                split_api_version(&change.object.api_version).0,
+                &change.object.kind,
+            );
+            is_late && kinds::of(&kind).contains == Contains::Instances
+        });
+        let may_pass = HashSet::<_>::from_iter(crds.filter_map(|change| change.loss_id.as_ref()));
+        let losses = plan.preview.destroys.iter().zip(&plan.preview.loss_ids);
+        let losses = losses.filter(|(_, id)| !may_pass.contains(id));
+        refusals.extend(losses.map(|(loss, _)| format!("{}: {loss}", plan.name)));
     }
-    if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
+    if refusals.is_empty() {
+        return Ok(());
+    }
+    refusals.push(TO_ALLOW.to_owned());
+    refusals.extend(removals.iter().any(|removal| !removal.is_pruned).then(|| TO_KEEP.to_owned()));
+    Err(Error::Refused(refusals))
 }
 
 /// Why planned removals are stale: they would lose something more.

@@ -29,7 +29,7 @@ pub use prepared::PreparedStack;
 pub use saved::SavedStackPlan;
 use serde::Serialize;
 
-use super::{Ending, Flags, Preview, Progress, Status};
+use super::{Ending, Flags, Objects, Preview, Progress, Status};
 
 /// How a stack is applied or deleted.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,8 @@ pub struct Options {
     pub flags: Flags,
     /// Delete the releases that have left the file.
     pub prune: bool,
+    /// What becomes of the objects of a release that is deleted, unless `flags` allow every loss.
+    pub objects: Objects,
     /// The time for each release, in place of the file's.
     pub timeout: Option<Duration>,
     /// Wait only for the releases that another one needs.

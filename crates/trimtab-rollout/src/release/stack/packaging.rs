@@ -295,6 +295,8 @@ fn read(entry: &Entry, namespace: &str, deadline: Instant) -> Result<Input, inpu
     input.set_deadline(deadline);
     entry.files.iter().try_for_each(|path| input.add_path(path))?;
     entry.kustomize.iter().try_for_each(|folder| input.add_kustomization(folder))?;
+    // What leaves the file goes.
+    input.reset_rules();
     match &entry.rules {
         Some(Layer::File(path)) => input.set_rules(path)?,
         Some(Layer::Inline(place, rules)) => {

@@ -8,7 +8,7 @@ use trimtab_kit::api::{Collection, Query};
 
 use super::{
     Action, Listener, Options, ReleasePlan, Stack, StackPlan,
-    deleting::{self, Manner, Removal},
+    deleting::{self, Removal},
     handover::{self, Move, Party},
     members::{self, Members},
     packaging::{Packaged, Packager, all_or_refused},
@@ -191,9 +191,7 @@ impl PreparedStack {
     pub(super) async fn plan_prunes(&mut self) -> Result<Vec<ReleasePlan>, Error> {
         let relabelled = self.moves.iter().map(Move::relabelling).collect();
         let surroundings = Arc::new(Surroundings { relabelled, ..Surroundings::default() });
-        self.releases
-            .plan_removals(&mut self.prunes, Manner::new(&self.options, false), &surroundings)
-            .await
+        self.releases.plan_removals(&mut self.prunes, &self.options, &surroundings).await
     }
 
     /// The whole plan, of each unit's.
@@ -254,11 +252,7 @@ impl PreparedStack {
         let mut checks = schedule::each(self.units.iter().map(check)).await;
         if self.packager.is_some() {
             let plans = self.plan_prunes().await?;
-            checks.push(deleting::refuse_losses(
-                &self.prunes,
-                &plans,
-                Manner::new(&self.options, false),
-            ));
+            checks.push(deleting::refuse_losses(&self.prunes, &plans, &self.options));
         }
         all_or_refused(checks).map(drop)
     }

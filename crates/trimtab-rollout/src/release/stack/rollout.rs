@@ -5,10 +5,7 @@ use std::sync::Arc;
 use trimtab_kit::api::Collection;
 
 use super::{
-    Event, Listener, Outcome, PreparedStack, ReleaseOutcome,
-    deleting::{self, Manner},
-    prepared::Unit,
-    schedule,
+    Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting, prepared::Unit, schedule,
 };
 use crate::{
     driver::{InstallCheck, Surroundings},
@@ -47,9 +44,10 @@ impl PreparedStack {
         let unfinished = outcomes.iter().find(|it| !it.lets_others_go());
         let obstacle =
             unfinished.map(|it| format!("nothing is pruned, since {} has not rolled out", it.name));
-        let manner = Manner::new(&self.options, false);
         outcomes.extend(
-            self.releases.remove_all(&self.prunes, manner, obstacle.as_deref(), listen).await,
+            self.releases
+                .remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen)
+                .await,
         );
         outcomes.extend(self.left.iter().map(deleting::left));
         Ok(outcomes)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Options, PreparedStack, StackPlan,
-    deleting::{self, Manner, Removal},
+    deleting::{self, Removal},
     handover::Move,
     packaging::{Supply, all_or_refused},
     prepared::Unit,
@@ -14,6 +14,7 @@ use super::{
     schedule,
 };
 use crate::{
+    api::LossId,
     input,
     release::{
         Error, Flags, Releases, SavedPlan,
@@ -30,6 +31,8 @@ pub struct SavedStackPlan {
     context: Option<String>,
     plan_hash: Option<String>,
     allow_destroy: bool,
+    #[serde(default)]
+    allow_losses: Vec<LossId>,
     no_hooks: bool,
     /// Each after those that it needs.
     releases: Vec<SavedRelease>,
@@ -100,6 +103,7 @@ impl PreparedStack {
             context: self.context.clone(),
             plan_hash: plan.plan_hash.clone(),
             allow_destroy: flags.allow_destroy,
+            allow_losses: flags.allow_losses.clone(),
             no_hooks: flags.no_hooks,
             releases: releases.collect(),
             moves: self.moves.clone(),
@@ -128,6 +132,7 @@ impl Releases {
         let releases = self.for_many().await?;
         let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
         let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
+        flags.allow_losses.extend(saved.allow_losses);
         let (mut units, mut needs, mut contents, mut supplies) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::<Supply>::new());
         for SavedRelease { needs: own, timeout, plan } in saved.releases {
@@ -181,7 +186,7 @@ impl Releases {
         if !reasons.is_empty() {
             return Err(Error::Stale(reasons));
         }
-        deleting::refuse_losses(&prepared.prunes, &plans, Manner::new(&prepared.options, false))?;
+        deleting::refuse_losses(&prepared.prunes, &plans, &prepared.options)?;
         Ok(prepared)
     }
 }

@@ -296,11 +296,13 @@ fn by_phase(
     subject: Subject<'_>,
     blocks: impl Iterator<Item = (Block, usize)>,
     changes: &[PlannedChange],
+    first_stored: usize,
 ) -> Vec<Section> {
     let mut sections = Vec::<Section>::new();
     for (block, at) in blocks {
         let title = match (subject, &changes[at]) {
             (Subject::Stack(..), change) => super::one_line(&change.phase),
+            (_, change) if at >= first_stored => super::one_line(&change.phase),
             (Subject::Difference(_), _) => "objects".to_owned(),
             (
                 Subject::Rollout(_) | Subject::Waiting(_),
@@ -316,17 +318,24 @@ fn by_phase(
     sections
 }
 
-/// `summary` is the number of lines that come before them. With none, nothing is folded.
+/// `summary` is the number of lines that come before them. With none, nothing is folded. The changes from
+/// `first_stored` on are to hooks that are only stored.
 pub(super) fn sections(
     subject: Subject<'_>,
     changes: &[PlannedChange],
+    first_stored: usize,
     summary: Option<usize>,
 ) -> Vec<Section> {
     let drafts = |common| {
         Vec::from_iter(changes.iter().enumerate().map(|(at, it)| Draft::new(at, it, common)))
     };
     let Some(summary) = summary else {
-        return by_phase(subject, drafts(None).into_iter().map(|it| (it.block, it.at)), changes);
+        return by_phase(
+            subject,
+            drafts(None).into_iter().map(|it| (it.block, it.at)),
+            changes,
+            first_stored,
+        );
     };
     let common = common(changes);
     let in_common = HashSet::from_iter(common.iter().flat_map(|entry| entry.fields.clone()));
@@ -366,7 +375,7 @@ pub(super) fn sections(
         let room = draft.room(share);
         (Block { entries: cut(changes, draft.block.entries, room), ..draft.block }, draft.at)
     });
-    let mut sections = by_phase(subject, blocks, changes);
+    let mut sections = by_phase(subject, blocks, changes, first_stored);
     if !common.is_empty() {
         let objects = BTreeSet::from_iter(in_common.iter().map(|(at, _)| at)).len();
         let head = Line::new(Mark::Change, 0, format_args!("in several of {objects} objects"));

@@ -13,7 +13,7 @@ mod summary;
 mod tests;
 mod text;
 
-use std::{fmt::Display, process::ExitCode};
+use std::{borrow::Cow, fmt::Display, process::ExitCode};
 
 use anyhow::Result;
 pub(crate) use html::LINES_STYLE;
@@ -130,6 +130,8 @@ struct Section {
 struct Review<'a> {
     subject: Subject<'a>,
     preview: &'a Preview,
+    /// The changes to objects, and then those to the hooks that are only stored.
+    changes: Cow<'a, [PlannedChange]>,
     title: String,
     summary: Vec<summary::Topic>,
     sections: Vec<Section>,
@@ -141,8 +143,13 @@ impl<'a> Review<'a> {
     fn new(subject: Subject<'a>, preview: &'a Preview, is_full: bool) -> Self {
         let summary = summary::topics(subject, preview, is_full);
         let taken = summary.iter().map(|topic| topic.lines.len() + 1).sum();
-        let mut sections = fold::sections(subject, &preview.changes, (!is_full).then_some(taken));
-        sections.splice(..0, summary::all_losses(preview).filter(|_| !is_full));
+        let mut changes = Cow::from(&preview.changes);
+        for mut hook in preview.hooks.iter().cloned() {
+            hook.phase = format!("{} hooks, which are only stored", hook.phase);
+            changes.to_mut().push(hook);
+        }
+        let sections =
+            fold::sections(subject, &changes, preview.changes.len(), (!is_full).then_some(taken));
         let mut footer = Vec::new();
         if let Subject::Rollout(name) | Subject::Waiting(name) | Subject::Stack(name, _) = subject {
             match (preview.mode, &preview.plan_hash, preview.new_revision) {
@@ -157,7 +164,7 @@ impl<'a> Review<'a> {
                     };
                     footer.push(format!("{when}: trimtab approve {name} {hash}"));
                 }
-                (_, Some(hash), _) if !preview.changes.is_empty() => {
+                (_, Some(hash), _) if preview.has_changes() || !preview.changes.is_empty() => {
                     footer.push(format!("Plan hash: {hash}"))
                 }
                 _ => {}
@@ -167,6 +174,7 @@ impl<'a> Review<'a> {
             title: summary::title(subject, preview),
             subject,
             preview,
+            changes,
             summary,
             sections,
             footer,
@@ -182,7 +190,7 @@ impl<'a> Review<'a> {
     }
 
     fn change(&self, index: usize) -> &PlannedChange {
-        &self.preview.changes[index]
+        &self.changes[index]
     }
 }
 

@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
 use trimtab_kit::conditions::shorten;
-use trimtab_rollout::release::{PlannedChange, Preview, Verb};
+use trimtab_rollout::release::{FieldChange, PlannedChange, Preview, Verb};
 
-use super::{Block, Line, Mark, Section, Subject, one_line, some_of};
+use super::{Mark, Subject, one_line, some_of};
 use crate::show::plural;
 
-const LOSSES: usize = 6;
+/// The lines for a release's rules. Its other settings are never cut, and nor is a loss.
+const RULES: usize = 12;
 const IMAGES: usize = 24;
 const OTHER_LINES: usize = 5;
 const NAMES: usize = 10;
-/// Room for two images with their digests.
-const LINE_BYTES: usize = 400;
+/// Room for two images with their digests, or for a release's name, a loss and its id.
+const LINE_BYTES: usize = 560;
 
 #[derive(Debug)]
 pub(super) struct Topic {
@@ -30,6 +32,13 @@ pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
     let parts =
         Vec::from_iter(parts.chain((!held.is_empty()).then(|| format!("{} held", held.len()))));
     let counts = if parts.is_empty() { "no object changes".to_owned() } else { parts.join(", ") };
+    let others = [(preview.settings.len(), "setting"), (preview.hooks.len(), "stored hook")];
+    let others = others.into_iter().filter(|(count, _)| *count > 0);
+    let others = Vec::from_iter(others.map(|(count, noun)| plural(count, noun)));
+    let counts = match others.is_empty() {
+        true => counts,
+        false => format!("{counts}, and {} to change", others.join(" and ")),
+    };
     one_line(match (subject, preview.new_revision) {
         (Subject::Rollout(name) | Subject::Waiting(name), Some(number)) => {
             format!("Plan for {name}-{number}: {counts}.")
@@ -39,23 +48,30 @@ pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
         }
         (Subject::Stack(name, _), _) => format!("Plan for the stack {name}: {counts}."),
         (Subject::Deletion(name), _) => format!("Plan for deleting {name}: {counts}."),
-        (Subject::Difference(name), _) if parts.is_empty() => format!("{name}: 0 objects changed."),
+        (Subject::Difference(name), _) if parts.is_empty() && others.is_empty() => {
+            format!("{name}: 0 objects changed.")
+        }
         (Subject::Difference(name), _) => {
             format!("{name}: {} changed, {counts}.", plural(made.len(), "object"))
         }
     })
 }
 
-/// Every loss, if the summary has no room for them all.
-pub(super) fn all_losses(preview: &Preview) -> Option<Section> {
-    let block = |loss| Block {
-        head: Line::new(Mark::Replace, 0, loss),
-        notes: Vec::new(),
-        entries: Vec::new(),
-        is_pinned: true,
+/// A line for each setting that changes, and for the first `most_rules` fields of rules.
+fn settings(preview: &Preview, most_rules: usize) -> Vec<String> {
+    let line = |setting: &FieldChange| {
+        let [before, after] = [&setting.before, &setting.after].map(|side| match side {
+            None => "(none)".to_owned(),
+            Some(Value::String(text)) => text.clone(),
+            Some(value) => value.to_string(),
+        });
+        format!("{}: {before} → {after}", setting.path)
     };
-    let blocks = Vec::from_iter(preview.destroys.iter().map(block));
-    (blocks.len() > LOSSES).then(|| Section { title: "every loss".to_owned(), blocks })
+    let (rules, others): (Vec<_>, Vec<_>) =
+        preview.settings.iter().partition(|setting| setting.path.contains('['));
+    let more = rules.len().checked_sub(most_rules).filter(|more| *more > 0);
+    let lines = others.into_iter().chain(rules.into_iter().take(most_rules)).map(line);
+    lines.chain(more.map(|more| format!("and {more} more in the rules"))).collect()
 }
 
 struct Summary<'a> {
@@ -164,10 +180,20 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> 
     let releases = groups.iter().map(|(what, names)| {
         format!("{} {what}: {}", names.len(), some_of(names, summary.most(NAMES)))
     });
+    let stored_hooks = preview.hooks.iter().map(|hook| {
+        let verb = match hook.action {
+            Verb::Create => "add",
+            Verb::Delete => "drop",
+            _ => "change",
+        };
+        format!("{}: {verb} {} {}", hook.phase, hook.object.kind, hook.object.name)
+    });
     let topics = [
+        ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), usize::MAX),
+        ("Loses data, as allowed:", Mark::Remove, preview.allowed_losses.clone(), usize::MAX),
         ("Releases:", Mark::Change, releases.collect(), usize::MAX),
         ("Would fail:", Mark::Remove, preview.problems.clone(), OTHER_LINES),
-        ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), LOSSES),
+        ("Settings:", Mark::Change, settings(preview, summary.most(RULES)), usize::MAX),
         ("Deleted:", Mark::Remove, regular(Verb::Delete), OTHER_LINES),
         ("Deleted and made again:", Mark::Remove, regular(Verb::Replace), OTHER_LINES),
         (
@@ -181,6 +207,7 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> 
         ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),
         ("Jobs that run:", Mark::Change, summary.names(is_job), OTHER_LINES),
         ("Hooks:", Mark::Change, summary.hooks(), OTHER_LINES),
+        ("Hooks for later:", Mark::Change, stored_hooks.collect(), OTHER_LINES),
     ];
     let topic = |(heading, mark, mut lines, most): (_, _, Vec<String>, _)| {
         if let Some(more @ 1..) = lines.len().checked_sub(summary.most(most)) {

@@ -182,6 +182,7 @@ async fn c55_uninstall_asks_on_a_terminal_and_takes_no_name() {
     let mut audit = w.audit().await;
     w.trimtab("uninstall $N -n $N").await.fails("trimtab delete $N");
     w.trimtab("uninstall -n $N").await.fails("trimtab delete NAME");
+    w.trimtab("uninstall").await.fails("pass --yes");
     w.trimtab_asking("uninstall", "\n").await.fails("every release goes too: $N");
     assert!(all_writes(&mut audit).await.is_empty());
     w.trimtab_asking("uninstall", "y\n").await.ok();

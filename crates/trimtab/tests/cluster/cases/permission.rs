@@ -26,7 +26,7 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
     assert_eq!(w.plan(from_ref(&a), "-o json").await.json()["destroys"], held["steps"]);
     let mut runs = [
         w.try_apply(from_ref(&a), "").await.fails("--allow-destroy"),
-        w.trimtab("status $N").await.ok().says("data guarded"),
+        w.trimtab("status $N").await.ok(),
     ];
     for step in held.items("steps") {
         runs = runs.map(|run| run.says(step.as_str().unwrap()));
@@ -55,18 +55,20 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
 }
 
 #[tokio::test]
-async fn only_guard_data_guards_a_gitops_prune_and_a_teardown() {
+async fn a_gitops_prune_and_a_teardown_are_guarded_unless_guard_data_is_false() {
     let w = World::controlled().await;
     let both = [config("a", "1"), idle_claim("data")];
-    w.apply(&both).await;
-    w.sync(&both[..1], "{}").await;
+    w.file("rules.yaml", "guardData: false");
+    w.try_apply(&both, "--rules rules.yaml").await.ok();
+    w.trimtab("status $N").await.ok().says("guardData is false");
+    w.try_apply(&both[..1], "").await.fails("--allow-destroy");
+    w.sync(&both[..1], "guardData: false").await;
     w.gone(CLAIM).await;
     w.apply(&both).await;
     w.trimtab("delete $N").await.ok();
     assert!(!w.has(CLAIM).await);
 
-    w.file("rules.yaml", "guardData: true");
-    w.try_apply(&both, "--rules rules.yaml").await.ok();
+    w.apply(&both).await;
     w.trimtab("delete $N").await.fails("PersistentVolumeClaim $N/data").says("nothing was changed");
     w.kubectl("delete cod $N").await.ok();
     w.held_loss(FIRST, "PersistentVolumeClaim $N/data").await;

@@ -77,18 +77,10 @@ async fn a_revision_remembers_its_chart_values_notes_user_and_failure() {
             .ok()
             .says("$N-3 is up to date");
         w.trimtab("values $N").await.ok().says("password: other");
-        // Commit c8ad73a deletes each bundle with the label `bundle-of` that no template names.
-        let bundles = async |label: &str| {
-            let list = format!("get secrets -n trimtab-system -o name -l trimtab.dev/{label}=$N");
-            w.kubectl(&list).await.ok().stdout
-        };
-        let specs = w.kubectl("get cos -o jsonpath={.items[*].spec}").await.ok().stdout;
-        let (seen, sources) = (bundles("bundle-of").await, bundles("source-of").await);
-        assert!(seen.lines().all(|it| specs.contains(it.trim_start_matches("secret/"))), "{seen}");
-        assert_ne!(sources, "");
-
+        let bundles = "get secrets -n trimtab-system -o name";
+        w.kubectl(bundles).await.ok().says("secret/$N-");
         w.trimtab("delete $N").await.ok();
-        assert_eq!([bundles("bundle-of").await, bundles("source-of").await], ["", ""]);
+        w.kubectl(bundles).await.ok().omits("secret/$N-");
     }
 }
 

@@ -50,11 +50,13 @@ async fn run_job(w: &World, gitea: &Gitea, workflow: &Value, job: &str, commit: 
 #[tokio::test]
 async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed() {
     let gitea = Gitea::start().await.unwrap();
-    let workflows = Vec::from_iter(blocks(PAGE, "yaml"));
+    let mut workflows = Vec::from_iter(blocks(PAGE, "yaml"));
+    let rules = workflows.remove(0);
     assert_eq!(workflows.len(), 2);
     for text in workflows {
         let w = World::new().await.in_scope(ApiScope::Namespaced).await;
         w.file("workflow.yaml", text);
+        w.file("rules.yaml", rules);
         w.file("actionlint.yaml", "self-hosted-runner: {labels: [docker]}");
         let actionlint = Program::Actionlint.locate().await.unwrap();
         w.shell(&format!("{} -config-file actionlint.yaml workflow.yaml", actionlint.display()))
@@ -97,5 +99,17 @@ async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed()
         let comments = call("GET", "/repos/root/$N/issues/1/comments", Value::Null).await;
         assert!(comments.text("1.body").contains("+ create ConfigMap"), "{comments}");
         assert!(!comments.to_string().contains("secret-marker"));
+
+        // A pull request drops a claim, and allows that with the id from its comment.
+        let claim = w.file("manifests/claim.yaml", &idle_claim("data").to_string());
+        w.trimtab("apply $R -f manifests/").await.ok();
+        std::fs::remove_file(claim).unwrap();
+        job("plan", "c3").await.fails("--allow-loss");
+        let comments = call("GET", "/repos/root/$N/issues/1/comments", Value::Null).await;
+        let id = &comments.text("2.body").split("--allow-loss ").nth(1).unwrap()[..12];
+        w.file("rules.yaml", &format!("allowLosses: [{id}]"));
+        job("plan", "c4").await.ok();
+        job("apply", "c4").await.ok();
+        assert!(!w.has(CLAIM).await);
     }
 }
