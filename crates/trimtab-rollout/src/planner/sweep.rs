@@ -73,7 +73,7 @@ struct Leftover<'a> {
     verb: Verb,
     mark: Mark,
     note: Option<String>,
-    /// Whether Pods still need it, as the note says.
+    /// Whether Pods, or data that is held, still need it, as the note says.
     is_in_use: bool,
 }
 
@@ -216,6 +216,7 @@ impl Sweep<'_> {
             }
         }
         self.find_users(&mut leftovers, notes);
+        self.keep_secrets_of_held_data(&mut leftovers);
         leftovers.sort_by_key(|leftover| leftover.order);
         let turn =
             leftovers.iter().find(|leftover| leftover.takes_a_turn()).map(|first| first.order);
@@ -295,6 +296,23 @@ impl Sweep<'_> {
             .find(stays)
     }
 
+    /// Data that is held may still be kept for good, and is of no use without its password.
+    fn keep_secrets_of_held_data(&self, leftovers: &mut [Leftover<'_>]) {
+        let is_held = leftovers.iter().any(|leftover| leftover.mark.held_loss().is_some());
+        // A command goes on only once every loss is allowed.
+        if !is_held || self.release.actor == Actor::Preview {
+            return;
+        }
+        for leftover in leftovers.iter_mut().filter(|leftover| {
+            leftover.takes_a_turn()
+                && leftover.live.terminating.is_none()
+                && leftover.item.manifest.rules.secret_field.is_some()
+        }) {
+            leftover.note = Some("it is kept while a loss of data is held".to_owned());
+            leftover.is_in_use = true;
+        }
+    }
+
     /// Notes the leftovers that Pods of an earlier template need in order to start again.
     fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
         let is_preview = self.release.actor == Actor::Preview;
@@ -372,7 +390,7 @@ impl Sweep<'_> {
         notes.wake_at(retry_at);
         let is_stopped = remaining.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
-            .or_else(|| it.is_in_use.then(|| Hold::Waiting("the Pods that use it".into())))
+            .or_else(|| it.is_in_use.then(|| Hold::Waiting("what may use it".into())))
             .or_else(|| is_stopped.then(|| Hold::Waiting("the teardown to be safe".into())))
             .or_else(|| (!is_due).then(|| Hold::Waiting("the objects written after it".into())))
             .or_else(|| retry_at.map(|_| Hold::Waiting("another try".into())));

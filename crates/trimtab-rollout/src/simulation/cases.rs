@@ -214,6 +214,8 @@ cases! {
         "a=0 b=0 data=0", [sync("a=0"), RUN, AllowLosses, RUN, sync("a=0 data=0"), RUN, sync("a=0"), RUN];
     guard_data_outlasts_the_deployment:
         "a=0 data=0", [DeleteDeployment { orphans: false }, RUN];
+    a_secret_stays_for_as_long_as_a_loss_is_held:
+        "a=0 data=0 password=0", [DeleteDeployment { orphans: false }, RUN, AllowLosses, RUN];
     a_repair_replaces_no_claim:
         "data=0", [Edit(CLAIM), RUN];
     a_crd_narrows_only_if_no_resource_uses_the_field:

@@ -22,7 +22,7 @@ async fn guard_data_holds_each_loss_until_its_hash_is_given() {
 
     // The plan, the refusal and the status have the same marks.
     let held = w.get(COD).await.at("status.heldLosses").clone();
-    assert_eq!((held.text("hash"), held.items("steps").len()), (&*hash, 3));
+    assert_eq!((held.text("hash"), held.items("steps").len()), (&*hash, 2));
     assert_eq!(w.plan(from_ref(&a), "-o json").await.json()["destroys"], held["steps"]);
     let mut runs = [
         w.try_apply(from_ref(&a), "").await.fails("--allow-destroy"),
