@@ -91,6 +91,8 @@ pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 #[derive(Debug)]
 pub(crate) struct Live {
     release: Arc<str>,
+    /// Tells this driver from any other, and from itself after a restart.
+    pub(crate) driver: u64,
     /// The uid of the last deployment that it has seen.
     installation: Option<String>,
     /// Whether it has served an attempt, which may have been a teardown with no deployment.
@@ -121,6 +123,7 @@ impl Live {
         let (slots, unreadable, contained, impacts, owned, pods, denials) = Default::default();
         Self {
             release,
+            driver: random.get_seed(),
             installation: None,
             is_used: false,
             slots,

@@ -12,13 +12,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Ending, Inquiry, Propagation, Readiness, Related, StuckPod,
+    Ending, Inquiry, Kind, Propagation, Readiness, Related, StuckPod,
     causes::{self, Outlook},
     explain, unseen,
 };
 use crate::{
     json::Fields,
     key::{Key, split_api_version},
+    live::PodHold,
 };
 
 /// Where the scale subresource of a built-in kind writes, and of most custom ones.
@@ -66,11 +67,12 @@ fn last_written(object: &Value) -> Option<Timestamp> {
 }
 
 pub(super) fn deployment(it: &Value) -> Readiness {
-    if *it.at("spec.paused") == true {
-        return Readiness::Excused("it is paused".to_owned());
-    }
+    // Only then does the status of a paused one show which Pods it has left as they were.
     if !is_seen(it) {
         return unseen();
+    }
+    if *it.at("spec.paused") == true {
+        return Readiness::Excused("it is paused".to_owned());
     }
     let progressing = it.condition("Progressing");
     let failure = it.condition("ReplicaFailure");
@@ -208,9 +210,7 @@ pub(super) fn with_old_pods(it: &Value) -> Option<i64> {
 
 /// Whether a manifest says that a change of its template leaves some Pods as they are.
 pub fn keeps_old_pods(workload: &Value) -> bool {
-    !updates_itself(workload)
-        || workload.count("spec.updateStrategy.rollingUpdate.partition") > 0
-        || *workload.at("spec.paused") == true
+    PodHold::of(workload).is_some()
 }
 
 /// A new StatefulSet adopts the Pods of the old one, if it selects them. If not, they would keep the
@@ -225,6 +225,13 @@ pub(super) fn replacing_stateful_set(live: &Value, manifest: &Value) -> Propagat
 pub(super) fn deletes_its_claims(set: &Value) -> bool {
     set.text("spec.persistentVolumeClaimRetentionPolicy.whenDeleted") == "Delete"
         && !set.items("spec.volumeClaimTemplates").is_empty()
+}
+
+impl Kind {
+    /// Whether Kubernetes deletes the object once it has ended, which leaves no sign that it has run.
+    pub fn deletes_itself(&self, manifest: &Value) -> bool {
+        self.ending.is_some() && !manifest.at("spec.ttlSecondsAfterFinished").is_null()
+    }
 }
 
 pub(super) fn job_ending(job: &Value) -> Option<Ending> {

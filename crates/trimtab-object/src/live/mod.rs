@@ -4,11 +4,13 @@
 
 mod cel;
 mod fields;
+mod old_pods;
 pub mod ownership;
 mod probes;
 mod sync;
 mod verdict;
 
 pub use fields::{FieldPath, Managers};
+pub use old_pods::PodHold;
 pub use probes::{Checks, Probes};
 pub use verdict::{Damage, Drift, Owner, SyncState, Target, Verdict, judge};

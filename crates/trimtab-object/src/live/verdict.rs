@@ -9,12 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    Checks, FieldPath, Managers,
+    Checks, FieldPath, Managers, PodHold,
     sync::{Check, comparable},
 };
 use crate::{
     ResourceVersion,
     catalog::Served,
+    controls::{PAUSED, Pause},
     digest::Digest,
     json::{self, Fields},
     kinds::{self, Ending, Readiness},
@@ -52,6 +53,10 @@ pub struct Verdict {
     pub grown: Option<String>,
     /// How many Pods it should have, if some may be of an earlier template.
     pub with_old_pods: Option<i64>,
+    /// A note on the Pods that it will not update by itself.
+    pub held_pods: Option<String>,
+    /// What its own annotation asks for.
+    pub pause: Pause,
     /// What its deletion waits for, if it is being deleted.
     pub terminating: Option<String>,
     /// The fields that were added by hand.
@@ -192,6 +197,11 @@ pub fn judge(
             .is_some_and(|deletes| deletes(object)),
         grown: None,
         with_old_pods: rules.with_old_pods.and_then(|count| count(object)),
+        held_pods: rules.with_old_pods.and_then(|_| PodHold::note(object)),
+        // Whoever wrote a value that makes no sense wanted the writes to stop.
+        pause: object
+            .annotation(PAUSED)
+            .map_or(Pause::No, |value| value.parse().unwrap_or(Pause::Indefinite)),
         terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),
         edits: Vec::new(),
         ending: rules.ending.and_then(|ending| ending(object)),

@@ -18,6 +18,7 @@ trimtab_kit::reasons! {
         Available = True,
         Unavailable = False,
         NoActiveRevision = False,
+        CannotBeChecked = Unknown,
     }
 }
 
@@ -36,13 +37,14 @@ trimtab_kit::reasons! {
         Archiving = False,
         ObjectsInUse = False,
         Archived = False,
+        CannotBeChecked = Unknown,
     }
 }
 
 /// A deployment's conditions in the terms of kstatus and `kubectl wait`.
 pub(crate) mod summary {
     trimtab_kit::reasons! {
-        pub(crate) enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False }
+        pub(crate) enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False, CannotBeChecked = Unknown }
     }
 
     trimtab_kit::reasons! {

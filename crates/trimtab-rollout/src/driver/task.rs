@@ -61,6 +61,8 @@ pub(crate) struct Driver {
 pub(crate) struct Journal {
     /// The records with the statuses of the last decision, stored or not.
     pub(crate) view: Records,
+    /// Whether the last decision leaves anything to be written or deleted.
+    pub(crate) has_writes_left: bool,
     /// Why the last pass failed.
     pub(crate) last_error: Option<String>,
     /// What was written to managed objects, and the notes on it.
@@ -196,6 +198,7 @@ impl Driver {
     fn take_note(&mut self, decision: &Decision) {
         if let Some(journal) = &mut self.journal {
             journal.view = decision.overlay(&self.records);
+            journal.has_writes_left = decision.has_writes_left();
         }
         self.record_failures.retain(decision.record_op_ids());
         if decision.has_new_statuses() {

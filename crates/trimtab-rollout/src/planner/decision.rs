@@ -117,6 +117,16 @@ impl Decision {
         has_step(&self.changes, &self.gate(), |_, verdict| verdict.is_none())
     }
 
+    /// Whether a driver has still to write or delete anything, now or once something is ready. What
+    /// cannot be read may need either.
+    pub(crate) fn has_writes_left(&self) -> bool {
+        has_step(&self.changes, &self.gate(), |_, verdict| {
+            !matches!(verdict, Some(Hold::Policy(_)))
+        }) || !self.record_ops.is_empty()
+            || self.notes.awaits_clean_up
+            || self.notes.unreadable.is_some()
+    }
+
     pub(crate) fn has_new_statuses(&self) -> bool {
         !self.sets.is_empty() || self.deployment.is_some()
     }

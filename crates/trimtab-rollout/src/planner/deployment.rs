@@ -12,6 +12,7 @@ use trimtab_object::{digest::Digest, manifest::Operation};
 use trimtab_plan::{Hold, Plan, Step as _};
 
 use super::{
+    finding::Outage,
     held::Report,
     notes::Notes,
     revision::Revision,
@@ -97,7 +98,8 @@ pub(super) fn report(
     };
     let (available, availability) = match (&health.newest, &health.outage) {
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
-        (_, Some(outage)) => (Available::Unavailable, &**outage),
+        (_, Some(Outage::Down(why))) => (Available::Unavailable, &**why),
+        (_, Some(Outage::Unchecked(why))) => (Available::CannotBeChecked, &**why),
         (_, None) => (Available::Available, "the objects are present and healthy"),
     };
     let (converged, convergence) = match (&notes.unreadable, status.pending_count) {
@@ -117,6 +119,9 @@ pub(super) fn report(
     let (ready, why) = match (progressing, available) {
         (Progressing::NewClusterObjectSetProgressed, Available::Available) => {
             (summary::Ready::RolledOut, &**message)
+        }
+        (Progressing::NewClusterObjectSetProgressed, Available::CannotBeChecked) => {
+            (summary::Ready::CannotBeChecked, availability)
         }
         (Progressing::NewClusterObjectSetProgressed, _) => {
             (summary::Ready::Unavailable, availability)

@@ -30,7 +30,12 @@ pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<S
     {
         return None;
     }
-    let waiting = [Ready::ObjectsNotReady, Ready::PreconditionsNotMet, Ready::DataLossHeld];
+    let waiting = [
+        Ready::ObjectsNotReady,
+        Ready::PreconditionsNotMet,
+        Ready::DataLossHeld,
+        Ready::CannotBeChecked,
+    ];
     let why = set.failure().or(set.reports(&waiting))?;
     Some(shorten(why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
 }

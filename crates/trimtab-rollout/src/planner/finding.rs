@@ -13,7 +13,7 @@ use super::{
     notes::{Notes, Read},
     verb::Verb,
 };
-use crate::content::Item;
+use crate::content::{Item, Problem};
 
 /// What keeps an object from counting as ready, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +62,8 @@ pub(super) struct Finding {
     pub(super) synced: bool,
     /// Whether its health counts against availability even while a newer revision rolls out.
     pub(super) down: bool,
+    /// Whether the object could not be read, so that nothing is known for or against it.
+    pub(super) is_unchecked: bool,
     pub(super) obstacle: Option<Obstacle>,
     pub(super) note: Option<String>,
     pub(super) want: Option<Want>,
@@ -76,6 +78,10 @@ impl Finding {
 
     pub(super) fn blocked(self, blocker: Blocker, message: impl Into<String>) -> Self {
         Self { obstacle: Some(Obstacle { blocker, message: message.into() }), ..self }
+    }
+
+    pub(super) fn unchecked(why: &str) -> Self {
+        Self { is_unchecked: true, ..Self::default().blocked(Blocker::Unknown, why) }
     }
 
     pub(super) fn missing() -> Self {
@@ -108,7 +114,38 @@ pub(super) struct Place<'a> {
     pub(super) completed: bool,
 }
 
+/// Why a release is not known to be available, from the mildest to the worst.
+#[derive(Clone, Debug)]
+pub(super) enum Outage {
+    /// Something could not be read, and nothing that could is down.
+    Unchecked(String),
+    Down(String),
+}
+
+impl Outage {
+    /// The first of the worst.
+    pub(super) fn worse(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        match (first, second) {
+            (Some(Self::Unchecked(_)), down @ Some(Self::Down(_))) => down,
+            (first, second) => first.or(second),
+        }
+    }
+
+    pub(super) fn of_problem(problem: &Problem) -> Self {
+        match problem {
+            Problem::Unavailable(_) => Self::Unchecked(problem.to_string()),
+            Problem::Missing(_) | Problem::Invalid(_) => Self::Down(problem.to_string()),
+        }
+    }
+
+    /// What is in the way of `finding`, if anything.
+    pub(super) fn of_finding(item: &Item, finding: &Finding) -> Option<Self> {
+        let why = format!("{}: {}", item.key, finding.obstacle.as_ref()?.message);
+        Some(if finding.is_unchecked { Self::Unchecked(why) } else { Self::Down(why) })
+    }
+}
+
 pub(super) fn unread(item: &Item, notes: &mut Notes) -> Finding {
     notes.reads.push(Read::Object(item.key.clone()));
-    Finding::default().blocked(Blocker::Unknown, "not read yet")
+    Finding::unchecked("not read yet")
 }

@@ -13,6 +13,7 @@ mod guard;
 mod harm;
 mod held;
 mod notes;
+mod pause;
 mod permission;
 mod retire;
 mod retries;

@@ -120,6 +120,8 @@ pub(crate) struct Notes {
     pub(crate) wake: Option<Timestamp>,
     /// What could not be found out, if anything.
     pub(crate) unreadable: Option<String>,
+    /// Whether a hook that has not ended is to be deleted once it has.
+    pub(super) awaits_clean_up: bool,
     pub(crate) stepless: Stepless,
     /// Only a viewer gets any.
     pub(crate) sightings: Vec<Sighting>,
@@ -147,6 +149,7 @@ impl Notes {
         self.sightings.extend(later.sightings);
         self.old_lists.extend(later.old_lists);
         self.wake_at(later.wake);
+        self.awaits_clean_up |= later.awaits_clean_up;
         self.unreadable = self.unreadable.or(later.unreadable);
         self.stepless.remarks.extend(later.stepless.remarks);
         self.stepless.losses.extend(later.stepless.losses);

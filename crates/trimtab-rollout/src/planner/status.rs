@@ -9,7 +9,7 @@ use trimtab_kit::{
 };
 
 use super::{
-    finding::{Blocker, Finding},
+    finding::{Blocker, Finding, Outage},
     held::Report,
 };
 use crate::{
@@ -59,7 +59,9 @@ pub(super) struct Tally<'a> {
     entries: Vec<Entry>,
     blocked: usize,
     /// The first object that is missing or not healthy.
-    pub(super) unhealthy: Option<String>,
+    pub(super) unhealthy: Option<Outage>,
+    /// Whether anything is known to be in the way, and not only unread.
+    has_known_obstacle: bool,
     /// Whether outcomes must be stored, and acted on, before the phase can complete.
     pub(super) awaits_storage: bool,
 }
@@ -67,8 +69,19 @@ pub(super) struct Tally<'a> {
 impl<'a> Tally<'a> {
     pub(super) fn new(phase: &'a PhaseContent, tier: Tier, problem: Option<Problem>) -> Self {
         let (counts, entries) = Default::default();
-        let unhealthy = problem.as_ref().map(ToString::to_string);
-        Self { phase, tier, problem, counts, entries, blocked: 0, unhealthy, awaits_storage: false }
+        let unhealthy = problem.as_ref().map(Outage::of_problem);
+        let has_known_obstacle = matches!(unhealthy, Some(Outage::Down(_)));
+        Self {
+            phase,
+            tier,
+            problem,
+            counts,
+            entries,
+            blocked: 0,
+            unhealthy,
+            has_known_obstacle,
+            awaits_storage: false,
+        }
     }
 
     /// `queued` is whether the item waits for its turn.
@@ -77,10 +90,12 @@ impl<'a> Tally<'a> {
         self.counts.present += i32::from(finding.present);
         self.counts.synced += i32::from(finding.synced);
         self.counts.ready += i32::from(finding.synced && finding.obstacle.is_none());
-        if let Some(obstacle) = finding.obstacle.as_ref().filter(|_| self.unhealthy.is_none()) {
-            let is_unwell =
-                finding.down || matches!(obstacle.blocker, Blocker::NotReady | Blocker::Unknown);
-            self.unhealthy = is_unwell.then(|| format!("{}: {}", item.key, obstacle.message));
+        let is_unwell = finding.obstacle.as_ref().is_some_and(|obstacle| {
+            finding.down || matches!(obstacle.blocker, Blocker::NotReady | Blocker::Unknown)
+        });
+        if is_unwell && !matches!(self.unhealthy, Some(Outage::Down(_))) {
+            self.unhealthy =
+                Outage::worse(self.unhealthy.take(), Outage::of_finding(item, finding));
         }
         self.object(item, finding, queued);
     }
@@ -101,6 +116,10 @@ impl<'a> Tally<'a> {
             (blocker, &**message)
         };
         self.blocked += usize::from(blocker.is_some());
+        // What only waits for its turn may be waiting for the object that cannot be read.
+        let is_waiting =
+            blocker == Some(Blocker::Unwritten) && (queued || self.tier == Tier::ReadOnly);
+        self.has_known_obstacle |= blocker.is_some() && !is_waiting && !finding.is_unchecked;
         let at = self.entries.partition_point(|entry| entry.blocker >= blocker);
         if at < DETAILS {
             let detail = detail(item, blocker.is_some(), message);
@@ -115,7 +134,8 @@ impl<'a> Tally<'a> {
     fn worst(&self) -> Option<Blocker> {
         match &self.problem {
             Some(Problem::Invalid(_)) => Some(Blocker::Invalid),
-            Some(Problem::Missing(_) | Problem::Unavailable(_)) => Some(Blocker::Precondition),
+            Some(Problem::Missing(_)) => Some(Blocker::Precondition),
+            Some(Problem::Unavailable(_)) => Some(Blocker::Unknown),
             None => self.entries.first().and_then(|entry| entry.blocker),
         }
     }
@@ -244,6 +264,9 @@ pub(super) fn rolling(
         Some(Some(Blocker::Loss)) => Ready::DataLossHeld,
         Some(Some(Blocker::Failed)) => Ready::ObjectsFailed,
         Some(Some(Blocker::Precondition)) => Ready::PreconditionsNotMet,
+        Some(Some(Blocker::Unknown)) if !unready.iter().any(|tally| tally.has_known_obstacle) => {
+            Ready::CannotBeChecked
+        }
         Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
         Some(_) => Ready::ObjectsNotReady,
     };

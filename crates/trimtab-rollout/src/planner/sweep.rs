@@ -274,10 +274,6 @@ impl Sweep<'_> {
     /// An object of the release that stays, and would go with this Namespace or CRD. The manifests
     /// show those even when the contents cannot be listed.
     fn staying_inside(&self, holder: &Item) -> Option<&Key> {
-        let is_inside = |key: &&Key| match holder.manifest.rules.contains {
-            Contains::Namespace => key.namespace() == Some(holder.key.name()),
-            _ => holder.defines(key.kind()),
-        };
         let stays = |key: &&Key| {
             let is_ours =
                 |verdict: &Verdict| verdict.has_our_entry && verdict.terminating.is_none();
@@ -285,15 +281,33 @@ impl Sweep<'_> {
                 || !self.deletes(key)
                     && matches!(self.release.live.seen(key), Seen::Present(it) if is_ours(&it))
         };
+        self.inside(holder).find(stays)
+    }
+
+    /// The objects of the release that would go with this one, if it is a Namespace or a CRD.
+    fn inside<'s>(&'s self, holder: &Item) -> impl Iterator<Item = &'s Key> {
+        let is_inside = |key: &&Key| match holder.manifest.rules.contains {
+            Contains::Namespace => key.namespace() == Some(holder.key.name()),
+            _ => holder.defines(key.kind()),
+        };
         let revisions = self.wanted.iter().chain(self.retiring);
         let revisions = revisions.filter(|_| {
             matches!(holder.manifest.rules.contains, Contains::Namespace | Contains::Instances)
         });
-        revisions
-            .flat_map(|it| it.content.items())
-            .map(|item| &item.key)
-            .filter(is_inside)
-            .find(stays)
+        revisions.flat_map(|it| it.content.items()).map(|item| &item.key).filter(is_inside)
+    }
+
+    /// Why a pause keeps the object from being deleted: its own, or that of an object inside it.
+    fn pause(&self, item: &Item, notes: &mut Notes) -> Option<String> {
+        let release = self.release;
+        if let Some(pause) = release.pause_of(&item.key, notes) {
+            return Some(format!("it is paused; {} lets it go", pause.way_out()));
+        }
+        let is_there = |key: &&Key| matches!(release.live.seen(key), Seen::Present(_));
+        self.inside(item).filter(is_there).find_map(|key| {
+            let way_out = release.pause_of(key, notes)?.way_out();
+            Some(format!("it holds {key}, which is paused; {way_out} lets it go"))
+        })
     }
 
     /// Data that is held may still be kept for good, and is of no use without its password.
@@ -370,15 +384,16 @@ impl Sweep<'_> {
         let is_due = !it.takes_a_turn() || turn == Some(it.order);
         let write_failure = release.live.write_failure(key, it.item.manifest.digest);
         let retry_at = write_failure.and_then(|it| it.retry_at).filter(|time| release.now < *time);
-        let is_paused = release.pauses.is_paused(key, release.now);
+        // Letting go of an object leaves it as it is, so no pause holds that.
+        let pause = (it.verb == Verb::Delete).then(|| self.pause(it.item, notes)).flatten();
+        let is_paused = pause.is_some();
         let held_loss = it.mark.held_loss();
         let state = match (&it.live.terminating, &it.note, held_loss, write_failure) {
             (Some(why), ..) => why.clone(),
             (_, Some(why), ..) if it.is_in_use => why.clone(),
             (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
             (.., Some(write_failure)) => write_failure.fault.message.clone(),
-            _ if is_paused => "it is paused".to_owned(),
-            _ => "not removed yet".to_owned(),
+            _ => pause.unwrap_or_else(|| "not removed yet".to_owned()),
         };
         let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
         remaining.left.push((Arc::clone(&it.phase), detail));

@@ -95,8 +95,7 @@ fn annotations(
     let mut wanted = vec![(record::UID, set.uid())];
     match records.live_deployment() {
         Some(deployment) => wanted.extend(copied_controls(deployment)),
-        None => wanted
-            .extend([record::PAUSED, record::PAUSED_OBJECTS, record::MODE].map(|key| (key, None))),
+        None => wanted.extend([record::PAUSED, record::MODE].map(|key| (key, None))),
     }
     // A stack finds a teardown that was cut off by this.
     let stack =

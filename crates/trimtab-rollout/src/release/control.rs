@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kube::core::ObjectMeta;
 use trimtab_kit::controls::Pause;
 use trimtab_object::key::Key;
 
@@ -58,10 +59,14 @@ impl Releases {
             )
             .await?;
         let records = session.records()?;
-        let is_held_up = records.current().is_none_or(|set| !set.is_completed())
+        let prunes = records.unfinished().any(|set| !set.is_active() && !set.waits_for_old_pods());
+        let is_held_up = (prunes || records.current().is_none_or(|set| !set.is_completed()))
             && !records.pauses().release.holds_at(Timestamp::now());
+        let is_teardown = records.live_deployment().is_none()
+            && records.unfinished().all(|set| set.is_terminating() || set.owner().is_some());
         let goal = match records.live_deployment().filter(|_| is_held_up) {
             Some(deployment) => Goal::Rollout { hash: deployment.hash.clone(), directive: None },
+            None if is_held_up && is_teardown => Goal::Gone,
             None => Goal::Acknowledged,
         };
         session.settle(&goal, limit, listen).await
@@ -192,18 +197,32 @@ impl Session {
             Some(object) => Some(self.find(object, namespace).await?.id()),
             None => None,
         };
-        self.amend_deployment(|old| {
-            let annotation = match &id {
-                None => (record::PAUSED, (pause != Pause::No).then(|| pause.to_string())),
-                Some(id) => {
-                    let mut pauses = Pauses::of(&old.metadata);
-                    pauses.objects.insert(id.clone(), pause);
-                    (record::PAUSED_OBJECTS, pauses.objects_annotation(Timestamp::now()))
-                }
+        let annotations = |metadata: &ObjectMeta| match &id {
+            None => vec![(record::PAUSED, (pause != Pause::No).then(|| pause.to_string()))],
+            Some(id) => {
+                let mut pauses = Pauses::of(metadata);
+                pauses.objects.insert(id.clone(), pause);
+                vec![(record::PAUSED_OBJECTS, pauses.objects_annotation(Timestamp::now()))]
+            }
+        };
+        if self.existing()?.deployment.is_some() {
+            let annotate = |old: Arc<DeploymentRecord>| {
+                let annotations = annotations(&old.metadata);
+                RecordOp::AnnotateDeployment(old, annotations)
             };
-            RecordOp::AnnotateDeployment(old, vec![annotation])
-        })
-        .await
+            return self.amend_deployment(annotate).await;
+        }
+        // In a teardown each revision has a copy of the pauses. The last one's counts, and a driver
+        // may finish the teardown as soon as that has changed.
+        let uids = Vec::from_iter(self.existing()?.unfinished().map(|set| set.uid()));
+        for uid in uids {
+            self.amend(|records| {
+                let set = records.unfinished().find(|set| set.uid() == uid);
+                Ok(set.map(|set| RecordOp::annotate(set, annotations(&set.metadata))))
+            })
+            .await?;
+        }
+        Ok(())
     }
 
     /// The one object that `KIND/NAME` names. The kind may be written in any way that kubectl takes.

@@ -8,6 +8,7 @@ use trimtab_object::{
     json::Fields,
     key::GroupKind,
     kinds::{self, Contains},
+    live::PodHold,
     manifest::HELM_HOOK,
 };
 
@@ -27,6 +28,9 @@ pub struct Effects {
     /// Whether it is a Deployment, a StatefulSet or a DaemonSet whose Pods are replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,
+    /// Why some or all of its Pods go on running as they are, though its template changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keeps_old_pods: Option<PodHold>,
     /// The images that it names and did not before, in any field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageChange>,
@@ -56,14 +60,22 @@ impl Effects {
         if matches!(verb, Verb::Delete | Verb::Keep) || is_opaque {
             return Self { is_hook, ..Self::default() };
         }
-        let has_new_pods = verb == Verb::Replace
-            || fields.iter().any(|it| it.path.starts_with("spec.template."))
-                && after.text("spec.updateStrategy.type") != "OnDelete";
+        let has_new_template = fields.iter().any(|it| it.path.starts_with("spec.template."));
+        // A StatefulSet that is made again takes over the Pods that it still selects.
+        let loses_pods = verb == Verb::Replace
+            && (&*kind.kind != "StatefulSet"
+                || before.at("spec.selector") != after.at("spec.selector"));
+        let has_new_pods = loses_pods
+            || (has_new_template || verb == Verb::Replace) && PodHold::replaces_any(after)
+            || PodHold::is_lifted(before, after);
         let is_workload = &*kind.group == "apps"
             && ["Deployment", "StatefulSet", "DaemonSet"].contains(&&*kind.kind);
+        let has_pods = is_workload && verb != Verb::Create;
         Self {
             is_hook,
-            restarts: is_workload && verb != Verb::Create && has_new_pods,
+            restarts: has_pods && has_new_pods,
+            keeps_old_pods: PodHold::of(after)
+                .filter(|_| has_pods && has_new_template && !loses_pods),
             images: images(before, after),
             gains: match (&*kind.group, &*kind.kind) {
                 (RBAC, "Role" | "ClusterRole") => role_gains(before, after),

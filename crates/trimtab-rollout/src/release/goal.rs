@@ -6,10 +6,10 @@ use trimtab_object::key::{GroupKind, Key, split_api_version};
 
 use super::Ending;
 use crate::{
-    api::{Mode, Progressing, Ready, annotation},
+    api::{Mode, Pauses, Progressing, Ready, annotation},
     names::record,
     planner,
-    records::{Records, copied_controls},
+    records::{Records, SetStatus, copied_controls},
 };
 
 pub(super) enum Goal {
@@ -55,9 +55,29 @@ impl Goal {
                     .then_some(Outcome::Reached(Ending::RolledOut))
                     .or_else(|| held_for_data(records))
                     .or_else(|| failed_hook(records))
+                    .or_else(|| paused_removal(records, now))
             }
         }
     }
+}
+
+/// Whether an object that is in the way is paused.
+fn waits_for_pause(status: &SetStatus, pauses: &Pauses, now: Timestamp) -> bool {
+    let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
+    details.filter(|detail| detail.blocking).any(|detail| {
+        let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
+        pauses.is_paused(&Key::new(kind, detail.namespace.as_deref(), &detail.name), now)
+    })
+}
+
+/// Whether the next object that a revision has to remove is paused.
+fn paused_removal(records: &Records, now: Timestamp) -> Option<Outcome> {
+    let pauses = records.pauses();
+    records.unfinished().find_map(|set| {
+        let why = set.reports(&[Ready::Archiving])?;
+        waits_for_pause(set.status.as_ref()?, &pauses, now)
+            .then(|| Outcome::Stuck(format!("{} waits: {why}", set.name())))
+    })
 }
 
 /// Whether a delete hook has failed, by a status that knows of the latest `delete`.
@@ -145,20 +165,12 @@ fn rollout(
     if is(Progressing::ProgressDeadlineExceeded) && directive.is_none() {
         return progressing.map(|it| Outcome::Stuck(it.message.clone()));
     }
+    if is_ready {
+        return paused_removal(records, now);
+    }
     let ((set, status), ready) = (set?, ready?);
-    let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
     let is_paused = ready.reason == Ready::PreconditionsNotMet.as_str()
-        && details.filter(|detail| detail.blocking).any(|detail| {
-            let group = split_api_version(&detail.api_version).0;
-            pauses.is_paused(
-                &Key::new(
-                    GroupKind::new(group, &detail.kind),
-                    detail.namespace.as_deref(),
-                    &detail.name,
-                ),
-                now,
-            )
-        });
+        && waits_for_pause(status, &pauses, now);
     let is_hopeless = Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
     (is_hopeless || is_paused).then(|| {
         Outcome::Stuck(format!(

@@ -8,7 +8,7 @@ use trimtab_kit::api::{self, Call};
 
 use super::{Error, diagnose::Patience};
 
-/// How long a call that does not wait may take over what it can write at once.
+/// How long a call that does not wait may take over what it has to write.
 const UNWATCHED: Duration = Duration::from_secs(300);
 /// How long it may take, once the time is up, to find out why.
 pub(super) const TO_EXPLAIN: Duration = Duration::from_secs(2);
@@ -19,8 +19,11 @@ pub(super) const TO_EXPLAIN: Duration = Duration::from_secs(2);
 pub enum Wait {
     /// Until the work is done, but no longer than this, for the whole call.
     For(Duration),
-    /// Not for readiness. With no controller, it still writes what can be written at once.
+    /// Like `ForWrites`, for five minutes.
     No,
+    /// Only until the work is in other hands. With no controller nothing else would go on with it, so
+    /// that is until every object is written or pruned. The time is as for `Since`.
+    ForWrites(std::time::Instant, Duration),
     /// Like `For`, for a caller whose time began earlier, as when it first rendered a chart.
     Since(std::time::Instant, Duration),
 }
@@ -42,10 +45,21 @@ impl From<Duration> for Wait {
 }
 
 impl Wait {
+    /// The same time, for a call that does not wait for readiness.
+    #[must_use]
+    pub fn for_writes(self) -> Self {
+        match self {
+            Self::For(length) => Self::ForWrites(std::time::Instant::now(), length),
+            Self::Since(start, length) => Self::ForWrites(start, length),
+            Self::No | Self::ForWrites(..) => self,
+        }
+    }
+
     pub(super) fn begin(self) -> Limit {
         match self {
             Self::For(length) => Limit::new(Instant::now(), length, true),
             Self::Since(start, length) => Limit::new(start.into(), length, true),
+            Self::ForWrites(start, length) => Limit::new(start.into(), length, false),
             Self::No => Limit::new(Instant::now(), UNWATCHED, false),
         }
     }

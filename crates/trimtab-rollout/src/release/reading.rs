@@ -158,11 +158,21 @@ impl Session {
         let says_ready =
             status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
         let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
-        // Someone who may not read the bundles gets the stored status.
-        if is_in_doubt && self.read(&[Record::Witness, Record::Bundle]).await.is_ok() {
-            let Sighting { records, has_fault } = self.look().await?;
-            if has_fault || !is_running {
-                status = Status::new(&self.id, &records, self.controller);
+        if is_in_doubt {
+            let read = self.read(&[Record::Witness, Record::Bundle]).await;
+            let sighting = match read.doing("read its manifests") {
+                Ok(()) => self.look().await,
+                Err(error) => Err(error),
+            };
+            match sighting {
+                Ok(Sighting { records, has_fault }) if has_fault || !is_running => {
+                    status = Status::new(&self.id, &records, self.controller);
+                }
+                Ok(_) => {}
+                // Someone who may not read the bundles gets the stored status, with its age.
+                Err(Error::Request(_, error)) if is_running || error.is_forbidden() => {}
+                Err(error @ Error::Request(..)) => return Ok(status.unchecked(&error.to_string())),
+                Err(error) => return Err(error),
             }
         }
         diagnosis.look(&self.existing()?, &status, extent).await;

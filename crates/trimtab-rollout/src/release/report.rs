@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use trimtab_kit::conditions::{self, Condition, Reason};
-use trimtab_object::manifest::Operation;
+use trimtab_object::{live::PodHold, manifest::Operation};
 
 use super::Controller;
 use crate::{
     api::{
-        Account, ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail,
-        ObservedPhase, Progressing, Ready, annotation,
+        Account, Available, ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail,
+        ObservedPhase, Progressing, Ready, annotation, summary,
     },
     content::Item,
     identity::{ApiScope, ReleaseId},
@@ -267,6 +267,30 @@ impl Status {
     /// Its newest active revision.
     pub fn newest(&self) -> Option<&RevisionStatus> {
         self.revisions.iter().find(|it| Some(it.revision) == self.revision)
+    }
+
+    /// A line for each workload of its newest revision whose Pods still run an earlier template, and
+    /// will until someone acts.
+    pub fn held_pods(&self) -> Vec<String> {
+        let phases = self.newest().into_iter().flat_map(|revision| &revision.phases);
+        let details = phases.flat_map(|phase| &phase.object_details);
+        let noted = details.filter(|detail| PodHold::is_noted_in(&detail.message));
+        noted.map(|detail| format!("{}: {}", ObjectName::from(detail), detail.message)).collect()
+    }
+
+    /// The same, less any claim on how its objects are now, since they could not be looked at.
+    pub(super) fn unchecked(mut self, why: &str) -> Self {
+        let now = Timestamp::now();
+        if !self.conditions.is_empty() {
+            conditions::set(&mut self.conditions, Available::CannotBeChecked, why, None, now);
+            conditions::set(&mut self.conditions, summary::Ready::CannotBeChecked, why, None, now);
+        }
+        let newest = self.revision;
+        if let Some(newest) = self.revisions.iter_mut().find(|it| Some(it.revision) == newest) {
+            newest.reason = Ready::CannotBeChecked.as_str().to_owned();
+            newest.detail = why.to_owned();
+        }
+        self
     }
 
     /// What it waits for.

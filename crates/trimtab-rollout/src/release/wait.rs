@@ -21,6 +21,7 @@ use crate::{
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
+const GOES_ON: &str = "no controller serves this release, so this command waits until every object is written or pruned";
 /// While the objects are not as a stored status says. A quick repair stores no status to wait for.
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 
@@ -48,7 +49,7 @@ struct Follower {
     session: Session,
     /// The latest that are known.
     records: Records,
-    /// The warnings that have been given.
+    /// The warnings and notes that have been given.
     said: HashSet<String>,
     diagnosis: Diagnosis,
     /// Whether the last status that was seen reported a failure.
@@ -170,10 +171,11 @@ impl Follower {
     ) -> Result<Then, Error> {
         let next = self.drive().await;
         let status = self.report(next, listen)?;
+        let may_leave = !limit.waits && !self.is_needed(goal);
         let outcome = match next {
             Next::Idle(_) | Next::Gone => goal
                 .outcome(&self.records, Timestamp::now())
-                .or((!limit.waits).then_some(Outcome::Reached(Ending::Started))),
+                .or(may_leave.then_some(Outcome::Reached(Ending::Started))),
             Next::Again | Next::Unknown(_) => None,
         };
         // A failed hook's policy may have it deleted next, and its log with it.
@@ -186,7 +188,18 @@ impl Follower {
         let is_hearsay = self.driver.is_none()
             && matches!(goal, Goal::Rollout { .. })
             && !self.session.has_news(&self.records);
+        let is_detained =
+            !limit.waits && matches!(next, Next::Idle(_)) && !self.said.contains(GOES_ON);
         Ok(match outcome {
+            // Whoever reads the note may stop the command, so what it has worked out is stored first.
+            None if is_detained && self.driver.as_mut().is_some_and(Driver::hasten) => {
+                Then::Wait(Next::Again, Box::new(status))
+            }
+            None if is_detained => {
+                self.said.insert(GOES_ON.to_owned());
+                listen(Progress::Note(GOES_ON));
+                Then::Wait(next, Box::new(status))
+            }
             None => Then::Wait(next, Box::new(status)),
             // What it has worked out is stored before it leaves.
             Some(_) if self.driver.as_mut().is_some_and(Driver::hasten) => {
@@ -203,6 +216,17 @@ impl Follower {
             }
             Some(Outcome::Stuck(why)) => Then::End(End::Stuck(Obstacle::Reported(why))),
         })
+    }
+
+    /// Whether this command drives the release, and has work left that nothing else would do.
+    fn is_needed(&self, goal: &Goal) -> bool {
+        let Some(journal) = self.driver.as_ref().and_then(|driver| driver.journal.as_ref()) else {
+            return false;
+        };
+        let mut revisions = self.records.unfinished();
+        journal.has_writes_left
+            || matches!(goal, Goal::Gone)
+            || revisions.any(|set| !set.is_active() && !set.waits_for_old_pods())
     }
 
     /// Looks at the objects, since the status that says `ending` is from before the call.

@@ -17,7 +17,7 @@ use super::{
         Event::{self, *},
         Fate, Flags, News,
     },
-    objects::{CLAIM, SECRET, Template},
+    objects::{CLAIM, JOB, SECRET, SELF_DELETING, Template},
     world::World,
 };
 use crate::{
@@ -177,6 +177,14 @@ cases! {
         "a=0", [Stranger("b", 2), sync("a=0 b=0"), RUN, sync("a=1"), RUN];
     a_pause_holds_a_repair:
         "a=0", [Pause(true), Edit("a"), RUN, Pause(false), RUN];
+    a_paused_object_that_an_upgrade_drops_waits:
+        "a=0 b=0 c=0", [PauseObject("b", true), AnnotatePaused("c", "true"), apply("a=1"), RUN, PauseObject("b", false), RUN, AnnotatePaused("c", "false"), RUN];
+    a_paused_object_and_what_was_written_before_it_outlast_a_teardown:
+        "a=0 b=0@p1 c=0@p2", [PauseObject("b", true), Delete(DeleteFlag::None, 5), RUN, Delete(DeleteFlag::None, 5), RUN, PauseObject("b", false), RUN];
+    a_crd_waits_for_its_paused_resource:
+        "widgets.example.org=0 mine=0", [Crash(0), RUN, Stranger("widget-1", 0), AnnotatePaused("mine", "true"), Delete(DeleteFlag::AllowDestroy, 5), RUN];
+    an_objects_own_annotation_holds_a_repair_and_no_orphaning:
+        "a=0", [AnnotatePaused("a", "true"), Edit("a"), RUN, Delete(DeleteFlag::Orphan, 5), RUN];
     observe_mode_writes_nothing_and_its_teardown_keeps_the_objects:
         "a=0", [SetMode(Mode::Observe), Edit("a"), RUN, Delete(DeleteFlag::None, 5), RUN];
     nothing_is_removed_while_the_template_waits_for_approval:
@@ -247,6 +255,58 @@ cases! {
     the_order_of_an_upgrade: "a=0 b=0", [apply("a=1"), RUN];
     the_order_of_a_repair: "a=0", [Edit("a"), RUN, Remove("a"), RUN];
     the_order_of_a_teardown: "widgets.example.org=0", [Delete(DeleteFlag::None, 5), RUN];
+}
+
+#[test]
+fn a_job_that_deletes_itself_runs_once_or_is_reported_wherever_its_driver_is_killed() {
+    let runs = |world: &World| {
+        let creates = world.server.log.iter().filter(|change| change.before.is_none());
+        creates.filter_map(|change| change.after.as_ref()).filter(|it| it["kind"] == "Job").count()
+    };
+    let recover = |world: &mut World| {
+        world.take(RUN).unwrap();
+        world.server.wait_minutes(1);
+        world.take(RUN).unwrap();
+        world.server.records.newest().unwrap().is_completed()
+    };
+    // A hook runs once for each revision, and any other Job once for all that have its manifest.
+    for (hook, later) in [("", 0), ("", 1), ("(hook)", 0)] {
+        let template = |value| apply(&format!("a={value} {JOB}={SELF_DELETING}@p1{hook}"));
+        let mut unknown = 0;
+        for steps in 1..60 {
+            let mut world = World::new(ApiScope::Cluster, 0);
+            let work = Work { agent: 0, steps, hears: News::All, fate: Fate::Done };
+            for event in [template(0), work, Crash(0), Remove(JOB), template(later)] {
+                world.take(event).unwrap();
+            }
+            if recover(&mut world) {
+                assert_eq!(runs(&world), 1, "killed after {steps} steps");
+                continue;
+            }
+            let before = runs(&world);
+            let why = world.server.records.newest().unwrap().failure().unwrap();
+            assert!(before <= 1 && why.contains("unknown whether it has run"), "{steps}: {why}");
+            unknown += 1;
+            world.take(template(later)).unwrap();
+            assert!(recover(&mut world) && runs(&world) == before + 1, "the next apply runs it");
+        }
+        assert!(
+            (1..10).contains(&unknown),
+            "only a kill around the create leaves doubt: {unknown}"
+        );
+    }
+}
+
+#[test]
+fn of_two_drivers_only_the_one_that_announced_a_job_creates_it_and_the_other_waits() {
+    for steps in 1..40 {
+        let mut world = World::new(ApiScope::Cluster, 0);
+        let work = Work { agent: 0, steps, hears: News::All, fate: Fate::Done };
+        for event in [apply(&format!("{JOB}={SELF_DELETING}")), work, OTHER_RUNS, RUN] {
+            world.take(event).unwrap();
+        }
+        assert!(world.server.records.newest().unwrap().is_completed(), "after {steps} steps");
+    }
 }
 
 #[test]

@@ -48,6 +48,10 @@ pub(super) enum Event {
     SetMode(Mode),
     GuardData(bool),
     Pause(bool),
+    /// `trimtab pause` or `resume` of one object.
+    PauseObject(&'static str, bool),
+    /// Someone sets the object's own annotation to this.
+    AnnotatePaused(&'static str, &'static str),
     /// Someone gives the hash that the status shows.
     ApprovePlan,
     AllowLosses,

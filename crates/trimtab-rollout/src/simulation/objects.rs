@@ -24,6 +24,8 @@ pub(super) const CRD: &str = "widgets.example.org";
 pub(super) const WIDGET: &str = "mine";
 pub(super) const SECRET: &str = "password";
 pub(super) const JOB: &str = "migrate";
+/// The value of a Job that has a time to live. A case must remove it itself.
+pub(super) const SELF_DELETING: u8 = 9;
 pub(super) const NAMES: [&str; 11] =
     ["a", "b", "c", "d", CLAIM, SPACE, INNER, CRD, WIDGET, SECRET, JOB];
 /// Objects that an operator makes, each with its owner. The garbage collector deletes them with it.
@@ -58,6 +60,9 @@ pub(super) fn manifest(name: &str, value: u8) -> Value {
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", json!({"spec": spec}))
         }
         SECRET => ("v1", "Secret", json!({"data": {"value": format!("AAA{value}")}})),
+        JOB if value == SELF_DELETING => {
+            ("batch/v1", "Job", json!({"spec": {"image": text, "ttlSecondsAfterFinished": 0}}))
+        }
         JOB => ("batch/v1", "Job", json!({"spec": {"image": text}})),
         _ if [CLAIM, INNER].contains(&name) || name.starts_with("claim") => {
             let metadata = json!({"annotations": {"trimtab.dev/replace": "true"}});

@@ -8,7 +8,7 @@ use super::{
     checks::Broken,
     event::{DeleteFlag, Event, Fate, Flags, News},
     ledger::{Ledger, Orphaning},
-    objects::{CONFIGS, JOB, NAMES, Template},
+    objects::{self, CONFIGS, JOB, NAMES, Template},
     promises,
     server::Server,
 };
@@ -90,6 +90,20 @@ impl World {
                     deployment.status.as_ref().and_then(|status| status.plan_hash.clone())
             }),
             Event::Pause(is_paused) => server.annotate(record::PAUSED, is_paused.then_some("true")),
+            Event::PauseObject(name, is_paused) => {
+                let pauses = json!({objects::key(&objects::manifest(name, 0)).id(): "true"});
+                let value = is_paused.then(|| pauses.to_string());
+                server.annotate(record::PAUSED_OBJECTS, value.as_deref());
+                for set in server.records.sets.clone().iter().filter(|_| deployment.is_none()) {
+                    let annotations = json!({record::PAUSED_OBJECTS: value});
+                    _ = server
+                        .patch_set(set.name(), &json!({"metadata": {"annotations": annotations}}));
+                }
+            }
+            Event::AnnotatePaused(name, value) => {
+                let patch = json!({"metadata": {"annotations": {record::PAUSED: value}}});
+                _ = server.patch(name, &Value::Null, &patch);
+            }
             Event::AllowLosses => self.allow_losses(),
             Event::AllowLossesById(count) => self.allow_losses_by_id(count),
             Event::ArchiveNewest => {

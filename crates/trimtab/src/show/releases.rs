@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use trimtab_kit::conditions::find;
+use trimtab_kit::conditions::{find, shorten};
 use trimtab_rollout::{
     api::{Mode, ObservedPhase, PhaseStatus},
     release::{
@@ -17,6 +17,8 @@ use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
 
 const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
+/// The state of a release that is not known to be ready, and not known not to be.
+const UNCHECKED: &str = "CannotBeChecked";
 
 pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let name = status.id();
@@ -25,10 +27,12 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let revision = format!("{namespace}{}", status.newest().map_or(&status.name, |it| &it.name));
     let objects =
         plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
+    let held_pods =
+        String::from_iter(status.held_pods().iter().map(|line| format!("\n{}", clean(line))));
     match ending {
         Ending::RolledOut if status.revisions.is_empty() => format!("{name} is deleted"),
-        Ending::RolledOut => format!("{revision} has rolled out: {objects} ready"),
-        Ending::Unchanged => format!("{revision} is up to date: {objects} ready"),
+        Ending::RolledOut => format!("{revision} has rolled out: {objects} ready{held_pods}"),
+        Ending::Unchanged => format!("{revision} is up to date: {objects} ready{held_pods}"),
         Ending::Observed => {
             format!("{name} is in Observe mode, so nothing was written\n{}", pending(status))
         }
@@ -38,10 +42,7 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
         _ if status.has_controller => {
             format!("{name} is stored. `trimtab status {name} --watch` follows its rollout")
         }
-        _ if status.scope == ApiScope::Namespaced => {
-            format!("{name} has started. No controller serves it, so run this again to go on")
-        }
-        _ => format!("{name} has started. No controller is running, so run this again to go on"),
+        _ => format!("{name} is written. `trimtab status {name}` shows whether it is ready"),
     }
 }
 
@@ -134,11 +135,14 @@ pub(crate) fn pause(value: &str) -> String {
 pub(crate) fn status(status: &Status) -> String {
     let colour = match state(status) {
         "Ready" => GREEN,
-        "Progressing" | "Pending" | "Observing" | "AwaitingApproval" | "Deleting" => YELLOW,
+        "Progressing" | "Pending" | "Observing" | "AwaitingApproval" | "Deleting" | UNCHECKED => {
+            YELLOW
+        }
         _ => RED,
     };
     let mut text = format!("{}: {}", paint(BOLD, status.id()), paint(colour, state(status)));
     let available = find(&status.conditions, "Available")
+        .filter(|condition| condition.status != "Unknown")
         .map(|it| if it.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
     let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
@@ -154,6 +158,10 @@ pub(crate) fn status(status: &Status) -> String {
             .map(|it| format!(", {it}")),
     );
     text.push('\n');
+    let unchecked = status.newest().filter(|revision| revision.reason == UNCHECKED);
+    text.extend(
+        unchecked.map(|revision| format!("Cannot be checked: {}\n", clean(&revision.detail))),
+    );
     // With a revision, the tree below says the same.
     let progressing = find(&status.conditions, "Progressing").filter(|condition| {
         status.newest().is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
@@ -288,7 +296,13 @@ pub(super) fn row(status: &Status) -> [String; 7] {
         .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
     let mode = (status.mode != Mode::Enforce).then(|| format!("{} mode", status.mode.as_str()));
     let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
-    let notes = [as_of(status), mode, status.paused.as_deref().map(pause), objects, held];
+    let old_pods = Some(status.held_pods().len()).filter(|count| *count > 0);
+    let old_pods = old_pods.map(|count| format!("old Pods stay in {}", plural(count, "workload")));
+    let unchecked = status.newest().filter(|revision| revision.reason == UNCHECKED);
+    let unchecked =
+        unchecked.map(|revision| format!("cannot be checked: {}", shorten(&revision.detail, 200)));
+    let paused = status.paused.as_deref().map(pause);
+    let notes = [as_of(status), mode, paused, objects, held, old_pods, unchecked];
     let notes = Vec::from_iter(notes.into_iter().flatten());
     [
         status.id(),

@@ -118,7 +118,7 @@ in_both_scopes!(a_strangers_object_is_never_overwritten_unasked);
 async fn waves_wait_for_each_other_and_gates_can_be_skipped(scope: ApiScope) {
     let w = World::new().await.in_scope(scope).await;
     let objects = [deployment("db", "unready").control("wave", "-1"), config("late", "1")];
-    w.try_apply(&objects, "--no-wait").await.ok();
+    w.begin_apply(&objects).await;
     assert!(w.has("Deployment/db").await && !w.has("ConfigMap/late").await);
     w.try_apply(&objects, "--no-wait --skip-gates").await.ok();
     assert!(w.has("ConfigMap/late").await);

@@ -46,10 +46,10 @@ impl RevisionPass<'_> {
         if let Some(fault) = self.release.live.denial(item) {
             notes.unreadable.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
             let is_forbidden = self.release.live.is_forbidden(item);
-            return Finding::default().blocked(
-                if is_forbidden { Blocker::Failed } else { Blocker::Unknown },
-                &fault.message,
-            );
+            return match is_forbidden {
+                true => Finding::default().blocked(Blocker::Failed, &fault.message),
+                false => Finding::unchecked(&fault.message),
+            };
         }
         if !self.status.taken.is_empty() && self.status.taken.contains(&item.key.id()) {
             let why =
@@ -125,7 +125,7 @@ impl RevisionPass<'_> {
             Seen::Unknown(why) => {
                 notes.polls.push(Read::Object(key.clone()));
                 notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
-                Finding::default().blocked(Blocker::Unknown, &*why)
+                Finding::unchecked(&why)
             }
             Seen::NoKind => {
                 let hold = Some(Hold::Waiting(format!("the kind {}", key.kind()).into()));
@@ -359,7 +359,12 @@ impl RevisionPass<'_> {
             format!("added by hand: {}. --revert-edits removes them", some_of(&verdict.edits))
         });
         let grown = verdict.grown.clone().filter(|_| finding.want.is_none());
-        Finding { note: edits.or(grown).or(finding.note), ..finding }
+        let held_pods = verdict.held_pods.clone().filter(|_| finding.want.is_none());
+        let notes = held_pods.into_iter().chain(edits.or(grown).or(finding.note));
+        Finding {
+            note: notes.reduce(|first, second| format!("{first}. Also, {second}")),
+            ..finding
+        }
     }
 
     pub(super) fn health(&self, readiness: &Readiness, notes: &mut Notes) -> Finding {

@@ -4,6 +4,7 @@
 //! 2. *Drift*: after that one, phases that have completed before are still repaired.
 //! 3. *Read-only*: the first later phase that has never completed, and all after it.
 
+mod announce;
 mod assess;
 pub(super) mod occasions;
 mod remedy;
@@ -21,7 +22,7 @@ use trimtab_plan::Hold;
 
 use super::{
     failed,
-    finding::{Blocker, Finding, Place},
+    finding::{Blocker, Finding, Outage, Place},
     guard::Guard,
     harm::Cause,
     notes::{Notes, Remark, Sighting},
@@ -45,7 +46,7 @@ pub(super) struct Health {
     /// The newest revision's `Ready`, and its message.
     pub(super) newest: Option<(Ready, String)>,
     /// Why the release is not available.
-    pub(super) outage: Option<String>,
+    pub(super) outage: Option<Outage>,
 }
 
 /// What a revision's phases are run for, which decides the hooks that run.
@@ -205,7 +206,7 @@ impl<'a> RevisionPass<'a> {
     }
 
     /// Returns `Ready`'s reason and message, and why the revision is not available.
-    fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<String>) {
+    fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<Outage>) {
         let revision = self.revision;
         let now = self.release.now;
         let mut tier = Tier::Gated;
@@ -273,8 +274,8 @@ impl<'a> RevisionPass<'a> {
         let (ready, message) =
             status::rolling(&mut self.status, &revision.set, &tallies, hindrance, now);
         let outage = match revision.set.is_completed() {
-            true => tallies.iter().find_map(|tally| tally.unhealthy.clone()),
-            false => Some(format!("{} has not completed", revision.name())),
+            true => tallies.iter().map(|tally| tally.unhealthy.clone()).fold(None, Outage::worse),
+            false => Some(Outage::Down(format!("{} has not completed", revision.name()))),
         };
         (ready, message, outage)
     }
@@ -329,8 +330,11 @@ impl<'a> RevisionPass<'a> {
             }
             if finding.want.is_some() {
                 let hold = hold.clone().or(turn.map(|what| Hold::Waiting(what.into())));
+                finding = self.announce(item, place, finding, hold.as_ref(), notes);
                 self.push(item, phase, &mut finding, hold);
             }
+            notes.awaits_clean_up |=
+                finding.obstacle.is_some() && hook.is_some_and(|hook| hook.delete_on_success);
             hooks.extend(hook.map(|_| item));
             tally.add(item, &finding, queued);
             if self.release.actor == Actor::Viewer {
@@ -361,7 +365,7 @@ impl<'a> RevisionPass<'a> {
     }
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
-    fn repair(&mut self, notes: &mut Notes) -> Option<String> {
+    fn repair(&mut self, notes: &mut Notes) -> Option<Outage> {
         let release = self.release;
         let revision = self.revision;
         let later = release.active.iter().filter(|it| it.number() > revision.number());
@@ -373,15 +377,14 @@ impl<'a> RevisionPass<'a> {
         let mut outage = None;
         for (index, phase) in revision.content.phases.iter().enumerate() {
             if let Some(problem) = revision.problem(index) {
-                outage.get_or_insert_with(|| problem.to_string());
+                outage = Outage::worse(outage, Some(Outage::of_problem(&problem)));
                 continue;
             }
             for item in phase.items.iter().filter(|item| !item.manifest.runs_once) {
                 let mut finding =
                     self.assess(item, Place { phase: &phase.name, completed: true }, notes);
-                if finding.down && outage.is_none() {
-                    outage =
-                        finding.obstacle.as_ref().map(|it| format!("{}: {}", item.key, it.message));
+                if finding.down || finding.is_unchecked {
+                    outage = Outage::worse(outage, Outage::of_finding(item, &finding));
                 }
                 let is_reached = || {
                     later.iter().any(|(revision, reach)| {

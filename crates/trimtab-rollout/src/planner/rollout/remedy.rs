@@ -109,18 +109,19 @@ impl RevisionPass<'_> {
         if !manifest.controls.policy.allows(Action::Update) {
             return finding;
         }
-        if release.pauses.is_paused(key, release.now) {
+        if let Some(pause) = release.pause_of_write(item, notes) {
             want.hold = Some(Hold::Paused);
             let before = release.last_completed.and_then(|it| it.content.find(key));
             let unchanged = place.completed
                 || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
-            let finding = finding
-                .blocked(Blocker::Precondition, "it is paused, and not as its manifest has it");
+            let (why, way_out) = ("it is paused, and not as its manifest has it", pause.way_out());
             // A pause for a hotfix should not stop a rollout that has no change for the object.
             return if unchanged {
-                finding.excused("`trimtab resume` repairs it")
-            } else {
                 finding
+                    .blocked(Blocker::Precondition, why)
+                    .excused(&format!("{way_out} repairs it"))
+            } else {
+                finding.blocked(Blocker::Precondition, format!("{why}; {way_out} goes on"))
             };
         }
         // What could not change in the old object says nothing of the one that replaces it.

@@ -13,7 +13,11 @@ use trimtab_object::{
 };
 use trimtab_plan::Hold;
 
-use super::{Purpose, RevisionPass, remedy};
+use super::{
+    Purpose, RevisionPass,
+    announce::{self, Announcement},
+    remedy,
+};
 use crate::{
     api::{Run, RunOutcome},
     content::Item,
@@ -102,6 +106,7 @@ impl RevisionPass<'_> {
             _ if is_hook && self.flags.no_hooks => {
                 return Some(self.end(item, place, None, Ok(())));
             }
+            Some(run) if Announcement::of(&run).is_some() => failed_uid = Some(run.uid),
             Some(_) if tracked.is_some_and(|it| it.ending == Some(Ok(()))) => {
                 return Some(self.end(item, place, tracked, Ok(())));
             }
@@ -245,8 +250,9 @@ impl RevisionPass<'_> {
         }
     }
 
-    /// This revision's record of the item, or a success that it inherits.
-    fn known_run(&self, item: &Item, place: Place<'_>) -> Option<Run> {
+    /// This revision's record of the item, or one that it inherits: a success, or the start of a Job
+    /// that has since deleted itself unseen.
+    pub(super) fn known_run(&self, item: &Item, place: Place<'_>) -> Option<Run> {
         let id = item.key.id();
         let digest = item.manifest.digest.to_string();
         let own = self.runs.own.get(&(id.clone(), place.phase.to_owned()));
@@ -254,7 +260,17 @@ impl RevisionPass<'_> {
             return self.status.runs.get(*own?).cloned();
         }
         let run = *self.runs.earlier.get(id.as_str())?;
-        (run.digest == digest && run.outcome == RunOutcome::Succeeded)
+        let is_inherited = match run.outcome {
+            RunOutcome::Succeeded => true,
+            RunOutcome::Started => {
+                matches!(
+                    self.release.live.seen(&item.key),
+                    Seen::Unlabelled(None) | Seen::Absent(None)
+                ) && announce::deletes_itself(item)
+            }
+            RunOutcome::Failed => false,
+        };
+        (run.digest == digest && is_inherited)
             .then(|| Run { phase: place.phase.to_owned(), ..run.clone() })
     }
 
@@ -283,7 +299,7 @@ impl RevisionPass<'_> {
         self.release.records.sets.iter().rev().find_map(success)
     }
 
-    fn run(
+    pub(super) fn run(
         &self,
         item: &Item,
         place: Place<'_>,
@@ -301,7 +317,7 @@ impl RevisionPass<'_> {
         }
     }
 
-    fn note_run(&mut self, run: Run) {
+    pub(super) fn note_run(&mut self, run: Run) {
         let at = self
             .runs
             .own
@@ -313,7 +329,7 @@ impl RevisionPass<'_> {
         }
     }
 
-    fn end(
+    pub(super) fn end(
         &mut self,
         item: &Item,
         place: Place<'_>,

@@ -35,6 +35,8 @@ pub enum Standing {
     Ready,
     /// Its write has not been made.
     Unwritten,
+    /// It could not be read.
+    Unchecked,
     /// It may yet become ready.
     NotReady,
     /// Something has to change first.
@@ -79,6 +81,7 @@ impl ObjectView {
             standing: match it.blocker {
                 None => Standing::Ready,
                 Some(Blocker::Unwritten) => Standing::Unwritten,
+                Some(Blocker::Unknown) if !it.is_present => Standing::Unchecked,
                 Some(Blocker::NotReady | Blocker::Retrying | Blocker::Unknown) => {
                     Standing::NotReady
                 }

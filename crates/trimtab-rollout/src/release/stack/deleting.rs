@@ -202,6 +202,7 @@ impl Releases {
     ) -> Result<(Vec<Removal>, StackPlan), Error> {
         refuse_partial_prune(stack, options)?;
         let members = members::all(&self.client, stack).await?;
+        members::refuse_other_environment(&members, stack)?;
         let departed = members::departed(&members, stack);
         let mut removals = if options.prune { prunes(&departed) } else { Vec::new() };
         let is_member = |id| members.get(id).is_some_and(|it| it.is_of(stack));

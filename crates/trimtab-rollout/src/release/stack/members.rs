@@ -103,24 +103,31 @@ async fn list(
 
 /// The releases of every stack. Whoever may not look everywhere gets those in the file's namespaces.
 pub(super) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
-    let allowed = |listed: Result<Members, api::Error>| match listed {
-        Err(error) if error.is_forbidden() => Ok(None),
+    // A place that cannot be listed is left out only if the file has no release there.
+    let has_release_in = |namespace: Option<&str>| {
+        stack.entries.iter().any(|entry| entry.is_active() && entry.id.namespace() == namespace)
+    };
+    let allowed = |listed: Result<Members, api::Error>, is_needed: bool| match listed {
+        Err(error) if error.is_forbidden() && !is_needed => Ok(None),
         listed => listed.map(Some).doing("list the stack's releases"),
     };
     let (wide, narrow) = futures::join!(
         list(client, ApiScope::Cluster, None),
         list(client, ApiScope::Namespaced, None)
     );
-    let mut members = allowed(wide)?.unwrap_or_default();
-    match allowed(narrow)? {
+    let mut members = allowed(wide, has_release_in(None))?.unwrap_or_default();
+    match allowed(narrow, false)? {
         Some(narrow) => members.extend(narrow),
         None => {
             for namespace in
                 BTreeSet::from_iter(stack.entries.iter().filter_map(|it| it.id.namespace()))
             {
                 members.extend(
-                    allowed(list(client, ApiScope::Namespaced, Some(namespace)).await)?
-                        .unwrap_or_default(),
+                    allowed(
+                        list(client, ApiScope::Namespaced, Some(namespace)).await,
+                        has_release_in(Some(namespace)),
+                    )?
+                    .unwrap_or_default(),
                 );
             }
         }
@@ -135,10 +142,46 @@ pub(super) fn departed(members: &Members, stack: &Stack) -> Members {
     departed.map(|(id, it)| (id.clone(), it.clone())).collect()
 }
 
+/// Refuses a command whose `-e` is missing or wrong: it would find nothing of its own environment to
+/// act on, while the stack is installed in another.
+pub(super) fn refuse_other_environment(members: &Members, stack: &Stack) -> Result<(), Error> {
+    let selected = |id: &ReleaseId| {
+        !stack.has_selector
+            || stack.entries.iter().any(|entry| entry.is_selected && entry.id == *id)
+    };
+    let installed = members.iter().filter(|(id, member)| member.name == stack.name && selected(id));
+    let environments = BTreeSet::from_iter(installed.map(|(_, member)| &member.environment));
+    if environments.is_empty() || environments.contains(&stack.environment) {
+        return Ok(());
+    }
+    let place = |environment: &Option<String>| match environment {
+        Some(name) => format!("in the environment {name}"),
+        None => "with no environment".to_owned(),
+    };
+    let flag = |environment: &Option<String>| match environment {
+        Some(name) => format!("pass -e {name}"),
+        None => "leave out -e".to_owned(),
+    };
+    Err(Error::NotFound(format!(
+        "the stack {} is installed {}, and not {}. If that is what you mean, {}",
+        stack.name,
+        Vec::from_iter(environments.iter().copied().map(place)).join(" and "),
+        place(&stack.environment),
+        Vec::from_iter(environments.iter().copied().map(flag)).join(" or "),
+    )))
+}
+
 impl Releases {
     /// The stack's selected releases as they are now, and then those that have left its file.
     pub async fn stack_status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
         let (many, members) = futures::try_join!(self.for_many(), all(&self.client, stack))?;
+        // An environment with releases of its own may just not have been applied yet.
+        let is_elsewhere =
+            |entry: &Entry| members.get(&entry.id).is_some_and(|it| !it.is_of(stack));
+        let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
+        if active.peek().is_none() || active.any(is_elsewhere) {
+            refuse_other_environment(&members, stack)?;
+        }
         let departed = departed(&members, stack);
         let listed = stack
             .entries

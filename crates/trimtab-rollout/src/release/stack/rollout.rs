@@ -11,9 +11,22 @@ use crate::{
     driver::{InstallCheck, Surroundings},
     helm::Cluster,
     input::Package,
-    release::{Doing, Ending, Error, Flags, Progress, Wait, helm},
+    release::{Doing, Ending, Error, Flags, Progress, helm},
     text::some_of,
 };
+
+impl ReleaseOutcome {
+    /// The exit status of a command with these outcomes: 1 if a release has failed, 3 if none has and
+    /// one was skipped all the same, because another awaits approval, and otherwise 0.
+    pub fn exit_status(outcomes: &[Self]) -> u8 {
+        let has = |outcome| outcomes.iter().any(|release| release.outcome == outcome);
+        match (has(Outcome::Failed), has(Outcome::Skipped)) {
+            (true, _) => 1,
+            (false, true) => 3,
+            (false, false) => 0,
+        }
+    }
+}
 
 impl PreparedStack {
     /// Checks the stack, and rolls each release out once its needs are ready. One that fails stops those
@@ -139,11 +152,14 @@ impl PreparedStack {
             Progress::Repaired(object) => repaired.push(object.to_string()),
             progress => listen(&name, Event::Progress(progress)),
         };
-        let wait = if waits { self.wait(unit) } else { Wait::No };
+        // No controller retires Helm's records, which may go only once the release has rolled out.
+        let waits = waits || flags.adopt && package.details.is_some();
+        let wait = if waits { self.wait(unit) } else { self.wait(unit).for_writes() };
         let (ending, status) = releases.apply(package, &flags, wait, tell).await?;
         if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
             Box::pin(self.retire_helm(package, &flags)).await?;
         }
+        let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
         let (outcome, message) = match ending {
             Ending::Unchanged if !repaired.is_empty() => {
                 (Outcome::Repaired, Some(some_of(&repaired)))
@@ -152,7 +168,7 @@ impl PreparedStack {
                 Outcome::AwaitingApproval,
                 status.plan_hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}")),
             ),
-            ending => (ending.into(), None),
+            ending => (ending.into(), held_pods.map(|lines| some_of(&lines))),
         };
         Ok(ReleaseOutcome {
             revision: status.revision,

@@ -105,6 +105,18 @@ impl Summary<'_> {
             .collect()
     }
 
+    fn held_pods(&self) -> Vec<String> {
+        let line = |change: &&PlannedChange| {
+            let until = change.effects.keeps_old_pods?.until();
+            Some(format!(
+                "{} {}: its old Pods stay until {until}",
+                change.object.kind,
+                self.name(change)
+            ))
+        };
+        self.changes.iter().filter_map(line).collect()
+    }
+
     /// Those that change come before those that are new.
     fn images(&self) -> Vec<String> {
         let mut images = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
@@ -203,6 +215,7 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> 
             OTHER_LINES - 2,
         ),
         ("Restarts:", Mark::Change, summary.names(|it| it.effects.restarts), OTHER_LINES),
+        ("Keeps old Pods:", Mark::Change, summary.held_pods(), OTHER_LINES),
         ("Images:", Mark::Change, summary.images(), IMAGES),
         ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),
         ("Jobs that run:", Mark::Change, summary.names(is_job), OTHER_LINES),

@@ -81,6 +81,7 @@ fn pods(inspector: Option<&Inspector>) -> Markup {
 fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool)>) -> Markup {
     let name = &object.name;
     let sync = match object {
+        ObjectView { standing: Standing::Unchecked, .. } => badge(Tone::Quiet, "Unknown"),
         ObjectView { is_synced: true, .. } => badge(Tone::Ready, "In sync"),
         _ if !object.drift.is_empty() => badge(Tone::Failing, "Drifted"),
         ObjectView { is_present: true, .. } => badge(Tone::Waiting, "Out of sync"),
@@ -89,6 +90,7 @@ fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool
     let ready = match object.standing {
         Standing::Ready => badge(Tone::Ready, "Ready"),
         Standing::Unwritten => badge(Tone::Quiet, "Not written"),
+        Standing::Unchecked => badge(Tone::Waiting, "Cannot be checked"),
         Standing::NotReady => badge(Tone::Progressing, "Not ready"),
         Standing::Blocked => badge(Tone::Failing, "Blocked"),
     };

@@ -39,7 +39,9 @@ impl Tone {
     pub(super) fn of(status: &Status) -> Self {
         match state(status) {
             "Ready" if !has_pause(status) => Self::Ready,
-            "Ready" | "AwaitingApproval" | "Observing" | "Archived" => Self::Waiting,
+            "Ready" | "AwaitingApproval" | "Observing" | "Archived" | "CannotBeChecked" => {
+                Self::Waiting
+            }
             "Pending" | "Progressing" if status.paused.is_some() => Self::Waiting,
             _ if is_stuck(status) => Self::Failing,
             "Pending" | "Progressing" | "Deleting" => Self::Progressing,

@@ -41,7 +41,7 @@ pub(in crate::ui) fn has_plan(status: &Status) -> bool {
 
 fn head(view: &ReleaseView, focus: &Focus) -> Markup {
     let (status, revision) = (&view.status, latest(view));
-    let available = find(&status.conditions, "Available").map(|it| it.status == "True");
+    let available = find(&status.conditions, "Available").map(|it| it.status != "False");
     let tab = |label: &str, tab: Option<Tab>| {
         let href = Route::release(&status.id(), Focus { view: tab, ..Focus::default() }).href();
         html! { a id={ "tab-" (label.to_lowercase()) } href=(href) aria-current=[(focus.view == tab).then_some("page")] { (label) } }
@@ -110,6 +110,7 @@ fn trouble(site: &Site, view: &ReleaseView, causes: &[Cause]) -> Option<Markup> 
         .filter(|_| state(status) != "Pending" || status.newest().is_some());
     let is_rolling = status.newest().is_some_and(|it| it.completed_at.is_none());
     let title = match (tone, is_rolling) {
+        _ if state(status) == "CannotBeChecked" => "Why it cannot be checked",
         (Tone::Failing, true) => "Why the rollout is stuck",
         (Tone::Failing, false) => "What is wrong",
         (Tone::Progressing, _) => "What it waits for",

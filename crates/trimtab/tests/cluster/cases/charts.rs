@@ -102,8 +102,9 @@ async fn c85_a_hook_may_share_its_name_with_an_object_or_with_another_hook() {
         let uid = w.get("ServiceAccount/app").await.uid().to_owned();
         w.assert_quiet(&release("1", "v2")).await;
 
-        w.try_apply(&release("2", "pending"), "--no-wait").await.ok();
+        let upgrade = w.spawn(&w.user, &format!("apply {}", w.input(&release("2", "pending"))));
         w.until("Job/migrate", |it| it.at(CONTAINER)["image"] == "pending").await;
+        drop(upgrade);
         assert_eq!(probed(&w, "settings").await, "for the hook");
         w.apply(&release("2", "v2")).await;
         assert_eq!((probed(&w, "settings").await, image().await), ("2".into(), json!("v2")));

@@ -18,7 +18,7 @@ async fn c01_what_has_finished_is_not_run_again_and_what_vanished_has_not_succee
     assert_eq!(managed_writes(&mut audit).await, ["Patch configmaps/a"]);
 
     let slow = [job("migrate", "pending")];
-    w.try_apply(&slow, "--no-wait").await.ok();
+    w.begin_apply(&slow).await;
     w.delete("Job/migrate").await;
     w.try_apply(&slow, "").await.fails("deleted before it was seen to finish");
 }

@@ -16,6 +16,7 @@ mod limits;
 mod permission;
 mod readiness;
 mod recovery;
+mod reporting;
 mod rollbacks;
 mod sharing;
 mod truth;

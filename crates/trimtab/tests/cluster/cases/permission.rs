@@ -151,7 +151,7 @@ async fn c50_an_interrupted_allow_destroy_is_not_inherited() {
         false => Fate::Pass,
     };
     let proxy = Proxy::start(&w.user, rule).await.unwrap();
-    w.trimtab_as(proxy.user(), "delete $N --allow-destroy --no-wait").await.ok();
+    drop(w.detained(proxy.user(), "delete $N --allow-destroy").await);
     w.trimtab("delete $N").await.fails("Widget $N/theirs");
     assert!(w.is_intact("Widget/theirs").await);
 }
@@ -173,8 +173,10 @@ async fn c50_an_orphaning_counts_only_once_it_has_begun() {
 
     let w = World::new().await;
     w.apply(&objects).await;
-    w.trimtab_as(cut_off(&w, 2).await.user(), "delete $N --orphan --no-wait").await;
+    let proxy = cut_off(&w, 2).await;
+    let orphaning = w.spawn(proxy.user(), "delete $N --orphan");
     w.gone(COD).await;
+    drop(orphaning);
     w.trimtab("delete $N").await.ok();
     assert!(
         w.list("ConfigMap").await.iter().filter(|it: &&Value| it.group().is_empty()).count() == 3

@@ -24,7 +24,7 @@ async fn c64_failed_revisions_do_not_pile_up_and_nothing_that_they_made_is_forgo
     w.file("rules.yaml", "revisionHistoryLimit: 1");
     w.try_apply(&release(0, "v1"), "--rules rules.yaml").await.ok();
     for version in 1..=failures {
-        w.try_apply(&release(version, "unready"), "--no-wait").await.ok();
+        w.begin_apply(&release(version, "unready")).await;
     }
     let history = async || w.trimtab("history $N -o json").await.json().as_array().unwrap().clone();
     // The last that completed, one archived, two that failed, and the newest.

@@ -142,7 +142,8 @@ async fn a_saved_plan_is_refused_for_each_way_of_being_stale() {
     .await;
     w.patch("Deployment/web", json!({"status": {"collisionCount": 3}})).await;
     w.patch(COD, json!({"status": {"pendingCount": 9}})).await;
-    w.trimtab("apply $N --plan shop.plan --no-wait").await.ok();
+    let plan = w.file("beside", "").with_file_name("shop.plan");
+    drop(w.detained(&w.user, &format!("apply $N --plan {}", plan.display())).await);
     // It was cut off, and is run again.
     w.node.set(trimtab_testenv::PodState::healthy);
     w.trimtab("apply $N --plan shop.plan").await.ok();
