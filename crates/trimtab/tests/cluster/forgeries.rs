@@ -201,7 +201,12 @@ async fn a_team_cannot_borrow_the_rights_of_an_administrator_who_runs_a_command(
     let clean_up = async || w.trimtab("delete blue/web --no-hooks").await.ok();
     let apply = |objects: &[Value]| format!("apply blue/web -f {}", w.manifests(objects));
     let store_as = async |user: &User, args: &str| {
-        w.trimtab_as(user, &format!("{args} --skip-gates --no-wait")).await;
+        // The command cannot write the object, so it is killed once it has made the revision.
+        let args = format!("{args} --skip-gates");
+        tokio::select! {
+            _ = w.trimtab_as(user, &args) => {}
+            _ = w.until("ObjectSet/blue/web-1", |set| set["status"].is_object()) => {}
+        }
     };
 
     for user in [&w.user, &admin] {

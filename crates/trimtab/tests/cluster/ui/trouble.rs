@@ -70,6 +70,21 @@ async fn a_viewer_and_a_stranger_are_told_what_they_may_not_see() {
 }
 
 #[tokio::test]
+async fn an_object_that_the_user_may_not_read_cannot_be_checked() {
+    let w = World::new().await.in_scope(ApiScope::Namespaced).await;
+    let role = object("rbac.authorization.k8s.io/v1", "Role", "reader", json!({}));
+    w.trimtab_as(&w.other, &format!("apply {}", w.input(&[role]))).await.ok();
+    let checks = async |page: &Browser| {
+        page.shows("#state", "Cannot be checked").await;
+        page.shows("#objects", "Cannot be checked").await;
+        let text = page.text().await;
+        assert!(text.contains("cannot list roles"), "{text}");
+        assert!(!text.contains("Missing") && !text.contains("not available"), "{text}");
+    };
+    Ui::start(&w).await.browse(&w, "/releases/$R", checks).await;
+}
+
+#[tokio::test]
 async fn a_team_sees_its_own_controller_outside_its_contexts_namespace() {
     let w = World::new().await.served_in(ApiScope::Namespaced).await;
     let _controller = w.controller().await;
