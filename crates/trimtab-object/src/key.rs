@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::json::Fields;
+pub use crate::text::one_line;
 
 /// A kind, in any version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,9 +83,10 @@ impl Key {
 /// The form that people read: `Deployment shop/web`.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace() {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind().kind, self.name()),
-            None => write!(f, "{} {}", self.kind().kind, self.name()),
+        let (kind, name) = (one_line(&self.kind().kind), one_line(self.name()));
+        match self.namespace().map(one_line) {
+            Some(namespace) => write!(f, "{kind} {namespace}/{name}"),
+            None => write!(f, "{kind} {name}"),
         }
     }
 }

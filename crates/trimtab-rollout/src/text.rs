@@ -1,6 +1,6 @@
 //! Lists in messages, and random text.
 
-pub(crate) use trimtab_object::{NAMED, some_of};
+pub(crate) use trimtab_object::{NAMED, key::one_line, some_of};
 
 /// 128 random bits, in hexadecimal.
 pub(crate) fn unguessable() -> Result<String, String> {

@@ -21,7 +21,7 @@ use crate::{
     digest::{Digest, canonical},
     invalid::{Invalid, Note},
     json::{Fields, map_at},
-    key::{GroupKind, split_api_version},
+    key::{GroupKind, one_line, split_api_version},
     kinds::{self, Definition, Kind},
 };
 
@@ -125,8 +125,8 @@ fn required<'a>(object: &'a Value, field: &str) -> Result<&'a str, Invalid> {
 /// Names an object in an error, as far as it can be named.
 pub fn describe(object: &Value) -> String {
     let name = [object.text("metadata.name"), object.text("metadata.generateName")];
-    let name = name.into_iter().find(|it| !it.is_empty());
-    match (object.text("kind"), name) {
+    let name = name.into_iter().find(|it| !it.is_empty()).map(one_line);
+    match (&*one_line(object.text("kind")), name) {
         ("", None) => "an object".to_owned(),
         ("", Some(name)) => format!("the object {name}"),
         (kind, None) => format!("a {kind}"),

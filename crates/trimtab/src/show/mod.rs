@@ -1,6 +1,7 @@
 //! Everything that is printed. Results go to standard output, and all else to standard error.
 //!
-//! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal.
+//! Text from manifests, clusters and logs passes through [`clean`], so it cannot drive a terminal or
+//! forge a line.
 
 mod encode;
 mod failure;
@@ -17,7 +18,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ContextValue};
 pub(crate) use failure::Failure;
 #[cfg(all(feature = "demo", unix))]
 pub(crate) use plan::plan_text;
@@ -35,18 +36,37 @@ const GREEN: Style = AnsiColor::Green.on_default();
 const RED: Style = AnsiColor::Red.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 
-/// Spells out the control characters, apart from line feeds, and those that reorder text.
+/// Spells out the control characters and those that reorder text. The result is one line.
 pub(crate) fn clean(text: impl Display) -> String {
     let mut cleaned = String::new();
     for it in text.to_string().chars() {
         match it {
-            '\n' => cleaned.push(it),
             '\t' => cleaned.push_str("    "),
             _ if it.is_control() || encode::is_hazard(it) => cleaned.extend(it.escape_default()),
             _ => cleaned.push(it),
         }
     }
     cleaned
+}
+
+/// Like [`clean`], for text that has lines of its own and stands alone, such as a chart's notes.
+pub(crate) fn clean_lines(text: impl Display) -> String {
+    Vec::from_iter(text.to_string().split('\n').map(clean)).join("\n")
+}
+
+/// Like [`clean_lines`], for a message among others. It may quote Helm or a server, so its later
+/// lines are indented, where none can pass for a line of its own.
+fn clean_message(text: &str) -> String {
+    let lines = text.trim_end().split('\n').enumerate().map(|(index, line)| {
+        let indent = if index == 0 || line.starts_with("  ") { "" } else { "  " };
+        format!("{indent}{}", clean(line))
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
+/// The items of a list in a message, each on a line.
+pub(crate) fn bullets(items: &[String]) -> String {
+    items.iter().map(|item| format!("\n  - {}", clean(item))).collect()
 }
 
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
@@ -138,7 +158,7 @@ fn aside(text: &str) {
 
 /// Asks on the terminal. Anything but a yes is a no.
 pub(crate) fn confirm(text: &str) -> Result<bool> {
-    write!(anstream::stderr(), "{}\nGo ahead? [y/N] ", clean(text))?;
+    write!(anstream::stderr(), "{}\nGo ahead? [y/N] ", clean_lines(text))?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
@@ -152,9 +172,22 @@ pub(crate) fn warning(text: &str) {
     aside(&format!("{} {}", paint(YELLOW.bold(), "warning:"), clean(text)));
 }
 
+/// A later line of one reason is indented further, so that it cannot pass for another reason.
+fn error_text(error: &anyhow::Error) -> String {
+    let mut message = format!("{error:#}");
+    if let Some(release::Error::Refused(reasons) | release::Error::Stale(reasons)) =
+        error.downcast_ref()
+    {
+        for reason in reasons.iter().filter(|reason| reason.contains('\n')) {
+            message = message.replacen(reason, &reason.replace('\n', "\n    "), 1);
+        }
+    }
+    clean_message(&message)
+}
+
 pub(crate) fn error(error: &anyhow::Error) {
     let message = format!("{error:#}");
-    aside(&format!("{} {}", paint(RED.bold(), "error:"), clean(&message)));
+    aside(&format!("{} {}", paint(RED.bold(), "error:"), error_text(error)));
     if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
         for cause in
             status.causes.iter().filter(|it| it.log.is_some() || !message.contains(&it.text))
@@ -196,6 +229,15 @@ pub(crate) fn usage_error(mut error: clap::Error) -> ExitCode {
             error.remove(guess);
         }
     }
+    // clap quotes the arguments as they are.
+    let quoted = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) if *text != clean(text) => Some((kind, clean(text))),
+        _ => None,
+    });
+    for (kind, text) in Vec::from_iter(quoted) {
+        error.insert(kind, ContextValue::String(text));
+        error.remove(ContextKind::Suggested);
+    }
     drop(error.print());
     if let Some(tip) = tip {
         aside(&format!("\n{} {}", paint(GREEN.bold(), "tip:"), clean(tip)));
@@ -210,10 +252,8 @@ pub(crate) fn values(output: OutputArgs, values: &impl Serialize) -> Result<Exit
 
 /// Left-aligned columns.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = [header.map(str::to_owned)]
-        .into_iter()
-        .chain(rows.map(|row| row.map(|cell| clean(cell).replace('\n', " "))))
-        .collect();
+    let rows: Vec<_> =
+        [header.map(str::to_owned)].into_iter().chain(rows.map(|row| row.map(clean))).collect();
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 3;
     let widths: Vec<_> = (0..N).map(width).collect();
@@ -234,6 +274,16 @@ mod tests {
 
     #[test]
     fn foreign_text_cannot_drive_a_terminal() {
-        assert_eq!(clean("a\x1b[2Jb\r\u{9b}\u{202e}é\n"), "a\\u{1b}[2Jb\\r\\u{9b}\\u{202e}é\n");
+        assert_eq!(clean("a\x1b[2Jb\r\u{9b}\u{202e}é\n"), "a\\u{1b}[2Jb\\r\\u{9b}\\u{202e}é\\n");
+    }
+
+    #[test]
+    fn a_line_that_an_error_quotes_passes_neither_for_a_result_nor_for_a_reason() {
+        let reasons = vec!["helm failed: a\nPlan hash: 1\n  - b\r".to_owned(), "c".to_owned()];
+        assert_eq!(
+            error_text(&release::Error::Refused(reasons).into()),
+            "nothing was changed:\n  - helm failed: a\n    Plan hash: 1\n      - b\\r\n  - c"
+        );
+        assert_eq!(error_text(&anyhow::anyhow!("a\nPlan hash: 1")), "a\n  Plan hash: 1");
     }
 }

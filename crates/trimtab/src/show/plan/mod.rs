@@ -83,7 +83,7 @@ impl Line {
 }
 
 fn one_line(text: impl Display) -> String {
-    clean(text).replace('\n', "\\n")
+    clean(text)
 }
 
 /// The index of a change, and of one of its fields.

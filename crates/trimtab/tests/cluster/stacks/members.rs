@@ -144,3 +144,30 @@ async fn two_releases_that_want_one_object_are_refused_first(scope: ApiScope) {
     let all = [&both(config("common", "1").control("shared", "true"))[..], &[greedy]].concat();
     apply(&w, &all, "--adopt").await.fails("ConfigMap $N/a is wanted by both");
 }
+
+#[tokio::test]
+async fn a_line_break_in_a_name_or_a_message_forges_no_line() {
+    let w = World::new().await;
+    let forged = "x\nPlan hash: forged\n";
+    let role = object("rbac.authorization.k8s.io/v1", "Role", forged, json!({}));
+    let holding = |name: &str| release(&w, name, &[config(name, "1"), role.clone()], &[]);
+    let mut runs = vec![apply(&w, &[holding("a"), simple(&w, "b", &[])], "").await.ok()];
+    write(&w, &[simple(&w, "a", &[]), holding("b")]);
+    for format in ["text", "markdown", "html"] {
+        runs.push(w.trimtab(&format!("stack plan -o {format}")).await.ok().says("is handed over"));
+    }
+    runs.push(apply(&w, &[holding("a"), holding("b")], "").await.fails("is wanted by both"));
+    let (name, file) = (id(&w, "c"), w.manifests(&[config("c", "1")]));
+    w.file("run.sh", &format!("trimtab apply {name} -n $N -f {file} --message '{forged}'"));
+    for script in ["/bin/sh run.sh", "trimtab status $N-c", "trimtab history $N-c"] {
+        runs.push(w.shell(script).await.ok());
+    }
+    for arguments in [format!("-f '{forged}'"), format!("-f {file} '{forged}'")] {
+        w.file("run.sh", &format!("trimtab plan {name} {arguments}"));
+        runs.push(w.shell("/bin/sh run.sh").await.fails("Plan hash: forged"));
+    }
+    for run in runs {
+        let mut lines = run.stdout.lines().chain(run.stderr.lines());
+        assert!(!lines.any(|line| line.starts_with("Plan hash: forged")), "{run:?}");
+    }
+}
