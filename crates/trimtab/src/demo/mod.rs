@@ -26,7 +26,15 @@ use crate::{
 const BOOKSTORE: &str = include_str!("bookstore.yaml");
 /// Objects that never change, to show that they cost nothing.
 const PRODUCTS: usize = 93;
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Only catches a hang. Each step ends on a signal, however busy the machine is.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// For a rollout that is meant to fail: it ends once a Pod has been seen in trouble.
+fn failing_fast() -> Flags {
+    let mut flags = Flags::default();
+    flags.fail_fast_after = Some(Duration::from_secs(1));
+    flags
+}
 
 fn bookstore(api: &str, web: &str) -> Result<Package> {
     let product = |n| {
@@ -73,11 +81,9 @@ impl Tour {
         .map(drop)
     }
 
-    async fn apply(&self, package: &Package, patience: Duration) -> Result<(), Error> {
-        let (ending, status) = self
-            .releases
-            .apply(package, &Flags::default(), Wait::For(patience), &mut listener())
-            .await?;
+    async fn apply(&self, package: &Package, flags: &Flags) -> Result<(), Error> {
+        let (ending, status) =
+            self.releases.apply(package, flags, Wait::For(PATIENCE), &mut listener()).await?;
         drop(show::line(&show::ending(ending, &status)));
         Ok(())
     }
@@ -121,7 +127,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let mut tour = Tour { releases, audit: plane.audit(&trimtab).await?, costs: Vec::new() };
 
     tour.step("Install 100 objects", "trimtab apply bookstore -f bookstore/ -n bookstore")?;
-    tour.apply(&bookstore("1.0", "1.0")?, PATIENCE).await?;
+    tour.apply(&bookstore("1.0", "1.0")?, &Flags::default()).await?;
     tour.count("install").await?;
 
     let upgrade = bookstore("1.0", "1.1")?;
@@ -129,11 +135,11 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     let previewer = Releases::new(client.clone(), VERSION);
     show::line(&show::plan_text("bookstore", &previewer.plan(&upgrade, &Flags::default()).await?))?;
     show::line("$ trimtab apply bookstore -f bookstore/ -n bookstore")?;
-    tour.apply(&upgrade, PATIENCE).await?;
+    tour.apply(&upgrade, &Flags::default()).await?;
     tour.count("upgrade one object").await?;
 
     tour.step("Apply the same again", "trimtab apply bookstore -f bookstore/ -n bookstore")?;
-    tour.apply(&upgrade, PATIENCE).await?;
+    tour.apply(&upgrade, &Flags::default()).await?;
     tour.count("apply unchanged").await?;
 
     tour.step("Delete an object by hand", "kubectl delete configmap settings -n bookstore")?;
@@ -150,9 +156,9 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
 
     tour.step(
         "Roll out a broken API, and a storefront that needs it",
-        "trimtab apply bookstore -f bookstore/ -n bookstore --timeout 4s",
+        "trimtab apply bookstore -f bookstore/ -n bookstore --fail-fast-after 1s",
     )?;
-    match tour.apply(&bookstore("2.0-broken", "2.0")?, Duration::from_secs(4)).await {
+    match tour.apply(&bookstore("2.0-broken", "2.0")?, &failing_fast()).await {
         Err(error @ Error::Stuck { .. }) => show::error(&error.into()),
         other => bail!("the broken revision was not held: {other:?}"),
     }

@@ -1,6 +1,6 @@
 //! What the tour leaves to be looked at: a release that is stuck, and one that awaits approval.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use trimtab_rollout::{
 };
 use trimtab_testenv::SimulatedNode;
 
-use super::PATIENCE;
+use super::{PATIENCE, failing_fast};
 
 const LOG: &str = "checkout 2.0 is starting
 reading /etc/checkout/settings
@@ -46,21 +46,21 @@ fn package(name: &str, image: &str, rules: Option<&Path>) -> Result<Package> {
 }
 
 pub(super) async fn leave(releases: &Releases, folder: &Path) -> Result<()> {
-    let apply = async |package: Package, message: &str, patience| {
-        let mut flags = Flags::default();
+    let apply = async |package: Package, message: &str, mut flags: Flags| {
         flags.message = Some(message.to_owned());
-        Box::pin(releases.apply(&package, &flags, Wait::For(patience), &mut |_| {})).await
+        Box::pin(releases.apply(&package, &flags, Wait::For(PATIENCE), &mut |_| {})).await
     };
     for name in ["checkout", "billing"] {
-        apply(package(name, "1.0", None)?, "The first version", PATIENCE).await?;
+        apply(package(name, "1.0", None)?, "The first version", Flags::default()).await?;
     }
     let rules = folder.join("approve.yaml");
     std::fs::write(&rules, "mode: Approve\n")?;
     let (ending, _) =
-        apply(package("billing", "1.1", Some(&rules))?, "Round to whole cents", PATIENCE).await?;
+        apply(package("billing", "1.1", Some(&rules))?, "Round to whole cents", Flags::default())
+            .await?;
     ensure!(ending == Ending::AwaitingApproval, "billing does not await approval");
     let crashing = package("checkout", "2.0-crashes", None)?;
-    let stuck = apply(crashing, "Use the new payment service", Duration::from_secs(3)).await;
-    ensure!(matches!(stuck, Err(Error::Stuck { .. })), "checkout is not stuck");
+    let stuck = apply(crashing, "Use the new payment service", failing_fast()).await;
+    ensure!(matches!(stuck, Err(Error::Stuck { .. })), "checkout is not stuck: {stuck:?}");
     Ok(())
 }
