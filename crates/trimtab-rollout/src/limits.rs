@@ -4,6 +4,8 @@
 pub(crate) const INPUT_BYTES: usize = 256 << 20;
 /// The memory that those manifests may take once they are parsed, by estimate.
 pub(crate) const PARSED_BYTES: usize = 1 << 30;
+/// A saved plan: room for the largest input, in base 64, and for a digest of each of its fields.
+pub(crate) const PLAN_BYTES: usize = 4 * INPUT_BYTES;
 /// What a revision's status may hold about single objects. etcd takes 1.5 MiB for the whole record.
 pub(crate) const STATUS_BYTES: usize = 1280 << 10;
 /// The warnings about one file's syntax, or about one object.

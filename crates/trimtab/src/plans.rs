@@ -27,8 +27,8 @@ pub(crate) fn show(
     let code = show::plan(output, subject, preview, preview)?;
     ensure!(
         preview.problems.is_empty(),
-        "the rollout would fail:\n  - {}",
-        preview.problems.join("\n  - ")
+        "the rollout would fail:{}",
+        show::bullets(&preview.problems)
     );
     Ok(code)
 }
@@ -80,6 +80,7 @@ pub(crate) async fn plan(
 /// `command` is the one that applies the plan.
 pub(crate) fn save(path: &Path, plan: &str, command: &str) -> Result<()> {
     let name = path.display();
+    SavedPlan::check_size(&name.to_string(), plan)?;
     write_privately(path, plan).with_context(|| format!("cannot write {name}"))?;
     show::warning(&format!(
         "{name} holds the values of Secrets, and is not encrypted. Only you can read it. To apply it: trimtab {command} --plan {name}"
@@ -191,7 +192,9 @@ pub(crate) async fn apply(
     let is_new = matches!(outcome, Ok((Ending::RolledOut, _))) && output.format == Format::Text;
     let code = conclude(output, outcome)?;
     match notes.filter(|notes| is_new && !notes.trim().is_empty()) {
-        Some(notes) => show::line(&format!("\n{}", show::clean(notes.trim_start_matches('\n')))),
+        Some(notes) => {
+            show::line(&format!("\n{}", show::clean_lines(notes.trim_start_matches('\n'))))
+        }
         None => Ok(code),
     }
 }

@@ -1,12 +1,15 @@
 //! The file of `--rules`: settings for a release, and for objects that their user cannot edit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
 
-use super::{Document, Error, Origin};
+use super::{Document, Error, Input, Origin, files};
 use crate::api::{Assertion, CollisionProtection, LossId, Mode, Probe};
 
 /// The keys that set a field of the deployment's spec. They are stored there, and not with the rest.
@@ -71,6 +74,17 @@ struct Select {
     namespace: Option<String>,
     name: Option<String>,
     labels: BTreeMap<String, String>,
+}
+
+impl Input {
+    /// What a rules file holds, once it has been checked.
+    pub(crate) fn rules_in(path: &Path) -> Result<Value, Error> {
+        let (source, mut input) = (path.display().to_string(), Self::new());
+        let bytes = input.read(&source, files::open(path)?)?;
+        let mut documents = input.parse(&source, &bytes)?;
+        Rules::new(documents.clone())?;
+        Ok(documents.pop().map_or(json!({}), |(_, rules)| rules))
+    }
 }
 
 impl Rules {

@@ -4,17 +4,17 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 use serde_json::{Map, Value};
 
 use super::{
-    budget::{Budget, Weight},
+    budget::{Budget, Meter, Weight, too_deep},
     scalar,
 };
 use crate::limits;
 
-/// How many times the size of its file the aliases may expand to, beyond the first megabyte.
-const EXPANSION: usize = 100;
+/// The memory from which on a file is held to the limits as a whole, before any more of it is built.
+const LARGE_BYTES: usize = 32 << 20;
 
 /// Something about one line of a file.
 #[derive(Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ pub(super) fn parse(
         return yaml(text, budget, warnings);
     }
     let before = *budget;
-    budget.hold(Weight::of_json(text)).map_err(|problem| remark(1, problem))?;
+    budget.hold(Weight::of_json(text.as_bytes())).map_err(|problem| remark(1, problem))?;
     // A flow mapping starts as JSON does. If it is neither, the one that got further knows why.
     json(text).or_else(|json| {
         *budget = before;
@@ -100,8 +100,28 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn too_deep() -> String {
-    format!("maps and lists are nested more than {} deep", limits::NESTING)
+/// Each event, with its line.
+fn events(text: &str) -> impl Iterator<Item = Result<(Event<'_>, usize), ScanError>> {
+    let options = granit_parser::options! { emit_comments: false };
+    let parser = Parser::new_from_str_with_options(text, options);
+    parser.map(|event| event.map(|(event, span)| (event, span.start.line())))
+}
+
+/// The parser looks ahead, so it may reach a limit of its own before ours is seen.
+fn depth_error(error: &ScanError) -> Option<Remark> {
+    error.info().contains("recursion limit").then(|| remark(error.marker().line(), too_deep()))
+}
+
+/// Holds `text` to the limits, as far as it is YAML, and builds nothing.
+pub(super) fn check_limits(text: &str, budget: Budget) -> Result<(), Remark> {
+    let mut meter = Meter::new(text, budget);
+    for event in events(text) {
+        match event {
+            Ok((event, line)) => meter.take(&event).map_err(|problem| remark(line, problem))?,
+            Err(error) => return depth_error(&error).map_or(Ok(()), Err),
+        }
+    }
+    Ok(())
 }
 
 fn yaml(
@@ -109,23 +129,22 @@ fn yaml(
     budget: &mut Budget,
     warnings: &mut Vec<Remark>,
 ) -> Result<Vec<(usize, Value)>, Remark> {
-    let options = granit_parser::options! { emit_comments: false };
-    let allowance = text.len().saturating_mul(EXPANSION).saturating_add(1 << 20);
-    let mut builder = Builder { allowance, budget: *budget, ..Builder::default() };
-    for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| {
-            // The parser looks ahead, so it may reach a limit of its own before ours is seen.
-            let is_deep = error.info().contains("recursion limit");
-            remark(
-                error.marker().line(),
-                if is_deep { too_deep() } else { format!("invalid YAML: {}", error.info()) },
-            )
+    let (mut meter, mut builder) = (Meter::new(text, *budget), Builder::default());
+    let mut check_at = Some(meter.memory() + LARGE_BYTES);
+    for event in events(text) {
+        let (event, line) = event.map_err(|error| {
+            let invalid =
+                || remark(error.marker().line(), format!("invalid YAML: {}", error.info()));
+            depth_error(&error).unwrap_or_else(invalid)
         })?;
-        let line = span.start.line();
+        meter.take(&event).map_err(|problem| remark(line, problem))?;
+        if check_at.take_if(|memory| meter.memory() > *memory).is_some() {
+            check_limits(text, *budget)?;
+        }
         builder.take(event, line).map_err(|problem| remark(line, problem))?;
     }
     warnings.append(&mut builder.warnings);
-    *budget = builder.budget;
+    *budget = meter.budget;
     Ok(builder.documents)
 }
 
@@ -134,7 +153,6 @@ struct Open {
     value: Value,
     anchor: usize,
     line: usize,
-    weight_before: Weight,
     /// In a map, the key that waits for its value.
     key: Option<MapKey>,
     has_merged: bool,
@@ -148,13 +166,7 @@ enum MapKey {
 #[derive(Default)]
 struct Builder {
     open: Vec<Open>,
-    /// Each anchor's value and weight.
-    anchors: HashMap<usize, (Value, Weight)>,
-    /// Of the nodes so far.
-    weight: Weight,
-    budget: Budget,
-    /// The bytes that anchors and aliases may still copy.
-    allowance: usize,
+    anchors: HashMap<usize, Value>,
     documents: Vec<(usize, Value)>,
     warnings: Vec<Remark>,
 }
@@ -172,34 +184,22 @@ impl Builder {
                     *key = Some(MapKey::Merge);
                     return Ok(());
                 }
-                let weight = Weight::scalar(text.len());
-                self.weigh(weight)?;
                 let tag = tag.as_ref().and_then(|tag| tag.core_suffix());
                 let value = scalar::resolve(&text, tag.or((!plain).then_some("str")))?;
-                self.close(value, anchor, weight, line)
+                self.close(value, anchor, line)
             }
             Event::SequenceStart(_, anchor, _) => {
-                self.start(Value::Array(Vec::new()), Weight::LIST, anchor, line)
+                self.start(Value::Array(Vec::new()), anchor, line)
             }
             Event::MappingStart(_, anchor, _) => {
-                self.start(Value::Object(Map::new()), Weight::MAP, anchor, line)
+                self.start(Value::Object(Map::new()), anchor, line)
             }
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
-                Some(it) => {
-                    self.close(it.value, it.anchor, self.weight - it.weight_before, it.line)
-                }
+                Some(it) => self.close(it.value, it.anchor, it.line),
                 None => Ok(()),
             },
             Event::Alias(anchor) => {
-                let (value, weight) =
-                    self.anchors.get(&anchor).ok_or("an alias is inside its own anchor")?;
-                self.allowance = spend(self.allowance, *weight)?;
-                self.budget.read(weight.bytes)?;
-                self.budget.hold(*weight)?;
-                if self.open.len() + depth(value) > limits::NESTING {
-                    return Err(too_deep());
-                }
-                self.weight += *weight;
+                let value = self.anchors.get(&anchor).ok_or("an alias is inside its own anchor")?;
                 self.add(value.clone(), line)
             }
             Event::DocumentEnd => {
@@ -210,43 +210,14 @@ impl Builder {
         }
     }
 
-    fn weigh(&mut self, weight: Weight) -> Result<(), String> {
-        self.weight += weight;
-        self.budget.hold(weight)
+    fn start(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), String> {
+        self.open.push(Open { value, anchor, line, key: None, has_merged: false });
+        Ok(())
     }
 
-    fn start(
-        &mut self,
-        value: Value,
-        weight: Weight,
-        anchor: usize,
-        line: usize,
-    ) -> Result<(), String> {
-        if self.open.len() >= limits::NESTING {
-            return Err(too_deep());
-        }
-        self.open.push(Open {
-            value,
-            anchor,
-            line,
-            weight_before: self.weight,
-            key: None,
-            has_merged: false,
-        });
-        self.weigh(weight)
-    }
-
-    fn close(
-        &mut self,
-        value: Value,
-        anchor: usize,
-        weight: Weight,
-        line: usize,
-    ) -> Result<(), String> {
+    fn close(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), String> {
         if anchor != 0 {
-            self.allowance = spend(self.allowance, weight)?;
-            self.budget.hold(weight)?;
-            self.anchors.insert(anchor, (value.clone(), weight));
+            self.anchors.insert(anchor, value.clone());
         }
         self.add(value, line)
     }
@@ -286,11 +257,6 @@ impl Builder {
         }
         Ok(())
     }
-}
-
-fn spend(allowance: usize, weight: Weight) -> Result<usize, String> {
-    let refusal = || format!("aliases expand to more than {EXPANSION} times the size of the file");
-    allowance.checked_sub(weight.bytes).ok_or_else(refusal)
 }
 
 fn key(value: Value) -> Result<String, &'static str> {
@@ -363,6 +329,23 @@ mod tests {
     }
 
     #[test]
+    fn an_alias_counts_for_what_it_would_take_to_write_out() {
+        let anchor = String::from_iter((0..1000).map(|number| format!("k{number}: 1, ")));
+        let text = |uses| format!("a: &a {{{anchor}}}\nb: [{}]", "*a, ".repeat(uses));
+        assert_eq!(read(text(100)).unwrap()[0].1["b"][99]["k999"], 1);
+        assert!(read(text(400)).unwrap_err().text.starts_with("aliases expand"));
+    }
+
+    #[test]
+    fn nesting_counts_through_aliases() {
+        let nested =
+            |inner: &str, levels| format!("{}{inner}{}", "[".repeat(levels), "]".repeat(levels));
+        let text = |levels| format!("a: &a {}\nb: {}", nested("1", 50), nested("*a", levels));
+        assert_eq!(depth(&read(text(49)).unwrap()[0].1), limits::NESTING);
+        assert_eq!(check_limits(&text(50), Budget::default()), Err(remark(2, too_deep())));
+    }
+
+    #[test]
     fn an_error_gives_the_line_and_quotes_nothing() {
         let laughs = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
         for (text, line, start) in [
@@ -373,7 +356,7 @@ mod tests {
             ("[".repeat(200).into_bytes(), 1, ""),
             (
                 format!("a0: &a0 x\n{}", laughs.collect::<String>()).into_bytes(),
-                10,
+                13,
                 "aliases expand",
             ),
         ] {

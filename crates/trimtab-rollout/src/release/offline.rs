@@ -76,6 +76,8 @@ impl Rendered {
                     ));
                 }
             }
+            Input::check_json_memory(&lines)
+                .map_err(|why| format!("has bundles that are too large: {why}"))?;
             let entries: Vec<Entry> = bundle::entries(&lines)
                 .collect::<Result<_, _>>()
                 .map_err(|why| format!("has a bundle of the phase {} that {why}", phase.name))?;

@@ -5,9 +5,12 @@ use std::{collections::BTreeSet, io::Read};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 use trimtab_kit::api::{self, Collection};
-use trimtab_object::{digest::Digest, json::Fields};
+use trimtab_object::{
+    digest::{Digest, canonical},
+    json::Fields,
+};
 
 use super::{
     Doing, Ending, Error, Flags, Listener, Preview, Releases, Session, Status, Wait,
@@ -20,15 +23,15 @@ use crate::{
     details::Details,
     helm::Asked,
     identity::ReleaseId,
-    input::{self, Package, Purpose},
+    input::{self, Input, Package, Purpose},
     limits,
     records::Authorship,
 };
 
 const FORMAT: u32 = 1;
 const WARNING: &str = "This trimtab plan holds the values of Secrets, and is not encrypted";
-/// Room for the largest input, in base 64, and for a digest of each of its fields.
-const BYTES: u64 = 4 * limits::INPUT_BYTES as u64;
+/// What is read of a file to see whether it can be a plan at all.
+const HEAD_BYTES: u64 = 4096;
 /// The most reasons that a refusal gives.
 const REASONS: usize = 20;
 
@@ -127,10 +130,26 @@ impl SavedPlan {
         unseal(source, reader, "trimtab plan --out", Self::new)
     }
 
+    /// Refuses the text of a plan, a stack's too, that is past the limits for reading one.
+    pub fn check_size(source: &str, text: &str) -> Result<(), input::Error> {
+        if text.len() > limits::PLAN_BYTES {
+            return Err(too_large(source));
+        }
+        Input::check_json_memory(text.as_bytes())
+            .map_err(|problem| input::Error(format!("{source}: {problem}")))
+    }
+
     pub(super) fn new(contents: Contents) -> Option<Self> {
         let id = ReleaseId::of_deployment(&contents.release).ok()?;
-        let unpack = |secrets: &[Value]| {
-            let bundle = |it| Bundle::copied(&Secret::deserialize(it).ok()?, &id, |_| true).ok()?;
+        // A hook can be in two bundles.
+        let mut room = 2 * limits::INPUT_BYTES;
+        let mut unpack = |secrets: &[Value]| {
+            let bundle = |secret| {
+                let bundle =
+                    Bundle::copied(&Secret::deserialize(secret).ok()?, &id, |_| true).ok()??;
+                room = room.checked_sub(bundle.content().len())?;
+                Some(bundle)
+            };
             secrets.iter().map(bundle).collect::<Option<Vec<_>>>()
         };
         let source_bundles = unpack(&contents.source_bundles)?;
@@ -168,28 +187,61 @@ pub(super) fn seal(plan: &impl Serialize) -> String {
         + "\n"
 }
 
+/// A plan's file. The plan stays text until it is known to be within the limits.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope<'a> {
+    warning: String,
+    format: u64,
+    digest: String,
+    #[serde(borrow)]
+    plan: Option<&'a RawValue>,
+}
+
 /// Reads what [`seal`] has written for `command`.
 pub(super) fn unseal<C: DeserializeOwned, T>(
     source: &str,
-    reader: impl Read,
+    mut reader: impl Read,
     command: &str,
     new: impl FnOnce(C) -> Option<T>,
 ) -> Result<T, input::Error> {
     let refuse = |why: &str| input::Error(format!("{source} {why}"));
     let damaged = || refuse(&format!("is damaged, or is not from `{command}`. Plan again"));
     let mut bytes = Vec::new();
-    let read = reader.take(BYTES).read_to_end(&mut bytes);
-    read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))?;
+    let mut read = |bytes: &mut Vec<u8>, most: u64| {
+        let read = reader.by_ref().take(most).read_to_end(bytes);
+        read.map_err(|error| input::Error(format!("cannot read {source}: {error}")))
+    };
+    read(&mut bytes, HEAD_BYTES)?;
+    // A byte order mark, white space or half a character of UTF-16 may come first.
+    if bytes.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'{') {
+        return Err(damaged());
+    }
+    read(&mut bytes, limits::PLAN_BYTES as u64)?;
+    if bytes.len() > limits::PLAN_BYTES {
+        return Err(too_large(source));
+    }
+    let text = input::text(&bytes).ok_or_else(damaged)?;
     // An error of the parser's may quote a Secret.
-    let file = input::text(&bytes).and_then(|text| serde_json::from_str::<Value>(&text).ok());
-    let file = file.ok_or_else(damaged)?;
-    if file["format"].as_u64().is_some_and(|it| it > FORMAT.into()) {
+    let file = serde_json::from_str::<Envelope<'_>>(&text).map_err(|_| damaged())?;
+    if file.format > FORMAT.into() {
         return Err(refuse("is from a newer trimtab. Apply it with that one, or plan again"));
     }
-    let digest = Digest::of_json(&(&file["warning"], &file["plan"])).to_string();
-    let is_whole = file["format"] == FORMAT && file["digest"] == digest;
-    let contents = C::deserialize(&file["plan"]).ok().filter(|_| is_whole);
-    contents.and_then(new).ok_or_else(damaged)
+    let plan = file.plan.filter(|_| file.format == u64::from(FORMAT)).ok_or_else(damaged)?.get();
+    SavedPlan::check_size(source, plan)?;
+    let plan = serde_json::from_str(plan).map_err(|_| damaged())?;
+    let mut sealed = Value::Array(vec![file.warning.into(), plan]);
+    if Digest::of(canonical(&sealed)).to_string() != file.digest {
+        return Err(damaged());
+    }
+    C::deserialize(sealed[1].take()).ok().and_then(new).ok_or_else(damaged)
+}
+
+fn too_large(source: &str) -> input::Error {
+    input::Error(format!(
+        "{source} is larger than the {} MiB that a plan may be",
+        limits::PLAN_BYTES >> 20
+    ))
 }
 
 async fn namespace_uid(client: &Client, name: &str) -> Result<Option<String>, api::Error> {
@@ -368,5 +420,34 @@ impl Releases {
             reasons.splice(REASONS.., [format!("and {more} more")]);
         }
         Err(Error::Stale(reasons))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: impl Read) -> Result<Value, String> {
+        unseal("a.plan", bytes, "plan", Some).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_plan_reads_the_same_however_it_was_saved_and_not_once_it_is_edited() {
+        let plan = json!({"a": [1.0, "é"]});
+        let text = seal(&plan);
+        let pretty = format!("\u{feff}{:#}", serde_json::from_str::<Value>(&text).unwrap());
+        let utf16 = Vec::from_iter(pretty.encode_utf16().flat_map(u16::to_be_bytes));
+        for bytes in [text.as_bytes(), pretty.replace('\n', "\r\n").as_bytes(), &utf16] {
+            assert_eq!(read(bytes).unwrap(), plan);
+        }
+        assert!(read(text.replace('é', "e").as_bytes()).unwrap_err().contains("is damaged"));
+        assert!(read(&br#"{"format": 2}"#[..]).unwrap_err().contains("newer trimtab"));
+    }
+
+    #[test]
+    fn what_cannot_be_a_plan_is_not_read_to_its_end() {
+        let mut zeros = std::io::repeat(0).take(u64::MAX);
+        assert!(read(&mut zeros).unwrap_err().contains("is damaged"));
+        assert_eq!(u64::MAX - zeros.limit(), HEAD_BYTES);
     }
 }

@@ -10,6 +10,8 @@ use trimtab_object::json::Fields;
 
 use crate::input::{Error, Input};
 
+const PARSER_STACK_BYTES: usize = 16 << 20;
+
 /// A set of releases, and the order in which they roll out.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -50,7 +52,7 @@ pub(super) struct Environment {
     /// Merged over the file's defaults.
     #[serde(default)]
     pub(super) defaults: Defaults,
-    /// By name, and merged over that release. Lists of values and of secrets are appended.
+    /// By name, and merged over that release. Rules are merged, and lists of values and of secrets are appended.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, Release>>")]
     pub(super) releases: BTreeMap<String, Spanned<Release>>,
@@ -79,6 +81,9 @@ pub(super) struct Release {
     /// A file of rules, or the rules themselves.
     #[schemars(with = "Option<FileOrInline>")]
     pub(super) rules: Option<Spanned<Value>>,
+    /// The environment's `rules`, once that is merged over it.
+    #[serde(skip)]
+    pub(super) later_rules: Option<Spanned<Value>>,
     /// With false, it is neither applied nor pruned.
     pub(super) enabled: Option<bool>,
     /// How long it may take, such as 10m.
@@ -164,7 +169,8 @@ impl Release {
             kustomize: over.kustomize.or(self.kustomize),
             needs: over.needs.or(self.needs),
             labels: Some(self.labels.into_iter().chain(over.labels).flatten().collect()),
-            rules: over.rules.or(self.rules),
+            rules: self.rules,
+            later_rules: over.rules,
             enabled: over.enabled.or(self.enabled),
             timeout: over.timeout.or(self.timeout),
             create_namespace: over.create_namespace.or(self.create_namespace),
@@ -212,11 +218,13 @@ impl Source<'_> {
         let (name, line, column) = (self.name, at.line(), at.column());
         let before = |number: u64| usize::try_from(number).unwrap_or(0).saturating_sub(1);
         let text = self.text.lines().nth(before(line)).filter(|it| it.len() <= 200);
+        let problem = crate::text::one_line(&problem.to_string()).into_owned();
         let caret = text.map(|it| format!("\n  {it}\n  {:1$}^", "", before(column)));
         Error(format!("{name}:{line}: {problem}{}", caret.unwrap_or_default()))
     }
 
     pub(super) fn parse(&self) -> Result<File, Error> {
+        Input::check_limits(self.name, self.text.as_bytes())?;
         let documents = Input::documents(self.name, self.text.as_bytes());
         if documents.as_ref().is_ok_and(Vec::is_empty) {
             return Err(Error(format!("{} is empty. A stack has a name and releases", self.name)));
@@ -231,8 +239,27 @@ impl Source<'_> {
         Ok(file)
     }
 
+    /// The parser takes much stack for each level of nesting, so it gets a thread with room for all.
     fn typed(&self) -> Result<File, Error> {
-        serde_saphyr::from_str(self.text).map_err(|error| {
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parsing = thread.spawn_scoped(scope, || self.deserialize());
+            let parsing =
+                parsing.map_err(|error| Error(format!("cannot read {}: {error}", self.name)))?;
+            parsing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn deserialize(&self) -> Result<File, Error> {
+        // The text is within our limits, and this parser's own are far lower.
+        let options = serde_saphyr::options! {
+            budget: None,
+            alias_limits: serde_saphyr::alias_limits! {
+                max_total_replayed_events: usize::MAX,
+                max_replay_stack_depth: crate::limits::NESTING,
+            },
+        };
+        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
             let problem = match error.without_snippet() {
                 serde_saphyr::Error::NullIntoString { .. } => "this needs a value".to_owned(),
                 serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {

@@ -114,6 +114,9 @@ impl Releases {
                 ["name", "version"].map(|it| record["chart"]["metadata"].text(it));
             omissions.push(format!("{namespace}/{name}: where the chart {chart} is from, which Helm does not record. Set helm.repo, or make helm.chart a path"));
             let mut helm = json!({"chart": chart, "version": version});
+            if record["config"].to_string().contains(char::REPLACEMENT_CHARACTER) {
+                omissions.push(format!("{namespace}/{name}: the bytes of its values that were not UTF-8, which Helm does not record"));
+            }
             if record["config"].as_object().is_some_and(|it| !it.is_empty()) {
                 helm["values"] = json!([record["config"]]);
             }
@@ -132,4 +135,30 @@ impl Releases {
             .push("the order of the releases, which Helm does not record. Add needs".to_owned());
         Ok(finish(json!({}), releases, omissions)?)
     }
+}
+
+#[test]
+fn imported_values_read_back_as_they_were() {
+    let texts = [
+        "no",
+        "y",
+        "On",
+        "0755",
+        "0o7",
+        "0b1",
+        "1_000",
+        "1e3",
+        "~",
+        "",
+        "<<",
+        "a\n b\n\n",
+        " a\r\n",
+        "\u{85}",
+    ];
+    let values = Map::from_iter(texts.map(|text| (text.to_owned(), json!([text, null, {}, 1.5]))));
+    let rest = Map::from_iter([("helm".to_owned(), json!({"values": [values]}))]);
+    let written = Written { name: "web".to_owned(), rest, ..Written::default() };
+    let text = finish(json!({}), vec![written], Vec::new()).unwrap().text;
+    let read = input::Input::documents("", text.as_bytes()).unwrap();
+    assert_eq!(read[0]["releases"][0]["helm"]["values"][0], json!(values), "{text}");
 }

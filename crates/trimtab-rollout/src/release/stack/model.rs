@@ -1,4 +1,5 @@
-//! A stack file, checked and resolved for one environment. It is pure, but for reading that file.
+//! A stack file, checked and resolved for one environment. It is pure, but for reading that file and
+//! the rules that an environment merges.
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +20,7 @@ use crate::{
     api::{Account, is_namespace_name},
     helm::Chart,
     identity::ReleaseId,
-    input::{self, Error},
+    input::{self, Error, Input},
 };
 
 const BYTES: u64 = 4 << 20;
@@ -137,6 +138,14 @@ impl Stack {
         }
     }
 
+    /// What its charts are told of the cluster where there is none, as by Helm's flags of these names.
+    pub fn assume_cluster(&mut self, kube_version: Option<&str>, api_versions: &[String]) {
+        for chart in self.entries.iter_mut().filter_map(|entry| entry.chart.as_mut()) {
+            chart.kube_version = kube_version.map(str::to_owned);
+            chart.api_versions = api_versions.to_vec();
+        }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
@@ -151,6 +160,22 @@ impl Stack {
     pub fn schema() -> Value {
         let settings = schemars::generate::SchemaSettings::draft07();
         settings.into_generator().into_root_schema_for::<File>().to_value()
+    }
+}
+
+/// Maps are merged and lists are appended. `null` takes a setting back, and all else replaces.
+fn merge_rules(base: &mut Value, later: Value) {
+    match (base, later) {
+        (Value::Object(base), Value::Object(later)) => {
+            for (key, value) in later {
+                match value {
+                    Value::Null => drop(base.remove(&key)),
+                    value => merge_rules(base.entry(key).or_insert(Value::Null), value),
+                }
+            }
+        }
+        (Value::Array(base), Value::Array(later)) => base.extend(later),
+        (base, later) => *base = later,
     }
 }
 
@@ -204,14 +229,18 @@ impl<'a> Resolver<'a> {
     ) -> Result<BTreeMap<usize, file::Release>, Error> {
         let releases =
             environment.and_then(|it| self.file.environments.get(it)).map(|it| &it.releases);
-        let found =
-            releases.into_iter().flatten().map(|(name, release)| match &release.value.name {
-                Some(name) => {
-                    Err(self.source.error(name, "an environment cannot rename a release"))
-                }
-                None => Ok((self.find(name, release)?, release.value.clone())),
-            });
-        found.collect()
+        let mut found = BTreeMap::new();
+        for (name, release) in releases.into_iter().flatten() {
+            if let Some(name) = &release.value.name {
+                return Err(self.source.error(name, "an environment cannot rename a release"));
+            }
+            let at = self.find(name, release)?;
+            if found.insert(at, release.value.clone()).is_some() {
+                let problem = format!("this environment names {} twice", self.ids[at]);
+                return Err(self.source.error(release, problem));
+            }
+        }
+        Ok(found)
     }
 
     fn entries(&self, environment: Option<&str>) -> Result<Vec<Entry>, Error> {
@@ -256,6 +285,29 @@ impl<'a> Resolver<'a> {
             )),
             _ => Err(self.source.error(&written, "give the path of a file, or a map")),
         }
+    }
+
+    /// The layers of a release's rules as one, each over those before it.
+    fn rules(&self, written: [Option<Spanned<Value>>; 2]) -> Result<Option<Layer>, Error> {
+        let layers = written.into_iter().flatten().map(|layer| self.layer(layer));
+        let mut layers = layers.collect::<Result<Vec<_>, _>>()?;
+        if layers.len() < 2 {
+            return Ok(layers.pop());
+        }
+        let (mut places, mut merged) = (Vec::new(), Value::Object(Default::default()));
+        for layer in layers {
+            let (place, rules) = match layer {
+                Layer::File(path) => (path.display().to_string(), Input::rules_in(&path)?),
+                Layer::Inline(place, rules) => {
+                    let source = format!("the rules at {place}");
+                    Input::new().read_rules(&source, rules.to_string().as_bytes())?;
+                    (place, rules)
+                }
+            };
+            merge_rules(&mut merged, rules);
+            places.push(place);
+        }
+        Ok(Some(Layer::Inline(places.join(" and "), merged)))
     }
 
     fn namespace(
@@ -346,7 +398,7 @@ impl<'a> Resolver<'a> {
             secrets: paths(helm.secrets),
             files,
             kustomize: release.kustomize.map(|it| self.folder.join(it)),
-            rules: release.rules.map(|it| self.layer(it)).transpose()?,
+            rules: self.rules([release.rules, release.later_rules])?,
             account: account.transpose()?,
             creates_namespace: release
                 .create_namespace
@@ -358,5 +410,90 @@ impl<'a> Resolver<'a> {
             is_selected: true,
             namespace,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(text: &str, folder: &Path, environment: Option<&str>) -> Result<Stack, String> {
+        let stack = Stack::parse(&Source { name: "stack.yaml", text }, folder, environment);
+        stack.map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_rules_of_an_environment_are_merged_over_those_of_the_release() {
+        let folder = tempfile::tempdir().unwrap();
+        let keep = json!({"select": {"kind": "Secret"}, "deletionPolicy": "orphan"});
+        let wave = json!({"select": {}, "wave": 1});
+        let own = json!({"guardData": true, "mode": "Approve", "progressDeadlineMinutes": 5, "rules": [keep]});
+        let prod = json!({"mode": null, "progressDeadlineMinutes": 30, "rules": [wave]});
+        for (name, rules) in [("own", &own), ("prod", &prod), ("typo", &json!({"mod": 1}))] {
+            std::fs::write(folder.path().join(name), rules.to_string()).unwrap();
+        }
+        let rules = |own: &Value, prod: &Value| {
+            let file = json!({
+                "name": "shop",
+                "releases": [{"name": "web", "files": ["web"], "rules": own}],
+                "environments": {"prod": {"releases": {"web": {"rules": prod}}}},
+            });
+            parse(&file.to_string(), folder.path(), Some("prod"))
+                .map(|mut stack| stack.entries.remove(0).rules)
+        };
+        let merged =
+            json!({"guardData": true, "progressDeadlineMinutes": 30, "rules": [keep, wave]});
+        for own in [own, json!("own")] {
+            for prod in [&prod, &json!("prod")] {
+                let found = rules(&own, prod).unwrap();
+                assert!(
+                    matches!(&found, Some(Layer::Inline(_, found)) if *found == merged),
+                    "{found:?}"
+                );
+            }
+            assert!(rules(&own, &json!("typo")).unwrap_err().contains("typo:1: mod"));
+        }
+    }
+
+    #[test]
+    fn an_environment_cannot_name_a_release_twice() {
+        let text = "{name: a, releases: [{name: shop/web, files: [a]}], environments: {prod: {releases: {web: {}, shop/web: {}}}}}";
+        assert!(parse(text, Path::new(""), None).unwrap_err().contains("names shop/web twice"));
+    }
+
+    /// A stack of `count` releases, the first of which has `first` as its values, and each other `rest`.
+    fn with_values(count: usize, first: &str, rest: &str) -> Result<Value, String> {
+        let release = |number| {
+            let values = if number == 0 { first } else { rest };
+            format!("- {{name: r{number}, helm: {{chart: a/b, values: [{values}]}}}}\n")
+        };
+        let text = format!("name: a\nreleases:\n{}", String::from_iter((0..count).map(release)));
+        let mut stack = parse(&text, Path::new(""), None)?;
+        assert_eq!(stack.entries.len(), count);
+        match stack.entries.remove(count - 1).values.remove(0) {
+            Layer::Inline(_, values) => Ok(values),
+            Layer::File(path) => Err(path.display().to_string()),
+        }
+    }
+
+    #[test]
+    fn a_file_is_read_up_to_the_stated_limits_and_refused_past_them() {
+        let values =
+            format!("{{{}}}", String::from_iter((0..20).map(|key| format!("k{key}: {key}, "))));
+        assert_eq!(with_values(200, &format!("&shared {values}"), "*shared").unwrap()["k19"], 19);
+        assert_eq!(with_values(RELEASES, &values, &values).unwrap()["k19"], 19);
+        assert!(with_values(RELEASES + 1, "{}", "{}").unwrap_err().contains("at most 5000"));
+
+        // The file, its releases, one of them, its `helm` and its `values` are five levels.
+        let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
+        assert_eq!(with_values(1, &nested(95), "").unwrap().pointer(&"/a".repeat(95)).unwrap(), 1);
+        assert!(with_values(1, &nested(96), "").unwrap_err().contains("nested more than 100"));
+
+        let laughs = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}], ", n - 1));
+        let laughs = format!("{{a0: &a0 x, {}}}", String::from_iter(laughs));
+        assert!(with_values(1, &laughs, "").unwrap_err().contains("aliases expand"));
+        assert!(with_values(1, "&own {a: *own}", "").unwrap_err().starts_with("stack.yaml:3: "));
     }
 }
