@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use trimtab_rollout::{
     input::{Input, Package},
     release::{Flags, Releases},
@@ -34,6 +34,10 @@ pub(crate) async fn package(
     }
     let package = match (args.chart(), releases) {
         (Some(chart), Some(releases)) => {
+            ensure!(
+                chart.kube_version.is_none() && chart.api_versions.is_empty(),
+                "--kube-version and --api-versions are for `render` and `plan --against`. Here the chart sees the cluster's own"
+            );
             let listen = &mut show::listener();
             timeout
                 .bound(

@@ -47,6 +47,10 @@ pub struct Chart {
     pub post_renderer: Option<PathBuf>,
     /// Its arguments.
     pub post_renderer_args: Vec<String>,
+    /// For `--kube-version`, where there is no cluster.
+    pub kube_version: Option<String>,
+    /// For `--api-versions`, where there is no cluster.
+    pub api_versions: Vec<String>,
 }
 
 fn repeated<'a, T: Into<OsString>>(
@@ -72,11 +76,7 @@ impl Chart {
             .chain(self.plain_http.then(|| "--plain-http".into()))
     }
 
-    /// The flags that name files.
-    pub(super) fn file_flags(&self) -> impl Iterator<Item = OsString> {
-        repeated("values", &self.values).chain(repeated("set-file", &self.set_file))
-    }
-
+    /// All flags for single values, but for `--set-file`. Helm ranks them by their kind.
     pub(super) fn set_flags(&self) -> impl Iterator<Item = OsString> {
         repeated("set", &self.set)
             .chain(repeated("set-string", &self.set_string))
@@ -85,15 +85,11 @@ impl Chart {
     }
 
     pub(crate) fn has_values(&self) -> bool {
-        self.file_flags().chain(self.set_flags()).next().is_some()
+        !self.values.is_empty() || !self.set_file.is_empty() || self.set_flags().next().is_some()
     }
 
-    /// Whether each file reads the same a second time, as a pipe or a URL may not.
-    pub(super) fn has_only_plain_files(&self) -> bool {
-        let assignments = self.set_file.iter().flat_map(|list| list.split(','));
-        let set = assignments.map(|it| Path::new(it.split_once('=').map_or(it, |(_, path)| path)));
-        let mut paths = self.values.iter().map(PathBuf::as_path).chain(set);
-        // `/dev/stdin` may lead to a plain file of ours, but not of Helm's.
-        paths.all(|path| path.is_file() && !path.starts_with("/dev") && path != Path::new("-"))
+    pub(super) fn capability_flags(&self) -> impl Iterator<Item = OsString> {
+        repeated("kube-version", &self.kube_version)
+            .chain(repeated("api-versions", &self.api_versions))
     }
 }

@@ -21,7 +21,7 @@ use tempfile::NamedTempFile;
 use tokio::{net::TcpListener, task::JoinSet};
 use trimtab_object::key::split_api_version;
 
-use super::{Cluster, Kind, Lookups, cluster::Answer, unwritable, volatile};
+use super::{Cluster, Kind, Lookups, cluster::Answer, unwritable};
 
 const MARKS: &str = "marks.trimtab.dev/v1";
 /// Begins the resources of which no object exists.
@@ -129,10 +129,8 @@ impl Gateway {
                 "this helm did not let the chart look at the cluster. Use 3.17 or later".to_owned()
             );
         }
-        let is_volatile = seen.is_volatile
-            || seen.answers.values().any(|it| volatile::has_embedded_call(&it.body));
         let digests = seen.answers.iter().map(|(path, answer)| (path.clone(), answer.digest()));
-        Ok((digests.collect(), is_volatile))
+        Ok((digests.collect(), seen.is_volatile))
     }
 }
 

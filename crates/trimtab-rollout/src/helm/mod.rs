@@ -8,21 +8,28 @@
 //!    which `crds/` count. `volatile` marks each call that draws a random value or reads the clock.
 //! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
 //! 4. `output` takes the result apart.
+//!
+//! With no cluster, `generated` refuses a chart that needs `lookup` to keep a password.
 
 mod asked;
 mod chart;
 mod cluster;
+mod context;
+mod exact;
 mod files;
 mod gateway;
+mod generated;
 mod output;
 mod report;
+mod sources;
+mod syntax;
 mod values;
 mod volatile;
 
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsString,
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
     sync::Arc,
     time::Instant,
@@ -32,6 +39,7 @@ pub(crate) use asked::Asked;
 use bytes::Bytes;
 pub use chart::Chart;
 pub(crate) use cluster::{Cluster, Kind, Lookups};
+pub(crate) use exact::{Exact, ValueTypes};
 pub(crate) use files::CrdFile;
 pub(crate) use output::SOURCE_COMMENT;
 use parking_lot::Mutex;
@@ -42,7 +50,7 @@ use tokio::sync::OnceCell;
 use trimtab_object::digest::Digest;
 pub(crate) use values::overlay;
 
-use self::{files::Files, gateway::Gateway, values::Values};
+use self::{context::Reads, files::Files, gateway::Gateway, values::Values};
 use crate::program::{self, Output};
 
 /// The release, as the chart sees it.
@@ -80,7 +88,8 @@ pub(crate) struct Library {
 }
 
 struct Runner {
-    /// Only its owner can read it. It never holds values that were given.
+    /// Only its owner can read it. Of the values that were given, it holds only those that are not
+    /// UTF-8, which Helm takes from nothing but a file.
     scratch: TempDir,
     deadline: Option<Instant>,
 }
@@ -130,10 +139,20 @@ impl Runner {
 }
 
 impl<'a> Helm<'a> {
-    /// `reused` are the values to start from.
+    /// `reused` are the values to start from, whose types are not known.
     pub(crate) async fn prepare(
         chart: &'a Chart,
         reused: Option<Value>,
+        deadline: Option<Instant>,
+    ) -> Result<Self, String> {
+        let reused = reused.map(|json| Exact { json, types: ValueTypes::default() });
+        Self::prepare_over(chart, reused, deadline).await
+    }
+
+    /// `reused` are the values to start from.
+    pub(crate) async fn prepare_over(
+        chart: &'a Chart,
+        reused: Option<Exact>,
         deadline: Option<Instant>,
     ) -> Result<Self, String> {
         let runner = Runner::new(deadline)?;
@@ -156,7 +175,8 @@ impl<'a> Helm<'a> {
             library.version.get_or_try_init(|| values::helm_version(&runner)),
             files.get_or_try_init(|| runner.read(chart))
         )?;
-        Ok(Self { chart, files: files.clone(), values: Values::given(values, version), runner })
+        let values = Values::given(&runner, Exact::of_file(values), version)?;
+        Ok(Self { chart, files: files.clone(), values, runner })
     }
 
     /// The templates, the default values and the given ones, any of which may be rendered.
@@ -164,21 +184,16 @@ impl<'a> Helm<'a> {
         let mut texts = vec![self.values().to_string()];
         self.files.clone().for_each(&mut |name, content| {
             let is_manifest = name.starts_with("crds/") || name.ends_with(".md");
-            texts.extend((!is_manifest).then(|| String::from_utf8_lossy(content).into_owned()));
+            let text = String::from_utf8_lossy(content);
+            texts.extend((!is_manifest || context::is_read_in_action(&text)).then(|| text.into()));
         });
         texts
     }
 
     /// Whether the chart can tell an install from an upgrade, and whether it looks at `.Capabilities`.
     pub(crate) fn reads_context(&self) -> (bool, bool) {
-        let texts = self.texts();
-        let names_operation = |text: &String| {
-            let mut uses = text.split(".Release").skip(1);
-            text.contains("IsUpgrade")
-                || text.contains("IsInstall")
-                || uses.any(|rest| ![".Name", ".Service"].iter().any(|it| rest.starts_with(it)))
-        };
-        (texts.iter().any(names_operation), texts.iter().any(|it| it.contains("Capabilities")))
+        let Reads { operation, capabilities } = Reads::of(&self.texts());
+        (operation, capabilities)
     }
 
     pub(crate) fn asked(&self, cluster: Option<&Cluster>, lookups: Lookups) -> Asked {
@@ -195,19 +210,28 @@ impl<'a> Helm<'a> {
 
     /// Those that were given, merged.
     pub(crate) fn values(&self) -> &Value {
-        &self.values.merged
+        &self.values.merged.json
+    }
+
+    /// What [`values`](Self::values) cannot say of them.
+    pub(crate) fn value_types(&self) -> &ValueTypes {
+        &self.values.merged.types
     }
 
     /// Of the chart's files and the values.
     pub(crate) fn digest(&self) -> Digest {
-        Digest::of_json(&(self.files.digest().to_string(), self.values()))
+        let (files, json, types) =
+            (self.files.digest().to_string(), self.values(), self.value_types());
+        // Most values have no types, and their digests are stored.
+        match types.is_empty() {
+            true => Digest::of_json(&(files, json)),
+            false => Digest::of_json(&(files, json, types)),
+        }
     }
 
     /// What else, besides the cluster and the release, decides the result.
     pub(crate) fn settings(&self) -> impl serde::Serialize {
-        // A number has another type in `--set` than in a file, and templates can tell.
-        let chart = self.chart;
-        (&self.values.helm_version, &chart.set, &chart.set_json, chart.skip_crds)
+        (&self.values.helm_version, self.chart.skip_crds)
     }
 
     /// The files in the `crds/` of the chart and of every subchart, enabled or not.
@@ -222,18 +246,83 @@ impl<'a> Helm<'a> {
         cluster: Option<&Cluster>,
         defined: &[Kind],
     ) -> Result<Rendered, String> {
-        let mut copy = self.files.clone();
-        let is_marked = cluster.is_some() && volatile::mark(&mut copy, self.values());
-        report::add_template(&mut copy);
-        let folder = tempfile::tempdir_in(&self.runner.scratch).map_err(unwritable)?;
-        let path = copy.write(folder.path()).map_err(unwritable)?;
-        let outcome = match cluster {
-            None => self
-                .run(self.template(release), release, &path)
-                .await
-                .map(|it| (it, (Lookups::new(), true))),
-            Some(cluster) => self.run_against(cluster, defined, release, &path).await,
+        let rendering = async {
+            match cluster {
+                Some(cluster) => self.render_marked(release, cluster, defined).await,
+                None => self.render_offline(self.files.clone(), "", &self.values, release).await,
+            }
         };
+        // A chart may fail for want of a value that Helm has dropped, so the check's error comes first.
+        let (checked, rendered) = futures::join!(self.values.check(&self.runner), rendering);
+        let mut rendered = checked.and(rendered)?;
+        if cluster.is_none() {
+            Box::pin(generated::refuse_kept(self, release, &rendered.manifests)).await?;
+        }
+        if let Some(program) = &self.chart.post_renderer {
+            self.post_render(program, &mut rendered).await?;
+        }
+        Ok(rendered)
+    }
+
+    async fn render_offline(
+        &self,
+        files: Files,
+        defines: &str,
+        values: &Values,
+        release: Release<'_>,
+    ) -> Result<Rendered, String> {
+        let mut helm = Self::template(values, release);
+        helm.args(self.chart.capability_flags());
+        let (_folder, path) = self.write_copy(files, defines)?;
+        let outcome = self.run(helm, values, release, &path).await;
+        self.take_apart(outcome.map(|output| (output, (Lookups::new(), true))), &path)
+    }
+
+    async fn render_marked(
+        &self,
+        release: Release<'_>,
+        cluster: &Cluster,
+        defined: &[Kind],
+    ) -> Result<Rendered, String> {
+        let mut marked = self.files.clone();
+        let mut is_marked = volatile::mark(&mut marked);
+        let guard = volatile::define_guard(Reads::of(&self.texts()));
+        let (_folder, mut path) = self.write_copy(marked, &guard)?;
+        let mut outcome = self.run_against(cluster, defined, release, &path).await;
+        let _unmarked_folder;
+        // An error should quote the chart as its author wrote it.
+        if outcome.as_ref().is_err_and(|why| why.contains(volatile::TPL_GUARD)) {
+            (_unmarked_folder, path) = self.write_copy(self.files.clone(), "")?;
+            (outcome, is_marked) =
+                (self.run_against(cluster, defined, release, &path).await, false);
+        }
+        let rendered = self.take_apart(outcome, &path)?;
+        Ok(Rendered { lookups: rendered.lookups.filter(|_| is_marked), ..rendered })
+    }
+
+    /// Writes the chart that Helm is given. It lasts as long as the folder.
+    fn write_copy(&self, mut files: Files, defines: &str) -> Result<(TempDir, PathBuf), String> {
+        report::add_template(&mut files, defines);
+        files.for_each(&mut |name, content| {
+            if name == "values.yaml"
+                && !self.values.is_helm_3()
+                && sources::needs_line_break(content)
+            {
+                *content = [content, &b"\n"[..]].concat().into();
+            }
+        });
+        let folder = tempfile::tempdir_in(&self.runner.scratch).map_err(unwritable)?;
+        let path = files.write(folder.path()).map_err(unwritable)?;
+        Ok((folder, path))
+    }
+
+    /// `outcome` has what Helm printed for the copy at `path`, what the chart looked up, and whether it
+    /// may depend on more.
+    fn take_apart(
+        &self,
+        outcome: Result<(Output, (Lookups, bool)), String>,
+        path: &Path,
+    ) -> Result<Rendered, String> {
         let (Output { stdout, mut warnings }, (answers, is_volatile)) = outcome.map_err(|why| {
             report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
         })?;
@@ -242,17 +331,13 @@ impl<'a> Helm<'a> {
 
         let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
         let (report, manifests) = report::take(&text)?;
-        let lookups = (is_marked && !is_volatile).then(|| answers.clone());
-        let mut rendered = Rendered { manifests, report, warnings, lookups, answers };
-        if let Some(program) = &self.chart.post_renderer {
-            self.post_render(program, &mut rendered).await?;
-        }
-        Ok(rendered)
+        let lookups = (!is_volatile).then(|| answers.clone());
+        Ok(Rendered { manifests, report, warnings, lookups, answers })
     }
 
-    fn template(&self, release: Release<'_>) -> Command {
+    fn template(values: &Values, release: Release<'_>) -> Command {
         let mut helm = Command::new("helm");
-        helm.arg("template").arg(flag("namespace", release.namespace)).args(&self.values.flags);
+        helm.arg("template").arg(flag("namespace", release.namespace)).args(&values.flags);
         helm.args(release.is_upgrade.then_some("--is-upgrade"));
         // A rendering is short, and would spend a fifth of its CPU on collecting garbage.
         helm.envs(std::env::var_os("GOGC").is_none().then_some(("GOGC", "400")));
@@ -262,11 +347,12 @@ impl<'a> Helm<'a> {
     async fn run(
         &self,
         mut helm: Command,
+        values: &Values,
         release: Release<'_>,
         path: &Path,
     ) -> Result<Output, String> {
         helm.args(["--", release.name]).arg(path);
-        self.runner.run(helm, Some(self.values.input.as_bytes())).await
+        self.runner.run(helm, Some(&values.input)).await
     }
 
     async fn run_against(
@@ -279,12 +365,12 @@ impl<'a> Helm<'a> {
         let attempt = async |accepted: &[Kind]| {
             let gateway =
                 Gateway::open(cluster, defined, accepted, self.runner.scratch.path()).await?;
-            let mut helm = self.template(release);
+            let mut helm = Self::template(&self.values, release);
             // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
             helm.args(self.values.is_helm_3().then_some("--validate"));
             helm.args(["--dry-run=server", "--disable-openapi-validation"]);
             gateway.direct(&mut helm);
-            let output = self.run(helm, release, path).await?;
+            let output = self.run(helm, &self.values, release, path).await?;
             Ok((output, gateway.finish()?))
         };
         let likely = self.likely_kinds(cluster.kinds.iter().chain(defined));

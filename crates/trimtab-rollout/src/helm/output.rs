@@ -3,14 +3,15 @@
 use trimtab_object::manifest::HELM_HOOK;
 
 use super::Kind;
+use crate::input::Input;
 
 pub(crate) const SOURCE_COMMENT: &str = "# Source: ";
 
 /// The manifests, and the hooks that follow them.
 pub(super) fn split_hooks(output: &str) -> (&str, &str) {
     let is_hook = |document: &str| {
-        let object = serde_saphyr::from_str::<serde_json::Value>(document).unwrap_or_default();
-        !object["metadata"]["annotations"][HELM_HOOK].is_null()
+        let objects = Input::documents("", document.as_bytes()).unwrap_or_default();
+        objects.iter().any(|object| !object["metadata"]["annotations"][HELM_HOOK].is_null())
     };
     let mut end = output.len();
     for (start, _) in output.rmatch_indices(&format!("---\n{SOURCE_COMMENT}")) {

@@ -46,7 +46,8 @@ pub(super) fn template(pipeline: &str) -> String {
     format!("{head}{FIELD}{{{{ {pipeline} | toJson | b64enc }}}}\n")
 }
 
-pub(super) fn add_template(chart: &mut Files) {
+/// `defines` are named templates for the others to include.
+pub(super) fn add_template(chart: &mut Files, defines: &str) {
     let mut notes = r#""""#;
     if let Some(file) = chart.entries.remove(NOTES) {
         chart.entries.insert(INCLUDED_NOTES.to_owned(), file);
@@ -54,7 +55,7 @@ pub(super) fn add_template(chart: &mut Files) {
     }
     let source = r#""chart" .Chart.Name "version" .Chart.Version "appVersion" .Chart.AppVersion"#;
     let report = format!(r#"dict {source} "notes" {notes} "crds" (include "trimtab.crds" .)"#);
-    let text = Mark::Rendering.action("") + DEFINE_CRDS + &template(&report);
+    let text = Mark::Rendering.action("") + defines + DEFINE_CRDS + &template(&report);
     chart.entries.insert(FILE.to_owned(), File::Plain(text.into_bytes().into()));
 }
 

@@ -7,6 +7,7 @@ use trimtab_rollout::{api::Account, input::Chart};
 
 #[derive(Args, Clone)]
 #[command(group = clap::ArgGroup::new("source").multiple(true))]
+#[command(mut_group("CapabilityArgs", |group| group.requires("helm")))]
 pub(crate) struct InputArgs {
     /// The release: NAMESPACE/NAME, or NAME for a cluster-wide one
     pub(crate) name: String,
@@ -43,6 +44,8 @@ pub(crate) struct InputArgs {
     pub(crate) reset_rules: bool,
     #[command(flatten)]
     chart: ChartArgs,
+    #[command(flatten)]
+    capabilities: CapabilityArgs,
 }
 
 #[derive(Args, Clone)]
@@ -107,6 +110,17 @@ struct ChartArgs {
     helm_release: Option<String>,
 }
 
+/// What a chart is told of the cluster, where it is rendered without one.
+#[derive(Args, Clone)]
+pub(crate) struct CapabilityArgs {
+    /// With no cluster: its version, for .Capabilities.KubeVersion [default: Helm's]
+    #[arg(long, value_name = "VERSION", help_heading = "Chart")]
+    pub(crate) kube_version: Option<String>,
+    /// With no cluster: what else it serves, for .Capabilities.APIVersions. May be repeated
+    #[arg(long, value_name = "GROUP/VERSION[/KIND]", help_heading = "Chart")]
+    pub(crate) api_versions: Vec<String>,
+}
+
 impl InputArgs {
     pub(crate) fn has_source(&self) -> bool {
         !self.files.is_empty() || self.kustomize.is_some() || self.helm.is_some()
@@ -144,6 +158,8 @@ impl InputArgs {
         chart.skip_crds = args.skip_crds;
         chart.post_renderer = args.post_renderer;
         chart.post_renderer_args = args.post_renderer_args;
+        chart.kube_version.clone_from(&self.capabilities.kube_version);
+        chart.api_versions.clone_from(&self.capabilities.api_versions);
         Some(chart)
     }
 }

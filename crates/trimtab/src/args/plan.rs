@@ -23,6 +23,7 @@ const SETTLED: [&str; 11] = [
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").args(["files", "kustomize", "helm", "plan"]).required(true).multiple(true))]
+#[command(mut_arg("kube_version", |flag| flag.hide(true)), mut_arg("api_versions", |flag| flag.hide(true)))]
 pub(crate) struct ApplyArgs {
     #[command(flatten)]
     pub(crate) input: InputArgs,

@@ -1,6 +1,8 @@
 //! Charts, rendered by real Helm.
 
+mod exact;
 mod hooks;
+mod offline;
 mod oracle;
 mod registry;
 mod rendering;

@@ -117,6 +117,63 @@ async fn a_chart_that_draws_a_random_value_or_reads_the_clock_is_rendered_each_t
 }
 
 #[tokio::test]
+async fn bytes_that_json_cannot_tell_apart_are_rendered() {
+    let w = World::new().await;
+    chart(&w, &[]);
+    probe(&w, "a", "b64enc .Values.bin");
+    for (byte, expected) in [(0xff, "/w=="), (0xfe, "/g==")] {
+        std::fs::write(w.file("bin", ""), [byte]).unwrap();
+        w.trimtab(&format!("{APPLY} --set-file bin=bin")).await.ok();
+        assert_eq!(probed(&w, "a").await, expected);
+    }
+}
+
+#[tokio::test]
+async fn what_tpl_runs_decides_whether_a_chart_is_rendered_again() {
+    for mut w in World::with_each_helm().await {
+        let renderings = count_renderings(&mut w);
+        chart(&w, &[]);
+        // `{{ randInt 0 1 }}`, and `{{ .Capabilities.KubeVersion.Major }}`.
+        let random = "e3sgcmFuZEludCAwIDEgfX0=";
+        let version = "e3sgLkNhcGFiaWxpdGllcy5LdWJlVmVyc2lvbi5NYWpvciB9fQ==";
+        let plain =
+            r#"{{ print "now" .Release.Name }} "date" {{/* it's */}} now {{ .Values.now }}"#;
+        let values = json!({"random": random, "version": version, "plain": plain,
+            "nested": "{{ tpl (b64dec .Values.random) . }}", "quoted": r#"{{ print "}}" (randInt 0 1) }}"#});
+        w.file("chart/values.yaml", &values.to_string());
+        w.put(&object("v1", "Secret", "theirs", json!({"data": {"text": random}}))).await;
+        for (text, expected) in [
+            (".Values.plain", 1),
+            ("(b64dec .Values.random)", 2),
+            (r#"((lookup "v1" "Secret" "$N" "theirs").data.text | b64dec)"#, 2),
+            ("(b64dec .Values.version)", 2),
+            (".Values.nested", 2),
+            (".Values.quoted", 2),
+        ] {
+            probe(&w, "a", &format!("tpl {text} ."));
+            w.trimtab(APPLY).await.ok();
+            w.trimtab(APPLY).await.ok().says("up to date");
+            assert_eq!(renderings(), expected, "{text}");
+        }
+        probe(&w, "a", "tpl .Values.missing .");
+        w.trimtab(APPLY).await.fails("<.Values.missing>").omits("trimtab.tpl");
+    }
+}
+
+#[tokio::test]
+async fn capabilities_count_in_a_file_of_crds_that_is_given_to_tpl() {
+    let w = World::new().await;
+    chart(&w, &[]);
+    w.file("chart/crds/note.txt", r#"{{ .Capabilities.APIVersions.Has "$N.example.org/v1" }}"#);
+    probe(&w, "a", r#"tpl (.Files.Get "crds/note.txt") ."#);
+    w.trimtab(APPLY).await.ok();
+    w.put(&crd(json!({}))).await;
+    w.until("Widget/", Value::is_null).await;
+    w.trimtab(APPLY).await.ok();
+    assert_eq!(probed(&w, "a").await, "true");
+}
+
+#[tokio::test]
 async fn a_post_renderer_gets_what_helm_would_give_it() {
     for (w, in_hook) in World::with_each_helm().await.into_iter().zip(["after", "before"]) {
         chart(&w, &[config("a", "before"), config("hook", "before").hook("pre-install")]);

@@ -27,9 +27,12 @@ async fn the_flags_for_values_give_what_they_give_helm() {
 
         w.trimtab(&format!("{APPLY} --reuse-values --set map.a=3")).await.ok().omits("warning");
         assert_eq!(w.trimtab("values $N -o json").await.json(), given.clone().with("map.a", 3));
-        // What it prints can be given back.
+        // What it prints can be given back, though a file makes each number a float.
         w.file("back.yaml", &w.trimtab("values $N").await.ok().stdout);
-        w.trimtab(&format!("{APPLY} --values back.yaml")).await.ok().says("up to date");
+        w.trimtab(&format!("{APPLY} --values back.yaml --set int=1000000"))
+            .await
+            .ok()
+            .says("up to date");
         assert_eq!(w.trimtab("values $N 1 -o json").await.json(), given);
     }
 }
