@@ -30,6 +30,8 @@ pub mod loss;
 #[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
+pub mod mask;
+#[doc(hidden)]
 pub mod names;
 #[doc(hidden)]
 pub mod owners;

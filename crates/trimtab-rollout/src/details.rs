@@ -1,13 +1,18 @@
 //! The secret part of what a revision was made from. It is a stored format: see `docs/formats.md`.
 
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use trimtab_kit::api::{self, Collection};
 
 use crate::{
+    api::{Account, RevisionContent, RevisionSource},
     bundle::{self, Bundle},
     helm::Lookups,
     identity::ReleaseId,
+    secrecy::Secrecy,
 };
 
 /// It is never printed whole, since values are as secret as a Secret.
@@ -27,6 +32,8 @@ pub(crate) struct Details {
     /// The package's, to be given again when it is not rendered.
     pub(crate) warnings: Vec<String>,
     pub(crate) remarks: Vec<String>,
+    #[serde(skip_serializing_if = "Secrecy::is_empty")]
+    pub(crate) secrecy: Secrecy,
     /// So that the bundle's name, which more people can read, does not confirm a guess at a value.
     pub(crate) salt: String,
 }
@@ -40,6 +47,32 @@ pub(crate) struct Rendering {
     pub(crate) lookups: Lookups,
     /// The digest of the template and the hooks.
     pub(crate) result: String,
+}
+
+/// Where a revision's details are stored, and as whom they are read.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Location {
+    namespace: String,
+    bundles: Vec<String>,
+    user: Option<String>,
+}
+
+impl Location {
+    pub(crate) fn of(spec: &RevisionContent, source: &RevisionSource) -> Self {
+        let user = spec.service_account.as_ref().map(Account::user);
+        Self { namespace: spec.home().to_owned(), bundles: source.details.clone(), user }
+    }
+
+    /// `None` if there are none, or if they are lost.
+    pub(crate) async fn read(&self, client: &Client) -> Result<Option<Details>, api::Error> {
+        let get = async |name: &String| {
+            let call = Collection::of::<Secret>(Some(&self.namespace)).get(name);
+            let reply = call.as_user(self.user.as_deref()).send_opt(client).await?;
+            reply.map(|reply| reply.json::<Secret>()).transpose()
+        };
+        let secrets = try_join_all(Vec::from_iter(self.bundles.iter().map(get))).await?;
+        Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| Details::unpack(&secrets)))
+    }
 }
 
 impl Details {

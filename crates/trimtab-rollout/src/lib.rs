@@ -20,6 +20,7 @@ mod planner;
 mod program;
 mod records;
 pub mod release;
+mod secrecy;
 #[cfg(test)]
 mod simulation;
 mod text;

@@ -101,7 +101,7 @@ pub(crate) enum Command {
         release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
-        /// Print the values of Secrets, which are otherwise masked
+        /// Print the values of Secrets and what came from encrypted values, which are otherwise masked
         #[arg(long)]
         show_secrets: bool,
         #[command(flatten)]
@@ -113,6 +113,9 @@ pub(crate) enum Command {
         release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
+        /// Print them even if some came from an encrypted file
+        #[arg(long)]
+        show_secrets: bool,
         #[command(flatten)]
         output: OutputArgs,
     },
@@ -122,6 +125,9 @@ pub(crate) enum Command {
         release: ReleaseArgs,
         /// The revision [default: the newest]
         revision: Option<i64>,
+        /// Print what came from encrypted values, which is otherwise masked
+        #[arg(long)]
+        show_secrets: bool,
         #[command(flatten)]
         output: OutputArgs,
     },

@@ -83,16 +83,18 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         }
         Command::Get { release, revision, show_secrets, output } => {
             let (releases, name) = open(release).await?;
-            let secrets = if show_secrets { Secrets::Shown } else { Secrets::Masked };
-            show::documents(output, &releases.manifests(&name, revision, secrets).await?)
+            show::documents(
+                output,
+                &releases.manifests(&name, revision, secrets(show_secrets)).await?,
+            )
         }
-        Command::Values { release, revision, output } => {
+        Command::Values { release, revision, show_secrets, output } => {
             let (releases, name) = open(release).await?;
-            show::values(output, &releases.values(&name, revision).await?)
+            show::values(output, &releases.values(&name, revision, secrets(show_secrets)).await?)
         }
-        Command::Notes { release, revision, output } => {
+        Command::Notes { release, revision, show_secrets, output } => {
             let (releases, name) = open(release).await?;
-            let notes = releases.notes(&name, revision).await?;
+            let notes = releases.notes(&name, revision, secrets(show_secrets)).await?;
             show::result(output, &serde_json::json!({"notes": notes}), || show::clean(&notes))
         }
         Command::Test { release, output, .. } => {
@@ -286,6 +288,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             show::raw(&String::from_utf8_lossy(&script))
         }
     }
+}
+
+/// What `--show-secrets` asks for.
+pub(crate) fn secrets(show_secrets: bool) -> Secrets {
+    if show_secrets { Secrets::Shown } else { Secrets::Masked }
 }
 
 pub(crate) fn conclude(output: OutputArgs, outcome: Result<(Ending, Status)>) -> Result<ExitCode> {

@@ -18,7 +18,7 @@ use crate::{
         stack::{StackArgs, StackCommand},
     },
     cluster::Cluster,
-    deletion, plans,
+    commands::secrets, deletion, plans,
     show::{self, stack::Board},
     timeout::Timeout,
 };
@@ -159,17 +159,19 @@ pub(crate) async fn run(
                 show::stack::states(&states)
             })
         }
-        StackCommand::Render { stack, output, .. } => {
+        StackCommand::Render { stack, show_secrets, output, .. } => {
             let home = connector
                 .args
                 .config()
                 .await
                 .map_or("default".to_owned(), |it| it.default_namespace);
             let packages = read(&stack)?
-                .package(&home, &options.flags, &|name, it| board.take(name, it))
+                .package(&home, &options.flags, secrets(show_secrets), &|name, it| {
+                    board.take(name, it)
+                })
                 .await?;
             show::warning(
-                "the bundles hold all manifests, with Secrets and decrypted values, compressed but not encrypted. A controller rolls the releases out in no order",
+                "the bundles hold all manifests, with their Secrets, compressed but not encrypted. A controller rolls the releases out in no order",
             );
             show::documents(output, &Vec::from_iter(packages.iter().flat_map(|it| it.render())))
         }

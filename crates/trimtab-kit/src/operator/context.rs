@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use trimtab_object::mask::Masker;
 
 use super::{Basis, Name, Unwritten, record::Record};
 use crate::{
@@ -17,9 +18,6 @@ use crate::{
     events::Event,
     secrets::{self, SecretKeyRef, SecretValue, Tracker},
 };
-
-/// Hiding a shorter value would garble messages, and show what it is.
-const SHORTEST_HIDDEN: usize = 4;
 
 /// One reconcile of one resource. It is cheap to clone into a step.
 #[derive(Clone)]
@@ -91,9 +89,7 @@ impl Context {
 
     /// Keeps `secret` out of this reconcile's status, events and logs, even if an error quotes it.
     pub fn hide(&self, secret: &str) {
-        if secret.len() >= SHORTEST_HIDDEN {
-            self.0.wishes.lock().hidden.push(secret.into());
-        }
+        self.0.wishes.lock().hidden.push(secret.into());
     }
 
     /// Sets fields of the controller's own in the status, when the reconcile ends, even if it fails.
@@ -174,11 +170,6 @@ impl Context {
 
     pub(crate) fn clean(&self, text: &str) -> String {
         let wishes = self.0.wishes.lock();
-        let mut secrets: Vec<_> = wishes.hidden.iter().map(ExposeSecret::expose_secret).collect();
-        // One may hold another.
-        secrets.sort_by_key(|it| std::cmp::Reverse(it.len()));
-        secrets.iter().fold(text.to_owned(), |text, secret| {
-            text.replace(secret, "***").replace(&secret.escape_debug().to_string(), "***")
-        })
+        Masker::new(wishes.hidden.iter().map(ExposeSecret::expose_secret)).mask(text)
     }
 }

@@ -27,7 +27,7 @@ use kube::core::ApiResource;
 pub use operators::writes_no_status;
 pub use pods::{is_used_by_pods, pods_in, secrets_beside_claims, used_by};
 pub use scaling::{SCALE_FIELDS, ScaleDown};
-pub use secrets::{Redactor, redact};
+pub use secrets::{redact, secret_values};
 use serde_json::Value;
 pub use storage::{claims_in, data_in, is_ephemeral_claim};
 pub use table::of;

@@ -7,10 +7,8 @@ use super::Kind;
 use crate::{
     invalid::{Invalid, Note},
     json::{Fields, map_at},
+    mask::Masker,
 };
-
-/// Shorter values are left in a message: hiding every `1` would show that the value is `1`.
-const SHORTEST_HIDDEN: usize = 3;
 
 /// The server stores `stringData` in `data`, where nobody would own it, so that an edit would not
 /// show. Checking the values here also keeps the server from quoting one in an error.
@@ -58,40 +56,16 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     LENIENT.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
-/// Hides secret values in text, in each form in which a server or a program may quote them.
-pub struct Redactor {
-    /// The longest first.
-    forms: Vec<String>,
-}
-
-impl Redactor {
-    /// Takes maps of values in base 64.
-    pub fn new<'a>(maps: impl Iterator<Item = &'a Value>) -> Self {
-        let mut forms = Vec::new();
-        let values = maps.filter_map(Value::as_object).flat_map(|map| map.values());
-        for encoded in values.filter_map(Value::as_str) {
-            let bytes = decode(encoded).unwrap_or_default();
-            let plain = String::from_utf8_lossy(&bytes);
-            let quoted = Value::from(&*plain).to_string();
-            let go_bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#x}")).collect();
-            forms.extend([
-                encoded.to_owned(),
-                quoted[1..quoted.len() - 1].to_owned(),
-                go_bytes.join(", "),
-            ]);
-            forms.extend(plain.lines().map(|line| line.trim().to_owned()));
-        }
-        forms.retain(|form| form.len() >= SHORTEST_HIDDEN);
-        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-        Self { forms }
-    }
-
-    pub fn redact(&self, text: &str) -> String {
-        self.forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "***"))
-    }
+/// The values in the `data` of a Secret, decoded.
+pub fn secret_values(data: &Value) -> impl Iterator<Item = Vec<u8>> {
+    data.as_object()
+        .into_iter()
+        .flat_map(|map| map.values())
+        .filter_map(|value| decode(value.as_str()?))
 }
 
 /// Hides the secret values of `object` in a message from the server, which may quote them.
 pub fn redact(message: &str, rules: &Kind, object: &Value) -> String {
-    Redactor::new(rules.secret_field.map(|field| &object[field]).into_iter()).redact(message)
+    let data = rules.secret_field.map_or(&Value::Null, |field| &object[field]);
+    Masker::new(secret_values(data)).mask(message)
 }

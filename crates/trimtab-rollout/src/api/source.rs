@@ -36,6 +36,10 @@ pub(crate) struct RevisionSource {
     /// The bundles that hold its values and notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) details: Vec<String>,
+    /// Whether its details name anything that came from encrypted input. Only the revisions of a stack's
+    /// release say, and those from before this field do not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) encrypted: Option<bool>,
     /// The bundles of the hooks that are no part of a rollout, by [`Occasion::as_str`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) hooks: BTreeMap<String, Vec<String>>,

@@ -14,11 +14,13 @@ use crate::{
     api::{Account, RevisionContent},
     bundle::Bundle,
     content::{Content, Kinds, Problem, Source, Sources},
+    details::{Details, Location},
     identity::ReleaseId,
     input::Package,
     limits,
     planner::Revision,
     records::{Authorship, Part, Records, SetRecord},
+    secrecy::Vault,
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
@@ -50,6 +52,8 @@ pub(crate) struct Loaded {
     pub(crate) template: Option<Arc<Content>>,
     /// Of a namespaced release, by the name of the revision.
     pub(crate) authors: HashMap<String, Authorship>,
+    /// What came from encrypted input, which no message may have.
+    pub(crate) vault: Arc<Vault>,
 }
 
 impl Loaded {
@@ -75,6 +79,9 @@ pub(crate) struct Loader {
     held: Share,
     /// The package that it was seeded with.
     seeded: (Vec<Part>, Authorship),
+    /// Its details, which may not be stored yet.
+    seeded_details: Option<Arc<(Location, Details)>>,
+    vault: Arc<Vault>,
     /// By the uid of the set.
     searches: HashMap<Option<String>, Search>,
 }
@@ -129,6 +136,8 @@ impl Loader {
     /// Takes a package's bundles from memory, so that they need not be stored, or fetched again.
     pub(crate) fn seed(&mut self, package: &Package) {
         self.seeded = (package.own_parts(), package.authorship.clone());
+        let location = Location::of(&package.template.spec, &package.source);
+        self.seeded_details = package.details.clone().map(|details| Arc::new((location, details)));
         let is_of_hooks = |bundle: &&Bundle| {
             package.source.hooks.values().flatten().any(|name| *name == bundle.name)
         };
@@ -189,7 +198,17 @@ impl Loader {
         let namespaced = revisions.iter().filter(|_| release.namespace().is_some());
         let authors =
             namespaced.map(|it| (it.set.name().to_owned(), self.authorship(records, &it.set)));
-        Loaded { authors: authors.collect(), revisions, template: contents.next() }
+        let authors = authors.collect();
+        Loaded { authors, revisions, template: contents.next(), vault: self.vault(records) }
+    }
+
+    /// That of the live objects, and of the revisions and the template that they are to follow.
+    pub(crate) fn vault(&mut self, records: &Records) -> Arc<Vault> {
+        let vault = Vault::of_live(records, |spec| self.refusal(spec).is_none());
+        if !vault.is_same(&self.vault) {
+            self.vault = Arc::new(vault.given(self.seeded_details.clone()));
+        }
+        Arc::clone(&self.vault)
     }
 
     fn authorship(&self, records: &Records, set: &SetRecord) -> Authorship {

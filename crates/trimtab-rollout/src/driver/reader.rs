@@ -41,6 +41,19 @@ pub(super) struct Judged {
     pub(super) in_doubt: bool,
 }
 
+/// The messages of a verdict that may quote the object, or what its controller has said of it.
+fn quotations(verdict: &mut Verdict) -> Vec<&mut String> {
+    let of_readiness = match &mut verdict.readiness {
+        Readiness::Waiting(why)
+        | Readiness::Rolling(why)
+        | Readiness::Failed(why)
+        | Readiness::FailedEarlier(_, why) => Some(why),
+        _ => None,
+    };
+    let of_ending = verdict.ending.as_mut().and_then(|ending| ending.as_mut().err());
+    of_readiness.into_iter().chain(of_ending).collect()
+}
+
 impl ObjectReader {
     pub(crate) fn new(
         shared: &Shared,
@@ -67,6 +80,14 @@ impl ObjectReader {
             .collect()
     }
 
+    /// Takes what came from encrypted input out of messages, before they reach a status, an event or a log.
+    pub(super) async fn conceal(&self, messages: Vec<&mut String>) {
+        if !messages.is_empty() && !self.loaded.vault.is_empty() {
+            let concealer = self.loaded.vault.open(&self.client).await;
+            messages.into_iter().for_each(|message| *message = concealer.text(message));
+        }
+    }
+
     pub(super) async fn judge(
         &self,
         key: &Key,
@@ -84,6 +105,9 @@ impl ObjectReader {
             Owner::release(self.release.label()),
             Timestamp::now(),
         );
+        if !self.loaded.vault.is_empty() {
+            self.conceal(quotations(&mut verdict)).await;
+        }
         if let Some((from, to)) = self.surroundings.relabelled.get(key)
             && verdict.release.as_ref() == Some(from)
         {

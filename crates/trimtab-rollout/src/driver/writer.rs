@@ -94,7 +94,15 @@ impl Writer {
         if let Effect::Failed(fault) = &mut effect {
             attempt.find_holder(fault).await;
         }
-        attempt.write.redact(effect)
+        let mut effect = attempt.write.redact(effect);
+        self.reader
+            .conceal(match &mut effect {
+                Effect::Failed(fault) => vec![&mut fault.message],
+                Effect::Stored { notes, .. } => notes.iter_mut().collect(),
+                Effect::Gone | Effect::Stale => Vec::new(),
+            })
+            .await;
+        effect
     }
 }
 

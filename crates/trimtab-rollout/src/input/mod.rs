@@ -188,6 +188,11 @@ impl Input {
         }
     }
 
+    /// Those that have been added so far.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.documents.iter().map(|document| &document.object)
+    }
+
     /// The names of its files, and what they hold.
     pub(crate) fn into_objects(self) -> (String, Vec<Value>) {
         (self.sources.join(", "), self.documents.into_iter().map(|it| it.object).collect())

@@ -18,6 +18,7 @@ use crate::{
     identity::ReleaseId,
     names::record,
     records::{Authorship, Part, Record},
+    secrecy::Concealer,
 };
 
 /// A release that is ready to be stored: a template, and the bundles that it names.
@@ -79,9 +80,31 @@ impl Package {
         &self.warnings
     }
 
-    /// What its chart tells its user, if it has just been rendered from one.
+    /// What its chart tells its user, if it has just been rendered from one. What came from
+    /// encrypted values is hidden.
     pub fn chart_notes(&self) -> Option<&str> {
-        self.details.as_ref().map(|details| &*details.notes)
+        self.details
+            .as_ref()
+            .map(|details| &**details.secrecy.notes.as_ref().unwrap_or(&details.notes))
+    }
+
+    /// Whether a manifest that has just been rendered holds anything that came from an encrypted value.
+    pub(crate) fn has_encrypted_values(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.secrecy.has_fields())
+    }
+
+    /// Takes secrets out of all that it tells its user.
+    pub(crate) fn conceal(&mut self, concealer: &Concealer) -> Result<(), Error> {
+        for text in self.warnings.iter_mut().chain(&mut self.notes) {
+            *text = concealer.text(text);
+        }
+        let Some(mut details) = self.details.take() else { return Ok(()) };
+        details.secrecy.notes.get_or_insert_with(|| concealer.text(&details.notes));
+        self.set_details(Details {
+            warnings: self.warnings.clone(),
+            remarks: self.notes.clone(),
+            ..details
+        })
     }
 
     /// Whether the bundles hold the data of Secrets.
@@ -97,7 +120,13 @@ impl Package {
     /// The bundles and then the deployment, for another tool to apply.
     pub fn render(&self) -> Vec<Value> {
         // Values stay out of what is meant for a repository.
-        let source = RevisionSource { details: Vec::new(), rules: None, ..self.source.clone() };
+        let is_exposed =
+            self.details.as_ref().is_some_and(|details| details.secrecy.has_exposed_fields());
+        let source = RevisionSource {
+            details: Vec::new(),
+            rules: None, encrypted: is_exposed.then_some(true),
+            ..self.source.clone()
+        };
         let hooks =
             self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
         let bundles = self.bundles.iter().chain(hooks).map(|bundle| {

@@ -7,12 +7,14 @@ use trimtab_object::digest::Digest;
 
 use super::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, source};
 use crate::{
-    api::{Ready, RevisionSource},
+    api::{Ready, RevisionSource, annotation},
     details::{Details, Rendering},
-    helm::{Chart, Cluster, Helm, Release},
+    helm::{Chart, Cluster, Helm, Library, Release},
     identity::ReleaseId,
     input::{self, Input, Package},
+    names::record,
     records::{Authorship, Part, Records},
+    secrecy::{Places, Tracing},
     text::some_of,
 };
 
@@ -21,6 +23,40 @@ pub(super) struct Stored {
     records: Records,
     source: RevisionSource,
     pub(super) details: Option<Details>,
+}
+
+/// Where a chart's values come from.
+#[derive(Clone, Copy)]
+pub(super) enum ValuesFrom<'a> {
+    /// A command's flags, and the stored values if it reuses them.
+    Flags,
+    /// A stack's file, which had these encrypted.
+    Stack(&'a Places, &'a Library),
+}
+
+impl Stored {
+    fn is_in_stack(&self) -> bool {
+        let deployment = self.records.live_deployment();
+        deployment
+            .is_some_and(|stored| annotation(&stored.record.metadata, record::STACK).is_some())
+    }
+
+    /// Which of the chart's values are secret. A reused one stays so, as does a value that is set in its
+    /// place. `None` if the stored revision does not say.
+    fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
+        match (from, self.details.as_ref().filter(|_| helm.chart.reuse_values)) {
+            (ValuesFrom::Stack(places, _), _) => Some(places.clone()),
+            (ValuesFrom::Flags, None) => Some(Places::default()),
+            (ValuesFrom::Flags, Some(_))
+                if self.source.encrypted.is_none() && self.is_in_stack() =>
+            {
+                None
+            }
+            (ValuesFrom::Flags, Some(reused)) => {
+                Some(reused.secrecy.places.clone().within(helm.values()))
+            }
+        }
+    }
 }
 
 /// The flags that the last `apply` had, and that this one seems to have forgotten. It names no value.
@@ -107,7 +143,17 @@ impl Releases {
             (stored, cluster, helm)
         };
         self.keep_rules_of(&mut input, &stored.records).await?;
-        self.package_prepared(input, &id, namespace, &helm, &cluster, stored, flags, listen).await
+        self.package_prepared( input,
+            &id,
+            namespace,
+            &helm,
+            ValuesFrom::Flags,
+            &cluster,
+            stored,
+            flags,
+            listen,
+        )
+        .await
     }
 
     /// The rest of [`package_chart`](Self::package_chart), once all that it needs has been read.
@@ -117,10 +163,11 @@ impl Releases {
     )]
     pub(super) async fn package_prepared(
         &self,
-        mut input: Input,
+        input: Input,
         id: &ReleaseId,
         namespace: &str,
         helm: &Helm<'_>,
+        from: ValuesFrom<'_>,
         cluster: &Cluster,
         stored: Stored,
         flags: &Flags,
@@ -156,6 +203,13 @@ impl Releases {
             .latest_spec()
             .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
         let note = self.note_file(&stored.records);
+        let places = stored.secret_places(helm, from);
+        let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
+        // Only a release that a stack has had says whether it has secrets.
+        let is_marked = places.is_some()
+            && (matches!(from, ValuesFrom::Stack(..))
+                || stored.source.encrypted.is_some()
+                || stored.is_in_stack());
         if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
             let template = &deployment.record.spec.template;
             let noted = note
@@ -175,18 +229,31 @@ impl Releases {
             if let Some(known) = known
                 && is_settled
                 && details.inputs == inputs
+                && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
                 && chart.post_renderer.is_none()
                 && source::is_whole(&stored.records, &template.spec, &stored.source)
                 && cluster.confirms(&known.lookups).await
             {
                 let asked = helm.asked(Some(cluster), known.lookups.clone());
-                let package = Package::stored(id, template.clone(), stored.source, details, &input);
+                let encrypted = is_marked.then_some(!details.secrecy.is_empty());
+                let source = RevisionSource { encrypted, ..stored.source };
+                let package = Package::stored(id, template.clone(), source, details, &input);
                 return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
             }
         }
 
-        let lookups = input.render(helm, release, Some(cluster)).await?;
-        let mut package = input.package(name, namespace)?;
+        let own_library = Library::default();
+        let library = if let ValuesFrom::Stack(_, library) = from { library } else { &own_library };
+        let tracing = Tracing {
+            helm,
+            places: places.as_ref(),
+            earlier: earlier.as_ref(),
+            library,
+            release,
+            cluster: Some(cluster),
+            deadline: input.deadline,
+        };
+        let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
         if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
             package.authorship = authorship;
         }
@@ -202,6 +269,7 @@ impl Releases {
             drop(write_note(&file, rendering));
         }
         if let Some(details) = package.details.take() {
+            package.source.encrypted = is_marked.then_some(!details.secrecy.is_empty());
             package.set_details(Details { rendering, ..details })?;
         }
         Ok(package)

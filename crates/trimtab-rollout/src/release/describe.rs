@@ -7,12 +7,14 @@ use serde_json::Value;
 use trimtab_object::{key::Key, live::ownership};
 
 use super::{
-    Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, diff, rehearsal, stale::Basis,
+    Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, conceal, diff, rehearsal,
+    stale::Basis,
 };
 use crate::{
     driver::{CONCURRENCY, Effect, ObjectReader},
     knowledge::FaultKind,
     planner::{Change, Step},
+    secrecy::Concealer,
 };
 
 /// Returns the namespace and the name of each Helm release that an object is adopted from.
@@ -21,6 +23,7 @@ pub(super) async fn describe_all(
     steps: &[Step],
     effects: &HashMap<Key, (Change, Effect)>,
     is_exact: bool,
+    concealer: &Concealer,
     preview: &mut Preview,
 ) -> BTreeSet<(String, String)> {
     let changes = rehearsal::holds(steps);
@@ -80,9 +83,9 @@ pub(super) async fn describe_all(
             },
             Some(Effect::Gone | Effect::Stale) | None => {}
         }
-        let (fields, effects) = compare(reader, change, effect(change), before);
+        let (fields, effects) = compare(reader, change, effect(change), before, concealer);
         planned.basis = is_exact.then(|| Basis::new(change, &fields, before));
-        planned.fields = diff::masked(fields, change.item.manifest.rules);
+        planned.fields = conceal::fields(&planned.object, fields, concealer);
         preview.changes.push(PlannedChange { effects, ..planned });
     }
     helm_releases
@@ -94,11 +97,12 @@ fn compare(
     change: &Change,
     effect: Option<&Effect>,
     live: Option<&Value>,
+    concealer: &Concealer,
 ) -> (Vec<FieldChange>, Effects) {
     let Change { verb, item, .. } = change;
     let is_hook = item.manifest.controls.hook.is_some();
     let between = |before: &Value, after: &Value, fields: Vec<FieldChange>| {
-        let effects = Effects::of(*verb, before, after, &fields);
+        let effects = conceal::effects(*verb, [before, after], &fields, concealer);
         (fields, Effects { is_hook, ..effects })
     };
     let earlier = || {

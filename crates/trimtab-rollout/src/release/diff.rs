@@ -1,10 +1,11 @@
-//! The fields in which two objects differ. No secret value leaves this module unless asked for.
+//! The fields in which two objects differ. `conceal` makes them fit to be shown.
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab_object::{json::map_at, kinds::Kind, names::mark};
+use trimtab_object::{json::map_at, names::mark};
 
-pub(super) const MASK: &str = "(hidden)";
+use crate::secrecy::{MASK, parts};
+
 /// kubectl keeps a whole manifest here, a Secret's data included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -23,50 +24,17 @@ pub struct FieldChange {
 }
 
 impl FieldChange {
-    /// Whether its values are those of a Secret, and so are not given.
+    /// Whether its values are secret, and so are not given.
     pub fn is_masked(&self) -> bool {
         [&self.before, &self.after].into_iter().flatten().all(|it| it == MASK)
     }
 }
 
-/// Hides each secret value of `object`, and leaves its keys.
-pub(super) fn mask(object: &mut Value, rules: &Kind) {
-    for (_, value) in map_at(object, &[]).iter_mut().filter(|(field, _)| is_hidden(field, rules)) {
-        match value {
-            Value::Object(values) => values.values_mut().for_each(|value| *value = MASK.into()),
-            value => *value = MASK.into(),
-        }
-    }
-}
-
-/// All but the known fields are hidden, since a misspelt one holds what the right one would.
-fn is_hidden(field: &str, rules: &Kind) -> bool {
-    rules.secret_field.is_some()
-        && !["apiVersion", "kind", "metadata", "type", "immutable"].contains(&field)
-}
-
 /// Either object may be null.
-pub(super) fn fields(before: &Value, after: &Value, rules: &Kind) -> Vec<FieldChange> {
-    masked(unmasked(before, after), rules)
-}
-
 pub(super) fn unmasked(before: &Value, after: &Value) -> Vec<FieldChange> {
     let mut changes = Vec::new();
     compare(Some(&essence(before)), Some(&essence(after)), String::new(), &mut changes);
     changes
-}
-
-pub(super) fn masked(mut changes: Vec<FieldChange>, rules: &Kind) -> Vec<FieldChange> {
-    for change in changes.iter_mut().filter(|it| is_secret(it, rules)) {
-        for value in [&mut change.before, &mut change.after].into_iter().flatten() {
-            *value = MASK.into();
-        }
-    }
-    changes
-}
-
-fn is_secret(change: &FieldChange, rules: &Kind) -> bool {
-    change.path.split(['.', '[']).next().is_some_and(|field| is_hidden(field, rules))
 }
 
 /// The object, less its identity and what the server and trimtab keep in it.
@@ -81,29 +49,6 @@ fn essence(object: &Value) -> Value {
     map_at(&mut object, &["metadata", "annotations"])
         .retain(|key, _| key != LAST_APPLIED && !mark::ANNOTATIONS.contains(&key.as_str()));
     object
-}
-
-/// The parts of a value that are compared one by one, each with its step in a path.
-fn parts(value: &Value) -> Option<Vec<(String, &Value)>> {
-    match value {
-        Value::Object(map) if !map.is_empty() => {
-            Some(map.iter().map(|(key, it)| (format!(".{key}"), it)).collect())
-        }
-        Value::Array(items) if items.iter().any(Value::is_object) => {
-            let is_unique = |name: &Value| {
-                name.is_string() && items.iter().filter(|other| other["name"] == *name).count() == 1
-            };
-            let step = |index, item: &Value| match item["name"]
-                .as_str()
-                .filter(|_| is_unique(&item["name"]))
-            {
-                Some(name) => format!("[name={name}]"),
-                None => format!("[{index}]"),
-            };
-            Some(items.iter().enumerate().map(|(index, item)| (step(index, item), item)).collect())
-        }
-        _ => None,
-    }
 }
 
 fn compare(
@@ -165,12 +110,14 @@ fn compare(
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use trimtab_object::{key::GroupKind, kinds};
 
     use super::*;
+    use crate::release::{Difference, ObjectName};
 
     fn diff(kind: &str, before: Value, after: Value) -> Value {
-        json!(fields(&before, &after, kinds::of(&GroupKind::new("", kind))))
+        let (api_version, kind, name) = ("v1".to_owned(), kind.to_owned(), String::new());
+        let object = ObjectName { api_version, kind, namespace: None, name };
+        json!(Difference::new(object, &before, &after).fields)
     }
 
     #[test]

@@ -4,10 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab_object::{key::GroupKind, kinds};
 
 use super::{
-    Effects, Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, diff,
+    Effects, Error, FieldChange, ObjectName, PUBLIC_RECORDS, Releases, Session, Verb, conceal, diff,
 };
 use crate::{
     api::{Template, TemplateMetadata},
@@ -16,9 +15,10 @@ use crate::{
     input::Package,
     names::record,
     records::{Part, Records, SetRecord},
+    secrecy::{Concealer, Vault},
 };
 
-/// Whether the values of Secrets are given.
+/// Whether the values of Secrets, and what came from encrypted values, are given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Secrets {
     /// Only their keys are.
@@ -44,15 +44,26 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// One of the two manifests may be null.
+    /// For manifests that no encrypted value can have reached, such as those of a plan with no cluster.
     pub(super) fn new(object: ObjectName, before: &Value, after: &Value) -> Self {
-        let (action, either) = match (before, after) {
-            (Value::Null, _) => (Verb::Create, after),
-            (_, Value::Null) => (Verb::Delete, before),
-            _ => (Verb::Update, after),
+        Self::concealed(object, before, after, &Concealer::default())
+    }
+
+    /// One of the two manifests may be null.
+    pub(super) fn concealed(
+        object: ObjectName,
+        before: &Value,
+        after: &Value,
+        concealer: &Concealer,
+    ) -> Self {
+        let action = match (before, after) {
+            (Value::Null, _) => Verb::Create,
+            (_, Value::Null) => Verb::Delete,
+            _ => Verb::Update,
         };
-        let fields = diff::fields(before, after, kinds::of(&GroupKind::of(either)));
-        Self { action, object, effects: Effects::of(action, before, after, &fields), fields }
+        let fields = diff::unmasked(before, after);
+        let effects = conceal::effects(action, [before, after], &fields, concealer);
+        Self { action, fields: conceal::fields(&object, fields, concealer), object, effects }
     }
 }
 
@@ -168,18 +179,18 @@ impl Releases {
     ) -> Result<Vec<Value>, Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let records = session.existing()?;
-        let content = session.content(chosen(&records, name, revision)?).await?;
+        let set = chosen(&records, name, revision)?;
+        let content = session.content(set).await?;
         let items = content.items().filter(|item| {
             content.find(&item.key).is_some_and(|(_, first)| Arc::ptr_eq(first, item))
         });
-        let manifest = |item: &Arc<crate::content::Item>| {
-            let mut object = item.object();
-            if secrets == Secrets::Masked {
-                diff::mask(&mut object, item.manifest.rules);
-            }
-            object
-        };
-        Ok(items.map(manifest).collect())
+        let manifests = items.map(|item| item.object());
+        if secrets == Secrets::Shown {
+            return Ok(manifests.collect());
+        }
+        let concealer =
+            Vault::of_revisions(&records, &[set.spec.revision]).open(&self.client).await;
+        Ok(manifests.map(|object| conceal::object(&object, &concealer)).collect())
     }
 
     /// What changed from one revision to another.
@@ -188,6 +199,7 @@ impl Releases {
         let records = session.existing()?;
         let old = session.content(numbered(&records, name, from)?).await?;
         let new = session.content(numbered(&records, name, to)?).await?;
+        let concealer = Vault::of_revisions(&records, &[from, to]).open(&self.client).await;
         let mut seen = std::collections::HashSet::new();
         let differences =
             new.items().chain(old.items()).filter(|item| seen.insert(&item.key)).filter_map(
@@ -199,7 +211,7 @@ impl Releases {
                     }
                     let [before, after] = [before, after]
                         .map(|side| side.map(|manifest| manifest.object()).unwrap_or_default());
-                    Some(Difference::new(ObjectName::of(item), &before, &after))
+                    Some(Difference::concealed(ObjectName::of(item), &before, &after, &concealer))
                 },
             );
         Ok(differences.collect())

@@ -9,6 +9,7 @@ mod apply;
 mod atomic;
 mod chart;
 pub(crate) mod check;
+mod conceal;
 mod control;
 mod delete;
 mod denials;

@@ -133,8 +133,14 @@ impl Session {
         };
         let catalog = self.catalog().await?;
         let content = self.loader.content(&self.shared.client, &spec, &catalog).await;
+        let concealer = self.concealer(records).await;
         let changes = content.items().map(|item| {
-            let made = Difference::new(ObjectName::of(item), &Default::default(), &item.object());
+            let made = Difference::concealed(
+                ObjectName::of(item),
+                &Default::default(),
+                &item.object(),
+                &concealer,
+            );
             let effects = Effects { is_hook: true, ..made.effects.clone() };
             PlannedChange { phase: occasion.as_str().to_owned(), effects, ..made.into() }
         });

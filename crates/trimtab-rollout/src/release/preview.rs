@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, describe::describe_all,
-    intent::Intent, rehearsal, stale::Basis, survey::Breadth,
+    Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, conceal,
+    describe::describe_all, intent::Intent, rehearsal, stale::Basis, survey::Breadth,
 };
 use crate::{
     api::{LossId, Mode},
@@ -192,7 +192,12 @@ impl Session {
             ));
         }
         let (steps, is_exact) = (decision.steps(), self.is_exact);
-        let helm_releases = describe_all(reader, steps, &effects, is_exact, &mut preview).await;
+        let has_news = steps.iter().any(|step| step.change().is_some())
+            || !(preview.problems.is_empty() && preview.warnings.is_empty());
+        let concealer = if has_news { self.concealer(records).await } else { Arc::default() };
+        let helm_releases =
+            describe_all(reader, steps, &effects, is_exact, &concealer, &mut preview).await;
+        conceal::messages(&mut preview, &concealer);
         let losses = decision.losses();
         for loss in &losses {
             if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {

@@ -1,34 +1,21 @@
 //! What a revision was made from: storing it beside the template, and reading it back.
 
-use futures::future::try_join_all;
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection};
+use trimtab_kit::api::Collection;
 use trimtab_object::json::Fields;
 
-use super::{Doing, Error, PUBLIC_RECORDS, Releases, history, intent::Intent};
+use super::{Doing, Error, PUBLIC_RECORDS, Releases, Secrets, history, intent::Intent};
 use crate::{
-    api::{Account, RevisionContent, RevisionSource},
-    details::Details,
+    api::{RevisionContent, RevisionSource},
+    details::{Details, Location},
     input::Package,
     records::{Author, Authorship, Part, Records, Signature, named_secrets},
+    secrecy::Vault,
+    text::some_of,
 };
-
-/// The bundles of these names, which lie beside those of `spec`. `None` if any is lost.
-pub(super) async fn bundles(
-    client: &Client,
-    spec: &RevisionContent,
-    names: &[String],
-) -> Result<Option<Vec<Secret>>, api::Error> {
-    let user = spec.service_account.as_ref().map(Account::user);
-    let get = async |name: &String| {
-        let call = Collection::of::<Secret>(Some(spec.home())).get(name).as_user(user.as_deref());
-        call.send_opt(client).await?.map(|reply| reply.json::<Secret>()).transpose()
-    };
-    Ok(try_join_all(names.iter().map(get)).await?.into_iter().collect())
-}
 
 /// `None` if there are none, or if they are lost.
 pub(super) async fn details(
@@ -36,8 +23,7 @@ pub(super) async fn details(
     spec: &RevisionContent,
     source: &RevisionSource,
 ) -> Result<Option<Details>, Error> {
-    let secrets = bundles(client, spec, &source.details).await.doing("read the stored values")?;
-    Ok(secrets.and_then(|secrets| Details::unpack(&secrets)))
+    Location::of(spec, source).read(client).await.doing("read the stored values")
 }
 
 /// Whether the records have every bundle of a template and its source.
@@ -72,8 +58,10 @@ pub(super) async fn kept(
     let old = records.live_deployment()?.source().filter(|old| is_whole(records, spec, old))?;
     let stored = details(client, spec, &old).await.ok()??;
     let is_same = (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
+        && (new.encrypted.is_none() || stored.secrecy.places == given.secrecy.places)
         && (old.hooks == new.hooks || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()));
-    is_same.then(|| RevisionSource { rules: intent.source.rules.clone(), ..old })
+    let encrypted = old.encrypted.or(new.encrypted.map(|_| !stored.secrecy.is_empty()));
+    is_same.then_some(RevisionSource { encrypted, rules: intent.source.rules.clone(), ..old })
 }
 
 /// The source to store with `package`, and the caller's signature if the deployment needs a new one.
@@ -107,20 +95,51 @@ pub(super) async fn to_store(
 
 impl Releases {
     /// The values that a revision's chart was given, without its defaults. The default is the newest.
-    pub async fn values(&self, name: &str, revision: Option<i64>) -> Result<Value, Error> {
-        Ok(self.details(name, revision).await?.values)
+    ///
+    /// Programs read them, so none is masked: if one was encrypted, the call needs [`Secrets::Shown`].
+    pub async fn values(
+        &self,
+        name: &str,
+        revision: Option<i64>,
+        secrets: Secrets,
+    ) -> Result<Value, Error> {
+        let (details, vault) = self.details(name, revision).await?;
+        if secrets == Secrets::Shown {
+            return Ok(details.values);
+        }
+        let mut places = details.secrecy.places;
+        if places.is_empty() {
+            // Another revision may know better.
+            places = vault.open(&self.client).await.encrypted_among(&details.values);
+        }
+        match places.is_empty() {
+            true => Ok(details.values),
+            false => Err(Error::Refused(vec![format!(
+                "these values of {name} were encrypted: {}. To print them, pass --show-secrets",
+                some_of(&places.names())
+            )])),
+        }
     }
 
     /// The notes of a revision's chart. The default is the newest.
-    pub async fn notes(&self, name: &str, revision: Option<i64>) -> Result<String, Error> {
-        Ok(self.details(name, revision).await?.notes)
+    pub async fn notes(
+        &self,
+        name: &str,
+        revision: Option<i64>,
+        secrets: Secrets,
+    ) -> Result<String, Error> {
+        let (Details { notes, secrecy, .. }, vault) = self.details(name, revision).await?;
+        Ok(match secrets {
+            Secrets::Shown => notes,
+            Secrets::Masked => vault.open(&self.client).await.text(&secrecy.notes.unwrap_or(notes)),
+        })
     }
 
-    async fn details(&self, name: &str, revision: Option<i64>) -> Result<Details, Error> {
+    async fn details(&self, name: &str, revision: Option<i64>) -> Result<(Details, Vault), Error> {
         let records = self.open(name, PUBLIC_RECORDS).await?.existing()?;
         let set = history::chosen(&records, name, revision)?;
         let source = records.source(set).unwrap_or_default();
-        details(&self.client, &set.spec.content, &source).await?.ok_or_else(|| {
+        let details = details(&self.client, &set.spec.content, &source).await?.ok_or_else(|| {
             let why = match source.details.is_empty() {
                 true => {
                     "it is not from a chart, or was stored by `trimtab render` or an older trimtab"
@@ -131,6 +150,7 @@ impl Releases {
                 "{} has no stored values or notes: {why}. Applying its chart again stores them",
                 set.name()
             ))
-        })
+        })?;
+        Ok((details, Vault::of_revisions(&records, &[set.spec.revision])))
     }
 }

@@ -189,7 +189,15 @@ impl Committed {
         let (shared, id) = (Arc::clone(&self.session.shared), self.session.id.clone());
         let has_controller = self.session.has_controller(&self.session.records()?);
         let is_remote = self.has_work && limit.waits && has_controller;
-        let outcome = self.session.settle(&self.goal, limit, listen).await;
+        let records = self.session.records()?;
+        let mut outcome = self.session.settle(&self.goal, limit, listen).await;
+        match &mut outcome {
+            Ok((_, status)) => super::conceal::status(&shared.client, &records, status).await,
+            Err(Error::Stuck { status, .. }) => {
+                super::conceal::status(&shared.client, &records, status).await
+            }
+            Err(_) => {}
+        }
         if is_remote {
             let warnings = timeout(TO_EXPLAIN, warnings::of_controller(&shared, &id)).await;
             warnings.into_iter().flatten().flatten().for_each(|it| listen(Progress::Warning(&it)));

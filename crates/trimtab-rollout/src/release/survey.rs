@@ -187,5 +187,5 @@ fn changed(loaded: &Loaded) -> Loaded {
         .iter()
         .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
     let template = loaded.template.as_ref().map(filter);
-    Loaded { revisions: revisions.collect(), template, authors: loaded.authors.clone() }
+    Loaded { revisions: revisions.collect(), template, ..loaded.clone() }
 }

@@ -134,7 +134,8 @@ impl Session {
         }
         let mut set = Arc::clone(set);
         Arc::make_mut(&mut set).status = None;
-        let loaded = Loaded { revisions: vec![Revision { set, content }], template: None, authors };
+        let (revisions, vault) = (vec![Revision { set, content }], self.loader.vault(&records));
+        let loaded = Loaded { revisions, template: None, authors, vault };
         let reader = ObjectReader::new(&self.shared, &self.id, catalog, loaded);
         let mut observer = Observer::new(self.id.clone());
         observer.mark_all_unread(&reader);

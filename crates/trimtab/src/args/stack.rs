@@ -88,6 +88,9 @@ pub(crate) enum StackCommand {
         /// Leave out the hooks
         #[arg(long)]
         no_hooks: bool,
+        /// Print the bundles even if they hold values that sops has decrypted
+        #[arg(long)]
+        show_secrets: bool,
         #[command(flatten)]
         output: OutputArgs,
     },

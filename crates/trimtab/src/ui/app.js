@@ -5,6 +5,23 @@ const SILENCE = 15000;
 const LABELS = { connecting: "Connecting", live: "Live", stale: "Out of date", offline: "Disconnected" };
 const $ = (selector) => document.querySelector(selector);
 
+// The token moves from the address to the browser's storage, which no other port can read.
+const token = new URLSearchParams(location.search).get("token");
+try {
+  localStorage.setItem("token", token);
+  const address = new URL(location);
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+} catch {
+  // With no storage it stays in the address, so that a reload works.
+}
+
+function withToken(href) {
+  const address = new URL(href);
+  address.searchParams.set("token", token);
+  return address;
+}
+
 const AGES = [["day", 86400], ["hour", 3600], ["minute", 60]];
 const relative = new Intl.RelativeTimeFormat("en");
 
@@ -96,7 +113,7 @@ function connect() {
     expectNews(2000, connect);
   };
   disconnect();
-  source = new EventSource(location.pathname + location.search);
+  source = new EventSource(withToken(location.href));
   source.onerror = lose;
   source.onmessage = ({ data }) => (show(JSON.parse(data)), expectNews(SILENCE, lose));
   source.addEventListener("beat", () => expectNews(SILENCE, lose));
@@ -124,11 +141,12 @@ document.addEventListener("submit", (event) => (event.preventDefault(), filter(e
 addEventListener("popstate", () => go(location.href, "replaceState"));
 
 document.addEventListener("click", async (event) => {
-  const link = event.target.closest("a.toggle, a.tile, .phases a, .cause a");
+  const link = event.target.closest("a[href^='/']");
   const button = event.target.closest("button");
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    go(link.href, "pushState");
+    if (link.matches("a.toggle, a.tile, .phases a, .cause a")) go(link.href, "pushState");
+    else location.assign(withToken(link.href));
   } else if (button?.id === "unfold") {
     const folds = [...document.querySelectorAll("#review details")];
     const open = folds.some((fold) => !fold.open);

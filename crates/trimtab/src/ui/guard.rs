@@ -2,6 +2,9 @@
 //!
 //! Any program on the machine can reach loopback, and so can any site that the user visits. The token
 //! keeps out the first, and the check of `Host` a site whose name is made to resolve to loopback.
+//!
+//! A browser sends a cookie to every port of a host, so there is none. Each request has the token in its
+//! address, and the page's script keeps it in the browser's storage, which is for one port alone.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -10,13 +13,11 @@ use axum::{
     extract::{Request, State},
     http::{HeaderValue, StatusCode, header},
     middleware::Next,
-    response::{IntoResponse, Redirect, Response},
+    response::{Html, IntoResponse, Redirect, Response},
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-
-use super::Route;
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -29,6 +30,12 @@ const HEADERS: [(&str, &str); 6] = [
     ("referrer-policy", "no-referrer"),
     ("x-content-type-options", "nosniff"),
 ];
+
+/// They are the same in every run, and say nothing of the cluster.
+const PUBLIC: [&str; 5] = ["/app.css", "/app.js", "/icon.svg", "/favicon.ico", "/login.js"];
+
+/// If the browser has the token, this page's script asks again with it.
+const REFUSAL: &str = r#"<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>trimtab</title><script src="/login.js"></script><p>Open the address that <code>trimtab ui</code> has printed.</p></html>"#;
 
 pub(super) struct Guard {
     listening: SocketAddr,
@@ -61,11 +68,6 @@ impl Guard {
         Ok(format!("http://{}/?token={}", self.listening, self.for_one_use.lock().insert(token()?)))
     }
 
-    /// Cookies do not tell ports apart, so its name does.
-    fn cookie(&self) -> String {
-        format!("trimtab-{}={}", self.listening.port(), self.token)
-    }
-
     /// The answer, unless the request may have its page.
     fn intercept(&self, request: &Request) -> Option<Response> {
         #[derive(Deserialize)]
@@ -78,22 +80,15 @@ impl Guard {
         if host.is_none_or(|host| host != own.strip_suffix(":80").unwrap_or(&own)) {
             return Some(StatusCode::MISDIRECTED_REQUEST.into_response());
         }
-        if let Ok(Login { token }) =
-            serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
-            && (is_same(&token, &self.token)
-                || self.for_one_use.lock().take_if(|it| is_same(it, &token)).is_some())
-        {
-            let cookie = format!("{}; Path=/; HttpOnly; SameSite=Lax", self.cookie());
-            let page = Route::parse(request.uri()).href();
-            return Some(([(header::SET_COOKIE, cookie)], Redirect::to(&page)).into_response());
+        let login = serde_urlencoded::from_str(request.uri().query().unwrap_or_default());
+        let token = login.map_or(String::new(), |Login { token }| token);
+        if is_same(&token, &self.token) || PUBLIC.contains(&request.uri().path()) {
+            return None;
         }
-        let cookies = request.headers().get_all(header::COOKIE).iter();
-        let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
-        let is_known =
-            cookies.any(|it| is_same(String::from_utf8_lossy(it).trim(), &self.cookie()));
-        let refusal =
-            (StatusCode::UNAUTHORIZED, "Open the address that `trimtab ui` has printed.\n");
-        (!is_known).then(|| refusal.into_response())
+        if self.for_one_use.lock().take_if(|own| is_same(own, &token)).is_some() {
+            return Some(Redirect::to(&format!("/?token={}", self.token)).into_response());
+        }
+        Some((StatusCode::UNAUTHORIZED, Html(REFUSAL)).into_response())
     }
 }
 

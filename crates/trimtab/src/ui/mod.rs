@@ -54,6 +54,7 @@ fn routes(site: Site, guard: Arc<Guard>) -> Router {
     Router::new()
         .route("/app.css", asset("text/css", [include_str!("app.css"), show::LINES_STYLE].concat()))
         .route("/app.js", asset("text/javascript", include_str!("app.js").to_owned()))
+        .route("/login.js", asset("text/javascript", include_str!("login.js").to_owned()))
         .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg").to_owned()))
         .route("/favicon.ico", get(StatusCode::NO_CONTENT))
         .fallback(get(page))

@@ -387,3 +387,29 @@ async fn a_log_is_masked_for_any_secret_that_its_pod_uses_or_else_not_shown() {
     let status = w.trimtab_as(&viewer, "status $N").await;
     status.says("exited with code 1").says("Secret $N/theirs cannot be read").omits("got ");
 }
+
+#[tokio::test]
+async fn a_log_is_masked_for_a_rotated_value_and_withheld_if_someone_else_has_rotated_it() {
+    let w = World::new().await;
+    let web = deployment("web", "v1")
+        .with(&format!("{CONTAINER}.envFrom"), json!([{"secretRef": {"name": "db"}}]))
+        .with(
+            "spec.template.metadata.annotations",
+            json!({SimulatedNode::OUTPUT: format!("got {PASSWORD}")}),
+        );
+    for password in [PASSWORD, "rotated"] {
+        w.apply(&[secret("db", json!({"password": password})), web.clone()]).await;
+    }
+    w.node.set(|_| PodState::CrashLoop);
+    w.until("Deployment/web", |web| web.at("status.readyReplicas").is_null()).await;
+    w.trimtab("status $N").await.says("| got ***").omits(PASSWORD);
+
+    // The server's times are in whole seconds.
+    let pod: jiff::Timestamp =
+        w.list("Pod").await[0].text("metadata.creationTimestamp").parse().unwrap();
+    eventually(async || jiff::Timestamp::now().as_second() > pod.as_second()).await;
+    w.patch("Secret/db", json!({"stringData": {"password": "by hand"}})).await;
+    let status =
+        w.trimtab("status $N").await.says("Secret $N/db has changed since the Pod started");
+    status.says("kubectl logs -n $N web-").omits("got ");
+}

@@ -65,6 +65,12 @@ pub(super) enum Evidence {
 }
 
 impl Evidence {
+    /// Each may quote a field of a manifest, such as an image.
+    pub(super) fn summaries(&mut self) -> Vec<&mut String> {
+        let (Self::Findings(findings) | Self::Ended(findings)) = self else { return Vec::new() };
+        findings.iter_mut().map(|finding| &mut finding.problem.summary).collect()
+    }
+
     /// What holds the room is being deleted, and its Pods take their grace period.
     pub(super) fn expect_room(&mut self) {
         let (Self::Findings(findings) | Self::Ended(findings)) = self else { return };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use trimtab_object::key::Key;
 
 use super::evidence::Room;
@@ -10,6 +11,7 @@ use crate::{
     driver::{Loader, Shared},
     records::Records,
     release::ObjectName,
+    secrecy::{Concealer, Vault},
     text::some_of,
 };
 
@@ -17,15 +19,31 @@ use crate::{
 pub(in crate::release) struct Manifests {
     /// The names of the revisions that they are of.
     revisions: Vec<String>,
-    /// Their Secrets. The live ones may have other values by now, or have gone, as a hook's do.
+    /// The Secrets of every stored revision. A Pod may have started with any of their values.
     pub(super) secrets: Vec<Arc<Item>>,
+    /// When the oldest stored revision was made, if there were earlier ones.
+    pub(super) history_begins: Option<Timestamp>,
+    vault: Vault,
     /// What goes once the newest revision has completed.
     dropped: Vec<Arc<Item>>,
 }
 
 impl Manifests {
+    /// Takes note of where the secrets of `records` are. It makes no request.
+    pub(super) fn follow(&mut self, records: &Records) {
+        let vault = Vault::of_live(records, |_| true);
+        if !vault.is_same(&self.vault) {
+            self.vault = vault;
+        }
+    }
+
+    pub(super) async fn concealer(&self, shared: &Shared) -> Arc<Concealer> {
+        self.vault.open(&shared.client).await
+    }
+
     /// What cannot be read is left out.
     pub(in crate::release) async fn load(&mut self, shared: &Shared, records: &Records) {
+        self.follow(records);
         let revisions = Vec::from_iter(records.unfinished().map(|set| set.name().to_owned()));
         let Ok(catalog) = shared.discovery.catalog(None).await else { return };
         if revisions == self.revisions {
@@ -35,7 +53,20 @@ impl Manifests {
         for set in records.unfinished() {
             contents.push(loader.content(&shared.client, &set.content(), &catalog).await);
         }
-        *self = Self { revisions, ..Self::default() };
+        let oldest = records.sets.first().filter(|set| set.spec.revision > 1);
+        let history_begins =
+            oldest.and_then(|set| Some(set.metadata.creation_timestamp.as_ref()?.0));
+        *self = Self {
+            revisions,
+            history_begins,
+            vault: std::mem::take(&mut self.vault),
+            ..Self::default()
+        };
+        for set in records.sets.iter().filter(|set| set.is_finished()) {
+            self.add_secrets(
+                loader.content(&shared.client, &set.content(), &catalog).await.items(),
+            );
+        }
         self.add_secrets(contents.iter().flat_map(|content| content.items()));
         let is_rolling = records.newest().is_some_and(|set| !set.is_completed());
         if let Some((newest, older)) = contents.split_last().filter(|_| is_rolling) {

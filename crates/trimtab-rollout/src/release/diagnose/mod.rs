@@ -8,6 +8,7 @@ mod evidence;
 mod manifests;
 mod output;
 mod pods;
+mod rotation;
 mod tracking;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -105,7 +106,11 @@ impl Diagnosis {
         let mut looks = stream::iter(Vec::from_iter(looks)).buffer_unordered(CONCURRENCY.get());
         let directive = records.newest().and_then(|set| records.directive(set));
         let is_pruning = directive.is_some_and(|it| it.prune_first);
+        manifests.follow(records);
         while let Some((mut evidence, suspect)) = looks.next().await {
+            for summary in evidence.summaries() {
+                *summary = manifests.concealer(shared).await.text(summary);
+            }
             if is_pruning {
                 evidence.expect_room();
             }

@@ -8,12 +8,17 @@ use trimtab_kit::{api::Collection, conditions::shorten};
 use trimtab_object::{
     json::Fields,
     kinds::{
-        Redactor,
         causes::{self, Log},
+        secret_values,
     },
+    mask::Masker,
 };
 
-use super::{Manifests, evidence, tracking::Shown};
+use super::{
+    Manifests, evidence,
+    rotation::{self, Known},
+    tracking::Shown,
+};
 use crate::{driver::Shared, release::ObjectName};
 
 const LOG_LINES: usize = 15;
@@ -24,38 +29,61 @@ const LOG_TIME: Duration = Duration::from_secs(10);
 const NO_LOG: &str = "unable to retrieve container logs";
 
 /// The Secret values that a Pod may print.
-pub(in crate::release) struct Masks(Redactor);
+pub(in crate::release) struct Masks(Masker);
 
 impl Masks {
-    /// Those of the release, and of every Secret that `pod` uses. An error says why nothing that the
+    /// Those of every stored revision, and of every Secret that `pod` uses. An error says why nothing that the
     /// Pod has written may be shown.
     pub(in crate::release) async fn of(
         shared: &Shared,
         manifests: &Manifests,
         pod: Option<&Value>,
     ) -> Result<Self, String> {
+        let withheld = |why: String| {
+            let way_out = pod.map(|pod| {
+                let (namespace, name) = (pod.text("metadata.namespace"), pod.text("metadata.name"));
+                format!(". To see it: kubectl logs -n {namespace} {name} --all-containers")
+            });
+            Err(format!("Its output is not shown, since {why}{}", way_out.unwrap_or_default()))
+        };
+        let concealer = manifests.concealer(shared).await;
+        let Some(encrypted) = concealer.texts() else {
+            return withheld(
+                "the release's encrypted values cannot be read to mask them".to_owned(),
+            );
+        };
         let mut secrets = Vec::from_iter(manifests.secrets.iter().map(|item| item.object()));
-        for key in pod.map(causes::secrets_of).unwrap_or_default() {
+        let pod = pod.unwrap_or(&Value::Null);
+        for key in
+            Some(pod).filter(|pod| pod.is_object()).map(causes::secrets_of).unwrap_or_default()
+        {
+            let known = match manifests.secrets.iter().any(|item| item.key == key) {
+                true => Known::OwnWrites { since: manifests.history_begins },
+                false => Known::OnlyLive,
+            };
             match evidence::get(shared, Collection::of::<Secret>(key.namespace()), key.name()).await
             {
-                Ok(secret) => secrets.extend(secret),
-                Err(_) if manifests.secrets.iter().any(|item| item.key == key) => {}
-                Err(_) => {
-                    let name = pod.map_or("", |pod| pod.text("metadata.name"));
-                    let namespace = key.namespace().unwrap_or_default();
-                    return Err(format!(
-                        "Its output is not shown, since {key} cannot be read to mask its values. \
-                         To see it: kubectl logs -n {namespace} {name} --all-containers"
+                Ok(secret)
+                    if rotation::has_unknown_values(pod, key.name(), secret.as_ref(), known) =>
+                {
+                    return withheld(format!(
+                        "{key} has changed since the Pod started, and its old values are not known"
                     ));
                 }
+                Ok(secret) => secrets.extend(secret),
+                Err(_) if known != Known::OnlyLive => {}
+                Err(_) => return withheld(format!("{key} cannot be read to mask its values")),
             }
         }
-        Ok(Self(Redactor::new(secrets.iter().map(|secret| &secret["data"]))))
+        let of_secrets = secrets.iter().flat_map(|secret| secret_values(&secret["data"]));
+        Ok(Self(Masker::new(
+            of_secrets.chain(encrypted.iter().map(|text| text.clone().into_bytes())),
+        )))
     }
 
     /// Lines are cut only once they are masked, so that no part of a value is left.
     pub(super) fn apply(&self, text: &str) -> String {
-        let masked = self.0.redact(text.trim_end());
+        let masked = self.0.mask(text.trim_end());
         Vec::from_iter(masked.lines().map(|line| shorten(line, LINE_BYTES))).join("\n")
     }
 

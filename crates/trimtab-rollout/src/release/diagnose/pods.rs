@@ -96,6 +96,7 @@ impl Diagnosis {
             Masks::of(shared, &self.manifests, Some(pod))
         );
         let problem = causes::of_pod(pod, &events, &[]).filter(|_| !is_ready(pod));
+        let concealer = self.manifests.concealer(shared).await;
         events.sort_by_key(causes::last_seen);
         // A probe's output is part of an event's message.
         let event = |event: &Value| PodEvent {
@@ -121,7 +122,7 @@ impl Diagnosis {
             is_ready: is_ready(pod),
             is_old: template == Template::Earlier,
             restarts: statuses().map(|it| it.count("restartCount")).sum(),
-            problem: problem.map(|it| it.summary),
+            problem: problem.map(|problem| concealer.text(&problem.summary)),
             events: events[events.len().saturating_sub(EVENTS)..].iter().map(event).collect(),
             logs: join_all(Vec::from_iter(statuses().map(tail)))
                 .await

@@ -6,7 +6,6 @@ use std::{
     time::Instant,
 };
 
-use serde_json::Value;
 use tokio::sync::Semaphore;
 use trimtab_object::{
     key::Key,
@@ -27,7 +26,11 @@ use crate::{
     helm::{Cluster, Helm, Kind, Library, Release},
     identity::ReleaseId,
     input::{self, Input, Package},
-    release::{Doing, Error, Flags, PUBLIC_RECORDS, Progress, Releases, Session},
+    release::{
+        Doing, Error, Flags, PUBLIC_RECORDS, Progress, Releases, Secrets, Session,
+        chart::ValuesFrom,
+    },
+    secrecy::Tracing,
 };
 
 /// What releases are about to add to the cluster.
@@ -209,8 +212,8 @@ impl Packager {
         let Some(chart) = &entry.chart else { return Ok(input.package(&name, namespace)?) };
 
         input.release(&name, namespace)?;
-        let (values, secrets) = values::read(entry, deadline).await?;
-        redactor.add(&secrets, &secrets);
+        let (values, places) = values::read(entry, deadline).await?;
+        *redactor = Redactor::new(places.secret_texts(&values));
         let helm = Helm::with_values(chart, values, &self.library, Some(deadline))
             .await
             .map_err(input::Error)?;
@@ -220,18 +223,27 @@ impl Packager {
                 namespace,
                 is_upgrade: false,
             };
-            input.render(&helm, release, None).await?;
-            return Ok(input.package(&name, namespace)?);
+            let tracing = Tracing {
+                helm: &helm,
+                places: Some(&places),
+                earlier: None,
+                library: &self.library,
+                release,
+                cluster: None,
+                deadline: Some(deadline),
+            };
+            return Ok(Box::pin(tracing.package(input, &name)).await?.0);
         };
         let stored = releases.stored(&name, input.home(id)).await?;
-        // A plan shows what a secret was, too.
-        redactor.add(&secrets, stored.details.as_ref().map_or(&Value::Null, |it| &it.values));
         let listen = &mut |progress: Progress<'_>| {
             if let Progress::Warning(text) = progress {
                 warnings.push(text.to_owned());
             }
         };
-        releases.package_prepared(input, id, namespace, &helm, cluster, stored, flags, listen).await
+        let from = ValuesFrom::Stack(&places, &self.library);
+        releases
+            .package_prepared(input, id, namespace, &helm, from, cluster, stored, flags, listen)
+            .await
     }
 
     /// Packages these entries against the cluster. `needs` is among them.
@@ -313,10 +325,13 @@ fn read(entry: &Entry, namespace: &str, deadline: Instant) -> Result<Input, inpu
 
 impl Stack {
     /// Its releases as `render` gives them, with no cluster. `home` is the namespace of those that name none.
+    ///
+    /// If a manifest holds anything that came from an encrypted value, the call needs [`Secrets::Shown`].
     pub async fn package(
         &self,
         home: &str,
         flags: &Flags,
+        secrets: Secrets,
         listen: Listener<'_>,
     ) -> Result<Vec<Package>, Error> {
         let packager = Packager::new(self, home);
@@ -324,6 +339,16 @@ impl Stack {
         let packaged =
             futures::future::join_all(entries.map(|it| packager.package(it, None, flags, listen)))
                 .await;
-        Ok(all_or_refused(packaged)?.into_iter().map(|(package, _)| package).collect())
+        let packages =
+            Vec::from_iter(all_or_refused(packaged)?.into_iter().map(|(package, _)| package));
+        let revealing = packages.iter().filter(|package| package.has_encrypted_values());
+        let revealing = Vec::from_iter(revealing.map(|package| &package.id));
+        if secrets == Secrets::Masked && !revealing.is_empty() {
+            return Err(Error::Refused(vec![format!(
+                "the manifests of {} hold values that sops has decrypted, and bundles are not encrypted. To print them, pass --show-secrets",
+                crate::text::some_of(&revealing)
+            )]));
+        }
+        Ok(packages)
     }
 }

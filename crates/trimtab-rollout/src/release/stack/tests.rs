@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Imported, Stack, file::Source, model::Layer, redact::Redactor, schedule};
+use super::{Imported, Stack, file::Source, model::Layer, schedule};
 
 const FILE: &str = "\
 name: platform
@@ -118,19 +118,6 @@ fn each_release_starts_as_soon_as_its_own_needs_have_ended() {
     });
     assert_eq!(running.now_or_never(), None);
     assert_eq!(started.into_inner(), [(0, vec![]), (1, vec![]), (2, vec![10])]);
-}
-
-#[test]
-fn a_secret_is_hidden_in_each_form_and_so_is_what_it_was() {
-    let secrets = json!({"db": {"password": "new \"one\"", "key": "line one\nline two\n", "on": true}, "pins": [123456]});
-    let mut redactor = Redactor::default();
-    redactor.add(&secrets, &secrets);
-    redactor.add(&secrets, &json!({"db": {"password": "old one", "user": "public"}}));
-    let text = r#"new "one", new \"one\", bmV3ICJvbmUi, old one,   line two, 123456, public, true"#;
-    assert_eq!(
-        redactor.text(text),
-        "(hidden), (hidden), (hidden), (hidden),   (hidden), (hidden), public, true"
-    );
 }
 
 #[test]

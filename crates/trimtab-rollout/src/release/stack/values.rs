@@ -9,6 +9,7 @@ use crate::{
     helm::overlay,
     input::{Error, Input},
     program,
+    secrecy::Places,
 };
 
 /// As Helm merges them: each document over those before it.
@@ -35,8 +36,8 @@ async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
         .map_err(|_| Error(format!("{name} does not decrypt to YAML or JSON")))
 }
 
-/// All of them, and those that were encrypted.
-pub(super) async fn read(entry: &Entry, deadline: Instant) -> Result<(Value, Value), Error> {
+/// All of them, and where those are that were encrypted.
+pub(super) async fn read(entry: &Entry, deadline: Instant) -> Result<(Value, Places), Error> {
     let (mut values, mut secrets) = (json!({}), json!({}));
     for layer in &entry.values {
         match layer {
@@ -55,9 +56,18 @@ pub(super) async fn read(entry: &Entry, deadline: Instant) -> Result<(Value, Val
             }
         }
     }
+    let mut places = Places::default();
     for path in &entry.secrets {
-        merge(&mut secrets, &path.display().to_string(), decrypt(path, deadline).await?)?;
+        let documents = decrypt(path, deadline).await?;
+        // sops can leave some values as they are. If the file cannot tell which, all are secret.
+        let encrypted =
+            std::fs::File::open(path).ok().and_then(|file| Input::documents("", file).ok());
+        for (at, document) in documents.iter().enumerate() {
+            let as_stored = encrypted.as_ref().and_then(|documents| documents.get(at));
+            places.overlay(document, as_stored.unwrap_or(&Value::Null));
+        }
+        merge(&mut secrets, &path.display().to_string(), documents)?;
     }
     overlay(&mut values, secrets.clone());
-    Ok((values, secrets))
+    Ok((values, places.within(&secrets)))
 }

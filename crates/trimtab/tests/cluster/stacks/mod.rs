@@ -5,6 +5,7 @@ mod kills;
 mod members;
 mod order;
 mod plans;
+mod planted;
 mod secrets;
 
 use serde_json::{Value, json};

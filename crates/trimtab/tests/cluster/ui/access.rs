@@ -22,29 +22,46 @@ async fn only_the_token_opens_it_and_only_under_its_own_host() {
         response
     };
 
-    let login = send(Method::GET, &ui.address("/?q=web"), &[]).await;
-    assert_eq!(login.headers()["location"], "/?q=web");
-    let (cookie, attributes) =
-        login.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
-    assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite"));
-    let (own, wrong) = (("cookie", cookie), &cookie[..cookie.len() - 1]);
-    for path in ["/", "/app.js", "/app.css"] {
-        let url = format!("{}{path}", ui.origin);
-        for (method, headers, status) in [
-            (Method::GET, &[own][..], StatusCode::OK),
-            (Method::GET, &[], StatusCode::UNAUTHORIZED),
-            (Method::GET, &[("accept", "text/event-stream")], StatusCode::UNAUTHORIZED),
-            (Method::GET, &[("cookie", wrong)], StatusCode::UNAUTHORIZED),
-            (Method::GET, &[own, ("host", "example.org")], StatusCode::MISDIRECTED_REQUEST),
-            (Method::POST, &[own], StatusCode::METHOD_NOT_ALLOWED),
-        ] {
-            assert_eq!(send(method, &url, headers).await.status(), status, "{path} {headers:?}");
-        }
+    let (page, address) = (format!("{}/", ui.origin), ui.address("/"));
+    let cookie = format!("trimtab-{}={}", ui.origin.rsplit(':').next().unwrap(), ui.token);
+    for (method, url, headers, status) in [
+        (Method::GET, &*address, &[][..], StatusCode::OK),
+        (Method::GET, &page, &[], StatusCode::UNAUTHORIZED),
+        (Method::GET, &page, &[("accept", "text/event-stream")], StatusCode::UNAUTHORIZED),
+        (Method::GET, &page, &[("cookie", &*cookie)], StatusCode::UNAUTHORIZED),
+        (Method::GET, &address[..address.len() - 1], &[], StatusCode::UNAUTHORIZED),
+        (Method::GET, &format!("{page}?token="), &[], StatusCode::UNAUTHORIZED),
+        (Method::GET, &address, &[("host", "example.org")], StatusCode::MISDIRECTED_REQUEST),
+        (Method::POST, &address, &[], StatusCode::METHOD_NOT_ALLOWED),
+    ] {
+        let response = send(method, url, headers).await;
+        assert_eq!(response.status(), status, "{url} {headers:?}");
+        assert!(!response.headers().contains_key("set-cookie"));
     }
-    let guess = send(Method::GET, &format!("{}/?token=", ui.origin), &[]).await;
-    assert_eq!(guess.status(), StatusCode::UNAUTHORIZED);
-    let rebound = send(Method::GET, &ui.address("/"), &[("host", "example.org")]).await;
-    assert!(!rebound.headers().contains_key("set-cookie"));
+}
+
+#[tokio::test]
+async fn a_server_on_another_port_gets_nothing_that_opens_the_view() {
+    let w = World::new().await;
+    let ui = Ui::start(&w).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let other = format!("http://{}/", listener.local_addr().unwrap());
+    let echo = async |headers: axum::http::HeaderMap| format!("{headers:?}");
+    let server =
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(echo)).into_future());
+    let checks = async |page: &Browser| {
+        assert!(!page.0.current_url().await.unwrap().as_str().contains(&ui.token));
+        page.0.goto(&other).await.unwrap();
+        let kept =
+            "document.cookie + document.referrer + JSON.stringify([localStorage, sessionStorage])";
+        let received = format!("{} {}", page.text().await, page.evaluate(kept).await);
+        assert!(received.contains("user-agent") && !received.contains(&ui.token), "{received}");
+        // The browser itself still gets in.
+        page.0.goto(&ui.origin).await.unwrap();
+        page.shows("#link", "Live").await;
+    };
+    ui.browse(&w, "/", checks).await;
+    server.abort();
 }
 
 #[tokio::test]
