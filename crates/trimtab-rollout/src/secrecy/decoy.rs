@@ -59,6 +59,11 @@ pub(super) fn with_decoys(values: &Value, pointers: &[String]) -> Value {
     values
 }
 
+/// The file and the line that an error of Helm's names.
+fn failed_template(error: &str) -> Option<&str> {
+    error.split_whitespace().find(|word| word.contains("/templates/"))
+}
+
 /// How a chart is rendered, so that what comes of its secret values is known.
 pub(crate) struct Tracing<'a> {
     pub(crate) helm: &'a Helm<'a>,
@@ -145,7 +150,7 @@ impl Tracing<'_> {
         if !pointers.is_empty()
             && let Err(Error(other)) = Box::pin(self.render(&pointers)).await
             // If the decoy has failed for a reason of its own, no word of the real one would be left.
-            && other.split(':').take(2).eq(why.split(':').take(2))
+            && failed_template(&other) == failed_template(&why)
         {
             why = common_words(&why, &[&other]);
         }
