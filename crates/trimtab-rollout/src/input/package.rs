@@ -99,7 +99,7 @@ impl Package {
             *text = concealer.text(text);
         }
         let Some(mut details) = self.details.take() else { return Ok(()) };
-        details.secrecy.notes.get_or_insert_with(|| concealer.text(&details.notes));
+        details.secrecy.notes.get_or_insert_with(|| concealer.notes(&details.notes));
         self.set_details(Details {
             warnings: self.warnings.clone(),
             remarks: self.notes.clone(),

@@ -11,7 +11,7 @@ use super::{Doing, Error, PUBLIC_RECORDS, Releases, Secrets, history, intent::In
 use crate::{
     api::{RevisionContent, RevisionSource},
     details::{Details, Location},
-    input::Package,
+    input::{self, Package},
     records::{Author, Authorship, Part, Records, Signature, named_secrets},
     secrecy::Vault,
     text::some_of,
@@ -114,10 +114,11 @@ impl Releases {
         }
         match places.is_empty() {
             true => Ok(details.values),
-            false => Err(Error::Refused(vec![format!(
+            false => Err(input::Error(format!(
                 "these values of {name} were encrypted: {}. To print them, pass --show-secrets",
                 some_of(&places.names())
-            )])),
+            ))
+            .into()),
         }
     }
 
@@ -131,7 +132,9 @@ impl Releases {
         let (Details { notes, secrecy, .. }, vault) = self.details(name, revision).await?;
         Ok(match secrets {
             Secrets::Shown => notes,
-            Secrets::Masked => vault.open(&self.client).await.text(&secrecy.notes.unwrap_or(notes)),
+            Secrets::Masked => {
+                vault.open(&self.client).await.notes(&secrecy.notes.unwrap_or(notes))
+            }
         })
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use trimtab_object::mask::{Masker, SHORTEST_HIDDEN};
 
 use super::{
-    Field, Places,
+    Field, Places, Secrecy,
     fields::{self, object_id},
     places,
 };
@@ -75,9 +75,7 @@ impl Concealer {
                     encrypted.extend(secrecy.places.secret_texts(values));
                     concealer.texts.extend(secrecy.derived.iter().cloned());
                     concealer.former.extend(secrecy.fingerprints().chain(secrecy.former.clone()));
-                    for (object, fields) in secrecy.fields.iter().filter(|_| is_involved) {
-                        concealer.fields.entry(object.clone()).or_default().extend(fields.clone());
-                    }
+                    concealer.add_fields(is_involved.then_some(secrecy));
                 }
                 Origin::Untraced(Details { values, .. }) => {
                     encrypted.extend(places.secret_texts(values));
@@ -87,6 +85,9 @@ impl Concealer {
                             .untraced_secrets
                             .extend(texts.map(|text| (pointer.clone(), text)));
                     }
+                    // Its chart has most likely put its secrets where the latest does.
+                    concealer
+                        .add_fields(latest.filter(|_| is_involved).map(|details| &details.secrecy));
                     let stored = places::texts(values).filter(|_| is_involved);
                     suspects.extend(stored.filter(|text| !plain.contains(text)));
                 }
@@ -103,6 +104,12 @@ impl Concealer {
                 .filter(|text| text.len() < SHORTEST_HIDDEN)
                 .collect(),
             ..concealer
+        }
+    }
+
+    fn add_fields(&mut self, secrecy: Option<&Secrecy>) {
+        for (object, fields) in secrecy.into_iter().flat_map(|secrecy| &secrecy.fields) {
+            self.fields.entry(object.clone()).or_default().extend(fields.clone());
         }
     }
 
@@ -147,6 +154,16 @@ impl Concealer {
             Some((head, Some((_, tail)))) => format!("{head}{MASK}{tail}"),
             _ => masked,
         }
+    }
+
+    /// A chart's notes as they may be shown. They print values, so even a short suspect counts in them.
+    pub(crate) fn notes(&self, notes: &str) -> String {
+        let shown = self.text(notes);
+        let words = shown.split_inclusive(char::is_whitespace).map(|word| match word.trim_end() {
+            bare if self.holds_secret(bare) => format!("{MASK}{}", &word[bare.len()..]),
+            _ => word.to_owned(),
+        });
+        words.collect()
     }
 
     /// A manifest as it may be shown.

@@ -122,6 +122,17 @@ fn an_untraced_revision_shows_only_the_values_that_are_still_plain() {
     let expected = json!({"user": "postgres", "url": MASK, "pin": MASK, "other": "420"});
     assert_eq!(shown(Role::Involved), config(expected));
     assert_eq!(shown(Role::Past), object);
+    let notes = Concealer::of_details(&old, None).notes("Use p=42;\nor hunter2, not 420");
+    assert_eq!(notes, "Use (hidden)\nor (hidden), not 420");
+}
+
+#[test]
+fn an_untraced_revision_is_hidden_where_the_latest_has_secrets() {
+    let chart = |values: &Value| json!({"key": text(&values["key"]).to_uppercase()});
+    let (old, object) = rendered(json!({"key": "first"}), json!({}), chart);
+    let (new, _) = rendered(json!({}), json!({"key": "second"}), chart);
+    let origins = [(Origin::Traced(&new), Role::Past), (Origin::Untraced(&old), Role::Involved)];
+    assert_eq!(Concealer::new(&origins).object(&object)["data"]["key"], MASK);
 }
 
 #[test]

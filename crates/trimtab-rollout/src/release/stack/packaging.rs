@@ -344,10 +344,10 @@ impl Stack {
         let revealing = packages.iter().filter(|package| package.has_encrypted_values());
         let revealing = Vec::from_iter(revealing.map(|package| &package.id));
         if secrets == Secrets::Masked && !revealing.is_empty() {
-            return Err(Error::Refused(vec![format!(
+            return Err(input::Error(format!(
                 "the manifests of {} hold values that sops has decrypted, and bundles are not encrypted. To print them, pass --show-secrets",
                 crate::text::some_of(&revealing)
-            )]));
+            )).into());
         }
         Ok(packages)
     }
