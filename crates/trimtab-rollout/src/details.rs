@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use trimtab_kit::api::{self, Collection};
 
@@ -49,7 +49,7 @@ pub(crate) struct Rendering {
     pub(crate) result: String,
 }
 
-/// Where a revision's details are stored, and as whom they are read.
+/// Where a revision's details, or its rules, are stored, and as whom they are read.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Location {
     namespace: String,
@@ -59,19 +59,27 @@ pub(crate) struct Location {
 
 impl Location {
     pub(crate) fn of(spec: &RevisionContent, source: &RevisionSource) -> Self {
+        Self::beside(spec, &source.details)
+    }
+
+    /// The bundles of these names, which lie beside those of `spec`.
+    pub(crate) fn beside(spec: &RevisionContent, bundles: &[String]) -> Self {
         let user = spec.service_account.as_ref().map(Account::user);
-        Self { namespace: spec.home().to_owned(), bundles: source.details.clone(), user }
+        Self { namespace: spec.home().to_owned(), bundles: bundles.to_vec(), user }
     }
 
     /// `None` if there are none, or if they are lost.
-    pub(crate) async fn read(&self, client: &Client) -> Result<Option<Details>, api::Error> {
+    pub(crate) async fn read<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+    ) -> Result<Option<T>, api::Error> {
         let get = async |name: &String| {
             let call = Collection::of::<Secret>(Some(&self.namespace)).get(name);
             let reply = call.as_user(self.user.as_deref()).send_opt(client).await?;
             reply.map(|reply| reply.json::<Secret>()).transpose()
         };
         let secrets = try_join_all(Vec::from_iter(self.bundles.iter().map(get))).await?;
-        Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| Details::unpack(&secrets)))
+        Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| bundle::document(&secrets)))
     }
 }
 
@@ -79,10 +87,5 @@ impl Details {
     pub(crate) fn pack(&self, release: &ReleaseId) -> Result<Vec<Bundle>, String> {
         let salted = Self { salt: crate::text::unguessable()?, ..self.clone() };
         Ok(bundle::pack(release, [serde_json::json!(salted).to_string()]))
-    }
-
-    /// `None` if the Secrets are not as they were packed.
-    pub(crate) fn unpack(secrets: &[Secret]) -> Option<Self> {
-        bundle::document(secrets)
     }
 }

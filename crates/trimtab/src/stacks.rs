@@ -18,7 +18,8 @@ use crate::{
         stack::{StackArgs, StackCommand},
     },
     cluster::Cluster,
-    commands::secrets, deletion, plans,
+    commands::secrets,
+    deletion, plans,
     show::{self, stack::Board},
     timeout::Timeout,
 };

@@ -124,7 +124,8 @@ impl Package {
             self.details.as_ref().is_some_and(|details| details.secrecy.has_exposed_fields());
         let source = RevisionSource {
             details: Vec::new(),
-            rules: None, encrypted: is_exposed.then_some(true),
+            rules: None,
+            encrypted: is_exposed.then_some(true),
             ..self.source.clone()
         };
         let hooks =

@@ -143,7 +143,8 @@ impl Releases {
             (stored, cluster, helm)
         };
         self.keep_rules_of(&mut input, &stored.records).await?;
-        self.package_prepared( input,
+        self.package_prepared(
+            input,
             &id,
             namespace,
             &helm,

@@ -100,6 +100,9 @@ impl Rendered {
         let mut settings = deployment.clone();
         map_at(&mut settings, &["spec", "template", "spec"]).remove("phases");
         map_at(&mut settings, &["metadata", "annotations"]).remove(record::SOURCE);
+        if let Some(chart) = &source.chart {
+            settings["chart"] = format!("{} {}", chart.chart, chart.version).into();
+        }
         Ok(Self { objects: objects.into_iter().map(place).collect(), settings })
     }
 }

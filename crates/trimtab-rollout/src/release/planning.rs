@@ -81,7 +81,7 @@ impl Session {
             let before = after.clone().with_revision(records.newest().map(AsRef::as_ref));
             let reconfiguration = Reconfiguration { before, after };
             preview.settings = self.describe_settings(&reconfiguration, None).await?;
-            preview.hooks = self.describe_hooks(&reconfiguration).await?;
+            preview.hooks = self.describe_hooks(&reconfiguration, &records).await?;
         }
         let held = records.held_losses().map(|held| &held.hash);
         preview

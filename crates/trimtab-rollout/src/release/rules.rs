@@ -8,10 +8,10 @@ use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{manifest::Controls, names::control};
 use trimtab_plan::Policy;
 
-use super::{Doing, Error, Releases, source};
+use super::{Doing, Error, Releases};
 use crate::{
     api::{RevisionContent, RevisionSource},
-    bundle,
+    details::Location,
     driver::{Loaded, Scope},
     identity::ReleaseId,
     input::Input,
@@ -29,9 +29,7 @@ pub(super) async fn read(
         None => Ok(None),
         Some([]) => Ok(Some(json!({}))),
         Some(names) => {
-            let secrets =
-                source::bundles(client, spec, names).await.doing("read the stored rules")?;
-            Ok(secrets.and_then(|secrets| bundle::document(&secrets)))
+            Location::beside(spec, names).read(client).await.doing("read the stored rules")
         }
     }
 }

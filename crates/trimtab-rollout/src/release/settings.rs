@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use trimtab_object::{digest::Digest, json::map_at, manifest::Occasion};
 
 use super::{
-    Difference, Effects, Error, FieldChange, ObjectName, PlannedChange, Session, diff, rules,
+    Difference, Effects, Error, FieldChange, ObjectName, PlannedChange, Session, conceal, diff,
+    rules,
 };
 use crate::{
     api::{ClusterObjectDeploymentSpec, RevisionContent, RevisionSource, annotation},
     input::Package,
     names::record,
-    records::{Deployment, SetRecord},
+    records::{Deployment, Records, SetRecord},
 };
 
 /// All of a release but its phases. The default is that of a release which is not installed.
@@ -165,12 +166,21 @@ impl Session {
     }
 
     /// The delete and test hooks that are added, changed or dropped. None of them runs in a rollout.
+    /// `records` are the release's once the change is stored.
     pub(super) async fn describe_hooks(
         &mut self,
         change: &Reconfiguration,
+        records: &Records,
     ) -> Result<Vec<PlannedChange>, Error> {
+        let occasions = Vec::from_iter(change.changed_occasions());
+        if occasions.is_empty() {
+            return Ok(Vec::new());
+        }
+        // New hooks may take the place of the old ones with no new revision, and the old secrets with them.
+        let (earlier, later) =
+            (self.concealer(&self.records()?).await, self.concealer(records).await);
         let mut changes = Vec::new();
-        for occasion in Vec::from_iter(change.changed_occasions()) {
+        for occasion in occasions {
             let old = self.hooks_of(&change.before, occasion).await?;
             let new = self.hooks_of(&change.after, occasion).await?;
             let [before, after] = [&old, &new].map(|hooks| {
@@ -181,8 +191,9 @@ impl Session {
                 let [old, new] =
                     [&before, &after].map(|side| side.get(name).copied().unwrap_or(&Value::Null));
                 if old != new {
-                    let difference = Difference::new(name.clone(), old, new);
-                    let effects = Effects { is_hook: true, ..difference.effects.clone() };
+                    let mut difference = Difference::concealed(name.clone(), old, new, &later);
+                    difference.fields = conceal::fields(name, difference.fields, &earlier);
+                    let effects = Effects { is_hook: true, ..Effects::default() };
                     let phase = occasion.as_str().to_owned();
                     changes.push(PlannedChange { phase, effects, ..difference.into() });
                 }

@@ -91,7 +91,7 @@ impl<'a> Prepared<'a> {
         preview.settings = session.describe_settings(&reconfiguration, Some(package)).await?;
         // The loader has kept only the bundles of the rollout.
         session.loader.seed(package);
-        preview.hooks = session.describe_hooks(&reconfiguration).await?;
+        preview.hooks = session.describe_hooks(&reconfiguration, &intent.records(records)).await?;
         if let Some(digest) = reconfiguration.digest().filter(|_| !intent.notes_other_changes()) {
             preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &digest));
         }

@@ -50,7 +50,7 @@ impl Redactor {
             return;
         }
         conceal::messages(preview, self.concealer());
-        for change in &mut preview.changes {
+        for change in preview.changes.iter_mut().chain(&mut preview.hooks) {
             let fields = std::mem::take(&mut change.fields);
             change.fields = conceal::fields(&change.object, fields, self.concealer());
             let images = change.effects.images.iter_mut();
