@@ -10,7 +10,7 @@ use trimtab_kit::api::{self, Collection};
 use crate::{
     api::{Account, RevisionContent, RevisionSource},
     bundle::{self, Bundle},
-    helm::Lookups,
+    helm::{Lookups, ValueTypes},
     identity::ReleaseId,
     secrecy::Secrecy,
 };
@@ -22,6 +22,9 @@ pub(crate) struct Details {
     /// The release's name, as the chart saw it.
     pub(crate) release: String,
     pub(crate) values: Value,
+    /// Absent after an import, and where `values` says it all.
+    #[serde(skip_serializing_if = "ValueTypes::is_empty")]
+    pub(crate) value_types: ValueTypes,
     pub(crate) values_files: Vec<String>,
     pub(crate) notes: String,
     /// The digest of the chart's files and of the values. Empty after an import.

@@ -24,7 +24,7 @@ pub(crate) use self::{
     install::{ControllerName, InstallArgs},
     plan::{ApplyArgs, DryRunArgs, PlanArgs, PlanFormat, PlanOutput},
 };
-use crate::timeout::{SERVER, Timeout};
+use crate::timeout::Timeout;
 
 /// Roll out Kubernetes manifests as phased, self-repairing revisions
 #[derive(Parser)]
@@ -508,7 +508,7 @@ pub(crate) struct TimeoutArgs {
 pub(crate) struct WaitArgs {
     #[command(flatten)]
     timeout: TimeoutArgs,
-    /// Do not wait. With no controller, only what can be written at once is written
+    /// Do not wait for readiness. With no controller, wait until every object is written or pruned
     #[arg(long)]
     no_wait: bool,
 }
@@ -520,10 +520,8 @@ impl WaitArgs {
         timeout: Timeout,
         call: impl AsyncFnOnce(Wait) -> Result<T, Error>,
     ) -> anyhow::Result<T> {
-        if self.no_wait {
-            return timeout.bound(SERVER, call(Wait::No)).await;
-        }
-        Ok(call(timeout.wait()).await?)
+        let wait = if self.no_wait { timeout.wait().for_writes() } else { timeout.wait() };
+        Ok(call(wait).await?)
     }
 }
 

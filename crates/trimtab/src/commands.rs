@@ -95,7 +95,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::Notes { release, revision, show_secrets, output } => {
             let (releases, name) = open(release).await?;
             let notes = releases.notes(&name, revision, secrets(show_secrets)).await?;
-            show::result(output, &serde_json::json!({"notes": notes}), || show::clean(&notes))
+            show::result(output, &serde_json::json!({"notes": notes}), || show::clean_lines(&notes))
         }
         Command::Test { release, output, .. } => {
             let (releases, name) = open(release).await?;

@@ -81,7 +81,7 @@ fn show_plan(output: PlanOutput, plan: &StackPlan, options: &Options) -> Result<
         .iter()
         .flat_map(|it| it.preview.problems.iter().map(|why| format!("{}: {why}", it.name)));
     let problems = Vec::from_iter(problems.filter(|_| !options.flags.skip_gates));
-    ensure!(problems.is_empty(), "the rollout would fail:\n  - {}", problems.join("\n  - "));
+    ensure!(problems.is_empty(), "the rollout would fail:{}", show::bullets(&problems));
     Ok(code)
 }
 
@@ -94,7 +94,7 @@ fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Re
         outcomes.iter().filter(|it| it.outcome == Outcome::Failed).map(|it| &*it.name),
     );
     ensure!(failed.is_empty(), "these releases have failed: {}", failed.join(", "));
-    Ok(ExitCode::SUCCESS)
+    Ok(ReleaseOutcome::exit_status(outcomes).into())
 }
 
 pub(crate) async fn run(
@@ -160,13 +160,15 @@ pub(crate) async fn run(
                 show::stack::states(&states)
             })
         }
-        StackCommand::Render { stack, show_secrets, output, .. } => {
+        StackCommand::Render { stack, show_secrets, capabilities, output, .. } => {
             let home = connector
                 .args
                 .config()
                 .await
                 .map_or("default".to_owned(), |it| it.default_namespace);
-            let packages = read(&stack)?
+            let mut stack = read(&stack)?;
+            stack.assume_cluster(capabilities.kube_version.as_deref(), &capabilities.api_versions);
+            let packages = stack
                 .package(&home, &options.flags, secrets(show_secrets), &|name, it| {
                     board.take(name, it)
                 })

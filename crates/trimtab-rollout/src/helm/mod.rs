@@ -139,18 +139,8 @@ impl Runner {
 }
 
 impl<'a> Helm<'a> {
-    /// `reused` are the values to start from, whose types are not known.
-    pub(crate) async fn prepare(
-        chart: &'a Chart,
-        reused: Option<Value>,
-        deadline: Option<Instant>,
-    ) -> Result<Self, String> {
-        let reused = reused.map(|json| Exact { json, types: ValueTypes::default() });
-        Self::prepare_over(chart, reused, deadline).await
-    }
-
     /// `reused` are the values to start from.
-    pub(crate) async fn prepare_over(
+    pub(crate) async fn prepare(
         chart: &'a Chart,
         reused: Option<Exact>,
         deadline: Option<Instant>,

@@ -82,6 +82,7 @@ impl Input {
         let details = Details {
             release: release.name.to_owned(),
             values: helm.values().clone(),
+            value_types: helm.value_types().clone(),
             values_files: chart.values.iter().map(|file| file.display().to_string()).collect(),
             notes: rendered.report.notes,
             inputs: helm.digest().to_string(),

@@ -130,14 +130,15 @@ impl Package {
         };
         let hooks =
             self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
+        let keep_marks = json!({
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+        });
         let bundles = self.bundles.iter().chain(hooks).map(|bundle| {
             let mut secret = self.secret(bundle);
             // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
-            secret["metadata"]["annotations"] = json!({
-                "kustomize.toolkit.fluxcd.io/prune": "disabled",
-                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-                "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
-            });
+            secret["metadata"]["annotations"] = keep_marks.clone();
             secret
         });
         let mut deployment = self.deployment();
@@ -150,7 +151,7 @@ impl Package {
         }
         let namespace = self.id.namespace().filter(|_| self.creates_namespace);
         let namespace = namespace.map(
-            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": keep_marks}}),
         );
         namespace.into_iter().chain(bundles).chain([deployment]).collect()
     }

@@ -2,14 +2,13 @@
 
 use std::{io::Write, path::PathBuf};
 
-use serde_json::Value;
 use trimtab_object::digest::Digest;
 
 use super::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, source};
 use crate::{
     api::{Ready, RevisionSource, annotation},
     details::{Details, Rendering},
-    helm::{Chart, Cluster, Helm, Library, Release},
+    helm::{Chart, Cluster, Exact, Helm, Library, Release},
     identity::ReleaseId,
     input::{self, Input, Package},
     names::record,
@@ -89,7 +88,7 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
 
 impl Stored {
     /// The values to start from, for a call that has `--reuse-values` or gives none.
-    fn values(&self, name: &str, chart: &Chart) -> Result<Option<Value>, Error> {
+    fn values(&self, name: &str, chart: &Chart) -> Result<Option<Exact>, Error> {
         let had_chart = self.source.chart.is_some() || !self.source.details.is_empty();
         let is_unknown = self.details.is_none()
             && (had_chart || chart.reuse_values && self.records.deployment.is_some());
@@ -98,8 +97,9 @@ impl Stored {
                 "{name} has no stored values to reuse. Pass all of them once, or pass --reset-values for the chart's defaults"
             )]));
         }
-        let values = self.details.as_ref().map(|details| details.values.clone());
-        Ok(values.filter(|values| values.as_object().is_some_and(|keys| !keys.is_empty())))
+        let details = self.details.as_ref();
+        let details = details.filter(|it| it.values.as_object().is_some_and(|keys| !keys.is_empty()));
+        Ok(details.map(|it| Exact { json: it.values.clone(), types: it.value_types.clone() }))
     }
 }
 

@@ -173,8 +173,8 @@ impl Session {
                 problems = self.check_install(records, intent, &reader, listen).await?;
             }
         }
-        // Someone who does not wait may mean to supply these later.
-        if is_starting && limit.waits {
+        // Someone who leaves the rollout to a controller may mean to supply these later.
+        if is_starting && (limit.waits || !self.has_controller(&intent.records(records))) {
             problems.extend(prerequisites::missing(&reader).await);
         }
         if flags.skip_gates || is_observed {

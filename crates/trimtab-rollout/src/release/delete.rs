@@ -76,13 +76,15 @@ impl Releases {
         wait: Wait,
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
-        let limit = wait.begin();
+        let mut limit = wait.begin();
         let (objects, options) = (deletion.objects, deletion.options());
         let mut session = self.open_within(name, limit).await?;
         let chart = match objects {
             Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
             Objects::Delete | Objects::Destroy | Objects::KeepData => None,
         };
+        // No controller gives the fields back to Helm.
+        limit.waits |= chart.is_some();
         let ending = session.tear_down(objects, options, limit, listen).await?;
         if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
             let handing_back = async { Ok(hand_back::to_helm(&reader).await) };

@@ -54,7 +54,7 @@ impl From<&ObjectDetail> for ObjectName {
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let namespace = self.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
-        write!(f, "{} {namespace}{}", self.kind, self.name)
+        f.write_str(&crate::text::one_line(&format!("{} {namespace}{}", self.kind, self.name)))
     }
 }
 

@@ -92,6 +92,8 @@ pub(crate) enum StackCommand {
         #[arg(long)]
         show_secrets: bool,
         #[command(flatten)]
+        capabilities: super::input::CapabilityArgs,
+        #[command(flatten)]
         output: OutputArgs,
     },
     /// Delete the releases, each once those that need it have gone

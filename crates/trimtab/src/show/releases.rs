@@ -213,7 +213,7 @@ pub(crate) fn status(status: &Status) -> String {
             }
             _ => "No controller is running, so drift is repaired only by `trimtab apply`.",
         };
-        text += &paint(DIM, format_args!("\n{why}"));
+        text += &format!("\n{}", paint(DIM, why));
     }
     text
 }

@@ -152,7 +152,9 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     for it in outcomes {
         *counts.entry(it.outcome).or_default() += 1;
         let failure = it.message.as_ref().filter(|_| it.outcome == Outcome::Failed);
-        text.extend(failure.map(|why| format!("\n{} has failed: {}\n", it.name, clean(why))));
+        text.extend(
+            failure.map(|why| format!("\n{} has failed: {}\n", it.name, super::clean_message(why))),
+        );
     }
     let counts = Vec::from_iter(
         counts.into_iter().map(|(outcome, count)| format!("{count} {}", describe(outcome))),

@@ -58,6 +58,9 @@ impl Releases {
         let (releases, members) =
             futures::try_join!(self.for_many(), members::all(&self.client, stack))?;
         let entries = Vec::from_iter(stack.entries.iter().filter(|it| it.is_active()));
+        if entries.is_empty() {
+            members::refuse_other_environment(&members, stack)?;
+        }
         let foreign = entries
             .iter()
             .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !it.is_of(stack))?)));

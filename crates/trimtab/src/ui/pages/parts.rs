@@ -18,7 +18,7 @@ pub(super) const ROWS: usize = 100;
 
 /// Text from the cluster, with the characters spelt out that would hide or reorder it.
 pub(super) fn text(text: impl Display) -> String {
-    show::clean(text)
+    show::clean_lines(text)
 }
 
 /// How much something needs a person, the most first. Each has a shape as well as a colour.
