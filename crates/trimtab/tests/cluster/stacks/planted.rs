@@ -69,6 +69,7 @@ fn plant(w: &World, random: &mut Rng, pipelines: &[&str], step: usize) {
     objects.extend([
         check.annotated(SimulatedNode::OUTPUT, &format!("saw {} and {}", any(), any())),
         config("file", &file).annotated("checksum", &any()),
+        config("plain", "{{ .Values.level }}"),
         config("lasting", &any()).with(&format!("data.key{step}"), any()),
         config(&format!("only-in-{step}"), &any()),
         secret("db", json!({"password": any()})).annotated("hint", &any()),
