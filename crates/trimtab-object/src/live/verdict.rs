@@ -294,6 +294,19 @@ fn lingering(object: &Value) -> String {
 }
 
 impl Verdict {
+    /// Its messages that may quote the object, or what the object's controller has said of it.
+    pub fn quotations(&mut self) -> Vec<&mut String> {
+        let probed = self.probed.iter_mut().map(|(_, readiness)| readiness);
+        let of_readiness = probed.chain([&mut self.readiness]).filter_map(|readiness| match readiness {
+            Readiness::Waiting(why)
+            | Readiness::Rolling(why)
+            | Readiness::Failed(why)
+            | Readiness::FailedEarlier(_, why) => Some(why),
+            _ => None,
+        });
+        let of_ending = self.ending.as_mut().and_then(|ending| ending.as_mut().err());
+        of_readiness.chain(of_ending).collect()
+    }
     pub fn sync(&self, manifest: &Manifest, release: &str) -> SyncState<'_> {
         if self.release.as_deref() == Some(release) && self.digest != Some(manifest.digest) {
             return SyncState::Outdated;

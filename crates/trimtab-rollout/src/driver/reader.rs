@@ -41,19 +41,6 @@ pub(super) struct Judged {
     pub(super) in_doubt: bool,
 }
 
-/// The messages of a verdict that may quote the object, or what its controller has said of it.
-fn quotations(verdict: &mut Verdict) -> Vec<&mut String> {
-    let of_readiness = match &mut verdict.readiness {
-        Readiness::Waiting(why)
-        | Readiness::Rolling(why)
-        | Readiness::Failed(why)
-        | Readiness::FailedEarlier(_, why) => Some(why),
-        _ => None,
-    };
-    let of_ending = verdict.ending.as_mut().and_then(|ending| ending.as_mut().err());
-    of_readiness.into_iter().chain(of_ending).collect()
-}
-
 impl ObjectReader {
     pub(crate) fn new(
         shared: &Shared,
@@ -106,7 +93,7 @@ impl ObjectReader {
             Timestamp::now(),
         );
         if !self.loaded.vault.is_empty() {
-            self.conceal(quotations(&mut verdict)).await;
+            self.conceal(verdict.quotations()).await;
         }
         if let Some((from, to)) = self.surroundings.relabelled.get(key)
             && verdict.release.as_ref() == Some(from)

@@ -19,6 +19,7 @@ use crate::{
     input::{Error, Input, Package},
     names::record,
     records::Record,
+    secrecy::Concealer,
 };
 
 /// What `render` has printed.
@@ -27,6 +28,8 @@ struct Rendered {
     settings: Value,
     /// Each with its phase and its name, in the order of writing.
     objects: Vec<(String, ObjectName, Value)>,
+    /// Whether an encrypted value may stand in a field that is not known.
+    has_encrypted: bool,
 }
 
 fn name_of(object: &Value, namespace: Option<&str>) -> ObjectName {
@@ -103,7 +106,8 @@ impl Rendered {
         if let Some(chart) = &source.chart {
             settings["chart"] = format!("{} {}", chart.chart, chart.version).into();
         }
-        Ok(Self { objects: objects.into_iter().map(place).collect(), settings })
+        let has_encrypted = source.encrypted == Some(true);
+        Ok(Self { objects: objects.into_iter().map(place).collect(), settings, has_encrypted })
     }
 }
 
@@ -123,6 +127,10 @@ impl Package {
         let new = Rendered::new(&self.render(), &self.id).map_err(Error)?;
         let before =
             BTreeMap::from_iter(old.objects.iter().map(|(_, name, it)| (identity(name, it), it)));
+        let concealer = match old.has_encrypted || new.has_encrypted {
+            true => Concealer::blind(),
+            false => Concealer::default(),
+        };
         let (mut seen, mut changes) = (HashSet::new(), Vec::new());
         let mut add = |phase: &str, difference: Difference| {
             if difference.action != Verb::Update || !difference.fields.is_empty() {
@@ -141,12 +149,12 @@ impl Package {
             let id = identity(name, object);
             let earlier = before.get(&id).copied().unwrap_or(&Value::Null);
             if seen.insert(id) {
-                add(phase, Difference::new(name.clone(), earlier, object));
+                add(phase, Difference::concealed(name.clone(), earlier, object, &concealer));
             }
         }
         for (phase, name, object) in old.objects.iter().rev() {
             if seen.insert(identity(name, object)) {
-                add(phase, Difference::new(name.clone(), object, &Value::Null));
+                add(phase, Difference::concealed(name.clone(), object, &Value::Null, &concealer));
             }
         }
         Ok(Preview { changes, ..Preview::default() })

@@ -73,7 +73,10 @@ impl Releases {
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;
-        Ok(Status::stored(&session.id, &session.existing()?, session.controller))
+        let records = session.existing()?;
+        let mut status = Status::stored(&session.id, &records, session.controller);
+        super::conceal::status(&self.client, &records, &mut status).await;
+        Ok(status)
     }
 
     /// A release as it is now, with the causes of what is in the way. The objects are read
@@ -175,7 +178,9 @@ impl Session {
                 Err(error) => return Err(error),
             }
         }
-        diagnosis.look(&self.existing()?, &status, extent).await;
+        let records = self.existing()?;
+        super::conceal::status(&self.shared.client, &records, &mut status).await;
+        diagnosis.look(&records, &status, extent).await;
         status.causes = diagnosis.causes(&status);
         Ok(status)
     }

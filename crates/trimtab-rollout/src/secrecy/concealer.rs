@@ -126,6 +126,11 @@ impl Concealer {
         Self { all: masker.clone(), encrypted: masker, texts, ..Self::default() }
     }
 
+    /// One that shows no value, for manifests that hold secrets in unknown fields.
+    pub(crate) fn blind() -> Self {
+        Self { is_blind: true, ..Self::default() }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.texts.is_empty() && self.fields.is_empty() && self.former.is_empty() && !self.is_blind
     }

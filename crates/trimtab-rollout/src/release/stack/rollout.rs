@@ -147,8 +147,6 @@ impl PreparedStack {
             Progress::Note(text) => {
                 listen(&name, Event::Progress(Progress::Note(&self.redactor.text(text))))
             }
-            // A container's log may have anything.
-            Progress::Cause(_) if !self.redactor.is_empty() => {}
             Progress::Repaired(object) => repaired.push(object.to_string()),
             progress => listen(&name, Event::Progress(progress)),
         };
