@@ -115,7 +115,7 @@ impl Releases {
         match places.is_empty() {
             true => Ok(details.values),
             false => Err(input::Error(format!(
-                "these values of {name} were encrypted: {}. To print them, pass --show-secrets",
+                "these values of {name} were encrypted, or are not known to be plain: {}. To print them, pass --show-secrets",
                 some_of(&places.names())
             ))
             .into()),

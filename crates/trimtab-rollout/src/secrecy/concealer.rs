@@ -140,10 +140,10 @@ impl Concealer {
         (!self.is_blind).then_some(&self.texts)
     }
 
-    /// Where `values` has one that some revision had encrypted.
+    /// Where `values` has one that some revision had encrypted, or may have had.
     pub(crate) fn encrypted_among(&self, values: &Value) -> Places {
         Places::of(values, |pointer, text| {
-            self.encrypted.recognises(text)
+            self.holds_secret(text)
                 || self.untraced_secrets.contains(&(pointer.to_owned(), text.to_owned()))
         })
     }

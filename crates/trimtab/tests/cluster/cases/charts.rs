@@ -183,7 +183,8 @@ async fn c89_a_flag_that_is_left_out_is_named() {
             .says(missing)
             .omits("hunter2");
     }
-    all.iter().fold(w.trimtab(APPLY).await.ok().omits("hunter2"), |run, flag| run.says(flag));
+    // With no values flag at all, the values are kept.
+    w.trimtab(APPLY).await.ok().omits("hunter2").says(all[0]).says(all[1]).omits(all[2]);
 }
 
 #[tokio::test]

@@ -99,7 +99,10 @@ async fn an_encrypted_value_stays_secret_through_a_hotfix_a_rollback_and_a_move(
     encrypt(&w, json!({"password": PASSWORD, "pin": 73, "mode": "on"})).await;
     write_release(&w, json!({"level": "quiet"}), &["secrets.yaml"]);
     hiding(&w, "stack render").await.fails("--show-secrets").omits("objects.jsonl.gz");
-    w.trimtab("stack render --show-secrets").await.ok().says("objects.jsonl.gz");
+    let rendered = w.trimtab("stack render --show-secrets").await.ok().says("objects.jsonl.gz");
+    w.file("rendered.yaml", &rendered.stdout);
+    let against = "plan $N -n $N --helm ./chart --set password=other,pin=1 --against rendered.yaml";
+    hiding(&w, &format!("{against} --full")).await.ok().says("(hidden)");
     hiding(&w, "stack apply").await.ok();
 
     let mut audit = w.audit().await;
@@ -174,6 +177,7 @@ async fn a_revision_that_does_not_say_what_was_encrypted_is_judged_by_the_next_a
         let source = source.replace(r#""encrypted":false,"#, "");
         w.patch(record, json!({"metadata": {"annotations": {"trimtab.dev/source": source}}})).await;
     }
+    hiding(&w, "values $N").await.fails("not known to be plain");
     write_release(
         &w,
         json!({"password": "public", "pin": 0, "level": "loud", "was": "quiet"}),
