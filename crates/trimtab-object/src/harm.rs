@@ -37,8 +37,8 @@ impl Stake {
 pub enum Harm {
     /// The object's own data, and these objects inside it.
     Contained(Vec<Contained>),
-    /// The claims that a workload has made.
-    Claims,
+    /// The claims that a workload has made, and those of them that have been listed.
+    Claims(Vec<Contained>),
     /// The claims and volumes that the object owns, directly or through other objects.
     Owned(Vec<Contained>),
     /// The claims of the Pods that a workload loses.
@@ -68,7 +68,7 @@ impl Harm {
     pub fn may_strike_others(&self, rules: &Kind) -> bool {
         match self {
             Self::Contained(held) => rules.contains == Contains::Instances && !held.is_empty(),
-            Self::Claims | Self::ScaleDown(_) => false,
+            Self::Claims(_) | Self::ScaleDown(_) => false,
             Self::Owned(_) | Self::Resources(_) | Self::Keys(_) | Self::Unknown(_) => true,
         }
     }
@@ -86,7 +86,15 @@ impl Harm {
             }
             Self::Resources(misfits) => misfits.iter().map(misfit).collect(),
             Self::Keys(keys) => keys.clone(),
-            Self::Claims | Self::Unknown(_) => Vec::new(),
+            Self::Claims(_) | Self::Unknown(_) => Vec::new(),
+        }
+    }
+
+    /// The same, and the claims of a workload too, which a permission for one operation does not name.
+    pub fn all_parts(&self) -> Vec<String> {
+        match self {
+            Self::Claims(claims) => claims.iter().map(|claim| claim.uid.clone()).collect(),
+            _ => self.parts(),
         }
     }
 
@@ -110,7 +118,7 @@ impl Harm {
             Self::ScaleDown(held) => {
                 format!("{step}, which deletes the claims of the Pods that go: {}", keys(held))
             }
-            Self::Claims => format!("{step}, with the claims that it has made"),
+            Self::Claims(_) => format!("{step}, with the claims that it has made"),
             Self::Resources(misfits) => {
                 let lines = Vec::from_iter(misfits.iter().map(suffering));
                 format!("{step}, which its resources do not fit: {}", named(&lines))

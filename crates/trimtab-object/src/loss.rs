@@ -51,6 +51,7 @@ impl Contained {
             owners: object.items("metadata.ownerReferences").iter().map(owner).collect(),
         };
         let is_derived = rules.is_generated(held.key.name())
+            || kinds::is_ephemeral_claim(kind, object)
             || holder == Contains::Namespace
                 && !held.owners.is_empty()
                 && rules.contains == Contains::Nothing;
@@ -66,7 +67,11 @@ pub enum Impact {
     /// The resources that do not fit a CRD's new schema or versions.
     Resources(Vec<Misfit>),
     /// The claims of the Pods that a workload would lose.
-    Claims(Vec<Contained>),
+    Claims {
+        by_update: Vec<Contained>,
+        /// A replacement keeps no count that the manifest does not have.
+        by_replacement: Result<Vec<Contained>, String>,
+    },
     /// A Secret's keys whose values an adoption would change or remove, and those that only a
     /// replacement would.
     Keys { overwritten: Vec<String>, others: Vec<String> },

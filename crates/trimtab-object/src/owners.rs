@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct OwnedData {
     by_owner: HashMap<String, Vec<Contained>>,
-    /// The server's refusal, if a kind may not be listed. An owner may then have more than is known.
+    /// Why a kind could not be listed. An owner may then have more than is known.
     pub refusal: Option<String>,
 }
 

@@ -34,6 +34,8 @@ pub(crate) mod record {
     /// On a deployment whose template waits for approval: that template's hash, and a digest of the
     /// settings, rules, hooks and chart that changed along with it. The plan's hash covers it.
     pub(crate) const OTHER_CHANGES: &str = "trimtab.dev/other-changes";
+    /// Beside it, those settings with their old and new values, as JSON, for the plan to show.
+    pub(crate) const CHANGED_SETTINGS: &str = "trimtab.dev/changed-settings";
     /// On a deployment: that its `mode` is from its stack's file, and goes when it leaves that file.
     pub(crate) const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";
     /// On a deployment: the hash of the last template that a command applied.

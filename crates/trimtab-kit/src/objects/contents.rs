@@ -138,7 +138,8 @@ pub async fn impact(
         return Ok(Impact::of_adoption(field, live, &wanted, manifest));
     }
     if manifest.rules.deletes_claims_when_scaled.is_some() {
-        return scaled_down(lister, live, wanted).await;
+        let replacement = ScaleDown::of_replacement(live, &manifest.object(None));
+        return scaled_down(lister, live, wanted, replacement).await;
     }
     let narrowings = schema::narrowings(live, &wanted);
     if narrowings.is_empty() || !kinds::may_have_resources(live) {
@@ -153,14 +154,14 @@ pub async fn impact(
     Ok(Impact::Resources(misfits))
 }
 
-/// The claims that a workload would delete if it were updated to `wanted`.
-async fn scaled_down(
+/// The Pods that a workload would lose if it were updated to `wanted`.
+async fn update_of(
     lister: &impl Lister,
     live: &Value,
     mut wanted: Value,
-) -> Result<Impact, String> {
-    if ScaleDown::new(live, &wanted).is_none() {
-        return Ok(Impact::None);
+) -> Result<Option<ScaleDown>, String> {
+    if ScaleDown::of_update(live, &wanted).is_none() {
+        return Ok(None);
     }
     let namespace = live.at("metadata.namespace").as_str();
     let key = Key::new(GroupKind::of(&wanted), namespace, live.text("metadata.name"));
@@ -173,15 +174,29 @@ async fn scaled_down(
     };
     let listed = lister.for_each(&autoscalers, Detail::Whole, None, visit).await;
     listed.map_err(|error| cannot_list(&autoscalers, &error))?;
-    let Some(scale_down) = ScaleDown::new(live, &wanted) else { return Ok(Impact::None) };
+    Ok(ScaleDown::of_update(live, &wanted))
+}
 
-    let (claims, mut lost) = (kinds::claims_in(namespace), Vec::new());
-    let kind = GroupKind::new(&claims.resource.group, &claims.resource.kind);
-    let visit = |claim: Value| {
-        let claim = Contained::new(Contains::Data, &kind, &claim);
-        lost.extend(claim.filter(|claim| scale_down.deletes(claim.key.name())));
+/// The claims that a workload would delete if it were updated to `wanted`, or replaced.
+async fn scaled_down(
+    lister: &impl Lister,
+    live: &Value,
+    wanted: Value,
+    replacement: Option<ScaleDown>,
+) -> Result<Impact, String> {
+    let update = update_of(lister, live, wanted).await?;
+    if update.is_none() && replacement.is_none() {
+        return Ok(Impact::None);
+    }
+    let (list, mut claims) = (kinds::claims_in(live.at("metadata.namespace").as_str()), Vec::new());
+    let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
+    let visit = |claim: Value| claims.extend(Contained::new(Contains::Data, &kind, &claim));
+    let listed = lister.for_each(&list, Detail::Metadata, None, visit).await;
+    let listed = listed.map_err(|error| cannot_list(&list, &error));
+    let lost = |scale_down: Option<ScaleDown>| {
+        let Some(scale_down) = scale_down else { return Ok(Vec::new()) };
+        let lost = claims.iter().filter(|claim| scale_down.deletes(claim.key.name()));
+        listed.clone().map(|()| lost.cloned().collect())
     };
-    let listed = lister.for_each(&claims, Detail::Metadata, None, visit).await;
-    listed.map_err(|error| cannot_list(&claims, &error))?;
-    Ok(Impact::Claims(lost))
+    Ok(Impact::Claims { by_update: lost(update)?, by_replacement: lost(replacement) })
 }

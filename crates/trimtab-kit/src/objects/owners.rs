@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use trimtab_object::{
     key::GroupKind,
-    kinds::{self, Related},
+    kinds::{self, Contains, Related},
     owners::{OwnedData, OwnerGraph},
 };
 
 use super::contents::{Detail, Lister, cannot_list, for_each_served, fresh_catalog};
 
 /// Who owns the data in `namespace`, or in the whole cluster. It lists the claims, and then only
-/// those kinds that own one.
+/// those kinds that own one. Such a kind may be anyone's, so if it cannot be listed, as when its
+/// conversion webhook is gone, that is noted as a refusal and stops nothing.
 pub async fn owned_data(
     lister: &impl Lister,
     namespace: Option<&str>,
@@ -24,12 +25,16 @@ pub async fn owned_data(
             let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
             let visit = |object| graph.add(&kind, &object);
             match for_each_served(lister, &list, Detail::Metadata, visit).await {
-                Err(error) if error.is_forbidden() => refusal = Some(cannot_list(&list, &error)),
+                Err(error)
+                    if error.is_forbidden() || kinds::of(&kind).contains != Contains::Data =>
+                {
+                    refusal = Some(cannot_list(&list, &error));
+                }
                 outcome => outcome.map_err(|error| cannot_list(&list, &error))?,
             }
             listed.insert(kind);
         }
-        lists = lists_of(lister, &graph.owner_kinds() - &listed, namespace).await?;
+        lists = lists_of(lister, &graph.owner_kinds() - &listed, namespace, &mut refusal).await?;
     }
     Ok(graph.finish(refusal))
 }
@@ -39,6 +44,7 @@ async fn lists_of(
     lister: &impl Lister,
     kinds: HashSet<GroupKind>,
     namespace: Option<&str>,
+    refusal: &mut Option<String>,
 ) -> Result<Vec<Related>, String> {
     let catalog = lister.catalog(None).await.ok();
     let catalog = match catalog {
@@ -56,7 +62,7 @@ async fn lists_of(
                 labels: None,
             }),
             None if catalog.is_stale(&kind.group) => {
-                return Err(format!("the API {} does not answer", kind.group));
+                *refusal = Some(format!("the API {} does not answer", kind.group));
             }
             _ => {}
         }

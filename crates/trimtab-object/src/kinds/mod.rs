@@ -25,7 +25,7 @@ pub use denial::Denial;
 use jiff::{SignedDuration, Timestamp};
 use kube::core::ApiResource;
 pub use operators::writes_no_status;
-pub use pods::{is_used_by_pods, pods_in, secrets_beside_claims, used_by};
+pub use pods::{is_used_by_pods, pods_in, secrets_beside_claims, secrets_of_data, used_by};
 pub use scaling::{SCALE_FIELDS, ScaleDown};
 pub use secrets::{redact, secret_values};
 use serde_json::Value;

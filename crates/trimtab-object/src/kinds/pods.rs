@@ -166,6 +166,23 @@ pub fn secrets_beside_claims(kind: &GroupKind, object: &Value) -> Vec<Key> {
     used
 }
 
+/// The Secrets that may be needed to open the data of `object`: those that a workload with a claim uses,
+/// or those of `candidates` that a custom resource names.
+pub fn secrets_of_data(kind: &GroupKind, object: &Value, candidates: &[&Key]) -> Vec<Key> {
+    fn names(value: &Value, name: &str) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(|item| names(item, name)),
+            Value::Object(fields) => fields.values().any(|field| names(field, name)),
+            scalar => scalar == name,
+        }
+    }
+    if super::of(kind).built_in {
+        return secrets_beside_claims(kind, object);
+    }
+    let named = candidates.iter().filter(|secret| names(&object["spec"], secret.name()));
+    named.map(|secret| (*secret).clone()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -19,7 +19,7 @@ pub(super) fn deletes_claims_when_scaled(set: &Value) -> bool {
     set.text(POLICY) == "Delete" && !set.items("spec.volumeClaimTemplates").is_empty()
 }
 
-/// An update that takes Pods away from a StatefulSet, and their claims with them.
+/// A write that takes Pods away from a StatefulSet, and their claims with them.
 #[derive(Debug)]
 pub struct ScaleDown {
     /// A claim's name is one of these, and then its Pod's ordinal.
@@ -28,27 +28,41 @@ pub struct ScaleDown {
     after: Range<i64>,
 }
 
+fn ordinals(first: i64, count: i64) -> Range<i64> {
+    first..first.saturating_add(count)
+}
+
 impl ScaleDown {
     /// `None` if applying `wanted` over `live` deletes no claim.
-    pub fn new(live: &Value, wanted: &Value) -> Option<Self> {
+    pub fn of_update(live: &Value, wanted: &Value) -> Option<Self> {
         let managers = Managers::of(live);
         // A field that the manifest leaves out goes back to its default only if trimtab had set it.
         let applied = |path| match wanted.at(path) {
             Value::Null if !managers.we_cover(&FieldPath::dotted(path)) => live.at(path),
             value => value,
         };
-        let ordinals = |first: i64, count: i64| first..first.saturating_add(count);
-        let before = ordinals(live.count(FIRST_ORDINAL), live.count(REPLICAS));
         // An update leaves the count as it is if the manifest has none.
         let count = wanted.at(REPLICAS).as_i64().unwrap_or(live.count(REPLICAS));
-        let after = ordinals(applied(FIRST_ORDINAL).as_i64().unwrap_or(0), count);
+        let first = applied(FIRST_ORDINAL).as_i64().unwrap_or(0);
+        Self::new(live, ordinals(first, count)).filter(|_| applied(POLICY) == "Delete")
+    }
+
+    /// The same, if `wanted` is created in the place of `live`, and adopts its Pods.
+    pub fn of_replacement(live: &Value, wanted: &Value) -> Option<Self> {
+        let count = wanted.at(REPLICAS).as_i64().unwrap_or(1);
+        let after = ordinals(wanted.count(FIRST_ORDINAL), count);
+        Self::new(live, after).filter(|_| wanted.text(POLICY) == "Delete")
+    }
+
+    fn new(live: &Value, after: Range<i64>) -> Option<Self> {
+        let before = ordinals(live.count(FIRST_ORDINAL), live.count(REPLICAS));
         let loses_pods =
             !before.is_empty() && (after.start > before.start || after.end < before.end);
         let prefix = |template: &Value| {
             format!("{}-{}-", template.text("metadata.name"), live.text("metadata.name"))
         };
         let prefixes = live.items("spec.volumeClaimTemplates").iter().map(prefix).collect();
-        (loses_pods && applied(POLICY) == "Delete").then_some(Self { prefixes, before, after })
+        loses_pods.then_some(Self { prefixes, before, after })
     }
 
     /// Whether the claim of this name, in the StatefulSet's namespace, is deleted.
@@ -84,7 +98,7 @@ mod tests {
             (set(Some(5), 0, "Delete"), &[]),
             (set(None, 0, "Delete"), &[]),
         ] {
-            let scale_down = ScaleDown::new(&set(Some(3), 0, "Retain"), &wanted);
+            let scale_down = ScaleDown::of_update(&set(Some(3), 0, "Retain"), &wanted);
             let is_deleted =
                 |claim: &&str| scale_down.as_ref().is_some_and(|change| change.deletes(claim));
             assert_eq!(Vec::from_iter(claims.into_iter().filter(is_deleted)), expected, "{wanted}");

@@ -240,6 +240,12 @@ pub fn judge(
                 drifted.retain(|path| *path != FieldPath::dotted(size));
                 verdict.grown = Some(note);
             }
+            // An update that has kept the Pods for the sake of their claims still owns their count.
+            let (count, path) = (wanted.at(kinds::REPLICAS), FieldPath::dotted(kinds::REPLICAS));
+            let has_other_count = !count.is_null() && count != object.at(kinds::REPLICAS);
+            if verdict.deletes_claims_when_scaled && has_other_count && !drifted.contains(&path) {
+                drifted.push(path);
+            }
             for filled in rules.placeholders(&wanted).map(FieldPath::of_names) {
                 drifted.retain(|path| *path != filled || managers.owner(path).is_none());
             }
@@ -297,13 +303,14 @@ impl Verdict {
     /// Its messages that may quote the object, or what the object's controller has said of it.
     pub fn quotations(&mut self) -> Vec<&mut String> {
         let probed = self.probed.iter_mut().map(|(_, readiness)| readiness);
-        let of_readiness = probed.chain([&mut self.readiness]).filter_map(|readiness| match readiness {
-            Readiness::Waiting(why)
-            | Readiness::Rolling(why)
-            | Readiness::Failed(why)
-            | Readiness::FailedEarlier(_, why) => Some(why),
-            _ => None,
-        });
+        let of_readiness =
+            probed.chain([&mut self.readiness]).filter_map(|readiness| match readiness {
+                Readiness::Waiting(why)
+                | Readiness::Rolling(why)
+                | Readiness::Failed(why)
+                | Readiness::FailedEarlier(_, why) => Some(why),
+                _ => None,
+            });
         let of_ending = self.ending.as_mut().and_then(|ending| ending.as_mut().err());
         of_readiness.chain(of_ending).collect()
     }

@@ -31,6 +31,8 @@ use crate::{
 /// Beyond this many, the things that one step loses are allowed only as a whole.
 const PARTS: usize = 1000;
 const ID_DIGITS: usize = 12;
+/// How the note begins on drift that is left for the sake of data.
+pub(crate) const UNREPAIRED: &str = "a repair loses no data";
 
 /// The guard's word on a step.
 #[derive(Clone, Debug)]
@@ -76,6 +78,8 @@ pub(super) enum Ruling {
     Plan(Mark),
     /// The object is left as it is, for this reason.
     Spare(String),
+    /// No permission lets the step run, for this reason, and the rollout cannot do without it.
+    Forbid(String),
     /// What the step would lose is not known yet, for this reason. The read has been asked for.
     Wait(String),
 }
@@ -156,6 +160,18 @@ impl<'a> Guard<'a> {
                 notes.old_lists.extend(outdated(&basis));
                 return Ruling::Plan(harmless);
             }
+            Outlook::Shelters(claim) if matches!(basis, Some((Read::Impact(..), _))) => {
+                notes.old_lists.extend(outdated(&basis));
+                let why = format!(
+                    "it would lose a Pod whose claim is marked to be kept: {}. Set whenScaled to Retain, or take the mark off",
+                    harm::named(item, &[claim])
+                );
+                if matches!(cause, Cause::Rollout(_)) && !self.is_rollback {
+                    notes.polls.extend(basis.map(|(read, _)| read));
+                    return Ruling::Forbid(why);
+                }
+                return spare(item, verb, live, why);
+            }
             Outlook::Shelters(key) => {
                 notes.old_lists.extend(outdated(&basis));
                 return Ruling::Spare(shelters(item, &key));
@@ -165,9 +181,9 @@ impl<'a> Guard<'a> {
         notes.old_lists.extend(outdated(&basis));
         let mut loss = self.loss(item, verb, &live.uid, &harm);
         let spared_by = match cause {
-            Cause::Repair(_) => Some("a repair"),
-            Cause::CleanUp => Some("a hook's clean-up"),
-            _ if self.is_rollback => (!loss.is_allowed()).then_some("a rollback"),
+            Cause::Repair(_) => Some(UNREPAIRED),
+            Cause::CleanUp => Some("a hook's clean-up loses no data"),
+            _ if self.is_rollback => (!loss.is_allowed()).then_some("a rollback loses no data"),
             _ if is_empty_container(item, &harm) => return Ruling::Plan(harmless),
             Cause::Removal(_) if self.is_unguarded(item, &harm) => {
                 loss.allowance = Allowance::Unguarded;
@@ -182,13 +198,13 @@ impl<'a> Guard<'a> {
 
         match spared_by {
             None => Ruling::Plan(Mark { loss: Some(Arc::new(loss)), ..harmless }),
-            Some(_) if verb == Verb::Update && changes_more_than_scale(item, live) => {
-                Ruling::Plan(Mark { keeps_scale: true, ..Mark::HARMLESS })
-            }
-            Some(who) => {
-                Ruling::Spare(format!("{who} loses no data, so it does not {}", loss.text))
-            }
+            Some(rule) => spare(item, verb, live, format!("{rule}, so it does not {}", loss.text)),
         }
+    }
+
+    /// Whether it is of a rollback that has been allowed no loss.
+    pub(super) fn spares_all_data(&self) -> bool {
+        self.is_rollback && self.permissions.is_empty()
     }
 
     /// The loss of removing an object that could not even be read, if that needs to be allowed.
@@ -213,7 +229,7 @@ impl<'a> Guard<'a> {
         };
         let mut parts = harm.parts();
         let is_certain = !matches!(harm, Harm::Unknown(_));
-        let contents = if is_certain { parts.join("\n") } else { "unknown".to_owned() };
+        let contents = if is_certain { harm.all_parts().join("\n") } else { "unknown".to_owned() };
         let loss_id = LossId::of(&format!("{destroys}\n{}\n{uid}\n{contents}", item.key.id()));
         if parts.len() > PARTS {
             parts = vec![parts.concat()];
@@ -248,6 +264,14 @@ impl<'a> Guard<'a> {
 fn is_empty_container(item: &Item, harm: &Harm) -> bool {
     item.manifest.rules.contains != Contains::Data
         && matches!(harm, Harm::Contained(held) if held.is_empty())
+}
+
+/// Leaves the object as it is. A StatefulSet that changes in other ways too is left only its Pods.
+fn spare(item: &Item, verb: Verb, live: &Verdict, why: String) -> Ruling {
+    match verb == Verb::Update && changes_more_than_scale(item, live) {
+        true => Ruling::Plan(Mark { keeps_scale: true, ..Mark::HARMLESS }),
+        false => Ruling::Spare(why),
+    }
 }
 
 /// Whether the object is a StatefulSet whose update is worth making even if it keeps all of its Pods.

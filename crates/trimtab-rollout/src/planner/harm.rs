@@ -72,7 +72,8 @@ impl Subject<'_> {
         };
         let guards_all = release.records.guard_level() == GuardLevel::Everywhere;
         match (verb, stake, cause) {
-            (_, Some(Stake::Claims), _) => (Outlook::Harmful(Harm::Claims), None),
+            (_, Some(Stake::Claims), _) if guards_all => self.of_dependents(release),
+            (_, Some(Stake::Claims), _) => (Outlook::Harmful(Harm::Claims(Vec::new())), None),
             (_, Some(Stake::Data), _)
             | (_, Some(Stake::Contents), Cause::Repair(_) | Cause::CleanUp) => {
                 (Outlook::Harmful(Harm::Contained(Vec::new())), None)
@@ -130,6 +131,9 @@ impl Subject<'_> {
         let answer = release.live.owned.get(&scope);
         let (outlook, basis) = judge(Read::Owners(scope), answer, |owned| {
             match (owned.of(&self.live.uid), &owned.refusal) {
+                (held, _) if self.live.deletes_claims => {
+                    self.of_contents(release, held, Harm::Claims)
+                }
                 // Operators own claims through custom resources. Holding every ConfigMap as well would
                 // teach whoever may not list claims to allow all losses, always.
                 ([], Some(why)) if !self.item.manifest.rules.built_in => {
@@ -187,7 +191,13 @@ impl Subject<'_> {
         let (outlook, basis) =
             judge(Read::Impact(key.clone(), digest), impact, |impact| match impact {
                 Impact::None => Outlook::Harmless,
-                Impact::Claims(claims) => unless_empty(claims.clone(), Harm::ScaleDown),
+                Impact::Claims { by_replacement, .. } if self.verb == Verb::Replace => {
+                    match by_replacement {
+                        Ok(claims) => of_scale_down(claims),
+                        Err(why) => Outlook::Harmful(Harm::Unknown(why.clone())),
+                    }
+                }
+                Impact::Claims { by_update, .. } => of_scale_down(by_update),
                 Impact::Resources(misfits) => {
                     let misfits =
                         misfits.iter().filter_map(|misfit| self.remaining(release, misfit.clone()));
@@ -200,7 +210,7 @@ impl Subject<'_> {
             });
         // What rests on the object alone cannot go stale, since the write names its version.
         let rests_on_others = |it: &Inspection<Impact>| {
-            matches!(it.outcome, Ok(Impact::Resources(_) | Impact::Claims(_)) | Err(_))
+            matches!(it.outcome, Ok(Impact::Resources(_) | Impact::Claims { .. }) | Err(_))
         };
         (outlook, basis.filter(|_| impact.is_some_and(rests_on_others)))
     }
@@ -217,6 +227,13 @@ impl Subject<'_> {
             misfit.unserved.take_if(|(_, service)| *service == Service::OtherVersions);
         }
         (misfit.unserved.is_some() || !misfit.fields.is_empty()).then_some(misfit)
+    }
+}
+
+fn of_scale_down(claims: &[Contained]) -> Outlook {
+    match claims.iter().find(|claim| claim.is_marked_to_keep) {
+        Some(marked) => Outlook::Shelters(marked.key.clone()),
+        None => unless_empty(claims.to_vec(), Harm::ScaleDown),
     }
 }
 

@@ -30,6 +30,7 @@ mod verb;
 pub(crate) use decision::Decision;
 pub(crate) use deployment::{extend_hash, hash_of_repairs};
 pub(crate) use finding::Blocker;
+pub(crate) use guard::UNREPAIRED;
 pub(crate) use notes::{Allowance, Loss, Read, Sighting};
 pub(crate) use permission::observed_permissions;
 pub(crate) use retries::RecordFailures;

@@ -51,6 +51,10 @@ impl Permissions {
         Self { ids: Self::on_sets(records), covers_any }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        !self.covers_any && self.ids.is_empty()
+    }
+
     pub(super) fn names(&self, id: &str) -> bool {
         self.ids.contains(id)
     }

@@ -4,7 +4,7 @@
 //! cannot be found out stops it, and so does a loss that is held and would strike other people:
 //! their resources may need the operator that the release runs.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
@@ -130,7 +130,7 @@ impl Sweep<'_> {
                 "its policy forbids deleting it"
             })
         } else if keeps(self.release.records, &revision.set, &item.key) {
-            Some("it holds data, goes with what does, or was there before a failed install")
+            Some("it was left by --keep-data or --atomic")
         } else if self.is_marked_live(item) {
             Some("the live object is marked to be kept")
         } else if (manifest.rules.permanent)(&manifest.name) {
@@ -215,6 +215,7 @@ impl Sweep<'_> {
                 _ => {}
             }
         }
+        self.keep_secrets_of_spared_data(revision, &mut leftovers);
         self.find_users(&mut leftovers, notes);
         self.keep_secrets_of_held_data(&mut leftovers);
         leftovers.sort_by_key(|leftover| leftover.order);
@@ -252,7 +253,9 @@ impl Sweep<'_> {
             notes,
         ) {
             Ruling::Plan(mark) => mark,
-            Ruling::Spare(why) => return Some(Leftover { note: Some(why), ..kept }),
+            Ruling::Spare(why) | Ruling::Forbid(why) => {
+                return Some(Leftover { note: Some(why), ..kept });
+            }
             Ruling::Wait(why) => {
                 remaining.stopped = Some(format!("{}: {why}", item.key));
                 return None;
@@ -308,6 +311,28 @@ impl Sweep<'_> {
             let way_out = release.pause_of(key, notes)?.way_out();
             Some(format!("it holds {key}, which is paused; {way_out} lets it go"))
         })
+    }
+
+    /// A rollback leaves the data of the workloads and custom resources that it drops, so it leaves
+    /// their Secrets too. This rests on manifests alone, since what is left loses its label.
+    fn keep_secrets_of_spared_data(&self, revision: &Revision, leftovers: &mut [Leftover<'_>]) {
+        let mut secrets = Vec::from_iter(leftovers.iter_mut().filter(|leftover| {
+            leftover.verb == Verb::Delete
+                && leftover.live.terminating.is_none()
+                && leftover.item.manifest.rules.secret_field.is_some()
+        }));
+        if secrets.is_empty() || !self.guard.spares_all_data() {
+            return;
+        }
+        let keys = Vec::from_iter(secrets.iter().map(|secret| &secret.item.key));
+        let dropped = revision.content.items().filter(|item| !self.is_wanted(&item.key));
+        let needed = HashSet::<_>::from_iter(
+            dropped.flat_map(|item| kinds::secrets_of_data(item.key.kind(), &item.object(), &keys)),
+        );
+        for secret in secrets.iter_mut().filter(|secret| needed.contains(&secret.item.key)) {
+            (secret.verb, secret.mark) = Mark::of_keeping();
+            secret.note = Some("it may be needed to open data that the rollback leaves".to_owned());
+        }
     }
 
     /// Data that is held may still be kept for good, and is of no use without its password.

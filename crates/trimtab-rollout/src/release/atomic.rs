@@ -35,7 +35,7 @@ impl Session {
         }))
     }
 
-    /// Deletes the release. Like a rollback it loses no data, so it leaves what would.
+    /// Deletes the release. Like a rollback it loses no data, so it leaves what `--keep-data` would.
     pub(super) async fn undo(
         mut self,
         install: FirstInstall,
@@ -51,9 +51,14 @@ impl Session {
     }
 
     async fn find_kept(&mut self, install: &FirstInstall) -> Result<Vec<String>, Error> {
-        let (with_data, reader) = self.data_holders(&self.records()?).await?;
+        let records = self.records()?;
+        let (with_data, reader) = self.data_holders(&records).await?;
         let listed =
             reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
-        kept_ids(listed.filter(|key| !install.created.contains(key)).chain(&with_data))
+        let mut kept = kept_ids(listed.filter(|key| !install.created.contains(key)))?;
+        if !with_data.is_empty() {
+            kept.extend(self.kept_with_data(&records).await?);
+        }
+        Ok(kept)
     }
 }

@@ -98,7 +98,8 @@ impl Stored {
             )]));
         }
         let details = self.details.as_ref();
-        let details = details.filter(|it| it.values.as_object().is_some_and(|keys| !keys.is_empty()));
+        let details =
+            details.filter(|it| it.values.as_object().is_some_and(|keys| !keys.is_empty()));
         Ok(details.map(|it| Exact { json: it.values.clone(), types: it.value_types.clone() }))
     }
 }
@@ -205,6 +206,8 @@ impl Releases {
             .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
         let note = self.note_file(&stored.records);
         let places = stored.secret_places(helm, from);
+        let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
+        let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
         let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
         // Only a release that a stack has had says whether it has secrets.
         let is_marked = places.is_some()
@@ -269,7 +272,9 @@ impl Releases {
             // Without the note, the next call only takes longer.
             drop(write_note(&file, rendering));
         }
-        if let Some(details) = package.details.take() {
+        if let Some(mut details) = package.details.take() {
+            details.values_files.retain(|file| !reused_files.contains(file));
+            details.values_files.splice(..0, reused_files);
             package.source.encrypted = is_marked.then_some(!details.secrecy.is_empty());
             package.set_details(Details { rendering, ..details })?;
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use trimtab_object::kinds::Denial;
+use trimtab_object::kinds::{self, Contains, Denial};
 
 use super::{
     Error, Flags, Limit, Listener, Progress, Session, intent::Intent, prerequisites,
@@ -66,14 +66,15 @@ pub(crate) fn permit(
 
 impl Session {
     /// What the server would refuse of a first install. The rollout itself reports what may yet change,
-    /// such as an object that is in the way, a missing right or a full quota.
+    /// such as an object that is in the way, a missing right or a full quota. It also returns what taking
+    /// back a kept object would lose.
     async fn check_install(
         &mut self,
         records: &Records,
         intent: &Intent,
         reader: &ObjectReader,
         listen: Listener<'_>,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<(Vec<String>, Vec<Arc<Loss>>), Error> {
         let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
         let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
         let effects = rehearsal::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
@@ -82,8 +83,20 @@ impl Session {
         };
         if self.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
         {
-            return Ok(self.preview(intent, Breadth::All).await?.preview.problems);
+            let Findings { preview, losses, .. } = self.preview(intent, Breadth::All).await?;
+            return Ok((preview.problems, losses));
         }
+        let may_lose = effects.iter().any(|(key, outcome)| {
+            let rules = kinds::of(key.kind());
+            let holds_data = rules.secret_field.is_some()
+                || rules.contains == Contains::Instances
+                || rules.deletes_claims_when_scaled.is_some();
+            holds_data && exists(outcome)
+        });
+        let losses = match may_lose {
+            true => self.preview(intent, Breadth::All).await?.losses,
+            false => Vec::new(),
+        };
         let mut problems = Vec::new();
         for change in survey.decision.steps().iter().filter_map(Step::change) {
             let key = &change.item.key;
@@ -105,7 +118,7 @@ impl Session {
             }
         }
         problems.dedup();
-        Ok(problems)
+        Ok((problems, losses))
     }
 
     /// Returns the ids of the losses that the call allows.
@@ -128,7 +141,8 @@ impl Session {
         let is_observed = intent.deployment.spec.mode == Mode::Observe;
         let mut problems = Vec::new();
         let mut permitted = Ok(Vec::new());
-        let reader = if is_first && !flags.allow_destroy && flags.allow_losses.is_empty() {
+        let is_quick = is_first && !flags.allow_destroy && flags.allow_losses.is_empty();
+        let reader = if is_quick {
             self.reader(&intent.records(records), true).await?
         } else {
             let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
@@ -170,7 +184,11 @@ impl Session {
                 InstallCheck::Done => false,
             };
             if problems.is_empty() && is_due && !intent.is_import {
-                problems = self.check_install(records, intent, &reader, listen).await?;
+                let losses;
+                (problems, losses) = self.check_install(records, intent, &reader, listen).await?;
+                if is_quick && !is_observed {
+                    permitted = permit(&losses, &[], false, listen);
+                }
             }
         }
         // Someone who leaves the rollout to a controller may mean to supply these later.

@@ -10,7 +10,7 @@ use crate::secrecy::{MASK, parts};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// One field that is added, removed or changed.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct FieldChange {
     /// Such as `spec.containers[name=web].image`.

@@ -9,7 +9,7 @@ use trimtab_object::{digest::Digest, json::map_at};
 use super::{
     Error, Flags, rules,
     session::forgotten_account,
-    settings::{Configuration, Reconfiguration},
+    settings::{self, Configuration, Reconfiguration},
 };
 use crate::{
     api::{Directive, LossId, Mode, Ready, RevisionSource, annotation},
@@ -21,7 +21,7 @@ use crate::{
 
 const MESSAGE_BYTES: usize = 1024;
 /// The annotations of the deployment that a call sets.
-const ANNOTATIONS: [&str; 7] = [
+const ANNOTATIONS: [&str; 8] = [
     record::DIRECTIVE,
     record::APPLIED_TEMPLATE,
     record::SOURCE,
@@ -29,6 +29,7 @@ const ANNOTATIONS: [&str; 7] = [
     record::STACK,
     record::MODE_FROM_STACK,
     record::OTHER_CHANGES,
+    record::CHANGED_SETTINGS,
 ];
 
 /// The deployment as a call means it to be.
@@ -293,6 +294,7 @@ impl Intent {
     fn note_other_changes(&mut self) {
         if self.is_new_template {
             self.deployment.annotations_mut().remove(record::OTHER_CHANGES);
+            self.deployment.annotations_mut().remove(record::CHANGED_SETTINGS);
         }
         if !self.notes_other_changes() {
             return;
@@ -304,7 +306,12 @@ impl Intent {
             None => earlier,
         };
         let note = digest.map(|digest| format!("{} {digest}", self.source.template_hash));
+        let mut settings = waiting.map(settings::noted).unwrap_or_default();
+        settings.extend(self.reconfiguration().changed_deployment_settings());
         let annotations = self.deployment.annotations_mut();
+        if !settings.is_empty() {
+            annotations.insert(record::CHANGED_SETTINGS.to_owned(), json!(settings).to_string());
+        }
         annotations.remove(record::OTHER_CHANGES);
         annotations.extend(note.map(|note| (record::OTHER_CHANGES.to_owned(), note)));
     }

@@ -4,7 +4,7 @@ use super::{
     ALL_RECORDS, Deletion, Difference, Effects, Error, Flags, ObjectName, Objects, PlannedChange,
     Preview, Releases, Session, Verb, Wait, history,
     preview::Findings,
-    settings::{Configuration, Reconfiguration},
+    settings::{self, Configuration, Reconfiguration},
     survey::Breadth,
 };
 use trimtab_object::manifest::Occasion;
@@ -80,7 +80,8 @@ impl Session {
             let after = Configuration::of(deployment);
             let before = after.clone().with_revision(records.newest().map(AsRef::as_ref));
             let reconfiguration = Reconfiguration { before, after };
-            preview.settings = self.describe_settings(&reconfiguration, None).await?;
+            preview.settings = settings::noted(deployment);
+            preview.settings.extend(self.describe_settings(&reconfiguration, None).await?);
             preview.hooks = self.describe_hooks(&reconfiguration, &records).await?;
         }
         let held = records.held_losses().map(|held| &held.hash);

@@ -85,6 +85,13 @@ fn changed_fields(mut before: Value, mut after: Value) -> Vec<FieldChange> {
     diff::unmasked(&before, &after)
 }
 
+/// The settings that commands have changed along with the template that waits for approval.
+pub(super) fn noted(deployment: &Deployment) -> Vec<FieldChange> {
+    let noted = annotation(&deployment.record.metadata, record::CHANGED_SETTINGS);
+    let noted = noted.filter(|_| deployment.other_changes().is_some());
+    noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 impl Reconfiguration {
     fn changed_settings(&self) -> Vec<FieldChange> {
         let [before, after] = [&self.before, &self.after].map(|side| {
@@ -96,6 +103,11 @@ impl Reconfiguration {
             settings
         });
         changed_fields(before, after)
+    }
+
+    /// Those of them that no revision records, so that they cannot be worked out once they are stored.
+    pub(super) fn changed_deployment_settings(&self) -> impl Iterator<Item = FieldChange> {
+        self.changed_settings().into_iter().filter(|change| change.path != "chart")
     }
 
     /// Rules that were never stored cannot be compared. What they do to objects still shows.
@@ -145,7 +157,8 @@ impl Session {
                 Some(given) => given,
                 None => read(after).await?,
             };
-            let [old, new] = [read(before).await?, new].map(|all| json!({"rules": all["rules"]}));
+            let old = if before.is_installed { read(before).await? } else { Value::Null };
+            let [old, new] = [old, new].map(|all| json!({"rules": all["rules"]}));
             fields.extend(changed_fields(old, new));
         }
         Ok(fields)

@@ -203,22 +203,22 @@ impl Committed {
             warnings.into_iter().flatten().flatten().for_each(|it| listen(Progress::Warning(&it)));
         }
         let (ending, status) = outcome?;
-        if self.has_work {
-            data_notes(&status).for_each(|note| listen(Progress::Warning(&note)));
-        }
+        data_notes(&status, self.has_work).for_each(|note| listen(Progress::Warning(&note)));
         let is_unchanged = self.was_done && ending == Ending::RolledOut;
         Ok((if is_unchanged { Ending::Unchanged } else { ending }, status))
     }
 }
 
-/// What a rollout has left as it is, of the objects that hold data and of those that it dropped.
-fn data_notes(status: &Status) -> impl Iterator<Item = String> {
+/// The drift that is left for the sake of data. After a rollout, also what that has left as it is, of
+/// the objects that hold data and of those that it dropped.
+fn data_notes(status: &Status, has_rolled_out: bool) -> impl Iterator<Item = String> {
     status.revisions.iter().flat_map(move |revision| {
         let is_dropped = Some(revision.revision) != status.revision;
         let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
         details.filter(|detail| !detail.blocking).filter_map(move |detail| {
             let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
-            (is_dropped || kinds::of(&kind).contains != Contains::Nothing)
+            let is_left = is_dropped || kinds::of(&kind).contains != Contains::Nothing;
+            (has_rolled_out && is_left || detail.message.starts_with(planner::UNREPAIRED))
                 .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
         })
     })

@@ -40,6 +40,11 @@ async fn a_namespace_goes_with_no_flag_only_if_it_holds_no_data_and_nobody_elses
     w.put(&inside(config("theirs", "1"))).await;
     w.trimtab("delete $N").await.fails("ConfigMap $N-own/theirs");
     w.delete("ConfigMap/$N-own/theirs").await;
+    // The claim of an ephemeral volume is no data.
+    let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("a")["spec"]}}});
+    let web = inside(deployment("web", "v1")).with("spec.template.spec.volumes", json!([volume]));
+    w.try_apply(&[&objects[..], &[web]].concat(), "").await.ok();
+    eventually(async || w.kubectl("get pvc -n $N-own").await.stdout.contains("-scratch")).await;
     w.trimtab("delete $N").await.ok().omits("allow");
     assert!(!w.has("Namespace/$N-own").await && !w.has(CRD).await);
 }
@@ -86,7 +91,7 @@ async fn keep_data_leaves_claims_and_the_secrets_of_their_pods(scope: ApiScope) 
 
     // The next install finds its data, and does not overwrite the password that opens it.
     let other = [&objects[..3], &[secret("password", json!({"value": "second"}))]].concat();
-    w.try_apply(&other, "").await.fails("data.value");
+    w.try_apply(&other, "").await.fails("data.value").says("nothing was changed");
     w.apply(&objects).await;
     assert_eq!(w.get(CLAIM).await.uid(), uid);
 }
@@ -127,6 +132,16 @@ async fn an_owner_at_any_depth_counts_for_its_claims() {
     without(&all[3]).await.fails("is not known: cannot list persistentvolumeclaims");
     without(&a).await.ok();
 
+    // Nor does a ConfigMap wait for the kind of somebody's owner that is broken.
+    w.apply(&all).await;
+    let rule = |_: &str, uri: &str| match uri.contains("configmaps?") && !uri.contains("Selector") {
+        true => Fate::Refuse(500),
+        false => Fate::Pass,
+    };
+    let broken = Proxy::start(&w.user, rule).await.unwrap();
+    let rest = Vec::from_iter(all.iter().filter(|object| **object != a).cloned());
+    w.trimtab_as(broken.user(), &format!("apply {}", w.input(&rest))).await.ok();
+
     w.trimtab("delete $N --keep-data").await.ok();
     assert!(w.is_intact("Widget/db").await && w.is_intact(CRD).await && w.is_intact(CLAIM).await);
     assert!(!w.has("Widget/plain").await);
@@ -153,6 +168,20 @@ async fn a_stateful_set_shrinks_only_if_its_claims_may_go() {
     let live = w.get("StatefulSet/db").await;
     assert_eq!((live.at("spec.replicas"), live.at(CONTAINER).text("image")), (&json!(2), "v1"));
     assert!(w.is_intact(second).await);
+    w.try_apply(&set(1, "v1"), "").await.ok().says("a repair loses no data");
+
+    // A replacement does not keep the count that an update would.
+    let [other] = set(1, "v1");
+    let other = other.with("spec.replicas", Value::Null).with("spec.serviceName", "other");
+    let other = other.with("metadata.annotations", json!({"trimtab.dev/replace": "true"}));
+    w.try_apply(&[other], "").await.fails("replace StatefulSet $N/db").says("data-db-1");
+
+    // No flag deletes a claim that is marked to be kept.
+    let mark =
+        |policy: Value| json!({"metadata": {"annotations": {"helm.sh/resource-policy": policy}}});
+    w.patch(second, mark("keep".into())).await;
+    w.try_apply(&set(1, "v2"), "--allow-destroy").await.fails("marked to be kept");
+    w.patch(second, mark(Value::Null)).await;
 
     let id = loss_ids(&refusal.stderr)[0];
     w.try_apply(&set(1, "v2"), &format!("--allow-loss {id}")).await.ok();
@@ -163,6 +192,40 @@ async fn a_stateful_set_shrinks_only_if_its_claims_may_go() {
     w.until(second, Value::is_object).await;
     w.apply(&set(1, "v2")).await;
     assert_eq!(*w.get("StatefulSet/db").await.at("spec.replicas"), 2);
+}
+
+#[tokio::test]
+async fn a_stateful_set_that_deletes_its_claims_is_judged_by_them_and_keeps_its_password() {
+    let w = World::new().await;
+    let template = json!({"metadata": {"name": "data"}, "spec": claim("data")["spec"]});
+    let set = workload("StatefulSet", "db", "v1")
+        .with(&format!("{CONTAINER}.envFrom"), json!([{"secretRef": {"name": "password"}}]))
+        .with("spec.volumeClaimTemplates", json!([template]))
+        .with("spec.persistentVolumeClaimRetentionPolicy.whenDeleted", "Delete");
+    let all = [config("a", "1"), secret("password", json!({"value": "1"})), set];
+    let broken = job("check", "fails").hook("post-install");
+    w.try_apply(&[&all[..], &[broken]].concat(), "--atomic").await.fails("undone");
+    assert!(w.is_intact("Secret/password").await && !w.has("ConfigMap/a").await);
+
+    w.apply(&all[..1]).await;
+    w.apply(&all).await;
+    w.trimtab("rollback $N").await.ok();
+    assert!(w.is_intact("Secret/password").await && w.is_intact("StatefulSet/db").await);
+
+    w.apply(&all).await;
+    let id = async |claim: &str| {
+        w.until(claim, |claim| !claim.items("metadata.ownerReferences").is_empty()).await;
+        loss_ids(&w.trimtab("delete $N --dry-run").await.ok().stdout)[0].to_owned()
+    };
+    let for_one = id("PersistentVolumeClaim/data-db-0").await;
+    w.apply(&[&all[..2], &[all[2].clone().with("spec.replicas", 2)]].concat()).await;
+    let second = "PersistentVolumeClaim/data-db-1";
+    assert_ne!(id(second).await, for_one);
+
+    w.patch(second, json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}))
+        .await;
+    w.trimtab("delete $N --allow-destroy").await.ok();
+    assert!(w.is_intact("StatefulSet/db").await && w.is_intact(second).await);
 }
 
 #[tokio::test]

@@ -136,7 +136,7 @@ impl Children {
             Verb::Create | Verb::Update | Verb::Keep => None,
         };
         let outlook = match stake {
-            Some(Stake::Claims) => Ok(Outlook::Harmful(Harm::Claims)),
+            Some(Stake::Claims) => Ok(Outlook::Harmful(Harm::Claims(Vec::new()))),
             Some(Stake::Data) => Ok(Outlook::Harmful(Harm::Contained(Vec::new()))),
             Some(Stake::Contents) => {
                 contents::contained(self, &subject.key, &live.object).await.map(|held| {

@@ -70,6 +70,13 @@ impl RevisionPass<'_> {
                 return Finding { note: Some(why), ..Finding::done() };
             }
             Ruling::Spare(why) => return self.leave(item, why, notes),
+            Ruling::Forbid(why) => {
+                if self.release.actor == Actor::Preview {
+                    let text = format!("{}: {why}", item.key);
+                    notes.stepless.remarks.push(Remark { text, is_fatal: true });
+                }
+                return Finding::default().blocked(Blocker::Precondition, why);
+            }
             Ruling::Wait(why) => return Finding::default().blocked(Blocker::Unknown, why),
         };
         // A later command withdraws a permission, and the cached records may not show that yet.

@@ -185,6 +185,7 @@ async fn c89_a_flag_that_is_left_out_is_named() {
     }
     // With no values flag at all, the values are kept.
     w.trimtab(APPLY).await.ok().omits("hunter2").says(all[0]).says(all[1]).omits(all[2]);
+    w.trimtab("plan $N -n $N --helm ./chart --set a=1").await.ok().says(all[2]);
 }
 
 #[tokio::test]

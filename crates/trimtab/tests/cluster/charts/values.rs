@@ -157,7 +157,7 @@ async fn atomic_undoes_a_first_install_but_for_what_was_there_and_what_holds_dat
         w.try_apply(&objects("fails"), "--atomic").await.fails("The install was undone");
         assert!(w.has("ConfigMap/adopted").await);
         w.try_apply(&objects("v1"), "--atomic").await.ok();
-        w.trimtab("delete $N").await.ok();
+        w.trimtab("delete $N --allow-destroy").await.ok();
         assert!(!w.has("ConfigMap/adopted").await);
     }
 }
