@@ -353,6 +353,15 @@ impl Command {
             _ if self.effect() == Effect::None => return None,
             Self::Apply(apply) => apply.dry_run.output(),
             Self::Rollback { dry_run, .. } => dry_run.output(),
+            Self::Stack(command) => match &**command {
+                stack::StackCommand::Apply { dry_run, .. }
+                | stack::StackCommand::Delete { dry_run, .. }
+                    if !dry_run.dry_run =>
+                {
+                    dry_run.output()
+                }
+                _ => return None,
+            },
             Self::Approve { output, .. }
             | Self::Resume { output, .. }
             | Self::Move { output, .. }

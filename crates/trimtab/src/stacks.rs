@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, path::Path, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use trimtab_kit::api::ConnectArgs;
 use trimtab_rollout::release::{
     Releases,
@@ -93,7 +93,10 @@ fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Re
     let failed = Vec::from_iter(
         outcomes.iter().filter(|it| it.outcome == Outcome::Failed).map(|it| &*it.name),
     );
-    ensure!(failed.is_empty(), "these releases have failed: {}", failed.join(", "));
+    // Returned as an error, this would be printed as a second result.
+    if !failed.is_empty() {
+        show::error(&anyhow!("these releases have failed: {}", failed.join(", ")));
+    }
     Ok(ReleaseOutcome::exit_status(outcomes).into())
 }
 

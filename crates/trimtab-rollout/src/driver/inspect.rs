@@ -19,6 +19,7 @@ use trimtab_object::{
     loss::{Contained, Impact, Pods},
 };
 
+use super::Surroundings;
 use crate::{
     content::Item,
     knowledge::{Inspection, Live},
@@ -55,6 +56,13 @@ pub(crate) async fn answer(
 }
 
 impl Answer {
+    /// Leaves out the contents that other releases will have deleted.
+    pub(super) fn within(mut self, surroundings: &Surroundings) -> Self {
+        if let Outcome::Contained(Ok(held)) = &mut self.2 {
+            held.retain(|object| !surroundings.deletes(object));
+        }
+        self
+    }
     pub(crate) fn record(self, live: &mut Live) {
         let Self(key, version, outcome) = self;
         match outcome {

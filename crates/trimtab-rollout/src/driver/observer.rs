@@ -319,7 +319,9 @@ impl Observer {
         let mut replies = stream::iter(gets).buffer_unordered(CONCURRENCY.get());
         let mut memo = Memo::default();
         while let Some((key, reads, reply, answers)) = replies.next().await {
-            answers.into_iter().for_each(|answer| answer.record(&mut self.live));
+            for answer in answers {
+                answer.within(&reader.surroundings).record(&mut self.live);
+            }
             let uid = reply
                 .as_ref()
                 .map(|found| found.as_ref().map(|object| object.text("metadata.uid")));

@@ -1,11 +1,14 @@
 //! What other releases will have done by the time that this one rolls out.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
-use trimtab_object::key::{GroupKind, Key};
+use trimtab_object::{
+    key::{GroupKind, Key},
+    loss::Contained,
+};
 
 use super::StandIn;
 
@@ -19,9 +22,25 @@ pub(crate) struct Surroundings {
     pub(crate) has_workloads: bool,
     /// The release's label on each object that is handed over, and the one that it will have.
     pub(crate) relabelled: HashMap<Key, (String, String)>,
+    /// Those of them whose old release has nothing to hide.
+    pub(crate) without_secrets: HashSet<Key>,
+    /// The objects that they delete.
+    pub(crate) deleted: HashSet<Key>,
     /// If it is known which namespaces exist.
     pub(crate) stand_in: Option<Arc<StandIn>>,
     pub(crate) install_check: InstallCheck,
+}
+
+impl Surroundings {
+    /// Whether the object will be gone, by itself or with all of its owners.
+    pub(super) fn deletes(&self, object: &Contained) -> bool {
+        let is_deleted = |(kind, name): &(GroupKind, String)| {
+            let mut places = [object.key.namespace(), None].into_iter();
+            places.any(|namespace| self.deleted.contains(&Key::new(kind.clone(), namespace, name)))
+        };
+        self.deleted.contains(&object.key)
+            || !object.owners.is_empty() && object.owners.iter().all(is_deleted)
+    }
 }
 
 /// How far a first install is checked.

@@ -7,7 +7,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use trimtab_object::{json::map_at, key::GroupKind, kinds};
 
-use super::{Effects, FieldChange, ObjectName, Preview, Session, Status, Verb};
+use super::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Session, Status, Verb};
 use crate::{
     records::Records,
     secrecy::{Concealer, MASK, Vault},
@@ -55,6 +55,21 @@ pub(super) fn fields(
         change
     };
     changes.into_iter().map(conceal).collect()
+}
+
+/// Hides all that a change overwrites or removes, for an object whose secret fields are unknown.
+pub(super) fn old_values(change: &mut PlannedChange) {
+    let mut has_hidden = false;
+    for field in &mut change.fields {
+        let sides = [field.before.as_ref(), None];
+        let (_, [hidden, _]) = Concealer::blind().change(&Value::Null, &field.path, sides);
+        has_hidden |= hidden != field.before;
+        field.before = hidden;
+    }
+    let images = change.effects.images.iter_mut().flat_map(|image| &mut image.before);
+    images.for_each(|image| *image = MASK.to_owned());
+    let why = "its old values are hidden: the release that wrote them may have had secrets";
+    change.notes.extend(has_hidden.then(|| why.to_owned()));
 }
 
 /// What a change means, with no image and no right that a secret names. `fields` are not concealed yet.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use trimtab_object::{key::Key, live::ownership};
+use trimtab_object::{key::Key, live::ownership, names::mark};
 
 use super::{
     Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, conceal, diff, rehearsal,
@@ -86,9 +86,27 @@ pub(super) async fn describe_all(
         let (fields, effects) = compare(reader, change, effect(change), before, concealer);
         planned.basis = is_exact.then(|| Basis::new(change, &fields, before));
         planned.fields = conceal::fields(&planned.object, fields, concealer);
-        preview.changes.push(PlannedChange { effects, ..planned });
+        planned.effects = effects;
+        if is_inherited(reader, change) {
+            conceal::old_values(&mut planned);
+        }
+        preview.changes.push(planned);
     }
     helm_releases
+}
+
+/// Whether the live object has what another release wrote, or one that has let go of it. The revisions
+/// that say which of its fields are secret are then not this release's, and may be gone.
+fn is_inherited(reader: &ObjectReader, change: &Change) -> bool {
+    let Some(writer) = change.live.as_ref().and_then(|live| live.revision.as_deref()) else {
+        return false;
+    };
+    let (key, surroundings) = (&change.item.key, &reader.surroundings);
+    let is_own = writer.rsplit_once('-').is_some_and(|(name, _)| name == reader.release.name())
+        && change.verb != Verb::Adopt
+        && !writer.ends_with(mark::KEPT)
+        && !surroundings.relabelled.contains_key(key);
+    !is_own && !surroundings.without_secrets.contains(key)
 }
 
 /// The fields that a change writes or removes, with no value masked.

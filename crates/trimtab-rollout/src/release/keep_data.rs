@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
 use trimtab_kit::objects::{contents::Detail, lists};
 use trimtab_object::{
     key::{GroupKind, Key},
@@ -13,10 +12,11 @@ use trimtab_object::{
 };
 
 use super::{
-    Error, Session,
+    Doing, Error, Session,
     survey::{Breadth, Survey},
 };
 use crate::{
+    api::annotation,
     content::Item,
     driver::ObjectReader,
     limits,
@@ -25,7 +25,7 @@ use crate::{
         Actor,
         teardown::{self, Options},
     },
-    records::Records,
+    records::{RecordOp, Records},
 };
 
 impl Session {
@@ -54,21 +54,16 @@ impl Session {
         let (secrets, others): (Vec<&Item>, Vec<_>) =
             items.map(Arc::as_ref).partition(|item| item.manifest.rules.secret_field.is_some());
 
+        let secrets = Vec::from_iter(secrets.iter().map(|secret| &secret.key));
         let mut used = HashSet::new();
         for item in others {
-            if item.manifest.rules.has_pods() {
-                used.extend(kinds::secrets_beside_claims(item.key.kind(), &item.object()));
-            } else if holders.contains(&item.key) && !item.manifest.rules.built_in {
-                let resource = item.object();
-                let named =
-                    secrets.iter().filter(|secret| names(&resource["spec"], secret.key.name()));
-                used.extend(named.map(|secret| secret.key.clone()));
+            if item.manifest.rules.has_pods() || holders.contains(&item.key) {
+                used.extend(kinds::secrets_of_data(item.key.kind(), &item.object(), &secrets));
             }
         }
         // An operator's Pods are in no manifest. Where they cannot be listed, they may use any Secret.
         let mut unknown = HashSet::new();
-        for namespace in
-            BTreeSet::from_iter(secrets.iter().filter_map(|secret| secret.key.namespace()))
+        for namespace in BTreeSet::from_iter(secrets.iter().filter_map(|secret| secret.namespace()))
         {
             let pods = kinds::pods_in(namespace);
             let kind = GroupKind::new(&pods.resource.group, &pods.resource.kind);
@@ -77,19 +72,32 @@ impl Session {
                 unknown.insert(Some(namespace));
             }
         }
-        let secrets = secrets.iter().map(|secret| &secret.key);
-        let secrets =
-            secrets.filter(|key| used.contains(key) || unknown.contains(&key.namespace()));
+        let noted = records.unfinished().filter_map(|set| annotation(&set.metadata, record::KEEPS));
+        let noted = HashSet::<_>::from_iter(noted.flat_map(|ids| ids.split(',')));
+        let secrets = secrets.into_iter().filter(|key| {
+            used.contains(*key)
+                || unknown.contains(&key.namespace())
+                || noted.contains(&*teardown::kept_id(key))
+        });
         kept_ids(holders.iter().chain(secrets))
     }
-}
 
-/// Whether any text in `value` is `name`.
-fn names(value: &Value, name: &str) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(|item| names(item, name)),
-        Value::Object(fields) => fields.values().any(|field| names(field, name)),
-        scalar => scalar == name,
+    /// Stores what `--keep-data` leaves, ahead of the teardown. The Pods that show a Secret to be needed
+    /// may be another release's, and be gone by then. The note has no effect until a teardown begins.
+    pub(super) async fn note_kept_data(&mut self) -> Result<(), Error> {
+        let ids = self.kept_with_data(&self.records()?).await?.join(",");
+        let records = self.records()?;
+        if ids.is_empty() || records.live_deployment().is_none() {
+            return Ok(());
+        }
+        for set in records.unfinished() {
+            let noting = RecordOp::annotate(set, vec![(record::KEEPS, Some(ids.clone()))]);
+            if let Some(noting) = noting.if_needed() {
+                let doing = format!("note what {} keeps", self.id);
+                self.bookkeeper().send(&noting).await.doing(doing)?;
+            }
+        }
+        Ok(())
     }
 }
 

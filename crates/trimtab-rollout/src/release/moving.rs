@@ -12,7 +12,7 @@ use trimtab_object::{
 
 use super::{
     Doing, Ending, Error, Flags, Listener, Objects, Releases, Session, Status, Wait,
-    session::READING,
+    session::READING, stack::members::Membership,
 };
 use crate::{
     api::{Account, Mode, RevisionSource},
@@ -94,6 +94,15 @@ impl Session {
 
         let mut template = deployment.record.spec.template.clone();
         let mut source = deployment.source().unwrap_or_default();
+        // The copy would be in no stack, and so would pass for a release with no secrets.
+        if source.encrypted.is_none()
+            && !source.details.is_empty()
+            && Membership::of(&records).is_some()
+        {
+            return Err(refuse(
+                "does not say which of its values were encrypted. Run `trimtab stack apply` first",
+            ));
+        }
         let user = template.spec.service_account.as_ref().map(Account::user);
         let mut copies = BTreeMap::new();
         for (home, name) in named_secrets(&template.spec, Some(source.clone())) {

@@ -44,6 +44,14 @@ impl ObjectName {
     }
 }
 
+impl From<&ObjectName> for trimtab_object::key::Key {
+    fn from(object: &ObjectName) -> Self {
+        use trimtab_object::key::{GroupKind, split_api_version};
+        let kind = GroupKind::new(split_api_version(&object.api_version).0, &object.kind);
+        Self::new(kind, object.namespace.as_deref(), &object.name)
+    }
+}
+
 impl From<&ObjectDetail> for ObjectName {
     fn from(detail: &ObjectDetail) -> Self {
         let ObjectDetail { api_version, kind, namespace, name, .. } = detail.clone();

@@ -40,6 +40,9 @@ pub(super) enum Role {
 pub(crate) struct Concealer {
     /// The secret fields of the revisions that are involved, by object.
     fields: HashMap<String, Vec<Field>>,
+    /// The object and the path of those that a new value may come from: all but the ones that only traced
+    /// revisions before the newest have.
+    current: HashSet<(String, String)>,
     /// The fingerprints of every revision's secret fields.
     former: HashSet<String>,
     /// The encrypted values of every revision.
@@ -68,7 +71,8 @@ impl Concealer {
         let plain = latest.map(|details| places.plain_texts(&details.values)).unwrap_or_default();
         let mut concealer = Self::default();
         let (mut encrypted, mut suspects) = (BTreeSet::new(), BTreeSet::new());
-        for (origin, role) in revisions {
+        let newest = revisions.iter().position(|(_, role)| *role == Role::Involved);
+        for (at, (origin, role)) in revisions.iter().enumerate() {
             let is_involved = *role == Role::Involved;
             match origin {
                 Origin::Traced(Details { secrecy, values, .. }) => {
@@ -76,6 +80,7 @@ impl Concealer {
                     concealer.texts.extend(secrecy.derived.iter().cloned());
                     concealer.former.extend(secrecy.fingerprints().chain(secrecy.former.clone()));
                     concealer.add_fields(is_involved.then_some(secrecy));
+                    concealer.add_current((newest == Some(at)).then_some(secrecy));
                 }
                 Origin::Untraced(Details { values, .. }) => {
                     encrypted.extend(places.secret_texts(values));
@@ -86,8 +91,9 @@ impl Concealer {
                             .extend(texts.map(|text| (pointer.clone(), text)));
                     }
                     // Its chart has most likely put its secrets where the latest does.
-                    concealer
-                        .add_fields(latest.filter(|_| is_involved).map(|details| &details.secrecy));
+                    let likely = latest.filter(|_| is_involved).map(|details| &details.secrecy);
+                    concealer.add_fields(likely);
+                    concealer.add_current(likely);
                     let stored = places::texts(values).filter(|_| is_involved);
                     suspects.extend(stored.filter(|text| !plain.contains(text)));
                 }
@@ -110,6 +116,12 @@ impl Concealer {
     fn add_fields(&mut self, secrecy: Option<&Secrecy>) {
         for (object, fields) in secrecy.into_iter().flat_map(|secrecy| &secrecy.fields) {
             self.fields.entry(object.clone()).or_default().extend(fields.clone());
+        }
+    }
+
+    fn add_current(&mut self, secrecy: Option<&Secrecy>) {
+        for (object, fields) in secrecy.into_iter().flat_map(|secrecy| &secrecy.fields) {
+            self.current.extend(fields.iter().map(|field| (object.clone(), field.path.clone())));
         }
     }
 
@@ -228,9 +240,13 @@ impl Concealer {
         let is_copy =
             |field: &&Field| field.digest == digest && (field.path == path || !value.is_boolean());
         let known = Vec::from_iter(fields.iter().filter(is_copy));
+        let earlier = earlier.map(fields::pieces);
+        // A file that has lost its secret line is readable, or it would look as if all of it were deleted.
+        let has_become_plain = earlier.as_ref().is_some_and(|earlier| earlier.len() > 1)
+            && !self.current.contains(&(object.to_owned(), path.to_owned()));
         let is_whole = match known.is_empty() {
             true => {
-                fields.iter().any(|field| field.path == path)
+                !has_become_plain && fields.iter().any(|field| field.path == path)
                     || self.former.contains(&fields::fingerprint(object, path, &digest))
             }
             false => known.iter().any(|field| field.pieces.is_empty()),
@@ -240,7 +256,6 @@ impl Concealer {
         if self.is_blind || is_whole || others.any(|(_, piece)| self.holds_secret(piece)) {
             return MASK.into();
         }
-        let earlier = earlier.map(fields::pieces);
         for (_, piece) in pieces.iter_mut().enumerate().filter(|(at, _)| secret.contains(at)) {
             let is_new = earlier.as_ref().is_some_and(|earlier| !earlier.contains(piece));
             *piece = if is_new { CHANGED } else { MASK }.to_owned();

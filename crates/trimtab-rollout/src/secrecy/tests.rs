@@ -96,6 +96,19 @@ fn the_other_lines_of_a_file_stay_readable_unless_someone_has_edited_it() {
 }
 
 #[test]
+fn a_file_that_loses_its_secret_line_stays_readable() {
+    let with_pin = |values: &Value| json!({"file": format!("level: 1\npin: {}", values["pin"])});
+    let (old, before) = rendered(json!({}), json!({"pin": 11}), with_pin);
+    let (new, after) = rendered(json!({}), json!({}), |_| json!({"file": "level: 2"}));
+    let sides = [&before, &after].map(|object| Some(&object["data"]["file"]));
+    let shown =
+        |revisions: &[&Details]| json!(involving(revisions).change(&after, "data.file", sides).1);
+    assert_eq!(shown(&[&new, &old]), json!(["level: 1\n(hidden)", "level: 2"]));
+    // While the newest revision has a secret there, a value that none has rendered may be made of it.
+    assert_eq!(shown(&[&old])[1], MASK);
+}
+
+#[test]
 fn a_live_object_keeps_its_secret_after_the_revision_has_left_the_history() {
     let chart = |values: &Value| json!({"pin": text(&values["pin"])});
     let (first, live) = rendered(json!({}), json!({"pin": 42}), chart);

@@ -62,8 +62,11 @@ impl Vault {
         trusted: impl Fn(&RevisionContent) -> bool,
     ) -> Self {
         let deployment = records.deployment.as_ref();
-        let is_in_stack = deployment
-            .is_some_and(|stored| annotation(&stored.record.metadata, record::STACK).is_some());
+        // A teardown copies the mark to the revisions.
+        let of_sets = records.sets.iter().map(|set| &set.metadata);
+        let mut marked =
+            deployment.map(|stored| &stored.record.metadata).into_iter().chain(of_sets);
+        let is_in_stack = marked.any(|metadata| annotation(metadata, record::STACK).is_some());
         let template = deployment
             .map(|stored| (&stored.record.spec.template.spec, stored.source(), of_template));
         let sets = records.sets.iter().rev().map(|set| {

@@ -20,7 +20,7 @@ async fn put_owned(w: &World, object: Value, owner: &str) {
 }
 
 /// The ids that a refusal, a plan or a status has printed.
-fn loss_ids(text: &str) -> Vec<&str> {
+pub(crate) fn loss_ids(text: &str) -> Vec<&str> {
     text.split("(--allow-loss ").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)).collect()
 }
 
@@ -41,6 +41,7 @@ async fn a_namespace_goes_with_no_flag_only_if_it_holds_no_data_and_nobody_elses
     w.trimtab("delete $N").await.fails("ConfigMap $N-own/theirs");
     w.delete("ConfigMap/$N-own/theirs").await;
     // The claim of an ephemeral volume is no data.
+    let _node = w.node_in("$N-own");
     let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("a")["spec"]}}});
     let web = inside(deployment("web", "v1")).with("spec.template.spec.volumes", json!([volume]));
     w.try_apply(&[&objects[..], &[web]].concat(), "").await.ok();

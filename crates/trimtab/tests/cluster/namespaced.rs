@@ -72,7 +72,7 @@ async fn an_editor_uses_every_command_and_asks_for_nothing_outside_the_namespace
         w.trimtab_as(&viewer, args).await.fails("forbidden").omits("secret-marker");
     }
 
-    w.trimtab("delete $R").await.ok().says("$N/$N is deleted");
+    w.trimtab("delete $R --allow-destroy").await.ok().says("$N/$N is deleted");
     w.kubectl("get od,os,secrets,configmaps,deployments -o name")
         .await
         .ok()

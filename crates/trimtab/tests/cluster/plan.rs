@@ -54,6 +54,8 @@ async fn deleting_or_replacing_data_needs_allow_destroy() {
     let claim = claim("data").control("wait", "false");
     w.apply(std::slice::from_ref(&a)).await;
     w.apply(&[a.clone(), claim.clone(), namespace("$N-extra"), crd(json!({}))]).await;
+    w.put(&config("theirs", "1").with("metadata.namespace", "$N-extra")).await;
+    w.put(&widget("theirs", json!({}))).await;
     let listed = |run: Run| {
         run.fails("--allow-destroy")
             .says("PersistentVolumeClaim $N/data")

@@ -57,7 +57,10 @@ async fn settings_rules_hooks_and_the_charts_version_are_shown_counted_and_hashe
 async fn an_approval_fits_the_settings_and_hooks_that_were_planned() {
     let w = World::controlled().await;
     w.apply(&[config("a", "1")]).await;
-    w.file("rules.yaml", "mode: Approve");
+    w.file(
+        "rules.yaml",
+        "{mode: Approve, guardData: false, rules: [{select: {kind: Job}, wait: false}]}",
+    );
     let next = [config("a", "2")];
     let planned = w.plan(&next, "--rules rules.yaml -o json").await.json();
     let waiting = w.try_apply(&next, "--rules rules.yaml -o json").await.json();
@@ -66,7 +69,14 @@ async fn an_approval_fits_the_settings_and_hooks_that_were_planned() {
     let hooked = [config("a", "2"), job("wipe", "v1").hook("pre-delete")];
     let replanned = w.plan(&hooked, "-o json").await.json();
     w.try_apply(&hooked, "").await.ok();
-    w.trimtab("plan $N").await.ok().says("pre-delete: add Job wipe");
+    w.trimtab("plan $N")
+        .await
+        .ok()
+        .says("pre-delete: add Job wipe")
+        .says("guardData: true → false");
+    let first =
+        format!("plan $N-new -n $N -f {} --rules rules.yaml", w.manifests(&[config("b", "1")]));
+    w.trimtab(&first).await.ok().omits("bundle is lost");
     let approve =
         async |plan: &Value| w.trimtab(&format!("approve $N {}", plan.text("planHash"))).await;
     approve(&planned).await.fails("is not the plan that waits");

@@ -276,6 +276,14 @@ impl World {
         self.trimtab(&format!("plan {} {flags}", self.input(objects))).await
     }
 
+    /// A simulated node for another namespace than the test's.
+    pub(crate) fn node_in(&self, namespace: &str) -> SimulatedNode {
+        SimulatedNode::start(
+            Api::namespaced(self.client.clone(), &self.expand(namespace)),
+            by_image,
+        )
+    }
+
     pub(crate) async fn audit(&self) -> Audit {
         self.plane.audit(&self.user).await.unwrap()
     }

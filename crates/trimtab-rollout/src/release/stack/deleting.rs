@@ -3,8 +3,9 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use trimtab_object::{
-    key::{GroupKind, split_api_version},
+    key::Key,
     kinds::{self, Contains},
 };
 
@@ -19,7 +20,7 @@ use crate::{
     driver::Surroundings,
     records::{Deployment, DeploymentRecord, RecordOp},
     release::{
-        ALL_RECORDS, Deletion, Error, Hooks, Objects, Preview, Progress, Releases, Wait,
+        ALL_RECORDS, Deletion, Error, Hooks, Objects, Preview, Progress, Releases, Verb, Wait,
         check::TO_ALLOW, delete::TO_KEEP,
     },
 };
@@ -69,6 +70,12 @@ pub(super) fn leaving(name: impl ToString) -> ReleasePlan {
     ReleasePlan { name: name.to_string(), action: Action::Leave, preview: Preview::default() }
 }
 
+fn deletions(preview: &Preview) -> impl Iterator<Item = Key> {
+    let changes = preview.changes.iter();
+    let deletions = changes.filter(|change| change.action == Verb::Delete && change.held.is_none());
+    deletions.map(|change| Key::from(&change.object))
+}
+
 impl Options {
     fn deletion(&self) -> Deletion {
         let flags = &self.flags;
@@ -101,16 +108,29 @@ impl Releases {
         Box::pin(session.plan_teardown(&records, &options.deletion())).await
     }
 
-    /// Plans each, and notes its losses.
+    /// Plans each as if those before it were done, and notes its losses.
     pub(super) async fn plan_removals(
         &self,
         removals: &mut [Removal],
         options: &Options,
         surroundings: &Arc<Surroundings>,
     ) -> Result<Vec<ReleasePlan>, Error> {
-        let planned =
-            schedule::each(removals.iter().map(|it| self.plan_removal(it, options, surroundings)))
-                .await;
+        let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
+        let (all, turns) = (&*removals, &Semaphore::new(schedule::BUSY));
+        // Each comes with what it and those before it delete.
+        let planning = schedule::run(&after, |at, earlier: Vec<&(_, HashSet<Key>)>| {
+            let mut deleted =
+                HashSet::from_iter(earlier.iter().flat_map(|(_, keys)| keys).cloned());
+            let surroundings =
+                Arc::new(Surroundings { deleted: deleted.clone(), ..(**surroundings).clone() });
+            async move {
+                let _turn = turns.acquire().await;
+                let planned = self.plan_removal(&all[at], options, &surroundings).await;
+                deleted.extend(planned.iter().flat_map(|(preview, _)| deletions(preview)));
+                (planned, deleted)
+            }
+        });
+        let planned = Vec::from_iter(planning.await.into_iter().map(|(planned, _)| planned));
         let plan = |(removal, (preview, losses)): (&mut Removal, _)| {
             removal.losses = losses;
             ReleasePlan { name: removal.name.clone(), action: Action::Delete, preview }
@@ -250,6 +270,12 @@ impl Releases {
             many.open(&removal.name, ALL_RECORDS).await?.refuse_outdated().await
         });
         schedule::each(versions).await.into_iter().collect::<Result<(), _>>()?;
+        if options.objects == Objects::KeepData {
+            let notes = removals.iter().map(|removal| async {
+                many.open(&removal.name, ALL_RECORDS).await?.note_kept_data().await
+            });
+            schedule::each(notes).await.into_iter().collect::<Result<(), _>>()?;
+        }
         let mut outcomes = many.remove_all(&removals, options, None, listen).await;
         outcomes.reverse();
         outcomes.extend(
@@ -277,11 +303,7 @@ pub(super) fn refuse_losses(
     for plan in plans.iter().filter(|_| options.deletion().objects == Objects::Delete) {
         let is_late = removals.iter().any(|it| it.name == plan.name && !it.after.is_empty());
         let crds = plan.preview.changes.iter().filter(|change| {
-            let kind = GroupKind::new(
-                split_api_version(&change.object.api_version).0,
-                &change.object.kind,
-            );
-            is_late && kinds::of(&kind).contains == Contains::Instances
+            is_late && kinds::of(Key::from(&change.object).kind()).contains == Contains::Instances
         });
         let may_pass = HashSet::<_>::from_iter(crds.filter_map(|change| change.loss_id.as_ref()));
         let losses = plan.preview.destroys.iter().zip(&plan.preview.loss_ids);

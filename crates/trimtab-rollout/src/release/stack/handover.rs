@@ -25,6 +25,8 @@ pub(super) struct Party {
     pub(super) id: ReleaseId,
     pub(super) held: Claims,
     pub(super) wanted: Claims,
+    /// Whether none of its revisions has encrypted values, or may have.
+    pub(super) is_plain: bool,
     /// Why the call leaves it as it is, and the way out, if it does.
     pub(super) bystander: Option<&'static str>,
 }
@@ -40,6 +42,9 @@ pub(super) struct Move {
     user: Option<String>,
     pub(super) from: String,
     pub(super) to: String,
+    /// Whether the old release has nothing to hide, so that a plan may show what it has written.
+    #[serde(default)]
+    pub(super) is_plain: bool,
 }
 
 fn label(release: &str) -> String {
@@ -100,6 +105,7 @@ pub(super) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
                     name: key.name().to_owned(),
                     from: from.id.to_string(),
                     to: to.id.to_string(),
+                    is_plain: from.is_plain,
                     version,
                     user,
                 }),

@@ -163,10 +163,9 @@ pub(super) fn refuse_other_environment(members: &Members, stack: &Stack) -> Resu
         None => "leave out -e".to_owned(),
     };
     Err(Error::NotFound(format!(
-        "the stack {} is installed {}, and not {}. If that is what you mean, {}",
+        "the stack {} is installed only {}. If that is what you mean, {}",
         stack.name,
         Vec::from_iter(environments.iter().copied().map(place)).join(" and "),
-        place(&stack.environment),
         Vec::from_iter(environments.iter().copied().map(flag)).join(" or "),
     )))
 }

@@ -30,7 +30,7 @@ use crate::{
         Doing, Error, Flags, PUBLIC_RECORDS, Progress, Releases, Secrets, Session,
         chart::ValuesFrom,
     },
-    secrecy::Tracing,
+    secrecy::{Tracing, Vault},
 };
 
 /// What releases are about to add to the cluster.
@@ -91,6 +91,11 @@ impl Session {
         Ok(claims(&contents))
     }
 
+    /// Whether none of the release's revisions has encrypted values, or may have.
+    pub(super) fn is_plain(&self) -> Result<bool, Error> {
+        Ok(Vault::of_live(&self.records()?, |_| true).is_empty())
+    }
+
     pub(super) async fn content_of(&mut self, package: &Package) -> Result<Arc<Content>, Error> {
         let catalog = self.catalog().await?;
         self.loader.seed(package);
@@ -102,6 +107,7 @@ impl Session {
 pub(super) struct Change {
     pub(super) held: Claims,
     pub(super) wanted: Claims,
+    pub(super) is_plain: bool,
 }
 
 pub(super) struct Packaged {
@@ -137,7 +143,8 @@ impl Releases {
             supply.surroundings.namespaces.extend(
                 package.id.namespace().filter(|_| package.creates_namespace).map(str::to_owned),
             );
-            change = Some(Change { wanted: claims([&content]), held: session.held().await? });
+            let (held, is_plain) = (session.held().await?, session.is_plain()?);
+            change = Some(Change { wanted: claims([&content]), held, is_plain });
         }
         Ok(Packaged { package, redactor, change, supply })
     }

@@ -66,7 +66,10 @@ impl Releases {
             .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !it.is_of(stack))?)));
         let foreign = Vec::from_iter(
             foreign
-                .map(|(id, it)| format!("{id} is of {}. To take it, pass --adopt", it.describe())),
+                .map(|(id, member)| {
+ let owner = member.describe();
+ format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
+}),
         );
         if !foreign.is_empty() && !options.flags.adopt {
             return Err(Error::Refused(foreign));
@@ -138,15 +141,20 @@ impl Releases {
             .keys()
             .map(|id| (id, (!options.prune).then_some("has left the file: pass --prune")));
         let party = async |(id, bystander): (&ReleaseId, Option<&'static str>)| {
-            let (held, wanted) = match known.get(id) {
-                Some(change) => (change.held.clone(), change.wanted.clone()),
+            let (held, wanted, is_plain) = match known.get(id) {
+                Some(change) => (change.held.clone(), change.wanted.clone(), change.is_plain),
                 None => {
-                    let held = self.open(&id.to_string(), PUBLIC_RECORDS).await?.held().await?;
+                    let mut session = self.open(&id.to_string(), PUBLIC_RECORDS).await?;
+                    let held = session.held().await?;
                     let is_pruned = options.prune && departed.contains_key(id);
-                    (held.clone(), if is_pruned { HashMap::new() } else { held })
+                    (
+                        held.clone(),
+                        if is_pruned { HashMap::new() } else { held },
+                        session.is_plain()?,
+                    )
                 }
             };
-            Ok::<_, Error>(Party { id: id.clone(), held, wanted, bystander })
+            Ok::<_, Error>(Party { id: id.clone(), held, wanted, is_plain, bystander })
         };
         let parties = all_or_refused(schedule::each(listed.chain(gone).map(party)).await)?;
         handover::plan(&parties).map_err(Error::Refused)
@@ -168,6 +176,8 @@ impl PreparedStack {
         for Unit { package, .. } in &mut self.units {
             let surroundings = Arc::make_mut(&mut package.surroundings);
             surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
+            let plain = self.moves.iter().filter(|handover| handover.is_plain);
+            surroundings.without_secrets = plain.map(Move::key).collect();
             surroundings.stand_in.clone_from(&stand_in);
         }
     }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 /// The releases that are under way at once, most of which only wait.
 const UNDER_WAY: usize = 256;
 /// The releases that are read or checked at once, so that their requests do not time out in the queue.
-const BUSY: usize = 32;
+pub(super) const BUSY: usize = 32;
 
 /// The results of work on releases that has no order.
 pub(super) async fn each<T>(work: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {

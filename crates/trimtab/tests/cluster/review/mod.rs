@@ -39,7 +39,7 @@ async fn a_plan_opens_with_what_matters_and_folds_what_repeats() {
     let (summary, details) = text.split_once("\n\n").unwrap();
     let mut summary = summary.lines();
     for start in [
-        "Plan for $N-2: 9 to update, 2 to replace, 1 to delete.",
+        "Plan for $N-2: 9 to update, 2 to replace, 1 to delete, and 1 stored hook to change.",
         "Needs --allow-destroy: delete PersistentVolumeClaim $N/data",
         "Deleted: PersistentVolumeClaim data",
         "Deleted and made again: ConfigMap frozen",
@@ -49,10 +49,11 @@ async fn a_plan_opens_with_what_matters_and_folds_what_repeats() {
         "  example.org/web:1 → example.org/web:2  (Deployment web)",
         "Rights gained: Role reader: list on secrets",
         "Hooks: pre-hooks: Job migrate",
+        "Hooks for later: pre-delete: change Job bye",
     ] {
         assert!(summary.next().unwrap().starts_with(&w.expand(start)), "{start}:\n{text}");
     }
-    assert!(details.contains(r#"metadata.labels.version: "1" → "2"  (9 objects)"#), "{text}");
+    assert!(details.contains(r#"metadata.labels.version: "1" → "2"  (10 objects)"#), "{text}");
     w.plan(&next, "--full").await.ok().says("same-0").omits("objects)").omits("secret-marker");
     for format in ["markdown", "html", "json", "yaml"] {
         let run = w.plan(&next, &format!("-o {format}")).await.ok().says("example.org/web:2");

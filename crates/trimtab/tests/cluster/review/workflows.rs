@@ -102,7 +102,7 @@ async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed()
 
         // A pull request drops a claim, and allows that with the id from its comment.
         let claim = w.file("manifests/claim.yaml", &idle_claim("data").to_string());
-        w.trimtab("apply $R -f manifests/").await.ok();
+        w.trimtab("apply $N/web -f manifests/").await.ok();
         std::fs::remove_file(claim).unwrap();
         job("plan", "c3").await.fails("--allow-loss");
         let comments = call("GET", "/repos/root/$N/issues/1/comments", Value::Null).await;

@@ -1,7 +1,9 @@
 //! Which releases and objects are a stack's: pruning, environments, and objects that move.
 
+use trimtab_testenv::{Fate, Proxy};
+
 use super::*;
-use crate::scopes::*;
+use crate::{guard::loss_ids, scopes::*};
 
 in_both_scopes!(
     slow: a_release_that_has_left_is_reported_and_pruned_only_when_asked,
@@ -124,7 +126,7 @@ async fn assert_hands_over(w: World) {
     apply(&w, &renamed, "").await.fails("pass --prune");
     w.trimtab("stack apply --prune").await.ok().says("1 rolled out, 2 deleted.");
     assert_eq!(uids().await, before);
-    w.trimtab("stack delete").await.ok();
+    w.trimtab("stack delete --allow-destroy").await.ok();
     assert!(!w.has(CLAIM).await && !w.has("Deployment/web").await);
 }
 
@@ -170,4 +172,53 @@ async fn a_line_break_in_a_name_or_a_message_forges_no_line() {
         let mut lines = run.stdout.lines().chain(run.stderr.lines());
         assert!(!lines.any(|line| line.starts_with("Plan hash: forged")), "{run:?}");
     }
+}
+
+/// A StatefulSet with a claim that outlives it.
+fn database() -> Value {
+    let template = json!({"metadata": {"name": "data"}, "spec": claim("data")["spec"]});
+    workload("StatefulSet", "db", "v1").with("spec.volumeClaimTemplates", json!([template]))
+}
+
+#[tokio::test]
+async fn a_namespace_is_judged_by_what_the_releases_before_it_leave_there() {
+    let w = World::new().await;
+    let _node = w.node_in("$N-own");
+    let inside = [database().with("metadata.namespace", "$N-own")];
+    let all =
+        [release(&w, "home", &[namespace("$N-own")], &[]), release(&w, "db", &inside, &["home"])];
+    apply(&w, &all, "").await.ok();
+
+    let lost = "PersistentVolumeClaim $N-own/data-db-0";
+    let plan = w.trimtab("stack delete --dry-run").await.ok().says(lost);
+    let refusal = w.trimtab("stack delete -o json").await.fails(lost);
+    assert_eq!(serde_json::from_str::<Value>(&refusal.stdout).unwrap()["outcome"], "Refused");
+    apply(&w, &[simple(&w, "other", &[])], "--prune").await.fails(lost);
+    assert!(w.is_intact("StatefulSet/$N-own/db").await);
+
+    write(&w, &all);
+    w.trimtab(&format!("stack delete --allow-loss {}", loss_ids(&plan.stdout)[0])).await.ok();
+    assert!(!w.has("Namespace/$N-own").await);
+}
+
+#[tokio::test]
+async fn keep_data_leaves_a_secret_that_only_another_releases_pods_have_used() {
+    let w = World::new().await;
+    let uses = json!([{"secretRef": {"name": "password"}}]);
+    let database = database().with("spec.template.spec.containers.0.envFrom", uses);
+    let secrets = ["password", "other"].map(|name| secret(name, json!({"value": "1"})));
+    let all = [release(&w, "keys", &secrets, &[]), release(&w, "db", &[database], &["keys"])];
+    apply(&w, &all, "").await.ok();
+
+    // The first call stops between the two releases.
+    let rule = |method: &str, uri: &str| match method == "DELETE" && uri.contains("-keys") {
+        true => Fate::Refuse(403),
+        false => Fate::Pass,
+    };
+    let proxy = Proxy::start(&w.user, rule).await.unwrap();
+    w.trimtab_as(proxy.user(), "stack delete --keep-data").await.fails("-keys");
+    eventually(async || !w.has("Pod/db-0").await).await;
+
+    w.trimtab("stack delete --keep-data").await.ok();
+    assert!(w.is_intact("Secret/password").await && !w.has("Secret/other").await);
 }
