@@ -350,9 +350,6 @@ impl Command {
     /// How it prints an `outcome`, if it has one.
     pub(crate) fn outcome_output(&self) -> Option<OutputArgs> {
         let output = match self {
-            _ if self.effect() == Effect::None => return None,
-            Self::Apply(apply) => apply.dry_run.output(),
-            Self::Rollback { dry_run, .. } => dry_run.output(),
             Self::Stack(command) => match &**command {
                 stack::StackCommand::Apply { dry_run, .. }
                 | stack::StackCommand::Delete { dry_run, .. }
@@ -362,6 +359,9 @@ impl Command {
                 }
                 _ => return None,
             },
+            _ if self.effect() == Effect::None => return None,
+            Self::Apply(apply) => apply.dry_run.output(),
+            Self::Rollback { dry_run, .. } => dry_run.output(),
             Self::Approve { output, .. }
             | Self::Resume { output, .. }
             | Self::Move { output, .. }

@@ -90,6 +90,6 @@ async fn a_kill_at_any_point_of_a_stack_leaves_what_a_second_run_finishes(scope:
         );
         w.trimtab("stack apply --prune").await.ok().says("\n3 unchanged.");
     }
-    w.trimtab("stack delete").await.ok();
+    w.trimtab("stack delete --allow-destroy").await.ok();
     assert!(!w.has(CLAIM).await && w.list("ClusterObjectSet").await.is_empty());
 }
