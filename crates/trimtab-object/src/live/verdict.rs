@@ -345,6 +345,11 @@ impl Verdict {
         self.keep_marks.iter().any(|mark| !manifest.controls.keep_marks.contains(mark))
     }
 
+    /// Whether the live object has a mark to be kept, be it from its manifest or not.
+    pub fn has_keep_mark(&self) -> bool {
+        !self.keep_marks.is_empty()
+    }
+
     /// Whether it has drifted in a way that an autoscaler would explain.
     pub fn is_rescaled(&self) -> bool {
         self.compared.iter().flat_map(|(_, drifted)| drifted).any(|drift| drift.is_scale)

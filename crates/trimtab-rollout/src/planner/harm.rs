@@ -12,7 +12,7 @@ use super::{notes::Read, situation::Release, verb::Verb};
 use crate::{
     api::GuardLevel,
     content::{Content, Item},
-    knowledge::Inspection,
+    knowledge::{Inspection, Seen},
     text::some_of,
 };
 
@@ -162,9 +162,17 @@ impl Subject<'_> {
                 None => Outlook::Harmful(harm(held.to_vec())),
             };
         };
-        let stays = |it: &&Contained| match it.written_by_us {
-            true => it.release.as_deref() != Some(release.id.label()) || !removal.deletes(&it.key),
-            false => it.is_marked_to_keep,
+        // The list may know of a mark that the object's own watch has not delivered yet.
+        let is_newly_marked = |object: &Contained| {
+            object.is_marked_to_keep
+                && !matches!(release.live.seen(&object.key), Seen::Present(live) if live.has_keep_mark())
+        };
+        let is_removed = |object: &Contained| {
+            object.release.as_deref() == Some(release.id.label()) && removal.deletes(&object.key)
+        };
+        let stays = |object: &&Contained| match object.written_by_us {
+            true => !is_removed(object) || is_newly_marked(object),
+            false => object.is_marked_to_keep,
         };
         if let Some(staying) = held.iter().find(stays) {
             return Outlook::Shelters(staying.key.clone());

@@ -152,3 +152,20 @@ fn a_first_revision_writes_nothing_if_its_witness_came_too_late_for_an_orphaning
     ];
     assert_eq!(run(ApiScope::Namespaced, 217737, &events).err(), None);
 }
+
+#[test]
+fn a_crd_stays_for_a_mark_that_only_the_list_of_its_resources_has_seen() {
+    let events = [
+        Event::Apply(Template::parse("widgets.example.org=0@p0 mine=0@p0"), Flags::default()),
+        Event::Hear { agent: 1, events: 0, deployment: false, sets: false },
+        work(0, 3, News::All, Fate::Done),
+        work(0, 10, News::All, Fate::Done),
+        work(0, 2, News::All, Fate::Done),
+        work(1, 3, News::All, Fate::Done),
+        Event::Stranger("widget-2", 0),
+        Event::Delete(DeleteFlag::AllowDestroy, 3),
+        Event::MarkToKeep("mine"),
+        work(0, 5, News::None, Fate::Done),
+    ];
+    assert_eq!(run(ApiScope::Cluster, 12192, &events).err(), None);
+}
