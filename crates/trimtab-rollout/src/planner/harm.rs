@@ -257,7 +257,7 @@ fn judge<T>(
     let Some(answer) = answer else { return (Outlook::Unread(read), None) };
     let outlook = match &answer.outcome {
         Ok(found) => conclude(found),
-        Err(why) => Outlook::Harmful(Harm::Unknown(why.clone())),
+        Err(reason) => Outlook::Harmful(Harm::Unknown(reason.clone())),
     };
     (outlook, Some((read, answer.is_fresh)))
 }
