@@ -42,41 +42,48 @@
 //!
 //! The modules are the parts that an [`Operator`] is made of, for controllers of another shape.
 
-pub mod api;
-mod backoff;
 mod child;
-pub mod conditions;
-pub mod events;
 pub mod external;
-pub mod lease;
-pub mod manager;
-mod marks;
 mod name;
-#[doc(hidden)]
-pub mod objects;
 mod operator;
-pub mod provenance;
 pub mod secrets;
 pub mod testing;
 
-pub use backoff::Backoff;
 pub use child::Child;
 pub use name::Name;
 pub use operator::{
     Children, Context, GracePeriod, Mode, Operator, Permanent, Ready, Reconciler, Status,
-    Unreachable, with_initial_status,
+    Unreachable,
 };
-pub use trimtab_object::controls;
+#[doc(inline)]
+pub use trimtab_client::{api, events, explain, lease, manager};
+/// ```
+/// # use kube::CustomResourceExt;
+/// use trimtab_kit::{Mode, Status};
+///
+/// #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// #[kube(group = "example.org", version = "v1", kind = "Bucket", status = "Status")]
+/// struct BucketSpec {
+///     mode: Mode,
+/// }
+/// let crd = serde_json::json!(trimtab_kit::with_initial_status(Bucket::crd()));
+/// assert!(crd.to_string().contains(r#""default":{"observedGeneration":0}"#));
+/// ```
+#[doc(inline)]
+pub use trimtab_object::crd::with_initial_status;
+/// ```
+/// use trimtab_kit::conditions::{Reason, Truth};
+///
+/// trimtab_kit::reasons! {
+///     enum Synced { UpToDate = True, Lagging = False }
+/// }
+/// assert_eq!((Synced::TYPE, Synced::Lagging.as_str()), ("Synced", "Lagging"));
+/// assert_eq!(Synced::UpToDate.truth(), Truth::True);
+/// ```
+#[doc(inline)]
+pub use trimtab_object::reasons;
+#[doc(inline)]
+pub use trimtab_object::{backoff::Backoff, conditions, controls, provenance};
 pub use trimtab_plan::{
     Action, BoxError, Op, Plan, {self as plan},
 };
-
-/// An error and its causes, on one line.
-pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |it| it.source()).map(ToString::to_string);
-    // Some errors repeat their cause.
-    causes.fold(
-        error.to_string(),
-        |all, it| if all.contains(&it) { all } else { format!("{all}: {it}") },
-    )
-}

@@ -1,11 +1,16 @@
 //! One Kubernetes object: what it is, whether it is as wanted, whether it is ready, and what a change
 //! to it would lose. Nothing here does I/O.
 //!
-//! `trimtab-kit` and `trimtab-rollout` stand on this crate, and re-export the items that are
-//! documented here. The hidden modules are for those two alone, and may change in any release.
+//! This crate is internal, and may change in any release. `trimtab-kit` offers its stable parts.
 
 pub mod api;
+pub mod backoff;
+pub mod conditions;
 pub mod controls;
+pub mod crd;
+pub mod event;
+pub mod external;
+pub mod provenance;
 mod text;
 mod version;
 
@@ -13,6 +18,8 @@ mod version;
 pub mod catalog;
 #[doc(hidden)]
 pub mod digest;
+#[doc(hidden)]
+pub mod fault;
 #[doc(hidden)]
 pub mod harm;
 #[doc(hidden)]
@@ -35,6 +42,8 @@ pub mod mask;
 pub mod names;
 #[doc(hidden)]
 pub mod owners;
+#[doc(hidden)]
+pub mod repairs;
 
 pub use text::shorten;
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use trimtab_kit::api::{self, Collection};
+use trimtab_client::{api, api::Collection};
 
 use crate::{
     api::{Account, RevisionContent, RevisionSource},

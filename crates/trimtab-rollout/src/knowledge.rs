@@ -9,14 +9,16 @@ use std::{
 };
 
 use jiff::Timestamp;
-pub(crate) use trimtab_kit::objects::{Fault, FaultKind};
-use trimtab_kit::{Backoff, api::ResourceVersion, objects::Repairs};
+pub(crate) use trimtab_object::fault::{Fault, FaultKind};
 use trimtab_object::{
+    ResourceVersion,
+    backoff::Backoff,
     digest::Digest,
     key::{GroupKind, Key},
     live::{Damage, Verdict},
     loss::{Contained, Impact, Pods},
     owners::OwnedData,
+    repairs::Repairs,
 };
 
 use crate::content::Item;

@@ -14,7 +14,7 @@ pub(crate) const OBJECT_WARNING: &str = "ObjectWarning";
 
 /// Labels, annotations and finalizers on deployments and revisions.
 pub(crate) mod record {
-    pub(crate) use trimtab_kit::controls::{DELETION_POLICY, PAUSED};
+    pub(crate) use trimtab_object::controls::{DELETION_POLICY, PAUSED};
     pub(crate) const TEMPLATE_HASH: &str = "trimtab.dev/template-hash";
     pub(crate) const FINALIZER: &str = "trimtab.dev/teardown";
     pub(crate) const DIRECTIVE: &str = "trimtab.dev/directive";

@@ -20,9 +20,9 @@ use std::time::Duration;
 
 pub use adapter::Adapter;
 use serde::de::DeserializeOwned;
+pub use trimtab_object::external::{CREATE_PENDING, EXTERNAL_NAME, LAST_CREATED, SECRET_PENDING};
 use trimtab_plan::BoxError;
 
-pub use crate::marks::{CREATE_PENDING, EXTERNAL_NAME, LAST_CREATED, SECRET_PENDING};
 use crate::{Context, Name};
 
 /// How a thing stands to its resource.

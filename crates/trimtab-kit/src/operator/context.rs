@@ -3,13 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use tokio_util::sync::CancellationToken;
-
 use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 use trimtab_object::mask::Masker;
 
 use super::{Basis, Name, Unwritten, record::Record};

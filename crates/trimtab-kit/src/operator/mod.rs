@@ -27,7 +27,7 @@ pub use reconciler::{Children, GracePeriod, Permanent, Reconciler, Unreachable};
 pub(crate) use record::{Basis, Unwritten};
 use related::{Direction, Relation};
 use serde::de::DeserializeOwned;
-pub use status::{Mode, Ready, Status, with_initial_status};
+pub use status::{Mode, Ready, Status};
 
 use crate::{
     Name,

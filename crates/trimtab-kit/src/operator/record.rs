@@ -9,11 +9,13 @@ use kube::{Client, core::ObjectMeta};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use trimtab_object::external as marks;
 
 use super::{Mode, Status, permit::Permit};
 use crate::{
-    api::{self, Call, Collection, MetadataPatch, RawObject},
-    controls, marks,
+    api,
+    api::{Call, Collection, MetadataPatch, RawObject},
+    controls,
 };
 
 const CONFLICTS: usize = 8;

@@ -13,6 +13,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
+use trimtab_object::backoff::jitter;
 
 use super::{
     Context, Name, Operator, Reconciler, Shared,
@@ -26,7 +27,6 @@ use super::{
 use crate::{
     Backoff,
     api::{Collection, Event, Failures, Query, RawObject},
-    backoff::jitter,
     events::Recorder,
     manager,
     secrets::Tracker,

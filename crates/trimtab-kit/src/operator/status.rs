@@ -1,10 +1,7 @@
 //! The fields that every resource of the kit has, and how an outcome becomes a status.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -64,33 +61,6 @@ pub struct Status {
     /// What the resource has established, and removes once it is no longer wanted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<String>,
-}
-
-/// Makes a resource that has no status yet read as `observedGeneration: 0`. Without that, kstatus
-/// and the tools that use it take a new resource for a ready one.
-///
-/// ```
-/// # use kube::CustomResourceExt;
-/// use trimtab_kit::{Mode, Status};
-///
-/// #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
-/// #[kube(group = "example.org", version = "v1", kind = "Bucket", status = "Status")]
-/// struct BucketSpec {
-///     mode: Mode,
-/// }
-/// let crd = serde_json::json!(trimtab_kit::with_initial_status(Bucket::crd()));
-/// assert!(crd.to_string().contains(r#""default":{"observedGeneration":0}"#));
-/// ```
-pub fn with_initial_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
-    let schemas = crd
-        .spec
-        .versions
-        .iter_mut()
-        .filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
-    for status in schemas.filter_map(|it| it.properties.as_mut()?.get_mut("status")) {
-        status.default = Some(JSON(serde_json::json!({"observedGeneration": 0})));
-    }
-    crd
 }
 
 crate::reasons! {

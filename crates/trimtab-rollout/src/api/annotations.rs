@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::controls::Pause;
-use trimtab_object::key::Key;
+use trimtab_object::{controls::Pause, key::Key};
 
 use crate::names::record;
 

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::Condition;
-use trimtab_object::digest::Digest;
+use trimtab_object::{conditions::Condition, digest::Digest};
 
 use super::{HeldLosses, LossId, RevisionContent};
 

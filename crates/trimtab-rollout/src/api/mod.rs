@@ -46,7 +46,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 pub(crate) fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
     let crds = [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
-        .map(trimtab_kit::with_initial_status);
+        .map(trimtab_object::crd::with_initial_status);
     match scope {
         ApiScope::Cluster => crds,
         ApiScope::Namespaced => crds.map(namespaced::twin),

@@ -1,6 +1,6 @@
 //! The reasons of the conditions. Each settles its condition's status.
 
-trimtab_kit::reasons! {
+trimtab_object::reasons! {
     /// Of a deployment: how its template's revision is getting on.
     pub(crate) enum Progressing {
         NewClusterObjectSetProgressing = True,
@@ -12,7 +12,7 @@ trimtab_kit::reasons! {
     }
 }
 
-trimtab_kit::reasons! {
+trimtab_object::reasons! {
     /// Of a deployment: whether its objects are healthy now.
     pub(crate) enum Available {
         Available = True,
@@ -22,7 +22,7 @@ trimtab_kit::reasons! {
     }
 }
 
-trimtab_kit::reasons! {
+trimtab_object::reasons! {
     /// Of a revision.
     pub(crate) enum Ready {
         AllObjectsReady = True,
@@ -43,11 +43,11 @@ trimtab_kit::reasons! {
 
 /// A deployment's conditions in the terms of kstatus and `kubectl wait`.
 pub(crate) mod summary {
-    trimtab_kit::reasons! {
+    trimtab_object::reasons! {
         pub(crate) enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False, CannotBeChecked = Unknown }
     }
 
-    trimtab_kit::reasons! {
+    trimtab_object::reasons! {
         pub(crate) enum Stalled { Stuck = True, NotStuck = False }
     }
 }
@@ -60,7 +60,7 @@ impl Ready {
 
 #[cfg(test)]
 mod tests {
-    use trimtab_kit::conditions::Reason;
+    use trimtab_object::conditions::Reason;
 
     use super::*;
 

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::Condition;
+use trimtab_object::conditions::Condition;
 
 use super::{HeldLosses, RevisionContent};
 

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, stream};
-use trimtab_kit::api::Error;
+use trimtab_client::api::Error;
 
 use super::{CONCURRENCY, ObjectReader};
 use crate::{content::Item, knowledge::Denials};
@@ -47,7 +47,7 @@ pub(super) async fn denials(reader: &ObjectReader) -> Denials {
         {
             denials.insert(
                 (item.user.clone(), item.key.clone()),
-                trimtab_kit::objects::faults::classify(&error, &item.manifest.api_version),
+                trimtab_client::objects::faults::classify(&error, &item.manifest.api_version),
             );
         }
     }

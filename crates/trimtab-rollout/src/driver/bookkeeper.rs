@@ -10,7 +10,10 @@ use kube::{
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
-use trimtab_kit::api::{self, Error, MetadataPatch, Query};
+use trimtab_client::{
+    api,
+    api::{Error, MetadataPatch, Query},
+};
 use trimtab_plan::Action;
 
 use super::Shared;

@@ -5,7 +5,7 @@ use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 use futures::future::{BoxFuture, FutureExt, OptionFuture};
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
-use trimtab_kit::{
+use trimtab_client::{
     api::limit_in_flight,
     manager::{Context, Controller, Watched},
 };

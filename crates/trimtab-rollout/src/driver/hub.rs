@@ -13,10 +13,8 @@ use futures::StreamExt;
 use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle, time::Instant};
-use trimtab_kit::api::{
-    Collection, Error, Event, Failures, Health, Query, RawObject, ResourceVersion,
-};
-use trimtab_object::names::mark;
+use trimtab_client::api::{Collection, Error, Event, Failures, Health, Query, RawObject};
+use trimtab_object::{ResourceVersion, names::mark};
 
 use super::Scope;
 use crate::identity::ReleaseId;

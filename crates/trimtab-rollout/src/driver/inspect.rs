@@ -4,14 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use trimtab_kit::{
-    api::ResourceVersion,
-    objects::{
-        contents::{Detail, Lister, cannot_list, contained, impact},
-        owners::owned_data,
-    },
+use trimtab_client::objects::{
+    contents::{Detail, Lister, cannot_list, contained, impact},
+    owners::owned_data,
 };
 use trimtab_object::{
+    ResourceVersion,
     digest::Digest,
     json::Fields,
     key::Key,

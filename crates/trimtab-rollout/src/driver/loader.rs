@@ -6,8 +6,8 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use tokio::time::Instant;
-use trimtab_kit::{Backoff, api::Collection};
-use trimtab_object::catalog::Catalog;
+use trimtab_client::api::Collection;
+use trimtab_object::{backoff::Backoff, catalog::Catalog};
 
 use super::{ObjectReader, Shared, search::search, teams::Share};
 use crate::{

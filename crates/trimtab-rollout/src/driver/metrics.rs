@@ -4,10 +4,8 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use trimtab_kit::{
-    conditions::{self, Reason},
-    manager::label,
-};
+use trimtab_client::manager::label;
+use trimtab_object::{conditions, conditions::Reason};
 
 use crate::{
     api::{Available, Mode, Progressing},

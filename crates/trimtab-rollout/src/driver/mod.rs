@@ -32,7 +32,7 @@ pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use surroundings::{InstallCheck, Surroundings};
 pub(crate) use task::{Driver, Journal, Look, Next};
-pub(crate) use trimtab_kit::objects::{Discovery, Effect, lists::list_related};
+pub(crate) use trimtab_client::objects::{Discovery, Effect, lists::list_related};
 pub(crate) use writer::{Writer, authority, stand_in::StandIn};
 
 /// How many requests one release has in flight. Fewer leave a server idle that is 20 ms away.

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use kube::core::ApiResource;
 use serde_json::Value;
 use tokio::{sync::Notify, time::Instant};
-use trimtab_kit::objects::lists::Memo;
-use trimtab_kit::{
-    Backoff,
+use trimtab_client::{
     api::{Collection, Query, RawObject},
+    objects::lists::Memo,
 };
 use trimtab_object::{
+    backoff::Backoff,
     json::Fields,
     key::{GroupKind, Key},
     kinds::{Denial, Rank},

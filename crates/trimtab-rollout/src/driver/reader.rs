@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
 use tokio::time::Instant;
-use trimtab_kit::{
+use trimtab_client::{
     api::{Collection, Error},
     objects::{
         contents::{Detail, Lister},

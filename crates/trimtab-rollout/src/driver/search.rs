@@ -2,9 +2,10 @@
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-
-use trimtab_kit::api::Error;
-use trimtab_kit::objects::contents::{Detail, Lister, for_each_served, fresh_catalog};
+use trimtab_client::{
+    api::Error,
+    objects::contents::{Detail, Lister, for_each_served, fresh_catalog},
+};
 use trimtab_object::{catalog::Served, json::Fields, kinds::Related, names::mark};
 
 use super::CONCURRENCY;

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use kube::Client;
 use tokio::sync::Semaphore;
-use trimtab_kit::{
-    api::Health,
-    events::{Event, Recorder},
-};
+use trimtab_client::{api::Health, events::Recorder};
+use trimtab_object::event::Event;
 
 use super::{
     Discovery, Scope, Store,

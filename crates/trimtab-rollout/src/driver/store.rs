@@ -20,7 +20,7 @@ pub(crate) use scope::Scope;
 use state::State;
 use table::{Metadata, Name, Row, name};
 use tokio::sync::{Notify, mpsc};
-use trimtab_kit::api::{Collection, Error, Failures, Health, Query, RawObject};
+use trimtab_client::api::{Collection, Error, Failures, Health, Query, RawObject};
 
 use crate::{
     identity::{ApiScope, ReleaseId},

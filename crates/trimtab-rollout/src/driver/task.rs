@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
-use trimtab_kit::api::Error;
+use trimtab_client::api::Error;
 use trimtab_object::catalog::Catalog;
 
 pub(crate) use self::look::Look;

@@ -16,7 +16,7 @@ use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
-use trimtab_kit::api::{Collection, Event, Query, RawObject, limit_in_flight};
+use trimtab_client::api::{Collection, Event, Query, RawObject, limit_in_flight};
 
 use super::Shared;
 use crate::{SYSTEM_NAMESPACE, names};

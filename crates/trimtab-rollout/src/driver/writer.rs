@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_kit::{
+use trimtab_client::{
     api::{Collection, Error},
     objects::{Effect, Update, Write},
 };

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::Value;
-use trimtab_kit::api::{Call, Error};
+use trimtab_client::api::{Call, Error};
 use trimtab_object::{digest::Digest, json::Fields};
 
 const LOOKUPS_AT_ONCE: usize = 16;

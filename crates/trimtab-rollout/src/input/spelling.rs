@@ -1,11 +1,12 @@
 //! Annotations that look like one that trimtab reads, and have no effect.
 
 use serde_json::Value;
-use trimtab_kit::{controls, external, provenance};
 use trimtab_object::{
+    controls, external,
     json::Fields,
     manifest::{ARGO_WAVE, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, KeepMark},
     names::{control, mark},
+    provenance,
 };
 
 use super::argo;

@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest as _, Sha256};
-use trimtab_kit::{
-    conditions::{self, Converged, Reason},
-    events::Event,
+use trimtab_object::{
+    conditions,
+    conditions::{Converged, Reason},
+    digest::Digest,
+    event::Event,
+    manifest::Operation,
 };
-use trimtab_object::{digest::Digest, manifest::Operation};
 use trimtab_plan::{Hold, Plan, Step as _};
 
 use super::{

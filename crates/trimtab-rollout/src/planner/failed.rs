@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use trimtab_kit::conditions::shorten;
+use trimtab_object::shorten;
 
 use super::{revision::Revision, situation::Release};
 use crate::{

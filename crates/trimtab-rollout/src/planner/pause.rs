@@ -1,7 +1,6 @@
 //! Which objects are paused: by `trimtab pause`, or by an annotation of their own.
 
-use trimtab_kit::controls::PAUSED;
-use trimtab_object::{json::Fields, key::Key};
+use trimtab_object::{controls::PAUSED, json::Fields, key::Key};
 
 use super::{notes::Notes, situation::Release};
 use crate::{content::Item, knowledge::Seen};

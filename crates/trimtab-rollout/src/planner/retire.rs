@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::SignedDuration;
-use trimtab_kit::conditions::Reason;
+use trimtab_object::conditions::Reason;
 
 use super::{
     delete_hooks,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use trimtab_kit::Backoff;
+use trimtab_object::backoff::Backoff;
 
 use crate::records::{OpId, Record, SetRecord};
 

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_kit::{
-    conditions::{self, Reason, shorten},
-    events::Event,
-};
+use trimtab_object::{conditions, conditions::Reason, event::Event, shorten};
 
 use super::{
     finding::{Blocker, Finding, Outage},

@@ -6,8 +6,8 @@
 
 use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
-use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
+    controls::DeletionPolicy,
     key::{GroupKind, Key},
     kinds::{self, Contains, Rank},
     live::Verdict,

@@ -16,8 +16,7 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use trimtab_kit::controls::DeletionPolicy;
-use trimtab_object::key::Key;
+use trimtab_object::{controls::DeletionPolicy, key::Key};
 use trimtab_plan::Plan;
 
 use super::{

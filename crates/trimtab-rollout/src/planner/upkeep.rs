@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use trimtab_kit::provenance::{self, Traces};
+use trimtab_object::{provenance, provenance::Traces};
 use trimtab_plan::{Hold, Plan};
 
 use super::{

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 
 use crate::{
     SYSTEM_NAMESPACE,

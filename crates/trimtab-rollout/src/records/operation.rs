@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
-use trimtab_kit::events::Event;
+use trimtab_object::event::Event;
 use trimtab_plan::Action;
 
 use super::{

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
-use trimtab_kit::api::{Call, MetadataPatch};
+use trimtab_client::api::{Call, MetadataPatch};
 use trimtab_object::json::{Fields, map_at};
 use trimtab_plan::Action;
 

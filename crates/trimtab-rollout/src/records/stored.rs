@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use trimtab_kit::conditions::{self, Reason};
-use trimtab_object::manifest::{Occasion, Operation};
+use trimtab_object::{
+    conditions,
+    conditions::Reason,
+    manifest::{Occasion, Operation},
+};
 
 pub(crate) use crate::api::{
     ClusterObjectDeploymentSpec as DeploymentSpec,

@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
-use trimtab_kit::controls::Pause;
-use trimtab_object::key::Key;
+use trimtab_object::{controls::Pause, key::Key};
 
 use super::{
     Doing, Ending, Error, Listener, Releases, Session, Status, Wait,

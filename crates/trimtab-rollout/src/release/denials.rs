@@ -9,7 +9,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use serde_json::Value;
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 use trimtab_object::{key::Key, kinds::Denial};
 
 use super::{Verb, survey::Breadth};

@@ -1,7 +1,10 @@
 //! What a call adds to a rollout or a teardown that it gives up on.
 
-use trimtab_kit::{api, conditions::shorten};
-use trimtab_object::manifest::{Moment, Occasion};
+use trimtab_client::api;
+use trimtab_object::{
+    manifest::{Moment, Occasion},
+    shorten,
+};
 
 use super::Session;
 use crate::{

@@ -1,8 +1,11 @@
 //! What a call waits for, and whether the records show that it has come about. It is pure.
 
 use jiff::Timestamp;
-use trimtab_kit::conditions::{self, Condition, Converged, Reason};
-use trimtab_object::key::{GroupKind, Key, split_api_version};
+use trimtab_object::{
+    conditions,
+    conditions::{Condition, Converged, Reason},
+    key::{GroupKind, Key, split_api_version},
+};
 
 use super::Ending;
 use crate::{

@@ -4,7 +4,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection, Query, RawObject};
+use trimtab_client::{
+    api,
+    api::{Collection, Query, RawObject},
+};
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, Key, split_api_version},

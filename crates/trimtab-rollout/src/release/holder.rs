@@ -1,7 +1,7 @@
 //! Finding out whether a controller serves a release.
 
 use kube::Client;
-use trimtab_kit::lease::Lease;
+use trimtab_client::lease::Lease;
 
 use super::Session;
 use crate::{

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use trimtab_kit::conditions::{self, Reason};
-use trimtab_object::{digest::Digest, json::map_at};
+use trimtab_object::{conditions, conditions::Reason, digest::Digest, json::map_at};
 
 use super::{
     Error, Flags, rules,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use trimtab_kit::objects::{contents::Detail, lists};
+use trimtab_client::objects::{contents::Detail, lists};
 use trimtab_object::{
     key::{GroupKind, Key},
     kinds,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::Client;
 use tokio::time::{Instant, timeout, timeout_at};
-use trimtab_kit::api::{self, Call};
+use trimtab_client::{api, api::Call};
 
 use super::{Error, diagnose::Patience};
 

@@ -70,7 +70,7 @@ pub use resolve::Resolved;
 pub use saved::SavedPlan;
 pub use setup::is_downgrade;
 pub use testing::{TestOutcome, TestResult};
-use trimtab_kit::api;
+use trimtab_client::api;
 
 use self::{
     holder::Controller,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 use trimtab_object::{
     json::{Fields, map_at},
     names::control,

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
 use serde_json::{Value, json};
-use trimtab_kit::api::{self, Collection, Query};
+use trimtab_client::{
+    api,
+    api::{Collection, Query},
+};
 use trimtab_object::json::Fields;
 
 use super::{ApiScope, Doing, Error, Listener, Progress, Session};

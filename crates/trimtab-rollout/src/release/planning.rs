@@ -1,5 +1,7 @@
 //! Showing what a call would do, and storing nothing.
 
+use trimtab_object::manifest::Occasion;
+
 use super::{
     ALL_RECORDS, Deletion, Difference, Effects, Error, Flags, ObjectName, Objects, PlannedChange,
     Preview, Releases, Session, Verb, Wait, history,
@@ -7,8 +9,6 @@ use super::{
     settings::{self, Configuration, Reconfiguration},
     survey::Breadth,
 };
-use trimtab_object::manifest::Occasion;
-
 use crate::{
     api::{Mode, RevisionContent},
     input::Package,

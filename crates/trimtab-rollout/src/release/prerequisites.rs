@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use trimtab_kit::api::{Collection, Error};
+use trimtab_client::api::{Collection, Error};
 use trimtab_object::{
     key::{GroupKind, Key},
     kinds::{self, Rank},

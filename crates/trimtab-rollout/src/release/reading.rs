@@ -8,8 +8,7 @@ use std::{
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-use trimtab_kit::conditions::Reason;
+use trimtab_object::conditions::Reason;
 
 use super::{
     Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,

@@ -5,8 +5,12 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
-use trimtab_kit::conditions::{self, Condition, Reason};
-use trimtab_object::{live::PodHold, manifest::Operation};
+use trimtab_object::{
+    conditions,
+    conditions::{Condition, Reason},
+    live::PodHold,
+    manifest::Operation,
+};
 
 use super::Controller;
 use crate::{

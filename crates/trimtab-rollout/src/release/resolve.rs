@@ -1,6 +1,6 @@
 //! Which release a name and a namespace mean.
 
-use trimtab_kit::api;
+use trimtab_client::api;
 
 use super::{ApiScope, Doing, Error, Releases};
 use crate::{

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::Client;
 use serde_json::{Value, json};
-use trimtab_kit::controls::DeletionPolicy;
-use trimtab_object::{manifest::Controls, names::control};
+use trimtab_object::{controls::DeletionPolicy, manifest::Controls, names::control};
 use trimtab_plan::Policy;
 
 use super::{Doing, Error, Releases};

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json, value::RawValue};
-use trimtab_kit::api::{self, Collection};
+use trimtab_client::{api, api::Collection};
 use trimtab_object::{
     digest::{Digest, canonical},
     json::Fields,

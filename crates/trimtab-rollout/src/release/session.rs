@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trimtab_kit::{api, lease::Lease};
+use trimtab_client::{api, lease::Lease};
 use trimtab_object::catalog::Catalog;
 
 use super::{

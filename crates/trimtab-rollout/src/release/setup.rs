@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use trimtab_kit::api::{Collection, Query};
+use trimtab_client::api::{Collection, Query};
 use trimtab_object::{json::Fields, key::GroupKind, kinds::schema};
 
 use super::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, versions};

@@ -4,7 +4,7 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 use trimtab_object::json::Fields;
 
 use super::{Doing, Error, PUBLIC_RECORDS, Releases, Secrets, history, intent::Intent};

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use tokio::time::timeout;
-use trimtab_kit::api;
+use trimtab_client::api;
 use trimtab_object::{
     key::{GroupKind, split_api_version},
     kinds::{self, Contains},

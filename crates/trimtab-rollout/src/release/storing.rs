@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use trimtab_kit::api;
+use trimtab_client::api;
 
 use super::{Doing, Error, Session, intent::Intent};
 use crate::{

@@ -5,7 +5,7 @@
 
 use kube::Client;
 use serde_json::{Value, json};
-use trimtab_kit::api::Call;
+use trimtab_client::api::Call;
 use trimtab_object::json::Fields;
 
 use super::{ApiScope, Controller, Error, Session, setup::Evidence};

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
-use trimtab_kit::{Backoff, conditions::Reason};
+use trimtab_object::{backoff::Backoff, conditions::Reason};
 
 use super::{
     Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,

@@ -1,7 +1,7 @@
 //! What the API server has said of a controller's writes, which reaches a command only as events.
 
 use k8s_openapi::api::core::v1::Event;
-use trimtab_kit::api::{Collection, Query};
+use trimtab_client::api::{Collection, Query};
 
 use crate::{driver::Shared, identity::ReleaseId, names::OBJECT_WARNING};
 

@@ -11,7 +11,7 @@ use futures::{
     },
 };
 use parking_lot::Mutex;
-use trimtab_kit::lease::Lease;
+use trimtab_client::lease::Lease;
 
 use crate::{driver::Shared, identity::ReleaseId};
 

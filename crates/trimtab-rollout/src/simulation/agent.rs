@@ -13,8 +13,10 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_kit::api::Error;
-use trimtab_kit::objects::contents::{Detail, Lister};
+use trimtab_client::{
+    api::Error,
+    objects::contents::{Detail, Lister},
+};
 use trimtab_object::{
     catalog::Catalog,
     json::{Fields, map_at},

@@ -6,7 +6,7 @@
 
 use std::{fmt::Write, time::Duration};
 
-use trimtab_kit::conditions::{self, Reason};
+use trimtab_object::{conditions, conditions::Reason};
 use trimtab_plan::Step as _;
 
 use super::{

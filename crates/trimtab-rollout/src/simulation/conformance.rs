@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 use trimtab_object::{
     json::Fields,
     live::{FieldPath, Managers},

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use trimtab_client::objects::lists::list_related;
 use trimtab_object::{
     json::Fields,
     key::Key,
@@ -16,7 +17,7 @@ use trimtab_object::{
 };
 
 use super::{Children, Parent, decide::Subject};
-use crate::{Backoff, objects::lists::list_related};
+use crate::Backoff;
 
 const LOOKS: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
 

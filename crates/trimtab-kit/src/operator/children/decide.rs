@@ -10,11 +10,11 @@ use trimtab_object::{
     kinds::Health,
     live::{Damage, SyncState, Verdict},
     manifest::Manifest,
+    repairs::Repairs,
 };
 use trimtab_plan::{Action, Hold, StepId};
 
 use super::OWNER;
-use crate::objects::Repairs;
 
 /// A child that is wanted, or one that is left over.
 pub(super) struct Subject {
@@ -308,7 +308,8 @@ mod tests {
 
     #[test]
     fn each_state_of_a_child_gives_its_write_and_its_obstacle() {
-        use {Blocker::*, Verb::*};
+        use Blocker::*;
+        use Verb::*;
         let (none, shared) = (json!({}), json!({"trimtab.dev/shared": "true"}));
         let observed = json!({"trimtab.dev/management-policy": "observe"});
         let unlabel: fn(&mut Value) = |it| it["metadata"]["labels"].take().as_null().unwrap_or(());

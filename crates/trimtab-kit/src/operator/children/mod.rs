@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 pub(super) use plan::Planned;
 pub(super) use rights::rights;
 pub(super) use steps::WriteError;
+use trimtab_client::objects::Discovery;
 use trimtab_object::{
     digest::Digest,
     key::{GroupKind, Key},
@@ -30,8 +31,8 @@ use self::{cache::Cache, decide::Writes};
 use super::{Name, permit::Permit};
 use crate::{
     api::{Collection, Event, Failures, Query},
-    manager::{self, Watched},
-    objects::Discovery,
+    manager,
+    manager::Watched,
 };
 
 /// A label: the name of the operator that manages a child. The watches select by it.

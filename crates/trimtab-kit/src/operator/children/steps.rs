@@ -5,9 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use trimtab_client::objects::{
+    Effect, Update, Write, contents,
+    contents::{Detail, Lister},
+    lists,
+};
 use trimtab_object::{
     catalog::{Catalog, Served},
     digest::Digest,
+    fault::FaultKind,
     harm::{Harm, Stake},
     json::{Fields, map_at},
     key::Key,
@@ -25,15 +31,7 @@ use super::{
     decide::{Change, Live, Subject, Verb},
     survey::is_reference_to,
 };
-use crate::{
-    api::Error,
-    objects::{
-        Effect, FaultKind, Update, Write,
-        contents::{self, Detail, Lister},
-        lists,
-    },
-    operator::task::Task,
-};
+use crate::{api::Error, operator::task::Task};
 
 /// Why a write to a child was not made. The other children are written all the same.
 #[derive(Debug, thiserror::Error)]

@@ -8,6 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use trimtab_client::objects::lists::{Memo, inquiry};
 use trimtab_object::{
     catalog::Served,
     json::{Fields, map_at},
@@ -27,7 +28,6 @@ use super::{
 use crate::{
     Child, Name, Permanent,
     api::{Collection, RawObject},
-    objects::lists::{Memo, inquiry},
 };
 
 /// Whether a manifest, or a live object, says that it is not to be deleted. A policy that cannot be

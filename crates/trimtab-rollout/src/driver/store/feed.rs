@@ -1,7 +1,7 @@
 //! Where trimtab's own records are read from, and which release each belongs to.
 
 use serde::Deserialize;
-use trimtab_kit::api::{Query, RawObject};
+use trimtab_client::api::{Query, RawObject};
 
 use super::Scope;
 use crate::{

@@ -5,7 +5,7 @@
 //! stays so. So what is known is current if a few sets, read by name, are as expected.
 
 use futures::future::join_all;
-use trimtab_kit::api::Error;
+use trimtab_client::api::Error;
 
 use super::{
     Scope, Store,

@@ -6,7 +6,8 @@ use std::{
 };
 
 use tokio::sync::{Notify, mpsc};
-use trimtab_kit::api::{Error, Event, RawObject, ResourceVersion};
+use trimtab_client::api::{Error, Event, RawObject};
+use trimtab_object::ResourceVersion;
 
 use super::{
     Scope,

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::core::ObjectMeta;
 use serde::Deserialize;
-use trimtab_kit::api::{RawObject, ResourceVersion};
+use trimtab_client::api::RawObject;
+use trimtab_object::ResourceVersion;
 
 use super::feed::Feed;
 use crate::records::{Deployment, DeploymentRecord, Record, SetRecord};

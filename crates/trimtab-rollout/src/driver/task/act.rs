@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use trimtab_kit::events::Event;
+use trimtab_object::event::Event;
 use trimtab_plan::{Gate, Outcome, Pace, Plan, Step as _};
 
 use super::Driver;

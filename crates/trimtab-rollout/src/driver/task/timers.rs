@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trimtab_kit::Backoff;
+use trimtab_object::backoff::Backoff;
 
 use crate::driver::order::STATUS_DELAY;
 

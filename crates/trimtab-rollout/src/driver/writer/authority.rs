@@ -5,7 +5,7 @@
 
 use k8s_openapi::api::authorization::v1::LocalSubjectAccessReview;
 use serde_json::{Value, json};
-use trimtab_kit::api::{Collection, Error};
+use trimtab_client::api::{Collection, Error};
 use trimtab_object::{json::Fields, key::GroupKind, names::FIELD_MANAGER};
 
 use super::Attempt;

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use trimtab_kit::{
+use trimtab_client::{
     api::{Collection, Error},
     objects::{Effect, faults},
 };

@@ -13,8 +13,8 @@ mod runs;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_kit::conditions::time;
 use trimtab_object::{
+    conditions::time,
     kinds::Rank,
     manifest::{Hook, Occasion, Operation},
 };

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use trimtab_kit::conditions::time;
-use trimtab_object::manifest::Occasion;
+use trimtab_object::{conditions::time, manifest::Occasion};
 use trimtab_plan::Plan;
 
 use super::{Purpose, RevisionPass};

@@ -1,8 +1,8 @@
 //! From the write that an object needs to the step that is planned for it, if any: after pauses,
 //! failed writes, recurring drift and the guard have had their say.
 
-use trimtab_kit::controls::DeletionPolicy;
 use trimtab_object::{
+    controls::DeletionPolicy,
     kinds::Contains,
     live::{Damage, Verdict},
 };

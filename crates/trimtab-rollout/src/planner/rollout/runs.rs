@@ -344,7 +344,7 @@ impl RevisionPass<'_> {
         let message = if self.runs.messages > MESSAGES {
             String::new()
         } else {
-            trimtab_kit::conditions::shorten(&message, 256)
+            trimtab_object::shorten(&message, 256)
         };
         let finding = self.failed(&message);
         self.note_run(Run {

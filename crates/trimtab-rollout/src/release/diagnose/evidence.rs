@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod, ResourceQuota};
 use serde_json::Value;
-use trimtab_kit::api::{Collection, Error, Query};
+use trimtab_client::api::{Collection, Error, Query};
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, split_api_version},

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use serde_json::Value;
-use trimtab_kit::{api::Collection, conditions::shorten};
+use trimtab_client::api::Collection;
 use trimtab_object::{
     json::Fields,
     kinds::{
@@ -12,6 +12,7 @@ use trimtab_object::{
         secret_values,
     },
     mask::Masker,
+    shorten,
 };
 
 use super::{

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use tokio::time::{Instant, sleep_until};
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 
 use super::{ReleaseView, Workload, triggers::Triggers};
 use crate::{

@@ -12,7 +12,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use trimtab_kit::api::{Collection, Event, Query, RawObject};
+use trimtab_client::api::{Collection, Event, Query, RawObject};
 
 use super::Board;
 use crate::{

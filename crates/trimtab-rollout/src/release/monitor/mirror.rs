@@ -7,7 +7,8 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
 };
-use trimtab_kit::{Backoff, api::Collection};
+use trimtab_client::api::Collection;
+use trimtab_object::backoff::Backoff;
 
 use super::{
     Board, ObjectView,

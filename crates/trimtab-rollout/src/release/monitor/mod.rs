@@ -17,7 +17,7 @@ pub use inspector::Inspector;
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinSet};
-use trimtab_kit::api::{self, Health};
+use trimtab_client::{api, api::Health};
 pub use view::{Basis, ObjectView, ReleaseView, Standing};
 
 use self::{leases::Leases, mirror::Sight};

@@ -7,7 +7,7 @@ use futures::{
     stream::{BoxStream, SelectAll},
 };
 use kube::Client;
-use trimtab_kit::api::{Collection, Event, Query};
+use trimtab_client::api::{Collection, Event, Query};
 
 /// An object's collection and name. With no name, any object there may have changed.
 pub(super) type News = (Collection, Option<String>);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, Key},

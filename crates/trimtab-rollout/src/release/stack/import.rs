@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use trimtab_kit::api::{Collection, Query};
+use trimtab_client::api::{Collection, Query};
 use trimtab_object::json::Fields;
 
 use crate::{

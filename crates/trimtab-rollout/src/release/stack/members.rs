@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Client, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
-use trimtab_kit::api::{self, Query};
+use trimtab_client::{api, api::Query};
 
 use super::{ReleaseState, Stack, model::Entry, schedule};
 use crate::{

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use sha2::{Digest, Sha256};
-use trimtab_kit::api::{Collection, Query};
+use trimtab_client::api::{Collection, Query};
 
 use super::{
     Action, Listener, Options, ReleasePlan, Stack, StackPlan,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trimtab_kit::api::Collection;
+use trimtab_client::api::Collection;
 
 use super::{
     Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting, prepared::Unit, schedule,

@@ -3,7 +3,6 @@
 use std::slice::from_ref;
 
 use serde_json::{Value, json};
-
 use trimtab_testenv::PodState;
 
 use crate::{objects::*, world::*};

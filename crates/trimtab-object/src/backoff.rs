@@ -28,7 +28,8 @@ impl Backoff {
     }
 }
 
-pub(crate) fn jitter(delay: Duration, random: f64) -> Duration {
+/// Cuts `delay` by up to a quarter. `random` is from 0 to 1.
+pub fn jitter(delay: Duration, random: f64) -> Duration {
     let cut = Duration::try_from_secs_f64(delay.as_secs_f64() * random.clamp(0.0, 1.0) / 4.0);
     delay.saturating_sub(cut.unwrap_or_default())
 }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-pub use trimtab_object::shorten;
+
+pub use crate::shorten;
 
 /// The longest message that is written. The API server's own limit is far above what anyone reads.
 const MESSAGE_LIMIT: usize = 2048;
@@ -47,16 +48,6 @@ pub trait Reason: Copy {
 }
 
 /// Declares an enum that is a [`Reason`]. The enum's name is the condition's type.
-///
-/// ```
-/// use trimtab_kit::conditions::{Reason, Truth};
-///
-/// trimtab_kit::reasons! {
-///     enum Synced { UpToDate = True, Lagging = False }
-/// }
-/// assert_eq!((Synced::TYPE, Synced::Lagging.as_str()), ("Synced", "Lagging"));
-/// assert_eq!(Synced::UpToDate.truth(), Truth::True);
-/// ```
 #[macro_export]
 macro_rules! reasons {
     ($(#[$meta:meta])* $vis:vis enum $name:ident {

@@ -9,7 +9,6 @@ use axum::{
 };
 use futures::StreamExt;
 use kube::{Client, core::ApiResource};
-
 use prometheus_client::{encoding::text::encode, metrics::gauge::Gauge, registry::Registry};
 
 use crate::api::{Collection, Error, Event, Failures, Health, Query};

@@ -9,46 +9,14 @@ use k8s_openapi::{
 };
 use kube::Client;
 use serde_json::json;
+#[doc(inline)]
+pub use trimtab_object::event::Event;
+use trimtab_object::shorten;
 
-use crate::{api::Collection, conditions::shorten};
+use crate::api::Collection;
 
 const NOTE_LIMIT: usize = 1024;
 const INSTANCE_LIMIT: usize = 128;
-
-/// Something that happened to a resource.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    type_: &'static str,
-    action: &'static str,
-    reason: &'static str,
-    note: String,
-}
-
-impl Event {
-    /// Something that went as it should. `action` and `reason` are in UpperCamelCase.
-    pub fn normal(action: &'static str, reason: &'static str, note: impl Into<String>) -> Self {
-        Self { type_: "Normal", action, reason, note: note.into() }
-    }
-
-    /// Something that someone should look at.
-    pub fn warning(action: &'static str, reason: &'static str, note: impl Into<String>) -> Self {
-        Self { type_: "Warning", ..Self::normal(action, reason, note) }
-    }
-
-    /// Why it happened, in UpperCamelCase.
-    pub fn reason(&self) -> &str {
-        self.reason
-    }
-
-    /// What happened, for people to read.
-    pub fn note(&self) -> &str {
-        &self.note
-    }
-
-    pub(crate) fn with_note(&self, note: String) -> Self {
-        Self { note, ..*self }
-    }
-}
 
 /// Writes events in a controller's name.
 #[derive(Clone)]
@@ -74,17 +42,17 @@ impl Recorder {
         tracing::info!(
             name,
             namespace = regarding.namespace,
-            reason = event.reason,
+            reason = event.reason(),
             "{}",
-            event.note
+            event.note()
         );
         let object = json!({
             "metadata": {"generateName": format!("{name}-")},
             "eventTime": MicroTime(Timestamp::now()),
-            "type": event.type_,
-            "action": event.action,
-            "reason": event.reason,
-            "note": shorten(&event.note, NOTE_LIMIT),
+            "type": event.type_(),
+            "action": event.action(),
+            "reason": event.reason(),
+            "note": shorten(event.note(), NOTE_LIMIT),
             "regarding": regarding,
             "reportingController": self.controller,
             "reportingInstance": self.instance,

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use trimtab_object::{
+    fault::{Fault, FaultKind},
     json::Fields,
     key::split_api_version,
     kinds,
@@ -18,7 +19,7 @@ use trimtab_object::{
 use super::{Effect, Write};
 use crate::{
     api::Error,
-    objects::{Fault, FaultKind, faults, lists::list_related},
+    objects::{faults, lists::list_related},
 };
 
 /// What an update does beyond applying the manifest.

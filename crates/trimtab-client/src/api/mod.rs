@@ -14,12 +14,15 @@ mod patch;
 mod query;
 mod watch;
 
-pub use call::{Call, Collection, Reply};
-pub use connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only};
-pub use error::Error;
-pub use health::{Health, HealthCheck};
-pub use object::{Head, RawObject};
-pub use patch::{MetadataPatch, ensure_namespace, write_status};
-pub use query::Query;
 pub use trimtab_object::ResourceVersion;
-pub use watch::{Event, Failures};
+
+pub use self::{
+    call::{Call, Collection, Reply},
+    connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only},
+    error::Error,
+    health::{Health, HealthCheck},
+    object::{Head, RawObject},
+    patch::{MetadataPatch, ensure_namespace, write_status},
+    query::Query,
+    watch::{Event, Failures},
+};

@@ -6,7 +6,8 @@ use kube::Client;
 use serde_json::Value;
 use trimtab_object::{
     key::Key,
-    kinds::{self, Inquiry, Readiness, Related},
+    kinds,
+    kinds::{Inquiry, Readiness, Related},
     live::Verdict,
 };
 

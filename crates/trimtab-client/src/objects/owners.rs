@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use trimtab_object::{
     key::GroupKind,
-    kinds::{self, Contains, Related},
+    kinds,
+    kinds::{Contains, Related},
     owners::{OwnedData, OwnerGraph},
 };
 

@@ -28,8 +28,8 @@ use tokio::{sync::Mutex, time::Instant};
 use tower::{BoxError, Service, ServiceBuilder, util::option_layer};
 
 use super::{
-    ConnectError, Destination,
-    credentials::{self, Credentials, SHORTEST_USE},
+    ConnectError, Destination, credentials,
+    credentials::{Credentials, SHORTEST_USE},
     proxy, task,
 };
 use crate::api::error::root_cause;

@@ -12,9 +12,9 @@ use kube::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use trimtab_object::backoff::Backoff;
 
 use super::{Error, RawObject, error::undecodable};
-use crate::Backoff;
 
 /// Above the API server's own limit of 60 s, so that its answer comes first.
 const DEADLINE: Duration = Duration::from_secs(70);
@@ -51,7 +51,8 @@ impl Collection {
     }
 
     /// The collection that `api` works on.
-    pub(crate) fn behind<K>(api: &kube::Api<K>) -> Self
+    #[doc(hidden)]
+    pub fn behind<K>(api: &kube::Api<K>) -> Self
     where
         K: Resource,
     {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::Stream;
 use kube::Client;
 use serde::Deserialize;
+use trimtab_object::ResourceVersion;
 
 use super::{
-    Call, Collection, Error, Event, Failures, Health, RawObject, ResourceVersion,
-    call::METADATA_LIST, watch,
+    Call, Collection, Error, Event, Failures, Health, RawObject, call::METADATA_LIST, watch,
 };
 
 const PAGE: &str = "500";

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use trimtab_object::{
+
+use crate::{
+    backoff::Backoff,
     digest::Digest,
     live::{Damage, Verdict},
 };
-
-use crate::Backoff;
 
 const REPEATED_REPAIR: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 /// Repairs of one field, each soon after the last, before repairs are slowed.

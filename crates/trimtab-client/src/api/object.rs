@@ -40,7 +40,8 @@ impl RawObject {
     }
 
     /// Like [`decode`](Self::decode), with an error that names the field and may quote its value.
-    pub(crate) fn explain<T: DeserializeOwned>(&self) -> Result<T, String> {
+    #[doc(hidden)]
+    pub fn explain<T: DeserializeOwned>(&self) -> Result<T, String> {
         let mut json = serde_json::Deserializer::from_str(self.json.get());
         serde_path_to_error::deserialize(&mut json)
             .map_err(|error| format!("the resource cannot be read: {error}"))

@@ -9,7 +9,8 @@ use trimtab_object::{
     catalog::{Catalog, Served},
     json::Fields,
     key::{GroupKind, Key},
-    kinds::{self, Contains, Related, ScaleDown, schema},
+    kinds,
+    kinds::{Contains, Related, ScaleDown, schema},
     loss::{Contained, Impact, Misfit},
     manifest::{Manifest, Pointer},
 };

@@ -10,15 +10,19 @@ use kube::Client;
 use serde_json::{Value, json};
 use trimtab_object::{
     catalog::Served,
-    json::{self, Fields, map_at},
+    fault::Fault,
+    json,
+    json::{Fields, map_at},
     key::Key,
-    kinds::{self, Propagation},
+    kinds,
+    kinds::Propagation,
     live::Verdict,
-    manifest::{self, Manifest},
+    manifest,
+    manifest::Manifest,
 };
-pub use update::Update;
 
-use super::{Fault, faults};
+pub use self::update::Update;
+use super::faults;
 use crate::api::{Call, Collection, Error, Reply};
 
 /// What a write came to.

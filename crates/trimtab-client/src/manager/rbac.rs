@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
-pub(crate) fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+pub fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
         api_groups: Some(vec![group.to_owned()]),
         resources: Some(vec![resource.to_owned()]),
@@ -15,7 +15,7 @@ pub(crate) fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     }
 }
 
-pub(crate) fn rule_for<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
+pub fn rule_for<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
     rule(&K::group(&()), &K::plural(&()), verbs)
 }
 

@@ -9,14 +9,17 @@ use tokio_util::sync::CancellationToken;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default)]
-pub(crate) struct Shutdown {
-    pub(crate) requested: CancellationToken,
+#[doc(hidden)]
+pub struct Shutdown {
+    #[doc(hidden)]
+    pub requested: CancellationToken,
     running: Arc<RwLock<()>>,
 }
 
 impl Shutdown {
     /// Delays the end of the process while steps run. Check `requested` after this, before each step.
-    pub(crate) async fn delay(&self) -> RwLockReadGuard<'_, ()> {
+    #[doc(hidden)]
+    pub async fn delay(&self) -> RwLockReadGuard<'_, ()> {
         self.running.read().await
     }
 

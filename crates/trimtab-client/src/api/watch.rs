@@ -13,9 +13,12 @@ use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use trimtab_object::{
+    ResourceVersion,
+    backoff::{Backoff, jitter},
+};
 
-use super::{Error, HealthCheck, Query, RawObject, ResourceVersion};
-use crate::{Backoff, backoff::jitter};
+use super::{Error, HealthCheck, Query, RawObject};
 
 const LENGTH: Duration = Duration::from_secs(40);
 /// After a dead watch, so that the next one soon shows whether it works.

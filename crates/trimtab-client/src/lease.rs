@@ -18,7 +18,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower::BoxError;
 
-use crate::api::{self, Collection, Event, Failures, Health, Query};
+use crate::{
+    api,
+    api::{Collection, Event, Failures, Health, Query},
+};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// The rest of the duration is for requests in flight to land.

@@ -5,27 +5,31 @@
 
 mod args;
 mod controller;
-pub(crate) mod rbac;
+#[doc(hidden)]
+pub mod rbac;
 mod servers;
 mod shutdown;
 
 use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
 
-use args::Print;
-pub use args::{BindAddress, LogFormat, ManagerArgs};
 use clap::{CommandFactory, FromArgMatches, Subcommand};
-pub use controller::{Context, Controller, Watched};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 use serde_json::{Value, json};
-pub use servers::label;
-pub(crate) use shutdown::Shutdown;
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 
+use self::args::Print;
+#[doc(hidden)]
+pub use self::shutdown::Shutdown;
+pub use self::{
+    args::{BindAddress, LogFormat, ManagerArgs},
+    controller::{Context, Controller, Watched},
+    servers::label,
+};
 use crate::{api::ConnectError, lease::Lease};
 
 /// Why a manager did not start, or stopped.

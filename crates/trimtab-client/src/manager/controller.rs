@@ -63,13 +63,15 @@ impl Watched {
         if is_global { Self::Cluster(resource) } else { Self::Namespaced(resource) }
     }
 
-    pub(crate) fn resource(&self) -> &ApiResource {
+    #[doc(hidden)]
+    pub fn resource(&self) -> &ApiResource {
         let (Self::Cluster(resource) | Self::Namespaced(resource)) = self;
         resource
     }
 
     /// The only one in which it is watched.
-    pub(crate) fn namespace<'a>(&self, cx: &'a Context) -> Option<&'a str> {
+    #[doc(hidden)]
+    pub fn namespace<'a>(&self, cx: &'a Context) -> Option<&'a str> {
         cx.namespace.as_deref().filter(|_| matches!(self, Self::Namespaced(_)))
     }
 }
@@ -88,7 +90,8 @@ pub struct Context {
     pub identity: String,
     /// What `/readyz` reports. See [`Query::report_to`](crate::api::Query::report_to).
     pub health: Health,
-    pub(crate) shutdown: Shutdown,
+    #[doc(hidden)]
+    pub shutdown: Shutdown,
 }
 
 impl Context {
