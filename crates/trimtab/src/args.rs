@@ -13,8 +13,8 @@ use trimtab_kit::{
     api::ConnectArgs,
     manager::{BindAddress, ManagerArgs},
 };
+use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_rollout::{
-    SYSTEM_NAMESPACE,
     api::LossId,
     release::{Deletion, Error, Flags, Hooks, Objects, Wait},
 };

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use jiff::Timestamp;
 use trimtab_kit::{controls::Pause, manager::Manager};
+use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_rollout::{
-    Rollouts, SYSTEM_NAMESPACE,
+    Rollouts,
     release::{Ending, Flags, Preview, Secrets, Status, TestOutcome},
 };
 use trimtab_runners::Runners;

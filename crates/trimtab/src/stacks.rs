@@ -4,12 +4,9 @@ use std::{num::NonZeroUsize, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use trimtab_kit::api::ConnectArgs;
-use trimtab_rollout::release::{
-    Releases,
-    stack::{
-        Action, Imported, Options, Outcome, PreparedStack, ReleaseOutcome, SavedStackPlan, Stack,
-        StackPlan,
-    },
+use trimtab_rollout::release::stack::{
+    Action, Imported, Options, Outcome, PreparedStack, ReleaseOutcome, SavedStackPlan, Stack,
+    StackPlan, Stacks,
 };
 
 use crate::{
@@ -48,7 +45,7 @@ struct Connector {
 
 impl Connector {
     /// `context` is the only one that may be used.
-    async fn connect(&self, context: Option<&str>, effect: Effect) -> Result<Releases> {
+    async fn connect(&self, context: Option<&str>, effect: Effect) -> Result<Stacks> {
         let destination = self.args.destination()?;
         if let Some(wanted) = context.filter(|it| destination.context() != Some(it)) {
             bail!(
@@ -57,7 +54,7 @@ impl Connector {
         }
         let timeout = Timeout::start(Duration::from_secs(300));
         let connecting = Cluster::connect(self.args.clone(), self.max_in_flight, effect, timeout);
-        Ok(timeout.bound("the credential plug-in", connecting).await?.releases)
+        Ok(Stacks::new(timeout.bound("the credential plug-in", connecting).await?.releases))
     }
 
     async fn prepare(
@@ -68,8 +65,8 @@ impl Connector {
         board: &Board,
     ) -> Result<PreparedStack> {
         let stack = read(args)?;
-        let releases = self.connect(stack.context(), effect).await?;
-        Ok(releases.prepare_stack(&stack, options, &|name, it| board.take(name, it)).await?)
+        let stacks = self.connect(stack.context(), effect).await?;
+        Ok(stacks.prepare(&stack, options, &|name, it| board.take(name, it)).await?)
     }
 }
 
@@ -142,8 +139,8 @@ pub(crate) async fn run(
                         "the plan is for the environment {}",
                         own.unwrap_or("none")
                     );
-                    let releases = connector.connect(saved.context(), effect).await?;
-                    releases.open_stack_plan(saved, &options).await?
+                    let stacks = connector.connect(saved.context(), effect).await?;
+                    stacks.open_plan(saved, &options).await?
                 }
             };
             if let Some(output) = dry_run.plan_output() {
@@ -154,11 +151,8 @@ pub(crate) async fn run(
         }
         StackCommand::Status { stack, output } => {
             let stack = read(&stack)?;
-            let states = connector
-                .connect(stack.context(), Effect::None)
-                .await?
-                .stack_status(&stack)
-                .await?;
+            let states =
+                connector.connect(stack.context(), Effect::None).await?.status(&stack).await?;
             show::result(output, &serde_json::json!({"releases": states}), || {
                 show::stack::states(&states)
             })
@@ -185,22 +179,18 @@ pub(crate) async fn run(
             let mut options = options;
             let (stack, effect) =
                 (read(&stack)?, if dry_run.dry_run { Effect::None } else { Effect::Changes });
-            let releases = connector.connect(stack.context(), effect).await?;
+            let stacks = connector.connect(stack.context(), effect).await?;
             if let Some(output) = dry_run.plan_output() {
-                return show_plan(
-                    output,
-                    &releases.plan_stack_deletion(&stack, &options).await?,
-                    &options,
-                );
+                return show_plan(output, &stacks.plan_deletion(&stack, &options).await?, &options);
             }
             if deletion::may_ask(options.objects) {
-                let plan = releases.plan_stack_deletion(&stack, &options).await?;
+                let plan = stacks.plan_deletion(&stack, &options).await?;
                 let previews =
                     plan.releases.iter().map(|release| (&*release.name, &release.preview));
                 options.flags.allow_losses.extend(deletion::ask(previews)?);
             }
             let outcomes =
-                releases.delete_stack(&stack, &options, &|name, it| board.take(name, it)).await?;
+                stacks.delete(&stack, &options, &|name, it| board.take(name, it)).await?;
             conclude(dry_run.output(), board, &outcomes)
         }
         StackCommand::Import { helmfile, namespace } => {
@@ -214,7 +204,7 @@ pub(crate) async fn run(
                     let imported = connector
                         .connect(None, Effect::None)
                         .await?
-                        .import_stack(namespace.as_deref())
+                        .import(namespace.as_deref())
                         .await?;
                     show::warning(
                         "the file has each release's values, which may be secret. Move those to helm.secrets before you commit it",

@@ -45,7 +45,10 @@ impl RevisionContent {
     /// The namespace of its bundles.
     pub(crate) fn home(&self) -> &str {
         let of_account = self.service_account.as_ref().map(|it| &*it.namespace);
-        self.record_namespace.as_deref().or(of_account).unwrap_or(crate::SYSTEM_NAMESPACE)
+        self.record_namespace
+            .as_deref()
+            .or(of_account)
+            .unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
     }
 
     pub(crate) fn phases(&self) -> &[Phase] {
@@ -143,7 +146,7 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub(crate) fn secret(&self) -> (&str, &str) {
-        (self.namespace.as_deref().unwrap_or(crate::SYSTEM_NAMESPACE), &self.name)
+        (self.namespace.as_deref().unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE), &self.name)
     }
 }
 
@@ -162,6 +165,6 @@ pub struct BundleRef {
 
 impl BundleRef {
     pub(crate) fn secret(&self) -> (&str, &str) {
-        (self.namespace.as_deref().unwrap_or(crate::SYSTEM_NAMESPACE), &self.name)
+        (self.namespace.as_deref().unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE), &self.name)
     }
 }

@@ -14,16 +14,17 @@ use trimtab_client::{
     api,
     api::{Error, MetadataPatch, Query},
 };
+use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_plan::Action;
 
-use super::Shared;
+use super::{RecordRequest, Shared};
 use crate::{
-    SYSTEM_NAMESPACE,
+    driver::RecordCollections,
     identity::{ApiScope, ReleaseId},
     knowledge::{Fault, FaultKind},
     names::{record, stored},
     planner::{Cluster, Work},
-    records::{Record, RecordOp, RecordRequest, SetRecord},
+    records::{Record, RecordOp, SetRecord},
 };
 
 pub(crate) struct Bookkeeper {

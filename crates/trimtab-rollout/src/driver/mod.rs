@@ -5,6 +5,7 @@
 
 mod access;
 mod bookkeeper;
+mod collections;
 mod controller;
 pub(crate) mod hand_back;
 mod hub;
@@ -12,8 +13,8 @@ pub(crate) mod inspect;
 mod loader;
 mod metrics;
 mod observer;
-pub(crate) mod order;
 mod reader;
+mod requests;
 pub(crate) mod search;
 
 mod shared;
@@ -24,10 +25,12 @@ mod teams;
 mod writer;
 
 pub(crate) use bookkeeper::{Bookkeeper, remove_leftovers};
+pub(crate) use collections::RecordCollections;
 pub use controller::Rollouts;
 pub(crate) use loader::{Loaded, Loader};
 pub(crate) use observer::Observer;
 pub(crate) use reader::ObjectReader;
+pub(crate) use requests::{RecordRequest, creation_probe};
 pub(crate) use shared::Shared;
 pub(crate) use store::{Scope, Store};
 pub(crate) use surroundings::{InstallCheck, Surroundings};

@@ -22,10 +22,11 @@ use table::{Metadata, Name, Row, name};
 use tokio::sync::{Notify, mpsc};
 use trimtab_client::api::{Collection, Error, Failures, Health, Query, RawObject};
 
+use super::creation_probe;
 use crate::{
     identity::{ApiScope, ReleaseId},
     planner::Freshness,
-    records::{Record, Records, crd_names, creation_probe},
+    records::{Record, Records, crd_names},
 };
 
 /// Why a release's records are not known.

@@ -17,14 +17,16 @@ pub(crate) use self::look::Look;
 use self::timers::Timers;
 use super::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
-    order::{self, Action, Circumstances, Coverage},
     store::Unknown,
     teams::{Team, Turn},
 };
 use crate::{
     api::Mode,
     identity::ReleaseId,
-    planner::{self, Actor, Change, Decision, Freshness, RecordFailures, Revision, Situation},
+    planner::{
+        self, Actor, Change, Decision, Freshness, RecordFailures, Revision, Situation, order,
+        order::{Action, Circumstances, Coverage},
+    },
     records::{Attempt, Records},
 };
 

@@ -17,9 +17,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 use trimtab_client::api::{Collection, Event, Query, RawObject, limit_in_flight};
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::Shared;
-use crate::{SYSTEM_NAMESPACE, names};
+use crate::names;
 
 /// How many of one namespace's releases are worked on at once.
 const PASSES: usize = 4;

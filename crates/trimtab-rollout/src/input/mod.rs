@@ -170,7 +170,7 @@ impl Input {
     /// The namespace of its bundles.
     pub(crate) fn home<'a>(&'a self, release: &'a ReleaseId) -> &'a str {
         let of_account = self.account.as_ref().map(|account| &*account.namespace);
-        release.namespace().or(of_account).unwrap_or(crate::SYSTEM_NAMESPACE)
+        release.namespace().or(of_account).unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
     }
 
     /// The release of this name, if the input's namespace and account suit it.

@@ -1,7 +1,5 @@
 //! What input comes to, and the records that hold it.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value, json};
 use trimtab_object::digest;
 
@@ -13,7 +11,6 @@ use crate::{
     api::{RevisionSource, Template},
     bundle::{self, Bundle},
     details::Details,
-    driver::Surroundings,
     helm::Asked,
     identity::ReleaseId,
     names::record,
@@ -42,7 +39,6 @@ pub struct Package {
     pub(crate) purpose: Purpose,
     /// The annotation that says which stack it is of.
     pub(crate) membership: Option<String>,
-    pub(crate) surroundings: Arc<Surroundings>,
     /// What its chart has asked of the cluster.
     pub(crate) asked: Asked,
     pub(crate) authorship: Authorship,
@@ -236,7 +232,6 @@ impl Package {
             has_secrets: false,
             purpose: Purpose::Rollback,
             membership: None,
-            surroundings: Arc::default(),
             asked: Asked::default(),
             authorship: Authorship::Unknown,
             creates_namespace: false,

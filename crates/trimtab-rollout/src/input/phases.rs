@@ -160,7 +160,6 @@ impl Input {
             has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
             membership: None,
-            surroundings: Default::default(),
             asked: self.asked,
             authorship: self.rules_author.unwrap_or(Authorship::Caller),
             creates_namespace,

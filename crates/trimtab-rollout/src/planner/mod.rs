@@ -13,6 +13,7 @@ mod guard;
 mod harm;
 mod held;
 mod notes;
+pub(crate) mod order;
 mod pause;
 mod permission;
 mod retire;

@@ -6,12 +6,10 @@ use k8s_openapi::{
 };
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
-use trimtab_client::api::Collection;
 
 use crate::{
-    SYSTEM_NAMESPACE,
     api::{ClusterObjectDeployment, ClusterObjectSet},
-    identity::{ApiScope, ReleaseId},
+    identity::ApiScope,
     names::stored,
 };
 
@@ -51,21 +49,6 @@ impl Record {
             Self::Bundle => return ApiResource::erase::<Secret>(&()),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(&group, &version, self.kind(scope)))
-    }
-
-    /// With no namespace, all are meant.
-    pub(crate) fn collection(self, scope: ApiScope, namespace: Option<&str>) -> Collection {
-        let namespace = match (self, scope) {
-            (Self::Deployment | Self::Set, ApiScope::Cluster) => None,
-            (Self::Witness, ApiScope::Cluster) => Some(SYSTEM_NAMESPACE),
-            _ => namespace,
-        };
-        Collection::new(&self.resource(scope), namespace)
-    }
-
-    /// Where a release has such records. A cluster-wide one may have bundles in any namespace.
-    pub(crate) fn of(self, release: &ReleaseId) -> Collection {
-        self.collection(release.scope(), release.namespace())
     }
 
     /// The label by which a witness or a bundle names its release.

@@ -45,11 +45,11 @@ impl SetRecord {
         self.finalizers().iter().any(|it| it == record::FINALIZER)
     }
 
-    pub(super) fn has_teardown_annotation(&self) -> bool {
+    pub(crate) fn has_teardown_annotation(&self) -> bool {
         self.in_namespace(record::TEARDOWN).is_some()
     }
 
-    pub(super) fn has_begun_by_annotation(&self) -> bool {
+    pub(crate) fn has_begun_by_annotation(&self) -> bool {
         self.in_namespace(record::TEARDOWN) == Some(record::BEGUN)
     }
 
@@ -62,7 +62,7 @@ impl SetRecord {
         self.metadata.deletion_timestamp.is_some() || self.has_begun_by_annotation()
     }
 
-    pub(super) fn needs_real_finalizer(&self) -> bool {
+    pub(crate) fn needs_real_finalizer(&self) -> bool {
         self.scope() == ApiScope::Cluster
             || self.owner().is_none() && self.spec.content.service_account.is_some()
     }

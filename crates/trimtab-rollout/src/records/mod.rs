@@ -1,13 +1,13 @@
 //! What trimtab stores of a release, as plain data, and the operations on it. There is no I/O here.
 //!
 //! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind it,
-//! and only `requests` the request.
+//! and only the driver the request.
 
 mod author;
 mod kinds;
 mod lifetime;
+mod membership;
 mod operation;
-mod requests;
 mod stored;
 
 use std::{collections::HashSet, sync::Arc};
@@ -16,8 +16,8 @@ pub(crate) use author::{Author, Authorship, Part, Signature};
 use k8s_openapi::api::core::v1::ObjectReference;
 pub(crate) use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
+pub use membership::Membership;
 pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
-pub(crate) use requests::{RecordRequest, creation_probe};
 #[cfg(test)]
 pub(crate) use stored::Stored;
 pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};

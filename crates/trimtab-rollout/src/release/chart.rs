@@ -33,6 +33,16 @@ pub(super) enum ValuesFrom<'a> {
     Stack(&'a Places, &'a Library),
 }
 
+/// A chart of a stack, with the values that its file gives it.
+pub(crate) struct StackChart<'a> {
+    pub(crate) helm: &'a Helm<'a>,
+    /// Which of its values were encrypted.
+    pub(crate) encrypted: &'a Places,
+    pub(crate) library: &'a Library,
+    /// The cluster as it will be once the release's needs have rolled out.
+    pub(crate) cluster: &'a Cluster,
+}
+
 impl Stored {
     fn is_in_stack(&self) -> bool {
         let deployment = self.records.live_deployment();
@@ -156,6 +166,22 @@ impl Releases {
             listen,
         )
         .await
+    }
+
+    /// Like [`package_chart`](Self::package_chart), for a release of a stack, which reuses no values.
+    pub(crate) async fn package_stack_chart(
+        &self,
+        input: Input,
+        id: &ReleaseId,
+        namespace: &str,
+        StackChart { helm, encrypted, library, cluster }: StackChart<'_>,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let stored = self.stored(&id.to_string(), input.home(id)).await?;
+        let from = ValuesFrom::Stack(encrypted, library);
+        self.package_prepared(input, id, namespace, helm, from, cluster, stored, flags, listen)
+            .await
     }
 
     /// The rest of [`package_chart`](Self::package_chart), once all that it needs has been read.

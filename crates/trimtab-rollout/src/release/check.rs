@@ -18,7 +18,7 @@ use crate::{
     records::Records,
 };
 
-pub(super) const TO_ALLOW: &str =
+pub(crate) const TO_ALLOW: &str =
     "To go ahead, allow each loss with its --allow-loss, or all with --allow-destroy";
 
 /// The ids of what the call allows for its operation, or why it is refused. Only `--allow-destroy` allows

@@ -136,6 +136,23 @@ pub(super) async fn status(client: &Client, records: &Records, status: &mut Stat
     }
 }
 
+impl Preview {
+    /// Hides the secrets of other releases too, which a chart may have looked up.
+    pub(crate) fn conceal(&mut self, concealer: &Concealer) {
+        messages(self, concealer);
+        for change in self.changes.iter_mut().chain(&mut self.hooks) {
+            let shown = std::mem::take(&mut change.fields);
+            change.fields = fields(&change.object, shown, concealer);
+            let images = change.effects.images.iter_mut();
+            let images = images.flat_map(|image| image.before.iter_mut().chain([&mut image.after]));
+            let quoting = images.chain(&mut change.effects.gains);
+            quoting
+                .filter(|text| concealer.holds_secret(text))
+                .for_each(|text| *text = concealer.text(text));
+        }
+    }
+}
+
 impl Session {
     /// For the live objects, and the revisions and the template of `records` that they are to follow.
     pub(super) async fn concealer(&mut self, records: &Records) -> Arc<Concealer> {

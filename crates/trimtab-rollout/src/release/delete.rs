@@ -1,5 +1,7 @@
 //! Tearing a release down.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use trimtab_plan::{Gate, Pace, Plan};
 
@@ -19,11 +21,11 @@ use crate::{
         Actor, Step,
         teardown::{self, Options, Request},
     },
-    records::Records,
+    records::{DeploymentRecord, RecordOp, Records},
     text::some_of,
 };
 
-pub(super) const TO_KEEP: &str = "To delete the rest and leave what holds data, pass --keep-data";
+pub(crate) const TO_KEEP: &str = "To delete the rest and leave what holds data, pass --keep-data";
 
 /// What becomes of a deleted release's objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +51,15 @@ pub enum Hooks {
     Skip,
 }
 
+/// Whether a teardown holds what would lose data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Guarding {
+    /// As the release's `guardData` says.
+    AsStored,
+    /// Even under `guardData: false`, as an upgrade does.
+    Always,
+}
+
 /// How a release is deleted.
 #[derive(Clone, Debug, Default)]
 pub struct Deletion {
@@ -68,6 +79,39 @@ impl Deletion {
 }
 
 impl Releases {
+    /// Fails if the controller or the CRDs are too old for a call that writes to this release.
+    pub(crate) async fn check_versions(&self, name: &str) -> Result<(), Error> {
+        self.open(name, ALL_RECORDS).await?.refuse_outdated().await
+    }
+
+    /// Stores what `guarding` asks for, ahead of a teardown that a controller may carry out.
+    pub(crate) async fn store_guarding(
+        &self,
+        name: &str,
+        guarding: Guarding,
+        limit: Limit,
+    ) -> Result<(), Error> {
+        let session = self.open_within(name, limit).await?;
+        let is_unguarded = session
+            .records()?
+            .live_deployment()
+            .is_some_and(|deployment| deployment.record.spec.guard_data == Some(false));
+        if guarding == Guarding::Always && is_unguarded {
+            let guard = |stored| {
+                let mut wanted = Arc::clone(&stored);
+                Arc::<DeploymentRecord>::make_mut(&mut wanted).spec.guard_data = Some(true);
+                RecordOp::UpdateDeployment { stored, wanted }
+            };
+            session.amend_deployment(guard).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores what [`Objects::KeepData`] leaves of a release, ahead of the teardowns of other releases.
+    pub(crate) async fn note_kept_data(&self, name: &str) -> Result<(), Error> {
+        self.open(name, ALL_RECORDS).await?.note_kept_data().await
+    }
+
     /// Deletes a release, with its history and its bundles.
     pub async fn delete(
         &self,

@@ -39,12 +39,12 @@ pub(super) async fn records(
     Ok(records.into_iter().filter(|it| label(it, "name") == name).collect())
 }
 
-pub(super) fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
+pub(crate) fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
     record.head().labels.get(key).map_or("", String::as_str)
 }
 
 /// Helm stores gzipped JSON, in base64 of its own beneath the Secret's.
-pub(super) fn decode(secret: &Secret) -> Option<Value> {
+pub(crate) fn decode(secret: &Secret) -> Option<Value> {
     let packed = STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?;
     serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
 }
@@ -229,6 +229,35 @@ impl Releases {
             )));
             return Ok(());
         }
+        self.delete_helm_records(secrets, stored).await
+    }
+
+    /// Deletes Helm's records of a chart once all of its objects have been adopted.
+    pub(crate) async fn retire_helm_release(
+        &self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<(), Error> {
+        let Some((details, namespace)) =
+            package.details.as_ref().zip(package.template.spec.default_namespace.as_deref())
+        else {
+            return Ok(());
+        };
+        let stored = records(&self.client, namespace, &details.release)
+            .await
+            .doing("read Helm's records")?;
+        if stored.is_empty() || !self.unadopted(package, flags).await?.is_empty() {
+            return Ok(());
+        }
+        self.delete_helm_records(&Collection::of::<Secret>(Some(namespace)), &stored).await
+    }
+
+    /// Without its records, `helm uninstall` can do no harm.
+    async fn delete_helm_records(
+        &self,
+        secrets: &Collection,
+        stored: &[RawObject],
+    ) -> Result<(), Error> {
         for record in stored {
             let options = json!({"preconditions": {"uid": record.head().uid}});
             secrets

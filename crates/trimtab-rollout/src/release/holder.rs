@@ -2,10 +2,10 @@
 
 use kube::Client;
 use trimtab_client::lease::Lease;
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::Session;
 use crate::{
-    SYSTEM_NAMESPACE,
     identity::{ApiScope, ReleaseId},
     names,
     records::Records,

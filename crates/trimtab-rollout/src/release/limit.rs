@@ -30,7 +30,7 @@ pub enum Wait {
 
 /// A [`Wait`] that has begun.
 #[derive(Clone, Copy)]
-pub(super) struct Limit {
+pub struct Limit {
     pub(super) deadline: Instant,
     length: Duration,
     /// Whether the call waits for readiness.
@@ -55,7 +55,8 @@ impl Wait {
         }
     }
 
-    pub(super) fn begin(self) -> Limit {
+    /// Starts the clock.
+    pub fn begin(self) -> Limit {
         match self {
             Self::For(length) => Limit::new(Instant::now(), length, true),
             Self::Since(start, length) => Limit::new(start.into(), length, true),
@@ -81,7 +82,7 @@ impl Limit {
     }
 
     /// Runs `work` until the time is up. `doing` completes "it was still".
-    pub(super) async fn bound<T>(
+    pub(crate) async fn bound<T>(
         self,
         client: &Client,
         doing: &str,

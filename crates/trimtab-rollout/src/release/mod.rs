@@ -18,6 +18,7 @@ mod diagnose;
 mod diff;
 mod effects;
 mod failure;
+mod footprint;
 mod goal;
 mod helm;
 mod history;
@@ -57,29 +58,41 @@ mod watches;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
+pub(crate) use chart::StackChart;
+pub(crate) use check::TO_ALLOW;
 pub use delete::{Deletion, Hooks, Objects};
+pub(crate) use delete::{Guarding, TO_KEEP};
 pub use diff::FieldChange;
 pub use effects::{Effects, ImageChange};
+pub(crate) use footprint::{Access, Footprint, Outlook, OwnedObjects};
+pub(crate) use helm::{decode as decode_helm_record, label as helm_label};
 pub use history::{Difference, Secrets};
 use kube::Client;
-pub use limit::Wait;
+pub use limit::{Limit, Wait};
 use parking_lot::Mutex;
 pub use preview::{PlannedChange, Preview};
 pub use report::{Cause, DataGuard, ObjectName, RevisionStatus, Status};
 pub use resolve::Resolved;
 pub use saved::SavedPlan;
+pub(crate) use saved::{Contents as SavedContents, seal, unseal};
 pub use setup::is_downgrade;
+pub use stages::{Checked, Committed, Prepared};
 pub use testing::{TestOutcome, TestResult};
+use tokio::time::Instant;
 use trimtab_client::api;
+use trimtab_object::catalog::Catalog;
 
 use self::{
     holder::Controller,
-    limit::Limit,
     session::{ALL_RECORDS, PUBLIC_RECORDS, Session},
     setup::KnownCrds,
     watches::Watches,
 };
-use crate::{api::LossId, driver::Discovery, input};
+use crate::{
+    api::LossId,
+    driver::{Discovery, Surroundings},
+    input,
+};
 pub use crate::{identity::ApiScope, planner::Verb};
 
 /// Why a call failed.
@@ -118,7 +131,9 @@ pub enum Error {
     },
 }
 
-trait Doing<T> {
+/// Says what a request was for, in its error.
+pub(crate) trait Doing<T> {
+    /// `what` completes "could not".
     fn doing(self, what: impl Into<String>) -> Result<T, Error>;
 }
 
@@ -197,18 +212,22 @@ pub enum Ending {
     AwaitingApproval,
 }
 
+type WatchesByNamespace = HashMap<Option<String>, Arc<Watches>>;
+
 /// The releases of one cluster.
+#[derive(Clone)]
 pub struct Releases {
     client: Client,
     discovery: Arc<Discovery>,
     version: &'static str,
     /// By the namespace of the releases. Without them, each call has its own.
-    watches: Option<Mutex<HashMap<Option<String>, Arc<Watches>>>>,
+    watches: Option<Arc<Mutex<WatchesByNamespace>>>,
     /// Who held the Lease, if the cluster-wide records have been read for all calls.
     primed: Option<Controller>,
     /// How the CRDs stand, if that is found out once for all calls.
     crds: Option<Arc<KnownCrds>>,
     cache: Option<PathBuf>,
+    surroundings: Arc<Surroundings>,
 }
 
 impl Releases {
@@ -222,7 +241,23 @@ impl Releases {
             primed: None,
             crds: None,
             cache: None,
+            surroundings: Arc::default(),
         }
+    }
+
+    /// The client that all calls go through.
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The kinds that the cluster serves, read after `since` if that is given.
+    pub(crate) async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, api::Error> {
+        self.discovery.catalog(since).await
+    }
+
+    /// The same releases, for plans and checks that count on what other releases will have done.
+    pub(crate) fn within(&self, surroundings: Surroundings) -> Self {
+        Self { surroundings: Arc::new(surroundings), ..self.clone() }
     }
 
     /// Lets [`package_chart`](Self::package_chart) note in this folder that a chart has rendered to what
@@ -237,6 +272,6 @@ impl Releases {
     /// Namespaced releases share with those of their own namespace.
     #[must_use]
     pub fn share_watches(self) -> Self {
-        Self { watches: Some(Mutex::default()), ..self }
+        Self { watches: Some(Arc::default()), ..self }
     }
 }

@@ -12,7 +12,7 @@ use trimtab_object::{
 
 use super::{
     Doing, Ending, Error, Flags, Listener, Objects, Releases, Session, Status, Wait,
-    session::READING, stack::members::Membership,
+    session::READING,
 };
 use crate::{
     api::{Account, Mode, RevisionSource},
@@ -20,7 +20,7 @@ use crate::{
     identity::ReleaseId,
     input::{Package, Purpose},
     planner::teardown::Options,
-    records::{Authorship, named_secrets},
+    records::{Authorship, Membership, named_secrets},
     text::some_of,
 };
 

@@ -12,11 +12,11 @@ use trimtab_client::{
     api,
     api::{Collection, Query},
 };
-use trimtab_object::json::Fields;
+use trimtab_object::{json::Fields, names::SYSTEM_NAMESPACE};
 
 use super::{ApiScope, Doing, Error, Listener, Progress, Session};
 use crate::{
-    SYSTEM_NAMESPACE,
+    driver::RecordCollections,
     names::stored,
     records::{Record, RecordOp, Records, is_claimed},
 };

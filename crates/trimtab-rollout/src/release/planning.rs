@@ -1,10 +1,12 @@
 //! Showing what a call would do, and storing nothing.
 
+use std::sync::Arc;
+
 use trimtab_object::manifest::Occasion;
 
 use super::{
-    ALL_RECORDS, Deletion, Difference, Effects, Error, Flags, ObjectName, Objects, PlannedChange,
-    Preview, Releases, Session, Verb, Wait, history,
+    ALL_RECORDS, Deletion, Difference, Effects, Error, Flags, Guarding, ObjectName, Objects,
+    PlannedChange, Preview, Releases, Session, Verb, Wait, history,
     preview::Findings,
     settings::{self, Configuration, Reconfiguration},
     survey::Breadth,
@@ -13,7 +15,7 @@ use crate::{
     api::{Mode, RevisionContent},
     input::Package,
     planner::teardown,
-    records::Records,
+    records::{Deployment, Records},
 };
 
 impl Releases {
@@ -26,9 +28,8 @@ impl Releases {
     pub async fn check(&self, package: &Package, flags: &Flags, wait: Wait) -> Result<(), Error> {
         let limit = wait.begin();
         let checking = Box::pin(async {
-            let session = self.open_for(package).await?.check_hash(package, flags).await?;
-            session
-                .prepare(package, flags)?
+            self.prepare(package, flags)
+                .await?
                 .check(limit, &mut |_| {})
                 .await?
                 .rehearse_commit()
@@ -52,6 +53,24 @@ impl Releases {
     /// What the stored template would do, if it is held for approval, by Observe mode, or for a loss.
     pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
         self.open(name, ALL_RECORDS).await?.plan_waiting().await
+    }
+
+    /// Like [`plan_delete`](Self::plan_delete), for a release that may be gone already. It also returns
+    /// the ids of all that would be lost.
+    pub(crate) async fn plan_removal(
+        &self,
+        name: &str,
+        deletion: &Deletion,
+        guarding: Guarding,
+    ) -> Result<(Preview, Vec<String>), Error> {
+        let mut session = self.open(name, ALL_RECORDS).await?;
+        let mut records = session.records()?;
+        if let Some(deployment) = records.deployment.take() {
+            let mut record = Arc::unwrap_or_clone(deployment.record);
+            record.spec.guard_data.take_if(|_| guarding == Guarding::Always);
+            records.deployment = Some(Deployment::new(record));
+        }
+        Box::pin(session.plan_teardown(&records, deletion)).await
     }
 
     /// What [`delete`](Self::delete) would do.

@@ -59,8 +59,8 @@ pub(super) async fn missing(reader: &ObjectReader) -> Vec<String> {
         // A team may not read its namespace. If that is missing, the first write says so.
         .filter(|(it, _)| !content.lists(it) && reader.release.namespace().is_none());
     let check = async |(namespace, key): (Key, &Key)| {
-        let is_missing =
-            namespace.name() != crate::SYSTEM_NAMESPACE && reader.get(&namespace).await == Ok(None);
+        let is_missing = namespace.name() != trimtab_object::names::SYSTEM_NAMESPACE
+            && reader.get(&namespace).await == Ok(None);
         is_missing.then(|| format!("{key}: the namespace {} does not exist. Add it to the manifests, or pass --create-namespace", namespace.name()))
     };
     problems.extend(futures::future::join_all(unlisted.map(check)).await.into_iter().flatten());

@@ -10,6 +10,7 @@ use trimtab_client::{api, api::Collection};
 use trimtab_object::{
     digest::{Digest, canonical},
     json::Fields,
+    names::SYSTEM_NAMESPACE,
 };
 
 use super::{
@@ -17,13 +18,13 @@ use super::{
     session::READING, stale::Grounds,
 };
 use crate::{
-    SYSTEM_NAMESPACE,
     api::{LossId, RevisionSource, Template},
     bundle::Bundle,
     details::Details,
     helm::Asked,
     identity::ReleaseId,
-    input::{self, Input, Package, Purpose},
+    input,
+    input::{Input, Package, Purpose},
     limits,
     records::Authorship,
 };
@@ -37,13 +38,13 @@ const REASONS: usize = 20;
 
 /// A plan with its rendered manifests. **It holds the values of Secrets.**
 pub struct SavedPlan {
-    pub(super) contents: Contents,
-    pub(super) package: Package,
+    pub(crate) contents: Contents,
+    pub(crate) package: Package,
 }
 
 /// What a saved plan is a part of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Within {
+enum Within {
     Nothing,
     /// An earlier run may have applied it, or the releases before it, which may have made a step of its.
     Stack,
@@ -52,7 +53,7 @@ pub(super) enum Within {
 /// A stored format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     release: String,
     /// The name and the uid of a Namespace, by which the cluster is known.
     cluster: (String, String),
@@ -102,7 +103,7 @@ impl SavedPlan {
     }
 
     /// `flags`, with those that the plan was made with.
-    pub(super) fn flags(&self, flags: &Flags) -> Flags {
+    pub(crate) fn flags(&self, flags: &Flags) -> Flags {
         let Switches {
             adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy, ..
         } = self.contents.flags;
@@ -139,7 +140,7 @@ impl SavedPlan {
             .map_err(|problem| input::Error(format!("{source}: {problem}")))
     }
 
-    pub(super) fn new(contents: Contents) -> Option<Self> {
+    pub(crate) fn new(contents: Contents) -> Option<Self> {
         let id = ReleaseId::of_deployment(&contents.release).ok()?;
         // A hook can be in two bundles.
         let mut room = 2 * limits::INPUT_BYTES;
@@ -180,7 +181,7 @@ impl SavedPlan {
 }
 
 /// The text of a file that holds `plan`.
-pub(super) fn seal(plan: &impl Serialize) -> String {
+pub(crate) fn seal(plan: &impl Serialize) -> String {
     let plan = json!(plan);
     let digest = Digest::of_json(&(WARNING, &plan)).to_string();
     format!(r#"{{"warning":"{WARNING}","format":{FORMAT},"digest":"{digest}","plan":{plan}}}"#)
@@ -199,7 +200,7 @@ struct Envelope<'a> {
 }
 
 /// Reads what [`seal`] has written for `command`.
-pub(super) fn unseal<C: DeserializeOwned, T>(
+pub(crate) fn unseal<C: DeserializeOwned, T>(
     source: &str,
     mut reader: impl Read,
     command: &str,
@@ -375,7 +376,17 @@ impl Releases {
         .1)
     }
 
-    pub(super) async fn open_saved(
+    /// Like [`check_saved`](Self::check_saved), for the plan of one release of a stack.
+    pub(crate) async fn check_saved_part(
+        &self,
+        contents: &Contents,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<(), Error> {
+        Box::pin(self.open_saved(contents, package, flags, Within::Stack)).await.map(drop)
+    }
+
+    async fn open_saved(
         &self,
         contents: &Contents,
         package: &Package,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use trimtab_client::{api, lease::Lease};
-use trimtab_object::catalog::Catalog;
+use trimtab_object::{catalog::Catalog, names::SYSTEM_NAMESPACE};
 
 use super::{
     Controller, Doing, Error, Limit, Releases, holder,
@@ -11,7 +11,6 @@ use super::{
     watches::{Subscription, Watches},
 };
 use crate::{
-    SYSTEM_NAMESPACE,
     driver::{Bookkeeper, Loader, Scope, Shared, Surroundings},
     identity::{ApiScope, ReleaseId},
     planner::Actor,
@@ -64,17 +63,9 @@ impl Releases {
 
     /// A copy for many calls at once, which start from one reading of all cluster-wide records. From then
     /// on they go by the watches, as a controller does. Whoever may not read all of them shares nothing.
-    pub(super) async fn for_many(&self) -> Result<Self, Error> {
-        let many = Self {
-            client: self.client.clone(),
-            discovery: Arc::clone(&self.discovery),
-            version: self.version,
-            watches: None,
-            primed: None,
-            crds: Some(Arc::default()),
-            cache: self.cache.clone(),
-        };
-        let many = many.share_watches();
+    pub(crate) async fn for_many(&self) -> Result<Self, Error> {
+        let many =
+            Self { primed: None, crds: Some(Arc::default()), ..self.clone() }.share_watches();
         let Some(watches) = many.common_watches(None) else { return Ok(many) };
         let (shared, lease) = (watches.shared(), holder::lease(&self.client, None));
         let read = shared.store.read_once(&Scope::Cluster, ALL_RECORDS);
@@ -126,7 +117,7 @@ impl Releases {
             found: Records::default(),
             is_exact: false,
             rehearses: true,
-            surroundings: Arc::default(),
+            surroundings: Arc::clone(&self.surroundings),
             crds: self.crds.clone().unwrap_or_default(),
         };
         let primed = self.primed.filter(|_| !is_alone && session.id.namespace().is_none());

@@ -10,7 +10,7 @@ use trimtab_client::api::{Collection, Query};
 use trimtab_object::{json::Fields, key::GroupKind, kinds::schema};
 
 use super::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, versions};
-use crate::{driver, names::RECORD_MANAGER, records::Record};
+use crate::{driver, driver::RecordCollections, names::RECORD_MANAGER, records::Record};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long the API server may take to use a CRD that has just been upgraded.

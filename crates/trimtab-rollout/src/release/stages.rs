@@ -14,9 +14,9 @@ use trimtab_object::{
 };
 
 use super::{
-    Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Session, Status,
-    goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites, preview::Findings,
-    source, survey::Breadth, warnings,
+    Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Releases, Session,
+    Status, goal::Goal, intent::Intent, limit::TO_EXPLAIN, namespace, prerequisites,
+    preview::Findings, source, survey::Breadth, warnings,
 };
 use crate::{
     input::Package,
@@ -24,7 +24,8 @@ use crate::{
     records::{Record, Records},
 };
 
-pub(super) struct Prepared<'a> {
+/// A rollout whose deployment has been worked out. Nothing has been checked or written.
+pub struct Prepared<'a> {
     session: Session,
     package: &'a Package,
     flags: &'a Flags,
@@ -33,14 +34,28 @@ pub(super) struct Prepared<'a> {
     intent: Intent,
 }
 
-pub(super) struct Checked<'a>(Prepared<'a>);
+/// A rollout that nothing stands against. Nothing has been written.
+pub struct Checked<'a>(Prepared<'a>);
 
-pub(super) struct Committed {
+/// A rollout that has been stored.
+pub struct Committed {
     session: Session,
     goal: Goal,
     has_work: bool,
     /// Whether its template had rolled out already.
     was_done: bool,
+}
+
+impl Releases {
+    /// Reads the release, and works out the deployment that rolls `package` out. It fails if `flags`
+    /// name the hash of another plan.
+    pub async fn prepare<'a>(
+        &self,
+        package: &'a Package,
+        flags: &'a Flags,
+    ) -> Result<Prepared<'a>, Error> {
+        self.open_for(package).await?.check_hash(package, flags).await?.prepare(package, flags)
+    }
 }
 
 impl Session {
@@ -52,8 +67,7 @@ impl Session {
     ) -> Result<Prepared<'a>, Error> {
         let records = self.records()?;
         let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
-        let session = Self { surroundings: Arc::clone(&package.surroundings), ..self };
-        Ok(Prepared { session, package, flags, records, intent })
+        Ok(Prepared { session: self, package, flags, records, intent })
     }
 }
 
@@ -103,11 +117,8 @@ impl<'a> Prepared<'a> {
         Ok((preview, losses))
     }
 
-    pub(super) async fn check(
-        mut self,
-        limit: Limit,
-        listen: Listener<'_>,
-    ) -> Result<Checked<'a>, Error> {
+    /// Checks the change with dry runs, and refuses the losses that the flags do not allow.
+    pub async fn check(mut self, limit: Limit, listen: Listener<'_>) -> Result<Checked<'a>, Error> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, flags, records, intent } = &mut self;
@@ -139,7 +150,7 @@ impl Checked<'_> {
     }
 
     /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
-    pub(super) async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
+    pub async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
         let Prepared { session, package, mut records, intent, .. } = self.0;
         let is_wide = session.id.namespace().is_none();
         if is_wide && namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
@@ -181,7 +192,7 @@ impl Checked<'_> {
 
 impl Committed {
     /// Waits for the rollout, and drives it if no controller does.
-    pub(super) async fn follow(
+    pub async fn follow(
         self,
         limit: Limit,
         listen: Listener<'_>,

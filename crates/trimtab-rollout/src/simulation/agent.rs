@@ -38,16 +38,14 @@ use super::{
 use crate::{
     api::{Mode, RevisionContent},
     content::{Content, Item, Kinds, Sources},
-    driver::{
-        Loaded, inspect,
-        order::{self, Action, Circumstances, Coverage},
-        search::search,
-    },
+    driver::{Loaded, inspect, search::search},
     identity::ReleaseId,
     knowledge::{Fault, FaultKind, Live, Unreadable},
+    planner,
     planner::{
-        self, Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Revision,
-        Situation, Step, Update, Verb, Work,
+        Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Revision, Situation,
+        Step, Update, Verb, Work, order,
+        order::{Action, Circumstances, Coverage},
     },
     records::{
         Attempt, Deployment, DeploymentRecord, DeploymentStatus, Records, SetRecord, SetStatus,

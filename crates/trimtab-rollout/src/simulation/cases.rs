@@ -22,8 +22,10 @@ use super::{
 };
 use crate::{
     api::{Mode, Ready},
-    driver::order::{self, Action, Circumstances, Coverage},
-    planner::{Decision, Freshness},
+    planner::{
+        Decision, Freshness, order,
+        order::{Action, Circumstances, Coverage},
+    },
 };
 
 const PLAIN: Flags =

@@ -13,9 +13,10 @@ use super::{
 };
 use crate::{
     api::LifecycleState,
+    driver::RecordRequest,
     records::{
-        Deployment, DeploymentRecord, DeploymentStatus, OpId, Record, RecordOp, RecordRequest,
-        SetRecord, SetStatus, Stored,
+        Deployment, DeploymentRecord, DeploymentStatus, OpId, Record, RecordOp, SetRecord,
+        SetStatus, Stored,
     },
 };
 

@@ -89,6 +89,6 @@ fn toleration(text: &str) -> Result<Toleration, &'static str> {
 
 impl InstallArgs {
     pub(crate) fn controller_namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or(trimtab_rollout::SYSTEM_NAMESPACE)
+        self.namespace.as_deref().unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
     }
 }

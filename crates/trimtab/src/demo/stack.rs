@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use trimtab_rollout::release::{
     Releases,
-    stack::{Options, Outcome, Stack},
+    stack::{Options, Outcome, Stack, Stacks},
 };
 
 use crate::show::{self, stack::Board};
@@ -29,7 +29,8 @@ pub(super) fn write(folder: &Path) -> Result<PathBuf> {
 
 pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
     let (stack, board) = (Stack::read(path, None)?, Board::new());
-    let prepared = releases.prepare_stack(&stack, &Options::default(), &|_, _| {}).await?;
+    let stacks = Stacks::new(releases.clone());
+    let prepared = stacks.prepare(&stack, &Options::default(), &|_, _| {}).await?;
     let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
     drop(board);
     show::line(&show::stack::outcomes(&outcomes))?;

@@ -1,7 +1,7 @@
 //! What lets people who administer no cluster use trimtab: admission policies, and then roles.
 
 use serde_json::{Value, json};
-use trimtab_rollout::SYSTEM_NAMESPACE;
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::manifests::{ADMISSION, NAME, RBAC, READ, named, object, rule};
 

@@ -1,7 +1,7 @@
 //! The objects that run the controller in a cluster, in the order of writing.
 
 use serde_json::{Value, json};
-use trimtab_rollout::SYSTEM_NAMESPACE;
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::Settings;
 use crate::args::ControllerName;

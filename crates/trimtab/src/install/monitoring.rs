@@ -4,7 +4,7 @@ use anyhow::Result;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use trimtab_kit::api::Collection;
-use trimtab_rollout::SYSTEM_NAMESPACE;
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::{
     Settings,

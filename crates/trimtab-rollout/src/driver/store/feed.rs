@@ -5,6 +5,7 @@ use trimtab_client::api::{Query, RawObject};
 
 use super::Scope;
 use crate::{
+    driver::RecordCollections,
     identity::{ApiScope, ReleaseId},
     names::stored,
     records::Record,

@@ -13,6 +13,7 @@ use super::{
     table::{Metadata, Row},
 };
 use crate::{
+    driver::RecordCollections,
     identity::ReleaseId,
     records::{Record, SetRecord},
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use trimtab_object::backoff::Backoff;
 
-use crate::driver::order::STATUS_DELAY;
+use crate::planner::order::STATUS_DELAY;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));

@@ -13,10 +13,10 @@ use kube::Client;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_client::api::{Collection, Event, Query, RawObject};
+use trimtab_object::names::SYSTEM_NAMESPACE;
 
 use super::Board;
 use crate::{
-    SYSTEM_NAMESPACE,
     identity::ReleaseId,
     names,
     release::{Controller, holder},

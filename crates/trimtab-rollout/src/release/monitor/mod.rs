@@ -21,11 +21,9 @@ use trimtab_client::{api, api::Health};
 pub use view::{Basis, ObjectView, ReleaseView, Standing};
 
 use self::{leases::Leases, mirror::Sight};
+pub use super::diagnose::{PodEvent, PodReport, Workload};
 use super::{ALL_RECORDS, Difference, Doing, Error, PUBLIC_RECORDS, Preview, Releases};
-pub use super::{
-    diagnose::{PodEvent, PodReport, Workload},
-    stack::members::Membership,
-};
+pub use crate::records::Membership;
 use crate::{
     driver::{Scope, Shared, Store},
     identity::ReleaseId,

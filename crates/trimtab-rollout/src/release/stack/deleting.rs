@@ -1,6 +1,6 @@
 //! Deleting a stack's releases, or pruning some: each once those that need it have gone.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -11,6 +11,7 @@ use trimtab_object::{
 
 use super::{
     Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, Stack, StackPlan,
+    Stacks,
     members::{self, Members},
     model::TIMEOUT,
     packaging::{Packager, all_or_refused},
@@ -18,10 +19,8 @@ use super::{
 };
 use crate::{
     driver::Surroundings,
-    records::{Deployment, DeploymentRecord, RecordOp},
     release::{
-        ALL_RECORDS, Deletion, Error, Hooks, Objects, Preview, Progress, Releases, Verb, Wait,
-        check::TO_ALLOW, delete::TO_KEEP,
+        Deletion, Error, Guarding, Hooks, Objects, Preview, Progress, TO_ALLOW, TO_KEEP, Verb, Wait,
     },
 };
 
@@ -90,30 +89,19 @@ impl Options {
     }
 }
 
-impl Releases {
-    async fn plan_removal(
-        &self,
-        removal: &Removal,
-        options: &Options,
-        surroundings: &Arc<Surroundings>,
-    ) -> Result<(Preview, Vec<String>), Error> {
-        let mut session = self.open(&removal.name, ALL_RECORDS).await?;
-        session.surroundings = Arc::clone(surroundings);
-        let mut records = session.records()?;
-        if let Some(deployment) = records.deployment.take() {
-            let mut record = Arc::unwrap_or_clone(deployment.record);
-            record.spec.guard_data.take_if(|_| removal.is_pruned);
-            records.deployment = Some(Deployment::new(record));
-        }
-        Box::pin(session.plan_teardown(&records, &options.deletion())).await
+impl Removal {
+    fn guarding(&self) -> Guarding {
+        if self.is_pruned { Guarding::Always } else { Guarding::AsStored }
     }
+}
 
+impl Stacks {
     /// Plans each as if those before it were done, and notes its losses.
     pub(super) async fn plan_removals(
         &self,
         removals: &mut [Removal],
         options: &Options,
-        surroundings: &Arc<Surroundings>,
+        surroundings: &Surroundings,
     ) -> Result<Vec<ReleasePlan>, Error> {
         let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let (all, turns) = (&*removals, &Semaphore::new(schedule::BUSY));
@@ -121,11 +109,14 @@ impl Releases {
         let planning = schedule::run(&after, |at, earlier: Vec<&(_, HashSet<Key>)>| {
             let mut deleted =
                 HashSet::from_iter(earlier.iter().flat_map(|(_, keys)| keys).cloned());
-            let surroundings =
-                Arc::new(Surroundings { deleted: deleted.clone(), ..(**surroundings).clone() });
+            let releases = self
+                .releases
+                .within(Surroundings { deleted: deleted.clone(), ..surroundings.clone() });
+            let (removal, deletion) = (&all[at], options.deletion());
             async move {
                 let _turn = turns.acquire().await;
-                let planned = self.plan_removal(&all[at], options, &surroundings).await;
+                let planned =
+                    releases.plan_removal(&removal.name, &deletion, removal.guarding()).await;
                 deleted.extend(planned.iter().flat_map(|(preview, _)| deletions(preview)));
                 (planned, deleted)
             }
@@ -149,31 +140,19 @@ impl Releases {
         let limit = wait.begin();
         let guarding = async {
             if deletion.objects == Objects::Destroy {
-                let (_, now) = self.plan_removal(removal, options, &Arc::default()).await?;
+                let (_, now) =
+                    self.releases.plan_removal(name, &deletion, removal.guarding()).await?;
                 if !HashSet::<&String>::from_iter(losses).is_superset(&now.iter().collect()) {
                     return Err(Error::Refused(vec![
                         "it would lose more than was planned".to_owned(),
                     ]));
                 }
             }
-            let session = self.open_within(name, limit).await?;
-            let is_open = session
-                .records()?
-                .live_deployment()
-                .is_some_and(|it| it.record.spec.guard_data == Some(false));
-            if removal.is_pruned && is_open {
-                let guard = |stored| {
-                    let mut wanted = Arc::clone(&stored);
-                    Arc::<DeploymentRecord>::make_mut(&mut wanted).spec.guard_data = Some(true);
-                    RecordOp::UpdateDeployment { stored, wanted }
-                };
-                session.amend_deployment(guard).await?;
-            }
-            Ok(())
+            self.releases.store_guarding(name, removal.guarding(), limit).await
         };
-        limit.bound(&self.client, "checking its losses", Box::pin(guarding)).await?;
+        limit.bound(self.client(), "checking its losses", Box::pin(guarding)).await?;
         let listen = &mut |it: Progress<'_>| listen(name, Event::Progress(it));
-        match Box::pin(self.delete(name, &deletion, wait, listen)).await {
+        match Box::pin(self.releases.delete(name, &deletion, wait, listen)).await {
             Err(Error::NotFound(_)) | Ok(_) => Ok(()),
             Err(error) => Err(error),
         }
@@ -221,11 +200,11 @@ impl Releases {
         options: &Options,
     ) -> Result<(Vec<Removal>, StackPlan), Error> {
         refuse_partial_prune(stack, options)?;
-        let members = members::all(&self.client, stack).await?;
+        let members = members::all(self.client(), stack).await?;
         members::refuse_other_environment(&members, stack)?;
         let departed = members::departed(&members, stack);
         let mut removals = if options.prune { prunes(&departed) } else { Vec::new() };
-        let is_member = |id| members.get(id).is_some_and(|it| it.is_of(stack));
+        let is_member = |id| members.get(id).is_some_and(|it| stack.has(it));
         let entries =
             Vec::from_iter(stack.entries.iter().filter(|it| it.is_active() && is_member(&it.id)));
         let needs =
@@ -241,14 +220,15 @@ impl Releases {
                 losses: Vec::new(),
             });
         }
-        let mut releases = self.plan_removals(&mut removals, options, &Arc::default()).await?;
+        let mut releases =
+            self.plan_removals(&mut removals, options, &Surroundings::default()).await?;
         releases[first..].reverse();
         releases.extend(departed.keys().filter(|_| !options.prune).map(leaving));
         Ok((removals, StackPlan { name: stack.name.clone(), plan_hash: None, releases }))
     }
 
-    /// What [`delete_stack`](Self::delete_stack) would do.
-    pub async fn plan_stack_deletion(
+    /// What [`delete`](Self::delete) would do.
+    pub async fn plan_deletion(
         &self,
         stack: &Stack,
         options: &Options,
@@ -257,7 +237,7 @@ impl Releases {
     }
 
     /// Deletes the stack's releases that are installed, enabled and selected, in the reverse of their order.
-    pub async fn delete_stack(
+    pub async fn delete(
         &self,
         stack: &Stack,
         options: &Options,
@@ -266,14 +246,10 @@ impl Releases {
         let many = self.for_many().await?;
         let (removals, plan) = many.prepare_deletion(stack, options).await?;
         refuse_losses(&removals, &plan.releases, options)?;
-        let versions = removals.iter().map(|removal| async {
-            many.open(&removal.name, ALL_RECORDS).await?.refuse_outdated().await
-        });
+        let versions = removals.iter().map(|removal| many.releases.check_versions(&removal.name));
         schedule::each(versions).await.into_iter().collect::<Result<(), _>>()?;
         if options.objects == Objects::KeepData {
-            let notes = removals.iter().map(|removal| async {
-                many.open(&removal.name, ALL_RECORDS).await?.note_kept_data().await
-            });
+            let notes = removals.iter().map(|removal| many.releases.note_kept_data(&removal.name));
             schedule::each(notes).await.into_iter().collect::<Result<(), _>>()?;
         }
         let mut outcomes = many.remove_all(&removals, options, None, listen).await;

@@ -14,17 +14,16 @@ use trimtab_object::{
     names::{FIELD_MANAGER, mark},
 };
 
-use super::packaging::Claims;
 use crate::{
     identity::ReleaseId,
-    release::{Doing, Error, Releases},
+    release::{Access, Doing, Error, OwnedObjects, Releases},
 };
 
 /// A release of the stack, or one that was.
 pub(super) struct Party {
     pub(super) id: ReleaseId,
-    pub(super) held: Claims,
-    pub(super) wanted: Claims,
+    pub(super) held: OwnedObjects,
+    pub(super) wanted: OwnedObjects,
     /// Whether none of its revisions has encrypted values, or may have.
     pub(super) is_plain: bool,
     /// Why the call leaves it as it is, and the way out, if it does.
@@ -92,7 +91,7 @@ pub(super) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
             .iter()
             .flat_map(|to| dropping.get(key).into_iter().flatten().map(move |from| (to, from)))
         {
-            let (version, user) = to.wanted[key].clone();
+            let Access { version, user } = to.wanted[key].clone();
             match reason(from, to) {
                 Some(_) if from.bystander.is_some() && to.bystander.is_some() => {}
                 Some(why) => {
@@ -115,18 +114,18 @@ pub(super) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
     if refusals.is_empty() { Ok(moves) } else { Err(refusals) }
 }
 
-impl Releases {
+impl Move {
     /// Changes the object's label, if it still has the old release's.
-    pub(super) async fn hand_over(&self, it: &Move) -> Result<(), Error> {
-        let (key, (from, to)) = it.relabelling();
-        let doing = || format!("hand {key} over to {}", it.to);
-        let catalog = self.discovery.catalog(None).await.doing(doing())?;
+    pub(super) async fn hand_over(&self, releases: &Releases) -> Result<(), Error> {
+        let (key, (from, to)) = self.relabelling();
+        let doing = || format!("hand {key} over to {}", self.to);
+        let catalog = releases.catalog(None).await.doing(doing())?;
         let Some(served) = catalog.get(key.kind()) else { return Ok(()) };
-        let objects = Collection::new(&served.nearest(&it.version), key.namespace());
+        let objects = Collection::new(&served.nearest(&self.version), key.namespace());
         loop {
-            let get = objects.get(key.name()).metadata_only().as_user(it.user.as_deref());
+            let get = objects.get(key.name()).metadata_only().as_user(self.user.as_deref());
             let live = get
-                .send_opt(&self.client)
+                .send_opt(releases.client())
                 .await
                 .and_then(|it| it.map(|it| it.json::<Value>()).transpose());
             let Some(live) = live.doing(doing())?.filter(|it| it.label(mark::GROUP) == Some(&from))
@@ -140,7 +139,7 @@ impl Releases {
                 .merge(key.name(), &patch)
                 .param("fieldManager", FIELD_MANAGER)
                 .metadata_only();
-            match patch.as_user(it.user.as_deref()).send_opt(&self.client).await {
+            match patch.as_user(self.user.as_deref()).send_opt(releases.client()).await {
                 Err(error) if error.is_conflict() => {}
                 sent => return sent.map(drop).doing(doing()),
             }

@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 use trimtab_client::api::{Collection, Query};
 use trimtab_object::json::Fields;
 
+use super::Stacks;
 use crate::{
     api::is_group_name,
     input,
-    release::{Doing, Error, Releases, helm},
+    release::{Doing, Error, decode_helm_record, helm_label},
 };
 
 /// A stack file, and what it could not say.
@@ -85,26 +86,26 @@ pub(super) fn finish(
     Ok(Imported { text: String::from_iter(comments) + &yaml, omissions })
 }
 
-impl Releases {
+impl Stacks {
     /// The releases that Helm has deployed, in one namespace or in all.
-    pub async fn import_stack(&self, namespace: Option<&str>) -> Result<Imported, Error> {
+    pub async fn import(&self, namespace: Option<&str>) -> Result<Imported, Error> {
         let query =
             Query::new(Collection::of::<Secret>(namespace)).labels("owner=helm").metadata_only();
-        let (mut records, _) = query.list(&self.client).await.doing("read Helm's records")?;
-        records.sort_by_key(|it| helm::label(it, "version").parse::<u64>().unwrap_or(0));
+        let (mut records, _) = query.list(self.client()).await.doing("read Helm's records")?;
+        records.sort_by_key(|it| helm_label(it, "version").parse::<u64>().unwrap_or(0));
         let latest = BTreeMap::from_iter(records.iter().map(|it| {
-            ((it.head().namespace.clone().unwrap_or_default(), helm::label(it, "name")), it)
+            ((it.head().namespace.clone().unwrap_or_default(), helm_label(it, "name")), it)
         }));
         let (mut releases, mut omissions) = (Vec::new(), Vec::new());
         for ((namespace, name), record) in latest {
             let get = Collection::of::<Secret>(Some(&namespace)).get(&record.head().name);
             let secret = get
-                .send(&self.client)
+                .send(self.client())
                 .await
                 .and_then(|it| it.json())
                 .doing("read Helm's record")?;
-            let status = helm::label(record, "status");
-            let Some(record) = helm::decode(&secret).filter(|_| status == "deployed") else {
+            let status = helm_label(record, "status");
+            let Some(record) = decode_helm_record(&secret).filter(|_| status == "deployed") else {
                 omissions.push(format!(
                     "{namespace}/{name}: its latest revision is {status}, or cannot be decoded"
                 ));

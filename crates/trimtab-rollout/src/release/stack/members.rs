@@ -3,60 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Client, core::ObjectMeta};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use trimtab_client::{api, api::Query};
 
-use super::{ReleaseState, Stack, model::Entry, schedule};
+use super::{ReleaseState, Stack, Stacks, model::Entry, schedule};
 use crate::{
     api::annotation,
+    driver::RecordCollections,
     identity::{ApiScope, ReleaseId},
     names::record,
-    records::{Record, Records},
-    release::{Doing, Error, Releases},
+    records::{Membership, Record},
+    release::{Doing, Error},
 };
 
-/// The annotation `trimtab.dev/stack`. A stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Membership {
-    /// The stack's name.
-    pub name: String,
-    /// The environment that it was applied in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub environment: Option<String>,
-    /// For the order in which releases are pruned, once the file no longer has it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub needs: Vec<String>,
-}
-
-impl Membership {
-    /// A teardown keeps it on the revisions.
-    pub(in crate::release) fn of(records: &Records) -> Option<Self> {
-        let deployment = records.deployment.as_ref().map(|it| &it.record.metadata);
-        let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
-        serde_json::from_str(annotation(metadata, record::STACK)?).ok()
-    }
-
-    pub(super) fn annotation(stack: &Stack, entry: &Entry) -> String {
+impl Stack {
+    /// The annotation that says of a release that it is this entry of the stack.
+    pub(super) fn membership(&self, entry: &Entry) -> String {
+        let (name, environment) = (self.name.clone(), self.environment.clone());
         let needs = entry.needs.iter().map(ToString::to_string).collect();
-        serde_json::json!(Self {
-            name: stack.name.clone(),
-            environment: stack.environment.clone(),
-            needs
-        })
-        .to_string()
+        serde_json::json!(Membership { name, environment, needs }).to_string()
     }
 
-    pub(super) fn is_of(&self, stack: &Stack) -> bool {
-        (&self.name, &self.environment) == (&stack.name, &stack.environment)
-    }
-
-    pub(super) fn describe(&self) -> String {
-        match &self.environment {
-            Some(environment) => {
-                format!("the stack {} in its environment {environment}", self.name)
-            }
-            None => format!("the stack {}, with no environment", self.name),
-        }
+    pub(super) fn has(&self, member: &Membership) -> bool {
+        member.is_of(&self.name, self.environment.as_deref())
     }
 }
 
@@ -138,7 +107,7 @@ pub(super) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
 /// Those of this stack and environment that its file does not have, enabled or not.
 pub(super) fn departed(members: &Members, stack: &Stack) -> Members {
     let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
-    let departed = members.iter().filter(|(id, it)| it.is_of(stack) && !listed.contains(id));
+    let departed = members.iter().filter(|(id, it)| stack.has(it) && !listed.contains(id));
     departed.map(|(id, it)| (id.clone(), it.clone())).collect()
 }
 
@@ -170,13 +139,12 @@ pub(super) fn refuse_other_environment(members: &Members, stack: &Stack) -> Resu
     )))
 }
 
-impl Releases {
+impl Stacks {
     /// The stack's selected releases as they are now, and then those that have left its file.
-    pub async fn stack_status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
-        let (many, members) = futures::try_join!(self.for_many(), all(&self.client, stack))?;
+    pub async fn status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
+        let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
         // An environment with releases of its own may just not have been applied yet.
-        let is_elsewhere =
-            |entry: &Entry| members.get(&entry.id).is_some_and(|it| !it.is_of(stack));
+        let is_elsewhere = |entry: &Entry| members.get(&entry.id).is_some_and(|it| !stack.has(it));
         let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
         if active.peek().is_none() || active.any(is_elsewhere) {
             refuse_other_environment(&members, stack)?;
@@ -187,7 +155,9 @@ impl Releases {
             .iter()
             .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
         let state =
-            async |(name, is_in_file): (String, bool)| match Box::pin(many.status(&name)).await {
+            async |(name, is_in_file): (String, bool)| match Box::pin(many.releases.status(&name))
+                .await
+            {
                 Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
                 status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
             };

@@ -1,6 +1,6 @@
 //! Stacks: many releases from one file, each rolled out once what it needs is ready.
 //!
-//! [`Stack`] is the file. [`Releases::prepare_stack`](super::Releases::prepare_stack) renders it, and the
+//! [`Stack`] is the file. [`Stacks::prepare`] renders it, and the
 //! [`PreparedStack`] is planned, saved or applied.
 
 mod deleting;
@@ -8,7 +8,7 @@ mod file;
 mod handover;
 mod helmfile;
 mod import;
-pub(super) mod members;
+mod members;
 mod model;
 mod packaging;
 mod prepared;
@@ -29,7 +29,28 @@ pub use prepared::PreparedStack;
 pub use saved::SavedStackPlan;
 use serde::Serialize;
 
-use super::{Ending, Flags, Objects, Preview, Progress, Status};
+use crate::release::{Ending, Error, Flags, Objects, Preview, Progress, Releases, Status};
+
+/// The stacks of one cluster.
+pub struct Stacks {
+    releases: Releases,
+}
+
+impl Stacks {
+    /// The stacks whose members are among these releases.
+    pub fn new(releases: Releases) -> Self {
+        Self { releases }
+    }
+
+    /// The same, for the many calls of one command: see [`Releases::for_many`].
+    async fn for_many(&self) -> Result<Self, Error> {
+        self.releases.for_many().await.map(Self::new)
+    }
+
+    fn client(&self) -> &kube::Client {
+        self.releases.client()
+    }
+}
 
 /// How a stack is applied or deleted.
 #[derive(Clone, Debug, Default)]

@@ -2,20 +2,14 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Arc,
     time::Instant,
 };
 
 use tokio::sync::Semaphore;
-use trimtab_object::{
-    key::Key,
-    kinds::{Contains, Rank},
-};
-use trimtab_plan::Action;
+use trimtab_object::kinds::{Contains, Rank};
 
 use super::{
     Event, Listener, Stack,
-    members::Membership,
     model::{Entry, Layer},
     redact::Redactor,
     schedule, values,
@@ -26,11 +20,8 @@ use crate::{
     helm::{Cluster, Helm, Kind, Library, Release},
     identity::ReleaseId,
     input::{self, Input, Package},
-    release::{
-        Doing, Error, Flags, PUBLIC_RECORDS, Progress, Releases, Secrets, Session,
-        chart::ValuesFrom,
-    },
-    secrecy::{Tracing, Vault},
+    release::{Doing, Error, Flags, Outlook, Progress, Releases, Secrets, StackChart},
+    secrecy::Tracing,
 };
 
 /// What releases are about to add to the cluster.
@@ -63,90 +54,35 @@ impl Supply {
     }
 }
 
-/// The objects that only one release can have, each with its version and as whom it is written.
-pub(super) type Claims = HashMap<Key, (String, Option<String>)>;
-
-pub(super) fn claims<'a>(contents: impl IntoIterator<Item = &'a Arc<Content>>) -> Claims {
-    let items = contents.into_iter().flat_map(|content| content.items()).filter(|item| {
-        !item.manifest.controls.shared && item.manifest.controls.policy.allows(Action::Create)
-    });
-    items
-        .map(|it| {
-            (
-                it.key.clone(),
-                (it.manifest.version().to_owned(), it.user.as_deref().map(str::to_owned)),
-            )
-        })
-        .collect()
-}
-
-impl Session {
-    /// What the release's revisions hold now.
-    pub(super) async fn held(&mut self) -> Result<Claims, Error> {
-        let (catalog, mut contents) = (self.catalog().await?, Vec::new());
-        for set in self.records()?.unfinished() {
-            contents
-                .push(self.loader.content(&self.shared.client, &set.spec.content, &catalog).await);
-        }
-        Ok(claims(&contents))
-    }
-
-    /// Whether none of the release's revisions has encrypted values, or may have.
-    pub(super) fn is_plain(&self) -> Result<bool, Error> {
-        Ok(Vault::of_live(&self.records()?, |_| true).is_empty())
-    }
-
-    pub(super) async fn content_of(&mut self, package: &Package) -> Result<Arc<Content>, Error> {
-        let catalog = self.catalog().await?;
-        self.loader.seed(package);
-        Ok(self.loader.content(&self.shared.client, &package.template.spec, &catalog).await)
-    }
-}
-
-/// What a package changes, if its template has not rolled out yet.
-pub(super) struct Change {
-    pub(super) held: Claims,
-    pub(super) wanted: Claims,
-    pub(super) is_plain: bool,
-}
-
 pub(super) struct Packaged {
     pub(super) package: Package,
     pub(super) redactor: Redactor,
-    pub(super) change: Option<Change>,
+    /// What it changes, if it has not rolled out yet.
+    pub(super) change: Option<Outlook>,
+    /// What its plan and its check count on.
+    pub(super) surroundings: Surroundings,
     /// Its own, and that of all that it needs.
     pub(super) supply: Supply,
 }
 
-impl Releases {
+impl Packaged {
     /// Notes what `package` would change, and adds what it supplies to what its needs do.
-    pub(super) async fn survey_package(
-        &self,
-        mut package: Package,
+    pub(super) async fn new(
+        releases: &Releases,
+        package: Package,
         redactor: Redactor,
         mut supply: Supply,
-    ) -> Result<Packaged, Error> {
-        package.surroundings = Arc::new(Surroundings {
-            install_check: InstallCheck::Thorough,
-            ..supply.surroundings.clone()
-        });
-        let mut session = self.open(&package.id.to_string(), PUBLIC_RECORDS).await?;
-        let (records, mut change) = (session.records()?, None);
-        let is_stored =
-            records.live_deployment().is_some_and(|it| it.record.spec.template == package.template);
-        if !is_stored
-            || records.unfinished().count() != 1
-            || records.current().is_none_or(|it| !it.is_completed())
-        {
-            let content = session.content_of(&package).await?;
-            supply.add_content(&content);
+    ) -> Result<Self, Error> {
+        let surroundings =
+            Surroundings { install_check: InstallCheck::Thorough, ..supply.surroundings.clone() };
+        let change = releases.outlook(&package).await?;
+        if let Some(change) = &change {
+            supply.add_content(&change.content);
             supply.surroundings.namespaces.extend(
                 package.id.namespace().filter(|_| package.creates_namespace).map(str::to_owned),
             );
-            let (held, is_plain) = (session.held().await?, session.is_plain()?);
-            change = Some(Change { wanted: claims([&content]), held, is_plain });
         }
-        Ok(Packaged { package, redactor, change, supply })
+        Ok(Self { package, redactor, change, surroundings, supply })
     }
 }
 
@@ -189,7 +125,7 @@ impl Packager {
         }
         match packaged {
             Ok(package) => Ok((
-                Package { membership: Some(Membership::annotation(&self.stack, entry)), ..package },
+                Package { membership: Some(self.stack.membership(entry)), ..package },
                 redactor,
             )),
             Err(error) => {
@@ -241,16 +177,13 @@ impl Packager {
             };
             return Ok(Box::pin(tracing.package(input, &name)).await?.0);
         };
-        let stored = releases.stored(&name, input.home(id)).await?;
         let listen = &mut |progress: Progress<'_>| {
             if let Progress::Warning(text) = progress {
                 warnings.push(text.to_owned());
             }
         };
-        let from = ValuesFrom::Stack(&places, &self.library);
-        releases
-            .package_prepared(input, id, namespace, &helm, from, cluster, stored, flags, listen)
-            .await
+        let chart = StackChart { helm: &helm, encrypted: &places, library: &self.library, cluster };
+        releases.package_stack_chart(input, id, namespace, chart, flags, listen).await
     }
 
     /// Packages these entries against the cluster. `needs` is among them.
@@ -262,7 +195,7 @@ impl Packager {
         listen: Listener<'_>,
     ) -> Result<Vec<Packaged>, Error> {
         let cluster =
-            &Cluster::read(&releases.client).await.doing("discover the cluster's kinds")?;
+            &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
         let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
         let packaged = schedule::run(&needs, |at, needed: Vec<&Result<Packaged, Error>>| {
             let mut supply = Supply::default();
@@ -271,7 +204,7 @@ impl Packager {
                 let cluster = cluster.clone().with(supply.served.iter().cloned());
                 let (package, redactor) =
                     self.package(entries[at], Some((releases, &cluster)), flags, listen).await?;
-                releases.survey_package(package, redactor, supply).await
+                Packaged::new(releases, package, redactor, supply).await
             }
         });
         all_or_refused(packaged.await)

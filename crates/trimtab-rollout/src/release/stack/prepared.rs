@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use trimtab_client::api::{Collection, Query};
 
 use super::{
-    Action, Listener, Options, ReleasePlan, Stack, StackPlan,
+    Action, Listener, Options, ReleasePlan, Stack, StackPlan, Stacks,
     deleting::{self, Removal},
     handover::{self, Move, Party},
     members::{self, Members},
@@ -19,18 +19,20 @@ use crate::{
     driver::{StandIn, Surroundings},
     identity::ReleaseId,
     input::Package,
-    release::{Error, Flags, PUBLIC_RECORDS, Preview, Releases, Wait},
+    release::{Error, Flags, Footprint, OwnedObjects, Preview, Releases, Wait},
 };
 
 /// One release to apply.
 pub(super) struct Unit {
     pub(super) package: Package,
     pub(super) timeout: Duration,
+    /// What its plan and its check count on.
+    pub(super) surroundings: Surroundings,
 }
 
 /// A stack with its releases rendered. Nothing has been written.
 pub struct PreparedStack {
-    pub(super) releases: Releases,
+    pub(super) stacks: Stacks,
     pub(super) name: String,
     pub(super) context: Option<String>,
     pub(super) options: Options,
@@ -46,24 +48,24 @@ pub struct PreparedStack {
     pub(super) packager: Option<Packager>,
 }
 
-impl Releases {
+impl Stacks {
     /// Renders the stack's enabled and selected releases, and refuses objects that two of them want.
-    pub async fn prepare_stack(
+    pub async fn prepare(
         &self,
         stack: &Stack,
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<PreparedStack, Error> {
         deleting::refuse_partial_prune(stack, options)?;
-        let (releases, members) =
-            futures::try_join!(self.for_many(), members::all(&self.client, stack))?;
+        let (stacks, members) =
+            futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
         let entries = Vec::from_iter(stack.entries.iter().filter(|it| it.is_active()));
         if entries.is_empty() {
             members::refuse_other_environment(&members, stack)?;
         }
         let foreign = entries
             .iter()
-            .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !it.is_of(stack))?)));
+            .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !stack.has(it))?)));
         let foreign = Vec::from_iter(
             foreign
                 .map(|(id, member)| {
@@ -75,17 +77,21 @@ impl Releases {
             return Err(Error::Refused(foreign));
         }
 
-        let packager = Packager::new(stack, self.client.default_namespace());
-        let packaged = packager.package_all(&releases, &entries, &options.flags, listen).await?;
+        let packager = Packager::new(stack, self.client().default_namespace());
+        let packaged =
+            packager.package_all(&stacks.releases, &entries, &options.flags, listen).await?;
         let departed = members::departed(&members, stack);
         let moves =
-            Box::pin(releases.find_moves(&packager, &packaged, &departed, options, listen)).await?;
+            Box::pin(stacks.find_moves(&packager, &packaged, &departed, options, listen)).await?;
         let mut redactor = Redactor::default();
         packaged.iter().for_each(|it| redactor.extend(&it.redactor));
-        let units = packaged
-            .into_iter()
-            .zip(&entries)
-            .map(|(it, entry)| Unit { package: it.package, timeout: entry.timeout });
+        let units = packaged.into_iter().zip(&entries).map(
+            |(Packaged { package, surroundings, .. }, entry)| Unit {
+                package,
+                surroundings,
+                timeout: entry.timeout,
+            },
+        );
         let mut prepared = PreparedStack {
             name: stack.name.clone(),
             context: stack.context.clone(),
@@ -95,7 +101,7 @@ impl Releases {
             prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
             left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
             packager: Some(packager),
-            releases,
+            stacks,
             moves,
             redactor,
         };
@@ -112,8 +118,11 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<Vec<Move>, Error> {
         let changes = || packaged.iter().filter_map(|it| it.change.as_ref());
-        let drops = changes().any(|it| it.held.keys().any(|key| !it.wanted.contains_key(key)));
-        let adds = changes().any(|it| it.wanted.keys().any(|key| !it.held.contains_key(key)));
+        let exceeds = |one: &OwnedObjects, other: &OwnedObjects| {
+            one.keys().any(|key| !other.contains_key(key))
+        };
+        let drops = changes().any(|change| exceeds(&change.before.objects, &change.after));
+        let adds = changes().any(|change| exceeds(&change.after, &change.before.objects));
         if !drops && !adds && (!options.prune || departed.is_empty()) {
             return Ok(Vec::new());
         }
@@ -123,7 +132,9 @@ impl Releases {
             Vec::from_iter(entries.iter().filter(|it| drops && it.is_enabled && !it.is_selected));
         let others = match unselected.is_empty() {
             true => Vec::new(),
-            false => packager.package_all(self, &unselected, &options.flags, listen).await?,
+            false => {
+                packager.package_all(&self.releases, &unselected, &options.flags, listen).await?
+            }
         };
         let known = packaged
             .iter()
@@ -141,17 +152,13 @@ impl Releases {
             .keys()
             .map(|id| (id, (!options.prune).then_some("has left the file: pass --prune")));
         let party = async |(id, bystander): (&ReleaseId, Option<&'static str>)| {
-            let (held, wanted, is_plain) = match known.get(id) {
-                Some(change) => (change.held.clone(), change.wanted.clone(), change.is_plain),
+            let (Footprint { objects: held, is_plain }, wanted) = match known.get(id) {
+                Some(change) => (change.before.clone(), change.after.clone()),
                 None => {
-                    let mut session = self.open(&id.to_string(), PUBLIC_RECORDS).await?;
-                    let held = session.held().await?;
+                    let footprint = self.releases.footprint(&id.to_string()).await?;
                     let is_pruned = options.prune && departed.contains_key(id);
-                    (
-                        held.clone(),
-                        if is_pruned { HashMap::new() } else { held },
-                        session.is_plain()?,
-                    )
+                    let wanted = if is_pruned { HashMap::new() } else { footprint.objects.clone() };
+                    (footprint, wanted)
                 }
             };
             Ok::<_, Error>(Party { id: id.clone(), held, wanted, is_plain, bystander })
@@ -168,18 +175,22 @@ impl PreparedStack {
         let mut stand_in = None;
         if self.units.iter().any(is_wide) {
             let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
-            let listed = namespaces.list(&self.releases.client).await.ok();
+            let listed = namespaces.list(self.stacks.client()).await.ok();
             let names =
                 listed.map(|(all, _)| all.iter().map(|it| it.head().name.clone()).collect());
             stand_in = names.map(|names| Arc::new(StandIn::new(names)));
         }
-        for Unit { package, .. } in &mut self.units {
-            let surroundings = Arc::make_mut(&mut package.surroundings);
+        for Unit { surroundings, .. } in &mut self.units {
             surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
             let plain = self.moves.iter().filter(|handover| handover.is_plain);
             surroundings.without_secrets = plain.map(Move::key).collect();
             surroundings.stand_in.clone_from(&stand_in);
         }
+    }
+
+    /// The releases, for the calls on one of them.
+    pub(super) fn releases(&self, unit: &Unit) -> Releases {
+        self.stacks.releases.within(unit.surroundings.clone())
     }
 
     pub(super) fn flags(&self) -> Flags {
@@ -203,8 +214,8 @@ impl PreparedStack {
 
     pub(super) async fn plan_prunes(&mut self) -> Result<Vec<ReleasePlan>, Error> {
         let relabelled = self.moves.iter().map(Move::relabelling).collect();
-        let surroundings = Arc::new(Surroundings { relabelled, ..Surroundings::default() });
-        self.releases.plan_removals(&mut self.prunes, &self.options, &surroundings).await
+        let surroundings = Surroundings { relabelled, ..Surroundings::default() };
+        self.stacks.plan_removals(&mut self.prunes, &self.options, &surroundings).await
     }
 
     /// The whole plan, of each unit's.
@@ -238,9 +249,10 @@ impl PreparedStack {
     pub async fn plan(&mut self) -> Result<StackPlan, Error> {
         let flags = self.flags();
         let plan = async |unit: &Unit| {
-            let planning = Box::pin(self.releases.plan(&unit.package, &flags));
+            let releases = self.releases(unit);
+            let planning = Box::pin(releases.plan(&unit.package, &flags));
             let planned =
-                self.wait(unit).begin().bound(&self.releases.client, "planning", planning).await;
+                self.wait(unit).begin().bound(self.stacks.client(), "planning", planning).await;
             planned.map_err(|error| self.blame(unit, error))
         };
         let previews = all_or_refused(schedule::each(self.units.iter().map(plan)).await)?;
@@ -259,7 +271,7 @@ impl PreparedStack {
         }
         let flags = self.flags();
         let check = async |unit: &Unit| {
-            let checked = self.releases.check(&unit.package, &flags, self.wait(unit)).await;
+            let checked = self.releases(unit).check(&unit.package, &flags, self.wait(unit)).await;
             checked.map_err(|error| self.blame(unit, error))
         };
         let mut checks = schedule::each(self.units.iter().map(check)).await;

@@ -9,10 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    release::{Preview, conceal},
-    secrecy::Concealer,
-};
+use crate::{release::Preview, secrecy::Concealer};
 
 /// The decrypted values of a stack. A stored format, in saved plans.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -46,19 +43,8 @@ impl Redactor {
     }
 
     pub(super) fn preview(&self, preview: &mut Preview) {
-        if self.is_empty() {
-            return;
-        }
-        conceal::messages(preview, self.concealer());
-        for change in preview.changes.iter_mut().chain(&mut preview.hooks) {
-            let fields = std::mem::take(&mut change.fields);
-            change.fields = conceal::fields(&change.object, fields, self.concealer());
-            let images = change.effects.images.iter_mut();
-            let images = images.flat_map(|image| image.before.iter_mut().chain([&mut image.after]));
-            let quoting = images.chain(&mut change.effects.gains);
-            quoting
-                .filter(|text| self.concealer().holds_secret(text))
-                .for_each(|text| *text = self.text(text));
+        if !self.is_empty() {
+            preview.conceal(self.concealer());
         }
     }
 }

@@ -1,9 +1,5 @@
 //! Rolling a prepared stack out.
 
-use std::sync::Arc;
-
-use trimtab_client::api::Collection;
-
 use super::{
     Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting, prepared::Unit, schedule,
 };
@@ -11,7 +7,7 @@ use crate::{
     driver::{InstallCheck, Surroundings},
     helm::Cluster,
     input::Package,
-    release::{Doing, Ending, Error, Flags, Progress, helm},
+    release::{Doing, Ending, Error, Progress},
     text::some_of,
 };
 
@@ -33,11 +29,12 @@ impl PreparedStack {
     /// that need it, and the pruning. An error means that no release was begun.
     pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
         self.check().await?;
-        let moving = schedule::each(self.moves.iter().map(|it| self.releases.hand_over(it)));
+        let moving = schedule::each(
+            self.moves.iter().map(|handover| handover.hand_over(&self.stacks.releases)),
+        );
         moving.await.into_iter().collect::<Result<(), _>>()?;
-        let checked =
-            Arc::new(Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() });
-        self.units.iter_mut().for_each(|unit| unit.package.surroundings = Arc::clone(&checked));
+        let checked = Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() };
+        self.units.iter_mut().for_each(|unit| unit.surroundings = checked.clone());
 
         let (this, dependents) = (&self, &schedule::reversed(&self.needs));
         // Each comes with whether it, or anything that it needs, has changed the cluster.
@@ -58,9 +55,7 @@ impl PreparedStack {
         let obstacle =
             unfinished.map(|it| format!("nothing is pruned, since {} has not rolled out", it.name));
         outcomes.extend(
-            self.releases
-                .remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen)
-                .await,
+            self.stacks.remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen).await,
         );
         outcomes.extend(self.left.iter().map(deleting::left));
         Ok(outcomes)
@@ -101,7 +96,7 @@ impl PreparedStack {
         listen: Listener<'_>,
     ) -> Result<Option<Package>, Error> {
         let cluster =
-            Cluster::read(&self.releases.client).await.doing("discover the cluster's kinds")?;
+            Cluster::read(self.stacks.client()).await.doing("discover the cluster's kinds")?;
         let Some(why) = package.asked.change(&cluster).await else { return Ok(None) };
         let entry = self
             .packager
@@ -115,7 +110,7 @@ impl PreparedStack {
         };
         Ok(Some(
             packager
-                .package(entry, Some((&self.releases, &cluster)), &self.flags(), listen)
+                .package(entry, Some((&self.stacks.releases, &cluster)), &self.flags(), listen)
                 .await?
                 .0,
         ))
@@ -128,15 +123,19 @@ impl PreparedStack {
         waits: bool,
         listen: Listener<'_>,
     ) -> Result<ReleaseOutcome, Error> {
-        let (releases, flags) = (&self.releases, self.flags());
+        let (mut releases, flags) = (self.releases(unit), self.flags());
         let mut again = None;
         if has_news {
             // Its kinds may be new.
             let since = tokio::time::Instant::now();
-            releases.discovery.catalog(Some(since)).await.doing("discover the cluster's kinds")?;
+            releases.catalog(Some(since)).await.doing("discover the cluster's kinds")?;
             if !unit.package.asked.is_empty() {
                 again = Box::pin(self.rendered_again(&unit.package, listen)).await?;
             }
+        }
+        if again.is_some() {
+            // The stack's check was of the earlier rendering.
+            releases = self.stacks.releases.clone();
         }
         let package = again.as_ref().unwrap_or(&unit.package);
         let (name, mut repaired) = (package.id.to_string(), Vec::new());
@@ -155,7 +154,7 @@ impl PreparedStack {
         let wait = if waits { self.wait(unit) } else { self.wait(unit).for_writes() };
         let (ending, status) = releases.apply(package, &flags, wait, tell).await?;
         if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
-            Box::pin(self.retire_helm(package, &flags)).await?;
+            Box::pin(releases.retire_helm_release(package, &flags)).await?;
         }
         let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
         let (outcome, message) = match ending {
@@ -172,31 +171,5 @@ impl PreparedStack {
             revision: status.revision,
             ..ReleaseOutcome::new(name, outcome, message)
         })
-    }
-
-    /// Deletes Helm's records of a chart that has been adopted, so that `helm uninstall` can do no harm.
-    async fn retire_helm(&self, package: &Package, flags: &Flags) -> Result<(), Error> {
-        let client = &self.releases.client;
-        let Some((details, namespace)) =
-            package.details.as_ref().zip(package.template.spec.default_namespace.as_deref())
-        else {
-            return Ok(());
-        };
-        let records = helm::records(client, namespace, &details.release)
-            .await
-            .doing("read Helm's records")?;
-        if records.is_empty() || !self.releases.unadopted(package, flags).await?.is_empty() {
-            return Ok(());
-        }
-        let secrets = Collection::of::<k8s_openapi::api::core::v1::Secret>(Some(namespace));
-        for record in records {
-            let options = serde_json::json!({"preconditions": {"uid": record.head().uid}});
-            secrets
-                .delete(&record.head().name, &options)
-                .send_opt(client)
-                .await
-                .doing("retire Helm's record")?;
-        }
-        Ok(())
     }
 }

@@ -5,10 +5,10 @@ use std::{io::Read, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Options, PreparedStack, StackPlan,
+    Options, PreparedStack, StackPlan, Stacks,
     deleting::{self, Removal},
     handover::Move,
-    packaging::{Supply, all_or_refused},
+    packaging::{Packaged, Supply, all_or_refused},
     prepared::Unit,
     redact::Redactor,
     schedule,
@@ -16,10 +16,7 @@ use super::{
 use crate::{
     api::LossId,
     input,
-    release::{
-        Error, Flags, Releases, SavedPlan,
-        saved::{self, Within},
-    },
+    release::{Error, Flags, SavedContents, SavedPlan, seal, unseal},
 };
 
 /// The plan of a stack, with all of its rendered manifests. **It holds the values of Secrets.**
@@ -46,7 +43,7 @@ pub struct SavedStackPlan {
 struct SavedRelease {
     needs: Vec<usize>,
     timeout: Duration,
-    plan: saved::Contents,
+    plan: SavedContents,
 }
 
 impl SavedStackPlan {
@@ -62,12 +59,12 @@ impl SavedStackPlan {
 
     /// The content of its file.
     pub fn to_json(&self) -> String {
-        saved::seal(self)
+        seal(self)
     }
 
     /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
     pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
-        saved::unseal(source, reader, "trimtab stack plan --out", |plan: Self| {
+        unseal(source, reader, "trimtab stack plan --out", |plan: Self| {
             let is_ordered = plan
                 .releases
                 .iter()
@@ -79,13 +76,14 @@ impl SavedStackPlan {
 }
 
 impl PreparedStack {
-    /// Like [`plan`](Self::plan), and returns what [`Releases::open_stack_plan`] takes.
+    /// Like [`plan`](Self::plan), and returns what [`Stacks::open_plan`] takes.
     pub async fn save(&mut self) -> Result<(StackPlan, SavedStackPlan), Error> {
         let flags = self.flags();
         let save = async |unit: &Unit| {
-            let saving = Box::pin(self.releases.save_plan(&unit.package, &flags));
+            let releases = self.releases(unit);
+            let saving = Box::pin(releases.save_plan(&unit.package, &flags));
             let saved =
-                self.wait(unit).begin().bound(&self.releases.client, "planning", saving).await;
+                self.wait(unit).begin().bound(self.stacks.client(), "planning", saving).await;
             saved.map_err(|error| self.blame(unit, error))
         };
         let (previews, plans): (_, Vec<_>) =
@@ -115,9 +113,9 @@ impl PreparedStack {
     }
 }
 
-impl Releases {
+impl Stacks {
     /// The stack of a saved plan, unless the plan of any of its releases is stale.
-    pub async fn open_stack_plan(
+    pub async fn open_plan(
         &self,
         saved: SavedStackPlan,
         options: &Options,
@@ -129,7 +127,7 @@ impl Releases {
                 "the saved plan does not have the hash {wanted}"
             )]));
         }
-        let releases = self.for_many().await?;
+        let stacks = self.for_many().await?;
         let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
         let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
         flags.allow_losses.extend(saved.allow_losses);
@@ -142,14 +140,18 @@ impl Releases {
             let mut supply = Supply::default();
             own.iter().for_each(|need| supply.add(&supplies[*need]));
             let packaged =
-                releases.survey_package(plan.package, Redactor::default(), supply).await?;
+                Packaged::new(&stacks.releases, plan.package, Redactor::default(), supply).await?;
             supplies.push(packaged.supply);
-            units.push(Unit { package: packaged.package, timeout });
+            units.push(Unit {
+                package: packaged.package,
+                surroundings: packaged.surroundings,
+                timeout,
+            });
             needs.push(own);
             contents.push(plan.contents);
         }
         let mut prepared = PreparedStack {
-            releases,
+            stacks,
             name: saved.stack,
             context: saved.context,
             options: Options { flags, ..options.clone() },
@@ -163,16 +165,15 @@ impl Releases {
         };
         prepared.foresee().await;
         let flags = prepared.flags();
-        let verify = async |(unit, contents): (&Unit, &saved::Contents)| {
-            let opening = Box::pin(prepared.releases.open_saved(
-                contents,
-                &unit.package,
-                &flags,
-                Within::Stack,
-            ));
-            let opened =
-                prepared.wait(unit).begin().bound(&self.client, "checking the plan", opening).await;
-            opened.map(drop).map_err(|error| prepared.blame(unit, error))
+        let verify = async |(unit, contents): (&Unit, &SavedContents)| {
+            let releases = prepared.releases(unit);
+            let opening = releases.check_saved_part(contents, &unit.package, &flags);
+            let opened = prepared
+                .wait(unit)
+                .begin()
+                .bound(self.client(), "checking the plan", opening)
+                .await;
+            opened.map_err(|error| prepared.blame(unit, error))
         };
         let mut reasons = match all_or_refused(
             schedule::each(prepared.units.iter().zip(&contents).map(verify)).await,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::planner::{Decision, Freshness};
+use super::{Decision, Freshness};
 
 /// How long a status that nothing rests on must differ before it is written. A repair is over by then.
 pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(400);

@@ -4,19 +4,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use trimtab_client::api::{Call, MetadataPatch};
-use trimtab_object::json::{Fields, map_at};
+use trimtab_object::{
+    json::{Fields, map_at},
+    names::SYSTEM_NAMESPACE,
+};
 use trimtab_plan::Action;
 
-use super::{
-    kinds::Record,
-    operation::{Amendment, Annotations, OpId, RecordOp},
-    stored::{DeploymentRecord, SetRecord},
-};
+use super::RecordCollections;
 use crate::{
-    SYSTEM_NAMESPACE,
     api::LifecycleState,
     identity::{ApiScope, ReleaseId},
     names::{RECORD_MANAGER, record, stored},
+    records::{Amendment, Annotations, DeploymentRecord, OpId, Record, RecordOp, SetRecord},
 };
 
 pub(crate) struct RecordRequest {
@@ -134,7 +133,7 @@ pub(crate) fn creation_probe(release: &ReleaseId) -> Call {
     Record::Deployment.of(release).apply(name, RECORD_MANAGER, &probe).dry_run()
 }
 
-/// A new revision as it is stored: see [`super::lifetime`].
+/// A new revision as it is stored: see [`crate::records::lifetime`].
 fn to_store(set: &SetRecord) -> SetRecord {
     let mut stored = set.clone();
     if !set.needs_real_finalizer() {

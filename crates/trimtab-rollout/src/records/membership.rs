@@ -1,0 +1,43 @@
+//! Which stack a release is of.
+
+use serde::{Deserialize, Serialize};
+
+use super::Records;
+use crate::{api::annotation, names::record};
+
+/// The annotation `trimtab.dev/stack`. A stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    /// The stack's name.
+    pub name: String,
+    /// The environment that it was applied in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// For the order in which releases are pruned, once the file no longer has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
+}
+
+impl Membership {
+    /// A teardown keeps it on the revisions.
+    pub(crate) fn of(records: &Records) -> Option<Self> {
+        let deployment = records.deployment.as_ref().map(|it| &it.record.metadata);
+        let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
+        serde_json::from_str(annotation(metadata, record::STACK)?).ok()
+    }
+
+    /// Whether it is of the stack of this name, in this environment.
+    pub(crate) fn is_of(&self, name: &str, environment: Option<&str>) -> bool {
+        (&*self.name, self.environment.as_deref()) == (name, environment)
+    }
+
+    /// The stack and its environment, as messages name them.
+    pub(crate) fn describe(&self) -> String {
+        match &self.environment {
+            Some(environment) => {
+                format!("the stack {} in its environment {environment}", self.name)
+            }
+            None => format!("the stack {}, with no environment", self.name),
+        }
+    }
+}
