@@ -25,14 +25,14 @@ pub(crate) const LINES: &str = "objects.jsonl.gz";
 pub(crate) const PIECE: &str = "piece.gz";
 
 /// A bundle that is still to be stored.
-pub(crate) struct Bundle {
-    pub(crate) name: String,
+pub struct Bundle {
+    pub name: String,
     key: &'static str,
     content: Vec<u8>,
 }
 
 /// Packs lines, in order, into as few bundles as they fit.
-pub(crate) fn pack(release: &ReleaseId, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
+pub fn pack(release: &ReleaseId, lines: impl IntoIterator<Item = String>) -> Vec<Bundle> {
     let mut parts: Vec<(&str, Vec<u8>)> = Vec::new();
     for line in lines {
         let line = (line + "\n").into_bytes();
@@ -53,7 +53,7 @@ fn digits(content: &[u8]) -> String {
 
 /// Checks that a Secret with the name of a namespaced release's bundle holds what its name says.
 /// A whole team can replace that Secret, under a revision that one of its administrators wrote.
-pub(crate) fn verify(secret: &Secret) -> Result<(), String> {
+pub fn verify(secret: &Secret) -> Result<(), String> {
     let named = secret.metadata.name.as_ref().and_then(|name| name.rsplit_once('.'));
     let Some((_, named)) = named.filter(|(_, it)| it.len() == NAME_DIGITS) else { return Ok(()) };
     let keys =
@@ -75,7 +75,7 @@ impl Bundle {
 
     /// A copy of a stored bundle for another release, with only the lines that `keeps` takes. `None` if
     /// that leaves nothing.
-    pub(crate) fn copied(
+    pub fn copied(
         secret: &Secret,
         release: &ReleaseId,
         keeps: impl Fn(&[u8]) -> bool,
@@ -88,15 +88,15 @@ impl Bundle {
         Ok((!content.is_empty()).then(|| Self::new(release, key, content)))
     }
 
-    pub(crate) fn key(&self) -> &'static str {
+    pub fn key(&self) -> &'static str {
         self.key
     }
 
-    pub(crate) fn content(&self) -> &[u8] {
+    pub fn content(&self) -> &[u8] {
         &self.content
     }
 
-    pub(crate) fn secret(&self, release: &ReleaseId, namespace: &str) -> Value {
+    pub fn secret(&self, release: &ReleaseId, namespace: &str) -> Value {
         let label = Record::Bundle.release_label(release.scope());
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         // Writing to a vector cannot fail.
@@ -113,7 +113,7 @@ impl Bundle {
 }
 
 /// The content of a Secret's key, which may be gzipped.
-pub(crate) fn unpack(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+pub fn unpack(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
     if !data.starts_with(&[0x1f, 0x8b]) {
         return Ok(data.into());
     }
@@ -128,7 +128,7 @@ pub(crate) fn unpack(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
 }
 
 /// The one line of JSON that these bundles hold together. `None` if they are not as they were packed.
-pub(crate) fn document<T: serde::de::DeserializeOwned>(secrets: &[Secret]) -> Option<T> {
+pub fn document<T: serde::de::DeserializeOwned>(secrets: &[Secret]) -> Option<T> {
     secrets.iter().try_for_each(verify).ok()?;
     let mut line = Vec::new();
     for data in secrets.iter().flat_map(|secret| &secret.data).flat_map(|keys| keys.values()) {
@@ -141,7 +141,7 @@ pub(crate) fn document<T: serde::de::DeserializeOwned>(secrets: &[Secret]) -> Op
 }
 
 /// The entry on each line. An error quotes nothing, since a line may hold a Secret.
-pub(crate) fn entries(content: &[u8]) -> impl Iterator<Item = Result<Entry, String>> {
+pub fn entries(content: &[u8]) -> impl Iterator<Item = Result<Entry, String>> {
     let lines =
         content.split(|&byte| byte == b'\n').enumerate().filter(|(_, line)| !line.is_empty());
     lines.map(|(index, line)| {

@@ -20,10 +20,10 @@ pub enum ApiScope {
 }
 
 impl ApiScope {
-    pub(crate) const BOTH: [Self; 2] = [Self::Cluster, Self::Namespaced];
+    pub const BOTH: [Self; 2] = [Self::Cluster, Self::Namespaced];
 
     /// Of a deployment or a set.
-    pub(crate) fn of(record: &ObjectMeta) -> Self {
+    pub fn of(record: &ObjectMeta) -> Self {
         if record.namespace.is_some() { Self::Namespaced } else { Self::Cluster }
     }
 }
@@ -31,7 +31,7 @@ impl ApiScope {
 /// What caches, watches and drivers know a release by. It is cheap to clone, and is displayed as
 /// commands take it: `NAME` or `NAMESPACE/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ReleaseId(Arc<Parts>);
+pub struct ReleaseId(Arc<Parts>);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Parts {
@@ -42,14 +42,14 @@ struct Parts {
 
 impl ReleaseId {
     /// With no namespace, a cluster-wide release.
-    pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
+    pub fn new(namespace: Option<&str>, name: &str) -> Self {
         let label = format!("{name}{}", if namespace.is_some() { NAMESPACED } else { "" });
         let (namespace, name) = (namespace.map(str::to_owned), name.to_owned());
         Self(Arc::new(Parts { namespace, name, label }))
     }
 
     /// The release that the label of an object in `namespace` names.
-    pub(crate) fn of_object(namespace: Option<&str>, label: &str) -> Self {
+    pub fn of_object(namespace: Option<&str>, label: &str) -> Self {
         match label.strip_suffix(NAMESPACED) {
             Some(name) if namespace.is_some() => Self::new(namespace, name),
             _ => Self::new(None, label),
@@ -57,7 +57,7 @@ impl ReleaseId {
     }
 
     /// Like `parse`, for a release that has a deployment, whose name is more limited than a set's.
-    pub(crate) fn of_deployment(text: &str) -> Result<Self, String> {
+    pub fn of_deployment(text: &str) -> Result<Self, String> {
         text.parse().ok().filter(|id: &Self| is_group_name(id.name())).ok_or_else(|| {
             format!(
                 "{text:?} cannot name a release: use NAME or NAMESPACE/NAME, where NAME is at most 52 \
@@ -67,21 +67,21 @@ impl ReleaseId {
     }
 
     /// The name of its deployment.
-    pub(crate) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         &self.0.name
     }
 
     /// Where its records and all of its objects are, unless it is cluster-wide.
-    pub(crate) fn namespace(&self) -> Option<&str> {
+    pub fn namespace(&self) -> Option<&str> {
         self.0.namespace.as_deref()
     }
 
     /// The value of the label on its objects.
-    pub(crate) fn label(&self) -> &str {
+    pub fn label(&self) -> &str {
         &self.0.label
     }
 
-    pub(crate) fn scope(&self) -> ApiScope {
+    pub fn scope(&self) -> ApiScope {
         if self.namespace().is_some() { ApiScope::Namespaced } else { ApiScope::Cluster }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-pub(crate) use trimtab_object::fault::{Fault, FaultKind};
+pub use trimtab_object::fault::{Fault, FaultKind};
 use trimtab_object::{
     ResourceVersion,
     backoff::Backoff,
@@ -29,7 +29,7 @@ const SLOW_RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from
 
 /// What is known of one object.
 #[derive(Clone, Debug)]
-pub(crate) enum Seen {
+pub enum Seen {
     /// The watch does not have it, so it is absent or lacks our label. With its last known state.
     Unlabelled(Option<Arc<Verdict>>),
     /// A read found nothing. With its last known state.
@@ -45,7 +45,7 @@ pub(crate) enum Seen {
 
 /// Why no object of a kind can be seen.
 #[derive(Clone, Debug)]
-pub(crate) enum Unreadable {
+pub enum Unreadable {
     NoKind,
     Unknown(Arc<str>),
 }
@@ -53,9 +53,9 @@ pub(crate) enum Unreadable {
 /// A failed write, and when to try it again.
 #[derive(Clone, Debug)]
 pub(crate) struct WriteFailure {
-    pub(crate) fault: Fault,
-    pub(crate) digest: Digest,
-    pub(crate) retry_at: Option<Timestamp>,
+    pub fault: Fault,
+    pub digest: Digest,
+    pub retry_at: Option<Timestamp>,
     failures: u32,
 }
 
@@ -79,39 +79,39 @@ struct Memory {
 
 /// The answer to a read that no watch keeps current.
 #[derive(Clone, Debug)]
-pub(crate) struct Inspection<T> {
+pub struct Inspection<T> {
     /// Whether the driver has only read since, and has neither written nor waited.
-    pub(crate) is_fresh: bool,
+    pub is_fresh: bool,
     /// The version of the object that it is about, if it is about one.
-    pub(crate) version: ResourceVersion,
-    pub(crate) outcome: Result<T, String>,
+    pub version: ResourceVersion,
+    pub outcome: Result<T, String>,
 }
 
 /// Why each user cannot read each object.
-pub(crate) type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
+pub type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 
 #[derive(Debug)]
-pub(crate) struct Live {
+pub struct Live {
     release: Arc<str>,
     /// Tells this driver from any other, and from itself after a restart.
-    pub(crate) driver: u64,
+    pub driver: u64,
     /// The uid of the last deployment that it has seen.
     installation: Option<String>,
     /// Whether it has served an attempt, which may have been a teardown with no deployment.
     is_used: bool,
     slots: HashMap<Key, Slot>,
-    pub(crate) unreadable: HashMap<GroupKind, Unreadable>,
+    pub unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
-    pub(crate) contained: HashMap<Key, Inspection<Vec<Contained>>>,
+    pub contained: HashMap<Key, Inspection<Vec<Contained>>>,
     /// What writing the manifest of this digest would destroy.
-    pub(crate) impacts: HashMap<(Key, Digest), Inspection<Impact>>,
+    pub impacts: HashMap<(Key, Digest), Inspection<Impact>>,
     /// Who owns the claims of each namespace, or with none the claims and volumes of the cluster.
-    pub(crate) owned: HashMap<Option<String>, Inspection<OwnedData>>,
+    pub owned: HashMap<Option<String>, Inspection<OwnedData>>,
     /// By their workload.
-    pub(crate) pods: HashMap<Key, Inspection<Pods>>,
-    pub(crate) denials: Denials,
+    pub pods: HashMap<Key, Inspection<Pods>>,
+    pub denials: Denials,
     /// The objects of which something was learned since this was set. `None` stands for all.
-    pub(crate) touched: Option<HashSet<Key>>,
+    pub touched: Option<HashSet<Key>>,
     /// For the jitter of retries.
     random: fastrand::Rng,
 }
@@ -121,7 +121,7 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 }
 
 impl Live {
-    pub(crate) fn new(release: Arc<str>, random: fastrand::Rng) -> Self {
+    pub fn new(release: Arc<str>, random: fastrand::Rng) -> Self {
         let (slots, unreadable, contained, impacts, owned, pods, denials) = Default::default();
         Self {
             release,
@@ -140,7 +140,7 @@ impl Live {
         }
     }
 
-    pub(crate) fn seen(&self, key: &Key) -> Seen {
+    pub fn seen(&self, key: &Key) -> Seen {
         match self.unreadable.get(key.kind()) {
             Some(Unreadable::NoKind) => Seen::NoKind,
             Some(Unreadable::Unknown(why)) => Seen::Unknown(Arc::clone(why)),
@@ -154,11 +154,11 @@ impl Live {
     }
 
     /// Why the item's account cannot read it.
-    pub(crate) fn denial(&self, item: &Item) -> Option<&Fault> {
+    pub fn denial(&self, item: &Item) -> Option<&Fault> {
         self.denials.get(&(Some(item.user.clone()?), item.key.clone()))
     }
 
-    pub(crate) fn is_forbidden(&self, item: &Item) -> bool {
+    pub fn is_forbidden(&self, item: &Item) -> bool {
         self.denial(item).is_some_and(|fault| fault.kind == FaultKind::Refused)
     }
 
@@ -174,7 +174,7 @@ impl Live {
     }
 
     /// Until when a repair waits, if the last ones were all undone.
-    pub(crate) fn repair_delayed_until(
+    pub fn repair_delayed_until(
         &self,
         key: &Key,
         digest: Digest,
@@ -205,14 +205,14 @@ impl Live {
     }
 
     /// Whether an object at `version` has been judged already, or a later one.
-    pub(crate) fn knows(&self, key: &Key, version: &ResourceVersion) -> bool {
+    pub fn knows(&self, key: &Key, version: &ResourceVersion) -> bool {
         self.slots.get(key).is_some_and(|slot| {
             version.is_before(&slot.floor)
                 || slot.floor == *version && !matches!(slot.seen, Seen::Unread | Seen::Unknown(_))
         })
     }
 
-    pub(crate) fn found(&mut self, key: &Key, mut verdict: Verdict) {
+    pub fn found(&mut self, key: &Key, mut verdict: Verdict) {
         let is_ours = verdict.release.as_deref() == Some(&self.release);
         let slot = self.slot(key);
         if let Some(memory) = &mut slot.memory {
@@ -228,12 +228,7 @@ impl Live {
     }
 
     /// The watch has dropped it, in this last state if that is known.
-    pub(crate) fn unlabelled(
-        &mut self,
-        key: &Key,
-        version: ResourceVersion,
-        last: Option<Verdict>,
-    ) {
+    pub fn unlabelled(&mut self, key: &Key, version: ResourceVersion, last: Option<Verdict>) {
         let release = Arc::clone(&self.release);
         let slot = self.slot(key);
         // A read may have found the object without our label, at this very version. With the
@@ -252,7 +247,7 @@ impl Live {
         }
     }
 
-    pub(crate) fn absent(&mut self, key: &Key) {
+    pub fn absent(&mut self, key: &Key) {
         let slot = self.slot(key);
         let last = match &slot.seen {
             Seen::Present(last) => {
@@ -267,12 +262,12 @@ impl Live {
         slot.seen = Seen::Absent(last);
     }
 
-    pub(crate) fn outdate(&mut self, key: &Key) {
+    pub fn outdate(&mut self, key: &Key) {
         self.slot(key).seen = Seen::Unread;
     }
 
     /// Outdates each present object for which `is_stale` is true.
-    pub(crate) fn outdate_if(&mut self, is_stale: impl Fn(&Key, &Verdict) -> bool) {
+    pub fn outdate_if(&mut self, is_stale: impl Fn(&Key, &Verdict) -> bool) {
         self.touched = None;
         for (key, slot) in &mut self.slots {
             if matches!(&slot.seen, Seen::Present(verdict) if is_stale(key, verdict)) {
@@ -282,23 +277,23 @@ impl Live {
     }
 
     /// Makes way for a new list of a kind, whose versions are lower if etcd has been restored.
-    pub(crate) fn forget_versions(&mut self, kind: &GroupKind) {
+    pub fn forget_versions(&mut self, kind: &GroupKind) {
         self.outdate_if(|key, _| key.kind() == kind);
         for (_, slot) in self.slots.iter_mut().filter(|(key, _)| key.kind() == kind) {
             slot.floor = ResourceVersion::default();
         }
     }
 
-    pub(crate) fn unknown(&mut self, key: &Key, why: String) {
+    pub fn unknown(&mut self, key: &Key, why: String) {
         self.slot(key).seen = Seen::Unknown(why.into());
     }
 
-    pub(crate) fn vanished(&mut self, key: &Key, uid: String) {
+    pub fn vanished(&mut self, key: &Key, uid: String) {
         self.remember(key).vanished = Some(uid);
     }
 
     /// An apply succeeded, and `verdict` is on its reply. `repair` is what it undid, if anything.
-    pub(crate) fn wrote(
+    pub fn wrote(
         &mut self,
         key: &Key,
         verdict: Verdict,
@@ -316,7 +311,7 @@ impl Live {
     }
 
     /// A write failed. Its first `patience` failures count as transient, whatever they say.
-    pub(crate) fn failed(
+    pub fn failed(
         &mut self,
         key: &Key,
         digest: Digest,
@@ -340,7 +335,7 @@ impl Live {
     }
 
     /// Something has become ready, which may be what failed writes were waiting for.
-    pub(crate) fn hurry(&mut self, now: Timestamp) {
+    pub fn hurry(&mut self, now: Timestamp) {
         let soon = after(now, RETRY.after_with(1, self.random.f64()));
         let write_failures =
             self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.write_failure.as_mut());
@@ -352,7 +347,7 @@ impl Live {
     }
 
     /// Time passes, so no step may run on what has been listed until it has been listed again.
-    pub(crate) fn age_lists(&mut self) {
+    pub fn age_lists(&mut self) {
         let contained = self.contained.values_mut().map(|it| &mut it.is_fresh);
         contained
             .chain(self.impacts.values_mut().map(|impact| &mut impact.is_fresh))
@@ -362,7 +357,7 @@ impl Live {
 
     /// The release's revisions or its command have changed, so everything gets another try.
     /// `installation` is the uid of its deployment.
-    pub(crate) fn begin_attempt(&mut self, installation: Option<&str>) {
+    pub fn begin_attempt(&mut self, installation: Option<&str>) {
         // Everything is read again for a new installation, because of this race:
         // 1. The release is deleted and installed again, so its revisions have the same names.
         // 2. This driver sees the new records before it sees the old objects go.
@@ -395,7 +390,7 @@ impl Live {
     }
 
     /// Forgets the objects that no revision lists, unless a watch still reports them.
-    pub(crate) fn retain(
+    pub fn retain(
         &mut self,
         is_listed: impl Fn(&Key) -> bool,
         is_watched: impl Fn(&GroupKind) -> bool,

@@ -1,29 +1,19 @@
-//! Phased, revisioned rollouts of Kubernetes manifests.
+//! A release's records, and the planner that decides every step of its rollout.
 //!
-//! [`input`] turns manifests into a template. [`Rollouts`] is the controller, and [`release`] is
-//! what the command line does, with or without one. Both run one pure planner. Nothing here prints.
+//! [`api`] has the custom resources, and [`records`] is what they store of one release. [`planner`] takes
+//! those, their [`content`] and the [`knowledge`] of the live objects, and returns steps and statuses.
+//! Nothing here does I/O, and no dependency can.
+//!
+//! This crate is internal, and may change in any release.
+
+#![allow(missing_docs, reason = "only trimtab's own crates use this one")]
 
 pub mod api;
-mod bundle;
-mod content;
-mod details;
-mod driver;
-#[cfg(test)]
-mod fuzz;
-mod helm;
-mod identity;
-pub mod input;
-mod knowledge;
-mod limits;
-mod names;
-mod planner;
-mod program;
-mod records;
-pub mod release;
-mod secrecy;
-#[cfg(test)]
-mod simulation;
-mod text;
-
-pub use driver::Rollouts;
-pub use trimtab_object::names::SYSTEM_NAMESPACE;
+pub mod bundle;
+pub mod content;
+pub mod identity;
+pub mod knowledge;
+pub mod limits;
+pub mod names;
+pub mod planner;
+pub mod records;

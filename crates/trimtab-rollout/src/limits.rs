@@ -1,27 +1,27 @@
 //! How much input is accepted. The docs state each of these.
 
 /// The bytes of all manifests of a release, and of what their aliases expand to.
-pub(crate) const INPUT_BYTES: usize = 256 << 20;
+pub const INPUT_BYTES: usize = 256 << 20;
 /// The memory that those manifests may take once they are parsed, by estimate.
-pub(crate) const PARSED_BYTES: usize = 1 << 30;
+pub const PARSED_BYTES: usize = 1 << 30;
 /// A saved plan: room for the largest input, in base 64, and for a digest of each of its fields.
-pub(crate) const PLAN_BYTES: usize = 4 * INPUT_BYTES;
+pub const PLAN_BYTES: usize = 4 * INPUT_BYTES;
 /// What a revision's status may hold about single objects. etcd takes 1.5 MiB for the whole record.
 pub(crate) const STATUS_BYTES: usize = 1280 << 10;
 /// The warnings about one file's syntax, or about one object.
-pub(crate) const WARNINGS: usize = 50;
+pub const WARNINGS: usize = 50;
 /// The failed revisions that stay active behind the newest. Earlier ones are archived.
-pub(crate) const FAILED_REVISIONS: usize = 2;
+pub const FAILED_REVISIONS: usize = 2;
 /// The objects in a release.
-pub(crate) const OBJECTS: usize = 100_000;
+pub const OBJECTS: usize = 100_000;
 /// The objects of a first install that is checked with dry runs, which double its requests.
-pub(crate) const CHECKED_INSTALL: usize = 100;
+pub const CHECKED_INSTALL: usize = 100;
 /// The levels of maps and lists in one object.
-pub(crate) const NESTING: usize = 100;
+pub const NESTING: usize = 100;
 /// What one key of a Secret may unpack to.
 pub(crate) const UNPACKED_BYTES: usize = 16 << 20;
 /// The objects, and the things inside them, whose loss one command can allow. Their ids must fit an
 /// annotation.
-pub(crate) const ALLOWED_LOSSES: usize = 10_000;
+pub const ALLOWED_LOSSES: usize = 10_000;
 /// What a revision keeps of why it failed.
-pub(crate) const FAILURE_BYTES: usize = 1024;
+pub const FAILURE_BYTES: usize = 1024;

@@ -1,88 +1,88 @@
 //! The names that trimtab stores in a cluster. None of them may ever change.
 
-pub(crate) const LEASE: &str = "trimtab-rollouts";
+pub const LEASE: &str = "trimtab-rollouts";
 /// What this program's controller notes on the Lease. It rises whenever an older controller would
 /// mistreat what a command stores, and a command refuses to write while a lower level leads.
-pub(crate) const LEVEL: u32 = 3;
+pub const LEVEL: u32 = 3;
 
 /// Creates deployments and revisions, which are no managed objects.
-pub(crate) const RECORD_MANAGER: &str = "trimtab-records";
-pub(crate) const CONTROLLER: &str = "trimtab.dev/rollouts";
+pub const RECORD_MANAGER: &str = "trimtab-records";
+pub const CONTROLLER: &str = "trimtab.dev/rollouts";
 
 /// The reason of the event by which a controller passes on what the server has said of a write.
-pub(crate) const OBJECT_WARNING: &str = "ObjectWarning";
+pub const OBJECT_WARNING: &str = "ObjectWarning";
 
 /// Labels, annotations and finalizers on deployments and revisions.
-pub(crate) mod record {
-    pub(crate) use trimtab_object::controls::{DELETION_POLICY, PAUSED};
-    pub(crate) const TEMPLATE_HASH: &str = "trimtab.dev/template-hash";
-    pub(crate) const FINALIZER: &str = "trimtab.dev/teardown";
-    pub(crate) const DIRECTIVE: &str = "trimtab.dev/directive";
-    pub(crate) const PAUSED_OBJECTS: &str = "trimtab.dev/paused-objects";
-    pub(crate) const MODE: &str = "trimtab.dev/mode";
-    pub(crate) const MESSAGE: &str = "trimtab.dev/message";
-    pub(crate) const OPERATION: &str = "trimtab.dev/operation";
+pub mod record {
+    pub use trimtab_object::controls::{DELETION_POLICY, PAUSED};
+    pub const TEMPLATE_HASH: &str = "trimtab.dev/template-hash";
+    pub const FINALIZER: &str = "trimtab.dev/teardown";
+    pub const DIRECTIVE: &str = "trimtab.dev/directive";
+    pub const PAUSED_OBJECTS: &str = "trimtab.dev/paused-objects";
+    pub const MODE: &str = "trimtab.dev/mode";
+    pub const MESSAGE: &str = "trimtab.dev/message";
+    pub const OPERATION: &str = "trimtab.dev/operation";
     /// On a set that is a rollback: the number of the revision that it went back to.
-    pub(crate) const ROLLBACK_TO: &str = "trimtab.dev/rollback-to";
+    pub const ROLLBACK_TO: &str = "trimtab.dev/rollback-to";
     /// The hash of held losses, which allows them. On a set in a teardown, `true` allows any loss
     /// unless [`ALLOWED_LOSSES`] names some.
-    pub(crate) const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
+    pub const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
     /// On a set: the ids of the losses that are allowed, separated by commas.
-    pub(crate) const ALLOWED_LOSSES: &str = "trimtab.dev/allowed-losses";
+    pub const ALLOWED_LOSSES: &str = "trimtab.dev/allowed-losses";
     /// On a set: a copy of its deployment's `allowLosses`, separated by commas.
-    pub(crate) const ALLOW_LOSSES: &str = "trimtab.dev/allow-losses";
+    pub const ALLOW_LOSSES: &str = "trimtab.dev/allow-losses";
     /// On a deployment whose template waits for approval: that template's hash, and a digest of the
     /// settings, rules, hooks and chart that changed along with it. The plan's hash covers it.
-    pub(crate) const OTHER_CHANGES: &str = "trimtab.dev/other-changes";
+    pub const OTHER_CHANGES: &str = "trimtab.dev/other-changes";
     /// Beside it, those settings with their old and new values, as JSON, for the plan to show.
-    pub(crate) const CHANGED_SETTINGS: &str = "trimtab.dev/changed-settings";
+    pub const CHANGED_SETTINGS: &str = "trimtab.dev/changed-settings";
     /// On a deployment: that its `mode` is from its stack's file, and goes when it leaves that file.
-    pub(crate) const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";
+    pub const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";
     /// On a deployment: the hash of the last template that a command applied.
-    pub(crate) const APPLIED_TEMPLATE: &str = "trimtab.dev/applied-template";
+    pub const APPLIED_TEMPLATE: &str = "trimtab.dev/applied-template";
     /// On a set: how far its deployment guards data.
-    pub(crate) const GUARD: &str = "trimtab.dev/guard";
+    pub const GUARD: &str = "trimtab.dev/guard";
     /// On a set: that its deletion policy is a command's flag, and no person's mark.
-    pub(crate) const ORPHAN_FLAG: &str = "trimtab.dev/orphan-flag";
+    pub const ORPHAN_FLAG: &str = "trimtab.dev/orphan-flag";
     /// On a set: the kinds in which earlier revisions, which were archived without a clean-up, may have
     /// left objects. They are separated by commas, and `*` stands for all.
-    pub(crate) const INHERITS: &str = "trimtab.dev/inherits";
+    pub const INHERITS: &str = "trimtab.dev/inherits";
     /// On a deployment and on a set: what its template was made from.
-    pub(crate) const SOURCE: &str = "trimtab.dev/source";
+    pub const SOURCE: &str = "trimtab.dev/source";
     /// On a set: why it did not complete.
-    pub(crate) const FAILURE: &str = "trimtab.dev/failure";
+    pub const FAILURE: &str = "trimtab.dev/failure";
     /// On a set: [`SKIP`], or the id of the latest `delete`, which runs a failed hook again.
-    pub(crate) const DELETE_HOOKS: &str = "trimtab.dev/delete-hooks";
-    pub(crate) const SKIP: &str = "skip";
+    pub const DELETE_HOOKS: &str = "trimtab.dev/delete-hooks";
+    pub const SKIP: &str = "skip";
     /// On a set: the ids of the objects that its teardown keeps, separated by commas.
-    pub(crate) const KEEPS: &str = "trimtab.dev/keeps";
+    pub const KEEPS: &str = "trimtab.dev/keeps";
     /// A revision's own uid. One that differs shows that it was restored from a backup.
-    pub(crate) const UID: &str = "trimtab.dev/uid";
+    pub const UID: &str = "trimtab.dev/uid";
     /// On a deployment, and on a revision that is torn down: the stack that it is of, in JSON.
-    pub(crate) const STACK: &str = "trimtab.dev/stack";
+    pub const STACK: &str = "trimtab.dev/stack";
     /// On an ObjectSet, in place of an owner reference: the uid of its deployment.
-    pub(crate) const OWNER: &str = "trimtab.dev/owner";
+    pub const OWNER: &str = "trimtab.dev/owner";
     /// On an ObjectSet, in place of the finalizer: [`PENDING`], or [`BEGUN`] once it is deleted.
-    pub(crate) const TEARDOWN: &str = FINALIZER;
-    pub(crate) const PENDING: &str = "pending";
-    pub(crate) const BEGUN: &str = "begun";
+    pub const TEARDOWN: &str = FINALIZER;
+    pub const PENDING: &str = "pending";
+    pub const BEGUN: &str = "begun";
     /// On a namespaced deployment or set: see [`crate::records::Signature`].
-    pub(crate) const AUTHOR: &str = "trimtab.dev/author";
+    pub const AUTHOR: &str = "trimtab.dev/author";
 }
 
 /// What is stored beside revisions.
-pub(crate) mod stored {
-    pub(crate) const BUNDLE_TYPE: &str = "trimtab.dev/bundle";
-    pub(crate) const OLM_BUNDLE_TYPE: &str = "olm.operatorframework.io/object-data";
+pub mod stored {
+    pub const BUNDLE_TYPE: &str = "trimtab.dev/bundle";
+    pub const OLM_BUNDLE_TYPE: &str = "olm.operatorframework.io/object-data";
     pub(crate) const BUNDLE_OF: &str = "trimtab.dev/bundle-of";
     /// Format 2 has this in place of `BUNDLE_OF`, on the bundles of values, notes, tests and delete hooks.
-    pub(crate) const SOURCE_OF: &str = "trimtab.dev/source-of";
+    pub const SOURCE_OF: &str = "trimtab.dev/source-of";
     /// A namespaced release has its own labels, so that no cluster-wide one collects its records.
     pub(crate) const NAMESPACED_BUNDLE_OF: &str = "trimtab.dev/namespaced-bundle-of";
     pub(crate) const NAMESPACED_WITNESS_OF: &str = "trimtab.dev/namespaced-witness-of";
-    pub(crate) const BUNDLE_FINALIZER: &str = "trimtab.dev/in-use";
+    pub const BUNDLE_FINALIZER: &str = "trimtab.dev/in-use";
     /// On a bundle that a revision has finished with, so that it need not wait to be collected.
-    pub(crate) const RELEASED: &str = "trimtab.dev/released";
+    pub const RELEASED: &str = "trimtab.dev/released";
     pub(crate) const WITNESS_OF: &str = "trimtab.dev/witness-of";
     pub(crate) const WITNESS_PREFIX: &str = "trimtab-witness-";
 }

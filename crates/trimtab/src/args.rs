@@ -14,10 +14,8 @@ use trimtab_kit::{
     manager::{BindAddress, ManagerArgs},
 };
 use trimtab_object::names::SYSTEM_NAMESPACE;
-use trimtab_rollout::{
-    api::LossId,
-    release::{Deletion, Error, Flags, Hooks, Objects, Wait},
-};
+use trimtab_release::{Deletion, Error, Flags, Hooks, Objects, Wait};
+use trimtab_rollout::api::LossId;
 
 pub(crate) use self::{
     input::InputArgs,
@@ -458,12 +456,8 @@ pub(crate) struct TakingArgs {
 
 impl TakingArgs {
     pub(crate) fn flags(&self) -> Flags {
-        let mut flags = Flags::default();
-        flags.adopt = self.adopt;
-        flags.revert_edits = self.revert_edits;
-        flags.skip_gates = self.skip_gates;
-        flags.no_hooks = self.no_hooks;
-        flags
+        let Self { adopt, revert_edits, skip_gates, no_hooks } = *self;
+        Flags { adopt, revert_edits, skip_gates, no_hooks, ..Flags::default() }
     }
 }
 

@@ -3,11 +3,9 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
+use trimtab_input::Package;
 use trimtab_kit::api::{ConnectArgs, limit_in_flight};
-use trimtab_rollout::{
-    input::Package,
-    release::{ApiScope, Error, Flags, Releases, Resolved, Status},
-};
+use trimtab_release::{ApiScope, Error, Flags, Releases, Resolved, Status};
 
 use crate::{
     VERSION,

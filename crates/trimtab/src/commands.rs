@@ -5,12 +5,10 @@ use std::{io::IsTerminal, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use jiff::Timestamp;
+use trimtab_driver::Rollouts;
 use trimtab_kit::{controls::Pause, manager::Manager};
 use trimtab_object::names::SYSTEM_NAMESPACE;
-use trimtab_rollout::{
-    Rollouts,
-    release::{Ending, Flags, Preview, Secrets, Status, TestOutcome},
-};
+use trimtab_release::{Ending, Flags, Preview, Secrets, Status, TestOutcome};
 use trimtab_runners::Runners;
 
 use crate::{
@@ -192,8 +190,7 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             deletion::run(&releases, &name, args.deletion(), &wait, dry_run, timeout).await
         }
         Command::Render { input, no_hooks, output, .. } => {
-            let mut flags = Flags::default();
-            flags.no_hooks = no_hooks;
+            let flags = Flags { no_hooks, ..Flags::default() };
             let package = plans::offline(&cluster, &input, &flags, timeout).await?;
             if package.has_secrets() {
                 show::warning(

@@ -3,10 +3,8 @@
 use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use trimtab_rollout::{
-    api::LossId,
-    release::{Deletion, Ending, Objects, Preview, Releases},
-};
+use trimtab_release::{Deletion, Ending, Objects, Preview, Releases};
+use trimtab_rollout::api::LossId;
 
 use crate::{
     args::{DryRunArgs, WaitArgs},

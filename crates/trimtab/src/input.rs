@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use trimtab_rollout::{
-    input::{Input, Package},
-    release::{Flags, Releases},
-};
+use trimtab_input::{Input, Package};
+use trimtab_release::{Flags, Releases};
 
 use crate::{
     args::{InputArgs, check_namespace},

@@ -3,11 +3,9 @@
 use std::{io::Write, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use trimtab_input::{Input, Package};
 use trimtab_kit::api::ConnectArgs;
-use trimtab_rollout::{
-    input::{Input, Package},
-    release::{Ending, Flags, Preview, SavedPlan},
-};
+use trimtab_release::{Ending, Flags, Preview, SavedPlan};
 
 use crate::{
     args::{ApplyArgs, Format, InputArgs, PlanArgs, PlanOutput},
@@ -121,7 +119,7 @@ pub(crate) async fn against(
     let compare = move || {
         let mut earlier = Input::new();
         input::add(&mut earlier, &file)?;
-        Ok(package.plan_against(earlier)?)
+        Ok(trimtab_release::plan_against(&package, earlier)?)
     };
     let preview = aside(timeout, compare).await?;
     show(args.output, Subject::Difference(&args.input.name), &preview)?;

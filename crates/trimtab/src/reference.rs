@@ -151,6 +151,6 @@ fn the_kustomization_and_the_alerts_are_current() {
 
 #[test]
 fn the_schema_of_a_stack_file_is_current() {
-    let schema = trimtab_rollout::release::stack::Stack::schema();
+    let schema = trimtab_stack::Stack::schema();
     check("docs/stack.schema.json", &format!("{schema:#}\n"));
 }

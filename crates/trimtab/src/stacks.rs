@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use trimtab_kit::api::ConnectArgs;
-use trimtab_rollout::release::stack::{
+use trimtab_stack::{
     Action, Imported, Options, Outcome, PreparedStack, ReleaseOutcome, SavedStackPlan, Stack,
     StackPlan, Stacks,
 };

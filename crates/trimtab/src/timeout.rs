@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use trimtab_rollout::release::Wait;
+use trimtab_release::Wait;
 
 pub(crate) const SERVER: &str = "the connection to the API server";
 

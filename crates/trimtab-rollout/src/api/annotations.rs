@@ -9,49 +9,49 @@ use trimtab_object::{controls::Pause, key::Key};
 
 use crate::names::record;
 
-pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
 /// The flags of one command. They apply to the revision of one template, until it is ready.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Directive {
-    pub(crate) template_hash: String,
+pub struct Directive {
+    pub template_hash: String,
     /// New for each command, so that running one again tries again what failed.
-    pub(crate) id: String,
+    pub id: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) adopt: bool,
+    pub adopt: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) skip_gates: bool,
+    pub skip_gates: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) revert_edits: bool,
+    pub revert_edits: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) allow_destroy: bool,
+    pub allow_destroy: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) no_hooks: bool,
+    pub no_hooks: bool,
     /// The ids of the losses that the command showed. A command of format 1 names none, and its
     /// `allow_destroy` covers any.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) allowed_losses: Option<Vec<String>>,
+    pub allowed_losses: Option<Vec<String>>,
     /// The objects have been installed already, so a Job that is missing has run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) import: bool,
+    pub import: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) rollback: bool,
+    pub rollback: bool,
     /// The number of the revision that a rollback goes back to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) rollback_to: Option<i64>,
+    pub rollback_to: Option<i64>,
     /// The earlier revisions are archived before this one has completed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) prune_first: bool,
+    pub prune_first: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) message: Option<String>,
+    pub message: Option<String>,
 }
 
 impl Directive {
     /// The deployment's directive, if it is bound to this hash.
-    pub(crate) fn of(deployment: &ObjectMeta, template_hash: &str) -> Option<Self> {
+    pub fn of(deployment: &ObjectMeta, template_hash: &str) -> Option<Self> {
         let directive: Self =
             serde_json::from_str(annotation(deployment, record::DIRECTIVE)?).ok()?;
         (directive.template_hash == template_hash).then_some(directive)
@@ -60,7 +60,7 @@ impl Directive {
 
 /// Where deleting the release's own claims, volumes and Namespaces must be allowed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum GuardLevel {
+pub enum GuardLevel {
     /// `guardData` is false, and the template was written by hand or by a GitOps tool.
     Nowhere,
     /// `guardData` is false, and a command applied the template.
@@ -71,7 +71,7 @@ pub(crate) enum GuardLevel {
 
 impl GuardLevel {
     /// The value of the annotation on a set.
-    pub(crate) fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Nowhere => "off",
             Self::Rollouts => "rollouts-only",
@@ -89,14 +89,14 @@ impl GuardLevel {
 
 /// The pause of a release, and those of its objects.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Pauses {
-    pub(crate) release: Pause,
+pub struct Pauses {
+    pub release: Pause,
     /// By [`Key::id`].
-    pub(crate) objects: BTreeMap<String, Pause>,
+    pub objects: BTreeMap<String, Pause>,
 }
 
 impl Pauses {
-    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
+    pub fn of(metadata: &ObjectMeta) -> Self {
         // Whoever wrote a value that makes no sense wanted the writes to stop.
         let parse = |value: &str| value.parse().unwrap_or(Pause::Indefinite);
         let objects = annotation(metadata, record::PAUSED_OBJECTS).map(serde_json::from_str);
@@ -111,7 +111,7 @@ impl Pauses {
     }
 
     /// The value that stores the objects' pauses which still hold, if any does.
-    pub(crate) fn objects_annotation(&self, now: Timestamp) -> Option<String> {
+    pub fn objects_annotation(&self, now: Timestamp) -> Option<String> {
         let held = self.objects.iter().filter(|(_, pause)| pause.holds_at(now));
         let held = serde_json::Map::from_iter(
             held.map(|(id, pause)| (id.clone(), pause.to_string().into())),
@@ -119,7 +119,7 @@ impl Pauses {
         (!held.is_empty()).then(|| serde_json::Value::from(held).to_string())
     }
 
-    pub(crate) fn is_paused(&self, key: &Key, now: Timestamp) -> bool {
+    pub fn is_paused(&self, key: &Key, now: Timestamp) -> bool {
         !self.objects.is_empty() && self.objects.get(&key.id()).is_some_and(|it| it.holds_at(now))
     }
 

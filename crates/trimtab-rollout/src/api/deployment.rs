@@ -40,7 +40,6 @@ use super::{HeldLosses, LossId, RevisionContent};
 #[kube(validation = Rule::new("self.metadata.name.size() <= 52 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
     .message("use a name of at most 52 lower-case letters, digits and hyphens, which starts with a letter"))]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ClusterObjectDeploymentSpec {
     /// Enforce rolls out and repairs. Observe reports, and writes nothing. Approve repairs, and
     /// makes a new revision only once approvedPlan names its plan.
@@ -91,7 +90,6 @@ fn default_history_limit() -> i32 {
 /// How freely a deployment is rolled out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
-#[non_exhaustive]
 pub enum Mode {
     #[default]
     Enforce,
@@ -112,7 +110,6 @@ impl Mode {
 
 /// What a revision is made from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Template {
     /// Copied to each revision.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,7 +127,6 @@ impl Template {
 
 /// Labels and annotations for revisions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct TemplateMetadata {
     /// The revision's labels.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,7 +139,6 @@ pub struct TemplateMetadata {
 /// Where the release stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ClusterObjectDeploymentStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]

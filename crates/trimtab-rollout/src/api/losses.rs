@@ -9,7 +9,6 @@ use trimtab_object::digest::Digest;
 /// The steps that are held because they would lose data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct HeldLosses {
     /// Allows exactly these losses, as the value of the annotation trimtab.dev/allow-destroy or
     /// through `trimtab approve`.
@@ -36,7 +35,7 @@ impl LossId {
     const DIGITS: usize = 11;
 
     /// The letter keeps YAML from reading an id as a number.
-    pub(crate) fn of(description: &str) -> Self {
+    pub fn of(description: &str) -> Self {
         // The first digits of a number are the least even.
         let digest = Digest::of(description).to_string();
         Self(['d'].into_iter().chain(digest.chars().rev().take(Self::DIGITS)).collect())

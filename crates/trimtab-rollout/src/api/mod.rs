@@ -18,7 +18,7 @@ mod set;
 mod source;
 mod template;
 
-pub(crate) use annotations::{Directive, GuardLevel, Pauses, annotation};
+pub use annotations::{Directive, GuardLevel, Pauses, annotation};
 pub use deployment::{
     ClusterObjectDeployment, ClusterObjectDeploymentSpec, ClusterObjectDeploymentStatus, Mode,
     Template, TemplateMetadata,
@@ -26,16 +26,14 @@ pub use deployment::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use losses::{HeldLosses, LossId};
-pub(crate) use reasons::{Available, Progressing, Ready, summary};
+pub use reasons::{Available, Progressing, Ready, summary};
 pub use set::{
     ClusterObjectSet, ClusterObjectSetSpec, ClusterObjectSetStatus, DirectiveStatus,
     LifecycleState, ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Run, RunOutcome,
 };
-pub use source::ChartSource;
-pub(crate) use source::RevisionSource;
+pub use source::{ChartSource, RevisionSource};
 pub use template::{BundleRef, CollisionProtection, Entry, ObjectRef, Phase, RevisionContent};
-pub use trimtab_object::api::Account;
-pub(crate) use trimtab_object::api::{Assertion, Probe};
+pub use trimtab_object::api::{Account, Assertion, Probe};
 
 use crate::identity::ApiScope;
 
@@ -44,7 +42,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     ApiScope::BOTH.into_iter().flat_map(crds_of).collect()
 }
 
-pub(crate) fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
+pub fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
     let crds = [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
         .map(trimtab_object::crd::with_initial_status);
     match scope {
@@ -57,14 +55,14 @@ pub(crate) fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
 const GROUP_NAME_LIMIT: usize = 52;
 
 /// Whether `name` can be a deployment's: a DNS-1035 label of at most 52 characters.
-pub(crate) fn is_group_name(name: &str) -> bool {
+pub fn is_group_name(name: &str) -> bool {
     name.len() <= GROUP_NAME_LIMIT
         && name.starts_with(|first: char| first.is_ascii_lowercase())
         && is_namespace_name(name)
 }
 
 /// Whether `name` is a DNS-1123 label.
-pub(crate) fn is_namespace_name(name: &str) -> bool {
+pub fn is_namespace_name(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && !name.starts_with('-')
         && !name.ends_with('-')

@@ -2,7 +2,7 @@
 
 trimtab_object::reasons! {
     /// Of a deployment: how its template's revision is getting on.
-    pub(crate) enum Progressing {
+    pub enum Progressing {
         NewClusterObjectSetProgressing = True,
         NewClusterObjectSetProgressed = False,
         ProgressDeadlineExceeded = False,
@@ -14,7 +14,7 @@ trimtab_object::reasons! {
 
 trimtab_object::reasons! {
     /// Of a deployment: whether its objects are healthy now.
-    pub(crate) enum Available {
+    pub enum Available {
         Available = True,
         Unavailable = False,
         NoActiveRevision = False,
@@ -24,7 +24,7 @@ trimtab_object::reasons! {
 
 trimtab_object::reasons! {
     /// Of a revision.
-    pub(crate) enum Ready {
+    pub enum Ready {
         AllObjectsReady = True,
         Pending = False,
         ObjectsNotReady = False,
@@ -42,9 +42,9 @@ trimtab_object::reasons! {
 }
 
 /// A deployment's conditions in the terms of kstatus and `kubectl wait`.
-pub(crate) mod summary {
+pub mod summary {
     trimtab_object::reasons! {
-        pub(crate) enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False, CannotBeChecked = Unknown }
+        pub enum Ready { RolledOut = True, NotRolledOut = False, Unavailable = False, CannotBeChecked = Unknown }
     }
 
     trimtab_object::reasons! {
@@ -54,7 +54,7 @@ pub(crate) mod summary {
 
 impl Ready {
     /// The reasons that waiting does not change.
-    pub(crate) const HOPELESS: [Self; 3] =
+    pub const HOPELESS: [Self; 3] =
         [Self::ObjectsFailed, Self::ObjectCollision, Self::InvalidSpecification];
 }
 

@@ -48,7 +48,6 @@ use super::{HeldLosses, RevisionContent};
 #[x_kube(validation = Rule::new("oldSelf.lifecycleState != 'Archived' || self.lifecycleState == 'Archived'")
     .message("an archived revision cannot become active again: make a new revision"))]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ClusterObjectSetSpec {
     /// The release whose revision this is. Left out, the set is a release of its own, under its name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,7 +74,6 @@ impl ClusterObjectSet {
 /// Whether a revision is in use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
-#[non_exhaustive]
 pub enum LifecycleState {
     #[default]
     Active,
@@ -89,7 +87,6 @@ pub enum LifecycleState {
     .message("completedAt is set once, and cannot be changed or cleared"))]
 #[x_kube(validation = Rule::new("!has(oldSelf.observedPhases) || oldSelf.observedPhases.all(o, has(self.observedPhases) && self.observedPhases.exists(n, n.name == o.name))")
     .message("an observed phase cannot be renamed or removed"))]
-#[non_exhaustive]
 pub struct ClusterObjectSetStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,7 +127,7 @@ pub struct ClusterObjectSetStatus {
 }
 
 impl ClusterObjectSetStatus {
-    pub(crate) fn phase(&self, name: &str) -> Option<&ObservedPhase> {
+    pub fn phase(&self, name: &str) -> Option<&ObservedPhase> {
         self.observed_phases.iter().find(|phase| phase.name == name)
     }
 }
@@ -142,7 +139,6 @@ impl ClusterObjectSetStatus {
     .message("a phase's completedAt is set once, and cannot be changed or cleared"))]
 #[x_kube(validation = Rule::new("!has(oldSelf.digest) || has(self.digest) && self.digest == oldSelf.digest")
     .message("a phase's digest is set once, and cannot be changed or cleared"))]
-#[non_exhaustive]
 pub struct ObservedPhase {
     /// The phase's name.
     #[schemars(length(max = 63))]
@@ -172,7 +168,6 @@ pub struct ObservedPhase {
 /// ready; Pending waits for an earlier phase; Unknown could not be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
-#[non_exhaustive]
 pub enum PhaseStatus {
     #[default]
     Pending,
@@ -190,7 +185,6 @@ pub enum PhaseStatus {
 /// How many objects have come how far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct ObjectCounts {
     /// All of them.
     pub total: i32,
@@ -205,7 +199,6 @@ pub struct ObjectCounts {
 /// An object that is in the way, or worth a note.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ObjectDetail {
     /// The object's API version.
     pub api_version: String,
@@ -225,7 +218,6 @@ pub struct ObjectDetail {
 /// One run of a Job or a hook.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Run {
     /// The object, as kind.group/namespace/name.
     pub object: String,
@@ -248,11 +240,11 @@ pub struct Run {
 
 impl Run {
     /// About what the record of an object's run takes in a status, unless it has a message.
-    pub(crate) fn size(key: &trimtab_object::key::Key) -> usize {
+    pub fn size(key: &trimtab_object::key::Key) -> usize {
         160 + key.id().len()
     }
 
-    pub(crate) fn check_size(bytes: usize) -> Result<(), String> {
+    pub fn check_size(bytes: usize) -> Result<(), String> {
         if bytes <= crate::limits::STATUS_BYTES {
             return Ok(());
         }
@@ -267,7 +259,6 @@ impl Run {
 /// How a run went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
-#[non_exhaustive]
 pub enum RunOutcome {
     Started,
     Succeeded,
@@ -276,7 +267,6 @@ pub enum RunOutcome {
 
 /// Flags of one command, such as --adopt, which last until the revision is ready.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct DirectiveStatus {
     /// The id in the deployment's trimtab.dev/directive annotation.
     pub id: String,

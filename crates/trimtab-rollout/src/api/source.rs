@@ -12,7 +12,6 @@ use crate::names::record;
 /// The chart that a revision was rendered from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ChartSource {
     /// Its name.
     pub chart: String,
@@ -26,55 +25,55 @@ pub struct ChartSource {
 /// template. The bundles that it names are in the namespace of the template's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct RevisionSource {
+pub struct RevisionSource {
     /// It says nothing of any other template, such as one that an older trimtab has applied since.
-    pub(crate) template_hash: String,
+    pub template_hash: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) applied_by: Option<String>,
+    pub applied_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) chart: Option<ChartSource>,
+    pub chart: Option<ChartSource>,
     /// The bundles that hold its values and notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) details: Vec<String>,
+    pub details: Vec<String>,
     /// Whether its details name anything that came from encrypted input. Only the revisions of a stack's
     /// release say, and those from before this field do not.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) encrypted: Option<bool>,
+    pub encrypted: Option<bool>,
     /// The bundles of the hooks that are no part of a rollout, by [`Occasion::as_str`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) hooks: BTreeMap<String, Vec<String>>,
+    pub hooks: BTreeMap<String, Vec<String>>,
     /// The bundles that hold its rules for objects. It is empty if it had none, and absent if that is
     /// not known: in formats 1 and 2, and in what `render` prints.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) rules: Option<Vec<String>>,
+    pub rules: Option<Vec<String>>,
 }
 
 impl RevisionSource {
-    pub(crate) fn of(metadata: &ObjectMeta, template_hash: &str) -> Option<Self> {
+    pub fn of(metadata: &ObjectMeta, template_hash: &str) -> Option<Self> {
         let source: Self = serde_json::from_str(annotation(metadata, record::SOURCE)?).ok()?;
         (source.template_hash == template_hash).then_some(source)
     }
 
     /// `None` if it has nothing to say.
-    pub(crate) fn annotation(&self) -> Option<String> {
+    pub fn annotation(&self) -> Option<String> {
         let empty = Self { template_hash: self.template_hash.clone(), ..Self::default() };
         (*self != empty).then(|| serde_json::json!(self).to_string())
     }
 
-    pub(crate) fn bundles(&self) -> impl Iterator<Item = &String> {
+    pub fn bundles(&self) -> impl Iterator<Item = &String> {
         self.details.iter().chain(self.hooks.values().chain(&self.rules).flatten())
     }
 
-    pub(crate) fn has_hooks(&self, occasion: Occasion) -> bool {
+    pub fn has_hooks(&self, occasion: Occasion) -> bool {
         self.hooks.contains_key(occasion.as_str())
     }
 
-    pub(crate) fn has_delete_hooks(&self) -> bool {
+    pub fn has_delete_hooks(&self) -> bool {
         self.has_hooks(Occasion::PreDelete) || self.has_hooks(Occasion::PostDelete)
     }
 
     /// The hooks of one occasion, as a phase of that name. `home` is the namespace of the bundles.
-    pub(crate) fn phase(&self, occasion: Occasion, home: &str) -> Option<Phase> {
+    pub fn phase(&self, occasion: Occasion, home: &str) -> Option<Phase> {
         let reference =
             |name: &String| BundleRef { namespace: Some(home.to_owned()), name: name.clone() };
         let bundles = Some(self.hooks.get(occasion.as_str())?.iter().map(reference).collect());
@@ -82,7 +81,7 @@ impl RevisionSource {
     }
 
     /// Stands for all the objects that were rendered.
-    pub(crate) fn digest(&self) -> String {
+    pub fn digest(&self) -> String {
         Digest::of_json(&(&self.template_hash, &self.hooks)).to_string()
     }
 }

@@ -13,7 +13,6 @@ use trimtab_object::api::{Account, Assertion, Probe};
 /// The objects of a revision, and how they are rolled out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct RevisionContent {
     /// The namespace of namespaced objects that name none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,12 +37,12 @@ pub struct RevisionContent {
     pub phases: Option<Arc<[Phase]>>,
     /// That of the ObjectDeployment or ObjectSet which holds it. It can reach no other.
     #[serde(skip)]
-    pub(crate) record_namespace: Option<String>,
+    pub record_namespace: Option<String>,
 }
 
 impl RevisionContent {
     /// The namespace of its bundles.
-    pub(crate) fn home(&self) -> &str {
+    pub fn home(&self) -> &str {
         let of_account = self.service_account.as_ref().map(|it| &*it.namespace);
         self.record_namespace
             .as_deref()
@@ -51,12 +50,12 @@ impl RevisionContent {
             .unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
     }
 
-    pub(crate) fn phases(&self) -> &[Phase] {
+    pub fn phases(&self) -> &[Phase] {
         self.phases.as_deref().unwrap_or_default()
     }
 
     /// The namespace and name of each Secret that the phases name.
-    pub(crate) fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
         self.phases().iter().flat_map(|phase| {
             let refs = phase.objects.iter().flatten().filter_map(|entry| entry.reference.as_ref());
             let bundles = phase.bundles.iter().flatten().map(BundleRef::secret);
@@ -69,7 +68,6 @@ impl RevisionContent {
 /// IfNoController adopts it unless a controller or another release owns it. None takes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "a schema has no place for the description of a value")]
-#[non_exhaustive]
 pub enum CollisionProtection {
     #[default]
     Prevent,
@@ -80,7 +78,6 @@ pub enum CollisionProtection {
 /// Objects that are written together, and must all be ready before the next phase starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Phase {
     /// A DNS label, unique in the revision.
     #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -102,7 +99,6 @@ pub struct Phase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("has(self.object) != has(self.ref)").message("set either object or ref"))]
-#[non_exhaustive]
 pub struct Entry {
     /// The manifest itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -130,7 +126,6 @@ fn embedded_resource(_: &mut SchemaGenerator) -> Schema {
 
 /// A key of an immutable Secret of type trimtab.dev/bundle or olm.operatorframework.io/object-data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct ObjectRef {
     /// The Secret's namespace. The default is trimtab-system.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,14 +140,13 @@ pub struct ObjectRef {
 }
 
 impl ObjectRef {
-    pub(crate) fn secret(&self) -> (&str, &str) {
+    pub fn secret(&self) -> (&str, &str) {
         (self.namespace.as_deref().unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE), &self.name)
     }
 }
 
 /// An immutable Secret of type trimtab.dev/bundle.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct BundleRef {
     /// The Secret's namespace. The default is trimtab-system.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -164,7 +158,7 @@ pub struct BundleRef {
 }
 
 impl BundleRef {
-    pub(crate) fn secret(&self) -> (&str, &str) {
+    pub fn secret(&self) -> (&str, &str) {
         (self.namespace.as_deref().unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE), &self.name)
     }
 }

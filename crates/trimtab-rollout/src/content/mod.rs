@@ -5,9 +5,10 @@ mod source;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub(crate) use search::{Findings, Found, Kinds};
+pub(crate) use search::Found;
+pub use search::{Findings, Kinds};
 use source::Listed;
-pub(crate) use source::{Problem, Source, Sources};
+pub use source::{Problem, Source, Sources};
 use trimtab_object::{
     catalog::Catalog,
     digest::Digest,
@@ -22,46 +23,46 @@ use crate::api::{CollisionProtection, Phase, RevisionContent, Run};
 
 /// One object of one revision.
 #[derive(Debug)]
-pub(crate) struct Item {
-    pub(crate) key: Key,
-    pub(crate) manifest: Arc<Manifest>,
-    pub(crate) rank: Rank,
+pub struct Item {
+    pub key: Key,
+    pub manifest: Arc<Manifest>,
+    pub rank: Rank,
     pub(crate) protection: CollisionProtection,
     /// The assertions that replace the built-in rules of readiness.
-    pub(crate) checks: Option<Arc<Checks>>,
+    pub checks: Option<Arc<Checks>>,
     /// The workloads of this revision that it sends requests to.
     pub(crate) backends: Vec<Key>,
     /// The user as whom it is read and written, if the revision has an account.
-    pub(crate) user: Option<Arc<str>>,
+    pub user: Option<Arc<str>>,
 }
 
 impl Item {
-    pub(crate) fn object(&self) -> serde_json::Value {
+    pub fn object(&self) -> serde_json::Value {
         self.manifest.object(self.key.namespace())
     }
 
-    pub(crate) fn target(&self) -> Target<'_> {
+    pub fn target(&self) -> Target<'_> {
         Target { manifest: &self.manifest, checks: self.checks.as_deref() }
     }
 
     /// Whether it is the CRD of `kind`.
-    pub(crate) fn defines(&self, kind: &GroupKind) -> bool {
+    pub fn defines(&self, kind: &GroupKind) -> bool {
         self.manifest.defines.as_ref().is_some_and(|defined| defined.kind == *kind)
     }
 
     /// Whether metadata is too little to judge it by.
-    pub(crate) fn needs_full_object(&self) -> bool {
+    pub fn needs_full_object(&self) -> bool {
         self.checks.is_some() || self.manifest.rules.readiness.is_some()
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct PhaseContent {
-    pub(crate) name: Arc<str>,
+pub struct PhaseContent {
+    pub name: Arc<str>,
     /// In the order of writing. Empty if there is a problem.
-    pub(crate) items: Vec<Arc<Item>>,
+    pub items: Vec<Arc<Item>>,
     /// The digest of its objects, or why they cannot be read.
-    pub(crate) digest: Result<String, Problem>,
+    pub digest: Result<String, Problem>,
 }
 
 impl PhaseContent {
@@ -71,8 +72,8 @@ impl PhaseContent {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Content {
-    pub(crate) phases: Vec<PhaseContent>,
+pub struct Content {
+    pub phases: Vec<PhaseContent>,
     /// The entry of each object, and its phase: the one that is no hook, or else the first.
     index: HashMap<Key, (usize, Arc<Item>)>,
     /// The hooks that share their identity with that entry.
@@ -81,11 +82,11 @@ pub(crate) struct Content {
     /// What the outcomes of its runs take in a status.
     pub(crate) run_bytes: usize,
     /// If there has been a search, what it found or why it failed.
-    pub(crate) found: Option<Result<Found, String>>,
+    pub found: Option<Result<Found, String>>,
 }
 
 impl Content {
-    pub(crate) fn new(spec: &RevisionContent, sources: &Sources, catalog: &Catalog) -> Self {
+    pub fn new(spec: &RevisionContent, sources: &Sources, catalog: &Catalog) -> Self {
         let listed: Vec<_> = spec.phases().iter().map(|phase| sources.read(phase)).collect();
         let all = listed.iter().flatten().flatten().map(|it| Arc::clone(&it.manifest));
         let mut resolver = Resolver::new(spec, catalog, all.collect());
@@ -104,7 +105,7 @@ impl Content {
     }
 
     /// The phases of a revision that may not be read at all.
-    pub(crate) fn refused(spec: &RevisionContent, why: &str) -> Self {
+    pub fn refused(spec: &RevisionContent, why: &str) -> Self {
         let phase = |it: &Phase| PhaseContent {
             name: it.name.as_str().into(),
             items: Vec::new(),
@@ -115,7 +116,7 @@ impl Content {
 
     /// Like [`filtered`](Self::filtered), at a cost that follows the keys, not the content. An
     /// object has only the entry of [`find`](Self::find).
-    pub(crate) fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
+    pub fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
         let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
         let mut content = Self { phases, crds: self.crds.clone(), ..Self::default() };
         for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
@@ -159,7 +160,7 @@ impl Content {
     }
 
     /// The same phases, with only some of their objects. [`find`](Self::find) still knows all.
-    pub(crate) fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
+    pub fn filtered(&self, keep: impl Fn(&Item) -> bool) -> Self {
         let narrowed = |phase: &PhaseContent| {
             phase.with_items(phase.items.iter().filter(|item| keep(item)).cloned().collect())
         };
@@ -176,16 +177,13 @@ impl Content {
     }
 
     /// Every entry of this identity, with its phase. The first is the one of [`find`](Self::find).
-    pub(crate) fn listings(
-        &self,
-        key: &Key,
-    ) -> impl Iterator<Item = (usize, &Arc<Item>)> + use<'_> {
+    pub fn listings(&self, key: &Key) -> impl Iterator<Item = (usize, &Arc<Item>)> + use<'_> {
         let namesakes = self.namesakes.get(key).into_iter().flatten();
         self.index.get(key).into_iter().chain(namesakes).map(|(phase, item)| (*phase, item))
     }
 
     /// The object of this identity and the index of its phase. A hook yields to any other object.
-    pub(crate) fn find(&self, key: &Key) -> Option<(usize, &Arc<Item>)> {
+    pub fn find(&self, key: &Key) -> Option<(usize, &Arc<Item>)> {
         self.index.get(key).map(|(phase, item)| (*phase, item))
     }
 
@@ -193,7 +191,7 @@ impl Content {
         self.crds.iter().find(|crd| crd.defines(kind))
     }
 
-    pub(crate) fn lists(&self, key: &Key) -> bool {
+    pub fn lists(&self, key: &Key) -> bool {
         self.index.contains_key(key)
     }
 
@@ -202,17 +200,17 @@ impl Content {
         self.find(key).is_some_and(|(phase, _)| phase < self.phases.len())
     }
 
-    pub(crate) fn items(&self) -> impl Iterator<Item = &Arc<Item>> {
+    pub fn items(&self) -> impl Iterator<Item = &Arc<Item>> {
         self.phases.iter().flat_map(|phase| &phase.items).chain(self.found_items())
     }
 
-    pub(crate) fn problem(&self) -> Option<&Problem> {
+    pub fn problem(&self) -> Option<&Problem> {
         self.phases.iter().find_map(|phase| phase.digest.as_ref().err())
     }
 }
 
 /// Checks that a release in `namespace` may hold this object.
-pub(crate) fn confine(key: &Key, namespace: &str) -> Result<(), String> {
+pub fn confine(key: &Key, namespace: &str) -> Result<(), String> {
     let (fault, way_out) = match key.namespace() {
         Some(own) if own == namespace => return Ok(()),
         Some(_) => {

@@ -21,7 +21,7 @@ use crate::{
 
 /// In which kinds to look.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kinds {
+pub enum Kinds {
     All,
     These(BTreeSet<GroupKind>),
 }
@@ -43,7 +43,7 @@ impl Kinds {
 
     /// Where `set` may have objects that `content` does not list, once it is clear that it will be
     /// replaced. Until then, a bundle that is missing may be on its way.
-    pub(crate) fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
+    pub fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
         let is_newest = records.newest().is_some_and(|it| it.metadata.uid == set.metadata.uid);
         let mut lost =
             content.phases.iter().filter(|it| matches!(it.digest, Err(Problem::Missing(_))));
@@ -55,7 +55,7 @@ impl Kinds {
         (kinds != Self::NONE && (!is_newest || records.lacks_revision())).then_some(kinds)
     }
 
-    pub(crate) fn and(self, other: Self) -> Self {
+    pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::These(these), Self::These(those)) => Self::These(&these | &those),
             _ => Self::All,
@@ -77,24 +77,24 @@ impl fmt::Display for Kinds {
 
 /// What a search has come back with.
 #[derive(Default)]
-pub(crate) struct Findings {
-    pub(crate) objects: Vec<Value>,
+pub struct Findings {
+    pub objects: Vec<Value>,
     /// The resources and API groups in which it could not look.
-    pub(crate) gaps: Vec<String>,
+    pub gaps: Vec<String>,
 }
 
 /// The live objects, standing in for their manifests. They can be removed or kept, and never written.
 #[derive(Clone, Debug)]
-pub(crate) struct Found {
-    pub(crate) items: Vec<Arc<Item>>,
-    pub(crate) gaps: Vec<String>,
+pub struct Found {
+    pub items: Vec<Arc<Item>>,
+    pub gaps: Vec<String>,
     /// Those that the release is known to use. In any other, a team may have forged the label.
     namespaces: BTreeSet<String>,
 }
 
 impl Content {
     /// Itself, and those of the objects that it does not list. An error is why the search failed.
-    pub(crate) fn with_findings(
+    pub fn with_findings(
         &self,
         spec: &RevisionContent,
         catalog: &Catalog,

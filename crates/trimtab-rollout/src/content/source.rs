@@ -18,7 +18,7 @@ use crate::{
 
 /// Why a phase's objects cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Problem {
+pub enum Problem {
     /// What is stored is wrong.
     Invalid(String),
     /// It is not there.
@@ -69,7 +69,7 @@ fn lines(content: &[u8]) -> Result<Vec<Listed>, String> {
 }
 
 /// What one Secret holds.
-pub(crate) struct Source {
+pub struct Source {
     /// A bundle's lines, parsed once and shared by the revisions that name it.
     lines: Option<Vec<Listed>>,
     /// Its other keys, as they are stored.
@@ -79,7 +79,7 @@ pub(crate) struct Source {
 
 impl Source {
     /// An error reads on from the Secret's name.
-    pub(crate) fn new(secret: Secret) -> Result<Self, String> {
+    pub fn new(secret: Secret) -> Result<Self, String> {
         let types = [stored::BUNDLE_TYPE, stored::OLM_BUNDLE_TYPE];
         if !secret.type_.as_deref().is_some_and(|it| types.contains(&it)) {
             return Err(format!("is not of type {}", types.join(" or ")));
@@ -97,7 +97,7 @@ impl Source {
     }
 
     /// The same, for a bundle that is not stored yet.
-    pub(crate) fn unstored(bundle: &Bundle) -> Result<Self, String> {
+    pub fn unstored(bundle: &Bundle) -> Result<Self, String> {
         let mut source = Self { lines: None, keys: BTreeMap::new(), bytes: 0 };
         let content = bundle.content();
         match bundle.key() {
@@ -107,14 +107,14 @@ impl Source {
         Ok(source)
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes
     }
 }
 
 /// Secrets by namespace and name.
 #[derive(Default)]
-pub(crate) struct Sources(pub(crate) HashMap<(String, String), Result<Source, Problem>>);
+pub struct Sources(pub HashMap<(String, String), Result<Source, Problem>>);
 
 impl Sources {
     fn get(&self, (namespace, name): (&str, &str)) -> Result<&Source, Problem> {

@@ -17,18 +17,18 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub(crate) struct Decision {
-    pub(crate) sets: Vec<Update<SetRecord, SetStatus>>,
-    pub(crate) deployment: Option<Update<DeploymentRecord, DeploymentStatus>>,
+pub struct Decision {
+    pub sets: Vec<Update<SetRecord, SetStatus>>,
+    pub deployment: Option<Update<DeploymentRecord, DeploymentStatus>>,
     /// Writes to trimtab's own records. No mode or pause holds these, except a new revision.
-    pub(crate) record_ops: Plan<Step>,
+    pub record_ops: Plan<Step>,
     /// Writes to managed objects.
-    pub(crate) changes: Plan<Step>,
+    pub changes: Plan<Step>,
     /// Why no change may run.
     pub(super) closed: Option<Hold>,
-    pub(crate) proposal: Option<Proposal>,
-    pub(crate) plan_hash: Option<String>,
-    pub(crate) notes: Notes,
+    pub proposal: Option<Proposal>,
+    pub plan_hash: Option<String>,
+    pub notes: Notes,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
     pub(super) needs_crd_check: bool,
 }
@@ -40,7 +40,7 @@ fn has_step(plan: &Plan<Step>, gate: &Gate, test: fn(&Step, Option<&Hold>) -> bo
 
 impl Decision {
     /// The gate of `changes`.
-    pub(crate) fn gate(&self) -> Gate {
+    pub fn gate(&self) -> Gate {
         let marks = self.changes.steps().iter().filter_map(|step| step.change()?.guard.loss());
         let allowed = marks.filter(|loss| loss.is_allowed());
         let gate = self.closed.clone().map_or_else(Gate::open, Gate::closed);
@@ -48,23 +48,23 @@ impl Decision {
     }
 
     /// Each change that may not run, and why. That a driver would read afresh first is no hold.
-    pub(crate) fn held_changes(&self) -> Vec<(&Change, Hold)> {
+    pub fn held_changes(&self) -> Vec<(&Change, Hold)> {
         let steps = self.changes.preview(&self.gate()).into_iter().flatten();
         let held = steps.filter(|(step, hold)| !step.waits_only_for_fresh_records(hold.as_ref()));
         held.filter_map(|(step, hold)| step.change().zip(hold)).collect()
     }
 
     /// The steps of the next revision if that is only proposed, and otherwise the changes.
-    pub(crate) fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[Step] {
         self.proposal.as_ref().map_or(self.changes.steps(), |proposal| &proposal.steps)
     }
 
     /// What [`steps`](Self::steps) would lose, allowed or not.
-    pub(crate) fn losses(&self) -> Vec<Arc<Loss>> {
+    pub fn losses(&self) -> Vec<Arc<Loss>> {
         step::losses(self.steps(), &self.notes.stepless)
     }
 
-    pub(crate) fn record_op_ids(&self) -> impl Iterator<Item = OpId> {
+    pub fn record_op_ids(&self) -> impl Iterator<Item = OpId> {
         self.record_ops.steps().iter().filter_map(Step::record_op).map(RecordOp::id)
     }
 
@@ -119,7 +119,7 @@ impl Decision {
 
     /// Whether a driver has still to write or delete anything, now or once something is ready. What
     /// cannot be read may need either.
-    pub(crate) fn has_writes_left(&self) -> bool {
+    pub fn has_writes_left(&self) -> bool {
         has_step(&self.changes, &self.gate(), |_, verdict| {
             !matches!(verdict, Some(Hold::Policy(_)))
         }) || !self.record_ops.is_empty()
@@ -127,12 +127,12 @@ impl Decision {
             || self.notes.unreadable.is_some()
     }
 
-    pub(crate) fn has_new_statuses(&self) -> bool {
+    pub fn has_new_statuses(&self) -> bool {
         !self.sets.is_empty() || self.deployment.is_some()
     }
 
     /// Whether each object that was looked at is ready, with nothing to do, say or wait for.
-    pub(crate) fn is_healthy(&self, records: &Records) -> bool {
+    pub fn is_healthy(&self, records: &Records) -> bool {
         let Some(stored) = records.newest().and_then(|set| set.status.as_ref()) else {
             return false;
         };
@@ -148,7 +148,7 @@ impl Decision {
     }
 
     /// `records`, with this decision's statuses in place of the stored ones.
-    pub(crate) fn overlay(&self, records: &Records) -> Records {
+    pub fn overlay(&self, records: &Records) -> Records {
         let mut records = records.clone();
         for update in &self.sets {
             for set in

@@ -265,12 +265,12 @@ fn other_changes(release: &Release<'_>, deployment: &Deployment) -> Vec<String> 
 
 /// The hash of a plan that changes more than objects. It is a stored format. What does not change
 /// stays out of it, so a plan that changes only objects has the hash of its steps.
-pub(crate) fn extend_hash(hash: &str, other_change: &str) -> String {
+pub fn extend_hash(hash: &str, other_change: &str) -> String {
     hex::encode(&Sha256::digest(format!("{hash}\n{other_change}"))[..16])
 }
 
 /// The hash of a plan that makes no revision.
-pub(crate) fn hash_of_repairs(changes: &[Step]) -> String {
+pub fn hash_of_repairs(changes: &[Step]) -> String {
     reviewed(None, changes).hash().to_string()
 }
 

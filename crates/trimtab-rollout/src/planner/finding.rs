@@ -17,7 +17,7 @@ use crate::content::{Item, Problem};
 
 /// What keeps an object from counting as ready, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Blocker {
+pub enum Blocker {
     /// Its write has not had its turn.
     Unwritten,
     NotReady,

@@ -32,11 +32,11 @@ use crate::{
 const PARTS: usize = 1000;
 const ID_DIGITS: usize = 12;
 /// How the note begins on drift that is left for the sake of data.
-pub(crate) const UNREPAIRED: &str = "a repair loses no data";
+pub const UNREPAIRED: &str = "a repair loses no data";
 
 /// The guard's word on a step.
 #[derive(Clone, Debug)]
-pub(crate) struct Mark {
+pub struct Mark {
     loss: Option<Arc<Loss>>,
     basis: Basis,
     /// Whether the step loses nothing only because it leaves a workload the Pods that it has.
@@ -46,7 +46,7 @@ pub(crate) struct Mark {
 impl Mark {
     const HARMLESS: Self = Self { loss: None, basis: None, keeps_scale: false };
 
-    pub(crate) fn keeps_scale(&self) -> bool {
+    pub fn keeps_scale(&self) -> bool {
         self.keeps_scale
     }
 
@@ -55,7 +55,7 @@ impl Mark {
         (Verb::Keep, Self::HARMLESS)
     }
 
-    pub(crate) fn loss(&self) -> Option<&Arc<Loss>> {
+    pub fn loss(&self) -> Option<&Arc<Loss>> {
         self.loss.as_ref()
     }
 

@@ -6,6 +6,7 @@ use trimtab_object::{
     kinds::{self, Contains, schema::Service},
     live::{SyncState, Verdict},
     loss::{Contained, Impact, Misfit},
+    some_of,
 };
 
 use super::{notes::Read, situation::Release, verb::Verb};
@@ -13,7 +14,6 @@ use crate::{
     api::GuardLevel,
     content::{Content, Item},
     knowledge::{Inspection, Seen},
-    text::some_of,
 };
 
 /// Why a step is planned.

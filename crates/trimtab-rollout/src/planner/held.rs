@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use sha2::{Digest as _, Sha256};
+use trimtab_object::some_of;
 
 use super::{
     notes::{Allowance, Loss},
@@ -14,7 +15,6 @@ use crate::{
     api::{HeldLosses, annotation},
     names::record,
     records::{RecordOp, SetRecord},
-    text::some_of,
 };
 
 const SHOWN: usize = 50;

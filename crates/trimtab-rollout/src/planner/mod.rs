@@ -13,7 +13,7 @@ mod guard;
 mod harm;
 mod held;
 mod notes;
-pub(crate) mod order;
+pub mod order;
 mod pause;
 mod permission;
 mod retire;
@@ -24,29 +24,28 @@ mod situation;
 mod status;
 mod step;
 mod sweep;
-pub(crate) mod teardown;
+pub mod teardown;
 mod upkeep;
 mod verb;
 
-pub(crate) use decision::Decision;
-pub(crate) use deployment::{extend_hash, hash_of_repairs};
-pub(crate) use finding::Blocker;
-pub(crate) use guard::UNREPAIRED;
-pub(crate) use notes::{Allowance, Loss, Read, Sighting};
-pub(crate) use permission::observed_permissions;
-pub(crate) use retries::RecordFailures;
-pub(crate) use revision::Revision;
-pub(crate) use rollout::occasions::{HookPass, test};
+pub use decision::Decision;
+pub use deployment::{extend_hash, hash_of_repairs};
+pub use finding::Blocker;
+pub use guard::UNREPAIRED;
+pub use notes::{Allowance, Loss, Read, Sighting};
+pub use permission::observed_permissions;
+pub use retries::RecordFailures;
+pub use revision::Revision;
+pub use rollout::occasions::{HookPass, test};
 use situation::Release;
-pub(crate) use situation::{Actor, Freshness, Situation};
-#[cfg(test)]
-pub(crate) use status::Update;
-pub(crate) use step::{Change, Cluster, Step, Work};
+pub use situation::{Actor, Freshness, Situation};
+pub use status::Update;
+pub use step::{Change, Cluster, Step, Work};
 use trimtab_plan::Plan;
-pub(crate) use upkeep::due as is_upkeep_due;
+pub use upkeep::due as is_upkeep_due;
 pub use verb::Verb;
 
-pub(crate) fn plan(situation: &Situation<'_>) -> Decision {
+pub fn plan(situation: &Situation<'_>) -> Decision {
     let release = &Release::new(situation);
 
     // 1. The changes to managed objects: of active revisions, of retiring ones, and of one to come.

@@ -13,7 +13,7 @@ const LOSS_TEXT_BYTES: usize = 400;
 
 /// Something to find out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Read {
+pub enum Read {
     Object(Key),
     /// Whether the run with this uid is still there.
     Run(Key, String),
@@ -29,7 +29,7 @@ pub(crate) enum Read {
 
 impl Read {
     /// The object that it is about.
-    pub(crate) fn key(&self) -> Option<&Key> {
+    pub fn key(&self) -> Option<&Key> {
         match self {
             Self::Object(key)
             | Self::Run(key, _)
@@ -43,7 +43,7 @@ impl Read {
 
 /// Whether a loss may go ahead, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Allowance {
+pub enum Allowance {
     Held,
     /// A flag or a hash has allowed it for this rollout or teardown.
     ForOperation,
@@ -55,30 +55,30 @@ pub(crate) enum Allowance {
 
 /// What one step would lose.
 #[derive(Debug)]
-pub(crate) struct Loss {
+pub struct Loss {
     /// The step and what it would lose, as one phrase.
-    pub(crate) text: String,
+    pub text: String,
     /// The object of the step.
-    pub(crate) key: Key,
+    pub key: Key,
     /// What users name it by.
-    pub(crate) id: LossId,
+    pub id: LossId,
     /// What a permission for one operation stores: one id for the object, and one for each thing that
     /// goes with it. So the permission still holds when some of those things have gone.
-    pub(crate) ids: Vec<String>,
-    pub(crate) allowance: Allowance,
+    pub ids: Vec<String>,
+    pub allowance: Allowance,
     /// Whether it is known to lose something, and not only feared to.
-    pub(crate) is_certain: bool,
+    pub is_certain: bool,
     /// Whether it may reach beyond the release's own objects.
     pub(super) may_strike_others: bool,
 }
 
 impl Loss {
-    pub(crate) fn is_allowed(&self) -> bool {
+    pub fn is_allowed(&self) -> bool {
         self.allowance != Allowance::Held
     }
 
     /// The loss as plans, refusals and statuses list it.
-    pub(crate) fn line(&self) -> String {
+    pub fn line(&self) -> String {
         let text = shorten(&self.text, LOSS_TEXT_BYTES);
         match self.allowance {
             Allowance::Unguarded => format!("{text} (guardData is false)"),
@@ -88,50 +88,50 @@ impl Loss {
 }
 
 #[derive(Debug)]
-pub(crate) struct Remark {
-    pub(crate) text: String,
+pub struct Remark {
+    pub text: String,
     /// Whether it would stop the rollout.
-    pub(crate) is_fatal: bool,
+    pub is_fatal: bool,
 }
 
 /// How one object of an active revision stands.
 #[derive(Debug)]
-pub(crate) struct Sighting {
-    pub(crate) revision: Arc<str>,
-    pub(crate) phase: Arc<str>,
-    pub(crate) item: Arc<Item>,
-    pub(crate) is_present: bool,
-    pub(crate) is_synced: bool,
-    pub(crate) blocker: Option<Blocker>,
+pub struct Sighting {
+    pub revision: Arc<str>,
+    pub phase: Arc<str>,
+    pub item: Arc<Item>,
+    pub is_present: bool,
+    pub is_synced: bool,
+    pub blocker: Option<Blocker>,
     /// What is in its way, or else a note.
-    pub(crate) message: Option<String>,
+    pub message: Option<String>,
 }
 
 /// Each stage fills its own, and returns it.
 #[derive(Debug, Default)]
-pub(crate) struct Notes {
+pub struct Notes {
     /// Nothing else in the decision counts until these are answered.
-    pub(crate) reads: Vec<Read>,
+    pub reads: Vec<Read>,
     /// What it rests on that no watch keeps current.
-    pub(crate) polls: Vec<Read>,
+    pub polls: Vec<Read>,
     /// The lists that its statuses rest on, and that are not fresh.
-    pub(crate) old_lists: Vec<Read>,
+    pub old_lists: Vec<Read>,
     /// When the passing of time alone changes the decision.
-    pub(crate) wake: Option<Timestamp>,
+    pub wake: Option<Timestamp>,
     /// What could not be found out, if anything.
-    pub(crate) unreadable: Option<String>,
+    pub unreadable: Option<String>,
     /// Whether a hook that has not ended is to be deleted once it has.
     pub(super) awaits_clean_up: bool,
-    pub(crate) stepless: Stepless,
+    pub stepless: Stepless,
     /// Only a viewer gets any.
-    pub(crate) sightings: Vec<Sighting>,
+    pub sightings: Vec<Sighting>,
 }
 
 /// What there is to say of the objects that have no step.
 #[derive(Debug, Default)]
-pub(crate) struct Stepless {
+pub struct Stepless {
     /// Only a preview has any.
-    pub(crate) remarks: Vec<Remark>,
+    pub remarks: Vec<Remark>,
     /// The losses of removing objects that could not be read.
     pub(super) losses: Vec<Arc<Loss>>,
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::{Decision, Freshness};
 
 /// How long a status that nothing rests on must differ before it is written. A repair is over by then.
-pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(400);
+pub const STATUS_DELAY: Duration = Duration::from_millis(400);
 const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 
 /// Which objects the planner was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Coverage {
+pub enum Coverage {
     All,
     /// Those of a healthy release that there is news of. The decision's statuses count only those.
     Changed,
@@ -18,16 +18,16 @@ pub(crate) enum Coverage {
 
 /// What the order depends on, besides the decision.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Circumstances {
-    pub(crate) coverage: Coverage,
-    pub(crate) freshness: Freshness,
+pub struct Circumstances {
+    pub coverage: Coverage,
+    pub freshness: Freshness,
     /// How long a status has differed from the stored one.
-    pub(crate) unstored_for: Duration,
+    pub unstored_for: Duration,
 }
 
 /// One thing to do. The driver plans again after each, so they stand in their order of priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
+pub enum Action {
     /// Answer the decision's reads, without which nothing else in it counts.
     Read,
     /// Read again the lists that a status is about to report on.
@@ -48,12 +48,12 @@ pub(crate) enum Action {
 
 impl Action {
     /// Whether the lists that were read before it may still be acted on after it.
-    pub(crate) fn keeps_lists_fresh(self) -> bool {
+    pub fn keeps_lists_fresh(self) -> bool {
         matches!(self, Self::Read | Self::Relist | Self::Confirm)
     }
 }
 
-pub(crate) fn next(decision: &Decision, circumstances: Circumstances) -> Action {
+pub fn next(decision: &Decision, circumstances: Circumstances) -> Action {
     let Circumstances { coverage, freshness, unstored_for } = circumstances;
     let has_waited = |delay| decision.has_new_statuses() && unstored_for >= delay;
     let store = |action| if decision.reports_old_lists() { Action::Relist } else { action };

@@ -72,7 +72,7 @@ pub(super) fn annotated(records: &Records) -> impl Iterator<Item = &ObjectMeta> 
 
 /// Changes with the operation and with whatever allows a loss, so that a command can tell whether a
 /// stored status has taken its own permission into account.
-pub(crate) fn observed_permissions(records: &Records) -> String {
+pub fn observed_permissions(records: &Records) -> String {
     let keys = [record::ALLOW_DESTROY, record::ALLOWED_LOSSES, record::KEEPS];
     let by_id = records.losses_allowed_by_id();
     let values =

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::SignedDuration;
-use trimtab_object::conditions::Reason;
+use trimtab_object::{conditions::Reason, some_of};
 
 use super::{
     delete_hooks,
@@ -20,7 +20,6 @@ use super::{
 use crate::{
     api::{PhaseStatus, Ready},
     records::{RecordOp, SetRecord},
-    text::some_of,
 };
 
 const RECHECK_INSTALLATION: SignedDuration = SignedDuration::from_secs(60);

@@ -20,18 +20,18 @@ pub(super) struct RecordFailure {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct RecordFailures(BTreeMap<OpId, RecordFailure>);
+pub struct RecordFailures(BTreeMap<OpId, RecordFailure>);
 
 impl RecordFailures {
     /// `random` is from 0 to 1.
-    pub(crate) fn failed(&mut self, op: OpId, message: String, now: Timestamp, random: f64) {
+    pub fn failed(&mut self, op: OpId, message: String, now: Timestamp, random: f64) {
         let failures = self.0.get(&op).map_or(1, |earlier| earlier.failures + 1);
         let retry_at = now.saturating_add(RETRY.after_with(failures, random)).unwrap_or(now);
         self.0.insert(op, RecordFailure { message, retry_at, failures });
     }
 
     /// Forgets the operations that are no longer needed.
-    pub(crate) fn retain(&mut self, planned: impl Iterator<Item = OpId>) {
+    pub fn retain(&mut self, planned: impl Iterator<Item = OpId>) {
         let planned = BTreeSet::from_iter(planned);
         self.0.retain(|op, _| planned.contains(op));
     }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use trimtab_object::some_of;
+
 use crate::{
     content::{Content, Kinds, Problem},
     records::SetRecord,
-    text::some_of,
 };
 
 /// A set that is not finished, with its objects.
 #[derive(Clone, Debug)]
-pub(crate) struct Revision {
-    pub(crate) set: Arc<SetRecord>,
-    pub(crate) content: Arc<Content>,
+pub struct Revision {
+    pub set: Arc<SetRecord>,
+    pub content: Arc<Content>,
 }
 
 impl Revision {

@@ -18,7 +18,7 @@ use crate::{
 
 /// How recent the records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Freshness {
+pub enum Freshness {
     /// They come from watches, which lag. Nothing that cannot be undone runs.
     Cached,
     /// They were read after every verdict, and trimtab's CRDs were there, the deployment's since
@@ -31,7 +31,7 @@ pub(crate) enum Freshness {
 
 /// Who runs the plan, which decides the provenance that it records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Actor {
+pub enum Actor {
     Controller {
         version: &'static str,
     },
@@ -45,18 +45,18 @@ pub(crate) enum Actor {
 }
 
 /// Everything that a decision rests on.
-pub(crate) struct Situation<'a> {
-    pub(crate) id: &'a ReleaseId,
-    pub(crate) records: &'a Records,
+pub struct Situation<'a> {
+    pub id: &'a ReleaseId,
+    pub records: &'a Records,
     /// The sets of `records` that are not finished, in ascending order.
-    pub(crate) revisions: &'a [Revision],
+    pub revisions: &'a [Revision],
     /// The template's objects, while it has no revision and none can be made unasked.
-    pub(crate) template: Option<&'a Arc<Content>>,
-    pub(crate) live: &'a Live,
-    pub(crate) record_failures: &'a RecordFailures,
-    pub(crate) freshness: Freshness,
-    pub(crate) actor: Actor,
-    pub(crate) now: Timestamp,
+    pub template: Option<&'a Arc<Content>>,
+    pub live: &'a Live,
+    pub record_failures: &'a RecordFailures,
+    pub freshness: Freshness,
+    pub actor: Actor,
+    pub now: Timestamp,
 }
 
 /// The situation, and what several parts of the planner derive from it.

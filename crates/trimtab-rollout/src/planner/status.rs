@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_object::{conditions, conditions::Reason, event::Event, shorten};
+use trimtab_object::{NAMED, conditions, conditions::Reason, event::Event, shorten};
 
 use super::{
     finding::{Blocker, Finding, Outage},
@@ -13,20 +13,19 @@ use crate::{
     api::{ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Ready},
     content::{Item, PhaseContent, Problem},
     records::{SetRecord, SetStatus},
-    text::NAMED,
 };
 
 const DETAILS: usize = 50;
 const DETAIL_BYTES: usize = 1024;
 /// A status that differs from the stored one.
 #[derive(Debug)]
-pub(crate) struct Update<R, S> {
-    pub(crate) record: Arc<R>,
-    pub(crate) status: S,
+pub struct Update<R, S> {
+    pub record: Arc<R>,
+    pub status: S,
     /// Whether it holds a fact that later steps rest on, or an outcome that someone waits for.
-    pub(crate) urgent: bool,
+    pub urgent: bool,
     /// To publish once it is stored.
-    pub(crate) event: Option<Event>,
+    pub event: Option<Event>,
 }
 
 /// A revision's status, before the held losses are known.

@@ -25,37 +25,37 @@ use crate::{
 
 /// A write to a managed object.
 #[derive(Clone, Debug)]
-pub(crate) struct Change {
-    pub(crate) verb: Verb,
-    pub(crate) item: Arc<Item>,
+pub struct Change {
+    pub verb: Verb,
+    pub item: Arc<Item>,
     /// The revision that writes, and the phase in which it does.
-    pub(crate) revision: Arc<str>,
-    pub(crate) phase: Arc<str>,
+    pub revision: Arc<str>,
+    pub phase: Arc<str>,
     /// What the write expects to find. It fails if the object has changed since.
-    pub(crate) live: Option<Arc<Verdict>>,
+    pub live: Option<Arc<Verdict>>,
     /// What it undoes, if it is a repair.
-    pub(crate) repair: Option<Damage>,
+    pub repair: Option<Damage>,
     /// Whether it also removes the fields that were added by hand.
-    pub(crate) revert_edits: bool,
+    pub revert_edits: bool,
     /// Whether its author has lowered its size, so that the live size is not kept.
-    pub(crate) shrinks: bool,
+    pub shrinks: bool,
     /// The Pod that it deletes so that the object's update goes on, in place of writing the object.
-    pub(crate) unblocks: Option<Box<StuckPod>>,
+    pub unblocks: Option<Box<StuckPod>>,
     /// What it would lose.
-    pub(crate) guard: Mark,
+    pub guard: Mark,
     /// What its reader should know.
-    pub(crate) note: Option<String>,
+    pub note: Option<String>,
 }
 
 impl Change {
     /// A note on this write, as users read it.
-    pub(crate) fn warning(&self, note: &str) -> String {
+    pub fn warning(&self, note: &str) -> String {
         format!("{} {}: {note}", self.verb.as_str(), self.item.key)
     }
 
     /// The merge patch by which `release` lets go of an object. The digest stays, and with it our
     /// entry, by which a kept object is known in its Namespace.
-    pub(crate) fn unmarking(release: &str) -> serde_json::Value {
+    pub fn unmarking(release: &str) -> serde_json::Value {
         serde_json::json!({"metadata": {
             "labels": {mark::GROUP: null},
             "annotations": {mark::REVISION: format!("{release}{}", mark::KEPT), mark::PHASE: null},
@@ -63,7 +63,7 @@ impl Change {
     }
 
     /// Adds trimtab's marks to the item's manifest.
-    pub(crate) fn mark(&self, object: &mut serde_json::Value, release: &str) {
+    pub fn mark(&self, object: &mut serde_json::Value, release: &str) {
         map_at(object, &["metadata", "labels"]).insert(mark::GROUP.to_owned(), release.into());
         let annotations = map_at(object, &["metadata", "annotations"]);
         annotations.insert(mark::DIGEST.to_owned(), self.item.manifest.digest.to_string().into());
@@ -75,14 +75,14 @@ impl Change {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Work {
+pub enum Work {
     Change(Change),
     Record(RecordOp),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
-    pub(crate) work: Work,
+pub struct Step {
+    pub work: Work,
     hold: Option<Hold>,
     /// For a step that cannot be undone: how recent the records are that it was planned on.
     freshness: Option<Freshness>,
@@ -124,18 +124,18 @@ impl Step {
     }
 
     /// The step as a dry run takes it: only a pause still holds it, and its own policy.
-    pub(crate) fn rehearsal(&self) -> Self {
+    pub fn rehearsal(&self) -> Self {
         Self::new(self.work.clone()).held(self.hold.clone().filter(|hold| *hold == Hold::Paused))
     }
 
-    pub(crate) fn change(&self) -> Option<&Change> {
+    pub fn change(&self) -> Option<&Change> {
         match &self.work {
             Work::Change(change) => Some(change),
             Work::Record(_) => None,
         }
     }
 
-    pub(crate) fn record_op(&self) -> Option<&RecordOp> {
+    pub fn record_op(&self) -> Option<&RecordOp> {
         match &self.work {
             Work::Change(_) => None,
             Work::Record(op) => Some(op),
@@ -144,7 +144,7 @@ impl Step {
 }
 
 /// Whatever steps are carried out on: an API server, or a dry run on one.
-pub(crate) trait Cluster: Sync {
+pub trait Cluster: Sync {
     fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>>;
 }
 

@@ -31,7 +31,7 @@ use crate::{
 
 /// What a command asks of a teardown.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Request {
+pub enum Request {
     /// The objects are deleted, and the losses of these ids are allowed.
     Delete(Vec<String>),
     Orphan,
@@ -40,18 +40,18 @@ pub(crate) enum Request {
 /// What else a command asks of it. These are stored first too, and a later `delete` replaces them
 /// unless the teardown has begun.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
+pub struct Options {
     /// New for each command, so that a delete hook that has failed runs again.
-    pub(crate) id: String,
-    pub(crate) no_hooks: bool,
+    pub id: String,
+    pub no_hooks: bool,
     /// The objects to leave, by [`kept_id`].
-    pub(crate) keeps: Vec<String>,
+    pub keeps: Vec<String>,
     /// The ids of `--allow-loss`. They are only planned with: [`Request::Delete`] has what they allow.
-    pub(crate) named_losses: Vec<LossId>,
+    pub named_losses: Vec<LossId>,
 }
 
 /// A stored format.
-pub(crate) fn kept_id(key: &Key) -> String {
+pub fn kept_id(key: &Key) -> String {
     super::guard::short_id(&key.id())
 }
 
@@ -70,7 +70,7 @@ fn has_begun(records: &Records, set: &SetRecord) -> bool {
 }
 
 /// Whether an earlier command has begun to let go of the objects, which no later one undoes.
-pub(crate) fn is_orphaning(records: &Records) -> bool {
+pub fn is_orphaning(records: &Records) -> bool {
     // The witnesses of a namespaced release are its deployment's, so any one speaks for all.
     let is_orphaned = |set: &SetRecord| {
         is_flagged(set) && has_begun(records, set)
@@ -143,7 +143,7 @@ fn annotations(
 }
 
 /// The records as if the teardown had begun, for the planner to show what it would lose.
-pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
+pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
     // The removal of the objects would wait for delete hooks, and so would not show.
     let options = &Options { no_hooks: true, ..options.clone() };
     let named_losses = options.named_losses.clone();
@@ -169,7 +169,7 @@ pub(crate) fn foreseen(records: &Records, allow_destroy: bool, options: &Options
 }
 
 /// The deletes that begin the teardown, or that are left of them.
-pub(crate) fn deletes(records: &Records) -> Plan<Step> {
+pub fn deletes(records: &Records) -> Plan<Step> {
     let sets = records.sets.iter().filter(|set| !set.is_terminating());
     match records.live_deployment() {
         Some(it) => Plan::from_iter([RecordOp::DeleteDeployment(Arc::clone(&it.record)).into()]),
@@ -178,7 +178,7 @@ pub(crate) fn deletes(records: &Records) -> Plan<Step> {
 }
 
 /// The next writes towards a teardown. There are none once it needs only a driver.
-pub(crate) fn next(records: &Records, request: &Request, options: &Options) -> Plan<Step> {
+pub fn next(records: &Records, request: &Request, options: &Options) -> Plan<Step> {
     let annotate = |set: &Arc<SetRecord>| {
         RecordOp::annotate(set, annotations(records, set, request, options))
             .if_needed()

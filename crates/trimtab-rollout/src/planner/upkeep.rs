@@ -30,7 +30,7 @@ use crate::{
 const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// Whether the records show that a driver has still to tidy up. This needs no live object.
-pub(crate) fn due(records: &Records, now: Timestamp) -> bool {
+pub fn due(records: &Records, now: Timestamp) -> bool {
     let (none, users) = (HashSet::new(), BundleUsers::of(records));
     records.unfinished().any(|set| {
         !set.waits_for_old_pods() && records.newest().is_none_or(|newest| !Arc::ptr_eq(newest, set))

@@ -5,7 +5,6 @@ use trimtab_plan::Action;
 /// What is done to a managed object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Verb {
     /// Make it.
     Create,

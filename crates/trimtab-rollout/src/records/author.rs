@@ -17,14 +17,14 @@ use crate::{
 /// A user, as the API server knows them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
-pub(crate) struct Author {
-    pub(crate) username: String,
-    pub(crate) groups: Vec<String>,
+pub struct Author {
+    pub username: String,
+    pub groups: Vec<String>,
 }
 
 /// Whose some manifests are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) enum Authorship {
+pub enum Authorship {
     /// This process has made them from its user's input.
     Caller,
     Recorded(Author),
@@ -34,23 +34,23 @@ pub(crate) enum Authorship {
 
 /// Stands for one part of a revision. Bundles are named by their content, so their names do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Part(String);
+pub struct Part(String);
 
 impl Part {
-    pub(crate) fn phases(content: &RevisionContent) -> Self {
+    pub fn phases(content: &RevisionContent) -> Self {
         Self(Digest::of_json(&(&content.default_namespace, &content.phases)).to_string())
     }
 
     /// Its test and delete hooks.
-    pub(crate) fn hooks(source: &RevisionSource) -> Self {
+    pub fn hooks(source: &RevisionSource) -> Self {
         Self(Digest::of_json(&("hooks", &source.hooks)).to_string())
     }
 
-    pub(crate) fn values(source: &RevisionSource) -> Self {
+    pub fn values(source: &RevisionSource) -> Self {
         Self(Digest::of_json(&("values", &source.details)).to_string())
     }
 
-    pub(crate) fn all(content: &RevisionContent, source: &RevisionSource) -> Vec<Self> {
+    pub fn all(content: &RevisionContent, source: &RevisionSource) -> Vec<Self> {
         let rules = source.rules.as_ref().filter(|bundles| !bundles.is_empty());
         let rules = rules.map(|bundles| Self(Digest::of_json(&("rules", bundles)).to_string()));
         [Self::phases(content), Self::hooks(source), Self::values(source)]
@@ -63,14 +63,14 @@ impl Part {
 /// The annotation `trimtab.dev/author`: a line of parts, the user, and each of their groups on a line.
 /// The admission policy lets a request set or change it only to name the user who makes that request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Signature {
-    pub(crate) parts: Vec<Part>,
-    pub(crate) author: Author,
+pub struct Signature {
+    pub parts: Vec<Part>,
+    pub author: Author,
 }
 
 impl Signature {
     /// That of a record, if it covers all of `parts`.
-    pub(crate) fn of(record: &ObjectMeta, parts: &[Part]) -> Option<Self> {
+    pub fn of(record: &ObjectMeta, parts: &[Part]) -> Option<Self> {
         let mut lines = annotation(record, record::AUTHOR)?.split('\n').map(str::to_owned);
         let covered = Vec::from_iter(lines.next()?.split(' ').map(|it| Part(it.to_owned())));
         let author = Author { username: lines.next()?, groups: lines.collect() };
@@ -91,7 +91,7 @@ impl Records {
     ///
     /// For a rollout that the caller has not asked for, give only its own set. Otherwise a team could
     /// bring back what an administrator has since taken out.
-    pub(crate) fn authorship<'a>(
+    pub fn authorship<'a>(
         &'a self,
         sets: impl IntoIterator<Item = &'a SetRecord>,
         parts: &[Part],

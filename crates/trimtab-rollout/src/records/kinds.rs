@@ -15,7 +15,7 @@ use crate::{
 
 /// The kinds of record that trimtab keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Record {
+pub enum Record {
     Deployment,
     Set,
     Witness,
@@ -23,14 +23,14 @@ pub(crate) enum Record {
 }
 
 /// The names of the CRDs of deployments and of sets.
-pub(crate) fn crd_names(scope: ApiScope) -> [String; 2] {
+pub fn crd_names(scope: ApiScope) -> [String; 2] {
     let resources = [Record::Deployment, Record::Set].map(|record| record.resource(scope));
     resources.map(|it| format!("{}.{}", it.plural, it.group))
 }
 
 impl Record {
     /// What messages call it.
-    pub(crate) fn kind(self, scope: ApiScope) -> &'static str {
+    pub fn kind(self, scope: ApiScope) -> &'static str {
         match (self, scope) {
             (Self::Deployment, ApiScope::Cluster) => "ClusterObjectDeployment",
             (Self::Deployment, ApiScope::Namespaced) => "ObjectDeployment",
@@ -41,7 +41,7 @@ impl Record {
         }
     }
 
-    pub(crate) fn resource(self, scope: ApiScope) -> ApiResource {
+    pub fn resource(self, scope: ApiScope) -> ApiResource {
         let ApiResource { group, version, .. } = match self {
             Self::Deployment => ApiResource::erase::<ClusterObjectDeployment>(&()),
             Self::Set => ApiResource::erase::<ClusterObjectSet>(&()),
@@ -52,7 +52,7 @@ impl Record {
     }
 
     /// The label by which a witness or a bundle names its release.
-    pub(crate) fn release_label(self, scope: ApiScope) -> &'static str {
+    pub fn release_label(self, scope: ApiScope) -> &'static str {
         match (self, scope) {
             (Self::Witness, ApiScope::Cluster) => stored::WITNESS_OF,
             (Self::Witness, ApiScope::Namespaced) => stored::NAMESPACED_WITNESS_OF,
@@ -62,7 +62,7 @@ impl Record {
     }
 
     /// The scope of the release that such a record belongs to.
-    pub(crate) fn scope(self, metadata: &ObjectMeta) -> ApiScope {
+    pub fn scope(self, metadata: &ObjectMeta) -> ApiScope {
         let label = self.release_label(ApiScope::Namespaced);
         match self {
             Self::Deployment | Self::Set => ApiScope::of(metadata),
@@ -72,7 +72,7 @@ impl Record {
     }
 
     /// `object`, with the `apiVersion` and `kind` of such a record.
-    pub(crate) fn typed(self, scope: ApiScope, mut object: Value) -> Value {
+    pub fn typed(self, scope: ApiScope, mut object: Value) -> Value {
         let ApiResource { api_version, kind, .. } = self.resource(scope);
         object["apiVersion"] = api_version.into();
         object["kind"] = kind.into();

@@ -26,13 +26,13 @@ impl SetRecord {
     }
 
     /// The uid of the deployment that it says it belongs to.
-    pub(crate) fn owner(&self) -> Option<&str> {
+    pub fn owner(&self) -> Option<&str> {
         let reference = self.owner_references().iter().find(|owner| self.is_deployment(owner));
         self.in_namespace(record::OWNER).or(reference.map(|owner| &*owner.uid))
     }
 
     /// Its owners that are no deployment.
-    pub(crate) fn other_owners(&self) -> impl Iterator<Item = &OwnerReference> {
+    pub fn other_owners(&self) -> impl Iterator<Item = &OwnerReference> {
         self.owner_references().iter().filter(|owner| !self.is_deployment(owner))
     }
 
@@ -45,24 +45,24 @@ impl SetRecord {
         self.finalizers().iter().any(|it| it == record::FINALIZER)
     }
 
-    pub(crate) fn has_teardown_annotation(&self) -> bool {
+    pub fn has_teardown_annotation(&self) -> bool {
         self.in_namespace(record::TEARDOWN).is_some()
     }
 
-    pub(crate) fn has_begun_by_annotation(&self) -> bool {
+    pub fn has_begun_by_annotation(&self) -> bool {
         self.in_namespace(record::TEARDOWN) == Some(record::BEGUN)
     }
 
     /// Whether it has, or may have, objects to remove before it goes.
-    pub(crate) fn has_finalizer(&self) -> bool {
+    pub fn has_finalizer(&self) -> bool {
         self.has_real_finalizer() || self.has_teardown_annotation()
     }
 
-    pub(crate) fn is_terminating(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.has_begun_by_annotation()
     }
 
-    pub(crate) fn needs_real_finalizer(&self) -> bool {
+    pub fn needs_real_finalizer(&self) -> bool {
         self.scope() == ApiScope::Cluster
             || self.owner().is_none() && self.spec.content.service_account.is_some()
     }

@@ -20,19 +20,19 @@ pub struct Membership {
 
 impl Membership {
     /// A teardown keeps it on the revisions.
-    pub(crate) fn of(records: &Records) -> Option<Self> {
+    pub fn of(records: &Records) -> Option<Self> {
         let deployment = records.deployment.as_ref().map(|it| &it.record.metadata);
         let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
         serde_json::from_str(annotation(metadata, record::STACK)?).ok()
     }
 
     /// Whether it is of the stack of this name, in this environment.
-    pub(crate) fn is_of(&self, name: &str, environment: Option<&str>) -> bool {
+    pub fn is_of(&self, name: &str, environment: Option<&str>) -> bool {
         (&*self.name, self.environment.as_deref()) == (name, environment)
     }
 
     /// The stack and its environment, as messages name them.
-    pub(crate) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         match &self.environment {
             Some(environment) => {
                 format!("the stack {} in its environment {environment}", self.name)

@@ -12,15 +12,15 @@ mod stored;
 
 use std::{collections::HashSet, sync::Arc};
 
-pub(crate) use author::{Author, Authorship, Part, Signature};
+pub use author::{Author, Authorship, Part, Signature};
 use k8s_openapi::api::core::v1::ObjectReference;
-pub(crate) use kinds::{Record, crd_names};
+pub use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
 pub use membership::Membership;
-pub(crate) use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
-#[cfg(test)]
-pub(crate) use stored::Stored;
-pub(crate) use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetSpec, SetStatus};
+pub use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
+pub(crate) use stored::SetSpec;
+pub use stored::Stored;
+pub use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetStatus};
 
 use crate::{
     api::{
@@ -32,32 +32,32 @@ use crate::{
 
 /// A deployment, with its template's hash.
 #[derive(Clone, Debug)]
-pub(crate) struct Deployment {
-    pub(crate) record: Arc<DeploymentRecord>,
-    pub(crate) hash: String,
+pub struct Deployment {
+    pub record: Arc<DeploymentRecord>,
+    pub hash: String,
 }
 
 impl Deployment {
-    pub(crate) fn new(record: DeploymentRecord) -> Self {
+    pub fn new(record: DeploymentRecord) -> Self {
         let record = record.located();
         Self { hash: record.spec.template.hash(), record: Arc::new(record) }
     }
 
-    pub(crate) fn directive(&self) -> Option<Directive> {
+    pub fn directive(&self) -> Option<Directive> {
         Directive::of(&self.record.metadata, &self.hash)
     }
 
-    pub(crate) fn source(&self) -> Option<RevisionSource> {
+    pub fn source(&self) -> Option<RevisionSource> {
         RevisionSource::of(&self.record.metadata, &self.hash)
     }
 
     /// The digest of what a command has changed along with this template, if it has noted one.
-    pub(crate) fn other_changes(&self) -> Option<&str> {
+    pub fn other_changes(&self) -> Option<&str> {
         let noted = annotation(&self.record.metadata, record::OTHER_CHANGES)?;
         noted.strip_prefix(&self.hash)?.strip_prefix(' ')
     }
 
-    pub(crate) fn guard_level(&self) -> GuardLevel {
+    pub fn guard_level(&self) -> GuardLevel {
         if self.record.spec.guard_data != Some(false) {
             GuardLevel::Everywhere
         } else if annotation(&self.record.metadata, record::APPLIED_TEMPLATE) == Some(&self.hash) {
@@ -70,20 +70,20 @@ impl Deployment {
 
 /// What the API server stores for one release.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Records {
-    pub(crate) deployment: Option<Deployment>,
+pub struct Records {
+    pub deployment: Option<Deployment>,
     /// In ascending order.
-    pub(crate) sets: Vec<Arc<SetRecord>>,
-    pub(crate) witnesses: Vec<Arc<ObjectMeta>>,
-    pub(crate) bundles: Vec<Arc<ObjectMeta>>,
+    pub sets: Vec<Arc<SetRecord>>,
+    pub witnesses: Vec<Arc<ObjectMeta>>,
+    pub bundles: Vec<Arc<ObjectMeta>>,
     /// The ids of `--allow-loss`, while a command plans on the records that it is about to store.
-    pub(crate) named_losses: Vec<LossId>,
+    pub named_losses: Vec<LossId>,
 }
 
 /// When this changes everything gets a new try, and a teardown does not rest on what was read
 /// before it began.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Attempt {
+pub struct Attempt {
     newest_uid: Option<String>,
     /// Tells one teardown from that of a later installation.
     last_uid: Option<String>,
@@ -94,7 +94,7 @@ pub(crate) struct Attempt {
 }
 
 impl Records {
-    pub(crate) fn attempt(&self) -> Attempt {
+    pub fn attempt(&self) -> Attempt {
         Attempt {
             newest_uid: self.newest().and_then(|set| set.uid()),
             last_uid: self.sets.last().and_then(|set| set.uid()),
@@ -110,19 +110,19 @@ impl Records {
     }
 
     /// The uid of the deployment.
-    pub(crate) fn installation(&self) -> Option<&str> {
+    pub fn installation(&self) -> Option<&str> {
         self.deployment.as_ref()?.record.metadata.uid.as_deref()
     }
 
     /// What events about the release are attached to.
-    pub(crate) fn subject(&self) -> Option<ObjectReference> {
+    pub fn subject(&self) -> Option<ObjectReference> {
         match &self.deployment {
             Some(it) => Some(Record::Deployment.object_reference(&it.record.metadata)),
             None => Some(Record::Set.object_reference(&self.sets.last()?.metadata)),
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.deployment.is_none()
             && self.sets.is_empty()
             && self.witnesses.is_empty()
@@ -130,7 +130,7 @@ impl Records {
     }
 
     /// Whether these are the very records of `other`.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         let deployment = |records: &Self| {
             records.deployment.as_ref().map(|deployment| Arc::as_ptr(&deployment.record))
         };
@@ -142,21 +142,21 @@ impl Records {
     }
 
     /// The deployment, unless it is being deleted.
-    pub(crate) fn live_deployment(&self) -> Option<&Deployment> {
+    pub fn live_deployment(&self) -> Option<&Deployment> {
         self.deployment.as_ref().filter(|it| it.record.metadata.deletion_timestamp.is_none())
     }
 
-    pub(crate) fn newest(&self) -> Option<&Arc<SetRecord>> {
+    pub fn newest(&self) -> Option<&Arc<SetRecord>> {
         self.sets.iter().rfind(|set| set.is_active())
     }
 
     /// The last revision that completed, while it is active.
-    pub(crate) fn serving(&self) -> Option<&Arc<SetRecord>> {
+    pub fn serving(&self) -> Option<&Arc<SetRecord>> {
         self.sets.iter().rfind(|set| set.is_active() && set.is_completed())
     }
 
     /// The number of the revision that a rollback went back to. Format 1 does not store it.
-    pub(crate) fn rollback_target(&self, rollback: &SetRecord) -> Option<i64> {
+    pub fn rollback_target(&self, rollback: &SetRecord) -> Option<i64> {
         let stored = annotation(&rollback.metadata, record::ROLLBACK_TO);
         stored.and_then(|number| number.parse().ok()).or_else(|| {
             let mut earlier =
@@ -166,18 +166,18 @@ impl Records {
     }
 
     /// The sets that are active, or still have objects to remove.
-    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Arc<SetRecord>> {
+    pub fn unfinished(&self) -> impl Iterator<Item = &Arc<SetRecord>> {
         self.sets.iter().filter(|set| !set.is_finished())
     }
 
     /// The revision of the live deployment's template.
-    pub(crate) fn current(&self) -> Option<&Arc<SetRecord>> {
+    pub fn current(&self) -> Option<&Arc<SetRecord>> {
         let hash = &self.live_deployment()?.hash;
         self.newest().filter(|set| set.template_hash() == Some(hash))
     }
 
     /// The deployment's if `set` is its revision, since the set's copy may be behind.
-    pub(crate) fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
+    pub fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
         let is_current = self.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
         self.live_deployment()
             .filter(|_| is_current)
@@ -186,25 +186,25 @@ impl Records {
     }
 
     /// The spec of the template, or of the last revision if there is no deployment.
-    pub(crate) fn latest_spec(&self) -> Option<&crate::api::RevisionContent> {
+    pub fn latest_spec(&self) -> Option<&crate::api::RevisionContent> {
         let template = self.deployment.as_ref().map(|it| &it.record.spec.template.spec);
         template.or(self.sets.last().map(|set| &set.spec.content))
     }
 
     /// The namespace of the objects that name none.
-    pub(crate) fn default_namespace(&self) -> Option<&str> {
+    pub fn default_namespace(&self) -> Option<&str> {
         self.latest_spec()?.default_namespace.as_deref()
     }
 
     /// Whether the template and every revision that has objects name a service account. A controller
     /// acts on a namespaced release only then.
-    pub(crate) fn names_accounts(&self) -> bool {
+    pub fn names_accounts(&self) -> bool {
         let template = self.live_deployment().map(|it| &it.record.spec.template.spec);
         let mut specs = self.unfinished().map(|set| &set.spec.content).chain(template);
         specs.all(|spec| spec.service_account.is_some())
     }
 
-    pub(crate) fn lacks_revision(&self) -> bool {
+    pub fn lacks_revision(&self) -> bool {
         self.live_deployment().is_some() && self.current().is_none()
     }
 
@@ -214,19 +214,19 @@ impl Records {
         self.deployment.as_ref().map(|it| &it.record.metadata).or_else(last)
     }
 
-    pub(crate) fn pauses(&self) -> Pauses {
+    pub fn pauses(&self) -> Pauses {
         self.controls().map(Pauses::of).unwrap_or_default()
     }
 
     /// As the statuses have them.
-    pub(crate) fn held_losses(&self) -> Option<&HeldLosses> {
+    pub fn held_losses(&self) -> Option<&HeldLosses> {
         match self.live_deployment() {
             Some(deployment) => deployment.record.status.as_ref()?.held_losses.as_ref(),
             None => self.unfinished().find_map(|set| set.status.as_ref()?.held_losses.as_ref()),
         }
     }
 
-    pub(crate) fn guard_level(&self) -> GuardLevel {
+    pub fn guard_level(&self) -> GuardLevel {
         // A revision that was being made as the guard was turned on has an older copy than the others.
         let copies = self.unfinished().map(|set| GuardLevel::copied_to(&set.metadata));
         let copied = || copies.max().unwrap_or(GuardLevel::Everywhere);
@@ -245,7 +245,7 @@ impl Records {
         stored.into_iter().chain(self.named_losses.iter().cloned()).collect()
     }
 
-    pub(crate) fn mode(&self) -> Mode {
+    pub fn mode(&self) -> Mode {
         let copied = self.controls().and_then(|it| annotation(it, record::MODE));
         match &self.deployment {
             Some(deployment) => deployment.record.spec.mode,
@@ -254,14 +254,14 @@ impl Records {
         }
     }
 
-    pub(crate) fn witness(&self, set: &SetRecord) -> Option<&ObjectMeta> {
+    pub fn witness(&self, set: &SetRecord) -> Option<&ObjectMeta> {
         let name = set.witness_name();
         self.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
     }
 
     /// The command that is meant for this set. One that an earlier set has acted on is spent, even
     /// if the template has come back to its hash.
-    pub(crate) fn directive(&self, set: &SetRecord) -> Option<Directive> {
+    pub fn directive(&self, set: &SetRecord) -> Option<Directive> {
         let directive = self.live_deployment()?.directive()?;
         let earlier = self.sets.iter().filter(|other| other.spec.revision < set.spec.revision);
         let is_spent = earlier
@@ -272,7 +272,7 @@ impl Records {
 }
 
 /// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.
-pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 5] {
+pub fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 5] {
     let guard = Some(deployment.guard_level().as_str().to_owned());
     let deployment = &deployment.record;
     let allowed = Vec::from_iter(deployment.spec.allow_losses.iter().map(LossId::as_str));
@@ -288,7 +288,7 @@ pub(crate) fn copied_controls(deployment: &Deployment) -> [(&'static str, Option
 }
 
 /// The namespace and name of each Secret that a template or a revision needs.
-pub(crate) fn named_secrets(
+pub fn named_secrets(
     spec: &RevisionContent,
     source: Option<RevisionSource>,
 ) -> HashSet<(String, String)> {

@@ -20,11 +20,11 @@ use crate::{
 };
 
 /// Each with its new value, or `None` to remove it.
-pub(crate) type Annotations = Vec<(&'static str, Option<String>)>;
+pub type Annotations = Vec<(&'static str, Option<String>)>;
 
 /// Each carries the record as it was read, and fails if that has changed since.
 #[derive(Clone, Debug)]
-pub(crate) enum RecordOp {
+pub enum RecordOp {
     CreateDeployment(Arc<DeploymentRecord>),
     /// Gives it the spec and the annotations of `wanted`.
     UpdateDeployment {
@@ -56,23 +56,23 @@ pub(crate) enum RecordOp {
 
 /// Changes to a revision, which are made in one write.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Amendment {
-    pub(crate) annotations: Annotations,
-    pub(crate) adds_finalizer: bool,
+pub struct Amendment {
+    pub annotations: Annotations,
+    pub adds_finalizer: bool,
     /// The deployment that becomes its owner.
-    pub(crate) owner: Option<OwnerReference>,
-    pub(crate) archives: bool,
+    pub owner: Option<OwnerReference>,
+    pub archives: bool,
     /// Whether it also loses its finalizer, so that it removes nothing.
-    pub(crate) finishes: bool,
+    pub finishes: bool,
 }
 
 /// What stays the same when an operation is planned again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct OpId {
-    pub(crate) action: Action,
-    pub(crate) record: Record,
-    pub(crate) scope: ApiScope,
-    pub(crate) name: String,
+pub struct OpId {
+    pub action: Action,
+    pub record: Record,
+    pub scope: ApiScope,
+    pub name: String,
 }
 
 impl fmt::Display for OpId {
@@ -86,7 +86,7 @@ fn differs(metadata: &ObjectMeta, annotations: &Annotations) -> bool {
 }
 
 /// The bundle of a namespaced release has no finalizer, so that its namespace can be deleted.
-pub(crate) fn is_claimed(bundle: &ObjectMeta) -> bool {
+pub fn is_claimed(bundle: &ObjectMeta) -> bool {
     match Record::Bundle.scope(bundle) {
         ApiScope::Cluster => {
             bundle.finalizers.iter().flatten().any(|it| it == stored::BUNDLE_FINALIZER)
@@ -100,13 +100,13 @@ fn is_released(bundle: &ObjectMeta) -> bool {
 }
 
 impl RecordOp {
-    pub(crate) fn annotate(set: &Arc<SetRecord>, annotations: Annotations) -> Self {
+    pub fn annotate(set: &Arc<SetRecord>, annotations: Annotations) -> Self {
         let amendment = Amendment { annotations, ..Amendment::default() };
         Self::AmendRevision(Arc::clone(set), Box::new(amendment))
     }
 
     /// Itself, unless the record is already as it would leave it.
-    pub(crate) fn if_needed(self) -> Option<Self> {
+    pub fn if_needed(self) -> Option<Self> {
         let is_needed = match &self {
             Self::AnnotateDeployment(deployment, annotations) => {
                 differs(&deployment.metadata, annotations)
@@ -139,7 +139,7 @@ impl RecordOp {
         is_needed.then_some(self)
     }
 
-    pub(crate) fn id(&self) -> OpId {
+    pub fn id(&self) -> OpId {
         use Action::{Create, Delete, Update};
         let id = |action, record: Record, metadata: &ObjectMeta| OpId {
             action,
@@ -175,13 +175,13 @@ impl RecordOp {
     }
 
     /// The template that it makes a revision of, if it does.
-    pub(crate) fn template_hash(&self) -> Option<&str> {
+    pub fn template_hash(&self) -> Option<&str> {
         let Self::CreateRevision(set) = self else { return None };
         set.template_hash()
     }
 
     /// To publish once it is done.
-    pub(crate) fn event(&self) -> Option<Event> {
+    pub fn event(&self) -> Option<Event> {
         match self {
             Self::CreateRevision(set) => {
                 let note = match annotation(&set.metadata, record::ROLLBACK_TO) {

@@ -13,9 +13,10 @@ use trimtab_object::{
 };
 
 pub(crate) use crate::api::{
-    ClusterObjectDeploymentSpec as DeploymentSpec,
-    ClusterObjectDeploymentStatus as DeploymentStatus, ClusterObjectSetSpec as SetSpec,
-    ClusterObjectSetStatus as SetStatus,
+    ClusterObjectDeploymentSpec as DeploymentSpec, ClusterObjectSetSpec as SetSpec,
+};
+pub use crate::api::{
+    ClusterObjectDeploymentStatus as DeploymentStatus, ClusterObjectSetStatus as SetStatus,
 };
 use crate::{
     api::{LifecycleState, Ready, RevisionContent, RevisionSource, annotation},
@@ -24,20 +25,20 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stored<Spec, Status> {
-    pub(crate) metadata: ObjectMeta,
-    pub(crate) spec: Spec,
+pub struct Stored<Spec, Status> {
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) status: Option<Status>,
+    pub status: Option<Status>,
 }
 
-pub(crate) type DeploymentRecord = Stored<DeploymentSpec, DeploymentStatus>;
-pub(crate) type SetRecord = Stored<SetSpec, SetStatus>;
+pub type DeploymentRecord = Stored<DeploymentSpec, DeploymentStatus>;
+pub type SetRecord = Stored<SetSpec, SetStatus>;
 
 static NONE: BTreeMap<String, String> = BTreeMap::new();
 
 impl<Spec, Status> Stored<Spec, Status> {
-    pub(crate) fn new(namespace: Option<&str>, name: &str, spec: Spec) -> Self {
+    pub fn new(namespace: Option<&str>, name: &str, spec: Spec) -> Self {
         let (namespace, name) = (namespace.map(str::to_owned), Some(name.to_owned()));
         Self {
             metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() },
@@ -46,46 +47,46 @@ impl<Spec, Status> Stored<Spec, Status> {
         }
     }
 
-    pub(crate) fn scope(&self) -> ApiScope {
+    pub fn scope(&self) -> ApiScope {
         ApiScope::of(&self.metadata)
     }
 
-    pub(crate) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn uid(&self) -> Option<String> {
+    pub fn uid(&self) -> Option<String> {
         self.metadata.uid.clone()
     }
 
-    pub(crate) fn created(&self) -> Option<Timestamp> {
+    pub fn created(&self) -> Option<Timestamp> {
         self.metadata.creation_timestamp.as_ref().map(|time| time.0)
     }
 
-    pub(crate) fn labels(&self) -> &BTreeMap<String, String> {
+    pub fn labels(&self) -> &BTreeMap<String, String> {
         self.metadata.labels.as_ref().unwrap_or(&NONE)
     }
 
-    pub(crate) fn annotations(&self) -> &BTreeMap<String, String> {
+    pub fn annotations(&self) -> &BTreeMap<String, String> {
         self.metadata.annotations.as_ref().unwrap_or(&NONE)
     }
 
-    pub(crate) fn annotations_mut(&mut self) -> &mut BTreeMap<String, String> {
+    pub fn annotations_mut(&mut self) -> &mut BTreeMap<String, String> {
         self.metadata.annotations.get_or_insert_default()
     }
 
-    pub(crate) fn finalizers(&self) -> &[String] {
+    pub fn finalizers(&self) -> &[String] {
         self.metadata.finalizers.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn owner_references(&self) -> &[OwnerReference] {
+    pub fn owner_references(&self) -> &[OwnerReference] {
         self.metadata.owner_references.as_deref().unwrap_or_default()
     }
 }
 
 impl DeploymentRecord {
     /// Itself, with every namespace that a namespaced record may leave out.
-    pub(crate) fn located(mut self) -> Self {
+    pub fn located(mut self) -> Self {
         self.metadata.namespace.iter().for_each(|it| self.spec.template.spec.locate(it));
         self
     }
@@ -93,50 +94,50 @@ impl DeploymentRecord {
 
 impl SetRecord {
     /// Itself, with every namespace that a namespaced record may leave out.
-    pub(crate) fn located(mut self) -> Self {
+    pub fn located(mut self) -> Self {
         self.metadata.namespace.iter().for_each(|it| self.spec.content.locate(it));
         self
     }
 
     /// The name of its release. A set that names none is a release of its own.
-    pub(crate) fn release(&self) -> &str {
+    pub fn release(&self) -> &str {
         self.spec.group.as_deref().unwrap_or(self.name())
     }
 
-    pub(crate) fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
     }
 
     /// Whether it is archived or deleted, and has nothing left to remove.
-    pub(crate) fn is_finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         !self.is_active() && !self.has_finalizer()
     }
 
-    pub(crate) fn is_completed(&self) -> bool {
+    pub fn is_completed(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
     }
 
     /// Whether all that it has left to remove is still in use, which may last for any time.
-    pub(crate) fn waits_for_old_pods(&self) -> bool {
+    pub fn waits_for_old_pods(&self) -> bool {
         let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
         Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
     }
 
-    pub(crate) fn operation(&self) -> Option<Operation> {
+    pub fn operation(&self) -> Option<Operation> {
         annotation(&self.metadata, record::OPERATION).and_then(Operation::parse)
     }
 
-    pub(crate) fn template_hash(&self) -> Option<&str> {
+    pub fn template_hash(&self) -> Option<&str> {
         self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
     }
 
-    pub(crate) fn source(&self) -> Option<RevisionSource> {
+    pub fn source(&self) -> Option<RevisionSource> {
         RevisionSource::of(&self.metadata, self.template_hash()?)
     }
 
     /// What is loaded of it. Once it is deleted, that has more phases: first its pre-delete hooks and
     /// its tests, and when all of that is gone, its post-delete hooks alone.
-    pub(crate) fn content(&self) -> Cow<'_, RevisionContent> {
+    pub fn content(&self) -> Cow<'_, RevisionContent> {
         let spec = &self.spec.content;
         let source = self.is_terminating().then(|| self.source()).flatten();
         let Some(source) = source.filter(|it| !it.hooks.is_empty()) else {
@@ -151,24 +152,24 @@ impl SetRecord {
         Cow::Owned(RevisionContent { phases, ..spec.clone() })
     }
 
-    pub(crate) fn has_begun(&self, occasion: Occasion) -> bool {
+    pub fn has_begun(&self, occasion: Occasion) -> bool {
         self.status.as_ref().is_some_and(|status| status.phase(occasion.as_str()).is_some())
     }
 
     /// Whether it has delete hooks that nobody has said to skip.
-    pub(crate) fn has_delete_hooks(&self) -> bool {
+    pub fn has_delete_hooks(&self) -> bool {
         annotation(&self.metadata, record::DELETE_HOOKS) != Some(record::SKIP)
             && self.source().is_some_and(|source| source.has_delete_hooks())
     }
 
     /// The message of its `Ready` condition, if that has one of these reasons.
-    pub(crate) fn reports(&self, reasons: &[Ready]) -> Option<&str> {
+    pub fn reports(&self, reasons: &[Ready]) -> Option<&str> {
         let ready = conditions::find(&self.status.as_ref()?.conditions, Ready::TYPE)?;
         reasons.iter().any(|it| it.as_str() == ready.reason).then_some(&ready.message)
     }
 
     /// Why it has not completed, if it has been given up on or cannot go on.
-    pub(crate) fn failure(&self) -> Option<&str> {
+    pub fn failure(&self) -> Option<&str> {
         let recorded = annotation(&self.metadata, record::FAILURE);
         // A command records what the status said, and adds the cause.
         let is_news =
@@ -176,7 +177,7 @@ impl SetRecord {
         self.reports(&Ready::HOPELESS).filter(is_news).or(recorded).filter(|_| !self.is_completed())
     }
 
-    pub(crate) fn witness_name(&self) -> String {
+    pub fn witness_name(&self) -> String {
         format!("{}{}", stored::WITNESS_PREFIX, self.metadata.uid.as_deref().unwrap_or_default())
     }
 

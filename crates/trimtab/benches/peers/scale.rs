@@ -11,12 +11,13 @@ use futures::StreamExt;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
+use trimtab_input::Input;
 use trimtab_kit::{
     BoxError, Context, Operator, Plan, Reconciler,
     api::{Collection, Event, Query},
     manager::{self, Controller, Watched},
 };
-use trimtab_rollout::{api::ClusterObjectDeployment, input::Input};
+use trimtab_rollout::api::ClusterObjectDeployment;
 use trimtab_testenv::{Audit, ControlPlane, Verb};
 
 use crate::{

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use trimtab_rollout::{api::Account, input::Chart};
+use trimtab_input::Chart;
+use trimtab_rollout::api::Account;
 
 #[derive(Args, Clone)]
 #[command(group = clap::ArgGroup::new("source").multiple(true))]

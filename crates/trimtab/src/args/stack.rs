@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use trimtab_rollout::release::{Flags, stack::Options};
+use trimtab_release::Flags;
+use trimtab_stack::Options;
 
 use super::{
     DeletionArgs, DryRunArgs, LossArgs, OutputArgs, PlanOutput, RolloutArgs, TakingArgs,

@@ -11,10 +11,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, ResourceExt, runtime::wait::await_condition};
-use trimtab_rollout::{
-    input::{Input, Package},
-    release::{Error, Flags, Releases, Wait},
-};
+use trimtab_input::{Input, Package};
+use trimtab_release::{Error, Flags, Releases, Wait};
 use trimtab_testenv::{Audit, ControlPlane, PodState, Process, SimulatedNode, Verb};
 
 use crate::{
@@ -31,9 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 /// For a rollout that is meant to fail: it ends once a Pod has been seen in trouble.
 fn failing_fast() -> Flags {
-    let mut flags = Flags::default();
-    flags.fail_fast_after = Some(Duration::from_secs(1));
-    flags
+    Flags { fail_fast_after: Some(Duration::from_secs(1)), ..Flags::default() }
 }
 
 fn bookstore(api: &str, web: &str) -> Result<Package> {

@@ -4,10 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use trimtab_rollout::{
-    input::{Input, Package},
-    release::{Ending, Error, Flags, Releases, Wait},
-};
+use trimtab_input::{Input, Package};
+use trimtab_release::{Ending, Error, Flags, Releases, Wait};
 use trimtab_testenv::SimulatedNode;
 
 use super::{PATIENCE, failing_fast};

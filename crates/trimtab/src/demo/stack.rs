@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use trimtab_rollout::release::{
-    Releases,
-    stack::{Options, Outcome, Stack, Stacks},
-};
+use trimtab_release::Releases;
+use trimtab_stack::{Options, Outcome, Stack, Stacks};
 
 use crate::show::{self, stack::Board};
 

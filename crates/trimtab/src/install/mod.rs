@@ -19,7 +19,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_kit::api::{Collection, MetadataPatch, Query};
-use trimtab_rollout::release::{Releases, Status, is_downgrade};
+use trimtab_release::{Releases, Status, is_downgrade};
 
 pub(crate) use self::settings::Settings;
 use crate::{VERSION, args::InstallArgs, show};

@@ -1,10 +1,8 @@
 //! What `-o json` and `-o yaml` print when a rollout fails or is refused.
 
 use serde::Serialize;
-use trimtab_rollout::{
-    input,
-    release::{Error, Status},
-};
+use trimtab_input as input;
+use trimtab_release::{Error, Status};
 
 #[derive(Serialize)]
 enum Outcome {

@@ -26,7 +26,8 @@ pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;
-use trimtab_rollout::release::{self, Status};
+use trimtab_release as release;
+use trimtab_release::Status;
 
 use crate::args::{Format, OutputArgs, from_helm};
 

@@ -3,10 +3,8 @@
 use std::{collections::HashMap, io::IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use trimtab_rollout::{
-    api::PhaseStatus,
-    release::{Cause, Progress, Status},
-};
+use trimtab_release::{Cause, Progress, Status};
+use trimtab_rollout::api::PhaseStatus;
 
 use super::{aside, clean, releases, warning};
 

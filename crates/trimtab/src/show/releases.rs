@@ -5,13 +5,10 @@ use std::fmt::Write;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::{find, shorten};
-use trimtab_rollout::{
-    api::{Mode, ObservedPhase, PhaseStatus},
-    release::{
-        ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome,
-        TestResult,
-    },
+use trimtab_release::{
+    ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
 };
+use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus};
 
 use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
 

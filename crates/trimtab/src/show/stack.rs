@@ -10,13 +10,9 @@ use std::{
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use trimtab_rollout::{
-    api::PhaseStatus,
-    release::{
-        Preview, Progress, Status, Verb,
-        stack::{Action, Event, Outcome, ReleaseOutcome, ReleaseState, StackPlan},
-    },
-};
+use trimtab_release::{Preview, Progress, Status, Verb};
+use trimtab_rollout::api::PhaseStatus;
+use trimtab_stack::{Action, Event, Outcome, ReleaseOutcome, ReleaseState, StackPlan};
 
 use super::{Subject, aside, clean, releases, table, warning};
 use crate::args::PlanOutput;

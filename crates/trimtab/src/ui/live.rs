@@ -12,7 +12,7 @@ use axum::{
 use futures::{FutureExt, Stream, future::BoxFuture, stream};
 use maud::Markup;
 use tokio::time::{sleep, timeout};
-use trimtab_rollout::release::{
+use trimtab_release::{
     Preview,
     monitor::{Inspector, ReleaseView},
 };

@@ -21,7 +21,7 @@ use axum::{
 };
 use tokio::net::TcpListener;
 use trimtab_kit::api::{ConnectArgs, limit_in_flight};
-use trimtab_rollout::release::monitor::Monitor;
+use trimtab_release::monitor::Monitor;
 
 use self::{guard::Guard, live::Page, route::Route};
 use crate::show;

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use serde_json::Value;
-use trimtab_rollout::{
-    input::Input,
-    release::{Deletion, Ending, Flags, Releases, Wait},
-};
+use trimtab_input::Input;
+use trimtab_release::{Deletion, Ending, Flags, Releases, Wait};
 use trimtab_testenv::Verb;
 
 use crate::{objects::*, world::*};

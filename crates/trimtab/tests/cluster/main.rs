@@ -30,6 +30,7 @@ mod relay;
 mod requests;
 mod review;
 mod revisions;
+mod roles;
 mod rollouts;
 mod runners;
 mod scopes;

@@ -1,7 +1,7 @@
 //! Running one test with a cluster-wide release, and with a namespaced one as a user who has only `edit`.
 
 use serde_json::{Value, json};
-pub(crate) use trimtab_rollout::release::ApiScope;
+pub(crate) use trimtab_release::ApiScope;
 use trimtab_testenv::User;
 
 use crate::{objects::*, world::*};

@@ -21,7 +21,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 use trimtab_kit::api::{Call, Collection, Event, Query};
-use trimtab_rollout::release::ApiScope;
+use trimtab_release::ApiScope;
 use trimtab_testenv::{Audit, ControlPlane, PodState, Process, Program, SimulatedNode, User};
 
 use crate::objects::{Fields, namespace, object};

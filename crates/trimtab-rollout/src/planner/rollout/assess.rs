@@ -7,6 +7,7 @@ use trimtab_object::{
     kinds::{self, Health, Readiness},
     live::{Damage, SyncState, Verdict},
     manifest::Operation,
+    some_of,
 };
 use trimtab_plan::{Action, Hold};
 
@@ -22,7 +23,6 @@ use crate::{
         revision::Revision,
         verb::Verb,
     },
-    text::some_of,
 };
 
 /// How long a new webhook waits for its backend. It cannot wait for ever: some backends become

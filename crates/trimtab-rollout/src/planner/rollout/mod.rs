@@ -93,9 +93,9 @@ struct RevisionPass<'a> {
 
 /// What the deployment's next revision would do.
 #[derive(Debug)]
-pub(crate) struct Proposal {
-    pub(crate) set: Arc<SetRecord>,
-    pub(crate) steps: Vec<Step>,
+pub struct Proposal {
+    pub set: Arc<SetRecord>,
+    pub steps: Vec<Step>,
 }
 
 #[derive(Default)]

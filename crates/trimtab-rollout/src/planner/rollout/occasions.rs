@@ -21,17 +21,17 @@ use crate::{
 };
 
 /// How the hooks of one occasion are getting on.
-pub(crate) struct HookPass {
+pub struct HookPass {
     /// The revision's, with their outcomes.
-    pub(crate) status: SetStatus,
-    pub(crate) ready: Ready,
-    pub(crate) message: String,
-    pub(crate) steps: Plan<Step>,
-    pub(crate) notes: Notes,
+    pub status: SetStatus,
+    pub ready: Ready,
+    pub message: String,
+    pub steps: Plan<Step>,
+    pub notes: Notes,
 }
 
 /// The tests of the one revision of `situation`, whose first phase they are.
-pub(crate) fn test(situation: &Situation<'_>) -> Option<HookPass> {
+pub fn test(situation: &Situation<'_>) -> Option<HookPass> {
     run(&Release::new(situation), situation.revisions.first()?, 0, Occasion::Test)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use trimtab_rollout::release::FieldChange;
+use trimtab_release::FieldChange;
 
 use super::{Entry, FieldId, Line, Mark, fields, some_of};
 use crate::show::plural;

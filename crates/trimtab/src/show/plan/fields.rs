@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
-use trimtab_rollout::release::FieldChange;
+use trimtab_release::FieldChange;
 
 use super::{Line, Mark};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use trimtab_rollout::release::{FieldChange, PlannedChange, Verb};
+use trimtab_release::{FieldChange, PlannedChange, Verb};
 
 use super::{Block, Entry, FieldId, Line, Mark, Section, Subject, crd, fields, some_of};
 use crate::show::plural;

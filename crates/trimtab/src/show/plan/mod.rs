@@ -18,10 +18,8 @@ use std::{borrow::Cow, fmt::Display, process::ExitCode};
 use anyhow::Result;
 pub(crate) use html::LINES_STYLE;
 use serde::Serialize;
-use trimtab_rollout::{
-    api::Mode,
-    release::{PlannedChange, Preview},
-};
+use trimtab_release::{PlannedChange, Preview};
+use trimtab_rollout::api::Mode;
 
 use super::clean;
 use crate::args::{Format, OutputArgs, PlanFormat, PlanOutput};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use trimtab_kit::conditions::shorten;
-use trimtab_rollout::release::{FieldChange, PlannedChange, Preview, Verb};
+use trimtab_release::{FieldChange, PlannedChange, Preview, Verb};
 
 use super::{Mark, Subject, one_line, some_of};
 use crate::show::plural;

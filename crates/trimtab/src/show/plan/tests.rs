@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use trimtab_rollout::input::{Input, Package};
+use trimtab_input::{Input, Package};
 
 use super::*;
 
@@ -18,7 +18,7 @@ fn package(objects: &[Value]) -> Package {
 }
 
 fn preview(before: &[Value], after: &[Value]) -> Preview {
-    package(after).plan_against(input(&package(before).render())).unwrap()
+    trimtab_release::plan_against(&package(after), input(&package(before).render())).unwrap()
 }
 
 fn review(preview: &Preview, is_full: bool) -> Review<'_> {

@@ -1,7 +1,7 @@
 //! A release's revisions as a timeline, and the difference between two.
 
 use maud::{Markup, html};
-use trimtab_rollout::release::{RevisionStatus, Status, monitor::ReleaseView};
+use trimtab_release::{RevisionStatus, Status, monitor::ReleaseView};
 
 use super::{
     parts::{Tone, badge, chart, command, text, time, words},

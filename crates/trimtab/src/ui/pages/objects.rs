@@ -3,13 +3,11 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use maud::{Markup, html};
-use trimtab_rollout::{
-    api::PhaseStatus,
-    release::{
-        ObjectName, RevisionStatus,
-        monitor::{Basis, Inspector, ObjectView, PodReport, ReleaseView, Standing},
-    },
+use trimtab_release::{
+    ObjectName, RevisionStatus,
+    monitor::{Basis, Inspector, ObjectView, PodReport, ReleaseView, Standing},
 };
+use trimtab_rollout::api::PhaseStatus;
 
 use super::parts::{ROWS, Tone, badge, choice, matches, paged, text, time};
 use crate::ui::route::{Focus, Route};

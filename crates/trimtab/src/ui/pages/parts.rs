@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use trimtab_rollout::release::{RevisionStatus, Status, monitor::Membership};
+use trimtab_release::{RevisionStatus, Status, monitor::Membership};
 
 use crate::{
     show::{self, releases::state},

@@ -2,13 +2,11 @@
 
 use maud::{Markup, html};
 use trimtab_kit::conditions::find;
-use trimtab_rollout::{
-    api::{Mode, ObservedPhase, PhaseStatus},
-    release::{
-        ApiScope, Cause, RevisionStatus, Status,
-        monitor::{Basis, Inspector, ReleaseView},
-    },
+use trimtab_release::{
+    ApiScope, Cause, RevisionStatus, Status,
+    monitor::{Basis, Inspector, ReleaseView},
 };
+use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus};
 
 use super::{
     Content, history, objects,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
-use trimtab_rollout::release::{
+use trimtab_release::{
     ApiScope, RevisionStatus,
     monitor::{Basis, ReleaseView},
 };

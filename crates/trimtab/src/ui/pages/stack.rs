@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use trimtab_kit::conditions::shorten;
-use trimtab_rollout::release::monitor::ReleaseView;
+use trimtab_release::monitor::ReleaseView;
 
 use super::{
     Content,

@@ -1,7 +1,7 @@
 //! What the pages show, and that they follow the cluster.
 
 use fantoccini::key::Key;
-use trimtab_rollout::release::ApiScope;
+use trimtab_release::ApiScope;
 use trimtab_testenv::{PodState, SimulatedNode};
 
 use super::*;

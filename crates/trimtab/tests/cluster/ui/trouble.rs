@@ -1,6 +1,6 @@
 //! What a page says when it cannot show a release as it is.
 
-use trimtab_rollout::release::ApiScope;
+use trimtab_release::ApiScope;
 
 use super::*;
 use crate::relay::Relay;

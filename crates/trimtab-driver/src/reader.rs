@@ -1,0 +1,161 @@
+//! Reading single objects, and turning what was read into verdicts.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::Client;
+use serde_json::Value;
+use tokio::time::Instant;
+use trimtab_client::{
+    api::{Collection, Error},
+    objects::{
+        contents::{Detail, Lister},
+        faults,
+        lists::{Memo, for_each, inquiry},
+    },
+};
+use trimtab_object::{
+    catalog::{Catalog, Served},
+    key::Key,
+    kinds::{Readiness, Related},
+    live,
+    live::{Owner, Verdict},
+};
+use trimtab_rollout::{content::Item, identity::ReleaseId};
+
+use crate::{Discovery, Loaded, Shared, Surroundings};
+
+/// What it takes to look at a release's objects.
+#[derive(Clone)]
+pub struct ObjectReader {
+    pub client: Client,
+    pub discovery: Arc<Discovery>,
+    pub catalog: Arc<Catalog>,
+    pub release: ReleaseId,
+    pub loaded: Loaded,
+    pub surroundings: Arc<Surroundings>,
+}
+
+/// A verdict, and whether it rests on other objects, which no watch follows.
+pub struct Judged {
+    pub verdict: Verdict,
+    pub(crate) in_doubt: bool,
+}
+
+impl ObjectReader {
+    pub fn new(
+        shared: &Shared,
+        release: &ReleaseId,
+        catalog: Arc<Catalog>,
+        loaded: Loaded,
+    ) -> Self {
+        Self {
+            client: shared.client.clone(),
+            discovery: Arc::clone(&shared.discovery),
+            catalog,
+            release: release.clone(),
+            loaded,
+            surroundings: Arc::default(),
+        }
+    }
+
+    /// The newest first.
+    pub fn items(&self, key: &Key) -> Vec<&Item> {
+        self.loaded
+            .contents()
+            .flat_map(|content| content.listings(key))
+            .map(|(_, item)| &**item)
+            .collect()
+    }
+
+    /// Takes what came from encrypted input out of messages, before they reach a status, an event or a log.
+    pub async fn conceal(&self, messages: Vec<&mut String>) {
+        if !messages.is_empty() && !self.loaded.vault.is_empty() {
+            let concealer = self.loaded.vault.open(&self.client).await;
+            messages.into_iter().for_each(|message| *message = concealer.text(message));
+        }
+    }
+
+    pub async fn judge(
+        &self,
+        key: &Key,
+        object: &Value,
+        is_full: bool,
+        memo: &mut Memo,
+    ) -> Result<Judged, String> {
+        let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
+        let served = self.served(key)?;
+        let mut verdict = live::judge(
+            object,
+            is_full,
+            &targets,
+            served,
+            Owner::release(self.release.label()),
+            Timestamp::now(),
+        );
+        if !self.loaded.vault.is_empty() {
+            self.conceal(verdict.quotations()).await;
+        }
+        if let Some((from, to)) = self.surroundings.relabelled.get(key)
+            && verdict.release.as_ref() == Some(from)
+        {
+            verdict.release = Some(to.clone());
+        }
+        memo.yield_to_autoscaler(&self.client, key, &mut verdict).await?;
+        let Some(inquiry) = inquiry(key, object, &verdict) else {
+            return Ok(Judged { verdict, in_doubt: false });
+        };
+        if self.release.namespace().is_some() && inquiry.related.namespace.is_none() {
+            verdict.readiness = Readiness::Excused(format!(
+                "it may be waiting to be used. Only {} would tell, which a namespaced release does not read",
+                inquiry.related.resource.plural
+            ));
+            return Ok(Judged { verdict, in_doubt: false });
+        }
+        // A conclusion may name what it finds in a namespace. It only consults a class.
+        let user = self.user(key).filter(|_| inquiry.related.namespace.is_some());
+        let is_settled = memo.inquire(&self.client, &inquiry, user, object, &mut verdict).await;
+        Ok(Judged { verdict, in_doubt: !is_settled })
+    }
+
+    /// As whom the newest revision that lists the object reads it.
+    fn user(&self, key: &Key) -> Option<&str> {
+        self.items(key).first()?.user.as_deref()
+    }
+
+    fn served(&self, key: &Key) -> Result<&Served, String> {
+        self.catalog.get(key.kind()).ok_or_else(|| format!("the kind {} is not served", key.kind()))
+    }
+
+    /// Where objects like this one are read, in `version` or the nearest that is served.
+    pub fn collection(&self, key: &Key, version: &str) -> Result<Collection, String> {
+        Ok(Collection::new(&self.served(key)?.nearest(version), key.namespace()))
+    }
+
+    /// The whole object, in the version of its newest manifest.
+    pub async fn get(&self, key: &Key) -> Result<Option<Value>, String> {
+        let version = self.items(key).first().map_or("", |item| item.manifest.version());
+        let call = self.collection(key, version)?.get(key.name()).as_user(self.user(key));
+        match call.send(&self.client).await.and_then(|reply| reply.json()) {
+            Ok(object) => Ok(Some(object)),
+            Err(error) if faults::is_absent(&error, key) => Ok(None),
+            Err(error) => Err(format!("cannot read it: {error}")),
+        }
+    }
+}
+
+impl Lister for ObjectReader {
+    async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
+        self.discovery.catalog(since).await
+    }
+
+    async fn for_each(
+        &self,
+        list: &Related,
+        detail: Detail,
+        user: Option<&str>,
+        visit: impl FnMut(Value) + Send,
+    ) -> Result<(), Error> {
+        for_each(&self.client, list, detail, user, visit).await
+    }
+}

@@ -1,0 +1,116 @@
+//! When a driver next has to act without news. Time is passed in.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use trimtab_object::backoff::Backoff;
+use trimtab_rollout::planner::order::STATUS_DELAY;
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
+const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
+/// Conflicts in a row before the driver slows down.
+const FREE_CONFLICTS: u32 = 5;
+
+/// Something that is tried again, each time after a longer wait.
+pub(super) struct Retry {
+    backoff: Backoff,
+    tries: u32,
+    /// `None` until it has been tried.
+    pub(super) at: Option<Instant>,
+}
+
+impl Retry {
+    fn new(backoff: Backoff) -> Self {
+        Self { backoff, tries: 0, at: None }
+    }
+
+    pub(super) fn back_off(&mut self, now: Instant) {
+        self.tries += 1;
+        self.at = Some(now + self.backoff.after(self.tries));
+    }
+
+    pub(super) fn reset(&mut self) {
+        (self.tries, self.at) = (0, None);
+    }
+}
+
+pub(super) struct Timers {
+    /// After a pass that failed.
+    pub(super) pass: Retry,
+    /// Of the catalog, while it lacks a kind or is in doubt.
+    pub(super) discovery: Retry,
+    /// Of an account's rights, while it is refused a read.
+    pub(super) access: Retry,
+    /// While the observer notes what is touched: when the decision on the whole release runs out.
+    pub(super) healthy_until: Option<Instant>,
+    /// Since when a status has differed from the stored one.
+    unstored_since: Option<Instant>,
+    conflicts: u32,
+}
+
+impl Timers {
+    pub(super) fn new() -> Self {
+        Self {
+            pass: Retry::new(RETRY),
+            discovery: Retry::new(REDISCOVER),
+            access: Retry::new(RETRY),
+            healthy_until: None,
+            unstored_since: None,
+            conflicts: 0,
+        }
+    }
+
+    pub(super) fn status_differs(&mut self, now: Instant) {
+        self.unstored_since.get_or_insert(now);
+    }
+
+    pub(super) fn status_is_stored(&mut self) {
+        self.unstored_since = None;
+    }
+
+    pub(super) fn unstored_for(&self, now: Instant) -> Duration {
+        self.unstored_since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// When a status that differs is stored, if one does.
+    pub(super) fn store_status_at(&self) -> Option<Instant> {
+        self.unstored_since.map(|since| since + STATUS_DELAY)
+    }
+
+    /// Makes a status that differs due now.
+    pub(super) fn hasten_status(&mut self) {
+        self.unstored_since = self.unstored_since.and_then(|since| since.checked_sub(STATUS_DELAY));
+    }
+
+    /// How long to wait after a round of writes. A conflict is settled by reading and planning
+    /// again, which must not become a hot loop.
+    pub(super) fn after_writes(&mut self, conflicted: bool) -> Option<Duration> {
+        self.conflicts = if conflicted { self.conflicts + 1 } else { 0 };
+        (self.conflicts > FREE_CONFLICTS).then(|| RETRY.after(self.conflicts - FREE_CONFLICTS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_is_due_from_when_it_first_differed() {
+        let (mut timers, start) = (Timers::new(), Instant::now() + STATUS_DELAY);
+        timers.status_differs(start);
+        timers.status_differs(start + STATUS_DELAY / 2);
+        assert_eq!(timers.store_status_at(), Some(start + STATUS_DELAY));
+        timers.hasten_status();
+        assert_eq!(timers.unstored_for(start), STATUS_DELAY);
+        timers.status_is_stored();
+        assert_eq!(timers.store_status_at(), None);
+    }
+
+    #[test]
+    fn only_conflicts_in_a_row_slow_a_driver_down() {
+        let mut timers = Timers::new();
+        let rounds = [true, true, false, true, true, true, true, true, true, false];
+        let waits = rounds.map(|conflicted| timers.after_writes(conflicted).is_some());
+        assert_eq!(waits, [false, false, false, false, false, false, false, false, true, false]);
+    }
+}

@@ -1,0 +1,237 @@
+//! Carrying out changes to managed objects, or checking them with a dry run.
+//!
+//! The kit makes each write. This adds what only a release has: marks, authors and stand-ins.
+
+pub mod authority;
+pub(crate) mod stand_in;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use trimtab_client::{
+    api::{Collection, Error},
+    objects::{Effect, Update, Write},
+};
+use trimtab_object::{
+    json,
+    json::Fields,
+    key::Key,
+    kinds,
+    kinds::{Propagation, StuckPod},
+    names::{FIELD_MANAGER, mark},
+};
+use trimtab_rollout::{
+    knowledge::{Fault, FaultKind},
+    planner::{Change, Cluster, Verb, Work},
+};
+
+use crate::ObjectReader;
+
+pub struct Writer {
+    reader: ObjectReader,
+    dry_run: bool,
+    effects: Mutex<Vec<(Change, Effect)>>,
+}
+
+impl Writer {
+    pub fn new(reader: ObjectReader) -> Self {
+        Self { reader, dry_run: false, effects: Mutex::default() }
+    }
+
+    pub fn dry_run(reader: ObjectReader) -> Self {
+        Self { dry_run: true, ..Self::new(reader) }
+    }
+
+    pub fn into_effects(self) -> Vec<(Change, Effect)> {
+        self.effects.into_inner()
+    }
+
+    async fn carry_out(&self, change: &Change) -> Effect {
+        let item = &change.item;
+        let key = &change.item.key;
+        let Some(served) = self.reader.catalog.get(key.kind()) else {
+            let message = format!("the cluster does not serve the kind {}", key.kind());
+            return Effect::Failed(Fault { kind: FaultKind::Missing, message });
+        };
+        let release = &self.reader.release;
+        let write = Write {
+            client: &self.reader.client,
+            key,
+            served,
+            manifest: &item.manifest,
+            mark: &|object| change.mark(object, release.label()),
+            field_manager: FIELD_MANAGER,
+            user: item.user.as_deref(),
+            // A team may not.
+            may_read_crds: release.namespace().is_none(),
+            wants_whole_reply: self.reader.items(key).iter().any(|it| it.needs_full_object()),
+            dry_run: self.dry_run,
+            notes: Vec::new(),
+        };
+        let mut attempt = Attempt { reader: &self.reader, change, write };
+        let update = Update {
+            adopts: change.verb == Verb::Adopt,
+            reverts_edits: change.revert_edits,
+            shrinks: change.shrinks,
+            keeps_scale: change.guard.keeps_scale(),
+        };
+        let effect = match (change.verb, &change.live) {
+            _ if let Some(objection) = attempt.objection().await.transpose() => {
+                objection.map(|message| Effect::Failed(Fault { kind: FaultKind::Invalid, message }))
+            }
+            (Verb::Create, _) | (_, None) => attempt.create().await,
+            (Verb::Update, _) if let Some(pod) = &change.unblocks => attempt.unblock(pod).await,
+            (Verb::Update | Verb::Adopt, Some(live)) => attempt.write.update(live, update).await,
+            (Verb::Replace, Some(live)) => attempt.write.replace(live).await,
+            (Verb::Delete, Some(live)) => attempt.write.delete(live, Propagation::Background).await,
+            (Verb::Keep, Some(live)) => {
+                attempt.write.merge(live, Change::unmarking(release.label())).await
+            }
+        };
+        let mut effect = effect.unwrap_or_else(|error| match attempt.write.failed(&error) {
+            Effect::Failed(fault) => Effect::Failed(advise(fault, &error)),
+            stale => stale,
+        });
+        if let Effect::Failed(fault) = &mut effect {
+            attempt.find_holder(fault).await;
+        }
+        let mut effect = attempt.write.redact(effect);
+        self.reader
+            .conceal(match &mut effect {
+                Effect::Failed(fault) => vec![&mut fault.message],
+                Effect::Stored { notes, .. } => notes.iter_mut().collect(),
+                Effect::Gone | Effect::Stale => Vec::new(),
+            })
+            .await;
+        effect
+    }
+}
+
+impl Cluster for Writer {
+    fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move {
+            let Work::Change(change) = work else { return Ok(()) };
+            let effect = self.carry_out(change).await;
+            let outcome = match &effect {
+                Effect::Failed(fault) => Err(fault.clone()),
+                Effect::Stale => Err(Fault { kind: FaultKind::Stale, message: String::new() }),
+                Effect::Stored { .. } | Effect::Gone => Ok(()),
+            };
+            self.effects.lock().push((change.clone(), effect));
+            outcome
+        })
+    }
+}
+
+/// One change, on its way.
+struct Attempt<'a> {
+    reader: &'a ObjectReader,
+    change: &'a Change,
+    write: Write<'a>,
+}
+
+/// Adds the flag that is the way out, if there is one.
+fn advise(mut fault: Fault, error: &Error) -> Fault {
+    let details = error.status().and_then(|status| status.details.as_ref());
+    fault.message += match fault.kind {
+        FaultKind::Missing if details.is_some_and(|it| it.kind == "namespaces") => {
+            ". Add it to the manifests, or pass --create-namespace"
+        }
+        FaultKind::Transient if fault.message.contains("failed calling webhook") => {
+            ". If this release holds the fix for that webhook, apply it with --skip-gates"
+        }
+        _ => "",
+    };
+    fault
+}
+
+impl Attempt<'_> {
+    async fn create(&mut self) -> Result<Effect, Error> {
+        if self.write.dry_run
+            && let Some(effect) = Box::pin(self.create_in_stand_in()).await?
+        {
+            return Ok(effect);
+        }
+        self.write.create().await
+    }
+
+    async fn unblock(&mut self, pod: &StuckPod) -> Result<Effect, Error> {
+        let options = json!({"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}});
+        let delete = Collection::of::<Pod>(self.write.key.namespace()).delete(&pod.name, &options);
+        if !self.write.dry_run {
+            match self.write.send(delete).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    return Ok(Effect::Stale);
+                }
+                // Someone with more rights can still do it by hand, so this fails nothing.
+                Err(error) => {
+                    let message = format!("{}. trimtab could not: {error}", pod.why);
+                    return Ok(Effect::Failed(Fault { kind: FaultKind::Transient, message }));
+                }
+                Ok(_) => {}
+            }
+        }
+        let name = &pod.name;
+        let note = format!(
+            "Pod {name} is deleted, since it is broken, of an earlier template, and holds up the update"
+        );
+        let get = self.write.collection().get(self.write.key.name()).as_user(self.write.user);
+        let object: Value = get.send(&self.reader.client).await?.json()?;
+        Ok(Effect::Stored {
+            before: Some(object.clone()),
+            object,
+            is_full: true,
+            notes: vec![note],
+        })
+    }
+
+    /// Names the object that has a value which only one may have.
+    async fn find_holder(&self, fault: &mut Fault) {
+        let patterns = self.change.item.manifest.rules.allocated;
+        if fault.kind != FaultKind::Invalid
+            || patterns.is_empty()
+            || !fault.message.contains("already allocated")
+        {
+            return;
+        }
+        let values = |mut object: Value| {
+            let mut values = Vec::new();
+            for pattern in patterns {
+                json::each_field(&mut object, pattern, &mut |map, key| {
+                    values.extend(map.remove(key))
+                });
+            }
+            values.retain(|value| !value.is_array() && value != "None");
+            values
+        };
+        let wanted = values(self.change.item.object());
+        let resource = self.write.served.nearest("");
+        let namespace = self.reader.release.namespace().map(str::to_owned);
+        let all = crate::list_related(
+            &self.reader.client,
+            &kinds::Related { resource, namespace, labels: None },
+            self.write.user,
+        )
+        .await;
+        let holder = all.into_iter().flatten().find_map(|other| {
+            let key = Key::new(
+                self.write.key.kind().clone(),
+                other.at("metadata.namespace").as_str(),
+                other.text("metadata.name"),
+            );
+            let is_ours = other.label(mark::GROUP) == Some(self.reader.release.label());
+            (key != *self.write.key && values(other).iter().any(|it| wanted.contains(it)))
+                .then_some((key, is_ours))
+        });
+        let Some((holder, is_ours)) = holder else { return };
+        let way_out = match is_ours {
+            true => {
+                "It goes only once this rollout completes, so apply once with neither object or with another value, and then again"
+            }
+            false => "Free the value there, or choose another",
+        };
+        fault.message = format!("{}. {holder} has it. {way_out}", fault.message);
+        fault.kind = FaultKind::Allocated(holder);
+    }
+}

@@ -1,0 +1,70 @@
+//! Checking an object whose namespace does not exist yet.
+//!
+//! There, the server refuses a dry run before it has validated anything. Validation is the same in
+//! every namespace, so the dry run is made in `default`, and counts only if it finds the object invalid.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use trimtab_client::{
+    api::{Collection, Error},
+    objects::{Effect, faults},
+};
+use trimtab_object::{digest::Digest, names::FIELD_MANAGER};
+use trimtab_rollout::knowledge::{Fault, FaultKind};
+
+use super::Attempt;
+
+const STAND_IN: &str = "default";
+
+#[derive(Debug)]
+pub struct StandIn {
+    existing: HashSet<String>,
+    /// One manifest may be meant for many namespaces.
+    refusals: Mutex<HashMap<Digest, Arc<OnceCell<Option<Error>>>>>,
+}
+
+impl StandIn {
+    /// It takes the namespaces that exist.
+    pub fn new(existing: HashSet<String>) -> Self {
+        Self { existing, refusals: Mutex::default() }
+    }
+}
+
+impl Attempt<'_> {
+    /// What a dry run of creating the object comes to. `None` if the ordinary one tells as much.
+    pub(super) async fn create_in_stand_in(&self) -> Result<Option<Effect>, Error> {
+        let (manifest, is_wide) =
+            (&self.change.item.manifest, self.reader.release.namespace().is_none());
+        let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_wide);
+        let lacking = stand_in
+            .zip(self.write.key.namespace())
+            .filter(|(it, own)| !it.existing.contains(*own));
+        let Some((stand_in, namespace)) = lacking else { return Ok(None) };
+        let attempt = async || {
+            let mut object = self.write.wanted().await?;
+            object["metadata"]["namespace"] = STAND_IN.into();
+            object["metadata"]["resourceVersion"] = "1".into();
+            let objects =
+                Collection::new(&self.write.served.resource(manifest.version()), Some(STAND_IN));
+            let apply =
+                objects.apply(self.write.key.name(), FIELD_MANAGER, &object).metadata_only();
+            Ok::<_, Error>(self.write.send(apply).await.err())
+        };
+        let refusal = Arc::clone(stand_in.refusals.lock().entry(manifest.digest).or_default());
+        let refusal = refusal.get_or_try_init(attempt).await?.as_ref();
+        let fault = match refusal.map(|it| faults::classify(it, &manifest.api_version)) {
+            None => Fault {
+                kind: FaultKind::Missing,
+                message: format!("the namespace {namespace} does not exist yet"),
+            },
+            Some(fault @ Fault { kind: FaultKind::Invalid | FaultKind::Malformed, .. }) => fault,
+            Some(_) => return Ok(None),
+        };
+        Ok(Some(Effect::Failed(fault)))
+    }
+}

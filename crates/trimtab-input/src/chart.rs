@@ -1,0 +1,163 @@
+//! Manifests from a chart.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use trimtab_object::{json::Fields, manifest::HELM_HOOK};
+
+use crate::{
+    Document, Error, Input, Origin,
+    details::Details,
+    helm::{Chart, Cluster, Helm, Kind, Lookups, Release, SOURCE_COMMENT},
+    program,
+};
+
+impl Input {
+    /// Adds the objects that Helm renders for `chart` with no cluster, with its CRDs and hooks.
+    ///
+    /// [`Releases::package_chart`](trimtab_release::Releases::package_chart) also knows the stored
+    /// values, and renders only when it must.
+    pub fn add_chart(
+        &mut self,
+        release: &str,
+        namespace: &str,
+        chart: &Chart,
+    ) -> Result<(), Error> {
+        if chart.reuse_values {
+            return Err(Error(
+                "--reuse-values needs the cluster, which has the stored values".to_owned(),
+            ));
+        }
+        let rendering = async {
+            let helm = Helm::prepare(chart, None, self.deadline).await?;
+            let release = Release { name: release, namespace, is_upgrade: false };
+            self.render(&helm, release, None).await.map_err(|Error(why)| why)
+        };
+        program::block_on(rendering).map(drop).map_err(Error)
+    }
+
+    /// Returns what the chart asked of the cluster, if its result depends on nothing else.
+    pub async fn render(
+        &mut self,
+        helm: &Helm<'_>,
+        release: Release<'_>,
+        cluster: Option<&Cluster>,
+    ) -> Result<Option<Lookups>, Error> {
+        let chart = helm.chart;
+        let first = self.documents.len();
+        // An error counts only in a subchart that turns out to be enabled.
+        let mut crds = Vec::new();
+        let files = if chart.skip_crds { Vec::new() } else { helm.crd_files() };
+        for file in &files {
+            let source = format!("{}/{}", chart.reference.trim_end_matches('/'), file.path);
+            // Helm ends it with a line break, which a block of text at its end takes in.
+            let read = self.add_bytes(&source, &[file.content, b"\n"].concat());
+            let documents = self.documents.split_off(first);
+            crds.push(read.map(|()| documents));
+        }
+        let unserved = |files: &[usize]| {
+            let documents = files.iter().filter_map(|&at| crds.get(at)).flatten().flatten();
+            let kinds = documents.flat_map(|document| Kind::defined_by(&document.object));
+            Vec::from_iter(kinds.filter(|kind| cluster.is_some_and(|it| !it.serves(kind))))
+        };
+        // Only Helm knows which subcharts are enabled, so the first guess is that all are.
+        let guess = unserved(&Vec::from_iter(0..crds.len()));
+        let mut rendered = helm.render(release, cluster, &guess).await.map_err(Error)?;
+        let enabled = files.iter().enumerate().filter(|(_, file)| rendered.report.installs(file));
+        let enabled = Vec::from_iter(enabled.map(|(at, _)| at));
+        let defined = unserved(&enabled);
+        if defined != guess {
+            rendered = helm.render(release, cluster, &defined).await.map_err(Error)?;
+        }
+
+        for (_, file) in crds.into_iter().enumerate().filter(|(at, _)| enabled.contains(at)) {
+            self.documents.extend(file?);
+        }
+        self.documents[first..].iter_mut().for_each(Document::share);
+        self.warnings.extend(rendered.warnings);
+        self.add_rendered(
+            &format!("the output of helm for {}", chart.reference),
+            rendered.manifests.as_bytes(),
+        )?;
+        self.drop_repeated_crds(first);
+        let details = Details {
+            release: release.name.to_owned(),
+            values: helm.values().clone(),
+            value_types: helm.value_types().clone(),
+            values_files: chart.values.iter().map(|file| file.display().to_string()).collect(),
+            notes: rendered.report.notes,
+            inputs: helm.digest().to_string(),
+            is_volatile: rendered.lookups.is_none() && chart.post_renderer.is_none(),
+            ..Details::default()
+        };
+        self.asked = helm.asked(cluster, rendered.answers);
+        self.chart = Some((rendered.report.source, details));
+        Ok(rendered.lookups)
+    }
+
+    /// Adds Helm's output, naming each object by the template that it came from.
+    pub fn add_rendered(&mut self, source: &str, output: &[u8]) -> Result<(), Error> {
+        let first = self.documents.len();
+        self.add_reader(source, output)?;
+        let text = String::from_utf8_lossy(output);
+        let comments = (1..).zip(text.lines());
+        let comments =
+            comments.filter_map(|(line, text)| Some((line, text.strip_prefix(SOURCE_COMMENT)?)));
+        let comments: Vec<(usize, &str)> = comments.collect();
+        for document in &mut self.documents[first..] {
+            let before = comments.partition_point(|(line, _)| *line < document.origin.line);
+            let Some(&(line, template)) = comments[..before].last() else { continue };
+            let line = document.origin.line - line;
+            document.origin = Origin { source: format!("{template}, rendered").into(), line };
+            if template.contains("/crds/") && !template.contains("/templates/") {
+                document.share();
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a hook for its tests and delete events alone.
+    pub fn add_later_hook(&mut self, source: &str, manifest: &str) -> Result<(), Error> {
+        let first = self.documents.len();
+        self.add_bytes(source, format!("{manifest}\n").as_bytes())?;
+        for document in &mut self.documents[first..] {
+            let events = document.object.annotation(HELM_HOOK).unwrap_or_default().split(',');
+            let later = Vec::from_iter(
+                events.filter(|event| event.contains("delete") || event.contains("test")),
+            )
+            .join(",");
+            document.annotate(HELM_HOOK, later);
+        }
+        Ok(())
+    }
+
+    /// Subcharts may each ship the same CRD. Of the documents from `first` on, the earliest is taken.
+    fn drop_repeated_crds(&mut self, first: usize) {
+        let mut places = HashMap::new();
+        for document in self.documents.split_off(first) {
+            let name = document.object.text("metadata.name");
+            let at = match document.object["kind"] == "CustomResourceDefinition" {
+                true => *places.entry(name.to_owned()).or_insert(self.documents.len()),
+                false => self.documents.len(),
+            };
+            match self.documents.get(at) {
+                None => self.documents.push(document),
+                Some(taken) if taken.object == document.object => {}
+                Some(taken) => self.warnings.push(format!(
+                    "{}: CustomResourceDefinition {name}: left out, because {} has it too, with different content",
+                    document.origin, taken.origin
+                )),
+            }
+        }
+    }
+}
+
+/// Empties the lines that Helm prints ahead of a chart from a registry, so that no line moves.
+pub(crate) fn blank_preamble(text: &str) -> Cow<'_, str> {
+    let lines = text.split_inclusive('\n');
+    let preamble: Vec<_> =
+        lines.take_while(|it| it.starts_with("Pulled: ") || it.starts_with("Digest: ")).collect();
+    match preamble.iter().map(|line| line.len()).sum() {
+        0 => text.into(),
+        length => ("\n".repeat(preamble.len()) + &text[length..]).into(),
+    }
+}

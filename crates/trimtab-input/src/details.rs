@@ -1,0 +1,97 @@
+//! The secret part of what a revision was made from. It is a stored format: see `docs/formats.md`.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use trimtab_client::{api, api::Collection};
+use trimtab_rollout::{
+    api::{Account, RevisionContent, RevisionSource},
+    bundle,
+    bundle::Bundle,
+    identity::ReleaseId,
+};
+
+use crate::{
+    helm::{Lookups, ValueTypes},
+    secrecy::Secrecy,
+};
+
+/// It is never printed whole, since values are as secret as a Secret.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Details {
+    /// The release's name, as the chart saw it.
+    pub release: String,
+    pub values: Value,
+    /// Absent after an import, and where `values` says it all.
+    #[serde(skip_serializing_if = "ValueTypes::is_empty")]
+    pub value_types: ValueTypes,
+    pub values_files: Vec<String>,
+    pub notes: String,
+    /// The digest of the chart's files and of the values. Empty after an import.
+    pub inputs: String,
+    /// Whether the chart may have drawn a random value or read the clock.
+    pub is_volatile: bool,
+    pub rendering: Option<Rendering>,
+    /// The package's, to be given again when it is not rendered.
+    pub warnings: Vec<String>,
+    pub remarks: Vec<String>,
+    #[serde(skip_serializing_if = "Secrecy::is_empty")]
+    pub secrecy: Secrecy,
+    /// So that the bundle's name, which more people can read, does not confirm a guess at a value.
+    pub salt: String,
+}
+
+/// That some input gives some template, for as long as the cluster answers the same.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rendering {
+    /// The digest of all the input, with Helm's version and the cluster's capabilities.
+    pub input: String,
+    pub lookups: Lookups,
+    /// The digest of the template and the hooks.
+    pub result: String,
+}
+
+/// Where a revision's details, or its rules, are stored, and as whom they are read.
+#[derive(PartialEq, Eq)]
+pub struct Location {
+    namespace: String,
+    bundles: Vec<String>,
+    user: Option<String>,
+}
+
+impl Location {
+    pub fn of(spec: &RevisionContent, source: &RevisionSource) -> Self {
+        Self::beside(spec, &source.details)
+    }
+
+    /// The bundles of these names, which lie beside those of `spec`.
+    pub fn beside(spec: &RevisionContent, bundles: &[String]) -> Self {
+        let user = spec.service_account.as_ref().map(Account::user);
+        Self { namespace: spec.home().to_owned(), bundles: bundles.to_vec(), user }
+    }
+
+    /// `None` if there are none, or if they are lost.
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+    ) -> Result<Option<T>, api::Error> {
+        let get = async |name: &String| {
+            let call = Collection::of::<Secret>(Some(&self.namespace)).get(name);
+            let reply = call.as_user(self.user.as_deref()).send_opt(client).await?;
+            reply.map(|reply| reply.json::<Secret>()).transpose()
+        };
+        let secrets = try_join_all(Vec::from_iter(self.bundles.iter().map(get))).await?;
+        Ok(Option::<Vec<_>>::from_iter(secrets).and_then(|secrets| bundle::document(&secrets)))
+    }
+}
+
+impl Details {
+    pub(crate) fn pack(&self, release: &ReleaseId) -> Result<Vec<Bundle>, String> {
+        let salted = Self { salt: crate::random::unguessable()?, ..self.clone() };
+        Ok(bundle::pack(release, [serde_json::json!(salted).to_string()]))
+    }
+}

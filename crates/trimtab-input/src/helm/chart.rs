@@ -1,0 +1,94 @@
+//! A chart and its values, as Helm's flags give them.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::flag;
+
+/// A chart, and the values to render it with.
+#[derive(Clone, Debug, Default)]
+pub struct Chart {
+    /// A folder, an archive, a URL or a name in a repository.
+    pub reference: String,
+    /// The release's name as the chart sees it, for `Releases::package_chart`. The default is its own.
+    pub release: Option<String>,
+    /// For `--version`.
+    pub version: Option<String>,
+    /// For `--repo`.
+    pub repo: Option<String>,
+    /// For `--devel`.
+    pub devel: bool,
+    /// For `--plain-http`.
+    pub plain_http: bool,
+    /// For `--ca-file`.
+    pub ca_file: Option<PathBuf>,
+    /// For `--values`.
+    pub values: Vec<PathBuf>,
+    /// For `--set`.
+    pub set: Vec<String>,
+    /// For `--set-string`.
+    pub set_string: Vec<String>,
+    /// For `--set-file`.
+    pub set_file: Vec<String>,
+    /// For `--set-json`.
+    pub set_json: Vec<String>,
+    /// For `--set-literal`.
+    pub set_literal: Vec<String>,
+    /// Start from the release's stored values. Only `Releases::package_chart` has them.
+    pub reuse_values: bool,
+    /// Use the chart's defaults if no values are given, and not the release's stored values.
+    pub reset_values: bool,
+    /// Leave out `crds/`.
+    pub skip_crds: bool,
+    /// A program to pass the manifests through.
+    pub post_renderer: Option<PathBuf>,
+    /// Its arguments.
+    pub post_renderer_args: Vec<String>,
+    /// For `--kube-version`, where there is no cluster.
+    pub kube_version: Option<String>,
+    /// For `--api-versions`, where there is no cluster.
+    pub api_versions: Vec<String>,
+}
+
+fn repeated<'a, T: Into<OsString>>(
+    name: &'a str,
+    values: impl IntoIterator<Item = T> + 'a,
+) -> impl Iterator<Item = OsString> + 'a {
+    values.into_iter().map(move |value| flag(name, value))
+}
+
+impl Chart {
+    /// By Helm's rule, under which a missing `./shop` is not looked for in a repository.
+    pub(super) fn is_path(&self) -> bool {
+        let path = Path::new(&self.reference);
+        self.repo.is_none()
+            && (path.exists() || path.is_absolute() || self.reference.starts_with('.'))
+    }
+
+    pub(super) fn pull_flags(&self) -> impl Iterator<Item = OsString> {
+        repeated("version", &self.version)
+            .chain(repeated("repo", &self.repo))
+            .chain(repeated("ca-file", &self.ca_file))
+            .chain(self.devel.then(|| "--devel".into()))
+            .chain(self.plain_http.then(|| "--plain-http".into()))
+    }
+
+    /// All flags for single values, but for `--set-file`. Helm ranks them by their kind.
+    pub(super) fn set_flags(&self) -> impl Iterator<Item = OsString> {
+        repeated("set", &self.set)
+            .chain(repeated("set-string", &self.set_string))
+            .chain(repeated("set-json", &self.set_json))
+            .chain(repeated("set-literal", &self.set_literal))
+    }
+
+    pub fn has_values(&self) -> bool {
+        !self.values.is_empty() || !self.set_file.is_empty() || self.set_flags().next().is_some()
+    }
+
+    pub(super) fn capability_flags(&self) -> impl Iterator<Item = OsString> {
+        repeated("kube-version", &self.kube_version)
+            .chain(repeated("api-versions", &self.api_versions))
+    }
+}

@@ -1,0 +1,233 @@
+//! The API server as Helm sees it while it renders: a server on loopback, for one run.
+//!
+//! It passes each `lookup` on through our own client, and keeps a digest of the answer. It passes on
+//! nothing but reads, and only under a random path that is in a file which other users cannot read.
+
+use std::{
+    collections::BTreeMap, io::Write, net::Ipv4Addr, path::Path, process::Command, sync::Arc,
+};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, Uri, header},
+    response::IntoResponse,
+    routing::get,
+};
+use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::{net::TcpListener, task::JoinSet};
+use trimtab_object::key::split_api_version;
+
+use super::{Cluster, Kind, Lookups, cluster::Answer, unwritable};
+
+const MARKS: &str = "marks.trimtab.dev/v1";
+/// Begins the resources of which no object exists.
+///
+/// After it has rendered an install, Helm reads each object in turn, to see whose it is. That is for
+/// trimtab to find out. Helm takes the names for those reads from `/apis`, and the names for a `lookup`
+/// from `/apis/GROUP/VERSION`, so only the first have this prefix. If a later Helm did otherwise, it
+/// would not find the kind of the marks, and fail.
+const ABSENT: &str = "trimtab-absent-";
+
+/// What a template tells the gateway, by looking up an object of this name.
+#[derive(Clone, Copy)]
+pub(super) enum Mark {
+    /// Helm has read the capabilities, and `lookup` works.
+    Rendering,
+    Volatile,
+}
+
+impl Mark {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Rendering => "rendering",
+            Self::Volatile => "volatile",
+        }
+    }
+
+    /// It prints nothing. `trim` is `-` if it should take the white space before it away.
+    pub(super) fn action(self, trim: &str) -> String {
+        format!(r#"{{{{{trim} if lookup "{MARKS}" "Mark" "" "{}" }}}}{{{{ end }}}}"#, self.name())
+    }
+}
+
+#[derive(Default)]
+struct Seen {
+    is_rendering: bool,
+    is_volatile: bool,
+    /// A path is read once, so that all templates see the same.
+    answers: BTreeMap<String, Arc<Answer>>,
+}
+
+struct Server {
+    cluster: Cluster,
+    /// The kinds that count as served, since the chart's `crds/` come first.
+    defined: Vec<Kind>,
+    /// The kinds that Helm should accept in the manifests. It sees only these once it has the capabilities.
+    accepted: Vec<Kind>,
+    seen: Mutex<Seen>,
+}
+
+pub(super) struct Gateway {
+    server: Arc<Server>,
+    kubeconfig: NamedTempFile,
+    /// It ends when this is dropped.
+    _task: JoinSet<std::io::Result<()>>,
+}
+
+impl Gateway {
+    pub(super) async fn open(
+        cluster: &Cluster,
+        defined: &[Kind],
+        accepted: &[Kind],
+        folder: &Path,
+    ) -> Result<Self, String> {
+        let failed = |error: std::io::Error| format!("cannot listen on loopback for helm: {error}");
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
+        let prefix = format!("/{}", crate::random::unguessable()?);
+        let url = format!("http://{}{prefix}", listener.local_addr().map_err(failed)?);
+        let mut kubeconfig = NamedTempFile::new_in(folder).map_err(unwritable)?;
+        let content = json!({
+            "clusters": [{"name": "trimtab", "cluster": {"server": url}}],
+            "contexts": [{"name": "trimtab", "context": {"cluster": "trimtab"}}],
+            "current-context": "trimtab",
+        });
+        kubeconfig.write_all(content.to_string().as_bytes()).map_err(unwritable)?;
+
+        let server = Arc::new(Server {
+            cluster: cluster.clone(),
+            defined: defined.to_vec(),
+            accepted: accepted.to_vec(),
+            seen: Mutex::default(),
+        });
+        let router =
+            Router::new().nest_service(&prefix, get(respond).with_state(Arc::clone(&server)));
+        let mut task = JoinSet::new();
+        task.spawn(axum::serve(listener, router).into_future());
+        Ok(Self { server, kubeconfig, _task: task })
+    }
+
+    /// Makes `helm` ask this, and no other server.
+    pub(super) fn direct(&self, helm: &mut Command) {
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"HELM_KUBE") {
+                helm.env_remove(name);
+            }
+        }
+        // No cache can be made under a file. Writing one takes longer than rendering most charts.
+        helm.env("KUBECONFIG", self.kubeconfig.path()).env("KUBECACHEDIR", self.kubeconfig.path());
+    }
+
+    /// What the chart has looked up, and whether its result may depend on more than that.
+    pub(super) fn finish(self) -> Result<(Lookups, bool), String> {
+        let seen = self.server.seen.lock();
+        if !seen.is_rendering {
+            return Err(
+                "this helm did not let the chart look at the cluster. Use 3.17 or later".to_owned()
+            );
+        }
+        let digests = seen.answers.iter().map(|(path, answer)| (path.clone(), answer.digest()));
+        Ok((digests.collect(), seen.is_volatile))
+    }
+}
+
+async fn respond(State(server): State<Arc<Server>>, uri: Uri) -> impl IntoResponse {
+    let json = |code, body| {
+        (
+            StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_GATEWAY),
+            [(header::CONTENT_TYPE, "application/json")],
+            body,
+        )
+    };
+    match uri.path() {
+        "/version" => json(200, server.cluster.version.clone()),
+        path @ ("/api" | "/apis") => {
+            let media_type = ACCEPT_AGGREGATED_DISCOVERY_V2.split(',').next().unwrap_or_default();
+            (
+                StatusCode::OK,
+                [(header::CONTENT_TYPE, media_type)],
+                server.groups(path == "/api").to_string(),
+            )
+        }
+        path => {
+            let Answer { code, body } = server.answer(path).await;
+            json(code, body)
+        }
+    }
+}
+
+fn resource(kind: &str, name: &str) -> Value {
+    json!({"name": name, "kind": kind, "namespaced": false, "verbs": ["get", "list"]})
+}
+
+fn absent(kind: &Kind) -> String {
+    format!("{ABSENT}{}", kind.kind.to_lowercase())
+}
+
+impl Server {
+    /// Aggregated discovery, of the core group or of all others.
+    fn groups(&self, is_core: bool) -> Value {
+        let kinds = match self.seen.lock().is_rendering {
+            true => Vec::from_iter(&self.accepted),
+            false => self.cluster.kinds.iter().chain(&self.defined).collect(),
+        };
+        let mut groups = BTreeMap::<&str, BTreeMap<&str, BTreeMap<&str, Value>>>::new();
+        for kind in kinds {
+            let (group, version) = split_api_version(&kind.api_version);
+            let resource = json!({"resource": absent(kind), "responseKind": {"kind": kind.kind}, "scope": "Namespaced", "verbs": ["get"]});
+            groups
+                .entry(group)
+                .or_default()
+                .entry(version)
+                .or_default()
+                .insert(&kind.kind, resource);
+        }
+        let items =
+            groups.iter().filter(|(name, _)| name.is_empty() == is_core).map(|(name, versions)| {
+                let versions = versions.iter().map(|(version, resources)| {
+                json!({"version": version, "resources": Vec::from_iter(resources.values())})
+            });
+                json!({"metadata": {"name": name}, "versions": Vec::from_iter(versions)})
+            });
+        json!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": Vec::from_iter(items)})
+    }
+
+    async fn answer(&self, path: &str) -> Answer {
+        let not_found = || Answer::failure(404, "not found");
+        let resources = |resources: Vec<Value>| {
+            let list =
+                json!({"apiVersion": "v1", "kind": "APIResourceList", "resources": resources});
+            Answer { code: 200, body: list.to_string() }
+        };
+        let named = path.strip_prefix("/apis/").unwrap_or_default();
+        if named == MARKS {
+            return resources(vec![resource("Mark", "marks")]);
+        } else if named.starts_with(MARKS) {
+            let mut seen = self.seen.lock();
+            seen.is_rendering |= path.ends_with(Mark::Rendering.name());
+            seen.is_volatile |= path.ends_with(Mark::Volatile.name());
+            return not_found();
+        } else if path.contains(&format!("/{ABSENT}")) {
+            return not_found();
+        }
+        let known = self.seen.lock().answers.get(path).cloned();
+        let answer = match known {
+            Some(answer) => answer,
+            None => Arc::new(self.cluster.get(path).await),
+        };
+        self.seen.lock().answers.insert(path.to_owned(), Arc::clone(&answer));
+
+        let defined = self.defined.iter().filter(|kind| kind.api_version == named);
+        let defined = Vec::from_iter(defined.map(|kind| resource(&kind.kind, &absent(kind))));
+        if defined.is_empty() || ![200, 404].contains(&answer.code) {
+            return Answer { code: answer.code, body: answer.body.clone() };
+        }
+        let served: Value = serde_json::from_str(&answer.body).unwrap_or_default();
+        resources(
+            served["resources"].as_array().into_iter().flatten().cloned().chain(defined).collect(),
+        )
+    }
+}

@@ -1,0 +1,415 @@
+//! Rendering a chart with the user's own `helm`, as `helm install` or `helm upgrade` would.
+//!
+//! `helm template` alone falls short: it prints neither notes nor values, knows no kind that the chart
+//! is about to define, and does not say what its result depends on. So:
+//!
+//! 1. `files` reads the chart, and `values` has Helm merge the values.
+//! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes and
+//!    which `crds/` count. `volatile` marks each call that draws a random value or reads the clock.
+//! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
+//! 4. `output` takes the result apart.
+//!
+//! With no cluster, `generated` refuses a chart that needs `lookup` to keep a password.
+
+mod asked;
+mod chart;
+mod cluster;
+mod context;
+mod exact;
+mod files;
+mod gateway;
+mod generated;
+mod output;
+mod report;
+mod sources;
+mod syntax;
+mod values;
+mod volatile;
+
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Instant,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+use trimtab_object::digest::Digest;
+
+pub use self::{
+    asked::Asked,
+    chart::Chart,
+    cluster::{Cluster, Kind},
+    exact::Exact,
+    values::overlay,
+};
+pub(crate) use self::{
+    cluster::Lookups, exact::ValueTypes, files::CrdFile, output::SOURCE_COMMENT, report::Report,
+};
+use self::{context::Reads, files::Files, gateway::Gateway, values::Values};
+use crate::{program, program::Output};
+
+/// The release, as the chart sees it.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Release<'a> {
+    pub name: &'a str,
+    pub namespace: &'a str,
+    pub is_upgrade: bool,
+}
+
+/// A chart and its values, ready to be rendered.
+pub struct Helm<'a> {
+    pub chart: &'a Chart,
+    runner: Runner,
+    files: Files,
+    values: Values,
+}
+
+pub struct Rendered {
+    /// The manifests and the hooks, as Helm prints them.
+    pub manifests: String,
+    pub report: Report,
+    pub warnings: Vec<String>,
+    /// All that the chart asked of the cluster. `None` if the result may depend on more.
+    pub lookups: Option<Lookups>,
+    /// The same, whatever else it depends on.
+    pub answers: Lookups,
+}
+
+/// What many renderings need only once: Helm's version, and each chart's files.
+#[derive(Default)]
+pub struct Library {
+    version: OnceCell<String>,
+    charts: Mutex<HashMap<Vec<OsString>, Arc<OnceCell<Files>>>>,
+}
+
+struct Runner {
+    /// Only its owner can read it. Of the values that were given, it holds only those that are not
+    /// UTF-8, which Helm takes from nothing but a file.
+    scratch: TempDir,
+    deadline: Option<Instant>,
+}
+
+fn flag(name: &str, value: impl Into<OsString>) -> OsString {
+    let mut flag = OsString::from(format!("--{name}="));
+    flag.push(value.into());
+    flag
+}
+
+fn unwritable(error: std::io::Error) -> String {
+    format!("cannot write to the temporary folder: {error}")
+}
+
+impl Runner {
+    fn new(deadline: Option<Instant>) -> Result<Self, String> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        Ok(Self { scratch: builder.prefix("trimtab-").tempdir().map_err(unwritable)?, deadline })
+    }
+
+    async fn run(&self, helm: Command, input: Option<&[u8]>) -> Result<Output, String> {
+        let output = program::run(helm, input, self.deadline).await?;
+        output.ok_or_else(|| "--helm needs helm on the PATH".to_owned())
+    }
+
+    /// Reads the chart, which Helm fetches unless it is a path.
+    async fn read(&self, chart: &Chart) -> Result<Files, String> {
+        let mut path = Path::new(&chart.reference).to_owned();
+        if !chart.is_path() {
+            let folder = self.scratch.path().join("pulled");
+            std::fs::create_dir(&folder).map_err(unwritable)?;
+            let mut helm = Command::new("helm");
+            helm.arg("pull").arg(flag("destination", &folder)).args(chart.pull_flags());
+            helm.args(["--", &chart.reference]);
+            self.run(helm, Some(&[])).await?;
+            let pulled = std::fs::read_dir(&folder).into_iter().flatten().flatten().next();
+            path = pulled
+                .ok_or_else(|| format!("helm pulled nothing for {}", chart.reference))?
+                .path();
+        }
+        let files = tokio::task::spawn_blocking(move || Files::read(&path)).await;
+        let files = files.map_err(|error| error.to_string()).flatten();
+        files.map_err(|why| format!("cannot read the chart {}: {why}", chart.reference))
+    }
+}
+
+impl<'a> Helm<'a> {
+    /// `reused` are the values to start from.
+    pub async fn prepare(
+        chart: &'a Chart,
+        reused: Option<Exact>,
+        deadline: Option<Instant>,
+    ) -> Result<Self, String> {
+        let runner = Runner::new(deadline)?;
+        let (values, files) =
+            futures::try_join!(Values::merge(&runner, chart, reused), runner.read(chart))?;
+        Ok(Self { chart, runner, files, values })
+    }
+
+    /// For `values` that are merged already. The chart's own flags for values are not used.
+    pub async fn with_values(
+        chart: &'a Chart,
+        values: Value,
+        library: &Library,
+        deadline: Option<Instant>,
+    ) -> Result<Self, String> {
+        let runner = Runner::new(deadline)?;
+        let key = chart.pull_flags().chain([chart.reference.clone().into()]).collect();
+        let files = Arc::clone(library.charts.lock().entry(key).or_default());
+        let (version, files) = futures::try_join!(
+            library.version.get_or_try_init(|| values::helm_version(&runner)),
+            files.get_or_try_init(|| runner.read(chart))
+        )?;
+        let values = Values::given(&runner, Exact::of_file(values), version)?;
+        Ok(Self { chart, files: files.clone(), values, runner })
+    }
+
+    /// The templates, the default values and the given ones, any of which may be rendered.
+    fn texts(&self) -> Vec<String> {
+        let mut texts = vec![self.values().to_string()];
+        self.files.clone().for_each(&mut |name, content| {
+            let is_manifest = name.starts_with("crds/") || name.ends_with(".md");
+            let text = String::from_utf8_lossy(content);
+            texts.extend((!is_manifest || context::is_read_in_action(&text)).then(|| text.into()));
+        });
+        texts
+    }
+
+    /// Whether the chart can tell an install from an upgrade, and whether it looks at `.Capabilities`.
+    pub fn reads_context(&self) -> (bool, bool) {
+        let Reads { operation, capabilities } = Reads::of(&self.texts());
+        (operation, capabilities)
+    }
+
+    pub fn asked(&self, cluster: Option<&Cluster>, lookups: Lookups) -> Asked {
+        let mut texts = self.texts();
+        if !texts.iter().any(|it| it.contains("APIVersions")) {
+            texts.clear();
+        }
+        let words = texts
+            .iter()
+            .flat_map(|it| it.split(|it: char| it.is_whitespace() || "\"'`\\".contains(it)));
+        let groups = words.filter_map(|word| Some(word.split_once("/v")?.0.to_owned()));
+        Asked::new(groups.collect(), cluster, lookups)
+    }
+
+    /// Those that were given, merged.
+    pub fn values(&self) -> &Value {
+        &self.values.merged.json
+    }
+
+    /// What [`values`](Self::values) cannot say of them.
+    pub fn value_types(&self) -> &ValueTypes {
+        &self.values.merged.types
+    }
+
+    /// Of the chart's files and the values.
+    pub fn digest(&self) -> Digest {
+        let (files, json, types) =
+            (self.files.digest().to_string(), self.values(), self.value_types());
+        // Most values have no types, and their digests are stored.
+        match types.is_empty() {
+            true => Digest::of_json(&(files, json)),
+            false => Digest::of_json(&(files, json, types)),
+        }
+    }
+
+    /// What else, besides the cluster and the release, decides the result.
+    pub fn settings(&self) -> impl serde::Serialize {
+        (&self.values.helm_version, self.chart.skip_crds)
+    }
+
+    /// The files in the `crds/` of the chart and of every subchart, enabled or not.
+    pub(crate) fn crd_files(&self) -> Vec<CrdFile<'_>> {
+        self.files.crds()
+    }
+
+    /// With no cluster, `lookup` finds nothing. `defined` are kinds that the cluster is about to serve.
+    pub async fn render(
+        &self,
+        release: Release<'_>,
+        cluster: Option<&Cluster>,
+        defined: &[Kind],
+    ) -> Result<Rendered, String> {
+        let rendering = async {
+            match cluster {
+                Some(cluster) => self.render_marked(release, cluster, defined).await,
+                None => self.render_offline(self.files.clone(), "", &self.values, release).await,
+            }
+        };
+        // A chart may fail for want of a value that Helm has dropped, so the check's error comes first.
+        let (checked, rendered) = futures::join!(self.values.check(&self.runner), rendering);
+        let mut rendered = checked.and(rendered)?;
+        if cluster.is_none() {
+            Box::pin(generated::refuse_kept(self, release, &rendered.manifests)).await?;
+        }
+        if let Some(program) = &self.chart.post_renderer {
+            self.post_render(program, &mut rendered).await?;
+        }
+        Ok(rendered)
+    }
+
+    async fn render_offline(
+        &self,
+        files: Files,
+        defines: &str,
+        values: &Values,
+        release: Release<'_>,
+    ) -> Result<Rendered, String> {
+        let mut helm = Self::template(values, release);
+        helm.args(self.chart.capability_flags());
+        let (_folder, path) = self.write_copy(files, defines)?;
+        let outcome = self.run(helm, values, release, &path).await;
+        self.take_apart(outcome.map(|output| (output, (Lookups::new(), true))), &path)
+    }
+
+    async fn render_marked(
+        &self,
+        release: Release<'_>,
+        cluster: &Cluster,
+        defined: &[Kind],
+    ) -> Result<Rendered, String> {
+        let mut marked = self.files.clone();
+        let mut is_marked = volatile::mark(&mut marked);
+        let guard = volatile::define_guard(Reads::of(&self.texts()));
+        let (_folder, mut path) = self.write_copy(marked, &guard)?;
+        let mut outcome = self.run_against(cluster, defined, release, &path).await;
+        let _unmarked_folder;
+        // An error should quote the chart as its author wrote it.
+        if outcome.as_ref().is_err_and(|why| why.contains(volatile::TPL_GUARD)) {
+            (_unmarked_folder, path) = self.write_copy(self.files.clone(), "")?;
+            (outcome, is_marked) =
+                (self.run_against(cluster, defined, release, &path).await, false);
+        }
+        let rendered = self.take_apart(outcome, &path)?;
+        Ok(Rendered { lookups: rendered.lookups.filter(|_| is_marked), ..rendered })
+    }
+
+    /// Writes the chart that Helm is given. It lasts as long as the folder.
+    fn write_copy(&self, mut files: Files, defines: &str) -> Result<(TempDir, PathBuf), String> {
+        report::add_template(&mut files, defines);
+        files.for_each(&mut |name, content| {
+            if name == "values.yaml"
+                && !self.values.is_helm_3()
+                && sources::needs_line_break(content)
+            {
+                *content = [content, &b"\n"[..]].concat().into();
+            }
+        });
+        let folder = tempfile::tempdir_in(&self.runner.scratch).map_err(unwritable)?;
+        let path = files.write(folder.path()).map_err(unwritable)?;
+        Ok((folder, path))
+    }
+
+    /// `outcome` has what Helm printed for the copy at `path`, what the chart looked up, and whether it
+    /// may depend on more.
+    fn take_apart(
+        &self,
+        outcome: Result<(Output, (Lookups, bool)), String>,
+        path: &Path,
+    ) -> Result<Rendered, String> {
+        let (Output { stdout, mut warnings }, (answers, is_volatile)) = outcome.map_err(|why| {
+            report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
+        })?;
+        // The gateway has seen to what this one is about.
+        warnings.retain(|warning| !warning.contains("Rendering may fail or contain inaccuracies"));
+
+        let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
+        let (report, manifests) = report::take(&text)?;
+        let lookups = (!is_volatile).then(|| answers.clone());
+        Ok(Rendered { manifests, report, warnings, lookups, answers })
+    }
+
+    fn template(values: &Values, release: Release<'_>) -> Command {
+        let mut helm = Command::new("helm");
+        helm.arg("template").arg(flag("namespace", release.namespace)).args(&values.flags);
+        helm.args(release.is_upgrade.then_some("--is-upgrade"));
+        // A rendering is short, and would spend a fifth of its CPU on collecting garbage.
+        helm.envs(std::env::var_os("GOGC").is_none().then_some(("GOGC", "400")));
+        helm
+    }
+
+    async fn run(
+        &self,
+        mut helm: Command,
+        values: &Values,
+        release: Release<'_>,
+        path: &Path,
+    ) -> Result<Output, String> {
+        helm.args(["--", release.name]).arg(path);
+        self.runner.run(helm, Some(&values.input)).await
+    }
+
+    async fn run_against(
+        &self,
+        cluster: &Cluster,
+        defined: &[Kind],
+        release: Release<'_>,
+        path: &Path,
+    ) -> Result<(Output, (Lookups, bool)), String> {
+        let attempt = async |accepted: &[Kind]| {
+            let gateway =
+                Gateway::open(cluster, defined, accepted, self.runner.scratch.path()).await?;
+            let mut helm = Self::template(&self.values, release);
+            // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
+            helm.args(self.values.is_helm_3().then_some("--validate"));
+            helm.args(["--dry-run=server", "--disable-openapi-validation"]);
+            gateway.direct(&mut helm);
+            let output = self.run(helm, &self.values, release, path).await?;
+            Ok((output, gateway.finish()?))
+        };
+        let likely = self.likely_kinds(cluster.kinds.iter().chain(defined));
+        let outcome: Result<_, String> = attempt(&likely).await;
+        // Helm names all kinds that it misses, such as those that the chart's templates define.
+        let missed = outcome.as_ref().err().map(|why| output::unknown_kinds(why));
+        match missed.filter(|missed| !missed.is_empty()) {
+            Some(missed) => attempt(&[likely, missed].concat()).await,
+            None => outcome,
+        }
+    }
+
+    /// Those of `served` that the templates or the values name.
+    ///
+    /// After it has rendered, Helm discovers all kinds again for each object. It is shown only these.
+    fn likely_kinds<'k>(&self, served: impl Iterator<Item = &'k Kind>) -> Vec<Kind> {
+        let mut texts = vec![Bytes::from(self.values().to_string())];
+        self.files.clone().for_each(&mut |name, content| {
+            let counts = name.starts_with("templates/") || name == "values.yaml";
+            texts.extend(counts.then(|| content.clone()));
+        });
+        let words = texts.iter().flat_map(|text| text.split(|it| !it.is_ascii_alphanumeric()));
+        let names: HashSet<_> =
+            words.filter(|word| word.first().is_some_and(u8::is_ascii_uppercase)).collect();
+        served.filter(|it| names.contains(it.kind.as_bytes())).cloned().collect()
+    }
+
+    /// Helm 4 runs only plug-ins, so the program is run here, on what this Helm would give it.
+    async fn post_render(&self, program: &Path, rendered: &mut Rendered) -> Result<(), String> {
+        let (input, hooks) = match self.values.is_helm_3() {
+            true => output::split_hooks(&rendered.manifests),
+            false => (&*rendered.manifests, ""),
+        };
+        let mut command = Command::new(program);
+        command.args(&self.chart.post_renderer_args);
+        let output = program::run(command, Some(input.as_bytes()), self.runner.deadline).await?;
+        let name = program.display();
+        let output = output.ok_or_else(|| format!("the post-renderer {name} does not exist"))?;
+        let text = String::from_utf8(output.stdout)
+            .map_err(|_| format!("the post-renderer {name} printed what is not UTF-8"))?;
+        if text.trim().is_empty() {
+            return Err(format!("the post-renderer {name} printed nothing"));
+        }
+        let end = if text.ends_with('\n') { "" } else { "\n" };
+        rendered.manifests = format!("{text}{end}{hooks}");
+        rendered.warnings.extend(output.warnings);
+        rendered.lookups = None;
+        Ok(())
+    }
+}

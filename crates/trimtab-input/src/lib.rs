@@ -1,0 +1,376 @@
+//! From files, charts and overlays to a template: reading, checking, sorting into phases and packing into
+//! bundles. It may read a cluster, for a chart's `lookup`, and never writes to one.
+//!
+//! The template of plain manifests depends on them alone, never on a cluster or on the order of the files.
+//!
+//! This crate is internal, and may change in any release.
+
+#![allow(missing_docs, reason = "only trimtab's own crates use this one")]
+
+mod argo;
+mod budget;
+mod chart;
+pub mod details;
+mod files;
+#[cfg(test)]
+mod fuzz;
+pub mod helm;
+mod identify;
+mod kustomize;
+mod package;
+mod phases;
+pub mod program;
+mod random;
+mod rules;
+mod scalar;
+pub mod secrecy;
+mod spelling;
+mod yaml;
+
+use std::{fmt, io::Read, path::Path, sync::Arc};
+
+use serde_json::{Value, json};
+use trimtab_object::{
+    digest::Digest,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds,
+};
+use trimtab_rollout::{
+    api::{Account, ChartSource, Entry},
+    identity::ReleaseId,
+    limits,
+    records::Authorship,
+};
+
+use self::{
+    budget::Budget,
+    details::Details,
+    rules::{Provenance, Rules},
+    yaml::Remark,
+};
+pub use self::{
+    helm::Chart,
+    package::{Package, Purpose},
+};
+
+/// The input is at fault. The message names the file, and the line and object where there is one.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// A file's text, as manifests are decoded.
+pub fn text(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    yaml::decode(bytes).ok()
+}
+
+/// Where a document starts.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    source: Arc<str>,
+    line: usize,
+}
+
+impl Origin {
+    fn error(&self, problem: impl fmt::Display) -> Error {
+        Error(format!("{self}: {problem}"))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source, self.line)
+    }
+}
+
+/// An object that has been read, and not checked yet.
+pub struct Document {
+    origin: Origin,
+    object: Value,
+    /// Its own settings. The object is added last.
+    entry: Entry,
+}
+
+/// The manifests of a release, as they are gathered.
+#[derive(Default)]
+pub struct Input {
+    documents: Vec<Document>,
+    sources: Vec<String>,
+    rules: Rules,
+    provenance: Provenance,
+    /// Whose the rules are, if they are stored ones.
+    rules_author: Option<Authorship>,
+    account: Option<Account>,
+    warnings: Vec<String>,
+    budget: Budget,
+    pub deadline: Option<std::time::Instant>,
+    /// The Namespaces to add, unless a manifest has them.
+    namespaces: Vec<String>,
+    drops_hooks: bool,
+    /// The digest of each text that has been read.
+    digests: Vec<String>,
+    asked: self::helm::Asked,
+    pub chart: Option<(ChartSource, Details)>,
+}
+
+impl Input {
+    /// No manifests yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a file, or the `.yaml`, `.yml` and `.json` files of a folder and its subfolders.
+    pub fn add_path(&mut self, path: &Path) -> Result<(), Error> {
+        let named = self.sources.len();
+        for file in files::find(path)? {
+            self.add_reader(&file.display().to_string(), files::open(&file)?)?;
+        }
+        self.sources.truncate(named);
+        self.sources.push(path.display().to_string());
+        Ok(())
+    }
+
+    /// Adds YAML or JSON documents. `source` names them in errors.
+    pub fn add_reader(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
+        self.sources.push(source.to_owned());
+        let bytes = self.read(source, reader)?;
+        self.add_documents(source, &bytes)
+    }
+
+    fn add_bytes(&mut self, source: &str, bytes: &[u8]) -> Result<(), Error> {
+        self.budget.read(bytes.len()).map_err(|problem| Error(format!("{source}: {problem}")))?;
+        self.add_documents(source, bytes)
+    }
+
+    fn add_documents(&mut self, source: &str, bytes: &[u8]) -> Result<(), Error> {
+        for (origin, value) in self.parse(source, bytes)? {
+            self.add_object(origin, value)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the Namespace of this name, as `--create-namespace` does: it is made if it is missing,
+    /// shared if it is not, and never deleted.
+    pub fn add_namespace(&mut self, name: &str) {
+        self.namespaces.push(name.to_owned());
+    }
+
+    fn list_namespace(&mut self, name: &str) {
+        let is_listed = |it: &Document| {
+            it.object["kind"] == "Namespace" && it.object.text("metadata.name") == name
+        };
+        if !self.documents.iter().any(is_listed) {
+            let mut document = Document {
+                origin: Origin { source: "--create-namespace".into(), line: 1 },
+                object: json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+                entry: Entry::default(),
+            };
+            document.share();
+            self.documents.push(document);
+        }
+    }
+
+    /// Has `helm`, `kustomize` and a post-renderer killed if they still run at this time.
+    pub fn set_deadline(&mut self, deadline: std::time::Instant) {
+        self.deadline = Some(deadline);
+    }
+
+    /// Leaves every hook out of the package, as `helm template --no-hooks` does.
+    pub fn drop_hooks(&mut self) {
+        self.drops_hooks = true;
+    }
+
+    /// The namespace of its bundles.
+    pub fn home<'a>(&'a self, release: &'a ReleaseId) -> &'a str {
+        let of_account = self.account.as_ref().map(|account| &*account.namespace);
+        release.namespace().or(of_account).unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
+    }
+
+    /// The release of this name, if the input's namespace and account suit it.
+    pub fn release(&self, name: &str, namespace: &str) -> Result<ReleaseId, Error> {
+        let id = ReleaseId::of_deployment(name).map_err(Error)?;
+        let Some(own) = id.namespace() else { return Ok(id) };
+        if own != namespace {
+            return Err(Error(format!("{id} can hold only objects in {own}, not in {namespace}")));
+        }
+        match self.account.as_ref().filter(|account| account.namespace != own) {
+            Some(Account { namespace, name, .. }) => Err(Error(format!(
+                "{id} can act only as a service account in {own}, not as {namespace}/{name}"
+            ))),
+            None => Ok(id),
+        }
+    }
+
+    /// Those that have been added so far.
+    pub fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.documents.iter().map(|document| &document.object)
+    }
+
+    /// The names of its files, and what they hold.
+    pub fn into_objects(self) -> (String, Vec<Value>) {
+        (self.sources.join(", "), self.documents.into_iter().map(|it| it.object).collect())
+    }
+
+    /// Stands for all that has been added and set so far.
+    pub fn fingerprint(&self) -> impl serde::Serialize {
+        (&self.digests, &self.rules.for_objects, &self.account, &self.namespaces, self.drops_hooks)
+    }
+
+    /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
+    pub fn remove(&mut self, keys: &[Key], namespace: &str) {
+        self.documents.retain(|Document { object, .. }| {
+            let own = Some(object.text("metadata.namespace")).filter(|own| !own.is_empty());
+            !keys.iter().any(|key| {
+                key.name() == object.text("metadata.name")
+                    && *key.kind() == GroupKind::of(object)
+                    && key.namespace().is_none_or(|named| named == own.unwrap_or(namespace))
+            })
+        });
+    }
+
+    /// Has every object written as `account`, and keeps the bundles in its namespace.
+    pub fn set_account(&mut self, account: Account) {
+        self.account = Some(account);
+    }
+
+    /// Reads the file of `--rules`.
+    pub fn set_rules(&mut self, path: &Path) -> Result<(), Error> {
+        self.read_rules(&path.display().to_string(), files::open(path)?)
+    }
+
+    /// Has every rule and setting that [`set_rules`](Self::set_rules) does not give go back to its default.
+    pub fn reset_rules(&mut self) {
+        self.provenance = Provenance::Complete;
+    }
+
+    pub fn omits_rules(&self) -> bool {
+        self.provenance == Provenance::Omitted
+    }
+
+    /// Takes the rules that the release was last applied with.
+    pub fn keep_rules(&mut self, rules: &Value, author: Option<Authorship>) -> Result<(), Error> {
+        let origin = Origin { source: "the stored rules".into(), line: 1 };
+        self.rules = Rules::new(vec![(origin, rules.clone())])?;
+        (self.provenance, self.rules_author) = (Provenance::Stored, author);
+        Ok(())
+    }
+
+    /// The documents of a file that holds no manifests.
+    pub fn documents(source: &str, reader: impl Read) -> Result<Vec<Value>, Error> {
+        let mut input = Self::new();
+        let bytes = input.read(source, reader)?;
+        Ok(input.parse(source, &bytes)?.into_iter().map(|(_, document)| document).collect())
+    }
+
+    pub fn read_rules(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
+        let bytes = self.read(source, reader)?;
+        let documents = self.parse(source, &bytes)?;
+        self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
+        self.rules = Rules::new(documents)?;
+        // The fingerprint has what they say, so that it is the same once they are the stored ones.
+        self.digests.pop();
+        if self.omits_rules() {
+            self.provenance = Provenance::Given;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, source: &str, reader: impl Read) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        let read = reader.take(self.budget.bytes_left() as u64 + 1).read_to_end(&mut bytes);
+        let read = read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
+        self.budget.read(read).map_err(|problem| Error(format!("{source}: {problem}")))?;
+        self.digests.push(Digest::of(&bytes).to_string());
+        Ok(bytes)
+    }
+
+    fn parse(&mut self, source: &str, bytes: &[u8]) -> Result<Vec<(Origin, Value)>, Error> {
+        let source: Arc<str> = source.into();
+        let at = |line| Origin { source: Arc::clone(&source), line };
+        let mut warnings = Vec::new();
+        let documents = yaml::decode(bytes).and_then(|text| {
+            yaml::parse(&chart::blank_preamble(&text), &mut self.budget, &mut warnings)
+        });
+        self.warnings
+            .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
+        let documents = documents.map_err(|Remark { line, text }| {
+            // It looks like a space, and the parser notices on its line or the next.
+            let lines =
+                bytes.split(|byte| *byte == b'\n').zip(1..).take(line).skip(line.saturating_sub(2));
+            let mut odd =
+                lines.filter(|(line, _)| String::from_utf8_lossy(line).contains('\u{a0}'));
+            let hint = odd.next().map(|(_, line)| {
+                format!(". Line {line} has a non-breaking space: use a plain one")
+            });
+            at(line).error(text + &hint.unwrap_or_default())
+        })?;
+        Ok(documents.into_iter().map(|(line, value)| (at(line), value)).collect())
+    }
+
+    fn add_object(&mut self, origin: Origin, mut object: Value) -> Result<(), Error> {
+        if !object.is_object() {
+            return Err(
+                origin.error("this document is not an object with apiVersion, kind and metadata")
+            );
+        }
+        if is_list(&object) {
+            let item_kind = object.text("kind").strip_suffix("List").unwrap_or_default().to_owned();
+            let items = object["items"].take();
+            for mut item in serde_json::from_value::<Vec<Value>>(items).unwrap_or_default() {
+                // The items of a typed list, as the API server writes one, leave these out.
+                if item.is_object() && !item_kind.is_empty() && item["kind"].is_null() {
+                    item["kind"] = item_kind.as_str().into();
+                    item["apiVersion"] = object["apiVersion"].clone();
+                }
+                self.add_object(origin.clone(), item)?;
+            }
+            return Ok(());
+        }
+        if object["apiVersion"].is_null()
+            && object["kind"].is_null()
+            && object["metadata"].is_null()
+        {
+            return Err(origin.error("this document has no apiVersion, kind or metadata. If it holds a chart's values, pass it with --values"));
+        }
+        if object.text("apiVersion").starts_with("kustomize.config.k8s.io/") {
+            return Err(origin.error("this is a kustomization. Pass its folder with -k"));
+        }
+        if self.documents.len() >= limits::OBJECTS {
+            return Err(
+                origin.error(format!("a release holds at most {} objects", limits::OBJECTS))
+            );
+        }
+        self.documents.push(Document { origin, object, entry: Entry::default() });
+        Ok(())
+    }
+}
+
+/// Whether `object` only wraps other objects. A custom kind may end in `List` too, and have `items`
+/// of its own: such a resource has a name, and its items are no objects.
+fn is_list(object: &Value) -> bool {
+    let has_name = |it: &Value| !it.text("metadata.name").is_empty();
+    let items = object.items("items");
+    let wraps_objects = !items.is_empty() && items.iter().all(has_name);
+    let kind = GroupKind::of(object);
+    kind.kind.ends_with("List")
+        && matches!(object.get("items"), Some(Value::Array(_) | Value::Null))
+        && (!has_name(object) || wraps_objects || kinds::of(&kind).built_in)
+}
+
+impl Document {
+    fn annotate(&mut self, key: &str, value: String) {
+        // Anything else is reported when the manifest is checked.
+        if matches!(self.object.at("metadata.annotations"), Value::Null | Value::Object(_)) {
+            trimtab_object::json::map_at(&mut self.object, &["metadata", "annotations"])
+                .insert(key.to_owned(), value.into());
+        }
+    }
+
+    /// Treats the object as Helm treats a release's namespace and the CRDs in `crds/`.
+    fn share(&mut self) {
+        self.annotate(trimtab_object::names::control::SHARED, "true".to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,244 @@
+//! What input comes to, and the records that hold it.
+
+use serde_json::{Map, Value, json};
+use trimtab_object::digest;
+use trimtab_rollout::{
+    api::{RevisionSource, Template},
+    bundle,
+    bundle::Bundle,
+    identity::ReleaseId,
+    names::record,
+    records::{Authorship, Part, Record},
+};
+
+use crate::{
+    Error, Input,
+    details::Details,
+    helm::Asked,
+    rules::{Provenance, Rules},
+    secrecy::Concealer,
+};
+
+/// A release that is ready to be stored: a template, and the bundles that it names.
+pub struct Package {
+    pub id: ReleaseId,
+    pub template: Template,
+    pub bundles: Vec<Bundle>,
+    /// What it was made from.
+    pub source: RevisionSource,
+    /// The bundles that `source` names, unless they are stored already.
+    pub source_bundles: Vec<Bundle>,
+    /// What is in those of `source.details`.
+    pub details: Option<Details>,
+    /// The fields of the deployment's spec that the rules set. Null stands for a field's default.
+    pub settings: Map<String, Value>,
+    /// What is in the bundles of `source.rules`, unless they are stored already.
+    pub rules: Option<Value>,
+    /// Whether it was given no rules, and it is not known which the release had.
+    pub omits_rules: bool,
+    pub has_secrets: bool,
+    pub purpose: Purpose,
+    /// The annotation that says which stack it is of.
+    pub membership: Option<String>,
+    /// What its chart has asked of the cluster.
+    pub asked: Asked,
+    pub authorship: Authorship,
+    /// Whether the namespace of a namespaced release is made if it is missing. It is no part of it.
+    pub creates_namespace: bool,
+    /// The number of the revision that a rollback takes it from.
+    pub rollback_to: Option<i64>,
+    pub warnings: Vec<String>,
+    /// What was done to the manifests that is too common to warn of on each apply.
+    pub notes: Vec<String>,
+}
+
+/// What a package is rolled out for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Apply,
+    /// It is an earlier revision's.
+    Rollback,
+    /// Another tool has installed it.
+    Import,
+    /// A cluster-wide release has.
+    Move,
+}
+
+impl Purpose {
+    /// Whether its objects run already.
+    pub fn takes_over(self) -> bool {
+        matches!(self, Self::Import | Self::Move)
+    }
+}
+
+impl Package {
+    /// What was done to the manifests, or looks like a mistake, with the file and line of each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// What its chart tells its user, if it has just been rendered from one. What came from
+    /// encrypted values is hidden.
+    pub fn chart_notes(&self) -> Option<&str> {
+        self.details
+            .as_ref()
+            .map(|details| &**details.secrecy.notes.as_ref().unwrap_or(&details.notes))
+    }
+
+    /// Whether a manifest that has just been rendered holds anything that came from an encrypted value.
+    pub fn has_encrypted_values(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.secrecy.has_fields())
+    }
+
+    /// Takes secrets out of all that it tells its user.
+    pub fn conceal(&mut self, concealer: &Concealer) -> Result<(), Error> {
+        for text in self.warnings.iter_mut().chain(&mut self.notes) {
+            *text = concealer.text(text);
+        }
+        let Some(mut details) = self.details.take() else { return Ok(()) };
+        details.secrecy.notes.get_or_insert_with(|| concealer.notes(&details.notes));
+        self.set_details(Details {
+            warnings: self.warnings.clone(),
+            remarks: self.notes.clone(),
+            ..details
+        })
+    }
+
+    /// Whether the bundles hold the data of Secrets.
+    pub fn has_secrets(&self) -> bool {
+        self.has_secrets
+    }
+
+    /// One of its bundles, as it is stored.
+    pub fn secret(&self, bundle: &Bundle) -> Value {
+        bundle.secret(&self.id, self.template.spec.home())
+    }
+
+    /// The bundles and then the deployment, for another tool to apply.
+    pub fn render(&self) -> Vec<Value> {
+        // Values stay out of what is meant for a repository.
+        let is_exposed =
+            self.details.as_ref().is_some_and(|details| details.secrecy.has_exposed_fields());
+        let source = RevisionSource {
+            details: Vec::new(),
+            rules: None,
+            encrypted: is_exposed.then_some(true),
+            ..self.source.clone()
+        };
+        let hooks =
+            self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
+        let keep_marks = json!({
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+        });
+        let bundles = self.bundles.iter().chain(hooks).map(|bundle| {
+            let mut secret = self.secret(bundle);
+            // A rollback needs the bundles of earlier revisions, so trimtab collects them itself.
+            secret["metadata"]["annotations"] = keep_marks.clone();
+            secret
+        });
+        let mut deployment = self.deployment();
+        for (key, value) in
+            [(record::SOURCE, source.annotation()), (record::STACK, self.membership.clone())]
+        {
+            if let Some(value) = value {
+                deployment["metadata"]["annotations"][key] = value.into();
+            }
+        }
+        let namespace = self.id.namespace().filter(|_| self.creates_namespace);
+        let namespace = namespace.map(
+            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": keep_marks}}),
+        );
+        namespace.into_iter().chain(bundles).chain([deployment]).collect()
+    }
+
+    /// What `authorship` speaks of. An import compares its objects with the live ones, but has
+    /// nothing to compare hooks and values with.
+    pub fn own_parts(&self) -> Vec<Part> {
+        match self.purpose {
+            Purpose::Import => vec![Part::phases(&self.template.spec)],
+            _ => Part::all(&self.template.spec, &self.source),
+        }
+    }
+
+    pub fn set_rules(&mut self, rules: &Rules, provenance: Provenance) {
+        let document = Value::from(rules.for_objects.clone());
+        let line = (!rules.for_objects.is_empty()).then(|| digest::canonical(&document));
+        let bundles = bundle::pack(&self.id, line);
+        self.source.rules = Some(bundles.iter().map(|bundle| bundle.name.clone()).collect());
+        self.source_bundles.extend(bundles);
+        self.rules = Some(document);
+        self.settings = rules.settings(provenance);
+        self.omits_rules = provenance == Provenance::Omitted;
+    }
+
+    pub fn set_details(&mut self, details: Details) -> Result<(), Error> {
+        let bundles = details.pack(&self.id).map_err(Error)?;
+        let old = std::mem::replace(
+            &mut self.source.details,
+            bundles.iter().map(|it| it.name.clone()).collect(),
+        );
+        self.source_bundles.retain(|bundle| !old.contains(&bundle.name));
+        self.source_bundles.extend(bundles);
+        self.details = Some(details);
+        Ok(())
+    }
+
+    /// A package that is stored already, which `input` is known to give.
+    pub fn stored(
+        id: &ReleaseId,
+        template: Template,
+        source: RevisionSource,
+        details: Details,
+        input: &Input,
+    ) -> Self {
+        let mut package = Self {
+            source,
+            // Nothing has been read, so this is the safe answer.
+            has_secrets: true,
+            purpose: Purpose::Apply,
+            warnings: details.warnings,
+            notes: details.remarks,
+            ..Self::rollback(id, template)
+        };
+        package.set_rules(&input.rules, input.provenance);
+        package
+    }
+
+    pub fn deployment(&self) -> Value {
+        let mut spec = self.settings.clone();
+        spec.retain(|_, value| !value.is_null());
+        spec.insert("template".to_owned(), json!(self.template));
+        let mut deployment = json!({"metadata": {"name": self.id.name()}, "spec": spec});
+        if let Some(namespace) = self.id.namespace() {
+            deployment["metadata"]["namespace"] = namespace.into();
+        }
+        Record::Deployment.typed(self.id.scope(), deployment)
+    }
+
+    /// An earlier template, whose bundles are stored already.
+    pub fn rollback(id: &ReleaseId, template: Template) -> Self {
+        let (bundles, settings, warnings, notes) = Default::default();
+        Self {
+            id: id.clone(),
+            source: RevisionSource { template_hash: template.hash(), ..RevisionSource::default() },
+            source_bundles: Vec::new(),
+            details: None,
+            template,
+            bundles,
+            settings,
+            rules: None,
+            omits_rules: false,
+            has_secrets: false,
+            purpose: Purpose::Rollback,
+            membership: None,
+            asked: Asked::default(),
+            authorship: Authorship::Unknown,
+            creates_namespace: false,
+            rollback_to: None,
+            warnings,
+            notes,
+        }
+    }
+}

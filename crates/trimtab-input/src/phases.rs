@@ -1,0 +1,249 @@
+//! Sorting manifests into phases. The order of phases and of their objects is a stored format.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use trimtab_object::{
+    digest::canonical,
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds,
+    kinds::Rank,
+    manifest,
+    manifest::{Moment, Occasion},
+};
+use trimtab_rollout::{
+    api::{BundleRef, Phase, RevisionContent, RevisionSource, Run, Template},
+    bundle,
+    bundle::Bundle,
+    limits,
+    records::Authorship,
+};
+
+use crate::{
+    Document, Error, Input, Package, Purpose,
+    argo::Timing,
+    details::Details,
+    identify::{Object, check, confine, identify},
+};
+
+const PHASE_LIMIT: usize = 256;
+
+/// Where a phase comes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    /// The first definitions, ahead of the hooks that may need them.
+    First(i32),
+    PreHooks,
+    /// A wave, and the first rank of one of its phases.
+    Wave(i32, Rank),
+    PostHooks,
+}
+
+impl Place {
+    fn name(self) -> String {
+        match self {
+            Self::PreHooks => Moment::Pre.phase().to_owned(),
+            Self::PostHooks => Moment::Post.phase().to_owned(),
+            Self::First(wave) => Self::Wave(wave, Rank::Definition).name(),
+            Self::Wave(0, rank) => rank.phase().to_owned(),
+            Self::Wave(wave @ 1.., rank) => format!("wave-{wave}-{}", rank.phase()),
+            Self::Wave(wave, rank) => {
+                format!("wave-minus-{}-{}", wave.unsigned_abs(), rank.phase())
+            }
+        }
+    }
+}
+
+impl Input {
+    /// Checks the manifests, and makes the release `name` of them. Objects that name no namespace
+    /// go to `namespace`. A name of the form `NAMESPACE/NAME` makes a namespaced release.
+    pub fn package(mut self, name: &str, namespace: &str) -> Result<Package, Error> {
+        let id = &self.release(name, namespace)?;
+        let home = self.home(id).to_owned();
+        let mut namespaces = std::mem::take(&mut self.namespaces);
+        let creates_namespace =
+            namespaces.extract_if(.., |it| id.namespace() == Some(it)).count() > 0;
+        for name in namespaces {
+            self.list_namespace(&name);
+        }
+        self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
+        let notes = self.documents.iter().flat_map(Document::notes).collect();
+        let mut objects = check(self.documents, &mut self.warnings)?;
+        objects.retain(|object| !self.drops_hooks || object.timing.is_none());
+        let mut objects = identify(objects, namespace, &mut self.warnings)?;
+        objects.sort_unstable_by(|(a, one), (b, other)| {
+            let (one, other) = (&one.manifest, &other.manifest);
+            (one.rules.rank, a, one.digest).cmp(&(other.rules.rank, b, other.digest))
+        });
+        if let Some(namespace) = id.namespace() {
+            confine(&objects, namespace)?;
+        }
+        let places = arrange(&objects);
+        if places.is_empty() {
+            return Err(Error(format!(
+                "{}: no objects. To remove a release, use `trimtab delete`",
+                self.sources.join(", ")
+            )));
+        }
+
+        let runs = objects.iter().filter(|(_, object)| object.manifest.runs_once);
+        let bytes = runs.map(|(key, object)| {
+            let times = object.timing.map_or(1, |it| {
+                usize::from(it.before) + usize::from(it.during) + usize::from(it.after)
+            });
+            times * Run::size(key)
+        });
+        Run::check_size(bytes.sum())
+            .map_err(|why| Error(format!("{}: {why}", self.sources.join(", "))))?;
+        if places.len() > PHASE_LIMIT {
+            return Err(Error(format!(
+                "the waves make {} phases: the limit is {PHASE_LIMIT}",
+                places.len()
+            )));
+        }
+
+        let mut phases = Vec::new();
+        let mut bundles = Vec::new();
+        for (place, objects) in places {
+            let packed = bundle::pack(id, objects.into_iter().map(Object::line));
+            let reference = |bundle: &Bundle| BundleRef {
+                namespace: Some(home.clone()),
+                name: bundle.name.clone(),
+            };
+            let references = packed.iter().map(reference).collect();
+            phases.push(Phase {
+                name: place.name(),
+                bundles: Some(references),
+                ..Phase::default()
+            });
+            bundles.extend(packed);
+        }
+        // Hooks that run both before and after can fill two phases alike.
+        bundles.sort_by(|a, b| a.name.cmp(&b.name));
+        bundles.dedup_by(|a, b| a.name == b.name);
+
+        let mut source = RevisionSource::default();
+        let mut source_bundles = Vec::new();
+        for occasion in Occasion::ALL {
+            let hooks = objects.iter().filter(|(_, object)| object.occasions.contains(&occasion));
+            for bundle in bundle::pack(id, hooks.map(|(_, object)| object.line())) {
+                source
+                    .hooks
+                    .entry(occasion.as_str().to_owned())
+                    .or_default()
+                    .push(bundle.name.clone());
+                let is_new =
+                    !bundles.iter().chain(&source_bundles).any(|it| it.name == bundle.name);
+                source_bundles.extend(is_new.then_some(bundle));
+            }
+        }
+
+        let rules = self.rules;
+        let spec = RevisionContent {
+            default_namespace: Some(namespace.to_owned()),
+            collision_protection: rules.collision_protection,
+            service_account: self.account,
+            progression_probes: rules.progression_probes.clone(),
+            phases: Some(phases.into()),
+            record_namespace: id.namespace().map(str::to_owned),
+        };
+        let template = Template { metadata: None, spec };
+        let (chart, details) = self.chart.unzip();
+        let mut package = Package {
+            id: id.clone(),
+            source: RevisionSource { template_hash: template.hash(), chart, ..source },
+            source_bundles,
+            details: None,
+            template,
+            bundles,
+            settings: Default::default(),
+            rules: None,
+            omits_rules: false,
+            has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
+            purpose: Purpose::Apply,
+            membership: None,
+            asked: self.asked,
+            authorship: self.rules_author.unwrap_or(Authorship::Caller),
+            creates_namespace,
+            rollback_to: None,
+            warnings: self.warnings,
+            notes,
+        };
+        package.set_rules(&rules, self.provenance);
+        if let Some(details) = details {
+            let (warnings, remarks) = (package.warnings.clone(), package.notes.clone());
+            package.set_details(Details { warnings, remarks, ..details })?;
+        }
+        Ok(package)
+    }
+}
+
+impl Document {
+    fn notes(&self) -> Vec<String> {
+        let object = &self.object;
+        let rules = kinds::of(&GroupKind::of(object));
+        let mut nulls = manifest::nulls(object, limits::WARNINGS + 1);
+        if let Some(last) = nulls.get_mut(limits::WARNINGS) {
+            "and more".clone_into(last);
+        }
+        let mut notes = Vec::new();
+        if !nulls.is_empty() {
+            let unless = if rules.built_in { "" } else { ", unless the schema allows them" };
+            notes.push(format!("nulls are not sent{unless}: {}", nulls.join(", ")));
+        }
+        if rules.cluster_scoped && !object.text("metadata.namespace").is_empty() {
+            notes.push("its namespace is ignored, because its kind has none".to_owned());
+        }
+        notes
+            .iter()
+            .map(|note| format!("{}: {}: {note}", self.origin, manifest::describe(object)))
+            .collect()
+    }
+}
+
+/// `sorted` are in the order of writing.
+fn arrange(sorted: &[(Key, Object)]) -> BTreeMap<Place, Vec<&Object>> {
+    let plain = sorted
+        .iter()
+        .map(|(_, object)| &object.manifest.controls)
+        .filter(|controls| controls.hook.is_none());
+    let first_wave = plain.map(|it| it.wave).min().unwrap_or(0);
+
+    let mut places = BTreeMap::<Place, Vec<&Object>>::new();
+    for (_, object) in sorted {
+        let controls = &object.manifest.controls;
+        let rank = object.manifest.rules.rank;
+        let in_wave = Place::Wave(
+            controls.wave,
+            match rank {
+                Rank::Definition if object.timing.is_none() => Rank::Definition,
+                Rank::Definition | Rank::Referent | Rank::Config => Rank::Referent,
+                _ => Rank::Workload,
+            },
+        );
+        let mut add = |place| places.entry(place).or_default().push(object);
+        match object.timing {
+            Some(Timing { before, during, after }) => {
+                let times =
+                    [(before, Place::PreHooks), (during, in_wave), (after, Place::PostHooks)];
+                times.into_iter().filter(|(runs, _)| *runs).for_each(|(_, place)| add(place));
+            }
+            None if rank == Rank::Definition
+                && (controls.shared || controls.wave == first_wave) =>
+            {
+                add(Place::First(first_wave));
+            }
+            None => add(in_wave),
+        }
+    }
+    places
+}
+
+impl Object {
+    fn line(&self) -> String {
+        let mut line = json!(self.entry);
+        line["object"] = self.manifest.object(self.manifest.namespace.as_deref());
+        canonical(&line)
+    }
+}

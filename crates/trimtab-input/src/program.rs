@@ -1,0 +1,85 @@
+//! Running the user's own programs, such as `helm`. None is ever run through a shell.
+
+use std::{
+    io::{self, ErrorKind},
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use trimtab_rollout::limits;
+
+/// Of a program that has succeeded.
+pub struct Output {
+    pub stdout: Vec<u8>,
+    /// What it wrote to standard error.
+    pub warnings: Vec<String>,
+}
+
+/// `None` if the program is not installed. With no `input`, it reads our own standard input.
+pub async fn run(
+    command: Command,
+    input: Option<&[u8]>,
+    deadline: Option<Instant>,
+) -> Result<Option<Output>, String> {
+    let program = command.get_program().display().to_string();
+    let output = match deadline {
+        None => output(command, input).await,
+        Some(deadline) => tokio::time::timeout_at(deadline.into(), output(command, input))
+            .await
+            .map_err(|_| format!("timed out: {program} was still running, and has been stopped"))?,
+    };
+    let output = match output {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        output => output.map_err(|error| format!("cannot run {program}: {error}"))?,
+    };
+    let said = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        return Err(format!("{program} failed: {}", said.trim()));
+    }
+    let warnings =
+        said.lines().filter(|line| !line.is_empty()).map(|line| format!("{program}: {line}"));
+    Ok(Some(Output { warnings: warnings.collect(), stdout: output.stdout }))
+}
+
+/// The program is killed if this is dropped, or if it prints more than any input may be.
+async fn output(command: Command, input: Option<&[u8]>) -> io::Result<std::process::Output> {
+    async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+        let (mut bytes, limit) = (Vec::new(), limits::INPUT_BYTES);
+        if let Some(pipe) = pipe
+            && pipe.take(limit as u64 + 1).read_to_end(&mut bytes).await? > limit
+        {
+            return Err(io::Error::other(format!("it prints more than {} MiB", limit >> 20)));
+        }
+        Ok(bytes)
+    }
+    let mut command = tokio::process::Command::from(command);
+    let stdin = if input.is_some() { Stdio::piped() } else { Stdio::inherit() };
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.kill_on_drop(true).spawn()?;
+    let pipe = child.stdin.take();
+    let write = async {
+        if let Some((mut pipe, input)) = pipe.zip(input) {
+            // A program that stops reading says why in its exit status.
+            drop(pipe.write_all(input).await);
+        }
+        Ok(())
+    };
+    let ((), stdout, stderr) =
+        tokio::try_join!(write, read(child.stdout.take()), read(child.stderr.take()))?;
+    Ok(std::process::Output { status: child.wait().await?, stdout, stderr })
+}
+
+/// Runs `work` for a caller that is not async. Its thread may belong to a runtime, in which no other
+/// can start.
+pub(crate) fn block_on<T: Send>(
+    work: impl Future<Output = Result<T, String>> + Send,
+) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let wait = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(|error| format!("cannot start a runtime: {error}"))?.block_on(work)
+        };
+        scope.spawn(wait).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

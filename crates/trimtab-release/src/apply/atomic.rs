@@ -1,0 +1,67 @@
+//! Undoing a first install that has failed.
+
+use std::collections::HashSet;
+
+use trimtab_input::Package;
+use trimtab_object::key::Key;
+use trimtab_rollout::planner::teardown::Options;
+
+use crate::{
+    Error, Flags, Limit, Listener, Objects, Progress, Session, Verb, delete::keep_data::kept_ids,
+};
+
+/// What a first install is about to do.
+pub(crate) struct FirstInstall {
+    /// The objects that do not exist yet.
+    created: HashSet<Key>,
+    adopts: bool,
+}
+
+impl Session {
+    /// `None` if the release has been applied before.
+    pub(crate) async fn first_install(
+        &mut self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<Option<FirstInstall>, Error> {
+        let records = self.records()?;
+        if records.deployment.is_some() || !records.sets.is_empty() {
+            return Ok(None);
+        }
+        let changes = self.changes(package, flags).await?;
+        let (created, taken): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|it| it.verb == Verb::Create);
+        let adopts = taken.iter().any(|it| !it.item.manifest.controls.shared);
+        Ok(Some(FirstInstall {
+            created: created.iter().map(|it| it.item.key.clone()).collect(),
+            adopts,
+        }))
+    }
+
+    /// Deletes the release. Like a rollback it loses no data, so it leaves what `--keep-data` would.
+    pub(crate) async fn undo(
+        mut self,
+        install: FirstInstall,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        listen(Progress::Note("the install has failed, so it is being undone"));
+        let client = self.shared.client.clone();
+        let keeps = limit.bound(&client, "finding what to leave", self.find_kept(&install)).await?;
+        // A hook that uninstalls would also strike what was there before.
+        let options = Options { no_hooks: install.adopts, keeps, ..Options::default() };
+        self.tear_down(Objects::Delete, options, limit, listen).await.map(drop)
+    }
+
+    async fn find_kept(&mut self, install: &FirstInstall) -> Result<Vec<String>, Error> {
+        let records = self.records()?;
+        let (with_data, reader) = self.data_holders(&records).await?;
+        let listed =
+            reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
+        let mut kept = kept_ids(listed.filter(|key| !install.created.contains(key)))?;
+        if !with_data.is_empty() {
+            kept.extend(self.kept_with_data(&records).await?);
+        }
+        Ok(kept)
+    }
+}

@@ -1,0 +1,341 @@
+//! Packaging a chart for one cluster, and not rendering it when the result is stored already.
+
+use std::{io::Write, path::PathBuf};
+
+use trimtab_input as input;
+use trimtab_input::{
+    Input, Package,
+    details::{Details, Rendering},
+    helm::{Chart, Cluster, Exact, Helm, Library, Release},
+    secrecy::{Places, Tracing},
+};
+use trimtab_object::{digest::Digest, some_of};
+use trimtab_rollout::{
+    api::{Ready, RevisionSource, annotation},
+    identity::ReleaseId,
+    names::record,
+    records::{Authorship, Part, Records},
+};
+
+use crate::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, read::source};
+
+/// The release, and what its template was made from.
+pub(crate) struct Stored {
+    records: Records,
+    source: RevisionSource,
+    pub(crate) details: Option<Details>,
+}
+
+/// Where a chart's values come from.
+#[derive(Clone, Copy)]
+pub(crate) enum ValuesFrom<'a> {
+    /// A command's flags, and the stored values if it reuses them.
+    Flags,
+    /// A stack's file, which had these encrypted.
+    Stack(&'a Places, &'a Library),
+}
+
+/// A chart of a stack, with the values that its file gives it.
+pub struct StackChart<'a> {
+    pub helm: &'a Helm<'a>,
+    /// Which of its values were encrypted.
+    pub encrypted: &'a Places,
+    pub library: &'a Library,
+    /// The cluster as it will be once the release's needs have rolled out.
+    pub cluster: &'a Cluster,
+}
+
+impl Stored {
+    fn is_in_stack(&self) -> bool {
+        let deployment = self.records.live_deployment();
+        deployment
+            .is_some_and(|stored| annotation(&stored.record.metadata, record::STACK).is_some())
+    }
+
+    /// Which of the chart's values are secret. A reused one stays so, as does a value that is set in its
+    /// place. `None` if the stored revision does not say.
+    fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
+        match (from, self.details.as_ref().filter(|_| helm.chart.reuse_values)) {
+            (ValuesFrom::Stack(places, _), _) => Some(places.clone()),
+            (ValuesFrom::Flags, None) => Some(Places::default()),
+            (ValuesFrom::Flags, Some(_))
+                if self.source.encrypted.is_none() && self.is_in_stack() =>
+            {
+                None
+            }
+            (ValuesFrom::Flags, Some(reused)) => {
+                Some(reused.secrecy.places.clone().within(helm.values()))
+            }
+        }
+    }
+}
+
+/// The flags that the last `apply` had, and that this one seems to have forgotten. It names no value.
+fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
+    let (chart, mut warnings) = (helm.chart, Vec::new());
+    if last.release != release {
+        warnings.push(format!(
+            "the last revision was rendered with --helm-release {}, and this one is as {release}, so its objects may be renamed",
+            last.release
+        ));
+    }
+    let keys = Vec::from_iter(last.values.as_object().into_iter().flat_map(|values| values.keys()));
+    let files = &last.values_files;
+    let has_values = helm.values().as_object().is_some_and(|it| !it.is_empty());
+    let is_dropped =
+        chart.has_values() && (!has_values || chart.values.is_empty() && !files.is_empty());
+    if is_dropped && !keys.is_empty() && !chart.reuse_values && !chart.reset_values {
+        let from = if files.is_empty() {
+            String::new()
+        } else {
+            format!(", with --values {}", some_of(files))
+        };
+        warnings.push(format!(
+            "the last revision had values for {}{from}. Those that are not given again go back to the chart's defaults, unless you pass --reuse-values",
+            some_of(&keys)
+        ));
+    }
+    warnings
+}
+
+impl Stored {
+    /// The values to start from, for a call that has `--reuse-values` or gives none.
+    fn values(&self, name: &str, chart: &Chart) -> Result<Option<Exact>, Error> {
+        let had_chart = self.source.chart.is_some() || !self.source.details.is_empty();
+        let is_unknown = self.details.is_none()
+            && (had_chart || chart.reuse_values && self.records.deployment.is_some());
+        if is_unknown {
+            return Err(Error::Refused(vec![format!(
+                "{name} has no stored values to reuse. Pass all of them once, or pass --reset-values for the chart's defaults"
+            )]));
+        }
+        let details = self.details.as_ref();
+        let details =
+            details.filter(|it| it.values.as_object().is_some_and(|keys| !keys.is_empty()));
+        Ok(details.map(|it| Exact { json: it.values.clone(), types: it.value_types.clone() }))
+    }
+}
+
+impl Releases {
+    /// Adds `chart` to `input`, as Helm would render it against this cluster, and makes the package.
+    ///
+    /// Helm renders nothing if the stored template is from the same input, the chart drew no random
+    /// value and did not read the clock, and the cluster still gives the answers that it did. The
+    /// package then names bundles without holding them, and serves only for this cluster.
+    pub async fn package_chart(
+        &self,
+        mut input: Input,
+        name: &str,
+        namespace: &str,
+        chart: &Chart,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let id = input.release(name, namespace)?;
+        let prepare = async |chart, reused| {
+            Ok(Helm::prepare(chart, reused, input.deadline).await.map_err(input::Error)?)
+        };
+        let read_cluster =
+            async { Cluster::read(&self.client).await.doing("discover the cluster's kinds") };
+        let reusing;
+        // As with Helm, a call that gives no values keeps the last ones.
+        let keeps_values = chart.reuse_values || !chart.has_values() && !chart.reset_values;
+        let (stored, cluster, helm) = if keeps_values {
+            let (stored, cluster) =
+                futures::try_join!(self.stored(name, input.home(&id)), read_cluster)?;
+            let values = stored.values(name, chart)?;
+            reusing = Chart { reuse_values: values.is_some(), ..chart.clone() };
+            let helm = prepare(&reusing, values).await?;
+            (stored, cluster, helm)
+        } else {
+            let (helm, stored, cluster) = futures::try_join!(
+                prepare(chart, None),
+                self.stored(name, input.home(&id)),
+                read_cluster
+            )?;
+            (stored, cluster, helm)
+        };
+        self.keep_rules_of(&mut input, &stored.records).await?;
+        self.package_prepared(
+            input,
+            &id,
+            namespace,
+            &helm,
+            ValuesFrom::Flags,
+            &cluster,
+            stored,
+            flags,
+            listen,
+        )
+        .await
+    }
+
+    /// Like [`package_chart`](Self::package_chart), for a release of a stack, which reuses no values.
+    pub async fn package_stack_chart(
+        &self,
+        input: Input,
+        id: &ReleaseId,
+        namespace: &str,
+        StackChart { helm, encrypted, library, cluster }: StackChart<'_>,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let stored = self.stored(&id.to_string(), input.home(id)).await?;
+        let from = ValuesFrom::Stack(encrypted, library);
+        self.package_prepared(input, id, namespace, helm, from, cluster, stored, flags, listen)
+            .await
+    }
+
+    /// The rest of [`package_chart`](Self::package_chart), once all that it needs has been read.
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "each is read on its own, and some for many releases"
+    )]
+    pub(crate) async fn package_prepared(
+        &self,
+        input: Input,
+        id: &ReleaseId,
+        namespace: &str,
+        helm: &Helm<'_>,
+        from: ValuesFrom<'_>,
+        cluster: &Cluster,
+        stored: Stored,
+        flags: &Flags,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let (name, chart) = (&id.to_string(), helm.chart);
+        let release = Release {
+            name: chart.release.as_deref().unwrap_or(id.name()),
+            namespace,
+            // Adoption counts as an upgrade.
+            is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
+        };
+        for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name)) {
+            listen(Progress::Warning(&warning));
+        }
+
+        let inputs = helm.digest().to_string();
+        let (reads_operation, reads_capabilities) = helm.reads_context();
+        let all = (
+            self.version,
+            name,
+            Release { is_upgrade: release.is_upgrade && reads_operation, ..release },
+            input.fingerprint(),
+            &inputs,
+            helm.settings(),
+            reads_capabilities.then(|| cluster.capabilities()),
+        );
+        let digest = Digest::of_json(&all).to_string();
+        drop(all);
+        // A team can store anything, so what is taken from there stays its author's.
+        let of_stored = stored
+            .records
+            .latest_spec()
+            .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
+        let note = self.note_file(&stored.records);
+        let places = stored.secret_places(helm, from);
+        let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
+        let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
+        let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
+        // Only a release that a stack has had says whether it has secrets.
+        let is_marked = places.is_some()
+            && (matches!(from, ValuesFrom::Stack(..))
+                || stored.source.encrypted.is_some()
+                || stored.is_in_stack());
+        if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
+            let template = &deployment.record.spec.template;
+            let noted = note
+                .as_ref()
+                .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+            let mut known = noted.iter().chain(&details.rendering);
+            let known = known
+                .find(|it: &&Rendering| it.input == digest && it.result == stored.source.digest());
+            // Rendering is the way out of a refusal to write someone else's manifests.
+            let is_settled = id.namespace().is_none()
+                || stored
+                    .records
+                    .current()
+                    .is_some_and(|it| it.reports(&[Ready::AllObjectsReady]).is_some())
+                    && of_stored != Some(Authorship::Unknown)
+                || template.spec.service_account.is_some();
+            if let Some(known) = known
+                && is_settled
+                && details.inputs == inputs
+                && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
+                && chart.post_renderer.is_none()
+                && source::is_whole(&stored.records, &template.spec, &stored.source)
+                && cluster.confirms(&known.lookups).await
+            {
+                let asked = helm.asked(Some(cluster), known.lookups.clone());
+                let encrypted = is_marked.then_some(!details.secrecy.is_empty());
+                let source = RevisionSource { encrypted, ..stored.source };
+                let package = Package::stored(id, template.clone(), source, details, &input);
+                return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
+            }
+        }
+
+        let own_library = Library::default();
+        let library = if let ValuesFrom::Stack(_, library) = from { library } else { &own_library };
+        let tracing = Tracing {
+            helm,
+            places: places.as_ref(),
+            earlier: earlier.as_ref(),
+            library,
+            release,
+            cluster: Some(cluster),
+            deadline: input.deadline,
+        };
+        let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
+        if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
+            package.authorship = authorship;
+        }
+        let rendering = lookups.map(|lookups| Rendering {
+            input: digest,
+            lookups,
+            result: package.source.digest(),
+        });
+        if let Some((file, rendering)) =
+            note.zip(rendering.as_ref()).filter(|(_, it)| it.result == stored.source.digest())
+        {
+            // Without the note, the next call only takes longer.
+            drop(write_note(&file, rendering));
+        }
+        if let Some(mut details) = package.details.take() {
+            details.values_files.retain(|file| !reused_files.contains(file));
+            details.values_files.splice(..0, reused_files);
+            package.source.encrypted = is_marked.then_some(!details.secrecy.is_empty());
+            package.set_details(Details { rendering, ..details })?;
+        }
+        Ok(package)
+    }
+
+    pub(crate) async fn stored(&self, name: &str, home: &str) -> Result<Stored, Error> {
+        let records = self.open_near(name, ALL_RECORDS, Some(home)).await?.records()?;
+        let source = records.live_deployment().and_then(|it| it.source()).unwrap_or_default();
+        let details = match records.live_deployment() {
+            // Whoever may not read them can still apply.
+            Some(it) => {
+                match source::details(&self.client, &it.record.spec.template.spec, &source).await {
+                    Err(Error::Request(_, error)) if error.is_forbidden() => None,
+                    read => read?,
+                }
+            }
+            None => None,
+        };
+        Ok(Stored { records, source, details })
+    }
+
+    /// Where a rendering is noted that changed nothing. To store it in the cluster would be a write.
+    fn note_file(&self, records: &Records) -> Option<PathBuf> {
+        Some(self.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
+    }
+}
+
+fn write_note(file: &std::path::Path, rendering: &Rendering) -> std::io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    std::fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
+    draft.persist(file)?;
+    Ok(())
+}

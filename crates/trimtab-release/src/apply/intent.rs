@@ -1,0 +1,321 @@
+//! From a package and a call's flags to the deployment that should be stored. It is pure.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use trimtab_driver::ObjectReader;
+use trimtab_input::{Package, Purpose};
+use trimtab_object::{conditions, conditions::Reason, digest::Digest, json::map_at};
+use trimtab_rollout::{
+    api::{Directive, LossId, Mode, Ready, RevisionSource, annotation},
+    names::record,
+    records::{Deployment, DeploymentRecord, RecordOp, Records, Signature},
+};
+
+use super::rules;
+use crate::{
+    Error, Flags,
+    plan::{
+        settings,
+        settings::{Configuration, Reconfiguration},
+    },
+    session::forgotten_account,
+};
+
+const MESSAGE_BYTES: usize = 1024;
+/// The annotations of the deployment that a call sets.
+const ANNOTATIONS: [&str; 8] = [
+    record::DIRECTIVE,
+    record::APPLIED_TEMPLATE,
+    record::SOURCE,
+    record::AUTHOR,
+    record::STACK,
+    record::MODE_FROM_STACK,
+    record::OTHER_CHANGES,
+    record::CHANGED_SETTINGS,
+];
+
+/// The deployment as a call means it to be.
+#[derive(Clone)]
+pub struct Intent {
+    pub deployment: DeploymentRecord,
+    /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
+    pub(crate) directive: Option<Directive>,
+    pub(crate) source: RevisionSource,
+    pub(crate) is_new_template: bool,
+    /// Whether the call goes on to retire Helm's records itself.
+    pub(crate) is_import: bool,
+    /// The namespace and the name of the Helm release whose records a stack goes on to retire.
+    pub(crate) retires: Option<(String, String)>,
+    /// Whether a revision has still to be made, to complete, or to remove what it holds.
+    pub has_work: bool,
+    /// The deployment as it is stored.
+    before: Option<Deployment>,
+    /// Whether the template has no revision yet.
+    lacks_revision: bool,
+    /// Whether the call gives no rules, and the release may have had some that were never stored.
+    may_drop_rules: bool,
+    /// The ids of `--allow-loss`, until [`allow`](Self::allow).
+    named_losses: Vec<LossId>,
+    /// What its user may not expect.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// The stored deployment, or a new one, with the package's settings and template.
+fn merged(old: Option<&Deployment>, package: &Package) -> Value {
+    let mut object = old.map_or_else(|| package.deployment(), |old| json!(old.record));
+    let mut settings = package.settings.clone();
+    if package.membership.is_some() {
+        // A mode may be an operator's decision, which a file that has never spoken of it leaves.
+        let annotations = map_at(&mut object, &["metadata", "annotations"]);
+        let was_given = annotations.remove(record::MODE_FROM_STACK).is_some();
+        if settings.get("mode").is_some_and(|mode| !mode.is_null()) {
+            annotations.insert(record::MODE_FROM_STACK.to_owned(), "true".into());
+        } else if !was_given {
+            settings.remove("mode");
+        }
+    }
+    let spec = map_at(&mut object, &["spec"]);
+    spec.extend(settings);
+    spec.retain(|_, value| !value.is_null());
+    spec.insert("template".to_owned(), json!(package.template));
+    object
+}
+
+fn warnings(records: &Records, package: &Package) -> Vec<String> {
+    let omits_account =
+        package.template.spec.service_account.is_none() && package.purpose != Purpose::Rollback;
+    let stack = records.live_deployment().filter(|_| package.membership.is_none()).and_then(|old| {
+        let membership = annotation(&old.record.metadata, record::STACK)?;
+        let name = serde_json::from_str::<Value>(membership).ok()?["name"].as_str()?.to_owned();
+        Some(format!(
+            "{} is of the stack {name}, so the next `trimtab stack apply` undoes this, unless the stack's files get the same change",
+            package.id
+        ))
+    });
+    forgotten_account(records).filter(|_| omits_account).into_iter().chain(stack).collect()
+}
+
+fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
+    Directive {
+        template_hash: package.template.hash(),
+        id: format!("{id:016x}"),
+        adopt: flags.adopt,
+        skip_gates: flags.skip_gates,
+        revert_edits: flags.revert_edits,
+        allow_destroy: flags.allow_destroy,
+        allowed_losses: None,
+        no_hooks: flags.no_hooks,
+        import: package.purpose.takes_over(),
+        rollback: package.purpose == Purpose::Rollback,
+        rollback_to: package.rollback_to,
+        prune_first: flags.prune_first,
+        message: flags.message.clone(),
+    }
+}
+
+impl Intent {
+    /// `id` tells this call from every other.
+    pub fn new(
+        records: &Records,
+        package: &Package,
+        flags: &Flags,
+        id: u64,
+    ) -> Result<Self, Error> {
+        let refuse = |why: String| Error::Refused(vec![why]);
+        if records.deployment.is_some() && records.live_deployment().is_none() {
+            return Err(refuse(format!(
+                "{} is being deleted. `trimtab delete` finishes that",
+                package.id
+            )));
+        }
+        if flags.message.as_ref().is_some_and(|it| it.len() > MESSAGE_BYTES) {
+            return Err(refuse(format!("--message is longer than {MESSAGE_BYTES} bytes")));
+        }
+        let hash = package.template.hash();
+        let old = records.live_deployment();
+        let mut deployment = serde_json::from_value(merged(old, package))
+            .map(DeploymentRecord::located)
+            .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
+
+        let is_new_template = old.is_none_or(|it| it.hash != hash);
+        let current = records.current().filter(|_| !is_new_template);
+        let status = current.and_then(|set| set.status.as_ref());
+        let ready = status.and_then(|it| conditions::find(&it.conditions, Ready::TYPE));
+        let has_failed = ready.is_some_and(|ready| {
+            Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str())
+        });
+        let is_unfinished = current.is_none_or(|set| !set.is_completed());
+        let has_work = is_unfinished || records.unfinished().count() > 1;
+        let has_message = flags.message.is_some()
+            && current.is_none_or(|it| {
+                annotation(&it.metadata, record::MESSAGE) != flags.message.as_deref()
+            });
+        // An earlier command's permission ends here, since each is judged by its own flags.
+        let ends_permission = !is_new_template
+            && old.and_then(Deployment::directive).is_some_and(|it| it.allow_destroy);
+        // A flag that could have no effect is not stored, so that a pipeline which always passes it writes nothing.
+        let is_flagged = (flags.adopt
+            || flags.skip_gates
+            || flags.no_hooks
+            || flags.prune_first
+            || package.purpose != Purpose::Apply)
+            && is_unfinished
+            || (flags.allow_destroy || !flags.allow_losses.is_empty() || ends_permission)
+                && has_work;
+        let directive = (is_flagged || has_failed || has_message || flags.revert_edits)
+            .then(|| directive(package, flags, id));
+        if is_new_template {
+            deployment.annotations_mut().remove(record::DIRECTIVE);
+        }
+        let membership = package.membership.clone().map(|it| (record::STACK.to_owned(), it));
+        deployment.annotations_mut().extend(membership);
+        if has_work {
+            deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
+        }
+        let applied_by = old.filter(|_| !is_new_template).and_then(|it| it.source()?.applied_by);
+        let old_rules = old.and_then(|old| old.source()?.rules);
+        let is_news =
+            |rules: &Vec<String>| is_new_template || !rules.is_empty() || old_rules.is_some();
+        let source = RevisionSource {
+            template_hash: package.template.hash(),
+            applied_by,
+            // Learning that an unchanged release has no rules is not worth a write.
+            rules: package.source.rules.clone().filter(is_news),
+            ..package.source.clone()
+        };
+        let mut intent = Self {
+            deployment,
+            directive,
+            source,
+            is_new_template,
+            is_import: package.purpose.takes_over(),
+            retires: (package.template.spec.default_namespace.clone())
+                .zip(package.details.as_ref().map(|it| it.release.clone()))
+                .filter(|_| flags.adopt && package.membership.is_some()),
+            has_work,
+            before: old.cloned(),
+            lacks_revision: current.is_none(),
+            may_drop_rules: package.omits_rules && old_rules.is_none_or(|rules| !rules.is_empty()),
+            named_losses: flags.allow_losses.clone(),
+            warnings: warnings(records, package),
+        };
+        intent.annotate();
+        Ok(intent)
+    }
+
+    /// The same, with the call's flags stored even though the revision has completed.
+    pub(crate) fn with_flags(&self, package: &Package, flags: &Flags, id: u64) -> Self {
+        let mut intent = Self { directive: Some(directive(package, flags, id)), ..self.clone() };
+        intent.annotate();
+        intent
+    }
+
+    /// Narrows the call's permission to the losses of these ids, which it has shown.
+    pub fn allow(&mut self, ids: Vec<String>) {
+        if let Some(directive) = &mut self.directive {
+            directive.allow_destroy = !ids.is_empty();
+            directive.allowed_losses = directive.allow_destroy.then_some(ids);
+        }
+        self.named_losses.clear();
+        self.annotate();
+    }
+
+    pub(crate) fn set_source(&mut self, source: RevisionSource) {
+        self.source = source;
+        self.annotate();
+    }
+
+    pub(crate) fn sign(&mut self, signature: Option<Signature>) {
+        let annotation = signature.map(|it| (record::AUTHOR.to_owned(), it.to_string()));
+        self.deployment.annotations_mut().extend(annotation);
+    }
+
+    /// `stored`, once the deployment is as the call means it to be.
+    pub fn records(&self, stored: &Records) -> Records {
+        Records {
+            deployment: Some(Deployment::new(self.deployment.clone())),
+            named_losses: self.named_losses.clone(),
+            ..stored.clone()
+        }
+    }
+
+    /// What the call changes besides objects.
+    pub(crate) fn reconfiguration(&self) -> Reconfiguration {
+        Reconfiguration {
+            before: self.before.as_ref().map(Configuration::of).unwrap_or_default(),
+            after: Configuration::of(&Deployment::new(self.deployment.clone())),
+        }
+    }
+
+    /// Whether the planner's own hash covers the [`reconfiguration`](Self::reconfiguration). It must where
+    /// a controller works the hash out again for an approval, once the old settings are gone.
+    pub(crate) fn notes_other_changes(&self) -> bool {
+        self.lacks_revision && self.deployment.spec.mode != Mode::Enforce
+    }
+
+    /// Why the call is refused for giving no rules. `reader` has the revisions and the template.
+    pub(crate) fn dropped_marks(&self, reader: &ObjectReader) -> Option<String> {
+        self.may_drop_rules.then(|| rules::dropped_marks(&reader.loaded)).flatten()
+    }
+
+    /// Whether `stored` is as the call means it to be.
+    pub(crate) fn is_stored_in(&self, stored: &DeploymentRecord) -> bool {
+        let is_same =
+            |key| annotation(&stored.metadata, key) == annotation(&self.deployment.metadata, key);
+        stored.spec == self.deployment.spec && ANNOTATIONS.into_iter().all(is_same)
+    }
+
+    /// The write that makes `stored` as the call means it to be, unless it is so already.
+    pub(crate) fn operation(&self, stored: Option<&Deployment>) -> Option<RecordOp> {
+        let mut wanted = self.deployment.clone();
+        let Some(Deployment { record: stored, .. }) = stored else {
+            return Some(RecordOp::CreateDeployment(Arc::new(wanted)));
+        };
+        // Someone may have changed the other annotations since the call began.
+        let is_ours = |key: &String| ANNOTATIONS.contains(&key.as_str());
+        let theirs = stored.annotations().clone().into_iter().filter(|(key, _)| !is_ours(key));
+        wanted.annotations_mut().retain(|key, _| is_ours(key));
+        wanted.annotations_mut().extend(theirs);
+        let op =
+            RecordOp::UpdateDeployment { stored: Arc::clone(stored), wanted: Arc::new(wanted) };
+        (!self.is_stored_in(stored)).then_some(op)
+    }
+
+    fn annotate(&mut self) {
+        let directive =
+            self.directive.iter().map(|it| (record::DIRECTIVE.to_owned(), json!(it).to_string()));
+        let annotations = self.deployment.annotations_mut();
+        annotations.extend(directive);
+        annotations.remove(record::SOURCE);
+        annotations
+            .extend(self.source.annotation().map(|source| (record::SOURCE.to_owned(), source)));
+        self.note_other_changes();
+    }
+
+    /// Each call that changes more, while one template waits, gives its plan another hash.
+    fn note_other_changes(&mut self) {
+        if self.is_new_template {
+            self.deployment.annotations_mut().remove(record::OTHER_CHANGES);
+            self.deployment.annotations_mut().remove(record::CHANGED_SETTINGS);
+        }
+        if !self.notes_other_changes() {
+            return;
+        }
+        let waiting = self.before.as_ref().filter(|_| !self.is_new_template);
+        let earlier = waiting.and_then(Deployment::other_changes).map(str::to_owned);
+        let digest = match self.reconfiguration().digest() {
+            Some(own) => Some(Digest::of_json(&(earlier, own)).to_string()),
+            None => earlier,
+        };
+        let note = digest.map(|digest| format!("{} {digest}", self.source.template_hash));
+        let mut settings = waiting.map(settings::noted).unwrap_or_default();
+        settings.extend(self.reconfiguration().changed_deployment_settings());
+        let annotations = self.deployment.annotations_mut();
+        if !settings.is_empty() {
+            annotations.insert(record::CHANGED_SETTINGS.to_owned(), json!(settings).to_string());
+        }
+        annotations.remove(record::OTHER_CHANGES);
+        annotations.extend(note.map(|note| (record::OTHER_CHANGES.to_owned(), note)));
+    }
+}

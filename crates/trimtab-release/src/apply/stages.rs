@@ -1,0 +1,243 @@
+//! The stages of one rollout. Each is a value, so that a caller can stop or wait between two.
+//!
+//! 1. [`Prepared`]: the deployment that should be stored is known. `plan` previews this.
+//! 2. [`Checked`]: nothing stands against it, and its losses are allowed. Nothing has been written.
+//! 3. [`Committed`]: it is stored, and goes on whether or not it is followed.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+use trimtab_client::api;
+use trimtab_input::Package;
+use trimtab_object::{
+    key::{GroupKind, split_api_version},
+    kinds,
+    kinds::Contains,
+};
+use trimtab_rollout::{
+    planner,
+    planner::{Loss, Verb},
+    records::{Record, Records},
+};
+
+use super::{intent::Intent, namespace};
+use crate::{
+    Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Releases, Session,
+    Status,
+    check::prerequisites,
+    follow::{goal::Goal, warnings},
+    plan::{preview::Findings, survey::Breadth},
+    read::source,
+    session::limit::TO_EXPLAIN,
+};
+
+/// A rollout whose deployment has been worked out. Nothing has been checked or written.
+pub struct Prepared<'a> {
+    session: Session,
+    package: &'a Package,
+    flags: &'a Flags,
+    /// As they were before the call.
+    records: Records,
+    intent: Intent,
+}
+
+/// A rollout that nothing stands against. Nothing has been written.
+pub struct Checked<'a>(Prepared<'a>);
+
+/// A rollout that has been stored.
+pub struct Committed {
+    session: Session,
+    goal: Goal,
+    has_work: bool,
+    /// Whether its template had rolled out already.
+    was_done: bool,
+}
+
+impl Releases {
+    /// Reads the release, and works out the deployment that rolls `package` out. It fails if `flags`
+    /// name the hash of another plan.
+    pub async fn prepare<'a>(
+        &self,
+        package: &'a Package,
+        flags: &'a Flags,
+    ) -> Result<Prepared<'a>, Error> {
+        self.open_for(package).await?.check_hash(package, flags).await?.prepare(package, flags)
+    }
+}
+
+impl Session {
+    /// It makes no request.
+    pub(crate) fn prepare<'a>(
+        self,
+        package: &'a Package,
+        flags: &'a Flags,
+    ) -> Result<Prepared<'a>, Error> {
+        let records = self.records()?;
+        let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
+        Ok(Prepared { session: self, package, flags, records, intent })
+    }
+}
+
+impl<'a> Prepared<'a> {
+    /// A completed revision may still have something to adopt: a shared object that it only uses.
+    async fn keep_adopt_if_it_matters(&mut self) -> Result<(), Error> {
+        if self.flags.adopt && self.intent.directive.is_none() {
+            let adopting = self.intent.with_flags(self.package, self.flags, fastrand::u64(..));
+            let preview = self.session.preview(&adopting, Breadth::All).await?.preview;
+            if preview.changes.iter().any(|it| it.action == Verb::Adopt) {
+                self.intent = adopting;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn into_session(self) -> Session {
+        self.session
+    }
+
+    /// What it would do to every object, and what it would lose.
+    pub(crate) async fn preview(&mut self) -> Result<(Preview, Vec<Arc<Loss>>), Error> {
+        self.session.loader.seed(self.package);
+        self.keep_adopt_if_it_matters().await?;
+        let Self { session, package, records, intent, .. } = self;
+        // A chart may name its tests at random, and a call that changes nothing else stores no new ones.
+        if intent.reconfiguration().digest().is_some()
+            && let Some(old) = source::kept(&session.shared.client, package, records, intent).await
+        {
+            intent.set_source(old);
+        }
+        let Findings { mut preview, reader, losses, .. } =
+            session.preview(intent, Breadth::All).await?;
+        let reconfiguration = intent.reconfiguration();
+        preview.settings = session.describe_settings(&reconfiguration, Some(package)).await?;
+        // The loader has kept only the bundles of the rollout.
+        session.loader.seed(package);
+        preview.hooks = session.describe_hooks(&reconfiguration, &intent.records(records)).await?;
+        if let Some(digest) = reconfiguration.digest().filter(|_| !intent.notes_other_changes()) {
+            preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &digest));
+        }
+        preview.problems.extend(intent.dropped_marks(&reader));
+        preview.problems.extend(prerequisites::missing(&reader).await);
+        preview.warnings.extend(session.outdated_controller());
+        preview.warnings.extend_from_slice(&intent.warnings);
+        preview.warnings.extend_from_slice(&package.notes);
+        Ok((preview, losses))
+    }
+
+    /// Checks the change with dry runs, and refuses the losses that the flags do not allow.
+    pub async fn check(mut self, limit: Limit, listen: Listener<'_>) -> Result<Checked<'a>, Error> {
+        self.session.loader.seed(self.package);
+        self.keep_adopt_if_it_matters().await?;
+        let Self { session, package, flags, records, intent } = &mut self;
+        session.refuse_outdated_controller()?;
+        intent.warnings.iter().for_each(|warning| listen(Progress::Warning(warning)));
+        let client = session.shared.client.clone();
+        let source = source::to_store(&client, package, records, intent);
+        let (allowed, (source, signature)) =
+            futures::join!(session.check(records, intent, flags, limit, listen), source);
+        let allowed = allowed?;
+        intent.set_source(source);
+        intent.sign(signature);
+        intent.allow(allowed);
+        Ok(Checked(self))
+    }
+}
+
+impl Checked<'_> {
+    /// Asks the server whether it would store the deployment. A commit installs CRDs that are missing.
+    pub(crate) async fn rehearse_commit(self) -> Result<(), Error> {
+        let Prepared { session, package, records, intent, .. } = self.0;
+        let Some(op) = intent.operation(records.deployment.as_ref()) else { return Ok(()) };
+        let Err(error) = session.bookkeeper().dry_run().send(&op).await else { return Ok(()) };
+        let lacks = error.status().and_then(|it| it.details.as_ref()).map(|it| &*it.kind);
+        if error.is_not_found() && (lacks != Some("namespaces") || package.creates_namespace) {
+            return Ok(());
+        }
+        Err(error).doing(format!("store the deployment {}", session.id))
+    }
+
+    /// Stores the bundles and the deployment. It fails if the deployment has changed since the check.
+    pub async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
+        let Prepared { session, package, mut records, intent, .. } = self.0;
+        let is_wide = session.id.namespace().is_none();
+        if is_wide && namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
+            session
+                .read(&[Record::Bundle, Record::Witness])
+                .await
+                .doing("read the bundles again")?;
+            records.bundles = session.records()?.bundles;
+        }
+        let mut store = async || {
+            if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
+                session.set_up(listen).await?;
+            }
+            session.store(package, &records, &intent).await
+        };
+        match (store().await, session.id.namespace()) {
+            // A team may not read its namespace, so only a write shows that it is missing.
+            (Err(Error::Request(_, error)), Some(namespace)) if error.is_not_found() => {
+                if !package.creates_namespace {
+                    return Err(Error::Refused(vec![format!(
+                        "{error}. Create {namespace}, or pass --create-namespace"
+                    )]));
+                }
+                let made = api::ensure_namespace(&session.shared.client, namespace).await;
+                made.doing(format!("create the namespace {namespace}"))?;
+                store().await?;
+            }
+            (stored, _) => stored?,
+        }
+        let was_done =
+            !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
+        let goal = Goal::Rollout {
+            hash: package.template.hash(),
+            directive: intent.directive.map(|it| it.id),
+        };
+        Ok(Committed { session, goal, has_work: intent.has_work, was_done })
+    }
+}
+
+impl Committed {
+    /// Waits for the rollout, and drives it if no controller does.
+    pub async fn follow(
+        self,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let (shared, id) = (Arc::clone(&self.session.shared), self.session.id.clone());
+        let has_controller = self.session.has_controller(&self.session.records()?);
+        let is_remote = self.has_work && limit.waits && has_controller;
+        let records = self.session.records()?;
+        let mut outcome = self.session.settle(&self.goal, limit, listen).await;
+        match &mut outcome {
+            Ok((_, status)) => crate::conceal::status(&shared.client, &records, status).await,
+            Err(Error::Stuck { status, .. }) => {
+                crate::conceal::status(&shared.client, &records, status).await
+            }
+            Err(_) => {}
+        }
+        if is_remote {
+            let warnings = timeout(TO_EXPLAIN, warnings::of_controller(&shared, &id)).await;
+            warnings.into_iter().flatten().flatten().for_each(|it| listen(Progress::Warning(&it)));
+        }
+        let (ending, status) = outcome?;
+        data_notes(&status, self.has_work).for_each(|note| listen(Progress::Warning(&note)));
+        let is_unchanged = self.was_done && ending == Ending::RolledOut;
+        Ok((if is_unchanged { Ending::Unchanged } else { ending }, status))
+    }
+}
+
+/// The drift that is left for the sake of data. After a rollout, also what that has left as it is, of
+/// the objects that hold data and of those that it dropped.
+fn data_notes(status: &Status, has_rolled_out: bool) -> impl Iterator<Item = String> {
+    status.revisions.iter().flat_map(move |revision| {
+        let is_dropped = Some(revision.revision) != status.revision;
+        let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
+        details.filter(|detail| !detail.blocking).filter_map(move |detail| {
+            let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
+            let is_left = is_dropped || kinds::of(&kind).contains != Contains::Nothing;
+            (has_rolled_out && is_left || detail.message.starts_with(planner::UNREPAIRED))
+                .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
+        })
+    })
+}

@@ -1,0 +1,120 @@
+//! Storing a package: its bundles, and then the deployment that names them.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use trimtab_client::api;
+use trimtab_input::Package;
+use trimtab_rollout::{
+    bundle::Bundle,
+    records::{Deployment, Record, RecordOp, Records},
+};
+
+use super::intent::Intent;
+use crate::{Doing, Error, Session};
+
+const BUNDLES_AT_ONCE: usize = 4;
+
+/// What is done to a bundle that is stored already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Existing {
+    Leave,
+    /// Take it back from an earlier revision that let go of it, which fails a collection in flight.
+    Claim,
+}
+
+impl Session {
+    /// The bundles are looked at twice, because of this race:
+    ///
+    /// 1. A bundle is stored already, so this call leaves it.
+    /// 2. A driver finds that nothing names it, and deletes it.
+    /// 3. This call stores the deployment that names it.
+    pub(crate) async fn store(
+        &self,
+        package: &Package,
+        records: &Records,
+        intent: &Intent,
+    ) -> Result<(), Error> {
+        let is_named = |bundle: &&Bundle| intent.source.bundles().any(|name| *name == bundle.name);
+        let bundles = Vec::from_iter(
+            package.bundles.iter().chain(package.source_bundles.iter().filter(is_named)),
+        );
+        self.store_bundles(&bundles, package, records, Existing::Leave).await?;
+        if self.store_deployment(records, intent).await? && !bundles.is_empty() {
+            self.read(&[Record::Bundle]).await.doing("check the bundles")?;
+            self.store_bundles(&bundles, package, &self.records()?, Existing::Claim).await?;
+        }
+        Ok(())
+    }
+
+    async fn store_bundles(
+        &self,
+        bundles: &[&Bundle],
+        package: &Package,
+        records: &Records,
+        existing: Existing,
+    ) -> Result<(), Error> {
+        let writes =
+            bundles.iter().map(|bundle| self.store_bundle(bundle, package, records, existing));
+        let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
+        writes.try_collect::<()>().await.doing("store a bundle")
+    }
+
+    async fn store_bundle(
+        &self,
+        bundle: &Bundle,
+        package: &Package,
+        records: &Records,
+        existing: Existing,
+    ) -> Result<(), api::Error> {
+        let (bookkeeper, home) = (self.bookkeeper(), package.template.spec.home());
+        let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
+        let stored = records.bundles.iter().find(|it| {
+            it.name.as_ref() == Some(&bundle.name) && it.namespace.as_deref() == Some(home)
+        });
+        let op = match (stored, existing) {
+            (None, _) => Some(create()),
+            (Some(_), Existing::Leave) => None,
+            (Some(stored), Existing::Claim) => {
+                RecordOp::ClaimBundle(Arc::clone(stored)).if_needed()
+            }
+        };
+        let Some(op) = op else { return Ok(()) };
+        let outcome = match bookkeeper.send(&op).await {
+            Err(error) if error.is_not_found() && stored.is_some() => {
+                bookkeeper.send(&create()).await
+            }
+            outcome => outcome,
+        };
+        outcome.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Returns whether there was anything to write. The write fails if the spec has changed since it
+    /// was checked, unless to the same template.
+    async fn store_deployment(&self, records: &Records, intent: &Intent) -> Result<bool, Error> {
+        let generation = |deployment: &Option<Deployment>| {
+            deployment
+                .as_ref()
+                .map(|stored| (stored.record.uid(), stored.record.metadata.generation))
+        };
+        let mut old = records.deployment.clone();
+        while let Some(op) = intent.operation(old.as_ref()) {
+            match self.bookkeeper().send(&op).await {
+                Err(error) if error.is_conflict() || error.is_not_found() && old.is_some() => {}
+                sent => {
+                    return sent.map(|()| true).doing(format!("store the deployment {}", self.id));
+                }
+            }
+            self.read(&[Record::Deployment]).await.doing("read the deployment again")?;
+            let latest = self.records()?.deployment;
+            let is_same_template = latest
+                .as_ref()
+                .is_some_and(|it| it.record.spec.template == intent.deployment.spec.template);
+            if generation(&latest) != generation(&old) && !is_same_template {
+                return Err(Error::Superseded(self.id.to_string()));
+            }
+            old = latest;
+        }
+        Ok(false)
+    }
+}

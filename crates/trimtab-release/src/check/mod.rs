@@ -1,0 +1,217 @@
+//! What a call checks before it stores anything, and which losses its flags then allow.
+
+pub(crate) mod denials;
+pub(crate) mod prerequisites;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use trimtab_driver::{Effect, InstallCheck, ObjectReader};
+use trimtab_object::{
+    kinds,
+    kinds::{Contains, Denial},
+};
+use trimtab_rollout::{
+    api::Mode,
+    content::Problem,
+    knowledge::{Fault, FaultKind},
+    limits,
+    planner::{Actor, Allowance, Loss, Step},
+    records::Records,
+};
+
+use crate::{
+    Error, Flags, Limit, Listener, Progress, Session,
+    apply::intent::Intent,
+    plan::{dry_run, preview::Findings, survey::Breadth},
+};
+
+pub const TO_ALLOW: &str =
+    "To go ahead, allow each loss with its --allow-loss, or all with --allow-destroy";
+
+/// The ids of what the call allows for its operation, or why it is refused. Only `--allow-destroy` allows
+/// `hazards`.
+pub fn permit(
+    losses: &[Arc<Loss>],
+    hazards: &[String],
+    allow_destroy: bool,
+    listen: Listener<'_>,
+) -> Result<Vec<String>, Vec<String>> {
+    if !allow_destroy {
+        let held = losses.iter().filter(|loss| !loss.is_allowed());
+        let mut refusals = Vec::from_iter(held.map(|loss| loss.line()));
+        refusals.extend((!refusals.is_empty()).then(|| TO_ALLOW.to_owned()));
+        refusals
+            .extend(hazards.iter().map(|why| format!("{why}. To go ahead, pass --allow-destroy")));
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
+    }
+    let allowed = losses.iter().filter(|loss| match loss.allowance {
+        Allowance::ById => true,
+        Allowance::Held | Allowance::ForOperation => allow_destroy,
+        Allowance::Unguarded => false,
+    });
+    let ids = BTreeSet::from_iter(allowed.clone().flat_map(|loss| loss.ids.clone()));
+    if ids.len() > limits::ALLOWED_LOSSES {
+        let (count, limit) = (ids.len(), limits::ALLOWED_LOSSES);
+        return Err(vec![format!(
+            "{count} objects would be lost, and one command can allow {limit}. Remove some of them first"
+        )]);
+    }
+    for loss in allowed {
+        let means = match loss.allowance {
+            Allowance::ById => format!("its id {}", loss.id),
+            _ => "--allow-destroy".to_owned(),
+        };
+        listen(Progress::Warning(&format!("allowed by {means}: {}", loss.text)));
+    }
+    for hazard in hazards {
+        listen(Progress::Warning(&format!("allowed by --allow-destroy: {hazard}")));
+    }
+    Ok(Vec::from_iter(ids))
+}
+
+impl Session {
+    /// What the server would refuse of a first install. The rollout itself reports what may yet change,
+    /// such as an object that is in the way, a missing right or a full quota. It also returns what taking
+    /// back a kept object would lose.
+    async fn check_install(
+        &mut self,
+        records: &Records,
+        intent: &Intent,
+        reader: &ObjectReader,
+        listen: Listener<'_>,
+    ) -> Result<(Vec<String>, Vec<Arc<Loss>>), Error> {
+        let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
+        let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
+        let effects = dry_run::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
+        let exists = |(_, effect): &(_, Effect)| {
+            matches!(effect, Effect::Stale | Effect::Failed(Fault { kind: FaultKind::Stale, .. }))
+        };
+        if self.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
+        {
+            let Findings { preview, losses, .. } = self.preview(intent, Breadth::All).await?;
+            return Ok((preview.problems, losses));
+        }
+        let may_lose = effects.iter().any(|(key, outcome)| {
+            let rules = kinds::of(key.kind());
+            let holds_data = rules.secret_field.is_some()
+                || rules.contains == Contains::Instances
+                || rules.deletes_claims_when_scaled.is_some();
+            holds_data && exists(outcome)
+        });
+        let losses = match may_lose {
+            true => self.preview(intent, Breadth::All).await?.losses,
+            false => Vec::new(),
+        };
+        let mut problems = Vec::new();
+        for change in survey.decision.steps().iter().filter_map(Step::change) {
+            let key = &change.item.key;
+            match effects.get(key).map(|(_, effect)| effect) {
+                Some(Effect::Stored { notes, .. }) => {
+                    for note in notes {
+                        listen(Progress::Warning(&change.warning(note)));
+                    }
+                }
+                Some(Effect::Failed(Fault { kind, message })) => {
+                    let is_final = match kind {
+                        FaultKind::Malformed | FaultKind::Invalid | FaultKind::Allocated(_) => true,
+                        FaultKind::Refused => Denial::in_message(message).is_some(),
+                        _ => false,
+                    };
+                    problems.extend(is_final.then(|| format!("{key}: {message}")));
+                }
+                _ => {}
+            }
+        }
+        problems.dedup();
+        Ok((problems, losses))
+    }
+
+    /// Returns the ids of the losses that the call allows.
+    pub(crate) async fn check(
+        &mut self,
+        records: &Records,
+        intent: &Intent,
+        flags: &Flags,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let is_adopting = flags.adopt && intent.directive.is_some();
+        if !intent.has_work && !is_adopting {
+            return Ok(Vec::new());
+        }
+        // A first install has nothing to spare.
+        let is_first = !flags.adopt && records.unfinished().next().is_none();
+        // A rollout that has begun reports its own problems, so it is checked only for losses.
+        let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
+        let is_observed = intent.deployment.spec.mode == Mode::Observe;
+        let mut problems = Vec::new();
+        let mut permitted = Ok(Vec::new());
+        let is_quick = is_first && !flags.allow_destroy && flags.allow_losses.is_empty();
+        let reader = if is_quick {
+            self.reader(&intent.records(records), true).await?
+        } else {
+            let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
+            let Findings { preview, reader, losses, hazards, .. } =
+                self.preview(intent, breadth).await?;
+            // No flag for a hotfix goes past this.
+            if let Some(why) = intent.dropped_marks(&reader) {
+                return Err(Error::Refused(vec![why]));
+            }
+            let noted = preview.changes.iter().flat_map(|change| {
+                let note =
+                    move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
+                change.notes.iter().map(note)
+            });
+            for warning in preview.warnings.iter().cloned().chain(noted) {
+                listen(Progress::Warning(&warning));
+            }
+            problems.extend(preview.problems.into_iter().filter(|_| is_starting && !is_first));
+            // In Observe mode no rollout begins, so there is nothing to refuse or to allow.
+            if !is_observed {
+                permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
+            }
+            reader
+        };
+        // No flag gets a namespaced release past its namespace.
+        if let Some(Problem::Invalid(why)) =
+            reader.loaded.template.as_ref().and_then(|it| it.problem())
+            && self.id.namespace().is_some()
+        {
+            return Err(Error::Refused(vec![why.clone()]));
+        }
+        if is_first {
+            let template = reader.loaded.template.as_ref();
+            problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));
+            let size = template.map_or(0, |it| it.items().count());
+            let is_due = match self.surroundings.install_check {
+                InstallCheck::Quick => size <= limits::CHECKED_INSTALL,
+                InstallCheck::Thorough => true,
+                InstallCheck::Done => false,
+            };
+            if problems.is_empty() && is_due && !intent.is_import {
+                let losses;
+                (problems, losses) = self.check_install(records, intent, &reader, listen).await?;
+                if is_quick && !is_observed {
+                    permitted = permit(&losses, &[], false, listen);
+                }
+            }
+        }
+        // Someone who leaves the rollout to a controller may mean to supply these later.
+        if is_starting && (limit.waits || !self.has_controller(&intent.records(records))) {
+            problems.extend(prerequisites::missing(&reader).await);
+        }
+        if flags.skip_gates || is_observed {
+            for it in problems.drain(..) {
+                listen(Progress::Warning(&it));
+            }
+        }
+        match permitted {
+            Ok(ids) if problems.is_empty() => Ok(ids),
+            permitted => {
+                Err(Error::Refused([problems, permitted.err().unwrap_or_default()].concat()))
+            }
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! Tearing a release down.
+
+pub(crate) mod keep_data;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use trimtab_driver::{Bookkeeper, CONCURRENCY, ObjectReader, hand_back};
+use trimtab_object::some_of;
+use trimtab_plan::{Gate, Pace, Plan};
+use trimtab_rollout::{
+    api::{LossId, Mode, Ready, RevisionContent, RevisionSource, annotation},
+    names::record,
+    planner::{
+        Actor, Step, teardown,
+        teardown::{Options, Request},
+    },
+    records::{DeploymentRecord, RecordOp, Records},
+};
+
+use crate::{
+    ALL_RECORDS, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session, Verb, Wait,
+    check,
+    follow::goal::Goal,
+    plan::survey::{Breadth, Survey},
+    read::source,
+    session::READING,
+};
+
+pub const TO_KEEP: &str = "To delete the rest and leave what holds data, pass --keep-data";
+
+/// What becomes of a deleted release's objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Objects {
+    /// They are deleted, unless data would be lost.
+    #[default]
+    Delete,
+    /// They are deleted even then.
+    Destroy,
+    /// Those that hold data are left, with the Secrets that its Pods used. The rest is deleted.
+    KeepData,
+    /// They are left running.
+    Orphan,
+}
+
+/// Whether a release's delete hooks run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hooks {
+    /// They do, unless the objects are left running.
+    #[default]
+    Run,
+    /// They do not, and one that has failed holds nothing up.
+    Skip,
+}
+
+/// Whether a teardown holds what would lose data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guarding {
+    /// As the release's `guardData` says.
+    AsStored,
+    /// Even under `guardData: false`, as an upgrade does.
+    Always,
+}
+
+/// How a release is deleted.
+#[derive(Clone, Debug, Default)]
+pub struct Deletion {
+    /// What becomes of its objects.
+    pub objects: Objects,
+    /// Whether its delete hooks run.
+    pub hooks: Hooks,
+    /// The losses that are allowed by their ids.
+    pub allow_losses: Vec<LossId>,
+}
+
+impl Deletion {
+    pub(crate) fn options(&self) -> Options {
+        let named_losses = self.allow_losses.clone();
+        Options { no_hooks: self.hooks == Hooks::Skip, named_losses, ..Options::default() }
+    }
+}
+
+impl Releases {
+    /// Fails if the controller or the CRDs are too old for a call that writes to this release.
+    pub async fn check_versions(&self, name: &str) -> Result<(), Error> {
+        self.open(name, ALL_RECORDS).await?.refuse_outdated().await
+    }
+
+    /// Stores what `guarding` asks for, ahead of a teardown that a controller may carry out.
+    pub async fn store_guarding(
+        &self,
+        name: &str,
+        guarding: Guarding,
+        limit: Limit,
+    ) -> Result<(), Error> {
+        let session = self.open_within(name, limit).await?;
+        let is_unguarded = session
+            .records()?
+            .live_deployment()
+            .is_some_and(|deployment| deployment.record.spec.guard_data == Some(false));
+        if guarding == Guarding::Always && is_unguarded {
+            let guard = |stored| {
+                let mut wanted = Arc::clone(&stored);
+                Arc::<DeploymentRecord>::make_mut(&mut wanted).spec.guard_data = Some(true);
+                RecordOp::UpdateDeployment { stored, wanted }
+            };
+            session.amend_deployment(guard).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores what [`Objects::KeepData`] leaves of a release, ahead of the teardowns of other releases.
+    pub async fn note_kept_data(&self, name: &str) -> Result<(), Error> {
+        self.open(name, ALL_RECORDS).await?.note_kept_data().await
+    }
+
+    /// Deletes a release, with its history and its bundles.
+    pub async fn delete(
+        &self,
+        name: &str,
+        deletion: &Deletion,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<Ending, Error> {
+        let mut limit = wait.begin();
+        let (objects, options) = (deletion.objects, deletion.options());
+        let mut session = self.open_within(name, limit).await?;
+        let chart = match objects {
+            Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
+            Objects::Delete | Objects::Destroy | Objects::KeepData => None,
+        };
+        // No controller gives the fields back to Helm.
+        limit.waits |= chart.is_some();
+        let ending = session.tear_down(objects, options, limit, listen).await?;
+        if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
+            let handing_back = async { Ok(hand_back::to_helm(&reader).await) };
+            let failures =
+                limit.bound(&self.client, "giving the fields to Helm", handing_back).await?;
+            if !failures.is_empty() {
+                listen(Progress::Warning(&format!(
+                    "Helm 4 will need --force-conflicts, since these still name trimtab as the manager of their fields: {}",
+                    some_of(&failures)
+                )));
+            }
+        }
+        Ok(ending)
+    }
+}
+
+impl Session {
+    pub(crate) async fn tear_down(
+        mut self,
+        objects: Objects,
+        options: Options,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Ending, Error> {
+        let client = self.shared.client.clone();
+        let options = Options { id: format!("{:016x}", fastrand::u64(..)), ..options };
+        limit
+            .bound(&client, "beginning the teardown", self.delete(objects, options, listen))
+            .await?;
+        Ok(self.settle(&Goal::Gone, limit, listen).await?.0)
+    }
+
+    /// The release's objects, if it is from a chart.
+    async fn chart_objects(&mut self) -> Result<Option<ObjectReader>, Error> {
+        let Ok(records) = self.records() else { return Ok(None) };
+        match records.unfinished().last().and_then(|set| records.source(set)?.chart) {
+            Some(_) => self.reader(&records, false).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Why delete hooks that the release has will not run.
+    fn hindrance_to_hooks(&self, records: &Records) -> Option<&'static str> {
+        let last = records.unfinished().last()?;
+        let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
+        let hooks = RevisionSource { details: Vec::new(), rules: None, ..source };
+        let no_phases = RevisionContent { phases: None, ..last.spec.content.clone() };
+        let was_installed = records.sets.iter().any(|set| set.is_completed());
+        if !source::is_whole(records, &no_phases, &hooks) {
+            Some("their bundle is lost")
+        } else {
+            let has_collided =
+                last.is_active() && last.reports(&[Ready::ObjectCollision]).is_some();
+            (has_collided && !was_installed)
+                .then_some("its install met objects of someone else's, which they could harm")
+        }
+    }
+
+    /// What becomes of the objects and the hooks, which the release's state may overrule.
+    pub(crate) async fn choose_teardown(
+        &mut self,
+        records: &Records,
+        mut objects: Objects,
+        mut options: Options,
+        warn: &mut (impl FnMut(String) + Send),
+    ) -> Result<(Objects, Options), Error> {
+        let name = &self.id;
+        if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
+            return Err(Error::Refused(vec![format!(
+                "{name} is paused. `trimtab resume {name}` first"
+            )]));
+        }
+        let keeping = match records.mode() {
+            Mode::Observe => Some("the release is in Observe mode, so its objects are kept"),
+            _ => teardown::is_orphaning(records)
+                .then_some("an earlier `delete --orphan` has begun, so the objects are kept"),
+        };
+        if let Some(why) = keeping.filter(|_| objects != Objects::Orphan) {
+            warn(why.to_owned());
+            objects = Objects::Orphan;
+        }
+        if let Some(why) = self
+            .hindrance_to_hooks(records)
+            .filter(|_| objects != Objects::Orphan && !options.no_hooks)
+        {
+            warn(format!("the delete hooks do not run, because {why}"));
+            options.no_hooks = true;
+        }
+        if objects == Objects::KeepData {
+            options.keeps = self.kept_with_data(records).await?;
+        }
+        Ok((objects, options))
+    }
+
+    /// Checks the teardown, and begins it.
+    async fn delete(
+        &mut self,
+        objects: Objects,
+        options: Options,
+        listen: Listener<'_>,
+    ) -> Result<(), Error> {
+        // What a teardown that was cut off has left is still finished.
+        let records =
+            self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
+        let mut warn = |text: String| listen(Progress::Warning(&text));
+        let (objects, options) =
+            self.choose_teardown(&records, objects, options, &mut warn).await?;
+        let request = if objects == Objects::Orphan {
+            // The flag is stored before the delete, so a delete that would be refused is not begun.
+            let rehearsal = self.bookkeeper().dry_run();
+            self.write_records(teardown::deletes(&records), rehearsal).await?;
+            Request::Orphan
+        } else {
+            Request::Delete(
+                self.check_teardown(&records, objects == Objects::Destroy, &options, listen)
+                    .await?,
+            )
+        };
+        self.begin_teardown(&records, &request, &options).await
+    }
+
+    /// Returns the ids of the losses that the call allows.
+    async fn check_teardown(
+        &mut self,
+        records: &Records,
+        allow_destroy: bool,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let torn_down = teardown::foreseen(records, allow_destroy, options);
+        let reader = self.reader(&torn_down, false).await?;
+        let Survey { decision, .. } =
+            self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
+        let mut losses = decision.losses();
+        // A controller may read what this user may not, and holds what it cannot find out either.
+        losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
+        let allowed = check::permit(&losses, &[], allow_destroy, listen)
+            .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
+        for remark in &decision.notes.stepless.remarks {
+            listen(Progress::Warning(&remark.text));
+        }
+        for change in decision.steps().iter().filter_map(Step::change) {
+            if let (Verb::Keep, Some(why)) = (change.verb, &change.note) {
+                listen(Progress::Warning(&format!("{} is kept: {why}", change.item.key)))
+            }
+        }
+        Ok(allowed)
+    }
+
+    /// Each write names the version that it was planned on, so after a conflict it is planned again.
+    async fn begin_teardown(
+        &self,
+        checked: &Records,
+        request: &Request,
+        options: &Options,
+    ) -> Result<(), Error> {
+        let identity = |records: &Records| {
+            records
+                .live_deployment()
+                .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
+        };
+        // Two commands would otherwise each put their own id back for as long as the other runs.
+        let mut options = options.clone();
+        let mut has_stored_id = false;
+        loop {
+            let records = self.records()?;
+            let stored = records
+                .unfinished()
+                .filter_map(|set| annotation(&set.metadata, record::DELETE_HOOKS));
+            match stored.last().filter(|id| *id != record::SKIP) {
+                Some(id) if has_stored_id => id.clone_into(&mut options.id),
+                id => has_stored_id = id == Some(&options.id),
+            }
+            if identity(&records).is_some_and(|it| Some(it) != identity(checked)) {
+                return Err(Error::Superseded(self.id.to_string()));
+            }
+            let writes = teardown::next(&records, request, &options);
+            if writes.is_empty() {
+                return Ok(());
+            }
+            self.write_records(writes, self.bookkeeper()).await?;
+            self.read(ALL_RECORDS).await.doing(format!("read {} again", self.id))?;
+        }
+    }
+
+    async fn write_records(&self, writes: Plan<Step>, bookkeeper: Bookkeeper) -> Result<(), Error> {
+        drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
+        bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", self.id))
+    }
+}

@@ -1,0 +1,247 @@
+//! What is kept of an object from one look to the next, and when a call gives up on it. It is pure.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::time::Instant;
+use trimtab_object::{
+    json::Fields,
+    kinds::causes::{Outlook, Template, Trouble},
+};
+
+use super::evidence::{Evidence, Finding};
+use crate::{Cause, Flags, ObjectName};
+
+/// With `--fail-fast`, how long a problem may stand whose outlook is poor, and one that may pass.
+const POOR_FOR: Duration = Duration::from_secs(15);
+const MAY_PASS_FOR: Duration = Duration::from_secs(30);
+/// How long the user is not told again of one problem of one Pod.
+const QUIET: Duration = Duration::from_secs(60);
+
+/// How long a call waits for a new Pod that has a problem.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Patience {
+    #[default]
+    UntilTheTimeOut,
+    ByOutlook,
+    For(Duration),
+}
+
+impl Patience {
+    pub(crate) fn of(flags: &Flags) -> Self {
+        match (flags.fail_fast, flags.fail_fast_after) {
+            (_, Some(time)) => Self::For(time),
+            (true, None) => Self::ByOutlook,
+            (false, None) => Self::UntilTheTimeOut,
+        }
+    }
+
+    fn with(self, outlook: Outlook) -> Option<Duration> {
+        match (outlook, self) {
+            (Outlook::Hopeless, _) => Some(Duration::ZERO),
+            (Outlook::Open, _) | (_, Self::UntilTheTimeOut) => None,
+            (_, Self::For(time)) => Some(time),
+            (Outlook::Poor, Self::ByOutlook) => Some(POOR_FOR),
+            (Outlook::MayPass, Self::ByOutlook) => Some(MAY_PASS_FOR),
+        }
+    }
+}
+
+/// The finding that is reported, and what has been added to it.
+pub(super) struct Shown {
+    pub(super) finding: Finding,
+    /// The problem's output with Secret values masked, or why it is not shown.
+    pub(super) output: Option<String>,
+    pub(super) log: Option<String>,
+    pub(super) advice: Option<String>,
+    /// Whether those three are of this very finding.
+    pub(super) is_complete: bool,
+    /// What the user was last told of it, and when.
+    told: Option<(Cause, Instant)>,
+}
+
+impl Shown {
+    /// The most telling comes first.
+    pub(super) fn order(&self, object: &ObjectName) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.finding.rank()), object.to_string())
+    }
+
+    pub(super) fn needs_more(&self) -> bool {
+        let Finding { problem, lacks, .. } = &self.finding;
+        !self.is_complete && (problem.output.is_some() || problem.log.is_some() || lacks.is_some())
+    }
+
+    /// The cause, unless the user has been told much the same.
+    pub(super) fn news(&mut self, object: &ObjectName, now: Instant) -> Option<Cause> {
+        let cause = self.cause(object);
+        // What a node reports changes a little with each restart, and each try to pull.
+        let is_restless = self.finding.pod.is_some() && self.finding.lacks.is_none();
+        let is_news = self.told.as_ref().is_none_or(|(old, at)| {
+            old.log.is_none() && cause.log.is_some()
+                || old.text != cause.text && (!is_restless || now - *at >= QUIET)
+        });
+        is_news.then(|| self.told.insert((cause, now)).0.clone())
+    }
+
+    pub(super) fn cause(&self, object: &ObjectName) -> Cause {
+        let Finding { problem, pod, template, is_new, .. } = &self.finding;
+        let pod = pod.as_ref().filter(|_| object.kind != "Pod").map(|it| it.text("metadata.name"));
+        let summary = match (pod, template) {
+            (None, _) => problem.summary.clone(),
+            (Some(pod), Template::Earlier) => format!("old Pod {pod}: {}", problem.summary),
+            (Some(pod), _) => format!("Pod {pod}: {}", problem.summary),
+        };
+        let output = self.output.iter().map(|it| format!(": {it}")).collect::<String>();
+        let advice = self.advice.iter().map(|it| format!(". {it}")).collect::<String>();
+        let told = format!("{summary}{output}");
+        Cause {
+            object: object.clone(),
+            text: if advice.is_empty() {
+                told
+            } else {
+                format!("{}{advice}", told.trim_end_matches('.'))
+            },
+            log: self.log.clone(),
+            is_lasting: *is_new && problem.outlook == Outlook::Hopeless,
+            summary,
+        }
+    }
+}
+
+pub(super) struct Tracked {
+    pub(super) looked_at: Instant,
+    pub(super) shown: Option<Shown>,
+    /// By the uid of each new Pod with a problem: since when it has had one, and its latest outlook.
+    /// Each Pod has its own time, since those of a healthy rolling update are slow one after another.
+    troubled: HashMap<String, (Instant, Outlook)>,
+}
+
+impl Tracked {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { looked_at: now, shown: None, troubled: HashMap::new() }
+    }
+
+    pub(super) fn take(&mut self, evidence: Evidence, now: Instant) {
+        let (findings, has_ended) = match evidence {
+            Evidence::Findings(findings) => (findings, false),
+            Evidence::Ended(findings) => (findings, true),
+            Evidence::Unreadable => (Vec::new(), true),
+        };
+        self.looked_at = now;
+        let counted = findings.iter().filter(|it| it.is_new && it.problem.outlook != Outlook::Open);
+        let earlier = std::mem::take(&mut self.troubled);
+        self.troubled.extend(counted.map(|finding| {
+            let since = earlier.get(finding.pod_uid()).map_or(now, |(since, _)| *since);
+            (finding.pod_uid().to_owned(), (since, finding.problem.outlook))
+        }));
+
+        let best = findings.into_iter().rev().max_by_key(Finding::rank);
+        let Some(old) = self.shown.take() else {
+            self.shown = best.map(Shown::from);
+            return;
+        };
+        self.shown = match best {
+            None => Some(old).filter(|_| has_ended),
+            Some(new) if has_ended && new.pod.is_none() && old.finding.pod.is_some() => Some(old),
+            Some(new) if new.pod_uid() != old.finding.pod_uid() => Some(new.into()),
+            Some(new)
+                if new.problem.trouble == Trouble::Restart && old.finding.rank() > new.rank() =>
+            {
+                Some(old)
+            }
+            Some(new) if new.problem.trouble != old.finding.problem.trouble => Some(new.into()),
+            // The log of a container that still runs goes on growing.
+            Some(new) => {
+                let is_same =
+                    new.problem == old.finding.problem && new.problem.trouble != Trouble::Probe;
+                Some(Shown { is_complete: old.is_complete && is_same, finding: new, ..old })
+            }
+        };
+    }
+
+    /// The outlook of a problem that had stood too long at the last look, and the time that it had.
+    pub(super) fn overdue(&self, patience: Patience) -> Option<(Outlook, Duration)> {
+        let overdue = self.troubled.values().filter_map(|&(since, outlook)| {
+            let time = patience.with(outlook).filter(|time| self.looked_at - since >= *time)?;
+            Some((outlook, time))
+        });
+        overdue.max()
+    }
+}
+
+impl From<Finding> for Shown {
+    fn from(finding: Finding) -> Self {
+        Self { finding, output: None, log: None, advice: None, is_complete: false, told: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use trimtab_object::kinds::causes::Problem;
+
+    use super::*;
+
+    fn finding(pod: &str, trouble: Trouble, outlook: Outlook) -> Finding {
+        Finding {
+            problem: Problem { trouble, outlook, summary: String::new(), output: None, log: None },
+            pod: Some(json!({"metadata": {"uid": pod}}).into()),
+            template: Template::Current,
+            is_new: true,
+            lacks: None,
+        }
+    }
+
+    /// The second at which a call gives up, if it looks once a second for two minutes.
+    fn gives_up(patience: Patience, at: impl Fn(u64) -> Option<Finding>) -> Option<u64> {
+        let start = Instant::now();
+        let mut tracked = Tracked::new(start);
+        (0..120).find(|&second| {
+            let now = start + Duration::from_secs(second);
+            tracked.take(Evidence::Findings(Vec::from_iter(at(second))), now);
+            tracked.overdue(patience).is_some()
+        })
+    }
+
+    #[test]
+    fn a_call_gives_up_after_the_time_that_the_outlook_deserves() {
+        let minute = Patience::For(Duration::from_secs(60));
+        for (patience, outlook, expected) in [
+            (Patience::ByOutlook, Outlook::Poor, Some(15)),
+            (Patience::ByOutlook, Outlook::MayPass, Some(30)),
+            (Patience::ByOutlook, Outlook::Open, None),
+            (minute, Outlook::Poor, Some(60)),
+            (minute, Outlook::Open, None),
+            (Patience::UntilTheTimeOut, Outlook::Poor, None),
+            (Patience::UntilTheTimeOut, Outlook::Hopeless, Some(0)),
+        ] {
+            let found = gives_up(patience, |_| Some(finding("a", Trouble::Exit, outlook)));
+            assert_eq!(found, expected, "{patience:?} {outlook:?}");
+        }
+    }
+
+    #[test]
+    fn only_one_new_pods_unbroken_time_counts() {
+        let crash = |pod: &str| finding(pod, Trouble::Exit, Outlook::Poor);
+        let gives_up = |at: &dyn Fn(u64) -> Option<Finding>| gives_up(Patience::ByOutlook, at);
+        assert_eq!(gives_up(&|second| Some(crash(&(second / 10).to_string()))), None);
+        assert_eq!(gives_up(&|second| (second != 10).then(|| crash("a"))), Some(26));
+        assert_eq!(gives_up(&|_| Some(Finding { is_new: false, ..crash("a") })), None);
+    }
+
+    #[test]
+    fn a_crash_is_remembered_while_the_kubelet_forgets_it_and_after_its_job_has_gone() {
+        let now = Instant::now();
+        let mut tracked = Tracked::new(now);
+        let mut after = |evidence| {
+            tracked.take(evidence, now);
+            tracked.shown.as_ref().map(|it| it.finding.problem.trouble)
+        };
+        let one = |trouble| Evidence::Findings(vec![finding("a", trouble, Outlook::Poor)]);
+        assert_eq!(after(one(Trouble::OutOfMemory)), Some(Trouble::OutOfMemory));
+        assert_eq!(after(one(Trouble::Restart)), Some(Trouble::OutOfMemory));
+        assert_eq!(after(Evidence::Unreadable), Some(Trouble::OutOfMemory));
+        assert_eq!(after(Evidence::Ended(Vec::new())), Some(Trouble::OutOfMemory));
+        assert_eq!(after(one(Trouble::Probe)), Some(Trouble::Probe));
+        assert_eq!(after(Evidence::Findings(Vec::new())), None);
+    }
+}

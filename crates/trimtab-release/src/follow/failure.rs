@@ -1,0 +1,81 @@
+//! What a call adds to a rollout or a teardown that it gives up on.
+
+use trimtab_client::api;
+use trimtab_object::{
+    manifest::{Moment, Occasion},
+    shorten, some_of,
+};
+use trimtab_rollout::{
+    api::Ready,
+    limits,
+    names::record,
+    records::{Record, RecordOp, Records},
+};
+
+use crate::Session;
+
+impl Session {
+    /// Stores why the revision of this template was given up on. Its status cannot know of a time-out.
+    pub(crate) async fn record_failure(&self, hash: &str, why: &str) -> Result<(), api::Error> {
+        self.read(&[Record::Set]).await?;
+        let records = self.records().unwrap_or_default();
+        let set = records.current().filter(|set| set.template_hash() == Some(hash));
+        let failure = vec![(record::FAILURE, Some(shorten(why, limits::FAILURE_BYTES)))];
+        let unfinished = set.filter(|set| !set.is_completed());
+        let Some(op) = unfinished.and_then(|set| RecordOp::annotate(set, failure).if_needed())
+        else {
+            return Ok(());
+        };
+        self.bookkeeper().send(&op).await?;
+        self.shared.publish(&records, op.event()).await;
+        Ok(())
+    }
+
+    /// The way out, if hooks have a part in the wait.
+    pub(crate) async fn advice(&mut self, records: &Records) -> Option<String> {
+        let Some(set) = records.current() else {
+            let status = records
+                .unfinished()
+                .last()
+                .filter(|set| set.has_delete_hooks())?
+                .status
+                .as_ref()?;
+            let mut phases =
+                Occasion::ALL.iter().filter_map(|occasion| status.phase(occasion.as_str()));
+            let way_out =
+                format!("`trimtab delete {} --no-hooks` goes on without the hooks", self.id);
+            return phases.any(|phase| phase.completed_at.is_none()).then_some(way_out);
+        };
+        set.reports(&[Ready::ObjectsNotReady]).filter(|_| !set.is_completed())?;
+        let open = set
+            .status
+            .as_ref()?
+            .observed_phases
+            .iter()
+            .find(|phase| phase.completed_at.is_none())?;
+        let later = Moment::Post.phase();
+        if [Moment::Pre.phase(), later].contains(&&*open.name)
+            || !set.spec.content.phases().iter().any(|it| it.name == later)
+        {
+            return None;
+        }
+        let content = self.content(set).await.ok()?;
+        let hooks = content
+            .phases
+            .iter()
+            .filter(|phase| *phase.name == *later)
+            .flat_map(|phase| &phase.items);
+        let operation = set.operation()?;
+        let due = hooks.filter(|item| {
+            item.manifest.controls.hook.as_ref().is_some_and(|hook| hook.runs(later, operation))
+        });
+        let due = Vec::from_iter(due.map(|item| &item.key));
+        (!due.is_empty()).then(|| {
+            format!(
+                "These post-{} hooks wait for that: {}. If the Pods need a hook in order to become ready, pass --skip-gates, which runs it at once",
+                operation.as_str(),
+                some_of(&due)
+            )
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! What a call waits for, and whether the records show that it has come about. It is pure.
+
+use jiff::Timestamp;
+use trimtab_object::{
+    conditions,
+    conditions::{Condition, Converged, Reason},
+    key::{GroupKind, Key, split_api_version},
+};
+use trimtab_rollout::{
+    api::{Mode, Pauses, Progressing, Ready, annotation},
+    names::record,
+    planner,
+    records::{Records, SetStatus, copied_controls},
+};
+
+use crate::Ending;
+
+pub(crate) enum Goal {
+    /// The revision of this template is ready, and has acted on this directive.
+    Rollout { hash: String, directive: Option<String> },
+    /// The revisions carry the deployment's pauses, which shows that a driver has seen them.
+    Acknowledged,
+    /// No record is left, or the name belongs to a new release.
+    Gone,
+}
+
+pub(crate) enum Outcome {
+    Reached(Ending),
+    Superseded,
+    Stuck(String),
+}
+
+fn condition<R: Reason>(conditions: &[Condition], generation: Option<i64>) -> Option<&Condition> {
+    conditions::find(conditions, R::TYPE).filter(|it| it.observed_generation == generation)
+}
+
+impl Goal {
+    pub(crate) fn outcome(&self, records: &Records, now: Timestamp) -> Option<Outcome> {
+        match self {
+            Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
+            Self::Acknowledged => {
+                let copies = records.live_deployment().map(copied_controls);
+                let mut sets = records.sets.iter().filter(|set| set.is_active());
+                let is_seen = sets.all(|set| {
+                    copies
+                        .iter()
+                        .flatten()
+                        .all(|(key, it)| annotation(&set.metadata, key) == it.as_deref())
+                });
+                is_seen.then_some(Outcome::Reached(Ending::Unchanged))
+            }
+            Self::Gone if records.live_deployment().is_some() => Some(Outcome::Superseded),
+            Self::Gone => {
+                let is_gone = records.deployment.is_none()
+                    && records.sets.is_empty()
+                    && !planner::is_upkeep_due(records, now);
+                is_gone
+                    .then_some(Outcome::Reached(Ending::RolledOut))
+                    .or_else(|| held_for_data(records))
+                    .or_else(|| failed_hook(records))
+                    .or_else(|| paused_removal(records, now))
+            }
+        }
+    }
+}
+
+/// Whether an object that is in the way is paused.
+fn waits_for_pause(status: &SetStatus, pauses: &Pauses, now: Timestamp) -> bool {
+    let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
+    details.filter(|detail| detail.blocking).any(|detail| {
+        let kind = GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind);
+        pauses.is_paused(&Key::new(kind, detail.namespace.as_deref(), &detail.name), now)
+    })
+}
+
+/// Whether the next object that a revision has to remove is paused.
+fn paused_removal(records: &Records, now: Timestamp) -> Option<Outcome> {
+    let pauses = records.pauses();
+    records.unfinished().find_map(|set| {
+        let why = set.reports(&[Ready::Archiving])?;
+        waits_for_pause(set.status.as_ref()?, &pauses, now)
+            .then(|| Outcome::Stuck(format!("{} waits: {why}", set.name())))
+    })
+}
+
+/// Whether a delete hook has failed, by a status that knows of the latest `delete`.
+fn failed_hook(records: &Records) -> Option<Outcome> {
+    let set = records.unfinished().last().filter(|set| set.has_delete_hooks())?;
+    let attempt = &set.status.as_ref()?.directive.as_ref()?.id;
+    let why = set.reports(&Ready::HOPELESS)?;
+    (annotation(&set.metadata, record::DELETE_HOOKS) == Some(attempt))
+        .then(|| Outcome::Stuck(format!("the teardown of {} is stuck: {why}", set.release())))
+}
+
+/// Whether a revision waits for a loss to be allowed, by a status that knows the latest permissions.
+fn held_for_data(records: &Records) -> Option<Outcome> {
+    records.unfinished().find_map(|set| {
+        let status = set.status.as_ref()?;
+        let held = status.held_losses.as_ref()?;
+        let ready = conditions::find(&status.conditions, Ready::TYPE)?;
+        (held.observed_permissions == planner::observed_permissions(records)).then(|| {
+            Outcome::Stuck(format!(
+                "{} is stuck: {}",
+                set.metadata.name.as_deref().unwrap_or_default(),
+                ready.message
+            ))
+        })
+    })
+}
+
+fn rollout(
+    records: &Records,
+    hash: &str,
+    directive: Option<&String>,
+    now: Timestamp,
+) -> Option<Outcome> {
+    let Some(deployment) = records.live_deployment().filter(|it| it.hash == hash) else {
+        return Some(Outcome::Superseded);
+    };
+    if let Some(stuck) = held_for_data(records) {
+        return Some(stuck);
+    }
+    let record = &deployment.record;
+    let name = deployment.record.metadata.name.as_deref()?;
+    let status = record.status.as_ref();
+    let progressing =
+        status.and_then(|it| condition::<Progressing>(&it.conditions, record.metadata.generation));
+    let is = |reason: Progressing| {
+        progressing.is_some_and(|condition| condition.reason == reason.as_str())
+    };
+    let set = records.current().and_then(|set| Some((set, set.status.as_ref()?)));
+    // A later command's directive stands in for ours.
+    let latest = deployment.directive().map(|it| it.id).filter(|_| directive.is_some());
+    let set = set.filter(|(_, status)| {
+        latest.is_none()
+            || status.directive.as_ref().map(|directive| &directive.id) == latest.as_ref()
+    });
+    let ready = set
+        .and_then(|(set, status)| condition::<Ready>(&status.conditions, set.metadata.generation));
+    let is_ready = ready.is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
+
+    if is_ready
+        && is(Progressing::NewClusterObjectSetProgressed)
+        && !planner::is_upkeep_due(records, now)
+    {
+        // Steps that a policy or an old Pod holds stay pending. Any others show that the status is behind.
+        let is_held = records.unfinished().any(|set| set.waits_for_old_pods())
+            || set.is_some_and(|(_, status)| {
+                status.observed_phases.iter().any(|phase| !phase.object_details.is_empty())
+            });
+        let is_converged = status.is_some_and(|it| {
+            Converged::Converged.holds(&it.conditions, record.metadata.generation)
+        });
+        return (is_converged || is_held).then_some(Outcome::Reached(Ending::RolledOut));
+    }
+    if records.mode() == Mode::Observe {
+        return progressing.map(|_| Outcome::Reached(Ending::Observed));
+    }
+    let pauses = records.pauses();
+    if pauses.release.holds_at(now) {
+        return Some(Outcome::Stuck(format!(
+            "{name} is paused, so its template is stored but not rolled out. `trimtab resume {name}` goes on"
+        )));
+    }
+    if is(Progressing::AwaitingApproval) && status.is_some_and(|it| it.plan_hash.is_some()) {
+        return Some(Outcome::Reached(Ending::AwaitingApproval));
+    }
+    if is(Progressing::ProgressDeadlineExceeded) && directive.is_none() {
+        return progressing.map(|it| Outcome::Stuck(it.message.clone()));
+    }
+    if is_ready {
+        return paused_removal(records, now);
+    }
+    let ((set, status), ready) = (set?, ready?);
+    let is_paused = ready.reason == Ready::PreconditionsNotMet.as_str()
+        && waits_for_pause(status, &pauses, now);
+    let is_hopeless = Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
+    (is_hopeless || is_paused).then(|| {
+        Outcome::Stuck(format!(
+            "{} is stuck ({}): {}",
+            set.metadata.name.as_deref().unwrap_or(name),
+            ready.reason,
+            ready.message
+        ))
+    })
+}

@@ -1,0 +1,374 @@
+//! Waiting for a release to settle: following the controller, or driving it here if there is none.
+
+pub(crate) mod failure;
+pub(crate) mod goal;
+pub(crate) mod recheck;
+pub(crate) mod warnings;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use trimtab_driver::{Driver, Journal, Next};
+use trimtab_object::{backoff::Backoff, conditions::Reason};
+use trimtab_rollout::{
+    api::{ObjectCounts, Ready},
+    planner::observed_permissions,
+    records::Records,
+};
+
+use self::{
+    goal::{Goal, Outcome},
+    recheck::Sighting,
+};
+use crate::{
+    Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,
+    diagnose::{Diagnosis, Extent, Patience},
+    session::limit::{TO_EXPLAIN, silence},
+};
+
+const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
+const GOES_ON: &str = "no controller serves this release, so this command waits until every object is written or pruned";
+/// While the objects are not as a stored status says. A quick repair stores no status to wait for.
+const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
+
+impl Session {
+    pub(crate) async fn settle(
+        self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let following = self.watches.follow_records();
+        let waiting = Box::pin(async { Follower::new(self)?.until(goal, limit, listen).await });
+        tokio::select! {
+            biased;
+            outcome = waiting => outcome,
+            never = following => match never {},
+        }
+    }
+}
+
+/// One wait for one release.
+struct Follower {
+    /// While no controller runs. It is dropped first, to leave the watches before the session does.
+    driver: Option<Driver>,
+    session: Session,
+    /// The latest that are known.
+    records: Records,
+    /// The warnings and notes that have been given.
+    said: HashSet<String>,
+    diagnosis: Diagnosis,
+    /// Whether the last status that was seen reported a failure.
+    has_failed: bool,
+    diagnose_at: Instant,
+    /// The newest revision's, to notice progress by.
+    counts: Option<ObjectCounts>,
+    /// How often the objects have contradicted a status from before the call.
+    doubts: u32,
+}
+
+enum End {
+    Reached(Ending, Box<Status>),
+    Stuck(Obstacle),
+}
+
+/// Why a call stops waiting before its time is up.
+enum Obstacle {
+    /// The records say this.
+    Reported(String),
+    /// A Pod has this problem.
+    Diagnosed(String),
+}
+
+/// What is left to do after a look at the records.
+enum Then {
+    End(End),
+    Wait(Next, Box<Status>),
+    /// The objects are not as the stored status says.
+    LookAgain,
+}
+
+impl Follower {
+    fn new(session: Session) -> Result<Self, Error> {
+        Ok(Self {
+            records: session.records()?,
+            diagnosis: Diagnosis::new(&session.shared),
+            session,
+            driver: None,
+            said: HashSet::new(),
+            has_failed: false,
+            diagnose_at: Instant::now() + DIAGNOSE_EVERY,
+            counts: None,
+            doubts: 0,
+        })
+    }
+
+    async fn until(
+        mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let stuck = match timeout_at(limit.deadline, self.follow(goal, limit, listen)).await {
+            Ok(end) => match end? {
+                End::Reached(ending, status) => return Ok((ending, *status)),
+                End::Stuck(why) => Some(why),
+            },
+            Err(_) => None,
+        };
+        Err(self.give_up(goal, stuck, limit).await)
+    }
+
+    async fn follow(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<End, Error> {
+        let mut vacant = self.session.watches.lease_vacancy(&self.session.lease);
+        loop {
+            let is_running = self.driver.is_none() && self.session.controller.is_running();
+            tokio::select! {
+                biased;
+                end = self.step(goal, limit, listen) => if let Some(end) = end? {
+                    return Ok(end);
+                },
+                () = &mut vacant, if is_running => {
+                    listen(Progress::Note("the controller has stopped, so this command goes on by itself"));
+                    self.session.controller = Controller::Absent;
+                }
+            }
+        }
+    }
+
+    /// Looks at the records once, and unless that ends the wait, waits for a reason to look again.
+    async fn step(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Option<End>, Error> {
+        let (next, status) = match self.judge(goal, limit, listen).await? {
+            Then::End(end) => return Ok(Some(end)),
+            Then::Wait(next, status) => (next, status),
+            Then::LookAgain => {
+                sleep(LOOK_AGAIN.after(self.doubts)).await;
+                return Ok(None);
+            }
+        };
+        let news = async {
+            match &self.driver {
+                Some(driver) => driver.wait(next).await,
+                None => self.session.shared.store.waker(&self.session.id).notified().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit.patience, listen).await.map(End::Stuck)),
+            () = news => Ok(None),
+        }
+    }
+
+    async fn judge(
+        &mut self,
+        goal: &Goal,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<Then, Error> {
+        let next = self.drive().await;
+        let status = self.report(next, listen)?;
+        let may_leave = !limit.waits && !self.is_needed(goal);
+        let outcome = match next {
+            Next::Idle(_) | Next::Gone => goal
+                .outcome(&self.records, Timestamp::now())
+                .or(may_leave.then_some(Outcome::Reached(Ending::Started))),
+            Next::Again | Next::Unknown(_) => None,
+        };
+        // A failed hook's policy may have it deleted next, and its log with it.
+        let failed =
+            status.revisions.last().filter(|it| it.reason == Ready::ObjectsFailed.as_str());
+        if !std::mem::replace(&mut self.has_failed, failed.is_some()) && self.has_failed {
+            self.diagnosis.look(&self.records, &status, Extent::All).await;
+        }
+        let has_controller = self.session.has_controller(&self.records);
+        let is_hearsay = self.driver.is_none()
+            && matches!(goal, Goal::Rollout { .. })
+            && !self.session.has_news(&self.records);
+        let is_detained =
+            !limit.waits && matches!(next, Next::Idle(_)) && !self.said.contains(GOES_ON);
+        Ok(match outcome {
+            // Whoever reads the note may stop the command, so what it has worked out is stored first.
+            None if is_detained && self.driver.as_mut().is_some_and(Driver::hasten) => {
+                Then::Wait(Next::Again, Box::new(status))
+            }
+            None if is_detained => {
+                self.said.insert(GOES_ON.to_owned());
+                listen(Progress::Note(GOES_ON));
+                Then::Wait(next, Box::new(status))
+            }
+            None => Then::Wait(next, Box::new(status)),
+            // What it has worked out is stored before it leaves.
+            Some(_) if self.driver.as_mut().is_some_and(Driver::hasten) => {
+                Then::Wait(Next::Again, Box::new(status))
+            }
+            Some(Outcome::Reached(ending)) if is_hearsay && ending != Ending::Started => {
+                self.verify(goal, ending, status, limit).await?
+            }
+            Some(Outcome::Reached(ending)) => {
+                Then::End(End::Reached(ending, Box::new(Status { has_controller, ..status })))
+            }
+            Some(Outcome::Superseded) => {
+                return Err(Error::Superseded(self.session.id.to_string()));
+            }
+            Some(Outcome::Stuck(why)) => Then::End(End::Stuck(Obstacle::Reported(why))),
+        })
+    }
+
+    /// Whether this command drives the release, and has work left that nothing else would do.
+    fn is_needed(&self, goal: &Goal) -> bool {
+        let Some(journal) = self.driver.as_ref().and_then(|driver| driver.journal.as_ref()) else {
+            return false;
+        };
+        let mut revisions = self.records.unfinished();
+        journal.has_writes_left
+            || matches!(goal, Goal::Gone)
+            || revisions.any(|set| !set.is_active() && !set.waits_for_old_pods())
+    }
+
+    /// Looks at the objects, since the status that says `ending` is from before the call.
+    async fn verify(
+        &mut self,
+        goal: &Goal,
+        ending: Ending,
+        stored: Status,
+        limit: Limit,
+    ) -> Result<Then, Error> {
+        let Sighting { records, has_fault } = self.session.look().await?;
+        let seen = Box::new(Status::new(&self.session.id, &records, self.session.controller));
+        Ok(match goal.outcome(&records, Timestamp::now()) {
+            Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),
+            _ if !limit.waits => Then::End(End::Reached(Ending::Started, seen)),
+            _ if has_fault => {
+                (self.records, self.doubts) = (records, self.doubts + 1);
+                Then::LookAgain
+            }
+            // The controller may know better, if it is alive.
+            _ => {
+                self.session.lease.renewed().await;
+                Then::End(End::Reached(ending, Box::new(stored)))
+            }
+        })
+    }
+
+    /// Makes one pass, unless a controller does.
+    async fn drive(&mut self) -> Next {
+        let session = &mut self.session;
+        // Once a command drives, it goes on, though the release may become a controller's meanwhile.
+        let latest = session.records().unwrap_or_default();
+        if self.driver.is_none() && session.has_controller(&latest) {
+            return Next::Idle(None);
+        }
+        let driver = self.driver.get_or_insert_with(|| {
+            let loader = std::mem::take(&mut session.loader);
+            let mut driver = Driver::new(Arc::clone(&session.shared), session.id.clone(), loader);
+            driver.journal = Some(Journal::default());
+            driver
+        });
+        driver.pass().await
+    }
+
+    /// Takes in the latest records, and tells of what is new.
+    fn report(&mut self, next: Next, listen: Listener<'_>) -> Result<Status, Error> {
+        let mut journal = self.driver.as_mut().and_then(|driver| driver.journal.as_mut());
+        if let Some(journal) = &mut journal {
+            let changes = std::mem::take(&mut journal.changes);
+            for (change, _) in changes.iter().filter(|(change, _)| change.repair.is_some()) {
+                listen(Progress::Repaired(&ObjectName::of(&change.item)));
+            }
+            let notes = changes
+                .iter()
+                .flat_map(|(change, notes)| notes.iter().map(|note| change.warning(note)));
+            for warning in notes.chain(journal.last_error.clone()) {
+                if self.said.insert(warning.clone()) {
+                    listen(Progress::Warning(&warning));
+                }
+            }
+        }
+        let view = journal.map(|journal| &journal.view);
+        self.records = match view.filter(|view| !view.is_empty() || next == Next::Gone) {
+            Some(view) => view.clone(),
+            None => self.session.records()?,
+        };
+        let (session, records) = (&self.session, &self.records);
+        let status = Status::new(&session.id, records, session.controller);
+        let status =
+            Status { has_controller: true, causes: self.diagnosis.causes(&status), ..status };
+        // Objects that are becoming ready need no diagnosis, which costs requests.
+        let counts = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
+        if std::mem::replace(&mut self.counts, counts) != counts {
+            self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+        }
+        // A status from before this call's permission would report the loss as held still.
+        let is_outdated = records
+            .held_losses()
+            .is_some_and(|held| held.observed_permissions != observed_permissions(records));
+        // Until the template has a revision, the newest is the one that this call replaces.
+        if !records.lacks_revision() && !is_outdated {
+            listen(Progress::Status(&status));
+        }
+        Ok(status)
+    }
+
+    /// Looks for the causes of what is not ready. Returns one that is not to be waited for.
+    async fn diagnose(
+        &mut self,
+        status: &Status,
+        patience: Patience,
+        listen: Listener<'_>,
+    ) -> Option<Obstacle> {
+        self.diagnosis.look(&self.records, status, Extent::NextFew).await;
+        self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+        let Some((cause, time)) = self.diagnosis.fatal(status, patience) else {
+            self.diagnosis.news().iter().for_each(|cause| listen(Progress::Cause(cause)));
+            return None;
+        };
+        let name = status.newest().map_or(&status.name, |it| &it.name);
+        let verdict =
+            time.map_or("is stuck".to_owned(), |it| format!("has failed, after {it:?} of this"));
+        Some(Obstacle::Diagnosed(format!("{name} {verdict}: {}: {}", cause.object, cause.summary)))
+    }
+
+    /// Without an obstacle, the time is up.
+    async fn give_up(mut self, goal: &Goal, obstacle: Option<Obstacle>, limit: Limit) -> Error {
+        let session = &mut self.session;
+        let shared = Arc::clone(&session.shared);
+        let mut status = Status::new(&session.id, &self.records, session.controller);
+        let is_time_up = obstacle.is_none();
+        let look = timeout(TO_EXPLAIN, self.diagnosis.look(&self.records, &status, Extent::All));
+        let silence = async { if is_time_up { silence(&shared.client).await } else { None } };
+        let advice = timeout(TO_EXPLAIN, session.advice(&self.records));
+        let (_, silence, advice) = futures::join!(look, silence, advice);
+        status.causes = self.diagnosis.causes(&status);
+        let is_silent = silence.is_some();
+        let is_reported = matches!(obstacle, Some(Obstacle::Reported(_)));
+        let advice = advice.ok().flatten().filter(|_| !is_reported && !is_silent);
+        let cause = status.causes.first().map(|it| format!("{}: {}", it.object, it.summary));
+        let last_error =
+            self.driver.as_ref().and_then(|it| it.journal.as_ref()?.last_error.clone());
+        let why = match (obstacle, silence.or(last_error), &cause) {
+            (Some(Obstacle::Reported(why) | Obstacle::Diagnosed(why)), ..) => why,
+            (None, Some(error), _) => limit.explain(&error),
+            (None, None, Some(cause)) => format!("{}\n{}", limit.explain(cause), status.obstacle()),
+            (None, None, None) => limit.explain(&status.obstacle()),
+        };
+        if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
+            let lines = why.lines().chain(cause.as_deref().filter(|_| is_reported));
+            let failure = Vec::from_iter(lines.map(|it| it.trim_end_matches('.'))).join(". ");
+            // The history is poorer without it, and nothing else.
+            drop(timeout(TO_EXPLAIN, session.record_failure(hash, &failure)).await);
+        }
+        let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));
+        Error::Stuck { why, status: Box::new(status) }
+    }
+}

@@ -1,0 +1,156 @@
+//! One release, as a page shows it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use trimtab_object::live::Drift;
+use trimtab_rollout::{
+    identity::ReleaseId,
+    knowledge::{Live, Seen},
+    planner::{Blocker, Decision, Sighting},
+    records::Records,
+};
+
+use super::{Membership, mirror::Sight};
+use crate::{Controller, ObjectName, Status};
+
+/// What a release's status rests on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// A controller keeps it current.
+    Controller,
+    /// No controller runs, so it is worked out from the objects.
+    Objects,
+    /// Likewise, though one may run: its Lease cannot be read.
+    ObjectsOnly,
+    /// It is as it was last stored, until the objects have been read.
+    Loading,
+    /// It is as it was last stored, for this reason.
+    Stored(String),
+}
+
+/// How far an object is, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// It lets its phase complete.
+    Ready,
+    /// Its write has not been made.
+    Unwritten,
+    /// It could not be read.
+    Unchecked,
+    /// It may yet become ready.
+    NotReady,
+    /// Something has to change first.
+    Blocked,
+}
+
+/// One object of the newest revision.
+#[derive(Clone, Debug)]
+pub struct ObjectView {
+    /// Which it is.
+    pub name: ObjectName,
+    /// Its phase.
+    pub phase: Arc<str>,
+    /// Whether it exists, or has run.
+    pub is_present: bool,
+    /// Whether it is as its manifest has it.
+    pub is_synced: bool,
+    /// Whether it is ready.
+    pub standing: Standing,
+    /// What is in its way, or else a note.
+    pub message: Option<String>,
+    /// The fields that someone has changed, and who.
+    pub drift: Vec<Drift>,
+    /// Why its write may not be made now.
+    pub held: Option<String>,
+    /// Whether it has Pods.
+    pub is_workload: bool,
+}
+
+impl ObjectView {
+    pub(super) fn all(records: &Records, decision: &Decision, live: &Live) -> Vec<Self> {
+        let Some(newest) = records.newest() else { return Vec::new() };
+        let held = decision.held_changes();
+        let held = HashMap::<_, _>::from_iter(
+            held.iter().map(|(it, hold)| ((&it.item.key, &it.phase), hold)),
+        );
+        let view = |it: &Sighting| Self {
+            name: ObjectName::of(&it.item),
+            phase: Arc::clone(&it.phase),
+            is_present: it.is_present,
+            is_synced: it.is_synced,
+            standing: match it.blocker {
+                None => Standing::Ready,
+                Some(Blocker::Unwritten) => Standing::Unwritten,
+                Some(Blocker::Unknown) if !it.is_present => Standing::Unchecked,
+                Some(Blocker::NotReady | Blocker::Retrying | Blocker::Unknown) => {
+                    Standing::NotReady
+                }
+                Some(_) => Standing::Blocked,
+            },
+            message: it.message.clone(),
+            drift: match live.seen(&it.item.key) {
+                Seen::Present(verdict) => verdict.drift(&it.item.manifest).to_vec(),
+                _ => Vec::new(),
+            },
+            held: held.get(&(&it.item.key, &it.phase)).map(ToString::to_string),
+            is_workload: it.item.manifest.rules.has_pods(),
+        };
+        decision
+            .notes
+            .sightings
+            .iter()
+            .filter(|it| *it.revision == *newest.name())
+            .map(view)
+            .collect()
+    }
+}
+
+/// One release.
+pub struct ReleaseView {
+    /// Its status, with no causes.
+    pub status: Status,
+    /// What that rests on.
+    pub basis: Basis,
+    /// The stack that it belongs to.
+    pub stack: Option<Membership>,
+    /// Whether the user may read its manifests.
+    pub has_manifests: bool,
+    pub(super) records: Records,
+    sight: Option<Arc<Sight>>,
+}
+
+impl ReleaseView {
+    pub(super) fn new(
+        id: &ReleaseId,
+        records: Records,
+        sight: Option<Result<Arc<Sight>, String>>,
+        controller: Controller,
+        has_manifests: bool,
+    ) -> Self {
+        let stored = || Status::stored(id, &records, controller);
+        // A controller knows more than the objects show: how its writes have gone.
+        let (status, basis) = match &sight {
+            _ if controller.of(id, &records).is_running() => (stored(), Basis::Controller),
+            Some(Ok(sight)) => {
+                let is_sure = controller.of(id, &records) == Controller::Absent;
+                (
+                    Status::new(id, &sight.records, controller),
+                    if is_sure { Basis::Objects } else { Basis::ObjectsOnly },
+                )
+            }
+            Some(Err(why)) => (stored(), Basis::Stored(why.clone())),
+            None if has_manifests => (stored(), Basis::Loading),
+            None => (
+                stored(),
+                Basis::Stored("you may not read the Secrets that hold its manifests".to_owned()),
+            ),
+        };
+        let (stack, sight) = (Membership::of(&records), sight.and_then(Result::ok));
+        Self { status, basis, stack, has_manifests, records, sight }
+    }
+
+    /// Those of the newest revision, in the order of writing. `None` until they have been read.
+    pub fn objects(&self) -> Option<&[ObjectView]> {
+        Some(&self.sight.as_ref()?.objects)
+    }
+}

@@ -1,0 +1,158 @@
+//! From the planner's steps and their dry runs to the changes that a plan shows.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+use trimtab_driver::{CONCURRENCY, Effect, ObjectReader};
+use trimtab_input::secrecy::Concealer;
+use trimtab_object::{key::Key, live::ownership, names::mark};
+use trimtab_rollout::{
+    knowledge::FaultKind,
+    planner::{Change, Step},
+};
+
+use super::{diff, dry_run, stale::Basis};
+use crate::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, conceal};
+
+/// Returns the namespace and the name of each Helm release that an object is adopted from.
+pub(crate) async fn describe_all(
+    reader: &ObjectReader,
+    steps: &[Step],
+    effects: &HashMap<Key, (Change, Effect)>,
+    is_exact: bool,
+    concealer: &Concealer,
+    preview: &mut Preview,
+) -> BTreeSet<(String, String)> {
+    let changes = dry_run::holds(steps);
+    // These may give up a value that another object asks for.
+    let written: HashSet<&Key> = changes
+        .iter()
+        .filter(|(change, held)| held.is_none() && change.verb == Verb::Update)
+        .map(|(change, _)| &change.item.key)
+        .collect();
+    let effect = |change: &Change| effects.get(&change.item.key).map(|(_, effect)| effect);
+    // Where no dry run has read the live object, its fields are compared here.
+    let reads = changes.iter().map(|&(change, _)| async move {
+        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
+        match effect(change) {
+            Some(Effect::Stored { .. }) => None,
+            _ if is_write || is_exact && change.verb == Verb::Delete => {
+                reader.get(&change.item.key).await.ok().flatten()
+            }
+            _ => None,
+        }
+    });
+    let mut reads = stream::iter(Vec::from_iter(reads)).buffered(CONCURRENCY.get());
+    let mut helm_releases = BTreeSet::new();
+    for (change, held) in &changes {
+        let live = reads.next().await.flatten();
+        let before = match effect(change) {
+            Some(Effect::Stored { before, .. }) => before.as_ref(),
+            _ => live.as_ref(),
+        };
+        helm_releases.extend(
+            before.filter(|_| change.verb == Verb::Adopt).and_then(ownership::helm_release),
+        );
+        let mut planned = PlannedChange {
+            phase: change.phase.to_string(),
+            action: change.verb,
+            object: ObjectName::of(&change.item),
+            held: held.as_ref().map(ToString::to_string),
+            loses: change.guard.loss().map(|loss| loss.text.clone()),
+            loss_id: change.guard.loss().map(|loss| loss.id.clone()),
+            fields: Vec::new(),
+            notes: change.note.iter().cloned().collect(),
+            effects: Effects::default(),
+            basis: None,
+        };
+        match effect(change) {
+            Some(Effect::Stored { notes, .. }) => planned.notes.extend_from_slice(notes),
+            Some(Effect::Failed(fault)) => match &fault.kind {
+                // The planner has said what becomes of it.
+                FaultKind::Immutable => {}
+                // What it lacks arrives first, or `prerequisites` reports it.
+                FaultKind::Missing => {}
+                FaultKind::Allocated(holder) if written.contains(holder) => {}
+                FaultKind::Transient => {
+                    planned.notes.push(format!("the server could not check it: {}", fault.message))
+                }
+                _ => preview.problems.push(format!("{}: {}", change.item.key, fault.message)),
+            },
+            Some(Effect::Gone | Effect::Stale) | None => {}
+        }
+        let (fields, effects) = compare(reader, change, effect(change), before, concealer);
+        planned.basis = is_exact.then(|| Basis::new(change, &fields, before));
+        planned.fields = conceal::fields(&planned.object, fields, concealer);
+        planned.effects = effects;
+        if is_inherited(reader, change) {
+            conceal::old_values(&mut planned);
+        }
+        preview.changes.push(planned);
+    }
+    helm_releases
+}
+
+/// Whether the live object has what another release wrote, or one that has let go of it. The revisions
+/// that say which of its fields are secret are then not this release's, and may be gone.
+fn is_inherited(reader: &ObjectReader, change: &Change) -> bool {
+    let Some(writer) = change.live.as_ref().and_then(|live| live.revision.as_deref()) else {
+        return false;
+    };
+    let (key, surroundings) = (&change.item.key, &reader.surroundings);
+    let is_own = writer.rsplit_once('-').is_some_and(|(name, _)| name == reader.release.name())
+        && change.verb != Verb::Adopt
+        && !writer.ends_with(mark::KEPT)
+        && !surroundings.relabelled.contains_key(key);
+    !is_own && !surroundings.without_secrets.contains(key)
+}
+
+/// The fields that a change writes or removes, with no value masked.
+fn compare(
+    reader: &ObjectReader,
+    change: &Change,
+    effect: Option<&Effect>,
+    live: Option<&Value>,
+    concealer: &Concealer,
+) -> (Vec<FieldChange>, Effects) {
+    let Change { verb, item, .. } = change;
+    let is_hook = item.manifest.controls.hook.is_some();
+    let between = |before: &Value, after: &Value, fields: Vec<FieldChange>| {
+        let effects = conceal::effects(*verb, [before, after], &fields, concealer);
+        (fields, Effects { is_hook, ..effects })
+    };
+    let earlier = || {
+        let revisions = reader.loaded.revisions.iter().rev();
+        let mut others = revisions.filter(|it| it.set.name() != &*change.revision);
+        others.find_map(|it| Some(it.content.find(&item.key)?.1.object()))
+    };
+    match (effect, live) {
+        _ if matches!(verb, Verb::Delete | Verb::Keep) => {
+            (Vec::new(), Effects { is_hook, ..Effects::default() })
+        }
+        (Some(Effect::Stored { object, before: Some(before), .. }), _) => {
+            between(before, object, diff::unmasked(before, object))
+        }
+        // A hook is made again in each rollout, and what is of interest is how it differs from the last.
+        // A Job that has deleted itself is new, but its image may not be.
+        (_, None) => {
+            let is_repeated = is_hook || item.manifest.runs_once;
+            let (before, after) =
+                (is_repeated.then(earlier).flatten().unwrap_or_default(), item.object());
+            between(
+                &before,
+                &after,
+                diff::unmasked(if is_hook { &before } else { &Value::Null }, &after),
+            )
+        }
+        // Without the server's word, only the last manifest tells what is dropped from what was defaulted.
+        (_, Some(live)) => {
+            let after = item.object();
+            let dropped = earlier().map(|it| diff::unmasked(&it, &after)).unwrap_or_default();
+            let dropped = HashSet::<_>::from_iter(dropped.iter().map(|it| &it.path));
+            let mut fields = diff::unmasked(live, &after);
+            fields.retain(|field| field.after.is_some() || dropped.contains(&field.path));
+            between(live, &after, fields)
+        }
+    }
+}

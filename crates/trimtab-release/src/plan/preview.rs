@@ -1,0 +1,253 @@
+//! What a rollout would do: the controller's planner on the live cluster, and then dry runs.
+//!
+//! Nothing is stored, and trimtab's CRDs need not exist.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use trimtab_driver::{Effect, ObjectReader};
+use trimtab_rollout::{
+    api::{LossId, Mode},
+    planner,
+    planner::{Actor, Allowance, Loss},
+    records::Records,
+};
+
+use super::{describe::describe_all, dry_run, stale::Basis, survey::Breadth};
+use crate::{
+    Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, apply::intent::Intent,
+    conceal,
+};
+
+/// What `apply` would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    /// The release's mode, once it is applied.
+    pub mode: Mode,
+    /// The number of the revision that would be made, if one would.
+    pub new_revision: Option<i64>,
+    /// What `trimtab approve` and `apply --plan-hash` take. There is none if the plan is incomplete.
+    pub plan_hash: Option<String>,
+    /// The writes to objects, in order.
+    pub changes: Vec<PlannedChange>,
+    /// The settings and rules that change, and the chart if that or its version does.
+    pub settings: Vec<FieldChange>,
+    /// The delete and test hooks that change, each with its event as its phase. They are only stored.
+    pub hooks: Vec<PlannedChange>,
+    /// Why the rollout would fail.
+    pub problems: Vec<String>,
+    /// What would be lost, so that `apply` needs `--allow-destroy`.
+    pub destroys: Vec<String>,
+    /// The ids of those losses, for `--allow-loss`.
+    pub loss_ids: Vec<LossId>,
+    /// What would be lost with no further permission: its id is allowed, or `guardData` is false.
+    pub allowed_losses: Vec<String>,
+    /// What else its user should know.
+    pub warnings: Vec<String>,
+}
+
+impl Preview {
+    /// Whether `apply` would write anything that the plan shows.
+    pub fn has_changes(&self) -> bool {
+        self.new_revision.is_some()
+            || self.changes.iter().any(|change| change.held.is_none())
+            || !self.settings.is_empty()
+            || !self.hooks.is_empty()
+    }
+
+    /// Leaves out every loss, for a teardown that deletes nothing.
+    pub(crate) fn clear_losses(&mut self) {
+        (self.destroys, self.loss_ids, self.allowed_losses) = Default::default();
+        for change in &mut self.changes {
+            (change.loses, change.loss_id) = (None, None);
+        }
+    }
+}
+
+/// One write to an object.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedChange {
+    /// The phase that makes it, or that listed an object which goes.
+    pub phase: String,
+    /// What is done.
+    pub action: Verb,
+    /// To which object.
+    #[serde(flatten)]
+    pub object: ObjectName,
+    /// Why it will not be made, if a policy or a pause forbids it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
+    /// What it would lose, so that it needs `--allow-destroy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loses: Option<String>,
+    /// The id of that loss, for `--allow-loss`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss_id: Option<LossId>,
+    /// How the object would differ. Secret values are masked.
+    pub fields: Vec<FieldChange>,
+    /// What trimtab does beyond applying the manifest, and the server's warnings.
+    pub notes: Vec<String>,
+    /// What it means.
+    #[serde(flatten)]
+    pub effects: Effects,
+    /// What it rests on, if the plan is to be saved or compared with a saved one.
+    #[serde(skip)]
+    pub(crate) basis: Option<Basis>,
+}
+
+impl From<Difference> for PlannedChange {
+    fn from(Difference { action, object, fields, effects }: Difference) -> Self {
+        let (phase, held, loses, loss_id, notes, basis) = Default::default();
+        Self { phase, action, object, held, loses, loss_id, fields, notes, effects, basis }
+    }
+}
+
+/// A preview, and what a call that goes on from it needs.
+pub(crate) struct Findings {
+    pub(crate) preview: Preview,
+    /// On all of the intended content.
+    pub(crate) reader: ObjectReader,
+    /// The planner's marks, which `preview.destroys` has as text.
+    pub(crate) losses: Vec<Arc<Loss>>,
+    /// What else needs `--allow-destroy`, and is in `preview.destroys` too.
+    pub(crate) hazards: Vec<String>,
+    /// The namespace and the name of each Helm release that an object is adopted from.
+    pub(crate) helm_releases: BTreeSet<(String, String)>,
+}
+
+impl Session {
+    pub(crate) async fn preview(
+        &mut self,
+        intent: &Intent,
+        breadth: Breadth,
+    ) -> Result<Findings, Error> {
+        let stored = self.records()?;
+        let mut findings = self.findings(&intent.records(&stored), breadth).await?;
+        if !intent.is_import {
+            let mut adopted_from = std::mem::take(&mut findings.helm_releases);
+            adopted_from.retain(|it| Some(it) != intent.retires.as_ref());
+            findings
+                .preview
+                .warnings
+                .extend(helm_warnings(&self.shared.client, adopted_from).await);
+        }
+        if let Some(hazard) = moves_namespace(&stored, intent, &findings.preview) {
+            findings.preview.destroys.push(hazard.clone());
+            findings.hazards.push(hazard);
+        }
+        Ok(findings)
+    }
+
+    /// What a driver would do if these were the records.
+    pub(crate) async fn findings(
+        &mut self,
+        records: &Records,
+        breadth: Breadth,
+    ) -> Result<Findings, Error> {
+        let whole = self.reader(records, records.lacks_revision()).await?;
+        let mut survey = self.survey(records, whole.clone(), breadth, Actor::Preview).await;
+
+        let mut preview = Preview { mode: records.mode(), ..Preview::default() };
+        if let Some(proposal) = &survey.decision.proposal {
+            preview.new_revision = Some(proposal.set.spec.revision);
+            // From before the dry runs, since a controller makes none.
+            preview.plan_hash = survey.decision.plan_hash.clone();
+        } else if survey.decision.notes.unreadable.is_none() {
+            preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
+        }
+        let checked = if self.rehearses { survey.decision.steps() } else { &[] };
+        let effects = dry_run::rehearse(&survey.reader, checked, breadth).await;
+        let failures = effects.values().filter_map(|(change, effect)| match effect {
+            Effect::Failed(fault) => Some((change, fault)),
+            _ => None,
+        });
+        survey.plan_after(records, failures.collect::<Vec<_>>().into_iter()).await;
+        let (reader, decision) = (&survey.reader, &survey.decision);
+        let unreadable = reader
+            .loaded
+            .contents()
+            .next()
+            .and_then(|content| content.problem())
+            .map(ToString::to_string);
+        preview.warnings.extend(
+            decision
+                .notes
+                .unreadable
+                .as_ref()
+                .filter(|_| unreadable.is_none())
+                .map(|why| format!("the plan is incomplete: {why}")),
+        );
+        preview.problems.extend(unreadable);
+        for remark in &decision.notes.stepless.remarks {
+            if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
+                .push(remark.text.clone());
+        }
+        if records.pauses().release.holds_at(Timestamp::now()) {
+            preview.warnings.push(format!(
+                "the release is paused, so nothing is written until `trimtab resume {}`",
+                self.id
+            ));
+        }
+        let (steps, is_exact) = (decision.steps(), self.is_exact);
+        let has_news = steps.iter().any(|step| step.change().is_some())
+            || !(preview.problems.is_empty() && preview.warnings.is_empty());
+        let concealer = if has_news { self.concealer(records).await } else { Arc::default() };
+        let helm_releases =
+            describe_all(reader, steps, &effects, is_exact, &concealer, &mut preview).await;
+        conceal::messages(&mut preview, &concealer);
+        let losses = decision.losses();
+        for loss in &losses {
+            if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {
+                preview.allowed_losses.push(loss.line());
+            } else {
+                preview.destroys.push(loss.line());
+                preview.loss_ids.push(loss.id.clone());
+            }
+        }
+        Ok(Findings { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
+    }
+}
+
+/// A second install of a cluster-wide release in another namespace reads as an upgrade.
+fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Option<String> {
+    let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
+    let old = stored.newest().filter(|_| !is_rollback)?.spec.content.default_namespace.as_ref()?;
+    let new = intent
+        .deployment
+        .spec
+        .template
+        .spec
+        .default_namespace
+        .as_ref()
+        .filter(|new| *new != old)?;
+    let leaves = |it: &&PlannedChange| {
+        matches!(it.action, Verb::Delete | Verb::Keep) && it.object.namespace.as_ref() == Some(old)
+    };
+    let count = preview.changes.iter().filter(leaves).count();
+    (count > 0).then(|| {
+        format!(
+            "the release is in the namespace {old}, and its name is cluster-wide: applying it to \
+             {new} would remove its {count} objects from {old}. For a second copy, choose another name, \
+             or make it a namespaced release: {new}/NAME"
+        )
+    })
+}
+
+async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String)>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (namespace, name) in releases {
+        if crate::import::helm::records(client, &namespace, &name)
+            .await
+            .is_ok_and(|it| !it.is_empty())
+        {
+            warnings.push(format!(
+                "Helm still has a record of {name} in {namespace}, so `helm uninstall` would delete these \
+                 objects. `trimtab import helm` retires it, as does: kubectl delete secret -n {namespace} -l owner=helm,name={name}"
+            ));
+        }
+    }
+    warnings
+}

@@ -1,0 +1,189 @@
+//! Reading the cluster once and running the planner on it, for a call that writes nothing.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use trimtab_driver::{Loaded, ObjectReader, Observer};
+use trimtab_input::Package;
+use trimtab_object::{kinds, kinds::Contains, manifest::Operation};
+use trimtab_rollout::{
+    content::{Content, Item},
+    knowledge::Fault,
+    planner,
+    planner::{Actor, Change, Decision, Freshness, Revision, Situation, Step},
+    records::Records,
+};
+
+use crate::{Error, Flags, Session, apply::intent::Intent};
+
+/// Which objects a survey looks at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Breadth {
+    All,
+    /// Those whose manifests change, so that checking an upgrade costs what changed.
+    Changed,
+    /// None: each is taken to be absent, since only the server's word on creating it is wanted.
+    FirstInstall,
+}
+
+/// The cluster, read once, and the planner's answer to it.
+pub(crate) struct Survey {
+    pub(crate) reader: ObjectReader,
+    pub(crate) decision: Decision,
+    observer: Observer,
+}
+
+impl Survey {
+    /// Plans again, as a driver would once the server has refused these writes.
+    pub(crate) async fn plan_after<'a>(
+        &mut self,
+        records: &Records,
+        failures: impl Iterator<Item = (&'a Change, &'a Fault)>,
+    ) {
+        let mut has_failed = false;
+        for (Change { item, .. }, fault) in failures {
+            self.observer.live.failed(
+                &item.key,
+                item.manifest.digest,
+                fault.clone(),
+                0,
+                Timestamp::now(),
+            );
+            has_failed = true;
+        }
+        if has_failed {
+            self.decision = decide(records, &self.reader, &mut self.observer, Actor::Preview).await;
+        }
+    }
+}
+
+async fn decide(
+    records: &Records,
+    reader: &ObjectReader,
+    observer: &mut Observer,
+    actor: Actor,
+) -> Decision {
+    loop {
+        let mut decision = planner::plan(&Situation {
+            id: &reader.release,
+            records,
+            revisions: &reader.loaded.revisions,
+            template: reader.loaded.template.as_ref(),
+            live: &observer.live,
+            record_failures: &Default::default(),
+            freshness: Freshness::Cached,
+            actor,
+            now: Timestamp::now(),
+        });
+        if decision.notes.reads.is_empty() {
+            return decision;
+        }
+        observer.read(reader, std::mem::take(&mut decision.notes.reads)).await;
+    }
+}
+
+impl Session {
+    pub(crate) async fn reader(
+        &mut self,
+        records: &Records,
+        with_template: bool,
+    ) -> Result<ObjectReader, Error> {
+        let catalog = self.catalog().await?;
+        let loaded =
+            self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
+        let surroundings = Arc::clone(&self.surroundings);
+        Ok(ObjectReader {
+            surroundings,
+            ..ObjectReader::new(&self.shared, &self.id, catalog, loaded)
+        })
+    }
+
+    /// What applying `package` would do to each object.
+    pub(crate) async fn changes(
+        &mut self,
+        package: &Package,
+        flags: &Flags,
+    ) -> Result<Vec<Change>, Error> {
+        let stored = self.records()?;
+        let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
+        self.loader.seed(package);
+        let reader = self.reader(&records, records.lacks_revision()).await?;
+        let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
+        match &survey.decision.notes.unreadable {
+            Some(why) => {
+                Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
+            }
+            None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
+        }
+    }
+
+    /// Runs the planner on `records`, and makes none of its writes.
+    pub(crate) async fn survey(
+        &self,
+        records: &Records,
+        mut reader: ObjectReader,
+        breadth: Breadth,
+        actor: Actor,
+    ) -> Survey {
+        let mut observer = Observer::new(self.id.clone());
+        match breadth {
+            // Someone who acts through an account may not be able to list across namespaces.
+            Breadth::All
+                if reader
+                    .loaded
+                    .contents()
+                    .flat_map(|content| content.items())
+                    .any(|item| item.user.is_some()) =>
+            {
+                observer.mark_all_unread(&reader)
+            }
+            Breadth::All => observer.survey(&reader).await,
+            Breadth::FirstInstall => {
+                observer.mark_all_unread(&reader);
+                let items = reader.loaded.contents().flat_map(|content| content.items());
+                items.for_each(|item| observer.live.absent(&item.key));
+            }
+            Breadth::Changed => {
+                reader.loaded = changed(&reader.loaded);
+                observer.mark_all_unread(&reader);
+            }
+        }
+        let decision = decide(records, &reader, &mut observer, actor).await;
+        Survey { reader, decision, observer }
+    }
+}
+
+/// Leaves out the objects that every revision and the template agree on.
+fn changed(loaded: &Loaded) -> Loaded {
+    // The last revision may not have written what it lists, so a step that loses data may be pending.
+    let is_behind = loaded.revisions.last().is_some_and(|it| {
+        !it.set.is_completed() || it.set.operation() == Some(Operation::Rollback)
+    });
+    // Whose its namespace is decides whether such an object is taken.
+    let newest = loaded.contents().take(1).flat_map(|content| content.items());
+    let made = newest.filter(|it| it.manifest.rules.in_every_namespace == Some(it.key.name()));
+    let homes = Vec::from_iter(made.filter_map(|it| it.key.namespace()).map(kinds::namespace));
+    let is_settled = |item: &Item| {
+        let agrees = |content: &Arc<Content>| {
+            content
+                .find(&item.key)
+                .is_some_and(|(_, earlier)| earlier.manifest.digest == item.manifest.digest)
+        };
+        let rules = item.manifest.rules;
+        let may_lose = is_behind
+            && (rules.contains != Contains::Nothing
+                || rules.secret_field.is_some()
+                || rules.deletes_claims_when_scaled.is_some());
+        item.manifest.controls.hook.is_none()
+            && !may_lose
+            && !homes.contains(&item.key)
+            && loaded.contents().all(agrees)
+    };
+    let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
+    let revisions = loaded
+        .revisions
+        .iter()
+        .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
+    let template = loaded.template.as_ref().map(filter);
+    Loaded { revisions: revisions.collect(), template, ..loaded.clone() }
+}

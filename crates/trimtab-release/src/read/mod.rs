@@ -1,0 +1,191 @@
+//! Reading the status of one release, or of all.
+
+pub(crate) mod footprint;
+pub(crate) mod history;
+pub(crate) mod source;
+pub(crate) mod status;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use trimtab_driver::Scope;
+use trimtab_object::conditions::Reason;
+use trimtab_rollout::{
+    api::{Ready, is_namespace_name},
+    identity::ReleaseId,
+    records::Record,
+};
+
+use crate::{
+    Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,
+    diagnose::{Diagnosis, Extent},
+    follow::recheck::Sighting,
+};
+
+/// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+impl Releases {
+    /// Every cluster-wide release, by name, as its status was last stored.
+    pub async fn list(&self) -> Result<Vec<Status>, Error> {
+        self.list_scope(Scope::Cluster).await
+    }
+
+    /// Like [`list`](Self::list), for the releases of both scopes whose namespace is this one, or for
+    /// all. A scope that the user may not read is left out, unless that goes for both.
+    pub async fn list_in(&self, namespace: Option<&str>) -> Result<Vec<Status>, Error> {
+        if let Some(namespace) = namespace.filter(|it| !is_namespace_name(it)) {
+            return Err(Error::NotFound(format!("{namespace:?} cannot name a namespace")));
+        }
+        let namespaced = Scope::Namespaced(namespace.map(str::to_owned));
+        let lists = futures::join!(self.list_scope(Scope::Cluster), self.list_scope(namespaced));
+        let mut all = match lists {
+            (Err(Error::Request(_, error)), other) | (other, Err(Error::Request(_, error)))
+                if error.is_forbidden() =>
+            {
+                other?
+            }
+            (wide, narrow) => [wide?, narrow?].concat(),
+        };
+        all.retain(|status| namespace.is_none() || status.namespace.as_deref() == namespace);
+        Ok(all)
+    }
+
+    async fn list_scope(&self, scope: Scope) -> Result<Vec<Status>, Error> {
+        let store = self.shared(scope.clone()).store;
+        store.read_once(&scope, PUBLIC_RECORDS).await.doing("list the releases")?;
+        let mut releases = store.releases();
+        releases.sort();
+        let releases =
+            Vec::from_iter(releases.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
+        let served = releases.iter().filter(|(id, it)| Controller::Current.of(id, it).is_running());
+        let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
+        let find = async |namespace| (namespace, Controller::find(&self.client, namespace).await.0);
+        let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);
+        let status = |(id, records): &(&ReleaseId, _)| {
+            let controller = controllers.get(&id.namespace()).copied();
+            Status::stored(id, records, controller.unwrap_or(Controller::Absent))
+        };
+        Ok(releases.iter().map(status).collect())
+    }
+
+    /// A release as its status was last stored.
+    pub async fn history(&self, name: &str) -> Result<Status, Error> {
+        let session = self.open(name, PUBLIC_RECORDS).await?;
+        let records = session.existing()?;
+        let mut status = Status::stored(&session.id, &records, session.controller);
+        crate::conceal::status(&self.client, &records, &mut status).await;
+        Ok(status)
+    }
+
+    /// A release as it is now, with the causes of what is in the way. The objects are read
+    /// for this, unless a controller reports trouble itself. Nothing is written.
+    pub async fn status(&self, name: &str) -> Result<Status, Error> {
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let mut diagnosis = Diagnosis::new(&session.shared);
+        session.status(Stored::Verified, &mut diagnosis, Extent::All).await
+    }
+
+    /// Calls `show` with the release's status, and again with each change, until the release is gone.
+    pub async fn watch(&self, name: &str, mut show: impl FnMut(&Status)) -> Result<(), Error> {
+        let mut session = self.open(name, PUBLIC_RECORDS).await?;
+        let following = session.watches.follow_records();
+        let mut diagnosis = Diagnosis::new(&session.shared);
+        let mut last = session.status(Stored::Trusted, &mut diagnosis, Extent::All).await?;
+        let wake = session.shared.store.waker(&session.id);
+        show(&last);
+        let watching = async {
+            loop {
+                if tokio::time::timeout(LOOK_EVERY, wake.notified()).await.is_err() {
+                    let namespace = session.id.namespace();
+                    session.controller = match Controller::find(&self.client, namespace).await.0 {
+                        Controller::Unknown => session.controller,
+                        known => known,
+                    };
+                }
+                match session.status(Stored::Trusted, &mut diagnosis, Extent::NextFew).await {
+                    Err(Error::NotFound(_)) => return Ok(()),
+                    Ok(status) if !status.says_the_same(&last) => {
+                        show(&status);
+                        last = status;
+                    }
+                    other => drop(other?),
+                }
+            }
+        };
+        tokio::select! {
+            outcome = watching => outcome,
+            never = following => match never {},
+        }
+    }
+}
+
+impl Status {
+    /// A status that is worked out afresh has new times each time.
+    fn says_the_same(&self, other: &Self) -> bool {
+        let timeless = |status: &Self| {
+            let mut status = status.clone();
+            for it in &mut status.conditions {
+                it.last_transition_time = Time(Timestamp::UNIX_EPOCH);
+            }
+            for revision in &mut status.revisions {
+                revision.completed_at = None;
+                for phase in &mut revision.phases {
+                    phase.completed_at = None;
+                }
+            }
+            status
+        };
+        timeless(self) == timeless(other)
+    }
+}
+
+/// What is made of a controller's stored status that says "ready".
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stored {
+    Verified,
+    /// By a caller that follows the Lease, and so learns if the controller stops.
+    Trusted,
+}
+
+impl Session {
+    async fn status(
+        &mut self,
+        stored: Stored,
+        diagnosis: &mut Diagnosis,
+        extent: Extent,
+    ) -> Result<Status, Error> {
+        let mut status = Status::stored(&self.id, &self.existing()?, self.controller);
+        let is_running = status.has_controller;
+        let says_ready =
+            status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
+        let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
+        if is_in_doubt {
+            let read = self.read(&[Record::Witness, Record::Bundle]).await;
+            let sighting = match read.doing("read its manifests") {
+                Ok(()) => self.look().await,
+                Err(error) => Err(error),
+            };
+            match sighting {
+                Ok(Sighting { records, has_fault }) if has_fault || !is_running => {
+                    status = Status::new(&self.id, &records, self.controller);
+                }
+                Ok(_) => {}
+                // Someone who may not read the bundles gets the stored status, with its age.
+                Err(Error::Request(_, error)) if is_running || error.is_forbidden() => {}
+                Err(error @ Error::Request(..)) => return Ok(status.unchecked(&error.to_string())),
+                Err(error) => return Err(error),
+            }
+        }
+        let records = self.existing()?;
+        crate::conceal::status(&self.shared.client, &records, &mut status).await;
+        diagnosis.look(&records, &status, extent).await;
+        status.causes = diagnosis.causes(&status);
+        Ok(status)
+    }
+}

@@ -1,0 +1,77 @@
+//! Running histories, and the test that draws them at random.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use proptest::{
+    strategy::{Strategy, ValueTree},
+    test_runner::{Config, RngAlgorithm, RngSeed, TestCaseError, TestError, TestRunner},
+};
+use trimtab_rollout::identity::ApiScope;
+
+use crate::{event::Event, history::histories, world::World};
+
+/// The world at the end, or the promise that was broken.
+pub(crate) fn run(
+    scope: ApiScope,
+    seed: u64,
+    events: &[Event],
+) -> Result<World, crate::checks::Broken> {
+    let mut world = World::new(scope, seed);
+    events.iter().try_for_each(|event| world.take(*event))?;
+    world.settle().map(|()| world)
+}
+
+/// Draws one history, the same each time.
+fn runner(seed: u64) -> TestRunner {
+    TestRunner::new(Config {
+        cases: 1,
+        rng_seed: RngSeed::Fixed(seed),
+        rng_algorithm: RngAlgorithm::XorShift,
+        max_shrink_iters: 2000,
+        failure_persistence: None,
+        ..Config::default()
+    })
+}
+
+#[test]
+fn every_history_keeps_the_promises() {
+    let number =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let first = number("TRIMTAB_SEED", 0);
+    let count = number("TRIMTAB_HISTORIES", 300);
+    let threads = std::thread::available_parallelism().map_or(1, |it| it.get());
+    let has_failed = AtomicBool::new(false);
+    let share = |offset| {
+        let seeds = (first..first + count).skip(offset).step_by(threads);
+        // A namespaced release can hold fewer kinds, so every third seed has a history of one too.
+        let runs = seeds.flat_map(|seed| ApiScope::BOTH.map(|scope| (scope, seed)));
+        let runs = runs.filter(|(scope, seed)| *scope == ApiScope::Cluster || seed % 3 == 0);
+        for (scope, seed) in runs.take_while(|_| !has_failed.load(Ordering::Relaxed)) {
+            let outcome = runner(seed).run(&histories(scope), |events| {
+                run(scope, seed, &events).map(drop).map_err(TestCaseError::fail)
+            });
+            if let Err(TestError::Fail(broken, events)) = &outcome {
+                has_failed.store(true, Ordering::Relaxed);
+                let lines: String = events.iter().map(|event| format!("\n  {event:?}")).collect();
+                panic!("seed {seed} ({scope:?}) breaks a promise: {broken}{lines}");
+            }
+            outcome.unwrap();
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..threads).for_each(|offset| _ = scope.spawn(move || share(offset)))
+    });
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed: u64| {
+        let scope = ApiScope::BOTH[usize::from(seed.is_multiple_of(4))];
+        let events = histories(scope).new_tree(&mut runner(seed)).unwrap().current();
+        let server = run(scope, seed, &events).unwrap().server;
+        format!("{:?} {:?} {}", server.log, server.records, server.now)
+    };
+    for seed in 0..20 {
+        assert!(trace(seed) == trace(seed), "seed {seed}");
+    }
+}

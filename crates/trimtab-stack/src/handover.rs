@@ -1,0 +1,145 @@
+//! Objects that move from one release of a stack to another, and those that two releases want.
+//!
+//! One that moves gets its new release's label before any rollout. The old release then has nothing to
+//! delete, and the new one finds it as its own, in whichever order they go and wherever a call is cut off.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab_client::api::Collection;
+use trimtab_object::{
+    json::Fields,
+    key::{GroupKind, Key},
+    names::{FIELD_MANAGER, mark},
+};
+use trimtab_release::{Access, Doing, Error, OwnedObjects, Releases};
+use trimtab_rollout::identity::ReleaseId;
+
+/// A release of the stack, or one that was.
+pub(crate) struct Party {
+    pub(crate) id: ReleaseId,
+    pub(crate) held: OwnedObjects,
+    pub(crate) wanted: OwnedObjects,
+    /// Whether none of its revisions has encrypted values, or may have.
+    pub(crate) is_plain: bool,
+    /// Why the call leaves it as it is, and the way out, if it does.
+    pub(crate) bystander: Option<&'static str>,
+}
+
+/// A stored format, in saved plans.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Move {
+    group: String,
+    version: String,
+    kind: String,
+    namespace: Option<String>,
+    name: String,
+    user: Option<String>,
+    pub(crate) from: String,
+    pub(crate) to: String,
+    /// Whether the old release has nothing to hide, so that a plan may show what it has written.
+    #[serde(default)]
+    pub(crate) is_plain: bool,
+}
+
+fn label(release: &str) -> String {
+    release.parse::<ReleaseId>().map(|id| id.label().to_owned()).unwrap_or_default()
+}
+
+impl Move {
+    pub(crate) fn key(&self) -> Key {
+        Key::new(GroupKind::new(&self.group, &self.kind), self.namespace.as_deref(), &self.name)
+    }
+
+    pub(crate) fn relabelling(&self) -> (Key, (String, String)) {
+        (self.key(), (label(&self.from), label(&self.to)))
+    }
+}
+
+/// The moves, or why the stack is refused.
+pub(crate) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
+    let mut wanting = BTreeMap::<&Key, Vec<&Party>>::new();
+    let mut dropping = HashMap::<&Key, Vec<&Party>>::new();
+    for party in parties {
+        party.wanted.keys().for_each(|key| wanting.entry(key).or_default().push(party));
+        let dropped = party.held.keys().filter(|key| !party.wanted.contains_key(key));
+        dropped.for_each(|key| dropping.entry(key).or_default().push(party));
+    }
+    let (mut moves, mut refusals) = (Vec::new(), Vec::new());
+    for (key, wanting) in wanting {
+        let reason = |one: &Party, other: &Party| {
+            let bystander = [one, other].into_iter().find_map(|it| Some((&it.id, it.bystander?)));
+            bystander.map(|(id, why)| format!(". {id} {why}"))
+        };
+        if let [one, other, ..] = wanting[..] {
+            let way_out = reason(one, other).unwrap_or_else(|| {
+                ". Leave it to one of them, or give it the annotation trimtab.dev/shared: \"true\"".to_owned()
+            });
+            let is_ours = wanting.iter().any(|it| it.bystander.is_none());
+            refusals.extend(
+                is_ours.then(|| {
+                    format!("{key} is wanted by both {} and {}{way_out}", one.id, other.id)
+                }),
+            );
+            continue;
+        }
+        for (to, from) in wanting
+            .iter()
+            .flat_map(|to| dropping.get(key).into_iter().flatten().map(move |from| (to, from)))
+        {
+            let Access { version, user } = to.wanted[key].clone();
+            match reason(from, to) {
+                Some(_) if from.bystander.is_some() && to.bystander.is_some() => {}
+                Some(why) => {
+                    refusals.push(format!("{key} moves from {} to {}{why}", from.id, to.id))
+                }
+                None => moves.push(Move {
+                    group: key.kind().group.to_string(),
+                    kind: key.kind().kind.to_string(),
+                    namespace: key.namespace().map(str::to_owned),
+                    name: key.name().to_owned(),
+                    from: from.id.to_string(),
+                    to: to.id.to_string(),
+                    is_plain: from.is_plain,
+                    version,
+                    user,
+                }),
+            }
+        }
+    }
+    if refusals.is_empty() { Ok(moves) } else { Err(refusals) }
+}
+
+impl Move {
+    /// Changes the object's label, if it still has the old release's.
+    pub(crate) async fn hand_over(&self, releases: &Releases) -> Result<(), Error> {
+        let (key, (from, to)) = self.relabelling();
+        let doing = || format!("hand {key} over to {}", self.to);
+        let catalog = releases.catalog(None).await.doing(doing())?;
+        let Some(served) = catalog.get(key.kind()) else { return Ok(()) };
+        let objects = Collection::new(&served.nearest(&self.version), key.namespace());
+        loop {
+            let get = objects.get(key.name()).metadata_only().as_user(self.user.as_deref());
+            let live = get
+                .send_opt(releases.client())
+                .await
+                .and_then(|it| it.map(|it| it.json::<Value>()).transpose());
+            let Some(live) = live.doing(doing())?.filter(|it| it.label(mark::GROUP) == Some(&from))
+            else {
+                return Ok(());
+            };
+            let version = live.at("metadata.resourceVersion");
+            let patch =
+                json!({"metadata": {"resourceVersion": version, "labels": {mark::GROUP: to}}});
+            let patch = objects
+                .merge(key.name(), &patch)
+                .param("fieldManager", FIELD_MANAGER)
+                .metadata_only();
+            match patch.as_user(self.user.as_deref()).send_opt(releases.client()).await {
+                Err(error) if error.is_conflict() => {}
+                sent => return sent.map(drop).doing(doing()),
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Which releases the cluster has as a stack's, and how they are doing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::{Client, core::ObjectMeta};
+use serde::Deserialize;
+use trimtab_client::{api, api::Query};
+use trimtab_driver::RecordCollections;
+use trimtab_release::{Doing, Error};
+use trimtab_rollout::{
+    api::annotation,
+    identity::{ApiScope, ReleaseId},
+    names::record,
+    records::{Membership, Record},
+};
+
+use crate::{ReleaseState, Stack, Stacks, model::Entry, schedule};
+
+impl Stack {
+    /// The annotation that says of a release that it is this entry of the stack.
+    pub(crate) fn membership(&self, entry: &Entry) -> String {
+        let (name, environment) = (self.name.clone(), self.environment.clone());
+        let needs = entry.needs.iter().map(ToString::to_string).collect();
+        serde_json::json!(Membership { name, environment, needs }).to_string()
+    }
+
+    pub(crate) fn has(&self, member: &Membership) -> bool {
+        member.is_of(&self.name, self.environment.as_deref())
+    }
+}
+
+pub(crate) type Members = BTreeMap<ReleaseId, Membership>;
+
+/// Those in one place, the teardowns that were cut off included.
+async fn list(
+    client: &Client,
+    scope: ApiScope,
+    namespace: Option<&str>,
+) -> Result<Members, api::Error> {
+    #[derive(Deserialize)]
+    struct Listed {
+        metadata: ObjectMeta,
+    }
+    let of = async |record: Record| match Query::new(record.collection(scope, namespace))
+        .metadata_only()
+        .list(client)
+        .await
+    {
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        listed => {
+            listed?.0.iter().map(|it| Ok((record, it.decode::<Listed>()?.metadata))).collect()
+        }
+    };
+    let (sets, deployments): (Vec<_>, Vec<_>) =
+        futures::try_join!(of(Record::Set), of(Record::Deployment))?;
+    let mut members = Members::new();
+    for (record, metadata) in sets.into_iter().chain(deployments) {
+        let name = metadata.name.as_deref().unwrap_or_default();
+        let name = name
+            .rsplit_once('-')
+            .filter(|_| record == Record::Set)
+            .map_or(name, |(release, _)| release);
+        let id = ReleaseId::new(metadata.namespace.as_deref(), name);
+        match annotation(&metadata, record::STACK).and_then(|it| serde_json::from_str(it).ok()) {
+            Some(membership) => drop(members.insert(id, membership)),
+            None if record == Record::Deployment => drop(members.remove(&id)),
+            None => {}
+        }
+    }
+    Ok(members)
+}
+
+/// The releases of every stack. Whoever may not look everywhere gets those in the file's namespaces.
+pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
+    // A place that cannot be listed is left out only if the file has no release there.
+    let has_release_in = |namespace: Option<&str>| {
+        stack.entries.iter().any(|entry| entry.is_active() && entry.id.namespace() == namespace)
+    };
+    let allowed = |listed: Result<Members, api::Error>, is_needed: bool| match listed {
+        Err(error) if error.is_forbidden() && !is_needed => Ok(None),
+        listed => listed.map(Some).doing("list the stack's releases"),
+    };
+    let (wide, narrow) = futures::join!(
+        list(client, ApiScope::Cluster, None),
+        list(client, ApiScope::Namespaced, None)
+    );
+    let mut members = allowed(wide, has_release_in(None))?.unwrap_or_default();
+    match allowed(narrow, false)? {
+        Some(narrow) => members.extend(narrow),
+        None => {
+            for namespace in
+                BTreeSet::from_iter(stack.entries.iter().filter_map(|it| it.id.namespace()))
+            {
+                members.extend(
+                    allowed(
+                        list(client, ApiScope::Namespaced, Some(namespace)).await,
+                        has_release_in(Some(namespace)),
+                    )?
+                    .unwrap_or_default(),
+                );
+            }
+        }
+    }
+    Ok(members)
+}
+
+/// Those of this stack and environment that its file does not have, enabled or not.
+pub(crate) fn departed(members: &Members, stack: &Stack) -> Members {
+    let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
+    let departed = members.iter().filter(|(id, it)| stack.has(it) && !listed.contains(id));
+    departed.map(|(id, it)| (id.clone(), it.clone())).collect()
+}
+
+/// Refuses a command whose `-e` is missing or wrong: it would find nothing of its own environment to
+/// act on, while the stack is installed in another.
+pub(crate) fn refuse_other_environment(members: &Members, stack: &Stack) -> Result<(), Error> {
+    let selected = |id: &ReleaseId| {
+        !stack.has_selector
+            || stack.entries.iter().any(|entry| entry.is_selected && entry.id == *id)
+    };
+    let installed = members.iter().filter(|(id, member)| member.name == stack.name && selected(id));
+    let environments = BTreeSet::from_iter(installed.map(|(_, member)| &member.environment));
+    if environments.is_empty() || environments.contains(&stack.environment) {
+        return Ok(());
+    }
+    let place = |environment: &Option<String>| match environment {
+        Some(name) => format!("in the environment {name}"),
+        None => "with no environment".to_owned(),
+    };
+    let flag = |environment: &Option<String>| match environment {
+        Some(name) => format!("pass -e {name}"),
+        None => "leave out -e".to_owned(),
+    };
+    Err(Error::NotFound(format!(
+        "the stack {} is installed only {}. If that is what you mean, {}",
+        stack.name,
+        Vec::from_iter(environments.iter().copied().map(place)).join(" and "),
+        Vec::from_iter(environments.iter().copied().map(flag)).join(" or "),
+    )))
+}
+
+impl Stacks {
+    /// The stack's selected releases as they are now, and then those that have left its file.
+    pub async fn status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
+        let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
+        // An environment with releases of its own may just not have been applied yet.
+        let is_elsewhere = |entry: &Entry| members.get(&entry.id).is_some_and(|it| !stack.has(it));
+        let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
+        if active.peek().is_none() || active.any(is_elsewhere) {
+            refuse_other_environment(&members, stack)?;
+        }
+        let departed = departed(&members, stack);
+        let listed = stack
+            .entries
+            .iter()
+            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
+        let state =
+            async |(name, is_in_file): (String, bool)| match Box::pin(many.releases.status(&name))
+                .await
+            {
+                Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
+                status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
+            };
+        let names = listed
+            .map(|it| (it.id.to_string(), true))
+            .chain(departed.keys().map(|it| (it.to_string(), false)));
+        schedule::each(names.map(state)).await.into_iter().collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Rolling a prepared stack out.
+
+use trimtab_driver::{InstallCheck, Surroundings};
+use trimtab_input::{Package, helm::Cluster};
+use trimtab_object::some_of;
+use trimtab_release::{Doing, Ending, Error, Progress};
+
+use crate::{
+    Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting, prepared::Unit, schedule,
+};
+
+impl ReleaseOutcome {
+    /// The exit status of a command with these outcomes: 1 if a release has failed, 3 if none has and
+    /// one was skipped all the same, because another awaits approval, and otherwise 0.
+    pub fn exit_status(outcomes: &[Self]) -> u8 {
+        let has = |outcome| outcomes.iter().any(|release| release.outcome == outcome);
+        match (has(Outcome::Failed), has(Outcome::Skipped)) {
+            (true, _) => 1,
+            (false, true) => 3,
+            (false, false) => 0,
+        }
+    }
+}
+
+impl PreparedStack {
+    /// Checks the stack, and rolls each release out once its needs are ready. One that fails stops those
+    /// that need it, and the pruning. An error means that no release was begun.
+    pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
+        self.check().await?;
+        let moving = schedule::each(
+            self.moves.iter().map(|handover| handover.hand_over(&self.stacks.releases)),
+        );
+        moving.await.into_iter().collect::<Result<(), _>>()?;
+        let checked = Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() };
+        self.units.iter_mut().for_each(|unit| unit.surroundings = checked.clone());
+
+        let (this, dependents) = (&self, &schedule::reversed(&self.needs));
+        // Each comes with whether it, or anything that it needs, has changed the cluster.
+        let rolling = schedule::run(&self.needs, |at, needed: Vec<&(ReleaseOutcome, bool)>| {
+            let obstacle = needed.iter().map(|(it, _)| it).find(|it| !it.lets_others_go()).cloned();
+            let has_news = needed.iter().any(|(_, has_changed)| *has_changed);
+            async move {
+                let waits = !this.options.no_wait || !dependents[at].is_empty();
+                let outcome = this.turn(&this.units[at], obstacle, has_news, waits, listen).await;
+                listen(&outcome.name, Event::Finished(&outcome));
+                let has_changed =
+                    has_news || matches!(outcome.outcome, Outcome::RolledOut | Outcome::Repaired);
+                (outcome, has_changed)
+            }
+        });
+        let mut outcomes = Vec::from_iter(rolling.await.into_iter().map(|(outcome, _)| outcome));
+        let unfinished = outcomes.iter().find(|it| !it.lets_others_go());
+        let obstacle =
+            unfinished.map(|it| format!("nothing is pruned, since {} has not rolled out", it.name));
+        outcomes.extend(
+            self.stacks.remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen).await,
+        );
+        outcomes.extend(self.left.iter().map(deleting::left));
+        Ok(outcomes)
+    }
+
+    async fn turn(
+        &self,
+        unit: &Unit,
+        obstacle: Option<ReleaseOutcome>,
+        has_news: bool,
+        waits: bool,
+        listen: Listener<'_>,
+    ) -> ReleaseOutcome {
+        let name = unit.package.id.to_string();
+        if let Some(ReleaseOutcome { name: need, outcome, .. }) = obstacle {
+            let state = match outcome {
+                Outcome::Failed => "has failed",
+                Outcome::AwaitingApproval => "awaits approval",
+                _ => "was skipped",
+            };
+            return ReleaseOutcome::new(
+                name,
+                Outcome::Skipped,
+                Some(format!("it needs {need}, which {state}")),
+            );
+        }
+        listen(&name, Event::Started);
+        let rolled_out = self.roll_out(unit, has_news, waits, listen).await;
+        rolled_out.unwrap_or_else(|error| {
+            ReleaseOutcome::new(name, Outcome::Failed, Some(self.redactor.text(&error.to_string())))
+        })
+    }
+
+    /// The release as it renders now that its needs are there, if that may be otherwise.
+    async fn rendered_again(
+        &self,
+        package: &Package,
+        listen: Listener<'_>,
+    ) -> Result<Option<Package>, Error> {
+        let cluster =
+            Cluster::read(self.stacks.client()).await.doing("discover the cluster's kinds")?;
+        let Some(why) = package.asked.change(&cluster).await else { return Ok(None) };
+        let entry = self
+            .packager
+            .as_ref()
+            .filter(|_| self.options.flags.plan_hash.is_none())
+            .and_then(|it| Some((it, it.stack.entries.iter().find(|it| it.id == package.id)?)));
+        let Some((packager, entry)) = entry else {
+            return Err(Error::Stale(vec![format!(
+                "its chart would render otherwise, now that its needs are there: {why}"
+            )]));
+        };
+        Ok(Some(
+            packager
+                .package(entry, Some((&self.stacks.releases, &cluster)), &self.flags(), listen)
+                .await?
+                .0,
+        ))
+    }
+
+    async fn roll_out(
+        &self,
+        unit: &Unit,
+        has_news: bool,
+        waits: bool,
+        listen: Listener<'_>,
+    ) -> Result<ReleaseOutcome, Error> {
+        let (mut releases, flags) = (self.releases(unit), self.flags());
+        let mut again = None;
+        if has_news {
+            // Its kinds may be new.
+            let since = tokio::time::Instant::now();
+            releases.catalog(Some(since)).await.doing("discover the cluster's kinds")?;
+            if !unit.package.asked.is_empty() {
+                again = Box::pin(self.rendered_again(&unit.package, listen)).await?;
+            }
+        }
+        if again.is_some() {
+            // The stack's check was of the earlier rendering.
+            releases = self.stacks.releases.clone();
+        }
+        let package = again.as_ref().unwrap_or(&unit.package);
+        let (name, mut repaired) = (package.id.to_string(), Vec::new());
+        let tell = &mut |progress: Progress<'_>| match progress {
+            Progress::Warning(text) => {
+                listen(&name, Event::Progress(Progress::Warning(&self.redactor.text(text))))
+            }
+            Progress::Note(text) => {
+                listen(&name, Event::Progress(Progress::Note(&self.redactor.text(text))))
+            }
+            Progress::Repaired(object) => repaired.push(object.to_string()),
+            progress => listen(&name, Event::Progress(progress)),
+        };
+        // No controller retires Helm's records, which may go only once the release has rolled out.
+        let waits = waits || flags.adopt && package.details.is_some();
+        let wait = if waits { self.wait(unit) } else { self.wait(unit).for_writes() };
+        let (ending, status) = releases.apply(package, &flags, wait, tell).await?;
+        if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
+            Box::pin(releases.retire_helm_release(package, &flags)).await?;
+        }
+        let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
+        let (outcome, message) = match ending {
+            Ending::Unchanged if !repaired.is_empty() => {
+                (Outcome::Repaired, Some(some_of(&repaired)))
+            }
+            Ending::AwaitingApproval => (
+                Outcome::AwaitingApproval,
+                status.plan_hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}")),
+            ),
+            ending => (ending.into(), held_pods.map(|lines| some_of(&lines))),
+        };
+        Ok(ReleaseOutcome {
+            revision: status.revision,
+            ..ReleaseOutcome::new(name, outcome, message)
+        })
+    }
+}
