@@ -44,7 +44,7 @@ pub use self::{
     import::helm::{decode as decode_helm_record, label as helm_label},
     plan::offline::plan_against,
     plan::saved::{Contents as SavedContents, seal, unseal},
-    read::footprint::{Access, Footprint, Outlook, OwnedObjects},
+    read::footprint::{Access, Footprint, OwnedObjects, PendingChange},
 };
 use self::{
     apply::setup::KnownCrds,

@@ -17,14 +17,14 @@ use trimtab_release::{Access, Doing, Error, OwnedObjects, Releases};
 use trimtab_rollout::identity::ReleaseId;
 
 /// A release of the stack, or one that was.
-pub(crate) struct Party {
+pub(crate) struct Participant {
     pub(crate) id: ReleaseId,
     pub(crate) held: OwnedObjects,
     pub(crate) wanted: OwnedObjects,
     /// Whether none of its revisions has encrypted values, or may have.
     pub(crate) is_plain: bool,
     /// Why the call leaves it as it is, and the way out, if it does.
-    pub(crate) bystander: Option<&'static str>,
+    pub(crate) left_alone: Option<&'static str>,
 }
 
 /// A stored format, in saved plans.
@@ -58,25 +58,25 @@ impl Move {
 }
 
 /// The moves, or why the stack is refused.
-pub(crate) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
-    let mut wanting = BTreeMap::<&Key, Vec<&Party>>::new();
-    let mut dropping = HashMap::<&Key, Vec<&Party>>::new();
-    for party in parties {
-        party.wanted.keys().for_each(|key| wanting.entry(key).or_default().push(party));
-        let dropped = party.held.keys().filter(|key| !party.wanted.contains_key(key));
-        dropped.for_each(|key| dropping.entry(key).or_default().push(party));
+pub(crate) fn plan(participants: &[Participant]) -> Result<Vec<Move>, Vec<String>> {
+    let mut wanting = BTreeMap::<&Key, Vec<&Participant>>::new();
+    let mut dropping = HashMap::<&Key, Vec<&Participant>>::new();
+    for participant in participants {
+        participant.wanted.keys().for_each(|key| wanting.entry(key).or_default().push(participant));
+        let dropped = participant.held.keys().filter(|key| !participant.wanted.contains_key(key));
+        dropped.for_each(|key| dropping.entry(key).or_default().push(participant));
     }
     let (mut moves, mut refusals) = (Vec::new(), Vec::new());
     for (key, wanting) in wanting {
-        let reason = |one: &Party, other: &Party| {
-            let bystander = [one, other].into_iter().find_map(|it| Some((&it.id, it.bystander?)));
-            bystander.map(|(id, why)| format!(". {id} {why}"))
+        let reason = |one: &Participant, other: &Participant| {
+            let left_alone = [one, other].into_iter().find_map(|it| Some((&it.id, it.left_alone?)));
+            left_alone.map(|(id, why)| format!(". {id} {why}"))
         };
         if let [one, other, ..] = wanting[..] {
             let way_out = reason(one, other).unwrap_or_else(|| {
                 ". Leave it to one of them, or give it the annotation trimtab.dev/shared: \"true\"".to_owned()
             });
-            let is_ours = wanting.iter().any(|it| it.bystander.is_none());
+            let is_ours = wanting.iter().any(|it| it.left_alone.is_none());
             refusals.extend(
                 is_ours.then(|| {
                     format!("{key} is wanted by both {} and {}{way_out}", one.id, other.id)
@@ -90,7 +90,7 @@ pub(crate) fn plan(parties: &[Party]) -> Result<Vec<Move>, Vec<String>> {
         {
             let Access { version, user } = to.wanted[key].clone();
             match reason(from, to) {
-                Some(_) if from.bystander.is_some() && to.bystander.is_some() => {}
+                Some(_) if from.left_alone.is_some() && to.left_alone.is_some() => {}
                 Some(why) => {
                     refusals.push(format!("{key} moves from {} to {}{why}", from.id, to.id))
                 }

@@ -14,11 +14,11 @@ use trimtab_rollout::{
     records::{Membership, Record},
 };
 
-use crate::{ReleaseState, Stack, Stacks, model::Entry, schedule};
+use crate::{ReleaseState, Stack, Stacks, model::StackRelease, schedule};
 
 impl Stack {
     /// The annotation that says of a release that it is this entry of the stack.
-    pub(crate) fn membership(&self, entry: &Entry) -> String {
+    pub(crate) fn membership(&self, entry: &StackRelease) -> String {
         let (name, environment) = (self.name.clone(), self.environment.clone());
         let needs = entry.needs.iter().map(ToString::to_string).collect();
         serde_json::json!(Membership { name, environment, needs }).to_string()
@@ -144,7 +144,8 @@ impl Stacks {
     pub async fn status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
         let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
         // An environment with releases of its own may just not have been applied yet.
-        let is_elsewhere = |entry: &Entry| members.get(&entry.id).is_some_and(|it| !stack.has(it));
+        let is_elsewhere =
+            |entry: &StackRelease| members.get(&entry.id).is_some_and(|it| !stack.has(it));
         let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
         if active.peek().is_none() || active.any(is_elsewhere) {
             refuse_other_environment(&members, stack)?;

@@ -38,7 +38,7 @@ pub(crate) enum Layer {
 
 /// One release of the file.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct StackRelease {
     pub(crate) id: ReleaseId,
     /// With none, the context's.
     pub(crate) namespace: Option<String>,
@@ -57,7 +57,7 @@ pub(crate) struct Entry {
     pub(crate) is_selected: bool,
 }
 
-impl Entry {
+impl StackRelease {
     pub(crate) fn is_active(&self) -> bool {
         self.is_enabled && self.is_selected
     }
@@ -70,7 +70,7 @@ pub struct Stack {
     pub(crate) environment: Option<String>,
     pub(crate) context: Option<String>,
     /// Each after those that it needs.
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<StackRelease>,
     pub(crate) has_selector: bool,
 }
 
@@ -244,7 +244,7 @@ impl<'a> Resolver<'a> {
         Ok(found)
     }
 
-    fn entries(&self, environment: Option<&str>) -> Result<Vec<Entry>, Error> {
+    fn entries(&self, environment: Option<&str>) -> Result<Vec<StackRelease>, Error> {
         let mut overrides = self.overrides(environment)?;
         let of_environment = environment.and_then(|it| self.file.environments.get(it));
         let defaults = self
@@ -352,7 +352,7 @@ impl<'a> Resolver<'a> {
         written: &Spanned<file::Release>,
         release: file::Release,
         defaults: &Defaults,
-    ) -> Result<Entry, Error> {
+    ) -> Result<StackRelease, Error> {
         let namespace = self.namespace(id, release.namespace.as_ref(), defaults)?;
         let paths = |paths: Option<Vec<PathBuf>>| {
             Vec::from_iter(paths.into_iter().flatten().map(|it| self.folder.join(it)))
@@ -386,7 +386,7 @@ impl<'a> Resolver<'a> {
         let implicit = implicit
             .into_iter()
             .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
-        Ok(Entry {
+        Ok(StackRelease {
             id: id.clone(),
             labels: implicit.chain(release.labels.unwrap_or_default()).collect(),
             chart,

@@ -14,12 +14,14 @@ use trimtab_input::{
     secrecy::Tracing,
 };
 use trimtab_object::kinds::{Contains, Rank};
-use trimtab_release::{Doing, Error, Flags, Outlook, Progress, Releases, Secrets, StackChart};
+use trimtab_release::{
+    Doing, Error, Flags, PendingChange, Progress, Releases, Secrets, StackChart,
+};
 use trimtab_rollout::{content::Content, identity::ReleaseId};
 
 use crate::{
     Event, Listener, Stack,
-    model::{Entry, Layer},
+    model::{Layer, StackRelease},
     redact::Redactor,
     schedule, values,
 };
@@ -58,7 +60,7 @@ pub(crate) struct Packaged {
     pub(crate) package: Package,
     pub(crate) redactor: Redactor,
     /// What it changes, if it has not rolled out yet.
-    pub(crate) change: Option<Outlook>,
+    pub(crate) change: Option<PendingChange>,
     /// What its plan and its check count on.
     pub(crate) surroundings: Surroundings,
     /// Its own, and that of all that it needs.
@@ -75,7 +77,7 @@ impl Packaged {
     ) -> Result<Self, Error> {
         let surroundings =
             Surroundings { install_check: InstallCheck::Thorough, ..supply.surroundings.clone() };
-        let change = releases.outlook(&package).await?;
+        let change = releases.pending_change(&package).await?;
         if let Some(change) = &change {
             supply.add_content(&change.content);
             supply.surroundings.namespaces.extend(
@@ -110,7 +112,7 @@ impl Packager {
     /// With no cluster, as `helm template` would.
     pub(crate) async fn package(
         &self,
-        entry: &Entry,
+        entry: &StackRelease,
         cluster: Option<(&Releases, &Cluster)>,
         flags: &Flags,
         listen: Listener<'_>,
@@ -136,7 +138,7 @@ impl Packager {
 
     async fn render(
         &self,
-        entry: &Entry,
+        entry: &StackRelease,
         cluster: Option<(&Releases, &Cluster)>,
         flags: &Flags,
         redactor: &mut Redactor,
@@ -190,7 +192,7 @@ impl Packager {
     pub(crate) async fn package_all(
         &self,
         releases: &Releases,
-        entries: &[&Entry],
+        entries: &[&StackRelease],
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Vec<Packaged>, Error> {
@@ -242,7 +244,7 @@ pub(crate) fn all_or_refused<T>(results: Vec<Result<T, Error>>) -> Result<Vec<T>
 }
 
 /// All but the chart.
-fn read(entry: &Entry, namespace: &str, deadline: Instant) -> Result<Input, input::Error> {
+fn read(entry: &StackRelease, namespace: &str, deadline: Instant) -> Result<Input, input::Error> {
     let mut input = Input::new();
     input.set_deadline(deadline);
     entry.files.iter().try_for_each(|path| input.add_path(path))?;

@@ -14,7 +14,7 @@ use crate::{
     Action, Listener, Options, ReleasePlan, Stack, StackPlan, Stacks, deleting,
     deleting::Removal,
     handover,
-    handover::{Move, Party},
+    handover::{Move, Participant},
     members,
     members::Members,
     packaging::{Packaged, Packager, all_or_refused},
@@ -151,7 +151,7 @@ impl Stacks {
         let gone = departed
             .keys()
             .map(|id| (id, (!options.prune).then_some("has left the file: pass --prune")));
-        let party = async |(id, bystander): (&ReleaseId, Option<&'static str>)| {
+        let participant = async |(id, left_alone): (&ReleaseId, Option<&'static str>)| {
             let (Footprint { objects: held, is_plain }, wanted) = match known.get(id) {
                 Some(change) => (change.before.clone(), change.after.clone()),
                 None => {
@@ -161,10 +161,11 @@ impl Stacks {
                     (footprint, wanted)
                 }
             };
-            Ok::<_, Error>(Party { id: id.clone(), held, wanted, is_plain, bystander })
+            Ok::<_, Error>(Participant { id: id.clone(), held, wanted, is_plain, left_alone })
         };
-        let parties = all_or_refused(schedule::each(listed.chain(gone).map(party)).await)?;
-        handover::plan(&parties).map_err(Error::Refused)
+        let participants =
+            all_or_refused(schedule::each(listed.chain(gone).map(participant)).await)?;
+        handover::plan(&participants).map_err(Error::Refused)
     }
 }
 

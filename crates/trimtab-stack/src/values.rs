@@ -5,7 +5,7 @@ use std::{path::Path, process::Command, time::Instant};
 use serde_json::{Value, json};
 use trimtab_input::{Error, Input, helm::overlay, program, secrecy::Places};
 
-use crate::model::{Entry, Layer};
+use crate::model::{Layer, StackRelease};
 
 /// As Helm merges them: each document over those before it.
 fn merge(base: &mut Value, source: &str, documents: Vec<Value>) -> Result<(), Error> {
@@ -32,7 +32,10 @@ async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
 }
 
 /// All of them, and where those are that were encrypted.
-pub(crate) async fn read(entry: &Entry, deadline: Instant) -> Result<(Value, Places), Error> {
+pub(crate) async fn read(
+    entry: &StackRelease,
+    deadline: Instant,
+) -> Result<(Value, Places), Error> {
     let (mut values, mut secrets) = (json!({}), json!({}));
     for layer in &entry.values {
         match layer {

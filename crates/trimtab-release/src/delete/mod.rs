@@ -269,7 +269,7 @@ impl Session {
         losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
         let allowed = check::permit(&losses, &[], allow_destroy, listen)
             .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
-        for remark in &decision.notes.stepless.remarks {
+        for remark in &decision.notes.caveats.remarks {
             listen(Progress::Warning(&remark.text));
         }
         for change in decision.steps().iter().filter_map(Step::change) {

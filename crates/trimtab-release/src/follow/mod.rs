@@ -19,7 +19,7 @@ use trimtab_rollout::{
 
 use self::{
     goal::{Goal, Outcome},
-    recheck::Sighting,
+    recheck::Observation,
 };
 use crate::{
     Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,
@@ -244,7 +244,7 @@ impl Follower {
         stored: Status,
         limit: Limit,
     ) -> Result<Then, Error> {
-        let Sighting { records, has_fault } = self.session.look().await?;
+        let Observation { records, has_fault } = self.session.look().await?;
         let seen = Box::new(Status::new(&self.session.id, &records, self.session.controller));
         Ok(match goal.outcome(&records, Timestamp::now()) {
             Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What a look at the objects has shown.
-pub(crate) struct Sighting {
+pub(crate) struct Observation {
     /// With the statuses that a driver would give them now.
     pub(crate) records: Records,
     /// Whether an object is surely missing, changed or not ready. Otherwise, a status that differs from
@@ -22,14 +22,14 @@ pub(crate) struct Sighting {
 }
 
 impl Session {
-    pub(crate) async fn look(&mut self) -> Result<Sighting, Error> {
+    pub(crate) async fn look(&mut self) -> Result<Observation, Error> {
         let records = self.existing()?;
         let is_proposed = records.lacks_revision() && records.mode() != Mode::Enforce;
         let reader = self.reader(&records, is_proposed).await?;
         let Survey { decision, .. } =
             self.survey(&records, reader, Breadth::All, Actor::Command { version: "" }).await;
         let records = decision.overlay(&records);
-        Ok(Sighting { has_fault: has_fault(&decision, &records), records })
+        Ok(Observation { has_fault: has_fault(&decision, &records), records })
     }
 
     /// Whether some driver has stored a status since the call began, which shows it to be at work.

@@ -6,7 +6,7 @@ use trimtab_object::live::Drift;
 use trimtab_rollout::{
     identity::ReleaseId,
     knowledge::{Live, Seen},
-    planner::{Blocker, Decision, Sighting},
+    planner::{Blocker, Decision, ObjectState},
     records::Records,
 };
 
@@ -73,7 +73,7 @@ impl ObjectView {
         let held = HashMap::<_, _>::from_iter(
             held.iter().map(|(it, hold)| ((&it.item.key, &it.phase), hold)),
         );
-        let view = |it: &Sighting| Self {
+        let view = |it: &ObjectState| Self {
             name: ObjectName::of(&it.item),
             phase: Arc::clone(&it.phase),
             is_present: it.is_present,
@@ -97,7 +97,7 @@ impl ObjectView {
         };
         decision
             .notes
-            .sightings
+            .object_states
             .iter()
             .filter(|it| *it.revision == *newest.name())
             .map(view)

@@ -181,7 +181,7 @@ impl Session {
                 .map(|why| format!("the plan is incomplete: {why}")),
         );
         preview.problems.extend(unreadable);
-        for remark in &decision.notes.stepless.remarks {
+        for remark in &decision.notes.caveats.remarks {
             if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
                 .push(remark.text.clone());
         }

@@ -30,7 +30,7 @@ pub struct Footprint {
 }
 
 /// How a package that has not rolled out yet changes its release.
-pub struct Outlook {
+pub struct PendingChange {
     pub before: Footprint,
     pub after: OwnedObjects,
     /// The package's manifests.
@@ -67,7 +67,7 @@ impl Releases {
     }
 
     /// What `package` would change. It is `None`, and reads no bundle, if the package has rolled out.
-    pub async fn outlook(&self, package: &Package) -> Result<Option<Outlook>, Error> {
+    pub async fn pending_change(&self, package: &Package) -> Result<Option<PendingChange>, Error> {
         let mut session = self.open(&package.id.to_string(), PUBLIC_RECORDS).await?;
         let records = session.records()?;
         let is_stored = records
@@ -82,6 +82,10 @@ impl Releases {
         let catalog = session.catalog().await?;
         session.loader.seed(package);
         let content = session.loader.content(&self.client, &package.template.spec, &catalog).await;
-        Ok(Some(Outlook { before: session.footprint().await?, after: owned([&content]), content }))
+        Ok(Some(PendingChange {
+            before: session.footprint().await?,
+            after: owned([&content]),
+            content,
+        }))
     }
 }

@@ -24,7 +24,7 @@ use trimtab_rollout::{
 use crate::{
     Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,
     diagnose::{Diagnosis, Extent},
-    follow::recheck::Sighting,
+    follow::recheck::Observation,
 };
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
@@ -167,12 +167,12 @@ impl Session {
         let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
         if is_in_doubt {
             let read = self.read(&[Record::Witness, Record::Bundle]).await;
-            let sighting = match read.doing("read its manifests") {
+            let observation = match read.doing("read its manifests") {
                 Ok(()) => self.look().await,
                 Err(error) => Err(error),
             };
-            match sighting {
-                Ok(Sighting { records, has_fault }) if has_fault || !is_running => {
+            match observation {
+                Ok(Observation { records, has_fault }) if has_fault || !is_running => {
                     status = Status::new(&self.id, &records, self.controller);
                 }
                 Ok(_) => {}

@@ -61,7 +61,7 @@ impl Decision {
 
     /// What [`steps`](Self::steps) would lose, allowed or not.
     pub fn losses(&self) -> Vec<Arc<Loss>> {
-        step::losses(self.steps(), &self.notes.stepless)
+        step::losses(self.steps(), &self.notes.caveats)
     }
 
     pub fn record_op_ids(&self) -> impl Iterator<Item = OpId> {

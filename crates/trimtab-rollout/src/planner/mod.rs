@@ -32,7 +32,7 @@ pub use decision::Decision;
 pub use deployment::{extend_hash, hash_of_repairs};
 pub use finding::Blocker;
 pub use guard::UNREPAIRED;
-pub use notes::{Allowance, Loss, Read, Sighting};
+pub use notes::{Allowance, Loss, ObjectState, Read};
 pub use permission::observed_permissions;
 pub use retries::RecordFailures;
 pub use revision::Revision;
@@ -64,7 +64,7 @@ pub fn plan(situation: &Situation<'_>) -> Decision {
     // 2. The losses that wait to be allowed.
     let due = if release.closed.is_none() && proposal.is_none() { changes.steps() } else { &[] };
     let held::Outcome { report: held, allowing } =
-        held::plan(release, &step::losses(shown, &notes.stepless), due);
+        held::plan(release, &step::losses(shown, &notes.caveats), due);
 
     // 3. The statuses.
     let drafts = rollout.statuses.into_iter().chain(retirement.statuses);

@@ -96,7 +96,7 @@ pub struct Remark {
 
 /// How one object of an active revision stands.
 #[derive(Debug)]
-pub struct Sighting {
+pub struct ObjectState {
     pub revision: Arc<str>,
     pub phase: Arc<str>,
     pub item: Arc<Item>,
@@ -122,14 +122,14 @@ pub struct Notes {
     pub unreadable: Option<String>,
     /// Whether a hook that has not ended is to be deleted once it has.
     pub(super) awaits_clean_up: bool,
-    pub stepless: Stepless,
+    pub caveats: Caveats,
     /// Only a viewer gets any.
-    pub sightings: Vec<Sighting>,
+    pub object_states: Vec<ObjectState>,
 }
 
 /// What there is to say of the objects that have no step.
 #[derive(Debug, Default)]
-pub struct Stepless {
+pub struct Caveats {
     /// Only a preview has any.
     pub remarks: Vec<Remark>,
     /// The losses of removing objects that could not be read.
@@ -146,18 +146,18 @@ impl Notes {
     pub(super) fn and(mut self, later: Self) -> Self {
         self.reads.extend(later.reads);
         self.polls.extend(later.polls);
-        self.sightings.extend(later.sightings);
+        self.object_states.extend(later.object_states);
         self.old_lists.extend(later.old_lists);
         self.wake_at(later.wake);
         self.awaits_clean_up |= later.awaits_clean_up;
         self.unreadable = self.unreadable.or(later.unreadable);
-        self.stepless.remarks.extend(later.stepless.remarks);
-        self.stepless.losses.extend(later.stepless.losses);
+        self.caveats.remarks.extend(later.caveats.remarks);
+        self.caveats.losses.extend(later.caveats.losses);
         self
     }
 
     /// These, and those of a proposed revision. A plan is then about that revision alone.
     pub(super) fn and_proposed(self, proposed: Self) -> Self {
-        Self { stepless: Stepless::default(), ..self }.and(proposed)
+        Self { caveats: Caveats::default(), ..self }.and(proposed)
     }
 }

@@ -13,7 +13,7 @@ use trimtab_plan::{Action, Hold, Policy, Severity};
 
 use super::{
     guard::Mark,
-    notes::{Loss, Stepless},
+    notes::{Caveats, Loss},
     situation::Freshness,
     verb::Verb,
 };
@@ -217,9 +217,9 @@ impl trimtab_plan::Step for Step {
 }
 
 /// What these steps would lose, and these objects that have none, allowed or not.
-pub(super) fn losses(steps: &[Step], stepless: &Stepless) -> Vec<Arc<Loss>> {
+pub(super) fn losses(steps: &[Step], caveats: &Caveats) -> Vec<Arc<Loss>> {
     let mut seen = HashSet::new();
     let marks = steps.iter().filter_map(|step| step.change()?.guard.loss());
     // A hook may have a step in two phases.
-    marks.chain(&stepless.losses).filter(|loss| seen.insert(&loss.ids)).cloned().collect()
+    marks.chain(&caveats.losses).filter(|loss| seen.insert(&loss.ids)).cloned().collect()
 }

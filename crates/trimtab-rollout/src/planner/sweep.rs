@@ -162,7 +162,7 @@ impl Sweep<'_> {
         let mut leftovers = Vec::new();
         if release.actor == Actor::Preview {
             notes
-                .stepless
+                .caveats
                 .remarks
                 .extend(revision.caveat().map(|text| Remark { text, is_fatal: false }));
         }
@@ -207,7 +207,7 @@ impl Sweep<'_> {
                     notes.polls.push(Read::Object(key.clone()));
                     notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
                     if self.deletes(key) {
-                        notes.stepless.losses.extend(self.guard.rule_unseen(item, &why));
+                        notes.caveats.losses.extend(self.guard.rule_unseen(item, &why));
                     }
                     remaining.stopped =
                         Some(format!("nothing is removed while {key} cannot be read: {why}"));

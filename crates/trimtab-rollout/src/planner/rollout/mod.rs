@@ -25,7 +25,7 @@ use super::{
     finding::{Blocker, Finding, Outage, Place},
     guard::Guard,
     harm::Cause,
-    notes::{Notes, Remark, Sighting},
+    notes::{Notes, ObjectState, Remark},
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -323,7 +323,7 @@ impl<'a> RevisionPass<'a> {
                 let collision =
                     finding.obstacle.as_ref().filter(|it| it.blocker == Blocker::Collision);
                 let text = collision.map(|it| &it.message).or(finding.note.as_ref());
-                notes.stepless.remarks.extend(text.map(|it| Remark {
+                notes.caveats.remarks.extend(text.map(|it| Remark {
                     text: format!("{}: {it}", item.key),
                     is_fatal: collision.is_some(),
                 }));
@@ -338,7 +338,7 @@ impl<'a> RevisionPass<'a> {
             hooks.extend(hook.map(|_| item));
             tally.add(item, &finding, queued);
             if self.release.actor == Actor::Viewer {
-                notes.sightings.push(Sighting {
+                notes.object_states.push(ObjectState {
                     revision: Arc::clone(&self.name),
                     phase: Arc::clone(&phase.name),
                     item: Arc::clone(item),

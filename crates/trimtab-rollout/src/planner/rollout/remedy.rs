@@ -73,7 +73,7 @@ impl RevisionPass<'_> {
             Ruling::Forbid(why) => {
                 if self.release.actor == Actor::Preview {
                     let text = format!("{}: {why}", item.key);
-                    notes.stepless.remarks.push(Remark { text, is_fatal: true });
+                    notes.caveats.remarks.push(Remark { text, is_fatal: true });
                 }
                 return Finding::default().blocked(Blocker::Precondition, why);
             }
@@ -160,7 +160,7 @@ impl RevisionPass<'_> {
             let message = format!("{}{advice}", fault.message);
             if release.actor == Actor::Preview && fault.kind == FaultKind::Immutable {
                 notes
-                    .stepless
+                    .caveats
                     .remarks
                     .push(Remark { text: format!("{key}: {message}"), is_fatal: true });
             }
