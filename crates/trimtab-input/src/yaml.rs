@@ -27,30 +27,19 @@ fn remark(line: usize, text: impl ToString) -> Remark {
     Remark { line, text: text.to_string() }
 }
 
-/// The text of a file in UTF-8 or, as PowerShell writes it, UTF-16.
+/// The text of a file in UTF-8 or, after a byte order mark as PowerShell writes it, in UTF-16.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Remark> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| rest.is_empty())
-            .map(Cow::Owned)
-            .ok_or_else(|| remark(1, "this is not valid UTF-16"))
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // Neither YAML nor JSON may hold a zero byte, and UTF-16 that is read as UTF-8 is full of them.
+    let is_wrong =
+        |character| character == '\0' || is_malformed && character == char::REPLACEMENT_CHARACTER;
+    let Some(at) = text.find(is_wrong) else { return Ok(text) };
+    let line = 1 + text[..at].matches('\n').count();
+    let problem = match text[at..].starts_with('\0') {
+        true => "this has a zero byte, as UTF-16 with no byte order mark has".to_owned(),
+        false => format!("this is not {}", encoding.name()),
     };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [first, 0, _, 0, ..] if *first != 0 => utf16(bytes, u16::from_le_bytes),
-        [0, second, 0, _, ..] if *second != 0 => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
-                let line =
-                    1 + rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-                remark(line, "this is not UTF-8. Save the file as UTF-8")
-            })
-        }
-    }
+    Err(remark(line, format!("{problem}. Save the file as UTF-8")))
 }
 
 /// Each document that is not empty, with the line on which it starts.
@@ -314,6 +303,21 @@ mod tests {
         {
             assert_eq!(read(bytes).unwrap(), [(4, json!({"a": "é\nb\n"})), (8, json!({"c": 1}))]);
         }
+    }
+
+    #[test]
+    fn a_file_that_is_not_text_is_refused_with_its_line() {
+        let error =
+            |bytes: &[u8]| read(bytes).map_err(|error| (error.line, error.text)).unwrap_err();
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let (line, text) = error(&Vec::from_iter("a: 1".encode_utf16().flat_map(unit)));
+            assert!(line == 1 && text.contains("UTF-16 with no byte order mark"), "{text}");
+        }
+        assert_eq!(
+            error(b"a: 1\nb: \xe9"),
+            (2, "this is not UTF-8. Save the file as UTF-8".to_owned())
+        );
+        assert!(error(b"\xff\xfea\x00b").1.contains("not UTF-16LE"));
     }
 
     #[test]

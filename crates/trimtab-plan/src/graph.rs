@@ -38,6 +38,21 @@ fn join(ids: &[StepId]) -> String {
     ids.iter().map(StepId::as_str).collect::<Vec<_>>().join(", ")
 }
 
+/// The nodes that depend on each node. `dependencies[n]` are the nodes that the nth depends on.
+pub fn reversed(dependencies: &[Vec<usize>]) -> Vec<Vec<usize>> {
+    let mut dependents = vec![Vec::new(); dependencies.len()];
+    for (node, own) in dependencies.iter().enumerate() {
+        own.iter().for_each(|dependency| dependents[*dependency].push(node));
+    }
+    dependents
+}
+
+/// The nodes, each after those that it depends on, and otherwise in their given order. An error is a
+/// cycle, in which each node depends on the next.
+pub fn order(dependencies: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
+    Graph::sorted(dependencies.to_vec()).map(|graph| graph.order)
+}
+
 /// A graph that is known to have no cycle.
 pub(crate) struct Graph {
     pub(crate) dependencies: Vec<Vec<usize>>,
@@ -60,7 +75,6 @@ impl Graph {
         }
 
         let mut dependencies = vec![Vec::new(); steps.len()];
-        let mut dependents = vec![Vec::new(); steps.len()];
         for (index, step) in steps.iter().enumerate() {
             for id in step.dependencies() {
                 let &dependency = by_id.get(id).ok_or_else(|| GraphError::UnknownDependency {
@@ -68,21 +82,27 @@ impl Graph {
                     dependency: id.clone(),
                 })?;
                 dependencies[index].push(dependency);
-                dependents[dependency].push(index);
             }
         }
 
-        let graph = Self { dependencies, dependents, order: Vec::new() };
+        Self::sorted(dependencies).map_err(|cycle| {
+            GraphError::Cycle(
+                cycle.into_iter().filter_map(|index| steps[index].id().cloned()).collect(),
+            )
+        })
+    }
+
+    /// An error is a cycle, in which each node depends on the next.
+    fn sorted(dependencies: Vec<Vec<usize>>) -> Result<Self, Vec<usize>> {
+        let graph = Self { dependents: reversed(&dependencies), dependencies, order: Vec::new() };
         let mut frontier = graph.frontier();
-        let mut order = Vec::with_capacity(steps.len());
+        let mut order = Vec::with_capacity(graph.dependencies.len());
         while let Some(index) = frontier.next() {
             order.push(index);
             frontier.finish(index);
         }
         match frontier.cycle() {
-            Some(cycle) => Err(GraphError::Cycle(
-                cycle.into_iter().filter_map(|index| steps[index].id().cloned()).collect(),
-            )),
+            Some(cycle) => Err(cycle),
             None => Ok(Self { order, ..graph }),
         }
     }

@@ -26,7 +26,9 @@
 
 mod action;
 mod gate;
-mod graph;
+// It is public only for trimtab's own crates.
+#[doc(hidden)]
+pub mod graph;
 mod hash;
 mod hold;
 mod id;
@@ -38,6 +40,7 @@ mod step;
 
 pub use action::{Action, Policy, UnknownPolicy};
 pub use gate::Gate;
+#[doc(inline)]
 pub use graph::GraphError;
 pub use hash::PlanHash;
 pub use hold::Hold;

@@ -35,34 +35,29 @@ use trimtab_object::catalog::Catalog;
 use trimtab_rollout::api::LossId;
 pub use trimtab_rollout::{identity::ApiScope, planner::Verb};
 
-pub use self::{
-    apply::chart::StackChart,
-    apply::intent::Intent,
-    check::TO_ALLOW,
-    check::permit,
-    delete::{Guarding, TO_KEEP},
-    import::helm::{decode as decode_helm_record, label as helm_label},
-    plan::offline::plan_against,
-    plan::saved::{Contents as SavedContents, seal, unseal},
-    read::footprint::{Access, Footprint, OwnedObjects, PendingChange},
-};
 use self::{
     apply::setup::KnownCrds,
     session::{ALL_RECORDS, PUBLIC_RECORDS, Session, leader::Controller, watches::Watches},
 };
 pub use self::{
     apply::{
+        chart::StackChart,
+        intent::Intent,
         setup::is_downgrade,
         stages::{Checked, Committed, Prepared},
     },
-    delete::{Deletion, Hooks, Objects},
+    check::{TO_ALLOW, permit},
+    delete::{Deletion, Guarding, Hooks, Objects, TO_KEEP},
+    import::helm::{decode as decode_helm_record, label as helm_label},
     plan::{
         diff::FieldChange,
         effects::{Effects, ImageChange},
+        offline::plan_against,
         preview::{PlannedChange, Preview},
-        saved::SavedPlan,
+        saved::{Contents as SavedContents, SavedPlan, seal, unseal},
     },
     read::{
+        footprint::{Access, Footprint, OwnedObjects, PendingChange},
         history::{Difference, Secrets},
         status::{Cause, DataGuard, ObjectName, RevisionStatus, Status},
     },

@@ -4,8 +4,7 @@ use serde_json::json;
 use trimtab_input::{Package, Purpose};
 use trimtab_plan::Gate;
 use trimtab_release as release;
-use trimtab_release::Intent;
-use trimtab_release::check;
+use trimtab_release::{Intent, check};
 use trimtab_rollout::{
     api::Mode,
     names::record,

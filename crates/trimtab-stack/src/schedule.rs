@@ -1,9 +1,8 @@
 //! Orders of releases. `needs[n]` are the indexes of those that must come before the nth.
 
-use std::collections::BTreeSet;
-
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::sync::Semaphore;
+pub(crate) use trimtab_plan::graph::{order, reversed};
 
 /// The releases that are under way at once, most of which only wait.
 const UNDER_WAY: usize = 256;
@@ -18,39 +17,6 @@ pub(crate) async fn each<T>(work: impl IntoIterator<Item = impl Future<Output = 
         work.await
     };
     join_all(work.into_iter().map(Box::pin).map(in_turn)).await
-}
-
-/// Who waits for each.
-pub(crate) fn reversed(needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
-    let mut dependents = vec![Vec::new(); needs.len()];
-    for (at, own) in needs.iter().enumerate() {
-        own.iter().for_each(|need| dependents[*need].push(at));
-    }
-    dependents
-}
-
-/// Each after its needs, and otherwise as they are. An error is a cycle, in which each needs the next.
-pub(crate) fn order(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
-    let (dependents, mut waits) = (reversed(needs), Vec::from_iter(needs.iter().map(Vec::len)));
-    let mut free = BTreeSet::from_iter((0..needs.len()).filter(|at| waits[*at] == 0));
-    let mut order = Vec::new();
-    while let Some(next) = free.pop_first() {
-        order.push(next);
-        for &dependent in &dependents[next] {
-            waits[dependent] -= 1;
-            free.extend((waits[dependent] == 0).then_some(dependent));
-        }
-    }
-    let mut path = Vec::from_iter(waits.iter().position(|count| *count > 0));
-    while let Some(&next) =
-        path.last().and_then(|last| needs[*last].iter().find(|it| waits[**it] > 0))
-    {
-        if let Some(start) = path.iter().position(|it| *it == next) {
-            return Err(path.split_off(start));
-        }
-        path.push(next);
-    }
-    Ok(order)
 }
 
 /// Starts the work on each once that on its needs has ended, and gives it their results. There must be

@@ -370,6 +370,16 @@ impl Command {
     }
 }
 
+/// The NAME of `NAMESPACE/NAME`.
+pub(crate) fn bare_name(release: &str) -> &str {
+    release.split_once('/').map_or(release, |(_, name)| name)
+}
+
+/// What `--show-secrets` asks for.
+pub(crate) fn secrets(show_secrets: bool) -> trimtab_release::Secrets {
+    if show_secrets { trimtab_release::Secrets::Shown } else { trimtab_release::Secrets::Masked }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Import {
     /// Make a Helm release's manifest revision 1, and retire Helm's record. No Pod restarts

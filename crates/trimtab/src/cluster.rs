@@ -9,7 +9,7 @@ use trimtab_release::{ApiScope, Error, Flags, Releases, Resolved, Status};
 
 use crate::{
     VERSION,
-    args::{Effect, InputArgs, ReleaseArgs},
+    args::{Effect, InputArgs, ReleaseArgs, bare_name},
     input, show,
     timeout::{SERVER, Timeout},
 };
@@ -22,6 +22,40 @@ pub(crate) struct Cluster {
     timeout: Timeout,
 }
 
+/// How to connect, for a command that has not yet.
+pub(crate) struct Connector {
+    pub(crate) args: ConnectArgs,
+    pub(crate) max_in_flight: NonZeroUsize,
+    pub(crate) effect: Effect,
+    pub(crate) timeout: Timeout,
+}
+
+impl Connector {
+    pub(crate) async fn connect(&self) -> Result<Cluster> {
+        let connecting =
+            Cluster::connect(self.args.clone(), self.max_in_flight, self.effect, self.timeout);
+        self.timeout.bound("the credential plug-in", connecting).await
+    }
+
+    /// Connects, and finds the id of the release that the arguments mean.
+    pub(crate) async fn open(&self, release: ReleaseArgs) -> Result<(Releases, String)> {
+        let cluster = self.connect().await?;
+        let id = cluster.id(release).await?;
+        Ok((cluster.releases, id))
+    }
+
+    /// Like [`open`](Self::open), for a command whose `-n` also says where objects are.
+    pub(crate) async fn open_near(
+        &self,
+        name: &str,
+        namespace: Option<&str>,
+    ) -> Result<(Releases, String)> {
+        let cluster = self.connect().await?;
+        let id = cluster.id_near(name, namespace).await?;
+        Ok((cluster.releases, id))
+    }
+}
+
 /// A command that changes a cluster says first which one.
 pub(crate) async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
     let destination = args.destination()?;
@@ -29,11 +63,6 @@ pub(crate) async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::C
         show::note(format_args!("Using {destination}"));
     }
     Ok(destination.client().await?)
-}
-
-/// The NAME of `NAMESPACE/NAME`.
-pub(crate) fn bare_name(release: &str) -> &str {
-    release.split_once('/').map_or(release, |(_, name)| name)
 }
 
 /// A release of Helm's, and the one to make of it.

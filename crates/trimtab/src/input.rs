@@ -7,8 +7,7 @@ use trimtab_input::{Input, Package};
 use trimtab_release::{Flags, Releases};
 
 use crate::{
-    args::{InputArgs, check_namespace},
-    cluster::bare_name,
+    args::{InputArgs, bare_name, check_namespace},
     show,
     timeout::{SERVER, Timeout},
 };

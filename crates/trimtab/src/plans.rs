@@ -10,9 +10,8 @@ use trimtab_release::{Ending, Flags, Preview, SavedPlan};
 use crate::{
     args::{ApplyArgs, Format, InputArgs, PlanArgs, PlanOutput},
     cluster::Cluster,
-    commands::conclude,
     input::{self, aside},
-    show::{self, Subject, listener},
+    show::{self, Subject, conclude, listener},
     timeout::{SERVER, Timeout},
 };
 

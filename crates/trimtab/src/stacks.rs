@@ -11,11 +11,10 @@ use trimtab_stack::{
 
 use crate::{
     args::{
-        Effect, Format, OutputArgs, PlanOutput,
+        Effect, Format, OutputArgs, PlanOutput, secrets,
         stack::{StackArgs, StackCommand},
     },
     cluster::Cluster,
-    commands::secrets,
     deletion, plans,
     show::{self, stack::Board},
     timeout::Timeout,

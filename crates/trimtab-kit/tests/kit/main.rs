@@ -15,6 +15,7 @@ mod leaks;
 #[expect(dead_code, reason = "its main")]
 mod notes;
 mod ownership;
+mod paths;
 mod postgres;
 #[path = "../../examples/postgres-access.rs"]
 #[expect(dead_code, reason = "its main")]

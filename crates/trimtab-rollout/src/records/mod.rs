@@ -19,8 +19,7 @@ use kube::core::ObjectMeta;
 pub use membership::Membership;
 pub use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
 pub(crate) use stored::SetSpec;
-pub use stored::Stored;
-pub use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetStatus};
+pub use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetStatus, Stored};
 
 use crate::{
     api::{

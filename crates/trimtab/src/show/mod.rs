@@ -9,6 +9,7 @@ mod plan;
 mod progress;
 pub(crate) mod releases;
 pub(crate) mod stack;
+mod state;
 
 use std::{
     fmt::Display,
@@ -26,6 +27,7 @@ pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;
+pub(crate) use state::State;
 use trimtab_release as release;
 use trimtab_release::Status;
 
@@ -155,6 +157,21 @@ pub(crate) async fn reader_gone() {
 fn aside(text: &str) {
     // There is nowhere to report a failure to write here.
     let _ = writeln!(anstream::stderr(), "{}", text.trim_end());
+}
+
+/// Prints how a rollout has ended.
+pub(crate) fn conclude(
+    output: OutputArgs,
+    outcome: Result<(release::Ending, release::Status)>,
+) -> Result<ExitCode> {
+    #[derive(serde::Serialize)]
+    struct Concluded<'a> {
+        outcome: release::Ending,
+        #[serde(flatten)]
+        status: &'a release::Status,
+    }
+    let (outcome, status) = outcome?;
+    result(output, &Concluded { outcome, status: &status }, || ending(outcome, &status))
 }
 
 /// Asks on the terminal. Anything but a yes is a no.

@@ -4,18 +4,16 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use trimtab_kit::conditions::{find, shorten};
+use trimtab_kit::conditions::{Reason, find, shorten};
 use trimtab_release::{
     ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
 };
-use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus};
+use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus, Ready};
 
-use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
+use super::{BOLD, DIM, GREEN, RED, State, YELLOW, clean, paint, plural, table};
 
 const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
-/// The state of a release that is not known to be ready, and not known not to be.
-const UNCHECKED: &str = "CannotBeChecked";
 
 pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let name = status.id();
@@ -53,7 +51,9 @@ fn pending(status: &Status) -> String {
     {
         let _ = writeln!(text, "  and {more} more");
     }
-    if let Some(hash) = status.plan_hash.as_ref().filter(|_| state(status) == "AwaitingApproval") {
+    if let Some(hash) =
+        status.plan_hash.as_ref().filter(|_| State::of(status) == State::AwaitingApproval)
+    {
         let _ = writeln!(text, "To go ahead: trimtab approve {} {}", status.id(), clean(hash));
     }
     text
@@ -88,25 +88,6 @@ pub(crate) fn guard(status: &Status) -> Option<String> {
     Some(text.to_owned())
 }
 
-/// One word for where a release stands.
-pub(crate) fn state(status: &Status) -> &str {
-    let progressing =
-        find(&status.conditions, "Progressing").map(|condition| condition.reason.as_str());
-    match (progressing, status.newest().map(|revision| revision.reason.as_str())) {
-        (Some(held @ ("ProgressDeadlineExceeded" | "AwaitingApproval" | "Observing")), _) => held,
-        (None, None) if !status.revisions.iter().all(|revision| revision.is_archived) => "Deleting",
-        (None, None) if !status.revisions.is_empty() => "Archived",
-        (_, None) => "Pending",
-        (
-            Some("NewClusterObjectSetProgressing"),
-            Some("AllObjectsReady" | "ObjectsNotReady" | "Pending"),
-        ) => "Progressing",
-        (_, Some("AllObjectsReady")) if status.held_losses.is_some() => "DataLossHeld",
-        (_, Some("AllObjectsReady")) => "Ready",
-        (_, Some(reason)) => reason,
-    }
-}
-
 /// What has become of a revision, and its reason where that says more.
 fn standing(revision: &RevisionStatus) -> String {
     let outcome = match revision {
@@ -130,14 +111,13 @@ pub(crate) fn pause(value: &str) -> String {
 }
 
 pub(crate) fn status(status: &Status) -> String {
-    let colour = match state(status) {
-        "Ready" => GREEN,
-        "Progressing" | "Pending" | "Observing" | "AwaitingApproval" | "Deleting" | UNCHECKED => {
-            YELLOW
-        }
-        _ => RED,
+    let colour = match State::of(status) {
+        State::Ready => GREEN,
+        State::Archived | State::Troubled(_) => RED,
+        _ => YELLOW,
     };
-    let mut text = format!("{}: {}", paint(BOLD, status.id()), paint(colour, state(status)));
+    let mut text =
+        format!("{}: {}", paint(BOLD, status.id()), paint(colour, State::of(status).as_str()));
     let available = find(&status.conditions, "Available")
         .filter(|condition| condition.status != "Unknown")
         .map(|it| if it.status == "True" { "available" } else { "not available" });
@@ -155,7 +135,8 @@ pub(crate) fn status(status: &Status) -> String {
             .map(|it| format!(", {it}")),
     );
     text.push('\n');
-    let unchecked = status.newest().filter(|revision| revision.reason == UNCHECKED);
+    let unchecked =
+        status.newest().filter(|revision| revision.reason == Ready::CannotBeChecked.as_str());
     text.extend(
         unchecked.map(|revision| format!("Cannot be checked: {}\n", clean(&revision.detail))),
     );
@@ -198,7 +179,9 @@ pub(crate) fn status(status: &Status) -> String {
         }
     }
     if status.pending_count > 0
-        && (status.mode != Mode::Enforce || status.paused.is_some() || state(status) == "Ready")
+        && (status.mode != Mode::Enforce
+            || status.paused.is_some()
+            || State::of(status) == State::Ready)
     {
         text += &format!("\n{}", pending(status));
     }
@@ -295,7 +278,8 @@ pub(super) fn row(status: &Status) -> [String; 7] {
     let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
     let old_pods = Some(status.held_pods().len()).filter(|count| *count > 0);
     let old_pods = old_pods.map(|count| format!("old Pods stay in {}", plural(count, "workload")));
-    let unchecked = status.newest().filter(|revision| revision.reason == UNCHECKED);
+    let unchecked =
+        status.newest().filter(|revision| revision.reason == Ready::CannotBeChecked.as_str());
     let unchecked =
         unchecked.map(|revision| format!("cannot be checked: {}", shorten(&revision.detail, 200)));
     let paused = status.paused.as_deref().map(pause);
@@ -305,7 +289,7 @@ pub(super) fn row(status: &Status) -> [String; 7] {
         status.id(),
         status.namespace.clone().unwrap_or("-".to_owned()),
         status.revision.map_or("-".to_owned(), |number| number.to_string()),
-        state(status).to_owned(),
+        State::of(status).as_str().to_owned(),
         format!("{}/{}", counts.ready, counts.total),
         age(status.newest().and_then(|revision| revision.created_at.as_ref())),
         notes.join(", "),

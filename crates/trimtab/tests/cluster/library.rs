@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use serde_json::Value;
-use trimtab_input::Input;
+use trimtab_input::{Input, Package};
 use trimtab_release::{Deletion, Ending, Flags, Releases, Wait};
 use trimtab_testenv::Verb;
 
@@ -12,12 +12,33 @@ use crate::{objects::*, world::*};
 
 const WAIT: Wait = Wait::For(PATIENCE);
 
-async fn apply(w: &World, releases: &Releases, name: &str, value: &str) -> Ending {
+fn package(w: &World, name: &str, value: &str) -> Package {
     let objects = Value::from_iter([config(name, value), deployment(name, value)]);
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
     let mut input = Input::new();
     input.add_reader(name, list.to_string().as_bytes()).unwrap();
-    let package = input.package(name, &w.name).unwrap();
+    input.package(name, &w.name).unwrap()
+}
+
+#[tokio::test]
+async fn each_stage_of_a_rollout_can_be_the_last() {
+    let w = World::new().await;
+    let releases = Releases::new(w.user.client().await.unwrap(), "test");
+    let (package, flags, limit) = (package(&w, &w.name, "v1"), Flags::default(), WAIT.begin());
+    let prepare = async || releases.prepare(&package, &flags).await.unwrap();
+    let check = async || prepare().await.check(limit, &mut |_| {}).await.unwrap();
+    let commit = async || check().await.commit(&mut |_| {}).await.unwrap();
+
+    drop((prepare().await, check().await));
+    assert!(!w.has(COD).await);
+    drop(commit().await);
+    assert!(w.has(COD).await && !w.has("ConfigMap/$N").await);
+    let (ending, _) = commit().await.follow(limit, &mut |_| {}).await.unwrap();
+    assert!(ending == Ending::RolledOut && w.has("ConfigMap/$N").await);
+}
+
+async fn apply(w: &World, releases: &Releases, name: &str, value: &str) -> Ending {
+    let package = package(w, name, value);
     releases.apply(&package, &Flags::default(), WAIT, &mut |_| {}).await.unwrap().0
 }
 

@@ -4,7 +4,6 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use serde_json::Value;
 use trimtab_client::{api::Collection, objects::Discovery};
 use trimtab_driver::authority::{EDITORS_KINDS, is_open_to_editors};
-
 use trimtab_object::json::Fields;
 
 use crate::world::*;

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use trimtab_release::{RevisionStatus, Status, monitor::Membership};
 
 use crate::{
-    show::{self, releases::state},
+    show::{self, State},
     ui::{
         Site,
         route::{Route, StackName},
@@ -37,14 +37,16 @@ impl Tone {
         [Self::Failing, Self::Progressing, Self::Waiting, Self::Ready];
 
     pub(super) fn of(status: &Status) -> Self {
-        match state(status) {
-            "Ready" if !has_pause(status) => Self::Ready,
-            "Ready" | "AwaitingApproval" | "Observing" | "Archived" | "CannotBeChecked" => {
-                Self::Waiting
-            }
-            "Pending" | "Progressing" if status.paused.is_some() => Self::Waiting,
+        match State::of(status) {
+            State::Ready if !has_pause(status) => Self::Ready,
+            State::Ready
+            | State::AwaitingApproval
+            | State::Observing
+            | State::Archived
+            | State::CannotBeChecked => Self::Waiting,
+            State::Pending | State::Progressing if status.paused.is_some() => Self::Waiting,
             _ if is_stuck(status) => Self::Failing,
-            "Pending" | "Progressing" | "Deleting" => Self::Progressing,
+            State::Pending | State::Progressing | State::Deleting => Self::Progressing,
             _ => Self::Failing,
         }
     }
@@ -72,7 +74,7 @@ impl Tone {
 
 /// Whether the rollout goes on, though the command that started it has given up.
 fn is_stuck(status: &Status) -> bool {
-    state(status) == "Progressing"
+    State::of(status) == State::Progressing
         && status.newest().is_some_and(|it| it.failure.is_some() && it.completed_at.is_none())
 }
 
@@ -95,7 +97,7 @@ pub(super) fn badge(tone: Tone, label: impl Display) -> Markup {
 }
 
 pub(super) fn state_label(status: &Status) -> String {
-    words(if is_stuck(status) { "Stuck" } else { state(status) })
+    words(if is_stuck(status) { "Stuck" } else { State::of(status).as_str() })
         + if has_pause(status) { ", paused" } else { "" }
 }
 

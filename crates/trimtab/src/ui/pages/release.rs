@@ -14,7 +14,10 @@ use super::{
     releases::latest,
 };
 use crate::{
-    show::releases::{guard, pause, state},
+    show::{
+        State,
+        releases::{guard, pause},
+    },
     ui::{
         Site,
         route::{Focus, Route, StackName, Tab},
@@ -33,7 +36,7 @@ pub(in crate::ui) struct Details<'a> {
 /// Whether a plan waits for a person.
 pub(in crate::ui) fn has_plan(status: &Status) -> bool {
     status.held_losses.is_some()
-        || state(status) == "AwaitingApproval"
+        || State::of(status) == State::AwaitingApproval
         || status.mode == Mode::Observe && status.pending_count > 0
 }
 
@@ -105,10 +108,10 @@ fn trouble(site: &Site, view: &ReleaseView, causes: &[Cause]) -> Option<Markup> 
     let progressing = find(&status.conditions, "Progressing").map(|it| &it.message);
     let detail = revision
         .map(|it| &it.detail)
-        .filter(|_| state(status) != "Pending" || status.newest().is_some());
+        .filter(|_| State::of(status) != State::Pending || status.newest().is_some());
     let is_rolling = status.newest().is_some_and(|it| it.completed_at.is_none());
     let title = match (tone, is_rolling) {
-        _ if state(status) == "CannotBeChecked" => "Why it cannot be checked",
+        _ if State::of(status) == State::CannotBeChecked => "Why it cannot be checked",
         (Tone::Failing, true) => "Why the rollout is stuck",
         (Tone::Failing, false) => "What is wrong",
         (Tone::Progressing, _) => "What it waits for",
@@ -151,7 +154,7 @@ fn holds(site: &Site, status: &Status, focus: &Focus) -> Markup {
                 (steps(&held.steps, held.count)) (review) p { "To allow exactly this:" } (command(site, &["approve", &id, &held.hash]))
             }))
         }
-        @if let Some(hash) = status.plan_hash.as_ref().filter(|_| state(status) == "AwaitingApproval") {
+        @if let Some(hash) = status.plan_hash.as_ref().filter(|_| State::of(status) == State::AwaitingApproval) {
             (notice(Tone::Waiting, "A plan awaits approval", html! { (pending) (review) p { "To go ahead:" } (command(site, &["approve", &id, hash])) }))
         }
         @if status.mode == Mode::Observe {
