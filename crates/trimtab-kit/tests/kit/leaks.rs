@@ -35,7 +35,7 @@ async fn established() -> (Site, Cloud<0>, tokio::task::JoinSet<()>) {
 }
 
 #[tokio::test]
-async fn c100_a_thing_that_does_not_show_yet_is_neither_made_again_nor_left_behind() {
+async fn a_thing_that_does_not_show_yet_is_neither_made_again_nor_left_behind() {
     let (site, cloud) = (Site::new::<Thing>().await, Cloud::<3_600_000>::default());
     cloud.edit(|it| it.is_blind = true);
     let _running = site.start(cloud.operator(), "1").await;
@@ -53,7 +53,7 @@ async fn c100_a_thing_that_does_not_show_yet_is_neither_made_again_nor_left_behi
 }
 
 #[tokio::test]
-async fn c101_a_name_stays_until_another_replaces_it() {
+async fn an_external_name_stays_until_another_replaces_it() {
     let (site, cloud, _running) = established().await;
     cloud.edit(|it| (it.is_blind, it.fates) = (true, [Fate::Refused; 99].into()));
     annotate(&site, "t", "trimtab.dev/reconcile", Some("now")).await;
@@ -67,7 +67,7 @@ async fn c101_a_name_stays_until_another_replaces_it() {
 }
 
 #[tokio::test]
-async fn c102_pending_and_missing_stops_and_pending_and_found_clears_the_mark() {
+async fn a_pending_create_stops_the_plan_until_its_thing_is_found() {
     let (site, cloud, _running) = established().await;
     cloud.edit(|it| (it.items, it.fates) = (Vec::new(), [Fate::ReplyLost].into()));
     annotate(&site, "t", "trimtab.dev/reconcile", Some("now")).await;
@@ -90,7 +90,7 @@ async fn c102_pending_and_missing_stops_and_pending_and_found_clears_the_mark() 
 }
 
 #[tokio::test]
-async fn c103_the_finalizer_goes_only_once_the_thing_has() {
+async fn the_finalizer_goes_only_once_the_thing_has() {
     let (site, cloud, _running) = established().await;
     cloud.edit(|it| it.fates = [Fate::Dropped; 2].into());
     site.delete("t").await;
@@ -99,7 +99,7 @@ async fn c103_the_finalizer_goes_only_once_the_thing_has() {
 }
 
 #[tokio::test]
-async fn c104_the_write_of_a_new_name_is_tried_again() {
+async fn the_write_of_a_new_name_is_tried_again() {
     let (site, cloud) = (Site::new::<Thing>().await, Cloud::<0>::default());
     let (seen, has_failed) = (cloud.clone(), AtomicBool::new(false));
     let rule = move |method: &str, _: &str| match method == "PATCH" && !seen.names().is_empty() {
@@ -117,7 +117,7 @@ async fn c104_the_write_of_a_new_name_is_tried_again() {
 }
 
 #[tokio::test]
-async fn c104_a_manager_lets_a_create_finish_before_it_hands_over() {
+async fn a_manager_lets_a_create_finish_before_it_hands_over() {
     drop(tracing_subscriber::fmt().with_test_writer().try_init());
     let (site, cloud) = (Site::new::<Thing>().await, Cloud::<0>::default());
     cloud.edit(|it| it.fates = [Fate::Hangs].into());
@@ -149,7 +149,7 @@ async fn c104_a_manager_lets_a_create_finish_before_it_hands_over() {
 }
 
 #[tokio::test]
-async fn c105_a_password_is_stored_and_the_name_is_kept_even_if_that_fails() {
+async fn a_password_is_stored_and_the_name_is_kept_even_if_that_fails() {
     let (site, cloud) = (Site::new::<Thing>().await, Cloud::<0>::default());
     cloud.edit(|it| it.has_passwords = true);
     let running = site.start(cloud.operator(), "1").await;

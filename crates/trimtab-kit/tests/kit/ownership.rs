@@ -140,7 +140,7 @@ async fn observe_mode_or_the_end_of_the_grace_period_lets_a_resource_go() {
 }
 
 #[tokio::test]
-async fn c106_a_key_passes_only_to_a_resource_that_has_recorded_it() {
+async fn a_key_passes_only_to_a_resource_that_has_recorded_it() {
     let site = Site::new::<Thing>().await;
     let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
@@ -164,7 +164,7 @@ async fn c106_a_key_passes_only_to_a_resource_that_has_recorded_it() {
 }
 
 #[tokio::test]
-async fn c107_a_deletion_whose_steps_a_policy_holds_waits_and_says_why() {
+async fn a_deletion_whose_steps_a_policy_holds_waits_and_says_why() {
     let site = Site::new::<Thing>().await;
     let things = Things::default();
     things.state.send_modify(|it| {
@@ -185,7 +185,7 @@ async fn c107_a_deletion_whose_steps_a_policy_holds_waits_and_says_why() {
 }
 
 #[tokio::test]
-async fn c108_a_pause_outlasts_the_grace_period_while_the_target_is_down() {
+async fn a_pause_outlasts_the_grace_period_while_the_target_is_down() {
     let site = Site::new::<Thing>().await;
     let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
@@ -204,7 +204,7 @@ async fn c108_a_pause_outlasts_the_grace_period_while_the_target_is_down() {
 }
 
 #[tokio::test]
-async fn c109_a_prune_leads_to_a_new_plan() {
+async fn a_prune_leads_to_a_new_plan() {
     let site = Site::new::<Thing>().await;
     let things = Things::default();
     let _running = site.start(things.operator(), "1").await;
@@ -217,7 +217,7 @@ async fn c109_a_prune_leads_to_a_new_plan() {
 }
 
 #[tokio::test]
-async fn c110_a_pause_stops_a_plan_after_the_step_that_runs() {
+async fn a_pause_stops_a_plan_after_the_step_that_runs() {
     let site = Site::new::<Thing>().await;
     let things = Things::default();
     let _running = site.start(things.operator(), "1").await;

@@ -92,7 +92,7 @@ async fn roles_and_grants_follow_the_spec() {
 }
 
 #[tokio::test]
-async fn c109_the_role_stays_when_its_url_moves_to_another_secret() {
+async fn the_role_stays_when_its_url_moves_to_another_secret() {
     let site = Site::new::<PostgresAccess>().await;
     let server = Postgres::start().await.unwrap();
     let admin = connect(&server.url().parse().unwrap()).await.unwrap();

@@ -254,7 +254,6 @@ async fn fail_a_hook(kubeconfig: Option<String>) {
     site.trimtab("delete", "--timeout 100s").await.ok();
 }
 
-/// Case 95.
 async fn change_a_selector(kubeconfig: Option<String>) {
     let site = Site::new(kubeconfig).await;
     let set = site.server("StatefulSet", "db").control("replace", "true");
@@ -269,7 +268,6 @@ async fn change_a_selector(kubeconfig: Option<String>) {
     site.trimtab("delete", "--timeout 100s").await.ok();
 }
 
-/// Case 96.
 async fn fill_a_quota(kubeconfig: Option<String>) {
     let site = Site::new(kubeconfig).await;
     let quota = object("v1", "ResourceQuota", "small", json!({"spec": {"hard": {"pods": "1"}}}));
@@ -287,27 +285,27 @@ async fn fill_a_quota(kubeconfig: Option<String>) {
 }
 
 #[tokio::test]
-async fn c91_each_cause_is_named_on_the_simulated_node() {
+async fn each_cause_is_named_on_the_simulated_node() {
     stream::iter(0..faults("").len()).for_each_concurrent(5, |index| provoke(None, index)).await;
 }
 
 #[tokio::test]
-async fn c31_a_stateful_set_that_crashes_is_rolled_back_with_no_help() {
+async fn a_stateful_set_that_crashes_is_rolled_back_with_no_help() {
     crash_a_stateful_set(None).await;
 }
 
 #[tokio::test]
-async fn c91_a_failed_hook_shows_its_log_and_history_keeps_its_cause() {
+async fn a_failed_hook_shows_its_log_and_history_keeps_its_cause() {
     fail_a_hook(None).await;
 }
 
 #[tokio::test]
-async fn c95_a_stateful_set_with_a_new_selector_is_replaced_with_its_pods() {
+async fn a_stateful_set_with_a_new_selector_is_replaced_with_its_pods() {
     change_a_selector(None).await;
 }
 
 #[tokio::test]
-async fn c96_a_dropped_object_that_holds_a_quota_is_named_and_can_be_pruned_first() {
+async fn a_dropped_object_that_holds_a_quota_is_named_and_can_be_pruned_first() {
     fill_a_quota(None).await;
 }
 
@@ -325,7 +323,7 @@ async fn each_cause_is_named_on_a_real_node() {
 }
 
 #[tokio::test]
-async fn c91_the_cause_leads_a_time_out_and_shows_before_it() {
+async fn the_cause_leads_a_time_out_and_shows_before_it() {
     let site = Site::new(None).await;
     let server = site.server("Deployment", "web");
     site.apply(std::slice::from_ref(&server), "").await.ok();

@@ -100,7 +100,7 @@ async fn add_monitoring_crds(w: &World) {
 }
 
 #[tokio::test]
-async fn c111_an_upgrade_keeps_each_setting_and_prints_those_that_change() {
+async fn an_upgrade_of_the_controller_keeps_each_setting_and_prints_those_that_change() {
     let w = bare().await;
     let install = async |flags: &str| w.trimtab(&format!("install --image {flags}")).await;
     install("a:1 --monitoring").await.fails("Prometheus Operator's CRDs");

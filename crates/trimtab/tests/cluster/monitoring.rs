@@ -105,7 +105,7 @@ pub(crate) async fn assert_monitoring_works(w: &World, controller: &Process) {
 }
 
 #[tokio::test]
-async fn c113_an_observed_release_sets_off_no_alert_and_a_standby_with_no_leader_does() {
+async fn an_observed_release_sets_off_no_alert_and_a_standby_with_no_leader_does() {
     let w = World::alone().await;
     let leader = w.controller().await;
     w.file("observe.yaml", "mode: Observe");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{objects::*, world::*};
 
 #[tokio::test]
-async fn c20_a_default_that_excludes_the_new_choice_is_cleared() {
+async fn a_default_that_excludes_the_new_choice_is_cleared() {
     let w = World::new().await;
     let sticky = service("sticky").with("spec.sessionAffinity", "ClientIP");
     w.apply(&[
@@ -36,7 +36,7 @@ async fn c20_a_default_that_excludes_the_new_choice_is_cleared() {
 }
 
 #[tokio::test]
-async fn c21_a_dropped_field_that_the_server_would_keep_is_a_change() {
+async fn a_dropped_field_that_the_server_would_keep_is_a_change() {
     let w = World::new().await;
     let account = deployment("web", "v1").with("spec.template.spec.serviceAccountName", "default");
     w.apply(&[service("db").with("spec.clusterIP", "None"), account]).await;
@@ -50,7 +50,7 @@ async fn c21_a_dropped_field_that_the_server_would_keep_is_a_change() {
 }
 
 #[tokio::test]
-async fn c22_only_an_immutable_field_leads_to_a_replace_and_pods_and_claims_survive_it() {
+async fn only_an_immutable_field_leads_to_a_replace_and_pods_and_claims_survive_it() {
     let w = World::new().await;
     let db = |size| {
         let template = claim("data").with("spec.resources.requests.storage", size);
@@ -88,7 +88,7 @@ async fn c22_only_an_immutable_field_leads_to_a_replace_and_pods_and_claims_surv
 }
 
 #[tokio::test]
-async fn c23_a_value_that_is_taken_names_its_holder() {
+async fn a_value_that_is_taken_names_its_holder() {
     for (path, value) in
         [("spec.ports.0.nodePort", json!(30_023)), ("spec.clusterIP", json!("10.96.0.23"))]
     {
@@ -105,7 +105,7 @@ async fn c23_a_value_that_is_taken_names_its_holder() {
 }
 
 #[tokio::test]
-async fn c24_a_resource_uses_what_its_crd_gains_in_the_same_upgrade() {
+async fn a_resource_uses_what_its_crd_gains_in_the_same_upgrade() {
     let w = World::new().await;
     let number = json!({"type": "integer", "maximum": 1});
     let text = json!({"type": "string"});
@@ -122,7 +122,7 @@ async fn c24_a_resource_uses_what_its_crd_gains_in_the_same_upgrade() {
 }
 
 #[tokio::test]
-async fn c25_an_object_is_the_same_in_a_new_version() {
+async fn an_object_is_the_same_in_a_new_version() {
     let w = World::new().await;
     let fields = json!({"a": {"type": "integer"}, "b": {"type": "integer"}});
     w.apply(&[crd(fields.clone()), widget("w", json!({"a": 1}))]).await;

@@ -6,7 +6,7 @@ use trimtab_testenv::PodState;
 use crate::{charts::*, objects::*, world::*};
 
 #[tokio::test]
-async fn c83_a_chart_may_have_resources_of_the_kinds_that_it_defines() {
+async fn a_chart_may_have_resources_of_the_kinds_that_it_defines() {
     for w in World::with_each_helm().await {
         let own = r#"list (.Capabilities.APIVersions.Has "$N.example.org/v1/Widget") (lookup "$N.example.org/v1" "Widget" "$N" "none")"#;
         chart(&w, &[config("a", "1")]);
@@ -44,7 +44,7 @@ async fn c83_a_chart_may_have_resources_of_the_kinds_that_it_defines() {
 }
 
 #[tokio::test]
-async fn c84_capabilities_are_what_helm_would_see() {
+async fn capabilities_are_what_helm_would_see() {
     for w in World::with_each_helm().await {
         chart(&w, &[]);
         // Other tests add groups of their own to this cluster.
@@ -69,7 +69,7 @@ async fn c84_capabilities_are_what_helm_would_see() {
 }
 
 #[tokio::test]
-async fn c85_a_hook_may_share_its_name_with_an_object_or_with_another_hook() {
+async fn a_hook_may_share_its_name_with_an_object_or_with_another_hook() {
     for w in [World::new().await, World::controlled().await] {
         let account = object("v1", "ServiceAccount", "app", json!({}));
         let early = |it: serde_json::Value| {
@@ -121,7 +121,7 @@ async fn c85_a_hook_may_share_its_name_with_an_object_or_with_another_hook() {
 }
 
 #[tokio::test]
-async fn c86_of_a_crd_that_two_subcharts_ship_the_first_is_taken() {
+async fn of_a_crd_that_two_subcharts_ship_the_first_is_taken() {
     let w = World::new().await;
     chart(&w, &[config("a", "1")]);
     for name in ["one", "two"] {
@@ -140,7 +140,7 @@ async fn c86_of_a_crd_that_two_subcharts_ship_the_first_is_taken() {
 }
 
 #[tokio::test]
-async fn c87_a_file_in_crds_is_never_deleted_whatever_its_comments_say() {
+async fn a_file_in_crds_is_never_deleted_whatever_its_comments_say() {
     for w in World::with_each_helm().await {
         chart(&w, &[config("a", "1")]);
         w.file(
@@ -154,7 +154,7 @@ async fn c87_a_file_in_crds_is_never_deleted_whatever_its_comments_say() {
 }
 
 #[tokio::test]
-async fn c88_a_release_takes_back_what_it_kept() {
+async fn a_release_takes_back_what_it_kept() {
     let w = World::new().await;
     let keep = |it: serde_json::Value| it.annotated("helm.sh/resource-policy", "keep");
     chart(&w, &[keep(crd(json!({}))), keep(idle_claim("data"))]);
@@ -167,7 +167,7 @@ async fn c88_a_release_takes_back_what_it_kept() {
 }
 
 #[tokio::test]
-async fn c89_a_flag_that_is_left_out_is_named() {
+async fn a_flag_that_is_left_out_is_named() {
     let w = World::new().await;
     chart(&w, &[config("{{ .Release.Name }}", "1")]);
     w.file("prod.yaml", "password: hunter2");
@@ -189,7 +189,7 @@ async fn c89_a_flag_that_is_left_out_is_named() {
 }
 
 #[tokio::test]
-async fn c90_a_time_out_names_the_hook_that_the_pods_may_need() {
+async fn a_time_out_names_the_hook_that_the_pods_may_need() {
     let w = World::new().await;
     let objects = [deployment("web", "unready"), job("migrate", "v1").hook("post-install")];
     w.try_apply(&objects, "--timeout 8s")

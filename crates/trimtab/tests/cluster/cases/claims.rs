@@ -19,7 +19,7 @@ pub(super) async fn expandable(w: &World) -> Value {
 }
 
 #[tokio::test]
-async fn c38_a_change_of_mode_is_no_way_round_the_guard() {
+async fn a_change_of_mode_is_no_way_round_the_guard() {
     let w = World::controlled().await;
     let rest = [config("a", "1")];
     w.apply(&[config("a", "1"), idle_claim("data")]).await;
@@ -41,7 +41,7 @@ async fn c38_a_change_of_mode_is_no_way_round_the_guard() {
 }
 
 #[tokio::test]
-async fn c38_a_claim_that_cannot_be_read_is_not_taken_for_gone() {
+async fn a_claim_that_cannot_be_read_is_not_taken_for_gone() {
     let w = World::new().await;
     w.apply(&[config("a", "1"), idle_claim("data")]).await;
     let rule = |_: &str, uri: &str| {
@@ -56,7 +56,7 @@ async fn c38_a_claim_that_cannot_be_read_is_not_taken_for_gone() {
 }
 
 #[tokio::test]
-async fn c39_c40_a_claim_that_has_grown_keeps_its_size() {
+async fn a_claim_that_has_grown_keeps_its_size() {
     for replace in ["true", "false"] {
         let w = World::controlled().await;
         let claim = expandable(&w).await.control("replace", replace);
@@ -80,7 +80,7 @@ async fn c39_c40_a_claim_that_has_grown_keeps_its_size() {
 }
 
 #[tokio::test]
-async fn c39_a_repair_replaces_no_claim_that_differs_in_another_way() {
+async fn a_repair_replaces_no_claim_that_differs_in_another_way() {
     let w = World::new().await;
     let ours = [idle_claim("data").control("replace", "true")];
     w.apply(&ours).await;
@@ -104,7 +104,7 @@ async fn a_stateful_set_that_takes_its_claims_with_it_holds_data() {
 }
 
 #[tokio::test]
-async fn c48_a_placeholder_that_another_writer_has_filled_is_theirs() {
+async fn a_placeholder_that_another_writer_has_filled_is_theirs() {
     let w = World::controlled().await;
     let release = |version: &str| {
         let tls = secret("tls", json!({"tls.crt": "", "tls.key": "", "ours": version}))
@@ -143,7 +143,7 @@ async fn c48_a_placeholder_that_another_writer_has_filled_is_theirs() {
 }
 
 #[tokio::test]
-async fn c49_a_second_try_at_an_install_keeps_the_password_of_the_first() {
+async fn a_second_try_at_an_install_keeps_the_password_of_the_first() {
     let w = World::new().await;
     let release = |password, image| {
         [

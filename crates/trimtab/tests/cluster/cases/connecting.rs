@@ -52,7 +52,7 @@ fn pem(user: &Value, field: &str) -> String {
 }
 
 #[tokio::test]
-async fn c76_c77_the_user_is_the_one_that_kubectl_would_be() {
+async fn the_user_is_the_one_that_kubectl_would_be() {
     let w = World::new().await;
     let (alice, bob) = (plain_user(&w, "alice"), plain_user(&w, "bob"));
     let ((token, account), (other_token, _)) = (token(&w, "a").await, token(&w, "b").await);
@@ -106,7 +106,7 @@ async fn c76_c77_the_user_is_the_one_that_kubectl_would_be() {
 }
 
 #[tokio::test]
-async fn c78_a_credential_plugin_is_run_when_it_is_needed_and_told_the_truth() {
+async fn a_credential_plugin_is_run_when_it_is_needed_and_told_the_truth() {
     let w = World::new().await;
     let (token, account) = token(&w, "a").await;
     let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(55);
@@ -131,7 +131,7 @@ async fn c78_a_credential_plugin_is_run_when_it_is_needed_and_told_the_truth() {
 }
 
 #[tokio::test]
-async fn c79_the_route_is_the_one_that_kubectl_would_take() {
+async fn the_route_is_the_one_that_kubectl_would_take() {
     let w = World::new().await;
     let proxy = Relay::start(&w).await;
     let (address, url) = (&*proxy.address, &*format!("http://{}", proxy.address));
@@ -171,7 +171,7 @@ async fn c79_the_route_is_the_one_that_kubectl_would_take() {
 }
 
 #[tokio::test]
-async fn c80_a_rotated_certificate_is_taken_up() {
+async fn a_rotated_certificate_is_taken_up() {
     let w = World::new().await;
     let store = |user: &Value| {
         json!({
@@ -196,7 +196,7 @@ fn issuer(token: String) -> (String, String) {
 }
 
 #[tokio::test]
-async fn c80_an_expired_oidc_token_is_renewed() {
+async fn an_expired_oidc_token_is_renewed() {
     let w = World::new().await;
     let (token, account) = token(&w, "a").await;
     let (url, certificate) = issuer(token);
@@ -213,7 +213,7 @@ async fn c80_an_expired_oidc_token_is_renewed() {
 }
 
 #[tokio::test]
-async fn c81_an_account_gets_none_of_the_kubeconfigs_groups() {
+async fn an_account_gets_none_of_the_kubeconfigs_groups() {
     let w = World::new().await;
     w.put(&object("v1", "ServiceAccount", "powerless", json!({}))).await;
     let config = kubeconfig(&w.user)
@@ -226,7 +226,7 @@ async fn c81_an_account_gets_none_of_the_kubeconfigs_groups() {
 }
 
 #[tokio::test]
-async fn c82_errors_and_the_audit_log_say_who_spoke_to_whom() {
+async fn errors_and_the_audit_log_say_who_spoke_to_whom() {
     let w = World::new().await;
     let server = kubeconfig(&w.user).text(SERVER).to_owned();
     let run = w.apply(&[config("a", "1")]).await;

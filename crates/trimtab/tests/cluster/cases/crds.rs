@@ -8,7 +8,7 @@ use trimtab_testenv::{Fate, Proxy, Verb};
 use crate::{objects::*, world::*};
 
 #[tokio::test]
-async fn c36_a_hooks_clean_up_deletes_nothing_that_holds_data() {
+async fn a_hooks_clean_up_deletes_nothing_that_holds_data() {
     let w = World::new().await;
     let release = |value| {
         let hooks =
@@ -33,7 +33,7 @@ async fn c36_a_hooks_clean_up_deletes_nothing_that_holds_data() {
 }
 
 #[tokio::test]
-async fn c37_a_kind_that_is_newer_than_the_catalog_still_stops_a_teardown() {
+async fn a_kind_that_is_newer_than_the_catalog_still_stops_a_teardown() {
     let w = World::alone().await;
     let _controller = w.controller().await;
     w.apply(&[crd_of(&[])]).await;
@@ -58,7 +58,7 @@ async fn c37_a_kind_that_is_newer_than_the_catalog_still_stops_a_teardown() {
 }
 
 #[tokio::test]
-async fn c37_a_resource_that_someone_elses_object_owns_is_theirs() {
+async fn a_resource_that_someone_elses_object_owns_is_theirs() {
     let w = World::new().await;
     w.apply(&[crd_of(&[]), config("ours", "1")]).await;
     for owner in [w.put(&config("theirs", "1")).await, w.get("ConfigMap/ours").await] {
@@ -72,7 +72,7 @@ async fn c37_a_resource_that_someone_elses_object_owns_is_theirs() {
 }
 
 #[tokio::test]
-async fn c42_a_field_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
+async fn a_field_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
     let w = World::new().await;
     w.apply(&[crd_of(&["a", "b", "c"])]).await;
     w.put(&widget("plain", json!({"a": "1"}))).await;
@@ -108,7 +108,7 @@ async fn c42_a_field_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
 }
 
 #[tokio::test]
-async fn c42_a_version_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
+async fn a_version_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
     let w = World::new().await;
     let with = |names: &[&str]| {
         let versions =
@@ -123,7 +123,7 @@ async fn c42_a_version_that_is_dropped_is_a_loss_only_if_a_resource_uses_it() {
 }
 
 #[tokio::test]
-async fn c42_the_releases_own_resource_counts_unless_the_upgrade_rewrites_it() {
+async fn the_releases_own_resource_counts_unless_the_upgrade_rewrites_it() {
     let w = World::new().await;
     let ours = widget("ours", json!({"a": "1"}));
     w.apply(&[crd_of(&["a"]), ours.clone()]).await;
@@ -132,7 +132,7 @@ async fn c42_the_releases_own_resource_counts_unless_the_upgrade_rewrites_it() {
 }
 
 #[tokio::test]
-async fn c42_resources_that_cannot_be_listed_count_as_lost() {
+async fn resources_that_cannot_be_listed_count_as_lost() {
     let w = World::new().await;
     w.apply(&[crd_of(&["a"]), config("a", "1")]).await;
     let rule = |_: &str, uri: &str| {
@@ -146,7 +146,7 @@ async fn c42_resources_that_cannot_be_listed_count_as_lost() {
 }
 
 #[tokio::test]
-async fn c42_neither_a_repair_nor_a_gitops_tool_narrows_a_crd_that_is_in_use() {
+async fn neither_a_repair_nor_a_gitops_tool_narrows_a_crd_that_is_in_use() {
     let w = World::controlled().await;
     w.sync(&[crd_of(&["a"])], "{}").await;
     w.rolled_out().await;

@@ -8,7 +8,7 @@ use trimtab_testenv::PodState;
 use crate::{objects::*, world::*};
 
 #[tokio::test]
-async fn c32_what_holds_a_wanted_or_kept_object_is_kept() {
+async fn what_holds_a_wanted_or_kept_object_is_kept() {
     let w = World::new().await;
     let wanted = [config("a", "1").with("metadata.namespace", "$N-a"), widget("w", json!({}))];
     let kept = config("b", "1")
@@ -27,7 +27,7 @@ async fn c32_what_holds_a_wanted_or_kept_object_is_kept() {
 }
 
 #[tokio::test]
-async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
+async fn an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
     let w = World::alone().await;
     w.break_api("down.example.com").await;
     w.apply(&[config("a", "1"), config("b", "1")]).await;
@@ -47,7 +47,7 @@ async fn c33_an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
 }
 
 #[tokio::test]
-async fn c34_what_is_terminating_is_waited_for_and_made_again() {
+async fn what_is_terminating_is_waited_for_and_made_again() {
     for (deleted, place) in [("ConfigMap/a", "$N"), ("Namespace/$N-b", "$N-b")] {
         let w = World::controlled().await;
         let reference = format!("ConfigMap/{place}/a");
@@ -66,7 +66,7 @@ async fn c34_what_is_terminating_is_waited_for_and_made_again() {
 }
 
 #[tokio::test]
-async fn c35_a_killed_command_is_run_again_and_the_loser_of_a_race_changes_nothing() {
+async fn a_killed_command_is_run_again_and_the_loser_of_a_race_changes_nothing() {
     let w = World::new().await;
     w.apply(&[config("old", "1")]).await;
     let upgrade = [deployment("web", "pending")];

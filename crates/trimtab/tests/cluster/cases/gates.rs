@@ -15,7 +15,7 @@ fn conditions(pairs: &[(&str, &str)]) -> Value {
 }
 
 #[tokio::test]
-async fn c92_an_unwell_custom_resource_holds_the_prune_until_a_probe_overrides_it() {
+async fn an_unwell_custom_resource_holds_the_prune_until_a_probe_overrides_it() {
     let w = World::controlled().await;
     let crd = crd(json!({"parentRefs": {"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}))
         .with("spec.versions.0.subresources.status", json!({}));
@@ -59,7 +59,7 @@ async fn c92_an_unwell_custom_resource_holds_the_prune_until_a_probe_overrides_i
 }
 
 #[tokio::test]
-async fn c92_a_completed_release_is_neither_rolled_out_nor_back_for_a_stricter_rule() {
+async fn a_completed_release_is_neither_rolled_out_nor_back_for_a_stricter_rule() {
     let w = World::new().await;
     w.apply(&[crd_with_status()]).await;
     w.put(&widget("w", json!({}))).await;
@@ -79,7 +79,7 @@ async fn c92_a_completed_release_is_neither_rolled_out_nor_back_for_a_stricter_r
 }
 
 #[tokio::test]
-async fn c93_a_stateful_set_waits_for_its_pods_to_be_available() {
+async fn a_stateful_set_waits_for_its_pods_to_be_available() {
     let w = World::controlled().await;
     let set =
         |seconds: u32| workload("StatefulSet", "db", "v1").with("spec.minReadySeconds", seconds);
@@ -89,7 +89,7 @@ async fn c93_a_stateful_set_waits_for_its_pods_to_be_available() {
 }
 
 #[tokio::test]
-async fn c94_what_kubernetes_makes_in_the_releases_own_namespace_is_taken() {
+async fn what_kubernetes_makes_in_the_releases_own_namespace_is_taken() {
     let w = World::new().await;
     let account = |namespace: &str| {
         object(
@@ -119,7 +119,7 @@ async fn c94_what_kubernetes_makes_in_the_releases_own_namespace_is_taken() {
 }
 
 #[tokio::test]
-async fn c95_a_pod_that_must_outlive_its_stateful_set_is_named() {
+async fn a_pod_that_must_outlive_its_stateful_set_is_named() {
     let w = World::new().await;
     let template = json!([{"metadata": {"name": "data"}, "spec": claim("data")["spec"]}]);
     let set = workload("StatefulSet", "db", "v1")
@@ -141,7 +141,7 @@ async fn c95_a_pod_that_must_outlive_its_stateful_set_is_named() {
 }
 
 #[tokio::test]
-async fn c96_a_quota_on_objects_names_the_dropped_one_too() {
+async fn a_dropped_object_that_fills_a_quota_on_object_counts_is_named() {
     let w = World::new().await;
     let quota =
         object("v1", "ResourceQuota", "small", json!({"spec": {"hard": {"services": "1"}}}));
@@ -154,7 +154,7 @@ async fn c96_a_quota_on_objects_names_the_dropped_one_too() {
 }
 
 #[tokio::test]
-async fn c97_a_limit_is_raised_in_the_upgrade_that_needs_it() {
+async fn a_limit_is_raised_in_the_upgrade_that_needs_it() {
     let w = World::new().await;
     let admission =
         |kind, spec| object("admissionregistration.k8s.io/v1", kind, "$N", json!({"spec": spec}));
@@ -187,7 +187,7 @@ async fn c97_a_limit_is_raised_in_the_upgrade_that_needs_it() {
 }
 
 #[tokio::test]
-async fn c98_a_small_first_install_is_checked_and_the_servers_warnings_show() {
+async fn a_small_first_install_is_checked_and_the_servers_warnings_show() {
     for w in [World::new().await, World::controlled().await] {
         let warning = |name| {
             namespace(name)
@@ -219,7 +219,7 @@ async fn c98_a_small_first_install_is_checked_and_the_servers_warnings_show() {
 }
 
 #[tokio::test]
-async fn c99_history_events_and_status_tell_of_a_failure_and_its_rollback() {
+async fn history_events_and_status_tell_of_a_failure_and_its_rollback() {
     for w in [World::new().await, World::controlled().await] {
         w.node.set(|pod| match by_image(pod) {
             PodState::NotReady => PodState::CrashLoop,

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{helm::write_chart, objects::*, world::*};
 
 #[tokio::test]
-async fn c43_an_import_leaves_crds_and_makes_nothing() {
+async fn an_import_leaves_crds_and_makes_nothing() {
     let w = World::new().await;
     write_chart(&w);
     w.file(
@@ -53,7 +53,7 @@ async fn c43_an_import_leaves_crds_and_makes_nothing() {
 }
 
 #[tokio::test]
-async fn c43_an_import_does_not_narrow_a_crd_of_the_templates() {
+async fn an_import_does_not_narrow_a_crd_of_the_templates() {
     let w = World::new().await;
     w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
     w.file("chart/templates/crd.yaml", &crd_of(&[]).to_string());
@@ -66,7 +66,7 @@ async fn c43_an_import_does_not_narrow_a_crd_of_the_templates() {
 }
 
 #[tokio::test]
-async fn c44_helms_records_go_only_once_all_is_adopted() {
+async fn helms_records_go_only_once_all_is_adopted() {
     for mode in ["Observe", "Approve"] {
         let w = World::new().await;
         w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{helm::write_chart, objects::*, world::*};
 
 #[tokio::test]
-async fn c04_a_chart_keeps_its_generated_password_and_brings_its_crds() {
+async fn a_chart_keeps_its_generated_password_and_brings_its_crds() {
     let w = World::new().await;
     write_chart(&w);
     w.trimtab("apply $N -n $N --helm ./chart").await.ok();
@@ -25,7 +25,7 @@ async fn c04_a_chart_keeps_its_generated_password_and_brings_its_crds() {
 }
 
 #[tokio::test]
-async fn c05_octal_modes_and_helms_preamble_are_read_as_meant() {
+async fn octal_modes_and_helms_preamble_are_read_as_meant() {
     let w = World::new().await;
     let volumes = json!([{"name": "v", "secret": {"secretName": "s", "defaultMode": "MODE", "items": [{"key": "k", "path": "k", "mode": "ITEM"}]}}]);
     let text = deployment("web", "v1").with("spec.template.spec.volumes", volumes).to_string();
@@ -37,7 +37,7 @@ async fn c05_octal_modes_and_helms_preamble_are_read_as_meant() {
 }
 
 #[tokio::test]
-async fn c06_nulls_are_dropped_unless_the_schema_allows_them() {
+async fn nulls_are_dropped_unless_the_schema_allows_them() {
     let w = World::new().await;
     let objects = [
         crd(
@@ -66,7 +66,7 @@ async fn c06_nulls_are_dropped_unless_the_schema_allows_them() {
 }
 
 #[tokio::test]
-async fn c07_the_last_variable_wins_and_other_malformed_objects_fail_at_once() {
+async fn the_last_variable_wins_and_other_malformed_objects_fail_at_once() {
     let w = World::new().await;
     let twice = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
     let cron =
@@ -101,7 +101,7 @@ async fn c07_the_last_variable_wins_and_other_malformed_objects_fail_at_once() {
 }
 
 #[tokio::test]
-async fn c08_an_object_has_one_name_and_one_identity() {
+async fn an_object_has_one_name_and_one_identity() {
     let w = World::new().await;
     let generated = job("x", "v1").with("metadata", json!({"generateName": "x-"}));
     w.try_apply(&[generated], "").await.fails("generateName");
@@ -121,7 +121,7 @@ async fn c08_an_object_has_one_name_and_one_identity() {
 }
 
 #[tokio::test]
-async fn c09_a_second_namespace_is_not_taken_for_an_upgrade() {
+async fn a_second_namespace_is_not_taken_for_an_upgrade() {
     let w = World::new().await;
     let file = w.manifests(&[config("a", "1")]);
     w.trimtab(&format!("apply $N -n $N -f {file}")).await.ok();

@@ -6,7 +6,7 @@ use trimtab_testenv::PodState;
 use crate::{objects::*, world::*};
 
 #[tokio::test]
-async fn c01_what_has_finished_is_not_run_again_and_what_vanished_has_not_succeeded() {
+async fn what_has_finished_is_not_run_again_and_what_vanished_has_not_succeeded() {
     let w = World::new().await;
     let runs = [job("migrate", "v1").with("spec.ttlSecondsAfterFinished", 0), pod("once", "v1")];
     w.apply(&runs).await;
@@ -24,7 +24,7 @@ async fn c01_what_has_finished_is_not_run_again_and_what_vanished_has_not_succee
 }
 
 #[tokio::test]
-async fn c02_hooks_run_by_operation_once_for_each_revision_in_weight_order() {
+async fn hooks_run_by_operation_once_for_each_revision_in_weight_order() {
     let w = World::new().await;
     let weighted =
         |name, weight| job(name, "v1").hook("pre-upgrade").annotated("helm.sh/hook-weight", weight);
@@ -71,7 +71,7 @@ async fn c02_hooks_run_by_operation_once_for_each_revision_in_weight_order() {
 }
 
 #[tokio::test]
-async fn c03_a_failed_run_fails_at_once_and_is_retried_by_the_next_apply() {
+async fn a_failed_run_fails_at_once_and_is_retried_by_the_next_apply() {
     for run in [job("migrate", "fails"), pod("migrate", "fails").hook("pre-install")] {
         let w = World::new().await;
         let objects = [run, config("a", "1")];

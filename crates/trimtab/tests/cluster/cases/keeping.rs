@@ -16,7 +16,7 @@ const MARKS: [(&str, &str); 6] = [
 ];
 
 #[tokio::test]
-async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_path() {
+async fn a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_path() {
     for path in ["upgrade", "rollback $N --allow-destroy", "delete $N --allow-destroy"] {
         let w = World::new().await;
         let a = config("a", "1");
@@ -59,7 +59,7 @@ async fn c45_c46_a_mark_on_the_manifest_or_the_live_object_keeps_it_on_every_pat
 }
 
 #[tokio::test]
-async fn c45_a_live_mark_keeps_an_object_from_being_replaced_or_cleaned_up() {
+async fn a_live_mark_keeps_an_object_from_being_replaced_or_cleaned_up() {
     let w = World::new().await;
     let release = |value| {
         let hook = config("hook", value).hook("pre-install,pre-upgrade");
@@ -77,7 +77,7 @@ async fn c45_a_live_mark_keeps_an_object_from_being_replaced_or_cleaned_up() {
 }
 
 #[tokio::test]
-async fn c47_argo_cds_hooks_run_in_their_order_in_each_revision() {
+async fn argo_cds_hooks_run_in_their_order_in_each_revision() {
     let w = World::new().await;
     let release = |value| {
         let hooks = ["PostSync", "Sync", "PreSync", "PostDelete", "SyncFail", "Skip"].map(|hook| {
@@ -100,7 +100,7 @@ async fn c47_argo_cds_hooks_run_in_their_order_in_each_revision() {
 }
 
 #[tokio::test]
-async fn c51_what_an_old_pod_needs_is_kept_until_that_pod_is_replaced() {
+async fn what_an_old_pod_needs_is_kept_until_that_pod_is_replaced() {
     for w in [World::new().await, World::controlled().await] {
         let release = |n: u8, partition: u8| {
             let name = format!("settings-{n}");
@@ -135,7 +135,7 @@ async fn c51_what_an_old_pod_needs_is_kept_until_that_pod_is_replaced() {
 }
 
 #[tokio::test]
-async fn c52_every_character_arrives_as_it_is() {
+async fn every_character_arrives_as_it_is() {
     let w = World::new().await;
     let odd = String::from_iter(('\0'..='\u{a0}').chain([
         '\u{2028}',
@@ -176,7 +176,7 @@ async fn c52_every_character_arrives_as_it_is() {
 }
 
 #[tokio::test]
-async fn c55_uninstall_asks_on_a_terminal_and_takes_no_name() {
+async fn uninstall_asks_on_a_terminal_and_takes_no_name() {
     let w = World::alone().await;
     w.apply(&[config("a", "1")]).await;
     let mut audit = w.audit().await;

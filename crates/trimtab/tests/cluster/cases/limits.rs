@@ -13,7 +13,7 @@ const THING: &str = "apiVersion: example.org/v1\nkind: Thing\nmetadata: {name: a
 
 #[tokio::test]
 #[ignore = "it takes a gigabyte"]
-async fn c70_an_object_of_millions_of_small_maps_is_refused() {
+async fn an_object_of_millions_of_small_maps_is_refused() {
     let w = World::new().await;
     w.file("maps.yaml", &format!("{THING}spec:\n{}", "- a: 1\n".repeat(3_000_000)));
     w.file("maps.json", &format!(r#"{{"spec": [{}{{}}]}}"#, r#"{"a":1},"#.repeat(3_000_000)));
@@ -23,7 +23,7 @@ async fn c70_an_object_of_millions_of_small_maps_is_refused() {
 }
 
 #[tokio::test]
-async fn c70_nulls_and_aliases_cannot_multiply_the_input() {
+async fn nulls_and_aliases_cannot_multiply_the_input() {
     let w = World::new().await;
     let nulls = json!({"spec": {"k".repeat(500_000): vec![Value::Null; 10_000]}});
     w.file("nulls.json", &object("example.org/v1", "Thing", "a", nulls).to_string());
@@ -37,7 +37,7 @@ async fn c70_nulls_and_aliases_cannot_multiply_the_input() {
 }
 
 #[tokio::test]
-async fn c71_many_rules_and_many_variables_are_read_in_linear_time() {
+async fn many_rules_and_many_variables_are_read_in_linear_time() {
     let w = World::new().await;
     let objects = Vec::from_iter((0..10_000).map(|n| config(&format!("o{n}"), "1")));
     let rules = (0..10_000).flat_map(|n| {

@@ -126,7 +126,7 @@ async fn cut_off(w: &World, dry_runs: usize) -> Proxy {
 }
 
 #[tokio::test]
-async fn c50_an_interrupted_allow_destroy_is_not_inherited() {
+async fn an_interrupted_allow_destroy_is_not_inherited() {
     let w = World::controlled().await;
     w.apply(&[crd_of(&[]), config("a", "1")]).await;
     w.put(&widget("theirs", json!({}))).await;
@@ -157,7 +157,7 @@ async fn c50_an_interrupted_allow_destroy_is_not_inherited() {
 }
 
 #[tokio::test]
-async fn c50_an_orphaning_counts_only_once_it_has_begun() {
+async fn an_orphaning_counts_only_once_it_has_begun() {
     let objects = [config("a", "1"), config("b", "1")];
     for (dry_runs, later) in [(0, "kubectl"), (1, "upgrade"), (1, "delete")] {
         let w = World::controlled().await;

@@ -15,7 +15,7 @@ fn ready(status: &str) -> Value {
 }
 
 #[tokio::test]
-async fn c26_the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
+async fn the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
     for kind in ["Validating", "Mutating"] {
         let w = World::new().await;
         let down = webhook::configuration(
@@ -50,7 +50,7 @@ async fn c26_the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
 }
 
 #[tokio::test]
-async fn c27_an_app_that_needs_what_its_operator_makes_installs() {
+async fn an_app_that_needs_what_its_operator_makes_installs() {
     let w = World::new().await;
     // A stand-in for the operator: the app starts only once the resource has given it a Secret.
     let operator = async {
@@ -72,7 +72,7 @@ async fn c27_an_app_that_needs_what_its_operator_makes_installs() {
 }
 
 #[tokio::test]
-async fn c28_resources_go_before_their_operator_and_other_peoples_stop_the_teardown() {
+async fn resources_go_before_their_operator_and_other_peoples_stop_the_teardown() {
     let w = World::new().await;
     let held =
         |name| widget(name, json!({})).with("metadata.finalizers", json!(["example.org/operator"]));
@@ -94,7 +94,7 @@ async fn c28_resources_go_before_their_operator_and_other_peoples_stop_the_teard
 }
 
 #[tokio::test]
-async fn c29_what_is_not_meant_to_start_yet_passes_with_a_note() {
+async fn what_is_not_meant_to_start_yet_passes_with_a_note() {
     let w = World::new().await;
     let class =
         json!({"provisioner": "example.org/none", "volumeBindingMode": "WaitForFirstConsumer"});
@@ -116,7 +116,7 @@ async fn c29_what_is_not_meant_to_start_yet_passes_with_a_note() {
 }
 
 #[tokio::test]
-async fn c30_a_first_status_is_awaited_and_pods_must_be_ready() {
+async fn a_first_status_is_awaited_and_pods_must_be_ready() {
     let w = World::controlled().await;
     w.apply(&[crd_with_status(), config("old", "1")]).await;
     w.try_apply(&[crd_with_status(), widget("w", json!({}))], "--no-wait").await.ok();
@@ -136,7 +136,7 @@ async fn c30_a_first_status_is_awaited_and_pods_must_be_ready() {
 }
 
 #[tokio::test]
-async fn c31_a_pod_that_holds_up_a_rollback_is_named() {
+async fn a_pod_that_holds_up_a_rollback_is_named() {
     let w = World::controlled().await;
     w.apply(&[workload("StatefulSet", "db", "v1")]).await;
     w.try_apply(&[workload("StatefulSet", "db", "unready")], "--no-wait").await.ok();

@@ -6,7 +6,7 @@ use crate::{objects::*, world::*};
 
 /// `TRIMTAB_FAILURES` sets how many upgrades fail, and `TRIMTAB_MEGABYTES` the size of the release.
 #[tokio::test]
-async fn c64_failed_revisions_do_not_pile_up_and_nothing_that_they_made_is_forgotten() {
+async fn failed_revisions_do_not_pile_up_and_nothing_that_they_made_is_forgotten() {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (failures, megabytes): (usize, usize) =
         (setting("TRIMTAB_FAILURES", 6), setting("TRIMTAB_MEGABYTES", 0));
@@ -45,7 +45,7 @@ async fn c64_failed_revisions_do_not_pile_up_and_nothing_that_they_made_is_forgo
 }
 
 #[tokio::test]
-async fn c65_a_deleted_system_namespace_comes_back_with_the_next_apply() {
+async fn a_deleted_system_namespace_comes_back_with_the_next_apply() {
     let w = World::alone().await;
     let controller = w.controller().await;
     w.apply(&[config("a", "1"), deployment("web", "v1")]).await;
@@ -79,7 +79,7 @@ async fn lose_bundles(w: &World) {
 }
 
 #[tokio::test]
-async fn c66_objects_whose_manifests_are_lost_are_found_by_their_label() {
+async fn objects_whose_manifests_are_lost_are_found_by_their_label() {
     for w in [World::new().await, World::controlled().await] {
         let kept = config("kept", "1").annotated("helm.sh/resource-policy", "keep");
         w.put(&config("strangers", "1")).await;
@@ -103,7 +103,7 @@ fn one_off_pods(count: usize) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn c67_more_runs_than_a_status_can_hold_are_refused_first() {
+async fn more_runs_than_a_status_can_hold_are_refused_first() {
     let w = World::new().await;
     w.try_apply(&one_off_pods(4000), "").await.fails("the limit is 1280 KiB");
     assert!(!w.has(COD).await);
@@ -111,7 +111,7 @@ async fn c67_more_runs_than_a_status_can_hold_are_refused_first() {
 
 #[tokio::test]
 #[ignore = "it takes minutes"]
-async fn c67_as_many_runs_as_the_limit_allows_roll_out() {
+async fn as_many_runs_as_the_limit_allows_roll_out() {
     let w = World::alone().await;
     let _controller = w.controller().await;
     let pods = Vec::from_iter(
@@ -126,7 +126,7 @@ async fn c67_as_many_runs_as_the_limit_allows_roll_out() {
 
 #[tokio::test]
 #[ignore = "it takes over a minute"]
-async fn c68_a_controller_recovers_from_a_restore_of_etcd() {
+async fn a_controller_recovers_from_a_restore_of_etcd() {
     for flags in ["--leader-elect=false", ""] {
         let w = World::alone().await;
         let _controller = w.replica(&w.user, flags);
@@ -150,7 +150,7 @@ async fn c68_a_controller_recovers_from_a_restore_of_etcd() {
 }
 
 #[tokio::test]
-async fn c69_a_teardown_goes_on_once_a_broken_api_is_removed() {
+async fn a_teardown_goes_on_once_a_broken_api_is_removed() {
     let w = World::alone().await;
     w.apply(&[namespace("$N-own"), config("a", "1").with("metadata.namespace", "$N-own")]).await;
     w.break_api("down.example.org").await;

@@ -8,7 +8,7 @@ use super::claims::{SIZE, expandable};
 use crate::{objects::*, world::*};
 
 #[tokio::test]
-async fn c41_a_rollback_leaves_crds_as_they_are() {
+async fn a_rollback_leaves_crds_as_they_are() {
     for flags in ["", "--allow-destroy"] {
         let w = World::controlled().await;
         let older = |value| [crd_of(&["a"]), config("a", value)];
@@ -33,7 +33,7 @@ async fn c41_a_rollback_leaves_crds_as_they_are() {
 }
 
 #[tokio::test]
-async fn c41_a_resource_that_does_not_fit_the_crd_which_stays_is_left_too() {
+async fn a_resource_that_does_not_fit_the_crd_which_stays_is_left_too() {
     let w = World::new().await;
     w.apply(&[crd_of(&["a"]), widget("ours", json!({"a": "1"})), config("a", "1")]).await;
     w.apply(&[crd_of(&["b"]), widget("ours", json!({"b": "1"})), config("a", "2")]).await;
@@ -42,7 +42,7 @@ async fn c41_a_resource_that_does_not_fit_the_crd_which_stays_is_left_too() {
 }
 
 #[tokio::test]
-async fn c56_a_rollback_keeps_what_it_would_have_destroyed() {
+async fn a_rollback_keeps_what_it_would_have_destroyed() {
     for flags in ["", "--allow-destroy"] {
         let w = World::new().await;
         w.apply(&[job("app", "v1")]).await;
@@ -65,7 +65,7 @@ async fn c56_a_rollback_keeps_what_it_would_have_destroyed() {
 }
 
 #[tokio::test]
-async fn c56_a_rollback_leaves_a_claim_that_has_grown_or_was_replaced() {
+async fn a_rollback_leaves_a_claim_that_has_grown_or_was_replaced() {
     let w = World::new().await;
     let claim = expandable(&w).await;
     let logs = idle_claim("logs").control("replace", "true");
@@ -83,7 +83,7 @@ async fn c56_a_rollback_leaves_a_claim_that_has_grown_or_was_replaced() {
 }
 
 #[tokio::test]
-async fn c57_a_rollback_replaces_what_it_cannot_update() {
+async fn a_rollback_replaces_what_it_cannot_update() {
     let w = World::new().await;
     let frozen = |name, value| config(name, value).with("immutable", true);
     w.apply(&[frozen("a", "1"), config("b", "1")]).await;
@@ -106,7 +106,7 @@ async fn c57_a_rollback_replaces_what_it_cannot_update() {
 }
 
 #[tokio::test]
-async fn c58_a_deadline_that_has_passed_does_not_fail_the_rollback() {
+async fn a_deadline_that_has_passed_does_not_fail_the_rollback() {
     let w = World::controlled().await;
     let web = |image| deployment("web", image).with("spec.progressDeadlineSeconds", 2);
     w.apply(&[web("v1")]).await;
@@ -120,7 +120,7 @@ async fn c58_a_deadline_that_has_passed_does_not_fail_the_rollback() {
 }
 
 #[tokio::test]
-async fn c59_a_rollback_from_a_template_that_waits_goes_to_the_revision_that_runs() {
+async fn a_rollback_from_a_template_that_waits_goes_to_the_revision_that_runs() {
     for mode in ["Approve", "Observe"] {
         let w = World::new().await;
         w.apply(&[config("a", "1")]).await;

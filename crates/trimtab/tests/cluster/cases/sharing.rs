@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{helm::write_chart, objects::*, webhook, world::*};
 
 #[tokio::test]
-async fn c10_an_autoscalers_count_is_left_and_scaling_by_hand_is_drift() {
+async fn an_autoscalers_count_is_left_and_scaling_by_hand_is_drift() {
     for kind in ["Deployment", "StatefulSet"] {
         let w = World::new().await;
         let reference = format!("{kind}/web");
@@ -31,7 +31,7 @@ async fn c10_an_autoscalers_count_is_left_and_scaling_by_hand_is_drift() {
 }
 
 #[tokio::test]
-async fn c11_an_ignored_field_keeps_its_live_value() {
+async fn an_ignored_field_keeps_its_live_value() {
     let w = World::new().await;
     let image = "/spec/template/spec/containers/0/image";
     let ignoring = |version| {
@@ -53,7 +53,7 @@ async fn c11_an_ignored_field_keeps_its_live_value() {
 }
 
 #[tokio::test]
-async fn c12_lists_that_others_fill_are_never_sent() {
+async fn lists_that_others_fill_are_never_sent() {
     let w = World::new().await;
     let role = |name, rest| object("rbac.authorization.k8s.io/v1", "ClusterRole", name, rest);
     let objects = [
@@ -75,7 +75,7 @@ async fn c12_lists_that_others_fill_are_never_sent() {
 }
 
 #[tokio::test]
-async fn c13_a_placeholder_for_a_ca_bundle_is_not_sent() {
+async fn a_placeholder_for_a_ca_bundle_is_not_sent() {
     let w = World::new().await;
     let client = json!({"caBundle": "Cg==", "service": {"namespace": "$N", "name": "absent"}});
     let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}});
@@ -98,7 +98,7 @@ async fn c13_a_placeholder_for_a_ca_bundle_is_not_sent() {
 }
 
 #[tokio::test]
-async fn c14_a_field_that_excludes_ours_is_cleared_and_additions_are_listed() {
+async fn a_field_that_excludes_ours_is_cleared_and_additions_are_listed() {
     let w = World::new().await;
     let variable = json!({"name": "A", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
     let web = deployment("web", "v1").with(&format!("{CONTAINER}.env"), json!([variable]));
@@ -128,7 +128,7 @@ async fn c14_a_field_that_excludes_ours_is_cleared_and_additions_are_listed() {
 }
 
 #[tokio::test]
-async fn c15_what_the_server_or_a_webhook_rewrites_is_not_drift() {
+async fn what_the_server_or_a_webhook_rewrites_is_not_drift() {
     let w = World::new().await;
     let mirror = webhook::serve(
         |_| json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "mirrored"}]),
@@ -152,7 +152,7 @@ async fn c15_what_the_server_or_a_webhook_rewrites_is_not_drift() {
 }
 
 #[tokio::test]
-async fn c16_a_fight_over_a_field_slows_down_and_is_named() {
+async fn a_fight_over_a_field_slows_down_and_is_named() {
     let w = World::controlled().await;
     w.apply(&[config("a", "1")]).await;
     let rival = async {
@@ -175,7 +175,7 @@ async fn c16_a_fight_over_a_field_slows_down_and_is_named() {
 }
 
 #[tokio::test]
-async fn c17_an_adopted_field_goes_when_it_is_dropped() {
+async fn an_adopted_field_goes_when_it_is_dropped() {
     for install in ["apply", "apply --server-side", "create"] {
         let w = World::new().await;
         let old = [
@@ -198,7 +198,7 @@ async fn c17_an_adopted_field_goes_when_it_is_dropped() {
 }
 
 #[tokio::test]
-async fn c18_objects_that_inherit_our_label_are_untouched() {
+async fn objects_that_inherit_our_label_are_untouched() {
     let w = World::new().await;
     let objects =
         [service("web"), object("v1", "Endpoints", "manual", json!({})), config("a", "1")];
@@ -215,7 +215,7 @@ async fn c18_objects_that_inherit_our_label_are_untouched() {
 }
 
 #[tokio::test]
-async fn c19_an_object_moves_between_releases_for_good() {
+async fn an_object_moves_between_releases_for_good() {
     let w = World::controlled().await;
     let web = deployment("web", "v1");
     let shared = namespace("$N-shared");

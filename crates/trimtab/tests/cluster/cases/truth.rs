@@ -17,7 +17,7 @@ async fn is_ready(controller: &Process) -> bool {
 }
 
 #[tokio::test]
-async fn c61_a_dead_controllers_status_is_not_believed() {
+async fn a_dead_controllers_status_is_not_believed() {
     let w = World::alone().await;
     let controller = w.controller().await;
     let objects = [config("a", "1"), config("b", "1")];
@@ -68,7 +68,7 @@ async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
 
 #[tokio::test]
 #[ignore = "it takes a minute"]
-async fn c62_watches_that_a_proxy_withholds_are_noticed_and_mended() {
+async fn watches_that_a_proxy_withholds_are_noticed_and_mended() {
     let w = World::alone().await;
     w.apply(&[config("a", "1")]).await;
     let is_withholding = Arc::new(AtomicBool::new(true));
@@ -94,7 +94,7 @@ async fn c62_watches_that_a_proxy_withholds_are_noticed_and_mended() {
 
 #[tokio::test]
 #[ignore = "it takes half a minute"]
-async fn c62_a_leader_is_back_after_every_connection_has_died() {
+async fn a_leader_is_back_after_every_connection_has_died() {
     let w = World::alone().await;
     let relay = Relay::start(&w).await;
     let controller = w.replica(&w.user, &format!("--kubeconfig {}", relay.kubeconfig));
@@ -105,7 +105,7 @@ async fn c62_a_leader_is_back_after_every_connection_has_died() {
 }
 
 #[tokio::test]
-async fn c63_a_silent_server_is_named_when_the_time_is_up() {
+async fn a_silent_server_is_named_when_the_time_is_up() {
     let w = World::new().await;
     let relay = Relay::start(&w).await;
     let flags = format!("--kubeconfig {} --timeout 5s", relay.kubeconfig);
@@ -134,7 +134,7 @@ async fn c63_a_silent_server_is_named_when_the_time_is_up() {
 }
 
 #[tokio::test]
-async fn c63_the_time_covers_the_programs_that_a_command_runs_and_its_input() {
+async fn the_timeout_covers_the_programs_that_a_command_runs_and_its_input() {
     let w = World::new().await;
     w.file("bin/helm", "#!/bin/sh\necho $$ >pid; exec /bin/sleep 600");
     w.shell("/bin/chmod +x bin/helm; /usr/bin/mkfifo endless").await.ok();
@@ -151,7 +151,7 @@ async fn c63_the_time_covers_the_programs_that_a_command_runs_and_its_input() {
 }
 
 #[tokio::test]
-async fn c72_a_watch_ends_when_its_output_cannot_be_written() {
+async fn a_watch_ends_when_its_output_cannot_be_written() {
     let w = World::new().await;
     w.apply(&[config("a", "1")]).await;
     w.shell("trimtab status $N --watch | read -r line").await.ok();
@@ -163,7 +163,7 @@ async fn c72_a_watch_ends_when_its_output_cannot_be_written() {
 }
 
 #[tokio::test]
-async fn c73_an_apply_that_loses_a_race_to_a_delete_is_superseded() {
+async fn an_apply_that_loses_a_race_to_a_delete_is_superseded() {
     let w = World::new().await;
     w.apply(&[config("a", "1")]).await;
     // The update of the deployment is throttled until the delete is through.
@@ -190,7 +190,7 @@ async fn c73_an_apply_that_loses_a_race_to_a_delete_is_superseded() {
 }
 
 #[tokio::test]
-async fn c74_what_is_printed_cannot_drive_a_terminal() {
+async fn what_is_printed_cannot_drive_a_terminal() {
     let w = World::new().await;
     let (name, value) = ("a\u{202e}\u{1b}[2J", "x\u{202e}y\u{9b}z");
     let role = object("rbac.authorization.k8s.io/v1", "Role", name, json!({}));
@@ -210,7 +210,7 @@ async fn c74_what_is_printed_cannot_drive_a_terminal() {
 }
 
 #[tokio::test]
-async fn c114_json_has_an_outcome_and_a_reason_however_an_apply_fails() {
+async fn json_has_an_outcome_and_a_reason_however_an_apply_fails() {
     let w = World::new().await;
     let printed = |run: Run| {
         let printed: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
