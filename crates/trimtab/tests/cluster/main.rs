@@ -4,39 +4,30 @@
 //! `$R` names that release in its scope: `$N`, or `$N/$N`.
 #![cfg(test)]
 
-mod browser;
+// The tests, by feature.
 mod budgets;
-mod cases;
-mod causes;
 mod charts;
-mod control;
+mod commands;
+mod controller;
+mod data;
 mod docs;
-mod faults;
-mod forgeries;
 mod formats;
-mod guard;
-mod helm;
-mod history;
 mod input;
-mod install;
 mod library;
-mod manager;
-mod monitoring;
-mod namespaced;
-mod objects;
-mod permissions;
-mod plan;
-mod relay;
-mod requests;
+mod recovery;
 mod review;
-mod revisions;
-mod roles;
 mod rollouts;
 mod runners;
-mod scopes;
-mod settings;
 mod soak;
 mod stacks;
+mod teams;
 mod ui;
+
+// What the tests share.
+mod browser;
+mod objects;
+mod relay;
+mod requests;
+mod scopes;
 mod webhook;
 mod world;

@@ -305,7 +305,7 @@ async fn import(helm: Program, name: &str, chart: &Chart) {
 /// With no folder, it checks one small chart.
 fn charts(w: &World) -> Vec<(String, Chart)> {
     let folder = std::env::var_os("TRIMTAB_CHARTS").map(PathBuf::from).unwrap_or_else(|| {
-        crate::helm::write_chart(w);
+        crate::charts::write_chart(w);
         w.file("chart.change.yaml", "{image: v2, extra: false}").with_file_name("")
     });
     let paths =

@@ -22,7 +22,7 @@ async fn a_chart_is_rendered_only_if_something_that_it_depends_on_has_changed() 
     // Another test's CRD would change the capabilities.
     let mut w = World::alone().await;
     let renderings = count_renderings(&mut w);
-    crate::helm::write_chart(&w);
+    crate::charts::write_chart(&w);
     probe(&w, "found", r#"(lookup "v1" "ConfigMap" "$N" "theirs").data"#);
     probe(&w, "number", ".Values.number");
     w.file("values.yaml", "number: 1000000");

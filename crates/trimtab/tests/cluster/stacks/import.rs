@@ -3,7 +3,7 @@
 use trimtab_testenv::Program;
 
 use super::*;
-use crate::helm::write_chart;
+use crate::charts::write_chart;
 
 /// Applies what `stack import` has printed, which must leave the Pod and the generated password alone.
 async fn assert_adopts(w: &World, imported: &str) {

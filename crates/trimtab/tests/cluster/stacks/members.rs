@@ -3,7 +3,7 @@
 use trimtab_testenv::{Fate, Proxy};
 
 use super::*;
-use crate::{guard::loss_ids, scopes::*};
+use crate::{data::guard::loss_ids, scopes::*};
 
 in_both_scopes!(
     slow: a_release_that_has_left_is_reported_and_pruned_only_when_asked,

@@ -1,0 +1,14 @@
+//! Taking one release from revision to revision.
+
+mod causes;
+mod changes;
+mod checks;
+mod control;
+mod history;
+mod jobs;
+mod lifecycle;
+mod readiness;
+mod revisions;
+mod rollbacks;
+mod settings;
+mod sharing;

@@ -1,0 +1,6 @@
+//! Several teams on one cluster: namespaced releases, service accounts and their rights.
+
+mod accounts;
+mod forgeries;
+mod namespaced;
+mod roles;
