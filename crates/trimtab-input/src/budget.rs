@@ -183,20 +183,3 @@ impl Meter {
         self.budget.hold(weight)
     }
 }
-
-impl crate::Input {
-    /// Refuses YAML that is past a limit, for text that another parser will read. That parser is
-    /// left to find any other mistake.
-    pub fn check_limits(source: &str, bytes: &[u8]) -> Result<(), crate::Error> {
-        let mut budget = Budget::default();
-        budget.read(bytes.len()).map_err(|problem| crate::Error(format!("{source}: {problem}")))?;
-        let text = crate::text(bytes).unwrap_or_default();
-        crate::yaml::check_limits(&text, budget)
-            .map_err(|remark| crate::Error(format!("{source}:{}: {}", remark.line, remark.text)))
-    }
-
-    /// Refuses JSON that would take too much memory once it is parsed.
-    pub fn check_json_memory(text: &[u8]) -> Result<(), String> {
-        Budget::default().hold(Weight::of_json(text))
-    }
-}

@@ -12,6 +12,7 @@ mod budget;
 mod chart;
 pub mod details;
 mod files;
+mod foreign;
 #[cfg(test)]
 mod fuzz;
 pub mod helm;

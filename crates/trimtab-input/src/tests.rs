@@ -112,7 +112,7 @@ fn phases(package: &Package) -> String {
 }
 
 #[test]
-fn c47_argo_cds_hooks_run_when_they_say_or_not_at_all() {
+fn argo_cds_hooks_run_when_they_say_or_not_at_all() {
     let with = |annotations: &str| {
         package(&[&object("Service", "app", ""), &object("Pod", "hook", annotations)]).unwrap()
     };
@@ -135,7 +135,7 @@ fn c47_argo_cds_hooks_run_when_they_say_or_not_at_all() {
 }
 
 #[test]
-fn c53_only_a_list_of_objects_is_unwrapped() {
+fn only_a_list_of_objects_is_unwrapped() {
     let stored = |kind: &str, rest: &str| {
         let text = format!("{{apiVersion: example.org/v1, kind: {kind}, {rest}}}");
         let bundle = package(&[&text]).unwrap().bundles.remove(0);
@@ -152,7 +152,7 @@ fn c53_only_a_list_of_objects_is_unwrapped() {
 }
 
 #[test]
-fn c54_a_misspelt_annotation_is_told_the_nearest() {
+fn a_misspelt_annotation_is_told_the_nearest() {
     let warnings = |text: &str| package(&[text]).unwrap().warnings().concat();
     for (written, nearest) in [
         ("trimtab.dev/deletion-polcy", "trimtab.dev/deletion-policy"),

@@ -96,7 +96,7 @@ fn every_form_of_a_secret_value_is_hidden() {
 }
 
 #[test]
-fn c58_a_deadline_that_passed_before_the_last_write_is_not_that_writes_failure() {
+fn a_deadline_that_passed_before_the_last_write_is_not_that_writes_failure() {
     let judge = |written: &str| {
         let mut status = condition("Progressing", "False", "ProgressDeadlineExceeded");
         status["conditions"][0]["lastUpdateTime"] = "2030-01-01T00:00:10Z".into();

@@ -58,7 +58,8 @@ async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiSco
     w.apply(&thousand(&w, 0)).await;
     let seconds = start.elapsed().as_secs() as usize;
     let mut install = without_renewals(&mut audit).await;
-    install.retain(|it| !is_about_lease(it));
+    // The leader renews its Lease by the clock. Reading it counts.
+    install.retain(|request| !(is_about_lease(request) && request.is_write()));
     let (progress, install): (Vec<_>, Vec<_>) = install.into_iter().partition(is_about_progress);
     assert_at_most(&install, 1100);
     assert_at_most(&progress, 20 + 10 * seconds);

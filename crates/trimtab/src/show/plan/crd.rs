@@ -114,7 +114,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
     for &(id, change) in changes {
         match place(&change.path) {
             Some(place) => placed.push((id, change, place)),
-            None => entries.push(super::fold::plain(id, change)),
+            None => entries.push(Entry::plain(id, change)),
         }
     }
     // It comes or goes whole if an essential attribute does, and all else in it does the same.

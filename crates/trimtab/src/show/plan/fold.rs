@@ -20,13 +20,9 @@ const COMMON_SHARES: usize = 8;
 
 const CRD: &str = "CustomResourceDefinition";
 
-pub(super) fn plain(id: FieldId, change: &FieldChange) -> Entry {
-    Entry { lines: fields::lines(&change.path, change, ""), fields: vec![id], ..Entry::default() }
-}
-
 fn siblings(fields: &[(FieldId, &FieldChange)]) -> Entry {
     if let [(id, only)] = fields {
-        return plain(*id, only);
+        return Entry::plain(*id, only);
     }
     let (fields, changes): (_, Vec<_>) = fields.iter().copied().unzip();
     Entry { lines: fields::sibling_lines(&changes), fields, ..Entry::default() }
@@ -121,7 +117,7 @@ impl<'a> Draft<'a> {
             Some(_) => {
                 rest.chunk_by(|(_, a), (_, b)| fields::are_siblings(a, b)).map(siblings).collect()
             }
-            None => Vec::from_iter(rest.iter().map(|(id, it)| plain(*id, it))),
+            None => Vec::from_iter(rest.iter().map(|(id, it)| Entry::plain(*id, it))),
         });
         let loss = change
             .loses

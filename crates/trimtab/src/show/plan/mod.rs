@@ -102,6 +102,13 @@ struct Entry {
     noun: Option<&'static str>,
 }
 
+impl Entry {
+    /// The entry of one changed field.
+    fn plain(id: FieldId, change: &trimtab_release::FieldChange) -> Self {
+        Self { lines: fields::lines(&change.path, change, ""), fields: vec![id], ..Self::default() }
+    }
+}
+
 /// An object, or several that are folded into one.
 #[derive(Clone, Debug)]
 struct Block {

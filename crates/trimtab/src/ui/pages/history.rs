@@ -3,10 +3,7 @@
 use maud::{Markup, html};
 use trimtab_release::{RevisionStatus, Status, monitor::ReleaseView};
 
-use super::{
-    parts::{Tone, badge, chart, command, text, time, words},
-    release::review,
-};
+use super::parts::{Tone, badge, chart, command, review, text, time, words};
 use crate::{
     show::releases::rollback,
     ui::{

@@ -4,7 +4,10 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use trimtab_release::{RevisionStatus, Status, monitor::Membership};
+use trimtab_release::{
+    RevisionStatus, Status,
+    monitor::{Membership, ReleaseView},
+};
 
 use crate::{
     show::{self, State},
@@ -192,5 +195,23 @@ pub(super) fn matches(query: &str, fields: impl Fn() -> String) -> bool {
     query.trim().is_empty() || {
         let fields = fields().to_lowercase();
         query.to_lowercase().split_whitespace().all(|word| fields.contains(word))
+    }
+}
+
+/// A plan or a difference, or why it is not shown.
+pub(super) fn review(view: &ReleaseView, review: Option<&Result<Markup, String>>) -> Markup {
+    match review {
+        _ if !view.has_manifests => notice(
+            Tone::Waiting,
+            "You may not read its manifests",
+            html! { p { "They are stored in Secrets." } },
+        ),
+        None => html! { p.muted { "Reading the manifests…" } },
+        Some(Err(why)) => {
+            notice(Tone::Failing, "This cannot be shown", html! { p { (text(why)) } })
+        }
+        Some(Ok(markup)) => {
+            html! { section #review .card { button #unfold type="button" { "Unfold all" } (markup) } }
+        }
     }
 }

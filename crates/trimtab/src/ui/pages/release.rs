@@ -10,7 +10,7 @@ use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus};
 
 use super::{
     Content, history, objects,
-    parts::{Tone, badge, chart, command, notice, state_badge, text, time, words},
+    parts::{Tone, badge, chart, command, notice, review, state_badge, text, time, words},
     releases::latest,
 };
 use crate::{
@@ -217,23 +217,6 @@ fn phases(id: &str, revision: &RevisionStatus, focus: &Focus) -> Markup {
             h2 { "Phases of revision " (revision.revision) }
             @if let Some(message) = &revision.message { p.message { (text(message)) } }
             ol.phases { @for (at, it) in revision.phases.iter().enumerate() { (phase(id, it, focus, gate == Some(at))) } }
-        }
-    }
-}
-
-pub(super) fn review(view: &ReleaseView, review: Option<&Result<Markup, String>>) -> Markup {
-    match review {
-        _ if !view.has_manifests => notice(
-            Tone::Waiting,
-            "You may not read its manifests",
-            html! { p { "They are stored in Secrets." } },
-        ),
-        None => html! { p.muted { "Reading the manifests…" } },
-        Some(Err(why)) => {
-            notice(Tone::Failing, "This cannot be shown", html! { p { (text(why)) } })
-        }
-        Some(Ok(markup)) => {
-            html! { section #review .card { button #unfold type="button" { "Unfold all" } (markup) } }
         }
     }
 }
