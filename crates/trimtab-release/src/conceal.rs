@@ -1,5 +1,6 @@
-//! Making objects, changes, plans and statuses fit to be shown. Each takes the release's [`Concealer`], and
-//! hides the data of Secrets besides.
+//! Hiding secret values in objects, changes, plans and statuses before they are shown.
+//!
+//! The release's [`Concealer`] hides what came from encrypted values. The data of Secrets is hidden too.
 
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use trimtab_rollout::records::Records;
 
 use crate::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Session, Status, Verb};
 
-/// All but the known fields of a Secret are hidden, since a misspelt one holds what the right one would.
+/// Whether a top-level field may hold a Secret's data. Every field but a few harmless ones counts, since
+/// a misspelt `data` holds the same values.
 fn is_secret_data(kind: &GroupKind, field: &str) -> bool {
     kinds::of(kind).secret_field.is_some()
         && !["apiVersion", "kind", "metadata", "type", "immutable"].contains(&field)
@@ -105,8 +107,8 @@ pub(crate) fn messages(preview: &mut Preview, concealer: &Concealer) {
     }
 }
 
-/// The stored errors of the revisions that do not say what was encrypted. Those of the others were
-/// concealed before they were stored.
+/// Conceals the stored errors of the revisions that do not record which values were encrypted. The
+/// errors of other revisions were concealed before they were stored.
 pub(crate) async fn status(client: &Client, records: &Records, status: &mut Status) {
     let failed = status.revisions.iter().filter(|revision| revision.completed_at.is_none());
     let untraced = failed.map(|revision| revision.revision).filter(|number| {
@@ -152,7 +154,7 @@ impl Preview {
 }
 
 impl Session {
-    /// For the live objects, and the revisions and the template of `records` that they are to follow.
+    /// The concealer for the live objects, and for the revisions and the template in `records`.
     pub(crate) async fn concealer(&mut self, records: &Records) -> Arc<Concealer> {
         self.loader.vault(records).open(&self.shared.client).await
     }

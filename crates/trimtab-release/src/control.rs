@@ -15,7 +15,7 @@ use trimtab_rollout::{
 use crate::{
     Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
     follow::goal::Goal,
-    plan::survey::{Breadth, Survey},
+    plan::survey::{Breadth, Load, Survey},
 };
 
 const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);
@@ -95,16 +95,17 @@ impl Session {
         let mut annotated = records
             .deployment
             .iter()
-            .map(|it| &it.record.metadata)
+            .map(|deployment| &deployment.record.metadata)
             .chain(records.unfinished().map(|set| &set.metadata));
         let mut held = records.held_losses().cloned();
         let is_held =
             |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
         // With no controller, `status` shows what it works out, and not what is stored.
         if !is_held(&held) && !self.has_controller(&records) {
-            held = self.look().await?.records.held_losses().cloned();
+            held = self.observe().await?.records.held_losses().cloned();
         }
-        if is_held(&held) || annotated.any(|it| annotation(it, record::ALLOW_DESTROY) == Some(hash))
+        if is_held(&held)
+            || annotated.any(|metadata| annotation(metadata, record::ALLOW_DESTROY) == Some(hash))
         {
             return self.allow_losses(hash).await;
         }
@@ -120,7 +121,7 @@ impl Session {
         };
         let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
         if records.lacks_revision() {
-            let reader = self.reader(&records, true).await?;
+            let reader = self.reader(&records, Load::WithTemplate).await?;
             let Survey { decision, .. } =
                 self.survey(&records, reader, Breadth::All, Actor::Preview).await;
             if decision.plan_hash.as_deref() != Some(hash) {
@@ -135,7 +136,8 @@ impl Session {
         Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None })
     }
 
-    /// The driver compares the hash with the losses as they are then, so a stale one allows nothing.
+    /// Stores `hash` as a permission to lose data. The driver compares it with the losses that are held
+    /// when it acts, so a stale hash allows nothing.
     async fn allow_losses(&self, hash: &str) -> Result<Goal, Error> {
         let records = self.records()?;
         let permission = || vec![(record::ALLOW_DESTROY, Some(hash.to_owned()))];
@@ -211,8 +213,8 @@ impl Session {
             };
             return self.amend_deployment(annotate).await;
         }
-        // In a teardown each revision has a copy of the pauses. The last one's counts, and a driver
-        // may finish the teardown as soon as that has changed.
+        // With the deployment gone, each revision has its own copy of the pauses. The last revision's
+        // copy counts, and a driver may finish the teardown as soon as that copy has changed.
         let uids = Vec::from_iter(self.existing()?.unfinished().map(|set| set.uid()));
         for uid in uids {
             self.amend(|records| {
@@ -232,7 +234,7 @@ impl Session {
         let kind = kind.to_lowercase();
         let (word, group) =
             kind.split_once('.').map_or((&*kind, None), |(word, group)| (word, Some(group)));
-        let reader = self.reader(&self.existing()?, true).await?;
+        let reader = self.reader(&self.existing()?, Load::WithTemplate).await?;
         let is_named = |key: &&Key| {
             let aliases = reader
                 .catalog

@@ -86,10 +86,10 @@ pub enum Error {
     #[error(transparent)]
     Input(#[from] input::Error),
     /// The call would fail or do harm, for these reasons. Nothing was changed.
-    #[error("nothing was changed:{}", .0.iter().map(|it| format!("\n  - {it}")).collect::<String>())]
+    #[error("nothing was changed:{}", .0.iter().map(|why| format!("\n  - {why}")).collect::<String>())]
     Refused(Vec<String>),
     /// A saved plan no longer fits the cluster, for these reasons. Nothing was changed.
-    #[error("the plan is stale, so nothing was changed. Plan again:{}", .0.iter().map(|it| format!("\n  - {it}")).collect::<String>())]
+    #[error("the plan is stale, so nothing was changed. Plan again:{}", .0.iter().map(|why| format!("\n  - {why}")).collect::<String>())]
     Stale(Vec<String>),
     /// Someone else has changed the release meanwhile. Their change stands.
     #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
@@ -119,12 +119,12 @@ impl<T> Doing<T> for Result<T, api::Error> {
     }
 }
 
-/// What a call tells of as it goes.
+/// What a call reports while it runs.
 #[derive(Debug)]
 pub enum Progress<'a> {
-    /// Something that its user should know.
+    /// Something that the user should know.
     Warning(&'a str),
-    /// Something that it has done, or is about to.
+    /// Something that the call has done, or is about to do.
     Note(&'a str),
     /// The release's latest state.
     Status(&'a Status),
@@ -173,15 +173,15 @@ pub struct Flags {
 /// How a rollout ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Ending {
-    /// It completed, and what it replaced is gone.
+    /// The revision completed, and what it replaced is gone.
     RolledOut,
     /// The template had rolled out already.
     Unchanged,
-    /// It was not waited for.
+    /// The call did not wait for the rollout.
     Started,
     /// The release is in Observe mode.
     Observed,
-    /// Its plan must be approved first.
+    /// The plan must be approved first.
     AwaitingApproval,
 }
 
@@ -193,11 +193,11 @@ pub struct Releases {
     client: Client,
     discovery: Arc<Discovery>,
     version: &'static str,
-    /// By the namespace of the releases. Without them, each call has its own.
+    /// The watches that calls share, by the namespace of the releases. If unset, each call has its own.
     watches: Option<Arc<Mutex<WatchesByNamespace>>>,
-    /// Who held the Lease, if the cluster-wide records have been read for all calls.
-    primed: Option<Controller>,
-    /// How the CRDs stand, if that is found out once for all calls.
+    /// Who held the Lease when [`for_many`](Self::for_many) read the cluster-wide records for all calls.
+    known_controller: Option<Controller>,
+    /// The state of trimtab's CRDs, if calls share one check of them.
     crds: Option<Arc<KnownCrds>>,
     cache: Option<PathBuf>,
     surroundings: Arc<Surroundings>,
@@ -211,7 +211,7 @@ impl Releases {
             client,
             version,
             watches: None,
-            primed: None,
+            known_controller: None,
             crds: None,
             cache: None,
             surroundings: Arc::default(),

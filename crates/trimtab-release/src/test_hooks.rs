@@ -30,11 +30,11 @@ const LOG_LINES: usize = 1000;
 /// How a test ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum TestOutcome {
-    /// It succeeded.
+    /// The test succeeded.
     Passed,
-    /// It failed, could not be started, or did not end in time.
+    /// The test failed, could not be started, or did not end in time.
     Failed,
-    /// One before it did not pass.
+    /// An earlier test did not pass.
     NotRun,
 }
 
@@ -55,12 +55,12 @@ pub struct TestResult {
 struct Tests {
     session: Session,
     records: Records,
-    /// Its one revision has the tests as its only phase.
+    /// Reads a single revision, whose only phase holds the tests.
     reader: ObjectReader,
     observer: Observer,
-    /// Of those that have ended, in order.
+    /// The results of the tests that have ended, in order.
     results: Vec<TestResult>,
-    /// What the test in hand waits for.
+    /// What the running test waits for.
     waiting: String,
 }
 
@@ -119,7 +119,7 @@ impl Session {
         let Some(phase) = source.phase(Occasion::Test, spec.home()) else { return Ok(None) };
         let authorship = records.authorship([&**set], &[Part::hooks(&source)]);
         let authors = [(set.name().to_owned(), authorship)].into();
-        // By this name, the objects of an earlier run are known as such.
+        // Each run names its phase at random, so that the objects of an earlier run are told apart.
         let name = format!("test-{:08x}", fastrand::u32(..));
         let spec =
             RevisionContent { phases: Some([Phase { name, ..phase }].into()), ..spec.clone() };
@@ -169,7 +169,7 @@ impl Tests {
         })
     }
 
-    /// Returns once all have passed, or when nothing more can be done.
+    /// Returns once all tests have passed, or when nothing more can be done.
     async fn run(&mut self) {
         while let Some(HookPass { status, ready, steps, notes, .. }) = self.plan() {
             if !notes.reads.is_empty() {
@@ -193,8 +193,8 @@ impl Tests {
         }
     }
 
-    /// Keeps the status, and reads the logs of what has ended before a policy deletes it. Returns
-    /// whether the status has new outcomes.
+    /// Keeps `status`, and reads the log of each test that has ended before its deletion policy removes
+    /// it. Returns whether the status has new outcomes.
     async fn take(&mut self, status: SetStatus) -> bool {
         for item in self.items().split_off(self.results.len()) {
             let run = status.runs.iter().find(|run| run.object == item.key.id());
@@ -208,8 +208,11 @@ impl Tests {
         }
         let details = status.observed_phases.iter().flat_map(|phase| &phase.object_details);
         self.waiting = details.map(|detail| detail.message.clone()).next().unwrap_or_default();
-        let facts = |it: &SetStatus| {
-            (it.runs.clone(), it.observed_phases.iter().any(|phase| phase.completed_at.is_some()))
+        let facts = |status: &SetStatus| {
+            (
+                status.runs.clone(),
+                status.observed_phases.iter().any(|phase| phase.completed_at.is_some()),
+            )
         };
         let Some(revision) = self.reader.loaded.revisions.first_mut() else { return false };
         let is_news = revision.set.status.as_ref().map(facts) != Some(facts(&status));

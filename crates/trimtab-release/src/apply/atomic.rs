@@ -18,7 +18,8 @@ pub(crate) struct FirstInstall {
 }
 
 impl Session {
-    /// `None` if the release has been applied before.
+    /// What a first install of `package` would create and adopt. `None` if the release has been applied
+    /// before.
     pub(crate) async fn first_install(
         &mut self,
         package: &Package,
@@ -30,10 +31,10 @@ impl Session {
         }
         let changes = self.changes(package, flags).await?;
         let (created, taken): (Vec<_>, Vec<_>) =
-            changes.iter().partition(|it| it.verb == Verb::Create);
-        let adopts = taken.iter().any(|it| !it.item.manifest.controls.shared);
+            changes.iter().partition(|change| change.verb == Verb::Create);
+        let adopts = taken.iter().any(|change| !change.item.manifest.controls.shared);
         Ok(Some(FirstInstall {
-            created: created.iter().map(|it| it.item.key.clone()).collect(),
+            created: created.iter().map(|change| change.item.key.clone()).collect(),
             adopts,
         }))
     }
@@ -48,7 +49,7 @@ impl Session {
         listen(Progress::Note("the install has failed, so it is being undone"));
         let client = self.shared.client.clone();
         let keeps = limit.bound(&client, "finding what to leave", self.find_kept(&install)).await?;
-        // A hook that uninstalls would also strike what was there before.
+        // If the install adopted objects, skip the delete hooks: they could harm what was there before.
         let options = Options { no_hooks: install.adopts, keeps, ..Options::default() };
         self.tear_down(Objects::Delete, options, limit, listen).await.map(drop)
     }

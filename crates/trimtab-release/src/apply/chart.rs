@@ -20,7 +20,7 @@ use trimtab_rollout::{
 use crate::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, read::source};
 
 /// The release, and what its template was made from.
-pub(crate) struct Stored {
+pub(crate) struct StoredRelease {
     records: Records,
     source: RevisionSource,
     pub(crate) details: Option<Details>,
@@ -31,7 +31,7 @@ pub(crate) struct Stored {
 pub(crate) enum ValuesFrom<'a> {
     /// A command's flags, and the stored values if it reuses them.
     Flags,
-    /// A stack's file, which had these encrypted.
+    /// A stack's file, with the places of the values that it had encrypted.
     Stack(&'a Places, &'a Library),
 }
 
@@ -45,15 +45,15 @@ pub struct StackChart<'a> {
     pub cluster: &'a Cluster,
 }
 
-impl Stored {
+impl StoredRelease {
     fn is_in_stack(&self) -> bool {
         let deployment = self.records.live_deployment();
         deployment
             .is_some_and(|stored| annotation(&stored.record.metadata, record::STACK).is_some())
     }
 
-    /// Which of the chart's values are secret. A reused one stays so, as does a value that is set in its
-    /// place. `None` if the stored revision does not say.
+    /// Which of the chart's values are secret. A reused secret value stays secret, and so does a value
+    /// that is set in its place. `None` if the stored revision does not say.
     fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
         match (from, self.details.as_ref().filter(|_| helm.chart.reuse_values)) {
             (ValuesFrom::Stack(places, _), _) => Some(places.clone()),
@@ -70,7 +70,8 @@ impl Stored {
     }
 }
 
-/// The flags that the last `apply` had, and that this one seems to have forgotten. It names no value.
+/// Warns of the flags that the last `apply` had, and that this one seems to have forgotten. No warning
+/// quotes a value.
 fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     let (chart, mut warnings) = (helm.chart, Vec::new());
     if last.release != release {
@@ -81,7 +82,7 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     }
     let keys = Vec::from_iter(last.values.as_object().into_iter().flat_map(|values| values.keys()));
     let files = &last.values_files;
-    let has_values = helm.values().as_object().is_some_and(|it| !it.is_empty());
+    let has_values = helm.values().as_object().is_some_and(|values| !values.is_empty());
     let is_dropped =
         chart.has_values() && (!has_values || chart.values.is_empty() && !files.is_empty());
     if is_dropped && !keys.is_empty() && !chart.reuse_values && !chart.reset_values {
@@ -98,7 +99,7 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     warnings
 }
 
-impl Stored {
+impl StoredRelease {
     /// The values to start from, for a call that has `--reuse-values` or gives none.
     fn values(&self, name: &str, chart: &Chart) -> Result<Option<Exact>, Error> {
         let had_chart = self.source.chart.is_some() || !self.source.details.is_empty();
@@ -110,9 +111,12 @@ impl Stored {
             )]));
         }
         let details = self.details.as_ref();
-        let details =
-            details.filter(|it| it.values.as_object().is_some_and(|keys| !keys.is_empty()));
-        Ok(details.map(|it| Exact { json: it.values.clone(), types: it.value_types.clone() }))
+        let details = details
+            .filter(|details| details.values.as_object().is_some_and(|keys| !keys.is_empty()));
+        Ok(details.map(|details| Exact {
+            json: details.values.clone(),
+            types: details.value_types.clone(),
+        }))
     }
 }
 
@@ -199,7 +203,7 @@ impl Releases {
         helm: &Helm<'_>,
         from: ValuesFrom<'_>,
         cluster: &Cluster,
-        stored: Stored,
+        stored: StoredRelease,
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
@@ -227,7 +231,8 @@ impl Releases {
         );
         let digest = Digest::of_json(&all).to_string();
         drop(all);
-        // A team can store anything, so what is taken from there stays its author's.
+        // A team can store anything, so content that is reused from the records keeps its recorded
+        // author.
         let of_stored = stored
             .records
             .latest_spec()
@@ -237,8 +242,8 @@ impl Releases {
         let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
         let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
         let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
-        // Only a release that a stack has had says whether it has secrets.
-        let is_marked = places.is_some()
+        // Only a release that is or was in a stack records whether it has secrets.
+        let declares_secrets = places.is_some()
             && (matches!(from, ValuesFrom::Stack(..))
                 || stored.source.encrypted.is_some()
                 || stored.is_in_stack());
@@ -248,14 +253,17 @@ impl Releases {
                 .as_ref()
                 .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
             let mut known = noted.iter().chain(&details.rendering);
-            let known = known
-                .find(|it: &&Rendering| it.input == digest && it.result == stored.source.digest());
-            // Rendering is the way out of a refusal to write someone else's manifests.
+            let known = known.find(|rendering: &&Rendering| {
+                rendering.input == digest && rendering.result == stored.source.digest()
+            });
+            // A command refuses to write manifests that someone else has stored, and rendering afresh is
+            // the way out. So a namespaced release reuses its template only if it is ready and its
+            // author is known, or if it is written as a service account.
             let is_settled = id.namespace().is_none()
                 || stored
                     .records
                     .current()
-                    .is_some_and(|it| it.reports(&[Ready::AllObjectsReady]).is_some())
+                    .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some())
                     && of_stored != Some(Authorship::Unknown)
                 || template.spec.service_account.is_some();
             if let Some(known) = known
@@ -267,7 +275,7 @@ impl Releases {
                 && cluster.confirms(&known.lookups).await
             {
                 let asked = helm.asked(Some(cluster), known.lookups.clone());
-                let encrypted = is_marked.then_some(!details.secrecy.is_empty());
+                let encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
                 let source = RevisionSource { encrypted, ..stored.source };
                 let package = Package::stored(id, template.clone(), source, details, &input);
                 return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
@@ -294,8 +302,9 @@ impl Releases {
             lookups,
             result: package.source.digest(),
         });
-        if let Some((file, rendering)) =
-            note.zip(rendering.as_ref()).filter(|(_, it)| it.result == stored.source.digest())
+        if let Some((file, rendering)) = note
+            .zip(rendering.as_ref())
+            .filter(|(_, rendering)| rendering.result == stored.source.digest())
         {
             // Without the note, the next call only takes longer.
             drop(write_note(&file, rendering));
@@ -303,29 +312,35 @@ impl Releases {
         if let Some(mut details) = package.details.take() {
             details.values_files.retain(|file| !reused_files.contains(file));
             details.values_files.splice(..0, reused_files);
-            package.source.encrypted = is_marked.then_some(!details.secrecy.is_empty());
+            package.source.encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
             package.set_details(Details { rendering, ..details })?;
         }
         Ok(package)
     }
 
-    pub(crate) async fn stored(&self, name: &str, home: &str) -> Result<Stored, Error> {
-        let records = self.open_near(name, ALL_RECORDS, Some(home)).await?.records()?;
-        let source = records.live_deployment().and_then(|it| it.source()).unwrap_or_default();
+    pub(crate) async fn stored(&self, name: &str, home: &str) -> Result<StoredRelease, Error> {
+        let records = self.open_with_home(name, ALL_RECORDS, Some(home)).await?.records()?;
+        let source = records
+            .live_deployment()
+            .and_then(|deployment| deployment.source())
+            .unwrap_or_default();
         let details = match records.live_deployment() {
-            // Whoever may not read them can still apply.
-            Some(it) => {
-                match source::details(&self.client, &it.record.spec.template.spec, &source).await {
+            // A user who may not read the stored values can still apply.
+            Some(deployment) => {
+                match source::details(&self.client, &deployment.record.spec.template.spec, &source)
+                    .await
+                {
                     Err(Error::Request(_, error)) if error.is_forbidden() => None,
                     read => read?,
                 }
             }
             None => None,
         };
-        Ok(Stored { records, source, details })
+        Ok(StoredRelease { records, source, details })
     }
 
-    /// Where a rendering is noted that changed nothing. To store it in the cluster would be a write.
+    /// The cache file that notes a rendering which changed nothing. Noting that in the cluster would be
+    /// a write.
     fn note_file(&self, records: &Records) -> Option<PathBuf> {
         Some(self.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
     }

@@ -39,7 +39,8 @@ const ANNOTATIONS: [&str; 8] = [
 #[derive(Clone)]
 pub struct Intent {
     pub deployment: DeploymentRecord,
-    /// What the call adds. With `--allow-destroy` it covers any loss, until [`allow`](Self::allow).
+    /// The directive that the call stores. With `--allow-destroy` it covers any loss, until
+    /// [`allow`](Self::allow) narrows it.
     pub(crate) directive: Option<Directive>,
     pub(crate) source: RevisionSource,
     pub(crate) is_new_template: bool,
@@ -57,7 +58,7 @@ pub struct Intent {
     may_drop_rules: bool,
     /// The ids of `--allow-loss`, until [`allow`](Self::allow).
     named_losses: Vec<LossId>,
-    /// What its user may not expect.
+    /// Warnings of effects that the user may not expect.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -66,7 +67,8 @@ fn merged(old: Option<&Deployment>, package: &Package) -> Value {
     let mut object = old.map_or_else(|| package.deployment(), |old| json!(old.record));
     let mut settings = package.settings.clone();
     if package.membership.is_some() {
-        // A mode may be an operator's decision, which a file that has never spoken of it leaves.
+        // An operator may have set the mode by hand. A stack's file resets the mode only if the file set
+        // it.
         let annotations = map_at(&mut object, &["metadata", "annotations"]);
         let was_given = annotations.remove(record::MODE_FROM_STACK).is_some();
         if settings.get("mode").is_some_and(|mode| !mode.is_null()) {
@@ -115,7 +117,8 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
 }
 
 impl Intent {
-    /// `id` tells this call from every other.
+    /// Works out the deployment that rolls `package` out over `records`. `id` tells this call from every
+    /// other.
     pub fn new(
         records: &Records,
         package: &Package,
@@ -129,7 +132,7 @@ impl Intent {
                 package.id
             )));
         }
-        if flags.message.as_ref().is_some_and(|it| it.len() > MESSAGE_BYTES) {
+        if flags.message.as_ref().is_some_and(|message| message.len() > MESSAGE_BYTES) {
             return Err(refuse(format!("--message is longer than {MESSAGE_BYTES} bytes")));
         }
         let hash = package.template.hash();
@@ -138,22 +141,23 @@ impl Intent {
             .map(DeploymentRecord::located)
             .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
-        let is_new_template = old.is_none_or(|it| it.hash != hash);
+        let is_new_template = old.is_none_or(|old| old.hash != hash);
         let current = records.current().filter(|_| !is_new_template);
         let status = current.and_then(|set| set.status.as_ref());
-        let ready = status.and_then(|it| conditions::find(&it.conditions, Ready::TYPE));
+        let ready = status.and_then(|status| conditions::find(&status.conditions, Ready::TYPE));
         let has_failed = ready.is_some_and(|ready| {
             Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str())
         });
         let is_unfinished = current.is_none_or(|set| !set.is_completed());
         let has_work = is_unfinished || records.unfinished().count() > 1;
         let has_message = flags.message.is_some()
-            && current.is_none_or(|it| {
-                annotation(&it.metadata, record::MESSAGE) != flags.message.as_deref()
+            && current.is_none_or(|set| {
+                annotation(&set.metadata, record::MESSAGE) != flags.message.as_deref()
             });
-        // An earlier command's permission ends here, since each is judged by its own flags.
+        // An earlier command's `--allow-destroy` ends here, since each command is judged by its own
+        // flags.
         let ends_permission = !is_new_template
-            && old.and_then(Deployment::directive).is_some_and(|it| it.allow_destroy);
+            && old.and_then(Deployment::directive).is_some_and(|directive| directive.allow_destroy);
         // A flag that could have no effect is not stored, so that a pipeline which always passes it writes nothing.
         let is_flagged = (flags.adopt
             || flags.skip_gates
@@ -168,12 +172,13 @@ impl Intent {
         if is_new_template {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }
-        let membership = package.membership.clone().map(|it| (record::STACK.to_owned(), it));
+        let membership =
+            package.membership.clone().map(|membership| (record::STACK.to_owned(), membership));
         deployment.annotations_mut().extend(membership);
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
-        let applied_by = old.filter(|_| !is_new_template).and_then(|it| it.source()?.applied_by);
+        let applied_by = old.filter(|_| !is_new_template).and_then(|old| old.source()?.applied_by);
         let old_rules = old.and_then(|old| old.source()?.rules);
         let is_news =
             |rules: &Vec<String>| is_new_template || !rules.is_empty() || old_rules.is_some();
@@ -191,7 +196,7 @@ impl Intent {
             is_new_template,
             is_import: package.purpose.takes_over(),
             retires: (package.template.spec.default_namespace.clone())
-                .zip(package.details.as_ref().map(|it| it.release.clone()))
+                .zip(package.details.as_ref().map(|details| details.release.clone()))
                 .filter(|_| flags.adopt && package.membership.is_some()),
             has_work,
             before: old.cloned(),
@@ -204,7 +209,7 @@ impl Intent {
         Ok(intent)
     }
 
-    /// The same, with the call's flags stored even though the revision has completed.
+    /// A copy that stores the call's flags even though the revision has completed.
     pub(crate) fn with_flags(&self, package: &Package, flags: &Flags, id: u64) -> Self {
         let mut intent = Self { directive: Some(directive(package, flags, id)), ..self.clone() };
         intent.annotate();
@@ -227,11 +232,12 @@ impl Intent {
     }
 
     pub(crate) fn sign(&mut self, signature: Option<Signature>) {
-        let annotation = signature.map(|it| (record::AUTHOR.to_owned(), it.to_string()));
+        let annotation =
+            signature.map(|signature| (record::AUTHOR.to_owned(), signature.to_string()));
         self.deployment.annotations_mut().extend(annotation);
     }
 
-    /// `stored`, once the deployment is as the call means it to be.
+    /// The records as they will be once this deployment is stored.
     pub fn records(&self, stored: &Records) -> Records {
         Records {
             deployment: Some(Deployment::new(self.deployment.clone())),
@@ -248,8 +254,9 @@ impl Intent {
         }
     }
 
-    /// Whether the planner's own hash covers the [`reconfiguration`](Self::reconfiguration). It must where
-    /// a controller works the hash out again for an approval, once the old settings are gone.
+    /// Whether the deployment notes the [`reconfiguration`](Self::reconfiguration), so that the
+    /// planner's own hash covers it. An approval needs that: a controller works the hash out again when
+    /// the old settings are gone.
     pub(crate) fn notes_other_changes(&self) -> bool {
         self.lacks_revision && self.deployment.spec.mode != Mode::Enforce
     }
@@ -283,8 +290,10 @@ impl Intent {
     }
 
     fn annotate(&mut self) {
-        let directive =
-            self.directive.iter().map(|it| (record::DIRECTIVE.to_owned(), json!(it).to_string()));
+        let directive = self
+            .directive
+            .iter()
+            .map(|directive| (record::DIRECTIVE.to_owned(), json!(directive).to_string()));
         let annotations = self.deployment.annotations_mut();
         annotations.extend(directive);
         annotations.remove(record::SOURCE);
@@ -293,7 +302,8 @@ impl Intent {
         self.note_other_changes();
     }
 
-    /// Each call that changes more, while one template waits, gives its plan another hash.
+    /// Notes a digest of what the call changes outside the template. While one template waits, each such
+    /// call is chained onto the earlier digest, and so gives the plan another hash.
     fn note_other_changes(&mut self) {
         if self.is_new_template {
             self.deployment.annotations_mut().remove(record::OTHER_CHANGES);

@@ -1,4 +1,11 @@
 //! Applying and rolling back.
+//!
+//! - `chart` packages a chart for this cluster, and `rules` keeps the last rules if a call gives none.
+//! - `intent` works out the deployment to store.
+//! - `stages` takes a rollout through its stages: prepare, check, commit and follow.
+//! - `setup` and `namespace` make sure that trimtab's CRDs and namespace exist.
+//! - `storing` writes the bundles and the deployment.
+//! - `atomic` undoes a first install that has failed.
 
 pub(crate) mod atomic;
 pub(crate) mod chart;
@@ -15,14 +22,14 @@ use trimtab_input::Package;
 
 use crate::{
     ALL_RECORDS, Ending, Error, Flags, Limit, Listener, Progress, Releases, Session, Status, Wait,
-    diagnose::Patience, session::READING,
+    diagnose::FailFast, session::READING,
 };
 
 impl Releases {
     pub(crate) async fn open_for(&self, package: &Package) -> Result<Session, Error> {
         let Package { id, template, .. } = package;
         let home = Some(template.spec.home());
-        let mut session = self.open_near(&id.to_string(), ALL_RECORDS, home).await?;
+        let mut session = self.open_with_home(&id.to_string(), ALL_RECORDS, home).await?;
         let is_first_account = template.spec.service_account.is_some() && !session.found_account();
         if id.namespace().is_some() && is_first_account {
             session.find_controller().await;
@@ -91,9 +98,10 @@ impl Releases {
         let session =
             session.map_err(|error| failure(&format!("Its rollback failed too: {error}")))?;
         let records = session.records()?;
-        let is_ours =
-            records.live_deployment().is_some_and(|it| it.hash == package.template.hash());
-        // What has completed is not a failed rollout, however it is doing now.
+        let is_ours = records
+            .live_deployment()
+            .is_some_and(|deployment| deployment.hash == package.template.hash());
+        // A revision that has completed is not rolled back, even if it is unhealthy now.
         if !is_ours || records.current().is_none_or(|set| set.is_completed()) {
             return outcome;
         }
@@ -139,7 +147,7 @@ async fn attempt(
     limit: Limit,
     listen: Listener<'_>,
 ) -> Result<(Ending, Status), Error> {
-    // The check and the driver come upon the same things.
+    // The check and the driver may find the same warning. Report it once.
     let mut said = HashSet::new();
     let listen = &mut |progress: Progress<'_>| match progress {
         Progress::Warning(text) if !said.insert(text.to_owned()) => {}
@@ -151,5 +159,5 @@ async fn attempt(
         limit.bound(&client, "checking the change, so nothing was written", checking).await?;
     let committed =
         limit.bound(&client, "storing the change", Box::pin(checked.commit(listen))).await?;
-    committed.follow(limit.with(Patience::of(flags)), listen).await
+    committed.follow(limit.with(FailFast::of(flags)), listen).await
 }

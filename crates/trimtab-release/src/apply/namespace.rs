@@ -29,7 +29,7 @@ const FAILURES: [&str; 3] = [
     "NamespaceDeletionContentFailure",
 ];
 
-/// Whether the records leave room for doubt that the namespace is in order.
+/// Whether trimtab's namespace may be missing or terminating, to judge by the records.
 pub(crate) fn is_in_doubt(records: &Records) -> bool {
     records.newest().is_none_or(|set| records.witness(set).is_none())
         || records.bundles.iter().any(|bundle| bundle.deletion_timestamp.is_some())
@@ -46,8 +46,10 @@ impl Session {
                     "the namespace {SYSTEM_NAMESPACE} is being deleted. It is made again once it has gone, with the bundles that are in use. Those of earlier revisions are lost, and a controller that ran in it needs `trimtab install`"
                 )));
             }
-            let failure =
-                FAILURES.iter().map(|it| namespace.condition(it)).find(|it| it["status"] == "True");
+            let failure = FAILURES
+                .iter()
+                .map(|kind| namespace.condition(kind))
+                .find(|condition| condition["status"] == "True");
             match failure {
                 Some(failure) if rescued.is_empty() => {
                     return Err(Error::Refused(vec![format!(
@@ -55,7 +57,8 @@ impl Session {
                         failure.text("message")
                     )]));
                 }
-                // It has conditions once its controller has tried to empty it.
+                // Wait for the namespace controller: it sets conditions once it has tried to empty the
+                // namespace.
                 _ if namespace.items("status.conditions").is_empty() => {}
                 _ => self.rescue(&mut rescued).await.doing("let go of the bundles")?,
             }
@@ -70,17 +73,18 @@ impl Session {
         Ok(was_terminating)
     }
 
-    /// A namespace that is missing is made when the first record is stored in it. One that the user
-    /// may not read is taken to be in order.
+    /// The namespace of trimtab, if it is being deleted. A missing one is made when the first record is
+    /// stored in it. One that the user may not read is taken to be in order.
     async fn terminating_namespace(&self) -> Result<Option<Value>, Error> {
         let call = Collection::of::<Namespace>(None).get(SYSTEM_NAMESPACE);
         match call.send(&self.shared.client).await.and_then(|reply| reply.json::<Value>()) {
             Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),
             read => Ok(Some(read.doing(format!("read {SYSTEM_NAMESPACE}"))?)
-                .filter(|it| !it.at("metadata.deletionTimestamp").is_null())),
+                .filter(|namespace| !namespace.at("metadata.deletionTimestamp").is_null())),
         }
     }
 
+    /// Copies into `rescued` each bundle that is in use and being deleted, and removes its finalizer.
     async fn rescue(&self, rescued: &mut BTreeMap<String, Value>) -> Result<(), api::Error> {
         let bundles =
             Query::new(Record::Bundle.collection(ApiScope::Cluster, Some(SYSTEM_NAMESPACE)));

@@ -51,7 +51,9 @@ impl Releases {
         records: &Records,
     ) -> Result<(), Error> {
         let deployment = records.live_deployment().filter(|_| input.omits_rules());
-        let Some((deployment, source)) = deployment.and_then(|it| Some((it, it.source()?))) else {
+        let Some((deployment, source)) =
+            deployment.and_then(|deployment| Some((deployment, deployment.source()?)))
+        else {
             return Ok(());
         };
         let Some(bundles) = &source.rules else { return Ok(()) };
@@ -62,7 +64,8 @@ impl Releases {
                 deployment.record.name()
             )]));
         };
-        // A team can store anything, so what is taken from there stays its author's.
+        // A team can store anything, so rules that are reused from the records keep their recorded
+        // author.
         let author =
             (!bundles.is_empty()).then(|| records.authorship([], &Part::all(spec, &source)));
         Ok(input.keep_rules(&rules, author)?)
@@ -86,8 +89,8 @@ fn lost_marks(before: &Controls, after: &Controls) -> impl Iterator<Item = &'sta
     .filter_map(|(mark, is_lost)| is_lost.then_some(mark))
 }
 
-/// Why a call that gives no rules is refused, where the last ones were never stored: the template lacks
-/// marks that those may have set.
+/// Why a call that gives no rules is refused, if the last rules were never stored: the new template
+/// lacks protective annotations that those rules may have set.
 pub(crate) fn dropped_marks(loaded: &Loaded) -> Option<String> {
     let newest = loaded.revisions.iter().rfind(|revision| revision.set.is_active())?;
     let dropped = loaded.template.as_ref()?.items().flat_map(|item| {

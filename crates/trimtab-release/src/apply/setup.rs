@@ -14,9 +14,9 @@ use trimtab_rollout::{names::RECORD_MANAGER, records::Record};
 
 use crate::{ApiScope, Doing, Error, Listener, Progress, Releases, Session, session::versions};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the API server may take to use a CRD that has just been upgraded.
-const UPGRADE_PATIENCE: Duration = Duration::from_secs(10);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 pub(crate) const SET_UP: &str =
     "Ask an administrator to run, once: trimtab install --no-controller";
@@ -27,28 +27,29 @@ pub fn is_downgrade(live: &Value, new: &Value) -> bool {
     !schema::narrowings(live, new).is_empty()
 }
 
-/// How a cluster's CRD stands to this program's.
+/// How a CRD in the cluster compares with this program's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Installed {
-    /// It has every field that this program knows.
+enum CrdState {
+    /// The CRD has every field that this program knows.
     Current,
     Upgraded,
-    /// The user may not read it. Only the schema that the server publishes can tell.
+    /// The user may not read the CRD. Only the schema that the server publishes can tell.
     Unknown,
-    /// It lacks a field, and the user may not change it, or it also has one that this program lacks.
+    /// The CRD lacks a field and cannot be upgraded: the user may not change it, or it also has a field
+    /// that this program lacks.
     Outdated,
 }
 
-/// How the CRDs of each scope stand, once that has been found out.
+/// The state of the CRDs of each scope, once it has been checked.
 #[derive(Default)]
 pub(crate) struct KnownCrds {
-    cluster: OnceCell<Installed>,
-    namespaced: OnceCell<Installed>,
+    cluster: OnceCell<CrdState>,
+    namespaced: OnceCell<CrdState>,
 }
 
-/// What a call looks at first, to tell how the CRDs stand.
+/// What a call reads first to find out the state of the CRDs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Evidence {
+pub(crate) enum CrdCheck {
     /// The CRDs themselves, which are installed if they are missing.
     Crds,
     /// The published schemas. The CRDs are left alone unless those show that they are older.
@@ -56,12 +57,12 @@ pub(crate) enum Evidence {
 }
 
 impl Releases {
-    /// Deletes every bundle and witness. It is for once the CRDs are gone, and refuses before that.
+    /// Deletes every bundle and witness. It refuses until trimtab's CRDs are gone.
     pub async fn remove_leftovers(&self) -> Result<(), Error> {
         let client = &self.client;
         for scope in ApiScope::BOTH {
             let sets = Query::new(Record::Set.collection(scope, None)).metadata_only();
-            if !sets.list(client).await.is_err_and(|it| it.is_not_found()) {
+            if !sets.list(client).await.is_err_and(|error| error.is_not_found()) {
                 let why = "revisions may still need their bundles";
                 return Err(Error::Refused(vec![why.to_owned()]));
             }
@@ -74,20 +75,20 @@ impl Session {
     /// Makes sure that the cluster can store all of a deployment.
     pub(crate) async fn set_up(&self, listen: Listener<'_>) -> Result<(), Error> {
         // A team may not read CRDs, but discovery shows that they are there.
-        let evidence = match self.id.scope() {
-            ApiScope::Namespaced if self.are_kinds_served().await? => Evidence::Schemas,
-            _ => Evidence::Crds,
+        let check = match self.id.scope() {
+            ApiScope::Namespaced if self.are_kinds_served().await? => CrdCheck::Schemas,
+            _ => CrdCheck::Crds,
         };
-        if self.find_crds(evidence).await? == Installed::Upgraded {
+        if self.find_crds(check).await? == CrdState::Upgraded {
             listen(Progress::Note("trimtab's CRDs were older than this command, and are upgraded"));
         }
-        self.ensure_current_crds(evidence).await
+        self.ensure_current_crds(check).await
     }
 
-    pub(crate) async fn ensure_current_crds(&self, evidence: Evidence) -> Result<(), Error> {
-        match self.find_crds(evidence).await? {
-            Installed::Outdated => Err(versions::outdated_crds()),
-            Installed::Current | Installed::Upgraded | Installed::Unknown => Ok(()),
+    pub(crate) async fn ensure_current_crds(&self, check: CrdCheck) -> Result<(), Error> {
+        match self.find_crds(check).await? {
+            CrdState::Outdated => Err(versions::outdated_crds()),
+            CrdState::Current | CrdState::Upgraded | CrdState::Unknown => Ok(()),
         }
     }
 
@@ -99,65 +100,67 @@ impl Session {
         }))
     }
 
-    async fn find_crds(&self, evidence: Evidence) -> Result<Installed, Error> {
+    async fn find_crds(&self, check: CrdCheck) -> Result<CrdState, Error> {
         let known = match self.id.scope() {
             ApiScope::Cluster => &self.crds.cluster,
             ApiScope::Namespaced => &self.crds.namespaced,
         };
-        known.get_or_try_init(|| self.ensure_crds(evidence)).await.copied()
+        known.get_or_try_init(|| self.ensure_crds(check)).await.copied()
     }
 
-    async fn ensure_crds(&self, evidence: Evidence) -> Result<Installed, Error> {
+    async fn ensure_crds(&self, check: CrdCheck) -> Result<CrdState, Error> {
         let (client, scope) = (&self.shared.client, self.id.scope());
         let seem_outdated =
             async || versions::are_schemas_outdated(client, scope).await == Some(true);
-        if evidence == Evidence::Schemas && !seem_outdated().await {
-            return Ok(Installed::Current);
+        if check == CrdCheck::Schemas && !seem_outdated().await {
+            return Ok(CrdState::Current);
         }
-        let is_needed = evidence == Evidence::Crds && self.found.deployment.is_none();
+        let may_be_missing = check == CrdCheck::Crds && self.found.deployment.is_none();
         let crds =
-            trimtab_rollout::api::crds_of(scope).map(|crd| ensure_crd(client, crd, is_needed));
+            trimtab_rollout::api::crds_of(scope).map(|crd| ensure_crd(client, crd, may_be_missing));
         let installed = match futures::future::try_join_all(crds).await {
             Err(Error::Request(_, error)) if error.is_forbidden() => {
                 return Err(Error::Refused(vec![format!(
                     "trimtab's CRDs are missing, and you may not install them. {SET_UP}"
                 )]));
             }
-            crds => crds?.into_iter().max().unwrap_or(Installed::Current),
+            crds => crds?.into_iter().max().unwrap_or(CrdState::Current),
         };
         match installed {
-            Installed::Unknown if seem_outdated().await => return Ok(Installed::Outdated),
+            CrdState::Unknown if seem_outdated().await => return Ok(CrdState::Outdated),
             // Until the server uses the new schemas, it would drop the new fields.
-            Installed::Upgraded => {
+            CrdState::Upgraded => {
                 let is_in_use = async {
                     while seem_outdated().await {
                         tokio::time::sleep(POLL * 10).await;
                     }
                 };
-                drop(tokio::time::timeout(UPGRADE_PATIENCE, is_in_use).await);
+                drop(tokio::time::timeout(UPGRADE_TIMEOUT, is_in_use).await);
             }
-            Installed::Current | Installed::Unknown | Installed::Outdated => {}
+            CrdState::Current | CrdState::Unknown | CrdState::Outdated => {}
         }
         Ok(installed)
     }
 }
 
-/// `is_needed` is whether no deployment shows that it is installed.
+/// Installs or upgrades one CRD, and waits until it is established. `may_be_missing` is whether no
+/// stored deployment proves the CRD to be installed: only then is it an error that the CRD may not be
+/// read.
 async fn ensure_crd(
     client: &Client,
     crd: CustomResourceDefinition,
-    is_needed: bool,
-) -> Result<Installed, Error> {
+    may_be_missing: bool,
+) -> Result<CrdState, Error> {
     let crds = Collection::of::<CustomResourceDefinition>(None);
     let name = crd.name_any();
     let mut crd = json!(crd);
     let established = async {
         loop {
             let live: Option<Value> = match crds.get(&name).send_opt(client).await {
-                Err(error) if error.is_forbidden() && !is_needed => {
-                    return Ok(Some(Installed::Unknown));
+                Err(error) if error.is_forbidden() && !may_be_missing => {
+                    return Ok(Some(CrdState::Unknown));
                 }
-                reply => reply?.map(|it| it.json()).transpose()?,
+                reply => reply?.map(|reply| reply.json()).transpose()?,
             };
             let apply =
                 |crd: &Value| crds.apply(&name, RECORD_MANAGER, crd).metadata_only().send(client);
@@ -167,24 +170,24 @@ async fn ensure_crd(
                 Some(live) if live.condition("Established")["status"] != "True" => {
                     tokio::time::sleep(POLL).await
                 }
-                Some(live) if !is_downgrade(&crd, &live) => return Ok(Some(Installed::Current)),
-                Some(live) if is_downgrade(&live, &crd) => return Ok(Some(Installed::Outdated)),
+                Some(live) if !is_downgrade(&crd, &live) => return Ok(Some(CrdState::Current)),
+                Some(live) if is_downgrade(&live, &crd) => return Ok(Some(CrdState::Outdated)),
                 Some(live) => {
                     // A newer trimtab may be upgrading it at this moment.
                     crd["metadata"]["resourceVersion"] =
                         live.at("metadata.resourceVersion").clone();
                     match apply(&crd).await {
                         Err(error) if error.is_conflict() => {}
-                        Err(error) if error.is_forbidden() => return Ok(Some(Installed::Outdated)),
-                        reply => return reply.map(|_| Some(Installed::Upgraded)),
+                        Err(error) if error.is_forbidden() => return Ok(Some(CrdState::Outdated)),
+                        reply => return reply.map(|_| Some(CrdState::Upgraded)),
                     }
                 }
             }
         }
     };
-    match tokio::time::timeout(PATIENCE, established)
+    match tokio::time::timeout(ESTABLISH_TIMEOUT, established)
         .await
-        .map(|it| it.doing(format!("install the CRD {name}")))
+        .map(|result| result.doing(format!("install the CRD {name}")))
     {
         Ok(Ok(Some(installed))) => Ok(installed),
         Ok(Ok(None)) => Err(Error::Refused(vec![format!(

@@ -26,7 +26,7 @@ use crate::{
     Status,
     check::prerequisites,
     follow::{goal::Goal, warnings},
-    plan::{preview::Findings, survey::Breadth},
+    plan::{preview::DetailedPreview, survey::Breadth},
     read::source,
     session::limit::TO_EXPLAIN,
 };
@@ -36,7 +36,7 @@ pub struct Prepared<'a> {
     session: Session,
     package: &'a Package,
     flags: &'a Flags,
-    /// As they were before the call.
+    /// The records as they were before the call.
     records: Records,
     intent: Intent,
 }
@@ -49,7 +49,7 @@ pub struct Committed {
     session: Session,
     goal: Goal,
     has_work: bool,
-    /// Whether its template had rolled out already.
+    /// Whether the template had rolled out already.
     was_done: bool,
 }
 
@@ -66,7 +66,7 @@ impl Releases {
 }
 
 impl Session {
-    /// It makes no request.
+    /// Works out the deployment from the cached records, and makes no request.
     pub(crate) fn prepare<'a>(
         self,
         package: &'a Package,
@@ -79,12 +79,13 @@ impl Session {
 }
 
 impl<'a> Prepared<'a> {
-    /// A completed revision may still have something to adopt: a shared object that it only uses.
+    /// Stores `--adopt` for a completed revision too, if that still has something to adopt: a shared
+    /// object that it only uses.
     async fn keep_adopt_if_it_matters(&mut self) -> Result<(), Error> {
         if self.flags.adopt && self.intent.directive.is_none() {
             let adopting = self.intent.with_flags(self.package, self.flags, fastrand::u64(..));
             let preview = self.session.preview(&adopting, Breadth::All).await?.preview;
-            if preview.changes.iter().any(|it| it.action == Verb::Adopt) {
+            if preview.changes.iter().any(|change| change.action == Verb::Adopt) {
                 self.intent = adopting;
             }
         }
@@ -95,7 +96,7 @@ impl<'a> Prepared<'a> {
         self.session
     }
 
-    /// What it would do to every object, and what it would lose.
+    /// What the rollout would do to every object, and what it would lose.
     pub(crate) async fn preview(&mut self) -> Result<(Preview, Vec<Arc<Loss>>), Error> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
@@ -106,7 +107,7 @@ impl<'a> Prepared<'a> {
         {
             intent.set_source(old);
         }
-        let Findings { mut preview, reader, losses, .. } =
+        let DetailedPreview { mut preview, reader, losses, .. } =
             session.preview(intent, Breadth::All).await?;
         let reconfiguration = intent.reconfiguration();
         preview.settings = session.describe_settings(&reconfiguration, Some(package)).await?;
@@ -145,11 +146,12 @@ impl<'a> Prepared<'a> {
 
 impl Checked<'_> {
     /// Asks the server whether it would store the deployment. A commit installs CRDs that are missing.
-    pub(crate) async fn rehearse_commit(self) -> Result<(), Error> {
+    pub(crate) async fn dry_run_commit(self) -> Result<(), Error> {
         let Prepared { session, package, records, intent, .. } = self.0;
         let Some(op) = intent.operation(records.deployment.as_ref()) else { return Ok(()) };
         let Err(error) = session.bookkeeper().dry_run().send(&op).await else { return Ok(()) };
-        let lacks = error.status().and_then(|it| it.details.as_ref()).map(|it| &*it.kind);
+        let lacks =
+            error.status().and_then(|status| status.details.as_ref()).map(|details| &*details.kind);
         if error.is_not_found() && (lacks != Some("namespaces") || package.creates_namespace) {
             return Ok(());
         }
@@ -168,7 +170,8 @@ impl Checked<'_> {
             records.bundles = session.records()?.bundles;
         }
         let mut store = async || {
-            if records.deployment.as_ref().is_none_or(|it| !intent.is_stored_in(&it.record)) {
+            if records.deployment.as_ref().is_none_or(|stored| !intent.is_stored_in(&stored.record))
+            {
                 session.set_up(listen).await?;
             }
             session.store(package, &records, &intent).await
@@ -191,7 +194,7 @@ impl Checked<'_> {
             !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
         let goal = Goal::Rollout {
             hash: package.template.hash(),
-            directive: intent.directive.map(|it| it.id),
+            directive: intent.directive.map(|directive| directive.id),
         };
         Ok(Committed { session, goal, has_work: intent.has_work, was_done })
     }
@@ -218,7 +221,11 @@ impl Committed {
         }
         if is_remote {
             let warnings = timeout(TO_EXPLAIN, warnings::of_controller(&shared, &id)).await;
-            warnings.into_iter().flatten().flatten().for_each(|it| listen(Progress::Warning(&it)));
+            warnings
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(|warning| listen(Progress::Warning(&warning)));
         }
         let (ending, status) = outcome?;
         data_notes(&status, self.has_work).for_each(|note| listen(Progress::Warning(&note)));
@@ -227,8 +234,8 @@ impl Committed {
     }
 }
 
-/// The drift that is left for the sake of data. After a rollout, also what that has left as it is, of
-/// the objects that hold data and of those that it dropped.
+/// Warns of drift that is left unrepaired to protect data. After a rollout, also warns of the objects
+/// that it left as they are, among those that hold data and those that it dropped.
 fn data_notes(status: &Status, has_rolled_out: bool) -> impl Iterator<Item = String> {
     status.revisions.iter().flat_map(move |revision| {
         let is_dropped = Some(revision.revision) != status.revision;

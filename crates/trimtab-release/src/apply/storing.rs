@@ -19,7 +19,8 @@ const BUNDLES_AT_ONCE: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Existing {
     Leave,
-    /// Take it back from an earlier revision that let go of it, which fails a collection in flight.
+    /// Claim the bundle again if an earlier revision has let go of it. That makes a delete that is
+    /// already in flight fail.
     Claim,
 }
 
@@ -69,8 +70,9 @@ impl Session {
     ) -> Result<(), api::Error> {
         let (bookkeeper, home) = (self.bookkeeper(), package.template.spec.home());
         let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
-        let stored = records.bundles.iter().find(|it| {
-            it.name.as_ref() == Some(&bundle.name) && it.namespace.as_deref() == Some(home)
+        let stored = records.bundles.iter().find(|metadata| {
+            metadata.name.as_ref() == Some(&bundle.name)
+                && metadata.namespace.as_deref() == Some(home)
         });
         let op = match (stored, existing) {
             (None, _) => Some(create()),
@@ -107,9 +109,9 @@ impl Session {
             }
             self.read(&[Record::Deployment]).await.doing("read the deployment again")?;
             let latest = self.records()?.deployment;
-            let is_same_template = latest
-                .as_ref()
-                .is_some_and(|it| it.record.spec.template == intent.deployment.spec.template);
+            let is_same_template = latest.as_ref().is_some_and(|latest| {
+                latest.record.spec.template == intent.deployment.spec.template
+            });
             if generation(&latest) != generation(&old) && !is_same_template {
                 return Err(Error::Superseded(self.id.to_string()));
             }

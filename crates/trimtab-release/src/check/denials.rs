@@ -19,7 +19,7 @@ use trimtab_rollout::{
 
 use crate::{Verb, plan::survey::Breadth};
 
-/// Turns each such denial into one that leaves the write unchecked.
+/// Marks each such denial as transient, so that the write counts as unchecked and not as refused.
 pub(crate) async fn reconsider(
     reader: &ObjectReader,
     steps: &[Step],
@@ -27,7 +27,8 @@ pub(crate) async fn reconsider(
     breadth: Breadth,
 ) {
     let changes = steps.iter().filter_map(Step::change);
-    let writes = Vec::from_iter(changes.filter(|it| !matches!(it.verb, Verb::Delete | Verb::Keep)));
+    let writes =
+        Vec::from_iter(changes.filter(|change| !matches!(change.verb, Verb::Delete | Verb::Keep)));
     let mut policies = HashMap::new();
     for (at, denied) in writes.iter().enumerate() {
         let Some((_, Effect::Failed(fault))) = effects.get_mut(&denied.item.key) else { continue };
@@ -44,11 +45,11 @@ pub(crate) async fn reconsider(
             rules = &policies[binding];
         }
         let (policy, binding) = rules;
-        let mut relevant = writes.iter().enumerate().filter(|(other, it)| {
-            *other != at && denial.rests_on(&it.item.key, &denied.item.key, policy, binding)
+        let mut relevant = writes.iter().enumerate().filter(|(other, change)| {
+            *other != at && denial.rests_on(&change.item.key, &denied.item.key, policy, binding)
         });
-        let is_in_time = |(other, it): &(usize, &&Change)| {
-            *other < at || it.phase == denied.phase && it.item.rank == denied.item.rank
+        let is_in_time = |(other, change): &(usize, &&Change)| {
+            *other < at || change.phase == denied.phase && change.item.rank == denied.item.rank
         };
         let why = match (relevant.clone().find(is_in_time), relevant.next()) {
             (Some((_, first)), _) => format!("{} changes first", first.item.key),
@@ -74,7 +75,7 @@ pub(crate) async fn reconsider(
     }
 }
 
-/// Each is null if it cannot be read, as by a team.
+/// Reads an admission policy and its binding. Each is null if it cannot be read, as by a team.
 async fn read_policy(reader: &ObjectReader, policy: &str, binding: &str) -> (Value, Value) {
     if reader.release.namespace().is_some() {
         return Default::default();

@@ -1,4 +1,7 @@
 //! What a call checks before it stores anything, and which losses its flags then allow.
+//!
+//! - `prerequisites` finds the kinds, namespaces and rights that a release needs and lacks.
+//! - `denials` sets aside the dry runs that were denied by rules which the same rollout changes.
 
 pub(crate) mod denials;
 pub(crate) mod prerequisites;
@@ -22,14 +25,19 @@ use trimtab_rollout::{
 use crate::{
     Error, Flags, Limit, Listener, Progress, Session,
     apply::intent::Intent,
-    plan::{dry_run, preview::Findings, survey::Breadth},
+    plan::{
+        dry_run,
+        preview::DetailedPreview,
+        survey::{Breadth, Load},
+    },
 };
 
+/// The advice that follows a list of losses that are not allowed.
 pub const TO_ALLOW: &str =
     "To go ahead, allow each loss with its --allow-loss, or all with --allow-destroy";
 
-/// The ids of what the call allows for its operation, or why it is refused. Only `--allow-destroy` allows
-/// `hazards`.
+/// The ids of the losses that the call allows for its operation, or the reasons why the call is refused.
+/// Only `--allow-destroy` allows `hazards`.
 pub fn permit(
     losses: &[Arc<Loss>],
     hazards: &[String],
@@ -72,9 +80,9 @@ pub fn permit(
 }
 
 impl Session {
-    /// What the server would refuse of a first install. The rollout itself reports what may yet change,
-    /// such as an object that is in the way, a missing right or a full quota. It also returns what taking
-    /// back a kept object would lose.
+    /// Returns what the server would refuse of a first install, and what taking back a kept object would
+    /// lose. Obstacles that may yet pass, such as an object in the way, a missing right or a full quota,
+    /// are left for the rollout to report.
     async fn check_install(
         &mut self,
         records: &Records,
@@ -84,13 +92,14 @@ impl Session {
     ) -> Result<(Vec<String>, Vec<Arc<Loss>>), Error> {
         let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
         let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
-        let effects = dry_run::rehearse(&survey.reader, survey.decision.steps(), breadth).await;
+        let effects = dry_run::run(&survey.reader, survey.decision.steps(), breadth).await;
         let exists = |(_, effect): &(_, Effect)| {
             matches!(effect, Effect::Stale | Effect::Failed(Fault { kind: FaultKind::Stale, .. }))
         };
         if self.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
         {
-            let Findings { preview, losses, .. } = self.preview(intent, Breadth::All).await?;
+            let DetailedPreview { preview, losses, .. } =
+                self.preview(intent, Breadth::All).await?;
             return Ok((preview.problems, losses));
         }
         let may_lose = effects.iter().any(|(key, outcome)| {
@@ -128,7 +137,8 @@ impl Session {
         Ok((problems, losses))
     }
 
-    /// Returns the ids of the losses that the call allows.
+    /// Refuses a rollout that would fail, or lose data without permission. Returns the ids of the losses
+    /// that the call allows.
     pub(crate) async fn check(
         &mut self,
         records: &Records,
@@ -141,7 +151,7 @@ impl Session {
         if !intent.has_work && !is_adopting {
             return Ok(Vec::new());
         }
-        // A first install has nothing to spare.
+        // A first install has no running objects to protect, so it gets a lighter check.
         let is_first = !flags.adopt && records.unfinished().next().is_none();
         // A rollout that has begun reports its own problems, so it is checked only for losses.
         let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
@@ -150,12 +160,12 @@ impl Session {
         let mut permitted = Ok(Vec::new());
         let is_quick = is_first && !flags.allow_destroy && flags.allow_losses.is_empty();
         let reader = if is_quick {
-            self.reader(&intent.records(records), true).await?
+            self.reader(&intent.records(records), Load::WithTemplate).await?
         } else {
             let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
-            let Findings { preview, reader, losses, hazards, .. } =
+            let DetailedPreview { preview, reader, losses, hazards, .. } =
                 self.preview(intent, breadth).await?;
-            // No flag for a hotfix goes past this.
+            // Not even `--skip-gates` overrides this refusal.
             if let Some(why) = intent.dropped_marks(&reader) {
                 return Err(Error::Refused(vec![why]));
             }
@@ -174,17 +184,18 @@ impl Session {
             }
             reader
         };
-        // No flag gets a namespaced release past its namespace.
+        // No flag lets a namespaced release write outside its namespace.
         if let Some(Problem::Invalid(why)) =
-            reader.loaded.template.as_ref().and_then(|it| it.problem())
+            reader.loaded.template.as_ref().and_then(|content| content.problem())
             && self.id.namespace().is_some()
         {
             return Err(Error::Refused(vec![why.clone()]));
         }
         if is_first {
             let template = reader.loaded.template.as_ref();
-            problems.extend(template.and_then(|it| it.problem()).map(ToString::to_string));
-            let size = template.map_or(0, |it| it.items().count());
+            problems
+                .extend(template.and_then(|content| content.problem()).map(ToString::to_string));
+            let size = template.map_or(0, |content| content.items().count());
             let is_due = match self.surroundings.install_check {
                 InstallCheck::Quick => size <= limits::CHECKED_INSTALL,
                 InstallCheck::Thorough => true,
@@ -198,13 +209,14 @@ impl Session {
                 }
             }
         }
-        // Someone who leaves the rollout to a controller may mean to supply these later.
+        // Skip the prerequisites if the rollout is left to a controller: the user may mean to supply
+        // them later.
         if is_starting && (limit.waits || !self.has_controller(&intent.records(records))) {
             problems.extend(prerequisites::missing(&reader).await);
         }
         if flags.skip_gates || is_observed {
-            for it in problems.drain(..) {
-                listen(Progress::Warning(&it));
+            for problem in problems.drain(..) {
+                listen(Progress::Warning(&problem));
             }
         }
         match permitted {

@@ -17,7 +17,7 @@ pub(crate) async fn missing(reader: &ObjectReader) -> Vec<String> {
     let Some(content) = reader.loaded.contents().next() else { return Vec::new() };
     let defined: HashSet<_> = content
         .items()
-        .filter_map(|it| Some(&it.manifest.defines.as_ref()?.kind))
+        .filter_map(|item| Some(&item.manifest.defines.as_ref()?.kind))
         .chain(&reader.surroundings.kinds)
         .collect();
     // Once a workload runs, it may make anything that a later phase needs.
@@ -29,10 +29,10 @@ pub(crate) async fn missing(reader: &ObjectReader) -> Vec<String> {
         .phases
         .iter()
         .take(first_workload.map_or(usize::MAX, |at| at + 1))
-        .flat_map(|it| &it.items);
+        .flat_map(|phase| &phase.items);
     let mut problems = Vec::new();
     let mut namespaces = HashMap::new();
-    for item in early.filter(|it| it.manifest.controls.policy.allows(Action::Create)) {
+    for item in early.filter(|item| item.manifest.controls.policy.allows(Action::Create)) {
         let (key, kind) = (&item.key, item.key.kind());
         let versions = reader.catalog.get(kind).map(|served| &served.versions);
         match versions.filter(|served| !served.iter().any(|version| version == item.manifest.version())) {
@@ -55,7 +55,7 @@ pub(crate) async fn missing(reader: &ObjectReader) -> Vec<String> {
         .filter(|(name, _)| !reader.surroundings.namespaces.contains(*name))
         .map(|(name, key)| (kinds::namespace(name), key))
         // A team may not read its namespace. If that is missing, the first write says so.
-        .filter(|(it, _)| !content.lists(it) && reader.release.namespace().is_none());
+        .filter(|(namespace, _)| !content.lists(namespace) && reader.release.namespace().is_none());
     let check = async |(namespace, key): (Key, &Key)| {
         let is_missing = namespace.name() != trimtab_object::names::SYSTEM_NAMESPACE
             && reader.get(&namespace).await == Ok(None);
@@ -70,8 +70,8 @@ pub(crate) async fn missing(reader: &ObjectReader) -> Vec<String> {
 async fn unreadable_kinds(reader: &ObjectReader, content: &Content) -> Vec<String> {
     let Some(namespace) = reader.release.namespace() else { return Vec::new() };
     let items =
-        content.items().filter(|it| it.user.is_none() && !is_open_to_editors(it.key.kind()));
-    let kinds = BTreeMap::from_iter(items.map(|it| (it.key.kind(), &it.key)));
+        content.items().filter(|item| item.user.is_none() && !is_open_to_editors(item.key.kind()));
+    let kinds = BTreeMap::from_iter(items.map(|item| (item.key.kind(), &item.key)));
     let check = async |(kind, key): (&GroupKind, &Key)| {
         let objects = Collection::new(&reader.catalog.get(kind)?.nearest(""), Some(namespace));
         let get = objects.get(key.name()).metadata_only().send(&reader.client).await;

@@ -22,7 +22,7 @@ use trimtab_rollout::{
 
 use crate::{
     Doing, Error, Session,
-    plan::survey::{Breadth, Survey},
+    plan::survey::{Breadth, Load, Survey},
 };
 
 impl Session {
@@ -35,7 +35,7 @@ impl Session {
         for set in guarded.sets.iter_mut().map(Arc::make_mut) {
             set.annotations_mut().remove(record::GUARD);
         }
-        let reader = self.reader(&guarded, false).await?;
+        let reader = self.reader(&guarded, Load::Revisions).await?;
         let Survey { decision, reader, .. } =
             self.survey(&guarded, reader, Breadth::All, Actor::Preview).await;
         if let Some(why) = &decision.notes.unreadable {
@@ -98,7 +98,8 @@ impl Session {
     }
 }
 
-/// What [`Options::keeps`] takes. It must fit an annotation.
+/// The ids of `keys`, for [`Options::keeps`]. Their number is limited, since they must fit in an
+/// annotation.
 pub(crate) fn kept_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Result<Vec<String>, Error> {
     let ids = BTreeSet::from_iter(keys.map(teardown::kept_id));
     if ids.len() > limits::ALLOWED_LOSSES {

@@ -1,4 +1,4 @@
-//! Tearing a release down.
+//! Tearing a release down. `keep_data` finds the objects that must be left in order to lose no data.
 
 pub(crate) mod keep_data;
 
@@ -22,34 +22,36 @@ use crate::{
     ALL_RECORDS, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session, Verb, Wait,
     check,
     follow::goal::Goal,
-    plan::survey::{Breadth, Survey},
+    plan::survey::{Breadth, Load, Survey},
     read::source,
     session::READING,
 };
 
+/// The advice that ends the refusal of a teardown that would lose data.
 pub const TO_KEEP: &str = "To delete the rest and leave what holds data, pass --keep-data";
 
 /// What becomes of a deleted release's objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Objects {
-    /// They are deleted, unless data would be lost.
+    /// The objects are deleted, unless data would be lost.
     #[default]
     Delete,
-    /// They are deleted even then.
+    /// The objects are deleted even if data is lost.
     Destroy,
-    /// Those that hold data are left, with the Secrets that its Pods used. The rest is deleted.
+    /// The objects that hold data are left, with the Secrets that the release's Pods used. The rest is
+    /// deleted.
     KeepData,
-    /// They are left running.
+    /// The objects are left running.
     Orphan,
 }
 
 /// Whether a release's delete hooks run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hooks {
-    /// They do, unless the objects are left running.
+    /// The hooks run, unless the objects are left running.
     #[default]
     Run,
-    /// They do not, and one that has failed holds nothing up.
+    /// The hooks do not run, and one that has failed holds nothing up.
     Skip,
 }
 
@@ -129,7 +131,8 @@ impl Releases {
             Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
             Objects::Delete | Objects::Destroy | Objects::KeepData => None,
         };
-        // No controller gives the fields back to Helm.
+        // Only this call gives the fields back to Helm, never a controller, so it must wait for the
+        // teardown.
         limit.waits |= chart.is_some();
         let ending = session.tear_down(objects, options, limit, listen).await?;
         if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
@@ -167,13 +170,13 @@ impl Session {
     async fn chart_objects(&mut self) -> Result<Option<ObjectReader>, Error> {
         let Ok(records) = self.records() else { return Ok(None) };
         match records.unfinished().last().and_then(|set| records.source(set)?.chart) {
-            Some(_) => self.reader(&records, false).await.map(Some),
+            Some(_) => self.reader(&records, Load::Revisions).await.map(Some),
             None => Ok(None),
         }
     }
 
     /// Why delete hooks that the release has will not run.
-    fn hindrance_to_hooks(&self, records: &Records) -> Option<&'static str> {
+    fn why_hooks_cannot_run(&self, records: &Records) -> Option<&'static str> {
         let last = records.unfinished().last()?;
         let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
         let hooks = RevisionSource { details: Vec::new(), rules: None, ..source };
@@ -213,7 +216,7 @@ impl Session {
             objects = Objects::Orphan;
         }
         if let Some(why) = self
-            .hindrance_to_hooks(records)
+            .why_hooks_cannot_run(records)
             .filter(|_| objects != Objects::Orphan && !options.no_hooks)
         {
             warn(format!("the delete hooks do not run, because {why}"));
@@ -232,22 +235,24 @@ impl Session {
         options: Options,
         listen: Listener<'_>,
     ) -> Result<(), Error> {
-        // What a teardown that was cut off has left is still finished.
-        let records =
-            self.records().ok().filter(|it| !it.is_empty()).map_or_else(|| self.existing(), Ok)?;
+        // Any record counts here, even a bundle alone, so that a teardown that was cut off can be
+        // finished.
+        let records = self
+            .records()
+            .ok()
+            .filter(|records| !records.is_empty())
+            .map_or_else(|| self.existing(), Ok)?;
         let mut warn = |text: String| listen(Progress::Warning(&text));
         let (objects, options) =
             self.choose_teardown(&records, objects, options, &mut warn).await?;
         let request = if objects == Objects::Orphan {
-            // The flag is stored before the delete, so a delete that would be refused is not begun.
-            let rehearsal = self.bookkeeper().dry_run();
-            self.write_records(teardown::deletes(&records), rehearsal).await?;
+            // The orphan flag is stored before the records are deleted. Dry-run the deletes first, so
+            // that a refusal does not leave the flag behind.
+            let dry_run = self.bookkeeper().dry_run();
+            self.write_records(teardown::deletes(&records), dry_run).await?;
             Request::Orphan
         } else {
-            Request::Delete(
-                self.check_teardown(&records, objects == Objects::Destroy, &options, listen)
-                    .await?,
-            )
+            Request::Delete(self.check_teardown(&records, objects, &options, listen).await?)
         };
         self.begin_teardown(&records, &request, &options).await
     }
@@ -256,16 +261,18 @@ impl Session {
     async fn check_teardown(
         &mut self,
         records: &Records,
-        allow_destroy: bool,
+        objects: Objects,
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<Vec<String>, Error> {
+        let allow_destroy = objects == Objects::Destroy;
         let torn_down = teardown::foreseen(records, allow_destroy, options);
-        let reader = self.reader(&torn_down, false).await?;
+        let reader = self.reader(&torn_down, Load::Revisions).await?;
         let Survey { decision, .. } =
             self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
         let mut losses = decision.losses();
-        // A controller may read what this user may not, and holds what it cannot find out either.
+        // Leave uncertain losses to a controller, if one runs. It may be able to read what this user
+        // cannot, and it holds the step if it cannot find out either.
         losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
         let allowed = check::permit(&losses, &[], allow_destroy, listen)
             .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
@@ -280,7 +287,8 @@ impl Session {
         Ok(allowed)
     }
 
-    /// Each write names the version that it was planned on, so after a conflict it is planned again.
+    /// Makes the writes that begin the teardown. Each names the version that it was planned on, so after
+    /// a conflict the writes are planned again.
     async fn begin_teardown(
         &self,
         checked: &Records,
@@ -292,7 +300,10 @@ impl Session {
                 .live_deployment()
                 .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
         };
-        // Two commands would otherwise each put their own id back for as long as the other runs.
+        // Once this command has seen its own id stored, it accepts any id that replaces it. Otherwise:
+        // 1. This command stores its id for the delete hooks.
+        // 2. A second `delete` stores its own.
+        // 3. Each puts its id back, for as long as the other runs.
         let mut options = options.clone();
         let mut has_stored_id = false;
         loop {
@@ -304,7 +315,7 @@ impl Session {
                 Some(id) if has_stored_id => id.clone_into(&mut options.id),
                 id => has_stored_id = id == Some(&options.id),
             }
-            if identity(&records).is_some_and(|it| Some(it) != identity(checked)) {
+            if identity(&records).is_some_and(|current| Some(current) != identity(checked)) {
                 return Err(Error::Superseded(self.id.to_string()));
             }
             let writes = teardown::next(&records, request, &options);

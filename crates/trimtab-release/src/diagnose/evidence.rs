@@ -25,7 +25,7 @@ use crate::{ObjectName, RevisionStatus};
 const PODS: usize = 3;
 
 /// An object that is in the way of a revision.
-pub(super) struct Suspect {
+pub(super) struct BlockingObject {
     pub(super) name: ObjectName,
     kind: GroupKind,
     /// What the revision's status says of it.
@@ -40,10 +40,11 @@ pub(super) struct Suspect {
 #[derive(Clone, Debug)]
 pub(super) struct Finding {
     pub(super) problem: Problem,
-    /// Without one, it is the object's own.
+    /// The Pod that has the problem. `None` if the problem is the object's own.
     pub(super) pod: Option<Arc<Value>>,
     pub(super) template: Template,
-    /// Whether it has come with this revision. An older Pod may yet recover through what that brings.
+    /// Whether the problem has come with this revision. An older Pod may yet recover through what the
+    /// revision brings.
     pub(super) is_new: bool,
     /// What the object needs room for, if a quota or the nodes lack that.
     pub(super) lacks: Option<Room>,
@@ -58,28 +59,30 @@ pub(super) enum Room {
 /// What one look at an object has found.
 pub(super) enum Evidence {
     Findings(Vec<Finding>),
-    /// It has failed or gone, and its Pods may have gone with their logs.
+    /// The object has failed or gone, and its Pods may have gone with their logs.
     Ended(Vec<Finding>),
     Unreadable,
 }
 
 impl Evidence {
-    /// Each may quote a field of a manifest, such as an image.
+    /// The summaries of the problems, to be concealed: each may quote a field of a manifest, such as an
+    /// image.
     pub(super) fn summaries(&mut self) -> Vec<&mut String> {
         let (Self::Findings(findings) | Self::Ended(findings)) = self else { return Vec::new() };
         findings.iter_mut().map(|finding| &mut finding.problem.summary).collect()
     }
 
-    /// What holds the room is being deleted, and its Pods take their grace period.
+    /// Stops counting a lack of room as a failure, for `--prune-first`. The objects that hold the room
+    /// are being deleted, and their Pods take their grace period.
     pub(super) fn expect_room(&mut self) {
         let (Self::Findings(findings) | Self::Ended(findings)) = self else { return };
-        for finding in findings.iter_mut().filter(|it| it.lacks.is_some()) {
+        for finding in findings.iter_mut().filter(|finding| finding.lacks.is_some()) {
             finding.problem.outlook = Outlook::Open;
         }
     }
 }
 
-impl Suspect {
+impl BlockingObject {
     pub(super) fn new(
         revision: &RevisionStatus,
         phase: &ObservedPhase,
@@ -90,8 +93,10 @@ impl Suspect {
             kind: GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind),
             message: detail.message.clone(),
             revision: revision.name.clone(),
-            revision_created: revision.created_at.as_ref().map(|it| it.0),
-            is_phase_written: phase.object_counts.is_some_and(|it| it.synced == it.total),
+            revision_created: revision.created_at.as_ref().map(|time| time.0),
+            is_phase_written: phase
+                .object_counts
+                .is_some_and(|counts| counts.synced == counts.total),
         }
     }
 
@@ -109,7 +114,7 @@ impl Finding {
         (self.template, self.problem.trouble)
     }
 
-    /// Empty for the object's own.
+    /// Empty if the problem is the object's own.
     pub(super) fn pod_uid(&self) -> &str {
         self.pod.as_ref().map_or("", |pod| pod.text("metadata.uid"))
     }
@@ -123,7 +128,7 @@ pub(super) async fn get(
     from.get(name).send_opt(&shared.client).await?.map(|reply| reply.json()).transpose()
 }
 
-/// None if they cannot be read.
+/// The events of an object. The list is empty if they cannot be read.
 pub(super) async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
     let namespace = object.at("metadata.namespace").as_str().unwrap_or("default");
     let query = Query::new(Collection::of::<Event>(Some(namespace)))
@@ -141,29 +146,29 @@ pub(crate) async fn pods(shared: &Shared, object: &Value) -> Result<Vec<Value>, 
     }
 }
 
-pub(super) async fn gather(shared: &Shared, suspect: &Suspect) -> Evidence {
-    let rules = kinds::of(&suspect.kind);
-    let Ok(object) = read(shared, &suspect.name).await else { return Evidence::Unreadable };
+pub(super) async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidence {
+    let rules = kinds::of(&blocker.kind);
+    let Ok(object) = read(shared, &blocker.name).await else { return Evidence::Unreadable };
     let Some(object) = object else {
-        let refusal = Quota::in_message(&suspect.message).map(|quota| Finding {
-            lacks: Some(Room::ForKind(suspect.kind.clone())),
+        let refusal = Quota::in_message(&blocker.message).map(|quota| Finding {
+            lacks: Some(Room::ForKind(blocker.kind.clone())),
             ..Finding::of_object(quota.problem(), true)
         });
         return Evidence::Ended(Vec::from_iter(refusal));
     };
     let is_written =
-        suspect.is_phase_written || object.annotation(mark::REVISION) == Some(&suspect.revision);
+        blocker.is_phase_written || object.annotation(mark::REVISION) == Some(&blocker.revision);
     let has_ended = rules.ending.is_some_and(|ending| ending(&object).is_some());
     let findings = if rules.is_pod()
         || kinds::pods_of(&object).and(rules.pod_labels(&object)).is_some()
     {
-        of_workload(shared, suspect, object, is_written).await
+        of_workload(shared, blocker, object, is_written).await
     } else {
         let events = events(shared, &object).await;
         let warning = causes::last_warning(&events);
         let is_claim = rules.contains == Contains::Data;
         let problem = causes::of_claim(&Claim { object, events }).filter(|_| is_claim).or(warning);
-        Some(Vec::from_iter(problem.map(|it| Finding::of_object(it, is_written))))
+        Some(Vec::from_iter(problem.map(|problem| Finding::of_object(problem, is_written))))
     };
     findings
         .map_or(Evidence::Unreadable, if has_ended { Evidence::Ended } else { Evidence::Findings })
@@ -179,7 +184,7 @@ pub(super) async fn read(shared: &Shared, name: &ObjectName) -> Result<Option<Va
 
 async fn of_workload(
     shared: &Shared,
-    suspect: &Suspect,
+    blocker: &BlockingObject,
     workload: Value,
     is_written: bool,
 ) -> Option<Vec<Finding>> {
@@ -192,18 +197,18 @@ async fn of_workload(
     let family = Family { workload, replica_sets, pods: pods.ok()? };
 
     let mut unready = family.unready_pods();
-    // While a new Pod is on its way, what ails an old one is no reason.
+    // While a new Pod is not ready, the problems of old Pods are not the cause.
     let best = unready.iter().map(|(_, template)| *template).max();
     unready.retain(|(_, template)| Some(*template) == best);
-    // Among equals the oldest stays in view, for as long as it has a problem.
+    // Among Pods with equal problems the oldest comes first, so that the same Pod stays in view.
     unready.reverse();
     unready.sort_by_cached_key(|(pod, _)| {
-        std::cmp::Reverse(causes::of_pod(pod, &[], &[]).map(|it| it.trouble))
+        std::cmp::Reverse(causes::of_pod(pod, &[], &[]).map(|problem| problem.trouble))
     });
     let of_pods = unready.iter().take(PODS).map(|&(pod, template)| async move {
         let problem = of_pod(shared, pod).await?;
         let created = pod.text("metadata.creationTimestamp").parse().ok();
-        let is_recent = created >= suspect.revision_created || problem.outlook == Outlook::Hopeless;
+        let is_recent = created >= blocker.revision_created || problem.outlook == Outlook::Hopeless;
         Some(Finding {
             is_new: is_written && template == Template::Current && is_recent,
             lacks: (problem.trouble == Trouble::Scheduling).then_some(Room::ForPods),
@@ -215,8 +220,9 @@ async fn of_workload(
     let mut findings =
         Vec::from_iter(futures::future::join_all(of_pods).await.into_iter().flatten());
     if family.lacks_pods() || findings.is_empty() {
-        let problem =
-            of_missing_pods(shared, &family, findings.is_empty() && unready.is_empty()).await;
+        let has_no_lead = findings.is_empty() && unready.is_empty();
+        let fallback = if has_no_lead { Fallback::LastWarning } else { Fallback::Nothing };
+        let problem = of_missing_pods(shared, &family, fallback).await;
         findings.extend(problem.map(|problem| Finding {
             lacks: Quota::in_message(&problem.summary).map(|_| Room::ForPods),
             ..Finding::of_object(problem, is_written)
@@ -237,8 +243,15 @@ async fn of_pod(shared: &Shared, pod: &Value) -> Option<Problem> {
     causes::of_pod(pod, &events, &claims).or_else(|| causes::last_warning(&events))
 }
 
-/// `any_warning` is whether the workload's latest warning will do, for want of anything better.
-async fn of_missing_pods(shared: &Shared, family: &Family, any_warning: bool) -> Option<Problem> {
+/// What to report of a workload that lacks Pods, if no event says that one was refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fallback {
+    LastWarning,
+    Nothing,
+}
+
+/// Why a workload has fewer Pods than it wants.
+async fn of_missing_pods(shared: &Shared, family: &Family, fallback: Fallback) -> Option<Problem> {
     let namespace = family.workload.at("metadata.namespace").as_str();
     if let Some(name) = family.missing_pod()
         && let Ok(Some(pod)) = get(shared, Collection::of::<Pod>(namespace), &name).await
@@ -247,7 +260,8 @@ async fn of_missing_pods(shared: &Shared, family: &Family, any_warning: bool) ->
     }
     let events = events(shared, &family.workload).await;
     let Some(refusal) = family.refusal(&events) else {
-        return causes::last_warning(&events).filter(|_| any_warning && family.lacks_pods());
+        return causes::last_warning(&events)
+            .filter(|_| fallback == Fallback::LastWarning && family.lacks_pods());
     };
     if let Some(quota) = Quota::in_message(&refusal.summary)
         && let Ok(live) = get(shared, Collection::of::<ResourceQuota>(namespace), quota.name).await

@@ -13,14 +13,14 @@ use crate::ObjectName;
 
 #[derive(Default)]
 pub(crate) struct Manifests {
-    /// The names of the revisions that they are of.
+    /// The names of the unfinished revisions when the manifests were loaded.
     revisions: Vec<String>,
     /// The Secrets of every stored revision. A Pod may have started with any of their values.
     pub(super) secrets: Vec<Arc<Item>>,
     /// When the oldest stored revision was made, if there were earlier ones.
     pub(super) history_begins: Option<Timestamp>,
     vault: Vault,
-    /// What goes once the newest revision has completed.
+    /// The objects that are pruned once the newest revision has completed.
     dropped: Vec<Arc<Item>>,
 }
 
@@ -37,7 +37,8 @@ impl Manifests {
         self.vault.open(&shared.client).await
     }
 
-    /// What cannot be read is left out.
+    /// Loads the manifests, unless the revisions are the same as before. What cannot be read is left
+    /// out.
     pub(crate) async fn load(&mut self, shared: &Shared, records: &Records) {
         self.follow(records);
         let revisions = Vec::from_iter(records.unfinished().map(|set| set.name().to_owned()));
@@ -67,13 +68,15 @@ impl Manifests {
         let is_rolling = records.newest().is_some_and(|set| !set.is_completed());
         if let Some((newest, older)) = contents.split_last().filter(|_| is_rolling) {
             let items = older.iter().flat_map(|content| content.items());
-            let dropped = items.filter(|it| newest.problem().is_none() && !newest.lists(&it.key));
+            let dropped =
+                items.filter(|item| newest.problem().is_none() && !newest.lists(&item.key));
             self.dropped = dropped.cloned().collect();
         }
     }
 
     pub(crate) fn add_secrets<'a>(&mut self, items: impl Iterator<Item = &'a Arc<Item>>) {
-        self.secrets.extend(items.filter(|it| it.manifest.rules.secret_field.is_some()).cloned());
+        self.secrets
+            .extend(items.filter(|item| item.manifest.rules.secret_field.is_some()).cloned());
     }
 
     /// The way out, if dropped objects may hold the room that `object` needs.

@@ -13,7 +13,7 @@ use trimtab_object::{
     shorten,
 };
 
-use super::{Manifests, evidence, rotation, rotation::Known, tracking::Shown};
+use super::{Manifests, evidence, rotation, rotation::KnownValues, tracking::ReportedFinding};
 use crate::ObjectName;
 
 const LOG_LINES: usize = 15;
@@ -27,8 +27,8 @@ const NO_LOG: &str = "unable to retrieve container logs";
 pub(crate) struct Masks(Masker);
 
 impl Masks {
-    /// Those of every stored revision, and of every Secret that `pod` uses. An error says why nothing that the
-    /// Pod has written may be shown.
+    /// Collects the Secret values of every stored revision, and of every Secret that `pod` uses. An
+    /// error says why nothing that the Pod has written may be shown.
     pub(crate) async fn of(
         shared: &Shared,
         manifests: &Manifests,
@@ -53,8 +53,8 @@ impl Masks {
             Some(pod).filter(|pod| pod.is_object()).map(causes::secrets_of).unwrap_or_default()
         {
             let known = match manifests.secrets.iter().any(|item| item.key == key) {
-                true => Known::OwnWrites { since: manifests.history_begins },
-                false => Known::OnlyLive,
+                true => KnownValues::OwnWrites { since: manifests.history_begins },
+                false => KnownValues::OnlyLive,
             };
             match evidence::get(shared, Collection::of::<Secret>(key.namespace()), key.name()).await
             {
@@ -66,7 +66,7 @@ impl Masks {
                     ));
                 }
                 Ok(secret) => secrets.extend(secret),
-                Err(_) if known != Known::OnlyLive => {}
+                Err(_) if known != KnownValues::OnlyLive => {}
                 Err(_) => return withheld(format!("{key} cannot be read to mask its values")),
             }
         }
@@ -76,7 +76,8 @@ impl Masks {
         )))
     }
 
-    /// Lines are cut only once they are masked, so that no part of a value is left.
+    /// Masks `text`, and shortens its lines. Masking comes first, so that a cut leaves no part of a
+    /// value.
     pub(super) fn apply(&self, text: &str) -> String {
         let masked = self.0.mask(text.trim_end());
         Vec::from_iter(masked.lines().map(|line| shorten(line, LINE_BYTES))).join("\n")
@@ -101,7 +102,7 @@ impl Masks {
                 .await
                 .ok()?
                 .text();
-            Some(text).filter(|it| !it.trim().is_empty() && !it.starts_with(NO_LOG))
+            Some(text).filter(|text| !text.trim().is_empty() && !text.starts_with(NO_LOG))
         };
         // The container may have been restarted, or have ended again, since the Pod was read.
         let either = async {
@@ -111,12 +112,14 @@ impl Masks {
             }
         };
         let text = tokio::time::timeout(LOG_TIME, either).await.ok().flatten();
-        text.as_deref().or_else(|| last_words(pod, &log.container)).map(|text| self.apply(text))
+        text.as_deref()
+            .or_else(|| termination_message(pod, &log.container))
+            .map(|text| self.apply(text))
     }
 }
 
 /// The kubelet keeps a container's termination message in its status, where it outlasts the node.
-fn last_words<'a>(pod: &'a Value, container: &str) -> Option<&'a str> {
+fn termination_message<'a>(pod: &'a Value, container: &str) -> Option<&'a str> {
     let statuses = pod.items("status.containerStatuses").iter();
     let mut statuses = statuses.chain(pod.items("status.initContainerStatuses"));
     let status = statuses.find(|status| status["name"] == container)?;
@@ -129,7 +132,7 @@ pub(super) async fn complete(
     shared: &Shared,
     manifests: &Manifests,
     object: &ObjectName,
-    shown: &mut Shown,
+    shown: &mut ReportedFinding,
 ) {
     let (problem, pod) = (&shown.finding.problem, shown.finding.pod.as_deref());
     shown.advice = shown.finding.lacks.as_ref().and_then(|room| manifests.advice(object, room));
@@ -137,7 +140,7 @@ pub(super) async fn complete(
         match Masks::of(shared, manifests, pod).await {
             Ok(masks) => {
                 shown.output =
-                    problem.output.as_ref().map(|it| shorten(&masks.apply(it), LINE_BYTES));
+                    problem.output.as_ref().map(|output| shorten(&masks.apply(output), LINE_BYTES));
                 if let Some((pod, log)) = pod.zip(problem.log.as_ref()) {
                     let log = masks.tail(shared, pod, log, LOG_LINES).await;
                     shown.log = log.or(shown.log.take());

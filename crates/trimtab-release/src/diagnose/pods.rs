@@ -23,7 +23,7 @@ const LOG_LINES: usize = 30;
 /// Some of a workload's Pods: first those that are not ready, and then the newest.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
-    /// How many it has.
+    /// How many Pods the workload has.
     pub count: usize,
     /// The first few.
     pub pods: Vec<PodReport>,
@@ -40,11 +40,11 @@ pub struct PodReport {
     pub is_ready: bool,
     /// Whether it was made from an earlier template.
     pub is_old: bool,
-    /// Of all its containers.
+    /// The restarts of all its containers.
     pub restarts: i64,
     /// What keeps it from being ready.
     pub problem: Option<String>,
-    /// The latest, the newest last.
+    /// Its latest events, the newest last.
     pub events: Vec<PodEvent>,
     /// Each container's name, and the end of its log if there is one.
     pub logs: Vec<(String, Option<String>)>,
@@ -103,13 +103,16 @@ impl Diagnosis {
         let event = |event: &Value| PodEvent {
             is_warning: event["type"] == "Warning",
             reason: event.text("reason").to_owned(),
-            message: masks.as_ref().map(|it| it.apply(event.text("message"))).unwrap_or_default(),
+            message: masks
+                .as_ref()
+                .map(|masks| masks.apply(event.text("message")))
+                .unwrap_or_default(),
             time: causes::last_seen(event),
         };
         let statuses = || {
             ["status.initContainerStatuses", "status.containerStatuses"]
                 .into_iter()
-                .flat_map(|it| pod.items(it))
+                .flat_map(|path| pod.items(path))
         };
         let tail = async |status: &Value| {
             let previous = !status.at("state.waiting").is_null();
@@ -122,7 +125,7 @@ impl Diagnosis {
             phase: pod.text("status.phase").to_owned(),
             is_ready: is_ready(pod),
             is_old: template == Template::Earlier,
-            restarts: statuses().map(|it| it.count("restartCount")).sum(),
+            restarts: statuses().map(|status| status.count("restartCount")).sum(),
             problem: problem.map(|problem| concealer.text(&problem.summary)),
             events: events[events.len().saturating_sub(EVENTS)..].iter().map(event).collect(),
             logs: join_all(Vec::from_iter(statuses().map(tail)))

@@ -6,9 +6,10 @@ use trimtab_object::{json::Fields, names::FIELD_MANAGER};
 
 /// Which of a Secret's values are at hand.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Known {
+pub(super) enum KnownValues {
     OnlyLive,
-    /// Also all that the release has written to it, or only from this time on.
+    /// The live values, and all that the release has written to the Secret. If older revisions are gone,
+    /// `since` is when the stored history begins.
     OwnWrites {
         since: Option<Timestamp>,
     },
@@ -48,11 +49,12 @@ pub(super) fn has_unknown_values(
     pod: &Value,
     name: &str,
     secret: Option<&Value>,
-    known: Known,
+    known: KnownValues,
 ) -> bool {
     let Some(first_run) = first_run(pod) else { return false };
-    // Whatever the Pod has started with is gone.
-    let had_another = known == Known::OnlyLive && !is_optional(&pod["spec"], name);
+    // The Pod cannot have started without a required Secret. If that is now missing, or newer than the
+    // Pod's first run, the Pod read an earlier one whose values are lost.
+    let had_another = known == KnownValues::OnlyLive && !is_optional(&pod["spec"], name);
     let Some(secret) = secret else { return had_another };
     let created = time(secret, "metadata.creationTimestamp");
     if had_another && created > Some(first_run) {
@@ -64,7 +66,7 @@ pub(super) fn has_unknown_values(
         let written = time(entry, "time");
         let is_later = written > created && written >= started;
         let is_known = entry["manager"] == FIELD_MANAGER
-            && matches!(known, Known::OwnWrites { since } if since <= started);
+            && matches!(known, KnownValues::OwnWrites { since } if since <= started);
         is_later && !is_known && !entry["fieldsV1"]["f:data"].is_null()
     })
 }
@@ -83,8 +85,8 @@ mod tests {
     fn only_a_change_after_the_start_whose_old_values_are_not_stored_counts() {
         let status = json!({"containerStatuses": [{"state": {"running": {"startedAt": at(22)}}}]});
         let pod = json!({"metadata": {"creationTimestamp": at(20)}, "status": status});
-        let (live, own) = (Known::OnlyLive, Known::OwnWrites { since: None });
-        let recent = Known::OwnWrites { since: at(25).parse().ok() };
+        let (live, own) = (KnownValues::OnlyLive, KnownValues::OwnWrites { since: None });
+        let recent = KnownValues::OwnWrites { since: at(25).parse().ok() };
         for (created, written, manager, field, known, expected) in [
             (10, 15, "kubectl", "f:data", live, false),
             (20, 20, "kubectl", "f:data", live, false),

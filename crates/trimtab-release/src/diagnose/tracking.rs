@@ -14,32 +14,32 @@ use crate::{Cause, Flags, ObjectName};
 /// With `--fail-fast`, how long a problem may stand whose outlook is poor, and one that may pass.
 const POOR_FOR: Duration = Duration::from_secs(15);
 const MAY_PASS_FOR: Duration = Duration::from_secs(30);
-/// How long the user is not told again of one problem of one Pod.
+/// The least time before one problem of one Pod is reported again.
 const QUIET: Duration = Duration::from_secs(60);
 
 /// How long a call waits for a new Pod that has a problem.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Patience {
+pub(crate) enum FailFast {
     #[default]
-    UntilTheTimeOut,
+    Off,
     ByOutlook,
-    For(Duration),
+    After(Duration),
 }
 
-impl Patience {
+impl FailFast {
     pub(crate) fn of(flags: &Flags) -> Self {
         match (flags.fail_fast, flags.fail_fast_after) {
-            (_, Some(time)) => Self::For(time),
+            (_, Some(time)) => Self::After(time),
             (true, None) => Self::ByOutlook,
-            (false, None) => Self::UntilTheTimeOut,
+            (false, None) => Self::Off,
         }
     }
 
-    fn with(self, outlook: Outlook) -> Option<Duration> {
+    fn time_allowed(self, outlook: Outlook) -> Option<Duration> {
         match (outlook, self) {
             (Outlook::Hopeless, _) => Some(Duration::ZERO),
-            (Outlook::Open, _) | (_, Self::UntilTheTimeOut) => None,
-            (_, Self::For(time)) => Some(time),
+            (Outlook::Open, _) | (_, Self::Off) => None,
+            (_, Self::After(time)) => Some(time),
             (Outlook::Poor, Self::ByOutlook) => Some(POOR_FOR),
             (Outlook::MayPass, Self::ByOutlook) => Some(MAY_PASS_FOR),
         }
@@ -47,20 +47,20 @@ impl Patience {
 }
 
 /// The finding that is reported, and what has been added to it.
-pub(super) struct Shown {
+pub(super) struct ReportedFinding {
     pub(super) finding: Finding,
     /// The problem's output with Secret values masked, or why it is not shown.
     pub(super) output: Option<String>,
     pub(super) log: Option<String>,
     pub(super) advice: Option<String>,
-    /// Whether those three are of this very finding.
+    /// Whether `output`, `log` and `advice` belong to this very finding, and not to an earlier one.
     pub(super) is_complete: bool,
     /// What the user was last told of it, and when.
     told: Option<(Cause, Instant)>,
 }
 
-impl Shown {
-    /// The most telling comes first.
+impl ReportedFinding {
+    /// A sort key that puts the most telling finding first.
     pub(super) fn order(&self, object: &ObjectName) -> impl Ord + use<> {
         (std::cmp::Reverse(self.finding.rank()), object.to_string())
     }
@@ -74,24 +74,25 @@ impl Shown {
     pub(super) fn news(&mut self, object: &ObjectName, now: Instant) -> Option<Cause> {
         let cause = self.cause(object);
         // What a node reports changes a little with each restart, and each try to pull.
-        let is_restless = self.finding.pod.is_some() && self.finding.lacks.is_none();
+        let changes_often = self.finding.pod.is_some() && self.finding.lacks.is_none();
         let is_news = self.told.as_ref().is_none_or(|(old, at)| {
             old.log.is_none() && cause.log.is_some()
-                || old.text != cause.text && (!is_restless || now - *at >= QUIET)
+                || old.text != cause.text && (!changes_often || now - *at >= QUIET)
         });
         is_news.then(|| self.told.insert((cause, now)).0.clone())
     }
 
     pub(super) fn cause(&self, object: &ObjectName) -> Cause {
         let Finding { problem, pod, template, is_new, .. } = &self.finding;
-        let pod = pod.as_ref().filter(|_| object.kind != "Pod").map(|it| it.text("metadata.name"));
+        let pod =
+            pod.as_ref().filter(|_| object.kind != "Pod").map(|pod| pod.text("metadata.name"));
         let summary = match (pod, template) {
             (None, _) => problem.summary.clone(),
             (Some(pod), Template::Earlier) => format!("old Pod {pod}: {}", problem.summary),
             (Some(pod), _) => format!("Pod {pod}: {}", problem.summary),
         };
-        let output = self.output.iter().map(|it| format!(": {it}")).collect::<String>();
-        let advice = self.advice.iter().map(|it| format!(". {it}")).collect::<String>();
+        let output = self.output.iter().map(|output| format!(": {output}")).collect::<String>();
+        let advice = self.advice.iter().map(|advice| format!(". {advice}")).collect::<String>();
         let told = format!("{summary}{output}");
         Cause {
             object: object.clone(),
@@ -107,15 +108,15 @@ impl Shown {
     }
 }
 
-pub(super) struct Tracked {
+pub(super) struct TrackedObject {
     pub(super) looked_at: Instant,
-    pub(super) shown: Option<Shown>,
+    pub(super) shown: Option<ReportedFinding>,
     /// By the uid of each new Pod with a problem: since when it has had one, and its latest outlook.
     /// Each Pod has its own time, since those of a healthy rolling update are slow one after another.
     troubled: HashMap<String, (Instant, Outlook)>,
 }
 
-impl Tracked {
+impl TrackedObject {
     pub(super) fn new(now: Instant) -> Self {
         Self { looked_at: now, shown: None, troubled: HashMap::new() }
     }
@@ -127,7 +128,9 @@ impl Tracked {
             Evidence::Unreadable => (Vec::new(), true),
         };
         self.looked_at = now;
-        let counted = findings.iter().filter(|it| it.is_new && it.problem.outlook != Outlook::Open);
+        let counted = findings
+            .iter()
+            .filter(|finding| finding.is_new && finding.problem.outlook != Outlook::Open);
         let earlier = std::mem::take(&mut self.troubled);
         self.troubled.extend(counted.map(|finding| {
             let since = earlier.get(finding.pod_uid()).map_or(now, |(since, _)| *since);
@@ -136,7 +139,7 @@ impl Tracked {
 
         let best = findings.into_iter().rev().max_by_key(Finding::rank);
         let Some(old) = self.shown.take() else {
-            self.shown = best.map(Shown::from);
+            self.shown = best.map(ReportedFinding::from);
             return;
         };
         self.shown = match best {
@@ -153,22 +156,28 @@ impl Tracked {
             Some(new) => {
                 let is_same =
                     new.problem == old.finding.problem && new.problem.trouble != Trouble::Probe;
-                Some(Shown { is_complete: old.is_complete && is_same, finding: new, ..old })
+                Some(ReportedFinding {
+                    is_complete: old.is_complete && is_same,
+                    finding: new,
+                    ..old
+                })
             }
         };
     }
 
-    /// The outlook of a problem that had stood too long at the last look, and the time that it had.
-    pub(super) fn overdue(&self, patience: Patience) -> Option<(Outlook, Duration)> {
+    /// The outlook of a problem that had lasted too long at the last look, and the time that it was
+    /// allowed.
+    pub(super) fn overdue(&self, fail_fast: FailFast) -> Option<(Outlook, Duration)> {
         let overdue = self.troubled.values().filter_map(|&(since, outlook)| {
-            let time = patience.with(outlook).filter(|time| self.looked_at - since >= *time)?;
+            let time =
+                fail_fast.time_allowed(outlook).filter(|time| self.looked_at - since >= *time)?;
             Some((outlook, time))
         });
         overdue.max()
     }
 }
 
-impl From<Finding> for Shown {
+impl From<Finding> for ReportedFinding {
     fn from(finding: Finding) -> Self {
         Self { finding, output: None, log: None, advice: None, is_complete: false, told: None }
     }
@@ -192,37 +201,37 @@ mod tests {
     }
 
     /// The second at which a call gives up, if it looks once a second for two minutes.
-    fn gives_up(patience: Patience, at: impl Fn(u64) -> Option<Finding>) -> Option<u64> {
+    fn gives_up(fail_fast: FailFast, at: impl Fn(u64) -> Option<Finding>) -> Option<u64> {
         let start = Instant::now();
-        let mut tracked = Tracked::new(start);
+        let mut tracked = TrackedObject::new(start);
         (0..120).find(|&second| {
             let now = start + Duration::from_secs(second);
             tracked.take(Evidence::Findings(Vec::from_iter(at(second))), now);
-            tracked.overdue(patience).is_some()
+            tracked.overdue(fail_fast).is_some()
         })
     }
 
     #[test]
     fn a_call_gives_up_after_the_time_that_the_outlook_deserves() {
-        let minute = Patience::For(Duration::from_secs(60));
-        for (patience, outlook, expected) in [
-            (Patience::ByOutlook, Outlook::Poor, Some(15)),
-            (Patience::ByOutlook, Outlook::MayPass, Some(30)),
-            (Patience::ByOutlook, Outlook::Open, None),
+        let minute = FailFast::After(Duration::from_secs(60));
+        for (fail_fast, outlook, expected) in [
+            (FailFast::ByOutlook, Outlook::Poor, Some(15)),
+            (FailFast::ByOutlook, Outlook::MayPass, Some(30)),
+            (FailFast::ByOutlook, Outlook::Open, None),
             (minute, Outlook::Poor, Some(60)),
             (minute, Outlook::Open, None),
-            (Patience::UntilTheTimeOut, Outlook::Poor, None),
-            (Patience::UntilTheTimeOut, Outlook::Hopeless, Some(0)),
+            (FailFast::Off, Outlook::Poor, None),
+            (FailFast::Off, Outlook::Hopeless, Some(0)),
         ] {
-            let found = gives_up(patience, |_| Some(finding("a", Trouble::Exit, outlook)));
-            assert_eq!(found, expected, "{patience:?} {outlook:?}");
+            let found = gives_up(fail_fast, |_| Some(finding("a", Trouble::Exit, outlook)));
+            assert_eq!(found, expected, "{fail_fast:?} {outlook:?}");
         }
     }
 
     #[test]
     fn only_one_new_pods_unbroken_time_counts() {
         let crash = |pod: &str| finding(pod, Trouble::Exit, Outlook::Poor);
-        let gives_up = |at: &dyn Fn(u64) -> Option<Finding>| gives_up(Patience::ByOutlook, at);
+        let gives_up = |at: &dyn Fn(u64) -> Option<Finding>| gives_up(FailFast::ByOutlook, at);
         assert_eq!(gives_up(&|second| Some(crash(&(second / 10).to_string()))), None);
         assert_eq!(gives_up(&|second| (second != 10).then(|| crash("a"))), Some(26));
         assert_eq!(gives_up(&|_| Some(Finding { is_new: false, ..crash("a") })), None);
@@ -231,10 +240,10 @@ mod tests {
     #[test]
     fn a_crash_is_remembered_while_the_kubelet_forgets_it_and_after_its_job_has_gone() {
         let now = Instant::now();
-        let mut tracked = Tracked::new(now);
+        let mut tracked = TrackedObject::new(now);
         let mut after = |evidence| {
             tracked.take(evidence, now);
-            tracked.shown.as_ref().map(|it| it.finding.problem.trouble)
+            tracked.shown.as_ref().map(|shown| shown.finding.problem.trouble)
         };
         let one = |trouble| Evidence::Findings(vec![finding("a", trouble, Outlook::Poor)]);
         assert_eq!(after(one(Trouble::OutOfMemory)), Some(Trouble::OutOfMemory));

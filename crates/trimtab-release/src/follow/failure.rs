@@ -15,7 +15,8 @@ use trimtab_rollout::{
 use crate::Session;
 
 impl Session {
-    /// Stores why the revision of this template was given up on. Its status cannot know of a time-out.
+    /// Annotates the revision of this template with why the call gave up. The revision's status cannot
+    /// say so, since a driver knows nothing of a call's time-out.
     pub(crate) async fn record_failure(&self, hash: &str, why: &str) -> Result<(), api::Error> {
         self.read(&[Record::Set]).await?;
         let records = self.records().unwrap_or_default();
@@ -31,7 +32,7 @@ impl Session {
         Ok(())
     }
 
-    /// The way out, if hooks have a part in the wait.
+    /// Advice for the user, if hooks have a part in the wait.
     pub(crate) async fn advice(&mut self, records: &Records) -> Option<String> {
         let Some(set) = records.current() else {
             let status = records
@@ -55,7 +56,7 @@ impl Session {
             .find(|phase| phase.completed_at.is_none())?;
         let later = Moment::Post.phase();
         if [Moment::Pre.phase(), later].contains(&&*open.name)
-            || !set.spec.content.phases().iter().any(|it| it.name == later)
+            || !set.spec.content.phases().iter().any(|phase| phase.name == later)
         {
             return None;
         }

@@ -24,18 +24,21 @@ pub(crate) enum Goal {
     Gone,
 }
 
-pub(crate) enum Outcome {
+/// How the wait for a [`Goal`] ends.
+pub(crate) enum WaitResult {
     Reached(Ending),
     Superseded,
     Stuck(String),
 }
 
 fn condition<R: Reason>(conditions: &[Condition], generation: Option<i64>) -> Option<&Condition> {
-    conditions::find(conditions, R::TYPE).filter(|it| it.observed_generation == generation)
+    conditions::find(conditions, R::TYPE)
+        .filter(|condition| condition.observed_generation == generation)
 }
 
 impl Goal {
-    pub(crate) fn outcome(&self, records: &Records, now: Timestamp) -> Option<Outcome> {
+    /// `None` while the call has to go on waiting.
+    pub(crate) fn evaluate(&self, records: &Records, now: Timestamp) -> Option<WaitResult> {
         match self {
             Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
             Self::Acknowledged => {
@@ -45,17 +48,17 @@ impl Goal {
                     copies
                         .iter()
                         .flatten()
-                        .all(|(key, it)| annotation(&set.metadata, key) == it.as_deref())
+                        .all(|(key, value)| annotation(&set.metadata, key) == value.as_deref())
                 });
-                is_seen.then_some(Outcome::Reached(Ending::Unchanged))
+                is_seen.then_some(WaitResult::Reached(Ending::Unchanged))
             }
-            Self::Gone if records.live_deployment().is_some() => Some(Outcome::Superseded),
+            Self::Gone if records.live_deployment().is_some() => Some(WaitResult::Superseded),
             Self::Gone => {
                 let is_gone = records.deployment.is_none()
                     && records.sets.is_empty()
                     && !planner::is_upkeep_due(records, now);
                 is_gone
-                    .then_some(Outcome::Reached(Ending::RolledOut))
+                    .then_some(WaitResult::Reached(Ending::RolledOut))
                     .or_else(|| held_for_data(records))
                     .or_else(|| failed_hook(records))
                     .or_else(|| paused_removal(records, now))
@@ -74,32 +77,33 @@ fn waits_for_pause(status: &SetStatus, pauses: &Pauses, now: Timestamp) -> bool 
 }
 
 /// Whether the next object that a revision has to remove is paused.
-fn paused_removal(records: &Records, now: Timestamp) -> Option<Outcome> {
+fn paused_removal(records: &Records, now: Timestamp) -> Option<WaitResult> {
     let pauses = records.pauses();
     records.unfinished().find_map(|set| {
         let why = set.reports(&[Ready::Archiving])?;
         waits_for_pause(set.status.as_ref()?, &pauses, now)
-            .then(|| Outcome::Stuck(format!("{} waits: {why}", set.name())))
+            .then(|| WaitResult::Stuck(format!("{} waits: {why}", set.name())))
     })
 }
 
-/// Whether a delete hook has failed, by a status that knows of the latest `delete`.
-fn failed_hook(records: &Records) -> Option<Outcome> {
+/// Ends the wait if a delete hook has failed. A status from before the latest `delete` does not count.
+fn failed_hook(records: &Records) -> Option<WaitResult> {
     let set = records.unfinished().last().filter(|set| set.has_delete_hooks())?;
     let attempt = &set.status.as_ref()?.directive.as_ref()?.id;
     let why = set.reports(&Ready::HOPELESS)?;
     (annotation(&set.metadata, record::DELETE_HOOKS) == Some(attempt))
-        .then(|| Outcome::Stuck(format!("the teardown of {} is stuck: {why}", set.release())))
+        .then(|| WaitResult::Stuck(format!("the teardown of {} is stuck: {why}", set.release())))
 }
 
-/// Whether a revision waits for a loss to be allowed, by a status that knows the latest permissions.
-fn held_for_data(records: &Records) -> Option<Outcome> {
+/// Ends the wait if a revision waits for a loss to be allowed. A status from before the latest
+/// permissions does not count.
+fn held_for_data(records: &Records) -> Option<WaitResult> {
     records.unfinished().find_map(|set| {
         let status = set.status.as_ref()?;
         let held = status.held_losses.as_ref()?;
         let ready = conditions::find(&status.conditions, Ready::TYPE)?;
         (held.observed_permissions == planner::observed_permissions(records)).then(|| {
-            Outcome::Stuck(format!(
+            WaitResult::Stuck(format!(
                 "{} is stuck: {}",
                 set.metadata.name.as_deref().unwrap_or_default(),
                 ready.message
@@ -113,9 +117,10 @@ fn rollout(
     hash: &str,
     directive: Option<&String>,
     now: Timestamp,
-) -> Option<Outcome> {
-    let Some(deployment) = records.live_deployment().filter(|it| it.hash == hash) else {
-        return Some(Outcome::Superseded);
+) -> Option<WaitResult> {
+    let Some(deployment) = records.live_deployment().filter(|deployment| deployment.hash == hash)
+    else {
+        return Some(WaitResult::Superseded);
     };
     if let Some(stuck) = held_for_data(records) {
         return Some(stuck);
@@ -123,21 +128,23 @@ fn rollout(
     let record = &deployment.record;
     let name = deployment.record.metadata.name.as_deref()?;
     let status = record.status.as_ref();
-    let progressing =
-        status.and_then(|it| condition::<Progressing>(&it.conditions, record.metadata.generation));
+    let progressing = status.and_then(|status| {
+        condition::<Progressing>(&status.conditions, record.metadata.generation)
+    });
     let is = |reason: Progressing| {
         progressing.is_some_and(|condition| condition.reason == reason.as_str())
     };
     let set = records.current().and_then(|set| Some((set, set.status.as_ref()?)));
     // A later command's directive stands in for ours.
-    let latest = deployment.directive().map(|it| it.id).filter(|_| directive.is_some());
+    let latest =
+        deployment.directive().map(|directive| directive.id).filter(|_| directive.is_some());
     let set = set.filter(|(_, status)| {
         latest.is_none()
             || status.directive.as_ref().map(|directive| &directive.id) == latest.as_ref()
     });
     let ready = set
         .and_then(|(set, status)| condition::<Ready>(&status.conditions, set.metadata.generation));
-    let is_ready = ready.is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
+    let is_ready = ready.is_some_and(|ready| ready.reason == Ready::AllObjectsReady.as_str());
 
     if is_ready
         && is(Progressing::NewClusterObjectSetProgressed)
@@ -148,25 +155,26 @@ fn rollout(
             || set.is_some_and(|(_, status)| {
                 status.observed_phases.iter().any(|phase| !phase.object_details.is_empty())
             });
-        let is_converged = status.is_some_and(|it| {
-            Converged::Converged.holds(&it.conditions, record.metadata.generation)
+        let is_converged = status.is_some_and(|status| {
+            Converged::Converged.holds(&status.conditions, record.metadata.generation)
         });
-        return (is_converged || is_held).then_some(Outcome::Reached(Ending::RolledOut));
+        return (is_converged || is_held).then_some(WaitResult::Reached(Ending::RolledOut));
     }
     if records.mode() == Mode::Observe {
-        return progressing.map(|_| Outcome::Reached(Ending::Observed));
+        return progressing.map(|_| WaitResult::Reached(Ending::Observed));
     }
     let pauses = records.pauses();
     if pauses.release.holds_at(now) {
-        return Some(Outcome::Stuck(format!(
+        return Some(WaitResult::Stuck(format!(
             "{name} is paused, so its template is stored but not rolled out. `trimtab resume {name}` goes on"
         )));
     }
-    if is(Progressing::AwaitingApproval) && status.is_some_and(|it| it.plan_hash.is_some()) {
-        return Some(Outcome::Reached(Ending::AwaitingApproval));
+    if is(Progressing::AwaitingApproval) && status.is_some_and(|status| status.plan_hash.is_some())
+    {
+        return Some(WaitResult::Reached(Ending::AwaitingApproval));
     }
     if is(Progressing::ProgressDeadlineExceeded) && directive.is_none() {
-        return progressing.map(|it| Outcome::Stuck(it.message.clone()));
+        return progressing.map(|condition| WaitResult::Stuck(condition.message.clone()));
     }
     if is_ready {
         return paused_removal(records, now);
@@ -176,7 +184,7 @@ fn rollout(
         && waits_for_pause(status, &pauses, now);
     let is_hopeless = Ready::HOPELESS.iter().any(|reason| ready.reason == reason.as_str());
     (is_hopeless || is_paused).then(|| {
-        Outcome::Stuck(format!(
+        WaitResult::Stuck(format!(
             "{} is stuck ({}): {}",
             set.metadata.name.as_deref().unwrap_or(name),
             ready.reason,

@@ -1,4 +1,10 @@
-//! Waiting for a release to settle: following the controller, or driving it here if there is none.
+//! Waiting for a release to settle: following the controller, or driving the release here if there is
+//! none.
+//!
+//! - `goal` says what a call waits for, and whether the records show it.
+//! - `recheck` checks a stored status against the live objects.
+//! - `failure` records why a call gave up, and advises a way out.
+//! - `warnings` fetches what the API server said of a controller's writes.
 
 pub(crate) mod failure;
 pub(crate) mod goal;
@@ -18,18 +24,19 @@ use trimtab_rollout::{
 };
 
 use self::{
-    goal::{Goal, Outcome},
+    goal::{Goal, WaitResult},
     recheck::Observation,
 };
 use crate::{
     Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,
-    diagnose::{Diagnosis, Extent, Patience},
+    diagnose::{Diagnosis, Extent, FailFast},
     session::limit::{TO_EXPLAIN, silence},
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
 const GOES_ON: &str = "no controller serves this release, so this command waits until every object is written or pruned";
-/// While the objects are not as a stored status says. A quick repair stores no status to wait for.
+/// The pause between looks while the objects contradict a stored status. The call must poll, since a
+/// quick repair stores no new status.
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 
 impl Session {
@@ -51,10 +58,11 @@ impl Session {
 
 /// One wait for one release.
 struct Follower {
-    /// While no controller runs. It is dropped first, to leave the watches before the session does.
+    /// Drives the release while no controller runs. It is the first field, so that it is dropped, and
+    /// leaves the watches, before the session does.
     driver: Option<Driver>,
     session: Session,
-    /// The latest that are known.
+    /// The latest records that are known.
     records: Records,
     /// The warnings and notes that have been given.
     said: HashSet<String>,
@@ -62,10 +70,10 @@ struct Follower {
     /// Whether the last status that was seen reported a failure.
     has_failed: bool,
     diagnose_at: Instant,
-    /// The newest revision's, to notice progress by.
+    /// The newest revision's object counts. A change in them is progress.
     counts: Option<ObjectCounts>,
     /// How often the objects have contradicted a status from before the call.
-    doubts: u32,
+    contradictions: u32,
 }
 
 enum End {
@@ -73,16 +81,18 @@ enum End {
     Stuck(Obstacle),
 }
 
-/// Why a call stops waiting before its time is up.
+/// Why a call gives up waiting.
 enum Obstacle {
-    /// The records say this.
+    /// The call's time is up.
+    TimedOut,
+    /// The records report this reason.
     Reported(String),
     /// A Pod has this problem.
     Diagnosed(String),
 }
 
 /// What is left to do after a look at the records.
-enum Then {
+enum NextStep {
     End(End),
     Wait(Next, Box<Status>),
     /// The objects are not as the stored status says.
@@ -100,7 +110,7 @@ impl Follower {
             has_failed: false,
             diagnose_at: Instant::now() + DIAGNOSE_EVERY,
             counts: None,
-            doubts: 0,
+            contradictions: 0,
         })
     }
 
@@ -110,14 +120,14 @@ impl Follower {
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
-        let stuck = match timeout_at(limit.deadline, self.follow(goal, limit, listen)).await {
+        let obstacle = match timeout_at(limit.deadline, self.follow(goal, limit, listen)).await {
             Ok(end) => match end? {
                 End::Reached(ending, status) => return Ok((ending, *status)),
-                End::Stuck(why) => Some(why),
+                End::Stuck(obstacle) => obstacle,
             },
-            Err(_) => None,
+            Err(_) => Obstacle::TimedOut,
         };
-        Err(self.give_up(goal, stuck, limit).await)
+        Err(self.give_up(goal, obstacle, limit).await)
     }
 
     async fn follow(
@@ -150,10 +160,10 @@ impl Follower {
         listen: Listener<'_>,
     ) -> Result<Option<End>, Error> {
         let (next, status) = match self.judge(goal, limit, listen).await? {
-            Then::End(end) => return Ok(Some(end)),
-            Then::Wait(next, status) => (next, status),
-            Then::LookAgain => {
-                sleep(LOOK_AGAIN.after(self.doubts)).await;
+            NextStep::End(end) => return Ok(Some(end)),
+            NextStep::Wait(next, status) => (next, status),
+            NextStep::LookAgain => {
+                sleep(LOOK_AGAIN.after(self.contradictions)).await;
                 return Ok(None);
             }
         };
@@ -165,7 +175,7 @@ impl Follower {
         };
         tokio::select! {
             biased;
-            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit.patience, listen).await.map(End::Stuck)),
+            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit.fail_fast, listen).await.map(End::Stuck)),
             () = news => Ok(None),
         }
     }
@@ -175,53 +185,58 @@ impl Follower {
         goal: &Goal,
         limit: Limit,
         listen: Listener<'_>,
-    ) -> Result<Then, Error> {
+    ) -> Result<NextStep, Error> {
         let next = self.drive().await;
         let status = self.report(next, listen)?;
         let may_leave = !limit.waits && !self.is_needed(goal);
         let outcome = match next {
             Next::Idle(_) | Next::Gone => goal
-                .outcome(&self.records, Timestamp::now())
-                .or(may_leave.then_some(Outcome::Reached(Ending::Started))),
+                .evaluate(&self.records, Timestamp::now())
+                .or(may_leave.then_some(WaitResult::Reached(Ending::Started))),
             Next::Again | Next::Unknown(_) => None,
         };
         // A failed hook's policy may have it deleted next, and its log with it.
-        let failed =
-            status.revisions.last().filter(|it| it.reason == Ready::ObjectsFailed.as_str());
+        let failed = status
+            .revisions
+            .last()
+            .filter(|revision| revision.reason == Ready::ObjectsFailed.as_str());
         if !std::mem::replace(&mut self.has_failed, failed.is_some()) && self.has_failed {
             self.diagnosis.look(&self.records, &status, Extent::All).await;
         }
         let has_controller = self.session.has_controller(&self.records);
-        let is_hearsay = self.driver.is_none()
+        let is_from_before_call = self.driver.is_none()
             && matches!(goal, Goal::Rollout { .. })
             && !self.session.has_news(&self.records);
-        let is_detained =
+        let must_explain_wait =
             !limit.waits && matches!(next, Next::Idle(_)) && !self.said.contains(GOES_ON);
         Ok(match outcome {
-            // Whoever reads the note may stop the command, so what it has worked out is stored first.
-            None if is_detained && self.driver.as_mut().is_some_and(Driver::hasten) => {
-                Then::Wait(Next::Again, Box::new(status))
+            // The user may stop the command on reading the note, so the driver stores its statuses
+            // first.
+            None if must_explain_wait && self.driver.as_mut().is_some_and(Driver::hasten) => {
+                NextStep::Wait(Next::Again, Box::new(status))
             }
-            None if is_detained => {
+            None if must_explain_wait => {
                 self.said.insert(GOES_ON.to_owned());
                 listen(Progress::Note(GOES_ON));
-                Then::Wait(next, Box::new(status))
+                NextStep::Wait(next, Box::new(status))
             }
-            None => Then::Wait(next, Box::new(status)),
-            // What it has worked out is stored before it leaves.
+            None => NextStep::Wait(next, Box::new(status)),
+            // The driver stores its statuses before the call returns.
             Some(_) if self.driver.as_mut().is_some_and(Driver::hasten) => {
-                Then::Wait(Next::Again, Box::new(status))
+                NextStep::Wait(Next::Again, Box::new(status))
             }
-            Some(Outcome::Reached(ending)) if is_hearsay && ending != Ending::Started => {
-                self.verify(goal, ending, status, limit).await?
+            Some(WaitResult::Reached(ending))
+                if is_from_before_call && ending != Ending::Started =>
+            {
+                self.recheck(goal, ending, status, limit).await?
             }
-            Some(Outcome::Reached(ending)) => {
-                Then::End(End::Reached(ending, Box::new(Status { has_controller, ..status })))
+            Some(WaitResult::Reached(ending)) => {
+                NextStep::End(End::Reached(ending, Box::new(Status { has_controller, ..status })))
             }
-            Some(Outcome::Superseded) => {
+            Some(WaitResult::Superseded) => {
                 return Err(Error::Superseded(self.session.id.to_string()));
             }
-            Some(Outcome::Stuck(why)) => Then::End(End::Stuck(Obstacle::Reported(why))),
+            Some(WaitResult::Stuck(why)) => NextStep::End(End::Stuck(Obstacle::Reported(why))),
         })
     }
 
@@ -237,34 +252,36 @@ impl Follower {
     }
 
     /// Looks at the objects, since the status that says `ending` is from before the call.
-    async fn verify(
+    async fn recheck(
         &mut self,
         goal: &Goal,
         ending: Ending,
         stored: Status,
         limit: Limit,
-    ) -> Result<Then, Error> {
-        let Observation { records, has_fault } = self.session.look().await?;
+    ) -> Result<NextStep, Error> {
+        let Observation { records, has_fault } = self.session.observe().await?;
         let seen = Box::new(Status::new(&self.session.id, &records, self.session.controller));
-        Ok(match goal.outcome(&records, Timestamp::now()) {
-            Some(Outcome::Reached(ending)) => Then::End(End::Reached(ending, seen)),
-            _ if !limit.waits => Then::End(End::Reached(Ending::Started, seen)),
+        Ok(match goal.evaluate(&records, Timestamp::now()) {
+            Some(WaitResult::Reached(ending)) => NextStep::End(End::Reached(ending, seen)),
+            _ if !limit.waits => NextStep::End(End::Reached(Ending::Started, seen)),
             _ if has_fault => {
-                (self.records, self.doubts) = (records, self.doubts + 1);
-                Then::LookAgain
+                (self.records, self.contradictions) = (records, self.contradictions + 1);
+                NextStep::LookAgain
             }
-            // The controller may know better, if it is alive.
+            // No object is surely at fault, and the controller may know more than this user can read.
+            // Trust the stored status once the controller has shown itself alive.
             _ => {
                 self.session.lease.renewed().await;
-                Then::End(End::Reached(ending, Box::new(stored)))
+                NextStep::End(End::Reached(ending, Box::new(stored)))
             }
         })
     }
 
-    /// Makes one pass, unless a controller does.
+    /// Makes one pass of the driver, unless a controller drives the release.
     async fn drive(&mut self) -> Next {
         let session = &mut self.session;
-        // Once a command drives, it goes on, though the release may become a controller's meanwhile.
+        // A command that has begun to drive goes on, even if a controller takes up the release
+        // meanwhile.
         let latest = session.records().unwrap_or_default();
         if self.driver.is_none() && session.has_controller(&latest) {
             return Next::Idle(None);
@@ -278,7 +295,7 @@ impl Follower {
         driver.pass().await
     }
 
-    /// Takes in the latest records, and tells of what is new.
+    /// Takes in the latest records, and reports what is new.
     fn report(&mut self, next: Next, listen: Listener<'_>) -> Result<Status, Error> {
         let mut journal = self.driver.as_mut().and_then(|driver| driver.journal.as_mut());
         if let Some(journal) = &mut journal {
@@ -320,52 +337,56 @@ impl Follower {
         Ok(status)
     }
 
-    /// Looks for the causes of what is not ready. Returns one that is not to be waited for.
+    /// Looks for the causes of what is not ready. Returns an obstacle if the call should wait no longer.
     async fn diagnose(
         &mut self,
         status: &Status,
-        patience: Patience,
+        fail_fast: FailFast,
         listen: Listener<'_>,
     ) -> Option<Obstacle> {
         self.diagnosis.look(&self.records, status, Extent::NextFew).await;
         self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
-        let Some((cause, time)) = self.diagnosis.fatal(status, patience) else {
+        let Some((cause, time)) = self.diagnosis.fatal(status, fail_fast) else {
             self.diagnosis.news().iter().for_each(|cause| listen(Progress::Cause(cause)));
             return None;
         };
-        let name = status.newest().map_or(&status.name, |it| &it.name);
-        let verdict =
-            time.map_or("is stuck".to_owned(), |it| format!("has failed, after {it:?} of this"));
+        let name = status.newest().map_or(&status.name, |revision| &revision.name);
+        let verdict = time
+            .map_or("is stuck".to_owned(), |time| format!("has failed, after {time:?} of this"));
         Some(Obstacle::Diagnosed(format!("{name} {verdict}: {}: {}", cause.object, cause.summary)))
     }
 
-    /// Without an obstacle, the time is up.
-    async fn give_up(mut self, goal: &Goal, obstacle: Option<Obstacle>, limit: Limit) -> Error {
+    /// Builds the call's error from `obstacle` and a last diagnosis, and records the failure on the
+    /// revision.
+    async fn give_up(mut self, goal: &Goal, obstacle: Obstacle, limit: Limit) -> Error {
         let session = &mut self.session;
         let shared = Arc::clone(&session.shared);
         let mut status = Status::new(&session.id, &self.records, session.controller);
-        let is_time_up = obstacle.is_none();
+        let is_time_up = matches!(obstacle, Obstacle::TimedOut);
         let look = timeout(TO_EXPLAIN, self.diagnosis.look(&self.records, &status, Extent::All));
         let silence = async { if is_time_up { silence(&shared.client).await } else { None } };
         let advice = timeout(TO_EXPLAIN, session.advice(&self.records));
         let (_, silence, advice) = futures::join!(look, silence, advice);
         status.causes = self.diagnosis.causes(&status);
         let is_silent = silence.is_some();
-        let is_reported = matches!(obstacle, Some(Obstacle::Reported(_)));
+        let is_reported = matches!(obstacle, Obstacle::Reported(_));
         let advice = advice.ok().flatten().filter(|_| !is_reported && !is_silent);
-        let cause = status.causes.first().map(|it| format!("{}: {}", it.object, it.summary));
+        let cause =
+            status.causes.first().map(|cause| format!("{}: {}", cause.object, cause.summary));
         let last_error =
-            self.driver.as_ref().and_then(|it| it.journal.as_ref()?.last_error.clone());
+            self.driver.as_ref().and_then(|driver| driver.journal.as_ref()?.last_error.clone());
         let why = match (obstacle, silence.or(last_error), &cause) {
-            (Some(Obstacle::Reported(why) | Obstacle::Diagnosed(why)), ..) => why,
-            (None, Some(error), _) => limit.explain(&error),
-            (None, None, Some(cause)) => format!("{}\n{}", limit.explain(cause), status.obstacle()),
-            (None, None, None) => limit.explain(&status.obstacle()),
+            (Obstacle::Reported(why) | Obstacle::Diagnosed(why), ..) => why,
+            (Obstacle::TimedOut, Some(error), _) => limit.explain(&error),
+            (Obstacle::TimedOut, None, Some(cause)) => {
+                format!("{}\n{}", limit.explain(cause), status.obstacle())
+            }
+            (Obstacle::TimedOut, None, None) => limit.explain(&status.obstacle()),
         };
         if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
             let lines = why.lines().chain(cause.as_deref().filter(|_| is_reported));
-            let failure = Vec::from_iter(lines.map(|it| it.trim_end_matches('.'))).join(". ");
-            // The history is poorer without it, and nothing else.
+            let failure = Vec::from_iter(lines.map(|line| line.trim_end_matches('.'))).join(". ");
+            // An error here is ignored: it only leaves the history without the reason.
             drop(timeout(TO_EXPLAIN, session.record_failure(hash, &failure)).await);
         }
         let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));

@@ -9,12 +9,12 @@ use trimtab_rollout::{
 
 use crate::{
     Error, Session,
-    plan::survey::{Breadth, Survey},
+    plan::survey::{Breadth, Load, Survey},
 };
 
 /// What a look at the objects has shown.
 pub(crate) struct Observation {
-    /// With the statuses that a driver would give them now.
+    /// The records, with the statuses that a driver would give them now.
     pub(crate) records: Records,
     /// Whether an object is surely missing, changed or not ready. Otherwise, a status that differs from
     /// the stored one may show only that the controller can read more, or remembers its own writes.
@@ -22,10 +22,12 @@ pub(crate) struct Observation {
 }
 
 impl Session {
-    pub(crate) async fn look(&mut self) -> Result<Observation, Error> {
+    /// Reads the objects, and works out the statuses without storing them.
+    pub(crate) async fn observe(&mut self) -> Result<Observation, Error> {
         let records = self.existing()?;
         let is_proposed = records.lacks_revision() && records.mode() != Mode::Enforce;
-        let reader = self.reader(&records, is_proposed).await?;
+        let load = if is_proposed { Load::WithTemplate } else { Load::Revisions };
+        let reader = self.reader(&records, load).await?;
         let Survey { decision, .. } =
             self.survey(&records, reader, Breadth::All, Actor::Command { version: "" }).await;
         let records = decision.overlay(&records);
@@ -36,7 +38,13 @@ impl Session {
     pub(crate) fn has_news(&self, records: &Records) -> bool {
         let [then, now] = [&self.found, records].map(|records| {
             let sets = Vec::from_iter(records.sets.iter().filter_map(|set| set.status.as_ref()));
-            (records.deployment.as_ref().and_then(|it| it.record.status.as_ref()), sets)
+            (
+                records
+                    .deployment
+                    .as_ref()
+                    .and_then(|deployment| deployment.record.status.as_ref()),
+                sets,
+            )
         });
         then != now
     }
@@ -53,7 +61,7 @@ fn has_fault(decision: &Decision, records: &Records) -> bool {
         .newest()
         .and_then(|set| set.status.as_ref())
         .into_iter()
-        .flat_map(|it| &it.observed_phases);
+        .flat_map(|status| &status.observed_phases);
     decision.steps().iter().filter_map(Step::change).any(is_sure)
         || phases.any(|phase| phase.status == PhaseStatus::Stabilizing)
 }

@@ -5,7 +5,7 @@ use trimtab_client::api::{Collection, Query};
 use trimtab_driver::Shared;
 use trimtab_rollout::{identity::ReleaseId, names::OBJECT_WARNING};
 
-/// Those of the newest revision. `None` if they cannot be read.
+/// The server's warnings about the newest revision. `None` if they cannot be read.
 pub(crate) async fn of_controller(shared: &Shared, id: &ReleaseId) -> Option<Vec<String>> {
     let records = shared.store.records(id).ok()?;
     let (subject, lead) = (records.subject()?, format!("{}: ", records.current()?.name()));
@@ -13,5 +13,5 @@ pub(crate) async fn of_controller(shared: &Shared, id: &ReleaseId) -> Option<Vec
     let selector = format!("involvedObject.uid={},reason={OBJECT_WARNING}", subject.uid?);
     let (events, _) = Query::new(events).fields(selector).list(&shared.client).await.ok()?;
     let messages = events.iter().filter_map(|event| event.decode::<Event>().ok()?.message);
-    Some(messages.filter_map(|it| Some(it.strip_prefix(&lead)?.to_owned())).collect())
+    Some(messages.filter_map(|message| Some(message.strip_prefix(&lead)?.to_owned())).collect())
 }

@@ -32,21 +32,25 @@ pub(crate) async fn records(
     let query =
         Query::new(Collection::of::<Secret>(Some(namespace))).labels("owner=helm").metadata_only();
     let (records, _) = query.list(client).await?;
-    Ok(records.into_iter().filter(|it| label(it, "name") == name).collect())
+    Ok(records.into_iter().filter(|record| label(record, "name") == name).collect())
 }
 
+/// A label of one of Helm's records, such as `name`, `version` or `status`. It is empty if missing.
 pub fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
     record.head().labels.get(key).map_or("", String::as_str)
 }
 
-/// Helm stores gzipped JSON, in base64 of its own beneath the Secret's.
+/// The release in one of Helm's Secrets. Helm stores gzipped JSON, in base64 of its own beneath the
+/// Secret's.
 pub fn decode(secret: &Secret) -> Option<Value> {
     let packed = STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?;
     serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
 }
 
 fn runs_later(hook: &Value) -> bool {
-    hook.items("events").iter().any(|event| Occasion::ALL.iter().any(|it| event == it.as_str()))
+    hook.items("events")
+        .iter()
+        .any(|event| Occasion::ALL.iter().any(|occasion| event == occasion.as_str()))
 }
 
 /// The stored manifest, less `missing`. A chart's `crds/` are no part of it: Helm never upgrades
@@ -55,7 +59,7 @@ fn package(record: &Value, name: &str, namespace: &str, missing: &[Key]) -> Resu
     let mut input = Input::new();
     let source = format!("Helm's manifest of {}", record.text("name"));
     input.add_rendered(&source, record.text("manifest").as_bytes())?;
-    // The others have run, and an import makes nothing.
+    // Keep only the delete and test hooks. The other hooks have run, and an import creates nothing.
     for hook in record.items("hooks").iter().filter(|hook| runs_later(hook)) {
         input
             .add_later_hook(&format!("Helm's hook {}", hook.text("path")), hook.text("manifest"))?;
@@ -118,7 +122,7 @@ impl Releases {
         let refuse = |why| Error::Refused(vec![why]);
         let mut stored =
             records(&self.client, namespace, release).await.doing("read Helm's records")?;
-        stored.sort_by_key(|it| label(it, "version").parse::<u64>().unwrap_or(0));
+        stored.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
         let latest = stored.last().ok_or_else(|| {
             Error::NotFound(format!("Helm has no release {release} in the namespace {namespace}"))
         })?;
@@ -128,8 +132,11 @@ impl Releases {
                 "Helm's latest revision of {release} is {status}, so its objects may not match any manifest. Finish it, or `helm rollback`, first"
             )));
         }
-        let secret =
-            secrets.get(&latest.head().name).send(&self.client).await.and_then(|it| it.json());
+        let secret = secrets
+            .get(&latest.head().name)
+            .send(&self.client)
+            .await
+            .and_then(|reply| reply.json());
         let record = decode(&secret.doing("read Helm's record")?).ok_or_else(|| {
             refuse(format!("Helm's record {} cannot be decoded", latest.head().name))
         })?;
@@ -160,7 +167,11 @@ impl Releases {
         );
         let package =
             if missing.is_empty() { whole } else { package(&record, name, namespace, &missing)? };
-        if session.records()?.deployment.is_some_and(|it| it.hash != package.template.hash()) {
+        if session
+            .records()?
+            .deployment
+            .is_some_and(|deployment| deployment.hash != package.template.hash())
+        {
             return Err(refuse(format!(
                 "trimtab has another release named {name}. Choose a name with --name"
             )));
@@ -171,8 +182,8 @@ impl Releases {
         let left_out = missing.iter().map(|key| {
             format!("{key} does not exist, so it is left out. The next `apply` makes it")
         });
-        for it in package.warnings().iter().cloned().chain(left_out) {
-            listen(Progress::Warning(&it));
+        for warning in package.warnings().iter().cloned().chain(left_out) {
+            listen(Progress::Warning(&warning));
         }
 
         Ok((session, Import { package, flags, secrets, stored }))
@@ -184,9 +195,9 @@ impl Releases {
             let group = split_api_version(&change.object.api_version).0;
             let is_open =
                 authority::is_open_to_editors(&GroupKind::new(group, &change.object.kind));
-            // Helm's own label and annotations go.
+            // Removing metadata is allowed, since adoption removes Helm's label and annotations.
             let is_unmarking =
-                |it: &FieldChange| it.after.is_none() && it.path.starts_with("metadata.");
+                |field: &FieldChange| field.after.is_none() && field.path.starts_with("metadata.");
             !is_open && (change.action != Verb::Adopt || !change.fields.iter().all(is_unmarking))
         });
         let refusals = Vec::from_iter(changes.map(|change| {
@@ -206,7 +217,10 @@ impl Releases {
     ) -> Result<Vec<Key>, Error> {
         let mut session = self.open(&package.id.to_string(), ALL_RECORDS).await?;
         let changes = session.changes(package, flags).await?.into_iter();
-        Ok(changes.filter(|it| it.verb == Verb::Adopt).map(|it| it.item.key.clone()).collect())
+        Ok(changes
+            .filter(|change| change.verb == Verb::Adopt)
+            .map(|change| change.item.key.clone())
+            .collect())
     }
 
     async fn retire_helm(
@@ -244,7 +258,7 @@ impl Releases {
         self.delete_helm_records(&Collection::of::<Secret>(Some(namespace)), &stored).await
     }
 
-    /// Without its records, `helm uninstall` can do no harm.
+    /// Deletes Helm's records, so that `helm uninstall` can do no harm.
     async fn delete_helm_records(
         &self,
         secrets: &Collection,

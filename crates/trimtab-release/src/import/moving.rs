@@ -38,7 +38,11 @@ impl Releases {
         let old = self.open_within(name, limit).await?;
         let package = limit.bound(&self.client, READING, old.namespaced_copy()).await?;
         let new = limit.bound(&self.client, READING, self.open_for(&package)).await?;
-        if new.records()?.deployment.is_some_and(|it| it.hash != package.template.hash()) {
+        if new
+            .records()?
+            .deployment
+            .is_some_and(|deployment| deployment.hash != package.template.hash())
+        {
             return Err(Error::Refused(vec![format!("there is another release {}", package.id)]));
         }
         let flags = Flags {
@@ -85,7 +89,9 @@ impl Session {
         }
         let pauses = records.pauses();
         let mut pauses = pauses.objects.values().chain([&pauses.release]);
-        if records.mode() != Mode::Enforce || pauses.any(|it| it.holds_at(jiff::Timestamp::now())) {
+        if records.mode() != Mode::Enforce
+            || pauses.any(|pause| pause.holds_at(jiff::Timestamp::now()))
+        {
             return Err(refuse("has a pause, or is not in Enforce mode"));
         }
         let namespace = records.default_namespace().ok_or_else(|| refuse("names no namespace"))?;

@@ -8,15 +8,18 @@ use tokio::time::{Instant, sleep_until};
 use trimtab_client::api::Collection;
 use trimtab_driver::Shared;
 
-use super::{ReleaseView, Workload, triggers::Triggers};
+use super::{
+    ReleaseView, Workload,
+    triggers::{Changed, Triggers},
+};
 use crate::{
     Cause, ObjectName,
     diagnose::{Diagnosis, Extent, in_the_way},
 };
 
-/// The least time between two looks that news leads to.
+/// The least time between two looks.
 const PACE: Duration = Duration::from_secs(1);
-/// The name of a Pod, a claim or an event has at least this much of its workload's.
+/// The name of a Pod, a claim or an event contains at least this many characters of its workload's name.
 const NAME_PART: usize = 40;
 
 /// The objects in the way and what is said of each, and the workload that is open.
@@ -60,15 +63,18 @@ impl Inspector {
     pub async fn look(&mut self, view: &ReleaseView, workload: Option<&ObjectName>) {
         let subjects = (in_the_way(&view.status), workload.cloned());
         let all = || subjects.0.iter().map(|(name, _)| name).chain(workload);
-        let namespaces = all().filter_map(|it| it.namespace.as_deref());
-        let collections = namespaces
-            .flat_map(|it| [Collection::of::<Pod>(Some(it)), Collection::of::<Event>(Some(it))]);
+        let namespaces = all().filter_map(|object| object.namespace.as_deref());
+        let collections = namespaces.flat_map(|namespace| {
+            [Collection::of::<Pod>(Some(namespace)), Collection::of::<Event>(Some(namespace))]
+        });
         self.triggers.set(&self.shared.client, collections.collect());
-        self.names = all().map(|it| it.name.chars().take(NAME_PART).collect()).collect();
+        self.names = all().map(|object| object.name.chars().take(NAME_PART).collect()).collect();
         while self.subjects.as_ref() == Some(&subjects) {
-            let (_, name) = self.triggers.next().await;
-            self.subjects
-                .take_if(|_| name.is_none_or(|name| self.names.iter().any(|it| name.contains(it))));
+            let (_, changed) = self.triggers.next().await;
+            self.subjects.take_if(|_| match changed {
+                Changed::One(name) => self.names.iter().any(|part| name.contains(part)),
+                Changed::Any => true,
+            });
         }
         sleep_until(self.not_before).await;
         self.triggers.waiting().for_each(drop);
@@ -78,7 +84,7 @@ impl Inspector {
         if let Some(name) = workload {
             let pods = self.diagnosis.workload(&view.records, name).await;
             self.workload =
-                Some(pods.map(|it| (it, Timestamp::now())).map_err(|it| it.to_string()));
+                Some(pods.map(|pods| (pods, Timestamp::now())).map_err(|error| error.to_string()));
         }
         self.not_before = Instant::now() + PACE;
         self.subjects = Some(subjects);

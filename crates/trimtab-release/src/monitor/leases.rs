@@ -16,7 +16,7 @@ use trimtab_client::api::{Collection, Event, Query, RawObject};
 use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_rollout::{identity::ReleaseId, names};
 
-use super::Board;
+use super::MonitorState;
 use crate::{Controller, session::leader};
 
 struct Holder {
@@ -40,7 +40,8 @@ impl Leases {
     pub(super) fn controller(&self, release: &ReleaseId) -> Controller {
         let state = self.0.lock();
         let holding = |namespace: &str| {
-            let holder = state.holders.get(namespace).filter(|it| Instant::now() < it.until)?;
+            let holder =
+                state.holders.get(namespace).filter(|holder| Instant::now() < holder.until)?;
             Some(holder.controller)
         };
         let vacant = if state.is_known { Controller::Absent } else { Controller::Unknown };
@@ -52,19 +53,22 @@ impl Leases {
             .unwrap_or(vacant)
     }
 
-    /// Stands for all that [`controller`](Self::controller) rests on.
+    /// A summary of the Leases, for noticing when [`controller`](Self::controller) would answer
+    /// differently.
     pub(super) fn held(&self) -> (bool, BTreeSet<String>) {
         let state = self.0.lock();
-        let held = state.holders.iter().filter(|(_, it)| Instant::now() < it.until);
+        let held = state.holders.iter().filter(|(_, holder)| Instant::now() < holder.until);
         (state.is_known, held.map(|(namespace, _)| namespace.clone()).collect())
     }
 
-    /// A renewal costs no request. A new holder is asked about once, for its level and its last renewal.
+    /// Takes in a Lease from the watch. A renewal costs no request. For a new holder the Lease is read
+    /// once, for its level and its last renewal.
     async fn take(&self, client: &Client, lease: &RawObject) {
         let namespace = lease.head().namespace.clone().unwrap_or_default();
-        let spec = lease.decode::<Lease>().ok().and_then(|it| it.spec).unwrap_or_default();
-        let seconds = spec.lease_duration_seconds.and_then(|it| it.try_into().ok()).unwrap_or(0);
-        let Some(identity) = spec.holder_identity.filter(|it| !it.is_empty()) else {
+        let spec = lease.decode::<Lease>().ok().and_then(|lease| lease.spec).unwrap_or_default();
+        let seconds =
+            spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0);
+        let Some(identity) = spec.holder_identity.filter(|identity| !identity.is_empty()) else {
             return drop(self.0.lock().holders.remove(&namespace));
         };
         let known = self
@@ -72,7 +76,7 @@ impl Leases {
             .lock()
             .holders
             .get(&namespace)
-            .filter(|it| it.identity == identity)
+            .filter(|holder| holder.identity == identity)
             .map(|holder| holder.controller);
         let controller = match known {
             Some(controller) => controller,
@@ -104,15 +108,19 @@ async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
             }
             Event::Listed(all, _) => {
                 join_all(all.iter().map(|lease| leases.take(client, lease))).await;
-                leases.0.lock().is_known |= namespace.is_none_or(|it| it == SYSTEM_NAMESPACE);
+                leases.0.lock().is_known |=
+                    namespace.is_none_or(|namespace| namespace == SYSTEM_NAMESPACE);
             }
         }
     }
 }
 
 /// Follows every Lease, or if that is forbidden those of the cluster's controller and of `namespace`.
-pub(super) async fn follow(client: Client, namespace: String, board: Arc<Board>) {
-    follow_in(&client, None, &board.leases).await;
+pub(super) async fn follow(client: Client, namespace: String, state: Arc<MonitorState>) {
+    follow_in(&client, None, &state.leases).await;
     let nearest = BTreeSet::from([SYSTEM_NAMESPACE, &namespace]);
-    join_all(nearest.into_iter().map(|it| follow_in(&client, Some(it), &board.leases))).await;
+    join_all(
+        nearest.into_iter().map(|namespace| follow_in(&client, Some(namespace), &state.leases)),
+    )
+    .await;
 }

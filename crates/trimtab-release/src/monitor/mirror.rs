@@ -13,8 +13,8 @@ use trimtab_object::backoff::Backoff;
 use trimtab_rollout::{identity::ReleaseId, planner::Read, records::Records};
 
 use super::{
-    Board, ObjectView,
-    triggers::{News, Triggers},
+    MonitorState, ObjectView,
+    triggers::{Changed, News, Triggers},
 };
 
 /// The least time between two plans of one release.
@@ -24,14 +24,14 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_s
 const RETRIES: u32 = 10;
 
 /// One plan of one release.
-pub(super) struct Sight {
-    /// With the statuses that a driver would give them now.
+pub(super) struct Snapshot {
+    /// The records, with the statuses that a driver would give them now.
     pub(super) records: Records,
-    /// Those of the newest revision.
+    /// The objects of the newest revision.
     pub(super) objects: Vec<ObjectView>,
 }
 
-pub(super) async fn supervise(shared: Arc<Shared>, has_manifests: bool, board: Arc<Board>) {
+pub(super) async fn supervise(shared: Arc<Shared>, has_manifests: bool, state: Arc<MonitorState>) {
     let mut arrivals = shared.store.arrivals();
     let (mut mirrors, mut following) = (JoinSet::new(), pin!(shared.store.follow()));
     loop {
@@ -39,21 +39,22 @@ pub(super) async fn supervise(shared: Arc<Shared>, has_manifests: bool, board: A
             _ = &mut following => return,
             Some(_) = mirrors.join_next() => {}
             Some(id) = arrivals.recv() => {
-                let (shared, board) = (Arc::clone(&shared), Arc::clone(&board));
+                let (shared, state) = (Arc::clone(&shared), Arc::clone(&state));
                 match has_manifests {
-                    true => mirrors.spawn(mirror(shared, id, board)),
-                    false => mirrors.spawn(relay(shared, id, board)),
+                    true => mirrors.spawn(mirror(shared, id, state)),
+                    false => mirrors.spawn(relay(shared, id, state)),
                 };
             }
         }
     }
 }
 
-/// Only tells of each change to the records.
-async fn relay(shared: Arc<Shared>, id: ReleaseId, board: Arc<Board>) {
+/// Signals each change to the records, and plans nothing. It is for a user who may not read the
+/// manifests.
+async fn relay(shared: Arc<Shared>, id: ReleaseId, state: Arc<MonitorState>) {
     let wake = shared.store.waker(&id);
     loop {
-        board.changes.send_replace(());
+        state.changes.send_replace(());
         if shared.store.forget(&id) {
             return;
         }
@@ -65,7 +66,8 @@ async fn relay(shared: Arc<Shared>, id: ReleaseId, board: Arc<Board>) {
 #[derive(Default)]
 struct Unwatched {
     objects: HashMap<Collection, HashMap<String, Read>>,
-    /// What an object holds, say. They are read again whenever the release is planned.
+    /// The other reads, such as lists of what an object holds. They are repeated whenever the release is
+    /// planned.
     lists: Vec<Read>,
     triggers: Triggers,
 }
@@ -88,12 +90,12 @@ impl Unwatched {
 
     fn concerned(
         objects: &HashMap<Collection, HashMap<String, Read>>,
-        (collection, name): News,
+        (collection, changed): News,
     ) -> Vec<Read> {
         let Some(reads) = objects.get(&collection) else { return Vec::new() };
-        match name {
-            Some(name) => reads.get(&name).into_iter().cloned().collect(),
-            None => reads.values().cloned().collect(),
+        match changed {
+            Changed::One(name) => reads.get(&name).into_iter().cloned().collect(),
+            Changed::Any => reads.values().cloned().collect(),
         }
     }
 
@@ -101,7 +103,9 @@ impl Unwatched {
     async fn news(&mut self) -> Vec<Read> {
         loop {
             let mut reads = Self::concerned(&self.objects, self.triggers.next().await);
-            reads.extend(self.triggers.waiting().flat_map(|it| Self::concerned(&self.objects, it)));
+            reads.extend(
+                self.triggers.waiting().flat_map(|news| Self::concerned(&self.objects, news)),
+            );
             if !reads.is_empty() {
                 return reads;
             }
@@ -109,7 +113,7 @@ impl Unwatched {
     }
 }
 
-async fn mirror(shared: Arc<Shared>, id: ReleaseId, board: Arc<Board>) {
+async fn mirror(shared: Arc<Shared>, id: ReleaseId, state: Arc<MonitorState>) {
     let mut driver = Driver::new(Arc::clone(&shared), id.clone(), Loader::default());
     let (mut unwatched, mut reads) = (Unwatched::default(), Vec::new());
     let (mut failures, mut retries) = (0, 0);
@@ -120,7 +124,10 @@ async fn mirror(shared: Arc<Shared>, id: ReleaseId, board: Arc<Board>) {
         let next = match outcome {
             Ok(Look::Planned { records, mut decision, live, retry_at }) => {
                 let objects = ObjectView::all(&records, &decision, live);
-                board.sights.lock().insert(id.clone(), Ok(Arc::new(Sight { records, objects })));
+                state
+                    .snapshots
+                    .lock()
+                    .insert(id.clone(), Ok(Arc::new(Snapshot { records, objects })));
                 unwatched.set(&shared, std::mem::take(&mut decision.notes.polls)).await;
                 let until = |time: Timestamp| {
                     time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
@@ -129,17 +136,17 @@ async fn mirror(shared: Arc<Shared>, id: ReleaseId, board: Arc<Board>) {
                 Next::Idle(wake.into_iter().chain(retry_at.filter(|_| retries < RETRIES)).min())
             }
             Ok(Look::Nothing(Next::Gone)) => {
-                board.sights.lock().remove(&id);
+                state.snapshots.lock().remove(&id);
                 unwatched = Unwatched::default();
                 Next::Gone
             }
             Ok(Look::Nothing(next)) => next,
             Err(why) => {
-                board.sights.lock().insert(id.clone(), Err(why));
+                state.snapshots.lock().insert(id.clone(), Err(why));
                 Next::Unknown(Some(Instant::now() + RETRY.after(failures)))
             }
         };
-        board.changes.send_replace(());
+        state.changes.send_replace(());
         if next == Next::Gone && shared.store.forget(&id) {
             return;
         }

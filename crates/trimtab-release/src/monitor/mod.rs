@@ -1,9 +1,12 @@
 //! Following every release that a user can read, for the web view. Nothing here can write.
 //!
-//! Each release has a `mirror`: a driver that plans on the shared watches, and acts on nothing. So a
-//! view is right with no controller, and an idle cluster costs no request but the watches.
+//! - `mirror` gives each release a driver that plans on the shared watches, and acts on nothing. So a
+//!   view is right with no controller, and an idle cluster costs no request but the watches.
+//! - `leases` follows which controllers run.
+//! - `view` is one release as a page shows it, and `inspector` adds its causes and Pods.
+//! - `triggers` watches the objects that no release labels.
 //!
-//! It is public only for the `trimtab` program, and may change in any release.
+//! This module is public only for the `trimtab` program, and may change in any release.
 
 mod inspector;
 mod leases;
@@ -28,11 +31,12 @@ pub use self::{
     inspector::Inspector,
     view::{Basis, ObjectView, ReleaseView, Standing},
 };
-use self::{leases::Leases, mirror::Sight};
+use self::{leases::Leases, mirror::Snapshot};
 pub use crate::diagnose::{PodEvent, PodReport, Workload};
 use crate::{ALL_RECORDS, Difference, Doing, Error, PUBLIC_RECORDS, Preview, Releases};
 
-/// How often it looks whether a watch has failed or a Lease has run out, which takes no request.
+/// How often the monitor checks whether a watch has failed or a Lease has run out. That takes no
+/// request.
 const TICK: Duration = Duration::from_millis(500);
 
 /// Some of the releases, and how much of them the user may read.
@@ -45,9 +49,9 @@ struct Source {
 
 /// What the tasks that follow the cluster share with its readers.
 #[derive(Default)]
-struct Board {
+struct MonitorState {
     /// By release: the mirror's latest plan, or why it has none.
-    sights: Mutex<HashMap<ReleaseId, Result<Arc<Sight>, String>>>,
+    snapshots: Mutex<HashMap<ReleaseId, Result<Arc<Snapshot>, String>>>,
     leases: Leases,
     health: Health,
     changes: watch::Sender<()>,
@@ -57,7 +61,7 @@ struct Board {
 pub struct Monitor {
     releases: Releases,
     sources: Vec<Source>,
-    board: Arc<Board>,
+    state: Arc<MonitorState>,
     limits: Vec<String>,
     _tasks: JoinSet<()>,
 }
@@ -111,7 +115,7 @@ impl Monitor {
         let client = &releases.client;
         let namespace = namespace.unwrap_or(client.default_namespace());
         let (scopes, limits) = scopes(client, namespace).await?;
-        let (board, mut tasks) = (Arc::<Board>::default(), JoinSet::new());
+        let (state, mut tasks) = (Arc::<MonitorState>::default(), JoinSet::new());
         let mut sources = Vec::new();
         for (scope, records) in scopes {
             let discovery = Arc::clone(&releases.discovery);
@@ -120,31 +124,31 @@ impl Monitor {
                 discovery,
                 scope.clone(),
                 records,
-                &board.health,
+                &state.health,
             ));
             let has_manifests = records.contains(&Record::Bundle);
-            tasks.spawn(mirror::supervise(Arc::clone(&shared), has_manifests, Arc::clone(&board)));
+            tasks.spawn(mirror::supervise(Arc::clone(&shared), has_manifests, Arc::clone(&state)));
             sources.push(Source { scope, shared, has_manifests });
         }
-        tasks.spawn(leases::follow(client.clone(), namespace.to_owned(), Arc::clone(&board)));
-        let stores = sources.iter().map(|it| Arc::clone(&it.shared.store)).collect();
-        tasks.spawn(tick(Arc::clone(&board), stores));
-        Ok(Self { releases, sources, board, limits, _tasks: tasks })
+        tasks.spawn(leases::follow(client.clone(), namespace.to_owned(), Arc::clone(&state)));
+        let stores = sources.iter().map(|source| Arc::clone(&source.shared.store)).collect();
+        tasks.spawn(tick(Arc::clone(&state), stores));
+        Ok(Self { releases, sources, state, limits, _tasks: tasks })
     }
 
-    /// Is told whenever anything here may have changed.
+    /// A receiver that is notified whenever anything here may have changed.
     pub fn changes(&self) -> watch::Receiver<()> {
-        self.board.changes.subscribe()
+        self.state.changes.subscribe()
     }
 
     /// Whether the first lists are over. Until then, a release that is not known may exist.
     pub fn is_loaded(&self) -> bool {
-        self.sources.iter().all(|it| it.shared.store.is_listed())
+        self.sources.iter().all(|source| source.shared.store.is_listed())
     }
 
-    /// Why what it knows may be out of date.
+    /// Why the monitor's view may be out of date.
     pub fn outage(&self) -> Option<String> {
-        self.board.health.problems().into_iter().next()
+        self.state.health.problems().into_iter().next()
     }
 
     /// The releases that the user may not see, as sentences.
@@ -152,14 +156,14 @@ impl Monitor {
         &self.limits
     }
 
-    /// Whether it would know of a release of this name.
+    /// Whether a release of this name is in a scope that the monitor follows.
     pub fn follows(&self, name: &str) -> bool {
         self.find(name).is_some()
     }
 
     fn find(&self, name: &str) -> Option<(&Source, ReleaseId)> {
         let id = name.parse().ok()?;
-        Some((self.sources.iter().find(|it| it.scope.contains(&id))?, id))
+        Some((self.sources.iter().find(|source| source.scope.contains(&id))?, id))
     }
 
     fn view(&self, source: &Source, id: &ReleaseId) -> Option<Result<ReleaseView, String>> {
@@ -169,17 +173,16 @@ impl Monitor {
                 return source.shared.store.is_listed().then(|| Err(format!("{id}: {why}")));
             }
         };
-        let sight = self.board.sights.lock().get(id).cloned();
-        let controller = self.board.leases.controller(id);
-        Some(Ok(ReleaseView::new(id, records, sight, controller, source.has_manifests)))
+        let snapshot = self.state.snapshots.lock().get(id).cloned();
+        let controller = self.state.leases.controller(id);
+        Some(Ok(ReleaseView::new(id, records, snapshot, controller, source.has_manifests)))
     }
 
     /// Every release by name, or why one cannot be read.
     pub fn all(&self) -> Vec<Result<ReleaseView, String>> {
-        let ids = self
-            .sources
-            .iter()
-            .flat_map(|it| it.shared.store.releases().into_iter().map(move |id| (it, id)));
+        let ids = self.sources.iter().flat_map(|source| {
+            source.shared.store.releases().into_iter().map(move |id| (source, id))
+        });
         let mut ids = Vec::from_iter(ids);
         ids.sort_by(|(_, a), (_, b)| a.cmp(b));
         ids.iter().filter_map(|(source, id)| self.view(source, id)).collect()
@@ -190,7 +193,8 @@ impl Monitor {
         self.find(name).and_then(|(source, id)| self.view(source, &id))
     }
 
-    /// For the causes and the Pods of one release, which are read only while someone looks at them.
+    /// An inspector of the causes and the Pods of one release, which are read only while someone looks
+    /// at them.
     pub fn inspector(&self, name: &str) -> Option<Inspector> {
         self.find(name).map(|(source, _)| Inspector::new(&source.shared))
     }
@@ -203,7 +207,7 @@ impl Monitor {
     /// Like [`Releases::plan_waiting`], with no dry run.
     pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
         let mut session = self.releases.open(name, ALL_RECORDS).await?;
-        session.rehearses = false;
+        session.makes_dry_runs = false;
         session.plan_waiting().await
     }
 }
@@ -213,16 +217,20 @@ fn exists(records: &Records) -> bool {
     records.deployment.is_some() || !records.sets.is_empty()
 }
 
-/// Tells of the changes that come with no event of a release's.
-async fn tick(board: Arc<Board>, stores: Vec<Arc<Store>>) {
+/// Signals the changes that no event of a release announces: of the watches' health, the Leases and the
+/// first lists.
+async fn tick(state: Arc<MonitorState>, stores: Vec<Arc<Store>>) {
     let mut last = None;
     loop {
-        let state =
-            (board.health.problems(), board.leases.held(), stores.iter().all(|it| it.is_listed()));
-        if last.as_ref() != Some(&state) {
-            board.changes.send_replace(());
+        let current = (
+            state.health.problems(),
+            state.leases.held(),
+            stores.iter().all(|store| store.is_listed()),
+        );
+        if last.as_ref() != Some(&current) {
+            state.changes.send_replace(());
         }
-        last = Some(state);
+        last = Some(current);
         tokio::time::sleep(TICK).await;
     }
 }

@@ -9,8 +9,15 @@ use futures::{
 use kube::Client;
 use trimtab_client::api::{Collection, Event, Query};
 
-/// An object's collection and name. With no name, any object there may have changed.
-pub(super) type News = (Collection, Option<String>);
+/// A collection, and what has changed in it.
+pub(super) type News = (Collection, Changed);
+
+pub(super) enum Changed {
+    /// The object of this name.
+    One(String),
+    /// The collection was listed, so any of its objects may have changed.
+    Any,
+}
 
 #[derive(Default)]
 pub(super) struct Triggers {
@@ -32,9 +39,9 @@ impl Triggers {
             let collection = collection.clone();
             let news = move |event| {
                 future::ready(match event {
-                    Event::Listed(..) => Some((collection.clone(), None)),
-                    Event::Changed(it) | Event::Removed(it) => {
-                        Some((collection.clone(), Some(it.head().name.clone())))
+                    Event::Listed(..) => Some((collection.clone(), Changed::Any)),
+                    Event::Changed(object) | Event::Removed(object) => {
+                        Some((collection.clone(), Changed::One(object.head().name.clone())))
                     }
                     Event::Failed(_) => None,
                 })
@@ -45,7 +52,7 @@ impl Triggers {
         self.collections = collections;
     }
 
-    /// It may be cut off at any point, and loses nothing.
+    /// Waits for the next news. Dropping the future loses none.
     pub(super) async fn next(&mut self) -> News {
         match self.events.next().await {
             Some(news) => news,

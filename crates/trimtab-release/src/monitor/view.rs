@@ -10,34 +10,34 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use super::{Membership, mirror::Sight};
+use super::{Membership, mirror::Snapshot};
 use crate::{Controller, ObjectName, Status};
 
 /// What a release's status rests on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Basis {
-    /// A controller keeps it current.
+    /// A controller keeps the status current.
     Controller,
-    /// No controller runs, so it is worked out from the objects.
+    /// No controller runs, so the status is worked out from the objects.
     Objects,
-    /// Likewise, though one may run: its Lease cannot be read.
+    /// The status is worked out from the objects, though a controller may run: the Lease cannot be read.
     ObjectsOnly,
-    /// It is as it was last stored, until the objects have been read.
+    /// The status is the stored one, until the objects have been read.
     Loading,
-    /// It is as it was last stored, for this reason.
+    /// The status is the stored one, for this reason.
     Stored(String),
 }
 
-/// How far an object is, from the best to the worst.
+/// How close an object is to being ready, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// It lets its phase complete.
+    /// The object lets its phase complete.
     Ready,
-    /// Its write has not been made.
+    /// The object has not been written.
     Unwritten,
-    /// It could not be read.
+    /// The object could not be read.
     Unchecked,
-    /// It may yet become ready.
+    /// The object may yet become ready.
     NotReady,
     /// Something has to change first.
     Blocked,
@@ -71,35 +71,35 @@ impl ObjectView {
         let Some(newest) = records.newest() else { return Vec::new() };
         let held = decision.held_changes();
         let held = HashMap::<_, _>::from_iter(
-            held.iter().map(|(it, hold)| ((&it.item.key, &it.phase), hold)),
+            held.iter().map(|(change, hold)| ((&change.item.key, &change.phase), hold)),
         );
-        let view = |it: &ObjectState| Self {
-            name: ObjectName::of(&it.item),
-            phase: Arc::clone(&it.phase),
-            is_present: it.is_present,
-            is_synced: it.is_synced,
-            standing: match it.blocker {
+        let view = |state: &ObjectState| Self {
+            name: ObjectName::of(&state.item),
+            phase: Arc::clone(&state.phase),
+            is_present: state.is_present,
+            is_synced: state.is_synced,
+            standing: match state.blocker {
                 None => Standing::Ready,
                 Some(Blocker::Unwritten) => Standing::Unwritten,
-                Some(Blocker::Unknown) if !it.is_present => Standing::Unchecked,
+                Some(Blocker::Unknown) if !state.is_present => Standing::Unchecked,
                 Some(Blocker::NotReady | Blocker::Retrying | Blocker::Unknown) => {
                     Standing::NotReady
                 }
                 Some(_) => Standing::Blocked,
             },
-            message: it.message.clone(),
-            drift: match live.seen(&it.item.key) {
-                Seen::Present(verdict) => verdict.drift(&it.item.manifest).to_vec(),
+            message: state.message.clone(),
+            drift: match live.seen(&state.item.key) {
+                Seen::Present(verdict) => verdict.drift(&state.item.manifest).to_vec(),
                 _ => Vec::new(),
             },
-            held: held.get(&(&it.item.key, &it.phase)).map(ToString::to_string),
-            is_workload: it.item.manifest.rules.has_pods(),
+            held: held.get(&(&state.item.key, &state.phase)).map(ToString::to_string),
+            is_workload: state.item.manifest.rules.has_pods(),
         };
         decision
             .notes
             .object_states
             .iter()
-            .filter(|it| *it.revision == *newest.name())
+            .filter(|state| *state.revision == *newest.name())
             .map(view)
             .collect()
     }
@@ -109,32 +109,32 @@ impl ObjectView {
 pub struct ReleaseView {
     /// Its status, with no causes.
     pub status: Status,
-    /// What that rests on.
+    /// What the status rests on.
     pub basis: Basis,
     /// The stack that it belongs to.
     pub stack: Option<Membership>,
     /// Whether the user may read its manifests.
     pub has_manifests: bool,
     pub(super) records: Records,
-    sight: Option<Arc<Sight>>,
+    snapshot: Option<Arc<Snapshot>>,
 }
 
 impl ReleaseView {
     pub(super) fn new(
         id: &ReleaseId,
         records: Records,
-        sight: Option<Result<Arc<Sight>, String>>,
+        snapshot: Option<Result<Arc<Snapshot>, String>>,
         controller: Controller,
         has_manifests: bool,
     ) -> Self {
         let stored = || Status::stored(id, &records, controller);
         // A controller knows more than the objects show: how its writes have gone.
-        let (status, basis) = match &sight {
+        let (status, basis) = match &snapshot {
             _ if controller.of(id, &records).is_running() => (stored(), Basis::Controller),
-            Some(Ok(sight)) => {
+            Some(Ok(snapshot)) => {
                 let is_sure = controller.of(id, &records) == Controller::Absent;
                 (
-                    Status::new(id, &sight.records, controller),
+                    Status::new(id, &snapshot.records, controller),
                     if is_sure { Basis::Objects } else { Basis::ObjectsOnly },
                 )
             }
@@ -145,12 +145,12 @@ impl ReleaseView {
                 Basis::Stored("you may not read the Secrets that hold its manifests".to_owned()),
             ),
         };
-        let (stack, sight) = (Membership::of(&records), sight.and_then(Result::ok));
-        Self { status, basis, stack, has_manifests, records, sight }
+        let (stack, snapshot) = (Membership::of(&records), snapshot.and_then(Result::ok));
+        Self { status, basis, stack, has_manifests, records, snapshot }
     }
 
-    /// Those of the newest revision, in the order of writing. `None` until they have been read.
+    /// The objects of the newest revision, in the order of writing. `None` until they have been read.
     pub fn objects(&self) -> Option<&[ObjectView]> {
-        Some(&self.sight.as_ref()?.objects)
+        Some(&self.snapshot.as_ref()?.objects)
     }
 }

@@ -15,17 +15,18 @@ use trimtab_rollout::{
 use super::{diff, dry_run, stale::Basis};
 use crate::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, conceal};
 
-/// Returns the namespace and the name of each Helm release that an object is adopted from.
+/// Adds a change to `preview` for each step that writes an object. Returns the namespace and the name of
+/// each Helm release that an object is adopted from.
 pub(crate) async fn describe_all(
     reader: &ObjectReader,
     steps: &[Step],
     effects: &HashMap<Key, (Change, Effect)>,
-    is_exact: bool,
+    notes_basis: bool,
     concealer: &Concealer,
     preview: &mut Preview,
 ) -> BTreeSet<(String, String)> {
     let changes = dry_run::holds(steps);
-    // These may give up a value that another object asks for.
+    // An updated object may give up an allocated value that another object asks for.
     let written: HashSet<&Key> = changes
         .iter()
         .filter(|(change, held)| held.is_none() && change.verb == Verb::Update)
@@ -37,7 +38,7 @@ pub(crate) async fn describe_all(
         let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
         match effect(change) {
             Some(Effect::Stored { .. }) => None,
-            _ if is_write || is_exact && change.verb == Verb::Delete => {
+            _ if is_write || notes_basis && change.verb == Verb::Delete => {
                 reader.get(&change.item.key).await.ok().flatten()
             }
             _ => None,
@@ -69,9 +70,9 @@ pub(crate) async fn describe_all(
         match effect(change) {
             Some(Effect::Stored { notes, .. }) => planned.notes.extend_from_slice(notes),
             Some(Effect::Failed(fault)) => match &fault.kind {
-                // The planner has said what becomes of it.
+                // The planner has already decided what to do about an immutable field.
                 FaultKind::Immutable => {}
-                // What it lacks arrives first, or `prerequisites` reports it.
+                // The rollout creates what is missing first, or else `prerequisites` reports it.
                 FaultKind::Missing => {}
                 FaultKind::Allocated(holder) if written.contains(holder) => {}
                 FaultKind::Transient => {
@@ -82,7 +83,7 @@ pub(crate) async fn describe_all(
             Some(Effect::Gone | Effect::Stale) | None => {}
         }
         let (fields, effects) = compare(reader, change, effect(change), before, concealer);
-        planned.basis = is_exact.then(|| Basis::new(change, &fields, before));
+        planned.basis = notes_basis.then(|| Basis::new(change, &fields, before));
         planned.fields = conceal::fields(&planned.object, fields, concealer);
         planned.effects = effects;
         if is_inherited(reader, change) {
@@ -93,8 +94,8 @@ pub(crate) async fn describe_all(
     helm_releases
 }
 
-/// Whether the live object has what another release wrote, or one that has let go of it. The revisions
-/// that say which of its fields are secret are then not this release's, and may be gone.
+/// Whether the live object was written by another release, or by one that has let go of it. The
+/// revisions that say which of its fields are secret are then not this release's, and may be gone.
 fn is_inherited(reader: &ObjectReader, change: &Change) -> bool {
     let Some(writer) = change.live.as_ref().and_then(|live| live.revision.as_deref()) else {
         return false;
@@ -123,8 +124,8 @@ fn compare(
     };
     let earlier = || {
         let revisions = reader.loaded.revisions.iter().rev();
-        let mut others = revisions.filter(|it| it.set.name() != &*change.revision);
-        others.find_map(|it| Some(it.content.find(&item.key)?.1.object()))
+        let mut others = revisions.filter(|revision| revision.set.name() != &*change.revision);
+        others.find_map(|revision| Some(revision.content.find(&item.key)?.1.object()))
     };
     match (effect, live) {
         _ if matches!(verb, Verb::Delete | Verb::Keep) => {
@@ -145,11 +146,13 @@ fn compare(
                 diff::unmasked(if is_hook { &before } else { &Value::Null }, &after),
             )
         }
-        // Without the server's word, only the last manifest tells what is dropped from what was defaulted.
+        // With no dry run, a live field that the manifest lacks may be dropped or merely defaulted. Only
+        // the last manifest tells which.
         (_, Some(live)) => {
             let after = item.object();
-            let dropped = earlier().map(|it| diff::unmasked(&it, &after)).unwrap_or_default();
-            let dropped = HashSet::<_>::from_iter(dropped.iter().map(|it| &it.path));
+            let dropped =
+                earlier().map(|manifest| diff::unmasked(&manifest, &after)).unwrap_or_default();
+            let dropped = HashSet::<_>::from_iter(dropped.iter().map(|field| &field.path));
             let mut fields = diff::unmasked(live, &after);
             fields.retain(|field| field.after.is_some() || dropped.contains(&field.path));
             between(live, &after, fields)

@@ -24,19 +24,24 @@ pub struct FieldChange {
 impl FieldChange {
     /// Whether its values are secret, and so are not given.
     pub fn is_masked(&self) -> bool {
-        [&self.before, &self.after].into_iter().flatten().all(|it| it == MASK)
+        [&self.before, &self.after].into_iter().flatten().all(|value| value == MASK)
     }
 }
 
-/// Either object may be null.
+/// The fields in which two objects differ, with secret values in the clear. Either object may be null.
 pub(crate) fn unmasked(before: &Value, after: &Value) -> Vec<FieldChange> {
     let mut changes = Vec::new();
-    compare(Some(&essence(before)), Some(&essence(after)), String::new(), &mut changes);
+    compare(
+        Some(&comparable_part(before)),
+        Some(&comparable_part(after)),
+        String::new(),
+        &mut changes,
+    );
     changes
 }
 
 /// The object, less its identity and what the server and trimtab keep in it.
-fn essence(object: &Value) -> Value {
+fn comparable_part(object: &Value) -> Value {
     let mut object = object.clone();
     map_at(&mut object, &[])
         .retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));

@@ -16,8 +16,8 @@ use crate::check::denials;
 
 /// A controller that writes its status between two dry runs makes the second one conflict.
 const TRIES: usize = 5;
-/// A first install does not check a CRD of more bytes. That would take as long as creating it, and
-/// such a one is generated, and written before all else.
+/// A first install does not dry-run a CRD larger than this many bytes. The dry run would take as long as
+/// the create, and so large a CRD is generated, and is written before all else.
 const LARGE_CRD: usize = 8 << 10;
 
 /// The steps as dry runs, and the gate that holds those which a policy or a pause forbids.
@@ -34,14 +34,14 @@ pub(crate) fn holds(steps: &[Step]) -> Vec<(&Change, Option<Hold>)> {
     steps.iter().zip(holds).filter_map(|(step, hold)| Some((step.change()?, hold))).collect()
 }
 
-struct Rehearsal {
+struct DryRunCluster {
     writer: Writer,
     /// The kinds whose CRDs change too. The server would judge them by the CRDs that it has now.
     redefined: HashSet<GroupKind>,
     breadth: Breadth,
 }
 
-impl Cluster for Rehearsal {
+impl Cluster for DryRunCluster {
     fn perform<'a>(&'a self, work: &'a Work) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
             let Work::Change(Change { verb, item, .. }) = work else { return Ok(()) };
@@ -65,18 +65,22 @@ impl Cluster for Rehearsal {
     }
 }
 
-/// What the server said to each write that it could judge.
-pub(crate) async fn rehearse(
+/// Dry-runs the steps, and returns the server's answer to each write that it could judge.
+pub(crate) async fn run(
     reader: &ObjectReader,
     steps: &[Step],
     breadth: Breadth,
 ) -> HashMap<Key, (Change, Effect)> {
     let defined = steps.iter().filter_map(|step| step.change()?.item.manifest.defines.as_ref());
-    let redefined = defined.map(|it| &it.kind).chain(&reader.surroundings.kinds).cloned().collect();
-    let rehearsal = Rehearsal { writer: Writer::dry_run(reader.clone()), redefined, breadth };
+    let redefined = defined
+        .map(|definition| &definition.kind)
+        .chain(&reader.surroundings.kinds)
+        .cloned()
+        .collect();
+    let cluster = DryRunCluster { writer: Writer::dry_run(reader.clone()), redefined, breadth };
     let (plan, gate) = dry(steps);
-    drop(plan.apply_at(Pace::concurrent(CONCURRENCY), &gate, &rehearsal).await);
-    let effects = rehearsal.writer.into_effects().into_iter();
+    drop(plan.apply_at(Pace::concurrent(CONCURRENCY), &gate, &cluster).await);
+    let effects = cluster.writer.into_effects().into_iter();
     let mut effects =
         effects.map(|(change, effect)| (change.item.key.clone(), (change, effect))).collect();
     denials::reconsider(reader, steps, &mut effects, breadth).await;

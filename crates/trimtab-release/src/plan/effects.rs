@@ -20,7 +20,7 @@ pub struct Effects {
     /// Whether the object is a hook.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_hook: bool,
-    /// Whether it is a Deployment, a StatefulSet or a DaemonSet whose Pods are replaced.
+    /// Whether the object is a Deployment, a StatefulSet or a DaemonSet whose Pods are replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,
     /// Why some or all of its Pods go on running as they are, though its template changes.
@@ -39,7 +39,7 @@ pub struct Effects {
 pub struct ImageChange {
     /// The image.
     pub after: String,
-    /// The one whose place it takes.
+    /// The image that it replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<String>,
 }
@@ -47,14 +47,14 @@ pub struct ImageChange {
 impl Effects {
     /// `before` is null for a new object, and `fields` are those in which the two differ.
     pub(crate) fn of(verb: Verb, before: &Value, after: &Value, fields: &[FieldChange]) -> Self {
-        let is_hook = [after, before].iter().any(|it| it.annotation(HELM_HOOK).is_some());
+        let is_hook = [after, before].iter().any(|object| object.annotation(HELM_HOOK).is_some());
         let kind = GroupKind::of(after);
         let rules = kinds::of(&kind);
         let is_opaque = rules.secret_field.is_some() || rules.contains == Contains::Instances;
         if matches!(verb, Verb::Delete | Verb::Keep) || is_opaque {
             return Self { is_hook, ..Self::default() };
         }
-        let has_new_template = fields.iter().any(|it| it.path.starts_with("spec.template."));
+        let has_new_template = fields.iter().any(|field| field.path.starts_with("spec.template."));
         // A StatefulSet that is made again takes over the Pods that it still selects.
         let loses_pods = verb == Verb::Replace
             && (&*kind.kind != "StatefulSet"
@@ -86,32 +86,36 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 fn looks_like_image(word: &str) -> bool {
     let Some((path, last)) = word.rsplit_once('/') else { return false };
     let is_plain =
-        |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || b"._-:/".contains(&it);
+        |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-:/".contains(&byte);
     let tag = last.split_once([':', '@']).map_or("", |(_, tag)| tag);
-    path.starts_with(|it: char| it.is_ascii_alphanumeric())
+    path.starts_with(|first: char| first.is_ascii_alphanumeric())
         && path.bytes().all(is_plain)
         && !word.contains("//")
-        && last.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-:@".contains(&it))
-        && (tag == "latest" || tag.contains(|it: char| it.is_ascii_digit()))
+        && last.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@".contains(&byte))
+        && (tag == "latest" || tag.contains(|character: char| character.is_ascii_digit()))
 }
 
-/// Each image, with where it stands.
+/// Collects each image with the path of its `image` field. The path is empty for one found in other
+/// text.
 fn find_images<'a>(value: &'a Value, path: &str, found: &mut Vec<(String, &'a str)>) {
     match value {
         Value::String(text) if path.ends_with(".image") => found.push((path.to_owned(), text)),
         Value::String(text) => {
-            let words = text.split(|it: char| it.is_whitespace() || "=,\"'".contains(it));
-            found.extend(words.filter(|it| looks_like_image(it)).map(|it| (String::new(), it)));
+            let words = text
+                .split(|character: char| character.is_whitespace() || "=,\"'".contains(character));
+            found.extend(
+                words.filter(|word| looks_like_image(word)).map(|word| (String::new(), word)),
+            );
         }
         Value::Array(items) => {
-            for it in items {
-                find_images(it, &format!("{path}[{}]", it.text("name")), found);
+            for child in items {
+                find_images(child, &format!("{path}[{}]", child.text("name")), found);
             }
         }
         Value::Object(map) => {
             let is_content = |key: &str| !path.is_empty() || key != "metadata" && key != "status";
-            for (key, it) in map.iter().filter(|(key, _)| is_content(key)) {
-                find_images(it, &format!("{path}.{key}"), found);
+            for (key, child) in map.iter().filter(|(key, _)| is_content(key)) {
+                find_images(child, &format!("{path}.{key}"), found);
             }
         }
         _ => {}
@@ -130,15 +134,18 @@ fn images(before: &Value, after: &Value) -> Vec<ImageChange> {
         found
     });
     let by_place = BTreeMap::from_iter(old.iter().map(|(place, image)| (&**place, *image)));
-    let by_repository = BTreeMap::from_iter(old.iter().map(|(_, it)| (repository(it), *it)));
+    let by_repository =
+        BTreeMap::from_iter(old.iter().map(|(_, image)| (repository(image), *image)));
     let known = BTreeSet::from_iter(old.iter().map(|(_, image)| *image));
     let changes = new.iter().filter_map(|(place, image)| {
         let before = match by_place.get(&**place).filter(|_| !place.is_empty()) {
             None if known.contains(image) => return None,
             before => before.or(by_repository.get(repository(image))),
         };
-        let change =
-            ImageChange { after: (*image).to_owned(), before: before.map(|it| (*it).to_owned()) };
+        let change = ImageChange {
+            after: (*image).to_owned(),
+            before: before.map(|image| (*image).to_owned()),
+        };
         (before != Some(image)).then_some(change)
     });
     Vec::from_iter(BTreeSet::from_iter(changes))
@@ -149,12 +156,14 @@ fn words<'a>(rule: &'a Value, list: &str) -> impl Iterator<Item = &'a str> + Clo
 }
 
 fn role_gains(before: &Value, after: &Value) -> Vec<String> {
-    let allows =
-        |rule: &Value, list: &str, word: &str| words(rule, list).any(|it| it == word || it == "*");
+    let allows = |rule: &Value, list: &str, word: &str| {
+        words(rule, list).any(|listed| listed == word || listed == "*")
+    };
     let targets = after.items("rules").iter().flat_map(|rule| {
-        let of_group = move |group| words(rule, "resources").map(move |it| (Some(group), it));
+        let of_group =
+            move |group| words(rule, "resources").map(move |resource| (Some(group), resource));
         let urls = words(rule, "nonResourceURLs").map(|url| (None, url));
-        words(rule, "apiGroups").flat_map(of_group).chain(urls).map(move |it| (rule, it))
+        words(rule, "apiGroups").flat_map(of_group).chain(urls).map(move |target| (rule, target))
     });
     let mut gained = BTreeMap::<String, BTreeSet<&str>>::new();
     for (rule, (group, resource)) in targets.take(RESOURCES) {
@@ -162,7 +171,7 @@ fn role_gains(before: &Value, after: &Value) -> Vec<String> {
         let covers = |old: &&Value| {
             let old_names = old.items("resourceNames");
             let has_names = old_names.is_empty()
-                || !names.is_empty() && names.iter().all(|it| old_names.contains(it));
+                || !names.is_empty() && names.iter().all(|name| old_names.contains(name));
             match group {
                 Some(group) => {
                     allows(old, "apiGroups", group)
@@ -174,9 +183,9 @@ fn role_gains(before: &Value, after: &Value) -> Vec<String> {
         };
         let old = Vec::from_iter(before.items("rules").iter().filter(covers));
         for verb in
-            words(rule, "verbs").filter(|verb| !old.iter().any(|it| allows(it, "verbs", verb)))
+            words(rule, "verbs").filter(|verb| !old.iter().any(|rule| allows(rule, "verbs", verb)))
         {
-            let group = group.filter(|it| !it.is_empty()).map(|it| format!(".{it}"));
+            let group = group.filter(|group| !group.is_empty()).map(|group| format!(".{group}"));
             let names = (!names.is_empty())
                 .then(|| format!(" ({})", Vec::from_iter(words(rule, "resourceNames")).join(", ")));
             let target =
@@ -199,15 +208,25 @@ fn role_gains(before: &Value, after: &Value) -> Vec<String> {
 }
 
 fn binding_gains(before: &Value, after: &Value) -> Vec<String> {
-    let role = |it: &Value| format!("{} {}", it.text("roleRef.kind"), it.text("roleRef.name"));
+    let role = |binding: &Value| {
+        format!("{} {}", binding.text("roleRef.kind"), binding.text("roleRef.name"))
+    };
     // An account that names no namespace is in the binding's.
-    let own = [after, before].into_iter().find_map(|it| it.at("metadata.namespace").as_str());
+    let own =
+        [after, before].into_iter().find_map(|binding| binding.at("metadata.namespace").as_str());
     let subjects = |binding: &Value| {
-        BTreeSet::from_iter(binding.items("subjects").iter().map(|it| {
-            let namespace =
-                it["namespace"].as_str().or(own).filter(|_| it["kind"] == "ServiceAccount");
-            let namespace = namespace.map(|it| format!("{it}/")).unwrap_or_default();
-            format!("{} {namespace}{} gets {}", it.text("kind"), it.text("name"), role(binding))
+        BTreeSet::from_iter(binding.items("subjects").iter().map(|subject| {
+            let namespace = subject["namespace"]
+                .as_str()
+                .or(own)
+                .filter(|_| subject["kind"] == "ServiceAccount");
+            let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+            format!(
+                "{} {namespace}{} gets {}",
+                subject.text("kind"),
+                subject.text("name"),
+                role(binding)
+            )
         }))
     };
     Vec::from_iter(&subjects(after) - &subjects(before))
@@ -260,7 +279,7 @@ mod tests {
     fn a_binding_gives_its_role_to_new_subjects_or_a_new_role_to_all() {
         let binding = |role: &str, users: &[&str]| {
             let subjects =
-                Vec::from_iter(users.iter().map(|it| json!({"kind": "User", "name": it})));
+                Vec::from_iter(users.iter().map(|user| json!({"kind": "User", "name": user})));
             json!({"roleRef": {"kind": "Role", "name": role}, "subjects": subjects})
         };
         let before = binding("reader", &["ada"]);

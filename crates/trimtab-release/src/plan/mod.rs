@@ -1,4 +1,13 @@
 //! Showing what a call would do, and storing nothing.
+//!
+//! - `survey` reads the cluster once and runs the planner, and `dry_run` asks the server about each
+//!   write.
+//! - `describe` turns the steps into changes, with the fields from `diff` and their meaning from
+//!   `effects`.
+//! - `settings` adds what the call changes besides objects.
+//! - `preview` puts these together as a [`Preview`].
+//! - `saved` keeps a plan in a file, and `stale` checks that it still fits the cluster.
+//! - `offline` compares two renderings with no cluster.
 
 pub(crate) mod describe;
 pub(crate) mod diff;
@@ -22,7 +31,7 @@ use trimtab_rollout::{
 };
 
 use self::{
-    preview::Findings,
+    preview::DetailedPreview,
     settings::{Configuration, Reconfiguration},
     survey::Breadth,
 };
@@ -45,7 +54,7 @@ impl Releases {
                 .await?
                 .check(limit, &mut |_| {})
                 .await?
-                .rehearse_commit()
+                .dry_run_commit()
                 .await
         });
         limit.bound(&self.client, "checking the change", checking).await
@@ -97,7 +106,7 @@ impl Releases {
 impl Session {
     pub(crate) async fn plan_waiting(&mut self) -> Result<Preview, Error> {
         let (records, name) = (self.existing()?, self.id.to_string());
-        let mut preview = self.findings(&records, Breadth::All).await?.preview;
+        let mut preview = self.preview_records(&records, Breadth::All).await?.preview;
         let waits = match records.mode() {
             Mode::Enforce => false,
             Mode::Approve => records.lacks_revision(),
@@ -123,7 +132,7 @@ impl Session {
         Ok(preview)
     }
 
-    /// With the ids of what it would lose.
+    /// What a teardown would do, and the ids of what it would lose.
     pub(crate) async fn plan_teardown(
         &mut self,
         records: &Records,
@@ -134,8 +143,8 @@ impl Session {
         let (objects, options) =
             self.choose_teardown(records, deletion.objects, deletion.options(), warn).await?;
         let torn_down = teardown::foreseen(records, false, &options);
-        let Findings { mut preview, mut losses, .. } =
-            self.findings(&torn_down, Breadth::All).await?;
+        let DetailedPreview { mut preview, mut losses, .. } =
+            self.preview_records(&torn_down, Breadth::All).await?;
         if objects == Objects::Orphan {
             preview.clear_losses();
             losses.clear();
@@ -152,14 +161,15 @@ impl Session {
         Ok((Preview { mode: Mode::Enforce, plan_hash: None, ..preview }, losses))
     }
 
-    /// The making of each hook of the last revision that runs on this occasion.
+    /// A create for each hook of the last revision that runs on this occasion.
     async fn hooks(
         &mut self,
         records: &Records,
         occasion: Occasion,
     ) -> Result<Vec<PlannedChange>, Error> {
         let Some(set) = records.unfinished().last() else { return Ok(Vec::new()) };
-        let phase = records.source(set).and_then(|it| it.phase(occasion, set.spec.content.home()));
+        let phase =
+            records.source(set).and_then(|source| source.phase(occasion, set.spec.content.home()));
         let spec = RevisionContent {
             phases: Some(Vec::from_iter(phase).into()),
             ..set.spec.content.clone()

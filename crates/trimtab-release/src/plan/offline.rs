@@ -26,7 +26,7 @@ use crate::{Difference, ObjectName, PlannedChange, Preview, Verb};
 struct Rendered {
     /// The deployment, less its phases.
     settings: Value,
-    /// Each with its phase and its name, in the order of writing.
+    /// Each object with its phase and its name, in the order of writing.
     objects: Vec<(String, ObjectName, Value)>,
     /// Whether an encrypted value may stand in a field that is not known.
     has_encrypted: bool,
@@ -45,10 +45,12 @@ impl Rendered {
     fn new(documents: &[Value], id: &ReleaseId) -> Result<Self, String> {
         let kind = Record::Deployment.kind(id.scope());
         let named = |kind: &str, name: &str| {
-            documents.iter().find(|it| (it.text("kind"), it.text("metadata.name")) == (kind, name))
+            documents.iter().find(|document| {
+                (document.text("kind"), document.text("metadata.name")) == (kind, name)
+            })
         };
         let deployment = named(kind, id.name())
-            .filter(|it| it.at("metadata.namespace").as_str() == id.namespace())
+            .filter(|deployment| deployment.at("metadata.namespace").as_str() == id.namespace())
             .ok_or_else(|| {
                 format!("has no {kind} {id}. Give it what `trimtab render {id}` printed")
             })?;
@@ -58,14 +60,15 @@ impl Rendered {
             deployment.annotation(record::SOURCE).map(serde_json::from_str::<RevisionSource>);
         let source = source.and_then(Result::ok).unwrap_or_default();
         let hooks = trimtab_object::manifest::Occasion::ALL
-            .map(|it| source.phase(it, template.spec.home()));
+            .map(|occasion| source.phase(occasion, template.spec.home()));
 
         let mut objects = Vec::new();
         for phase in template.spec.phases().iter().chain(hooks.iter().flatten()) {
             let mut lines = Vec::new();
             for reference in phase.bundles.iter().flatten() {
                 let name = &reference.name;
-                let secret = named("Secret", name).and_then(|it| Secret::deserialize(it).ok());
+                let secret =
+                    named("Secret", name).and_then(|secret| Secret::deserialize(secret).ok());
                 let secret = secret.ok_or_else(|| {
                     format!("has no valid Secret {name}, which its deployment names")
                 })?;
@@ -85,12 +88,14 @@ impl Rendered {
                 .collect::<Result<_, _>>()
                 .map_err(|why| format!("has a bundle of the phase {} that {why}", phase.name))?;
             let entries = phase.objects.iter().flatten().cloned().chain(entries);
-            objects.extend(entries.filter_map(|it| Some((phase.name.clone(), it.object?))));
+            objects.extend(entries.filter_map(|entry| Some((phase.name.clone(), entry.object?))));
         }
-        let defined =
-            objects.iter().filter_map(|(_, it)| (kinds::of(&GroupKind::of(it)).defines)(it));
-        let cluster_scoped =
-            HashSet::<_>::from_iter(defined.filter(|it| !it.namespaced).map(|it| it.kind));
+        let defined = objects
+            .iter()
+            .filter_map(|(_, object)| (kinds::of(&GroupKind::of(object)).defines)(object));
+        let cluster_scoped = HashSet::<_>::from_iter(
+            defined.filter(|definition| !definition.namespaced).map(|definition| definition.kind),
+        );
         let place = |(phase, object): (String, Value)| {
             let kind = GroupKind::of(&object);
             let is_namespaced = !kinds::of(&kind).cluster_scoped && !cluster_scoped.contains(&kind);
@@ -111,7 +116,8 @@ impl Rendered {
     }
 }
 
-/// Leaves out the version, which may change while the object stays.
+/// What matches an object across two renderings. The API version is left out, since it may change while
+/// the object stays.
 fn identity(name: &ObjectName, object: &Value) -> (GroupKind, Option<String>, String, bool) {
     let is_hook = object.annotation(trimtab_object::manifest::HELM_HOOK).is_some();
     (GroupKind::of(object), name.namespace.clone(), name.name.clone(), is_hook)
@@ -124,8 +130,9 @@ pub fn plan_against(package: &Package, earlier: Input) -> Result<Preview, Error>
     let old =
         Rendered::new(&documents, &package.id).map_err(|why| Error(format!("{source} {why}")))?;
     let new = Rendered::new(&package.render(), &package.id).map_err(Error)?;
-    let before =
-        BTreeMap::from_iter(old.objects.iter().map(|(_, name, it)| (identity(name, it), it)));
+    let before = BTreeMap::from_iter(
+        old.objects.iter().map(|(_, name, object)| (identity(name, object), object)),
+    );
     let concealer = match old.has_encrypted || new.has_encrypted {
         true => Concealer::blind(),
         false => Concealer::default(),

@@ -14,7 +14,12 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use super::{describe::describe_all, dry_run, stale::Basis, survey::Breadth};
+use super::{
+    describe::describe_all,
+    dry_run,
+    stale::Basis,
+    survey::{Breadth, Load},
+};
 use crate::{
     Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, apply::intent::Intent,
     conceal,
@@ -44,7 +49,7 @@ pub struct Preview {
     pub loss_ids: Vec<LossId>,
     /// What would be lost with no further permission: its id is allowed, or `guardData` is false.
     pub allowed_losses: Vec<String>,
-    /// What else its user should know.
+    /// What else the user should know.
     pub warnings: Vec<String>,
 }
 
@@ -93,7 +98,7 @@ pub struct PlannedChange {
     /// What it means.
     #[serde(flatten)]
     pub effects: Effects,
-    /// What it rests on, if the plan is to be saved or compared with a saved one.
+    /// The live state that the change rests on, if the plan is to be saved or compared with a saved one.
     #[serde(skip)]
     pub(crate) basis: Option<Basis>,
 }
@@ -106,9 +111,9 @@ impl From<Difference> for PlannedChange {
 }
 
 /// A preview, and what a call that goes on from it needs.
-pub(crate) struct Findings {
+pub(crate) struct DetailedPreview {
     pub(crate) preview: Preview,
-    /// On all of the intended content.
+    /// A reader of all the intended manifests, even if the survey looked at only some.
     pub(crate) reader: ObjectReader,
     /// The planner's marks, which `preview.destroys` has as text.
     pub(crate) losses: Vec<Arc<Loss>>,
@@ -123,43 +128,43 @@ impl Session {
         &mut self,
         intent: &Intent,
         breadth: Breadth,
-    ) -> Result<Findings, Error> {
+    ) -> Result<DetailedPreview, Error> {
         let stored = self.records()?;
-        let mut findings = self.findings(&intent.records(&stored), breadth).await?;
+        let mut detailed = self.preview_records(&intent.records(&stored), breadth).await?;
         if !intent.is_import {
-            let mut adopted_from = std::mem::take(&mut findings.helm_releases);
-            adopted_from.retain(|it| Some(it) != intent.retires.as_ref());
-            findings
+            let mut adopted_from = std::mem::take(&mut detailed.helm_releases);
+            adopted_from.retain(|release| Some(release) != intent.retires.as_ref());
+            detailed
                 .preview
                 .warnings
                 .extend(helm_warnings(&self.shared.client, adopted_from).await);
         }
-        if let Some(hazard) = moves_namespace(&stored, intent, &findings.preview) {
-            findings.preview.destroys.push(hazard.clone());
-            findings.hazards.push(hazard);
+        if let Some(hazard) = moves_namespace(&stored, intent, &detailed.preview) {
+            detailed.preview.destroys.push(hazard.clone());
+            detailed.hazards.push(hazard);
         }
-        Ok(findings)
+        Ok(detailed)
     }
 
     /// What a driver would do if these were the records.
-    pub(crate) async fn findings(
+    pub(crate) async fn preview_records(
         &mut self,
         records: &Records,
         breadth: Breadth,
-    ) -> Result<Findings, Error> {
-        let whole = self.reader(records, records.lacks_revision()).await?;
+    ) -> Result<DetailedPreview, Error> {
+        let whole = self.reader(records, Load::for_next_plan(records)).await?;
         let mut survey = self.survey(records, whole.clone(), breadth, Actor::Preview).await;
 
         let mut preview = Preview { mode: records.mode(), ..Preview::default() };
         if let Some(proposal) = &survey.decision.proposal {
             preview.new_revision = Some(proposal.set.spec.revision);
-            // From before the dry runs, since a controller makes none.
+            // Take the hash before the dry runs change the plan, since a controller makes no dry runs.
             preview.plan_hash = survey.decision.plan_hash.clone();
         } else if survey.decision.notes.unreadable.is_none() {
             preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
         }
-        let checked = if self.rehearses { survey.decision.steps() } else { &[] };
-        let effects = dry_run::rehearse(&survey.reader, checked, breadth).await;
+        let checked = if self.makes_dry_runs { survey.decision.steps() } else { &[] };
+        let effects = dry_run::run(&survey.reader, checked, breadth).await;
         let failures = effects.values().filter_map(|(change, effect)| match effect {
             Effect::Failed(fault) => Some((change, fault)),
             _ => None,
@@ -191,12 +196,12 @@ impl Session {
                 self.id
             ));
         }
-        let (steps, is_exact) = (decision.steps(), self.is_exact);
+        let (steps, notes_basis) = (decision.steps(), self.notes_basis);
         let has_news = steps.iter().any(|step| step.change().is_some())
             || !(preview.problems.is_empty() && preview.warnings.is_empty());
         let concealer = if has_news { self.concealer(records).await } else { Arc::default() };
         let helm_releases =
-            describe_all(reader, steps, &effects, is_exact, &concealer, &mut preview).await;
+            describe_all(reader, steps, &effects, notes_basis, &concealer, &mut preview).await;
         conceal::messages(&mut preview, &concealer);
         let losses = decision.losses();
         for loss in &losses {
@@ -207,13 +212,14 @@ impl Session {
                 preview.loss_ids.push(loss.id.clone());
             }
         }
-        Ok(Findings { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
+        Ok(DetailedPreview { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
     }
 }
 
-/// A second install of a cluster-wide release in another namespace reads as an upgrade.
+/// Explains the hazard if the call would move a cluster-wide release to another namespace. The user may
+/// mean a second install, but under the same name that is an upgrade.
 fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Option<String> {
-    let is_rollback = intent.directive.as_ref().is_some_and(|it| it.rollback);
+    let is_rollback = intent.directive.as_ref().is_some_and(|directive| directive.rollback);
     let old = stored.newest().filter(|_| !is_rollback)?.spec.content.default_namespace.as_ref()?;
     let new = intent
         .deployment
@@ -223,8 +229,9 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
         .default_namespace
         .as_ref()
         .filter(|new| *new != old)?;
-    let leaves = |it: &&PlannedChange| {
-        matches!(it.action, Verb::Delete | Verb::Keep) && it.object.namespace.as_ref() == Some(old)
+    let leaves = |change: &&PlannedChange| {
+        matches!(change.action, Verb::Delete | Verb::Keep)
+            && change.object.namespace.as_ref() == Some(old)
     };
     let count = preview.changes.iter().filter(leaves).count();
     (count > 0).then(|| {
@@ -241,7 +248,7 @@ async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String
     for (namespace, name) in releases {
         if crate::import::helm::records(client, &namespace, &name)
             .await
-            .is_ok_and(|it| !it.is_empty())
+            .is_ok_and(|records| !records.is_empty())
         {
             warnings.push(format!(
                 "Helm still has a record of {name} in {namespace}, so `helm uninstall` would delete these \

@@ -41,15 +41,16 @@ pub struct SavedPlan {
     pub package: Package,
 }
 
-/// What a saved plan is a part of.
+/// What a saved plan was made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
-    Nothing,
-    /// An earlier run may have applied it, or the releases before it, which may have made a step of its.
+enum PlanOf {
+    Release,
+    /// One release of a stack. An earlier run may have applied this release, or the releases before it
+    /// may have made one of its steps, so steps that are no longer needed do not make the plan stale.
     Stack,
 }
 
-/// A stored format.
+/// The contents of a plan's file. This is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
@@ -139,9 +140,11 @@ impl SavedPlan {
             .map_err(|problem| input::Error(format!("{source}: {problem}")))
     }
 
+    /// Unpacks the package in `contents`. `None` if its release or a bundle is invalid, or the bundles
+    /// are too large.
     pub fn new(contents: Contents) -> Option<Self> {
         let id = ReleaseId::of_deployment(&contents.release).ok()?;
-        // A hook can be in two bundles.
+        // Allow twice the input's limit, since a hook can be in two bundles.
         let mut room = 2 * limits::INPUT_BYTES;
         let mut unpack = |secrets: &[Value]| {
             let bundle = |secret| {
@@ -246,11 +249,12 @@ fn too_large(source: &str) -> input::Error {
 
 async fn namespace_uid(client: &Client, name: &str) -> Result<Option<String>, api::Error> {
     let reply = Collection::of::<Namespace>(None).get(name).send_opt(client).await?;
-    let namespace = reply.map(|it| it.json::<Value>()).transpose()?;
-    Ok(namespace.map(|it| it.text("metadata.uid").to_owned()))
+    let namespace = reply.map(|reply| reply.json::<Value>()).transpose()?;
+    Ok(namespace.map(|namespace| namespace.text("metadata.uid").to_owned()))
 }
 
-/// A cluster has no id of its own. A team may read only its own namespace.
+/// The name and the uid of the first Namespace that the user may read, of a few likely ones. A cluster
+/// has no id of its own, and a team may read only its own namespace.
 async fn identify(client: &Client, package: &Package) -> Result<(String, String), Error> {
     let others = ["kube-system", SYSTEM_NAMESPACE];
     let names = package.id.namespace().into_iter().chain(others);
@@ -267,16 +271,16 @@ async fn identify(client: &Client, package: &Package) -> Result<(String, String)
 
 impl Session {
     /// What applying `package` would do, and what that rests on.
-    async fn plan_exactly(
+    async fn plan_with_grounds(
         mut self,
         package: &Package,
         flags: &Flags,
     ) -> Result<(Self, Preview, Grounds), Error> {
-        self.is_exact = true;
+        self.notes_basis = true;
         let mut prepared = self.prepare(package, flags)?;
         let (preview, losses) = prepared.preview().await?;
-        let session = Self { is_exact: false, ..prepared.into_session() };
-        let losses = losses.iter().map(|it| (it.ids.join(","), it.text.clone()));
+        let session = Self { notes_basis: false, ..prepared.into_session() };
+        let losses = losses.iter().map(|loss| (loss.ids.join(","), loss.text.clone()));
         let grounds = Grounds::new(&session.records()?, &preview, losses);
         Ok((session, preview, grounds))
     }
@@ -288,7 +292,7 @@ impl Session {
         let (preview, _) = prepared.preview().await?;
         let why = match preview.plan_hash {
             Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
-            Some(_) if package.details.as_ref().is_some_and(|it| it.is_volatile) => {
+            Some(_) if package.details.as_ref().is_some_and(|details| details.is_volatile) => {
                 "The chart draws random values or reads the clock. If those reach a manifest, only a plan saved with --out can be applied exactly".to_owned()
             }
             Some(_) => "The input, the flags, the release or one of its objects has changed. Review `trimtab plan` again".to_owned(),
@@ -305,13 +309,15 @@ impl Releases {
         package: &Package,
         flags: &Flags,
     ) -> Result<(Preview, SavedPlan), Error> {
-        let planning =
-            async { Box::pin(self.open_for(package).await?.plan_exactly(package, flags)).await };
+        let planning = async {
+            Box::pin(self.open_for(package).await?.plan_with_grounds(package, flags)).await
+        };
         let ((_, preview, grounds), cluster) =
             futures::try_join!(planning, identify(&self.client, package))?;
         let home = package.template.spec.home();
-        let secrets =
-            |bundles: &[Bundle]| bundles.iter().map(|it| it.secret(&package.id, home)).collect();
+        let secrets = |bundles: &[Bundle]| {
+            bundles.iter().map(|bundle| bundle.secret(&package.id, home)).collect()
+        };
         let Flags { adopt, revert_edits, skip_gates, no_hooks, prune_first, allow_destroy, .. } =
             *flags;
         let contents = Contents {
@@ -356,7 +362,7 @@ impl Releases {
             .bound(
                 &self.client,
                 READING,
-                Box::pin(self.open_saved(&plan.contents, &plan.package, &flags, Within::Nothing)),
+                Box::pin(self.open_saved(&plan.contents, &plan.package, &flags, PlanOf::Release)),
             )
             .await?;
         self.roll_out(session, &plan.package, &flags, limit, listen).await
@@ -369,7 +375,7 @@ impl Releases {
             &plan.contents,
             &plan.package,
             &plan.flags(flags),
-            Within::Nothing,
+            PlanOf::Release,
         ))
         .await?
         .1)
@@ -382,7 +388,7 @@ impl Releases {
         package: &Package,
         flags: &Flags,
     ) -> Result<(), Error> {
-        Box::pin(self.open_saved(contents, package, flags, Within::Stack)).await.map(drop)
+        Box::pin(self.open_saved(contents, package, flags, PlanOf::Stack)).await.map(drop)
     }
 
     async fn open_saved(
@@ -390,11 +396,13 @@ impl Releases {
         contents: &Contents,
         package: &Package,
         flags: &Flags,
-        within: Within,
+        plan_of: PlanOf,
     ) -> Result<(Session, Preview), Error> {
         let Contents { cluster: (namespace, uid), grounds, plan_hash, .. } = contents;
         let refuse = |why: String| Err(Error::Refused(vec![why]));
-        if let Some(wanted) = flags.plan_hash.as_ref().filter(|it| plan_hash.as_ref() != Some(it)) {
+        if let Some(wanted) =
+            flags.plan_hash.as_ref().filter(|wanted| plan_hash.as_ref() != Some(wanted))
+        {
             return refuse(format!("the saved plan does not have the hash {wanted}"));
         }
         if namespace_uid(&self.client, namespace).await.doing("identify the cluster")?.as_ref()
@@ -405,11 +413,11 @@ impl Releases {
             ));
         }
         let (session, preview, now) =
-            self.open_for(package).await?.plan_exactly(package, flags).await?;
+            self.open_for(package).await?.plan_with_grounds(package, flags).await?;
         let has_begun = grounds.is_stored_in(&now, &package.template.hash());
         let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
         let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
-            _ if within == Within::Nothing
+            _ if plan_of == PlanOf::Release
                 && has_begun
                 && is_done
                 && preview.changes.is_empty() =>
@@ -417,11 +425,12 @@ impl Releases {
                 vec!["it has been applied already".to_owned()]
             }
             Some(change) => vec![change],
-            // Steps that cannot be worked out would seem to be no longer needed.
+            // The plan is incomplete. Do not compare it: its missing steps would seem to be no longer
+            // needed.
             None if preview.plan_hash.is_none() => {
                 return Err(Error::Refused([preview.problems, preview.warnings].concat()));
             }
-            None => grounds.step_changes(&now, has_begun || within == Within::Stack),
+            None => grounds.step_changes(&now, has_begun || plan_of == PlanOf::Stack),
         };
         if reasons.is_empty() {
             return Ok((session, preview));

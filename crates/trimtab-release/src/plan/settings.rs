@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct Configuration {
     spec: ClusterObjectDeploymentSpec,
     source: RevisionSource,
-    /// The annotation that says which stack it is of.
+    /// The annotation that names the release's stack.
     membership: Option<String>,
     is_installed: bool,
 }
@@ -47,7 +47,7 @@ impl Configuration {
         &self.spec.template.spec
     }
 
-    /// What is no part of the template, under the names that plans give it.
+    /// The settings outside the template, under the names that plans give them.
     fn settings(&self) -> Value {
         let spec = &self.spec;
         let chart = self.source.chart.as_ref();
@@ -97,7 +97,8 @@ impl Reconfiguration {
     fn changed_settings(&self) -> Vec<FieldChange> {
         let [before, after] = [&self.before, &self.after].map(|side| {
             let mut settings = side.settings();
-            // A stack's plan says which releases it installs.
+            // Membership is left out for a first install, since a stack's plan says which releases it
+            // installs.
             let membership = side.membership.as_ref().filter(|_| self.before.is_installed);
             settings["stack"] =
                 membership.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
@@ -106,12 +107,14 @@ impl Reconfiguration {
         changed_fields(before, after)
     }
 
-    /// Those of them that no revision records, so that they cannot be worked out once they are stored.
+    /// The changed settings that no revision records. Once the deployment is stored, they cannot be
+    /// worked out again.
     pub(crate) fn changed_deployment_settings(&self) -> impl Iterator<Item = FieldChange> {
         self.changed_settings().into_iter().filter(|change| change.path != "chart")
     }
 
-    /// Rules that were never stored cannot be compared. What they do to objects still shows.
+    /// Whether the rules change. Rules that were never stored cannot be compared, but what they do to
+    /// objects still shows.
     fn changes_rules(&self) -> bool {
         let none = (!self.before.is_installed).then(Vec::new);
         let before = self.before.source.rules.as_ref().or(none.as_ref());
@@ -126,7 +129,7 @@ impl Reconfiguration {
         })
     }
 
-    /// Stands for all that changes outside the template, if anything does. Bundles are named by their
+    /// A digest of all that changes outside the template, if anything does. Bundles are named by their
     /// content, so this needs no request.
     pub(crate) fn digest(&self) -> Option<String> {
         let (settings, source) = (self.changed_settings(), &self.after.source);
@@ -190,7 +193,8 @@ impl Session {
         if occasions.is_empty() {
             return Ok(Vec::new());
         }
-        // New hooks may take the place of the old ones with no new revision, and the old secrets with them.
+        // Conceal with both the old and the new secrets. Hooks can be replaced with no new revision, and
+        // then the new records no longer know the old hooks' secrets.
         let (earlier, later) =
             (self.concealer(&self.records()?).await, self.concealer(records).await);
         let mut changes = Vec::new();

@@ -10,7 +10,7 @@ use trimtab_rollout::{planner::Change, records::Records};
 use super::diff;
 use crate::{FieldChange, Preview, Verb};
 
-/// What one step has found.
+/// The live state that one step was planned on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Basis {
     uid: Option<String>,
@@ -27,8 +27,9 @@ impl Basis {
             return Self::default();
         };
         let is_removed = matches!(change.verb, Verb::Delete | Verb::Replace);
-        let whole = live.filter(|_| is_removed).map(|it| diff::unmasked(it, &Value::Null));
-        let value = |it: &FieldChange| (it.path.clone(), Digest::of_json(&it.before).to_string());
+        let whole = live.filter(|_| is_removed).map(|object| diff::unmasked(object, &Value::Null));
+        let value =
+            |field: &FieldChange| (field.path.clone(), Digest::of_json(&field.before).to_string());
         let values = whole.as_deref().unwrap_or(fields).iter().map(value);
         Self { uid: Some(verdict.uid.clone()), values: values.collect() }
     }
@@ -53,10 +54,10 @@ pub(crate) struct Grounds {
     template_hash: Option<String>,
     /// The rest of the deployment's spec.
     settings: Value,
-    /// A digest of its rules, chart, and delete and test hooks. Plans of format 2 have none.
+    /// A digest of the release's rules, chart, and delete and test hooks. Plans of format 2 have none.
     #[serde(default)]
     source: Option<String>,
-    /// By the object.
+    /// The steps, by the name of their object.
     steps: BTreeMap<String, Step>,
     /// What each loss is, by its ids.
     losses: BTreeMap<String, String>,
@@ -69,11 +70,13 @@ impl Grounds {
         losses: impl Iterator<Item = (String, String)>,
     ) -> Self {
         let deployment = records.deployment.as_ref();
-        let mut settings = json!(deployment.map(|it| &it.record.spec));
+        let mut settings = json!(deployment.map(|deployment| &deployment.record.spec));
         map_at(&mut settings, &[]).retain(|key, _| key != "template" && key != "approvedPlan");
         // Whether a hook that has run is still there depends on its time to live.
-        let changes =
-            preview.changes.iter().filter(|it| !it.effects.is_hook || it.action != Verb::Delete);
+        let changes = preview
+            .changes
+            .iter()
+            .filter(|change| !change.effects.is_hook || change.action != Verb::Delete);
         let steps = changes.map(|change| {
             let verb = if change.effects.is_hook { "run" } else { change.action.as_str() };
             let basis = change.basis.clone().unwrap_or_default();
@@ -85,9 +88,9 @@ impl Grounds {
             (object, Step { verb: verb.to_owned(), held: change.held.clone(), basis })
         });
         Self {
-            installation: deployment.and_then(|it| it.record.uid()),
+            installation: deployment.and_then(|deployment| deployment.record.uid()),
             last_revision: records.sets.last().map(|set| set.spec.revision),
-            template_hash: deployment.map(|it| it.hash.clone()),
+            template_hash: deployment.map(|deployment| deployment.hash.clone()),
             settings,
             source: deployment.map(|deployment| {
                 let source = deployment.source().unwrap_or_default();
@@ -104,7 +107,7 @@ impl Grounds {
         self.template_hash.as_deref() != Some(template_hash)
             && now.template_hash.as_deref() == Some(template_hash)
             && now.last_revision <= Some(next)
-            && self.installation.as_ref().is_none_or(|it| now.installation.as_ref() == Some(it))
+            && self.installation.as_ref().is_none_or(|uid| now.installation.as_ref() == Some(uid))
     }
 
     /// How the release itself differs now.
@@ -125,7 +128,7 @@ impl Grounds {
                 let fields = diff::unmasked(&self.settings, &now.settings);
                 format!(
                     "the release's {} has changed",
-                    some_of(&Vec::from_iter(fields.iter().map(|it| &it.path)))
+                    some_of(&Vec::from_iter(fields.iter().map(|field| &field.path)))
                 )
             }
             _ if self.source.is_some() && self.source != now.source => {
@@ -135,19 +138,20 @@ impl Grounds {
         })
     }
 
-    /// How the steps and the losses differ now. Once the plan `has_begun`, steps may have been made.
-    pub(crate) fn step_changes(&self, now: &Self, has_begun: bool) -> Vec<String> {
+    /// How the steps and the losses differ now. If the plan `may_have_run` in part, a step that is no
+    /// longer needed is no difference.
+    pub(crate) fn step_changes(&self, now: &Self, may_have_run: bool) -> Vec<String> {
         let objects = BTreeSet::from_iter(self.steps.keys().chain(now.steps.keys()));
         let steps = objects.into_iter().filter_map(|object| {
             let why = match (self.steps.get(object), now.steps.get(object)) {
                 (None, new) => {
                     format!("it has changed, and the plan has no step to {} it", new?.verb)
                 }
-                (Some(_), None) if has_begun => return None,
+                (Some(_), None) if may_have_run => return None,
                 (Some(old), None) => format!("there is no longer anything to {}", old.verb),
                 // Half of a replacement has been made.
                 (Some(old), Some(new))
-                    if has_begun && (&*old.verb, &*new.verb) == ("replace", "create") =>
+                    if may_have_run && (&*old.verb, &*new.verb) == ("replace", "create") =>
                 {
                     return None;
                 }
@@ -166,8 +170,9 @@ impl Step {
     fn change_to(&self, new: &Self) -> Option<String> {
         let (old_values, new_values) = (&self.basis.values, &new.basis.values);
         let paths = old_values.keys().chain(new_values.keys());
-        let paths =
-            BTreeSet::from_iter(paths.filter(|it| old_values.get(*it) != new_values.get(*it)));
+        let paths = BTreeSet::from_iter(
+            paths.filter(|path| old_values.get(*path) != new_values.get(*path)),
+        );
         Some(match &new.held {
             _ if self.verb != new.verb => {
                 format!("the step is now to {} it, not to {} it", new.verb, self.verb)

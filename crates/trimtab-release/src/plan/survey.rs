@@ -20,10 +20,26 @@ use crate::{Error, Flags, Session, apply::intent::Intent};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Breadth {
     All,
-    /// Those whose manifests change, so that checking an upgrade costs what changed.
+    /// The objects whose manifests change, so that the cost of checking an upgrade follows its size.
     Changed,
-    /// None: each is taken to be absent, since only the server's word on creating it is wanted.
+    /// No object. Each is taken to be absent, since only the server's answer to creating it is wanted.
     FirstInstall,
+}
+
+/// Whose manifests a reader has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Load {
+    /// Only the revisions'.
+    Revisions,
+    /// The revisions', and those of the deployment's template.
+    WithTemplate,
+}
+
+impl Load {
+    /// The planner needs the template only while that has no revision.
+    pub(crate) fn for_next_plan(records: &Records) -> Self {
+        if records.lacks_revision() { Self::WithTemplate } else { Self::Revisions }
+    }
 }
 
 /// The cluster, read once, and the planner's answer to it.
@@ -86,8 +102,9 @@ impl Session {
     pub(crate) async fn reader(
         &mut self,
         records: &Records,
-        with_template: bool,
+        load: Load,
     ) -> Result<ObjectReader, Error> {
+        let with_template = load == Load::WithTemplate;
         let catalog = self.catalog().await?;
         let loaded =
             self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
@@ -107,7 +124,7 @@ impl Session {
         let stored = self.records()?;
         let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
         self.loader.seed(package);
-        let reader = self.reader(&records, records.lacks_revision()).await?;
+        let reader = self.reader(&records, Load::for_next_plan(&records)).await?;
         let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
         match &survey.decision.notes.unreadable {
             Some(why) => {
@@ -156,13 +173,15 @@ impl Session {
 /// Leaves out the objects that every revision and the template agree on.
 fn changed(loaded: &Loaded) -> Loaded {
     // The last revision may not have written what it lists, so a step that loses data may be pending.
-    let is_behind = loaded.revisions.last().is_some_and(|it| {
-        !it.set.is_completed() || it.set.operation() == Some(Operation::Rollback)
+    let is_behind = loaded.revisions.last().is_some_and(|revision| {
+        !revision.set.is_completed() || revision.set.operation() == Some(Operation::Rollback)
     });
-    // Whose its namespace is decides whether such an object is taken.
+    // Keep the Namespace of each object that Kubernetes makes in every namespace. Who owns the Namespace
+    // decides whether such an object is taken over.
     let newest = loaded.contents().take(1).flat_map(|content| content.items());
-    let made = newest.filter(|it| it.manifest.rules.in_every_namespace == Some(it.key.name()));
-    let homes = Vec::from_iter(made.filter_map(|it| it.key.namespace()).map(kinds::namespace));
+    let made =
+        newest.filter(|item| item.manifest.rules.in_every_namespace == Some(item.key.name()));
+    let homes = Vec::from_iter(made.filter_map(|item| item.key.namespace()).map(kinds::namespace));
     let is_settled = |item: &Item| {
         let agrees = |content: &Arc<Content>| {
             content
@@ -180,10 +199,10 @@ fn changed(loaded: &Loaded) -> Loaded {
             && loaded.contents().all(agrees)
     };
     let filter = |content: &Arc<Content>| Arc::new(content.filtered(|item| !is_settled(item)));
-    let revisions = loaded
-        .revisions
-        .iter()
-        .map(|it| Revision { set: Arc::clone(&it.set), content: filter(&it.content) });
+    let revisions = loaded.revisions.iter().map(|revision| Revision {
+        set: Arc::clone(&revision.set),
+        content: filter(&revision.content),
+    });
     let template = loaded.template.as_ref().map(filter);
     Loaded { revisions: revisions.collect(), template, ..loaded.clone() }
 }

@@ -25,7 +25,7 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Footprint {
     pub objects: OwnedObjects,
-    /// Whether none of the release's revisions has encrypted values, or may have.
+    /// Whether all of the release's revisions are known to have no encrypted values.
     pub is_plain: bool,
 }
 

@@ -24,9 +24,9 @@ use crate::{
 /// Whether the values of Secrets, and what came from encrypted values, are given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Secrets {
-    /// Only their keys are.
+    /// Only the keys are given.
     Masked,
-    /// They are.
+    /// The values are given.
     Shown,
 }
 
@@ -100,7 +100,8 @@ pub(crate) fn earlier(
     revision: Option<i64>,
 ) -> Result<Package, Error> {
     let name = &id.to_string();
-    // A template that waits, for approval say, is what is being undone, and the newest revision runs.
+    // A rollback undoes the newest revision, so that is no target. But if a template still waits, for
+    // approval say, the rollback undoes the template, and the newest revision is a target.
     let undone = usize::from(!records.lacks_revision());
     let before = &records.sets[..records.sets.len().saturating_sub(undone)];
     let set = match revision {
@@ -132,7 +133,7 @@ pub(crate) fn earlier(
         record::AUTHOR,
         record::STACK,
     ];
-    // `delete --orphan` sets these two, and may not have gone through.
+    // `delete --orphan` sets these two annotations, and they stay if the delete then fails.
     let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
     let flag = if set.annotations().contains_key(record::ORPHAN_FLAG) { &flag[..] } else { &[] };
     let ours = [&ours[..], flag].concat();
@@ -149,7 +150,7 @@ pub(crate) fn earlier(
         set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
     let template = if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } };
     let source = records.source(set).unwrap_or_default();
-    let all = records.sets.iter().map(|it| &**it);
+    let all = records.sets.iter().map(|set| &**set);
     Ok(Package {
         authorship: records.authorship(all, &Part::all(&template.spec, &source)),
         source,
@@ -203,19 +204,21 @@ impl Releases {
         let new = session.content(numbered(&records, name, to)?).await?;
         let concealer = Vault::of_revisions(&records, &[from, to]).open(&self.client).await;
         let mut seen = std::collections::HashSet::new();
-        let differences =
-            new.items().chain(old.items()).filter(|item| seen.insert(&item.key)).filter_map(
-                |item| {
-                    let [before, after] =
-                        [&old, &new].map(|content| content.find(&item.key).map(|(_, found)| found));
-                    if before.map(|it| it.manifest.digest) == after.map(|it| it.manifest.digest) {
-                        return None;
-                    }
-                    let [before, after] = [before, after]
-                        .map(|side| side.map(|manifest| manifest.object()).unwrap_or_default());
-                    Some(Difference::concealed(ObjectName::of(item), &before, &after, &concealer))
-                },
-            );
+        let differences = new
+            .items()
+            .chain(old.items())
+            .filter(|item| seen.insert(&item.key))
+            .filter_map(|item| {
+                let [before, after] =
+                    [&old, &new].map(|content| content.find(&item.key).map(|(_, found)| found));
+                if before.map(|item| item.manifest.digest) == after.map(|item| item.manifest.digest)
+                {
+                    return None;
+                }
+                let [before, after] = [before, after]
+                    .map(|side| side.map(|manifest| manifest.object()).unwrap_or_default());
+                Some(Difference::concealed(ObjectName::of(item), &before, &after, &concealer))
+            });
         Ok(differences.collect())
     }
 }

@@ -1,4 +1,10 @@
-//! Reading the status of one release, or of all.
+//! Reading releases, and changing nothing. This module lists them, and gives or watches the status of
+//! one.
+//!
+//! - `status` has the types that describe a release's state.
+//! - `history` reads and compares the manifests of revisions.
+//! - `source` reads what a revision was made from, and chooses what an apply stores of that.
+//! - `footprint` finds the objects that a release has, or would have.
 
 pub(crate) mod footprint;
 pub(crate) mod history;
@@ -39,7 +45,7 @@ impl Releases {
     /// Like [`list`](Self::list), for the releases of both scopes whose namespace is this one, or for
     /// all. A scope that the user may not read is left out, unless that goes for both.
     pub async fn list_in(&self, namespace: Option<&str>) -> Result<Vec<Status>, Error> {
-        if let Some(namespace) = namespace.filter(|it| !is_namespace_name(it)) {
+        if let Some(namespace) = namespace.filter(|namespace| !is_namespace_name(namespace)) {
             return Err(Error::NotFound(format!("{namespace:?} cannot name a namespace")));
         }
         let namespaced = Scope::Namespaced(namespace.map(str::to_owned));
@@ -63,7 +69,9 @@ impl Releases {
         releases.sort();
         let releases =
             Vec::from_iter(releases.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
-        let served = releases.iter().filter(|(id, it)| Controller::Current.of(id, it).is_running());
+        let served = releases
+            .iter()
+            .filter(|(id, records)| Controller::Current.of(id, records).is_running());
         let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
         let find = async |namespace| (namespace, Controller::find(&self.client, namespace).await.0);
         let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);
@@ -88,7 +96,7 @@ impl Releases {
     pub async fn status(&self, name: &str) -> Result<Status, Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let mut diagnosis = Diagnosis::new(&session.shared);
-        session.status(Stored::Verified, &mut diagnosis, Extent::All).await
+        session.status(StoredReady::Recheck, &mut diagnosis, Extent::All).await
     }
 
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
@@ -96,7 +104,7 @@ impl Releases {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let following = session.watches.follow_records();
         let mut diagnosis = Diagnosis::new(&session.shared);
-        let mut last = session.status(Stored::Trusted, &mut diagnosis, Extent::All).await?;
+        let mut last = session.status(StoredReady::Trust, &mut diagnosis, Extent::All).await?;
         let wake = session.shared.store.waker(&session.id);
         show(&last);
         let watching = async {
@@ -108,7 +116,7 @@ impl Releases {
                         known => known,
                     };
                 }
-                match session.status(Stored::Trusted, &mut diagnosis, Extent::NextFew).await {
+                match session.status(StoredReady::Trust, &mut diagnosis, Extent::NextFew).await {
                     Err(Error::NotFound(_)) => return Ok(()),
                     Ok(status) if !status.says_the_same(&last) => {
                         show(&status);
@@ -126,12 +134,12 @@ impl Releases {
 }
 
 impl Status {
-    /// A status that is worked out afresh has new times each time.
+    /// Compares two statuses without their times, which are new whenever a status is worked out afresh.
     fn says_the_same(&self, other: &Self) -> bool {
         let timeless = |status: &Self| {
             let mut status = status.clone();
-            for it in &mut status.conditions {
-                it.last_transition_time = Time(Timestamp::UNIX_EPOCH);
+            for condition in &mut status.conditions {
+                condition.last_transition_time = Time(Timestamp::UNIX_EPOCH);
             }
             for revision in &mut status.revisions {
                 revision.completed_at = None;
@@ -145,30 +153,33 @@ impl Status {
     }
 }
 
-/// What is made of a controller's stored status that says "ready".
+/// What to do with a controller's stored status that says "ready".
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stored {
-    Verified,
-    /// By a caller that follows the Lease, and so learns if the controller stops.
-    Trusted,
+enum StoredReady {
+    /// Check the status against the objects.
+    Recheck,
+    /// Believe the status. This is for a caller that follows the Lease, and so learns if the controller
+    /// stops.
+    Trust,
 }
 
 impl Session {
     async fn status(
         &mut self,
-        stored: Stored,
+        stored: StoredReady,
         diagnosis: &mut Diagnosis,
         extent: Extent,
     ) -> Result<Status, Error> {
         let mut status = Status::stored(&self.id, &self.existing()?, self.controller);
         let is_running = status.has_controller;
-        let says_ready =
-            status.newest().is_some_and(|it| it.reason == Ready::AllObjectsReady.as_str());
-        let is_in_doubt = !is_running || says_ready && stored == Stored::Verified;
+        let says_ready = status
+            .newest()
+            .is_some_and(|revision| revision.reason == Ready::AllObjectsReady.as_str());
+        let is_in_doubt = !is_running || says_ready && stored == StoredReady::Recheck;
         if is_in_doubt {
             let read = self.read(&[Record::Witness, Record::Bundle]).await;
             let observation = match read.doing("read its manifests") {
-                Ok(()) => self.look().await,
+                Ok(()) => self.observe().await,
                 Err(error) => Err(error),
             };
             match observation {

@@ -1,4 +1,4 @@
-//! What a revision was made from: storing it beside the template, and reading it back.
+//! What a revision was made from: choosing what to store beside the template, and reading it back.
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Client;
@@ -20,7 +20,7 @@ use trimtab_rollout::{
 use super::history;
 use crate::{Doing, Error, PUBLIC_RECORDS, Releases, Secrets, apply::intent::Intent};
 
-/// `None` if there are none, or if they are lost.
+/// A chart's stored values and notes. `None` if there are none, or if they are lost.
 pub(crate) async fn details(
     client: &Client,
     spec: &RevisionContent,
@@ -32,7 +32,7 @@ pub(crate) async fn details(
 /// Whether the records have every bundle of a template and its source.
 pub(crate) fn is_whole(records: &Records, spec: &RevisionContent, source: &RevisionSource) -> bool {
     let mut missing = named_secrets(spec, Some(source.clone()));
-    for bundle in records.bundles.iter().filter(|it| it.deletion_timestamp.is_none()) {
+    for bundle in records.bundles.iter().filter(|bundle| bundle.deletion_timestamp.is_none()) {
         missing.remove(&bundle.namespace.clone().zip(bundle.name.clone()).unwrap_or_default());
     }
     missing.is_empty()
@@ -46,8 +46,8 @@ async fn caller(client: &Client) -> Option<Author> {
     Author::deserialize(reply.ok()?.json::<Value>().ok()?.at("status.userInfo")).ok()
 }
 
-/// For the same chart and values the stored source is kept, though notes or the names of tests may come
-/// out otherwise each time, so that nothing is written.
+/// The stored source, if the call has the same chart and values. Notes and the names of tests may differ
+/// with each rendering, and keeping the stored ones avoids a write.
 pub(crate) async fn kept(
     client: &Client,
     package: &Package,
@@ -87,13 +87,16 @@ pub(crate) async fn to_store(
     let signs = lacks_signature(&parts) && package.authorship != Authorship::Unknown;
     let caller = if intent.is_new_template || signs { caller(client).await } else { None };
     if intent.is_new_template {
-        source.applied_by = caller.as_ref().map(|it| it.username.clone());
+        source.applied_by = caller.as_ref().map(|author| author.username.clone());
     }
     let is_own = |caller: &Author| match &package.authorship {
         Authorship::Recorded(author) => author.username == caller.username,
         Authorship::Caller | Authorship::Unknown => true,
     };
-    (source, caller.filter(|it| signs && is_own(it)).map(|author| Signature { parts, author }))
+    (
+        source,
+        caller.filter(|author| signs && is_own(author)).map(|author| Signature { parts, author }),
+    )
 }
 
 impl Releases {
@@ -112,7 +115,8 @@ impl Releases {
         }
         let mut places = details.secrecy.places;
         if places.is_empty() {
-            // Another revision may know better.
+            // This revision names no encrypted value, but another may know that one of these was
+            // encrypted.
             places = vault.open(&self.client).await.encrypted_among(&details.values);
         }
         match places.is_empty() {

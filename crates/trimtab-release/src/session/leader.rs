@@ -17,7 +17,7 @@ pub(crate) enum Controller {
     Absent,
     /// The Lease cannot be read. Two drivers at once are safe, so the call drives as if it were vacant.
     Unknown,
-    /// One of a lower level than this program's.
+    /// A controller whose level is lower than this program's.
     Outdated,
     Current,
 }
@@ -37,8 +37,8 @@ impl Controller {
         }
     }
 
-    /// The controller of the releases in `namespace`, or of the cluster-wide ones, and the namespace that it is
-    /// for, if any. The cluster's controller leaves a namespace to one of that namespace's own.
+    /// Finds the controller of the releases in `namespace`, or of the cluster-wide ones. A namespace's
+    /// own controller takes precedence over the cluster's, and is returned with that namespace.
     pub(crate) async fn find<'a>(
         client: &Client,
         namespace: Option<&'a str>,
@@ -53,7 +53,8 @@ impl Controller {
         }
     }
 
-    /// What it is to this release. It acts on a namespaced one only as a service account.
+    /// The controller as one release sees it. A controller acts on a namespaced release only as a
+    /// service account, so it counts as absent for one that names none.
     pub(crate) fn of(self, release: &ReleaseId, records: &Records) -> Self {
         let is_served = release.scope() == ApiScope::Cluster || records.names_accounts();
         if is_served { self } else { Self::Absent }

@@ -6,11 +6,11 @@ use kube::Client;
 use tokio::time::{Instant, timeout, timeout_at};
 use trimtab_client::{api, api::Call};
 
-use crate::{Error, diagnose::Patience};
+use crate::{Error, diagnose::FailFast};
 
-/// How long a call that does not wait may take over what it has to write.
-const UNWATCHED: Duration = Duration::from_secs(300);
-/// How long it may take, once the time is up, to find out why.
+/// The time limit of a call that only writes, and does not wait for readiness.
+const NO_WAIT_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a call may spend, once its time is up, to find out why.
 pub(crate) const TO_EXPLAIN: Duration = Duration::from_secs(2);
 
 /// How long a call waits for the cluster.
@@ -20,8 +20,8 @@ pub enum Wait {
     For(Duration),
     /// Like `ForWrites`, for five minutes.
     No,
-    /// Only until the work is in other hands. With no controller nothing else would go on with it, so
-    /// that is until every object is written or pruned. The time is as for `Since`.
+    /// Only until a controller can carry on with the work. With no controller, the call waits until
+    /// every object is written or pruned. The time is as for `Since`.
     ForWrites(std::time::Instant, Duration),
     /// Like `For`, for a caller whose time began earlier, as when it first rendered a chart.
     Since(std::time::Instant, Duration),
@@ -34,7 +34,7 @@ pub struct Limit {
     length: Duration,
     /// Whether the call waits for readiness.
     pub(crate) waits: bool,
-    pub(crate) patience: Patience,
+    pub(crate) fail_fast: FailFast,
 }
 
 impl From<Duration> for Wait {
@@ -57,27 +57,31 @@ impl Wait {
     /// Starts the clock.
     pub fn begin(self) -> Limit {
         match self {
-            Self::For(length) => Limit::new(Instant::now(), length, true),
-            Self::Since(start, length) => Limit::new(start.into(), length, true),
-            Self::ForWrites(start, length) => Limit::new(start.into(), length, false),
-            Self::No => Limit::new(Instant::now(), UNWATCHED, false),
+            Self::For(length) => Limit::until_ready(Instant::now(), length),
+            Self::Since(start, length) => Limit::until_ready(start.into(), length),
+            Self::ForWrites(start, length) => Limit::until_written(start.into(), length),
+            Self::No => Limit::until_written(Instant::now(), NO_WAIT_TIMEOUT),
         }
     }
 }
 
 impl Limit {
-    fn new(start: Instant, length: Duration, waits: bool) -> Self {
+    fn until_ready(start: Instant, length: Duration) -> Self {
         let deadline = start.checked_add(length).unwrap_or(start + Duration::from_secs(1 << 30));
-        Self { deadline, length, waits, patience: Patience::default() }
+        Self { deadline, length, waits: true, fail_fast: FailFast::default() }
     }
 
-    pub(crate) fn with(self, patience: Patience) -> Self {
-        Self { patience, ..self }
+    fn until_written(start: Instant, length: Duration) -> Self {
+        Self { waits: false, ..Self::until_ready(start, length) }
+    }
+
+    pub(crate) fn with(self, fail_fast: FailFast) -> Self {
+        Self { fail_fast, ..self }
     }
 
     /// The same time again, from now.
     pub(crate) fn again(self) -> Self {
-        Self::new(Instant::now(), self.length, self.waits)
+        Self { waits: self.waits, ..Self::until_ready(Instant::now(), self.length) }
     }
 
     /// Runs `work` until the time is up. `doing` completes "it was still".

@@ -1,4 +1,10 @@
-//! Opening one release for a call: reading its records.
+//! Opening one release for a call. A [`Session`] holds the release's records and knows who leads.
+//!
+//! - `resolve` decides which release a name and a namespace mean.
+//! - `watches` keeps the cached records current, for one call or for many.
+//! - `leader` finds out whether a controller serves the release.
+//! - `versions` refuses to write where the controller or the CRDs are older than this program.
+//! - `limit` bounds the time that the call may take.
 
 pub(crate) mod leader;
 pub(crate) mod limit;
@@ -26,19 +32,19 @@ pub(crate) struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) watches: Subscription,
     pub(crate) loader: Loader,
-    /// As it seemed when the call began. For a namespaced release, it is looked for only if a service
-    /// account is named.
+    /// Who held the Lease when the call began. For a namespaced release, the Lease is read only if a
+    /// service account is named.
     pub(crate) controller: Controller,
-    /// The Lease that says so.
+    /// The Lease that `controller` was read from.
     pub(crate) lease: Lease,
-    /// The namespace of that Lease, if it is one of a team's own controller.
+    /// The namespace of `lease`, if it belongs to a team's own controller.
     pub(crate) lease_namespace: Option<String>,
-    /// As they were when the call began.
+    /// The records as they were when the call began.
     pub(crate) found: Records,
-    /// Whether its plans note the live values that they rest on.
-    pub(crate) is_exact: bool,
-    /// Whether its plans are checked with dry runs, which count as writes in an audit log.
-    pub(crate) rehearses: bool,
+    /// Whether plans note the live values that they rest on, as a saved plan needs.
+    pub(crate) notes_basis: bool,
+    /// Whether plans are checked with dry runs, which count as writes in an audit log.
+    pub(crate) makes_dry_runs: bool,
     pub(crate) surroundings: Arc<Surroundings>,
     pub(crate) crds: Arc<KnownCrds>,
 }
@@ -56,24 +62,27 @@ impl Releases {
         )
     }
 
-    /// Those that calls share for the releases of one namespace, or for the cluster-wide ones.
+    /// The watches that calls share for the releases of one namespace, or for the cluster-wide ones.
     fn common_watches(&self, namespace: Option<&str>) -> Option<Arc<Watches>> {
         let namespace = namespace.map(str::to_owned);
-        let scope = namespace.clone().map_or(Scope::Cluster, |it| Scope::Namespaced(Some(it)));
+        let scope = namespace
+            .clone()
+            .map_or(Scope::Cluster, |namespace| Scope::Namespaced(Some(namespace)));
         let mut all = self.watches.as_ref()?.lock();
         Some(Arc::clone(all.entry(namespace).or_insert_with(|| Watches::new(self.shared(scope)))))
     }
 
-    /// A copy for many calls at once, which start from one reading of all cluster-wide records. From then
-    /// on they go by the watches, as a controller does. Whoever may not read all of them shares nothing.
+    /// A copy for many calls at once. It reads all cluster-wide records once, and from then on the calls
+    /// rely on the watches, as a controller does. If the user may not read all those records, calls on
+    /// cluster-wide releases share no watches.
     pub async fn for_many(&self) -> Result<Self, Error> {
-        let many =
-            Self { primed: None, crds: Some(Arc::default()), ..self.clone() }.share_watches();
+        let many = Self { known_controller: None, crds: Some(Arc::default()), ..self.clone() }
+            .share_watches();
         let Some(watches) = many.common_watches(None) else { return Ok(many) };
         let (shared, lease) = (watches.shared(), leader::lease(&self.client, None));
         let read = shared.store.read_once(&Scope::Cluster, ALL_RECORDS);
         match futures::join!(read, Controller::holding(&lease)) {
-            (Ok(()), controller) => Ok(Self { primed: Some(controller), ..many }),
+            (Ok(()), controller) => Ok(Self { known_controller: Some(controller), ..many }),
             (Err(error), _) if error.is_forbidden() => {
                 many.watches.iter().for_each(|all| drop(all.lock().insert(None, watches.closed())));
                 Ok(many)
@@ -84,7 +93,7 @@ impl Releases {
 
     /// Reads these records of a release, which need not exist.
     pub(crate) async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
-        self.open_near(name, records, None).await
+        self.open_with_home(name, records, None).await
     }
 
     /// Reads all the records of a release, for a call that goes on to write.
@@ -96,8 +105,9 @@ impl Releases {
         limit.bound(&self.client, READING, opening).await
     }
 
-    /// `home` is the namespace of the bundles that the caller is about to store.
-    pub(crate) async fn open_near(
+    /// Like [`open`](Self::open). `home` is the namespace of the bundles that the caller is about to
+    /// store.
+    pub(crate) async fn open_with_home(
         &self,
         name: &str,
         records: &[Record],
@@ -118,18 +128,19 @@ impl Releases {
             lease: leader::lease(&self.client, None),
             lease_namespace: None,
             found: Records::default(),
-            is_exact: false,
-            rehearses: true,
+            notes_basis: false,
+            makes_dry_runs: true,
             surroundings: Arc::clone(&self.surroundings),
             crds: self.crds.clone().unwrap_or_default(),
         };
-        let primed = self.primed.filter(|_| !is_alone && session.id.namespace().is_none());
-        if let Some(controller) = primed {
+        let known_controller =
+            self.known_controller.filter(|_| !is_alone && session.id.namespace().is_none());
+        if let Some(controller) = known_controller {
             return Ok(Session { controller, found: session.records()?, ..session });
         }
         let read = async {
             if is_alone && session.id.namespace().is_none() {
-                session.read_near(records, home).await
+                session.read_with_home(records, home).await
             } else {
                 session.read(records).await.doing(format!("read the release {name}"))
             }
@@ -163,7 +174,7 @@ pub(crate) fn forgotten_account(records: &Records) -> Option<String> {
 pub(crate) const READING: &str = "reading the release";
 pub(crate) const ALL_RECORDS: &[Record] =
     &[Record::Deployment, Record::Set, Record::Witness, Record::Bundle];
-/// What someone who may not read Secrets can read.
+/// The records that a user can read without the right to read Secrets.
 pub(crate) const PUBLIC_RECORDS: &[Record] = &[Record::Deployment, Record::Set];
 
 impl Session {
@@ -178,21 +189,22 @@ impl Session {
     }
 
     /// Like [`read`](Self::read), and finds the namespace of the bundles, to look only there from now on.
-    async fn read_near(&self, records: &[Record], home: Option<&str>) -> Result<(), Error> {
+    async fn read_with_home(&self, records: &[Record], home: Option<&str>) -> Result<(), Error> {
         // The revisions say where their bundles are. A good guess saves a round trip.
         let store = &self.shared.store;
         let guess = home.unwrap_or(SYSTEM_NAMESPACE);
         store.set_home(Some(guess));
         let (bundles, others): (Vec<_>, Vec<_>) =
-            records.iter().partition(|it| **it == Record::Bundle);
+            records.iter().partition(|record| **record == Record::Bundle);
         let (read, mut guessed) = futures::join!(self.read(&others), self.read(&bundles));
         read.doing(format!("read the release {}", self.id))?;
         let known = self.records().unwrap_or_default();
-        let template = known.deployment.iter().map(|it| &it.record.spec.template.spec);
+        let template =
+            known.deployment.iter().map(|deployment| &deployment.record.spec.template.spec);
         let specs = known.sets.iter().map(|set| &set.spec.content).chain(template);
-        let homes: Vec<_> = specs.map(|it| it.home()).chain(home).collect();
+        let homes: Vec<_> = specs.map(|spec| spec.home()).chain(home).collect();
         let newest = homes.last().copied().unwrap_or(guess);
-        let is_only_home = homes.iter().all(|it| *it == newest);
+        let is_only_home = homes.iter().all(|namespace| *namespace == newest);
         if store.set_home(is_only_home.then_some(newest)) {
             guessed = self.read(&bundles).await;
         }
@@ -222,7 +234,10 @@ impl Session {
     pub(crate) fn existing(&self) -> Result<Records, Error> {
         let records = self.records()?;
         if records.deployment.is_none() && records.sets.is_empty() {
-            let flag = self.id.namespace().map_or(" -A".to_owned(), |it| format!(" -n {it}"));
+            let flag = self
+                .id
+                .namespace()
+                .map_or(" -A".to_owned(), |namespace| format!(" -n {namespace}"));
             return Err(Error::NotFound(format!(
                 "there is no release {}. `trimtab list{flag}` shows those that exist",
                 self.id

@@ -43,7 +43,7 @@ impl Releases {
             None => {}
         }
         let narrow = format!("{namespace}/{name}").parse::<ReleaseId>();
-        let other_namespace = match self.glance(&wide).await {
+        let other_namespace = match self.read_deployment_or_sets(&wide).await {
             Err(error) if error.is_forbidden() => {
                 return Ok(Resolved::new(&narrow.map_err(Error::NotFound)?));
             }
@@ -53,7 +53,7 @@ impl Releases {
             },
         };
         if let Ok(narrow) = narrow {
-            let exists = match self.glance(&narrow).await {
+            let exists = match self.read_deployment_or_sets(&narrow).await {
                 Err(error) if error.is_forbidden() => false,
                 read => !read.doing(format!("read the release {narrow}"))?.is_empty(),
             };
@@ -65,7 +65,7 @@ impl Releases {
     }
 
     /// A release's deployment, or its revisions if it has none.
-    async fn glance(&self, id: &ReleaseId) -> Result<Records, api::Error> {
+    async fn read_deployment_or_sets(&self, id: &ReleaseId) -> Result<Records, api::Error> {
         let scope = Scope::One(id.clone());
         let store = self.shared(scope.clone()).store;
         for record in [Record::Deployment, Record::Set] {

@@ -9,7 +9,7 @@ use trimtab_client::api::Call;
 use trimtab_object::json::Fields;
 use trimtab_rollout::api;
 
-use crate::{ApiScope, Controller, Error, Session, apply::setup::Evidence};
+use crate::{ApiScope, Controller, Error, Session, apply::setup::CrdCheck};
 
 pub(crate) fn outdated_crds() -> Error {
     Error::Refused(vec![
@@ -29,11 +29,12 @@ impl Session {
         })
     }
 
-    /// For a call on a release that is stored already. It upgrades older CRDs if its user may.
+    /// Refuses if the controller is outdated, or if the release is stored already and the CRDs are
+    /// outdated. Older CRDs are upgraded instead if the user may do that.
     pub(crate) async fn refuse_outdated(&self) -> Result<(), Error> {
         self.refuse_outdated_controller()?;
         if self.found.deployment.is_some() || !self.found.sets.is_empty() {
-            self.ensure_current_crds(Evidence::Schemas).await?;
+            self.ensure_current_crds(CrdCheck::Schemas).await?;
         }
         Ok(())
     }
@@ -44,7 +45,7 @@ impl Session {
 }
 
 /// Whether the schemas that the server publishes lack a field of this program's CRDs. Everyone may read
-/// those, while a team may not read the CRDs. `None` if the server publishes none.
+/// the schemas, while a team may not read the CRDs. `None` if the server publishes none.
 pub(crate) async fn are_schemas_outdated(client: &Client, scope: ApiScope) -> Option<bool> {
     let reply = Call::get("/openapi/v3/apis/trimtab.dev/v1alpha1").send(client).await.ok()?;
     let published = reply.json::<Value>().ok()?;

@@ -27,7 +27,7 @@ pub(crate) struct Watches {
 }
 
 impl Watches {
-    /// It makes no request.
+    /// Makes no request: the watches start when a call first polls them.
     pub(crate) fn new(shared: Shared) -> Arc<Self> {
         let shared = Arc::new(shared);
         let followed = Arc::clone(&shared);
@@ -41,7 +41,7 @@ impl Watches {
         })
     }
 
-    /// The same, to which no call subscribes.
+    /// A copy that refuses every subscription, so that each call uses its own watches.
     pub(crate) fn closed(&self) -> Arc<Self> {
         let (shared, records) = (Arc::clone(&self.shared), self.records.clone());
         Arc::new(Self {
@@ -57,8 +57,8 @@ impl Watches {
         &self.shared
     }
 
-    /// `None` if another call uses them for this release. Each event is delivered once, so two
-    /// calls would take each other's.
+    /// `None` if the watches are closed, or another call uses them for this release. Each event is
+    /// delivered once, so two calls would take each other's events.
     pub(crate) fn subscribe(self: &Arc<Self>, release: &ReleaseId) -> Option<Subscription> {
         let is_free = !self.is_closed && self.in_use.lock().insert(release.clone());
         is_free.then(|| Subscription { watches: Arc::clone(self), release: release.clone() })
@@ -72,7 +72,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// To watches that no other call uses.
+    /// Subscribes to new watches that no other call uses.
     pub(crate) fn alone(shared: Shared, release: &ReleaseId) -> Self {
         Self { watches: Watches::new(shared), release: release.clone() }
     }
@@ -89,8 +89,10 @@ impl Subscription {
     /// Ends once no controller holds the Lease.
     pub(crate) fn lease_vacancy(&self, lease: &Lease) -> SharedFuture<()> {
         let mut current = self.watches.vacancy.lock();
-        let running =
-            current.as_ref().and_then(WeakShared::upgrade).filter(|it| it.peek().is_none());
+        let running = current
+            .as_ref()
+            .and_then(WeakShared::upgrade)
+            .filter(|vacancy| vacancy.peek().is_none());
         running.unwrap_or_else(|| {
             let lease = lease.clone();
             let vacancy = async move { lease.vacant().await }.boxed().shared();
