@@ -55,7 +55,9 @@ fn digits(content: &[u8]) -> String {
 /// A whole team can replace that Secret, under a revision that one of its administrators wrote.
 pub fn verify(secret: &Secret) -> Result<(), String> {
     let named = secret.metadata.name.as_ref().and_then(|name| name.rsplit_once('.'));
-    let Some((_, named)) = named.filter(|(_, it)| it.len() == NAME_DIGITS) else { return Ok(()) };
+    let Some((_, named)) = named.filter(|(_, suffix)| suffix.len() == NAME_DIGITS) else {
+        return Ok(());
+    };
     let keys =
         secret.data.iter().flatten().filter(|(key, _)| [LINES, PIECE].contains(&key.as_str()));
     for (_, data) in keys {

@@ -118,7 +118,8 @@ mod tests {
 
     #[test]
     fn releases_of_one_name_are_told_apart_by_the_label_and_namespace_of_an_object() {
-        let [wide, shop, blog] = ["web", "shop/web", "blog/web"].map(|it| it.parse::<ReleaseId>());
+        let [wide, shop, blog] =
+            ["web", "shop/web", "blog/web"].map(|text| text.parse::<ReleaseId>());
         let [wide, shop, blog] = [wide, shop, blog].map(Result::unwrap);
         assert_eq!(ReleaseId::of_object(Some("shop"), wide.label()), wide);
         assert_eq!(ReleaseId::of_object(Some("shop"), shop.label()), shop);

@@ -234,7 +234,7 @@ impl Live {
         // A read may have found the object without our label, at this very version. With the
         // label, that was the reply to the delete.
         let is_known = slot.floor == version
-            && matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() != Some(&release));
+            && matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() != Some(&release));
         if !version.is_before(&slot.floor) && !is_known {
             // The event of a delete that is known already says less than its reply did.
             let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
@@ -339,16 +339,16 @@ impl Live {
         let soon = after(now, RETRY.after_with(1, self.random.f64()));
         let write_failures =
             self.slots.values_mut().filter_map(|slot| slot.memory.as_mut()?.write_failure.as_mut());
-        for write_failure in write_failures
-            .filter(|it| matches!(it.fault.kind, FaultKind::Transient | FaultKind::Missing))
-        {
+        for write_failure in write_failures.filter(|failure| {
+            matches!(failure.fault.kind, FaultKind::Transient | FaultKind::Missing)
+        }) {
             write_failure.retry_at = write_failure.retry_at.min(Some(soon));
         }
     }
 
     /// Time passes, so no step may run on what has been listed until it has been listed again.
     pub fn age_lists(&mut self) {
-        let contained = self.contained.values_mut().map(|it| &mut it.is_fresh);
+        let contained = self.contained.values_mut().map(|contents| &mut contents.is_fresh);
         contained
             .chain(self.impacts.values_mut().map(|impact| &mut impact.is_fresh))
             .chain(self.owned.values_mut().map(|owned| &mut owned.is_fresh))
@@ -375,7 +375,7 @@ impl Live {
         self.pods.clear();
         self.touched = None;
         for slot in self.slots.values_mut() {
-            slot.was_ours = matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
+            slot.was_ours = matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));
             if let Some(memory) = &mut slot.memory {
                 memory.write_failure = None;
                 memory.repairs.stop_slowing();
@@ -395,7 +395,7 @@ impl Live {
         is_listed: impl Fn(&Key) -> bool,
         is_watched: impl Fn(&GroupKind) -> bool,
     ) {
-        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if it.release.as_deref() == Some(&self.release));
+        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));
         self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
         self.contained.retain(|key, _| is_listed(key));
         self.impacts.retain(|(key, _), _| is_listed(key));

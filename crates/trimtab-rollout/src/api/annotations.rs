@@ -120,11 +120,12 @@ impl Pauses {
     }
 
     pub fn is_paused(&self, key: &Key, now: Timestamp) -> bool {
-        !self.objects.is_empty() && self.objects.get(&key.id()).is_some_and(|it| it.holds_at(now))
+        !self.objects.is_empty()
+            && self.objects.get(&key.id()).is_some_and(|pause| pause.holds_at(now))
     }
 
     /// When the next one ends by itself.
     pub(crate) fn next_end(&self, now: Timestamp) -> Option<Timestamp> {
-        self.objects.values().chain([&self.release]).filter_map(|it| it.ends_after(now)).min()
+        self.objects.values().chain([&self.release]).filter_map(|pause| pause.ends_after(now)).min()
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn twin(mut crd: CustomResourceDefinition) -> CustomResourceDefinitio
     }
     crd.spec.scope = "Namespaced".to_owned();
     let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
-    for schema in schemas.filter_map(|it| it.open_api_v3_schema.as_mut()) {
+    for schema in schemas.filter_map(|validation| validation.open_api_v3_schema.as_mut()) {
         // The label on its objects is longer than its name.
         for rule in schema.x_kubernetes_validations.iter_mut().flatten() {
             for text in rule.message.iter_mut().chain([&mut rule.rule]) {
@@ -60,13 +60,17 @@ impl RevisionContent {
             field.get_or_insert_with(|| namespace.to_owned());
         };
         fill(&mut self.default_namespace);
-        if let Some(account) = self.service_account.as_mut().filter(|it| it.namespace.is_empty()) {
+        if let Some(account) =
+            self.service_account.as_mut().filter(|account| account.namespace.is_empty())
+        {
             namespace.clone_into(&mut account.namespace);
         }
         for phase in self.phases.iter_mut().flat_map(Arc::make_mut) {
             let entries = phase.objects.iter_mut().flatten();
-            entries.filter_map(|it| it.reference.as_mut()).for_each(|it| fill(&mut it.namespace));
-            phase.bundles.iter_mut().flatten().for_each(|it| fill(&mut it.namespace));
+            entries
+                .filter_map(|entry| entry.reference.as_mut())
+                .for_each(|reference| fill(&mut reference.namespace));
+            phase.bundles.iter_mut().flatten().for_each(|bundle| fill(&mut bundle.namespace));
         }
     }
 }

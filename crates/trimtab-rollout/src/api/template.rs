@@ -43,7 +43,7 @@ pub struct RevisionContent {
 impl RevisionContent {
     /// The namespace of its bundles.
     pub fn home(&self) -> &str {
-        let of_account = self.service_account.as_ref().map(|it| &*it.namespace);
+        let of_account = self.service_account.as_ref().map(|account| &*account.namespace);
         self.record_namespace
             .as_deref()
             .or(of_account)

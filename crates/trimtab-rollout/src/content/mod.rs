@@ -88,7 +88,7 @@ pub struct Content {
 impl Content {
     pub fn new(spec: &RevisionContent, sources: &Sources, catalog: &Catalog) -> Self {
         let listed: Vec<_> = spec.phases().iter().map(|phase| sources.read(phase)).collect();
-        let all = listed.iter().flatten().flatten().map(|it| Arc::clone(&it.manifest));
+        let all = listed.iter().flatten().flatten().map(|listed| Arc::clone(&listed.manifest));
         let mut resolver = Resolver::new(spec, catalog, all.collect());
         let mut content = Self::default();
         for (phase, listed) in spec.phases().iter().zip(listed) {
@@ -106,8 +106,8 @@ impl Content {
 
     /// The phases of a revision that may not be read at all.
     pub fn refused(spec: &RevisionContent, why: &str) -> Self {
-        let phase = |it: &Phase| PhaseContent {
-            name: it.name.as_str().into(),
+        let phase = |phase: &Phase| PhaseContent {
+            name: phase.name.as_str().into(),
             items: Vec::new(),
             digest: Err(Problem::Invalid(why.to_owned())),
         };
@@ -117,7 +117,7 @@ impl Content {
     /// Like [`filtered`](Self::filtered), at a cost that follows the keys, not the content. An
     /// object has only the entry of [`find`](Self::find).
     pub fn only<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
-        let phases = self.phases.iter().map(|it| it.with_items(Vec::new())).collect();
+        let phases = self.phases.iter().map(|phase| phase.with_items(Vec::new())).collect();
         let mut content = Self { phases, crds: self.crds.clone(), ..Self::default() };
         for (at, item) in keys.into_iter().filter_map(|key| self.find(key)) {
             let Some(phase) = content.phases.get_mut(at) else { continue };
@@ -245,11 +245,13 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn new(spec: &'a RevisionContent, catalog: &'a Catalog, all: Vec<Arc<Manifest>>) -> Self {
-        let defined = all.iter().filter_map(|it| it.defines.as_deref());
+        let defined = all.iter().filter_map(|manifest| manifest.defines.as_deref());
         Self {
             spec,
             catalog,
-            defined: defined.map(|it| (it.kind.clone(), it.namespaced)).collect(),
+            defined: defined
+                .map(|definition| (definition.kind.clone(), definition.namespaced))
+                .collect(),
             probes: Probes::new(spec.progression_probes.as_deref().unwrap_or_default()),
             user: spec.service_account.as_ref().map(|account| account.user().into()),
             all,
@@ -299,7 +301,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn key(&self, manifest: &Manifest) -> Result<Key, Problem> {
-        let served = self.catalog.get(&manifest.kind).map(|it| it.namespaced);
+        let served = self.catalog.get(&manifest.kind).map(|resource| resource.namespaced);
         let known = served.or_else(|| self.defined.get(&manifest.kind).copied());
         let namespace = manifest.namespace.as_deref().or(self.spec.default_namespace.as_deref());
         if known == Some(true) && namespace.is_none() {
@@ -318,13 +320,14 @@ impl<'a> Resolver<'a> {
             return Vec::new();
         }
         let services = (manifest.rules.backends)(&manifest.object(None));
-        let keyed = || self.all.iter().filter_map(|it| Some((self.key(it).ok()?, it)));
+        let keyed =
+            || self.all.iter().filter_map(|manifest| Some((self.key(manifest).ok()?, manifest)));
         let mut workloads = Vec::new();
         for (service, manifest) in keyed().filter(|(key, _)| services.contains(key)) {
             let object = manifest.object(None);
             let selector = kinds::backend_selector(&object);
-            let nearby = keyed().filter(|(key, it)| {
-                key.namespace() == service.namespace() && it.rules.rank == Rank::Workload
+            let nearby = keyed().filter(|(key, other)| {
+                key.namespace() == service.namespace() && other.rules.rank == Rank::Workload
             });
             let selected = nearby.filter(|(_, other)| {
                 let object = other.object(None);

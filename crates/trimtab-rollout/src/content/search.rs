@@ -44,9 +44,10 @@ impl Kinds {
     /// Where `set` may have objects that `content` does not list, once it is clear that it will be
     /// replaced. Until then, a bundle that is missing may be on its way.
     pub fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
-        let is_newest = records.newest().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        let is_newest =
+            records.newest().is_some_and(|newest| newest.metadata.uid == set.metadata.uid);
         let mut lost =
-            content.phases.iter().filter(|it| matches!(it.digest, Err(Problem::Missing(_))));
+            content.phases.iter().filter(|phase| matches!(phase.digest, Err(Problem::Missing(_))));
         let kinds = if lost.any(|phase| set.may_have_written(&phase.name)) {
             Self::All
         } else {
@@ -113,9 +114,10 @@ impl Content {
         findings: Findings,
     ) -> Result<Found, String> {
         let Findings { objects, mut gaps } = findings;
-        let made =
-            objects.iter().filter(|it| it["kind"] == "Namespace" && it["apiVersion"] == "v1");
-        let namespaces = (made.map(|it| it.text("metadata.name")))
+        let made = objects
+            .iter()
+            .filter(|object| object["kind"] == "Namespace" && object["apiVersion"] == "v1");
+        let namespaces = (made.map(|namespace| namespace.text("metadata.name")))
             .chain(self.items().filter_map(|item| match item.manifest.rules.contains {
                 Contains::Namespace => Some(item.key.name()),
                 _ => item.key.namespace(),
@@ -126,24 +128,32 @@ impl Content {
         let mut listed = Vec::new();
         for object in objects {
             let namespace = object.at("metadata.namespace").as_str();
-            let elsewhere = namespace.filter(|it| !namespaces.contains(*it)).map(|namespace| {
-                format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
-            });
+            let elsewhere =
+                namespace.filter(|namespace| !namespaces.contains(*namespace)).map(|namespace| {
+                    format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
+                });
             // What may be forged must not be able to hold the release up.
             match (Listed::new(object, &Entry::default()), elsewhere) {
-                (Ok(it), Some(name)) if it.manifest.rules.contains != Contains::Nothing => {
+                (Ok(found), Some(name)) if found.manifest.rules.contains != Contains::Nothing => {
                     gaps.push(name)
                 }
                 (Err(_), Some(name)) => gaps.push(name),
                 (found, _) => listed.push(found?),
             }
         }
-        let all =
-            listed.iter().map(|it| &it.manifest).chain(self.items().map(|item| &item.manifest));
+        let all = listed
+            .iter()
+            .map(|found| &found.manifest)
+            .chain(self.items().map(|item| &item.manifest));
         let mut resolver = Resolver::new(spec, catalog, all.cloned().collect());
-        let mut items = resolver.items(&Phase::default(), listed).map_err(|it| it.to_string())?;
+        let mut items =
+            resolver.items(&Phase::default(), listed).map_err(|problem| problem.to_string())?;
         items.retain(|item| !self.lists(&item.key));
-        Ok(Found { items: self.add(items).map_err(|it| it.to_string())?, gaps, namespaces })
+        Ok(Found {
+            items: self.add(items).map_err(|problem| problem.to_string())?,
+            gaps,
+            namespaces,
+        })
     }
 
     /// Each object once, with its phase's name and its place in the order of writing.

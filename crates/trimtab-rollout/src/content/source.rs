@@ -48,8 +48,8 @@ impl Listed {
         if !object.is_object() {
             return Err("an entry holds no object".to_owned());
         }
-        let manifest =
-            Manifest::new(object, &mut Vec::new()).map_err(|it| format!("{name}: {it}"))?;
+        let manifest = Manifest::new(object, &mut Vec::new())
+            .map_err(|problem| format!("{name}: {problem}"))?;
         let assertions = entry.assertions.clone().unwrap_or_default();
         Ok(Self {
             manifest: Arc::new(manifest),
@@ -81,7 +81,7 @@ impl Source {
     /// An error reads on from the Secret's name.
     pub fn new(secret: Secret) -> Result<Self, String> {
         let types = [stored::BUNDLE_TYPE, stored::OLM_BUNDLE_TYPE];
-        if !secret.type_.as_deref().is_some_and(|it| types.contains(&it)) {
+        if !secret.type_.as_deref().is_some_and(|type_| types.contains(&type_)) {
             return Err(format!("is not of type {}", types.join(" or ")));
         }
         if secret.immutable != Some(true) {
@@ -89,10 +89,10 @@ impl Source {
         }
         bundle::verify(&secret)?;
         let mut keys: BTreeMap<_, _> =
-            secret.data.into_iter().flatten().map(|(key, it)| (key, it.0)).collect();
+            secret.data.into_iter().flatten().map(|(key, data)| (key, data.0)).collect();
         let packed = keys.remove(bundle::LINES);
         let content = packed.as_deref().map(bundle::unpack).transpose()?;
-        let bytes = content.as_ref().map_or(0, |it| it.len());
+        let bytes = content.as_ref().map_or(0, |content| content.len());
         Ok(Self { lines: content.as_deref().map(lines).transpose()?, keys, bytes })
     }
 
@@ -122,7 +122,7 @@ impl Sources {
             Err(Problem::Unavailable(format!("the Secret {namespace}/{name} has not been read")))
         };
         let source = self.0.get(&(namespace.to_owned(), name.to_owned()));
-        source.map_or_else(missing, |it| it.as_ref().map_err(Problem::clone))
+        source.map_or_else(missing, |source| source.as_ref().map_err(Problem::clone))
     }
 
     pub(super) fn read(&self, phase: &Phase) -> Result<Vec<Listed>, Problem> {
@@ -138,8 +138,9 @@ impl Sources {
                     let key = &reference.key;
                     let data = self.get(secret)?.keys.get(key);
                     let data = data.ok_or_else(|| invalid(secret, &format!("has no key {key}")))?;
-                    let json = bundle::unpack(data)
-                        .map_err(|it| invalid(secret, &format!("has a key {key} that {it}")))?;
+                    let json = bundle::unpack(data).map_err(|problem| {
+                        invalid(secret, &format!("has a key {key} that {problem}"))
+                    })?;
                     serde_json::from_slice(&json)
                         .map_err(|_| invalid(secret, &format!("has no JSON in its key {key}")))?
                 }
@@ -147,14 +148,13 @@ impl Sources {
             listed.push(Listed::new(object, entry).map_err(Problem::Invalid)?);
         }
         let mut line = Vec::new();
-        let mut bundles = phase.bundles.iter().flatten().map(|it| it.secret()).peekable();
+        let mut bundles = phase.bundles.iter().flatten().map(|bundle| bundle.secret()).peekable();
         while let Some(secret) = bundles.next() {
             let source = self.get(secret)?;
             match (&source.lines, source.keys.get(bundle::PIECE)) {
                 (Some(lines), _) if line.is_empty() => listed.extend(lines.iter().cloned()),
-                (None, Some(piece)) => {
-                    line.extend(&*bundle::unpack(piece).map_err(|it| invalid(secret, &it))?)
-                }
+                (None, Some(piece)) => line
+                    .extend(&*bundle::unpack(piece).map_err(|problem| invalid(secret, &problem))?),
                 _ => {
                     return Err(invalid(
                         secret,
@@ -163,8 +163,10 @@ impl Sources {
                 }
             }
             if line.ends_with(b"\n") {
-                listed
-                    .extend(lines(&std::mem::take(&mut line)).map_err(|it| invalid(secret, &it))?);
+                listed.extend(
+                    lines(&std::mem::take(&mut line))
+                        .map_err(|problem| invalid(secret, &problem))?,
+                );
             } else if line.len() > limits::UNPACKED_BYTES
                 || !line.is_empty() && bundles.peek().is_none()
             {

@@ -137,8 +137,9 @@ impl Decision {
             return false;
         };
         let status = self.sets.first().map_or(stored, |update| &update.status);
-        let is_plain =
-            |it: &ObservedPhase| it.status == PhaseStatus::Ready && it.object_details.is_empty();
+        let is_plain = |phase: &ObservedPhase| {
+            phase.status == PhaseStatus::Ready && phase.object_details.is_empty()
+        };
         status.observed_phases.iter().all(is_plain)
             && !self.sets.iter().any(|update| update.urgent)
             && self.record_ops.is_empty()
@@ -152,7 +153,7 @@ impl Decision {
         let mut records = records.clone();
         for update in &self.sets {
             for set in
-                records.sets.iter_mut().filter(|it| it.metadata.uid == update.record.metadata.uid)
+                records.sets.iter_mut().filter(|set| set.metadata.uid == update.record.metadata.uid)
             {
                 Arc::make_mut(set).status = Some(update.status.clone());
             }

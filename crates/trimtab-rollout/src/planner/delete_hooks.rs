@@ -47,11 +47,15 @@ fn last<'a>(release: &'a Release<'_>) -> Option<&'a Revision> {
 
 pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
     let last = last(release)?;
-    let earlier = release.revisions.iter().filter(|it| it.number() < last.number());
-    let skip = |it: &Revision| {
-        RecordOp::annotate(&it.set, vec![(record::DELETE_HOOKS, Some(record::SKIP.to_owned()))])
+    let earlier = release.revisions.iter().filter(|revision| revision.number() < last.number());
+    let skip = |revision: &Revision| {
+        RecordOp::annotate(
+            &revision.set,
+            vec![(record::DELETE_HOOKS, Some(record::SKIP.to_owned()))],
+        )
     };
-    let record_ops = Vec::from_iter(earlier.filter(|it| it.set.has_delete_hooks()).map(skip));
+    let record_ops =
+        Vec::from_iter(earlier.filter(|revision| revision.set.has_delete_hooks()).map(skip));
     if !record_ops.is_empty() || last.set.has_delete_hooks() && !last.set.is_terminating() {
         return Some(Pending { record_ops, ..Pending::default() });
     } else if !last.set.has_delete_hooks() {
@@ -80,7 +84,8 @@ pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
         _ => (Ready::Archiving, message),
     };
     // The condition has been set once already, and its time must be that of the stored one.
-    status.conditions = last.set.status.iter().flat_map(|it| it.conditions.clone()).collect();
+    status.conditions =
+        last.set.status.iter().flat_map(|stored| stored.conditions.clone()).collect();
     status::conclude(&mut status, &last.set, ready, &message, release.now);
     // A stale driver must not run a hook against a later installation.
     let steps =

@@ -96,7 +96,7 @@ pub(super) fn report(
         pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
         pending_count: pending.count().try_into().unwrap_or(i32::MAX),
         plan_hash: plan_hash.clone(),
-        held_losses: held.map(|it| it.status.clone()),
+        held_losses: held.map(|held| held.status.clone()),
     };
     let (available, availability) = match (&health.newest, &health.outage) {
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
@@ -134,8 +134,8 @@ pub(super) fn report(
     let is_stuck = progressing == Progressing::ProgressDeadlineExceeded
         || ready == summary::Ready::NotRolledOut
             && creation.is_none()
-            && health.newest.as_ref().is_some_and(|(it, _)| Ready::HOPELESS.contains(it));
-    let (stalled, why) = match held.filter(|it| !it.stopped.is_empty()) {
+            && health.newest.as_ref().is_some_and(|(reason, _)| Ready::HOPELESS.contains(reason));
+    let (stalled, why) = match held.filter(|held| !held.stopped.is_empty()) {
         Some(held) => (summary::Stalled::Stuck, held.message()),
         None if is_stuck => (summary::Stalled::Stuck, why.to_owned()),
         None => (summary::Stalled::NotStuck, String::new()),
@@ -193,11 +193,13 @@ fn advance(
     proposal: Option<&Proposal>,
     notes: &Notes,
 ) -> Progress {
-    let set =
-        proposal.map_or_else(|| Arc::new(next_set(release, deployment)), |it| Arc::clone(&it.set));
+    let set = proposal.map_or_else(
+        || Arc::new(next_set(release, deployment)),
+        |proposal| Arc::clone(&proposal.set),
+    );
     let name = set.name().to_owned();
     let op = RecordOp::CreateRevision(set);
-    let failure = release.record_failures.get(&op.id()).map(|it| &it.message);
+    let failure = release.record_failures.get(&op.id()).map(|failure| &failure.message);
     let creation = Step::from(op);
 
     let mut approval = Some(Hold::NotApproved);
@@ -297,7 +299,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let directive = release.records.directive(&set).unwrap_or_default();
     let operation = if directive.rollback {
         Operation::Rollback
-    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || it.is_restored()) {
+    } else if directive.adopt || sets.iter().any(|set| set.is_completed() || set.is_restored()) {
         Operation::Upgrade
     } else {
         Operation::Install
@@ -322,7 +324,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::ROLLBACK_TO, directive.rollback_to.map(|number| number.to_string())),
         (record::MESSAGE, directive.message),
-        (record::SOURCE, deployment.source().and_then(|it| it.annotation())),
+        (record::SOURCE, deployment.source().and_then(|source| source.annotation())),
         (record::AUTHOR, record.annotations().get(record::AUTHOR).cloned()),
     ];
     for (key, value) in own.into_iter().chain(copied_controls(deployment)) {

@@ -47,14 +47,18 @@ pub(super) fn archive_surplus(release: &Release<'_>) -> Vec<RecordOp> {
     if newest.set.is_completed() || release.records.live_deployment().is_none() {
         return Vec::new();
     }
-    let failed = Vec::from_iter(older.iter().copied().filter(|it| !it.set.is_completed()));
+    let failed =
+        Vec::from_iter(older.iter().copied().filter(|revision| !revision.set.is_completed()));
     let (surplus, staying) = failed.split_at(failed.len().saturating_sub(limits::FAILED_REVISIONS));
     let Some(heir) = staying.first().filter(|_| !surplus.is_empty()) else { return Vec::new() };
 
     let staying =
         Vec::from_iter(staying.iter().copied().chain([*newest]).chain(release.last_completed));
     let recorded = Kinds::inherited_by(&heir.set);
-    let needed = surplus.iter().map(|it| left_by(it, &staying)).fold(recorded.clone(), Kinds::and);
+    let needed = surplus
+        .iter()
+        .map(|revision| left_by(revision, &staying))
+        .fold(recorded.clone(), Kinds::and);
     if needed != recorded {
         return vec![RecordOp::annotate(
             &heir.set,
@@ -74,7 +78,7 @@ fn left_by(revision: &Revision, staying: &[&Revision]) -> Kinds {
         return Kinds::All;
     }
     let keys = revision.content.phases.iter().flat_map(|phase| &phase.items).map(|item| &item.key);
-    let alone = keys.filter(|key| !staying.iter().any(|it| it.content.has_manifest_of(key)));
+    let alone = keys.filter(|key| !staying.iter().any(|other| other.content.has_manifest_of(key)));
     Kinds::These(alone.map(|key| key.kind().clone()).collect())
         .and(Kinds::inherited_by(&revision.set))
 }

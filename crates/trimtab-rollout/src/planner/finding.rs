@@ -94,7 +94,8 @@ impl Finding {
 
     /// Turns the obstacle into a note.
     pub(super) fn excused(mut self, excuse: &str) -> Self {
-        let excused = self.obstacle.take().map(|it| format!("{}; {excuse}", it.message));
+        let excused =
+            self.obstacle.take().map(|obstacle| format!("{}; {excuse}", obstacle.message));
         Self {
             note: self
                 .note

@@ -111,11 +111,13 @@ impl<'a> Guard<'a> {
 
     /// Of whichever operation removes what the retiring revisions hold.
     pub(super) fn of_removal(release: &'a Release<'a>) -> Self {
-        if let Some(newest) = release.active.last().filter(|it| !release.is_doomed(&it.set)) {
+        if let Some(newest) =
+            release.active.last().filter(|revision| !release.is_doomed(&revision.set))
+        {
             return Self::of_rollout(release, &newest.set);
         }
         // The last revision is the last to finish, and a later installation would add another.
-        let last = release.revisions.last().map_or("", |it| it.name());
+        let last = release.revisions.last().map_or("", |revision| revision.name());
         Self {
             release,
             permissions: Permissions::of_teardown(release.records),

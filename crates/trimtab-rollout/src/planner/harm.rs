@@ -157,7 +157,7 @@ impl Subject<'_> {
         harm: fn(Vec<Contained>) -> Harm,
     ) -> Outlook {
         let Cause::Removal(removal) = self.cause else {
-            return match held.iter().find(|it| it.is_marked_to_keep) {
+            return match held.iter().find(|object| object.is_marked_to_keep) {
                 Some(kept) => Outlook::Shelters(kept.key.clone()),
                 None => Outlook::Harmful(harm(held.to_vec())),
             };
@@ -195,7 +195,7 @@ impl Subject<'_> {
     fn of_write(&self, release: &Release<'_>) -> (Outlook, Basis) {
         let (key, digest) = (&self.item.key, self.item.manifest.digest);
         let impact = release.live.impacts.get(&(key.clone(), digest));
-        let impact = impact.filter(|it| it.version == self.live.version);
+        let impact = impact.filter(|impact| impact.version == self.live.version);
         let (outlook, basis) =
             judge(Read::Impact(key.clone(), digest), impact, |impact| match impact {
                 Impact::None => Outlook::Harmless,
@@ -217,8 +217,8 @@ impl Subject<'_> {
                 }
             });
         // What rests on the object alone cannot go stale, since the write names its version.
-        let rests_on_others = |it: &Inspection<Impact>| {
-            matches!(it.outcome, Ok(Impact::Resources(_) | Impact::Claims { .. }) | Err(_))
+        let rests_on_others = |impact: &Inspection<Impact>| {
+            matches!(impact.outcome, Ok(Impact::Resources(_) | Impact::Claims { .. }) | Err(_))
         };
         (outlook, basis.filter(|_| impact.is_some_and(rests_on_others)))
     }
@@ -229,7 +229,7 @@ impl Subject<'_> {
             && misfit.release.as_deref() == Some(release.id.label())
             && content
                 .find(&misfit.key)
-                .is_none_or(|(_, it)| Some(it.manifest.digest) != misfit.digest)
+                .is_none_or(|(_, listed)| Some(listed.manifest.digest) != misfit.digest)
         {
             misfit.fields.retain(|field| !field.is_ours);
             misfit.unserved.take_if(|(_, service)| *service == Service::OtherVersions);
@@ -274,5 +274,7 @@ pub(super) fn named(item: &Item, things: &[impl std::fmt::Display]) -> String {
 /// The step and what it would lose, as one phrase.
 pub(super) fn describe(harm: &Harm, item: &Item, verb: Verb) -> String {
     let deletes_a_crd = verb == Verb::Delete && item.manifest.rules.contains == Contains::Instances;
-    harm.describe(&format!("{} {}", verb.as_str(), item.key), deletes_a_crd, |it| named(item, it))
+    harm.describe(&format!("{} {}", verb.as_str(), item.key), deletes_a_crd, |things| {
+        named(item, things)
+    })
 }

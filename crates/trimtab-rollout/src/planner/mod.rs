@@ -74,8 +74,9 @@ pub fn plan(situation: &Situation<'_>) -> Decision {
     });
 
     // 4. The operations on trimtab's own records.
-    let (creation, plan_hash, deadline) =
-        progress.map(|it| (it.creation, it.plan_hash, it.wake)).unwrap_or_default();
+    let (creation, plan_hash, deadline) = progress
+        .map(|progress| (progress.creation, progress.plan_hash, progress.wake))
+        .unwrap_or_default();
     let (upkeep, of_upkeep) = upkeep::plan(release, &retirement.done);
     let (record_ops, of_retries) = upkeep::back_off(
         release,

@@ -69,7 +69,9 @@ pub fn next(decision: &Decision, circumstances: Circumstances) -> Action {
         Action::RunRecordOps
     } else if decision.can_run_changes() && !has_waited(STATUS_DELAY_WHILE_BUSY) {
         Action::RunChanges
-    } else if has_waited(STATUS_DELAY) || decision.deployment.as_ref().is_some_and(|it| it.urgent) {
+    } else if has_waited(STATUS_DELAY)
+        || decision.deployment.as_ref().is_some_and(|update| update.urgent)
+    {
         store(Action::StoreStatuses)
     } else {
         Action::Wait

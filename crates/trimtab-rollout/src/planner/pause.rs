@@ -37,7 +37,8 @@ impl Release<'_> {
     /// is meant for the object's own controller, and an upgrade must be able to take it off again.
     pub(super) fn pause_of_write(&self, item: &Item, notes: &mut Notes) -> Option<PausedBy> {
         let is_in_a_manifest = || {
-            let listed = self.revisions.iter().filter_map(|it| it.content.find(&item.key));
+            let listed =
+                self.revisions.iter().filter_map(|revision| revision.content.find(&item.key));
             let mut listings = listed.map(|(_, listed)| &**listed).chain([item]);
             listings.any(|listed| listed.object().annotation(PAUSED).is_some())
         };

@@ -66,7 +66,7 @@ impl Permissions {
 
 /// The records on which a hash can be annotated.
 pub(super) fn annotated(records: &Records) -> impl Iterator<Item = &ObjectMeta> {
-    let deployment = records.deployment.iter().map(|it| &it.record.metadata);
+    let deployment = records.deployment.iter().map(|deployment| &deployment.record.metadata);
     deployment.chain(records.unfinished().map(|set| &set.metadata))
 }
 
@@ -84,6 +84,6 @@ pub fn observed_permissions(records: &Records) -> String {
         deployment.map(|deployment| &deployment.hash),
         records.newest().map(|set| set.spec.revision),
     );
-    let directive = deployment.and_then(Deployment::directive).map(|it| it.id);
+    let directive = deployment.and_then(Deployment::directive).map(|directive| directive.id);
     Digest::of_json(&(operation, directive, BTreeSet::from_iter(values))).to_string()
 }

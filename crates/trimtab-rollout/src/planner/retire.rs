@@ -37,7 +37,8 @@ pub(super) struct Retirement {
 }
 
 pub(super) fn plan(release: &Release<'_>) -> Retirement {
-    let retiring: Vec<_> = release.revisions.iter().filter(|it| !it.set.is_active()).collect();
+    let retiring: Vec<_> =
+        release.revisions.iter().filter(|revision| !revision.set.is_active()).collect();
     let sweep = Sweep {
         release,
         guard: Guard::of_removal(release),
@@ -102,9 +103,9 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
     // One that was archived with no clean-up, or before it was ever recorded, holds nothing.
     // Any other keeps the message that it was archived with.
     let is_unreported = |set: &SetRecord| {
-        !set.status
-            .as_ref()
-            .is_some_and(|it| Ready::Archived.holds(&it.conditions, set.metadata.generation))
+        !set.status.as_ref().is_some_and(|status| {
+            Ready::Archived.holds(&status.conditions, set.metadata.generation)
+        })
     };
     for set in release
         .records
@@ -132,7 +133,9 @@ fn report(
         if is_waiting { PhaseStatus::Archiving } else { PhaseStatus::Archived },
     );
     for (index, (phase, detail)) in remaining.left.iter().enumerate() {
-        if let Some(phase) = status.observed_phases.iter_mut().find(|it| it.name == **phase) {
+        if let Some(phase) =
+            status.observed_phases.iter_mut().find(|observed| observed.name == **phase)
+        {
             phase.status = PhaseStatus::Archiving;
             phase.object_details.extend(detail.clone().filter(|_| index < 50));
         }

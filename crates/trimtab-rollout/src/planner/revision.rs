@@ -34,7 +34,7 @@ impl Revision {
     pub(super) fn problem(&self, phase: usize) -> Option<Problem> {
         let phase = self.content.phases.get(phase)?;
         let recorded =
-            self.set.status.as_ref().and_then(|it| it.phase(&phase.name)?.digest.as_ref());
+            self.set.status.as_ref().and_then(|status| status.phase(&phase.name)?.digest.as_ref());
         match (&phase.digest, recorded) {
             (Err(problem), _) => Some(problem.clone()),
             (Ok(digest), Some(recorded)) if digest != recorded => Some(Problem::Invalid(format!(
@@ -54,8 +54,10 @@ impl Revision {
     pub(super) fn unknown_objects(&self) -> Option<(&str, Problem)> {
         let unknown = |why: &str| Some((self.name(), Problem::Unavailable(why.to_owned())));
         match &self.content.found {
-            Some(Ok(_)) => self.first(|it, phase| {
-                it.unreadable_write(phase).filter(|it| !matches!(it, Problem::Missing(_)))
+            Some(Ok(_)) => self.first(|revision, phase| {
+                revision
+                    .unreadable_write(phase)
+                    .filter(|problem| !matches!(problem, Problem::Missing(_)))
             }),
             Some(Err(why)) => unknown(why),
             None if Kinds::inherited_by(&self.set) != Kinds::NONE => {

@@ -82,7 +82,8 @@ impl<'a> Release<'a> {
     pub(super) fn new(situation: &'a Situation<'a>) -> Self {
         let records = situation.records;
         let (pauses, mode) = (records.pauses(), records.mode());
-        let active = Vec::from_iter(situation.revisions.iter().filter(|it| it.set.is_active()));
+        let active =
+            Vec::from_iter(situation.revisions.iter().filter(|revision| revision.set.is_active()));
         // Without its deployment, an observed release may still let go of its objects.
         let is_tearing_down = records.live_deployment().is_none() && active.is_empty();
         let closed = match mode {
@@ -90,7 +91,7 @@ impl<'a> Release<'a> {
             Mode::Observe if !is_tearing_down => Some(Hold::Observing),
             _ => None,
         };
-        let last_completed = active.iter().rfind(|it| it.set.is_completed()).copied();
+        let last_completed = active.iter().rfind(|revision| revision.set.is_completed()).copied();
         Self { situation, pauses, mode, active, last_completed, closed }
     }
 

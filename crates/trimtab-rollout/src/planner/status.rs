@@ -199,8 +199,11 @@ pub(super) fn observe<'a>(
     status: &'a mut SetStatus,
     phase: &PhaseContent,
 ) -> &'a mut ObservedPhase {
-    let at =
-        status.observed_phases.iter().position(|it| it.name == *phase.name).unwrap_or_else(|| {
+    let at = status
+        .observed_phases
+        .iter()
+        .position(|observed| observed.name == *phase.name)
+        .unwrap_or_else(|| {
             status
                 .observed_phases
                 .push(ObservedPhase { name: phase.name.to_string(), ..ObservedPhase::default() });
@@ -229,7 +232,7 @@ pub(super) fn rolling(
                 .entries
                 .iter()
                 .skip(*shown)
-                .take_while(|it| !blocking || it.blocker.is_some() && tally.counts_now());
+                .take_while(|line| !blocking || line.blocker.is_some() && tally.counts_now());
             let taken = fitting.count().min(room);
             (*shown, room) = (*shown + taken, room - taken);
         }
@@ -266,7 +269,8 @@ pub(super) fn rolling(
         Some(Some(Blocker::Unwritten)) if hindrance.is_some() => Ready::Pending,
         Some(_) => Ready::ObjectsNotReady,
     };
-    let phases = unready.iter().map(|it| format!("phase {}: {}", it.phase.name, it.message()));
+    let phases =
+        unready.iter().map(|tally| format!("phase {}: {}", tally.phase.name, tally.message()));
     let message = match ready {
         Ready::AllObjectsReady if counts.total == 1 => "its object is ready".to_owned(),
         Ready::AllObjectsReady => format!("all {} objects are ready", counts.total),
@@ -308,7 +312,7 @@ pub(super) fn conclude(
 }
 
 fn reason(status: &SetStatus) -> &str {
-    conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.reason)
+    conditions::find(&status.conditions, Ready::TYPE).map_or("", |condition| &condition.reason)
 }
 
 /// Adds the held losses to the revisions that wait for them. Returns the statuses that have changed.
@@ -360,8 +364,8 @@ fn update(set: &Arc<SetRecord>, status: SetStatus) -> Option<Update<SetRecord, S
     let event = if old.completed_at.is_none() && status.completed_at.is_some() {
         Some(Event::normal("Rollout", "RolloutCompleted", format!("{name} has rolled out")))
     } else {
-        let message =
-            conditions::find(&status.conditions, Ready::TYPE).map_or("", |it| &it.message);
+        let message = conditions::find(&status.conditions, Ready::TYPE)
+            .map_or("", |condition| &condition.message);
         stalled.then(|| Event::warning("Rollout", "RolloutStalled", format!("{name}: {message}")))
     };
     let urgent =

@@ -95,13 +95,17 @@ pub(super) struct Sweep<'a> {
 
 impl Removal for Sweep<'_> {
     fn deletes(&self, key: &Key) -> bool {
-        let last = self.retiring.iter().rev().find_map(|it| Some((it, it.content.find(key)?.1)));
+        let last = self
+            .retiring
+            .iter()
+            .rev()
+            .find_map(|revision| Some((revision, revision.content.find(key)?.1)));
         !self.is_wanted(key)
             && last.is_some_and(|(revision, item)| self.reason_to_keep(revision, item).is_none())
     }
 
     fn deletes_crd_of(&self, kind: &GroupKind) -> bool {
-        let mut crds = self.retiring.iter().filter_map(|it| it.content.crd_of(kind));
+        let mut crds = self.retiring.iter().filter_map(|revision| revision.content.crd_of(kind));
         crds.any(|crd| self.deletes(&crd.key))
     }
 }
@@ -112,7 +116,7 @@ impl Sweep<'_> {
     }
 
     fn is_marked_live(&self, item: &Item) -> bool {
-        matches!(self.release.live.seen(&item.key), Seen::Present(it) if it.is_marked_to_keep(&item.manifest))
+        matches!(self.release.live.seen(&item.key), Seen::Present(live) if live.is_marked_to_keep(&item.manifest))
     }
 
     /// Why a dropped object is kept, by the manifest that last listed it and by its own marks.
@@ -150,9 +154,9 @@ impl Sweep<'_> {
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
         let own = (fate(release, &revision.set) == Fate::Delete).then_some(&revision);
-        let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
-        let unreadable =
-            unreadable.or_else(|| later.iter().chain(own).find_map(|it| it.unknown_objects()));
+        let unreadable = self.wanted.iter().find_map(|wanted| wanted.first(Revision::problem));
+        let unreadable = unreadable
+            .or_else(|| later.iter().chain(own).find_map(|other| other.unknown_objects()));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
             notes.unreadable.get_or_insert_with(|| why.clone());
@@ -171,7 +175,7 @@ impl Sweep<'_> {
             if self.is_wanted(key) {
                 continue;
             }
-            if later.iter().any(|it| it.content.lists(key)) {
+            if later.iter().any(|other| other.content.lists(key)) {
                 remaining.defers = true;
                 continue;
             }
@@ -282,7 +286,7 @@ impl Sweep<'_> {
                 |verdict: &Verdict| verdict.has_our_entry && verdict.terminating.is_none();
             self.is_wanted(key)
                 || !self.deletes(key)
-                    && matches!(self.release.live.seen(key), Seen::Present(it) if is_ours(&it))
+                    && matches!(self.release.live.seen(key), Seen::Present(live) if is_ours(&live))
         };
         self.inside(holder).find(stays)
     }
@@ -297,7 +301,10 @@ impl Sweep<'_> {
         let revisions = revisions.filter(|_| {
             matches!(holder.manifest.rules.contains, Contains::Namespace | Contains::Instances)
         });
-        revisions.flat_map(|it| it.content.items()).map(|item| &item.key).filter(is_inside)
+        revisions
+            .flat_map(|revision| revision.content.items())
+            .map(|item| &item.key)
+            .filter(is_inside)
     }
 
     /// Why a pause keeps the object from being deleted: its own, or that of an object inside it.
@@ -355,34 +362,37 @@ impl Sweep<'_> {
     /// Notes the leftovers that Pods of an earlier template need in order to start again.
     fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
         let is_preview = self.release.actor == Actor::Preview;
-        let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|it| {
-            it.verb == Verb::Delete
-                && it.live.terminating.is_none()
-                && kinds::is_used_by_pods(it.item.key.kind())
+        let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|leftover| {
+            leftover.verb == Verb::Delete
+                && leftover.live.terminating.is_none()
+                && kinds::is_used_by_pods(leftover.item.key.kind())
         }));
         // While a rollout is under way, every workload has old Pods, and nothing is pruned anyway.
         if usable.is_empty() || self.hold.is_some() && !is_preview {
             return;
         }
-        let workloads = self.wanted.iter().flat_map(|it| it.content.items());
-        for workload in workloads.filter(|it| it.manifest.rules.with_old_pods.is_some()) {
+        let workloads = self.wanted.iter().flat_map(|revision| revision.content.items());
+        for workload in workloads.filter(|item| item.manifest.rules.with_old_pods.is_some()) {
             let key = &workload.key;
             let Seen::Present(live) = self.release.live.seen(key) else { continue };
             let is_unwritten = live.digest != Some(workload.manifest.digest)
                 && (self.hold.is_none() || kinds::keeps_old_pods(&workload.object()));
-            let is_near = |it: &&mut Leftover<'_>| it.item.key.namespace() == key.namespace();
+            let is_near =
+                |leftover: &&mut Leftover<'_>| leftover.item.key.namespace() == key.namespace();
             if live.with_old_pods.is_none() && !is_unwritten || !usable.iter().any(is_near) {
                 continue;
             }
             // Its status changes whenever a Pod is replaced, so the Pods need no watch.
             let Some(pods) =
-                self.release.live.pods.get(key).filter(|it| it.version == live.version)
+                self.release.live.pods.get(key).filter(|pods| pods.version == live.version)
             else {
                 notes.reads.push(Read::Pods(key.clone()));
                 continue;
             };
             notes.polls.extend(pods.outcome.is_err().then(|| Read::Pods(key.clone())));
-            for leftover in usable.iter_mut().filter(|it| !it.is_in_use && is_near(it)) {
+            for leftover in
+                usable.iter_mut().filter(|leftover| !leftover.is_in_use && is_near(leftover))
+            {
                 let user = match &pods.outcome {
                     Ok(pods) if pods.needs.contains_key(&leftover.item.key) => {
                         format!("Pod {} uses it", pods.needs[&leftover.item.key])
@@ -400,52 +410,54 @@ impl Sweep<'_> {
     fn remove(
         &self,
         revision: &Revision,
-        it: Leftover<'_>,
+        leftover: Leftover<'_>,
         turn: Option<Order>,
         remaining: &mut Remaining,
         notes: &mut Notes,
     ) {
-        let (release, key) = (self.release, &it.item.key);
-        let is_due = !it.takes_a_turn() || turn == Some(it.order);
-        let write_failure = release.live.write_failure(key, it.item.manifest.digest);
-        let retry_at = write_failure.and_then(|it| it.retry_at).filter(|time| release.now < *time);
+        let (release, key) = (self.release, &leftover.item.key);
+        let is_due = !leftover.takes_a_turn() || turn == Some(leftover.order);
+        let write_failure = release.live.write_failure(key, leftover.item.manifest.digest);
+        let retry_at =
+            write_failure.and_then(|failure| failure.retry_at).filter(|time| release.now < *time);
         // Letting go of an object leaves it as it is, so no pause holds that.
-        let pause = (it.verb == Verb::Delete).then(|| self.pause(it.item, notes)).flatten();
+        let pause =
+            (leftover.verb == Verb::Delete).then(|| self.pause(leftover.item, notes)).flatten();
         let is_paused = pause.is_some();
-        let held_loss = it.mark.held_loss();
-        let state = match (&it.live.terminating, &it.note, held_loss, write_failure) {
+        let held_loss = leftover.mark.held_loss();
+        let state = match (&leftover.live.terminating, &leftover.note, held_loss, write_failure) {
             (Some(why), ..) => why.clone(),
-            (_, Some(why), ..) if it.is_in_use => why.clone(),
+            (_, Some(why), ..) if leftover.is_in_use => why.clone(),
             (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
             (.., Some(write_failure)) => write_failure.fault.message.clone(),
             _ => pause.unwrap_or_else(|| "not removed yet".to_owned()),
         };
-        let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
-        remaining.left.push((Arc::clone(&it.phase), detail));
+        let detail = is_due.then(|| status::detail(leftover.item, !leftover.is_in_use, &state));
+        remaining.left.push((Arc::clone(&leftover.phase), detail));
         remaining.lines.extend(is_due.then(|| format!("{key}: {state}")));
-        remaining.in_use += usize::from(it.is_in_use);
-        if it.verb == Verb::Delete && it.live.terminating.is_some() {
+        remaining.in_use += usize::from(leftover.is_in_use);
+        if leftover.verb == Verb::Delete && leftover.live.terminating.is_some() {
             return;
         }
         notes.wake_at(retry_at);
         let is_stopped = remaining.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
-            .or_else(|| it.is_in_use.then(|| Hold::Waiting("what may use it".into())))
+            .or_else(|| leftover.is_in_use.then(|| Hold::Waiting("what may use it".into())))
             .or_else(|| is_stopped.then(|| Hold::Waiting("the teardown to be safe".into())))
             .or_else(|| (!is_due).then(|| Hold::Waiting("the objects written after it".into())))
             .or_else(|| retry_at.map(|_| Hold::Waiting("another try".into())));
         let change = Change {
-            verb: it.verb,
-            item: Arc::clone(it.item),
+            verb: leftover.verb,
+            item: Arc::clone(leftover.item),
             revision: revision.name().into(),
-            phase: Arc::clone(&it.phase),
-            live: Some(it.live),
+            phase: Arc::clone(&leftover.phase),
+            live: Some(leftover.live),
             repair: None,
             revert_edits: false,
             shrinks: false,
             unblocks: None,
-            guard: it.mark,
-            note: it.note,
+            guard: leftover.mark,
+            note: leftover.note,
         };
         remaining
             .steps

@@ -80,7 +80,9 @@ pub fn is_orphaning(records: &Records) -> bool {
 }
 
 pub(super) fn has_orphaned_witness(records: &Records, set: &SetRecord) -> bool {
-    records.witness(set).is_some_and(|it| it.owner_references.as_ref().is_none_or(Vec::is_empty))
+    records
+        .witness(set)
+        .is_some_and(|witness| witness.owner_references.as_ref().is_none_or(Vec::is_empty))
 }
 
 /// The annotations that a set should have at this point of the teardown.
@@ -97,11 +99,13 @@ fn annotations(
         None => wanted.extend([record::PAUSED, record::MODE].map(|key| (key, None))),
     }
     // A stack finds a teardown that was cut off by this.
-    let stack =
-        records.deployment.as_ref().and_then(|it| annotation(&it.record.metadata, record::STACK));
-    wanted.extend(stack.map(|it| (record::STACK, Some(it.to_owned()))));
+    let stack = records
+        .deployment
+        .as_ref()
+        .and_then(|deployment| annotation(&deployment.record.metadata, record::STACK));
+    wanted.extend(stack.map(|stack| (record::STACK, Some(stack.to_owned()))));
     let has_policy = annotation(&set.metadata, record::DELETION_POLICY)
-        .is_some_and(|it| it.parse() != Ok(DeletionPolicy::Delete));
+        .is_some_and(|policy| policy.parse() != Ok(DeletionPolicy::Delete));
     let mut flag = |policy: Option<&str>| {
         wanted.push((record::DELETION_POLICY, policy.map(str::to_owned)));
         wanted.push((record::ORPHAN_FLAG, policy.map(|_| "true".to_owned())));
@@ -172,7 +176,9 @@ pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Re
 pub fn deletes(records: &Records) -> Plan<Step> {
     let sets = records.sets.iter().filter(|set| !set.is_terminating());
     match records.live_deployment() {
-        Some(it) => Plan::from_iter([RecordOp::DeleteDeployment(Arc::clone(&it.record)).into()]),
+        Some(deployment) => {
+            Plan::from_iter([RecordOp::DeleteDeployment(Arc::clone(&deployment.record)).into()])
+        }
         None => sets.map(|set| RecordOp::DeleteRevision(Arc::clone(set)).into()).collect(),
     }
 }
@@ -217,7 +223,7 @@ pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
     let was_uninstalled = match release.freshness {
         Freshness::Cached => false,
         Freshness::Confirmed(since) => {
-            is_alone && set.owner().is_some() && created.is_some_and(|it| it < since)
+            is_alone && set.owner().is_some() && created.is_some_and(|created| created < since)
         }
         Freshness::Removing => set.is_terminating(),
     };

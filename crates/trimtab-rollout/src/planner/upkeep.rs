@@ -95,8 +95,9 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
     // Once a deleted set is gone, nothing would show that its bundles may go at once.
     // And only it may show that the objects are to be kept, to a revision that was made too late to
     // be marked, and has still to be deleted.
-    let has_latecomer =
-        records.unfinished().any(|it| it.is_active() && release.is_doomed(it) && !it.is_restored());
+    let has_latecomer = records
+        .unfinished()
+        .any(|set| set.is_active() && release.is_doomed(set) && !set.is_restored());
     let is_waiting = |set: &SetRecord| {
         set.is_terminating()
             && (!released.is_empty() || has_latecomer && fate(release, set) == Fate::Keep)
@@ -147,7 +148,8 @@ pub(super) fn back_off(
 
 fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
     let deployment = &release.records.live_deployment()?.record;
-    let has_status = deployment.status.as_ref().is_some_and(|it| it.observed_generation > Some(0));
+    let has_status =
+        deployment.status.as_ref().is_some_and(|status| status.observed_generation > Some(0));
     let traces = if has_status { Traces::Some } else { Traces::None };
     let (Actor::Controller { version } | Actor::Command { version }) = release.actor else {
         return None;
@@ -190,8 +192,11 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     {
         annotations.push((record::UID, set.uid()));
     }
-    let is_current = records.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
-    if let Some(message) = records.directive(set).and_then(|it| it.message).filter(|_| is_current) {
+    let is_current =
+        records.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
+    if let Some(message) =
+        records.directive(set).and_then(|directive| directive.message).filter(|_| is_current)
+    {
         annotations.push((record::MESSAGE, Some(message)));
     }
     if let Some(source) = deployment.filter(|_| is_current).and_then(Deployment::source) {
@@ -199,16 +204,17 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     }
     annotations
         .extend(failed::unrecorded_failure(records, set).map(|why| (record::FAILURE, Some(why))));
-    let has_other_controller = set.other_owners().any(|it| it.controller == Some(true));
-    let new_owner =
-        deployment.and_then(|it| Record::Deployment.controller_reference(&it.record.metadata));
+    let has_other_controller = set.other_owners().any(|owner| owner.controller == Some(true));
+    let new_owner = deployment.and_then(|deployment| {
+        Record::Deployment.controller_reference(&deployment.record.metadata)
+    });
     let prunes_first = |newest: &SetRecord| {
         release.closed.is_none()
             && release.is_established(newest)
-            && records.directive(newest).is_some_and(|it| it.prune_first)
+            && records.directive(newest).is_some_and(|directive| directive.prune_first)
     };
-    let is_superseded = records.newest().is_some_and(|it| {
-        it.spec.revision > set.spec.revision && (it.is_completed() || prunes_first(it))
+    let is_superseded = records.newest().is_some_and(|newest| {
+        newest.spec.revision > set.spec.revision && (newest.is_completed() || prunes_first(newest))
     });
     let amendment = Amendment {
         annotations,
@@ -287,8 +293,9 @@ struct BundleUsers<'a> {
 
 impl<'a> BundleUsers<'a> {
     fn of(records: &'a Records) -> Self {
-        let of_template =
-            |it: &Deployment| named_secrets(&it.record.spec.template.spec, it.source());
+        let of_template = |deployment: &Deployment| {
+            named_secrets(&deployment.record.spec.template.spec, deployment.source())
+        };
         let sets =
             records.sets.iter().map(|set| (&**set, named_secrets(&set.spec.content, set.source())));
         Self {
@@ -311,7 +318,7 @@ fn bundle(
     );
     let in_use = users.template.contains(&own) || naming.iter().any(|set| !is_over(set, done));
     let is_terminating = bundle.deletion_timestamp.is_some();
-    let created = bundle.creation_timestamp.as_ref().map_or(now, |it| it.0);
+    let created = bundle.creation_timestamp.as_ref().map_or(now, |time| time.0);
     let expiry = created.saturating_add(UNCLAIMED_FOR).unwrap_or(now);
     let is_released = annotation(bundle, stored::RELEASED).is_some();
     let op = if in_use {

@@ -72,15 +72,15 @@ impl Signature {
     /// That of a record, if it covers all of `parts`.
     pub fn of(record: &ObjectMeta, parts: &[Part]) -> Option<Self> {
         let mut lines = annotation(record, record::AUTHOR)?.split('\n').map(str::to_owned);
-        let covered = Vec::from_iter(lines.next()?.split(' ').map(|it| Part(it.to_owned())));
+        let covered = Vec::from_iter(lines.next()?.split(' ').map(|part| Part(part.to_owned())));
         let author = Author { username: lines.next()?, groups: lines.collect() };
-        parts.iter().all(|it| covered.contains(it)).then_some(Self { parts: covered, author })
+        parts.iter().all(|part| covered.contains(part)).then_some(Self { parts: covered, author })
     }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = Vec::from_iter(self.parts.iter().map(|it| &*it.0)).join(" ");
+        let parts = Vec::from_iter(self.parts.iter().map(|part| &*part.0)).join(" ");
         write!(f, "{parts}\n{}", self.author.username)?;
         self.author.groups.iter().try_for_each(|group| write!(f, "\n{group}"))
     }
@@ -96,10 +96,10 @@ impl Records {
         sets: impl IntoIterator<Item = &'a SetRecord>,
         parts: &[Part],
     ) -> Authorship {
-        let deployment = self.deployment.iter().map(|it| &it.record.metadata);
+        let deployment = self.deployment.iter().map(|deployment| &deployment.record.metadata);
         let mut records = deployment.chain(sets.into_iter().map(|set| &set.metadata));
         let signature = records.find_map(|record| Signature::of(record, parts));
-        signature.map_or(Authorship::Unknown, |it| Authorship::Recorded(it.author))
+        signature.map_or(Authorship::Unknown, |signature| Authorship::Recorded(signature.author))
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Record {
 /// The names of the CRDs of deployments and of sets.
 pub fn crd_names(scope: ApiScope) -> [String; 2] {
     let resources = [Record::Deployment, Record::Set].map(|record| record.resource(scope));
-    resources.map(|it| format!("{}.{}", it.plural, it.group))
+    resources.map(|resource| format!("{}.{}", resource.plural, resource.group))
 }
 
 impl Record {
@@ -66,7 +66,9 @@ impl Record {
         let label = self.release_label(ApiScope::Namespaced);
         match self {
             Self::Deployment | Self::Set => ApiScope::of(metadata),
-            _ if metadata.labels.iter().any(|it| it.contains_key(label)) => ApiScope::Namespaced,
+            _ if metadata.labels.iter().any(|labels| labels.contains_key(label)) => {
+                ApiScope::Namespaced
+            }
             _ => ApiScope::Cluster,
         }
     }

@@ -42,7 +42,7 @@ impl SetRecord {
     }
 
     pub(super) fn has_real_finalizer(&self) -> bool {
-        self.finalizers().iter().any(|it| it == record::FINALIZER)
+        self.finalizers().iter().any(|finalizer| finalizer == record::FINALIZER)
     }
 
     pub fn has_teardown_annotation(&self) -> bool {

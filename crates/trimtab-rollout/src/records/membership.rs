@@ -21,7 +21,7 @@ pub struct Membership {
 impl Membership {
     /// A teardown keeps it on the revisions.
     pub fn of(records: &Records) -> Option<Self> {
-        let deployment = records.deployment.as_ref().map(|it| &it.record.metadata);
+        let deployment = records.deployment.as_ref().map(|deployment| &deployment.record.metadata);
         let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
         serde_json::from_str(annotation(metadata, record::STACK)?).ok()
     }

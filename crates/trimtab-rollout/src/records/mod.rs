@@ -99,7 +99,10 @@ impl Records {
             newest_uid: self.newest().and_then(|set| set.uid()),
             last_uid: self.sets.last().and_then(|set| set.uid()),
             installation: self.installation().map(str::to_owned),
-            directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
+            directive: self
+                .live_deployment()
+                .and_then(Deployment::directive)
+                .map(|directive| directive.id),
             delete_hooks: self
                 .sets
                 .last()
@@ -117,7 +120,9 @@ impl Records {
     /// What events about the release are attached to.
     pub fn subject(&self) -> Option<ObjectReference> {
         match &self.deployment {
-            Some(it) => Some(Record::Deployment.object_reference(&it.record.metadata)),
+            Some(deployment) => {
+                Some(Record::Deployment.object_reference(&deployment.record.metadata))
+            }
             None => Some(Record::Set.object_reference(&self.sets.last()?.metadata)),
         }
     }
@@ -134,8 +139,9 @@ impl Records {
         let deployment = |records: &Self| {
             records.deployment.as_ref().map(|deployment| Arc::as_ptr(&deployment.record))
         };
-        let others =
-            |it: &Self| Vec::from_iter(it.witnesses.iter().chain(&it.bundles).map(Arc::as_ptr));
+        let others = |records: &Self| {
+            Vec::from_iter(records.witnesses.iter().chain(&records.bundles).map(Arc::as_ptr))
+        };
         deployment(self) == deployment(other)
             && self.sets.iter().map(Arc::as_ptr).eq(other.sets.iter().map(Arc::as_ptr))
             && others(self) == others(other)
@@ -143,7 +149,9 @@ impl Records {
 
     /// The deployment, unless it is being deleted.
     pub fn live_deployment(&self) -> Option<&Deployment> {
-        self.deployment.as_ref().filter(|it| it.record.metadata.deletion_timestamp.is_none())
+        self.deployment
+            .as_ref()
+            .filter(|deployment| deployment.record.metadata.deletion_timestamp.is_none())
     }
 
     pub fn newest(&self) -> Option<&Arc<SetRecord>> {
@@ -160,8 +168,10 @@ impl Records {
         let stored = annotation(&rollback.metadata, record::ROLLBACK_TO);
         stored.and_then(|number| number.parse().ok()).or_else(|| {
             let mut earlier =
-                self.sets.iter().filter(|it| it.spec.revision < rollback.spec.revision);
-            Some(earlier.rfind(|it| it.template_hash() == rollback.template_hash())?.spec.revision)
+                self.sets.iter().filter(|set| set.spec.revision < rollback.spec.revision);
+            Some(
+                earlier.rfind(|set| set.template_hash() == rollback.template_hash())?.spec.revision,
+            )
         })
     }
 
@@ -178,7 +188,8 @@ impl Records {
 
     /// The deployment's if `set` is its revision, since the set's copy may be behind.
     pub fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
-        let is_current = self.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        let is_current =
+            self.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
         self.live_deployment()
             .filter(|_| is_current)
             .and_then(Deployment::source)
@@ -187,7 +198,8 @@ impl Records {
 
     /// The spec of the template, or of the last revision if there is no deployment.
     pub fn latest_spec(&self) -> Option<&crate::api::RevisionContent> {
-        let template = self.deployment.as_ref().map(|it| &it.record.spec.template.spec);
+        let template =
+            self.deployment.as_ref().map(|deployment| &deployment.record.spec.template.spec);
         template.or(self.sets.last().map(|set| &set.spec.content))
     }
 
@@ -199,7 +211,8 @@ impl Records {
     /// Whether the template and every revision that has objects name a service account. A controller
     /// acts on a namespaced release only then.
     pub fn names_accounts(&self) -> bool {
-        let template = self.live_deployment().map(|it| &it.record.spec.template.spec);
+        let template =
+            self.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
         let mut specs = self.unfinished().map(|set| &set.spec.content).chain(template);
         specs.all(|spec| spec.service_account.is_some())
     }
@@ -211,7 +224,7 @@ impl Records {
     /// Whose annotations say whether writes are paused: the deployment's, or their copy.
     fn controls(&self) -> Option<&ObjectMeta> {
         let last = || self.sets.iter().rfind(|set| !set.is_finished()).map(|set| &set.metadata);
-        self.deployment.as_ref().map(|it| &it.record.metadata).or_else(last)
+        self.deployment.as_ref().map(|deployment| &deployment.record.metadata).or_else(last)
     }
 
     pub fn pauses(&self) -> Pauses {
@@ -246,7 +259,7 @@ impl Records {
     }
 
     pub fn mode(&self) -> Mode {
-        let copied = self.controls().and_then(|it| annotation(it, record::MODE));
+        let copied = self.controls().and_then(|metadata| annotation(metadata, record::MODE));
         match &self.deployment {
             Some(deployment) => deployment.record.spec.mode,
             None if copied == Some(Mode::Observe.as_str()) => Mode::Observe,
@@ -256,7 +269,7 @@ impl Records {
 
     pub fn witness(&self, set: &SetRecord) -> Option<&ObjectMeta> {
         let name = set.witness_name();
-        self.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
+        self.witnesses.iter().map(Arc::as_ref).find(|witness| witness.name.as_ref() == Some(&name))
     }
 
     /// The command that is meant for this set. One that an earlier set has acted on is spent, even

@@ -88,9 +88,11 @@ fn differs(metadata: &ObjectMeta, annotations: &Annotations) -> bool {
 /// The bundle of a namespaced release has no finalizer, so that its namespace can be deleted.
 pub fn is_claimed(bundle: &ObjectMeta) -> bool {
     match Record::Bundle.scope(bundle) {
-        ApiScope::Cluster => {
-            bundle.finalizers.iter().flatten().any(|it| it == stored::BUNDLE_FINALIZER)
-        }
+        ApiScope::Cluster => bundle
+            .finalizers
+            .iter()
+            .flatten()
+            .any(|finalizer| finalizer == stored::BUNDLE_FINALIZER),
         ApiScope::Namespaced => !is_released(bundle),
     }
 }
@@ -148,29 +150,35 @@ impl RecordOp {
             name: metadata.name.clone().unwrap_or_default(),
         };
         match self {
-            Self::CreateDeployment(it) => id(Create, Record::Deployment, &it.metadata),
-            Self::UpdateDeployment { stored: it, .. }
-            | Self::AnnotateDeployment(it, _)
-            | Self::ApprovePlan(it, _) => id(Update, Record::Deployment, &it.metadata),
-            Self::DeleteDeployment(it) => id(Delete, Record::Deployment, &it.metadata),
-            Self::CreateRevision(it) => id(Create, Record::Set, &it.metadata),
-            Self::AmendRevision(it, _) | Self::FinishRevision(it) => {
-                id(Update, Record::Set, &it.metadata)
+            Self::CreateDeployment(deployment) => {
+                id(Create, Record::Deployment, &deployment.metadata)
             }
-            Self::DeleteRevision(it) => id(Delete, Record::Set, &it.metadata),
+            Self::UpdateDeployment { stored: deployment, .. }
+            | Self::AnnotateDeployment(deployment, _)
+            | Self::ApprovePlan(deployment, _) => {
+                id(Update, Record::Deployment, &deployment.metadata)
+            }
+            Self::DeleteDeployment(deployment) => {
+                id(Delete, Record::Deployment, &deployment.metadata)
+            }
+            Self::CreateRevision(set) => id(Create, Record::Set, &set.metadata),
+            Self::AmendRevision(set, _) | Self::FinishRevision(set) => {
+                id(Update, Record::Set, &set.metadata)
+            }
+            Self::DeleteRevision(set) => id(Delete, Record::Set, &set.metadata),
             Self::CreateWitness(set, _) => {
                 let name = set.witness_name();
                 OpId { action: Create, record: Record::Witness, scope: set.scope(), name }
             }
-            Self::DeleteWitness(it) => id(Delete, Record::Witness, it),
+            Self::DeleteWitness(witness) => id(Delete, Record::Witness, witness),
             Self::CreateBundle(secret) => {
                 let metadata = ObjectMeta::deserialize(&secret["metadata"]).unwrap_or_default();
                 id(Create, Record::Bundle, &metadata)
             }
-            Self::ClaimBundle(it) | Self::ReleaseBundle(it) | Self::ExpireBundle(it) => {
-                id(Update, Record::Bundle, it)
-            }
-            Self::DeleteBundle(it) => id(Delete, Record::Bundle, it),
+            Self::ClaimBundle(bundle)
+            | Self::ReleaseBundle(bundle)
+            | Self::ExpireBundle(bundle) => id(Update, Record::Bundle, bundle),
+            Self::DeleteBundle(bundle) => id(Delete, Record::Bundle, bundle),
         }
     }
 

@@ -87,7 +87,10 @@ impl<Spec, Status> Stored<Spec, Status> {
 impl DeploymentRecord {
     /// Itself, with every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
-        self.metadata.namespace.iter().for_each(|it| self.spec.template.spec.locate(it));
+        self.metadata
+            .namespace
+            .iter()
+            .for_each(|namespace| self.spec.template.spec.locate(namespace));
         self
     }
 }
@@ -95,7 +98,7 @@ impl DeploymentRecord {
 impl SetRecord {
     /// Itself, with every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
-        self.metadata.namespace.iter().for_each(|it| self.spec.content.locate(it));
+        self.metadata.namespace.iter().for_each(|namespace| self.spec.content.locate(namespace));
         self
     }
 
@@ -140,7 +143,7 @@ impl SetRecord {
     pub fn content(&self) -> Cow<'_, RevisionContent> {
         let spec = &self.spec.content;
         let source = self.is_terminating().then(|| self.source()).flatten();
-        let Some(source) = source.filter(|it| !it.hooks.is_empty()) else {
+        let Some(source) = source.filter(|source| !source.hooks.is_empty()) else {
             return Cow::Borrowed(spec);
         };
         let (own, occasions) = match self.has_begun(Occasion::PostDelete) {
@@ -165,15 +168,16 @@ impl SetRecord {
     /// The message of its `Ready` condition, if that has one of these reasons.
     pub fn reports(&self, reasons: &[Ready]) -> Option<&str> {
         let ready = conditions::find(&self.status.as_ref()?.conditions, Ready::TYPE)?;
-        reasons.iter().any(|it| it.as_str() == ready.reason).then_some(&ready.message)
+        reasons.iter().any(|reason| reason.as_str() == ready.reason).then_some(&ready.message)
     }
 
     /// Why it has not completed, if it has been given up on or cannot go on.
     pub fn failure(&self) -> Option<&str> {
         let recorded = annotation(&self.metadata, record::FAILURE);
         // A command records what the status said, and adds the cause.
-        let is_news =
-            |why: &&str| recorded.is_none_or(|it| !it.contains(why.trim_end_matches('.')));
+        let is_news = |why: &&str| {
+            recorded.is_none_or(|recorded| !recorded.contains(why.trim_end_matches('.')))
+        };
         self.reports(&Ready::HOPELESS).filter(is_news).or(recorded).filter(|_| !self.is_completed())
     }
 
@@ -183,9 +187,11 @@ impl SetRecord {
 
     /// A phase's digest is stored before any of its objects, though a restore loses it.
     pub(crate) fn may_have_written(&self, phase: &str) -> bool {
-        let was_read =
-            |status: &SetStatus| status.phase(phase).is_some_and(|it| it.digest.is_some());
-        self.is_restored() || self.status.as_ref().is_some_and(|it| it.restored || was_read(it))
+        let was_read = |status: &SetStatus| {
+            status.phase(phase).is_some_and(|observed| observed.digest.is_some())
+        };
+        self.is_restored()
+            || self.status.as_ref().is_some_and(|status| status.restored || was_read(status))
     }
 
     /// Whether it records a uid that is not its own, as one from a backup does.

@@ -66,8 +66,9 @@ impl RevisionPass<'_> {
             None => finding,
         };
         let controls = &item.manifest.controls;
-        let is_health = finding.obstacle.as_ref().is_some_and(|it| {
-            finding.want.is_none() && matches!(it.blocker, Blocker::NotReady | Blocker::Failed)
+        let is_health = finding.obstacle.as_ref().is_some_and(|obstacle| {
+            finding.want.is_none()
+                && matches!(obstacle.blocker, Blocker::NotReady | Blocker::Failed)
         });
         match controls.policy.allows(Action::Update) {
             false if item.checks.is_none() => {
@@ -322,7 +323,8 @@ impl RevisionPass<'_> {
         // 2. This driver finds it in sync, and would count it as rolled out.
         // 3. The delete arrives. It fails only if the object's version has changed.
         let needs_claim = || {
-            let listed = release.last_completed.is_some_and(|it| it.content.lists(&item.key));
+            let listed =
+                release.last_completed.is_some_and(|revision| revision.content.lists(&item.key));
             !listed
                 && !self.status.restored
                 && verdict.revision.as_deref() != Some(self.revision.name())

@@ -121,7 +121,7 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
 
     for &revision in older {
         let mut pass = RevisionPass::new(release, revision, false);
-        if release.last_completed.is_some_and(|it| it.number() == revision.number()) {
+        if release.last_completed.is_some_and(|last| last.number() == revision.number()) {
             let outage = pass.repair(&mut notes);
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
@@ -159,7 +159,7 @@ impl<'a> RevisionPass<'a> {
             status.directive = Some(DirectiveStatus { id: new.id.clone(), lapsed: false });
             status.taken.retain(|_| !new.adopt);
         }
-        let lapsed = status.directive.as_ref().is_some_and(|it| it.lapsed);
+        let lapsed = status.directive.as_ref().is_some_and(|directive| directive.lapsed);
         let flags = directive.clone().filter(|_| !lapsed).unwrap_or_default();
         status.gates_skipped |= flags.skip_gates;
         let is_first = release
@@ -176,7 +176,7 @@ impl<'a> RevisionPass<'a> {
             runs: runs::Index::new(release.records, set),
             room: limits::STATUS_BYTES.saturating_sub(revision.content.run_bytes + taken),
             status,
-            directive: directive.map(|it| it.id),
+            directive: directive.map(|directive| directive.id),
             flags,
             reads_before_creating: false,
             may_overwrite: is_current,
@@ -320,11 +320,13 @@ impl<'a> RevisionPass<'a> {
             }
             let queued = turn.is_some();
             if self.release.actor == Actor::Preview && finding.want.is_none() {
-                let collision =
-                    finding.obstacle.as_ref().filter(|it| it.blocker == Blocker::Collision);
-                let text = collision.map(|it| &it.message).or(finding.note.as_ref());
-                notes.caveats.remarks.extend(text.map(|it| Remark {
-                    text: format!("{}: {it}", item.key),
+                let collision = finding
+                    .obstacle
+                    .as_ref()
+                    .filter(|obstacle| obstacle.blocker == Blocker::Collision);
+                let text = collision.map(|obstacle| &obstacle.message).or(finding.note.as_ref());
+                notes.caveats.remarks.extend(text.map(|text| Remark {
+                    text: format!("{}: {text}", item.key),
                     is_fatal: collision.is_some(),
                 }));
             }
@@ -344,8 +346,8 @@ impl<'a> RevisionPass<'a> {
                     item: Arc::clone(item),
                     is_present: finding.present,
                     is_synced: finding.synced,
-                    blocker: finding.obstacle.as_ref().map(|it| it.blocker),
-                    message: finding.obstacle.map(|it| it.message).or(finding.note),
+                    blocker: finding.obstacle.as_ref().map(|obstacle| obstacle.blocker),
+                    message: finding.obstacle.map(|obstacle| obstacle.message).or(finding.note),
                 });
             }
         }
@@ -361,15 +363,15 @@ impl<'a> RevisionPass<'a> {
         let stored = self.revision.set.status.as_ref().map_or(&[][..], |status| &status.runs);
         tally.awaits_storage = !completed
             && stored != self.status.runs
-            && phase.items.iter().any(|it| it.manifest.controls.hook.is_some());
+            && phase.items.iter().any(|item| item.manifest.controls.hook.is_some());
     }
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
     fn repair(&mut self, notes: &mut Notes) -> Option<Outage> {
         let release = self.release;
         let revision = self.revision;
-        let later = release.active.iter().filter(|it| it.number() > revision.number());
-        let later: Vec<_> = later.map(|it| (it, it.reach())).collect();
+        let later = release.active.iter().filter(|other| other.number() > revision.number());
+        let later: Vec<_> = later.map(|other| (other, other.reach())).collect();
         // If a phase cannot be read, nobody can tell which objects it has reached.
         let is_unknown = later.iter().any(|(revision, reach)| {
             (0..*reach).any(|phase| revision.unreadable_write(phase).is_some())
@@ -404,7 +406,8 @@ impl<'a> RevisionPass<'a> {
     /// Whether this upgrade asks for a smaller size than the last did, at the price of a replacement.
     fn shrinks(&self, item: &Item) -> bool {
         let rules = item.manifest.rules;
-        let before = self.release.last_completed.and_then(|it| it.content.find(&item.key));
+        let before =
+            self.release.last_completed.and_then(|revision| revision.content.find(&item.key));
         rules.size.is_some()
             && item.manifest.controls.replace
             && self.purpose != Purpose::ROLLBACK
@@ -447,6 +450,7 @@ impl<'a> RevisionPass<'a> {
 /// After a restore, the garbage collector may delete a revision before it is adopted. The one that
 /// stands in for it knows as little about what has run.
 fn inherits_restore(release: &Release<'_>, set: &SetRecord) -> bool {
-    let before = release.records.sets.iter().rfind(|it| it.spec.revision < set.spec.revision);
-    before.is_some_and(|it| it.is_restored() && it.template_hash() == set.template_hash())
+    let before = release.records.sets.iter().rfind(|other| other.spec.revision < set.spec.revision);
+    before
+        .is_some_and(|before| before.is_restored() && before.template_hash() == set.template_hash())
 }

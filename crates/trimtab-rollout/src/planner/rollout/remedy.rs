@@ -93,7 +93,7 @@ impl RevisionPass<'_> {
     fn leave(&self, item: &Item, note: String, notes: &mut Notes) -> Finding {
         let health = match self.release.live.seen(&item.key) {
             Seen::Present(live) => {
-                live.readiness_of(item.target()).map(|it| self.health(it, notes))
+                live.readiness_of(item.target()).map(|readiness| self.health(readiness, notes))
             }
             _ => None,
         };
@@ -118,9 +118,9 @@ impl RevisionPass<'_> {
         }
         if let Some(pause) = release.pause_of_write(item, notes) {
             want.hold = Some(Hold::Paused);
-            let before = release.last_completed.and_then(|it| it.content.find(key));
+            let before = release.last_completed.and_then(|revision| revision.content.find(key));
             let unchanged = place.completed
-                || before.is_some_and(|(_, it)| it.manifest.digest == manifest.digest);
+                || before.is_some_and(|(_, listed)| listed.manifest.digest == manifest.digest);
             let (why, way_out) = ("it is paused, and not as its manifest has it", pause.way_out());
             // A pause for a hotfix should not stop a rollout that has no change for the object.
             return if unchanged {
@@ -132,8 +132,8 @@ impl RevisionPass<'_> {
             };
         }
         // What could not change in the old object says nothing of the one that replaces it.
-        let is_relevant = |it: &&WriteFailure| {
-            it.fault.kind != FaultKind::Immutable
+        let is_relevant = |failure: &&WriteFailure| {
+            failure.fault.kind != FaultKind::Immutable
                 || want.live.is_some() && want.verb != Verb::Delete
         };
         if let Some(write_failure) =
@@ -175,7 +175,8 @@ impl RevisionPass<'_> {
             want.hold = Some(Hold::Waiting("the back-off after recurring drift".into()));
             notes.wake_at(until);
         }
-        let cause = finding.obstacle.as_ref().map(|it| it.message.clone()).unwrap_or_default();
+        let cause =
+            finding.obstacle.as_ref().map(|obstacle| obstacle.message.clone()).unwrap_or_default();
         finding.blocked(Blocker::Retrying, format!("{cause} after each repair, so repairs are slowed. If the field is not trimtab's to set, list it in trimtab.dev/ignore-fields"))
     }
 
@@ -207,7 +208,7 @@ impl RevisionPass<'_> {
         // that is replaced only if the revision which is being undone allowed it.
         let was_replaceable = || {
             let mut listings =
-                self.release.active.iter().filter_map(|it| it.content.find(&item.key));
+                self.release.active.iter().filter_map(|revision| revision.content.find(&item.key));
             listings.any(|(_, listed)| listed.manifest.controls.replace)
         };
         let is_repair = matches!(cause, Cause::Repair(_));

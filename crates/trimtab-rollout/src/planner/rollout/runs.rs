@@ -53,8 +53,9 @@ impl<'a> Index<'a> {
             index.own.entry((run.object.clone(), run.phase.clone())).or_insert(at);
             index.messages += usize::from(!run.message.is_empty());
         }
-        let earlier = records.sets.iter().rev().filter(|it| it.spec.revision < set.spec.revision);
-        for status in earlier.filter_map(|it| it.status.as_ref()) {
+        let earlier =
+            records.sets.iter().rev().filter(|other| other.spec.revision < set.spec.revision);
+        for status in earlier.filter_map(|other| other.status.as_ref()) {
             for run in &status.runs {
                 index.earlier.entry(&run.object).or_insert(run);
             }
@@ -82,7 +83,7 @@ impl RevisionPass<'_> {
             Seen::Unlabelled(last) | Seen::Absent(last) => (last.as_ref(), false),
             _ => (None, false),
         };
-        let ours = verdict.filter(|it| self.release.owns(key, it));
+        let ours = verdict.filter(|live| self.release.owns(key, live));
         let known =
             self.known_run(item, place).or_else(|| self.installed_earlier(item, place, seen));
         let tracked = verdict.filter(|verdict| {
@@ -98,8 +99,8 @@ impl RevisionPass<'_> {
             }
             Some(run @ Run { outcome: RunOutcome::Succeeded, .. }) => {
                 // If it was made again, it is the new object that must be cleaned up.
-                let again = ours.filter(|it| is_present && self.has_made_hook(item, place, it));
-                self.note_run(Run { uid: again.map(|it| it.uid.clone()).or(run.uid), ..run });
+                let again = ours.filter(|live| is_present && self.has_made_hook(item, place, live));
+                self.note_run(Run { uid: again.map(|live| live.uid.clone()).or(run.uid), ..run });
                 return Some(Finding::done());
             }
             // It is recorded as done, so that it does not run once the flag has lapsed.
@@ -107,7 +108,7 @@ impl RevisionPass<'_> {
                 return Some(self.end(item, place, None, Ok(())));
             }
             Some(run) if Announcement::of(&run).is_some() => failed_uid = Some(run.uid),
-            Some(_) if tracked.is_some_and(|it| it.ending == Some(Ok(()))) => {
+            Some(_) if tracked.is_some_and(|live| live.ending == Some(Ok(()))) => {
                 return Some(self.end(item, place, tracked, Ok(())));
             }
             Some(run @ Run { outcome: RunOutcome::Failed, .. })
@@ -121,7 +122,7 @@ impl RevisionPass<'_> {
                     item,
                     place,
                     uid.unwrap_or_default(),
-                    tracked.filter(|it| is_present || it.ending.is_some()),
+                    tracked.filter(|live| is_present || live.ending.is_some()),
                     notes,
                 );
             }
@@ -139,14 +140,17 @@ impl RevisionPass<'_> {
             fits && live.digest == Some(item.manifest.digest)
                 && failed_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&live.uid))
         };
-        match (ours.filter(is_this_run), ours.filter(|it| is_present && it.terminating.is_none())) {
+        match (
+            ours.filter(is_this_run),
+            ours.filter(|live| is_present && live.terminating.is_none()),
+        ) {
             (Some(run), _) => {
                 self.note_run(self.run(item, place, RunOutcome::Started, Some(run)));
                 self.follow(
                     item,
                     place,
                     run.uid.clone(),
-                    Some(run).filter(|it| is_present || it.ending.is_some()),
+                    Some(run).filter(|live| is_present || live.ending.is_some()),
                     notes,
                 )
             }
@@ -202,7 +206,7 @@ impl RevisionPass<'_> {
     /// Whether the hook has the identity of one of the revision's other objects, which must stay.
     fn is_regular_too(&self, hook: &Item) -> bool {
         let entry = self.revision.content.find(&hook.key);
-        entry.is_some_and(|(_, it)| it.manifest.controls.hook.is_none())
+        entry.is_some_and(|(_, listed)| listed.manifest.controls.hook.is_none())
             && hook.manifest.rules.ending.is_none()
     }
 
@@ -311,7 +315,7 @@ impl RevisionPass<'_> {
             phase: place.phase.to_owned(),
             digest: item.manifest.digest.to_string(),
             outcome,
-            uid: live.map(|it| it.uid.clone()),
+            uid: live.map(|live| live.uid.clone()),
             message: String::new(),
             directive: None,
         }
