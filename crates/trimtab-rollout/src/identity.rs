@@ -22,7 +22,7 @@ pub enum ApiScope {
 impl ApiScope {
     pub const BOTH: [Self; 2] = [Self::Cluster, Self::Namespaced];
 
-    /// Of a deployment or a set.
+    /// The scope of a deployment or a set.
     pub fn of(record: &ObjectMeta) -> Self {
         if record.namespace.is_some() { Self::Namespaced } else { Self::Cluster }
     }
@@ -66,17 +66,17 @@ impl ReleaseId {
         })
     }
 
-    /// The name of its deployment.
+    /// The name of the release's deployment.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// Where its records and all of its objects are, unless it is cluster-wide.
+    /// The namespace of the release's records and of all its objects, unless it is cluster-wide.
     pub fn namespace(&self) -> Option<&str> {
         self.0.namespace.as_deref()
     }
 
-    /// The value of the label on its objects.
+    /// The value of the label on the release's objects.
     pub fn label(&self) -> &str {
         &self.0.label
     }

@@ -30,14 +30,15 @@ const SLOW_RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from
 /// What is known of one object.
 #[derive(Clone, Debug)]
 pub enum Seen {
-    /// The watch does not have it, so it is absent or lacks our label. With its last known state.
+    /// The watch does not have the object, so it is absent or lacks our label. This holds its last
+    /// known state.
     Unlabelled(Option<Arc<Verdict>>),
-    /// A read found nothing. With its last known state.
+    /// A read found nothing. This holds the object's last known state.
     Absent(Option<Arc<Verdict>>),
     Present(Arc<Verdict>),
     /// What was known is out of date.
     Unread,
-    /// It could not be read.
+    /// The object could not be read, for this reason.
     Unknown(Arc<str>),
     /// The cluster does not serve its kind.
     NoKind,
@@ -59,16 +60,17 @@ pub(crate) struct WriteFailure {
     failures: u32,
 }
 
+/// All that is kept about one object.
 #[derive(Debug)]
-struct Slot {
+struct TrackedObject {
     seen: Seen,
-    /// Nothing older than this is news.
-    floor: ResourceVersion,
+    /// The latest version that has been seen. News of an older one is ignored.
+    latest_version: ResourceVersion,
     was_ours: bool,
     memory: Option<Box<Memory>>,
 }
 
-/// What few objects need.
+/// What is kept only for the few objects that have failed, drifted or vanished.
 #[derive(Debug, Default)]
 struct Memory {
     write_failure: Option<WriteFailure>,
@@ -82,7 +84,7 @@ struct Memory {
 pub struct Inspection<T> {
     /// Whether the driver has only read since, and has neither written nor waited.
     pub is_fresh: bool,
-    /// The version of the object that it is about, if it is about one.
+    /// The version of the object that the answer is about, if it is about one.
     pub version: ResourceVersion,
     pub outcome: Result<T, String>,
 }
@@ -90,16 +92,18 @@ pub struct Inspection<T> {
 /// Why each user cannot read each object.
 pub type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 
+/// What one driver knows of its release's live objects.
 #[derive(Debug)]
 pub struct Live {
     release: Arc<str>,
     /// Tells this driver from any other, and from itself after a restart.
     pub driver: u64,
-    /// The uid of the last deployment that it has seen.
+    /// The uid of the last deployment that this driver has seen.
     installation: Option<String>,
-    /// Whether it has served an attempt, which may have been a teardown with no deployment.
+    /// Whether any attempt has begun. `installation` cannot tell, since a teardown may have no
+    /// deployment.
     is_used: bool,
-    slots: HashMap<Key, Slot>,
+    slots: HashMap<Key, TrackedObject>,
     pub unreadable: HashMap<GroupKind, Unreadable>,
     /// What each Namespace or CRD would take with it.
     pub contained: HashMap<Key, Inspection<Vec<Contained>>>,
@@ -107,7 +111,7 @@ pub struct Live {
     pub impacts: HashMap<(Key, Digest), Inspection<Impact>>,
     /// Who owns the claims of each namespace, or with none the claims and volumes of the cluster.
     pub owned: HashMap<Option<String>, Inspection<OwnedData>>,
-    /// By their workload.
+    /// What each workload's Pods need, by the workload's key.
     pub pods: HashMap<Key, Inspection<Pods>>,
     pub denials: Denials,
     /// The objects of which something was learned since this was set. `None` stands for all.
@@ -148,12 +152,13 @@ impl Live {
         }
     }
 
-    /// Whether it has carried our label since the last [`begin_attempt`](Self::begin_attempt).
+    /// Whether the object has carried our label since the last
+    /// [`begin_attempt`](Self::begin_attempt).
     pub(crate) fn was_ours(&self, key: &Key) -> bool {
         self.slots.get(key).is_some_and(|slot| slot.was_ours)
     }
 
-    /// Why the item's account cannot read it.
+    /// Why the item's service account cannot read the object.
     pub fn denial(&self, item: &Item) -> Option<&Fault> {
         self.denials.get(&(Some(item.user.clone()?), item.key.clone()))
     }
@@ -187,10 +192,10 @@ impl Live {
         self.memory(key).is_some_and(|memory| memory.vanished.as_deref() == Some(uid))
     }
 
-    fn slot(&mut self, key: &Key) -> &mut Slot {
-        let new = || Slot {
+    fn slot(&mut self, key: &Key) -> &mut TrackedObject {
+        let new = || TrackedObject {
             seen: Seen::Unlabelled(None),
-            floor: Default::default(),
+            latest_version: Default::default(),
             was_ours: false,
             memory: None,
         };
@@ -207,11 +212,13 @@ impl Live {
     /// Whether an object at `version` has been judged already, or a later one.
     pub fn knows(&self, key: &Key, version: &ResourceVersion) -> bool {
         self.slots.get(key).is_some_and(|slot| {
-            version.is_before(&slot.floor)
-                || slot.floor == *version && !matches!(slot.seen, Seen::Unread | Seen::Unknown(_))
+            version.is_before(&slot.latest_version)
+                || slot.latest_version == *version
+                    && !matches!(slot.seen, Seen::Unread | Seen::Unknown(_))
         })
     }
 
+    /// A watch, a read or the reply to a write has shown the object.
     pub fn found(&mut self, key: &Key, mut verdict: Verdict) {
         let is_ours = verdict.release.as_deref() == Some(&self.release);
         let slot = self.slot(key);
@@ -222,24 +229,27 @@ impl Live {
                 memory.write_failure = None;
             }
         }
-        slot.floor = verdict.version.clone();
+        slot.latest_version = verdict.version.clone();
         slot.was_ours |= is_ours;
         slot.seen = Seen::Present(Arc::new(verdict));
     }
 
-    /// The watch has dropped it, in this last state if that is known.
+    /// The watch has dropped the object, which was deleted or lost our label. `last` is its last
+    /// state, if known.
     pub fn unlabelled(&mut self, key: &Key, version: ResourceVersion, last: Option<Verdict>) {
         let release = Arc::clone(&self.release);
         let slot = self.slot(key);
-        // A read may have found the object without our label, at this very version. With the
-        // label, that was the reply to the delete.
-        let is_known = slot.floor == version
+        // The event is no news if a read has found the object without our label at this very
+        // version. If the object is known at this version with the label, that was only the reply
+        // to the delete, and the event still counts.
+        let is_known = slot.latest_version == version
             && matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() != Some(&release));
-        if !version.is_before(&slot.floor) && !is_known {
-            // The event of a delete that is known already says less than its reply did.
+        if !version.is_before(&slot.latest_version) && !is_known {
+            // An object that is known to be deleted stays `Absent`. The watch's event says less
+            // than the reply to the delete did.
             let is_gone = matches!((&slot.seen, &last), (Seen::Absent(Some(old)), Some(new)) if old.uid == new.uid);
             let seen = if is_gone { Seen::Absent } else { Seen::Unlabelled };
-            slot.floor = version;
+            slot.latest_version = version;
             slot.seen = seen(last.map(Arc::new));
             if let Some(memory) = &mut slot.memory {
                 memory.write_failure = None;
@@ -247,6 +257,7 @@ impl Live {
         }
     }
 
+    /// The server has said that the object does not exist.
     pub fn absent(&mut self, key: &Key) {
         let slot = self.slot(key);
         let last = match &slot.seen {
@@ -262,6 +273,7 @@ impl Live {
         slot.seen = Seen::Absent(last);
     }
 
+    /// Marks the object as needing to be read again.
     pub fn outdate(&mut self, key: &Key) {
         self.slot(key).seen = Seen::Unread;
     }
@@ -280,19 +292,22 @@ impl Live {
     pub fn forget_versions(&mut self, kind: &GroupKind) {
         self.outdate_if(|key, _| key.kind() == kind);
         for (_, slot) in self.slots.iter_mut().filter(|(key, _)| key.kind() == kind) {
-            slot.floor = ResourceVersion::default();
+            slot.latest_version = ResourceVersion::default();
         }
     }
 
+    /// A read of the object has failed.
     pub fn unknown(&mut self, key: &Key, why: String) {
         self.slot(key).seen = Seen::Unknown(why.into());
     }
 
+    /// A read has not found the run with this uid.
     pub fn vanished(&mut self, key: &Key, uid: String) {
         self.remember(key).vanished = Some(uid);
     }
 
-    /// An apply succeeded, and `verdict` is on its reply. `repair` is what it undid, if anything.
+    /// An apply has succeeded. `verdict` is that of the object in the reply, and `repair` is what
+    /// the apply undid, if anything.
     pub fn wrote(
         &mut self,
         key: &Key,
@@ -334,7 +349,8 @@ impl Live {
         self.remember(key).write_failure = Some(WriteFailure { fault, digest, retry_at, failures });
     }
 
-    /// Something has become ready, which may be what failed writes were waiting for.
+    /// Brings forward the retries of writes that may have been waiting for another object. To be
+    /// called when something has become ready.
     pub fn hurry(&mut self, now: Timestamp) {
         let soon = after(now, RETRY.after_with(1, self.random.f64()));
         let write_failures =
@@ -346,7 +362,7 @@ impl Live {
         }
     }
 
-    /// Time passes, so no step may run on what has been listed until it has been listed again.
+    /// Marks every list as not fresh, so that no step runs on one until it has been read again.
     pub fn age_lists(&mut self) {
         let contained = self.contained.values_mut().map(|contents| &mut contents.is_fresh);
         contained
@@ -380,7 +396,7 @@ impl Live {
                 memory.write_failure = None;
                 memory.repairs.stop_slowing();
             }
-            // No watch has kept these current.
+            // No watch reports on an object without our label, so what a read found is out of date.
             if !slot.was_ours && matches!(slot.seen, Seen::Present(_) | Seen::Unknown(_)) {
                 slot.seen = Seen::Unread;
             } else if let Seen::Absent(last) = &slot.seen {
@@ -395,7 +411,7 @@ impl Live {
         is_listed: impl Fn(&Key) -> bool,
         is_watched: impl Fn(&GroupKind) -> bool,
     ) {
-        let is_ours = |slot: &Slot| matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));
+        let is_ours = |slot: &TrackedObject| matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));
         self.slots.retain(|key, slot| is_listed(key) || is_ours(slot) && is_watched(key.kind()));
         self.contained.retain(|key, _| is_listed(key));
         self.impacts.retain(|(key, _), _| is_listed(key));

@@ -5,7 +5,7 @@ pub const LEASE: &str = "trimtab-rollouts";
 /// mistreat what a command stores, and a command refuses to write while a lower level leads.
 pub const LEVEL: u32 = 3;
 
-/// Creates deployments and revisions, which are no managed objects.
+/// The field manager that creates deployments and revisions, which are no managed objects.
 pub const RECORD_MANAGER: &str = "trimtab-records";
 pub const CONTROLLER: &str = "trimtab.dev/rollouts";
 
@@ -34,7 +34,8 @@ pub mod record {
     /// On a deployment whose template waits for approval: that template's hash, and a digest of the
     /// settings, rules, hooks and chart that changed along with it. The plan's hash covers it.
     pub const OTHER_CHANGES: &str = "trimtab.dev/other-changes";
-    /// Beside it, those settings with their old and new values, as JSON, for the plan to show.
+    /// Beside [`OTHER_CHANGES`]: the settings with their old and new values, as JSON, for the plan
+    /// to show.
     pub const CHANGED_SETTINGS: &str = "trimtab.dev/changed-settings";
     /// On a deployment: that its `mode` is from its stack's file, and goes when it leaves that file.
     pub const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";

@@ -79,8 +79,8 @@ impl GuardLevel {
         }
     }
 
-    /// Formats 1 and 2 stored no value, or `rollouts`, also where `guardData` was only left out. So
-    /// those count as the default.
+    /// The level that is copied to a set's annotation. Formats 1 and 2 stored no value, or
+    /// `rollouts`, also where `guardData` was only left out. So those values count as the default.
     pub(crate) fn copied_to(set: &ObjectMeta) -> Self {
         let is_copied = |level: &Self| annotation(set, record::GUARD) == Some(level.as_str());
         [Self::Nowhere, Self::Rollouts].into_iter().find(is_copied).unwrap_or(Self::Everywhere)
@@ -124,7 +124,7 @@ impl Pauses {
             && self.objects.get(&key.id()).is_some_and(|pause| pause.holds_at(now))
     }
 
-    /// When the next one ends by itself.
+    /// When the next pause ends by itself.
     pub(crate) fn next_end(&self, now: Timestamp) -> Option<Timestamp> {
         self.objects.values().chain([&self.release]).filter_map(|pause| pause.ends_after(now)).min()
     }

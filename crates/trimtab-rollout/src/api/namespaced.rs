@@ -53,7 +53,8 @@ fn adapt(schema: &mut JSONSchemaProps) {
 }
 
 impl RevisionContent {
-    /// Makes it that of a record in `namespace`, which is then every namespace that it leaves out.
+    /// Ties the content to a record in `namespace`, and fills that in wherever a namespace is left
+    /// out.
     pub(crate) fn locate(&mut self, namespace: &str) {
         self.record_namespace = Some(namespace.to_owned());
         let fill = |field: &mut Option<String>| {

@@ -26,7 +26,8 @@ pub struct ChartSource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RevisionSource {
-    /// It says nothing of any other template, such as one that an older trimtab has applied since.
+    /// The template that this describes. The annotation says nothing of any other template, such as
+    /// one that an older trimtab has applied since.
     pub template_hash: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_by: Option<String>,
@@ -35,8 +36,8 @@ pub struct RevisionSource {
     /// The bundles that hold its values and notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
-    /// Whether its details name anything that came from encrypted input. Only the revisions of a stack's
-    /// release say, and those from before this field do not.
+    /// Whether the details name anything that came from encrypted input. This is set only for a
+    /// stack's release, and is absent in revisions from before the field existed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encrypted: Option<bool>,
     /// The bundles of the hooks that are no part of a rollout, by [`Occasion::as_str`].
@@ -54,7 +55,7 @@ impl RevisionSource {
         (source.template_hash == template_hash).then_some(source)
     }
 
-    /// `None` if it has nothing to say.
+    /// The value of the annotation, or `None` if there is nothing to store.
     pub fn annotation(&self) -> Option<String> {
         let empty = Self { template_hash: self.template_hash.clone(), ..Self::default() };
         (*self != empty).then(|| serde_json::json!(self).to_string())
@@ -80,7 +81,7 @@ impl RevisionSource {
         Some(Phase { name: occasion.as_str().to_owned(), bundles, ..Phase::default() })
     }
 
-    /// Stands for all the objects that were rendered.
+    /// A digest of all the objects that were rendered.
     pub fn digest(&self) -> String {
         Digest::of_json(&(&self.template_hash, &self.hooks)).to_string()
     }

@@ -41,7 +41,7 @@ pub struct RevisionContent {
 }
 
 impl RevisionContent {
-    /// The namespace of its bundles.
+    /// The namespace of the revision's bundles.
     pub fn home(&self) -> &str {
         let of_account = self.service_account.as_ref().map(|account| &*account.namespace);
         self.record_namespace

@@ -30,9 +30,9 @@ pub struct Item {
     pub(crate) protection: CollisionProtection,
     /// The assertions that replace the built-in rules of readiness.
     pub checks: Option<Arc<Checks>>,
-    /// The workloads of this revision that it sends requests to.
+    /// The workloads of this revision that the object, such as a webhook, sends requests to.
     pub(crate) backends: Vec<Key>,
-    /// The user as whom it is read and written, if the revision has an account.
+    /// The user as whom the object is read and written, if the revision has a service account.
     pub user: Option<Arc<str>>,
 }
 
@@ -45,12 +45,12 @@ impl Item {
         Target { manifest: &self.manifest, checks: self.checks.as_deref() }
     }
 
-    /// Whether it is the CRD of `kind`.
+    /// Whether the object is the CRD of `kind`.
     pub fn defines(&self, kind: &GroupKind) -> bool {
         self.manifest.defines.as_ref().is_some_and(|defined| defined.kind == *kind)
     }
 
-    /// Whether metadata is too little to judge it by.
+    /// Whether the object's readiness cannot be judged from its metadata alone.
     pub fn needs_full_object(&self) -> bool {
         self.checks.is_some() || self.manifest.rules.readiness.is_some()
     }
@@ -71,15 +71,17 @@ impl PhaseContent {
     }
 }
 
+/// A revision's objects, by phase and by key.
 #[derive(Debug, Default)]
 pub struct Content {
     pub phases: Vec<PhaseContent>,
-    /// The entry of each object, and its phase: the one that is no hook, or else the first.
+    /// Each object's item and the index of its phase. Of several items with one key, this has the
+    /// one that is no hook, or else the first.
     index: HashMap<Key, (usize, Arc<Item>)>,
-    /// The hooks that share their identity with that entry.
-    namesakes: HashMap<Key, Vec<(usize, Arc<Item>)>>,
+    /// The other hooks that have the same key as an item in `index`.
+    same_key_hooks: HashMap<Key, Vec<(usize, Arc<Item>)>>,
     crds: Vec<Arc<Item>>,
-    /// What the outcomes of its runs take in a status.
+    /// The bytes that the outcomes of the revision's runs take in a status.
     pub(crate) run_bytes: usize,
     /// If there has been a search, what it found or why it failed.
     pub found: Option<Result<Found, String>>,
@@ -149,7 +151,7 @@ impl Content {
                     if !is_hook(&item) {
                         std::mem::swap(first, &mut entry);
                     }
-                    self.namesakes.entry(item.key.clone()).or_default().push(entry);
+                    self.same_key_hooks.entry(item.key.clone()).or_default().push(entry);
                 }
             }
             self.crds.extend(item.manifest.defines.is_some().then(|| Arc::clone(&item)));
@@ -169,7 +171,7 @@ impl Content {
         Self {
             phases: self.phases.iter().map(narrowed).collect(),
             index: self.index.clone(),
-            namesakes: self.namesakes.clone(),
+            same_key_hooks: self.same_key_hooks.clone(),
             crds: self.crds.clone(),
             run_bytes: self.run_bytes,
             found,
@@ -178,8 +180,8 @@ impl Content {
 
     /// Every entry of this identity, with its phase. The first is the one of [`find`](Self::find).
     pub fn listings(&self, key: &Key) -> impl Iterator<Item = (usize, &Arc<Item>)> + use<'_> {
-        let namesakes = self.namesakes.get(key).into_iter().flatten();
-        self.index.get(key).into_iter().chain(namesakes).map(|(phase, item)| (*phase, item))
+        let same_key_hooks = self.same_key_hooks.get(key).into_iter().flatten();
+        self.index.get(key).into_iter().chain(same_key_hooks).map(|(phase, item)| (*phase, item))
     }
 
     /// The object of this identity and the index of its phase. A hook yields to any other object.
@@ -223,7 +225,8 @@ pub fn confine(key: &Key, namespace: &str) -> Result<(), String> {
     ))
 }
 
-/// A stored format. It leaves out all that depends on the cluster.
+/// The digest of a phase's objects. It is a stored format, and leaves out all that depends on the
+/// cluster.
 fn digest(listed: &[Listed]) -> String {
     let mut bytes = Vec::with_capacity(listed.len() * 40);
     for Listed { manifest, .. } in listed {
@@ -233,6 +236,7 @@ fn digest(listed: &[Listed]) -> String {
     Digest::of(bytes).to_string()
 }
 
+/// Turns manifests into items, by giving each its namespace, rank, probes and backends.
 struct Resolver<'a> {
     spec: &'a RevisionContent,
     catalog: &'a Catalog,

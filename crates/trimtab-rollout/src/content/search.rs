@@ -19,7 +19,7 @@ use crate::{
     records::{Records, SetRecord},
 };
 
-/// In which kinds to look.
+/// The kinds in which to look for objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kinds {
     All,
@@ -29,6 +29,7 @@ pub enum Kinds {
 impl Kinds {
     pub(crate) const NONE: Self = Self::These(BTreeSet::new());
 
+    /// The kinds in which `set` has taken over the objects of earlier failed revisions.
     pub(crate) fn inherited_by(set: &SetRecord) -> Self {
         let kind = |text: &str| {
             let (kind, group) = text.split_once('.').unwrap_or((text, ""));
@@ -41,8 +42,9 @@ impl Kinds {
         }
     }
 
-    /// Where `set` may have objects that `content` does not list, once it is clear that it will be
-    /// replaced. Until then, a bundle that is missing may be on its way.
+    /// The kinds in which `set` may have objects that `content` does not list. There is no search
+    /// until it is clear that `set` will be replaced, since until then a missing bundle may be on
+    /// its way.
     pub fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
         let is_newest =
             records.newest().is_some_and(|newest| newest.metadata.uid == set.metadata.uid);
@@ -80,7 +82,7 @@ impl fmt::Display for Kinds {
 #[derive(Default)]
 pub struct Findings {
     pub objects: Vec<Value>,
-    /// The resources and API groups in which it could not look.
+    /// The resources and API groups in which the search could not look.
     pub gaps: Vec<String>,
 }
 
@@ -89,12 +91,14 @@ pub struct Findings {
 pub struct Found {
     pub items: Vec<Arc<Item>>,
     pub gaps: Vec<String>,
-    /// Those that the release is known to use. In any other, a team may have forged the label.
+    /// The namespaces that the release is known to use. In any other, a team may have forged the
+    /// label.
     namespaces: BTreeSet<String>,
 }
 
 impl Content {
-    /// Itself, and those of the objects that it does not list. An error is why the search failed.
+    /// This content, with the found objects that it does not list already. An error in `findings`
+    /// is why the search failed.
     pub fn with_findings(
         &self,
         spec: &RevisionContent,
@@ -132,7 +136,8 @@ impl Content {
                 namespace.filter(|namespace| !namespaces.contains(*namespace)).map(|namespace| {
                     format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
                 });
-            // What may be forged must not be able to hold the release up.
+            // An object whose label may be forged must not be able to hold the release up. So one
+            // that can hold data, or is not valid, is only reported as a gap.
             match (Listed::new(object, &Entry::default()), elsewhere) {
                 (Ok(found), Some(name)) if found.manifest.rules.contains != Contains::Nothing => {
                     gaps.push(name)
@@ -168,7 +173,8 @@ impl Content {
                 .filter(is_first)
                 .map(move |item| (item, Arc::clone(&phase.name), at + 1))
         });
-        // Their phases are not known, so what runs comes last, and what it needs first.
+        // The phases of found objects are not known. So workloads count as written last, and what
+        // they need as written first.
         let found = self.found_items().map(|item| {
             let place = if item.rank < Rank::Workload { 0 } else { self.phases.len() + 1 };
             (item, item.rank.phase().into(), place)

@@ -21,9 +21,9 @@ use crate::{
 pub enum Problem {
     /// What is stored is wrong.
     Invalid(String),
-    /// It is not there.
+    /// A Secret of the phase does not exist.
     Missing(String),
-    /// It could not be fetched.
+    /// A Secret of the phase could not be fetched.
     Unavailable(String),
 }
 
@@ -72,13 +72,14 @@ fn lines(content: &[u8]) -> Result<Vec<Listed>, String> {
 pub struct Source {
     /// A bundle's lines, parsed once and shared by the revisions that name it.
     lines: Option<Vec<Listed>>,
-    /// Its other keys, as they are stored.
+    /// The Secret's other keys, as they are stored.
     keys: BTreeMap<String, Vec<u8>>,
     bytes: usize,
 }
 
 impl Source {
-    /// An error reads on from the Secret's name.
+    /// Checks and parses a Secret. An error is the rest of a sentence that begins with the Secret's
+    /// name.
     pub fn new(secret: Secret) -> Result<Self, String> {
         let types = [stored::BUNDLE_TYPE, stored::OLM_BUNDLE_TYPE];
         if !secret.type_.as_deref().is_some_and(|type_| types.contains(&type_)) {
@@ -96,7 +97,7 @@ impl Source {
         Ok(Self { lines: content.as_deref().map(lines).transpose()?, keys, bytes })
     }
 
-    /// The same, for a bundle that is not stored yet.
+    /// Like [`new`](Self::new), for a bundle that is not stored yet.
     pub fn unstored(bundle: &Bundle) -> Result<Self, String> {
         let mut source = Self { lines: None, keys: BTreeMap::new(), bytes: 0 };
         let content = bundle.content();

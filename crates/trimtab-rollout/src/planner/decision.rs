@@ -16,9 +16,13 @@ use crate::{
     records::{DeploymentRecord, DeploymentStatus, OpId, RecordOp, Records, SetRecord, SetStatus},
 };
 
+/// The result of one pass of the planner: every step, held or not, and each status that has
+/// changed.
 #[derive(Debug)]
 pub struct Decision {
+    /// The revisions' statuses that differ from the stored ones.
     pub sets: Vec<Update<SetRecord, SetStatus>>,
+    /// The deployment's status, if it differs from the stored one.
     pub deployment: Option<Update<DeploymentRecord, DeploymentStatus>>,
     /// Writes to trimtab's own records. No mode or pause holds these, except a new revision.
     pub record_ops: Plan<Step>,
@@ -27,15 +31,16 @@ pub struct Decision {
     /// Why no change may run.
     pub(super) closed: Option<Hold>,
     pub proposal: Option<Proposal>,
+    /// The hash by which people approve the plan, if there is one to review.
     pub plan_hash: Option<String>,
     pub notes: Notes,
     /// Whether a teardown should check that trimtab is not being removed, though it has no step.
     pub(super) needs_crd_check: bool,
 }
 
-/// Whether `test` is true of any step, and the gate's verdict on it.
+/// Whether `test` is true of any step. It is also given the gate's hold on that step, if any.
 fn has_step(plan: &Plan<Step>, gate: &Gate, test: fn(&Step, Option<&Hold>) -> bool) -> bool {
-    plan.preview(gate).into_iter().flatten().any(|(step, verdict)| test(step, verdict.as_ref()))
+    plan.preview(gate).into_iter().flatten().any(|(step, gate_hold)| test(step, gate_hold.as_ref()))
 }
 
 impl Decision {
@@ -47,7 +52,8 @@ impl Decision {
         gate.allow_losses(allowed.flat_map(|loss| loss.ids.clone()))
     }
 
-    /// Each change that may not run, and why. That a driver would read afresh first is no hold.
+    /// Each change that may not run, and why. A change that only waits for a fresh read of the
+    /// records is left out.
     pub fn held_changes(&self) -> Vec<(&Change, Hold)> {
         let steps = self.changes.preview(&self.gate()).into_iter().flatten();
         let held = steps.filter(|(step, hold)| !step.waits_only_for_fresh_records(hold.as_ref()));
@@ -75,7 +81,8 @@ impl Decision {
     /// 2. One stores its status, which wakes the other.
     /// 3. The other stores its own, which wakes the first, without end.
     pub(crate) fn reports_old_lists(&self) -> bool {
-        // The status of a revision that is rolling out changes all the time, so less of that counts.
+        // While a revision rolls out its status changes all the time, so only its held losses
+        // count.
         let of_sets = self.sets.iter().any(|Update { record, status, .. }| {
             record.is_completed()
                 || record.status.as_ref().and_then(|status| status.held_losses.as_ref())
@@ -94,8 +101,8 @@ impl Decision {
         let outdated = |step: &Step| step.change()?.guard.outdated_read();
         if self.changes.steps().iter().any(|step| outdated(step).is_some()) {
             let steps = self.changes.preview(&self.gate()).into_iter().flatten();
-            let due = steps.filter(|(step, verdict)| {
-                verdict.is_none() || step.waits_only_for_fresh_records(verdict.as_ref())
+            let due = steps.filter(|(step, gate_hold)| {
+                gate_hold.is_none() || step.waits_only_for_fresh_records(gate_hold.as_ref())
             });
             self.notes.reads.extend(due.filter_map(|(step, _)| outdated(step)));
         }
@@ -110,18 +117,18 @@ impl Decision {
     }
 
     pub(crate) fn can_run_record_ops(&self) -> bool {
-        has_step(&self.record_ops, &Gate::open(), |_, verdict| verdict.is_none())
+        has_step(&self.record_ops, &Gate::open(), |_, gate_hold| gate_hold.is_none())
     }
 
     pub(crate) fn can_run_changes(&self) -> bool {
-        has_step(&self.changes, &self.gate(), |_, verdict| verdict.is_none())
+        has_step(&self.changes, &self.gate(), |_, gate_hold| gate_hold.is_none())
     }
 
     /// Whether a driver has still to write or delete anything, now or once something is ready. What
     /// cannot be read may need either.
     pub fn has_writes_left(&self) -> bool {
-        has_step(&self.changes, &self.gate(), |_, verdict| {
-            !matches!(verdict, Some(Hold::Policy(_)))
+        has_step(&self.changes, &self.gate(), |_, gate_hold| {
+            !matches!(gate_hold, Some(Hold::Policy(_)))
         }) || !self.record_ops.is_empty()
             || self.notes.awaits_clean_up
             || self.notes.unreadable.is_some()

@@ -1,6 +1,6 @@
 //! The hooks of a teardown, which are those of its last revision.
 //!
-//! 1. The other revisions are marked to skip theirs, since one of them may outlast that one.
+//! 1. The other revisions are marked to skip their hooks, since one of them may outlast the last.
 //! 2. The pre-delete hooks run, and nothing is removed until they have succeeded.
 //! 3. Once all objects are gone, the post-delete phase is added to the revision's status. From then
 //!    on its content is that phase alone: see [`SetRecord::content`](crate::records::SetRecord).
@@ -31,7 +31,7 @@ use crate::{
 pub(super) struct Pending {
     pub(super) steps: Vec<Step>,
     pub(super) record_ops: Vec<RecordOp>,
-    /// That of the revision whose hooks are running.
+    /// The status of the revision whose hooks are running.
     pub(super) status: Option<Draft>,
     pub(super) notes: Notes,
 }
@@ -40,11 +40,12 @@ pub(super) struct Pending {
 fn last<'a>(release: &'a Release<'_>) -> Option<&'a Revision> {
     release.revisions.last().filter(|last| {
         release.records.live_deployment().is_none()
-            && (last.set.is_terminating() || release.is_doomed(&last.set))
+            && (last.set.is_terminating() || release.has_lost_deployment(&last.set))
             && fate(release, &last.set) == Fate::Delete
     })
 }
 
+/// Returns `None` if no hook stands in the way of removing objects.
 pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
     let last = last(release)?;
     let earlier = release.revisions.iter().filter(|revision| revision.number() < last.number());
@@ -83,7 +84,8 @@ pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
         }
         _ => (Ready::Archiving, message),
     };
-    // The condition has been set once already, and its time must be that of the stored one.
+    // The run of the hooks has already set `Ready` once. Start again from the stored conditions, so
+    // that the time of the last transition is the stored one.
     status.conditions =
         last.set.status.iter().flat_map(|stored| stored.conditions.clone()).collect();
     status::conclude(&mut status, &last.set, ready, &message, release.now);

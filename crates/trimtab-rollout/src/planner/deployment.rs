@@ -39,10 +39,10 @@ const PENDING_SHOWN: usize = 50;
 pub(super) struct Progress {
     progressing: Progressing,
     message: String,
-    /// The step that makes it, if it does not exist yet.
+    /// The step that makes the revision, if it does not exist yet.
     pub(super) creation: Option<Step>,
     pub(super) plan_hash: Option<String>,
-    /// When it passes its deadline, if that is still to come.
+    /// When the revision passes its deadline, if that is still to come.
     pub(super) wake: Option<Timestamp>,
 }
 
@@ -57,7 +57,7 @@ pub(super) fn propose(release: &Release<'_>) -> Option<(Proposal, Notes)> {
     ))
 }
 
-/// `None` without a deployment.
+/// How the template's revision is getting on. `None` without a deployment.
 pub(super) fn plan(
     release: &Release<'_>,
     health: &Health,
@@ -144,7 +144,8 @@ pub(super) fn report(
     if old == status {
         return None;
     }
-    // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
+    // A rollout that is only progressing is not urgent, so a quick one writes no status until its
+    // end. Until then `observedGeneration` lags.
     let is_news =
         !progressing.holds(&old.conditions, generation) || old.revision != status.revision;
     let urgent = is_news && progressing != Progressing::NewClusterObjectSetProgressing;
@@ -253,8 +254,8 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     creation.cloned().into_iter().chain(changes).collect()
 }
 
-/// Digests of what has changed along with the template, and is no part of it. A command notes all of
-/// that. Of a template that someone else has written, only the hooks can be compared.
+/// Digests of what has changed along with the template without being part of it. A command notes
+/// all such changes. If someone else has written the template, only the hooks can be compared.
 fn other_changes(release: &Release<'_>, deployment: &Deployment) -> Vec<String> {
     let annotation = |key| deployment.record.annotations().get(key);
     let noted = deployment.other_changes().map(str::to_owned);
@@ -276,6 +277,7 @@ pub fn hash_of_repairs(changes: &[Step]) -> String {
     reviewed(None, changes).hash().to_string()
 }
 
+/// The revision that the deployment's template would become.
 fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let record = &deployment.record;
     let sets = &release.records.sets;

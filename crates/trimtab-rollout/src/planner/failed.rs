@@ -1,11 +1,16 @@
-//! Failed revisions: keeping why each failed, and bounding a pile of them.
+//! Failed revisions: recording why each failed, and limiting how many stay active.
 //!
-//! A failed revision stays active until a later one completes, since its objects may be in use. With
-//! too many of them, the earliest are archived with no clean-up, and forget nothing:
+//! A failed revision stays active until a later one completes, since its objects may be in use.
+//! Beyond [`limits::FAILED_REVISIONS`], the earliest are archived with no clean-up. Their objects
+//! pass to their successor, which is the earliest failed revision that stays:
 //!
-//! 1. The next failed revision, the heir, records the kinds of the objects that only they list.
-//! 2. Once that is stored, they are archived.
-//! 3. When the heir retires, it finds those objects by their label, and treats them as its own.
+//! 1. The successor is annotated with the kinds of the objects that only the earliest ones list.
+//! 2. Once that annotation is stored, the earliest ones are archived.
+//! 3. When the successor retires, it finds those objects by their label, and treats them as its
+//!    own.
+//!
+//! Steps 1 and 2 write different records, so they take separate passes. In the other order, a
+//! driver that was cut off between them would leave objects that no revision ever removes.
 
 use std::sync::Arc;
 
@@ -20,8 +25,15 @@ use crate::{
     records::{Amendment, RecordOp, Records, SetRecord},
 };
 
-/// What to record as the failure of a revision that a later one has replaced, before its status
-/// says only that.
+/// Why `set` failed, if a later revision has replaced it and the reason is not yet in its
+/// annotation.
+///
+/// The reason has to be copied in time:
+///
+/// 1. The revision fails, and only its `Ready` condition says why.
+/// 2. A later revision replaces it, so that condition is due to become `Superseded`.
+/// 3. `rollout` leaves the condition alone while this returns a reason, and `upkeep` stores that
+///    reason in the annotation.
 pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<String> {
     let recorded = annotation(&set.metadata, record::FAILURE);
     let is_replaced =
@@ -40,7 +52,8 @@ pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<S
     Some(shorten(why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
 }
 
-/// The next writes, if there are too many failed revisions.
+/// The next writes if there are too many failed revisions: step 1 of the module's list, or else
+/// step 2.
 pub(super) fn archive_surplus(release: &Release<'_>) -> Vec<RecordOp> {
     let Some((newest, older)) = release.active.split_last() else { return Vec::new() };
     // Once the newest has completed, all the others retire in the usual way.
@@ -50,18 +63,20 @@ pub(super) fn archive_surplus(release: &Release<'_>) -> Vec<RecordOp> {
     let failed =
         Vec::from_iter(older.iter().copied().filter(|revision| !revision.set.is_completed()));
     let (surplus, staying) = failed.split_at(failed.len().saturating_sub(limits::FAILED_REVISIONS));
-    let Some(heir) = staying.first().filter(|_| !surplus.is_empty()) else { return Vec::new() };
+    let Some(successor) = staying.first().filter(|_| !surplus.is_empty()) else {
+        return Vec::new();
+    };
 
     let staying =
         Vec::from_iter(staying.iter().copied().chain([*newest]).chain(release.last_completed));
-    let recorded = Kinds::inherited_by(&heir.set);
+    let recorded = Kinds::inherited_by(&successor.set);
     let needed = surplus
         .iter()
         .map(|revision| left_by(revision, &staying))
         .fold(recorded.clone(), Kinds::and);
     if needed != recorded {
         return vec![RecordOp::annotate(
-            &heir.set,
+            &successor.set,
             vec![(record::INHERITS, Some(needed.to_string()))],
         )];
     }
@@ -74,7 +89,7 @@ pub(super) fn archive_surplus(release: &Release<'_>) -> Vec<RecordOp> {
 
 /// The kinds in which `revision` may have objects that none of `staying` lists.
 fn left_by(revision: &Revision, staying: &[&Revision]) -> Kinds {
-    if revision.first(Revision::unreadable_write).is_some() {
+    if revision.first_problem(Revision::unreadable_write).is_some() {
         return Kinds::All;
     }
     let keys = revision.content.phases.iter().flat_map(|phase| &phase.items).map(|item| &item.key);

@@ -18,14 +18,14 @@ use crate::content::{Item, Problem};
 /// What keeps an object from counting as ready, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blocker {
-    /// Its write has not had its turn.
+    /// The object's write has not had its turn.
     Unwritten,
     NotReady,
-    /// Its write is being tried again, or is paused.
+    /// The write is being tried again, or is paused.
     Retrying,
     Unknown,
     Precondition,
-    /// Its write would lose data, and that has not been allowed.
+    /// The write would lose data, and that has not been allowed.
     Loss,
     Failed,
     Collision,
@@ -40,7 +40,7 @@ pub(super) struct Obstacle {
 
 /// A write that the object needs.
 #[derive(Debug)]
-pub(super) struct Want {
+pub(super) struct WantedWrite {
     pub(super) verb: Verb,
     pub(super) live: Option<Arc<Verdict>>,
     pub(super) repair: Option<Damage>,
@@ -49,25 +49,27 @@ pub(super) struct Want {
     pub(super) irreversible: bool,
 }
 
-impl Want {
+impl WantedWrite {
     pub(super) fn new(verb: Verb, live: Option<&Arc<Verdict>>) -> Self {
         let irreversible = matches!(verb, Verb::Replace | Verb::Delete);
         Self { verb, live: live.cloned(), repair: None, unblocks: None, hold: None, irreversible }
     }
 }
 
+/// How one object stands against its manifest.
 #[derive(Debug, Default)]
 pub(super) struct Finding {
     pub(super) present: bool,
     pub(super) synced: bool,
-    /// Whether its health counts against availability even while a newer revision rolls out.
+    /// Whether the object's health counts against availability even while a newer revision rolls
+    /// out.
     pub(super) down: bool,
     /// Whether the object could not be read, so that nothing is known for or against it.
     pub(super) is_unchecked: bool,
     pub(super) obstacle: Option<Obstacle>,
     pub(super) note: Option<String>,
-    pub(super) want: Option<Want>,
-    /// The guard's word on `want`, without which that becomes no step.
+    pub(super) want: Option<WantedWrite>,
+    /// The guard's mark for `want`. Without a mark, `want` does not become a step.
     pub(super) mark: Option<Mark>,
 }
 
@@ -88,7 +90,7 @@ impl Finding {
         Self { down: true, ..Self::default() }
     }
 
-    pub(super) fn wanting(self, want: Want, why: impl Into<String>) -> Self {
+    pub(super) fn wanting(self, want: WantedWrite, why: impl Into<String>) -> Self {
         Self { want: Some(want), synced: false, ..self.blocked(Blocker::Unwritten, why) }
     }
 
@@ -124,7 +126,7 @@ pub(super) enum Outage {
 }
 
 impl Outage {
-    /// The first of the worst.
+    /// The worse of the two, or `first` if they are equally bad.
     pub(super) fn worse(first: Option<Self>, second: Option<Self>) -> Option<Self> {
         match (first, second) {
             (Some(Self::Unchecked(_)), down @ Some(Self::Down(_))) => down,
@@ -146,6 +148,7 @@ impl Outage {
     }
 }
 
+/// Asks for the object to be read, and returns the finding that stands until then.
 pub(super) fn unread(item: &Item, notes: &mut Notes) -> Finding {
     notes.reads.push(Read::Object(item.key.clone()));
     Finding::unchecked("not read yet")

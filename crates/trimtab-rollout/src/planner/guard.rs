@@ -16,7 +16,7 @@ use trimtab_object::{
 
 use super::{
     harm,
-    harm::{Basis, Cause, Outlook, Subject},
+    harm::{Basis, Cause, Outlook, PlannedChange},
     notes::{Allowance, Loss, Notes, Read},
     permission::Permissions,
     situation::Release,
@@ -34,7 +34,7 @@ const ID_DIGITS: usize = 12;
 /// How the note begins on drift that is left for the sake of data.
 pub const UNREPAIRED: &str = "a repair loses no data";
 
-/// The guard's word on a step.
+/// The guard's finding on a step: what it would lose, and the list that this rests on.
 #[derive(Clone, Debug)]
 pub struct Mark {
     loss: Option<Arc<Loss>>,
@@ -50,7 +50,7 @@ impl Mark {
         self.keeps_scale
     }
 
-    /// Of removing trimtab's label, which loses nothing.
+    /// The verb and the mark for removing trimtab's label, which loses nothing.
     pub(super) fn of_keeping() -> (Verb, Self) {
         (Verb::Keep, Self::HARMLESS)
     }
@@ -59,12 +59,12 @@ impl Mark {
         self.loss.as_ref()
     }
 
-    /// Its loss, if that has not been allowed.
+    /// The step's loss, if that has not been allowed.
     pub(super) fn held_loss(&self) -> Option<&Loss> {
         self.loss.as_deref().filter(|loss| !loss.is_allowed())
     }
 
-    /// The read that it rests on, if that is too old to act on.
+    /// The read that the mark rests on, if that is too old to act on.
     pub(super) fn outdated_read(&self) -> Option<Read> {
         outdated(&self.basis)
     }
@@ -74,7 +74,9 @@ fn outdated(basis: &Basis) -> Option<Read> {
     basis.clone().filter(|(_, is_fresh)| !is_fresh).map(|(read, _)| read)
 }
 
+/// What the guard decides about one change.
 pub(super) enum Ruling {
+    /// The change becomes a step with this mark. The gate still holds a loss that is not allowed.
     Plan(Mark),
     /// The object is left as it is, for this reason.
     Spare(String),
@@ -89,7 +91,7 @@ pub(super) struct Guard<'a> {
     release: &'a Release<'a>,
     permissions: Permissions,
     allowed_by_id: HashSet<LossId>,
-    /// A stored format, as part of each loss's id.
+    /// Names the operation. It goes into the id of each permission, and so is a stored format.
     operation: String,
     is_rollback: bool,
     /// Whether the release's own claims, volumes, Namespaces and CRDs are removed unasked.
@@ -97,7 +99,7 @@ pub(super) struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// Of the rollout of `set`, with the pruning that follows it.
+    /// The guard of the rollout of `set`, and of the pruning that follows it.
     pub(super) fn of_rollout(release: &'a Release<'a>, set: &SetRecord) -> Self {
         Self {
             release,
@@ -109,14 +111,16 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Of whichever operation removes what the retiring revisions hold.
+    /// The guard of whichever operation removes what the retiring revisions hold: the newest
+    /// revision's rollout, or else a teardown.
     pub(super) fn of_removal(release: &'a Release<'a>) -> Self {
         if let Some(newest) =
-            release.active.last().filter(|revision| !release.is_doomed(&revision.set))
+            release.active.last().filter(|revision| !release.has_lost_deployment(&revision.set))
         {
             return Self::of_rollout(release, &newest.set);
         }
-        // The last revision is the last to finish, and a later installation would add another.
+        // A teardown is named after its last revision. That name lasts, since the last revision is
+        // the last to finish. A later installation would add a revision, and so change the name.
         let last = release.revisions.last().map_or("", |revision| revision.name());
         Self {
             release,
@@ -128,7 +132,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// `live` is absent for a create.
+    /// Decides about one change. `live` is absent for a create.
     pub(super) fn rule(
         &self,
         item: &Item,
@@ -137,15 +141,16 @@ impl<'a> Guard<'a> {
         cause: Cause<'_>,
         notes: &mut Notes,
     ) -> Ruling {
-        // The gate holds for good what a policy forbids, so that loses nothing.
+        // A step that the object's policy forbids loses nothing, since the gate never lets it run.
         let Some(live) = live.filter(|_| item.manifest.controls.policy.allows(verb.action()))
         else {
             return Ruling::Plan(Mark::HARMLESS);
         };
-        let (outlook, basis) = Subject { item, verb, live, cause }.outlook(self.release);
+        let (outlook, basis) = PlannedChange { item, verb, live, cause }.outlook(self.release);
         let harmless = Mark { basis: basis.clone(), ..Mark::HARMLESS };
         let harm = match outlook {
-            // Nearly every deletion rests on that list, and no status says more for it.
+            // The list of owners is not noted as old here. Nearly every deletion rests on it, and
+            // reading it again would add nothing to a status.
             Outlook::Harmless if matches!(basis, Some((Read::Owners(_), _))) => {
                 return Ruling::Plan(harmless);
             }
@@ -162,7 +167,7 @@ impl<'a> Guard<'a> {
                 notes.old_lists.extend(outdated(&basis));
                 return Ruling::Plan(harmless);
             }
-            Outlook::Shelters(claim) if matches!(basis, Some((Read::Impact(..), _))) => {
+            Outlook::HoldsKeptObject(claim) if matches!(basis, Some((Read::Impact(..), _))) => {
                 notes.old_lists.extend(outdated(&basis));
                 let why = format!(
                     "it would lose a Pod whose claim is marked to be kept: {}. Set whenScaled to Retain, or take the mark off",
@@ -174,9 +179,9 @@ impl<'a> Guard<'a> {
                 }
                 return spare(item, verb, live, why);
             }
-            Outlook::Shelters(key) => {
+            Outlook::HoldsKeptObject(key) => {
                 notes.old_lists.extend(outdated(&basis));
-                return Ruling::Spare(shelters(item, &key));
+                return Ruling::Spare(why_kept_for(item, &key));
             }
             Outlook::Harmful(harm) => harm,
         };
@@ -204,7 +209,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Whether it is of a rollback that has been allowed no loss.
+    /// Whether the operation is a rollback that has been allowed no loss.
     pub(super) fn spares_all_data(&self) -> bool {
         self.is_rollback && self.permissions.is_empty()
     }
@@ -268,7 +273,8 @@ fn is_empty_container(item: &Item, harm: &Harm) -> bool {
         && matches!(harm, Harm::Contained(held) if held.is_empty())
 }
 
-/// Leaves the object as it is. A StatefulSet that changes in other ways too is left only its Pods.
+/// Leaves the object as it is. A StatefulSet that changes in more than its scale is still updated,
+/// but keeps its Pods.
 fn spare(item: &Item, verb: Verb, live: &Verdict, why: String) -> Ruling {
     match verb == Verb::Update && changes_more_than_scale(item, live) {
         true => Ruling::Plan(Mark { keeps_scale: true, ..Mark::HARMLESS }),
@@ -286,11 +292,12 @@ fn changes_more_than_scale(item: &Item, live: &Verdict) -> bool {
 }
 
 /// Why a Namespace, a CRD or an owner is kept.
-pub(super) fn shelters(item: &Item, inside: &trimtab_object::key::Key) -> String {
+pub(super) fn why_kept_for(item: &Item, inside: &trimtab_object::key::Key) -> String {
     format!("it holds what stays: {}", harm::named(item, &[inside]))
 }
 
+/// A short digest of `text`. It is a stored format.
 pub(super) fn short_id(text: &str) -> String {
-    // The first digits of a number are the least even.
+    // The last digits are taken, since the first are the least evenly distributed.
     String::from_iter(Digest::of(text).to_string().chars().rev().take(ID_DIGITS))
 }

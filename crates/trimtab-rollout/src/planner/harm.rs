@@ -37,19 +37,20 @@ pub(super) trait Removal {
 
 /// A step on an object that exists.
 #[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
+pub(super) struct PlannedChange<'a> {
     pub(super) item: &'a Item,
     pub(super) verb: Verb,
     pub(super) live: &'a Verdict,
     pub(super) cause: Cause<'a>,
 }
 
+/// What a step would destroy, as far as that is known.
 pub(super) enum Outlook {
     Harmless,
     Harmful(Harm),
-    /// It holds this object, which must stay whatever is allowed.
-    Shelters(Key),
-    /// This has to be read first.
+    /// The step would take this other object along, which must stay whatever is allowed.
+    HoldsKeptObject(Key),
+    /// Nothing is known until this read is answered.
     Unread(Read),
     /// A list has failed for this reason, and may work the next time.
     Unreadable(String),
@@ -58,7 +59,7 @@ pub(super) enum Outlook {
 /// A list that an outlook rests on, and whether it is fresh enough to act on.
 pub(super) type Basis = Option<(Read, bool)>;
 
-impl Subject<'_> {
+impl PlannedChange<'_> {
     pub(super) fn outlook(&self, release: &Release<'_>) -> (Outlook, Basis) {
         let Self { item, verb, live, cause } = *self;
         let rules = item.manifest.rules;
@@ -80,7 +81,8 @@ impl Subject<'_> {
             }
             (_, Some(Stake::Contents), _) => {
                 let contained = release.live.contained.get(&item.key);
-                // Beside its resources, a CRD's contents have the data that those own.
+                // What is listed for a CRD includes the data that its custom resources own. That
+                // data counts only if the guard is fully on.
                 let counts = |object: &&Contained| {
                     guards_all || rules.contains == Contains::Namespace || !is_data(object)
                 };
@@ -134,8 +136,9 @@ impl Subject<'_> {
                 (held, _) if self.live.deletes_claims => {
                     self.of_contents(release, held, Harm::Claims)
                 }
-                // Operators own claims through custom resources. Holding every ConfigMap as well would
-                // teach whoever may not list claims to allow all losses, always.
+                // If claims cannot be listed, only a custom resource is held, since operators own
+                // claims through those. Holding every ConfigMap as well would teach whoever may not
+                // list claims to always allow all losses.
                 ([], Some(why)) if !self.item.manifest.rules.built_in => {
                     Outlook::Harmful(Harm::Unknown(why.clone()))
                 }
@@ -149,7 +152,8 @@ impl Subject<'_> {
         }
     }
 
-    /// `harm` takes those of `held` that would be lost.
+    /// The outlook of a step that takes the objects in `held` along. `harm` is given those that
+    /// would be lost.
     fn of_contents(
         &self,
         release: &Release<'_>,
@@ -158,7 +162,7 @@ impl Subject<'_> {
     ) -> Outlook {
         let Cause::Removal(removal) = self.cause else {
             return match held.iter().find(|object| object.is_marked_to_keep) {
-                Some(kept) => Outlook::Shelters(kept.key.clone()),
+                Some(kept) => Outlook::HoldsKeptObject(kept.key.clone()),
                 None => Outlook::Harmful(harm(held.to_vec())),
             };
         };
@@ -175,9 +179,10 @@ impl Subject<'_> {
             false => object.is_marked_to_keep,
         };
         if let Some(staying) = held.iter().find(stays) {
-            return Outlook::Shelters(staying.key.clone());
+            return Outlook::HoldsKeptObject(staying.key.clone());
         }
-        // Such a resource follows its owner, which is the release's or is counted by itself.
+        // An object whose owner is removed too is no loss of its own. That owner is either the
+        // release's, or is counted by itself.
         let follows_owner = |contained: &Contained| {
             contained.owners.iter().any(|(kind, name)| {
                 let mut places = [contained.key.namespace(), None].into_iter();
@@ -216,14 +221,16 @@ impl Subject<'_> {
                     unless_empty(overwritten.iter().chain(others).cloned().collect(), Harm::Keys)
                 }
             });
-        // What rests on the object alone cannot go stale, since the write names its version.
+        // An answer that rests on the object alone cannot go stale, since the write names the
+        // object's version.
         let rests_on_others = |impact: &Inspection<Impact>| {
             matches!(impact.outcome, Ok(Impact::Resources(_) | Impact::Claims { .. }) | Err(_))
         };
         (outlook, basis.filter(|_| impact.is_some_and(rests_on_others)))
     }
 
-    /// The release's own resource loses nothing that the same revision rewrites or drops anyway.
+    /// What is left of `misfit` after the rollout. One of the release's own custom resources loses
+    /// nothing that the same revision rewrites or drops anyway.
     fn remaining(&self, release: &Release<'_>, mut misfit: Misfit) -> Option<Misfit> {
         if let Cause::Rollout(content) | Cause::Repair(content) = self.cause
             && misfit.release.as_deref() == Some(release.id.label())
@@ -240,7 +247,7 @@ impl Subject<'_> {
 
 fn of_scale_down(claims: &[Contained]) -> Outlook {
     match claims.iter().find(|claim| claim.is_marked_to_keep) {
-        Some(marked) => Outlook::Shelters(marked.key.clone()),
+        Some(marked) => Outlook::HoldsKeptObject(marked.key.clone()),
         None => unless_empty(claims.to_vec(), Harm::ScaleDown),
     }
 }
@@ -249,6 +256,7 @@ fn is_data(object: &Contained) -> bool {
     kinds::of(object.key.kind()).contains == Contains::Data
 }
 
+/// The outlook that the answer to `read` gives. A read that has failed counts as a loss.
 fn judge<T>(
     read: Read,
     answer: Option<&Inspection<T>>,
@@ -266,7 +274,8 @@ fn unless_empty<T>(things: Vec<T>, harm: fn(Vec<T>) -> Harm) -> Outlook {
     if things.is_empty() { Outlook::Harmless } else { Outlook::Harmful(harm(things)) }
 }
 
-/// Other people's objects are listed with the controller's rights, so an account is told no name.
+/// Names `things` for a message. A release with a service account gets only their number, since
+/// other people's objects are listed with the controller's rights.
 pub(super) fn named(item: &Item, things: &[impl std::fmt::Display]) -> String {
     if item.user.is_some() { format!("{} unnamed", things.len()) } else { some_of(things) }
 }

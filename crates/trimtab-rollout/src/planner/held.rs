@@ -23,7 +23,7 @@ fn ids<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> BTreeSet<&'a str> {
     losses.into_iter().flat_map(|loss| &loss.ids).map(String::as_str).collect()
 }
 
-/// A stored format, since people keep it in git.
+/// The hash that allows exactly these losses. It is a stored format, since people keep it in git.
 fn hash(ids: &BTreeSet<&str>) -> String {
     let digest = Sha256::digest(Vec::from_iter(ids.iter().copied()).join(","));
     hex::encode(&digest[..16])
@@ -32,9 +32,9 @@ fn hash(ids: &BTreeSet<&str>) -> String {
 /// The losses that wait to be allowed.
 pub(super) struct Report {
     pub(super) status: HeldLosses,
-    /// The revisions that can go no further for it.
+    /// The names of the revisions that can go no further until the losses are allowed.
     pub(super) stopped: Vec<String>,
-    /// How to allow them.
+    /// How to allow the losses, as users read it.
     pub(super) advice: String,
 }
 
@@ -45,14 +45,15 @@ impl Report {
     }
 }
 
-pub(super) struct Outcome {
+pub(super) struct HeldPlan {
     pub(super) report: Option<Report>,
     /// The steps that store a permission on the revisions.
     pub(super) allowing: Vec<Step>,
 }
 
-/// `due` are the changes that could run now.
-pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) -> Outcome {
+/// Reports the held losses, or stores the permission for them. `due` are the changes that could run
+/// now.
+pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) -> HeldPlan {
     let records = release.records;
     let losses = || losses.iter().map(Arc::as_ref);
     let held = Vec::from_iter(losses().filter(|loss| !loss.is_allowed()));
@@ -61,8 +62,12 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
         annotation(metadata, record::ALLOW_DESTROY).is_some_and(|given| given.trim() == hash)
     };
     let is_allowed_by_hash = annotated(records).any(has_hash);
-    // A hash stops fitting once its first loss has happened. So does the id of a Namespace's loss,
-    // once an earlier step has deleted a claim in it. What they allow is therefore stored first.
+    // The ids that a hash allows are stored before any of those steps runs. Otherwise:
+    // 1. Someone allows two losses by their hash.
+    // 2. The first step runs, which leaves one loss, with another hash.
+    // 3. The second step would be held again.
+    // The same goes for the id of a Namespace's loss, which changes once an earlier step has
+    // deleted a claim in that Namespace.
     let to_store = ids(losses().filter(|loss| match loss.allowance {
         Allowance::Held => is_allowed_by_hash,
         Allowance::ById => loss.ids.len() > 1 && !due.is_empty(),
@@ -74,7 +79,7 @@ pub(super) fn plan(release: &Release<'_>, losses: &[Arc<Loss>], due: &[Step]) ->
         let allowed = (record::ALLOWED_LOSSES, Some(Vec::from_iter(all).join(",")));
         Some(Step::from(RecordOp::annotate(set, vec![allowed])))
     };
-    Outcome {
+    HeldPlan {
         allowing: records.unfinished().filter_map(store).collect(),
         report: (!held.is_empty() && !is_allowed_by_hash)
             .then(|| report(release, &held, hash, due)),

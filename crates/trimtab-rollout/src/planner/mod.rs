@@ -1,8 +1,8 @@
 //! The planner of one release: a pure function from what is known to what should be done.
 //!
-//! It returns every step that the release needs, held or not, and every status. It acts only on
-//! stored statuses, so nothing is written on the strength of a fact that a crash would lose. It
-//! names no kind of object.
+//! The planner returns every step that the release needs, held or not, and every status. It acts
+//! only on stored statuses, so nothing is written on the strength of a fact that a crash would
+//! lose. It names no kind of object.
 
 mod decision;
 mod delete_hooks;
@@ -45,6 +45,7 @@ use trimtab_plan::Plan;
 pub use upkeep::due as is_upkeep_due;
 pub use verb::Verb;
 
+/// Works out every step and every status that the release needs in this situation.
 pub fn plan(situation: &Situation<'_>) -> Decision {
     let release = &Release::new(situation);
 
@@ -63,7 +64,7 @@ pub fn plan(situation: &Situation<'_>) -> Decision {
 
     // 2. The losses that wait to be allowed.
     let due = if release.closed.is_none() && proposal.is_none() { changes.steps() } else { &[] };
-    let held::Outcome { report: held, allowing } =
+    let held::HeldPlan { report: held, allowing } =
         held::plan(release, &step::losses(shown, &notes.caveats), due);
 
     // 3. The statuses.

@@ -28,7 +28,7 @@ pub enum Read {
 }
 
 impl Read {
-    /// The object that it is about.
+    /// The object that the read is about.
     pub fn key(&self) -> Option<&Key> {
         match self {
             Self::Object(key)
@@ -44,6 +44,7 @@ impl Read {
 /// Whether a loss may go ahead, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowance {
+    /// Nothing has allowed the loss, so its step does not run.
     Held,
     /// A flag or a hash has allowed it for this rollout or teardown.
     ForOperation,
@@ -60,15 +61,15 @@ pub struct Loss {
     pub text: String,
     /// The object of the step.
     pub key: Key,
-    /// What users name it by.
+    /// The id by which users name the loss.
     pub id: LossId,
     /// What a permission for one operation stores: one id for the object, and one for each thing that
     /// goes with it. So the permission still holds when some of those things have gone.
     pub ids: Vec<String>,
     pub allowance: Allowance,
-    /// Whether it is known to lose something, and not only feared to.
+    /// Whether the step is known to lose something, and not only feared to.
     pub is_certain: bool,
-    /// Whether it may reach beyond the release's own objects.
+    /// Whether the loss may reach beyond the release's own objects.
     pub(super) may_strike_others: bool,
 }
 
@@ -87,10 +88,11 @@ impl Loss {
     }
 }
 
+/// What a preview has to say about an object that has no step.
 #[derive(Debug)]
 pub struct Remark {
     pub text: String,
-    /// Whether it would stop the rollout.
+    /// Whether what it describes would stop the rollout.
     pub is_fatal: bool,
 }
 
@@ -103,18 +105,19 @@ pub struct ObjectState {
     pub is_present: bool,
     pub is_synced: bool,
     pub blocker: Option<Blocker>,
-    /// What is in its way, or else a note.
+    /// What is in the object's way, or else a note.
     pub message: Option<String>,
 }
 
-/// Each stage fills its own, and returns it.
+/// What to read, when to plan again, and what to tell the user. Each stage returns its own notes.
 #[derive(Debug, Default)]
 pub struct Notes {
     /// Nothing else in the decision counts until these are answered.
     pub reads: Vec<Read>,
-    /// What it rests on that no watch keeps current.
+    /// The reads to repeat from time to time: the decision rests on them, and no watch keeps them
+    /// current.
     pub polls: Vec<Read>,
-    /// The lists that its statuses rest on, and that are not fresh.
+    /// The lists that the decision's statuses rest on, and that are not fresh.
     pub old_lists: Vec<Read>,
     /// When the passing of time alone changes the decision.
     pub wake: Option<Timestamp>,
@@ -123,14 +126,14 @@ pub struct Notes {
     /// Whether a hook that has not ended is to be deleted once it has.
     pub(super) awaits_clean_up: bool,
     pub caveats: Caveats,
-    /// Only a viewer gets any.
+    /// Empty unless the actor is a viewer.
     pub object_states: Vec<ObjectState>,
 }
 
 /// What there is to say of the objects that have no step.
 #[derive(Debug, Default)]
 pub struct Caveats {
-    /// Only a preview has any.
+    /// Empty unless the actor is a preview.
     pub remarks: Vec<Remark>,
     /// The losses of removing objects that could not be read.
     pub(super) losses: Vec<Arc<Loss>>,
@@ -142,7 +145,7 @@ impl Notes {
         self.wake = self.wake.into_iter().chain(time.into()).min();
     }
 
-    /// These, and those of a later stage.
+    /// Adds the notes of a later stage.
     pub(super) fn and(mut self, later: Self) -> Self {
         self.reads.extend(later.reads);
         self.polls.extend(later.polls);
@@ -156,7 +159,8 @@ impl Notes {
         self
     }
 
-    /// These, and those of a proposed revision. A plan is then about that revision alone.
+    /// Adds the notes of a proposed revision. Earlier caveats are dropped, since a plan is then
+    /// about that revision alone.
     pub(super) fn and_proposed(self, proposed: Self) -> Self {
         Self { caveats: Caveats::default(), ..self }.and(proposed)
     }

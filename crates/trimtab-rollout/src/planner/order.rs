@@ -1,10 +1,11 @@
-//! What a driver does next with a decision. It is pure, and the simulation follows it too.
+//! What a driver does next with a decision. The choice is pure, and the simulation follows it too.
 
 use std::time::Duration;
 
 use super::{Decision, Freshness};
 
-/// How long a status that nothing rests on must differ before it is written. A repair is over by then.
+/// How long a status that is not urgent must differ from the stored one before it is written. A
+/// quick repair is over by then, and so costs no write.
 pub const STATUS_DELAY: Duration = Duration::from_millis(400);
 const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 
@@ -12,7 +13,8 @@ const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coverage {
     All,
-    /// Those of a healthy release that there is news of. The decision's statuses count only those.
+    /// Only the objects of a healthy release that there is news of. The decision's statuses count
+    /// only those objects.
     Changed,
 }
 
@@ -25,7 +27,7 @@ pub struct Circumstances {
     pub unstored_for: Duration,
 }
 
-/// One thing to do. The driver plans again after each, so they stand in their order of priority.
+/// One thing to do, in order of priority. The driver plans again after each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Answer the decision's reads, without which nothing else in it counts.
@@ -38,7 +40,8 @@ pub enum Action {
     Confirm,
     /// Run the changes of a decision about only some objects.
     Repair,
-    /// An operation changes a record, on which any status or change of this decision may rest.
+    /// Run the operations on records. They go first, since any status or change of this decision
+    /// may rest on a record that they change.
     RunRecordOps,
     RunChanges,
     StoreStatuses,
@@ -47,12 +50,13 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether the lists that were read before it may still be acted on after it.
+    /// Whether lists that were read before this action may still be acted on after it.
     pub fn keeps_lists_fresh(self) -> bool {
         matches!(self, Self::Read | Self::Relist | Self::Confirm)
     }
 }
 
+/// The action of the highest priority that `decision` calls for.
 pub fn next(decision: &Decision, circumstances: Circumstances) -> Action {
     let Circumstances { coverage, freshness, unstored_for } = circumstances;
     let has_waited = |delay| decision.has_new_statuses() && unstored_for >= delay;

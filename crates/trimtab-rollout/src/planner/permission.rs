@@ -7,7 +7,8 @@
 //! 2. Someone annotates a record with the hash of the held losses. That hash stops fitting once the
 //!    first of them is gone, so their ids are stored on the sets before any of them runs.
 //!
-//! A [`LossId`] is of no operation. `guard` compares that with the records itself.
+//! A [`LossId`], as in `--allow-loss`, belongs to no operation, and is not handled here. `guard`
+//! looks for it in the records itself.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -20,9 +21,11 @@ use crate::{
     records::{Deployment, Records, SetRecord},
 };
 
+/// The losses that one rollout or teardown has been allowed.
 pub(super) struct Permissions {
     ids: HashSet<String>,
-    /// A command of format 1 names no losses, and neither does one that is still finding them out.
+    /// Whether every loss is allowed. That is so for a command that allows losses and names none:
+    /// one of format 1, or one that is still finding them out.
     covers_any: bool,
 }
 
@@ -70,8 +73,8 @@ pub(super) fn annotated(records: &Records) -> impl Iterator<Item = &ObjectMeta> 
     deployment.chain(records.unfinished().map(|set| &set.metadata))
 }
 
-/// Changes with the operation and with whatever allows a loss, so that a command can tell whether a
-/// stored status has taken its own permission into account.
+/// A digest that changes with the operation and with whatever allows a loss. By it a command can
+/// tell whether a stored status has taken the command's permission into account.
 pub fn observed_permissions(records: &Records) -> String {
     let keys = [record::ALLOW_DESTROY, record::ALLOWED_LOSSES, record::KEEPS];
     let by_id = records.losses_allowed_by_id();

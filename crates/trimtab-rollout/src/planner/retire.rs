@@ -62,7 +62,7 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         let older = busy.filter(|_| set.is_terminating());
         let mut remaining = Remaining::default();
         if fate(release, set) == Fate::Abandon {
-            // It is done as it is.
+            // The objects are not touched, so nothing remains to be done.
         } else if release.records.lacks_revision() {
             remaining.stopped =
                 Some("waiting for a revision of the deployment's template".to_owned());
@@ -96,12 +96,14 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
     let is_any_in_use = remainders.iter().any(|(_, remaining)| remaining.in_use > 0);
     for (revision, remaining) in remainders {
         let of_hooks = running_hooks.take_if(|(set, _)| Arc::ptr_eq(set, &revision.set));
-        let of_removal =
-            || report(release, &revision.set, &remaining, revision.caveat(), is_any_in_use);
+        let is_only_in_use = is_any_in_use && remaining.in_use == remaining.left.len();
+        let waiting = if is_only_in_use { Ready::ObjectsInUse } else { Ready::Archiving };
+        let of_removal = || report(release, &revision.set, &remaining, revision.caveat(), waiting);
         retirement.statuses.push(of_hooks.unwrap_or_else(of_removal));
     }
-    // One that was archived with no clean-up, or before it was ever recorded, holds nothing.
-    // Any other keeps the message that it was archived with.
+    // A revision that was archived with no clean-up, or before it was ever recorded, is finished
+    // with no status that says so, and gets one here. Any other finished revision keeps the message
+    // that it was archived with.
     let is_unreported = |set: &SetRecord| {
         !set.status.as_ref().is_some_and(|status| {
             Ready::Archived.holds(&status.conditions, set.metadata.generation)
@@ -113,18 +115,19 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         .iter()
         .filter(|set| set.is_finished() && !set.is_terminating() && is_unreported(set))
     {
-        retirement.statuses.push(report(release, set, &Remaining::default(), None, false));
+        let nothing = Remaining::default();
+        retirement.statuses.push(report(release, set, &nothing, None, Ready::Archiving));
     }
     retirement
 }
 
-/// `is_any_in_use` is whether any retiring revision has an object that Pods still need.
+/// The status of a retiring revision. `waiting` is the reason of `Ready` while objects are left.
 fn report(
     release: &Release<'_>,
     set: &Arc<SetRecord>,
     remaining: &Remaining,
     caveat: Option<String>,
-    is_any_in_use: bool,
+    waiting: Ready,
 ) -> Draft {
     let mut status = set.status.clone().unwrap_or_default();
     let is_waiting = remaining.stopped.is_some() || remaining.left.is_empty() && remaining.defers;
@@ -144,11 +147,9 @@ fn report(
         1 => "1 object is left to remove".to_owned(),
         count => format!("{count} objects are left to remove"),
     };
-    let is_only_in_use = is_any_in_use && remaining.in_use == remaining.left.len();
-    let waiting = if is_only_in_use { Ready::ObjectsInUse } else { Ready::Archiving };
     let (ready, message) = match (&remaining.stopped, &release.closed) {
         (Some(why), _) => (Ready::Archiving, why.clone()),
-        // It is not archived yet, because of this race:
+        // The revision does not count as archived yet, because of this race:
         // 1. This revision and a later one both list an object, so this one leaves it.
         // 2. Another driver, for which this one is still active, archives the later one and leaves it too.
         // 3. If this one now counted as archived, no revision would ever remove the object.

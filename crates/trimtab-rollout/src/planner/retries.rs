@@ -23,7 +23,7 @@ pub(super) struct RecordFailure {
 pub struct RecordFailures(BTreeMap<OpId, RecordFailure>);
 
 impl RecordFailures {
-    /// `random` is from 0 to 1.
+    /// Notes a failure of `op`, and sets its next try. `random`, from 0 to 1, is for the jitter.
     pub fn failed(&mut self, op: OpId, message: String, now: Timestamp, random: f64) {
         let failures = self.0.get(&op).map_or(1, |earlier| earlier.failures + 1);
         let retry_at = now.saturating_add(RETRY.after_with(failures, random)).unwrap_or(now);

@@ -50,11 +50,11 @@ impl Revision {
         self.problem(phase).filter(|_| self.set.may_have_written(&self.content.phases[phase].name))
     }
 
-    /// Why it may have objects that its content does not know of.
+    /// The revision's name and the reason, if it may have objects that its content does not list.
     pub(super) fn unknown_objects(&self) -> Option<(&str, Problem)> {
         let unknown = |why: &str| Some((self.name(), Problem::Unavailable(why.to_owned())));
         match &self.content.found {
-            Some(Ok(_)) => self.first(|revision, phase| {
+            Some(Ok(_)) => self.first_problem(|revision, phase| {
                 revision
                     .unreadable_write(phase)
                     .filter(|problem| !matches!(problem, Problem::Missing(_)))
@@ -63,14 +63,14 @@ impl Revision {
             None if Kinds::inherited_by(&self.set) != Kinds::NONE => {
                 unknown("the objects of the revisions before it have not been looked for")
             }
-            None => self.first(Self::unreadable_write),
+            None => self.first_problem(Self::unreadable_write),
         }
     }
 
-    /// What its user should know, if its objects had to be found by their label.
+    /// What the user should know, if the revision's objects had to be found by their label.
     pub(super) fn caveat(&self) -> Option<String> {
         let gaps = &self.content.found.as_ref()?.as_ref().ok()?.gaps;
-        let lost = self.first(Self::unreadable_write).map(|(name, problem)| {
+        let lost = self.first_problem(Self::unreadable_write).map(|(name, problem)| {
             format!("manifests of {name} are lost ({problem}), so its objects are found by their label. One that has lost the label is left")
         });
         let gaps = (!gaps.is_empty()).then(|| {
@@ -79,15 +79,16 @@ impl Revision {
         lost.into_iter().chain(gaps).reduce(|lost, gaps| format!("{lost}, and {gaps}"))
     }
 
-    pub(super) fn first(
+    /// The revision's name, and the first problem that `problem` finds in any of its phases.
+    pub(super) fn first_problem(
         &self,
         problem: fn(&Self, usize) -> Option<Problem>,
     ) -> Option<(&str, Problem)> {
         Some((self.name(), (0..self.content.phases.len()).find_map(|phase| problem(self, phase))?))
     }
 
-    /// How many of its phases it may have written to.
-    pub(super) fn reach(&self) -> usize {
+    /// How many phases the revision may have written to.
+    pub(super) fn phases_reached(&self) -> usize {
         let phases = self.content.phases.len();
         let skipped = self.set.status.as_ref().is_some_and(|status| status.gates_skipped);
         (0..phases)

@@ -19,13 +19,14 @@ use crate::{
 /// How recent the records are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
-    /// They come from watches, which lag. Nothing that cannot be undone runs.
+    /// The records come from watches, which lag. Nothing that cannot be undone runs.
     Cached,
-    /// They were read after every verdict, and trimtab's CRDs were there, the deployment's since
-    /// this time. Whoever may not read CRDs has the earliest time there is.
+    /// The records were read after every verdict, and trimtab's CRDs were there. The time is when
+    /// the deployments' CRD was created, or the earliest possible time if the reader may not read
+    /// CRDs.
     Confirmed(Timestamp),
-    /// They were just read, and a CRD is missing or terminating: trimtab is being removed. Or the
-    /// namespace of a namespaced release is.
+    /// The records were just read, and trimtab is being removed: one of its CRDs is missing or
+    /// terminating. The same goes for a namespaced release whose namespace is being removed.
     Removing,
 }
 
@@ -50,7 +51,8 @@ pub struct Situation<'a> {
     pub records: &'a Records,
     /// The sets of `records` that are not finished, in ascending order.
     pub revisions: &'a [Revision],
-    /// The template's objects, while it has no revision and none can be made unasked.
+    /// The objects of the deployment's template, while it has no revision and none can be made
+    /// unasked.
     pub template: Option<&'a Arc<Content>>,
     pub live: &'a Live,
     pub record_failures: &'a RecordFailures,
@@ -95,8 +97,9 @@ impl<'a> Release<'a> {
         Self { situation, pauses, mode, active, last_completed, closed }
     }
 
-    /// Whether a live object is the release's: it has the label, and our entry or a digest of ours.
-    /// Some controllers copy labels to objects of their own.
+    /// Whether a live object is the release's. It must have the label, and also either trimtab's
+    /// entry in `managedFields` or the digest of one of the release's manifests. The label is not
+    /// enough, since some controllers copy labels to objects of their own.
     pub(super) fn owns(&self, key: &Key, verdict: &Verdict) -> bool {
         let lists_it = |revision: &Revision| {
             revision
@@ -114,11 +117,12 @@ impl<'a> Release<'a> {
     }
 
     /// Whether the set's deployment is gone or going, so that the set is about to be deleted.
-    pub(super) fn is_doomed(&self, set: &SetRecord) -> bool {
+    pub(super) fn has_lost_deployment(&self, set: &SetRecord) -> bool {
         set.owner().is_some() && self.records.live_deployment().is_none()
     }
 
-    /// Whether the set has all that must be stored before any of its objects.
+    /// Whether the set has its finalizer, its uid annotation and its witness. All three must be
+    /// stored before any of its objects is written.
     pub(super) fn is_established(&self, set: &SetRecord) -> bool {
         set.has_finalizer()
             && annotation(&set.metadata, record::UID) == set.uid().as_deref()

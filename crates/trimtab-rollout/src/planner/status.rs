@@ -22,15 +22,17 @@ const DETAIL_BYTES: usize = 1024;
 pub struct Update<R, S> {
     pub record: Arc<R>,
     pub status: S,
-    /// Whether it holds a fact that later steps rest on, or an outcome that someone waits for.
+    /// Whether the status holds a fact that later steps rest on, or an outcome that someone waits
+    /// for.
     pub urgent: bool,
-    /// To publish once it is stored.
+    /// The event to publish once the status is stored.
     pub event: Option<Event>,
 }
 
 /// A revision's status, before the held losses are known.
 pub(super) type Draft = (Arc<SetRecord>, SetStatus);
 
+/// How far a phase may be written. The `rollout` module describes the three tiers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
     Gated,
@@ -38,7 +40,16 @@ pub(super) enum Tier {
     ReadOnly,
 }
 
-struct Entry {
+/// Whether an object may be written now, as far as the order within its phase goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    Due,
+    /// It waits for an earlier object or hook of its phase.
+    Queued,
+}
+
+/// What a phase's status says about one object.
+struct ObjectReport {
     /// Absent for a note.
     blocker: Option<Blocker>,
     line: String,
@@ -51,8 +62,8 @@ pub(super) struct Tally<'a> {
     tier: Tier,
     pub(super) problem: Option<Problem>,
     counts: ObjectCounts,
-    /// The worst ones first.
-    entries: Vec<Entry>,
+    /// The worst come first.
+    reports: Vec<ObjectReport>,
     blocked: usize,
     /// The first object that is missing or not healthy.
     pub(super) unhealthy: Option<Outage>,
@@ -64,7 +75,7 @@ pub(super) struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub(super) fn new(phase: &'a PhaseContent, tier: Tier, problem: Option<Problem>) -> Self {
-        let (counts, entries) = Default::default();
+        let (counts, reports) = Default::default();
         let unhealthy = problem.as_ref().map(Outage::of_problem);
         let has_known_obstacle = matches!(unhealthy, Some(Outage::Down(_)));
         Self {
@@ -72,7 +83,7 @@ impl<'a> Tally<'a> {
             tier,
             problem,
             counts,
-            entries,
+            reports,
             blocked: 0,
             unhealthy,
             has_known_obstacle,
@@ -80,8 +91,8 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// `queued` is whether the item waits for its turn.
-    pub(super) fn add(&mut self, item: &Item, finding: &Finding, queued: bool) {
+    /// Counts an object, and reports its finding.
+    pub(super) fn add(&mut self, item: &Item, finding: &Finding, turn: Turn) {
         self.counts.total += 1;
         self.counts.present += i32::from(finding.present);
         self.counts.synced += i32::from(finding.synced);
@@ -93,19 +104,20 @@ impl<'a> Tally<'a> {
             self.unhealthy =
                 Outage::worse(self.unhealthy.take(), Outage::of_finding(item, finding));
         }
-        self.object(item, finding, queued);
+        self.report(item, finding, turn);
     }
 
     /// Reports a finding without counting its object.
-    pub(super) fn object(&mut self, item: &Item, finding: &Finding, queued: bool) {
+    pub(super) fn report(&mut self, item: &Item, finding: &Finding, turn: Turn) {
         let (blocker, message) = match (&finding.obstacle, &finding.note) {
             (Some(obstacle), _) => (Some(obstacle.blocker), &obstacle.message),
             (None, Some(note)) => (None, note),
             (None, None) => return,
         };
-        // What comes earlier may yet supply what it lacks, such as its CRD.
-        let is_early =
-            (queued || self.tier == Tier::ReadOnly) && blocker == Some(Blocker::Precondition);
+        // An object whose turn has not come is not blamed for a missing precondition. An earlier
+        // object may yet supply that, such as its CRD.
+        let is_early = (turn == Turn::Queued || self.tier == Tier::ReadOnly)
+            && blocker == Some(Blocker::Precondition);
         let (blocker, message) = if is_early {
             (Some(Blocker::Unwritten), "not written yet")
         } else {
@@ -113,17 +125,17 @@ impl<'a> Tally<'a> {
         };
         self.blocked += usize::from(blocker.is_some());
         // What only waits for its turn may be waiting for the object that cannot be read.
-        let is_waiting =
-            blocker == Some(Blocker::Unwritten) && (queued || self.tier == Tier::ReadOnly);
+        let is_waiting = blocker == Some(Blocker::Unwritten)
+            && (turn == Turn::Queued || self.tier == Tier::ReadOnly);
         self.has_known_obstacle |= blocker.is_some() && !is_waiting && !finding.is_unchecked;
-        let at = self.entries.partition_point(|entry| entry.blocker >= blocker);
+        let at = self.reports.partition_point(|report| report.blocker >= blocker);
         if at < DETAILS {
             let detail = detail(item, blocker.is_some(), message);
-            self.entries.insert(
+            self.reports.insert(
                 at,
-                Entry { blocker, line: format!("{}: {}", item.key, detail.message), detail },
+                ObjectReport { blocker, line: format!("{}: {}", item.key, detail.message), detail },
             );
-            self.entries.truncate(DETAILS);
+            self.reports.truncate(DETAILS);
         }
     }
 
@@ -132,7 +144,7 @@ impl<'a> Tally<'a> {
             Some(Problem::Invalid(_)) => Some(Blocker::Invalid),
             Some(Problem::Missing(_)) => Some(Blocker::Precondition),
             Some(Problem::Unavailable(_)) => Some(Blocker::Unknown),
-            None => self.entries.first().and_then(|entry| entry.blocker),
+            None => self.reports.first().and_then(|report| report.blocker),
         }
     }
 
@@ -144,7 +156,7 @@ impl<'a> Tally<'a> {
         self.worst() >= Some(Blocker::Failed)
     }
 
-    /// Whether it has more to report than that it has not had its turn.
+    /// Whether the phase is not ready, and has more to report than that it has not had its turn.
     fn counts_now(&self) -> bool {
         let is_error = self.problem.is_some()
             || matches!(self.worst(), Some(Blocker::Unknown | Blocker::Invalid));
@@ -171,11 +183,11 @@ impl<'a> Tally<'a> {
         if self.blocked == 0 && self.awaits_storage {
             return "recording that its hooks have run".to_owned();
         }
-        let worst = self.entries.iter().filter(|entry| {
-            entry.blocker.is_some()
-                && (entry.blocker > Some(Blocker::Unwritten) || self.worst() == entry.blocker)
+        let worst = self.reports.iter().filter(|report| {
+            report.blocker.is_some()
+                && (report.blocker > Some(Blocker::Unwritten) || self.worst() == report.blocker)
         });
-        let lines: Vec<_> = worst.take(NAMED).map(|entry| entry.line.as_str()).collect();
+        let lines: Vec<_> = worst.take(NAMED).map(|report| report.line.as_str()).collect();
         match self.blocked - lines.len() {
             0 => lines.join("; "),
             more => format!("{}; and {more} more", lines.join("; ")),
@@ -214,7 +226,7 @@ pub(super) fn observe<'a>(
     observed
 }
 
-/// Completes the newest revision's status. `hindrance` is why it may write nothing.
+/// Completes the newest revision's status. `hindrance` is why that revision may write nothing.
 pub(super) fn rolling(
     status: &mut SetStatus,
     set: &SetRecord,
@@ -228,11 +240,10 @@ pub(super) fn rolling(
     let mut shown = vec![0; tallies.len()];
     for blocking in [true, false] {
         for (tally, shown) in tallies.iter().zip(&mut shown) {
-            let fitting = tally
-                .entries
-                .iter()
-                .skip(*shown)
-                .take_while(|line| !blocking || line.blocker.is_some() && tally.counts_now());
+            let fitting =
+                tally.reports.iter().skip(*shown).take_while(|report| {
+                    !blocking || report.blocker.is_some() && tally.counts_now()
+                });
             let taken = fitting.count().min(room);
             (*shown, room) = (*shown + taken, room - taken);
         }
@@ -247,7 +258,7 @@ pub(super) fn rolling(
         };
         observed.object_counts = Some(tally.counts);
         observed.object_details =
-            tally.entries[..shown].iter().map(|entry| entry.detail.clone()).collect();
+            tally.reports[..shown].iter().map(|report| report.detail.clone()).collect();
         counts.total += tally.counts.total;
         counts.present += tally.counts.present;
         counts.synced += tally.counts.synced;
@@ -300,6 +311,7 @@ pub(super) fn withdraw(status: &mut SetStatus, state: PhaseStatus) {
     }
 }
 
+/// Sets the `Ready` condition and `observedGeneration`.
 pub(super) fn conclude(
     status: &mut SetStatus,
     set: &SetRecord,

@@ -33,17 +33,18 @@ pub struct Change {
     pub phase: Arc<str>,
     /// What the write expects to find. It fails if the object has changed since.
     pub live: Option<Arc<Verdict>>,
-    /// What it undoes, if it is a repair.
+    /// What the write undoes, if it is a repair.
     pub repair: Option<Damage>,
-    /// Whether it also removes the fields that were added by hand.
+    /// Whether the write also removes the fields that were added by hand.
     pub revert_edits: bool,
-    /// Whether its author has lowered its size, so that the live size is not kept.
+    /// Whether the manifest asks for a smaller size than before, so that the live size is not kept.
     pub shrinks: bool,
-    /// The Pod that it deletes so that the object's update goes on, in place of writing the object.
+    /// The Pod to delete so that the object's update goes on. The object itself is then not
+    /// written.
     pub unblocks: Option<Box<StuckPod>>,
-    /// What it would lose.
+    /// What the write would lose.
     pub guard: Mark,
-    /// What its reader should know.
+    /// What a reader of the plan should know about the write.
     pub note: Option<String>,
 }
 
@@ -53,8 +54,9 @@ impl Change {
         format!("{} {}: {note}", self.verb.as_str(), self.item.key)
     }
 
-    /// The merge patch by which `release` lets go of an object. The digest stays, and with it our
-    /// entry, by which a kept object is known in its Namespace.
+    /// The merge patch by which `release` lets go of an object. The digest stays, and with it
+    /// trimtab's entry in `managedFields`. That entry is how a kept object is recognised among its
+    /// Namespace's contents.
     pub fn unmarking(release: &str) -> serde_json::Value {
         serde_json::json!({"metadata": {
             "labels": {mark::GROUP: null},
@@ -74,12 +76,14 @@ impl Change {
     }
 }
 
+/// What a step does: a write to a managed object, or an operation on one of trimtab's records.
 #[derive(Clone, Debug)]
 pub enum Work {
     Change(Change),
     Record(RecordOp),
 }
 
+/// One piece of work, and what it waits for.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub work: Work,
@@ -109,15 +113,16 @@ impl Step {
         Self { freshness: Some(freshness), ..self }
     }
 
-    /// Whether a fresh read of the records is all that it waits for. `verdict` is the gate's.
-    pub(super) fn waits_only_for_fresh_records(&self, verdict: Option<&Hold>) -> bool {
+    /// Whether a fresh read of the records is all that the step waits for. `gate_hold` is what the
+    /// gate says of the step.
+    pub(super) fn waits_only_for_fresh_records(&self, gate_hold: Option<&Hold>) -> bool {
         // The gate's own holds are of other kinds, and come first.
-        matches!(verdict, Some(Hold::Waiting(_)))
+        matches!(gate_hold, Some(Hold::Waiting(_)))
             && self.hold.is_none()
             && self.freshness == Some(Freshness::Cached)
     }
 
-    /// Whether a loss that is certain, and not allowed, is all that holds it.
+    /// Whether a loss that is certain, and not allowed, is all that holds the step.
     pub(super) fn waits_only_for_permission(&self) -> bool {
         let loss = self.change().and_then(|change| change.guard.held_loss());
         self.hold.is_none() && loss.is_some_and(|loss| loss.is_certain)
@@ -216,7 +221,7 @@ impl trimtab_plan::Step for Step {
     }
 }
 
-/// What these steps would lose, and these objects that have none, allowed or not.
+/// The losses of `steps`, and those of the unreadable objects that have no step, allowed or not.
 pub(super) fn losses(steps: &[Step], caveats: &Caveats) -> Vec<Arc<Loss>> {
     let mut seen = HashSet::new();
     let marks = steps.iter().filter_map(|step| step.change()?.guard.loss());

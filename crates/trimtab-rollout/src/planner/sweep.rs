@@ -1,8 +1,9 @@
 //! Removing what retiring revisions hold and no active revision wants.
 //!
-//! Objects go in the reverse of the order of writing, each part gone before the next. Whatever
-//! cannot be found out stops it, and so does a loss that is held and would strike other people:
-//! their resources may need the operator that the release runs.
+//! Objects go in the reverse of the order of writing, and each group is gone before the next is
+//! deleted. The removal stops at anything that cannot be found out. It also stops at a held loss
+//! that would reach other people, since their resources may need the operator that the release
+//! runs.
 
 use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
@@ -50,18 +51,20 @@ pub(super) fn foresee(
 pub(super) struct Remaining {
     /// Why nothing can be removed.
     pub(super) stopped: Option<String>,
-    /// The phase of each object, with a detail if it is its turn.
+    /// The phase of each object that is left, with a detail for the status if it is that object's
+    /// turn.
     pub(super) left: Vec<(Arc<str>, Option<ObjectDetail>)>,
-    /// How many of those the release's Pods still need.
+    /// How many of the objects in `left` are still in use, by Pods or by data that is held.
     pub(super) in_use: usize,
-    /// Whether it leaves an object to a later revision that is retiring too.
+    /// Whether the revision leaves an object to a later revision that is retiring too.
     pub(super) defers: bool,
+    /// The state of each object whose turn it is, for the revision's message.
     pub(super) lines: Vec<String>,
 
     pub(super) steps: Vec<Step>,
 }
 
-/// Lower ones go first.
+/// An object's turn to be removed, from its phase and its rank. Lower values go first.
 type Order = Reverse<(usize, Rank)>;
 
 /// An object that is still there, and not wanted.
@@ -73,23 +76,25 @@ struct Leftover<'a> {
     verb: Verb,
     mark: Mark,
     note: Option<String>,
-    /// Whether Pods, or data that is held, still need it, as the note says.
+    /// Whether Pods, or data that is held, still need the object. `note` says which.
     is_in_use: bool,
 }
 
 impl Leftover<'_> {
-    /// Whether the objects that were written before it wait for it to go.
+    /// Whether the objects that were written before this one must wait until it is gone.
     fn takes_a_turn(&self) -> bool {
         self.verb == Verb::Delete && !self.is_in_use && self.mark.held_loss().is_none()
     }
 }
 
+/// Plans the removal of the objects that `retiring` lists and `wanted` does not.
 pub(super) struct Sweep<'a> {
     pub(super) release: &'a Release<'a>,
     pub(super) guard: Guard<'a>,
     pub(super) wanted: &'a [&'a Revision],
     /// In ascending order.
     pub(super) retiring: &'a [&'a Revision],
+    /// What every step waits for, if the removal is only foreseen.
     pub(super) hold: Option<Hold>,
 }
 
@@ -149,12 +154,14 @@ impl Sweep<'_> {
         }
     }
 
+    /// What the retiring revision at `index` has still to remove, with the steps for that.
     pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Remaining {
         let release = self.release;
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
         let own = (fate(release, &revision.set) == Fate::Delete).then_some(&revision);
-        let unreadable = self.wanted.iter().find_map(|wanted| wanted.first(Revision::problem));
+        let unreadable =
+            self.wanted.iter().find_map(|wanted| wanted.first_problem(Revision::problem));
         let unreadable = unreadable
             .or_else(|| later.iter().chain(own).find_map(|other| other.unknown_objects()));
         if let Some((name, problem)) = unreadable {
@@ -180,7 +187,8 @@ impl Sweep<'_> {
                 continue;
             }
             match release.live.seen(key) {
-                // Its finalizer may be there to keep the release waiting.
+                // An object whose label may be forged is not waited for. Someone may have given it
+                // a finalizer just to hold the release up.
                 Seen::Present(live)
                     if live.terminating.is_some() && revision.content.may_be_forged(key) => {}
                 Seen::Present(live) if release.owns(key, &live) => {
@@ -196,10 +204,11 @@ impl Sweep<'_> {
                         note: None,
                         is_in_use: false,
                     };
-                    leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
+                    leftovers.extend(self.keep_or_delete(revision, kept, &mut remaining, notes));
                 }
-                // The watch can lag behind a create, so an object that it does not show is read. That
-                // is spared where nothing will be deleted yet, or where the read would be refused.
+                // The watch can lag behind a create, so an object that the watch does not show is
+                // read. The read is skipped if nothing will be deleted yet, or if it would be
+                // refused.
                 Seen::Unlabelled(_) if self.hold.is_some() || release.live.is_forbidden(item) => {}
                 Seen::Unread | Seen::Unlabelled(_) => {
                     notes.reads.push(Read::Object(key.clone()));
@@ -226,13 +235,14 @@ impl Sweep<'_> {
         let turn =
             leftovers.iter().find(|leftover| leftover.takes_a_turn()).map(|first| first.order);
         for leftover in leftovers {
-            self.remove(revision, leftover, turn, &mut remaining, notes);
+            self.plan_removal(revision, leftover, turn, &mut remaining, notes);
         }
         remaining
     }
 
-    /// Takes a leftover as it is if it is kept, and decides whether it is deleted instead.
-    fn judge<'a>(
+    /// Decides whether a leftover is kept or deleted. `kept` is the plan to keep it, which is the
+    /// default. Returns `None`, and stops the removal, if the guard cannot tell yet.
+    fn keep_or_delete<'a>(
         &self,
         revision: &Revision,
         kept: Leftover<'a>,
@@ -247,7 +257,7 @@ impl Sweep<'_> {
             return Some(Leftover { verb: Verb::Delete, ..kept });
         }
         if let Some(inside) = self.staying_inside(item) {
-            return Some(Leftover { note: Some(guard::shelters(item, inside)), ..kept });
+            return Some(Leftover { note: Some(guard::why_kept_for(item, inside)), ..kept });
         }
         let mark = match self.guard.rule(
             item,
@@ -271,7 +281,8 @@ impl Sweep<'_> {
                 let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
                 remaining.stopped.get_or_insert(why);
             } else if item.manifest.rules.contains == Contains::Instances {
-                // Their finalizers need the operator, so they go while it still runs.
+                // The CRD goes first, while the operator still runs: the finalizers of its custom
+                // resources need that operator.
                 order = Reverse((usize::MAX, Rank::OwnResource));
             }
         }
@@ -342,7 +353,8 @@ impl Sweep<'_> {
         }
     }
 
-    /// Data that is held may still be kept for good, and is of no use without its password.
+    /// Holds back the deletion of Secrets while any loss is held. That data may yet be kept for
+    /// good, and is of no use without its password.
     fn keep_secrets_of_held_data(&self, leftovers: &mut [Leftover<'_>]) {
         let is_held = leftovers.iter().any(|leftover| leftover.mark.held_loss().is_some());
         // A command goes on only once every loss is allowed.
@@ -382,7 +394,8 @@ impl Sweep<'_> {
             if live.with_old_pods.is_none() && !is_unwritten || !usable.iter().any(is_near) {
                 continue;
             }
-            // Its status changes whenever a Pod is replaced, so the Pods need no watch.
+            // A workload's status changes whenever one of its Pods is replaced. So the Pods need no
+            // watch, and are read again when the workload's version changes.
             let Some(pods) =
                 self.release.live.pods.get(key).filter(|pods| pods.version == live.version)
             else {
@@ -407,7 +420,9 @@ impl Sweep<'_> {
         }
     }
 
-    fn remove(
+    /// Adds a leftover's state and its step to `remaining`. `turn` is the order that may be deleted
+    /// now.
+    fn plan_removal(
         &self,
         revision: &Revision,
         leftover: Leftover<'_>,

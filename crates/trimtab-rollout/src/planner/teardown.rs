@@ -1,13 +1,16 @@
 //! Beginning a teardown, and reading from the records what is to become of a revision's objects.
 //!
 //! A command's flag must not outlive a command that stops halfway, and no request can both annotate
-//! the sets and delete the deployment. So each flag is stored where a stop leaves the safe side:
+//! the revisions and delete the deployment. So the writes are ordered such that a stop between any
+//! two loses no data:
 //!
-//! 1. `--orphan` goes on the sets first, since a controller starts to delete as soon as the
-//!    deployment is gone. It counts only from then, and a later `delete` takes it off again.
-//! 2. The deployment is deleted, and then the sets. The garbage collector would do that too, but it
-//!    may take a while to notice a new CRD.
-//! 3. `--allow-destroy` goes on the sets last. Until then the guard holds each loss.
+//! 1. `--orphan` goes on the revisions first, since a controller starts to delete objects as soon
+//!    as the deployment is gone. The mark counts only once the teardown has begun. If the command
+//!    stops before that, upgrades ignore the mark, and a later plain `delete` takes it off.
+//! 2. The deployment is deleted, and then the revisions. The garbage collector would delete them
+//!    too, but it may take a while to notice a new CRD.
+//! 3. `--allow-destroy` goes on the revisions last, so a delete that never began leaves no
+//!    permission behind. Until then the guard holds each loss.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -34,11 +37,12 @@ use crate::{
 pub enum Request {
     /// The objects are deleted, and the losses of these ids are allowed.
     Delete(Vec<String>),
+    /// The objects are left running, without trimtab's label.
     Orphan,
 }
 
-/// What else a command asks of it. These are stored first too, and a later `delete` replaces them
-/// unless the teardown has begun.
+/// A teardown's other flags. Like `--orphan`, they are stored before anything is deleted. A later
+/// `delete` replaces them unless the teardown has begun.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// New for each command, so that a delete hook that has failed runs again.
@@ -46,11 +50,12 @@ pub struct Options {
     pub no_hooks: bool,
     /// The objects to leave, by [`kept_id`].
     pub keeps: Vec<String>,
-    /// The ids of `--allow-loss`. They are only planned with: [`Request::Delete`] has what they allow.
+    /// The ids of `--allow-loss`. They are used only for planning, and are not stored:
+    /// [`Request::Delete`] has the ids of what they allow.
     pub named_losses: Vec<LossId>,
 }
 
-/// A stored format.
+/// The id by which the annotation `trimtab.dev/keeps` names an object. It is a stored format.
 pub fn kept_id(key: &Key) -> String {
     super::guard::short_id(&key.id())
 }
@@ -61,17 +66,22 @@ pub(super) fn keeps(records: &Records, set: &SetRecord, key: &Key) -> bool {
     ids.is_some_and(|ids| ids.contains(&kept_id(key)))
 }
 
+/// Whether the set's deletion policy comes from `delete --orphan`, and not from a person's
+/// annotation.
 fn is_flagged(set: &SetRecord) -> bool {
     annotation(&set.metadata, record::ORPHAN_FLAG).is_some()
 }
 
+/// Whether the teardown of `set` has begun: it is being deleted, or its deployment is gone or
+/// going.
 fn has_begun(records: &Records, set: &SetRecord) -> bool {
     set.is_terminating() || set.owner().is_some() && records.live_deployment().is_none()
 }
 
-/// Whether an earlier command has begun to let go of the objects, which no later one undoes.
+/// Whether an orphaning teardown has begun. No later command turns that into a deletion.
 pub fn is_orphaning(records: &Records) -> bool {
-    // The witnesses of a namespaced release are its deployment's, so any one speaks for all.
+    // The deployment owns every witness of a namespaced release, so one witness that has lost its
+    // owner speaks for all revisions.
     let is_orphaned = |set: &SetRecord| {
         is_flagged(set) && has_begun(records, set)
             || set.is_owned_by_annotation() && has_orphaned_witness(records, set)
@@ -79,6 +89,7 @@ pub fn is_orphaning(records: &Records) -> bool {
     records.live_deployment().is_none() && records.unfinished().any(|set| is_orphaned(set))
 }
 
+/// Whether the set's witness has lost its owner, as it does in a delete with `--cascade=orphan`.
 pub(super) fn has_orphaned_witness(records: &Records, set: &SetRecord) -> bool {
     records
         .witness(set)
@@ -92,13 +103,14 @@ fn annotations(
     request: &Request,
     options: &Options,
 ) -> Annotations {
-    // A set that still seemed restored would keep its objects.
+    // The uid is brought up to date, since a set that still seemed restored would keep its objects.
     let mut wanted = vec![(record::UID, set.uid())];
     match records.live_deployment() {
         Some(deployment) => wanted.extend(copied_controls(deployment)),
         None => wanted.extend([record::PAUSED, record::MODE].map(|key| (key, None))),
     }
-    // A stack finds a teardown that was cut off by this.
+    // The stack's annotation is copied to the revisions. Once the deployment is gone, that copy is
+    // how a stack finds a teardown that was cut off.
     let stack = records
         .deployment
         .as_ref()
@@ -127,7 +139,7 @@ fn annotations(
     if !has_begun(records, set) {
         wanted.push((record::KEEPS, Some(options.keeps.join(",")).filter(|ids| !ids.is_empty())));
     } else if !options.keeps.is_empty() {
-        // What a teardown has begun to leave, it leaves.
+        // Once the teardown has begun, a later command can add objects to keep, but take none away.
         let stored = annotation(&set.metadata, record::KEEPS).unwrap_or_default();
         let ids = stored.split_terminator(',').chain(options.keeps.iter().map(String::as_str));
         wanted.push((record::KEEPS, Some(Vec::from_iter(BTreeSet::from_iter(ids)).join(","))));
@@ -140,7 +152,8 @@ fn annotations(
         }
         _ => None,
     };
-    // Each command is judged by its own flags.
+    // An earlier command's permissions are replaced, so that each command allows only what its own
+    // flags do.
     wanted.push((record::ALLOW_DESTROY, None));
     wanted.push((record::ALLOWED_LOSSES, allowed));
     wanted
@@ -148,7 +161,8 @@ fn annotations(
 
 /// The records as if the teardown had begun, for the planner to show what it would lose.
 pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
-    // The removal of the objects would wait for delete hooks, and so would not show.
+    // Hooks are skipped here. Otherwise the removal of the objects would wait for the delete hooks,
+    // and the plan would not show it.
     let options = &Options { no_hooks: true, ..options.clone() };
     let named_losses = options.named_losses.clone();
     let mut foreseen = Records { deployment: None, named_losses, ..records.clone() };
@@ -160,7 +174,8 @@ pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Re
             set.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
         }
         set.spec.lifecycle_state = LifecycleState::Archived;
-        // A set that was written by hand has no deployment whose absence would show that it has begun.
+        // `keeps` counts only once the teardown has begun. A set that was written by hand has no
+        // deployment whose absence would show that, so it is given an owner that does not exist.
         if set.owner().is_none() && !options.keeps.is_empty() {
             let owner = OwnerReference {
                 kind: Record::Deployment.kind(set.scope()).to_owned(),
@@ -172,7 +187,7 @@ pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Re
     foreseen
 }
 
-/// The deletes that begin the teardown, or that are left of them.
+/// The next deletes of a teardown: the deployment's, or once that is gone, those of the revisions.
 pub fn deletes(records: &Records) -> Plan<Step> {
     let sets = records.sets.iter().filter(|set| !set.is_terminating());
     match records.live_deployment() {
@@ -183,7 +198,7 @@ pub fn deletes(records: &Records) -> Plan<Step> {
     }
 }
 
-/// The next writes towards a teardown. There are none once it needs only a driver.
+/// A command's next writes towards a teardown. The plan is empty once a driver can do the rest.
 pub fn next(records: &Records, request: &Request, options: &Options) -> Plan<Step> {
     let annotate = |set: &Arc<SetRecord>| {
         RecordOp::annotate(set, annotations(records, set, request, options))
@@ -209,17 +224,23 @@ pub fn next(records: &Records, request: &Request, options: &Options) -> Plan<Ste
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Delete,
-    /// They lose our label.
+    /// The objects stay, and lose trimtab's label.
     Keep,
-    /// They are not even written to, so that a later installation knows them for its own.
+    /// The objects are not written at all. They keep the label, so that a later installation
+    /// recognises them as its own.
     Abandon,
 }
 
+/// Reads from the records what is to become of the objects of `set`.
 pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
     let records = release.records;
     let is_alone = set.is_terminating() && records.live_deployment().is_none();
     let created = set.created();
-    // Deleting the deployments' CRD looks just like deleting each deployment.
+    // Removing trimtab must not delete the objects, but it can look like a teardown:
+    // 1. Someone deletes the deployments' CRD, which deletes every deployment.
+    // 2. The garbage collector deletes their revisions, just as after an ordinary delete.
+    // 3. trimtab is installed again, and a driver finds deleted revisions with no deployment.
+    // Such a revision is older than the present CRD, which is how the two cases are told apart.
     let was_uninstalled = match release.freshness {
         Freshness::Cached => false,
         Freshness::Confirmed(since) => {
@@ -232,9 +253,10 @@ pub(super) fn fate(release: &Release<'_>, set: &SetRecord) -> Fate {
     let is_orphaned = set.finalizers().iter().any(|finalizer| finalizer == "orphan")
         || set.is_terminating() && has_orphaned_witness(records, set)
         || has_policy && (!is_flagged(set) || has_begun(records, set))
+        // One revision's mark counts for all, because of this race:
         // 1. `delete --orphan` marks the revisions that it sees.
         // 2. A driver makes another revision, which has no mark.
-        // 3. The command deletes the deployment. The other revisions' marks count for that one too.
+        // 3. The command deletes the deployment. The unmarked revision would delete the objects.
         || is_orphaning(records);
     if was_uninstalled || is_alone && set.is_restored() {
         Fate::Abandon

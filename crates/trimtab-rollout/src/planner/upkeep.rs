@@ -1,6 +1,11 @@
 //! Keeping trimtab's own records in order: finalizers, witnesses, history and bundles.
 //!
-//! Each rule looks only at the records as they are, so it can be cut off anywhere and run again.
+//! Each rule looks only at the records as they are, so a driver can be cut off anywhere and start
+//! again.
+//!
+//! A witness is a ConfigMap whose owner reference the garbage collector strips on a delete with
+//! `--cascade=orphan`. A witness with no owner therefore means that the objects must be kept. In a
+//! cluster-wide release its owner is the revision, and in a namespaced one the deployment.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -26,28 +31,31 @@ use crate::{
     },
 };
 
-/// How long a bundle that nothing names is left, for the deployment that may be on its way.
+/// How long a bundle that no record names is left alone. A command stores its bundles first, so the
+/// deployment that names this one may be on its way.
 const UNCLAIMED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
-/// Whether the records show that a driver has still to tidy up. This needs no live object.
+/// Whether the records alone show that a driver has still to tidy up. No live object is needed.
 pub fn due(records: &Records, now: Timestamp) -> bool {
     let (none, users) = (HashSet::new(), BundleUsers::of(records));
     records.unfinished().any(|set| {
         !set.waits_for_old_pods() && records.newest().is_none_or(|newest| !Arc::ptr_eq(newest, set))
-    }) || !history(records).is_empty()
-        || !witnesses(records, &none).is_empty()
+    }) || !prune_history(records).is_empty()
+        || !delete_spare_witnesses(records, &none).is_empty()
         || records
             .bundles
             .iter()
-            .any(|metadata| matches!(bundle(&users, metadata, &none, now), BundleNeed::Now(_)))
+            .any(|metadata| matches!(bundle_need(&users, metadata, &none, now), BundleNeed::Now(_)))
 }
 
-/// `done` holds the uids of the retiring revisions that have nothing left to remove.
+/// Plans the operations on records. `done` holds the uids of the retiring revisions that have
+/// nothing left to remove.
 pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>, Notes) {
     let records = release.records;
-    let done = &may_finish(records, done);
+    let done = &allowed_to_finish(records, done);
     let (mut steps, mut notes) = (Vec::new(), Notes::default());
-    // These let go, and must still run while trimtab is being removed.
+    // Makes a step wait for a fresh read of the records. Unlike a plain `irreversible` step, it
+    // still runs while trimtab is being removed, when finalizers have to come off.
     let confirmed = |op: RecordOp| match release.freshness {
         Freshness::Removing => Step::from(op),
         freshness => Step::from(op).irreversible(freshness),
@@ -57,7 +65,10 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
     let is_busy = |set: &SetRecord| archiving.iter().any(|op| op.id().name == set.name());
     steps.extend(archiving.iter().map(|op| Step::from(op.clone()).irreversible(release.freshness)));
     for set in records.sets.iter().filter(|set| !is_busy(set)) {
-        // A cached deployment may be from before its guard was turned on.
+        // A revision's copy of the guard level is lowered only on fresh records. Otherwise:
+        // 1. Someone turns `guardData` on, and another driver copies that to the revisions.
+        // 2. This driver sees the revisions change before it sees the deployment change.
+        // 3. It would copy the old level back, and a teardown would go unguarded.
         let lowers_guard =
             !set.is_finished() && records.guard_level() < GuardLevel::copied_to(&set.metadata);
         let must_be_fresh =
@@ -65,11 +76,13 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         steps.extend(
             amend(release, set).map(|op| if must_be_fresh { confirmed(op) } else { op.into() }),
         );
-        if set.is_active() && !release.is_doomed(set) && records.witness(set).is_none() {
+        if set.is_active() && !release.has_lost_deployment(set) && records.witness(set).is_none() {
             steps
                 .push(RecordOp::CreateWitness(Arc::clone(set), witness_owner(records, set)).into());
         }
-        // No garbage collector does this. The deployment of a restored set may be on its way.
+        // A namespaced revision has no owner reference, so the planner deletes it in place of the
+        // garbage collector. A restored revision is spared, since its deployment may be restored
+        // next.
         if set.is_owned_by_annotation()
             && records.deployment.is_none()
             && !set.is_terminating()
@@ -79,12 +92,12 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         }
     }
     steps.extend(
-        history(records).into_iter().map(|op| Step::from(op).irreversible(release.freshness)),
+        prune_history(records).into_iter().map(|op| Step::from(op).irreversible(release.freshness)),
     );
 
     let (mut released, users) = (Vec::new(), BundleUsers::of(records));
     for metadata in &records.bundles {
-        match bundle(&users, metadata, done, release.now) {
+        match bundle_need(&users, metadata, done, release.now) {
             BundleNeed::Now(op @ RecordOp::ClaimBundle(_)) => steps.push(op.into()),
             BundleNeed::Now(op @ RecordOp::ReleaseBundle(_)) => released.push(confirmed(op)),
             BundleNeed::Now(op) => steps.push(confirmed(op)),
@@ -92,15 +105,22 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
             BundleNeed::Nothing => {}
         }
     }
-    // Once a deleted set is gone, nothing would show that its bundles may go at once.
-    // And only it may show that the objects are to be kept, to a revision that was made too late to
-    // be marked, and has still to be deleted.
-    let has_latecomer = records
+    // A deleted revision keeps its finalizer in two cases, though it has nothing left to remove.
+    //
+    // While bundles are still to be released: once the revision is gone, nothing would show that
+    // its bundles may be deleted at once.
+    //
+    // While it keeps its objects, and another revision has still to be deleted. Otherwise:
+    // 1. `delete --orphan` marks revision 1.
+    // 2. A driver makes revision 2, too late for the mark.
+    // 3. The command deletes the deployment. Revision 1 finishes, and its mark goes with it.
+    // 4. Revision 2 is deleted, finds no mark on any revision, and would delete the objects.
+    let has_set_left_to_delete = records
         .unfinished()
-        .any(|set| set.is_active() && release.is_doomed(set) && !set.is_restored());
+        .any(|set| set.is_active() && release.has_lost_deployment(set) && !set.is_restored());
     let is_waiting = |set: &SetRecord| {
         set.is_terminating()
-            && (!released.is_empty() || has_latecomer && fate(release, set) == Fate::Keep)
+            && (!released.is_empty() || has_set_left_to_delete && fate(release, set) == Fate::Keep)
     };
     let finished = records
         .sets
@@ -110,24 +130,33 @@ pub(super) fn plan(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>,
         finished.filter_map(|set| RecordOp::FinishRevision(Arc::clone(set)).if_needed());
     steps.extend(finishing.map(confirmed));
     steps.extend(released);
-    steps.extend(witnesses(records, done).into_iter().map(confirmed));
+    steps.extend(delete_spare_witnesses(records, done).into_iter().map(confirmed));
     (steps, notes)
 }
 
-/// Those of `done` whose witness is not needed in place of one that a later revision still lacks.
+/// The revisions of `done` that may finish now. A revision must wait while its witness stands in
+/// for one that a later revision still lacks.
 ///
 /// In a namespace, only a witness shows that the deployment was deleted with `--cascade=orphan`.
-fn may_finish(records: &Records, done: &HashSet<String>) -> HashSet<String> {
+/// Without the wait:
+///
+/// 1. Revision 2 is made, and has no witness yet.
+/// 2. Revision 1 finishes, and its witness is deleted.
+/// 3. The deployment is deleted with `--cascade=orphan`, and there is no witness to lose its owner.
+/// 4. Revision 2 would take that for an ordinary delete, and delete the objects.
+fn allowed_to_finish(records: &Records, done: &HashSet<String>) -> HashSet<String> {
     let namespaced = || records.unfinished().filter(|set| set.is_owned_by_annotation());
-    // One that was made just after that deletion still has its owner.
-    let can_tell = |set: &SetRecord| match records.live_deployment() {
+    // Once the deployment is gone, only a witness with no owner counts. A witness that was made
+    // just after the orphaning delete still has its owner, and so proves nothing.
+    let has_usable_witness = |set: &SetRecord| match records.live_deployment() {
         Some(_) => records.witness(set).is_some(),
         None => has_orphaned_witness(records, set),
     };
-    let lacking =
-        namespaced().filter(|set| !can_tell(set) && !set.is_restored() && !is_over(set, done));
+    let lacking = namespaced()
+        .filter(|set| !has_usable_witness(set) && !set.is_restored() && !is_over(set, done));
     let latest = lacking.map(|set| set.spec.revision).max();
-    let needed = namespaced().filter(|set| Some(set.spec.revision) < latest && can_tell(set));
+    let needed =
+        namespaced().filter(|set| Some(set.spec.revision) < latest && has_usable_witness(set));
     done - &needed.filter_map(|set| set.uid()).collect()
 }
 
@@ -146,6 +175,7 @@ pub(super) fn back_off(
     (steps.map(hold).collect(), notes)
 }
 
+/// Annotates the deployment with the version of trimtab that acts on it, where that is due.
 fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
     let deployment = &release.records.live_deployment()?.record;
     let has_status =
@@ -155,7 +185,8 @@ fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
         return None;
     };
     let keys = provenance::due(&deployment.metadata, traces, version);
-    // Commands of several versions would otherwise rewrite it back and forth.
+    // A command writes only if `CREATED_BY` is due. Commands of several versions would otherwise
+    // rewrite the annotations back and forth.
     if matches!(release.actor, Actor::Command { .. }) && !keys.contains(&provenance::CREATED_BY) {
         return None;
     }
@@ -163,8 +194,16 @@ fn record_provenance(release: &Release<'_>) -> Option<RecordOp> {
     RecordOp::AnnotateDeployment(Arc::clone(deployment), annotations).if_needed()
 }
 
-/// Whether it gets its uid, and with that its first write, only once its witness has been seen beside a
-/// live deployment. One that was made after an orphaning delete would not show that.
+/// Whether `set` is a new namespaced revision with no other beside it, so that only its own witness
+/// could show an orphaning delete.
+///
+/// A revision writes no object before it has its uid annotation. This one gets that annotation only
+/// once a fresh read shows both its witness and a live deployment. Otherwise:
+///
+/// 1. The deployment is deleted with `--cascade=orphan` before the witness exists.
+/// 2. A driver that has not seen the delete creates the witness, with the deployment as its owner.
+/// 3. That driver writes the revision's objects.
+/// 4. No witness has lost its owner, so the teardown would delete objects that were to be kept.
 fn rests_on_own_witness(records: &Records, set: &SetRecord) -> bool {
     set.is_owned_by_annotation()
         && annotation(&set.metadata, record::UID).is_none()
@@ -176,16 +215,18 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     let records = release.records;
     let deployment = records.live_deployment();
     let copied_from = deployment.filter(|_| !set.is_finished());
-    if release.is_doomed(set) {
+    if release.has_lost_deployment(set) {
         return None;
     }
     if set.is_terminating() {
-        // It may hold a loss, and outlast both the deployment and every other revision.
+        // A deleted revision still follows the deployment's guard level. A held loss can make it
+        // outlast both the deployment and every other revision, and then its copy is the only one.
         let level = copied_from?.guard_level().as_str().to_owned();
         return RecordOp::annotate(set, vec![(record::GUARD, Some(level))]).if_needed();
     }
     let mut annotations = Vec::from_iter(copied_from.into_iter().flat_map(copied_controls));
-    // The uid that differs is the only sign of a restore, until the status holds one.
+    // A restored revision keeps its old uid annotation until its status says `restored`. Until
+    // then, the mismatch is the only sign of the restore.
     if set.is_active()
         && !(rests_on_own_witness(records, set) && records.witness(set).is_none())
         && (!set.is_restored() || set.status.as_ref().is_some_and(|status| status.restored))
@@ -227,6 +268,7 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
     RecordOp::AmendRevision(Arc::clone(set), Box::new(amendment)).if_needed()
 }
 
+/// Whether `set` has nothing left to remove: it is finished, or `done` says that it is about to be.
 fn is_over(set: &SetRecord, done: &HashSet<String>) -> bool {
     set.is_finished() || set.metadata.uid.as_ref().is_some_and(|uid| done.contains(uid))
 }
@@ -239,8 +281,10 @@ fn witness_owner(records: &Records, set: &SetRecord) -> Option<OwnerReference> {
     }
 }
 
-fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
-    // One that an earlier deployment has orphaned says nothing of how this one is deleted.
+/// Deletes each witness that no revision needs, or that has the wrong owner.
+fn delete_spare_witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
+    // A witness that an earlier deployment has orphaned says nothing of how the present deployment
+    // will be deleted. So that witness is deleted, and a later pass makes a new one.
     let is_outdated = |set: &SetRecord| {
         set.is_owned_by_annotation()
             && set.is_active()
@@ -262,15 +306,16 @@ fn witnesses(records: &Records, done: &HashSet<String>) -> Vec<RecordOp> {
     spare.cloned().map(RecordOp::DeleteWitness).collect()
 }
 
-fn history(records: &Records) -> Vec<RecordOp> {
+/// Deletes the oldest finished revisions beyond `revisionHistoryLimit`.
+fn prune_history(records: &Records) -> Vec<RecordOp> {
     let Some(deployment) = records.live_deployment() else { return Vec::new() };
     let limit = usize::try_from(deployment.record.spec.revision_history_limit).unwrap_or(0);
     let archived: Vec<_> =
         records.sets.iter().filter(|set| !set.is_active() && !set.is_terminating()).collect();
-    // The highest stays, so that no number is used twice.
+    // The revision with the highest number stays, so that no number is used twice.
     let highest = records.sets.last().map(|set| set.spec.revision);
     let surplus = archived[..archived.len().saturating_sub(limit)].iter();
-    // So does the one that `rollback` goes to, however many have failed since.
+    // The revision that `rollback` would go to stays too, however many have failed since.
     let fallback =
         archived.iter().rfind(|set| set.is_completed() && limit > 0).map(|set| set.spec.revision);
     let surplus = surplus
@@ -278,14 +323,15 @@ fn history(records: &Records) -> Vec<RecordOp> {
     surplus.map(|set| RecordOp::DeleteRevision(Arc::clone(set))).collect()
 }
 
+/// What has to be done to one bundle.
 enum BundleNeed {
     Nothing,
     Now(RecordOp),
-    /// It will need something at this time.
+    /// Nothing yet, but the bundle expires at this time.
     At(Timestamp),
 }
 
-/// The Secrets that the template names, and those that each revision does.
+/// The Secrets that the template names, and those that each revision names, by namespace and name.
 struct BundleUsers<'a> {
     template: HashSet<(String, String)>,
     sets: Vec<(&'a SetRecord, HashSet<(String, String)>)>,
@@ -305,7 +351,9 @@ impl<'a> BundleUsers<'a> {
     }
 }
 
-fn bundle(
+/// A bundle in use is claimed. Any other is released and then deleted, though one that nothing
+/// names and nobody has released is first left for [`UNCLAIMED_FOR`].
+fn bundle_need(
     users: &BundleUsers<'_>,
     bundle: &Arc<ObjectMeta>,
     done: &HashSet<String>,

@@ -22,17 +22,18 @@ pub struct Author {
     pub groups: Vec<String>,
 }
 
-/// Whose some manifests are.
+/// Who wrote a set of manifests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Authorship {
-    /// This process has made them from its user's input.
+    /// This process has made the manifests from its user's input.
     Caller,
     Recorded(Author),
     #[default]
     Unknown,
 }
 
-/// Stands for one part of a revision. Bundles are named by their content, so their names do.
+/// A digest of one part of a revision. Bundles are named by their content, so a digest of their
+/// names covers what they hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part(String);
 
@@ -41,7 +42,7 @@ impl Part {
         Self(Digest::of_json(&(&content.default_namespace, &content.phases)).to_string())
     }
 
-    /// Its test and delete hooks.
+    /// The revision's test and delete hooks.
     pub fn hooks(source: &RevisionSource) -> Self {
         Self(Digest::of_json(&("hooks", &source.hooks)).to_string())
     }
@@ -69,7 +70,7 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// That of a record, if it covers all of `parts`.
+    /// The signature on `record`, if it covers all of `parts`.
     pub fn of(record: &ObjectMeta, parts: &[Part]) -> Option<Self> {
         let mut lines = annotation(record, record::AUTHOR)?.split('\n').map(str::to_owned);
         let covered = Vec::from_iter(lines.next()?.split(' ').map(|part| Part(part.to_owned())));

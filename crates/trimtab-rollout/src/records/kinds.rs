@@ -29,7 +29,7 @@ pub fn crd_names(scope: ApiScope) -> [String; 2] {
 }
 
 impl Record {
-    /// What messages call it.
+    /// What messages call such a record.
     pub fn kind(self, scope: ApiScope) -> &'static str {
         match (self, scope) {
             (Self::Deployment, ApiScope::Cluster) => "ClusterObjectDeployment",

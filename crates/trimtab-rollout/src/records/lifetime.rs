@@ -25,18 +25,19 @@ impl SetRecord {
         owner.kind == Record::Deployment.kind(self.scope())
     }
 
-    /// The uid of the deployment that it says it belongs to.
+    /// The uid of the deployment that the set says it belongs to.
     pub fn owner(&self) -> Option<&str> {
         let reference = self.owner_references().iter().find(|owner| self.is_deployment(owner));
         self.in_namespace(record::OWNER).or(reference.map(|owner| &*owner.uid))
     }
 
-    /// Its owners that are no deployment.
+    /// The set's owners other than a deployment.
     pub fn other_owners(&self) -> impl Iterator<Item = &OwnerReference> {
         self.owner_references().iter().filter(|owner| !self.is_deployment(owner))
     }
 
-    /// Whether no garbage collector would delete it with its deployment.
+    /// Whether only an annotation names the set's deployment, so that no garbage collector would
+    /// delete the set with it.
     pub(crate) fn is_owned_by_annotation(&self) -> bool {
         self.in_namespace(record::OWNER).is_some()
     }
@@ -49,15 +50,18 @@ impl SetRecord {
         self.in_namespace(record::TEARDOWN).is_some()
     }
 
+    /// Whether the annotation that stands for the finalizer says that the set is being deleted.
     pub fn has_begun_by_annotation(&self) -> bool {
         self.in_namespace(record::TEARDOWN) == Some(record::BEGUN)
     }
 
-    /// Whether it has, or may have, objects to remove before it goes.
+    /// Whether the set has the finalizer or its stand-in, and so may have objects to remove before
+    /// it goes.
     pub fn has_finalizer(&self) -> bool {
         self.has_real_finalizer() || self.has_teardown_annotation()
     }
 
+    /// Whether the set is being deleted, really or by its annotation.
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.has_begun_by_annotation()
     }

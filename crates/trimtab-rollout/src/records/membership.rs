@@ -1,4 +1,4 @@
-//! Which stack a release is of.
+//! Which stack a release belongs to.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,23 +10,24 @@ use crate::{api::annotation, names::record};
 pub struct Membership {
     /// The stack's name.
     pub name: String,
-    /// The environment that it was applied in.
+    /// The environment that the release was applied in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
-    /// For the order in which releases are pruned, once the file no longer has it.
+    /// What the release needs. This orders the pruning of releases once the stack's file no longer
+    /// lists them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
 }
 
 impl Membership {
-    /// A teardown keeps it on the revisions.
+    /// Reads the deployment's annotation, or the copy that a teardown puts on the revisions.
     pub fn of(records: &Records) -> Option<Self> {
         let deployment = records.deployment.as_ref().map(|deployment| &deployment.record.metadata);
         let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
         serde_json::from_str(annotation(metadata, record::STACK)?).ok()
     }
 
-    /// Whether it is of the stack of this name, in this environment.
+    /// Whether the release belongs to the stack of this name, in this environment.
     pub fn is_of(&self, name: &str, environment: Option<&str>) -> bool {
         (&*self.name, self.environment.as_deref()) == (name, environment)
     }

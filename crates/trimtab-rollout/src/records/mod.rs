@@ -1,7 +1,9 @@
 //! What trimtab stores of a release, as plain data, and the operations on it. There is no I/O here.
 //!
-//! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind it,
-//! and only the driver the request.
+//! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind a
+//! record, and only the driver knows the request.
+//!
+//! A revision is stored as a ClusterObjectSet or an ObjectSet, so the code also calls it a set.
 
 mod author;
 mod kinds;
@@ -80,8 +82,9 @@ pub struct Records {
     pub named_losses: Vec<LossId>,
 }
 
-/// When this changes everything gets a new try, and a teardown does not rest on what was read
-/// before it began.
+/// Identifies one try at a rollout or a teardown. When it changes, every failed write gets a new
+/// try, and earlier reads are dropped, so that a teardown does not rest on what was read before it
+/// began.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Attempt {
     newest_uid: Option<String>,
@@ -134,7 +137,8 @@ impl Records {
             && self.bundles.is_empty()
     }
 
-    /// Whether these are the very records of `other`.
+    /// Whether both hold the same allocations, so that no record has changed. Contents are not
+    /// compared.
     pub fn is_same(&self, other: &Self) -> bool {
         let deployment = |records: &Self| {
             records.deployment.as_ref().map(|deployment| Arc::as_ptr(&deployment.record))
@@ -154,6 +158,7 @@ impl Records {
             .filter(|deployment| deployment.record.metadata.deletion_timestamp.is_none())
     }
 
+    /// The active revision with the highest number.
     pub fn newest(&self) -> Option<&Arc<SetRecord>> {
         self.sets.iter().rfind(|set| set.is_active())
     }
@@ -186,7 +191,8 @@ impl Records {
         self.newest().filter(|set| set.template_hash() == Some(hash))
     }
 
-    /// The deployment's if `set` is its revision, since the set's copy may be behind.
+    /// What `set` was made from. For the current revision that is read from the deployment, since
+    /// the set's copy may be behind.
     pub fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
         let is_current =
             self.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
@@ -217,11 +223,13 @@ impl Records {
         specs.all(|spec| spec.service_account.is_some())
     }
 
+    /// Whether there is a live deployment whose template has no revision yet.
     pub fn lacks_revision(&self) -> bool {
         self.live_deployment().is_some() && self.current().is_none()
     }
 
-    /// Whose annotations say whether writes are paused: the deployment's, or their copy.
+    /// The record whose annotations hold the pauses and other controls: the deployment, or without
+    /// one the last unfinished revision, which has a copy.
     fn controls(&self) -> Option<&ObjectMeta> {
         let last = || self.sets.iter().rfind(|set| !set.is_finished()).map(|set| &set.metadata);
         self.deployment.as_ref().map(|deployment| &deployment.record.metadata).or_else(last)
@@ -231,7 +239,7 @@ impl Records {
         self.controls().map(Pauses::of).unwrap_or_default()
     }
 
-    /// As the statuses have them.
+    /// The held losses, as the stored statuses report them.
     pub fn held_losses(&self) -> Option<&HeldLosses> {
         match self.live_deployment() {
             Some(deployment) => deployment.record.status.as_ref()?.held_losses.as_ref(),
@@ -272,8 +280,8 @@ impl Records {
         self.witnesses.iter().map(Arc::as_ref).find(|witness| witness.name.as_ref() == Some(&name))
     }
 
-    /// The command that is meant for this set. One that an earlier set has acted on is spent, even
-    /// if the template has come back to its hash.
+    /// The directive that is meant for this set. A directive that has lapsed on an earlier set is
+    /// spent, even if the template has come back to its hash.
     pub fn directive(&self, set: &SetRecord) -> Option<Directive> {
         let directive = self.live_deployment()?.directive()?;
         let earlier = self.sets.iter().filter(|other| other.spec.revision < set.spec.revision);

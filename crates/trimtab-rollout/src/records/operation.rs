@@ -19,14 +19,15 @@ use crate::{
     names::{record, stored},
 };
 
-/// Each with its new value, or `None` to remove it.
+/// Annotation keys, each with its new value, or with `None` to remove it.
 pub type Annotations = Vec<(&'static str, Option<String>)>;
 
-/// Each carries the record as it was read, and fails if that has changed since.
+/// One write to a record. An operation carries the record as it was read, and fails if that has
+/// changed since.
 #[derive(Clone, Debug)]
 pub enum RecordOp {
     CreateDeployment(Arc<DeploymentRecord>),
-    /// Gives it the spec and the annotations of `wanted`.
+    /// Gives the deployment the spec and the annotations of `wanted`.
     UpdateDeployment {
         stored: Arc<DeploymentRecord>,
         wanted: Arc<DeploymentRecord>,
@@ -37,17 +38,18 @@ pub enum RecordOp {
     DeleteDeployment(Arc<DeploymentRecord>),
     CreateRevision(Arc<SetRecord>),
     AmendRevision(Arc<SetRecord>, Box<Amendment>),
-    /// Takes its finalizer off, since it has nothing left to remove.
+    /// Takes the revision's finalizer off, since it has nothing left to remove.
     FinishRevision(Arc<SetRecord>),
     DeleteRevision(Arc<SetRecord>),
-    /// For this revision, with the owner whose orphaning delete it shows.
+    /// Creates this revision's witness. The owner is the record whose orphaning delete the witness
+    /// will show.
     CreateWitness(Arc<SetRecord>, Option<OwnerReference>),
     DeleteWitness(Arc<ObjectMeta>),
-    /// Stores this Secret, claimed.
+    /// Stores this Secret as a bundle that is already claimed.
     CreateBundle(Arc<Value>),
-    /// Gives it its finalizer, since a revision or the template needs it.
+    /// Gives the bundle its finalizer, since a revision or the template needs it.
     ClaimBundle(Arc<ObjectMeta>),
-    /// Takes its finalizer off, and lets it be deleted as soon as nothing names it.
+    /// Takes the bundle's finalizer off, and lets it be deleted as soon as nothing names it.
     ReleaseBundle(Arc<ObjectMeta>),
     /// Lets a bundle that no revision has named be deleted without the usual wait.
     ExpireBundle(Arc<ObjectMeta>),
@@ -59,14 +61,14 @@ pub enum RecordOp {
 pub struct Amendment {
     pub annotations: Annotations,
     pub adds_finalizer: bool,
-    /// The deployment that becomes its owner.
+    /// The deployment that becomes the revision's owner.
     pub owner: Option<OwnerReference>,
     pub archives: bool,
-    /// Whether it also loses its finalizer, so that it removes nothing.
+    /// Whether the revision also loses its finalizer, so that it removes nothing.
     pub finishes: bool,
 }
 
-/// What stays the same when an operation is planned again.
+/// Identifies an operation, and stays the same when that is planned again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OpId {
     pub action: Action,
@@ -85,7 +87,9 @@ fn differs(metadata: &ObjectMeta, annotations: &Annotations) -> bool {
     annotations.iter().any(|(key, value)| annotation(metadata, key) != value.as_deref())
 }
 
-/// The bundle of a namespaced release has no finalizer, so that its namespace can be deleted.
+/// Whether the bundle is marked as in use. A cluster-wide release does that with a finalizer. A
+/// namespaced one has none, so that its namespace can be deleted, and its bundles count as claimed
+/// until they are released.
 pub fn is_claimed(bundle: &ObjectMeta) -> bool {
     match Record::Bundle.scope(bundle) {
         ApiScope::Cluster => bundle
@@ -107,7 +111,7 @@ impl RecordOp {
         Self::AmendRevision(Arc::clone(set), Box::new(amendment))
     }
 
-    /// Itself, unless the record is already as it would leave it.
+    /// The operation, unless it would change nothing.
     pub fn if_needed(self) -> Option<Self> {
         let is_needed = match &self {
             Self::AnnotateDeployment(deployment, annotations) => {
@@ -182,13 +186,13 @@ impl RecordOp {
         }
     }
 
-    /// The template that it makes a revision of, if it does.
+    /// The hash of the template, if the operation creates a revision.
     pub fn template_hash(&self) -> Option<&str> {
         let Self::CreateRevision(set) = self else { return None };
         set.template_hash()
     }
 
-    /// To publish once it is done.
+    /// The event to publish once the operation is done.
     pub fn event(&self) -> Option<Event> {
         match self {
             Self::CreateRevision(set) => {

@@ -85,7 +85,7 @@ impl<Spec, Status> Stored<Spec, Status> {
 }
 
 impl DeploymentRecord {
-    /// Itself, with every namespace that a namespaced record may leave out.
+    /// Fills in every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
         self.metadata
             .namespace
@@ -96,13 +96,13 @@ impl DeploymentRecord {
 }
 
 impl SetRecord {
-    /// Itself, with every namespace that a namespaced record may leave out.
+    /// Fills in every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
         self.metadata.namespace.iter().for_each(|namespace| self.spec.content.locate(namespace));
         self
     }
 
-    /// The name of its release. A set that names none is a release of its own.
+    /// The name of the set's release. A set that names none is a release of its own.
     pub fn release(&self) -> &str {
         self.spec.group.as_deref().unwrap_or(self.name())
     }
@@ -111,7 +111,7 @@ impl SetRecord {
         self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
     }
 
-    /// Whether it is archived or deleted, and has nothing left to remove.
+    /// Whether the set is archived or deleted, and has nothing left to remove.
     pub fn is_finished(&self) -> bool {
         !self.is_active() && !self.has_finalizer()
     }
@@ -120,7 +120,7 @@ impl SetRecord {
         self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
     }
 
-    /// Whether all that it has left to remove is still in use, which may last for any time.
+    /// Whether all that the set has left to remove is still in use, which may last for any time.
     pub fn waits_for_old_pods(&self) -> bool {
         let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
         Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
@@ -138,8 +138,8 @@ impl SetRecord {
         RevisionSource::of(&self.metadata, self.template_hash()?)
     }
 
-    /// What is loaded of it. Once it is deleted, that has more phases: first its pre-delete hooks and
-    /// its tests, and when all of that is gone, its post-delete hooks alone.
+    /// The phases to load. For a deleted set these change: its pre-delete hooks and its tests are
+    /// added, and when all of that is gone, its post-delete hooks are the only phase.
     pub fn content(&self) -> Cow<'_, RevisionContent> {
         let spec = &self.spec.content;
         let source = self.is_terminating().then(|| self.source()).flatten();
@@ -155,11 +155,12 @@ impl SetRecord {
         Cow::Owned(RevisionContent { phases, ..spec.clone() })
     }
 
+    /// Whether the status has a phase for the hooks of `occasion`.
     pub fn has_begun(&self, occasion: Occasion) -> bool {
         self.status.as_ref().is_some_and(|status| status.phase(occasion.as_str()).is_some())
     }
 
-    /// Whether it has delete hooks that nobody has said to skip.
+    /// Whether the set has delete hooks that nobody has said to skip.
     pub fn has_delete_hooks(&self) -> bool {
         annotation(&self.metadata, record::DELETE_HOOKS) != Some(record::SKIP)
             && self.source().is_some_and(|source| source.has_delete_hooks())
@@ -171,10 +172,11 @@ impl SetRecord {
         reasons.iter().any(|reason| reason.as_str() == ready.reason).then_some(&ready.message)
     }
 
-    /// Why it has not completed, if it has been given up on or cannot go on.
+    /// Why the revision has not completed, if it has been given up on or cannot go on.
     pub fn failure(&self) -> Option<&str> {
         let recorded = annotation(&self.metadata, record::FAILURE);
-        // A command records what the status said, and adds the cause.
+        // The annotation is preferred if it includes the status's message, since a command records
+        // that message and adds the cause.
         let is_news = |why: &&str| {
             recorded.is_none_or(|recorded| !recorded.contains(why.trim_end_matches('.')))
         };
@@ -185,7 +187,9 @@ impl SetRecord {
         format!("{}{}", stored::WITNESS_PREFIX, self.metadata.uid.as_deref().unwrap_or_default())
     }
 
-    /// A phase's digest is stored before any of its objects, though a restore loses it.
+    /// Whether any object of `phase` may have been written. A phase's digest is stored before any
+    /// of its objects, so the digest tells. A restore loses the digest, so after one any phase
+    /// counts.
     pub(crate) fn may_have_written(&self, phase: &str) -> bool {
         let was_read = |status: &SetStatus| {
             status.phase(phase).is_some_and(|observed| observed.digest.is_some())
@@ -194,7 +198,8 @@ impl SetRecord {
             || self.status.as_ref().is_some_and(|status| status.restored || was_read(status))
     }
 
-    /// Whether it records a uid that is not its own, as one from a backup does.
+    /// Whether the set's uid annotation differs from its real uid, as it does after a restore from
+    /// a backup.
     pub(crate) fn is_restored(&self) -> bool {
         annotation(&self.metadata, record::UID)
             .is_some_and(|uid| self.metadata.uid.as_deref() != Some(uid))

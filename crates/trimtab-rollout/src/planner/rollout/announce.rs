@@ -31,14 +31,15 @@ const WITHDRAWN: &str = "not created yet";
 const UNKNOWN: &str = "it is unknown whether it has run: trimtab was cut off while creating it, \
                        and it deletes itself once it has ended";
 
-/// A stored format: the message of a run that is `Started`. The run's uid is then an earlier run's.
+/// An announcement, which is stored as the message of a run that is `Started`. Any uid in that run
+/// is then an earlier run's. It is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Announcement {
     Made {
         driver: u64,
         at: Timestamp,
     },
-    /// The driver that made it knows that it has created nothing.
+    /// The driver that made the announcement knows that it has created nothing.
     Withdrawn,
 }
 
@@ -66,7 +67,8 @@ pub(super) fn deletes_itself(item: &Item) -> bool {
 }
 
 /// Whether a create that has failed may have been carried out, as when its reply was lost. A full
-/// quota and a webhook that is down pass too, but they are the server's word that it was not.
+/// quota and a webhook that is down are transient faults too, but with those the server has said
+/// that it created nothing.
 fn may_have_succeeded(fault: &Fault) -> bool {
     let is_refusal =
         ["is forbidden", "failed calling webhook"].iter().any(|sign| fault.message.contains(sign));
@@ -105,7 +107,8 @@ impl RevisionPass<'_> {
                 Announcement::Withdrawn
             }
             _ if !is_due => return finding,
-            // So soon after, a watch would still show the Job. Two drivers' clocks may differ either way.
+            // The announcement is so recent that a watch would still show the Job, had it been
+            // created. The age is absolute, since two drivers' clocks may differ either way.
             Some(Announcement::Made { driver, at })
                 if at.duration_since(release.now).abs() < PATIENCE =>
             {

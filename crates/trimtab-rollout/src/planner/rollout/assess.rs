@@ -18,7 +18,7 @@ use crate::{
     identity::ReleaseId,
     knowledge::Seen,
     planner::{
-        finding::{Blocker, Finding, Place, Want, unread},
+        finding::{Blocker, Finding, Place, WantedWrite, unread},
         notes::{Notes, Read},
         revision::Revision,
         verb::Verb,
@@ -32,9 +32,9 @@ const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 /// Whose a live object is.
 enum Owner<'a> {
     Us,
-    /// It is ours, but has lost its marks.
+    /// The object is ours, but has lost trimtab's label.
     Stripped,
-    /// The release has left it alone, and may take it back by adopting it.
+    /// The release has left the object alone, and may take it back by adopting it.
     Kept,
     Release(&'a str),
     Controller(&'a str),
@@ -119,7 +119,12 @@ impl RevisionPass<'_> {
                     None => "not created yet".to_owned(),
                 };
                 Finding::missing().wanting(
-                    Want { irreversible, repair, hold, ..Want::new(Verb::Create, None) },
+                    WantedWrite {
+                        irreversible,
+                        repair,
+                        hold,
+                        ..WantedWrite::new(Verb::Create, None)
+                    },
                     why,
                 )
             }
@@ -134,8 +139,8 @@ impl RevisionPass<'_> {
                     "the cluster does not serve the kind {}. Is its CRD installed?",
                     key.kind()
                 );
-                let finding =
-                    Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+                let finding = Finding::missing()
+                    .wanting(WantedWrite { hold, ..WantedWrite::new(Verb::Create, None) }, "");
                 finding.blocked(Blocker::Precondition, why)
             }
         }
@@ -166,7 +171,8 @@ impl RevisionPass<'_> {
                 written && revision.is_phase_completed(phase)
             })
         });
-        // A rollback completes even if it has spared the values of someone else's Secret.
+        // A completed phase usually proves that the object was written. A rollback is the
+        // exception: it completes even if it has left someone else's Secret as it was.
         let has_written = |revision: &Revision| {
             item.manifest.rules.secret_field.is_none()
                 || revision.set.operation() != Some(Operation::Rollback)
@@ -200,8 +206,8 @@ impl RevisionPass<'_> {
         if let Some(why) = &verdict.terminating {
             notes.polls.extend(poll);
             let hold = Some(Hold::Waiting("the old one to go".into()));
-            let finding =
-                Finding::missing().wanting(Want { hold, ..Want::new(Verb::Create, None) }, "");
+            let finding = Finding::missing()
+                .wanting(WantedWrite { hold, ..WantedWrite::new(Verb::Create, None) }, "");
             return finding.blocked(Blocker::Retrying, why);
         }
         let sync = verdict.sync(&item.manifest, self.release.id.label());
@@ -212,7 +218,7 @@ impl RevisionPass<'_> {
             return unread(item, notes);
         };
         let health = self.health(readiness, notes);
-        let update = Want::new(Verb::Update, Some(verdict));
+        let update = WantedWrite::new(Verb::Update, Some(verdict));
 
         let is_borrowed = controls.shared && !(self.flags.adopt && matches!(owner, Owner::Nobody));
         let is_only_used = is_borrowed
@@ -226,16 +232,16 @@ impl RevisionPass<'_> {
                 SyncState::Same => health,
                 _ => Finding { want: Some(update), synced: false, ..health },
             },
-            // Only the records say that it is ours, so they are read afresh. Otherwise:
+            // Only the records say that the object is ours, so they are read afresh. Otherwise:
             // 1. `delete --orphan` takes our label off, and deletes the records.
             // 2. This driver sees the label go before it sees the records go.
             // 3. It would put the label back, on an object that no release has.
             Owner::Stripped => health.wanting(
-                Want { repair: Some(Damage::Unmarked), irreversible: true, ..update },
+                WantedWrite { repair: Some(Damage::Unmarked), irreversible: true, ..update },
                 "it has lost trimtab's label",
             ),
             Owner::Kept => health.wanting(
-                Want { irreversible: true, ..Want::new(Verb::Adopt, Some(verdict)) },
+                WantedWrite { irreversible: true, ..WantedWrite::new(Verb::Adopt, Some(verdict)) },
                 "not taken back yet",
             ),
             _ if is_only_used => {
@@ -251,7 +257,8 @@ impl RevisionPass<'_> {
             Owner::Release(other)
                 if self.release.live.was_ours(key) || place.completed && !self.flags.adopt =>
             {
-                // One that is not recorded is still found to be taken, for as long as it exists.
+                // If the status has no room left, the object is not recorded. It is still found to
+                // be taken, for as long as it exists.
                 if let Some(room) = self.room.checked_sub(key.id().len()) {
                     self.room = room;
                     self.status.taken.push(key.id());
@@ -264,11 +271,13 @@ impl RevisionPass<'_> {
                 self.delete_earlier_run(item, verdict, health)
             }
             Owner::Nobody if verdict.is_pristine && self.owns_namespace_of(item) => {
-                health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not taken over yet")
+                health.wanting(WantedWrite::new(Verb::Adopt, Some(verdict)), "not taken over yet")
             }
             owner => match self.refusal(item, verdict, &owner) {
                 Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
-                None => health.wanting(Want::new(Verb::Adopt, Some(verdict)), "not adopted yet"),
+                None => {
+                    health.wanting(WantedWrite::new(Verb::Adopt, Some(verdict)), "not adopted yet")
+                }
             },
         }
     }
@@ -317,7 +326,8 @@ impl RevisionPass<'_> {
         if is_newer && !self.may_overwrite {
             return health;
         }
-        let update = Want { irreversible: is_newer, ..Want::new(Verb::Update, Some(verdict)) };
+        let update =
+            WantedWrite { irreversible: is_newer, ..WantedWrite::new(Verb::Update, Some(verdict)) };
         // An object that is as wanted is still written once, if only an unfinished revision had it:
         // 1. Another driver, which has not seen this revision, plans to prune the object.
         // 2. This driver finds it in sync, and would count it as rolled out.
@@ -331,11 +341,11 @@ impl RevisionPass<'_> {
         };
         let finding = match sync {
             SyncState::Drifted(drift) => health.wanting(
-                Want { repair: Some(Damage::Drifted(drift.clone())), ..update },
+                WantedWrite { repair: Some(Damage::Drifted(drift.clone())), ..update },
                 drift.to_string(),
             ),
             SyncState::Outdated if place.completed => health.wanting(
-                Want { repair: Some(Damage::Unmarked), ..update },
+                WantedWrite { repair: Some(Damage::Unmarked), ..update },
                 "it holds another manifest",
             ),
             SyncState::Outdated | SyncState::Unjudged => health.wanting(update, "not updated yet"),
@@ -352,7 +362,7 @@ impl RevisionPass<'_> {
                     let unblocks = Some(pod.clone());
                     let why =
                         format!("Pod {} holds up its update, and is not deleted yet", pod.name);
-                    health.wanting(Want { unblocks, irreversible: true, ..update }, why)
+                    health.wanting(WantedWrite { unblocks, irreversible: true, ..update }, why)
                 }
                 _ => health,
             },

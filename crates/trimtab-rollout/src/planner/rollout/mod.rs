@@ -29,7 +29,7 @@ use super::{
     revision::Revision,
     situation::{Actor, Release},
     status,
-    status::{Draft, Tally, Tier},
+    status::{Draft, Tally, Tier, Turn},
     step::{Change, Step, Work},
     sweep,
 };
@@ -67,6 +67,14 @@ impl Purpose {
     }
 }
 
+/// Whether a revision is the one that the release is meant to be at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// It follows the latest command's flags, and may write over what a later revision wrote.
+    Current,
+    NotCurrent,
+}
+
 /// One revision's part in a pass.
 struct RevisionPass<'a> {
     release: &'a Release<'a>,
@@ -78,7 +86,8 @@ struct RevisionPass<'a> {
     flags: Directive,
     /// Whether the steps are to be shown, so that each must be the one that would really run.
     reads_before_creating: bool,
-    /// Whether it may write over what a later revision wrote, which is then gone.
+    /// Whether this revision may write over what a later revision wrote. That is so when the later
+    /// one is gone.
     may_overwrite: bool,
     /// When the phase in hand could first be written.
     opened: Timestamp,
@@ -98,6 +107,7 @@ pub struct Proposal {
     pub steps: Vec<Step>,
 }
 
+/// The steps and statuses of the active revisions.
 #[derive(Default)]
 pub(super) struct Rollout {
     pub(super) health: Health,
@@ -111,7 +121,8 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
     let mut notes = Notes::default();
     let is_current =
         release.records.live_deployment().is_none() || release.records.current().is_some();
-    let mut pass = RevisionPass::new(release, newest, is_current);
+    let role = if is_current { Role::Current } else { Role::NotCurrent };
+    let mut pass = RevisionPass::new(release, newest, role);
     pass.reads_before_creating =
         release.closed == Some(Hold::Observing) || release.actor == Actor::Preview;
     let (ready, message, outage) = pass.roll(&mut notes);
@@ -120,12 +131,13 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
     let mut statuses = vec![(Arc::clone(&newest.set), pass.status)];
 
     for &revision in older {
-        let mut pass = RevisionPass::new(release, revision, false);
+        let mut pass = RevisionPass::new(release, revision, Role::NotCurrent);
         if release.last_completed.is_some_and(|last| last.number() == revision.number()) {
             let outage = pass.repair(&mut notes);
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
-        // Its status says why it failed, and stays until that is on record.
+        // A failed revision's status says why it failed, so the status stays until that reason is
+        // in an annotation.
         if failed::unrecorded_failure(release.records, &revision.set).is_none() {
             status::superseded(&mut pass.status, &revision.set, &newest.set, release.now);
         }
@@ -139,7 +151,7 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
 /// What a revision that does not exist yet would do.
 pub(super) fn propose(release: &Release<'_>, revision: &Revision) -> (Proposal, Notes) {
     let mut notes = Notes::default();
-    let mut pass = RevisionPass::new(release, revision, true);
+    let mut pass = RevisionPass::new(release, revision, Role::Current);
     pass.reads_before_creating = true;
     pass.roll(&mut notes);
     pass.steps.extend(sweep::foresee(release, revision, &release.active, &mut notes));
@@ -147,7 +159,8 @@ pub(super) fn propose(release: &Release<'_>, revision: &Revision) -> (Proposal, 
 }
 
 impl<'a> RevisionPass<'a> {
-    fn new(release: &'a Release<'a>, revision: &'a Revision, is_current: bool) -> Self {
+    fn new(release: &'a Release<'a>, revision: &'a Revision, role: Role) -> Self {
+        let is_current = role == Role::Current;
         let set = &revision.set;
         let mut status = set.status.clone().unwrap_or_default();
         status.restored |= set.is_restored() || inherits_restore(release, set);
@@ -197,7 +210,7 @@ impl<'a> RevisionPass<'a> {
         let set = &self.revision.set;
         if set.metadata.uid.is_none() {
             Some(Hold::Waiting("the revision to be made".into()))
-        } else if self.release.is_doomed(set) {
+        } else if self.release.has_lost_deployment(set) {
             Some(Hold::Waiting("the revision to be deleted with its deployment".into()))
         } else {
             (!self.release.is_established(set))
@@ -205,7 +218,8 @@ impl<'a> RevisionPass<'a> {
         }
     }
 
-    /// Returns `Ready`'s reason and message, and why the revision is not available.
+    /// Rolls the revision's phases out. Returns `Ready`'s reason and message, and why the revision
+    /// is not available.
     fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<Outage>) {
         let revision = self.revision;
         let now = self.release.now;
@@ -239,7 +253,8 @@ impl<'a> RevisionPass<'a> {
             match &tally.problem {
                 Some(problem) => drop(notes.unreadable.get_or_insert_with(|| problem.to_string())),
                 None => {
-                    self.phase(phase, completed, self.revision_hold().or(behind), &mut tally, notes)
+                    let place = Place { phase: &phase.name, completed };
+                    self.phase(phase, place, self.revision_hold().or(behind), &mut tally, notes)
                 }
             }
             let observed = status::observe(&mut self.status, phase);
@@ -280,15 +295,17 @@ impl<'a> RevisionPass<'a> {
         (ready, message, outage)
     }
 
+    /// Assesses each object of a phase, and plans its write. `hold` is what all of those writes
+    /// wait for.
     fn phase(
         &mut self,
         phase: &PhaseContent,
-        completed: bool,
+        place: Place<'_>,
         hold: Option<Hold>,
         tally: &mut Tally<'_>,
         notes: &mut Notes,
     ) {
-        let place = Place { phase: &phase.name, completed };
+        let completed = place.completed;
         // The first rank with something left to write, and the first hook that has not succeeded.
         let (mut writing, mut running): (Option<Rank>, Option<&Item>) = (None, None);
         let ordered = !completed && !self.flags.skip_gates;
@@ -299,7 +316,7 @@ impl<'a> RevisionPass<'a> {
                 continue;
             }
             let mut finding = self.assess(item, place, notes);
-            let turn = match (running, writing) {
+            let waits_for = match (running, writing) {
                 (Some(earlier), _) if ordered => Some(format!("the hook {}", earlier.key)),
                 (_, Some(rank)) if ordered && (item.rank > rank || hook.is_some()) => {
                     Some("the objects before it".to_owned())
@@ -318,7 +335,7 @@ impl<'a> RevisionPass<'a> {
                         .then_some(item.rank));
                 running = running.or(hook.map(|_| &**item));
             }
-            let queued = turn.is_some();
+            let turn = if waits_for.is_some() { Turn::Queued } else { Turn::Due };
             if self.release.actor == Actor::Preview && finding.want.is_none() {
                 let collision = finding
                     .obstacle
@@ -331,14 +348,14 @@ impl<'a> RevisionPass<'a> {
                 }));
             }
             if finding.want.is_some() {
-                let hold = hold.clone().or(turn.map(|what| Hold::Waiting(what.into())));
+                let hold = hold.clone().or(waits_for.map(|what| Hold::Waiting(what.into())));
                 finding = self.announce(item, place, finding, hold.as_ref(), notes);
                 self.push(item, phase, &mut finding, hold);
             }
             notes.awaits_clean_up |=
                 finding.obstacle.is_some() && hook.is_some_and(|hook| hook.delete_on_success);
             hooks.extend(hook.map(|_| item));
-            tally.add(item, &finding, queued);
+            tally.add(item, &finding, turn);
             if self.release.actor == Actor::Viewer {
                 notes.object_states.push(ObjectState {
                     revision: Arc::clone(&self.name),
@@ -358,7 +375,7 @@ impl<'a> RevisionPass<'a> {
             let finding = Finding::done().wanting(want, "not cleaned up yet");
             let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, notes);
             self.push(item, phase, &mut finding, hold.clone());
-            tally.object(item, &finding, false);
+            tally.report(item, &finding, Turn::Due);
         }
         let stored = self.revision.set.status.as_ref().map_or(&[][..], |status| &status.runs);
         tally.awaits_storage = !completed
@@ -371,8 +388,9 @@ impl<'a> RevisionPass<'a> {
         let release = self.release;
         let revision = self.revision;
         let later = release.active.iter().filter(|other| other.number() > revision.number());
-        let later: Vec<_> = later.map(|other| (other, other.reach())).collect();
-        // If a phase cannot be read, nobody can tell which objects it has reached.
+        let later: Vec<_> = later.map(|other| (other, other.phases_reached())).collect();
+        // If a phase of a later revision cannot be read, nobody can tell which objects that
+        // revision has reached.
         let is_unknown = later.iter().any(|(revision, reach)| {
             (0..*reach).any(|phase| revision.unreadable_write(phase).is_some())
         });
@@ -447,8 +465,12 @@ impl<'a> RevisionPass<'a> {
     }
 }
 
-/// After a restore, the garbage collector may delete a revision before it is adopted. The one that
-/// stands in for it knows as little about what has run.
+/// Whether `set` stands in for a restored revision, and so counts as restored too:
+///
+/// 1. A backup is restored, and the revision's owner reference names the deployment's old uid.
+/// 2. The garbage collector deletes the revision before the deployment has adopted it.
+/// 3. The deployment makes `set` from the same template, which knows just as little about what has
+///    run.
 fn inherits_restore(release: &Release<'_>, set: &SetRecord) -> bool {
     let before = release.records.sets.iter().rfind(|other| other.spec.revision < set.spec.revision);
     before

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use trimtab_object::{conditions::time, manifest::Occasion};
 use trimtab_plan::Plan;
 
-use super::{Purpose, RevisionPass};
+use super::{Purpose, RevisionPass, Role};
 use crate::{
     api::{DirectiveStatus, Ready, annotation},
     names::record,
     planner::{
+        finding::Place,
         guard::Guard,
         notes::Notes,
         revision::Revision,
@@ -22,7 +23,7 @@ use crate::{
 
 /// How the hooks of one occasion are getting on.
 pub struct HookPass {
-    /// The revision's, with their outcomes.
+    /// The revision's status, with the hooks' outcomes.
     pub status: SetStatus,
     pub ready: Ready,
     pub message: String,
@@ -30,7 +31,7 @@ pub struct HookPass {
     pub notes: Notes,
 }
 
-/// The tests of the one revision of `situation`, whose first phase they are.
+/// Plans a chart's tests. `situation` must have one revision, with the tests as its first phase.
 pub fn test(situation: &Situation<'_>) -> Option<HookPass> {
     run(&Release::new(situation), situation.revisions.first()?, 0, Occasion::Test)
 }
@@ -51,7 +52,7 @@ pub(in crate::planner) fn run(
         flags: Default::default(),
         may_overwrite: true,
         guard: Guard::of_removal(release),
-        ..RevisionPass::new(release, revision, false)
+        ..RevisionPass::new(release, revision, Role::NotCurrent)
     };
     pass.status.directive = attempt.map(|id| DirectiveStatus { id, lapsed: false });
     status::withdraw(&mut pass.status, crate::api::PhaseStatus::Archiving);
@@ -59,7 +60,8 @@ pub(in crate::planner) fn run(
     let (mut tally, mut notes) =
         (Tally::new(phase, Tier::Gated, revision.problem(index)), Notes::default());
     if tally.problem.is_none() {
-        pass.phase(phase, false, None, &mut tally, &mut notes);
+        let place = Place { phase: &phase.name, completed: false };
+        pass.phase(phase, place, None, &mut tally, &mut notes);
     }
     if tally.is_ready() {
         status::observe(&mut pass.status, phase).completed_at = Some(time(release.now));

@@ -13,7 +13,7 @@ use crate::{
     content::Item,
     knowledge::{FaultKind, Seen, WriteFailure},
     planner::{
-        finding::{Blocker, Finding, Place, Want},
+        finding::{Blocker, Finding, Place, WantedWrite},
         guard::Ruling,
         harm::Cause,
         notes::{Notes, Remark},
@@ -32,7 +32,8 @@ enum Remedy {
 }
 
 impl RevisionPass<'_> {
-    /// `finding` wants a write, as part of the rollout or to repair the object.
+    /// Checks the write that `finding` wants, as part of the rollout or to repair the object. The
+    /// write may come back held, changed or dropped.
     pub(super) fn vet(
         &self,
         item: &Item,
@@ -53,6 +54,7 @@ impl RevisionPass<'_> {
         self.vet_for(cause, item, place, finding, notes)
     }
 
+    /// Like [`vet`](Self::vet), where the cause of the write is known.
     pub(super) fn vet_for(
         &self,
         cause: Cause<'_>,
@@ -89,7 +91,7 @@ impl RevisionPass<'_> {
         Finding { mark: Some(mark), ..finding }
     }
 
-    /// The object counts as it is, with a note on why it is not written.
+    /// Leaves the object unwritten. It is judged by its health alone, with a note on why.
     fn leave(&self, item: &Item, note: String, notes: &mut Notes) -> Finding {
         let health = match self.release.live.seen(&item.key) {
             Seen::Present(live) => {
@@ -142,7 +144,7 @@ impl RevisionPass<'_> {
             let fault = &write_failure.fault;
             let advice = match self.remedy(cause, item, want.live.as_deref(), write_failure) {
                 Remedy::Replace => {
-                    let want = Want::new(Verb::Replace, want.live.as_ref());
+                    let want = WantedWrite::new(Verb::Replace, want.live.as_ref());
                     return Finding {
                         note: Some(fault.message.clone()),
                         ..finding.wanting(want, "not replaced yet")
@@ -204,8 +206,9 @@ impl RevisionPass<'_> {
         let may_delete = !is_kept(item, live)
             && manifest.controls.policy.allows(Action::Delete)
             && !(manifest.rules.permanent)(&manifest.name);
-        // Nobody can annotate a stored revision. An operator may keep data for a custom resource, so
-        // that is replaced only if the revision which is being undone allowed it.
+        // A rollback may replace an object that lacks `trimtab.dev/replace`, since nobody can
+        // annotate a stored revision. But an operator may keep data for a custom resource, so a
+        // custom resource is replaced only if the revision that is being undone allowed it.
         let was_replaceable = || {
             let mut listings =
                 self.release.active.iter().filter_map(|revision| revision.content.find(&item.key));
@@ -249,14 +252,14 @@ impl RevisionPass<'_> {
     }
 }
 
-/// Whether a mark keeps the object from being deleted in order to make it again. A Job that could
-/// not be would never run again.
+/// Whether a mark keeps the object from being deleted in order to make it again. A Job is exempt,
+/// since it could otherwise never run again.
 pub(super) fn is_kept(item: &Item, live: &Verdict) -> bool {
     let manifest = &item.manifest;
     is_marked(item, live) && !(manifest.runs_once && manifest.rules.ending.is_some())
 }
 
-/// Whether its manifest, or the live object, says that it is not to be deleted.
+/// Whether the manifest or the live object says that the object is not to be deleted.
 pub(super) fn is_marked(item: &Item, live: &Verdict) -> bool {
     item.manifest.controls.deletion != DeletionPolicy::Delete
         || live.is_marked_to_keep(&item.manifest)

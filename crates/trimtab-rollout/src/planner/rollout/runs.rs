@@ -1,7 +1,7 @@
 //! Objects that run once: Jobs, Pods that end, and hooks.
 //!
-//! Each one's outcome is stored in the revision's status, since the object itself may delete
-//! itself. One that has ended is never repaired. One that vanished before it ended has failed.
+//! The outcome of each run is stored in the revision's status, since the object may delete itself.
+//! A run that has ended is never repaired. A run that vanished before it ended has failed.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::{
     content::Item,
     knowledge::Seen,
     planner::{
-        finding::{Blocker, Finding, Place, Want, unread},
+        finding::{Blocker, Finding, Place, WantedWrite, unread},
         notes::{Notes, Read},
         situation::Actor,
         verb::Verb,
@@ -39,10 +39,11 @@ const MESSAGES: usize = 100;
 /// Finds recorded runs without a search.
 #[derive(Default)]
 pub(super) struct Index<'a> {
-    /// The place of each in the revision's status, by object and phase.
+    /// The index of each run in the revision's status, by object and phase.
     own: HashMap<(String, String), usize>,
-    /// The latest of each object in the earlier revisions, back to the last that completed.
+    /// The latest run of each object in the earlier revisions, back to the last that completed.
     earlier: HashMap<&'a str, &'a Run>,
+    /// How many runs have a message: see [`MESSAGES`].
     messages: usize,
 }
 
@@ -68,7 +69,7 @@ impl<'a> Index<'a> {
 }
 
 impl RevisionPass<'_> {
-    /// `None` leaves the item to the rules of any other object.
+    /// Assesses an object that runs once. `None` leaves the item to the rules of any other object.
     pub(super) fn assess_run(
         &mut self,
         item: &Item,
@@ -90,24 +91,26 @@ impl RevisionPass<'_> {
             known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&verdict.uid))
         });
 
-        let mut failed_uid = None;
+        // `Some` if the recorded run does not count, so that a new one is needed. Inside is the uid
+        // of the old run's object, if that is known.
+        let mut discarded_uid = None;
         match known {
             Some(Run { outcome: RunOutcome::Succeeded, uid: uid @ Some(_), .. })
                 if !is_present && self.is_needed_again(item, place) =>
             {
-                failed_uid = Some(uid)
+                discarded_uid = Some(uid)
             }
             Some(run @ Run { outcome: RunOutcome::Succeeded, .. }) => {
-                // If it was made again, it is the new object that must be cleaned up.
+                // If the hook was made again, it is the new object that must be cleaned up.
                 let again = ours.filter(|live| is_present && self.has_made_hook(item, place, live));
                 self.note_run(Run { uid: again.map(|live| live.uid.clone()).or(run.uid), ..run });
                 return Some(Finding::done());
             }
-            // It is recorded as done, so that it does not run once the flag has lapsed.
+            // A skipped hook is recorded as done, so that it does not run once the flag has lapsed.
             _ if is_hook && self.flags.no_hooks => {
                 return Some(self.end(item, place, None, Ok(())));
             }
-            Some(run) if Announcement::of(&run).is_some() => failed_uid = Some(run.uid),
+            Some(run) if Announcement::of(&run).is_some() => discarded_uid = Some(run.uid),
             Some(_) if tracked.is_some_and(|live| live.ending == Some(Ok(()))) => {
                 return Some(self.end(item, place, tracked, Ok(())));
             }
@@ -116,7 +119,7 @@ impl RevisionPass<'_> {
             {
                 return Some(self.failed(&run.message));
             }
-            Some(Run { outcome: RunOutcome::Failed, uid, .. }) => failed_uid = Some(uid),
+            Some(Run { outcome: RunOutcome::Failed, uid, .. }) => discarded_uid = Some(uid),
             Some(Run { uid, .. }) => {
                 return self.follow(
                     item,
@@ -138,7 +141,7 @@ impl RevisionPass<'_> {
                 None => wrote_it || is_present && live.terminating.is_none(),
             };
             fits && live.digest == Some(item.manifest.digest)
-                && failed_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&live.uid))
+                && discarded_uid.as_ref().is_none_or(|uid| uid.as_ref() != Some(&live.uid))
         };
         match (
             ours.filter(is_this_run),
@@ -155,13 +158,13 @@ impl RevisionPass<'_> {
                 )
             }
             (None, Some(earlier))
-                if is_hook || matches!(earlier.ending, Some(Err(_))) || failed_uid.is_some() =>
+                if is_hook || matches!(earlier.ending, Some(Err(_))) || discarded_uid.is_some() =>
             {
                 Some(self.delete_earlier_run(item, earlier, Finding::done()))
             }
             _ if (self.status.restored || self.flags.import)
                 && matches!(self.purpose, Purpose::Rollout(_))
-                && failed_uid.is_none()
+                && discarded_uid.is_none()
                 && !is_present =>
             {
                 match seen {
@@ -181,8 +184,11 @@ impl RevisionPass<'_> {
         }
     }
 
-    /// Whether the hook was cleaned up when a later one failed, which is about to run again and may
-    /// need it, as a Job does its account.
+    /// Whether a hook that has succeeded must be made again:
+    ///
+    /// 1. The hook, such as a ServiceAccount, succeeds.
+    /// 2. A later hook, such as a Job with that account, fails, and the first is cleaned up.
+    /// 3. A new command runs the Job again, which needs its account.
     fn is_needed_again(&self, item: &Item, place: Place<'_>) -> bool {
         let is_retried = |run: &Run| {
             run.phase == place.phase
@@ -278,9 +284,10 @@ impl RevisionPass<'_> {
             .then(|| Run { phase: place.phase.to_owned(), ..run.clone() })
     }
 
-    /// The success of an install hook in an earlier try at the first install, which then went on to
-    /// start workloads. They may depend on what it generated, such as a password. Helm treats each
-    /// later try as an upgrade, and does not run the hook again either.
+    /// The success of an install hook in an earlier try at the first install, if that try went on
+    /// to start workloads. Such a hook is not run again, since the workloads may depend on what it
+    /// generated, such as a password. Helm treats each later try as an upgrade, and does not run
+    /// the hook again either.
     fn installed_earlier(&self, item: &Item, place: Place<'_>, seen: &Seen) -> Option<Run> {
         let hook = item.manifest.controls.hook.as_ref()?;
         let is_missing = item.manifest.rules.ending.is_none()
@@ -303,6 +310,7 @@ impl RevisionPass<'_> {
         self.release.records.sets.iter().rev().find_map(success)
     }
 
+    /// A record of the item's run, with no message.
     pub(super) fn run(
         &self,
         item: &Item,
@@ -321,6 +329,7 @@ impl RevisionPass<'_> {
         }
     }
 
+    /// Puts `run` in the status, in place of any earlier record of that object and phase.
     pub(super) fn note_run(&mut self, run: Run) {
         let at = self
             .runs
@@ -333,6 +342,7 @@ impl RevisionPass<'_> {
         }
     }
 
+    /// Records how a run has ended, and returns the finding for that.
     pub(super) fn end(
         &mut self,
         item: &Item,
@@ -374,8 +384,11 @@ impl RevisionPass<'_> {
             || remedy::is_kept(item, earlier)
             || self.is_regular_too(item);
         let verb = if stays { Verb::Update } else { Verb::Replace };
-        // To a driver that has not heard of a later revision, that one's run looks like an earlier one.
-        let want = Want { irreversible: true, ..Want::new(verb, Some(earlier)) };
+        // The records are read afresh first, because of this race:
+        // 1. Another driver rolls out a later revision, which starts its own run.
+        // 2. This driver sees that run before it sees that revision.
+        // 3. It would take the run for an earlier one, and delete it.
+        let want = WantedWrite { irreversible: true, ..WantedWrite::new(verb, Some(earlier)) };
         finding.wanting(want, "its earlier run is still there")
     }
 
@@ -386,7 +399,7 @@ impl RevisionPass<'_> {
         place: Place<'_>,
         hooks_are_over: bool,
         notes: &mut Notes,
-    ) -> Option<Want> {
+    ) -> Option<WantedWrite> {
         let hook = item.manifest.controls.hook.as_ref()?;
         let id = item.key.id();
         let stored = self.revision.set.status.as_ref()?.runs.iter();
@@ -410,7 +423,7 @@ impl RevisionPass<'_> {
             && !self.is_regular_too(item)
             && !remedy::is_marked(item, &live)
             && item.manifest.controls.policy.allows(trimtab_plan::Action::Delete))
-        .then(|| Want { hold, ..Want::new(Verb::Delete, Some(&live)) })
+        .then(|| WantedWrite { hold, ..WantedWrite::new(Verb::Delete, Some(&live)) })
     }
 
     fn failed(&self, message: &str) -> Finding {
