@@ -21,9 +21,9 @@ use crate::{
 pub enum Freshness {
     /// The records come from watches, which lag. Nothing that cannot be undone runs.
     Cached,
-    /// The records were read after every verdict, and trimtab's CRDs were there. The time is when
-    /// the deployments' CRD was created, or the earliest possible time if the reader may not read
-    /// CRDs.
+    /// The records were read after every verdict, and trimtab's CRDs were there. The time is since
+    /// when the deployments' CRD has been there. It is the earliest possible time if the CRDs were
+    /// not read, as by someone who may not read them.
     Confirmed(Timestamp),
     /// The records were just read, and trimtab is being removed: one of its CRDs is missing or
     /// terminating. The same goes for a namespaced release whose namespace is being removed.

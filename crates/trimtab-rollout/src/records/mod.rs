@@ -247,6 +247,7 @@ impl Records {
         }
     }
 
+    /// The deployment's guard level, or without a deployment the strictest copy on a revision.
     pub fn guard_level(&self) -> GuardLevel {
         // A revision that was being made as the guard was turned on has an older copy than the others.
         let copies = self.unfinished().map(|set| GuardLevel::copied_to(&set.metadata));

@@ -252,8 +252,8 @@ impl RevisionPass<'_> {
     }
 }
 
-/// Whether a mark keeps the object from being deleted in order to make it again. A Job is exempt,
-/// since it could otherwise never run again.
+/// Whether a mark keeps the object from being deleted in order to make it again. A Job or a Pod
+/// that runs once is exempt, since it could otherwise never run again.
 pub(super) fn is_kept(item: &Item, live: &Verdict) -> bool {
     let manifest = &item.manifest;
     is_marked(item, live) && !(manifest.runs_once && manifest.rules.ending.is_some())
