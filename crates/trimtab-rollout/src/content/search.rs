@@ -19,7 +19,7 @@ use crate::{
     records::{Records, SetRecord},
 };
 
-/// In which kinds to look.
+/// The kinds in which to look for objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kinds {
     All,
@@ -29,6 +29,7 @@ pub enum Kinds {
 impl Kinds {
     pub(crate) const NONE: Self = Self::These(BTreeSet::new());
 
+    /// The kinds in which `set` has taken over the objects of earlier failed revisions.
     pub(crate) fn inherited_by(set: &SetRecord) -> Self {
         let kind = |text: &str| {
             let (kind, group) = text.split_once('.').unwrap_or((text, ""));
@@ -41,12 +42,14 @@ impl Kinds {
         }
     }
 
-    /// Where `set` may have objects that `content` does not list, once it is clear that it will be
-    /// replaced. Until then, a bundle that is missing may be on its way.
+    /// The kinds in which `set` may have objects that `content` does not list. There is no search
+    /// until it is clear that `set` will be replaced, since until then a missing bundle may be on
+    /// its way.
     pub fn to_search(records: &Records, set: &SetRecord, content: &Content) -> Option<Self> {
-        let is_newest = records.newest().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        let is_newest =
+            records.newest().is_some_and(|newest| newest.metadata.uid == set.metadata.uid);
         let mut lost =
-            content.phases.iter().filter(|it| matches!(it.digest, Err(Problem::Missing(_))));
+            content.phases.iter().filter(|phase| matches!(phase.digest, Err(Problem::Missing(_))));
         let kinds = if lost.any(|phase| set.may_have_written(&phase.name)) {
             Self::All
         } else {
@@ -79,7 +82,7 @@ impl fmt::Display for Kinds {
 #[derive(Default)]
 pub struct Findings {
     pub objects: Vec<Value>,
-    /// The resources and API groups in which it could not look.
+    /// The resources and API groups in which the search could not look.
     pub gaps: Vec<String>,
 }
 
@@ -88,12 +91,14 @@ pub struct Findings {
 pub struct Found {
     pub items: Vec<Arc<Item>>,
     pub gaps: Vec<String>,
-    /// Those that the release is known to use. In any other, a team may have forged the label.
+    /// The namespaces that the release is known to use. In any other, a team may have forged the
+    /// label.
     namespaces: BTreeSet<String>,
 }
 
 impl Content {
-    /// Itself, and those of the objects that it does not list. An error is why the search failed.
+    /// This content, with the found objects that it does not list already. An error in `findings`
+    /// is why the search failed.
     pub fn with_findings(
         &self,
         spec: &RevisionContent,
@@ -113,9 +118,10 @@ impl Content {
         findings: Findings,
     ) -> Result<Found, String> {
         let Findings { objects, mut gaps } = findings;
-        let made =
-            objects.iter().filter(|it| it["kind"] == "Namespace" && it["apiVersion"] == "v1");
-        let namespaces = (made.map(|it| it.text("metadata.name")))
+        let made = objects
+            .iter()
+            .filter(|object| object["kind"] == "Namespace" && object["apiVersion"] == "v1");
+        let namespaces = (made.map(|namespace| namespace.text("metadata.name")))
             .chain(self.items().filter_map(|item| match item.manifest.rules.contains {
                 Contains::Namespace => Some(item.key.name()),
                 _ => item.key.namespace(),
@@ -126,24 +132,33 @@ impl Content {
         let mut listed = Vec::new();
         for object in objects {
             let namespace = object.at("metadata.namespace").as_str();
-            let elsewhere = namespace.filter(|it| !namespaces.contains(*it)).map(|namespace| {
-                format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
-            });
-            // What may be forged must not be able to hold the release up.
+            let elsewhere =
+                namespace.filter(|namespace| !namespaces.contains(*namespace)).map(|namespace| {
+                    format!("{} {namespace}/{}", object.text("kind"), object.text("metadata.name"))
+                });
+            // An object whose label may be forged must not be able to hold the release up. So one
+            // that can hold data, or is not valid, is only reported as a gap.
             match (Listed::new(object, &Entry::default()), elsewhere) {
-                (Ok(it), Some(name)) if it.manifest.rules.contains != Contains::Nothing => {
+                (Ok(found), Some(name)) if found.manifest.rules.contains != Contains::Nothing => {
                     gaps.push(name)
                 }
                 (Err(_), Some(name)) => gaps.push(name),
                 (found, _) => listed.push(found?),
             }
         }
-        let all =
-            listed.iter().map(|it| &it.manifest).chain(self.items().map(|item| &item.manifest));
+        let all = listed
+            .iter()
+            .map(|found| &found.manifest)
+            .chain(self.items().map(|item| &item.manifest));
         let mut resolver = Resolver::new(spec, catalog, all.cloned().collect());
-        let mut items = resolver.items(&Phase::default(), listed).map_err(|it| it.to_string())?;
+        let mut items =
+            resolver.items(&Phase::default(), listed).map_err(|problem| problem.to_string())?;
         items.retain(|item| !self.lists(&item.key));
-        Ok(Found { items: self.add(items).map_err(|it| it.to_string())?, gaps, namespaces })
+        Ok(Found {
+            items: self.add(items).map_err(|problem| problem.to_string())?,
+            gaps,
+            namespaces,
+        })
     }
 
     /// Each object once, with its phase's name and its place in the order of writing.
@@ -158,7 +173,8 @@ impl Content {
                 .filter(is_first)
                 .map(move |item| (item, Arc::clone(&phase.name), at + 1))
         });
-        // Their phases are not known, so what runs comes last, and what it needs first.
+        // The phases of found objects are not known. So workloads count as written last, and what
+        // they need as written first.
         let found = self.found_items().map(|item| {
             let place = if item.rank < Rank::Workload { 0 } else { self.phases.len() + 1 };
             (item, item.rank.phase().into(), place)

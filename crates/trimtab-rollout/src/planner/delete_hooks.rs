@@ -1,6 +1,6 @@
 //! The hooks of a teardown, which are those of its last revision.
 //!
-//! 1. The other revisions are marked to skip theirs, since one of them may outlast that one.
+//! 1. The other revisions are marked to skip their hooks, since one of them may outlast the last.
 //! 2. The pre-delete hooks run, and nothing is removed until they have succeeded.
 //! 3. Once all objects are gone, the post-delete phase is added to the revision's status. From then
 //!    on its content is that phase alone: see [`SetRecord::content`](crate::records::SetRecord).
@@ -31,7 +31,7 @@ use crate::{
 pub(super) struct Pending {
     pub(super) steps: Vec<Step>,
     pub(super) record_ops: Vec<RecordOp>,
-    /// That of the revision whose hooks are running.
+    /// The status of the revision whose hooks are running.
     pub(super) status: Option<Draft>,
     pub(super) notes: Notes,
 }
@@ -40,18 +40,23 @@ pub(super) struct Pending {
 fn last<'a>(release: &'a Release<'_>) -> Option<&'a Revision> {
     release.revisions.last().filter(|last| {
         release.records.live_deployment().is_none()
-            && (last.set.is_terminating() || release.is_doomed(&last.set))
+            && (last.set.is_terminating() || release.has_lost_deployment(&last.set))
             && fate(release, &last.set) == Fate::Delete
     })
 }
 
+/// Returns `None` if no hook stands in the way of removing objects.
 pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
     let last = last(release)?;
-    let earlier = release.revisions.iter().filter(|it| it.number() < last.number());
-    let skip = |it: &Revision| {
-        RecordOp::annotate(&it.set, vec![(record::DELETE_HOOKS, Some(record::SKIP.to_owned()))])
+    let earlier = release.revisions.iter().filter(|revision| revision.number() < last.number());
+    let skip = |revision: &Revision| {
+        RecordOp::annotate(
+            &revision.set,
+            vec![(record::DELETE_HOOKS, Some(record::SKIP.to_owned()))],
+        )
     };
-    let record_ops = Vec::from_iter(earlier.filter(|it| it.set.has_delete_hooks()).map(skip));
+    let record_ops =
+        Vec::from_iter(earlier.filter(|revision| revision.set.has_delete_hooks()).map(skip));
     if !record_ops.is_empty() || last.set.has_delete_hooks() && !last.set.is_terminating() {
         return Some(Pending { record_ops, ..Pending::default() });
     } else if !last.set.has_delete_hooks() {
@@ -79,8 +84,10 @@ pub(super) fn plan(release: &Release<'_>) -> Option<Pending> {
         }
         _ => (Ready::Archiving, message),
     };
-    // The condition has been set once already, and its time must be that of the stored one.
-    status.conditions = last.set.status.iter().flat_map(|it| it.conditions.clone()).collect();
+    // The run of the hooks has already set `Ready` once. Start again from the stored conditions, so
+    // that the time of the last transition is the stored one.
+    status.conditions =
+        last.set.status.iter().flat_map(|stored| stored.conditions.clone()).collect();
     status::conclude(&mut status, &last.set, ready, &message, release.now);
     // A stale driver must not run a hook against a later installation.
     let steps =

@@ -39,10 +39,10 @@ const PENDING_SHOWN: usize = 50;
 pub(super) struct Progress {
     progressing: Progressing,
     message: String,
-    /// The step that makes it, if it does not exist yet.
+    /// The step that makes the revision, if it does not exist yet.
     pub(super) creation: Option<Step>,
     pub(super) plan_hash: Option<String>,
-    /// When it passes its deadline, if that is still to come.
+    /// When the revision passes its deadline, if that is still to come.
     pub(super) wake: Option<Timestamp>,
 }
 
@@ -57,7 +57,7 @@ pub(super) fn propose(release: &Release<'_>) -> Option<(Proposal, Notes)> {
     ))
 }
 
-/// `None` without a deployment.
+/// How the template's revision is getting on. `None` without a deployment.
 pub(super) fn plan(
     release: &Release<'_>,
     health: &Health,
@@ -96,7 +96,7 @@ pub(super) fn report(
         pending: pending.clone().take(PENDING_SHOWN).map(|step| step.describe()).collect(),
         pending_count: pending.count().try_into().unwrap_or(i32::MAX),
         plan_hash: plan_hash.clone(),
-        held_losses: held.map(|it| it.status.clone()),
+        held_losses: held.map(|held| held.status.clone()),
     };
     let (available, availability) = match (&health.newest, &health.outage) {
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
@@ -134,8 +134,8 @@ pub(super) fn report(
     let is_stuck = progressing == Progressing::ProgressDeadlineExceeded
         || ready == summary::Ready::NotRolledOut
             && creation.is_none()
-            && health.newest.as_ref().is_some_and(|(it, _)| Ready::HOPELESS.contains(it));
-    let (stalled, why) = match held.filter(|it| !it.stopped.is_empty()) {
+            && health.newest.as_ref().is_some_and(|(reason, _)| Ready::HOPELESS.contains(reason));
+    let (stalled, why) = match held.filter(|held| !held.stopped.is_empty()) {
         Some(held) => (summary::Stalled::Stuck, held.message()),
         None if is_stuck => (summary::Stalled::Stuck, why.to_owned()),
         None => (summary::Stalled::NotStuck, String::new()),
@@ -144,7 +144,8 @@ pub(super) fn report(
     if old == status {
         return None;
     }
-    // A quick rollout needs no status of its middle: until its end, `observedGeneration` lags.
+    // A rollout that is only progressing is not urgent, so a quick one writes no status until its
+    // end. Until then `observedGeneration` lags.
     let is_news =
         !progressing.holds(&old.conditions, generation) || old.revision != status.revision;
     let urgent = is_news && progressing != Progressing::NewClusterObjectSetProgressing;
@@ -193,11 +194,13 @@ fn advance(
     proposal: Option<&Proposal>,
     notes: &Notes,
 ) -> Progress {
-    let set =
-        proposal.map_or_else(|| Arc::new(next_set(release, deployment)), |it| Arc::clone(&it.set));
+    let set = proposal.map_or_else(
+        || Arc::new(next_set(release, deployment)),
+        |proposal| Arc::clone(&proposal.set),
+    );
     let name = set.name().to_owned();
     let op = RecordOp::CreateRevision(set);
-    let failure = release.record_failures.get(&op.id()).map(|it| &it.message);
+    let failure = release.record_failures.get(&op.id()).map(|failure| &failure.message);
     let creation = Step::from(op);
 
     let mut approval = Some(Hold::NotApproved);
@@ -251,8 +254,8 @@ fn reviewed(creation: Option<&Step>, changes: &[Step]) -> Plan<Step> {
     creation.cloned().into_iter().chain(changes).collect()
 }
 
-/// Digests of what has changed along with the template, and is no part of it. A command notes all of
-/// that. Of a template that someone else has written, only the hooks can be compared.
+/// Digests of what has changed along with the template without being part of it. A command notes
+/// all such changes. If someone else has written the template, only the hooks can be compared.
 fn other_changes(release: &Release<'_>, deployment: &Deployment) -> Vec<String> {
     let annotation = |key| deployment.record.annotations().get(key);
     let noted = deployment.other_changes().map(str::to_owned);
@@ -274,6 +277,7 @@ pub fn hash_of_repairs(changes: &[Step]) -> String {
     reviewed(None, changes).hash().to_string()
 }
 
+/// The revision that the deployment's template would become.
 fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let record = &deployment.record;
     let sets = &release.records.sets;
@@ -297,7 +301,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let directive = release.records.directive(&set).unwrap_or_default();
     let operation = if directive.rollback {
         Operation::Rollback
-    } else if directive.adopt || sets.iter().any(|it| it.is_completed() || it.is_restored()) {
+    } else if directive.adopt || sets.iter().any(|set| set.is_completed() || set.is_restored()) {
         Operation::Upgrade
     } else {
         Operation::Install
@@ -322,7 +326,7 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::ROLLBACK_TO, directive.rollback_to.map(|number| number.to_string())),
         (record::MESSAGE, directive.message),
-        (record::SOURCE, deployment.source().and_then(|it| it.annotation())),
+        (record::SOURCE, deployment.source().and_then(|source| source.annotation())),
         (record::AUTHOR, record.annotations().get(record::AUTHOR).cloned()),
     ];
     for (key, value) in own.into_iter().chain(copied_controls(deployment)) {

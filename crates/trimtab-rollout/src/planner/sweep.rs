@@ -1,8 +1,9 @@
 //! Removing what retiring revisions hold and no active revision wants.
 //!
-//! Objects go in the reverse of the order of writing, each part gone before the next. Whatever
-//! cannot be found out stops it, and so does a loss that is held and would strike other people:
-//! their resources may need the operator that the release runs.
+//! Objects go in the reverse of the order of writing, and each group is gone before the next is
+//! deleted. The removal stops at anything that cannot be found out. It also stops at a held loss
+//! that would reach other people, since their resources may need the operator that the release
+//! runs.
 
 use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
@@ -50,18 +51,20 @@ pub(super) fn foresee(
 pub(super) struct Remaining {
     /// Why nothing can be removed.
     pub(super) stopped: Option<String>,
-    /// The phase of each object, with a detail if it is its turn.
+    /// The phase of each object that is left, with a detail for the status if it is that object's
+    /// turn.
     pub(super) left: Vec<(Arc<str>, Option<ObjectDetail>)>,
-    /// How many of those the release's Pods still need.
+    /// How many of the objects in `left` are still in use, by Pods or by data that is held.
     pub(super) in_use: usize,
-    /// Whether it leaves an object to a later revision that is retiring too.
+    /// Whether the revision leaves an object to a later revision that is retiring too.
     pub(super) defers: bool,
+    /// The state of each object whose turn it is, for the revision's message.
     pub(super) lines: Vec<String>,
 
     pub(super) steps: Vec<Step>,
 }
 
-/// Lower ones go first.
+/// An object's turn to be removed, from its phase and its rank. Lower values go first.
 type Order = Reverse<(usize, Rank)>;
 
 /// An object that is still there, and not wanted.
@@ -73,35 +76,41 @@ struct Leftover<'a> {
     verb: Verb,
     mark: Mark,
     note: Option<String>,
-    /// Whether Pods, or data that is held, still need it, as the note says.
+    /// Whether Pods, or data that is held, still need the object. `note` says which.
     is_in_use: bool,
 }
 
 impl Leftover<'_> {
-    /// Whether the objects that were written before it wait for it to go.
+    /// Whether the objects that were written before this one must wait until it is gone.
     fn takes_a_turn(&self) -> bool {
         self.verb == Verb::Delete && !self.is_in_use && self.mark.held_loss().is_none()
     }
 }
 
+/// Plans the removal of the objects that `retiring` lists and `wanted` does not.
 pub(super) struct Sweep<'a> {
     pub(super) release: &'a Release<'a>,
     pub(super) guard: Guard<'a>,
     pub(super) wanted: &'a [&'a Revision],
     /// In ascending order.
     pub(super) retiring: &'a [&'a Revision],
+    /// What every step waits for, if the removal is only foreseen.
     pub(super) hold: Option<Hold>,
 }
 
 impl Removal for Sweep<'_> {
     fn deletes(&self, key: &Key) -> bool {
-        let last = self.retiring.iter().rev().find_map(|it| Some((it, it.content.find(key)?.1)));
+        let last = self
+            .retiring
+            .iter()
+            .rev()
+            .find_map(|revision| Some((revision, revision.content.find(key)?.1)));
         !self.is_wanted(key)
             && last.is_some_and(|(revision, item)| self.reason_to_keep(revision, item).is_none())
     }
 
     fn deletes_crd_of(&self, kind: &GroupKind) -> bool {
-        let mut crds = self.retiring.iter().filter_map(|it| it.content.crd_of(kind));
+        let mut crds = self.retiring.iter().filter_map(|revision| revision.content.crd_of(kind));
         crds.any(|crd| self.deletes(&crd.key))
     }
 }
@@ -112,7 +121,7 @@ impl Sweep<'_> {
     }
 
     fn is_marked_live(&self, item: &Item) -> bool {
-        matches!(self.release.live.seen(&item.key), Seen::Present(it) if it.is_marked_to_keep(&item.manifest))
+        matches!(self.release.live.seen(&item.key), Seen::Present(live) if live.is_marked_to_keep(&item.manifest))
     }
 
     /// Why a dropped object is kept, by the manifest that last listed it and by its own marks.
@@ -145,14 +154,16 @@ impl Sweep<'_> {
         }
     }
 
+    /// What the retiring revision at `index` has still to remove, with the steps for that.
     pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Remaining {
         let release = self.release;
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
         let own = (fate(release, &revision.set) == Fate::Delete).then_some(&revision);
-        let unreadable = self.wanted.iter().find_map(|it| it.first(Revision::problem));
         let unreadable =
-            unreadable.or_else(|| later.iter().chain(own).find_map(|it| it.unknown_objects()));
+            self.wanted.iter().find_map(|wanted| wanted.first_problem(Revision::problem));
+        let unreadable = unreadable
+            .or_else(|| later.iter().chain(own).find_map(|other| other.unknown_objects()));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
             notes.unreadable.get_or_insert_with(|| why.clone());
@@ -171,12 +182,13 @@ impl Sweep<'_> {
             if self.is_wanted(key) {
                 continue;
             }
-            if later.iter().any(|it| it.content.lists(key)) {
+            if later.iter().any(|other| other.content.lists(key)) {
                 remaining.defers = true;
                 continue;
             }
             match release.live.seen(key) {
-                // Its finalizer may be there to keep the release waiting.
+                // An object whose label may be forged is not waited for. Someone may have given it
+                // a finalizer just to hold the release up.
                 Seen::Present(live)
                     if live.terminating.is_some() && revision.content.may_be_forged(key) => {}
                 Seen::Present(live) if release.owns(key, &live) => {
@@ -192,10 +204,11 @@ impl Sweep<'_> {
                         note: None,
                         is_in_use: false,
                     };
-                    leftovers.extend(self.judge(revision, kept, &mut remaining, notes));
+                    leftovers.extend(self.keep_or_delete(revision, kept, &mut remaining, notes));
                 }
-                // The watch can lag behind a create, so an object that it does not show is read. That
-                // is spared where nothing will be deleted yet, or where the read would be refused.
+                // The watch can lag behind a create, so an object that the watch does not show is
+                // read. The read is skipped if nothing will be deleted yet, or if it would be
+                // refused.
                 Seen::Unlabelled(_) if self.hold.is_some() || release.live.is_forbidden(item) => {}
                 Seen::Unread | Seen::Unlabelled(_) => {
                     notes.reads.push(Read::Object(key.clone()));
@@ -222,13 +235,14 @@ impl Sweep<'_> {
         let turn =
             leftovers.iter().find(|leftover| leftover.takes_a_turn()).map(|first| first.order);
         for leftover in leftovers {
-            self.remove(revision, leftover, turn, &mut remaining, notes);
+            self.plan_removal(revision, leftover, turn, &mut remaining, notes);
         }
         remaining
     }
 
-    /// Takes a leftover as it is if it is kept, and decides whether it is deleted instead.
-    fn judge<'a>(
+    /// Decides whether a leftover is kept or deleted. `kept` is the plan to keep it, which is the
+    /// default. Returns `None`, and stops the removal, if the guard cannot tell yet.
+    fn keep_or_delete<'a>(
         &self,
         revision: &Revision,
         kept: Leftover<'a>,
@@ -243,7 +257,7 @@ impl Sweep<'_> {
             return Some(Leftover { verb: Verb::Delete, ..kept });
         }
         if let Some(inside) = self.staying_inside(item) {
-            return Some(Leftover { note: Some(guard::shelters(item, inside)), ..kept });
+            return Some(Leftover { note: Some(guard::why_kept_for(item, inside)), ..kept });
         }
         let mark = match self.guard.rule(
             item,
@@ -267,7 +281,8 @@ impl Sweep<'_> {
                 let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
                 remaining.stopped.get_or_insert(why);
             } else if item.manifest.rules.contains == Contains::Instances {
-                // Their finalizers need the operator, so they go while it still runs.
+                // The CRD goes first, while the operator still runs: the finalizers of its custom
+                // resources need that operator.
                 order = Reverse((usize::MAX, Rank::OwnResource));
             }
         }
@@ -282,7 +297,7 @@ impl Sweep<'_> {
                 |verdict: &Verdict| verdict.has_our_entry && verdict.terminating.is_none();
             self.is_wanted(key)
                 || !self.deletes(key)
-                    && matches!(self.release.live.seen(key), Seen::Present(it) if is_ours(&it))
+                    && matches!(self.release.live.seen(key), Seen::Present(live) if is_ours(&live))
         };
         self.inside(holder).find(stays)
     }
@@ -297,7 +312,10 @@ impl Sweep<'_> {
         let revisions = revisions.filter(|_| {
             matches!(holder.manifest.rules.contains, Contains::Namespace | Contains::Instances)
         });
-        revisions.flat_map(|it| it.content.items()).map(|item| &item.key).filter(is_inside)
+        revisions
+            .flat_map(|revision| revision.content.items())
+            .map(|item| &item.key)
+            .filter(is_inside)
     }
 
     /// Why a pause keeps the object from being deleted: its own, or that of an object inside it.
@@ -335,7 +353,8 @@ impl Sweep<'_> {
         }
     }
 
-    /// Data that is held may still be kept for good, and is of no use without its password.
+    /// Holds back the deletion of Secrets while any loss is held. That data may yet be kept for
+    /// good, and is of no use without its password.
     fn keep_secrets_of_held_data(&self, leftovers: &mut [Leftover<'_>]) {
         let is_held = leftovers.iter().any(|leftover| leftover.mark.held_loss().is_some());
         // A command goes on only once every loss is allowed.
@@ -355,34 +374,38 @@ impl Sweep<'_> {
     /// Notes the leftovers that Pods of an earlier template need in order to start again.
     fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
         let is_preview = self.release.actor == Actor::Preview;
-        let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|it| {
-            it.verb == Verb::Delete
-                && it.live.terminating.is_none()
-                && kinds::is_used_by_pods(it.item.key.kind())
+        let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|leftover| {
+            leftover.verb == Verb::Delete
+                && leftover.live.terminating.is_none()
+                && kinds::is_used_by_pods(leftover.item.key.kind())
         }));
         // While a rollout is under way, every workload has old Pods, and nothing is pruned anyway.
         if usable.is_empty() || self.hold.is_some() && !is_preview {
             return;
         }
-        let workloads = self.wanted.iter().flat_map(|it| it.content.items());
-        for workload in workloads.filter(|it| it.manifest.rules.with_old_pods.is_some()) {
+        let workloads = self.wanted.iter().flat_map(|revision| revision.content.items());
+        for workload in workloads.filter(|item| item.manifest.rules.with_old_pods.is_some()) {
             let key = &workload.key;
             let Seen::Present(live) = self.release.live.seen(key) else { continue };
             let is_unwritten = live.digest != Some(workload.manifest.digest)
                 && (self.hold.is_none() || kinds::keeps_old_pods(&workload.object()));
-            let is_near = |it: &&mut Leftover<'_>| it.item.key.namespace() == key.namespace();
+            let is_near =
+                |leftover: &&mut Leftover<'_>| leftover.item.key.namespace() == key.namespace();
             if live.with_old_pods.is_none() && !is_unwritten || !usable.iter().any(is_near) {
                 continue;
             }
-            // Its status changes whenever a Pod is replaced, so the Pods need no watch.
+            // A workload's status changes whenever one of its Pods is replaced. So the Pods need no
+            // watch, and are read again when the workload's version changes.
             let Some(pods) =
-                self.release.live.pods.get(key).filter(|it| it.version == live.version)
+                self.release.live.pods.get(key).filter(|pods| pods.version == live.version)
             else {
                 notes.reads.push(Read::Pods(key.clone()));
                 continue;
             };
             notes.polls.extend(pods.outcome.is_err().then(|| Read::Pods(key.clone())));
-            for leftover in usable.iter_mut().filter(|it| !it.is_in_use && is_near(it)) {
+            for leftover in
+                usable.iter_mut().filter(|leftover| !leftover.is_in_use && is_near(leftover))
+            {
                 let user = match &pods.outcome {
                     Ok(pods) if pods.needs.contains_key(&leftover.item.key) => {
                         format!("Pod {} uses it", pods.needs[&leftover.item.key])
@@ -397,55 +420,59 @@ impl Sweep<'_> {
         }
     }
 
-    fn remove(
+    /// Adds a leftover's state and its step to `remaining`. `turn` is the order that may be deleted
+    /// now.
+    fn plan_removal(
         &self,
         revision: &Revision,
-        it: Leftover<'_>,
+        leftover: Leftover<'_>,
         turn: Option<Order>,
         remaining: &mut Remaining,
         notes: &mut Notes,
     ) {
-        let (release, key) = (self.release, &it.item.key);
-        let is_due = !it.takes_a_turn() || turn == Some(it.order);
-        let write_failure = release.live.write_failure(key, it.item.manifest.digest);
-        let retry_at = write_failure.and_then(|it| it.retry_at).filter(|time| release.now < *time);
+        let (release, key) = (self.release, &leftover.item.key);
+        let is_due = !leftover.takes_a_turn() || turn == Some(leftover.order);
+        let write_failure = release.live.write_failure(key, leftover.item.manifest.digest);
+        let retry_at =
+            write_failure.and_then(|failure| failure.retry_at).filter(|time| release.now < *time);
         // Letting go of an object leaves it as it is, so no pause holds that.
-        let pause = (it.verb == Verb::Delete).then(|| self.pause(it.item, notes)).flatten();
+        let pause =
+            (leftover.verb == Verb::Delete).then(|| self.pause(leftover.item, notes)).flatten();
         let is_paused = pause.is_some();
-        let held_loss = it.mark.held_loss();
-        let state = match (&it.live.terminating, &it.note, held_loss, write_failure) {
+        let held_loss = leftover.mark.held_loss();
+        let state = match (&leftover.live.terminating, &leftover.note, held_loss, write_failure) {
             (Some(why), ..) => why.clone(),
-            (_, Some(why), ..) if it.is_in_use => why.clone(),
+            (_, Some(why), ..) if leftover.is_in_use => why.clone(),
             (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
             (.., Some(write_failure)) => write_failure.fault.message.clone(),
             _ => pause.unwrap_or_else(|| "not removed yet".to_owned()),
         };
-        let detail = is_due.then(|| status::detail(it.item, !it.is_in_use, &state));
-        remaining.left.push((Arc::clone(&it.phase), detail));
+        let detail = is_due.then(|| status::detail(leftover.item, !leftover.is_in_use, &state));
+        remaining.left.push((Arc::clone(&leftover.phase), detail));
         remaining.lines.extend(is_due.then(|| format!("{key}: {state}")));
-        remaining.in_use += usize::from(it.is_in_use);
-        if it.verb == Verb::Delete && it.live.terminating.is_some() {
+        remaining.in_use += usize::from(leftover.is_in_use);
+        if leftover.verb == Verb::Delete && leftover.live.terminating.is_some() {
             return;
         }
         notes.wake_at(retry_at);
         let is_stopped = remaining.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
-            .or_else(|| it.is_in_use.then(|| Hold::Waiting("what may use it".into())))
+            .or_else(|| leftover.is_in_use.then(|| Hold::Waiting("what may use it".into())))
             .or_else(|| is_stopped.then(|| Hold::Waiting("the teardown to be safe".into())))
             .or_else(|| (!is_due).then(|| Hold::Waiting("the objects written after it".into())))
             .or_else(|| retry_at.map(|_| Hold::Waiting("another try".into())));
         let change = Change {
-            verb: it.verb,
-            item: Arc::clone(it.item),
+            verb: leftover.verb,
+            item: Arc::clone(leftover.item),
             revision: revision.name().into(),
-            phase: Arc::clone(&it.phase),
-            live: Some(it.live),
+            phase: Arc::clone(&leftover.phase),
+            live: Some(leftover.live),
             repair: None,
             revert_edits: false,
             shrinks: false,
             unblocks: None,
-            guard: it.mark,
-            note: it.note,
+            guard: leftover.mark,
+            note: leftover.note,
         };
         remaining
             .steps

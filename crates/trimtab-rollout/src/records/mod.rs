@@ -1,7 +1,9 @@
 //! What trimtab stores of a release, as plain data, and the operations on it. There is no I/O here.
 //!
-//! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind it,
-//! and only the driver the request.
+//! The planner and the commands decide on a [`RecordOp`]. Only `kinds` knows the resources behind a
+//! record, and only the driver knows the request.
+//!
+//! A revision is stored as a ClusterObjectSet or an ObjectSet, so the code also calls it a set.
 
 mod author;
 mod kinds;
@@ -79,8 +81,9 @@ pub struct Records {
     pub named_losses: Vec<LossId>,
 }
 
-/// When this changes everything gets a new try, and a teardown does not rest on what was read
-/// before it began.
+/// Identifies one try at a rollout or a teardown. When it changes, every failed write gets a new
+/// try, and earlier reads are dropped, so that a teardown does not rest on what was read before it
+/// began.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Attempt {
     newest_uid: Option<String>,
@@ -98,7 +101,10 @@ impl Records {
             newest_uid: self.newest().and_then(|set| set.uid()),
             last_uid: self.sets.last().and_then(|set| set.uid()),
             installation: self.installation().map(str::to_owned),
-            directive: self.live_deployment().and_then(Deployment::directive).map(|it| it.id),
+            directive: self
+                .live_deployment()
+                .and_then(Deployment::directive)
+                .map(|directive| directive.id),
             delete_hooks: self
                 .sets
                 .last()
@@ -116,7 +122,9 @@ impl Records {
     /// What events about the release are attached to.
     pub fn subject(&self) -> Option<ObjectReference> {
         match &self.deployment {
-            Some(it) => Some(Record::Deployment.object_reference(&it.record.metadata)),
+            Some(deployment) => {
+                Some(Record::Deployment.object_reference(&deployment.record.metadata))
+            }
             None => Some(Record::Set.object_reference(&self.sets.last()?.metadata)),
         }
     }
@@ -128,13 +136,15 @@ impl Records {
             && self.bundles.is_empty()
     }
 
-    /// Whether these are the very records of `other`.
+    /// Whether both hold the same allocations, so that no record has changed. Contents are not
+    /// compared.
     pub fn is_same(&self, other: &Self) -> bool {
         let deployment = |records: &Self| {
             records.deployment.as_ref().map(|deployment| Arc::as_ptr(&deployment.record))
         };
-        let others =
-            |it: &Self| Vec::from_iter(it.witnesses.iter().chain(&it.bundles).map(Arc::as_ptr));
+        let others = |records: &Self| {
+            Vec::from_iter(records.witnesses.iter().chain(&records.bundles).map(Arc::as_ptr))
+        };
         deployment(self) == deployment(other)
             && self.sets.iter().map(Arc::as_ptr).eq(other.sets.iter().map(Arc::as_ptr))
             && others(self) == others(other)
@@ -142,9 +152,12 @@ impl Records {
 
     /// The deployment, unless it is being deleted.
     pub fn live_deployment(&self) -> Option<&Deployment> {
-        self.deployment.as_ref().filter(|it| it.record.metadata.deletion_timestamp.is_none())
+        self.deployment
+            .as_ref()
+            .filter(|deployment| deployment.record.metadata.deletion_timestamp.is_none())
     }
 
+    /// The active revision with the highest number.
     pub fn newest(&self) -> Option<&Arc<SetRecord>> {
         self.sets.iter().rfind(|set| set.is_active())
     }
@@ -159,8 +172,10 @@ impl Records {
         let stored = annotation(&rollback.metadata, record::ROLLBACK_TO);
         stored.and_then(|number| number.parse().ok()).or_else(|| {
             let mut earlier =
-                self.sets.iter().filter(|it| it.spec.revision < rollback.spec.revision);
-            Some(earlier.rfind(|it| it.template_hash() == rollback.template_hash())?.spec.revision)
+                self.sets.iter().filter(|set| set.spec.revision < rollback.spec.revision);
+            Some(
+                earlier.rfind(|set| set.template_hash() == rollback.template_hash())?.spec.revision,
+            )
         })
     }
 
@@ -175,9 +190,11 @@ impl Records {
         self.newest().filter(|set| set.template_hash() == Some(hash))
     }
 
-    /// The deployment's if `set` is its revision, since the set's copy may be behind.
+    /// What `set` was made from. For the current revision that is read from the deployment, since
+    /// the set's copy may be behind.
     pub fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
-        let is_current = self.current().is_some_and(|it| it.metadata.uid == set.metadata.uid);
+        let is_current =
+            self.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
         self.live_deployment()
             .filter(|_| is_current)
             .and_then(Deployment::source)
@@ -186,7 +203,8 @@ impl Records {
 
     /// The spec of the template, or of the last revision if there is no deployment.
     pub fn latest_spec(&self) -> Option<&crate::api::RevisionContent> {
-        let template = self.deployment.as_ref().map(|it| &it.record.spec.template.spec);
+        let template =
+            self.deployment.as_ref().map(|deployment| &deployment.record.spec.template.spec);
         template.or(self.sets.last().map(|set| &set.spec.content))
     }
 
@@ -198,26 +216,29 @@ impl Records {
     /// Whether the template and every revision that has objects name a service account. A controller
     /// acts on a namespaced release only then.
     pub fn names_accounts(&self) -> bool {
-        let template = self.live_deployment().map(|it| &it.record.spec.template.spec);
+        let template =
+            self.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
         let mut specs = self.unfinished().map(|set| &set.spec.content).chain(template);
         specs.all(|spec| spec.service_account.is_some())
     }
 
+    /// Whether there is a live deployment whose template has no revision yet.
     pub fn lacks_revision(&self) -> bool {
         self.live_deployment().is_some() && self.current().is_none()
     }
 
-    /// Whose annotations say whether writes are paused: the deployment's, or their copy.
+    /// The record whose annotations hold the pauses and other controls: the deployment, or without
+    /// one the last unfinished revision, which has a copy.
     fn controls(&self) -> Option<&ObjectMeta> {
         let last = || self.sets.iter().rfind(|set| !set.is_finished()).map(|set| &set.metadata);
-        self.deployment.as_ref().map(|it| &it.record.metadata).or_else(last)
+        self.deployment.as_ref().map(|deployment| &deployment.record.metadata).or_else(last)
     }
 
     pub fn pauses(&self) -> Pauses {
         self.controls().map(Pauses::of).unwrap_or_default()
     }
 
-    /// As the statuses have them.
+    /// The held losses, as the stored statuses report them.
     pub fn held_losses(&self) -> Option<&HeldLosses> {
         match self.live_deployment() {
             Some(deployment) => deployment.record.status.as_ref()?.held_losses.as_ref(),
@@ -225,6 +246,7 @@ impl Records {
         }
     }
 
+    /// The deployment's guard level, or without a deployment the strictest copy on a revision.
     pub fn guard_level(&self) -> GuardLevel {
         // A revision that was being made as the guard was turned on has an older copy than the others.
         let copies = self.unfinished().map(|set| GuardLevel::copied_to(&set.metadata));
@@ -245,7 +267,7 @@ impl Records {
     }
 
     pub fn mode(&self) -> Mode {
-        let copied = self.controls().and_then(|it| annotation(it, record::MODE));
+        let copied = self.controls().and_then(|metadata| annotation(metadata, record::MODE));
         match &self.deployment {
             Some(deployment) => deployment.record.spec.mode,
             None if copied == Some(Mode::Observe.as_str()) => Mode::Observe,
@@ -255,11 +277,11 @@ impl Records {
 
     pub fn witness(&self, set: &SetRecord) -> Option<&ObjectMeta> {
         let name = set.witness_name();
-        self.witnesses.iter().map(Arc::as_ref).find(|it| it.name.as_ref() == Some(&name))
+        self.witnesses.iter().map(Arc::as_ref).find(|witness| witness.name.as_ref() == Some(&name))
     }
 
-    /// The command that is meant for this set. One that an earlier set has acted on is spent, even
-    /// if the template has come back to its hash.
+    /// The directive that is meant for this set. A directive that has lapsed on an earlier set is
+    /// spent, even if the template has come back to its hash.
     pub fn directive(&self, set: &SetRecord) -> Option<Directive> {
         let directive = self.live_deployment()?.directive()?;
         let earlier = self.sets.iter().filter(|other| other.spec.revision < set.spec.revision);

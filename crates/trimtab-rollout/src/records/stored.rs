@@ -85,21 +85,24 @@ impl<Spec, Status> Stored<Spec, Status> {
 }
 
 impl DeploymentRecord {
-    /// Itself, with every namespace that a namespaced record may leave out.
+    /// Fills in every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
-        self.metadata.namespace.iter().for_each(|it| self.spec.template.spec.locate(it));
+        self.metadata
+            .namespace
+            .iter()
+            .for_each(|namespace| self.spec.template.spec.locate(namespace));
         self
     }
 }
 
 impl SetRecord {
-    /// Itself, with every namespace that a namespaced record may leave out.
+    /// Fills in every namespace that a namespaced record may leave out.
     pub fn located(mut self) -> Self {
-        self.metadata.namespace.iter().for_each(|it| self.spec.content.locate(it));
+        self.metadata.namespace.iter().for_each(|namespace| self.spec.content.locate(namespace));
         self
     }
 
-    /// The name of its release. A set that names none is a release of its own.
+    /// The name of the set's release. A set that names none is a release of its own.
     pub fn release(&self) -> &str {
         self.spec.group.as_deref().unwrap_or(self.name())
     }
@@ -108,7 +111,7 @@ impl SetRecord {
         self.spec.lifecycle_state == LifecycleState::Active && !self.is_terminating()
     }
 
-    /// Whether it is archived or deleted, and has nothing left to remove.
+    /// Whether the set is archived or deleted, and has nothing left to remove.
     pub fn is_finished(&self) -> bool {
         !self.is_active() && !self.has_finalizer()
     }
@@ -117,7 +120,7 @@ impl SetRecord {
         self.status.as_ref().is_some_and(|status| status.completed_at.is_some())
     }
 
-    /// Whether all that it has left to remove is still in use, which may last for any time.
+    /// Whether all that the set has left to remove is still in use, which may last for any time.
     pub fn waits_for_old_pods(&self) -> bool {
         let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
         Ready::ObjectsInUse.holds(conditions, self.metadata.generation)
@@ -135,12 +138,12 @@ impl SetRecord {
         RevisionSource::of(&self.metadata, self.template_hash()?)
     }
 
-    /// What is loaded of it. Once it is deleted, that has more phases: first its pre-delete hooks and
-    /// its tests, and when all of that is gone, its post-delete hooks alone.
+    /// The phases to load. For a deleted set these change: its pre-delete hooks and its tests are
+    /// added, and when all of that is gone, its post-delete hooks are the only phase.
     pub fn content(&self) -> Cow<'_, RevisionContent> {
         let spec = &self.spec.content;
         let source = self.is_terminating().then(|| self.source()).flatten();
-        let Some(source) = source.filter(|it| !it.hooks.is_empty()) else {
+        let Some(source) = source.filter(|source| !source.hooks.is_empty()) else {
             return Cow::Borrowed(spec);
         };
         let (own, occasions) = match self.has_begun(Occasion::PostDelete) {
@@ -152,11 +155,12 @@ impl SetRecord {
         Cow::Owned(RevisionContent { phases, ..spec.clone() })
     }
 
+    /// Whether the status has a phase for the hooks of `occasion`.
     pub fn has_begun(&self, occasion: Occasion) -> bool {
         self.status.as_ref().is_some_and(|status| status.phase(occasion.as_str()).is_some())
     }
 
-    /// Whether it has delete hooks that nobody has said to skip.
+    /// Whether the set has delete hooks that nobody has said to skip.
     pub fn has_delete_hooks(&self) -> bool {
         annotation(&self.metadata, record::DELETE_HOOKS) != Some(record::SKIP)
             && self.source().is_some_and(|source| source.has_delete_hooks())
@@ -165,15 +169,17 @@ impl SetRecord {
     /// The message of its `Ready` condition, if that has one of these reasons.
     pub fn reports(&self, reasons: &[Ready]) -> Option<&str> {
         let ready = conditions::find(&self.status.as_ref()?.conditions, Ready::TYPE)?;
-        reasons.iter().any(|it| it.as_str() == ready.reason).then_some(&ready.message)
+        reasons.iter().any(|reason| reason.as_str() == ready.reason).then_some(&ready.message)
     }
 
-    /// Why it has not completed, if it has been given up on or cannot go on.
+    /// Why the revision has not completed, if it has been given up on or cannot go on.
     pub fn failure(&self) -> Option<&str> {
         let recorded = annotation(&self.metadata, record::FAILURE);
-        // A command records what the status said, and adds the cause.
-        let is_news =
-            |why: &&str| recorded.is_none_or(|it| !it.contains(why.trim_end_matches('.')));
+        // The annotation is preferred if it includes the status's message, since a command records
+        // that message and adds the cause.
+        let is_news = |why: &&str| {
+            recorded.is_none_or(|recorded| !recorded.contains(why.trim_end_matches('.')))
+        };
         self.reports(&Ready::HOPELESS).filter(is_news).or(recorded).filter(|_| !self.is_completed())
     }
 
@@ -181,14 +187,19 @@ impl SetRecord {
         format!("{}{}", stored::WITNESS_PREFIX, self.metadata.uid.as_deref().unwrap_or_default())
     }
 
-    /// A phase's digest is stored before any of its objects, though a restore loses it.
+    /// Whether any object of `phase` may have been written. A phase's digest is stored before any
+    /// of its objects, so the digest tells. A restore loses the digest, so after one any phase
+    /// counts.
     pub(crate) fn may_have_written(&self, phase: &str) -> bool {
-        let was_read =
-            |status: &SetStatus| status.phase(phase).is_some_and(|it| it.digest.is_some());
-        self.is_restored() || self.status.as_ref().is_some_and(|it| it.restored || was_read(it))
+        let was_read = |status: &SetStatus| {
+            status.phase(phase).is_some_and(|observed| observed.digest.is_some())
+        };
+        self.is_restored()
+            || self.status.as_ref().is_some_and(|status| status.restored || was_read(status))
     }
 
-    /// Whether it records a uid that is not its own, as one from a backup does.
+    /// Whether the set's uid annotation differs from its real uid, as it does after a restore from
+    /// a backup.
     pub(crate) fn is_restored(&self) -> bool {
         annotation(&self.metadata, record::UID)
             .is_some_and(|uid| self.metadata.uid.as_deref() != Some(uid))
