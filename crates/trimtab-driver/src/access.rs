@@ -27,8 +27,11 @@ async fn read(reader: &ObjectReader, item: &Item, name: &str) -> Result<(), Erro
 /// One request for each kind and namespace, and one for each object where that is refused.
 pub(crate) async fn denials(reader: &ObjectReader) -> Denials {
     let mut scopes = HashMap::<_, Vec<&Arc<Item>>>::new();
-    for item in
-        reader.loaded.contents().flat_map(|content| content.items()).filter(|it| it.user.is_some())
+    for item in reader
+        .loaded
+        .contents()
+        .flat_map(|content| content.items())
+        .filter(|item| item.user.is_some())
     {
         scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
     }

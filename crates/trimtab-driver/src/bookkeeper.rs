@@ -151,9 +151,10 @@ impl Cluster for Bookkeeper {
             let is_behind =
                 error.is_conflict() || error.is_not_found() && id.action != Action::Create;
             let message = match id.action {
-                Action::Create if is_behind && id.record == Record::Set => {
-                    self.name_conflict(&id.name).await.unwrap_or_else(|it| Some(it.to_string()))
-                }
+                Action::Create if is_behind && id.record == Record::Set => self
+                    .name_conflict(&id.name)
+                    .await
+                    .unwrap_or_else(|error| Some(error.to_string())),
                 _ => (!is_behind).then(|| error.to_string()),
             };
             if let Some(message) = message {

@@ -73,7 +73,7 @@ impl Rollouts {
                 Some((teams, namespace)) => teams.shared(namespace),
                 None => Arc::clone(shared),
             };
-            let memory = shared.team.as_ref().map(|it| it.memory.another()).unwrap_or_default();
+            let memory = shared.team.as_ref().map(|team| team.memory.another()).unwrap_or_default();
             let requires_account = self.requires_account || release.namespace().is_some();
             let driver =
                 Driver::new(shared, release.clone(), Loader::new(requires_account, memory));
@@ -111,7 +111,10 @@ impl Controller for Rollouts {
         let client = limit_in_flight(cx.client, self.in_flight);
         let actor = Actor::Controller { version: cx.version };
         let discovery = Arc::new(Discovery::new(client.clone()));
-        let scope = self.namespace.clone().map_or(Scope::All, |it| Scope::Namespaced(Some(it)));
+        let scope = self
+            .namespace
+            .clone()
+            .map_or(Scope::All, |namespace| Scope::Namespaced(Some(namespace)));
         let shared = Shared::new(client, discovery, scope, actor, &cx.identity, &cx.health)
             .measured(self.metrics.clone());
         Box::pin(async move { self.supervise(&Arc::new(shared)).await })

@@ -12,9 +12,10 @@ use crate::{CONCURRENCY, ObjectReader};
 
 /// Gives Helm our fields in the objects that the release has let go. Returns what went wrong.
 pub async fn to_helm(reader: &ObjectReader) -> Vec<String> {
-    let newest = reader.loaded.revisions.last().into_iter().flat_map(|it| it.content.items());
-    let regular =
-        newest.filter(|it| it.manifest.controls.hook.is_none() && !it.manifest.controls.shared);
+    let newest =
+        reader.loaded.revisions.last().into_iter().flat_map(|revision| revision.content.items());
+    let regular = newest
+        .filter(|item| item.manifest.controls.hook.is_none() && !item.manifest.controls.shared);
     let failure = async |item: &Item| {
         hand_back(reader, item).await.err().map(|why| format!("{}: {why}", item.key))
     };

@@ -61,7 +61,7 @@ pub struct Loaded {
 impl Loaded {
     /// The newest first.
     pub fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
-        self.template.iter().chain(self.revisions.iter().rev().map(|it| &it.content))
+        self.template.iter().chain(self.revisions.iter().rev().map(|revision| &revision.content))
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -113,10 +113,13 @@ impl Loader {
     /// Why nothing of `spec` may be read.
     fn refusal(&self, spec: &RevisionContent) -> Option<String> {
         if let Some(own) = &spec.record_namespace {
-            let account = spec.service_account.iter().map(|it| (&*it.namespace, &*it.name));
-            let account = account.map(|it| ("ServiceAccount", it));
-            let mut named = account.chain(spec.secrets().map(|it| ("Secret", it)));
-            if let Some((kind, (namespace, name))) = named.find(|(_, (it, _))| it != own) {
+            let account =
+                spec.service_account.iter().map(|account| (&*account.namespace, &*account.name));
+            let account = account.map(|name| ("ServiceAccount", name));
+            let mut named = account.chain(spec.secrets().map(|name| ("Secret", name)));
+            if let Some((kind, (namespace, name))) =
+                named.find(|(_, (namespace, _))| namespace != own)
+            {
                 return Some(format!(
                     "the {kind} {namespace}/{name} is outside {own}, the namespace of the release"
                 ));
@@ -161,8 +164,8 @@ impl Loader {
     pub fn retry_at(&self) -> Option<Instant> {
         self.fetched
             .values()
-            .filter_map(|it| it.retry_at)
-            .chain(self.searches.values().filter_map(|it| it.retry_at))
+            .filter_map(|fetched| fetched.retry_at)
+            .chain(self.searches.values().filter_map(|search| search.retry_at))
             .min()
     }
 
@@ -176,7 +179,8 @@ impl Loader {
     ) -> Loaded {
         let Shared { client, store, .. } = shared;
         let sets: Vec<_> = records.sets.iter().filter(|set| !set.is_finished()).collect();
-        let template = records.live_deployment().map(|it| &it.record.spec.template.spec);
+        let template =
+            records.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
         let of_sets = Vec::from_iter(sets.iter().map(|set| set.content()));
         let specs: Vec<_> =
             of_sets.iter().map(AsRef::as_ref).chain(template.filter(|_| with_template)).collect();
@@ -198,8 +202,9 @@ impl Loader {
         self.add_unlisted(shared, release, catalog, records, &mut revisions).await;
         self.count();
         let namespaced = revisions.iter().filter(|_| release.namespace().is_some());
-        let authors =
-            namespaced.map(|it| (it.set.name().to_owned(), self.authorship(records, &it.set)));
+        let authors = namespaced.map(|revision| {
+            (revision.set.name().to_owned(), self.authorship(records, &revision.set))
+        });
         let authors = authors.collect();
         Loaded { authors, revisions, template: contents.next(), vault: self.vault(records) }
     }
@@ -216,11 +221,11 @@ impl Loader {
     fn authorship(&self, records: &Records, set: &SetRecord) -> Authorship {
         let mut parts = vec![Part::phases(&set.spec.content)];
         // In a teardown, it has the delete hooks too.
-        if set.is_terminating() && set.source().is_some_and(|it| !it.hooks.is_empty()) {
+        if set.is_terminating() && set.source().is_some_and(|source| !source.hooks.is_empty()) {
             parts.push(Part::hooks(&set.source().unwrap_or_default()));
         }
         match &self.seeded {
-            (own, authorship) if parts.iter().all(|it| own.contains(it)) => authorship.clone(),
+            (own, authorship) if parts.iter().all(|part| own.contains(part)) => authorship.clone(),
             _ => records.authorship([set], &parts),
         }
     }
@@ -242,10 +247,10 @@ impl Loader {
         let mut earlier = std::mem::take(&mut self.searches);
         for Revision { set, content } in revisions {
             let Some(kinds) = Kinds::to_search(records, set, content) else { continue };
-            let is_same = |it: &Search| {
-                it.kinds == kinds
-                    && it.was_active == set.is_active()
-                    && Arc::ptr_eq(&it.listed, content)
+            let is_same = |search: &Search| {
+                search.kinds == kinds
+                    && search.was_active == set.is_active()
+                    && Arc::ptr_eq(&search.listed, content)
             };
             let search = match earlier.remove(&set.uid()).filter(is_same) {
                 Some(search) if search.retry_at.is_none_or(|time| Instant::now() < time) => search,
@@ -253,8 +258,11 @@ impl Loader {
                     let lister =
                         ObjectReader::new(shared, release, Arc::clone(catalog), Loaded::default());
                     let findings = search(&lister, release, &kinds).await;
-                    let failures =
-                        if findings.is_ok() { 0 } else { failed.map_or(1, |it| it.failures + 1) };
+                    let failures = if findings.is_ok() {
+                        0
+                    } else {
+                        failed.map_or(1, |search| search.failures + 1)
+                    };
                     Search {
                         kinds,
                         was_active: set.is_active(),
@@ -337,7 +345,8 @@ impl Loader {
     }
 
     fn is_due(&mut self, name: &Name, watched: Option<String>, user: Option<String>) -> bool {
-        let Some(fetched) = self.fetched.get_mut(name).filter(|it| it.user == user) else {
+        let Some(fetched) = self.fetched.get_mut(name).filter(|fetched| fetched.user == user)
+        else {
             self.fetched.insert(name.clone(), Fetched { watched, user, ..Fetched::default() });
             return true;
         };
@@ -374,7 +383,8 @@ impl Loader {
             let held = self.count();
             let fetched = self.fetched.entry(name.clone()).or_default();
             let secret = format!("the Secret {}/{}", name.0, name.1);
-            fetched.uid = reply.as_ref().ok().and_then(|it| it.as_ref()?.metadata.uid.clone());
+            fetched.uid =
+                reply.as_ref().ok().and_then(|secret| secret.as_ref()?.metadata.uid.clone());
             let source = match reply {
                 Ok(Some(_)) if held > HELD_BYTES => Err(Problem::Invalid(format!(
                     "the bundles of the release, or of all that share its namespace, unpack to more than {} MiB",
@@ -389,7 +399,7 @@ impl Loader {
             fetched.failures = if source.is_err() { fetched.failures + 1 } else { 0 };
             fetched.retry_at =
                 source.is_err().then(|| Instant::now() + RETRY.after(fetched.failures));
-            let before = self.sources.0.get(&name).and_then(|it| it.as_ref().err());
+            let before = self.sources.0.get(&name).and_then(|source| source.as_ref().err());
             changed.extend(
                 (before.is_none() || before != source.as_ref().err()).then(|| name.clone()),
             );

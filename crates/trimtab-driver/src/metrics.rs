@@ -95,7 +95,8 @@ impl Metrics {
         let labels = [("release", label(&release.to_string()))];
         let gauges =
             [&self.available, &self.progressed, &self.pending, &self.revision, &self.observed];
-        let Some(status) = records.deployment.as_ref().and_then(|it| it.record.status.as_ref())
+        let Some(status) =
+            records.deployment.as_ref().and_then(|deployment| deployment.record.status.as_ref())
         else {
             return gauges.into_iter().for_each(|gauge| _ = gauge.remove(&labels));
         };
@@ -112,7 +113,7 @@ impl Metrics {
             records
                 .deployment
                 .as_ref()
-                .is_some_and(|it| it.record.spec.mode == Mode::Observe)
+                .is_some_and(|deployment| deployment.record.spec.mode == Mode::Observe)
                 .into(),
         ];
         gauges

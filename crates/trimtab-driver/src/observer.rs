@@ -135,22 +135,22 @@ impl Observer {
     }
 
     pub(crate) fn unsubscribe(&mut self, hub: &Hub, release: &ReleaseId) {
-        for (_, it) in self.subscriptions.drain() {
-            hub.unsubscribe(&it.resource, release);
+        for (_, subscription) in self.subscriptions.drain() {
+            hub.unsubscribe(&subscription.resource, release);
         }
     }
 
     /// Whether every kind has been listed for this release, or is known to be unreadable.
     pub fn is_current(&self) -> bool {
-        self.subscriptions
-            .iter()
-            .all(|(kind, it)| it.epoch.is_some() || self.live.unreadable.contains_key(kind))
+        self.subscriptions.iter().all(|(kind, subscription)| {
+            subscription.epoch.is_some() || self.live.unreadable.contains_key(kind)
+        })
     }
 
     pub fn drain(&self, hub: &Hub, release: &ReleaseId) -> Vec<Drained> {
-        let drain = |(kind, it): (&GroupKind, &Subscription)| {
-            let (state, news) = hub.drain(&it.resource, release)?;
-            Some((kind.clone(), it.resource.clone(), state, news))
+        let drain = |(kind, subscription): (&GroupKind, &Subscription)| {
+            let (state, news) = hub.drain(&subscription.resource, release)?;
+            Some((kind.clone(), subscription.resource.clone(), state, news))
         };
         self.subscriptions.iter().filter_map(drain).collect()
     }
@@ -184,7 +184,11 @@ impl Observer {
                 }
             };
             self.live.unreadable.remove(&kind);
-            match self.subscriptions.get_mut(&kind).map(|it| it.epoch.replace(epoch)) {
+            match self
+                .subscriptions
+                .get_mut(&kind)
+                .map(|subscription| subscription.epoch.replace(epoch))
+            {
                 Some(None) => self.live.outdate_if(|key, verdict| {
                     *key.kind() == kind && !version.is_before(&verdict.version)
                 }),
@@ -209,7 +213,7 @@ impl Observer {
                         self.live.unlabelled(
                             &key,
                             object.head().resource_version.clone(),
-                            last.ok().map(|it| it.verdict),
+                            last.ok().map(|judged| judged.verdict),
                         );
                     }
                 }

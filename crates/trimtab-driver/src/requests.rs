@@ -33,8 +33,8 @@ impl RecordRequest {
             |bundle| MetadataPatch::new(bundle).annotation(stored::RELEASED, Some("true"));
         let in_place = |metadata: &ObjectMeta, body| (metadata.namespace.clone(), body);
         let (namespace, body) = match op {
-            RecordOp::CreateDeployment(it) => {
-                in_place(&it.metadata, record.typed(scope, json!(it)))
+            RecordOp::CreateDeployment(deployment) => {
+                in_place(&deployment.metadata, record.typed(scope, json!(deployment)))
             }
             RecordOp::UpdateDeployment { stored, wanted } => {
                 in_place(&stored.metadata, update(stored, wanted))

@@ -29,15 +29,17 @@ pub async fn search(
             catalog.kinds().cloned().collect()
         }
         Kinds::These(kinds) => {
-            if let Some(kind) =
-                kinds.iter().find(|it| catalog.get(it).is_none() && catalog.is_stale(&it.group))
+            if let Some(kind) = kinds
+                .iter()
+                .find(|kind| catalog.get(kind).is_none() && catalog.is_stale(&kind.group))
             {
                 return Err(format!("the API {} does not answer", kind.group));
             }
             kinds.iter().filter_map(|kind| catalog.get(kind)).cloned().collect()
         }
     };
-    let served = served.into_iter().filter(|it| it.namespaced || release.namespace().is_none());
+    let served =
+        served.into_iter().filter(|served| served.namespaced || release.namespace().is_none());
     let lists =
         stream::iter(Vec::from_iter(served)).map(|served| labelled(lister, release, served));
     let mut lists = lists.buffer_unordered(CONCURRENCY.get());
@@ -52,8 +54,8 @@ pub async fn search(
         }
     }
     findings.gaps.sort();
-    findings.objects.sort_by_cached_key(|it| {
-        ["kind", "metadata.namespace", "metadata.name"].map(|field| it.text(field).to_owned())
+    findings.objects.sort_by_cached_key(|object| {
+        ["kind", "metadata.namespace", "metadata.name"].map(|field| object.text(field).to_owned())
     });
     Ok(findings)
 }

@@ -110,7 +110,7 @@ impl Teams {
             };
             let client = limit_in_flight(self.shared.client.clone(), self.in_flight);
             let shared = Arc::new(self.shared.for_team(client, team));
-            known.retain(|_, it| it.strong_count() > 0);
+            known.retain(|_, shared| shared.strong_count() > 0);
             known.insert(namespace.to_owned(), Arc::downgrade(&shared));
             shared
         })

@@ -36,11 +36,13 @@ pub(crate) struct Removal {
 /// The releases that have left the file, each after those that needed it.
 pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
     let names = Vec::from_iter(departed.keys().map(ToString::to_string));
-    let needs = departed.values().map(|it| {
-        Vec::from_iter(it.needs.iter().filter_map(|need| names.iter().position(|it| it == need)))
+    let needs = departed.values().map(|member| {
+        Vec::from_iter(
+            member.needs.iter().filter_map(|need| names.iter().position(|name| name == need)),
+        )
     });
     // They may have been applied from different versions of the file.
-    let needs = Some(Vec::from_iter(needs)).filter(|it| schedule::order(it).is_ok());
+    let needs = Some(Vec::from_iter(needs)).filter(|needs| schedule::order(needs).is_ok());
     let after = schedule::reversed(&needs.unwrap_or_else(|| vec![Vec::new(); names.len()]));
     let removal = |(name, after)| Removal {
         name,
@@ -146,7 +148,7 @@ impl Stacks {
             self.releases.store_guarding(name, removal.guarding(), limit).await
         };
         limit.bound(self.client(), "checking its losses", Box::pin(guarding)).await?;
-        let listen = &mut |it: Progress<'_>| listen(name, Event::Progress(it));
+        let listen = &mut |progress: Progress<'_>| listen(name, Event::Progress(progress));
         match Box::pin(self.releases.delete(name, &deletion, wait, listen)).await {
             Err(Error::NotFound(_)) | Ok(_) => Ok(()),
             Err(error) => Err(error),
@@ -161,12 +163,12 @@ impl Stacks {
         obstacle: Option<&str>,
         listen: Listener<'_>,
     ) -> Vec<ReleaseOutcome> {
-        let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+        let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let removing = schedule::run(&after, |at, earlier: Vec<&ReleaseOutcome>| {
-            let staying = earlier.iter().find(|it| !it.lets_others_go());
-            let obstacle = obstacle
-                .map(str::to_owned)
-                .or(staying.map(|it| format!("{} needs it, and is still there", it.name)));
+            let staying = earlier.iter().find(|outcome| !outcome.lets_others_go());
+            let obstacle =
+                obstacle.map(str::to_owned).or(staying
+                    .map(|dependent| format!("{} needs it, and is still there", dependent.name)));
             async move {
                 let name = &removals[at].name;
                 let (outcome, message) = match obstacle {
@@ -199,11 +201,12 @@ impl Stacks {
         members::refuse_other_environment(&members, stack)?;
         let departed = members::departed(&members, stack);
         let mut removals = if options.prune { prunes(&departed) } else { Vec::new() };
-        let is_member = |id| members.get(id).is_some_and(|it| stack.has(it));
-        let entries =
-            Vec::from_iter(stack.entries.iter().filter(|it| it.is_active() && is_member(&it.id)));
-        let needs =
-            Packager::new(stack, "").needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
+        let is_member = |id| members.get(id).is_some_and(|member| stack.has(member));
+        let entries = Vec::from_iter(
+            stack.entries.iter().filter(|entry| entry.is_active() && is_member(&entry.id)),
+        );
+        let needs = Packager::new(stack, "")
+            .needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id)));
         let first = removals.len();
         for (entry, dependents) in entries.iter().zip(schedule::reversed(&needs)) {
             let after = (0..first).chain(dependents.into_iter().map(|at| first + at)).collect();
@@ -250,7 +253,10 @@ impl Stacks {
         let mut outcomes = many.remove_all(&removals, options, None, listen).await;
         outcomes.reverse();
         outcomes.extend(
-            plan.releases.iter().filter(|it| it.action == Action::Leave).map(|it| left(&it.name)),
+            plan.releases
+                .iter()
+                .filter(|release| release.action == Action::Leave)
+                .map(|release| left(&release.name)),
         );
         Ok(outcomes)
     }
@@ -272,7 +278,8 @@ pub(crate) fn refuse_losses(
 ) -> Result<(), Error> {
     let mut refusals = Vec::new();
     for plan in plans.iter().filter(|_| options.deletion().objects == Objects::Delete) {
-        let is_late = removals.iter().any(|it| it.name == plan.name && !it.after.is_empty());
+        let is_late =
+            removals.iter().any(|removal| removal.name == plan.name && !removal.after.is_empty());
         let crds = plan.preview.changes.iter().filter(|change| {
             is_late && kinds::of(Key::from(&change.object).kind()).contains == Contains::Instances
         });
@@ -294,14 +301,16 @@ pub(crate) fn new_losses(planned: &[Removal], now: &[Removal]) -> Vec<String> {
     let grown = planned
         .iter()
         .zip(now)
-        .filter(|(old, new)| !new.losses.iter().all(|it| old.losses.contains(it)));
+        .filter(|(old, new)| !new.losses.iter().all(|loss| old.losses.contains(loss)));
     grown
-        .map(|(it, _)| format!("{}: deleting it would lose more than was planned", it.name))
+        .map(|(removal, _)| {
+            format!("{}: deleting it would lose more than was planned", removal.name)
+        })
         .collect()
 }
 
 /// Whether they can be run, as those of a file that someone has made by hand may not.
 pub(crate) fn is_ordered(removals: &[Removal]) -> bool {
-    let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+    let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
     after.iter().flatten().all(|at| *at < after.len()) && schedule::order(&after).is_ok()
 }

@@ -151,11 +151,12 @@ impl Helm {
 impl Release {
     /// Takes its inline maps from `written`, in which a scalar such as `0755` means what it does to Helm.
     fn read_as_helm(&mut self, written: &Value) {
-        let values = self.helm.iter_mut().flat_map(|it| it.values.iter_mut().flatten());
+        let values = self.helm.iter_mut().flat_map(|helm| helm.values.iter_mut().flatten());
         let all = values
             .zip(written.items("helm.values"))
             .chain(self.rules.iter_mut().zip([&written["rules"]]));
-        all.filter(|(_, it)| it.is_object()).for_each(|(own, it)| own.value = it.clone());
+        all.filter(|(_, layer)| layer.is_object())
+            .for_each(|(own, layer)| own.value = layer.clone());
     }
 
     /// Itself, with what an environment says of it.
@@ -191,8 +192,9 @@ impl Defaults {
 /// Says which of `known` was probably meant.
 pub(crate) fn hint<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known = Vec::from_iter(known);
-    let distance =
-        |it: &&&str| strsim::damerau_levenshtein(&word.to_lowercase(), &it.to_lowercase());
+    let distance = |candidate: &&&str| {
+        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
+    };
     match known.iter().min_by_key(distance) {
         Some(nearest) if distance(&nearest) <= word.len().div_ceil(2) => {
             format!("Did you mean {nearest}?")
@@ -216,9 +218,9 @@ impl Source<'_> {
     fn error_at(&self, at: serde_saphyr::Location, problem: impl std::fmt::Display) -> Error {
         let (name, line, column) = (self.name, at.line(), at.column());
         let before = |number: u64| usize::try_from(number).unwrap_or(0).saturating_sub(1);
-        let text = self.text.lines().nth(before(line)).filter(|it| it.len() <= 200);
+        let text = self.text.lines().nth(before(line)).filter(|quoted| quoted.len() <= 200);
         let problem = trimtab_object::key::one_line(&problem.to_string()).into_owned();
-        let caret = text.map(|it| format!("\n  {it}\n  {:1$}^", "", before(column)));
+        let caret = text.map(|quoted| format!("\n  {quoted}\n  {:1$}^", "", before(column)));
         Error(format!("{name}:{line}: {problem}{}", caret.unwrap_or_default()))
     }
 
@@ -234,7 +236,9 @@ impl Source<'_> {
             let written = &document["environments"][name]["releases"];
             environment.releases.iter_mut().map(move |(name, release)| (release, &written[name]))
         });
-        of_file.chain(of_environments).for_each(|(it, written)| it.value.read_as_helm(written));
+        of_file
+            .chain(of_environments)
+            .for_each(|(release, written)| release.value.read_as_helm(written));
         Ok(file)
     }
 

@@ -69,14 +69,16 @@ pub(crate) fn plan(participants: &[Participant]) -> Result<Vec<Move>, Vec<String
     let (mut moves, mut refusals) = (Vec::new(), Vec::new());
     for (key, wanting) in wanting {
         let reason = |one: &Participant, other: &Participant| {
-            let left_alone = [one, other].into_iter().find_map(|it| Some((&it.id, it.left_alone?)));
+            let left_alone = [one, other]
+                .into_iter()
+                .find_map(|participant| Some((&participant.id, participant.left_alone?)));
             left_alone.map(|(id, why)| format!(". {id} {why}"))
         };
         if let [one, other, ..] = wanting[..] {
             let way_out = reason(one, other).unwrap_or_else(|| {
                 ". Leave it to one of them, or give it the annotation trimtab.dev/shared: \"true\"".to_owned()
             });
-            let is_ours = wanting.iter().any(|it| it.left_alone.is_none());
+            let is_ours = wanting.iter().any(|participant| participant.left_alone.is_none());
             refusals.extend(
                 is_ours.then(|| {
                     format!("{key} is wanted by both {} and {}{way_out}", one.id, other.id)
@@ -124,8 +126,9 @@ impl Move {
             let live = get
                 .send_opt(releases.client())
                 .await
-                .and_then(|it| it.map(|it| it.json::<Value>()).transpose());
-            let Some(live) = live.doing(doing())?.filter(|it| it.label(mark::GROUP) == Some(&from))
+                .and_then(|reply| reply.map(|reply| reply.json::<Value>()).transpose());
+            let Some(live) =
+                live.doing(doing())?.filter(|object| object.label(mark::GROUP) == Some(&from))
             else {
                 return Ok(());
             };

@@ -16,7 +16,7 @@ struct Helmfile {
 }
 
 fn seconds(timeout: &Value) -> Option<Value> {
-    Some(format!("{}s", timeout.as_u64().filter(|it| *it > 0)?).into())
+    Some(format!("{}s", timeout.as_u64().filter(|seconds| *seconds > 0)?).into())
 }
 
 impl Helmfile {
@@ -25,7 +25,7 @@ impl Helmfile {
         let unset = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
         let others = map.as_object().into_iter().flatten();
         let others =
-            others.filter(|(key, it)| !known.contains(&key.as_str()) && !unset.contains(it));
+            others.filter(|(key, value)| !known.contains(&key.as_str()) && !unset.contains(value));
         self.omissions.extend(others.map(|(key, _)| format!("{subject}{key}")));
     }
 
@@ -33,15 +33,18 @@ impl Helmfile {
         let chart = release.text("chart");
         let named = chart.split_once('/').and_then(|(repository, name)| {
             Some((
-                self.state.items("repositories").iter().find(|it| it["name"] == repository)?,
+                self.state
+                    .items("repositories")
+                    .iter()
+                    .find(|known| known["name"] == repository)?,
                 name,
             ))
         });
         let mut helm = match named {
-            Some((it, name)) if it["oci"] == true => {
-                json!({"chart": format!("oci://{}/{name}", it.text("url").trim_start_matches("oci://"))})
+            Some((repository, name)) if repository["oci"] == true => {
+                json!({"chart": format!("oci://{}/{name}", repository.text("url").trim_start_matches("oci://"))})
             }
-            Some((it, name)) => json!({"chart": name, "repo": it["url"]}),
+            Some((repository, name)) => json!({"chart": name, "repo": repository["url"]}),
             None => json!({"chart": chart}),
         };
         match &release["version"] {
@@ -58,9 +61,10 @@ impl Helmfile {
             .items("values")
             .iter()
             .cloned()
-            .partition(|it| it.as_str().is_some_and(|it| it.ends_with(".gotmpl")));
-        self.omissions
-            .extend(templates.iter().map(|it| format!("{name}: the values template {it}")));
+            .partition(|layer| layer.as_str().is_some_and(|path| path.ends_with(".gotmpl")));
+        self.omissions.extend(
+            templates.iter().map(|template| format!("{name}: the values template {template}")),
+        );
         for set in release.items("set") {
             let path = set.text("name");
             if path.contains(['[', '\\']) || set["value"].is_null() {
@@ -68,9 +72,11 @@ impl Helmfile {
                 continue;
             }
             // Helm's --set reads these as numbers and booleans.
-            let typed = set["value"].as_str().and_then(|it| serde_json::from_str::<Value>(it).ok());
-            let value =
-                typed.filter(|it| it.is_i64() || it.is_boolean()).unwrap_or(set["value"].clone());
+            let typed =
+                set["value"].as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+            let value = typed
+                .filter(|value| value.is_i64() || value.is_boolean())
+                .unwrap_or(set["value"].clone());
             values.push(path.rsplit('.').fold(value, |inner, key| json!({key: inner})));
         }
         for (key, list) in [("values", values), ("secrets", release.items("secrets").to_vec())] {
@@ -104,9 +110,9 @@ impl Helmfile {
             "waitForJobs",
         ];
         self.omit_others(&format!("{name}: "), release, &known);
-        let rest = rest
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value.filter(|it| !it.is_null())?)));
+        let rest = rest.into_iter().filter_map(|(key, value)| {
+            Some((key.to_owned(), value.filter(|value| !value.is_null())?))
+        });
         Written {
             name: name.to_owned(),
             namespace: release.text("namespace").to_owned(),
@@ -161,18 +167,18 @@ impl Imported {
                 &["name", "url", "oci"],
             );
         }
-        let templated =
-            releases.iter().filter(|it| it.to_string().contains("{{")).map(|it| it.text("name"));
-        file.omissions.extend(
-            BTreeSet::from_iter(templated).iter().map(|it| {
-                format!("{it}: any meaning that {{{{ }}}} has to helmfile. It stays text")
-            }),
-        );
+        let templated = releases
+            .iter()
+            .filter(|release| release.to_string().contains("{{"))
+            .map(|release| release.text("name"));
+        file.omissions.extend(BTreeSet::from_iter(templated).iter().map(|name| {
+            format!("{name}: any meaning that {{{{ }}}} has to helmfile. It stays text")
+        }));
         let mut defaults = json!({"createNamespace": settings["createNamespace"] != false});
         if let Some(timeout) = seconds(&settings["timeout"]) {
             defaults["timeout"] = timeout;
         }
-        let releases = releases.iter().map(|it| file.release(it)).collect();
+        let releases = releases.iter().map(|release| file.release(release)).collect();
         finish(defaults, releases, file.omissions)
     }
 }

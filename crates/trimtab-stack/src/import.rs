@@ -40,7 +40,7 @@ pub(crate) fn finish(
     mut omissions: Vec<String>,
 ) -> Result<Imported, input::Error> {
     let mut counts = BTreeMap::<String, usize>::new();
-    releases.iter().for_each(|it| *counts.entry(it.name.clone()).or_default() += 1);
+    releases.iter().for_each(|release| *counts.entry(release.name.clone()).or_default() += 1);
     let mut names = BTreeMap::new();
     for release in &mut releases {
         let old = release.name.clone();
@@ -66,7 +66,7 @@ pub(crate) fn finish(
                     .is_none()
                     .then(|| format!("{name}: it needs {need}, which is not in the file")),
             );
-            found.map(|it| *need = it.as_str().into()).is_some()
+            found.map(|renamed| *need = renamed.as_str().into()).is_some()
         });
     }
     #[derive(Serialize)]
@@ -77,9 +77,9 @@ pub(crate) fn finish(
     }
     let yaml = serde_saphyr::to_string(&File { name: "imported", defaults, releases });
     let yaml = yaml.map_err(|error| input::Error(error.to_string()))?;
-    let comments = omissions
-        .iter()
-        .map(|it| format!("# Not carried over: {}\n", it.replace(char::is_control, " ")));
+    let comments = omissions.iter().map(|omission| {
+        format!("# Not carried over: {}\n", omission.replace(char::is_control, " "))
+    });
     Ok(Imported { text: String::from_iter(comments) + &yaml, omissions })
 }
 
@@ -89,9 +89,12 @@ impl Stacks {
         let query =
             Query::new(Collection::of::<Secret>(namespace)).labels("owner=helm").metadata_only();
         let (mut records, _) = query.list(self.client()).await.doing("read Helm's records")?;
-        records.sort_by_key(|it| helm_label(it, "version").parse::<u64>().unwrap_or(0));
-        let latest = BTreeMap::from_iter(records.iter().map(|it| {
-            ((it.head().namespace.clone().unwrap_or_default(), helm_label(it, "name")), it)
+        records.sort_by_key(|record| helm_label(record, "version").parse::<u64>().unwrap_or(0));
+        let latest = BTreeMap::from_iter(records.iter().map(|record| {
+            (
+                (record.head().namespace.clone().unwrap_or_default(), helm_label(record, "name")),
+                record,
+            )
         }));
         let (mut releases, mut omissions) = (Vec::new(), Vec::new());
         for ((namespace, name), record) in latest {
@@ -99,7 +102,7 @@ impl Stacks {
             let secret = get
                 .send(self.client())
                 .await
-                .and_then(|it| it.json())
+                .and_then(|reply| reply.json())
                 .doing("read Helm's record")?;
             let status = helm_label(record, "status");
             let Some(record) = decode_helm_record(&secret).filter(|_| status == "deployed") else {
@@ -109,13 +112,13 @@ impl Stacks {
                 continue;
             };
             let [chart, version] =
-                ["name", "version"].map(|it| record["chart"]["metadata"].text(it));
+                ["name", "version"].map(|field| record["chart"]["metadata"].text(field));
             omissions.push(format!("{namespace}/{name}: where the chart {chart} is from, which Helm does not record. Set helm.repo, or make helm.chart a path"));
             let mut helm = json!({"chart": chart, "version": version});
             if record["config"].to_string().contains(char::REPLACEMENT_CHARACTER) {
                 omissions.push(format!("{namespace}/{name}: the bytes of its values that were not UTF-8, which Helm does not record"));
             }
-            if record["config"].as_object().is_some_and(|it| !it.is_empty()) {
+            if record["config"].as_object().is_some_and(|values| !values.is_empty()) {
                 helm["values"] = json!([record["config"]]);
             }
             releases.push(Written {

@@ -47,9 +47,11 @@ async fn list(
         .await
     {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
-        listed => {
-            listed?.0.iter().map(|it| Ok((record, it.decode::<Listed>()?.metadata))).collect()
-        }
+        listed => listed?
+            .0
+            .iter()
+            .map(|object| Ok((record, object.decode::<Listed>()?.metadata)))
+            .collect(),
     };
     let (sets, deployments): (Vec<_>, Vec<_>) =
         futures::try_join!(of(Record::Set), of(Record::Deployment))?;
@@ -61,7 +63,8 @@ async fn list(
             .filter(|_| record == Record::Set)
             .map_or(name, |(release, _)| release);
         let id = ReleaseId::new(metadata.namespace.as_deref(), name);
-        match annotation(&metadata, record::STACK).and_then(|it| serde_json::from_str(it).ok()) {
+        match annotation(&metadata, record::STACK).and_then(|json| serde_json::from_str(json).ok())
+        {
             Some(membership) => drop(members.insert(id, membership)),
             None if record == Record::Deployment => drop(members.remove(&id)),
             None => {}
@@ -89,7 +92,7 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
         Some(narrow) => members.extend(narrow),
         None => {
             for namespace in
-                BTreeSet::from_iter(stack.entries.iter().filter_map(|it| it.id.namespace()))
+                BTreeSet::from_iter(stack.entries.iter().filter_map(|entry| entry.id.namespace()))
             {
                 members.extend(
                     allowed(
@@ -107,8 +110,8 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
 /// Those of this stack and environment that its file does not have, enabled or not.
 pub(crate) fn departed(members: &Members, stack: &Stack) -> Members {
     let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
-    let departed = members.iter().filter(|(id, it)| stack.has(it) && !listed.contains(id));
-    departed.map(|(id, it)| (id.clone(), it.clone())).collect()
+    let departed = members.iter().filter(|(id, member)| stack.has(member) && !listed.contains(id));
+    departed.map(|(id, member)| (id.clone(), member.clone())).collect()
 }
 
 /// Refuses a command whose `-e` is missing or wrong: it would find nothing of its own environment to
@@ -145,16 +148,15 @@ impl Stacks {
         let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
         // An environment with releases of its own may just not have been applied yet.
         let is_elsewhere =
-            |entry: &StackRelease| members.get(&entry.id).is_some_and(|it| !stack.has(it));
+            |entry: &StackRelease| members.get(&entry.id).is_some_and(|member| !stack.has(member));
         let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
         if active.peek().is_none() || active.any(is_elsewhere) {
             refuse_other_environment(&members, stack)?;
         }
         let departed = departed(&members, stack);
-        let listed = stack
-            .entries
-            .iter()
-            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
+        let listed = stack.entries.iter().filter(|entry| {
+            entry.is_selected && (entry.is_enabled || members.contains_key(&entry.id))
+        });
         let state =
             async |(name, is_in_file): (String, bool)| match Box::pin(many.releases.status(&name))
                 .await
@@ -163,8 +165,8 @@ impl Stacks {
                 status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
             };
         let names = listed
-            .map(|it| (it.id.to_string(), true))
-            .chain(departed.keys().map(|it| (it.to_string(), false)));
+            .map(|entry| (entry.id.to_string(), true))
+            .chain(departed.keys().map(|id| (id.to_string(), false)));
         schedule::each(names.map(state)).await.into_iter().collect()
     }
 }

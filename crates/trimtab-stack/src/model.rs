@@ -79,7 +79,7 @@ impl Stack {
     pub fn read(path: &Path, environment: Option<&str>) -> Result<Self, Error> {
         let (name, mut bytes) = (path.display().to_string(), Vec::new());
         let read =
-            std::fs::File::open(path).and_then(|it| it.take(BYTES + 1).read_to_end(&mut bytes));
+            std::fs::File::open(path).and_then(|file| file.take(BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| Error(format!("cannot read {name}: {error}")))? as u64 > BYTES {
             return Err(Error(format!("{name} is larger than {} MiB", BYTES >> 20)));
         }
@@ -108,7 +108,7 @@ impl Stack {
         }
         let resolver = Resolver::new(source, folder, &file)?;
         // A mistake in one environment is found while working on another.
-        for other in file.environments.keys().filter(|it| Some(it.as_str()) != environment) {
+        for other in file.environments.keys().filter(|name| Some(name.as_str()) != environment) {
             resolver.overrides(Some(other))?;
         }
         let chosen = environment.map(|name| {
@@ -118,7 +118,7 @@ impl Stack {
             })
         });
         Ok(Self {
-            context: chosen.transpose()?.and_then(|it| it.context.clone()),
+            context: chosen.transpose()?.and_then(|chosen| chosen.context.clone()),
             entries: resolver.entries(environment)?,
             name: file.name.value.clone(),
             environment: environment.map(str::to_owned),
@@ -130,8 +130,10 @@ impl Stack {
     pub fn select(&mut self, selector: &str) -> Result<(), Error> {
         let parsed = Selector::parse(selector).map_err(Error)?;
         self.has_selector = true;
-        self.entries.iter_mut().for_each(|it| it.is_selected &= parsed.matches(&it.labels));
-        match self.entries.iter().any(|it| it.is_selected) {
+        self.entries
+            .iter_mut()
+            .for_each(|entry| entry.is_selected &= parsed.matches(&entry.labels));
+        match self.entries.iter().any(|entry| entry.is_selected) {
             true => Ok(()),
             false => {
                 Err(Error(format!("the selector {selector:?} matches no release of {}", self.name)))
@@ -211,8 +213,8 @@ impl<'a> Resolver<'a> {
     fn find<T>(&self, name: &str, at: &Spanned<T>) -> Result<usize, Error> {
         let (namespace, bare) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
         let namesakes =
-            Vec::from_iter((0..self.ids.len()).filter(|it| self.ids[*it].name() == bare));
-        let exact = namesakes.iter().find(|it| self.ids[**it].namespace() == namespace);
+            Vec::from_iter((0..self.ids.len()).filter(|index| self.ids[*index].name() == bare));
+        let exact = namesakes.iter().find(|index| self.ids[**index].namespace() == namespace);
         match (exact, &namesakes[..]) {
             (Some(found), _) => Ok(*found),
             (None, [only]) if namespace.is_none() => Ok(*only),
@@ -228,8 +230,9 @@ impl<'a> Resolver<'a> {
         &self,
         environment: Option<&str>,
     ) -> Result<BTreeMap<usize, file::Release>, Error> {
-        let releases =
-            environment.and_then(|it| self.file.environments.get(it)).map(|it| &it.releases);
+        let releases = environment
+            .and_then(|name| self.file.environments.get(name))
+            .map(|environment| &environment.releases);
         let mut found = BTreeMap::new();
         for (name, release) in releases.into_iter().flatten() {
             if let Some(name) = &release.value.name {
@@ -246,12 +249,10 @@ impl<'a> Resolver<'a> {
 
     fn entries(&self, environment: Option<&str>) -> Result<Vec<StackRelease>, Error> {
         let mut overrides = self.overrides(environment)?;
-        let of_environment = environment.and_then(|it| self.file.environments.get(it));
-        let defaults = self
-            .file
-            .defaults
-            .clone()
-            .under(of_environment.map(|it| it.defaults.clone()).unwrap_or_default());
+        let of_environment = environment.and_then(|name| self.file.environments.get(name));
+        let defaults = self.file.defaults.clone().under(
+            of_environment.map(|environment| environment.defaults.clone()).unwrap_or_default(),
+        );
         let (mut entries, mut needs, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for (at, written) in self.file.releases.iter().enumerate() {
             let release = written.value.clone().under(overrides.remove(&at).unwrap_or_default());
@@ -261,17 +262,17 @@ impl<'a> Resolver<'a> {
                 .map(|need| self.find(&need.value, need))
                 .collect::<Result<Vec<_>, _>>()?;
             let mut entry = self.entry(&self.ids[at], written, release, &defaults)?;
-            entry.needs = found.iter().map(|it| self.ids[*it].clone()).collect();
+            entry.needs = found.iter().map(|index| self.ids[*index].clone()).collect();
             entries.push(Some(entry));
             needs.push(found);
             places.push(own);
         }
         let order = schedule::order(&needs).map_err(|cycle| {
-            let names = cycle.iter().chain(cycle.first()).map(|it| self.ids[*it].to_string());
+            let names = cycle.iter().chain(cycle.first()).map(|index| self.ids[*index].to_string());
             let problem =
                 format!("these releases need each other: {}", Vec::from_iter(names).join(" → "));
             let (first, next) = (cycle[0], cycle[1 % cycle.len()]);
-            let place = needs[first].iter().position(|it| *it == next).unwrap_or_default();
+            let place = needs[first].iter().position(|need| *need == next).unwrap_or_default();
             self.source.error(&places[first][place], problem)
         })?;
         Ok(order.into_iter().filter_map(|at| entries[at].take()).collect())
@@ -318,7 +319,7 @@ impl<'a> Resolver<'a> {
         defaults: &Defaults,
     ) -> Result<Option<String>, Error> {
         match (id.namespace(), own.or(defaults.namespace.as_ref())) {
-            (Some(of_name), _) if let Some(other) = own.filter(|it| it.value != of_name) => {
+            (Some(of_name), _) if let Some(other) = own.filter(|own| own.value != of_name) => {
                 Err(self.source.error(other, format!("{id} can hold only objects in {of_name}")))
             }
             (Some(of_name), _) => Ok(Some(of_name.to_owned())),
@@ -326,7 +327,7 @@ impl<'a> Resolver<'a> {
                 name,
                 "name a namespace with at most 63 lower-case letters, digits and hyphens",
             )),
-            (None, name) => Ok(name.map(|it| it.value.clone())),
+            (None, name) => Ok(name.map(|name| name.value.clone())),
         }
     }
 
@@ -340,7 +341,7 @@ impl<'a> Resolver<'a> {
             version: helm.version.clone(),
             repo: helm.repo.clone(),
             plain_http: helm.plain_http.unwrap_or_default(),
-            ca_file: helm.ca_file.as_ref().map(|it| self.folder.join(it)),
+            ca_file: helm.ca_file.as_ref().map(|ca_file| self.folder.join(ca_file)),
             skip_crds: helm.skip_crds.unwrap_or_default(),
             ..Chart::default()
         })
@@ -355,7 +356,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<StackRelease, Error> {
         let namespace = self.namespace(id, release.namespace.as_ref(), defaults)?;
         let paths = |paths: Option<Vec<PathBuf>>| {
-            Vec::from_iter(paths.into_iter().flatten().map(|it| self.folder.join(it)))
+            Vec::from_iter(paths.into_iter().flatten().map(|path| self.folder.join(path)))
         };
         let chart = release.helm.as_ref().map(|helm| {
             self.chart(helm).ok_or_else(|| {
@@ -371,10 +372,13 @@ impl<'a> Resolver<'a> {
             ));
         }
         let timeout = release.timeout.as_ref().or(defaults.timeout.as_ref()).map(|text| {
-            let parsed =
-                text.value.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
+            let parsed = text
+                .value
+                .parse::<jiff::SignedDuration>()
+                .ok()
+                .and_then(|signed| signed.try_into().ok());
             parsed
-                .filter(|it: &Duration| !it.is_zero())
+                .filter(|duration: &Duration| !duration.is_zero())
                 .ok_or_else(|| self.source.error(text, "write a timeout like 90s, 5m or 1h30m"))
         });
         let account = release.service_account.map(|text| {
@@ -394,11 +398,11 @@ impl<'a> Resolver<'a> {
                 .values
                 .into_iter()
                 .flatten()
-                .map(|it| self.layer(it))
+                .map(|layer| self.layer(layer))
                 .collect::<Result<_, _>>()?,
             secrets: paths(helm.secrets),
             files,
-            kustomize: release.kustomize.map(|it| self.folder.join(it)),
+            kustomize: release.kustomize.map(|folder| self.folder.join(folder)),
             rules: self.rules([release.rules, release.later_rules])?,
             account: account.transpose()?,
             creates_namespace: release

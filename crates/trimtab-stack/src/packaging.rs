@@ -100,7 +100,7 @@ pub(crate) struct Packager {
 
 impl Packager {
     pub(crate) fn new(stack: &Stack, home: &str) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, |it| it.get());
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
         Self {
             stack: stack.clone(),
             home: home.to_owned(),
@@ -198,10 +198,10 @@ impl Packager {
     ) -> Result<Vec<Packaged>, Error> {
         let cluster =
             &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
-        let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
+        let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id)));
         let packaged = schedule::run(&needs, |at, needed: Vec<&Result<Packaged, Error>>| {
             let mut supply = Supply::default();
-            needed.into_iter().flatten().for_each(|it| supply.add(&it.supply));
+            needed.into_iter().flatten().for_each(|need| supply.add(&need.supply));
             async move {
                 let cluster = cluster.clone().with(supply.served.iter().cloned());
                 let (package, redactor) =
@@ -277,10 +277,11 @@ impl Stack {
         listen: Listener<'_>,
     ) -> Result<Vec<Package>, Error> {
         let packager = Packager::new(self, home);
-        let entries = self.entries.iter().filter(|it| it.is_active());
-        let packaged =
-            futures::future::join_all(entries.map(|it| packager.package(it, None, flags, listen)))
-                .await;
+        let entries = self.entries.iter().filter(|entry| entry.is_active());
+        let packaged = futures::future::join_all(
+            entries.map(|entry| packager.package(entry, None, flags, listen)),
+        )
+        .await;
         let packages =
             Vec::from_iter(all_or_refused(packaged)?.into_iter().map(|(package, _)| package));
         let revealing = packages.iter().filter(|package| package.has_encrypted_values());

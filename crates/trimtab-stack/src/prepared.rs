@@ -59,13 +59,13 @@ impl Stacks {
         deleting::refuse_partial_prune(stack, options)?;
         let (stacks, members) =
             futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
-        let entries = Vec::from_iter(stack.entries.iter().filter(|it| it.is_active()));
+        let entries = Vec::from_iter(stack.entries.iter().filter(|entry| entry.is_active()));
         if entries.is_empty() {
             members::refuse_other_environment(&members, stack)?;
         }
-        let foreign = entries
-            .iter()
-            .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !stack.has(it))?)));
+        let foreign = entries.iter().filter_map(|entry| {
+            Some((&entry.id, members.get(&entry.id).filter(|member| !stack.has(member))?))
+        });
         let foreign = Vec::from_iter(
             foreign
                 .map(|(id, member)| {
@@ -84,7 +84,7 @@ impl Stacks {
         let moves =
             Box::pin(stacks.find_moves(&packager, &packaged, &departed, options, listen)).await?;
         let mut redactor = Redactor::default();
-        packaged.iter().for_each(|it| redactor.extend(&it.redactor));
+        packaged.iter().for_each(|release| redactor.extend(&release.redactor));
         let units = packaged.into_iter().zip(&entries).map(
             |(Packaged { package, surroundings, .. }, entry)| Unit {
                 package,
@@ -97,7 +97,7 @@ impl Stacks {
             context: stack.context.clone(),
             options: options.clone(),
             units: units.collect(),
-            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id))),
+            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id))),
             prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
             left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
             packager: Some(packager),
@@ -117,7 +117,7 @@ impl Stacks {
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<Vec<Move>, Error> {
-        let changes = || packaged.iter().filter_map(|it| it.change.as_ref());
+        let changes = || packaged.iter().filter_map(|release| release.change.as_ref());
         let exceeds = |one: &OwnedObjects, other: &OwnedObjects| {
             one.keys().any(|key| !other.contains_key(key))
         };
@@ -128,8 +128,9 @@ impl Stacks {
         }
         // What a selected release drops may be meant for one that is not.
         let entries = &packager.stack.entries;
-        let unselected =
-            Vec::from_iter(entries.iter().filter(|it| drops && it.is_enabled && !it.is_selected));
+        let unselected = Vec::from_iter(
+            entries.iter().filter(|entry| drops && entry.is_enabled && !entry.is_selected),
+        );
         let others = match unselected.is_empty() {
             true => Vec::new(),
             false => {
@@ -139,7 +140,7 @@ impl Stacks {
         let known = packaged
             .iter()
             .chain(&others)
-            .filter_map(|it| Some((&it.package.id, it.change.as_ref()?)));
+            .filter_map(|release| Some((&release.package.id, release.change.as_ref()?)));
         let known = HashMap::<_, _>::from_iter(known);
         let listed = entries.iter().map(|entry| match (entry.is_enabled, entry.is_selected) {
             (false, _) => {
@@ -177,8 +178,9 @@ impl PreparedStack {
         if self.units.iter().any(is_wide) {
             let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
             let listed = namespaces.list(self.stacks.client()).await.ok();
-            let names =
-                listed.map(|(all, _)| all.iter().map(|it| it.head().name.clone()).collect());
+            let names = listed.map(|(all, _)| {
+                all.iter().map(|namespace| namespace.head().name.clone()).collect()
+            });
             stand_in = names.map(|names| Arc::new(StandIn::new(names)));
         }
         for Unit { surroundings, .. } in &mut self.units {
@@ -227,21 +229,26 @@ impl PreparedStack {
             action: Action::Apply,
             preview,
         }));
-        let hashes = releases
-            .iter()
-            .map(|it| Some(format!("{} {}\n", it.name, it.preview.plan_hash.as_ref()?)));
+        let hashes = releases.iter().map(|release| {
+            Some(format!("{} {}\n", release.name, release.preview.plan_hash.as_ref()?))
+        });
         let steps = hashes.collect::<Option<String>>();
         releases.extend(self.plan_prunes().await?);
         releases.extend(self.left.iter().map(deleting::leaving));
-        for it in &self.moves {
-            let note = format!("{} is handed over from {} to {}", it.key(), it.from, it.to);
+        for handover in &self.moves {
+            let note = format!(
+                "{} is handed over from {} to {}",
+                handover.key(),
+                handover.from,
+                handover.to
+            );
             releases
                 .iter_mut()
-                .filter(|plan| plan.name == it.to)
+                .filter(|plan| plan.name == handover.to)
                 .for_each(|plan| plan.preview.warnings.push(note.clone()));
         }
-        releases.iter_mut().for_each(|it| self.redactor.preview(&mut it.preview));
-        let pruned = Vec::from_iter(self.prunes.iter().map(|it| &*it.name)).join(" ");
+        releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
+        let pruned = Vec::from_iter(self.prunes.iter().map(|removal| &*removal.name)).join(" ");
         let plan_hash = steps.map(|steps| hex::encode(&Sha256::digest(steps + &pruned)[..16]));
         Ok(StackPlan { name: self.name.clone(), plan_hash, releases })
     }

@@ -37,7 +37,11 @@ impl PreparedStack {
         let (this, dependents) = (&self, &schedule::reversed(&self.needs));
         // Each comes with whether it, or anything that it needs, has changed the cluster.
         let rolling = schedule::run(&self.needs, |at, needed: Vec<&(ReleaseOutcome, bool)>| {
-            let obstacle = needed.iter().map(|(it, _)| it).find(|it| !it.lets_others_go()).cloned();
+            let obstacle = needed
+                .iter()
+                .map(|(outcome, _)| outcome)
+                .find(|outcome| !outcome.lets_others_go())
+                .cloned();
             let has_news = needed.iter().any(|(_, has_changed)| *has_changed);
             async move {
                 let waits = !this.options.no_wait || !dependents[at].is_empty();
@@ -49,9 +53,9 @@ impl PreparedStack {
             }
         });
         let mut outcomes = Vec::from_iter(rolling.await.into_iter().map(|(outcome, _)| outcome));
-        let unfinished = outcomes.iter().find(|it| !it.lets_others_go());
-        let obstacle =
-            unfinished.map(|it| format!("nothing is pruned, since {} has not rolled out", it.name));
+        let unfinished = outcomes.iter().find(|outcome| !outcome.lets_others_go());
+        let obstacle = unfinished
+            .map(|outcome| format!("nothing is pruned, since {} has not rolled out", outcome.name));
         outcomes.extend(
             self.stacks.remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen).await,
         );
@@ -96,11 +100,15 @@ impl PreparedStack {
         let cluster =
             Cluster::read(self.stacks.client()).await.doing("discover the cluster's kinds")?;
         let Some(why) = package.asked.change(&cluster).await else { return Ok(None) };
-        let entry = self
-            .packager
-            .as_ref()
-            .filter(|_| self.options.flags.plan_hash.is_none())
-            .and_then(|it| Some((it, it.stack.entries.iter().find(|it| it.id == package.id)?)));
+        let entry =
+            self.packager.as_ref().filter(|_| self.options.flags.plan_hash.is_none()).and_then(
+                |packager| {
+                    Some((
+                        packager,
+                        packager.stack.entries.iter().find(|entry| entry.id == package.id)?,
+                    ))
+                },
+            );
         let Some((packager, entry)) = entry else {
             return Err(Error::Stale(vec![format!(
                 "its chart would render otherwise, now that its needs are there: {why}"

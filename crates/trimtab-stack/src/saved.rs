@@ -67,7 +67,7 @@ impl SavedStackPlan {
                 .releases
                 .iter()
                 .enumerate()
-                .all(|(at, it)| it.needs.iter().all(|need| *need < at));
+                .all(|(at, release)| release.needs.iter().all(|need| *need < at));
             (is_ordered && deleting::is_ordered(&plan.prunes)).then_some(plan)
         })
     }
@@ -95,7 +95,10 @@ impl PreparedStack {
         });
         let saved = SavedStackPlan {
             stack: self.name.clone(),
-            environment: self.packager.as_ref().and_then(|it| it.stack.environment.clone()),
+            environment: self
+                .packager
+                .as_ref()
+                .and_then(|packager| packager.stack.environment.clone()),
             context: self.context.clone(),
             plan_hash: plan.plan_hash.clone(),
             allow_destroy: flags.allow_destroy,
@@ -118,8 +121,11 @@ impl Stacks {
         saved: SavedStackPlan,
         options: &Options,
     ) -> Result<PreparedStack, Error> {
-        if let Some(wanted) =
-            options.flags.plan_hash.as_ref().filter(|it| saved.plan_hash.as_ref() != Some(it))
+        if let Some(wanted) = options
+            .flags
+            .plan_hash
+            .as_ref()
+            .filter(|wanted| saved.plan_hash.as_ref() != Some(wanted))
         {
             return Err(Error::Refused(vec![format!(
                 "the saved plan does not have the hash {wanted}"

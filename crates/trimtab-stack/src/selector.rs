@@ -20,8 +20,8 @@ impl Selector {
                 (_, Some((key, value))) => (key, Some(value.trim_start_matches('=')), false),
                 _ => (text.trim().trim_start_matches('!'), None, text.trim().starts_with('!')),
             };
-            let (key, value) = (key.trim().to_owned(), value.map(|it| it.trim().to_owned()));
-            let is_word = |it: &String| !it.contains([' ', '(', ')', '=', '!']);
+            let (key, value) = (key.trim().to_owned(), value.map(|value| value.trim().to_owned()));
+            let is_word = |word: &String| !word.contains([' ', '(', ')', '=', '!']);
             (!key.is_empty() && is_word(&key) && value.iter().all(is_word)).then_some(Term {
                 key,
                 value,
@@ -36,7 +36,7 @@ impl Selector {
 
     pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.iter().all(|Term { key, value, is_negated }| {
-            labels.get(key).is_some_and(|own| value.as_ref().is_none_or(|it| it == own))
+            labels.get(key).is_some_and(|own| value.as_ref().is_none_or(|wanted| wanted == own))
                 != *is_negated
         })
     }

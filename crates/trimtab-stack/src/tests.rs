@@ -30,11 +30,16 @@ environments:
 
 fn parse(text: &str, environment: Option<&str>) -> Result<Stack, String> {
     Stack::parse(&Source { name: "trimtab.yaml", text }, Path::new("ops"), environment)
-        .map_err(|it| it.to_string())
+        .map_err(|error| error.to_string())
 }
 
 fn active(stack: &Stack) -> Vec<String> {
-    stack.entries.iter().filter(|it| it.is_active()).map(|it| it.id.to_string()).collect()
+    stack
+        .entries
+        .iter()
+        .filter(|entry| entry.is_active())
+        .map(|entry| entry.id.to_string())
+        .collect()
 }
 
 #[test]
@@ -97,7 +102,7 @@ fn a_mistake_gets_an_error_that_points_at_its_line() {
 fn a_selector_goes_by_labels_names_and_namespaces() {
     let select = |selector| {
         let mut stack = parse(FILE, None).unwrap();
-        stack.select(selector).map(|()| active(&stack).join(" ")).map_err(|it| it.to_string())
+        stack.select(selector).map(|()| active(&stack).join(" ")).map_err(|error| error.to_string())
     };
     assert_eq!(select("tier=base").unwrap(), "certs");
     assert_eq!(select("namespace==certs, !tier").unwrap(), "issuers");
@@ -136,12 +141,14 @@ releases:
     let Imported { text, omissions } = Imported::from_helmfile(&path).unwrap();
     let stack = parse(&text, None).unwrap();
     let [a, b, web] = &stack.entries[..] else { panic!("{text}") };
-    let [first, second] = [a, b].map(|it| it.chart.clone().unwrap());
+    let [first, second] = [a, b].map(|entry| entry.chart.clone().unwrap());
     assert_eq!(
         (a.id.name(), first.release.as_deref(), first.repo.as_deref()),
         ("a-db", Some("db"), Some("https://example.org/charts"))
     );
-    assert!(matches!(&a.values[..], [Layer::Inline(_, it)] if *it == json!({"size": {"max": 3}})));
+    assert!(
+        matches!(&a.values[..], [Layer::Inline(_, values)] if *values == json!({"size": {"max": 3}}))
+    );
     assert_eq!((&*second.reference, b.is_enabled), ("oci://example.org/oci/postgres", false));
     assert_eq!(
         (&web.needs[..], web.timeout.as_secs(), web.secrets.len()),
@@ -150,5 +157,8 @@ releases:
     let expected =
         ["helmDefaults.atomic", "db: set l[0]", "db: hooks", "env.yaml.gotmpl", "\"gone\""];
     assert_eq!(omissions.len(), expected.len(), "{omissions:?}");
-    assert!(omissions.iter().zip(expected).all(|(it, part)| it.contains(part)), "{omissions:?}");
+    assert!(
+        omissions.iter().zip(expected).all(|(omission, part)| omission.contains(part)),
+        "{omissions:?}"
+    );
 }

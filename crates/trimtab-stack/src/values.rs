@@ -45,7 +45,7 @@ pub(crate) async fn read(
                 let file = std::fs::File::open(path)
                     .map_err(|error| Error(format!("cannot read {name}: {error}")))?;
                 let documents = Input::documents(&name, file)?;
-                if documents.iter().any(|it| it["sops"]["mac"].is_string()) {
+                if documents.iter().any(|document| document["sops"]["mac"].is_string()) {
                     return Err(Error(format!(
                         "{name} is encrypted, so list it under helm.secrets"
                     )));

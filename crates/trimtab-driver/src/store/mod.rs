@@ -114,7 +114,7 @@ impl Store {
     /// Keeps the cache current, for as long as it is polled.
     pub async fn follow(&self) -> ! {
         let mut feeds = self.scope.feeds();
-        feeds.retain(|(feed, _)| self.viewed.is_none_or(|it| it.contains(&feed.record())));
+        feeds.retain(|(feed, _)| self.viewed.is_none_or(|viewed| viewed.contains(&feed.record())));
         let watch = |index: usize, feed: Feed, scope: &Scope| {
             // A command has just read its release, and goes on from there.
             let read = match scope {
@@ -138,7 +138,7 @@ impl Store {
                 self.query(feed, scope)
                     .report_to(&self.health, failures)
                     .watch_from(self.client.clone(), read)
-                    .map(move |it| (index, it)),
+                    .map(move |event| (index, event)),
             )
         };
         let mut events = stream::select_all(
@@ -169,8 +169,8 @@ impl Store {
         let mut unlisted =
             state.unlisted.iter().filter(|((_, scope), _)| scope.contains(release)).peekable();
         if unlisted.peek().is_some() {
-            let failed =
-                unlisted.find_map(|((feed, _), it)| Some(Unknown::Failed(kind(feed), it.clone()?)));
+            let failed = unlisted
+                .find_map(|((feed, _), error)| Some(Unknown::Failed(kind(feed), error.clone()?)));
             return Err(failed.unwrap_or(Unknown::Listing));
         }
         let mut records = Records::default();

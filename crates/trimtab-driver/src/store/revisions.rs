@@ -34,7 +34,7 @@ fn expectations(release: &str, known: &[&SetRecord]) -> Option<Vec<Expectation>>
 impl Store {
     fn expectations(&self, release: &ReleaseId) -> Option<Vec<Expectation>> {
         let state = self.state.lock();
-        let table = state.releases.get(release).and_then(|it| it.tables.get(&Feed::Sets));
+        let table = state.releases.get(release).and_then(|cached| cached.tables.get(&Feed::Sets));
         let rows = table.into_iter().flat_map(|table| table.rows.values());
         let sets = rows.filter(|(_, row)| !matches!(row, Row::Gone)).map(|(_, row)| match row {
             Row::Set(set) => Some(&**set),
@@ -47,8 +47,9 @@ impl Store {
         let sets = Record::Set.collection(release.scope(), release.namespace());
         let holds = async |(name, expected): &Expectation| {
             let reply = sets.get(name).metadata_only().send_opt(&self.client).await;
-            let found = reply.and_then(|it| it.map(|it| it.json::<Metadata>()).transpose());
-            found.is_ok_and(|it| it.and_then(|it| it.metadata.resource_version) == *expected)
+            let found =
+                reply.and_then(|reply| reply.map(|reply| reply.json::<Metadata>()).transpose());
+            found.is_ok_and(|set| set.and_then(|set| set.metadata.resource_version) == *expected)
         };
         !join_all(expectations.iter().map(holds)).await.contains(&false)
     }
@@ -91,8 +92,9 @@ mod tests {
     #[test]
     fn the_unfinished_the_highest_and_the_next_are_read_unless_one_was_written_by_hand() {
         let states = ["Archived", "Active", "Archived", "Archived"];
-        let known =
-            Vec::from_iter((1..).zip(states).map(|(n, it)| set(n, it, "ClusterObjectDeployment")));
+        let known = Vec::from_iter(
+            (1..).zip(states).map(|(n, state)| set(n, state, "ClusterObjectDeployment")),
+        );
         let expected = [("shop-2", Some("7")), ("shop-4", Some("7")), ("shop-5", None)];
         let expected =
             expected.map(|(name, version)| (name.to_owned(), version.map(str::to_owned)));

@@ -35,9 +35,11 @@ impl Release {
         let mut newest = None::<&mut Arc<SetRecord>>;
         for (_, row) in rows {
             match row {
-                Row::Deployment(it) => template = Some(&mut it.record),
+                Row::Deployment(deployment) => template = Some(&mut deployment.record),
                 Row::Set(set)
-                    if newest.as_ref().is_none_or(|it| it.spec.revision < set.spec.revision) =>
+                    if newest
+                        .as_ref()
+                        .is_none_or(|newest| newest.spec.revision < set.spec.revision) =>
                 {
                     newest = Some(set)
                 }
@@ -144,7 +146,7 @@ impl State {
                 let uids = objects
                     .iter()
                     .filter(|_| is_secret)
-                    .map(|it| (name(it), (feed, it.head().uid.clone())));
+                    .map(|secret| (name(secret), (feed, secret.head().uid.clone())));
                 self.secrets.extend(uids);
                 self.listed(feed, scope, &objects, &version);
                 self.unlisted.remove(&(feed, scope.clone()));
@@ -171,7 +173,7 @@ impl State {
         let table = release.tables.entry(feed).or_default();
         if is_gone {
             // The last state of a deleted object may carry the version that it had before.
-            table.rows.retain(|it, (at, _)| *it != name || version.is_before(at));
+            table.rows.retain(|key, (at, _)| *key != name || version.is_before(at));
         } else {
             table.put(name, version, || Row::new(feed, &object));
         }

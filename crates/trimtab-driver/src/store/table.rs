@@ -28,10 +28,10 @@ impl Row {
     pub(super) fn new(feed: Feed, object: &RawObject) -> Self {
         let slim = |metadata: ObjectMeta| ObjectMeta { managed_fields: None, ..metadata };
         let row = match feed.record() {
-            Record::Deployment => (object.decode::<DeploymentRecord>()).map(|it| {
+            Record::Deployment => (object.decode::<DeploymentRecord>()).map(|deployment| {
                 Self::Deployment(Deployment::new(DeploymentRecord {
-                    metadata: slim(it.metadata),
-                    ..it
+                    metadata: slim(deployment.metadata),
+                    ..deployment
                 }))
             }),
             Record::Set => (object.decode::<SetRecord>()).map(|set| {

@@ -125,7 +125,8 @@ impl Driver {
 
     pub async fn pass(&mut self) -> Next {
         let shared = Arc::clone(&self.shared);
-        let permit = OptionFuture::from(shared.team.as_ref().map(|it| it.passes.acquire())).await;
+        let permit =
+            OptionFuture::from(shared.team.as_ref().map(|team| team.passes.acquire())).await;
         let permits = (permit, shared.passes.acquire().await);
         let outcome = self.try_pass().await;
         drop(permits);
@@ -177,8 +178,8 @@ impl Driver {
                 }
                 Action::Confirm => {
                     let confirmed = self.shared.store.confirm(&self.release).await;
-                    freshness =
-                        confirmed.map_err(|it| format!("cannot read the release afresh: {it}"))?;
+                    freshness = confirmed
+                        .map_err(|error| format!("cannot read the release afresh: {error}"))?;
                     continue;
                 }
                 Action::Repair => return Ok(self.repair(decision).await),

@@ -15,8 +15,10 @@ impl Driver {
         let live = &mut self.observer.live;
         let revision = self.reader.loaded.revisions.first()?;
         let content = revision.content.only(live.touched.as_ref()?);
-        let is_over = self.timers.healthy_until.is_some_and(|it| it <= Instant::now());
-        if is_over || !live.unreadable.is_empty() || content.items().any(|it| it.manifest.runs_once)
+        let is_over = self.timers.healthy_until.is_some_and(|time| time <= Instant::now());
+        if is_over
+            || !live.unreadable.is_empty()
+            || content.items().any(|item| item.manifest.runs_once)
         {
             live.touched = None;
             return None;

@@ -79,8 +79,8 @@ impl Attempt<'_> {
             "kind": "LocalSubjectAccessReview",
             "metadata": {"namespace": namespace},
             "spec": {
-                "user": author.map_or("system:anonymous", |it| &it.username),
-                "groups": author.map(|it| &it.groups),
+                "user": author.map_or("system:anonymous", |author| &author.username),
+                "groups": author.map(|author| &author.groups),
                 "resourceAttributes": attributes,
             },
         });
@@ -116,5 +116,6 @@ impl Attempt<'_> {
 /// Another refusal may quote the author's text, but never at its start.
 fn is_refused_impersonation(message: &str) -> bool {
     let subject = ["users \"", "groups \"", "serviceaccounts \""];
-    subject.iter().any(|it| message.starts_with(it)) && message.contains("cannot impersonate")
+    subject.iter().any(|subject| message.starts_with(subject))
+        && message.contains("cannot impersonate")
 }

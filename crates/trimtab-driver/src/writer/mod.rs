@@ -65,7 +65,7 @@ impl Writer {
             user: item.user.as_deref(),
             // A team may not.
             may_read_crds: release.namespace().is_none(),
-            wants_whole_reply: self.reader.items(key).iter().any(|it| it.needs_full_object()),
+            wants_whole_reply: self.reader.items(key).iter().any(|item| item.needs_full_object()),
             dry_run: self.dry_run,
             notes: Vec::new(),
         };
@@ -135,7 +135,7 @@ struct Attempt<'a> {
 fn advise(mut fault: Fault, error: &Error) -> Fault {
     let details = error.status().and_then(|status| status.details.as_ref());
     fault.message += match fault.kind {
-        FaultKind::Missing if details.is_some_and(|it| it.kind == "namespaces") => {
+        FaultKind::Missing if details.is_some_and(|details| details.kind == "namespaces") => {
             ". Add it to the manifests, or pass --create-namespace"
         }
         FaultKind::Transient if fault.message.contains("failed calling webhook") => {
@@ -221,7 +221,7 @@ impl Attempt<'_> {
                 other.text("metadata.name"),
             );
             let is_ours = other.label(mark::GROUP) == Some(self.reader.release.label());
-            (key != *self.write.key && values(other).iter().any(|it| wanted.contains(it)))
+            (key != *self.write.key && values(other).iter().any(|value| wanted.contains(value)))
                 .then_some((key, is_ours))
         });
         let Some((holder, is_ours)) = holder else { return };

@@ -43,7 +43,7 @@ impl Attempt<'_> {
         let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_wide);
         let lacking = stand_in
             .zip(self.write.key.namespace())
-            .filter(|(it, own)| !it.existing.contains(*own));
+            .filter(|(stand_in, own)| !stand_in.existing.contains(*own));
         let Some((stand_in, namespace)) = lacking else { return Ok(None) };
         let attempt = async || {
             let mut object = self.write.wanted().await?;
@@ -57,7 +57,7 @@ impl Attempt<'_> {
         };
         let refusal = Arc::clone(stand_in.refusals.lock().entry(manifest.digest).or_default());
         let refusal = refusal.get_or_try_init(attempt).await?.as_ref();
-        let fault = match refusal.map(|it| faults::classify(it, &manifest.api_version)) {
+        let fault = match refusal.map(|error| faults::classify(error, &manifest.api_version)) {
             None => Fault {
                 kind: FaultKind::Missing,
                 message: format!("the namespace {namespace} does not exist yet"),
