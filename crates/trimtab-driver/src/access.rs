@@ -24,7 +24,8 @@ async fn read(reader: &ObjectReader, item: &Item, name: &str) -> Result<(), Erro
         .map(drop)
 }
 
-/// One request for each kind and namespace, and one for each object where that is refused.
+/// Finds the objects that their revision's account may not read. This takes one request for each
+/// account, kind and namespace, and where that is refused, one for each object.
 pub(crate) async fn denials(reader: &ObjectReader) -> Denials {
     let mut scopes = HashMap::<_, Vec<&Arc<Item>>>::new();
     for item in reader
@@ -35,7 +36,7 @@ pub(crate) async fn denials(reader: &ObjectReader) -> Denials {
     {
         scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
     }
-    // No role names this object, so only a right to all of them can allow reading it.
+    // No role names this random object, so only the right to read all objects can allow the GET.
     let any = format!("trimtab-{:016x}", fastrand::u64(..));
     let mut denials = Denials::new();
     for items in scopes.into_values() {

@@ -26,12 +26,14 @@ use trimtab_rollout::{
 
 use crate::{RecordCollections, RecordRequest, Shared};
 
+/// Writes the records of one release, and keeps the [`Store`](crate::Store) in step with the
+/// replies.
 pub struct Bookkeeper {
     shared: Arc<Shared>,
     release: ReleaseId,
     /// The kinds of record that a write found changed, so that the cache is behind.
     conflicts: Mutex<Vec<Record>>,
-    /// The first failure that was no conflict.
+    /// The first failure that was not a conflict.
     error: Mutex<Option<Error>>,
     dry_run: bool,
 }
@@ -52,6 +54,7 @@ impl Bookkeeper {
         Self { dry_run: true, ..self }
     }
 
+    /// The first error of the steps that were run, conflicts aside.
     pub fn into_error(self) -> Option<Error> {
         self.error.into_inner()
     }
@@ -68,7 +71,7 @@ impl Bookkeeper {
         Ok(!conflicts.is_empty())
     }
 
-    /// Returns whether it was stored. If not, the record has changed.
+    /// Returns whether the status was stored. If not, the record has changed or is gone.
     pub(crate) async fn write_status(
         &self,
         record: Record,

@@ -73,7 +73,8 @@ impl Rollouts {
                 Some((teams, namespace)) => teams.shared(namespace),
                 None => Arc::clone(shared),
             };
-            let memory = shared.team.as_ref().map(|team| team.memory.another()).unwrap_or_default();
+            let memory =
+                shared.team.as_ref().map(|team| team.memory.new_sibling()).unwrap_or_default();
             let requires_account = self.requires_account || release.namespace().is_some();
             let driver =
                 Driver::new(shared, release.clone(), Loader::new(requires_account, memory));
@@ -116,7 +117,7 @@ impl Controller for Rollouts {
             .clone()
             .map_or(Scope::All, |namespace| Scope::Namespaced(Some(namespace)));
         let shared = Shared::new(client, discovery, scope, actor, &cx.identity, &cx.health)
-            .measured(self.metrics.clone());
+            .with_metrics(self.metrics.clone());
         Box::pin(async move { self.supervise(&Arc::new(shared)).await })
     }
 }

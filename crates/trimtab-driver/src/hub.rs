@@ -13,33 +13,38 @@ use futures::StreamExt;
 use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle, time::Instant};
-use trimtab_client::api::{Collection, Error, Event, Failures, Health, Query, RawObject};
+use trimtab_client::{
+    api::{Collection, Error, Event, Failures, Health, Query, RawObject},
+    objects::contents::Detail,
+};
 use trimtab_object::{ResourceVersion, names::mark};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::Scope;
 
 /// An object's namespace and name.
-pub(crate) type Name = (Option<String>, String);
+pub(crate) type ObjectName = (Option<String>, String);
 
-pub enum News {
+/// The latest thing that has happened to one object.
+pub enum ObjectEvent {
     Changed(RawObject),
-    /// It was deleted or lost the label, in this last state.
+    /// The object was deleted or lost the label. This is its last state.
     Removed(RawObject),
-    /// It has another release's label since this version.
+    /// The object has had another release's label since this version.
     Moved(ResourceVersion),
-    /// It has the release's label, and its last event was taken by an earlier subscriber.
+    /// The object has the release's label, but its last event was taken by an earlier subscriber or
+    /// dropped. It must be read again.
     Missed,
 }
 
 #[derive(Clone)]
-pub enum State {
+pub enum WatchState {
     Listing(Instant),
     /// `epoch` changes with each list, after which an object that is not in the inbox is gone.
     Listed {
         epoch: u64,
         version: ResourceVersion,
-        is_full: bool,
+        detail: Detail,
     },
     Failed(Error),
 }
@@ -47,12 +52,15 @@ pub enum State {
 struct Watch {
     /// Tells this watch from one that it replaced, whose task may still deliver an event.
     id: u64,
-    is_full: bool,
-    state: State,
+    detail: Detail,
+    state: WatchState,
     subscribers: HashMap<ReleaseId, Arc<Notify>>,
-    former: HashSet<ReleaseId>,
-    inboxes: HashMap<ReleaseId, HashMap<Name, News>>,
-    releases: HashMap<Name, ReleaseId>,
+    /// The releases that have unsubscribed or lost their inbox. If one subscribes again, it gets
+    /// [`ObjectEvent::Missed`] for each of its objects that has no event waiting.
+    former_subscribers: HashSet<ReleaseId>,
+    inboxes: HashMap<ReleaseId, HashMap<ObjectName, ObjectEvent>>,
+    /// The release whose label each object has.
+    owners: HashMap<ObjectName, ReleaseId>,
     task: AbortHandle,
 }
 
@@ -65,31 +73,31 @@ impl Drop for Watch {
 #[derive(Default)]
 struct Watches {
     by_resource: HashMap<ApiResource, Watch>,
-    /// The releases that someone else drives, whose objects are not kept for them.
+    /// The releases that someone else drives. Events for their objects are dropped.
     ignored: HashSet<ReleaseId>,
     counter: u64,
 }
 
 /// What becomes of a watch that no release needs any more.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unused {
+pub enum IdleWatch {
     Stop,
-    /// For the next release, in a process that will not run for long.
+    /// Keep the watch for the next release, in a process that will not run for long.
     Keep,
 }
 
 pub struct Hub {
     client: Client,
     health: Health,
-    unused: Unused,
+    idle_watch: IdleWatch,
     selector: String,
-    /// The only one that it watches.
+    /// The only namespace to watch, or `None` for all.
     namespace: Option<String>,
     watches: Arc<Mutex<Watches>>,
 }
 
 impl Hub {
-    pub fn new(client: Client, scope: &Scope, unused: Unused, health: &Health) -> Self {
+    pub fn new(client: Client, scope: &Scope, idle_watch: IdleWatch, health: &Health) -> Self {
         let selector = match scope {
             Scope::One(release) => format!("{}={}", mark::GROUP, release.label()),
             _ => mark::GROUP.to_owned(),
@@ -98,26 +106,29 @@ impl Hub {
         Self {
             client,
             health: health.clone(),
-            unused,
+            idle_watch,
             selector,
             namespace,
             watches: Arc::default(),
         }
     }
 
-    /// Starts the watch if need be. One that is only of metadata starts again if `is_full` is set.
+    /// Subscribes a release to a kind, and starts the watch if need be. A metadata-only watch is
+    /// restarted if the release needs whole objects.
     pub fn subscribe(
         &self,
         resource: &ApiResource,
-        is_full: bool,
+        detail: Detail,
         release: &ReleaseId,
         wake: &Arc<Notify>,
     ) {
         let mut watches = self.watches.lock();
         watches.ignored.remove(release);
-        if watches.by_resource.get(resource).is_none_or(|watch| is_full && !watch.is_full) {
+        let lacks_detail =
+            |watch: &Watch| detail == Detail::Whole && watch.detail == Detail::Metadata;
+        if watches.by_resource.get(resource).is_none_or(lacks_detail) {
             watches.counter += 1;
-            let mut watch = self.start(resource, is_full, watches.counter);
+            let mut watch = self.start(resource, detail, watches.counter);
             let old = watches.by_resource.remove(resource);
             watch.subscribers =
                 old.map(|mut old| std::mem::take(&mut old.subscribers)).unwrap_or_default();
@@ -125,10 +136,10 @@ impl Hub {
         }
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
         watch.subscribers.insert(release.clone(), Arc::clone(wake));
-        if watch.former.remove(release) {
+        if watch.former_subscribers.remove(release) {
             let inbox = watch.inboxes.entry(release.clone()).or_default();
-            for (name, _) in watch.releases.iter().filter(|(_, owner)| *owner == release) {
-                inbox.entry(name.clone()).or_insert(News::Missed);
+            for (name, _) in watch.owners.iter().filter(|(_, owner)| *owner == release) {
+                inbox.entry(name.clone()).or_insert(ObjectEvent::Missed);
             }
         }
     }
@@ -137,21 +148,23 @@ impl Hub {
         let mut watches = self.watches.lock();
         let Some(watch) = watches.by_resource.get_mut(resource) else { return };
         watch.subscribers.remove(release);
-        if watch.subscribers.is_empty() && self.unused == Unused::Stop {
+        if watch.subscribers.is_empty() && self.idle_watch == IdleWatch::Stop {
             watches.by_resource.remove(resource);
-        } else if watch.releases.values().any(|owner| owner == release) {
-            watch.former.insert(release.clone());
+        } else if watch.owners.values().any(|owner| owner == release) {
+            watch.former_subscribers.insert(release.clone());
         }
     }
 
-    /// Whether to drop the release's events, until it subscribes again.
-    pub fn ignore(&self, release: &ReleaseId, is_ignored: bool) {
+    /// Drops the events of a release that someone else drives, until the release subscribes again.
+    pub(crate) fn ignore(&self, release: &ReleaseId) {
         let Watches { by_resource, ignored, .. } = &mut *self.watches.lock();
-        if !is_ignored {
-            ignored.remove(release);
-        } else if ignored.insert(release.clone()) {
+        if ignored.insert(release.clone()) {
             by_resource.values_mut().for_each(|watch| watch.drop_inboxes(ignored));
         }
+    }
+
+    pub(crate) fn stop_ignoring(&self, release: &ReleaseId) {
+        self.watches.lock().ignored.remove(release);
     }
 
     /// The watch's state and the release's news, taken at one moment.
@@ -159,19 +172,20 @@ impl Hub {
         &self,
         resource: &ApiResource,
         release: &ReleaseId,
-    ) -> Option<(State, HashMap<Name, News>)> {
+    ) -> Option<(WatchState, HashMap<ObjectName, ObjectEvent>)> {
         let mut watches = self.watches.lock();
         let watch = watches.by_resource.get_mut(resource)?;
         let news =
-            matches!(watch.state, State::Listed { .. }).then(|| watch.inboxes.remove(release));
+            matches!(watch.state, WatchState::Listed { .. }).then(|| watch.inboxes.remove(release));
         Some((watch.state.clone(), news.flatten().unwrap_or_default()))
     }
 
-    fn start(&self, resource: &ApiResource, is_full: bool, id: u64) -> Watch {
+    fn start(&self, resource: &ApiResource, detail: Detail, id: u64) -> Watch {
         let query = Query::new(Collection::new(resource, self.namespace.as_deref()))
             .labels(&self.selector)
             .report_to(&self.health, Failures::Unanswered);
-        let events = if is_full { query } else { query.metadata_only() }.watch(self.client.clone());
+        let query = if detail == Detail::Whole { query } else { query.metadata_only() };
+        let events = query.watch(self.client.clone());
         let watches = Arc::downgrade(&self.watches);
         let resource = resource.clone();
         let task = tokio::spawn(async move {
@@ -180,26 +194,26 @@ impl Hub {
             {
                 let Watches { by_resource, ignored, counter } = &mut *watches.lock();
                 if let Some(watch) = by_resource.get_mut(&resource).filter(|watch| watch.id == id) {
-                    watch.take(event, counter);
+                    watch.handle_event(event, counter);
                     watch.drop_inboxes(ignored);
                 }
             }
         });
-        let (subscribers, former, inboxes, releases) = Default::default();
+        let (subscribers, former_subscribers, inboxes, owners) = Default::default();
         Watch {
             id,
-            is_full,
-            state: State::Listing(Instant::now()),
+            detail,
+            state: WatchState::Listing(Instant::now()),
             subscribers,
-            former,
+            former_subscribers,
             inboxes,
-            releases,
+            owners,
             task: task.abort_handle(),
         }
     }
 }
 
-fn name(object: &RawObject) -> Name {
+fn name(object: &RawObject) -> ObjectName {
     (object.head().namespace.clone(), object.head().name.clone())
 }
 
@@ -207,34 +221,35 @@ impl Watch {
     fn drop_inboxes(&mut self, releases: &HashSet<ReleaseId>) {
         if !releases.is_empty() {
             let dropped = self.inboxes.extract_if(|release, _| releases.contains(release));
-            self.former.extend(dropped.map(|(release, _)| release));
+            self.former_subscribers.extend(dropped.map(|(release, _)| release));
         }
     }
 
-    fn take(&mut self, event: Event, counter: &mut u64) {
+    fn handle_event(&mut self, event: Event, counter: &mut u64) {
         match event {
             Event::Changed(object) => return self.changed(object),
             Event::Removed(object) => {
                 let name = name(&object);
-                if let Some(release) = self.releases.remove(&name) {
-                    self.post(&release, name, News::Removed(object));
+                if let Some(release) = self.owners.remove(&name) {
+                    self.post(&release, name, ObjectEvent::Removed(object));
                 }
                 return;
             }
-            Event::Failed(error) => self.state = State::Failed(error),
+            Event::Failed(error) => self.state = WatchState::Failed(error),
             Event::Listed(objects, version) => {
-                // A run's last state may be waiting here, and no list would bring it back. A removal
-                // that is later than the list has been undone by a restore of etcd.
-                let has_happened = |news: &News| matches!(news, News::Removed(last) if !version.is_before(&last.head().resource_version));
+                // The list replaces all waiting events except removals: the last state of a deleted
+                // Job may be waiting here, and no list would bring it back. A removal that is later
+                // than the list is dropped too, because a restore of etcd has undone it.
+                let has_happened = |news: &ObjectEvent| matches!(news, ObjectEvent::Removed(last) if !version.is_before(&last.head().resource_version));
                 for inbox in self.inboxes.values_mut() {
                     inbox.retain(|_, news| has_happened(news));
                 }
-                self.releases.clear();
+                self.owners.clear();
                 for object in objects {
                     self.changed(object);
                 }
                 *counter += 1;
-                self.state = State::Listed { epoch: *counter, version, is_full: self.is_full };
+                self.state = WatchState::Listed { epoch: *counter, version, detail: self.detail };
             }
         }
         for wake in self.subscribers.values() {
@@ -246,21 +261,25 @@ impl Watch {
         let name = name(&object);
         let label = object.head().labels.get(mark::GROUP).map_or("", String::as_str);
         let label = ReleaseId::of_object(name.0.as_deref(), label);
-        // The subscriber's copy is shared by all of its objects.
+        // Reuse the subscriber's `ReleaseId`, so that all of its objects share one allocation.
         let release =
             self.subscribers.get_key_value(&label).map_or(label, |(release, _)| release.clone());
         if let Some(old) =
-            self.releases.insert(name.clone(), release.clone()).filter(|old| *old != release)
+            self.owners.insert(name.clone(), release.clone()).filter(|old| *old != release)
         {
-            self.post(&old, name.clone(), News::Moved(object.head().resource_version.clone()));
+            self.post(
+                &old,
+                name.clone(),
+                ObjectEvent::Moved(object.head().resource_version.clone()),
+            );
         }
-        self.post(&release, name, News::Changed(object));
+        self.post(&release, name, ObjectEvent::Changed(object));
     }
 
-    fn post(&mut self, release: &ReleaseId, name: Name, news: News) {
+    fn post(&mut self, release: &ReleaseId, name: ObjectName, news: ObjectEvent) {
         let inbox = self.inboxes.entry(release.clone()).or_default();
         match (self.subscribers.get(release), news) {
-            (None, News::Removed(_) | News::Moved(_)) => drop(inbox.remove(&name)),
+            (None, ObjectEvent::Removed(_) | ObjectEvent::Moved(_)) => drop(inbox.remove(&name)),
             (wake, news) => {
                 inbox.insert(name, news);
                 if let Some(wake) = wake {

@@ -25,16 +25,23 @@ use trimtab_rollout::{
 
 use crate::Surroundings;
 
-/// The answer to a [`Read`] that needs more than its object.
-pub struct Answer(Key, ResourceVersion, Outcome);
+/// The answer to a [`Read`] that needs more than a GET of the object.
+pub struct Answer {
+    key: Key,
+    /// The version of the object when it was inspected.
+    version: ResourceVersion,
+    inspected: Inspected,
+}
 
-enum Outcome {
+enum Inspected {
     Contained(Result<Vec<Contained>, String>),
     Impact(Digest, Result<Impact, String>),
     Pods(Result<Pods, String>),
 }
 
-/// `items` are the revisions' entries for the read's object, and `live` is that object.
+/// Makes the lists that `read` needs. `items` are the revisions' entries for the read's object, and
+/// `live` is that object. Returns `None` for a read that is answered elsewhere, or that matches no
+/// item.
 pub async fn answer(
     lister: &impl Lister,
     read: &Read,
@@ -42,36 +49,39 @@ pub async fn answer(
     live: &Value,
 ) -> Option<Answer> {
     let newest = items.first()?;
-    let outcome = match read {
+    let inspected = match read {
         Read::Object(_) | Read::Run(..) | Read::Owners(_) => return None,
-        Read::Contained(_) => Outcome::Contained(contents(lister, newest, live).await),
-        Read::Pods(_) => Outcome::Pods(pods(lister, newest, live).await),
+        Read::Contained(_) => Inspected::Contained(contents(lister, newest, live).await),
+        Read::Pods(_) => Inspected::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {
             let item = items.iter().find(|item| item.manifest.digest == *digest)?;
-            Outcome::Impact(*digest, impact(lister, &item.manifest, live).await)
+            Inspected::Impact(*digest, impact(lister, &item.manifest, live).await)
         }
     };
-    Some(Answer(newest.key.clone(), live.text("metadata.resourceVersion").into(), outcome))
+    let version = live.text("metadata.resourceVersion").into();
+    Some(Answer { key: newest.key.clone(), version, inspected })
 }
 
 impl Answer {
     /// Leaves out the contents that other releases will have deleted.
     pub fn within(mut self, surroundings: &Surroundings) -> Self {
-        if let Outcome::Contained(Ok(held)) = &mut self.2 {
+        if let Inspected::Contained(Ok(held)) = &mut self.inspected {
             held.retain(|object| !surroundings.deletes(object));
         }
         self
     }
+
+    /// Stores the answer where the planner reads it.
     pub fn record(self, live: &mut Live) {
-        let Self(key, version, outcome) = self;
-        match outcome {
-            Outcome::Contained(outcome) => {
+        let Self { key, version, inspected } = self;
+        match inspected {
+            Inspected::Contained(outcome) => {
                 drop(live.contained.insert(key, Inspection { is_fresh: true, version, outcome }))
             }
-            Outcome::Impact(digest, outcome) => drop(
+            Inspected::Impact(digest, outcome) => drop(
                 live.impacts.insert((key, digest), Inspection { is_fresh: true, version, outcome }),
             ),
-            Outcome::Pods(outcome) => {
+            Inspected::Pods(outcome) => {
                 drop(live.pods.insert(key, Inspection { is_fresh: true, version, outcome }))
             }
         }

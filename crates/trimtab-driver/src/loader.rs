@@ -23,25 +23,26 @@ use trimtab_rollout::{
     records::{Authorship, Part, Records, SetRecord},
 };
 
-use crate::{ObjectReader, Shared, search::search, teams::Share};
+use crate::{ObjectReader, Shared, search::search, teams::MemoryShare};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
 /// Each bundle is a megabyte or so, several times over while it is parsed.
-const AT_ONCE: usize = 4;
+const CONCURRENT_FETCHES: usize = 4;
 
 /// Room for the newest revision, the last that completed, and the failed ones between them.
-const HELD_BYTES: usize = (3 + limits::FAILED_REVISIONS) * limits::INPUT_BYTES;
+const MAX_LOADED_BYTES: usize = (3 + limits::FAILED_REVISIONS) * limits::INPUT_BYTES;
 
-type Name = (String, String);
+type SecretName = (String, String);
 
 /// What is known of a Secret apart from its content.
 #[derive(Default)]
 struct Fetched {
-    /// Its uid as it was fetched. Absent if that failed, or if it came from the input.
+    /// The uid that the last fetch found. `None` if the fetch failed, or if the bundle came from
+    /// the input.
     uid: Option<String>,
-    /// Its uid as the watch last had it.
+    /// The uid that the watch last showed.
     watched: Option<String>,
-    /// As whom it is fetched.
+    /// The user to impersonate for the fetch.
     user: Option<String>,
     failures: u32,
     retry_at: Option<Instant>,
@@ -52,39 +53,41 @@ struct Fetched {
 pub struct Loaded {
     pub revisions: Vec<Revision>,
     pub template: Option<Arc<Content>>,
-    /// Of a namespaced release, by the name of the revision.
+    /// Who wrote each revision, by the revision's name. Empty for a cluster-wide release.
     pub authors: HashMap<String, Authorship>,
-    /// What came from encrypted input, which no message may have.
+    /// The values that came from encrypted input, which must not appear in any message.
     pub vault: Arc<Vault>,
 }
 
 impl Loaded {
-    /// The newest first.
+    /// The content of the template and of each revision, newest first.
     pub fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
         self.template.iter().chain(self.revisions.iter().rev().map(|revision| &revision.content))
     }
 
+    /// Whether both have the very same contents, compared by pointer.
     pub fn is_same(&self, other: &Self) -> bool {
         self.contents().map(Arc::as_ptr).eq(other.contents().map(Arc::as_ptr))
     }
 }
 
+/// Fetches and caches the bundles of one release, and turns them into [`Content`].
 #[derive(Default)]
 pub struct Loader {
     sources: Sources,
-    fetched: HashMap<Name, Fetched>,
+    fetched: HashMap<SecretName, Fetched>,
     /// Each spec that has been resolved against `catalog` and the sources as they are.
     resolved: Vec<(RevisionContent, Arc<Content>)>,
     catalog: Option<Arc<Catalog>>,
     requires_account: bool,
-    /// Its part of the memory that it may use, alone or with the other releases of its namespace.
-    held: Share,
-    /// The package that it was seeded with.
+    /// This loader's part of a memory limit, which the releases of one namespace may share.
+    memory: MemoryShare,
+    /// The parts and the author of the package that was given to [`Self::seed`].
     seeded: (Vec<Part>, Authorship),
-    /// Its details, which may not be stored yet.
+    /// That package's details, which may not be stored yet.
     seeded_details: Option<Arc<(Location, Details)>>,
     vault: Arc<Vault>,
-    /// By the uid of the set.
+    /// The last search for each revision, by the uid of its set.
     searches: HashMap<Option<String>, Search>,
 }
 
@@ -101,16 +104,16 @@ struct Search {
 }
 
 impl Loader {
-    pub fn new(requires_account: bool, held: Share) -> Self {
-        Self { requires_account, held, ..Self::default() }
+    pub fn new(requires_account: bool, memory: MemoryShare) -> Self {
+        Self { requires_account, memory, ..Self::default() }
     }
 
-    /// Forgets all that it has loaded.
+    /// Forgets everything that has been loaded.
     pub fn clear(&mut self) {
-        *self = Self::new(self.requires_account, self.held.another());
+        *self = Self::new(self.requires_account, self.memory.new_sibling());
     }
 
-    /// Why nothing of `spec` may be read.
+    /// The reason to refuse `spec` without reading any of its Secrets, if there is one.
     fn refusal(&self, spec: &RevisionContent) -> Option<String> {
         if let Some(own) = &spec.record_namespace {
             let account =
@@ -160,7 +163,7 @@ impl Loader {
         }
     }
 
-    /// When a Secret that could not be fetched is due for another try.
+    /// When the next retry of a failed fetch or search is due.
     pub fn retry_at(&self) -> Option<Instant> {
         self.fetched
             .values()
@@ -169,6 +172,8 @@ impl Loader {
             .min()
     }
 
+    /// Loads the content of each unfinished revision, and with `with_template` that of the
+    /// deployment's template. Only Secrets that are new, replaced or due for a retry are fetched.
     pub async fn load(
         &mut self,
         shared: &Shared,
@@ -200,7 +205,7 @@ impl Loader {
             revisions.map(|(set, content)| Revision { set: Arc::clone(set), content }),
         );
         self.add_unlisted(shared, release, catalog, records, &mut revisions).await;
-        self.count();
+        self.update_memory_use();
         let namespaced = revisions.iter().filter(|_| release.namespace().is_some());
         let authors = namespaced.map(|revision| {
             (revision.set.name().to_owned(), self.authorship(records, &revision.set))
@@ -209,7 +214,8 @@ impl Loader {
         Loaded { authors, revisions, template: contents.next(), vault: self.vault(records) }
     }
 
-    /// That of the live objects, and of the revisions and the template that they are to follow.
+    /// The vault that covers the live objects, and the revisions and the template that they are to
+    /// follow.
     pub fn vault(&mut self, records: &Records) -> Arc<Vault> {
         let vault = Vault::of_live(records, |spec| self.refusal(spec).is_none());
         if !vault.is_same(&self.vault) {
@@ -220,7 +226,7 @@ impl Loader {
 
     fn authorship(&self, records: &Records, set: &SetRecord) -> Authorship {
         let mut parts = vec![Part::phases(&set.spec.content)];
-        // In a teardown, it has the delete hooks too.
+        // In a teardown, the revision's content includes the delete hooks.
         if set.is_terminating() && set.source().is_some_and(|source| !source.hooks.is_empty()) {
             parts.push(Part::hooks(&set.source().unwrap_or_default()));
         }
@@ -230,12 +236,13 @@ impl Loader {
         }
     }
 
-    /// Returns the bytes that are held, by this loader and by those that it shares its memory with.
-    fn count(&mut self) -> usize {
-        self.held.set(self.sources.0.values().flatten().map(Source::bytes).sum())
+    /// Counts this loader's bytes. Returns the total of all loaders that share its memory limit.
+    fn update_memory_use(&mut self) -> usize {
+        self.memory.set(self.sources.0.values().flatten().map(Source::bytes).sum())
     }
 
-    /// Gives each revision the objects that are its to remove, and that it does not list.
+    /// Adds to each revision the objects that it must remove but has no manifest for. They are
+    /// found by the release's label.
     async fn add_unlisted(
         &mut self,
         shared: &Shared,
@@ -282,7 +289,7 @@ impl Loader {
         }
     }
 
-    /// The objects of one spec, for a reader that follows nothing.
+    /// The objects of one spec, for a one-off read with no watch.
     pub async fn content(
         &mut self,
         client: &Client,
@@ -297,7 +304,7 @@ impl Loader {
         &mut self,
         client: &Client,
         specs: &[&RevisionContent],
-        secrets: Vec<(Name, Option<String>)>,
+        secrets: Vec<(SecretName, Option<String>)>,
         catalog: &Arc<Catalog>,
     ) -> Vec<Arc<Content>> {
         // The newest account that names a Secret must be able to read it, whoever read it before.
@@ -309,7 +316,7 @@ impl Loader {
         for (name, watched) in secrets {
             let Some(account) = users.get(&(&*name.0, &*name.1)) else { continue };
             due.extend(
-                self.is_due(&name, watched, account.as_ref().map(Account::user))
+                self.needs_fetch(&name, watched, account.as_ref().map(Account::user))
                     .then(|| name.clone()),
             );
         }
@@ -327,7 +334,8 @@ impl Loader {
         let mut content = |spec: &RevisionContent| {
             let known = self.resolved.iter_mut().find(|(known, _)| known == spec).map(
                 |(known, content)| {
-                    // The record that this came from may be gone.
+                    // Share the caller's phases: the record that the cached spec came from may be
+                    // gone.
                     known.phases = spec.phases.clone();
                     Arc::clone(content)
                 },
@@ -344,7 +352,12 @@ impl Loader {
         specs.iter().map(|spec| content(spec)).collect()
     }
 
-    fn is_due(&mut self, name: &Name, watched: Option<String>, user: Option<String>) -> bool {
+    fn needs_fetch(
+        &mut self,
+        name: &SecretName,
+        watched: Option<String>,
+        user: Option<String>,
+    ) -> bool {
         let Some(fetched) = self.fetched.get_mut(name).filter(|fetched| fetched.user == user)
         else {
             self.fetched.insert(name.clone(), Fetched { watched, user, ..Fetched::default() });
@@ -362,9 +375,9 @@ impl Loader {
     }
 
     /// Returns the Secrets that were fetched, apart from those that fail as they did before.
-    async fn fetch(&mut self, client: &Client, names: Vec<Name>) -> Vec<Name> {
+    async fn fetch(&mut self, client: &Client, names: Vec<SecretName>) -> Vec<SecretName> {
         let mut changed = Vec::new();
-        let get = |name: Name| {
+        let get = |name: SecretName| {
             let user = self.fetched.get(&name).and_then(|fetched| fetched.user.as_deref());
             let call = Collection::of::<Secret>(Some(&name.0)).get(&name.1).as_user(user);
             let client = client.clone();
@@ -377,25 +390,26 @@ impl Loader {
                 )
             }
         };
-        let mut replies =
-            stream::iter(Vec::from_iter(names.into_iter().map(get))).buffer_unordered(AT_ONCE);
+        let mut replies = stream::iter(Vec::from_iter(names.into_iter().map(get)))
+            .buffer_unordered(CONCURRENT_FETCHES);
         while let Some((reply, name)) = replies.next().await {
-            let held = self.count();
+            let loaded_bytes = self.update_memory_use();
             let fetched = self.fetched.entry(name.clone()).or_default();
             let secret = format!("the Secret {}/{}", name.0, name.1);
             fetched.uid =
                 reply.as_ref().ok().and_then(|secret| secret.as_ref()?.metadata.uid.clone());
             let source = match reply {
-                Ok(Some(_)) if held > HELD_BYTES => Err(Problem::Invalid(format!(
+                Ok(Some(_)) if loaded_bytes > MAX_LOADED_BYTES => Err(Problem::Invalid(format!(
                     "the bundles of the release, or of all that share its namespace, unpack to more than {} MiB",
-                    HELD_BYTES >> 20
+                    MAX_LOADED_BYTES >> 20
                 ))),
                 Ok(Some(found)) => Source::new(found)
                     .map_err(|problem| Problem::Invalid(format!("{secret} {problem}"))),
                 Ok(None) => Err(Problem::Missing(format!("{secret} does not exist"))),
                 Err(error) => Err(Problem::Unavailable(format!("cannot read {secret}: {error}"))),
             };
-            // No watch shows a Secret that is made immutable, or one of another type.
+            // Retry on a timer: the watches would not report that a Secret has been made immutable,
+            // and do not cover Secrets of other types.
             fetched.failures = if source.is_err() { fetched.failures + 1 } else { 0 };
             fetched.retry_at =
                 source.is_err().then(|| Instant::now() + RETRY.after(fetched.failures));
@@ -409,11 +423,11 @@ impl Loader {
     }
 }
 
-fn secrets(specs: &[&RevisionContent]) -> Vec<Name> {
+fn secrets(specs: &[&RevisionContent]) -> Vec<SecretName> {
     let mut names: Vec<_> = specs
         .iter()
         .flat_map(|spec| spec.secrets())
-        .map(|(a, b)| (a.to_owned(), b.to_owned()))
+        .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
         .collect();
     names.sort_unstable();
     names.dedup();

@@ -90,7 +90,7 @@ impl Metrics {
         self.write_errors.inc();
     }
 
-    /// A release with no deployment is forgotten.
+    /// Sets the release's gauges, or removes them if it has no deployment with a status.
     pub fn observe(&self, release: &ReleaseId, records: &Records) {
         let labels = [("release", label(&release.to_string()))];
         let gauges =

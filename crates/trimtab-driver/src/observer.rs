@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::{sync::Notify, time::Instant};
 use trimtab_client::{
     api::{Collection, Query, RawObject},
-    objects::lists::Memo,
+    objects::{contents::Detail, lists::Memo},
 };
 use trimtab_object::{
     backoff::Backoff,
@@ -30,7 +30,7 @@ use trimtab_rollout::{
 
 use crate::{
     CONCURRENCY, Effect, ObjectReader,
-    hub::{Hub, Name, News, State},
+    hub::{Hub, ObjectEvent, ObjectName, WatchState},
     inspect,
     reader::Judged,
 };
@@ -40,54 +40,58 @@ const POLL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_se
 const LIST_PATIENCE: Duration = Duration::from_secs(15);
 
 /// One watch's state, and its news for the release.
-type Drained = (GroupKind, ApiResource, State, HashMap<Name, News>);
+type Drained = (GroupKind, ApiResource, WatchState, HashMap<ObjectName, ObjectEvent>);
 
 struct Subscription {
     resource: ApiResource,
-    is_full: bool,
-    /// The list that the release's verdicts follow on from.
+    detail: Detail,
+    /// The epoch of the list that the release's verdicts are based on. `None` before the first
+    /// list.
     epoch: Option<u64>,
 }
 
+/// Keeps what is known of one release's live objects up to date.
 pub struct Observer {
     pub live: Live,
     subscriptions: HashMap<GroupKind, Subscription>,
-    /// How often each has been polled, and when it is next due.
+    /// For each polled read: how often it has been made, and when it is next due.
     polls: HashMap<Read, (u32, Instant)>,
-    doubts: HashSet<Key>,
+    /// The objects whose verdict depends on other objects that no watch follows. They are polled.
+    indirect_verdicts: HashSet<Key>,
     /// Whether an object has become ready since this was last cleared.
     pub(crate) has_progressed: bool,
     /// Whether something suggests that the catalog is out of date.
-    pub(crate) doubts_catalog: bool,
+    pub(crate) catalog_may_be_stale: bool,
 }
 
 impl Observer {
     pub fn new(release: ReleaseId) -> Self {
-        let (subscriptions, polls, doubts) = Default::default();
+        let (subscriptions, polls, indirect_verdicts) = Default::default();
         Self {
             live: Live::new(release.label().into(), fastrand::Rng::new()),
             subscriptions,
             polls,
-            doubts,
+            indirect_verdicts,
             has_progressed: false,
-            doubts_catalog: false,
+            catalog_may_be_stale: false,
         }
     }
 
     /// Works out which kinds the release uses, and in how much detail.
-    fn needs(&mut self, reader: &ObjectReader) -> HashMap<GroupKind, Subscription> {
+    fn needed_subscriptions(&mut self, reader: &ObjectReader) -> HashMap<GroupKind, Subscription> {
         let mut needs = HashMap::<GroupKind, Subscription>::new();
         self.live.unreadable.clear();
         for item in reader.loaded.contents().flat_map(|content| content.items()) {
             let kind = item.key.kind();
             if let Some(need) = needs.get_mut(kind) {
-                need.is_full |= item.needs_full_object();
+                if item.needs_full_object() {
+                    need.detail = Detail::Whole;
+                }
             } else if let Some(served) = reader.catalog.get(kind) {
                 let resource = served.nearest(item.manifest.version());
-                needs.insert(
-                    kind.clone(),
-                    Subscription { resource, is_full: item.needs_full_object(), epoch: None },
-                );
+                let detail =
+                    if item.needs_full_object() { Detail::Whole } else { Detail::Metadata };
+                needs.insert(kind.clone(), Subscription { resource, detail, epoch: None });
             } else {
                 let down = || {
                     Unreadable::Unknown(format!("the API {} does not answer", kind.group).into())
@@ -106,8 +110,8 @@ impl Observer {
     }
 
     /// Whether a verdict rests on objects that have to be polled.
-    pub(crate) fn has_doubts(&self) -> bool {
-        !self.doubts.is_empty()
+    pub(crate) fn has_indirect_verdicts(&self) -> bool {
+        !self.indirect_verdicts.is_empty()
     }
 
     /// Follows the kinds of the release's contents, and no others.
@@ -118,9 +122,9 @@ impl Observer {
         release: &ReleaseId,
         wake: &Arc<Notify>,
     ) {
-        let mut needs = self.needs(reader);
+        let mut needs = self.needed_subscriptions(reader);
         for (kind, need) in &mut needs {
-            hub.subscribe(&need.resource, need.is_full, release, wake);
+            hub.subscribe(&need.resource, need.detail, release, wake);
             let old = self.subscriptions.get(kind).filter(|old| old.resource == need.resource);
             need.epoch = old.and_then(|old| old.epoch);
         }
@@ -131,7 +135,7 @@ impl Observer {
         }
         let is_listed = |key: &Key| reader.loaded.contents().any(|content| content.lists(key));
         self.live.retain(is_listed, |kind| self.subscriptions.contains_key(kind));
-        self.doubts.retain(is_listed);
+        self.indirect_verdicts.retain(is_listed);
     }
 
     pub(crate) fn unsubscribe(&mut self, hub: &Hub, release: &ReleaseId) {
@@ -155,7 +159,8 @@ impl Observer {
         self.subscriptions.iter().filter_map(drain).collect()
     }
 
-    /// Takes in the watches' news. Returns until when to wait for a list that is on its way.
+    /// Applies the watches' events. If a first list is still running, returns how long to wait for
+    /// it, as a deadline.
     pub(crate) async fn catch_up(
         &mut self,
         reader: &ObjectReader,
@@ -164,16 +169,16 @@ impl Observer {
         let mut patience = None;
         let mut memo = Memo::default();
         for (kind, resource, state, news) in drained {
-            let (epoch, version, is_full) = match state {
-                State::Listed { epoch, version, is_full } => (epoch, version, is_full),
-                State::Listing(since) if since.elapsed() < LIST_PATIENCE => {
+            let (epoch, version, detail) = match state {
+                WatchState::Listed { epoch, version, detail } => (epoch, version, detail),
+                WatchState::Listing(since) if since.elapsed() < LIST_PATIENCE => {
                     patience = patience.max(Some(since + LIST_PATIENCE));
                     continue;
                 }
                 unlisted => {
                     let why = match unlisted {
-                        State::Failed(error) => {
-                            self.doubts_catalog |= error.is_not_found();
+                        WatchState::Failed(error) => {
+                            self.catalog_may_be_stale |= error.is_not_found();
                             error.to_string()
                         }
                         _ => "there is no answer yet".to_owned(),
@@ -198,17 +203,23 @@ impl Observer {
             for ((namespace, name), news) in news {
                 let key = Key::new(kind.clone(), namespace.as_deref(), &name);
                 match news {
-                    News::Missed => self.live.outdate(&key),
-                    News::Moved(version) => self.live.unlabelled(&key, version, None),
-                    News::Changed(object)
+                    ObjectEvent::Missed => self.live.outdate(&key),
+                    ObjectEvent::Moved(version) => self.live.unlabelled(&key, version, None),
+                    ObjectEvent::Changed(object)
                         if self.live.knows(&key, &object.head().resource_version) => {}
-                    News::Changed(object) => {
-                        self.take(reader, &key, &decode(&object, &resource), is_full, &mut memo)
-                            .await
+                    ObjectEvent::Changed(object) => {
+                        self.record_object(
+                            reader,
+                            &key,
+                            &decode(&object, &resource),
+                            detail,
+                            &mut memo,
+                        )
+                        .await
                     }
-                    News::Removed(object) => {
+                    ObjectEvent::Removed(object) => {
                         let last = reader
-                            .judge(&key, &decode(&object, &resource), is_full, &mut memo)
+                            .judge(&key, &decode(&object, &resource), detail, &mut memo)
                             .await;
                         self.live.unlabelled(
                             &key,
@@ -222,19 +233,21 @@ impl Observer {
         patience
     }
 
-    /// Lists the release's objects once, for a reader that follows nothing.
+    /// Lists the release's objects once, for a caller that starts no watch.
     pub async fn survey(&mut self, reader: &ObjectReader) {
         let list = async |(kind, need): (GroupKind, Subscription)| {
             let objects = Collection::new(&need.resource, reader.release.namespace());
             let query =
                 Query::new(objects).labels(format!("{}={}", mark::GROUP, reader.release.label()));
-            let listed =
-                if need.is_full { query } else { query.metadata_only() }.list(&reader.client).await;
+            let query = if need.detail == Detail::Whole { query } else { query.metadata_only() };
+            let listed = query.list(&reader.client).await;
             (kind, need, listed)
         };
-        let lists = futures::future::join_all(self.needs(reader).into_iter().map(list)).await;
+        let lists =
+            futures::future::join_all(self.needed_subscriptions(reader).into_iter().map(list))
+                .await;
         let mut memo = Memo::default();
-        for (kind, Subscription { resource, is_full, .. }, listed) in lists {
+        for (kind, Subscription { resource, detail, .. }, listed) in lists {
             match listed {
                 Ok((objects, _)) => {
                     for object in objects {
@@ -243,8 +256,14 @@ impl Observer {
                             object.head().namespace.as_deref(),
                             &object.head().name,
                         );
-                        self.take(reader, &key, &decode(&object, &resource), is_full, &mut memo)
-                            .await;
+                        self.record_object(
+                            reader,
+                            &key,
+                            &decode(&object, &resource),
+                            detail,
+                            &mut memo,
+                        )
+                        .await;
                     }
                 }
                 Err(error) => {
@@ -255,9 +274,10 @@ impl Observer {
         }
     }
 
-    /// Like [`survey`](Self::survey), for so few objects that the planner had better ask for each.
+    /// An alternative to [`survey`](Self::survey) for a few objects: marks each as unread, so that
+    /// the planner asks for it by name.
     pub fn mark_all_unread(&mut self, reader: &ObjectReader) {
-        self.needs(reader);
+        self.needed_subscriptions(reader);
         for item in reader.loaded.contents().flat_map(|content| content.items()) {
             self.live.outdate(&item.key);
         }
@@ -268,13 +288,13 @@ impl Observer {
         reader: &ObjectReader,
         key: &Key,
         object: &Value,
-        is_full: bool,
+        detail: Detail,
         memo: &mut Memo,
     ) -> Option<trimtab_object::live::Verdict> {
-        match reader.judge(key, object, is_full, memo).await {
-            Ok(Judged { verdict, in_doubt }) => {
-                self.doubts.remove(key);
-                self.doubts.extend(in_doubt.then(|| key.clone()));
+        match reader.judge(key, object, detail, memo).await {
+            Ok(Judged { verdict, is_indirect }) => {
+                self.indirect_verdicts.remove(key);
+                self.indirect_verdicts.extend(is_indirect.then(|| key.clone()));
                 let was_waiting =
                     matches!(self.live.seen(key), Seen::Present(old) if !old.readiness.is_ready());
                 self.has_progressed |= was_waiting && verdict.readiness.is_ready();
@@ -287,19 +307,20 @@ impl Observer {
         }
     }
 
-    async fn take(
+    async fn record_object(
         &mut self,
         reader: &ObjectReader,
         key: &Key,
         object: &Value,
-        is_full: bool,
+        detail: Detail,
         memo: &mut Memo,
     ) {
-        if let Some(verdict) = self.judge(reader, key, object, is_full, memo).await {
+        if let Some(verdict) = self.judge(reader, key, object, detail, memo).await {
             self.live.found(key, verdict);
         }
     }
 
+    /// Answers the planner's reads, with one GET for each object and the lists that they need.
     pub async fn read(&mut self, reader: &ObjectReader, reads: Vec<Read>) {
         inspect::find_owners(reader, &reads, &mut self.live).await;
         let mut by_object = HashMap::<Key, HashSet<Read>>::new();
@@ -337,19 +358,24 @@ impl Observer {
                 }
             }
             match reply {
-                Ok(Some(object)) => self.take(reader, &key, &object, true, &mut memo).await,
+                Ok(Some(object)) => {
+                    self.record_object(reader, &key, &object, Detail::Whole, &mut memo).await
+                }
                 Ok(None) => self.live.absent(&key),
                 Err(why) => self.live.unknown(&key, why),
             }
         }
     }
 
-    /// Sets what is polled. Returns what is due now, and when the next one is.
+    /// Sets which reads are polled. Returns the reads that are due now, and the time of the next
+    /// poll.
     pub fn schedule(&mut self, polls: Vec<Read>) -> (Vec<Read>, Option<Instant>) {
         let now = Instant::now();
         let mut old = std::mem::take(&mut self.polls);
         let mut due = Vec::new();
-        for read in polls.into_iter().chain(self.doubts.iter().cloned().map(Read::Object)) {
+        for read in
+            polls.into_iter().chain(self.indirect_verdicts.iter().cloned().map(Read::Object))
+        {
             let (mut count, mut at) = old.remove(&read).unwrap_or_else(|| (1, now + POLL.after(1)));
             if at <= now {
                 (count, at) = (count + 1, now + POLL.after(count + 1));
@@ -360,7 +386,7 @@ impl Observer {
         (due, self.polls.values().map(|(_, at)| *at).min())
     }
 
-    /// Takes in what a write did.
+    /// Updates `live` with the results of writes.
     pub async fn absorb(&mut self, reader: &ObjectReader, effects: Vec<(Change, Effect)>) {
         let now = Timestamp::now();
         let mut memo = Memo::default();
@@ -370,22 +396,20 @@ impl Observer {
             let key = &change.item.key;
             has_deleted |= change.verb == Verb::Delete;
             match effect {
-                Effect::Stored { object, is_full, .. }
-                    if matches!(change.verb, Verb::Create | Verb::Update | Verb::Adopt) =>
-                {
-                    if let Some(verdict) =
-                        self.judge(reader, key, &object, is_full, &mut memo).await
+                Effect::Stored { object, is_full, .. } => {
+                    let detail = if is_full { Detail::Whole } else { Detail::Metadata };
+                    if !matches!(change.verb, Verb::Create | Verb::Update | Verb::Adopt) {
+                        self.record_object(reader, key, &object, detail, &mut memo).await;
+                    } else if let Some(verdict) =
+                        self.judge(reader, key, &object, detail, &mut memo).await
                     {
                         self.live.wrote(key, verdict, change.repair, item.manifest.digest, now);
                     }
                 }
-                Effect::Stored { object, is_full, .. } => {
-                    self.take(reader, key, &object, is_full, &mut memo).await
-                }
                 Effect::Gone => self.live.absent(key),
                 Effect::Stale => self.live.outdate(key),
                 Effect::Failed(fault) => {
-                    self.doubts_catalog |= fault.kind == FaultKind::Missing;
+                    self.catalog_may_be_stale |= fault.kind == FaultKind::Missing;
                     let patience = match fault.kind {
                         // The API server takes a moment to use a changed CRD, or a new binding.
                         FaultKind::Malformed | FaultKind::Invalid
@@ -394,7 +418,7 @@ impl Observer {
                             4
                         }
                         FaultKind::Malformed if !item.manifest.rules.built_in => 1,
-                        // It reloads its admission policies once a second.
+                        // The API server reloads its admission policies once a second.
                         FaultKind::Refused if Denial::in_message(&fault.message).is_some() => 4,
                         FaultKind::Refused => 2,
                         _ => 0,
@@ -412,7 +436,7 @@ impl Observer {
 
 fn decode(object: &RawObject, resource: &ApiResource) -> Value {
     let mut object: Value = object.decode().unwrap_or_default();
-    // The items of a list of a built-in kind leave it out.
+    // The items in a list of a built-in kind have no `apiVersion`.
     trimtab_object::json::map_at(&mut object, &[])
         .insert("apiVersion".to_owned(), resource.api_version.clone().into());
     object

@@ -25,7 +25,7 @@ use trimtab_rollout::{content::Item, identity::ReleaseId};
 
 use crate::{Discovery, Loaded, Shared, Surroundings};
 
-/// What it takes to look at a release's objects.
+/// Reads a release's live objects, and judges them against its manifests.
 #[derive(Clone)]
 pub struct ObjectReader {
     pub client: Client,
@@ -36,10 +36,12 @@ pub struct ObjectReader {
     pub surroundings: Arc<Surroundings>,
 }
 
-/// A verdict, and whether it rests on other objects, which no watch follows.
+/// The result of [`ObjectReader::judge`].
 pub struct Judged {
     pub verdict: Verdict,
-    pub(crate) in_doubt: bool,
+    /// Whether the verdict depends on other objects that no watch follows, so that it must be
+    /// polled.
+    pub(crate) is_indirect: bool,
 }
 
 impl ObjectReader {
@@ -59,7 +61,7 @@ impl ObjectReader {
         }
     }
 
-    /// The newest first.
+    /// The object's item in the template and in each revision that lists it, newest first.
     pub fn items(&self, key: &Key) -> Vec<&Item> {
         self.loaded
             .contents()
@@ -76,18 +78,19 @@ impl ObjectReader {
         }
     }
 
+    /// Works out who owns a live object, whether it is in sync, and whether it is ready.
     pub async fn judge(
         &self,
         key: &Key,
         object: &Value,
-        is_full: bool,
+        detail: Detail,
         memo: &mut Memo,
     ) -> Result<Judged, String> {
         let targets = Vec::from_iter(self.items(key).into_iter().map(Item::target));
         let served = self.served(key)?;
         let mut verdict = live::judge(
             object,
-            is_full,
+            detail == Detail::Whole,
             &targets,
             served,
             Owner::release(self.release.label()),
@@ -103,22 +106,23 @@ impl ObjectReader {
         }
         memo.yield_to_autoscaler(&self.client, key, &mut verdict).await?;
         let Some(inquiry) = inquiry(key, object, &verdict) else {
-            return Ok(Judged { verdict, in_doubt: false });
+            return Ok(Judged { verdict, is_indirect: false });
         };
         if self.release.namespace().is_some() && inquiry.related.namespace.is_none() {
             verdict.readiness = Readiness::Excused(format!(
                 "it may be waiting to be used. Only {} would tell, which a namespaced release does not read",
                 inquiry.related.resource.plural
             ));
-            return Ok(Judged { verdict, in_doubt: false });
+            return Ok(Judged { verdict, is_indirect: false });
         }
-        // A conclusion may name what it finds in a namespace. It only consults a class.
+        // A verdict may name the objects that are found in a namespace, so those are listed as the
+        // revision's account. Of cluster-scoped objects, it only consults a class.
         let user = self.user(key).filter(|_| inquiry.related.namespace.is_some());
         let is_settled = memo.inquire(&self.client, &inquiry, user, object, &mut verdict).await;
-        Ok(Judged { verdict, in_doubt: !is_settled })
+        Ok(Judged { verdict, is_indirect: !is_settled })
     }
 
-    /// As whom the newest revision that lists the object reads it.
+    /// The user to impersonate for a read: that of the newest revision that lists the object.
     fn user(&self, key: &Key) -> Option<&str> {
         self.items(key).first()?.user.as_deref()
     }

@@ -18,6 +18,7 @@ use trimtab_rollout::{
 
 use crate::RecordCollections;
 
+/// A [`RecordOp`] as one request to the API server.
 pub struct RecordRequest {
     pub id: OpId,
     pub namespace: Option<String>,
@@ -150,7 +151,8 @@ fn finish<'a>(set: &SetRecord, patch: MetadataPatch<'a>) -> MetadataPatch<'a> {
     if set.has_teardown_annotation() { patch.annotation(record::TEARDOWN, None) } else { patch }
 }
 
-/// It sets the spec field by field, so that one which only a newer trimtab knows stays.
+/// A JSON patch that sets the spec field by field, so that a field which only a newer trimtab knows
+/// is kept.
 fn update(stored: &DeploymentRecord, wanted: &DeploymentRecord) -> Value {
     let mut operations = vec![
         json!({"op": "replace", "path": "/metadata/resourceVersion", "value": stored.metadata.resource_version}),
@@ -210,7 +212,8 @@ fn amend(set: &SetRecord, amendment: &Amendment) -> Value {
     body
 }
 
-/// An orphaning delete of its owner strips the reference, even while no driver runs.
+/// The witness of a revision: a ConfigMap that the revision owns. Deleting the revision with
+/// `--cascade=orphan` strips the owner reference, even while no driver runs.
 fn witness(set: &SetRecord, namespace: &str, owner: Option<OwnerReference>) -> Value {
     let label = Record::Witness.release_label(set.scope());
     let metadata = ObjectMeta {

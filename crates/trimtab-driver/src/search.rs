@@ -14,8 +14,10 @@ use trimtab_rollout::{
 
 use crate::CONCURRENCY;
 
-/// A search of all kinds goes past one that is forbidden or whose API is down, and names it. In most
-/// clusters there is such a kind, and it is seldom one that the release used.
+/// Lists the objects of `kinds` that have the release's label.
+///
+/// A search of all kinds skips a kind that is forbidden or whose API is down, and names it in the
+/// findings' gaps. Most clusters have such a kind, and it is seldom one that the release used.
 pub async fn search(
     lister: &impl Lister,
     release: &ReleaseId,

@@ -14,7 +14,7 @@ use trimtab_rollout::{
 
 use crate::{
     Discovery, Scope, Store,
-    hub::{Hub, Unused},
+    hub::{Hub, IdleWatch},
     metrics::Metrics,
     teams::Team,
 };
@@ -32,8 +32,9 @@ pub struct Shared {
     recorder: Arc<Recorder>,
     pub actor: Actor,
     pub metrics: Metrics,
+    /// Limits how many releases are worked on at once.
     pub(crate) passes: Arc<Semaphore>,
-    /// In a cluster's controller, for the releases of one namespace.
+    /// The limits of one namespace. Set only in a cluster-wide controller, for namespaced releases.
     pub team: Option<Team>,
 }
 
@@ -46,12 +47,12 @@ impl Shared {
         identity: &str,
         health: &Health,
     ) -> Self {
-        let unused = match (actor, &scope) {
-            (Actor::Command { .. }, Scope::Cluster | Scope::Namespaced(_)) => Unused::Keep,
-            _ => Unused::Stop,
+        let idle_watch = match (actor, &scope) {
+            (Actor::Command { .. }, Scope::Cluster | Scope::Namespaced(_)) => IdleWatch::Keep,
+            _ => IdleWatch::Stop,
         };
         Self {
-            hub: Arc::new(Hub::new(client.clone(), &scope, unused, health)),
+            hub: Arc::new(Hub::new(client.clone(), &scope, idle_watch, health)),
             store: Arc::new(Store::new(client.clone(), scope, health)),
             recorder: Arc::new(Recorder::new(client.clone(), names::CONTROLLER, identity)),
             team: None,
@@ -63,7 +64,7 @@ impl Shared {
         }
     }
 
-    /// For someone who follows these records, and writes nothing.
+    /// For a viewer, who follows only these kinds of record and writes nothing.
     pub fn viewing(
         client: Client,
         discovery: Arc<Discovery>,
@@ -75,7 +76,7 @@ impl Shared {
         Self { store, ..Self::new(client, discovery, scope, Actor::Viewer, "viewer", health) }
     }
 
-    /// The same caches and watches.
+    /// A copy for one namespace, with its own client and limits, on the same caches and watches.
     pub(crate) fn for_team(&self, client: Client, team: Team) -> Self {
         Self {
             client,
@@ -99,7 +100,7 @@ impl Shared {
         }
     }
 
-    pub(crate) fn measured(self, metrics: Metrics) -> Self {
+    pub(crate) fn with_metrics(self, metrics: Metrics) -> Self {
         Self { metrics, ..self }
     }
 }

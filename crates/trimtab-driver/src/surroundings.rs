@@ -12,21 +12,23 @@ use trimtab_object::{
 
 use crate::StandIn;
 
-/// It is for plans and checks. A driver goes by the cluster alone.
+/// What other releases are expected to have changed in the cluster. Only plans and checks use this:
+/// a driver goes by the cluster alone.
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
-    /// Those whose CRDs they write.
+    /// The kinds whose CRDs the other releases write.
     pub kinds: BTreeSet<GroupKind>,
+    /// The namespaces that the other releases create.
     pub namespaces: BTreeSet<String>,
-    /// Whether they start workloads, which may define any kind.
+    /// Whether the other releases start workloads, which may define any kind.
     pub has_workloads: bool,
-    /// The release's label on each object that is handed over, and the one that it will have.
+    /// For each object that moves between releases: its release label now, and after the move.
     pub relabelled: HashMap<Key, (String, String)>,
-    /// Those of them whose old release has nothing to hide.
+    /// The keys of `relabelled` whose old release has no encrypted values to hide.
     pub without_secrets: HashSet<Key>,
-    /// The objects that they delete.
+    /// The objects that the other releases delete.
     pub deleted: HashSet<Key>,
-    /// If it is known which namespaces exist.
+    /// Checks objects whose namespace does not exist yet. `None` unless the namespaces were listed.
     pub stand_in: Option<Arc<StandIn>>,
     pub install_check: InstallCheck,
 }
@@ -46,11 +48,12 @@ impl Surroundings {
 /// How far a first install is checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum InstallCheck {
-    /// With dry runs, if it is small. Its rollout reports the rest.
+    /// Make dry runs only if the release is small. Its rollout reports any other problem.
     #[default]
     Quick,
-    /// At any size, and for objects that are in the way, since other releases are written first.
+    /// Make dry runs at any size, and look for objects that are in the way, because other releases
+    /// are written before this one rolls out.
     Thorough,
-    /// It has had that check.
+    /// The thorough check has been made already.
     Done,
 }

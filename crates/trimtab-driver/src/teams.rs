@@ -1,5 +1,5 @@
-//! Serving many namespaces from one controller: each gets a share of it, and one that runs a
-//! controller of its own is left to that.
+//! Serving many namespaces from one controller. Each namespace (a team) gets a limited share of the
+//! passes, requests and memory. A namespace that runs its own controller is left to that one.
 
 use std::{
     collections::HashMap,
@@ -24,26 +24,26 @@ use crate::Shared;
 
 /// How many of one namespace's releases are worked on at once.
 const PASSES: usize = 4;
-/// One namespace has at most this fraction of the requests in flight.
-const FRACTION: usize = 4;
+/// One namespace may have the controller's limit of requests in flight, divided by this.
+const IN_FLIGHT_DIVISOR: usize = 4;
 
 /// Until when each namespace's own controller holds its Lease. `None` until they have been listed.
 type Leases = Arc<Mutex<Option<HashMap<String, Instant>>>>;
 
-/// Bytes that count towards a total, until it is dropped.
+/// One release's bytes in a total that several releases share. Dropping the share subtracts them.
 #[derive(Default)]
-pub struct Share {
+pub struct MemoryShare {
     total: Arc<AtomicUsize>,
     own: usize,
 }
 
-impl Share {
-    /// Of the same total.
-    pub fn another(&self) -> Self {
+impl MemoryShare {
+    /// An empty share of the same total.
+    pub fn new_sibling(&self) -> Self {
         Self { total: Arc::clone(&self.total), own: 0 }
     }
 
-    /// Returns the total.
+    /// Sets the size of this share, and returns the new total.
     pub fn set(&mut self, bytes: usize) -> usize {
         self.total.fetch_add(bytes, Ordering::Relaxed);
         let before = std::mem::replace(&mut self.own, bytes);
@@ -51,7 +51,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for MemoryShare {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -62,13 +62,13 @@ pub struct Team {
     namespace: String,
     leases: Leases,
     pub(crate) passes: Semaphore,
-    pub memory: Share,
+    pub memory: MemoryShare,
 }
 
-/// Whose turn it is in a namespace.
+/// Whether this process drives a release, or leaves it to another.
 pub enum Turn {
     Ours,
-    /// Until this time, or until there is news.
+    /// Stand by until this time, or until there is news.
     Theirs(Option<Instant>),
 }
 
@@ -93,12 +93,13 @@ pub(crate) struct Teams {
 impl Teams {
     /// `in_flight` is the limit of the whole controller.
     pub(crate) fn new(shared: &Arc<Shared>, in_flight: NonZeroUsize) -> Self {
-        let in_flight = NonZeroUsize::new(in_flight.get() / FRACTION).unwrap_or(NonZeroUsize::MIN);
+        let in_flight =
+            NonZeroUsize::new(in_flight.get() / IN_FLIGHT_DIVISOR).unwrap_or(NonZeroUsize::MIN);
         let (leases, known) = Default::default();
         Self { shared: Arc::clone(shared), in_flight, leases, known }
     }
 
-    /// What a release in this namespace works with.
+    /// The [`Shared`] for the releases of this namespace, with the namespace's own limits.
     pub(crate) fn shared(&self, namespace: &str) -> Arc<Shared> {
         let mut known = self.known.lock();
         known.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -106,7 +107,7 @@ impl Teams {
                 namespace: namespace.to_owned(),
                 leases: Arc::clone(&self.leases),
                 passes: Semaphore::new(PASSES),
-                memory: Share::default(),
+                memory: MemoryShare::default(),
             };
             let client = limit_in_flight(self.shared.client.clone(), self.in_flight);
             let shared = Arc::new(self.shared.for_team(client, team));
@@ -123,16 +124,16 @@ impl Teams {
         let query = Query::new(Collection::of::<Lease>(None)).fields(selector);
         let mut events = pin!(query.watch(self.shared.client.clone()));
         while let Some(event) = events.next().await {
-            self.take(event);
+            self.handle_event(event);
         }
     }
 
-    fn take(&self, event: Event) {
+    fn handle_event(&self, event: Event) {
         let mut known = self.leases.lock();
         let was_listed = known.is_some();
         let leases = known.get_or_insert_default();
         let freed = match event {
-            Event::Changed(lease) if let Some((namespace, end)) = tenure(&lease) => {
+            Event::Changed(lease) if let Some((namespace, end)) = held_until(&lease) => {
                 leases.insert(namespace, end);
                 return;
             }
@@ -145,7 +146,7 @@ impl Teams {
             Event::Failed(_) if was_listed => return,
             Event::Failed(_) => Vec::from_iter(self.known.lock().keys().cloned()),
             Event::Listed(listed, _) => {
-                *leases = listed.iter().filter_map(tenure).collect();
+                *leases = listed.iter().filter_map(held_until).collect();
                 Vec::from_iter(self.known.lock().keys().cloned())
             }
         };
@@ -154,8 +155,9 @@ impl Teams {
     }
 }
 
-/// The namespace of a Lease that has just been seen, and when it runs out, if it has a holder.
-fn tenure(lease: &RawObject) -> Option<(String, Instant)> {
+/// The namespace of a Lease that has just been seen, and when the Lease expires. `None` if nobody
+/// holds it.
+fn held_until(lease: &RawObject) -> Option<(String, Instant)> {
     let spec = lease.decode::<Lease>().ok()?.spec?;
     spec.holder_identity.filter(|holder| !holder.is_empty())?;
     let term = Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?);
@@ -168,8 +170,8 @@ mod tests {
 
     #[test]
     fn the_releases_of_a_namespace_count_towards_one_total_while_they_last() {
-        let mut web = Share::default();
-        let mut db = web.another();
+        let mut web = MemoryShare::default();
+        let mut db = web.new_sibling();
         assert_eq!((web.set(5), db.set(7), web.set(1)), (5, 12, 8));
         drop(db);
         assert_eq!(web.set(1), 1);

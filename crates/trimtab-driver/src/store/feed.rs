@@ -17,22 +17,22 @@ pub(super) enum Feed {
     Deployments,
     Sets,
     /// Sets that name no release, which no selector finds together with the others.
-    LoneSets,
+    UngroupedSets,
     Witnesses,
     Bundles,
     /// The bundles with the label [`stored::SOURCE_OF`], which no selector finds with the others either.
     SourceBundles,
-    /// OLM's Secrets. They are the user's, and are followed only to notice a replacement.
-    Parts,
+    /// OLM's Secrets. They belong to the user, and are watched only to notice a replacement.
+    OlmSecrets,
 }
 
 impl Feed {
     pub(super) fn record(self) -> Record {
         match self {
             Self::Deployments => Record::Deployment,
-            Self::Sets | Self::LoneSets => Record::Set,
+            Self::Sets | Self::UngroupedSets => Record::Set,
             Self::Witnesses => Record::Witness,
-            Self::Bundles | Self::SourceBundles | Self::Parts => Record::Bundle,
+            Self::Bundles | Self::SourceBundles | Self::OlmSecrets => Record::Bundle,
         }
     }
 
@@ -53,11 +53,11 @@ impl Feed {
             _ => None,
         };
         match (self, only) {
-            (Self::Deployments | Self::LoneSets, Some(name)) => {
+            (Self::Deployments | Self::UngroupedSets, Some(name)) => {
                 query.fields(format!("metadata.name={name}"))
             }
             (Self::Sets, Some(name)) => query.fields(format!("spec.group={name}")),
-            (Self::Deployments | Self::Sets | Self::LoneSets, None) => query,
+            (Self::Deployments | Self::Sets | Self::UngroupedSets, None) => query,
             (Self::Witnesses, Some(name)) => {
                 query.labels(format!("{label}={name}")).metadata_only()
             }
@@ -66,15 +66,16 @@ impl Feed {
                 of_type(query, stored::BUNDLE_TYPE).labels(format!("{label}={name}"))
             }
             (Self::Bundles | Self::SourceBundles, None) => of_type(query, stored::BUNDLE_TYPE),
-            (Self::Parts, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
+            (Self::OlmSecrets, _) => of_type(query, stored::OLM_BUNDLE_TYPE),
         }
     }
 
-    /// The tables that it fills. The one watch of all sets has the lone sets too, and likewise for bundles.
+    /// The tables that this feed fills. When many releases are followed, the one watch of all sets
+    /// also delivers the ungrouped sets, and the one of all bundles the source bundles.
     pub(super) fn tables(self, scope: &Scope) -> Vec<Self> {
         match (self, scope) {
             (_, Scope::One(_)) => vec![self],
-            (Self::Sets, _) => vec![Self::Sets, Self::LoneSets],
+            (Self::Sets, _) => vec![Self::Sets, Self::UngroupedSets],
             (Self::Bundles, _) => vec![Self::Bundles, Self::SourceBundles],
             _ => vec![self],
         }
@@ -99,16 +100,20 @@ impl Feed {
         };
         match self {
             Self::Deployments => Some((named(&head.name), self)),
-            Self::Sets | Self::LoneSets => Some(match &object.decode::<Set>().ok()?.spec.group {
-                Some(release) => (ReleaseId::new(head.namespace.as_deref(), release), Self::Sets),
-                None => (named(&head.name), Self::LoneSets),
-            }),
+            Self::Sets | Self::UngroupedSets => {
+                Some(match &object.decode::<Set>().ok()?.spec.group {
+                    Some(release) => {
+                        (ReleaseId::new(head.namespace.as_deref(), release), Self::Sets)
+                    }
+                    None => (named(&head.name), Self::UngroupedSets),
+                })
+            }
             Self::Witnesses => labelled(self),
             Self::Bundles | Self::SourceBundles => labelled(Self::Bundles).or_else(|| {
                 let release = head.labels.get(stored::SOURCE_OF)?;
                 Some((ReleaseId::new(None, release), Self::SourceBundles))
             }),
-            Self::Parts => None,
+            Self::OlmSecrets => None,
         }
     }
 }

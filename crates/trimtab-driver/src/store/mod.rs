@@ -33,7 +33,7 @@ use crate::creation_probe;
 
 /// Why a release's records are not known.
 #[derive(Debug, thiserror::Error)]
-pub enum Unknown {
+pub enum RecordsUnknown {
     #[error("its records have not been listed yet")]
     Listing,
     #[error("cannot list each {0}: {1}")]
@@ -42,13 +42,14 @@ pub enum Unknown {
     Undecodable(&'static str, String),
 }
 
+/// The cached records of every release in a [`Scope`].
 pub struct Store {
     client: Client,
     health: Health,
     scope: Scope,
-    /// The kinds of record that it follows, if it is a viewer's.
+    /// The only kinds of record to follow, in a read-only viewer. `None` follows all.
     viewed: Option<&'static [Record]>,
-    /// The one namespace in which the bundles of one release are looked for. Otherwise, all.
+    /// With [`Scope::One`], the only namespace in which to look for bundles. `None` looks in all.
     home: Mutex<Option<String>>,
     state: Mutex<State>,
 }
@@ -68,7 +69,8 @@ impl Store {
         store
     }
 
-    /// For someone who only looks, may not be allowed all records, and may find no CRDs.
+    /// Follows only these kinds of record, for a viewer who may not be allowed to list the others.
+    /// Missing CRDs are not reported as a failure.
     pub fn viewing(self, records: &'static [Record]) -> Self {
         self.state.lock().unlisted.retain(|(feed, _), _| records.contains(&feed.record()));
         Self { viewed: Some(records), ..self }
@@ -79,7 +81,7 @@ impl Store {
         self.state.lock().unlisted.is_empty()
     }
 
-    /// Fails as a list of these records would, and keeps nothing.
+    /// Checks that these records can be listed, and caches nothing. A missing CRD is no error.
     pub async fn probe(client: &Client, scope: &Scope, records: &[Record]) -> Result<(), Error> {
         let feeds = scope.feeds().into_iter().filter(|(feed, _)| records.contains(&feed.record()));
         let list = async |(feed, scope): (Feed, Scope)| match feed
@@ -95,7 +97,8 @@ impl Store {
         futures::future::try_join_all(feeds.map(list)).await.map(drop)
     }
 
-    /// Returns whether that is news.
+    /// Sets the only namespace in which to look for the release's bundles, or with `None` looks in
+    /// all. Returns whether the setting has changed.
     pub fn set_home(&self, home: Option<&str>) -> bool {
         std::mem::replace(&mut *self.home.lock(), home.map(str::to_owned)).as_deref() != home
     }
@@ -104,7 +107,7 @@ impl Store {
         feed.query(scope, self.home.lock().as_deref())
     }
 
-    /// The name of each release, as it appears or reappears.
+    /// A channel that gets the id of each release as it appears or reappears.
     pub fn arrivals(&self) -> mpsc::UnboundedReceiver<ReleaseId> {
         let (sender, receiver) = mpsc::unbounded_channel();
         self.state.lock().arrivals = Some(sender);
@@ -116,7 +119,7 @@ impl Store {
         let mut feeds = self.scope.feeds();
         feeds.retain(|(feed, _)| self.viewed.is_none_or(|viewed| viewed.contains(&feed.record())));
         let watch = |index: usize, feed: Feed, scope: &Scope| {
-            // A command has just read its release, and goes on from there.
+            // A command has just read its release, so its watch starts at that version.
             let read = match scope {
                 Scope::One(release) => self
                     .state
@@ -148,19 +151,20 @@ impl Store {
             match events.next().await {
                 Some((index, event)) => {
                     let (feed, scope) = &feeds[index];
-                    self.state.lock().take(*feed, scope, event);
+                    self.state.lock().handle_event(*feed, scope, event);
                 }
                 None => std::future::pending().await,
             }
         }
     }
 
-    /// Is notified when a watch has news of the release.
+    /// The `Notify` that fires when a watch has news of the release.
     pub fn waker(&self, release: &ReleaseId) -> Arc<Notify> {
         Arc::clone(&self.state.lock().release(release).wake)
     }
 
-    pub fn records(&self, release: &ReleaseId) -> Result<Records, Unknown> {
+    /// The release's cached records, with its sets in the order of their revisions.
+    pub fn records(&self, release: &ReleaseId) -> Result<Records, RecordsUnknown> {
         let mut state = self.state.lock();
         if let Some(release) = state.releases.get_mut(release) {
             release.share_phases();
@@ -169,9 +173,10 @@ impl Store {
         let mut unlisted =
             state.unlisted.iter().filter(|((_, scope), _)| scope.contains(release)).peekable();
         if unlisted.peek().is_some() {
-            let failed = unlisted
-                .find_map(|((feed, _), error)| Some(Unknown::Failed(kind(feed), error.clone()?)));
-            return Err(failed.unwrap_or(Unknown::Listing));
+            let failed = unlisted.find_map(|((feed, _), error)| {
+                Some(RecordsUnknown::Failed(kind(feed), error.clone()?))
+            });
+            return Err(failed.unwrap_or(RecordsUnknown::Listing));
         }
         let mut records = Records::default();
         for (feed, table) in
@@ -186,7 +191,7 @@ impl Store {
                     }
                     Row::Metadata(metadata) => records.bundles.push(metadata),
                     Row::Undecodable => {
-                        return Err(Unknown::Undecodable(kind(feed), name.clone()));
+                        return Err(RecordsUnknown::Undecodable(kind(feed), name.clone()));
                     }
                     Row::Gone => {}
                 }
@@ -198,7 +203,7 @@ impl Store {
         Ok(records)
     }
 
-    /// Has the drivers of a namespace's releases look again.
+    /// Wakes the drivers of a namespace's releases.
     pub(crate) fn wake_namespace(&self, namespace: &str) {
         let state = self.state.lock();
         let releases = state.releases.iter().filter(|(id, _)| id.namespace() == Some(namespace));
@@ -232,7 +237,7 @@ impl Store {
         secrets.iter().map(|name| state.secrets.get(name).map(|(_, uid)| uid.clone())).collect()
     }
 
-    /// Takes in the reply to a write, or the record that a delete has removed.
+    /// Caches the reply to a write, or the record that a delete has removed.
     pub fn wrote(&self, record: Record, object: &RawObject) {
         let feed = match record {
             Record::Deployment => Feed::Deployments,
@@ -276,13 +281,13 @@ impl Store {
         Ok(())
     }
 
-    /// Reads these records once. From then on the cache answers, whether or not it is followed, so
-    /// a caller reads each release before it asks for it.
+    /// Lists these records once. Afterwards [`Self::records`] answers for every release, even with
+    /// no watch running, so a caller must read each release before it asks for its records.
     pub async fn read_once(&self, scope: &Scope, records: &[Record]) -> Result<(), Error> {
         let feeds = scope.feeds();
         let feeds = feeds
             .iter()
-            .filter(|(feed, _)| records.contains(&feed.record()) && *feed != Feed::Parts);
+            .filter(|(feed, _)| records.contains(&feed.record()) && *feed != Feed::OlmSecrets);
         let read = async |(feed, scope): &(Feed, Scope)| match (feed, scope) {
             (Feed::Sets, Scope::One(release)) => self.read_revisions(release).await,
             _ => self.read(*feed, scope).await,
@@ -300,13 +305,21 @@ impl Store {
         futures::future::try_join_all(reads).await.map(drop)
     }
 
-    /// Reads a release afresh, and then trimtab's CRDs.
+    /// Reads a release's records from the API server, before a step that cannot be undone:
     ///
-    /// The order matters. A deletion reaches the sets last, so whatever caused one that they show
-    /// is in the later reads.
+    /// 1. Its sets.
+    /// 2. Its deployment and its witnesses.
+    /// 3. Whether trimtab's CRDs are being removed. For a namespaced release this is asked only
+    ///    once its deployment is gone or terminating, and covers its namespace too.
+    ///
+    /// The order matters. A cascading deletion reaches the sets last. So if step 1 shows a deleted
+    /// set, steps 2 and 3 show what caused that.
     pub(crate) async fn confirm(&self, release: &ReleaseId) -> Result<Freshness, Error> {
         let scope = Scope::One(release.clone());
-        futures::try_join!(self.refresh_revisions(release), self.read(Feed::LoneSets, &scope))?;
+        futures::try_join!(
+            self.refresh_revisions(release),
+            self.read(Feed::UngroupedSets, &scope)
+        )?;
         futures::try_join!(
             self.read(Feed::Deployments, &scope),
             self.read(Feed::Witnesses, &scope)
@@ -346,7 +359,7 @@ impl Store {
         }
     }
 
-    /// `None` if the CRD is missing or terminating.
+    /// When the CRD was created. `None` if it is missing or terminating.
     async fn installed_since(&self, crd: &str) -> Result<Option<jiff::Timestamp>, Error> {
         let call = Collection::of::<CustomResourceDefinition>(None).get(crd).metadata_only();
         let crd =

@@ -21,6 +21,9 @@ use crate::RecordCollections;
 /// The name of a set, and its `resourceVersion` if it exists.
 type Expectation = (String, Option<String>);
 
+/// What GETs by name must find if `known` is current: each unfinished set and the highest one
+/// unchanged, and no set with the next number.
+///
 /// `None` if only a list can tell, since a set that is written by hand may have any number.
 fn expectations(release: &str, known: &[&SetRecord]) -> Option<Vec<Expectation>> {
     let highest = known.iter().map(|set| set.spec.revision).max().unwrap_or(0);
@@ -43,32 +46,34 @@ impl Store {
         expectations(release.name(), &sets.collect::<Option<Vec<_>>>()?)
     }
 
-    async fn hold(&self, release: &ReleaseId, expectations: &[Expectation]) -> bool {
+    async fn are_met(&self, release: &ReleaseId, expectations: &[Expectation]) -> bool {
         let sets = Record::Set.collection(release.scope(), release.namespace());
-        let holds = async |(name, expected): &Expectation| {
+        let is_met = async |(name, expected): &Expectation| {
             let reply = sets.get(name).metadata_only().send_opt(&self.client).await;
             let found =
                 reply.and_then(|reply| reply.map(|reply| reply.json::<Metadata>()).transpose());
             found.is_ok_and(|set| set.and_then(|set| set.metadata.resource_version) == *expected)
         };
-        !join_all(expectations.iter().map(holds)).await.contains(&false)
+        !join_all(expectations.iter().map(is_met)).await.contains(&false)
     }
 
-    /// Brings those that are known up to date.
+    /// Brings the release's cached sets up to date, without a list if they turn out to be current.
     pub(super) async fn refresh_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         match self.expectations(release) {
             None => self.read(Feed::Sets, &Scope::One(release.clone())).await,
             // With no revision to go by, the server's cache must agree that there is none.
-            Some(all) if all.len() > 1 && self.hold(release, &all).await => Ok(()),
+            Some(all) if all.len() > 1 && self.are_met(release, &all).await => Ok(()),
             Some(_) => self.read_revisions(release).await,
         }
     }
 
+    /// Lists the release's sets from the API server's cache, and checks the result by name. Falls
+    /// back to a consistent list if that check fails or cannot be made.
     pub(super) async fn read_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         let scope = Scope::One(release.clone());
         self.list(self.query(Feed::Sets, &scope).cached(), Feed::Sets, &scope).await?;
         match self.expectations(release) {
-            Some(all) if self.hold(release, &all).await => Ok(()),
+            Some(all) if self.are_met(release, &all).await => Ok(()),
             _ => self.read(Feed::Sets, &scope).await,
         }
     }

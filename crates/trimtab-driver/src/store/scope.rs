@@ -1,12 +1,13 @@
-//! Which releases a process follows, and the feeds that it takes.
+//! Which releases a process follows, and the feeds that it needs for them.
 
 use trimtab_rollout::identity::{ApiScope, ReleaseId};
 
 use super::feed::Feed;
 
+/// The releases that a process follows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
-    /// The next two together.
+    /// Every release, cluster-wide or namespaced.
     All,
     /// The cluster-wide releases.
     Cluster,
@@ -27,7 +28,7 @@ impl Scope {
         }
     }
 
-    /// The only namespace in which it asks for anything.
+    /// The namespace that all requests are confined to, if there is one.
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::All | Self::Cluster => None,
@@ -45,15 +46,15 @@ impl Scope {
         }
     }
 
-    /// Each feed, with the releases that it has the records of.
+    /// The feeds to follow, each with the scope of the releases whose records it delivers.
     pub(super) fn feeds(&self) -> Vec<(Feed, Self)> {
         let records = [Feed::Deployments, Feed::Sets, Feed::Witnesses];
         let (others, scopes) = match self {
             Self::All => {
-                ([Feed::Bundles, Feed::Parts], vec![Self::Cluster, Self::Namespaced(None)])
+                ([Feed::Bundles, Feed::OlmSecrets], vec![Self::Cluster, Self::Namespaced(None)])
             }
-            Self::One(_) => ([Feed::Bundles, Feed::LoneSets], vec![self.clone()]),
-            _ => ([Feed::Bundles, Feed::Parts], vec![self.clone()]),
+            Self::One(_) => ([Feed::Bundles, Feed::UngroupedSets], vec![self.clone()]),
+            _ => ([Feed::Bundles, Feed::OlmSecrets], vec![self.clone()]),
         };
         let records = scopes.iter().flat_map(|scope| records.map(|feed| (feed, scope.clone())));
         let has_source_feed = matches!(self, Self::One(release) if release.namespace().is_none());

@@ -1,4 +1,4 @@
-//! The cached records of every release, and how news changes them. It makes no request.
+//! The cached records of every release, and how events change them. Nothing here makes a request.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -20,15 +20,16 @@ use super::{
 };
 
 #[derive(Default)]
-pub(super) struct Release {
+pub(super) struct CachedRelease {
     pub(super) tables: HashMap<Feed, Table>,
     pub(super) wake: Arc<Notify>,
-    /// The Secrets that its phases name.
+    /// The Secrets that the release's phases name.
     pub(super) secrets: HashSet<Name>,
 }
 
-impl Release {
-    /// Inline objects take several times their size, so a template and its revision hold them once.
+impl CachedRelease {
+    /// Makes the template and the newest revision share one copy of their phases, if those are
+    /// equal. Inline objects take several times their size in memory.
     pub(super) fn share_phases(&mut self) {
         let rows = self.tables.values_mut().flat_map(|table| table.rows.values_mut());
         let mut template = None;
@@ -50,7 +51,7 @@ impl Release {
         if template.spec.template.spec.phases != set.spec.content.phases {
             return;
         }
-        // Only a record that has just been decoded is not shared with a driver.
+        // Only a record that has just been decoded can be changed: a driver shares the others.
         if let Some(set) = Arc::get_mut(set) {
             set.spec.content.phases = template.spec.template.spec.phases.clone();
         } else if let Some(template) = Arc::get_mut(template) {
@@ -61,17 +62,17 @@ impl Release {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) releases: HashMap<ReleaseId, Release>,
+    pub(super) releases: HashMap<ReleaseId, CachedRelease>,
     /// The feeds that have not been listed yet, and the last error of each.
     pub(super) unlisted: HashMap<(Feed, Scope), Option<Error>>,
     /// The uid of each Secret that a phase could name.
     pub(super) secrets: HashMap<Name, (Feed, String)>,
-    /// Told of each release as it appears.
+    /// Gets the id of each release as it appears.
     pub(super) arrivals: Option<mpsc::UnboundedSender<ReleaseId>>,
 }
 
 impl State {
-    pub(super) fn release(&mut self, id: &ReleaseId) -> &mut Release {
+    pub(super) fn release(&mut self, id: &ReleaseId) -> &mut CachedRelease {
         if !self.releases.contains_key(id)
             && let Some(arrivals) = &self.arrivals
         {
@@ -118,13 +119,13 @@ impl State {
         }
     }
 
-    pub(super) fn take(&mut self, feed: Feed, scope: &Scope, event: Event) {
+    pub(super) fn handle_event(&mut self, feed: Feed, scope: &Scope, event: Event) {
         let is_secret = feed.record() == Record::Bundle;
         let (object, is_gone) = match event {
             Event::Changed(object) => (object, false),
             Event::Removed(object) => (object, true),
             Event::Failed(error) if error.is_not_found() => {
-                return self.take(
+                return self.handle_event(
                     feed,
                     scope,
                     Event::Listed(Vec::new(), ResourceVersion::default()),

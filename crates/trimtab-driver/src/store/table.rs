@@ -66,7 +66,7 @@ impl Table {
         }
     }
 
-    /// Lets the next list replace every row, though it has lower versions.
+    /// Lets the next list replace every row, even if the list has lower versions.
     pub(super) fn forget_versions(&mut self) {
         self.floor = ResourceVersion::default();
         self.rows.values_mut().for_each(|(version, _)| *version = ResourceVersion::default());
@@ -79,7 +79,8 @@ impl Table {
         }
     }
 
-    /// A list with no version is of a resource that does not exist.
+    /// Replaces the rows with a list's objects, except for rows that are newer than the list. An
+    /// empty `version` means that the resource does not exist.
     pub(super) fn listed(&mut self, feed: Feed, objects: &[&RawObject], version: &ResourceVersion) {
         if version.is_before(&self.floor) {
             return;

@@ -1,4 +1,4 @@
-//! Carrying a decision out: its statuses, its steps, and the events that they call for.
+//! Carrying out a decision: storing its statuses, running its steps, and publishing their events.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::{CONCURRENCY, Effect, Writer, bookkeeper::Bookkeeper};
 
 /// How long writes go on before the planner looks again, and may find a pause or a new revision.
 const BATCH: Duration = Duration::from_secs(1);
-/// Of repairs, and of warnings.
+/// The most events that one pass publishes about repairs and kept objects, and the most warnings.
 const EVENTS_PER_PASS: usize = 5;
 
 impl Driver {
@@ -118,7 +118,7 @@ impl Driver {
                 change.verb.as_str(),
                 change.item.key
             );
-            events.extend(self.announce(change));
+            events.extend(self.event_for(change));
             match &mut self.journal {
                 Some(journal) => journal.changes.push((change.clone(), notes)),
                 None if change.repair.is_some() => {}
@@ -137,8 +137,9 @@ impl Driver {
         true
     }
 
-    /// The event of a change that has been made, if it is worth one.
-    fn announce(&self, change: &Change) -> Option<Event> {
+    /// The event to publish for a change that has been made, if any. Counts a repair in the
+    /// metrics.
+    fn event_for(&self, change: &Change) -> Option<Event> {
         let key = &change.item.key;
         let digest = change.item.manifest.digest;
         if change.verb == planner::Verb::Keep

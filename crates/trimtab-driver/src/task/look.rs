@@ -1,6 +1,6 @@
-//! A driver that only looks: it observes and plans as any other, and acts on nothing.
+//! Read-only passes, for the web view: the driver observes and plans as usual, and runs no step.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use tokio::time::Instant;
 use trimtab_rollout::{
@@ -11,11 +11,12 @@ use trimtab_rollout::{
 
 use super::{Driver, Next};
 
+/// The result of [`Driver::look`].
 pub enum Look<'a> {
     /// There is nothing to plan, or not yet.
     Nothing(Next),
     Planned {
-        /// With the statuses that a driver would give them now.
+        /// The records, with the statuses that a driver would give them now.
         records: Records,
         decision: Box<Decision>,
         live: &'a Live,
@@ -25,11 +26,14 @@ pub enum Look<'a> {
 }
 
 impl Driver {
-    /// `reads` are those to make again, since no watch of the release's keeps them current.
+    /// Observes and plans the release, and writes nothing.
+    ///
+    /// `reads` are made again first, because none of the release's watches keeps their answers
+    /// current. The list is emptied unless there is nothing to plan.
     pub async fn look(&mut self, reads: &mut Vec<Read>) -> Result<Look<'_>, String> {
         let passes = Arc::clone(&self.shared.passes);
         let _permit = passes.acquire().await;
-        if let Some(next) = self.observe(Freshness::Cached).await? {
+        if let ControlFlow::Break(next) = self.observe(Freshness::Cached).await? {
             return Ok(Look::Nothing(next));
         }
         let reads = std::mem::take(reads);
@@ -44,8 +48,9 @@ impl Driver {
                 break decision;
             }
         };
-        let rediscovery =
-            self.doubts_catalog().then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
+        let rediscovery = self
+            .catalog_may_be_stale()
+            .then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
         Ok(Look::Planned {
             records: decision.overlay(&self.records),
             decision: Box::new(decision),

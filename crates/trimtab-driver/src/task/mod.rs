@@ -5,7 +5,7 @@ mod look;
 mod narrow;
 mod timers;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
@@ -24,19 +24,19 @@ use trimtab_rollout::{
 };
 
 pub use self::look::Look;
-use self::timers::Timers;
+use self::{narrow::Scan, timers::Timers};
 use crate::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
-    store::Unknown,
+    store::RecordsUnknown,
     teams::{Team, Turn},
 };
 
 /// What follows a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
-    /// Another one, at once.
+    /// Run another pass at once.
     Again,
-    /// The release is not fully known yet.
+    /// The release is not fully known yet. Wait for news, or until this time.
     Unknown(Option<Instant>),
     /// Nothing can be done until there is news, or until this time.
     Idle(Option<Instant>),
@@ -44,6 +44,7 @@ pub enum Next {
     Gone,
 }
 
+/// Runs the planner for one release, in the controller or in a command.
 pub struct Driver {
     shared: Arc<Shared>,
     release: ReleaseId,
@@ -55,11 +56,11 @@ pub struct Driver {
     record_failures: RecordFailures,
     attempt: Attempt,
     timers: Timers,
-    /// If someone takes it.
+    /// Set by a command that wants to show what the driver does. A controller keeps none.
     pub journal: Option<Journal>,
 }
 
-/// What a command that drives its release shows of that.
+/// What a driver has done and decided, for the command that runs it to show.
 #[derive(Default)]
 pub struct Journal {
     /// The records with the statuses of the last decision, stored or not.
@@ -75,7 +76,7 @@ pub struct Journal {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.observer.unsubscribe(&self.shared.hub, &self.release);
-        self.shared.hub.ignore(&self.release, false);
+        self.shared.hub.stop_ignoring(&self.release);
     }
 }
 
@@ -106,9 +107,10 @@ impl Driver {
         }
     }
 
+    /// Waits until the pass that `next` asks for is due.
     pub async fn wait(&self, next: Next) {
         match next {
-            // Without this, a release that needs no request to go on would keep its thread.
+            // Yield, or a release whose passes make no request would never give up its thread.
             Next::Again => tokio::task::yield_now().await,
             Next::Unknown(Some(time)) | Next::Idle(Some(time)) => {
                 drop(tokio::time::timeout_at(time, self.wake.notified()).await)
@@ -117,12 +119,15 @@ impl Driver {
         }
     }
 
-    /// Makes the next pass store every status, however recent its change. Returns whether there is one.
+    /// Makes the next pass store every changed status without the usual delay. Returns whether any
+    /// status is waiting to be stored.
     pub fn hasten(&mut self) -> bool {
         self.timers.hasten_status();
         self.timers.store_status_at().is_some()
     }
 
+    /// Observes, plans, and takes the most urgent action. A failure is logged, and retried with
+    /// backoff.
     pub async fn pass(&mut self) -> Next {
         let shared = Arc::clone(&self.shared);
         let permit =
@@ -152,15 +157,17 @@ impl Driver {
     async fn try_pass(&mut self) -> Result<Next, String> {
         let mut freshness = Freshness::Cached;
         loop {
-            if let Some(next) = self.observe(freshness).await? {
+            if let ControlFlow::Break(next) = self.observe(freshness).await? {
                 return Ok(next);
             }
-            let (mut decision, coverage) = match self.narrowed() {
-                Some(revisions) => (self.decide(&revisions, freshness), Coverage::Changed),
-                None => (self.decide(&self.reader.loaded.revisions, freshness), Coverage::All),
+            let (mut decision, coverage) = match self.choose_scan() {
+                Scan::Changed(revision) => (self.decide(&[revision], freshness), Coverage::Changed),
+                Scan::Everything => {
+                    (self.decide(&self.reader.loaded.revisions, freshness), Coverage::All)
+                }
             };
             if coverage == Coverage::All && decision.notes.reads.is_empty() {
-                self.take_note(&decision);
+                self.remember_decision(&decision);
             }
             let unstored_for = self.timers.unstored_for(Instant::now());
             let action =
@@ -199,7 +206,7 @@ impl Driver {
     }
 
     /// Keeps what later passes need of a decision on the whole release.
-    fn take_note(&mut self, decision: &Decision) {
+    fn remember_decision(&mut self, decision: &Decision) {
         if let Some(journal) = &mut self.journal {
             journal.view = decision.overlay(&self.records);
             journal.has_writes_left = decision.has_writes_left();
@@ -226,8 +233,9 @@ impl Driver {
             Instant::now()
                 + time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
         });
-        let rediscovery =
-            self.doubts_catalog().then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
+        let rediscovery = self
+            .catalog_may_be_stale()
+            .then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
         let times = [
             wake,
             next_poll,
@@ -242,11 +250,11 @@ impl Driver {
         Next::Idle(self.timers.healthy_until)
     }
 
-    /// Brings everything that the planner reads up to date, or says why there is nothing to plan.
-    async fn observe(&mut self, freshness: Freshness) -> Result<Option<Next>, String> {
+    /// Brings everything that the planner reads up to date. Breaks if there is nothing to plan now.
+    async fn observe(&mut self, freshness: Freshness) -> Result<ControlFlow<Next>, String> {
         let shared = Arc::clone(&self.shared);
         let records = match shared.store.records(&self.release) {
-            Err(Unknown::Listing) => return Ok(Some(Next::Unknown(None))),
+            Err(RecordsUnknown::Listing) => return Ok(ControlFlow::Break(Next::Unknown(None))),
             records => records.map_err(|unknown| unknown.to_string())?,
         };
         if !std::mem::replace(&mut self.records, records).is_same(&self.records) {
@@ -257,11 +265,11 @@ impl Driver {
             if let Some(journal) = &mut self.journal {
                 journal.view = Records::default();
             }
-            return Ok(Some(Next::Gone));
+            return Ok(ControlFlow::Break(Next::Gone));
         }
         if let Turn::Theirs(until) = self.turn() {
             self.stand_by();
-            return Ok(Some(Next::Idle(until)));
+            return Ok(ControlFlow::Break(Next::Idle(until)));
         }
         let catalog = self
             .catalog(freshness)
@@ -289,9 +297,13 @@ impl Driver {
         {
             self.check_access().await;
         }
-        // A fresh read counts only for the verdicts that came before it.
+        // Freshly read records confirm only the verdicts that were known before that read, so take
+        // in no newer watch events.
         if freshness != Freshness::Cached {
-            return Ok((!self.observer.is_current()).then_some(Next::Again));
+            return Ok(match self.observer.is_current() {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(Next::Again),
+            });
         }
         let news = self.observer.drain(&shared.hub, &self.release);
         let listing = self.observer.catch_up(&self.reader, news).await;
@@ -299,11 +311,16 @@ impl Driver {
             self.observer.live.hurry(Timestamp::now());
             self.timers.discovery.reset();
         }
-        Ok(listing.map(|patience| Next::Unknown(Some(patience))))
+        Ok(match listing {
+            Some(deadline) => ControlFlow::Break(Next::Unknown(Some(deadline))),
+            None => ControlFlow::Continue(()),
+        })
     }
 
+    /// Whether this process should drive the release now.
+    ///
     /// A controller acts on a namespaced release only as a service account, so that a team gains no
-    /// right through it.
+    /// right through it. It also leaves alone a namespace that runs its own controller.
     fn turn(&self) -> Turn {
         let is_controller = matches!(self.shared.actor, Actor::Controller { .. });
         if is_controller && self.release.namespace().is_some() && !self.records.names_accounts() {
@@ -312,10 +329,10 @@ impl Driver {
         self.shared.team.as_ref().map_or(Turn::Ours, Team::turn)
     }
 
-    /// Lets go of the release's objects, which someone else looks after.
+    /// Stops watching the release's objects and frees its content, while it is not our turn.
     fn stand_by(&mut self) {
         self.observer.unsubscribe(&self.shared.hub, &self.release);
-        self.shared.hub.ignore(&self.release, true);
+        self.shared.hub.ignore(&self.release);
         self.observer = Observer::new(self.release.clone());
         self.reader.loaded = Loaded::default();
         self.attempt = Attempt::default();
@@ -331,18 +348,19 @@ impl Driver {
         }
     }
 
-    fn doubts_catalog(&self) -> bool {
-        self.observer.lacks_kinds() || self.observer.doubts_catalog
+    fn catalog_may_be_stale(&self) -> bool {
+        self.observer.lacks_kinds() || self.observer.catalog_may_be_stale
     }
 
     async fn catalog(&mut self, freshness: Freshness) -> Result<Arc<Catalog>, Error> {
         let now = Instant::now();
         let has_waited = self.timers.discovery.at.is_none_or(|time| time <= now);
-        // A teardown takes a kind that is not served for one whose objects are gone.
-        let is_due = self.doubts_catalog() && (has_waited || freshness != Freshness::Cached);
+        // A teardown assumes that a kind which is not served has no objects left. So a pass on
+        // confirmed records does not wait for the backoff to refresh a doubtful catalog.
+        let is_due = self.catalog_may_be_stale() && (has_waited || freshness != Freshness::Cached);
         if is_due {
             self.timers.discovery.back_off(now);
-            self.observer.doubts_catalog = false;
+            self.observer.catalog_may_be_stale = false;
         }
         self.shared.discovery.catalog(is_due.then_some(now)).await
     }

@@ -11,11 +11,11 @@ const REDISCOVER: Backoff = Backoff::new(Duration::from_millis(50), Duration::fr
 /// Conflicts in a row before the driver slows down.
 const FREE_CONFLICTS: u32 = 5;
 
-/// Something that is tried again, each time after a longer wait.
+/// The timer of an operation that is retried with backoff.
 pub(super) struct Retry {
     backoff: Backoff,
     tries: u32,
-    /// `None` until it has been tried.
+    /// When the next try is due. `None` before the first try, and after a reset.
     pub(super) at: Option<Instant>,
 }
 
@@ -35,13 +35,13 @@ impl Retry {
 }
 
 pub(super) struct Timers {
-    /// After a pass that failed.
+    /// When to retry a pass that failed.
     pub(super) pass: Retry,
-    /// Of the catalog, while it lacks a kind or is in doubt.
+    /// When to run discovery again, while the catalog lacks a kind or may be stale.
     pub(super) discovery: Retry,
-    /// Of an account's rights, while it is refused a read.
+    /// When to check a service account's rights again, while it is refused a read.
     pub(super) access: Retry,
-    /// While the observer notes what is touched: when the decision on the whole release runs out.
+    /// While only changed objects are planned: when the whole release must be planned again.
     pub(super) healthy_until: Option<Instant>,
     /// Since when a status has differed from the stored one.
     unstored_since: Option<Instant>,
@@ -72,12 +72,12 @@ impl Timers {
         self.unstored_since.map_or(Duration::ZERO, |since| now - since)
     }
 
-    /// When a status that differs is stored, if one does.
+    /// When to store a status that differs from the stored one, if any does.
     pub(super) fn store_status_at(&self) -> Option<Instant> {
         self.unstored_since.map(|since| since + STATUS_DELAY)
     }
 
-    /// Makes a status that differs due now.
+    /// Skips the delay before a changed status is stored.
     pub(super) fn hasten_status(&mut self) {
         self.unstored_since = self.unstored_since.and_then(|since| since.checked_sub(STATUS_DELAY));
     }

@@ -12,9 +12,9 @@ use trimtab_rollout::{
     records::{Author, Authorship},
 };
 
-use super::Attempt;
+use super::PendingWrite;
 
-/// By group.
+/// The kinds that Kubernetes' `edit` role may write, by API group.
 pub const EDITORS_KINDS: [(&str, &[&str]); 7] = [
     ("", &["ConfigMap", "PersistentVolumeClaim", "Pod", "Secret", "Service", "ServiceAccount"]),
     ("apps", &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"]),
@@ -32,9 +32,10 @@ pub fn is_open_to_editors(kind: &GroupKind) -> bool {
         .any(|(group, kinds)| *group == &*kind.group && kinds.contains(&&*kind.kind))
 }
 
-impl Attempt<'_> {
-    /// Why the write must not be made.
-    pub(super) async fn objection(&self) -> Result<Option<String>, Error> {
+impl PendingWrite<'_> {
+    /// The reason to refuse the write, if it could lend the caller's rights to the revision's
+    /// author.
+    pub(super) async fn refusal(&self) -> Result<Option<String>, Error> {
         let Some(namespace) = self.reader.release.namespace() else { return Ok(None) };
         let is_removal = matches!(self.change.verb, Verb::Delete | Verb::Keep);
         if self.write.dry_run
@@ -49,15 +50,16 @@ impl Attempt<'_> {
             Some(Authorship::Recorded(author)) => Some(author),
             Some(Authorship::Unknown) | None => None,
         };
-        let why = match (self.review(namespace, author).await, author) {
-            // Every administrator may ask, so this user has no more to lend than the author has.
+        let why = match (self.review_access(namespace, author).await, author) {
+            // Every administrator may create an access review. A user who may not has no more
+            // rights to lend than the author has.
             (Err(error), _) if error.is_forbidden() => None,
             (Err(error), _) => return Err(error),
             (Ok(_), None) => Some("it is not known who wrote its manifest".to_owned()),
             (Ok(false), Some(Author { username, .. })) => {
                 Some(format!("its manifest is from {username}, who may not write it"))
             }
-            (Ok(true), Some(author)) => self.rehearse_as(author).await?,
+            (Ok(true), Some(author)) => self.dry_run_as(author).await?,
         };
         Ok(why.map(|why| {
             format!(
@@ -66,7 +68,7 @@ impl Attempt<'_> {
         }))
     }
 
-    async fn review(&self, namespace: &str, author: Option<&Author>) -> Result<bool, Error> {
+    async fn review_access(&self, namespace: &str, author: Option<&Author>) -> Result<bool, Error> {
         let attributes = json!({
             "namespace": namespace,
             "verb": if self.change.verb == Verb::Create { "create" } else { "patch" },
@@ -89,9 +91,12 @@ impl Attempt<'_> {
         Ok(*review.at("status.allowed") == true)
     }
 
-    /// The right to write a RoleBinding is not the right to grant every role, which only a dry run
-    /// shows. Whoever may not impersonate administers one namespace, as this author does.
-    async fn rehearse_as(&self, author: &Author) -> Result<Option<String>, Error> {
+    /// Makes the write as a dry run that impersonates the author, and returns why it was refused.
+    ///
+    /// An access review is not enough: the right to write a RoleBinding is not the right to grant
+    /// every role. If the caller may not impersonate, the write goes ahead, because such a caller
+    /// administers one namespace, as this author does.
+    async fn dry_run_as(&self, author: &Author) -> Result<Option<String>, Error> {
         let apply = self.write.collection().apply(
             self.write.key.name(),
             FIELD_MANAGER,
@@ -103,7 +108,8 @@ impl Attempt<'_> {
         };
         match error.code() {
             Some(403) if is_refused_impersonation(&error.to_string()) => Ok(None),
-            // That is why it is replaced. Its creation is checked too.
+            // The object is replaced because an update is invalid. Its creation is checked
+            // separately.
             Some(422) if self.change.verb == Verb::Replace => Ok(None),
             Some(400 | 403 | 422) => {
                 Ok(Some(format!("its manifest is from {}, who is told: {error}", author.username)))
@@ -113,7 +119,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Another refusal may quote the author's text, but never at its start.
+/// Whether a 403 refuses the impersonation itself. Only the start of the message is trusted,
+/// because other refusals may quote the author's text further on.
 fn is_refused_impersonation(message: &str) -> bool {
     let subject = ["users \"", "groups \"", "serviceaccounts \""];
     subject.iter().any(|subject| message.starts_with(subject))

@@ -28,6 +28,7 @@ use trimtab_rollout::{
 
 use crate::ObjectReader;
 
+/// Runs the planner's changes against the cluster, and collects what each did.
 pub struct Writer {
     reader: ObjectReader,
     dry_run: bool,
@@ -39,6 +40,7 @@ impl Writer {
         Self { reader, dry_run: false, effects: Mutex::default() }
     }
 
+    /// A writer whose writes the server checks and does not store.
     pub fn dry_run(reader: ObjectReader) -> Self {
         Self { dry_run: true, ..Self::new(reader) }
     }
@@ -63,13 +65,13 @@ impl Writer {
             mark: &|object| change.mark(object, release.label()),
             field_manager: FIELD_MANAGER,
             user: item.user.as_deref(),
-            // A team may not.
+            // The users of a namespaced release have no right to read CRDs.
             may_read_crds: release.namespace().is_none(),
             wants_whole_reply: self.reader.items(key).iter().any(|item| item.needs_full_object()),
             dry_run: self.dry_run,
             notes: Vec::new(),
         };
-        let mut attempt = Attempt { reader: &self.reader, change, write };
+        let mut pending = PendingWrite { reader: &self.reader, change, write };
         let update = Update {
             adopts: change.verb == Verb::Adopt,
             reverts_edits: change.revert_edits,
@@ -77,26 +79,28 @@ impl Writer {
             keeps_scale: change.guard.keeps_scale(),
         };
         let effect = match (change.verb, &change.live) {
-            _ if let Some(objection) = attempt.objection().await.transpose() => {
-                objection.map(|message| Effect::Failed(Fault { kind: FaultKind::Invalid, message }))
+            _ if let Some(refusal) = pending.refusal().await.transpose() => {
+                refusal.map(|message| Effect::Failed(Fault { kind: FaultKind::Invalid, message }))
             }
-            (Verb::Create, _) | (_, None) => attempt.create().await,
-            (Verb::Update, _) if let Some(pod) = &change.unblocks => attempt.unblock(pod).await,
-            (Verb::Update | Verb::Adopt, Some(live)) => attempt.write.update(live, update).await,
-            (Verb::Replace, Some(live)) => attempt.write.replace(live).await,
-            (Verb::Delete, Some(live)) => attempt.write.delete(live, Propagation::Background).await,
+            (Verb::Create, _) | (_, None) => pending.create().await,
+            (Verb::Update, _) if let Some(pod) = &change.unblocks => {
+                pending.delete_stuck_pod(pod).await
+            }
+            (Verb::Update | Verb::Adopt, Some(live)) => pending.write.update(live, update).await,
+            (Verb::Replace, Some(live)) => pending.write.replace(live).await,
+            (Verb::Delete, Some(live)) => pending.write.delete(live, Propagation::Background).await,
             (Verb::Keep, Some(live)) => {
-                attempt.write.merge(live, Change::unmarking(release.label())).await
+                pending.write.merge(live, Change::unmarking(release.label())).await
             }
         };
-        let mut effect = effect.unwrap_or_else(|error| match attempt.write.failed(&error) {
-            Effect::Failed(fault) => Effect::Failed(advise(fault, &error)),
+        let mut effect = effect.unwrap_or_else(|error| match pending.write.failed(&error) {
+            Effect::Failed(fault) => Effect::Failed(add_advice(fault, &error)),
             stale => stale,
         });
         if let Effect::Failed(fault) = &mut effect {
-            attempt.find_holder(fault).await;
+            pending.name_allocation_holder(fault).await;
         }
-        let mut effect = attempt.write.redact(effect);
+        let mut effect = pending.write.redact(effect);
         self.reader
             .conceal(match &mut effect {
                 Effect::Failed(fault) => vec![&mut fault.message],
@@ -124,15 +128,15 @@ impl Cluster for Writer {
     }
 }
 
-/// One change, on its way.
-struct Attempt<'a> {
+/// One change, with what is needed to write it.
+struct PendingWrite<'a> {
     reader: &'a ObjectReader,
     change: &'a Change,
     write: Write<'a>,
 }
 
-/// Adds the flag that is the way out, if there is one.
-fn advise(mut fault: Fault, error: &Error) -> Fault {
+/// Adds to the message the command-line flag that gets past the fault, if there is one.
+fn add_advice(mut fault: Fault, error: &Error) -> Fault {
     let details = error.status().and_then(|status| status.details.as_ref());
     fault.message += match fault.kind {
         FaultKind::Missing if details.is_some_and(|details| details.kind == "namespaces") => {
@@ -146,7 +150,7 @@ fn advise(mut fault: Fault, error: &Error) -> Fault {
     fault
 }
 
-impl Attempt<'_> {
+impl PendingWrite<'_> {
     async fn create(&mut self) -> Result<Effect, Error> {
         if self.write.dry_run
             && let Some(effect) = Box::pin(self.create_in_stand_in()).await?
@@ -156,7 +160,7 @@ impl Attempt<'_> {
         self.write.create().await
     }
 
-    async fn unblock(&mut self, pod: &StuckPod) -> Result<Effect, Error> {
+    async fn delete_stuck_pod(&mut self, pod: &StuckPod) -> Result<Effect, Error> {
         let options = json!({"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}});
         let delete = Collection::of::<Pod>(self.write.key.namespace()).delete(&pod.name, &options);
         if !self.write.dry_run {
@@ -164,7 +168,7 @@ impl Attempt<'_> {
                 Err(error) if error.is_conflict() || error.is_not_found() => {
                     return Ok(Effect::Stale);
                 }
-                // Someone with more rights can still do it by hand, so this fails nothing.
+                // Someone with more rights can still delete the Pod, so the fault is transient.
                 Err(error) => {
                     let message = format!("{}. trimtab could not: {error}", pod.why);
                     return Ok(Effect::Failed(Fault { kind: FaultKind::Transient, message }));
@@ -186,8 +190,9 @@ impl Attempt<'_> {
         })
     }
 
-    /// Names the object that has a value which only one may have.
-    async fn find_holder(&self, fault: &mut Fault) {
+    /// If a write failed because a unique value, such as a node port, is already allocated, adds
+    /// the object that holds the value to the fault.
+    async fn name_allocation_holder(&self, fault: &mut Fault) {
         let patterns = self.change.item.manifest.rules.allocated;
         if fault.kind != FaultKind::Invalid
             || patterns.is_empty()

@@ -17,30 +17,34 @@ use trimtab_client::{
 use trimtab_object::{digest::Digest, names::FIELD_MANAGER};
 use trimtab_rollout::knowledge::{Fault, FaultKind};
 
-use super::Attempt;
+use super::PendingWrite;
 
 const STAND_IN: &str = "default";
 
+/// The namespaces that exist, and the results of the dry runs that were made in `default` in place
+/// of a missing one.
 #[derive(Debug)]
 pub struct StandIn {
     existing: HashSet<String>,
-    /// One manifest may be meant for many namespaces.
+    /// The result of each dry run, by the manifest's digest: one manifest may be meant for many
+    /// namespaces.
     refusals: Mutex<HashMap<Digest, Arc<OnceCell<Option<Error>>>>>,
 }
 
 impl StandIn {
-    /// It takes the namespaces that exist.
+    /// `existing` are the names of the cluster's namespaces.
     pub fn new(existing: HashSet<String>) -> Self {
         Self { existing, refusals: Mutex::default() }
     }
 }
 
-impl Attempt<'_> {
-    /// What a dry run of creating the object comes to. `None` if the ordinary one tells as much.
+impl PendingWrite<'_> {
+    /// Checks the creation of an object whose namespace is missing, with a dry run in `default`.
+    /// `None` if the ordinary dry run would tell as much.
     pub(super) async fn create_in_stand_in(&self) -> Result<Option<Effect>, Error> {
-        let (manifest, is_wide) =
+        let (manifest, is_cluster_wide) =
             (&self.change.item.manifest, self.reader.release.namespace().is_none());
-        let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_wide);
+        let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_cluster_wide);
         let lacking = stand_in
             .zip(self.write.key.namespace())
             .filter(|(stand_in, own)| !stand_in.existing.contains(*own));
