@@ -27,13 +27,13 @@ pub(crate) struct Removal {
     /// The indexes of the removals that must finish first.
     after: Vec<usize>,
     timeout: Duration,
-    /// Whether it has left the file, so that its data is guarded as in an upgrade.
+    /// Whether the release has left the file, so that its data is guarded as in an upgrade.
     is_pruned: bool,
-    /// The ids of what it was found to lose. It may lose no more.
+    /// The ids of the losses that the plan found. The deletion may lose no more.
     losses: Vec<String>,
 }
 
-/// The releases that have left the file, each after those that needed it.
+/// The removals of the releases that have left the file, each after those that needed it.
 pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
     let names = Vec::from_iter(departed.keys().map(ToString::to_string));
     let needs = departed.values().map(|member| {
@@ -41,7 +41,8 @@ pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
             member.needs.iter().filter_map(|need| names.iter().position(|name| name == need)),
         )
     });
-    // They may have been applied from different versions of the file.
+    // The releases may have been applied from different versions of the file, so their needs may
+    // form a cycle. They are then deleted in no order.
     let needs = Some(Vec::from_iter(needs)).filter(|needs| schedule::order(needs).is_ok());
     let after = schedule::reversed(&needs.unwrap_or_else(|| vec![Vec::new(); names.len()]));
     let removal = |(name, after)| Removal {
@@ -54,7 +55,7 @@ pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
     names.into_iter().zip(after).map(removal).collect()
 }
 
-pub(crate) fn left(name: impl ToString) -> ReleaseOutcome {
+pub(crate) fn left_outcome(name: impl ToString) -> ReleaseOutcome {
     ReleaseOutcome::new(
         name,
         Outcome::Left,
@@ -62,7 +63,7 @@ pub(crate) fn left(name: impl ToString) -> ReleaseOutcome {
     )
 }
 
-pub(crate) fn leaving(name: impl ToString) -> ReleasePlan {
+pub(crate) fn leave_plan(name: impl ToString) -> ReleasePlan {
     ReleasePlan { name: name.to_string(), action: Action::Leave, preview: Preview::default() }
 }
 
@@ -93,7 +94,7 @@ impl Removal {
 }
 
 impl Stacks {
-    /// Plans each as if those before it were done, and notes its losses.
+    /// Plans each removal as if those before it were done, and stores its losses in it.
     pub(crate) async fn plan_removals(
         &self,
         removals: &mut [Removal],
@@ -102,7 +103,7 @@ impl Stacks {
     ) -> Result<Vec<ReleasePlan>, Error> {
         let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let (all, turns) = (&*removals, &Semaphore::new(schedule::BUSY));
-        // Each comes with what it and those before it delete.
+        // Each plan comes with the objects that this removal and those before it delete.
         let planning = schedule::run(&after, |at, earlier: Vec<&(_, HashSet<Key>)>| {
             let mut deleted =
                 HashSet::from_iter(earlier.iter().flat_map(|(_, keys)| keys).cloned());
@@ -155,7 +156,8 @@ impl Stacks {
         }
     }
 
-    /// `obstacle` is why none is begun.
+    /// Runs the removals in their order. With an `obstacle`, all are skipped, with that as the
+    /// reason.
     pub(crate) async fn remove_all(
         &self,
         removals: &[Removal],
@@ -165,7 +167,7 @@ impl Stacks {
     ) -> Vec<ReleaseOutcome> {
         let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let removing = schedule::run(&after, |at, earlier: Vec<&ReleaseOutcome>| {
-            let staying = earlier.iter().find(|outcome| !outcome.lets_others_go());
+            let staying = earlier.iter().find(|outcome| !outcome.unblocks_others());
             let obstacle =
                 obstacle.map(str::to_owned).or(staying
                     .map(|dependent| format!("{} needs it, and is still there", dependent.name)));
@@ -190,7 +192,8 @@ impl Stacks {
         removing.await
     }
 
-    /// The removals of a `delete`, their plan, and what has left the file and stays.
+    /// The removals of a `delete`, and their plan. The plan also lists the releases that have left
+    /// the file and stay.
     async fn prepare_deletion(
         &self,
         stack: &Stack,
@@ -221,7 +224,7 @@ impl Stacks {
         let mut releases =
             self.plan_removals(&mut removals, options, &Surroundings::default()).await?;
         releases[first..].reverse();
-        releases.extend(departed.keys().filter(|_| !options.prune).map(leaving));
+        releases.extend(departed.keys().filter(|_| !options.prune).map(leave_plan));
         Ok((removals, StackPlan { name: stack.name.clone(), plan_hash: None, releases }))
     }
 
@@ -256,7 +259,7 @@ impl Stacks {
             plan.releases
                 .iter()
                 .filter(|release| release.action == Action::Leave)
-                .map(|release| left(&release.name)),
+                .map(|release| left_outcome(&release.name)),
         );
         Ok(outcomes)
     }
@@ -270,7 +273,10 @@ pub(crate) fn refuse_partial_prune(stack: &Stack, options: &Options) -> Result<(
     Ok(())
 }
 
-/// A CRD's resources may go with the releases that are removed before it, so that loss waits for its turn.
+/// Refuses removals that would lose data which nobody has allowed them to lose.
+///
+/// The loss of a CRD's resources is not refused here if other releases are removed first. The
+/// resources may go with those, so that loss is checked when the removal runs.
 pub(crate) fn refuse_losses(
     removals: &[Removal],
     plans: &[ReleasePlan],
@@ -296,7 +302,7 @@ pub(crate) fn refuse_losses(
     Err(Error::Refused(refusals))
 }
 
-/// Why planned removals are stale: they would lose something more.
+/// A message for each removal that would now lose something that it was not planned to.
 pub(crate) fn new_losses(planned: &[Removal], now: &[Removal]) -> Vec<String> {
     let grown = planned
         .iter()
@@ -309,7 +315,8 @@ pub(crate) fn new_losses(planned: &[Removal], now: &[Removal]) -> Vec<String> {
         .collect()
 }
 
-/// Whether they can be run, as those of a file that someone has made by hand may not.
+/// Whether every index in `after` exists, and there is no cycle. A saved plan that was made by hand
+/// may break either rule.
 pub(crate) fn is_ordered(removals: &[Removal]) -> bool {
     let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
     after.iter().flatten().all(|at| *at < after.len()) && schedule::order(&after).is_ok()

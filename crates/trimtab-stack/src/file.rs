@@ -133,7 +133,7 @@ fn appended<T>(base: Option<Vec<T>>, more: Option<Vec<T>>) -> Option<Vec<T>> {
 }
 
 impl Helm {
-    fn under(self, over: Self) -> Self {
+    fn overlaid_with(self, over: Self) -> Self {
         Self {
             chart: over.chart.or(self.chart),
             repo: over.repo.or(self.repo),
@@ -149,7 +149,8 @@ impl Helm {
 }
 
 impl Release {
-    /// Takes its inline maps from `written`, in which a scalar such as `0755` means what it does to Helm.
+    /// Replaces the inline values and rules with those of `written`, which was parsed by Helm's
+    /// rules, so that a scalar such as `0755` means what it does to Helm.
     fn read_as_helm(&mut self, written: &Value) {
         let values = self.helm.iter_mut().flat_map(|helm| helm.values.iter_mut().flatten());
         let all = values
@@ -159,12 +160,12 @@ impl Release {
             .for_each(|(own, layer)| own.value = layer.clone());
     }
 
-    /// Itself, with what an environment says of it.
-    pub(crate) fn under(self, over: Self) -> Self {
+    /// This release, with an environment's overrides.
+    pub(crate) fn overlaid_with(self, over: Self) -> Self {
         Self {
             name: self.name,
             namespace: over.namespace.or(self.namespace),
-            helm: self.helm.into_iter().chain(over.helm).reduce(Helm::under),
+            helm: self.helm.into_iter().chain(over.helm).reduce(Helm::overlaid_with),
             files: over.files.or(self.files),
             kustomize: over.kustomize.or(self.kustomize),
             needs: over.needs.or(self.needs),
@@ -180,7 +181,7 @@ impl Release {
 }
 
 impl Defaults {
-    pub(crate) fn under(self, over: Self) -> Self {
+    pub(crate) fn overlaid_with(self, over: Self) -> Self {
         Self {
             timeout: over.timeout.or(self.timeout),
             create_namespace: over.create_namespace.or(self.create_namespace),
@@ -242,7 +243,8 @@ impl Source<'_> {
         Ok(file)
     }
 
-    /// The parser takes much stack for each level of nesting, so it gets a thread with room for all.
+    /// Deserializes on a thread with a large stack, because the parser needs much of it for each
+    /// level of nesting.
     fn typed(&self) -> Result<File, Error> {
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);

@@ -1,7 +1,8 @@
-//! Objects that move from one release of a stack to another, and those that two releases want.
+//! Objects that move from one release of a stack to another, and objects that two releases want.
 //!
-//! One that moves gets its new release's label before any rollout. The old release then has nothing to
-//! delete, and the new one finds it as its own, in whichever order they go and wherever a call is cut off.
+//! An object that moves gets its new release's label before any rollout. The old release then has
+//! nothing to delete, and the new one finds the object as its own. That holds in whichever order
+//! they roll out, and wherever a call is interrupted.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,15 +20,17 @@ use trimtab_rollout::identity::ReleaseId;
 /// A release of the stack, or one that was.
 pub(crate) struct Participant {
     pub(crate) id: ReleaseId,
+    /// The objects that the release has now.
     pub(crate) held: OwnedObjects,
+    /// The objects that the release is to have.
     pub(crate) wanted: OwnedObjects,
-    /// Whether none of its revisions has encrypted values, or may have.
+    /// Whether it is certain that none of the release's revisions has encrypted values.
     pub(crate) is_plain: bool,
-    /// Why the call leaves it as it is, and the way out, if it does.
+    /// Set if the call does not touch this release: the reason, and what the user can do about it.
     pub(crate) left_alone: Option<&'static str>,
 }
 
-/// A stored format, in saved plans.
+/// One object that changes its release. A stored format, in saved plans.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Move {
     group: String,

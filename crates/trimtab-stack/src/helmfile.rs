@@ -7,7 +7,7 @@ use trimtab_input as input;
 use trimtab_input::{Input, helm::overlay};
 use trimtab_object::json::Fields;
 
-use crate::import::{Imported, Written, finish};
+use crate::import::{Imported, ImportedRelease, finish};
 
 /// A helmfile, and what of it is left out.
 struct Helmfile {
@@ -55,7 +55,7 @@ impl Helmfile {
         helm
     }
 
-    fn release(&mut self, release: &Value) -> Written {
+    fn release(&mut self, release: &Value) -> ImportedRelease {
         let (name, mut helm) = (release.text("name"), self.chart(release));
         let (templates, mut values): (Vec<_>, Vec<_>) = release
             .items("values")
@@ -113,7 +113,7 @@ impl Helmfile {
         let rest = rest.into_iter().filter_map(|(key, value)| {
             Some((key.to_owned(), value.filter(|value| !value.is_null())?))
         });
-        Written {
+        ImportedRelease {
             name: name.to_owned(),
             namespace: release.text("namespace").to_owned(),
             rest: rest.collect(),
@@ -122,7 +122,8 @@ impl Helmfile {
 }
 
 impl Imported {
-    /// The releases of a helmfile that has no templates. Paths stay as they are, so the file belongs beside it.
+    /// Converts a helmfile that has no templates. Paths stay as they are, so the stack file belongs
+    /// beside the helmfile.
     pub fn from_helmfile(path: &Path) -> Result<Self, input::Error> {
         let name = path.display().to_string();
         let bytes = std::fs::read(path)

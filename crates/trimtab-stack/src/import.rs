@@ -13,7 +13,7 @@ use trimtab_rollout::api::is_group_name;
 
 use crate::Stacks;
 
-/// A stack file, and what it could not say.
+/// A generated stack file, and what it could not express.
 #[derive(Debug)]
 pub struct Imported {
     /// The file's text. **Its inline values may be secret.**
@@ -25,7 +25,7 @@ pub struct Imported {
 /// One release, with its keys in the order in which people write them.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Written {
+pub(crate) struct ImportedRelease {
     pub(crate) name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) namespace: String,
@@ -33,10 +33,10 @@ pub(crate) struct Written {
     pub(crate) rest: Map<String, Value>,
 }
 
-/// Gives each release a name of its own, and writes the file.
+/// Gives each release a unique and valid name, resolves its `needs`, and renders the file.
 pub(crate) fn finish(
     defaults: Value,
-    mut releases: Vec<Written>,
+    mut releases: Vec<ImportedRelease>,
     mut omissions: Vec<String>,
 ) -> Result<Imported, input::Error> {
     let mut counts = BTreeMap::<String, usize>::new();
@@ -53,7 +53,7 @@ pub(crate) fn finish(
         names.insert(format!("{}/{old}", release.namespace), release.name.clone());
         names.entry(old).or_insert(release.name.clone());
     }
-    for Written { name, namespace, rest } in &mut releases {
+    for ImportedRelease { name, namespace, rest } in &mut releases {
         let Some(Value::Array(needs)) = rest.get_mut("needs") else { continue };
         needs.retain_mut(|need| {
             // A helmfile writes [CONTEXT/][NAMESPACE/]NAME.
@@ -73,7 +73,7 @@ pub(crate) fn finish(
     struct File {
         name: &'static str,
         defaults: Value,
-        releases: Vec<Written>,
+        releases: Vec<ImportedRelease>,
     }
     let yaml = serde_saphyr::to_string(&File { name: "imported", defaults, releases });
     let yaml = yaml.map_err(|error| input::Error(error.to_string()))?;
@@ -84,7 +84,7 @@ pub(crate) fn finish(
 }
 
 impl Stacks {
-    /// The releases that Helm has deployed, in one namespace or in all.
+    /// A stack file for the releases that Helm has deployed, in one namespace or in all.
     pub async fn import(&self, namespace: Option<&str>) -> Result<Imported, Error> {
         let query =
             Query::new(Collection::of::<Secret>(namespace)).labels("owner=helm").metadata_only();
@@ -121,7 +121,7 @@ impl Stacks {
             if record["config"].as_object().is_some_and(|values| !values.is_empty()) {
                 helm["values"] = json!([record["config"]]);
             }
-            releases.push(Written {
+            releases.push(ImportedRelease {
                 name: name.to_owned(),
                 namespace,
                 rest: Map::from_iter([("helm".to_owned(), helm)]),
@@ -158,7 +158,7 @@ fn imported_values_read_back_as_they_were() {
     ];
     let values = Map::from_iter(texts.map(|text| (text.to_owned(), json!([text, null, {}, 1.5]))));
     let rest = Map::from_iter([("helm".to_owned(), json!({"values": [values]}))]);
-    let written = Written { name: "web".to_owned(), rest, ..Written::default() };
+    let written = ImportedRelease { name: "web".to_owned(), rest, ..ImportedRelease::default() };
     let text = finish(json!({}), vec![written], Vec::new()).unwrap().text;
     let read = input::Input::documents("", text.as_bytes()).unwrap();
     assert_eq!(read[0]["releases"][0]["helm"]["values"][0], json!(values), "{text}");

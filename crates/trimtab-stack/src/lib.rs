@@ -43,7 +43,7 @@ impl Stacks {
         Self { releases }
     }
 
-    /// The same, for the many calls of one command: see [`Releases::for_many`].
+    /// A copy for the many calls of one command: see [`Releases::for_many`].
     async fn for_many(&self) -> Result<Self, Error> {
         self.releases.for_many().await.map(Self::new)
     }
@@ -56,13 +56,13 @@ impl Stacks {
 /// How a stack is applied or deleted.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Those of each rollout. Their `plan_hash` is the whole stack's.
+    /// The flags of each release's rollout. `plan_hash` is the hash of the whole stack's plan.
     pub flags: Flags,
     /// Delete the releases that have left the file.
     pub prune: bool,
     /// What becomes of the objects of a release that is deleted, unless `flags` allow every loss.
     pub objects: Objects,
-    /// The time for each release, in place of the file's.
+    /// The timeout for each release, in place of the one in the file.
     pub timeout: Option<Duration>,
     /// Wait only for the releases that another one needs.
     pub no_wait: bool,
@@ -71,39 +71,40 @@ pub struct Options {
 /// What happens to one release.
 #[derive(Debug)]
 pub enum Event<'a> {
-    /// It has its turn.
+    /// Work on the release has begun.
     Started,
-    /// What its call tells of.
+    /// The release's rollout or deletion reports progress.
     Progress(Progress<'a>),
-    /// Its turn is over.
+    /// The release is done, has failed, or was skipped.
     Finished(&'a ReleaseOutcome),
 }
 
-/// Takes the name of a release, and what happens to it.
+/// A callback for events. Its first argument is the name of the release.
 pub type Listener<'a> = &'a (dyn Fn(&str, Event<'_>) + Sync);
 
 /// What has become of a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Outcome {
-    /// It has a new revision, which has completed.
+    /// The release has a new revision, which has completed.
     RolledOut,
-    /// Its template had rolled out already.
+    /// The release's template had rolled out already.
     Unchanged,
-    /// The same, but the call has put back objects that were missing or had been changed.
+    /// The template had rolled out already, but objects were missing or had been changed, and were
+    /// put back.
     Repaired,
-    /// It was not waited for.
+    /// The rollout has begun, and was not waited for.
     Started,
-    /// It is in Observe mode.
+    /// The release is in Observe mode.
     Observed,
-    /// Its plan must be approved first.
+    /// The release's plan must be approved first.
     AwaitingApproval,
-    /// It is gone.
+    /// The release was deleted.
     Deleted,
-    /// It is not in the file any more, and is still installed.
+    /// The release is not in the file any more, and is still installed.
     Left,
-    /// Its own call has failed.
+    /// The release's own rollout or deletion has failed.
     Failed,
-    /// It was not begun, because of another release.
+    /// The release was not begun, because of another release.
     Skipped,
 }
 
@@ -119,17 +120,17 @@ impl From<Ending> for Outcome {
     }
 }
 
-/// One release's part of a call.
+/// The result of applying or deleting a stack, for one release.
 #[derive(Clone, Debug, Serialize)]
 pub struct ReleaseOutcome {
     /// `NAME` or `NAMESPACE/NAME`.
     pub name: String,
-    /// What has become of it.
+    /// What has become of the release.
     pub outcome: Outcome,
-    /// Its newest revision, if it has rolled one out.
+    /// The release's newest revision, if it has rolled one out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
-    /// Why, if that needs saying.
+    /// The reason for the outcome, or details of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -139,8 +140,8 @@ impl ReleaseOutcome {
         Self { name: name.to_string(), outcome, revision: None, message }
     }
 
-    /// Whether those that wait for it may go ahead.
-    fn lets_others_go(&self) -> bool {
+    /// Whether the releases that wait for this one may go ahead.
+    fn unblocks_others(&self) -> bool {
         !matches!(self.outcome, Outcome::Failed | Outcome::Skipped | Outcome::AwaitingApproval)
     }
 }
@@ -149,11 +150,11 @@ impl ReleaseOutcome {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackPlan {
-    /// The stack.
+    /// The stack's name.
     pub name: String,
     /// What `--plan-hash` takes. There is none if a release's plan is incomplete.
     pub plan_hash: Option<String>,
-    /// In an order in which they can go.
+    /// The plan of each release, in an order in which they can run.
     pub releases: Vec<ReleasePlan>,
 }
 
@@ -161,11 +162,11 @@ pub struct StackPlan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
-    /// It is rolled out, or repaired.
+    /// Roll the release out, or repair it.
     Apply,
-    /// It is deleted.
+    /// Delete the release.
     Delete,
-    /// It has left the file, and stays.
+    /// Leave the release installed, though it is no longer in the file.
     Leave,
 }
 
@@ -174,9 +175,9 @@ pub enum Action {
 pub struct ReleasePlan {
     /// `NAME` or `NAMESPACE/NAME`.
     pub name: String,
-    /// What is done with it.
+    /// What is done with the release.
     pub action: Action,
-    /// Its steps.
+    /// The release's steps.
     #[serde(flatten)]
     pub preview: Preview,
 }
@@ -187,8 +188,8 @@ pub struct ReleasePlan {
 pub struct ReleaseState {
     /// `NAME` or `NAMESPACE/NAME`.
     pub name: String,
-    /// Whether the file has it.
+    /// Whether the stack file lists the release.
     pub is_in_file: bool,
-    /// `None` if it is not installed.
+    /// `None` if the release is not installed.
     pub status: Option<Status>,
 }

@@ -17,7 +17,7 @@ use trimtab_rollout::{
 use crate::{ReleaseState, Stack, Stacks, model::StackRelease, schedule};
 
 impl Stack {
-    /// The annotation that says of a release that it is this entry of the stack.
+    /// The value of the annotation that marks a release as a member of this stack.
     pub(crate) fn membership(&self, entry: &StackRelease) -> String {
         let (name, environment) = (self.name.clone(), self.environment.clone());
         let needs = entry.needs.iter().map(ToString::to_string).collect();
@@ -31,7 +31,15 @@ impl Stack {
 
 pub(crate) type Members = BTreeMap<ReleaseId, Membership>;
 
-/// Those in one place, the teardowns that were cut off included.
+/// What to do if the user may not list the releases of a scope or a namespace.
+#[derive(PartialEq)]
+enum IfForbidden {
+    Fail,
+    Skip,
+}
+
+/// The members of any stack in one scope and namespace. The sets are listed too, to find a release
+/// whose teardown was interrupted after its deployment had gone.
 async fn list(
     client: &Client,
     scope: ApiScope,
@@ -73,23 +81,26 @@ async fn list(
     Ok(members)
 }
 
-/// The releases of every stack. Whoever may not look everywhere gets those in the file's namespaces.
+/// The releases of every stack. A user who may not list all namespaces gets the releases in the
+/// file's namespaces.
 pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
     // A place that cannot be listed is left out only if the file has no release there.
-    let has_release_in = |namespace: Option<&str>| {
-        stack.entries.iter().any(|entry| entry.is_active() && entry.id.namespace() == namespace)
+    let if_forbidden = |namespace: Option<&str>| {
+        let is_there =
+            |entry: &StackRelease| entry.is_active() && entry.id.namespace() == namespace;
+        if stack.entries.iter().any(is_there) { IfForbidden::Fail } else { IfForbidden::Skip }
     };
-    let allowed = |listed: Result<Members, api::Error>, is_needed: bool| match listed {
-        Err(error) if error.is_forbidden() && !is_needed => Ok(None),
+    let allowed = |listed: Result<Members, api::Error>, policy: IfForbidden| match listed {
+        Err(error) if error.is_forbidden() && policy == IfForbidden::Skip => Ok(None),
         listed => listed.map(Some).doing("list the stack's releases"),
     };
-    let (wide, narrow) = futures::join!(
+    let (cluster_wide, namespaced) = futures::join!(
         list(client, ApiScope::Cluster, None),
         list(client, ApiScope::Namespaced, None)
     );
-    let mut members = allowed(wide, has_release_in(None))?.unwrap_or_default();
-    match allowed(narrow, false)? {
-        Some(narrow) => members.extend(narrow),
+    let mut members = allowed(cluster_wide, if_forbidden(None))?.unwrap_or_default();
+    match allowed(namespaced, IfForbidden::Skip)? {
+        Some(namespaced) => members.extend(namespaced),
         None => {
             for namespace in
                 BTreeSet::from_iter(stack.entries.iter().filter_map(|entry| entry.id.namespace()))
@@ -97,7 +108,7 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
                 members.extend(
                     allowed(
                         list(client, ApiScope::Namespaced, Some(namespace)).await,
-                        has_release_in(Some(namespace)),
+                        if_forbidden(Some(namespace)),
                     )?
                     .unwrap_or_default(),
                 );
@@ -107,7 +118,8 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
     Ok(members)
 }
 
-/// Those of this stack and environment that its file does not have, enabled or not.
+/// The members of this stack and environment that are no longer in its file. A disabled release is
+/// still in the file.
 pub(crate) fn departed(members: &Members, stack: &Stack) -> Members {
     let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
     let departed = members.iter().filter(|(id, member)| stack.has(member) && !listed.contains(id));

@@ -1,5 +1,5 @@
-//! A stack file, checked and resolved for one environment. It is pure, but for reading that file and
-//! the rules that an environment merges.
+//! A stack file, checked and resolved for one environment. The only I/O here is on local files: the
+//! stack file, the rules that an environment merges, and whether a chart is a path.
 
 use std::{
     collections::BTreeMap,
@@ -28,11 +28,11 @@ const BYTES: u64 = 4 << 20;
 const RELEASES: usize = 5000;
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A file, or what such a file would hold.
+/// One layer of values or rules: a file, or a map in the stack file.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Layer {
     File(PathBuf),
-    /// With its place in the stack file.
+    /// The map's place in the stack file, as `FILE:LINE`, and the map.
     Inline(String, Value),
 }
 
@@ -40,7 +40,7 @@ pub(crate) enum Layer {
 #[derive(Clone, Debug)]
 pub(crate) struct StackRelease {
     pub(crate) id: ReleaseId,
-    /// With none, the context's.
+    /// The default namespace of the release's objects. `None` uses that of the kubeconfig context.
     pub(crate) namespace: Option<String>,
     pub(crate) chart: Option<Chart>,
     pub(crate) values: Vec<Layer>,
@@ -69,7 +69,7 @@ pub struct Stack {
     pub(crate) name: String,
     pub(crate) environment: Option<String>,
     pub(crate) context: Option<String>,
-    /// Each after those that it needs.
+    /// The releases, each after those that it needs.
     pub(crate) entries: Vec<StackRelease>,
     pub(crate) has_selector: bool,
 }
@@ -107,7 +107,7 @@ impl Stack {
             return Err(source.error(surplus, format!("a stack has at most {RELEASES} releases")));
         }
         let resolver = Resolver::new(source, folder, &file)?;
-        // A mistake in one environment is found while working on another.
+        // Check the other environments too, so that a mistake in one is found early.
         for other in file.environments.keys().filter(|name| Some(name.as_str()) != environment) {
             resolver.overrides(Some(other))?;
         }
@@ -126,7 +126,8 @@ impl Stack {
         })
     }
 
-    /// Narrows it to the releases whose labels match. Each also has `name` and `namespace` as labels.
+    /// Selects only the releases whose labels match. Each release also has `name` and `namespace`
+    /// as labels.
     pub fn select(&mut self, selector: &str) -> Result<(), Error> {
         let parsed = Selector::parse(selector).map_err(Error)?;
         self.has_selector = true;
@@ -141,7 +142,8 @@ impl Stack {
         }
     }
 
-    /// What its charts are told of the cluster where there is none, as by Helm's flags of these names.
+    /// Sets what charts are told of the cluster when they are rendered without one, as Helm's
+    /// `--kube-version` and `--api-versions` do.
     pub fn assume_cluster(&mut self, kube_version: Option<&str>, api_versions: &[String]) {
         for chart in self.entries.iter_mut().filter_map(|entry| entry.chart.as_mut()) {
             chart.kube_version = kube_version.map(str::to_owned);
@@ -149,12 +151,12 @@ impl Stack {
         }
     }
 
-    /// Its name.
+    /// The stack's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The only kubeconfig context in which its environment may be used.
+    /// The only kubeconfig context in which the chosen environment may be used.
     pub fn context(&self) -> Option<&str> {
         self.context.as_deref()
     }
@@ -166,7 +168,8 @@ impl Stack {
     }
 }
 
-/// Maps are merged and lists are appended. `null` takes a setting back, and all else replaces.
+/// Merges `later` over `base`. Maps are merged and lists are appended. `null` removes a setting,
+/// and any other value replaces it.
 fn merge_rules(base: &mut Value, later: Value) {
     match (base, later) {
         (Value::Object(base), Value::Object(later)) => {
@@ -186,7 +189,7 @@ struct Resolver<'a> {
     source: &'a Source<'a>,
     folder: &'a Path,
     file: &'a File,
-    /// Of the file's releases, in its order.
+    /// The ids of the file's releases, in the file's order.
     ids: Vec<ReleaseId>,
 }
 
@@ -209,7 +212,8 @@ impl<'a> Resolver<'a> {
         Ok(Self { source, folder, file, ids })
     }
 
-    /// A namespaced release may go by its bare name, if no other has that.
+    /// The index of the release with this name. A namespaced release may go by its bare name, if no
+    /// other release has that name.
     fn find<T>(&self, name: &str, at: &Spanned<T>) -> Result<usize, Error> {
         let (namespace, bare) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
         let namesakes =
@@ -250,12 +254,13 @@ impl<'a> Resolver<'a> {
     fn entries(&self, environment: Option<&str>) -> Result<Vec<StackRelease>, Error> {
         let mut overrides = self.overrides(environment)?;
         let of_environment = environment.and_then(|name| self.file.environments.get(name));
-        let defaults = self.file.defaults.clone().under(
+        let defaults = self.file.defaults.clone().overlaid_with(
             of_environment.map(|environment| environment.defaults.clone()).unwrap_or_default(),
         );
         let (mut entries, mut needs, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for (at, written) in self.file.releases.iter().enumerate() {
-            let release = written.value.clone().under(overrides.remove(&at).unwrap_or_default());
+            let release =
+                written.value.clone().overlaid_with(overrides.remove(&at).unwrap_or_default());
             let own = release.needs.clone().unwrap_or_default();
             let found = own
                 .iter()
@@ -289,7 +294,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The layers of a release's rules as one, each over those before it.
+    /// Merges a release's rules and those of the environment into one layer. The later wins.
     fn rules(&self, written: [Option<Spanned<Value>>; 2]) -> Result<Option<Layer>, Error> {
         let layers = written.into_iter().flatten().map(|layer| self.layer(layer));
         let mut layers = layers.collect::<Result<Vec<_>, _>>()?;

@@ -1,4 +1,5 @@
-//! From a stack's entries to packages, each rendered as if what it needs were there.
+//! Rendering a stack's releases into packages, each as if the releases that it needs had rolled
+//! out.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -28,12 +29,12 @@ use crate::{
 
 /// What releases are about to add to the cluster.
 #[derive(Clone, Default)]
-pub(crate) struct Supply {
+pub(crate) struct ExpectedAdditions {
     served: BTreeSet<Kind>,
     pub(crate) surroundings: Surroundings,
 }
 
-impl Supply {
+impl ExpectedAdditions {
     pub(crate) fn add(&mut self, other: &Self) {
         self.served.extend(other.served.iter().cloned());
         let (own, other) = (&mut self.surroundings, &other.surroundings);
@@ -59,32 +60,35 @@ impl Supply {
 pub(crate) struct Packaged {
     pub(crate) package: Package,
     pub(crate) redactor: Redactor,
-    /// What it changes, if it has not rolled out yet.
+    /// What the package would change, if it has not rolled out yet.
     pub(crate) change: Option<PendingChange>,
-    /// What its plan and its check count on.
+    /// What the release's plan and check assume that its needs have done.
     pub(crate) surroundings: Surroundings,
-    /// Its own, and that of all that it needs.
-    pub(crate) supply: Supply,
+    /// What this release and all that it needs will add to the cluster.
+    pub(crate) additions: ExpectedAdditions,
 }
 
 impl Packaged {
-    /// Notes what `package` would change, and adds what it supplies to what its needs do.
+    /// Finds what `package` would change, and adds that to `additions`, which are those of its
+    /// needs.
     pub(crate) async fn new(
         releases: &Releases,
         package: Package,
         redactor: Redactor,
-        mut supply: Supply,
+        mut additions: ExpectedAdditions,
     ) -> Result<Self, Error> {
-        let surroundings =
-            Surroundings { install_check: InstallCheck::Thorough, ..supply.surroundings.clone() };
+        let surroundings = Surroundings {
+            install_check: InstallCheck::Thorough,
+            ..additions.surroundings.clone()
+        };
         let change = releases.pending_change(&package).await?;
         if let Some(change) = &change {
-            supply.add_content(&change.content);
-            supply.surroundings.namespaces.extend(
+            additions.add_content(&change.content);
+            additions.surroundings.namespaces.extend(
                 package.id.namespace().filter(|_| package.creates_namespace).map(str::to_owned),
             );
         }
-        Ok(Self { package, redactor, change, surroundings, supply })
+        Ok(Self { package, redactor, change, surroundings, additions })
     }
 }
 
@@ -94,7 +98,8 @@ pub(crate) struct Packager {
     /// The namespace of the releases that name none.
     home: String,
     library: Library,
-    /// Helm takes a core, and some memory.
+    /// Limits how many releases are rendered at once: each run of Helm takes a core, and some
+    /// memory.
     turns: Semaphore,
 }
 
@@ -109,7 +114,7 @@ impl Packager {
         }
     }
 
-    /// With no cluster, as `helm template` would.
+    /// Renders one release. If `cluster` is `None`, a chart is rendered as by `helm template`.
     pub(crate) async fn package(
         &self,
         entry: &StackRelease,
@@ -150,7 +155,7 @@ impl Packager {
         let owned = (entry.clone(), namespace.to_owned());
         let reading = tokio::task::spawn_blocking(move || read(&owned.0, &owned.1, deadline));
         let mut input = reading.await.map_err(|error| input::Error(error.to_string()))??;
-        // No command will be there to skip them.
+        // With no cluster the output is applied by something else, which would not skip the hooks.
         if flags.no_hooks && cluster.is_none() {
             input.drop_hooks();
         }
@@ -188,7 +193,7 @@ impl Packager {
         releases.package_stack_chart(input, id, namespace, chart, flags, listen).await
     }
 
-    /// Packages these entries against the cluster. `needs` is among them.
+    /// Renders these releases against the cluster, each after those of them that it needs.
     pub(crate) async fn package_all(
         &self,
         releases: &Releases,
@@ -200,19 +205,20 @@ impl Packager {
             &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
         let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id)));
         let packaged = schedule::run(&needs, |at, needed: Vec<&Result<Packaged, Error>>| {
-            let mut supply = Supply::default();
-            needed.into_iter().flatten().for_each(|need| supply.add(&need.supply));
+            let mut additions = ExpectedAdditions::default();
+            needed.into_iter().flatten().for_each(|need| additions.add(&need.additions));
             async move {
-                let cluster = cluster.clone().with(supply.served.iter().cloned());
+                let cluster = cluster.clone().with(additions.served.iter().cloned());
                 let (package, redactor) =
                     self.package(entries[at], Some((releases, &cluster)), flags, listen).await?;
-                Packaged::new(releases, package, redactor, supply).await
+                Packaged::new(releases, package, redactor, additions).await
             }
         });
         all_or_refused(packaged.await)
     }
 
-    /// What each of `ids` waits for among them, also by way of releases that are not.
+    /// For each of `ids`, the indexes in `ids` of the releases that it must wait for. A need that
+    /// is not in `ids` is replaced by its own needs.
     pub(crate) fn needs_among(&self, ids: &[&ReleaseId]) -> Vec<Vec<usize>> {
         let places = HashMap::<_, _>::from_iter(ids.iter().copied().zip(0..));
         let mut nearest = HashMap::<&ReleaseId, BTreeSet<usize>>::new();
@@ -230,7 +236,7 @@ impl Packager {
     }
 }
 
-/// Every result, or every error.
+/// All the values, or one refusal with the reasons of all the errors.
 pub(crate) fn all_or_refused<T>(results: Vec<Result<T, Error>>) -> Result<Vec<T>, Error> {
     let (mut values, mut reasons) = (Vec::new(), Vec::new());
     for result in results {
@@ -243,13 +249,13 @@ pub(crate) fn all_or_refused<T>(results: Vec<Result<T, Error>>) -> Result<Vec<T>
     if reasons.is_empty() { Ok(values) } else { Err(Error::Refused(reasons)) }
 }
 
-/// All but the chart.
+/// Reads all of a release's input except its chart.
 fn read(entry: &StackRelease, namespace: &str, deadline: Instant) -> Result<Input, input::Error> {
     let mut input = Input::new();
     input.set_deadline(deadline);
     entry.files.iter().try_for_each(|path| input.add_path(path))?;
     entry.kustomize.iter().try_for_each(|folder| input.add_kustomization(folder))?;
-    // What leaves the file goes.
+    // Rules that are removed from the stack file must not stay on the release.
     input.reset_rules();
     match &entry.rules {
         Some(Layer::File(path)) => input.set_rules(path)?,
@@ -266,9 +272,11 @@ fn read(entry: &StackRelease, namespace: &str, deadline: Instant) -> Result<Inpu
 }
 
 impl Stack {
-    /// Its releases as `render` gives them, with no cluster. `home` is the namespace of those that name none.
+    /// Renders the stack's releases with no cluster, as the command `render` does. `home` is the
+    /// namespace of the releases that name none.
     ///
-    /// If a manifest holds anything that came from an encrypted value, the call needs [`Secrets::Shown`].
+    /// If a manifest holds anything that came from an encrypted value, the call needs
+    /// [`Secrets::Shown`].
     pub async fn package(
         &self,
         home: &str,

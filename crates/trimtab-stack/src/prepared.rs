@@ -23,10 +23,10 @@ use crate::{
 };
 
 /// One release to apply.
-pub(crate) struct Unit {
+pub(crate) struct PreparedRelease {
     pub(crate) package: Package,
     pub(crate) timeout: Duration,
-    /// What its plan and its check count on.
+    /// What the release's plan and check assume that other releases have done.
     pub(crate) surroundings: Surroundings,
 }
 
@@ -36,16 +36,23 @@ pub struct PreparedStack {
     pub(crate) name: String,
     pub(crate) context: Option<String>,
     pub(crate) options: Options,
-    pub(crate) units: Vec<Unit>,
-    /// Among `units`.
+    pub(crate) members: Vec<PreparedRelease>,
+    /// For each of `members`, the indexes of those that it needs.
     pub(crate) needs: Vec<Vec<usize>>,
     pub(crate) moves: Vec<Move>,
     pub(crate) prunes: Vec<Removal>,
-    /// Those that have left the file, and stay.
+    /// The releases that have left the file, and stay installed.
     pub(crate) left: Vec<String>,
     pub(crate) redactor: Redactor,
-    /// To render a release again once its needs are there. A saved plan has none.
-    pub(crate) packager: Option<Packager>,
+    pub(crate) origin: Origin,
+}
+
+/// Where the manifests of a [`PreparedStack`] come from.
+pub(crate) enum Origin {
+    /// A stack file. The packager can render a release again once its needs have rolled out.
+    File(Box<Packager>),
+    /// A saved plan, whose manifests are final.
+    SavedPlan,
 }
 
 impl Stacks {
@@ -66,13 +73,10 @@ impl Stacks {
         let foreign = entries.iter().filter_map(|entry| {
             Some((&entry.id, members.get(&entry.id).filter(|member| !stack.has(member))?))
         });
-        let foreign = Vec::from_iter(
-            foreign
-                .map(|(id, member)| {
- let owner = member.describe();
- format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
-}),
-        );
+        let foreign = Vec::from_iter(foreign.map(|(id, member)| {
+            let owner = member.describe();
+            format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
+        }));
         if !foreign.is_empty() && !options.flags.adopt {
             return Err(Error::Refused(foreign));
         }
@@ -85,8 +89,8 @@ impl Stacks {
             Box::pin(stacks.find_moves(&packager, &packaged, &departed, options, listen)).await?;
         let mut redactor = Redactor::default();
         packaged.iter().for_each(|release| redactor.extend(&release.redactor));
-        let units = packaged.into_iter().zip(&entries).map(
-            |(Packaged { package, surroundings, .. }, entry)| Unit {
+        let to_apply = packaged.into_iter().zip(&entries).map(
+            |(Packaged { package, surroundings, .. }, entry)| PreparedRelease {
                 package,
                 surroundings,
                 timeout: entry.timeout,
@@ -96,16 +100,16 @@ impl Stacks {
             name: stack.name.clone(),
             context: stack.context.clone(),
             options: options.clone(),
-            units: units.collect(),
+            members: to_apply.collect(),
             needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id))),
             prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
             left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
-            packager: Some(packager),
+            origin: Origin::File(Box::new(packager)),
             stacks,
             moves,
             redactor,
         };
-        prepared.foresee().await;
+        prepared.complete_surroundings().await;
         Ok(prepared)
     }
 
@@ -171,11 +175,12 @@ impl Stacks {
 }
 
 impl PreparedStack {
-    /// Has each plan and check take the moves as made, and know which namespaces are still to come.
-    pub(crate) async fn foresee(&mut self) {
-        let is_wide = |unit: &Unit| unit.package.id.namespace().is_none();
+    /// Adds to each release's surroundings the objects that move, and the namespaces that exist
+    /// now.
+    pub(crate) async fn complete_surroundings(&mut self) {
+        let is_cluster_wide = |member: &PreparedRelease| member.package.id.namespace().is_none();
         let mut stand_in = None;
-        if self.units.iter().any(is_wide) {
+        if self.members.iter().any(is_cluster_wide) {
             let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
             let listed = namespaces.list(self.stacks.client()).await.ok();
             let names = listed.map(|(all, _)| {
@@ -183,7 +188,7 @@ impl PreparedStack {
             });
             stand_in = names.map(|names| Arc::new(StandIn::new(names)));
         }
-        for Unit { surroundings, .. } in &mut self.units {
+        for PreparedRelease { surroundings, .. } in &mut self.members {
             surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
             let plain = self.moves.iter().filter(|handover| handover.is_plain);
             surroundings.without_secrets = plain.map(Move::key).collect();
@@ -191,22 +196,22 @@ impl PreparedStack {
         }
     }
 
-    /// The releases, for the calls on one of them.
-    pub(crate) fn releases(&self, unit: &Unit) -> Releases {
-        self.stacks.releases.within(unit.surroundings.clone())
+    /// The [`Releases`] to use for this member, with its surroundings.
+    pub(crate) fn releases_for(&self, member: &PreparedRelease) -> Releases {
+        self.stacks.releases.within(member.surroundings.clone())
     }
 
     pub(crate) fn flags(&self) -> Flags {
         Flags { plan_hash: None, ..self.options.flags.clone() }
     }
 
-    pub(crate) fn wait(&self, unit: &Unit) -> Wait {
-        Wait::For(self.options.timeout.unwrap_or(unit.timeout))
+    pub(crate) fn wait(&self, member: &PreparedRelease) -> Wait {
+        Wait::For(self.options.timeout.unwrap_or(member.timeout))
     }
 
-    /// The same error, as one release's.
-    pub(crate) fn blame(&self, unit: &Unit, error: Error) -> Error {
-        let named = |why: String| format!("{}: {}", unit.package.id, self.redactor.text(&why));
+    /// Turns an error into a refusal that names the release, with decrypted values masked.
+    pub(crate) fn attribute_error(&self, member: &PreparedRelease, error: Error) -> Error {
+        let named = |why: String| format!("{}: {}", member.package.id, self.redactor.text(&why));
         match error {
             Error::Refused(reasons) | Error::Stale(reasons) => {
                 Error::Refused(reasons.into_iter().map(named).collect())
@@ -221,11 +226,11 @@ impl PreparedStack {
         self.stacks.plan_removals(&mut self.prunes, &self.options, &surroundings).await
     }
 
-    /// The whole plan, of each unit's.
+    /// Builds the stack's plan from the preview of each member, and adds the prunes and the moves.
     pub(crate) async fn assemble(&mut self, previews: Vec<Preview>) -> Result<StackPlan, Error> {
-        let applied = self.units.iter().zip(previews);
-        let mut releases = Vec::from_iter(applied.map(|(unit, preview)| ReleasePlan {
-            name: unit.package.id.to_string(),
+        let applied = self.members.iter().zip(previews);
+        let mut releases = Vec::from_iter(applied.map(|(member, preview)| ReleasePlan {
+            name: member.package.id.to_string(),
             action: Action::Apply,
             preview,
         }));
@@ -234,7 +239,7 @@ impl PreparedStack {
         });
         let steps = hashes.collect::<Option<String>>();
         releases.extend(self.plan_prunes().await?);
-        releases.extend(self.left.iter().map(deleting::leaving));
+        releases.extend(self.left.iter().map(deleting::leave_plan));
         for handover in &self.moves {
             let note = format!(
                 "{} is handed over from {} to {}",
@@ -256,21 +261,22 @@ impl PreparedStack {
     /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.
     pub async fn plan(&mut self) -> Result<StackPlan, Error> {
         let flags = self.flags();
-        let plan = async |unit: &Unit| {
-            let releases = self.releases(unit);
-            let planning = Box::pin(releases.plan(&unit.package, &flags));
+        let plan = async |member: &PreparedRelease| {
+            let releases = self.releases_for(member);
+            let planning = Box::pin(releases.plan(&member.package, &flags));
             let planned =
-                self.wait(unit).begin().bound(self.stacks.client(), "planning", planning).await;
-            planned.map_err(|error| self.blame(unit, error))
+                self.wait(member).begin().bound(self.stacks.client(), "planning", planning).await;
+            planned.map_err(|error| self.attribute_error(member, error))
         };
-        let previews = all_or_refused(schedule::each(self.units.iter().map(plan)).await)?;
+        let previews = all_or_refused(schedule::each(self.members.iter().map(plan)).await)?;
         self.assemble(previews).await
     }
 
     /// Fails with all that `apply` would be refused for, before it has written anything.
     pub async fn check(&mut self) -> Result<(), Error> {
-        if let Some(wanted) =
-            self.options.flags.plan_hash.clone().filter(|_| self.packager.is_some())
+        // `Stacks::open_plan` has checked the hash and the prunes of a saved plan.
+        let is_from_file = matches!(self.origin, Origin::File(_));
+        if let Some(wanted) = self.options.flags.plan_hash.clone().filter(|_| is_from_file)
             && self.plan().await?.plan_hash != Some(wanted.clone())
         {
             return Err(Error::Refused(vec![format!(
@@ -278,12 +284,13 @@ impl PreparedStack {
             )]));
         }
         let flags = self.flags();
-        let check = async |unit: &Unit| {
-            let checked = self.releases(unit).check(&unit.package, &flags, self.wait(unit)).await;
-            checked.map_err(|error| self.blame(unit, error))
+        let check = async |member: &PreparedRelease| {
+            let checked =
+                self.releases_for(member).check(&member.package, &flags, self.wait(member)).await;
+            checked.map_err(|error| self.attribute_error(member, error))
         };
-        let mut checks = schedule::each(self.units.iter().map(check)).await;
-        if self.packager.is_some() {
+        let mut checks = schedule::each(self.members.iter().map(check)).await;
+        if is_from_file {
             let plans = self.plan_prunes().await?;
             checks.push(deleting::refuse_losses(&self.prunes, &plans, &self.options));
         }

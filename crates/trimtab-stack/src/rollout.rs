@@ -6,7 +6,9 @@ use trimtab_object::some_of;
 use trimtab_release::{Doing, Ending, Error, Progress};
 
 use crate::{
-    Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting, prepared::Unit, schedule,
+    Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting,
+    prepared::{Origin, PreparedRelease},
+    schedule,
 };
 
 impl ReleaseOutcome {
@@ -32,46 +34,55 @@ impl PreparedStack {
         );
         moving.await.into_iter().collect::<Result<(), _>>()?;
         let checked = Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() };
-        self.units.iter_mut().for_each(|unit| unit.surroundings = checked.clone());
+        self.members.iter_mut().for_each(|member| member.surroundings = checked.clone());
 
         let (this, dependents) = (&self, &schedule::reversed(&self.needs));
-        // Each comes with whether it, or anything that it needs, has changed the cluster.
+        // Each outcome comes with whether the release, or anything that it needs, has changed the
+        // cluster.
         let rolling = schedule::run(&self.needs, |at, needed: Vec<&(ReleaseOutcome, bool)>| {
             let obstacle = needed
                 .iter()
                 .map(|(outcome, _)| outcome)
-                .find(|outcome| !outcome.lets_others_go())
+                .find(|outcome| !outcome.unblocks_others())
                 .cloned();
-            let has_news = needed.iter().any(|(_, has_changed)| *has_changed);
+            let needs_have_changed = needed.iter().any(|(_, has_changed)| *has_changed);
             async move {
                 let waits = !this.options.no_wait || !dependents[at].is_empty();
-                let outcome = this.turn(&this.units[at], obstacle, has_news, waits, listen).await;
+                let outcome = this
+                    .roll_out_or_skip(
+                        &this.members[at],
+                        obstacle,
+                        needs_have_changed,
+                        waits,
+                        listen,
+                    )
+                    .await;
                 listen(&outcome.name, Event::Finished(&outcome));
-                let has_changed =
-                    has_news || matches!(outcome.outcome, Outcome::RolledOut | Outcome::Repaired);
+                let has_changed = needs_have_changed
+                    || matches!(outcome.outcome, Outcome::RolledOut | Outcome::Repaired);
                 (outcome, has_changed)
             }
         });
         let mut outcomes = Vec::from_iter(rolling.await.into_iter().map(|(outcome, _)| outcome));
-        let unfinished = outcomes.iter().find(|outcome| !outcome.lets_others_go());
+        let unfinished = outcomes.iter().find(|outcome| !outcome.unblocks_others());
         let obstacle = unfinished
             .map(|outcome| format!("nothing is pruned, since {} has not rolled out", outcome.name));
         outcomes.extend(
             self.stacks.remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen).await,
         );
-        outcomes.extend(self.left.iter().map(deleting::left));
+        outcomes.extend(self.left.iter().map(deleting::left_outcome));
         Ok(outcomes)
     }
 
-    async fn turn(
+    async fn roll_out_or_skip(
         &self,
-        unit: &Unit,
+        member: &PreparedRelease,
         obstacle: Option<ReleaseOutcome>,
-        has_news: bool,
+        needs_have_changed: bool,
         waits: bool,
         listen: Listener<'_>,
     ) -> ReleaseOutcome {
-        let name = unit.package.id.to_string();
+        let name = member.package.id.to_string();
         if let Some(ReleaseOutcome { name: need, outcome, .. }) = obstacle {
             let state = match outcome {
                 Outcome::Failed => "has failed",
@@ -85,13 +96,16 @@ impl PreparedStack {
             );
         }
         listen(&name, Event::Started);
-        let rolled_out = self.roll_out(unit, has_news, waits, listen).await;
+        let rolled_out = self.roll_out(member, needs_have_changed, waits, listen).await;
         rolled_out.unwrap_or_else(|error| {
             ReleaseOutcome::new(name, Outcome::Failed, Some(self.redactor.text(&error.to_string())))
         })
     }
 
-    /// The release as it renders now that its needs are there, if that may be otherwise.
+    /// Renders the release again, if its needs have changed something that its chart asked the
+    /// cluster for. `None` if the first rendering still holds.
+    ///
+    /// A saved plan or `--plan-hash` allows no second rendering, so the release is then stale.
     async fn rendered_again(
         &self,
         package: &Package,
@@ -100,15 +114,13 @@ impl PreparedStack {
         let cluster =
             Cluster::read(self.stacks.client()).await.doing("discover the cluster's kinds")?;
         let Some(why) = package.asked.change(&cluster).await else { return Ok(None) };
-        let entry =
-            self.packager.as_ref().filter(|_| self.options.flags.plan_hash.is_none()).and_then(
-                |packager| {
-                    Some((
-                        packager,
-                        packager.stack.entries.iter().find(|entry| entry.id == package.id)?,
-                    ))
-                },
-            );
+        let entry = match &self.origin {
+            Origin::File(packager) if self.options.flags.plan_hash.is_none() => {
+                let entry = packager.stack.entries.iter().find(|entry| entry.id == package.id);
+                entry.map(|entry| (packager, entry))
+            }
+            Origin::File(_) | Origin::SavedPlan => None,
+        };
         let Some((packager, entry)) = entry else {
             return Err(Error::Stale(vec![format!(
                 "its chart would render otherwise, now that its needs are there: {why}"
@@ -124,26 +136,26 @@ impl PreparedStack {
 
     async fn roll_out(
         &self,
-        unit: &Unit,
-        has_news: bool,
+        member: &PreparedRelease,
+        needs_have_changed: bool,
         waits: bool,
         listen: Listener<'_>,
     ) -> Result<ReleaseOutcome, Error> {
-        let (mut releases, flags) = (self.releases(unit), self.flags());
+        let (mut releases, flags) = (self.releases_for(member), self.flags());
         let mut again = None;
-        if has_news {
-            // Its kinds may be new.
+        if needs_have_changed {
+            // The needs may have added kinds that this release uses.
             let since = tokio::time::Instant::now();
             releases.catalog(Some(since)).await.doing("discover the cluster's kinds")?;
-            if !unit.package.asked.is_empty() {
-                again = Box::pin(self.rendered_again(&unit.package, listen)).await?;
+            if !member.package.asked.is_empty() {
+                again = Box::pin(self.rendered_again(&member.package, listen)).await?;
             }
         }
         if again.is_some() {
             // The stack's check was of the earlier rendering.
             releases = self.stacks.releases.clone();
         }
-        let package = again.as_ref().unwrap_or(&unit.package);
+        let package = again.as_ref().unwrap_or(&member.package);
         let (name, mut repaired) = (package.id.to_string(), Vec::new());
         let tell = &mut |progress: Progress<'_>| match progress {
             Progress::Warning(text) => {
@@ -155,9 +167,10 @@ impl PreparedStack {
             Progress::Repaired(object) => repaired.push(object.to_string()),
             progress => listen(&name, Event::Progress(progress)),
         };
-        // No controller retires Helm's records, which may go only once the release has rolled out.
+        // Adopting a Helm release always waits: Helm's records may be retired only once the release
+        // has rolled out, and no controller does that.
         let waits = waits || flags.adopt && package.details.is_some();
-        let wait = if waits { self.wait(unit) } else { self.wait(unit).for_writes() };
+        let wait = if waits { self.wait(member) } else { self.wait(member).for_writes() };
         let (ending, status) = releases.apply(package, &flags, wait, tell).await?;
         if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
             Box::pin(releases.retire_helm_release(package, &flags)).await?;

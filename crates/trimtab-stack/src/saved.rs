@@ -11,8 +11,8 @@ use crate::{
     Options, PreparedStack, StackPlan, Stacks, deleting,
     deleting::Removal,
     handover::Move,
-    packaging::{Packaged, Supply, all_or_refused},
-    prepared::Unit,
+    packaging::{ExpectedAdditions, Packaged, all_or_refused},
+    prepared::{Origin, PreparedRelease},
     redact::Redactor,
     schedule,
 };
@@ -29,7 +29,7 @@ pub struct SavedStackPlan {
     #[serde(default)]
     allow_losses: Vec<LossId>,
     no_hooks: bool,
-    /// Each after those that it needs.
+    /// The releases, each after those that it needs.
     releases: Vec<SavedRelease>,
     moves: Vec<Move>,
     prunes: Vec<Removal>,
@@ -45,17 +45,17 @@ struct SavedRelease {
 }
 
 impl SavedStackPlan {
-    /// The environment that it was made for.
+    /// The environment that the plan was made for.
     pub fn environment(&self) -> Option<&str> {
         self.environment.as_deref()
     }
 
-    /// The only kubeconfig context in which it may be applied.
+    /// The only kubeconfig context in which the plan may be applied.
     pub fn context(&self) -> Option<&str> {
         self.context.as_deref()
     }
 
-    /// The content of its file.
+    /// The content of the plan's file.
     pub fn to_json(&self) -> String {
         seal(self)
     }
@@ -77,28 +77,30 @@ impl PreparedStack {
     /// Like [`plan`](Self::plan), and returns what [`Stacks::open_plan`] takes.
     pub async fn save(&mut self) -> Result<(StackPlan, SavedStackPlan), Error> {
         let flags = self.flags();
-        let save = async |unit: &Unit| {
-            let releases = self.releases(unit);
-            let saving = Box::pin(releases.save_plan(&unit.package, &flags));
+        let save = async |member: &PreparedRelease| {
+            let releases = self.releases_for(member);
+            let saving = Box::pin(releases.save_plan(&member.package, &flags));
             let saved =
-                self.wait(unit).begin().bound(self.stacks.client(), "planning", saving).await;
-            saved.map_err(|error| self.blame(unit, error))
+                self.wait(member).begin().bound(self.stacks.client(), "planning", saving).await;
+            saved.map_err(|error| self.attribute_error(member, error))
         };
         let (previews, plans): (_, Vec<_>) =
-            all_or_refused(schedule::each(self.units.iter().map(save)).await)?.into_iter().unzip();
+            all_or_refused(schedule::each(self.members.iter().map(save)).await)?
+                .into_iter()
+                .unzip();
         let plan = self.assemble(previews).await?;
-        let releases = plans.into_iter().zip(&self.units).zip(&self.needs);
-        let releases = releases.map(|((plan, unit), needs)| SavedRelease {
+        let releases = plans.into_iter().zip(&self.members).zip(&self.needs);
+        let releases = releases.map(|((plan, member), needs)| SavedRelease {
             needs: needs.clone(),
-            timeout: unit.timeout,
+            timeout: member.timeout,
             plan: plan.contents,
         });
         let saved = SavedStackPlan {
             stack: self.name.clone(),
-            environment: self
-                .packager
-                .as_ref()
-                .and_then(|packager| packager.stack.environment.clone()),
+            environment: match &self.origin {
+                Origin::File(packager) => packager.stack.environment.clone(),
+                Origin::SavedPlan => None,
+            },
             context: self.context.clone(),
             plan_hash: plan.plan_hash.clone(),
             allow_destroy: flags.allow_destroy,
@@ -135,18 +137,19 @@ impl Stacks {
         let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
         let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
         flags.allow_losses.extend(saved.allow_losses);
-        let (mut units, mut needs, mut contents, mut supplies) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::<Supply>::new());
+        let (mut members, mut needs, mut contents, mut additions_by_release) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::<ExpectedAdditions>::new());
         for SavedRelease { needs: own, timeout, plan } in saved.releases {
             let plan = SavedPlan::new(plan)
                 .ok_or_else(|| Error::Refused(vec!["the plan is damaged".to_owned()]))?;
             flags = plan.flags(&flags);
-            let mut supply = Supply::default();
-            own.iter().for_each(|need| supply.add(&supplies[*need]));
+            let mut additions = ExpectedAdditions::default();
+            own.iter().for_each(|need| additions.add(&additions_by_release[*need]));
             let packaged =
-                Packaged::new(&stacks.releases, plan.package, Redactor::default(), supply).await?;
-            supplies.push(packaged.supply);
-            units.push(Unit {
+                Packaged::new(&stacks.releases, plan.package, Redactor::default(), additions)
+                    .await?;
+            additions_by_release.push(packaged.additions);
+            members.push(PreparedRelease {
                 package: packaged.package,
                 surroundings: packaged.surroundings,
                 timeout,
@@ -159,28 +162,28 @@ impl Stacks {
             name: saved.stack,
             context: saved.context,
             options: Options { flags, ..options.clone() },
-            units,
+            members,
             needs,
             moves: saved.moves,
             prunes: saved.prunes,
             left: saved.left,
             redactor: saved.secrets,
-            packager: None,
+            origin: Origin::SavedPlan,
         };
-        prepared.foresee().await;
+        prepared.complete_surroundings().await;
         let flags = prepared.flags();
-        let verify = async |(unit, contents): (&Unit, &SavedContents)| {
-            let releases = prepared.releases(unit);
-            let opening = releases.check_saved_part(contents, &unit.package, &flags);
+        let verify = async |(member, contents): (&PreparedRelease, &SavedContents)| {
+            let releases = prepared.releases_for(member);
+            let opening = releases.check_saved_part(contents, &member.package, &flags);
             let opened = prepared
-                .wait(unit)
+                .wait(member)
                 .begin()
                 .bound(self.client(), "checking the plan", opening)
                 .await;
-            opened.map_err(|error| prepared.blame(unit, error))
+            opened.map_err(|error| prepared.attribute_error(member, error))
         };
         let mut reasons = match all_or_refused(
-            schedule::each(prepared.units.iter().zip(&contents).map(verify)).await,
+            schedule::each(prepared.members.iter().zip(&contents).map(verify)).await,
         ) {
             Err(Error::Refused(reasons)) => reasons,
             other => other.map(|_| Vec::new())?,

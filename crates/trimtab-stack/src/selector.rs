@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-/// Every term must hold.
+/// A label selector. It matches if every term does.
 pub(crate) struct Selector(Vec<Term>);
 
 struct Term {
     key: String,
-    /// With none, any.
+    /// `None` matches any value, so the term asks only whether the label exists.
     value: Option<String>,
     is_negated: bool,
 }

@@ -7,7 +7,7 @@ use trimtab_input::{Error, Input, helm::overlay, program, secrecy::Places};
 
 use crate::model::{Layer, StackRelease};
 
-/// As Helm merges them: each document over those before it.
+/// Merges each document over those before it, as Helm does.
 fn merge(base: &mut Value, source: &str, documents: Vec<Value>) -> Result<(), Error> {
     for document in documents {
         if !document.is_object() {
@@ -21,7 +21,7 @@ fn merge(base: &mut Value, source: &str, documents: Vec<Value>) -> Result<(), Er
 async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
     let name = path.display();
     let mut sops = Command::new("sops");
-    // A path that starts with a hyphen is no flag.
+    // The `./` keeps a path that starts with a hyphen from being read as a flag.
     sops.arg("--decrypt").arg(Path::new(".").join(path));
     let output = program::run(sops, Some(&[]), Some(deadline)).await;
     let output = output.map_err(|why| Error(format!("cannot decrypt {name}: {why}")))?;
@@ -31,7 +31,7 @@ async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
         .map_err(|_| Error(format!("{name} does not decrypt to YAML or JSON")))
 }
 
-/// All of them, and where those are that were encrypted.
+/// The release's merged values, and the places of those that were encrypted.
 pub(crate) async fn read(
     entry: &StackRelease,
     deadline: Instant,
