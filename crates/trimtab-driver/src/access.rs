@@ -24,15 +24,19 @@ async fn read(reader: &ObjectReader, item: &Item, name: &str) -> Result<(), Erro
         .map(drop)
 }
 
-/// One request for each kind and namespace, and one for each object where that is refused.
+/// Finds the objects that their revision's account may not read. This takes one request for each
+/// account, kind and namespace, and where that is refused, one for each object.
 pub(crate) async fn denials(reader: &ObjectReader) -> Denials {
     let mut scopes = HashMap::<_, Vec<&Arc<Item>>>::new();
-    for item in
-        reader.loaded.contents().flat_map(|content| content.items()).filter(|it| it.user.is_some())
+    for item in reader
+        .loaded
+        .contents()
+        .flat_map(|content| content.items())
+        .filter(|item| item.user.is_some())
     {
         scopes.entry((&item.user, item.key.kind(), item.key.namespace())).or_default().push(item);
     }
-    // No role names this object, so only a right to all of them can allow reading it.
+    // No role names this random object, so only the right to read all objects can allow the GET.
     let any = format!("trimtab-{:016x}", fastrand::u64(..));
     let mut denials = Denials::new();
     for items in scopes.into_values() {

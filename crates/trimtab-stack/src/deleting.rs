@@ -27,20 +27,23 @@ pub(crate) struct Removal {
     /// The indexes of the removals that must finish first.
     after: Vec<usize>,
     timeout: Duration,
-    /// Whether it has left the file, so that its data is guarded as in an upgrade.
+    /// Whether the release has left the file, so that its data is guarded as in an upgrade.
     is_pruned: bool,
-    /// The ids of what it was found to lose. It may lose no more.
+    /// The ids of the losses that the plan found. The deletion may lose no more.
     losses: Vec<String>,
 }
 
-/// The releases that have left the file, each after those that needed it.
+/// The removals of the releases that have left the file, each after those that needed it.
 pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
     let names = Vec::from_iter(departed.keys().map(ToString::to_string));
-    let needs = departed.values().map(|it| {
-        Vec::from_iter(it.needs.iter().filter_map(|need| names.iter().position(|it| it == need)))
+    let needs = departed.values().map(|member| {
+        Vec::from_iter(
+            member.needs.iter().filter_map(|need| names.iter().position(|name| name == need)),
+        )
     });
-    // They may have been applied from different versions of the file.
-    let needs = Some(Vec::from_iter(needs)).filter(|it| schedule::order(it).is_ok());
+    // The releases may have been applied from different versions of the file, so their needs may
+    // form a cycle. They are then deleted in no order.
+    let needs = Some(Vec::from_iter(needs)).filter(|needs| schedule::order(needs).is_ok());
     let after = schedule::reversed(&needs.unwrap_or_else(|| vec![Vec::new(); names.len()]));
     let removal = |(name, after)| Removal {
         name,
@@ -52,7 +55,7 @@ pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
     names.into_iter().zip(after).map(removal).collect()
 }
 
-pub(crate) fn left(name: impl ToString) -> ReleaseOutcome {
+pub(crate) fn left_outcome(name: impl ToString) -> ReleaseOutcome {
     ReleaseOutcome::new(
         name,
         Outcome::Left,
@@ -60,7 +63,7 @@ pub(crate) fn left(name: impl ToString) -> ReleaseOutcome {
     )
 }
 
-pub(crate) fn leaving(name: impl ToString) -> ReleasePlan {
+pub(crate) fn leave_plan(name: impl ToString) -> ReleasePlan {
     ReleasePlan { name: name.to_string(), action: Action::Leave, preview: Preview::default() }
 }
 
@@ -91,7 +94,7 @@ impl Removal {
 }
 
 impl Stacks {
-    /// Plans each as if those before it were done, and notes its losses.
+    /// Plans each removal as if those before it were done, and stores its losses in it.
     pub(crate) async fn plan_removals(
         &self,
         removals: &mut [Removal],
@@ -100,7 +103,7 @@ impl Stacks {
     ) -> Result<Vec<ReleasePlan>, Error> {
         let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let (all, turns) = (&*removals, &Semaphore::new(schedule::BUSY));
-        // Each comes with what it and those before it delete.
+        // Each plan comes with the objects that this removal and those before it delete.
         let planning = schedule::run(&after, |at, earlier: Vec<&(_, HashSet<Key>)>| {
             let mut deleted =
                 HashSet::from_iter(earlier.iter().flat_map(|(_, keys)| keys).cloned());
@@ -146,14 +149,15 @@ impl Stacks {
             self.releases.store_guarding(name, removal.guarding(), limit).await
         };
         limit.bound(self.client(), "checking its losses", Box::pin(guarding)).await?;
-        let listen = &mut |it: Progress<'_>| listen(name, Event::Progress(it));
+        let listen = &mut |progress: Progress<'_>| listen(name, Event::Progress(progress));
         match Box::pin(self.releases.delete(name, &deletion, wait, listen)).await {
             Err(Error::NotFound(_)) | Ok(_) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    /// `obstacle` is why none is begun.
+    /// Runs the removals in their order. With an `obstacle`, all are skipped, with that as the
+    /// reason.
     pub(crate) async fn remove_all(
         &self,
         removals: &[Removal],
@@ -161,12 +165,12 @@ impl Stacks {
         obstacle: Option<&str>,
         listen: Listener<'_>,
     ) -> Vec<ReleaseOutcome> {
-        let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+        let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
         let removing = schedule::run(&after, |at, earlier: Vec<&ReleaseOutcome>| {
-            let staying = earlier.iter().find(|it| !it.lets_others_go());
-            let obstacle = obstacle
-                .map(str::to_owned)
-                .or(staying.map(|it| format!("{} needs it, and is still there", it.name)));
+            let staying = earlier.iter().find(|outcome| !outcome.unblocks_others());
+            let obstacle =
+                obstacle.map(str::to_owned).or(staying
+                    .map(|dependent| format!("{} needs it, and is still there", dependent.name)));
             async move {
                 let name = &removals[at].name;
                 let (outcome, message) = match obstacle {
@@ -188,7 +192,8 @@ impl Stacks {
         removing.await
     }
 
-    /// The removals of a `delete`, their plan, and what has left the file and stays.
+    /// The removals of a `delete`, and their plan. The plan also lists the releases that have left
+    /// the file and stay.
     async fn prepare_deletion(
         &self,
         stack: &Stack,
@@ -199,11 +204,12 @@ impl Stacks {
         members::refuse_other_environment(&members, stack)?;
         let departed = members::departed(&members, stack);
         let mut removals = if options.prune { prunes(&departed) } else { Vec::new() };
-        let is_member = |id| members.get(id).is_some_and(|it| stack.has(it));
-        let entries =
-            Vec::from_iter(stack.entries.iter().filter(|it| it.is_active() && is_member(&it.id)));
-        let needs =
-            Packager::new(stack, "").needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id)));
+        let is_member = |id| members.get(id).is_some_and(|member| stack.has(member));
+        let entries = Vec::from_iter(
+            stack.entries.iter().filter(|entry| entry.is_active() && is_member(&entry.id)),
+        );
+        let needs = Packager::new(stack, "")
+            .needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id)));
         let first = removals.len();
         for (entry, dependents) in entries.iter().zip(schedule::reversed(&needs)) {
             let after = (0..first).chain(dependents.into_iter().map(|at| first + at)).collect();
@@ -218,7 +224,7 @@ impl Stacks {
         let mut releases =
             self.plan_removals(&mut removals, options, &Surroundings::default()).await?;
         releases[first..].reverse();
-        releases.extend(departed.keys().filter(|_| !options.prune).map(leaving));
+        releases.extend(departed.keys().filter(|_| !options.prune).map(leave_plan));
         Ok((removals, StackPlan { name: stack.name.clone(), plan_hash: None, releases }))
     }
 
@@ -250,7 +256,10 @@ impl Stacks {
         let mut outcomes = many.remove_all(&removals, options, None, listen).await;
         outcomes.reverse();
         outcomes.extend(
-            plan.releases.iter().filter(|it| it.action == Action::Leave).map(|it| left(&it.name)),
+            plan.releases
+                .iter()
+                .filter(|release| release.action == Action::Leave)
+                .map(|release| left_outcome(&release.name)),
         );
         Ok(outcomes)
     }
@@ -264,7 +273,10 @@ pub(crate) fn refuse_partial_prune(stack: &Stack, options: &Options) -> Result<(
     Ok(())
 }
 
-/// A CRD's resources may go with the releases that are removed before it, so that loss waits for its turn.
+/// Refuses removals that would lose data which nobody has allowed them to lose.
+///
+/// The loss of a CRD's resources is not refused here if other releases are removed first. The
+/// resources may go with those, so that loss is checked when the removal runs.
 pub(crate) fn refuse_losses(
     removals: &[Removal],
     plans: &[ReleasePlan],
@@ -272,7 +284,8 @@ pub(crate) fn refuse_losses(
 ) -> Result<(), Error> {
     let mut refusals = Vec::new();
     for plan in plans.iter().filter(|_| options.deletion().objects == Objects::Delete) {
-        let is_late = removals.iter().any(|it| it.name == plan.name && !it.after.is_empty());
+        let is_late =
+            removals.iter().any(|removal| removal.name == plan.name && !removal.after.is_empty());
         let crds = plan.preview.changes.iter().filter(|change| {
             is_late && kinds::of(Key::from(&change.object).kind()).contains == Contains::Instances
         });
@@ -289,19 +302,22 @@ pub(crate) fn refuse_losses(
     Err(Error::Refused(refusals))
 }
 
-/// Why planned removals are stale: they would lose something more.
+/// A message for each removal that would now lose something that it was not planned to.
 pub(crate) fn new_losses(planned: &[Removal], now: &[Removal]) -> Vec<String> {
     let grown = planned
         .iter()
         .zip(now)
-        .filter(|(old, new)| !new.losses.iter().all(|it| old.losses.contains(it)));
+        .filter(|(old, new)| !new.losses.iter().all(|loss| old.losses.contains(loss)));
     grown
-        .map(|(it, _)| format!("{}: deleting it would lose more than was planned", it.name))
+        .map(|(removal, _)| {
+            format!("{}: deleting it would lose more than was planned", removal.name)
+        })
         .collect()
 }
 
-/// Whether they can be run, as those of a file that someone has made by hand may not.
+/// Whether every index in `after` exists, and there is no cycle. A saved plan that was made by hand
+/// may break either rule.
 pub(crate) fn is_ordered(removals: &[Removal]) -> bool {
-    let after = Vec::from_iter(removals.iter().map(|it| it.after.clone()));
+    let after = Vec::from_iter(removals.iter().map(|removal| removal.after.clone()));
     after.iter().flatten().all(|at| *at < after.len()) && schedule::order(&after).is_ok()
 }

@@ -1,7 +1,8 @@
-//! Objects that move from one release of a stack to another, and those that two releases want.
+//! Objects that move from one release of a stack to another, and objects that two releases want.
 //!
-//! One that moves gets its new release's label before any rollout. The old release then has nothing to
-//! delete, and the new one finds it as its own, in whichever order they go and wherever a call is cut off.
+//! An object that moves gets its new release's label before any rollout. The old release then has
+//! nothing to delete, and the new one finds the object as its own. That holds in whichever order
+//! they roll out, and wherever a call is interrupted.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,15 +20,17 @@ use trimtab_rollout::identity::ReleaseId;
 /// A release of the stack, or one that was.
 pub(crate) struct Participant {
     pub(crate) id: ReleaseId,
+    /// The objects that the release has now.
     pub(crate) held: OwnedObjects,
+    /// The objects that the release is to have.
     pub(crate) wanted: OwnedObjects,
-    /// Whether none of its revisions has encrypted values, or may have.
+    /// Whether it is certain that none of the release's revisions has encrypted values.
     pub(crate) is_plain: bool,
-    /// Why the call leaves it as it is, and the way out, if it does.
+    /// Set if the call does not touch this release: the reason, and what the user can do about it.
     pub(crate) left_alone: Option<&'static str>,
 }
 
-/// A stored format, in saved plans.
+/// One object that changes its release. A stored format, in saved plans.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Move {
     group: String,
@@ -69,14 +72,16 @@ pub(crate) fn plan(participants: &[Participant]) -> Result<Vec<Move>, Vec<String
     let (mut moves, mut refusals) = (Vec::new(), Vec::new());
     for (key, wanting) in wanting {
         let reason = |one: &Participant, other: &Participant| {
-            let left_alone = [one, other].into_iter().find_map(|it| Some((&it.id, it.left_alone?)));
+            let left_alone = [one, other]
+                .into_iter()
+                .find_map(|participant| Some((&participant.id, participant.left_alone?)));
             left_alone.map(|(id, why)| format!(". {id} {why}"))
         };
         if let [one, other, ..] = wanting[..] {
             let way_out = reason(one, other).unwrap_or_else(|| {
                 ". Leave it to one of them, or give it the annotation trimtab.dev/shared: \"true\"".to_owned()
             });
-            let is_ours = wanting.iter().any(|it| it.left_alone.is_none());
+            let is_ours = wanting.iter().any(|participant| participant.left_alone.is_none());
             refusals.extend(
                 is_ours.then(|| {
                     format!("{key} is wanted by both {} and {}{way_out}", one.id, other.id)
@@ -124,8 +129,9 @@ impl Move {
             let live = get
                 .send_opt(releases.client())
                 .await
-                .and_then(|it| it.map(|it| it.json::<Value>()).transpose());
-            let Some(live) = live.doing(doing())?.filter(|it| it.label(mark::GROUP) == Some(&from))
+                .and_then(|reply| reply.map(|reply| reply.json::<Value>()).transpose());
+            let Some(live) =
+                live.doing(doing())?.filter(|object| object.label(mark::GROUP) == Some(&from))
             else {
                 return Ok(());
             };

@@ -13,7 +13,7 @@ use trimtab_rollout::api::is_group_name;
 
 use crate::Stacks;
 
-/// A stack file, and what it could not say.
+/// A generated stack file, and what it could not express.
 #[derive(Debug)]
 pub struct Imported {
     /// The file's text. **Its inline values may be secret.**
@@ -25,7 +25,7 @@ pub struct Imported {
 /// One release, with its keys in the order in which people write them.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Written {
+pub(crate) struct ImportedRelease {
     pub(crate) name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) namespace: String,
@@ -33,14 +33,14 @@ pub(crate) struct Written {
     pub(crate) rest: Map<String, Value>,
 }
 
-/// Gives each release a name of its own, and writes the file.
+/// Gives each release a unique and valid name, resolves its `needs`, and renders the file.
 pub(crate) fn finish(
     defaults: Value,
-    mut releases: Vec<Written>,
+    mut releases: Vec<ImportedRelease>,
     mut omissions: Vec<String>,
 ) -> Result<Imported, input::Error> {
     let mut counts = BTreeMap::<String, usize>::new();
-    releases.iter().for_each(|it| *counts.entry(it.name.clone()).or_default() += 1);
+    releases.iter().for_each(|release| *counts.entry(release.name.clone()).or_default() += 1);
     let mut names = BTreeMap::new();
     for release in &mut releases {
         let old = release.name.clone();
@@ -53,7 +53,7 @@ pub(crate) fn finish(
         names.insert(format!("{}/{old}", release.namespace), release.name.clone());
         names.entry(old).or_insert(release.name.clone());
     }
-    for Written { name, namespace, rest } in &mut releases {
+    for ImportedRelease { name, namespace, rest } in &mut releases {
         let Some(Value::Array(needs)) = rest.get_mut("needs") else { continue };
         needs.retain_mut(|need| {
             // A helmfile writes [CONTEXT/][NAMESPACE/]NAME.
@@ -66,32 +66,35 @@ pub(crate) fn finish(
                     .is_none()
                     .then(|| format!("{name}: it needs {need}, which is not in the file")),
             );
-            found.map(|it| *need = it.as_str().into()).is_some()
+            found.map(|renamed| *need = renamed.as_str().into()).is_some()
         });
     }
     #[derive(Serialize)]
     struct File {
         name: &'static str,
         defaults: Value,
-        releases: Vec<Written>,
+        releases: Vec<ImportedRelease>,
     }
     let yaml = serde_saphyr::to_string(&File { name: "imported", defaults, releases });
     let yaml = yaml.map_err(|error| input::Error(error.to_string()))?;
-    let comments = omissions
-        .iter()
-        .map(|it| format!("# Not carried over: {}\n", it.replace(char::is_control, " ")));
+    let comments = omissions.iter().map(|omission| {
+        format!("# Not carried over: {}\n", omission.replace(char::is_control, " "))
+    });
     Ok(Imported { text: String::from_iter(comments) + &yaml, omissions })
 }
 
 impl Stacks {
-    /// The releases that Helm has deployed, in one namespace or in all.
+    /// A stack file for the releases that Helm has deployed, in one namespace or in all.
     pub async fn import(&self, namespace: Option<&str>) -> Result<Imported, Error> {
         let query =
             Query::new(Collection::of::<Secret>(namespace)).labels("owner=helm").metadata_only();
         let (mut records, _) = query.list(self.client()).await.doing("read Helm's records")?;
-        records.sort_by_key(|it| helm_label(it, "version").parse::<u64>().unwrap_or(0));
-        let latest = BTreeMap::from_iter(records.iter().map(|it| {
-            ((it.head().namespace.clone().unwrap_or_default(), helm_label(it, "name")), it)
+        records.sort_by_key(|record| helm_label(record, "version").parse::<u64>().unwrap_or(0));
+        let latest = BTreeMap::from_iter(records.iter().map(|record| {
+            (
+                (record.head().namespace.clone().unwrap_or_default(), helm_label(record, "name")),
+                record,
+            )
         }));
         let (mut releases, mut omissions) = (Vec::new(), Vec::new());
         for ((namespace, name), record) in latest {
@@ -99,7 +102,7 @@ impl Stacks {
             let secret = get
                 .send(self.client())
                 .await
-                .and_then(|it| it.json())
+                .and_then(|reply| reply.json())
                 .doing("read Helm's record")?;
             let status = helm_label(record, "status");
             let Some(record) = decode_helm_record(&secret).filter(|_| status == "deployed") else {
@@ -109,16 +112,16 @@ impl Stacks {
                 continue;
             };
             let [chart, version] =
-                ["name", "version"].map(|it| record["chart"]["metadata"].text(it));
+                ["name", "version"].map(|field| record["chart"]["metadata"].text(field));
             omissions.push(format!("{namespace}/{name}: where the chart {chart} is from, which Helm does not record. Set helm.repo, or make helm.chart a path"));
             let mut helm = json!({"chart": chart, "version": version});
             if record["config"].to_string().contains(char::REPLACEMENT_CHARACTER) {
                 omissions.push(format!("{namespace}/{name}: the bytes of its values that were not UTF-8, which Helm does not record"));
             }
-            if record["config"].as_object().is_some_and(|it| !it.is_empty()) {
+            if record["config"].as_object().is_some_and(|values| !values.is_empty()) {
                 helm["values"] = json!([record["config"]]);
             }
-            releases.push(Written {
+            releases.push(ImportedRelease {
                 name: name.to_owned(),
                 namespace,
                 rest: Map::from_iter([("helm".to_owned(), helm)]),
@@ -155,7 +158,7 @@ fn imported_values_read_back_as_they_were() {
     ];
     let values = Map::from_iter(texts.map(|text| (text.to_owned(), json!([text, null, {}, 1.5]))));
     let rest = Map::from_iter([("helm".to_owned(), json!({"values": [values]}))]);
-    let written = Written { name: "web".to_owned(), rest, ..Written::default() };
+    let written = ImportedRelease { name: "web".to_owned(), rest, ..ImportedRelease::default() };
     let text = finish(json!({}), vec![written], Vec::new()).unwrap().text;
     let read = input::Input::documents("", text.as_bytes()).unwrap();
     assert_eq!(read[0]["releases"][0]["helm"]["values"][0], json!(values), "{text}");

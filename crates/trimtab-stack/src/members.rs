@@ -17,7 +17,7 @@ use trimtab_rollout::{
 use crate::{ReleaseState, Stack, Stacks, model::StackRelease, schedule};
 
 impl Stack {
-    /// The annotation that says of a release that it is this entry of the stack.
+    /// The value of the annotation that marks a release as a member of this stack.
     pub(crate) fn membership(&self, entry: &StackRelease) -> String {
         let (name, environment) = (self.name.clone(), self.environment.clone());
         let needs = entry.needs.iter().map(ToString::to_string).collect();
@@ -31,7 +31,15 @@ impl Stack {
 
 pub(crate) type Members = BTreeMap<ReleaseId, Membership>;
 
-/// Those in one place, the teardowns that were cut off included.
+/// What to do if the user may not list the releases of a scope or a namespace.
+#[derive(PartialEq)]
+enum IfForbidden {
+    Fail,
+    Skip,
+}
+
+/// The members of any stack in one scope and namespace. The sets are listed too, to find a release
+/// whose teardown was interrupted after its deployment had gone.
 async fn list(
     client: &Client,
     scope: ApiScope,
@@ -47,9 +55,11 @@ async fn list(
         .await
     {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
-        listed => {
-            listed?.0.iter().map(|it| Ok((record, it.decode::<Listed>()?.metadata))).collect()
-        }
+        listed => listed?
+            .0
+            .iter()
+            .map(|object| Ok((record, object.decode::<Listed>()?.metadata)))
+            .collect(),
     };
     let (sets, deployments): (Vec<_>, Vec<_>) =
         futures::try_join!(of(Record::Set), of(Record::Deployment))?;
@@ -61,7 +71,8 @@ async fn list(
             .filter(|_| record == Record::Set)
             .map_or(name, |(release, _)| release);
         let id = ReleaseId::new(metadata.namespace.as_deref(), name);
-        match annotation(&metadata, record::STACK).and_then(|it| serde_json::from_str(it).ok()) {
+        match annotation(&metadata, record::STACK).and_then(|json| serde_json::from_str(json).ok())
+        {
             Some(membership) => drop(members.insert(id, membership)),
             None if record == Record::Deployment => drop(members.remove(&id)),
             None => {}
@@ -70,31 +81,34 @@ async fn list(
     Ok(members)
 }
 
-/// The releases of every stack. Whoever may not look everywhere gets those in the file's namespaces.
+/// The releases of every stack. A user who may not list all namespaces gets the releases in the
+/// file's namespaces.
 pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
     // A place that cannot be listed is left out only if the file has no release there.
-    let has_release_in = |namespace: Option<&str>| {
-        stack.entries.iter().any(|entry| entry.is_active() && entry.id.namespace() == namespace)
+    let if_forbidden = |namespace: Option<&str>| {
+        let is_there =
+            |entry: &StackRelease| entry.is_active() && entry.id.namespace() == namespace;
+        if stack.entries.iter().any(is_there) { IfForbidden::Fail } else { IfForbidden::Skip }
     };
-    let allowed = |listed: Result<Members, api::Error>, is_needed: bool| match listed {
-        Err(error) if error.is_forbidden() && !is_needed => Ok(None),
+    let allowed = |listed: Result<Members, api::Error>, policy: IfForbidden| match listed {
+        Err(error) if error.is_forbidden() && policy == IfForbidden::Skip => Ok(None),
         listed => listed.map(Some).doing("list the stack's releases"),
     };
-    let (wide, narrow) = futures::join!(
+    let (cluster_wide, namespaced) = futures::join!(
         list(client, ApiScope::Cluster, None),
         list(client, ApiScope::Namespaced, None)
     );
-    let mut members = allowed(wide, has_release_in(None))?.unwrap_or_default();
-    match allowed(narrow, false)? {
-        Some(narrow) => members.extend(narrow),
+    let mut members = allowed(cluster_wide, if_forbidden(None))?.unwrap_or_default();
+    match allowed(namespaced, IfForbidden::Skip)? {
+        Some(namespaced) => members.extend(namespaced),
         None => {
             for namespace in
-                BTreeSet::from_iter(stack.entries.iter().filter_map(|it| it.id.namespace()))
+                BTreeSet::from_iter(stack.entries.iter().filter_map(|entry| entry.id.namespace()))
             {
                 members.extend(
                     allowed(
                         list(client, ApiScope::Namespaced, Some(namespace)).await,
-                        has_release_in(Some(namespace)),
+                        if_forbidden(Some(namespace)),
                     )?
                     .unwrap_or_default(),
                 );
@@ -104,11 +118,12 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
     Ok(members)
 }
 
-/// Those of this stack and environment that its file does not have, enabled or not.
+/// The members of this stack and environment that are no longer in its file. A disabled release is
+/// still in the file.
 pub(crate) fn departed(members: &Members, stack: &Stack) -> Members {
     let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
-    let departed = members.iter().filter(|(id, it)| stack.has(it) && !listed.contains(id));
-    departed.map(|(id, it)| (id.clone(), it.clone())).collect()
+    let departed = members.iter().filter(|(id, member)| stack.has(member) && !listed.contains(id));
+    departed.map(|(id, member)| (id.clone(), member.clone())).collect()
 }
 
 /// Refuses a command whose `-e` is missing or wrong: it would find nothing of its own environment to
@@ -145,16 +160,15 @@ impl Stacks {
         let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
         // An environment with releases of its own may just not have been applied yet.
         let is_elsewhere =
-            |entry: &StackRelease| members.get(&entry.id).is_some_and(|it| !stack.has(it));
+            |entry: &StackRelease| members.get(&entry.id).is_some_and(|member| !stack.has(member));
         let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
         if active.peek().is_none() || active.any(is_elsewhere) {
             refuse_other_environment(&members, stack)?;
         }
         let departed = departed(&members, stack);
-        let listed = stack
-            .entries
-            .iter()
-            .filter(|it| it.is_selected && (it.is_enabled || members.contains_key(&it.id)));
+        let listed = stack.entries.iter().filter(|entry| {
+            entry.is_selected && (entry.is_enabled || members.contains_key(&entry.id))
+        });
         let state =
             async |(name, is_in_file): (String, bool)| match Box::pin(many.releases.status(&name))
                 .await
@@ -163,8 +177,8 @@ impl Stacks {
                 status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
             };
         let names = listed
-            .map(|it| (it.id.to_string(), true))
-            .chain(departed.keys().map(|it| (it.to_string(), false)));
+            .map(|entry| (entry.id.to_string(), true))
+            .chain(departed.keys().map(|id| (id.to_string(), false)));
         schedule::each(names.map(state)).await.into_iter().collect()
     }
 }

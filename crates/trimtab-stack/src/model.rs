@@ -1,5 +1,5 @@
-//! A stack file, checked and resolved for one environment. It is pure, but for reading that file and
-//! the rules that an environment merges.
+//! A stack file, checked and resolved for one environment. The only I/O here is on local files: the
+//! stack file, the rules that an environment merges, and whether a chart is a path.
 
 use std::{
     collections::BTreeMap,
@@ -28,11 +28,11 @@ const BYTES: u64 = 4 << 20;
 const RELEASES: usize = 5000;
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A file, or what such a file would hold.
+/// One layer of values or rules: a file, or a map in the stack file.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Layer {
     File(PathBuf),
-    /// With its place in the stack file.
+    /// The map's place in the stack file, as `FILE:LINE`, and the map.
     Inline(String, Value),
 }
 
@@ -40,7 +40,7 @@ pub(crate) enum Layer {
 #[derive(Clone, Debug)]
 pub(crate) struct StackRelease {
     pub(crate) id: ReleaseId,
-    /// With none, the context's.
+    /// The default namespace of the release's objects. `None` uses that of the kubeconfig context.
     pub(crate) namespace: Option<String>,
     pub(crate) chart: Option<Chart>,
     pub(crate) values: Vec<Layer>,
@@ -69,7 +69,7 @@ pub struct Stack {
     pub(crate) name: String,
     pub(crate) environment: Option<String>,
     pub(crate) context: Option<String>,
-    /// Each after those that it needs.
+    /// The releases, each after those that it needs.
     pub(crate) entries: Vec<StackRelease>,
     pub(crate) has_selector: bool,
 }
@@ -79,7 +79,7 @@ impl Stack {
     pub fn read(path: &Path, environment: Option<&str>) -> Result<Self, Error> {
         let (name, mut bytes) = (path.display().to_string(), Vec::new());
         let read =
-            std::fs::File::open(path).and_then(|it| it.take(BYTES + 1).read_to_end(&mut bytes));
+            std::fs::File::open(path).and_then(|file| file.take(BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| Error(format!("cannot read {name}: {error}")))? as u64 > BYTES {
             return Err(Error(format!("{name} is larger than {} MiB", BYTES >> 20)));
         }
@@ -107,8 +107,8 @@ impl Stack {
             return Err(source.error(surplus, format!("a stack has at most {RELEASES} releases")));
         }
         let resolver = Resolver::new(source, folder, &file)?;
-        // A mistake in one environment is found while working on another.
-        for other in file.environments.keys().filter(|it| Some(it.as_str()) != environment) {
+        // Check the other environments too, so that a mistake in one is found early.
+        for other in file.environments.keys().filter(|name| Some(name.as_str()) != environment) {
             resolver.overrides(Some(other))?;
         }
         let chosen = environment.map(|name| {
@@ -118,7 +118,7 @@ impl Stack {
             })
         });
         Ok(Self {
-            context: chosen.transpose()?.and_then(|it| it.context.clone()),
+            context: chosen.transpose()?.and_then(|chosen| chosen.context.clone()),
             entries: resolver.entries(environment)?,
             name: file.name.value.clone(),
             environment: environment.map(str::to_owned),
@@ -126,12 +126,15 @@ impl Stack {
         })
     }
 
-    /// Narrows it to the releases whose labels match. Each also has `name` and `namespace` as labels.
+    /// Selects only the releases whose labels match. Each release also has `name` and `namespace`
+    /// as labels.
     pub fn select(&mut self, selector: &str) -> Result<(), Error> {
         let parsed = Selector::parse(selector).map_err(Error)?;
         self.has_selector = true;
-        self.entries.iter_mut().for_each(|it| it.is_selected &= parsed.matches(&it.labels));
-        match self.entries.iter().any(|it| it.is_selected) {
+        self.entries
+            .iter_mut()
+            .for_each(|entry| entry.is_selected &= parsed.matches(&entry.labels));
+        match self.entries.iter().any(|entry| entry.is_selected) {
             true => Ok(()),
             false => {
                 Err(Error(format!("the selector {selector:?} matches no release of {}", self.name)))
@@ -139,7 +142,8 @@ impl Stack {
         }
     }
 
-    /// What its charts are told of the cluster where there is none, as by Helm's flags of these names.
+    /// Sets what charts are told of the cluster when they are rendered without one, as Helm's
+    /// `--kube-version` and `--api-versions` do.
     pub fn assume_cluster(&mut self, kube_version: Option<&str>, api_versions: &[String]) {
         for chart in self.entries.iter_mut().filter_map(|entry| entry.chart.as_mut()) {
             chart.kube_version = kube_version.map(str::to_owned);
@@ -147,12 +151,12 @@ impl Stack {
         }
     }
 
-    /// Its name.
+    /// The stack's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The only kubeconfig context in which its environment may be used.
+    /// The only kubeconfig context in which the chosen environment may be used.
     pub fn context(&self) -> Option<&str> {
         self.context.as_deref()
     }
@@ -164,7 +168,8 @@ impl Stack {
     }
 }
 
-/// Maps are merged and lists are appended. `null` takes a setting back, and all else replaces.
+/// Merges `later` over `base`. Maps are merged and lists are appended. `null` removes a setting,
+/// and any other value replaces it.
 fn merge_rules(base: &mut Value, later: Value) {
     match (base, later) {
         (Value::Object(base), Value::Object(later)) => {
@@ -184,7 +189,7 @@ struct Resolver<'a> {
     source: &'a Source<'a>,
     folder: &'a Path,
     file: &'a File,
-    /// Of the file's releases, in its order.
+    /// The ids of the file's releases, in the file's order.
     ids: Vec<ReleaseId>,
 }
 
@@ -207,12 +212,13 @@ impl<'a> Resolver<'a> {
         Ok(Self { source, folder, file, ids })
     }
 
-    /// A namespaced release may go by its bare name, if no other has that.
+    /// The index of the release with this name. A namespaced release may go by its bare name, if no
+    /// other release has that name.
     fn find<T>(&self, name: &str, at: &Spanned<T>) -> Result<usize, Error> {
         let (namespace, bare) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
         let namesakes =
-            Vec::from_iter((0..self.ids.len()).filter(|it| self.ids[*it].name() == bare));
-        let exact = namesakes.iter().find(|it| self.ids[**it].namespace() == namespace);
+            Vec::from_iter((0..self.ids.len()).filter(|index| self.ids[*index].name() == bare));
+        let exact = namesakes.iter().find(|index| self.ids[**index].namespace() == namespace);
         match (exact, &namesakes[..]) {
             (Some(found), _) => Ok(*found),
             (None, [only]) if namespace.is_none() => Ok(*only),
@@ -228,8 +234,9 @@ impl<'a> Resolver<'a> {
         &self,
         environment: Option<&str>,
     ) -> Result<BTreeMap<usize, file::Release>, Error> {
-        let releases =
-            environment.and_then(|it| self.file.environments.get(it)).map(|it| &it.releases);
+        let releases = environment
+            .and_then(|name| self.file.environments.get(name))
+            .map(|environment| &environment.releases);
         let mut found = BTreeMap::new();
         for (name, release) in releases.into_iter().flatten() {
             if let Some(name) = &release.value.name {
@@ -246,32 +253,31 @@ impl<'a> Resolver<'a> {
 
     fn entries(&self, environment: Option<&str>) -> Result<Vec<StackRelease>, Error> {
         let mut overrides = self.overrides(environment)?;
-        let of_environment = environment.and_then(|it| self.file.environments.get(it));
-        let defaults = self
-            .file
-            .defaults
-            .clone()
-            .under(of_environment.map(|it| it.defaults.clone()).unwrap_or_default());
+        let of_environment = environment.and_then(|name| self.file.environments.get(name));
+        let defaults = self.file.defaults.clone().overlaid_with(
+            of_environment.map(|environment| environment.defaults.clone()).unwrap_or_default(),
+        );
         let (mut entries, mut needs, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for (at, written) in self.file.releases.iter().enumerate() {
-            let release = written.value.clone().under(overrides.remove(&at).unwrap_or_default());
+            let release =
+                written.value.clone().overlaid_with(overrides.remove(&at).unwrap_or_default());
             let own = release.needs.clone().unwrap_or_default();
             let found = own
                 .iter()
                 .map(|need| self.find(&need.value, need))
                 .collect::<Result<Vec<_>, _>>()?;
             let mut entry = self.entry(&self.ids[at], written, release, &defaults)?;
-            entry.needs = found.iter().map(|it| self.ids[*it].clone()).collect();
+            entry.needs = found.iter().map(|index| self.ids[*index].clone()).collect();
             entries.push(Some(entry));
             needs.push(found);
             places.push(own);
         }
         let order = schedule::order(&needs).map_err(|cycle| {
-            let names = cycle.iter().chain(cycle.first()).map(|it| self.ids[*it].to_string());
+            let names = cycle.iter().chain(cycle.first()).map(|index| self.ids[*index].to_string());
             let problem =
                 format!("these releases need each other: {}", Vec::from_iter(names).join(" → "));
             let (first, next) = (cycle[0], cycle[1 % cycle.len()]);
-            let place = needs[first].iter().position(|it| *it == next).unwrap_or_default();
+            let place = needs[first].iter().position(|need| *need == next).unwrap_or_default();
             self.source.error(&places[first][place], problem)
         })?;
         Ok(order.into_iter().filter_map(|at| entries[at].take()).collect())
@@ -288,7 +294,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The layers of a release's rules as one, each over those before it.
+    /// Merges a release's rules and those of the environment into one layer. The later wins.
     fn rules(&self, written: [Option<Spanned<Value>>; 2]) -> Result<Option<Layer>, Error> {
         let layers = written.into_iter().flatten().map(|layer| self.layer(layer));
         let mut layers = layers.collect::<Result<Vec<_>, _>>()?;
@@ -318,7 +324,7 @@ impl<'a> Resolver<'a> {
         defaults: &Defaults,
     ) -> Result<Option<String>, Error> {
         match (id.namespace(), own.or(defaults.namespace.as_ref())) {
-            (Some(of_name), _) if let Some(other) = own.filter(|it| it.value != of_name) => {
+            (Some(of_name), _) if let Some(other) = own.filter(|own| own.value != of_name) => {
                 Err(self.source.error(other, format!("{id} can hold only objects in {of_name}")))
             }
             (Some(of_name), _) => Ok(Some(of_name.to_owned())),
@@ -326,7 +332,7 @@ impl<'a> Resolver<'a> {
                 name,
                 "name a namespace with at most 63 lower-case letters, digits and hyphens",
             )),
-            (None, name) => Ok(name.map(|it| it.value.clone())),
+            (None, name) => Ok(name.map(|name| name.value.clone())),
         }
     }
 
@@ -340,7 +346,7 @@ impl<'a> Resolver<'a> {
             version: helm.version.clone(),
             repo: helm.repo.clone(),
             plain_http: helm.plain_http.unwrap_or_default(),
-            ca_file: helm.ca_file.as_ref().map(|it| self.folder.join(it)),
+            ca_file: helm.ca_file.as_ref().map(|ca_file| self.folder.join(ca_file)),
             skip_crds: helm.skip_crds.unwrap_or_default(),
             ..Chart::default()
         })
@@ -355,7 +361,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<StackRelease, Error> {
         let namespace = self.namespace(id, release.namespace.as_ref(), defaults)?;
         let paths = |paths: Option<Vec<PathBuf>>| {
-            Vec::from_iter(paths.into_iter().flatten().map(|it| self.folder.join(it)))
+            Vec::from_iter(paths.into_iter().flatten().map(|path| self.folder.join(path)))
         };
         let chart = release.helm.as_ref().map(|helm| {
             self.chart(helm).ok_or_else(|| {
@@ -371,10 +377,13 @@ impl<'a> Resolver<'a> {
             ));
         }
         let timeout = release.timeout.as_ref().or(defaults.timeout.as_ref()).map(|text| {
-            let parsed =
-                text.value.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
+            let parsed = text
+                .value
+                .parse::<jiff::SignedDuration>()
+                .ok()
+                .and_then(|signed| signed.try_into().ok());
             parsed
-                .filter(|it: &Duration| !it.is_zero())
+                .filter(|duration: &Duration| !duration.is_zero())
                 .ok_or_else(|| self.source.error(text, "write a timeout like 90s, 5m or 1h30m"))
         });
         let account = release.service_account.map(|text| {
@@ -394,11 +403,11 @@ impl<'a> Resolver<'a> {
                 .values
                 .into_iter()
                 .flatten()
-                .map(|it| self.layer(it))
+                .map(|layer| self.layer(layer))
                 .collect::<Result<_, _>>()?,
             secrets: paths(helm.secrets),
             files,
-            kustomize: release.kustomize.map(|it| self.folder.join(it)),
+            kustomize: release.kustomize.map(|folder| self.folder.join(folder)),
             rules: self.rules([release.rules, release.later_rules])?,
             account: account.transpose()?,
             creates_namespace: release

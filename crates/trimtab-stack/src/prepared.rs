@@ -23,10 +23,10 @@ use crate::{
 };
 
 /// One release to apply.
-pub(crate) struct Unit {
+pub(crate) struct PreparedRelease {
     pub(crate) package: Package,
     pub(crate) timeout: Duration,
-    /// What its plan and its check count on.
+    /// What the release's plan and check assume that other releases have done.
     pub(crate) surroundings: Surroundings,
 }
 
@@ -36,16 +36,23 @@ pub struct PreparedStack {
     pub(crate) name: String,
     pub(crate) context: Option<String>,
     pub(crate) options: Options,
-    pub(crate) units: Vec<Unit>,
-    /// Among `units`.
+    pub(crate) members: Vec<PreparedRelease>,
+    /// For each of `members`, the indexes of those that it needs.
     pub(crate) needs: Vec<Vec<usize>>,
     pub(crate) moves: Vec<Move>,
     pub(crate) prunes: Vec<Removal>,
-    /// Those that have left the file, and stay.
+    /// The releases that have left the file, and stay installed.
     pub(crate) left: Vec<String>,
     pub(crate) redactor: Redactor,
-    /// To render a release again once its needs are there. A saved plan has none.
-    pub(crate) packager: Option<Packager>,
+    pub(crate) origin: Origin,
+}
+
+/// Where the manifests of a [`PreparedStack`] come from.
+pub(crate) enum Origin {
+    /// A stack file. The packager can render a release again once its needs have rolled out.
+    File(Box<Packager>),
+    /// A saved plan, whose manifests are final.
+    SavedPlan,
 }
 
 impl Stacks {
@@ -59,20 +66,17 @@ impl Stacks {
         deleting::refuse_partial_prune(stack, options)?;
         let (stacks, members) =
             futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
-        let entries = Vec::from_iter(stack.entries.iter().filter(|it| it.is_active()));
+        let entries = Vec::from_iter(stack.entries.iter().filter(|entry| entry.is_active()));
         if entries.is_empty() {
             members::refuse_other_environment(&members, stack)?;
         }
-        let foreign = entries
-            .iter()
-            .filter_map(|it| Some((&it.id, members.get(&it.id).filter(|it| !stack.has(it))?)));
-        let foreign = Vec::from_iter(
-            foreign
-                .map(|(id, member)| {
- let owner = member.describe();
- format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
-}),
-        );
+        let foreign = entries.iter().filter_map(|entry| {
+            Some((&entry.id, members.get(&entry.id).filter(|member| !stack.has(member))?))
+        });
+        let foreign = Vec::from_iter(foreign.map(|(id, member)| {
+            let owner = member.describe();
+            format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
+        }));
         if !foreign.is_empty() && !options.flags.adopt {
             return Err(Error::Refused(foreign));
         }
@@ -84,9 +88,9 @@ impl Stacks {
         let moves =
             Box::pin(stacks.find_moves(&packager, &packaged, &departed, options, listen)).await?;
         let mut redactor = Redactor::default();
-        packaged.iter().for_each(|it| redactor.extend(&it.redactor));
-        let units = packaged.into_iter().zip(&entries).map(
-            |(Packaged { package, surroundings, .. }, entry)| Unit {
+        packaged.iter().for_each(|release| redactor.extend(&release.redactor));
+        let to_apply = packaged.into_iter().zip(&entries).map(
+            |(Packaged { package, surroundings, .. }, entry)| PreparedRelease {
                 package,
                 surroundings,
                 timeout: entry.timeout,
@@ -96,16 +100,16 @@ impl Stacks {
             name: stack.name.clone(),
             context: stack.context.clone(),
             options: options.clone(),
-            units: units.collect(),
-            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|it| &it.id))),
+            members: to_apply.collect(),
+            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id))),
             prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
             left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
-            packager: Some(packager),
+            origin: Origin::File(Box::new(packager)),
             stacks,
             moves,
             redactor,
         };
-        prepared.foresee().await;
+        prepared.complete_surroundings().await;
         Ok(prepared)
     }
 
@@ -117,7 +121,7 @@ impl Stacks {
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<Vec<Move>, Error> {
-        let changes = || packaged.iter().filter_map(|it| it.change.as_ref());
+        let changes = || packaged.iter().filter_map(|release| release.change.as_ref());
         let exceeds = |one: &OwnedObjects, other: &OwnedObjects| {
             one.keys().any(|key| !other.contains_key(key))
         };
@@ -128,8 +132,9 @@ impl Stacks {
         }
         // What a selected release drops may be meant for one that is not.
         let entries = &packager.stack.entries;
-        let unselected =
-            Vec::from_iter(entries.iter().filter(|it| drops && it.is_enabled && !it.is_selected));
+        let unselected = Vec::from_iter(
+            entries.iter().filter(|entry| drops && entry.is_enabled && !entry.is_selected),
+        );
         let others = match unselected.is_empty() {
             true => Vec::new(),
             false => {
@@ -139,7 +144,7 @@ impl Stacks {
         let known = packaged
             .iter()
             .chain(&others)
-            .filter_map(|it| Some((&it.package.id, it.change.as_ref()?)));
+            .filter_map(|release| Some((&release.package.id, release.change.as_ref()?)));
         let known = HashMap::<_, _>::from_iter(known);
         let listed = entries.iter().map(|entry| match (entry.is_enabled, entry.is_selected) {
             (false, _) => {
@@ -170,18 +175,20 @@ impl Stacks {
 }
 
 impl PreparedStack {
-    /// Has each plan and check take the moves as made, and know which namespaces are still to come.
-    pub(crate) async fn foresee(&mut self) {
-        let is_wide = |unit: &Unit| unit.package.id.namespace().is_none();
+    /// Adds to each release's surroundings the objects that move, and the namespaces that exist
+    /// now.
+    pub(crate) async fn complete_surroundings(&mut self) {
+        let is_cluster_wide = |member: &PreparedRelease| member.package.id.namespace().is_none();
         let mut stand_in = None;
-        if self.units.iter().any(is_wide) {
+        if self.members.iter().any(is_cluster_wide) {
             let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
             let listed = namespaces.list(self.stacks.client()).await.ok();
-            let names =
-                listed.map(|(all, _)| all.iter().map(|it| it.head().name.clone()).collect());
+            let names = listed.map(|(all, _)| {
+                all.iter().map(|namespace| namespace.head().name.clone()).collect()
+            });
             stand_in = names.map(|names| Arc::new(StandIn::new(names)));
         }
-        for Unit { surroundings, .. } in &mut self.units {
+        for PreparedRelease { surroundings, .. } in &mut self.members {
             surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
             let plain = self.moves.iter().filter(|handover| handover.is_plain);
             surroundings.without_secrets = plain.map(Move::key).collect();
@@ -189,22 +196,22 @@ impl PreparedStack {
         }
     }
 
-    /// The releases, for the calls on one of them.
-    pub(crate) fn releases(&self, unit: &Unit) -> Releases {
-        self.stacks.releases.within(unit.surroundings.clone())
+    /// The [`Releases`] to use for this member, with its surroundings.
+    pub(crate) fn releases_for(&self, member: &PreparedRelease) -> Releases {
+        self.stacks.releases.within(member.surroundings.clone())
     }
 
     pub(crate) fn flags(&self) -> Flags {
         Flags { plan_hash: None, ..self.options.flags.clone() }
     }
 
-    pub(crate) fn wait(&self, unit: &Unit) -> Wait {
-        Wait::For(self.options.timeout.unwrap_or(unit.timeout))
+    pub(crate) fn wait(&self, member: &PreparedRelease) -> Wait {
+        Wait::For(self.options.timeout.unwrap_or(member.timeout))
     }
 
-    /// The same error, as one release's.
-    pub(crate) fn blame(&self, unit: &Unit, error: Error) -> Error {
-        let named = |why: String| format!("{}: {}", unit.package.id, self.redactor.text(&why));
+    /// Turns an error into a refusal that names the release, with decrypted values masked.
+    pub(crate) fn attribute_error(&self, member: &PreparedRelease, error: Error) -> Error {
+        let named = |why: String| format!("{}: {}", member.package.id, self.redactor.text(&why));
         match error {
             Error::Refused(reasons) | Error::Stale(reasons) => {
                 Error::Refused(reasons.into_iter().map(named).collect())
@@ -219,29 +226,34 @@ impl PreparedStack {
         self.stacks.plan_removals(&mut self.prunes, &self.options, &surroundings).await
     }
 
-    /// The whole plan, of each unit's.
+    /// Builds the stack's plan from the preview of each member, and adds the prunes and the moves.
     pub(crate) async fn assemble(&mut self, previews: Vec<Preview>) -> Result<StackPlan, Error> {
-        let applied = self.units.iter().zip(previews);
-        let mut releases = Vec::from_iter(applied.map(|(unit, preview)| ReleasePlan {
-            name: unit.package.id.to_string(),
+        let applied = self.members.iter().zip(previews);
+        let mut releases = Vec::from_iter(applied.map(|(member, preview)| ReleasePlan {
+            name: member.package.id.to_string(),
             action: Action::Apply,
             preview,
         }));
-        let hashes = releases
-            .iter()
-            .map(|it| Some(format!("{} {}\n", it.name, it.preview.plan_hash.as_ref()?)));
+        let hashes = releases.iter().map(|release| {
+            Some(format!("{} {}\n", release.name, release.preview.plan_hash.as_ref()?))
+        });
         let steps = hashes.collect::<Option<String>>();
         releases.extend(self.plan_prunes().await?);
-        releases.extend(self.left.iter().map(deleting::leaving));
-        for it in &self.moves {
-            let note = format!("{} is handed over from {} to {}", it.key(), it.from, it.to);
+        releases.extend(self.left.iter().map(deleting::leave_plan));
+        for handover in &self.moves {
+            let note = format!(
+                "{} is handed over from {} to {}",
+                handover.key(),
+                handover.from,
+                handover.to
+            );
             releases
                 .iter_mut()
-                .filter(|plan| plan.name == it.to)
+                .filter(|plan| plan.name == handover.to)
                 .for_each(|plan| plan.preview.warnings.push(note.clone()));
         }
-        releases.iter_mut().for_each(|it| self.redactor.preview(&mut it.preview));
-        let pruned = Vec::from_iter(self.prunes.iter().map(|it| &*it.name)).join(" ");
+        releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
+        let pruned = Vec::from_iter(self.prunes.iter().map(|removal| &*removal.name)).join(" ");
         let plan_hash = steps.map(|steps| hex::encode(&Sha256::digest(steps + &pruned)[..16]));
         Ok(StackPlan { name: self.name.clone(), plan_hash, releases })
     }
@@ -249,21 +261,22 @@ impl PreparedStack {
     /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.
     pub async fn plan(&mut self) -> Result<StackPlan, Error> {
         let flags = self.flags();
-        let plan = async |unit: &Unit| {
-            let releases = self.releases(unit);
-            let planning = Box::pin(releases.plan(&unit.package, &flags));
+        let plan = async |member: &PreparedRelease| {
+            let releases = self.releases_for(member);
+            let planning = Box::pin(releases.plan(&member.package, &flags));
             let planned =
-                self.wait(unit).begin().bound(self.stacks.client(), "planning", planning).await;
-            planned.map_err(|error| self.blame(unit, error))
+                self.wait(member).begin().bound(self.stacks.client(), "planning", planning).await;
+            planned.map_err(|error| self.attribute_error(member, error))
         };
-        let previews = all_or_refused(schedule::each(self.units.iter().map(plan)).await)?;
+        let previews = all_or_refused(schedule::each(self.members.iter().map(plan)).await)?;
         self.assemble(previews).await
     }
 
     /// Fails with all that `apply` would be refused for, before it has written anything.
     pub async fn check(&mut self) -> Result<(), Error> {
-        if let Some(wanted) =
-            self.options.flags.plan_hash.clone().filter(|_| self.packager.is_some())
+        // `Stacks::open_plan` has checked the hash and the prunes of a saved plan.
+        let is_from_file = matches!(self.origin, Origin::File(_));
+        if let Some(wanted) = self.options.flags.plan_hash.clone().filter(|_| is_from_file)
             && self.plan().await?.plan_hash != Some(wanted.clone())
         {
             return Err(Error::Refused(vec![format!(
@@ -271,12 +284,13 @@ impl PreparedStack {
             )]));
         }
         let flags = self.flags();
-        let check = async |unit: &Unit| {
-            let checked = self.releases(unit).check(&unit.package, &flags, self.wait(unit)).await;
-            checked.map_err(|error| self.blame(unit, error))
+        let check = async |member: &PreparedRelease| {
+            let checked =
+                self.releases_for(member).check(&member.package, &flags, self.wait(member)).await;
+            checked.map_err(|error| self.attribute_error(member, error))
         };
-        let mut checks = schedule::each(self.units.iter().map(check)).await;
-        if self.packager.is_some() {
+        let mut checks = schedule::each(self.members.iter().map(check)).await;
+        if is_from_file {
             let plans = self.plan_prunes().await?;
             checks.push(deleting::refuse_losses(&self.prunes, &plans, &self.options));
         }

@@ -7,7 +7,7 @@ use trimtab_input::{Error, Input, helm::overlay, program, secrecy::Places};
 
 use crate::model::{Layer, StackRelease};
 
-/// As Helm merges them: each document over those before it.
+/// Merges each document over those before it, as Helm does.
 fn merge(base: &mut Value, source: &str, documents: Vec<Value>) -> Result<(), Error> {
     for document in documents {
         if !document.is_object() {
@@ -21,7 +21,7 @@ fn merge(base: &mut Value, source: &str, documents: Vec<Value>) -> Result<(), Er
 async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
     let name = path.display();
     let mut sops = Command::new("sops");
-    // A path that starts with a hyphen is no flag.
+    // The `./` keeps a path that starts with a hyphen from being read as a flag.
     sops.arg("--decrypt").arg(Path::new(".").join(path));
     let output = program::run(sops, Some(&[]), Some(deadline)).await;
     let output = output.map_err(|why| Error(format!("cannot decrypt {name}: {why}")))?;
@@ -31,7 +31,7 @@ async fn decrypt(path: &Path, deadline: Instant) -> Result<Vec<Value>, Error> {
         .map_err(|_| Error(format!("{name} does not decrypt to YAML or JSON")))
 }
 
-/// All of them, and where those are that were encrypted.
+/// The release's merged values, and the places of those that were encrypted.
 pub(crate) async fn read(
     entry: &StackRelease,
     deadline: Instant,
@@ -45,7 +45,7 @@ pub(crate) async fn read(
                 let file = std::fs::File::open(path)
                     .map_err(|error| Error(format!("cannot read {name}: {error}")))?;
                 let documents = Input::documents(&name, file)?;
-                if documents.iter().any(|it| it["sops"]["mac"].is_string()) {
+                if documents.iter().any(|document| document["sops"]["mac"].is_string()) {
                     return Err(Error(format!(
                         "{name} is encrypted, so list it under helm.secrets"
                     )));

@@ -17,33 +17,37 @@ use trimtab_client::{
 use trimtab_object::{digest::Digest, names::FIELD_MANAGER};
 use trimtab_rollout::knowledge::{Fault, FaultKind};
 
-use super::Attempt;
+use super::PendingWrite;
 
 const STAND_IN: &str = "default";
 
+/// The namespaces that exist, and the results of the dry runs that were made in `default` in place
+/// of a missing one.
 #[derive(Debug)]
 pub struct StandIn {
     existing: HashSet<String>,
-    /// One manifest may be meant for many namespaces.
+    /// The result of each dry run, by the manifest's digest: one manifest may be meant for many
+    /// namespaces.
     refusals: Mutex<HashMap<Digest, Arc<OnceCell<Option<Error>>>>>,
 }
 
 impl StandIn {
-    /// It takes the namespaces that exist.
+    /// `existing` are the names of the cluster's namespaces.
     pub fn new(existing: HashSet<String>) -> Self {
         Self { existing, refusals: Mutex::default() }
     }
 }
 
-impl Attempt<'_> {
-    /// What a dry run of creating the object comes to. `None` if the ordinary one tells as much.
+impl PendingWrite<'_> {
+    /// Checks the creation of an object whose namespace is missing, with a dry run in `default`.
+    /// `None` if the ordinary dry run would tell as much.
     pub(super) async fn create_in_stand_in(&self) -> Result<Option<Effect>, Error> {
-        let (manifest, is_wide) =
+        let (manifest, is_cluster_wide) =
             (&self.change.item.manifest, self.reader.release.namespace().is_none());
-        let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_wide);
+        let stand_in = self.reader.surroundings.stand_in.as_ref().filter(|_| is_cluster_wide);
         let lacking = stand_in
             .zip(self.write.key.namespace())
-            .filter(|(it, own)| !it.existing.contains(*own));
+            .filter(|(stand_in, own)| !stand_in.existing.contains(*own));
         let Some((stand_in, namespace)) = lacking else { return Ok(None) };
         let attempt = async || {
             let mut object = self.write.wanted().await?;
@@ -57,7 +61,7 @@ impl Attempt<'_> {
         };
         let refusal = Arc::clone(stand_in.refusals.lock().entry(manifest.digest).or_default());
         let refusal = refusal.get_or_try_init(attempt).await?.as_ref();
-        let fault = match refusal.map(|it| faults::classify(it, &manifest.api_version)) {
+        let fault = match refusal.map(|error| faults::classify(error, &manifest.api_version)) {
             None => Fault {
                 kind: FaultKind::Missing,
                 message: format!("the namespace {namespace} does not exist yet"),
