@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use kube::core::ObjectMeta;
 
-use crate::api::{is_group_name, is_namespace_name};
+use crate::names::{is_group_name, is_namespace_name};
 
 /// Ends the label of a namespaced release. No name has an underscore, so no cluster-wide release
 /// has such a label.

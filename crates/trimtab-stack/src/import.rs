@@ -9,7 +9,7 @@ use trimtab_client::api::{Collection, Query};
 use trimtab_input as input;
 use trimtab_object::json::Fields;
 use trimtab_release::{Doing, Error, decode_helm_record, helm_label};
-use trimtab_rollout::api::is_group_name;
+use trimtab_rollout::names::is_group_name;
 
 use crate::Stacks;
 

@@ -12,10 +12,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 use trimtab_input as input;
 use trimtab_input::{Error, Input, helm::Chart};
-use trimtab_rollout::{
-    api::{Account, is_namespace_name},
-    identity::ReleaseId,
-};
+use trimtab_rollout::{api::Account, identity::ReleaseId, names::is_namespace_name};
 
 use crate::{
     file,

@@ -21,11 +21,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_driver::Scope;
 use trimtab_object::conditions::Reason;
-use trimtab_rollout::{
-    api::{Ready, is_namespace_name},
-    identity::ReleaseId,
-    records::Record,
-};
+use trimtab_rollout::{api::Ready, identity::ReleaseId, names::is_namespace_name, records::Record};
 
 use crate::{
     Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,

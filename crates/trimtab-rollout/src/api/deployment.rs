@@ -173,7 +173,7 @@ mod tests {
     use crate::api::ClusterObjectSetSpec;
 
     #[test]
-    fn c60_a_default_spec_is_what_a_manifest_with_no_settings_gives() {
+    fn a_default_spec_is_what_a_manifest_with_no_settings_gives() {
         let spec = ClusterObjectDeploymentSpec::default();
         assert_eq!(spec.revision_history_limit, 5);
         assert_eq!(spec, serde_json::from_value(json!({"template": {"spec": {}}})).unwrap());

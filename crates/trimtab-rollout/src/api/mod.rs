@@ -50,23 +50,3 @@ pub fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
         ApiScope::Namespaced => crds.map(namespaced::twin),
     }
 }
-
-/// The longest name of a release, which leaves room for a revision's number in a label.
-const GROUP_NAME_LIMIT: usize = 52;
-
-/// Whether `name` can be a deployment's: a DNS-1035 label of at most 52 characters.
-pub fn is_group_name(name: &str) -> bool {
-    name.len() <= GROUP_NAME_LIMIT
-        && name.starts_with(|first: char| first.is_ascii_lowercase())
-        && is_namespace_name(name)
-}
-
-/// Whether `name` is a DNS-1123 label.
-pub fn is_namespace_name(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && !name.starts_with('-')
-        && !name.ends_with('-')
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-}

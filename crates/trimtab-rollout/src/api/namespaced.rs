@@ -7,7 +7,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 
-use super::{GROUP_NAME_LIMIT, RevisionContent};
+use super::RevisionContent;
+use crate::names::GROUP_NAME_LIMIT;
 
 pub(super) fn twin(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let names = &mut crd.spec.names;

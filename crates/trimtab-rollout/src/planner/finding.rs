@@ -9,28 +9,12 @@ use trimtab_object::{
 use trimtab_plan::Hold;
 
 use super::{
+    blocker::Blocker,
     guard::Mark,
     notes::{Notes, Read},
     verb::Verb,
 };
 use crate::content::{Item, Problem};
-
-/// What keeps an object from counting as ready, from the mildest to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Blocker {
-    /// The object's write has not had its turn.
-    Unwritten,
-    NotReady,
-    /// The write is being tried again, or is paused.
-    Retrying,
-    Unknown,
-    Precondition,
-    /// The write would lose data, and that has not been allowed.
-    Loss,
-    Failed,
-    Collision,
-    Invalid,
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Obstacle {

@@ -4,6 +4,7 @@
 //! only on stored statuses, so nothing is written on the strength of a fact that a crash would
 //! lose. It names no kind of object.
 
+mod blocker;
 mod decision;
 mod delete_hooks;
 mod deployment;
@@ -30,7 +31,6 @@ mod verb;
 
 pub use decision::Decision;
 pub use deployment::{extend_hash, hash_of_repairs};
-pub use finding::Blocker;
 pub use guard::UNREPAIRED;
 pub use notes::{Allowance, Loss, ObjectState, Read};
 pub use permission::observed_permissions;
@@ -44,6 +44,8 @@ pub use step::{Change, Cluster, Step, Work};
 use trimtab_plan::Plan;
 pub use upkeep::due as is_upkeep_due;
 pub use verb::Verb;
+
+pub use self::blocker::Blocker;
 
 /// Works out every step and every status that the release needs in this situation.
 pub fn plan(situation: &Situation<'_>) -> Decision {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use trimtab_object::{digest::Digest, key::Key, shorten};
 
-use super::finding::Blocker;
+use super::blocker::Blocker;
 use crate::{api::LossId, content::Item};
 
 /// What a status or a plan keeps of a loss's text, so that its id fits on the line.

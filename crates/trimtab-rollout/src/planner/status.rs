@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use trimtab_object::{NAMED, conditions, conditions::Reason, event::Event, shorten};
 
 use super::{
-    finding::{Blocker, Finding, Outage},
+    blocker::Blocker,
+    finding::{Finding, Outage},
     held::Report,
 };
 use crate::{

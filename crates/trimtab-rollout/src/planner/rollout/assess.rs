@@ -18,7 +18,8 @@ use crate::{
     identity::ReleaseId,
     knowledge::Seen,
     planner::{
-        finding::{Blocker, Finding, Place, WantedWrite, unread},
+        blocker::Blocker,
+        finding::{Finding, Place, WantedWrite, unread},
         notes::{Notes, Read},
         revision::Revision,
         verb::Verb,

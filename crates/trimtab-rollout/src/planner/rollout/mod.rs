@@ -21,8 +21,9 @@ use trimtab_object::{
 use trimtab_plan::Hold;
 
 use super::{
+    blocker::Blocker,
     failed,
-    finding::{Blocker, Finding, Outage, Place},
+    finding::{Finding, Outage, Place},
     guard::Guard,
     harm::Cause,
     notes::{Notes, ObjectState, Remark},

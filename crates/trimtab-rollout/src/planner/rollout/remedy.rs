@@ -13,7 +13,8 @@ use crate::{
     content::Item,
     knowledge::{FaultKind, Seen, WriteFailure},
     planner::{
-        finding::{Blocker, Finding, Place, WantedWrite},
+        blocker::Blocker,
+        finding::{Finding, Place, WantedWrite},
         guard::Ruling,
         harm::Cause,
         notes::{Notes, Remark},

@@ -23,7 +23,8 @@ use crate::{
     content::Item,
     knowledge::Seen,
     planner::{
-        finding::{Blocker, Finding, Place, WantedWrite, unread},
+        blocker::Blocker,
+        finding::{Finding, Place, WantedWrite, unread},
         notes::{Notes, Read},
         situation::Actor,
         verb::Verb,
