@@ -36,7 +36,7 @@ impl Rollouts {
     }
 
     /// Serves only the namespaced releases of this namespace, and needs no right outside it. Give its
-    /// [`Manager`](trimtab_kit::manager::Manager) the same namespace to watch and to keep its Lease in:
+    /// [`Manager`](trimtab_client::manager::Manager) the same namespace to watch and to keep its Lease in:
     /// by that Lease, the cluster's controller knows to leave the namespace alone.
     #[must_use]
     pub fn in_namespace(self, namespace: impl Into<String>) -> Self {

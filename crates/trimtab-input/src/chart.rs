@@ -14,7 +14,7 @@ use crate::{
 impl Input {
     /// Adds the objects that Helm renders for `chart` with no cluster, with its CRDs and hooks.
     ///
-    /// [`Releases::package_chart`](trimtab_release::Releases::package_chart) also knows the stored
+    /// `Releases::package_chart` also knows the stored
     /// values, and renders only when it must.
     pub fn add_chart(
         &mut self,
