@@ -17,6 +17,7 @@ use crate::api::ConnectArgs;
 /// Parse them alone, or add flags of your own around them with `#[command(flatten)]`.
 ///
 /// ```
+/// # use trimtab_client as trimtab_kit;
 /// use clap::Parser;
 ///
 /// #[derive(Parser)]
