@@ -14,8 +14,7 @@ use crate::{
         Effect, Format, OutputArgs, PlanOutput, secrets,
         stack::{StackArgs, StackCommand},
     },
-    cluster::Cluster,
-    deletion, plans,
+    cluster, deletion, plans,
     show::{self, stack::Board},
     timeout::Timeout,
 };
@@ -52,8 +51,9 @@ impl Connector {
             );
         }
         let timeout = Timeout::start(Duration::from_secs(300));
-        let connecting = Cluster::connect(self.args.clone(), self.max_in_flight, effect, timeout);
-        Ok(Stacks::new(timeout.bound("the credential plug-in", connecting).await?.releases))
+        let (args, max_in_flight) = (self.args.clone(), self.max_in_flight);
+        let connector = cluster::Connector { args, max_in_flight, effect, timeout };
+        Ok(Stacks::new(connector.connect().await?.releases))
     }
 
     async fn prepare(

@@ -7,7 +7,8 @@ use trimtab_object::key::Key;
 use trimtab_rollout::planner::teardown::Options;
 
 use crate::{
-    Error, Flags, Limit, Listener, Objects, Progress, Session, Verb, delete::keep_data::kept_ids,
+    Error, Flags, Limit, Listener, Objects, Progress, Session, Verb,
+    delete::keep_data::{kept_ids, with_their_secrets},
 };
 
 /// What a first install is about to do.
@@ -61,7 +62,7 @@ impl Session {
             reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
         let mut kept = kept_ids(listed.filter(|key| !install.created.contains(key)))?;
         if !with_data.is_empty() {
-            kept.extend(self.kept_with_data(&records).await?);
+            kept.extend(with_their_secrets(&records, &with_data, &reader).await?);
         }
         Ok(kept)
     }

@@ -47,36 +47,7 @@ impl Session {
     /// The ids of what `--keep-data` leaves: what holds data, and the Secrets that may be needed to open it.
     pub(crate) async fn kept_with_data(&mut self, records: &Records) -> Result<Vec<String>, Error> {
         let (holders, reader) = self.data_holders(records).await?;
-        let items = reader.loaded.contents().flat_map(|content| content.items());
-        let (secrets, others): (Vec<&Item>, Vec<_>) =
-            items.map(Arc::as_ref).partition(|item| item.manifest.rules.secret_field.is_some());
-
-        let secrets = Vec::from_iter(secrets.iter().map(|secret| &secret.key));
-        let mut used = HashSet::new();
-        for item in others {
-            if item.manifest.rules.has_pods() || holders.contains(&item.key) {
-                used.extend(kinds::secrets_of_data(item.key.kind(), &item.object(), &secrets));
-            }
-        }
-        // An operator's Pods are in no manifest. Where they cannot be listed, they may use any Secret.
-        let mut unknown = HashSet::new();
-        for namespace in BTreeSet::from_iter(secrets.iter().filter_map(|secret| secret.namespace()))
-        {
-            let pods = kinds::pods_in(namespace);
-            let kind = GroupKind::new(&pods.resource.group, &pods.resource.kind);
-            let visit = |pod| used.extend(kinds::secrets_beside_claims(&kind, &pod));
-            if lists::for_each(&reader.client, &pods, Detail::Whole, None, visit).await.is_err() {
-                unknown.insert(Some(namespace));
-            }
-        }
-        let noted = records.unfinished().filter_map(|set| annotation(&set.metadata, record::KEEPS));
-        let noted = HashSet::<_>::from_iter(noted.flat_map(|ids| ids.split(',')));
-        let secrets = secrets.into_iter().filter(|key| {
-            used.contains(*key)
-                || unknown.contains(&key.namespace())
-                || noted.contains(&*teardown::kept_id(key))
-        });
-        kept_ids(holders.iter().chain(secrets))
+        with_their_secrets(records, &holders, &reader).await
     }
 
     /// Stores what `--keep-data` leaves, ahead of the teardown. The Pods that show a Secret to be needed
@@ -96,6 +67,43 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// The ids of `holders`, and of the Secrets that may be needed to open their data.
+pub(crate) async fn with_their_secrets(
+    records: &Records,
+    holders: &HashSet<Key>,
+    reader: &ObjectReader,
+) -> Result<Vec<String>, Error> {
+    let items = reader.loaded.contents().flat_map(|content| content.items());
+    let (secrets, others): (Vec<&Item>, Vec<_>) =
+        items.map(Arc::as_ref).partition(|item| item.manifest.rules.secret_field.is_some());
+
+    let secrets = Vec::from_iter(secrets.iter().map(|secret| &secret.key));
+    let mut used = HashSet::new();
+    for item in others {
+        if item.manifest.rules.has_pods() || holders.contains(&item.key) {
+            used.extend(kinds::secrets_of_data(item.key.kind(), &item.object(), &secrets));
+        }
+    }
+    // An operator's Pods are in no manifest. Where they cannot be listed, they may use any Secret.
+    let mut unknown = HashSet::new();
+    for namespace in BTreeSet::from_iter(secrets.iter().filter_map(|secret| secret.namespace())) {
+        let pods = kinds::pods_in(namespace);
+        let kind = GroupKind::new(&pods.resource.group, &pods.resource.kind);
+        let visit = |pod| used.extend(kinds::secrets_beside_claims(&kind, &pod));
+        if lists::for_each(&reader.client, &pods, Detail::Whole, None, visit).await.is_err() {
+            unknown.insert(Some(namespace));
+        }
+    }
+    let noted = records.unfinished().filter_map(|set| annotation(&set.metadata, record::KEEPS));
+    let noted = HashSet::<_>::from_iter(noted.flat_map(|ids| ids.split(',')));
+    let secrets = secrets.into_iter().filter(|key| {
+        used.contains(*key)
+            || unknown.contains(&key.namespace())
+            || noted.contains(&*teardown::kept_id(key))
+    });
+    kept_ids(holders.iter().chain(secrets))
 }
 
 /// The ids of `keys`, for [`Options::keeps`]. Their number is limited, since they must fit in an
