@@ -6,14 +6,14 @@ use kube::core::{ApiResource, GroupVersionKind, discovery::v2::APIGroupDiscovery
 
 use crate::key::GroupKind;
 
-/// A kind that can be listed.
+/// A kind that the cluster serves, and that can be listed and watched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Served {
     pub kind: GroupKind,
     pub plural: String,
     pub short_names: Vec<String>,
     pub namespaced: bool,
-    /// The preferred one first. Never empty.
+    /// The served versions, with the preferred one first. Never empty.
     pub versions: Vec<String>,
     pub has_status: bool,
     pub has_scale: bool,
@@ -27,11 +27,13 @@ impl Served {
 
     /// The resource in `version` if that is served, and otherwise in the preferred one.
     pub fn nearest(&self, version: &str) -> ApiResource {
-        let served = self.versions.iter().find(|it| *it == version).or(self.versions.first());
+        let served =
+            self.versions.iter().find(|served| *served == version).or(self.versions.first());
         self.resource(served.map_or(version, String::as_str))
     }
 }
 
+/// The kinds that a cluster serves.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     kinds: HashMap<GroupKind, Served>,
@@ -43,14 +45,14 @@ impl Catalog {
     pub fn new(lists: impl IntoIterator<Item = APIGroupDiscoveryList>) -> Self {
         let mut catalog = Self::default();
         for group in lists.into_iter().flat_map(|list| list.items) {
-            let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             for version in group.versions {
                 if version.freshness.as_deref() == Some("Stale") {
                     catalog.stale.insert(name.clone());
                     continue;
                 }
                 for resource in version.resources {
-                    let kind = resource.response_kind.and_then(|it| it.kind);
+                    let kind = resource.response_kind.and_then(|response| response.kind);
                     let watchable = resource.verbs.iter().any(|verb| verb == "watch");
                     let (Some(kind), Some(plural), true) = (kind, resource.resource, watchable)
                     else {

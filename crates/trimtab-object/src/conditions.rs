@@ -42,8 +42,9 @@ pub trait Reason: Copy {
 
     /// Whether `conditions` give this reason at `generation`.
     fn holds(self, conditions: &[Condition], generation: Option<i64>) -> bool {
-        find(conditions, Self::TYPE)
-            .is_some_and(|it| it.reason == self.as_str() && it.observed_generation == generation)
+        find(conditions, Self::TYPE).is_some_and(|condition| {
+            condition.reason == self.as_str() && condition.observed_generation == generation
+        })
     }
 }
 

@@ -11,8 +11,8 @@ pub fn with_initial_status(mut crd: CustomResourceDefinition) -> CustomResourceD
         .spec
         .versions
         .iter_mut()
-        .filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
-    for status in schemas.filter_map(|it| it.properties.as_mut()?.get_mut("status")) {
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")) {
         status.default = Some(JSON(serde_json::json!({"observedGeneration": 0})));
     }
     crd

@@ -9,22 +9,23 @@ pub struct Fault {
     pub message: String,
 }
 
+/// The class of a failed write, which decides whether and when it is tried again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// It may well work next time.
+    /// The write may well work next time.
     Transient,
-    /// Its target is not as it was seen. That is no failure: it is read and planned again.
+    /// The object has changed since it was read. That is no failure: it is read and planned again.
     Stale,
-    /// Something that it needs is not there: its namespace, or its version of the API.
+    /// The object's namespace, or its version of the API, does not exist.
     Missing,
-    /// RBAC or an admission policy forbids it.
+    /// RBAC or an admission policy forbids the write.
     Refused,
-    /// It fails validation, which may depend on other objects.
+    /// The manifest fails validation, which may depend on other objects.
     Invalid,
-    /// It asks for a value that this other object has.
+    /// The manifest asks for a value, such as a node port, that this other object has.
     Allocated(Key),
-    /// It does not fit the kind's schema. Trying again is pointless.
+    /// The manifest does not fit the kind's schema. Trying again is pointless.
     Malformed,
-    /// It is valid as a new object, but not as a change to the one that exists.
+    /// The manifest is valid as a new object, but not as a change to the one that exists.
     Immutable,
 }

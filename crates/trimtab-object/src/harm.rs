@@ -12,18 +12,19 @@ use crate::{
 pub enum Stake {
     /// The claims that a workload has made.
     Claims,
-    /// Its own data.
+    /// The object's own data.
     Data,
     /// Other objects, which have to be listed.
     Contents,
 }
 
 impl Stake {
+    /// What deleting the object would take with it, if anything.
     pub fn of_deletion(rules: &Kind, live: &Verdict) -> Option<Self> {
         Self::of_replacement(rules).or(live.deletes_claims.then_some(Self::Claims))
     }
 
-    /// A workload is replaced in a way that leaves its claims.
+    /// What replacing the object would take with it. Replacing a workload leaves its claims.
     pub fn of_replacement(rules: &Kind) -> Option<Self> {
         match rules.contains {
             Contains::Nothing => None,
@@ -33,6 +34,7 @@ impl Stake {
     }
 }
 
+/// The data that one step would destroy.
 #[derive(Debug)]
 pub enum Harm {
     /// The object's own data, and these objects inside it.
@@ -47,13 +49,13 @@ pub enum Harm {
     Resources(Vec<Misfit>),
     /// Values of a Secret that trimtab did not write.
     Keys(Vec<String>),
-    /// It could not be found out, for this reason.
+    /// What would be lost could not be found out, for this reason.
     Unknown(String),
 }
 
-fn suffering(misfit: &Misfit) -> String {
+fn describe_misfit(misfit: &Misfit) -> String {
     let fields =
-        Vec::from_iter(misfit.fields.iter().map(|it| it.path.join(".").replace(".*", "[]")));
+        Vec::from_iter(misfit.fields.iter().map(|field| field.path.join(".").replace(".*", "[]")));
     match &misfit.unserved {
         _ if !fields.is_empty() => format!("{} would lose {}", misfit.key, some_of(&fields)),
         Some((version, Service::OtherVersions)) => {
@@ -64,7 +66,7 @@ fn suffering(misfit: &Misfit) -> String {
 }
 
 impl Harm {
-    /// Whether it reaches beyond the release's own claims, volumes, Namespaces and CRDs.
+    /// Whether the loss may reach beyond the release's own claims, volumes, Namespaces and CRDs.
     pub fn may_strike_others(&self, rules: &Kind) -> bool {
         match self {
             Self::Contained(held) => rules.contains == Contains::Instances && !held.is_empty(),
@@ -90,7 +92,8 @@ impl Harm {
         }
     }
 
-    /// The same, and the claims of a workload too, which a permission for one operation does not name.
+    /// [`parts`](Self::parts), and a workload's claims too. A permission for one operation does not
+    /// name those claims.
     pub fn all_parts(&self) -> Vec<String> {
         match self {
             Self::Claims(claims) => claims.iter().map(|claim| claim.uid.clone()).collect(),
@@ -120,7 +123,7 @@ impl Harm {
             }
             Self::Claims(_) => format!("{step}, with the claims that it has made"),
             Self::Resources(misfits) => {
-                let lines = Vec::from_iter(misfits.iter().map(suffering));
+                let lines = Vec::from_iter(misfits.iter().map(describe_misfit));
                 format!("{step}, which its resources do not fit: {}", named(&lines))
             }
             Self::Keys(keys) => format!("{step}, which would overwrite {}", some_of(keys)),

@@ -31,7 +31,7 @@ pub trait Fields {
     fn condition(&self, type_: &str) -> &Value {
         self.items("status.conditions")
             .iter()
-            .find(|it| it["type"] == type_)
+            .find(|condition| condition["type"] == type_)
             .unwrap_or(&Value::Null)
     }
 }
@@ -94,11 +94,11 @@ pub fn is_hollow(value: &Value) -> bool {
 pub fn contains(live: &Value, wanted: &Value) -> bool {
     match (wanted, live) {
         (Value::Object(wanted), Value::Object(_)) => {
-            wanted.iter().all(|(key, it)| contains(&live[key], it))
+            wanted.iter().all(|(key, field)| contains(&live[key], field))
         }
         (Value::Array(wanted), Value::Array(live)) => {
             wanted.len() == live.len()
-                && live.iter().zip(wanted).all(|(live, it)| contains(live, it))
+                && live.iter().zip(wanted).all(|(live, item)| contains(live, item))
         }
         (Value::Number(wanted), Value::Number(live)) if wanted.is_f64() || live.is_f64() => {
             wanted.as_f64() == live.as_f64()

@@ -1,6 +1,16 @@
 //! One Kubernetes object: what it is, whether it is as wanted, whether it is ready, and what a change
 //! to it would lose. Nothing here does I/O.
 //!
+//! The modules are in layers, and none uses a layer that comes after its own:
+//!
+//! 1. Text, JSON, names and API types, which know no kind: `text`, `json`, `key`, `digest`, `mask`,
+//!    `names`, `controls`, `conditions`, `api`, `catalog` and the other small modules.
+//! 2. `managed_fields`: who set which field.
+//! 3. `kinds`: what is special about each kind.
+//! 4. `manifest`: one object as it should be.
+//! 5. `live`: how an object in the cluster stands to its manifest.
+//! 6. `loss`, `owners`, `harm` and `repairs`: what a change would lose, and when to repeat a repair.
+//!
 //! This crate is internal, and may change in any release. `trimtab-kit` offers its stable parts.
 
 pub mod api;
@@ -34,6 +44,8 @@ pub mod kinds;
 pub mod live;
 #[doc(hidden)]
 pub mod loss;
+#[doc(hidden)]
+pub mod managed_fields;
 #[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]

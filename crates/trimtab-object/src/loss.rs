@@ -10,7 +10,7 @@ use crate::{
         self, Contains,
         schema::{Narrowing, Service},
     },
-    live::{FieldPath, Managers},
+    managed_fields::{FieldPath, Managers},
     manifest::{KeepMark, Manifest},
     names::mark,
 };
@@ -32,16 +32,17 @@ fn key_of(kind: &GroupKind, object: &Value) -> Key {
     Key::new(kind.clone(), object.at("metadata.namespace").as_str(), object.text("metadata.name"))
 }
 
-fn is_going(object: &Value) -> bool {
+fn is_terminating(object: &Value) -> bool {
     !object.at("metadata.deletionTimestamp").is_null()
 }
 
 impl Contained {
-    /// `None` for what is going anyway or is nobody's data. In a Namespace, an owner stands for its
-    /// dependents.
+    /// `None` if `object` is being deleted anyway, or is nobody's data. In a Namespace, an owner is
+    /// listed in place of its dependents.
     pub fn new(holder: Contains, kind: &GroupKind, object: &Value) -> Option<Self> {
         let rules = kinds::of(kind);
-        let owner = |it: &Value| (GroupKind::of(it), it.text("name").to_owned());
+        let owner =
+            |reference: &Value| (GroupKind::of(reference), reference.text("name").to_owned());
         let held = Self {
             key: key_of(kind, object),
             uid: object.text("metadata.uid").to_owned(),
@@ -55,14 +56,14 @@ impl Contained {
             || holder == Contains::Namespace
                 && !held.owners.is_empty()
                 && rules.contains == Contains::Nothing;
-        (!is_going(object) && (held.written_by_us || !is_derived)).then_some(held)
+        (!is_terminating(object) && (held.written_by_us || !is_derived)).then_some(held)
     }
 }
 
 /// What writing a manifest over a live object would destroy.
 #[derive(Clone, Debug)]
 pub enum Impact {
-    /// No other object had to be read to know that.
+    /// Nothing, and no other object had to be read to know that.
     None,
     /// The resources that do not fit a CRD's new schema or versions.
     Resources(Vec<Misfit>),
@@ -77,6 +78,7 @@ pub enum Impact {
     Keys { overwritten: Vec<String>, others: Vec<String> },
 }
 
+/// A custom resource that does not fit its CRD's new schema or versions.
 #[derive(Clone, Debug)]
 pub struct Misfit {
     pub key: Key,
@@ -84,7 +86,8 @@ pub struct Misfit {
     pub release: Option<String>,
     pub digest: Option<Digest>,
     pub fields: Vec<LostField>,
-    /// The version that it is written in, and how it could be read, if that is no longer served.
+    /// If the version that the resource is written in is no longer served: that version, and how
+    /// the resource could still be read.
     pub unserved: Option<(String, Service)>,
 }
 
@@ -112,23 +115,24 @@ impl Misfit {
             Service::OtherVersions => managers
                 .entries
                 .iter()
-                .any(|it| it.api_version == api_version && it.subresource.is_empty()),
+                .any(|entry| entry.api_version == api_version && entry.subresource.is_empty()),
             Service::NotAtAll => true,
         };
         let misfit = Self {
             key: key_of(kind, resource),
             uid: resource.text("metadata.uid").to_owned(),
             release: resource.label(mark::GROUP).map(str::to_owned),
-            digest: resource.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
+            digest: resource.annotation(mark::DIGEST).and_then(|digest| digest.parse().ok()),
             fields: narrowing.lost_fields(resource).into_iter().map(field).collect(),
             unserved: is_unserved.then(|| (narrowing.version.to_owned(), narrowing.service)),
         };
-        (!is_going(resource) && (is_unserved || !misfit.fields.is_empty())).then_some(misfit)
+        (!is_terminating(resource) && (is_unserved || !misfit.fields.is_empty())).then_some(misfit)
     }
 }
 
 impl Impact {
-    /// Of adopting an object whose `field` holds secret values. `wanted` is what would be sent.
+    /// The impact of adopting an object whose `field` holds secret values. `wanted` is what would
+    /// be sent.
     pub fn of_adoption(field: &str, live: &Value, wanted: &Value, manifest: &Manifest) -> Self {
         let mut managers = Managers::of(live);
         if !manifest.controls.shared {

@@ -6,13 +6,14 @@ pub const FIELD_MANAGER: &str = "trimtab";
 
 /// The marks on a managed object.
 pub mod mark {
-    /// A label: whose it is.
+    /// The label that names the object's release.
     pub const GROUP: &str = "trimtab.dev/group";
-    /// What it holds.
+    /// The digest of the manifest that the object was written from.
     pub const DIGEST: &str = "trimtab.dev/digest";
-    /// Which revision last wrote it, or which release let go of it.
+    /// The revision that last wrote the object, or the release that let go of it.
     pub const REVISION: &str = "trimtab.dev/revision";
-    /// Follows the release's name there, in place of a revision's number.
+    /// In [`REVISION`], follows the name of a release that let go of the object, in place of a
+    /// revision's number.
     pub const KEPT: &str = "-kept";
     /// On a hook, which may be in two phases: the one that made it.
     pub const PHASE: &str = "trimtab.dev/phase";

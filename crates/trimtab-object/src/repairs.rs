@@ -36,7 +36,8 @@ fn after(now: Timestamp, delay: Duration) -> Timestamp {
 }
 
 impl Repairs {
-    /// An apply succeeded, and `verdict` is on its reply. `repair` is what it undid, if anything.
+    /// Records an apply that succeeded. `verdict` is on its reply, and `repair` is what it undid,
+    /// if anything.
     pub fn wrote(
         &mut self,
         verdict: &Verdict,
@@ -48,9 +49,11 @@ impl Repairs {
         let earlier = self
             .repeats
             .take()
-            .filter(|it| it.digest == digest && now < after(it.not_before, SOON));
+            .filter(|repeats| repeats.digest == digest && now < after(repeats.not_before, SOON));
         self.repeats = repair.map(|cause| {
-            let count = earlier.filter(|it| it.cause == cause).map_or(1, |it| it.count + 1);
+            let count = earlier
+                .filter(|repeats| repeats.cause == cause)
+                .map_or(1, |repeats| repeats.count + 1);
             let delay = count
                 .checked_sub(FREE_REPAIRS)
                 .map_or(Duration::ZERO, |over| REPEATED_REPAIR.after_with(over + 1, random));

@@ -17,7 +17,8 @@ const INJECTORS: [&str; 4] = [
     "service.beta.openshift.io/inject-cabundle",
 ];
 
-/// A placeholder keeps a CRD from being established, and each apply would undo the injection.
+/// Removes the CA bundles that hold no PEM, or that an injector owns. A placeholder keeps a CRD
+/// from being established, and each apply would undo the injection.
 pub(super) fn drop_placeholders(object: &mut Value, patterns: &[&str], notes: &mut Vec<Note>) {
     for pattern in patterns {
         let injected = INJECTORS

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Readiness, describe, stale_status, unseen,
+    Readiness, describe, stale_status, truth, unseen,
     words::{Meaning, is_done, meaning},
 };
 use crate::{json::Fields, shorten};
 
-/// Conditions that sum an object up. They must be `True`.
+/// Conditions that sum an object up, and must be `True`.
 const SUMMARIES: [&str; 5] = ["Ready", "Available", "Healthy", "Succeeded", "Programmed"];
-/// Conditions that say whether the latest spec was carried out. They must not be `False`.
+/// Conditions that say whether the latest spec was carried out, and must not be `False`.
 const OUTCOMES: [&str; 13] = [
     "Accepted",
     "Admitted",
@@ -36,9 +36,10 @@ const FAULTS: [&str; 6] = ["Degraded", "Unhealthy", "NotReady", "Invalid", "Inva
 /// Conditions that are `True` while an object is off on purpose.
 const SWITCHES: [&str; 5] =
     ["Paused", "Suspended", "Stopped", "ReconciliationPaused", "cnpg.io/hibernation"];
-/// The same, unless the object has become well since: some operators never take these back.
+/// Conditions that must not be `True`, unless the object has become well since: some operators
+/// never take these back.
 const FAILURES: [&str; 5] = ["Failed", "Failure", "Error", "ReconcileError", "ReconcileFailed"];
-/// How the conditions end that report on one part of an object, by the status that is bad.
+/// The suffixes of conditions that report on one part of an object, by the status that is bad.
 const PARTS: [(&str, &[&str]); 2] = [
     ("False", &["Ready", "Healthy", "Synced"]),
     ("True", &["Failed", "Failure", "Error", "Errors", "ErrorOccurred", "Degraded"]),
@@ -72,18 +73,20 @@ const VALUE_BYTES: usize = 200;
 enum Sign {
     Well,
     Unwell(String),
-    /// It holds the object, unless another sign is `Well`.
+    /// Keeps the object from being ready, unless another sign is `Well`.
     Doubtful(String),
     /// A fault that is on purpose.
     SwitchedOff(String),
-    /// It holds nothing, and is worth a note unless another sign is `Well`.
+    /// Never keeps the object from being ready. It is worth a note unless another sign is `Well`.
     Unclear(String),
 }
 
 pub(super) fn readiness(object: &Value) -> Readiness {
     let mut conditions = latest(object.items("status.conditions"));
-    // What is switched off gets no new status, so this comes before the generation.
-    let is_switch = |it: &&&Value| SWITCHES.contains(&it.text("type")) && truth(it) == "True";
+    // An object that is switched off gets no new status, so check this before the generation.
+    let is_switch = |condition: &&&Value| {
+        SWITCHES.contains(&condition.text("type")) && truth(condition) == "True"
+    };
     if let Some(switch) = conditions.iter().find(is_switch) {
         return Readiness::Excused(describe(switch));
     }
@@ -91,16 +94,18 @@ pub(super) fn readiness(object: &Value) -> Readiness {
         return decided;
     }
     let is_stale = |condition: &Value| stale_status(object, condition).is_some();
-    let is_seen = |it: &Value| it["observedGeneration"].as_i64() > Some(0) && !is_stale(it);
+    let is_seen =
+        |status: &Value| status["observedGeneration"].as_i64() > Some(0) && !is_stale(status);
     // An operator may leave a condition at the generation in which it last changed.
-    if conditions.iter().any(|it| is_stale(it))
+    if conditions.iter().any(|condition| is_stale(condition))
         && !conditions.iter().copied().chain([&object["status"]]).any(is_seen)
     {
         return unseen();
     }
     conditions.retain(|condition| !is_stale(condition));
 
-    let of_conditions = conditions.iter().filter_map(|it| of_condition(it, &conditions));
+    let of_conditions =
+        conditions.iter().filter_map(|condition| of_condition(condition, &conditions));
     let of_states = STATE_FIELDS.iter().filter_map(|path| of_state(object, path));
     conclude(&Vec::from_iter(
         of_conditions.chain(of_states).chain(of_named_states(object)).chain(of_fields(object)),
@@ -110,7 +115,7 @@ pub(super) fn readiness(object: &Value) -> Readiness {
 /// The rules that kstatus has for any kind, if they hold the object.
 fn kstatus(object: &Value) -> Option<Readiness> {
     let [reconciling, stalled, ready] =
-        ["Reconciling", "Stalled", "Ready"].map(|it| object.condition(it));
+        ["Reconciling", "Stalled", "Ready"].map(|type_| object.condition(type_));
     let stale = stale_status(object, &object["status"]).or_else(|| stale_status(object, ready));
     if stale.is_some() {
         stale
@@ -142,15 +147,6 @@ fn conclude(signs: &[Sign]) -> Readiness {
     }
 }
 
-/// A condition's status. Some operators write it as a boolean, or in lower case.
-pub(super) fn truth(condition: &Value) -> &str {
-    match (condition["status"].as_bool(), condition.text("status")) {
-        (Some(true), _) | (_, "true") => "True",
-        (Some(false), _) | (_, "false") => "False",
-        (None, status) => status,
-    }
-}
-
 fn changed_at(condition: &Value) -> Option<Timestamp> {
     condition.text("lastTransitionTime").parse().ok()
 }
@@ -160,7 +156,7 @@ fn latest(conditions: &[Value]) -> Vec<&Value> {
     let mut by_type = std::collections::BTreeMap::new();
     for condition in conditions {
         let kept = by_type.entry(condition.text("type")).or_insert(condition);
-        *kept = std::cmp::max_by_key(*kept, condition, |it| changed_at(it));
+        *kept = std::cmp::max_by_key(*kept, condition, |entry| changed_at(entry));
     }
     // `Ready` says best what is the matter.
     by_type.remove("Ready").into_iter().chain(by_type.into_values()).collect()
@@ -169,11 +165,11 @@ fn latest(conditions: &[Value]) -> Vec<&Value> {
 fn of_condition(condition: &Value, all: &[&Value]) -> Option<Sign> {
     let (type_, status) = (condition.text("type"), truth(condition));
     let reason = condition.text("reason");
-    let is = |types: &[&str]| types.iter().any(|it| it.eq_ignore_ascii_case(type_));
+    let is = |types: &[&str]| types.iter().any(|listed| listed.eq_ignore_ascii_case(type_));
     let is_outlived = || {
         all.iter().any(|other| {
             (SUMMARIES.iter().chain(&OUTCOMES))
-                .any(|it| it.eq_ignore_ascii_case(other.text("type")))
+                .any(|listed| listed.eq_ignore_ascii_case(other.text("type")))
                 && truth(other) == "True"
                 && changed_at(condition).is_some_and(|failed| changed_at(other) > Some(failed))
         })
@@ -217,7 +213,7 @@ fn of_condition(condition: &Value, all: &[&Value]) -> Option<Sign> {
 }
 
 fn of_state(object: &Value, path: &str) -> Option<Sign> {
-    let state = object.at(path).as_str().filter(|it| !it.is_empty())?;
+    let state = object.at(path).as_str().filter(|state| !state.is_empty())?;
     let text = describe_field(object, path);
     Some(match meaning(state) {
         Meaning::Well => Sign::Well,
@@ -255,7 +251,8 @@ pub(super) fn describe_value(path: &str, value: &Value, holder: &Value) -> Strin
         Value::String(text) => shorten(text, VALUE_BYTES),
         other => shorten(&other.to_string(), VALUE_BYTES),
     };
-    let mut texts = ["message", "reason", "phaseReason"].into_iter().map(|it| holder.text(it));
+    let mut texts =
+        ["message", "reason", "phaseReason"].into_iter().map(|field| holder.text(field));
     match texts.find(|text| !text.is_empty()) {
         Some(why) => format!("{path} is {value}: {why}"),
         None => format!("{path} is {value}"),
@@ -269,7 +266,7 @@ fn of_fields(object: &Value) -> impl Iterator<Item = Sign> {
         if object.condition("Ready")["status"] == "True" { Sign::Doubtful } else { Sign::Unwell };
     let counts = COUNTS.iter().filter_map(move |(path, wanted)| {
         let ready = object.at(path).as_i64()?;
-        let wanted = wanted.iter().find_map(|it| object.at(it).as_i64())?;
+        let wanted = wanted.iter().find_map(|field| object.at(field).as_i64())?;
         Some(if ready < wanted {
             short(format!("{path} is {ready} of {wanted}"))
         } else {
@@ -283,5 +280,5 @@ fn of_fields(object: &Value) -> impl Iterator<Item = Sign> {
     let errors = ERROR_FIELDS.iter().filter(|path| !object.text(path).is_empty());
     counts
         .chain(flag)
-        .chain(errors.map(|it| Sign::Doubtful(format!("{it} is set: {}", object.text(it)))))
+        .chain(errors.map(|path| Sign::Doubtful(format!("{path} is set: {}", object.text(path)))))
 }

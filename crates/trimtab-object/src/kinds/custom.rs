@@ -51,9 +51,9 @@ pub(super) fn established(crd: &Value) -> Readiness {
 pub(super) fn readiness(object: &Value) -> Readiness {
     let switch = ["spec.suspend", "spec.suspended", "spec.paused"]
         .into_iter()
-        .find(|it| *object.at(it) == true);
+        .find(|path| *object.at(path) == true);
     match (reported(object), switch) {
-        // Its controller leaves it alone, so its status will not catch up.
+        // The controller leaves a suspended object alone, so the status will not catch up.
         (Readiness::Waiting(_) | Readiness::Rolling(_), Some(switch)) => {
             Readiness::Excused(format!("{switch} is true"))
         }

@@ -8,6 +8,7 @@ use crate::{
     key::{GroupKind, Key},
 };
 
+/// The admission control that has denied a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial<'a> {
     /// A ValidatingAdmissionPolicy.
@@ -15,7 +16,7 @@ pub enum Denial<'a> {
         policy: &'a str,
         binding: &'a str,
     },
-    /// With its answer. Policy engines name the policy there.
+    /// An admission webhook, with its answer. Policy engines name the policy there.
     Webhook(&'a str),
     PodSecurity,
 }
@@ -35,8 +36,8 @@ impl<'a> Denial<'a> {
             .or(message.contains("violates PodSecurity").then_some(Self::PodSecurity))
     }
 
-    /// Whether a change to `other` may change the verdict on `denied`. `policy` and `binding` are the
-    /// live ones that it names, or null.
+    /// Whether a change to `other` may change the verdict on `denied`. `policy` and `binding` are
+    /// the live objects that the denial names, or null.
     pub fn rests_on(self, other: &Key, denied: &Key, policy: &Value, binding: &Value) -> bool {
         let rules = super::of(other.kind());
         let is_parameter = || {
@@ -44,7 +45,7 @@ impl<'a> Denial<'a> {
             let namespace = reference["namespace"].as_str().or(denied.namespace());
             GroupKind::of(policy.at("spec.paramKind")) == *other.kind()
                 && reference["name"].as_str().is_none_or(|name| name == other.name())
-                && other.namespace().is_none_or(|it| Some(it) == namespace)
+                && other.namespace().is_none_or(|own| Some(own) == namespace)
         };
         let is_its_namespace = denied.namespace().map(super::namespace).as_ref() == Some(other);
         is_its_namespace
@@ -54,8 +55,9 @@ impl<'a> Denial<'a> {
                         || is_parameter()
                 }
                 Self::Webhook(answer) => {
-                    let mut words =
-                        answer.split(|it: char| !it.is_alphanumeric() && !"-.".contains(it));
+                    let mut words = answer.split(|character: char| {
+                        !character.is_alphanumeric() && !"-.".contains(character)
+                    });
                     !rules.built_in && words.any(|word| word.trim_end_matches('.') == other.name())
                 }
                 Self::PodSecurity => false,

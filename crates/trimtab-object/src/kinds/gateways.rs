@@ -17,17 +17,19 @@ const FAULTS: [(&str, &str); 5] = [
 /// `None` if the object is no route and no policy, and has no listener at fault.
 pub(super) fn readiness(object: &Value) -> Option<Readiness> {
     let listeners = object.items("status.listeners").iter();
-    let of_listeners =
-        listeners.filter_map(|it| fault(object, it, &format!("the listener {}", it.text("name"))));
+    let of_listeners = listeners.filter_map(|listener| {
+        fault(object, listener, &format!("the listener {}", listener.text("name")))
+    });
     let ancestors = object.items("status.ancestors");
-    let of_ancestors = ancestors.iter().filter_map(|it| {
+    let of_ancestors = ancestors.iter().filter_map(|ancestor| {
         // A policy names no ancestor, so an entry that lags may be one that nobody has removed.
-        let is_current = generation(it) == ancestors.iter().map(generation).max()?;
-        fault(object, it, &name(&it["ancestorRef"])).filter(|_| is_current)
+        let is_current = generation(ancestor) == ancestors.iter().map(generation).max()?;
+        fault(object, ancestor, &name(&ancestor["ancestorRef"])).filter(|_| is_current)
     });
     let parents = object.items("spec.parentRefs");
     let entries = parents.iter().map(|parent| (parent, entry_for(object, parent)));
-    let of_parents = entries.clone().filter_map(|(it, entry)| fault(object, entry?, &name(it)));
+    let of_parents =
+        entries.clone().filter_map(|(parent, entry)| fault(object, entry?, &name(parent)));
     let unanswered = entries
         .filter(|(_, entry)| entry.is_none())
         .map(|(parent, _)| Readiness::Assumed(format!("{} has not reported on it", name(parent))));
@@ -38,20 +40,30 @@ pub(super) fn readiness(object: &Value) -> Option<Readiness> {
 
 fn fault(object: &Value, entry: &Value, whose: &str) -> Option<Readiness> {
     let conditions = entry.items("conditions");
-    if !conditions.is_empty() && conditions.iter().all(|it| stale_status(object, it).is_some()) {
+    if !conditions.is_empty()
+        && conditions.iter().all(|condition| stale_status(object, condition).is_some())
+    {
         return Some(unseen());
     }
     let condition = FAULTS.iter().find_map(|(type_, status)| {
-        conditions.iter().find(|it| it["type"] == *type_ && it["status"] == *status)
+        conditions
+            .iter()
+            .find(|condition| condition["type"] == *type_ && condition["status"] == *status)
     })?;
     Some(Readiness::Waiting(format!("for {whose}, {}", describe(condition))))
 }
 
 fn generation(entry: &Value) -> i64 {
-    entry.items("conditions").iter().map(|it| it.count("observedGeneration")).max().unwrap_or(0)
+    entry
+        .items("conditions")
+        .iter()
+        .map(|condition| condition.count("observedGeneration"))
+        .max()
+        .unwrap_or(0)
 }
 
-/// The latest, since a controller that was uninstalled leaves its entries behind.
+/// The latest entry in a route's status for `parent`. There may be several, since a controller that
+/// was uninstalled leaves its entries behind.
 fn entry_for<'a>(route: &'a Value, parent: &Value) -> Option<&'a Value> {
     let identity = |reference: &Value| {
         let namespace = reference["namespace"].as_str().unwrap_or(route.text("metadata.namespace"));
@@ -59,8 +71,8 @@ fn entry_for<'a>(route: &'a Value, parent: &Value) -> Option<&'a Value> {
     };
     let entries = route.items("status.parents").iter();
     entries
-        .filter(|it| identity(&it["parentRef"]) == identity(parent))
-        .max_by_key(|it| generation(it))
+        .filter(|entry| identity(&entry["parentRef"]) == identity(parent))
+        .max_by_key(|entry| generation(entry))
 }
 
 fn name(reference: &Value) -> String {

@@ -1,85 +1,19 @@
-//! Pods, and the Pod specs inside workloads.
-
-use std::collections::{BTreeSet, HashMap};
+//! Whether a Pod is ready, and how it has ended.
 
 use serde_json::Value;
 
 use super::{
-    Ending, Readiness, Related,
+    Ending, Readiness,
     causes::{Outlook, Problem, of_pod},
 };
-use crate::{
-    invalid::Note,
-    json::{self, Fields},
-    key::{GroupKind, Key},
-};
-
-/// Server-side apply refuses two variables of one name, and a container sees only the last.
-pub(super) fn drop_repeated_variables(object: &mut Value, spec: &str, notes: &mut Vec<Note>) {
-    for containers in ["initContainers", "containers"] {
-        json::each_field(object, &format!("{spec}.{containers}.*.env"), &mut |container, key| {
-            let Some(Value::Array(variables)) = container.get_mut(key) else { return };
-            *variables = without_repeats(std::mem::take(variables), notes);
-        });
-    }
-}
-
-fn without_repeats(variables: Vec<Value>, notes: &mut Vec<Note>) -> Vec<Value> {
-    let mut kept: Vec<Option<Value>> = Vec::with_capacity(variables.len());
-    let mut places = HashMap::<String, usize>::new();
-    // The places of the kept variables that use each name.
-    let mut users = HashMap::<String, BTreeSet<usize>>::new();
-    for variable in variables {
-        let name = variable.text("name");
-        let mut place = kept.len();
-        if let Some(&first) = places.get(name) {
-            notes.push(format!(
-                "the variable {name} is set twice in one container: the last one wins"
-            ));
-            for used in references(&kept[first].take().unwrap_or_default()) {
-                users.get_mut(used).map(|users| users.remove(&first));
-            }
-            // A variable can use only those before it.
-            if users.get(name).and_then(BTreeSet::last).is_some_and(|last| *last > first) {
-                place = first;
-            }
-        }
-        places.insert(name.to_owned(), place);
-        for used in references(&variable) {
-            users.entry(used.to_owned()).or_default().insert(place);
-        }
-        match kept.get_mut(place) {
-            Some(slot) => *slot = Some(variable),
-            None => kept.push(Some(variable)),
-        }
-    }
-    kept.into_iter().flatten().collect()
-}
-
-/// Each `NAME` of a `$(NAME)` in a variable's value.
-fn references(variable: &Value) -> impl Iterator<Item = &str> {
-    variable.text("value").split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
-}
-
-/// The server copies `serviceAccountName` to the older `serviceAccount`, and fills either from the
-/// other. So dropping one changes nothing until both go.
-pub(super) fn stale_mirror(spec: &str, live: &Value, manifest: &Value) -> Option<String> {
-    let live = live.at(spec);
-    let manifest = manifest.at(spec);
-    let dropped = manifest["serviceAccountName"].is_null() && manifest["serviceAccount"].is_null();
-    (dropped && !live["serviceAccount"].is_null()).then(|| format!("{spec}.serviceAccount"))
-}
-
-pub(super) fn runs_once(pod: &Value) -> bool {
-    matches!(pod.text("spec.restartPolicy"), "Never" | "OnFailure")
-}
+use crate::json::Fields;
 
 pub(super) fn ending(pod: &Value) -> Option<Ending> {
     match pod.text("status.phase") {
         "Succeeded" => Some(Ok(())),
-        "Failed" => {
-            Some(Err(of_pod(pod, &[], &[]).map_or("it failed".to_owned(), |it| it.summary)))
-        }
+        "Failed" => Some(Err(
+            of_pod(pod, &[], &[]).map_or("it failed".to_owned(), |problem| problem.summary)
+        )),
         _ => None,
     }
 }
@@ -97,113 +31,5 @@ pub(super) fn readiness(pod: &Value) -> Readiness {
         }
         (_, Some(Problem { summary, .. })) => Readiness::Waiting(summary),
         _ => Readiness::Waiting(format!("{}, and not ready", pod.text("status.phase"))),
-    }
-}
-
-/// The fields of a Pod's spec that name another object in its namespace, by that object's kind.
-const REFERENCES: [(&str, &[&str]); 4] = [
-    (
-        "ConfigMap",
-        &[
-            "volumes.*.configMap.name",
-            "volumes.*.projected.sources.*.configMap.name",
-            "containers.*.env.*.valueFrom.configMapKeyRef.name",
-            "containers.*.envFrom.*.configMapRef.name",
-            "initContainers.*.env.*.valueFrom.configMapKeyRef.name",
-            "initContainers.*.envFrom.*.configMapRef.name",
-        ],
-    ),
-    (
-        "Secret",
-        &[
-            "imagePullSecrets.*.name",
-            "volumes.*.secret.secretName",
-            "volumes.*.csi.nodePublishSecretRef.name",
-            "volumes.*.projected.sources.*.secret.name",
-            "containers.*.env.*.valueFrom.secretKeyRef.name",
-            "containers.*.envFrom.*.secretRef.name",
-            "initContainers.*.env.*.valueFrom.secretKeyRef.name",
-            "initContainers.*.envFrom.*.secretRef.name",
-        ],
-    ),
-    ("PersistentVolumeClaim", &["volumes.*.persistentVolumeClaim.claimName"]),
-    ("ServiceAccount", &["serviceAccountName"]),
-];
-
-/// Whether a Pod can need an object of this kind in order to start.
-pub fn is_used_by_pods(kind: &GroupKind) -> bool {
-    kind.group.is_empty() && REFERENCES.iter().any(|(name, _)| **name == *kind.kind)
-}
-
-/// The objects that a Pod needs in order to start again.
-pub fn used_by(mut pod: Value) -> Vec<Key> {
-    let namespace = pod.text("metadata.namespace").to_owned();
-    let mut used = Vec::new();
-    for (kind, patterns) in REFERENCES {
-        for pattern in patterns {
-            json::each_field(&mut pod["spec"], pattern, &mut |map, field| {
-                let key = |name| Key::new(GroupKind::new("", kind), Some(&namespace), name);
-                used.extend(map[field].as_str().map(key));
-            });
-        }
-    }
-    used
-}
-
-/// All Pods of a namespace.
-pub fn pods_in(namespace: &str) -> Related {
-    Related::all::<k8s_openapi::api::core::v1::Pod>(Some(namespace))
-}
-
-/// The Secrets that the Pods of `object` use, if those Pods use a claim too.
-pub fn secrets_beside_claims(kind: &GroupKind, object: &Value) -> Vec<Key> {
-    let Some(spec) = super::of(kind).pod_spec else { return Vec::new() };
-    let mut used =
-        used_by(serde_json::json!({"metadata": object["metadata"], "spec": object.at(spec)}));
-    let has_claims = !object.items("spec.volumeClaimTemplates").is_empty()
-        || used.iter().any(|key| super::of(key.kind()).contains == super::Contains::Data);
-    used.retain(|key| has_claims && super::of(key.kind()).secret_field.is_some());
-    used
-}
-
-/// The Secrets that may be needed to open the data of `object`: those that a workload with a claim uses,
-/// or those of `candidates` that a custom resource names.
-pub fn secrets_of_data(kind: &GroupKind, object: &Value, candidates: &[&Key]) -> Vec<Key> {
-    fn names(value: &Value, name: &str) -> bool {
-        match value {
-            Value::Array(items) => items.iter().any(|item| names(item, name)),
-            Value::Object(fields) => fields.values().any(|field| names(field, name)),
-            scalar => scalar == name,
-        }
-    }
-    if super::of(kind).built_in {
-        return secrets_beside_claims(kind, object);
-    }
-    let named = candidates.iter().filter(|secret| names(&object["spec"], secret.name()));
-    named.map(|secret| (*secret).clone()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    /// The order goes into digests, so it may never change.
-    #[test]
-    fn a_repeated_variable_moves_to_its_last_place_unless_one_between_uses_it() {
-        for (given, expected) in [
-            ("a=1 b=2 a=3", "b=2 a=3"),
-            ("a=1 b=x$(a)y a=3", "a=3 b=x$(a)y"),
-            ("b=$(a) a=1 c=$(a a=3", "b=$(a) c=$(a a=3"),
-            ("a=1 b=$(a) b=2 a=3", "b=2 a=3"),
-            ("a=1 b=$(a) a=2 a=3 c=$($(b)) b=4", "a=3 b=4 c=$($(b))"),
-        ] {
-            let parse = |text: &str| {
-                let pairs = text.split(' ').filter_map(|it| it.split_once('='));
-                Vec::from_iter(pairs.map(|(name, value)| json!({"name": name, "value": value})))
-            };
-            assert_eq!(without_repeats(parse(given), &mut Vec::new()), parse(expected), "{given}");
-        }
     }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::REPLICAS;
+use super::replicas::REPLICAS;
 use crate::{
     json::Fields,
-    live::{FieldPath, Managers},
+    managed_fields::{FieldPath, Managers},
 };
 
 const POLICY: &str = "spec.persistentVolumeClaimRetentionPolicy.whenScaled";
@@ -47,7 +47,7 @@ impl ScaleDown {
         Self::new(live, ordinals(first, count)).filter(|_| applied(POLICY) == "Delete")
     }
 
-    /// The same, if `wanted` is created in the place of `live`, and adopts its Pods.
+    /// `None` if creating `wanted` in the place of `live`, whose Pods it adopts, deletes no claim.
     pub fn of_replacement(live: &Value, wanted: &Value) -> Option<Self> {
         let count = wanted.at(REPLICAS).as_i64().unwrap_or(1);
         let after = ordinals(wanted.count(FIRST_ORDINAL), count);

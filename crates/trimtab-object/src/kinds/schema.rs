@@ -43,6 +43,8 @@ pub fn readable_version(crd: &Value) -> Option<&Value> {
     with_flag(crd, "served").min_by_key(|version| version["storage"] != true)
 }
 
+/// The versions of the `live` CRD whose resources could lose fields, or become unreadable, under
+/// `new`.
 pub fn narrowings<'a>(live: &'a Value, new: &'a Value) -> Vec<Narrowing<'a>> {
     // Without a webhook, a resource is stored with the fields that it was read with.
     let is_converted = new.text("spec.conversion.strategy") == "Webhook";
@@ -97,7 +99,8 @@ fn is_narrower(old: &Value, new: &Value) -> bool {
     let is_retyped =
         !matches!((old.text("type"), new.text("type")), (_, "") | ("integer", "number"))
             && old["type"] != new["type"];
-    let names = [old, new].into_iter().filter_map(|it| it["properties"].as_object()).flatten();
+    let names =
+        [old, new].into_iter().filter_map(|schema| schema["properties"].as_object()).flatten();
     let listed = names.map(|(name, _)| (field(old, name), field(new, name)));
     let mut fields = listed.chain([(other_fields(old), other_fields(new))]);
     is_retyped
@@ -206,7 +209,8 @@ mod tests {
 
     #[test]
     fn a_field_is_lost_if_it_is_used_and_no_longer_kept() {
-        let [text, whole, number] = ["string", "integer", "number"].map(|it| json!({"type": it}));
+        let [text, whole, number] =
+            ["string", "integer", "number"].map(|type_| json!({"type": type_}));
         let open = json!({"type": "object", KEEPS_UNKNOWN: true});
         let list = |item: &Value| json!({"type": "array", "items": item});
         let (a, ab) = (map(json!({"a": text})), map(json!({"a": text, "b": text})));
@@ -230,7 +234,7 @@ mod tests {
             (&number, &whole, json!(1), Some("")),
             (&number, &whole, json!(1.5), Some("spec")),
         ] {
-            let [old, new] = [old, new].map(|it| crd(&[version("v1", it)]));
+            let [old, new] = [old, new].map(|spec| crd(&[version("v1", spec)]));
             assert_eq!(
                 lost(&old, &new, spec.clone()).as_deref(),
                 expected,

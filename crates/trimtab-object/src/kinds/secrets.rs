@@ -3,15 +3,16 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::Kind;
+use super::kind::Kind;
 use crate::{
     invalid::{Invalid, Note},
     json::{Fields, map_at},
     mask::Masker,
 };
 
-/// The server stores `stringData` in `data`, where nobody would own it, so that an edit would not
-/// show. Checking the values here also keeps the server from quoting one in an error.
+/// Moves `stringData` into `data`. The server would do that too, but then nobody would own the
+/// values, so that an edit would not show. Checking the values here also keeps the server from
+/// quoting one in an error.
 pub(super) fn fold_string_data(secret: &mut Value, notes: &mut Vec<Note>) -> Result<(), Invalid> {
     let mut data = serde_json::Map::new();
     for field in ["data", "stringData"] {
@@ -35,7 +36,7 @@ pub(super) fn fold_string_data(secret: &mut Value, notes: &mut Vec<Note>) -> Res
     }
     // The token controller fills these, and would do so again after each repair.
     if secret.text("type") == "kubernetes.io/service-account-token"
-        && data.values().any(|it| it == "")
+        && data.values().any(|value| value == "")
     {
         data.retain(|_, value| value != "");
         notes.push("empty keys of a token are left for the cluster to fill".to_owned());
@@ -46,7 +47,7 @@ pub(super) fn fold_string_data(secret: &mut Value, notes: &mut Vec<Note>) -> Res
     Ok(())
 }
 
-/// As Go does: line breaks are skipped, and stray bits at the end are accepted.
+/// Decodes base64 as Go does: line breaks are skipped, and stray bits at the end are accepted.
 fn decode(text: &str) -> Option<Vec<u8>> {
     use base64::{alphabet, engine};
     const LENIENT: engine::GeneralPurpose = engine::GeneralPurpose::new(

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Contains, Kind, Rank, Readiness, accounts, admission, custom, pods, scaling, secrets, services,
-    storage, workloads,
+    Contains, Rank, Readiness, accounts, admission, custom, kind::Kind, pod_spec, pods, scaling,
+    secrets, services, storage, workloads,
 };
 use crate::{
     invalid::{Invalid, Note},
@@ -80,6 +80,7 @@ const TEMPLATED: Kind = Kind { pod_spec: Some("spec.template.spec"), ..PLAIN };
 const REPLICATED: Kind = Kind { with_old_pods: Some(workloads::with_old_pods), ..TEMPLATED };
 const GENERATED: Kind = Kind { generated: true, ..PLAIN };
 
+/// The rules of a kind. All custom kinds share one set of rules.
 pub fn of(kind: &GroupKind) -> &'static Kind {
     if !BUILT_IN_GROUPS.contains(&&*kind.group) {
         return &Kind { built_in: false, readiness: Some(custom::readiness), ..PLAIN };
@@ -191,7 +192,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
         "PodTemplate" => &Kind { pod_spec: Some("template.spec"), ..PLAIN },
         "Pod" => &Kind {
             readiness: Some(pods::readiness),
-            runs_once: pods::runs_once,
+            runs_once: pod_spec::runs_once,
             ending: Some(pods::ending),
             filled_by_others: &["spec.nodeName", "spec.imagePullSecrets"],
             pod_spec: Some("spec"),
@@ -222,7 +223,7 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
 fn drop_aggregated_rules(role: &mut Value, notes: &mut Vec<Note>) -> Result<(), Invalid> {
     let role = map_at(role, &[]);
     if role.contains_key("aggregationRule")
-        && role.remove("rules").is_some_and(|it| !json::is_hollow(&it))
+        && role.remove("rules").is_some_and(|rules| !json::is_hollow(&rules))
     {
         notes.push("rules are not sent, because the aggregationRule overwrites them".to_owned());
     }

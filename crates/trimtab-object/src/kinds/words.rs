@@ -15,24 +15,27 @@ const SWITCHED_OFF: &str = "disabled halted hibernated hibernating notapplicable
 pub(super) enum Meaning {
     Well,
     Failed,
-    /// It does not work, or is changing in a way that ends.
+    /// The object does not work, or is changing in a way that ends.
     Unwell,
-    /// It may be changing. Some operators rest in such a state.
+    /// The object may be changing. Some operators rest in such a state.
     UnderWay,
     SwitchedOff,
     Unknown,
 }
 
 fn letters(word: &str) -> String {
-    word.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()).collect()
+    word.chars()
+        .filter(char::is_ascii_alphabetic)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 pub(super) fn meaning(word: &str) -> Meaning {
     let word = letters(word);
-    let is_among = |list: &str| list.split_whitespace().any(|it| it == word);
-    let begins_badly =
-        ["fail", "error"].iter().any(|it| word.starts_with(it)) && !word.starts_with("failover");
-    let ends_badly = ["failed", "failure", "error"].iter().any(|it| word.ends_with(it))
+    let is_among = |list: &str| list.split_whitespace().any(|listed| listed == word);
+    let begins_badly = ["fail", "error"].iter().any(|start| word.starts_with(start))
+        && !word.starts_with("failover");
+    let ends_badly = ["failed", "failure", "error"].iter().any(|end| word.ends_with(end))
         && !word.starts_with("no");
     match () {
         () if is_among(WELL) => Meaning::Well,

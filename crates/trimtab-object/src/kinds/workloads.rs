@@ -3,39 +3,23 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::{autoscaling::v1::HorizontalPodAutoscaler, core::v1::Pod},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
-use kube::core::{Selector, SelectorExt};
+use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
+use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Ending, Inquiry, Kind, Propagation, Readiness, Related, StuckPod,
+    Ending, Inquiry, Propagation, Readiness, Related, StuckPod,
     causes::{self, Outlook},
-    explain, unseen,
+    explain,
+    old_pods::PodHold,
+    replicas::{is_seen, pods_of, replicas, selector, wanted_pods},
+    unseen,
 };
 use crate::{
     json::Fields,
     key::{Key, split_api_version},
-    live::PodHold,
 };
-
-/// Where the scale subresource of a built-in kind writes, and of most custom ones.
-pub const REPLICAS: &str = "spec.replicas";
-
-pub(super) fn is_seen(workload: &Value) -> bool {
-    workload.count("status.observedGeneration") >= workload.count("metadata.generation").max(1)
-}
-
-fn replicas(workload: &Value) -> i64 {
-    workload.at(REPLICAS).as_i64().unwrap_or(1)
-}
-
-pub(super) fn wanted_pods(workload: &Value) -> i64 {
-    workload.at("status.desiredNumberScheduled").as_i64().unwrap_or_else(|| replicas(workload))
-}
 
 /// Describes the first of these counts in the status that is below `wanted`.
 fn shortfall(workload: &Value, wanted: i64, counts: &[(&str, &str)]) -> Option<String> {
@@ -66,21 +50,25 @@ fn last_written(object: &Value) -> Option<Timestamp> {
     of_spec.filter_map(|entry| entry.text("time").parse().ok()).max()
 }
 
-pub(super) fn deployment(it: &Value) -> Readiness {
-    // Only then does the status of a paused one show which Pods it has left as they were.
-    if !is_seen(it) {
+pub(super) fn deployment(deployment: &Value) -> Readiness {
+    // Check this before `paused`: only a current status shows which Pods a pause has left as they
+    // were.
+    if !is_seen(deployment) {
         return unseen();
     }
-    if *it.at("spec.paused") == true {
+    if *deployment.at("spec.paused") == true {
         return Readiness::Excused("it is paused".to_owned());
     }
-    let progressing = it.condition("Progressing");
-    let failure = it.condition("ReplicaFailure");
+    let progressing = deployment.condition("Progressing");
+    let failure = deployment.condition("ReplicaFailure");
     if progressing["reason"] == "ProgressDeadlineExceeded" {
-        // The controller acknowledges a new generation before it revises this condition. So for a
-        // moment after a rollback, the failure of the template before it looks current.
+        // A failure may be that of the template before a rollback:
+        // 1. The deadline passes, and the controller sets this condition.
+        // 2. A rollback writes a new generation.
+        // 3. The controller acknowledges that generation, and only then revises the condition.
+        // In between, the old failure looks current. So compare its time with the last write's.
         let reported: Option<Timestamp> = progressing.text("lastUpdateTime").parse().ok();
-        return match last_written(it)
+        return match last_written(deployment)
             .filter(|written| reported.is_some_and(|time| time <= *written))
         {
             Some(written) => Readiness::FailedEarlier(written, explain(progressing)),
@@ -88,24 +76,26 @@ pub(super) fn deployment(it: &Value) -> Readiness {
         };
     }
     let counts = [("updatedReplicas", "updated"), ("availableReplicas", "available")];
-    let Some(mut why) = shortfall(it, replicas(it), &counts).or_else(|| surplus(it)) else {
+    let Some(mut why) =
+        shortfall(deployment, replicas(deployment), &counts).or_else(|| surplus(deployment))
+    else {
         return Readiness::Ready;
     };
     if failure["status"] == "True" {
         why = format!("{why}: {}", explain(failure));
     }
-    match it.condition("Available").text("status") {
+    match deployment.condition("Available").text("status") {
         "True" => Readiness::Rolling(why),
         _ => Readiness::Waiting(why),
     }
 }
 
-pub(super) fn replica_set(it: &Value) -> Readiness {
-    if !is_seen(it) {
+pub(super) fn replica_set(set: &Value) -> Readiness {
+    if !is_seen(set) {
         return unseen();
     }
-    let why =
-        shortfall(it, replicas(it), &[("availableReplicas", "available")]).or_else(|| surplus(it));
+    let why = shortfall(set, replicas(set), &[("availableReplicas", "available")])
+        .or_else(|| surplus(set));
     why.map_or(Readiness::Ready, Readiness::Waiting)
 }
 
@@ -118,31 +108,31 @@ fn rolling(why: Option<String>, ready: i64) -> Readiness {
     why.map_or(Readiness::Ready, if ready > 0 { Readiness::Rolling } else { Readiness::Waiting })
 }
 
-pub(super) fn daemon_set(it: &Value) -> Readiness {
-    if !is_seen(it) {
+pub(super) fn daemon_set(set: &Value) -> Readiness {
+    if !is_seen(set) {
         return unseen();
     }
     let counts = [("updatedNumberScheduled", "updated"), ("numberAvailable", "available")];
-    let counts = &counts[usize::from(!updates_itself(it))..];
+    let counts = &counts[usize::from(!updates_itself(set))..];
     rolling(
-        shortfall(it, it.count("status.desiredNumberScheduled"), counts),
-        it.count("status.numberAvailable"),
+        shortfall(set, set.count("status.desiredNumberScheduled"), counts),
+        set.count("status.numberAvailable"),
     )
 }
 
-pub(super) fn stateful_set(it: &Value) -> Readiness {
-    if !is_seen(it) {
+pub(super) fn stateful_set(set: &Value) -> Readiness {
+    if !is_seen(set) {
         return unseen();
     }
-    let partition = it.count("spec.updateStrategy.rollingUpdate.partition");
-    let to_update = if updates_itself(it) { replicas(it) - partition } else { 0 };
+    let partition = set.count("spec.updateStrategy.rollingUpdate.partition");
+    let to_update = if updates_itself(set) { replicas(set) - partition } else { 0 };
     // A Pod is available once it has been ready for `minReadySeconds`.
     let counts = [("readyReplicas", "ready"), ("availableReplicas", "available")];
-    let counts = &counts[..=usize::from(it.count("spec.minReadySeconds") > 0)];
-    let why = shortfall(it, replicas(it), counts)
-        .or_else(|| shortfall(it, to_update, &[("updatedReplicas", "updated")]))
-        .or_else(|| surplus(it));
-    rolling(why, it.count("status.readyReplicas"))
+    let counts = &counts[..=usize::from(set.count("spec.minReadySeconds") > 0)];
+    let why = shortfall(set, replicas(set), counts)
+        .or_else(|| shortfall(set, to_update, &[("updatedReplicas", "updated")]))
+        .or_else(|| surplus(set));
+    rolling(why, set.count("status.readyReplicas"))
 }
 
 /// A StatefulSet waits for a Pod to be ready before it replaces it, so a broken one stays for ever.
@@ -166,8 +156,8 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
         if !may_delete(set, stuck) {
             return Some(rolling(Some(why), set.count("status.readyReplicas")));
         }
-        let [name, uid, version] =
-            ["name", "uid", "resourceVersion"].map(|it| stuck["metadata"].text(it).to_owned());
+        let [name, uid, version] = ["name", "uid", "resourceVersion"]
+            .map(|field| stuck["metadata"].text(field).to_owned());
         Some(Readiness::Blocked(Box::new(StuckPod { name, uid, version, why })))
     };
     Some(Inquiry { related, conclude })
@@ -176,8 +166,10 @@ pub(super) fn stuck_pod(set: &Value) -> Option<Inquiry> {
 /// Whether deleting an unready Pod only does what the update would, and interrupts no work. One that
 /// runs without being ready may be recovering its data.
 fn may_delete(set: &Value, pod: &Value) -> bool {
-    let is_its_own =
-        pod.items("metadata.ownerReferences").iter().any(|it| it["uid"] == *set.at("metadata.uid"));
+    let is_its_own = pod
+        .items("metadata.ownerReferences")
+        .iter()
+        .any(|owner| owner["uid"] == *set.at("metadata.uid"));
     let is_abandoned =
         pod.label("controller-revision-hash") != Some(set.text("status.currentRevision"));
     // Without `rollingUpdate`, a Pod of the current revision would come back as it was.
@@ -189,8 +181,9 @@ fn may_delete(set: &Value, pod: &Value) -> bool {
             .chain(pod.items("status.containerStatuses"))
     };
     let has_not_started = pod.text("status.phase") == "Pending"
-        && statuses().all(|it| it.at("state.running").is_null());
-    let is_broken = causes::of_pod(pod, &[], &[]).is_some_and(|it| it.outlook >= Outlook::Poor);
+        && statuses().all(|status| status.at("state.running").is_null());
+    let is_broken =
+        causes::of_pod(pod, &[], &[]).is_some_and(|problem| problem.outlook >= Outlook::Poor);
     is_its_own
         && !keeps_old_pods(set)
         && (is_abandoned || is_alone)
@@ -198,14 +191,14 @@ fn may_delete(set: &Value, pod: &Value) -> bool {
 }
 
 /// How many Pods a workload should have, if some may still be of an earlier template.
-pub(super) fn with_old_pods(it: &Value) -> Option<i64> {
-    let status = &it["status"];
-    let wanted = wanted_pods(it);
+pub(super) fn with_old_pods(workload: &Value) -> Option<i64> {
+    let status = &workload["status"];
+    let wanted = wanted_pods(workload);
     let running = status.count("replicas").max(status.count("currentNumberScheduled"));
     let updated = status.count("updatedReplicas").max(status.count("updatedNumberScheduled"));
     // A StatefulSet makes a missing Pod again from the template that the Pod had.
     let is_split = status["currentRevision"] != status["updateRevision"];
-    (!is_seen(it) || updated < running || is_split && updated < wanted).then_some(wanted)
+    (!is_seen(workload) || updated < running || is_split && updated < wanted).then_some(wanted)
 }
 
 /// Whether a manifest says that a change of its template leaves some Pods as they are.
@@ -227,13 +220,6 @@ pub(super) fn deletes_its_claims(set: &Value) -> bool {
         && !set.items("spec.volumeClaimTemplates").is_empty()
 }
 
-impl Kind {
-    /// Whether Kubernetes deletes the object once it has ended, which leaves no sign that it has run.
-    pub fn deletes_itself(&self, manifest: &Value) -> bool {
-        self.ending.is_some() && !manifest.at("spec.ttlSecondsAfterFinished").is_null()
-    }
-}
-
 pub(super) fn job_ending(job: &Value) -> Option<Ending> {
     let failed = job.condition("Failed");
     if failed["status"] == "True" {
@@ -251,17 +237,6 @@ pub(super) fn job(job: &Value) -> Readiness {
     }
 }
 
-fn selector(workload: &Value) -> Option<Selector> {
-    Selector::try_from(LabelSelector::deserialize(workload.at("spec.selector")).ok()?).ok()
-}
-
-/// The Pods that an object's `spec.selector` selects.
-pub fn pods_of(workload: &Value) -> Option<Related> {
-    let selector = selector(workload)?;
-    let pods = Related::all::<Pod>(workload.at("metadata.namespace").as_str());
-    (!selector.selects_all()).then(|| Related { labels: Some(selector.to_string()), ..pods })
-}
-
 /// The autoscalers that could be aimed at `target`.
 pub fn autoscalers(target: &Key) -> Related {
     Related::all::<HorizontalPodAutoscaler>(target.namespace())
@@ -269,7 +244,7 @@ pub fn autoscalers(target: &Key) -> Related {
 
 pub fn scales(autoscaler: &Value, target: &Key) -> bool {
     let reference = autoscaler.at("spec.scaleTargetRef");
-    let group = reference["apiVersion"].as_str().map(|it| split_api_version(it).0);
+    let group = reference["apiVersion"].as_str().map(|version| split_api_version(version).0);
     reference["name"] == target.name()
         && reference["kind"] == *target.kind().kind
         && group.is_none_or(|group| group == &*target.kind().group)

@@ -80,7 +80,12 @@ impl Expression {
 fn shape(tree: &IdedExpr) -> Shape {
     let children: Vec<&IdedExpr> = match &tree.expr {
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::Comprehension(it) => vec![&it.iter_range, &it.accu_init, &it.loop_cond, &it.result],
+        Expr::Comprehension(comprehension) => vec![
+            &comprehension.iter_range,
+            &comprehension.accu_init,
+            &comprehension.loop_cond,
+            &comprehension.result,
+        ],
         Expr::List(list) => list.elements.iter().collect(),
         Expr::Select(select) => vec![&select.operand],
         Expr::Map(cel::common::ast::MapExpr { entries })
@@ -93,17 +98,18 @@ fn shape(tree: &IdedExpr) -> Shape {
         Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
     };
     let body = match &tree.expr {
-        Expr::Comprehension(it) => Some(shape(&it.loop_step)),
+        Expr::Comprehension(comprehension) => Some(shape(&comprehension.loop_step)),
         _ => None,
     };
-    let body = body.map(|it| Shape { macros: it.macros + 1, nesting: it.nesting + 1, ..it });
+    let body =
+        body.map(|inner| Shape { macros: inner.macros + 1, nesting: inner.nesting + 1, ..inner });
     children.into_iter().map(shape).chain(body).fold(
         Shape { nodes: 1, ..Shape::default() },
-        |sum, it| Shape {
-            nodes: sum.nodes + it.nodes,
-            depth: sum.depth.max(it.depth + 1),
-            macros: sum.macros + it.macros,
-            nesting: sum.nesting.max(it.nesting),
+        |sum, child| Shape {
+            nodes: sum.nodes + child.nodes,
+            depth: sum.depth.max(child.depth + 1),
+            macros: sum.macros + child.macros,
+            nesting: sum.nesting.max(child.nesting),
         },
     )
 }
@@ -116,19 +122,22 @@ fn longest(value: &Value) -> usize {
     }
 }
 
-/// The crate's own conversion makes a positive integer unsigned, and then `replicas + 1` fails.
+/// Converts JSON to a CEL value. The `cel` crate's own conversion makes a positive integer
+/// unsigned, and then `replicas + 1` fails.
 fn convert(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
-        Value::Bool(it) => cel::Value::Bool(*it),
-        Value::Number(it) => {
-            it.as_i64().map_or(cel::Value::Float(it.as_f64().unwrap_or(0.0)), cel::Value::Int)
-        }
-        Value::String(it) => it.as_str().into(),
+        Value::Bool(flag) => cel::Value::Bool(*flag),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or(cel::Value::Float(number.as_f64().unwrap_or(0.0)), cel::Value::Int),
+        Value::String(text) => text.as_str().into(),
         Value::Array(items) => cel::Value::List(Arc::new(items.iter().map(convert).collect())),
-        Value::Object(map) => {
-            map.iter().map(|(key, it)| (key.clone(), convert(it))).collect::<HashMap<_, _>>().into()
-        }
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, field)| (key.clone(), convert(field)))
+            .collect::<HashMap<_, _>>()
+            .into(),
     }
 }
 

@@ -5,10 +5,10 @@
 
 use serde_json::Value;
 
-use super::fields::{Entry, FieldPath, FieldSet, Managers, step};
 use crate::{
     json::Fields,
     kinds::{Kind, REPLICAS},
+    managed_fields::{FieldPath, FieldSet, ManagedFieldsEntry, Managers, step},
     manifest::{Manifest, Pointer},
 };
 
@@ -23,7 +23,7 @@ const INSTALLERS: [&str; 6] = [
     "before-first-apply",
 ];
 
-fn is_installer(entry: &Entry) -> bool {
+fn is_installer(entry: &ManagedFieldsEntry) -> bool {
     entry.subresource.is_empty() && INSTALLERS.contains(&&*entry.manager)
 }
 
@@ -92,18 +92,19 @@ impl Managers {
         true
     }
 
-    /// The server converts the object to each entry's version, and fails on one that is gone.
+    /// Moves the entries of API versions that are no longer served to `api_version`. The server
+    /// converts the object to each entry's version, and fails on one that is gone.
     pub fn migrate(&mut self, is_served: impl Fn(&str) -> bool, api_version: &str) {
         let stale: Vec<_> =
             self.entries.extract_if(.., |entry| !is_served(&entry.api_version)).collect();
         for entry in stale {
-            self.merge(Entry { api_version: api_version.to_owned(), ..entry });
+            self.merge(ManagedFieldsEntry { api_version: api_version.to_owned(), ..entry });
         }
     }
 
-    fn merge(&mut self, entry: Entry) {
-        let same = |it: &&mut Entry| {
-            (&it.manager, &it.operation, &it.subresource)
+    fn merge(&mut self, entry: ManagedFieldsEntry) {
+        let same = |known: &&mut ManagedFieldsEntry| {
+            (&known.manager, &known.operation, &known.subresource)
                 == (&entry.manager, &entry.operation, &entry.subresource)
         };
         match self.entries.iter_mut().find(same) {
@@ -115,13 +116,13 @@ impl Managers {
     fn add(&mut self, fields: &FieldSet, api_version: &str) {
         match self.entries.iter_mut().find(|entry| entry.is_applied_by(&self.us)) {
             Some(ours) => ours.fields.merge(fields),
-            None => self.entries.push(Entry {
+            None => self.entries.push(ManagedFieldsEntry {
                 manager: self.us.clone(),
                 operation: "Apply".to_owned(),
                 api_version: api_version.to_owned(),
                 fields_type: "FieldsV1".to_owned(),
                 fields: fields.clone(),
-                ..Entry::default()
+                ..ManagedFieldsEntry::default()
             }),
         }
         self.entries.retain(|entry| !entry.fields.is_empty());
@@ -130,7 +131,7 @@ impl Managers {
     /// The topmost fields that someone added by hand, with kubectl, and that `manifest` lacks.
     pub fn edits(&self, manifest: &Manifest) -> Vec<FieldPath> {
         // Taking back `kubectl rollout restart` would restart the Pods again.
-        let by_hand = |entry: &&Entry| {
+        let by_hand = |entry: &&ManagedFieldsEntry| {
             entry.manager.starts_with("kubectl")
                 && entry.manager != "kubectl-rollout"
                 && entry.subresource.is_empty()
@@ -148,7 +149,8 @@ impl Managers {
         }
         wanted["metadata"]["labels"][crate::names::mark::GROUP] = "".into();
         added(&edited, &wanted, &mut FieldPath::default(), &mut edits);
-        let ignored = manifest.controls.ignored.iter().filter_map(|it| self.locate(it, &wanted));
+        let ignored =
+            manifest.controls.ignored.iter().filter_map(|pointer| self.locate(pointer, &wanted));
         let ignored: Vec<_> = ignored.collect();
         edits.retain(|edit| {
             !ignored.iter().any(|path| edit.starts_with(path) || path.starts_with(edit))
@@ -188,8 +190,8 @@ impl Managers {
         Some(path)
     }
 
-    /// The topmost fields of `live` that `manifest` lacks, and that would be otherwise or absent
-    /// had the object been made from it, as `remade` was.
+    /// The topmost fields of `live` that `manifest` lacks, and that differ in `remade` or are
+    /// absent there. `remade` is the object as the server would create it from `manifest`.
     pub fn leftovers(&self, live: &Value, manifest: &Value, remade: &Value) -> Vec<FieldPath> {
         let mut found = Vec::new();
         surplus(live, manifest, remade, &self.union(), &mut FieldPath::default(), &mut found);
@@ -244,7 +246,7 @@ fn surplus(
     let empty = FieldSet::default();
     for key in keys {
         let [live, wanted, remade] =
-            [live, wanted, remade].map(|it| step(it, &key).unwrap_or(&Value::Null));
+            [live, wanted, remade].map(|parent| step(parent, &key).unwrap_or(&Value::Null));
         path.within(&key, |path| {
             if !wanted.is_null() || live.is_object() && (remade.is_object() || is_shared_map(&key))
             {

@@ -76,6 +76,13 @@ enum Check {
     Cel(Expression, String),
 }
 
+/// Whether the message of a failed check may quote what it found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Values {
+    Quoted,
+    Hidden,
+}
+
 impl Checks {
     pub fn new(assertions: &[Assertion]) -> Result<Self, String> {
         let checks = assertions.iter().map(Check::new).collect::<Result<_, _>>()?;
@@ -84,8 +91,8 @@ impl Checks {
 
     pub(super) fn run(&self, object: &Value, rules: &Kind) -> Readiness {
         // What a probe finds in a Secret is not for a status.
-        let discreet = rules.secret_field.is_some();
-        let failure = || self.checks.iter().find_map(|check| check.run(object, discreet).err());
+        let values = if rules.secret_field.is_some() { Values::Hidden } else { Values::Quoted };
+        let failure = || self.checks.iter().find_map(|check| check.run(object, values).err());
         stale_status(object, &object["status"])
             .or_else(|| failure().map(Readiness::Waiting))
             .unwrap_or(Readiness::Ready)
@@ -97,31 +104,33 @@ impl Check {
         let missing = |field| format!("an assertion of this type needs the field {field}");
         Ok(match assertion.type_ {
             AssertionType::ConditionEqual => {
-                let it =
+                let wanted =
                     assertion.condition_equal.clone().ok_or_else(|| missing("conditionEqual"))?;
-                Self::Condition { type_: it.type_, status: it.status }
+                Self::Condition { type_: wanted.type_, status: wanted.status }
             }
             AssertionType::FieldsEqual => {
-                let it = assertion.fields_equal.as_ref().ok_or_else(|| missing("fieldsEqual"))?;
-                Self::Equal(Field::parse(&it.field_a)?, Field::parse(&it.field_b)?)
+                let fields =
+                    assertion.fields_equal.as_ref().ok_or_else(|| missing("fieldsEqual"))?;
+                Self::Equal(Field::parse(&fields.field_a)?, Field::parse(&fields.field_b)?)
             }
             AssertionType::FieldValue => {
-                let it = assertion.field_value.as_ref().ok_or_else(|| missing("fieldValue"))?;
-                Self::Is(Field::parse(&it.field_path)?, it.value.clone())
+                let wanted = assertion.field_value.as_ref().ok_or_else(|| missing("fieldValue"))?;
+                Self::Is(Field::parse(&wanted.field_path)?, wanted.value.clone())
             }
             AssertionType::Cel => {
-                let it = assertion.cel.as_ref().ok_or_else(|| missing("cel"))?;
+                let cel = assertion.cel.as_ref().ok_or_else(|| missing("cel"))?;
                 let message =
-                    it.message.clone().unwrap_or_else(|| format!("{} is false", it.expression));
-                Self::Cel(Expression::compile(&it.expression)?, message)
+                    cel.message.clone().unwrap_or_else(|| format!("{} is false", cel.expression));
+                Self::Cel(Expression::compile(&cel.expression)?, message)
             }
         })
     }
 
-    fn run(&self, object: &Value, discreet: bool) -> Result<(), String> {
+    fn run(&self, object: &Value, values: Values) -> Result<(), String> {
+        let is_hidden = values == Values::Hidden;
         let shown = |value: &Value| match value {
             Value::Array(_) | Value::Object(_) => "something else".to_owned(),
-            _ if discreet => "something else".to_owned(),
+            _ if is_hidden => "something else".to_owned(),
             scalar => crate::shorten(&scalar.to_string(), 80),
         };
         match self {
@@ -134,7 +143,7 @@ impl Check {
                 } else if condition["status"] != **status {
                     let why = condition["message"]
                         .as_str()
-                        .map(|it| format!(": {it}"))
+                        .map(|message| format!(": {message}"))
                         .unwrap_or_default();
                     Err(format!(
                         "the condition {type_} is {}, not {status}{why}",
@@ -157,12 +166,12 @@ impl Check {
             Self::Is(field, wanted) => match field.get(object)? {
                 Value::String(text) if text == wanted => Ok(()),
                 value if !value.is_string() && crate::digest::canonical(value) == *wanted => Ok(()),
-                value if discreet => Err(format!("{} is {}", field.text, shown(value))),
+                value if is_hidden => Err(format!("{} is {}", field.text, shown(value))),
                 value => Err(format!("{} is {}, not {wanted:?}", field.text, shown(value))),
             },
             Self::Cel(expression, message) => match expression.run(object) {
                 Ok(true) => Ok(()),
-                Err(why) if !discreet => Err(format!("{message} ({why})")),
+                Err(why) if !is_hidden => Err(format!("{message} ({why})")),
                 Ok(false) | Err(_) => Err(message.clone()),
             },
         }

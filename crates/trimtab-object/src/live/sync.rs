@@ -5,8 +5,11 @@
 
 use serde_json::Value;
 
-use super::fields::{FieldPath, FieldSet, Managers, position, step};
-use crate::{json, manifest::Manifest};
+use crate::{
+    json,
+    managed_fields::{FieldPath, FieldSet, Managers, position, step},
+    manifest::Manifest,
+};
 
 /// The manifest, less the fields that are never in an entry or are to be left alone.
 pub(super) fn comparable(manifest: &Manifest) -> Value {
@@ -21,10 +24,17 @@ pub(super) fn comparable(manifest: &Manifest) -> Value {
     wanted
 }
 
+/// Who defines a kind's schema.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Schema {
+    BuiltIn,
+    /// A CRD does, so a map that our entry ends at may be free-form rather than atomic.
+    Custom,
+}
+
 pub(super) struct Check<'a> {
     managers: &'a Managers,
-    /// Whether a map that our entry ends at may be free-form rather than atomic.
-    custom: bool,
+    schema: Schema,
     drifted: Vec<FieldPath>,
 }
 
@@ -34,9 +44,9 @@ impl<'a> Check<'a> {
         wanted: &Value,
         live: Option<&Value>,
         managers: &'a Managers,
-        custom: bool,
+        schema: Schema,
     ) -> Vec<FieldPath> {
-        let mut check = Self { managers, custom, drifted: Vec::new() };
+        let mut check = Self { managers, schema, drifted: Vec::new() };
         check.fields(
             wanted,
             managers.ours().unwrap_or(&FieldSet::default()),
@@ -65,7 +75,8 @@ impl<'a> Check<'a> {
             (_, None) => false,
             // Editing the only child of a free-form map leaves an entry that looks atomic.
             (Value::Object(_), Some(ours)) if ours.is_leaf() => {
-                !self.custom || live.is_none_or(|live| json::contains(live, wanted))
+                self.schema == Schema::BuiltIn
+                    || live.is_none_or(|live| json::contains(live, wanted))
             }
             (Value::Object(_), Some(ours)) => return self.fields(wanted, ours, live, path),
             (Value::Array(items), Some(ours)) if !ours.is_leaf() => {
@@ -130,9 +141,9 @@ mod tests {
     #[track_caller]
     fn check(wanted: Value, ours: Value, theirs: Value, live: Option<Value>, expected: &[&str]) {
         let entries = [("trimtab", "Apply", ours), ("trimtab", "Update", theirs)]
-            .map(|(manager, operation, it)| json!({"manager": manager, "operation": operation, "fieldsV1": it}));
+            .map(|(manager, operation, fields)| json!({"manager": manager, "operation": operation, "fieldsV1": fields}));
         let managers = Managers::of(&json!({"metadata": {"managedFields": entries}}));
-        let drifted = Check::run(&wanted, live.as_ref(), &managers, true);
+        let drifted = Check::run(&wanted, live.as_ref(), &managers, Schema::Custom);
         assert_eq!(drifted.iter().map(ToString::to_string).collect::<Vec<_>>(), expected);
     }
 

@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    Checks, FieldPath, Managers, PodHold,
-    sync::{Check, comparable},
+    Checks,
+    sync::{Check, Schema, comparable},
 };
 use crate::{
     ResourceVersion,
@@ -18,7 +18,8 @@ use crate::{
     controls::{PAUSED, Pause},
     digest::Digest,
     json::{self, Fields},
-    kinds::{self, Ending, Readiness},
+    kinds::{self, Ending, PodHold, Readiness},
+    managed_fields::{FieldPath, Managers},
     manifest::{HELM_HOOK, KeepMark, Manifest},
     names::{FIELD_MANAGER, mark},
 };
@@ -26,47 +27,49 @@ use crate::{
 /// How long a custom resource's controller has to give it a first status.
 const FIRST_STATUS: SignedDuration = SignedDuration::from_secs(10);
 
+/// What is kept of a live object: whose it is, whether it is in sync, and whether it is ready.
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub uid: String,
     pub version: ResourceVersion,
     pub created: Timestamp,
-    /// When it was judged, by our own clock.
+    /// When the object was judged, by our own clock.
     pub seen_at: Timestamp,
-    /// Its marks.
+    /// This field and the next three are trimtab's marks on the object.
     pub release: Option<String>,
     pub digest: Option<Digest>,
     pub revision: Option<String>,
     pub phase: Option<String>,
     pub has_our_entry: bool,
-    /// Its controlling owner, such as `ReplicaSet web-5d4f`.
+    /// The controlling owner, such as `ReplicaSet web-5d4f`.
     pub controller: Option<String>,
     pub is_helm_hook: bool,
-    /// Whether Kubernetes has made it along with its namespace, and no person or tool has written it.
+    /// Whether Kubernetes has made the object along with its namespace, and no person or tool has
+    /// written it.
     pub is_pristine: bool,
-    /// Whether the release has let go of it, and no other tool has installed it since.
+    /// Whether the release has let go of the object, and no other tool has installed it since.
     pub was_kept: bool,
     keep_marks: Vec<KeepMark>,
     pub deletes_claims: bool,
     pub deletes_claims_when_scaled: bool,
-    /// A note on its size, if that is beyond its manifest's.
+    /// A note on the object's size, if that is beyond its manifest's.
     pub grown: Option<String>,
-    /// How many Pods it should have, if some may be of an earlier template.
+    /// How many Pods the workload should have, if some may be of an earlier template.
     pub with_old_pods: Option<i64>,
-    /// A note on the Pods that it will not update by itself.
+    /// A note on the Pods that the workload will not update by itself.
     pub held_pods: Option<String>,
-    /// What its own annotation asks for.
+    /// What the object's own pause annotation asks for.
     pub pause: Pause,
-    /// What its deletion waits for, if it is being deleted.
+    /// What the object's deletion waits for, if it is being deleted.
     pub terminating: Option<String>,
     /// The fields that were added by hand.
     pub edits: Vec<String>,
     pub ending: Option<Ending>,
-    /// By the built-in rules.
+    /// The readiness by the built-in rules.
     pub readiness: Readiness,
-    /// By the id of each set of checks.
+    /// The readiness by each set of checks, with that set's id.
     probed: Vec<(Digest, Readiness)>,
-    /// By the digest of each manifest that it was compared with.
+    /// The drift from each manifest that the object was compared with, by that manifest's digest.
     compared: Vec<(Digest, Vec<Drift>)>,
     /// Whether some of its drift was put down to an autoscaler.
     pub autoscaled: bool,
@@ -77,7 +80,7 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Drift {
     pub field: String,
-    /// Who holds it now. Nobody holds a field that was removed.
+    /// The manager that holds the field now. Nobody holds a field that was removed.
     pub manager: Option<String>,
     /// Whether an autoscaler would write this field.
     is_scale: bool,
@@ -125,9 +128,9 @@ impl fmt::Display for Damage {
 pub enum SyncState<'a> {
     Same,
     Drifted(&'a Drift),
-    /// It holds another manifest.
+    /// The object was written from another manifest.
     Outdated,
-    /// It was judged before this manifest was known.
+    /// The object was judged before this manifest was known.
     Unjudged,
 }
 
@@ -178,7 +181,7 @@ pub fn judge(
         created,
         seen_at: now,
         release: object.label(owner.label).map(str::to_owned),
-        digest: object.annotation(mark::DIGEST).and_then(|it| it.parse().ok()),
+        digest: object.annotation(mark::DIGEST).and_then(|digest| digest.parse().ok()),
         revision: annotation(mark::REVISION),
         phase: annotation(mark::PHASE),
         has_our_entry: managers.ours().is_some(),
@@ -187,7 +190,9 @@ pub fn judge(
         is_helm_hook: object.annotation(HELM_HOOK).is_some(),
         is_pristine: rules.in_every_namespace == Some(object.text("metadata.name"))
             && !managers.has_author(),
-        was_kept: object.annotation(mark::REVISION).and_then(|it| it.strip_suffix(mark::KEPT))
+        was_kept: object
+            .annotation(mark::REVISION)
+            .and_then(|revision| revision.strip_suffix(mark::KEPT))
             == Some(release)
             && !managers.has_installer(),
         keep_marks: KeepMark::on(object),
@@ -202,7 +207,10 @@ pub fn judge(
         pause: object
             .annotation(PAUSED)
             .map_or(Pause::No, |value| value.parse().unwrap_or(Pause::Indefinite)),
-        terminating: object.at("metadata.deletionTimestamp").as_str().map(|_| lingering(object)),
+        terminating: object
+            .at("metadata.deletionTimestamp")
+            .as_str()
+            .map(|_| deletion_message(object)),
         edits: Vec::new(),
         ending: rules.ending.and_then(|ending| ending(object)),
         readiness: rules
@@ -233,9 +241,10 @@ pub fn judge(
         if is_labelled && verdict.digest == Some(manifest.digest) {
             // In another version, the same content has another shape.
             let live = Some(object)
-                .filter(|it| is_full && it.text("apiVersion") == &*manifest.api_version);
+                .filter(|live| is_full && live.text("apiVersion") == &*manifest.api_version);
             let wanted = comparable(manifest);
-            let mut drifted = Check::run(&wanted, live, &managers, !rules.built_in);
+            let schema = if rules.built_in { Schema::BuiltIn } else { Schema::Custom };
+            let mut drifted = Check::run(&wanted, live, &managers, schema);
             if let Some((size, note)) = rules.grown(object, &wanted) {
                 drifted.retain(|path| *path != FieldPath::dotted(size));
                 verdict.grown = Some(note);
@@ -282,17 +291,20 @@ fn difference(object: &Value, manifest: &Manifest) -> Option<Drift> {
     Some(Drift { field: field.clone(), manager: None, is_scale: false })
 }
 
-fn lingering(object: &Value) -> String {
+fn deletion_message(object: &Value) -> String {
     let finalizers: Vec<_> =
         object.items("metadata.finalizers").iter().filter_map(Value::as_str).collect();
     let conditions = object.items("status.conditions").iter();
     // A Namespace says here what is left in it.
-    let remaining =
-        conditions.filter(|it| it["status"] == "True" && it.text("type").ends_with("Remaining"));
+    let remaining = conditions.filter(|condition| {
+        condition["status"] == "True" && condition.text("type").ends_with("Remaining")
+    });
     let finalizers = (!finalizers.is_empty())
         .then(|| format!("it waits for the finalizer {}", finalizers.join(", ")));
-    let causes: Vec<_> =
-        finalizers.into_iter().chain(remaining.map(|it| it.text("message").to_owned())).collect();
+    let causes: Vec<_> = finalizers
+        .into_iter()
+        .chain(remaining.map(|condition| condition.text("message").to_owned()))
+        .collect();
     match causes.is_empty() {
         true => "being deleted".to_owned(),
         false => format!("being deleted: {}", causes.join("; ")),
@@ -300,7 +312,7 @@ fn lingering(object: &Value) -> String {
 }
 
 impl Verdict {
-    /// Its messages that may quote the object, or what the object's controller has said of it.
+    /// The messages that may quote the object, or what the object's controller has said of it.
     pub fn quotations(&mut self) -> Vec<&mut String> {
         let probed = self.probed.iter_mut().map(|(_, readiness)| readiness);
         let of_readiness =
@@ -324,7 +336,8 @@ impl Verdict {
         }
     }
 
-    /// Each field that is not as `manifest` has it, if that is the manifest that it holds.
+    /// Each field that is not as `manifest` has it. Empty if the object was written from another
+    /// manifest.
     pub fn drift(&self, manifest: &Manifest) -> &[Drift] {
         let compared = self.compared.iter().find(|(digest, _)| *digest == manifest.digest);
         compared
@@ -332,10 +345,13 @@ impl Verdict {
             .map_or(&[], |(_, drifted)| drifted)
     }
 
-    /// `None` if it was judged before the target's checks were known.
+    /// The readiness by the target's rules. `None` if the object was judged before the target's
+    /// checks were known.
     pub fn readiness_of(&self, target: Target<'_>) -> Option<&Readiness> {
         match target.checks {
-            Some(checks) => self.probed.iter().find(|(id, _)| *id == checks.id).map(|(_, it)| it),
+            Some(checks) => {
+                self.probed.iter().find(|(id, _)| *id == checks.id).map(|(_, readiness)| readiness)
+            }
             None => Some(&self.readiness),
         }
     }
@@ -350,7 +366,7 @@ impl Verdict {
         !self.keep_marks.is_empty()
     }
 
-    /// Whether it has drifted in a way that an autoscaler would explain.
+    /// Whether the object has drifted in a way that an autoscaler would explain.
     pub fn is_rescaled(&self) -> bool {
         self.compared.iter().flat_map(|(_, drifted)| drifted).any(|drift| drift.is_scale)
     }
@@ -362,7 +378,7 @@ impl Verdict {
         }
     }
 
-    /// Stands for the drift that it shows. Any later edit gives another value.
+    /// A hash of the object's drift, if it has any. Any later edit gives another value.
     pub fn drift_fingerprint(&self) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         (&self.uid, self.generation, &self.compared).hash(&mut hasher);

@@ -12,6 +12,7 @@ use crate::{
 
 pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
+/// How one object is to be treated, from its manifest's annotations.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Controls {
     pub wave: i32,
@@ -20,11 +21,12 @@ pub struct Controls {
     /// `deletion` has taken these into account, and may overrule them.
     pub keep_marks: Vec<KeepMark>,
     pub ignored: Vec<Pointer>,
-    /// Whether its readiness holds a gate.
+    /// Whether the object's phase waits for it to be ready.
     pub wait: bool,
-    /// Whether it is deleted and made again when an immutable field changes.
+    /// Whether the object is deleted and made again when an immutable field changes.
     pub replace: bool,
-    /// Whether it may be another's. It is then used as it is, and it is never deleted either way.
+    /// Whether the object may be someone else's. It is then used as it is. It is never deleted
+    /// either way.
     pub shared: bool,
     pub hook: Option<Hook>,
 }
@@ -39,7 +41,8 @@ impl Controls {
             DeletionPolicy::Delete
         };
         let pointers = object.annotation(control::IGNORE_FIELDS).unwrap_or_default().split(',');
-        let pointers = pointers.map(str::trim).filter(|it| !it.is_empty()).map(Pointer::from_str);
+        let pointers =
+            pointers.map(str::trim).filter(|pointer| !pointer.is_empty()).map(Pointer::from_str);
         Ok(Self {
             wave: match parse(object, control::WAVE)? {
                 Some(wave) => wave,
@@ -48,7 +51,7 @@ impl Controls {
             policy: parse(object, control::MANAGEMENT_POLICY)?.unwrap_or_default(),
             deletion: parse(object, control::DELETION_POLICY)?.unwrap_or(deletion),
             ignored: (pointers.collect::<Result<_, _>>())
-                .map_err(|it| Invalid::annotation(control::IGNORE_FIELDS, it))?,
+                .map_err(|error| Invalid::annotation(control::IGNORE_FIELDS, error))?,
             wait: parse(object, control::WAIT)?.unwrap_or(true),
             replace: parse(object, control::REPLACE)?.unwrap_or_else(|| (rules.runs_once)(object)),
             keep_marks,

@@ -26,7 +26,9 @@ impl Operation {
     }
 
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Install, Self::Upgrade, Self::Rollback].into_iter().find(|it| it.as_str() == name)
+        [Self::Install, Self::Upgrade, Self::Rollback]
+            .into_iter()
+            .find(|operation| operation.as_str() == name)
     }
 }
 
@@ -94,7 +96,7 @@ impl Hook {
             is_hook = true;
             // `test-success` is Helm 2's name.
             let name = if event == "test-success" { "test" } else { &event };
-            occasions.extend(Occasion::ALL.into_iter().find(|it| it.as_str() == name));
+            occasions.extend(Occasion::ALL.into_iter().find(|occasion| occasion.as_str() == name));
             let unknown =
                 || Invalid::annotation(HELM_HOOK, format!("{event:?} is no event of Helm's"));
             let (moment, operation) = match event.split_once('-').unwrap_or((&event, "")) {
@@ -128,7 +130,8 @@ impl Hook {
             || self.occasions.iter().any(|occasion| other.occasions.contains(occasion))
     }
 
-    /// Whether it runs in `phase` of a revision. In a phase written by hand, any moment will do.
+    /// Whether the hook runs in `phase` of a revision. In a phase written by hand, any moment will
+    /// do.
     pub fn runs(&self, phase: &str, operation: Operation) -> bool {
         let other = if phase == Moment::Pre.phase() { Moment::Post } else { Moment::Pre };
         let any = phase != Moment::Pre.phase() && phase != Moment::Post.phase();

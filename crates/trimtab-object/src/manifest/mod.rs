@@ -28,21 +28,22 @@ use crate::{
 /// One object as JSON. The API server takes no larger request.
 const OBJECT_BYTES: usize = 3 << 20;
 
+/// One object as it should be: checked, normalised and digested.
 pub struct Manifest {
     pub api_version: Arc<str>,
     pub kind: GroupKind,
     pub rules: &'static Kind,
     pub name: String,
-    /// As it was written. Whether it counts depends on the kind's scope.
+    /// The namespace as it was written. Whether it counts depends on the kind's scope.
     pub namespace: Option<String>,
-    /// Of everything but the namespace, so that it does not depend on the scope.
+    /// The digest of everything but the namespace, so that it does not depend on the scope.
     pub digest: Digest,
     pub controls: Controls,
     /// The kind that this object adds to the cluster.
     pub defines: Option<Box<Definition>>,
-    /// Whether it runs to an end, and is then never repaired.
+    /// Whether the object runs to an end, and is then never repaired.
     pub runs_once: bool,
-    /// Canonical, without the namespace. Text takes a fraction of the memory of a tree.
+    /// The canonical JSON, without the namespace. Text takes a fraction of the memory of a tree.
     json: Box<str>,
 }
 
@@ -62,7 +63,9 @@ impl Manifest {
         }
         let namespace = match map_at(&mut object, &["metadata"]).remove("namespace") {
             None | Some(Value::Null) => None,
-            Some(Value::String(namespace)) => Some(namespace).filter(|it| !it.is_empty()),
+            Some(Value::String(namespace)) => {
+                Some(namespace).filter(|namespace| !namespace.is_empty())
+            }
             Some(_) => return Err(Invalid::new("metadata.namespace", normalise::NOT_TEXT)),
         };
         let rules = kinds::of(&kind);
@@ -107,7 +110,7 @@ impl Manifest {
     }
 }
 
-/// Never the content, which may be a Secret's.
+/// Never prints the content, which may be a Secret's.
 impl std::fmt::Debug for Manifest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} ({})", self.kind, self.name, self.digest)
@@ -125,7 +128,7 @@ fn required<'a>(object: &'a Value, field: &str) -> Result<&'a str, Invalid> {
 /// Names an object in an error, as far as it can be named.
 pub fn describe(object: &Value) -> String {
     let name = [object.text("metadata.name"), object.text("metadata.generateName")];
-    let name = name.into_iter().find(|it| !it.is_empty()).map(one_line);
+    let name = name.into_iter().find(|name| !name.is_empty()).map(one_line);
     match (&*one_line(object.text("kind")), name) {
         ("", None) => "an object".to_owned(),
         ("", Some(name)) => format!("the object {name}"),

@@ -16,7 +16,7 @@ pub use workload::{Family, Quota, Template, replica_sets_of};
 use super::explain;
 use crate::json::Fields;
 
-/// From the least telling to the most.
+/// The type of a problem. The variants run from the least telling to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
     /// A warning that no rule here knows.
@@ -47,21 +47,22 @@ pub enum Trouble {
 /// What waiting may do for a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outlook {
-    /// It is being seen to, or may be no problem at all.
+    /// The cluster is dealing with the problem, or it may be no problem at all.
     Open,
     /// Healthy Pods go through this too, for a while.
     MayPass,
-    /// It passes only if something else changes.
+    /// The problem passes only if something else changes.
     Poor,
     /// Waiting cannot help.
     Hopeless,
 }
 
+/// One thing that keeps a workload, a Pod or a claim from being ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub trouble: Trouble,
     pub outlook: Outlook,
-    /// In our words and the control plane's, so it may be stored.
+    /// Holds only trimtab's words and the control plane's, so it may be stored in a status.
     pub summary: String,
     /// What a probe, a runtime or an operator has said. It may hold secrets.
     pub output: Option<String>,
@@ -72,7 +73,7 @@ pub struct Problem {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Log {
     pub container: String,
-    /// Whether it is that of the run before the latest.
+    /// Whether to read the log of the container's previous run, as `kubectl logs --previous` does.
     pub previous: bool,
 }
 
@@ -82,13 +83,13 @@ impl Problem {
     }
 
     fn with_output(self, output: &str) -> Self {
-        Self { output: Some(output.trim().to_owned()).filter(|it| !it.is_empty()), ..self }
+        Self { output: Some(output.trim().to_owned()).filter(|text| !text.is_empty()), ..self }
     }
 }
 
 /// The latest warning among an object's events.
 pub fn last_warning(events: &[Value]) -> Option<Problem> {
-    let event = latest(events, |it| it["type"] == "Warning")?;
+    let event = latest(events, |event| event["type"] == "Warning")?;
     let summary = format!("its latest warning is {}", event.text("reason"));
     Some(Problem::new(Trouble::Warning, Outlook::Open, summary).with_output(event.text("message")))
 }
@@ -97,13 +98,16 @@ fn time(object: &Value, path: &str) -> Option<Timestamp> {
     object.text(path).parse().ok()
 }
 
-/// The kubelet and the scheduler use different versions of the events' API.
+/// When an event last occurred. The kubelet and the scheduler use different versions of the events'
+/// API, and so different fields.
 pub fn last_seen(event: &Value) -> Option<Timestamp> {
-    ["lastTimestamp", "series.lastObservedTime", "eventTime"].iter().find_map(|it| time(event, it))
+    ["lastTimestamp", "series.lastObservedTime", "eventTime"]
+        .iter()
+        .find_map(|path| time(event, path))
 }
 
 fn latest(events: &[Value], is_wanted: impl Fn(&Value) -> bool) -> Option<&Value> {
-    events.iter().filter(|it| is_wanted(it)).max_by_key(|it| last_seen(it))
+    events.iter().filter(|event| is_wanted(event)).max_by_key(|event| last_seen(event))
 }
 
 fn has_reason(event: &Value, reasons: &[&str]) -> bool {

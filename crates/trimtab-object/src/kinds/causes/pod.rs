@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::{Log, Outlook, Problem, Trouble, explain, has_reason, last_seen, latest, time};
-use crate::{json::Fields, key::Key, kinds::used_by};
+use crate::{
+    json::Fields,
+    key::Key,
+    kinds::pod_spec::{runs_once, used_by},
+};
 
 /// The exit codes of a process that was asked to stop, or was killed.
 const STOPPED: [i64; 3] = [0, 137, 143];
@@ -40,7 +44,7 @@ pub fn of_pod(pod: &Value, events: &[Value], claims: &[Claim]) -> Option<Problem
     let lists = [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")];
     let containers = lists.into_iter().flat_map(|(specs, statuses)| {
         pod["status"].items(statuses).iter().map(move |status| {
-            let spec = pod["spec"].items(specs).iter().find(|it| it["name"] == status["name"]);
+            let spec = pod["spec"].items(specs).iter().find(|spec| spec["name"] == status["name"]);
             let is_init = specs == "initContainers";
             Container { pod, spec: spec.unwrap_or(&Value::Null), status, is_init, events }
         })
@@ -60,12 +64,13 @@ pub fn of_pod(pod: &Value, events: &[Value], claims: &[Claim]) -> Option<Problem
     })
 }
 
-/// `None` if it is bound, or waits for a Pod to use it.
+/// Why a claim is not bound. `None` if it is bound, or waits for a Pod to use it.
 pub fn of_claim(Claim { object, events }: &Claim) -> Option<Problem> {
     let waits = ["WaitForFirstConsumer", "WaitForPodScheduled"];
-    let event = latest(events, |it| it["type"] == "Warning").or_else(|| latest(events, |_| true));
     let event =
-        event.filter(|it| object.text("status.phase") == "Pending" && !has_reason(it, &waits))?;
+        latest(events, |event| event["type"] == "Warning").or_else(|| latest(events, |_| true));
+    let event = event
+        .filter(|event| object.text("status.phase") == "Pending" && !has_reason(event, &waits))?;
     let summary = format!("it is not bound: {}", explain(event));
     Some(Problem::new(Trouble::Claim, Outlook::MayPass, summary))
 }
@@ -76,11 +81,13 @@ fn ended(pod: &Value) -> Option<Problem> {
 }
 
 fn scheduling(pod: &Value, events: &[Value]) -> Option<Problem> {
-    let condition = Some(pod.condition("PodScheduled")).filter(|it| it["status"] == "False")?;
+    let condition =
+        Some(pod.condition("PodScheduled")).filter(|condition| condition["status"] == "False")?;
     // A node is being added for it, or room is being made, or something else holds it on purpose.
-    let is_seen_to = events.iter().any(|it| has_reason(it, &["TriggeredScaleUp", "Nominated"]))
-        || !pod.text("status.nominatedNodeName").is_empty()
-        || condition["reason"] == "SchedulingGated";
+    let is_seen_to =
+        events.iter().any(|event| has_reason(event, &["TriggeredScaleUp", "Nominated"]))
+            || !pod.text("status.nominatedNodeName").is_empty()
+            || condition["reason"] == "SchedulingGated";
     let outlook = if is_seen_to { Outlook::Open } else { Outlook::MayPass };
     let summary = format!("it cannot be scheduled: {}", explain(condition));
     Some(Problem::new(Trouble::Scheduling, outlook, summary))
@@ -89,9 +96,10 @@ fn scheduling(pod: &Value, events: &[Value]) -> Option<Problem> {
 /// Only events tell why a Pod stays in `ContainerCreating`.
 fn setup(pod: &Value, events: &[Value]) -> Option<Problem> {
     let failures = ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"];
-    let went_on = latest(events, |it| has_reason(it, &["Pulling", "Pulled", "Started"]));
+    let went_on = latest(events, |event| has_reason(event, &["Pulling", "Pulled", "Started"]));
     let is_current = |event: &Value| {
-        has_reason(event, &failures) && went_on.is_none_or(|it| last_seen(it) < last_seen(event))
+        has_reason(event, &failures)
+            && went_on.is_none_or(|progress| last_seen(progress) < last_seen(event))
     };
     let is_reference = |event: &Value| {
         let message = event.text("message");
@@ -101,7 +109,7 @@ fn setup(pod: &Value, events: &[Value]) -> Option<Problem> {
     if pod.text("status.phase") != "Pending" {
         return None;
     }
-    Some(match latest(events, |it| is_current(it) && is_reference(it)) {
+    Some(match latest(events, |event| is_current(event) && is_reference(event)) {
         Some(event) => Problem::new(Trouble::Reference, Outlook::Poor, explain(event)),
         None => {
             Problem::new(Trouble::Setup, Outlook::MayPass, explain(latest(events, is_current)?))
@@ -109,12 +117,19 @@ fn setup(pod: &Value, events: &[Value]) -> Option<Problem> {
     })
 }
 
+/// One run of a container.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Run {
+    Latest,
+    Previous,
+}
+
 struct Container<'a> {
     pod: &'a Value,
     spec: &'a Value,
     status: &'a Value,
     is_init: bool,
-    /// The whole Pod's.
+    /// The events of the whole Pod.
     events: &'a [Value],
 }
 
@@ -131,7 +146,8 @@ impl Container<'_> {
         format!("{init}container {}", self.status.text("name"))
     }
 
-    fn log(&self, previous: bool) -> Option<Log> {
+    fn log(&self, run: Run) -> Option<Log> {
+        let previous = run == Run::Previous;
         Some(Log { container: self.status.text("name").to_owned(), previous })
     }
 
@@ -143,7 +159,7 @@ impl Container<'_> {
                 && event
                     .at("involvedObject.fieldPath")
                     .as_str()
-                    .is_none_or(|it| it.ends_with(&path))
+                    .is_none_or(|field_path| field_path.ends_with(&path))
         })
     }
 
@@ -190,26 +206,27 @@ impl Container<'_> {
         let exit =
             self.status.at(if previous { "lastState.terminated" } else { "state.terminated" });
         let code = exit["exitCode"].as_i64()?;
-        let is_meant_to_end = self.spec["restartPolicy"] != "Always"
-            && (self.is_init || crate::kinds::pods::runs_once(self.pod));
+        let is_meant_to_end =
+            self.spec["restartPolicy"] != "Always" && (self.is_init || runs_once(self.pod));
         if code == 0 && is_meant_to_end {
             return None;
         }
-        let (name, sequel) = (self.name(), self.sequel());
+        let (name, restart_note) = (self.name(), self.restart_note());
         let is_running = !self.status.at("state.running").is_null();
         // One crash, as for want of a database that was still starting, may be the only one.
         let is_retrying = is_running && self.status.count("restartCount") < 2;
         let outlook = if is_retrying { Outlook::MayPass } else { Outlook::Poor };
         let problem = |trouble, summary| Problem {
-            log: self.log(previous),
+            log: self.log(if previous { Run::Previous } else { Run::Latest }),
             ..Problem::new(trouble, outlook, summary)
         };
         Some(match (exit.text("reason"), self.fatal_probe(exit)) {
             ("OOMKilled", _) => {
                 let limit = self.spec.at("resources.limits.memory").as_str();
-                let limit = limit.map(|it| format!(" at its limit of {it}")).unwrap_or_default();
+                let limit =
+                    limit.map(|memory| format!(" at its limit of {memory}")).unwrap_or_default();
                 let summary = format!(
-                    "{name} ran out of memory{limit} (OOMKilled), and exited with code {code}{sequel}"
+                    "{name} ran out of memory{limit} (OOMKilled), and exited with code {code}{restart_note}"
                 );
                 problem(Trouble::OutOfMemory, summary)
             }
@@ -222,21 +239,22 @@ impl Container<'_> {
             (_, Some(probe)) => {
                 let lower = probe.to_lowercase();
                 let summary = format!(
-                    "{name} exited with code {code}{sequel}. It was killed because its {lower} probe failed"
+                    "{name} exited with code {code}{restart_note}. It was killed because its {lower} probe failed"
                 );
                 problem(Trouble::Killed, summary)
                     .with_output(self.probe_output(probe).unwrap_or_default())
             }
             ("" | "Error", None) => {
-                problem(Trouble::Exit, format!("{name} exited with code {code}{sequel}"))
+                problem(Trouble::Exit, format!("{name} exited with code {code}{restart_note}"))
             }
-            (reason, None) => {
-                problem(Trouble::Exit, format!("{name} exited with code {code} ({reason}){sequel}"))
-            }
+            (reason, None) => problem(
+                Trouble::Exit,
+                format!("{name} exited with code {code} ({reason}){restart_note}"),
+            ),
         })
     }
 
-    fn sequel(&self) -> String {
+    fn restart_note(&self) -> String {
         let restarts = match self.status.count("restartCount") {
             0 => String::new(),
             1 => ", after 1 restart".to_owned(),
@@ -260,14 +278,18 @@ impl Container<'_> {
         })
     }
 
-    /// The kubelet sometimes forgets how the last run ended.
+    /// The problem of a restarted container whose last exit is unknown. The kubelet sometimes
+    /// forgets how a run ended.
     fn restart(&self) -> Option<Problem> {
         let is_backing_off = self.status.text("state.waiting.reason") == "CrashLoopBackOff";
         let is_running = !self.status.at("state.running").is_null();
         (is_backing_off || is_running && self.status.count("restartCount") > 0).then(|| {
-            let summary = format!("{} is not ready{}", self.name(), self.sequel());
+            let summary = format!("{} is not ready{}", self.name(), self.restart_note());
             let outlook = if is_backing_off { Outlook::Poor } else { Outlook::MayPass };
-            Problem { log: self.log(true), ..Problem::new(Trouble::Restart, outlook, summary) }
+            Problem {
+                log: self.log(Run::Previous),
+                ..Problem::new(Trouble::Restart, outlook, summary)
+            }
         })
     }
 
@@ -282,8 +304,11 @@ impl Container<'_> {
         let output = self.probe_output(probe)?;
         let summary = format!("{} runs, but its {} probe fails", self.name(), probe.to_lowercase());
         Some(
-            Problem { log: self.log(false), ..Problem::new(Trouble::Probe, outlook, summary) }
-                .with_output(output),
+            Problem {
+                log: self.log(Run::Latest),
+                ..Problem::new(Trouble::Probe, outlook, summary)
+            }
+            .with_output(output),
         )
     }
 }

@@ -53,8 +53,8 @@ fn the_most_telling_problem_of_a_pod_wins_with_its_outlook() {
         (creating(), vec![no_secret(), event(11, "Pulling", "")], None),
         (creating(), vec![event(10, "FailedAttachVolume", "busy")], Some((Setup, MayPass))),
     ] {
-        let found =
-            of_pod(&pod(container.clone()), &events, &[]).map(|it| (it.trouble, it.outlook));
+        let found = of_pod(&pod(container.clone()), &events, &[])
+            .map(|problem| (problem.trouble, problem.outlook));
         assert_eq!(found, expected, "{container} {events:?}");
     }
 }

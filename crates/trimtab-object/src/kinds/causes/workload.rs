@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::{Outlook, Problem, Trouble, has_reason, last_seen, latest, time};
 use crate::{
     json::Fields,
-    kinds::{Related, pods_of, workloads},
+    kinds::{
+        Related,
+        replicas::{self, pods_of},
+    },
 };
 
 const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
@@ -32,23 +35,23 @@ pub enum Template {
 /// A workload or a Pod, and what its selector selects.
 pub struct Family {
     pub workload: Value,
-    /// `None` if it has none, or they cannot be read.
+    /// `None` if the workload has no ReplicaSets, or they cannot be read.
     pub replica_sets: Option<Vec<Value>>,
     pub pods: Vec<Value>,
 }
 
 fn is_owned_by(object: &Value, owner: &Value) -> bool {
     let owners = object.items("metadata.ownerReferences");
-    owners.iter().any(|it| it["uid"] == *owner.at("metadata.uid"))
+    owners.iter().any(|reference| reference["uid"] == *owner.at("metadata.uid"))
 }
 
 impl Family {
-    /// Its Pods that are neither ready nor being deleted, the newest first.
+    /// The workload's Pods that are neither ready nor being deleted, the newest first.
     pub fn unready_pods(&self) -> Vec<(&Value, Template)> {
         let mut pods = self.own_pods();
         let newest = pods.first().map(|(pod, _)| pod.text("metadata.uid"));
         pods.retain(|(pod, _)| match pod.text("status.phase") {
-            // It stays, though another has taken its place.
+            // A failed Pod stays after another has taken its place, so only the newest counts.
             "Failed" => newest == Some(pod.text("metadata.uid")),
             "Succeeded" => false,
             _ => pod.condition("Ready")["status"] != "True",
@@ -57,10 +60,11 @@ impl Family {
         pods
     }
 
-    /// A selector often selects other Pods too, such as those of a chart's Jobs.
+    /// The Pods that the workload owns, the newest first. A selector often selects other Pods too,
+    /// such as those of a chart's Jobs.
     pub fn own_pods(&self) -> Vec<(&Value, Template)> {
         let mut pods =
-            Vec::from_iter(self.pods.iter().filter_map(|it| Some((it, self.template(it)?))));
+            Vec::from_iter(self.pods.iter().filter_map(|pod| Some((pod, self.template(pod)?))));
         pods.sort_by_key(|(pod, _)| std::cmp::Reverse(time(pod, "metadata.creationTimestamp")));
         pods
     }
@@ -88,7 +92,7 @@ impl Family {
             _ => return Some(Template::Current),
         };
         Some(match is_current {
-            _ if !workloads::is_seen(workload) => Template::Unknown,
+            _ if !replicas::is_seen(workload) => Template::Unknown,
             true => Template::Current,
             false => Template::Earlier,
         })
@@ -97,38 +101,39 @@ impl Family {
     fn current_set(&self) -> Option<&Value> {
         let own = self.replica_sets.iter().flatten().filter(|set| is_owned_by(set, &self.workload));
         own.max_by_key(|set| {
-            set.annotation(DEPLOYMENT_REVISION).and_then(|it| it.parse::<u64>().ok())
+            set.annotation(DEPLOYMENT_REVISION).and_then(|revision| revision.parse::<u64>().ok())
         })
     }
 
-    /// Whether it has fewer Pods than it wants, so that its events may say why.
+    /// Whether the workload has fewer Pods than it wants, so that its events may say why.
     pub fn lacks_pods(&self) -> bool {
         let mut pods = self.own_pods();
         pods.retain(|(pod, _)| !matches!(pod.text("status.phase"), "Succeeded" | "Failed"));
-        let wanted = workloads::wanted_pods(&self.workload);
+        let wanted = replicas::wanted_pods(&self.workload);
         usize::try_from(wanted).is_ok_and(|wanted| pods.len() < wanted)
     }
 
-    /// Why the API server refuses its next Pod. `events` are the workload's.
+    /// Why the API server refuses the workload's next Pod. `events` are the workload's.
     pub fn refusal(&self, events: &[Value]) -> Option<Problem> {
         let message = match self.workload.text("kind") {
             "Deployment" | "ReplicaSet" | "ReplicationController" => {
                 let failure =
                     self.current_set().unwrap_or(&self.workload).condition("ReplicaFailure");
-                Some(failure).filter(|it| it["status"] == "True")?.text("message")
+                Some(failure).filter(|condition| condition["status"] == "True")?.text("message")
             }
             _ => {
-                let event = latest(events, |it| has_reason(it, &["FailedCreate"]))?;
+                let event = latest(events, |event| has_reason(event, &["FailedCreate"]))?;
                 let newest = self
                     .own_pods()
                     .first()
                     .and_then(|(pod, _)| time(pod, "metadata.creationTimestamp"));
                 Some(event)
-                    .filter(|it| last_seen(it) >= newest && self.lacks_pods())?
+                    .filter(|event| last_seen(event) >= newest && self.lacks_pods())?
                     .text("message")
             }
         };
-        // What comes before has the name of a Pod that never was, and is new with each try.
+        // Drop the start of the message: it names a Pod that was never made, and differs with each
+        // try.
         let why = message.split_once("is forbidden: ").map_or(message, |(_, why)| why);
         Some(Problem::new(
             Trouble::Creation,
@@ -137,7 +142,8 @@ impl Family {
         ))
     }
 
-    /// In place of a refusal by a quota that has changed since. No controller watches for that.
+    /// The problem to report when the quota that refused a Pod has changed since. No controller
+    /// watches for that change, so the workload waits for its next retry.
     pub fn awaits_retry(&self, quota: &Quota<'_>) -> Problem {
         let refused = self.current_set().unwrap_or(&self.workload);
         let kind = if self.current_set().is_some() { "ReplicaSet" } else { refused.text("kind") };
@@ -154,14 +160,14 @@ impl Family {
 
     /// The name of the first Pod that a StatefulSet lacks.
     pub fn missing_pod(&self) -> Option<String> {
-        let set = Some(&self.workload).filter(|it| it["kind"] == "StatefulSet")?;
+        let set = Some(&self.workload).filter(|workload| workload["kind"] == "StatefulSet")?;
         let ordinals =
-            (0..workloads::wanted_pods(set)).map(|it| it + set.count("spec.ordinals.start"));
-        let mut names = ordinals.map(|it| format!("{}-{it}", set.text("metadata.name")));
+            (0..replicas::wanted_pods(set)).map(|index| index + set.count("spec.ordinals.start"));
+        let mut names = ordinals.map(|ordinal| format!("{}-{ordinal}", set.text("metadata.name")));
         names.find(|name| !self.pods.iter().any(|pod| pod.text("metadata.name") == name))
     }
 
-    /// `pod` has the name of the [missing one](Self::missing_pod).
+    /// The problem of a StatefulSet whose [missing Pod](Self::missing_pod) has the name of `pod`.
     pub fn name_taken_by(&self, pod: &Value) -> Option<Problem> {
         let (name, namespace) = (pod.text("metadata.name"), pod.text("metadata.namespace"));
         let stays =
@@ -198,7 +204,7 @@ impl<'a> Quota<'a> {
     /// Whether the refusal is out of date, by the live ResourceQuota or null.
     pub fn has_changed(&self, live: &Value) -> bool {
         [("used", self.used), ("hard", self.limited)].iter().any(|(field, amounts)| {
-            let mut amounts = amounts.split(',').filter_map(|it| it.split_once('='));
+            let mut amounts = amounts.split(',').filter_map(|pair| pair.split_once('='));
             amounts.any(|(resource, amount)| live["status"][field][resource] != amount)
         })
     }

@@ -4,47 +4,24 @@ mod table;
 
 use serde_json::Value;
 
+use self::table::Rule;
 use super::{
     Readiness,
-    conventions::{self, describe_value, truth},
-    describe, stale_status,
+    conventions::{self, describe_value},
+    describe, stale_status, truth,
 };
 use crate::{
     json::{self, Fields},
     key::GroupKind,
 };
 
-/// A group and its kinds, in either of which a leading `*` stands for anything, and their rules. The
-/// first rule that holds or excuses an object decides. With none, the status says nothing of health.
-type Row = (&'static str, &'static [&'static str], &'static [Rule]);
-
-/// In a path, `*` stands for every item of a list. An empty value stands for an absent field.
-enum Rule {
-    /// A row without this replaces the conventions.
-    Conventions,
-    /// Its `observedGeneration` means something else.
-    AnyGeneration,
-    /// This condition is `True`.
-    Has(&'static str),
-    /// The same, for some item of this list.
-    SomeHas(&'static str, &'static str),
-    /// This condition does not have this status.
-    Lacks(&'static str, &'static str),
-    In(&'static str, &'static [&'static str]),
-    NotIn(&'static str, &'static [&'static str]),
-    /// The first count is at least the second.
-    Reaches(&'static str, &'static str),
-    Empty(&'static str),
-    /// With one of these values it is off on purpose, or waits for a person.
-    OffIf(&'static str, &'static [&'static str]),
-}
-
 fn rules(kind: &GroupKind) -> Option<&'static [Rule]> {
     let fits = |pattern: &str, name: &str| {
         pattern.strip_prefix('*').map_or(pattern == name, |end| name.ends_with(end))
     };
     let mut rows = table::ROWS.iter().filter(|(group, ..)| fits(group, &kind.group));
-    rows.find(|(_, kinds, _)| kinds.iter().any(|it| fits(it, &kind.kind))).map(|(.., rules)| *rules)
+    rows.find(|(_, kinds, _)| kinds.iter().any(|pattern| fits(pattern, &kind.kind)))
+        .map(|(.., rules)| *rules)
 }
 
 /// Whether a first status is not worth waiting for.
@@ -52,11 +29,11 @@ pub fn writes_no_status(kind: &GroupKind) -> bool {
     rules(kind).is_some_and(<[_]>::is_empty)
 }
 
-/// `None` if the table has no row for its kind.
+/// The readiness by the table's rules. `None` if the table has no row for `kind`.
 pub(super) fn readiness(kind: &GroupKind, object: &Value) -> Option<Readiness> {
     let rules = rules(kind)?;
     let has_generation =
-        !rules.is_empty() && !rules.iter().any(|it| matches!(it, Rule::AnyGeneration));
+        !rules.is_empty() && !rules.iter().any(|rule| matches!(rule, Rule::AnyGeneration));
     let stale = stale_status(object, &object["status"]).filter(|_| has_generation);
     let decision = rules.iter().find_map(|rule| match rule {
         // What is switched off may never get a new status.
@@ -69,9 +46,14 @@ pub(super) fn readiness(kind: &GroupKind, object: &Value) -> Option<Readiness> {
 /// Each value at `path`, with the map that holds it.
 fn values<'a>(object: &'a Value, path: &str) -> Vec<(&'a Value, &'a Value)> {
     match path.split_once(".*.") {
-        Some((list, rest)) => object.items(list).iter().flat_map(|it| values(it, rest)).collect(),
+        Some((list, rest)) => {
+            object.items(list).iter().flat_map(|item| values(item, rest)).collect()
+        }
         None => {
-            vec![(object.at(path), path.rsplit_once('.').map_or(object, |(it, _)| object.at(it)))]
+            vec![(
+                object.at(path),
+                path.rsplit_once('.').map_or(object, |(parent, _)| object.at(parent)),
+            )]
         }
     }
 }
@@ -96,25 +78,27 @@ impl Rule {
         };
         let why = match *self {
             Self::Conventions => {
-                return Some(conventions::readiness(object)).filter(|it| !it.is_ready());
+                return Some(conventions::readiness(object))
+                    .filter(|readiness| !readiness.is_ready());
             }
             Self::AnyGeneration => None,
             Self::OffIf(path, texts) => {
-                return first(path, &|it| is_one_of(it, texts)).map(Readiness::Excused);
+                return first(path, &|value| is_one_of(value, texts)).map(Readiness::Excused);
             }
             Self::Has(type_) => missing(type_, object.condition(type_)),
             Self::SomeHas(list, type_) => {
                 let all = object.items(list).iter().flat_map(|item| item.items("conditions"));
-                let best =
-                    all.filter(|it| it["type"] == type_).max_by_key(|it| truth(it) == "True");
+                let best = all
+                    .filter(|condition| condition["type"] == type_)
+                    .max_by_key(|condition| truth(condition) == "True");
                 missing(type_, best?)
             }
-            Self::Lacks(type_, status) => {
-                Some(object.condition(type_)).filter(|it| truth(it) == status).map(describe)
-            }
-            Self::In(path, texts) => first(path, &|it| !is_one_of(it, texts)),
-            Self::NotIn(path, texts) => first(path, &|it| is_one_of(it, texts)),
-            Self::Empty(path) => first(path, &|it| !json::is_zero(it)),
+            Self::Lacks(type_, status) => Some(object.condition(type_))
+                .filter(|condition| truth(condition) == status)
+                .map(describe),
+            Self::In(path, texts) => first(path, &|value| !is_one_of(value, texts)),
+            Self::NotIn(path, texts) => first(path, &|value| is_one_of(value, texts)),
+            Self::Empty(path) => first(path, &|value| !json::is_zero(value)),
             Self::Reaches(path, goal) => {
                 let (count, wanted) = (object.count(path), object.count(goal));
                 (count < wanted).then(|| format!("{path} is {count} of {wanted}"))

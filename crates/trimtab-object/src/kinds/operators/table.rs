@@ -1,6 +1,31 @@
 //! One row for each kind, by group, under the place where its operator defines the API.
 
-use super::{Row, Rule::*};
+use self::Rule::*;
+
+/// A group and its kinds, in either of which a leading `*` stands for anything, and their rules. The
+/// first rule that holds or excuses an object decides. With none, the status says nothing of health.
+pub(super) type Row = (&'static str, &'static [&'static str], &'static [Rule]);
+
+/// In a path, `*` stands for every item of a list. An empty value stands for an absent field.
+pub(super) enum Rule {
+    /// A row without this replaces the conventions.
+    Conventions,
+    /// The kind's `observedGeneration` means something else, and is not checked.
+    AnyGeneration,
+    /// This condition is `True`.
+    Has(&'static str),
+    /// Some item of this list has this condition `True`.
+    SomeHas(&'static str, &'static str),
+    /// This condition does not have this status.
+    Lacks(&'static str, &'static str),
+    In(&'static str, &'static [&'static str]),
+    NotIn(&'static str, &'static [&'static str]),
+    /// The first count is at least the second.
+    Reaches(&'static str, &'static str),
+    Empty(&'static str),
+    /// With one of these values the object is off on purpose, or waits for a person.
+    OffIf(&'static str, &'static [&'static str]),
+}
 
 #[rustfmt::skip]
 pub(super) const ROWS: &[Row] = &[

@@ -7,17 +7,18 @@ use serde_json::Value;
 
 use crate::json::Fields;
 
-/// What every note on such Pods has, and no other note. A stored status has only the note's text.
+/// The words that every note on held Pods has, and no other note. A stored status keeps only the
+/// note's text, so the note is recognised by them.
 const NOTE: &str = "of an earlier template will stay until";
 
 /// What keeps a Deployment, a StatefulSet or a DaemonSet from replacing its Pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum PodHold {
-    /// Its `updateStrategy` is `OnDelete`.
+    /// The workload's `updateStrategy` is `OnDelete`.
     OnDelete,
-    /// It is a StatefulSet that updates only the Pods from its partition on.
+    /// A StatefulSet updates only the Pods from its partition on.
     Partition,
-    /// It is a Deployment with `spec.paused`.
+    /// A Deployment has `spec.paused`.
     Paused,
 }
 
@@ -81,7 +82,7 @@ impl PodHold {
     }
 
     /// What to say of a live workload, if it has Pods that it will not update.
-    pub(super) fn note(workload: &Value) -> Option<String> {
+    pub(crate) fn note(workload: &Value) -> Option<String> {
         let until = Self::of(workload)?.until();
         let count = Some(outdated(workload)).filter(|count| *count > 0)?;
         Some(format!("Pods {NOTE} {until}. It has {count} of them"))

@@ -101,14 +101,27 @@ impl FieldSet {
             self.children().filter_map(|(key, _)| Some((key, ItemKey::parse(key)?))).collect();
         let mut found = vec![None; items.len()];
         // Port 53 with no protocol must not take the key of port 53 over UDP.
-        for exact in [true, false] {
+        for matching in KeyMatch::BEST_FIRST {
             for (item, found) in items.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
-                let at = free.iter().position(|(_, key)| key.matches(item, exact));
+                let at = free.iter().position(|(_, key)| key.matches(item, matching));
                 *found = at.map(|at| free.remove(at).0);
             }
         }
         found
     }
+}
+
+/// How closely a list item must match a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum KeyMatch {
+    /// The item has every field of the key.
+    Exact,
+    /// The item may lack fields of the key, which the server would default.
+    AllowDefaults,
+}
+
+impl KeyMatch {
+    const BEST_FIRST: [Self; 2] = [Self::Exact, Self::AllowDefaults];
 }
 
 enum ItemKey {
@@ -125,12 +138,12 @@ impl ItemKey {
         }
     }
 
-    fn matches(&self, item: &Value, exact: bool) -> bool {
+    fn matches(&self, item: &Value, matching: KeyMatch) -> bool {
         match self {
             Self::Whole(value) => item == value,
-            Self::Fields(fields) => fields
-                .iter()
-                .all(|(name, value)| item.get(name).map_or(!exact, |found| found == value)),
+            Self::Fields(fields) => fields.iter().all(|(name, value)| {
+                item.get(name).map_or(matching == KeyMatch::AllowDefaults, |found| found == value)
+            }),
         }
     }
 }
@@ -171,18 +184,18 @@ impl FieldPath {
 }
 
 /// The child of `value` that a set's key names.
-pub(super) fn step<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+pub(crate) fn step<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
     match key.strip_prefix("f:") {
         Some(name) => value.get(name),
         None => value.as_array().and_then(|items| items.get(position(items, key)?)),
     }
 }
 
-pub(super) fn position(items: &[Value], key: &str) -> Option<usize> {
+pub(crate) fn position(items: &[Value], key: &str) -> Option<usize> {
     let key = ItemKey::parse(key)?;
-    [true, false]
+    KeyMatch::BEST_FIRST
         .into_iter()
-        .find_map(|exact| items.iter().position(|item| key.matches(item, exact)))
+        .find_map(|matching| items.iter().position(|item| key.matches(item, matching)))
 }
 
 fn set(value: &mut Value, keys: &[String], new: Option<Value>) {
@@ -214,8 +227,10 @@ impl fmt::Display for FieldPath {
             match ItemKey::parse(key) {
                 Some(ItemKey::Whole(value)) => write!(f, "[{}]", plain(&value))?,
                 Some(ItemKey::Fields(fields)) => {
-                    let fields: Vec<_> =
-                        fields.iter().map(|(name, it)| format!("{name}={}", plain(it))).collect();
+                    let fields: Vec<_> = fields
+                        .iter()
+                        .map(|(name, value)| format!("{name}={}", plain(value)))
+                        .collect();
                     write!(f, "[{}]", fields.join(","))?;
                 }
                 None => write!(
@@ -233,7 +248,7 @@ impl fmt::Display for FieldPath {
 /// One manager's fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Entry {
+pub struct ManagedFieldsEntry {
     pub manager: String,
     pub operation: String,
     pub api_version: String,
@@ -246,9 +261,9 @@ pub struct Entry {
     pub fields: FieldSet,
 }
 
-impl Entry {
-    /// Whether it holds what `manager` has applied.
-    pub(super) fn is_applied_by(&self, manager: &str) -> bool {
+impl ManagedFieldsEntry {
+    /// Whether this entry holds what `manager` has applied.
+    pub(crate) fn is_applied_by(&self, manager: &str) -> bool {
         self.manager == manager && self.operation == "Apply" && self.subresource.is_empty()
     }
 }
@@ -257,21 +272,22 @@ impl Entry {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Managers {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ManagedFieldsEntry>,
     /// The field manager whose entry is "ours".
     #[serde(skip)]
-    pub(super) us: String,
+    pub(crate) us: String,
 }
 
 impl Managers {
-    /// As a release sees them.
+    /// The entries of `object`, with trimtab's field manager as "ours".
     pub fn of(object: &Value) -> Self {
         Self::seen_by(FIELD_MANAGER, object)
     }
 
     pub fn seen_by(manager: &str, object: &Value) -> Self {
         let entries = object.items("metadata.managedFields").iter();
-        let entries = entries.filter_map(|it| Entry::deserialize(it).ok()).collect();
+        let entries =
+            entries.filter_map(|entry| ManagedFieldsEntry::deserialize(entry).ok()).collect();
         Self { entries, us: manager.to_owned() }
     }
 
@@ -283,12 +299,12 @@ impl Managers {
         self.ours().is_some_and(|ours| ours.covers(path))
     }
 
-    pub fn others(&self) -> impl Iterator<Item = &Entry> {
+    pub fn others(&self) -> impl Iterator<Item = &ManagedFieldsEntry> {
         self.entries.iter().filter(|entry| !entry.is_applied_by(&self.us))
     }
 
     /// Whoever else last set the field at `path`, or one beneath it.
-    pub fn owner(&self, path: &FieldPath) -> Option<&Entry> {
+    pub fn owner(&self, path: &FieldPath) -> Option<&ManagedFieldsEntry> {
         self.others()
             .filter(|entry| entry.fields.get(path).is_some())
             .max_by_key(|entry| &entry.time)
