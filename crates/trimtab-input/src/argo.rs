@@ -16,7 +16,7 @@ pub(crate) const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 const BEFORE: &str = "pre-install,pre-upgrade,pre-rollback";
 const AFTER: &str = "post-install,post-upgrade,post-rollback";
 
-/// When a hook runs. One that has none of these never does.
+/// When a hook runs. A hook with none of these set never runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Timing {
     pub before: bool,
@@ -44,23 +44,26 @@ impl Document {
             Vec::from_iter(events.into_iter().filter(|event| event.0).map(|event| event.1))
                 .join(",");
         // What `trimtab get` prints has been through here already.
-        if types.is_empty() || self.object.annotation(HELM_HOOK).is_some_and(|it| it != events) {
+        if types.is_empty()
+            || self.object.annotation(HELM_HOOK).is_some_and(|helm_events| helm_events != events)
+        {
             return None;
         }
         let never =
-            types.iter().filter(|it| !["PreSync", "Sync", "PostSync"].contains(&it.as_str()));
-        notes.extend(never.map(|it| match timing == Timing::default() {
-            true => format!("skipped, because {HOOK} is {it}"),
-            false => format!("it does not run as a {it} hook"),
+            types.iter().filter(|type_| !["PreSync", "Sync", "PostSync"].contains(&type_.as_str()));
+        notes.extend(never.map(|type_| match timing == Timing::default() {
+            true => format!("skipped, because {HOOK} is {type_}"),
+            false => format!("it does not run as a {type_} hook"),
         }));
         if !events.is_empty() {
-            let policies = policies.iter().filter_map(|it| match it.as_str() {
+            let policies = policies.iter().filter_map(|policy| match policy.as_str() {
                 "HookSucceeded" => Some("hook-succeeded"),
                 "HookFailed" => Some("hook-failed"),
                 _ => None,
             });
-            let policy = Some(Vec::from_iter(policies).join(",")).filter(|it| !it.is_empty());
-            let weight = self.object.annotation(ARGO_WAVE).map(|it| it.trim().to_owned());
+            let policy =
+                Some(Vec::from_iter(policies).join(",")).filter(|policy| !policy.is_empty());
+            let weight = self.object.annotation(ARGO_WAVE).map(|wave| wave.trim().to_owned());
             for (key, value) in
                 [(HELM_HOOK, Some(events)), (HOOK_DELETE_POLICY, policy), (HOOK_WEIGHT, weight)]
             {

@@ -29,7 +29,7 @@ impl Weight {
         Self { bytes: 1 + length, memory: 80 + length }
     }
 
-    /// Of JSON text, without parsing it.
+    /// The weight of JSON text, worked out without parsing it.
     pub(crate) fn of_json(text: &[u8]) -> Self {
         let mut weight = Self::scalar(text.len());
         let (mut bytes, mut is_in_string) = (text.iter(), false);
@@ -72,7 +72,7 @@ impl Budget {
         limits::INPUT_BYTES.saturating_sub(self.0.bytes)
     }
 
-    /// For text that is read, or that an alias repeats.
+    /// Counts text that is read, or that an alias repeats.
     pub(crate) fn read(&mut self, bytes: usize) -> Result<(), String> {
         self.0.bytes += bytes;
         if self.0.bytes > limits::INPUT_BYTES {
@@ -84,7 +84,7 @@ impl Budget {
         Ok(())
     }
 
-    /// For nodes that are about to be made.
+    /// Counts nodes that are about to be made.
     pub(crate) fn hold(&mut self, weight: Weight) -> Result<(), String> {
         self.0.memory += weight.memory;
         if self.0.memory > limits::PARSED_BYTES {
@@ -115,7 +115,7 @@ pub(crate) struct Meter {
     open: Vec<Open>,
     /// The weight and the levels of each anchor's node.
     anchors: HashMap<usize, (Weight, usize)>,
-    /// Of the nodes so far.
+    /// The weight of the nodes so far.
     weight: Weight,
     /// The bytes that aliases may still repeat.
     allowance: usize,
@@ -171,7 +171,8 @@ impl Meter {
         self.add(weight, 0)
     }
 
-    /// An anchor keeps a copy of its node. 0 is none.
+    /// Ends a node. An anchor keeps a copy of its node, which counts again. The anchor 0 means
+    /// none.
     fn end(&mut self, anchor: usize, weight: Weight, levels: usize) -> Result<(), String> {
         if let Some(parent) = self.open.last_mut() {
             parent.levels = parent.levels.max(levels);

@@ -1,6 +1,6 @@
 //! Manifests from a chart.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::collections::HashMap;
 
 use trimtab_object::{json::Fields, manifest::HELM_HOOK};
 
@@ -35,7 +35,8 @@ impl Input {
         program::block_on(rendering).map(drop).map_err(Error)
     }
 
-    /// Returns what the chart asked of the cluster, if its result depends on nothing else.
+    /// Renders the chart and adds its objects. Returns what the chart asked of the cluster, if its
+    /// result depends on nothing else.
     pub async fn render(
         &mut self,
         helm: &Helm<'_>,
@@ -49,7 +50,8 @@ impl Input {
         let files = if chart.skip_crds { Vec::new() } else { helm.crd_files() };
         for file in &files {
             let source = format!("{}/{}", chart.reference.trim_end_matches('/'), file.path);
-            // Helm ends it with a line break, which a block of text at its end takes in.
+            // Helm ends each file with a line break, which becomes part of a block scalar at its
+            // end.
             let read = self.add_bytes(&source, &[file.content, b"\n"].concat());
             let documents = self.documents.split_off(first);
             crds.push(read.map(|()| documents));
@@ -57,7 +59,9 @@ impl Input {
         let unserved = |files: &[usize]| {
             let documents = files.iter().filter_map(|&at| crds.get(at)).flatten().flatten();
             let kinds = documents.flat_map(|document| Kind::defined_by(&document.object));
-            Vec::from_iter(kinds.filter(|kind| cluster.is_some_and(|it| !it.serves(kind))))
+            Vec::from_iter(
+                kinds.filter(|kind| cluster.is_some_and(|cluster| !cluster.serves(kind))),
+            )
         };
         // Only Helm knows which subcharts are enabled, so the first guess is that all are.
         let guess = unserved(&Vec::from_iter(0..crds.len()));
@@ -115,7 +119,7 @@ impl Input {
         Ok(())
     }
 
-    /// Adds a hook for its tests and delete events alone.
+    /// Adds a hook, and keeps only its test and delete events.
     pub fn add_later_hook(&mut self, source: &str, manifest: &str) -> Result<(), Error> {
         let first = self.documents.len();
         self.add_bytes(source, format!("{manifest}\n").as_bytes())?;
@@ -148,16 +152,5 @@ impl Input {
                 )),
             }
         }
-    }
-}
-
-/// Empties the lines that Helm prints ahead of a chart from a registry, so that no line moves.
-pub(crate) fn blank_preamble(text: &str) -> Cow<'_, str> {
-    let lines = text.split_inclusive('\n');
-    let preamble: Vec<_> =
-        lines.take_while(|it| it.starts_with("Pulled: ") || it.starts_with("Digest: ")).collect();
-    match preamble.iter().map(|line| line.len()).sum() {
-        0 => text.into(),
-        length => ("\n".repeat(preamble.len()) + &text[length..]).into(),
     }
 }

@@ -3,18 +3,14 @@
 use crate::{
     Error, Input,
     budget::{Budget, Weight},
-    text, yaml,
+    reading,
 };
 
 impl Input {
     /// Refuses YAML that is past a limit, for text that another parser will read. That parser is
     /// left to find any other mistake.
     pub fn check_limits(source: &str, bytes: &[u8]) -> Result<(), Error> {
-        let mut budget = Budget::default();
-        budget.read(bytes.len()).map_err(|problem| Error(format!("{source}: {problem}")))?;
-        let text = text(bytes).unwrap_or_default();
-        yaml::check_limits(&text, budget)
-            .map_err(|remark| Error(format!("{source}:{}: {}", remark.line, remark.text)))
+        reading::check_limits(source, bytes)
     }
 
     /// Refuses JSON that would take too much memory once it is parsed.

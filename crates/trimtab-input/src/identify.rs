@@ -18,9 +18,9 @@ pub(crate) struct Object {
     origin: Origin,
     pub manifest: Manifest,
     pub entry: Entry,
-    /// When it runs in a rollout, if it is a hook.
+    /// When the object runs in a rollout, if it is a hook.
     pub(crate) timing: Option<Timing>,
-    /// When else it runs.
+    /// When the hook runs outside a rollout: in tests, or on deletion.
     pub occasions: Vec<Occasion>,
 }
 
@@ -54,7 +54,7 @@ pub(crate) fn check(
         // What is skipped need not be valid here.
         if argo != Some(Timing::default()) {
             let manifest = Manifest::new(object, &mut changes)
-                .map_err(|it| origin.error(format!("{name}: {it}")))?;
+                .map_err(|error| origin.error(format!("{name}: {error}")))?;
             let hook = manifest.controls.hook.as_ref();
             let timing = argo.or(hook.map(|hook| Timing {
                 before: hook.has(Moment::Pre),
@@ -74,14 +74,14 @@ pub(crate) fn check(
 impl Object {
     /// Whether the two would be written at the same point, were they of one identity.
     fn meets(&self, other: &Self) -> bool {
-        let is_with_others = |it: &Self| it.timing.is_none_or(|timing| timing.during);
+        let is_with_others = |object: &Self| object.timing.is_none_or(|timing| timing.during);
         let hooks = self.manifest.controls.hook.as_ref().zip(other.manifest.controls.hook.as_ref());
         is_with_others(self) && is_with_others(other)
             || hooks.is_some_and(|(one, other)| one.meets(other))
     }
 
-    /// A hook runs only while the regular object of its identity need not be in place. Returns whether
-    /// that leaves out any of its runs.
+    /// Drops the runs of a hook that would replace the regular object of the same identity while
+    /// that must be in place. Returns whether any run was dropped.
     fn yield_to_regular(&mut self) -> bool {
         let count = self.occasions.len();
         self.occasions.retain(|occasion| *occasion == Occasion::PostDelete);
@@ -113,12 +113,12 @@ pub(crate) fn identify(
         let key = Key::new(manifest.kind.clone(), namespace, &manifest.name);
         let namesakes = unique.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1));
         if let Some(first) =
-            namesakes.iter_mut().find(|it| it.manifest.digest == object.manifest.digest)
+            namesakes.iter_mut().find(|namesake| namesake.manifest.digest == object.manifest.digest)
         {
             // One of them may leave the namespace out. Their order must not decide which is kept.
             first.manifest.namespace =
                 first.manifest.namespace.take().or(object.manifest.namespace);
-        } else if let Some(other) = namesakes.iter().find(|it| it.meets(&object)) {
+        } else if let Some(other) = namesakes.iter().find(|namesake| namesake.meets(&object)) {
             return Err(object
                 .origin
                 .error(format!("{key} is also at {}, with different content", other.origin)));
@@ -128,7 +128,10 @@ pub(crate) fn identify(
     }
     let mut all = Vec::with_capacity(unique.len());
     for (key, namesakes) in unique {
-        let regular = namesakes.iter().find(|it| it.timing.is_none()).map(|it| it.origin.clone());
+        let regular = namesakes
+            .iter()
+            .find(|namesake| namesake.timing.is_none())
+            .map(|namesake| namesake.origin.clone());
         for mut object in namesakes {
             if let Some(regular) = regular.as_ref().filter(|_| object.yield_to_regular()) {
                 let origin = &object.origin;

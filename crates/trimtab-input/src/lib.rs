@@ -11,6 +11,7 @@ mod argo;
 mod budget;
 mod chart;
 pub mod details;
+mod document;
 mod files;
 mod foreign;
 #[cfg(test)]
@@ -22,13 +23,14 @@ mod package;
 mod phases;
 pub mod program;
 mod random;
+mod reading;
 mod rules;
 mod scalar;
 pub mod secrecy;
 mod spelling;
 mod yaml;
 
-use std::{fmt, io::Read, path::Path, sync::Arc};
+use std::{io::Read, path::Path};
 
 use serde_json::{Value, json};
 use trimtab_object::{
@@ -48,49 +50,13 @@ use self::{
     budget::Budget,
     details::Details,
     rules::{Provenance, Rules},
-    yaml::Remark,
 };
 pub use self::{
+    document::{Document, Error, Origin},
     helm::Chart,
     package::{Package, Purpose},
+    reading::text,
 };
-
-/// The input is at fault. The message names the file, and the line and object where there is one.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-/// A file's text, as manifests are decoded.
-pub fn text(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
-    yaml::decode(bytes).ok()
-}
-
-/// Where a document starts.
-#[derive(Clone, Debug)]
-pub struct Origin {
-    source: Arc<str>,
-    line: usize,
-}
-
-impl Origin {
-    fn error(&self, problem: impl fmt::Display) -> Error {
-        Error(format!("{self}: {problem}"))
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.source, self.line)
-    }
-}
-
-/// An object that has been read, and not checked yet.
-pub struct Document {
-    origin: Origin,
-    object: Value,
-    /// Its own settings. The object is added last.
-    entry: Entry,
-}
 
 /// The manifests of a release, as they are gathered.
 #[derive(Default)]
@@ -99,7 +65,7 @@ pub struct Input {
     sources: Vec<String>,
     rules: Rules,
     provenance: Provenance,
-    /// Whose the rules are, if they are stored ones.
+    /// Who wrote the rules, if they are stored ones.
     rules_author: Option<Authorship>,
     account: Option<Account>,
     warnings: Vec<String>,
@@ -157,8 +123,8 @@ impl Input {
     }
 
     fn list_namespace(&mut self, name: &str) {
-        let is_listed = |it: &Document| {
-            it.object["kind"] == "Namespace" && it.object.text("metadata.name") == name
+        let is_listed = |document: &Document| {
+            document.object["kind"] == "Namespace" && document.object.text("metadata.name") == name
         };
         if !self.documents.iter().any(is_listed) {
             let mut document = Document {
@@ -181,7 +147,7 @@ impl Input {
         self.drops_hooks = true;
     }
 
-    /// The namespace of its bundles.
+    /// The namespace that holds the release's bundles.
     pub fn home<'a>(&'a self, release: &'a ReleaseId) -> &'a str {
         let of_account = self.account.as_ref().map(|account| &*account.namespace);
         release.namespace().or(of_account).unwrap_or(trimtab_object::names::SYSTEM_NAMESPACE)
@@ -202,14 +168,17 @@ impl Input {
         }
     }
 
-    /// Those that have been added so far.
+    /// The objects that have been added so far.
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
         self.documents.iter().map(|document| &document.object)
     }
 
-    /// The names of its files, and what they hold.
+    /// The names of the sources, joined by commas, and their objects.
     pub fn into_objects(self) -> (String, Vec<Value>) {
-        (self.sources.join(", "), self.documents.into_iter().map(|it| it.object).collect())
+        (
+            self.sources.join(", "),
+            self.documents.into_iter().map(|document| document.object).collect(),
+        )
     }
 
     /// Stands for all that has been added and set so far.
@@ -232,6 +201,15 @@ impl Input {
     /// Has every object written as `account`, and keeps the bundles in its namespace.
     pub fn set_account(&mut self, account: Account) {
         self.account = Some(account);
+    }
+
+    /// What a rules file holds, once it has been checked.
+    pub fn rules_in(path: &Path) -> Result<Value, Error> {
+        let (source, mut input) = (path.display().to_string(), Self::new());
+        let bytes = input.read(&source, files::open(path)?)?;
+        let mut documents = input.parse(&source, &bytes)?;
+        Rules::new(documents.clone())?;
+        Ok(documents.pop().map_or(json!({}), |(_, rules)| rules))
     }
 
     /// Reads the file of `--rules`.
@@ -258,9 +236,7 @@ impl Input {
 
     /// The documents of a file that holds no manifests.
     pub fn documents(source: &str, reader: impl Read) -> Result<Vec<Value>, Error> {
-        let mut input = Self::new();
-        let bytes = input.read(source, reader)?;
-        Ok(input.parse(source, &bytes)?.into_iter().map(|(_, document)| document).collect())
+        reading::documents(source, reader)
     }
 
     pub fn read_rules(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
@@ -268,7 +244,8 @@ impl Input {
         let documents = self.parse(source, &bytes)?;
         self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
         self.rules = Rules::new(documents)?;
-        // The fingerprint has what they say, so that it is the same once they are the stored ones.
+        // The fingerprint has the rules' content, not the file's digest, so that it stays the same
+        // once they are the stored ones.
         self.digests.pop();
         if self.omits_rules() {
             self.provenance = Provenance::Given;
@@ -277,35 +254,13 @@ impl Input {
     }
 
     fn read(&mut self, source: &str, reader: impl Read) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
-        let read = reader.take(self.budget.bytes_left() as u64 + 1).read_to_end(&mut bytes);
-        let read = read.map_err(|error| Error(format!("cannot read {source}: {error}")))?;
-        self.budget.read(read).map_err(|problem| Error(format!("{source}: {problem}")))?;
+        let bytes = reading::read(source, reader, &mut self.budget)?;
         self.digests.push(Digest::of(&bytes).to_string());
         Ok(bytes)
     }
 
     fn parse(&mut self, source: &str, bytes: &[u8]) -> Result<Vec<(Origin, Value)>, Error> {
-        let source: Arc<str> = source.into();
-        let at = |line| Origin { source: Arc::clone(&source), line };
-        let mut warnings = Vec::new();
-        let documents = yaml::decode(bytes).and_then(|text| {
-            yaml::parse(&chart::blank_preamble(&text), &mut self.budget, &mut warnings)
-        });
-        self.warnings
-            .extend(warnings.into_iter().map(|it| format!("{}: {}", at(it.line), it.text)));
-        let documents = documents.map_err(|Remark { line, text }| {
-            // It looks like a space, and the parser notices on its line or the next.
-            let lines =
-                bytes.split(|byte| *byte == b'\n').zip(1..).take(line).skip(line.saturating_sub(2));
-            let mut odd =
-                lines.filter(|(line, _)| String::from_utf8_lossy(line).contains('\u{a0}'));
-            let hint = odd.next().map(|(_, line)| {
-                format!(". Line {line} has a non-breaking space: use a plain one")
-            });
-            at(line).error(text + &hint.unwrap_or_default())
-        })?;
-        Ok(documents.into_iter().map(|(line, value)| (at(line), value)).collect())
+        reading::parse(source, bytes, &mut self.budget, &mut self.warnings)
     }
 
     fn add_object(&mut self, origin: Origin, mut object: Value) -> Result<(), Error> {
@@ -349,28 +304,13 @@ impl Input {
 /// Whether `object` only wraps other objects. A custom kind may end in `List` too, and have `items`
 /// of its own: such a resource has a name, and its items are no objects.
 fn is_list(object: &Value) -> bool {
-    let has_name = |it: &Value| !it.text("metadata.name").is_empty();
+    let has_name = |value: &Value| !value.text("metadata.name").is_empty();
     let items = object.items("items");
     let wraps_objects = !items.is_empty() && items.iter().all(has_name);
     let kind = GroupKind::of(object);
     kind.kind.ends_with("List")
         && matches!(object.get("items"), Some(Value::Array(_) | Value::Null))
         && (!has_name(object) || wraps_objects || kinds::of(&kind).built_in)
-}
-
-impl Document {
-    fn annotate(&mut self, key: &str, value: String) {
-        // Anything else is reported when the manifest is checked.
-        if matches!(self.object.at("metadata.annotations"), Value::Null | Value::Object(_)) {
-            trimtab_object::json::map_at(&mut self.object, &["metadata", "annotations"])
-                .insert(key.to_owned(), value.into());
-        }
-    }
-
-    /// Treats the object as Helm treats a release's namespace and the CRDs in `crds/`.
-    fn share(&mut self) {
-        self.annotate(trimtab_object::names::control::SHARED, "true".to_owned());
-    }
 }
 
 #[cfg(test)]

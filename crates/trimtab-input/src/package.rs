@@ -16,7 +16,6 @@ use crate::{
     details::Details,
     helm::Asked,
     rules::{Provenance, Rules},
-    secrecy::Concealer,
 };
 
 /// A release that is ready to be stored: a template, and the bundles that it names.
@@ -24,28 +23,29 @@ pub struct Package {
     pub id: ReleaseId,
     pub template: Template,
     pub bundles: Vec<Bundle>,
-    /// What it was made from.
+    /// What the release was made from.
     pub source: RevisionSource,
     /// The bundles that `source` names, unless they are stored already.
     pub source_bundles: Vec<Bundle>,
-    /// What is in those of `source.details`.
+    /// The content of the bundles that `source.details` names.
     pub details: Option<Details>,
     /// The fields of the deployment's spec that the rules set. Null stands for a field's default.
     pub settings: Map<String, Value>,
     /// What is in the bundles of `source.rules`, unless they are stored already.
     pub rules: Option<Value>,
-    /// Whether it was given no rules, and it is not known which the release had.
+    /// Whether no rules were given, and it is not known which the release had.
     pub omits_rules: bool,
     pub has_secrets: bool,
     pub purpose: Purpose,
-    /// The annotation that says which stack it is of.
+    /// The annotation that says which stack the release belongs to.
     pub membership: Option<String>,
-    /// What its chart has asked of the cluster.
+    /// What the chart has asked of the cluster.
     pub asked: Asked,
     pub authorship: Authorship,
-    /// Whether the namespace of a namespaced release is made if it is missing. It is no part of it.
+    /// Whether a namespaced release's namespace is made if it is missing. The namespace is no part
+    /// of the release.
     pub creates_namespace: bool,
-    /// The number of the revision that a rollback takes it from.
+    /// The number of the revision that a rollback takes the template from.
     pub rollback_to: Option<i64>,
     pub warnings: Vec<String>,
     /// What was done to the manifests that is too common to warn of on each apply.
@@ -56,16 +56,16 @@ pub struct Package {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Apply,
-    /// It is an earlier revision's.
+    /// The template is an earlier revision's.
     Rollback,
-    /// Another tool has installed it.
+    /// Another tool has installed the objects.
     Import,
-    /// A cluster-wide release has.
+    /// A cluster-wide release has installed the objects.
     Move,
 }
 
 impl Purpose {
-    /// Whether its objects run already.
+    /// Whether the package's objects run already.
     pub fn takes_over(self) -> bool {
         matches!(self, Self::Import | Self::Move)
     }
@@ -90,20 +90,6 @@ impl Package {
         self.details.as_ref().is_some_and(|details| details.secrecy.has_fields())
     }
 
-    /// Takes secrets out of all that it tells its user.
-    pub fn conceal(&mut self, concealer: &Concealer) -> Result<(), Error> {
-        for text in self.warnings.iter_mut().chain(&mut self.notes) {
-            *text = concealer.text(text);
-        }
-        let Some(mut details) = self.details.take() else { return Ok(()) };
-        details.secrecy.notes.get_or_insert_with(|| concealer.notes(&details.notes));
-        self.set_details(Details {
-            warnings: self.warnings.clone(),
-            remarks: self.notes.clone(),
-            ..details
-        })
-    }
-
     /// Whether the bundles hold the data of Secrets.
     pub fn has_secrets(&self) -> bool {
         self.has_secrets
@@ -125,8 +111,10 @@ impl Package {
             encrypted: is_exposed.then_some(true),
             ..self.source.clone()
         };
-        let hooks =
-            self.source_bundles.iter().filter(|it| source.bundles().any(|name| *name == it.name));
+        let hooks = self
+            .source_bundles
+            .iter()
+            .filter(|bundle| source.bundles().any(|name| *name == bundle.name));
         let keep_marks = json!({
             "kustomize.toolkit.fluxcd.io/prune": "disabled",
             "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
@@ -153,8 +141,8 @@ impl Package {
         namespace.into_iter().chain(bundles).chain([deployment]).collect()
     }
 
-    /// What `authorship` speaks of. An import compares its objects with the live ones, but has
-    /// nothing to compare hooks and values with.
+    /// The parts that `authorship` applies to. For an import these are only the phases: it compares
+    /// its objects with the live ones, but has nothing to compare hooks and values with.
     pub fn own_parts(&self) -> Vec<Part> {
         match self.purpose {
             Purpose::Import => vec![Part::phases(&self.template.spec)],
@@ -177,7 +165,7 @@ impl Package {
         let bundles = details.pack(&self.id).map_err(Error)?;
         let old = std::mem::replace(
             &mut self.source.details,
-            bundles.iter().map(|it| it.name.clone()).collect(),
+            bundles.iter().map(|bundle| bundle.name.clone()).collect(),
         );
         self.source_bundles.retain(|bundle| !old.contains(&bundle.name));
         self.source_bundles.extend(bundles);

@@ -63,7 +63,7 @@ impl Input {
         let home = self.home(id).to_owned();
         let mut namespaces = std::mem::take(&mut self.namespaces);
         let creates_namespace =
-            namespaces.extract_if(.., |it| id.namespace() == Some(it)).count() > 0;
+            namespaces.extract_if(.., |listed| id.namespace() == Some(listed)).count() > 0;
         for name in namespaces {
             self.list_namespace(&name);
         }
@@ -89,8 +89,8 @@ impl Input {
 
         let runs = objects.iter().filter(|(_, object)| object.manifest.runs_once);
         let bytes = runs.map(|(key, object)| {
-            let times = object.timing.map_or(1, |it| {
-                usize::from(it.before) + usize::from(it.during) + usize::from(it.after)
+            let times = object.timing.map_or(1, |timing| {
+                usize::from(timing.before) + usize::from(timing.during) + usize::from(timing.after)
             });
             times * Run::size(key)
         });
@@ -134,7 +134,7 @@ impl Input {
                     .or_default()
                     .push(bundle.name.clone());
                 let is_new =
-                    !bundles.iter().chain(&source_bundles).any(|it| it.name == bundle.name);
+                    !bundles.iter().chain(&source_bundles).any(|known| known.name == bundle.name);
                 source_bundles.extend(is_new.then_some(bundle));
             }
         }
@@ -160,7 +160,9 @@ impl Input {
             settings: Default::default(),
             rules: None,
             omits_rules: false,
-            has_secrets: objects.iter().any(|(_, it)| it.manifest.rules.secret_field.is_some()),
+            has_secrets: objects
+                .iter()
+                .any(|(_, object)| object.manifest.rules.secret_field.is_some()),
             purpose: Purpose::Apply,
             membership: None,
             asked: self.asked,
@@ -202,13 +204,13 @@ impl Document {
     }
 }
 
-/// `sorted` are in the order of writing.
+/// Sorts objects into phases. `sorted` are in the order of writing.
 fn arrange(sorted: &[(Key, Object)]) -> BTreeMap<Place, Vec<&Object>> {
     let plain = sorted
         .iter()
         .map(|(_, object)| &object.manifest.controls)
         .filter(|controls| controls.hook.is_none());
-    let first_wave = plain.map(|it| it.wave).min().unwrap_or(0);
+    let first_wave = plain.map(|controls| controls.wave).min().unwrap_or(0);
 
     let mut places = BTreeMap::<Place, Vec<&Object>>::new();
     for (_, object) in sorted {

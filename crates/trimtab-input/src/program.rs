@@ -9,14 +9,15 @@ use std::{
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use trimtab_rollout::limits;
 
-/// Of a program that has succeeded.
+/// The output of a program that has succeeded.
 pub struct Output {
     pub stdout: Vec<u8>,
     /// What it wrote to standard error.
     pub warnings: Vec<String>,
 }
 
-/// `None` if the program is not installed. With no `input`, it reads our own standard input.
+/// Runs a program to its end. `None` if it is not installed. With no `input`, it reads our own
+/// standard input.
 pub async fn run(
     command: Command,
     input: Option<&[u8]>,

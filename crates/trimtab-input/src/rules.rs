@@ -1,35 +1,32 @@
 //! The file of `--rules`: settings for a release, and for objects that their user cannot edit.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
 use trimtab_rollout::api::{Assertion, CollisionProtection, LossId, Mode, Probe};
 
-use crate::{Document, Error, Input, Origin, files};
+use crate::document::{Document, Error, Origin};
 
 /// The keys that set a field of the deployment's spec. They are stored there, and not with the rest.
 const SETTINGS: [&str; 5] =
     ["mode", "guardData", "allowLosses", "progressDeadlineMinutes", "revisionHistoryLimit"];
-/// As the CRD has it.
+/// The most ids that `allowLosses` may list, as in the CRD.
 const LOSS_IDS: usize = 1000;
 
 /// Where the rules of a release come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Provenance {
-    /// None were given, and it is not known which it had.
+    /// No rules were given, and it is not known which the release had.
     #[default]
     Omitted,
-    /// They are the stored ones, and every setting stays as it is.
+    /// The rules are the stored ones, and every setting stays as it is.
     Stored,
-    /// They were given. The settings that they leave out stay as they are, but for those that allow
-    /// a loss: whoever takes such a line out of the file means the guard to hold again.
+    /// The rules were given. The settings that they leave out stay as they are, but for those that
+    /// allow a loss: whoever takes such a line out of the file means the guard to hold again.
     Given,
-    /// All that they leave out goes back to its default.
+    /// All that the rules leave out goes back to its default.
     Complete,
 }
 
@@ -76,17 +73,6 @@ struct Select {
     labels: BTreeMap<String, String>,
 }
 
-impl Input {
-    /// What a rules file holds, once it has been checked.
-    pub fn rules_in(path: &Path) -> Result<Value, Error> {
-        let (source, mut input) = (path.display().to_string(), Self::new());
-        let bytes = input.read(&source, files::open(path)?)?;
-        let mut documents = input.parse(&source, &bytes)?;
-        Rules::new(documents.clone())?;
-        Ok(documents.pop().map_or(json!({}), |(_, rules)| rules))
-    }
-}
-
 impl Rules {
     pub fn new(mut documents: Vec<(Origin, Value)>) -> Result<Self, Error> {
         if let Some((second, _)) = documents.get(1) {
@@ -107,10 +93,12 @@ impl Rules {
         }
         let probes =
             rules.progression_probes.iter().flatten().map(|probe| &probe.assertions).enumerate();
-        let probes = probes.map(|(index, it)| (format!("progressionProbes[{index}]"), it));
+        let probes =
+            probes.map(|(index, assertions)| (format!("progressionProbes[{index}]"), assertions));
         let own = rules.rules.iter().enumerate();
-        let own = own
-            .filter_map(|(index, it)| Some((format!("rules[{index}]"), it.assertions.as_ref()?)));
+        let own = own.filter_map(|(index, rule)| {
+            Some((format!("rules[{index}]"), rule.assertions.as_ref()?))
+        });
         for (field, assertions) in probes.chain(own) {
             Checks::new(assertions)
                 .map_err(|problem| origin.error(format!("{field}.assertions: {problem}")))?;
@@ -120,7 +108,7 @@ impl Rules {
         Ok(Self { source: origin.source.to_string(), for_objects, ..rules })
     }
 
-    /// The fields of the deployment's spec that they set. Null stands for a field's default.
+    /// The fields of the deployment's spec that the rules set. Null stands for a field's default.
     pub fn settings(&self, provenance: Provenance) -> Map<String, Value> {
         let values = [
             json!(self.mode),
@@ -157,14 +145,16 @@ impl Rules {
 
     /// The places of the documents that each rule's selector matches.
     fn select(&self, documents: &[Document], namespace: &str) -> HashMap<&Select, Vec<usize>> {
-        let mut having = HashMap::<Trait<'_>, Vec<usize>>::new();
+        let mut having = HashMap::<Attribute<'_>, Vec<usize>>::new();
         for (at, document) in documents.iter().enumerate().filter(|_| !self.rules.is_empty()) {
-            for it in Trait::all_of(&document.object, namespace) {
-                having.entry(it).or_default().push(at);
+            for attribute in Attribute::all_of(&document.object, namespace) {
+                having.entry(attribute).or_default().push(at);
             }
         }
         let matching = |select: &Select| {
-            let lists = select.traits().map(|it| having.get(&it).map_or(&[][..], Vec::as_slice));
+            let lists = select
+                .attributes()
+                .map(|attribute| having.get(&attribute).map_or(&[][..], Vec::as_slice));
             let lists = Vec::from_iter(lists);
             let Some(shortest) = lists.iter().min_by_key(|list| list.len()) else {
                 return Vec::from_iter(0..documents.len());
@@ -182,7 +172,7 @@ impl Rules {
 
 /// One thing that a selector can ask of an object.
 #[derive(PartialEq, Eq, Hash)]
-enum Trait<'a> {
+enum Attribute<'a> {
     Group(&'a str),
     Kind(&'a str),
     Namespace(&'a str),
@@ -190,7 +180,7 @@ enum Trait<'a> {
     Label(&'a str, &'a str),
 }
 
-impl<'a> Trait<'a> {
+impl<'a> Attribute<'a> {
     fn all_of(object: &'a Value, default_namespace: &'a str) -> impl Iterator<Item = Self> {
         let labels = object.at("metadata.labels").as_object().into_iter().flatten();
         let fields = [
@@ -204,16 +194,16 @@ impl<'a> Trait<'a> {
 }
 
 impl Select {
-    fn traits(&self) -> impl Iterator<Item = Trait<'_>> {
+    fn attributes(&self) -> impl Iterator<Item = Attribute<'_>> {
         let fields = [
-            self.group.as_deref().map(Trait::Group),
-            self.kind.as_deref().map(Trait::Kind),
-            self.namespace.as_deref().map(Trait::Namespace),
-            self.name.as_deref().map(Trait::Name),
+            self.group.as_deref().map(Attribute::Group),
+            self.kind.as_deref().map(Attribute::Kind),
+            self.namespace.as_deref().map(Attribute::Namespace),
+            self.name.as_deref().map(Attribute::Name),
         ];
         self.labels
             .iter()
-            .map(|(key, value)| Trait::Label(key, value))
+            .map(|(key, value)| Attribute::Label(key, value))
             .chain(fields.into_iter().flatten())
     }
 }

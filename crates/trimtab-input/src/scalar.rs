@@ -53,9 +53,9 @@ fn number(text: &str) -> Option<Number> {
     let magnitude =
         i128::from_str_radix(body, radix).ok().filter(|_| !body.starts_with(['+', '-']));
     let integer = magnitude
-        .map(|it| if text.starts_with('-') { -it } else { it })
+        .map(|value| if text.starts_with('-') { -value } else { value })
         .and_then(Number::from_i128);
     // Rust would also read `inf` and `nan`.
-    let numeric = text.bytes().all(|it| it.is_ascii_digit() || b"+-.eE".contains(&it));
+    let numeric = text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
     integer.or_else(|| Number::from_f64(text.parse().ok().filter(|_| numeric)?))
 }

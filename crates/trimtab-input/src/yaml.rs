@@ -184,7 +184,7 @@ impl Builder {
                 self.start(Value::Object(Map::new()), anchor, line)
             }
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
-                Some(it) => self.close(it.value, it.anchor, it.line),
+                Some(node) => self.close(node.value, node.anchor, node.line),
                 None => Ok(()),
             },
             Event::Alias(anchor) => {

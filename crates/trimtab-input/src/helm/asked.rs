@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Lookups};
 
+/// What one rendering has asked of the cluster, with the answers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Asked {
     lookups: Lookups,
     /// The API groups that the chart names, if it looks at `.Capabilities`.
     groups: BTreeSet<String>,
-    /// Their kinds that were served, or were about to be.
+    /// The kinds of those groups that were served, or were about to be.
     kinds: BTreeSet<String>,
 }
 
@@ -22,18 +23,18 @@ impl Asked {
         lookups: Lookups,
     ) -> Self {
         let mut asked = Self { lookups, groups, kinds: BTreeSet::new() };
-        asked.kinds = cluster.map(|it| asked.kinds_in(it)).unwrap_or_default();
+        asked.kinds = cluster.map(|cluster| asked.kinds_in(cluster)).unwrap_or_default();
         asked
     }
 
     fn kinds_in(&self, cluster: &Cluster) -> BTreeSet<String> {
-        let named = cluster.kinds.iter().filter(|it| {
-            it.api_version.split_once('/').is_some_and(|(group, _)| self.groups.contains(group))
+        let named = cluster.kinds.iter().filter(|kind| {
+            kind.api_version.split_once('/').is_some_and(|(group, _)| self.groups.contains(group))
         });
         // Discovery lists a CRD's scale subresource as a kind.
         named
-            .filter(|it| it.kind != "Scale")
-            .map(|it| format!("{}/{}", it.api_version, it.kind))
+            .filter(|kind| kind.kind != "Scale")
+            .map(|kind| format!("{}/{}", kind.api_version, kind.kind))
             .collect()
     }
 

@@ -29,11 +29,13 @@ impl Kind {
         Self { api_version: api_version.to_owned(), kind: kind.to_owned() }
     }
 
-    /// Those that the cluster will serve once it has `object`, if that is a CRD.
+    /// The kinds that the cluster will serve once it has `object`, if that is a CRD.
     pub fn defined_by(object: &Value) -> impl Iterator<Item = Self> {
         let is_crd = object["kind"] == "CustomResourceDefinition";
-        let served =
-            object.items("spec.versions").iter().filter(move |it| is_crd && it["served"] == true);
+        let served = object
+            .items("spec.versions")
+            .iter()
+            .filter(move |version| is_crd && version["served"] == true);
         served.map(|version| {
             let api_version = format!("{}/{}", object.text("spec.group"), version.text("name"));
             Self::new(&api_version, object.text("spec.names.kind"))
@@ -41,6 +43,7 @@ impl Kind {
     }
 }
 
+/// A cluster, as a chart sees it.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
@@ -73,18 +76,23 @@ impl Cluster {
         )?;
         let mut kinds = BTreeSet::new();
         for group in core.items.into_iter().chain(others.items) {
-            let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
-            for version in
-                group.versions.into_iter().filter(|it| it.freshness.as_deref() != Some("Stale"))
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for version in group
+                .versions
+                .into_iter()
+                .filter(|version| version.freshness.as_deref() != Some("Stale"))
             {
                 let api_version = format!("{name}/{}", version.version.unwrap_or_default());
                 // Helm lists the kinds of subresources too, such as `apps/v1/Scale`.
                 let served = version.resources.into_iter().flat_map(|resource| {
-                    let of_subresources =
-                        resource.subresources.into_iter().map(|it| it.response_kind);
+                    let of_subresources = resource
+                        .subresources
+                        .into_iter()
+                        .map(|subresource| subresource.response_kind);
                     of_subresources.chain([resource.response_kind])
                 });
-                let served = served.filter_map(|it| it?.kind).filter(|kind| !kind.is_empty());
+                let served =
+                    served.filter_map(|response| response?.kind).filter(|kind| !kind.is_empty());
                 kinds.extend(
                     served.map(|kind| Kind::new(api_version.trim_start_matches('/'), &kind)),
                 );
@@ -93,12 +101,12 @@ impl Cluster {
         Ok(Self { client: client.clone(), version: version.text(), kinds })
     }
 
-    /// All that `.Capabilities` tells of it.
+    /// All that `.Capabilities` tells a chart about the cluster.
     pub fn capabilities(&self) -> impl Serialize {
         (&self.version, &self.kinds)
     }
 
-    /// As it will be once it serves these too.
+    /// The cluster as it will be once it serves `kinds` too.
     pub fn with(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
         self.kinds.extend(kinds);
         self

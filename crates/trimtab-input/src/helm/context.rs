@@ -4,7 +4,7 @@ use super::syntax;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Reads {
-    /// Whether it can tell an install from an upgrade.
+    /// Whether the chart can tell an install from an upgrade.
     pub(super) operation: bool,
     pub(super) capabilities: bool,
 }

@@ -125,7 +125,7 @@ impl Exact {
         self.differs(other, &self.json, &other.json, &mut path).then(|| set_key(&path))
     }
 
-    /// If so, `path` is left at the difference.
+    /// Whether `own` and `theirs` differ. If so, `path` is left at the difference.
     fn differs(&self, other: &Self, own: &Value, theirs: &Value, path: &mut Vec<Step>) -> bool {
         let mut inner_differs = |step, own: Option<&Value>, theirs: Option<&Value>| {
             path.push(step);

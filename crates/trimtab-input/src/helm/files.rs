@@ -34,16 +34,16 @@ pub(super) enum File {
 
 /// A file in some chart's `crds/`.
 pub struct CrdFile<'a> {
-    /// From the top chart.
+    /// The path from the top chart.
     pub path: String,
-    /// In its own chart.
+    /// The path in the file's own chart.
     name: &'a str,
     pub content: &'a [u8],
 }
 
 /// A path, less the folders of the subcharts that it leads through.
 fn own_name(mut path: &str) -> &str {
-    while let Some((_, rest)) = path.strip_prefix("charts/").and_then(|it| it.split_once('/')) {
+    while let Some((_, rest)) = path.strip_prefix("charts/").and_then(|rest| rest.split_once('/')) {
         path = rest;
     }
     path
@@ -123,15 +123,16 @@ impl Files {
             io::Error::other(format!("the chart is larger than {} MiB", limits::INPUT_BYTES >> 20))
         })?;
         let subchart = own_name(&path).strip_prefix("charts/");
-        let file =
-            match subchart.is_some_and(|it| it.ends_with(".tgz") && !it.starts_with(['_', '.'])) {
-                true => File::Subchart(Self::of_archive(&mut &*content, room, depth + 1)?),
-                // Helm drops the byte order mark too.
-                false if content.starts_with(b"\xef\xbb\xbf") => {
-                    File::Plain(Bytes::from(content).slice(3..))
-                }
-                false => File::Plain(content.into()),
-            };
+        let file = match subchart
+            .is_some_and(|name| name.ends_with(".tgz") && !name.starts_with(['_', '.']))
+        {
+            true => File::Subchart(Self::of_archive(&mut &*content, room, depth + 1)?),
+            // Helm drops the byte order mark too.
+            false if content.starts_with(b"\xef\xbb\xbf") => {
+                File::Plain(Bytes::from(content).slice(3..))
+            }
+            false => File::Plain(content.into()),
+        };
         self.entries.insert(path, file);
         Ok(())
     }
@@ -154,7 +155,7 @@ impl Files {
         }
     }
 
-    /// The top chart's first, and then by path.
+    /// The manifests in every `crds/`: the top chart's first, and then by path.
     pub(super) fn crds(&self) -> Vec<CrdFile<'_>> {
         let mut found = Vec::new();
         for (path, file) in &self.entries {
@@ -162,8 +163,9 @@ impl Files {
             match file {
                 File::Plain(content) if name.starts_with("crds/") => {
                     let extension = Path::new(name).extension().unwrap_or_default();
-                    let is_manifest =
-                        ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it));
+                    let is_manifest = ["yaml", "yml", "json"]
+                        .iter()
+                        .any(|known| extension.eq_ignore_ascii_case(known));
                     found.extend(is_manifest.then(|| CrdFile {
                         path: path.clone(),
                         name,
@@ -175,7 +177,7 @@ impl Files {
                     files
                         .crds()
                         .into_iter()
-                        .map(|it| CrdFile { path: format!("{path}/{}", it.path), ..it }),
+                        .map(|crd| CrdFile { path: format!("{path}/{}", crd.path), ..crd }),
                 ),
             }
         }
@@ -230,7 +232,7 @@ struct IgnoreRule {
 impl IgnoreRule {
     fn new(line: &str) -> Option<Self> {
         let line = Some(line.trim())
-            .filter(|it| !it.starts_with(['#', '!']) && !it.contains(['[', '\\']))?;
+            .filter(|line| !line.starts_with(['#', '!']) && !line.contains(['[', '\\']))?;
         let rule = line.strip_suffix('/').unwrap_or(line);
         Some(Self {
             pattern: glob::Pattern::new(rule.strip_prefix('/').unwrap_or(rule)).ok()?,

@@ -24,7 +24,7 @@ use trimtab_object::key::split_api_version;
 use super::{Cluster, Kind, Lookups, cluster::Answer, unwritable};
 
 const MARKS: &str = "marks.trimtab.dev/v1";
-/// Begins the resources of which no object exists.
+/// The prefix of made-up resource names, for which the gateway always answers "not found".
 ///
 /// After it has rendered an install, Helm reads each object in turn, to see whose it is. That is for
 /// trimtab to find out. Helm takes the names for those reads from `/apis`, and the names for a `lookup`
@@ -48,7 +48,8 @@ impl Mark {
         }
     }
 
-    /// It prints nothing. `trim` is `-` if it should take the white space before it away.
+    /// A template action that sets this mark and prints nothing. `trim` is `-` if the action should
+    /// take away the white space before it.
     pub(super) fn action(self, trim: &str) -> String {
         format!(r#"{{{{{trim} if lookup "{MARKS}" "Mark" "" "{}" }}}}{{{{ end }}}}"#, self.name())
     }
@@ -74,7 +75,7 @@ struct Server {
 pub(super) struct Gateway {
     server: Arc<Server>,
     kubeconfig: NamedTempFile,
-    /// It ends when this is dropped.
+    /// The server's task, which ends when this is dropped.
     _task: JoinSet<std::io::Result<()>>,
 }
 
@@ -145,11 +146,12 @@ async fn respond(State(server): State<Arc<Server>>, uri: Uri) -> impl IntoRespon
     match uri.path() {
         "/version" => json(200, server.cluster.version.clone()),
         path @ ("/api" | "/apis") => {
+            let groups = if path == "/api" { Groups::Core } else { Groups::Named };
             let media_type = ACCEPT_AGGREGATED_DISCOVERY_V2.split(',').next().unwrap_or_default();
             (
                 StatusCode::OK,
                 [(header::CONTENT_TYPE, media_type)],
-                server.groups(path == "/api").to_string(),
+                server.groups(groups).to_string(),
             )
         }
         path => {
@@ -167,9 +169,19 @@ fn absent(kind: &Kind) -> String {
     format!("{ABSENT}{}", kind.kind.to_lowercase())
 }
 
+/// The API groups that one discovery request asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Groups {
+    /// The core group, at `/api`.
+    Core,
+    /// All others, at `/apis`.
+    Named,
+}
+
 impl Server {
     /// Aggregated discovery, of the core group or of all others.
-    fn groups(&self, is_core: bool) -> Value {
+    fn groups(&self, wanted: Groups) -> Value {
+        let is_core = wanted == Groups::Core;
         let kinds = match self.seen.lock().is_rendering {
             true => Vec::from_iter(&self.accepted),
             false => self.cluster.kinds.iter().chain(&self.defined).collect(),

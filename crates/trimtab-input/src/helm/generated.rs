@@ -26,9 +26,10 @@ use super::{
     values::Values,
     volatile,
 };
-use crate::Input;
+use crate::reading;
 
-/// It is valid base64, and long enough for a chart that checks the length of a key.
+/// Stands for a live value. It is valid base64, and long enough for a chart that checks the length
+/// of a key.
 const PLACEHOLDER: &str = "trimtabPlaceholder00000000000000";
 /// The most fields that an error names.
 const NAMED_FIELDS: usize = 8;
@@ -70,7 +71,8 @@ impl Field<'_> {
     }
 }
 
-/// What does not parse is left out. It is reported when the manifests are read.
+/// The objects in Helm's output. What does not parse is left out here, and reported when the
+/// manifests are read.
 fn objects(manifests: &str) -> Objects {
     let mut all = Objects::new();
     for part in manifests.split(&format!("---\n{SOURCE_COMMENT}")) {
@@ -78,7 +80,7 @@ fn objects(manifests: &str) -> Objects {
         let folders = template.split("/templates/").next().unwrap_or_default().split('/');
         // As in `shop/charts/redis`.
         let prefix = String::from_iter(folders.skip(2).step_by(2).map(|chart| format!("{chart}.")));
-        for content in Input::documents("", text.as_bytes()).unwrap_or_default() {
+        for content in reading::documents("", text.as_bytes()).unwrap_or_default() {
             let [kind, namespace, name] =
                 ["kind", "metadata.namespace", "metadata.name"].map(|field| content.text(field));
             let events = content.annotation(HELM_HOOK).unwrap_or_default();
@@ -195,7 +197,7 @@ fn value_keys(helm: &Helm<'_>) -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     helm.files.clone().for_each(&mut |name, content| {
         if name == "values.yaml" {
-            for mut defaults in Input::documents("", &content[..]).unwrap_or_default() {
+            for mut defaults in reading::documents("", &content[..]).unwrap_or_default() {
                 each_leaf(&mut defaults, &mut |path, leaf| {
                     keys.extend((leaf.is_null() || leaf == "").then(|| exact::set_key(path)));
                 });
@@ -288,7 +290,8 @@ async fn advice(helm: &Helm<'_>, release: Release<'_>, kept: &[Field<'_>]) -> Ve
     lines
 }
 
-/// `manifests` are what the chart has just rendered with no cluster.
+/// Fails if the chart keeps a generated value by `lookup`. `manifests` are what the chart has just
+/// rendered with no cluster.
 pub(super) async fn refuse_kept(
     helm: &Helm<'_>,
     release: Release<'_>,

@@ -78,7 +78,7 @@ pub struct Rendered {
     pub warnings: Vec<String>,
     /// All that the chart asked of the cluster. `None` if the result may depend on more.
     pub lookups: Option<Lookups>,
-    /// The same, whatever else it depends on.
+    /// All that the chart asked of the cluster, whatever else the result depends on.
     pub answers: Lookups,
 }
 
@@ -90,8 +90,8 @@ pub struct Library {
 }
 
 struct Runner {
-    /// Only its owner can read it. Of the values that were given, it holds only those that are not
-    /// UTF-8, which Helm takes from nothing but a file.
+    /// A folder that only its owner can read. Of the values that were given, it holds only those
+    /// that are not UTF-8, which Helm takes from nothing but a file.
     scratch: TempDir,
     deadline: Option<Instant>,
 }
@@ -141,7 +141,7 @@ impl Runner {
 }
 
 impl<'a> Helm<'a> {
-    /// `reused` are the values to start from.
+    /// Reads the chart and merges its values. `reused` are the values to start from.
     pub async fn prepare(
         chart: &'a Chart,
         reused: Option<Exact>,
@@ -190,31 +190,31 @@ impl<'a> Helm<'a> {
 
     pub fn asked(&self, cluster: Option<&Cluster>, lookups: Lookups) -> Asked {
         let mut texts = self.texts();
-        if !texts.iter().any(|it| it.contains("APIVersions")) {
+        if !texts.iter().any(|text| text.contains("APIVersions")) {
             texts.clear();
         }
-        let words = texts
-            .iter()
-            .flat_map(|it| it.split(|it: char| it.is_whitespace() || "\"'`\\".contains(it)));
+        let words = texts.iter().flat_map(|text| {
+            text.split(|character: char| character.is_whitespace() || "\"'`\\".contains(character))
+        });
         let groups = words.filter_map(|word| Some(word.split_once("/v")?.0.to_owned()));
         Asked::new(groups.collect(), cluster, lookups)
     }
 
-    /// Those that were given, merged.
+    /// The values that were given, merged.
     pub fn values(&self) -> &Value {
         &self.values.merged.json
     }
 
-    /// What [`values`](Self::values) cannot say of them.
+    /// The types that the JSON of [`values`](Self::values) cannot express.
     pub fn value_types(&self) -> &ValueTypes {
         &self.values.merged.types
     }
 
-    /// Of the chart's files and the values.
+    /// The digest of the chart's files and the values.
     pub fn digest(&self) -> Digest {
         let (files, json, types) =
             (self.files.digest().to_string(), self.values(), self.value_types());
-        // Most values have no types, and their digests are stored.
+        // Most values have no types. Their digests are stored, so they must not change.
         match types.is_empty() {
             true => Digest::of_json(&(files, json)),
             false => Digest::of_json(&(files, json, types)),
@@ -318,7 +318,7 @@ impl<'a> Helm<'a> {
         let (Output { stdout, mut warnings }, (answers, is_volatile)) = outcome.map_err(|why| {
             report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
         })?;
-        // The gateway has seen to what this one is about.
+        // The gateway serves what this warning is about, so it does not apply.
         warnings.retain(|warning| !warning.contains("Rendering may fail or contain inaccuracies"));
 
         let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
@@ -375,7 +375,7 @@ impl<'a> Helm<'a> {
         }
     }
 
-    /// Those of `served` that the templates or the values name.
+    /// The kinds of `served` that the templates or the values name.
     ///
     /// After it has rendered, Helm discovers all kinds again for each object. It is shown only these.
     fn likely_kinds<'k>(&self, served: impl Iterator<Item = &'k Kind>) -> Vec<Kind> {
@@ -384,10 +384,10 @@ impl<'a> Helm<'a> {
             let counts = name.starts_with("templates/") || name == "values.yaml";
             texts.extend(counts.then(|| content.clone()));
         });
-        let words = texts.iter().flat_map(|text| text.split(|it| !it.is_ascii_alphanumeric()));
+        let words = texts.iter().flat_map(|text| text.split(|byte| !byte.is_ascii_alphanumeric()));
         let names: HashSet<_> =
             words.filter(|word| word.first().is_some_and(u8::is_ascii_uppercase)).collect();
-        served.filter(|it| names.contains(it.kind.as_bytes())).cloned().collect()
+        served.filter(|kind| names.contains(kind.kind.as_bytes())).cloned().collect()
     }
 
     /// Helm 4 runs only plug-ins, so the program is run here, on what this Helm would give it.

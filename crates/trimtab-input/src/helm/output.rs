@@ -3,14 +3,14 @@
 use trimtab_object::manifest::HELM_HOOK;
 
 use super::Kind;
-use crate::Input;
+use crate::reading;
 
 pub(crate) const SOURCE_COMMENT: &str = "# Source: ";
 
 /// The manifests, and the hooks that follow them.
 pub(super) fn split_hooks(output: &str) -> (&str, &str) {
     let is_hook = |document: &str| {
-        let objects = Input::documents("", document.as_bytes()).unwrap_or_default();
+        let objects = reading::documents("", document.as_bytes()).unwrap_or_default();
         objects.iter().any(|object| !object["metadata"]["annotations"][HELM_HOOK].is_null())
     };
     let mut end = output.len();

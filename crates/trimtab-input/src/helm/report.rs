@@ -11,7 +11,8 @@ use super::{
     output::SOURCE_COMMENT,
 };
 
-/// By this name it is rendered when the notes would be, which matters to templates that set values.
+/// The template's file. With this name Helm renders it when it would render the notes, which
+/// matters to templates that set values.
 pub(super) const FILE: &str = "templates/NOTES.trimtab.yaml";
 const NOTES: &str = "templates/NOTES.txt";
 /// Helm renders a file of such a name only where it is included.
@@ -63,13 +64,13 @@ pub(super) fn add_template(chart: &mut Files, defines: &str) {
 pub(super) fn hide_template(error: &str) -> String {
     // A line of our template is no line of the notes.
     let parts = error.split(FILE).enumerate();
-    let parts = parts.map(|(at, it)| if at == 0 { it } else { without_position(it) });
+    let parts = parts.map(|(at, part)| if at == 0 { part } else { without_position(part) });
     Vec::from_iter(parts).join(NOTES).replace(INCLUDED_NOTES, NOTES)
 }
 
 /// `:3:14: executing` becomes `: executing`.
 fn without_position(text: &str) -> &str {
-    let is_digit = |it: char| it.is_ascii_digit();
+    let is_digit = |character: char| character.is_ascii_digit();
     let number = text.strip_prefix(':').filter(|rest| rest.starts_with(is_digit));
     number.map_or(text, |number| without_position(number.trim_start_matches(is_digit)))
 }

@@ -59,7 +59,8 @@ pub(super) fn redirect_standard_input(assignments: &str, path: &str) -> Option<S
 pub(super) async fn read(runner: &Runner, path: &Path) -> Result<Vec<u8>, String> {
     let (name, path) = (path.display().to_string(), path.to_owned());
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    // A pipe may never end, and a runtime would wait for a thread of its own.
+    // A pipe may never end. On shutdown a runtime waits for its blocking threads, so use a plain
+    // one.
     std::thread::spawn(move || sender.send(read_within_limit(&path)));
     let outcome = match runner.deadline {
         None => receiver.await,

@@ -35,7 +35,7 @@ fn literal_length(code: &str) -> Option<usize> {
     }
 }
 
-/// `None` if one does not end.
+/// Each action of `template`. `None` if an action does not end.
 pub(super) fn actions(template: &str) -> Option<Vec<Action<'_>>> {
     let (mut all, mut at) = (Vec::new(), 0);
     while let Some(offset) = template[at..].find("{{") {

@@ -21,7 +21,7 @@ use super::{
     exact::{Exact, Special, StandIns, Step, ValueTypes},
     flag, report, sources, unwritable,
 };
-use crate::Input;
+use crate::reading;
 
 /// Prints the path of each integer, and the path and the base64 of each string that may not be UTF-8.
 const DEFINE_TYPES: &str = r#"{{ define "trimtab.types" }}
@@ -40,7 +40,7 @@ const STANDARD_INPUT: &str = "--values=-";
 pub(super) struct Values {
     pub(super) merged: Exact,
     pub(super) helm_version: String,
-    /// What gives them to Helm: these flags, and this on standard input.
+    /// Helm gets the values from these flags, and from `input` on its standard input.
     pub(super) flags: Vec<OsString>,
     pub(super) input: Vec<u8>,
     checked: OnceCell<()>,
@@ -141,7 +141,7 @@ async fn read_apart(runner: &Runner, path: &Path) -> Result<Option<Exact>, Strin
         Some(url) => fetch(runner, url).await?,
         None => sources::read(runner, path).await?,
     };
-    Input::check_limits(&name, &text).map_err(|error| error.to_string())?;
+    reading::check_limits(&name, &text).map_err(|error| error.to_string())?;
     if sources::needs_line_break(&text) && !is_helm_3(&helm_version(runner).await?) {
         text.push(b'\n');
     } else if sources::can_be_read_again(path) {

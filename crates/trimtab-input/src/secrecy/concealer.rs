@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 use trimtab_object::mask::{Masker, SHORTEST_HIDDEN};
 
-use super::{Field, Places, Secrecy, fields, fields::object_id, places};
-use crate::details::Details;
+use crate::details::{Details, Field, Places, Secrecy, fields, fields::object_id, places};
 
 pub const MASK: &str = "(hidden)";
 /// For a line or an item, so that its change shows in a diff.
@@ -14,20 +13,20 @@ const CHANGED: &str = "(hidden, changed)";
 
 /// What is known of one revision's input.
 pub(super) enum Origin<'a> {
-    /// It says what was encrypted.
+    /// The revision says which values were encrypted.
     Traced(&'a Details),
-    /// It is a stack's, and from before revisions said that.
+    /// The revision is a stack's, and from before revisions said which values were encrypted.
     Untraced(&'a Details),
-    /// It has secrets or may have, and its details are lost or forbidden.
+    /// The revision has secrets or may have, and its details are lost or forbidden.
     Unreadable,
 }
 
 /// How a revision bears on what is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// Its manifests are shown or compared, or the live objects are to have them.
+    /// The revision's manifests are shown or compared, or the live objects are to have them.
     Involved,
-    /// It is only in the history.
+    /// The revision is only in the history.
     Past,
 }
 
@@ -36,8 +35,8 @@ pub(super) enum Role {
 pub struct Concealer {
     /// The secret fields of the revisions that are involved, by object.
     fields: HashMap<String, Vec<Field>>,
-    /// The object and the path of those that a new value may come from: all but the ones that only traced
-    /// revisions before the newest have.
+    /// The object and path of each secret field that a new value may come from. That is all of
+    /// `fields`, less those that only traced revisions before the newest have.
     current: HashSet<(String, String)>,
     /// The fingerprints of every revision's secret fields.
     former: HashSet<String>,
@@ -47,9 +46,9 @@ pub struct Concealer {
     untraced_secrets: HashSet<(String, String)>,
     /// The values of untraced revisions that are not known to be plain.
     suspects: Masker,
-    /// Those of them that are too short for a masker.
+    /// The suspects that are too short for a masker.
     short_suspects: BTreeSet<String>,
-    /// All of these, and what charts have made of them.
+    /// The encrypted values, the suspects, and what charts have made of the values.
     texts: BTreeSet<String>,
     all: Masker,
     /// Whether it is unknown what is secret, so that no value is shown.
@@ -86,7 +85,8 @@ impl Concealer {
                             .untraced_secrets
                             .extend(texts.map(|text| (pointer.clone(), text)));
                     }
-                    // Its chart has most likely put its secrets where the latest does.
+                    // The untraced revision's chart has most likely put its secrets where the
+                    // latest does.
                     let likely = latest.filter(|_| is_involved).map(|details| &details.secrecy);
                     concealer.add_fields(likely);
                     concealer.add_current(likely);
@@ -128,13 +128,13 @@ impl Concealer {
         Self::new(&[(origin, Role::Involved)])
     }
 
-    /// One that knows these encrypted values, and not where they went.
+    /// A concealer that knows these encrypted values, but not the fields that they went to.
     pub fn of_values(texts: BTreeSet<String>) -> Self {
         let masker = Masker::new(&texts);
         Self { all: masker.clone(), encrypted: masker, texts, ..Self::default() }
     }
 
-    /// One that shows no value, for manifests that hold secrets in unknown fields.
+    /// A concealer that shows no value, for manifests that hold secrets in unknown fields.
     pub fn blind() -> Self {
         Self { is_blind: true, ..Self::default() }
     }

@@ -7,11 +7,12 @@ use serde_json::Value;
 use trimtab_object::mask::Masker;
 
 use super::{
-    Concealer, MASK, Places, Secrecy,
+    Concealer, MASK,
     trace::{Output, common_words, trace},
 };
 use crate::{
     Error, Input, Package,
+    details::{Details, Places, Secrecy},
     helm::{Cluster, Helm, Library, Lookups, Release},
 };
 
@@ -69,7 +70,7 @@ pub struct Tracing<'a> {
     pub helm: &'a Helm<'a>,
     /// `None` if the values are reused from a revision that does not say which were encrypted.
     pub places: Option<&'a Places>,
-    /// Of the revision that this one follows.
+    /// The secrecy of the revision that this one follows.
     pub earlier: Option<&'a Secrecy>,
     pub library: &'a Library,
     pub release: Release<'a>,
@@ -155,5 +156,21 @@ impl Tracing<'_> {
             why = common_words(&why, &[&other]);
         }
         Error(Masker::new(places.secret_texts(values)).replace(&why, MASK))
+    }
+}
+
+impl Package {
+    /// Takes secrets out of the package's warnings and notes.
+    pub fn conceal(&mut self, concealer: &Concealer) -> Result<(), Error> {
+        for text in self.warnings.iter_mut().chain(&mut self.notes) {
+            *text = concealer.text(text);
+        }
+        let Some(mut details) = self.details.take() else { return Ok(()) };
+        details.secrecy.notes.get_or_insert_with(|| concealer.notes(&details.notes));
+        self.set_details(Details {
+            warnings: self.warnings.clone(),
+            remarks: self.notes.clone(),
+            ..details
+        })
     }
 }

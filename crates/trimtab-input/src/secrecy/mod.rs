@@ -1,6 +1,6 @@
 //! What came from encrypted input, and keeping it out of all that is shown.
 //!
-//! 1. `places` says which of a chart's values were encrypted.
+//! 1. [`Places`] says which of a chart's values were encrypted.
 //! 2. `decoy` renders the chart again with other values there, and `trace` compares the two results.
 //!    What differs came from a secret, however short it is and whatever the chart made of it.
 //! 3. The answer is a [`Secrecy`], which is stored in the revision's details.
@@ -9,83 +9,14 @@
 
 mod concealer;
 mod decoy;
-mod fields;
-mod places;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod vault;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::{Deserialize, Serialize};
-
 pub use self::{
     concealer::{Concealer, MASK},
     decoy::Tracing,
-    fields::parts,
-    places::Places,
     vault::Vault,
 };
-
-/// What of one revision came from encrypted input. It is a stored format: see `docs/formats.md`.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Secrecy {
-    pub places: Places,
-    /// By the object's group, kind and name.
-    fields: BTreeMap<String, Vec<Field>>,
-    /// What the chart made of the values, such as a checksum, for masking in free text.
-    derived: BTreeSet<String>,
-    /// The chart's notes as they may be shown. `None` if no value was encrypted.
-    pub notes: Option<String>,
-    /// The fingerprints of earlier revisions' secret fields, the newest first. An object that is paused
-    /// or kept can hold such a field for longer than the history holds its revision.
-    former: Vec<String>,
-}
-
-/// A field of a manifest whose value is secret.
-#[derive(Clone, Serialize, Deserialize)]
-struct Field {
-    path: String,
-    /// Of its value.
-    digest: String,
-    /// Which of its lines or items are secret. With none, all of it is.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pieces: Vec<usize>,
-}
-
-/// How many fields of earlier revisions are remembered.
-const FORMER_FIELDS: usize = 2000;
-
-impl Secrecy {
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty() && self.former.is_empty()
-    }
-
-    /// Whether any manifest has a field that came from encrypted input.
-    pub(crate) fn has_fields(&self) -> bool {
-        !self.fields.is_empty()
-    }
-
-    /// Whether such a field is anywhere but in the data of a Secret, which is always hidden.
-    pub(crate) fn has_exposed_fields(&self) -> bool {
-        self.fields.iter().any(|(object, fields)| {
-            !object.starts_with("/Secret/")
-                || fields.iter().any(|field| field.path.starts_with(".metadata."))
-        })
-    }
-
-    /// Remembers the secret fields of the revision that this one follows.
-    pub(crate) fn succeed(&mut self, earlier: &Self) {
-        let mut seen = BTreeSet::from_iter(self.fingerprints());
-        let all = earlier.fingerprints().chain(earlier.former.iter().cloned());
-        self.former = all.filter(|print| seen.insert(print.clone())).take(FORMER_FIELDS).collect();
-    }
-
-    fn fingerprints(&self) -> impl Iterator<Item = String> {
-        self.fields.iter().flat_map(|(object, fields)| {
-            fields.iter().map(move |field| fields::fingerprint(object, &field.path, &field.digest))
-        })
-    }
-}
+pub use crate::details::{Places, Secrecy, fields::parts};

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 use trimtab_object::{json::Fields, mask::Masker};
 
-use super::{Field, MASK, Places, Secrecy, fields, fields::object_id};
+use super::MASK;
+use crate::details::{Field, Places, Secrecy, fields, fields::object_id};
 
 /// A shorter word that has changed with a secret is too common to be masked in free text.
 const SHORTEST_DERIVED: usize = 4;

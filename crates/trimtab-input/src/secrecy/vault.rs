@@ -22,7 +22,7 @@ use crate::details::{Details, Location};
 enum Claim {
     Encrypted,
     Plain,
-    /// It is a stack's, and from before sources said either.
+    /// The revision is a stack's, and from before sources said either.
     Unknown,
 }
 
@@ -107,7 +107,7 @@ impl Vault {
         Self { revisions, ..Self::default() }
     }
 
-    /// The same, taking these details from memory.
+    /// Has the vault take these details from memory, since they may not be stored yet.
     pub fn given(self, given: Option<Arc<(Location, Details)>>) -> Self {
         Self { given, ..self }
     }
@@ -120,6 +120,7 @@ impl Vault {
         self.revisions == other.revisions
     }
 
+    /// Reads the revisions' details, once, and returns the concealer for them.
     pub async fn open(&self, client: &Client) -> Arc<Concealer> {
         let read = async |revision: &Revision| match self.given.as_deref() {
             Some((location, details)) if *location == revision.location => {

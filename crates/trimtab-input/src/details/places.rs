@@ -10,7 +10,7 @@ use serde_json::Value;
 pub struct Places(BTreeSet<String>);
 
 /// Each string, number, boolean and null in `values`, with its pointer.
-pub(super) fn scalars(values: &Value) -> Vec<(String, &Value)> {
+pub(crate) fn scalars(values: &Value) -> Vec<(String, &Value)> {
     let (mut found, mut open) = (Vec::new(), vec![(String::new(), values)]);
     while let Some((pointer, value)) = open.pop() {
         match value {
@@ -26,7 +26,7 @@ pub(super) fn scalars(values: &Value) -> Vec<(String, &Value)> {
 }
 
 /// Each string and number in `value`, as a chart would print it.
-pub(super) fn texts(value: &Value) -> impl Iterator<Item = String> {
+pub(crate) fn texts(value: &Value) -> impl Iterator<Item = String> {
     scalars(value).into_iter().filter_map(|(_, scalar)| match scalar {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),
@@ -35,8 +35,9 @@ pub(super) fn texts(value: &Value) -> impl Iterator<Item = String> {
 }
 
 impl Places {
-    /// Those of the strings and numbers of `values` that `is_secret` takes, by their pointer and text.
-    pub(super) fn of(values: &Value, is_secret: impl Fn(&str, &str) -> bool) -> Self {
+    /// The places of the strings and numbers in `values` that `is_secret` takes, by their pointer
+    /// and text.
+    pub(crate) fn of(values: &Value, is_secret: impl Fn(&str, &str) -> bool) -> Self {
         let secret = scalars(values)
             .into_iter()
             .filter(|(pointer, scalar)| texts(scalar).any(|text| is_secret(pointer, &text)));
@@ -55,7 +56,7 @@ impl Places {
         }
     }
 
-    /// Those at which `values` has anything.
+    /// Keeps only the places at which `values` has anything.
     pub fn within(mut self, values: &Value) -> Self {
         self.0.retain(|pointer| values.pointer(pointer).is_some_and(|value| !value.is_null()));
         self
@@ -65,7 +66,7 @@ impl Places {
         self.0.is_empty()
     }
 
-    /// As Helm's `--set` names them.
+    /// The places as Helm's `--set` names them.
     pub fn names(&self) -> Vec<String> {
         let name = |pointer: &String| {
             pointer.trim_start_matches('/').replace('/', ".").replace("~1", "/").replace("~0", "~")
@@ -79,7 +80,7 @@ impl Places {
     }
 
     /// The pointer of each string and number at these places.
-    pub(super) fn pointers(&self, values: &Value) -> Vec<String> {
+    pub(crate) fn pointers(&self, values: &Value) -> Vec<String> {
         let below = self.0.iter().flat_map(|place| {
             let scalars = values.pointer(place).map(scalars).unwrap_or_default().into_iter();
             let printed = scalars.filter(|(_, scalar)| texts(scalar).next().is_some());
@@ -89,7 +90,7 @@ impl Places {
     }
 
     /// The strings and numbers that `values` has at all other places.
-    pub(super) fn plain_texts(&self, values: &Value) -> BTreeSet<String> {
+    pub(crate) fn plain_texts(&self, values: &Value) -> BTreeSet<String> {
         let mut plain = values.clone();
         for pointer in &self.0 {
             drop(plain.pointer_mut(pointer).map(Value::take));

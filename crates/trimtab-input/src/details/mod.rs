@@ -1,5 +1,9 @@
 //! The secret part of what a revision was made from. It is a stored format: see `docs/formats.md`.
 
+pub(crate) mod fields;
+pub(crate) mod places;
+mod secrecy;
+
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
@@ -13,12 +17,12 @@ use trimtab_rollout::{
     identity::ReleaseId,
 };
 
-use crate::{
-    helm::{Lookups, ValueTypes},
-    secrecy::Secrecy,
-};
+pub(crate) use self::secrecy::Field;
+pub use self::{places::Places, secrecy::Secrecy};
+use crate::helm::{Lookups, ValueTypes};
 
-/// It is never printed whole, since values are as secret as a Secret.
+/// The values and notes of a revision's chart, and how it was rendered. Never print it whole:
+/// values are as secret as a Secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Details {
@@ -35,16 +39,17 @@ pub struct Details {
     /// Whether the chart may have drawn a random value or read the clock.
     pub is_volatile: bool,
     pub rendering: Option<Rendering>,
-    /// The package's, to be given again when it is not rendered.
+    /// The package's warnings, which are given again when the chart need not be rendered.
     pub warnings: Vec<String>,
     pub remarks: Vec<String>,
     #[serde(skip_serializing_if = "Secrecy::is_empty")]
     pub secrecy: Secrecy,
-    /// So that the bundle's name, which more people can read, does not confirm a guess at a value.
+    /// Random, so that the bundle's name, which more people can read, does not confirm a guess at a
+    /// value.
     pub salt: String,
 }
 
-/// That some input gives some template, for as long as the cluster answers the same.
+/// Records that some input gives some template, for as long as the cluster answers the same.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rendering {
@@ -74,7 +79,7 @@ impl Location {
         Self { namespace: spec.home().to_owned(), bundles: bundles.to_vec(), user }
     }
 
-    /// `None` if there are none, or if they are lost.
+    /// Reads the document in the bundles. `None` if there are no bundles, or if they are lost.
     pub async fn read<T: DeserializeOwned>(
         &self,
         client: &Client,

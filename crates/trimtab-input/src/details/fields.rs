@@ -3,14 +3,14 @@
 use serde_json::Value;
 use trimtab_object::{digest::Digest, json::Fields, key::GroupKind};
 
-/// It leaves out the namespace, which a manifest need not have.
-pub(super) fn object_id(object: &Value) -> String {
+/// An object's group, kind and name. The namespace is left out, since a manifest need not have one.
+pub(crate) fn object_id(object: &Value) -> String {
     let kind = GroupKind::of(object);
     format!("{}/{}/{}", kind.group, kind.kind, object.text("metadata.name"))
 }
 
 /// The fields by which an object is known. Its records have them too, so they cannot be hidden.
-pub(super) fn is_identity(path: &str) -> bool {
+pub(crate) fn is_identity(path: &str) -> bool {
     [".apiVersion", ".kind", ".metadata.name", ".metadata.namespace"].contains(&path)
 }
 
@@ -38,7 +38,7 @@ pub fn parts(value: &Value) -> Option<Vec<(String, &Value)>> {
 }
 
 /// Each field that has no parts, with its path.
-pub(super) fn leaves(object: &Value) -> Vec<(String, &Value)> {
+pub(crate) fn leaves(object: &Value) -> Vec<(String, &Value)> {
     let (mut found, mut open) = (Vec::new(), vec![(String::new(), object)]);
     while let Some((path, value)) = open.pop() {
         match parts(value) {
@@ -52,7 +52,7 @@ pub(super) fn leaves(object: &Value) -> Vec<(String, &Value)> {
 }
 
 /// The lines of a text or the items of a list, which can be hidden one by one. Any other value is one piece.
-pub(super) fn pieces(value: &Value) -> Vec<String> {
+pub(crate) fn pieces(value: &Value) -> Vec<String> {
     let item = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
     match value {
         Value::String(text) => text.split('\n').map(str::to_owned).collect(),
@@ -61,11 +61,11 @@ pub(super) fn pieces(value: &Value) -> Vec<String> {
     }
 }
 
-pub(super) fn digest(value: &Value) -> String {
+pub(crate) fn digest(value: &Value) -> String {
     Digest::of_json(value).to_string().chars().take(16).collect()
 }
 
 /// Stands for one value of one field of one object.
-pub(super) fn fingerprint(object: &str, path: &str, value_digest: &str) -> String {
+pub(crate) fn fingerprint(object: &str, path: &str, value_digest: &str) -> String {
     digest(&Value::from([object, path, value_digest]))
 }
