@@ -79,7 +79,7 @@ impl Lease {
     pub async fn renewed(&self) {
         let mut events = pin!(self.query().watch(self.client.clone()));
         while let Some(event) = events.next().await {
-            if matches!(event, Event::Changed(lease) if lease.decode().is_ok_and(|it| holder(&it).is_some()))
+            if matches!(event, Event::Changed(lease) if lease.decode().is_ok_and(|stored| holder(&stored).is_some()))
             {
                 return;
             }
@@ -200,7 +200,8 @@ fn holder(lease: &Stored) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// If so, etcd has been restored, and nothing that the leader knows can be trusted.
+/// Whether the Lease's version has gone back. If so, etcd has been restored, and nothing that the
+/// leader knows can be trusted.
 fn is_earlier(read: &Stored, known: &Stored) -> bool {
     let [read, known] = [read, known].map(|lease| {
         api::ResourceVersion::from(lease.metadata.resource_version.as_deref().unwrap_or_default())
@@ -215,7 +216,8 @@ fn level(lease: &Stored) -> Option<u32> {
 
 /// How long a renewal lasts, if anyone holds the Lease.
 fn term(lease: &Stored) -> Option<Duration> {
-    let seconds = lease.spec.as_ref()?.lease_duration_seconds.and_then(|it| it.try_into().ok());
+    let seconds =
+        lease.spec.as_ref()?.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
     holder(lease).map(|_| seconds.map_or(DURATION, Duration::from_secs))
 }
 
@@ -275,7 +277,7 @@ impl Tenure {
         let _ = timeout(RENEW_EVERY, self.update(json!({"holderIdentity": null}))).await;
     }
 
-    /// Returns whether the Lease was still ours.
+    /// Patches the Lease's spec. Returns whether the Lease was still ours.
     async fn update(&mut self, spec: serde_json::Value) -> Result<bool, api::Error> {
         loop {
             match self.lease.write(&self.stored, spec.clone()).await {

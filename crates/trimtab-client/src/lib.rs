@@ -12,10 +12,10 @@ pub mod objects;
 
 /// An error and its causes, on one line.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |it| it.source()).map(ToString::to_string);
+    let causes =
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
     // Some errors repeat their cause.
-    causes.fold(
-        error.to_string(),
-        |all, it| if all.contains(&it) { all } else { format!("{all}: {it}") },
-    )
+    causes.fold(error.to_string(), |all, cause| {
+        if all.contains(&cause) { all } else { format!("{all}: {cause}") }
+    })
 }

@@ -49,12 +49,12 @@ impl Child {
 /// So that a step can wait until a child is ready, with [`Op::after`](crate::Op::after).
 impl From<&Child> for StepId {
     fn from(Child { object, .. }: &Child) -> Self {
-        let [namespace, name] = ["namespace", "name"].map(|it| object["metadata"].text(it));
+        let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"].text(field));
         format!("{ID_PREFIX}{}/{namespace}/{name}", GroupKind::of(object)).into()
     }
 }
 
-/// Never the content, which may be a Secret's.
+/// Never prints the content, which may be a Secret's.
 impl std::fmt::Debug for Child {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Child").field(&trimtab_object::manifest::describe(&self.object)).finish()

@@ -139,7 +139,7 @@ impl Tracker {
         for secret in by_reader.remove(reader).into_iter().flatten() {
             if by_secret
                 .get_mut(&secret)
-                .is_some_and(|it| it.remove(reader).is_some() && it.is_empty())
+                .is_some_and(|readers| readers.remove(reader).is_some() && readers.is_empty())
             {
                 by_secret.remove(&secret);
             }
@@ -190,7 +190,7 @@ impl Tracker {
                 for name in secrets {
                     let reply = get(&name).metadata_only().send_opt(&self.client).await;
                     let secret = reply.ok().flatten().and_then(|reply| reply.object().ok());
-                    let version = secret.as_ref().map(|it| &it.head().resource_version);
+                    let version = secret.as_ref().map(|secret| &secret.head().resource_version);
                     affected.extend(self.outdated(&name, |read| read != version));
                 }
                 affected

@@ -65,7 +65,7 @@ impl Offline {
                 Some(name) => known
                     .lock()
                     .get(name)
-                    .map_or_else(|| refusal(404, "not found"), |it| (200, json!(it))),
+                    .map_or_else(|| refusal(404, "not found"), |secret| (200, json!(secret))),
                 None => refusal(501, "this context is offline"),
             };
             let mut response = http::Response::new(Body::from(body.to_string().into_bytes()));
@@ -165,7 +165,7 @@ async fn watch<K: Resource + Clone, T>(
                 continue;
             }
         };
-        let object: Value = object.and_then(|it| it.decode().ok()).unwrap_or_default();
+        let object: Value = object.and_then(|object| object.decode().ok()).unwrap_or_default();
         if let Some(outcome) = test(&object) {
             return Ok(outcome);
         }

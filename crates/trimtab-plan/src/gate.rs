@@ -51,7 +51,8 @@ impl Gate {
         self.approval.as_ref().is_none_or(|approved| *approved == hash().to_string())
     }
 
-    /// Gives the most lasting reason first, so that nobody waits for a step that is forbidden.
+    /// Why the step is held, if it is. The most lasting reason comes first, so that nobody waits
+    /// for a step that is forbidden.
     pub(crate) fn check(&self, step: &impl Step, approved: bool) -> Option<Hold> {
         let is_allowed = || step.losses().iter().all(|loss| self.allowed_losses.contains(loss));
         let mut policies = [self.policy, step.policy()].into_iter();

@@ -80,7 +80,9 @@ impl<S: Step> Plan<S> {
         let mut holds: Vec<Option<Hold>> = vec![None; self.steps.len()];
         for &index in &graph.order {
             holds[index] = gate.check(&self.steps[index], approved).or_else(|| {
-                let &held = graph.dependencies[index].iter().find(|&&it| holds[it].is_some())?;
+                let &held = graph.dependencies[index]
+                    .iter()
+                    .find(|&&dependency| holds[dependency].is_some())?;
                 self.steps[held].id().cloned().map(Hold::Dependency)
             });
         }

@@ -65,7 +65,9 @@ impl<S: Step> Plan<S> {
                 if matches!(outcomes[index], Outcome::Held(_)) {
                     continue; // So are its dependents.
                 }
-                let failed = graph.dependencies[index].iter().find(|&&it| outcomes[it].failed());
+                let failed = graph.dependencies[index]
+                    .iter()
+                    .find(|&&dependency| outcomes[dependency].failed());
                 if let Some(id) = failed.and_then(|&failed| ids[failed].clone()) {
                     outcomes[index] = Outcome::Skipped(Skip::Dependency(id));
                     frontier.finish(index);

@@ -22,7 +22,7 @@ use crate::{
     metrics::Metrics,
     planner::{self, Inventory, Memory},
     pod::{self, POOL, POOL_ID},
-    steps::Site,
+    steps::PoolContext,
 };
 
 /// Forgejo's webhooks may come before the job exists, so the forge is asked again after one.
@@ -45,17 +45,17 @@ pub(crate) struct Pools {
 
 impl Reconciler for Pools {
     type Resource = RunnerPool;
-    type Connection = Arc<Site>;
+    type Connection = Arc<PoolContext>;
 
-    async fn connect(&self, pool: &RunnerPool, cx: &Context) -> Result<Arc<Site>, BoxError> {
+    async fn connect(&self, pool: &RunnerPool, cx: &Context) -> Result<Arc<PoolContext>, BoxError> {
         let token = cx.secret(&pool.spec.forge.token_secret_ref).await?;
         let ca = match &pool.spec.forge.ca_secret_ref {
             Some(reference) => Some(cx.secret(reference).await?),
             None => None,
         };
-        let basis = (pool.uid(), ca.as_ref().map(|it| it.version().to_owned()));
+        let basis = (pool.uid(), ca.as_ref().map(|ca| ca.version().to_owned()));
         let mut all = self.kept.lock();
-        let kept = match all.remove(cx.name()).filter(|it| it.basis == basis) {
+        let kept = match all.remove(cx.name()).filter(|kept| kept.basis == basis) {
             Some(kept) => kept,
             None => {
                 let memory = Memory::new(pool.status.clone().unwrap_or_default().history);
@@ -69,7 +69,7 @@ impl Reconciler for Pools {
         let forge = Forge::new(kept.client.clone(), &pool.spec, token);
         let memory = Arc::clone(&kept.memory);
         all.insert(cx.name().clone(), kept);
-        Ok(Arc::new(Site {
+        Ok(Arc::new(PoolContext {
             pool: pool.clone(),
             cx: cx.clone(),
             forge,
@@ -82,7 +82,7 @@ impl Reconciler for Pools {
     async fn plan(
         &self,
         pool: &RunnerPool,
-        site: &Arc<Site>,
+        site: &Arc<PoolContext>,
         cx: &Context,
     ) -> Result<Plan, BoxError> {
         let now = Timestamp::now();
@@ -97,12 +97,12 @@ impl Reconciler for Pools {
         let poked = pool
             .annotations()
             .get(RECONCILE)
-            .and_then(|it| it.parse::<Timestamp>().ok()?.checked_add(SECOND_LOOK).ok());
+            .and_then(|text| text.parse::<Timestamp>().ok()?.checked_add(SECOND_LOOK).ok());
         let times = decision
             .wake
             .into_iter()
             .chain(poked)
-            .filter_map(|it| it.duration_since(now).try_into().ok());
+            .filter_map(|time| time.duration_since(now).try_into().ok());
         times
             .chain([seconds(pool.spec.poll_interval_seconds)])
             .for_each(|delay| cx.look_again_in(delay));
@@ -118,7 +118,7 @@ impl Reconciler for Pools {
     fn revoke(
         &self,
         pool: &RunnerPool,
-        site: &Arc<Site>,
+        site: &Arc<PoolContext>,
         cx: &Context,
     ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
         Some(self.plan(pool, site, cx))
@@ -128,7 +128,7 @@ impl Reconciler for Pools {
         let counts = &pool.status.as_ref()?.counts;
         let length = seconds(pool.spec.deletion_grace_seconds);
         let is_empty =
-            [counts.starting, counts.idle, counts.busy].iter().all(|it| it.unwrap_or(0) == 0);
+            [counts.starting, counts.idle, counts.busy].iter().all(|count| count.unwrap_or(0) == 0);
         let leaves = format!(
             "the forge's runners named {}*, and the Pods and Secrets labelled {POOL_ID}={},",
             pool.prefix(),
@@ -168,7 +168,7 @@ impl Reconciler for Pools {
 
 /// Reads Pods from the API server, not from a cache: a stale count would pass the maximum. They come
 /// before the forge, so that a Pod which has ended is never paired with an older registration.
-async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
+async fn inventory(site: &PoolContext) -> Result<Inventory, BoxError> {
     let client = site.cx.client();
     let selector = format!("{POOL_ID}={}", site.pool.identity());
     let pods = Query::new(site.pods()).labels(&selector);
@@ -197,7 +197,7 @@ async fn inventory(site: &Site) -> Result<Inventory, BoxError> {
         }
     }
     inventory.runners.retain(|name, _| name.starts_with(&prefix));
-    for runner in inventory.runners.values_mut().filter(|it| it.registration.is_none()) {
+    for runner in inventory.runners.values_mut().filter(|runner| runner.registration.is_none()) {
         let live = runner
             .pod
             .as_ref()

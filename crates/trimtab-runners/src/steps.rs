@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// All that one pool's reconcile works with.
-pub(crate) struct Site {
+pub(crate) struct PoolContext {
     pub(crate) pool: RunnerPool,
     pub(crate) cx: Context,
     pub(crate) forge: Forge,
@@ -31,7 +31,7 @@ pub(crate) struct Site {
     pub(crate) metrics: Metrics,
 }
 
-impl Site {
+impl PoolContext {
     pub(crate) fn pods(&self) -> Collection {
         Collection::of::<Pod>(self.cx.name().namespace.as_deref())
     }
@@ -48,12 +48,12 @@ impl Site {
             Task::Await(name, what) => {
                 Op::delete(format!("runner {name}"), async { Ok(()) }).waiting_for(what)
             }
-            Task::Remove(it) => {
-                Op::delete(format!("runner {} ({:?})", it.name, it.reason), async move {
-                    site.remove(it).await
+            Task::Remove(removal) => {
+                Op::delete(format!("runner {} ({:?})", removal.name, removal.reason), async move {
+                    site.remove(removal).await
                 })
             }
-            // It is the first half of a removal, so a policy that forbids deleting forbids it.
+            // Fencing is the first half of a removal, so a policy that forbids deleting forbids it.
             Task::Fence(name) => Op::delete(format!("the labels of runner {name}"), async move {
                 site.fence(&name).await
             }),
@@ -96,7 +96,8 @@ impl Site {
             self.secrets().delete(name, &json!({})).send_opt(client).await?;
         }
         if runner.pod.is_some() {
-            // The Pod's own grace period is as long as a job, and it has none. This shortens an eviction too.
+            // The Pod's own grace period is as long as a job, and this runner has none. This
+            // shortens an eviction too.
             self.pods().delete(name, &json!({"gracePeriodSeconds": 30})).send_opt(client).await?;
         }
         self.metrics.destroyed(removal.reason);
@@ -109,7 +110,8 @@ impl Site {
         self.pods().create(pod).param("fieldValidation", "Strict").metadata_only()
     }
 
-    /// The name is random, so it stays out of the descriptions: the plan's hash would never settle.
+    /// The three steps that start a runner. Its name is random, so it stays out of the
+    /// descriptions: the plan's hash would never settle.
     fn start(self: &Arc<Self>, index: usize, job: Option<Job>) -> [Op; 3] {
         let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(6).collect();
         let name = self.pool.prefix() + &suffix;

@@ -42,7 +42,7 @@ async fn receive(
     let handle = async {
         let signature = headers
             .get("x-hub-signature-256")
-            .and_then(|it| hex::decode(it.as_bytes().strip_prefix(b"sha256=")?).ok());
+            .and_then(|value| hex::decode(value.as_bytes().strip_prefix(b"sha256=")?).ok());
         let signature = signature.ok_or(StatusCode::UNAUTHORIZED)?;
         let cx = &state.0;
         let _permit = state.1.acquire().await;
@@ -70,7 +70,7 @@ async fn verify(
     body: &[u8],
     signature: &[u8],
 ) -> Option<()> {
-    cx.namespace.as_ref().is_none_or(|it| it == namespace).then_some(())?;
+    cx.namespace.as_ref().is_none_or(|watched| watched == namespace).then_some(())?;
     let pool: RunnerPool = Collection::of::<RunnerPool>(Some(namespace))
         .get(name)
         .send(&cx.client)

@@ -1,4 +1,4 @@
-//! Counting requests from the API server's audit log, which is as honest about any client.
+//! Counting requests from the API server's audit log, which records every client alike.
 
 use std::{
     fs::File,
@@ -83,7 +83,7 @@ impl Request {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct AuditEvent {
     verb: Verb,
     #[serde(rename = "requestURI")]
     uri: String,
@@ -133,13 +133,13 @@ impl Audit {
         let marker = self.mark().await?;
         let mut requests = Vec::new();
         loop {
-            let entry: Entry =
+            let entry: AuditEvent =
                 serde_json::from_slice(&self.line().await?).doing("parse the audit log")?;
             if entry.uri == marker {
                 return Ok(requests);
             }
             if entry.user.username == self.user {
-                let Entry { verb, uri, object_ref: Fields { resource, name, .. }, .. } = entry;
+                let AuditEvent { verb, uri, object_ref: Fields { resource, name, .. }, .. } = entry;
                 requests.push(Request {
                     verb,
                     uri,

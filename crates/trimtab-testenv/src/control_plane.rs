@@ -165,7 +165,7 @@ impl ControlPlane {
         let log = self.log(Program::Etcd);
         // An open port would not prove that it is this etcd that listens there.
         let serving =
-            || std::fs::read_to_string(&log).is_ok_and(|it| it.contains("ready to serve"));
+            || std::fs::read_to_string(&log).is_ok_and(|text| text.contains("ready to serve"));
         etcd.until(|| async { serving() }).await?;
         self.put_keys(keys).await?;
 

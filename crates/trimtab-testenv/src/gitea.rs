@@ -97,7 +97,9 @@ ENABLED = false
         let mut server = Process::spawn(&gitea("web"), &scratch.path().join("gitea.log"))?;
         let client = http_client().no_proxy().build().doing("make a client")?;
         let user = || client.get(format!("{url}/api/v1/user")).bearer_auth(&token).send();
-        server.until(|| async { user().await.is_ok_and(|it| it.status().is_success()) }).await?;
+        server
+            .until(|| async { user().await.is_ok_and(|reply| reply.status().is_success()) })
+            .await?;
         Ok(Self { _server: server, _scratch: scratch, url, token })
     }
 }

@@ -32,9 +32,9 @@ pub enum PodState {
     Failed,
     /// Its containers have exited with code 1, and are about to be restarted.
     Crashed,
-    /// They have been restarted twice, and wait for the next time.
+    /// Its containers have been restarted twice, and wait for the next time.
     CrashLoop,
-    /// They have been restarted twice, and are running for the moment.
+    /// Its containers have been restarted twice, and are running for the moment.
     Restarted,
     /// Like `CrashLoop`, for its init containers.
     InitCrashLoop,
@@ -120,8 +120,9 @@ async fn follow(pods: &Api<Pod>, rule: Rule) {
             continue;
         };
         let namespace = pod.namespace().unwrap_or_default();
-        // They go first, so that whoever has seen the status finds them. A kubelet may lose some too.
-        for event in events.into_iter().filter_map(|it| serde_json::from_value(it).ok()) {
+        // Events go first, so that whoever has seen the status finds them. A kubelet may lose some
+        // too.
+        for event in events.into_iter().filter_map(|event| serde_json::from_value(event).ok()) {
             let api = Api::<Event>::namespaced(client.clone(), &namespace);
             drop(api.create(&Default::default(), &event).await);
         }

@@ -28,27 +28,27 @@ impl Program {
     /// program must be in that folder or on the `PATH`.
     pub async fn locate(self) -> Result<PathBuf, Error> {
         let assets =
-            env::var_os("KUBEBUILDER_ASSETS").filter(|it| !it.is_empty()).map(PathBuf::from);
+            env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()).map(PathBuf::from);
         if assets.is_none() && cfg!(all(target_os = "linux", target_arch = "x86_64")) {
             return Ok(self.package().fetch(&cache()?).await?.join("bin").join(self.name()));
         }
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = assets.iter().cloned().chain(env::split_paths(&path));
-        folders.map(|folder| folder.join(self.name())).find(|it| it.is_file()).ok_or_else(|| {
-            Error::Missing {
+        folders.map(|folder| folder.join(self.name())).find(|file| file.is_file()).ok_or_else(
+            || Error::Missing {
                 program: self.name(),
                 place: assets.map_or("the PATH".to_owned(), |assets| {
                     format!("KUBEBUILDER_ASSETS ({}) or the PATH", assets.display())
                 }),
                 advice: "install it, from conda-forge for example, or, on x86-64 Linux, unset \
                          KUBEBUILDER_ASSETS to have it fetched",
-            }
-        })
+            },
+        )
     }
 }
 
 pub(crate) fn cache() -> Result<PathBuf, Error> {
-    let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = xdg.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(base.ok_or("set HOME or XDG_CACHE_HOME").doing("find a cache folder")?.join("trimtab"))
 }
@@ -134,7 +134,7 @@ impl Package {
         for entry in tar::Archive::new(tar).entries()? {
             let mut entry = entry?;
             let path = entry.path()?.into_owned();
-            if self.paths.iter().any(|it| path.starts_with(it)) {
+            if self.paths.iter().any(|wanted| path.starts_with(wanted)) {
                 entry.unpack_in(to)?;
             }
         }

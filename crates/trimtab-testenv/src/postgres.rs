@@ -44,7 +44,9 @@ impl Postgres {
             unix::fs::chown(scratch.path(), user, user).doing("hand a folder to nobody")?;
             let cache = crate::packages::cache()?;
             // Root's cache is closed to others.
-            if let Some(prefix) = program.ancestors().nth(2).filter(|it| it.starts_with(&cache)) {
+            if let Some(prefix) =
+                program.ancestors().nth(2).filter(|prefix| prefix.starts_with(&cache))
+            {
                 mirror(prefix, &scratch.path().join("prefix")).doing("copy PostgreSQL")?;
                 program = scratch.path().join("prefix/bin/postgres");
             }
@@ -70,8 +72,9 @@ impl Postgres {
         // Shared memory of the other types outlives a killed server.
         command.args(["-c", "dynamic_shared_memory_type=mmap"]);
         let mut server = Process::spawn_as(user, &command, &log)?;
-        let is_ready =
-            || fs::read_to_string(&log).is_ok_and(|it| it.contains("ready to accept connections"));
+        let is_ready = || {
+            fs::read_to_string(&log).is_ok_and(|text| text.contains("ready to accept connections"))
+        };
         server.until(|| async { is_ready() }).await?;
         Ok(Self { _server: server, _scratch: scratch, port })
     }

@@ -211,7 +211,7 @@ pub(crate) async fn run(command: Command) -> Result<String, Error> {
     let output =
         tokio::process::Command::from(command).kill_on_drop(true).output().await.doing(&doing)?;
     let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     if output.status.success() { Ok(stdout) } else { Err(stderr + &stdout).doing(doing) }
 }
 

@@ -65,7 +65,8 @@ impl Proxy {
             let fate = rule(request.method().as_str(), &request.uri().to_string());
             handle(client.clone(), fate, request)
         });
-        let listener = axum::serve::ListenerExt::tap_io(listener, |it| drop(it.set_nodelay(true)));
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         let task = tokio::spawn(async move { drop(axum::serve(listener, routes).await) });
         Ok(Self { user: User { name: user.name.clone(), kubeconfig }, task })
     }

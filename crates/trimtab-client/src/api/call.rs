@@ -117,9 +117,9 @@ fn escape(text: &str) -> impl std::fmt::Display {
 /// takes U+0085, U+2028 and U+2029 for line breaks. In JSON they stand only inside strings, where
 /// both languages read the same escape.
 fn escape_for_yaml(json: String) -> String {
-    let is_special = |it| {
+    let is_special = |character| {
         matches!(
-            it,
+            character,
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
     };
@@ -174,7 +174,7 @@ impl Call {
     /// Makes the request as `user`, if there is one. That takes the right to impersonate them.
     pub fn as_user(mut self, user: Option<&str>) -> Self {
         self.headers.extend(
-            user.map(|it| (HeaderName::from_static("impersonate-user"), it.to_owned().into())),
+            user.map(|user| (HeaderName::from_static("impersonate-user"), user.to_owned().into())),
         );
         self
     }
@@ -182,7 +182,7 @@ impl Call {
     /// Gives the user of [`as_user`](Self::as_user) these groups.
     pub fn in_groups(mut self, groups: &[String]) -> Self {
         let header =
-            |it: &String| (HeaderName::from_static("impersonate-group"), it.clone().into());
+            |group: &String| (HeaderName::from_static("impersonate-group"), group.clone().into());
         self.headers.extend(groups.iter().map(header));
         self
     }
@@ -226,7 +226,9 @@ impl Call {
         loop {
             let uri = format!("{}{}", self.path, self.query);
             let request = (self.headers.iter())
-                .fold(http::Request::builder(), |it, (name, value)| it.header(name, &**value))
+                .fold(http::Request::builder(), |request, (name, value)| {
+                    request.header(name, &**value)
+                })
                 .method(&self.method)
                 .uri(uri)
                 .body(Body::from(self.body.clone()))
@@ -239,8 +241,9 @@ impl Call {
             if code == 429 && throttled < 8 {
                 throttled += 1;
                 let asked = response.headers().get(header::RETRY_AFTER);
-                let asked =
-                    asked.and_then(|it| it.to_str().ok()?.parse().ok()).map(Duration::from_secs);
+                let asked = asked
+                    .and_then(|value| value.to_str().ok()?.parse().ok())
+                    .map(Duration::from_secs);
                 tokio::time::sleep(asked.unwrap_or_else(|| THROTTLED.after(throttled))).await;
                 continue;
             }
@@ -281,7 +284,7 @@ impl Reply {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// When it was sent, by the server's clock.
+    /// When the answer was sent, by the server's clock.
     pub(crate) fn date(&self) -> Option<jiff::Timestamp> {
         jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(self.date.as_ref()?).ok()
     }

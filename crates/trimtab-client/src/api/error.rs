@@ -57,7 +57,7 @@ impl Error {
 
 /// The outer layers say only "client error", and the innermost says what happened.
 pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error).to_string()
 }
 
 pub(super) fn undecodable<T>() -> Error {

@@ -53,3 +53,15 @@ impl Drop for HealthCheck {
         self.pass();
     }
 }
+
+/// Which of a watch's failures make its process not ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failures {
+    /// All of them.
+    All,
+    /// Those in which the server gives no answer. A refusal concerns only the watch's owner.
+    Unanswered,
+    /// All but that the resource is not served, as before its CRD is installed.
+    AllButUnserved,
+}

@@ -20,9 +20,9 @@ pub use self::{
     call::{Call, Collection, Reply},
     connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only},
     error::Error,
-    health::{Health, HealthCheck},
+    health::{Failures, Health, HealthCheck},
     object::{Head, RawObject},
     patch::{MetadataPatch, ensure_namespace, write_status},
     query::Query,
-    watch::{Event, Failures},
+    watch::Event,
 };

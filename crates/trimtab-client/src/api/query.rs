@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use futures::Stream;
 use kube::Client;
 use serde::Deserialize;
 use trimtab_object::ResourceVersion;
 
-use super::{
-    Call, Collection, Error, Event, Failures, Health, RawObject, call::METADATA_LIST, watch,
-};
+use super::{Call, Collection, Error, Failures, Health, RawObject, call::METADATA_LIST};
 
 const PAGE: &str = "500";
 
@@ -92,7 +89,7 @@ impl Query {
 
     fn call(&self) -> Call {
         let list = self.collection.list().as_user(self.user.as_deref());
-        self.selectors.iter().fold(list, |call, (name, it)| call.param(name, it))
+        self.selectors.iter().fold(list, |call, (name, selector)| call.param(name, selector))
     }
 
     pub(super) fn resource(&self) -> &str {
@@ -136,20 +133,5 @@ impl Query {
             }
             call = first.clone().param("continue", &metadata.r#continue);
         }
-    }
-
-    /// Follows the objects. The stream never ends, and backs off by itself.
-    pub fn watch(self, client: Client) -> impl Stream<Item = Event> + Send + 'static {
-        self.watch_from(client, None)
-    }
-
-    /// Like [`watch`](Self::watch). Given the version of a [`list`](Self::list), it goes on from
-    /// there, and its first event may be a change.
-    pub fn watch_from(
-        self,
-        client: Client,
-        listed: Option<ResourceVersion>,
-    ) -> impl Stream<Item = Event> + Send + 'static {
-        watch::events(self, client, listed)
     }
 }

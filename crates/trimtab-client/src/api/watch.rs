@@ -18,7 +18,7 @@ use trimtab_object::{
     backoff::{Backoff, jitter},
 };
 
-use super::{Error, HealthCheck, Query, RawObject};
+use super::{Error, Failures, HealthCheck, Query, RawObject};
 
 const LENGTH: Duration = Duration::from_secs(40);
 /// After a dead watch, so that the next one soon shows whether it works.
@@ -44,19 +44,24 @@ pub enum Event {
     Failed(Error),
 }
 
-/// Which of a watch's failures make its process not ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Failures {
-    /// All of them.
-    All,
-    /// Those in which the server gives no answer. A refusal concerns only the watch's owner.
-    Unanswered,
-    /// All but that the resource is not served, as before its CRD is installed.
-    AllButUnserved,
+impl Query {
+    /// Follows the objects. The stream never ends, and backs off by itself.
+    pub fn watch(self, client: Client) -> impl Stream<Item = Event> + Send + 'static {
+        self.watch_from(client, None)
+    }
+
+    /// Like [`watch`](Self::watch). Given the version of a [`list`](Self::list), it goes on from
+    /// there, and its first event may be a change.
+    pub fn watch_from(
+        self,
+        client: Client,
+        listed: Option<ResourceVersion>,
+    ) -> impl Stream<Item = Event> + Send + 'static {
+        events(self, client, listed)
+    }
 }
 
-pub(super) fn events(
+fn events(
     query: Query,
     client: Client,
     listed: Option<ResourceVersion>,
@@ -125,7 +130,7 @@ impl Watcher {
             Err(error) => error,
         };
         // 410 says only that the version is too old to go on from.
-        let error = Some(error).filter(|it| it.code() != Some(410));
+        let error = Some(error).filter(|error| error.code() != Some(410));
         if let Some(error) = &error {
             self.report(error);
         }
@@ -133,7 +138,7 @@ impl Watcher {
         (error.map(Event::Failed), State::Unlisted)
     }
 
-    /// The first try is repeated at once.
+    /// Waits before the next try. After the first failure there is no wait.
     async fn back_off(&mut self) {
         if self.failures > 0 {
             sleep(RETRY.after(self.failures)).await;
@@ -213,7 +218,7 @@ struct Lines {
     /// Where the next line begins.
     start: usize,
     opened: Instant,
-    /// When the server was asked to end it.
+    /// When the server was asked to end the watch.
     end: Instant,
 }
 

@@ -134,7 +134,9 @@ impl FromStr for BindAddress {
             Some(port) => port.parse().ok().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()),
             None => text.to_socket_addrs().ok().and_then(|mut found| found.next()),
         };
-        address.map(|it| Self(Some(it))).ok_or("use HOST:PORT, :PORT, or 0 to turn the server off")
+        address
+            .map(|address| Self(Some(address)))
+            .ok_or("use HOST:PORT, :PORT, or 0 to turn the server off")
     }
 }
 

@@ -69,7 +69,7 @@ impl Watched {
         resource
     }
 
-    /// The only one in which it is watched.
+    /// The one namespace in which the resource is watched, if `--watch-namespace` applies.
     #[doc(hidden)]
     pub fn namespace<'a>(&self, cx: &'a Context) -> Option<&'a str> {
         cx.namespace.as_deref().filter(|_| matches!(self, Self::Namespaced(_)))

@@ -89,7 +89,7 @@ impl Manager {
 
     /// A service account in `namespace`, named like the program, with the roles that its controllers need.
     pub fn rbac(&self, namespace: &str) -> Vec<Value> {
-        let rules = self.controllers.iter().flat_map(|it| it.rules()).collect();
+        let rules = self.controllers.iter().flat_map(|controller| controller.rules()).collect();
         rbac::objects(
             self.program,
             namespace,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
+/// A rule that allows `verbs` on one resource.
 pub fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
         api_groups: Some(vec![group.to_owned()]),
@@ -19,7 +20,7 @@ pub fn rule_for<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
     rule(&K::group(&()), &K::plural(&()), verbs)
 }
 
-/// Each is named `program`. The account is in `namespace`.
+/// A service account in `namespace`, with its roles and their bindings. Each is named `program`.
 pub(super) fn objects(
     program: &str,
     namespace: &str,

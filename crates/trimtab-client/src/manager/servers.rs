@@ -79,6 +79,10 @@ pub(super) fn metrics(mut registry: Registry, health: Health) -> Router {
 
 /// Makes `text` safe as the value of a metric's label. The encoder escapes nothing.
 pub fn label(text: &str) -> String {
-    let is_safe = |it: char| it.is_ascii_alphanumeric() || "-_./:".contains(it);
-    text.chars().take(253).map(|it| if is_safe(it) { it } else { '_' }).collect()
+    let is_safe =
+        |character: char| character.is_ascii_alphanumeric() || "-_./:".contains(character);
+    text.chars()
+        .take(253)
+        .map(|character| if is_safe(character) { character } else { '_' })
+        .collect()
 }

@@ -23,7 +23,7 @@ impl Shutdown {
         self.running.read().await
     }
 
-    /// Ends once it has been requested, and the steps that had started have ended.
+    /// Returns once a shutdown has been requested, and the steps that had started have ended.
     pub(super) async fn due(&self) {
         self.requested.cancelled().await;
         if tokio::time::timeout(PATIENCE, self.running.write()).await.is_err() {

@@ -78,8 +78,8 @@ pub async fn contained(
         held = namespace_contents(lister, key.name()).await?;
     } else if kinds::may_have_resources(live) {
         let version = schema::readable_version(live).ok_or("it serves no version")?.text("name");
-        let visit = |kind: &GroupKind, it: &Value| {
-            held.extend(Contained::new(Contains::Instances, kind, it))
+        let visit = |kind: &GroupKind, resource: &Value| {
+            held.extend(Contained::new(Contains::Instances, kind, resource))
         };
         for_each_resource(lister, live, version, Detail::Metadata, visit).await?;
     }
@@ -107,7 +107,7 @@ async fn namespace_contents(
         let listed = for_each_served(lister, &list, Detail::Metadata, visit).await;
         listed.map(|()| held).map_err(|error| cannot_list(&list, &error))
     };
-    let kinds = Vec::from_iter(catalog.kinds().filter(|it| it.namespaced).cloned());
+    let kinds = Vec::from_iter(catalog.kinds().filter(|served| served.namespaced).cloned());
     stream::iter(kinds).map(list).buffer_unordered(LISTS_AT_ONCE).try_concat().await
 }
 
@@ -148,7 +148,9 @@ pub async fn impact(
     }
     let mut misfits = Vec::new();
     for narrowing in &narrowings {
-        let visit = |kind: &GroupKind, it: &Value| misfits.extend(Misfit::new(kind, it, narrowing));
+        let visit = |kind: &GroupKind, resource: &Value| {
+            misfits.extend(Misfit::new(kind, resource, narrowing))
+        };
         for_each_resource(lister, live, narrowing.version, Detail::Whole, visit).await?;
     }
     misfits.sort_by(|a, b| a.key.cmp(&b.key));

@@ -11,9 +11,10 @@ use trimtab_object::catalog::Catalog;
 
 use crate::api::{Call, Error};
 
+/// Reads the cluster's catalog of kinds, and caches it.
 pub struct Discovery {
     client: Client,
-    /// With the time at which it was asked for.
+    /// The cached catalog, with the time at which it was asked for.
     latest: Mutex<Option<(Arc<Catalog>, Instant)>>,
 }
 
@@ -43,7 +44,7 @@ impl Discovery {
             Call::get(path).accept(ACCEPT_AGGREGATED_DISCOVERY_V2).send(&self.client).await?;
         // A server that answers in the old form would otherwise seem to serve no kind at all.
         Some(reply.json::<APIGroupDiscoveryList>()?)
-            .filter(|it| !it.items.is_empty())
+            .filter(|list| !list.items.is_empty())
             .ok_or(Error::Undecodable("aggregated discovery document"))
     }
 }

@@ -19,8 +19,8 @@ const FORBIDDEN: [&str; 5] =
 pub fn is_absent(error: &Error, key: &Key) -> bool {
     let details =
         error.status().filter(|_| error.is_not_found()).and_then(|status| status.details.as_ref());
-    details.is_some_and(|it| {
-        it.name == key.name() && (it.kind != "namespaces" || key.namespace().is_none())
+    details.is_some_and(|details| {
+        details.name == key.name() && (details.kind != "namespaces" || key.namespace().is_none())
     })
 }
 
@@ -29,6 +29,7 @@ fn is_denial(message: &str) -> bool {
     message.contains("denied the request") || message.contains("denied request")
 }
 
+/// The class of a failed write, with a message for it. `api_version` is the manifest's.
 pub fn classify(error: &Error, api_version: &str) -> Fault {
     let mut message = error.to_string();
     let details = error.status().and_then(|status| status.details.as_ref());
@@ -48,7 +49,7 @@ pub fn classify(error: &Error, api_version: &str) -> Fault {
         Some(422) => FaultKind::Invalid,
         Some(403) if FORBIDDEN.iter().any(|sign| message.contains(sign)) => FaultKind::Refused,
         Some(404) => {
-            if details.is_none_or(|it| it.name.is_empty()) {
+            if details.is_none_or(|details| details.name.is_empty()) {
                 message = format!("the cluster does not serve this kind in {api_version}");
             }
             FaultKind::Missing
@@ -59,7 +60,7 @@ pub fn classify(error: &Error, api_version: &str) -> Fault {
 }
 
 pub(super) fn causes(error: &Error) -> &[StatusCause] {
-    error.status().and_then(|status| status.details.as_ref()).map_or(&[], |it| &it.causes)
+    error.status().and_then(|status| status.details.as_ref()).map_or(&[], |details| &details.causes)
 }
 
 /// Whether validation named the fields at fault, as it does for those that cannot change.
@@ -68,7 +69,7 @@ pub(super) fn names_fields(error: &Error) -> bool {
     error.code() == Some(422)
         && !is_denial(&error.to_string())
         && !causes.is_empty()
-        && causes.iter().all(|it| !it.field.is_empty())
+        && causes.iter().all(|cause| !cause.field.is_empty())
 }
 
 /// The fields that validation named, and why, without the values. Those can fill pages.

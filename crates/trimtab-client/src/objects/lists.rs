@@ -19,6 +19,7 @@ fn query(related: &Related, user: Option<&str>) -> Query {
     related.labels.iter().fold(query.as_user(user), Query::labels)
 }
 
+/// Lists the objects whole, as `user` if there is one.
 pub async fn list_related(
     client: &Client,
     related: &Related,
@@ -28,7 +29,7 @@ pub async fn list_related(
     objects.iter().map(RawObject::decode).collect()
 }
 
-/// Holds only one page in memory.
+/// Calls `visit` with each listed object, and holds only one page in memory.
 pub async fn for_each(
     client: &Client,
     list: &Related,
@@ -89,14 +90,15 @@ impl Memo {
             let autoscalers = autoscalers.map_err(|error| {
                 format!("cannot tell whether an autoscaler has scaled it: {error}")
             })?;
-            if autoscalers.iter().any(|it| kinds::scales(it, key)) {
+            if autoscalers.iter().any(|autoscaler| kinds::scales(autoscaler, key)) {
                 verdict.yield_to_autoscaler();
             }
         }
         Ok(())
     }
 
-    /// Returns whether that has settled the object's readiness. If not, no watch will.
+    /// Lists the related objects, and updates `verdict` by them. Returns whether that has settled
+    /// the object's readiness. If not, no watch will.
     pub async fn inquire(
         &mut self,
         client: &Client,

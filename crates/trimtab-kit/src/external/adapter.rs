@@ -35,7 +35,7 @@ pub struct Adapter<E> {
 }
 
 /// All that a step needs.
-struct Site<E: External> {
+struct StepContext<E: External> {
     external: Arc<E>,
     secrets: Secrets,
     connection: E::Connection,
@@ -49,8 +49,13 @@ impl<E: External> Adapter<E> {
         Self { external: Arc::new(external), secrets: Arc::default() }
     }
 
-    fn site(&self, resource: &E::Resource, connection: &E::Connection, cx: &Context) -> Site<E> {
-        Site {
+    fn step_context(
+        &self,
+        resource: &E::Resource,
+        connection: &E::Connection,
+        cx: &Context,
+    ) -> StepContext<E> {
+        StepContext {
             external: Arc::clone(&self.external),
             secrets: Arc::clone(&self.secrets),
             connection: connection.clone(),
@@ -62,12 +67,15 @@ impl<E: External> Adapter<E> {
 
 /// Looks again the sooner, the less time has passed since `start`.
 fn poll(cx: &Context, start: Option<Timestamp>) {
-    let passed =
-        start.map(|it| Duration::try_from(Timestamp::now().duration_since(it)).unwrap_or_default());
-    cx.look_again_in(passed.map_or(LONGEST_POLL, |it| (it / 2).clamp(SHORTEST_POLL, LONGEST_POLL)));
+    let passed = start.map(|start| {
+        Duration::try_from(Timestamp::now().duration_since(start)).unwrap_or_default()
+    });
+    cx.look_again_in(
+        passed.map_or(LONGEST_POLL, |passed| (passed / 2).clamp(SHORTEST_POLL, LONGEST_POLL)),
+    );
 }
 
-/// Stores what has happened, and insists: nothing else remembers it.
+/// Stores a create's result in annotations, and retries for minutes: nothing else remembers it.
 async fn record(cx: &Context, annotations: &[(&str, Option<&str>)]) -> Result<(), Unwritten> {
     for failures in 1..TRIES {
         match cx.annotate(Basis::Fact, annotations).await {
@@ -85,7 +93,7 @@ fn last_created(name: &str) -> String {
     format!("{} {name}", Timestamp::now())
 }
 
-impl<E: External> Site<E> {
+impl<E: External> StepContext<E> {
     async fn observe(&self, name: Option<&str>) -> Result<Observation, BoxError> {
         let Some(name) = name else { return Ok(Observation::Missing) };
         self.external.observe(&self.connection, &self.resource, name).await
@@ -95,13 +103,13 @@ impl<E: External> Site<E> {
     async fn find(&self) -> Result<Option<(String, Observation)>, BoxError> {
         let (cx, noun) = (&self.cx, E::NOUN);
         let last = cx.annotation(LAST_CREATED);
-        let last = last.as_deref().and_then(|it| it.split_once(' '));
+        let last = last.as_deref().and_then(|mark| mark.split_once(' '));
         let marks = Marks {
             name: cx.annotation(EXTERNAL_NAME),
             pending: cx.annotation(CREATE_PENDING),
             last_created: last.and_then(|(time, name)| Some((time.parse().ok()?, name.to_owned()))),
         };
-        // An answer may be as old as its question.
+        // Take the time before asking: the answer may show the state at the time of the question.
         let (asked, pending) = (Timestamp::now(), marks.pending.clone());
         let named = self.observe(marks.name.as_deref()).await?;
         let displaced =
@@ -136,7 +144,8 @@ impl<E: External> Site<E> {
 
     async fn create(self) -> Result<(), BoxError> {
         let cx = &self.cx;
-        // This is locked to the resource as it was planned, so a stale view creates nothing.
+        // This write fails if the resource has changed since it was planned, so a stale view
+        // creates nothing.
         let now = time(Timestamp::now()).0.to_string();
         cx.annotate(Basis::Intent, &[(CREATE_PENDING, Some(&now))]).await?;
         let Created { name, secret } =
@@ -149,9 +158,9 @@ impl<E: External> Site<E> {
                 Err(CreateError::Unknown(error)) => return Err(error),
             };
         tracing::info!(resource = %cx.name(), "created the {} {name:?}", E::NOUN);
-        let secret_name = secret.as_ref().map(|it| it.name.to_string());
+        let secret_name = secret.as_ref().map(|secret| secret.name.to_string());
         self.secrets.lock().remove(cx.name());
-        self.secrets.lock().extend(secret.map(|it| (cx.name().clone(), it)));
+        self.secrets.lock().extend(secret.map(|secret| (cx.name().clone(), secret)));
         let marks = [
             (EXTERNAL_NAME, Some(&*name)),
             (LAST_CREATED, Some(&*last_created(&name))),
@@ -161,7 +170,7 @@ impl<E: External> Site<E> {
         record(cx, &marks)
             .await
             .map_err(|error| format!("it was created as {name:?}, but {error}"))?;
-        // If this fails, it is a step of the next plan, which reports that.
+        // If storing fails, it becomes a step of the next plan, which reports the failure.
         drop(self.store_secret().await);
         Ok(())
     }
@@ -206,9 +215,9 @@ impl<E: External> Reconciler for Adapter<E> {
         connection: &E::Connection,
         cx: &Context,
     ) -> Result<Plan, BoxError> {
-        let site = self.site(resource, connection, cx);
-        let Some((name, observation)) = site.find().await? else {
-            return Ok(Plan::from_iter([Op::create(E::NOUN, site.create())]));
+        let step_context = self.step_context(resource, connection, cx);
+        let Some((name, observation)) = step_context.find().await? else {
+            return Ok(Plan::from_iter([Op::create(E::NOUN, step_context.create())]));
         };
         let target = format!("{} {name:?}", E::NOUN);
         let mut plan = Plan::from_iter(match observation {
@@ -225,14 +234,20 @@ impl<E: External> Reconciler for Adapter<E> {
                 ))
             }
             Observation::Outdated => Some(Op::update(target, async move {
-                site.external.update(&site.connection, &site.resource, &name).await
+                step_context
+                    .external
+                    .update(&step_context.connection, &step_context.resource, &name)
+                    .await
             })),
         });
         if let Some(secret) = cx.annotation(SECRET_PENDING) {
-            let site = self.site(resource, connection, cx);
+            let step_context = self.step_context(resource, connection, cx);
             plan.push(
-                Op::create(format!("Secret {secret}"), async move { site.store_secret().await })
-                    .best_effort(),
+                Op::create(
+                    format!("Secret {secret}"),
+                    async move { step_context.store_secret().await },
+                )
+                .best_effort(),
             );
         }
         Ok(plan)
@@ -246,8 +261,10 @@ impl<E: External> Reconciler for Adapter<E> {
     ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
         Some(async {
             cx.confirm_removal();
-            let site = self.site(resource, connection, cx);
-            let Some((name, observation)) = site.find().await? else { return Ok(Plan::new()) };
+            let step_context = self.step_context(resource, connection, cx);
+            let Some((name, observation)) = step_context.find().await? else {
+                return Ok(Plan::new());
+            };
             poll(cx, cx.deleted_at());
             let target = format!("{} {name:?}", E::NOUN);
             Ok(Plan::from_iter([match observation {
@@ -258,7 +275,10 @@ impl<E: External> Reconciler for Adapter<E> {
                 ),
                 Observation::Deleting => waiting(Action::Delete, target, "it to go"),
                 Observation::Current | Observation::Outdated => Op::delete(target, async move {
-                    site.external.delete(&site.connection, &site.resource, &name).await
+                    step_context
+                        .external
+                        .delete(&step_context.connection, &step_context.resource, &name)
+                        .await
                 }),
             }]))
         })

@@ -29,13 +29,13 @@ use crate::{Context, Name};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Observation {
-    /// It does not exist.
+    /// The thing does not exist.
     Missing,
-    /// It differs from the spec.
+    /// The thing differs from the spec.
     Outdated,
-    /// It is as the spec has it.
+    /// The thing is as the spec has it.
     Current,
-    /// It is being removed. It is waited for, and not deleted again.
+    /// The thing is being removed. It is waited for, and not deleted again.
     Deleting,
 }
 

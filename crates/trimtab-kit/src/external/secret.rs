@@ -24,7 +24,8 @@ impl Unstored {
         self.data.values().for_each(|value| cx.hide(value.expose_secret()));
     }
 
-    /// It replaces the Secret of an earlier thing of this resource, and no other.
+    /// Writes the Secret. An existing Secret is replaced only if it was stored for this same
+    /// resource.
     pub(super) async fn store(&self, cx: &Context) -> Result<(), BoxError> {
         let resource = cx.reference();
         let namespace = self.name.namespace.as_deref().or(resource.namespace.as_deref());

@@ -6,19 +6,19 @@ use super::{Name, index::Index};
 
 /// How one resource stands to the keys that it wants.
 struct Claimant {
-    /// Its `status.owned`.
+    /// The resource's `status.owned`.
     recorded: BTreeSet<String>,
-    /// Whether it records what it wants, at the latest once a pause is over.
+    /// Whether the resource records the keys that it wants, at the latest once a pause is over.
     records: bool,
 }
 
 /// What becomes of a key that one resource lets go of.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Succession {
+pub(super) enum Handover {
     Prune,
-    /// Another resource has recorded it, and will prune it in its turn.
+    /// Another resource has recorded the key, and will prune it in its turn.
     Passed,
-    /// This resource wants it, and has not recorded it yet.
+    /// The named resource wants the key, and has not recorded it yet.
     Awaits(Name),
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Claims {
     wanted: Index<String>,
     claimants: HashMap<Name, Claimant>,
     /// Resources that claimed a key while it was being pruned, and must establish it again.
-    pub(super) robbed: Vec<Name>,
+    pub(super) to_reestablish: Vec<Name>,
 }
 
 impl Claims {
@@ -45,19 +45,19 @@ impl Claims {
         self.claimants.remove(name);
     }
 
-    pub(super) fn succession(&self, key: &String, from: &Name) -> Succession {
+    pub(super) fn handover(&self, key: &String, from: &Name) -> Handover {
         let others = || {
             let names = self.wanted.get(key).filter(|name| *name != from);
             names.filter_map(|name| self.claimants.get_key_value(name))
         };
         if others().any(|(_, other)| other.recorded.contains(key)) {
-            return Succession::Passed;
+            return Handover::Passed;
         }
         let next = others().filter(|(_, other)| other.records).map(|(name, _)| name).min();
-        next.cloned().map_or(Succession::Prune, Succession::Awaits)
+        next.cloned().map_or(Handover::Prune, Handover::Awaits)
     }
 
     pub(super) fn pruned(&mut self, key: &String) {
-        self.robbed.extend(self.wanted.get(key).cloned());
+        self.to_reestablish.extend(self.wanted.get(key).cloned());
     }
 }

@@ -33,11 +33,12 @@ pub(super) struct Inner {
     pub(super) wishes: Mutex<Wishes>,
 }
 
+/// What the reconciler has asked for during one reconcile.
 #[derive(Default)]
 pub(super) struct Wishes {
     pub(super) status: Map<String, Value>,
     pub(super) again_in: Option<Duration>,
-    /// This holds even after a failure.
+    /// Like `again_in`, but this holds even after a failure.
     pub(super) at_latest_in: Option<Duration>,
     pub(super) events: Vec<Event>,
     /// Whether a deletion ends only once `revoke` returns no step.
@@ -104,7 +105,7 @@ impl Context {
     /// Reconciles the resource again after `delay` at the latest, unless this reconcile fails.
     pub fn look_again_in(&self, delay: Duration) {
         let again_in = &mut self.0.wishes.lock().again_in;
-        *again_in = Some(again_in.map_or(delay, |it| it.min(delay)));
+        *again_in = Some(again_in.map_or(delay, |earlier| earlier.min(delay)));
     }
 
     /// Publishes an event about the resource, when the reconcile ends, even if it fails.
@@ -149,7 +150,7 @@ impl Context {
         self.0.record.outline().permit().is_ok_and(super::permit::Permit::never_removes)
     }
 
-    /// As this reconcile has last seen or written it.
+    /// An annotation of the resource, as this reconcile has last seen or written it.
     pub(crate) fn annotation(&self, key: &str) -> Option<String> {
         self.0.record.state.lock().outline.annotation(key).map(str::to_owned)
     }

@@ -83,7 +83,7 @@ impl Metrics {
         let planned = if was_planned {
             Some(Timestamp::now())
         } else {
-            status.last_planned_time.as_ref().map(|it| it.0)
+            status.last_planned_time.as_ref().map(|time| time.0)
         };
         let values = [
             Some(is(Ready::TYPE).into()),

@@ -192,7 +192,9 @@ impl<R: Reconciler> Controller for Operator<R> {
 
     fn rules(&self) -> Vec<PolicyRule> {
         let ApiResource { group, plural, .. } = self.watched.resource();
-        let read = |it: &ApiResource| rule(&it.group, &it.plural, &["get", "list", "watch"]);
+        let read = |resource: &ApiResource| {
+            rule(&resource.group, &resource.plural, &["get", "list", "watch"])
+        };
         let mut rules = vec![
             rule(group, plural, &["get", "list", "watch", "patch"]),
             rule(group, &format!("{plural}/status"), &["patch"]),
@@ -202,8 +204,8 @@ impl<R: Reconciler> Controller for Operator<R> {
         rules.extend(
             self.owned.first().map(|_| rule(group, &format!("{plural}/finalizers"), &["update"])),
         );
-        rules.extend(self.owned.iter().flat_map(|it| children::rights(it.resource())));
-        rules.extend(self.relations.iter().map(|it| read(it.watched.resource())));
+        rules.extend(self.owned.iter().flat_map(|owned| children::rights(owned.resource())));
+        rules.extend(self.relations.iter().map(|relation| read(relation.watched.resource())));
         rules.extend_from_slice(&self.rules);
         rules
     }

@@ -13,7 +13,7 @@ use crate::controls::{DELETION_POLICY, DeletionPolicy, MANAGEMENT_POLICY, PAUSED
 pub(super) struct Permit {
     mode: Mode,
     policy: Policy,
-    deletion: DeletionPolicy,
+    pub(super) deletion: DeletionPolicy,
     pub(super) is_paused: bool,
     pub(super) pause_ends: Option<Timestamp>,
 }
@@ -71,7 +71,8 @@ impl Permit {
         self.deletion != DeletionPolicy::Delete
     }
 
-    /// Whether the resource says that what it makes outlives it. Observing is taken to be passing.
+    /// Whether the resource says that what it makes outlives it. Observing does not say that, since
+    /// it is taken to be temporary.
     pub(super) fn never_removes(self) -> bool {
         self.orphans() || self.policy == Policy::ObserveCreateUpdate
     }

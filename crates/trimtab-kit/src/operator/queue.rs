@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Name, record::Signature};
 use crate::api::{RawObject, ResourceVersion};
 
-struct Entry {
+struct QueuedResource {
     object: RawObject,
     /// Nothing older than this is news.
     floor: ResourceVersion,
@@ -20,9 +20,9 @@ struct Entry {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    entries: HashMap<Name, Entry>,
+    entries: HashMap<Name, QueuedResource>,
     due: BTreeSet<(Instant, Name)>,
-    /// With whether it was triggered meanwhile.
+    /// The resources that are being reconciled, each with whether it was triggered meanwhile.
     running: HashMap<Name, bool>,
 }
 
@@ -53,8 +53,9 @@ impl Queue {
             return None;
         }
         let is_news = old.is_none_or(|old| old.signature != signature);
-        let (due, retries) = old.map_or((None, 0), |it| (it.due, it.retries));
-        self.entries.insert(name.clone(), Entry { object, floor, signature, due, retries });
+        let (due, retries) = old.map_or((None, 0), |old| (old.due, old.retries));
+        self.entries
+            .insert(name.clone(), QueuedResource { object, floor, signature, due, retries });
         if is_news && !self.running.contains_key(&name) {
             self.entries.entry(name.clone()).and_modify(|entry| entry.retries = 0);
             self.schedule(&name, now);
@@ -91,7 +92,7 @@ impl Queue {
         }
     }
 
-    /// The resource that has been due for longest.
+    /// Starts the reconcile of the resource that has been due for longest.
     pub(super) fn start(&mut self, now: Instant) -> Option<RawObject> {
         self.next_due().filter(|due| *due <= now)?;
         let (_, name) = self.due.pop_first()?;
@@ -126,6 +127,6 @@ impl Queue {
     pub(super) fn has(&self, object: &RawObject) -> bool {
         self.entries
             .get(&Name::of(object))
-            .is_some_and(|it| it.object.head().uid == object.head().uid)
+            .is_some_and(|known| known.object.head().uid == object.head().uid)
     }
 }

@@ -86,9 +86,10 @@ impl Outline {
 
     pub(super) fn signature(&self) -> Signature {
         let mut hasher = DefaultHasher::new();
-        let it = &self.metadata;
+        let metadata = &self.metadata;
         let controls = CONTROLS.map(|key| self.annotation(key));
-        (&it.uid, it.generation, it.deletion_timestamp.is_some(), controls).hash(&mut hasher);
+        (&metadata.uid, metadata.generation, metadata.deletion_timestamp.is_some(), controls)
+            .hash(&mut hasher);
         Signature(hasher.finish())
     }
 }
@@ -105,9 +106,9 @@ pub(crate) enum Unwritten {
 /// Whether a write still makes sense after the spec or the controls have changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Basis {
-    /// It follows from them, and does not.
+    /// The write follows from the spec and the controls, so it is dropped if they have changed.
     Intent,
-    /// It records what has happened, and does.
+    /// The write records what has happened, so it is made all the same.
     Fact,
 }
 
@@ -147,9 +148,9 @@ impl Record {
         basis: Basis,
         edit: impl Fn(MetadataPatch<'_>) -> MetadataPatch<'_>,
     ) -> Result<(), Unwritten> {
-        let call = |it: &Outline| {
-            let patch = edit(MetadataPatch::new(&it.metadata)).json()?;
-            Some(self.collection.merge(it.metadata.name.as_deref()?, &patch))
+        let call = |outline: &Outline| {
+            let patch = edit(MetadataPatch::new(&outline.metadata)).json()?;
+            Some(self.collection.merge(outline.metadata.name.as_deref()?, &patch))
         };
         self.write(basis, call).await
     }
@@ -186,7 +187,7 @@ impl Record {
             let get = self.collection.get(old.metadata.name.as_deref().unwrap_or_default());
             let (reply, is_written) = match call.send(&self.client).await {
                 Err(error) if error.is_conflict() => (get.send_opt(&self.client).await?, false),
-                // If it is there, its CRD has no status subresource.
+                // If the resource is there, the 404 means that its CRD has no status subresource.
                 Err(error) if error.is_not_found() => match get.send_opt(&self.client).await? {
                     Some(_) => return Err(error.into()),
                     None => (None, false),

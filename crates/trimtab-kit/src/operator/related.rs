@@ -39,7 +39,8 @@ impl Relation {
         mapping: impl Fn(&K) -> Vec<Name> + Send + Sync + 'static,
     ) -> Self {
         let mapping = move |object: &RawObject| {
-            let names = catch_unwind(AssertUnwindSafe(|| object.decode().map(|it| mapping(&it))));
+            let names =
+                catch_unwind(AssertUnwindSafe(|| object.decode().map(|decoded| mapping(&decoded))));
             names.ok().and_then(Result::ok).unwrap_or_default()
         };
         Self { watched, direction, mapping: Arc::new(mapping) }
@@ -77,7 +78,8 @@ impl Links {
         }
     }
 
-    /// Returns the resources to reconcile: those that the object concerns, and those that it did.
+    /// Returns the resources to reconcile: those that the object concerns now, and those that it
+    /// concerned before.
     pub(super) fn take(&mut self, event: Event) -> Vec<Name> {
         match event {
             Event::Changed(object) => [self.unlink(&object), self.link(&object)].concat(),
@@ -85,7 +87,7 @@ impl Links {
             // Any event before this may have been missed.
             Event::Listed(objects, _) => {
                 let mut names =
-                    Vec::from_iter(self.named_by_objects.drain().flat_map(|(_, it)| it));
+                    Vec::from_iter(self.named_by_objects.drain().flat_map(|(_, names)| names));
                 names.extend(self.named_by_resources.resources().cloned());
                 names.extend(objects.iter().flat_map(|object| self.link(object)));
                 names

@@ -65,7 +65,7 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
     let mut of_children = pin!(shared.children.watch(&cx));
     let relations = operator.relations.iter().enumerate();
     let mut of_related = futures::stream::select_all(
-        relations.map(|(at, it)| it.watch(&cx).map(move |event| (at, event))),
+        relations.map(|(at, relation)| relation.watch(&cx).map(move |event| (at, event))),
     );
     let mut scheduler = Scheduler {
         shared,
@@ -150,7 +150,7 @@ impl<R: Reconciler> Scheduler<R> {
             Event::Listed(objects, _) => {
                 let listed: HashSet<_> = objects.iter().map(Name::of).collect();
                 let gone: Vec<_> =
-                    self.queue.names().filter(|it| !listed.contains(it)).cloned().collect();
+                    self.queue.names().filter(|name| !listed.contains(name)).cloned().collect();
                 for name in &gone {
                     self.remove(name);
                 }
@@ -186,7 +186,8 @@ impl<R: Reconciler> Scheduler<R> {
             let keys = || Some(self.shared.reconciler.keys(&object.decode().ok()?));
             let keys = match outline.metadata.deletion_timestamp {
                 Some(_) => Vec::new(),
-                // If what it wants cannot be told, it may want all that it has.
+                // If the keys that the resource wants cannot be told, assume that it wants all that
+                // it has.
                 None => catch_unwind(AssertUnwindSafe(keys))
                     .ok()
                     .flatten()
@@ -235,8 +236,8 @@ impl<R: Reconciler> Scheduler<R> {
         if !self.queue.finish(name, state.outline.signature(), next, now) {
             self.remove(name);
         }
-        let robbed = std::mem::take(&mut self.shared.claims.lock().robbed);
-        self.trigger(&robbed);
+        let to_reestablish = std::mem::take(&mut self.shared.claims.lock().to_reestablish);
+        self.trigger(&to_reestablish);
     }
 }
 

@@ -153,7 +153,7 @@ pub(super) struct Success {
 }
 
 impl Status {
-    /// `clean` takes the secrets out of a text.
+    /// The status after a reconcile. `clean` takes the secrets out of a text.
     pub(super) fn after(
         &self,
         outcome: &Result<Success, Failure>,
@@ -202,10 +202,10 @@ impl Status {
             _ => "every step that may run has run",
         };
         match obstacle {
-            Some(it) => conditions::set(
+            Some(obstacle) => conditions::set(
                 &mut new.conditions,
-                it.reason,
-                &clean(&it.message),
+                obstacle.reason,
+                &clean(&obstacle.message),
                 generation,
                 now,
             ),
@@ -217,7 +217,7 @@ impl Status {
                 new.pending = some(&steps.lines);
                 new.plan_hash = Some(steps.hash.clone());
                 new.pending_count = Some(steps.lines.len().try_into().unwrap_or(i32::MAX));
-                let why = steps.held.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+                let why = steps.held.as_ref().map(|held| format!(": {held}")).unwrap_or_default();
                 match steps.lines.len() {
                     0 => (Converged::Converged, "nothing is pending".to_owned()),
                     1 => (Converged::Pending, format!("1 step is pending{why}")),
@@ -226,7 +226,8 @@ impl Status {
             }
         };
         conditions::set(&mut new.conditions, converged, &clean(&message), generation, now);
-        let is_recent = |it: &Time| *has_children || now.duration_since(it.0) < PLANNED_TIME_STEP;
+        let is_recent =
+            |planned: &Time| *has_children || now.duration_since(planned.0) < PLANNED_TIME_STEP;
         if new != *self || !self.last_planned_time.as_ref().is_some_and(is_recent) {
             new.last_planned_time = Some(time(now));
         }

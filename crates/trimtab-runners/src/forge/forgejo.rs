@@ -45,14 +45,15 @@ pub(super) async fn survey(forge: &Forge, labels: &[&str]) -> Result<Survey, Err
                 runner.id,
                 Registration {
                     id: runner.id,
-                    // It says only that the runner has reported in the last 10 s.
+                    // `active` says only that the runner has reported in the last 10 s.
                     is_busy: runner.status == "active",
                     name: runner.name,
                     ..Registration::default()
                 },
             )
         };
-        let total = headers.get("x-total-count").and_then(|it| it.to_str().ok()?.parse().ok());
+        let total =
+            headers.get("x-total-count").and_then(|value| value.to_str().ok()?.parse().ok());
         Ok((runners.into_iter().flatten().map(registration).collect(), total))
     };
     let registrations = page_through(BTreeMap::new(), page).await?;

@@ -70,9 +70,9 @@ pub(super) async fn survey(forge: &Forge) -> Result<Survey, Error> {
     let running = list::<JobFields>(forge, "jobs?status=in_progress").await?;
     let runners = list::<RunnerFields>(forge, "runners?").await?;
     let (started, busy): (HashSet<_>, HashSet<_>) =
-        running.iter().map(|it| (it.id, it.fields.runner_id)).unzip();
+        running.iter().map(|job| (job.id, job.fields.runner_id)).unzip();
 
-    let jobs = queued.into_iter().filter(|it| !started.contains(&it.id));
+    let jobs = queued.into_iter().filter(|job| !started.contains(&job.id));
     let jobs = jobs.map(|Listed { id, fields }| Job {
         id,
         labels: fields.labels.unwrap_or_default(),
@@ -80,7 +80,7 @@ pub(super) async fn survey(forge: &Forge) -> Result<Survey, Error> {
     });
     let runners = runners.into_iter().map(|Listed { id, fields }| Registration {
         id,
-        // Its own `busy` field is false just after it takes a job.
+        // Gitea's own `busy` field is false just after the runner takes a job.
         is_busy: busy.contains(&id),
         is_fenced: fields.labels.iter().flatten().any(|label| label.name == FENCE),
         name: fields.name,

@@ -83,8 +83,10 @@ pub(super) async fn send<T: DeserializeOwned>(
         // A POST that failed may have registered a runner. Gitea also answers 500 to a bad credential.
         let may_repeat = status == StatusCode::TOO_MANY_REQUESTS
             || status.is_server_error() && request.method() != Method::POST;
-        let asked =
-            reply.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let asked = reply
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let delay = asked.map_or_else(|| RETRY.after(tries), Duration::from_secs);
         if !may_repeat || tries == TRIES || delay > LONGEST_RETRY_AFTER {
             return Err(Error::Refused { status, request: name });

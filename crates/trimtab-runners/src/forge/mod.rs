@@ -24,7 +24,7 @@ const PAGES: usize = 2000;
 pub(crate) struct Job {
     pub(crate) id: u64,
     pub(crate) labels: Vec<String>,
-    /// What binds a runner to it, where the forge can do that.
+    /// What binds a runner to the job, where the forge can do that.
     pub(crate) handle: Option<String>,
 }
 
@@ -33,9 +33,9 @@ pub(crate) struct Registration {
     pub(crate) id: u64,
     pub(crate) name: String,
     pub(crate) is_busy: bool,
-    /// Whether the forge's list has missed it, so that nothing is known of it.
+    /// Whether the forge's list has missed the runner, so that nothing is known of it.
     pub(crate) is_unlisted: bool,
-    /// Whether it has been made to match no job.
+    /// Whether the runner has been made to match no job.
     pub(crate) is_fenced: bool,
 }
 
@@ -101,7 +101,8 @@ impl Forge {
         self.touch(Method::GET, id).await
     }
 
-    /// The forge deletes a busy runner without complaint, which strands its job.
+    /// Deletes a runner's registration. The forge deletes even a busy runner's, which strands its
+    /// job.
     pub(crate) async fn deregister(&self, id: u64) -> Result<(), Error> {
         self.touch(Method::DELETE, id).await.map(drop)
     }

@@ -16,7 +16,7 @@ const PROVEN_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(super) struct Waiting {
     pub(super) first_seen: Timestamp,
-    /// How many runners have come and gone without taking it.
+    /// How many runners have come and gone without taking the job.
     misses: u32,
     pub(super) not_before: Timestamp,
     is_measured: bool,
@@ -46,17 +46,23 @@ impl Memory {
         let fenced = inventory.runners.values().filter_map(|runner| {
             runner.registration.as_ref().filter(|registration| registration.is_fenced)
         });
-        self.fenced =
-            fenced.map(|it| (it.id, self.fenced.get(&it.id).copied().unwrap_or(now))).collect();
+        self.fenced = fenced
+            .map(|registration| {
+                (registration.id, self.fenced.get(&registration.id).copied().unwrap_or(now))
+            })
+            .collect();
 
         // A runner from before the failures says nothing of whether new ones can start.
-        let last_failure = self.history.destroyed.iter().flatten().next().map(|it| it.time.0);
+        let last_failure =
+            self.history.destroyed.iter().flatten().next().map(|destroyed| destroyed.time.0);
         let is_proven = inventory.runners.values().any(|runner| {
             let pod = runner.pod.as_ref().filter(|pod| Some(pod.created) >= last_failure);
             pod.and_then(|pod| pod.running_since())
                 .is_some_and(|since| runner.is_busy() || after(since, PROVEN_AFTER) <= now)
         });
-        self.history.backoff.take_if(|it| is_proven || it.generation != pool.generation());
+        self.history
+            .backoff
+            .take_if(|backoff| is_proven || backoff.generation != pool.generation());
     }
 
     pub(crate) fn removed(&mut self, removal: &Removal, generation: i64, now: Timestamp) {
@@ -67,8 +73,11 @@ impl Memory {
             }
             Blame::Nobody => {}
             Blame::Pool => {
-                let failures =
-                    self.history.backoff.as_ref().map_or(1, |it| it.failures.saturating_add(1));
+                let failures = self
+                    .history
+                    .backoff
+                    .as_ref()
+                    .map_or(1, |backoff| backoff.failures.saturating_add(1));
                 let message =
                     format!("{name}: {}", message.as_deref().unwrap_or("it did not start"));
                 self.history.backoff = Some(PoolBackoff {

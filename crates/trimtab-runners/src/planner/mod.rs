@@ -51,7 +51,7 @@ impl Runner {
     }
 
     fn is_busy(&self) -> bool {
-        self.registration.as_ref().is_some_and(|it| it.is_busy)
+        self.registration.as_ref().is_some_and(|registration| registration.is_busy)
     }
 }
 
@@ -247,7 +247,7 @@ impl<'a> Planner<'a> {
     /// Retires the idle runners that are not needed. Returns the free ones that stay.
     fn scale_down(&mut self, mut free: Vec<Free<'a>>, jobs: &[&Job]) -> Vec<Free<'a>> {
         let spec = &self.pool.spec;
-        let busy = self.inventory.runners.values().filter(|it| it.is_busy()).count();
+        let busy = self.inventory.runners.values().filter(|runner| runner.is_busy()).count();
         let wanted = (jobs.len() + usize::from(spec.min_idle))
             .min(usize::from(spec.max_runners).saturating_sub(busy));
         let template = crate::pod::template_hash(self.pool);
@@ -257,7 +257,8 @@ impl<'a> Planner<'a> {
         for (name, runner, pod) in free {
             let is_spare = pod.handle.is_none() && spares < spec.min_idle;
             let is_retired = self.idle_until(pod).is_some_and(|timeout| {
-                // A change to the spec takes effect at once. Otherwise the next job may want it.
+                // A change to the spec takes effect at once. Otherwise the next job may want the
+                // runner.
                 let is_surplus = kept.len() >= wanted && pod.generation != self.pool.generation();
                 self.is_draining()
                     || pod.template != template
@@ -283,7 +284,7 @@ impl<'a> Planner<'a> {
 
     fn scale_up(&mut self, free: &[Free<'_>], jobs: &[&Job]) {
         let spec = &self.pool.spec;
-        let pods = self.inventory.runners.values().filter_map(|it| it.pod.as_ref());
+        let pods = self.inventory.runners.values().filter_map(|runner| runner.pod.as_ref());
         let mut room = usize::from(spec.max_runners).saturating_sub(pods.clone().count());
         if let Some(backoff) = &self.memory.history.backoff {
             // One runner at a time finds out whether the fault is gone.
@@ -302,7 +303,7 @@ impl<'a> Planner<'a> {
             )
         };
         let covered = free.iter().filter(|(.., pod)| pod.handle.is_none()).count()
-            + self.out.tasks.iter().filter(|it| is_unsettled(it)).count();
+            + self.out.tasks.iter().filter(|task| is_unsettled(task)).count();
         if !self.is_draining() {
             self.out.tasks.extend(demand.skip(covered).take(room).map(Task::Start));
         }
@@ -311,7 +312,8 @@ impl<'a> Planner<'a> {
     /// Why finished Pods take the room of new ones, if they do.
     fn forbidden_removals(&self) -> Option<String> {
         let policy: Policy = self.pool.annotations().get(MANAGEMENT_POLICY)?.parse().ok()?;
-        let is_left = |task: &&Task| matches!(task, Task::Remove(it) if it.runner.pod.is_some());
+        let is_left =
+            |task: &&Task| matches!(task, Task::Remove(removal) if removal.runner.pod.is_some());
         let left = self.out.tasks.iter().filter(is_left).count();
         (left > 0 && !policy.allows(Action::Delete)).then(|| {
             format!(
@@ -325,16 +327,14 @@ impl<'a> Planner<'a> {
     fn count(&mut self) {
         let runners = self.inventory.runners.values();
         let number = |count: usize| count.try_into().ok();
-        let live =
-            runners.filter_map(|it| Some((it.registration.as_ref()?.is_busy, it.pod.as_ref()?)));
+        let live = runners.filter_map(|runner| {
+            Some((runner.registration.as_ref()?.is_busy, runner.pod.as_ref()?))
+        });
         let starting =
             live.clone().filter(|(is_busy, pod)| !is_busy && pod.phase == Phase::Starting);
-        let backoff = self
-            .memory
-            .history
-            .backoff
-            .as_ref()
-            .map(|it| format!("runners are failing, so they start slowly. {}", it.message));
+        let backoff = self.memory.history.backoff.as_ref().map(|backoff| {
+            format!("runners are failing, so they start slowly. {}", backoff.message)
+        });
         self.out.counts = Counts {
             waiting_jobs: number(self.inventory.jobs.len()),
             starting: number(starting.clone().count()),

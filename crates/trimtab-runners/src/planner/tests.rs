@@ -147,7 +147,7 @@ fn the_parts_of_a_broken_runner_are_removed() {
     rig.add(Phase::Starting, None).registration = None;
     rig.add(RUNNING, None).registration = None;
     rig.run(1, RUNNING);
-    let reasons = rig.memory.history.destroyed.iter().flatten().map(|it| it.reason);
+    let reasons = rig.memory.history.destroyed.iter().flatten().map(|destroyed| destroyed.reason);
     assert_eq!(
         Vec::from_iter(reasons),
         [Reason::JobFinished, Reason::NoRegistration, Reason::NoPod]

@@ -67,9 +67,10 @@ impl Pod {
     pub(crate) fn read(pod: &core::Pod) -> Self {
         let status = pod.status.clone().unwrap_or_default();
         let annotation = |key| pod.annotations().get(key);
-        let created = pod.creation_timestamp().map(|it| it.0).unwrap_or_default();
-        let runner = status.container_statuses.iter().flatten().find(|it| it.name == "runner");
-        let state = runner.and_then(|it| it.state.clone()).unwrap_or_default();
+        let created = pod.creation_timestamp().map(|time| time.0).unwrap_or_default();
+        let runner =
+            status.container_statuses.iter().flatten().find(|container| container.name == "runner");
+        let state = runner.and_then(|container| container.state.clone()).unwrap_or_default();
         let is_protected = annotation(BUSY).is_some();
         // A Pod that has ended before its runner did has failed in another container, or been evicted.
         let has_crashed = state.terminated.as_ref().is_none_or(is_crash);
@@ -94,7 +95,7 @@ impl Pod {
             template: annotation(TEMPLATE).cloned().unwrap_or_default(),
             is_protected,
             has_crashed,
-            problem: problem(&status, !is_protected),
+            problem: problem(&status, if is_protected { Log::Withheld } else { Log::Quoted }),
         }
     }
 
@@ -111,26 +112,36 @@ fn is_crash(end: &core::ContainerStateTerminated) -> bool {
 }
 
 /// The last line of a log, without anything that may be a token.
-fn last_words(log: &str) -> Option<String> {
+fn last_log_line(log: &str) -> Option<String> {
     let line =
         log.lines().map(str::trim).rfind(|line| !line.is_empty())?.replace(char::is_control, " ");
-    let tokens =
-        line.split(|it: char| !it.is_ascii_hexdigit()).filter(|it| it.len() >= SHORTEST_TOKEN);
+    let tokens = line
+        .split(|character: char| !character.is_ascii_hexdigit())
+        .filter(|word| word.len() >= SHORTEST_TOKEN);
     Some(shorten(&tokens.fold(line.clone(), |line, token| line.replace(token, "***")), 256))
 }
 
-/// Only a runner that has had no job is quoted: a job's secrets may be in the log of another.
-fn problem(status: &core::PodStatus, may_quote: bool) -> Option<String> {
+/// Whether a Pod's log may be quoted in a status.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Log {
+    Quoted,
+    /// The runner has had a job, whose secrets may be in the log.
+    Withheld,
+}
+
+/// Why a Pod does not run.
+fn problem(status: &core::PodStatus, log: Log) -> Option<String> {
+    let may_quote = log == Log::Quoted;
     let explain = |reason: &Option<String>, message: &Option<String>| {
         shorten(&Vec::from_iter(reason.iter().chain(message).cloned()).join(": "), 256)
     };
     let mut containers =
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let container = containers.find_map(|it| match it.state.as_ref()? {
+    let container = containers.find_map(|container| match container.state.as_ref()? {
         core::ContainerState { terminated: Some(end), .. } if end.exit_code != 0 => {
-            let reason = end.reason.clone().filter(|it| it != "Error");
-            let log = end.message.as_deref().filter(|_| may_quote).and_then(last_words);
-            let exit = format!("{} exited with code {}", it.name, end.exit_code);
+            let reason = end.reason.clone().filter(|reason| reason != "Error");
+            let log = end.message.as_deref().filter(|_| may_quote).and_then(last_log_line);
+            let exit = format!("{} exited with code {}", container.name, end.exit_code);
             Some(reason.into_iter().chain(log).fold(exit, |all, more| format!("{all}: {more}")))
         }
         core::ContainerState { waiting: Some(wait), .. }
@@ -139,7 +150,7 @@ fn problem(status: &core::PodStatus, may_quote: bool) -> Option<String> {
                 None | Some("ContainerCreating" | "PodInitializing")
             ) =>
         {
-            Some(format!("{}: {}", it.name, explain(&wait.reason, &wait.message)))
+            Some(format!("{}: {}", container.name, explain(&wait.reason, &wait.message)))
         }
         _ => None,
     });
@@ -147,9 +158,11 @@ fn problem(status: &core::PodStatus, may_quote: bool) -> Option<String> {
         .conditions
         .iter()
         .flatten()
-        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let evicted = || status.reason.as_ref().map(|_| explain(&status.reason, &status.message));
-    container.or_else(|| unscheduled.map(|it| explain(&it.reason, &it.message))).or_else(evicted)
+    container
+        .or_else(|| unscheduled.map(|condition| explain(&condition.reason, &condition.message)))
+        .or_else(evicted)
 }
 
 /// The patch that asks node autoscalers to leave a Pod alone.

@@ -40,7 +40,7 @@ pub(super) fn grace_seconds(pool: &RunnerPool) -> i64 {
         .spec
         .pod_template
         .as_ref()
-        .and_then(|it| it["spec"]["terminationGracePeriodSeconds"].as_i64());
+        .and_then(|template| template["spec"]["terminationGracePeriodSeconds"].as_i64());
     let of_runner = || {
         pool.spec.runner_config.as_ref()?["runner"]["shutdown_timeout"]
             .as_str()?
@@ -48,7 +48,7 @@ pub(super) fn grace_seconds(pool: &RunnerPool) -> i64 {
             .ok()
     };
     of_pod.unwrap_or_else(|| {
-        of_runner().map_or(JOB_SECONDS, |it| it.as_secs()).saturating_add(REPORT_SECONDS)
+        of_runner().map_or(JOB_SECONDS, |timeout| timeout.as_secs()).saturating_add(REPORT_SECONDS)
     })
 }
 

@@ -79,8 +79,13 @@ fn unprivileged(name: &str, image: &str, command: Value) -> Value {
 
 /// The template's entry for a container, or null.
 fn in_template<'a>(pool: &'a RunnerPool, list: &str, name: &str) -> &'a Value {
-    let containers = pool.spec.pod_template.as_ref().and_then(|it| it["spec"][list].as_array());
-    containers.into_iter().flatten().find(|it| it["name"] == name).unwrap_or(&Value::Null)
+    let containers =
+        pool.spec.pod_template.as_ref().and_then(|template| template["spec"][list].as_array());
+    containers
+        .into_iter()
+        .flatten()
+        .find(|container| container["name"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 /// Whether the runner's program is copied into an image that is made for jobs. An image that the

@@ -15,8 +15,10 @@ fn spec(pool: &RunnerPool) -> Value {
 
 fn images(pool: &RunnerPool) -> Vec<String> {
     let spec = spec(pool);
-    let all = ["initContainers", "containers"].into_iter().filter_map(|it| spec[it].as_array());
-    all.flatten().map(|it| it["image"].as_str().unwrap().replace("docker.io/", "")).collect()
+    let all = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array());
+    all.flatten()
+        .map(|container| container["image"].as_str().unwrap().replace("docker.io/", ""))
+        .collect()
 }
 
 #[test]
@@ -72,7 +74,7 @@ fn a_pools_configuration_goes_over_ours_and_job_containers_and_docker_still_get_
     assert!(options.ends_with(" --shm-size 1g"));
     let docker = &spec(&pool)["initContainers"][0];
     let mounts = Vec::from_iter(
-        docker["volumeMounts"].as_array().unwrap().iter().map(|it| &it["mountPath"]),
+        docker["volumeMounts"].as_array().unwrap().iter().map(|mount| &mount["mountPath"]),
     );
     assert_eq!(mounts[2..], ["/opt/trimtab", "/etc/forge-ca/ca.crt"]);
     assert_eq!(docker["env"][1]["value"], "/etc/ssl/certs:/etc/forge-ca");

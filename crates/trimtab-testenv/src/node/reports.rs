@@ -61,7 +61,7 @@ impl Reporter<'_> {
             ));
             let statuses = |list: &str| -> Value {
                 let containers = self.spec[list].as_array().into_iter().flatten();
-                containers.map(|it| self.container(it, list == "initContainers")).collect()
+                containers.map(|spec| self.container(spec, list == "initContainers")).collect()
             };
             status["containerStatuses"] = statuses("containers");
             status["initContainerStatuses"] = statuses("initContainers");
@@ -136,14 +136,14 @@ impl Reporter<'_> {
 
     fn missing_key(&self) -> String {
         let [key, name] = ["key", "name"]
-            .map(|it| self.text(&format!("/containers/0/env/0/valueFrom/secretKeyRef/{it}")));
+            .map(|field| self.text(&format!("/containers/0/env/0/valueFrom/secretKeyRef/{field}")));
         format!(
             "couldn't find key {key} in Secret {}/{name}",
             self.pod.namespace().unwrap_or_default()
         )
     }
 
-    /// The last is often the least telling, as on a real node.
+    /// The state's events. The last is often the least telling, as on a real node.
     fn events(&self) -> Vec<Value> {
         use PodState::*;
         let main = self.text("/containers/0/name");

@@ -26,7 +26,7 @@ pub(super) fn can_change(user: &AuthInfo) -> bool {
 }
 
 impl Credentials {
-    /// With the time at which to get them again, if there is one.
+    /// The user's credentials, and the time at which to get them again, if there is one.
     pub(super) async fn get(user: &AuthInfo) -> Result<(Self, Option<Instant>), String> {
         let Some(exec) = &user.exec else {
             return Ok((
@@ -52,7 +52,8 @@ impl Credentials {
     fn read(user: &AuthInfo) -> Result<Self, String> {
         let read = |path: Option<&String>| {
             let text = |path| {
-                std::fs::read_to_string(path).map_err(|it| format!("cannot read {path}: {it}"))
+                std::fs::read_to_string(path)
+                    .map_err(|error| format!("cannot read {path}: {error}"))
             };
             path.map(text).transpose()
         };
@@ -70,7 +71,7 @@ impl Credentials {
         })
     }
 
-    /// `user`, with these in place of its files and plug-in.
+    /// `user`, with these credentials in place of its files and plug-in.
     pub(super) fn given_to(&self, user: &AuthInfo) -> Result<AuthInfo, String> {
         let encode = |pem: &Option<Vec<u8>>| pem.as_ref().map(|pem| STANDARD.encode(pem));
         let user = user.clone();
@@ -84,7 +85,7 @@ impl Credentials {
             exec: None,
             ..user
         };
-        // kube would panic on it.
+        // kube would panic on a token that is no valid header value.
         let token = user.token.as_ref().map_or("", secrecy::ExposeSecret::expose_secret);
         http::HeaderValue::from_str(token)
             .map_err(|_| "the token has a line break or a control character")?;

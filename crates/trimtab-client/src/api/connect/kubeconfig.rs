@@ -18,21 +18,22 @@ use super::{ConnectError, Destination, proxy};
 
 pub(super) enum Found {
     Files(Box<Kubeconfig>),
-    /// No file exists, as this says.
+    /// No file exists. The text says where one was looked for.
     Nothing(String),
 }
 
-/// A parser's message goes on to quote the lines around the fault, which hold credentials.
+/// The first line of the error. A parser's message goes on to quote the lines around the fault,
+/// which hold credentials.
 pub(super) fn describe(error: &KubeconfigError) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 /// The file of `--kubeconfig`, which must exist, or else those of `KUBECONFIG` that do.
 pub(super) fn load(flag: Option<&Path>) -> Result<Found, ConnectError> {
-    let paths = match (flag, std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty())) {
+    let paths = match (flag, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
         (Some(path), _) => vec![path.to_owned()],
         (None, Some(list)) => std::env::split_paths(&list).collect(),
-        (None, None) => Vec::from_iter(std::env::home_dir().map(|it| it.join(".kube/config"))),
+        (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
     };
     match merge(&paths)? {
         Found::Nothing(why) if flag.is_some() => Err(ConnectError::unloadable(why)),
@@ -66,17 +67,17 @@ fn merge(paths: &[PathBuf]) -> Result<Found, ConnectError> {
 }
 
 fn repeated_name(file: &Kubeconfig) -> Option<String> {
-    let clusters = file.clusters.iter().map(|it| ("cluster", &it.name));
-    let contexts = file.contexts.iter().map(|it| ("context", &it.name));
-    let users = file.auth_infos.iter().map(|it| ("user", &it.name));
+    let clusters = file.clusters.iter().map(|cluster| ("cluster", &cluster.name));
+    let contexts = file.contexts.iter().map(|context| ("context", &context.name));
+    let users = file.auth_infos.iter().map(|user| ("user", &user.name));
     let mut seen = HashSet::new();
-    let (what, name) = clusters.chain(contexts).chain(users).find(|it| !seen.insert(*it))?;
+    let (what, name) = clusters.chain(contexts).chain(users).find(|named| !seen.insert(*named))?;
     Some(format!("the {what} {name:?}"))
 }
 
 /// To Go, an empty field is one that is not set.
 fn given(field: Option<String>) -> Option<String> {
-    field.filter(|it| !it.is_empty())
+    field.filter(|text| !text.is_empty())
 }
 
 /// kube has made each path relative to the file's folder, so an empty one now names that folder.
@@ -85,7 +86,7 @@ fn given_path(field: Option<String>) -> Option<String> {
 }
 
 fn given_secret(field: Option<SecretString>) -> Option<SecretString> {
-    field.filter(|it| !it.expose_secret().is_empty())
+    field.filter(|secret| !secret.expose_secret().is_empty())
 }
 
 pub(super) fn choose(file: Kubeconfig, flag: Option<&str>) -> Result<Destination, ConnectError> {
@@ -95,18 +96,19 @@ pub(super) fn choose(file: Kubeconfig, flag: Option<&str>) -> Result<Destination
         )
     })?;
     let refuse = |why: String| ConnectError::Kubeconfig(format!("the context {name} {why}"));
-    let context = file.contexts.into_iter().find(|it| it.name == name).and_then(|it| it.context);
+    let context =
+        file.contexts.into_iter().find(|named| named.name == name).and_then(|named| named.context);
     let context = context.ok_or_else(|| refuse("is not in the kubeconfig".to_owned()))?;
-    let cluster = file.clusters.into_iter().find(|it| it.name == context.cluster);
-    let cluster = cluster.and_then(|it| it.cluster).ok_or_else(|| {
+    let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster);
+    let cluster = cluster.and_then(|named| named.cluster).ok_or_else(|| {
         refuse(format!("names the cluster {:?}, which is not in the kubeconfig", context.cluster))
     })?;
     let (mut config, cluster) =
         reach(cluster).map_err(|why| refuse(format!("cannot be used: {why}")))?;
 
-    let user = file.auth_infos.into_iter().find(|it| Some(&it.name) == context.user.as_ref());
+    let user = file.auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
     config.auth_info =
-        identity(user.and_then(|it| it.auth_info).unwrap_or_default(), &config.cluster_url);
+        identity(user.and_then(|named| named.auth_info).unwrap_or_default(), &config.cluster_url);
     if let Some(plugin) = &mut config.auth_info.exec {
         plugin.cluster = plugin.provide_cluster_info.then_some(cluster);
     }
@@ -124,17 +126,18 @@ fn reach(cluster: Cluster) -> Result<(Config, ExecAuthCluster), String> {
         ..cluster
     };
     let loaded = ExecAuthCluster::try_from(&cluster).map_err(|error| describe(&error))?;
-    let server = cluster.server.and_then(|it| it.parse::<Uri>().ok());
+    let server = cluster.server.and_then(|url| url.parse::<Uri>().ok());
     // Given no scheme, kubectl would speak plain HTTP, and as nobody.
-    let server = server.filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+    let server = server.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     let mut config =
         Config::new(server.ok_or("its server must be a URL, such as https://HOST:6443")?);
     if let Some(pem) = &loaded.certificate_authority_data {
-        let certificates = CertificateDer::pem_slice_iter(pem).map(|it| Some(it.ok()?.to_vec()));
-        let certificates = certificates.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
+        let certificates =
+            CertificateDer::pem_slice_iter(pem).map(|certificate| Some(certificate.ok()?.to_vec()));
+        let certificates = certificates.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
         config.root_cert = Some(certificates.ok_or("its certificate-authority is not PEM")?);
     }
-    let proxy = cluster.proxy_url.map(|it| proxy::parse(&it, "its proxy-url"));
+    let proxy = cluster.proxy_url.map(|url| proxy::parse(&url, "its proxy-url"));
     config.proxy_url = proxy.transpose()?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.disable_compression = cluster.disable_compression == Some(true);
@@ -187,7 +190,8 @@ mod tests {
     /// `None` stands for a file that does not exist.
     fn outcome(files: &[Option<&str>]) -> String {
         let folder = tempfile::tempdir().unwrap();
-        let paths = Vec::from_iter((0..files.len()).map(|it| folder.path().join(it.to_string())));
+        let paths =
+            Vec::from_iter((0..files.len()).map(|index| folder.path().join(index.to_string())));
         for (path, text) in paths.iter().zip(files) {
             text.map(|text| std::fs::write(path, text)).transpose().unwrap();
         }

@@ -36,7 +36,7 @@ pub enum ConnectError {
     /// No usable kubeconfig was found, or it does not say which cluster to reach.
     #[error("{0}")]
     Kubeconfig(String),
-    /// Its settings do not work, or the user's credentials cannot be had.
+    /// The kubeconfig's settings do not work, or the user's credentials cannot be had.
     #[error("{}", root_cause(.0))]
     Client(kube::Error),
 }
@@ -135,7 +135,7 @@ pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
         let permits = Arc::clone(&permits);
         async move {
             let query = request.uri().query().unwrap_or_default();
-            let is_watch = query.split('&').any(|it| it == "watch=true");
+            let is_watch = query.split('&').any(|parameter| parameter == "watch=true");
             let _permit = if is_watch { None } else { Some(permits.acquire().await) };
             Ok(client.send(request).await?)
         }

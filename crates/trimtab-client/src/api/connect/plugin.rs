@@ -42,7 +42,13 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Issued, String> {
 
     let mut command = Command::new(program);
     command.args(plugin.args.iter().flatten());
-    command.envs(plugin.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value"))));
+    command.envs(
+        plugin
+            .env
+            .iter()
+            .flatten()
+            .filter_map(|variable| variable.get("name").zip(variable.get("value"))),
+    );
     command.env("KUBERNETES_EXEC_INFO", request.to_string());
     for name in plugin.drop_env.iter().flatten() {
         command.env_remove(name);
@@ -63,6 +69,6 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Issued, String> {
     }
     let issued = serde_saphyr::from_slice::<Reply>(&output.stdout).ok().map(|reply| reply.status);
     issued
-        .filter(|it| it.token.is_some() || it.client_certificate_data.is_some())
+        .filter(|issued| issued.token.is_some() || issued.client_certificate_data.is_some())
         .ok_or_else(|| failure("printed no ExecCredential with a token or a certificate"))
 }

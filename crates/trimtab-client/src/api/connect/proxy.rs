@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::ConnectError;
 
-/// `variable` reads the environment.
+/// The proxy that the environment sets for `server`, if any. `variable` reads the environment.
 pub(super) fn from_environment(
     server: &Uri,
     variable: impl Fn(&str) -> Option<String>,
@@ -16,7 +16,7 @@ pub(super) fn from_environment(
     let either_case = |name: &str| {
         [name, &name.to_lowercase()]
             .into_iter()
-            .find_map(|it| variable(it).filter(|it| !it.is_empty()))
+            .find_map(|spelling| variable(spelling).filter(|value| !value.is_empty()))
     };
     let (name, default_port) = if server.scheme_str() == Some("https") {
         ("HTTPS_PROXY", 443)
@@ -25,9 +25,10 @@ pub(super) fn from_environment(
     };
     let host = unbracketed(server.host().unwrap_or_default()).to_lowercase();
     let port = server.port_u16().unwrap_or(default_port).to_string();
-    let is_loopback = host == "localhost" || address(&host).is_some_and(|it| it.is_loopback());
+    let is_loopback = host == "localhost" || address(&host).is_some_and(|ip| ip.is_loopback());
     let exemptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
-    let is_direct = is_loopback || exemptions.split(',').any(|it| exempts(it.trim(), &host, &port));
+    let is_direct =
+        is_loopback || exemptions.split(',').any(|entry| exempts(entry.trim(), &host, &port));
     let Some(proxy) = either_case(name).filter(|_| !is_direct) else { return Ok(None) };
     let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
     parse(&url, name).map(Some).map_err(ConnectError::Kubeconfig)
@@ -36,7 +37,7 @@ pub(super) fn from_environment(
 /// An error names `setting`, and does not quote the URL, which may hold a password.
 pub(super) fn parse(url: &str, setting: &str) -> Result<Uri, String> {
     let is_known =
-        |it: &Uri| matches!(it.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
+        |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
     let url = url.parse().ok().filter(is_known);
     url.ok_or_else(|| {
         format!("{setting} must be a URL that starts with http://, https:// or socks5://")
@@ -48,13 +49,13 @@ fn unbracketed(host: &str) -> &str {
 }
 
 fn address(host: &str) -> Option<IpAddr> {
-    host.parse::<IpAddr>().ok().map(|it| it.to_canonical())
+    host.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
 }
 
 /// Whether one entry of `NO_PROXY` covers a server. One that makes no sense covers none.
 fn exempts(entry: &str, host: &str, port: &str) -> bool {
     if let Ok(network) = entry.parse::<IpNet>() {
-        return address(host).is_some_and(|it| network.contains(&it));
+        return address(host).is_some_and(|ip| network.contains(&ip));
     }
     let (name, only_port) = match entry.rsplit_once(':') {
         Some((name, port)) if name.starts_with('[') || !name.contains(':') => {
@@ -91,7 +92,7 @@ mod tests {
 
     fn route(server: &str, variables: &[(&str, &str)]) -> Option<String> {
         let variable =
-            |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+            |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
         let proxy = from_environment(&server.parse().unwrap(), variable).unwrap();
         proxy.as_ref().map(without_login)
     }

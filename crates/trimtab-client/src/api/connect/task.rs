@@ -18,7 +18,7 @@ where
     Reply: Future<Output = Result<Response<Body>, BoxError>> + Send + 'static,
 {
     let service = tower::service_fn(move |request| {
-        // It aborts its task when it is dropped.
+        // A `JoinSet` aborts its task when it is dropped.
         let mut task = JoinSet::from_iter([send(request)]);
         async move { task.join_next().await.ok_or("the request was not started")?? }
     });

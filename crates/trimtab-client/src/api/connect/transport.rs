@@ -50,7 +50,8 @@ struct Pool {
 struct Current {
     pool: Arc<Pool>,
     stale_at: Option<Instant>,
-    /// Until then a 401 is no reason to get credentials again: these were got because of one.
+    /// Until this time a 401 is no reason to renew the credentials, since they were just renewed
+    /// because of one.
     trusted_until: Instant,
 }
 
@@ -95,8 +96,10 @@ impl Transport {
     async fn send(&self, request: Request<Body>) -> Result<Response<Body>, String> {
         let can_change = credentials::can_change(&self.destination.config.auth_info);
         let (head, body) = request.into_parts();
-        let copy =
-            body.try_clone().filter(|_| can_change).map(|it| Request::from_parts(head.clone(), it));
+        let copy = body
+            .try_clone()
+            .filter(|_| can_change)
+            .map(|body| Request::from_parts(head.clone(), body));
         let pool = self.pool(None).await?;
         let mut reply = pool.send(Request::from_parts(head, body)).await?;
         // A 401 promises that nothing was done, so any request may be repeated.
@@ -109,7 +112,7 @@ impl Transport {
         Ok(if reply.status() == StatusCode::UNAUTHORIZED { self.unauthorized() } else { reply })
     }
 
-    /// The server's own answer is the one word.
+    /// A 401 that names the context. The server's own message is only "Unauthorized".
     fn unauthorized(&self) -> Response<Body> {
         let message = format!(
             "Unauthorized: the server does not accept the credentials of {}",
@@ -125,7 +128,7 @@ impl Transport {
     async fn pool(&self, refused: Option<&Arc<Pool>>) -> Result<Arc<Pool>, String> {
         let mut current = self.current.lock().await;
         let (config, now) = (&self.destination.config, Instant::now());
-        let is_refused = refused.is_some_and(|it| Arc::ptr_eq(it, &current.pool))
+        let is_refused = refused.is_some_and(|pool| Arc::ptr_eq(pool, &current.pool))
             && current.trusted_until <= now;
         if !is_refused && current.stale_at.is_none_or(|time| now < time) {
             return Ok(Arc::clone(&current.pool));
@@ -247,7 +250,7 @@ mod tests {
         assert!(tcp().oneshot(uri).await.unwrap().inner().nodelay().unwrap());
     }
 
-    /// Otherwise it could stop with the lock on the credentials.
+    /// A request that stopped with its caller could keep the lock on the credentials.
     #[tokio::test]
     async fn a_request_goes_on_when_its_caller_stops_polling_it() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -22,7 +22,7 @@ use trimtab_object::{
 };
 
 pub use self::update::Update;
-use super::faults;
+use super::{contents::Detail, faults};
 use crate::api::{Call, Collection, Error, Reply};
 
 /// What a write came to.
@@ -40,6 +40,7 @@ pub enum Effect {
     Failed(Fault),
 }
 
+/// All that the write of one object needs.
 pub struct Write<'a> {
     pub client: &'a Client,
     pub key: &'a Key,
@@ -59,12 +60,13 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// In the manifest's version, even if the catalog does not have that yet.
+    /// The object's collection in the manifest's version, even if the catalog does not have that
+    /// yet.
     pub fn collection(&self) -> Collection {
         Collection::new(&self.served.resource(self.manifest.version()), self.key.namespace())
     }
 
-    /// In a version that is served, for requests that send no content.
+    /// The object's collection in a version that is served, for requests that send no content.
     fn any_collection(&self) -> Collection {
         Collection::new(&self.served.nearest(self.manifest.version()), self.key.namespace())
     }
@@ -84,7 +86,7 @@ impl Write<'_> {
         Ok(crd
             .items("spec.versions")
             .iter()
-            .find(|it| it["name"] == version)
+            .find(|entry| entry["name"] == version)
             .cloned()
             .unwrap_or_default())
     }
@@ -108,7 +110,8 @@ impl Write<'_> {
         call.as_user(self.user).send(self.client).await
     }
 
-    async fn store(&mut self, call: Call, is_full: bool) -> Result<Effect, Error> {
+    async fn store(&mut self, call: Call, detail: Detail) -> Result<Effect, Error> {
+        let is_full = detail == Detail::Whole;
         let reply = self.send(if is_full { call } else { call.metadata_only() }).await?;
         self.notes.extend_from_slice(reply.warnings());
         Ok(Effect::Stored {
@@ -120,13 +123,15 @@ impl Write<'_> {
     }
 
     async fn apply(&mut self, object: &Value) -> Result<Effect, Error> {
-        let is_full = self.dry_run || self.wants_whole_reply;
+        let detail =
+            if self.dry_run || self.wants_whole_reply { Detail::Whole } else { Detail::Metadata };
         let apply = self.collection().apply(self.key.name(), self.field_manager, object);
         // An apply refuses unknown fields whatever this says. Without it the server parses the body a
         // second time, to look for the repeated keys that ours cannot have.
-        self.store(apply.param("fieldValidation", "Ignore"), is_full).await
+        self.store(apply.param("fieldValidation", "Ignore"), detail).await
     }
 
+    /// Creates the object. It fails if the object exists.
     pub async fn create(&mut self) -> Result<Effect, Error> {
         let mut object = self.wanted().await?;
         // No object has this version, so the apply creates one or fails. Unlike a POST it leaves
@@ -140,7 +145,7 @@ impl Write<'_> {
         let mut object = object.clone();
         map_at(&mut object, &["metadata"])
             .retain(|key, _| key != "uid" && key != "resourceVersion");
-        // The object that exists holds these, and will give them up.
+        // The existing object holds the allocated values, and will give them up.
         for pattern in self.manifest.rules.allocated {
             json::each_field(&mut object, pattern, &mut |map, key| drop(map.remove(key)));
         }
@@ -157,7 +162,7 @@ impl Write<'_> {
         self.validate_as_new(&wanted).await?;
         let mut propagation = Propagation::Background;
         if let Some(choose) = self.manifest.rules.replacing {
-            // If it has changed since the planner saw it, the delete fails.
+            // If the object has changed since the planner saw it, the delete fails.
             let get = self.collection().get(self.key.name()).as_user(self.user);
             propagation = choose(&get.send(self.client).await?.json()?, &wanted);
         }
@@ -175,15 +180,20 @@ impl Write<'_> {
         if self.dry_run {
             return Ok(Effect::Gone);
         }
-        Ok(match self.store(self.any_collection().delete(self.key.name(), &options), true).await {
-            Ok(Effect::Stored { object, .. })
-                if object.at("metadata.deletionTimestamp").is_null() =>
+        Ok(
+            match self
+                .store(self.any_collection().delete(self.key.name(), &options), Detail::Whole)
+                .await
             {
-                Effect::Gone
-            }
-            Err(error) if faults::is_absent(&error, self.key) => Effect::Gone,
-            lingering => lingering?,
-        })
+                Ok(Effect::Stored { object, .. })
+                    if object.at("metadata.deletionTimestamp").is_null() =>
+                {
+                    Effect::Gone
+                }
+                Err(error) if faults::is_absent(&error, self.key) => Effect::Gone,
+                lingering => lingering?,
+            },
+        )
     }
 
     /// Sends a merge patch.
@@ -191,7 +201,7 @@ impl Write<'_> {
         patch["metadata"]["uid"] = live.uid.as_str().into();
         patch["metadata"]["resourceVersion"] = live.version.as_str().into();
         let merge = self.any_collection().merge(self.key.name(), &patch);
-        self.store(merge.param("fieldManager", self.field_manager), false).await
+        self.store(merge.param("fieldManager", self.field_manager), Detail::Metadata).await
     }
 
     /// What it means that a write ended with `error`.

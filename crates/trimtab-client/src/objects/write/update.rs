@@ -25,13 +25,13 @@ use crate::{
 /// What an update does beyond applying the manifest.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Update {
-    /// It takes over the fields that Helm or kubectl installed.
+    /// Take over the fields that Helm or kubectl installed.
     pub adopts: bool,
-    /// It removes the fields that were added by hand.
+    /// Remove the fields that were added by hand.
     pub reverts_edits: bool,
-    /// It does not keep a size that has grown.
+    /// Do not keep a size that has grown.
     pub shrinks: bool,
-    /// It leaves a StatefulSet the Pods that it has, since their claims would go with them.
+    /// Leave a StatefulSet the Pods that it has, since their claims would go with them.
     pub keeps_scale: bool,
 }
 
@@ -46,6 +46,7 @@ struct Current {
 }
 
 impl Write<'_> {
+    /// Applies the manifest over the live object that `verdict` is about.
     pub async fn update(&mut self, verdict: &Verdict, update: Update) -> Result<Effect, Error> {
         let manifest = self.manifest;
         let mut object = self.wanted().await?;
@@ -93,7 +94,8 @@ impl Write<'_> {
                 Effect::Stored { object, is_full, notes, before: Some(current.object) }
             }
             Effect::Failed(mut fault) if fault.kind == FaultKind::Immutable => {
-                let propagation = manifest.rules.replacing.map(|it| it(&current.object, &object));
+                let propagation =
+                    manifest.rules.replacing.map(|choose| choose(&current.object, &object));
                 if propagation == Some(kinds::Propagation::Background) {
                     fault.message += ". A replacement stops all its Pods at once, since the new selector does not select them";
                 }
@@ -137,7 +139,9 @@ impl Write<'_> {
         managers.migrate(is_served, api_version);
         // Others may have set a shared object's other fields for reasons of their own.
         if update.adopts && !manifest.controls.shared {
-            let path = |it: &Pointer| FieldPath::of_names(it.segments().iter().map(String::as_str));
+            let path = |pointer: &Pointer| {
+                FieldPath::of_names(pointer.segments().iter().map(String::as_str))
+            };
             managers.succeed_installers(
                 manifest.rules,
                 api_version,
@@ -179,7 +183,7 @@ impl Write<'_> {
             let definition =
                 if manifest.rules.built_in { Value::Null } else { self.definition().await? };
             let path = definition.at("subresources.scale.specReplicasPath").as_str();
-            let path = path.map_or(kinds::REPLICAS, |it| it.trim_start_matches('.'));
+            let path = path.map_or(kinds::REPLICAS, |path| path.trim_start_matches('.'));
             let why = match object.at(path) {
                 wanted if wanted == live.at(path) => None,
                 // Dropping a field that only we own would reset it to 1.
@@ -192,7 +196,7 @@ impl Write<'_> {
                         list_related(self.client, &kinds::autoscalers(self.key), None).await?;
                     autoscalers
                         .iter()
-                        .any(|it| kinds::scales(it, self.key))
+                        .any(|autoscaler| kinds::scales(autoscaler, self.key))
                         .then_some("an autoscaler sets it")
                 }
             };
@@ -285,12 +289,14 @@ impl Write<'_> {
 
     /// The fields that cannot change, where the server has blamed all of `spec`.
     async fn narrow(&self, refusal: &Error, live: &Value, object: &Value) -> Vec<String> {
-        let is_vague = faults::causes(refusal).iter().all(|it| it.field == "spec");
+        let is_vague = faults::causes(refusal).iter().all(|cause| cause.field == "spec");
         let specs = [&live["spec"], &object["spec"]].into_iter().filter_map(Value::as_object);
         let names: BTreeSet<_> = specs.flat_map(|spec| spec.keys()).filter(|_| is_vague).collect();
         let mut fields = Vec::new();
-        for name in
-            names.into_iter().filter(|it| live["spec"][it] != object["spec"][it]).take(SUSPECTS)
+        for name in names
+            .into_iter()
+            .filter(|name| live["spec"][name] != object["spec"][name])
+            .take(SUSPECTS)
         {
             let mut trial = live.clone();
             trimtab_object::json::map_at(&mut trial, &["spec"])
@@ -328,9 +334,9 @@ impl Write<'_> {
             Ok(remade) => remade,
         };
         // An apply that drops a map's last field leaves a null, which no schema allows.
-        let causes = faults::causes(&refusal).iter().map(|it| &it.field);
+        let causes = faults::causes(&refusal).iter().map(|cause| &cause.field);
         let emptied: Vec<_> = causes
-            .filter(|it| *object.at(it) == json!({}) && !current.object.at(it).is_null())
+            .filter(|field| *object.at(field) == json!({}) && !current.object.at(field).is_null())
             .collect();
         if !emptied.is_empty() && self.dry_run {
             return Ok(Effect::Stored {

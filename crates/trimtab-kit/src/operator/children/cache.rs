@@ -7,16 +7,24 @@ use trimtab_object::key::{GroupKind, Key};
 use super::OWNER;
 use crate::api::{Error, Event, RawObject, ResourceVersion};
 
+/// The state of one kind's watch.
 enum Watch {
-    /// It has delivered every event up to this version.
+    /// The watch has delivered every event up to this version.
     Current(ResourceVersion),
     Failed(Error),
+}
+
+/// Whose resources must be reconciled after an event.
+pub(super) enum Affected {
+    Owners(Vec<String>),
+    /// A watch works again after a failure, so anything may have changed.
+    All,
 }
 
 #[derive(Default)]
 pub(super) struct Cache {
     watches: HashMap<GroupKind, Watch>,
-    /// By the value of their [`OWNER`] label.
+    /// The children, by the value of their [`OWNER`] label.
     by_owner: HashMap<String, BTreeMap<Key, RawObject>>,
     owners: HashMap<Key, String>,
 }
@@ -31,7 +39,8 @@ impl Cache {
         !matches!(self.watches.get(kind), None | Some(Watch::Failed(Error::Unreachable(_))))
     }
 
-    /// A kind that the cluster does not serve has no objects, and so no problem.
+    /// Why a watch has failed, if one has. A kind that the cluster does not serve has no objects,
+    /// and so no problem.
     pub(super) fn problem(&self) -> Option<String> {
         let failed = self.watches.iter().filter_map(|(kind, watch)| match watch {
             Watch::Failed(error) if !error.is_not_found() => {
@@ -50,17 +59,21 @@ impl Cache {
         Some(&self.by_owner.get(self.owners.get(key)?)?.get(key)?.head().resource_version)
     }
 
-    /// Returns its owner.
+    /// Removes a child, and returns its owner.
     pub(super) fn remove(&mut self, key: &Key) -> Option<String> {
         let owner = self.owners.remove(key)?;
-        if self.by_owner.get_mut(&owner).is_some_and(|it| it.remove(key).is_some() && it.is_empty())
+        if self
+            .by_owner
+            .get_mut(&owner)
+            .is_some_and(|children| children.remove(key).is_some() && children.is_empty())
         {
             self.by_owner.remove(&owner);
         }
         Some(owner)
     }
 
-    /// Returns the owners for whom it is news.
+    /// Stores a child, unless that version or a later one is known. Returns the owners for whom it
+    /// is news.
     fn put(&mut self, key: Key, object: RawObject) -> Vec<String> {
         let version = &object.head().resource_version;
         if self.version(&key).is_some_and(|known| known == version || version.is_before(known)) {
@@ -84,30 +97,30 @@ impl Cache {
         }
     }
 
-    /// Returns the owners for whom the event is news. `None` stands for all.
-    pub(super) fn take(&mut self, kind: &GroupKind, event: Event) -> Option<Vec<String>> {
+    /// Takes in a watch's event, and returns the owners for whom it is news.
+    pub(super) fn take(&mut self, kind: &GroupKind, event: Event) -> Affected {
         let mut advance = |watch| self.watches.insert(kind.clone(), watch);
         match event {
             Event::Changed(object) => {
                 advance(Watch::Current(object.head().resource_version.clone()));
-                Some(self.put(key_of(kind, &object), object))
+                Affected::Owners(self.put(key_of(kind, &object), object))
             }
             Event::Removed(object) => {
                 let (key, version) = (key_of(kind, &object), &object.head().resource_version);
                 advance(Watch::Current(version.clone()));
-                Some(self.remove_up_to(version, [key]))
+                Affected::Owners(self.remove_up_to(version, [key]))
             }
             Event::Listed(objects, version) => {
                 let has_failed =
                     matches!(advance(Watch::Current(version.clone())), Some(Watch::Failed(_)));
                 let listed = HashMap::<_, _>::from_iter(
-                    objects.into_iter().map(|it| (key_of(kind, &it), it)),
+                    objects.into_iter().map(|object| (key_of(kind, &object), object)),
                 );
                 let mut gone = self.keys(kind);
                 gone.retain(|key| !listed.contains_key(key));
                 let mut owners = self.remove_up_to(&version, gone);
                 owners.extend(listed.into_iter().flat_map(|(key, object)| self.put(key, object)));
-                Some(owners).filter(|_| !has_failed)
+                if has_failed { Affected::All } else { Affected::Owners(owners) }
             }
             // The next list may have lower versions, if etcd has been restored.
             Event::Failed(error) => {
@@ -115,7 +128,7 @@ impl Cache {
                 for key in self.keys(kind) {
                     self.remove(&key);
                 }
-                Some(Vec::new())
+                Affected::Owners(Vec::new())
             }
         }
     }
@@ -124,7 +137,8 @@ impl Cache {
         self.owners.keys().filter(|key| key.kind() == kind).cloned().collect()
     }
 
-    /// Spares an object that has been made again since `version`.
+    /// Removes these children and returns their owners. A child that has been made again since
+    /// `version` stays.
     fn remove_up_to(
         &mut self,
         version: &ResourceVersion,
@@ -177,7 +191,10 @@ mod tests {
                         continue;
                     }
                 };
-                triggered += cache.take(&kind, event).unwrap().len();
+                let Affected::Owners(owners) = cache.take(&kind, event) else {
+                    panic!("no watch has failed")
+                };
+                triggered += owners.len();
             }
             let version = cache.version(&key).map(ResourceVersion::as_str);
             assert_eq!((version, triggered), (left, triggers), "{history}");

@@ -51,7 +51,7 @@ impl Children {
         };
         let owner = self.owner(parent.name);
         let about = (child.key.clone(), live.object.count("metadata.generation"));
-        let mut search = match self.recall(&owner, |it| it.cause.take()).flatten() {
+        let mut search = match self.recall(&owner, |memory| memory.cause.take()).flatten() {
             Some(search) if search.about == about => search,
             Some(_) => Search::new(about, 0, None, now),
             // A restart forgets no cause, and so writes no status.

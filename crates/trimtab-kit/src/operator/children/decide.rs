@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 use trimtab_object::{
+    controls::DeletionPolicy,
     digest::Digest,
     key::Key,
     kinds::Health,
@@ -19,10 +20,10 @@ use super::OWNER;
 /// A child that is wanted, or one that is left over.
 pub(super) struct Subject {
     pub(super) key: Key,
-    /// Of one that is left over, it has only the kind and the name.
+    /// For a child that is left over, this has only the kind and the name.
     pub(super) manifest: Arc<Manifest>,
     pub(super) live: Option<Live>,
-    /// Whether it is never to be deleted.
+    /// Whether the child is never to be deleted.
     pub(super) stays: bool,
 }
 
@@ -77,7 +78,7 @@ impl Verb {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Change {
     pub(super) verb: Verb,
-    /// What it undoes, if it may be a repair.
+    /// What the change undoes, if it may be a repair.
     pub(super) repair: Option<Damage>,
     pub(super) hold: Option<Hold>,
 }
@@ -126,7 +127,7 @@ impl Subject {
         controls.replace && (!self.stays || self.manifest.runs_once && rules.ending.is_some())
     }
 
-    /// Of a child that is wanted. `owner` is the value of its [`OWNER`] label.
+    /// What a wanted child needs. `owner` is the value of its [`OWNER`] label.
     pub(super) fn assess(&self, owner: &str, writes: &Writes, now: Timestamp) -> Finding {
         let repair = |verb, damage| Change { verb, repair: Some(damage), hold: None };
         let manifest = &self.manifest;
@@ -163,7 +164,7 @@ impl Subject {
         };
         match manifest.controls.policy.allows(Action::Update) {
             true => slow_down(finding, manifest.digest, &writes.repairs, now),
-            // It is only observed.
+            // A child that is only observed never keeps the resource from being ready.
             false => Finding { obstacle: None, ..finding },
         }
     }
@@ -191,14 +192,16 @@ impl Subject {
         Finding { changes_at, ..finding }
     }
 
-    /// Of a child that is no longer wanted. With `orphans`, every child stays.
-    pub(super) fn removal(&self, orphans: bool) -> Option<Verb> {
+    /// What to do with a child that is no longer wanted. Under `DeletionPolicy::Orphan`, every
+    /// child stays.
+    pub(super) fn removal(&self, deletion: DeletionPolicy) -> Option<Verb> {
+        let orphans = deletion != DeletionPolicy::Delete;
         self.live.as_ref().filter(|live| live.is_ours && live.verdict.terminating.is_none())?;
         Some(if self.stays || orphans { Verb::Keep } else { Verb::Delete })
     }
 }
 
-/// Holds a repair whose like has been undone again and again.
+/// Holds a repair if the same repair has been undone again and again.
 fn slow_down(mut finding: Finding, digest: Digest, repairs: &Repairs, now: Timestamp) -> Finding {
     let Some(Change { repair: Some(damage), hold, .. }) = &mut finding.change else {
         return finding;
@@ -229,7 +232,8 @@ pub(super) enum Dependency {
 
 impl Dependency {
     pub(super) fn on(child: &Subject, finding: &Finding) -> Self {
-        let is_written_whole = finding.change.as_ref().is_some_and(|it| it.verb != Verb::Replace);
+        let is_written_whole =
+            finding.change.as_ref().is_some_and(|change| change.verb != Verb::Replace);
         match finding.blocker() {
             None => Self::Met,
             Some(Blocker::Unwritten)
@@ -298,7 +302,7 @@ mod tests {
         let verdict = judge(&object, false, &targets, &served, owner, Timestamp::UNIX_EPOCH);
         let is_ours = verdict.release.as_deref() == Some("o");
         let live = Live { object, verdict, is_ours, is_followed: is_ours, has_reference: is_ours };
-        let live = Some(live).filter(|it| !it.object.is_null());
+        let live = Some(live).filter(|live| !live.object.is_null());
         Subject { key: Key::new(served.kind, None, "a"), manifest, live, stays: false }
     }
 
@@ -312,15 +316,21 @@ mod tests {
         use Verb::*;
         let (none, shared) = (json!({}), json!({"trimtab.dev/shared": "true"}));
         let observed = json!({"trimtab.dev/management-policy": "observe"});
-        let unlabel: fn(&mut Value) = |it| it["metadata"]["labels"].take().as_null().unwrap_or(());
+        let unlabel: fn(&mut Value) =
+            |live| live["metadata"]["labels"].take().as_null().unwrap_or(());
         let cases: [(_, fn(&mut Value), _, _); 8] = [
             (&none, |_| {}, None, None),
-            (&none, |it| drop(it.take()), Some(Create), Some(Unwritten)),
+            (&none, |live| drop(live.take()), Some(Create), Some(Unwritten)),
             (&none, drift, Some(Update), Some(Unwritten)),
-            (&none, |it| it["metadata"]["annotations"] = json!({}), Some(Update), Some(Unwritten)),
             (
                 &none,
-                |it| it["metadata"]["deletionTimestamp"] = "now".into(),
+                |live| live["metadata"]["annotations"] = json!({}),
+                Some(Update),
+                Some(Unwritten),
+            ),
+            (
+                &none,
+                |live| live["metadata"]["deletionTimestamp"] = "now".into(),
                 Some(Create),
                 Some(NotReady),
             ),
@@ -335,7 +345,7 @@ mod tests {
                 Timestamp::UNIX_EPOCH,
             );
             assert_eq!(
-                (finding.change.as_ref().map(|it| it.verb), finding.blocker()),
+                (finding.change.as_ref().map(|change| change.verb), finding.blocker()),
                 (verb, blocker),
                 "row {row}"
             );

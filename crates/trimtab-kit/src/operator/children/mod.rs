@@ -27,7 +27,10 @@ use trimtab_object::{
     kinds,
 };
 
-use self::{cache::Cache, decide::Writes};
+use self::{
+    cache::{Affected, Cache},
+    decide::Writes,
+};
 use super::{Name, permit::Permit};
 use crate::{
     api::{Collection, Event, Failures, Query},
@@ -136,19 +139,19 @@ impl Children {
         }))
     }
 
-    /// Returns the resources to reconcile.
+    /// Takes in a watch's event, and returns the resources to reconcile.
     pub(super) fn take(&self, kind: &GroupKind, event: Event) -> Vec<Name> {
-        let owners = self.cache.lock().take(kind, event);
+        let affected = self.cache.lock().take(kind, event);
         let memories = self.memories.lock();
-        match owners {
-            Some(owners) => {
-                owners.iter().filter_map(|it| Some(memories.get(it)?.name.clone())).collect()
+        match affected {
+            Affected::Owners(owners) => {
+                owners.iter().filter_map(|owner| Some(memories.get(owner)?.name.clone())).collect()
             }
-            None => memories.values().map(|it| it.name.clone()).collect(),
+            Affected::All => memories.values().map(|memory| memory.name.clone()).collect(),
         }
     }
 
-    /// Until then, no reconcile starts.
+    /// Whether the list of every kind has been answered. Until then, no reconcile starts.
     pub(super) fn are_listed(&self) -> bool {
         let cache = self.cache.lock();
         self.kinds.keys().all(|kind| cache.is_answered(kind))

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use trimtab_object::live::Damage;
+use trimtab_object::{controls::DeletionPolicy, live::Damage};
 use trimtab_plan::{BoxError, Op, Plan, Step, StepId};
 
 use super::{
@@ -58,12 +58,14 @@ impl Children {
         }
         check_order(&children, &outside).map_err(Permanent::new)?;
         let owner = self.owner(parent.name);
-        let mut writes = self.recall(&owner, |it| it.writes.clone()).unwrap_or_default();
+        let mut writes = self.recall(&owner, |memory| memory.writes.clone()).unwrap_or_default();
         let (subjects, leftovers) = self.survey(parent, &children, &writes).await?;
-        let keys = HashSet::<_>::from_iter(subjects.iter().map(|it| &it.key));
+        let keys = HashSet::<_>::from_iter(subjects.iter().map(|subject| &subject.key));
         self.recall(&owner, |memory| memory.writes.retain(|key, _| keys.contains(key)));
-        let needs_finalizer =
-            subjects.iter().chain(&leftovers).any(|it| needs_finalizer(it, parent.permit));
+        let needs_finalizer = subjects
+            .iter()
+            .chain(&leftovers)
+            .any(|subject| needs_finalizer(subject, parent.permit));
 
         let now = Timestamp::now();
         let wanted = Vec::from_iter(children.iter().zip(subjects).map(|(child, subject)| {
@@ -72,16 +74,17 @@ impl Children {
             Wanted { child, subject, finding }
         }));
         let mut plan = self.writes(parent, &wanted, outside).await?;
-        // The first of the worst.
+        // The first child among those with the worst blocker.
         let worst = wanted
             .iter()
             .rev()
-            .filter(|it| it.finding.obstacle.is_some())
-            .max_by_key(|it| it.finding.blocker());
+            .filter(|child| child.finding.obstacle.is_some())
+            .max_by_key(|child| child.finding.blocker());
         for subject in &leftovers {
-            let Some(verb) = subject.removal(parent.permit.orphans()) else { continue };
+            let Some(verb) = subject.removal(parent.permit.deletion) else { continue };
             // What still serves is not removed for the sake of something that does not work yet.
-            let change = Change { hold: worst.map(|it| awaiting(&it.subject.key)), ..verb.into() };
+            let change =
+                Change { hold: worst.map(|child| awaiting(&child.subject.key)), ..verb.into() };
             plan.push(self.step(parent, subject, change, None).await?);
         }
 
@@ -93,7 +96,7 @@ impl Children {
             }
         };
         let look_again_at =
-            wanted.iter().filter_map(|it| it.finding.changes_at).chain(next_look).min();
+            wanted.iter().filter_map(|child| child.finding.changes_at).chain(next_look).min();
         Ok(Planned { plan, obstacle, needs_finalizer, look_again_at })
     }
 
@@ -104,13 +107,11 @@ impl Children {
         wanted: &[Wanted<'_>],
         outside: Plan,
     ) -> Result<Plan<Task>, BoxError> {
-        let dependencies = HashMap::from_iter(
-            wanted
-                .iter()
-                .map(|it| (StepId::from(it.child), Dependency::on(&it.subject, &it.finding))),
-        );
+        let dependencies = HashMap::from_iter(wanted.iter().map(|wanted| {
+            (StepId::from(wanted.child), Dependency::on(&wanted.subject, &wanted.finding))
+        }));
         let planned =
-            HashSet::<_>::from_iter(outside.steps().iter().filter_map(|it| it.id().cloned()));
+            HashSet::<_>::from_iter(outside.steps().iter().filter_map(|step| step.id().cloned()));
         let mut tasks = Vec::from_iter(tasks(outside));
         for Wanted { child, subject, finding } in wanted {
             let Some(change) = &finding.change else { continue };
@@ -131,7 +132,7 @@ impl Children {
         Ok(Plan::from_iter(tasks))
     }
 
-    /// With the time at which to look for its cause.
+    /// The obstacle that a child is to its resource, and the time at which to look for its cause.
     async fn obstacle(
         &self,
         parent: &Parent<'_>,
@@ -159,9 +160,14 @@ impl Children {
         self: &Arc<Self>,
         parent: &Parent<'_>,
     ) -> Result<Plan<Task>, BoxError> {
+        let deletion = if parent.permit.may_remove() {
+            DeletionPolicy::Delete
+        } else {
+            DeletionPolicy::Orphan
+        };
         let mut plan = Plan::new();
         for subject in self.list(parent).await? {
-            let Some(verb) = subject.removal(!parent.permit.may_remove()) else { continue };
+            let Some(verb) = subject.removal(deletion) else { continue };
             plan.push(self.step(parent, &subject, verb.into(), None).await?);
         }
         Ok(plan)
@@ -189,8 +195,9 @@ fn check_order(children: &[Child], outside: &Plan) -> Result<(), BoxError> {
         after.iter().filter(is_expected).cloned().fold(op, Op::after)
     };
     let name = |child: &Child| trimtab_object::manifest::describe(&child.object);
-    let of_children = children.iter().map(|it| step(name(it), Some(it.into()), &it.after));
+    let of_children =
+        children.iter().map(|child| step(name(child), Some(child.into()), &child.after));
     let of_outside =
-        outside.steps().iter().map(|it| step(it.target(), it.id().cloned(), it.dependencies()));
+        outside.steps().iter().map(|op| step(op.target(), op.id().cloned(), op.dependencies()));
     Ok(of_children.chain(of_outside).collect::<Plan>().describe().map(drop)?)
 }

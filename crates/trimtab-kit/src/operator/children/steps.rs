@@ -36,7 +36,7 @@ use crate::{api::Error, operator::task::Task};
 /// Why a write to a child was not made. The other children are written all the same.
 #[derive(Debug, thiserror::Error)]
 pub(in crate::operator) enum WriteError {
-    /// It is no failure: the child is planned again.
+    /// The child has changed since it was read. That is no failure: it is planned again.
     #[error("it has changed since it was read")]
     Stale,
     #[error("{0}")]
@@ -46,8 +46,8 @@ pub(in crate::operator) enum WriteError {
 enum Outlook {
     Harmless,
     Harmful(Harm),
-    /// It holds this object, which must stay whatever is allowed.
-    Shelters(Key),
+    /// The child contains this object, which must stay whatever is allowed.
+    ContainsKept(Key),
 }
 
 /// All that a step needs once it runs.
@@ -81,11 +81,11 @@ impl Children {
         };
         match outlook {
             Outlook::Harmless => {}
-            Outlook::Shelters(inside) if change.verb == Verb::Delete => {
+            Outlook::ContainsKept(inside) if change.verb == Verb::Delete => {
                 change.verb = Verb::Keep;
                 target = format!("{key}, since it holds {inside}, which stays");
             }
-            Outlook::Shelters(inside) => {
+            Outlook::ContainsKept(inside) => {
                 change.hold =
                     Some(Hold::Waiting(format!("{inside} to go, which is marked to stay").into()));
             }
@@ -95,25 +95,25 @@ impl Children {
             Outlook::Harmful(harm) => {
                 let is_crd = manifest.rules.contains == Contains::Instances;
                 target = harm.describe(&target, is_crd && change.verb == Verb::Delete, some_of);
-                let uid = live.as_ref().map(|it| &it.verdict.uid);
+                let uid = live.as_ref().map(|live| &live.verdict.uid);
                 let loss = Digest::of_json(&(change.verb.as_str(), uid, harm.parts()));
-                // The first digits of a number are the least even.
+                // Take the digest's last digits: its first are the least evenly spread.
                 losses.push(loss.to_string().chars().rev().take(12).collect());
             }
         }
-        let references = live.iter().flat_map(|it| it.object.items("metadata.ownerReferences"));
+        let references = live.iter().flat_map(|live| live.object.items("metadata.ownerReferences"));
         let work = Work {
             children: Arc::clone(self),
             owner: self.owner(parent.name),
             key: key.clone(),
             served: self.served(key.kind()).await?,
             manifest: Arc::clone(manifest),
-            live: live.as_ref().map(|it| it.verdict.clone()),
+            live: live.as_ref().map(|live| live.verdict.clone()),
             verb: change.verb,
             repair: change.repair,
             may_replace: subject.may_replace(),
             other_owners: references
-                .filter(|it| !is_reference_to(parent.uid, it))
+                .filter(|reference| !is_reference_to(parent.uid, reference))
                 .cloned()
                 .collect(),
         };
@@ -138,8 +138,11 @@ impl Children {
             Some(Stake::Data) => Ok(Outlook::Harmful(Harm::Contained(Vec::new()))),
             Some(Stake::Contents) => {
                 contents::contained(self, &subject.key, &live.object).await.map(|held| {
-                    match held.iter().find(|it| it.is_marked_to_keep || it.written_by_us) {
-                        Some(kept) => Outlook::Shelters(kept.key.clone()),
+                    match held
+                        .iter()
+                        .find(|object| object.is_marked_to_keep || object.written_by_us)
+                    {
+                        Some(kept) => Outlook::ContainsKept(kept.key.clone()),
                         None => Outlook::Harmful(Harm::Contained(held)),
                     }
                 })
@@ -224,8 +227,8 @@ impl Work {
             Effect::Stale => return Err(WriteError::Stale),
             Effect::Failed(fault) if fault.kind == FaultKind::Immutable && self.may_replace => {
                 let immutable = self.live.as_ref().map(|live| (live.uid.clone(), manifest.digest));
-                children.recall(owner, |it| {
-                    it.writes.entry(key.clone()).or_default().immutable = immutable
+                children.recall(owner, |memory| {
+                    memory.writes.entry(key.clone()).or_default().immutable = immutable
                 });
                 return Err(WriteError::Stale);
             }

@@ -34,9 +34,9 @@ use crate::{
 /// read was not meant to allow that.
 fn stays(key: &Key, object: &Value) -> bool {
     let allows_deleting =
-        |text: &str| text.trim().parse().is_ok_and(|it: Policy| it.allows(Action::Delete));
+        |text: &str| text.trim().parse().is_ok_and(|policy: Policy| policy.allows(Action::Delete));
     !KeepMark::on(object).is_empty()
-        || object.annotation(control::SHARED).is_some_and(|it| it.trim() != "false")
+        || object.annotation(control::SHARED).is_some_and(|value| value.trim() != "false")
         || !object.annotation(control::MANAGEMENT_POLICY).is_none_or(allows_deleting)
         || (kinds::of(key.kind()).permanent)(key.name())
 }
@@ -46,7 +46,8 @@ pub(super) fn is_reference_to(uid: &str, reference: &Value) -> bool {
 }
 
 impl OwnedKind {
-    /// Neither an item of a list nor bare metadata says what it is.
+    /// Decodes an object and adds its `apiVersion` and `kind`, which neither an item of a list nor
+    /// bare metadata has.
     fn decode(&self, object: &RawObject) -> Value {
         let mut object = object.decode().unwrap_or_default();
         let top = map_at(&mut object, &[]);
@@ -81,7 +82,7 @@ impl Children {
                 owned.resource.api_version
             ));
         }
-        let own = Some(object.text("metadata.namespace")).filter(|it| !it.is_empty());
+        let own = Some(object.text("metadata.namespace")).filter(|namespace| !namespace.is_empty());
         let namespace = match (own.or(parent.namespace.as_deref()), self.namespace.as_deref()) {
             _ if !owned.is_namespaced => None,
             (None, _) => return Err("metadata.namespace: is missing".to_owned()),
@@ -156,15 +157,15 @@ impl Children {
                     .await
                     .map_err(|why| format!("cannot read {key}: {why}"))?,
             };
-            let found = found.map(|it| kind.decode(&it));
-            let stays = stays(&key, object) || found.as_ref().is_some_and(|it| stays(&key, it));
+            let found = found.map(|raw| kind.decode(&raw));
+            let stays = stays(&key, object) || found.as_ref().is_some_and(|live| stays(&key, live));
             let manifest = self.manifest(parent, &key, object.clone(), stays).map_err(invalid)?;
-            let mut live = found.map(|it| self.live(parent, it, &manifest, &served));
+            let mut live = found.map(|object| self.live(parent, object, &manifest, &served));
             if let Some(Live { object, verdict, is_followed, .. }) = &mut live {
                 memo.yield_to_autoscaler(&self.client, &key, verdict)
                     .await
                     .map_err(|why| format!("{key}: {why}"))?;
-                writes.get(&key).inspect(|it| it.repairs.excuse(verdict));
+                writes.get(&key).inspect(|writes| writes.repairs.excuse(verdict));
                 if let Some(inquiry) = inquiry(&key, object, verdict) {
                     *is_followed &=
                         memo.inquire(&self.client, &inquiry, None, object, verdict).await;
@@ -190,7 +191,10 @@ impl Children {
         let mut all = Vec::new();
         for (kind, owned) in &self.kinds {
             let query = self.query(owned, &format!(",{OWNER}={}", self.owner(parent.name)));
-            match query.for_each(&self.client, |it| all.push((key_of(kind, &it), it))).await {
+            match query
+                .for_each(&self.client, |object| all.push((key_of(kind, &object), object)))
+                .await
+            {
                 Err(error) if !error.is_not_found() => {
                     return Err(format!("cannot list the children of kind {kind}: {error}").into());
                 }
@@ -206,7 +210,10 @@ impl Children {
         let cache = self.cache.lock();
         let refers = |child: RawObject| {
             let child: Value = child.decode().unwrap_or_default();
-            child.items("metadata.ownerReferences").iter().any(|it| is_reference_to(parent.uid, it))
+            child
+                .items("metadata.ownerReferences")
+                .iter()
+                .any(|reference| is_reference_to(parent.uid, reference))
         };
         cache
             .problem()
@@ -263,9 +270,9 @@ impl Children {
         let owner = self.owner(parent.name);
         let is_labelled = object.label(OWNER) == Some(&owner);
         let references = object.items("metadata.ownerReferences");
-        let is_ours = match references.iter().find(|it| it["controller"] == true) {
+        let is_ours = match references.iter().find(|reference| reference["controller"] == true) {
             Some(controller) if is_reference_to(parent.uid, controller) => true,
-            // An earlier resource of this name had it, as before a restore.
+            // An earlier resource of this name controlled the child, as before a restore.
             Some(controller) => {
                 is_labelled
                     && controller["kind"] == self.parents.kind
@@ -277,7 +284,9 @@ impl Children {
             verdict: self.judge(&owner, &object, manifest, served),
             is_ours,
             is_followed: is_labelled && object.label(CONTROLLER) == Some(self.controller),
-            has_reference: references.iter().any(|it| is_reference_to(parent.uid, it)),
+            has_reference: references
+                .iter()
+                .any(|reference| is_reference_to(parent.uid, reference)),
             object,
         }
     }

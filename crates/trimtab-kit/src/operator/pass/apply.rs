@@ -44,7 +44,7 @@ impl Steps {
     pub(super) fn append(&mut self, more: Self) {
         if !more.lines.is_empty() {
             // Each part is a plan of its own, so the whole is hashed as a plan of their hashes.
-            let parts = [&self.hash, &more.hash].map(|it| Op::update(it, async { Ok(()) }));
+            let parts = [&self.hash, &more.hash].map(|hash| Op::update(hash, async { Ok(()) }));
             self.hash = if self.lines.is_empty() {
                 more.hash
             } else {
@@ -60,7 +60,7 @@ impl Steps {
 impl<R: Reconciler> Pass<'_, R> {
     pub(super) fn allowing_losses(&self, gate: Gate) -> Gate {
         let allowed = self.start.annotation(ALLOW_DESTROY).unwrap_or_default();
-        gate.allow_losses(allowed.split(',').map(|it| it.trim().to_owned()))
+        gate.allow_losses(allowed.split(',').map(|id| id.trim().to_owned()))
     }
 
     /// No further step starts once the resource's controls change, or the process is asked to stop.

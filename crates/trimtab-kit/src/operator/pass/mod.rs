@@ -39,7 +39,7 @@ pub(super) enum Verdict {
     /// Steps that have run are still needed.
     Unconverged,
     Failed,
-    /// It failed, and trying again is pointless.
+    /// The reconcile failed, and trying again is pointless.
     FailedForGood,
 }
 
@@ -60,7 +60,8 @@ fn failed(reason: Ready, message: impl ToString) -> Stop {
     Stop::Failed(Failure { reason, message: message.to_string(), is_permanent: false })
 }
 
-/// Of an error of the author's code, which may say what kind it is. `prefix` comes before its text.
+/// The failure for an error of the author's code, which may be marked as permanent. `prefix` comes
+/// before its text.
 fn failed_with(reason: Ready, prefix: &str, error: &BoxError) -> Stop {
     let message = format!("{prefix}{}", explain(&**error));
     Stop::Failed(Failure { reason, message, is_permanent: error.is::<Permanent>() })
@@ -87,7 +88,7 @@ async fn attempt<T>(
 pub(super) struct Pass<'a, R> {
     shared: &'a Shared<R>,
     cx: &'a Context,
-    /// As it was when the reconcile began.
+    /// The resource as it was when the reconcile began.
     start: Outline,
     /// The status of `start`.
     stored: Status,
@@ -133,7 +134,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             uid: self.start.metadata.uid.as_deref().unwrap_or_default(),
             permit,
             is_deleted: self.is_deleted(),
-            stored_message: ready.map_or("", |it| &it.message),
+            stored_message: ready.map_or("", |ready| &ready.message),
         }
     }
 
@@ -145,7 +146,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let metadata = &self.start.metadata;
         let cx = self.cx;
         let reconciler = &*self.shared.reconciler;
-        let has_finalizer = metadata.finalizers.iter().flatten().any(|it| it == FINALIZER);
+        let has_finalizer = metadata.finalizers.iter().flatten().any(|name| name == FINALIZER);
         if self.is_deleted() && !has_finalizer {
             return Err(Stop::Released);
         }
@@ -196,9 +197,9 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             let children = reconciler.children(resource, connection, cx).await?;
             self.shared.children.plan(&self.parent(permit), children, outside).await
         });
-        planned
-            .await
-            .inspect(|it| it.look_again_at.into_iter().for_each(|it| cx.look_again_in(until(it))))
+        planned.await.inspect(|planned| {
+            planned.look_again_at.into_iter().for_each(|time| cx.look_again_in(until(time)))
+        })
     }
 
     async fn converge(

@@ -14,7 +14,7 @@ use crate::{
     events::Event,
     operator::{
         Ready, Reconciler,
-        claims::Succession,
+        claims::Handover,
         permit::Permit,
         status::{Steps, Success},
         task::{Task, tasks},
@@ -32,13 +32,14 @@ impl<R: Reconciler> Pass<'_, R> {
         Err(Stop::Released)
     }
 
-    /// Of a resource that removes nothing.
+    /// Lets go of a deleted resource that removes nothing.
     pub(super) async fn orphan(&mut self, permit: Permit) -> Result<Success, Stop> {
         self.remove_children(permit, &Gate::open()).await?;
         self.release().await
     }
 
-    /// What is outside goes first, since removing it may take the children.
+    /// Undoes what a deleted resource has established. What is outside the cluster goes first,
+    /// since removing it may need the children.
     pub(super) async fn revoke(
         &mut self,
         resource: &R::Resource,
@@ -89,7 +90,8 @@ impl<R: Reconciler> Pass<'_, R> {
         }
     }
 
-    /// Returns the steps, if any is held. Then none runs: what is held may need the other children.
+    /// Removes the children. If any step is held, none runs and all are returned: the held child
+    /// may need the others.
     async fn remove_children(
         &mut self,
         permit: Permit,
@@ -118,8 +120,8 @@ impl<R: Reconciler> Pass<'_, R> {
         let mut pending = Steps::default();
         let mut failure = None;
         for key in Vec::from_iter(self.owned.difference(wanted).cloned()) {
-            let succession = shared.claims.lock().succession(&key, cx.name());
-            if let Succession::Awaits(other) = &succession
+            let handover = shared.claims.lock().handover(&key, cx.name());
+            if let Handover::Awaits(other) = &handover
                 && !permit.orphans()
             {
                 let step = Op::delete(format!("its claim on {key}"), async { Ok(()) });
@@ -128,7 +130,7 @@ impl<R: Reconciler> Pass<'_, R> {
                 cx.look_again_in(SUCCESSION_POLL);
                 continue;
             }
-            if !permit.orphans() && succession == Succession::Prune {
+            if !permit.orphans() && handover == Handover::Prune {
                 let pruning = async {
                     let plan = attempt(
                         Ready::PruneFailed,
@@ -177,7 +179,7 @@ impl<R: Reconciler> Pass<'_, R> {
         };
         // A pause holds, and so do controls that cannot be read. Children that are to stay would be
         // collected if the resource went.
-        if !self.start.permit().is_ok_and(|it| !it.is_paused && it.may_remove()) {
+        if !self.start.permit().is_ok_and(|permit| !permit.is_paused && permit.may_remove()) {
             return Ok(());
         }
         let why = match outcome {

@@ -21,7 +21,7 @@ impl<R: Reconciler> Pass<'_, R> {
         let generation = self.start.metadata.generation;
         let old = &self.stored;
         let mut status =
-            old.after(&outcome, &self.applied, generation, Timestamp::now(), |it| cx.clean(it));
+            old.after(&outcome, &self.applied, generation, Timestamp::now(), |text| cx.clean(text));
         status.owned = self.owned.iter().cloned().collect();
         let extra = std::mem::take(&mut cx.0.wishes.lock().status);
         self.shared.metrics.observe(cx.name(), &status, outcome.is_ok());
@@ -36,10 +36,10 @@ impl<R: Reconciler> Pass<'_, R> {
             (Err(failure), Some(news)) => {
                 cx.publish(Event::warning("Reconcile", failure.reason.as_str(), news));
             }
-            (Ok(Success { obstacle: Some(it), .. }), Some(news))
-                if it.reason != Ready::ChildNotReady =>
+            (Ok(Success { obstacle: Some(obstacle), .. }), Some(news))
+                if obstacle.reason != Ready::ChildNotReady =>
             {
-                cx.publish(Event::warning("Reconcile", it.reason.as_str(), news));
+                cx.publish(Event::warning("Reconcile", obstacle.reason.as_str(), news));
             }
             (Ok(success), Some(_)) => self.warn(&success.warnings),
             (_, None) => {}
