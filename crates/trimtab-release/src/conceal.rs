@@ -1,16 +1,18 @@
-//! Hiding secret values in objects, changes, plans and statuses before they are shown.
+//! Hiding secret values in objects, changes and statuses before they are shown.
 //!
 //! The release's [`Concealer`] hides what came from encrypted values. The data of Secrets is hidden too.
-
-use std::sync::Arc;
 
 use kube::Client;
 use serde_json::{Value, json};
 use trimtab_input::secrecy::{Concealer, MASK, Vault};
 use trimtab_object::{json::map_at, key::GroupKind, kinds};
-use trimtab_rollout::records::Records;
+use trimtab_rollout::{planner::Verb, records::Records};
 
-use crate::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Session, Status, Verb};
+use crate::{
+    diff,
+    diff::{Difference, FieldChange, effects::Effects},
+    status::{ObjectName, Status},
+};
 
 /// Whether a top-level field may hold a Secret's data. Every field but a few harmless ones counts, since
 /// a misspelt `data` holds the same values.
@@ -57,21 +59,6 @@ pub(crate) fn fields(
     changes.into_iter().map(conceal).collect()
 }
 
-/// Hides all that a change overwrites or removes, for an object whose secret fields are unknown.
-pub(crate) fn old_values(change: &mut PlannedChange) {
-    let mut has_hidden = false;
-    for field in &mut change.fields {
-        let sides = [field.before.as_ref(), None];
-        let (_, [hidden, _]) = Concealer::blind().change(&Value::Null, &field.path, sides);
-        has_hidden |= hidden != field.before;
-        field.before = hidden;
-    }
-    let images = change.effects.images.iter_mut().flat_map(|image| &mut image.before);
-    images.for_each(|image| *image = MASK.to_owned());
-    let why = "its old values are hidden: the release that wrote them may have had secrets";
-    change.notes.extend(has_hidden.then(|| why.to_owned()));
-}
-
 /// What a change means, with no image and no right that a secret names. `fields` are not concealed yet.
 pub(crate) fn effects(
     verb: Verb,
@@ -97,14 +84,6 @@ pub(crate) fn effects(
         effects.gains = if gains.is_empty() { vec![MASK.to_owned()] } else { gains };
     }
     effects
-}
-
-/// The messages of a plan. Its losses only name objects.
-pub(crate) fn messages(preview: &mut Preview, concealer: &Concealer) {
-    let notes = preview.changes.iter_mut().flat_map(|change| &mut change.notes);
-    for text in preview.problems.iter_mut().chain(&mut preview.warnings).chain(notes) {
-        *text = concealer.text(text);
-    }
 }
 
 /// Conceals the stored errors of the revisions that do not record which values were encrypted. The
@@ -136,26 +115,26 @@ pub(crate) async fn status(client: &Client, records: &Records, status: &mut Stat
     }
 }
 
-impl Preview {
-    /// Hides the secrets of other releases too, which a chart may have looked up.
-    pub fn conceal(&mut self, concealer: &Concealer) {
-        messages(self, concealer);
-        for change in self.changes.iter_mut().chain(&mut self.hooks) {
-            let shown = std::mem::take(&mut change.fields);
-            change.fields = fields(&change.object, shown, concealer);
-            let images = change.effects.images.iter_mut();
-            let images = images.flat_map(|image| image.before.iter_mut().chain([&mut image.after]));
-            let quoting = images.chain(&mut change.effects.gains);
-            quoting
-                .filter(|text| concealer.holds_secret(text))
-                .for_each(|text| *text = concealer.text(text));
-        }
+impl Difference {
+    /// For manifests that no encrypted value can have reached, such as those of a plan with no cluster.
+    pub(crate) fn new(object: ObjectName, before: &Value, after: &Value) -> Self {
+        Self::concealed(object, before, after, &Concealer::default())
     }
-}
 
-impl Session {
-    /// The concealer for the live objects, and for the revisions and the template in `records`.
-    pub(crate) async fn concealer(&mut self, records: &Records) -> Arc<Concealer> {
-        self.loader.vault(records).open(&self.shared.client).await
+    /// One of the two manifests may be null.
+    pub(crate) fn concealed(
+        object: ObjectName,
+        before: &Value,
+        after: &Value,
+        concealer: &Concealer,
+    ) -> Self {
+        let action = match (before, after) {
+            (Value::Null, _) => Verb::Create,
+            (_, Value::Null) => Verb::Delete,
+            _ => Verb::Update,
+        };
+        let changes = diff::unmasked(before, after);
+        let effects = effects(action, [before, after], &changes, concealer);
+        Self { action, fields: fields(&object, changes, concealer), object, effects }
     }
 }

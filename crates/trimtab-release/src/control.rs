@@ -9,13 +9,18 @@ use trimtab_rollout::{
     api::{HeldLosses, Mode, Pauses, annotation},
     names::record,
     planner::Actor,
-    records::{DeploymentRecord, OpId, Record, RecordOp, Records},
+    records::{DeploymentRecord, RecordOp},
 };
 
 use crate::{
-    Doing, Ending, Error, Listener, Releases, Session, Status, Wait,
-    follow::goal::Goal,
-    plan::survey::{Breadth, Load, Survey},
+    call::{Ending, Error, Listener},
+    follow,
+    follow::{goal::Goal, recheck},
+    releases::Releases,
+    session::{Session, limit::Wait},
+    status::Status,
+    survey,
+    survey::{Breadth, Load, Survey},
 };
 
 const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);
@@ -34,9 +39,13 @@ impl Releases {
         let limit = Wait::For(ACKNOWLEDGE_WITHIN).begin();
         let mut session = self.open_within(name, limit).await?;
         limit
-            .bound(&self.client, "storing the pause", session.set_pause(object, namespace, pause))
+            .bound(
+                &self.client,
+                "storing the pause",
+                set_pause(&mut session, object, namespace, pause),
+            )
             .await?;
-        Ok(session.settle(&Goal::Acknowledged, limit, listen).await?.1)
+        Ok(follow::settle(session, &Goal::Acknowledged, limit, listen).await?.1)
     }
 
     /// Ends a pause, and waits for a rollout that it was holding up.
@@ -54,7 +63,7 @@ impl Releases {
             .bound(
                 &self.client,
                 "ending the pause",
-                session.set_pause(object, namespace, Pause::No),
+                set_pause(&mut session, object, namespace, Pause::No),
             )
             .await?;
         let records = session.records()?;
@@ -68,7 +77,7 @@ impl Releases {
             None if is_held_up && is_teardown => Goal::Gone,
             None => Goal::Acknowledged,
         };
-        session.settle(&goal, limit, listen).await
+        follow::settle(session, &goal, limit, listen).await
     }
 
     /// Lets the plan of this hash go ahead, or allows the held losses of this hash, if those wait.
@@ -81,188 +90,156 @@ impl Releases {
     ) -> Result<(Ending, Status), Error> {
         let limit = wait.begin();
         let mut session = self.open_within(name, limit).await?;
-        let goal = limit.bound(&self.client, "checking the hash", session.approve(hash)).await?;
-        session.settle(&goal, limit, listen).await
+        let goal = limit
+            .bound(&self.client, "checking the hash", store_approval(&mut session, hash))
+            .await?;
+        follow::settle(session, &goal, limit, listen).await
     }
 }
 
-impl Session {
-    /// Stores the approval, and returns what it lets happen.
-    async fn approve(&mut self, hash: &str) -> Result<Goal, Error> {
-        let name = self.id.clone();
-        let records = self.existing()?;
-        let refuse = |why: String| Err(Error::Refused(vec![why]));
-        let mut annotated = records
-            .deployment
-            .iter()
-            .map(|deployment| &deployment.record.metadata)
-            .chain(records.unfinished().map(|set| &set.metadata));
-        let mut held = records.held_losses().cloned();
-        let is_held =
-            |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
-        // With no controller, `status` shows what it works out, and not what is stored.
-        if !is_held(&held) && !self.has_controller(&records) {
-            held = self.observe().await?.records.held_losses().cloned();
-        }
-        if is_held(&held)
-            || annotated.any(|metadata| annotation(metadata, record::ALLOW_DESTROY) == Some(hash))
-        {
-            return self.allow_losses(hash).await;
-        }
-        let Some(deployment) =
-            records.live_deployment().filter(|_| records.mode() == Mode::Approve)
-        else {
-            return refuse(match held {
-                Some(_) => format!(
-                    "{hash} is not the hash of the losses that are held. Review them again with `trimtab status {name}`"
-                ),
-                None => format!("{name} is not in Approve mode, and holds no loss"),
-            });
-        };
-        let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
-        if records.lacks_revision() {
-            let reader = self.reader(&records, Load::WithTemplate).await?;
-            let Survey { decision, .. } =
-                self.survey(&records, reader, Breadth::All, Actor::Preview).await;
-            if decision.plan_hash.as_deref() != Some(hash) {
-                return refuse(format!(
-                    "{hash} is not the plan that waits: the template or the cluster has changed. Review it again with `trimtab status {name}`"
-                ));
-            }
-        } else if !is_approved {
-            return refuse(format!("no plan of {name} waits for approval, so {hash} is stale"));
-        }
-        self.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
-        Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None })
+/// Stores the approval, and returns what it lets happen.
+async fn store_approval(session: &mut Session, hash: &str) -> Result<Goal, Error> {
+    let name = session.id.clone();
+    let records = session.existing()?;
+    let refuse = |why: String| Err(Error::Refused(vec![why]));
+    let mut annotated = records
+        .deployment
+        .iter()
+        .map(|deployment| &deployment.record.metadata)
+        .chain(records.unfinished().map(|set| &set.metadata));
+    let mut held = records.held_losses().cloned();
+    let is_held =
+        |held: &Option<HeldLosses>| held.as_ref().is_some_and(|losses| losses.hash == hash);
+    // With no controller, `status` shows what it works out, and not what is stored.
+    if !is_held(&held) && !session.has_controller(&records) {
+        held = recheck::observe(session).await?.records.held_losses().cloned();
     }
-
-    /// Stores `hash` as a permission to lose data. The driver compares it with the losses that are held
-    /// when it acts, so a stale hash allows nothing.
-    async fn allow_losses(&self, hash: &str) -> Result<Goal, Error> {
-        let records = self.records()?;
-        let permission = || vec![(record::ALLOW_DESTROY, Some(hash.to_owned()))];
-        if let Some(deployment) = records.live_deployment() {
-            self.amend_deployment(|old| RecordOp::AnnotateDeployment(old, permission())).await?;
-            return Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None });
+    if is_held(&held)
+        || annotated.any(|metadata| annotation(metadata, record::ALLOW_DESTROY) == Some(hash))
+    {
+        return allow_losses(session, hash).await;
+    }
+    let Some(deployment) = records.live_deployment().filter(|_| records.mode() == Mode::Approve)
+    else {
+        return refuse(match held {
+            Some(_) => format!(
+                "{hash} is not the hash of the losses that are held. Review them again with `trimtab status {name}`"
+            ),
+            None => format!("{name} is not in Approve mode, and holds no loss"),
+        });
+    };
+    let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
+    if records.lacks_revision() {
+        let reader = survey::reader(session, &records, Load::WithTemplate).await?;
+        let Survey { decision, .. } =
+            survey::run(session, &records, reader, Breadth::All, Actor::Preview).await;
+        if decision.plan_hash.as_deref() != Some(hash) {
+            return refuse(format!(
+                "{hash} is not the plan that waits: the template or the cluster has changed. Review it again with `trimtab status {name}`"
+            ));
         }
-        self.amend(|latest| {
+    } else if !is_approved {
+        return refuse(format!("no plan of {name} waits for approval, so {hash} is stale"));
+    }
+    session.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
+    Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None })
+}
+
+/// Stores `hash` as a permission to lose data. The driver compares it with the losses that are held
+/// when it acts, so a stale hash allows nothing.
+async fn allow_losses(session: &Session, hash: &str) -> Result<Goal, Error> {
+    let records = session.records()?;
+    let permission = || vec![(record::ALLOW_DESTROY, Some(hash.to_owned()))];
+    if let Some(deployment) = records.live_deployment() {
+        session.amend_deployment(|old| RecordOp::AnnotateDeployment(old, permission())).await?;
+        return Ok(Goal::Rollout { hash: deployment.hash.clone(), directive: None });
+    }
+    session
+        .amend(|latest| {
             Ok(latest.unfinished().last().map(|set| RecordOp::annotate(set, permission())))
         })
         .await?;
-        let is_teardown = records.sets.iter().all(|set| set.is_terminating());
-        Ok(if is_teardown { Goal::Gone } else { Goal::Acknowledged })
-    }
+    let is_teardown = records.sets.iter().all(|set| set.is_terminating());
+    Ok(if is_teardown { Goal::Gone } else { Goal::Acknowledged })
+}
 
-    /// Makes the write that `plan` returns. After a conflict, it reads the record and plans again.
-    async fn amend(
-        &self,
-        plan: impl Fn(&Records) -> Result<Option<RecordOp>, Error>,
-    ) -> Result<(), Error> {
-        while let Some(op) = plan(&self.existing()?)?.and_then(RecordOp::if_needed) {
-            let OpId { record, name, .. } = op.id();
-            match self.bookkeeper().send(&op).await {
-                Err(error) if error.is_conflict() => {
-                    self.read(&[record]).await.doing(format!("read {name} again"))?
-                }
-                sent => return sent.doing(format!("update {name}")),
-            }
+async fn set_pause(
+    session: &mut Session,
+    object: Option<&str>,
+    namespace: Option<&str>,
+    pause: Pause,
+) -> Result<(), Error> {
+    let id = match object {
+        Some(object) => Some(find_object(session, object, namespace).await?.id()),
+        None => None,
+    };
+    let annotations = |metadata: &ObjectMeta| match &id {
+        None => vec![(record::PAUSED, (pause != Pause::No).then(|| pause.to_string()))],
+        Some(id) => {
+            let mut pauses = Pauses::of(metadata);
+            pauses.objects.insert(id.clone(), pause);
+            vec![(record::PAUSED_OBJECTS, pauses.objects_annotation(Timestamp::now()))]
         }
-        Ok(())
+    };
+    if session.existing()?.deployment.is_some() {
+        let annotate = |old: Arc<DeploymentRecord>| {
+            let annotations = annotations(&old.metadata);
+            RecordOp::AnnotateDeployment(old, annotations)
+        };
+        return session.amend_deployment(annotate).await;
     }
-
-    pub(crate) async fn amend_deployment(
-        &self,
-        plan: impl Fn(Arc<DeploymentRecord>) -> RecordOp,
-    ) -> Result<(), Error> {
-        let missing = || {
-            Error::NotFound(format!(
-                "{} has no {}",
-                self.id,
-                Record::Deployment.kind(self.id.scope())
-            ))
-        };
-        self.amend(|records| {
-            let deployment = records.live_deployment().ok_or_else(missing)?;
-            Ok(Some(plan(Arc::clone(&deployment.record))))
-        })
-        .await
-    }
-
-    async fn set_pause(
-        &mut self,
-        object: Option<&str>,
-        namespace: Option<&str>,
-        pause: Pause,
-    ) -> Result<(), Error> {
-        let id = match object {
-            Some(object) => Some(self.find(object, namespace).await?.id()),
-            None => None,
-        };
-        let annotations = |metadata: &ObjectMeta| match &id {
-            None => vec![(record::PAUSED, (pause != Pause::No).then(|| pause.to_string()))],
-            Some(id) => {
-                let mut pauses = Pauses::of(metadata);
-                pauses.objects.insert(id.clone(), pause);
-                vec![(record::PAUSED_OBJECTS, pauses.objects_annotation(Timestamp::now()))]
-            }
-        };
-        if self.existing()?.deployment.is_some() {
-            let annotate = |old: Arc<DeploymentRecord>| {
-                let annotations = annotations(&old.metadata);
-                RecordOp::AnnotateDeployment(old, annotations)
-            };
-            return self.amend_deployment(annotate).await;
-        }
-        // With the deployment gone, each revision has its own copy of the pauses. The last revision's
-        // copy counts, and a driver may finish the teardown as soon as that copy has changed.
-        let uids = Vec::from_iter(self.existing()?.unfinished().map(|set| set.uid()));
-        for uid in uids {
-            self.amend(|records| {
+    // With the deployment gone, each revision has its own copy of the pauses. The last revision's
+    // copy counts, and a driver may finish the teardown as soon as that copy has changed.
+    let uids = Vec::from_iter(session.existing()?.unfinished().map(|set| set.uid()));
+    for uid in uids {
+        session
+            .amend(|records| {
                 let set = records.unfinished().find(|set| set.uid() == uid);
                 Ok(set.map(|set| RecordOp::annotate(set, annotations(&set.metadata))))
             })
             .await?;
-        }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The one object that `KIND/NAME` names. The kind may be written in any way that kubectl takes.
-    async fn find(&mut self, object: &str, namespace: Option<&str>) -> Result<Key, Error> {
-        let (kind, name) = object.split_once('/').ok_or_else(|| {
-            Error::NotFound(format!("write {object:?} as KIND/NAME, such as deployment/web"))
-        })?;
-        let kind = kind.to_lowercase();
-        let (word, group) =
-            kind.split_once('.').map_or((&*kind, None), |(word, group)| (word, Some(group)));
-        let reader = self.reader(&self.existing()?, Load::WithTemplate).await?;
-        let is_named = |key: &&Key| {
-            let aliases = reader
-                .catalog
-                .get(key.kind())
-                .into_iter()
-                .flat_map(|served| served.short_names.iter().chain([&served.plural]));
-            let is_kind = key.kind().kind.eq_ignore_ascii_case(word)
-                || aliases.into_iter().any(|alias| alias == word);
-            let is_near =
-                namespace.is_none() || key.namespace().is_none() || key.namespace() == namespace;
-            key.name() == name
-                && is_kind
-                && is_near
-                && group.is_none_or(|group| group == &*key.kind().group)
-        };
-        let keys =
-            reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
-        match &Vec::from_iter(keys.filter(is_named).collect::<std::collections::BTreeSet<_>>())[..]
-        {
-            [key] => Ok((*key).clone()),
-            [] => Err(Error::NotFound(format!(
-                "{} has no {object}. `trimtab get {0}` shows its objects",
-                self.id
-            ))),
-            several => Err(Error::NotFound(format!(
-                "{object} could be {}. Choose with -n, or write KIND.GROUP/NAME",
-                trimtab_object::some_of(several)
-            ))),
-        }
+/// The one object that `KIND/NAME` names. The kind may be written in any way that kubectl takes.
+async fn find_object(
+    session: &mut Session,
+    object: &str,
+    namespace: Option<&str>,
+) -> Result<Key, Error> {
+    let (kind, name) = object.split_once('/').ok_or_else(|| {
+        Error::NotFound(format!("write {object:?} as KIND/NAME, such as deployment/web"))
+    })?;
+    let kind = kind.to_lowercase();
+    let (word, group) =
+        kind.split_once('.').map_or((&*kind, None), |(word, group)| (word, Some(group)));
+    let reader = survey::reader(session, &session.existing()?, Load::WithTemplate).await?;
+    let is_named = |key: &&Key| {
+        let aliases = reader
+            .catalog
+            .get(key.kind())
+            .into_iter()
+            .flat_map(|served| served.short_names.iter().chain([&served.plural]));
+        let is_kind = key.kind().kind.eq_ignore_ascii_case(word)
+            || aliases.into_iter().any(|alias| alias == word);
+        let is_near =
+            namespace.is_none() || key.namespace().is_none() || key.namespace() == namespace;
+        key.name() == name
+            && is_kind
+            && is_near
+            && group.is_none_or(|group| group == &*key.kind().group)
+    };
+    let keys = reader.loaded.contents().flat_map(|content| content.items()).map(|item| &item.key);
+    match &Vec::from_iter(keys.filter(is_named).collect::<std::collections::BTreeSet<_>>())[..] {
+        [key] => Ok((*key).clone()),
+        [] => Err(Error::NotFound(format!(
+            "{} has no {object}. `trimtab get {0}` shows its objects",
+            session.id
+        ))),
+        several => Err(Error::NotFound(format!(
+            "{object} could be {}. Choose with -n, or write KIND.GROUP/NAME",
+            trimtab_object::some_of(several)
+        ))),
     }
 }

@@ -19,9 +19,15 @@ use trimtab_rollout::{
 };
 
 use crate::{
-    Error, ObjectName, PUBLIC_RECORDS, Releases, Session, Wait, diagnose,
+    call::Error,
+    diagnose,
     diagnose::{Manifests, Masks},
-    session::READING,
+    releases::Releases,
+    session::{
+        PUBLIC_RECORDS, READING, Session,
+        limit::{TO_EXPLAIN, Wait},
+    },
+    status::ObjectName,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -72,7 +78,7 @@ impl Releases {
         let opening = async {
             let session = self.open(name, PUBLIC_RECORDS).await?;
             session.refuse_outdated().await?;
-            session.tests().await
+            Tests::load(session).await
         };
         let Some(mut tests) = limit.bound(&self.client, READING, opening).await? else {
             return Ok(Vec::new());
@@ -89,10 +95,7 @@ impl Releases {
                 log: None,
             };
             if tests.results.iter().all(|earlier| earlier.outcome == TestOutcome::Passed) {
-                let log = tokio::time::timeout(crate::session::limit::TO_EXPLAIN, tests.log(&item))
-                    .await
-                    .ok()
-                    .flatten();
+                let log = tokio::time::timeout(TO_EXPLAIN, tests.log(&item)).await.ok().flatten();
                 result = TestResult {
                     outcome: TestOutcome::Failed,
                     message: Some(tests.waiting.clone()),
@@ -106,10 +109,11 @@ impl Releases {
     }
 }
 
-impl Session {
-    async fn tests(mut self) -> Result<Option<Tests>, Error> {
-        let records = self.existing()?;
-        let refuse = |why: &str| Err(Error::Refused(vec![format!("{} {why}", self.id)]));
+impl Tests {
+    /// `None` if the newest revision has no tests.
+    async fn load(mut session: Session) -> Result<Option<Self>, Error> {
+        let records = session.existing()?;
+        let refuse = |why: &str| Err(Error::Refused(vec![format!("{} {why}", session.id)]));
         let Some(set) = records.newest() else { return refuse("has no active revision") };
         if records.mode() == Mode::Observe || records.pauses().release.holds_at(Timestamp::now()) {
             return refuse("is paused or in Observe mode, and a test would write to it");
@@ -123,8 +127,8 @@ impl Session {
         let name = format!("test-{:08x}", fastrand::u32(..));
         let spec =
             RevisionContent { phases: Some([Phase { name, ..phase }].into()), ..spec.clone() };
-        let catalog = self.catalog().await?;
-        let content = self.loader.content(&self.shared.client, &spec, &catalog).await;
+        let catalog = session.catalog().await?;
+        let content = session.loader.content(&session.shared.client, &spec, &catalog).await;
         if let Some(problem) = content.problem() {
             return Err(Error::NotFound(format!(
                 "the tests of {} cannot be read: {problem}",
@@ -133,13 +137,13 @@ impl Session {
         }
         let mut set = Arc::clone(set);
         Arc::make_mut(&mut set).status = None;
-        let (revisions, vault) = (vec![Revision { set, content }], self.loader.vault(&records));
+        let (revisions, vault) = (vec![Revision { set, content }], session.loader.vault(&records));
         let loaded = Loaded { revisions, template: None, authors, vault };
-        let reader = ObjectReader::new(&self.shared, &self.id, catalog, loaded);
-        let mut observer = Observer::new(self.id.clone());
+        let reader = ObjectReader::new(&session.shared, &session.id, catalog, loaded);
+        let mut observer = Observer::new(session.id.clone());
         observer.mark_all_unread(&reader);
-        Ok(Some(Tests {
-            session: self,
+        Ok(Some(Self {
+            session,
             records,
             reader,
             observer,
@@ -147,9 +151,7 @@ impl Session {
             waiting: String::new(),
         }))
     }
-}
 
-impl Tests {
     fn items(&self) -> Vec<Arc<Item>> {
         self.reader.loaded.contents().flat_map(|content| content.items()).cloned().collect()
     }

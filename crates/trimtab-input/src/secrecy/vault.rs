@@ -6,8 +6,7 @@ use futures::future::join_all;
 use kube::Client;
 use tokio::sync::OnceCell;
 use trimtab_rollout::{
-    api::{RevisionContent, RevisionSource, annotation},
-    names::record,
+    api::{RevisionContent, RevisionSource},
     records::{Records, SetRecord},
 };
 
@@ -62,11 +61,7 @@ impl Vault {
         trusted: impl Fn(&RevisionContent) -> bool,
     ) -> Self {
         let deployment = records.deployment.as_ref();
-        // A teardown copies the mark to the revisions.
-        let of_sets = records.sets.iter().map(|set| &set.metadata);
-        let mut marked =
-            deployment.map(|stored| &stored.record.metadata).into_iter().chain(of_sets);
-        let is_in_stack = marked.any(|metadata| annotation(metadata, record::STACK).is_some());
+        let may_be_from_stack = records.is_or_was_in_stack();
         let template = deployment
             .map(|stored| (&stored.record.spec.template.spec, stored.source(), of_template));
         let sets = records.sets.iter().rev().map(|set| {
@@ -81,7 +76,7 @@ impl Vault {
             let claim = match source.encrypted {
                 Some(true) => Claim::Encrypted,
                 Some(false) => Claim::Plain,
-                None if is_in_stack && !source.details.is_empty() => Claim::Unknown,
+                None if may_be_from_stack && !source.details.is_empty() => Claim::Unknown,
                 None => continue,
             };
             let location = Location::of(spec, &source);

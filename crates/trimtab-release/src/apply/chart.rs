@@ -11,13 +11,18 @@ use trimtab_input::{
 };
 use trimtab_object::{digest::Digest, some_of};
 use trimtab_rollout::{
-    api::{Ready, RevisionSource, annotation},
+    api::{Ready, RevisionSource},
     identity::ReleaseId,
-    names::record,
     records::{Authorship, Part, Records},
 };
 
-use crate::{ALL_RECORDS, Doing, Error, Flags, Listener, Progress, Releases, read::source};
+use super::rules;
+use crate::{
+    call::{Doing, Error, Flags, Listener, Progress},
+    releases::Releases,
+    session::ALL_RECORDS,
+    stored,
+};
 
 /// The release, and what its template was made from.
 pub(crate) struct StoredRelease {
@@ -46,12 +51,6 @@ pub struct StackChart<'a> {
 }
 
 impl StoredRelease {
-    fn is_in_stack(&self) -> bool {
-        let deployment = self.records.live_deployment();
-        deployment
-            .is_some_and(|stored| annotation(&stored.record.metadata, record::STACK).is_some())
-    }
-
     /// Which of the chart's values are secret. A reused secret value stays secret, and so does a value
     /// that is set in its place. `None` if the stored revision does not say.
     fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
@@ -59,7 +58,7 @@ impl StoredRelease {
             (ValuesFrom::Stack(places, _), _) => Some(places.clone()),
             (ValuesFrom::Flags, None) => Some(Places::default()),
             (ValuesFrom::Flags, Some(_))
-                if self.source.encrypted.is_none() && self.is_in_stack() =>
+                if self.source.encrypted.is_none() && self.records.is_in_stack() =>
             {
                 None
             }
@@ -146,7 +145,7 @@ impl Releases {
         let keeps_values = chart.reuse_values || !chart.has_values() && !chart.reset_values;
         let (stored, cluster, helm) = if keeps_values {
             let (stored, cluster) =
-                futures::try_join!(self.stored(name, input.home(&id)), read_cluster)?;
+                futures::try_join!(read_stored(self, name, input.home(&id)), read_cluster)?;
             let values = stored.values(name, chart)?;
             reusing = Chart { reuse_values: values.is_some(), ..chart.clone() };
             let helm = prepare(&reusing, values).await?;
@@ -154,13 +153,14 @@ impl Releases {
         } else {
             let (helm, stored, cluster) = futures::try_join!(
                 prepare(chart, None),
-                self.stored(name, input.home(&id)),
+                read_stored(self, name, input.home(&id)),
                 read_cluster
             )?;
             (stored, cluster, helm)
         };
-        self.keep_rules_of(&mut input, &stored.records).await?;
-        self.package_prepared(
+        rules::keep_rules_of(&self.client, &mut input, &stored.records).await?;
+        package_prepared(
+            self,
             input,
             &id,
             namespace,
@@ -184,165 +184,10 @@ impl Releases {
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
-        let stored = self.stored(&id.to_string(), input.home(id)).await?;
+        let stored = read_stored(self, &id.to_string(), input.home(id)).await?;
         let from = ValuesFrom::Stack(encrypted, library);
-        self.package_prepared(input, id, namespace, helm, from, cluster, stored, flags, listen)
+        package_prepared(self, input, id, namespace, helm, from, cluster, stored, flags, listen)
             .await
-    }
-
-    /// The rest of [`package_chart`](Self::package_chart), once all that it needs has been read.
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "each is read on its own, and some for many releases"
-    )]
-    pub(crate) async fn package_prepared(
-        &self,
-        input: Input,
-        id: &ReleaseId,
-        namespace: &str,
-        helm: &Helm<'_>,
-        from: ValuesFrom<'_>,
-        cluster: &Cluster,
-        stored: StoredRelease,
-        flags: &Flags,
-        listen: Listener<'_>,
-    ) -> Result<Package, Error> {
-        let (name, chart) = (&id.to_string(), helm.chart);
-        let release = Release {
-            name: chart.release.as_deref().unwrap_or(id.name()),
-            namespace,
-            // Adoption counts as an upgrade.
-            is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
-        };
-        for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name)) {
-            listen(Progress::Warning(&warning));
-        }
-
-        let inputs = helm.digest().to_string();
-        let (reads_operation, reads_capabilities) = helm.reads_context();
-        let all = (
-            self.version,
-            name,
-            Release { is_upgrade: release.is_upgrade && reads_operation, ..release },
-            input.fingerprint(),
-            &inputs,
-            helm.settings(),
-            reads_capabilities.then(|| cluster.capabilities()),
-        );
-        let digest = Digest::of_json(&all).to_string();
-        drop(all);
-        // A team can store anything, so content that is reused from the records keeps its recorded
-        // author.
-        let of_stored = stored
-            .records
-            .latest_spec()
-            .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
-        let note = self.note_file(&stored.records);
-        let places = stored.secret_places(helm, from);
-        let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
-        let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
-        let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
-        // Only a release that is or was in a stack records whether it has secrets.
-        let declares_secrets = places.is_some()
-            && (matches!(from, ValuesFrom::Stack(..))
-                || stored.source.encrypted.is_some()
-                || stored.is_in_stack());
-        if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
-            let template = &deployment.record.spec.template;
-            let noted = note
-                .as_ref()
-                .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
-            let mut known = noted.iter().chain(&details.rendering);
-            let known = known.find(|rendering: &&Rendering| {
-                rendering.input == digest && rendering.result == stored.source.digest()
-            });
-            // A command refuses to write manifests that someone else has stored, and rendering afresh is
-            // the way out. So a namespaced release reuses its template only if it is ready and its
-            // author is known, or if it is written as a service account.
-            let is_settled = id.namespace().is_none()
-                || stored
-                    .records
-                    .current()
-                    .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some())
-                    && of_stored != Some(Authorship::Unknown)
-                || template.spec.service_account.is_some();
-            if let Some(known) = known
-                && is_settled
-                && details.inputs == inputs
-                && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
-                && chart.post_renderer.is_none()
-                && source::is_whole(&stored.records, &template.spec, &stored.source)
-                && cluster.confirms(&known.lookups).await
-            {
-                let asked = helm.asked(Some(cluster), known.lookups.clone());
-                let encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
-                let source = RevisionSource { encrypted, ..stored.source };
-                let package = Package::stored(id, template.clone(), source, details, &input);
-                return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
-            }
-        }
-
-        let own_library = Library::default();
-        let library = if let ValuesFrom::Stack(_, library) = from { library } else { &own_library };
-        let tracing = Tracing {
-            helm,
-            places: places.as_ref(),
-            earlier: earlier.as_ref(),
-            library,
-            release,
-            cluster: Some(cluster),
-            deadline: input.deadline,
-        };
-        let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
-        if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
-            package.authorship = authorship;
-        }
-        let rendering = lookups.map(|lookups| Rendering {
-            input: digest,
-            lookups,
-            result: package.source.digest(),
-        });
-        if let Some((file, rendering)) = note
-            .zip(rendering.as_ref())
-            .filter(|(_, rendering)| rendering.result == stored.source.digest())
-        {
-            // Without the note, the next call only takes longer.
-            drop(write_note(&file, rendering));
-        }
-        if let Some(mut details) = package.details.take() {
-            details.values_files.retain(|file| !reused_files.contains(file));
-            details.values_files.splice(..0, reused_files);
-            package.source.encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
-            package.set_details(Details { rendering, ..details })?;
-        }
-        Ok(package)
-    }
-
-    pub(crate) async fn stored(&self, name: &str, home: &str) -> Result<StoredRelease, Error> {
-        let records = self.open_with_home(name, ALL_RECORDS, Some(home)).await?.records()?;
-        let source = records
-            .live_deployment()
-            .and_then(|deployment| deployment.source())
-            .unwrap_or_default();
-        let details = match records.live_deployment() {
-            // A user who may not read the stored values can still apply.
-            Some(deployment) => {
-                match source::details(&self.client, &deployment.record.spec.template.spec, &source)
-                    .await
-                {
-                    Err(Error::Request(_, error)) if error.is_forbidden() => None,
-                    read => read?,
-                }
-            }
-            None => None,
-        };
-        Ok(StoredRelease { records, source, details })
-    }
-
-    /// The cache file that notes a rendering which changed nothing. Noting that in the cluster would be
-    /// a write.
-    fn note_file(&self, records: &Records) -> Option<PathBuf> {
-        Some(self.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
     }
 }
 
@@ -353,4 +198,156 @@ fn write_note(file: &std::path::Path, rendering: &Rendering) -> std::io::Result<
     draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
     draft.persist(file)?;
     Ok(())
+}
+
+/// The rest of [`Releases::package_chart`], once all that it needs has been read.
+#[expect(
+    clippy::too_many_arguments,
+    reason = "each is read on its own, and some for many releases"
+)]
+async fn package_prepared(
+    releases: &Releases,
+    input: Input,
+    id: &ReleaseId,
+    namespace: &str,
+    helm: &Helm<'_>,
+    from: ValuesFrom<'_>,
+    cluster: &Cluster,
+    stored: StoredRelease,
+    flags: &Flags,
+    listen: Listener<'_>,
+) -> Result<Package, Error> {
+    let (name, chart) = (&id.to_string(), helm.chart);
+    let release = Release {
+        name: chart.release.as_deref().unwrap_or(id.name()),
+        namespace,
+        // Adoption counts as an upgrade.
+        is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
+    };
+    for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name)) {
+        listen(Progress::Warning(&warning));
+    }
+
+    let inputs = helm.digest().to_string();
+    let (reads_operation, reads_capabilities) = helm.reads_context();
+    let all = (
+        releases.version,
+        name,
+        Release { is_upgrade: release.is_upgrade && reads_operation, ..release },
+        input.fingerprint(),
+        &inputs,
+        helm.settings(),
+        reads_capabilities.then(|| cluster.capabilities()),
+    );
+    let digest = Digest::of_json(&all).to_string();
+    drop(all);
+    // A team can store anything, so content that is reused from the records keeps its recorded
+    // author.
+    let of_stored = stored
+        .records
+        .latest_spec()
+        .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
+    let note = note_file(releases, &stored.records);
+    let places = stored.secret_places(helm, from);
+    let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
+    let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
+    let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
+    // Only a release that is or was in a stack records whether it has secrets.
+    let declares_secrets = places.is_some()
+        && (matches!(from, ValuesFrom::Stack(..))
+            || stored.source.encrypted.is_some()
+            || stored.records.is_in_stack());
+    if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
+        let template = &deployment.record.spec.template;
+        let noted =
+            note.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+        let mut known = noted.iter().chain(&details.rendering);
+        let known = known.find(|rendering: &&Rendering| {
+            rendering.input == digest && rendering.result == stored.source.digest()
+        });
+        // A command refuses to write manifests that someone else has stored, and rendering afresh is
+        // the way out. So a namespaced release reuses its template only if it is ready and its
+        // author is known, or if it is written as a service account.
+        let is_settled = id.namespace().is_none()
+            || stored
+                .records
+                .current()
+                .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some())
+                && of_stored != Some(Authorship::Unknown)
+            || template.spec.service_account.is_some();
+        if let Some(known) = known
+            && is_settled
+            && details.inputs == inputs
+            && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
+            && chart.post_renderer.is_none()
+            && stored::is_whole(&stored.records, &template.spec, &stored.source)
+            && cluster.confirms(&known.lookups).await
+        {
+            let asked = helm.asked(Some(cluster), known.lookups.clone());
+            let encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
+            let source = RevisionSource { encrypted, ..stored.source };
+            let package = Package::stored(id, template.clone(), source, details, &input);
+            return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
+        }
+    }
+
+    let own_library = Library::default();
+    let library = if let ValuesFrom::Stack(_, library) = from { library } else { &own_library };
+    let tracing = Tracing {
+        helm,
+        places: places.as_ref(),
+        earlier: earlier.as_ref(),
+        library,
+        release,
+        cluster: Some(cluster),
+        deadline: input.deadline,
+    };
+    let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
+    if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
+        package.authorship = authorship;
+    }
+    let rendering = lookups.map(|lookups| Rendering {
+        input: digest,
+        lookups,
+        result: package.source.digest(),
+    });
+    if let Some((file, rendering)) = note
+        .zip(rendering.as_ref())
+        .filter(|(_, rendering)| rendering.result == stored.source.digest())
+    {
+        // Without the note, the next call only takes longer.
+        drop(write_note(&file, rendering));
+    }
+    if let Some(mut details) = package.details.take() {
+        details.values_files.retain(|file| !reused_files.contains(file));
+        details.values_files.splice(..0, reused_files);
+        package.source.encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
+        package.set_details(Details { rendering, ..details })?;
+    }
+    Ok(package)
+}
+
+async fn read_stored(releases: &Releases, name: &str, home: &str) -> Result<StoredRelease, Error> {
+    let records = releases.open_with_home(name, ALL_RECORDS, Some(home)).await?.records()?;
+    let source =
+        records.live_deployment().and_then(|deployment| deployment.source()).unwrap_or_default();
+    let details = match records.live_deployment() {
+        // A user who may not read the stored values can still apply.
+        Some(deployment) => {
+            match stored::details(&releases.client, &deployment.record.spec.template.spec, &source)
+                .await
+            {
+                Err(Error::Request(_, error)) if error.is_forbidden() => None,
+                read => read?,
+            }
+        }
+        None => None,
+    };
+    Ok(StoredRelease { records, source, details })
+}
+
+/// The cache file that notes a rendering which changed nothing. Noting that in the cluster would be
+/// a write.
+fn note_file(releases: &Releases, records: &Records) -> Option<PathBuf> {
+    Some(releases.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
 }

@@ -20,15 +20,23 @@ use trimtab_rollout::{
     records::{Record, Records},
 };
 
-use super::{intent::Intent, namespace};
+use super::{namespace, source, storing};
 use crate::{
-    Doing, Ending, Error, Flags, Limit, Listener, ObjectName, Preview, Progress, Releases, Session,
-    Status,
+    call::{Doing, Ending, Error, Flags, Listener, Progress},
+    check,
     check::prerequisites,
+    conceal, follow,
     follow::{goal::Goal, warnings},
-    plan::{preview::DetailedPreview, survey::Breadth},
-    read::source,
-    session::limit::TO_EXPLAIN,
+    intent::Intent,
+    preview,
+    preview::{DetailedPreview, Preview, settings},
+    releases::Releases,
+    session::{
+        Session, crds,
+        limit::{Limit, TO_EXPLAIN, Wait},
+    },
+    status::{ObjectName, Status},
+    survey::Breadth,
 };
 
 /// A rollout whose deployment has been worked out. Nothing has been checked or written.
@@ -61,30 +69,44 @@ impl Releases {
         package: &'a Package,
         flags: &'a Flags,
     ) -> Result<Prepared<'a>, Error> {
-        self.open_for(package).await?.check_hash(package, flags).await?.prepare(package, flags)
+        let session = check_hash(self.open_for(package).await?, package, flags).await?;
+        Prepared::new(session, package, flags)
     }
-}
 
-impl Session {
-    /// Works out the deployment from the cached records, and makes no request.
-    pub(crate) fn prepare<'a>(
-        self,
-        package: &'a Package,
-        flags: &'a Flags,
-    ) -> Result<Prepared<'a>, Error> {
-        let records = self.records()?;
-        let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
-        Ok(Prepared { session: self, package, flags, records, intent })
+    /// Fails as [`apply`](Self::apply) would before it has stored anything.
+    pub async fn check(&self, package: &Package, flags: &Flags, wait: Wait) -> Result<(), Error> {
+        let limit = wait.begin();
+        let checking = Box::pin(async {
+            self.prepare(package, flags)
+                .await?
+                .check(limit, &mut |_| {})
+                .await?
+                .dry_run_commit()
+                .await
+        });
+        limit.bound(&self.client, "checking the change", checking).await
     }
 }
 
 impl<'a> Prepared<'a> {
+    /// Works out the deployment from the cached records, and makes no request.
+    pub(crate) fn new(
+        session: Session,
+        package: &'a Package,
+        flags: &'a Flags,
+    ) -> Result<Self, Error> {
+        let records = session.records()?;
+        let intent = Intent::new(&records, package, flags, fastrand::u64(..))?;
+        Ok(Self { session, package, flags, records, intent })
+    }
+
     /// Stores `--adopt` for a completed revision too, if that still has something to adopt: a shared
     /// object that it only uses.
     async fn keep_adopt_if_it_matters(&mut self) -> Result<(), Error> {
         if self.flags.adopt && self.intent.directive.is_none() {
             let adopting = self.intent.with_flags(self.package, self.flags, fastrand::u64(..));
-            let preview = self.session.preview(&adopting, Breadth::All).await?.preview;
+            let preview =
+                preview::of_intent(&mut self.session, &adopting, Breadth::All).await?.preview;
             if preview.changes.iter().any(|change| change.action == Verb::Adopt) {
                 self.intent = adopting;
             }
@@ -108,12 +130,14 @@ impl<'a> Prepared<'a> {
             intent.set_source(old);
         }
         let DetailedPreview { mut preview, reader, losses, .. } =
-            session.preview(intent, Breadth::All).await?;
+            preview::of_intent(session, intent, Breadth::All).await?;
         let reconfiguration = intent.reconfiguration();
-        preview.settings = session.describe_settings(&reconfiguration, Some(package)).await?;
+        preview.settings =
+            settings::describe_settings(session, &reconfiguration, Some(package)).await?;
         // The loader has kept only the bundles of the rollout.
         session.loader.seed(package);
-        preview.hooks = session.describe_hooks(&reconfiguration, &intent.records(records)).await?;
+        preview.hooks =
+            settings::describe_hooks(session, &reconfiguration, &intent.records(records)).await?;
         if let Some(digest) = reconfiguration.digest().filter(|_| !intent.notes_other_changes()) {
             preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &digest));
         }
@@ -135,7 +159,7 @@ impl<'a> Prepared<'a> {
         let client = session.shared.client.clone();
         let source = source::to_store(&client, package, records, intent);
         let (allowed, (source, signature)) =
-            futures::join!(session.check(records, intent, flags, limit, listen), source);
+            futures::join!(check::rollout(session, records, intent, flags, limit, listen), source);
         let allowed = allowed?;
         intent.set_source(source);
         intent.sign(signature);
@@ -146,7 +170,7 @@ impl<'a> Prepared<'a> {
 
 impl Checked<'_> {
     /// Asks the server whether it would store the deployment. A commit installs CRDs that are missing.
-    pub(crate) async fn dry_run_commit(self) -> Result<(), Error> {
+    async fn dry_run_commit(self) -> Result<(), Error> {
         let Prepared { session, package, records, intent, .. } = self.0;
         let Some(op) = intent.operation(records.deployment.as_ref()) else { return Ok(()) };
         let Err(error) = session.bookkeeper().dry_run().send(&op).await else { return Ok(()) };
@@ -162,7 +186,10 @@ impl Checked<'_> {
     pub async fn commit(self, listen: Listener<'_>) -> Result<Committed, Error> {
         let Prepared { session, package, mut records, intent, .. } = self.0;
         let is_wide = session.id.namespace().is_none();
-        if is_wide && namespace::is_in_doubt(&records) && session.ensure_namespace(listen).await? {
+        if is_wide
+            && namespace::is_in_doubt(&records)
+            && namespace::ensure(&session, listen).await?
+        {
             session
                 .read(&[Record::Bundle, Record::Witness])
                 .await
@@ -172,9 +199,9 @@ impl Checked<'_> {
         let mut store = async || {
             if records.deployment.as_ref().is_none_or(|stored| !intent.is_stored_in(&stored.record))
             {
-                session.set_up(listen).await?;
+                crds::set_up(&session, listen).await?;
             }
-            session.store(package, &records, &intent).await
+            storing::store(&session, package, &records, &intent).await
         };
         match (store().await, session.id.namespace()) {
             // A team may not read its namespace, so only a write shows that it is missing.
@@ -211,11 +238,11 @@ impl Committed {
         let has_controller = self.session.has_controller(&self.session.records()?);
         let is_remote = self.has_work && limit.waits && has_controller;
         let records = self.session.records()?;
-        let mut outcome = self.session.settle(&self.goal, limit, listen).await;
+        let mut outcome = follow::settle(self.session, &self.goal, limit, listen).await;
         match &mut outcome {
-            Ok((_, status)) => crate::conceal::status(&shared.client, &records, status).await,
+            Ok((_, status)) => conceal::status(&shared.client, &records, status).await,
             Err(Error::Stuck { status, .. }) => {
-                crate::conceal::status(&shared.client, &records, status).await
+                conceal::status(&shared.client, &records, status).await
             }
             Err(_) => {}
         }
@@ -247,4 +274,24 @@ fn data_notes(status: &Status, has_rolled_out: bool) -> impl Iterator<Item = Str
                 .then(|| format!("{}: {}", ObjectName::from(detail), detail.message))
         })
     })
+}
+
+/// Refuses unless the plan has the hash of the call's flags, if they have one.
+pub(crate) async fn check_hash(
+    session: Session,
+    package: &Package,
+    flags: &Flags,
+) -> Result<Session, Error> {
+    let Some(wanted) = &flags.plan_hash else { return Ok(session) };
+    let mut prepared = Prepared::new(session, package, flags)?;
+    let (preview, _) = prepared.preview().await?;
+    let why = match preview.plan_hash {
+        Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
+        Some(_) if package.details.as_ref().is_some_and(|details| details.is_volatile) => {
+            "The chart draws random values or reads the clock. If those reach a manifest, only a plan saved with --out can be applied exactly".to_owned()
+        }
+        Some(_) => "The input, the flags, the release or one of its objects has changed. Review `trimtab plan` again".to_owned(),
+        None => [preview.problems, preview.warnings].concat().join(". "),
+    };
+    Err(Error::Refused(vec![format!("the plan no longer has the hash {wanted}. {why}")]))
 }

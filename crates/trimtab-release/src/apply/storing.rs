@@ -10,8 +10,11 @@ use trimtab_rollout::{
     records::{Deployment, Record, RecordOp, Records},
 };
 
-use super::intent::Intent;
-use crate::{Doing, Error, Session};
+use crate::{
+    call::{Doing, Error},
+    intent::Intent,
+    session::Session,
+};
 
 const BUNDLES_AT_ONCE: usize = 4;
 
@@ -24,99 +27,94 @@ enum Existing {
     Claim,
 }
 
-impl Session {
-    /// The bundles are looked at twice, because of this race:
-    ///
-    /// 1. A bundle is stored already, so this call leaves it.
-    /// 2. A driver finds that nothing names it, and deletes it.
-    /// 3. This call stores the deployment that names it.
-    pub(crate) async fn store(
-        &self,
-        package: &Package,
-        records: &Records,
-        intent: &Intent,
-    ) -> Result<(), Error> {
-        let is_named = |bundle: &&Bundle| intent.source.bundles().any(|name| *name == bundle.name);
-        let bundles = Vec::from_iter(
-            package.bundles.iter().chain(package.source_bundles.iter().filter(is_named)),
-        );
-        self.store_bundles(&bundles, package, records, Existing::Leave).await?;
-        if self.store_deployment(records, intent).await? && !bundles.is_empty() {
-            self.read(&[Record::Bundle]).await.doing("check the bundles")?;
-            self.store_bundles(&bundles, package, &self.records()?, Existing::Claim).await?;
+/// The bundles are looked at twice, because of this race:
+///
+/// 1. A bundle is stored already, so this call leaves it.
+/// 2. A driver finds that nothing names it, and deletes it.
+/// 3. This call stores the deployment that names it.
+pub(crate) async fn store(
+    session: &Session,
+    package: &Package,
+    records: &Records,
+    intent: &Intent,
+) -> Result<(), Error> {
+    let is_named = |bundle: &&Bundle| intent.source.bundles().any(|name| *name == bundle.name);
+    let bundles = Vec::from_iter(
+        package.bundles.iter().chain(package.source_bundles.iter().filter(is_named)),
+    );
+    store_bundles(session, &bundles, package, records, Existing::Leave).await?;
+    if store_deployment(session, records, intent).await? && !bundles.is_empty() {
+        session.read(&[Record::Bundle]).await.doing("check the bundles")?;
+        store_bundles(session, &bundles, package, &session.records()?, Existing::Claim).await?;
+    }
+    Ok(())
+}
+
+async fn store_bundles(
+    session: &Session,
+    bundles: &[&Bundle],
+    package: &Package,
+    records: &Records,
+    existing: Existing,
+) -> Result<(), Error> {
+    let writes =
+        bundles.iter().map(|bundle| store_bundle(session, bundle, package, records, existing));
+    let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
+    writes.try_collect::<()>().await.doing("store a bundle")
+}
+
+async fn store_bundle(
+    session: &Session,
+    bundle: &Bundle,
+    package: &Package,
+    records: &Records,
+    existing: Existing,
+) -> Result<(), api::Error> {
+    let (bookkeeper, home) = (session.bookkeeper(), package.template.spec.home());
+    let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
+    let stored = records.bundles.iter().find(|metadata| {
+        metadata.name.as_ref() == Some(&bundle.name) && metadata.namespace.as_deref() == Some(home)
+    });
+    let op = match (stored, existing) {
+        (None, _) => Some(create()),
+        (Some(_), Existing::Leave) => None,
+        (Some(stored), Existing::Claim) => RecordOp::ClaimBundle(Arc::clone(stored)).if_needed(),
+    };
+    let Some(op) = op else { return Ok(()) };
+    let outcome = match bookkeeper.send(&op).await {
+        Err(error) if error.is_not_found() && stored.is_some() => bookkeeper.send(&create()).await,
+        outcome => outcome,
+    };
+    outcome.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+}
+
+/// Returns whether there was anything to write. The write fails if the spec has changed since it
+/// was checked, unless to the same template.
+async fn store_deployment(
+    session: &Session,
+    records: &Records,
+    intent: &Intent,
+) -> Result<bool, Error> {
+    let generation = |deployment: &Option<Deployment>| {
+        deployment.as_ref().map(|stored| (stored.record.uid(), stored.record.metadata.generation))
+    };
+    let mut old = records.deployment.clone();
+    while let Some(op) = intent.operation(old.as_ref()) {
+        match session.bookkeeper().send(&op).await {
+            Err(error) if error.is_conflict() || error.is_not_found() && old.is_some() => {}
+            sent => {
+                return sent.map(|()| true).doing(format!("store the deployment {}", session.id));
+            }
         }
-        Ok(())
-    }
-
-    async fn store_bundles(
-        &self,
-        bundles: &[&Bundle],
-        package: &Package,
-        records: &Records,
-        existing: Existing,
-    ) -> Result<(), Error> {
-        let writes =
-            bundles.iter().map(|bundle| self.store_bundle(bundle, package, records, existing));
-        let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
-        writes.try_collect::<()>().await.doing("store a bundle")
-    }
-
-    async fn store_bundle(
-        &self,
-        bundle: &Bundle,
-        package: &Package,
-        records: &Records,
-        existing: Existing,
-    ) -> Result<(), api::Error> {
-        let (bookkeeper, home) = (self.bookkeeper(), package.template.spec.home());
-        let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
-        let stored = records.bundles.iter().find(|metadata| {
-            metadata.name.as_ref() == Some(&bundle.name)
-                && metadata.namespace.as_deref() == Some(home)
-        });
-        let op = match (stored, existing) {
-            (None, _) => Some(create()),
-            (Some(_), Existing::Leave) => None,
-            (Some(stored), Existing::Claim) => {
-                RecordOp::ClaimBundle(Arc::clone(stored)).if_needed()
-            }
-        };
-        let Some(op) = op else { return Ok(()) };
-        let outcome = match bookkeeper.send(&op).await {
-            Err(error) if error.is_not_found() && stored.is_some() => {
-                bookkeeper.send(&create()).await
-            }
-            outcome => outcome,
-        };
-        outcome.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
-    }
-
-    /// Returns whether there was anything to write. The write fails if the spec has changed since it
-    /// was checked, unless to the same template.
-    async fn store_deployment(&self, records: &Records, intent: &Intent) -> Result<bool, Error> {
-        let generation = |deployment: &Option<Deployment>| {
-            deployment
-                .as_ref()
-                .map(|stored| (stored.record.uid(), stored.record.metadata.generation))
-        };
-        let mut old = records.deployment.clone();
-        while let Some(op) = intent.operation(old.as_ref()) {
-            match self.bookkeeper().send(&op).await {
-                Err(error) if error.is_conflict() || error.is_not_found() && old.is_some() => {}
-                sent => {
-                    return sent.map(|()| true).doing(format!("store the deployment {}", self.id));
-                }
-            }
-            self.read(&[Record::Deployment]).await.doing("read the deployment again")?;
-            let latest = self.records()?.deployment;
-            let is_same_template = latest.as_ref().is_some_and(|latest| {
-                latest.record.spec.template == intent.deployment.spec.template
-            });
-            if generation(&latest) != generation(&old) && !is_same_template {
-                return Err(Error::Superseded(self.id.to_string()));
-            }
-            old = latest;
+        session.read(&[Record::Deployment]).await.doing("read the deployment again")?;
+        let latest = session.records()?.deployment;
+        let is_same_template = latest
+            .as_ref()
+            .is_some_and(|latest| latest.record.spec.template == intent.deployment.spec.template);
+        if generation(&latest) != generation(&old) && !is_same_template {
+            return Err(Error::Superseded(session.id.to_string()));
         }
-        Ok(false)
+        old = latest;
     }
+    Ok(false)
 }

@@ -1,9 +1,7 @@
 //! What a call checks before it stores anything, and which losses its flags then allow.
 //!
-//! - `prerequisites` finds the kinds, namespaces and rights that a release needs and lacks.
-//! - `denials` sets aside the dry runs that were denied by rules which the same rollout changes.
+//! `prerequisites` finds the kinds, namespaces and rights that a release needs and lacks.
 
-pub(crate) mod denials;
 pub(crate) mod prerequisites;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -23,13 +21,13 @@ use trimtab_rollout::{
 };
 
 use crate::{
-    Error, Flags, Limit, Listener, Progress, Session,
-    apply::intent::Intent,
-    plan::{
-        dry_run,
-        preview::DetailedPreview,
-        survey::{Breadth, Load},
-    },
+    call::{Error, Flags, Listener, Progress},
+    intent::Intent,
+    preview,
+    preview::{DetailedPreview, dry_run},
+    session::{Session, limit::Limit},
+    survey,
+    survey::{Breadth, Load},
 };
 
 /// The advice that follows a list of losses that are not allowed.
@@ -79,151 +77,145 @@ pub fn permit(
     Ok(Vec::from_iter(ids))
 }
 
-impl Session {
-    /// Returns what the server would refuse of a first install, and what taking back a kept object would
-    /// lose. Obstacles that may yet pass, such as an object in the way, a missing right or a full quota,
-    /// are left for the rollout to report.
-    async fn check_install(
-        &mut self,
-        records: &Records,
-        intent: &Intent,
-        reader: &ObjectReader,
-        listen: Listener<'_>,
-    ) -> Result<(Vec<String>, Vec<Arc<Loss>>), Error> {
-        let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
-        let survey = self.survey(records, reader.clone(), breadth, Actor::Preview).await;
-        let effects = dry_run::run(&survey.reader, survey.decision.steps(), breadth).await;
-        let exists = |(_, effect): &(_, Effect)| {
-            matches!(effect, Effect::Stale | Effect::Failed(Fault { kind: FaultKind::Stale, .. }))
-        };
-        if self.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
-        {
-            let DetailedPreview { preview, losses, .. } =
-                self.preview(intent, Breadth::All).await?;
-            return Ok((preview.problems, losses));
-        }
-        let may_lose = effects.iter().any(|(key, outcome)| {
-            let rules = kinds::of(key.kind());
-            let holds_data = rules.secret_field.is_some()
-                || rules.contains == Contains::Instances
-                || rules.deletes_claims_when_scaled.is_some();
-            holds_data && exists(outcome)
-        });
-        let losses = match may_lose {
-            true => self.preview(intent, Breadth::All).await?.losses,
-            false => Vec::new(),
-        };
-        let mut problems = Vec::new();
-        for change in survey.decision.steps().iter().filter_map(Step::change) {
-            let key = &change.item.key;
-            match effects.get(key).map(|(_, effect)| effect) {
-                Some(Effect::Stored { notes, .. }) => {
-                    for note in notes {
-                        listen(Progress::Warning(&change.warning(note)));
-                    }
-                }
-                Some(Effect::Failed(Fault { kind, message })) => {
-                    let is_final = match kind {
-                        FaultKind::Malformed | FaultKind::Invalid | FaultKind::Allocated(_) => true,
-                        FaultKind::Refused => Denial::in_message(message).is_some(),
-                        _ => false,
-                    };
-                    problems.extend(is_final.then(|| format!("{key}: {message}")));
-                }
-                _ => {}
-            }
-        }
-        problems.dedup();
-        Ok((problems, losses))
+/// Returns what the server would refuse of a first install, and what taking back a kept object would
+/// lose. Obstacles that may yet pass, such as an object in the way, a missing right or a full quota,
+/// are left for the rollout to report.
+async fn check_install(
+    session: &mut Session,
+    records: &Records,
+    intent: &Intent,
+    reader: &ObjectReader,
+    listen: Listener<'_>,
+) -> Result<(Vec<String>, Vec<Arc<Loss>>), Error> {
+    let (records, breadth) = (&intent.records(records), Breadth::FirstInstall);
+    let survey = survey::run(session, records, reader.clone(), breadth, Actor::Preview).await;
+    let effects = dry_run::run(&survey.reader, survey.decision.steps(), breadth).await;
+    let exists = |(_, effect): &(_, Effect)| {
+        matches!(effect, Effect::Stale | Effect::Failed(Fault { kind: FaultKind::Stale, .. }))
+    };
+    if session.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
+    {
+        let DetailedPreview { preview, losses, .. } =
+            preview::of_intent(session, intent, Breadth::All).await?;
+        return Ok((preview.problems, losses));
     }
-
-    /// Refuses a rollout that would fail, or lose data without permission. Returns the ids of the losses
-    /// that the call allows.
-    pub(crate) async fn check(
-        &mut self,
-        records: &Records,
-        intent: &Intent,
-        flags: &Flags,
-        limit: Limit,
-        listen: Listener<'_>,
-    ) -> Result<Vec<String>, Error> {
-        let is_adopting = flags.adopt && intent.directive.is_some();
-        if !intent.has_work && !is_adopting {
-            return Ok(Vec::new());
-        }
-        // A first install has no running objects to protect, so it gets a lighter check.
-        let is_first = !flags.adopt && records.unfinished().next().is_none();
-        // A rollout that has begun reports its own problems, so it is checked only for losses.
-        let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
-        let is_observed = intent.deployment.spec.mode == Mode::Observe;
-        let mut problems = Vec::new();
-        let mut permitted = Ok(Vec::new());
-        let is_quick = is_first && !flags.allow_destroy && flags.allow_losses.is_empty();
-        let reader = if is_quick {
-            self.reader(&intent.records(records), Load::WithTemplate).await?
-        } else {
-            let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
-            let DetailedPreview { preview, reader, losses, hazards, .. } =
-                self.preview(intent, breadth).await?;
-            // Not even `--skip-gates` overrides this refusal.
-            if let Some(why) = intent.dropped_marks(&reader) {
-                return Err(Error::Refused(vec![why]));
-            }
-            let noted = preview.changes.iter().flat_map(|change| {
-                let note =
-                    move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
-                change.notes.iter().map(note)
-            });
-            for warning in preview.warnings.iter().cloned().chain(noted) {
-                listen(Progress::Warning(&warning));
-            }
-            problems.extend(preview.problems.into_iter().filter(|_| is_starting && !is_first));
-            // In Observe mode no rollout begins, so there is nothing to refuse or to allow.
-            if !is_observed {
-                permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
-            }
-            reader
-        };
-        // No flag lets a namespaced release write outside its namespace.
-        if let Some(Problem::Invalid(why)) =
-            reader.loaded.template.as_ref().and_then(|content| content.problem())
-            && self.id.namespace().is_some()
-        {
-            return Err(Error::Refused(vec![why.clone()]));
-        }
-        if is_first {
-            let template = reader.loaded.template.as_ref();
-            problems
-                .extend(template.and_then(|content| content.problem()).map(ToString::to_string));
-            let size = template.map_or(0, |content| content.items().count());
-            let is_due = match self.surroundings.install_check {
-                InstallCheck::Quick => size <= limits::CHECKED_INSTALL,
-                InstallCheck::Thorough => true,
-                InstallCheck::Done => false,
-            };
-            if problems.is_empty() && is_due && !intent.is_import {
-                let losses;
-                (problems, losses) = self.check_install(records, intent, &reader, listen).await?;
-                if is_quick && !is_observed {
-                    permitted = permit(&losses, &[], false, listen);
+    let may_lose = effects.iter().any(|(key, outcome)| {
+        let rules = kinds::of(key.kind());
+        let holds_data = rules.secret_field.is_some()
+            || rules.contains == Contains::Instances
+            || rules.deletes_claims_when_scaled.is_some();
+        holds_data && exists(outcome)
+    });
+    let losses = match may_lose {
+        true => preview::of_intent(session, intent, Breadth::All).await?.losses,
+        false => Vec::new(),
+    };
+    let mut problems = Vec::new();
+    for change in survey.decision.steps().iter().filter_map(Step::change) {
+        let key = &change.item.key;
+        match effects.get(key).map(|(_, effect)| effect) {
+            Some(Effect::Stored { notes, .. }) => {
+                for note in notes {
+                    listen(Progress::Warning(&change.warning(note)));
                 }
             }
+            Some(Effect::Failed(Fault { kind, message })) => {
+                let is_final = match kind {
+                    FaultKind::Malformed | FaultKind::Invalid | FaultKind::Allocated(_) => true,
+                    FaultKind::Refused => Denial::in_message(message).is_some(),
+                    _ => false,
+                };
+                problems.extend(is_final.then(|| format!("{key}: {message}")));
+            }
+            _ => {}
         }
-        // Skip the prerequisites if the rollout is left to a controller: the user may mean to supply
-        // them later.
-        if is_starting && (limit.waits || !self.has_controller(&intent.records(records))) {
-            problems.extend(prerequisites::missing(&reader).await);
+    }
+    problems.dedup();
+    Ok((problems, losses))
+}
+
+/// Refuses a rollout that would fail, or lose data without permission. Returns the ids of the losses
+/// that the call allows.
+pub(crate) async fn rollout(
+    session: &mut Session,
+    records: &Records,
+    intent: &Intent,
+    flags: &Flags,
+    limit: Limit,
+    listen: Listener<'_>,
+) -> Result<Vec<String>, Error> {
+    let is_adopting = flags.adopt && intent.directive.is_some();
+    if !intent.has_work && !is_adopting {
+        return Ok(Vec::new());
+    }
+    // A first install has no running objects to protect, so it gets a lighter check.
+    let is_first = !flags.adopt && records.unfinished().next().is_none();
+    // A rollout that has begun reports its own problems, so it is checked only for losses.
+    let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
+    let is_observed = intent.deployment.spec.mode == Mode::Observe;
+    let mut problems = Vec::new();
+    let mut permitted = Ok(Vec::new());
+    let is_quick = is_first && !flags.allow_destroy && flags.allow_losses.is_empty();
+    let reader = if is_quick {
+        survey::reader(session, &intent.records(records), Load::WithTemplate).await?
+    } else {
+        let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
+        let DetailedPreview { preview, reader, losses, hazards, .. } =
+            preview::of_intent(session, intent, breadth).await?;
+        // Not even `--skip-gates` overrides this refusal.
+        if let Some(why) = intent.dropped_marks(&reader) {
+            return Err(Error::Refused(vec![why]));
         }
-        if flags.skip_gates || is_observed {
-            for problem in problems.drain(..) {
-                listen(Progress::Warning(&problem));
+        let noted = preview.changes.iter().flat_map(|change| {
+            let note = move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
+            change.notes.iter().map(note)
+        });
+        for warning in preview.warnings.iter().cloned().chain(noted) {
+            listen(Progress::Warning(&warning));
+        }
+        problems.extend(preview.problems.into_iter().filter(|_| is_starting && !is_first));
+        // In Observe mode no rollout begins, so there is nothing to refuse or to allow.
+        if !is_observed {
+            permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
+        }
+        reader
+    };
+    // No flag lets a namespaced release write outside its namespace.
+    if let Some(Problem::Invalid(why)) =
+        reader.loaded.template.as_ref().and_then(|content| content.problem())
+        && session.id.namespace().is_some()
+    {
+        return Err(Error::Refused(vec![why.clone()]));
+    }
+    if is_first {
+        let template = reader.loaded.template.as_ref();
+        problems.extend(template.and_then(|content| content.problem()).map(ToString::to_string));
+        let size = template.map_or(0, |content| content.items().count());
+        let is_due = match session.surroundings.install_check {
+            InstallCheck::Quick => size <= limits::CHECKED_INSTALL,
+            InstallCheck::Thorough => true,
+            InstallCheck::Done => false,
+        };
+        if problems.is_empty() && is_due && !intent.is_import {
+            let losses;
+            (problems, losses) = check_install(session, records, intent, &reader, listen).await?;
+            if is_quick && !is_observed {
+                permitted = permit(&losses, &[], flags.allow_destroy, listen);
             }
         }
-        match permitted {
-            Ok(ids) if problems.is_empty() => Ok(ids),
-            permitted => {
-                Err(Error::Refused([problems, permitted.err().unwrap_or_default()].concat()))
-            }
+    }
+    // Skip the prerequisites if the rollout is left to a controller: the user may mean to supply
+    // them later.
+    if is_starting && (limit.waits || !session.has_controller(&intent.records(records))) {
+        problems.extend(prerequisites::missing(&reader).await);
+    }
+    if flags.skip_gates || is_observed {
+        for problem in problems.drain(..) {
+            listen(Progress::Warning(&problem));
         }
+    }
+    match permitted {
+        Ok(ids) if problems.is_empty() => Ok(ids),
+        permitted => Err(Error::Refused([problems, permitted.err().unwrap_or_default()].concat())),
     }
 }

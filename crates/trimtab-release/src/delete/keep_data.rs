@@ -21,52 +21,56 @@ use trimtab_rollout::{
 };
 
 use crate::{
-    Doing, Error, Session,
-    plan::survey::{Breadth, Load, Survey},
+    call::{Doing, Error},
+    session::Session,
+    survey,
+    survey::{Breadth, Load, Survey},
 };
 
-impl Session {
-    /// The objects whose deletion would lose data, whatever `guardData` says, and a reader of all objects.
-    pub(crate) async fn data_holders(
-        &mut self,
-        records: &Records,
-    ) -> Result<(HashSet<Key>, ObjectReader), Error> {
-        let mut guarded = teardown::foreseen(records, false, &Options::default());
-        for set in guarded.sets.iter_mut().map(Arc::make_mut) {
-            set.annotations_mut().remove(record::GUARD);
-        }
-        let reader = self.reader(&guarded, Load::Revisions).await?;
-        let Survey { decision, reader, .. } =
-            self.survey(&guarded, reader, Breadth::All, Actor::Preview).await;
-        if let Some(why) = &decision.notes.unreadable {
-            return Err(Error::Refused(vec![format!("it is not known what holds data: {why}")]));
-        }
-        Ok((decision.losses().iter().map(|loss| loss.key.clone()).collect(), reader))
+/// The objects whose deletion would lose data, whatever `guardData` says, and a reader of all objects.
+pub(crate) async fn data_holders(
+    session: &mut Session,
+    records: &Records,
+) -> Result<(HashSet<Key>, ObjectReader), Error> {
+    let mut guarded = teardown::foreseen(records, false, &Options::default());
+    for set in guarded.sets.iter_mut().map(Arc::make_mut) {
+        set.annotations_mut().remove(record::GUARD);
     }
+    let reader = survey::reader(session, &guarded, Load::Revisions).await?;
+    let Survey { decision, reader, .. } =
+        survey::run(session, &guarded, reader, Breadth::All, Actor::Preview).await;
+    if let Some(why) = &decision.notes.unreadable {
+        return Err(Error::Refused(vec![format!("it is not known what holds data: {why}")]));
+    }
+    Ok((decision.losses().iter().map(|loss| loss.key.clone()).collect(), reader))
+}
 
-    /// The ids of what `--keep-data` leaves: what holds data, and the Secrets that may be needed to open it.
-    pub(crate) async fn kept_with_data(&mut self, records: &Records) -> Result<Vec<String>, Error> {
-        let (holders, reader) = self.data_holders(records).await?;
-        with_their_secrets(records, &holders, &reader).await
-    }
+/// The ids of what `--keep-data` leaves: what holds data, and the Secrets that may be needed to open it.
+pub(crate) async fn kept_with_data(
+    session: &mut Session,
+    records: &Records,
+) -> Result<Vec<String>, Error> {
+    let (holders, reader) = data_holders(session, records).await?;
+    with_their_secrets(records, &holders, &reader).await
+}
 
-    /// Stores what `--keep-data` leaves, ahead of the teardown. The Pods that show a Secret to be needed
-    /// may be another release's, and be gone by then. The note has no effect until a teardown begins.
-    pub(crate) async fn note_kept_data(&mut self) -> Result<(), Error> {
-        let ids = self.kept_with_data(&self.records()?).await?.join(",");
-        let records = self.records()?;
-        if ids.is_empty() || records.live_deployment().is_none() {
-            return Ok(());
-        }
-        for set in records.unfinished() {
-            let noting = RecordOp::annotate(set, vec![(record::KEEPS, Some(ids.clone()))]);
-            if let Some(noting) = noting.if_needed() {
-                let doing = format!("note what {} keeps", self.id);
-                self.bookkeeper().send(&noting).await.doing(doing)?;
-            }
-        }
-        Ok(())
+/// Stores what `--keep-data` leaves, ahead of the teardown. The Pods that show a Secret to be needed
+/// may be another release's, and be gone by then. The note has no effect until a teardown begins.
+pub(crate) async fn note(session: &mut Session) -> Result<(), Error> {
+    let found = session.records()?;
+    let ids = kept_with_data(session, &found).await?.join(",");
+    let records = session.records()?;
+    if ids.is_empty() || records.live_deployment().is_none() {
+        return Ok(());
     }
+    for set in records.unfinished() {
+        let noting = RecordOp::annotate(set, vec![(record::KEEPS, Some(ids.clone()))]);
+        if let Some(noting) = noting.if_needed() {
+            let doing = format!("note what {} keeps", session.id);
+            session.bookkeeper().send(&noting).await.doing(doing)?;
+        }
+    }
+    Ok(())
 }
 
 /// The ids of `holders`, and of the Secrets that may be needed to open their data.

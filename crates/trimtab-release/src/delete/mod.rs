@@ -5,26 +5,33 @@ pub(crate) mod keep_data;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_driver::{Bookkeeper, CONCURRENCY, ObjectReader, hand_back};
+use trimtab_client::api::Query;
+use trimtab_driver as driver;
+use trimtab_driver::{Bookkeeper, CONCURRENCY, ObjectReader, RecordCollections, hand_back};
 use trimtab_object::some_of;
 use trimtab_plan::{Gate, Pace, Plan};
 use trimtab_rollout::{
     api::{LossId, Mode, Ready, RevisionContent, RevisionSource, annotation},
+    identity::ApiScope,
     names::record,
     planner::{
-        Actor, Step, teardown,
+        Actor, Step, Verb, teardown,
         teardown::{Options, Request},
     },
-    records::{DeploymentRecord, RecordOp, Records},
+    records::{DeploymentRecord, Record, RecordOp, Records},
 };
 
 use crate::{
-    ALL_RECORDS, Doing, Ending, Error, Limit, Listener, Progress, Releases, Session, Verb, Wait,
-    check,
+    call::{Doing, Ending, Error, Listener, Progress},
+    check, follow,
     follow::goal::Goal,
-    plan::survey::{Breadth, Load, Survey},
-    read::source,
-    session::READING,
+    releases::Releases,
+    session::{
+        ALL_RECORDS, READING, Session,
+        limit::{Limit, Wait},
+    },
+    stored, survey,
+    survey::{Breadth, Load, Survey},
 };
 
 /// The advice that ends the refusal of a teardown that would lose data.
@@ -113,7 +120,7 @@ impl Releases {
 
     /// Stores what [`Objects::KeepData`] leaves of a release, ahead of the teardowns of other releases.
     pub async fn note_kept_data(&self, name: &str) -> Result<(), Error> {
-        self.open(name, ALL_RECORDS).await?.note_kept_data().await
+        keep_data::note(&mut self.open(name, ALL_RECORDS).await?).await
     }
 
     /// Deletes a release, with its history and its bundles.
@@ -128,13 +135,15 @@ impl Releases {
         let (objects, options) = (deletion.objects, deletion.options());
         let mut session = self.open_within(name, limit).await?;
         let chart = match objects {
-            Objects::Orphan => limit.bound(&self.client, READING, session.chart_objects()).await?,
+            Objects::Orphan => {
+                limit.bound(&self.client, READING, chart_objects(&mut session)).await?
+            }
             Objects::Delete | Objects::Destroy | Objects::KeepData => None,
         };
         // Only this call gives the fields back to Helm, never a controller, so it must wait for the
         // teardown.
         limit.waits |= chart.is_some();
-        let ending = session.tear_down(objects, options, limit, listen).await?;
+        let ending = tear_down(session, objects, options, limit, listen).await?;
         if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
             let handing_back = async { Ok(hand_back::to_helm(&reader).await) };
             let failures =
@@ -148,187 +157,204 @@ impl Releases {
         }
         Ok(ending)
     }
+
+    /// Deletes every bundle and witness. It refuses until trimtab's CRDs are gone.
+    pub async fn remove_leftovers(&self) -> Result<(), Error> {
+        let client = &self.client;
+        for scope in ApiScope::BOTH {
+            let sets = Query::new(Record::Set.collection(scope, None)).metadata_only();
+            if !sets.list(client).await.is_err_and(|error| error.is_not_found()) {
+                let why = "revisions may still need their bundles";
+                return Err(Error::Refused(vec![why.to_owned()]));
+            }
+        }
+        driver::remove_leftovers(client).await.doing("delete the bundles")
+    }
 }
 
-impl Session {
-    pub(crate) async fn tear_down(
-        mut self,
-        objects: Objects,
-        options: Options,
-        limit: Limit,
-        listen: Listener<'_>,
-    ) -> Result<Ending, Error> {
-        let client = self.shared.client.clone();
-        let options = Options { id: format!("{:016x}", fastrand::u64(..)), ..options };
-        limit
-            .bound(&client, "beginning the teardown", self.delete(objects, options, listen))
-            .await?;
-        Ok(self.settle(&Goal::Gone, limit, listen).await?.0)
-    }
+/// Begins a teardown, and waits for it.
+pub(crate) async fn tear_down(
+    mut session: Session,
+    objects: Objects,
+    options: Options,
+    limit: Limit,
+    listen: Listener<'_>,
+) -> Result<Ending, Error> {
+    let client = session.shared.client.clone();
+    let options = Options { id: format!("{:016x}", fastrand::u64(..)), ..options };
+    limit
+        .bound(
+            &client,
+            "beginning the teardown",
+            check_and_begin(&mut session, objects, options, listen),
+        )
+        .await?;
+    Ok(follow::settle(session, &Goal::Gone, limit, listen).await?.0)
+}
 
-    /// The release's objects, if it is from a chart.
-    async fn chart_objects(&mut self) -> Result<Option<ObjectReader>, Error> {
-        let Ok(records) = self.records() else { return Ok(None) };
-        match records.unfinished().last().and_then(|set| records.source(set)?.chart) {
-            Some(_) => self.reader(&records, Load::Revisions).await.map(Some),
-            None => Ok(None),
-        }
+/// The release's objects, if it is from a chart.
+async fn chart_objects(session: &mut Session) -> Result<Option<ObjectReader>, Error> {
+    let Ok(records) = session.records() else { return Ok(None) };
+    match records.unfinished().last().and_then(|set| records.source(set)?.chart) {
+        Some(_) => survey::reader(session, &records, Load::Revisions).await.map(Some),
+        None => Ok(None),
     }
+}
 
-    /// Why delete hooks that the release has will not run.
-    fn why_hooks_cannot_run(&self, records: &Records) -> Option<&'static str> {
-        let last = records.unfinished().last()?;
-        let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
-        let hooks = RevisionSource { details: Vec::new(), rules: None, ..source };
-        let no_phases = RevisionContent { phases: None, ..last.spec.content.clone() };
-        let was_installed = records.sets.iter().any(|set| set.is_completed());
-        if !source::is_whole(records, &no_phases, &hooks) {
-            Some("their bundle is lost")
-        } else {
-            let has_collided =
-                last.is_active() && last.reports(&[Ready::ObjectCollision]).is_some();
-            (has_collided && !was_installed)
-                .then_some("its install met objects of someone else's, which they could harm")
-        }
+/// Why delete hooks that the release has will not run.
+fn why_hooks_cannot_run(records: &Records) -> Option<&'static str> {
+    let last = records.unfinished().last()?;
+    let source = records.source(last).filter(RevisionSource::has_delete_hooks)?;
+    let hooks = RevisionSource { details: Vec::new(), rules: None, ..source };
+    let no_phases = RevisionContent { phases: None, ..last.spec.content.clone() };
+    let was_installed = records.sets.iter().any(|set| set.is_completed());
+    if !stored::is_whole(records, &no_phases, &hooks) {
+        Some("their bundle is lost")
+    } else {
+        let has_collided = last.is_active() && last.reports(&[Ready::ObjectCollision]).is_some();
+        (has_collided && !was_installed)
+            .then_some("its install met objects of someone else's, which they could harm")
     }
+}
 
-    /// What becomes of the objects and the hooks, which the release's state may overrule.
-    pub(crate) async fn choose_teardown(
-        &mut self,
-        records: &Records,
-        mut objects: Objects,
-        mut options: Options,
-        warn: &mut (impl FnMut(String) + Send),
-    ) -> Result<(Objects, Options), Error> {
-        let name = &self.id;
-        if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
-            return Err(Error::Refused(vec![format!(
-                "{name} is paused. `trimtab resume {name}` first"
-            )]));
-        }
-        let keeping = match records.mode() {
-            Mode::Observe => Some("the release is in Observe mode, so its objects are kept"),
-            _ => teardown::is_orphaning(records)
-                .then_some("an earlier `delete --orphan` has begun, so the objects are kept"),
-        };
-        if let Some(why) = keeping.filter(|_| objects != Objects::Orphan) {
-            warn(why.to_owned());
-            objects = Objects::Orphan;
-        }
-        if let Some(why) = self
-            .why_hooks_cannot_run(records)
-            .filter(|_| objects != Objects::Orphan && !options.no_hooks)
-        {
-            warn(format!("the delete hooks do not run, because {why}"));
-            options.no_hooks = true;
-        }
-        if objects == Objects::KeepData {
-            options.keeps = self.kept_with_data(records).await?;
-        }
-        Ok((objects, options))
+/// What becomes of the objects and the hooks, which the release's state may overrule.
+pub(crate) async fn choose_teardown(
+    session: &mut Session,
+    records: &Records,
+    mut objects: Objects,
+    mut options: Options,
+    warn: &mut (impl FnMut(String) + Send),
+) -> Result<(Objects, Options), Error> {
+    let name = &session.id;
+    if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
+        return Err(Error::Refused(vec![format!(
+            "{name} is paused. `trimtab resume {name}` first"
+        )]));
     }
+    let keeping = match records.mode() {
+        Mode::Observe => Some("the release is in Observe mode, so its objects are kept"),
+        _ => teardown::is_orphaning(records)
+            .then_some("an earlier `delete --orphan` has begun, so the objects are kept"),
+    };
+    if let Some(why) = keeping.filter(|_| objects != Objects::Orphan) {
+        warn(why.to_owned());
+        objects = Objects::Orphan;
+    }
+    if let Some(why) =
+        why_hooks_cannot_run(records).filter(|_| objects != Objects::Orphan && !options.no_hooks)
+    {
+        warn(format!("the delete hooks do not run, because {why}"));
+        options.no_hooks = true;
+    }
+    if objects == Objects::KeepData {
+        options.keeps = keep_data::kept_with_data(session, records).await?;
+    }
+    Ok((objects, options))
+}
 
-    /// Checks the teardown, and begins it.
-    async fn delete(
-        &mut self,
-        objects: Objects,
-        options: Options,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        // Any record counts here, even a bundle alone, so that a teardown that was cut off can be
-        // finished.
-        let records = self
-            .records()
-            .ok()
-            .filter(|records| !records.is_empty())
-            .map_or_else(|| self.existing(), Ok)?;
-        let mut warn = |text: String| listen(Progress::Warning(&text));
-        let (objects, options) =
-            self.choose_teardown(&records, objects, options, &mut warn).await?;
-        let request = if objects == Objects::Orphan {
-            // The orphan flag is stored before the records are deleted. Dry-run the deletes first, so
-            // that a refusal does not leave the flag behind.
-            let dry_run = self.bookkeeper().dry_run();
-            self.write_records(teardown::deletes(&records), dry_run).await?;
-            Request::Orphan
-        } else {
-            Request::Delete(self.check_teardown(&records, objects, &options, listen).await?)
-        };
-        self.begin_teardown(&records, &request, &options).await
-    }
+/// Checks the teardown, and begins it.
+async fn check_and_begin(
+    session: &mut Session,
+    objects: Objects,
+    options: Options,
+    listen: Listener<'_>,
+) -> Result<(), Error> {
+    // Any record counts here, even a bundle alone, so that a teardown that was cut off can be
+    // finished.
+    let records = session
+        .records()
+        .ok()
+        .filter(|records| !records.is_empty())
+        .map_or_else(|| session.existing(), Ok)?;
+    let mut warn = |text: String| listen(Progress::Warning(&text));
+    let (objects, options) =
+        choose_teardown(session, &records, objects, options, &mut warn).await?;
+    let request = if objects == Objects::Orphan {
+        // The orphan flag is stored before the records are deleted. Dry-run the deletes first, so
+        // that a refusal does not leave the flag behind.
+        let dry_run = session.bookkeeper().dry_run();
+        write_records(session, teardown::deletes(&records), dry_run).await?;
+        Request::Orphan
+    } else {
+        Request::Delete(check_teardown(session, &records, objects, &options, listen).await?)
+    };
+    begin_teardown(session, &records, &request, &options).await
+}
 
-    /// Returns the ids of the losses that the call allows.
-    async fn check_teardown(
-        &mut self,
-        records: &Records,
-        objects: Objects,
-        options: &Options,
-        listen: Listener<'_>,
-    ) -> Result<Vec<String>, Error> {
-        let allow_destroy = objects == Objects::Destroy;
-        let torn_down = teardown::foreseen(records, allow_destroy, options);
-        let reader = self.reader(&torn_down, Load::Revisions).await?;
-        let Survey { decision, .. } =
-            self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;
-        let mut losses = decision.losses();
-        // Leave uncertain losses to a controller, if one runs. It may be able to read what this user
-        // cannot, and it holds the step if it cannot find out either.
-        losses.retain(|loss| loss.is_certain || allow_destroy || !self.has_controller(records));
-        let allowed = check::permit(&losses, &[], allow_destroy, listen)
-            .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
-        for remark in &decision.notes.caveats.remarks {
-            listen(Progress::Warning(&remark.text));
-        }
-        for change in decision.steps().iter().filter_map(Step::change) {
-            if let (Verb::Keep, Some(why)) = (change.verb, &change.note) {
-                listen(Progress::Warning(&format!("{} is kept: {why}", change.item.key)))
-            }
-        }
-        Ok(allowed)
+/// Returns the ids of the losses that the call allows.
+async fn check_teardown(
+    session: &mut Session,
+    records: &Records,
+    objects: Objects,
+    options: &Options,
+    listen: Listener<'_>,
+) -> Result<Vec<String>, Error> {
+    let allow_destroy = objects == Objects::Destroy;
+    let torn_down = teardown::foreseen(records, allow_destroy, options);
+    let reader = survey::reader(session, &torn_down, Load::Revisions).await?;
+    let Survey { decision, .. } =
+        survey::run(session, &torn_down, reader, Breadth::All, Actor::Preview).await;
+    let mut losses = decision.losses();
+    // Leave uncertain losses to a controller, if one runs. It may be able to read what this user
+    // cannot, and it holds the step if it cannot find out either.
+    losses.retain(|loss| loss.is_certain || allow_destroy || !session.has_controller(records));
+    let allowed = check::permit(&losses, &[], allow_destroy, listen)
+        .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
+    for remark in &decision.notes.caveats.remarks {
+        listen(Progress::Warning(&remark.text));
     }
-
-    /// Makes the writes that begin the teardown. Each names the version that it was planned on, so after
-    /// a conflict the writes are planned again.
-    async fn begin_teardown(
-        &self,
-        checked: &Records,
-        request: &Request,
-        options: &Options,
-    ) -> Result<(), Error> {
-        let identity = |records: &Records| {
-            records
-                .live_deployment()
-                .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
-        };
-        // Once this command has seen its own id stored, it accepts any id that replaces it. Otherwise:
-        // 1. This command stores its id for the delete hooks.
-        // 2. A second `delete` stores its own.
-        // 3. Each puts its id back, for as long as the other runs.
-        let mut options = options.clone();
-        let mut has_stored_id = false;
-        loop {
-            let records = self.records()?;
-            let stored = records
-                .unfinished()
-                .filter_map(|set| annotation(&set.metadata, record::DELETE_HOOKS));
-            match stored.last().filter(|id| *id != record::SKIP) {
-                Some(id) if has_stored_id => id.clone_into(&mut options.id),
-                id => has_stored_id = id == Some(&options.id),
-            }
-            if identity(&records).is_some_and(|current| Some(current) != identity(checked)) {
-                return Err(Error::Superseded(self.id.to_string()));
-            }
-            let writes = teardown::next(&records, request, &options);
-            if writes.is_empty() {
-                return Ok(());
-            }
-            self.write_records(writes, self.bookkeeper()).await?;
-            self.read(ALL_RECORDS).await.doing(format!("read {} again", self.id))?;
+    for change in decision.steps().iter().filter_map(Step::change) {
+        if let (Verb::Keep, Some(why)) = (change.verb, &change.note) {
+            listen(Progress::Warning(&format!("{} is kept: {why}", change.item.key)))
         }
     }
+    Ok(allowed)
+}
 
-    async fn write_records(&self, writes: Plan<Step>, bookkeeper: Bookkeeper) -> Result<(), Error> {
-        drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
-        bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", self.id))
+/// Makes the writes that begin the teardown. Each names the version that it was planned on, so after
+/// a conflict the writes are planned again.
+async fn begin_teardown(
+    session: &Session,
+    checked: &Records,
+    request: &Request,
+    options: &Options,
+) -> Result<(), Error> {
+    let identity = |records: &Records| {
+        records
+            .live_deployment()
+            .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
+    };
+    // Once this command has seen its own id stored, it accepts any id that replaces it. Otherwise:
+    // 1. This command stores its id for the delete hooks.
+    // 2. A second `delete` stores its own.
+    // 3. Each puts its id back, for as long as the other runs.
+    let mut options = options.clone();
+    let mut has_stored_id = false;
+    loop {
+        let records = session.records()?;
+        let stored =
+            records.unfinished().filter_map(|set| annotation(&set.metadata, record::DELETE_HOOKS));
+        match stored.last().filter(|id| *id != record::SKIP) {
+            Some(id) if has_stored_id => id.clone_into(&mut options.id),
+            id => has_stored_id = id == Some(&options.id),
+        }
+        if identity(&records).is_some_and(|current| Some(current) != identity(checked)) {
+            return Err(Error::Superseded(session.id.to_string()));
+        }
+        let writes = teardown::next(&records, request, &options);
+        if writes.is_empty() {
+            return Ok(());
+        }
+        write_records(session, writes, session.bookkeeper()).await?;
+        session.read(ALL_RECORDS).await.doing(format!("read {} again", session.id))?;
     }
+}
+
+async fn write_records(
+    session: &Session,
+    writes: Plan<Step>,
+    bookkeeper: Bookkeeper,
+) -> Result<(), Error> {
+    drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
+    bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", session.id))
 }

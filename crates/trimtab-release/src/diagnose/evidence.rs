@@ -19,7 +19,7 @@ use trimtab_object::{
 };
 use trimtab_rollout::api::{ObjectDetail, ObservedPhase};
 
-use crate::{ObjectName, RevisionStatus};
+use crate::status::{ObjectName, RevisionStatus};
 
 /// How many Pods of one workload have their events read.
 const PODS: usize = 3;
@@ -106,8 +106,9 @@ impl BlockingObject {
 }
 
 impl Finding {
-    fn of_object(problem: Problem, is_new: bool) -> Self {
-        Self { problem, pod: None, template: Template::Current, is_new, lacks: None }
+    /// A new problem of the object itself, and not of one of its Pods.
+    fn of_object(problem: Problem) -> Self {
+        Self { problem, pod: None, template: Template::Current, is_new: true, lacks: None }
     }
 
     pub(super) fn rank(&self) -> (Template, Trouble) {
@@ -152,7 +153,7 @@ pub(super) async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidenc
     let Some(object) = object else {
         let refusal = Quota::in_message(&blocker.message).map(|quota| Finding {
             lacks: Some(Room::ForKind(blocker.kind.clone())),
-            ..Finding::of_object(quota.problem(), true)
+            ..Finding::of_object(quota.problem())
         });
         return Evidence::Ended(Vec::from_iter(refusal));
     };
@@ -168,7 +169,9 @@ pub(super) async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidenc
         let warning = causes::last_warning(&events);
         let is_claim = rules.contains == Contains::Data;
         let problem = causes::of_claim(&Claim { object, events }).filter(|_| is_claim).or(warning);
-        Some(Vec::from_iter(problem.map(|problem| Finding::of_object(problem, is_written))))
+        Some(Vec::from_iter(
+            problem.map(|problem| Finding { is_new: is_written, ..Finding::of_object(problem) }),
+        ))
     };
     findings
         .map_or(Evidence::Unreadable, if has_ended { Evidence::Ended } else { Evidence::Findings })
@@ -225,7 +228,8 @@ async fn of_workload(
         let problem = of_missing_pods(shared, &family, fallback).await;
         findings.extend(problem.map(|problem| Finding {
             lacks: Quota::in_message(&problem.summary).map(|_| Room::ForPods),
-            ..Finding::of_object(problem, is_written)
+            is_new: is_written,
+            ..Finding::of_object(problem)
         }));
     }
     Some(findings)

@@ -9,7 +9,7 @@ use trimtab_object::{key::Key, some_of};
 use trimtab_rollout::{content::Item, records::Records};
 
 use super::evidence::Room;
-use crate::ObjectName;
+use crate::status::ObjectName;
 
 #[derive(Default)]
 pub(crate) struct Manifests {

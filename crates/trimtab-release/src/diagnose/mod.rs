@@ -22,7 +22,7 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 use trimtab_driver::{CONCURRENCY, Shared};
 use trimtab_object::kinds::causes::Outlook;
-use trimtab_rollout::{api::PhaseStatus, records::Records};
+use trimtab_rollout::{api::PhaseStatus, identity::ApiScope, records::Records};
 
 pub use self::pods::{PodEvent, PodReport, Workload};
 use self::{
@@ -30,7 +30,7 @@ use self::{
     tracking::{ReportedFinding, TrackedObject},
 };
 pub(crate) use self::{evidence::pods, manifests::Manifests, output::Masks, tracking::FailFast};
-use crate::{ApiScope, Cause, ObjectName, Status};
+use crate::status::{Cause, ObjectName, Status};
 
 /// How many causes are reported.
 const CAUSES: usize = 5;

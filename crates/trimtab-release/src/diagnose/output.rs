@@ -14,7 +14,7 @@ use trimtab_object::{
 };
 
 use super::{Manifests, evidence, rotation, rotation::KnownValues, tracking::ReportedFinding};
-use crate::ObjectName;
+use crate::status::ObjectName;
 
 const LOG_LINES: usize = 15;
 const LINE_BYTES: usize = 1000;

@@ -14,7 +14,10 @@ use trimtab_object::{
 use trimtab_rollout::records::Records;
 
 use super::{Diagnosis, Masks, evidence};
-use crate::{Doing, Error, ObjectName};
+use crate::{
+    call::{Doing, Error},
+    status::ObjectName,
+};
 
 const PODS: usize = 5;
 const EVENTS: usize = 8;

@@ -9,7 +9,10 @@ use trimtab_object::{
 };
 
 use super::evidence::{Evidence, Finding};
-use crate::{Cause, Flags, ObjectName};
+use crate::{
+    call::Flags,
+    status::{Cause, ObjectName},
+};
 
 /// With `--fail-fast`, how long a problem may stand whose outlook is poor, and one that may pass.
 const POOR_FOR: Duration = Duration::from_secs(15);

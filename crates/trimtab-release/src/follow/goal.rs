@@ -13,7 +13,7 @@ use trimtab_rollout::{
     records::{Records, SetStatus, copied_controls},
 };
 
-use crate::Ending;
+use crate::call::Ending;
 
 pub(crate) enum Goal {
     /// The revision of this template is ready, and has acted on this directive.

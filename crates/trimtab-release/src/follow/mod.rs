@@ -28,9 +28,14 @@ use self::{
     recheck::Observation,
 };
 use crate::{
-    Controller, Ending, Error, Limit, Listener, ObjectName, Progress, Session, Status,
+    call::{Ending, Error, Listener, Progress},
     diagnose::{Diagnosis, Extent, FailFast},
-    session::limit::{TO_EXPLAIN, silence},
+    leader::Controller,
+    session::{
+        Session,
+        limit::{Limit, TO_EXPLAIN, silence},
+    },
+    status::{ObjectName, Status},
 };
 
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
@@ -39,20 +44,19 @@ const GOES_ON: &str = "no controller serves this release, so this command waits 
 /// quick repair stores no new status.
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 
-impl Session {
-    pub(crate) async fn settle(
-        self,
-        goal: &Goal,
-        limit: Limit,
-        listen: Listener<'_>,
-    ) -> Result<(Ending, Status), Error> {
-        let following = self.watches.follow_records();
-        let waiting = Box::pin(async { Follower::new(self)?.until(goal, limit, listen).await });
-        tokio::select! {
-            biased;
-            outcome = waiting => outcome,
-            never = following => match never {},
-        }
+/// Waits for `goal`, and drives the release if no controller does.
+pub(crate) async fn settle(
+    session: Session,
+    goal: &Goal,
+    limit: Limit,
+    listen: Listener<'_>,
+) -> Result<(Ending, Status), Error> {
+    let following = session.watches.follow_records();
+    let waiting = Box::pin(async { Follower::new(session)?.until(goal, limit, listen).await });
+    tokio::select! {
+        biased;
+        outcome = waiting => outcome,
+        never = following => match never {},
     }
 }
 
@@ -206,7 +210,7 @@ impl Follower {
         let has_controller = self.session.has_controller(&self.records);
         let is_from_before_call = self.driver.is_none()
             && matches!(goal, Goal::Rollout { .. })
-            && !self.session.has_news(&self.records);
+            && !recheck::has_news(&self.session, &self.records);
         let must_explain_wait =
             !limit.waits && matches!(next, Next::Idle(_)) && !self.said.contains(GOES_ON);
         Ok(match outcome {
@@ -259,7 +263,7 @@ impl Follower {
         stored: Status,
         limit: Limit,
     ) -> Result<NextStep, Error> {
-        let Observation { records, has_fault } = self.session.observe().await?;
+        let Observation { records, has_fault } = recheck::observe(&mut self.session).await?;
         let seen = Box::new(Status::new(&self.session.id, &records, self.session.controller));
         Ok(match goal.evaluate(&records, Timestamp::now()) {
             Some(WaitResult::Reached(ending)) => NextStep::End(End::Reached(ending, seen)),
@@ -365,7 +369,7 @@ impl Follower {
         let is_time_up = matches!(obstacle, Obstacle::TimedOut);
         let look = timeout(TO_EXPLAIN, self.diagnosis.look(&self.records, &status, Extent::All));
         let silence = async { if is_time_up { silence(&shared.client).await } else { None } };
-        let advice = timeout(TO_EXPLAIN, session.advice(&self.records));
+        let advice = timeout(TO_EXPLAIN, failure::advice(session, &self.records));
         let (_, silence, advice) = futures::join!(look, silence, advice);
         status.causes = self.diagnosis.causes(&status);
         let is_silent = silence.is_some();
@@ -387,7 +391,7 @@ impl Follower {
             let lines = why.lines().chain(cause.as_deref().filter(|_| is_reported));
             let failure = Vec::from_iter(lines.map(|line| line.trim_end_matches('.'))).join(". ");
             // An error here is ignored: it only leaves the history without the reason.
-            drop(timeout(TO_EXPLAIN, session.record_failure(hash, &failure)).await);
+            drop(timeout(TO_EXPLAIN, failure::record_failure(session, hash, &failure)).await);
         }
         let why = advice.map_or_else(|| why.clone(), |advice| format!("{why}\n{advice}"));
         Error::Stuck { why, status: Box::new(status) }

@@ -8,8 +8,10 @@ use trimtab_rollout::{
 };
 
 use crate::{
-    Error, Session,
-    plan::survey::{Breadth, Load, Survey},
+    call::Error,
+    session::Session,
+    survey,
+    survey::{Breadth, Load, Survey},
 };
 
 /// What a look at the objects has shown.
@@ -21,33 +23,25 @@ pub(crate) struct Observation {
     pub(crate) has_fault: bool,
 }
 
-impl Session {
-    /// Reads the objects, and works out the statuses without storing them.
-    pub(crate) async fn observe(&mut self) -> Result<Observation, Error> {
-        let records = self.existing()?;
-        let is_proposed = records.lacks_revision() && records.mode() != Mode::Enforce;
-        let load = if is_proposed { Load::WithTemplate } else { Load::Revisions };
-        let reader = self.reader(&records, load).await?;
-        let Survey { decision, .. } =
-            self.survey(&records, reader, Breadth::All, Actor::Command { version: "" }).await;
-        let records = decision.overlay(&records);
-        Ok(Observation { has_fault: has_fault(&decision, &records), records })
-    }
+/// Reads the objects, and works out the statuses without storing them.
+pub(crate) async fn observe(session: &mut Session) -> Result<Observation, Error> {
+    let records = session.existing()?;
+    let is_proposed = records.lacks_revision() && records.mode() != Mode::Enforce;
+    let load = if is_proposed { Load::WithTemplate } else { Load::Revisions };
+    let reader = survey::reader(session, &records, load).await?;
+    let Survey { decision, .. } =
+        survey::run(session, &records, reader, Breadth::All, Actor::Command { version: "" }).await;
+    let records = decision.overlay(&records);
+    Ok(Observation { has_fault: has_fault(&decision, &records), records })
+}
 
-    /// Whether some driver has stored a status since the call began, which shows it to be at work.
-    pub(crate) fn has_news(&self, records: &Records) -> bool {
-        let [then, now] = [&self.found, records].map(|records| {
-            let sets = Vec::from_iter(records.sets.iter().filter_map(|set| set.status.as_ref()));
-            (
-                records
-                    .deployment
-                    .as_ref()
-                    .and_then(|deployment| deployment.record.status.as_ref()),
-                sets,
-            )
-        });
-        then != now
-    }
+/// Whether some driver has stored a status since the call began, which shows it to be at work.
+pub(crate) fn has_news(session: &Session, records: &Records) -> bool {
+    let [then, now] = [&session.found, records].map(|records| {
+        let sets = Vec::from_iter(records.sets.iter().filter_map(|set| set.status.as_ref()));
+        (records.deployment.as_ref().and_then(|deployment| deployment.record.status.as_ref()), sets)
+    });
+    then != now
 }
 
 fn has_fault(decision: &Decision, records: &Records) -> bool {

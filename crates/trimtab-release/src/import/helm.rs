@@ -1,51 +1,24 @@
 //! Moving a release over from Helm.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use serde_json::{Value, json};
-use trimtab_client::{
-    api,
-    api::{Collection, Query, RawObject},
-};
+use trimtab_client::api::{Collection, RawObject};
 use trimtab_driver::authority;
 use trimtab_input::{Input, Package, Purpose, details::Details};
-use trimtab_object::{
-    json::Fields,
-    key::{GroupKind, Key, split_api_version},
-    manifest::Occasion,
-    some_of,
-};
-use trimtab_rollout::{api::ChartSource, bundle};
+use trimtab_object::{json::Fields, key::Key, manifest::Occasion, some_of};
+use trimtab_rollout::{api::ChartSource, planner::Verb};
 
 use crate::{
-    ALL_RECORDS, Doing, Ending, Error, FieldChange, Flags, Listener, Progress, Releases, Session,
-    Status, Verb, Wait,
+    apply,
+    call::{Doing, Ending, Error, Flags, Listener, Progress},
+    diff::FieldChange,
+    releases::Releases,
+    session::{ALL_RECORDS, Session, limit::Wait},
+    status::Status,
+    stored::helm::{decode, label, records},
+    survey,
 };
-
-/// The metadata of each revision that Helm keeps of a release, in its default storage.
-pub(crate) async fn records(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-) -> Result<Vec<RawObject>, api::Error> {
-    let query =
-        Query::new(Collection::of::<Secret>(Some(namespace))).labels("owner=helm").metadata_only();
-    let (records, _) = query.list(client).await?;
-    Ok(records.into_iter().filter(|record| label(record, "name") == name).collect())
-}
-
-/// A label of one of Helm's records, such as `name`, `version` or `status`. It is empty if missing.
-pub fn label<'a>(record: &'a RawObject, key: &str) -> &'a str {
-    record.head().labels.get(key).map_or("", String::as_str)
-}
-
-/// The release in one of Helm's Secrets. Helm stores gzipped JSON, in base64 of its own beneath the
-/// Secret's.
-pub fn decode(secret: &Secret) -> Option<Value> {
-    let packed = STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?;
-    serde_json::from_slice(&bundle::unpack(&packed).ok()?).ok()
-}
 
 fn runs_later(hook: &Value) -> bool {
     hook.items("events")
@@ -101,145 +74,14 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<(Ending, Status), Error> {
         let limit = wait.into().begin();
-        let preparing = self.prepare_import(release, namespace, name, flags, listen);
+        let preparing = prepare_import(self, release, namespace, name, flags, listen);
         let (session, import) =
             limit.bound(&self.client, "reading Helm's release", preparing).await?;
-        let outcome = self.roll_out(session, &import.package, &import.flags, limit, listen).await?;
-        let retiring = self.retire_helm(&import, outcome.0, listen);
+        let outcome =
+            apply::roll_out(self, session, &import.package, &import.flags, limit, listen).await?;
+        let retiring = retire_helm(self, &import, outcome.0, listen);
         limit.bound(&self.client, "retiring Helm's records. Import again", retiring).await?;
         Ok(outcome)
-    }
-
-    async fn prepare_import(
-        &self,
-        release: &str,
-        namespace: &str,
-        name: &str,
-        flags: &Flags,
-        listen: Listener<'_>,
-    ) -> Result<(Session, Import), Error> {
-        let secrets = Collection::of::<Secret>(Some(namespace));
-        let refuse = |why| Error::Refused(vec![why]);
-        let mut stored =
-            records(&self.client, namespace, release).await.doing("read Helm's records")?;
-        stored.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
-        let latest = stored.last().ok_or_else(|| {
-            Error::NotFound(format!("Helm has no release {release} in the namespace {namespace}"))
-        })?;
-        if label(latest, "status") != "deployed" {
-            let status = label(latest, "status");
-            return Err(refuse(format!(
-                "Helm's latest revision of {release} is {status}, so its objects may not match any manifest. Finish it, or `helm rollback`, first"
-            )));
-        }
-        let secret = secrets
-            .get(&latest.head().name)
-            .send(&self.client)
-            .await
-            .and_then(|reply| reply.json());
-        let record = decode(&secret.doing("read Helm's record")?).ok_or_else(|| {
-            refuse(format!("Helm's record {} cannot be decoded", latest.head().name))
-        })?;
-
-        let chart = format!(
-            "{} {}",
-            record.text("chart.metadata.name"),
-            record.text("chart.metadata.version")
-        );
-        let message = flags.message.clone().or(Some(format!("imported from Helm: {chart}")));
-        // The objects run already, so an unhealthy one is no reason to leave the rest with Helm.
-        let flags = Flags {
-            adopt: true,
-            skip_gates: true,
-            rollback_on_failure: false,
-            atomic: false,
-            message,
-            ..flags.clone()
-        };
-        let whole = package(&record, name, namespace, &[])?;
-        let mut session = self.open_for(&whole).await?;
-        let changes = session.changes(&whole, &flags).await?;
-        let missing = Vec::from_iter(
-            changes
-                .iter()
-                .filter(|change| change.verb == Verb::Create)
-                .map(|change| change.item.key.clone()),
-        );
-        let package =
-            if missing.is_empty() { whole } else { package(&record, name, namespace, &missing)? };
-        if session
-            .records()?
-            .deployment
-            .is_some_and(|deployment| deployment.hash != package.template.hash())
-        {
-            return Err(refuse(format!(
-                "trimtab has another release named {name}. Choose a name with --name"
-            )));
-        }
-        if package.id.namespace().is_some() {
-            self.check_unforged(&package, &flags).await?;
-        }
-        let left_out = missing.iter().map(|key| {
-            format!("{key} does not exist, so it is left out. The next `apply` makes it")
-        });
-        for warning in package.warnings().iter().cloned().chain(left_out) {
-            listen(Progress::Warning(&warning));
-        }
-
-        Ok((session, Import { package, flags, secrets, stored }))
-    }
-
-    /// A whole team can write Helm's records, so an import changes only what the team itself could.
-    async fn check_unforged(&self, package: &Package, flags: &Flags) -> Result<(), Error> {
-        let changes = self.plan(package, flags).await?.changes.into_iter().filter(|change| {
-            let group = split_api_version(&change.object.api_version).0;
-            let is_open =
-                authority::is_open_to_editors(&GroupKind::new(group, &change.object.kind));
-            // Removing metadata is allowed, since adoption removes Helm's label and annotations.
-            let is_unmarking =
-                |field: &FieldChange| field.after.is_none() && field.path.starts_with("metadata.");
-            !is_open && (change.action != Verb::Adopt || !change.fields.iter().all(is_unmarking))
-        });
-        let refusals = Vec::from_iter(changes.map(|change| {
-            format!(
-                "{} is not as Helm's record has it, and an import does not change that kind with your rights. Run `helm upgrade` first",
-                change.object
-            )
-        }));
-        if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
-    }
-
-    /// The objects that an adopting rollout has still to take.
-    pub(crate) async fn unadopted(
-        &self,
-        package: &Package,
-        flags: &Flags,
-    ) -> Result<Vec<Key>, Error> {
-        let mut session = self.open(&package.id.to_string(), ALL_RECORDS).await?;
-        let changes = session.changes(package, flags).await?.into_iter();
-        Ok(changes
-            .filter(|change| change.verb == Verb::Adopt)
-            .map(|change| change.item.key.clone())
-            .collect())
-    }
-
-    async fn retire_helm(
-        &self,
-        import: &Import,
-        ending: Ending,
-        listen: Listener<'_>,
-    ) -> Result<(), Error> {
-        let Import { package, flags, secrets, stored } = import;
-        let unadopted = self.unadopted(package, flags).await?;
-        if !matches!(ending, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
-            let which =
-                if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };
-            listen(Progress::Warning(&format!(
-                "Helm's records are kept, because trimtab has not taken over {which}. Import again once it may write"
-            )));
-            return Ok(());
-        }
-        self.delete_helm_records(secrets, stored).await
     }
 
     /// Deletes Helm's records of a chart once all of its objects have been adopted.
@@ -252,26 +94,156 @@ impl Releases {
         let stored = records(&self.client, namespace, &details.release)
             .await
             .doing("read Helm's records")?;
-        if stored.is_empty() || !self.unadopted(package, flags).await?.is_empty() {
+        if stored.is_empty() || !unadopted(self, package, flags).await?.is_empty() {
             return Ok(());
         }
-        self.delete_helm_records(&Collection::of::<Secret>(Some(namespace)), &stored).await
+        delete_helm_records(&self.client, &Collection::of::<Secret>(Some(namespace)), &stored).await
+    }
+}
+
+async fn prepare_import(
+    releases: &Releases,
+    release: &str,
+    namespace: &str,
+    name: &str,
+    flags: &Flags,
+    listen: Listener<'_>,
+) -> Result<(Session, Import), Error> {
+    let secrets = Collection::of::<Secret>(Some(namespace));
+    let refuse = |why| Error::Refused(vec![why]);
+    let mut stored =
+        records(&releases.client, namespace, release).await.doing("read Helm's records")?;
+    stored.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
+    let latest = stored.last().ok_or_else(|| {
+        Error::NotFound(format!("Helm has no release {release} in the namespace {namespace}"))
+    })?;
+    if label(latest, "status") != "deployed" {
+        let status = label(latest, "status");
+        return Err(refuse(format!(
+            "Helm's latest revision of {release} is {status}, so its objects may not match any manifest. Finish it, or `helm rollback`, first"
+        )));
+    }
+    let secret = secrets
+        .get(&latest.head().name)
+        .send(&releases.client)
+        .await
+        .and_then(|reply| reply.json());
+    let record = decode(&secret.doing("read Helm's record")?)
+        .ok_or_else(|| refuse(format!("Helm's record {} cannot be decoded", latest.head().name)))?;
+
+    let chart =
+        format!("{} {}", record.text("chart.metadata.name"), record.text("chart.metadata.version"));
+    let message = flags.message.clone().or(Some(format!("imported from Helm: {chart}")));
+    // The objects run already, so an unhealthy one is no reason to leave the rest with Helm.
+    let flags = Flags {
+        adopt: true,
+        skip_gates: true,
+        rollback_on_failure: false,
+        atomic: false,
+        message,
+        ..flags.clone()
+    };
+    let whole = package(&record, name, namespace, &[])?;
+    let mut session = releases.open_for(&whole).await?;
+    let changes = survey::changes(&mut session, &whole, &flags).await?;
+    let missing = Vec::from_iter(
+        changes
+            .iter()
+            .filter(|change| change.verb == Verb::Create)
+            .map(|change| change.item.key.clone()),
+    );
+    let package =
+        if missing.is_empty() { whole } else { package(&record, name, namespace, &missing)? };
+    if session
+        .records()?
+        .deployment
+        .is_some_and(|deployment| deployment.hash != package.template.hash())
+    {
+        return Err(refuse(format!(
+            "trimtab has another release named {name}. Choose a name with --name"
+        )));
+    }
+    if package.id.namespace().is_some() {
+        check_unforged(releases, &package, &flags).await?;
+    }
+    let left_out = missing
+        .iter()
+        .map(|key| format!("{key} does not exist, so it is left out. The next `apply` makes it"));
+    for warning in package.warnings().iter().cloned().chain(left_out) {
+        listen(Progress::Warning(&warning));
     }
 
-    /// Deletes Helm's records, so that `helm uninstall` can do no harm.
-    async fn delete_helm_records(
-        &self,
-        secrets: &Collection,
-        stored: &[RawObject],
-    ) -> Result<(), Error> {
-        for record in stored {
-            let options = json!({"preconditions": {"uid": record.head().uid}});
-            secrets
-                .delete(&record.head().name, &options)
-                .send_opt(&self.client)
-                .await
-                .doing("retire Helm's record")?;
-        }
-        Ok(())
+    Ok((session, Import { package, flags, secrets, stored }))
+}
+
+/// A whole team can write Helm's records, so an import changes only what the team itself could.
+async fn check_unforged(
+    releases: &Releases,
+    package: &Package,
+    flags: &Flags,
+) -> Result<(), Error> {
+    let changes = releases.plan(package, flags).await?.changes.into_iter().filter(|change| {
+        let is_open = authority::is_open_to_editors(Key::from(&change.object).kind());
+        // Removing metadata is allowed, since adoption removes Helm's label and annotations.
+        let is_unmarking =
+            |field: &FieldChange| field.after.is_none() && field.path.starts_with("metadata.");
+        !is_open && (change.action != Verb::Adopt || !change.fields.iter().all(is_unmarking))
+    });
+    let refusals = Vec::from_iter(changes.map(|change| {
+        format!(
+            "{} is not as Helm's record has it, and an import does not change that kind with your rights. Run `helm upgrade` first",
+            change.object
+        )
+    }));
+    if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
+}
+
+/// The objects that an adopting rollout has still to take.
+pub(crate) async fn unadopted(
+    releases: &Releases,
+    package: &Package,
+    flags: &Flags,
+) -> Result<Vec<Key>, Error> {
+    let mut session = releases.open(&package.id.to_string(), ALL_RECORDS).await?;
+    let changes = survey::changes(&mut session, package, flags).await?.into_iter();
+    Ok(changes
+        .filter(|change| change.verb == Verb::Adopt)
+        .map(|change| change.item.key.clone())
+        .collect())
+}
+
+async fn retire_helm(
+    releases: &Releases,
+    import: &Import,
+    ending: Ending,
+    listen: Listener<'_>,
+) -> Result<(), Error> {
+    let Import { package, flags, secrets, stored } = import;
+    let unadopted = unadopted(releases, package, flags).await?;
+    if !matches!(ending, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
+        let which =
+            if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };
+        listen(Progress::Warning(&format!(
+            "Helm's records are kept, because trimtab has not taken over {which}. Import again once it may write"
+        )));
+        return Ok(());
     }
+    delete_helm_records(&releases.client, secrets, stored).await
+}
+
+/// Deletes Helm's records, so that `helm uninstall` can do no harm.
+async fn delete_helm_records(
+    client: &Client,
+    secrets: &Collection,
+    stored: &[RawObject],
+) -> Result<(), Error> {
+    for record in stored {
+        let options = json!({"preconditions": {"uid": record.head().uid}});
+        secrets
+            .delete(&record.head().name, &options)
+            .send_opt(client)
+            .await
+            .doing("retire Helm's record")?;
+    }
+    Ok(())
 }

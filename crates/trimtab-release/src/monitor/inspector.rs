@@ -13,8 +13,8 @@ use super::{
     triggers::{Changed, Triggers},
 };
 use crate::{
-    Cause, ObjectName,
     diagnose::{Diagnosis, Extent, in_the_way},
+    status::{Cause, ObjectName},
 };
 
 /// The least time between two looks.

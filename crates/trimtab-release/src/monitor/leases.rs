@@ -17,7 +17,7 @@ use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_rollout::{identity::ReleaseId, names};
 
 use super::MonitorState;
-use crate::{Controller, session::leader};
+use crate::{leader, leader::Controller};
 
 struct Holder {
     identity: String,

@@ -33,7 +33,14 @@ pub use self::{
 };
 use self::{leases::Leases, mirror::Snapshot};
 pub use crate::diagnose::{PodEvent, PodReport, Workload};
-use crate::{ALL_RECORDS, Difference, Doing, Error, PUBLIC_RECORDS, Preview, Releases};
+use crate::{
+    call::{Doing, Error},
+    diff::Difference,
+    plan,
+    preview::Preview,
+    releases::Releases,
+    session::{ALL_RECORDS, PUBLIC_RECORDS},
+};
 
 /// How often the monitor checks whether a watch has failed or a Lease has run out. That takes no
 /// request.
@@ -208,7 +215,7 @@ impl Monitor {
     pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
         let mut session = self.releases.open(name, ALL_RECORDS).await?;
         session.makes_dry_runs = false;
-        session.plan_waiting().await
+        plan::waiting(&mut session).await
     }
 }
 

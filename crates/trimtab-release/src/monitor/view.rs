@@ -11,7 +11,10 @@ use trimtab_rollout::{
 };
 
 use super::{Membership, mirror::Snapshot};
-use crate::{Controller, ObjectName, Status};
+use crate::{
+    leader::Controller,
+    status::{ObjectName, Status},
+};
 
 /// What a release's status rests on.
 #[derive(Clone, Debug, PartialEq, Eq)]

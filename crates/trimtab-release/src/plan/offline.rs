@@ -17,10 +17,15 @@ use trimtab_rollout::{
     bundle::Bundle,
     identity::ReleaseId,
     names::record,
+    planner::Verb,
     records::Record,
 };
 
-use crate::{Difference, ObjectName, PlannedChange, Preview, Verb};
+use crate::{
+    diff::Difference,
+    preview::{PlannedChange, Preview},
+    status::ObjectName,
+};
 
 /// What `render` has printed.
 struct Rendered {

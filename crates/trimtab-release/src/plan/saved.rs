@@ -22,10 +22,15 @@ use trimtab_rollout::{
     records::Authorship,
 };
 
-use super::stale::Grounds;
+use super::stale::{Grounds, RunSoFar};
 use crate::{
-    Doing, Ending, Error, Flags, Listener, Preview, Releases, Session, Status, Wait,
-    session::READING,
+    apply,
+    apply::stages::Prepared,
+    call::{Doing, Ending, Error, Flags, Listener},
+    preview::Preview,
+    releases::Releases,
+    session::{READING, Session, limit::Wait},
+    status::Status,
 };
 
 const FORMAT: u32 = 1;
@@ -269,37 +274,19 @@ async fn identify(client: &Client, package: &Package) -> Result<(String, String)
     Err(Error::Refused(vec![why.to_owned()]))
 }
 
-impl Session {
-    /// What applying `package` would do, and what that rests on.
-    async fn plan_with_grounds(
-        mut self,
-        package: &Package,
-        flags: &Flags,
-    ) -> Result<(Self, Preview, Grounds), Error> {
-        self.notes_basis = true;
-        let mut prepared = self.prepare(package, flags)?;
-        let (preview, losses) = prepared.preview().await?;
-        let session = Self { notes_basis: false, ..prepared.into_session() };
-        let losses = losses.iter().map(|loss| (loss.ids.join(","), loss.text.clone()));
-        let grounds = Grounds::new(&session.records()?, &preview, losses);
-        Ok((session, preview, grounds))
-    }
-
-    /// Refuses unless the plan has the hash of the call's flags, if they have one.
-    pub(crate) async fn check_hash(self, package: &Package, flags: &Flags) -> Result<Self, Error> {
-        let Some(wanted) = &flags.plan_hash else { return Ok(self) };
-        let mut prepared = self.prepare(package, flags)?;
-        let (preview, _) = prepared.preview().await?;
-        let why = match preview.plan_hash {
-            Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
-            Some(_) if package.details.as_ref().is_some_and(|details| details.is_volatile) => {
-                "The chart draws random values or reads the clock. If those reach a manifest, only a plan saved with --out can be applied exactly".to_owned()
-            }
-            Some(_) => "The input, the flags, the release or one of its objects has changed. Review `trimtab plan` again".to_owned(),
-            None => [preview.problems, preview.warnings].concat().join(". "),
-        };
-        Err(Error::Refused(vec![format!("the plan no longer has the hash {wanted}. {why}")]))
-    }
+/// What applying `package` would do, and what that rests on.
+async fn plan_with_grounds(
+    mut session: Session,
+    package: &Package,
+    flags: &Flags,
+) -> Result<(Session, Preview, Grounds), Error> {
+    session.notes_basis = true;
+    let mut prepared = Prepared::new(session, package, flags)?;
+    let (preview, losses) = prepared.preview().await?;
+    let session = Session { notes_basis: false, ..prepared.into_session() };
+    let losses = losses.iter().map(|loss| (loss.ids.join(","), loss.text.clone()));
+    let grounds = Grounds::new(&session.records()?, &preview, losses);
+    Ok((session, preview, grounds))
 }
 
 impl Releases {
@@ -310,7 +297,7 @@ impl Releases {
         flags: &Flags,
     ) -> Result<(Preview, SavedPlan), Error> {
         let planning = async {
-            Box::pin(self.open_for(package).await?.plan_with_grounds(package, flags)).await
+            Box::pin(plan_with_grounds(self.open_for(package).await?, package, flags)).await
         };
         let ((_, preview, grounds), cluster) =
             futures::try_join!(planning, identify(&self.client, package))?;
@@ -362,16 +349,17 @@ impl Releases {
             .bound(
                 &self.client,
                 READING,
-                Box::pin(self.open_saved(&plan.contents, &plan.package, &flags, PlanOf::Release)),
+                Box::pin(open_saved(self, &plan.contents, &plan.package, &flags, PlanOf::Release)),
             )
             .await?;
-        self.roll_out(session, &plan.package, &flags, limit, listen).await
+        apply::roll_out(self, session, &plan.package, &flags, limit, listen).await
     }
 
     /// What a saved plan would do. It is refused if the release has changed since, or the steps, or a
     /// live value that one of them would overwrite or delete. A plan whose rollout was cut off goes on.
     pub async fn check_saved(&self, plan: &SavedPlan, flags: &Flags) -> Result<Preview, Error> {
-        Ok(Box::pin(self.open_saved(
+        Ok(Box::pin(open_saved(
+            self,
             &plan.contents,
             &plan.package,
             &plan.flags(flags),
@@ -388,58 +376,57 @@ impl Releases {
         package: &Package,
         flags: &Flags,
     ) -> Result<(), Error> {
-        Box::pin(self.open_saved(contents, package, flags, PlanOf::Stack)).await.map(drop)
+        Box::pin(open_saved(self, contents, package, flags, PlanOf::Stack)).await.map(drop)
     }
+}
 
-    async fn open_saved(
-        &self,
-        contents: &Contents,
-        package: &Package,
-        flags: &Flags,
-        plan_of: PlanOf,
-    ) -> Result<(Session, Preview), Error> {
-        let Contents { cluster: (namespace, uid), grounds, plan_hash, .. } = contents;
-        let refuse = |why: String| Err(Error::Refused(vec![why]));
-        if let Some(wanted) =
-            flags.plan_hash.as_ref().filter(|wanted| plan_hash.as_ref() != Some(wanted))
-        {
-            return refuse(format!("the saved plan does not have the hash {wanted}"));
-        }
-        if namespace_uid(&self.client, namespace).await.doing("identify the cluster")?.as_ref()
-            != Some(uid)
-        {
-            return refuse(format!(
-                "the plan was made for another cluster, or its namespace {namespace} has been deleted since"
-            ));
-        }
-        let (session, preview, now) =
-            self.open_for(package).await?.plan_with_grounds(package, flags).await?;
-        let has_begun = grounds.is_stored_in(&now, &package.template.hash());
-        let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
-        let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
-            _ if plan_of == PlanOf::Release
-                && has_begun
-                && is_done
-                && preview.changes.is_empty() =>
-            {
-                vec!["it has been applied already".to_owned()]
-            }
-            Some(change) => vec![change],
-            // The plan is incomplete. Do not compare it: its missing steps would seem to be no longer
-            // needed.
-            None if preview.plan_hash.is_none() => {
-                return Err(Error::Refused([preview.problems, preview.warnings].concat()));
-            }
-            None => grounds.step_changes(&now, has_begun || plan_of == PlanOf::Stack),
-        };
-        if reasons.is_empty() {
-            return Ok((session, preview));
-        }
-        if let Some(more @ 1..) = reasons.len().checked_sub(REASONS) {
-            reasons.splice(REASONS.., [format!("and {more} more")]);
-        }
-        Err(Error::Stale(reasons))
+async fn open_saved(
+    releases: &Releases,
+    contents: &Contents,
+    package: &Package,
+    flags: &Flags,
+    plan_of: PlanOf,
+) -> Result<(Session, Preview), Error> {
+    let Contents { cluster: (namespace, uid), grounds, plan_hash, .. } = contents;
+    let refuse = |why: String| Err(Error::Refused(vec![why]));
+    if let Some(wanted) =
+        flags.plan_hash.as_ref().filter(|wanted| plan_hash.as_ref() != Some(wanted))
+    {
+        return refuse(format!("the saved plan does not have the hash {wanted}"));
     }
+    if namespace_uid(&releases.client, namespace).await.doing("identify the cluster")?.as_ref()
+        != Some(uid)
+    {
+        return refuse(format!(
+            "the plan was made for another cluster, or its namespace {namespace} has been deleted since"
+        ));
+    }
+    let (session, preview, now) =
+        plan_with_grounds(releases.open_for(package).await?, package, flags).await?;
+    let has_begun = grounds.is_stored_in(&now, &package.template.hash());
+    let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
+    let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
+        _ if plan_of == PlanOf::Release && has_begun && is_done && preview.changes.is_empty() => {
+            vec!["it has been applied already".to_owned()]
+        }
+        Some(change) => vec![change],
+        // The plan is incomplete. Do not compare it: its missing steps would seem to be no longer
+        // needed.
+        None if preview.plan_hash.is_none() => {
+            return Err(Error::Refused([preview.problems, preview.warnings].concat()));
+        }
+        None if has_begun || plan_of == PlanOf::Stack => {
+            grounds.step_changes(&now, RunSoFar::MaybeSome)
+        }
+        None => grounds.step_changes(&now, RunSoFar::Nothing),
+    };
+    if reasons.is_empty() {
+        return Ok((session, preview));
+    }
+    if let Some(more @ 1..) = reasons.len().checked_sub(REASONS) {
+        reasons.splice(REASONS.., [format!("and {more} more")]);
+    }
+    Err(Error::Stale(reasons))
 }
 
 #[cfg(test)]

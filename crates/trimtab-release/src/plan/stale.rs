@@ -5,35 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trimtab_object::{digest::Digest, json::map_at, key::split_api_version, some_of};
-use trimtab_rollout::{planner::Change, records::Records};
+use trimtab_rollout::{planner::Verb, records::Records};
 
-use super::diff;
-use crate::{FieldChange, Preview, Verb};
-
-/// The live state that one step was planned on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Basis {
-    uid: Option<String>,
-    /// A digest of the live value of each field that would be written or lost, by its path.
-    values: BTreeMap<String, String>,
-}
-
-impl Basis {
-    /// `fields` are not masked. A hook is made again whatever there is, so it rests on nothing.
-    pub(crate) fn new(change: &Change, fields: &[FieldChange], live: Option<&Value>) -> Self {
-        let Some(verdict) =
-            change.live.as_ref().filter(|_| change.item.manifest.controls.hook.is_none())
-        else {
-            return Self::default();
-        };
-        let is_removed = matches!(change.verb, Verb::Delete | Verb::Replace);
-        let whole = live.filter(|_| is_removed).map(|object| diff::unmasked(object, &Value::Null));
-        let value =
-            |field: &FieldChange| (field.path.clone(), Digest::of_json(&field.before).to_string());
-        let values = whole.as_deref().unwrap_or(fields).iter().map(value);
-        Self { uid: Some(verdict.uid.clone()), values: values.collect() }
-    }
-}
+use crate::{
+    diff,
+    preview::{Preview, basis::Basis},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Step {
@@ -61,6 +38,14 @@ pub(crate) struct Grounds {
     steps: BTreeMap<String, Step>,
     /// What each loss is, by its ids.
     losses: BTreeMap<String, String>,
+}
+
+/// How many of a plan's steps have run since it was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RunSoFar {
+    Nothing,
+    /// Some may have, so a step that is no longer needed is no difference.
+    MaybeSome,
 }
 
 impl Grounds {
@@ -138,9 +123,9 @@ impl Grounds {
         })
     }
 
-    /// How the steps and the losses differ now. If the plan `may_have_run` in part, a step that is no
-    /// longer needed is no difference.
-    pub(crate) fn step_changes(&self, now: &Self, may_have_run: bool) -> Vec<String> {
+    /// How the steps and the losses differ now.
+    pub(crate) fn step_changes(&self, now: &Self, run: RunSoFar) -> Vec<String> {
+        let may_have_run = run == RunSoFar::MaybeSome;
         let objects = BTreeSet::from_iter(self.steps.keys().chain(now.steps.keys()));
         let steps = objects.into_iter().filter_map(|object| {
             let why = match (self.steps.get(object), now.steps.get(object)) {

@@ -7,7 +7,11 @@ use trimtab_object::key::Key;
 use trimtab_plan::Action;
 use trimtab_rollout::content::Content;
 
-use crate::{Error, PUBLIC_RECORDS, Releases, Session};
+use crate::{
+    call::Error,
+    releases::Releases,
+    session::{PUBLIC_RECORDS, Session},
+};
 
 /// The objects that only one release can have: those that are not shared, and that it may create.
 pub type OwnedObjects = HashMap<Key, Access>;
@@ -48,22 +52,22 @@ fn owned<'a>(contents: impl IntoIterator<Item = &'a Arc<Content>>) -> OwnedObjec
     entries.collect()
 }
 
-impl Session {
-    async fn footprint(&mut self) -> Result<Footprint, Error> {
-        let (catalog, records, mut contents) = (self.catalog().await?, self.records()?, Vec::new());
-        for set in records.unfinished() {
-            contents
-                .push(self.loader.content(&self.shared.client, &set.spec.content, &catalog).await);
-        }
-        let is_plain = Vault::of_live(&records, |_| true).is_empty();
-        Ok(Footprint { objects: owned(&contents), is_plain })
+async fn read(session: &mut Session) -> Result<Footprint, Error> {
+    let (catalog, records, mut contents) =
+        (session.catalog().await?, session.records()?, Vec::new());
+    for set in records.unfinished() {
+        contents.push(
+            session.loader.content(&session.shared.client, &set.spec.content, &catalog).await,
+        );
     }
+    let is_plain = Vault::of_live(&records, |_| true).is_empty();
+    Ok(Footprint { objects: owned(&contents), is_plain })
 }
 
 impl Releases {
     /// The objects that a release has now.
     pub async fn footprint(&self, name: &str) -> Result<Footprint, Error> {
-        self.open(name, PUBLIC_RECORDS).await?.footprint().await
+        read(&mut self.open(name, PUBLIC_RECORDS).await?).await
     }
 
     /// What `package` would change. It is `None`, and reads no bundle, if the package has rolled out.
@@ -83,7 +87,7 @@ impl Releases {
         session.loader.seed(package);
         let content = session.loader.content(&self.client, &package.template.spec, &catalog).await;
         Ok(Some(PendingChange {
-            before: session.footprint().await?,
+            before: read(&mut session).await?,
             after: owned([&content]),
             content,
         }))

@@ -1,15 +1,13 @@
 //! Reading releases, and changing nothing. This module lists them, and gives or watches the status of
 //! one.
 //!
-//! - `status` has the types that describe a release's state.
 //! - `history` reads and compares the manifests of revisions.
-//! - `source` reads what a revision was made from, and chooses what an apply stores of that.
+//! - `source` reads the values and notes that a revision was made from.
 //! - `footprint` finds the objects that a release has, or would have.
 
 pub(crate) mod footprint;
 pub(crate) mod history;
 pub(crate) mod source;
-pub(crate) mod status;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,9 +22,14 @@ use trimtab_object::conditions::Reason;
 use trimtab_rollout::{api::Ready, identity::ReleaseId, names::is_namespace_name, records::Record};
 
 use crate::{
-    Controller, Doing, Error, PUBLIC_RECORDS, Releases, Session, Status,
+    call::{Doing, Error},
+    conceal,
     diagnose::{Diagnosis, Extent},
-    follow::recheck::Observation,
+    follow::{recheck, recheck::Observation},
+    leader::Controller,
+    releases::Releases,
+    session::{PUBLIC_RECORDS, Session},
+    status::Status,
 };
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
@@ -35,7 +38,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 impl Releases {
     /// Every cluster-wide release, by name, as its status was last stored.
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        self.list_scope(Scope::Cluster).await
+        list_scope(self, Scope::Cluster).await
     }
 
     /// Like [`list`](Self::list), for the releases of both scopes whose namespace is this one, or for
@@ -45,7 +48,7 @@ impl Releases {
             return Err(Error::NotFound(format!("{namespace:?} cannot name a namespace")));
         }
         let namespaced = Scope::Namespaced(namespace.map(str::to_owned));
-        let lists = futures::join!(self.list_scope(Scope::Cluster), self.list_scope(namespaced));
+        let lists = futures::join!(list_scope(self, Scope::Cluster), list_scope(self, namespaced));
         let mut all = match lists {
             (Err(Error::Request(_, error)), other) | (other, Err(Error::Request(_, error)))
                 if error.is_forbidden() =>
@@ -58,32 +61,12 @@ impl Releases {
         Ok(all)
     }
 
-    async fn list_scope(&self, scope: Scope) -> Result<Vec<Status>, Error> {
-        let store = self.shared(scope.clone()).store;
-        store.read_once(&scope, PUBLIC_RECORDS).await.doing("list the releases")?;
-        let mut releases = store.releases();
-        releases.sort();
-        let releases =
-            Vec::from_iter(releases.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
-        let served = releases
-            .iter()
-            .filter(|(id, records)| Controller::Current.of(id, records).is_running());
-        let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
-        let find = async |namespace| (namespace, Controller::find(&self.client, namespace).await.0);
-        let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);
-        let status = |(id, records): &(&ReleaseId, _)| {
-            let controller = controllers.get(&id.namespace()).copied();
-            Status::stored(id, records, controller.unwrap_or(Controller::Absent))
-        };
-        Ok(releases.iter().map(status).collect())
-    }
-
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;
         let records = session.existing()?;
         let mut status = Status::stored(&session.id, &records, session.controller);
-        crate::conceal::status(&self.client, &records, &mut status).await;
+        conceal::status(&self.client, &records, &mut status).await;
         Ok(status)
     }
 
@@ -92,7 +75,7 @@ impl Releases {
     pub async fn status(&self, name: &str) -> Result<Status, Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let mut diagnosis = Diagnosis::new(&session.shared);
-        session.status(StoredReady::Recheck, &mut diagnosis, Extent::All).await
+        current_status(&mut session, StoredReady::Recheck, &mut diagnosis, Extent::All).await
     }
 
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
@@ -100,7 +83,8 @@ impl Releases {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let following = session.watches.follow_records();
         let mut diagnosis = Diagnosis::new(&session.shared);
-        let mut last = session.status(StoredReady::Trust, &mut diagnosis, Extent::All).await?;
+        let mut last =
+            current_status(&mut session, StoredReady::Trust, &mut diagnosis, Extent::All).await?;
         let wake = session.shared.store.waker(&session.id);
         show(&last);
         let watching = async {
@@ -112,7 +96,14 @@ impl Releases {
                         known => known,
                     };
                 }
-                match session.status(StoredReady::Trust, &mut diagnosis, Extent::NextFew).await {
+                match current_status(
+                    &mut session,
+                    StoredReady::Trust,
+                    &mut diagnosis,
+                    Extent::NextFew,
+                )
+                .await
+                {
                     Err(Error::NotFound(_)) => return Ok(()),
                     Ok(status) if !status.says_the_same(&last) => {
                         show(&status);
@@ -159,40 +150,55 @@ enum StoredReady {
     Trust,
 }
 
-impl Session {
-    async fn status(
-        &mut self,
-        stored: StoredReady,
-        diagnosis: &mut Diagnosis,
-        extent: Extent,
-    ) -> Result<Status, Error> {
-        let mut status = Status::stored(&self.id, &self.existing()?, self.controller);
-        let is_running = status.has_controller;
-        let says_ready = status
-            .newest()
-            .is_some_and(|revision| revision.reason == Ready::AllObjectsReady.as_str());
-        let is_in_doubt = !is_running || says_ready && stored == StoredReady::Recheck;
-        if is_in_doubt {
-            let read = self.read(&[Record::Witness, Record::Bundle]).await;
-            let observation = match read.doing("read its manifests") {
-                Ok(()) => self.observe().await,
-                Err(error) => Err(error),
-            };
-            match observation {
-                Ok(Observation { records, has_fault }) if has_fault || !is_running => {
-                    status = Status::new(&self.id, &records, self.controller);
-                }
-                Ok(_) => {}
-                // Someone who may not read the bundles gets the stored status, with its age.
-                Err(Error::Request(_, error)) if is_running || error.is_forbidden() => {}
-                Err(error @ Error::Request(..)) => return Ok(status.unchecked(&error.to_string())),
-                Err(error) => return Err(error),
+async fn current_status(
+    session: &mut Session,
+    stored: StoredReady,
+    diagnosis: &mut Diagnosis,
+    extent: Extent,
+) -> Result<Status, Error> {
+    let mut status = Status::stored(&session.id, &session.existing()?, session.controller);
+    let is_running = status.has_controller;
+    let says_ready =
+        status.newest().is_some_and(|revision| revision.reason == Ready::AllObjectsReady.as_str());
+    let is_in_doubt = !is_running || says_ready && stored == StoredReady::Recheck;
+    if is_in_doubt {
+        let read = session.read(&[Record::Witness, Record::Bundle]).await;
+        let observation = match read.doing("read its manifests") {
+            Ok(()) => recheck::observe(session).await,
+            Err(error) => Err(error),
+        };
+        match observation {
+            Ok(Observation { records, has_fault }) if has_fault || !is_running => {
+                status = Status::new(&session.id, &records, session.controller);
             }
+            Ok(_) => {}
+            // Someone who may not read the bundles gets the stored status, with its age.
+            Err(Error::Request(_, error)) if is_running || error.is_forbidden() => {}
+            Err(error @ Error::Request(..)) => return Ok(status.unchecked(&error.to_string())),
+            Err(error) => return Err(error),
         }
-        let records = self.existing()?;
-        crate::conceal::status(&self.shared.client, &records, &mut status).await;
-        diagnosis.look(&records, &status, extent).await;
-        status.causes = diagnosis.causes(&status);
-        Ok(status)
     }
+    let records = session.existing()?;
+    conceal::status(&session.shared.client, &records, &mut status).await;
+    diagnosis.look(&records, &status, extent).await;
+    status.causes = diagnosis.causes(&status);
+    Ok(status)
+}
+
+async fn list_scope(releases: &Releases, scope: Scope) -> Result<Vec<Status>, Error> {
+    let store = releases.shared(scope.clone()).store;
+    store.read_once(&scope, PUBLIC_RECORDS).await.doing("list the releases")?;
+    let mut ids = store.releases();
+    ids.sort();
+    let found = Vec::from_iter(ids.iter().filter_map(|id| Some((id, store.records(id).ok()?))));
+    let served =
+        found.iter().filter(|(id, records)| Controller::Current.of(id, records).is_running());
+    let namespaces = BTreeSet::from_iter(served.map(|(id, _)| id.namespace()));
+    let find = async |namespace| (namespace, Controller::find(&releases.client, namespace).await.0);
+    let controllers = BTreeMap::from_iter(join_all(namespaces.into_iter().map(find)).await);
+    let status = |(id, records): &(&ReleaseId, _)| {
+        let controller = controllers.get(&id.namespace()).copied();
+        Status::stored(id, records, controller.unwrap_or(Controller::Absent))
+    };
+    Ok(found.iter().map(status).collect())
 }

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::time::{Instant, timeout, timeout_at};
 use trimtab_client::{api, api::Call};
 
-use crate::{Error, diagnose::FailFast};
+use crate::{call::Error, diagnose::FailFast};
 
 /// The time limit of a call that only writes, and does not wait for readiness.
 const NO_WAIT_TIMEOUT: Duration = Duration::from_secs(300);

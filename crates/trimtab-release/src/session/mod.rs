@@ -1,14 +1,14 @@
-//! Opening one release for a call. A [`Session`] holds the release's records and knows who leads.
+//! A [`Session`] is one release's view of the records and the Lease, for the length of a call.
 //!
-//! - `resolve` decides which release a name and a namespace mean.
 //! - `watches` keeps the cached records current, for one call or for many.
-//! - `leader` finds out whether a controller serves the release.
+//! - `amend` changes one record, and tries again after a conflict.
 //! - `versions` refuses to write where the controller or the CRDs are older than this program.
+//! - `crds` installs or upgrades trimtab's CRDs.
 //! - `limit` bounds the time that the call may take.
 
-pub(crate) mod leader;
+pub(crate) mod amend;
+pub(crate) mod crds;
 pub(crate) mod limit;
-pub(crate) mod resolve;
 pub(crate) mod versions;
 pub(crate) mod watches;
 
@@ -16,15 +16,19 @@ use std::sync::Arc;
 
 use trimtab_client::{api, lease::Lease};
 use trimtab_driver::{Bookkeeper, Loader, Scope, Shared, Surroundings};
+use trimtab_input::secrecy::Concealer;
 use trimtab_object::{catalog::Catalog, names::SYSTEM_NAMESPACE};
 use trimtab_rollout::{
-    identity::{ApiScope, ReleaseId},
-    planner::Actor,
-    records::{Record, Records},
+    content::Content,
+    identity::ReleaseId,
+    records::{Record, Records, SetRecord},
 };
 
-use self::watches::{Subscription, Watches};
-use crate::{Controller, Doing, Error, Limit, Releases, apply::setup::KnownCrds};
+use self::{crds::KnownCrds, watches::Subscription};
+use crate::{
+    call::{Doing, Error},
+    leader::{Controller, lease},
+};
 
 /// One release, for the length of a call.
 pub(crate) struct Session {
@@ -47,119 +51,6 @@ pub(crate) struct Session {
     pub(crate) makes_dry_runs: bool,
     pub(crate) surroundings: Arc<Surroundings>,
     pub(crate) crds: Arc<KnownCrds>,
-}
-
-impl Releases {
-    pub(crate) fn shared(&self, scope: Scope) -> Shared {
-        let actor = Actor::Command { version: self.version };
-        Shared::new(
-            self.client.clone(),
-            Arc::clone(&self.discovery),
-            scope,
-            actor,
-            "command-line",
-            &api::Health::default(),
-        )
-    }
-
-    /// The watches that calls share for the releases of one namespace, or for the cluster-wide ones.
-    fn common_watches(&self, namespace: Option<&str>) -> Option<Arc<Watches>> {
-        let namespace = namespace.map(str::to_owned);
-        let scope = namespace
-            .clone()
-            .map_or(Scope::Cluster, |namespace| Scope::Namespaced(Some(namespace)));
-        let mut all = self.watches.as_ref()?.lock();
-        Some(Arc::clone(all.entry(namespace).or_insert_with(|| Watches::new(self.shared(scope)))))
-    }
-
-    /// A copy for many calls at once. It reads all cluster-wide records once, and from then on the calls
-    /// rely on the watches, as a controller does. If the user may not read all those records, calls on
-    /// cluster-wide releases share no watches.
-    pub async fn for_many(&self) -> Result<Self, Error> {
-        let many = Self { known_controller: None, crds: Some(Arc::default()), ..self.clone() }
-            .share_watches();
-        let Some(watches) = many.common_watches(None) else { return Ok(many) };
-        let (shared, lease) = (watches.shared(), leader::lease(&self.client, None));
-        let read = shared.store.read_once(&Scope::Cluster, ALL_RECORDS);
-        match futures::join!(read, Controller::holding(&lease)) {
-            (Ok(()), controller) => Ok(Self { known_controller: Some(controller), ..many }),
-            (Err(error), _) if error.is_forbidden() => {
-                many.watches.iter().for_each(|all| drop(all.lock().insert(None, watches.closed())));
-                Ok(many)
-            }
-            (Err(error), _) => Err(error).doing("read the releases"),
-        }
-    }
-
-    /// Reads these records of a release, which need not exist.
-    pub(crate) async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
-        self.open_with_home(name, records, None).await
-    }
-
-    /// Reads all the records of a release, for a call that goes on to write.
-    pub(crate) async fn open_within(&self, name: &str, limit: Limit) -> Result<Session, Error> {
-        let opening = async {
-            let session = self.open(name, ALL_RECORDS).await?;
-            session.refuse_outdated().await.map(|()| session)
-        };
-        limit.bound(&self.client, READING, opening).await
-    }
-
-    /// Like [`open`](Self::open). `home` is the namespace of the bundles that the caller is about to
-    /// store.
-    pub(crate) async fn open_with_home(
-        &self,
-        name: &str,
-        records: &[Record],
-        home: Option<&str>,
-    ) -> Result<Session, Error> {
-        let id: ReleaseId = name.parse().map_err(Error::NotFound)?;
-        let common = self.common_watches(id.namespace()).and_then(|watches| watches.subscribe(&id));
-        let is_alone = common.is_none();
-        let watches =
-            common.unwrap_or_else(|| Subscription::alone(self.shared(Scope::One(id.clone())), &id));
-        let (shared, loader) = (watches.shared(), Loader::default());
-        let session = Session {
-            id,
-            shared,
-            watches,
-            loader,
-            controller: Controller::Absent,
-            lease: leader::lease(&self.client, None),
-            lease_namespace: None,
-            found: Records::default(),
-            notes_basis: false,
-            makes_dry_runs: true,
-            surroundings: Arc::clone(&self.surroundings),
-            crds: self.crds.clone().unwrap_or_default(),
-        };
-        let known_controller =
-            self.known_controller.filter(|_| !is_alone && session.id.namespace().is_none());
-        if let Some(controller) = known_controller {
-            return Ok(Session { controller, found: session.records()?, ..session });
-        }
-        let read = async {
-            if is_alone && session.id.namespace().is_none() {
-                session.read_with_home(records, home).await
-            } else {
-                session.read(records).await.doing(format!("read the release {name}"))
-            }
-        };
-        let holding = async {
-            match session.id.scope() {
-                ApiScope::Cluster => Controller::holding(&session.lease).await,
-                ApiScope::Namespaced => Controller::Absent,
-            }
-        };
-        let (read, controller) = futures::join!(read, holding);
-        read?;
-        let found = session.records().unwrap_or_default();
-        let mut session = Session { controller, found, ..session };
-        if session.id.namespace().is_some() && session.found_account() {
-            session.find_controller().await;
-        }
-        Ok(session)
-    }
 }
 
 /// What to tell a caller who names no account, if the stored template has one.
@@ -189,7 +80,11 @@ impl Session {
     }
 
     /// Like [`read`](Self::read), and finds the namespace of the bundles, to look only there from now on.
-    async fn read_with_home(&self, records: &[Record], home: Option<&str>) -> Result<(), Error> {
+    pub(crate) async fn read_with_home(
+        &self,
+        records: &[Record],
+        home: Option<&str>,
+    ) -> Result<(), Error> {
         // The revisions say where their bundles are. A good guess saves a round trip.
         let store = &self.shared.store;
         let guess = home.unwrap_or(SYSTEM_NAMESPACE);
@@ -248,5 +143,33 @@ impl Session {
 
     pub(crate) async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
         self.shared.discovery.catalog(None).await.doing("discover the cluster's kinds")
+    }
+
+    /// Whether a controller drives the release while it has these records.
+    pub(crate) fn has_controller(&self, records: &Records) -> bool {
+        self.controller.of(&self.id, records).is_running()
+    }
+
+    pub(crate) async fn find_controller(&mut self) {
+        let (controller, home) = Controller::find(&self.shared.client, self.id.namespace()).await;
+        (self.controller, self.lease) = (controller, lease(&self.shared.client, home));
+        self.lease_namespace = home.map(str::to_owned);
+    }
+
+    /// The manifests of a revision. It fails if a bundle cannot be read.
+    pub(crate) async fn content(&mut self, set: &SetRecord) -> Result<Arc<Content>, Error> {
+        let catalog = self.catalog().await?;
+        let content = self.loader.content(&self.shared.client, &set.spec.content, &catalog).await;
+        match content.problem() {
+            Some(problem) => {
+                Err(Error::NotFound(format!("{} cannot be read: {problem}", set.name())))
+            }
+            None => Ok(content),
+        }
+    }
+
+    /// The concealer for the live objects, and for the revisions and the template in `records`.
+    pub(crate) async fn concealer(&mut self, records: &Records) -> Arc<Concealer> {
+        self.loader.vault(records).open(&self.shared.client).await
     }
 }

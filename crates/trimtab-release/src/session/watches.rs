@@ -5,10 +5,8 @@
 use std::{collections::HashSet, convert::Infallible, sync::Arc};
 
 use futures::{
-    FutureExt,
-    future::{
-        BoxFuture, WeakShared, {self},
-    },
+    FutureExt, future,
+    future::{BoxFuture, WeakShared},
 };
 use parking_lot::Mutex;
 use trimtab_client::lease::Lease;

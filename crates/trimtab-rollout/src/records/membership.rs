@@ -1,5 +1,6 @@
 //! Which stack a release belongs to.
 
+use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
@@ -17,6 +18,26 @@ pub struct Membership {
     /// lists them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
+}
+
+impl Records {
+    /// Whether the live deployment is marked as a stack's. This is about the template that is stored now,
+    /// so it leaves out the marks on revisions, which may be from before the release was installed again.
+    pub fn is_in_stack(&self) -> bool {
+        self.live_deployment().is_some_and(|deployment| has_stack_mark(&deployment.record.metadata))
+    }
+
+    /// Whether any record is marked as a stack's, so that some revision may hold encrypted values. A
+    /// teardown copies the mark to the revisions. This is true whenever [`is_in_stack`](Self::is_in_stack)
+    /// is, or [`Membership::of`] finds a stack.
+    pub fn is_or_was_in_stack(&self) -> bool {
+        let deployment = self.deployment.iter().map(|deployment| &deployment.record.metadata);
+        deployment.chain(self.sets.iter().map(|set| &set.metadata)).any(has_stack_mark)
+    }
+}
+
+fn has_stack_mark(metadata: &ObjectMeta) -> bool {
+    annotation(metadata, record::STACK).is_some()
 }
 
 impl Membership {

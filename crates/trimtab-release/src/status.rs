@@ -22,7 +22,7 @@ use trimtab_rollout::{
     records::{Records, SetRecord},
 };
 
-use crate::Controller;
+use crate::leader::Controller;
 
 /// Names an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -64,7 +64,8 @@ impl From<&ObjectDetail> for ObjectName {
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace = self.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
+        let namespace =
+            self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
         f.write_str(&trimtab_object::key::one_line(&format!(
             "{} {namespace}{}",
             self.kind, self.name
@@ -204,7 +205,9 @@ impl RevisionStatus {
             name: set.name().to_owned(),
             revision: set.spec.revision,
             is_archived: set.is_finished(),
-            is_serving: records.serving().is_some_and(|it| it.spec.revision == set.spec.revision),
+            is_serving: records
+                .serving()
+                .is_some_and(|serving| serving.spec.revision == set.spec.revision),
             rollback_of: is_rollback.then_some(set.spec.revision - 1).filter(|number| *number > 0),
             rollback_to: records.rollback_target(set).filter(|_| is_rollback),
             reason: ready.map_or(Ready::Pending.as_str(), |ready| &ready.reason).to_owned(),
@@ -225,8 +228,11 @@ impl RevisionStatus {
 impl Status {
     pub(crate) fn new(id: &ReleaseId, records: &Records, controller: Controller) -> Self {
         let controller = controller.of(id, records);
-        let status =
-            records.deployment.as_ref().and_then(|it| it.record.status.clone()).unwrap_or_default();
+        let status = records
+            .deployment
+            .as_ref()
+            .and_then(|deployment| deployment.record.status.clone())
+            .unwrap_or_default();
         let pauses = records.pauses();
         let now = Timestamp::now();
         let objects = pauses.objects.into_iter().filter(|(_, pause)| pause.holds_at(now));
@@ -234,7 +240,7 @@ impl Status {
             name: id.name().to_owned(),
             scope: id.scope(),
             namespace: id.namespace().or(records.default_namespace()).map(str::to_owned),
-            service_account: records.latest_spec().and_then(|it| it.service_account.clone()),
+            service_account: records.latest_spec().and_then(|spec| spec.service_account.clone()),
             mode: records.mode(),
             revision: records.newest().map(|set| set.spec.revision),
             serving_revision: records.serving().map(|set| set.spec.revision),
@@ -258,17 +264,24 @@ impl Status {
         }
     }
 
-    /// Of records whose objects have not been looked at.
+    /// The status of records whose objects have not been looked at.
     pub(crate) fn stored(id: &ReleaseId, records: &Records, controller: Controller) -> Self {
         let status = Self::new(id, records, controller);
-        let of_sets =
-            records.sets.iter().filter_map(|set| set.status.as_ref()).flat_map(|it| &it.conditions);
-        let changed =
-            status.conditions.iter().chain(of_sets).map(|it| &it.last_transition_time).max();
+        let of_sets = records
+            .sets
+            .iter()
+            .filter_map(|set| set.status.as_ref())
+            .flat_map(|stored| &stored.conditions);
+        let changed = status
+            .conditions
+            .iter()
+            .chain(of_sets)
+            .map(|condition| &condition.last_transition_time)
+            .max();
         Self { as_of: changed.filter(|_| !status.has_controller).cloned(), ..status }
     }
 
-    /// What calls and commands take for it: `NAME`, or `NAMESPACE/NAME`.
+    /// The name that calls and commands take: `NAME`, or `NAMESPACE/NAME`.
     pub fn id(&self) -> String {
         let namespace = self.namespace.as_deref().filter(|_| self.scope == ApiScope::Namespaced);
         ReleaseId::new(namespace, &self.name).to_string()
@@ -276,7 +289,7 @@ impl Status {
 
     /// Its newest active revision.
     pub fn newest(&self) -> Option<&RevisionStatus> {
-        self.revisions.iter().find(|it| Some(it.revision) == self.revision)
+        self.revisions.iter().find(|revision| Some(revision.revision) == self.revision)
     }
 
     /// A line for each workload of its newest revision whose Pods still run an earlier template, and
@@ -288,7 +301,7 @@ impl Status {
         noted.map(|detail| format!("{}: {}", ObjectName::from(detail), detail.message)).collect()
     }
 
-    /// The same, less any claim on how its objects are now, since they could not be looked at.
+    /// This status, less any claim on how the objects are now, since they could not be looked at.
     pub(crate) fn unchecked(mut self, why: &str) -> Self {
         let now = Timestamp::now();
         if !self.conditions.is_empty() {
@@ -296,25 +309,28 @@ impl Status {
             conditions::set(&mut self.conditions, summary::Ready::CannotBeChecked, why, None, now);
         }
         let newest = self.revision;
-        if let Some(newest) = self.revisions.iter_mut().find(|it| Some(it.revision) == newest) {
+        if let Some(newest) =
+            self.revisions.iter_mut().find(|revision| Some(revision.revision) == newest)
+        {
             newest.reason = Ready::CannotBeChecked.as_str().to_owned();
             newest.detail = why.to_owned();
         }
         self
     }
 
-    /// What it waits for.
+    /// What the release waits for.
     pub(crate) fn obstacle(&self) -> String {
         let progressing = conditions::find(&self.conditions, Progressing::TYPE);
-        let unfinished = progressing
-            .filter(|it| it.reason != Progressing::NewClusterObjectSetProgressed.as_str());
-        let mut unsettled = self
-            .revisions
-            .iter()
-            .filter(|it| !it.is_archived && it.reason != Ready::AllObjectsReady.as_str());
-        let revision = || unsettled.next().map(|it| format!("{}: {}", it.name, it.detail));
-        unfinished.map(|it| it.message.clone()).or_else(revision).unwrap_or_else(|| {
-            "the controller has not reported yet. Its log may say why".to_owned()
-        })
+        let unfinished = progressing.filter(|condition| {
+            condition.reason != Progressing::NewClusterObjectSetProgressed.as_str()
+        });
+        let mut unsettled = self.revisions.iter().filter(|revision| {
+            !revision.is_archived && revision.reason != Ready::AllObjectsReady.as_str()
+        });
+        let revision =
+            || unsettled.next().map(|revision| format!("{}: {}", revision.name, revision.detail));
+        unfinished.map(|condition| condition.message.clone()).or_else(revision).unwrap_or_else(
+            || "the controller has not reported yet. Its log may say why".to_owned(),
+        )
     }
 }

@@ -1,9 +1,16 @@
-//! The fields in which two objects differ. `conceal` makes them fit to be shown.
+//! How two objects differ: in which fields, and with `effects` what that means. `conceal` makes both
+//! fit to be shown.
+
+pub(crate) mod effects;
 
 use serde::Serialize;
 use serde_json::Value;
 use trimtab_input::secrecy::{MASK, parts};
 use trimtab_object::{json::map_at, names::mark};
+use trimtab_rollout::planner::Verb;
+
+use self::effects::Effects;
+use crate::status::ObjectName;
 
 /// kubectl keeps a whole manifest here, a Secret's data included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -108,6 +115,21 @@ fn compare(
             changes,
         );
     }
+}
+
+/// How one object differs between two revisions.
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    /// Create, update or delete.
+    pub action: Verb,
+    /// The object.
+    #[serde(flatten)]
+    pub object: ObjectName,
+    /// Its fields that differ. Secret values are masked.
+    pub fields: Vec<FieldChange>,
+    /// What that means.
+    #[serde(flatten)]
+    pub effects: Effects,
 }
 
 #[cfg(test)]

@@ -9,8 +9,6 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use crate::Session;
-
 /// Who holds the Lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Controller {
@@ -62,18 +60,5 @@ impl Controller {
 
     pub(crate) fn is_running(self) -> bool {
         matches!(self, Self::Outdated | Self::Current)
-    }
-}
-
-impl Session {
-    /// Whether a controller drives the release while it has these records.
-    pub(crate) fn has_controller(&self, records: &Records) -> bool {
-        self.controller.of(&self.id, records).is_running()
-    }
-
-    pub(crate) async fn find_controller(&mut self) {
-        let (controller, home) = Controller::find(&self.shared.client, self.id.namespace()).await;
-        (self.controller, self.lease) = (controller, lease(&self.shared.client, home));
-        self.lease_namespace = home.map(str::to_owned);
     }
 }

@@ -3,11 +3,12 @@
 use trimtab_client::api;
 use trimtab_driver::Scope;
 use trimtab_rollout::{
-    identity::ReleaseId,
+    identity::{ApiScope, ReleaseId},
     records::{Record, Records},
 };
 
-use crate::{ApiScope, Doing, Error, Releases};
+use super::Releases;
+use crate::call::{Doing, Error};
 
 /// The release that [`Releases::resolve`] has chosen. It need not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +44,7 @@ impl Releases {
             None => {}
         }
         let narrow = format!("{namespace}/{name}").parse::<ReleaseId>();
-        let other_namespace = match self.read_deployment_or_sets(&wide).await {
+        let other_namespace = match read_deployment_or_sets(self, &wide).await {
             Err(error) if error.is_forbidden() => {
                 return Ok(Resolved::new(&narrow.map_err(Error::NotFound)?));
             }
@@ -53,7 +54,7 @@ impl Releases {
             },
         };
         if let Ok(narrow) = narrow {
-            let exists = match self.read_deployment_or_sets(&narrow).await {
+            let exists = match read_deployment_or_sets(self, &narrow).await {
                 Err(error) if error.is_forbidden() => false,
                 read => !read.doing(format!("read the release {narrow}"))?.is_empty(),
             };
@@ -63,18 +64,21 @@ impl Releases {
         }
         Ok(Resolved { other_namespace, ..Resolved::new(&wide) })
     }
+}
 
-    /// A release's deployment, or its revisions if it has none.
-    async fn read_deployment_or_sets(&self, id: &ReleaseId) -> Result<Records, api::Error> {
-        let scope = Scope::One(id.clone());
-        let store = self.shared(scope.clone()).store;
-        for record in [Record::Deployment, Record::Set] {
-            store.read_once(&scope, &[record]).await?;
-            match store.records(id) {
-                Ok(records) if !records.is_empty() => return Ok(records),
-                _ => {}
-            }
+/// A release's deployment, or its revisions if it has none.
+async fn read_deployment_or_sets(
+    releases: &Releases,
+    id: &ReleaseId,
+) -> Result<Records, api::Error> {
+    let scope = Scope::One(id.clone());
+    let store = releases.shared(scope.clone()).store;
+    for record in [Record::Deployment, Record::Set] {
+        store.read_once(&scope, &[record]).await?;
+        match store.records(id) {
+            Ok(records) if !records.is_empty() => return Ok(records),
+            _ => {}
         }
-        Ok(Records::default())
     }
+    Ok(Records::default())
 }

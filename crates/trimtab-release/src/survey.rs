@@ -14,7 +14,11 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use crate::{Error, Flags, Session, apply::intent::Intent};
+use crate::{
+    call::{Error, Flags},
+    intent::Intent,
+    session::Session,
+};
 
 /// Which objects a survey looks at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,76 +102,75 @@ async fn decide(
     }
 }
 
-impl Session {
-    pub(crate) async fn reader(
-        &mut self,
-        records: &Records,
-        load: Load,
-    ) -> Result<ObjectReader, Error> {
-        let with_template = load == Load::WithTemplate;
-        let catalog = self.catalog().await?;
-        let loaded =
-            self.loader.load(&self.shared, &self.id, records, with_template, &catalog).await;
-        let surroundings = Arc::clone(&self.surroundings);
-        Ok(ObjectReader {
-            surroundings,
-            ..ObjectReader::new(&self.shared, &self.id, catalog, loaded)
-        })
-    }
+/// Loads the manifests of `records`, for reading their objects.
+pub(crate) async fn reader(
+    session: &mut Session,
+    records: &Records,
+    load: Load,
+) -> Result<ObjectReader, Error> {
+    let with_template = load == Load::WithTemplate;
+    let catalog = session.catalog().await?;
+    let loaded =
+        session.loader.load(&session.shared, &session.id, records, with_template, &catalog).await;
+    let surroundings = Arc::clone(&session.surroundings);
+    Ok(ObjectReader {
+        surroundings,
+        ..ObjectReader::new(&session.shared, &session.id, catalog, loaded)
+    })
+}
 
-    /// What applying `package` would do to each object.
-    pub(crate) async fn changes(
-        &mut self,
-        package: &Package,
-        flags: &Flags,
-    ) -> Result<Vec<Change>, Error> {
-        let stored = self.records()?;
-        let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
-        self.loader.seed(package);
-        let reader = self.reader(&records, Load::for_next_plan(&records)).await?;
-        let survey = self.survey(&records, reader, Breadth::All, Actor::Preview).await;
-        match &survey.decision.notes.unreadable {
-            Some(why) => {
-                Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
-            }
-            None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
+/// What applying `package` would do to each object.
+pub(crate) async fn changes(
+    session: &mut Session,
+    package: &Package,
+    flags: &Flags,
+) -> Result<Vec<Change>, Error> {
+    let stored = session.records()?;
+    let records = Intent::new(&stored, package, flags, fastrand::u64(..))?.records(&stored);
+    session.loader.seed(package);
+    let reader = reader(session, &records, Load::for_next_plan(&records)).await?;
+    let survey = run(session, &records, reader, Breadth::All, Actor::Preview).await;
+    match &survey.decision.notes.unreadable {
+        Some(why) => {
+            Err(Error::Refused(vec![format!("it is not known which objects exist: {why}")]))
+        }
+        None => Ok(survey.decision.steps().iter().filter_map(Step::change).cloned().collect()),
+    }
+}
+
+/// Runs the planner on `records`, and makes none of its writes.
+pub(crate) async fn run(
+    session: &Session,
+    records: &Records,
+    mut reader: ObjectReader,
+    breadth: Breadth,
+    actor: Actor,
+) -> Survey {
+    let mut observer = Observer::new(session.id.clone());
+    match breadth {
+        // Someone who acts through an account may not be able to list across namespaces.
+        Breadth::All
+            if reader
+                .loaded
+                .contents()
+                .flat_map(|content| content.items())
+                .any(|item| item.user.is_some()) =>
+        {
+            observer.mark_all_unread(&reader)
+        }
+        Breadth::All => observer.survey(&reader).await,
+        Breadth::FirstInstall => {
+            observer.mark_all_unread(&reader);
+            let items = reader.loaded.contents().flat_map(|content| content.items());
+            items.for_each(|item| observer.live.absent(&item.key));
+        }
+        Breadth::Changed => {
+            reader.loaded = changed(&reader.loaded);
+            observer.mark_all_unread(&reader);
         }
     }
-
-    /// Runs the planner on `records`, and makes none of its writes.
-    pub(crate) async fn survey(
-        &self,
-        records: &Records,
-        mut reader: ObjectReader,
-        breadth: Breadth,
-        actor: Actor,
-    ) -> Survey {
-        let mut observer = Observer::new(self.id.clone());
-        match breadth {
-            // Someone who acts through an account may not be able to list across namespaces.
-            Breadth::All
-                if reader
-                    .loaded
-                    .contents()
-                    .flat_map(|content| content.items())
-                    .any(|item| item.user.is_some()) =>
-            {
-                observer.mark_all_unread(&reader)
-            }
-            Breadth::All => observer.survey(&reader).await,
-            Breadth::FirstInstall => {
-                observer.mark_all_unread(&reader);
-                let items = reader.loaded.contents().flat_map(|content| content.items());
-                items.for_each(|item| observer.live.absent(&item.key));
-            }
-            Breadth::Changed => {
-                reader.loaded = changed(&reader.loaded);
-                observer.mark_all_unread(&reader);
-            }
-        }
-        let decision = decide(records, &reader, &mut observer, actor).await;
-        Survey { reader, decision, observer }
-    }
+    let decision = decide(records, &reader, &mut observer, actor).await;
+    Survey { reader, decision, observer }
 }
 
 /// Leaves out the objects that every revision and the template agree on.

@@ -7,8 +7,9 @@ use serde_json::Value;
 use trimtab_object::{
     json::Fields, key::GroupKind, kinds, kinds::Contains, live::PodHold, manifest::HELM_HOOK,
 };
+use trimtab_rollout::planner::Verb;
 
-use crate::{FieldChange, Verb};
+use super::FieldChange;
 
 /// The most pairs of a group and a resource that are looked at in one role.
 const RESOURCES: usize = 10_000;

@@ -1,4 +1,10 @@
 //! From a package and a call's flags to the deployment that should be stored. It is pure.
+//!
+//! - `configuration` finds what the call changes besides objects.
+//! - `marks` finds the protective annotations that a call with no rules would drop.
+
+pub(crate) mod configuration;
+pub(crate) mod marks;
 
 use std::sync::Arc;
 
@@ -12,13 +18,9 @@ use trimtab_rollout::{
     records::{Deployment, DeploymentRecord, RecordOp, Records, Signature},
 };
 
-use super::rules;
+use self::configuration::{Configuration, Reconfiguration};
 use crate::{
-    Error, Flags,
-    plan::{
-        settings,
-        settings::{Configuration, Reconfiguration},
-    },
+    call::{Error, Flags},
     session::forgotten_account,
 };
 
@@ -263,7 +265,7 @@ impl Intent {
 
     /// Why the call is refused for giving no rules. `reader` has the revisions and the template.
     pub(crate) fn dropped_marks(&self, reader: &ObjectReader) -> Option<String> {
-        self.may_drop_rules.then(|| rules::dropped_marks(&reader.loaded)).flatten()
+        self.may_drop_rules.then(|| marks::dropped_marks(&reader.loaded)).flatten()
     }
 
     /// Whether `stored` is as the call means it to be.
@@ -319,7 +321,7 @@ impl Intent {
             None => earlier,
         };
         let note = digest.map(|digest| format!("{} {digest}", self.source.template_hash));
-        let mut settings = waiting.map(settings::noted).unwrap_or_default();
+        let mut settings = waiting.map(configuration::noted).unwrap_or_default();
         settings.extend(self.reconfiguration().changed_deployment_settings());
         let annotations = self.deployment.annotations_mut();
         if !settings.is_empty() {

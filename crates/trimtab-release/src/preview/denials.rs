@@ -14,10 +14,10 @@ use trimtab_driver::{Effect, ObjectReader};
 use trimtab_object::{key::Key, kinds::Denial};
 use trimtab_rollout::{
     knowledge::FaultKind,
-    planner::{Change, Step},
+    planner::{Change, Step, Verb},
 };
 
-use crate::{Verb, plan::survey::Breadth};
+use crate::survey::Breadth;
 
 /// Marks each such denial as transient, so that the write counts as unchecked and not as refused.
 pub(crate) async fn reconsider(

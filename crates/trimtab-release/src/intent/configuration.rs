@@ -1,30 +1,25 @@
 //! What a call changes besides objects: settings, rules, the chart, and the hooks of later events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use trimtab_input::Package;
 use trimtab_object::{digest::Digest, json::map_at, manifest::Occasion};
 use trimtab_rollout::{
     api::{ClusterObjectDeploymentSpec, RevisionContent, RevisionSource, annotation},
     names::record,
-    records::{Deployment, Records, SetRecord},
+    records::{Deployment, SetRecord},
 };
 
-use super::diff;
-use crate::{
-    Difference, Effects, Error, FieldChange, ObjectName, PlannedChange, Session, apply::rules,
-    conceal,
-};
+use crate::{diff, diff::FieldChange};
 
 /// All of a release but its phases. The default is that of a release which is not installed.
 #[derive(Clone, Default)]
 pub(crate) struct Configuration {
     spec: ClusterObjectDeploymentSpec,
-    source: RevisionSource,
+    pub(crate) source: RevisionSource,
     /// The annotation that names the release's stack.
     membership: Option<String>,
-    is_installed: bool,
+    pub(crate) is_installed: bool,
 }
 
 impl Configuration {
@@ -43,7 +38,7 @@ impl Configuration {
         Self { source: set.and_then(SetRecord::source).unwrap_or_default(), ..self }
     }
 
-    fn content(&self) -> &RevisionContent {
+    pub(crate) fn content(&self) -> &RevisionContent {
         &self.spec.template.spec
     }
 
@@ -79,7 +74,7 @@ pub(crate) struct Reconfiguration {
     pub(crate) after: Configuration,
 }
 
-fn changed_fields(mut before: Value, mut after: Value) -> Vec<FieldChange> {
+pub(crate) fn changed_fields(mut before: Value, mut after: Value) -> Vec<FieldChange> {
     for settings in [&mut before, &mut after] {
         map_at(settings, &[]).retain(|_, value| !value.is_null());
     }
@@ -107,6 +102,16 @@ impl Reconfiguration {
         changed_fields(before, after)
     }
 
+    /// The changed settings, outside the template and in it.
+    pub(crate) fn all_changed_settings(&self) -> Vec<FieldChange> {
+        let mut fields = self.changed_settings();
+        fields.extend(changed_fields(
+            self.before.template_settings(),
+            self.after.template_settings(),
+        ));
+        fields
+    }
+
     /// The changed settings that no revision records. Once the deployment is stored, they cannot be
     /// worked out again.
     pub(crate) fn changed_deployment_settings(&self) -> impl Iterator<Item = FieldChange> {
@@ -115,13 +120,13 @@ impl Reconfiguration {
 
     /// Whether the rules change. Rules that were never stored cannot be compared, but what they do to
     /// objects still shows.
-    fn changes_rules(&self) -> bool {
+    pub(crate) fn changes_rules(&self) -> bool {
         let none = (!self.before.is_installed).then(Vec::new);
         let before = self.before.source.rules.as_ref().or(none.as_ref());
         before.zip(self.after.source.rules.as_ref()).is_some_and(|(before, after)| before != after)
     }
 
-    fn changed_occasions(&self) -> impl Iterator<Item = Occasion> {
+    pub(crate) fn changed_occasions(&self) -> impl Iterator<Item = Occasion> {
         Occasion::ALL.into_iter().filter(|occasion| {
             let [before, after] =
                 [&self.before, &self.after].map(|side| side.source.hooks.get(occasion.as_str()));
@@ -138,85 +143,5 @@ impl Reconfiguration {
         let hooks = BTreeMap::from_iter(hooks.map(|name| (name, source.hooks.get(name))));
         (!settings.is_empty() || rules.is_some() || !hooks.is_empty())
             .then(|| Digest::of_json(&(settings, rules, hooks)).to_string())
-    }
-}
-
-impl Session {
-    /// The settings and rules that change. `package` has the new rules, unless they are stored.
-    pub(crate) async fn describe_settings(
-        &self,
-        change: &Reconfiguration,
-        package: Option<&Package>,
-    ) -> Result<Vec<FieldChange>, Error> {
-        let Reconfiguration { before, after } = change;
-        let mut fields = change.changed_settings();
-        fields.extend(changed_fields(before.template_settings(), after.template_settings()));
-        if change.changes_rules() {
-            let read = async |side: &Configuration| {
-                let stored = rules::read(&self.shared.client, side.content(), &side.source).await?;
-                let lost = || json!({"rules": "(their bundle is lost)"});
-                Ok::<_, Error>(stored.unwrap_or_else(lost))
-            };
-            let new = match package.and_then(|package| package.rules.clone()) {
-                Some(given) => given,
-                None => read(after).await?,
-            };
-            let old = if before.is_installed { read(before).await? } else { Value::Null };
-            let [old, new] = [old, new].map(|all| json!({"rules": all["rules"]}));
-            fields.extend(changed_fields(old, new));
-        }
-        Ok(fields)
-    }
-
-    /// The hooks of a release for one occasion, with their manifests.
-    async fn hooks_of(
-        &mut self,
-        release: &Configuration,
-        occasion: Occasion,
-    ) -> Result<Vec<(ObjectName, Value)>, Error> {
-        let phase = release.source.phase(occasion, release.content().home());
-        let phases = Some(Vec::from_iter(phase).into());
-        let spec = RevisionContent { phases, ..release.content().clone() };
-        let catalog = self.catalog().await?;
-        let content = self.loader.content(&self.shared.client, &spec, &catalog).await;
-        Ok(content.items().map(|item| (ObjectName::of(item), item.object())).collect())
-    }
-
-    /// The delete and test hooks that are added, changed or dropped. None of them runs in a rollout.
-    /// `records` are the release's once the change is stored.
-    pub(crate) async fn describe_hooks(
-        &mut self,
-        change: &Reconfiguration,
-        records: &Records,
-    ) -> Result<Vec<PlannedChange>, Error> {
-        let occasions = Vec::from_iter(change.changed_occasions());
-        if occasions.is_empty() {
-            return Ok(Vec::new());
-        }
-        // Conceal with both the old and the new secrets. Hooks can be replaced with no new revision, and
-        // then the new records no longer know the old hooks' secrets.
-        let (earlier, later) =
-            (self.concealer(&self.records()?).await, self.concealer(records).await);
-        let mut changes = Vec::new();
-        for occasion in occasions {
-            let old = self.hooks_of(&change.before, occasion).await?;
-            let new = self.hooks_of(&change.after, occasion).await?;
-            let [before, after] = [&old, &new].map(|hooks| {
-                HashMap::<_, _>::from_iter(hooks.iter().map(|(name, hook)| (name, hook)))
-            });
-            let dropped = old.iter().filter(|(name, _)| !after.contains_key(name));
-            for (name, _) in new.iter().chain(dropped) {
-                let [old, new] =
-                    [&before, &after].map(|side| side.get(name).copied().unwrap_or(&Value::Null));
-                if old != new {
-                    let mut difference = Difference::concealed(name.clone(), old, new, &later);
-                    difference.fields = conceal::fields(name, difference.fields, &earlier);
-                    let effects = Effects { is_hook: true, ..Effects::default() };
-                    let phase = occasion.as_str().to_owned();
-                    changes.push(PlannedChange { phase, effects, ..difference.into() });
-                }
-            }
-        }
-        Ok(changes)
     }
 }

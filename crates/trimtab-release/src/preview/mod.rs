@@ -1,28 +1,42 @@
 //! What a rollout would do: the controller's planner on the live cluster, and then dry runs.
 //!
 //! Nothing is stored, and trimtab's CRDs need not exist.
+//!
+//! - `dry_run` asks the server about each write, and `denials` sets aside the answers that rest on rules
+//!   which the same rollout changes.
+//! - `describe` turns the steps into changes, and `basis` notes the live state that each rests on.
+//! - `settings` adds what the call changes besides objects.
+
+pub(crate) mod basis;
+pub(crate) mod denials;
+pub(crate) mod describe;
+pub(crate) mod dry_run;
+pub(crate) mod settings;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use trimtab_driver::{Effect, ObjectReader};
+use trimtab_input::secrecy::Concealer;
 use trimtab_rollout::{
     api::{LossId, Mode},
     planner,
-    planner::{Actor, Allowance, Loss},
+    planner::{Actor, Allowance, Loss, Verb},
     records::Records,
 };
 
-use super::{
-    describe::describe_all,
-    dry_run,
-    stale::Basis,
-    survey::{Breadth, Load},
-};
+use self::{basis::Basis, describe::describe_all};
 use crate::{
-    Difference, Effects, Error, FieldChange, ObjectName, Session, Verb, apply::intent::Intent,
+    call::Error,
     conceal,
+    diff::{Difference, FieldChange, effects::Effects},
+    intent::Intent,
+    session::Session,
+    status::ObjectName,
+    stored::helm,
+    survey,
+    survey::{Breadth, Load},
 };
 
 /// What `apply` would do.
@@ -67,6 +81,29 @@ impl Preview {
         (self.destroys, self.loss_ids, self.allowed_losses) = Default::default();
         for change in &mut self.changes {
             (change.loses, change.loss_id) = (None, None);
+        }
+    }
+
+    /// Hides the secrets in the messages. The losses only name objects.
+    fn conceal_messages(&mut self, concealer: &Concealer) {
+        let notes = self.changes.iter_mut().flat_map(|change| &mut change.notes);
+        for text in self.problems.iter_mut().chain(&mut self.warnings).chain(notes) {
+            *text = concealer.text(text);
+        }
+    }
+
+    /// Hides the secrets of other releases too, which a chart may have looked up.
+    pub fn conceal(&mut self, concealer: &Concealer) {
+        self.conceal_messages(concealer);
+        for change in self.changes.iter_mut().chain(&mut self.hooks) {
+            let shown = std::mem::take(&mut change.fields);
+            change.fields = conceal::fields(&change.object, shown, concealer);
+            let images = change.effects.images.iter_mut();
+            let images = images.flat_map(|image| image.before.iter_mut().chain([&mut image.after]));
+            let quoting = images.chain(&mut change.effects.gains);
+            quoting
+                .filter(|text| concealer.holds_secret(text))
+                .for_each(|text| *text = concealer.text(text));
         }
     }
 }
@@ -123,97 +160,93 @@ pub(crate) struct DetailedPreview {
     pub(crate) helm_releases: BTreeSet<(String, String)>,
 }
 
-impl Session {
-    pub(crate) async fn preview(
-        &mut self,
-        intent: &Intent,
-        breadth: Breadth,
-    ) -> Result<DetailedPreview, Error> {
-        let stored = self.records()?;
-        let mut detailed = self.preview_records(&intent.records(&stored), breadth).await?;
-        if !intent.is_import {
-            let mut adopted_from = std::mem::take(&mut detailed.helm_releases);
-            adopted_from.retain(|release| Some(release) != intent.retires.as_ref());
-            detailed
-                .preview
-                .warnings
-                .extend(helm_warnings(&self.shared.client, adopted_from).await);
-        }
-        if let Some(hazard) = moves_namespace(&stored, intent, &detailed.preview) {
-            detailed.preview.destroys.push(hazard.clone());
-            detailed.hazards.push(hazard);
-        }
-        Ok(detailed)
+/// What a driver would do once the deployment of `intent` is stored.
+pub(crate) async fn of_intent(
+    session: &mut Session,
+    intent: &Intent,
+    breadth: Breadth,
+) -> Result<DetailedPreview, Error> {
+    let stored = session.records()?;
+    let mut detailed = of_records(session, &intent.records(&stored), breadth).await?;
+    if !intent.is_import {
+        let mut adopted_from = std::mem::take(&mut detailed.helm_releases);
+        adopted_from.retain(|release| Some(release) != intent.retires.as_ref());
+        detailed.preview.warnings.extend(helm_warnings(&session.shared.client, adopted_from).await);
     }
-
-    /// What a driver would do if these were the records.
-    pub(crate) async fn preview_records(
-        &mut self,
-        records: &Records,
-        breadth: Breadth,
-    ) -> Result<DetailedPreview, Error> {
-        let whole = self.reader(records, Load::for_next_plan(records)).await?;
-        let mut survey = self.survey(records, whole.clone(), breadth, Actor::Preview).await;
-
-        let mut preview = Preview { mode: records.mode(), ..Preview::default() };
-        if let Some(proposal) = &survey.decision.proposal {
-            preview.new_revision = Some(proposal.set.spec.revision);
-            // Take the hash before the dry runs change the plan, since a controller makes no dry runs.
-            preview.plan_hash = survey.decision.plan_hash.clone();
-        } else if survey.decision.notes.unreadable.is_none() {
-            preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
-        }
-        let checked = if self.makes_dry_runs { survey.decision.steps() } else { &[] };
-        let effects = dry_run::run(&survey.reader, checked, breadth).await;
-        let failures = effects.values().filter_map(|(change, effect)| match effect {
-            Effect::Failed(fault) => Some((change, fault)),
-            _ => None,
-        });
-        survey.plan_after(records, failures.collect::<Vec<_>>().into_iter()).await;
-        let (reader, decision) = (&survey.reader, &survey.decision);
-        let unreadable = reader
-            .loaded
-            .contents()
-            .next()
-            .and_then(|content| content.problem())
-            .map(ToString::to_string);
-        preview.warnings.extend(
-            decision
-                .notes
-                .unreadable
-                .as_ref()
-                .filter(|_| unreadable.is_none())
-                .map(|why| format!("the plan is incomplete: {why}")),
-        );
-        preview.problems.extend(unreadable);
-        for remark in &decision.notes.caveats.remarks {
-            if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
-                .push(remark.text.clone());
-        }
-        if records.pauses().release.holds_at(Timestamp::now()) {
-            preview.warnings.push(format!(
-                "the release is paused, so nothing is written until `trimtab resume {}`",
-                self.id
-            ));
-        }
-        let (steps, notes_basis) = (decision.steps(), self.notes_basis);
-        let has_news = steps.iter().any(|step| step.change().is_some())
-            || !(preview.problems.is_empty() && preview.warnings.is_empty());
-        let concealer = if has_news { self.concealer(records).await } else { Arc::default() };
-        let helm_releases =
-            describe_all(reader, steps, &effects, notes_basis, &concealer, &mut preview).await;
-        conceal::messages(&mut preview, &concealer);
-        let losses = decision.losses();
-        for loss in &losses {
-            if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {
-                preview.allowed_losses.push(loss.line());
-            } else {
-                preview.destroys.push(loss.line());
-                preview.loss_ids.push(loss.id.clone());
-            }
-        }
-        Ok(DetailedPreview { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
+    if let Some(hazard) = moves_namespace(&stored, intent, &detailed.preview) {
+        detailed.preview.destroys.push(hazard.clone());
+        detailed.hazards.push(hazard);
     }
+    Ok(detailed)
+}
+
+/// What a driver would do if these were the records.
+pub(crate) async fn of_records(
+    session: &mut Session,
+    records: &Records,
+    breadth: Breadth,
+) -> Result<DetailedPreview, Error> {
+    let whole = survey::reader(session, records, Load::for_next_plan(records)).await?;
+    let mut survey = survey::run(session, records, whole.clone(), breadth, Actor::Preview).await;
+
+    let mut preview = Preview { mode: records.mode(), ..Preview::default() };
+    if let Some(proposal) = &survey.decision.proposal {
+        preview.new_revision = Some(proposal.set.spec.revision);
+        // Take the hash before the dry runs change the plan, since a controller makes no dry runs.
+        preview.plan_hash = survey.decision.plan_hash.clone();
+    } else if survey.decision.notes.unreadable.is_none() {
+        preview.plan_hash = Some(planner::hash_of_repairs(survey.decision.steps()));
+    }
+    let checked = if session.makes_dry_runs { survey.decision.steps() } else { &[] };
+    let effects = dry_run::run(&survey.reader, checked, breadth).await;
+    let failures = effects.values().filter_map(|(change, effect)| match effect {
+        Effect::Failed(fault) => Some((change, fault)),
+        _ => None,
+    });
+    survey.plan_after(records, failures.collect::<Vec<_>>().into_iter()).await;
+    let (reader, decision) = (&survey.reader, &survey.decision);
+    let unreadable = reader
+        .loaded
+        .contents()
+        .next()
+        .and_then(|content| content.problem())
+        .map(ToString::to_string);
+    preview.warnings.extend(
+        decision
+            .notes
+            .unreadable
+            .as_ref()
+            .filter(|_| unreadable.is_none())
+            .map(|why| format!("the plan is incomplete: {why}")),
+    );
+    preview.problems.extend(unreadable);
+    for remark in &decision.notes.caveats.remarks {
+        if remark.is_fatal { &mut preview.problems } else { &mut preview.warnings }
+            .push(remark.text.clone());
+    }
+    if records.pauses().release.holds_at(Timestamp::now()) {
+        preview.warnings.push(format!(
+            "the release is paused, so nothing is written until `trimtab resume {}`",
+            session.id
+        ));
+    }
+    let (steps, notes_basis) = (decision.steps(), session.notes_basis);
+    let has_news = steps.iter().any(|step| step.change().is_some())
+        || !(preview.problems.is_empty() && preview.warnings.is_empty());
+    let concealer = if has_news { session.concealer(records).await } else { Arc::default() };
+    let helm_releases =
+        describe_all(reader, steps, &effects, notes_basis, &concealer, &mut preview).await;
+    preview.conceal_messages(&concealer);
+    let losses = decision.losses();
+    for loss in &losses {
+        if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {
+            preview.allowed_losses.push(loss.line());
+        } else {
+            preview.destroys.push(loss.line());
+            preview.loss_ids.push(loss.id.clone());
+        }
+    }
+    Ok(DetailedPreview { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
 }
 
 /// Explains the hazard if the call would move a cluster-wide release to another namespace. The user may
@@ -246,10 +279,7 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
 async fn helm_warnings(client: &kube::Client, releases: BTreeSet<(String, String)>) -> Vec<String> {
     let mut warnings = Vec::new();
     for (namespace, name) in releases {
-        if crate::import::helm::records(client, &namespace, &name)
-            .await
-            .is_ok_and(|records| !records.is_empty())
-        {
+        if helm::records(client, &namespace, &name).await.is_ok_and(|records| !records.is_empty()) {
             warnings.push(format!(
                 "Helm still has a record of {name} in {namespace}, so `helm uninstall` would delete these \
                  objects. `trimtab import helm` retires it, as does: kubectl delete secret -n {namespace} -l owner=helm,name={name}"

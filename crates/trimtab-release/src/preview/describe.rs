@@ -5,15 +5,19 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use trimtab_driver::{CONCURRENCY, Effect, ObjectReader};
-use trimtab_input::secrecy::Concealer;
+use trimtab_input::secrecy::{Concealer, MASK};
 use trimtab_object::{key::Key, live::ownership, names::mark};
 use trimtab_rollout::{
     knowledge::FaultKind,
-    planner::{Change, Step},
+    planner::{Change, Step, Verb},
 };
 
-use super::{diff, dry_run, stale::Basis};
-use crate::{Effects, FieldChange, ObjectName, PlannedChange, Preview, Verb, conceal};
+use super::{PlannedChange, Preview, basis::Basis, dry_run};
+use crate::{
+    conceal, diff,
+    diff::{FieldChange, effects::Effects},
+    status::ObjectName,
+};
 
 /// Adds a change to `preview` for each step that writes an object. Returns the namespace and the name of
 /// each Helm release that an object is adopted from.
@@ -87,7 +91,7 @@ pub(crate) async fn describe_all(
         planned.fields = conceal::fields(&planned.object, fields, concealer);
         planned.effects = effects;
         if is_inherited(reader, change) {
-            conceal::old_values(&mut planned);
+            conceal_old_values(&mut planned);
         }
         preview.changes.push(planned);
     }
@@ -158,4 +162,19 @@ fn compare(
             between(live, &after, fields)
         }
     }
+}
+
+/// Hides all that a change overwrites or removes, for an object whose secret fields are unknown.
+fn conceal_old_values(change: &mut PlannedChange) {
+    let mut has_hidden = false;
+    for field in &mut change.fields {
+        let sides = [field.before.as_ref(), None];
+        let (_, [hidden, _]) = Concealer::blind().change(&Value::Null, &field.path, sides);
+        has_hidden |= hidden != field.before;
+        field.before = hidden;
+    }
+    let images = change.effects.images.iter_mut().flat_map(|image| &mut image.before);
+    images.for_each(|image| *image = MASK.to_owned());
+    let why = "its old values are hidden: the release that wrote them may have had secrets";
+    change.notes.extend(has_hidden.then(|| why.to_owned()));
 }

@@ -11,8 +11,8 @@ use trimtab_rollout::{
     planner::{Change, Cluster, Step, Verb, Work},
 };
 
-use super::survey::Breadth;
-use crate::check::denials;
+use super::denials;
+use crate::survey::Breadth;
 
 /// A controller that writes its status between two dry runs makes the second one conflict.
 const TRIES: usize = 5;

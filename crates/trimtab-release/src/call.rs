@@ -1,0 +1,119 @@
+//! What every call takes and gives: its flags, its progress, how it ends, and its errors.
+
+use trimtab_client::api;
+use trimtab_input as input;
+use trimtab_rollout::api::LossId;
+
+use crate::status::{Cause, ObjectName, Status};
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is no such release, revision or object.
+    #[error("{0}")]
+    NotFound(String),
+    /// A request failed.
+    #[error("could not {0}: {1}")]
+    Request(String, api::Error),
+    /// The input is at fault.
+    #[error(transparent)]
+    Input(#[from] input::Error),
+    /// The call would fail or do harm, for these reasons. Nothing was changed.
+    #[error("nothing was changed:{}", .0.iter().map(|why| format!("\n  - {why}")).collect::<String>())]
+    Refused(Vec<String>),
+    /// A saved plan no longer fits the cluster, for these reasons. Nothing was changed.
+    #[error("the plan is stale, so nothing was changed. Plan again:{}", .0.iter().map(|why| format!("\n  - {why}")).collect::<String>())]
+    Stale(Vec<String>),
+    /// Someone else has changed the release meanwhile. Their change stands.
+    #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
+    Superseded(String),
+    /// The time ran out before there was a rollout to report on. The call can be made again.
+    #[error("{0}")]
+    TimedOut(String),
+    /// The work did not finish. The status says what is in the way.
+    #[error("{why}")]
+    Stuck {
+        /// What happened, and what is in the way.
+        why: String,
+        /// The release at that moment.
+        status: Box<Status>,
+    },
+}
+
+/// Says what a request was for, in its error.
+pub trait Doing<T> {
+    /// `what` completes "could not".
+    fn doing(self, what: impl Into<String>) -> Result<T, Error>;
+}
+
+impl<T> Doing<T> for Result<T, api::Error> {
+    fn doing(self, what: impl Into<String>) -> Result<T, Error> {
+        self.map_err(|error| Error::Request(what.into(), error))
+    }
+}
+
+/// What a call reports while it runs.
+#[derive(Debug)]
+pub enum Progress<'a> {
+    /// Something that the user should know.
+    Warning(&'a str),
+    /// Something that the call has done, or is about to do.
+    Note(&'a str),
+    /// The release's latest state.
+    Status(&'a Status),
+    /// Why an object is not ready, once that is known and again if it changes.
+    Cause(&'a Cause),
+    /// The call has put back an object that was missing or had been changed.
+    Repaired(&'a ObjectName),
+}
+
+/// Takes the [`Progress`] of a call.
+pub type Listener<'a> = &'a mut (dyn FnMut(Progress<'_>) + Send);
+
+/// The flags of a rollout. None of them is part of the template.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    /// Take objects from Helm, kubectl or another release.
+    pub adopt: bool,
+    /// Write every phase at once.
+    pub skip_gates: bool,
+    /// Remove the fields that were added by hand.
+    pub revert_edits: bool,
+    /// Allow the losses of data that the call finds and reports. Any that appears later is held.
+    pub allow_destroy: bool,
+    /// Allow the losses of these ids.
+    pub allow_losses: Vec<LossId>,
+    /// If the rollout fails, roll out the last revision that completed.
+    pub rollback_on_failure: bool,
+    /// Like `rollback_on_failure`, and a first install that fails is deleted again. What it adopted is
+    /// left, and so is what holds data.
+    pub atomic: bool,
+    /// Do not run the hooks of this rollout.
+    pub no_hooks: bool,
+    /// Delete what the revision drops at once, and not when it has completed.
+    pub prune_first: bool,
+    /// Fail once a new Pod has crashed, or been unable to start, for 15 seconds. What healthy Pods go
+    /// through too gets 30: a failing readiness probe, and a wait for a node, a volume or a quota.
+    pub fail_fast: bool,
+    /// Like `fail_fast`, with this time for every cause.
+    pub fail_fast_after: Option<std::time::Duration>,
+    /// Apply only if the plan has this [hash](crate::Preview::plan_hash).
+    pub plan_hash: Option<String>,
+    /// A note for the revision's history.
+    pub message: Option<String>,
+}
+
+/// How a rollout ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Ending {
+    /// The revision completed, and what it replaced is gone.
+    RolledOut,
+    /// The template had rolled out already.
+    Unchanged,
+    /// The call did not wait for the rollout.
+    Started,
+    /// The release is in Observe mode.
+    Observed,
+    /// The plan must be approved first.
+    AwaitingApproval,
+}
