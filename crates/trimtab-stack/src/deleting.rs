@@ -11,7 +11,7 @@ use trimtab_release::{
 };
 
 use crate::{
-    Action, Event, Listener, Options, Outcome, ReleaseOutcome, ReleasePlan, Stack, StackPlan,
+    Action, Event, Listener, Options, ReleaseEnding, ReleaseOutcome, ReleasePlan, Stack, StackPlan,
     Stacks, members,
     members::Members,
     model::TIMEOUT,
@@ -58,7 +58,7 @@ pub(crate) fn prunes(departed: &Members) -> Vec<Removal> {
 pub(crate) fn left_outcome(name: impl ToString) -> ReleaseOutcome {
     ReleaseOutcome::new(
         name,
-        Outcome::Left,
+        ReleaseEnding::Left,
         Some("it has left the file. --prune deletes it".to_owned()),
     )
 }
@@ -174,13 +174,13 @@ impl Stacks {
             async move {
                 let name = &removals[at].name;
                 let (outcome, message) = match obstacle {
-                    Some(why) => (Outcome::Skipped, Some(why)),
+                    Some(why) => (ReleaseEnding::Skipped, Some(why)),
                     None => {
                         listen(name, Event::Started);
                         let removed = self.remove(&removals[at], options, listen).await;
                         removed.map_or_else(
-                            |error| (Outcome::Failed, Some(error.to_string())),
-                            |()| (Outcome::Deleted, None),
+                            |error| (ReleaseEnding::Failed, Some(error.to_string())),
+                            |()| (ReleaseEnding::Deleted, None),
                         )
                     }
                 };
@@ -249,6 +249,11 @@ impl Stacks {
         refuse_losses(&removals, &plan.releases, options)?;
         let versions = removals.iter().map(|removal| many.releases.check_versions(&removal.name));
         schedule::each(versions).await.into_iter().collect::<Result<(), _>>()?;
+        // What each release keeps is worked out three times, and no answer can stand in for another:
+        // 1. The plan takes the earlier removals as done, to show and refuse what would be lost.
+        // 2. The note here is of the cluster before any removal. The Pods that show a Secret to be
+        //    needed may be another release's, and be gone by this release's turn.
+        // 3. The release's own teardown looks again, since data may have appeared while it waited.
         if options.objects == Objects::KeepData {
             let notes = removals.iter().map(|removal| many.releases.note_kept_data(&removal.name));
             schedule::each(notes).await.into_iter().collect::<Result<(), _>>()?;

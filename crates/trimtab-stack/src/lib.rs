@@ -84,7 +84,7 @@ pub type Listener<'a> = &'a (dyn Fn(&str, Event<'_>) + Sync);
 
 /// What has become of a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Outcome {
+pub enum ReleaseEnding {
     /// The release has a new revision, which has completed.
     RolledOut,
     /// The release's template had rolled out already.
@@ -108,7 +108,7 @@ pub enum Outcome {
     Skipped,
 }
 
-impl From<Ending> for Outcome {
+impl From<Ending> for ReleaseEnding {
     fn from(ending: Ending) -> Self {
         match ending {
             Ending::RolledOut => Self::RolledOut,
@@ -126,7 +126,7 @@ pub struct ReleaseOutcome {
     /// `NAME` or `NAMESPACE/NAME`.
     pub name: String,
     /// What has become of the release.
-    pub outcome: Outcome,
+    pub outcome: ReleaseEnding,
     /// The release's newest revision, if it has rolled one out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
@@ -136,13 +136,16 @@ pub struct ReleaseOutcome {
 }
 
 impl ReleaseOutcome {
-    fn new(name: impl ToString, outcome: Outcome, message: Option<String>) -> Self {
+    fn new(name: impl ToString, outcome: ReleaseEnding, message: Option<String>) -> Self {
         Self { name: name.to_string(), outcome, revision: None, message }
     }
 
     /// Whether the releases that wait for this one may go ahead.
     fn unblocks_others(&self) -> bool {
-        !matches!(self.outcome, Outcome::Failed | Outcome::Skipped | Outcome::AwaitingApproval)
+        !matches!(
+            self.outcome,
+            ReleaseEnding::Failed | ReleaseEnding::Skipped | ReleaseEnding::AwaitingApproval
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use trimtab_object::some_of;
 use trimtab_release::{Doing, Ending, Error, Progress};
 
 use crate::{
-    Event, Listener, Outcome, PreparedStack, ReleaseOutcome, deleting,
+    Event, Listener, PreparedStack, ReleaseEnding, ReleaseOutcome, deleting,
     prepared::{Origin, PreparedRelease},
     schedule,
 };
@@ -16,7 +16,7 @@ impl ReleaseOutcome {
     /// one was skipped all the same, because another awaits approval, and otherwise 0.
     pub fn exit_status(outcomes: &[Self]) -> u8 {
         let has = |outcome| outcomes.iter().any(|release| release.outcome == outcome);
-        match (has(Outcome::Failed), has(Outcome::Skipped)) {
+        match (has(ReleaseEnding::Failed), has(ReleaseEnding::Skipped)) {
             (true, _) => 1,
             (false, true) => 3,
             (false, false) => 0,
@@ -59,7 +59,10 @@ impl PreparedStack {
                     .await;
                 listen(&outcome.name, Event::Finished(&outcome));
                 let has_changed = needs_have_changed
-                    || matches!(outcome.outcome, Outcome::RolledOut | Outcome::Repaired);
+                    || matches!(
+                        outcome.outcome,
+                        ReleaseEnding::RolledOut | ReleaseEnding::Repaired
+                    );
                 (outcome, has_changed)
             }
         });
@@ -85,20 +88,24 @@ impl PreparedStack {
         let name = member.package.id.to_string();
         if let Some(ReleaseOutcome { name: need, outcome, .. }) = obstacle {
             let state = match outcome {
-                Outcome::Failed => "has failed",
-                Outcome::AwaitingApproval => "awaits approval",
+                ReleaseEnding::Failed => "has failed",
+                ReleaseEnding::AwaitingApproval => "awaits approval",
                 _ => "was skipped",
             };
             return ReleaseOutcome::new(
                 name,
-                Outcome::Skipped,
+                ReleaseEnding::Skipped,
                 Some(format!("it needs {need}, which {state}")),
             );
         }
         listen(&name, Event::Started);
         let rolled_out = self.roll_out(member, needs_have_changed, waits, listen).await;
         rolled_out.unwrap_or_else(|error| {
-            ReleaseOutcome::new(name, Outcome::Failed, Some(self.redactor.text(&error.to_string())))
+            ReleaseOutcome::new(
+                name,
+                ReleaseEnding::Failed,
+                Some(self.redactor.text(&error.to_string())),
+            )
         })
     }
 
@@ -178,10 +185,10 @@ impl PreparedStack {
         let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
         let (outcome, message) = match ending {
             Ending::Unchanged if !repaired.is_empty() => {
-                (Outcome::Repaired, Some(some_of(&repaired)))
+                (ReleaseEnding::Repaired, Some(some_of(&repaired)))
             }
             Ending::AwaitingApproval => (
-                Outcome::AwaitingApproval,
+                ReleaseEnding::AwaitingApproval,
                 status.plan_hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}")),
             ),
             ending => (ending.into(), held_pods.map(|lines| some_of(&lines))),

@@ -33,7 +33,7 @@ pub(crate) async fn run<T, Work: Future<Output = T>>(
         for at in free.drain(..free.len().min(UNDER_WAY - running.len())) {
             let work = Box::pin(work(
                 at,
-                needs[at].iter().filter_map(|it| results[*it].as_ref()).collect(),
+                needs[at].iter().filter_map(|need| results[*need].as_ref()).collect(),
             ));
             running.push(async move { (at, work.await) });
         }

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, path::Path, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use trimtab_kit::api::ConnectArgs;
 use trimtab_stack::{
-    Action, Imported, Options, Outcome, PreparedStack, ReleaseOutcome, SavedStackPlan, Stack,
+    Action, Imported, Options, PreparedStack, ReleaseEnding, ReleaseOutcome, SavedStackPlan, Stack,
     StackPlan, Stacks,
 };
 
@@ -87,7 +87,7 @@ fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Re
         show::stack::outcomes(outcomes)
     })?;
     let failed = Vec::from_iter(
-        outcomes.iter().filter(|it| it.outcome == Outcome::Failed).map(|it| &*it.name),
+        outcomes.iter().filter(|it| it.outcome == ReleaseEnding::Failed).map(|it| &*it.name),
     );
     // Returned as an error, this would be printed as a second result.
     if !failed.is_empty() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use trimtab_release::Releases;
-use trimtab_stack::{Options, Outcome, Stack, Stacks};
+use trimtab_stack::{Options, ReleaseEnding, Stack, Stacks};
 
 use crate::show::{self, stack::Board};
 
@@ -32,6 +32,6 @@ pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
     let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
     drop(board);
     show::line(&show::stack::outcomes(&outcomes))?;
-    ensure!(outcomes.iter().all(|it| it.outcome != Outcome::Failed), "the stack has failed");
+    ensure!(outcomes.iter().all(|it| it.outcome != ReleaseEnding::Failed), "the stack has failed");
     Ok(())
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use trimtab_release::{Preview, Progress, Status, Verb};
 use trimtab_rollout::api::PhaseStatus;
-use trimtab_stack::{Action, Event, Outcome, ReleaseOutcome, ReleaseState, StackPlan};
+use trimtab_stack::{Action, Event, ReleaseEnding, ReleaseOutcome, ReleaseState, StackPlan};
 
 use super::{Subject, aside, clean, releases, table, warning};
 use crate::args::PlanOutput;
@@ -35,17 +35,17 @@ struct Line {
 /// How often a pipe gets news of one phase.
 const PLAIN_EVERY: Duration = Duration::from_secs(10);
 
-fn describe(outcome: Outcome) -> &'static str {
+fn describe(outcome: ReleaseEnding) -> &'static str {
     match outcome {
-        Outcome::RolledOut => "rolled out",
-        Outcome::Unchanged => "unchanged",
-        Outcome::Repaired => "repaired",
-        Outcome::Started => "started",
-        Outcome::Observed => "observed",
-        Outcome::AwaitingApproval => "awaiting approval",
-        Outcome::Deleted => "deleted",
-        Outcome::Left => "left",
-        Outcome::Skipped => "skipped",
+        ReleaseEnding::RolledOut => "rolled out",
+        ReleaseEnding::Unchanged => "unchanged",
+        ReleaseEnding::Repaired => "repaired",
+        ReleaseEnding::Started => "started",
+        ReleaseEnding::Observed => "observed",
+        ReleaseEnding::AwaitingApproval => "awaiting approval",
+        ReleaseEnding::Deleted => "deleted",
+        ReleaseEnding::Left => "left",
+        ReleaseEnding::Skipped => "skipped",
         _ => "failed",
     }
 }
@@ -134,8 +134,11 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
         return "The stack has no release to act on.".to_owned();
     }
     let row = |it: &ReleaseOutcome| {
-        let note =
-            it.message.as_deref().filter(|_| it.outcome != Outcome::Failed).unwrap_or_default();
+        let note = it
+            .message
+            .as_deref()
+            .filter(|_| it.outcome != ReleaseEnding::Failed)
+            .unwrap_or_default();
         [
             it.name.clone(),
             describe(it.outcome).to_owned(),
@@ -147,7 +150,7 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for it in outcomes {
         *counts.entry(it.outcome).or_default() += 1;
-        let failure = it.message.as_ref().filter(|_| it.outcome == Outcome::Failed);
+        let failure = it.message.as_ref().filter(|_| it.outcome == ReleaseEnding::Failed);
         text.extend(
             failure.map(|why| format!("\n{} has failed: {}\n", it.name, super::clean_message(why))),
         );
