@@ -137,7 +137,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Difference, ObjectName};
 
     fn diff(kind: &str, before: Value, after: Value) -> Value {
         let (api_version, kind, name) = ("v1".to_owned(), kind.to_owned(), String::new());
