@@ -1,5 +1,5 @@
-//! A simulated driver. It takes its order from `driver::order`, and makes one request at a time, so
-//! that anything can happen between any two.
+//! A simulated driver. `planner::order` says what it does next, and it makes one request at a time,
+//! so that anything can happen between any two.
 
 use std::{
     cell::RefCell,
@@ -58,7 +58,7 @@ enum Request {
     SetStatus(Update<SetRecord, SetStatus>),
     DeploymentStatus(Update<DeploymentRecord, DeploymentStatus>),
     Record(Step),
-    /// With what was allowed when it was let through.
+    /// A change, with what was allowed when the gate let it through.
     Change(Step, Rc<Terms>),
 }
 
@@ -75,12 +75,13 @@ pub(crate) fn let_through(plan: Plan<Step>, gate: &Gate) -> Vec<Step> {
     let report = plan.apply(gate, &Nowhere).now_or_never().unwrap().unwrap();
     report
         .into_iter()
-        .filter(|(_, it)| matches!(it, Outcome::Applied))
+        .filter(|(_, outcome)| matches!(outcome, Outcome::Applied))
         .map(|(step, _)| step)
         .collect()
 }
 
-/// The server, as a reader sees it whose cached catalog has the CRD's kind, or lacks it.
+/// The server as a reader sees it. The flag says whether the reader's cached catalog has the CRD's
+/// kind.
 struct View<'a>(&'a Server, Mutex<bool>);
 
 impl Lister for View<'_> {
@@ -109,7 +110,12 @@ impl Lister for View<'_> {
                     .as_ref()
                     .is_none_or(|namespace| object.text("metadata.namespace") == namespace)
         };
-        self.0.objects.values().filter(is_listed).map(|it| Value::clone(it)).for_each(visit);
+        self.0
+            .objects
+            .values()
+            .filter(is_listed)
+            .map(|object| Value::clone(object))
+            .for_each(visit);
         Ok(())
     }
 }
@@ -128,16 +134,16 @@ pub(crate) struct Agent {
     live: Live,
     record_failures: RecordFailures,
     random: Rng,
-    /// Whether its catalog has the CRD's kind.
+    /// Whether the agent's catalog has the CRD's kind.
     has_widgets: bool,
-    /// How far it has heard the server's log. Absent until it has listed.
+    /// How many events of the server's log the agent has heard. `None` until it has listed.
     cursor: Option<usize>,
     attempt: Attempt,
     polled_at: Timestamp,
-    /// How long the log was when it began to read, if it has done nothing else since.
+    /// The length of the log when the agent began to read, if it has done nothing else since.
     reading_since: Option<usize>,
     queue: VecDeque<Request>,
-    /// What it has done, if someone takes it.
+    /// What the agent has done, if a test asks for that.
     pub(crate) trace: Option<Vec<Traced>>,
 }
 
@@ -189,7 +195,8 @@ impl Agent {
         let is_proposed = records.lacks_revision()
             && (records.mode() != Mode::Enforce || self.actor == Actor::Preview);
         let template = records.live_deployment().filter(|_| is_proposed);
-        self.loaded.template = template.map(|it| content(&it.hash, &it.record.spec.template.spec));
+        self.loaded.template = template
+            .map(|deployment| content(&deployment.hash, &deployment.record.spec.template.spec));
         let revision = |set: &Arc<SetRecord>| Revision {
             content: content(set.template_hash().unwrap(), &set.spec.content),
             set: Arc::clone(set),
@@ -198,7 +205,7 @@ impl Agent {
         for Revision { set, content } in &mut self.loaded.revisions {
             let Some(kinds) = Kinds::to_search(records, set, content) else { continue };
             let id = (set.uid(), set.is_active(), kinds.to_string());
-            if self.searched.get(&id).is_none_or(|it| matches!(it.found, Some(Err(_)))) {
+            if self.searched.get(&id).is_none_or(|content| matches!(content.found, Some(Err(_)))) {
                 let findings = search(&View(server, Mutex::new(false)), &self.release, &kinds)
                     .now_or_never()
                     .unwrap();
@@ -237,12 +244,13 @@ impl Agent {
         self.load(server);
         self.has_widgets = server.objects.contains_key(CRD);
         self.cursor = Some(server.log.len());
-        for object in server.objects.values().filter(|it| it.label(mark::GROUP).is_some()) {
+        for object in server.objects.values().filter(|object| object.label(mark::GROUP).is_some()) {
             self.see(object, server.now);
         }
     }
 
-    /// A real driver takes in news only between its passes.
+    /// Takes in news, unless requests are queued: a real driver takes in news only between its
+    /// passes.
     pub(crate) fn hear(&mut self, server: &Server, events: usize, deployment: bool, sets: bool) {
         let Some(cursor) = self.cursor else { return self.list(server, server.records.clone()) };
         if !self.queue.is_empty() {
@@ -314,7 +322,7 @@ impl Agent {
             let Some(key) = read.key() else { continue };
             let object = server.objects.get(key.name());
             if let Read::Run(key, uid) = &read
-                && object.is_none_or(|it| it.text("metadata.uid") != uid)
+                && object.is_none_or(|object| object.text("metadata.uid") != uid)
             {
                 self.live.vanished(key, uid.clone());
             }
@@ -325,12 +333,12 @@ impl Agent {
             self.see(object, server.now);
             let answer =
                 inspect::answer(&view, &read, &self.items(key), object).now_or_never().unwrap();
-            answer.into_iter().for_each(|it| it.record(&mut self.live));
+            answer.into_iter().for_each(|answer| answer.record(&mut self.live));
         }
         self.has_widgets = view.1.into_inner();
     }
 
-    /// What it is about to send.
+    /// The request that the agent is about to send.
     pub(crate) fn next_request(&self) -> Option<String> {
         Some(match self.queue.front()? {
             Request::SetStatus(update) => format!("{:?}", update.status),
@@ -381,7 +389,11 @@ impl Agent {
                 Action::Read => self.read(server, decision.notes.reads),
                 Action::Relist => self.read(server, decision.notes.old_lists),
                 Action::StoreFacts => self.queue.extend(
-                    decision.sets.into_iter().filter(|it| it.urgent).map(Request::SetStatus),
+                    decision
+                        .sets
+                        .into_iter()
+                        .filter(|update| update.urgent)
+                        .map(Request::SetStatus),
                 ),
                 Action::Confirm => {
                     self.records = server.records.clone();
@@ -456,7 +468,8 @@ impl Agent {
         match reply {
             _ if fate != Fate::Done => {}
             Err(_) => self.records = server.records.clone(),
-            // It hears of its own write, and perhaps of others, but not of a change to the deployment.
+            // The agent hears of its own write, and perhaps of others, but not of a change to the
+            // deployment.
             Ok(()) => {
                 let is_same = |new: &&Deployment| {
                     self.records.deployment.as_ref().is_some_and(|old| {
@@ -498,7 +511,7 @@ impl Agent {
         let key = &change.item.key;
         let seen = change.live.as_ref().map_or(
             json!({"resourceVersion": "1"}),
-            |it| json!({"uid": it.uid, "resourceVersion": it.version}),
+            |live| json!({"uid": live.uid, "resourceVersion": live.version}),
         );
         let before = server.objects.get(key.name()).cloned();
         let logged = server.log.len();

@@ -32,7 +32,7 @@ const PRUNE_FIRST: Flags = Flags { prune_first: true, ..PLAIN };
 const TWO_HOOKS: &str = "password=0(hook) migrate=0(hook)";
 /// The driver works until it has nothing to do.
 const RUN: Event = Work { agent: 0, steps: 500, hears: News::All, fate: Fate::Done };
-/// The same, while its watches report nothing.
+/// Like [`RUN`], while the driver's watches report nothing.
 const RUN_DEAF: Event = Work { agent: 0, steps: 500, hears: News::None, fate: Fate::Done };
 /// Another driver works, and what it does is not shown.
 const OTHER_RUNS: Event = Work { agent: 1, steps: 500, hears: News::All, fate: Fate::Done };
@@ -259,7 +259,10 @@ cases! {
 fn a_job_that_deletes_itself_runs_once_or_is_reported_wherever_its_driver_is_killed() {
     let runs = |world: &World| {
         let creates = world.server.log.iter().filter(|change| change.before.is_none());
-        creates.filter_map(|change| change.after.as_ref()).filter(|it| it["kind"] == "Job").count()
+        creates
+            .filter_map(|change| change.after.as_ref())
+            .filter(|object| object["kind"] == "Job")
+            .count()
     };
     let recover = |world: &mut World| {
         world.take(RUN).unwrap();

@@ -38,9 +38,11 @@ impl World {
                 continue;
             }
             let updates = decision.steps().iter().filter_map(Step::change);
-            let updates = updates.filter(|it| matches!(it.verb, Verb::Update | Verb::Adopt));
-            let refused =
-                Vec::from_iter(updates.filter(|it| server.admits(&it.item.object()) == Err(422)));
+            let updates =
+                updates.filter(|change| matches!(change.verb, Verb::Update | Verb::Adopt));
+            let refused = Vec::from_iter(
+                updates.filter(|change| server.admits(&change.item.object()) == Err(422)),
+            );
             if refused.is_empty() || std::mem::replace(&mut has_rehearsed, true) {
                 break decision.losses();
             }
@@ -48,7 +50,7 @@ impl World {
         };
         let ids = check::permit(&losses, &[], allow_destroy, &mut |_| {})
             .inspect_err(|refusals| self.refusals.extend_from_slice(refusals))?;
-        Ok((ids, losses.iter().filter(|_| allow_destroy).map(|it| it.text.clone()).collect()))
+        Ok((ids, losses.iter().filter(|_| allow_destroy).map(|loss| loss.text.clone()).collect()))
     }
 
     pub(crate) fn apply(
@@ -98,7 +100,7 @@ impl World {
         Ok(())
     }
 
-    /// It is killed after `rounds` of writes.
+    /// Runs `trimtab delete`, and kills the command after `rounds` of writes.
     pub(crate) fn delete(&mut self, flag: DeleteFlag, rounds: usize) {
         let records = self.server.records.clone();
         if records.deployment.is_some() && records.pauses().release.holds_at(self.server.now) {

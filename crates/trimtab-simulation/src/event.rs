@@ -16,7 +16,7 @@ pub(crate) enum Fate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum News {
     All,
-    /// Its watch of deployments lags.
+    /// The agent's watch of deployments lags.
     AllButTheDeployment,
     None,
 }
@@ -38,11 +38,12 @@ pub(crate) enum DeleteFlag {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    /// No command waits for its rollout, which is as if each were killed once it has stored it.
+    /// `trimtab apply`. No command waits for its rollout, as if each were killed once it has stored
+    /// the template.
     Apply(Template, Flags),
-    /// To the template of this many changes ago.
+    /// `trimtab rollback`, to the template of this many changes ago.
     RollBack(usize, Flags),
-    /// It is killed after this many rounds of writes.
+    /// `trimtab delete`, which is killed after this many rounds of writes.
     Delete(DeleteFlag, usize),
     /// A GitOps tool writes the template.
     Sync(Template),
@@ -71,7 +72,8 @@ pub(crate) enum Event {
     Remove(&'static str),
     Replace(&'static str),
     MarkToKeep(&'static str),
-    /// Someone creates it with this value if no revision lists it, or changes the one that they made.
+    /// Someone creates the object with this value if no revision lists it, or changes the one that
+    /// they made.
     Stranger(&'static str, u8),
     Health(&'static str, bool),
     /// Whether lists of other people's objects are answered.

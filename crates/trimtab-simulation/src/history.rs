@@ -13,7 +13,8 @@ use crate::{
 const LENGTH: usize = 41;
 const THIRD: f64 = 1.0 / 3.0;
 
-/// A history keeps to a few objects and kinds of event, so that what it does to them meets.
+/// The few objects and kinds of event that one history keeps to, so that its events affect each
+/// other.
 #[derive(Clone, Copy, Debug)]
 struct Theme {
     names: &'static [&'static str],
@@ -111,7 +112,7 @@ impl Theme {
         (Just(name), option::weighted(2.0 * THIRD, listing))
     }
 
-    /// Sometimes none, as when a command is repeated.
+    /// The edits to a template. There are sometimes none, as when a command is repeated.
     fn edits(self) -> impl Strategy<Value = Vec<Edit>> {
         let edit = Union::new(self.names.iter().map(|name| self.edit(name))).boxed();
         prop_oneof![vec(edit.clone(), 0..2), vec(edit, 2)]
@@ -162,7 +163,7 @@ impl Theme {
         let delete_deployment =
             weighted(THIRD).prop_map(|orphans| Event::DeleteDeployment { orphans });
 
-        // The weight of each in a theme without data, and in one with it.
+        // Each row has the event's weight in a theme without data, and then in a theme with data.
         let draws = [
             (54, 54, other(work)),
             (9, 13, apply.boxed()),

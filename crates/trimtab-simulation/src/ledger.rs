@@ -65,12 +65,12 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    /// The one that is under way, or about to be.
+    /// The operation that is under way, or about to be.
     pub(crate) fn of(records: &Records) -> Self {
         let runs = |set: &&Arc<SetRecord>| records.deployment.is_some() || set.owner().is_none();
         match records.newest().filter(runs) {
             _ if records.lacks_revision() => {
-                Self::Rollout(records.sets.last().map_or(1, |it| it.spec.revision + 1))
+                Self::Rollout(records.sets.last().map_or(1, |set| set.spec.revision + 1))
             }
             Some(newest) => Self::Rollout(newest.spec.revision),
             None => Self::Teardown,
@@ -82,7 +82,7 @@ impl Operation {
 pub(crate) enum Means {
     Flag,
     Hash,
-    /// It holds in every operation.
+    /// A loss's id, which holds in every operation.
     Id,
 }
 
@@ -92,7 +92,7 @@ pub(crate) struct Grant {
     operation: Operation,
     means: Means,
     shown: Vec<String>,
-    /// All that existed at that time.
+    /// All the data that existed when the grant was given.
     data: BTreeSet<Datum>,
 }
 
@@ -107,7 +107,7 @@ impl Grant {
             operation,
             means,
             shown,
-            data: server.objects.values().flat_map(|it| data(server, it)).collect(),
+            data: server.objects.values().flat_map(|object| data(server, object)).collect(),
         }
     }
 
@@ -152,7 +152,8 @@ pub(crate) struct Ledger {
     grants: Vec<Grant>,
     /// The hash of the last template that a command has had work with.
     pub(crate) applied: String,
-    /// What holds without the deployment: what it has said since a driver last had nothing to do.
+    /// The guard that must hold once the deployment is gone: the weakest that it has asked for
+    /// since a driver was last idle.
     lasting: Guarded,
     pub(crate) orphaning: Orphaning,
     /// The hash of each report of held losses, and the operation that it was made in.
@@ -174,24 +175,28 @@ impl Ledger {
 
     fn guarded(&self, records: &Records) -> Guarded {
         match &records.deployment {
-            Some(it) if it.record.spec.guard_data != Some(false) => Guarded::Everywhere,
-            Some(it) if it.hash == self.applied => Guarded::InRollouts,
+            Some(deployment) if deployment.record.spec.guard_data != Some(false) => {
+                Guarded::Everywhere
+            }
+            Some(deployment) if deployment.hash == self.applied => Guarded::InRollouts,
             Some(_) => Guarded::Nowhere,
             None => self.lasting,
         }
     }
 
-    /// `known` is what the driver has decided on.
+    /// Notes the held losses that a decision reports. `known` are the records that the driver
+    /// decided on.
     pub(crate) fn note_decision(&mut self, known: &Records, decision: &Decision) {
-        let of_sets = decision.sets.iter().map(|it| &it.status.held_losses);
-        let held =
-            of_sets.chain(decision.deployment.iter().map(|it| &it.status.held_losses)).flatten();
+        let of_sets = decision.sets.iter().map(|update| &update.status.held_losses);
+        let held = of_sets
+            .chain(decision.deployment.iter().map(|update| &update.status.held_losses))
+            .flatten();
         // Until a later template is proposed, the losses are those of the revision that runs.
         let running =
             known.newest().filter(|_| known.lacks_revision() && decision.proposal.is_none());
         let operation =
-            running.map_or(Operation::of(known), |it| Operation::Rollout(it.spec.revision));
-        self.reported.extend(held.map(|it| (it.hash.clone(), operation)));
+            running.map_or(Operation::of(known), |set| Operation::Rollout(set.spec.revision));
+        self.reported.extend(held.map(|losses| (losses.hash.clone(), operation)));
     }
 
     pub(crate) fn note_idle_driver(&mut self, records: &Records) {
@@ -210,15 +215,16 @@ impl Ledger {
         }
     }
 
-    /// `seen` is how long the log was when the driver began to read for this decision.
+    /// What is allowed now. `seen` is how long the log was when the driver began to read for this
+    /// decision.
     pub(crate) fn terms(&self, records: &Records, seen: usize) -> Terms {
         // A revision goes on rolling out while a later template waits for approval.
         let running = records.newest().filter(|_| records.lacks_revision());
         let operation =
-            running.map_or(Operation::of(records), |it| Operation::Rollout(it.spec.revision));
-        let is_in_force = |it: &&Grant| {
-            it.means == Means::Id
-                || it.operation == operation && (running.is_none() || it.means == Means::Hash)
+            running.map_or(Operation::of(records), |set| Operation::Rollout(set.spec.revision));
+        let is_in_force = |grant: &&Grant| {
+            grant.means == Means::Id
+                || grant.operation == operation && (running.is_none() || grant.means == Means::Hash)
         };
         let guarded_from = if operation == Operation::Teardown {
             Guarded::Everywhere
@@ -251,7 +257,7 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// For a step that has just run, whose effects stand in the log from `logged` on.
+    /// Checks a step that has just run, whose effects stand in the log from `logged` on.
     pub(crate) fn check(
         &self,
         server: &Server,
@@ -274,7 +280,7 @@ impl Terms {
                 .is_some_and(|phase| phase.completed_at.is_some())
         };
         let is_taken_back =
-            change.verb == Verb::Adopt || change.live.as_ref().is_some_and(|it| it.was_kept);
+            change.verb == Verb::Adopt || change.live.as_ref().is_some_and(|live| live.was_kept);
         let is_upkeep = !is_removal
             && !is_taken_back
             && (change.verb == Verb::Delete || writer.is_some_and(has_completed));
@@ -297,7 +303,8 @@ impl Terms {
             if victim != name && is_recent() || is_owned && !is_guarded {
                 continue;
             }
-            let is_unseen = victim != name && self.grants.iter().any(|it| it.is_unknown(change));
+            let is_unseen =
+                victim != name && self.grants.iter().any(|grant| grant.is_unknown(change));
             let is_rerun = before["kind"] == "Job" && change.verb == Verb::Replace;
             ensure(
                 effect.after.is_some()
@@ -307,14 +314,14 @@ impl Terms {
                 || format!("{step} deletes {victim}, which is marked to be kept"),
             )?;
             let mut lost = data(server, before);
-            lost.retain(|it| !survives(it, before, effect.after.as_deref()));
+            lost.retain(|datum| !survives(datum, before, effect.after.as_deref()));
             // Whoever allows deleting an object allows it with whatever fields it has by then.
-            let whole = lost.first().filter(|it| it.field.is_none()).cloned();
-            for datum in whole.map_or(lost, |it| BTreeSet::from([it])) {
+            let whole = lost.first().filter(|datum| datum.field.is_none()).cloned();
+            for datum in whole.map_or(lost, |datum| BTreeSet::from([datum])) {
                 let is_free =
                     is_removal && self.removes_freely && (victim == name || name == SPACE);
                 let is_allowed =
-                    !is_upkeep && self.grants.iter().any(|it| it.covers(change, &datum));
+                    !is_upkeep && self.grants.iter().any(|grant| grant.covers(change, &datum));
                 ensure(is_free || is_allowed, || format!("{step} loses {datum:?}"))?;
             }
         }

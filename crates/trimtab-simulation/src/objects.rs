@@ -48,7 +48,7 @@ pub fn manifest(name: &str, value: u8) -> Value {
             let fields = FIELDS
                 .iter()
                 .take(usize::from(value) + 1)
-                .map(|it| (it.to_string(), json!({"type": "string"})));
+                .map(|field| (field.to_string(), json!({"type": "string"})));
             let spec = json!({"type": "object", "properties": Value::from_iter(fields)});
             let schema =
                 json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
@@ -123,7 +123,7 @@ pub struct Listing {
     pub is_hook: bool,
 }
 
-/// In the order of [`NAMES`].
+/// How a template lists each object, in the order of [`NAMES`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Template(pub [Option<Listing>; NAMES.len()]);
 
@@ -147,9 +147,11 @@ impl Template {
         self.0[NAMES.iter().position(|known| *known == name).unwrap()] = listing;
     }
 
-    /// Leaves out what could never be written, for want of its Namespace, its CRD or a field of that.
+    /// The listed objects, less those that could never be written for want of their Namespace,
+    /// their CRD or a field of that CRD.
     fn listed(&self) -> impl Iterator<Item = (&'static str, Listing)> {
-        let all = NAMES.into_iter().zip(self.0).filter_map(|(name, it)| Some((name, it?)));
+        let all =
+            NAMES.into_iter().zip(self.0).filter_map(|(name, listing)| Some((name, listing?)));
         let resident =
             move |wanted| all.clone().find(|(name, listing)| *name == wanted && !listing.is_hook);
         let (space, crd) = (resident(SPACE), resident(CRD));
@@ -190,8 +192,13 @@ impl Template {
 /// `[a=1@p0 migrate=0@p2(hook)]`
 impl fmt::Debug for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let one = |(name, it): (&str, Listing)| {
-            format!("{name}={}@p{}{}", it.value, it.phase, if it.is_hook { "(hook)" } else { "" })
+        let one = |(name, listing): (&str, Listing)| {
+            format!(
+                "{name}={}@p{}{}",
+                listing.value,
+                listing.phase,
+                if listing.is_hook { "(hook)" } else { "" }
+            )
         };
         write!(f, "[{}]", Vec::from_iter(self.listed().map(one)).join(" "))
     }

@@ -30,7 +30,7 @@ pub(crate) fn is_wanted(records: &Records, name: &str) -> bool {
     records
         .deployment
         .as_ref()
-        .is_some_and(|it| phase_of(&it.record.spec.template.spec, name).is_some())
+        .is_some_and(|deployment| phase_of(&deployment.record.spec.template.spec, name).is_some())
 }
 
 fn has_completed(set: &SetRecord, phase: usize) -> bool {
@@ -45,31 +45,35 @@ fn is_rollback(set: &SetRecord) -> bool {
 }
 
 fn has_run(set: &SetRecord, change: &Change) -> bool {
-    let mut runs = set.status.iter().flat_map(|it| &it.runs);
+    let mut runs = set.status.iter().flat_map(|status| &status.runs);
     runs.any(|run| run.object == change.item.key.id() && run.outcome == RunOutcome::Succeeded)
 }
 
 /// A hook that is no Job is made again for a Job of its phase that failed, and may need it.
 fn serves_a_retry(set: &SetRecord, change: &Change) -> bool {
-    let mut runs = set.status.iter().flat_map(|it| &it.runs);
+    let mut runs = set.status.iter().flat_map(|status| &status.runs);
     change.item.key.name() != JOB
         && runs.any(|run| run.phase == *change.phase && run.outcome == RunOutcome::Failed)
 }
 
-/// `known` is what the agent decided on.
+/// Checks a change as it is decided on. `known` are the records that the agent decided on.
 pub(crate) fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
     let Change { verb, item, live, revision, .. } = change;
     let (name, step) = (item.key.name(), format!("{verb:?} {} by {revision}", item.key));
-    let deployment = known.deployment.as_ref().map(|it| &it.record);
-    let is_paused = deployment.is_some_and(|it| annotation(&it.metadata, record::PAUSED).is_some());
+    let deployment = known.deployment.as_ref().map(|deployment| &deployment.record);
+    let is_paused = deployment
+        .is_some_and(|deployment| annotation(&deployment.metadata, record::PAUSED).is_some());
     ensure(!is_paused, || format!("{step} runs in a pause"))?;
-    ensure(deployment.is_none_or(|it| it.spec.mode != Mode::Observe), || {
+    ensure(deployment.is_none_or(|deployment| deployment.spec.mode != Mode::Observe), || {
         format!("{step} runs in Observe mode")
     })?;
     let stored = server.objects.get(name);
-    let is_taken = *verb == Verb::Update && live.as_ref().is_some_and(|it| it.release.is_none());
+    let is_taken =
+        *verb == Verb::Update && live.as_ref().is_some_and(|verdict| verdict.release.is_none());
     ensure(
-        !is_taken || has_listed(&server.records, name) || !stored.is_some_and(|it| is_unmarked(it)),
+        !is_taken
+            || has_listed(&server.records, name)
+            || !stored.is_some_and(|object| is_unmarked(object)),
         || format!("{step} takes a stranger's object"),
     )?;
 
@@ -95,8 +99,8 @@ pub(crate) fn may_decide(known: &Records, server: &Server, change: &Change) -> R
     let is_repeated = has_run(writer, change) && !serves_a_retry(writer, change);
     ensure(*verb != Verb::Create || !is_repeated, || format!("{step}, which has run already"))?;
 
-    let is_other_crd =
-        name == CRD && live.as_ref().is_some_and(|it| it.digest != Some(item.manifest.digest));
+    let is_other_crd = name == CRD
+        && live.as_ref().is_some_and(|verdict| verdict.digest != Some(item.manifest.digest));
     ensure(!is_rollback(writer) || !is_other_crd, || format!("{step}, which is a rollback"))
 }
 
@@ -116,7 +120,7 @@ pub(crate) fn keeps_completions(stored: &SetRecord, new: &SetStatus) -> Result<(
     )
 }
 
-/// For a write that has just succeeded.
+/// Checks a write that has just succeeded.
 pub(crate) fn may_write(
     known: &Records,
     server: &Server,
@@ -128,7 +132,7 @@ pub(crate) fn may_write(
     let name = change.item.key.name();
     let writer = &change.revision;
     let is_strangers =
-        before.is_some_and(|it| server.was_made_by_a_stranger(it) && is_unmarked(it));
+        before.is_some_and(|object| server.was_made_by_a_stranger(object) && is_unmarked(object));
     let adopts = change.verb == Verb::Adopt && ledger.was_adopting;
     ensure(!is_strangers || adopts || has_listed(known, name), || {
         format!("a stranger's {name} is written")
@@ -140,7 +144,7 @@ pub(crate) fn may_write(
         return Ok(());
     }
     let Some(after) = after else {
-        ensure(before.is_some_and(|it| it.label(mark::GROUP).is_some()), || {
+        ensure(before.is_some_and(|object| object.label(mark::GROUP).is_some()), || {
             format!("{name} is deleted, and is not the release's")
         })?;
         // A revision writes what it relies on, which makes a delete in flight fail. It need not write
@@ -151,7 +155,8 @@ pub(crate) fn may_write(
                 let digest = change.item.manifest.digest.to_string();
                 let is_drifted_claim = name == CLAIM
                     && change.item.object()["spec"] == manifest["spec"]
-                    && before.is_some_and(|it| it.annotation(mark::DIGEST) == Some(&digest));
+                    && before
+                        .is_some_and(|object| object.annotation(mark::DIGEST) == Some(&digest));
                 let is_left = (is_rollback(set) || is_drifted_claim)
                     && before.is_some_and(|before| before["spec"] != manifest["spec"]);
                 let is_skipped = is_rollback(set) && is_hook(manifest);
@@ -164,7 +169,7 @@ pub(crate) fn may_write(
     };
     let number =
         |object: &Value| object.annotation(mark::REVISION)?.rsplit('-').next()?.parse::<i64>().ok();
-    let is_stray = before.is_some_and(|it| ledger.strays.contains(it.text("metadata.uid")));
+    let is_stray = before.is_some_and(|object| ledger.strays.contains(object.text("metadata.uid")));
     // If the later revision was archived or deleted by hand, an earlier one can be the template's.
     let later = before.and_then(|object| {
         // A deleted revision's name may be used again, by one that was made after the object's last write.
@@ -188,7 +193,7 @@ pub(crate) fn may_write(
         return Ok(());
     };
     let phase = phase_of(&set.spec.content, name).unwrap_or(0);
-    let skips = set.status.as_ref().is_some_and(|it| it.gates_skipped);
+    let skips = set.status.as_ref().is_some_and(|status| status.gates_skipped);
     ensure(skips || (0..phase).all(|earlier| has_completed(set, earlier)), || {
         format!("{writer} writes {name} behind a closed gate")
     })
@@ -209,12 +214,13 @@ pub(crate) fn has_converged(server: &Server, ledger: &Ledger) -> Result<(), Brok
         let wanted = deployment
             .and_then(|deployment| listing(&deployment.record.spec.template.spec, name))
             .map(|(_, listed)| listed);
-        let ours = server.objects.get(name).filter(|it| it.label(mark::GROUP).is_some());
-        let found =
-            ours.filter(|it| wanted.is_some() || !ledger.strays.contains(it.text("metadata.uid")));
+        let ours = server.objects.get(name).filter(|object| object.label(mark::GROUP).is_some());
+        let found = ours.filter(|object| {
+            wanted.is_some() || !ledger.strays.contains(object.text("metadata.uid"))
+        });
         let has_converged = match wanted {
             Some(wanted) if CONFIGS.contains(&name) => {
-                found.is_some_and(|it| it.at("data.value") == wanted.at("data.value"))
+                found.is_some_and(|object| object.at("data.value") == wanted.at("data.value"))
             }
             // What runs once may have gone, and a rollback leaves a resource that does not fit its CRD.
             Some(wanted) => {

@@ -39,7 +39,7 @@ fn every_history_keeps_the_promises() {
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let first = number("TRIMTAB_SEED", 0);
     let count = number("TRIMTAB_HISTORIES", 300);
-    let threads = std::thread::available_parallelism().map_or(1, |it| it.get());
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get());
     let has_failed = AtomicBool::new(false);
     let share = |offset| {
         let seeds = (first..first + count).skip(offset).step_by(threads);

@@ -42,11 +42,13 @@ impl Server {
     pub(crate) fn deploy(&mut self, change: impl FnOnce(&mut DeploymentRecord)) {
         let old = self.records.deployment.take();
         let new = || DeploymentRecord::new(self.namespace, GROUP, Default::default());
-        let mut record = old.as_ref().map_or_else(new, |it| DeploymentRecord::clone(&it.record));
+        let mut record =
+            old.as_ref().map_or_else(new, |deployment| DeploymentRecord::clone(&deployment.record));
         change(&mut record);
         let mut record = record.located();
         record.spec.revision_history_limit = 1;
-        let spec_has_changed = old.as_ref().is_none_or(|it| it.record.spec != record.spec);
+        let spec_has_changed =
+            old.as_ref().is_none_or(|deployment| deployment.record.spec != record.spec);
         self.touch(&mut record.metadata, &Value::Null, spec_has_changed).unwrap();
         self.records.deployment = Some(match old {
             Some(old) if !spec_has_changed => Deployment { record: Arc::new(record), ..old },
@@ -75,15 +77,15 @@ impl Server {
         self.records.sets.iter().find(|set| set.metadata.name.as_deref() == Some(name))
     }
 
-    /// A set that is being deleted goes with its last finalizer.
+    /// Stores a set. One that is being deleted goes with its last finalizer.
     fn put_set(&mut self, set: SetRecord) {
-        self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
+        self.records.sets.retain(|other| other.metadata.name != set.metadata.name);
         let stays = set.metadata.deletion_timestamp.is_none() || !set.finalizers().is_empty();
         self.records.sets.extend(stays.then(|| Arc::new(set.located())));
         self.records.sets.sort_by_key(|set| set.spec.revision);
     }
 
-    /// All that can change in a set's spec is its state.
+    /// Patches a set. All that can change in its spec is its state.
     pub(crate) fn patch_set(&mut self, name: &str, patch: &Value) -> Reply<()> {
         let mut set = SetRecord::clone(self.set(name).ok_or(404_u16)?);
         let archives =
@@ -104,18 +106,22 @@ impl Server {
 
     /// Deletes the sets whose deployment is gone.
     pub(crate) fn collect_garbage(&mut self) {
-        let owner = self.records.deployment.as_ref().and_then(|it| it.record.uid());
+        let owner = self.records.deployment.as_ref().and_then(|deployment| deployment.record.uid());
         for set in self.records.sets.clone() {
             if !set.is_terminating()
-                && set.owner_references().iter().any(|it| Some(&it.uid) != owner.as_ref())
+                && set
+                    .owner_references()
+                    .iter()
+                    .any(|reference| Some(&reference.uid) != owner.as_ref())
             {
                 _ = self.delete_set(set.name(), &Value::Null);
             }
         }
-        // Those of a namespaced release are the deployment's.
+        // The witnesses of a namespaced release are owned by the deployment.
         self.records.witnesses.retain(|witness| {
             let mut owners = witness.owner_references.iter().flatten();
-            self.namespace.is_none() || owners.all(|it| Some(&it.uid) == owner.as_ref())
+            self.namespace.is_none()
+                || owners.all(|reference| Some(&reference.uid) == owner.as_ref())
         });
     }
 
@@ -137,7 +143,7 @@ impl Server {
         read: &Stored<S, T>,
     ) -> Reply<Stored<S, T>> {
         let mut record = stored
-            .filter(|it| it.metadata.resource_version == read.metadata.resource_version)
+            .filter(|stored| stored.metadata.resource_version == read.metadata.resource_version)
             .ok_or(409_u16)?
             .clone();
         self.version += 1;
@@ -167,7 +173,8 @@ impl Server {
     pub(crate) fn perform(&mut self, op: &RecordOp) -> Reply<()> {
         let RecordRequest { id: OpId { action, record, name, .. }, body, .. } =
             &RecordRequest::new(op);
-        let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
+        let has_witness =
+            self.records.witnesses.iter().any(|witness| witness.name.as_ref() == Some(name));
         match (record, action) {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
             (Record::Set, Action::Create) => {
@@ -188,7 +195,7 @@ impl Server {
             (Record::Witness, Action::Delete) => self
                 .records
                 .witnesses
-                .retain(|it| it.uid.as_deref() != Some(body.text("preconditions.uid"))),
+                .retain(|witness| witness.uid.as_deref() != Some(body.text("preconditions.uid"))),
             other => panic!("nothing here calls for {other:?}"),
         }
         Ok(())

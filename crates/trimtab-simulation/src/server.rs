@@ -1,6 +1,7 @@
 //! A simulated API server, with the controllers behind it. `conformance` checks it.
 //!
-//! This is its objects. Whatever a delete or a schema takes with it goes at once.
+//! This module has the managed objects, and `records` the records. Whatever a delete or a schema
+//! takes with it goes at once.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,7 +36,7 @@ pub struct Change {
 
 #[derive(Default)]
 pub struct Server {
-    /// That of the release, if it is namespaced.
+    /// The release's namespace, if it is namespaced.
     pub namespace: Option<&'static str>,
     pub version: u64,
     pub now: Timestamp,
@@ -61,7 +62,7 @@ pub fn merge(base: &mut Value, patch: &Value) {
 fn fields(object: &Value) -> Value {
     fn all(value: &Value) -> Value {
         let children = value.as_object().into_iter().flatten();
-        Map::from_iter(children.map(|(key, it)| (format!("f:{key}"), all(it)))).into()
+        Map::from_iter(children.map(|(key, child)| (format!("f:{key}"), all(child)))).into()
     }
     let mut fields = all(object);
     map_at(&mut fields, &[]).retain(|key, _| key != "f:apiVersion" && key != "f:kind");
@@ -88,17 +89,17 @@ fn write(object: &mut Value, patch: &Value, is_apply: bool) {
     let (manager, operation) =
         if is_apply { (FIELD_MANAGER, "Apply") } else { ("someone", "Update") };
     let mut entries = Vec::from_iter(object.items("metadata.managedFields").iter().cloned());
-    let own = entries.extract_if(.., |it| it["manager"] == manager).next();
-    let mut owned = own.map_or(json!({}), |mut it| it["fieldsV1"].take());
+    let own = entries.extract_if(.., |entry| entry["manager"] == manager).next();
+    let mut owned = own.map_or(json!({}), |mut entry| entry["fieldsV1"].take());
     if is_apply {
         subtract(object, &std::mem::replace(&mut owned, json!({})), 2);
     }
     let written = fields(patch);
     merge(object, patch);
     merge(&mut owned, &written);
-    entries.iter_mut().for_each(|it| subtract(&mut it["fieldsV1"], &written, 0));
+    entries.iter_mut().for_each(|entry| subtract(&mut entry["fieldsV1"], &written, 0));
     entries.push(json!({"manager": manager, "operation": operation, "apiVersion": object["apiVersion"], "fieldsV1": owned}));
-    entries.sort_by_key(|it| it["manager"] != FIELD_MANAGER);
+    entries.sort_by_key(|entry| entry["manager"] != FIELD_MANAGER);
     object["metadata"]["managedFields"] = entries.into();
 }
 
@@ -162,7 +163,7 @@ impl Server {
         let after = Arc::new(object);
         let before = self.objects.insert(name.clone(), Arc::clone(&after));
         self.log.push(Change { before, after: Some(Arc::clone(&after)), version: self.version });
-        for widget in self.named(|it| name == CRD && it["kind"] == "Widget") {
+        for widget in self.named(|object| name == CRD && object["kind"] == "Widget") {
             let mut widget = Value::clone(&self.objects[&widget]);
             map_at(&mut widget, &["spec"]).retain(|field, _| has_field(&after, field));
             self.store(widget);
@@ -171,7 +172,11 @@ impl Server {
     }
 
     fn named(&self, test: impl Fn(&Value) -> bool) -> Vec<String> {
-        self.objects.iter().filter(|(_, it)| test(it)).map(|(name, _)| name.clone()).collect()
+        self.objects
+            .iter()
+            .filter(|(_, object)| test(object))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// A copy of the object, if it is as `seen`.
@@ -193,11 +198,14 @@ impl Server {
             }
             None if wanted["kind"] == "Widget" => Err(404),
             Some(crd)
-                if wanted["kind"] == "Widget" && !fields.all(|(it, _)| has_field(crd, it)) =>
+                if wanted["kind"] == "Widget"
+                    && !fields.all(|(field, _)| has_field(crd, field)) =>
             {
                 Err(500)
             }
-            _ if is_fixed && stored.is_some_and(|it| it["spec"] != wanted["spec"]) => Err(422),
+            _ if is_fixed && stored.is_some_and(|stored| stored["spec"] != wanted["spec"]) => {
+                Err(422)
+            }
             _ => Ok(()),
         }
     }
@@ -227,9 +235,9 @@ impl Server {
 
     pub fn delete(&mut self, name: &str, seen: &Value) -> Reply<()> {
         check(&self.objects.get(name).ok_or(404_u16)?["metadata"], seen)?;
-        let is_inside = |it: &Value| {
-            name == SPACE && it.text("metadata.namespace") == SPACE
-                || name == CRD && it["kind"] == "Widget"
+        let is_inside = |object: &Value| {
+            name == SPACE && object.text("metadata.namespace") == SPACE
+                || name == CRD && object["kind"] == "Widget"
         };
         let mut going = [self.named(is_inside), vec![name.to_owned()]].concat();
         going.reverse();
@@ -266,7 +274,9 @@ impl Server {
     }
 
     pub fn mark_to_keep(&mut self, name: &str, is_marked: bool) {
-        if is_marked || self.objects.get(name).is_some_and(|it| it.annotation(KEEP).is_some()) {
+        if is_marked
+            || self.objects.get(name).is_some_and(|object| object.annotation(KEEP).is_some())
+        {
             _ = self.patch(
                 name,
                 &Value::Null,

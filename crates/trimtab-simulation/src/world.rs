@@ -21,9 +21,9 @@ const DRIVER: Actor = Actor::Controller { version: "" };
 pub(crate) struct World {
     pub(crate) server: Server,
     pub(crate) ledger: Ledger,
-    /// Each that has been stored, the latest last.
+    /// Each template that has been stored, the latest last.
     pub(crate) templates: Vec<Template>,
-    /// Why each command that was refused was.
+    /// The reasons for which commands were refused.
     pub(crate) refusals: Vec<String>,
     pub(crate) agents: Vec<Agent>,
     contents: ContentCache,
@@ -50,7 +50,7 @@ impl World {
         Agent::new(self.server.release(), actor, &self.contents, self.random.fork())
     }
 
-    /// Nobody installs the release again until its teardown has finished.
+    /// Whether a teardown is under way. Nobody installs the release again until that has finished.
     pub(crate) fn is_tearing_down(&self) -> bool {
         self.server.records.deployment.is_none() && !self.server.records.sets.is_empty()
     }
@@ -72,7 +72,7 @@ impl World {
             Event::Delete(flag, rounds) => self.delete(flag, rounds),
             Event::Sync(_) if is_tearing_down => {}
             Event::Sync(template) => {
-                self.server.deploy(|it| it.spec.template = template.api());
+                self.server.deploy(|deployment| deployment.spec.template = template.api());
                 self.templates.push(template);
             }
             Event::SetMode(_)
@@ -82,7 +82,7 @@ impl World {
                 if deployment.is_none() => {}
             Event::SetMode(mode) => {
                 self.ledger.was_observed |= mode == Mode::Observe;
-                server.deploy(|it| it.spec.mode = mode)
+                server.deploy(|deployment| deployment.spec.mode = mode)
             }
             Event::GuardData(is_on) => {
                 server.deploy(|deployment| deployment.spec.guard_data = Some(is_on))
@@ -169,8 +169,9 @@ impl World {
         Ok(())
     }
 
-    /// Faults stop, and both agents work until neither has anything to do. Where a status says that
-    /// it needs a person, one runs the command again, with the flags that it asks for.
+    /// Stops the faults, and lets both agents work until neither has anything to do. Where a status
+    /// says that it needs a person, the command is run again, with the flags that the status asks
+    /// for.
     pub(crate) fn settle(&mut self) -> Result<(), Broken> {
         self.take(Event::Pause(false))?;
         if self.server.records.mode() != Mode::Enforce {
@@ -183,7 +184,7 @@ impl World {
             server.set_health(name, true);
             server.mark_to_keep(name, false);
             let is_in_the_way =
-                server.objects.get(name).is_some_and(|it| promises::is_unmarked(it));
+                server.objects.get(name).is_some_and(|object| promises::is_unmarked(object));
             if is_in_the_way && promises::is_wanted(&server.records, name) {
                 _ = server.delete(name, &Value::Null);
             }
@@ -216,10 +217,12 @@ impl World {
         let mut quiet_rounds = 0;
         const ROUNDS: usize = 200;
         let mut last_requests = Vec::new();
-        // Each driver remembers its own failed writes, so two may report on one differently for as
-        // long as both run. One of them is a command, which ends.
-        let has_refusals =
-            self.templates.iter().any(|it| it.0[CONFIGS.len()..].iter().any(Option::is_some));
+        // Each driver remembers its own failed writes, so two drivers may report the same write
+        // differently for as long as both run. In real life one of them is a command, which ends.
+        let has_refusals = self
+            .templates
+            .iter()
+            .any(|template| template.0[CONFIGS.len()..].iter().any(Option::is_some));
         let survivor = self.random.usize(..2);
         for round in 0..ROUNDS {
             let before = self.server.version;

@@ -16,9 +16,14 @@ use trimtab_testenv::ControlPlane;
 
 /// What a verdict rests on.
 fn essence(object: Option<&Value>) -> Value {
-    json!(object.map(|it| {
-        let covers = Managers::of(it).we_cover(&FieldPath::dotted("data.value"));
-        json!([it.text("data.value"), it.label(mark::GROUP), it.annotation(mark::REVISION), covers])
+    json!(object.map(|object| {
+        let covers = Managers::of(object).we_cover(&FieldPath::dotted("data.value"));
+        json!([
+            object.text("data.value"),
+            object.label(mark::GROUP),
+            object.annotation(mark::REVISION),
+            covers
+        ])
     }))
 }
 
@@ -63,16 +68,16 @@ async fn the_simulated_server_answers_as_the_real_one_does() {
         };
         assert_eq!(
             simulated,
-            call.send(&client).await.err().and_then(|it| it.code()),
+            call.send(&client).await.err().and_then(|error| error.code()),
             "round {round}, request {request}"
         );
         codes.insert(simulated);
 
         let stored: Option<Value> =
-            real.get("a").send_opt(&client).await.unwrap().map(|it| it.json().unwrap());
-        let objects = [server.objects.get("a").map(|it| &**it), stored.as_ref()];
+            real.get("a").send_opt(&client).await.unwrap().map(|reply| reply.json().unwrap());
+        let objects = [server.objects.get("a").map(|object| &**object), stored.as_ref()];
         assert_eq!(essence(objects[0]), essence(objects[1]), "round {round}, request {request}");
-        let identity = |it: &Value| json!({"uid": it.at("metadata.uid"), "resourceVersion": it.at("metadata.resourceVersion")});
+        let identity = |object: &Value| json!({"uid": object.at("metadata.uid"), "resourceVersion": object.at("metadata.resourceVersion")});
         states.extend(
             objects[0]
                 .zip(objects[1])
@@ -134,7 +139,7 @@ async fn the_simulated_server_destroys_what_the_real_one_does() {
                 let expected = essence(server.objects.get(name).map(|object| &**object));
                 loop {
                     let real = collection(name).get(name).send_opt(&client).await.unwrap();
-                    if essence(real.map(|it| it.json().unwrap()).as_ref()) == expected {
+                    if essence(real.map(|reply| reply.json().unwrap()).as_ref()) == expected {
                         break;
                     }
                 }

@@ -216,7 +216,7 @@ pub(crate) enum Command {
         dry_run: DryRunArgs,
     },
     /// Print a release's deployment and bundles, for a GitOps tool. Needs no cluster
-    #[command(mut_group("source", |it| it.required(true)))]
+    #[command(mut_group("source", |group| group.required(true)))]
     Render {
         #[command(flatten)]
         input: Box<InputArgs>,
@@ -582,7 +582,7 @@ fn team_namespace(text: &str) -> Result<String, String> {
 }
 
 pub(crate) fn check_namespace(text: &str) -> Result<(), String> {
-    let is_label = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
+    let is_label = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     if (1..=63).contains(&text.len())
         && text.bytes().all(is_label)
         && text.trim_matches('-') == text
@@ -595,8 +595,9 @@ pub(crate) fn check_namespace(text: &str) -> Result<(), String> {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
-    parsed.filter(|it: &Duration| !it.is_zero()).ok_or("write it like 90s, 5m or 1h30m")
+    let parsed =
+        text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    parsed.filter(|duration: &Duration| !duration.is_zero()).ok_or("write it like 90s, 5m or 1h30m")
 }
 
 #[cfg(test)]

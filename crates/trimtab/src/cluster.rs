@@ -22,7 +22,7 @@ pub(crate) struct Cluster {
     timeout: Timeout,
 }
 
-/// How to connect, for a command that has not yet.
+/// How to connect, for a command that has not connected yet.
 pub(crate) struct Connector {
     pub(crate) args: ConnectArgs,
     pub(crate) max_in_flight: NonZeroUsize,
@@ -56,7 +56,7 @@ impl Connector {
     }
 }
 
-/// A command that changes a cluster says first which one.
+/// Connects. A command that changes a cluster first prints which cluster that is.
 pub(crate) async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::Client> {
     let destination = args.destination()?;
     if effect == Effect::Changes {
@@ -65,7 +65,7 @@ pub(crate) async fn client(args: &ConnectArgs, effect: Effect) -> Result<kube::C
     Ok(destination.client().await?)
 }
 
-/// A release of Helm's, and the one to make of it.
+/// A Helm release, and the trimtab release that takes it over.
 pub(crate) struct HelmRelease {
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -88,7 +88,8 @@ impl Cluster {
         Ok(Self { home, releases, timeout })
     }
 
-    /// It says which release it has taken, where the name leaves that open.
+    /// Finds the release that a name means. If the name has no namespace, prints which one was
+    /// chosen.
     async fn resolve(&self, name: &str, namespace: &str) -> Result<Resolved> {
         let resolved = self.timeout.bound(SERVER, self.releases.resolve(name, namespace)).await?;
         if !name.contains('/') {
@@ -101,7 +102,8 @@ impl Cluster {
         Ok(resolved)
     }
 
-    /// For a command whose `-n` also says where objects are, so that it need not be the release's.
+    /// The release's id, for a command whose `-n` also says where objects are. So the release need
+    /// not be in that namespace.
     pub(crate) async fn id_near(&self, name: &str, namespace: Option<&str>) -> Result<String> {
         match namespace {
             Some(namespace) => Ok(self.resolve(name, namespace).await?.id),
@@ -118,7 +120,7 @@ impl Cluster {
         Ok(id)
     }
 
-    /// It makes `input` name the release that it has taken.
+    /// Packages the input, and sets its name to the id of the release that was chosen.
     pub(crate) async fn package(&self, input: &mut InputArgs, flags: &Flags) -> Result<Package> {
         input.name = self.id_near(&input.name, input.namespace.as_deref()).await?;
         input::package(input, &self.home, Some(&self.releases), flags, self.timeout).await
@@ -147,7 +149,7 @@ impl Cluster {
             (Some((own, _)), Some(name)) if !name.contains('/') => format!("{own}/{name}"),
             (_, name) => name.unwrap_or(release).to_owned(),
         };
-        let named = [release, &new_id].into_iter().find_map(|it| Some(it.split_once('/')?.0));
+        let named = [release, &new_id].into_iter().find_map(|id| Some(id.split_once('/')?.0));
         let namespace = namespace.or(named).unwrap_or(&self.home);
         Ok(HelmRelease {
             new_id: self.resolve(&new_id, namespace).await?.id,

@@ -13,7 +13,7 @@ use crate::{
     timeout::{SERVER, Timeout},
 };
 
-/// Whether no flag has said what becomes of data, and someone is there who can.
+/// Whether to ask before losing data: no flag has decided that, and someone is at the terminal.
 pub(crate) fn may_ask(objects: Objects) -> bool {
     objects == Objects::Delete && std::io::stdin().is_terminal()
 }
@@ -44,7 +44,7 @@ pub(crate) async fn run(
         let plan = timeout.bound(SERVER, releases.plan_delete(name, &deletion)).await?;
         return plans::show(output, Subject::Deletion(name), &plan);
     }
-    // What keeps it from being planned is for the deletion itself to report.
+    // If the deletion cannot be planned, nothing is asked, and the deletion itself reports why.
     if may_ask(deletion.objects)
         && let Ok(plan) = timeout.bound(SERVER, releases.plan_delete(name, &deletion)).await
     {

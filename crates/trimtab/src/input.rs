@@ -12,7 +12,8 @@ use crate::{
     timeout::{SERVER, Timeout},
 };
 
-/// A chart is rendered against the cluster of `releases`, or with none as `helm template` does.
+/// Packages the input. A chart is rendered against the cluster of `releases`, or without one as
+/// `helm template` does.
 pub(crate) async fn package(
     args: &InputArgs,
     context_namespace: &str,
@@ -25,7 +26,8 @@ pub(crate) async fn package(
 
     let (name, owned) = (args.name.clone(), (args.clone(), namespace.to_owned()));
     let mut input = aside(timeout, move || read(&owned.0, &owned.1, timeout)).await?;
-    // No command will be there to skip them.
+    // With no cluster the output is applied by another tool, which cannot skip hooks. So they are
+    // dropped here.
     if flags.no_hooks && releases.is_none() {
         input.drop_hooks();
     }
@@ -67,7 +69,8 @@ pub(crate) async fn package(
     Ok(package)
 }
 
-/// Standard input or a named pipe may never end, so input is read where it can be left behind.
+/// Runs `work` on a thread that can be abandoned at the timeout, since standard input or a named
+/// pipe may never end.
 pub(crate) async fn aside<T: Send + 'static>(
     timeout: Timeout,
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -83,7 +86,7 @@ pub(crate) fn add(input: &mut Input, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// All but the chart.
+/// Reads all of the input except the chart.
 fn read(args: &InputArgs, namespace: &str, timeout: Timeout) -> Result<Input> {
     let mut input = Input::new();
     input.set_deadline(timeout.deadline());

@@ -74,7 +74,7 @@ pub(crate) async fn plan(
     Ok(exit_code(&args, &preview))
 }
 
-/// `command` is the one that applies the plan.
+/// Saves a plan to a file. `command` is the command that applies the plan.
 pub(crate) fn save(path: &Path, plan: &str, command: &str) -> Result<()> {
     let name = path.display();
     SavedPlan::check_size(&name.to_string(), plan)?;
@@ -85,13 +85,16 @@ pub(crate) fn save(path: &Path, plan: &str, command: &str) -> Result<()> {
     Ok(())
 }
 
-/// A temporary file is its owner's alone from the start, and takes the place of the old one whole.
+/// Writes a file that only its owner can ever read, by renaming a temporary file over the old one.
 fn write_privately(path: &Path, text: &str) -> Result<()> {
-    ensure!(path.symlink_metadata().ok().is_none_or(|it| it.is_file()), "it is not a regular file");
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    ensure!(
+        path.symlink_metadata().ok().is_none_or(|metadata| metadata.is_file()),
+        "it is not a regular file"
+    );
+    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
     file.write_all(text.as_bytes())?;
-    file.persist(path).map_err(|it| it.error)?;
+    file.persist(path).map_err(|failure| failure.error)?;
     Ok(())
 }
 
@@ -103,7 +106,8 @@ pub(crate) async fn offline(
     timeout: Timeout,
 ) -> Result<Package> {
     // No cluster is needed, but `apply` would take the context's namespace.
-    let namespace = cluster.config().await.map_or("default".to_owned(), |it| it.default_namespace);
+    let namespace =
+        cluster.config().await.map_or("default".to_owned(), |config| config.default_namespace);
     input::package(input, &namespace, None, flags, timeout).await
 }
 
@@ -148,7 +152,7 @@ async fn read_saved(
         saved.release()
     );
     let other =
-        saved.namespace().filter(|own| input.namespace.as_ref().is_some_and(|it| it != own));
+        saved.namespace().filter(|own| input.namespace.as_ref().is_some_and(|given| given != own));
     ensure!(other.is_none(), "the plan is for the namespace {}", other.unwrap_or_default());
     Ok(saved)
 }
@@ -174,7 +178,7 @@ pub(crate) async fn apply(
         if let Some(output) = args.dry_run.plan_output() {
             let preview = timeout.bound(SERVER, releases.plan(&package, &flags)).await?;
             let code = show(output, Subject::Rollout(&args.input.name), &preview)?;
-            let other = flags.plan_hash.filter(|it| preview.plan_hash.as_ref() != Some(it));
+            let other = flags.plan_hash.filter(|hash| preview.plan_hash.as_ref() != Some(hash));
             ensure!(
                 other.is_none(),
                 "the plan no longer has the hash {}",

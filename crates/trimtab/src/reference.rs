@@ -15,7 +15,7 @@ fn check(file: &str, content: &str) {
     if std::env::var_os("TRIMTAB_UPDATE").is_some() {
         std::fs::write(&path, content).unwrap();
     }
-    let is_current = std::fs::read_to_string(path).is_ok_and(|it| it == content);
+    let is_current = std::fs::read_to_string(path).is_ok_and(|stored| stored == content);
     assert!(is_current, "{file} is stale: run TRIMTAB_UPDATE=1 cargo test");
 }
 
@@ -36,7 +36,7 @@ fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
             .get_default_values()
             .first()
             .filter(|_| takes_values)
-            .map(|it| format!("`{}`", it.display()));
+            .map(|value| format!("`{}`", value.display()));
         format!(
             "| `{short}{argument}` | {} | {} |\n",
             default.unwrap_or_default(),
@@ -45,7 +45,9 @@ fn arguments<'a>(all: impl Iterator<Item = &'a clap::Arg>) -> String {
     };
     format!(
         "| Argument | Default | |\n|---|---|---|\n{}",
-        all.filter(|it| it.get_id() != "help" && !it.is_hide_set()).map(row).collect::<String>()
+        all.filter(|argument| argument.get_id() != "help" && !argument.is_hide_set())
+            .map(row)
+            .collect::<String>()
     )
 }
 
@@ -57,18 +59,18 @@ fn commands(parent: &clap::Command, path: &str) -> String {
             false => format!(
                 "\n## {path}\n\n{}.\n\n{}",
                 subcommand.get_about().unwrap(),
-                arguments(subcommand.get_arguments().filter(|it| !it.is_global_set()))
+                arguments(subcommand.get_arguments().filter(|argument| !argument.is_global_set()))
             ),
         }
     };
-    parent.get_subcommands().filter(|it| it.get_name() != "help").map(section).collect()
+    parent.get_subcommands().filter(|command| command.get_name() != "help").map(section).collect()
 }
 
 #[test]
 fn the_command_reference_is_current() {
     let mut cli = Cli::command();
     cli.build();
-    let global = arguments(cli.get_arguments().filter(|it| it.is_global_set()));
+    let global = arguments(cli.get_arguments().filter(|argument| argument.is_global_set()));
     check(
         "docs/commands.md",
         &format!(
@@ -78,7 +80,8 @@ fn the_command_reference_is_current() {
     );
 }
 
-/// A row for each field. One with no description would leave `kubectl explain` silent.
+/// A table row for each field. A field must have a description, or `kubectl explain` says nothing
+/// of it.
 fn fields(schema: &Value, path: &str) -> String {
     let row = |(name, field): (&String, &Value)| {
         let (inner, suffix) = field.get("items").map_or((field, ""), |items| (items, "[]"));
@@ -87,13 +90,13 @@ fn fields(schema: &Value, path: &str) -> String {
             field["description"].as_str().unwrap_or_else(|| panic!("{path} has no description"));
         let values = inner["enum"]
             .as_array()
-            .map(|it| Vec::from_iter(it.iter().filter_map(Value::as_str)).join(", "));
+            .map(|values| Vec::from_iter(values.iter().filter_map(Value::as_str)).join(", "));
         let default = field
             .get("default")
             .filter(|default| !default.is_object())
             .map(|default| format!(" Default: `{default}`."))
             .unwrap_or_default();
-        // These are Kubernetes' own, or are listed once already.
+        // These fields are Kubernetes' own, or are listed elsewhere on the page.
         let is_known = ["conditions", "label"].contains(&&**name)
             || ["spec.template.spec", "spec.phases[].objects[].assertions[]"].contains(&&*path);
         let children = if is_known { String::new() } else { fields(inner, &format!("{path}.")) };
@@ -133,14 +136,15 @@ fn the_crds_and_their_reference_are_current() {
 #[test]
 fn the_kustomization_and_the_alerts_are_current() {
     let documents = |objects: &[Value]| {
-        let documents =
-            objects.iter().map(|it| format!("---\n{}", serde_saphyr::to_string(it).unwrap()));
+        let documents = objects
+            .iter()
+            .map(|object| format!("---\n{}", serde_saphyr::to_string(object).unwrap()));
         format!("# {NOTICE}\n{}", String::from_iter(documents))
     };
     let args = InstallArgs { image: Some("trimtab".to_owned()), ..InstallArgs::default() };
     let settings = install::Settings::default().with(&args);
     let mut objects = install::objects(&args, &settings, false).unwrap();
-    objects.retain(|it| it["kind"] != "CustomResourceDefinition");
+    objects.retain(|object| object["kind"] != "CustomResourceDefinition");
     check("deploy/controller.yaml", &documents(&objects));
     check(
         "deploy/monitoring/objects.yaml",

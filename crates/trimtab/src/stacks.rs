@@ -42,10 +42,10 @@ struct Connector {
 }
 
 impl Connector {
-    /// `context` is the only one that may be used.
+    /// Connects. If `context` is given, any other context is refused.
     async fn connect(&self, context: Option<&str>, effect: Effect) -> Result<Stacks> {
         let destination = self.args.destination()?;
-        if let Some(wanted) = context.filter(|it| destination.context() != Some(it)) {
+        if let Some(wanted) = context.filter(|wanted| destination.context() != Some(wanted)) {
             bail!(
                 "this environment is for the context {wanted}, and not for {destination}. Pass --context {wanted}"
             );
@@ -65,17 +65,16 @@ impl Connector {
     ) -> Result<PreparedStack> {
         let stack = read(args)?;
         let stacks = self.connect(stack.context(), effect).await?;
-        Ok(stacks.prepare(&stack, options, &|name, it| board.take(name, it)).await?)
+        Ok(stacks.prepare(&stack, options, &|name, event| board.take(name, event)).await?)
     }
 }
 
 /// Prints a plan, and fails if a rollout would.
 fn show_plan(output: PlanOutput, plan: &StackPlan, options: &Options) -> Result<ExitCode> {
     let code = show::stack::plan(output, plan)?;
-    let problems = plan
-        .releases
-        .iter()
-        .flat_map(|it| it.preview.problems.iter().map(|why| format!("{}: {why}", it.name)));
+    let problems = plan.releases.iter().flat_map(|release| {
+        release.preview.problems.iter().map(|why| format!("{}: {why}", release.name))
+    });
     let problems = Vec::from_iter(problems.filter(|_| !options.flags.skip_gates));
     ensure!(problems.is_empty(), "the rollout would fail:{}", show::bullets(&problems));
     Ok(code)
@@ -87,9 +86,12 @@ fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Re
         show::stack::outcomes(outcomes)
     })?;
     let failed = Vec::from_iter(
-        outcomes.iter().filter(|it| it.outcome == Outcome::Failed).map(|it| &*it.name),
+        outcomes
+            .iter()
+            .filter(|release| release.outcome == Outcome::Failed)
+            .map(|release| &*release.name),
     );
-    // Returned as an error, this would be printed as a second result.
+    // The failure is not returned as an error, because that would be printed as a second result.
     if !failed.is_empty() {
         show::error(&anyhow!("these releases have failed: {}", failed.join(", ")));
     }
@@ -123,7 +125,7 @@ pub(crate) async fn run(
             let would_change = plan
                 .releases
                 .iter()
-                .any(|it| it.action == Action::Delete || it.preview.has_changes());
+                .any(|release| release.action == Action::Delete || release.preview.has_changes());
             Ok(ExitCode::from(u8::from(exit_code && would_change)))
         }
         StackCommand::Apply { stack, plan, dry_run, .. } => {
@@ -145,7 +147,7 @@ pub(crate) async fn run(
             if let Some(output) = dry_run.plan_output() {
                 return show_plan(output, &prepared.plan().await?, &options);
             }
-            let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
+            let outcomes = prepared.apply(&|name, event| board.take(name, event)).await?;
             conclude(dry_run.output(), board, &outcomes)
         }
         StackCommand::Status { stack, output } => {
@@ -161,18 +163,21 @@ pub(crate) async fn run(
                 .args
                 .config()
                 .await
-                .map_or("default".to_owned(), |it| it.default_namespace);
+                .map_or("default".to_owned(), |config| config.default_namespace);
             let mut stack = read(&stack)?;
             stack.assume_cluster(capabilities.kube_version.as_deref(), &capabilities.api_versions);
             let packages = stack
-                .package(&home, &options.flags, secrets(show_secrets), &|name, it| {
-                    board.take(name, it)
+                .package(&home, &options.flags, secrets(show_secrets), &|name, event| {
+                    board.take(name, event)
                 })
                 .await?;
             show::warning(
                 "the bundles hold all manifests, with their Secrets, compressed but not encrypted. A controller rolls the releases out in no order",
             );
-            show::documents(output, &Vec::from_iter(packages.iter().flat_map(|it| it.render())))
+            show::documents(
+                output,
+                &Vec::from_iter(packages.iter().flat_map(|package| package.render())),
+            )
         }
         StackCommand::Delete { stack, dry_run, .. } => {
             let mut options = options;
@@ -189,7 +194,7 @@ pub(crate) async fn run(
                 options.flags.allow_losses.extend(deletion::ask(previews)?);
             }
             let outcomes =
-                stacks.delete(&stack, &options, &|name, it| board.take(name, it)).await?;
+                stacks.delete(&stack, &options, &|name, event| board.take(name, event)).await?;
             conclude(dry_run.output(), board, &outcomes)
         }
         StackCommand::Import { helmfile, namespace } => {
@@ -198,7 +203,7 @@ pub(crate) async fn run(
                 None => {
                     namespace
                         .iter()
-                        .try_for_each(|it| crate::args::check_namespace(it))
+                        .try_for_each(|namespace| crate::args::check_namespace(namespace))
                         .map_err(anyhow::Error::msg)?;
                     let imported = connector
                         .connect(None, Effect::None)
@@ -214,7 +219,7 @@ pub(crate) async fn run(
             imported
                 .omissions
                 .iter()
-                .for_each(|it| show::warning(&format!("not carried over: {it}")));
+                .for_each(|part| show::warning(&format!("not carried over: {part}")));
             show::raw(&imported.text)
         }
         StackCommand::Schema => {

@@ -70,18 +70,21 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 fn toleration(text: &str) -> Result<Toleration, &'static str> {
     let (taint, effect) =
-        text.split_once(':').map_or((text, None), |(taint, it)| (taint, Some(it)));
-    let (key, value) = taint.split_once('=').map_or((taint, None), |(key, it)| (key, Some(it)));
+        text.split_once(':').map_or((text, None), |(taint, effect)| (taint, Some(effect)));
+    let (key, value) =
+        taint.split_once('=').map_or((taint, None), |(key, value)| (key, Some(value)));
     if key.is_empty() {
         return Err("it must start with the taint's key");
     }
-    if effect.is_some_and(|it| !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&it)) {
+    if effect
+        .is_some_and(|effect| !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect))
+    {
         return Err("the effect must be NoSchedule, PreferNoSchedule or NoExecute");
     }
     Ok(Toleration {
         key: Some(key.to_owned()),
         operator: Some(if value.is_some() { "Equal" } else { "Exists" }.to_owned()),
-        value: value.filter(|it| !it.is_empty()).map(str::to_owned),
+        value: value.filter(|value| !value.is_empty()).map(str::to_owned),
         effect: effect.map(str::to_owned),
         toleration_seconds: None,
     })

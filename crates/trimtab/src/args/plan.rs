@@ -125,6 +125,6 @@ impl DryRunArgs {
 
 /// A script that has found no hash passes an empty one.
 pub(super) fn hash(text: &str) -> Result<String, &'static str> {
-    let is_hash = text.len() == 32 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_hash = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_hash.then(|| text.to_lowercase()).ok_or("give the 32 digits that `trimtab plan` printed")
 }

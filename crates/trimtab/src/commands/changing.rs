@@ -27,7 +27,7 @@ pub(super) async fn test(
     let results = releases.test(&name, connector.timeout.wait()).await?;
     show::result(output, &results, || show::test_results(&name, &results))?;
     ensure!(
-        results.iter().all(|it| it.outcome == TestOutcome::Passed),
+        results.iter().all(|result| result.outcome == TestOutcome::Passed),
         "a test of {name} has failed"
     );
     Ok(ExitCode::SUCCESS)
@@ -74,8 +74,9 @@ pub(super) async fn pause(
     length: Option<Duration>,
     output: OutputArgs,
 ) -> Result<ExitCode> {
-    let end =
-        length.map(|it| Timestamp::from_second(Timestamp::now().checked_add(it)?.as_second() + 1));
+    let end = length.map(|length| {
+        Timestamp::from_second(Timestamp::now().checked_add(length)?.as_second() + 1)
+    });
     let pause =
         end.transpose().context("--for is too long")?.map_or(Pause::Indefinite, Pause::Until);
     let (releases, name) = connector.open_near(&name, namespace.as_deref()).await?;

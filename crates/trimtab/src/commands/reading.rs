@@ -19,7 +19,8 @@ pub(super) async fn watch(
 ) -> Result<ExitCode> {
     let (releases, name) = connector.open(release).await?;
     let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();
-    let frame = |status: &Status| drop(show::frame(output, status).map_err(|it| failed.send(it)));
+    let frame =
+        |status: &Status| drop(show::frame(output, status).map_err(|error| failed.send(error)));
     tokio::select! {
         Some(error) = failures.recv() => return Err(error),
         () = show::reader_gone() => {}

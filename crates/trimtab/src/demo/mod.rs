@@ -24,10 +24,10 @@ use crate::{
 const BOOKSTORE: &str = include_str!("bookstore.yaml");
 /// Objects that never change, to show that they cost nothing.
 const PRODUCTS: usize = 93;
-/// Only catches a hang. Each step ends on a signal, however busy the machine is.
+/// A limit that only catches a hang. Each step ends on a signal, however busy the machine is.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// For a rollout that is meant to fail: it ends once a Pod has been seen in trouble.
+/// The flags of a rollout that is meant to fail, which end it once a Pod has been seen in trouble.
 fn failing_fast() -> Flags {
     Flags { fail_fast_after: Some(Duration::from_secs(1)), ..Flags::default() }
 }
@@ -49,10 +49,13 @@ fn bookstore(api: &str, web: &str) -> Result<Package> {
     Ok(input.package("bookstore", "bookstore")?)
 }
 
-/// The simulated node goes by the last word of an image's tag.
+/// How the simulated node runs a Pod, which the last word of its image's tag decides.
 fn pod_state(pod: &Pod) -> PodState {
-    let mut images =
-        pod.spec.iter().flat_map(|spec| &spec.containers).filter_map(|it| it.image.as_ref());
+    let mut images = pod
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.containers)
+        .filter_map(|container| container.image.as_ref());
     let state = images.find_map(|image| match image.rsplit('-').next() {
         Some("broken") => Some(PodState::NotReady),
         Some("missing") => Some(PodState::ImageMissing),
@@ -87,11 +90,13 @@ impl Tour {
     /// Counts what the command line and the controller together have asked since the last step.
     async fn count(&mut self, step: &str) -> Result<()> {
         let mut requests = self.audit.take().await?;
-        requests.retain(|it| it.resource != "leases" && it.verb != Verb::Watch);
-        let writes: Vec<_> = requests.iter().filter(|it| it.is_write()).collect();
+        requests.retain(|request| request.resource != "leases" && request.verb != Verb::Watch);
+        let writes: Vec<_> = requests.iter().filter(|request| request.is_write()).collect();
         let objects = writes
             .iter()
-            .filter(|it| it.uri.starts_with("/api") && it.uri.contains("/namespaces/bookstore"))
+            .filter(|request| {
+                request.uri.starts_with("/api") && request.uri.contains("/namespaces/bookstore")
+            })
             .count();
         self.costs.push(format!("{step:22}{:>9}{:>8}{objects:>12}", requests.len(), writes.len()));
         Ok(())
@@ -162,7 +167,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     show::line(&format!("$ trimtab status bookstore\n{}", show::status(&status)))?;
     ensure!(
         trimtab_kit::conditions::find(&status.conditions, "Available")
-            .is_some_and(|it| it.status == "True"),
+            .is_some_and(|condition| condition.status == "True"),
         "the bookstore went down"
     );
     show::line("The old Pods still serve, and the storefront was never touched.")?;

@@ -38,7 +38,7 @@ fn package(name: &str, image: &str, rules: Option<&Path>) -> Result<Package> {
         [settings, deployment(name, image, 0), deployment(&format!("{name}-worker"), version, 1)];
     let mut input = Input::new();
     input.add_namespace(name);
-    input.add_reader(name, objects.map(|it| format!("---\n{it}\n")).concat().as_bytes())?;
+    input.add_reader(name, objects.map(|object| format!("---\n{object}\n")).concat().as_bytes())?;
     rules.map(|path| input.set_rules(path)).transpose()?;
     Ok(input.package(name, name)?)
 }

@@ -29,9 +29,12 @@ pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
     let (stack, board) = (Stack::read(path, None)?, Board::new());
     let stacks = Stacks::new(releases.clone());
     let prepared = stacks.prepare(&stack, &Options::default(), &|_, _| {}).await?;
-    let outcomes = prepared.apply(&|name, it| board.take(name, it)).await?;
+    let outcomes = prepared.apply(&|name, event| board.take(name, event)).await?;
     drop(board);
     show::line(&show::stack::outcomes(&outcomes))?;
-    ensure!(outcomes.iter().all(|it| it.outcome != Outcome::Failed), "the stack has failed");
+    ensure!(
+        outcomes.iter().all(|release| release.outcome != Outcome::Failed),
+        "the stack has failed"
+    );
     Ok(())
 }

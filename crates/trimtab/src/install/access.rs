@@ -9,7 +9,7 @@ use super::manifests::{ADMISSION, NAME, RBAC, READ, named, object, rule};
 const USER: &str = "trimtab-user";
 const LEASE_READER: &str = "trimtab-lease-reader";
 
-/// A policy comes before the rights that it narrows.
+/// The policies and the roles. Each policy is written before the rights that it narrows.
 pub(super) fn objects() -> Vec<Value> {
     [cluster_policy(), namespaced_policy(), user_roles(), aggregated_roles(), lease_reader()]
         .concat()
@@ -31,12 +31,13 @@ fn user_roles() -> [Value; 2] {
     ]
 }
 
-/// Kubernetes adds what `view` has to `edit`, and what `edit` has to `admin`.
+/// The roles that extend the built-in ones. Kubernetes adds what `view` has to `edit`, and what
+/// `edit` has to `admin`.
 fn aggregated_roles() -> [Value; 2] {
     let records = "objectdeployments objectdeployments/status objectsets objectsets/status";
     let edit = [
         rule("trimtab.dev", records, "create update patch delete deletecollection"),
-        // It may write the same events in the core group.
+        // This grants nothing new: the same user may write these events through the core group.
         rule("events.k8s.io", "events", "create"),
     ];
     [("view", &[rule("trimtab.dev", records, READ)][..]), ("edit", &edit)].map(|(role, rules)| {
@@ -48,7 +49,8 @@ fn aggregated_roles() -> [Value; 2] {
     })
 }
 
-/// By the Lease, a team's command knows that it can leave a rollout to the controller.
+/// The right to read the Lease, which tells a team's command that it can leave a rollout to the
+/// controller.
 fn lease_reader() -> [Value; 2] {
     let rules = [named(rule("coordination.k8s.io", "leases", READ), &["trimtab-rollouts"])];
     let group = "rbac.authorization.k8s.io";
@@ -66,8 +68,9 @@ fn lease_reader() -> [Value; 2] {
 /// in the namespace that this expression gives.
 fn account_check(namespace: &str) -> (Vec<(&'static str, String)>, Value) {
     let is_set = "request.kind.kind.endsWith('ObjectSet')";
-    let content =
-        |it: &str| format!("{it} == null ? null : {is_set} ? {it}.spec : {it}.spec.template.spec");
+    let content = |object: &str| {
+        format!("{object} == null ? null : {is_set} ? {object}.spec : {object}.spec.template.spec")
+    };
     // The annotation names delete hooks, which run as the account too.
     let expression = format!(
         "variables.account == null \
@@ -112,7 +115,8 @@ fn cluster_policy() -> [Value; 2] {
 
 fn namespaced_policy() -> [Value; 2] {
     let (mut variables, may_impersonate) = account_check("request.namespace");
-    let author = |it| format!("{it}.metadata.?annotations[?'trimtab.dev/author'].orValue('')");
+    let author =
+        |object| format!("{object}.metadata.?annotations[?'trimtab.dev/author'].orValue('')");
     variables.push(("author", author("object")));
     let is_own_account = check(
         "variables.account == null || variables.account.?namespace.orValue(request.namespace) == request.namespace",
@@ -135,7 +139,9 @@ fn policy(
 ) -> [Value; 2] {
     rule["apiGroups"] = json!(["trimtab.dev"]);
     rule["apiVersions"] = json!(["*"]);
-    let variables = variables.into_iter().map(|(name, it)| json!({"name": name, "expression": it}));
+    let variables = variables
+        .into_iter()
+        .map(|(name, expression)| json!({"name": name, "expression": expression}));
     let spec = json!({
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [rule]},

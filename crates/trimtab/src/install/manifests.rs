@@ -76,7 +76,7 @@ fn role(kind: &str, rules: &[Value]) -> [Value; 2] {
     ]
 }
 
-/// A field that is left out stays free for others to set.
+/// Drops the empty fields, so that others stay free to set them.
 fn without_empty(mut fields: Value) -> Value {
     if let Some(fields) = fields.as_object_mut() {
         fields.retain(|_, value| *value != json!({}) && *value != json!([]));
@@ -85,7 +85,8 @@ fn without_empty(mut fields: Value) -> Value {
 }
 
 fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
-    let names = settings.controllers.iter().map(|it| format!("{it:?}").to_lowercase());
+    let names =
+        settings.controllers.iter().map(|controller| format!("{controller:?}").to_lowercase());
     let mut flags =
         vec!["run".to_owned(), format!("--controllers={}", Vec::from_iter(names).join(","))];
     flags.extend(settings.require_service_account.then(|| "--require-service-account".to_owned()));
@@ -147,15 +148,15 @@ pub(super) fn definitions(settings: &Settings) -> Vec<Value> {
         .filter(|_| settings.runs(ControllerName::Rollouts));
     let crds = rollouts
         .chain(settings.runs(ControllerName::Runners).then(trimtab_runners::crd))
-        .map(|it| json!(it));
+        .map(|crd| json!(crd));
     [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]
         .into_iter()
         .chain(crds)
         .collect()
 }
 
-/// Everything else. The flags change what these hold, but not which there are, so an upgrade leaves
-/// nothing behind.
+/// The controller's objects, apart from [`definitions`]. The flags change what these objects hold,
+/// but not which exist, so an upgrade leaves nothing behind.
 pub(super) fn controller(settings: &Settings) -> Vec<Value> {
     let system = [rule("coordination.k8s.io", "leases", "get list watch create patch")];
     let pairs = [role("ClusterRole", &cluster_rules(settings)), role("Role", &system)];
@@ -166,8 +167,8 @@ pub(super) fn controller(settings: &Settings) -> Vec<Value> {
         .collect()
 }
 
-/// A controller for one namespace. Whoever has `edit` there can act as its account, so that has no
-/// more than `edit` itself.
+/// A controller for one namespace. Whoever has `edit` there can act as the controller's account, so
+/// that account gets no more rights than `edit`.
 pub(super) fn team_controller(settings: &Settings, namespace: &str) -> Vec<Value> {
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"},
@@ -178,6 +179,6 @@ pub(super) fn team_controller(settings: &Settings, namespace: &str) -> Vec<Value
         object(RBAC, "RoleBinding", NAME, binding),
     ];
     let mut objects = Vec::from_iter(rights.into_iter().chain(workload(settings, Some(namespace))));
-    objects.iter_mut().for_each(|it| it["metadata"]["namespace"] = namespace.into());
+    objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = namespace.into());
     objects
 }

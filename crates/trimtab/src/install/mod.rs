@@ -46,7 +46,7 @@ pub(crate) fn objects(
     Ok(objects)
 }
 
-/// An object's collection, its name, and both for people.
+/// An object's collection, its name, and its kind and name as messages show them.
 fn locate(object: &Value) -> Result<(Collection, &str, String)> {
     let kind = GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?;
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
@@ -106,20 +106,21 @@ pub(crate) async fn install(client: &Client, args: &InstallArgs) -> Result<()> {
     let settings = earlier.clone().filter(|_| !args.reset).unwrap_or_default().with(args);
     let objects = objects(args, &settings, is_monitored)?;
     check(client, &objects).await?;
-    for change in earlier.iter().flat_map(|it| settings.changes_since(it)) {
+    for change in earlier.iter().flat_map(|earlier| settings.changes_since(earlier)) {
         show::note(show::clean(format_args!("Changing {change}")));
     }
     apply(client, &objects).await
 }
 
-/// The flags go into these objects. If the API server refused one later, the controller would be left
-/// with its old settings and its new rights.
+/// Dry-runs the objects that the flags go into. If the API server refused one halfway through the
+/// install, the controller would be left with its old settings and its new rights.
 async fn check(client: &Client, objects: &[Value]) -> Result<()> {
-    for object in
-        objects.iter().filter(|it| it["kind"] == "Deployment" || it["kind"] == "ServiceMonitor")
+    for object in objects
+        .iter()
+        .filter(|object| object["kind"] == "Deployment" || object["kind"] == "ServiceMonitor")
     {
         let (collection, name, title) = locate(object)?;
-        // On a first install its namespace is not found.
+        // On a first install the namespace does not exist yet, so "not found" is no failure.
         let rehearsal =
             collection.apply(name, MANAGER, object).param("dryRun", "All").metadata_only();
         rehearsal
@@ -141,7 +142,7 @@ async fn apply(client: &Client, objects: &[Value]) -> Result<()> {
                 .and_then(|reply| reply.map(|found| found.json()).transpose());
             if live
                 .with_context(|| format!("could not read {title}"))?
-                .is_some_and(|it| is_downgrade(&it, object))
+                .is_some_and(|installed| is_downgrade(&installed, object))
             {
                 show::warning(&format!(
                     "{title} is newer than this trimtab, so it is left as it is"
@@ -170,10 +171,12 @@ pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
     ))
 }
 
-/// The controller goes first, so that nothing takes the removal of the CRDs for a teardown.
+/// Removes trimtab. The controller goes first, so that it cannot mistake the removal of the CRDs
+/// for a teardown.
 pub(crate) async fn uninstall(client: &Client) -> Result<()> {
     let crds = crate::crds().into_iter().map(|crd| json!(crd));
-    // The revisions' CRD goes before the deployments', whose loss would delete every revision.
+    // The revisions' CRD goes first. Deleting the deployments' CRD before it would have the garbage
+    // collector delete every revision.
     let settings = Settings::default();
     let controller =
         manifests::controller(&settings).into_iter().chain(monitoring::objects(&settings)?);
@@ -185,7 +188,7 @@ pub(crate) async fn uninstall_team(client: &Client, namespace: &str) -> Result<(
     remove(client, manifests::team_controller(&Settings::default(), namespace)).await
 }
 
-/// The last first, each once the one after it has gone.
+/// Deletes the objects in reverse order, and waits for each to go before deleting the next.
 async fn remove(client: &Client, objects: Vec<Value>) -> Result<()> {
     for object in objects.into_iter().rev() {
         let (collection, name, title) = locate(&object)?;
@@ -222,9 +225,16 @@ async fn release_resources(client: &Client, spec: &Value) -> Result<()> {
         };
     for object in resources {
         let metadata = ObjectMeta::deserialize(&object.decode::<Value>()?["metadata"])?;
-        let ours = metadata.finalizers.iter().flatten().filter(|it| it.starts_with("trimtab.dev/"));
-        let Some(patch) =
-            ours.fold(MetadataPatch::new(&metadata), |patch, it| patch.finalizer(it, false)).json()
+        let ours = metadata
+            .finalizers
+            .iter()
+            .flatten()
+            .filter(|finalizer| finalizer.starts_with("trimtab.dev/"));
+        let Some(patch) = ours
+            .fold(MetadataPatch::new(&metadata), |patch, finalizer| {
+                patch.finalizer(finalizer, false)
+            })
+            .json()
         else {
             continue;
         };

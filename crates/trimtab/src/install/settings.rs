@@ -38,7 +38,7 @@ impl Default for Settings {
             require_service_account: false,
             image_pull_secret: Vec::new(),
             requests: [("cpu", "50m"), ("memory", "128Mi")]
-                .map(|(name, it)| (name.into(), it.into()))
+                .map(|(name, quantity)| (name.into(), quantity.into()))
                 .into(),
             limits: Pairs::new(),
             node_selector: Pairs::new(),
@@ -49,28 +49,28 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Those of a controller that any version has installed.
+    /// Reads the settings back from an installed controller, of any version.
     pub(super) fn of(deployment: Deployment, monitoring_label: Pairs) -> Option<Self> {
         let pod = deployment.spec?.template.spec?;
-        let container = pod.containers.into_iter().find(|it| it.name == NAME)?;
+        let container = pod.containers.into_iter().find(|container| container.name == NAME)?;
         let (flags, resources) =
             (container.args.unwrap_or_default(), container.resources.unwrap_or_default());
-        let names = flags.iter().find_map(|it| it.strip_prefix("--controllers="));
+        let names = flags.iter().find_map(|flag| flag.strip_prefix("--controllers="));
         let known = |names: &str| {
-            names.split(',').flat_map(|it| ControllerName::from_str(it, false)).collect()
+            names.split(',').flat_map(|name| ControllerName::from_str(name, false)).collect()
         };
         let quantities = |all: Option<BTreeMap<String, Quantity>>| {
-            all.into_iter().flatten().map(|(name, it)| (name, it.0)).collect()
+            all.into_iter().flatten().map(|(name, quantity)| (name, quantity.0)).collect()
         };
         Some(Self {
             image: container.image?,
             controllers: names.map_or(Self::default().controllers, known),
-            require_service_account: flags.iter().any(|it| it == "--require-service-account"),
+            require_service_account: flags.iter().any(|flag| flag == "--require-service-account"),
             image_pull_secret: pod
                 .image_pull_secrets
                 .into_iter()
                 .flatten()
-                .map(|it| it.name)
+                .map(|secret| secret.name)
                 .collect(),
             requests: quantities(resources.requests),
             limits: quantities(resources.limits),
@@ -80,7 +80,7 @@ impl Settings {
         })
     }
 
-    /// With each setting whose flag is given replaced.
+    /// Replaces each setting whose flag is given.
     pub(crate) fn with(self, args: &InstallArgs) -> Self {
         let pairs =
             |given: &Option<Vec<_>>, earlier| given.clone().map_or(earlier, Pairs::from_iter);
@@ -108,7 +108,7 @@ impl Settings {
         self.controllers.contains(&controller)
     }
 
-    /// A line for each that differs.
+    /// A line for each setting that differs from `earlier`.
     pub(super) fn changes_since(&self, earlier: &Self) -> Vec<String> {
         let (now, earlier) = (json!(self), json!(earlier));
         let changed =

@@ -10,7 +10,8 @@ pub(super) fn is_hazard(character: char) -> bool {
     matches!(character, '\u{7f}'..='\u{9f}' | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Each hazard must be inside double quotes, where both languages read the same escape.
+/// Escapes each hazard. It must already be inside double quotes, where JSON and YAML read the same
+/// escape.
 fn escape(text: String) -> String {
     trimtab_object::escape(text, is_hazard)
 }
@@ -28,12 +29,13 @@ pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
     if !text.contains(is_hazard) {
         return Ok(text);
     }
-    // A key cannot be told to take quotes. JSON has them everywhere, and is YAML too.
+    // The YAML writer cannot be told to quote a key. If a key has a hazard, the output is JSON,
+    // which quotes all keys and is valid YAML.
     let quoted = serde_saphyr::to_string(&Quoting(&serde_json::to_value(value)?));
     quoted.map_or_else(|_| json(value), |text| Ok(escape(text)))
 }
 
-/// Writes each string that has a hazard in double quotes. It fails if a key has one.
+/// Writes each string that has a hazard in double quotes. Serialising fails if a key has a hazard.
 struct Quoting<'a>(&'a Value);
 
 impl Serialize for Quoting<'_> {
@@ -47,7 +49,7 @@ impl Serialize for Quoting<'_> {
                 Err(serde::ser::Error::custom("a key needs quotes"))
             }
             Value::Object(map) => {
-                serializer.collect_map(map.iter().map(|(key, it)| (key, Quoting(it))))
+                serializer.collect_map(map.iter().map(|(key, value)| (key, Quoting(value))))
             }
             other => other.serialize(serializer),
         }
@@ -73,7 +75,9 @@ mod tests {
                 let (json, yaml) = (json(&value).unwrap(), yaml(&value).unwrap());
                 for shown in [&json, &yaml] {
                     assert!(
-                        shown.chars().all(|it| it == '\n' || matches!(it, ' '..='~')),
+                        shown
+                            .chars()
+                            .all(|character| character == '\n' || matches!(character, ' '..='~')),
                         "{shown:?}"
                     );
                 }

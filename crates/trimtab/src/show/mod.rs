@@ -42,11 +42,13 @@ const YELLOW: Style = AnsiColor::Yellow.on_default();
 /// Spells out the control characters and those that reorder text. The result is one line.
 pub(crate) fn clean(text: impl Display) -> String {
     let mut cleaned = String::new();
-    for it in text.to_string().chars() {
-        match it {
+    for character in text.to_string().chars() {
+        match character {
             '\t' => cleaned.push_str("    "),
-            _ if it.is_control() || encode::is_hazard(it) => cleaned.extend(it.escape_default()),
-            _ => cleaned.push(it),
+            _ if character.is_control() || encode::is_hazard(character) => {
+                cleaned.extend(character.escape_default())
+            }
+            _ => cleaned.push(character),
         }
     }
     cleaned
@@ -76,7 +78,7 @@ pub(crate) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", clean(text))
 }
 
-/// A reader that has had enough, as `head` has, is no error.
+/// The result of writing the output. A closed pipe, as `head` leaves, is no error.
 fn finish(written: std::io::Result<()>) -> Result<ExitCode> {
     match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -190,7 +192,8 @@ pub(crate) fn warning(text: &str) {
     aside(&format!("{} {}", paint(YELLOW.bold(), "warning:"), clean(text)));
 }
 
-/// A later line of one reason is indented further, so that it cannot pass for another reason.
+/// The text of an error. A later line of one reason is indented further, so that it cannot pass for
+/// another reason.
 fn error_text(error: &anyhow::Error) -> String {
     let mut message = format!("{error:#}");
     if let Some(release::Error::Refused(reasons) | release::Error::Stale(reasons)) =
@@ -207,8 +210,10 @@ pub(crate) fn error(error: &anyhow::Error) {
     let message = format!("{error:#}");
     aside(&format!("{} {}", paint(RED.bold(), "error:"), error_text(error)));
     if let Some(release::Error::Stuck { status, .. }) = error.downcast_ref() {
-        for cause in
-            status.causes.iter().filter(|it| it.log.is_some() || !message.contains(&it.text))
+        for cause in status
+            .causes
+            .iter()
+            .filter(|cause| cause.log.is_some() || !message.contains(&cause.text))
         {
             aside(&releases::cause_of_object(cause))
         }
@@ -236,8 +241,9 @@ fn missing_right(error: &release::Error) -> Option<&'static str> {
 
 /// Prints what is wrong with the arguments, or the help that they ask for.
 pub(crate) fn usage_error(mut error: clap::Error) -> ExitCode {
-    let arguments =
-        Vec::from_iter(std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()));
+    let arguments = Vec::from_iter(
+        std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()),
+    );
     let tip = from_helm::tip(&arguments, &error);
     if tip.is_some() {
         // clap's own guesses go by spelling.
@@ -263,7 +269,8 @@ pub(crate) fn usage_error(mut error: clap::Error) -> ExitCode {
     ExitCode::from(u8::try_from(error.exit_code()).unwrap_or(2))
 }
 
-/// Values are YAML for people too, so that they can be given back as a file.
+/// Prints a chart's values. The text format is YAML too, so that the output can be given back as a
+/// file.
 pub(crate) fn values(output: OutputArgs, values: &impl Serialize) -> Result<ExitCode> {
     raw(&if output.format == Format::Json { encode::json(values)? } else { encode::yaml(values)? })
 }

@@ -10,8 +10,8 @@ use super::{aside, clean, releases, warning};
 
 /// Shows what a call reports, until it is dropped.
 pub(crate) fn listener() -> impl FnMut(Progress<'_>) + Send {
-    let is_live =
-        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+    let is_live = std::io::stderr().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut reporter = Reporter::default();
     reporter.screen = is_live.then(MultiProgress::new);
     move |progress| reporter.take(&progress)
@@ -43,7 +43,7 @@ impl Reporter {
             Progress::Status(status) => {
                 self.rows(status).into_iter().for_each(|row| self.draw(row))
             }
-            // A bar has room for only a part of it.
+            // The cause is printed above the bars, since a bar has room for only a part of it.
             Progress::Cause(cause) => self.above(|| aside(&releases::cause_of_object(cause))),
             _ => {}
         }
@@ -95,7 +95,7 @@ impl Reporter {
             let total = counts.total.unsigned_abs().into();
             rows.extend((is_news && total > 0).then_some(Row { name, done, total, state }));
         }
-        for revision in status.revisions.iter().filter(|it| it.reason == "Archiving") {
+        for revision in status.revisions.iter().filter(|revision| revision.reason == "Archiving") {
             let state = revision
                 .detail
                 .split(": ")

@@ -19,9 +19,12 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let name = status.id();
     // `NAMESPACE/` goes before the name of a revision too.
     let namespace = name.strip_suffix(&status.name).unwrap_or_default();
-    let revision = format!("{namespace}{}", status.newest().map_or(&status.name, |it| &it.name));
-    let objects =
-        plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
+    let revision =
+        format!("{namespace}{}", status.newest().map_or(&status.name, |newest| &newest.name));
+    let objects = plural(
+        status.newest().and_then(|newest| newest.object_counts).unwrap_or_default().total,
+        "object",
+    );
     let held_pods =
         String::from_iter(status.held_pods().iter().map(|line| format!("\n{}", clean(line))));
     match ending {
@@ -120,7 +123,7 @@ pub(crate) fn status(status: &Status) -> String {
         format!("{}: {}", paint(BOLD, status.id()), paint(colour, State::of(status).as_str()));
     let available = find(&status.conditions, "Available")
         .filter(|condition| condition.status != "Unknown")
-        .map(|it| if it.status == "True" { "available" } else { "not available" });
+        .map(|condition| if condition.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
     let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
     text.extend(
@@ -132,7 +135,7 @@ pub(crate) fn status(status: &Status) -> String {
             .chain(as_of(status))
             .chain(guard(status))
             .chain(status.paused.as_deref().map(pause))
-            .map(|it| format!(", {it}")),
+            .map(|fact| format!(", {fact}")),
     );
     text.push('\n');
     let unchecked =
@@ -156,7 +159,7 @@ pub(crate) fn status(status: &Status) -> String {
             .map(|(object, until)| format!("{} is {}\n", clean(object), pause(until))),
     );
 
-    for revision in status.revisions.iter().rev().filter(|it| !it.is_archived) {
+    for revision in status.revisions.iter().rev().filter(|revision| !revision.is_archived) {
         let name = paint(BOLD, &revision.name);
         if Some(revision.revision) != status.revision {
             let detail = match (&revision.failure, status.newest()) {
@@ -173,9 +176,9 @@ pub(crate) fn status(status: &Status) -> String {
         let notes = (!notes.is_empty()).then(|| paint(DIM, format!("  {}", notes.join(". "))));
         let _ =
             writeln!(text, "\n{name}  {}{}", clean(&revision.reason), notes.unwrap_or_default());
-        let width = revision.phases.iter().map(|it| it.name.len()).max().unwrap_or(0);
-        for (index, it) in revision.phases.iter().enumerate() {
-            text += &phase(it, width, index + 1 == revision.phases.len(), &status.causes);
+        let width = revision.phases.iter().map(|phase| phase.name.len()).max().unwrap_or(0);
+        for (index, observed) in revision.phases.iter().enumerate() {
+            text += &phase(observed, width, index + 1 == revision.phases.len(), &status.causes);
         }
     }
     if status.pending_count > 0
@@ -220,7 +223,7 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
     let details = phase
         .object_details
         .iter()
-        .filter(|it| phase.status != PhaseStatus::Pending || !it.blocking);
+        .filter(|detail| phase.status != PhaseStatus::Pending || !detail.blocking);
     let details: Vec<_> = details.take(OBJECTS_PER_PHASE).collect();
     for (index, detail) in details.iter().enumerate() {
         let (branch, twig) =
@@ -254,7 +257,7 @@ fn log(log: Option<&str>, indent: &str) -> String {
 }
 
 fn age(time: Option<&Time>) -> String {
-    match time.map(|it| Timestamp::now().duration_since(it.0).as_secs().max(0)) {
+    match time.map(|time| Timestamp::now().duration_since(time.0).as_secs().max(0)) {
         None => "-".to_owned(),
         Some(seconds @ ..120) => format!("{seconds}s"),
         Some(seconds @ ..7200) => format!("{}m", seconds / 60),
@@ -311,7 +314,7 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision
                 .source
                 .as_ref()
-                .map_or("-".to_owned(), |it| format!("{} {}", it.chart, it.version)),
+                .map_or("-".to_owned(), |source| format!("{} {}", source.chart, source.version)),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
             Vec::from_iter(
                 [rollback(revision), revision.message.clone(), revision.failure.clone()]

@@ -53,12 +53,15 @@ fn describe(outcome: Outcome) -> &'static str {
 /// The phase in hand, and how far it is. Its message is left out, since it may quote a decrypted value.
 fn activity(status: &Status) -> Option<(String, String)> {
     let revision = status.newest()?;
-    let phase = revision.phases.iter().find(|it| it.status != PhaseStatus::Ready)?;
+    let phase = revision.phases.iter().find(|phase| phase.status != PhaseStatus::Ready)?;
     let counts = revision.object_counts.unwrap_or_default();
-    let waiting =
-        phase.object_details.iter().find(|it| it.blocking && !it.message.contains(" yet"));
-    let waiting =
-        waiting.map(|it| format!(", waiting for {} {}", it.kind, it.name)).unwrap_or_default();
+    let waiting = phase
+        .object_details
+        .iter()
+        .find(|detail| detail.blocking && !detail.message.contains(" yet"));
+    let waiting = waiting
+        .map(|detail| format!(", waiting for {} {}", detail.kind, detail.name))
+        .unwrap_or_default();
     let stage = format!("revision {}, {}", revision.revision, phase.name);
     Some((stage, format!(": {}/{} ready{waiting}", counts.ready, counts.total)))
 }
@@ -66,7 +69,7 @@ fn activity(status: &Status) -> Option<(String, String)> {
 impl Board {
     pub(crate) fn new() -> Self {
         let is_live = std::io::stderr().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         Self { screen: is_live.then(MultiProgress::new), lines: Mutex::default() }
     }
 
@@ -86,13 +89,13 @@ impl Board {
                 above(&|| aside(&format!("{name}: {}", releases::cause_of_object(cause))))
             }
             Event::Progress(Progress::Status(status)) => {
-                activity(status).into_iter().for_each(|it| self.draw(name, it, false))
+                activity(status).into_iter().for_each(|activity| self.draw(name, activity, false))
             }
             Event::Started if self.screen.is_some() => {
                 self.draw(name, ("starting".to_owned(), String::new()), false)
             }
-            Event::Finished(it) => {
-                self.draw(name, (describe(it.outcome).to_owned(), String::new()), true)
+            Event::Finished(release) => {
+                self.draw(name, (describe(release.outcome).to_owned(), String::new()), true)
             }
             _ => {}
         }
@@ -102,7 +105,7 @@ impl Board {
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
         let line = lines.entry(name.to_owned()).or_default();
         let is_due =
-            self.screen.is_some() || line.shown_at.is_none_or(|it| it.elapsed() > PLAIN_EVERY);
+            self.screen.is_some() || line.shown_at.is_none_or(|time| time.elapsed() > PLAIN_EVERY);
         if line.stage == stage && (line.detail == detail || !is_due) {
             return;
         }
@@ -125,7 +128,7 @@ impl Board {
 impl Drop for Board {
     fn drop(&mut self) {
         let lines = self.lines.get_mut().unwrap_or_else(PoisonError::into_inner);
-        lines.values().filter_map(|it| it.bar.as_ref()).for_each(ProgressBar::finish_and_clear);
+        lines.values().filter_map(|line| line.bar.as_ref()).for_each(ProgressBar::finish_and_clear);
     }
 }
 
@@ -133,23 +136,28 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     if outcomes.is_empty() {
         return "The stack has no release to act on.".to_owned();
     }
-    let row = |it: &ReleaseOutcome| {
-        let note =
-            it.message.as_deref().filter(|_| it.outcome != Outcome::Failed).unwrap_or_default();
+    let row = |release: &ReleaseOutcome| {
+        let note = release
+            .message
+            .as_deref()
+            .filter(|_| release.outcome != Outcome::Failed)
+            .unwrap_or_default();
         [
-            it.name.clone(),
-            describe(it.outcome).to_owned(),
-            it.revision.map_or("-".to_owned(), |it| it.to_string()),
+            release.name.clone(),
+            describe(release.outcome).to_owned(),
+            number.revision.map_or("-".to_owned(), |number| number.to_string()),
             note.to_owned(),
         ]
     };
     let mut text = table(["RELEASE", "OUTCOME", "REVISION", "NOTES"], outcomes.iter().map(row));
     let mut counts = BTreeMap::<_, usize>::new();
-    for it in outcomes {
-        *counts.entry(it.outcome).or_default() += 1;
-        let failure = it.message.as_ref().filter(|_| it.outcome == Outcome::Failed);
+    for release in outcomes {
+        *counts.entry(release.outcome).or_default() += 1;
+        let failure = release.message.as_ref().filter(|_| release.outcome == Outcome::Failed);
         text.extend(
-            failure.map(|why| format!("\n{} has failed: {}\n", it.name, super::clean_message(why))),
+            failure.map(|why| {
+                format!("\n{} has failed: {}\n", release.name, super::clean_message(why))
+            }),
         );
     }
     let counts = Vec::from_iter(
@@ -159,12 +167,12 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
 }
 
 pub(crate) fn states(states: &[ReleaseState]) -> String {
-    let row = |it: &ReleaseState| {
-        let mut row = match &it.status {
+    let row = |release: &ReleaseState| {
+        let mut row = match &release.status {
             Some(status) => releases::row(status),
-            None => [&*it.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
+            None => [&*release.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
         };
-        if !it.is_in_file {
+        if !release.is_in_file {
             row[6] = format!("it has left the file. {}", row[6]);
         }
         row
@@ -179,7 +187,7 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
     for release in &plan.releases {
         let (name, preview) = (&release.name, &release.preview);
         let named =
-            |texts: &[String]| Vec::from_iter(texts.iter().map(|it| format!("{name}: {it}")));
+            |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("{name}: {text}")));
         whole.problems.extend(named(&preview.problems));
         whole.destroys.extend(named(&preview.destroys));
         whole.allowed_losses.extend(named(&preview.allowed_losses));

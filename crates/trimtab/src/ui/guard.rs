@@ -1,10 +1,12 @@
 //! Who gets an answer, and the headers that every answer has.
 //!
-//! Any program on the machine can reach loopback, and so can any site that the user visits. The token
-//! keeps out the first, and the check of `Host` a site whose name is made to resolve to loopback.
+//! Any program on the machine can reach loopback, and so can any site that the user visits. The
+//! token keeps out other programs. The check of `Host` keeps out a site whose name is made to
+//! resolve to loopback.
 //!
-//! A browser sends a cookie to every port of a host, so there is none. Each request has the token in its
-//! address, and the page's script keeps it in the browser's storage, which is for one port alone.
+//! There is no cookie, because a browser sends one to every port of a host. Each request has the
+//! token in its address, and the page's script keeps the token in the browser's storage, which is
+//! for one port alone.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -31,16 +33,18 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-/// They are the same in every run, and say nothing of the cluster.
+/// The files that need no token. They are the same in every run, and say nothing of the cluster.
 const PUBLIC: [&str; 5] = ["/app.css", "/app.js", "/icon.svg", "/favicon.ico", "/login.js"];
 
-/// If the browser has the token, this page's script asks again with it.
+/// The page for a request with no valid token. If the browser has stored the token, this page's
+/// script asks again with it.
 const REFUSAL: &str = r#"<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>trimtab</title><script src="/login.js"></script><p>Open the address that <code>trimtab ui</code> has printed.</p></html>"#;
 
 pub(super) struct Guard {
     listening: SocketAddr,
     token: String,
-    /// For the browser's command line, which other users of the machine can read.
+    /// A token that works once, for the browser's command line, which other users of the machine
+    /// can read.
     for_one_use: Mutex<Option<String>>,
 }
 
@@ -50,7 +54,7 @@ fn token() -> Result<String> {
     Ok(hex::encode(bytes))
 }
 
-/// How long it takes says nothing of either.
+/// Compares digests, so that the time taken reveals nothing of either token.
 fn is_same(a: &str, b: &str) -> bool {
     Sha256::digest(a) == Sha256::digest(b)
 }
@@ -68,7 +72,7 @@ impl Guard {
         Ok(format!("http://{}/?token={}", self.listening, self.for_one_use.lock().insert(token()?)))
     }
 
-    /// The answer, unless the request may have its page.
+    /// The refusal or redirect that a request gets. `None` if the request may have its page.
     fn intercept(&self, request: &Request) -> Option<Response> {
         #[derive(Deserialize)]
         struct Login {

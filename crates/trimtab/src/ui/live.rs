@@ -26,9 +26,10 @@ use crate::show::{self, Subject};
 
 /// The least time between two versions of a page.
 const PACE: Duration = Duration::from_millis(200);
-/// How long the first version waits for what it has to read. What is late comes with the next.
+/// How long the first version of a page waits for its reads. A late answer comes with the next
+/// version.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// The script takes a stream for dead after three of these.
+/// The time between heartbeats. The page's script takes a stream for dead after missing three.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// A plan or a diff, and all that it depends on.
@@ -61,7 +62,7 @@ impl Question {
             }),
             Self::Plan(..) => Box::pin(site.monitor.plan_waiting(&id))
                 .await
-                .map(|it| show::plan_markup(Subject::Waiting(&id), &it)),
+                .map(|preview| show::plan_markup(Subject::Waiting(&id), &preview)),
         };
         markup.map_err(|error| error.to_string())
     }
@@ -96,7 +97,7 @@ impl Page {
         Self { site, route, inspector, review: None }
     }
 
-    /// From what is at hand. It makes no request.
+    /// The page, made from what is at hand, with no request.
     fn content(&mut self) -> Content {
         let site = &*self.site;
         match &self.route {
@@ -105,7 +106,7 @@ impl Page {
             Route::Unknown => pages::unknown(),
             Route::Release(id, focus) => match site.monitor.release(id) {
                 Some(Ok(view)) => {
-                    self.inspector.iter_mut().for_each(|it| it.narrow(&view));
+                    self.inspector.iter_mut().for_each(|inspector| inspector.narrow(&view));
                     let question = Question::of(&view, focus);
                     let review = match &self.review {
                         Some((asked, Review::Read(review))) if Some(asked) == question.as_ref() => {
@@ -131,7 +132,9 @@ impl Page {
         let Route::Release(id, focus) = &self.route else { return None };
         let view = self.site.monitor.release(id)?.ok()?;
         if let Some(inspector) = &mut self.inspector {
-            inspector.look(&view, pages::open_workload(&view, focus).map(|it| &it.name)).await;
+            inspector
+                .look(&view, pages::open_workload(&view, focus).map(|workload| &workload.name))
+                .await;
             return Some(());
         }
         let question = Question::of(&view, focus)?;

@@ -43,7 +43,7 @@ struct Site {
 
 async fn page(State(site): State<Arc<Site>>, uri: Uri, headers: HeaderMap) -> Response {
     let page = Page::new(site, Route::parse(&uri));
-    match headers.get(header::ACCEPT).is_some_and(|it| it == "text/event-stream") {
+    match headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
         true => page.stream().into_response(),
         false => page.once().await.into_response(),
     }
@@ -76,8 +76,9 @@ pub(crate) async fn run(
     let monitor =
         Monitor::start(limit_in_flight(destination.client().await?, max_in_flight), namespace)
             .await?;
-    let file = args.kubeconfig.iter().map(|it| format!("--kubeconfig={}", it.display()));
-    let flags = file.chain(args.context.iter().map(|it| format!("--context={it}"))).collect();
+    let file = args.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
+    let flags =
+        file.chain(args.context.iter().map(|context| format!("--context={context}"))).collect();
     let site = Site {
         monitor,
         cluster: destination.context().unwrap_or("this cluster").to_owned(),

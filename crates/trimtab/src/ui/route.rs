@@ -1,4 +1,5 @@
-//! The address of each view. All that a reader has chosen is in it, so that it survives a reload.
+//! The address of each view. The address holds all that a reader has chosen, so that survives a
+//! reload.
 
 use axum::http::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -39,7 +40,7 @@ pub(super) enum Tab {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Focus {
-    /// Without one, its phases and objects.
+    /// The tab that is open. `None` is the overview, with the phases and objects.
     pub(super) view: Option<Tab>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) q: String,

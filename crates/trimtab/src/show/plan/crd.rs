@@ -7,7 +7,7 @@ use trimtab_release::FieldChange;
 use super::{Entry, FieldId, Line, Mark, fields, some_of};
 use crate::show::plural;
 
-/// From this many on, the same change to fields of one name stands once.
+/// The same change to this many fields of one name, or more, is shown once.
 const ALIKE: usize = 3;
 
 /// Where in a CRD a change is.
@@ -15,11 +15,12 @@ struct Place<'a> {
     version: &'a str,
     /// The steps to a field of the resource, such as `.spec`, `.ports` and `[]`. `None` outside the schema.
     field: Option<Vec<String>>,
-    /// What of that field or version changes, such as `maxLength`.
+    /// The attribute of that field or version that changes, such as `maxLength`.
     attribute: &'a str,
 }
 
-/// A field's name may have dots, so it ends where a keyword of the schema begins.
+/// Splits a field's name off a path. The name may have dots, so it ends where a keyword of the
+/// schema begins.
 fn split_name(path: &str) -> Option<(&str, &str)> {
     const KEYWORDS: [&str; 20] = [
         "type",
@@ -43,7 +44,8 @@ fn split_name(path: &str) -> Option<(&str, &str)> {
         "title",
         "x-kubernetes-",
     ];
-    let is_keyword = |at: &usize| KEYWORDS.iter().any(|it| path[at + 1..].starts_with(it));
+    let is_keyword =
+        |at: &usize| KEYWORDS.iter().any(|keyword| path[at + 1..].starts_with(keyword));
     let dots = || path.match_indices('.').map(|(at, _)| at);
     let end = dots().find(is_keyword).or(dots().next())?;
     Some((&path[..end], &path[end + 1..]))
@@ -73,18 +75,19 @@ pub(super) fn is_in_schema(change: &FieldChange) -> bool {
     change.path.starts_with("spec.versions[name=")
 }
 
-/// A version, and a field of it if not all of it is meant.
+/// A whole version, or one field of it with all that the field contains.
 type Whole<'a> = (&'a str, Option<&'a [String]>);
 
 impl Place<'_> {
-    /// What it lies in, the outermost first.
+    /// The version and the fields that contain this place, the outermost first.
     fn wholes(&self) -> impl Iterator<Item = Whole<'_>> {
         let steps = self.field.as_deref().unwrap_or_default();
         let fields = (1..=steps.len()).map(|length| Some(&steps[..length]));
         [None].into_iter().chain(fields).map(|field| (self.version, field))
     }
 
-    /// Whether every version or field has this attribute, so that it comes and goes only with it.
+    /// Whether every version or field has this attribute. If so, adding or removing the attribute
+    /// adds or removes its owner.
     fn is_essential(&self) -> bool {
         match self.field {
             None => self.attribute == "name",
@@ -101,13 +104,13 @@ fn name(version: &str, field: Option<&[String]>) -> String {
 /// One change, in one place or in several.
 #[derive(Default)]
 struct Alike<'a> {
-    /// The fields of the CRD that make it up, by the place.
+    /// The changed fields of the CRD that make up the change, by place.
     places: BTreeMap<String, Vec<FieldId>>,
-    /// Unless a whole version or field comes or goes.
+    /// The attribute that changes. `None` if a whole version or field is added or removed.
     attribute: Option<(&'a str, &'a FieldChange)>,
 }
 
-/// Takes the changes that are [in its versions](is_in_schema). What goes comes first.
+/// The lines for the changes [to a CRD's versions](is_in_schema). Removals come first.
 pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
     let mut entries = Vec::new();
     let mut placed = Vec::new();
@@ -117,7 +120,8 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
             None => entries.push(Entry::plain(id, change)),
         }
     }
-    // It comes or goes whole if an essential attribute does, and all else in it does the same.
+    // A version or field is added or removed whole if an essential attribute is, and so is all else
+    // in it.
     let mut wholes = HashMap::<Whole<'_>, Mark>::new();
     for (_, change, place) in placed.iter().filter(|(.., place)| place.is_essential()) {
         wholes.insert((place.version, place.field.as_deref()), fields::mark(change));
@@ -126,7 +130,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
         for whole in place.wholes() {
             if wholes
                 .get(&whole)
-                .is_some_and(|it| *it != fields::mark(change) || *it == Mark::Change)
+                .is_some_and(|known| *known != fields::mark(change) || *known == Mark::Change)
             {
                 wholes.remove(&whole);
             }
@@ -135,7 +139,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
 
     let (mut groups, mut descriptions) = (BTreeMap::<_, Alike<'_>>::new(), Vec::new());
     for (id, change, place) in &placed {
-        let whole = place.wholes().find(|it| wholes.contains_key(it));
+        let whole = place.wholes().find(|whole| wholes.contains_key(whole));
         let (field, attribute) = match whole {
             Some((_, field)) => (field, None),
             None if place.attribute == "description" => {
@@ -150,14 +154,15 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
             (_, None) => 2,
             _ => 3,
         };
-        let what = attribute.map(|(name, it)| format!("{name} {:?} {:?}", it.before, it.after));
+        let what = attribute
+            .map(|(name, change)| format!("{name} {:?} {:?}", change.before, change.after));
         let group = groups.entry((order, field.and_then(<[_]>::last), what)).or_default();
         group.attribute = attribute;
         group.places.entry(name(place.version, field)).or_default().push(*id);
     }
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_cached_key(|((order, ..), it)| {
-        (*order, it.places.keys().map(|place| (place.matches('.').count(), place.clone())).min())
+    groups.sort_by_cached_key(|((order, ..), group)| {
+        (*order, group.places.keys().map(|place| (place.matches('.').count(), place.clone())).min())
     });
     for ((order, last, _), Alike { places, attribute }) in groups {
         let noun = Some(if attribute.is_some() { "further change" } else { "further new field" });
@@ -183,7 +188,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
         if places.len() < ALIKE || order == 0 || last.is_none() {
             entries.extend(places.into_iter().map(|(place, fields)| entry(&place, "", fields)));
         } else {
-            let shortest = some_of(places.keys().min_by_key(|it| it.len()), 1);
+            let shortest = some_of(places.keys().min_by_key(|place| place.len()), 1);
             let remark = format!(", and alike in {} more places", places.len() - 1);
             entries.push(entry(&shortest, &remark, places.into_values().flatten().collect()));
         }

@@ -26,7 +26,8 @@ fn short(value: &Value) -> Option<String> {
     Some(value.to_string()).filter(|json| json.len() <= SHORT && !has_lines)
 }
 
-/// For a short value that comes or goes: the list item or the labels that it is in, and the rest.
+/// Splits a short added or removed value into its parent, which is a list item, labels or
+/// annotations, and `key: value`.
 fn as_part(change: &FieldChange) -> Option<(&str, String)> {
     let value = short(change.before.as_ref().xor(change.after.as_ref())?)?;
     let path = &change.path;
@@ -42,10 +43,12 @@ pub(super) fn are_siblings(one: &FieldChange, other: &FieldChange) -> bool {
     mark(one) == mark(other) && parents.is_some_and(|((one, _), (other, _))| one == other)
 }
 
-/// Their parent, and then all of them on as few lines as they fit.
+/// A line for the siblings' parent, and then the siblings on as few lines as they fit.
 pub(super) fn sibling_lines(changes: &[&FieldChange]) -> Vec<Line> {
     let mut lines = Vec::<Line>::new();
-    for (change, (parent, part)) in changes.iter().filter_map(|it| Some((it, as_part(it)?))) {
+    for (change, (parent, part)) in
+        changes.iter().filter_map(|change| Some((change, as_part(change)?)))
+    {
         if lines.is_empty() {
             lines.push(Line::new(mark(change), 1, format_args!("{parent}:")));
         }
@@ -59,7 +62,8 @@ pub(super) fn sibling_lines(changes: &[&FieldChange]) -> Vec<Line> {
     lines
 }
 
-/// `remark` follows the value, or the path if the value takes lines of its own.
+/// The lines of one changed field. `remark` follows the value, or the path if the value takes lines
+/// of its own.
 pub(super) fn lines(path: &str, change: &FieldChange, remark: &str) -> Vec<Line> {
     let sides = [&change.before, &change.after].map(Option::as_ref);
     if let Some(values) = sides.into_iter().flatten().map(short).collect::<Option<Vec<_>>>() {
@@ -69,28 +73,30 @@ pub(super) fn lines(path: &str, change: &FieldChange, remark: &str) -> Vec<Line>
             format_args!("{path}: {}{remark}", values.join(" → ")),
         )];
     }
-    // If only its white space, or its type, has changed, then that is what must show.
+    // Use the first form in which the sides differ, so that a change of only white space or type
+    // still shows.
     let [before, after] = [readable, literal, encoded]
         .into_iter()
-        .map(|form| sides.map(|side| side.map(form).map(|it| broken(&it)).unwrap_or_default()))
+        .map(|form| sides.map(|side| side.map(form).map(|text| broken(&text)).unwrap_or_default()))
         .find(|[before, after]| before != after)
         .unwrap_or_default();
-    let [before, after] = [&before, &after].map(|it| Vec::from_iter(it.iter().map(String::as_str)));
+    let [before, after] =
+        [&before, &after].map(|side| Vec::from_iter(side.iter().map(String::as_str)));
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_slices(&before, &after);
     let operations = diff.grouped_ops(1).concat();
     let changes = operations.iter().flat_map(|operation| diff.iter_changes(operation));
-    let text = changes.map(|it| {
-        let mark = match it.tag() {
+    let text = changes.map(|change| {
+        let mark = match change.tag() {
             ChangeTag::Delete => Mark::Remove,
             ChangeTag::Insert => Mark::Add,
             ChangeTag::Equal => Mark::Context,
         };
-        Line::new(mark, 2, it.value())
+        Line::new(mark, 2, change.value())
     });
     [Line::new(mark(change), 1, format_args!("{path}:{remark}"))].into_iter().chain(text).collect()
 }
 
-/// JSON that is on one line gets a line for each field.
+/// A value as text. JSON that is on one line gets a line for each field.
 fn readable(value: &Value) -> String {
     let inner = value.as_str().filter(|text| !text.trim().contains('\n'));
     match inner.and_then(|text| serde_json::from_str::<Value>(text).ok()) {
@@ -111,7 +117,8 @@ fn encoded(value: &Value) -> String {
     value.to_string()
 }
 
-/// A long line is broken after each clause, and not at a column, so that an edit moves no later break.
+/// Splits text into lines. A long line is broken after each clause, and not at a column, so that an
+/// edit moves no later break.
 fn broken(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for line in text.split('\n') {

@@ -1,4 +1,5 @@
-//! Arranging changes so that they can be read: what repeats stands once, and a long plan is cut evenly.
+//! Arranging changes so that they can be read: what repeats is shown once, and a long plan is cut
+//! evenly.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,13 +10,14 @@ use crate::show::plural;
 
 /// The lines of a plan, with its summary and its headings. Deletions and losses may make it longer.
 const LINES: usize = 280;
-/// From this many objects on, what they have in common stands once.
+/// What this many objects or more have in common is shown once.
 const SEVERAL: usize = 3;
 /// The lines for the fields of an object that is made or deleted whole.
 const WHOLE_OBJECT: usize = 12;
-/// The lines that an object may have for its fields: the first of these with which the plan fits.
+/// How many lines an object may have for its fields. The first share with which the plan fits is
+/// used.
 const SHARES: [usize; 12] = [usize::MAX, 100, 60, 40, 30, 20, 15, 12, 9, 7, 5, 4];
-/// What the changes that several objects have may take, in shares.
+/// The section of common changes may take as many lines as this many objects.
 const COMMON_SHARES: usize = 8;
 
 const CRD: &str = "CustomResourceDefinition";
@@ -42,7 +44,8 @@ pub(super) fn head(change: &PlannedChange) -> Line {
     Line::new(mark, 0, format_args!("{} {}{hook}{held}", change.action.as_str(), change.object))
 }
 
-/// A hook is replaced in every rollout, which loses nothing.
+/// Whether the change deletes something or loses data. Replacing a hook does not count: every
+/// rollout does that.
 pub(super) fn is_destructive(change: &PlannedChange) -> bool {
     change.loses.is_some()
         || change.action == Verb::Delete
@@ -51,15 +54,16 @@ pub(super) fn is_destructive(change: &PlannedChange) -> bool {
 
 fn is_whole(change: &PlannedChange) -> bool {
     matches!(change.action, Verb::Create | Verb::Delete)
-        && change.fields.iter().all(|it| it.before.is_none() || it.after.is_none())
+        && change.fields.iter().all(|field| field.before.is_none() || field.after.is_none())
 }
 
 /// `path`, with `[*]` for each item of a list.
 fn pattern(path: &str) -> String {
     let mut parts = path.split('[');
     let start = parts.next().unwrap_or_default().to_owned();
-    parts
-        .fold(start, |pattern, part| pattern + "[*]" + part.split_once(']').map_or(part, |it| it.1))
+    parts.fold(start, |pattern, part| {
+        pattern + "[*]" + part.split_once(']').map_or(part, |halves| halves.1)
+    })
 }
 
 fn is_schema(change: &PlannedChange, field: &FieldChange) -> bool {
@@ -72,13 +76,15 @@ fn common(changes: &[PlannedChange]) -> Vec<Entry> {
     for (at, change) in changes
         .iter()
         .enumerate()
-        .filter(|(_, it)| !is_whole(it) && !is_destructive(it) && it.held.is_none())
+        .filter(|(_, change)| !is_whole(change) && !is_destructive(change) && change.held.is_none())
     {
-        // Masked values only look alike.
+        // Masked values are skipped, since they look alike even when they differ.
         let fields = change.fields.iter().enumerate();
-        for (nth, field) in fields.filter(|(_, it)| !it.is_masked() && !is_schema(change, it)) {
+        for (nth, field) in
+            fields.filter(|(_, field)| !field.is_masked() && !is_schema(change, field))
+        {
             let values =
-                [&field.before, &field.after].map(|it| it.as_ref().map(ToString::to_string));
+                [&field.before, &field.after].map(|side| side.as_ref().map(ToString::to_string));
             alike.entry((pattern(&field.path), values)).or_default().push((at, nth));
         }
     }
@@ -87,7 +93,7 @@ fn common(changes: &[PlannedChange]) -> Vec<Entry> {
         let field = |&(at, nth): &FieldId| &changes[at].fields[nth];
         let first = field(ids.first().filter(|_| objects >= SEVERAL)?);
         let path =
-            if ids.iter().all(|it| field(it).path == first.path) { &first.path } else { &pattern };
+            if ids.iter().all(|id| field(id).path == first.path) { &first.path } else { &pattern };
         let times =
             if ids.len() > objects { format!("{} times in ", ids.len()) } else { String::new() };
         let lines = fields::lines(path, first, &format!("  ({times}{objects} objects)"));
@@ -106,7 +112,8 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// `common` are the fields that stand elsewhere. With none, nothing is folded.
+    /// `common` are the fields that the section of common changes shows. With `None`, nothing is
+    /// folded.
     fn new(at: usize, change: &'a PlannedChange, common: Option<&HashSet<FieldId>>) -> Self {
         let own = change.fields.iter().enumerate().map(|(nth, field)| ((at, nth), field));
         let own = own.filter(|(id, _)| common.is_none_or(|common| !common.contains(id)));
@@ -117,7 +124,7 @@ impl<'a> Draft<'a> {
             Some(_) => {
                 rest.chunk_by(|(_, a), (_, b)| fields::are_siblings(a, b)).map(siblings).collect()
             }
-            None => Vec::from_iter(rest.iter().map(|(id, it)| Entry::plain(*id, it))),
+            None => Vec::from_iter(rest.iter().map(|(id, field)| Entry::plain(*id, field))),
         });
         let loss = change
             .loses
@@ -137,7 +144,7 @@ impl<'a> Draft<'a> {
         Self { at, change, block }
     }
 
-    /// The lines that its fields may take.
+    /// How many lines the object's fields may take.
     fn room(&self, share: usize) -> usize {
         match self.change {
             change if is_whole(change) => share.min(WHOLE_OBJECT),
@@ -148,20 +155,18 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Objects with the same key can be folded into one line.
+    /// The key by which objects are folded into one line. `None` if this object must not be folded.
     fn kin(&self) -> Option<(Verb, bool, &'a [String])> {
         let PlannedChange { action, held, effects, notes, .. } = self.change;
         let is_pinned = self.block.is_pinned
-            || self
-                .block
-                .entries
-                .iter()
-                .any(|it| it.is_pinned && it.lines.iter().all(|line| line.mark != Mark::Fold));
+            || self.block.entries.iter().any(|entry| {
+                entry.is_pinned && entry.lines.iter().all(|line| line.mark != Mark::Fold)
+            });
         (held.is_none() && !is_pinned).then_some((*action, effects.is_hook, &notes[..]))
     }
 }
 
-/// The entries that fit whole or in part, by how many lines they get. The rest are counted in one line.
+/// How many lines each group of fields gets. The groups that get none are counted in one last line.
 fn allot(entries: &[Entry], room: usize) -> Vec<usize> {
     let lengths = entries.iter().map(|entry| entry.lines.len());
     if lengths.clone().sum::<usize>() <= room {
@@ -194,10 +199,13 @@ fn whereabouts(changes: &[PlannedChange], fields: &[FieldId]) -> String {
         Vec::from_iter(fields.iter().map(|&(at, nth)| pattern(&changes[at].fields[nth].path)));
     let starts = |depth| {
         BTreeSet::from_iter(
-            paths.iter().map(|it| Vec::from_iter(it.split('.').take(depth)).join(".")),
+            paths.iter().map(|path| Vec::from_iter(path.split('.').take(depth)).join(".")),
         )
     };
-    some_of((2..=5).rev().map(starts).find(|it| it.len() <= 3).unwrap_or_else(|| starts(2)), 3)
+    some_of(
+        (2..=5).rev().map(starts).find(|prefixes| prefixes.len() <= 3).unwrap_or_else(|| starts(2)),
+        3,
+    )
 }
 
 fn cut(changes: &[PlannedChange], entries: Vec<Entry>, room: usize) -> Vec<Entry> {
@@ -232,26 +240,26 @@ fn cut(changes: &[PlannedChange], entries: Vec<Entry>, room: usize) -> Vec<Entry
     shown
 }
 
-/// Several objects as one.
+/// Folds several objects into one block.
 fn together(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> {
     let first = drafts.first()?;
     let fields = Vec::from_iter(
-        drafts.iter().flat_map(|it| &it.block.entries).flat_map(|it| it.fields.clone()),
+        drafts.iter().flat_map(|draft| &draft.block.entries).flat_map(|entry| entry.fields.clone()),
     );
     let mut kinds = BTreeMap::<_, usize>::new();
-    drafts.iter().for_each(|it| *kinds.entry(&it.change.object.kind).or_default() += 1);
+    drafts.iter().for_each(|draft| *kinds.entry(&draft.change.object.kind).or_default() += 1);
     let (verb, count) = (first.change.action.as_str(), drafts.len());
     let noun = if first.change.effects.is_hook { "hooks" } else { "objects" };
     let (head, text) = if fields.is_empty() {
         let kinds = some_of(kinds.iter().map(|(kind, count)| format!("{count} {kind}")), 12);
-        let what = if drafts.iter().all(|it| it.change.fields.is_empty()) {
+        let what = if drafts.iter().all(|draft| draft.change.fields.is_empty()) {
             "whose fields stay as they are"
         } else {
             "with no change but the common ones"
         };
         (format!("{verb} {count} {noun} {what}"), kinds)
     } else {
-        let names = some_of(drafts.iter().map(|it| &it.change.object.name), 3);
+        let names = some_of(drafts.iter().map(|draft| &draft.change.object.name), 3);
         let text = format!(
             "{} in {}, of {names}",
             plural(fields.len(), "field"),
@@ -259,7 +267,7 @@ fn together(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> 
         );
         (format!("{verb} {count} {noun} of the kind {}", first.change.object.kind), text)
     };
-    let objects = drafts.iter().map(|it| it.at).collect();
+    let objects = drafts.iter().map(|draft| draft.at).collect();
     let entry = Entry {
         lines: vec![Line::new(Mark::Fold, 1, text)],
         fields,
@@ -281,11 +289,11 @@ fn largest<'a, K: Ord>(
     key: impl Fn(&Draft<'a>) -> Option<K>,
 ) -> Vec<Draft<'a>> {
     let mut counts = BTreeMap::<K, usize>::new();
-    drafts.iter().filter_map(&key).for_each(|it| *counts.entry(it).or_default() += 1);
+    drafts.iter().filter_map(&key).for_each(|found| *counts.entry(found).or_default() += 1);
     let largest =
         counts.into_iter().filter(|(_, count)| *count >= SEVERAL).max_by_key(|(_, count)| *count);
     let Some((wanted, _)) = largest else { return Vec::new() };
-    drafts.extract_if(.., |it| key(it).as_ref() == Some(&wanted)).collect()
+    drafts.extract_if(.., |draft| key(draft).as_ref() == Some(&wanted)).collect()
 }
 
 fn by_phase(
@@ -314,8 +322,8 @@ fn by_phase(
     sections
 }
 
-/// `summary` is the number of lines that come before them. With none, nothing is folded. The changes from
-/// `first_stored` on are to hooks that are only stored.
+/// Arranges the changes in sections. `summary` is the number of lines that the summary takes, or
+/// `None` to fold nothing. The changes from `first_stored` on are to hooks that are only stored.
 pub(super) fn sections(
     subject: Subject<'_>,
     changes: &[PlannedChange],
@@ -323,12 +331,14 @@ pub(super) fn sections(
     summary: Option<usize>,
 ) -> Vec<Section> {
     let drafts = |common| {
-        Vec::from_iter(changes.iter().enumerate().map(|(at, it)| Draft::new(at, it, common)))
+        Vec::from_iter(
+            changes.iter().enumerate().map(|(at, change)| Draft::new(at, change, common)),
+        )
     };
     let Some(summary) = summary else {
         return by_phase(
             subject,
-            drafts(None).into_iter().map(|it| (it.block, it.at)),
+            drafts(None).into_iter().map(|draft| (draft.block, draft.at)),
             changes,
             first_stored,
         );
@@ -336,30 +346,33 @@ pub(super) fn sections(
     let common = common(changes);
     let in_common = HashSet::from_iter(common.iter().flat_map(|entry| entry.fields.clone()));
     let (mut drafts, mut groups) = (drafts(Some(&in_common)), Vec::new());
-    let is_quiet = |it: &Draft<'_>| it.block.entries.is_empty();
+    let is_quiet = |draft: &Draft<'_>| draft.block.entries.is_empty();
     while let Some(group) =
-        together(changes, largest(&mut drafts, |it| it.kin().filter(|_| is_quiet(it))))
+        together(changes, largest(&mut drafts, |draft| draft.kin().filter(|_| is_quiet(draft))))
     {
         groups.push(group);
     }
     let share = loop {
         let fits = |share: &usize| {
             let of = |is_pinned| -> usize {
-                let drafts = drafts.iter().filter(|it| it.block.is_pinned == is_pinned);
+                let drafts = drafts.iter().filter(|draft| draft.block.is_pinned == is_pinned);
                 drafts
-                    .map(|it| 1 + it.block.notes.len() + length(&it.block.entries, it.room(*share)))
+                    .map(|draft| {
+                        1 + draft.block.notes.len()
+                            + length(&draft.block.entries, draft.room(*share))
+                    })
                     .sum()
             };
-            let of_groups: usize = groups.iter().map(|it| it.lines().count()).sum();
+            let of_groups: usize = groups.iter().map(|group| group.lines().count()).sum();
             let of_common = length(&common, share.saturating_mul(COMMON_SHARES));
             summary + of_common + of_groups + of(false) + of(true).min(LINES / 2) <= LINES
         };
         if let Some(share) = SHARES.into_iter().find(fits) {
             break share;
         }
-        let by_kind = |it: &Draft<'_>| it.kin().is_some() && !it.change.effects.restarts;
-        let group = largest(&mut drafts, |it| {
-            Some((it.kin(), &it.change.object.kind)).filter(|_| by_kind(it))
+        let by_kind = |draft: &Draft<'_>| draft.kin().is_some() && !draft.change.effects.restarts;
+        let group = largest(&mut drafts, |draft| {
+            Some((draft.kin(), &draft.change.object.kind)).filter(|_| by_kind(draft))
         });
         match together(changes, group) {
             Some(group) => groups.push(group),

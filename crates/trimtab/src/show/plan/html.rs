@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Block, Entry, Line, Mark, Review, fields, fold, one_line};
 
-/// For what is inside an element of the class `review`.
+/// The style of what is inside an element of the class `review`.
 pub(crate) const LINES_STYLE: &str = include_str!("lines.css");
 const STYLE: &str = concat!(include_str!("lines.css"), include_str!("page.css"));
 const SCRIPT: &str = include_str!("page.js");
@@ -30,7 +30,7 @@ fn lines<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Markup {
     }
 }
 
-/// All that a fold stands for, by object.
+/// All the fields that a fold hides, by object.
 fn opened(review: &Review<'_>, entry: &Entry) -> Markup {
     let mut objects = BTreeMap::from_iter(entry.objects.iter().map(|at| (*at, Vec::new())));
     for &(at, nth) in &entry.fields {
@@ -79,7 +79,7 @@ fn sections(review: &Review<'_>) -> Markup {
         @for section in &review.sections {
             section {
                 h2 { (section.title) }
-                @for it in &section.blocks { (block(review, it)) }
+                @for shown in &section.blocks { (block(review, shown)) }
             }
         }
     }
@@ -92,7 +92,7 @@ pub(super) fn part(review: &Review<'_>) -> Markup {
 
 pub(super) fn write(review: &Review<'_>) -> String {
     // Should any text get past the escaping, it can still run no script and fetch nothing.
-    let [style, script] = [STYLE, SCRIPT].map(|it| STANDARD.encode(Sha256::digest(it)));
+    let [style, script] = [STYLE, SCRIPT].map(|source| STANDARD.encode(Sha256::digest(source)));
     let policy = format!(
         "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'"
     );

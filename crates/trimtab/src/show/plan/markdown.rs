@@ -11,19 +11,19 @@ use crate::show::plural;
 
 /// GitHub takes 65,536 characters.
 pub(super) const BYTES: usize = 65_000;
-/// For the fences, the tags, the footer, and saying what is left out.
+/// The bytes kept for the fences, the tags, the footer, and saying what is left out.
 const RESERVE: usize = 4000;
 const LINE_BYTES: usize = 600;
 /// The most that the summary, or the warnings, may take.
 const PART_BYTES: usize = 20_000;
 
 fn fenced(lines: &str) -> String {
-    let longest = lines.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+    let longest = lines.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}diff\n{lines}{fence}\n")
 }
 
-/// Forges colour a line by its first character.
+/// One line, with its mark first: forges colour a line by its first character.
 fn line(Line { mark, depth, text }: &Line) -> String {
     let sign = if *mark == Mark::Replace { '-' } else { mark.sign() };
     format!("{sign} {:indent$}{}\n", "", shorten(text, LINE_BYTES), indent = 4 * depth)
@@ -50,7 +50,7 @@ fn part(lines: impl Iterator<Item = String>) -> String {
 
 pub(super) fn write(review: &Review<'_>) -> String {
     let mut page = String::new();
-    // On the first line, where no manifest's text can be, for a script to read.
+    // The hash goes on the first line, for a script to read. No manifest's text can appear there.
     page.extend(
         review.preview.plan_hash.iter().map(|hash| format!("<!-- trimtab-plan-hash: {hash} -->\n")),
     );
@@ -58,15 +58,20 @@ pub(super) fn write(review: &Review<'_>) -> String {
     if !review.summary.is_empty() {
         page += &part(review.summary.iter().flat_map(|topic| {
             let sign = if topic.mark == Mark::Remove { '-' } else { ' ' };
-            let lines =
-                topic.lines.iter().map(move |it| format!("{sign}   {}\n", shorten(it, LINE_BYTES)));
+            let lines = topic
+                .lines
+                .iter()
+                .map(move |text| format!("{sign}   {}\n", shorten(text, LINE_BYTES)));
             [format!("{sign} {}\n", topic.heading)].into_iter().chain(lines)
         }));
     }
     let warnings = &review.preview.warnings;
     if !warnings.is_empty() {
-        let lines =
-            part(warnings.iter().map(|it| format!("  {}\n", shorten(&one_line(it), LINE_BYTES))));
+        let lines = part(
+            warnings
+                .iter()
+                .map(|warning| format!("  {}\n", shorten(&one_line(warning), LINE_BYTES))),
+        );
         let _ = write!(
             page,
             "\n<details><summary>{}</summary>\n\n{lines}\n</details>\n",
@@ -92,12 +97,13 @@ pub(super) fn write(review: &Review<'_>) -> String {
     page
 }
 
-/// What fits in `room`, and what that leaves out. Deletions and losses have the first claim to it.
+/// The changes that fit in `room`, and a note on those left out. Deletions and losses get room
+/// first.
 fn details(review: &Review<'_>, room: usize) -> (String, Option<String>) {
     let titled = review
         .sections
         .iter()
-        .flat_map(|section| section.blocks.iter().map(move |it| (section, it)));
+        .flat_map(|section| section.blocks.iter().map(move |block| (section, block)));
     let blocks = Vec::from_iter(titled);
     let heading = |title: &str| format!("@@ {} @@\n", shorten(title, LINE_BYTES));
     let mut order = Vec::from_iter(0..blocks.len());
@@ -139,7 +145,7 @@ fn details(review: &Review<'_>, room: usize) -> (String, Option<String>) {
             "**To fit a comment, this leaves out {} and {} of fields.** Deletions or losses among them: {}.",
             plural(missing.len(), "object"),
             plural(lines_left_out, "line"),
-            missing.iter().filter(|it| it.is_pinned).count(),
+            missing.iter().filter(|block| block.is_pinned).count(),
         )
     });
     (text, omission)

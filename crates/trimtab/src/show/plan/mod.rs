@@ -28,12 +28,13 @@ use crate::args::{Format, OutputArgs, PlanFormat, PlanOutput};
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     Rollout(&'a str),
-    /// One that is stored already.
+    /// A rollout that is stored already, and waits.
     Waiting(&'a str),
     Deletion(&'a str),
     /// Two sets of manifests, with no look at the objects.
     Difference(&'a str),
-    /// With its releases, by what is done to them. Each change's phase names its release.
+    /// A stack, with its releases grouped by what is done to them. Each change's phase names its
+    /// release.
     Stack(&'a str, &'a [(&'a str, Vec<&'a str>)]),
 }
 
@@ -70,7 +71,7 @@ struct Line {
     mark: Mark,
     /// 0 for an object, 1 for a field, and 2 for a line of its text.
     depth: usize,
-    /// It has no control character, and no line break.
+    /// Has no control character, and no line break.
     text: String,
 }
 
@@ -94,11 +95,12 @@ struct Entry {
     fields: Vec<FieldId>,
     /// The changes that have no line of their own.
     objects: Vec<usize>,
-    /// Whether it stands for more than it shows.
+    /// Whether the group stands for more than its lines show.
     is_fold: bool,
-    /// Whether it is shown however long the plan is.
+    /// Whether the group is shown however long the plan is.
     is_pinned: bool,
-    /// What to count it as if it is cut, where the paths of its fields would say little.
+    /// The noun by which the group is counted if it is cut, where the paths of its fields would say
+    /// little.
     noun: Option<&'static str>,
 }
 
@@ -115,7 +117,7 @@ struct Block {
     head: Line,
     notes: Vec<Line>,
     entries: Vec<Entry>,
-    /// Whether it is a deletion or a loss, which is never folded.
+    /// Whether the block is a deletion or a loss, which is never folded.
     is_pinned: bool,
 }
 

@@ -25,9 +25,10 @@ pub(super) struct Topic {
 }
 
 pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
-    let (held, made): (Vec<_>, Vec<_>) = preview.changes.iter().partition(|it| it.held.is_some());
+    let (held, made): (Vec<_>, Vec<_>) =
+        preview.changes.iter().partition(|change| change.held.is_some());
     let mut counts = BTreeMap::<Verb, usize>::new();
-    made.iter().for_each(|it| *counts.entry(it.action).or_default() += 1);
+    made.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
     let parts = counts.iter().map(|(verb, count)| format!("{count} to {}", verb.as_str()));
     let parts =
         Vec::from_iter(parts.chain((!held.is_empty()).then(|| format!("{} held", held.len()))));
@@ -77,7 +78,7 @@ fn settings(preview: &Preview, most_rules: usize) -> Vec<String> {
 struct Summary<'a> {
     changes: Vec<&'a PlannedChange>,
     is_full: bool,
-    /// If so, their names do without it.
+    /// Whether all objects share a namespace, which is then left out of their names.
     has_one_namespace: bool,
 }
 
@@ -93,10 +94,10 @@ impl Summary<'_> {
         if self.is_full { usize::MAX } else { count }
     }
 
-    /// A line for each kind.
+    /// The names of the objects that `is_meant` picks, with a line for each kind.
     fn names(&self, is_meant: impl Fn(&PlannedChange) -> bool) -> Vec<String> {
         let mut kinds = BTreeMap::<_, Vec<_>>::new();
-        for change in self.changes.iter().filter(|it| is_meant(it)) {
+        for change in self.changes.iter().filter(|change| is_meant(change)) {
             kinds.entry(&change.object.kind).or_default().push(self.name(change));
         }
         kinds
@@ -117,7 +118,7 @@ impl Summary<'_> {
         self.changes.iter().filter_map(line).collect()
     }
 
-    /// Those that change come before those that are new.
+    /// A line for each image. Images that replace another come before new ones.
     fn images(&self) -> Vec<String> {
         let mut images = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
         for change in &self.changes {
@@ -140,23 +141,29 @@ impl Summary<'_> {
         images.into_iter().map(line).collect()
     }
 
-    /// A role's line comes before a binding's, and a hook's last.
+    /// A line for each object that gains rights: roles first, then bindings, and hooks last.
     fn gains(&self) -> Vec<String> {
         let mut gaining =
-            Vec::from_iter(self.changes.iter().filter(|it| !it.effects.gains.is_empty()));
-        gaining.sort_by_key(|it| (it.effects.is_hook, it.object.kind.ends_with("Binding")));
-        let line = |it: &&&PlannedChange| {
-            format!("{} {}: {}", it.object.kind, self.name(it), it.effects.gains.join("; "))
+            Vec::from_iter(self.changes.iter().filter(|change| !change.effects.gains.is_empty()));
+        gaining.sort_by_key(|change| {
+            (change.effects.is_hook, change.object.kind.ends_with("Binding"))
+        });
+        let line = |change: &&&PlannedChange| {
+            format!(
+                "{} {}: {}",
+                change.object.kind,
+                self.name(change),
+                change.effects.gains.join("; ")
+            )
         };
         gaining.iter().map(line).collect()
     }
 
     fn hooks(&self) -> Vec<String> {
         let mut phases = Vec::<(&str, Vec<&PlannedChange>)>::new();
-        let made = self
-            .changes
-            .iter()
-            .filter(|it| it.effects.is_hook && !matches!(it.action, Verb::Delete | Verb::Keep));
+        let made = self.changes.iter().filter(|change| {
+            change.effects.is_hook && !matches!(change.action, Verb::Delete | Verb::Keep)
+        });
         for hook in made {
             match phases.iter_mut().find(|(phase, _)| *phase == hook.phase) {
                 Some((_, hooks)) => hooks.push(hook),
@@ -164,11 +171,11 @@ impl Summary<'_> {
             }
         }
         let line = |(phase, mut hooks): (&str, Vec<&PlannedChange>)| {
-            let runs = |it: &PlannedChange| ["Job", "Pod"].contains(&&*it.object.kind);
-            hooks.sort_by_key(|it| !runs(it));
-            let most = hooks.iter().filter(|it| runs(it)).count().clamp(1, NAMES);
+            let runs = |change: &PlannedChange| ["Job", "Pod"].contains(&&*change.object.kind);
+            hooks.sort_by_key(|change| !runs(change));
+            let most = hooks.iter().filter(|change| runs(change)).count().clamp(1, NAMES);
             let names = some_of(
-                hooks.iter().map(|it| format!("{} {}", it.object.kind, self.name(it))),
+                hooks.iter().map(|change| format!("{} {}", change.object.kind, self.name(change))),
                 self.most(most),
             );
             if phase.is_empty() { names } else { format!("{phase}: {names}") }
@@ -178,15 +185,15 @@ impl Summary<'_> {
 }
 
 pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> Vec<Topic> {
-    let changes = Vec::from_iter(preview.changes.iter().filter(|it| it.held.is_none()));
+    let changes = Vec::from_iter(preview.changes.iter().filter(|change| change.held.is_none()));
     let namespaces =
-        BTreeSet::from_iter(changes.iter().filter_map(|it| it.object.namespace.as_ref()));
+        BTreeSet::from_iter(changes.iter().filter_map(|change| change.object.namespace.as_ref()));
     let summary = Summary { has_one_namespace: namespaces.len() <= 1, changes, is_full };
-    let regular = |verb| summary.names(|it| it.action == verb && !it.effects.is_hook);
-    let is_job = |it: &PlannedChange| {
-        it.object.kind == "Job"
-            && matches!(it.action, Verb::Create | Verb::Replace)
-            && !it.effects.is_hook
+    let regular = |verb| summary.names(|change| change.action == verb && !change.effects.is_hook);
+    let is_job = |change: &PlannedChange| {
+        change.object.kind == "Job"
+            && matches!(change.action, Verb::Create | Verb::Replace)
+            && !change.effects.is_hook
     };
     let groups = if let Subject::Stack(_, groups) = subject { groups } else { &[] };
     let releases = groups.iter().map(|(what, names)| {
@@ -214,7 +221,7 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> 
             regular(Verb::Keep),
             OTHER_LINES - 2,
         ),
-        ("Restarts:", Mark::Change, summary.names(|it| it.effects.restarts), OTHER_LINES),
+        ("Restarts:", Mark::Change, summary.names(|change| change.effects.restarts), OTHER_LINES),
         ("Keeps old Pods:", Mark::Change, summary.held_pods(), OTHER_LINES),
         ("Images:", Mark::Change, summary.images(), IMAGES),
         ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),
@@ -226,8 +233,9 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> 
         if let Some(more @ 1..) = lines.len().checked_sub(summary.most(most)) {
             lines.splice(most.., [format!("and {more} more")]);
         }
-        let lines =
-            Vec::from_iter(lines.iter().map(|it| shorten(&one_line(it), summary.most(LINE_BYTES))));
+        let lines = Vec::from_iter(
+            lines.iter().map(|line| shorten(&one_line(line), summary.most(LINE_BYTES))),
+        );
         (!lines.is_empty()).then_some(Topic { heading, mark, lines })
     };
     topics.into_iter().filter_map(topic).collect()

@@ -8,7 +8,7 @@ use super::*;
 
 fn input(objects: &[Value]) -> Input {
     let mut input = Input::new();
-    let text = String::from_iter(objects.iter().map(|it| format!("---\n{it}\n")));
+    let text = String::from_iter(objects.iter().map(|object| format!("---\n{object}\n")));
     input.add_reader("test", text.as_bytes()).unwrap();
     input
 }
@@ -71,7 +71,7 @@ impl Draw {
         let entries =
             (0..self.shape.u8(1..5)).map(|n| (format!("key{n}"), value(self), self.varies()));
         Value::from_iter(
-            entries.filter(|(.., is_dropped)| !is_dropped).map(|(key, it, _)| (key, it)),
+            entries.filter(|(.., is_dropped)| !is_dropped).map(|(key, value, _)| (key, value)),
         )
     }
 
@@ -120,20 +120,21 @@ fn folding_loses_nothing() {
         let side = |nth| Draw { shape: Rng::with_seed(seed), side: Rng::with_seed(seed * 2 + nth) };
         let preview = preview(&side(0).release("1"), &side(1).release("2"));
         let changes = Vec::from_iter(preview.changes.iter().enumerate());
-        let all = changes.iter().flat_map(|(at, it)| (0..it.fields.len()).map(|nth| (*at, nth)));
+        let all =
+            changes.iter().flat_map(|(at, change)| (0..change.fields.len()).map(|nth| (*at, nth)));
         let all = Vec::from_iter(all);
         for is_full in [false, true] {
             let review = review(&preview, is_full);
             let (text, page) = (plain(&review), html::write(&review));
             let entries = Vec::from_iter(review.blocks().flat_map(|block| &block.entries));
-            let mut covered = Vec::from_iter(entries.iter().flat_map(|it| it.fields.clone()));
+            let mut covered = Vec::from_iter(entries.iter().flat_map(|entry| entry.fields.clone()));
             covered.sort_unstable();
             assert_eq!(covered, all, "seed {seed}: each field is in one entry");
             assert!(!is_full || !review.has_folds());
 
             for entry in entries {
                 let shown =
-                    String::from_iter(entry.lines.iter().map(|it| format!("{}\n", it.text)));
+                    String::from_iter(entry.lines.iter().map(|line| format!("{}\n", line.text)));
                 assert!(entry.lines.iter().all(|line| text.contains(line.text.trim_end())));
                 let paths =
                     entry.fields.iter().map(|&(at, nth)| &preview.changes[at].fields[nth].path);
@@ -148,7 +149,7 @@ fn folding_loses_nothing() {
                     || paths.clone().all(is_named);
                 assert!(is_told, "seed {seed}: {count} fields: {shown}");
                 assert!(
-                    !entry.is_fold || paths.take(2).all(|it| page.contains(it)),
+                    !entry.is_fold || paths.take(2).all(|path| page.contains(path)),
                     "seed {seed}: {shown}"
                 );
                 let kinds = [
@@ -161,10 +162,10 @@ fn folding_loses_nothing() {
                     ", of ",
                 ];
                 kinds_of_fold
-                    .extend(kinds.into_iter().filter(|it| entry.is_fold && shown.contains(it)));
+                    .extend(kinds.into_iter().filter(|kind| entry.is_fold && shown.contains(kind)));
             }
             let folded = BTreeSet::from_iter(
-                review.blocks().flat_map(|it| &it.entries).flat_map(|it| &it.objects),
+                review.blocks().flat_map(|block| &block.entries).flat_map(|entry| &entry.objects),
             );
             for (at, change) in &changes {
                 let has_line = text.contains(&format!("{}\n", fold::head(change).text));

@@ -14,9 +14,9 @@ use crate::{
 
 /// The two revisions that a diff is of: by default the last, and the one before it.
 pub(in crate::ui) fn compared(status: &Status, focus: &Focus) -> Option<(i64, i64)> {
-    let mut numbers = status.revisions.iter().rev().map(|it| it.revision);
+    let mut numbers = status.revisions.iter().rev().map(|revision| revision.revision);
     let to = focus.to.or(numbers.clone().next())?;
-    Some((focus.from.or_else(|| numbers.find(|it| *it < to))?, to))
+    Some((focus.from.or_else(|| numbers.find(|number| *number < to))?, to))
 }
 
 fn outcome(status: &Status, revision: &RevisionStatus) -> (Tone, String) {
@@ -36,24 +36,25 @@ fn outcome(status: &Status, revision: &RevisionStatus) -> (Tone, String) {
 fn entry(site: &Site, status: &Status, revision: &RevisionStatus) -> Markup {
     let (id, number, (tone, outcome)) = (status.id(), revision.revision, outcome(status, revision));
     let focus = Focus { to: Some(number), ..Tab::Diff.into() };
-    let operation = rollback(revision).map(|it| format!("↩ {it}")).or(revision.operation.clone());
+    let operation =
+        rollback(revision).map(|rollback| format!("↩ {rollback}")).or(revision.operation.clone());
     html! {
         li class=(tone.name()) id={ "revision-" (number) } {
             header {
                 h3 { "Revision " (number) }
                 (badge(tone, outcome))
-                @if let Some(it) = operation { span.operation { (text(it)) } }
+                @if let Some(operation) = operation { span.operation { (text(operation)) } }
             }
             p.muted {
-                @if let Some(it) = &revision.created_at { (time(it.0)) }
-                @if let Some(it) = &revision.applied_by { " by " (text(it)) }
-                @if let Some(it) = chart(revision) { " · " (it) }
+                @if let Some(created) = &revision.created_at { (time(created.0)) }
+                @if let Some(user) = &revision.applied_by { " by " (text(user)) }
+                @if let Some(chart) = chart(revision) { " · " (chart) }
                 @if let Some((from, _)) = compared(status, &focus) {
                     " · " a href=(Route::release(&id, Focus { from: Some(from), ..focus }).href()) { "What changed since " (from) }
                 }
             }
-            @if let Some(it) = &revision.message { p.message { (text(it)) } }
-            @if let Some(it) = &revision.failure { p.failure { (text(it)) } }
+            @if let Some(message) = &revision.message { p.message { (text(message)) } }
+            @if let Some(failure) = &revision.failure { p.failure { (text(failure)) } }
             @if revision.completed_at.is_some() && status.revision != Some(number) {
                 details { summary { "Roll back to it" } (command(site, &["rollback", &id, &number.to_string()])) }
             }
@@ -64,7 +65,7 @@ fn entry(site: &Site, status: &Status, revision: &RevisionStatus) -> Markup {
 pub(super) fn timeline(site: &Site, status: &Status) -> Markup {
     html! {
         @if status.revisions.is_empty() { div.empty { h2 { "It has no revision yet" } } }
-        ol #timeline .timeline { @for it in status.revisions.iter().rev() { (entry(site, status, it)) } }
+        ol #timeline .timeline { @for revision in status.revisions.iter().rev() { (entry(site, status, revision)) } }
     }
 }
 
@@ -82,7 +83,7 @@ pub(super) fn diff(
             label {
                 (label) " "
                 select id=(name) name=(name) {
-                    @for it in status.revisions.iter().rev() { option value=(it.revision) selected[it.revision == chosen] { "Revision " (it.revision) } }
+                    @for revision in status.revisions.iter().rev() { option value=(revision.revision) selected[revision.revision == chosen] { "Revision " (revision.revision) } }
                 }
             }
         }

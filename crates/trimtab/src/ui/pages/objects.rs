@@ -12,13 +12,13 @@ use trimtab_rollout::api::PhaseStatus;
 use super::parts::{ROWS, Tone, badge, choice, matches, paged, text, time};
 use crate::ui::route::{Focus, Route};
 
-/// Only one of the release's own can be opened, whatever the address says.
+/// The workload that the address asks to open. Only one of the release's own objects can be opened.
 pub(in crate::ui) fn open_workload<'a>(
     view: &'a ReleaseView,
     focus: &Focus,
 ) -> Option<&'a ObjectView> {
     let open = focus.open.as_ref()?;
-    view.objects()?.iter().find(|it| it.is_workload && it.name.to_string() == *open)
+    view.objects()?.iter().find(|object| object.is_workload && object.name.to_string() == *open)
 }
 
 fn pod(pod: &PodReport) -> Markup {
@@ -35,7 +35,7 @@ fn pod(pod: &PodReport) -> Markup {
                 @if pod.restarts > 0 { span.muted { "Restarts: " (pod.restarts) } }
                 @if pod.is_old { span.muted { "Of an earlier template" } }
             }
-            @for it in pod.problem.iter().chain(&pod.withheld) { p { (text(it)) } }
+            @for problem in pod.problem.iter().chain(&pod.withheld) { p { (text(problem)) } }
             h4 { "Events" }
             @if pod.events.is_empty() { p.muted { "It has none that you may read." } }
             ul.events {
@@ -60,12 +60,12 @@ fn pod(pod: &PodReport) -> Markup {
 
 fn pods(inspector: Option<&Inspector>) -> Markup {
     html! {
-        @match inspector.and_then(|it| it.workload.as_ref()) {
+        @match inspector.and_then(|inspector| inspector.workload.as_ref()) {
             None => p.muted { "Reading its Pods…" },
             Some(Err(why)) => p { (badge(Tone::Failing, "Not shown")) " " (text(why)) },
             Some(Ok((workload, _))) if workload.count == 0 => p.muted { "It has no Pods." },
             Some(Ok((workload, read_at))) => {
-                @for it in &workload.pods { (pod(it)) }
+                @for member in &workload.pods { (pod(member)) }
                 p.muted {
                     @if workload.count > workload.pods.len() { (workload.pods.len()) " of " (workload.count) " Pods are shown. " }
                     "The logs were read " (time(*read_at)) ". They are read again when a Pod changes, or on a reload."
@@ -75,7 +75,8 @@ fn pods(inspector: Option<&Inspector>) -> Markup {
     }
 }
 
-/// `reported` is what a controller says of it, which may know of a write that has failed.
+/// One object's row. `reported` is the controller's message on the object, which may tell of a
+/// failed write.
 fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool)>) -> Markup {
     let name = &object.name;
     let sync = match object {
@@ -92,7 +93,7 @@ fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool
         Standing::NotReady => badge(Tone::Progressing, "Not ready"),
         Standing::Blocked => badge(Tone::Failing, "Blocked"),
     };
-    let is_drift = |message: &&str| object.drift.iter().any(|it| it.to_string() == *message);
+    let is_drift = |message: &&str| object.drift.iter().any(|drift| drift.to_string() == *message);
     html! {
         tr id={ "object-" (object.phase) "-" (name) } {
             th scope="row" {
@@ -101,11 +102,11 @@ fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool
                     Some((href, is_open)) => a.toggle href=(href) aria-expanded=(is_open) { (text(&name.name)) },
                     None => (text(&name.name)),
                 }
-                @if let Some(it) = reported.or(object.message.as_deref()).filter(|it| !is_drift(it)) { div.detail { (text(it)) } }
+                @if let Some(message) = reported.or(object.message.as_deref()).filter(|message| !is_drift(message)) { div.detail { (text(message)) } }
                 @for drift in &object.drift {
                     div.detail.drift {
                         code { (text(&drift.field)) }
-                        @match &drift.manager { Some(it) => { " was changed by " strong { (text(it)) } }, None => " was changed or removed" }
+                        @match &drift.manager { Some(manager) => { " was changed by " strong { (text(manager)) } }, None => " was changed or removed" }
                     }
                 }
                 @if let Some(why) = &object.held { div.detail { "Held: " (text(why)) } }
@@ -120,10 +121,10 @@ fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool
 
 /// For someone who may not read the manifests: the objects that the status names.
 fn stored(revision: &RevisionStatus) -> Markup {
-    let details = revision.phases.iter().flat_map(|it| &it.object_details);
+    let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
     html! {
         p.muted { "You may not read the Secrets that hold its manifests, so only the objects that its status names are listed." }
-        ul.steps { @for it in details { li { (text(ObjectName::from(it))) ": " (text(&it.message)) } } }
+        ul.steps { @for detail in details { li { (text(ObjectName::from(detail))) ": " (text(&detail.message)) } } }
     }
 }
 
@@ -137,27 +138,30 @@ fn table(
     let id = view.status.id();
     let href = |focus| Route::release(&id, focus).href();
     let open = open_workload(view, focus);
-    let is_open = |object: &ObjectView| open.is_some_and(|it| std::ptr::eq(it, object));
-    let is_shown = |it: &&ObjectView| {
-        (focus.phase.is_empty() || *it.phase == focus.phase)
-            && matches(&focus.q, || it.name.to_string())
+    let is_open = |object: &ObjectView| open.is_some_and(|open| std::ptr::eq(open, object));
+    let is_shown = |object: &&ObjectView| {
+        (focus.phase.is_empty() || *object.phase == focus.phase)
+            && matches(&focus.q, || object.name.to_string())
     };
     let mut shown = Vec::from_iter(all.iter().filter(is_shown));
-    shown.sort_by_key(|it| Reverse((it.standing, !it.is_synced, it.is_workload)));
+    shown.sort_by_key(|object| Reverse((object.standing, !object.is_synced, object.is_workload)));
     // The page follows the workload that is open, which moves as it becomes ready.
-    let page = shown.iter().position(|it| is_open(it)).map(|at| at / ROWS + 1).or(focus.page);
+    let page =
+        shown.iter().position(|object| is_open(object)).map(|at| at / ROWS + 1).or(focus.page);
     let (rows, pages) =
         paged(&shown, page, |page| href(Focus { page: Some(page), open: None, ..focus.clone() }));
     let phases = revision
         .phases
         .iter()
-        .filter(|it| view.basis == Basis::Controller && it.status != PhaseStatus::Pending);
-    let details = phases.flat_map(|it| &it.object_details).filter(|it| it.blocking);
-    let reported = HashMap::<ObjectName, _>::from_iter(details.map(|it| (it.into(), &*it.message)));
+        .filter(|phase| view.basis == Basis::Controller && phase.status != PhaseStatus::Pending);
+    let details = phases.flat_map(|phase| &phase.object_details).filter(|detail| detail.blocking);
+    let reported = HashMap::<ObjectName, _>::from_iter(
+        details.map(|detail| (detail.into(), &*detail.message)),
+    );
     html! {
         form #filters .filters role="search" {
             input #q type="search" name="q" value=(focus.q) placeholder="Search by kind or name" aria-label="Search the objects" aria-keyshortcuts="/";
-            (choice("phase", "All phases", revision.phases.iter().map(|it| it.name.clone()), &focus.phase))
+            (choice("phase", "All phases", revision.phases.iter().map(|phase| phase.name.clone()), &focus.phase))
             noscript { button { "Filter" } }
         }
         @if rows.is_empty() { p.muted { "No object matches." } } @else {

@@ -35,7 +35,7 @@ pub(super) enum Tone {
 }
 
 impl Tone {
-    /// Those that a release can have.
+    /// The tones that a release can have.
     pub(super) const OF_RELEASES: [Self; 4] =
         [Self::Failing, Self::Progressing, Self::Waiting, Self::Ready];
 
@@ -78,13 +78,15 @@ impl Tone {
 /// Whether the rollout goes on, though the command that started it has given up.
 fn is_stuck(status: &Status) -> bool {
     State::of(status) == State::Progressing
-        && status.newest().is_some_and(|it| it.failure.is_some() && it.completed_at.is_none())
+        && status
+            .newest()
+            .is_some_and(|newest| newest.failure.is_some() && newest.completed_at.is_none())
 }
 
 /// `AwaitingApproval` as `Awaiting approval`.
 pub(super) fn words(reason: &str) -> String {
-    let spaced = |(at, it): (usize, char)| match it {
-        'A'..='Z' if at > 0 => format!(" {}", it.to_ascii_lowercase()),
+    let spaced = |(at, letter): (usize, char)| match letter {
+        'A'..='Z' if at > 0 => format!(" {}", letter.to_ascii_lowercase()),
         other => other.to_string(),
     };
     text(String::from_iter(reason.char_indices().map(spaced)))
@@ -117,7 +119,7 @@ pub(super) fn notice(tone: Tone, title: impl Display, body: Markup) -> Markup {
     }
 }
 
-/// The script turns it into an age.
+/// A timestamp, which the page's script turns into an age.
 pub(super) fn time(time: Timestamp) -> Markup {
     html! { time datetime=(time) { (time.strftime("%F %T UTC")) } }
 }
@@ -126,13 +128,13 @@ pub(super) fn time(time: Timestamp) -> Markup {
 pub(super) fn command(site: &Site, words: &[&str]) -> Markup {
     let words =
         ["trimtab"].iter().chain(words).copied().chain(site.flags.iter().map(String::as_str));
-    let words = Vec::from_iter(words.map(|it| text(it).replace('\n', " ")));
+    let words = Vec::from_iter(words.map(|word| text(word).replace('\n', " ")));
     let line = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
     html! { div.command { code { (line) } button.copy type="button" aria-label={ "Copy " (line) } { "Copy" } } }
 }
 
 pub(super) fn chart(revision: &RevisionStatus) -> Option<String> {
-    revision.source.as_ref().map(|it| text(format_args!("{} {}", it.chart, it.version)))
+    revision.source.as_ref().map(|source| text(format_args!("{} {}", source.chart, source.version)))
 }
 
 impl StackName {
@@ -141,8 +143,8 @@ impl StackName {
     }
 
     pub(super) fn label(&self) -> String {
-        let environment = self.environment.iter().map(|it| format!(" ({it})"));
-        text(environment.fold(self.name.clone(), |name, it| name + &it))
+        let environment = self.environment.iter().map(|environment| format!(" ({environment})"));
+        text(environment.fold(self.name.clone(), |name, suffix| name + &suffix))
     }
 
     pub(super) fn link(&self) -> Markup {
@@ -171,7 +173,7 @@ pub(super) fn paged<T>(
     (&all[start..end], links)
 }
 
-/// A list to choose from, in which the choice stays even if nothing has it any more.
+/// A drop-down list. The chosen value stays in it even if it is no longer among the options.
 pub(super) fn choice(
     name: &str,
     all: &str,
@@ -180,12 +182,13 @@ pub(super) fn choice(
 ) -> Markup {
     let mut options = Vec::from_iter(options);
     options.extend(
-        (!chosen.is_empty() && !options.iter().any(|it| it == chosen)).then(|| chosen.to_owned()),
+        (!chosen.is_empty() && !options.iter().any(|option| option == chosen))
+            .then(|| chosen.to_owned()),
     );
     html! {
         select id=(name) name=(name) aria-label=(words(name)) {
             option value="" { (all) }
-            @for it in &options { option value=(it) selected[it == chosen] { (text(it)) } }
+            @for option in &options { option value=(option) selected[option == chosen] { (text(option)) } }
         }
     }
 }

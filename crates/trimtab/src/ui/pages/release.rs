@@ -26,7 +26,7 @@ use crate::{
 
 const STEPS_SHOWN: usize = 10;
 
-/// What has been read for this page alone. Each is absent until then.
+/// What has been read for this page alone. Each field is `None` until its read is done.
 #[derive(Clone, Copy)]
 pub(in crate::ui) struct Details<'a> {
     pub(in crate::ui) inspector: Option<&'a Inspector>,
@@ -42,15 +42,17 @@ pub(in crate::ui) fn has_plan(status: &Status) -> bool {
 
 fn head(view: &ReleaseView, focus: &Focus) -> Markup {
     let (status, revision) = (&view.status, latest(view));
-    let available = find(&status.conditions, "Available").map(|it| it.status != "False");
+    let available =
+        find(&status.conditions, "Available").map(|condition| condition.status != "False");
     let tab = |label: &str, tab: Option<Tab>| {
         let href = Route::release(&status.id(), Focus { view: tab, ..Focus::default() }).href();
         html! { a id={ "tab-" (label.to_lowercase()) } href=(href) aria-current=[(focus.view == tab).then_some("page")] { (label) } }
     };
     let fact = |name: &str, value: Option<Markup>| html! { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } };
-    let plain = |value: Option<String>| value.map(|it| html! { (text(it)) });
+    let plain = |value: Option<String>| value.map(|value| html! { (text(value)) });
     let scope = if status.scope == ApiScope::Cluster { " (cluster-wide)" } else { "" };
-    let applied = revision.and_then(|it| Some((it.created_at.as_ref()?, &it.applied_by)));
+    let applied =
+        revision.and_then(|revision| Some((revision.created_at.as_ref()?, &revision.applied_by)));
     let serving = match (status.serving_revision, available) {
         (Some(number), Some(false)) => format!("Revision {number}, not available"),
         (Some(number), _) => format!("Revision {number}"),
@@ -63,9 +65,9 @@ fn head(view: &ReleaseView, focus: &Focus) -> Markup {
         }
         div.heading { h1 { (text(status.id())) } span #state { (state_badge(status)) } }
         dl.facts {
-            (fact("Revision", plain(revision.map(|it| it.revision.to_string()))))
+            (fact("Revision", plain(revision.map(|revision| revision.revision.to_string()))))
             (fact("Serving", plain(Some(serving))))
-            (fact("Namespace", plain(status.namespace.as_ref().map(|it| format!("{it}{scope}")))))
+            (fact("Namespace", plain(status.namespace.as_ref().map(|namespace| format!("{namespace}{scope}")))))
             (fact("Chart", plain(revision.and_then(chart))))
             (fact("Applied", applied.map(|(at, by)| html! { (time(at.0)) @if let Some(by) = by { " by " (text(by)) } })))
             (fact("Mode", plain((status.mode != Mode::Enforce).then(|| status.mode.as_str().to_owned()))))
@@ -87,8 +89,11 @@ fn head(view: &ReleaseView, focus: &Focus) -> Markup {
 
 fn cause(view: &ReleaseView, cause: &Cause) -> Markup {
     let name = cause.object.to_string();
-    let is_workload =
-        view.objects().into_iter().flatten().any(|it| it.name == cause.object && it.is_workload);
+    let is_workload = view
+        .objects()
+        .into_iter()
+        .flatten()
+        .any(|object| object.name == cause.object && object.is_workload);
     let href =
         Route::release(&view.status.id(), Focus { open: Some(name.clone()), ..Focus::default() })
             .href();
@@ -105,11 +110,11 @@ fn cause(view: &ReleaseView, cause: &Cause) -> Markup {
 fn trouble(site: &Site, view: &ReleaseView, causes: &[Cause]) -> Option<Markup> {
     let (status, revision) = (&view.status, latest(view));
     let tone = if causes.is_empty() { Tone::of(status) } else { Tone::Failing };
-    let progressing = find(&status.conditions, "Progressing").map(|it| &it.message);
+    let progressing = find(&status.conditions, "Progressing").map(|condition| &condition.message);
     let detail = revision
-        .map(|it| &it.detail)
+        .map(|revision| &revision.detail)
         .filter(|_| State::of(status) != State::Pending || status.newest().is_some());
-    let is_rolling = status.newest().is_some_and(|it| it.completed_at.is_none());
+    let is_rolling = status.newest().is_some_and(|newest| newest.completed_at.is_none());
     let title = match (tone, is_rolling) {
         _ if State::of(status) == State::CannotBeChecked => "Why it cannot be checked",
         (Tone::Failing, true) => "Why the rollout is stuck",
@@ -118,10 +123,10 @@ fn trouble(site: &Site, view: &ReleaseView, causes: &[Cause]) -> Option<Markup> 
         _ => return None,
     };
     let body = html! {
-        @for it in causes { (cause(view, it)) }
-        @if let Some(it) = detail.or(progressing) { p.muted[!causes.is_empty()] { (text(it)) } }
-        @if let Some(it) = revision.and_then(|it| it.failure.as_ref()).filter(|_| is_rolling && causes.is_empty()) {
-            p.muted { "When it was applied: " (text(it)) }
+        @for found in causes { (cause(view, found)) }
+        @if let Some(message) = detail.or(progressing) { p.muted[!causes.is_empty()] { (text(message)) } }
+        @if let Some(failure) = revision.and_then(|revision| revision.failure.as_ref()).filter(|_| is_rolling && causes.is_empty()) {
+            p.muted { "When it was applied: " (text(failure)) }
         }
         @if view.basis == Basis::Objects { p { "No controller serves this release, so only the next " code { "trimtab apply" } " writes to it." } }
         @if let Some(serving) = status.serving_revision.filter(|_| is_rolling && tone == Tone::Failing) {
@@ -210,13 +215,13 @@ fn phases(id: &str, revision: &RevisionStatus, focus: &Focus) -> Markup {
     let gate = revision
         .phases
         .iter()
-        .position(|it| it.status != PhaseStatus::Ready)
+        .position(|phase| phase.status != PhaseStatus::Ready)
         .filter(|_| revision.completed_at.is_none());
     html! {
         section #phases {
             h2 { "Phases of revision " (revision.revision) }
             @if let Some(message) = &revision.message { p.message { (text(message)) } }
-            ol.phases { @for (at, it) in revision.phases.iter().enumerate() { (phase(id, it, focus, gate == Some(at))) } }
+            ol.phases { @for (at, observed) in revision.phases.iter().enumerate() { (phase(id, observed, focus, gate == Some(at))) } }
         }
     }
 }
@@ -228,7 +233,7 @@ pub(in crate::ui) fn release(
     details: Details<'_>,
 ) -> Content {
     let (status, id) = (&view.status, view.status.id());
-    let causes = details.inspector.map_or(&[][..], |it| &it.causes);
+    let causes = details.inspector.map_or(&[][..], |inspector| &inspector.causes);
     let body = html! {
         (head(view, focus))
         div #notices {

@@ -17,7 +17,7 @@ use crate::ui::{
     route::{Filter, Focus, Route, StackName},
 };
 
-/// The newest, or in a teardown the last.
+/// The newest active revision, or in a teardown the last revision.
 pub(super) fn latest(view: &ReleaseView) -> Option<&RevisionStatus> {
     view.status.newest().or(view.status.revisions.last())
 }
@@ -25,10 +25,12 @@ pub(super) fn latest(view: &ReleaseView) -> Option<&RevisionStatus> {
 fn passes(view: &ReleaseView, filter: &Filter) -> bool {
     let is = |wanted: &str, own: Option<&str>| wanted.is_empty() || own == Some(wanted);
     let (namespace, stack) =
-        (view.status.namespace.as_deref(), view.stack.as_ref().map(|it| &*it.name));
+        (view.status.namespace.as_deref(), view.stack.as_ref().map(|stack| &*stack.name));
     let fields = || {
-        let of_revision =
-            latest(view).into_iter().flat_map(|it| [chart(it), it.applied_by.clone()]).flatten();
+        let of_revision = latest(view)
+            .into_iter()
+            .flat_map(|revision| [chart(revision), revision.applied_by.clone()])
+            .flatten();
         let others = [namespace, stack].into_iter().flatten().map(str::to_owned);
         Vec::from_iter(others.chain(of_revision).chain([view.status.id()])).join(" ")
     };
@@ -37,7 +39,7 @@ fn passes(view: &ReleaseView, filter: &Filter) -> bool {
 
 fn row(view: &ReleaseView) -> Markup {
     let (status, revision) = (&view.status, latest(view));
-    let counts = revision.and_then(|it| it.object_counts);
+    let counts = revision.and_then(|revision| revision.object_counts);
     let is_troubled = Tone::of(status) <= Tone::Progressing;
     html! {
         tr id={ "release-" (status.id()) } {
@@ -53,13 +55,13 @@ fn row(view: &ReleaseView) -> Markup {
                 (text(status.namespace.as_deref().unwrap_or("–")))
                 @if status.scope == ApiScope::Cluster { div.detail { "cluster-wide" } }
             }
-            td data-label="Stack" { @if let Some(it) = &view.stack { (StackName::of(it).link()) } }
-            td.number data-label="Revision" { @if let Some(it) = revision { (it.revision) } }
-            td.number data-label="Ready" { @if let Some(it) = counts { (it.ready) "/" (it.total) } }
+            td data-label="Stack" { @if let Some(stack) = &view.stack { (StackName::of(stack).link()) } }
+            td.number data-label="Revision" { @if let Some(revision) = revision { (revision.revision) } }
+            td.number data-label="Ready" { @if let Some(counts) = counts { (counts.ready) "/" (counts.total) } }
             td data-label="Chart" { (revision.and_then(chart).unwrap_or_default()) }
             td data-label="Applied" {
-                @if let Some(it) = revision.and_then(|it| it.created_at.as_ref()) { (time(it.0)) }
-                @if let Some(user) = revision.and_then(|it| it.applied_by.as_ref()) { div.detail { "by " (text(user)) } }
+                @if let Some(created) = revision.and_then(|revision| revision.created_at.as_ref()) { (time(created.0)) }
+                @if let Some(user) = revision.and_then(|revision| revision.applied_by.as_ref()) { div.detail { "by " (text(user)) } }
             }
         }
     }
@@ -80,7 +82,7 @@ pub(super) fn table(views: &[&ReleaseView]) -> Markup {
 /// How many releases have each state, as links that choose it.
 fn tiles(views: &[&ReleaseView], filter: &Filter) -> Markup {
     let tile = |tone: Tone| {
-        let count = views.iter().filter(|it| Tone::of(&it.status) == tone).count();
+        let count = views.iter().filter(|view| Tone::of(&view.status) == tone).count();
         let is_chosen = filter.state == tone.name();
         let state = if is_chosen { String::new() } else { tone.name().to_owned() };
         let href = Route::Releases(Filter { state, page: None, ..filter.clone() }).href();
@@ -100,23 +102,23 @@ pub(in crate::ui) fn releases(site: &Site, filter: &Filter) -> Content {
     }
     let all = site.monitor.all();
     let views = || all.iter().flatten();
-    let found = Vec::from_iter(views().filter(|it| passes(it, filter)));
+    let found = Vec::from_iter(views().filter(|view| passes(view, filter)));
     let mut shown = found.clone();
-    shown.retain(|it| filter.state.is_empty() || Tone::of(&it.status).name() == filter.state);
-    shown.sort_by_cached_key(|it| Tone::of(&it.status));
+    shown.retain(|view| filter.state.is_empty() || Tone::of(&view.status).name() == filter.state);
+    shown.sort_by_cached_key(|view| Tone::of(&view.status));
     let (rows, pages) = paged(&shown, filter.page, |page| {
         Route::Releases(Filter { page: Some(page), ..filter.clone() }).href()
     });
-    let namespaces = BTreeSet::from_iter(views().filter_map(|it| it.status.namespace.clone()));
+    let namespaces = BTreeSet::from_iter(views().filter_map(|view| view.status.namespace.clone()));
     let stacks =
-        BTreeSet::from_iter(views().filter_map(|it| Some(it.stack.as_ref()?.name.clone())));
+        BTreeSet::from_iter(views().filter_map(|view| Some(view.stack.as_ref()?.name.clone())));
     let limits = site.monitor.limits();
     let body = html! {
         h1 { "Releases" }
         @if !limits.is_empty() {
-            (notice(Tone::Waiting, "You may not see everything", html! { @for it in limits { p { (text(it)) } } }))
+            (notice(Tone::Waiting, "You may not see everything", html! { @for limit in limits { p { (text(limit)) } } }))
         }
-        @for why in all.iter().filter_map(|it| it.as_ref().err()) {
+        @for why in all.iter().filter_map(|view| view.as_ref().err()) {
             (notice(Tone::Failing, "A release cannot be read", html! { p { (text(why)) } }))
         }
         @if views().next().is_none() {
@@ -131,7 +133,7 @@ pub(in crate::ui) fn releases(site: &Site, filter: &Filter) -> Content {
                 input #q type="search" name="q" value=(filter.q) placeholder="Search by name, chart or user" aria-label="Search" aria-keyshortcuts="/";
                 (choice("namespace", "All namespaces", namespaces, &filter.namespace))
                 (choice("stack", "All stacks", stacks, &filter.stack))
-                (choice("state", "All states", Tone::OF_RELEASES.map(|it| it.name().to_owned()), &filter.state))
+                (choice("state", "All states", Tone::OF_RELEASES.map(|tone| tone.name().to_owned()), &filter.state))
                 noscript { button { "Filter" } }
             }
             @if rows.is_empty() {

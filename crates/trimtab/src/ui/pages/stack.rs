@@ -17,7 +17,7 @@ use crate::ui::{
     route::{Focus, Route, StackName},
 };
 
-/// Of a node, and from one to the next.
+/// The size of a node. `STEP` is the distance from one node to the next.
 const SIZE: (usize, usize) = (200, 54);
 const STEP: (usize, usize) = (270, 72);
 const MARGIN: usize = 4;
@@ -25,22 +25,25 @@ const MARGIN: usize = 4;
 /// By release, the releases that it needs.
 type Needs<'a> = BTreeMap<String, &'a [String]>;
 
-/// Each release's column, which is right of all that it needs, and its row. Anyone can write the
-/// annotation, so a cycle must end too.
+/// Each release's column and row. A release stands to the right of all that it needs. Anyone can
+/// write the annotation, so this must also end on a cycle.
 fn places(needs: &Needs<'_>) -> BTreeMap<String, (usize, usize)> {
     let (mut places, mut left) = (BTreeMap::new(), Vec::from_iter(needs));
     for column in 0.. {
         let is_due =
-            |(_, own): &(&String, &&[String])| own.iter().all(|it| places.contains_key(it));
+            |(_, own): &(&String, &&[String])| own.iter().all(|need| places.contains_key(need));
         let (mut due, mut later): (Vec<_>, _) = left.into_iter().partition(is_due);
         if due.is_empty() {
             std::mem::swap(&mut due, &mut later);
         }
-        // Near the rows of its needs, so that few edges cross, and one with no edge last.
+        // A release goes near the rows of its needs, so that few edges cross. Releases with no edge
+        // go last.
         due.sort_by_cached_key(|(id, own)| {
-            let is_alone = own.is_empty() && !needs.values().any(|it| it.contains(id));
-            let rows =
-                own.iter().filter_map(|it| places.get(it)).map(|&(_, row): &(_, usize)| 100 * row);
+            let is_alone = own.is_empty() && !needs.values().any(|needed| needed.contains(id));
+            let rows = own
+                .iter()
+                .filter_map(|need| places.get(need))
+                .map(|&(_, row): &(_, usize)| 100 * row);
             (is_alone, rows.sum::<usize>() / own.len().max(1))
         });
         places.extend(due.iter().enumerate().map(|(row, (id, _))| ((*id).clone(), (column, row))));
@@ -53,8 +56,9 @@ fn places(needs: &Needs<'_>) -> BTreeMap<String, (usize, usize)> {
 }
 
 fn graph(members: &[&ReleaseView]) -> Markup {
-    let views = BTreeMap::from_iter(members.iter().map(|it| (it.status.id(), *it)));
-    let own = views.iter().filter_map(|(id, it)| Some((id.clone(), &it.stack.as_ref()?.needs[..])));
+    let views = BTreeMap::from_iter(members.iter().map(|view| (view.status.id(), *view)));
+    let own =
+        views.iter().filter_map(|(id, view)| Some((id.clone(), &view.stack.as_ref()?.needs[..])));
     let absent = own.clone().flat_map(|(_, needs)| needs).map(|id| (id.clone(), &[][..]));
     let needs = Needs::from_iter(absent.chain(own));
     let places = places(&needs);
@@ -69,7 +73,7 @@ fn graph(members: &[&ReleaseView]) -> Markup {
     let edge = |from, to| {
         let ((x1, y1), (x2, y2)) = (corner(from), corner(to));
         let (x1, y1, y2) = (x1 + SIZE.0, y1 + SIZE.1 / 2, y2 + SIZE.1 / 2);
-        // One that skips a column runs in the gap between two rows.
+        // An edge that skips a column runs in the gap between two rows.
         let (bend, gap) = ((STEP.0 - SIZE.0) / 2, y1 + STEP.1 / 2);
         let (left, right) = (x1 + bend, x2.saturating_sub(bend));
         match right > left {
@@ -82,10 +86,11 @@ fn graph(members: &[&ReleaseView]) -> Markup {
         }
     };
     let node = |id: &String, needs: &[String]| {
-        let status = views.get(id).map(|it| &it.status);
-        let (tone, state) = status.map_or((Tone::Quiet, "Not in the cluster".to_owned()), |it| {
-            (Tone::of(it), state_label(it))
-        });
+        let status = views.get(id).map(|view| &view.status);
+        let (tone, state) = status
+            .map_or((Tone::Quiet, "Not in the cluster".to_owned()), |status| {
+                (Tone::of(status), state_label(status))
+            });
         let ((x, y), needs) =
             (corner(id), if needs.is_empty() { "nothing".to_owned() } else { needs.join(", ") });
         html! {
@@ -110,10 +115,11 @@ fn graph(members: &[&ReleaseView]) -> Markup {
 
 pub(in crate::ui) fn stack(site: &Site, name: &StackName) -> Content {
     let all = site.monitor.all();
-    let is_member =
-        |view: &&ReleaseView| view.stack.as_ref().is_some_and(|it| StackName::of(it) == *name);
+    let is_member = |view: &&ReleaseView| {
+        view.stack.as_ref().is_some_and(|stack| StackName::of(stack) == *name)
+    };
     let mut members = Vec::from_iter(all.iter().flatten().filter(is_member));
-    members.sort_by_cached_key(|it| Tone::of(&it.status));
+    members.sort_by_cached_key(|view| Tone::of(&view.status));
     if !site.monitor.is_loaded() {
         return Content::loading();
     } else if members.is_empty() {
@@ -124,8 +130,8 @@ pub(in crate::ui) fn stack(site: &Site, name: &StackName) -> Content {
             why,
         );
     }
-    let ready = members.iter().filter(|it| Tone::of(&it.status) == Tone::Ready).count();
-    let environment = name.environment.iter().flat_map(|it| ["-e", it]);
+    let ready = members.iter().filter(|view| Tone::of(&view.status) == Tone::Ready).count();
+    let environment = name.environment.iter().flat_map(|environment| ["-e", environment]);
     let body = html! {
         nav.crumbs aria-label="Breadcrumbs" { a href="/" { "Releases" } " / Stack" }
         h1 { (name.label()) }
