@@ -92,6 +92,20 @@ pub struct Inspection<T> {
 /// Why each user cannot read each object.
 pub type Denials = HashMap<(Option<Arc<str>>, Key), Fault>;
 
+/// Which objects there is news of.
+#[derive(Debug)]
+pub enum Touched {
+    /// Any object may have changed, so no keys are kept.
+    All,
+    Only(HashSet<Key>),
+}
+
+impl Touched {
+    pub fn nothing() -> Self {
+        Self::Only(HashSet::new())
+    }
+}
+
 /// What one driver knows of its release's live objects.
 #[derive(Debug)]
 pub struct Live {
@@ -114,8 +128,8 @@ pub struct Live {
     /// What each workload's Pods need, by the workload's key.
     pub pods: HashMap<Key, Inspection<Pods>>,
     pub denials: Denials,
-    /// The objects of which something was learned since this was set. `None` stands for all.
-    pub touched: Option<HashSet<Key>>,
+    /// The objects of which something was learned since this was set.
+    pub touched: Touched,
     /// For the jitter of retries.
     random: fastrand::Rng,
 }
@@ -139,7 +153,7 @@ impl Live {
             owned,
             pods,
             denials,
-            touched: None,
+            touched: Touched::All,
             random,
         }
     }
@@ -199,7 +213,7 @@ impl Live {
             was_ours: false,
             memory: None,
         };
-        if let Some(touched) = &mut self.touched {
+        if let Touched::Only(touched) = &mut self.touched {
             touched.insert(key.clone());
         }
         self.slots.entry(key.clone()).or_insert_with(new)
@@ -280,7 +294,7 @@ impl Live {
 
     /// Outdates each present object for which `is_stale` is true.
     pub fn outdate_if(&mut self, is_stale: impl Fn(&Key, &Verdict) -> bool) {
-        self.touched = None;
+        self.touched = Touched::All;
         for (key, slot) in &mut self.slots {
             if matches!(&slot.seen, Seen::Present(verdict) if is_stale(key, verdict)) {
                 slot.seen = Seen::Unread;
@@ -389,7 +403,7 @@ impl Live {
         self.impacts.clear();
         self.owned.clear();
         self.pods.clear();
-        self.touched = None;
+        self.touched = Touched::All;
         for slot in self.slots.values_mut() {
             slot.was_ours = matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));
             if let Some(memory) = &mut slot.memory {

@@ -50,6 +50,7 @@ use crate::{
     ledger::{Ledger, Terms},
     objects,
     objects::CRD,
+    objects::CatalogKinds,
     promises,
     server::Server,
 };
@@ -90,7 +91,8 @@ impl Lister for View<'_> {
         if since.is_some() {
             *has_widgets = self.0.objects.contains_key(CRD);
         }
-        Ok(Arc::clone(objects::catalog(*has_widgets)))
+        let kinds = if *has_widgets { CatalogKinds::All } else { CatalogKinds::BuiltIn };
+        Ok(Arc::clone(objects::catalog(kinds)))
     }
 
     async fn for_each(
@@ -118,6 +120,19 @@ impl Lister for View<'_> {
             .for_each(visit);
         Ok(())
     }
+}
+
+/// Which of an agent's caches of records catch up with the server.
+#[derive(Clone, Copy)]
+pub(crate) struct Caches {
+    pub(crate) deployment: bool,
+    /// The sets, and their witnesses.
+    pub(crate) sets: bool,
+}
+
+impl Caches {
+    pub(crate) const ALL: Self = Self { deployment: true, sets: true };
+    const NONE: Self = Self { deployment: false, sets: false };
 }
 
 /// Each template's objects, by its hash.
@@ -188,7 +203,13 @@ impl Agent {
     fn load(&mut self, server: &Server) {
         let mut contents = self.contents.borrow_mut();
         let mut content = |hash: &str, spec: &RevisionContent| {
-            let new = || Arc::new(Content::new(spec, &Sources::default(), objects::catalog(true)));
+            let new = || {
+                Arc::new(Content::new(
+                    spec,
+                    &Sources::default(),
+                    objects::catalog(CatalogKinds::All),
+                ))
+            };
             Arc::clone(contents.entry(hash.to_owned()).or_insert_with(new))
         };
         let records = &self.records;
@@ -209,8 +230,11 @@ impl Agent {
                 let findings = search(&View(server, Mutex::new(false)), &self.release, &kinds)
                     .now_or_never()
                     .unwrap();
-                let searched =
-                    content.with_findings(&set.spec.content, objects::catalog(true), findings);
+                let searched = content.with_findings(
+                    &set.spec.content,
+                    objects::catalog(CatalogKinds::All),
+                    findings,
+                );
                 self.searched.insert(id.clone(), Arc::new(searched));
             }
             *content = Arc::clone(&self.searched[&id]);
@@ -227,7 +251,7 @@ impl Agent {
             object,
             true,
             &Vec::from_iter(self.items(&key).into_iter().map(Item::target)),
-            objects::catalog(true).get(key.kind()).unwrap(),
+            objects::catalog(CatalogKinds::All).get(key.kind()).unwrap(),
             live::Owner::release(self.release.label()),
             now,
         )
@@ -251,16 +275,16 @@ impl Agent {
 
     /// Takes in news, unless requests are queued: a real driver takes in news only between its
     /// passes.
-    pub(crate) fn hear(&mut self, server: &Server, events: usize, deployment: bool, sets: bool) {
+    pub(crate) fn hear(&mut self, server: &Server, events: usize, caches: Caches) {
         let Some(cursor) = self.cursor else { return self.list(server, server.records.clone()) };
         if !self.queue.is_empty() {
             return;
         }
         let truth = &server.records;
-        if deployment {
+        if caches.deployment {
             self.records.deployment = truth.deployment.clone();
         }
-        if sets {
+        if caches.sets {
             self.records.sets = truth.sets.clone();
             self.records.witnesses = truth.witnesses.clone();
         }
@@ -362,7 +386,7 @@ impl Agent {
             }
             return self.send(server, ledger, request, fate).map(|()| true);
         }
-        self.hear(server, 0, false, false);
+        self.hear(server, 0, Caches::NONE);
         let mut freshness = Freshness::Cached;
         loop {
             let decision = self.decide(freshness, server);

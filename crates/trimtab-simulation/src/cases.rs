@@ -18,6 +18,7 @@ use trimtab_rollout::{
 };
 
 use crate::{
+    agent::Caches,
     agent::Traced,
     event::{DeleteFlag, Event, Event::*, Fate, Flags, News},
     objects::{CLAIM, JOB, SECRET, SELF_DELETING, Template},
@@ -60,7 +61,7 @@ enum Shown {
 /// What the driver makes of the world as it is, once it has read all that it asks for.
 fn decision(world: &mut World) -> Decision {
     let (agent, server) = (&mut world.agents[0], &world.server);
-    agent.hear(server, usize::MAX, true, true);
+    agent.hear(server, usize::MAX, Caches::ALL);
     loop {
         let decision = agent.decide(Freshness::Cached, server);
         if decision.notes.reads.is_empty() {

@@ -113,10 +113,11 @@ impl World {
             (Request::Orphan, Vec::new())
         } else {
             let allow_destroy = flag == DeleteFlag::AllowDestroy;
-            let Ok((ids, shown)) = self.check(
-                teardown::foreseen(&records, allow_destroy, &Default::default()),
-                allow_destroy,
-            ) else {
+            let losses =
+                if allow_destroy { teardown::Losses::Allowed } else { teardown::Losses::Held };
+            let Ok((ids, shown)) = self
+                .check(teardown::foreseen(&records, losses, &Default::default()), allow_destroy)
+            else {
                 return;
             };
             (Request::Delete(ids), shown)
@@ -136,9 +137,9 @@ impl World {
             records.deployment.is_none() && Operation::of(records) == Operation::Teardown;
         let is_any_deleted = records.unfinished().any(|set| set.is_terminating());
         // Archived sets without an owner are torn down only once they are deleted themselves.
-        let is_any_doomed = records.unfinished().any(|set| set.owner().is_some());
+        let is_any_owned = records.unfinished().any(|set| set.owner().is_some());
         self.ledger.orphaning = match request {
-            Request::Orphan if has_begun && (is_any_deleted || is_any_doomed) => Orphaning::Begun,
+            Request::Orphan if has_begun && (is_any_deleted || is_any_owned) => Orphaning::Begun,
             Request::Orphan => Orphaning::Asked,
             // A set that was deleted by hand keeps the flag that it had.
             Request::Delete(_)

@@ -94,8 +94,16 @@ pub fn key(object: &Value) -> Key {
     )
 }
 
+/// Which kinds a catalog has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CatalogKinds {
+    BuiltIn,
+    /// Also the Widget, which the CRD defines.
+    All,
+}
+
 /// The cluster's kinds, with or without the one that the CRD defines.
-pub fn catalog(with_widgets: bool) -> &'static Arc<Catalog> {
+pub fn catalog(kinds: CatalogKinds) -> &'static Arc<Catalog> {
     static CATALOGS: LazyLock<[Arc<Catalog>; 2]> = LazyLock::new(|| {
         let group = |name: &str| {
             let object = manifest(name, 0);
@@ -111,7 +119,7 @@ pub fn catalog(with_widgets: bool) -> &'static Arc<Catalog> {
             ]))
         })
     });
-    &CATALOGS[usize::from(with_widgets)]
+    &CATALOGS[usize::from(kinds == CatalogKinds::All)]
 }
 
 /// How a template lists an object.

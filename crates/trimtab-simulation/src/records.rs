@@ -15,10 +15,18 @@ use trimtab_rollout::{
     },
 };
 
+use crate::server::Spec;
 use crate::{
     objects::GROUP,
     server::{Reply, Server, check, merge},
 };
+
+/// What a delete does to the dependents, as `kubectl delete --cascade` names it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cascade {
+    Background,
+    Orphan,
+}
 
 impl Server {
     /// Patches a record's metadata, and raises its generation if its spec has changed too.
@@ -26,14 +34,14 @@ impl Server {
         &mut self,
         metadata: &mut T,
         patch: &Value,
-        spec_has_changed: bool,
+        spec: Spec,
     ) -> Reply<()> {
         let mut record = json!({"metadata": metadata});
         check(&record["metadata"], patch)?;
         if !patch.is_null() {
             merge(&mut record["metadata"], patch);
         }
-        self.stamp(&mut record, spec_has_changed);
+        self.stamp(&mut record, spec);
         *metadata = serde_json::from_value(record["metadata"].take()).unwrap();
         Ok(())
     }
@@ -49,7 +57,7 @@ impl Server {
         record.spec.revision_history_limit = 1;
         let spec_has_changed =
             old.as_ref().is_none_or(|deployment| deployment.record.spec != record.spec);
-        self.touch(&mut record.metadata, &Value::Null, spec_has_changed).unwrap();
+        self.touch(&mut record.metadata, &Value::Null, Spec::changed_if(spec_has_changed)).unwrap();
         self.records.deployment = Some(match old {
             Some(old) if !spec_has_changed => Deployment { record: Arc::new(record), ..old },
             _ => Deployment::new(record),
@@ -93,7 +101,7 @@ impl Server {
         if archives {
             set.spec.lifecycle_state = LifecycleState::Archived;
         }
-        self.touch(&mut set.metadata, &patch["metadata"], archives)?;
+        self.touch(&mut set.metadata, &patch["metadata"], Spec::changed_if(archives))?;
         self.put_set(set);
         Ok(())
     }
@@ -125,8 +133,8 @@ impl Server {
         });
     }
 
-    pub(crate) fn delete_deployment(&mut self, orphans: bool) {
-        if self.records.deployment.take().is_some() && orphans {
+    pub(crate) fn delete_deployment(&mut self, cascade: Cascade) {
+        if self.records.deployment.take().is_some() && cascade == Cascade::Orphan {
             for set in self.records.sets.clone() {
                 _ = self.patch_set(set.name(), &json!({"metadata": {"ownerReferences": null}}));
             }
@@ -179,17 +187,17 @@ impl Server {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
             (Record::Set, Action::Create) => {
                 let mut set: SetRecord = serde_json::from_value(body.clone()).unwrap();
-                self.touch(&mut set.metadata, &Value::Null, true)?;
+                self.touch(&mut set.metadata, &Value::Null, Spec::Changed)?;
                 self.put_set(set);
                 self.collect_garbage();
             }
             (Record::Set, Action::Update) => self.patch_set(name, body)?,
             (Record::Set, Action::Delete) => self.delete_set(name, &body["preconditions"])?,
-            (Record::Deployment, Action::Delete) => self.delete_deployment(false),
+            (Record::Deployment, Action::Delete) => self.delete_deployment(Cascade::Background),
             (Record::Witness, Action::Create) if has_witness => return Err(409),
             (Record::Witness, Action::Create) => {
                 let mut metadata = serde_json::from_value(body["metadata"].clone()).unwrap();
-                self.touch(&mut metadata, &Value::Null, false)?;
+                self.touch(&mut metadata, &Value::Null, Spec::Unchanged)?;
                 self.records.witnesses.push(Arc::new(metadata));
             }
             (Record::Witness, Action::Delete) => self

@@ -84,14 +84,35 @@ fn subtract(tree: &mut Value, fields: &Value, skip: usize) {
     }
 }
 
-/// Writes `patch` as trimtab's apply, or as an update by someone else.
-fn write(object: &mut Value, patch: &Value, is_apply: bool) {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    /// trimtab, with a server-side apply.
+    Trimtab,
+    /// Someone else, with an update.
+    Someone,
+}
+
+/// Whether a write changes the spec, and so raises the generation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spec {
+    Changed,
+    Unchanged,
+}
+
+impl Spec {
+    pub fn changed_if(has_changed: bool) -> Self {
+        if has_changed { Self::Changed } else { Self::Unchanged }
+    }
+}
+
+/// Writes `patch`, and records who owns its fields.
+fn write(object: &mut Value, patch: &Value, writer: Writer) {
     let (manager, operation) =
-        if is_apply { (FIELD_MANAGER, "Apply") } else { ("someone", "Update") };
+        if writer == Writer::Trimtab { (FIELD_MANAGER, "Apply") } else { ("someone", "Update") };
     let mut entries = Vec::from_iter(object.items("metadata.managedFields").iter().cloned());
     let own = entries.extract_if(.., |entry| entry["manager"] == manager).next();
     let mut owned = own.map_or(json!({}), |mut entry| entry["fieldsV1"].take());
-    if is_apply {
+    if writer == Writer::Trimtab {
         subtract(object, &std::mem::replace(&mut owned, json!({})), 2);
     }
     let written = fields(patch);
@@ -131,11 +152,11 @@ impl Server {
     }
 
     /// Gives a new or changed thing its metadata.
-    pub fn stamp(&mut self, thing: &mut Value, spec_has_changed: bool) {
+    pub fn stamp(&mut self, thing: &mut Value, spec: Spec) {
         // No object has version 1.
         self.version = self.version.max(1) + 1;
         self.now += SignedDuration::from_secs(1);
-        let generation = thing.count("metadata.generation") + i64::from(spec_has_changed);
+        let generation = thing.count("metadata.generation") + i64::from(spec == Spec::Changed);
         let metadata = map_at(thing, &["metadata"]);
         metadata.entry("uid").or_insert_with(|| format!("uid-{}", self.version).into());
         metadata.entry("creationTimestamp").or_insert_with(|| self.now.to_string().into());
@@ -159,7 +180,7 @@ impl Server {
         if let Some(same) = self.objects.get(&name).filter(|old| ***old == object) {
             return Arc::clone(same);
         }
-        self.stamp(&mut object, false);
+        self.stamp(&mut object, Spec::Unchanged);
         let after = Arc::new(object);
         let before = self.objects.insert(name.clone(), Arc::clone(&after));
         self.log.push(Change { before, after: Some(Arc::clone(&after)), version: self.version });
@@ -222,7 +243,7 @@ impl Server {
         let mut wanted = wanted.clone();
         map_at(&mut wanted, &["metadata"])
             .retain(|key, _| key != "uid" && key != "resourceVersion");
-        write(&mut object, &wanted, true);
+        write(&mut object, &wanted, Writer::Trimtab);
         Ok(self.store(object))
     }
 
@@ -263,7 +284,7 @@ impl Server {
             self.admits(&patch)?;
         }
         map_at(&mut patch, &["metadata"]).remove("annotations");
-        write(&mut object, &patch, false);
+        write(&mut object, &patch, Writer::Someone);
         Ok(self.store(object))
     }
 
@@ -290,7 +311,7 @@ impl Server {
         let (mut object, wanted) = (json!({}), manifest(name, value));
         self.get(name, &Value::Null).map_or(Ok(()), |_| Err(409_u16))?;
         self.admits(&wanted)?;
-        write(&mut object, &wanted, false);
+        write(&mut object, &wanted, Writer::Someone);
         if let Some((_, owner)) = OWNED.iter().find(|(owned, _)| *owned == name) {
             let owner = self.get(owner, &Value::Null)?;
             object["metadata"]["ownerReferences"] = json!([{

@@ -6,6 +6,7 @@ use trimtab_input::Purpose;
 use trimtab_rollout::{api::Mode, identity::ApiScope, names::record, planner::Actor};
 
 use crate::{
+    agent::Caches,
     agent::{Agent, ContentCache},
     checks::Broken,
     event::{DeleteFlag, Event, Fate, Flags, News},
@@ -13,6 +14,7 @@ use crate::{
     objects,
     objects::{CONFIGS, JOB, NAMES, Template},
     promises,
+    records::Cascade,
     server::Server,
 };
 
@@ -119,7 +121,11 @@ impl World {
                 if orphans && server.namespace.is_some() && deployment.is_some() {
                     self.ledger.orphaning = Orphaning::Begun;
                 }
-                server.delete_deployment(orphans);
+                server.delete_deployment(if orphans {
+                    Cascade::Orphan
+                } else {
+                    Cascade::Background
+                });
                 server.collect_garbage();
             }
             Event::CollectGarbage => server.collect_garbage(),
@@ -146,14 +152,18 @@ impl World {
             Event::ListsWork(work) => server.lists_fail = !work,
 
             Event::Hear { agent, events, deployment, sets } => {
-                self.agents[agent].hear(server, events, deployment, sets)
+                self.agents[agent].hear(server, events, Caches { deployment, sets })
             }
             Event::Crash(agent) => self.agents[agent] = self.agent(DRIVER),
             Event::Work { agent, steps, hears, fate } => {
                 let agent = &mut self.agents[agent];
                 for step in 1..=steps {
                     if hears != News::None {
-                        agent.hear(server, usize::MAX, hears == News::All, true);
+                        agent.hear(
+                            server,
+                            usize::MAX,
+                            Caches { deployment: hears == News::All, sets: true },
+                        );
                     }
                     if !agent.step(
                         server,
@@ -229,7 +239,7 @@ impl World {
             let agent = &mut self.agents
                 [if has_refusals && round >= ROUNDS / 2 { survivor } else { round % 2 }];
             self.server.wait_minutes(10);
-            agent.hear(&self.server, usize::MAX, true, true);
+            agent.hear(&self.server, usize::MAX, Caches::ALL);
             let mut steps = 0;
             while steps < 8 && agent.step(&mut self.server, &mut self.ledger, Fate::Done)? {
                 steps += 1;

@@ -15,6 +15,7 @@ use trimtab_object::catalog::Catalog;
 use trimtab_rollout::{
     api::Mode,
     identity::ReleaseId,
+    knowledge::Touched,
     planner,
     planner::{
         Actor, Change, Decision, Freshness, RecordFailures, Revision, Situation, order,
@@ -246,7 +247,7 @@ impl Driver {
         ];
         self.timers.healthy_until = times.into_iter().flatten().min();
 
-        self.observer.live.touched = is_settled.then(Default::default);
+        self.observer.live.touched = if is_settled { Touched::nothing() } else { Touched::All };
         Next::Idle(self.timers.healthy_until)
     }
 
@@ -258,7 +259,7 @@ impl Driver {
             records => records.map_err(|unknown| unknown.to_string())?,
         };
         if !std::mem::replace(&mut self.records, records).is_same(&self.records) {
-            self.observer.live.touched = None;
+            self.observer.live.touched = Touched::All;
         }
         shared.metrics.observe(&self.release, &self.records);
         if self.records.is_empty() {
@@ -282,7 +283,7 @@ impl Driver {
         self.reader.catalog = catalog;
         self.reader.loaded = loaded;
         if has_changed {
-            self.observer.live.touched = None;
+            self.observer.live.touched = Touched::All;
             self.observer.subscribe(&self.reader, &shared.hub, &self.release, &self.wake);
         }
         let attempt = self.records.attempt();

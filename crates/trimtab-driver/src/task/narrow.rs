@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use trimtab_rollout::planner::{Decision, Revision};
+use trimtab_rollout::{
+    knowledge::Touched,
+    planner::{Decision, Revision},
+};
 
 use super::{Driver, Next};
 
@@ -26,7 +29,8 @@ impl Driver {
     /// or a changed object is one that runs to an end, such as a Job.
     pub(super) fn choose_scan(&mut self) -> Scan {
         let live = &mut self.observer.live;
-        let (Some(revision), Some(touched)) = (self.reader.loaded.revisions.first(), &live.touched)
+        let (Some(revision), Touched::Only(touched)) =
+            (self.reader.loaded.revisions.first(), &live.touched)
         else {
             return Scan::Everything;
         };
@@ -36,7 +40,7 @@ impl Driver {
             || !live.unreadable.is_empty()
             || content.items().any(|item| item.manifest.runs_once)
         {
-            live.touched = None;
+            live.touched = Touched::All;
             return Scan::Everything;
         }
         Scan::Changed(Revision { set: Arc::clone(&revision.set), content: Arc::new(content) })
@@ -47,12 +51,12 @@ impl Driver {
     /// over the whole release.
     pub(super) async fn repair(&mut self, decision: Decision) -> Next {
         if decision.is_healthy(&self.records) && !self.observer.has_indirect_verdicts() {
-            self.observer.live.touched = Some(Default::default());
+            self.observer.live.touched = Touched::nothing();
             return Next::Idle(self.timers.healthy_until);
         }
         let gate = decision.gate();
         if !self.run_changes(decision.changes, &gate).await {
-            self.observer.live.touched = None;
+            self.observer.live.touched = Touched::All;
         }
         Next::Again
     }

@@ -31,7 +31,7 @@ impl Session {
         &mut self,
         records: &Records,
     ) -> Result<(HashSet<Key>, ObjectReader), Error> {
-        let mut guarded = teardown::foreseen(records, false, &Options::default());
+        let mut guarded = teardown::foreseen(records, teardown::Losses::Held, &Options::default());
         for set in guarded.sets.iter_mut().map(Arc::make_mut) {
             set.annotations_mut().remove(record::GUARD);
         }

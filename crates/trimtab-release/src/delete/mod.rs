@@ -266,7 +266,8 @@ impl Session {
         listen: Listener<'_>,
     ) -> Result<Vec<String>, Error> {
         let allow_destroy = objects == Objects::Destroy;
-        let torn_down = teardown::foreseen(records, allow_destroy, options);
+        let losses = if allow_destroy { teardown::Losses::Allowed } else { teardown::Losses::Held };
+        let torn_down = teardown::foreseen(records, losses, options);
         let reader = self.reader(&torn_down, Load::Revisions).await?;
         let Survey { decision, .. } =
             self.survey(&torn_down, reader, Breadth::All, Actor::Preview).await;

@@ -142,7 +142,7 @@ impl Session {
         let warn = &mut |warning| warnings.push(warning);
         let (objects, options) =
             self.choose_teardown(records, deletion.objects, deletion.options(), warn).await?;
-        let torn_down = teardown::foreseen(records, false, &options);
+        let torn_down = teardown::foreseen(records, teardown::Losses::Held, &options);
         let DetailedPreview { mut preview, mut losses, .. } =
             self.preview_records(&torn_down, Breadth::All).await?;
         if objects == Objects::Orphan {

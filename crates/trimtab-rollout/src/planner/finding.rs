@@ -8,12 +8,7 @@ use trimtab_object::{
 };
 use trimtab_plan::Hold;
 
-use super::{
-    blocker::Blocker,
-    guard::Mark,
-    notes::{Notes, Read},
-    verb::Verb,
-};
+use super::{blocker::Blocker, guard::Mark, verb::Verb};
 use crate::content::{Item, Problem};
 
 #[derive(Clone, Debug)]
@@ -130,10 +125,4 @@ impl Outage {
         let why = format!("{}: {}", item.key, finding.obstacle.as_ref()?.message);
         Some(if finding.is_unchecked { Self::Unchecked(why) } else { Self::Down(why) })
     }
-}
-
-/// Asks for the object to be read, and returns the finding that stands until then.
-pub(super) fn unread(item: &Item, notes: &mut Notes) -> Finding {
-    notes.reads.push(Read::Object(item.key.clone()));
-    Finding::unchecked("not read yet")
 }

@@ -17,6 +17,7 @@ use trimtab_object::{
 use super::{
     harm,
     harm::{Basis, Cause, Outlook, PlannedChange},
+    not_yet::NotYet,
     notes::{Allowance, Loss, Notes, Read},
     permission::Permissions,
     situation::Release,
@@ -156,7 +157,7 @@ impl<'a> Guard<'a> {
             }
             Outlook::Unread(read) => {
                 notes.reads.push(read);
-                return Ruling::Wait("not read yet".to_owned());
+                return Ruling::Wait(NotYet::Read.message().to_owned());
             }
             Outlook::Unreadable(why) => {
                 notes.polls.extend(basis.map(|(read, _)| read));

@@ -13,6 +13,7 @@ mod finding;
 mod guard;
 mod harm;
 mod held;
+mod not_yet;
 mod notes;
 pub mod order;
 mod pause;
@@ -32,6 +33,8 @@ mod verb;
 pub use decision::Decision;
 pub use deployment::{extend_hash, hash_of_repairs};
 pub use guard::UNREPAIRED;
+pub use not_yet::{Wait, removal_summary};
+use notes::Visibility;
 pub use notes::{Allowance, Loss, ObjectState, Read};
 pub use permission::observed_permissions;
 pub use retries::RecordFailures;
@@ -51,15 +54,14 @@ pub use self::blocker::Blocker;
 pub fn plan(situation: &Situation<'_>) -> Decision {
     let release = &Release::new(situation);
 
-    // 1. The changes to managed objects: of active revisions, of retiring ones, and of one to come.
-    let rollout = rollout::plan(release);
+    // 1. The changes to managed objects: of a revision to come, of active ones, and of retiring ones.
+    //    A plan shows only the revision to come, if there is one.
+    let (proposal, of_proposal) = deployment::propose(release).unzip();
+    let visibility = if proposal.is_some() { Visibility::Hidden } else { Visibility::Shown };
+    let rollout = rollout::plan(release, visibility);
     let retirement = retire::plan(release);
     let changes = Plan::from_iter(rollout.steps.into_iter().chain(retirement.steps));
-    let notes = rollout.notes.and(retirement.notes);
-    let (proposal, notes) = match deployment::propose(release) {
-        Some((proposal, proposed)) => (Some(proposal), notes.and_proposed(proposed)),
-        None => (None, notes),
-    };
+    let notes = rollout.notes.and(retirement.notes).and(of_proposal.unwrap_or_default());
     let shown = proposal.as_ref().map_or(changes.steps(), |proposal| &proposal.steps);
     let progress =
         deployment::plan(release, &rollout.health, changes.steps(), proposal.as_ref(), &notes);

@@ -139,29 +139,36 @@ pub struct Caveats {
     pub(super) losses: Vec<Arc<Loss>>,
 }
 
+/// Whether a plan shows a stage's steps. Only a stage that is shown works out [`Caveats`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Visibility {
+    Shown,
+    /// The plan is about a proposed revision instead.
+    Hidden,
+}
+
 impl Notes {
     /// Asks for another pass at `time` at the latest, if there is one.
     pub(super) fn wake_at(&mut self, time: impl Into<Option<Timestamp>>) {
         self.wake = self.wake.into_iter().chain(time.into()).min();
     }
 
-    /// Adds the notes of a later stage.
+    /// These notes, followed by those of a later stage.
     pub(super) fn and(mut self, later: Self) -> Self {
+        self.append(later);
+        self
+    }
+
+    /// Adds notes that were found later.
+    pub(super) fn append(&mut self, later: Self) {
         self.reads.extend(later.reads);
         self.polls.extend(later.polls);
         self.object_states.extend(later.object_states);
         self.old_lists.extend(later.old_lists);
         self.wake_at(later.wake);
         self.awaits_clean_up |= later.awaits_clean_up;
-        self.unreadable = self.unreadable.or(later.unreadable);
+        self.unreadable = self.unreadable.take().or(later.unreadable);
         self.caveats.remarks.extend(later.caveats.remarks);
         self.caveats.losses.extend(later.caveats.losses);
-        self
-    }
-
-    /// Adds the notes of a proposed revision. Earlier caveats are dropped, since a plan is then
-    /// about that revision alone.
-    pub(super) fn and_proposed(self, proposed: Self) -> Self {
-        Self { caveats: Caveats::default(), ..self }.and(proposed)
     }
 }

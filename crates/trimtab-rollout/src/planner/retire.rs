@@ -8,7 +8,8 @@ use trimtab_object::{conditions::Reason, some_of};
 use super::{
     delete_hooks,
     guard::Guard,
-    notes::Notes,
+    not_yet::removal_message,
+    notes::{Notes, Visibility},
     revision::Revision,
     situation::{Freshness, Release},
     status,
@@ -45,6 +46,8 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         wanted: &release.active,
         retiring: &retiring,
         hold: None,
+        // Nothing is swept while the template lacks its revision, so never beside a proposal.
+        visibility: Visibility::Shown,
     };
     let mut retirement = Retirement::default();
     let hooks = delete_hooks::plan(release);
@@ -71,7 +74,8 @@ pub(super) fn plan(release: &Release<'_>) -> Retirement {
         } else if let Some(older) = older {
             remaining.stopped = Some(format!("waiting for the teardown of {}", older.name()));
         } else {
-            remaining = sweep.revision(index, &mut retirement.notes);
+            remaining = sweep.revision(index);
+            retirement.notes.append(std::mem::take(&mut remaining.notes));
         }
         let is_busy = remaining.stopped.is_some() || !remaining.left.is_empty();
         if is_busy {
@@ -143,10 +147,7 @@ fn report(
             phase.object_details.extend(detail.clone().filter(|_| index < 50));
         }
     }
-    let left = match remaining.left.len() {
-        1 => "1 object is left to remove".to_owned(),
-        count => format!("{count} objects are left to remove"),
-    };
+    let left = |why: &str| removal_message(remaining.left.len(), why);
     let (ready, message) = match (&remaining.stopped, &release.closed) {
         (Some(why), _) => (Ready::Archiving, why.clone()),
         // The revision does not count as archived yet, because of this race:
@@ -157,8 +158,8 @@ fn report(
             (waiting, "waiting for a later revision to remove what both hold".to_owned())
         }
         _ if remaining.left.is_empty() => (Ready::Archived, "archived".to_owned()),
-        (_, Some(hold)) => (waiting, format!("{left}: {hold}")),
-        _ => (waiting, format!("{left}: {}", some_of(&remaining.lines))),
+        (_, Some(hold)) => (waiting, left(&hold.to_string())),
+        _ => (waiting, left(&some_of(&remaining.lines))),
     };
     let message = match caveat {
         Some(caveat) => format!("{message}. Note that {caveat}"),

@@ -9,6 +9,7 @@ use super::{
     blocker::Blocker,
     finding::{Finding, Outage},
     held::Report,
+    not_yet::NotYet,
 };
 use crate::{
     api::{ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Ready},
@@ -120,7 +121,7 @@ impl<'a> Tally<'a> {
         let is_early = (turn == Turn::Queued || self.tier == Tier::ReadOnly)
             && blocker == Some(Blocker::Precondition);
         let (blocker, message) = if is_early {
-            (Some(Blocker::Unwritten), "not written yet")
+            (Some(Blocker::Unwritten), NotYet::Written.message())
         } else {
             (blocker, &**message)
         };

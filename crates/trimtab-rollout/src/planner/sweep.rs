@@ -19,7 +19,8 @@ use super::{
     guard,
     guard::{Guard, Mark, Ruling},
     harm::{Cause, Removal},
-    notes::{Notes, Read, Remark},
+    not_yet::NotYet,
+    notes::{Notes, Read, Remark, Visibility},
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -34,16 +35,22 @@ pub(super) fn foresee(
     release: &Release<'_>,
     newest: &Revision,
     older: &[&Revision],
-    notes: &mut Notes,
-) -> Vec<Step> {
+    visibility: Visibility,
+) -> (Vec<Step>, Notes) {
     let sweep = Sweep {
         release,
         guard: Guard::of_rollout(release, &newest.set),
         wanted: &[newest],
         retiring: older,
         hold: Some(Hold::Waiting(format!("{} to complete", newest.name()).into())),
+        visibility,
     };
-    (0..older.len()).flat_map(|index| sweep.revision(index, notes).steps).collect()
+    let (mut steps, mut notes) = (Vec::new(), Notes::default());
+    for remaining in (0..older.len()).map(|index| sweep.revision(index)) {
+        steps.extend(remaining.steps);
+        notes.append(remaining.notes);
+    }
+    (steps, notes)
 }
 
 /// What a revision has still to remove.
@@ -62,6 +69,7 @@ pub(super) struct Remaining {
     pub(super) lines: Vec<String>,
 
     pub(super) steps: Vec<Step>,
+    pub(super) notes: Notes,
 }
 
 /// An object's turn to be removed, from its phase and its rank. Lower values go first.
@@ -96,6 +104,7 @@ pub(super) struct Sweep<'a> {
     pub(super) retiring: &'a [&'a Revision],
     /// What every step waits for, if the removal is only foreseen.
     pub(super) hold: Option<Hold>,
+    pub(super) visibility: Visibility,
 }
 
 impl Removal for Sweep<'_> {
@@ -155,7 +164,7 @@ impl Sweep<'_> {
     }
 
     /// What the retiring revision at `index` has still to remove, with the steps for that.
-    pub(super) fn revision(&self, index: usize, notes: &mut Notes) -> Remaining {
+    pub(super) fn revision(&self, index: usize) -> Remaining {
         let release = self.release;
         let revision = self.retiring[index];
         let later = &self.retiring[index + 1..];
@@ -166,13 +175,15 @@ impl Sweep<'_> {
             .or_else(|| later.iter().chain(own).find_map(|other| other.unknown_objects()));
         if let Some((name, problem)) = unreadable {
             let why = format!("nothing is removed while {name} cannot be read: {problem}");
-            notes.unreadable.get_or_insert_with(|| why.clone());
-            return Remaining { stopped: Some(why), ..Remaining::default() };
+            let notes = Notes { unreadable: Some(why.clone()), ..Notes::default() };
+            return Remaining { stopped: Some(why), notes, ..Remaining::default() };
         }
         let mut remaining = Remaining::default();
         let mut leftovers = Vec::new();
-        if release.actor == Actor::Preview {
-            notes
+        let is_shown = self.visibility == Visibility::Shown;
+        if is_shown && release.actor == Actor::Preview {
+            remaining
+                .notes
                 .caveats
                 .remarks
                 .extend(revision.caveat().map(|text| Remark { text, is_fatal: false }));
@@ -204,23 +215,23 @@ impl Sweep<'_> {
                         note: None,
                         is_in_use: false,
                     };
-                    leftovers.extend(self.keep_or_delete(revision, kept, &mut remaining, notes));
+                    leftovers.extend(self.keep_or_delete(revision, kept, &mut remaining));
                 }
                 // The watch can lag behind a create, so an object that the watch does not show is
                 // read. The read is skipped if nothing will be deleted yet, or if it would be
                 // refused.
                 Seen::Unlabelled(_) if self.hold.is_some() || release.live.is_forbidden(item) => {}
                 Seen::Unread | Seen::Unlabelled(_) => {
-                    notes.reads.push(Read::Object(key.clone()));
+                    remaining.notes.reads.push(Read::Object(key.clone()));
                     remaining.stopped = Some(format!("{key} has not been read yet"));
                 }
                 Seen::Unknown(_)
                     if release.live.is_forbidden(item) && !release.live.was_ours(key) => {}
                 Seen::Unknown(why) => {
-                    notes.polls.push(Read::Object(key.clone()));
-                    notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
-                    if self.deletes(key) {
-                        notes.caveats.losses.extend(self.guard.rule_unseen(item, &why));
+                    remaining.notes.polls.push(Read::Object(key.clone()));
+                    remaining.notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
+                    if is_shown && self.deletes(key) {
+                        remaining.notes.caveats.losses.extend(self.guard.rule_unseen(item, &why));
                     }
                     remaining.stopped =
                         Some(format!("nothing is removed while {key} cannot be read: {why}"));
@@ -229,13 +240,13 @@ impl Sweep<'_> {
             }
         }
         self.keep_secrets_of_spared_data(revision, &mut leftovers);
-        self.find_users(&mut leftovers, notes);
+        remaining.notes.append(self.find_users(&mut leftovers));
         self.keep_secrets_of_held_data(&mut leftovers);
         leftovers.sort_by_key(|leftover| leftover.order);
         let turn =
             leftovers.iter().find(|leftover| leftover.takes_a_turn()).map(|first| first.order);
         for leftover in leftovers {
-            self.plan_removal(revision, leftover, turn, &mut remaining, notes);
+            self.plan_removal(revision, leftover, turn, &mut remaining);
         }
         remaining
     }
@@ -247,7 +258,6 @@ impl Sweep<'_> {
         revision: &Revision,
         kept: Leftover<'a>,
         remaining: &mut Remaining,
-        notes: &mut Notes,
     ) -> Option<Leftover<'a>> {
         let item = kept.item;
         if let Some(why) = self.reason_to_keep(revision, item) {
@@ -264,7 +274,7 @@ impl Sweep<'_> {
             Verb::Delete,
             Some(&kept.live),
             Cause::Removal(self),
-            notes,
+            &mut remaining.notes,
         ) {
             Ruling::Plan(mark) => mark,
             Ruling::Spare(why) | Ruling::Forbid(why) => {
@@ -371,8 +381,10 @@ impl Sweep<'_> {
         }
     }
 
-    /// Notes the leftovers that Pods of an earlier template need in order to start again.
-    fn find_users(&self, leftovers: &mut [Leftover<'_>], notes: &mut Notes) {
+    /// Marks the leftovers that Pods of an earlier template need in order to start again. Returns
+    /// the reads that this takes.
+    fn find_users(&self, leftovers: &mut [Leftover<'_>]) -> Notes {
+        let mut notes = Notes::default();
         let is_preview = self.release.actor == Actor::Preview;
         let mut usable = Vec::from_iter(leftovers.iter_mut().filter(|leftover| {
             leftover.verb == Verb::Delete
@@ -381,7 +393,7 @@ impl Sweep<'_> {
         }));
         // While a rollout is under way, every workload has old Pods, and nothing is pruned anyway.
         if usable.is_empty() || self.hold.is_some() && !is_preview {
-            return;
+            return notes;
         }
         let workloads = self.wanted.iter().flat_map(|revision| revision.content.items());
         for workload in workloads.filter(|item| item.manifest.rules.with_old_pods.is_some()) {
@@ -418,6 +430,7 @@ impl Sweep<'_> {
                 leftover.is_in_use = true;
             }
         }
+        notes
     }
 
     /// Adds a leftover's state and its step to `remaining`. `turn` is the order that may be deleted
@@ -428,7 +441,6 @@ impl Sweep<'_> {
         leftover: Leftover<'_>,
         turn: Option<Order>,
         remaining: &mut Remaining,
-        notes: &mut Notes,
     ) {
         let (release, key) = (self.release, &leftover.item.key);
         let is_due = !leftover.takes_a_turn() || turn == Some(leftover.order);
@@ -436,8 +448,9 @@ impl Sweep<'_> {
         let retry_at =
             write_failure.and_then(|failure| failure.retry_at).filter(|time| release.now < *time);
         // Letting go of an object leaves it as it is, so no pause holds that.
-        let pause =
-            (leftover.verb == Verb::Delete).then(|| self.pause(leftover.item, notes)).flatten();
+        let pause = (leftover.verb == Verb::Delete)
+            .then(|| self.pause(leftover.item, &mut remaining.notes))
+            .flatten();
         let is_paused = pause.is_some();
         let held_loss = leftover.mark.held_loss();
         let state = match (&leftover.live.terminating, &leftover.note, held_loss, write_failure) {
@@ -445,7 +458,7 @@ impl Sweep<'_> {
             (_, Some(why), ..) if leftover.is_in_use => why.clone(),
             (_, _, Some(loss), _) => format!("it is not allowed to {}", loss.text),
             (.., Some(write_failure)) => write_failure.fault.message.clone(),
-            _ => pause.unwrap_or_else(|| "not removed yet".to_owned()),
+            _ => pause.unwrap_or_else(|| NotYet::Removed.message().to_owned()),
         };
         let detail = is_due.then(|| status::detail(leftover.item, !leftover.is_in_use, &state));
         remaining.left.push((Arc::clone(&leftover.phase), detail));
@@ -454,7 +467,7 @@ impl Sweep<'_> {
         if leftover.verb == Verb::Delete && leftover.live.terminating.is_some() {
             return;
         }
-        notes.wake_at(retry_at);
+        remaining.notes.wake_at(retry_at);
         let is_stopped = remaining.stopped.is_some() && held_loss.is_none();
         let hold = (is_paused.then_some(Hold::Paused).or_else(|| self.hold.clone()))
             .or_else(|| leftover.is_in_use.then(|| Hold::Waiting("what may use it".into())))

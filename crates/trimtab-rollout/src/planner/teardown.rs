@@ -159,8 +159,16 @@ fn annotations(
     wanted
 }
 
+/// What a foreseen teardown does about the losses that no id allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Losses {
+    Held,
+    /// All are allowed, as by `--allow-destroy`.
+    Allowed,
+}
+
 /// The records as if the teardown had begun, for the planner to show what it would lose.
-pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Records {
+pub fn foreseen(records: &Records, losses: Losses, options: &Options) -> Records {
     // Hooks are skipped here. Otherwise the removal of the objects would wait for the delete hooks,
     // and the plan would not show it.
     let options = &Options { no_hooks: true, ..options.clone() };
@@ -168,7 +176,8 @@ pub fn foreseen(records: &Records, allow_destroy: bool, options: &Options) -> Re
     let mut foreseen = Records { deployment: None, named_losses, ..records.clone() };
     for set in foreseen.sets.iter_mut().map(Arc::make_mut) {
         let mut wanted = annotations(records, set, &Request::Delete(Vec::new()), options);
-        wanted.push((record::ALLOW_DESTROY, allow_destroy.then(|| "true".to_owned())));
+        wanted
+            .push((record::ALLOW_DESTROY, (losses == Losses::Allowed).then(|| "true".to_owned())));
         for (key, value) in wanted {
             set.annotations_mut().remove(key);
             set.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));

@@ -5,7 +5,7 @@ use trimtab_input as input;
 use trimtab_release::{Error, Status};
 
 #[derive(Serialize)]
-enum Outcome {
+enum FailureKind {
     /// Nothing was changed.
     Refused,
     Failed,
@@ -32,7 +32,7 @@ struct Why {
 
 #[derive(Serialize)]
 pub(crate) struct Failure<'a> {
-    outcome: Outcome,
+    outcome: FailureKind,
     error: Why,
     #[serde(flatten)]
     status: Option<&'a Status>,
@@ -41,16 +41,20 @@ pub(crate) struct Failure<'a> {
 impl<'a> Failure<'a> {
     pub(crate) fn new(error: &'a anyhow::Error) -> Self {
         let (outcome, reason, status) = match error.downcast_ref() {
-            None if error.is::<input::Error>() => (Outcome::Refused, Reason::InvalidInput, None),
-            Some(Error::Input(_)) => (Outcome::Refused, Reason::InvalidInput, None),
-            Some(Error::Refused(_)) => (Outcome::Refused, Reason::CheckFailed, None),
-            Some(Error::Stale(_)) => (Outcome::Refused, Reason::StalePlan, None),
-            Some(Error::NotFound(_)) => (Outcome::Failed, Reason::NotFound, None),
-            Some(Error::Request(..)) => (Outcome::Failed, Reason::RequestFailed, None),
-            Some(Error::Superseded(_)) => (Outcome::Failed, Reason::Superseded, None),
-            Some(Error::TimedOut(_)) => (Outcome::Failed, Reason::TimedOut, None),
-            Some(Error::Stuck { status, .. }) => (Outcome::Failed, Reason::Stuck, Some(&**status)),
-            _ => (Outcome::Failed, Reason::Other, None),
+            None if error.is::<input::Error>() => {
+                (FailureKind::Refused, Reason::InvalidInput, None)
+            }
+            Some(Error::Input(_)) => (FailureKind::Refused, Reason::InvalidInput, None),
+            Some(Error::Refused(_)) => (FailureKind::Refused, Reason::CheckFailed, None),
+            Some(Error::Stale(_)) => (FailureKind::Refused, Reason::StalePlan, None),
+            Some(Error::NotFound(_)) => (FailureKind::Failed, Reason::NotFound, None),
+            Some(Error::Request(..)) => (FailureKind::Failed, Reason::RequestFailed, None),
+            Some(Error::Superseded(_)) => (FailureKind::Failed, Reason::Superseded, None),
+            Some(Error::TimedOut(_)) => (FailureKind::Failed, Reason::TimedOut, None),
+            Some(Error::Stuck { status, .. }) => {
+                (FailureKind::Failed, Reason::Stuck, Some(&**status))
+            }
+            _ => (FailureKind::Failed, Reason::Other, None),
         };
         Self { outcome, error: Why { reason, message: format!("{error:#}") }, status }
     }

@@ -27,7 +27,7 @@ pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;
-pub(crate) use state::State;
+pub(crate) use state::{RevisionState, State};
 use trimtab_release as release;
 use trimtab_release::Status;
 

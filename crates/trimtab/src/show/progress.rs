@@ -3,8 +3,12 @@
 use std::{collections::HashMap, io::IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use trimtab_kit::conditions::Reason;
 use trimtab_release::{Cause, Progress, Status};
-use trimtab_rollout::api::PhaseStatus;
+use trimtab_rollout::{
+    api::{PhaseStatus, Ready},
+    planner::{Wait, removal_summary},
+};
 
 use super::{aside, clean, releases, warning};
 
@@ -84,28 +88,21 @@ impl Reporter {
                     format!("{}: {}", cause.object, cause.text)
                 }
                 // The objects that are still to be written change with each batch.
-                (PhaseStatus::Reconciling, _)
-                    if phase.message.contains(" yet") && !phase.message.contains(". ") =>
-                {
-                    "writing".to_owned()
-                }
+                _ if Wait::of_phase(phase) == Wait::Routine => "writing".to_owned(),
                 _ => phase.message.clone(),
             };
             let done = counts.ready.unsigned_abs().into();
             let total = counts.total.unsigned_abs().into();
             rows.extend((is_news && total > 0).then_some(Row { name, done, total, state }));
         }
-        for revision in status.revisions.iter().filter(|revision| revision.reason == "Archiving") {
-            let state = revision
-                .detail
-                .split(": ")
-                .next()
-                .filter(|_| revision.detail.contains("not removed yet"));
+        for revision in
+            status.revisions.iter().filter(|revision| revision.reason == Ready::Archiving.as_str())
+        {
             rows.push(Row {
                 name: revision.name.clone(),
                 done: 0,
                 total: 0,
-                state: state.unwrap_or(&revision.detail).to_owned(),
+                state: removal_summary(&revision.detail).to_owned(),
             });
         }
         rows

@@ -8,9 +8,9 @@ use trimtab_kit::conditions::{Reason, find, shorten};
 use trimtab_release::{
     ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
 };
-use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus, Ready};
+use trimtab_rollout::api::{Available, Mode, ObservedPhase, PhaseStatus, Progressing, Ready};
 
-use super::{BOLD, DIM, GREEN, RED, State, YELLOW, clean, paint, plural, table};
+use super::{BOLD, DIM, GREEN, RED, RevisionState, State, YELLOW, clean, paint, plural, table};
 
 const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
@@ -93,14 +93,17 @@ pub(crate) fn guard(status: &Status) -> Option<String> {
 
 /// What has become of a revision, and its reason where that says more.
 fn standing(revision: &RevisionStatus) -> String {
-    let outcome = match revision {
-        RevisionStatus { is_serving: true, .. } => "Serving",
-        RevisionStatus { failure: Some(_), .. } => "Failed",
-        _ => return revision.reason.clone(),
+    let reason = &revision.reason;
+    let state = match RevisionState::of(revision) {
+        RevisionState::Serving => "Serving",
+        RevisionState::Failed => "Failed",
+        RevisionState::Replaced | RevisionState::Incomplete => return reason.clone(),
     };
-    match revision.reason.as_str() {
-        "AllObjectsReady" | "Superseded" | "Archived" => outcome.to_owned(),
-        reason => format!("{outcome},{reason}"),
+    let unremarkable = [Ready::AllObjectsReady, Ready::Superseded, Ready::Archived];
+    if unremarkable.map(Ready::as_str).contains(&reason.as_str()) {
+        state.to_owned()
+    } else {
+        format!("{state},{reason}")
     }
 }
 
@@ -121,7 +124,7 @@ pub(crate) fn status(status: &Status) -> String {
     };
     let mut text =
         format!("{}: {}", paint(BOLD, status.id()), paint(colour, State::of(status).as_str()));
-    let available = find(&status.conditions, "Available")
+    let available = find(&status.conditions, Available::TYPE)
         .filter(|condition| condition.status != "Unknown")
         .map(|condition| if condition.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
@@ -144,7 +147,7 @@ pub(crate) fn status(status: &Status) -> String {
         unchecked.map(|revision| format!("Cannot be checked: {}\n", clean(&revision.detail))),
     );
     // With a revision, the tree below says the same.
-    let progressing = find(&status.conditions, "Progressing").filter(|condition| {
+    let progressing = find(&status.conditions, Progressing::TYPE).filter(|condition| {
         status.newest().is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
     });
     text.extend(
@@ -166,7 +169,9 @@ pub(crate) fn status(status: &Status) -> String {
                 (_, Some(newest)) if revision.is_serving => {
                     format!("until {} completes", newest.name)
                 }
-                (Some(failure), _) if revision.reason == "Superseded" => failure.clone(),
+                (Some(failure), _) if revision.reason == Ready::Superseded.as_str() => {
+                    failure.clone()
+                }
                 _ => revision.detail.clone(),
             };
             let _ = writeln!(text, "\n{name}  {}: {}", clean(standing(revision)), clean(detail));

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use trimtab_release::{Preview, Progress, Status, Verb};
-use trimtab_rollout::api::PhaseStatus;
+use trimtab_rollout::{api::PhaseStatus, planner::Wait};
 use trimtab_stack::{Action, Event, Outcome, ReleaseOutcome, ReleaseState, StackPlan};
 
 use super::{Subject, aside, clean, releases, table, warning};
@@ -21,6 +21,13 @@ use crate::args::PlanOutput;
 pub(crate) struct Board {
     screen: Option<MultiProgress>,
     lines: Mutex<HashMap<String, Line>>,
+}
+
+/// Whether a release's line may still change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Activity {
+    Ongoing,
+    Ended,
 }
 
 /// What was last shown of a release.
@@ -55,10 +62,8 @@ fn activity(status: &Status) -> Option<(String, String)> {
     let revision = status.newest()?;
     let phase = revision.phases.iter().find(|phase| phase.status != PhaseStatus::Ready)?;
     let counts = revision.object_counts.unwrap_or_default();
-    let waiting = phase
-        .object_details
-        .iter()
-        .find(|detail| detail.blocking && !detail.message.contains(" yet"));
+    let waiting =
+        phase.object_details.iter().find(|detail| Wait::of_object(detail) == Some(Wait::Notable));
     let waiting = waiting
         .map(|detail| format!(", waiting for {} {}", detail.kind, detail.name))
         .unwrap_or_default();
@@ -88,20 +93,22 @@ impl Board {
             Event::Progress(Progress::Cause(cause)) => {
                 above(&|| aside(&format!("{name}: {}", releases::cause_of_object(cause))))
             }
-            Event::Progress(Progress::Status(status)) => {
-                activity(status).into_iter().for_each(|activity| self.draw(name, activity, false))
-            }
+            Event::Progress(Progress::Status(status)) => activity(status)
+                .into_iter()
+                .for_each(|step| self.draw(name, step, Activity::Ongoing)),
             Event::Started if self.screen.is_some() => {
-                self.draw(name, ("starting".to_owned(), String::new()), false)
+                self.draw(name, ("starting".to_owned(), String::new()), Activity::Ongoing)
             }
-            Event::Finished(release) => {
-                self.draw(name, (describe(release.outcome).to_owned(), String::new()), true)
-            }
+            Event::Finished(release) => self.draw(
+                name,
+                (describe(release.outcome).to_owned(), String::new()),
+                Activity::Ended,
+            ),
             _ => {}
         }
     }
 
-    fn draw(&self, name: &str, (stage, detail): (String, String), is_final: bool) {
+    fn draw(&self, name: &str, (stage, detail): (String, String), activity: Activity) {
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
         let line = lines.entry(name.to_owned()).or_default();
         let is_due =
@@ -120,7 +127,11 @@ impl Board {
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         });
-        if is_final { bar.finish_with_message(state) } else { bar.set_message(state) }
+        if activity == Activity::Ended {
+            bar.finish_with_message(state)
+        } else {
+            bar.set_message(state)
+        }
     }
 }
 
@@ -145,7 +156,7 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
         [
             release.name.clone(),
             describe(release.outcome).to_owned(),
-            number.revision.map_or("-".to_owned(), |number| number.to_string()),
+            release.revision.map_or("-".to_owned(), |number| number.to_string()),
             note.to_owned(),
         ]
     };

@@ -1,7 +1,7 @@
-//! Where a release stands, in one word.
+//! Where a release or a revision stands, in one word.
 
 use trimtab_kit::conditions::{Reason, find};
-use trimtab_release::Status;
+use trimtab_release::{RevisionStatus, Status};
 use trimtab_rollout::api::{Progressing, Ready};
 
 /// Where a release stands.
@@ -78,6 +78,28 @@ impl<'a> State<'a> {
             Self::Deleting => "Deleting",
             Self::Archived => "Archived",
             Self::Troubled(reason) => reason,
+        }
+    }
+}
+
+/// What has become of a revision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RevisionState {
+    Serving,
+    /// The revision has completed, and no longer serves.
+    Replaced,
+    Failed,
+    /// The revision has neither completed nor failed.
+    Incomplete,
+}
+
+impl RevisionState {
+    pub(crate) fn of(revision: &RevisionStatus) -> Self {
+        match revision {
+            RevisionStatus { is_serving: true, .. } => Self::Serving,
+            RevisionStatus { completed_at: Some(_), .. } => Self::Replaced,
+            RevisionStatus { failure: Some(_), .. } => Self::Failed,
+            _ => Self::Incomplete,
         }
     }
 }

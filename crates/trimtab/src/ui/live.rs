@@ -14,13 +14,13 @@ use maud::Markup;
 use tokio::time::{sleep, timeout};
 use trimtab_release::{
     Preview,
-    monitor::{Inspector, ReleaseView},
+    monitor::{Inspector, ObjectView, ReleaseView},
 };
 
 use super::{
     Site,
     pages::{self, Content, Details},
-    route::{Focus, Route, Tab},
+    route::{Focus, Route, StackName, Tab},
 };
 use crate::show::{self, Subject};
 
@@ -73,12 +73,47 @@ enum Review {
     Read(Result<Markup, String>),
 }
 
-/// A release's page, less what has to be read for it.
-fn outline(site: &Site, route: &Route) -> Option<String> {
-    let Route::Release(id, focus) = route else { return None };
-    let view = site.monitor.release(id)?.ok()?;
-    let content = pages::release(site, &view, focus, Details { inspector: None, review: None });
-    Some(format!("{}{:?}", pages::app(site, &content).into_string(), Question::of(&view, focus)))
+/// What the monitor knows for a release's page: all that the page is made from, but its own reads.
+struct Facts {
+    view: ReleaseView,
+    outage: Option<String>,
+}
+
+impl Facts {
+    /// `None` unless the route is to a release that can be read.
+    fn of(site: &Site, route: &Route) -> Option<Self> {
+        let Route::Release(id, _) = route else { return None };
+        Some(Self { view: site.monitor.release(id)?.ok()?, outage: site.monitor.outage() })
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let (old, new) = (&self.view, &other.view);
+        let stack = |view: &ReleaseView| view.stack.as_ref().map(StackName::of);
+        let has_same_objects = match (old.objects(), new.objects()) {
+            (Some(old), Some(new)) => old.iter().map(object_facts).eq(new.iter().map(object_facts)),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        self.outage == other.outage
+            && (&old.status, &old.basis, old.has_manifests)
+                == (&new.status, &new.basis, new.has_manifests)
+            && stack(old) == stack(new)
+            && has_same_objects
+    }
+}
+
+fn object_facts(object: &ObjectView) -> impl PartialEq {
+    let ObjectView {
+        name,
+        phase,
+        is_present,
+        is_synced,
+        standing,
+        message,
+        drift,
+        held,
+        is_workload,
+    } = object;
+    (name, phase, is_present, is_synced, standing, message, drift, held, is_workload)
 }
 
 pub(super) struct Page {
@@ -181,18 +216,22 @@ impl Page {
         _ = timeout(PATIENCE, self.read()).await;
         loop {
             changes.mark_unchanged();
-            let (route, outline) = (self.route.clone(), outline(&site, &self.route));
+            let (route, shown) = (self.route.clone(), Facts::of(&site, &self.route));
             let page = pages::app(&site, &self.content()).into_string();
             if page != last {
                 pages.send(page.clone()).await.ok()?;
                 last = page;
             }
-            // A read goes on through changes that leave the page as it is, as those of other releases do.
+            // A read goes on through changes that leave this page's facts as they are, such as those
+            // of other releases.
             let changed = async {
                 loop {
                     sleep(PACE).await;
                     changes.changed().await.ok()?;
-                    if outline.is_none() || self::outline(&site, &route) != outline {
+                    let is_same = shown.as_ref().is_some_and(|shown| {
+                        Facts::of(&site, &route).is_some_and(|now| now.is_same(shown))
+                    });
+                    if !is_same {
                         return Some(());
                     }
                 }

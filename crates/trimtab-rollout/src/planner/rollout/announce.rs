@@ -19,8 +19,7 @@ use crate::{
     content::Item,
     knowledge::{Fault, FaultKind, Seen},
     planner::{
-        finding::{Finding, Place, unread},
-        notes::Notes,
+        finding::{Finding, Place},
         verb::Verb,
     },
 };
@@ -84,7 +83,6 @@ impl RevisionPass<'_> {
         place: Place<'_>,
         mut finding: Finding,
         hold: Option<&Hold>,
-        notes: &mut Notes,
     ) -> Finding {
         let release = self.release;
         // The outcome of a test is not stored, and no other driver goes on with it.
@@ -113,7 +111,7 @@ impl RevisionPass<'_> {
                 if at.duration_since(release.now).abs() < PATIENCE =>
             {
                 if driver != release.live.driver {
-                    notes.wake_at(at.saturating_add(PATIENCE).ok());
+                    self.notes.wake_at(at.saturating_add(PATIENCE).ok());
                     want.hold =
                         Some(Hold::Waiting("the driver that was about to create it".into()));
                 }
@@ -122,7 +120,7 @@ impl RevisionPass<'_> {
             Some(Announcement::Made { .. }) => {
                 return match release.live.seen(&item.key) {
                     Seen::Absent(_) => self.end(item, place, None, Err(UNKNOWN.to_owned())),
-                    _ => unread(item, notes),
+                    _ => self.unread(item),
                 };
             }
             Some(Announcement::Withdrawn) | None => {

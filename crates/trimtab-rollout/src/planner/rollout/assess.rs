@@ -19,8 +19,9 @@ use crate::{
     knowledge::Seen,
     planner::{
         blocker::Blocker,
-        finding::{Finding, Place, WantedWrite, unread},
-        notes::{Notes, Read},
+        finding::{Finding, Place, WantedWrite},
+        not_yet::NotYet,
+        notes::Read,
         revision::Revision,
         verb::Verb,
     },
@@ -43,9 +44,9 @@ enum Owner<'a> {
 }
 
 impl RevisionPass<'_> {
-    pub(super) fn assess(&mut self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Finding {
+    pub(super) fn assess(&mut self, item: &Item, place: Place<'_>) -> Finding {
         if let Some(fault) = self.release.live.denial(item) {
-            notes.unreadable.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
+            self.notes.unreadable.get_or_insert_with(|| format!("{}: {}", item.key, fault.message));
             let is_forbidden = self.release.live.is_forbidden(item);
             return match is_forbidden {
                 true => Finding::default().blocked(Blocker::Failed, &fault.message),
@@ -59,11 +60,10 @@ impl RevisionPass<'_> {
                 .blocked(Blocker::Collision, why);
         }
         let seen = self.release.live.seen(&item.key);
-        let run =
-            item.manifest.runs_once.then(|| self.assess_run(item, place, &seen, notes)).flatten();
-        let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen, notes));
+        let run = item.manifest.runs_once.then(|| self.assess_run(item, place, &seen)).flatten();
+        let finding = run.unwrap_or_else(|| self.assess_seen(item, place, seen));
         let finding = match finding.want {
-            Some(_) => self.vet(item, place, finding, notes),
+            Some(_) => self.vet(item, place, finding),
             None => finding,
         };
         let controls = &item.manifest.controls;
@@ -82,18 +82,12 @@ impl RevisionPass<'_> {
         }
     }
 
-    fn assess_seen(
-        &mut self,
-        item: &Item,
-        place: Place<'_>,
-        seen: Seen,
-        notes: &mut Notes,
-    ) -> Finding {
+    fn assess_seen(&mut self, item: &Item, place: Place<'_>, seen: Seen) -> Finding {
         let key = &item.key;
         let may_create = item.manifest.controls.policy.allows(Action::Create);
         match seen {
-            Seen::Present(verdict) => self.assess_present(item, place, &verdict, notes),
-            Seen::Unread => unread(item, notes),
+            Seen::Present(verdict) => self.assess_present(item, place, &verdict),
+            Seen::Unread => self.unread(item),
             // A create cannot overwrite anything, so the usual one goes ahead with no read.
             Seen::Unlabelled(last)
                 if last.is_some()
@@ -101,11 +95,11 @@ impl RevisionPass<'_> {
                     || self.reads_before_creating
                     || !may_create =>
             {
-                unread(item, notes)
+                self.unread(item)
             }
             Seen::Unlabelled(_) | Seen::Absent(_) => {
                 if self.reads_before_creating || !may_create {
-                    notes.polls.push(Read::Object(key.clone()));
+                    self.notes.polls.push(Read::Object(key.clone()));
                 }
                 // The records are read afresh before such a create, because of this race:
                 // 1. Another driver rolls out a later revision, which deletes the object.
@@ -113,11 +107,11 @@ impl RevisionPass<'_> {
                 // 3. It would bring the object back, or run a Job for the second time.
                 let irreversible = place.completed || item.manifest.runs_once;
                 let repair = place.completed.then_some(Damage::Deleted);
-                let hold = self.await_backends(item, place, notes);
+                let hold = self.await_backends(item, place);
                 let why = match &hold {
                     Some(hold) => hold.to_string(),
                     None if place.completed || !may_create => "missing".to_owned(),
-                    None => "not created yet".to_owned(),
+                    None => NotYet::Created.message().to_owned(),
                 };
                 Finding::missing().wanting(
                     WantedWrite {
@@ -130,8 +124,8 @@ impl RevisionPass<'_> {
                 )
             }
             Seen::Unknown(why) => {
-                notes.polls.push(Read::Object(key.clone()));
-                notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
+                self.notes.polls.push(Read::Object(key.clone()));
+                self.notes.unreadable.get_or_insert_with(|| format!("{key}: {why}"));
                 Finding::unchecked(&why)
             }
             Seen::NoKind => {
@@ -147,14 +141,20 @@ impl RevisionPass<'_> {
         }
     }
 
-    fn await_backends(&self, item: &Item, place: Place<'_>, notes: &mut Notes) -> Option<Hold> {
+    /// Asks for the object to be read, and returns the finding that stands until then.
+    pub(super) fn unread(&mut self, item: &Item) -> Finding {
+        self.notes.reads.push(Read::Object(item.key.clone()));
+        Finding::unchecked(NotYet::Read.message())
+    }
+
+    fn await_backends(&mut self, item: &Item, place: Place<'_>) -> Option<Hold> {
         item.backends.iter().filter(|_| !place.completed && !self.flags.skip_gates).find_map(
             |backend| {
                 let Seen::Present(verdict) = self.release.live.seen(backend) else { return None };
                 let deadline =
                     verdict.created.max(self.opened).saturating_add(BACKEND_PATIENCE).ok()?;
                 (verdict.readiness != Readiness::Ready && self.release.now < deadline).then(|| {
-                    notes.wake_at(deadline);
+                    self.notes.wake_at(deadline);
                     Hold::Waiting(format!("{backend}, which serves its requests").into())
                 })
             },
@@ -191,13 +191,7 @@ impl RevisionPass<'_> {
         }
     }
 
-    fn assess_present(
-        &mut self,
-        item: &Item,
-        place: Place<'_>,
-        verdict: &Arc<Verdict>,
-        notes: &mut Notes,
-    ) -> Finding {
+    fn assess_present(&mut self, item: &Item, place: Place<'_>, verdict: &Arc<Verdict>) -> Finding {
         let key = &item.key;
         let controls = &item.manifest.controls;
         let owner = self.owner(item, verdict);
@@ -205,7 +199,7 @@ impl RevisionPass<'_> {
         let is_unwatched = verdict.release.as_deref() != Some(self.release.id.label());
         let poll = is_unwatched.then(|| Read::Object(key.clone()));
         if let Some(why) = &verdict.terminating {
-            notes.polls.extend(poll);
+            self.notes.polls.extend(poll);
             let hold = Some(Hold::Waiting("the old one to go".into()));
             let finding = Finding::missing()
                 .wanting(WantedWrite { hold, ..WantedWrite::new(Verb::Create, None) }, "");
@@ -215,10 +209,10 @@ impl RevisionPass<'_> {
         let (Some(readiness), false) =
             (verdict.readiness_of(item.target()), sync == SyncState::Unjudged)
         else {
-            notes.polls.extend(poll);
-            return unread(item, notes);
+            self.notes.polls.extend(poll);
+            return self.unread(item);
         };
-        let health = self.health(readiness, notes);
+        let health = self.health(readiness);
         let update = WantedWrite::new(Verb::Update, Some(verdict));
 
         let is_borrowed = controls.shared && !(self.flags.adopt && matches!(owner, Owner::Nobody));
@@ -226,7 +220,7 @@ impl RevisionPass<'_> {
             && controls.policy.allows(Action::Update)
             && !matches!(owner, Owner::Us | Owner::Stripped | Owner::Kept);
         // Someone else's object that is ready costs nothing while the cluster is idle.
-        notes.polls.extend(poll.filter(|_| !is_only_used || health.obstacle.is_some()));
+        self.notes.polls.extend(poll.filter(|_| !is_only_used || health.obstacle.is_some()));
         match owner {
             Owner::Us => self.assess_ours(item, place, verdict, sync, health),
             _ if !controls.policy.allows(Action::Update) => match sync {
@@ -243,7 +237,7 @@ impl RevisionPass<'_> {
             ),
             Owner::Kept => health.wanting(
                 WantedWrite { irreversible: true, ..WantedWrite::new(Verb::Adopt, Some(verdict)) },
-                "not taken back yet",
+                NotYet::TakenBack.message(),
             ),
             _ if is_only_used => {
                 let way_out = match owner {
@@ -271,14 +265,14 @@ impl RevisionPass<'_> {
             Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
                 self.delete_earlier_run(item, verdict, health)
             }
-            Owner::Nobody if verdict.is_pristine && self.owns_namespace_of(item) => {
-                health.wanting(WantedWrite::new(Verb::Adopt, Some(verdict)), "not taken over yet")
-            }
+            Owner::Nobody if verdict.is_pristine && self.owns_namespace_of(item) => health
+                .wanting(WantedWrite::new(Verb::Adopt, Some(verdict)), NotYet::TakenOver.message()),
             owner => match self.refusal(item, verdict, &owner) {
                 Some(why) => Finding { synced: false, ..health.blocked(Blocker::Collision, why) },
-                None => {
-                    health.wanting(WantedWrite::new(Verb::Adopt, Some(verdict)), "not adopted yet")
-                }
+                None => health.wanting(
+                    WantedWrite::new(Verb::Adopt, Some(verdict)),
+                    NotYet::Adopted.message(),
+                ),
             },
         }
     }
@@ -349,12 +343,14 @@ impl RevisionPass<'_> {
                 WantedWrite { repair: Some(Damage::Unmarked), ..update },
                 "it holds another manifest",
             ),
-            SyncState::Outdated | SyncState::Unjudged => health.wanting(update, "not updated yet"),
+            SyncState::Outdated | SyncState::Unjudged => {
+                health.wanting(update, NotYet::Updated.message())
+            }
             SyncState::Same if self.flags.revert_edits && !verdict.edits.is_empty() => {
                 health.wanting(update, "edited by hand")
             }
             SyncState::Same if !place.completed && needs_claim() => {
-                health.wanting(update, "not claimed yet")
+                health.wanting(update, NotYet::Claimed.message())
             }
             SyncState::Same => match verdict.readiness_of(item.target()) {
                 Some(Readiness::Blocked(pod))
@@ -380,10 +376,10 @@ impl RevisionPass<'_> {
         }
     }
 
-    pub(super) fn health(&self, readiness: &Readiness, notes: &mut Notes) -> Finding {
+    pub(super) fn health(&mut self, readiness: &Readiness) -> Finding {
         let down = || Finding { down: true, ..Finding::done() };
         let (health, changes_at) = readiness.at(self.release.now);
-        notes.wake_at(changes_at);
+        self.notes.wake_at(changes_at);
         match health {
             Health::Ready(note) => Finding { note, ..Finding::done() },
             Health::Changing(why) => Finding::done().blocked(Blocker::NotReady, why),

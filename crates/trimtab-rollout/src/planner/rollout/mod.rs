@@ -26,7 +26,8 @@ use super::{
     finding::{Finding, Outage, Place},
     guard::Guard,
     harm::Cause,
-    notes::{Notes, ObjectState, Remark},
+    not_yet::NotYet,
+    notes::{Notes, ObjectState, Remark, Visibility},
     revision::Revision,
     situation::{Actor, Release},
     status,
@@ -96,6 +97,8 @@ struct RevisionPass<'a> {
     guard: Guard<'a>,
     name: Arc<str>,
     steps: Vec<Step>,
+    notes: Notes,
+    visibility: Visibility,
     runs: runs::Index<'a>,
     /// The bytes that the status has left for the objects that others have taken.
     room: usize,
@@ -117,24 +120,24 @@ pub(super) struct Rollout {
     pub(super) notes: Notes,
 }
 
-pub(super) fn plan(release: &Release<'_>) -> Rollout {
+pub(super) fn plan(release: &Release<'_>, visibility: Visibility) -> Rollout {
     let Some((&newest, older)) = release.active.split_last() else { return Rollout::default() };
-    let mut notes = Notes::default();
     let is_current =
         release.records.live_deployment().is_none() || release.records.current().is_some();
     let role = if is_current { Role::Current } else { Role::NotCurrent };
-    let mut pass = RevisionPass::new(release, newest, role);
+    let mut pass = RevisionPass { visibility, ..RevisionPass::new(release, newest, role) };
     pass.reads_before_creating =
         release.closed == Some(Hold::Observing) || release.actor == Actor::Preview;
-    let (ready, message, outage) = pass.roll(&mut notes);
+    let (ready, message, outage) = pass.roll();
     let mut health = Health { newest: Some((ready, message)), outage };
-    let mut steps = pass.steps;
+    let (mut steps, mut notes) = (pass.steps, pass.notes);
     let mut statuses = vec![(Arc::clone(&newest.set), pass.status)];
 
     for &revision in older {
-        let mut pass = RevisionPass::new(release, revision, Role::NotCurrent);
+        let mut pass =
+            RevisionPass { visibility, ..RevisionPass::new(release, revision, Role::NotCurrent) };
         if release.last_completed.is_some_and(|last| last.number() == revision.number()) {
-            let outage = pass.repair(&mut notes);
+            let outage = pass.repair();
             health.outage = outage.filter(|_| ready != Ready::AllObjectsReady);
         }
         // A failed revision's status says why it failed, so the status stays until that reason is
@@ -143,20 +146,23 @@ pub(super) fn plan(release: &Release<'_>) -> Rollout {
             status::superseded(&mut pass.status, &revision.set, &newest.set, release.now);
         }
         steps.extend(pass.steps);
+        notes.append(pass.notes);
         statuses.push((Arc::clone(&revision.set), pass.status));
     }
-    steps.extend(sweep::foresee(release, newest, older, &mut notes));
-    Rollout { health, steps, statuses, notes }
+    let (removals, of_removals) = sweep::foresee(release, newest, older, visibility);
+    steps.extend(removals);
+    Rollout { health, steps, statuses, notes: notes.and(of_removals) }
 }
 
 /// What a revision that does not exist yet would do.
 pub(super) fn propose(release: &Release<'_>, revision: &Revision) -> (Proposal, Notes) {
-    let mut notes = Notes::default();
     let mut pass = RevisionPass::new(release, revision, Role::Current);
     pass.reads_before_creating = true;
-    pass.roll(&mut notes);
-    pass.steps.extend(sweep::foresee(release, revision, &release.active, &mut notes));
-    (Proposal { set: Arc::clone(&revision.set), steps: pass.steps }, notes)
+    pass.roll();
+    let (removals, of_removals) =
+        sweep::foresee(release, revision, &release.active, Visibility::Shown);
+    pass.steps.extend(removals);
+    (Proposal { set: Arc::clone(&revision.set), steps: pass.steps }, pass.notes.and(of_removals))
 }
 
 impl<'a> RevisionPass<'a> {
@@ -203,7 +209,14 @@ impl<'a> RevisionPass<'a> {
             })),
             name: revision.name().into(),
             steps: Vec::new(),
+            notes: Notes::default(),
+            visibility: Visibility::Shown,
         }
+    }
+
+    /// Whether anyone will read a remark on an object that has no step.
+    fn makes_remarks(&self) -> bool {
+        self.release.actor == Actor::Preview && self.visibility == Visibility::Shown
     }
 
     /// Why the revision may write nothing at all.
@@ -221,7 +234,7 @@ impl<'a> RevisionPass<'a> {
 
     /// Rolls the revision's phases out. Returns `Ready`'s reason and message, and why the revision
     /// is not available.
-    fn roll(&mut self, notes: &mut Notes) -> (Ready, String, Option<Outage>) {
+    fn roll(&mut self) -> (Ready, String, Option<Outage>) {
         let revision = self.revision;
         let now = self.release.now;
         let mut tier = Tier::Gated;
@@ -252,10 +265,12 @@ impl<'a> RevisionPass<'a> {
                 revision.problem(index).or_else(|| too_many_runs.clone()),
             );
             match &tally.problem {
-                Some(problem) => drop(notes.unreadable.get_or_insert_with(|| problem.to_string())),
+                Some(problem) => {
+                    self.notes.unreadable.get_or_insert_with(|| problem.to_string());
+                }
                 None => {
                     let place = Place { phase: &phase.name, completed };
-                    self.phase(phase, place, self.revision_hold().or(behind), &mut tally, notes)
+                    self.phase(phase, place, self.revision_hold().or(behind), &mut tally)
                 }
             }
             let observed = status::observe(&mut self.status, phase);
@@ -304,7 +319,6 @@ impl<'a> RevisionPass<'a> {
         place: Place<'_>,
         hold: Option<Hold>,
         tally: &mut Tally<'_>,
-        notes: &mut Notes,
     ) {
         let completed = place.completed;
         // The first rank with something left to write, and the first hook that has not succeeded.
@@ -316,7 +330,7 @@ impl<'a> RevisionPass<'a> {
             if hook.is_some_and(|hook| !self.purpose.runs(hook, &phase.name)) {
                 continue;
             }
-            let mut finding = self.assess(item, place, notes);
+            let mut finding = self.assess(item, place);
             let waits_for = match (running, writing) {
                 (Some(earlier), _) if ordered => Some(format!("the hook {}", earlier.key)),
                 (_, Some(rank)) if ordered && (item.rank > rank || hook.is_some()) => {
@@ -337,28 +351,28 @@ impl<'a> RevisionPass<'a> {
                 running = running.or(hook.map(|_| &**item));
             }
             let turn = if waits_for.is_some() { Turn::Queued } else { Turn::Due };
-            if self.release.actor == Actor::Preview && finding.want.is_none() {
+            if self.makes_remarks() && finding.want.is_none() {
                 let collision = finding
                     .obstacle
                     .as_ref()
                     .filter(|obstacle| obstacle.blocker == Blocker::Collision);
                 let text = collision.map(|obstacle| &obstacle.message).or(finding.note.as_ref());
-                notes.caveats.remarks.extend(text.map(|text| Remark {
+                self.notes.caveats.remarks.extend(text.map(|text| Remark {
                     text: format!("{}: {text}", item.key),
                     is_fatal: collision.is_some(),
                 }));
             }
             if finding.want.is_some() {
                 let hold = hold.clone().or(waits_for.map(|what| Hold::Waiting(what.into())));
-                finding = self.announce(item, place, finding, hold.as_ref(), notes);
+                finding = self.announce(item, place, finding, hold.as_ref());
                 self.push(item, phase, &mut finding, hold);
             }
-            notes.awaits_clean_up |=
+            self.notes.awaits_clean_up |=
                 finding.obstacle.is_some() && hook.is_some_and(|hook| hook.delete_on_success);
             hooks.extend(hook.map(|_| item));
             tally.add(item, &finding, turn);
             if self.release.actor == Actor::Viewer {
-                notes.object_states.push(ObjectState {
+                self.notes.object_states.push(ObjectState {
                     revision: Arc::clone(&self.name),
                     phase: Arc::clone(&phase.name),
                     item: Arc::clone(item),
@@ -372,9 +386,9 @@ impl<'a> RevisionPass<'a> {
         // Hooks may use each other's objects, so those that succeeded stay until the last has ended.
         let are_over = running.is_none() || tally.has_failed();
         for item in hooks {
-            let Some(want) = self.clean_up(item, place, are_over, notes) else { continue };
-            let finding = Finding::done().wanting(want, "not cleaned up yet");
-            let mut finding = self.vet_for(Cause::CleanUp, item, place, finding, notes);
+            let Some(want) = self.clean_up(item, place, are_over) else { continue };
+            let finding = Finding::done().wanting(want, NotYet::CleanedUp.message());
+            let mut finding = self.vet_for(Cause::CleanUp, item, place, finding);
             self.push(item, phase, &mut finding, hold.clone());
             tally.report(item, &finding, Turn::Due);
         }
@@ -385,7 +399,7 @@ impl<'a> RevisionPass<'a> {
     }
 
     /// Repairs what no later revision has reached. Returns why the revision is not available.
-    fn repair(&mut self, notes: &mut Notes) -> Option<Outage> {
+    fn repair(&mut self) -> Option<Outage> {
         let release = self.release;
         let revision = self.revision;
         let later = release.active.iter().filter(|other| other.number() > revision.number());
@@ -402,8 +416,7 @@ impl<'a> RevisionPass<'a> {
                 continue;
             }
             for item in phase.items.iter().filter(|item| !item.manifest.runs_once) {
-                let mut finding =
-                    self.assess(item, Place { phase: &phase.name, completed: true }, notes);
+                let mut finding = self.assess(item, Place { phase: &phase.name, completed: true });
                 if finding.down || finding.is_unchecked {
                     outage = Outage::worse(outage, Outage::of_finding(item, &finding));
                 }

@@ -57,11 +57,10 @@ pub(in crate::planner) fn run(
     pass.status.directive = attempt.map(|id| DirectiveStatus { id, lapsed: false });
     status::withdraw(&mut pass.status, crate::api::PhaseStatus::Archiving);
 
-    let (mut tally, mut notes) =
-        (Tally::new(phase, Tier::Gated, revision.problem(index)), Notes::default());
+    let mut tally = Tally::new(phase, Tier::Gated, revision.problem(index));
     if tally.problem.is_none() {
         let place = Place { phase: &phase.name, completed: false };
-        pass.phase(phase, place, None, &mut tally, &mut notes);
+        pass.phase(phase, place, None, &mut tally);
     }
     if tally.is_ready() {
         status::observe(&mut pass.status, phase).completed_at = Some(time(release.now));
@@ -75,6 +74,6 @@ pub(in crate::planner) fn run(
         ready,
         message,
         steps: Plan::from_iter(pass.steps),
-        notes,
+        notes: pass.notes,
     })
 }

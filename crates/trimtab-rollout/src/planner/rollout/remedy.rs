@@ -17,8 +17,8 @@ use crate::{
         finding::{Finding, Place, WantedWrite},
         guard::Ruling,
         harm::Cause,
-        notes::{Notes, Remark},
-        situation::Actor,
+        not_yet::NotYet,
+        notes::Remark,
         verb::Verb,
     },
 };
@@ -35,13 +35,7 @@ enum Remedy {
 impl RevisionPass<'_> {
     /// Checks the write that `finding` wants, as part of the rollout or to repair the object. The
     /// write may come back held, changed or dropped.
-    pub(super) fn vet(
-        &self,
-        item: &Item,
-        place: Place<'_>,
-        finding: Finding,
-        notes: &mut Notes,
-    ) -> Finding {
+    pub(super) fn vet(&mut self, item: &Item, place: Place<'_>, finding: Finding) -> Finding {
         let Some(want) = &finding.want else { return finding };
         let content = &*self.revision.content;
         let is_repair = want.verb != Verb::Adopt
@@ -49,39 +43,39 @@ impl RevisionPass<'_> {
         let is_another_crd = item.manifest.defines.is_some()
             && want.live.as_ref().is_some_and(|live| live.digest != Some(item.manifest.digest));
         if self.purpose == Purpose::ROLLBACK && is_another_crd {
-            return self.leave(item, "a rollback leaves CRDs as they are".to_owned(), notes);
+            return self.leave(item, "a rollback leaves CRDs as they are".to_owned());
         }
         let cause = if is_repair { Cause::Repair(content) } else { Cause::Rollout(content) };
-        self.vet_for(cause, item, place, finding, notes)
+        self.vet_for(cause, item, place, finding)
     }
 
     /// Like [`vet`](Self::vet), where the cause of the write is known.
     pub(super) fn vet_for(
-        &self,
+        &mut self,
         cause: Cause<'_>,
         item: &Item,
         place: Place<'_>,
         finding: Finding,
-        notes: &mut Notes,
     ) -> Finding {
-        let mut finding = self.back_off(cause, item, place, finding, notes);
+        let mut finding = self.back_off(cause, item, place, finding);
         let Some(want) = &mut finding.want else { return finding };
-        let mark = match self.guard.rule(item, want.verb, want.live.as_deref(), cause, notes) {
-            Ruling::Plan(mark) => mark,
-            // A hook that has ended is not waited for any more.
-            Ruling::Spare(why) if matches!(cause, Cause::CleanUp) => {
-                return Finding { note: Some(why), ..Finding::done() };
-            }
-            Ruling::Spare(why) => return self.leave(item, why, notes),
-            Ruling::Forbid(why) => {
-                if self.release.actor == Actor::Preview {
-                    let text = format!("{}: {why}", item.key);
-                    notes.caveats.remarks.push(Remark { text, is_fatal: true });
+        let mark =
+            match self.guard.rule(item, want.verb, want.live.as_deref(), cause, &mut self.notes) {
+                Ruling::Plan(mark) => mark,
+                // A hook that has ended is not waited for any more.
+                Ruling::Spare(why) if matches!(cause, Cause::CleanUp) => {
+                    return Finding { note: Some(why), ..Finding::done() };
                 }
-                return Finding::default().blocked(Blocker::Precondition, why);
-            }
-            Ruling::Wait(why) => return Finding::default().blocked(Blocker::Unknown, why),
-        };
+                Ruling::Spare(why) => return self.leave(item, why),
+                Ruling::Forbid(why) => {
+                    if self.makes_remarks() {
+                        let text = format!("{}: {why}", item.key);
+                        self.notes.caveats.remarks.push(Remark { text, is_fatal: true });
+                    }
+                    return Finding::default().blocked(Blocker::Precondition, why);
+                }
+                Ruling::Wait(why) => return Finding::default().blocked(Blocker::Unknown, why),
+            };
         // A later command withdraws a permission, and the cached records may not show that yet.
         // So they are read afresh before any loss.
         want.irreversible |= mark.loss().is_some();
@@ -93,10 +87,10 @@ impl RevisionPass<'_> {
     }
 
     /// Leaves the object unwritten. It is judged by its health alone, with a note on why.
-    fn leave(&self, item: &Item, note: String, notes: &mut Notes) -> Finding {
+    fn leave(&mut self, item: &Item, note: String) -> Finding {
         let health = match self.release.live.seen(&item.key) {
             Seen::Present(live) => {
-                live.readiness_of(item.target()).map(|readiness| self.health(readiness, notes))
+                live.readiness_of(item.target()).map(|readiness| self.health(readiness))
             }
             _ => None,
         };
@@ -105,12 +99,11 @@ impl RevisionPass<'_> {
 
     /// Takes account of pauses, of failed writes and of drift that keeps coming back.
     fn back_off(
-        &self,
+        &mut self,
         cause: Cause<'_>,
         item: &Item,
         place: Place<'_>,
         mut finding: Finding,
-        notes: &mut Notes,
     ) -> Finding {
         let release = self.release;
         let key = &item.key;
@@ -119,7 +112,7 @@ impl RevisionPass<'_> {
         if !manifest.controls.policy.allows(Action::Update) {
             return finding;
         }
-        if let Some(pause) = release.pause_of_write(item, notes) {
+        if let Some(pause) = release.pause_of_write(item, &mut self.notes) {
             want.hold = Some(Hold::Paused);
             let before = release.last_completed.and_then(|revision| revision.content.find(key));
             let unchanged = place.completed
@@ -148,21 +141,21 @@ impl RevisionPass<'_> {
                     let want = WantedWrite::new(Verb::Replace, want.live.as_ref());
                     return Finding {
                         note: Some(fault.message.clone()),
-                        ..finding.wanting(want, "not replaced yet")
+                        ..finding.wanting(want, NotYet::Replaced.message())
                     };
                 }
                 Remedy::Leave(why) => {
-                    return self.leave(item, format!("{why}: {}", fault.message), notes);
+                    return self.leave(item, format!("{why}: {}", fault.message));
                 }
                 Remedy::Report(advice) => advice,
             };
             if write_failure.retry_at.is_none_or(|time| release.now < time) {
                 want.hold = Some(Hold::Waiting("another try".into()));
-                notes.wake_at(write_failure.retry_at);
+                self.notes.wake_at(write_failure.retry_at);
             }
             let message = format!("{}{advice}", fault.message);
-            if release.actor == Actor::Preview && fault.kind == FaultKind::Immutable {
-                notes
+            if self.makes_remarks() && fault.kind == FaultKind::Immutable {
+                self.notes
                     .caveats
                     .remarks
                     .push(Remark { text: format!("{key}: {message}"), is_fatal: true });
@@ -176,7 +169,7 @@ impl RevisionPass<'_> {
         let Some(until) = delayed_until else { return finding };
         if release.now < until {
             want.hold = Some(Hold::Waiting("the back-off after recurring drift".into()));
-            notes.wake_at(until);
+            self.notes.wake_at(until);
         }
         let cause =
             finding.obstacle.as_ref().map(|obstacle| obstacle.message.clone()).unwrap_or_default();

@@ -24,8 +24,9 @@ use crate::{
     knowledge::Seen,
     planner::{
         blocker::Blocker,
-        finding::{Finding, Place, WantedWrite, unread},
-        notes::{Notes, Read},
+        finding::{Finding, Place, WantedWrite},
+        not_yet::NotYet,
+        notes::Read,
         situation::Actor,
         verb::Verb,
     },
@@ -76,7 +77,6 @@ impl RevisionPass<'_> {
         item: &Item,
         place: Place<'_>,
         seen: &Seen,
-        notes: &mut Notes,
     ) -> Option<Finding> {
         let key = &item.key;
         let is_hook = item.manifest.controls.hook.is_some();
@@ -127,7 +127,6 @@ impl RevisionPass<'_> {
                     place,
                     uid.unwrap_or_default(),
                     tracked.filter(|live| is_present || live.ending.is_some()),
-                    notes,
                 );
             }
             None => {}
@@ -155,7 +154,6 @@ impl RevisionPass<'_> {
                     place,
                     run.uid.clone(),
                     Some(run).filter(|live| is_present || live.ending.is_some()),
-                    notes,
                 )
             }
             (None, Some(earlier))
@@ -169,7 +167,7 @@ impl RevisionPass<'_> {
                 && !is_present =>
             {
                 match seen {
-                    Seen::Unlabelled(_) => Some(unread(item, notes)),
+                    Seen::Unlabelled(_) => Some(self.unread(item)),
                     Seen::Absent(_) if is_hook || self.flags.import => {
                         Some(self.end(item, place, None, Ok(())))
                     }
@@ -224,7 +222,6 @@ impl RevisionPass<'_> {
         place: Place<'_>,
         uid: String,
         live: Option<&Arc<Verdict>>,
-        notes: &mut Notes,
     ) -> Option<Finding> {
         let Some(live) = live else {
             if self.release.live.has_vanished(&item.key, &uid) {
@@ -234,8 +231,8 @@ impl RevisionPass<'_> {
             if matches!(self.release.live.seen(&item.key), Seen::Unknown(_) | Seen::NoKind) {
                 return None;
             }
-            notes.reads.push(Read::Run(item.key.clone(), uid));
-            return Some(Finding::default().blocked(Blocker::Unknown, "not read yet"));
+            self.notes.reads.push(Read::Run(item.key.clone(), uid));
+            return Some(Finding::default().blocked(Blocker::Unknown, NotYet::Read.message()));
         };
         // Helm waits only for the hooks that are Jobs or Pods.
         let ending =
@@ -395,11 +392,10 @@ impl RevisionPass<'_> {
 
     /// The deletion that a hook's policy asks for, once the phase's stored outcomes allow it.
     pub(super) fn clean_up(
-        &self,
+        &mut self,
         item: &Item,
         place: Place<'_>,
         hooks_are_over: bool,
-        notes: &mut Notes,
     ) -> Option<WantedWrite> {
         let hook = item.manifest.controls.hook.as_ref()?;
         let id = item.key.id();
@@ -418,7 +414,7 @@ impl RevisionPass<'_> {
             let is_controller = matches!(self.release.actor, Actor::Controller { .. });
             due && run.outcome == RunOutcome::Failed && is_controller && self.release.now < *until
         });
-        notes.wake_at(until);
+        self.notes.wake_at(until);
         let hold = until.map(|_| Hold::Waiting("its log to be read".into()));
         (due && is_there
             && !self.is_regular_too(item)

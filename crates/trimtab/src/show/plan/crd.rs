@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use trimtab_release::FieldChange;
 
-use super::{Entry, FieldId, Line, Mark, fields, some_of};
+use super::{FieldGroup, FieldId, Line, Mark, fields, some_of};
 use crate::show::plural;
 
 /// The same change to this many fields of one name, or more, is shown once.
@@ -111,13 +111,13 @@ struct Alike<'a> {
 }
 
 /// The lines for the changes [to a CRD's versions](is_in_schema). Removals come first.
-pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
+pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<FieldGroup> {
     let mut entries = Vec::new();
     let mut placed = Vec::new();
     for &(id, change) in changes {
         match place(&change.path) {
             Some(place) => placed.push((id, change, place)),
-            None => entries.push(Entry::plain(id, change)),
+            None => entries.push(FieldGroup::plain(id, change)),
         }
     }
     // A version or field is added or removed whole if an essential attribute is, and so is all else
@@ -183,7 +183,7 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
                     )
                 }
             };
-            Entry { lines, fields, is_fold, is_pinned, noun, ..Entry::default() }
+            FieldGroup { lines, fields, is_fold, is_pinned, noun, ..FieldGroup::default() }
         };
         if places.len() < ALIKE || order == 0 || last.is_none() {
             entries.extend(places.into_iter().map(|(place, fields)| entry(&place, "", fields)));
@@ -199,12 +199,12 @@ pub(super) fn entries(changes: &[(FieldId, &FieldChange)]) -> Vec<Entry> {
             1,
             format_args!("{} changed", plural(descriptions.len(), "description")),
         )];
-        entries.push(Entry {
+        entries.push(FieldGroup {
             lines,
             fields: descriptions,
             is_fold: true,
             is_pinned: true,
-            ..Entry::default()
+            ..FieldGroup::default()
         });
     }
     entries

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use trimtab_release::{FieldChange, PlannedChange, Verb};
 
-use super::{Block, Entry, FieldId, Line, Mark, Section, Subject, crd, fields, some_of};
+use super::{Block, FieldGroup, FieldId, Line, Mark, Section, Subject, crd, fields, some_of};
 use crate::show::plural;
 
 /// The lines of a plan, with its summary and its headings. Deletions and losses may make it longer.
@@ -22,12 +22,12 @@ const COMMON_SHARES: usize = 8;
 
 const CRD: &str = "CustomResourceDefinition";
 
-fn siblings(fields: &[(FieldId, &FieldChange)]) -> Entry {
+fn siblings(fields: &[(FieldId, &FieldChange)]) -> FieldGroup {
     if let [(id, only)] = fields {
-        return Entry::plain(*id, only);
+        return FieldGroup::plain(*id, only);
     }
     let (fields, changes): (_, Vec<_>) = fields.iter().copied().unzip();
-    Entry { lines: fields::sibling_lines(&changes), fields, ..Entry::default() }
+    FieldGroup { lines: fields::sibling_lines(&changes), fields, ..FieldGroup::default() }
 }
 
 pub(super) fn head(change: &PlannedChange) -> Line {
@@ -71,7 +71,7 @@ fn is_schema(change: &PlannedChange, field: &FieldChange) -> bool {
 }
 
 /// Each change that several objects have, the most common first.
-fn common(changes: &[PlannedChange]) -> Vec<Entry> {
+fn common(changes: &[PlannedChange]) -> Vec<FieldGroup> {
     let mut alike = BTreeMap::<_, Vec<FieldId>>::new();
     for (at, change) in changes
         .iter()
@@ -97,7 +97,7 @@ fn common(changes: &[PlannedChange]) -> Vec<Entry> {
         let times =
             if ids.len() > objects { format!("{} times in ", ids.len()) } else { String::new() };
         let lines = fields::lines(path, first, &format!("  ({times}{objects} objects)"));
-        Some(Entry { lines, fields: ids, is_fold: true, ..Entry::default() })
+        Some(FieldGroup { lines, fields: ids, is_fold: true, ..FieldGroup::default() })
     };
     let mut entries = Vec::from_iter(alike.into_iter().filter_map(entry));
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.fields.len()));
@@ -124,7 +124,7 @@ impl<'a> Draft<'a> {
             Some(_) => {
                 rest.chunk_by(|(_, a), (_, b)| fields::are_siblings(a, b)).map(siblings).collect()
             }
-            None => Vec::from_iter(rest.iter().map(|(id, field)| Entry::plain(*id, field))),
+            None => Vec::from_iter(rest.iter().map(|(id, field)| FieldGroup::plain(*id, field))),
         });
         let loss = change
             .loses
@@ -156,7 +156,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The key by which objects are folded into one line. `None` if this object must not be folded.
-    fn kin(&self) -> Option<(Verb, bool, &'a [String])> {
+    fn fold_key(&self) -> Option<(Verb, bool, &'a [String])> {
         let PlannedChange { action, held, effects, notes, .. } = self.change;
         let is_pinned = self.block.is_pinned
             || self.block.entries.iter().any(|entry| {
@@ -167,7 +167,7 @@ impl<'a> Draft<'a> {
 }
 
 /// How many lines each group of fields gets. The groups that get none are counted in one last line.
-fn allot(entries: &[Entry], room: usize) -> Vec<usize> {
+fn allot(entries: &[FieldGroup], room: usize) -> Vec<usize> {
     let lengths = entries.iter().map(|entry| entry.lines.len());
     if lengths.clone().sum::<usize>() <= room {
         return lengths.collect();
@@ -188,7 +188,7 @@ fn allot(entries: &[Entry], room: usize) -> Vec<usize> {
     allotted.collect()
 }
 
-fn length(entries: &[Entry], room: usize) -> usize {
+fn length(entries: &[FieldGroup], room: usize) -> usize {
     let allotted = allot(entries, room);
     allotted.iter().sum::<usize>() + usize::from(allotted.contains(&0))
 }
@@ -208,7 +208,7 @@ fn whereabouts(changes: &[PlannedChange], fields: &[FieldId]) -> String {
     )
 }
 
-fn cut(changes: &[PlannedChange], entries: Vec<Entry>, room: usize) -> Vec<Entry> {
+fn cut(changes: &[PlannedChange], entries: Vec<FieldGroup>, room: usize) -> Vec<FieldGroup> {
     let (mut shown, mut rest, mut nouns) = (Vec::new(), Vec::new(), BTreeMap::<_, usize>::new());
     for (lines, mut entry) in allot(&entries, room).into_iter().zip(entries) {
         if lines == 0 {
@@ -230,18 +230,18 @@ fn cut(changes: &[PlannedChange], entries: Vec<Entry>, room: usize) -> Vec<Entry
         } else {
             format!("{} in {}", plural(rest.len(), "more field"), whereabouts(changes, &rest))
         };
-        shown.push(Entry {
+        shown.push(FieldGroup {
             lines: vec![Line::new(Mark::Fold, 1, text)],
             fields: rest,
             is_fold: true,
-            ..Entry::default()
+            ..FieldGroup::default()
         });
     }
     shown
 }
 
 /// Folds several objects into one block.
-fn together(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> {
+fn fold_into_one(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> {
     let first = drafts.first()?;
     let fields = Vec::from_iter(
         drafts.iter().flat_map(|draft| &draft.block.entries).flat_map(|entry| entry.fields.clone()),
@@ -268,12 +268,12 @@ fn together(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> 
         (format!("{verb} {count} {noun} of the kind {}", first.change.object.kind), text)
     };
     let objects = drafts.iter().map(|draft| draft.at).collect();
-    let entry = Entry {
+    let entry = FieldGroup {
         lines: vec![Line::new(Mark::Fold, 1, text)],
         fields,
         objects,
         is_fold: true,
-        ..Entry::default()
+        ..FieldGroup::default()
     };
     Some(Block {
         head: Line::new(first.block.head.mark, 0, head),
@@ -284,7 +284,7 @@ fn together(changes: &[PlannedChange], drafts: Vec<Draft<'_>>) -> Option<Block> 
 }
 
 /// Takes out the largest group of drafts that have the same key, if there are several.
-fn largest<'a, K: Ord>(
+fn take_largest_group<'a, K: Ord>(
     drafts: &mut Vec<Draft<'a>>,
     key: impl Fn(&Draft<'a>) -> Option<K>,
 ) -> Vec<Draft<'a>> {
@@ -347,9 +347,10 @@ pub(super) fn sections(
     let in_common = HashSet::from_iter(common.iter().flat_map(|entry| entry.fields.clone()));
     let (mut drafts, mut groups) = (drafts(Some(&in_common)), Vec::new());
     let is_quiet = |draft: &Draft<'_>| draft.block.entries.is_empty();
-    while let Some(group) =
-        together(changes, largest(&mut drafts, |draft| draft.kin().filter(|_| is_quiet(draft))))
-    {
+    while let Some(group) = fold_into_one(
+        changes,
+        take_largest_group(&mut drafts, |draft| draft.fold_key().filter(|_| is_quiet(draft))),
+    ) {
         groups.push(group);
     }
     let share = loop {
@@ -370,11 +371,12 @@ pub(super) fn sections(
         if let Some(share) = SHARES.into_iter().find(fits) {
             break share;
         }
-        let by_kind = |draft: &Draft<'_>| draft.kin().is_some() && !draft.change.effects.restarts;
-        let group = largest(&mut drafts, |draft| {
-            Some((draft.kin(), &draft.change.object.kind)).filter(|_| by_kind(draft))
+        let by_kind =
+            |draft: &Draft<'_>| draft.fold_key().is_some() && !draft.change.effects.restarts;
+        let group = take_largest_group(&mut drafts, |draft| {
+            Some((draft.fold_key(), &draft.change.object.kind)).filter(|_| by_kind(draft))
         });
-        match together(changes, group) {
+        match fold_into_one(changes, group) {
             Some(group) => groups.push(group),
             None => break 1,
         }

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use super::{Block, Entry, Line, Mark, Review, fields, fold, one_line};
+use super::{Block, Extent, FieldGroup, Line, Mark, Review, fields, fold, one_line};
 
 /// The style of what is inside an element of the class `review`.
 pub(crate) const LINES_STYLE: &str = include_str!("lines.css");
@@ -31,7 +31,7 @@ fn lines<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Markup {
 }
 
 /// All the fields that a fold hides, by object.
-fn opened(review: &Review<'_>, entry: &Entry) -> Markup {
+fn opened(review: &Review<'_>, entry: &FieldGroup) -> Markup {
     let mut objects = BTreeMap::from_iter(entry.objects.iter().map(|at| (*at, Vec::new())));
     for &(at, nth) in &entry.fields {
         let field = &review.change(at).fields[nth];
@@ -62,7 +62,7 @@ fn block(review: &Review<'_>, block: &Block) -> Markup {
 fn summary(review: &Review<'_>) -> Markup {
     html! {
         dl {
-            @for topic in super::summary::topics(review.subject, review.preview, true) {
+            @for topic in super::summary::topics(review.subject, review.preview, Extent::Full) {
                 dt class=(class(topic.mark)) { (topic.heading) }
                 @for line in &topic.lines { dd { (line) } }
             }

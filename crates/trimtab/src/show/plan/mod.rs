@@ -1,7 +1,7 @@
 //! Plans and differences, for people to review.
 //!
 //! A [`Review`] is worked out once, and then written as text, Markdown or HTML. What it folds, it
-//! counts: each changed field belongs to exactly one [`Entry`].
+//! counts: each changed field belongs to exactly one [`FieldGroup`].
 
 mod crd;
 mod fields;
@@ -36,6 +36,14 @@ pub(crate) enum Subject<'a> {
     /// A stack, with its releases grouped by what is done to them. Each change's phase names its
     /// release.
     Stack(&'a str, &'a [(&'a str, Vec<&'a str>)]),
+}
+
+/// How much of a plan is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Extent {
+    /// What repeats is shown once, and a long plan is cut.
+    Folded,
+    Full,
 }
 
 /// How a line is marked and coloured.
@@ -90,7 +98,7 @@ type FieldId = (usize, usize);
 
 /// The lines that show some fields, or that count them.
 #[derive(Clone, Debug, Default)]
-struct Entry {
+struct FieldGroup {
     lines: Vec<Line>,
     fields: Vec<FieldId>,
     /// The changes that have no line of their own.
@@ -104,8 +112,8 @@ struct Entry {
     noun: Option<&'static str>,
 }
 
-impl Entry {
-    /// The entry of one changed field.
+impl FieldGroup {
+    /// The group of one changed field.
     fn plain(id: FieldId, change: &trimtab_release::FieldChange) -> Self {
         Self { lines: fields::lines(&change.path, change, ""), fields: vec![id], ..Self::default() }
     }
@@ -116,7 +124,7 @@ impl Entry {
 struct Block {
     head: Line,
     notes: Vec<Line>,
-    entries: Vec<Entry>,
+    entries: Vec<FieldGroup>,
     /// Whether the block is a deletion or a loss, which is never folded.
     is_pinned: bool,
 }
@@ -147,16 +155,20 @@ struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
-    fn new(subject: Subject<'a>, preview: &'a Preview, is_full: bool) -> Self {
-        let summary = summary::topics(subject, preview, is_full);
+    fn new(subject: Subject<'a>, preview: &'a Preview, extent: Extent) -> Self {
+        let summary = summary::topics(subject, preview, extent);
         let taken = summary.iter().map(|topic| topic.lines.len() + 1).sum();
         let mut changes = Cow::from(&preview.changes);
         for mut hook in preview.hooks.iter().cloned() {
             hook.phase = format!("{} hooks, which are only stored", hook.phase);
             changes.to_mut().push(hook);
         }
-        let sections =
-            fold::sections(subject, &changes, preview.changes.len(), (!is_full).then_some(taken));
+        let sections = fold::sections(
+            subject,
+            &changes,
+            preview.changes.len(),
+            (extent == Extent::Folded).then_some(taken),
+        );
         let mut footer = Vec::new();
         if let Subject::Rollout(name) | Subject::Waiting(name) | Subject::Stack(name, _) = subject {
             match (preview.mode, &preview.plan_hash, preview.new_revision) {
@@ -204,11 +216,11 @@ impl<'a> Review<'a> {
 /// The default text.
 #[cfg(all(feature = "demo", unix))]
 pub(crate) fn plan_text(name: &str, preview: &Preview) -> String {
-    text::write(&Review::new(Subject::Rollout(name), preview, false))
+    text::write(&Review::new(Subject::Rollout(name), preview, Extent::Folded))
 }
 
 pub(crate) fn plan_markup(subject: Subject<'_>, preview: &Preview) -> maud::Markup {
-    html::part(&Review::new(subject, preview, false))
+    html::part(&Review::new(subject, preview, Extent::Folded))
 }
 
 /// Prints `preview` for people, or `value` for programs.
@@ -219,7 +231,8 @@ pub(crate) fn plan(
     value: &impl Serialize,
 ) -> Result<ExitCode> {
     preview.warnings.iter().for_each(|warning| super::warning(warning));
-    let review = || Review::new(subject, preview, output.full);
+    let extent = if output.full { Extent::Full } else { Extent::Folded };
+    let review = || Review::new(subject, preview, extent);
     let encoded = |format| super::result(OutputArgs { format }, value, String::new);
     match output.format {
         PlanFormat::Text => super::line(&text::write(&review())),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use trimtab_kit::conditions::shorten;
 use trimtab_release::{FieldChange, PlannedChange, Preview, Verb};
 
-use super::{Mark, Subject, one_line, some_of};
+use super::{Extent, Mark, Subject, one_line, some_of};
 use crate::show::plural;
 
 /// The lines for a release's rules. Its other settings are never cut, and nor is a loss.
@@ -77,7 +77,7 @@ fn settings(preview: &Preview, most_rules: usize) -> Vec<String> {
 
 struct Summary<'a> {
     changes: Vec<&'a PlannedChange>,
-    is_full: bool,
+    extent: Extent,
     /// Whether all objects share a namespace, which is then left out of their names.
     has_one_namespace: bool,
 }
@@ -91,7 +91,7 @@ impl Summary<'_> {
     }
 
     fn most(&self, count: usize) -> usize {
-        if self.is_full { usize::MAX } else { count }
+        if self.extent == Extent::Full { usize::MAX } else { count }
     }
 
     /// The names of the objects that `is_meant` picks, with a line for each kind.
@@ -184,11 +184,11 @@ impl Summary<'_> {
     }
 }
 
-pub(super) fn topics(subject: Subject<'_>, preview: &Preview, is_full: bool) -> Vec<Topic> {
+pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) -> Vec<Topic> {
     let changes = Vec::from_iter(preview.changes.iter().filter(|change| change.held.is_none()));
     let namespaces =
         BTreeSet::from_iter(changes.iter().filter_map(|change| change.object.namespace.as_ref()));
-    let summary = Summary { has_one_namespace: namespaces.len() <= 1, changes, is_full };
+    let summary = Summary { has_one_namespace: namespaces.len() <= 1, changes, extent };
     let regular = |verb| summary.names(|change| change.action == verb && !change.effects.is_hook);
     let is_job = |change: &PlannedChange| {
         change.object.kind == "Job"

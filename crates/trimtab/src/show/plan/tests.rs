@@ -21,8 +21,8 @@ fn preview(before: &[Value], after: &[Value]) -> Preview {
     trimtab_release::plan_against(&package(after), input(&package(before).render())).unwrap()
 }
 
-fn review(preview: &Preview, is_full: bool) -> Review<'_> {
-    Review::new(Subject::Rollout("shop"), preview, is_full)
+fn review(preview: &Preview, extent: Extent) -> Review<'_> {
+    Review::new(Subject::Rollout("shop"), preview, extent)
 }
 
 fn plain(review: &Review<'_>) -> String {
@@ -123,14 +123,14 @@ fn folding_loses_nothing() {
         let all =
             changes.iter().flat_map(|(at, change)| (0..change.fields.len()).map(|nth| (*at, nth)));
         let all = Vec::from_iter(all);
-        for is_full in [false, true] {
-            let review = review(&preview, is_full);
+        for extent in [Extent::Folded, Extent::Full] {
+            let review = review(&preview, extent);
             let (text, page) = (plain(&review), html::write(&review));
             let entries = Vec::from_iter(review.blocks().flat_map(|block| &block.entries));
             let mut covered = Vec::from_iter(entries.iter().flat_map(|entry| entry.fields.clone()));
             covered.sort_unstable();
             assert_eq!(covered, all, "seed {seed}: each field is in one entry");
-            assert!(!is_full || !review.has_folds());
+            assert!(extent == Extent::Folded || !review.has_folds());
 
             for entry in entries {
                 let shown =
@@ -190,7 +190,7 @@ fn a_crd_shows_what_comes_goes_or_is_validated_otherwise_and_counts_descriptions
         "ports": {"type": "array", "items": {"type": "object", "properties": {"port": text()}}}});
     let before = crd("widgets", &[("v0", text()), ("v1", schema(before, "old"))]);
     let after = crd("widgets", &[("v1", schema(after, "new")), ("v2", text())]);
-    let text = plain(&review(&preview(&[before], &[after]), false));
+    let text = plain(&review(&preview(&[before], &[after]), Extent::Folded));
     let expected = r#"
   ~ update CustomResourceDefinition widgets.example.org
       - version v0  (3 attributes)
@@ -217,7 +217,7 @@ fn a_change_inside_long_text_is_shown_as_lines_wherever_it_is() {
             json!({"json": json, "yaml": format!("a: 1\nb: 2\nc: {word}\n"), "prose": prose, "spaced": spaced}),
         )]
     };
-    let text = plain(&review(&preview(&settings("old"), &settings("new")), false));
+    let text = plain(&review(&preview(&settings("old"), &settings("new")), Extent::Folded));
     for line in [r#"+     "level": "new""#, "- c: old\n", "and then new\n", r#"+ "a\nb\n""#] {
         assert!(text.contains(line), "{line}: {text}");
     }
@@ -239,8 +239,8 @@ fn markdown_always_fits_and_says_what_it_left_out() {
     let mut preview = preview(&before, &many("Changed", 100, "`"));
     let long = vec!["`".repeat(5000); 500];
     (preview.warnings, preview.problems) = (long.clone(), long);
-    for is_full in [false, true] {
-        let page = markdown::write(&review(&preview, is_full));
+    for extent in [Extent::Folded, Extent::Full] {
+        let page = markdown::write(&review(&preview, extent));
         assert!((markdown::BYTES / 2..=markdown::BYTES).contains(&page.len()), "{}", page.len());
         let shown = page.matches("- delete Dropped").count();
         assert!(shown > 0 && !page.contains("~ update"), "deletions come first");
@@ -256,7 +256,7 @@ fn a_manifests_text_cannot_leave_its_code_fence() {
     let mut preview = preview(&release(1), &release(2));
     (preview.warnings, preview.destroys) =
         (vec!["```".to_owned(), markup.to_owned()], vec![markup.to_owned()]);
-    let page = markdown::write(&review(&preview, false));
+    let page = markdown::write(&review(&preview, Extent::Folded));
     // As CommonMark has it, a fence ends at a line of at least as many backticks.
     let (mut fence, mut outside) = (None::<&str>, String::new());
     for line in page.split(['\n', '\r']) {

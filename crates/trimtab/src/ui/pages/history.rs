@@ -5,7 +5,7 @@ use trimtab_release::{RevisionStatus, Status, monitor::ReleaseView};
 
 use super::parts::{Tone, badge, chart, command, review, text, time, words};
 use crate::{
-    show::releases::rollback,
+    show::{RevisionState, releases::rollback},
     ui::{
         Site,
         route::{Focus, Route, Tab},
@@ -19,22 +19,21 @@ pub(in crate::ui) fn compared(status: &Status, focus: &Focus) -> Option<(i64, i6
     Some((focus.from.or_else(|| numbers.find(|number| *number < to))?, to))
 }
 
-fn outcome(status: &Status, revision: &RevisionStatus) -> (Tone, String) {
-    match revision {
-        RevisionStatus { is_serving: true, .. } => (Tone::Ready, "Serving".to_owned()),
-        RevisionStatus { completed_at: Some(_), .. } => {
-            (Tone::Quiet, "Rolled out, and replaced".to_owned())
-        }
-        RevisionStatus { failure: Some(_), .. } => (Tone::Failing, "Failed".to_owned()),
-        _ if status.revision == Some(revision.revision) => {
+fn state_label(status: &Status, revision: &RevisionStatus) -> (Tone, String) {
+    match RevisionState::of(revision) {
+        RevisionState::Serving => (Tone::Ready, "Serving".to_owned()),
+        RevisionState::Replaced => (Tone::Quiet, "Rolled out, and replaced".to_owned()),
+        RevisionState::Failed => (Tone::Failing, "Failed".to_owned()),
+        RevisionState::Incomplete if status.revision == Some(revision.revision) => {
             (Tone::of(status), words(&revision.reason))
         }
-        _ => (Tone::Quiet, "Never completed".to_owned()),
+        RevisionState::Incomplete => (Tone::Quiet, "Never completed".to_owned()),
     }
 }
 
 fn entry(site: &Site, status: &Status, revision: &RevisionStatus) -> Markup {
-    let (id, number, (tone, outcome)) = (status.id(), revision.revision, outcome(status, revision));
+    let (id, number, (tone, label)) =
+        (status.id(), revision.revision, state_label(status, revision));
     let focus = Focus { to: Some(number), ..Tab::Diff.into() };
     let operation =
         rollback(revision).map(|rollback| format!("↩ {rollback}")).or(revision.operation.clone());
@@ -42,7 +41,7 @@ fn entry(site: &Site, status: &Status, revision: &RevisionStatus) -> Markup {
         li class=(tone.name()) id={ "revision-" (number) } {
             header {
                 h3 { "Revision " (number) }
-                (badge(tone, outcome))
+                (badge(tone, label))
                 @if let Some(operation) = operation { span.operation { (text(operation)) } }
             }
             p.muted {

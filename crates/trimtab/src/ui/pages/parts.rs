@@ -138,7 +138,7 @@ pub(super) fn chart(revision: &RevisionStatus) -> Option<String> {
 }
 
 impl StackName {
-    pub(super) fn of(membership: &Membership) -> Self {
+    pub(in crate::ui) fn of(membership: &Membership) -> Self {
         Self { name: membership.name.clone(), environment: membership.environment.clone() }
     }
 

@@ -1,12 +1,12 @@
 //! One release: its head, what is in its way, and its phases.
 
 use maud::{Markup, html};
-use trimtab_kit::conditions::find;
+use trimtab_kit::conditions::{Reason, find};
 use trimtab_release::{
     ApiScope, Cause, RevisionStatus, Status,
     monitor::{Basis, Inspector, ReleaseView},
 };
-use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus};
+use trimtab_rollout::api::{Available, Mode, ObservedPhase, PhaseStatus, Progressing};
 
 use super::{
     Content, history, objects,
@@ -43,7 +43,7 @@ pub(in crate::ui) fn has_plan(status: &Status) -> bool {
 fn head(view: &ReleaseView, focus: &Focus) -> Markup {
     let (status, revision) = (&view.status, latest(view));
     let available =
-        find(&status.conditions, "Available").map(|condition| condition.status != "False");
+        find(&status.conditions, Available::TYPE).map(|condition| condition.status != "False");
     let tab = |label: &str, tab: Option<Tab>| {
         let href = Route::release(&status.id(), Focus { view: tab, ..Focus::default() }).href();
         html! { a id={ "tab-" (label.to_lowercase()) } href=(href) aria-current=[(focus.view == tab).then_some("page")] { (label) } }
@@ -110,7 +110,8 @@ fn cause(view: &ReleaseView, cause: &Cause) -> Markup {
 fn trouble(site: &Site, view: &ReleaseView, causes: &[Cause]) -> Option<Markup> {
     let (status, revision) = (&view.status, latest(view));
     let tone = if causes.is_empty() { Tone::of(status) } else { Tone::Failing };
-    let progressing = find(&status.conditions, "Progressing").map(|condition| &condition.message);
+    let progressing =
+        find(&status.conditions, Progressing::TYPE).map(|condition| &condition.message);
     let detail = revision
         .map(|revision| &revision.detail)
         .filter(|_| State::of(status) != State::Pending || status.newest().is_some());
