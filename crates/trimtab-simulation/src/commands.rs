@@ -38,9 +38,11 @@ impl World {
                 continue;
             }
             let updates = decision.steps().iter().filter_map(Step::change);
-            let updates = updates.filter(|it| matches!(it.verb, Verb::Update | Verb::Adopt));
-            let refused =
-                Vec::from_iter(updates.filter(|it| server.admits(&it.item.object()) == Err(422)));
+            let updates =
+                updates.filter(|change| matches!(change.verb, Verb::Update | Verb::Adopt));
+            let refused = Vec::from_iter(
+                updates.filter(|change| server.admits(&change.item.object()) == Err(422)),
+            );
             if refused.is_empty() || std::mem::replace(&mut has_rehearsed, true) {
                 break decision.losses();
             }
@@ -48,7 +50,7 @@ impl World {
         };
         let ids = check::permit(&losses, &[], allow_destroy, &mut |_| {})
             .inspect_err(|refusals| self.refusals.extend_from_slice(refusals))?;
-        Ok((ids, losses.iter().filter(|_| allow_destroy).map(|it| it.text.clone()).collect()))
+        Ok((ids, losses.iter().filter(|_| allow_destroy).map(|loss| loss.text.clone()).collect()))
     }
 
     pub(crate) fn apply(
@@ -98,7 +100,7 @@ impl World {
         Ok(())
     }
 
-    /// It is killed after `rounds` of writes.
+    /// Runs `trimtab delete`, and kills the command after `rounds` of writes.
     pub(crate) fn delete(&mut self, flag: DeleteFlag, rounds: usize) {
         let records = self.server.records.clone();
         if records.deployment.is_some() && records.pauses().release.holds_at(self.server.now) {
@@ -111,10 +113,11 @@ impl World {
             (Request::Orphan, Vec::new())
         } else {
             let allow_destroy = flag == DeleteFlag::AllowDestroy;
-            let Ok((ids, shown)) = self.check(
-                teardown::foreseen(&records, allow_destroy, &Default::default()),
-                allow_destroy,
-            ) else {
+            let losses =
+                if allow_destroy { teardown::Losses::Allowed } else { teardown::Losses::Held };
+            let Ok((ids, shown)) = self
+                .check(teardown::foreseen(&records, losses, &Default::default()), allow_destroy)
+            else {
                 return;
             };
             (Request::Delete(ids), shown)
@@ -134,9 +137,9 @@ impl World {
             records.deployment.is_none() && Operation::of(records) == Operation::Teardown;
         let is_any_deleted = records.unfinished().any(|set| set.is_terminating());
         // Archived sets without an owner are torn down only once they are deleted themselves.
-        let is_any_doomed = records.unfinished().any(|set| set.owner().is_some());
+        let is_any_owned = records.unfinished().any(|set| set.owner().is_some());
         self.ledger.orphaning = match request {
-            Request::Orphan if has_begun && (is_any_deleted || is_any_doomed) => Orphaning::Begun,
+            Request::Orphan if has_begun && (is_any_deleted || is_any_owned) => Orphaning::Begun,
             Request::Orphan => Orphaning::Asked,
             // A set that was deleted by hand keeps the flag that it had.
             Request::Delete(_)

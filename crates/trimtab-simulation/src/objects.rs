@@ -48,7 +48,7 @@ pub fn manifest(name: &str, value: u8) -> Value {
             let fields = FIELDS
                 .iter()
                 .take(usize::from(value) + 1)
-                .map(|it| (it.to_string(), json!({"type": "string"})));
+                .map(|field| (field.to_string(), json!({"type": "string"})));
             let spec = json!({"type": "object", "properties": Value::from_iter(fields)});
             let schema =
                 json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
@@ -94,8 +94,16 @@ pub fn key(object: &Value) -> Key {
     )
 }
 
+/// Which kinds a catalog has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CatalogKinds {
+    BuiltIn,
+    /// Also the Widget, which the CRD defines.
+    All,
+}
+
 /// The cluster's kinds, with or without the one that the CRD defines.
-pub fn catalog(with_widgets: bool) -> &'static Arc<Catalog> {
+pub fn catalog(kinds: CatalogKinds) -> &'static Arc<Catalog> {
     static CATALOGS: LazyLock<[Arc<Catalog>; 2]> = LazyLock::new(|| {
         let group = |name: &str| {
             let object = manifest(name, 0);
@@ -111,7 +119,7 @@ pub fn catalog(with_widgets: bool) -> &'static Arc<Catalog> {
             ]))
         })
     });
-    &CATALOGS[usize::from(with_widgets)]
+    &CATALOGS[usize::from(kinds == CatalogKinds::All)]
 }
 
 /// How a template lists an object.
@@ -123,7 +131,7 @@ pub struct Listing {
     pub is_hook: bool,
 }
 
-/// In the order of [`NAMES`].
+/// How a template lists each object, in the order of [`NAMES`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Template(pub [Option<Listing>; NAMES.len()]);
 
@@ -147,9 +155,11 @@ impl Template {
         self.0[NAMES.iter().position(|known| *known == name).unwrap()] = listing;
     }
 
-    /// Leaves out what could never be written, for want of its Namespace, its CRD or a field of that.
+    /// The listed objects, less those that could never be written for want of their Namespace,
+    /// their CRD or a field of that CRD.
     fn listed(&self) -> impl Iterator<Item = (&'static str, Listing)> {
-        let all = NAMES.into_iter().zip(self.0).filter_map(|(name, it)| Some((name, it?)));
+        let all =
+            NAMES.into_iter().zip(self.0).filter_map(|(name, listing)| Some((name, listing?)));
         let resident =
             move |wanted| all.clone().find(|(name, listing)| *name == wanted && !listing.is_hook);
         let (space, crd) = (resident(SPACE), resident(CRD));
@@ -190,8 +200,13 @@ impl Template {
 /// `[a=1@p0 migrate=0@p2(hook)]`
 impl fmt::Debug for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let one = |(name, it): (&str, Listing)| {
-            format!("{name}={}@p{}{}", it.value, it.phase, if it.is_hook { "(hook)" } else { "" })
+        let one = |(name, listing): (&str, Listing)| {
+            format!(
+                "{name}={}@p{}{}",
+                listing.value,
+                listing.phase,
+                if listing.is_hook { "(hook)" } else { "" }
+            )
         };
         write!(f, "[{}]", Vec::from_iter(self.listed().map(one)).join(" "))
     }

@@ -17,8 +17,15 @@ use trimtab_rollout::{
 
 use crate::{
     objects::GROUP,
-    server::{Reply, Server, check, merge},
+    server::{Reply, Server, Spec, check, merge},
 };
+
+/// What a delete does to the dependents, as `kubectl delete --cascade` names it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cascade {
+    Background,
+    Orphan,
+}
 
 impl Server {
     /// Patches a record's metadata, and raises its generation if its spec has changed too.
@@ -26,14 +33,14 @@ impl Server {
         &mut self,
         metadata: &mut T,
         patch: &Value,
-        spec_has_changed: bool,
+        spec: Spec,
     ) -> Reply<()> {
         let mut record = json!({"metadata": metadata});
         check(&record["metadata"], patch)?;
         if !patch.is_null() {
             merge(&mut record["metadata"], patch);
         }
-        self.stamp(&mut record, spec_has_changed);
+        self.stamp(&mut record, spec);
         *metadata = serde_json::from_value(record["metadata"].take()).unwrap();
         Ok(())
     }
@@ -42,12 +49,14 @@ impl Server {
     pub(crate) fn deploy(&mut self, change: impl FnOnce(&mut DeploymentRecord)) {
         let old = self.records.deployment.take();
         let new = || DeploymentRecord::new(self.namespace, GROUP, Default::default());
-        let mut record = old.as_ref().map_or_else(new, |it| DeploymentRecord::clone(&it.record));
+        let mut record =
+            old.as_ref().map_or_else(new, |deployment| DeploymentRecord::clone(&deployment.record));
         change(&mut record);
         let mut record = record.located();
         record.spec.revision_history_limit = 1;
-        let spec_has_changed = old.as_ref().is_none_or(|it| it.record.spec != record.spec);
-        self.touch(&mut record.metadata, &Value::Null, spec_has_changed).unwrap();
+        let spec_has_changed =
+            old.as_ref().is_none_or(|deployment| deployment.record.spec != record.spec);
+        self.touch(&mut record.metadata, &Value::Null, Spec::changed_if(spec_has_changed)).unwrap();
         self.records.deployment = Some(match old {
             Some(old) if !spec_has_changed => Deployment { record: Arc::new(record), ..old },
             _ => Deployment::new(record),
@@ -75,15 +84,15 @@ impl Server {
         self.records.sets.iter().find(|set| set.metadata.name.as_deref() == Some(name))
     }
 
-    /// A set that is being deleted goes with its last finalizer.
+    /// Stores a set. One that is being deleted goes with its last finalizer.
     fn put_set(&mut self, set: SetRecord) {
-        self.records.sets.retain(|it| it.metadata.name != set.metadata.name);
+        self.records.sets.retain(|other| other.metadata.name != set.metadata.name);
         let stays = set.metadata.deletion_timestamp.is_none() || !set.finalizers().is_empty();
         self.records.sets.extend(stays.then(|| Arc::new(set.located())));
         self.records.sets.sort_by_key(|set| set.spec.revision);
     }
 
-    /// All that can change in a set's spec is its state.
+    /// Patches a set. All that can change in its spec is its state.
     pub(crate) fn patch_set(&mut self, name: &str, patch: &Value) -> Reply<()> {
         let mut set = SetRecord::clone(self.set(name).ok_or(404_u16)?);
         let archives =
@@ -91,7 +100,7 @@ impl Server {
         if archives {
             set.spec.lifecycle_state = LifecycleState::Archived;
         }
-        self.touch(&mut set.metadata, &patch["metadata"], archives)?;
+        self.touch(&mut set.metadata, &patch["metadata"], Spec::changed_if(archives))?;
         self.put_set(set);
         Ok(())
     }
@@ -104,23 +113,27 @@ impl Server {
 
     /// Deletes the sets whose deployment is gone.
     pub(crate) fn collect_garbage(&mut self) {
-        let owner = self.records.deployment.as_ref().and_then(|it| it.record.uid());
+        let owner = self.records.deployment.as_ref().and_then(|deployment| deployment.record.uid());
         for set in self.records.sets.clone() {
             if !set.is_terminating()
-                && set.owner_references().iter().any(|it| Some(&it.uid) != owner.as_ref())
+                && set
+                    .owner_references()
+                    .iter()
+                    .any(|reference| Some(&reference.uid) != owner.as_ref())
             {
                 _ = self.delete_set(set.name(), &Value::Null);
             }
         }
-        // Those of a namespaced release are the deployment's.
+        // The witnesses of a namespaced release are owned by the deployment.
         self.records.witnesses.retain(|witness| {
             let mut owners = witness.owner_references.iter().flatten();
-            self.namespace.is_none() || owners.all(|it| Some(&it.uid) == owner.as_ref())
+            self.namespace.is_none()
+                || owners.all(|reference| Some(&reference.uid) == owner.as_ref())
         });
     }
 
-    pub(crate) fn delete_deployment(&mut self, orphans: bool) {
-        if self.records.deployment.take().is_some() && orphans {
+    pub(crate) fn delete_deployment(&mut self, cascade: Cascade) {
+        if self.records.deployment.take().is_some() && cascade == Cascade::Orphan {
             for set in self.records.sets.clone() {
                 _ = self.patch_set(set.name(), &json!({"metadata": {"ownerReferences": null}}));
             }
@@ -137,7 +150,7 @@ impl Server {
         read: &Stored<S, T>,
     ) -> Reply<Stored<S, T>> {
         let mut record = stored
-            .filter(|it| it.metadata.resource_version == read.metadata.resource_version)
+            .filter(|stored| stored.metadata.resource_version == read.metadata.resource_version)
             .ok_or(409_u16)?
             .clone();
         self.version += 1;
@@ -167,28 +180,29 @@ impl Server {
     pub(crate) fn perform(&mut self, op: &RecordOp) -> Reply<()> {
         let RecordRequest { id: OpId { action, record, name, .. }, body, .. } =
             &RecordRequest::new(op);
-        let has_witness = self.records.witnesses.iter().any(|it| it.name.as_ref() == Some(name));
+        let has_witness =
+            self.records.witnesses.iter().any(|witness| witness.name.as_ref() == Some(name));
         match (record, action) {
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
             (Record::Set, Action::Create) => {
                 let mut set: SetRecord = serde_json::from_value(body.clone()).unwrap();
-                self.touch(&mut set.metadata, &Value::Null, true)?;
+                self.touch(&mut set.metadata, &Value::Null, Spec::Changed)?;
                 self.put_set(set);
                 self.collect_garbage();
             }
             (Record::Set, Action::Update) => self.patch_set(name, body)?,
             (Record::Set, Action::Delete) => self.delete_set(name, &body["preconditions"])?,
-            (Record::Deployment, Action::Delete) => self.delete_deployment(false),
+            (Record::Deployment, Action::Delete) => self.delete_deployment(Cascade::Background),
             (Record::Witness, Action::Create) if has_witness => return Err(409),
             (Record::Witness, Action::Create) => {
                 let mut metadata = serde_json::from_value(body["metadata"].clone()).unwrap();
-                self.touch(&mut metadata, &Value::Null, false)?;
+                self.touch(&mut metadata, &Value::Null, Spec::Unchanged)?;
                 self.records.witnesses.push(Arc::new(metadata));
             }
             (Record::Witness, Action::Delete) => self
                 .records
                 .witnesses
-                .retain(|it| it.uid.as_deref() != Some(body.text("preconditions.uid"))),
+                .retain(|witness| witness.uid.as_deref() != Some(body.text("preconditions.uid"))),
             other => panic!("nothing here calls for {other:?}"),
         }
         Ok(())

@@ -6,13 +6,14 @@ use trimtab_input::Purpose;
 use trimtab_rollout::{api::Mode, identity::ApiScope, names::record, planner::Actor};
 
 use crate::{
-    agent::{Agent, ContentCache},
+    agent::{Agent, Caches, ContentCache},
     checks::Broken,
     event::{DeleteFlag, Event, Fate, Flags, News},
     ledger::{Ledger, Orphaning},
     objects,
     objects::{CONFIGS, JOB, NAMES, Template},
     promises,
+    records::Cascade,
     server::Server,
 };
 
@@ -21,9 +22,9 @@ const DRIVER: Actor = Actor::Controller { version: "" };
 pub(crate) struct World {
     pub(crate) server: Server,
     pub(crate) ledger: Ledger,
-    /// Each that has been stored, the latest last.
+    /// Each template that has been stored, the latest last.
     pub(crate) templates: Vec<Template>,
-    /// Why each command that was refused was.
+    /// The reasons for which commands were refused.
     pub(crate) refusals: Vec<String>,
     pub(crate) agents: Vec<Agent>,
     contents: ContentCache,
@@ -50,7 +51,7 @@ impl World {
         Agent::new(self.server.release(), actor, &self.contents, self.random.fork())
     }
 
-    /// Nobody installs the release again until its teardown has finished.
+    /// Whether a teardown is under way. Nobody installs the release again until that has finished.
     pub(crate) fn is_tearing_down(&self) -> bool {
         self.server.records.deployment.is_none() && !self.server.records.sets.is_empty()
     }
@@ -72,7 +73,7 @@ impl World {
             Event::Delete(flag, rounds) => self.delete(flag, rounds),
             Event::Sync(_) if is_tearing_down => {}
             Event::Sync(template) => {
-                self.server.deploy(|it| it.spec.template = template.api());
+                self.server.deploy(|deployment| deployment.spec.template = template.api());
                 self.templates.push(template);
             }
             Event::SetMode(_)
@@ -82,7 +83,7 @@ impl World {
                 if deployment.is_none() => {}
             Event::SetMode(mode) => {
                 self.ledger.was_observed |= mode == Mode::Observe;
-                server.deploy(|it| it.spec.mode = mode)
+                server.deploy(|deployment| deployment.spec.mode = mode)
             }
             Event::GuardData(is_on) => {
                 server.deploy(|deployment| deployment.spec.guard_data = Some(is_on))
@@ -119,7 +120,11 @@ impl World {
                 if orphans && server.namespace.is_some() && deployment.is_some() {
                     self.ledger.orphaning = Orphaning::Begun;
                 }
-                server.delete_deployment(orphans);
+                server.delete_deployment(if orphans {
+                    Cascade::Orphan
+                } else {
+                    Cascade::Background
+                });
                 server.collect_garbage();
             }
             Event::CollectGarbage => server.collect_garbage(),
@@ -146,14 +151,18 @@ impl World {
             Event::ListsWork(work) => server.lists_fail = !work,
 
             Event::Hear { agent, events, deployment, sets } => {
-                self.agents[agent].hear(server, events, deployment, sets)
+                self.agents[agent].hear(server, events, Caches { deployment, sets })
             }
             Event::Crash(agent) => self.agents[agent] = self.agent(DRIVER),
             Event::Work { agent, steps, hears, fate } => {
                 let agent = &mut self.agents[agent];
                 for step in 1..=steps {
                     if hears != News::None {
-                        agent.hear(server, usize::MAX, hears == News::All, true);
+                        agent.hear(
+                            server,
+                            usize::MAX,
+                            Caches { deployment: hears == News::All, sets: true },
+                        );
                     }
                     if !agent.step(
                         server,
@@ -169,8 +178,9 @@ impl World {
         Ok(())
     }
 
-    /// Faults stop, and both agents work until neither has anything to do. Where a status says that
-    /// it needs a person, one runs the command again, with the flags that it asks for.
+    /// Stops the faults, and lets both agents work until neither has anything to do. Where a status
+    /// says that it needs a person, the command is run again, with the flags that the status asks
+    /// for.
     pub(crate) fn settle(&mut self) -> Result<(), Broken> {
         self.take(Event::Pause(false))?;
         if self.server.records.mode() != Mode::Enforce {
@@ -183,7 +193,7 @@ impl World {
             server.set_health(name, true);
             server.mark_to_keep(name, false);
             let is_in_the_way =
-                server.objects.get(name).is_some_and(|it| promises::is_unmarked(it));
+                server.objects.get(name).is_some_and(|object| promises::is_unmarked(object));
             if is_in_the_way && promises::is_wanted(&server.records, name) {
                 _ = server.delete(name, &Value::Null);
             }
@@ -216,17 +226,19 @@ impl World {
         let mut quiet_rounds = 0;
         const ROUNDS: usize = 200;
         let mut last_requests = Vec::new();
-        // Each driver remembers its own failed writes, so two may report on one differently for as
-        // long as both run. One of them is a command, which ends.
-        let has_refusals =
-            self.templates.iter().any(|it| it.0[CONFIGS.len()..].iter().any(Option::is_some));
+        // Each driver remembers its own failed writes, so two drivers may report the same write
+        // differently for as long as both run. In real life one of them is a command, which ends.
+        let has_refusals = self
+            .templates
+            .iter()
+            .any(|template| template.0[CONFIGS.len()..].iter().any(Option::is_some));
         let survivor = self.random.usize(..2);
         for round in 0..ROUNDS {
             let before = self.server.version;
             let agent = &mut self.agents
                 [if has_refusals && round >= ROUNDS / 2 { survivor } else { round % 2 }];
             self.server.wait_minutes(10);
-            agent.hear(&self.server, usize::MAX, true, true);
+            agent.hear(&self.server, usize::MAX, Caches::ALL);
             let mut steps = 0;
             while steps < 8 && agent.step(&mut self.server, &mut self.ledger, Fate::Done)? {
                 steps += 1;

@@ -32,7 +32,7 @@ pub(crate) async fn data_holders(
     session: &mut Session,
     records: &Records,
 ) -> Result<(HashSet<Key>, ObjectReader), Error> {
-    let mut guarded = teardown::foreseen(records, false, &Options::default());
+    let mut guarded = teardown::foreseen(records, teardown::Losses::Held, &Options::default());
     for set in guarded.sets.iter_mut().map(Arc::make_mut) {
         set.annotations_mut().remove(record::GUARD);
     }

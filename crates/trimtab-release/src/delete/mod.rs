@@ -290,7 +290,8 @@ async fn check_teardown(
     listen: Listener<'_>,
 ) -> Result<Vec<String>, Error> {
     let allow_destroy = objects == Objects::Destroy;
-    let torn_down = teardown::foreseen(records, allow_destroy, options);
+    let losses = if allow_destroy { teardown::Losses::Allowed } else { teardown::Losses::Held };
+    let torn_down = teardown::foreseen(records, losses, options);
     let reader = survey::reader(session, &torn_down, Load::Revisions).await?;
     let Survey { decision, .. } =
         survey::run(session, &torn_down, reader, Breadth::All, Actor::Preview).await;

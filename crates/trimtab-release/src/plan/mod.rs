@@ -126,7 +126,7 @@ pub(crate) async fn plan_teardown(
     let (objects, options) =
         delete::choose_teardown(session, records, deletion.objects, deletion.options(), warn)
             .await?;
-    let torn_down = teardown::foreseen(records, false, &options);
+    let torn_down = teardown::foreseen(records, teardown::Losses::Held, &options);
     let DetailedPreview { mut preview, mut losses, .. } =
         preview::of_records(session, &torn_down, Breadth::All).await?;
     if objects == Objects::Orphan {

@@ -3,15 +3,19 @@
 use std::{collections::HashMap, io::IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use trimtab_kit::conditions::Reason;
 use trimtab_release::{Cause, Progress, Status};
-use trimtab_rollout::api::PhaseStatus;
+use trimtab_rollout::{
+    api::{PhaseStatus, Ready},
+    planner::{Wait, removal_summary},
+};
 
 use super::{aside, clean, releases, warning};
 
 /// Shows what a call reports, until it is dropped.
 pub(crate) fn listener() -> impl FnMut(Progress<'_>) + Send {
-    let is_live =
-        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+    let is_live = std::io::stderr().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut reporter = Reporter::default();
     reporter.screen = is_live.then(MultiProgress::new);
     move |progress| reporter.take(&progress)
@@ -43,7 +47,7 @@ impl Reporter {
             Progress::Status(status) => {
                 self.rows(status).into_iter().for_each(|row| self.draw(row))
             }
-            // A bar has room for only a part of it.
+            // The cause is printed above the bars, since a bar has room for only a part of it.
             Progress::Cause(cause) => self.above(|| aside(&releases::cause_of_object(cause))),
             _ => {}
         }
@@ -84,28 +88,21 @@ impl Reporter {
                     format!("{}: {}", cause.object, cause.text)
                 }
                 // The objects that are still to be written change with each batch.
-                (PhaseStatus::Reconciling, _)
-                    if phase.message.contains(" yet") && !phase.message.contains(". ") =>
-                {
-                    "writing".to_owned()
-                }
+                _ if Wait::of_phase(phase) == Wait::Routine => "writing".to_owned(),
                 _ => phase.message.clone(),
             };
             let done = counts.ready.unsigned_abs().into();
             let total = counts.total.unsigned_abs().into();
             rows.extend((is_news && total > 0).then_some(Row { name, done, total, state }));
         }
-        for revision in status.revisions.iter().filter(|it| it.reason == "Archiving") {
-            let state = revision
-                .detail
-                .split(": ")
-                .next()
-                .filter(|_| revision.detail.contains("not removed yet"));
+        for revision in
+            status.revisions.iter().filter(|revision| revision.reason == Ready::Archiving.as_str())
+        {
             rows.push(Row {
                 name: revision.name.clone(),
                 done: 0,
                 total: 0,
-                state: state.unwrap_or(&revision.detail).to_owned(),
+                state: removal_summary(&revision.detail).to_owned(),
             });
         }
         rows

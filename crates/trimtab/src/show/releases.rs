@@ -8,9 +8,9 @@ use trimtab_kit::conditions::{Reason, find, shorten};
 use trimtab_release::{
     ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
 };
-use trimtab_rollout::api::{Mode, ObservedPhase, PhaseStatus, Ready};
+use trimtab_rollout::api::{Available, Mode, ObservedPhase, PhaseStatus, Progressing, Ready};
 
-use super::{BOLD, DIM, GREEN, RED, State, YELLOW, clean, paint, plural, table};
+use super::{BOLD, DIM, GREEN, RED, RevisionState, State, YELLOW, clean, paint, plural, table};
 
 const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
@@ -19,9 +19,12 @@ pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let name = status.id();
     // `NAMESPACE/` goes before the name of a revision too.
     let namespace = name.strip_suffix(&status.name).unwrap_or_default();
-    let revision = format!("{namespace}{}", status.newest().map_or(&status.name, |it| &it.name));
-    let objects =
-        plural(status.newest().and_then(|it| it.object_counts).unwrap_or_default().total, "object");
+    let revision =
+        format!("{namespace}{}", status.newest().map_or(&status.name, |newest| &newest.name));
+    let objects = plural(
+        status.newest().and_then(|newest| newest.object_counts).unwrap_or_default().total,
+        "object",
+    );
     let held_pods =
         String::from_iter(status.held_pods().iter().map(|line| format!("\n{}", clean(line))));
     match ending {
@@ -90,14 +93,17 @@ pub(crate) fn guard(status: &Status) -> Option<String> {
 
 /// What has become of a revision, and its reason where that says more.
 fn standing(revision: &RevisionStatus) -> String {
-    let outcome = match revision {
-        RevisionStatus { is_serving: true, .. } => "Serving",
-        RevisionStatus { failure: Some(_), .. } => "Failed",
-        _ => return revision.reason.clone(),
+    let reason = &revision.reason;
+    let state = match RevisionState::of(revision) {
+        RevisionState::Serving => "Serving",
+        RevisionState::Failed => "Failed",
+        RevisionState::Replaced | RevisionState::Incomplete => return reason.clone(),
     };
-    match revision.reason.as_str() {
-        "AllObjectsReady" | "Superseded" | "Archived" => outcome.to_owned(),
-        reason => format!("{outcome},{reason}"),
+    let unremarkable = [Ready::AllObjectsReady, Ready::Superseded, Ready::Archived];
+    if unremarkable.map(Ready::as_str).contains(&reason.as_str()) {
+        state.to_owned()
+    } else {
+        format!("{state},{reason}")
     }
 }
 
@@ -118,9 +124,9 @@ pub(crate) fn status(status: &Status) -> String {
     };
     let mut text =
         format!("{}: {}", paint(BOLD, status.id()), paint(colour, State::of(status).as_str()));
-    let available = find(&status.conditions, "Available")
+    let available = find(&status.conditions, Available::TYPE)
         .filter(|condition| condition.status != "Unknown")
-        .map(|it| if it.status == "True" { "available" } else { "not available" });
+        .map(|condition| if condition.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
     let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
     text.extend(
@@ -132,7 +138,7 @@ pub(crate) fn status(status: &Status) -> String {
             .chain(as_of(status))
             .chain(guard(status))
             .chain(status.paused.as_deref().map(pause))
-            .map(|it| format!(", {it}")),
+            .map(|fact| format!(", {fact}")),
     );
     text.push('\n');
     let unchecked =
@@ -141,7 +147,7 @@ pub(crate) fn status(status: &Status) -> String {
         unchecked.map(|revision| format!("Cannot be checked: {}\n", clean(&revision.detail))),
     );
     // With a revision, the tree below says the same.
-    let progressing = find(&status.conditions, "Progressing").filter(|condition| {
+    let progressing = find(&status.conditions, Progressing::TYPE).filter(|condition| {
         status.newest().is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
     });
     text.extend(
@@ -156,14 +162,16 @@ pub(crate) fn status(status: &Status) -> String {
             .map(|(object, until)| format!("{} is {}\n", clean(object), pause(until))),
     );
 
-    for revision in status.revisions.iter().rev().filter(|it| !it.is_archived) {
+    for revision in status.revisions.iter().rev().filter(|revision| !revision.is_archived) {
         let name = paint(BOLD, &revision.name);
         if Some(revision.revision) != status.revision {
             let detail = match (&revision.failure, status.newest()) {
                 (_, Some(newest)) if revision.is_serving => {
                     format!("until {} completes", newest.name)
                 }
-                (Some(failure), _) if revision.reason == "Superseded" => failure.clone(),
+                (Some(failure), _) if revision.reason == Ready::Superseded.as_str() => {
+                    failure.clone()
+                }
                 _ => revision.detail.clone(),
             };
             let _ = writeln!(text, "\n{name}  {}: {}", clean(standing(revision)), clean(detail));
@@ -173,9 +181,9 @@ pub(crate) fn status(status: &Status) -> String {
         let notes = (!notes.is_empty()).then(|| paint(DIM, format!("  {}", notes.join(". "))));
         let _ =
             writeln!(text, "\n{name}  {}{}", clean(&revision.reason), notes.unwrap_or_default());
-        let width = revision.phases.iter().map(|it| it.name.len()).max().unwrap_or(0);
-        for (index, it) in revision.phases.iter().enumerate() {
-            text += &phase(it, width, index + 1 == revision.phases.len(), &status.causes);
+        let width = revision.phases.iter().map(|phase| phase.name.len()).max().unwrap_or(0);
+        for (index, observed) in revision.phases.iter().enumerate() {
+            text += &phase(observed, width, index + 1 == revision.phases.len(), &status.causes);
         }
     }
     if status.pending_count > 0
@@ -220,7 +228,7 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
     let details = phase
         .object_details
         .iter()
-        .filter(|it| phase.status != PhaseStatus::Pending || !it.blocking);
+        .filter(|detail| phase.status != PhaseStatus::Pending || !detail.blocking);
     let details: Vec<_> = details.take(OBJECTS_PER_PHASE).collect();
     for (index, detail) in details.iter().enumerate() {
         let (branch, twig) =
@@ -254,7 +262,7 @@ fn log(log: Option<&str>, indent: &str) -> String {
 }
 
 fn age(time: Option<&Time>) -> String {
-    match time.map(|it| Timestamp::now().duration_since(it.0).as_secs().max(0)) {
+    match time.map(|time| Timestamp::now().duration_since(time.0).as_secs().max(0)) {
         None => "-".to_owned(),
         Some(seconds @ ..120) => format!("{seconds}s"),
         Some(seconds @ ..7200) => format!("{}m", seconds / 60),
@@ -311,7 +319,7 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision
                 .source
                 .as_ref()
-                .map_or("-".to_owned(), |it| format!("{} {}", it.chart, it.version)),
+                .map_or("-".to_owned(), |source| format!("{} {}", source.chart, source.version)),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
             Vec::from_iter(
                 [rollback(revision), revision.message.clone(), revision.failure.clone()]

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use trimtab_release::{Preview, Progress, Status, Verb};
-use trimtab_rollout::api::PhaseStatus;
+use trimtab_rollout::{api::PhaseStatus, planner::Wait};
 use trimtab_stack::{Action, Event, ReleaseEnding, ReleaseOutcome, ReleaseState, StackPlan};
 
 use super::{Subject, aside, clean, releases, table, warning};
@@ -21,6 +21,13 @@ use crate::args::PlanOutput;
 pub(crate) struct Board {
     screen: Option<MultiProgress>,
     lines: Mutex<HashMap<String, Line>>,
+}
+
+/// Whether a release's line may still change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Activity {
+    Ongoing,
+    Ended,
 }
 
 /// What was last shown of a release.
@@ -53,12 +60,13 @@ fn describe(outcome: ReleaseEnding) -> &'static str {
 /// The phase in hand, and how far it is. Its message is left out, since it may quote a decrypted value.
 fn activity(status: &Status) -> Option<(String, String)> {
     let revision = status.newest()?;
-    let phase = revision.phases.iter().find(|it| it.status != PhaseStatus::Ready)?;
+    let phase = revision.phases.iter().find(|phase| phase.status != PhaseStatus::Ready)?;
     let counts = revision.object_counts.unwrap_or_default();
     let waiting =
-        phase.object_details.iter().find(|it| it.blocking && !it.message.contains(" yet"));
-    let waiting =
-        waiting.map(|it| format!(", waiting for {} {}", it.kind, it.name)).unwrap_or_default();
+        phase.object_details.iter().find(|detail| Wait::of_object(detail) == Some(Wait::Notable));
+    let waiting = waiting
+        .map(|detail| format!(", waiting for {} {}", detail.kind, detail.name))
+        .unwrap_or_default();
     let stage = format!("revision {}, {}", revision.revision, phase.name);
     Some((stage, format!(": {}/{} ready{waiting}", counts.ready, counts.total)))
 }
@@ -66,7 +74,7 @@ fn activity(status: &Status) -> Option<(String, String)> {
 impl Board {
     pub(crate) fn new() -> Self {
         let is_live = std::io::stderr().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         Self { screen: is_live.then(MultiProgress::new), lines: Mutex::default() }
     }
 
@@ -85,24 +93,26 @@ impl Board {
             Event::Progress(Progress::Cause(cause)) => {
                 above(&|| aside(&format!("{name}: {}", releases::cause_of_object(cause))))
             }
-            Event::Progress(Progress::Status(status)) => {
-                activity(status).into_iter().for_each(|it| self.draw(name, it, false))
-            }
+            Event::Progress(Progress::Status(status)) => activity(status)
+                .into_iter()
+                .for_each(|step| self.draw(name, step, Activity::Ongoing)),
             Event::Started if self.screen.is_some() => {
-                self.draw(name, ("starting".to_owned(), String::new()), false)
+                self.draw(name, ("starting".to_owned(), String::new()), Activity::Ongoing)
             }
-            Event::Finished(it) => {
-                self.draw(name, (describe(it.outcome).to_owned(), String::new()), true)
-            }
+            Event::Finished(release) => self.draw(
+                name,
+                (describe(release.outcome).to_owned(), String::new()),
+                Activity::Ended,
+            ),
             _ => {}
         }
     }
 
-    fn draw(&self, name: &str, (stage, detail): (String, String), is_final: bool) {
+    fn draw(&self, name: &str, (stage, detail): (String, String), activity: Activity) {
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
         let line = lines.entry(name.to_owned()).or_default();
         let is_due =
-            self.screen.is_some() || line.shown_at.is_none_or(|it| it.elapsed() > PLAIN_EVERY);
+            self.screen.is_some() || line.shown_at.is_none_or(|time| time.elapsed() > PLAIN_EVERY);
         if line.stage == stage && (line.detail == detail || !is_due) {
             return;
         }
@@ -117,7 +127,11 @@ impl Board {
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         });
-        if is_final { bar.finish_with_message(state) } else { bar.set_message(state) }
+        if activity == Activity::Ended {
+            bar.finish_with_message(state)
+        } else {
+            bar.set_message(state)
+        }
     }
 }
 
@@ -125,7 +139,7 @@ impl Board {
 impl Drop for Board {
     fn drop(&mut self) {
         let lines = self.lines.get_mut().unwrap_or_else(PoisonError::into_inner);
-        lines.values().filter_map(|it| it.bar.as_ref()).for_each(ProgressBar::finish_and_clear);
+        lines.values().filter_map(|line| line.bar.as_ref()).for_each(ProgressBar::finish_and_clear);
     }
 }
 
@@ -133,26 +147,28 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     if outcomes.is_empty() {
         return "The stack has no release to act on.".to_owned();
     }
-    let row = |it: &ReleaseOutcome| {
-        let note = it
+    let row = |release: &ReleaseOutcome| {
+        let note = release
             .message
             .as_deref()
-            .filter(|_| it.outcome != ReleaseEnding::Failed)
+            .filter(|_| release.outcome != ReleaseEnding::Failed)
             .unwrap_or_default();
         [
-            it.name.clone(),
-            describe(it.outcome).to_owned(),
-            it.revision.map_or("-".to_owned(), |it| it.to_string()),
+            release.name.clone(),
+            describe(release.outcome).to_owned(),
+            release.revision.map_or("-".to_owned(), |number| number.to_string()),
             note.to_owned(),
         ]
     };
     let mut text = table(["RELEASE", "OUTCOME", "REVISION", "NOTES"], outcomes.iter().map(row));
     let mut counts = BTreeMap::<_, usize>::new();
-    for it in outcomes {
-        *counts.entry(it.outcome).or_default() += 1;
-        let failure = it.message.as_ref().filter(|_| it.outcome == ReleaseEnding::Failed);
+    for release in outcomes {
+        *counts.entry(release.outcome).or_default() += 1;
+        let failure = release.message.as_ref().filter(|_| release.outcome == ReleaseEnding::Failed);
         text.extend(
-            failure.map(|why| format!("\n{} has failed: {}\n", it.name, super::clean_message(why))),
+            failure.map(|why| {
+                format!("\n{} has failed: {}\n", release.name, super::clean_message(why))
+            }),
         );
     }
     let counts = Vec::from_iter(
@@ -162,12 +178,12 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
 }
 
 pub(crate) fn states(states: &[ReleaseState]) -> String {
-    let row = |it: &ReleaseState| {
-        let mut row = match &it.status {
+    let row = |release: &ReleaseState| {
+        let mut row = match &release.status {
             Some(status) => releases::row(status),
-            None => [&*it.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
+            None => [&*release.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
         };
-        if !it.is_in_file {
+        if !release.is_in_file {
             row[6] = format!("it has left the file. {}", row[6]);
         }
         row
@@ -182,7 +198,7 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
     for release in &plan.releases {
         let (name, preview) = (&release.name, &release.preview);
         let named =
-            |texts: &[String]| Vec::from_iter(texts.iter().map(|it| format!("{name}: {it}")));
+            |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("{name}: {text}")));
         whole.problems.extend(named(&preview.problems));
         whole.destroys.extend(named(&preview.destroys));
         whole.allowed_losses.extend(named(&preview.allowed_losses));
