@@ -17,21 +17,28 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower::BoxError;
+use trimtab_object::delay::Delay;
 
 use crate::{
     api,
     api::{Collection, Event, Failures, Health, Query},
 };
 
-const DURATION: Duration = Duration::from_secs(15);
-/// The rest of the duration is for requests in flight to land.
-const TRUSTED_FOR: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(4);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 /// Holds `<identity>=<level>`. A later holder that does not know it leaves it as it is, so it counts
 /// only while the identity is the holder's.
 const LEVEL: &str = "trimtab.dev/holder-level";
+
+/// How long a leader acts on a renewal: 10 s of the Lease's 15. The rest is for requests in flight to land.
+fn trusted_for() -> Duration {
+    Delay::Lease.length() * 2 / 3
+}
+
+/// The pause between two renewals: 4 s of the Lease's 15.
+fn renew_every() -> Duration {
+    Delay::Lease.length() * 4 / 15
+}
 
 /// A Lease, by name.
 #[derive(Clone)]
@@ -139,7 +146,7 @@ impl Lease {
             let sent = Instant::now();
             match self.take(old, identity, level).await {
                 Ok(stored) => {
-                    let until = Arc::new(Mutex::new(sent + TRUSTED_FOR));
+                    let until = Arc::new(Mutex::new(sent + trusted_for()));
                     return Tenure {
                         lease: self.clone(),
                         identity: identity.to_owned(),
@@ -167,7 +174,7 @@ impl Lease {
         let transitions = old.as_ref().and_then(|old| old.spec.as_ref()?.lease_transitions);
         let spec = json!({
             "holderIdentity": identity,
-            "leaseDurationSeconds": DURATION.as_secs(),
+            "leaseDurationSeconds": Delay::Lease.length().as_secs(),
             "acquireTime": now,
             "renewTime": now,
             "leaseTransitions": transitions.map_or(0, |count| count.saturating_add(1)),
@@ -218,7 +225,7 @@ fn level(lease: &Stored) -> Option<u32> {
 fn term(lease: &Stored) -> Option<Duration> {
     let seconds =
         lease.spec.as_ref()?.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-    holder(lease).map(|_| seconds.map_or(DURATION, Duration::from_secs))
+    holder(lease).map(|_| seconds.map_or(Delay::Lease.length(), Duration::from_secs))
 }
 
 /// The holding of a Lease.
@@ -250,7 +257,7 @@ impl Tenure {
 
     /// Renews the Lease, and returns when it is lost.
     pub(crate) async fn keep(&mut self) {
-        let mut pause = RENEW_EVERY;
+        let mut pause = renew_every();
         loop {
             let until = *self.until.lock();
             sleep_until(until.min(Instant::now() + pause)).await;
@@ -260,7 +267,7 @@ impl Tenure {
             }
             let renewal = json!({"renewTime": MicroTime(Timestamp::now())});
             match timeout_at(until, self.update(renewal)).await {
-                Ok(Ok(true)) => (*self.until.lock(), pause) = (sent + TRUSTED_FOR, RENEW_EVERY),
+                Ok(Ok(true)) => (*self.until.lock(), pause) = (sent + trusted_for(), renew_every()),
                 Ok(Err(error)) => {
                     tracing::warn!(lease = self.lease.name, %error, "cannot renew the Lease");
                     pause = RETRY_EVERY;
@@ -274,7 +281,7 @@ impl Tenure {
     pub(crate) async fn release(mut self) {
         *self.until.lock() = Instant::now();
         // If this fails, the Lease runs out instead.
-        let _ = timeout(RENEW_EVERY, self.update(json!({"holderIdentity": null}))).await;
+        let _ = timeout(renew_every(), self.update(json!({"holderIdentity": null}))).await;
     }
 
     /// Patches the Lease's spec. Returns whether the Lease was still ours.

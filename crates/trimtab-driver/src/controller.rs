@@ -9,11 +9,10 @@ use trimtab_client::{
     api::limit_in_flight,
     manager::{Context, Controller, Watched},
 };
+use trimtab_object::delay::Delay;
 use trimtab_rollout::{identity::ApiScope, planner::Actor, records::Record};
 
 use crate::{Discovery, Driver, Loader, Scope, Shared, metrics::Metrics, teams::Teams};
-
-const RESTART_DELAY: Duration = Duration::from_secs(10);
 
 /// The controller of deployments and sets, cluster-wide and namespaced.
 pub struct Rollouts {
@@ -65,7 +64,7 @@ impl Rollouts {
                     Err(error) => {
                         let Some(release) = releases.remove(&error.id()) else { continue };
                         tracing::error!(group = %release, %error, "a release's driver crashed, and starts again");
-                        (release, RESTART_DELAY)
+                        (release, Delay::DriverRestart.length())
                     }
                 },
             };

@@ -17,6 +17,7 @@ use trimtab_client::{
 };
 use trimtab_object::{
     backoff::Backoff,
+    delay::Delay,
     json::Fields,
     key::{GroupKind, Key},
     kinds::{Denial, Rank},
@@ -36,8 +37,6 @@ use crate::{
 };
 
 const POLL: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-/// How long a first list may take before the other kinds go on without it.
-const LIST_PATIENCE: Duration = Duration::from_secs(15);
 
 /// One watch's state, and its news for the release.
 type Drained = (GroupKind, ApiResource, WatchState, HashMap<ObjectName, ObjectEvent>);
@@ -171,8 +170,8 @@ impl Observer {
         for (kind, resource, state, news) in drained {
             let (epoch, version, detail) = match state {
                 WatchState::Listed { epoch, version, detail } => (epoch, version, detail),
-                WatchState::Listing(since) if since.elapsed() < LIST_PATIENCE => {
-                    patience = patience.max(Some(since + LIST_PATIENCE));
+                WatchState::Listing(since) if since.elapsed() < Delay::FirstList.length() => {
+                    patience = patience.max(Some(since + Delay::FirstList.length()));
                     continue;
                 }
                 unlisted => {

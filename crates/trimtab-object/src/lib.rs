@@ -27,6 +27,8 @@ mod version;
 #[doc(hidden)]
 pub mod catalog;
 #[doc(hidden)]
+pub mod delay;
+#[doc(hidden)]
 pub mod digest;
 #[doc(hidden)]
 pub mod fault;

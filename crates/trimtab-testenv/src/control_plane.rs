@@ -24,7 +24,7 @@ use crate::{
     error::{Doing, Error},
     packages::http_client,
     process::{Scratch, on_a_free_port, run},
-    users::Authority,
+    users::{Authority, new_key},
 };
 
 const ADMINS: &str = "system:masters";
@@ -213,7 +213,7 @@ impl ControlPlane {
 
     fn write_files(&self) -> Result<(), Error> {
         let serving = self.authority.issue("kube-apiserver", "servers")?;
-        let accounts = rcgen::KeyPair::generate().doing("make a service account key")?;
+        let accounts = new_key().doing("make a service account key")?;
         for (name, content) in [
             ("ca.crt", self.authority.pem()),
             ("serving.crt", serving.certificate),

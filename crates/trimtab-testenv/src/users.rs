@@ -6,10 +6,17 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
 };
 use serde_json::json;
 
 use crate::error::{Doing, Error};
+
+/// The API server verifies a client's certificate for every request. That takes ten times as long
+/// with rcgen's default curve, P-384.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
 
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -23,7 +30,7 @@ impl Authority {
     pub(crate) fn new() -> Result<Self, Error> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
+        let issuer = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
         issuer.map(Self).doing("make a certificate authority")
     }
 
@@ -37,7 +44,7 @@ impl Authority {
             params.distinguished_name = DistinguishedName::new();
             params.distinguished_name.push(DnType::CommonName, name);
             params.distinguished_name.push(DnType::OrganizationName, group);
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             let certificate = params.signed_by(&key, &self.0)?.pem();
             Ok::<_, rcgen::Error>(Identity { certificate, key: key.serialize_pem() })
         };

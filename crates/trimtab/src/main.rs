@@ -39,6 +39,18 @@ fn crds() -> Vec<CustomResourceDefinition> {
     trimtab_rollout::api::crds().into_iter().chain([trimtab_runners::crd()]).collect()
 }
 
+/// Lets a test replace the long delays. A release build has no such switch.
+#[cfg(debug_assertions)]
+fn replace_delays() -> anyhow::Result<()> {
+    use anyhow::Context;
+    use trimtab_object::delay;
+
+    if let Ok(json) = std::env::var(delay::VARIABLE) {
+        delay::replace(serde_json::from_str(&json).context(delay::VARIABLE)?);
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let cli = match args::Cli::try_parse() {
         Ok(cli) => cli,
@@ -46,6 +58,8 @@ fn main() -> ExitCode {
     };
     let (on_error, output) = (cli.command.error_status(), cli.command.outcome_output());
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        #[cfg(debug_assertions)]
+        replace_delays()?;
         let outcome = runtime.block_on(commands::run(cli));
         // A thread may be stuck in a lookup of a name, or in reading standard input.
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));

@@ -12,12 +12,10 @@ use kube::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use trimtab_object::backoff::Backoff;
+use trimtab_object::{backoff::Backoff, delay::Delay};
 
 use super::{Error, RawObject, error::undecodable};
 
-/// Above the API server's own limit of 60 s, so that its answer comes first.
-const DEADLINE: Duration = Duration::from_secs(70);
 const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -210,7 +208,9 @@ impl Call {
                 date,
             })
         };
-        tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| Error::timed_out())?
+        tokio::time::timeout(Delay::Request.length(), exchange)
+            .await
+            .map_err(|_| Error::timed_out())?
     }
 
     /// Like [`send`](Self::send), with `None` for 404.

@@ -16,16 +16,13 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use trimtab_object::{
     ResourceVersion,
     backoff::{Backoff, jitter},
+    delay::Delay,
 };
 
 use super::{Error, Failures, HealthCheck, Query, RawObject};
 
-const LENGTH: Duration = Duration::from_secs(40);
 /// After a dead watch, so that the next one soon shows whether it works.
 const LENGTH_IN_DOUBT: Duration = Duration::from_secs(5);
-/// How late the server may be in ending a watch.
-const GRACE: Duration = Duration::from_secs(10);
-const OPEN_WITHIN: Duration = Duration::from_secs(20);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
 /// What a watch reports. The first event is `Listed` or `Failed`, and so is the one after `Failed`.
@@ -167,11 +164,11 @@ impl Watcher {
     }
 
     async fn open(&mut self, version: &ResourceVersion) -> Result<Lines, Error> {
-        let length =
-            jitter(if self.is_in_doubt { LENGTH_IN_DOUBT } else { LENGTH }, fastrand::f64());
+        let longest = if self.is_in_doubt { LENGTH_IN_DOUBT } else { Duration::MAX };
+        let length = jitter(Delay::Watch.length().min(longest), fastrand::f64());
         let opened = Instant::now();
         let call = self.query.watch_call(version, length);
-        let response = timeout(OPEN_WITHIN, call.open(&self.client)).await;
+        let response = timeout(Delay::WatchStart.length(), call.open(&self.client)).await;
         let body = response.map_err(|_| Error::timed_out())??.into_body();
         if !self.is_in_doubt {
             self.works();
@@ -237,7 +234,11 @@ impl Lines {
             }
             searched = self.buffer.len();
             // A reader that is behind finds the end late, with the connection alive.
-            let frame = timeout_at(self.end.max(Instant::now()) + GRACE, self.body.frame()).await;
+            let frame = timeout_at(
+                self.end.max(Instant::now()) + Delay::WatchEnd.length(),
+                self.body.frame(),
+            )
+            .await;
             let frame = frame
                 .map_err(|_| Error::Unreachable("the connection has gone silent".to_owned()))?;
             let Some(frame) = frame.transpose().map_err(Error::unreachable)? else {

@@ -38,7 +38,7 @@ mod workloads;
 pub use custom::{Definition, may_have_resources, resources_of};
 pub use data_secrets::{secrets_beside_claims, secrets_of_data};
 pub use denial::Denial;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 pub use kind::Kind;
 use kube::core::ApiResource;
 pub use old_pods::PodHold;
@@ -53,6 +53,7 @@ pub use table::of;
 pub use workloads::{autoscalers, keeps_old_pods, scales};
 
 use crate::{
+    delay::Delay,
     json::Fields,
     key::{GroupKind, Key},
 };
@@ -126,9 +127,6 @@ pub enum Health<'a> {
     Failed(&'a str),
 }
 
-/// How long a controller has, after a write, to take back a failure that it reported before it.
-const FAILURE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
-
 impl Readiness {
     /// The object's health at `now`, and the time at which that changes with no new event.
     pub fn at(&self, now: Timestamp) -> (Health<'_>, Option<Timestamp>) {
@@ -142,10 +140,12 @@ impl Readiness {
             Self::Blocked(pod) => (Health::Changing(&pod.why), None),
             Self::Rolling(why) => (Health::Changing(why), None),
             Self::Waiting(why) => (Health::Down(why), None),
-            Self::FailedEarlier(written, why) => match written.saturating_add(FAILURE_PATIENCE) {
-                Ok(until) if now < until => (Health::Down(why), Some(until)),
-                _ => (Health::Failed(why), None),
-            },
+            Self::FailedEarlier(written, why) => {
+                match written.saturating_add(Delay::EarlierFailure.length()) {
+                    Ok(until) if now < until => (Health::Down(why), Some(until)),
+                    _ => (Health::Failed(why), None),
+                }
+            }
             Self::Failed(why) => (Health::Failed(why), None),
         }
     }

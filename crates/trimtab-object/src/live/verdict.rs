@@ -5,7 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -16,6 +16,7 @@ use crate::{
     ResourceVersion,
     catalog::Served,
     controls::{PAUSED, Pause},
+    delay::Delay,
     digest::Digest,
     json::{self, Fields},
     kinds::{self, Ending, PodHold, Readiness},
@@ -23,9 +24,6 @@ use crate::{
     manifest::{HELM_HOOK, KeepMark, Manifest},
     names::{FIELD_MANAGER, mark},
 };
-
-/// How long a custom resource's controller has to give it a first status.
-const FIRST_STATUS: SignedDuration = SignedDuration::from_secs(10);
 
 /// What is kept of a live object: whose it is, whether it is in sync, and whether it is ready.
 #[derive(Clone, Debug)]
@@ -225,8 +223,9 @@ pub fn judge(
     let awaits_status = || served.has_status && !kinds::writes_no_status(&served.kind);
     if is_full && !rules.built_in && json::is_hollow(&object["status"]) && awaits_status() {
         // The server's clock may be ahead of ours.
-        verdict.readiness =
-            Readiness::Silent(created.min(now).saturating_add(FIRST_STATUS).unwrap_or(now));
+        verdict.readiness = Readiness::Silent(
+            created.min(now).saturating_add(Delay::FirstStatus.length()).unwrap_or(now),
+        );
     }
     let is_labelled = verdict.release.as_deref() == Some(release);
     for Target { manifest, checks } in targets {

@@ -4,6 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 use trimtab_object::{
+    delay::Delay,
     json::Fields,
     kinds::causes::{Outlook, Template, Trouble},
 };
@@ -14,9 +15,6 @@ use crate::{
     status::{Cause, ObjectName},
 };
 
-/// With `--fail-fast`, how long a problem may stand whose outlook is poor, and one that may pass.
-const POOR_FOR: Duration = Duration::from_secs(15);
-const MAY_PASS_FOR: Duration = Duration::from_secs(30);
 /// The least time before one problem of one Pod is reported again.
 const QUIET: Duration = Duration::from_secs(60);
 
@@ -43,8 +41,8 @@ impl FailFast {
             (Outlook::Hopeless, _) => Some(Duration::ZERO),
             (Outlook::Open, _) | (_, Self::Off) => None,
             (_, Self::After(time)) => Some(time),
-            (Outlook::Poor, Self::ByOutlook) => Some(POOR_FOR),
-            (Outlook::MayPass, Self::ByOutlook) => Some(MAY_PASS_FOR),
+            (Outlook::Poor, Self::ByOutlook) => Some(Delay::PoorOutlook.length()),
+            (Outlook::MayPass, Self::ByOutlook) => Some(Delay::PassingProblem.length()),
         }
     }
 }

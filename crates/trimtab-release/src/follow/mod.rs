@@ -16,7 +16,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use trimtab_driver::{Driver, Journal, Next};
-use trimtab_object::{backoff::Backoff, conditions::Reason};
+use trimtab_object::{backoff::Backoff, conditions::Reason, delay::Delay};
 use trimtab_rollout::{
     api::{ObjectCounts, Ready},
     planner::observed_permissions,
@@ -38,7 +38,6 @@ use crate::{
     status::{ObjectName, Status},
 };
 
-const DIAGNOSE_EVERY: Duration = Duration::from_secs(3);
 const GOES_ON: &str = "no controller serves this release, so this command waits until every object is written or pruned";
 /// The pause between looks while the objects contradict a stored status. The call must poll, since a
 /// quick repair stores no new status.
@@ -112,7 +111,7 @@ impl Follower {
             driver: None,
             said: HashSet::new(),
             has_failed: false,
-            diagnose_at: Instant::now() + DIAGNOSE_EVERY,
+            diagnose_at: Instant::now() + Delay::Diagnosis.length(),
             counts: None,
             contradictions: 0,
         })
@@ -328,7 +327,7 @@ impl Follower {
         // Objects that are becoming ready need no diagnosis, which costs requests.
         let counts = records.newest().and_then(|set| set.status.as_ref()?.object_counts);
         if std::mem::replace(&mut self.counts, counts) != counts {
-            self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+            self.diagnose_at = Instant::now() + Delay::Diagnosis.length();
         }
         // A status from before this call's permission would report the loss as held still.
         let is_outdated = records
@@ -349,7 +348,7 @@ impl Follower {
         listen: Listener<'_>,
     ) -> Option<Obstacle> {
         self.diagnosis.look(&self.records, status, Extent::NextFew).await;
-        self.diagnose_at = Instant::now() + DIAGNOSE_EVERY;
+        self.diagnose_at = Instant::now() + Delay::Diagnosis.length();
         let Some((cause, time)) = self.diagnosis.fatal(status, fail_fast) else {
             self.diagnosis.news().iter().for_each(|cause| listen(Progress::Cause(cause)));
             return None;

@@ -7,15 +7,13 @@ use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use trimtab_client::api::{Call, Collection};
-use trimtab_object::{json::Fields, key::GroupKind, kinds::schema};
+use trimtab_object::{delay::Delay, json::Fields, key::GroupKind, kinds::schema};
 use trimtab_rollout::{identity::ApiScope, names::RECORD_MANAGER, records::Record};
 
 use super::Session;
 use crate::call::{Doing, Error, Listener, Progress};
 
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long the API server may take to use a CRD that has just been upgraded.
-const UPGRADE_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 pub(crate) const SET_UP: &str =
     "Ask an administrator to run, once: trimtab install --no-controller";
@@ -117,7 +115,7 @@ async fn ensure_crds(session: &Session, check: CrdCheck) -> Result<CrdState, Err
                     tokio::time::sleep(POLL * 10).await;
                 }
             };
-            drop(tokio::time::timeout(UPGRADE_TIMEOUT, is_in_use).await);
+            drop(tokio::time::timeout(Delay::CrdUpgrade.length(), is_in_use).await);
         }
         CrdState::Current | CrdState::Unknown | CrdState::Outdated => {}
     }

@@ -7,6 +7,7 @@ use sha2::{Digest as _, Sha256};
 use trimtab_object::{
     conditions,
     conditions::{Converged, Reason},
+    delay::Delay,
     digest::Digest,
     event::Event,
     manifest::Operation,
@@ -169,7 +170,8 @@ fn progress(
         health.newest.as_ref().map_or((Ready::Pending, ""), |(ready, why)| (*ready, why));
     let minutes = deployment.record.spec.progress_deadline_minutes;
     let deadline = minutes.zip(set.created()).and_then(|(minutes, created)| {
-        created.saturating_add(SignedDuration::from_mins(minutes.into())).ok()
+        let minute = SignedDuration::try_from(Delay::DeadlineMinute.length()).ok()?;
+        created.saturating_add(minute.saturating_mul(minutes)).ok()
     });
     let mut wake = None;
     let (progressing, message) = if set.is_completed() {

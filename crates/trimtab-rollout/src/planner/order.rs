@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use trimtab_object::delay::Delay;
+
 use super::{Decision, Freshness};
 
 /// How long a status that is not urgent must differ from the stored one before it is written. A
 /// quick repair is over by then, and so costs no write.
 pub const STATUS_DELAY: Duration = Duration::from_millis(400);
-const STATUS_DELAY_WHILE_BUSY: Duration = Duration::from_secs(4);
 
 /// Which objects the planner was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +72,7 @@ pub fn next(decision: &Decision, circumstances: Circumstances) -> Action {
         Action::Repair
     } else if decision.can_run_record_ops() {
         Action::RunRecordOps
-    } else if decision.can_run_changes() && !has_waited(STATUS_DELAY_WHILE_BUSY) {
+    } else if decision.can_run_changes() && !has_waited(Delay::StatusWhileBusy.length()) {
         Action::RunChanges
     } else if has_waited(STATUS_DELAY)
         || decision.deployment.as_ref().is_some_and(|update| update.urgent)

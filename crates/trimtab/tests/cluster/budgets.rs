@@ -40,29 +40,25 @@ fn assert_at_most(requests: &[Request], limit: usize) {
     assert!(requests.len() <= limit, "{} is over {limit}: {listed:#?}", requests.len());
 }
 
-/// Whether a request stores a status, or looks for why a workload is not ready. Both are paced by
-/// the clock, so a slow server gets more of them.
-fn is_about_progress(request: &Request) -> bool {
-    match request.verb {
-        Verb::List if request.uri.contains("ObjectWarning") => false,
-        Verb::List => ["pods", "replicasets", "events"].contains(&&*request.resource),
-        _ => request.uri.contains("/trimtab.dev/") && request.uri.contains("/status"),
-    }
+fn stores_a_status(request: &Request) -> bool {
+    request.uri.contains("/trimtab.dev/") && request.uri.contains("/status")
 }
 
 async fn an_upgrade_costs_what_changed_and_an_idle_cluster_nothing(scope: ApiScope) {
     let w = World::alone().await.served_in(scope).await;
+    // These two make requests by the clock, so a slow server would get more of them.
+    w.set_delay(Delay::StatusWhileBusy, ENDLESS);
+    w.set_delay(Delay::Diagnosis, ENDLESS);
     let controller = w.controller().await;
     let mut audit = w.audit().await;
-    let start = Instant::now();
     w.apply(&thousand(&w, 0)).await;
-    let seconds = start.elapsed().as_secs() as usize;
     let mut install = without_renewals(&mut audit).await;
     // The leader renews its Lease by the clock. Reading it counts.
     install.retain(|request| !(is_about_lease(request) && request.is_write()));
-    let (progress, install): (Vec<_>, Vec<_>) = install.into_iter().partition(is_about_progress);
+    let (statuses, install): (Vec<_>, Vec<_>) = install.into_iter().partition(stores_a_status);
     assert_at_most(&install, 1100);
-    assert_at_most(&progress, 20 + 10 * seconds);
+    // Each of the 50 Deployments that becomes ready may change the status of both records.
+    assert_at_most(&statuses, 20 + 2 * 50);
 
     w.apply(&thousand(&w, 10)).await;
     assert_at_most(&all_writes(&mut audit).await, 35);

@@ -25,9 +25,16 @@ mod ui;
 
 // What the tests share.
 mod browser;
+#[path = "../support/chart_files.rs"]
+mod chart_files;
+#[path = "../support/objects.rs"]
 mod objects;
 mod relay;
 mod requests;
+#[path = "../support/run.rs"]
+mod run;
 mod scopes;
 mod webhook;
+#[path = "../support/workdir.rs"]
+mod workdir;
 mod world;

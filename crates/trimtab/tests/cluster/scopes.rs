@@ -6,16 +6,11 @@ use trimtab_testenv::User;
 
 use crate::{objects::*, world::*};
 
-/// Makes two tests of each function that takes a scope. After `slow:`, only `.ci/long` runs the
-/// cluster-wide one.
+/// Makes two tests of each function that takes a scope.
 macro_rules! in_both_scopes {
-    (slow: $($test:ident),* $(,)?) => {
-        in_both_scopes!($(#[ignore = "it is slow, and the namespaced one runs"] $test),*);
-    };
-    ($($(#[$ignore:meta])? $test:ident),* $(,)?) => {$(
+    ($($test:ident),* $(,)?) => {$(
         mod $test {
             #[tokio::test]
-            $(#[$ignore])?
             async fn cluster_wide() {
                 super::$test(super::ApiScope::Cluster).await;
             }
@@ -92,10 +87,6 @@ impl World {
 
     pub(crate) async fn kubectl_as(&self, user: &User, args: &str) -> Run {
         self.kubectl(&format!("--kubeconfig {} {args}", user.kubeconfig().display())).await
-    }
-
-    pub(crate) fn by_scope<T>(&self, cluster_wide: T, namespaced: T) -> T {
-        if self.scope == ApiScope::Cluster { cluster_wide } else { namespaced }
     }
 
     /// The arguments that make the test's release of these objects.

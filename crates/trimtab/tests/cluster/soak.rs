@@ -256,6 +256,7 @@ async fn every_exit_status_tells_the_truth_and_all_converges() {
         futures::future::join_all(RELEASES.map(|release| soak.work(release, random.fork())));
     tokio::join!(workers, soak.disturb(random));
 
+    soak.w.expire_lease().await;
     let _controller = soak.controller();
     for release in RELEASES {
         soak.converge(release).await;

@@ -1,13 +1,12 @@
 //! One test's corner of a control plane: a namespace, a user for trimtab, and one for other people.
 
 use std::{
-    path::{Path, PathBuf},
+    collections::HashMap,
+    ops::{Deref, DerefMut},
+    path::Path,
     pin::pin,
     process::Stdio,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -16,23 +15,22 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
     core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2,
-    discovery::{Discovery, Scope},
+    discovery::{ApiResource, Discovery, Scope},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{process::Command, sync::OnceCell};
+use tokio::sync::OnceCell;
 use trimtab_kit::api::{Call, Collection, Event, Query};
-use trimtab_release::ApiScope;
+pub(crate) use trimtab_object::delay::Delay;
 use trimtab_testenv::{Audit, ControlPlane, PodState, Process, Program, SimulatedNode, User};
 
 use crate::objects::{Fields, namespace, object};
-pub(crate) use crate::requests::*;
+pub(crate) use crate::{requests::*, run::*, workdir::*};
 
-/// Only catches a hang.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
-/// `TRIMTAB_PROGRAM` names another build, to see that a test fails with it.
-static TRIMTAB: LazyLock<PathBuf> = LazyLock::new(|| {
-    std::env::var_os("TRIMTAB_PROGRAM").map_or(env!("CARGO_BIN_EXE_trimtab").into(), PathBuf::from)
-});
+/// The pause between two looks at what no watch reports.
+pub(crate) const POLL: Duration = Duration::from_millis(100);
+/// For a leader that is to lose its Lease. If a slow machine makes it do so early, it takes the Lease again.
+pub(crate) const SHORT_LEASE: Duration = Duration::from_secs(5);
 pub(crate) const COD: &str = "ClusterObjectDeployment/$N";
 
 /// The simulated node goes by a Pod's image: `unready`, `fails` and `pending` do as they say.
@@ -47,19 +45,29 @@ pub(crate) fn by_image(pod: &Pod) -> PodState {
 
 pub(crate) struct World {
     pub(crate) plane: Arc<ControlPlane>,
-    pub(crate) name: String,
     /// Whom `trimtab` runs as.
     pub(crate) user: User,
     /// Everyone else.
     pub(crate) other: User,
     pub(crate) client: Client,
     pub(crate) node: SimulatedNode,
-    pub(crate) helm: PathBuf,
-    /// That of the test's release.
-    pub(crate) scope: ApiScope,
-    /// Whether that release acts as the service account `deployer`.
+    /// Whether the test's release acts as the service account `deployer`.
     pub(crate) has_account: bool,
-    folder: PathBuf,
+    workdir: Workdir,
+}
+
+impl Deref for World {
+    type Target = Workdir;
+
+    fn deref(&self) -> &Workdir {
+        &self.workdir
+    }
+}
+
+impl DerefMut for World {
+    fn deref_mut(&mut self) -> &mut Workdir {
+        &mut self.workdir
+    }
 }
 
 async fn plane() -> Arc<ControlPlane> {
@@ -86,10 +94,9 @@ impl World {
 
     /// Like [`new`](Self::new), with Helm 4 and with Helm 3.
     pub(crate) async fn with_each_helm() -> [Self; 2] {
-        [
-            Self::new().await,
-            Self { helm: Program::Helm3.locate().await.unwrap(), ..Self::new().await },
-        ]
+        let mut older = Self::new().await;
+        older.helm = Program::Helm3.locate().await.unwrap();
+        [Self::new().await, older]
     }
 
     /// On a control plane of its own.
@@ -98,74 +105,15 @@ impl World {
     }
 
     pub(crate) async fn on(plane: Arc<ControlPlane>) -> Self {
-        let name = format!("shop{}x", next());
-        let user = plane.admin(&name).unwrap();
+        let workdir = Workdir::new(plane.folder()).await;
+        let user = plane.admin(&workdir.name).unwrap();
         let other = plane.admin("someone").unwrap();
         let client = other.client().await.unwrap();
-        let folder = plane.folder().join(&name);
-        std::fs::create_dir(&folder).unwrap();
-        let node = SimulatedNode::start(Api::namespaced(client.clone(), &name), by_image);
-        let helm = match std::env::var_os("TRIMTAB_HELM") {
-            Some(helm) => helm.into(),
-            None => Program::Helm.locate().await.unwrap(),
-        };
-        let (scope, has_account) = (ApiScope::Cluster, false);
-        let world =
-            Self { plane, name, user, other, client, node, helm, scope, has_account, folder };
+        let node = SimulatedNode::start(Api::namespaced(client.clone(), &workdir.name), by_image);
+        let world = Self { plane, user, other, client, node, has_account: false, workdir };
         world.put(&namespace("$N")).await;
         world.until("ServiceAccount/default", Value::is_object).await;
         world
-    }
-
-    pub(crate) fn expand(&self, text: &str) -> String {
-        text.replace("$R", self.by_scope("$N", "$N/$N")).replace("$N", &self.name)
-    }
-
-    fn expanded(&self, value: &Value) -> Value {
-        serde_json::from_str(&self.expand(&value.to_string())).unwrap()
-    }
-
-    /// Writes a file into the folder in which commands run.
-    pub(crate) fn file(&self, name: &str, content: &str) -> PathBuf {
-        let path = self.folder.join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(&path, self.expand(content)).unwrap();
-        path
-    }
-
-    /// Writes manifests, and returns the file's name.
-    pub(crate) fn manifests(&self, objects: &[Value]) -> String {
-        let name = format!("manifests-{}.yaml", next());
-        self.file(&name, &objects.iter().map(|it| format!("---\n{it}\n")).collect::<String>());
-        name
-    }
-
-    async fn command(&self, program: &Path, user: &User, args: &str) -> Command {
-        let mut path = Vec::from([&*TRIMTAB, &self.helm].map(|it| it.parent().unwrap().to_owned()));
-        for program in [Program::Kustomize, Program::Kubectl, Program::Sops] {
-            path.push(program.locate().await.unwrap().parent().unwrap().to_owned());
-        }
-        let mut command = Command::new(program);
-        command.args(self.expand(args).split_whitespace()).current_dir(&self.folder).env_clear();
-        command.env("KUBECONFIG", user.kubeconfig()).env("HOME", &self.folder);
-        command.env("PATH", std::env::join_paths(path).unwrap());
-        command.stdin(Stdio::null()).kill_on_drop(true);
-        command
-    }
-
-    async fn run(&self, program: &Path, user: &User, args: &str) -> Run {
-        self.finish(self.command(program, user, args).await, args).await
-    }
-
-    async fn finish(&self, mut command: Command, args: &str) -> Run {
-        let files = [0; 2].map(|_| self.folder.join(format!("{}.log", next())));
-        let [stdout, stderr] = files.each_ref().map(|it| std::fs::File::create(it).unwrap());
-        let status = command.stdout(stdout).stderr(stderr).status();
-        let status = tokio::time::timeout(PATIENCE + Duration::from_secs(30), status).await;
-        let [stdout, stderr] = files.map(|it| std::fs::read_to_string(it).unwrap());
-        let code =
-            status.unwrap_or_else(|_| panic!("`{args}` hangs:\n{stderr}{stdout}")).unwrap().code();
-        Run { name: self.name.clone(), args: args.to_owned(), code, stdout, stderr }
     }
 
     pub(crate) async fn trimtab(&self, args: &str) -> Run {
@@ -175,7 +123,7 @@ impl World {
     /// Runs trimtab, and returns what its standard error has drawn on a terminal.
     pub(crate) async fn trimtab_on_screen(&self, args: &str) -> String {
         let (screen, terminal) = terminal();
-        let mut command = self.command(&TRIMTAB, &self.user, args).await;
+        let mut command = self.command(&TRIMTAB, self.user.kubeconfig(), args).await;
         let mut child =
             command.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
         drop(command);
@@ -193,7 +141,7 @@ impl World {
     pub(crate) async fn trimtab_asking(&self, args: &str, answer: &str) -> Run {
         let (keyboard, terminal) = terminal();
         rustix::io::write(&keyboard, answer.as_bytes()).unwrap();
-        let mut command = self.command(&TRIMTAB, &self.user, args).await;
+        let mut command = self.command(&TRIMTAB, self.user.kubeconfig(), args).await;
         command.stdin(terminal);
         self.finish(command, args).await
     }
@@ -205,13 +153,13 @@ impl World {
         program: &str,
         args: &str,
     ) -> Run {
-        let mut command = self.command(Path::new(program), &self.user, args).await;
+        let mut command = self.command(Path::new(program), self.user.kubeconfig(), args).await;
         command.envs(variables.iter().copied());
         self.finish(command, args).await
     }
 
     pub(crate) async fn trimtab_as(&self, user: &User, args: &str) -> Run {
-        self.run(&TRIMTAB, user, args).await
+        self.run(&TRIMTAB, user.kubeconfig(), args).await
     }
 
     /// Starts trimtab, and leaves it running.
@@ -219,6 +167,7 @@ impl World {
         let mut command = std::process::Command::new(&*TRIMTAB);
         let args = self.expand(args).replace("-f ", &format!("-f {}/", self.folder.display()));
         command.args(args.split_whitespace()).env("KUBECONFIG", user.kubeconfig());
+        command.env(trimtab_object::delay::VARIABLE, self.delays_as_json());
         Process::spawn(&command, &self.folder.join(format!("{}.log", next()))).unwrap()
     }
 
@@ -242,23 +191,50 @@ impl World {
 
     pub(crate) async fn kubectl(&self, args: &str) -> Run {
         let kubectl = Program::Kubectl.locate().await.unwrap();
-        self.run(&kubectl, &self.other, &format!("-n $N {args}")).await
+        self.run(&kubectl, self.other.kubeconfig(), &format!("-n $N {args}")).await
     }
 
     /// Runs a script as someone else, with trimtab, kubectl and helm at hand.
     pub(crate) async fn shell(&self, script: &str) -> Run {
         self.file("script.sh", script);
-        self.run(Path::new("/bin/sh"), &self.other, "-ex script.sh").await
+        self.run(Path::new("/bin/sh"), self.other.kubeconfig(), "-ex script.sh").await
     }
 
     pub(crate) async fn helm(&self, args: &str) -> Run {
-        self.run(&self.helm, &self.other, &format!("-n $N {args}")).await
+        self.run(&self.helm, self.other.kubeconfig(), &format!("-n $N {args}")).await
     }
 
     pub(crate) async fn try_apply(&self, objects: &[Value], flags: &str) -> Run {
         let waits = !flags.contains("--timeout") && !flags.contains("--no-wait");
         let timeout = if waits { format!("--timeout {PATIENCE:?}") } else { String::new() };
         self.trimtab(&format!("apply {} {timeout} {flags}", self.input(objects))).await
+    }
+
+    /// Runs trimtab until it times out and says all of `texts`: see [`with_time_to_say`].
+    pub(crate) async fn times_out(&self, args: &str, texts: &[&str]) -> Run {
+        with_time_to_say(texts, async |timeout| self.trimtab(&format!("{args} {timeout}")).await)
+            .await
+    }
+
+    pub(crate) async fn apply_times_out(
+        &self,
+        objects: &[Value],
+        flags: &str,
+        texts: &[&str],
+    ) -> Run {
+        self.times_out(&format!("apply {} {flags}", self.input(objects)), texts).await
+    }
+
+    /// Lets the programs that start from now on notice a dead connection within a few seconds.
+    pub(crate) fn shorten_network_delays(&self) {
+        for delay in [Delay::Watch, Delay::WatchEnd, Delay::WatchStart, Delay::Silence] {
+            self.set_delay(delay, Duration::from_secs(3));
+        }
+    }
+
+    /// Lets the Lease of a leader that has stopped run out in a second.
+    pub(crate) async fn expire_lease(&self) {
+        self.patch(LEASE, json!({"spec": {"leaseDurationSeconds": 1}})).await;
     }
 
     pub(crate) async fn apply(&self, objects: &[Value]) -> Run {
@@ -294,13 +270,31 @@ impl World {
         let (kind, rest) = reference.split_once('/').unwrap();
         let kind = self.kind_in_scope(kind);
         let (namespace, name) = rest.split_once('/').unwrap_or((&self.name, rest));
+        let (resource, scope) = self.discover(kind).await?;
+        let namespace = (scope == Scope::Namespaced).then_some(namespace);
+        Some((Collection::new(&resource, namespace), name.to_owned()))
+    }
+
+    /// Asks the server about a kind. A custom kind may come and go, so only built-in kinds are remembered.
+    async fn discover(&self, kind: &str) -> Option<(ApiResource, Scope)> {
+        static LASTING: LazyLock<Mutex<HashMap<String, (ApiResource, Scope)>>> =
+            LazyLock::new(Mutex::default);
+        if let Some(known) = LASTING.lock().get(kind) {
+            return Some(known.clone());
+        }
         let discovery = Discovery::new(self.client.clone()).run_aggregated().await.unwrap();
         let is_ours =
             |group: &str| !group.ends_with(".example.org") || group.starts_with(&self.name);
-        let groups = discovery.groups_alphabetical().into_iter().filter(|it| is_ours(it.name()));
-        let (resource, details) = groups.into_iter().find_map(|it| it.recommended_kind(kind))?;
-        let namespace = (details.scope == Scope::Namespaced).then_some(namespace);
-        Some((Collection::new(&resource, namespace), name.to_owned()))
+        let mut groups =
+            discovery.groups_alphabetical().into_iter().filter(|group| is_ours(group.name()));
+        let (resource, details) = groups.find_map(|group| group.recommended_kind(kind))?;
+        // Every API server has these groups.
+        if ["", "apps", "batch", "apiextensions.k8s.io", "rbac.authorization.k8s.io"]
+            .contains(&&*resource.group)
+        {
+            LASTING.lock().insert(kind.to_owned(), (resource.clone(), details.scope.clone()));
+        }
+        Some((resource, details.scope))
     }
 
     /// Discovery takes a moment to show a new CRD.
@@ -310,6 +304,7 @@ impl World {
                 if let Some(found) = self.locate(reference).await {
                     return found;
                 }
+                tokio::time::sleep(POLL).await;
             }
         };
         tokio::time::timeout(PATIENCE, find).await.expect(reference)
@@ -473,74 +468,17 @@ fn terminal() -> (std::os::fd::OwnedFd, std::fs::File) {
 
 /// For what no watch reports.
 pub(crate) async fn eventually(test: impl AsyncFn() -> bool) {
-    tokio::time::timeout(PATIENCE, async { while !test().await {} }).await.unwrap();
+    tokio::time::timeout(PATIENCE, async {
+        while !test().await {
+            tokio::time::sleep(POLL).await;
+        }
+    })
+    .await
+    .unwrap();
 }
 
 pub(crate) fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
-}
-
-fn next() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// A command that has ended.
-#[derive(Debug)]
-pub(crate) struct Run {
-    name: String,
-    args: String,
-    pub(crate) code: Option<i32>,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-}
-
-impl Run {
-    #[track_caller]
-    fn check(self, is_met: bool, expected: &str) -> Self {
-        assert!(
-            is_met,
-            "`{}` should {expected}. It gave {:?}:\n{}{}",
-            self.args, self.code, self.stderr, self.stdout
-        );
-        self
-    }
-
-    fn mentions(&self, text: &str) -> bool {
-        let text = text.replace("$N", &self.name);
-        self.stdout.contains(&text) || self.stderr.contains(&text)
-    }
-
-    #[track_caller]
-    pub(crate) fn ok(self) -> Self {
-        let is_met = self.code == Some(0);
-        self.check(is_met, "succeed")
-    }
-
-    /// It failed for this reason, and not by running out of time.
-    #[track_caller]
-    pub(crate) fn fails(self, why: &str) -> Self {
-        let is_met = self.code.is_some_and(|it| it != 0)
-            && (why == "timed out" || !self.mentions("timed out"));
-        self.check(is_met, "fail").says(why)
-    }
-
-    #[track_caller]
-    pub(crate) fn says(self, text: &str) -> Self {
-        let is_met = self.mentions(text);
-        self.check(is_met, &format!("say {text:?}"))
-    }
-
-    #[track_caller]
-    pub(crate) fn omits(self, text: &str) -> Self {
-        let is_met = !self.mentions(text);
-        self.check(is_met, &format!("not say {text:?}"))
-    }
-
-    #[track_caller]
-    pub(crate) fn json(self) -> Value {
-        serde_json::from_str(&self.ok().stdout).unwrap()
-    }
 }
 
 /// A user's kubeconfig, to be varied.

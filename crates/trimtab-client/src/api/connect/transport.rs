@@ -26,6 +26,7 @@ use kube::{
 };
 use tokio::{sync::Mutex, time::Instant};
 use tower::{BoxError, Service, ServiceBuilder, util::option_layer};
+use trimtab_object::delay::Delay;
 
 use super::{
     ConnectError, Destination, credentials,
@@ -34,8 +35,6 @@ use super::{
 };
 use crate::api::error::root_cause;
 
-/// How long a request waits for its answer to begin. Nothing else shows that a connection is dead.
-const SILENCE: Duration = Duration::from_secs(45);
 /// A spare connection may die unnoticed, so it is not kept for long.
 const SPARE_FOR: Duration = Duration::from_secs(5);
 
@@ -76,8 +75,9 @@ pub(super) async fn client(destination: Destination) -> Result<Client, ConnectEr
     Ok(task::client(namespace, move |request| {
         let transport = Arc::clone(&transport);
         async move {
-            let reply = tokio::time::timeout(SILENCE, transport.send(request)).await;
-            let reply = reply.unwrap_or_else(|_| Err(format!("silent for {SILENCE:?}")));
+            let silence = Delay::Silence.length();
+            let reply = tokio::time::timeout(silence, transport.send(request)).await;
+            let reply = reply.unwrap_or_else(|_| Err(format!("silent for {silence:?}")));
             reply.map_err(|why| BoxError::from(format!("{why}, with {}", transport.route())))
         }
     }))

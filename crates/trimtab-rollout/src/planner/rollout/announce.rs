@@ -9,8 +9,8 @@
 //! So a driver first stores an announcement in its own name, and only that driver creates the Job.
 //! Another that finds the announcement and no Job cannot tell whether it has run, and says so.
 
-use jiff::{SignedDuration, Timestamp};
-use trimtab_object::manifest::Occasion;
+use jiff::Timestamp;
+use trimtab_object::{delay::Delay, manifest::Occasion};
 use trimtab_plan::{Action, Hold};
 
 use super::{Purpose, RevisionPass};
@@ -24,8 +24,6 @@ use crate::{
     },
 };
 
-/// How long the driver that has announced a Job is given to create it, since it may still be alive.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 const WITHDRAWN: &str = "not created yet";
 const UNKNOWN: &str = "it is unknown whether it has run: trimtab was cut off while creating it, \
                        and it deletes itself once it has ended";
@@ -108,10 +106,10 @@ impl RevisionPass<'_> {
             // The announcement is so recent that a watch would still show the Job, had it been
             // created. The age is absolute, since two drivers' clocks may differ either way.
             Some(Announcement::Made { driver, at })
-                if at.duration_since(release.now).abs() < PATIENCE =>
+                if at.duration_since(release.now).unsigned_abs() < Delay::AnnouncedJob.length() =>
             {
                 if driver != release.live.driver {
-                    self.notes.wake_at(at.saturating_add(PATIENCE).ok());
+                    self.notes.wake_at(at.saturating_add(Delay::AnnouncedJob.length()).ok());
                     want.hold =
                         Some(Hold::Waiting("the driver that was about to create it".into()));
                 }

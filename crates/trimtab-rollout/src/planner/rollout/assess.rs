@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
 use trimtab_object::{
+    delay::Delay,
     kinds::{self, Health, Readiness},
     live::{Damage, SyncState, Verdict},
     manifest::Operation,
@@ -26,10 +26,6 @@ use crate::{
         verb::Verb,
     },
 };
-
-/// How long a new webhook waits for its backend. It cannot wait for ever: some backends become
-/// ready only once their configuration exists.
-const BACKEND_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 
 /// Whose a live object is.
 enum Owner<'a> {
@@ -151,8 +147,11 @@ impl RevisionPass<'_> {
         item.backends.iter().filter(|_| !place.completed && !self.flags.skip_gates).find_map(
             |backend| {
                 let Seen::Present(verdict) = self.release.live.seen(backend) else { return None };
-                let deadline =
-                    verdict.created.max(self.opened).saturating_add(BACKEND_PATIENCE).ok()?;
+                let deadline = verdict
+                    .created
+                    .max(self.opened)
+                    .saturating_add(Delay::WebhookBackend.length())
+                    .ok()?;
                 (verdict.readiness != Readiness::Ready && self.release.now < deadline).then(|| {
                     self.notes.wake_at(deadline);
                     Hold::Waiting(format!("{backend}, which serves its requests").into())

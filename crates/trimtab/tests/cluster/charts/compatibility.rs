@@ -192,11 +192,7 @@ async fn a_flag_that_is_left_out_is_named() {
 async fn a_time_out_names_the_hook_that_the_pods_may_need() {
     let w = World::new().await;
     let objects = [deployment("web", "unready"), job("migrate", "v1").hook("post-install")];
-    w.try_apply(&objects, "--timeout 8s")
-        .await
-        .fails("timed out")
-        .says("Job $N/migrate")
-        .says("--skip-gates");
+    w.apply_times_out(&objects, "", &["Job $N/migrate", "--skip-gates"]).await;
     let migrated = async {
         w.until("Job/migrate", |it| *it.at("status.succeeded") == 1).await;
         w.node.set(PodState::healthy);

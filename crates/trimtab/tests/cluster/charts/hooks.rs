@@ -119,7 +119,7 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out(scope: ApiScope) {
         w.gone("ServiceAccount/hooks").await;
         assert!(!w.has("ConfigMap/a").await);
         w.node.set(|_| PodState::Pending);
-        w.trimtab("delete $R --timeout 6s").await.fails("timed out").says("--no-hooks");
+        w.times_out("delete $R", &["Job $N/bye", "--no-hooks"]).await;
         assert!(
             w.has("ServiceAccount/hooks").await && w.has("Job/bye").await,
             "both are made again"
@@ -128,7 +128,7 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out(scope: ApiScope) {
         assert!(!w.has("ServiceAccount/hooks").await && !w.has("Job/bye").await);
     }
 }
-in_both_scopes!(slow: a_failing_delete_hook_shows_its_log_and_has_ways_out);
+in_both_scopes!(a_failing_delete_hook_shows_its_log_and_has_ways_out);
 
 #[tokio::test]
 async fn delete_hooks_do_not_run_for_an_install_that_met_anothers_objects() {
@@ -191,7 +191,7 @@ async fn tests_run_in_order_each_time_with_their_logs_and_policies() {
             assert!(!w.has("Pod/a-first").await && !w.has("ServiceAccount/hooks").await);
         }
         w.apply(&tests("pending")).await;
-        w.trimtab("test $N --timeout 6s").await.fails("timed out").says("c-last: not run");
+        w.times_out("test $N", &["c-last: not run"]).await;
         w.trimtab("pause $N").await.ok();
         w.trimtab("test $N").await.fails("paused");
         w.trimtab("resume $N").await.ok();

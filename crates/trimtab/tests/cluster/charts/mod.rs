@@ -4,7 +4,6 @@ mod compatibility;
 mod exact;
 mod hooks;
 mod import;
-mod offline;
 mod oracle;
 mod registry;
 mod rendering;
@@ -12,27 +11,10 @@ mod values;
 
 use serde_json::{Value, json};
 
+pub(crate) use crate::chart_files::{chart, probe};
 use crate::{objects::*, world::*};
 
 pub(crate) const APPLY: &str = "apply $N -n $N --timeout 90s --helm ./chart";
-
-/// Writes a chart whose one template has these objects.
-pub(crate) fn chart(w: &World, objects: &[Value]) {
-    w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, appVersion: '2.0'}");
-    w.file(
-        "chart/templates/all.yaml",
-        &String::from_iter(objects.iter().map(|it| format!("---\n{it}\n"))),
-    );
-}
-
-/// Writes a template for a ConfigMap whose `value` is what `pipeline` gives.
-pub(crate) fn probe(w: &World, name: &str, pipeline: &str) {
-    let head = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}");
-    w.file(
-        &format!("chart/templates/{name}.yaml"),
-        &format!("{head}\ndata:\n  value: {{{{ {pipeline} | quote }}}}\n"),
-    );
-}
 
 pub(crate) async fn probed(w: &World, name: &str) -> String {
     w.get(&format!("ConfigMap/{name}")).await["data"]["value"].as_str().expect(name).to_owned()

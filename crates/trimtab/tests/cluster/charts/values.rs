@@ -1,6 +1,7 @@
 //! What a revision remembers of what it was made from.
 
 use serde_json::json;
+use trimtab_testenv::PodState;
 
 use super::*;
 use crate::objects::*;
@@ -51,8 +52,12 @@ async fn a_revision_remembers_its_chart_values_notes_user_and_failure() {
             .ok()
             .says("It runs v1.")
             .omits("\x1b");
-        let failing = "apply $N -n $N --helm ./chart --set image=unready --timeout 8s --atomic";
-        w.trimtab(failing).await.fails("timed out").says("It was rolled back");
+        w.node.set(|pod| match by_image(pod) {
+            PodState::NotReady => PodState::CrashLoop,
+            state => state,
+        });
+        let failing = format!("{APPLY} --set image=unready --fail-fast-after 1s --atomic");
+        w.trimtab(&failing).await.fails("It was rolled back");
 
         let history = w.trimtab("history $N -o json").await.omits("hunter2").json();
         for revision in history.items("") {
@@ -159,5 +164,24 @@ async fn atomic_undoes_a_first_install_but_for_what_was_there_and_what_holds_dat
         w.try_apply(&objects("v1"), "--atomic").await.ok();
         w.trimtab("delete $N --allow-destroy").await.ok();
         assert!(!w.has("ConfigMap/adopted").await);
+    }
+}
+
+#[tokio::test]
+async fn the_version_and_the_kinds_of_a_real_cluster_cannot_be_given() {
+    let w = World::new().await;
+    chart(&w, &[config("a", "1")]);
+    for flag in ["--kube-version 1.29.3", "--api-versions a.example.org/v1"] {
+        w.trimtab(&format!("{APPLY} {flag}")).await.fails("the chart sees the cluster's own");
+    }
+}
+
+#[tokio::test]
+async fn atomic_rolls_back_after_a_time_out() {
+    for w in [World::new().await, World::controlled().await] {
+        w.apply(&[deployment("web", "v1")]).await;
+        w.apply_times_out(&[deployment("web", "unready")], "--atomic", &["It was rolled back"])
+            .await;
+        assert_eq!(w.get("Deployment/web").await.at(CONTAINER)["image"], "v1");
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
-use trimtab_testenv::{Fate, PodState, Process, Proxy, User};
+use trimtab_testenv::{Fate, PodState, Process, Proxy, Request, User, Verb};
 
 use crate::{objects::*, scopes::*, world::*};
 
@@ -65,9 +65,8 @@ async fn with_no_controller_no_wait_stays_until_everything_is_written_or_pruned(
     let observed = config("theirs", "1").control("management-policy", "observe");
     let more = [web[0].clone(), deployment("other", "unready"), observed];
     w.try_apply(&more, "--no-wait").await.ok().says("$N is written");
-    w.try_apply(&waves("late"), "--no-wait --timeout 3s")
+    w.apply_times_out(&waves("late"), "--no-wait", &["Deployment $N/late"])
         .await
-        .fails("timed out")
         .omits("while waiting for the connection");
 
     w.patch("Deployment/other", json!({"metadata": {"finalizers": ["example.org/slow"]}})).await;
@@ -171,6 +170,7 @@ async fn what_cannot_be_read_cannot_be_checked_and_is_not_said_to_be_unready() {
 #[tokio::test]
 async fn a_dead_controllers_status_is_not_believed() {
     let w = World::alone().await;
+    w.set_delay(Delay::Lease, ENDLESS);
     let controller = w.controller().await;
     let objects = [config("a", "1"), config("b", "1")];
     w.apply(&objects).await;
@@ -181,7 +181,14 @@ async fn a_dead_controllers_status_is_not_believed() {
 
     w.trimtab("status $N").await.ok().says("ConfigMap $N/a: missing");
     w.try_apply(&objects, "--no-wait").await.ok().omits("objects ready");
-    w.apply(&objects).await;
+    // The Lease runs out only once the command has begun to wait for its holder.
+    let mut audit = w.audit().await;
+    let expiry = async {
+        let is_waiting = |request: &Request| is_about_lease(request) && request.verb == Verb::Watch;
+        while !audit.take().await.unwrap().iter().any(is_waiting) {}
+        w.expire_lease().await;
+    };
+    tokio::join!(w.apply(&objects), expiry);
     assert!(w.has("ConfigMap/a").await);
     w.trimtab("list").await.ok().says("as of");
     assert!(w.trimtab("list -o json").await.json()[0]["asOf"].is_string());

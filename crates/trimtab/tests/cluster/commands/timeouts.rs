@@ -1,21 +1,32 @@
 //! `--timeout` covers the whole command.
 
+use serde_json::Value;
+
 use crate::{objects::*, relay::Relay, world::*};
 
 #[tokio::test]
 async fn a_silent_server_is_named_when_the_time_is_up() {
     let w = World::new().await;
-    let relay = Relay::start(&w).await;
-    let flags = format!("--kubeconfig {} --timeout 5s", relay.kubeconfig);
     let objects = [deployment("web", "unready")];
-    let silence = async {
-        w.until("Deployment/web", |it| it.is_object()).await;
-        relay.silence_all();
-    };
-    let (run, ()) = tokio::join!(w.try_apply(&objects, &flags), silence);
-    run.fails("timed out").says("the connection to the API server has gone silent").omits("Pod");
+    let run =
+        with_time_to_say(&["the connection to the API server has gone silent"], async |timeout| {
+            let w = World::new().await;
+            let relay = Relay::start(&w).await;
+            let flags = format!("--kubeconfig {} {timeout}", relay.kubeconfig);
+            let silence = async {
+                w.until("Deployment/web", Value::is_object).await;
+                relay.silence_all();
+                std::future::pending().await
+            };
+            tokio::select! {
+                run = w.try_apply(&objects, &flags) => run,
+                never = silence => never,
+            }
+        });
+    run.await.omits("Pod");
 
-    let flags = flags.replace("5s", "1s");
+    let relay = Relay::start(&w).await;
+    relay.silence_all();
     let file = w.manifests(&objects);
     let commands = [
         "delete $N",
@@ -25,10 +36,10 @@ async fn a_silent_server_is_named_when_the_time_is_up() {
         "import helm x",
         &format!("plan $N -f {file}"),
     ];
-    let commands = commands.map(|command| format!("{command} {flags}"));
-    for run in futures::future::join_all(commands.iter().map(|it| w.trimtab(it))).await {
-        run.fails("timed out").says("the connection to the API server");
-    }
+    let commands = commands.map(|command| format!("{command} --kubeconfig {}", relay.kubeconfig));
+    let runs =
+        commands.iter().map(|command| w.times_out(command, &["the connection to the API server"]));
+    futures::future::join_all(runs).await;
 }
 
 #[tokio::test]
@@ -36,10 +47,12 @@ async fn the_timeout_covers_the_programs_that_a_command_runs_and_its_input() {
     let w = World::new().await;
     w.file("bin/helm", "#!/bin/sh\necho $$ >pid; exec /bin/sleep 600");
     w.shell("/bin/chmod +x bin/helm; /usr/bin/mkfifo endless").await.ok();
-    w.shell("PATH=bin:$PATH trimtab apply $N --helm chart --timeout 2s")
-        .await
-        .fails("timed out")
-        .says("helm");
+    let apply = "PATH=bin:$PATH trimtab apply $N --helm chart";
+    with_time_to_say(&["helm", "helm has started"], async |timeout| {
+        w.shell(&format!("trap 'test -s pid && echo helm has started' EXIT; {apply} {timeout}"))
+            .await
+    })
+    .await;
     eventually(async || {
         w.shell("read -r pid <pid; ! /bin/grep -s 'State:.[RS]' /proc/$pid/status").await.code
             == Some(0)

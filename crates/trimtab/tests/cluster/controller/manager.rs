@@ -19,6 +19,7 @@ async fn of_two_replicas_one_writes_and_the_other_takes_over() {
     assert!(!audit.take().await.unwrap().iter().any(|it| it.is_write()));
 
     drop(first);
+    w.expire_lease().await;
     w.assert_repairs("ConfigMap/a").await;
     assert_eq!(managed_writes(&mut audit).await, ["Patch configmaps/a"]);
     second.printed(r#""message":"leading""#).await.unwrap();

@@ -23,6 +23,7 @@ async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
     };
     let proxy = Proxy::start(&w.other, rule).await.unwrap();
     let mut audit = w.plane.audit(&w.other).await.unwrap();
+    w.set_delay(Delay::Watch, ENDLESS);
     // With no Lease to show for it, the command rolls the next revision out itself.
     let _controller = w.replica(proxy.user(), "--leader-elect=false");
     w.assert_repairs("ConfigMap/witness").await;
@@ -44,10 +45,10 @@ async fn a_controller_whose_records_are_behind_brings_no_pruned_object_back() {
 }
 
 #[tokio::test]
-#[ignore = "it takes a minute"]
 async fn watches_that_a_proxy_withholds_are_noticed_and_mended() {
     let w = World::alone().await;
     w.apply(&[config("a", "1")]).await;
+    w.shorten_network_delays();
     let is_withholding = Arc::new(AtomicBool::new(true));
     let flag = Arc::clone(&is_withholding);
     let rule = move |_: &str, uri: &str| {
@@ -61,19 +62,24 @@ async fn watches_that_a_proxy_withholds_are_noticed_and_mended() {
     w.apply(&[config("a", "2")]).await;
 
     w.assert_repairs("ConfigMap/a").await;
-    let (code, why) = controller.http("probes", "/readyz").await.unwrap();
-    assert!(code == 503 && why.contains("configmaps") && why.contains("silent"), "{code} {why}");
-    assert!(controller.http("metrics", "/metrics").await.unwrap().1.contains("trimtab_ready 0"));
+    let metrics = async || controller.http("metrics", "/metrics").await.unwrap().1;
+    eventually(async || {
+        let (code, why) = controller.http("probes", "/readyz").await.unwrap();
+        code == 503 && why.contains("configmaps") && why.contains("silent")
+    })
+    .await;
+    assert!(metrics().await.contains("trimtab_ready 0"));
     is_withholding.store(false, Ordering::Relaxed);
-    eventually(async || is_ready(&controller).await).await;
-    assert!(controller.http("metrics", "/metrics").await.unwrap().1.contains("trimtab_ready 1"));
+    eventually(async || is_ready(&controller).await && metrics().await.contains("trimtab_ready 1"))
+        .await;
 }
 
 #[tokio::test]
-#[ignore = "it takes half a minute"]
 async fn a_leader_is_back_after_every_connection_has_died() {
     let w = World::alone().await;
     let relay = Relay::start(&w).await;
+    w.shorten_network_delays();
+    w.set_delay(Delay::Lease, SHORT_LEASE);
     let controller = w.replica(&w.user, &format!("--kubeconfig {}", relay.kubeconfig));
     controller.printed("leading").await.unwrap();
     w.apply(&[config("a", "1")]).await;

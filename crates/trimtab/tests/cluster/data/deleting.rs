@@ -32,10 +32,7 @@ async fn an_api_that_is_down_is_unknown_and_stops_no_other_kind() {
     assert!(!w.has("ConfigMap/b").await);
 
     let own = [config("a", "3"), object("down.example.com/v1", "Gadget", "g", json!({}))];
-    w.try_apply(&own, "--timeout 5s")
-        .await
-        .fails("timed out")
-        .says("down.example.com does not answer");
+    w.apply_times_out(&own, "", &["down.example.com does not answer"]).await;
     assert_eq!(w.get("ConfigMap/a").await.text("data.value"), "3");
     assert_eq!(
         w.get("ClusterObjectSet/$N-3").await.text("status.observedPhases.1.status"),

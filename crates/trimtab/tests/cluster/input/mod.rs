@@ -1,6 +1,5 @@
-//! Reading manifests, and refusing input that is past a limit.
+//! Reading manifests.
 
 mod files;
 mod kustomize;
-mod limits;
 mod manifests;

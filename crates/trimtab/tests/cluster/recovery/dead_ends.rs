@@ -47,6 +47,7 @@ async fn failed_revisions_do_not_pile_up_and_nothing_that_they_made_is_forgotten
 #[tokio::test]
 async fn a_deleted_system_namespace_comes_back_with_the_next_apply() {
     let w = World::alone().await;
+    w.set_delay(Delay::Lease, SHORT_LEASE);
     let controller = w.controller().await;
     w.apply(&[config("a", "1"), deployment("web", "v1")]).await;
     let other = format!("apply other -n $N -f {}", w.manifests(&[config("b", "1")]));
@@ -125,10 +126,11 @@ async fn as_many_runs_as_the_limit_allows_roll_out() {
 }
 
 #[tokio::test]
-#[ignore = "it takes over a minute"]
 async fn a_controller_recovers_from_a_restore_of_etcd() {
     for flags in ["--leader-elect=false", ""] {
         let w = World::alone().await;
+        w.shorten_network_delays();
+        w.set_delay(Delay::Lease, SHORT_LEASE);
         let _controller = w.replica(&w.user, flags);
         let release = |objects: &[Value]| cod(&[phase("all", objects)]);
         w.put(&release(&[config("a", "1"), config("b", "1")])).await;

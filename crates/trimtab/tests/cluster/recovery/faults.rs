@@ -166,7 +166,7 @@ async fn refusals_time_outs_and_lost_replies_end_in_the_right_objects(scope: Api
     torn_down(&w).await;
     assert_holds(&w, &[], "").await;
 }
-in_both_scopes!(slow: refusals_time_outs_and_lost_replies_end_in_the_right_objects);
+in_both_scopes!(refusals_time_outs_and_lost_replies_end_in_the_right_objects);
 
 #[tokio::test]
 async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired() {
@@ -181,6 +181,7 @@ async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired()
         }
     };
     let proxy = Proxy::start(&w.user, rule).await.unwrap();
+    w.set_delay(Delay::Lease, ENDLESS);
     let _controller = w.replica(proxy.user(), "");
     w.put(&by_hand(0)).await;
     converged(&w).await;
@@ -198,6 +199,7 @@ async fn what_changes_while_the_servers_restart_and_watches_expire_is_repaired()
 #[tokio::test]
 async fn a_leader_that_was_frozen_past_its_lease_writes_nothing_when_it_wakes() {
     let w = World::alone().await;
+    w.set_delay(Delay::Lease, SHORT_LEASE);
     let frozen = w.controller().await;
     w.put(&by_hand(0)).await;
     converged(&w).await;

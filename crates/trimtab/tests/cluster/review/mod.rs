@@ -13,23 +13,6 @@ fn role(verbs: &[&str]) -> Value {
     object("rbac.authorization.k8s.io/v1", "Role", "reader", json!({"rules": rules}))
 }
 
-fn shop(version: &str, more: &[Value]) -> Vec<Value> {
-    let mut objects = Vec::from_iter((0..5).map(|n| config(&format!("same-{n}"), "1")));
-    objects.extend([
-        deployment("web", &format!("example.org/web:{version}")),
-        deployment("db", "example.org/db:1"),
-        config("frozen", version).with("immutable", true).control("replace", "true"),
-        secret("password", json!({"key": format!("secret-marker-{version}")})),
-        job("migrate", &format!("example.org/migrate:{version}")).hook("pre-install,pre-upgrade"),
-        job("bye", "v1").hook("pre-delete"),
-    ]);
-    objects
-        .into_iter()
-        .map(|it| it.with("metadata.labels.version", version))
-        .chain(more.to_vec())
-        .collect()
-}
-
 #[tokio::test]
 async fn a_plan_opens_with_what_matters_and_folds_what_repeats() {
     let w = World::new().await;
@@ -69,39 +52,6 @@ async fn a_plan_opens_with_what_matters_and_folds_what_repeats() {
         .omits("secret-marker");
     w.trimtab("diff $N 1 2 -o markdown").await.ok().says("```diff");
     assert_eq!(w.trimtab("diff $N 1 2 -o json").await.json().items("").len(), 12);
-}
-
-#[tokio::test]
-async fn a_plan_against_an_earlier_rendering_needs_no_cluster() {
-    let w = World::new().await;
-    let offline = async |args: &str| w.run_with(&[("KUBECONFIG", "absent")], "trimtab", args).await;
-    let old = w.manifests(&shop("1", &[config("dropped", "1")]));
-    let new = w.manifests(&shop("2", &[]));
-    w.file("rules.yaml", "guardData: true");
-    for format in ["yaml", "json"] {
-        w.file("old", &offline(&format!("render $N -n $N -f {old} -o {format}")).await.ok().stdout);
-        offline(&format!("plan $N -n $N -f {old} --against old --exit-code"))
-            .await
-            .ok()
-            .says("0 objects changed");
-        let run = offline(&format!(
-            "plan $N -n $N -f {new} --against old --rules rules.yaml --exit-code"
-        ))
-        .await;
-        assert_eq!(run.code, Some(1));
-        let run =
-            run.says("Deleted: ConfigMap dropped").says("example.org/web:1 → example.org/web:2");
-        run.says("spec.guardData: true")
-            .says("data.key")
-            .omits("secret-marker")
-            .omits("c2VjcmV0LW1hcmtlci0");
-    }
-    offline(&format!("plan other -f {new} --against old"))
-        .await
-        .fails("old has no ClusterObjectDeployment other");
-    offline(&format!("plan $N -f {new} --against {old}"))
-        .await
-        .fails("what `trimtab render $N` printed");
 }
 
 async fn a_check_fails_just_when_apply_would_be_refused(scope: ApiScope) {

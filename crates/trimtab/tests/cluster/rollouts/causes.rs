@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use trimtab_testenv::{PodState, SimulatedNode};
+use trimtab_testenv::{PodState, SimulatedNode, Verb};
 
 use crate::{objects::*, world::*};
 
@@ -36,6 +36,9 @@ impl Site {
             states.find(|it| Some(&format!("{it:?}")) == fault).unwrap_or(PodState::healthy(pod))
         };
         let node = SimulatedNode::start(Api::namespaced(w.client.clone(), &w.expand(NAME)), rule);
+        if kubeconfig.is_some() {
+            w.use_real_delays();
+        }
         let image = std::env::var("TRIMTAB_NODE_IMAGE").unwrap_or("busybox:1.37".to_owned());
         Self { w, kubeconfig, image, _node: node }
     }
@@ -336,13 +339,16 @@ async fn the_cause_leads_a_time_out_and_shows_before_it() {
     site.w.spawn(&site.w.user, &args).printed(FATAL).await.unwrap();
 
     let mut audit = site.w.audit().await;
-    let run = site.w.trimtab(&format!("{args} --timeout 5s")).await.fails("timed out");
-    run.says(&format!("timed out after 5s: Deployment {NAME}/web: Pod web-"))
-        .omits("old Pods remain");
+    let cause = format!("s: Deployment {NAME}/web: Pod web-");
+    let run = site.w.times_out(&args, &[&cause, FATAL]).await.omits("old Pods remain");
+    let (_, after_seconds) = run.stderr.split_once("error: timed out after ").unwrap();
+    assert!(after_seconds.trim_start_matches(char::is_numeric).starts_with(&site.w.expand(&cause)));
     let requests = audit.take().await.unwrap();
     let log = requests.iter().find(|it| it.uri.contains("/log?")).unwrap();
     assert!(log.uri.contains("previous=true"), "the container has been restarted: {log:?}");
-    site.w.trimtab(&format!("{args} --fail-fast")).await.fails("has failed, after 15s of this");
+    // The other problems have an endless time, so this one has been taken to have a poor outlook.
+    site.w.shorten(&[Delay::PoorOutlook]);
+    site.w.trimtab(&format!("{args} --fail-fast")).await.fails("has failed, after 1s of this");
 }
 
 #[tokio::test]
@@ -361,8 +367,25 @@ async fn a_pod_that_crashed_before_the_revision_does_not_fail_it_fast() {
     let objects = |value| [config("settings", value), deployment("web", "v1")];
     w.try_apply(&objects("wrong"), "--fail-fast-after 1s").await.fails("exited with code 1");
     // Its next restart would read the new settings.
-    let fix = w.try_apply(&objects("right"), "--fail-fast-after 1s --timeout 10s").await;
-    fix.fails("timed out").says("exited with code 1");
+    let fix = format!("apply {} --fail-fast-after 1ms", w.input(&objects("right")));
+    let mut audit = w.audit().await;
+    let fix = w.spawn(&w.user, &fix);
+    // The command looks at the Pod several times, and goes on waiting.
+    let mut looks = 0;
+    while looks < 3 {
+        assert!(!fix.output().contains("error:"), "{}", fix.output());
+        looks += audit
+            .take()
+            .await
+            .unwrap()
+            .iter()
+            .filter(|request| request.resource == "pods" && request.verb == Verb::List)
+            .count();
+        tokio::time::sleep(POLL).await;
+    }
+    fix.printed("exited with code 1").await.unwrap();
+    w.node.set(PodState::healthy);
+    fix.printed("has rolled out").await.unwrap();
 }
 
 #[tokio::test]

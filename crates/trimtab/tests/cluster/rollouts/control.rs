@@ -123,10 +123,7 @@ rules:
     );
     let objects = [config("a", "1"), config("theirs", "0"), deployment("web", "unready")];
     w.put(&config("theirs", "1")).await;
-    w.try_apply(&objects, "--rules rules.yaml --timeout 5s")
-        .await
-        .fails("timed out")
-        .says("needs two");
+    w.apply_times_out(&objects, "--rules rules.yaml", &["needs two"]).await;
     w.put(&config("theirs", "2")).await;
     assert_eq!(*w.rolled_out().await.at("spec.revisionHistoryLimit"), 1);
     w.trimtab("delete $N").await.ok();

@@ -65,9 +65,10 @@ async fn what_get_prints_applies_as_the_same_objects() {
 }
 
 #[tokio::test]
-#[ignore = "it takes a minute"]
 async fn a_rollout_past_its_deadline_says_so_and_may_still_complete() {
-    let w = World::controlled().await;
+    let w = World::alone().await;
+    w.shorten(&[Delay::DeadlineMinute]);
+    let _controller = w.controller().await;
     w.file("rules.yaml", "progressDeadlineMinutes: 1");
     w.try_apply(&[deployment("web", "unready")], "--rules rules.yaml")
         .await

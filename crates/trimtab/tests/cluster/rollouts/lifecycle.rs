@@ -48,7 +48,7 @@ async fn a_stalled_upgrade_deletes_nothing_and_a_completed_one_prunes_the_last_p
     let held = deployment("old", "v1").with("metadata.finalizers", json!(["example.org/hold"]));
     w.apply(&[config("old", "1"), held, deployment("web", "v1")]).await;
     let upgrade = [deployment("web", "unready")];
-    w.try_apply(&upgrade, "--timeout 5s").await.fails("timed out").says("Deployment $N/web");
+    w.apply_times_out(&upgrade, "", &["Deployment $N/web"]).await;
     w.reaches("ClusterObjectSet/$N-1", "Ready", "Superseded").await;
     w.assert_repairs("ConfigMap/old").await;
     assert!(w.get("Deployment/old").await.at("metadata.deletionTimestamp").is_null());

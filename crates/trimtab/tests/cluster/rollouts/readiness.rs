@@ -47,11 +47,7 @@ async fn the_fix_for_the_releases_own_webhook_lands_with_skip_gates() {
                 it.with("webhooks.0.failurePolicy", "Ignore")
             }
         });
-        w.try_apply(&fixed, "--timeout 5s")
-            .await
-            .fails("timed out")
-            .says("gate.$N.example.org")
-            .says("--skip-gates");
+        w.apply_times_out(&fixed, "", &["gate.$N.example.org", "--skip-gates"]).await;
         w.try_apply(&fixed, "--skip-gates").await.ok();
         assert_eq!(w.get("ConfigMap/a").await.text("data.value"), "2");
     }
@@ -125,7 +121,8 @@ async fn what_is_not_meant_to_start_yet_passes_with_a_note() {
 
 #[tokio::test]
 async fn a_first_status_is_awaited_and_pods_must_be_ready() {
-    let w = World::controlled().await;
+    let w = World::alone().await;
+    let controller = w.controller().await;
     w.apply(&[crd_with_status(), config("old", "1")]).await;
     w.try_apply(&[crd_with_status(), widget("w", json!({}))], "--no-wait").await.ok();
     let says = |text: &'static str| {
@@ -140,6 +137,10 @@ async fn a_first_status_is_awaited_and_pods_must_be_ready() {
     w.try_apply(&[crd_with_status(), widget("silent", json!({})), set], "--no-wait").await.ok();
     w.until("ClusterObjectSet/$N-3", says("0 of 1 Pods are ready")).await;
     w.node.set(PodState::healthy);
+    // The second Widget never gets a status, and passes when its time for one is up.
+    controller.terminate().await.unwrap();
+    w.shorten(&[Delay::FirstStatus]);
+    let _controller = w.controller().await;
     w.rolled_out().await;
 }
 
@@ -199,8 +200,8 @@ async fn a_completed_release_is_neither_rolled_out_nor_back_for_a_stricter_rule(
 
     w.patch("Widget/w", json!({"status": {"phase": "Failed"}})).await;
     let mut audit = w.audit().await;
-    let run = w.try_apply(&objects, "--rollback-on-failure --fail-fast --timeout 4s").await;
-    run.fails("timed out").says("status.phase is Failed").omits("rolled back");
+    let flags = "--rollback-on-failure --fail-fast";
+    w.apply_times_out(&objects, flags, &["status.phase is Failed"]).await.omits("rolled back");
     assert_eq!(managed_writes(&mut audit).await, [""; 0]);
     let history = w.trimtab("history $N -o json").await.json();
     assert_eq!(history.items("").len(), 2);

@@ -8,7 +8,7 @@ use trimtab_testenv::{Fate, Proxy};
 use super::*;
 use crate::scopes::*;
 
-in_both_scopes!(slow: a_kill_at_any_point_of_a_stack_leaves_what_a_second_run_finishes);
+in_both_scopes!(a_kill_at_any_point_of_a_stack_leaves_what_a_second_run_finishes);
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 

@@ -6,7 +6,7 @@ use super::*;
 use crate::{data::guard::loss_ids, scopes::*};
 
 in_both_scopes!(
-    slow: a_release_that_has_left_is_reported_and_pruned_only_when_asked,
+    a_release_that_has_left_is_reported_and_pruned_only_when_asked,
     an_object_that_moves_is_handed_over_in_either_direction,
     two_releases_that_want_one_object_are_refused_first,
 );

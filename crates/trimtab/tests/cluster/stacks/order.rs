@@ -6,7 +6,7 @@ use super::*;
 use crate::{charts::chart, scopes::*};
 
 in_both_scopes!(
-    slow: a_release_waits_for_its_own_needs_alone_and_is_deleted_before_them,
+    a_release_waits_for_its_own_needs_alone_and_is_deleted_before_them,
     a_failure_stops_what_needs_it_and_lets_the_rest_finish,
     an_unchanged_stack_renders_and_writes_nothing_but_repairs,
 );

@@ -6,7 +6,7 @@ use crate::{
     scopes::*,
 };
 
-in_both_scopes!(slow: a_saved_plan_applies_exactly_unless_a_release_has_changed);
+in_both_scopes!(a_saved_plan_applies_exactly_unless_a_release_has_changed);
 
 /// The first brings a kind and a namespace. The chart asks for that kind.
 fn layers(w: &World) -> [Value; 3] {

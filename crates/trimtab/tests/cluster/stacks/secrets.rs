@@ -145,7 +145,7 @@ async fn a_servers_message_is_concealed_before_it_is_stored_and_a_log_needs_the_
     encrypt(&w, json!({"password": PASSWORD})).await;
     write_release(&w, json!({}), &["secrets.yaml"]);
     let quiet = async |args: &str| hiding(&w, args).await.omits("SESAME").omits("OPENS");
-    quiet("stack apply --skip-gates --timeout 3s").await.says("(hidden)");
+    quiet("stack apply --skip-gates").await.says("(hidden)");
     quiet("stack status -o json").await.says("(hidden)");
     quiet("history $N -o json").await.says("(hidden)");
     let stored = w.get("ClusterObjectSet/$N-1").await.to_string();

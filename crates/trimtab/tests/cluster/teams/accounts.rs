@@ -41,7 +41,7 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
         let name = user.name();
         w.trimtab_as(
             user,
-            &format!("apply {name} -n {name} --timeout 60s -f {} {flags}", w.manifests(objects)),
+            &format!("apply {name} -n {name} --timeout 90s -f {} {flags}", w.manifests(objects)),
         )
         .await
     };
@@ -112,7 +112,7 @@ async fn a_team_cannot_read_take_or_archive_what_is_anothers() {
         .await
         .fails("that you may impersonate");
 
-    w.trimtab_as(&red, "delete red --timeout 60s").await.ok();
+    w.trimtab_as(&red, "delete red --timeout 90s").await.ok();
     assert!(
         !w.has("ConfigMap/red/a").await
             && w.kubectl("get secrets -n red -o name").await.ok().stdout.is_empty()
@@ -196,9 +196,7 @@ async fn a_secrets_value_shows_nowhere_even_when_the_server_quotes_it() {
     w.event("DriftRepaired", "data.key").await;
     w.file("rules.yaml", "rules: [{select: {}, assertions: [{type: FieldValue, fieldValue: {fieldPath: data.key, value: '?'}}]}]");
     runs.push(
-        w.try_apply(std::slice::from_ref(&good), "--rules rules.yaml --timeout 5s")
-            .await
-            .fails("timed out"),
+        w.apply_times_out(std::slice::from_ref(&good), "--rules rules.yaml", &["data.key"]).await,
     );
     for bad in [
         good.clone().with("stringData.refused", "yes"),

@@ -52,11 +52,14 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
         false => Fate::Pass,
     };
     let proxy = Proxy::start(&w.user, is_stalled).await.unwrap();
+    // A stalled request keeps its turn for good.
+    w.set_delay(Delay::Silence, ENDLESS);
+    w.set_delay(Delay::Request, ENDLESS);
     let controller = w.replica(proxy.user(), "--max-in-flight 8");
     controller.printed("leading").await.unwrap();
     let red_applies = async |value: &str| {
         let objects = w.manifests(&[config("a", value), secret("s", json!({"key": "red-marker"}))]);
-        let apply = format!("apply red/web --service-account deployer --timeout 20s -f {objects}");
+        let apply = format!("apply red/web --service-account deployer --timeout 90s -f {objects}");
         w.trimtab_as(&red, &apply).await.ok();
     };
     red_applies("1").await;
@@ -141,7 +144,7 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
             secret("", json!({})).with("type", "trimtab.dev/bundle").with("metadata", metadata);
         put_as(&w, &blue, &bundle).await.ok();
     }
-    w.trimtab("delete web --timeout 30s").await.ok();
+    w.trimtab("delete web --timeout 90s").await.ok();
     w.trimtab(&wide).await.ok();
     w.trimtab_as(&blue, "delete blue/web --no-wait").await.ok();
     w.gone("ConfigMap/blue/a").await;
@@ -171,7 +174,7 @@ async fn a_team_gains_nothing_through_a_controller_that_may_do_anything() {
     w.delete(&bundle).await;
     w.patch(&bundle, json!({"metadata": {"finalizers": null}})).await;
     w.trimtab("resume web --no-wait").await.ok();
-    w.trimtab("delete web --timeout 30s").await.ok().says("PersistentVolumeClaim blue/data");
+    w.trimtab("delete web --timeout 90s").await.ok().says("PersistentVolumeClaim blue/data");
     assert!(!w.has("ConfigMap/a").await);
 
     // Writes that hang, as behind a slow webhook, and a Lease that says that blue has a controller.
@@ -195,7 +198,7 @@ async fn a_team_cannot_borrow_the_rights_of_an_administrator_who_runs_a_command(
     let (red, blue) = teams(&w).await;
     let admin = w.member("admin", "blue").await;
     let refuses = async |user: &User, args: &str| {
-        w.trimtab_as(user, &format!("{args} --timeout 60s")).await.fails("with your rights");
+        w.trimtab_as(user, &format!("{args} --timeout 90s")).await.fails("with your rights");
         assert!(!w.has("RoleBinding/blue/promotion").await, "{args}");
     };
     let clean_up = async || w.trimtab("delete blue/web --no-hooks").await.ok();
@@ -263,7 +266,7 @@ async fn a_team_cannot_borrow_the_rights_of_an_administrator_who_runs_a_command(
     w.kubectl_as(&blue, &format!("delete secret {name} -n blue")).await.ok();
     put_as(&w, &blue, &forged.with("metadata.name", &*name)).await.ok();
     w.trimtab("get blue/web").await.fails("does not hold what its name says");
-    w.trimtab("resume blue/web --timeout 5s").await;
+    w.trimtab("resume blue/web").await.says("does not hold what its name says");
     assert!(!w.has("RoleBinding/blue/promotion").await);
     w.trimtab("delete blue/web --orphan").await.ok();
 

@@ -29,6 +29,7 @@ async fn a_lost_cluster_never_looks_live_and_the_page_catches_up() {
     let w = World::new().await;
     w.apply(&[config("a", "1")]).await;
     let relay = Relay::start(&w).await;
+    w.shorten_network_delays();
     let ui =
         Ui::of(w.spawn(&w.user, &format!("ui --no-open --kubeconfig {}", relay.kubeconfig))).await;
     let checks = async |page: &Browser| {

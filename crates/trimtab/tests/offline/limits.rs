@@ -1,11 +1,11 @@
-//! Input that once took too much memory or time. Each runs under a cap of 1.5 GB, and with a time-out
+//! Input that could take too much memory or time. Each runs under a cap of 1.5 GB, and with a time-out
 //! that only quadratic work would reach.
 
 use serde_json::{Value, json};
 
-use crate::{objects::*, world::*};
+use crate::{Offline, chart_files::chart, objects::*, run::Run};
 
-async fn render(w: &World, flags: &str) -> Run {
+async fn render(w: &Offline, flags: &str) -> Run {
     w.shell(&format!("ulimit -d 1464843; trimtab render $N {flags} --timeout 80s >/dev/null")).await
 }
 
@@ -14,7 +14,7 @@ const THING: &str = "apiVersion: example.org/v1\nkind: Thing\nmetadata: {name: a
 #[tokio::test]
 #[ignore = "it takes a gigabyte"]
 async fn an_object_of_millions_of_small_maps_is_refused() {
-    let w = World::new().await;
+    let w = Offline::new().await;
     w.file("maps.yaml", &format!("{THING}spec:\n{}", "- a: 1\n".repeat(3_000_000)));
     w.file("maps.json", &format!(r#"{{"spec": [{}{{}}]}}"#, r#"{"a":1},"#.repeat(3_000_000)));
     for file in ["maps.yaml", "maps.json"] {
@@ -24,7 +24,7 @@ async fn an_object_of_millions_of_small_maps_is_refused() {
 
 #[tokio::test]
 async fn nulls_and_aliases_cannot_multiply_the_input() {
-    let w = World::new().await;
+    let w = Offline::new().await;
     let nulls = json!({"spec": {"k".repeat(500_000): vec![Value::Null; 10_000]}});
     w.file("nulls.json", &object("example.org/v1", "Thing", "a", nulls).to_string());
     render(&w, "-f nulls.json").await.ok();
@@ -38,7 +38,7 @@ async fn nulls_and_aliases_cannot_multiply_the_input() {
 
 #[tokio::test]
 async fn many_rules_and_many_variables_are_read_in_linear_time() {
-    let w = World::new().await;
+    let w = Offline::new().await;
     let objects = Vec::from_iter((0..10_000).map(|n| config(&format!("o{n}"), "1")));
     let rules = (0..10_000).flat_map(|n| {
         [
@@ -59,8 +59,8 @@ async fn many_rules_and_many_variables_are_read_in_linear_time() {
 
 #[tokio::test]
 async fn millions_of_small_maps_are_refused_with_little_memory() {
-    let w = World::new().await;
-    crate::charts::chart(&w, &[config("a", "1")]);
+    let w = Offline::new().await;
+    chart(&w, &[config("a", "1")]);
     let maps = format!("[{}{{}}]", r#"{"a":1},"#.repeat(1_500_000));
     w.file("list.plan", &maps);
     w.file("maps.plan", &format!(r#"{{"format": 1, "plan": {maps}}}"#));
@@ -83,4 +83,33 @@ async fn millions_of_small_maps_are_refused_with_little_memory() {
         let capped = format!("ulimit -d 300000; TOKIO_WORKER_THREADS=2 trimtab {command}");
         w.shell(&capped).await.fails(refusal);
     }
+}
+
+#[tokio::test]
+async fn input_past_a_limit_is_refused_within_a_cap_on_memory_and_time() {
+    let w = Offline::new().await;
+    let many = |count| {
+        (0..count).map(|n| format!("{}\n", config(&format!("c{n}"), ""))).collect::<String>()
+    };
+    let laughs: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [*a{m}, *a{m}, *a{m}]\n", m = n - 1)).collect();
+    let waves: String = (0..257)
+        .map(|n| format!("{}\n", config(&format!("c{n}"), "").control("wave", &n.to_string())))
+        .collect();
+    let render = |file: &str| {
+        format!("ulimit -d 1500000; ulimit -t 60; trimtab render shop -f {file} > out.yaml")
+    };
+    for (text, refusal) in [
+        (many(100_001), "at most 100000 objects"),
+        (format!("a0: &a0 [lol]\n{laughs}"), "alias"),
+        (format!("a: {}", "[".repeat(100_000)), "nested more than 100"),
+        (config("a", &"x".repeat(4 << 20)).to_string(), "larger than the 3 MiB"),
+        (waves, "the limit is 256"),
+    ] {
+        w.file("a.yaml", &text);
+        w.shell(&render("a.yaml")).await.fails(refusal).says("error: ");
+    }
+    w.shell(&render("- < /dev/zero")).await.fails("larger than 256 MiB");
+    w.file("a.yaml", &many(50_000));
+    w.shell(&render("a.yaml")).await.ok();
 }

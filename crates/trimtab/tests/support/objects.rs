@@ -42,7 +42,7 @@ pub(crate) fn idle_claim(name: &str) -> Value {
 
 pub(crate) const CLAIM: &str = "PersistentVolumeClaim/data";
 
-/// The simulated node reads the image: see [`World`](crate::world::World).
+/// The simulated node reads the image: see `by_image` in the cluster tests.
 fn template(name: &str, image: &str) -> Value {
     json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": image}]}})
 }
@@ -199,4 +199,22 @@ impl Fields for Value {
         let mut conditions = self.items("status.conditions").iter();
         conditions.find(|it| it["type"] == type_ && is_current(it)).unwrap_or(&Value::Null)
     }
+}
+
+/// An application whose version shows in an image, a Secret, a hook and every label.
+pub(crate) fn shop(version: &str, more: &[Value]) -> Vec<Value> {
+    let mut objects = Vec::from_iter((0..5).map(|n| config(&format!("same-{n}"), "1")));
+    objects.extend([
+        deployment("web", &format!("example.org/web:{version}")),
+        deployment("db", "example.org/db:1"),
+        config("frozen", version).with("immutable", true).control("replace", "true"),
+        secret("password", json!({"key": format!("secret-marker-{version}")})),
+        job("migrate", &format!("example.org/migrate:{version}")).hook("pre-install,pre-upgrade"),
+        job("bye", "v1").hook("pre-delete"),
+    ]);
+    objects
+        .into_iter()
+        .map(|it| it.with("metadata.labels.version", version))
+        .chain(more.to_vec())
+        .collect()
 }

@@ -1,13 +1,12 @@
 //! Rendering with no cluster.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::objects::*;
+use crate::{Offline, chart_files::*, objects::*};
 
 const RENDER: &str = "render $N -n $N --helm ./chart";
 
-fn write_stack(w: &World, values: &Value) {
+fn write_stack(w: &Offline, values: &Value) {
     let release =
         json!({"name": "$N", "namespace": "$N", "helm": {"chart": "./chart", "values": [values]}});
     w.file("trimtab.yaml", &json!({"name": "$N", "releases": [release]}).to_string());
@@ -15,7 +14,7 @@ fn write_stack(w: &World, values: &Value) {
 
 #[tokio::test]
 async fn a_password_that_lookup_keeps_must_be_given() {
-    for w in World::with_each_helm().await {
+    for w in Offline::with_each_helm().await {
         // None of this is a reason to refuse: the lookup finds nothing that is generated.
         chart(&w, &[pod("t{{ randNumeric 9 }}", "v1").hook("test")]);
         probe(&w, "harmless", r#"list (lookup "v1" "Namespace" "" "$N") (randAlpha 9)"#);
@@ -42,7 +41,7 @@ async fn a_password_that_lookup_keeps_must_be_given() {
 
 #[tokio::test]
 async fn each_way_of_keeping_a_generated_value_is_refused() {
-    let w = World::new().await;
+    let w = Offline::new().await;
     chart(&w, &[config("a", "1")]);
     let old = r#"(lookup "v1" "Secret" .Release.Namespace "key")"#;
     let secret = |value: &str| {
@@ -76,7 +75,7 @@ async fn each_way_of_keeping_a_generated_value_is_refused() {
 #[tokio::test]
 async fn the_version_and_the_kinds_of_the_cluster_can_be_given() {
     let flags = "--kube-version 1.29.3 --api-versions a.example.org/v1 --api-versions b/v1/B,c/v1";
-    for w in World::with_each_helm().await {
+    for w in Offline::with_each_helm().await {
         chart(&w, &[]);
         let has = ["a.example.org/v1", "b/v1/B", "c/v1"]
             .map(|name| format!("(.Capabilities.APIVersions.Has {name:?})"));
@@ -88,13 +87,12 @@ async fn the_version_and_the_kinds_of_the_cluster_can_be_given() {
             w.trimtab(against).await.ok().says("[29 true true true]");
             w.trimtab(&format!("{against} {flags}")).await.ok().omits("ConfigMap");
         }
-        w.trimtab(&format!("{APPLY} {flags}")).await.fails("the chart sees the cluster's own");
     }
 }
 
 #[tokio::test]
 async fn a_rendered_namespace_is_marked_to_be_kept_as_bundles_are() {
-    let w = World::new().await;
+    let w = Offline::new().await;
     let file = w.manifests(&[config("a", "1")]);
     let rendered =
         w.trimtab(&format!("render $N/web -f {file} --create-namespace -o json")).await.json();
