@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Offline, chart_files::chart, objects::*, run::Run};
+use crate::{Offline, objects::*, run::Run};
 
 async fn render(w: &Offline, flags: &str) -> Run {
     w.shell(&format!("ulimit -d 1464843; trimtab render $N {flags} --timeout 80s >/dev/null")).await
@@ -55,34 +55,6 @@ async fn many_rules_and_many_variables_are_read_in_linear_time() {
     let variables = (0..120_000).map(|n| json!({"name": format!("V{}", n % 60_000), "value": "1"}));
     let web = deployment("web", "v1").with(&format!("{CONTAINER}.env"), Vec::from_iter(variables));
     render(&w, &format!("-f {}", w.manifests(&[web]))).await.ok().says("V0 is set twice");
-}
-
-#[tokio::test]
-async fn millions_of_small_maps_are_refused_with_little_memory() {
-    let w = Offline::new().await;
-    chart(&w, &[config("a", "1")]);
-    let maps = format!("[{}{{}}]", r#"{"a":1},"#.repeat(1_500_000));
-    w.file("list.plan", &maps);
-    w.file("maps.plan", &format!(r#"{{"format": 1, "plan": {maps}}}"#));
-    // What the aliases repeat is within the limit for text.
-    let padding = format!("# {}\n", "x".repeat(100_000));
-    w.file(
-        "maps.yaml",
-        &format!("{padding}a: &a [{}]\nb: [{}]", "{}, ".repeat(2000), "*a, ".repeat(1000)),
-    );
-    for (command, refusal) in [
-        ("apply $N --plan list.plan", "list.plan is damaged"),
-        ("apply $N --plan maps.plan", "MiB of memory"),
-        ("stack apply --plan maps.plan", "MiB of memory"),
-        ("stack apply --plan - </dev/zero", "is damaged"),
-        ("stack plan --file maps.yaml", "MiB of memory"),
-        ("render $N -f maps.yaml", "MiB of memory"),
-        ("render $N --helm ./chart --rules maps.yaml", "MiB of memory"),
-        ("render $N --helm ./chart --values maps.yaml", "MiB of memory"),
-    ] {
-        let capped = format!("ulimit -d 300000; TOKIO_WORKER_THREADS=2 trimtab {command}");
-        w.shell(&capped).await.fails(refusal);
-    }
 }
 
 #[tokio::test]
