@@ -35,7 +35,7 @@ pub use self::{
     bookkeeper::{Bookkeeper, remove_leftovers},
     collections::RecordCollections,
     controller::Rollouts,
-    loader::{Loaded, Loader},
+    loader::{Load, Loaded, Loader},
     observer::Observer,
     reader::ObjectReader,
     requests::RecordRequest,

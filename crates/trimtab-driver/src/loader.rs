@@ -103,6 +103,22 @@ struct Search {
     retry_at: Option<Instant>,
 }
 
+/// Whose manifests are loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Load {
+    /// Only the revisions'.
+    Revisions,
+    /// The revisions', and those of the deployment's template.
+    WithTemplate,
+}
+
+impl Load {
+    /// The planner needs the template only while that has no revision.
+    pub fn for_next_plan(records: &Records) -> Self {
+        if records.lacks_revision() { Self::WithTemplate } else { Self::Revisions }
+    }
+}
+
 impl Loader {
     pub fn new(requires_account: bool, memory: MemoryShare) -> Self {
         Self { requires_account, memory, ..Self::default() }
@@ -172,14 +188,14 @@ impl Loader {
             .min()
     }
 
-    /// Loads the content of each unfinished revision, and with `with_template` that of the
-    /// deployment's template. Only Secrets that are new, replaced or due for a retry are fetched.
+    /// Loads the content of each unfinished revision, and of the deployment's template if `load`
+    /// says so. Only Secrets that are new, replaced or due for a retry are fetched.
     pub async fn load(
         &mut self,
         shared: &Shared,
         release: &ReleaseId,
         records: &Records,
-        with_template: bool,
+        load: Load,
         catalog: &Arc<Catalog>,
     ) -> Loaded {
         let Shared { client, store, .. } = shared;
@@ -187,8 +203,11 @@ impl Loader {
         let template =
             records.live_deployment().map(|deployment| &deployment.record.spec.template.spec);
         let of_sets = Vec::from_iter(sets.iter().map(|set| set.content()));
-        let specs: Vec<_> =
-            of_sets.iter().map(AsRef::as_ref).chain(template.filter(|_| with_template)).collect();
+        let specs: Vec<_> = of_sets
+            .iter()
+            .map(AsRef::as_ref)
+            .chain(template.filter(|_| load == Load::WithTemplate))
+            .collect();
         // The template's Secrets stay even when it is not resolved: its revision is about to need them.
         let named = secrets(&specs.iter().copied().chain(template).collect::<Vec<_>>());
         self.fetched.retain(|name, _| named.binary_search(name).is_ok());

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
+use trimtab_driver::Load;
 use trimtab_object::{controls::Pause, key::Key};
 use trimtab_rollout::{
     api::{HeldLosses, Mode, Pauses, annotation},
@@ -20,7 +21,7 @@ use crate::{
     session::{Session, limit::Wait},
     status::Status,
     survey,
-    survey::{Breadth, Load, Survey},
+    survey::{Breadth, Survey},
 };
 
 const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(60);

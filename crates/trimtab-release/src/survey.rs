@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use trimtab_driver::{Loaded, ObjectReader, Observer};
+use trimtab_driver::{Load, Loaded, ObjectReader, Observer};
 use trimtab_input::Package;
 use trimtab_object::{kinds, kinds::Contains, manifest::Operation};
 use trimtab_rollout::{
@@ -28,22 +28,6 @@ pub(crate) enum Breadth {
     Changed,
     /// No object. Each is taken to be absent, since only the server's answer to creating it is wanted.
     FirstInstall,
-}
-
-/// Whose manifests a reader has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Load {
-    /// Only the revisions'.
-    Revisions,
-    /// The revisions', and those of the deployment's template.
-    WithTemplate,
-}
-
-impl Load {
-    /// The planner needs the template only while that has no revision.
-    pub(crate) fn for_next_plan(records: &Records) -> Self {
-        if records.lacks_revision() { Self::WithTemplate } else { Self::Revisions }
-    }
 }
 
 /// The cluster, read once, and the planner's answer to it.
@@ -108,10 +92,8 @@ pub(crate) async fn reader(
     records: &Records,
     load: Load,
 ) -> Result<ObjectReader, Error> {
-    let with_template = load == Load::WithTemplate;
     let catalog = session.catalog().await?;
-    let loaded =
-        session.loader.load(&session.shared, &session.id, records, with_template, &catalog).await;
+    let loaded = session.loader.load(&session.shared, &session.id, records, load, &catalog).await;
     let surroundings = Arc::clone(&session.surroundings);
     Ok(ObjectReader {
         surroundings,

@@ -28,6 +28,7 @@ pub use self::look::Look;
 use self::{narrow::Scan, timers::Timers};
 use crate::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
+    loader::Load,
     store::RecordsUnknown,
     teams::{Team, Turn},
 };
@@ -276,9 +277,12 @@ impl Driver {
             .catalog(freshness)
             .await
             .map_err(|error| format!("cannot discover the cluster's kinds: {error}"))?;
-        let with_template = self.records.lacks_revision() && self.records.mode() != Mode::Enforce;
-        let loaded =
-            self.loader.load(&shared, &self.release, &self.records, with_template, &catalog).await;
+        // In Enforce mode the revision is made unasked, so no plan of the template is needed.
+        let load = match self.records.mode() {
+            Mode::Enforce => Load::Revisions,
+            Mode::Approve | Mode::Observe => Load::for_next_plan(&self.records),
+        };
+        let loaded = self.loader.load(&shared, &self.release, &self.records, load, &catalog).await;
         let has_changed = !loaded.is_same(&self.reader.loaded);
         self.reader.catalog = catalog;
         self.reader.loaded = loaded;

@@ -6,7 +6,7 @@ pub(crate) mod prerequisites;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use trimtab_driver::{Effect, InstallCheck, ObjectReader};
+use trimtab_driver::{Effect, InstallCheck, Load, ObjectReader};
 use trimtab_object::{
     kinds,
     kinds::{Contains, Denial},
@@ -27,7 +27,7 @@ use crate::{
     preview::{DetailedPreview, dry_run},
     session::{Session, limit::Limit},
     survey,
-    survey::{Breadth, Load},
+    survey::Breadth,
 };
 
 /// The advice that follows a list of losses that are not allowed.

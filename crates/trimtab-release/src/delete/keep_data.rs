@@ -6,7 +6,7 @@ use std::{
 };
 
 use trimtab_client::objects::{contents::Detail, lists};
-use trimtab_driver::ObjectReader;
+use trimtab_driver::{Load, ObjectReader};
 use trimtab_object::{
     key::{GroupKind, Key},
     kinds,
@@ -24,7 +24,7 @@ use crate::{
     call::{Doing, Error},
     session::Session,
     survey,
-    survey::{Breadth, Load, Survey},
+    survey::{Breadth, Survey},
 };
 
 /// The objects whose deletion would lose data, whatever `guardData` says, and a reader of all objects.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use trimtab_client::api::Query;
 use trimtab_driver as driver;
-use trimtab_driver::{Bookkeeper, CONCURRENCY, ObjectReader, RecordCollections, hand_back};
+use trimtab_driver::{Bookkeeper, CONCURRENCY, Load, ObjectReader, RecordCollections, hand_back};
 use trimtab_object::some_of;
 use trimtab_plan::{Gate, Pace, Plan};
 use trimtab_rollout::{
@@ -31,7 +31,7 @@ use crate::{
         limit::{Limit, Wait},
     },
     stored, survey,
-    survey::{Breadth, Load, Survey},
+    survey::{Breadth, Survey},
 };
 
 /// The advice that ends the refusal of a teardown that would lose data.

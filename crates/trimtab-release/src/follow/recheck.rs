@@ -1,5 +1,6 @@
 //! Checking a stored status against the objects. The controller that stored it may have died since.
 
+use trimtab_driver::Load;
 use trimtab_object::live::Damage;
 use trimtab_rollout::{
     api::{Mode, PhaseStatus},
@@ -11,7 +12,7 @@ use crate::{
     call::Error,
     session::Session,
     survey,
-    survey::{Breadth, Load, Survey},
+    survey::{Breadth, Survey},
 };
 
 /// What a look at the objects has shown.

@@ -17,7 +17,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use trimtab_driver::{Effect, ObjectReader};
+use trimtab_driver::{Effect, Load, ObjectReader};
 use trimtab_input::secrecy::Concealer;
 use trimtab_rollout::{
     api::{LossId, Mode},
@@ -36,7 +36,7 @@ use crate::{
     status::ObjectName,
     stored::helm,
     survey,
-    survey::{Breadth, Load},
+    survey::Breadth,
 };
 
 /// What `apply` would do.

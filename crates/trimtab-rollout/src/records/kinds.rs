@@ -1,4 +1,4 @@
-//! The resources in which records are stored. Nothing else in the engine names them.
+//! The resources in which records are stored. The planner and the driver name them only through this module.
 
 use k8s_openapi::{
     api::core::v1::{ConfigMap, ObjectReference, Secret},

@@ -211,6 +211,30 @@ async fn no_more_requests_are_in_flight_than_the_flag_allows() {
 }
 
 #[tokio::test]
+async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
+    const PAUSE: Duration = Duration::from_secs(1);
+    let w = World::new().await;
+    w.set_delay(Delay::Diagnosis, PAUSE);
+    let workloads = Vec::from_iter((0..20).map(|n| deployment(&format!("o{n}"), "unready")));
+    let (mut audit, mut lookups) = (w.audit().await, Vec::new());
+    let _apply = w.spawn(&w.user, &format!("apply {}", w.input(&workloads)));
+    let deadline = Instant::now() + PATIENCE;
+    while lookups.len() < 3 * 24 {
+        assert!(Instant::now() < deadline, "{lookups:#?}");
+        tokio::time::sleep(POLL).await;
+        let is_lookup = |request: &Request| {
+            ["pods", "replicasets", "events"].contains(&&*request.resource) && !request.is_write()
+        };
+        lookups.extend(audit.take().await.unwrap().into_iter().filter(is_lookup));
+    }
+    // A workload takes three requests at most: for its ReplicaSets, its Pods and its events.
+    lookups.sort_by_key(|request| request.received);
+    for window in lookups.windows(8 * 3 + 1) {
+        assert!(window[0].received + PAUSE <= window[8 * 3].received, "{window:#?}");
+    }
+}
+
+#[tokio::test]
 async fn a_throttled_request_waits_as_long_as_the_server_asks() {
     let w = World::new().await;
     let (proxy, arrivals) =

@@ -42,7 +42,7 @@ async fn check_session(block: &str, run: impl AsyncFn(&str) -> Run, compares_out
 #[tokio::test]
 async fn the_commands_in_the_docs_work() {
     let w = World::new().await;
-    w.shorten(&[Delay::FirstStatus]);
+    w.shorten(&[Delay::FirstStatus, Delay::PoorOutlook]);
     let demo = w.spawn(&w.user, "demo --keep");
     demo.printed("export KUBECONFIG").await.unwrap();
     let output = demo.output();

@@ -70,7 +70,10 @@ pub(crate) async fn with_time_to_say(texts: &[&str], command: impl AsyncFn(&str)
         let run = command(&format!("--timeout {seconds}s")).await;
         let has_said_all = texts.iter().all(|text| run.mentions(text));
         if has_said_all || !run.mentions("timed out") || seconds >= 64 {
-            return texts.iter().fold(run, |run, text| run.says(text)).fails("timed out");
+            let run = texts.iter().fold(run, |run, text| run.says(text)).fails("timed out");
+            // Not every message has the time, but none may have another.
+            let has_time = run.mentions("timed out after");
+            return if has_time { run.says(&format!("timed out after {seconds}s")) } else { run };
         }
         seconds *= 2;
     }

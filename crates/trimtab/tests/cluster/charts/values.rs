@@ -183,5 +183,8 @@ async fn atomic_rolls_back_after_a_time_out() {
         w.apply_times_out(&[deployment("web", "unready")], "--atomic", &["It was rolled back"])
             .await;
         assert_eq!(w.get("Deployment/web").await.at(CONTAINER)["image"], "v1");
+        let history = w.trimtab("history $N -o json").await.json();
+        let failure = history.items("").iter().rev().nth(1).unwrap().text("failure");
+        assert!(failure.contains("timed out") && failure.contains("Deployment"), "{history}");
     }
 }

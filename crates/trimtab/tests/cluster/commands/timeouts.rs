@@ -48,9 +48,11 @@ async fn the_timeout_covers_the_programs_that_a_command_runs_and_its_input() {
     w.file("bin/helm", "#!/bin/sh\necho $$ >pid; exec /bin/sleep 600");
     w.shell("/bin/chmod +x bin/helm; /usr/bin/mkfifo endless").await.ok();
     let apply = "PATH=bin:$PATH trimtab apply $N --helm chart";
-    with_time_to_say(&["helm", "helm has started"], async |timeout| {
-        w.shell(&format!("trap 'test -s pid && echo helm has started' EXIT; {apply} {timeout}"))
-            .await
+    // The script prints the pid, which shows that Helm had started by then.
+    let texts = ["helm was still running", "pid=helm-"];
+    with_time_to_say(&texts, async |timeout| {
+        let on_exit = "read -r pid <pid && printf pid=%s helm-$pid";
+        w.shell(&format!("trap '{on_exit}' EXIT; {apply} {timeout}")).await
     })
     .await;
     eventually(async || {

@@ -440,7 +440,11 @@ async fn a_dropped_object_that_fills_a_quota_on_object_counts_is_named() {
     let w = World::new().await;
     let quota =
         object("v1", "ResourceQuota", "small", json!({"spec": {"hard": {"services": "1"}}}));
+    // A new quota counts what exists. It could miss a Service that is made at the same time.
+    w.apply(&[service("old")]).await;
     w.apply(&[quota.clone(), service("old")]).await;
+    let probe = "create service clusterip probe --tcp=80 --dry-run=server";
+    eventually(async || w.kubectl(probe).await.stderr.contains("exceeded quota")).await;
     let upgrade = [quota, service("new")];
     w.try_apply(&upgrade, "--fail-fast-after 1s")
         .await

@@ -195,9 +195,11 @@ async fn a_secrets_value_shows_nowhere_even_when_the_server_quotes_it() {
     w.patch("Secret/s", json!({"stringData": {"key": format!("{MARKER}-edited")}})).await;
     w.event("DriftRepaired", "data.key").await;
     w.file("rules.yaml", "rules: [{select: {}, assertions: [{type: FieldValue, fieldValue: {fieldPath: data.key, value: '?'}}]}]");
-    runs.push(
-        w.apply_times_out(std::slice::from_ref(&good), "--rules rules.yaml", &["data.key"]).await,
-    );
+    let unready = with_time_to_say(&["data.key"], async |timeout| {
+        let flags = format!("--rules rules.yaml {timeout}");
+        w.try_apply(std::slice::from_ref(&good), &flags).await.omits(MARKER)
+    });
+    runs.push(unready.await);
     for bad in [
         good.clone().with("stringData.refused", "yes"),
         good.clone().with("data.other", format!("{MARKER}!")),

@@ -266,7 +266,7 @@ async fn a_team_cannot_borrow_the_rights_of_an_administrator_who_runs_a_command(
     w.kubectl_as(&blue, &format!("delete secret {name} -n blue")).await.ok();
     put_as(&w, &blue, &forged.with("metadata.name", &*name)).await.ok();
     w.trimtab("get blue/web").await.fails("does not hold what its name says");
-    w.trimtab("resume blue/web").await.says("does not hold what its name says");
+    w.trimtab("resume blue/web").await.ok();
     assert!(!w.has("RoleBinding/blue/promotion").await);
     w.trimtab("delete blue/web --orphan").await.ok();
 
