@@ -92,7 +92,11 @@ ENABLED = false
         let printed =
             run(gitea("admin user generate-access-token --username root --scopes all --raw"))
                 .await?;
-        let token = printed.lines().last().unwrap_or_default().to_owned();
+        // Gitea's log goes to the same output, before the token or after it.
+        let is_token =
+            |line: &&str| line.len() == 40 && line.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let token =
+            printed.lines().find(is_token).ok_or(&*printed).doing("find Gitea's token")?.to_owned();
 
         let mut server = Process::spawn(&gitea("web"), &scratch.path().join("gitea.log"))?;
         let client = http_client().no_proxy().build().doing("make a client")?;

@@ -223,11 +223,12 @@ async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
         assert!(Instant::now() < deadline, "{lookups:#?}");
         tokio::time::sleep(POLL).await;
         let is_lookup = |request: &Request| {
-            ["pods", "replicasets", "events"].contains(&&*request.resource) && !request.is_write()
+            ["pods", "replicasets", "events"].contains(&&*request.resource)
+                && request.verb == Verb::List
         };
         lookups.extend(audit.take().await.unwrap().into_iter().filter(is_lookup));
     }
-    // A workload takes three requests at most: for its ReplicaSets, its Pods and its events.
+    // A workload takes three lists at most: of its ReplicaSets, its Pods and its events.
     lookups.sort_by_key(|request| request.received);
     for window in lookups.windows(8 * 3 + 1) {
         assert!(window[0].received + PAUSE <= window[8 * 3].received, "{window:#?}");

@@ -92,7 +92,7 @@ async fn format_2() -> World {
     let dump = GzDecoder::new(std::fs::File::open(stored.join("etcd.json.gz")).unwrap());
     let keys: BTreeMap<String, String> = serde_json::from_reader(dump).unwrap();
     let keys = keys.into_iter().map(|(key, value)| (key, STANDARD.decode(value).unwrap()));
-    let w = World::on(ControlPlane::with_keys(&keys.collect()).await.unwrap().into()).await;
+    let w = World::on(Plane::of(ControlPlane::with_keys(&keys.collect()).await.unwrap())).await;
     let keygen = Program::AgeKeygen.locate().await.unwrap().display().to_string();
     let (stored, keys) = (stored.display(), ".config/sops/age/keys.txt");
     let script = format!(

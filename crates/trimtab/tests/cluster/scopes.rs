@@ -1,6 +1,8 @@
 //! Running one test with a cluster-wide release, and with a namespaced one as a user who has only `edit`.
 
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use serde_json::{Value, json};
+use trimtab_kit::api::Collection;
 pub(crate) use trimtab_release::ApiScope;
 use trimtab_testenv::User;
 
@@ -41,7 +43,9 @@ impl World {
         if scope == ApiScope::Cluster {
             return self;
         }
-        self.trimtab("install --no-controller").await.ok();
+        // This gives `edit` the rights to namespaced releases. Once for each control plane is enough.
+        let install = || async { drop(self.trimtab("install --no-controller").await.ok()) };
+        self.plane.has_roles.get_or_init(install).await;
         let user = self.member("edit", "$N").await;
         let mut world = self;
         (world.user, world.scope) = (user, scope);
@@ -80,9 +84,15 @@ impl World {
 
     /// Roles take a moment to be aggregated, and to reach the authorizer.
     async fn until_allowed(&self, user: &str, verb: &str, resource: &str, namespace: &str) {
-        let question =
-            format!("auth can-i {verb} {resource}.trimtab.dev --as {user} -n {namespace}");
-        eventually(async || self.kubectl(&question).await.code == Some(0)).await;
+        let attributes = json!({"verb": verb, "group": "trimtab.dev", "resource": resource, "namespace": namespace});
+        let spec = json!({"user": user, "resourceAttributes": attributes});
+        let question = Collection::of::<SubjectAccessReview>(None)
+            .create(&self.expanded(&json!({"spec": spec})));
+        eventually(async || {
+            let answer: Value = question.clone().send(&self.client).await.unwrap().json().unwrap();
+            *answer.at("status.allowed") == true
+        })
+        .await;
     }
 
     pub(crate) async fn kubectl_as(&self, user: &User, args: &str) -> Run {

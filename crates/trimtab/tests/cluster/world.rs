@@ -43,8 +43,29 @@ pub(crate) fn by_image(pod: &Pod) -> PodState {
     }
 }
 
+/// A control plane that worlds share.
+pub(crate) struct Plane {
+    servers: ControlPlane,
+    /// Set once trimtab's roles are installed.
+    pub(crate) has_roles: OnceCell<()>,
+}
+
+impl Plane {
+    pub(crate) fn of(servers: ControlPlane) -> Arc<Self> {
+        Arc::new(Self { servers, has_roles: OnceCell::new() })
+    }
+}
+
+impl Deref for Plane {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.servers
+    }
+}
+
 pub(crate) struct World {
-    pub(crate) plane: Arc<ControlPlane>,
+    pub(crate) plane: Arc<Plane>,
     /// Whom `trimtab` runs as.
     pub(crate) user: User,
     /// Everyone else.
@@ -70,21 +91,21 @@ impl DerefMut for World {
     }
 }
 
-async fn plane() -> Arc<ControlPlane> {
+async fn plane() -> Arc<Plane> {
     let crds = [trimtab_rollout::api::crds(), vec![trimtab_runners::crd()]].concat();
-    Arc::new(ControlPlane::with_crds(&crds).await.unwrap())
+    Plane::of(ControlPlane::with_crds(&crds).await.unwrap())
 }
 
 impl World {
     /// On a shared control plane with no controller, so that each command drives its release.
     pub(crate) async fn new() -> Self {
-        static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+        static PLANE: OnceCell<Arc<Plane>> = OnceCell::const_new();
         Self::on(Arc::clone(PLANE.get_or_init(plane).await)).await
     }
 
     /// On a shared control plane where the controller runs.
     pub(crate) async fn controlled() -> Self {
-        static PLANE: OnceCell<(Arc<ControlPlane>, Process)> = OnceCell::const_new();
+        static PLANE: OnceCell<(Arc<Plane>, Process)> = OnceCell::const_new();
         let start = || async {
             let world = Self::alone().await;
             (Arc::clone(&world.plane), world.controller().await)
@@ -104,7 +125,7 @@ impl World {
         Self::on(plane().await).await
     }
 
-    pub(crate) async fn on(plane: Arc<ControlPlane>) -> Self {
+    pub(crate) async fn on(plane: Arc<Plane>) -> Self {
         let workdir = Workdir::new(plane.folder()).await;
         let user = plane.admin(&workdir.name).unwrap();
         let other = plane.admin("someone").unwrap();

@@ -1,6 +1,6 @@
 //! `trimtab install`, run with the installed account's own token, and what ships in `deploy`.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use trimtab_testenv::{ControlPlane, Process};
@@ -79,7 +79,7 @@ async fn the_installed_controller_works_is_monitored_and_uninstalls_cleanly() {
 }
 
 async fn bare() -> World {
-    World::on(Arc::new(ControlPlane::start().await.unwrap())).await
+    World::on(Plane::of(ControlPlane::start().await.unwrap())).await
 }
 
 /// CRDs of these names that take anything. No Prometheus Operator runs.

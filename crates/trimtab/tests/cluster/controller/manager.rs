@@ -1,7 +1,5 @@
 //! `trimtab run`: leader election, probes and flags.
 
-use std::sync::Arc;
-
 use trimtab_testenv::ControlPlane;
 
 use crate::{objects::*, world::*};
@@ -29,7 +27,7 @@ async fn of_two_replicas_one_writes_and_the_other_takes_over() {
 
 #[tokio::test]
 async fn a_missing_crd_is_named_until_it_arrives() {
-    let w = World::on(Arc::new(ControlPlane::start().await.unwrap())).await;
+    let w = World::on(Plane::of(ControlPlane::start().await.unwrap())).await;
     w.trimtab("run --controllers=rollout").await.fails("the known ones are rollouts");
     let controller = w.controller().await;
     let probe = async |path| controller.http("probes", path).await.unwrap();

@@ -1,7 +1,5 @@
 //! Installing, upgrading, repairing and deleting with the command line.
 
-use std::sync::Arc;
-
 use serde_json::json;
 use trimtab_testenv::{ControlPlane, PodState};
 
@@ -9,7 +7,7 @@ use crate::{objects::*, scopes::*, world::*};
 
 #[tokio::test]
 async fn a_bare_cluster_is_planned_installed_and_left_clean() {
-    let w = World::on(Arc::new(ControlPlane::start().await.unwrap())).await;
+    let w = World::on(Plane::of(ControlPlane::start().await.unwrap())).await;
     let mut audit = w.audit().await;
     let objects = [
         deployment("web", "v1"),

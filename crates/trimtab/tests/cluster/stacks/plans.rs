@@ -22,7 +22,7 @@ fn layers(w: &World) -> [Value; 3] {
 
 #[tokio::test]
 async fn a_stack_is_planned_on_an_empty_cluster_in_every_format() {
-    let w = World::on(trimtab_testenv::ControlPlane::start().await.unwrap().into()).await;
+    let w = World::on(Plane::of(trimtab_testenv::ControlPlane::start().await.unwrap())).await;
     write(&w, &layers(&w));
     let mut audit = w.audit().await;
     for format in ["text", "markdown", "html", "json"] {

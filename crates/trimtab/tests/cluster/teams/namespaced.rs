@@ -1,7 +1,5 @@
 //! What a team with one namespace can do, with no help.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use trimtab_testenv::{ControlPlane, Verb};
 
@@ -122,7 +120,7 @@ async fn what_does_not_fit_the_namespace_is_refused_before_anything_is_written()
 
 #[tokio::test]
 async fn a_team_is_told_what_to_ask_of_an_administrator_and_one_line_is_enough() {
-    let w = World::on(Arc::new(ControlPlane::start().await.unwrap())).await;
+    let w = World::on(Plane::of(ControlPlane::start().await.unwrap())).await;
     w.put(&binding("team", "admin", person("ada"))).await;
     let (ada, file) = (w.plane.user("ada").unwrap(), w.manifests(&[config("a", "1")]));
     let apply = format!("apply $N -n $N -f {file}");
