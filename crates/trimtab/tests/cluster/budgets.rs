@@ -212,6 +212,8 @@ async fn no_more_requests_are_in_flight_than_the_flag_allows() {
 
 #[tokio::test]
 async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
+    // A workload with one Pod takes four lists at most: its ReplicaSets, its Pods, and the events of both it and the Pod.
+    const LISTS: usize = 8 * 4;
     const PAUSE: Duration = Duration::from_secs(1);
     let w = World::new().await;
     w.set_delay(Delay::Diagnosis, PAUSE);
@@ -219,7 +221,7 @@ async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
     let (mut audit, mut lookups) = (w.audit().await, Vec::new());
     let _apply = w.spawn(&w.user, &format!("apply {}", w.input(&workloads)));
     let deadline = Instant::now() + PATIENCE;
-    while lookups.len() < 3 * 24 {
+    while lookups.len() <= 2 * LISTS {
         assert!(Instant::now() < deadline, "{lookups:#?}");
         tokio::time::sleep(POLL).await;
         let is_lookup = |request: &Request| {
@@ -228,10 +230,10 @@ async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
         };
         lookups.extend(audit.take().await.unwrap().into_iter().filter(is_lookup));
     }
-    // A workload takes three lists at most: of its ReplicaSets, its Pods and its events.
+
     lookups.sort_by_key(|request| request.received);
-    for window in lookups.windows(8 * 3 + 1) {
-        assert!(window[0].received + PAUSE <= window[8 * 3].received, "{window:#?}");
+    for window in lookups.windows(LISTS + 1) {
+        assert!(window[0].received + PAUSE <= window[LISTS].received, "{window:#?}");
     }
 }
 

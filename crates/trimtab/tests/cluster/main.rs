@@ -29,6 +29,7 @@ mod browser;
 mod chart_files;
 #[path = "../support/objects.rs"]
 mod objects;
+mod planes;
 mod relay;
 mod requests;
 #[path = "../support/run.rs"]

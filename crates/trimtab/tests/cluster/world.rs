@@ -1,6 +1,7 @@
 //! One test's corner of a control plane: a namespace, a user for trimtab, and one for other people.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     ops::{Deref, DerefMut},
     path::Path,
@@ -19,13 +20,15 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 use trimtab_kit::api::{Call, Collection, Event, Query};
 pub(crate) use trimtab_object::delay::Delay;
-use trimtab_testenv::{Audit, ControlPlane, PodState, Process, Program, SimulatedNode, User};
+use trimtab_testenv::{Audit, PodState, Process, Program, SimulatedNode, User};
 
-use crate::objects::{Fields, namespace, object};
-pub(crate) use crate::{requests::*, run::*, workdir::*};
+use crate::{
+    objects::{Fields, namespace, object},
+    planes::Shared,
+};
+pub(crate) use crate::{planes::Plane, requests::*, run::*, workdir::*};
 
 /// The pause between two looks at what no watch reports.
 pub(crate) const POLL: Duration = Duration::from_millis(100);
@@ -40,27 +43,6 @@ pub(crate) fn by_image(pod: &Pod) -> PodState {
         Some("fails") => PodState::Failed,
         Some("pending") => PodState::Pending,
         _ => PodState::healthy(pod),
-    }
-}
-
-/// A control plane that worlds share.
-pub(crate) struct Plane {
-    servers: ControlPlane,
-    /// Set once trimtab's roles are installed.
-    pub(crate) has_roles: OnceCell<()>,
-}
-
-impl Plane {
-    pub(crate) fn of(servers: ControlPlane) -> Arc<Self> {
-        Arc::new(Self { servers, has_roles: OnceCell::new() })
-    }
-}
-
-impl Deref for Plane {
-    type Target = ControlPlane;
-
-    fn deref(&self) -> &ControlPlane {
-        &self.servers
     }
 }
 
@@ -91,26 +73,24 @@ impl DerefMut for World {
     }
 }
 
-async fn plane() -> Arc<Plane> {
-    let crds = [trimtab_rollout::api::crds(), vec![trimtab_runners::crd()]].concat();
-    Plane::of(ControlPlane::with_crds(&crds).await.unwrap())
-}
-
 impl World {
     /// On a shared control plane with no controller, so that each command drives its release.
     pub(crate) async fn new() -> Self {
-        static PLANE: OnceCell<Arc<Plane>> = OnceCell::const_new();
-        Self::on(Arc::clone(PLANE.get_or_init(plane).await)).await
+        static PLANES: Shared = Shared::new();
+        thread_local!(static OWN: RefCell<Option<Arc<Plane>>> = const { RefCell::new(None) });
+        Self::on(PLANES.for_test(&OWN, Plane::start).await).await
     }
 
     /// On a shared control plane where the controller runs.
     pub(crate) async fn controlled() -> Self {
-        static PLANE: OnceCell<(Arc<Plane>, Process)> = OnceCell::const_new();
-        let start = || async {
+        static PLANES: Shared = Shared::new();
+        thread_local!(static OWN: RefCell<Option<Arc<Plane>>> = const { RefCell::new(None) });
+        let start = async || {
             let world = Self::alone().await;
-            (Arc::clone(&world.plane), world.controller().await)
+            world.plane.keep_running(world.controller().await);
+            world.plane
         };
-        Self::on(Arc::clone(&PLANE.get_or_init(start).await.0)).await
+        Self::on(PLANES.for_test(&OWN, start).await).await
     }
 
     /// Like [`new`](Self::new), with Helm 4 and with Helm 3.
@@ -122,7 +102,7 @@ impl World {
 
     /// On a control plane of its own.
     pub(crate) async fn alone() -> Self {
-        Self::on(plane().await).await
+        Self::on(Plane::start().await).await
     }
 
     pub(crate) async fn on(plane: Arc<Plane>) -> Self {

@@ -119,11 +119,13 @@ async fn a_failing_delete_hook_shows_its_log_and_has_ways_out(scope: ApiScope) {
         w.gone("ServiceAccount/hooks").await;
         assert!(!w.has("ConfigMap/a").await);
         w.node.set(|_| PodState::Pending);
-        w.times_out("delete $R", &["Job $N/bye", "--no-hooks"]).await;
-        assert!(
-            w.has("ServiceAccount/hooks").await && w.has("Job/bye").await,
-            "both are made again"
-        );
+        w.gone("Job/bye").await;
+        let deletion = w.spawn(&w.user, "delete $R");
+        // Both are made again.
+        w.until("Job/bye", Value::is_object).await;
+        assert!(w.has("ServiceAccount/hooks").await);
+        drop(deletion);
+        w.times_out("delete $R", &["--no-hooks"]).await;
         w.trimtab("delete $R --no-hooks").await.ok();
         assert!(!w.has("ServiceAccount/hooks").await && !w.has("Job/bye").await);
     }
