@@ -218,19 +218,13 @@ async fn a_command_that_waits_looks_at_the_pods_of_eight_workloads_at_a_time() {
     let w = World::new().await;
     w.set_delay(Delay::Diagnosis, PAUSE);
     let workloads = Vec::from_iter((0..20).map(|n| deployment(&format!("o{n}"), "unready")));
-    let (mut audit, mut lookups) = (w.audit().await, Vec::new());
+    let mut audit = w.audit().await;
     let _apply = w.spawn(&w.user, &format!("apply {}", w.input(&workloads)));
-    let deadline = Instant::now() + PATIENCE;
-    while lookups.len() <= 2 * LISTS {
-        assert!(Instant::now() < deadline, "{lookups:#?}");
-        tokio::time::sleep(POLL).await;
-        let is_lookup = |request: &Request| {
-            ["pods", "replicasets", "events"].contains(&&*request.resource)
-                && request.verb == Verb::List
-        };
-        lookups.extend(audit.take().await.unwrap().into_iter().filter(is_lookup));
-    }
-
+    let is_lookup = |request: &Request| {
+        ["pods", "replicasets", "events"].contains(&&*request.resource)
+            && request.verb == Verb::List
+    };
+    let mut lookups = await_requests(&mut audit, 2 * LISTS + 1, is_lookup).await;
     lookups.sort_by_key(|request| request.received);
     for window in lookups.windows(LISTS + 1) {
         assert!(window[0].received + PAUSE <= window[LISTS].received, "{window:#?}");

@@ -1,7 +1,11 @@
 //! Sorting the requests of an audit log.
 
+use std::time::Instant;
+
 use jiff::SignedDuration;
 use trimtab_testenv::{Audit, Request, Verb};
+
+use crate::workdir::{PATIENCE, POLL};
 
 /// Whether a request is about a controller's Lease, which is renewed by the clock.
 pub(crate) fn is_about_lease(request: &Request) -> bool {
@@ -59,6 +63,21 @@ pub(crate) async fn without_renewals(audit: &mut Audit) -> Vec<Request> {
         is_new
     });
     requests
+}
+
+/// Waits until `count` requests since the last call have passed `test`, and returns all that have.
+pub(crate) async fn await_requests(
+    audit: &mut Audit,
+    count: usize,
+    test: impl Fn(&Request) -> bool,
+) -> Vec<Request> {
+    let (deadline, mut found) = (Instant::now() + PATIENCE, Vec::new());
+    while found.len() < count {
+        assert!(Instant::now() < deadline, "fewer than {count} such requests came: {found:#?}");
+        tokio::time::sleep(POLL).await;
+        found.extend(audit.take().await.unwrap().into_iter().filter(&test));
+    }
+    found
 }
 
 /// Every write since the last call, but those to a controller's Lease.

@@ -30,8 +30,6 @@ use crate::{
 };
 pub(crate) use crate::{planes::Plane, requests::*, run::*, workdir::*};
 
-/// The pause between two looks at what no watch reports.
-pub(crate) const POLL: Duration = Duration::from_millis(100);
 /// For a leader that is to lose its Lease. If a slow machine makes it do so early, it takes the Lease again.
 pub(crate) const SHORT_LEASE: Duration = Duration::from_secs(5);
 pub(crate) const COD: &str = "ClusterObjectDeployment/$N";
@@ -43,6 +41,14 @@ pub(crate) fn by_image(pod: &Pod) -> PodState {
         Some("fails") => PodState::Failed,
         Some("pending") => PodState::Pending,
         _ => PodState::healthy(pod),
+    }
+}
+
+/// Like [`by_image`], but a Pod of the image `unready` crashes again and again.
+pub(crate) fn crashes_if_unready(pod: &Pod) -> PodState {
+    match by_image(pod) {
+        PodState::NotReady => PodState::CrashLoop,
+        state => state,
     }
 }
 

@@ -19,6 +19,8 @@ use trimtab_testenv::Program;
 
 use super::run::Run;
 
+/// The pause between two looks at what no watch reports.
+pub(crate) const POLL: Duration = Duration::from_millis(100);
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 /// `TRIMTAB_PROGRAM` names another build, to see that a test fails with it.

@@ -1,7 +1,6 @@
 //! What a revision remembers of what it was made from.
 
 use serde_json::json;
-use trimtab_testenv::PodState;
 
 use super::*;
 use crate::objects::*;
@@ -52,10 +51,7 @@ async fn a_revision_remembers_its_chart_values_notes_user_and_failure() {
             .ok()
             .says("It runs v1.")
             .omits("\x1b");
-        w.node.set(|pod| match by_image(pod) {
-            PodState::NotReady => PodState::CrashLoop,
-            state => state,
-        });
+        w.node.set(crashes_if_unready);
         let failing = format!("{APPLY} --set image=unready --fail-fast-after 1s --atomic");
         w.trimtab(&failing).await.fails("It was rolled back");
 

@@ -185,7 +185,7 @@ async fn a_dead_controllers_status_is_not_believed() {
     let mut audit = w.audit().await;
     let expiry = async {
         let is_waiting = |request: &Request| is_about_lease(request) && request.verb == Verb::Watch;
-        while !audit.take().await.unwrap().iter().any(is_waiting) {}
+        await_requests(&mut audit, 1, is_waiting).await;
         w.expire_lease().await;
     };
     tokio::join!(w.apply(&objects), expiry);

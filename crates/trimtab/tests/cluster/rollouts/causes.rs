@@ -371,18 +371,11 @@ async fn a_pod_that_crashed_before_the_revision_does_not_fail_it_fast() {
     let mut audit = w.audit().await;
     let fix = w.spawn(&w.user, &fix);
     // The command looks at the Pod several times, and goes on waiting.
-    let mut looks = 0;
-    while looks < 3 {
-        assert!(!fix.output().contains("error:"), "{}", fix.output());
-        looks += audit
-            .take()
-            .await
-            .unwrap()
-            .iter()
-            .filter(|request| request.resource == "pods" && request.verb == Verb::List)
-            .count();
-        tokio::time::sleep(POLL).await;
-    }
+    await_requests(&mut audit, 3, |request| {
+        request.resource == "pods" && request.verb == Verb::List
+    })
+    .await;
+    assert!(!fix.output().contains("error:"), "{}", fix.output());
     fix.printed("exited with code 1").await.unwrap();
     w.node.set(PodState::healthy);
     fix.printed("has rolled out").await.unwrap();

@@ -1,7 +1,6 @@
 //! The history of a release, and deadlines.
 
 use serde_json::json;
-use trimtab_testenv::PodState;
 
 use crate::{objects::*, world::*};
 
@@ -81,10 +80,7 @@ async fn a_rollout_past_its_deadline_says_so_and_may_still_complete() {
 #[tokio::test]
 async fn history_events_and_status_tell_of_a_failure_and_its_rollback() {
     for w in [World::new().await, World::controlled().await] {
-        w.node.set(|pod| match by_image(pod) {
-            PodState::NotReady => PodState::CrashLoop,
-            state => state,
-        });
+        w.node.set(crashes_if_unready);
         w.apply(&[deployment("web", "v1")]).await;
         w.try_apply(&[deployment("web", "unready")], "--fail-fast-after 1s")
             .await
