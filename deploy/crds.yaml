@@ -54,6 +54,14 @@ spec:
                 description: In Approve mode, the status.planHash that may go ahead.
                 nullable: true
                 type: string
+              failFastAfter:
+                description: >-
+                  How long a new Pod may crash or be unable to start before its revision has
+                  failed, such as 30s.
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                type: string
               guardData:
                 description: |-
                   Holds every step that would lose data until it is allowed, whoever wrote or deleted the
@@ -69,6 +77,17 @@ spec:
                 - Enforce
                 - Observe
                 - Approve
+                type: string
+              onFailure:
+                description: |-
+                  What follows once waiting cannot help a revision, or it has passed its deadline or
+                  failFastAfter. Stay, the default, leaves it as it is. RollBack rolls out the last revision that
+                  completed, and does not try the template again until it changes or a command applies it.
+                enum:
+                - Stay
+                - RollBack
+                - null
+                nullable: true
                 type: string
               progressDeadlineMinutes:
                 description: >-
@@ -1215,6 +1234,11 @@ spec:
               gatesSkipped:
                 description: Whether the revision has written phases without waiting for earlier ones.
                 type: boolean
+              held:
+                description: >-
+                  Whether a pause, a mode or a loss of data holds the revision, so that its
+                  deadline does not count.
+                type: boolean
               heldLosses:
                 description: >-
                   The release's steps that would lose data, while this revision waits for one to
@@ -1384,6 +1408,11 @@ spec:
               restored:
                 description: Whether the revision came from a backup, so that what it ran is not known.
                 type: boolean
+              resumedAt:
+                description: When the time to its deadline started again, after a hold or for a new command.
+                format: date-time
+                nullable: true
+                type: string
               runs:
                 description: The outcome of each Job and hook, so that none runs twice.
                 items:
@@ -1508,6 +1537,14 @@ spec:
                 description: In Approve mode, the status.planHash that may go ahead.
                 nullable: true
                 type: string
+              failFastAfter:
+                description: >-
+                  How long a new Pod may crash or be unable to start before its revision has
+                  failed, such as 30s.
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                type: string
               guardData:
                 description: |-
                   Holds every step that would lose data until it is allowed, whoever wrote or deleted the
@@ -1523,6 +1560,17 @@ spec:
                 - Enforce
                 - Observe
                 - Approve
+                type: string
+              onFailure:
+                description: |-
+                  What follows once waiting cannot help a revision, or it has passed its deadline or
+                  failFastAfter. Stay, the default, leaves it as it is. RollBack rolls out the last revision that
+                  completed, and does not try the template again until it changes or a command applies it.
+                enum:
+                - Stay
+                - RollBack
+                - null
+                nullable: true
                 type: string
               progressDeadlineMinutes:
                 description: >-
@@ -2667,6 +2715,11 @@ spec:
               gatesSkipped:
                 description: Whether the revision has written phases without waiting for earlier ones.
                 type: boolean
+              held:
+                description: >-
+                  Whether a pause, a mode or a loss of data holds the revision, so that its
+                  deadline does not count.
+                type: boolean
               heldLosses:
                 description: >-
                   The release's steps that would lose data, while this revision waits for one to
@@ -2836,6 +2889,11 @@ spec:
               restored:
                 description: Whether the revision came from a backup, so that what it ran is not known.
                 type: boolean
+              resumedAt:
+                description: When the time to its deadline started again, after a hold or for a new command.
+                format: date-time
+                nullable: true
+                type: string
               runs:
                 description: The outcome of each Job and hook, so that none runs twice.
                 items:

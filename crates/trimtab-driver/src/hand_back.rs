@@ -3,9 +3,10 @@
 //! Helm 4 applies on the server. While our entry in `managedFields` stands, its first change to a field
 //! is a conflict, and a field that the chart drops is never removed.
 
-use futures::{StreamExt, stream};
 use serde_json::json;
+use std::sync::Arc;
 use trimtab_object::{json::Fields, live::Managers, names::mark};
+use trimtab_plan::{Gate, Op, Pace, Plan};
 use trimtab_rollout::content::Item;
 
 use crate::{CONCURRENCY, ObjectReader};
@@ -16,11 +17,16 @@ pub async fn to_helm(reader: &ObjectReader) -> Vec<String> {
         reader.loaded.revisions.last().into_iter().flat_map(|revision| revision.content.items());
     let regular = newest
         .filter(|item| item.manifest.controls.hook.is_none() && !item.manifest.controls.shared);
-    let failure = async |item: &Item| {
-        hand_back(reader, item).await.err().map(|why| format!("{}: {why}", item.key))
+    let step = |item: &Arc<Item>| {
+        let (reader, item) = (reader.clone(), Arc::clone(item));
+        Op::update(item.key.to_string(), async move { Ok(hand_back(&reader, &item).await?) })
+            .best_effort()
     };
-    let all = stream::iter(Vec::from_iter(regular.map(|item| failure(item))));
-    all.buffered(CONCURRENCY.get()).filter_map(std::future::ready).collect().await
+    let plan = Plan::from_iter(regular.map(step));
+    match plan.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &()).await {
+        Ok(report) => report.warnings(ToString::to_string),
+        Err(error) => vec![error.to_string()],
+    }
 }
 
 async fn hand_back(reader: &ObjectReader, item: &Item) -> Result<(), String> {

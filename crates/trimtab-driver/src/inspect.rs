@@ -50,7 +50,7 @@ pub async fn answer(
 ) -> Option<Answer> {
     let newest = items.first()?;
     let inspected = match read {
-        Read::Object(_) | Read::Run(..) | Read::Owners(_) => return None,
+        Read::Object(_) | Read::Run(..) | Read::Owners(_) | Read::Release(_) => return None,
         Read::Contained(_) => Inspected::Contained(contents(lister, newest, live).await),
         Read::Pods(_) => Inspected::Pods(pods(lister, newest, live).await),
         Read::Impact(_, digest) => {

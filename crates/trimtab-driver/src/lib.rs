@@ -26,6 +26,7 @@ mod store;
 mod surroundings;
 mod task;
 mod teams;
+pub mod trouble;
 mod writer;
 
 pub use trimtab_client::objects::{Discovery, Effect, lists::list_related};

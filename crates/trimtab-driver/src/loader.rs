@@ -80,6 +80,8 @@ pub struct Loader {
     resolved: Vec<(RevisionContent, Arc<Content>)>,
     catalog: Option<Arc<Catalog>>,
     requires_account: bool,
+    /// Whether the caller has asked for a rollback, so that an earlier revision's author speaks for it.
+    pub trusts_history: bool,
     /// This loader's part of a memory limit, which the releases of one namespace may share.
     memory: MemoryShare,
     /// The parts and the author of the package that was given to [`Self::seed`].
@@ -251,6 +253,9 @@ impl Loader {
         }
         match &self.seeded {
             (own, authorship) if parts.iter().all(|part| own.contains(part)) => authorship.clone(),
+            _ if self.trusts_history && set.undoes().is_some() => {
+                records.authorship(records.sets.iter().map(AsRef::as_ref), &parts)
+            }
             _ => records.authorship([set], &parts),
         }
     }

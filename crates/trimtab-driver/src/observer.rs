@@ -25,12 +25,12 @@ use trimtab_object::{
 };
 use trimtab_rollout::{
     identity::ReleaseId,
-    knowledge::{FaultKind, Live, Seen, Unreadable},
+    knowledge::{FaultKind, Inspection, Live, Seen, Unreadable},
     planner::{Change, Read, Verb},
 };
 
 use crate::{
-    CONCURRENCY, Effect, ObjectReader,
+    CONCURRENCY, Effect, ObjectReader, Store,
     hub::{Hub, ObjectEvent, ObjectName, WatchState},
     inspect,
     reader::Judged,
@@ -322,6 +322,15 @@ impl Observer {
     /// Answers the planner's reads, with one GET for each object and the lists that they need.
     pub async fn read(&mut self, reader: &ObjectReader, reads: Vec<Read>) {
         inspect::find_owners(reader, &reads, &mut self.live).await;
+        let others = reads.iter().filter_map(|read| match read {
+            Read::Release(release) => Some(release),
+            _ => None,
+        });
+        for release in HashSet::<_>::from_iter(others) {
+            let outcome = Store::read_release(&reader.client, release).await;
+            let answer = Inspection { is_fresh: true, version: Default::default(), outcome };
+            self.live.releases.insert(release.clone(), answer);
+        }
         let mut by_object = HashMap::<Key, HashSet<Read>>::new();
         for read in reads {
             if let Some(key) = read.key() {

@@ -99,10 +99,13 @@ impl ObjectReader {
         if !self.loaded.vault.is_empty() {
             self.conceal(verdict.quotations()).await;
         }
-        if let Some((from, to)) = self.surroundings.relabelled.get(key)
-            && verdict.release.as_ref() == Some(from)
+        if self
+            .surroundings
+            .renamed_from
+            .as_ref()
+            .is_some_and(|old| verdict.release.as_deref() == Some(old.label()))
         {
-            verdict.release = Some(to.clone());
+            verdict.release = Some(self.release.label().to_owned());
         }
         memo.yield_to_autoscaler(&self.client, key, &mut verdict).await?;
         let Some(inquiry) = inquiry(key, object, &verdict) else {

@@ -24,11 +24,12 @@ pub struct RecordRequest {
     pub namespace: Option<String>,
     /// The object to create, a merge patch, a JSON patch (which is a list), or the options of a delete.
     pub body: Value,
+    subresource: Option<&'static str>,
 }
 
 impl RecordRequest {
     pub fn new(op: &RecordOp) -> Self {
-        let mut id = op.id();
+        let (mut id, mut subresource) = (op.id(), None);
         let (record, scope) = (id.record, id.scope);
         let released =
             |bundle| MetadataPatch::new(bundle).annotation(stored::RELEASED, Some("true"));
@@ -54,6 +55,11 @@ impl RecordRequest {
             }
             RecordOp::AmendRevision(set, amendment) => {
                 in_place(&set.metadata, amend(set, amendment))
+            }
+            RecordOp::CopyStatus(set, status) => {
+                subresource = Some("status");
+                let metadata = json!({"resourceVersion": set.metadata.resource_version});
+                in_place(&set.metadata, json!({"metadata": metadata, "status": status}))
             }
             RecordOp::FinishRevision(set)
                 if set.has_begun_by_annotation() && set.metadata.deletion_timestamp.is_none() =>
@@ -93,12 +99,13 @@ impl RecordRequest {
                 delete(metadata)
             }
         };
-        Self { id, namespace, body }
+        Self { id, namespace, body, subresource }
     }
 
     /// With `dry_run`, the server checks the write and stores nothing.
     pub(crate) fn into_call(self, dry_run: bool) -> Call {
-        let Self { id: OpId { action, record, scope, name }, namespace, mut body } = self;
+        let Self { id: OpId { action, record, scope, name }, namespace, mut body, subresource } =
+            self;
         let collection = record.collection(scope, namespace.as_deref());
         let call = match action {
             // A POST would wait 2 s if trimtab's CRDs are new. No object has this version, so the
@@ -116,6 +123,8 @@ impl RecordRequest {
                 collection.delete(&name, &body)
             }
         };
+        // Each write has a precondition, so a second copy of it ends in a conflict.
+        let call = subresource.into_iter().fold(call.repeatable(), Call::subresource);
         match (record, action) {
             _ if dry_run => call.dry_run(),
             // The reply would carry the bundle's megabyte.
@@ -140,7 +149,8 @@ fn to_store(set: &SetRecord) -> SetRecord {
     if !set.needs_real_finalizer() {
         (stored.metadata.finalizers, stored.metadata.owner_references) = (None, None);
         let annotations = stored.annotations_mut();
-        annotations.insert(record::TEARDOWN.to_owned(), record::PENDING.to_owned());
+        let teardown = (record::TEARDOWN.to_owned(), record::PENDING.to_owned());
+        annotations.extend(set.has_finalizer().then_some(teardown));
         annotations.extend(set.owner().map(|uid| (record::OWNER.to_owned(), uid.to_owned())));
     }
     stored

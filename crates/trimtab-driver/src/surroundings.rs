@@ -1,7 +1,7 @@
 //! What other releases will have done by the time that this one rolls out.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -9,6 +9,8 @@ use trimtab_object::{
     key::{GroupKind, Key},
     loss::Contained,
 };
+
+use trimtab_rollout::identity::ReleaseId;
 
 use crate::StandIn;
 
@@ -22,9 +24,9 @@ pub struct Surroundings {
     pub namespaces: BTreeSet<String>,
     /// Whether the other releases start workloads, which may define any kind.
     pub has_workloads: bool,
-    /// For each object that moves between releases: its release label now, and after the move.
-    pub relabelled: HashMap<Key, (String, String)>,
-    /// The keys of `relabelled` whose old release has no encrypted values to hide.
+    /// The name whose label the release's objects may still have, until its rename is finished.
+    pub renamed_from: Option<ReleaseId>,
+    /// The objects that are handed over from a release which has no encrypted values to hide.
     pub without_secrets: HashSet<Key>,
     /// The objects that the other releases delete.
     pub deleted: HashSet<Key>,

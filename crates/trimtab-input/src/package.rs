@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use trimtab_object::digest;
 use trimtab_rollout::{
-    api::{RevisionSource, Template},
+    api::{Handovers, RevisionSource, Template},
     bundle,
     bundle::Bundle,
     identity::ReleaseId,
@@ -39,6 +39,8 @@ pub struct Package {
     pub purpose: Purpose,
     /// The annotation that says which stack the release belongs to.
     pub membership: Option<String>,
+    /// What the release gives to others and takes from them, if its stack has worked that out.
+    pub handovers: Option<Handovers>,
     /// What the chart has asked of the cluster.
     pub asked: Asked,
     pub authorship: Authorship,
@@ -60,15 +62,6 @@ pub enum Purpose {
     Rollback,
     /// Another tool has installed the objects.
     Import,
-    /// A cluster-wide release has installed the objects.
-    Move,
-}
-
-impl Purpose {
-    /// Whether the package's objects run already.
-    pub fn takes_over(self) -> bool {
-        matches!(self, Self::Import | Self::Move)
-    }
 }
 
 impl Package {
@@ -221,6 +214,7 @@ impl Package {
             has_secrets: false,
             purpose: Purpose::Rollback,
             membership: None,
+            handovers: None,
             asked: Asked::default(),
             authorship: Authorship::Unknown,
             creates_namespace: false,

@@ -151,6 +151,7 @@ impl Input {
         let template = Template { metadata: None, spec };
         let (chart, details) = self.chart.unzip();
         let mut package = Package {
+            handovers: None,
             id: id.clone(),
             source: RevisionSource { template_hash: template.hash(), chart, ..source },
             source_bundles,

@@ -5,13 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use trimtab_object::{json::Fields, key::split_api_version, live::Checks, names::control};
-use trimtab_rollout::api::{Assertion, CollisionProtection, LossId, Mode, Probe};
+use trimtab_rollout::api::{
+    Assertion, CollisionProtection, DurationText, LossId, Mode, OnFailure, Probe,
+};
 
 use crate::document::{Document, Error, Origin};
 
 /// The keys that set a field of the deployment's spec. They are stored there, and not with the rest.
-const SETTINGS: [&str; 5] =
-    ["mode", "guardData", "allowLosses", "progressDeadlineMinutes", "revisionHistoryLimit"];
+const SETTINGS: [&str; 7] = [
+    "mode",
+    "guardData",
+    "allowLosses",
+    "progressDeadlineMinutes",
+    "revisionHistoryLimit",
+    "onFailure",
+    "failFastAfter",
+];
 /// The most ids that `allowLosses` may list, as in the CRD.
 const LOSS_IDS: usize = 1000;
 
@@ -38,6 +47,8 @@ pub struct Rules {
     pub allow_losses: Option<Vec<LossId>>,
     pub progress_deadline_minutes: Option<std::num::NonZeroU16>,
     pub revision_history_limit: Option<u8>,
+    pub on_failure: Option<OnFailure>,
+    pub fail_fast_after: Option<DurationText>,
     pub collision_protection: Option<CollisionProtection>,
     pub progression_probes: Option<Vec<Probe>>,
     rules: Vec<Rule>,
@@ -91,6 +102,9 @@ impl Rules {
         if rules.revision_history_limit.is_some_and(|limit| limit > 50) {
             return Err(origin.error("revisionHistoryLimit: use 0 to 50"));
         }
+        if let Some(Err(why)) = rules.fail_fast_after.as_ref().map(DurationText::length) {
+            return Err(origin.error(format!("failFastAfter: {why}")));
+        }
         let probes =
             rules.progression_probes.iter().flatten().map(|probe| &probe.assertions).enumerate();
         let probes =
@@ -116,6 +130,8 @@ impl Rules {
             json!(self.allow_losses),
             json!(self.progress_deadline_minutes),
             json!(self.revision_history_limit),
+            json!(self.on_failure),
+            json!(self.fail_fast_after),
         ];
         let settings = SETTINGS.map(str::to_owned).into_iter().zip(values);
         let resets = |key: &str| match provenance {

@@ -2,9 +2,13 @@
 
 use trimtab_client::api;
 use trimtab_input as input;
-use trimtab_rollout::api::LossId;
+use trimtab_plan::Hold;
+use trimtab_rollout::api::{FailFast, LossId};
 
-use crate::status::{Cause, ObjectName, Status};
+use crate::{
+    planned::Planned,
+    status::{Cause, ObjectName, Status},
+};
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +28,14 @@ pub enum Error {
     /// A saved plan no longer fits the cluster, for these reasons. Nothing was changed.
     #[error("the plan is stale, so nothing was changed. Plan again:{}", .0.iter().map(|why| format!("\n  - {why}")).collect::<String>())]
     Stale(Vec<String>),
+    /// The gate holds the call's next step. The call can be made again once that has ended.
+    #[error("{why}")]
+    Held {
+        /// What holds the step.
+        hold: Hold,
+        /// That as users read it, with what ends it.
+        why: String,
+    },
     /// Someone else has changed the release meanwhile. Their change stands.
     #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
     Superseded(String),
@@ -101,6 +113,15 @@ pub struct Flags {
     pub plan_hash: Option<String>,
     /// A note for the revision's history.
     pub message: Option<String>,
+    /// What the plan of the release's stack has found, if the call is a step of that.
+    pub planned: Option<Planned>,
+}
+
+impl Flags {
+    /// How soon a troubled Pod fails the rollout, if the flags say.
+    pub(crate) fn fail_fast(&self) -> Option<FailFast> {
+        self.fail_fast_after.map(FailFast::After).or(self.fail_fast.then_some(FailFast::ByOutlook))
+    }
 }
 
 /// How a rollout ended.

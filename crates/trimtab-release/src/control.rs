@@ -14,6 +14,7 @@ use trimtab_rollout::{
 };
 
 use crate::{
+    apply::on_failure,
     call::{Ending, Error, Listener},
     follow,
     follow::{goal::Goal, recheck},
@@ -78,7 +79,7 @@ impl Releases {
             None if is_held_up && is_teardown => Goal::Gone,
             None => Goal::Acknowledged,
         };
-        follow::settle(session, &goal, limit, listen).await
+        on_failure::settle(self, session, &goal, limit, listen).await
     }
 
     /// Lets the plan of this hash go ahead, or allows the held losses of this hash, if those wait.
@@ -94,7 +95,7 @@ impl Releases {
         let goal = limit
             .bound(&self.client, "checking the hash", store_approval(&mut session, hash))
             .await?;
-        follow::settle(session, &goal, limit, listen).await
+        on_failure::settle(self, session, &goal, limit, listen).await
     }
 }
 
@@ -129,6 +130,10 @@ async fn store_approval(session: &mut Session, hash: &str) -> Result<Goal, Error
             None => format!("{name} is not in Approve mode, and holds no loss"),
         });
     };
+    if records.handovers().plan_hash().as_deref() == Some(hash) {
+        session.amend_deployment(|old| RecordOp::ApprovePlan(old, hash.to_owned())).await?;
+        return Ok(Goal::Acknowledged);
+    }
     let is_approved = deployment.record.spec.approved_plan.as_deref() == Some(hash);
     if records.lacks_revision() {
         let reader = survey::reader(session, &records, Load::WithTemplate).await?;

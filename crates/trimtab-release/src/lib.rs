@@ -11,11 +11,11 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | What a call takes and reports | `leader` (who holds the Lease), `status`, `call` (flags, progress and errors), `diagnose` (why Pods are not ready) |
+//! | What a call takes and reports | `leader` (who holds the Lease), `status`, `planned` (a stack's precondition), `call` (flags, progress and errors), `diagnose` (why Pods are not ready) |
 //! | Opening a release | `session` (one release's records and Lease), `releases` (opens sessions), `stored` (values, rules and earlier revisions) |
 //! | Comparing objects | `diff`, `conceal` |
 //! | The parts of a change | `intent` (the deployment to store), `survey` (the planner on the live cluster), `preview` (its steps, with dry runs), `check`, `follow` |
-//! | The commands | `delete`, `apply`, `plan`, `import`, `control`, `test_hooks`, `read`, `monitor` |
+//! | The commands | `delete`, `apply`, `plan`, `import`, `handover`, `control`, `test_hooks`, `read`, `monitor` |
 //!
 //! Each command is a public method of [`Releases`], in the module that does its work. Modules import
 //! from each other by full paths, so that the imports show the layers. The re-exports here are for other
@@ -34,11 +34,13 @@ mod delete;
 mod diagnose;
 mod diff;
 mod follow;
+pub mod handover;
 mod import;
 mod intent;
 mod leader;
 pub mod monitor;
 mod plan;
+mod planned;
 mod preview;
 mod read;
 mod releases;
@@ -52,7 +54,7 @@ pub use trimtab_rollout::{identity::ApiScope, planner::Verb};
 
 pub use self::{
     apply::{
-        chart::StackChart,
+        chart::{Renewal, StackChart},
         stages::{Checked, Committed, Prepared},
     },
     call::{Doing, Ending, Error, Flags, Listener, Progress},
@@ -62,14 +64,16 @@ pub use self::{
         Difference, FieldChange,
         effects::{Effects, ImageChange},
     },
+    import::{rename::Rename, retire::HelmRecords},
     intent::Intent,
     plan::{
         offline::plan_against,
         saved::{Contents as SavedContents, SavedPlan, seal, unseal},
     },
+    planned::Planned,
     preview::{PlannedChange, Preview},
     read::{
-        footprint::{Access, Footprint, OwnedObjects, PendingChange},
+        footprint::{Claim, Listing, Listings, listings},
         history::Secrets,
     },
     releases::{Releases, resolve::Resolved},

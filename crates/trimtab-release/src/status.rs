@@ -1,6 +1,6 @@
 //! The state of releases, for people and for scripts.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,65 +13,17 @@ use trimtab_object::{
 };
 use trimtab_rollout::{
     api::{
-        Account, Available, ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObjectDetail,
-        ObservedPhase, Progressing, Ready, annotation, summary,
+        Account, Available, ChartSource, GuardLevel, HeldLosses, Mode, ObjectCounts, ObservedPhase,
+        Progressing, Ready, annotation, summary,
     },
-    content::Item,
     identity::{ApiScope, ReleaseId},
     names::record,
     records::{Records, SetRecord},
 };
 
+pub use trimtab_rollout::content::ObjectName;
+
 use crate::leader::Controller;
-
-/// Names an object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "the names are Kubernetes' own")]
-pub struct ObjectName {
-    pub api_version: String,
-    pub kind: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    pub name: String,
-}
-
-impl ObjectName {
-    pub(crate) fn of(item: &Item) -> Self {
-        Self {
-            api_version: item.manifest.api_version.to_string(),
-            kind: item.key.kind().kind.to_string(),
-            namespace: item.key.namespace().map(str::to_owned),
-            name: item.key.name().to_owned(),
-        }
-    }
-}
-
-impl From<&ObjectName> for trimtab_object::key::Key {
-    fn from(object: &ObjectName) -> Self {
-        use trimtab_object::key::{GroupKind, split_api_version};
-        let kind = GroupKind::new(split_api_version(&object.api_version).0, &object.kind);
-        Self::new(kind, object.namespace.as_deref(), &object.name)
-    }
-}
-
-impl From<&ObjectDetail> for ObjectName {
-    fn from(detail: &ObjectDetail) -> Self {
-        let ObjectDetail { api_version, kind, namespace, name, .. } = detail.clone();
-        Self { api_version, kind, namespace, name }
-    }
-}
-
-impl fmt::Display for ObjectName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace =
-            self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        f.write_str(&trimtab_object::key::one_line(&format!(
-            "{} {namespace}{}",
-            self.kind, self.name
-        )))
-    }
-}
 
 /// What lies behind an object's not being ready.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -148,6 +100,15 @@ pub struct Status {
     pub revisions: Vec<RevisionStatus>,
     /// What Pods and events say of the objects that are in the way, the most telling first.
     pub causes: Vec<Cause>,
+    /// The hash of its template, if that has rolled out.
+    #[serde(skip)]
+    pub rolled_out_template: Option<String>,
+    /// The hash of its template if that has failed, or of the one that it was rolled back from.
+    #[serde(skip)]
+    pub failed_template: Option<String>,
+    /// The hash of the template that is being rolled back, or will be if its rollout fails.
+    #[serde(skip)]
+    pub(crate) template_to_undo: Option<String>,
 }
 
 /// One revision.
@@ -261,6 +222,20 @@ impl Status {
             plan_hash: status.plan_hash,
             revisions: records.sets.iter().map(|set| RevisionStatus::new(records, set)).collect(),
             causes: Vec::new(),
+            template_to_undo: records.current().and_then(|set| match set.undoes() {
+                Some(undoes) => Some(undoes.template_hash),
+                None => set
+                    .template_hash()
+                    .filter(|_| !set.is_completed() && records.rolls_back(set))
+                    .map(str::to_owned),
+            }),
+            failed_template: records.newest().and_then(|set| match set.undoes() {
+                Some(undoes) => Some(undoes.template_hash),
+                None => set.failure().and(set.template_hash()).map(str::to_owned),
+            }),
+            rolled_out_template: (records.live_deployment())
+                .filter(|_| records.has_rolled_out())
+                .map(|deployment| deployment.hash.clone()),
         }
     }
 

@@ -21,7 +21,7 @@ use trimtab_object::{
     repairs::Repairs,
 };
 
-use crate::content::Item;
+use crate::{content::Item, identity::ReleaseId, records::Records};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 /// For refusals that only someone's action elsewhere can lift.
@@ -127,6 +127,10 @@ pub struct Live {
     pub owned: HashMap<Option<String>, Inspection<OwnedData>>,
     /// What each workload's Pods need, by the workload's key.
     pub pods: HashMap<Key, Inspection<Pods>>,
+    /// The records of the releases that this one hands objects to, or takes them from.
+    pub releases: HashMap<ReleaseId, Inspection<Records>>,
+    /// Why a Pod of the newest revision has been in trouble for too long, if one has.
+    pub failed_pod: Option<String>,
     pub denials: Denials,
     /// The objects of which something was learned since this was set.
     pub touched: Touched,
@@ -152,6 +156,8 @@ impl Live {
             impacts,
             owned,
             pods,
+            releases: HashMap::new(),
+            failed_pod: None,
             denials,
             touched: Touched::All,
             random,
@@ -382,6 +388,7 @@ impl Live {
         contained
             .chain(self.impacts.values_mut().map(|impact| &mut impact.is_fresh))
             .chain(self.owned.values_mut().map(|owned| &mut owned.is_fresh))
+            .chain(self.releases.values_mut().map(|records| &mut records.is_fresh))
             .for_each(|is_fresh| *is_fresh = false);
     }
 
@@ -403,6 +410,7 @@ impl Live {
         self.impacts.clear();
         self.owned.clear();
         self.pods.clear();
+        self.failed_pod = None;
         self.touched = Touched::All;
         for slot in self.slots.values_mut() {
             slot.was_ours = matches!(&slot.seen, Seen::Present(verdict) if verdict.release.as_deref() == Some(&self.release));

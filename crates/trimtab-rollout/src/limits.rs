@@ -25,3 +25,6 @@ pub(crate) const UNPACKED_BYTES: usize = 16 << 20;
 pub const ALLOWED_LOSSES: usize = 10_000;
 /// What a revision keeps of why it failed.
 pub const FAILURE_BYTES: usize = 1024;
+
+/// The objects that one release can be giving away and taking. Their ids must fit an annotation.
+pub const HANDED_OVER: usize = 5000;

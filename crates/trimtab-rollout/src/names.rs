@@ -37,6 +37,8 @@ pub mod record {
     /// Beside [`OTHER_CHANGES`]: the settings with their old and new values, as JSON, for the plan
     /// to show.
     pub const CHANGED_SETTINGS: &str = "trimtab.dev/changed-settings";
+    /// On a deployment: the uid of the copy that a rename has made of it, and that is being deleted.
+    pub const DROPPED_COPY: &str = "trimtab.dev/dropped-copy";
     /// On a deployment: that its `mode` is from its stack's file, and goes when it leaves that file.
     pub const MODE_FROM_STACK: &str = "trimtab.dev/mode-from-stack";
     /// On a deployment: the hash of the last template that a command applied.
@@ -52,6 +54,12 @@ pub mod record {
     pub const SOURCE: &str = "trimtab.dev/source";
     /// On a set: why it did not complete.
     pub const FAILURE: &str = "trimtab.dev/failure";
+    /// On a set: that a try at its rollout has failed, in JSON.
+    pub const GIVEN_UP: &str = "trimtab.dev/given-up";
+    /// On a set that `onFailure` has made: the template that it undoes, in JSON.
+    pub const UNDOES: &str = "trimtab.dev/undoes";
+    /// On a deployment, and copied to its sets: what it gives to other releases and takes from them.
+    pub const HANDOVERS: &str = "trimtab.dev/handovers";
     /// On a set: [`SKIP`], or the id of the latest `delete`, which runs a failed hook again.
     pub const DELETE_HOOKS: &str = "trimtab.dev/delete-hooks";
     pub const SKIP: &str = "skip";

@@ -2,9 +2,7 @@
 //! so that anything can happen between any two.
 
 use std::{
-    cell::RefCell,
     collections::{HashMap, VecDeque},
-    rc::Rc,
     sync::Arc,
 };
 
@@ -32,7 +30,7 @@ use trimtab_rollout::{
     api::{Mode, RevisionContent},
     content::{Content, Item, Kinds, Sources},
     identity::ReleaseId,
-    knowledge::{Fault, FaultKind, Live, Unreadable},
+    knowledge::{Fault, FaultKind, Inspection, Live, Unreadable},
     planner,
     planner::{
         Actor, Change, Cluster, Decision, Freshness, Read, RecordFailures, Revision, Situation,
@@ -45,21 +43,21 @@ use trimtab_rollout::{
 };
 
 use crate::{
-    checks::Broken,
+    checks::{Broken, Checker, Write},
     event::Fate,
-    ledger::{Ledger, Terms},
+    ledger::Ledger,
     objects,
     objects::{CRD, CatalogKinds},
     promises,
     server::Server,
 };
 
-enum Request {
+enum Request<Terms> {
     SetStatus(Update<SetRecord, SetStatus>),
     DeploymentStatus(Update<DeploymentRecord, DeploymentStatus>),
     Record(Step),
     /// A change, with what was allowed when the gate let it through.
-    Change(Step, Rc<Terms>),
+    Change(Step, Arc<Terms>),
 }
 
 struct Nowhere;
@@ -135,9 +133,29 @@ impl Caches {
 }
 
 /// Each template's objects, by its hash.
-pub(crate) type ContentCache = Rc<RefCell<HashMap<String, Arc<Content>>>>;
+#[derive(Clone, Default)]
+pub(crate) struct ContentCache(Arc<Mutex<HashMap<String, Arc<Content>>>>);
 
-pub(crate) struct Agent {
+impl ContentCache {
+    /// The only bundles are those of delete hooks, and each holds the Job of its name.
+    pub(crate) fn get(&self, hash: &str, spec: &RevisionContent) -> Arc<Content> {
+        let new = || {
+            let mut phases = spec.phases().to_vec();
+            for phase in &mut phases {
+                let Some(bundles) = phase.bundles.take() else { continue };
+                let hooks =
+                    bundles.iter().map(|bundle| json!({"object": objects::hook(&bundle.name)}));
+                phase.objects = serde_json::from_value(hooks.collect()).unwrap();
+            }
+            let spec = RevisionContent { phases: Some(phases.into()), ..spec.clone() };
+            Arc::new(Content::new(&spec, &Sources::default(), objects::catalog(CatalogKinds::All)))
+        };
+        let key = format!("{hash} {}", spec.phases().len());
+        Arc::clone(self.0.lock().entry(key).or_insert_with(new))
+    }
+}
+
+pub(crate) struct Agent<C: Checker = Ledger> {
     pub(crate) records: Records,
     release: ReleaseId,
     actor: Actor,
@@ -156,7 +174,9 @@ pub(crate) struct Agent {
     polled_at: Timestamp,
     /// The length of the log when the agent began to read, if it has done nothing else since.
     reading_since: Option<usize>,
-    queue: VecDeque<Request>,
+    /// The server's version when the agent last read another release's records.
+    others_read_at: u64,
+    queue: VecDeque<Request<C::Terms>>,
     /// What the agent has done, if a test asks for that.
     pub(crate) trace: Option<Vec<Traced>>,
 }
@@ -168,7 +188,7 @@ pub(crate) enum Traced {
     Refused(u16),
 }
 
-impl Agent {
+impl<C: Checker> Agent<C> {
     pub(crate) fn new(
         release: ReleaseId,
         actor: Actor,
@@ -177,8 +197,7 @@ impl Agent {
     ) -> Self {
         let (records, loaded, record_failures, has_widgets, cursor, attempt, polled_at, queue) =
             Default::default();
-        let (live, contents) =
-            (Live::new(release.label().into(), random.fork()), Rc::clone(contents));
+        let (live, contents) = (Live::new(release.label().into(), random.fork()), contents.clone());
         Self {
             records,
             release,
@@ -194,23 +213,14 @@ impl Agent {
             attempt,
             polled_at,
             reading_since: None,
+            others_read_at: 0,
             queue,
             trace: None,
         }
     }
 
     fn load(&mut self, server: &Server) {
-        let mut contents = self.contents.borrow_mut();
-        let mut content = |hash: &str, spec: &RevisionContent| {
-            let new = || {
-                Arc::new(Content::new(
-                    spec,
-                    &Sources::default(),
-                    objects::catalog(CatalogKinds::All),
-                ))
-            };
-            Arc::clone(contents.entry(hash.to_owned()).or_insert_with(new))
-        };
+        let content = |hash: &str, spec: &RevisionContent| self.contents.get(hash, spec);
         let records = &self.records;
         let is_proposed = records.lacks_revision()
             && (records.mode() != Mode::Enforce || self.actor == Actor::Preview);
@@ -218,7 +228,7 @@ impl Agent {
         self.loaded.template = template
             .map(|deployment| content(&deployment.hash, &deployment.record.spec.template.spec));
         let revision = |set: &Arc<SetRecord>| Revision {
-            content: content(set.template_hash().unwrap(), &set.spec.content),
+            content: content(set.template_hash().unwrap(), &set.content()),
             set: Arc::clone(set),
         };
         self.loaded.revisions = records.unfinished().map(revision).collect();
@@ -267,9 +277,39 @@ impl Agent {
         self.load(server);
         self.has_widgets = server.objects.contains_key(CRD);
         self.cursor = Some(server.log.len());
-        for object in server.objects.values().filter(|object| object.label(mark::GROUP).is_some()) {
-            self.see(object, server.now);
+        for object in server.objects.values() {
+            if object.label(mark::GROUP) == Some(self.release.label()) {
+                self.see(object, server.now);
+            }
         }
+    }
+
+    /// What a command's plan finds for these records, with its dry runs.
+    pub(crate) fn preview(mut self, server: &Server, records: Records) -> Decision {
+        self.list(server, records);
+        let mut has_rehearsed = false;
+        loop {
+            let decision = self.decide(Freshness::Cached, server);
+            if !decision.notes.reads.is_empty() {
+                self.read(server, decision.notes.reads);
+                continue;
+            }
+            let updates = decision.steps().iter().filter_map(Step::change);
+            let updates =
+                updates.filter(|change| matches!(change.verb, Verb::Update | Verb::Adopt));
+            let refused = Vec::from_iter(
+                updates.filter(|change| server.admits(&change.item.object()) == Err(422)),
+            );
+            if refused.is_empty() || std::mem::replace(&mut has_rehearsed, true) {
+                return decision;
+            }
+            refused.iter().for_each(|change| self.refused(change, 422, server.now));
+        }
+    }
+
+    /// Whether the agent has read again, since the last change, what no watch tells it of.
+    pub(crate) fn has_polled(&self, server: &Server) -> bool {
+        self.polled_at == server.now
     }
 
     /// Takes in news, unless requests are queued: a real driver takes in news only between its
@@ -288,7 +328,8 @@ impl Agent {
             self.records.witnesses = truth.witnesses.clone();
         }
         self.load(server);
-        let is_ours = |object: &&Arc<Value>| object.label(mark::GROUP).is_some();
+        let release = self.release.clone();
+        let is_ours = |object: &&Arc<Value>| object.label(mark::GROUP) == Some(release.label());
         self.cursor = Some(cursor.saturating_add(events).min(server.log.len()));
         for change in server.log[cursor..].iter().take(events) {
             let version = change.version.to_string().as_str().into();
@@ -342,6 +383,14 @@ impl Agent {
         let view = View(server, Mutex::new(self.has_widgets));
         inspect::find_owners(&view, &reads, &mut self.live).now_or_never().unwrap();
         for read in reads {
+            if let Read::Release(release) = &read {
+                let outcome = Ok(server.records_of(release).cloned().unwrap_or_default());
+                self.live.releases.insert(
+                    release.clone(),
+                    Inspection { is_fresh: true, version: Default::default(), outcome },
+                );
+                self.others_read_at = server.version;
+            }
             let Some(key) = read.key() else { continue };
             let object = server.objects.get(key.name());
             if let Read::Run(key, uid) = &read
@@ -374,7 +423,7 @@ impl Agent {
     pub(crate) fn step(
         &mut self,
         server: &mut Server,
-        ledger: &mut Ledger,
+        checker: &mut C,
         fate: Fate,
     ) -> Result<bool, Broken> {
         if let Some(request) = self.queue.pop_front() {
@@ -383,7 +432,7 @@ impl Agent {
             {
                 trace.push(Traced::Ran(Box::new(step.clone())));
             }
-            return self.send(server, ledger, request, fate).map(|()| true);
+            return self.send(server, checker, request, fate).map(|()| true);
         }
         self.hear(server, 0, Caches::NONE);
         let mut freshness = Freshness::Cached;
@@ -391,7 +440,7 @@ impl Agent {
             let decision = self.decide(freshness, server);
             if decision.notes.reads.is_empty() {
                 self.record_failures.retain(decision.record_op_ids());
-                ledger.note_decision(&self.records, &decision);
+                checker.note_decision(&self.records, &decision);
             }
             let unstored_for = order::STATUS_DELAY;
             let action = order::next(
@@ -431,11 +480,13 @@ impl Agent {
                         .map(Request::Record),
                 ),
                 Action::RunChanges | Action::Repair => {
-                    let (gate, terms) =
-                        (decision.gate(), Rc::new(ledger.terms(&server.records, reading_since)));
+                    let (gate, terms) = (
+                        decision.gate(),
+                        Arc::new(checker.terms(server, reading_since, self.others_read_at)),
+                    );
                     for step in let_through(decision.changes, &gate) {
-                        promises::may_decide(&self.records, server, step.change().unwrap())?;
-                        self.queue.push_back(Request::Change(step, Rc::clone(&terms)));
+                        checker.may_decide(&self.records, server, step.change().unwrap())?;
+                        self.queue.push_back(Request::Change(step, Arc::clone(&terms)));
                     }
                 }
                 Action::StoreStatuses => {
@@ -444,7 +495,7 @@ impl Agent {
                 }
                 Action::Wait => {
                     if decision.record_ops.is_empty() && self.records.is_same(&server.records) {
-                        ledger.note_idle_driver(&server.records);
+                        checker.note_idle_driver(&server.records);
                     }
                     if std::mem::replace(&mut self.polled_at, server.now) != server.now {
                         self.reading_since =
@@ -462,8 +513,8 @@ impl Agent {
     fn send(
         &mut self,
         server: &mut Server,
-        ledger: &mut Ledger,
-        request: Request,
+        checker: &mut C,
+        request: Request<C::Terms>,
         fate: Fate,
     ) -> Result<(), Broken> {
         if let (Request::Record(step), Fate::Refused | Fate::ReplyLost) = (&request, fate) {
@@ -476,7 +527,7 @@ impl Agent {
         }
         let reply = match request {
             Request::Change(step, terms) => {
-                return self.change(server, ledger, step.change().unwrap(), &terms, fate);
+                return self.change(server, checker, step.change().unwrap(), &terms, fate);
             }
             _ if fate == Fate::Refused => Err(500),
             Request::Record(step) => server.perform(step.record_op().unwrap()),
@@ -526,9 +577,9 @@ impl Agent {
     fn change(
         &mut self,
         server: &mut Server,
-        ledger: &mut Ledger,
+        checker: &mut C,
         change: &Change,
-        terms: &Terms,
+        terms: &C::Terms,
         fate: Fate,
     ) -> Result<(), Broken> {
         let key = &change.item.key;
@@ -541,8 +592,8 @@ impl Agent {
         let reply = match change.verb {
             _ if fate == Fate::Refused => Err(503),
             Verb::Delete | Verb::Replace => server.delete(key.name(), &seen).map(|()| None),
-            Verb::Keep => {
-                server.patch(key.name(), &seen, &Change::unmarking(self.release.label())).map(Some)
+            Verb::Keep | Verb::Relabel => {
+                server.patch(key.name(), &seen, &change.unmarking(self.release.label())).map(Some)
             }
             Verb::Create | Verb::Update | Verb::Adopt => {
                 let mut object = change.item.object();
@@ -552,19 +603,16 @@ impl Agent {
             }
         };
         if let Ok(after) = &reply {
-            terms.check(server, logged, change)?;
-            promises::may_write(
-                &self.records,
+            let (before, after) = (before.as_deref(), after.as_deref());
+            checker.may_write(
                 server,
-                ledger,
-                change,
-                before.as_deref(),
-                after.as_deref(),
+                terms,
+                &Write { change, known: &self.records, before, after, logged },
             )?;
         }
         match reply {
             _ if fate != Fate::Done => self.refused(change, 503, server.now),
-            Ok(Some(object)) if change.verb == Verb::Keep => self.see(&object, server.now),
+            Ok(Some(object)) if change.verb.is_removal() => self.see(&object, server.now),
             Ok(Some(object)) => {
                 let verdict = self.judge(&object, server.now);
                 self.live.wrote(

@@ -8,7 +8,7 @@ use trimtab_release::{Intent, check};
 use trimtab_rollout::{
     api::Mode,
     names::record,
-    planner::{Actor, Freshness, Step, Verb, teardown, teardown::Request},
+    planner::{Actor, teardown, teardown::Request},
     records::Records,
 };
 
@@ -27,27 +27,7 @@ type Permitted = (Vec<String>, Vec<String>);
 impl World {
     /// Plans on `records`, with dry runs. An error is the command's refusal.
     fn check(&mut self, records: Records, allow_destroy: bool) -> Result<Permitted, Vec<String>> {
-        let mut reader = self.agent(Actor::Preview);
-        let server = &self.server;
-        reader.list(server, records);
-        let mut has_rehearsed = false;
-        let losses = loop {
-            let decision = reader.decide(Freshness::Cached, server);
-            if !decision.notes.reads.is_empty() {
-                reader.read(server, decision.notes.reads);
-                continue;
-            }
-            let updates = decision.steps().iter().filter_map(Step::change);
-            let updates =
-                updates.filter(|change| matches!(change.verb, Verb::Update | Verb::Adopt));
-            let refused = Vec::from_iter(
-                updates.filter(|change| server.admits(&change.item.object()) == Err(422)),
-            );
-            if refused.is_empty() || std::mem::replace(&mut has_rehearsed, true) {
-                break decision.losses();
-            }
-            refused.iter().for_each(|change| reader.refused(change, 422, server.now));
-        };
+        let losses = self.agent(Actor::Preview).preview(&self.server, records).losses();
         let ids = check::permit(&losses, &[], allow_destroy, &mut |_| {})
             .inspect_err(|refusals| self.refusals.extend_from_slice(refusals))?;
         Ok((ids, losses.iter().filter(|_| allow_destroy).map(|loss| loss.text.clone()).collect()))
@@ -130,7 +110,7 @@ impl World {
             {
                 self.server.perform(step.record_op().unwrap()).unwrap();
             }
-            self.ledger.note_idle_driver(&before);
+            self.ledger.note_guard(&before);
         }
         let records = &self.server.records;
         let has_begun =

@@ -186,7 +186,7 @@ impl Ledger {
 
     /// Notes the held losses that a decision reports. `known` are the records that the driver
     /// decided on.
-    pub(crate) fn note_decision(&mut self, known: &Records, decision: &Decision) {
+    pub(crate) fn note_held_losses(&mut self, known: &Records, decision: &Decision) {
         let of_sets = decision.sets.iter().map(|update| &update.status.held_losses);
         let held = of_sets
             .chain(decision.deployment.iter().map(|update| &update.status.held_losses))
@@ -199,7 +199,8 @@ impl Ledger {
         self.reported.extend(held.map(|losses| (losses.hash.clone(), operation)));
     }
 
-    pub(crate) fn note_idle_driver(&mut self, records: &Records) {
+    /// Notes that the revisions have caught up with the deployment's `guardData`.
+    pub(crate) fn note_guard(&mut self, records: &Records) {
         self.lasting = self.guarded(records);
     }
 
@@ -217,7 +218,7 @@ impl Ledger {
 
     /// What is allowed now. `seen` is how long the log was when the driver began to read for this
     /// decision.
-    pub(crate) fn terms(&self, records: &Records, seen: usize) -> Terms {
+    pub(crate) fn allowed(&self, records: &Records, seen: usize) -> Terms {
         // A revision goes on rolling out while a later template waits for approval.
         let running = records.newest().filter(|_| records.lacks_revision());
         let operation =

@@ -41,4 +41,6 @@ mod rare;
 #[cfg(test)]
 mod records;
 #[cfg(test)]
+mod stacks;
+#[cfg(test)]
 mod world;

@@ -62,7 +62,9 @@ pub fn manifest(name: &str, value: u8) -> Value {
         JOB if value == SELF_DELETING => {
             ("batch/v1", "Job", json!({"spec": {"image": text, "ttlSecondsAfterFinished": 0}}))
         }
-        JOB => ("batch/v1", "Job", json!({"spec": {"image": text}})),
+        _ if name == JOB || name.starts_with("job") => {
+            ("batch/v1", "Job", json!({"spec": {"image": text}}))
+        }
         _ if [CLAIM, INNER].contains(&name) || name.starts_with("claim") => {
             let metadata = json!({"annotations": {"trimtab.dev/replace": "true"}});
             (
@@ -83,6 +85,18 @@ pub fn manifest(name: &str, value: u8) -> Value {
         let is_inside = name == INNER || name.ends_with("-inside");
         object["metadata"]["namespace"] = if is_inside { SPACE } else { "default" }.into();
     }
+    object
+}
+
+/// How the names of a stack's hooks begin.
+pub const INSTALL_HOOK: &str = "job-setup";
+pub const DELETE_HOOK: &str = "job-cleanup";
+
+/// The manifest of one of a stack's hooks.
+pub fn hook(name: &str) -> Value {
+    let mut object = manifest(name, 0);
+    let event = if name.starts_with(INSTALL_HOOK) { "pre-install" } else { "pre-delete" };
+    object["metadata"]["annotations"] = json!({"helm.sh/hook": event, "helm.sh/hook-delete-policy": "hook-succeeded,before-hook-creation"});
     object
 }
 
@@ -186,15 +200,23 @@ impl Template {
             }
             json!({"object": object})
         };
-        let phase = |index| {
-            let objects = self.listed().filter(|(_, listing)| listing.phase == index).map(entry);
-            json!({"name": format!("p{index}"), "objects": Vec::from_iter(objects)})
-        };
-        let assertion = json!({"type": "FieldValue", "fieldValue": {"fieldPath": "data.healthy", "value": "true"}});
-        let probe = json!({"selector": {"type": "GroupKind", "groupKind": {"kind": "ConfigMap"}}, "assertions": [assertion]});
-        let spec = json!({"defaultNamespace": "default", "progressionProbes": [probe], "phases": ([0, 1, 2].map(phase))});
-        serde_json::from_value(json!({"spec": spec})).unwrap()
+        template([0, 1, 2].map(|index| {
+            self.listed().filter(|(_, listing)| listing.phase == index).map(entry).collect()
+        }))
     }
+}
+
+/// A template with these entries in its phases. A ConfigMap is ready while it says that it is healthy.
+pub fn template(phases: [Vec<Value>; 3]) -> trimtab_rollout::api::Template {
+    let phases = phases
+        .into_iter()
+        .enumerate()
+        .map(|(index, objects)| json!({"name": format!("p{index}"), "objects": objects}));
+    let assertion =
+        json!({"type": "FieldValue", "fieldValue": {"fieldPath": "data.healthy", "value": "true"}});
+    let probe = json!({"selector": {"type": "GroupKind", "groupKind": {"kind": "ConfigMap"}}, "assertions": [assertion]});
+    let spec = json!({"defaultNamespace": "default", "progressionProbes": [probe], "phases": Vec::from_iter(phases)});
+    serde_json::from_value(json!({"spec": spec})).unwrap()
 }
 
 /// `[a=1@p0 migrate=0@p2(hook)]`

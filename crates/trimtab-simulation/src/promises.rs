@@ -6,13 +6,13 @@ use trimtab_object::{json::Fields, names::mark};
 use trimtab_rollout::{
     api::{Mode, RunOutcome, annotation},
     names::record,
-    planner::{Change, Verb},
+    planner::{Change, Decision, Verb},
     records::{Records, SetRecord, SetStatus},
 };
 
 use crate::{
-    checks::{Broken, ensure, listing, phase_of},
-    ledger::Ledger,
+    checks::{Broken, Checker, Write, ensure, listing, phase_of},
+    ledger::{Ledger, Terms},
     objects::{CLAIM, CONFIGS, CRD, JOB, NAMES, WIDGET},
     server::Server,
 };
@@ -56,8 +56,43 @@ fn serves_a_retry(set: &SetRecord, change: &Change) -> bool {
         && runs.any(|run| run.phase == *change.phase && run.outcome == RunOutcome::Failed)
 }
 
+impl Checker for Ledger {
+    type Terms = Terms;
+
+    fn note_decision(&mut self, known: &Records, decision: &Decision) {
+        self.note_held_losses(known, decision);
+    }
+
+    fn note_idle_driver(&mut self, records: &Records) {
+        self.note_guard(records);
+    }
+
+    fn terms(&self, server: &Server, seen: usize, _: u64) -> Terms {
+        self.allowed(&server.records, seen)
+    }
+
+    fn may_decide(
+        &mut self,
+        known: &Records,
+        server: &Server,
+        change: &Change,
+    ) -> Result<(), Broken> {
+        may_decide(known, server, change)
+    }
+
+    fn may_write(
+        &mut self,
+        server: &Server,
+        terms: &Terms,
+        write: &Write<'_>,
+    ) -> Result<(), Broken> {
+        terms.check(server, write.logged, write.change)?;
+        may_write(server, self, write)
+    }
+}
+
 /// Checks a change as it is decided on. `known` are the records that the agent decided on.
-pub(crate) fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
+fn may_decide(known: &Records, server: &Server, change: &Change) -> Result<(), Broken> {
     let Change { verb, item, live, revision, .. } = change;
     let (name, step) = (item.key.name(), format!("{verb:?} {} by {revision}", item.key));
     let deployment = known.deployment.as_ref().map(|deployment| &deployment.record);
@@ -121,14 +156,8 @@ pub(crate) fn keeps_completions(stored: &SetRecord, new: &SetStatus) -> Result<(
 }
 
 /// Checks a write that has just succeeded.
-pub(crate) fn may_write(
-    known: &Records,
-    server: &Server,
-    ledger: &mut Ledger,
-    change: &Change,
-    before: Option<&Value>,
-    after: Option<&Value>,
-) -> Result<(), Broken> {
+fn may_write(server: &Server, ledger: &mut Ledger, write: &Write<'_>) -> Result<(), Broken> {
+    let Write { change, known, before, after, .. } = *write;
     let name = change.item.key.name();
     let writer = &change.revision;
     let is_strangers =

@@ -1,6 +1,9 @@
 //! Running histories, and the test that draws them at random.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    fmt::Debug,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use proptest::{
     strategy::{Strategy, ValueTree},
@@ -8,14 +11,10 @@ use proptest::{
 };
 use trimtab_rollout::identity::ApiScope;
 
-use crate::{event::Event, history::histories, world::World};
+use crate::{checks::Broken, event::Event, history::histories, world::World};
 
 /// The world at the end, or the promise that was broken.
-pub(crate) fn run(
-    scope: ApiScope,
-    seed: u64,
-    events: &[Event],
-) -> Result<World, crate::checks::Broken> {
+pub(crate) fn run(scope: ApiScope, seed: u64, events: &[Event]) -> Result<World, Broken> {
     let mut world = World::new(scope, seed);
     events.iter().try_for_each(|event| world.take(*event))?;
     world.settle().map(|()| world)
@@ -34,21 +33,32 @@ fn runner(seed: u64) -> TestRunner {
 }
 
 #[test]
-fn every_history_keeps_the_promises() {
+fn every_history_of_a_release_keeps_the_promises() {
+    // A namespaced release can hold fewer kinds, so only every third seed has a history of one too.
+    let scopes = |seed: u64| ApiScope::BOTH[..if seed.is_multiple_of(3) { 2 } else { 1 }].to_vec();
+    check_all(300, scopes, histories, |scope, seed, events| run(scope, seed, events).map(drop));
+}
+
+/// Draws a history for each seed and each of its scopes, and fails with the shortest form of the first that
+/// breaks a promise. `default_count` is the number of seeds, unless the environment says.
+pub(crate) fn check_all<E: Debug, S: Strategy<Value = Vec<E>>>(
+    default_count: u64,
+    scopes: impl Fn(u64) -> Vec<ApiScope> + Sync,
+    histories: impl Fn(ApiScope) -> S + Sync,
+    run: impl Fn(ApiScope, u64, &[E]) -> Result<(), Broken> + Sync,
+) {
     let number =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let first = number("TRIMTAB_SEED", 0);
-    let count = number("TRIMTAB_HISTORIES", 300);
+    let count = number("TRIMTAB_HISTORIES", default_count);
     let threads = std::thread::available_parallelism().map_or(1, |count| count.get());
     let has_failed = AtomicBool::new(false);
     let share = |offset| {
         let seeds = (first..first + count).skip(offset).step_by(threads);
-        // A namespaced release can hold fewer kinds, so every third seed has a history of one too.
-        let runs = seeds.flat_map(|seed| ApiScope::BOTH.map(|scope| (scope, seed)));
-        let runs = runs.filter(|(scope, seed)| *scope == ApiScope::Cluster || seed % 3 == 0);
+        let runs = seeds.flat_map(|seed| scopes(seed).into_iter().map(move |scope| (scope, seed)));
         for (scope, seed) in runs.take_while(|_| !has_failed.load(Ordering::Relaxed)) {
             let outcome = runner(seed).run(&histories(scope), |events| {
-                run(scope, seed, &events).map(drop).map_err(TestCaseError::fail)
+                run(scope, seed, &events).map_err(TestCaseError::fail)
             });
             if let Err(TestError::Fail(broken, events)) = &outcome {
                 has_failed.store(true, Ordering::Relaxed);

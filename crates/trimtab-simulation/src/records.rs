@@ -15,10 +15,7 @@ use trimtab_rollout::{
     },
 };
 
-use crate::{
-    objects::GROUP,
-    server::{Reply, Server, Spec, check, merge},
-};
+use crate::server::{Reply, Server, Spec, check, merge};
 
 /// What a delete does to the dependents, as `kubectl delete --cascade` names it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +45,8 @@ impl Server {
     /// Changes the deployment, or makes it.
     pub(crate) fn deploy(&mut self, change: impl FnOnce(&mut DeploymentRecord)) {
         let old = self.records.deployment.take();
-        let new = || DeploymentRecord::new(self.namespace, GROUP, Default::default());
+        let new =
+            || DeploymentRecord::new(self.namespace, self.release().name(), Default::default());
         let mut record =
             old.as_ref().map_or_else(new, |deployment| DeploymentRecord::clone(&deployment.record));
         change(&mut record);
@@ -182,7 +180,35 @@ impl Server {
             &RecordRequest::new(op);
         let has_witness =
             self.records.witnesses.iter().any(|witness| witness.name.as_ref() == Some(name));
+        let stored = self.records.deployment.as_ref().map(|deployment| &deployment.record.metadata);
+        match op {
+            RecordOp::CreateDeployment(_) if stored.is_some() => return Err(409),
+            RecordOp::UpdateDeployment { stored: read, .. }
+            | RecordOp::AnnotateDeployment(read, _)
+            | RecordOp::DeleteDeployment(read)
+                if stored.is_none_or(|stored| {
+                    stored.resource_version != read.metadata.resource_version
+                }) =>
+            {
+                return Err(409);
+            }
+            _ => {}
+        }
         match (record, action) {
+            _ if let RecordOp::CreateDeployment(wanted)
+            | RecordOp::UpdateDeployment { wanted, .. } = op =>
+            {
+                self.deploy(|deployment| {
+                    deployment.spec = wanted.spec.clone();
+                    deployment.metadata.annotations.clone_from(&wanted.metadata.annotations);
+                })
+            }
+            _ if let RecordOp::AnnotateDeployment(_, annotations) = op => {
+                self.deploy(|deployment| deployment.set_annotations(annotations.clone()))
+            }
+            _ if let RecordOp::CopyStatus(set, status) = op => {
+                self.store_set_status(set, SetStatus::clone(status))?
+            }
             (Record::Set, Action::Create) if self.set(name).is_some() => return Err(409),
             (Record::Set, Action::Create) => {
                 let mut set: SetRecord = serde_json::from_value(body.clone()).unwrap();

@@ -40,7 +40,11 @@ pub struct Server {
     pub namespace: Option<&'static str>,
     pub version: u64,
     pub now: Timestamp,
+    /// The records of the release that the server has [turned to](Self::turn_to).
     pub records: Records,
+    /// That release, unless it is the first one.
+    release: Option<ReleaseId>,
+    other_records: BTreeMap<ReleaseId, Records>,
     pub objects: BTreeMap<String, Arc<Value>>,
     pub log: Vec<Change>,
     pub lists_fail: bool,
@@ -144,7 +148,29 @@ impl Server {
     }
 
     pub fn release(&self) -> ReleaseId {
-        ReleaseId::new(self.namespace, GROUP)
+        self.release.clone().unwrap_or_else(|| ReleaseId::new(self.namespace, GROUP))
+    }
+
+    /// Makes this the release that requests for records are about.
+    pub fn turn_to(&mut self, release: &ReleaseId) {
+        self.other_records.insert(self.release(), std::mem::take(&mut self.records));
+        self.records = self.other_records.remove(release).unwrap_or_default();
+        self.release = Some(release.clone());
+    }
+
+    /// Each release that has records, in the order of their names.
+    pub fn releases(&self) -> impl Iterator<Item = (&ReleaseId, &Records)> {
+        let own = self.release.as_ref().map(|release| (release, &self.records));
+        let all = self.other_records.iter().chain(own).filter(|(_, records)| !records.is_empty());
+        BTreeMap::from_iter(all).into_iter()
+    }
+
+    pub fn records_of(&self, release: &ReleaseId) -> Option<&Records> {
+        if self.release.as_ref() == Some(release) {
+            Some(&self.records)
+        } else {
+            self.other_records.get(release)
+        }
     }
 
     pub fn wait_minutes(&mut self, minutes: i64) {

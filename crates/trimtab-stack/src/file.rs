@@ -63,6 +63,9 @@ pub(crate) struct Release {
     /// NAME for a cluster-wide release, or NAMESPACE/NAME.
     #[schemars(with = "Option<String>")]
     pub(crate) name: Option<Spanned<String>>,
+    /// The name that it had before. If only that release is installed, it is renamed, and keeps its objects, settings and history.
+    #[schemars(with = "Option<String>")]
+    pub(crate) renamed_from: Option<Spanned<String>>,
     /// The namespace of its objects that name none.
     #[schemars(with = "Option<String>")]
     pub(crate) namespace: Option<Spanned<String>>,
@@ -164,6 +167,7 @@ impl Release {
     pub(crate) fn overlaid_with(self, over: Self) -> Self {
         Self {
             name: self.name,
+            renamed_from: over.renamed_from.or(self.renamed_from),
             namespace: over.namespace.or(self.namespace),
             helm: self.helm.into_iter().chain(over.helm).reduce(Helm::overlaid_with),
             files: over.files.or(self.files),

@@ -1,26 +1,42 @@
 //! Stacks: many releases from one file, each rolled out once what it needs is ready.
 //!
-//! [`Stack`] is the file. [`Stacks::prepare`] renders it, and the
-//! [`PreparedStack`] is planned, saved or applied.
+//! [`Stack`] is the file. [`Stacks::prepare`] renders it, and the [`PreparedStack`] is planned, saved or
+//! applied.
+//!
+//! | Stage | Modules |
+//! |---|---|
+//! | Read the file | `file`, `model`, `values`, `selector` |
+//! | Observe | `members` and `roster` (the records), `packaging` (the manifests), `preparing` (all of it) |
+//! | Plan | [`planner`], and then `prepared` and `deleting`, which add each release's own plan. `saved` and `format2` keep that in a file |
+//! | Gate and apply | [`run`], with the real `calls`. `rollout` plans again if it must |
+//! | Report | `outcome`, `journal`, `status`, `redact` |
 //!
 //! This crate is internal, and may change in any release.
 
 #![allow(missing_docs, reason = "only trimtab's own crates use this one")]
 
+mod calls;
 mod deleting;
 mod file;
-mod handover;
+mod format2;
 mod helmfile;
 mod import;
+mod journal;
 mod members;
 mod model;
+mod outcome;
 mod packaging;
+pub mod planner;
 mod prepared;
+mod preparing;
 mod redact;
 mod rollout;
+mod roster;
+pub mod run;
 mod saved;
 mod schedule;
 mod selector;
+mod status;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -28,29 +44,46 @@ mod values;
 use std::time::Duration;
 
 use serde::Serialize;
-use trimtab_release::{Ending, Error, Flags, Objects, Preview, Progress, Releases, Status};
+use trimtab_release::{Error, Flags, Objects, Preview, Progress, Releases};
+use trimtab_rollout::identity::ReleaseId;
 
-pub use self::{import::Imported, model::Stack, prepared::PreparedStack, saved::SavedStackPlan};
+pub use self::{
+    import::Imported,
+    journal::{LastRun, RunState},
+    model::Stack,
+    outcome::{ReleaseEnding, ReleaseOutcome},
+    prepared::PreparedStack,
+    saved::SavedStackPlan,
+    status::ReleaseState,
+};
 
 /// The stacks of one cluster.
 pub struct Stacks {
     releases: Releases,
+    cluster: String,
 }
 
 impl Stacks {
-    /// The stacks whose members are among these releases.
-    pub fn new(releases: Releases) -> Self {
-        Self { releases }
+    /// The stacks whose members are among these releases. `cluster` is how plans name their cluster.
+    pub fn new(releases: Releases, cluster: String) -> Self {
+        Self { releases, cluster }
     }
 
     /// A copy for the many calls of one command: see [`Releases::for_many`].
     async fn for_many(&self) -> Result<Self, Error> {
-        self.releases.for_many().await.map(Self::new)
+        Ok(Self::new(self.releases.for_many().await?, self.cluster.clone()))
     }
 
     fn client(&self) -> &kube::Client {
         self.releases.client()
     }
+}
+
+/// What the cluster knows a stack by.
+#[derive(Clone, Debug)]
+struct StackName {
+    name: String,
+    environment: Option<String>,
 }
 
 /// How a stack is applied or deleted.
@@ -82,79 +115,15 @@ pub enum Event<'a> {
 /// A callback for events. Its first argument is the name of the release.
 pub type Listener<'a> = &'a (dyn Fn(&str, Event<'_>) + Sync);
 
-/// What has become of a release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum ReleaseEnding {
-    /// The release has a new revision, which has completed.
-    RolledOut,
-    /// The release's template had rolled out already.
-    Unchanged,
-    /// The template had rolled out already, but objects were missing or had been changed, and were
-    /// put back.
-    Repaired,
-    /// The rollout has begun, and was not waited for.
-    Started,
-    /// The release is in Observe mode.
-    Observed,
-    /// The release's plan must be approved first.
-    AwaitingApproval,
-    /// The release was deleted.
-    Deleted,
-    /// The release is not in the file any more, and is still installed.
-    Left,
-    /// The release's own rollout or deletion has failed.
-    Failed,
-    /// The release was not begun, because of another release.
-    Skipped,
-}
-
-impl From<Ending> for ReleaseEnding {
-    fn from(ending: Ending) -> Self {
-        match ending {
-            Ending::RolledOut => Self::RolledOut,
-            Ending::Unchanged => Self::Unchanged,
-            Ending::Started => Self::Started,
-            Ending::Observed => Self::Observed,
-            Ending::AwaitingApproval => Self::AwaitingApproval,
-        }
-    }
-}
-
-/// The result of applying or deleting a stack, for one release.
-#[derive(Clone, Debug, Serialize)]
-pub struct ReleaseOutcome {
-    /// `NAME` or `NAMESPACE/NAME`.
-    pub name: String,
-    /// What has become of the release.
-    pub outcome: ReleaseEnding,
-    /// The release's newest revision, if it has rolled one out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub revision: Option<i64>,
-    /// The reason for the outcome, or details of it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-}
-
-impl ReleaseOutcome {
-    fn new(name: impl ToString, outcome: ReleaseEnding, message: Option<String>) -> Self {
-        Self { name: name.to_string(), outcome, revision: None, message }
-    }
-
-    /// Whether the releases that wait for this one may go ahead.
-    fn unblocks_others(&self) -> bool {
-        !matches!(
-            self.outcome,
-            ReleaseEnding::Failed | ReleaseEnding::Skipped | ReleaseEnding::AwaitingApproval
-        )
-    }
-}
-
 /// What a call would do to a stack.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackPlan {
     /// The stack's name.
     pub name: String,
+    pub environment: Option<String>,
+    /// The kubeconfig context and the server.
+    pub cluster: String,
     /// What `--plan-hash` takes. There is none if a release's plan is incomplete.
     pub plan_hash: Option<String>,
     /// The plan of each release, in an order in which they can run.
@@ -167,6 +136,8 @@ pub struct StackPlan {
 pub enum Action {
     /// Roll the release out, or repair it.
     Apply,
+    /// Roll the release out. What that changes is known only at its turn.
+    Defer,
     /// Delete the release.
     Delete,
     /// Leave the release installed, though it is no longer in the file.
@@ -177,22 +148,13 @@ pub enum Action {
 #[derive(Clone, Debug, Serialize)]
 pub struct ReleasePlan {
     /// `NAME` or `NAMESPACE/NAME`.
-    pub name: String,
+    pub name: ReleaseId,
+    /// The name that it has now, if the file gives it another.
+    #[serde(rename = "renamedFrom", skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<ReleaseId>,
     /// What is done with the release.
     pub action: Action,
     /// The release's steps.
     #[serde(flatten)]
     pub preview: Preview,
-}
-
-/// A release of a stack, as it is now.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ReleaseState {
-    /// `NAME` or `NAMESPACE/NAME`.
-    pub name: String,
-    /// Whether the stack file lists the release.
-    pub is_in_file: bool,
-    /// `None` if the release is not installed.
-    pub status: Option<Status>,
 }

@@ -1,4 +1,4 @@
-//! Which releases the cluster has as a stack's, and how they are doing.
+//! Which releases the cluster has as a stack's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +14,21 @@ use trimtab_rollout::{
     records::{Membership, Record},
 };
 
-use crate::{ReleaseState, Stack, Stacks, model::StackRelease, schedule};
+use crate::{Stack, StackName, model::StackRelease};
 
 impl Stack {
-    /// The value of the annotation that marks a release as a member of this stack.
-    pub(crate) fn membership(&self, entry: &StackRelease) -> String {
-        let (name, environment) = (self.name.clone(), self.environment.clone());
-        let needs = entry.needs.iter().map(ToString::to_string).collect();
-        serde_json::json!(Membership { name, environment, needs }).to_string()
+    pub(crate) fn full_name(&self) -> StackName {
+        StackName { name: self.name.clone(), environment: self.environment.clone() }
+    }
+
+    /// What marks a release as a member of this stack.
+    pub(crate) fn membership(&self, entry: &StackRelease) -> Membership {
+        let StackName { name, environment } = self.full_name();
+        Membership {
+            name,
+            environment,
+            needs: entry.needs.iter().map(ToString::to_string).collect(),
+        }
     }
 
     pub(crate) fn has(&self, member: &Membership) -> bool {
@@ -118,14 +125,6 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
     Ok(members)
 }
 
-/// The members of this stack and environment that are no longer in its file. A disabled release is
-/// still in the file.
-pub(crate) fn departed(members: &Members, stack: &Stack) -> Members {
-    let listed = BTreeSet::from_iter(stack.entries.iter().map(|entry| &entry.id));
-    let departed = members.iter().filter(|(id, member)| stack.has(member) && !listed.contains(id));
-    departed.map(|(id, member)| (id.clone(), member.clone())).collect()
-}
-
 /// Refuses a command whose `-e` is missing or wrong: it would find nothing of its own environment to
 /// act on, while the stack is installed in another.
 pub(crate) fn refuse_other_environment(members: &Members, stack: &Stack) -> Result<(), Error> {
@@ -152,33 +151,4 @@ pub(crate) fn refuse_other_environment(members: &Members, stack: &Stack) -> Resu
         Vec::from_iter(environments.iter().copied().map(place)).join(" and "),
         Vec::from_iter(environments.iter().copied().map(flag)).join(" or "),
     )))
-}
-
-impl Stacks {
-    /// The stack's selected releases as they are now, and then those that have left its file.
-    pub async fn status(&self, stack: &Stack) -> Result<Vec<ReleaseState>, Error> {
-        let (many, members) = futures::try_join!(self.for_many(), all(self.client(), stack))?;
-        // An environment with releases of its own may just not have been applied yet.
-        let is_elsewhere =
-            |entry: &StackRelease| members.get(&entry.id).is_some_and(|member| !stack.has(member));
-        let mut active = stack.entries.iter().filter(|entry| entry.is_active()).peekable();
-        if active.peek().is_none() || active.any(is_elsewhere) {
-            refuse_other_environment(&members, stack)?;
-        }
-        let departed = departed(&members, stack);
-        let listed = stack.entries.iter().filter(|entry| {
-            entry.is_selected && (entry.is_enabled || members.contains_key(&entry.id))
-        });
-        let state =
-            async |(name, is_in_file): (String, bool)| match Box::pin(many.releases.status(&name))
-                .await
-            {
-                Err(Error::NotFound(_)) => Ok(ReleaseState { name, is_in_file, status: None }),
-                status => Ok(ReleaseState { status: Some(status?), name, is_in_file }),
-            };
-        let names = listed
-            .map(|entry| (entry.id.to_string(), true))
-            .chain(departed.keys().map(|id| (id.to_string(), false)));
-        schedule::each(names.map(state)).await.into_iter().collect()
-    }
 }

@@ -2,7 +2,7 @@
 //! stack file, the rules that an environment merges, and whether a chart is a path.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     io::Read,
     path::{Path, PathBuf},
     time::Duration,
@@ -37,6 +37,7 @@ pub(crate) enum Layer {
 #[derive(Clone, Debug)]
 pub(crate) struct StackRelease {
     pub(crate) id: ReleaseId,
+    pub(crate) renamed_from: Option<ReleaseId>,
     /// The default namespace of the release's objects. `None` uses that of the kubeconfig context.
     pub(crate) namespace: Option<String>,
     pub(crate) chart: Option<Chart>,
@@ -65,6 +66,8 @@ impl StackRelease {
 pub struct Stack {
     pub(crate) name: String,
     pub(crate) environment: Option<String>,
+    /// The names of all the file's environments.
+    pub(crate) environments: Vec<String>,
     pub(crate) context: Option<String>,
     /// The releases, each after those that it needs.
     pub(crate) entries: Vec<StackRelease>,
@@ -119,6 +122,7 @@ impl Stack {
             entries: resolver.entries(environment)?,
             name: file.name.value.clone(),
             environment: environment.map(str::to_owned),
+            environments: file.environments.keys().cloned().collect(),
             has_selector: false,
         })
     }
@@ -156,6 +160,24 @@ impl Stack {
     /// The only kubeconfig context in which the chosen environment may be used.
     pub fn context(&self) -> Option<&str> {
         self.context.as_deref()
+    }
+
+    /// For each of `ids`, the indexes in `ids` of the releases that it must wait for. A need that
+    /// is not in `ids` is replaced by its own needs.
+    pub(crate) fn needs_among(&self, ids: &[&ReleaseId]) -> Vec<Vec<usize>> {
+        let places = HashMap::<_, _>::from_iter(ids.iter().copied().zip(0..));
+        let mut nearest = HashMap::<&ReleaseId, BTreeSet<usize>>::new();
+        for entry in &self.entries {
+            let of = |need| {
+                places.get(need).map_or_else(
+                    || nearest.get(need).cloned().unwrap_or_default(),
+                    |at| [*at].into(),
+                )
+            };
+            let own = entry.needs.iter().flat_map(of).collect();
+            nearest.insert(&entry.id, own);
+        }
+        ids.iter().map(|id| Vec::from_iter(nearest.remove(id).unwrap_or_default())).collect()
     }
 
     /// The JSON Schema of the file.
@@ -255,6 +277,7 @@ impl<'a> Resolver<'a> {
             of_environment.map(|environment| environment.defaults.clone()).unwrap_or_default(),
         );
         let (mut entries, mut needs, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        let mut former_names = BTreeMap::new();
         for (at, written) in self.file.releases.iter().enumerate() {
             let release =
                 written.value.clone().overlaid_with(overrides.remove(&at).unwrap_or_default());
@@ -263,7 +286,13 @@ impl<'a> Resolver<'a> {
                 .iter()
                 .map(|need| self.find(&need.value, need))
                 .collect::<Result<Vec<_>, _>>()?;
+            let former = release
+                .renamed_from
+                .as_ref()
+                .map(|name| self.former_name(at, name, &mut former_names));
+            let renamed_from = former.transpose()?;
             let mut entry = self.entry(&self.ids[at], written, release, &defaults)?;
+            entry.renamed_from = renamed_from;
             entry.needs = found.iter().map(|index| self.ids[*index].clone()).collect();
             entries.push(Some(entry));
             needs.push(found);
@@ -278,6 +307,29 @@ impl<'a> Resolver<'a> {
             self.source.error(&places[first][place], problem)
         })?;
         Ok(order.into_iter().filter_map(|at| entries[at].take()).collect())
+    }
+
+    /// Checks the `renamedFrom` of the release at this index. `seen` has those of the releases before it.
+    fn former_name(
+        &self,
+        at: usize,
+        name: &Spanned<String>,
+        seen: &mut BTreeMap<ReleaseId, usize>,
+    ) -> Result<ReleaseId, Error> {
+        let former =
+            ReleaseId::of_deployment(&name.value).map_err(|why| self.source.error(name, why))?;
+        if self.ids.contains(&former) {
+            let problem = format!(
+                "{former} is still in the file, so {} cannot be it under a new name",
+                self.ids[at]
+            );
+            return Err(self.source.error(name, problem));
+        } else if let Some(other) = seen.insert(former.clone(), at) {
+            return Err(self
+                .source
+                .error(name, format!("{} is renamed from {former} too", self.ids[other])));
+        }
+        Ok(former)
     }
 
     fn layer(&self, written: Spanned<Value>) -> Result<Layer, Error> {
@@ -412,6 +464,7 @@ impl<'a> Resolver<'a> {
                 .or(defaults.create_namespace)
                 .unwrap_or_default(),
             timeout: timeout.transpose()?.unwrap_or(TIMEOUT),
+            renamed_from: None,
             needs: Vec::new(),
             is_enabled: release.enabled.unwrap_or(true),
             is_selected: true,

@@ -2,23 +2,23 @@
 //! out.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Instant,
 };
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use trimtab_driver::{InstallCheck, Surroundings};
 use trimtab_input as input;
 use trimtab_input::{
     Input, Package,
-    helm::{Cluster, Helm, Kind, Library, Release},
+    helm::{Chart, Cluster, Helm, Kind, Library, Release},
     secrecy::Tracing,
 };
 use trimtab_object::kinds::{Contains, Rank};
-use trimtab_release::{
-    Doing, Error, Flags, PendingChange, Progress, Releases, Secrets, StackChart,
-};
-use trimtab_rollout::{content::Content, identity::ReleaseId};
+use trimtab_release::{Doing, Error, Flags, Progress, Releases, Renewal, Secrets, StackChart};
+use trimtab_rollout::{content::Content, identity::ReleaseId, records::Records};
 
 use crate::{
     Event, Listener, Stack,
@@ -27,16 +27,88 @@ use crate::{
     schedule, values,
 };
 
+/// Packages with their decrypted values, by the releases' names in the file.
+pub(crate) type Rendered = BTreeMap<ReleaseId, (Package, Redactor)>;
+
+/// A release of the file, and the records that it is rendered for.
+pub(crate) struct Target<'a> {
+    pub(crate) entry: &'a StackRelease,
+    pub(crate) naming: Naming,
+    pub(crate) records: Records,
+}
+
+/// Under which name a release's records are.
+pub(crate) enum Naming {
+    /// The one that the file gives it.
+    Own,
+    /// This one. Its chart goes on seeing the name that it has seen so far.
+    Renamed(ReleaseId),
+    /// This one, though the file does not say so. Its chart sees the name that the file gives it.
+    Implied(ReleaseId),
+    /// None yet, since a rename that was cut off has left records under its name.
+    Occupied,
+}
+
+impl Target<'_> {
+    fn release(&self) -> &ReleaseId {
+        match &self.naming {
+            Naming::Renamed(release) | Naming::Implied(release) => release,
+            Naming::Own | Naming::Occupied => &self.entry.id,
+        }
+    }
+
+    fn chart(&self) -> Option<Chart> {
+        let mut chart = self.entry.chart.clone()?;
+        if matches!(self.naming, Naming::Implied(_)) {
+            chart.release.get_or_insert_with(|| self.entry.id.name().to_owned());
+        }
+        Some(chart)
+    }
+
+    /// A rename changes nothing, even of a chart that renders otherwise each time.
+    fn renewal(&self) -> Renewal {
+        let is_renamed =
+            *self.release() != self.entry.id || self.records.handovers().original().is_some();
+        if is_renamed { Renewal::IfChanged } else { Renewal::Always }
+    }
+}
+
+pub(crate) enum Rendering {
+    Done(Box<Packaged>),
+    /// The release can be rendered only once other steps have run, for this reason.
+    Deferred(String),
+}
+
+impl Rendering {
+    pub(crate) fn packaged(self) -> Option<Packaged> {
+        match self {
+            Self::Done(packaged) => Some(*packaged),
+            Self::Deferred(_) => None,
+        }
+    }
+}
+
+/// What a rendering has found on its way, also if it has failed.
+#[derive(Default)]
+struct Findings {
+    redactor: Redactor,
+    warnings: Vec<String>,
+    has_looked_up: bool,
+}
+
 /// What releases are about to add to the cluster.
 #[derive(Clone, Default)]
 pub(crate) struct ExpectedAdditions {
     served: BTreeSet<Kind>,
+    /// Whether any of the releases has yet to roll out.
+    has_changes: bool,
     pub(crate) surroundings: Surroundings,
 }
 
 impl ExpectedAdditions {
     pub(crate) fn add(&mut self, other: &Self) {
         self.served.extend(other.served.iter().cloned());
+        self.has_changes |= other.has_changes;
         let (own, other) = (&mut self.surroundings, &other.surroundings);
         own.kinds.extend(other.kinds.iter().cloned());
         own.namespaces.extend(other.namespaces.iter().cloned());
@@ -44,6 +116,7 @@ impl ExpectedAdditions {
     }
 
     fn add_content(&mut self, content: &Content) {
+        self.has_changes = true;
         for item in content.items() {
             if let Some(definition) = &item.manifest.defines {
                 self.surroundings.kinds.insert(definition.kind.clone());
@@ -60,8 +133,8 @@ impl ExpectedAdditions {
 pub(crate) struct Packaged {
     pub(crate) package: Package,
     pub(crate) redactor: Redactor,
-    /// What the package would change, if it has not rolled out yet.
-    pub(crate) change: Option<PendingChange>,
+    /// The package's manifests, if it has not rolled out yet.
+    pub(crate) pending: Option<Arc<Content>>,
     /// What the release's plan and check assume that its needs have done.
     pub(crate) surroundings: Surroundings,
     /// What this release and all that it needs will add to the cluster.
@@ -73,22 +146,32 @@ impl Packaged {
     /// needs.
     pub(crate) async fn new(
         releases: &Releases,
-        package: Package,
-        redactor: Redactor,
+        (package, redactor): (Package, Redactor),
+        records: &Records,
         mut additions: ExpectedAdditions,
     ) -> Result<Self, Error> {
         let surroundings = Surroundings {
             install_check: InstallCheck::Thorough,
             ..additions.surroundings.clone()
         };
-        let change = releases.pending_change(&package).await?;
-        if let Some(change) = &change {
-            additions.add_content(&change.content);
+        let is_stored = records
+            .live_deployment()
+            .is_some_and(|stored| stored.record.spec.template == package.template);
+        let is_done = is_stored && records.has_rolled_out() && records.unfinished().count() == 1;
+        let pending = if is_done { None } else { Some(releases.content_of(&package).await?) };
+        if let Some(content) = &pending {
+            additions.add_content(content);
             additions.surroundings.namespaces.extend(
                 package.id.namespace().filter(|_| package.creates_namespace).map(str::to_owned),
             );
         }
-        Ok(Self { package, redactor, change, surroundings, additions })
+        Ok(Self { package, redactor, pending, surroundings, additions })
+    }
+}
+
+impl From<Packaged> for (Package, Redactor) {
+    fn from(packaged: Packaged) -> Self {
+        (packaged.package, packaged.redactor)
     }
 }
 
@@ -115,41 +198,35 @@ impl Packager {
     }
 
     /// Renders one release. If `cluster` is `None`, a chart is rendered as by `helm template`.
-    pub(crate) async fn package(
+    async fn package(
         &self,
-        entry: &StackRelease,
+        target: &Target<'_>,
         cluster: Option<(&Releases, &Cluster)>,
         flags: &Flags,
         listen: Listener<'_>,
-    ) -> Result<(Package, Redactor), Error> {
+    ) -> (Result<Package, Error>, Findings) {
         let _turn = self.turns.acquire().await;
-        let (name, mut redactor) = (entry.id.to_string(), Redactor::default());
-        let mut warnings = Vec::new();
-        let packaged =
-            Box::pin(self.render(entry, cluster, flags, &mut redactor, &mut warnings)).await;
-        for warning in warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
+        let (name, mut findings) = (target.entry.id.to_string(), Findings::default());
+        let packaged = Box::pin(self.render(target, cluster, flags, &mut findings)).await;
+        let redactor = &findings.redactor;
+        for warning in findings.warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
             listen(&name, Event::Progress(Progress::Warning(&redactor.text(warning))));
         }
-        match packaged {
-            Ok(package) => Ok((
-                Package { membership: Some(self.stack.membership(entry)), ..package },
-                redactor,
-            )),
-            Err(error) => {
-                Err(input::Error(format!("{name}: {}", redactor.text(&error.to_string()))).into())
-            }
-        }
+        let membership = Some(serde_json::json!(self.stack.membership(target.entry)).to_string());
+        let named = |error: Error| {
+            input::Error(format!("{name}: {}", redactor.text(&error.to_string()))).into()
+        };
+        (packaged.map(|package| Package { membership, ..package }).map_err(named), findings)
     }
 
     async fn render(
         &self,
-        entry: &StackRelease,
+        target: &Target<'_>,
         cluster: Option<(&Releases, &Cluster)>,
         flags: &Flags,
-        redactor: &mut Redactor,
-        warnings: &mut Vec<String>,
+        findings: &mut Findings,
     ) -> Result<Package, Error> {
-        let (id, name) = (&entry.id, entry.id.to_string());
+        let (entry, id, name) = (target.entry, target.release(), target.release().to_string());
         let namespace = entry.namespace.as_deref().unwrap_or(&self.home);
         let deadline = Instant::now() + entry.timeout.min(std::time::Duration::from_secs(1 << 30));
         let owned = (entry.clone(), namespace.to_owned());
@@ -159,11 +236,11 @@ impl Packager {
         if flags.no_hooks && cluster.is_none() {
             input.drop_hooks();
         }
-        let Some(chart) = &entry.chart else { return Ok(input.package(&name, namespace)?) };
+        let Some(chart) = &target.chart() else { return Ok(input.package(&name, namespace)?) };
 
         input.release(&name, namespace)?;
         let (values, places) = values::read(entry, deadline).await?;
-        *redactor = Redactor::new(places.secret_texts(&values));
+        findings.redactor = Redactor::new(places.secret_texts(&values));
         let helm = Helm::with_values(chart, values, &self.library, Some(deadline))
             .await
             .map_err(input::Error)?;
@@ -186,53 +263,82 @@ impl Packager {
         };
         let listen = &mut |progress: Progress<'_>| {
             if let Progress::Warning(text) = progress {
-                warnings.push(text.to_owned());
+                findings.warnings.push(text.to_owned());
             }
         };
-        let chart = StackChart { helm: &helm, encrypted: &places, library: &self.library, cluster };
-        releases.package_stack_chart(input, id, namespace, chart, flags, listen).await
+        let chart = StackChart {
+            helm: &helm,
+            encrypted: &places,
+            library: &self.library,
+            cluster,
+            renewal: target.renewal(),
+        };
+        let packaged =
+            releases.package_stack_chart(input, id, namespace, chart, flags, listen).await;
+        findings.has_looked_up = helm.has_looked_up();
+        packaged
     }
 
-    /// Renders these releases against the cluster, each after those of them that it needs.
+    /// Renders these releases against the cluster, each after those of them that it needs. Those in
+    /// `rendered` are not rendered again.
     pub(crate) async fn package_all(
         &self,
         releases: &Releases,
-        entries: &[&StackRelease],
+        targets: &[Target<'_>],
+        rendered: Rendered,
         flags: &Flags,
         listen: Listener<'_>,
-    ) -> Result<Vec<Packaged>, Error> {
+    ) -> Result<Vec<Result<Rendering, Error>>, Error> {
         let cluster =
             &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
-        let needs = self.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id)));
-        let packaged = schedule::run(&needs, |at, needed: Vec<&Result<Packaged, Error>>| {
-            let mut additions = ExpectedAdditions::default();
-            needed.into_iter().flatten().for_each(|need| additions.add(&need.additions));
+        let needs =
+            self.stack.needs_among(&Vec::from_iter(targets.iter().map(|target| &target.entry.id)));
+        let rendered = Mutex::new(rendered);
+        let renderings = schedule::run(&needs, |at, needed: Vec<&Result<Rendering, Error>>| {
+            let (target, mut additions) = (&targets[at], ExpectedAdditions::default());
+            let is_occupied = matches!(target.naming, Naming::Occupied);
+            let mut obstacle = is_occupied
+                .then(|| "a rename that was cut off has left records under its name".to_owned());
+            for (need, rendering) in needs[at].iter().zip(needed) {
+                match rendering {
+                    Ok(Rendering::Done(need)) => additions.add(&need.additions),
+                    Ok(Rendering::Deferred(_)) => {
+                        obstacle = Some(format!("it needs {}", targets[*need].entry.id))
+                    }
+                    Err(_) => {}
+                }
+            }
+            let known = rendered
+                .lock()
+                .remove(&target.entry.id)
+                .filter(|(package, _)| package.id == *target.release());
             async move {
-                let cluster = cluster.clone().with(additions.served.iter().cloned());
-                let (package, redactor) =
-                    self.package(entries[at], Some((releases, &cluster)), flags, listen).await?;
-                Packaged::new(releases, package, redactor, additions).await
+                let package = match (obstacle, known) {
+                    (Some(why), _) => return Ok(Rendering::Deferred(why)),
+                    (None, Some(known)) => known,
+                    (None, None) => {
+                        let cluster = cluster.clone().with(additions.served.iter().cloned());
+                        match self.package(target, Some((releases, &cluster)), flags, listen).await
+                        {
+                            // The chart may insist on something that its needs are about to make.
+                            (Err(error), findings)
+                                if findings.has_looked_up && additions.has_changes =>
+                            {
+                                let why = format!(
+                                    "its chart looks objects up, and fails while its needs have not rolled out: {error}"
+                                );
+                                return Ok(Rendering::Deferred(why));
+                            }
+                            (package, findings) => (package?, findings.redactor),
+                        }
+                    }
+                };
+                Ok(Rendering::Done(Box::new(
+                    Packaged::new(releases, package, &target.records, additions).await?,
+                )))
             }
         });
-        all_or_refused(packaged.await)
-    }
-
-    /// For each of `ids`, the indexes in `ids` of the releases that it must wait for. A need that
-    /// is not in `ids` is replaced by its own needs.
-    pub(crate) fn needs_among(&self, ids: &[&ReleaseId]) -> Vec<Vec<usize>> {
-        let places = HashMap::<_, _>::from_iter(ids.iter().copied().zip(0..));
-        let mut nearest = HashMap::<&ReleaseId, BTreeSet<usize>>::new();
-        for entry in &self.stack.entries {
-            let of = |need| {
-                places.get(need).map_or_else(
-                    || nearest.get(need).cloned().unwrap_or_default(),
-                    |at| [*at].into(),
-                )
-            };
-            let own = entry.needs.iter().flat_map(of).collect();
-            nearest.insert(&entry.id, own);
-        }
-        ids.iter().map(|id| Vec::from_iter(nearest.remove(id).unwrap_or_default())).collect()
+        Ok(renderings.await)
     }
 }
 
@@ -286,12 +392,16 @@ impl Stack {
     ) -> Result<Vec<Package>, Error> {
         let packager = Packager::new(self, home);
         let entries = self.entries.iter().filter(|entry| entry.is_active());
+        let targets = Vec::from_iter(entries.map(|entry| Target {
+            entry,
+            naming: Naming::Own,
+            records: Records::default(),
+        }));
         let packaged = futures::future::join_all(
-            entries.map(|entry| packager.package(entry, None, flags, listen)),
+            targets.iter().map(|target| packager.package(target, None, flags, listen)),
         )
         .await;
-        let packages =
-            Vec::from_iter(all_or_refused(packaged)?.into_iter().map(|(package, _)| package));
+        let packages = all_or_refused(packaged.into_iter().map(|(package, _)| package).collect())?;
         let revealing = packages.iter().filter(|package| package.has_encrypted_values());
         let revealing = Vec::from_iter(revealing.map(|package| &package.id));
         if secrets == Secrets::Masked && !revealing.is_empty() {

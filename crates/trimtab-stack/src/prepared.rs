@@ -1,23 +1,23 @@
-//! A stack that has been rendered: planning it, and checking it.
+//! A stack that has been rendered and outlined: showing its plan, and checking it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
-use sha2::{Digest, Sha256};
+
 use trimtab_client::api::{Collection, Query};
 use trimtab_driver::{StandIn, Surroundings};
 use trimtab_input::Package;
-use trimtab_release::{Error, Flags, Footprint, OwnedObjects, Preview, Releases, Wait};
+use trimtab_object::key::Key;
+use trimtab_release::{Error, Flags, Preview, Releases, Wait};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
-    Action, Listener, Options, ReleasePlan, Stack, StackPlan, Stacks, deleting,
-    deleting::Removal,
-    handover,
-    handover::{Move, Participant},
-    members,
-    members::Members,
+    Action, Options, ReleasePlan, Stack, StackName, StackPlan, Stacks,
+    calls::Done,
+    deleting,
+    model::TIMEOUT,
     packaging::{Packaged, Packager, all_or_refused},
+    planner::{Outline, Part, Task},
     redact::Redactor,
     schedule,
 };
@@ -25,7 +25,6 @@ use crate::{
 /// One release to apply.
 pub(crate) struct PreparedRelease {
     pub(crate) package: Package,
-    pub(crate) timeout: Duration,
     /// What the release's plan and check assume that other releases have done.
     pub(crate) surroundings: Surroundings,
 }
@@ -33,154 +32,65 @@ pub(crate) struct PreparedRelease {
 /// A stack with its releases rendered. Nothing has been written.
 pub struct PreparedStack {
     pub(crate) stacks: Stacks,
-    pub(crate) name: String,
+    pub(crate) name: StackName,
     pub(crate) context: Option<String>,
     pub(crate) options: Options,
-    pub(crate) members: Vec<PreparedRelease>,
-    /// For each of `members`, the indexes of those that it needs.
-    pub(crate) needs: Vec<Vec<usize>>,
-    pub(crate) moves: Vec<Move>,
-    pub(crate) prunes: Vec<Removal>,
-    /// The releases that have left the file, and stay installed.
-    pub(crate) left: Vec<String>,
+    pub(crate) outline: Outline,
+    /// The releases to apply, by the names of their records.
+    pub(crate) members: BTreeMap<ReleaseId, PreparedRelease>,
+    /// By the releases' names in the file.
+    pub(crate) timeouts: BTreeMap<ReleaseId, Duration>,
+    /// Why each release that is deferred cannot be rendered yet, by its name in the file.
+    pub(crate) deferred: BTreeMap<ReleaseId, String>,
+    pub(crate) losses: Losses,
     pub(crate) redactor: Redactor,
     pub(crate) origin: Origin,
+}
+
+/// Whether the outline has each release's losses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Losses {
+    Unknown,
+    /// They have been shown or checked, and no later look may add to them.
+    Fixed,
 }
 
 /// Where the manifests of a [`PreparedStack`] come from.
 pub(crate) enum Origin {
     /// A stack file. The packager can render a release again once its needs have rolled out.
     File(Box<Packager>),
-    /// A saved plan, whose manifests are final.
-    SavedPlan,
-}
-
-impl Stacks {
-    /// Renders the stack's enabled and selected releases, and refuses objects that two of them want.
-    pub async fn prepare(
-        &self,
-        stack: &Stack,
-        options: &Options,
-        listen: Listener<'_>,
-    ) -> Result<PreparedStack, Error> {
-        deleting::refuse_partial_prune(stack, options)?;
-        let (stacks, members) =
-            futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
-        let entries = Vec::from_iter(stack.entries.iter().filter(|entry| entry.is_active()));
-        if entries.is_empty() {
-            members::refuse_other_environment(&members, stack)?;
-        }
-        let foreign = entries.iter().filter_map(|entry| {
-            Some((&entry.id, members.get(&entry.id).filter(|member| !stack.has(member))?))
-        });
-        let foreign = Vec::from_iter(foreign.map(|(id, member)| {
-            let owner = member.describe();
-            format!("{id} is of {owner}. For a second copy, choose another name or make it a namespaced release. To take it over, pass --adopt")
-        }));
-        if !foreign.is_empty() && !options.flags.adopt {
-            return Err(Error::Refused(foreign));
-        }
-
-        let packager = Packager::new(stack, self.client().default_namespace());
-        let packaged =
-            packager.package_all(&stacks.releases, &entries, &options.flags, listen).await?;
-        let departed = members::departed(&members, stack);
-        let moves =
-            Box::pin(stacks.find_moves(&packager, &packaged, &departed, options, listen)).await?;
-        let mut redactor = Redactor::default();
-        packaged.iter().for_each(|release| redactor.extend(&release.redactor));
-        let to_apply = packaged.into_iter().zip(&entries).map(
-            |(Packaged { package, surroundings, .. }, entry)| PreparedRelease {
-                package,
-                surroundings,
-                timeout: entry.timeout,
-            },
-        );
-        let mut prepared = PreparedStack {
-            name: stack.name.clone(),
-            context: stack.context.clone(),
-            options: options.clone(),
-            members: to_apply.collect(),
-            needs: packager.needs_among(&Vec::from_iter(entries.iter().map(|entry| &entry.id))),
-            prunes: if options.prune { deleting::prunes(&departed) } else { Vec::new() },
-            left: departed.keys().filter(|_| !options.prune).map(ToString::to_string).collect(),
-            origin: Origin::File(Box::new(packager)),
-            stacks,
-            moves,
-            redactor,
-        };
-        prepared.complete_surroundings().await;
-        Ok(prepared)
-    }
-
-    async fn find_moves(
-        &self,
-        packager: &Packager,
-        packaged: &[Packaged],
-        departed: &Members,
-        options: &Options,
-        listen: Listener<'_>,
-    ) -> Result<Vec<Move>, Error> {
-        let changes = || packaged.iter().filter_map(|release| release.change.as_ref());
-        let exceeds = |one: &OwnedObjects, other: &OwnedObjects| {
-            one.keys().any(|key| !other.contains_key(key))
-        };
-        let drops = changes().any(|change| exceeds(&change.before.objects, &change.after));
-        let adds = changes().any(|change| exceeds(&change.after, &change.before.objects));
-        if !drops && !adds && (!options.prune || departed.is_empty()) {
-            return Ok(Vec::new());
-        }
-        // What a selected release drops may be meant for one that is not.
-        let entries = &packager.stack.entries;
-        let unselected = Vec::from_iter(
-            entries.iter().filter(|entry| drops && entry.is_enabled && !entry.is_selected),
-        );
-        let others = match unselected.is_empty() {
-            true => Vec::new(),
-            false => {
-                packager.package_all(&self.releases, &unselected, &options.flags, listen).await?
-            }
-        };
-        let known = packaged
-            .iter()
-            .chain(&others)
-            .filter_map(|release| Some((&release.package.id, release.change.as_ref()?)));
-        let known = HashMap::<_, _>::from_iter(known);
-        let listed = entries.iter().map(|entry| match (entry.is_enabled, entry.is_selected) {
-            (false, _) => {
-                (&entry.id, Some("is disabled, and keeps its objects until it is deleted"))
-            }
-            (_, false) => (&entry.id, Some("is not selected: select both")),
-            _ => (&entry.id, None),
-        });
-        let gone = departed
-            .keys()
-            .map(|id| (id, (!options.prune).then_some("has left the file: pass --prune")));
-        let participant = async |(id, left_alone): (&ReleaseId, Option<&'static str>)| {
-            let (Footprint { objects: held, is_plain }, wanted) = match known.get(id) {
-                Some(change) => (change.before.clone(), change.after.clone()),
-                None => {
-                    let footprint = self.releases.footprint(&id.to_string()).await?;
-                    let is_pruned = options.prune && departed.contains_key(id);
-                    let wanted = if is_pruned { HashMap::new() } else { footprint.objects.clone() };
-                    (footprint, wanted)
-                }
-            };
-            Ok::<_, Error>(Participant { id: id.clone(), held, wanted, is_plain, left_alone })
-        };
-        let participants =
-            all_or_refused(schedule::each(listed.chain(gone).map(participant)).await)?;
-        handover::plan(&participants).map_err(Error::Refused)
-    }
+    /// A saved plan, whose manifests are final, or a deletion, which has none.
+    Fixed,
 }
 
 impl PreparedStack {
-    /// Adds to each release's surroundings the objects that move, and the namespaces that exist
-    /// now.
+    /// A stack whose releases have yet to be [added](Self::add).
+    pub(crate) fn new(stacks: Stacks, stack: &Stack, options: &Options, outline: Outline) -> Self {
+        Self {
+            stacks,
+            name: stack.full_name(),
+            context: stack.context.clone(),
+            options: options.clone(),
+            outline,
+            members: BTreeMap::new(),
+            timeouts: stack.entries.iter().map(|entry| (entry.id.clone(), entry.timeout)).collect(),
+            deferred: BTreeMap::new(),
+            losses: Losses::Unknown,
+            redactor: Redactor::default(),
+            origin: Origin::Fixed,
+        }
+    }
+
+    pub(crate) fn add(&mut self, Packaged { package, redactor, surroundings, .. }: Packaged) {
+        self.redactor.extend(&redactor);
+        self.members.insert(package.id.clone(), PreparedRelease { package, surroundings });
+    }
+
+    /// Gives each release its handovers, and adds to its surroundings the objects that move and the
+    /// namespaces that exist now.
     pub(crate) async fn complete_surroundings(&mut self) {
-        let is_cluster_wide = |member: &PreparedRelease| member.package.id.namespace().is_none();
         let mut stand_in = None;
-        if self.members.iter().any(is_cluster_wide) {
+        if self.members.keys().any(|id| id.namespace().is_none()) {
             let namespaces = Query::new(Collection::of::<Namespace>(None)).metadata_only();
             let listed = namespaces.list(self.stacks.client()).await.ok();
             let names = listed.map(|(all, _)| {
@@ -188,12 +98,33 @@ impl PreparedStack {
             });
             stand_in = names.map(|names| Arc::new(StandIn::new(names)));
         }
-        for PreparedRelease { surroundings, .. } in &mut self.members {
-            surroundings.relabelled = self.moves.iter().map(Move::relabelling).collect();
-            let plain = self.moves.iter().filter(|handover| handover.is_plain);
-            surroundings.without_secrets = plain.map(Move::key).collect();
+        for part in &self.outline.parts {
+            let Some(PreparedRelease { package, surroundings }) =
+                self.members.get_mut(&part.release)
+            else {
+                continue;
+            };
+            let plain = self
+                .outline
+                .moves
+                .iter()
+                .filter(|moved| moved.is_plain && moved.to == part.release);
+            surroundings.without_secrets =
+                plain.flat_map(|moved| &moved.objects).map(Key::from).collect();
+            surroundings.renamed_from =
+                part.planned.handovers.original().map(|original| original.release.clone());
             surroundings.stand_in.clone_from(&stand_in);
+            package.handovers = Some(part.shown_handovers().clone());
         }
+    }
+
+    /// The releases to apply, each after those that it needs.
+    pub(crate) fn applied(&self) -> Vec<(&Part, &PreparedRelease)> {
+        self.outline
+            .parts
+            .iter()
+            .filter_map(|part| Some((part, self.members.get(&part.release)?)))
+            .collect()
     }
 
     /// The [`Releases`] to use for this member, with its surroundings.
@@ -205,75 +136,118 @@ impl PreparedStack {
         Flags { plan_hash: None, ..self.options.flags.clone() }
     }
 
-    pub(crate) fn wait(&self, member: &PreparedRelease) -> Wait {
-        Wait::For(self.options.timeout.unwrap_or(member.timeout))
+    /// The timeout that the file gives the release of this name.
+    pub(crate) fn timeout(&self, name: &ReleaseId) -> Duration {
+        self.timeouts.get(name).copied().unwrap_or(TIMEOUT)
     }
 
-    /// Turns an error into a refusal that names the release, with decrypted values masked.
-    pub(crate) fn attribute_error(&self, member: &PreparedRelease, error: Error) -> Error {
-        let named = |why: String| format!("{}: {}", member.package.id, self.redactor.text(&why));
-        match error {
-            Error::Refused(reasons) | Error::Stale(reasons) => {
-                Error::Refused(reasons.into_iter().map(named).collect())
+    pub(crate) fn wait(&self, name: &ReleaseId) -> Wait {
+        Wait::For(self.options.timeout.unwrap_or(self.timeout(name)))
+    }
+
+    /// Does `work` for one release within its time. An error becomes a refusal that names the release,
+    /// with decrypted values masked.
+    pub(crate) async fn attributed<T>(
+        &self,
+        part: &Part,
+        doing: &str,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let limit = self.wait(&part.name).begin();
+        let named = |why: String| format!("{}: {}", part.name, self.redactor.text(&why));
+        limit.bound(self.stacks.client(), doing, Box::pin(work)).await.map_err(
+            |error| match error {
+                Error::Refused(reasons) | Error::Stale(reasons) => {
+                    Error::Refused(reasons.into_iter().map(named).collect())
+                }
+                error => Error::Refused(vec![named(error.to_string())]),
+            },
+        )
+    }
+
+    /// Stores the ids of each release's losses in the outline, unless it has them.
+    pub(crate) fn fix_losses(&mut self, mut losses: BTreeMap<ReleaseId, Vec<String>>) {
+        if std::mem::replace(&mut self.losses, Losses::Fixed) == Losses::Unknown {
+            for part in &mut self.outline.parts {
+                part.losses = losses.remove(&part.release).into_iter().flatten().collect();
             }
-            error => Error::Refused(vec![named(error.to_string())]),
         }
     }
 
-    pub(crate) async fn plan_prunes(&mut self) -> Result<Vec<ReleasePlan>, Error> {
-        let relabelled = self.moves.iter().map(Move::relabelling).collect();
-        let surroundings = Surroundings { relabelled, ..Surroundings::default() };
-        self.stacks.plan_removals(&mut self.prunes, &self.options, &surroundings).await
-    }
-
-    /// Builds the stack's plan from the preview of each member, and adds the prunes and the moves.
+    /// Builds the stack's plan from the preview of each release that is applied.
     pub(crate) async fn assemble(&mut self, previews: Vec<Preview>) -> Result<StackPlan, Error> {
-        let applied = self.members.iter().zip(previews);
-        let mut releases = Vec::from_iter(applied.map(|(member, preview)| ReleasePlan {
-            name: member.package.id.to_string(),
-            action: Action::Apply,
+        let applied = self.applied().into_iter().map(|(part, _)| part.release.clone());
+        let mut previews = BTreeMap::from_iter(applied.zip(previews));
+        previews.extend(self.plan_deletions().await?);
+        self.fix_losses(
+            previews.iter().map(|(id, preview)| (id.clone(), loss_ids(preview))).collect(),
+        );
+
+        let steps = self.outline.steps();
+        let plan_hash = self.outline.hash(&previews);
+        for (release, text) in
+            steps.iter().filter_map(|step| Some((step.release, step.describe()?)))
+        {
+            previews.entry(release.clone()).or_default().steps.push(text);
+        }
+        let parts = self.outline.parts.iter();
+        let mut releases = Vec::from_iter(
+            parts.filter_map(|part| self.release_plan(part, previews.remove(&part.release))),
+        );
+        // These are the copies of renames that were cut off.
+        releases.extend(previews.into_iter().map(|(name, preview)| ReleasePlan {
+            name,
+            renamed_from: None,
+            action: Action::Delete,
             preview,
         }));
-        let hashes = releases.iter().map(|release| {
-            Some(format!("{} {}\n", release.name, release.preview.plan_hash.as_ref()?))
-        });
-        let steps = hashes.collect::<Option<String>>();
-        releases.extend(self.plan_prunes().await?);
-        releases.extend(self.left.iter().map(deleting::leave_plan));
-        for handover in &self.moves {
-            let note = format!(
-                "{} is handed over from {} to {}",
-                handover.key(),
-                handover.from,
-                handover.to
-            );
-            releases
-                .iter_mut()
-                .filter(|plan| plan.name == handover.to)
-                .for_each(|plan| plan.preview.warnings.push(note.clone()));
-        }
         releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
-        let pruned = Vec::from_iter(self.prunes.iter().map(|removal| &*removal.name)).join(" ");
-        let plan_hash = steps.map(|steps| hex::encode(&Sha256::digest(steps + &pruned)[..16]));
-        Ok(StackPlan { name: self.name.clone(), plan_hash, releases })
+        let (StackName { name, environment }, cluster) =
+            (self.name.clone(), self.stacks.cluster.clone());
+        Ok(StackPlan { name, environment, cluster, plan_hash, releases })
+    }
+
+    fn release_plan(&self, part: &Part, preview: Option<Preview>) -> Option<ReleasePlan> {
+        let mut preview = preview.unwrap_or_default();
+        preview.warnings.extend_from_slice(&part.notes);
+        let action = match part.task {
+            Task::Apply { .. } => Action::Apply,
+            Task::Defer { .. } => {
+                let why = self.deferred.get(&part.name).map_or("", String::as_str);
+                preview.warnings.push(format!("what it changes is known only at its turn: {why}"));
+                Action::Defer
+            }
+            Task::Delete { skips_hooks, .. } => {
+                let why = "no delete hook of it runs, since some of its objects live on in another release";
+                preview.warnings.extend(skips_hooks.then(|| why.to_owned()));
+                Action::Delete
+            }
+            Task::Leave => Action::Leave,
+            Task::Consult => return None,
+        };
+        let renamed_from = (part.release != part.name).then(|| part.release.clone());
+        Some(ReleasePlan { name: part.name.clone(), renamed_from, action, preview })
     }
 
     /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.
     pub async fn plan(&mut self) -> Result<StackPlan, Error> {
-        let flags = self.flags();
-        let plan = async |member: &PreparedRelease| {
-            let releases = self.releases_for(member);
-            let planning = Box::pin(releases.plan(&member.package, &flags));
-            let planned =
-                self.wait(member).begin().bound(self.stacks.client(), "planning", planning).await;
-            planned.map_err(|error| self.attribute_error(member, error))
-        };
-        let previews = all_or_refused(schedule::each(self.members.iter().map(plan)).await)?;
+        let plans = Vec::from_iter(self.applied().into_iter().map(|(part, member)| {
+            let (releases, flags) = (self.releases_for(member), self.flags());
+            self.attributed(part, "planning", async move {
+                releases.plan(&member.package, &flags).await
+            })
+        }));
+        let previews = all_or_refused(schedule::each(plans).await)?;
         self.assemble(previews).await
     }
 
     /// Fails with all that `apply` would be refused for, before it has written anything.
     pub async fn check(&mut self) -> Result<(), Error> {
+        self.check_all_but(&Done::new()).await
+    }
+
+    /// Like [`check`](Self::check), and leaves out the releases that have had their turn.
+    pub(crate) async fn check_all_but(&mut self, done: &Done) -> Result<(), Error> {
         // `Stacks::open_plan` has checked the hash and the prunes of a saved plan.
         let is_from_file = matches!(self.origin, Origin::File(_));
         if let Some(wanted) = self.options.flags.plan_hash.clone().filter(|_| is_from_file)
@@ -283,17 +257,36 @@ impl PreparedStack {
                 "the plan no longer has the hash {wanted}. Review `trimtab stack plan` again"
             )]));
         }
-        let flags = self.flags();
-        let check = async |member: &PreparedRelease| {
-            let checked =
-                self.releases_for(member).check(&member.package, &flags, self.wait(member)).await;
-            checked.map_err(|error| self.attribute_error(member, error))
-        };
-        let mut checks = schedule::each(self.members.iter().map(check)).await;
+
+        let due = self.applied().into_iter().filter(|(part, _)| !done.contains_key(&part.name));
+        let checks = Vec::from_iter(due.map(|(part, member)| {
+            let planned = (self.losses == Losses::Fixed).then(|| part.precondition());
+            let (releases, flags, wait) = (
+                self.releases_for(member),
+                Flags { planned, ..self.flags() },
+                self.wait(&part.name),
+            );
+            self.attributed(part, "checking the change", async move {
+                Ok(vec![(
+                    part.release.clone(),
+                    releases.check(&member.package, &flags, wait).await?,
+                )])
+            })
+        }));
+        let mut checks = schedule::each(checks).await;
         if is_from_file {
-            let plans = self.plan_prunes().await?;
-            checks.push(deleting::refuse_losses(&self.prunes, &plans, &self.options));
+            let previews = self.plan_deletions().await?;
+            let losses = previews.iter().map(|(id, preview)| (id.clone(), loss_ids(preview)));
+            checks.push(
+                deleting::refuse_losses(&self.outline, &previews, &self.options)
+                    .map(|()| losses.collect()),
+            );
         }
-        all_or_refused(checks).map(drop)
+        self.fix_losses(all_or_refused(checks)?.into_iter().flatten().collect());
+        Ok(())
     }
+}
+
+pub(crate) fn loss_ids(preview: &Preview) -> Vec<String> {
+    preview.losses.iter().flat_map(|loss| loss.ids.clone()).collect()
 }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use trimtab_input::secrecy::Concealer;
 use trimtab_release::Preview;
 
+use crate::ReleaseOutcome;
+
 /// The decrypted values of a stack. A stored format, in saved plans.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -40,6 +42,10 @@ impl Redactor {
 
     pub(crate) fn text(&self, text: &str) -> String {
         self.concealer().text(text)
+    }
+
+    pub(crate) fn outcome(&self, outcome: &mut ReleaseOutcome) {
+        outcome.message = outcome.message.as_deref().map(|text| self.text(text));
     }
 
     pub(crate) fn preview(&self, preview: &mut Preview) {

@@ -1,201 +1,144 @@
 //! Rolling a prepared stack out.
+//!
+//! That takes one run of its steps, unless a chart asks the cluster for what its needs are about to
+//! make. Such a release is postponed, and the stack is planned again once the others have ended.
+
+use std::collections::BTreeMap;
 
 use trimtab_driver::{InstallCheck, Surroundings};
-use trimtab_input::{Package, helm::Cluster};
-use trimtab_object::some_of;
-use trimtab_release::{Doing, Ending, Error, Progress};
+use trimtab_plan::Gate;
+use trimtab_release::{Error, Planned};
+use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
-    Event, Listener, PreparedStack, ReleaseEnding, ReleaseOutcome, deleting,
-    prepared::{Origin, PreparedRelease},
-    schedule,
+    Event, Listener, PreparedStack, ReleaseEnding, ReleaseOutcome,
+    calls::{Done, Live},
+    journal::Journal,
+    packaging::Rendered,
+    planner::{Part, Task},
+    prepared::{Losses, Origin},
+    run,
+    run::Ended,
 };
-
-impl ReleaseOutcome {
-    /// The exit status of a command with these outcomes: 1 if a release has failed, 3 if none has and
-    /// one was skipped all the same, because another awaits approval, and otherwise 0.
-    pub fn exit_status(outcomes: &[Self]) -> u8 {
-        let has = |outcome| outcomes.iter().any(|release| release.outcome == outcome);
-        match (has(ReleaseEnding::Failed), has(ReleaseEnding::Skipped)) {
-            (true, _) => 1,
-            (false, true) => 3,
-            (false, false) => 0,
-        }
-    }
-}
 
 impl PreparedStack {
     /// Checks the stack, and rolls each release out once its needs are ready. One that fails stops those
     /// that need it, and the pruning. An error means that no release was begun.
     pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
-        self.check().await?;
-        let moving = schedule::each(
-            self.moves.iter().map(|handover| handover.hand_over(&self.stacks.releases)),
-        );
-        moving.await.into_iter().collect::<Result<(), _>>()?;
-        let checked = Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() };
-        self.members.iter_mut().for_each(|member| member.surroundings = checked.clone());
+        let opening = Journal::open(self.stacks.client().clone(), self.name.clone(), self.homes());
+        let (checked, journal) = futures::join!(Box::pin(self.check()), opening);
+        checked?;
+        self.carry_out(journal, listen).await
+    }
 
-        let (this, dependents) = (&self, &schedule::reversed(&self.needs));
-        // Each outcome comes with whether the release, or anything that it needs, has changed the
-        // cluster.
-        let rolling = schedule::run(&self.needs, |at, needed: Vec<&(ReleaseOutcome, bool)>| {
-            let obstacle = needed
-                .iter()
-                .map(|(outcome, _)| outcome)
-                .find(|outcome| !outcome.unblocks_others())
-                .cloned();
-            let needs_have_changed = needed.iter().any(|(_, has_changed)| *has_changed);
-            async move {
-                let waits = !this.options.no_wait || !dependents[at].is_empty();
-                let outcome = this
-                    .roll_out_or_skip(
-                        &this.members[at],
-                        obstacle,
-                        needs_have_changed,
-                        waits,
-                        listen,
-                    )
-                    .await;
-                listen(&outcome.name, Event::Finished(&outcome));
-                let has_changed = needs_have_changed
-                    || matches!(
-                        outcome.outcome,
-                        ReleaseEnding::RolledOut | ReleaseEnding::Repaired
-                    );
-                (outcome, has_changed)
+    /// The releases whose outcomes a run may have to note.
+    pub(crate) fn homes(&self) -> Vec<ReleaseId> {
+        self.outline
+            .parts
+            .iter()
+            .flat_map(|part| [part.release.clone(), part.name.clone()])
+            .collect()
+    }
+
+    /// Runs the steps, which have been checked.
+    pub(crate) async fn carry_out(
+        mut self,
+        journal: Journal,
+        listen: Listener<'_>,
+    ) -> Result<Vec<ReleaseOutcome>, Error> {
+        journal.begin(&self.outline, listen).await;
+        let (mut done, mut is_first) = (Done::new(), true);
+        let (outcomes, outline) = loop {
+            let count = done.len();
+            let Ended { mut outcomes, postponed } =
+                self.run_once(&mut done, &journal, listen).await?;
+            let (outline, redactor) = (self.outline.clone(), self.redactor.clone());
+            outcomes.iter_mut().for_each(|outcome| redactor.outcome(outcome));
+            // The first run also frees the names that an unfinished rename has kept.
+            let has_advanced = std::mem::take(&mut is_first) || done.len() > count;
+            if postponed.is_empty() || !has_advanced {
+                break (outcomes, outline);
             }
-        });
-        let mut outcomes = Vec::from_iter(rolling.await.into_iter().map(|(outcome, _)| outcome));
-        let unfinished = outcomes.iter().find(|outcome| !outcome.unblocks_others());
-        let obstacle = unfinished
-            .map(|outcome| format!("nothing is pruned, since {} has not rolled out", outcome.name));
-        outcomes.extend(
-            self.stacks.remove_all(&self.prunes, &self.options, obstacle.as_deref(), listen).await,
-        );
-        outcomes.extend(self.left.iter().map(deleting::left_outcome));
+            let rolled_out = outcomes.iter().filter(|outcome| outcome.has_rolled_out());
+            done.extend(rolled_out.map(|outcome| (outcome.name.clone(), outcome.clone())));
+            match Box::pin(self.planned_again(&done, listen)).await {
+                Ok(again) => self = again,
+                Err(error) => {
+                    for outcome in
+                        outcomes.iter_mut().filter(|outcome| postponed.contains(&outcome.name))
+                    {
+                        *outcome = ReleaseOutcome::failed(&outcome.name, error.to_string());
+                        redactor.outcome(outcome);
+                    }
+                    break (outcomes, outline);
+                }
+            }
+        };
+        for outcome in outcomes.iter().filter(|outcome| outcome.outcome != ReleaseEnding::Left) {
+            listen(&outcome.name.to_string(), Event::Finished(outcome));
+        }
+        journal.end(&outline, &outcomes, listen).await;
         Ok(outcomes)
     }
 
-    async fn roll_out_or_skip(
-        &self,
-        member: &PreparedRelease,
-        obstacle: Option<ReleaseOutcome>,
-        needs_have_changed: bool,
-        waits: bool,
+    async fn run_once(
+        &mut self,
+        done: &mut Done,
+        journal: &Journal,
         listen: Listener<'_>,
-    ) -> ReleaseOutcome {
-        let name = member.package.id.to_string();
-        if let Some(ReleaseOutcome { name: need, outcome, .. }) = obstacle {
-            let state = match outcome {
-                ReleaseEnding::Failed => "has failed",
-                ReleaseEnding::AwaitingApproval => "awaits approval",
-                _ => "was skipped",
-            };
-            return ReleaseOutcome::new(
-                name,
-                ReleaseEnding::Skipped,
-                Some(format!("it needs {need}, which {state}")),
+    ) -> Result<Ended, Error> {
+        for part in &self.outline.parts {
+            let Some(member) = self.members.get_mut(&part.release) else { continue };
+            member.surroundings =
+                Surroundings { install_check: InstallCheck::Done, ..Surroundings::default() };
+            member.package.handovers = Some(part.handovers.rolling_out.clone());
+        }
+        let live = Live::new(self, done, journal, listen);
+        let ended = run::run(&self.outline, &Gate::open(), &live).await;
+        let applied = live.into_applied();
+        done.extend(applied);
+        ended.map_err(|error| Error::Refused(vec![format!("the plan is damaged: {error}")]))
+    }
+
+    /// The stack as it is to be planned now. It may lose no more than the first plan did, and is stale if
+    /// anyone else has changed a release since.
+    async fn planned_again(self, done: &Done, listen: Listener<'_>) -> Result<Self, Error> {
+        let Origin::File(packager) = self.origin else {
+            return Err(Error::Stale(vec!["a saved plan cannot be rendered again".to_owned()]));
+        };
+        let (mut members, mut rendered) = (self.members, Rendered::default());
+        for part in self.outline.parts.iter().filter(|part| done.contains_key(&part.name)) {
+            let member = members.remove(&part.release);
+            rendered.extend(
+                member.map(|member| (part.name.clone(), (member.package, self.redactor.clone()))),
             );
         }
-        listen(&name, Event::Started);
-        let rolled_out = self.roll_out(member, needs_have_changed, waits, listen).await;
-        rolled_out.unwrap_or_else(|error| {
-            ReleaseOutcome::new(
-                name,
-                ReleaseEnding::Failed,
-                Some(self.redactor.text(&error.to_string())),
-            )
-        })
-    }
+        let mut again =
+            self.stacks.prepare_with(*packager, rendered, &self.options, listen).await?;
 
-    /// Renders the release again, if its needs have changed something that its chart asked the
-    /// cluster for. `None` if the first rendering still holds.
-    ///
-    /// A saved plan or `--plan-hash` allows no second rendering, so the release is then stale.
-    async fn rendered_again(
-        &self,
-        package: &Package,
-        listen: Listener<'_>,
-    ) -> Result<Option<Package>, Error> {
-        let cluster =
-            Cluster::read(self.stacks.client()).await.doing("discover the cluster's kinds")?;
-        let Some(why) = package.asked.change(&cluster).await else { return Ok(None) };
-        let entry = match &self.origin {
-            Origin::File(packager) if self.options.flags.plan_hash.is_none() => {
-                let entry = packager.stack.entries.iter().find(|entry| entry.id == package.id);
-                entry.map(|entry| (packager, entry))
-            }
-            Origin::File(_) | Origin::SavedPlan => None,
-        };
-        let Some((packager, entry)) = entry else {
-            return Err(Error::Stale(vec![format!(
-                "its chart would render otherwise, now that its needs are there: {why}"
-            )]));
-        };
-        Ok(Some(
-            packager
-                .package(entry, Some((&self.stacks.releases, &cluster)), &self.flags(), listen)
-                .await?
-                .0,
-        ))
-    }
-
-    async fn roll_out(
-        &self,
-        member: &PreparedRelease,
-        needs_have_changed: bool,
-        waits: bool,
-        listen: Listener<'_>,
-    ) -> Result<ReleaseOutcome, Error> {
-        let (mut releases, flags) = (self.releases_for(member), self.flags());
-        let mut again = None;
-        if needs_have_changed {
-            // The needs may have added kinds that this release uses.
-            let since = tokio::time::Instant::now();
-            releases.catalog(Some(since)).await.doing("discover the cluster's kinds")?;
-            if !member.package.asked.is_empty() {
-                again = Box::pin(self.rendered_again(&member.package, listen)).await?;
-            }
+        let earlier =
+            BTreeMap::from_iter(self.outline.parts.iter().map(|part| (&part.release, part)));
+        let mut reasons = Vec::new();
+        for part in &mut again.outline.parts {
+            let Some(before) = earlier.get(&part.release).or(earlier.get(&part.name)) else {
+                let is_pruned = matches!(part.task, Task::Delete { .. });
+                reasons.extend(
+                    is_pruned.then(|| format!("{}: it was not planned to be pruned", part.name)),
+                );
+                continue;
+            };
+            let Planned { expected, losses } = Part::precondition(before);
+            reasons.extend(
+                expected
+                    .difference_of(&part.planned)
+                    .map(|why| format!("{}: {why} since it was planned", part.name)),
+            );
+            part.losses = losses;
         }
-        if again.is_some() {
-            // The stack's check was of the earlier rendering.
-            releases = self.stacks.releases.clone();
+        if !reasons.is_empty() {
+            return Err(Error::Stale(reasons));
         }
-        let package = again.as_ref().unwrap_or(&member.package);
-        let (name, mut repaired) = (package.id.to_string(), Vec::new());
-        let tell = &mut |progress: Progress<'_>| match progress {
-            Progress::Warning(text) => {
-                listen(&name, Event::Progress(Progress::Warning(&self.redactor.text(text))))
-            }
-            Progress::Note(text) => {
-                listen(&name, Event::Progress(Progress::Note(&self.redactor.text(text))))
-            }
-            Progress::Repaired(object) => repaired.push(object.to_string()),
-            progress => listen(&name, Event::Progress(progress)),
-        };
-        // Adopting a Helm release always waits: Helm's records may be retired only once the release
-        // has rolled out, and no controller does that.
-        let waits = waits || flags.adopt && package.details.is_some();
-        let wait = if waits { self.wait(member) } else { self.wait(member).for_writes() };
-        let (ending, status) = releases.apply(package, &flags, wait, tell).await?;
-        if flags.adopt && matches!(ending, Ending::RolledOut | Ending::Unchanged) {
-            Box::pin(releases.retire_helm_release(package, &flags)).await?;
-        }
-        let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
-        let (outcome, message) = match ending {
-            Ending::Unchanged if !repaired.is_empty() => {
-                (ReleaseEnding::Repaired, Some(some_of(&repaired)))
-            }
-            Ending::AwaitingApproval => (
-                ReleaseEnding::AwaitingApproval,
-                status.plan_hash.map(|hash| format!("to go ahead: trimtab approve {name} {hash}")),
-            ),
-            ending => (ending.into(), held_pods.map(|lines| some_of(&lines))),
-        };
-        Ok(ReleaseOutcome {
-            revision: status.revision,
-            ..ReleaseOutcome::new(name, outcome, message)
-        })
+        again.losses = Losses::Fixed;
+        again.check_all_but(done).await.map(|()| again)
     }
 }

@@ -1,18 +1,17 @@
 //! A stack's plan in a file.
 
-use std::{io::Read, time::Duration};
+use std::{collections::BTreeMap, io::Read, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use trimtab_input as input;
 use trimtab_release::{Error, Flags, SavedContents, SavedPlan, seal, unseal};
-use trimtab_rollout::api::LossId;
+use trimtab_rollout::{api::LossId, identity::ReleaseId};
 
 use crate::{
-    Options, PreparedStack, StackPlan, Stacks, deleting,
-    deleting::Removal,
-    handover::Move,
+    Options, PreparedStack, StackName, StackPlan, Stacks, deleting, format2,
     packaging::{ExpectedAdditions, Packaged, all_or_refused},
-    prepared::{Origin, PreparedRelease},
+    planner::{Outline, Part},
+    prepared::{Losses, Origin, loss_ids},
     redact::Redactor,
     schedule,
 };
@@ -29,11 +28,12 @@ pub struct SavedStackPlan {
     #[serde(default)]
     allow_losses: Vec<LossId>,
     no_hooks: bool,
-    /// The releases, each after those that it needs.
+    /// The releases to apply, each after those that it needs.
     releases: Vec<SavedRelease>,
-    moves: Vec<Move>,
-    prunes: Vec<Removal>,
-    left: Vec<String>,
+    outline: Option<Outline>,
+    /// What a plan has in place of an outline.
+    #[serde(flatten, skip_serializing)]
+    others: format2::Others,
     secrets: Redactor,
 }
 
@@ -42,6 +42,10 @@ struct SavedRelease {
     needs: Vec<usize>,
     timeout: Duration,
     plan: SavedContents,
+}
+
+pub(crate) fn damaged() -> Error {
+    Error::Refused(vec!["the plan is damaged".to_owned()])
 }
 
 impl SavedStackPlan {
@@ -63,12 +67,10 @@ impl SavedStackPlan {
     /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
     pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
         unseal(source, reader, "trimtab stack plan --out", |plan: Self| {
-            let is_ordered = plan
-                .releases
-                .iter()
-                .enumerate()
-                .all(|(at, release)| release.needs.iter().all(|need| *need < at));
-            (is_ordered && deleting::is_ordered(&plan.prunes)).then_some(plan)
+            let mut releases = plan.releases.iter().enumerate();
+            releases
+                .all(|(at, release)| release.needs.iter().all(|need| *need < at))
+                .then_some(plan)
         })
     }
 }
@@ -76,43 +78,93 @@ impl SavedStackPlan {
 impl PreparedStack {
     /// Like [`plan`](Self::plan), and returns what [`Stacks::open_plan`] takes.
     pub async fn save(&mut self) -> Result<(StackPlan, SavedStackPlan), Error> {
-        let flags = self.flags();
-        let save = async |member: &PreparedRelease| {
-            let releases = self.releases_for(member);
-            let saving = Box::pin(releases.save_plan(&member.package, &flags));
-            let saved =
-                self.wait(member).begin().bound(self.stacks.client(), "planning", saving).await;
-            saved.map_err(|error| self.attribute_error(member, error))
-        };
+        let saving = Vec::from_iter(self.applied().into_iter().map(|(part, member)| {
+            let (releases, flags) = (self.releases_for(member), self.flags());
+            self.attributed(part, "planning", async move {
+                releases.save_plan(&member.package, &flags).await
+            })
+        }));
         let (previews, plans): (_, Vec<_>) =
-            all_or_refused(schedule::each(self.members.iter().map(save)).await)?
-                .into_iter()
-                .unzip();
+            all_or_refused(schedule::each(saving).await)?.into_iter().unzip();
         let plan = self.assemble(previews).await?;
-        let releases = plans.into_iter().zip(&self.members).zip(&self.needs);
-        let releases = releases.map(|((plan, member), needs)| SavedRelease {
-            needs: needs.clone(),
-            timeout: member.timeout,
-            plan: plan.contents,
+
+        let (applied, flags) = (self.applied(), self.flags());
+        let places = BTreeMap::from_iter(applied.iter().map(|(part, _)| &part.release).zip(0..));
+        let releases = plans.into_iter().zip(&applied).map(|(plan, (part, _))| {
+            let needs = part.application().into_iter().flat_map(|application| &application.needs);
+            let needs = needs.filter_map(|need| places.get(need).copied()).collect();
+            SavedRelease { needs, timeout: self.timeout(&part.name), plan: plan.contents }
         });
         let saved = SavedStackPlan {
-            stack: self.name.clone(),
-            environment: match &self.origin {
-                Origin::File(packager) => packager.stack.environment.clone(),
-                Origin::SavedPlan => None,
-            },
+            stack: self.name.name.clone(),
+            environment: self.name.environment.clone(),
             context: self.context.clone(),
             plan_hash: plan.plan_hash.clone(),
             allow_destroy: flags.allow_destroy,
             allow_losses: flags.allow_losses.clone(),
             no_hooks: flags.no_hooks,
             releases: releases.collect(),
-            moves: self.moves.clone(),
-            prunes: self.prunes.clone(),
-            left: self.left.clone(),
+            outline: Some(self.outline.clone()),
+            others: format2::Others::default(),
             secrets: self.redactor.clone(),
         };
         Ok((plan, saved))
+    }
+
+    /// Checks one release of a saved plan. Returns the ids of what its rollout would lose.
+    async fn verify(
+        &self,
+        part: &Part,
+        contents: Option<&SavedContents>,
+    ) -> Result<Vec<String>, Error> {
+        let mut losses = Vec::new();
+        if let Some((member, contents)) = self.members.get(&part.release).zip(contents) {
+            let taken = self.outline.moves.iter().filter(|moved| moved.to == part.release);
+            let taken = Vec::from_iter(taken.flat_map(|moved| moved.objects.clone()));
+            let (releases, flags) = (self.releases_for(member), self.flags());
+            losses = loss_ids(
+                &releases.check_saved_part(contents, &member.package, &flags, &taken).await?,
+            );
+        }
+        match part.precondition().difference(&self.stacks.releases.records(&part.release).await?) {
+            Some(why) if part.is_acted_on() => Err(Error::Stale(vec![why])),
+            _ => Ok(losses),
+        }
+    }
+
+    /// Fails if any release is no longer as it was planned on.
+    async fn refuse_stale(
+        &mut self,
+        contents: &BTreeMap<ReleaseId, SavedContents>,
+    ) -> Result<(), Error> {
+        let parts = self.outline.parts.iter();
+        let checks = parts.map(|part| {
+            self.attributed(
+                part,
+                "checking the plan",
+                self.verify(part, contents.get(&part.release)),
+            )
+        });
+        let (losses, mut reasons) =
+            match all_or_refused(schedule::each(Vec::from_iter(checks)).await) {
+                Err(Error::Refused(reasons)) => (Vec::new(), reasons),
+                checked => (checked?, Vec::new()),
+            };
+        // These are among the losses that the release's own saved plan has.
+        self.outline.parts.iter_mut().zip(losses).for_each(|(part, own)| part.losses.extend(own));
+
+        let previews = self.plan_deletions().await?;
+        for part in &self.outline.parts {
+            let now = previews.get(&part.release).map(loss_ids).unwrap_or_default();
+            if !now.iter().all(|loss| part.losses.contains(loss)) {
+                reasons
+                    .push(format!("{}: deleting it would lose more than was planned", part.name));
+            }
+        }
+        if !reasons.is_empty() {
+            return Err(Error::Stale(reasons));
+        }
+        deleting::refuse_losses(&self.outline, &previews, &self.options)
     }
 }
 
@@ -133,68 +185,49 @@ impl Stacks {
                 "the saved plan does not have the hash {wanted}"
             )]));
         }
-        let stacks = self.for_many().await?;
         let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
         let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
         flags.allow_losses.extend(saved.allow_losses);
-        let (mut members, mut needs, mut contents, mut additions_by_release) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::<ExpectedAdditions>::new());
-        for SavedRelease { needs: own, timeout, plan } in saved.releases {
-            let plan = SavedPlan::new(plan)
-                .ok_or_else(|| Error::Refused(vec!["the plan is damaged".to_owned()]))?;
-            flags = plan.flags(&flags);
-            let mut additions = ExpectedAdditions::default();
-            own.iter().for_each(|need| additions.add(&additions_by_release[*need]));
-            let packaged =
-                Packaged::new(&stacks.releases, plan.package, Redactor::default(), additions)
-                    .await?;
-            additions_by_release.push(packaged.additions);
-            members.push(PreparedRelease {
-                package: packaged.package,
-                surroundings: packaged.surroundings,
-                timeout,
-            });
-            needs.push(own);
-            contents.push(plan.contents);
-        }
+        let has_outline = saved.outline.is_some();
         let mut prepared = PreparedStack {
-            stacks,
-            name: saved.stack,
+            stacks: self.for_many().await?,
+            name: StackName { name: saved.stack, environment: saved.environment },
             context: saved.context,
             options: Options { flags, ..options.clone() },
-            members,
-            needs,
-            moves: saved.moves,
-            prunes: saved.prunes,
-            left: saved.left,
+            outline: saved.outline.unwrap_or_default(),
+            members: BTreeMap::new(),
+            timeouts: BTreeMap::new(),
+            deferred: BTreeMap::new(),
+            losses: Losses::Fixed,
             redactor: saved.secrets,
-            origin: Origin::SavedPlan,
+            origin: Origin::Fixed,
         };
-        prepared.complete_surroundings().await;
-        let flags = prepared.flags();
-        let verify = async |(member, contents): (&PreparedRelease, &SavedContents)| {
-            let releases = prepared.releases_for(member);
-            let opening = releases.check_saved_part(contents, &member.package, &flags);
-            let opened = prepared
-                .wait(member)
-                .begin()
-                .bound(self.client(), "checking the plan", opening)
-                .await;
-            opened.map_err(|error| prepared.attribute_error(member, error))
-        };
-        let mut reasons = match all_or_refused(
-            schedule::each(prepared.members.iter().zip(&contents).map(verify)).await,
-        ) {
-            Err(Error::Refused(reasons)) => reasons,
-            other => other.map(|_| Vec::new())?,
-        };
-        let planned = prepared.prunes.clone();
-        let plans = prepared.plan_prunes().await?;
-        reasons.extend(deleting::new_losses(&planned, &prepared.prunes));
-        if !reasons.is_empty() {
-            return Err(Error::Stale(reasons));
+
+        let names = BTreeMap::from_iter(
+            prepared.outline.parts.iter().map(|part| (part.release.clone(), part.name.clone())),
+        );
+        let (mut applied, mut contents, mut all_additions) =
+            (Vec::new(), BTreeMap::new(), Vec::new());
+        for SavedRelease { needs, timeout, plan } in saved.releases {
+            let plan = SavedPlan::new(plan).ok_or_else(damaged)?;
+            prepared.options.flags = plan.flags(&prepared.options.flags);
+            let (id, releases) = (plan.package.id.clone(), &prepared.stacks.releases);
+            let mut additions = ExpectedAdditions::default();
+            needs.iter().for_each(|need| additions.add(&all_additions[*need]));
+            let records = releases.records(&id).await?;
+            let packaged =
+                Packaged::new(releases, (plan.package, Redactor::default()), &records, additions)
+                    .await?;
+            all_additions.push(packaged.additions.clone());
+            prepared.add(packaged);
+            prepared.timeouts.insert(names.get(&id).unwrap_or(&id).clone(), timeout);
+            contents.insert(id.clone(), plan.contents);
+            applied.push((id, needs));
         }
-        deleting::refuse_losses(&prepared.prunes, &plans, &prepared.options)?;
-        Ok(prepared)
+        if !has_outline {
+            Box::pin(saved.others.outline(&mut prepared, &applied)).await?;
+        }
+        prepared.complete_surroundings().await;
+        Box::pin(prepared.refuse_stale(&contents)).await.map(|()| prepared)
     }
 }

@@ -195,14 +195,14 @@ pub(crate) enum Command {
     /// Take a release over from another tool
     #[command(subcommand)]
     Import(Import),
-    /// Make a cluster-wide release a namespaced one. No Pod restarts, and its history starts again
+    /// Make a cluster-wide release a namespaced one. No Pod restarts, and it keeps its settings and history
     Move {
         /// The cluster-wide release. All of its objects must be in its namespace
         name: String,
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
-        output: OutputArgs,
+        dry_run: DryRunArgs,
     },
     /// Delete a release and its objects, and wait until they are gone
     Delete {
@@ -316,7 +316,12 @@ impl Command {
     pub(crate) fn effect(&self) -> Effect {
         match self {
             Self::Apply(apply) if apply.dry_run.dry_run => Effect::None,
-            Self::Rollback { dry_run, .. } | Self::Delete { dry_run, .. } if dry_run.dry_run => {
+            Self::Rollback { dry_run, .. }
+            | Self::Delete { dry_run, .. }
+            | Self::Move { dry_run, .. }
+            | Self::Import(Import::Helm { dry_run, .. })
+                if dry_run.dry_run =>
+            {
                 Effect::None
             }
             Self::Apply(_)
@@ -359,11 +364,10 @@ impl Command {
             },
             _ if self.effect() == Effect::None => return None,
             Self::Apply(apply) => apply.dry_run.output(),
-            Self::Rollback { dry_run, .. } => dry_run.output(),
-            Self::Approve { output, .. }
-            | Self::Resume { output, .. }
-            | Self::Move { output, .. }
-            | Self::Import(Import::Helm { output, .. }) => *output,
+            Self::Rollback { dry_run, .. }
+            | Self::Move { dry_run, .. }
+            | Self::Import(Import::Helm { dry_run, .. }) => dry_run.output(),
+            Self::Approve { output, .. } | Self::Resume { output, .. } => *output,
             _ => return None,
         };
         (output.format != Format::Text).then_some(output)
@@ -397,7 +401,7 @@ pub(crate) enum Import {
         #[command(flatten)]
         timeout: TimeoutArgs,
         #[command(flatten)]
-        output: OutputArgs,
+        dry_run: DryRunArgs,
     },
 }
 
@@ -444,7 +448,12 @@ impl DeletionArgs {
             _ => Objects::Delete,
         };
         let hooks = if self.no_hooks { Hooks::Skip } else { Hooks::Run };
-        Deletion { objects, hooks, allow_losses: self.losses.allow_loss.clone() }
+        Deletion {
+            objects,
+            hooks,
+            allow_losses: self.losses.allow_loss.clone(),
+            ..Deletion::default()
+        }
     }
 }
 

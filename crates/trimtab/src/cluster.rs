@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
+use trimtab_client::api::{ConnectArgs, limit_in_flight, retrying};
 use trimtab_input::Package;
-use trimtab_kit::api::{ConnectArgs, limit_in_flight};
 use trimtab_release::{ApiScope, Error, Flags, Releases, Resolved, Status};
 
 use crate::{
@@ -79,7 +79,7 @@ impl Cluster {
         effect: Effect,
         timeout: Timeout,
     ) -> Result<Self> {
-        let client = limit_in_flight(client(&args, effect).await?, max_in_flight);
+        let client = retrying(limit_in_flight(client(&args, effect).await?, max_in_flight));
         let (home, mut releases) =
             (client.default_namespace().to_owned(), Releases::new(client, VERSION));
         if let Some(cache) = dirs::cache_dir() {

@@ -53,7 +53,7 @@ impl Connector {
         let timeout = Timeout::start(Duration::from_secs(300));
         let (args, max_in_flight) = (self.args.clone(), self.max_in_flight);
         let connector = cluster::Connector { args, max_in_flight, effect, timeout };
-        Ok(Stacks::new(connector.connect().await?.releases))
+        Ok(Stacks::new(connector.connect().await?.releases, destination.to_string()))
     }
 
     async fn prepare(
@@ -89,7 +89,7 @@ fn conclude(output: OutputArgs, board: Board, outcomes: &[ReleaseOutcome]) -> Re
         outcomes
             .iter()
             .filter(|release| release.outcome == ReleaseEnding::Failed)
-            .map(|release| &*release.name),
+            .map(|release| release.name.to_string()),
     );
     // The failure is not returned as an error, because that would be printed as a second result.
     if !failed.is_empty() {
@@ -122,10 +122,10 @@ pub(crate) async fn run(
                 ensure!(plan.plan_hash.is_some(), "the plan is incomplete, so it is not saved");
                 plans::save(&path, &saved.to_json(), "stack apply")?;
             }
-            let would_change = plan
-                .releases
-                .iter()
-                .any(|release| release.action == Action::Delete || release.preview.has_changes());
+            let would_change = plan.releases.iter().any(|release| {
+                matches!(release.action, Action::Delete | Action::Defer)
+                    || release.preview.has_changes()
+            });
             Ok(ExitCode::from(u8::from(exit_code && would_change)))
         }
         StackCommand::Apply { stack, plan, dry_run, .. } => {
@@ -189,8 +189,12 @@ pub(crate) async fn run(
             }
             if deletion::may_ask(options.objects) {
                 let plan = stacks.plan_deletion(&stack, &options).await?;
-                let previews =
-                    plan.releases.iter().map(|release| (&*release.name, &release.preview));
+                let names =
+                    Vec::from_iter(plan.releases.iter().map(|release| release.name.to_string()));
+                let previews = names
+                    .iter()
+                    .zip(&plan.releases)
+                    .map(|(name, release)| (name.as_str(), &release.preview));
                 options.flags.allow_losses.extend(deletion::ask(previews)?);
             }
             let outcomes =

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt::Write, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Method, Response, header};
+use http::{HeaderName, HeaderValue, Method, Response, header, request::Builder};
 use kube::{
     Client, Resource,
     client::Body,
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use trimtab_object::{backoff::Backoff, delay::Delay};
 
-use super::{Error, RawObject, error::undecodable};
+use super::{Error, RawObject, connect::Repeatable, error::undecodable};
 
 const THROTTLED: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -133,11 +133,19 @@ pub struct Call {
     query: String,
     headers: Vec<(HeaderName, Cow<'static, str>)>,
     body: Bytes,
+    repeatable: Option<Repeatable>,
 }
 
 impl Call {
     fn new(method: Method, path: String) -> Self {
-        Self { method, path, query: String::new(), headers: Vec::new(), body: Bytes::new() }
+        Self {
+            method,
+            path,
+            query: String::new(),
+            headers: Vec::new(),
+            body: Bytes::new(),
+            repeatable: None,
+        }
     }
 
     /// Reads a path that belongs to no [`Collection`], such as `/apis`.
@@ -195,6 +203,12 @@ impl Call {
         self.param("dryRun", "All")
     }
 
+    /// Says that the write does no harm if it arrives twice, for a client that retries.
+    #[doc(hidden)]
+    pub fn repeatable(self) -> Self {
+        Self { repeatable: Some(Repeatable), ..self }
+    }
+
     /// Sends the request. It is repeated only on 429, which promises that nothing was done.
     pub async fn send(self, client: &Client) -> Result<Reply, Error> {
         let exchange = async {
@@ -225,10 +239,10 @@ impl Call {
         let mut throttled = 0;
         loop {
             let uri = format!("{}{}", self.path, self.query);
+            let builder =
+                self.repeatable.into_iter().fold(http::Request::builder(), Builder::extension);
             let request = (self.headers.iter())
-                .fold(http::Request::builder(), |request, (name, value)| {
-                    request.header(name, &**value)
-                })
+                .fold(builder, |request, (name, value)| request.header(name, &**value))
                 .method(&self.method)
                 .uri(uri)
                 .body(Body::from(self.body.clone()))

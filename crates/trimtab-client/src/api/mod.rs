@@ -18,7 +18,7 @@ pub use trimtab_object::ResourceVersion;
 
 pub use self::{
     call::{Call, Collection, Reply},
-    connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only},
+    connect::{ConnectArgs, ConnectError, Destination, limit_in_flight, read_only, retrying},
     error::Error,
     health::{Failures, Health, HealthCheck},
     object::{Head, RawObject},

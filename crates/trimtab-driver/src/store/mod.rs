@@ -297,6 +297,15 @@ impl Store {
         Ok(())
     }
 
+    /// A release's deployment and revisions as they are now, for a caller that does not follow it.
+    pub async fn read_release(client: &Client, release: &ReleaseId) -> Result<Records, String> {
+        let scope = Scope::One(release.clone());
+        let store = Self::new(client.clone(), scope.clone(), &Health::default());
+        let read = store.read_once(&scope, &[Record::Deployment, Record::Set]).await;
+        read.map_err(|error| error.to_string())?;
+        store.records(release).map_err(|unknown| unknown.to_string())
+    }
+
     /// Reads a release's bundles afresh.
     pub(crate) async fn refresh_bundles(&self, release: &ReleaseId) -> Result<(), Error> {
         let mut feeds = Scope::One(release.clone()).feeds();

@@ -4,6 +4,7 @@ mod act;
 mod look;
 mod narrow;
 mod timers;
+mod watchdog;
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
@@ -25,7 +26,7 @@ use trimtab_rollout::{
 };
 
 pub use self::look::Look;
-use self::{narrow::Scan, timers::Timers};
+use self::{narrow::Scan, timers::Timers, watchdog::Watchdog};
 use crate::{
     Loaded, Loader, ObjectReader, Observer, Shared, access,
     loader::Load,
@@ -58,6 +59,7 @@ pub struct Driver {
     record_failures: RecordFailures,
     attempt: Attempt,
     timers: Timers,
+    watchdog: Watchdog,
     /// Set by a command that wants to show what the driver does. A controller keeps none.
     pub journal: Option<Journal>,
 }
@@ -92,6 +94,7 @@ impl Driver {
             record_failures: RecordFailures::default(),
             attempt: Default::default(),
             timers: Timers::new(),
+            watchdog: Watchdog::default(),
             journal: None,
             shared,
             release,
@@ -231,6 +234,9 @@ impl Driver {
             self.observer.read(&self.reader, due).await;
             return Next::Again;
         }
+        if self.watch_pods().await {
+            return Next::Again;
+        }
         let wake = decision.notes.wake.map(|time| {
             Instant::now()
                 + time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
@@ -245,6 +251,7 @@ impl Driver {
             self.loader.retry_at(),
             self.timers.access.at,
             self.timers.store_status_at(),
+            self.watchdog.look_at,
         ];
         self.timers.healthy_until = times.into_iter().flatten().min();
 
@@ -295,6 +302,7 @@ impl Driver {
         if is_new_attempt {
             self.observer.live.begin_attempt(self.records.installation());
             self.record_failures = RecordFailures::default();
+            self.watchdog = Watchdog::default();
         }
         if has_changed
             || is_new_attempt

@@ -37,9 +37,8 @@ impl PendingWrite<'_> {
     /// author.
     pub(super) async fn refusal(&self) -> Result<Option<String>, Error> {
         let Some(namespace) = self.reader.release.namespace() else { return Ok(None) };
-        let is_removal = matches!(self.change.verb, Verb::Delete | Verb::Keep);
         if self.write.dry_run
-            || is_removal
+            || self.change.verb.is_removal()
             || self.write.user.is_some()
             || is_open_to_editors(self.write.key.kind())
         {

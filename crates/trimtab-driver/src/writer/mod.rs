@@ -89,8 +89,8 @@ impl Writer {
             (Verb::Update | Verb::Adopt, Some(live)) => pending.write.update(live, update).await,
             (Verb::Replace, Some(live)) => pending.write.replace(live).await,
             (Verb::Delete, Some(live)) => pending.write.delete(live, Propagation::Background).await,
-            (Verb::Keep, Some(live)) => {
-                pending.write.merge(live, Change::unmarking(release.label())).await
+            (Verb::Keep | Verb::Relabel, Some(live)) => {
+                pending.write.merge(live, change.unmarking(release.label())).await
             }
         };
         let mut effect = effect.unwrap_or_else(|error| match pending.write.failed(&error) {

@@ -133,6 +133,11 @@ impl Gateway {
         let digests = seen.answers.iter().map(|(path, answer)| (path.clone(), answer.digest()));
         Ok((digests.collect(), seen.is_volatile))
     }
+
+    /// Whether the chart has looked anything up so far.
+    pub(super) fn has_answered(&self) -> bool {
+        !self.server.seen.lock().answers.is_empty()
+    }
 }
 
 async fn respond(State(server): State<Arc<Server>>, uri: Uri) -> impl IntoResponse {

@@ -31,7 +31,10 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 
@@ -69,6 +72,7 @@ pub struct Helm<'a> {
     runner: Runner,
     files: Files,
     values: Values,
+    has_looked_up: AtomicBool,
 }
 
 pub struct Rendered {
@@ -150,7 +154,7 @@ impl<'a> Helm<'a> {
         let runner = Runner::new(deadline)?;
         let (values, files) =
             futures::try_join!(Values::merge(&runner, chart, reused), runner.read(chart))?;
-        Ok(Self { chart, runner, files, values })
+        Ok(Self { chart, runner, files, values, has_looked_up: AtomicBool::default() })
     }
 
     /// For `values` that are merged already. The chart's own flags for values are not used.
@@ -168,7 +172,18 @@ impl<'a> Helm<'a> {
             files.get_or_try_init(|| runner.read(chart))
         )?;
         let values = Values::given(&runner, Exact::of_file(values), version)?;
-        Ok(Self { chart, files: files.clone(), values, runner })
+        Ok(Self {
+            chart,
+            files: files.clone(),
+            values,
+            runner,
+            has_looked_up: AtomicBool::default(),
+        })
+    }
+
+    /// Whether a rendering has called `lookup`, even one that went on to fail.
+    pub fn has_looked_up(&self) -> bool {
+        self.has_looked_up.load(Ordering::Relaxed)
     }
 
     /// The templates, the default values and the given ones, any of which may be rendered.
@@ -362,8 +377,9 @@ impl<'a> Helm<'a> {
             helm.args(self.values.is_helm_3().then_some("--validate"));
             helm.args(["--dry-run=server", "--disable-openapi-validation"]);
             gateway.direct(&mut helm);
-            let output = self.run(helm, &self.values, release, path).await?;
-            Ok((output, gateway.finish()?))
+            let output = self.run(helm, &self.values, release, path).await;
+            self.has_looked_up.fetch_or(gateway.has_answered(), Ordering::Relaxed);
+            Ok((output?, gateway.finish()?))
         };
         let likely = self.likely_kinds(cluster.kinds.iter().chain(defined));
         let outcome: Result<_, String> = attempt(&likely).await;

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use trimtab_input::Package;
 use trimtab_object::key::Key;
-use trimtab_rollout::planner::{Verb, teardown::Options};
+use trimtab_rollout::planner::Verb;
 
 use crate::{
     call::{Error, Flags, Listener, Progress},
     delete,
     delete::{
-        Objects, keep_data,
+        Deletion, Hooks, keep_data,
         keep_data::{kept_ids, with_their_secrets},
     },
     session::{Session, limit::Limit},
@@ -57,8 +57,10 @@ pub(crate) async fn undo(
     let keeps =
         limit.bound(&client, "finding what to leave", find_kept(&mut session, &install)).await?;
     // If the install adopted objects, skip the delete hooks: they could harm what was there before.
-    let options = Options { no_hooks: install.adopts, keeps, ..Options::default() };
-    delete::tear_down(session, Objects::Delete, options, limit, listen).await.map(drop)
+    let hooks = if install.adopts { Hooks::Skip } else { Hooks::Run };
+    delete::tear_down(session, &Deletion { hooks, ..Deletion::default() }, keeps, limit, listen)
+        .await
+        .map(drop)
 }
 
 async fn find_kept(session: &mut Session, install: &FirstInstall) -> Result<Vec<String>, Error> {

@@ -11,7 +11,7 @@ use trimtab_input::{
 };
 use trimtab_object::{digest::Digest, some_of};
 use trimtab_rollout::{
-    api::{Ready, RevisionSource},
+    api::{Ready, RevisionContent, RevisionSource},
     identity::ReleaseId,
     records::{Authorship, Part, Records},
 };
@@ -37,7 +37,16 @@ pub(crate) enum ValuesFrom<'a> {
     /// A command's flags, and the stored values if it reuses them.
     Flags,
     /// A stack's file, with the places of the values that it had encrypted.
-    Stack(&'a Places, &'a Library),
+    Stack(&'a Places, &'a Library, Renewal),
+}
+
+/// When a chart that renders otherwise each time, or as an upgrade, gets a new template.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Renewal {
+    Always,
+    /// Only if the chart, its values or its rules have changed. This is for a release that is being
+    /// renamed, and has no other input.
+    IfChanged,
 }
 
 /// A chart of a stack, with the values that its file gives it.
@@ -48,6 +57,7 @@ pub struct StackChart<'a> {
     pub library: &'a Library,
     /// The cluster as it will be once the release's needs have rolled out.
     pub cluster: &'a Cluster,
+    pub renewal: Renewal,
 }
 
 impl StoredRelease {
@@ -55,7 +65,7 @@ impl StoredRelease {
     /// that is set in its place. `None` if the stored revision does not say.
     fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
         match (from, self.details.as_ref().filter(|_| helm.chart.reuse_values)) {
-            (ValuesFrom::Stack(places, _), _) => Some(places.clone()),
+            (ValuesFrom::Stack(places, ..), _) => Some(places.clone()),
             (ValuesFrom::Flags, None) => Some(Places::default()),
             (ValuesFrom::Flags, Some(_))
                 if self.source.encrypted.is_none() && self.records.is_in_stack() =>
@@ -71,11 +81,12 @@ impl StoredRelease {
 
 /// Warns of the flags that the last `apply` had, and that this one seems to have forgotten. No warning
 /// quotes a value.
-fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
+fn omissions(last: &Details, helm: &Helm<'_>, release: &str, from: ValuesFrom<'_>) -> Vec<String> {
+    let is_of_stack = matches!(from, ValuesFrom::Stack(..));
     let (chart, mut warnings) = (helm.chart, Vec::new());
     if last.release != release {
-        warnings.push(format!(
-            "the last revision was rendered with --helm-release {}, and this one is as {release}, so its objects may be renamed",
+        let setting = if is_of_stack { "helm.release:" } else { "--helm-release" };
+        warnings.push(format!( "the last revision was rendered with {setting} {}, and this one is as {release}, so its objects may be renamed",
             last.release
         ));
     }
@@ -85,13 +96,15 @@ fn omissions(last: &Details, helm: &Helm<'_>, release: &str) -> Vec<String> {
     let is_dropped =
         chart.has_values() && (!has_values || chart.values.is_empty() && !files.is_empty());
     if is_dropped && !keys.is_empty() && !chart.reuse_values && !chart.reset_values {
-        let from = if files.is_empty() {
-            String::new()
+        let (named, way_out) = if is_of_stack {
+            ("from", "")
         } else {
-            format!(", with --values {}", some_of(files))
+            ("with --values", ", unless you pass --reuse-values")
         };
+        let origin =
+            if files.is_empty() { String::new() } else { format!(", {named} {}", some_of(files)) };
         warnings.push(format!(
-            "the last revision had values for {}{from}. Those that are not given again go back to the chart's defaults, unless you pass --reuse-values",
+            "the last revision had values for {}{origin}. Those that are not given again go back to the chart's defaults{way_out}",
             some_of(&keys)
         ));
     }
@@ -180,12 +193,12 @@ impl Releases {
         input: Input,
         id: &ReleaseId,
         namespace: &str,
-        StackChart { helm, encrypted, library, cluster }: StackChart<'_>,
+        StackChart { helm, encrypted, library, cluster, renewal }: StackChart<'_>,
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
         let stored = read_stored(self, &id.to_string(), input.home(id)).await?;
-        let from = ValuesFrom::Stack(encrypted, library);
+        let from = ValuesFrom::Stack(encrypted, library, renewal);
         package_prepared(self, input, id, namespace, helm, from, cluster, stored, flags, listen)
             .await
     }
@@ -218,13 +231,21 @@ async fn package_prepared(
     listen: Listener<'_>,
 ) -> Result<Package, Error> {
     let (name, chart) = (&id.to_string(), helm.chart);
+    // The objects of a chart are often named after its release, so a renamed one keeps that name.
+    let handovers = stored.records.handovers();
+    let is_renamed = !handovers.former_names.is_empty()
+        || handovers.original().is_some()
+        || matches!(from, ValuesFrom::Stack(.., Renewal::IfChanged));
+    let former =
+        stored.details.as_ref().filter(|_| is_renamed).map(|details| details.release.clone());
     let release = Release {
-        name: chart.release.as_deref().unwrap_or(id.name()),
+        name: chart.release.as_deref().or(former.as_deref()).unwrap_or(id.name()),
         namespace,
         // Adoption counts as an upgrade.
         is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
     };
-    for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name)) {
+    for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name, from))
+    {
         listen(Progress::Warning(&warning));
     }
 
@@ -257,6 +278,7 @@ async fn package_prepared(
         && (matches!(from, ValuesFrom::Stack(..))
             || stored.source.encrypted.is_some()
             || stored.records.is_in_stack());
+    let mut unchanged = None;
     if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
         let template = &deployment.record.spec.template;
         let noted =
@@ -275,12 +297,13 @@ async fn package_prepared(
                 .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some())
                 && of_stored != Some(Authorship::Unknown)
             || template.spec.service_account.is_some();
-        if let Some(known) = known
-            && is_settled
+        let is_same_input = is_settled
             && details.inputs == inputs
             && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
             && chart.post_renderer.is_none()
-            && stored::is_whole(&stored.records, &template.spec, &stored.source)
+            && stored::is_whole(&stored.records, &template.spec, &stored.source);
+        if let Some(known) = known
+            && is_same_input
             && cluster.confirms(&known.lookups).await
         {
             let asked = helm.asked(Some(cluster), known.lookups.clone());
@@ -289,10 +312,17 @@ async fn package_prepared(
             let package = Package::stored(id, template.clone(), source, details, &input);
             return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
         }
+        let is_kept = matches!(from, ValuesFrom::Stack(.., Renewal::IfChanged))
+            && is_same_input
+            && details.release == release.name
+            && (details.is_volatile || reads_operation)
+            && stored.records.has_rolled_out();
+        unchanged = is_kept
+            .then(|| Package::stored(id, template.clone(), stored.source.clone(), details, &input));
     }
 
     let own_library = Library::default();
-    let library = if let ValuesFrom::Stack(_, library) = from { library } else { &own_library };
+    let library = if let ValuesFrom::Stack(_, library, _) = from { library } else { &own_library };
     let tracing = Tracing {
         helm,
         places: places.as_ref(),
@@ -303,6 +333,19 @@ async fn package_prepared(
         deadline: input.deadline,
     };
     let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
+    let settings = |package: &Package| {
+        (
+            RevisionContent { phases: None, ..package.template.spec.clone() },
+            package.source.rules.clone(),
+        )
+    };
+    let has_same_rules = package.source.rules.as_deref().unwrap_or_default()
+        == stored.source.rules.as_deref().unwrap_or_default();
+    if let Some(kept) =
+        unchanged.filter(|kept| has_same_rules && settings(kept) == settings(&package))
+    {
+        return Ok(Package { authorship: of_stored.unwrap_or_default(), ..kept });
+    }
     if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
         package.authorship = authorship;
     }

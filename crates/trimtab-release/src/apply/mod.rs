@@ -5,11 +5,13 @@
 //! - `source` chooses what is stored beside the template.
 //! - `namespace` makes sure that trimtab's namespace exists.
 //! - `storing` writes the bundles and the deployment.
+//! - `on_failure` follows the rollback of a rollout that has failed.
 //! - `atomic` undoes a first install that has failed.
 
 pub(crate) mod atomic;
 pub(crate) mod chart;
 pub(crate) mod namespace;
+pub(crate) mod on_failure;
 pub(crate) mod rules;
 pub(crate) mod source;
 pub(crate) mod stages;
@@ -22,7 +24,6 @@ use trimtab_input::Package;
 use self::stages::Prepared;
 use crate::{
     call::{Ending, Error, Flags, Listener, Progress},
-    diagnose::FailFast,
     releases::Releases,
     session::{
         READING, Session,
@@ -88,7 +89,7 @@ async fn attempt(
         limit.bound(&client, "checking the change, so nothing was written", checking).await?;
     let committed =
         limit.bound(&client, "storing the change", Box::pin(checked.commit(listen))).await?;
-    committed.follow(limit.with(FailFast::of(flags)), listen).await
+    committed.follow(Limit { fail_fast: flags.fail_fast(), ..limit }, listen).await
 }
 
 /// Rolls `package` out, and after a failure rolls back or undoes the install, if `flags` ask for that.
@@ -108,54 +109,25 @@ pub(crate) async fn roll_out(
     }
     // On the heap, since the future of a whole rollout can be too large for a thread's stack.
     let outcome = Box::pin(attempt(session, package, flags, limit, listen)).await;
-    let (Err(Error::Stuck { why, status }), true) =
-        (&outcome, flags.rollback_on_failure || flags.atomic)
-    else {
-        return outcome;
+    let hash = package.template.hash();
+    let (Some(install), Err(Error::Stuck { why, status })) = (install, &outcome) else {
+        return on_failure::conclude(releases, &package.id, &hash, outcome, limit, listen).await;
     };
-    let failure =
-        |sequel: &str| Error::Stuck { why: format!("{why}\n{sequel}"), status: status.clone() };
     let limit = limit.again();
-    let session = releases.open_within(&package.id.to_string(), limit).await;
-    let session = session.map_err(|error| failure(&format!("Its rollback failed too: {error}")))?;
-    let records = session.records()?;
-    let is_ours = records
-        .live_deployment()
-        .is_some_and(|deployment| deployment.hash == package.template.hash());
-    // A revision that has completed is not rolled back, even if it is unhealthy now.
-    if !is_ours || records.current().is_none_or(|set| set.is_completed()) {
-        return outcome;
-    }
-    if let Some(install) = install {
-        return Err(failure(&match atomic::undo(session, install, limit, listen).await {
-            Ok(()) => "The install was undone".to_owned(),
-            Err(error) => format!("Undoing it failed too: {error}"),
-        }));
-    }
-    let sequel = match revisions::earlier(&records, &package.id, None) {
-        Err(_) => "No earlier revision has completed, so nothing was rolled back".to_owned(),
-        Ok(earlier) => {
-            let cause = why.lines().next().unwrap_or_default();
-            listen(Progress::Note(&format!(
-                "the rollout has failed, so it is being rolled back: {cause}"
-            )));
-            // `--allow-destroy` was for the losses of the rollout, and this is another operation.
-            let flags = Flags {
-                message: Some("rolled back on failure".to_owned()),
-                no_hooks: flags.no_hooks,
-                ..Flags::default()
-            };
-            match Box::pin(attempt(session, &earlier, &flags, limit, listen)).await {
-                Ok((Ending::RolledOut, _)) => {
-                    format!(
-                        "It was rolled back to revision {}",
-                        earlier.rollback_to.unwrap_or_default()
-                    )
-                }
-                Ok(_) => "Its rollback has not rolled out yet".to_owned(),
-                Err(error) => format!("Its rollback failed too: {error}"),
-            }
+    let undoing = async {
+        let session = releases.open_afresh(&package.id, limit).await?;
+        let records = session.records()?;
+        // A revision that has completed is not undone, even if it is unhealthy now.
+        let set = records.of_template().filter(|set| set.template_hash() == Some(&hash));
+        if set.is_none_or(|set| set.is_completed()) {
+            return Ok(None);
         }
+        atomic::undo(session, install, limit, listen).await.map(Some)
     };
-    Err(failure(&sequel))
+    let sequel = match undoing.await {
+        Ok(None) => return outcome,
+        Ok(Some(())) => "The install was undone".to_owned(),
+        Err(error) => format!("Undoing it failed too: {error}"),
+    };
+    Err(Error::Stuck { why: format!("{why}\n{sequel}"), status: status.clone() })
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Whom the API server takes the caller for. The review stores nothing, as the dry run tells an auditor.
-async fn caller(client: &Client) -> Option<Author> {
+pub(crate) async fn caller(client: &Client) -> Option<Author> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let reply =
         Collection::of::<SelfSubjectReview>(None).create(&review).dry_run().send(client).await;

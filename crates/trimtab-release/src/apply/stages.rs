@@ -15,8 +15,9 @@ use trimtab_object::{
     kinds::Contains,
 };
 use trimtab_rollout::{
+    api::Mode,
     planner,
-    planner::{Loss, Verb},
+    planner::Verb,
     records::{Record, Records},
 };
 
@@ -73,16 +74,20 @@ impl Releases {
         Prepared::new(session, package, flags)
     }
 
-    /// Fails as [`apply`](Self::apply) would before it has stored anything.
-    pub async fn check(&self, package: &Package, flags: &Flags, wait: Wait) -> Result<(), Error> {
+    /// Fails as [`apply`](Self::apply) would before it has stored anything. Returns the ids of what it
+    /// would be allowed to lose.
+    pub async fn check(
+        &self,
+        package: &Package,
+        flags: &Flags,
+        wait: Wait,
+    ) -> Result<Vec<String>, Error> {
         let limit = wait.begin();
         let checking = Box::pin(async {
-            self.prepare(package, flags)
-                .await?
-                .check(limit, &mut |_| {})
-                .await?
-                .dry_run_commit()
-                .await
+            let checked = self.prepare(package, flags).await?.check(limit, &mut |_| {}).await?;
+            let allowed =
+                checked.0.intent.directive.as_ref().and_then(|flags| flags.allowed_losses.clone());
+            checked.dry_run_commit().await.map(|()| allowed.unwrap_or_default())
         });
         limit.bound(&self.client, "checking the change", checking).await
     }
@@ -119,7 +124,7 @@ impl<'a> Prepared<'a> {
     }
 
     /// What the rollout would do to every object, and what it would lose.
-    pub(crate) async fn preview(&mut self) -> Result<(Preview, Vec<Arc<Loss>>), Error> {
+    pub(crate) async fn preview(&mut self) -> Result<Preview, Error> {
         self.session.loader.seed(self.package);
         self.keep_adopt_if_it_matters().await?;
         let Self { session, package, records, intent, .. } = self;
@@ -129,7 +134,7 @@ impl<'a> Prepared<'a> {
         {
             intent.set_source(old);
         }
-        let DetailedPreview { mut preview, reader, losses, .. } =
+        let DetailedPreview { mut preview, reader, .. } =
             preview::of_intent(session, intent, Breadth::All).await?;
         let reconfiguration = intent.reconfiguration();
         preview.settings =
@@ -141,12 +146,16 @@ impl<'a> Prepared<'a> {
         if let Some(digest) = reconfiguration.digest().filter(|_| !intent.notes_other_changes()) {
             preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &digest));
         }
+        // In the other modes the hash is the one that a controller works out for an approval.
+        if let Some(lost) = preview.digest_of_losses().filter(|_| preview.mode == Mode::Enforce) {
+            preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &lost));
+        }
         preview.problems.extend(intent.dropped_marks(&reader));
         preview.problems.extend(prerequisites::missing(&reader).await);
         preview.warnings.extend(session.outdated_controller());
         preview.warnings.extend_from_slice(&intent.warnings);
         preview.warnings.extend_from_slice(&package.notes);
-        Ok((preview, losses))
+        Ok(preview)
     }
 
     /// Checks the change with dry runs, and refuses the losses that the flags do not allow.
@@ -217,8 +226,7 @@ impl Checked<'_> {
             }
             (stored, _) => stored?,
         }
-        let was_done =
-            !intent.is_new_template && records.current().is_some_and(|set| set.is_completed());
+        let was_done = !intent.is_new_template && records.has_rolled_out();
         let goal = Goal::Rollout {
             hash: package.template.hash(),
             directive: intent.directive.map(|directive| directive.id),
@@ -284,7 +292,7 @@ pub(crate) async fn check_hash(
 ) -> Result<Session, Error> {
     let Some(wanted) = &flags.plan_hash else { return Ok(session) };
     let mut prepared = Prepared::new(session, package, flags)?;
-    let (preview, _) = prepared.preview().await?;
+    let preview = prepared.preview().await?;
     let why = match preview.plan_hash {
         Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
         Some(_) if package.details.as_ref().is_some_and(|details| details.is_volatile) => {

@@ -107,7 +107,9 @@ async fn store_deployment(
             }
         }
         session.read(&[Record::Deployment]).await.doing("read the deployment again")?;
-        let latest = session.records()?.deployment;
+        let latest = session.records()?;
+        intent.check_planned(&latest)?;
+        let latest = latest.deployment;
         let is_same_template = latest
             .as_ref()
             .is_some_and(|latest| latest.record.spec.template == intent.deployment.spec.template);

@@ -23,6 +23,7 @@ use trimtab_rollout::{
 use crate::{
     call::{Error, Flags, Listener, Progress},
     intent::Intent,
+    planned::Planned,
     preview,
     preview::{DetailedPreview, dry_run},
     session::{Session, limit::Limit},
@@ -77,6 +78,12 @@ pub fn permit(
     Ok(Vec::from_iter(ids))
 }
 
+/// Refuses the losses that a stack's plan did not show, which its `--allow-destroy` does not cover.
+pub fn refuse_unplanned(planned: Option<&Planned>, losses: &[Arc<Loss>]) -> Result<(), Error> {
+    let new = planned.map(|planned| planned.new_losses(losses)).unwrap_or_default();
+    if new.is_empty() { Ok(()) } else { Err(Error::Stale(new)) }
+}
+
 /// Returns what the server would refuse of a first install, and what taking back a kept object would
 /// lose. Obstacles that may yet pass, such as an object in the way, a missing right or a full quota,
 /// are left for the rollout to report.
@@ -95,9 +102,8 @@ async fn check_install(
     };
     if session.surroundings.install_check == InstallCheck::Thorough && effects.values().any(exists)
     {
-        let DetailedPreview { preview, losses, .. } =
-            preview::of_intent(session, intent, Breadth::All).await?;
-        return Ok((preview.problems, losses));
+        let preview = preview::of_intent(session, intent, Breadth::All).await?.preview;
+        return Ok((preview.problems, preview.losses));
     }
     let may_lose = effects.iter().any(|(key, outcome)| {
         let rules = kinds::of(key.kind());
@@ -107,7 +113,7 @@ async fn check_install(
         holds_data && exists(outcome)
     });
     let losses = match may_lose {
-        true => preview::of_intent(session, intent, Breadth::All).await?.losses,
+        true => preview::of_intent(session, intent, Breadth::All).await?.preview.losses,
         false => Vec::new(),
     };
     let mut problems = Vec::new();
@@ -151,7 +157,7 @@ pub(crate) async fn rollout(
     // A first install has no running objects to protect, so it gets a lighter check.
     let is_first = !flags.adopt && records.unfinished().next().is_none();
     // A rollout that has begun reports its own problems, so it is checked only for losses.
-    let is_starting = intent.is_new_template || records.lacks_revision() || is_adopting;
+    let is_starting = intent.is_new_template || records.of_template().is_none() || is_adopting;
     let is_observed = intent.deployment.spec.mode == Mode::Observe;
     let mut problems = Vec::new();
     let mut permitted = Ok(Vec::new());
@@ -160,7 +166,7 @@ pub(crate) async fn rollout(
         survey::reader(session, &intent.records(records), Load::WithTemplate).await?
     } else {
         let breadth = if flags.adopt || is_first { Breadth::All } else { Breadth::Changed };
-        let DetailedPreview { preview, reader, losses, hazards, .. } =
+        let DetailedPreview { preview, reader, hazards, .. } =
             preview::of_intent(session, intent, breadth).await?;
         // Not even `--skip-gates` overrides this refusal.
         if let Some(why) = intent.dropped_marks(&reader) {
@@ -173,9 +179,11 @@ pub(crate) async fn rollout(
         for warning in preview.warnings.iter().cloned().chain(noted) {
             listen(Progress::Warning(&warning));
         }
+        let losses = preview.losses;
         problems.extend(preview.problems.into_iter().filter(|_| is_starting && !is_first));
         // In Observe mode no rollout begins, so there is nothing to refuse or to allow.
         if !is_observed {
+            refuse_unplanned(flags.planned.as_ref().filter(|_| flags.allow_destroy), &losses)?;
             permitted = permit(&losses, &hazards, flags.allow_destroy, listen);
         }
         reader

@@ -12,7 +12,7 @@ use trimtab_object::{
     kinds,
 };
 use trimtab_rollout::{
-    api::annotation,
+    api::{annotation, object_id},
     content::Item,
     limits,
     names::record,
@@ -105,7 +105,7 @@ pub(crate) async fn with_their_secrets(
     let secrets = secrets.into_iter().filter(|key| {
         used.contains(*key)
             || unknown.contains(&key.namespace())
-            || noted.contains(&*teardown::kept_id(key))
+            || noted.contains(&*object_id(key))
     });
     kept_ids(holders.iter().chain(secrets))
 }
@@ -113,7 +113,7 @@ pub(crate) async fn with_their_secrets(
 /// The ids of `keys`, for [`Options::keeps`]. Their number is limited, since they must fit in an
 /// annotation.
 pub(crate) fn kept_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Result<Vec<String>, Error> {
-    let ids = BTreeSet::from_iter(keys.map(teardown::kept_id));
+    let ids = BTreeSet::from_iter(keys.map(object_id));
     if ids.len() > limits::ALLOWED_LOSSES {
         let why = format!("more than {} objects would have to be left", limits::ALLOWED_LOSSES);
         return Err(Error::Refused(vec![why]));

@@ -7,24 +7,25 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use trimtab_client::api::Query;
 use trimtab_driver as driver;
-use trimtab_driver::{Bookkeeper, CONCURRENCY, Load, ObjectReader, RecordCollections, hand_back};
+use trimtab_driver::{Bookkeeper, Load, ObjectReader, RecordCollections, hand_back};
 use trimtab_object::some_of;
-use trimtab_plan::{Gate, Pace, Plan};
+use trimtab_plan::Plan;
 use trimtab_rollout::{
-    api::{LossId, Mode, Ready, RevisionContent, RevisionSource, annotation},
+    api::{Handovers, LossId, Mode, Ready, RevisionContent, RevisionSource, annotation},
     identity::ApiScope,
     names::record,
     planner::{
-        Actor, Step, Verb, teardown,
+        Actor, Step, Verb, rename, teardown,
         teardown::{Options, Request},
     },
-    records::{DeploymentRecord, Record, RecordOp, Records},
+    records::{Deployment, DeploymentRecord, Record, RecordOp, Records},
 };
 
 use crate::{
     call::{Doing, Ending, Error, Listener, Progress},
     check, follow,
     follow::goal::Goal,
+    planned::Planned,
     releases::Releases,
     session::{
         ALL_RECORDS, READING, Session,
@@ -63,9 +64,10 @@ pub enum Hooks {
 }
 
 /// Whether a teardown holds what would lose data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Guarding {
     /// As the release's `guardData` says.
+    #[default]
     AsStored,
     /// Even under `guardData: false`, as an upgrade does.
     Always,
@@ -80,9 +82,59 @@ pub struct Deletion {
     pub hooks: Hooks,
     /// The losses that are allowed by their ids.
     pub allow_losses: Vec<LossId>,
+    /// Whether the release's `guardData` counts.
+    pub guarding: Guarding,
+    /// What the release gives to others, if its stack has worked that out.
+    pub handovers: Option<Handovers>,
+    /// What the plan of the release's stack has found, if the call is a step of that.
+    pub planned: Option<Planned>,
+    /// The [fingerprint](rename::fingerprint) that it must still have, if it is one side of a rename.
+    pub renamed: Option<String>,
 }
 
 impl Deletion {
+    /// The deletion of one side of a rename, which has these records. It is stale if they change first:
+    /// had another run called the rename off, the teardown would be an ordinary one.
+    pub fn of_renamed(records: &Records) -> Self {
+        Self { renamed: Some(rename::fingerprint(records)), ..Self::default() }
+    }
+
+    /// The records, with what the call stores in the deployment before it deletes that.
+    pub fn amended(&self, records: &Records) -> Records {
+        let mut amended = records.clone();
+        if let Some(stored) = records.live_deployment() {
+            let mut record = DeploymentRecord::clone(&stored.record);
+            if self.guarding == Guarding::Always && record.spec.guard_data == Some(false) {
+                record.spec.guard_data = Some(true);
+            }
+            record.set_annotations(
+                self.handovers.iter().map(|handovers| (record::HANDOVERS, handovers.annotation())),
+            );
+            amended.deployment =
+                Some(Deployment { record: Arc::new(record), hash: stored.hash.clone() });
+        }
+        amended
+    }
+
+    /// The write that makes the records as [`amended`](Self::amended) has them, if they are as planned.
+    pub fn amendment(&self, records: &Records) -> Result<Option<RecordOp>, Error> {
+        if let Some(why) = self.planned.as_ref().and_then(|planned| planned.difference(records)) {
+            return Err(Error::Stale(vec![why]));
+        }
+        let fingerprint = self.renamed.as_ref().filter(|_| records.live_deployment().is_some());
+        if fingerprint.is_some_and(|fingerprint| *fingerprint != rename::fingerprint(records)) {
+            return Err(Error::Stale(vec!["it has changed while it was being renamed".to_owned()]));
+        }
+        let both = records.deployment.clone().zip(self.amended(records).deployment);
+        let differing = both.filter(|(stored, wanted)| {
+            stored.record.spec != wanted.record.spec
+                || stored.record.annotations() != wanted.record.annotations()
+        });
+        Ok(differing.map(|(stored, wanted)| RecordOp::UpdateDeployment {
+            stored: stored.record,
+            wanted: wanted.record,
+        }))
+    }
     pub(crate) fn options(&self) -> Options {
         let named_losses = self.allow_losses.clone();
         Options { no_hooks: self.hooks == Hooks::Skip, named_losses, ..Options::default() }
@@ -93,29 +145,6 @@ impl Releases {
     /// Fails if the controller or the CRDs are too old for a call that writes to this release.
     pub async fn check_versions(&self, name: &str) -> Result<(), Error> {
         self.open(name, ALL_RECORDS).await?.refuse_outdated().await
-    }
-
-    /// Stores what `guarding` asks for, ahead of a teardown that a controller may carry out.
-    pub async fn store_guarding(
-        &self,
-        name: &str,
-        guarding: Guarding,
-        limit: Limit,
-    ) -> Result<(), Error> {
-        let session = self.open_within(name, limit).await?;
-        let is_unguarded = session
-            .records()?
-            .live_deployment()
-            .is_some_and(|deployment| deployment.record.spec.guard_data == Some(false));
-        if guarding == Guarding::Always && is_unguarded {
-            let guard = |stored| {
-                let mut wanted = Arc::clone(&stored);
-                Arc::<DeploymentRecord>::make_mut(&mut wanted).spec.guard_data = Some(true);
-                RecordOp::UpdateDeployment { stored, wanted }
-            };
-            session.amend_deployment(guard).await?;
-        }
-        Ok(())
     }
 
     /// Stores what [`Objects::KeepData`] leaves of a release, ahead of the teardowns of other releases.
@@ -132,9 +161,8 @@ impl Releases {
         listen: Listener<'_>,
     ) -> Result<Ending, Error> {
         let mut limit = wait.begin();
-        let (objects, options) = (deletion.objects, deletion.options());
-        let mut session = self.open_within(name, limit).await?;
-        let chart = match objects {
+        let mut session = self.open_afresh(&name.parse().map_err(Error::NotFound)?, limit).await?;
+        let chart = match deletion.objects {
             Objects::Orphan => {
                 limit.bound(&self.client, READING, chart_objects(&mut session)).await?
             }
@@ -143,7 +171,7 @@ impl Releases {
         // Only this call gives the fields back to Helm, never a controller, so it must wait for the
         // teardown.
         limit.waits |= chart.is_some();
-        let ending = tear_down(session, objects, options, limit, listen).await?;
+        let ending = tear_down(session, deletion, Vec::new(), limit, listen).await?;
         if let Some(reader) = chart.filter(|_| ending != Ending::Started) {
             let handing_back = async { Ok(hand_back::to_helm(&reader).await) };
             let failures =
@@ -172,21 +200,22 @@ impl Releases {
     }
 }
 
-/// Begins a teardown, and waits for it.
+/// Begins a teardown, and waits for it. `keeps` are the ids of the objects that it leaves.
 pub(crate) async fn tear_down(
     mut session: Session,
-    objects: Objects,
-    options: Options,
+    deletion: &Deletion,
+    keeps: Vec<String>,
     limit: Limit,
     listen: Listener<'_>,
 ) -> Result<Ending, Error> {
     let client = session.shared.client.clone();
-    let options = Options { id: format!("{:016x}", fastrand::u64(..)), ..options };
+    let options =
+        Options { id: format!("{:016x}", fastrand::u64(..)), keeps, ..deletion.options() };
     limit
         .bound(
             &client,
             "beginning the teardown",
-            check_and_begin(&mut session, objects, options, listen),
+            check_and_begin(&mut session, deletion, options, listen),
         )
         .await?;
     Ok(follow::settle(session, &Goal::Gone, limit, listen).await?.0)
@@ -240,6 +269,7 @@ pub(crate) async fn choose_teardown(
         warn(why.to_owned());
         objects = Objects::Orphan;
     }
+    options.no_hooks |= records.handovers().renaming.is_some();
     if let Some(why) =
         why_hooks_cannot_run(records).filter(|_| objects != Objects::Orphan && !options.no_hooks)
     {
@@ -255,7 +285,7 @@ pub(crate) async fn choose_teardown(
 /// Checks the teardown, and begins it.
 async fn check_and_begin(
     session: &mut Session,
-    objects: Objects,
+    deletion: &Deletion,
     options: Options,
     listen: Listener<'_>,
 ) -> Result<(), Error> {
@@ -266,9 +296,11 @@ async fn check_and_begin(
         .ok()
         .filter(|records| !records.is_empty())
         .map_or_else(|| session.existing(), Ok)?;
+    let amendment = deletion.amendment(&records)?;
+    let mut records = deletion.amended(&records);
     let mut warn = |text: String| listen(Progress::Warning(&text));
     let (objects, options) =
-        choose_teardown(session, &records, objects, options, &mut warn).await?;
+        choose_teardown(session, &records, deletion.objects, options, &mut warn).await?;
     let request = if objects == Objects::Orphan {
         // The orphan flag is stored before the records are deleted. Dry-run the deletes first, so
         // that a refusal does not leave the flag behind.
@@ -276,9 +308,16 @@ async fn check_and_begin(
         write_records(session, teardown::deletes(&records), dry_run).await?;
         Request::Orphan
     } else {
-        Request::Delete(check_teardown(session, &records, objects, &options, listen).await?)
+        let planned = deletion.planned.as_ref();
+        Request::Delete(
+            check_teardown(session, &records, objects, &options, planned, listen).await?,
+        )
     };
-    begin_teardown(session, &records, &request, &options).await
+    if amendment.is_some() {
+        session.amend(|latest| deletion.amendment(latest)).await?;
+        records = session.records()?;
+    }
+    begin_teardown(session, &records, deletion, &request, &options).await
 }
 
 /// Returns the ids of the losses that the call allows.
@@ -287,6 +326,7 @@ async fn check_teardown(
     records: &Records,
     objects: Objects,
     options: &Options,
+    planned: Option<&Planned>,
     listen: Listener<'_>,
 ) -> Result<Vec<String>, Error> {
     let allow_destroy = objects == Objects::Destroy;
@@ -299,6 +339,7 @@ async fn check_teardown(
     // Leave uncertain losses to a controller, if one runs. It may be able to read what this user
     // cannot, and it holds the step if it cannot find out either.
     losses.retain(|loss| loss.is_certain || allow_destroy || !session.has_controller(records));
+    check::refuse_unplanned(planned.filter(|_| allow_destroy), &losses)?;
     let allowed = check::permit(&losses, &[], allow_destroy, listen)
         .map_err(|reasons| Error::Refused([reasons, vec![TO_KEEP.to_owned()]].concat()))?;
     for remark in &decision.notes.caveats.remarks {
@@ -317,13 +358,14 @@ async fn check_teardown(
 async fn begin_teardown(
     session: &Session,
     checked: &Records,
+    deletion: &Deletion,
     request: &Request,
     options: &Options,
 ) -> Result<(), Error> {
     let identity = |records: &Records| {
-        records
-            .live_deployment()
-            .map(|deployment| (deployment.record.uid(), deployment.record.metadata.generation))
+        records.live_deployment().map(|deployment| {
+            (deployment.record.uid(), deployment.record.metadata.generation, records.handovers())
+        })
     };
     // Once this command has seen its own id stored, it accepts any id that replaces it. Otherwise:
     // 1. This command stores its id for the delete hooks.
@@ -339,7 +381,9 @@ async fn begin_teardown(
             Some(id) if has_stored_id => id.clone_into(&mut options.id),
             id => has_stored_id = id == Some(&options.id),
         }
-        if identity(&records).is_some_and(|current| Some(current) != identity(checked)) {
+        if deletion.amendment(&records)?.is_some()
+            || identity(&records).is_some_and(|current| Some(current) != identity(checked))
+        {
             return Err(Error::Superseded(session.id.to_string()));
         }
         let writes = teardown::next(&records, request, &options);
@@ -356,6 +400,5 @@ async fn write_records(
     writes: Plan<Step>,
     bookkeeper: Bookkeeper,
 ) -> Result<(), Error> {
-    drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
-    bookkeeper.into_error().map_or(Ok(()), Err).doing(format!("delete {}", session.id))
+    session.write(writes, bookkeeper).await.doing(format!("delete {}", session.id))
 }

@@ -1,6 +1,6 @@
 //! Finding out why objects are not ready, over the length of a call.
 //!
-//! - `evidence` reads Pods and events, and `trimtab-object` names the problems in them.
+//! - The driver's `trouble` reads Pods and events, and `trimtab-object` names the problems in them.
 //! - `output` adds logs, with Secret values masked. `manifests` supplies the stored values, and
 //!   `rotation` tells when a Pod may have read others.
 //! - `tracking` keeps what must outlast one look, and decides when a call gives up.
@@ -9,7 +9,6 @@
 //! All is read with the user's own rights. Only a problem's summary is ever stored, since the rest may
 //! hold secrets.
 
-mod evidence;
 mod manifests;
 mod output;
 mod pods;
@@ -20,22 +19,21 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
-use trimtab_driver::{CONCURRENCY, Shared};
+pub(crate) use trimtab_driver::trouble::evidence::pods;
+use trimtab_driver::{
+    CONCURRENCY, Shared,
+    trouble::{OBJECTS_PER_LOOK, evidence, evidence::BlockingObject},
+};
 use trimtab_object::kinds::causes::Outlook;
-use trimtab_rollout::{api::PhaseStatus, identity::ApiScope, records::Records};
+use trimtab_rollout::{api::FailFast, identity::ApiScope, records::Records};
 
 pub use self::pods::{PodEvent, PodReport, Workload};
-use self::{
-    evidence::BlockingObject,
-    tracking::{ReportedFinding, TrackedObject},
-};
-pub(crate) use self::{evidence::pods, manifests::Manifests, output::Masks, tracking::FailFast};
+use self::tracking::{ReportedFinding, TrackedObject};
+pub(crate) use self::{manifests::Manifests, output::Masks};
 use crate::status::{Cause, ObjectName, Status};
 
 /// How many causes are reported.
 const CAUSES: usize = 5;
-/// How many objects one of the regular looks takes. The others have their turn in the next.
-const OBJECTS_PER_LOOK: usize = 8;
 
 /// Which of the objects in the way a look takes.
 #[derive(Clone, Copy)]
@@ -54,16 +52,12 @@ pub(crate) struct Diagnosis {
 fn blocking_objects(status: &Status) -> Vec<BlockingObject> {
     // In a teardown, the last revision has the hooks.
     let Some(revision) = status.newest().or(status.revisions.last()) else { return Vec::new() };
-    let phases = revision.phases.iter().filter(|phase| phase.status != PhaseStatus::Pending);
-    let of_phase = phases.flat_map(|phase| {
-        // A team can write any status, and must not have someone else's logs read.
-        let details = phase.object_details.iter().filter(|detail| {
-            detail.blocking
-                && (status.scope == ApiScope::Cluster || detail.namespace == status.namespace)
-        });
-        details.map(|detail| BlockingObject::new(revision, phase, detail))
-    });
-    of_phase.collect()
+    let created = revision.created_at.as_ref().map(|time| time.0);
+    // A team can write any status, and must not have someone else's logs read.
+    let is_own = |blocker: &BlockingObject| {
+        status.scope == ApiScope::Cluster || blocker.name.namespace == status.namespace
+    };
+    BlockingObject::all(&revision.name, created, &revision.phases).filter(is_own).collect()
 }
 
 /// The objects whose Pods and events a look at `status` reads, and what it says of each.
@@ -100,7 +94,7 @@ impl Diagnosis {
         blockers.retain(BlockingObject::can_be_explained);
         if let Extent::NextFew = extent {
             blockers.sort_by_key(|blocker| {
-                self.objects.get(&blocker.name).map(|known| known.looked_at)
+                self.objects.get(&blocker.name).map(|known| known.clocks.looked_at)
             });
             blockers.truncate(OBJECTS_PER_LOOK);
         }
@@ -169,7 +163,7 @@ impl Diagnosis {
         fail_fast: FailFast,
     ) -> Option<(Cause, Option<Duration>)> {
         self.ranked(status).into_iter().find_map(|(cause, tracked)| {
-            let (outlook, time) = tracked.overdue(fail_fast)?;
+            let (outlook, time) = tracked.clocks.overdue(fail_fast)?;
             Some((cause, Some(time).filter(|_| outlook != Outlook::Hopeless)))
         })
     }

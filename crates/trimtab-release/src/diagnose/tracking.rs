@@ -1,51 +1,21 @@
 //! What is kept of an object from one look to the next, and when a call gives up on it. It is pure.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
+use trimtab_driver::trouble::{
+    Clocks,
+    evidence::{Evidence, Finding},
+};
 use trimtab_object::{
-    delay::Delay,
     json::Fields,
     kinds::causes::{Outlook, Template, Trouble},
 };
 
-use super::evidence::{Evidence, Finding};
-use crate::{
-    call::Flags,
-    status::{Cause, ObjectName},
-};
+use crate::status::{Cause, ObjectName};
 
 /// The least time before one problem of one Pod is reported again.
 const QUIET: Duration = Duration::from_secs(60);
-
-/// How long a call waits for a new Pod that has a problem.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum FailFast {
-    #[default]
-    Off,
-    ByOutlook,
-    After(Duration),
-}
-
-impl FailFast {
-    pub(crate) fn of(flags: &Flags) -> Self {
-        match (flags.fail_fast, flags.fail_fast_after) {
-            (_, Some(time)) => Self::After(time),
-            (true, None) => Self::ByOutlook,
-            (false, None) => Self::Off,
-        }
-    }
-
-    fn time_allowed(self, outlook: Outlook) -> Option<Duration> {
-        match (outlook, self) {
-            (Outlook::Hopeless, _) => Some(Duration::ZERO),
-            (Outlook::Open, _) | (_, Self::Off) => None,
-            (_, Self::After(time)) => Some(time),
-            (Outlook::Poor, Self::ByOutlook) => Some(Delay::PoorOutlook.length()),
-            (Outlook::MayPass, Self::ByOutlook) => Some(Delay::PassingProblem.length()),
-        }
-    }
-}
 
 /// The finding that is reported, and what has been added to it.
 pub(super) struct ReportedFinding {
@@ -110,16 +80,13 @@ impl ReportedFinding {
 }
 
 pub(super) struct TrackedObject {
-    pub(super) looked_at: Instant,
+    pub(super) clocks: Clocks,
     pub(super) shown: Option<ReportedFinding>,
-    /// By the uid of each new Pod with a problem: since when it has had one, and its latest outlook.
-    /// Each Pod has its own time, since those of a healthy rolling update are slow one after another.
-    troubled: HashMap<String, (Instant, Outlook)>,
 }
 
 impl TrackedObject {
     pub(super) fn new(now: Instant) -> Self {
-        Self { looked_at: now, shown: None, troubled: HashMap::new() }
+        Self { clocks: Clocks::new(now), shown: None }
     }
 
     pub(super) fn take(&mut self, evidence: Evidence, now: Instant) {
@@ -128,16 +95,7 @@ impl TrackedObject {
             Evidence::Ended(findings) => (findings, true),
             Evidence::Unreadable => (Vec::new(), true),
         };
-        self.looked_at = now;
-        let counted = findings
-            .iter()
-            .filter(|finding| finding.is_new && finding.problem.outlook != Outlook::Open);
-        let earlier = std::mem::take(&mut self.troubled);
-        self.troubled.extend(counted.map(|finding| {
-            let since = earlier.get(finding.pod_uid()).map_or(now, |(since, _)| *since);
-            (finding.pod_uid().to_owned(), (since, finding.problem.outlook))
-        }));
-
+        self.clocks.take(&findings, now);
         let best = findings.into_iter().rev().max_by_key(Finding::rank);
         let Some(old) = self.shown.take() else {
             self.shown = best.map(ReportedFinding::from);
@@ -165,17 +123,6 @@ impl TrackedObject {
             }
         };
     }
-
-    /// The outlook of a problem that had lasted too long at the last look, and the time that it was
-    /// allowed.
-    pub(super) fn overdue(&self, fail_fast: FailFast) -> Option<(Outlook, Duration)> {
-        let overdue = self.troubled.values().filter_map(|&(since, outlook)| {
-            let time =
-                fail_fast.time_allowed(outlook).filter(|time| self.looked_at - since >= *time)?;
-            Some((outlook, time))
-        });
-        overdue.max()
-    }
 }
 
 impl From<Finding> for ReportedFinding {
@@ -188,6 +135,7 @@ impl From<Finding> for ReportedFinding {
 mod tests {
     use serde_json::json;
     use trimtab_object::kinds::causes::Problem;
+    use trimtab_rollout::api::FailFast;
 
     use super::*;
 
@@ -208,7 +156,7 @@ mod tests {
         (0..120).find(|&second| {
             let now = start + Duration::from_secs(second);
             tracked.take(Evidence::Findings(Vec::from_iter(at(second))), now);
-            tracked.overdue(fail_fast).is_some()
+            tracked.clocks.overdue(fail_fast).is_some()
         })
     }
 

@@ -18,6 +18,8 @@ use crate::call::Ending;
 pub(crate) enum Goal {
     /// The revision of this template is ready, and has acted on this directive.
     Rollout { hash: String, directive: Option<String> },
+    /// The rollback of the template of this hash has rolled out.
+    Undone { hash: String },
     /// The revisions carry the deployment's pauses, which shows that a driver has seen them.
     Acknowledged,
     /// No record is left, or the name belongs to a new release.
@@ -40,7 +42,9 @@ impl Goal {
     /// `None` while the call has to go on waiting.
     pub(crate) fn evaluate(&self, records: &Records, now: Timestamp) -> Option<WaitResult> {
         match self {
-            Self::Rollout { hash, directive } => rollout(records, hash, directive.as_ref(), now),
+            Self::Rollout { hash, directive } => failure(records, hash, directive.as_ref())
+                .or_else(|| rollout(records, hash, directive.as_ref(), now)),
+            Self::Undone { hash } => undone(records, hash, now),
             Self::Acknowledged => {
                 let copies = records.live_deployment().map(copied_controls);
                 let mut sets = records.sets.iter().filter(|set| set.is_active());
@@ -112,6 +116,41 @@ fn held_for_data(records: &Records) -> Option<WaitResult> {
     })
 }
 
+/// Ends the wait if a driver has given the template of this hash up, or has begun to roll it back.
+fn failure(records: &Records, hash: &str, directive: Option<&String>) -> Option<WaitResult> {
+    let set = match records.undoing(hash) {
+        // Records from before the call's own write still show the rollback of an earlier try.
+        Some(rollback)
+            if directive.is_some() && rollback.undoes()?.directive.as_ref() != directive =>
+        {
+            return None;
+        }
+        Some(rollback) => {
+            records.sets.iter().rfind(|set| set.spec.revision < rollback.spec.revision)?
+        }
+        None => records
+            .of_template()
+            .filter(|set| set.template_hash() == Some(hash) && records.given_up(set).is_some())?,
+    };
+    let why = annotation(&set.metadata, record::FAILURE).unwrap_or("it was rolled back");
+    Some(WaitResult::Stuck(format!("{} has failed: {why}", set.name())))
+}
+
+fn undone(records: &Records, hash: &str, now: Timestamp) -> Option<WaitResult> {
+    match (
+        records.undoing(hash),
+        records.of_template().filter(|set| set.template_hash() == Some(hash)),
+    ) {
+        (Some(_), _) => rollout(records, &records.live_deployment()?.hash, None, now),
+        (None, Some(set)) if set.is_completed() => Some(WaitResult::Reached(Ending::Unchanged)),
+        (None, Some(set)) if records.given_up(set).is_some() => {
+            let is_held = records.pauses().release.holds_at(now) || records.mode() == Mode::Observe;
+            is_held.then_some(WaitResult::Reached(Ending::Started))
+        }
+        _ => Some(WaitResult::Superseded),
+    }
+}
+
 fn rollout(
     records: &Records,
     hash: &str,
@@ -147,7 +186,7 @@ fn rollout(
     let is_ready = ready.is_some_and(|ready| ready.reason == Ready::AllObjectsReady.as_str());
 
     if is_ready
-        && is(Progressing::NewClusterObjectSetProgressed)
+        && (is(Progressing::NewClusterObjectSetProgressed) || is(Progressing::RolledBack))
         && !planner::is_upkeep_due(records, now)
     {
         // Steps that a policy or an old Pod holds stay pending. Any others show that the status is behind.
@@ -173,7 +212,9 @@ fn rollout(
     {
         return Some(WaitResult::Reached(Ending::AwaitingApproval));
     }
-    if is(Progressing::ProgressDeadlineExceeded) && directive.is_none() {
+    // A command's directive starts the time again, and the deployment's status may be from before it.
+    let is_late = set.and_then(|(set, _)| records.deadline(set)).is_some_and(|time| time <= now);
+    if is(Progressing::ProgressDeadlineExceeded) && (directive.is_none() || is_late) {
         return progressing.map(|condition| WaitResult::Stuck(condition.message.clone()));
     }
     if is_ready {

@@ -29,7 +29,7 @@ use self::{
 };
 use crate::{
     call::{Ending, Error, Listener, Progress},
-    diagnose::{Diagnosis, Extent, FailFast},
+    diagnose::{Diagnosis, Extent},
     leader::Controller,
     session::{
         Session,
@@ -178,7 +178,7 @@ impl Follower {
         };
         tokio::select! {
             biased;
-            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit.fail_fast, listen).await.map(End::Stuck)),
+            () = sleep_until(self.diagnose_at), if next != Next::Again => Ok(self.diagnose(&status, limit, listen).await.map(End::Stuck)),
             () = news => Ok(None),
         }
     }
@@ -344,12 +344,16 @@ impl Follower {
     async fn diagnose(
         &mut self,
         status: &Status,
-        fail_fast: FailFast,
+        limit: Limit,
         listen: Listener<'_>,
     ) -> Option<Obstacle> {
         self.diagnosis.look(&self.records, status, Extent::NextFew).await;
         self.diagnose_at = Instant::now() + Delay::Diagnosis.length();
-        let Some((cause, time)) = self.diagnosis.fatal(status, fail_fast) else {
+        let set = self.records.current().filter(|set| !set.is_completed());
+        let rules = set.map(|set| self.records.failure_rules(set)).unwrap_or_default();
+        let Some((cause, time)) =
+            self.diagnosis.fatal(status, limit.fail_fast.unwrap_or(rules.fail_fast))
+        else {
             self.diagnosis.news().iter().for_each(|cause| listen(Progress::Cause(cause)));
             return None;
         };

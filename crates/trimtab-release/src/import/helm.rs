@@ -1,21 +1,24 @@
 //! Moving a release over from Helm.
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::Client;
-use serde_json::{Value, json};
-use trimtab_client::api::{Collection, RawObject};
+use serde_json::Value;
+use trimtab_client::api::Collection;
 use trimtab_driver::authority;
 use trimtab_input::{Input, Package, Purpose, details::Details};
-use trimtab_object::{json::Fields, key::Key, manifest::Occasion, some_of};
+use trimtab_object::{json::Fields, key::Key, manifest::Occasion};
 use trimtab_rollout::{api::ChartSource, planner::Verb};
 
+use super::retire::HelmRecords;
 use crate::{
     apply,
+    apply::stages::Prepared,
     call::{Doing, Ending, Error, Flags, Listener, Progress},
     diff::FieldChange,
+    preview::Preview,
     releases::Releases,
-    session::{ALL_RECORDS, Session, limit::Wait},
+    session::{PUBLIC_RECORDS, READING, Session, limit::Wait},
     status::Status,
+    stored,
     stored::helm::{decode, label, records},
     survey,
 };
@@ -56,9 +59,7 @@ fn package(record: &Value, name: &str, namespace: &str, missing: &[Key]) -> Resu
 struct Import {
     package: Package,
     flags: Flags,
-    /// Where Helm keeps its records, and those records.
-    secrets: Collection,
-    stored: Vec<RawObject>,
+    records: HelmRecords,
 }
 
 impl Releases {
@@ -75,29 +76,73 @@ impl Releases {
     ) -> Result<(Ending, Status), Error> {
         let limit = wait.into().begin();
         let preparing = prepare_import(self, release, namespace, name, flags, listen);
-        let (session, import) =
-            limit.bound(&self.client, "reading Helm's release", preparing).await?;
+        let (session, import) = match limit
+            .bound(&self.client, "reading Helm's release", preparing)
+            .await
+        {
+            Err(missing @ Error::NotFound(_)) => {
+                let imported =
+                    limit.bound(&self.client, READING, self.imported(name, release, namespace));
+                return imported.await?.map(|status| (Ending::Unchanged, status)).ok_or(missing);
+            }
+            prepared => prepared?,
+        };
         let outcome =
             apply::roll_out(self, session, &import.package, &import.flags, limit, listen).await?;
-        let retiring = retire_helm(self, &import, outcome.0, listen);
-        limit.bound(&self.client, "retiring Helm's records. Import again", retiring).await?;
+        let retiring = self.retire_helm(&import.records, &import.package, &import.flags);
+        if let Some(why) =
+            limit.bound(&self.client, "retiring Helm's records. Import again", retiring).await?
+        {
+            listen(Progress::Warning(&format!("{why}. Import again once it may write")));
+        }
         Ok(outcome)
     }
 
-    /// Deletes Helm's records of a chart once all of its objects have been adopted.
-    pub async fn retire_helm_release(&self, package: &Package, flags: &Flags) -> Result<(), Error> {
-        let Some((details, namespace)) =
-            package.details.as_ref().zip(package.template.spec.default_namespace.as_deref())
-        else {
-            return Ok(());
+    /// What [`import_helm`](Self::import_helm) would do.
+    pub async fn plan_import(
+        &self,
+        release: &str,
+        namespace: &str,
+        name: &str,
+        flags: &Flags,
+    ) -> Result<Preview, Error> {
+        let mut warnings = Vec::new();
+        let listen = &mut |progress: Progress<'_>| {
+            if let Progress::Warning(text) = progress {
+                warnings.push(text.to_owned());
+            }
         };
-        let stored = records(&self.client, namespace, &details.release)
-            .await
-            .doing("read Helm's records")?;
-        if stored.is_empty() || !unadopted(self, package, flags).await?.is_empty() {
-            return Ok(());
+        let (session, import) =
+            prepare_import(self, release, namespace, name, flags, listen).await?;
+        let mut preview = Prepared::new(session, &import.package, &import.flags)?.preview().await?;
+        preview.warnings.extend(warnings);
+        preview.steps.push(import.records.describe());
+        Ok(preview)
+    }
+
+    /// The release's status, if it is what an import has made of Helm's release, whose records are gone.
+    async fn imported(
+        &self,
+        name: &str,
+        release: &str,
+        namespace: &str,
+    ) -> Result<Option<Status>, Error> {
+        let records = self.open(name, PUBLIC_RECORDS).await?.records()?;
+        let set = records.of_template().filter(|set| {
+            let is_import = records.directive(set).is_some_and(|directive| directive.import);
+            is_import && set.is_completed() && records.default_namespace() == Some(namespace)
+        });
+        let Some(set) = set else { return Ok(None) };
+        let details = stored::details(
+            &self.client,
+            &set.spec.content,
+            &records.source(set).unwrap_or_default(),
+        )
+        .await?;
+        match details.is_some_and(|details| details.release == release) {
+            true => self.status(name).await.map(Some),
+            false => Ok(None),
         }
-        delete_helm_records(&self.client, &Collection::of::<Secret>(Some(namespace)), &stored).await
     }
 }
 
@@ -111,9 +156,9 @@ async fn prepare_import(
 ) -> Result<(Session, Import), Error> {
     let secrets = Collection::of::<Secret>(Some(namespace));
     let refuse = |why| Error::Refused(vec![why]);
-    let mut stored =
+    let stored =
         records(&releases.client, namespace, release).await.doing("read Helm's records")?;
-    stored.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
+
     let latest = stored.last().ok_or_else(|| {
         Error::NotFound(format!("Helm has no release {release} in the namespace {namespace}"))
     })?;
@@ -173,7 +218,7 @@ async fn prepare_import(
         listen(Progress::Warning(&warning));
     }
 
-    Ok((session, Import { package, flags, secrets, stored }))
+    Ok((session, Import { package, flags, records: HelmRecords::new(namespace, release, &stored) }))
 }
 
 /// A whole team can write Helm's records, so an import changes only what the team itself could.
@@ -196,54 +241,4 @@ async fn check_unforged(
         )
     }));
     if refusals.is_empty() { Ok(()) } else { Err(Error::Refused(refusals)) }
-}
-
-/// The objects that an adopting rollout has still to take.
-pub(crate) async fn unadopted(
-    releases: &Releases,
-    package: &Package,
-    flags: &Flags,
-) -> Result<Vec<Key>, Error> {
-    let mut session = releases.open(&package.id.to_string(), ALL_RECORDS).await?;
-    let changes = survey::changes(&mut session, package, flags).await?.into_iter();
-    Ok(changes
-        .filter(|change| change.verb == Verb::Adopt)
-        .map(|change| change.item.key.clone())
-        .collect())
-}
-
-async fn retire_helm(
-    releases: &Releases,
-    import: &Import,
-    ending: Ending,
-    listen: Listener<'_>,
-) -> Result<(), Error> {
-    let Import { package, flags, secrets, stored } = import;
-    let unadopted = unadopted(releases, package, flags).await?;
-    if !matches!(ending, Ending::RolledOut | Ending::Unchanged) || !unadopted.is_empty() {
-        let which =
-            if unadopted.is_empty() { "the release".to_owned() } else { some_of(&unadopted) };
-        listen(Progress::Warning(&format!(
-            "Helm's records are kept, because trimtab has not taken over {which}. Import again once it may write"
-        )));
-        return Ok(());
-    }
-    delete_helm_records(&releases.client, secrets, stored).await
-}
-
-/// Deletes Helm's records, so that `helm uninstall` can do no harm.
-async fn delete_helm_records(
-    client: &Client,
-    secrets: &Collection,
-    stored: &[RawObject],
-) -> Result<(), Error> {
-    for record in stored {
-        let options = json!({"preconditions": {"uid": record.head().uid}});
-        secrets
-            .delete(&record.head().name, &options)
-            .send_opt(client)
-            .await
-            .doing("retire Helm's record")?;
-    }
-    Ok(())
 }

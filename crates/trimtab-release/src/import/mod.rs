@@ -1,7 +1,9 @@
 //! Taking over objects that run already.
 //!
-//! - `helm` imports a release from Helm, and retires Helm's records.
-//! - `moving` makes a cluster-wide release a namespaced one.
+//! - `helm` imports a release from Helm, and `retire` deletes Helm's records.
+//! - `rename` gives a release another name or scope, and `translate` its bundles.
 
 pub(crate) mod helm;
-pub(crate) mod moving;
+pub(crate) mod rename;
+pub(crate) mod retire;
+pub(crate) mod translate;

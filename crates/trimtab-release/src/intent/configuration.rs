@@ -52,6 +52,8 @@ impl Configuration {
             "mode": spec.mode,
             "revisionHistoryLimit": spec.revision_history_limit,
             "progressDeadlineMinutes": spec.progress_deadline_minutes,
+            "onFailure": spec.on_failure,
+            "failFastAfter": spec.fail_fast_after,
             "chart": chart.map(|chart| format!("{} {}", chart.chart, chart.version)),
         })
     }

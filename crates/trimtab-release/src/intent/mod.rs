@@ -13,7 +13,7 @@ use trimtab_driver::ObjectReader;
 use trimtab_input::{Package, Purpose};
 use trimtab_object::{conditions, conditions::Reason, digest::Digest, json::map_at};
 use trimtab_rollout::{
-    api::{Directive, LossId, Mode, Ready, RevisionSource, annotation},
+    api::{Directive, LossId, Mode, OnFailure, Ready, RevisionSource, annotation},
     names::record,
     records::{Deployment, DeploymentRecord, RecordOp, Records, Signature},
 };
@@ -21,6 +21,7 @@ use trimtab_rollout::{
 use self::configuration::{Configuration, Reconfiguration};
 use crate::{
     call::{Error, Flags},
+    planned::Planned,
     session::forgotten_account,
 };
 
@@ -60,6 +61,9 @@ pub struct Intent {
     may_drop_rules: bool,
     /// The ids of `--allow-loss`, until [`allow`](Self::allow).
     named_losses: Vec<LossId>,
+    planned: Option<Planned>,
+    /// Whether the call stores the release's handovers. Only a stack does.
+    sets_handovers: bool,
     /// Warnings of effects that the user may not expect.
     pub(crate) warnings: Vec<String>,
 }
@@ -110,7 +114,9 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
         allow_destroy: flags.allow_destroy,
         allowed_losses: None,
         no_hooks: flags.no_hooks,
-        import: package.purpose.takes_over(),
+        import: package.purpose == Purpose::Import,
+        on_failure: (flags.rollback_on_failure || flags.atomic).then_some(OnFailure::RollBack),
+        fail_fast: flags.fail_fast(),
         rollback: package.purpose == Purpose::Rollback,
         rollback_to: package.rollback_to,
         prune_first: flags.prune_first,
@@ -128,6 +134,19 @@ impl Intent {
         id: u64,
     ) -> Result<Self, Error> {
         let refuse = |why: String| Error::Refused(vec![why]);
+        if let Some(why) = flags.planned.as_ref().and_then(|planned| planned.difference(records)) {
+            return Err(Error::Stale(vec![why]));
+        }
+        if let Some(original) = records
+            .handovers()
+            .original()
+            .filter(|_| package.handovers.is_none() && records.deployment.is_some())
+        {
+            return Err(refuse(format!(
+                "{} is being renamed from {}. Run that `trimtab stack apply` or `trimtab move` again",
+                package.id, original.release
+            )));
+        }
         if records.deployment.is_some() && records.live_deployment().is_none() {
             return Err(refuse(format!(
                 "{} is being deleted. `trimtab delete` finishes that",
@@ -144,7 +163,13 @@ impl Intent {
             .map_err(|error| refuse(format!("the deployment would be invalid: {error}")))?;
 
         let is_new_template = old.is_none_or(|old| old.hash != hash);
-        let current = records.current().filter(|_| !is_new_template);
+        let current = records.of_template().filter(|_| !is_new_template);
+        // Only a new directive has a template tried again that was given up, or rolled back.
+        let is_given_up = current.is_some_and(|set| records.given_up(set).is_some())
+            || records
+                .newest()
+                .and_then(|set| set.undoes())
+                .is_some_and(|undoes| undoes.template_hash == hash);
         let status = current.and_then(|set| set.status.as_ref());
         let ready = status.and_then(|status| conditions::find(&status.conditions, Ready::TYPE));
         let has_failed = ready.is_some_and(|ready| {
@@ -165,18 +190,25 @@ impl Intent {
             || flags.skip_gates
             || flags.no_hooks
             || flags.prune_first
+            || flags.rollback_on_failure
+            || flags.atomic
+            || flags.fail_fast().is_some()
             || package.purpose != Purpose::Apply)
             && is_unfinished
             || (flags.allow_destroy || !flags.allow_losses.is_empty() || ends_permission)
                 && has_work;
-        let directive = (is_flagged || has_failed || has_message || flags.revert_edits)
-            .then(|| directive(package, flags, id));
+        let directive =
+            (is_flagged || has_failed || is_given_up || has_message || flags.revert_edits)
+                .then(|| directive(package, flags, id));
         if is_new_template {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }
         let membership =
             package.membership.clone().map(|membership| (record::STACK.to_owned(), membership));
         deployment.annotations_mut().extend(membership);
+        deployment.set_annotations(
+            package.handovers.iter().map(|handovers| (record::HANDOVERS, handovers.annotation())),
+        );
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
@@ -196,7 +228,9 @@ impl Intent {
             directive,
             source,
             is_new_template,
-            is_import: package.purpose.takes_over(),
+            is_import: package.purpose == Purpose::Import,
+            planned: flags.planned.clone(),
+            sets_handovers: package.handovers.is_some(),
             retires: (package.template.spec.default_namespace.clone())
                 .zip(package.details.as_ref().map(|details| details.release.clone()))
                 .filter(|_| flags.adopt && package.membership.is_some()),
@@ -208,7 +242,26 @@ impl Intent {
             warnings: warnings(records, package),
         };
         intent.annotate();
+        let is_reconfigured = intent
+            .planned
+            .as_ref()
+            .is_some_and(|planned| planned.expected.is_reconfigured(records));
+        if is_reconfigured && intent.reconfiguration().digest().is_some() {
+            let why = "its settings, rules, chart or hooks have changed since it was planned";
+            return Err(Error::Stale(vec![why.to_owned()]));
+        }
         Ok(intent)
+    }
+
+    /// Fails if the call is a step of a stack's plan, and the release is no longer as planned.
+    pub(crate) fn check_planned(&self, records: &Records) -> Result<(), Error> {
+        let difference = self.planned.as_ref().and_then(|planned| planned.difference(records));
+        difference.map_or(Ok(()), |why| Err(Error::Stale(vec![why])))
+    }
+
+    /// The annotations of the deployment that this call sets.
+    fn annotations(&self) -> impl Iterator<Item = &'static str> {
+        ANNOTATIONS.into_iter().chain(self.sets_handovers.then_some(record::HANDOVERS))
     }
 
     /// A copy that stores the call's flags even though the revision has completed.
@@ -272,17 +325,17 @@ impl Intent {
     pub(crate) fn is_stored_in(&self, stored: &DeploymentRecord) -> bool {
         let is_same =
             |key| annotation(&stored.metadata, key) == annotation(&self.deployment.metadata, key);
-        stored.spec == self.deployment.spec && ANNOTATIONS.into_iter().all(is_same)
+        stored.spec == self.deployment.spec && self.annotations().all(is_same)
     }
 
     /// The write that makes `stored` as the call means it to be, unless it is so already.
-    pub(crate) fn operation(&self, stored: Option<&Deployment>) -> Option<RecordOp> {
+    pub fn operation(&self, stored: Option<&Deployment>) -> Option<RecordOp> {
         let mut wanted = self.deployment.clone();
         let Some(Deployment { record: stored, .. }) = stored else {
             return Some(RecordOp::CreateDeployment(Arc::new(wanted)));
         };
         // Someone may have changed the other annotations since the call began.
-        let is_ours = |key: &String| ANNOTATIONS.contains(&key.as_str());
+        let is_ours = |key: &String| self.annotations().any(|ours| ours == key);
         let theirs = stored.annotations().clone().into_iter().filter(|(key, _)| !is_ours(key));
         wanted.annotations_mut().retain(|key, _| is_ours(key));
         wanted.annotations_mut().extend(theirs);

@@ -7,28 +7,27 @@ pub(crate) mod offline;
 pub(crate) mod saved;
 pub(crate) mod stale;
 
-use std::sync::Arc;
-
 use trimtab_input::Package;
 use trimtab_object::manifest::Occasion;
 use trimtab_rollout::{
     api::{Mode, RevisionContent},
+    identity::ReleaseId,
     planner::{Verb, teardown},
-    records::{Deployment, Records},
+    records::Records,
 };
 
 use crate::{
     apply::stages::Prepared,
     call::{Error, Flags},
     delete,
-    delete::{Deletion, Guarding, Objects},
+    delete::{Deletion, Objects},
     diff::{Difference, effects::Effects},
     intent::{
         configuration,
         configuration::{Configuration, Reconfiguration},
     },
     preview,
-    preview::{DetailedPreview, PlannedChange, Preview, settings},
+    preview::{PlannedChange, Preview, settings},
     releases::Releases,
     session::{ALL_RECORDS, Session},
     status::ObjectName,
@@ -39,7 +38,7 @@ use crate::{
 impl Releases {
     /// What [`apply`](Self::apply) would do with this package and these flags.
     pub async fn plan(&self, package: &Package, flags: &Flags) -> Result<Preview, Error> {
-        Ok(Prepared::new(self.open_for(package).await?, package, flags)?.preview().await?.0)
+        Prepared::new(self.open_for(package).await?, package, flags)?.preview().await
     }
 
     /// What [`rollback`](Self::rollback) would do.
@@ -51,7 +50,7 @@ impl Releases {
     ) -> Result<Preview, Error> {
         let session = self.open(name, ALL_RECORDS).await?;
         let package = revisions::earlier(&session.existing()?, &session.id, revision)?;
-        Ok(Prepared::new(session, &package, flags)?.preview().await?.0)
+        Prepared::new(session, &package, flags)?.preview().await
     }
 
     /// What the stored template would do, if it is held for approval, by Observe mode, or for a loss.
@@ -59,21 +58,14 @@ impl Releases {
         waiting(&mut self.open(name, ALL_RECORDS).await?).await
     }
 
-    /// Like [`plan_delete`](Self::plan_delete), for a release that may be gone already. It also returns
-    /// the ids of all that would be lost.
+    /// Like [`plan_delete`](Self::plan_delete), for a release that may be gone already.
     pub async fn plan_removal(
         &self,
-        name: &str,
+        id: &ReleaseId,
         deletion: &Deletion,
-        guarding: Guarding,
-    ) -> Result<(Preview, Vec<String>), Error> {
-        let mut session = self.open(name, ALL_RECORDS).await?;
-        let mut records = session.records()?;
-        if let Some(deployment) = records.deployment.take() {
-            let mut record = Arc::unwrap_or_clone(deployment.record);
-            record.spec.guard_data.take_if(|_| guarding == Guarding::Always);
-            records.deployment = Some(Deployment::new(record));
-        }
+    ) -> Result<Preview, Error> {
+        let mut session = self.open(&id.to_string(), ALL_RECORDS).await?;
+        let records = session.records()?;
         Box::pin(plan_teardown(&mut session, &records, deletion)).await
     }
 
@@ -81,7 +73,7 @@ impl Releases {
     pub async fn plan_delete(&self, name: &str, deletion: &Deletion) -> Result<Preview, Error> {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
-        Ok(plan_teardown(&mut session, &records, deletion).await?.0)
+        plan_teardown(&mut session, &records, deletion).await
     }
 }
 
@@ -115,23 +107,31 @@ pub(crate) async fn waiting(session: &mut Session) -> Result<Preview, Error> {
     Ok(preview)
 }
 
-/// What a teardown would do, and the ids of what it would lose.
+/// What a teardown would do.
 pub(crate) async fn plan_teardown(
     session: &mut Session,
     records: &Records,
     deletion: &Deletion,
-) -> Result<(Preview, Vec<String>), Error> {
+) -> Result<Preview, Error> {
+    let records = &deletion.amended(records);
     let mut warnings = Vec::new();
     let warn = &mut |warning| warnings.push(warning);
     let (objects, options) =
         delete::choose_teardown(session, records, deletion.objects, deletion.options(), warn)
             .await?;
     let torn_down = teardown::foreseen(records, teardown::Losses::Held, &options);
-    let DetailedPreview { mut preview, mut losses, .. } =
-        preview::of_records(session, &torn_down, Breadth::All).await?;
+    let mut preview = preview::of_records(session, &torn_down, Breadth::All).await?.preview;
     if objects == Objects::Orphan {
         preview.clear_losses();
-        losses.clear();
+        let is_chart =
+            records.unfinished().last().and_then(|set| records.source(set)?.chart).is_some();
+        let hands_back = is_chart && deletion.objects == Objects::Orphan;
+        preview
+            .steps
+            .extend(hands_back.then(|| {
+                "make Helm the manager of the fields that trimtab has written".to_owned()
+            }));
+
         for change in &mut preview.changes {
             (change.action, change.held) = (Verb::Keep, None);
             change.notes.clear();
@@ -141,8 +141,7 @@ pub(crate) async fn plan_teardown(
         preview.changes.extend(planned_hooks(session, records, Occasion::PostDelete).await?);
     }
     preview.warnings.extend(warnings);
-    let losses = losses.iter().flat_map(|loss| loss.ids.clone()).collect();
-    Ok((Preview { mode: Mode::Enforce, plan_hash: None, ..preview }, losses))
+    Ok(Preview { mode: Mode::Enforce, plan_hash: None, ..preview })
 }
 
 /// A create for each hook of the last revision that runs on this occasion.

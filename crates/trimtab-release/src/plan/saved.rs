@@ -30,7 +30,7 @@ use crate::{
     preview::Preview,
     releases::Releases,
     session::{READING, Session, limit::Wait},
-    status::Status,
+    status::{ObjectName, Status},
 };
 
 const FORMAT: u32 = 1;
@@ -48,11 +48,13 @@ pub struct SavedPlan {
 
 /// What a saved plan was made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum PlanOf {
+enum PlanOf<'a> {
     Release,
     /// One release of a stack. An earlier run may have applied this release, or the releases before it
     /// may have made one of its steps, so steps that are no longer needed do not make the plan stale.
-    Stack,
+    ///
+    /// It has the objects that are handed over with no step of their own, as in plans of format 2.
+    Stack(&'a [ObjectName]),
 }
 
 /// The contents of a plan's file. This is a stored format.
@@ -282,10 +284,9 @@ async fn plan_with_grounds(
 ) -> Result<(Session, Preview, Grounds), Error> {
     session.notes_basis = true;
     let mut prepared = Prepared::new(session, package, flags)?;
-    let (preview, losses) = prepared.preview().await?;
+    let preview = prepared.preview().await?;
     let session = Session { notes_basis: false, ..prepared.into_session() };
-    let losses = losses.iter().map(|loss| (loss.ids.join(","), loss.text.clone()));
-    let grounds = Grounds::new(&session.records()?, &preview, losses);
+    let grounds = Grounds::new(&session.records()?, &preview);
     Ok((session, preview, grounds))
 }
 
@@ -375,8 +376,11 @@ impl Releases {
         contents: &Contents,
         package: &Package,
         flags: &Flags,
-    ) -> Result<(), Error> {
-        Box::pin(open_saved(self, contents, package, flags, PlanOf::Stack)).await.map(drop)
+        handed_over: &[ObjectName],
+    ) -> Result<Preview, Error> {
+        Ok(Box::pin(open_saved(self, contents, package, flags, PlanOf::Stack(handed_over)))
+            .await?
+            .1)
     }
 }
 
@@ -385,7 +389,7 @@ async fn open_saved(
     contents: &Contents,
     package: &Package,
     flags: &Flags,
-    plan_of: PlanOf,
+    plan_of: PlanOf<'_>,
 ) -> Result<(Session, Preview), Error> {
     let Contents { cluster: (namespace, uid), grounds, plan_hash, .. } = contents;
     let refuse = |why: String| Err(Error::Refused(vec![why]));
@@ -401,10 +405,13 @@ async fn open_saved(
             "the plan was made for another cluster, or its namespace {namespace} has been deleted since"
         ));
     }
-    let (session, preview, now) =
+    let (session, preview, mut now) =
         plan_with_grounds(releases.open_for(package).await?, package, flags).await?;
+    if let PlanOf::Stack(handed_over) = plan_of {
+        now.overlook(handed_over, grounds);
+    }
     let has_begun = grounds.is_stored_in(&now, &package.template.hash());
-    let is_done = session.records()?.current().is_some_and(|set| set.is_completed());
+    let is_done = session.records()?.has_rolled_out();
     let mut reasons = match grounds.release_change(&now).filter(|_| !has_begun) {
         _ if plan_of == PlanOf::Release && has_begun && is_done && preview.changes.is_empty() => {
             vec!["it has been applied already".to_owned()]
@@ -415,7 +422,7 @@ async fn open_saved(
         None if preview.plan_hash.is_none() => {
             return Err(Error::Refused([preview.problems, preview.warnings].concat()));
         }
-        None if has_begun || plan_of == PlanOf::Stack => {
+        None if has_begun || plan_of != PlanOf::Release => {
             grounds.step_changes(&now, RunSoFar::MaybeSome)
         }
         None => grounds.step_changes(&now, RunSoFar::Nothing),

@@ -10,6 +10,7 @@ use trimtab_rollout::{planner::Verb, records::Records};
 use crate::{
     diff,
     preview::{Preview, basis::Basis},
+    status::ObjectName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,12 +49,22 @@ pub(crate) enum RunSoFar {
     MaybeSome,
 }
 
+/// The name under which an object's step is stored. Two custom kinds may have one name.
+fn name_of(object: &ObjectName) -> String {
+    match split_api_version(&object.api_version).0 {
+        group if group.contains('.') => format!("{object} ({group})"),
+        _ => object.to_string(),
+    }
+}
+
 impl Grounds {
-    pub(crate) fn new(
-        records: &Records,
-        preview: &Preview,
-        losses: impl Iterator<Item = (String, String)>,
-    ) -> Self {
+    /// Leaves out the steps of these objects, unless `planned` has them too.
+    pub(crate) fn overlook(&mut self, objects: &[ObjectName], planned: &Self) {
+        for name in objects.iter().map(name_of).filter(|name| !planned.steps.contains_key(name)) {
+            self.steps.remove(&name);
+        }
+    }
+    pub(crate) fn new(records: &Records, preview: &Preview) -> Self {
         let deployment = records.deployment.as_ref();
         let mut settings = json!(deployment.map(|deployment| &deployment.record.spec));
         map_at(&mut settings, &[]).retain(|key, _| key != "template" && key != "approvedPlan");
@@ -65,12 +76,10 @@ impl Grounds {
         let steps = changes.map(|change| {
             let verb = if change.effects.is_hook { "run" } else { change.action.as_str() };
             let basis = change.basis.clone().unwrap_or_default();
-            // Two custom kinds may have one name.
-            let object = match split_api_version(&change.object.api_version).0 {
-                group if group.contains('.') => format!("{} ({group})", change.object),
-                _ => change.object.to_string(),
-            };
-            (object, Step { verb: verb.to_owned(), held: change.held.clone(), basis })
+            (
+                name_of(&change.object),
+                Step { verb: verb.to_owned(), held: change.held.clone(), basis },
+            )
         });
         Self {
             installation: deployment.and_then(|deployment| deployment.record.uid()),
@@ -82,7 +91,11 @@ impl Grounds {
                 Digest::of_json(&(source.rules, source.chart, source.hooks)).to_string()
             }),
             steps: steps.collect(),
-            losses: losses.collect(),
+            losses: preview
+                .losses
+                .iter()
+                .map(|loss| (loss.ids.join(","), loss.text.clone()))
+                .collect(),
         }
     }
 

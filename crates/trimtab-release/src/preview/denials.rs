@@ -14,7 +14,7 @@ use trimtab_driver::{Effect, ObjectReader};
 use trimtab_object::{key::Key, kinds::Denial};
 use trimtab_rollout::{
     knowledge::FaultKind,
-    planner::{Change, Step, Verb},
+    planner::{Change, Step},
 };
 
 use crate::survey::Breadth;
@@ -27,8 +27,7 @@ pub(crate) async fn reconsider(
     breadth: Breadth,
 ) {
     let changes = steps.iter().filter_map(Step::change);
-    let writes =
-        Vec::from_iter(changes.filter(|change| !matches!(change.verb, Verb::Delete | Verb::Keep)));
+    let writes = Vec::from_iter(changes.filter(|change| !change.verb.is_removal()));
     let mut policies = HashMap::new();
     for (at, denied) in writes.iter().enumerate() {
         let Some((_, Effect::Failed(fault))) = effects.get_mut(&denied.item.key) else { continue };

@@ -39,7 +39,7 @@ pub(crate) async fn describe_all(
     let effect = |change: &Change| effects.get(&change.item.key).map(|(_, effect)| effect);
     // Where no dry run has read the live object, its fields are compared here.
     let reads = changes.iter().map(|&(change, _)| async move {
-        let is_write = !matches!(change.verb, Verb::Delete | Verb::Keep) && change.live.is_some();
+        let is_write = !change.verb.is_removal() && change.live.is_some();
         match effect(change) {
             Some(Effect::Stored { .. }) => None,
             _ if is_write || notes_basis && change.verb == Verb::Delete => {
@@ -104,12 +104,23 @@ fn is_inherited(reader: &ObjectReader, change: &Change) -> bool {
     let Some(writer) = change.live.as_ref().and_then(|live| live.revision.as_deref()) else {
         return false;
     };
-    let (key, surroundings) = (&change.item.key, &reader.surroundings);
-    let is_own = writer.rsplit_once('-').is_some_and(|(name, _)| name == reader.release.name())
+    let key = &change.item.key;
+    let live = change.live.as_deref();
+    // A rename leaves the former name on the objects, and a revision of ours still has their manifest.
+    let is_of_our_manifest = reader.loaded.revisions.iter().any(|revision| {
+        let listed = revision.content.find(key).filter(|_| revision.set.is_completed());
+        listed.is_some_and(|(_, item)| {
+            Some(item.manifest.digest) == live.and_then(|live| live.digest)
+        })
+    });
+    let is_own = (is_of_our_manifest
+        || writer.rsplit_once('-').is_some_and(|(name, _)| name == reader.release.name()))
+        && live
+            .and_then(|live| live.release.as_deref())
+            .is_none_or(|label| label == reader.release.label())
         && change.verb != Verb::Adopt
-        && !writer.ends_with(mark::KEPT)
-        && !surroundings.relabelled.contains_key(key);
-    !is_own && !surroundings.without_secrets.contains(key)
+        && !writer.ends_with(mark::KEPT);
+    !is_own && !reader.surroundings.without_secrets.contains(key)
 }
 
 /// The fields that a change writes or removes, with no value masked.
@@ -132,9 +143,7 @@ fn compare(
         others.find_map(|revision| Some(revision.content.find(&item.key)?.1.object()))
     };
     match (effect, live) {
-        _ if matches!(verb, Verb::Delete | Verb::Keep) => {
-            (Vec::new(), Effects { is_hook, ..Effects::default() })
-        }
+        _ if verb.is_removal() => (Vec::new(), Effects { is_hook, ..Effects::default() }),
         (Some(Effect::Stored { object, before: Some(before), .. }), _) => {
             between(before, object, diff::unmasked(before, object))
         }

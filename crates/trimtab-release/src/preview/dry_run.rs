@@ -48,10 +48,7 @@ impl Cluster for DryRunCluster {
             let is_costly = self.breadth == Breadth::FirstInstall
                 && item.manifest.defines.is_some()
                 && item.manifest.size() > LARGE_CRD;
-            if matches!(verb, Verb::Delete | Verb::Keep)
-                || self.redefined.contains(item.key.kind())
-                || is_costly
-            {
+            if verb.is_removal() || self.redefined.contains(item.key.kind()) || is_costly {
                 return Ok(());
             }
             for _ in 1..TRIES {

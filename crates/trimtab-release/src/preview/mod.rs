@@ -55,6 +55,9 @@ pub struct Preview {
     pub settings: Vec<FieldChange>,
     /// The delete and test hooks that change, each with its event as its phase. They are only stored.
     pub hooks: Vec<PlannedChange>,
+    /// The steps that act on whole releases, or on another tool's records.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
     /// Why the rollout would fail.
     pub problems: Vec<String>,
     /// What would be lost, so that `apply` needs `--allow-destroy`.
@@ -65,6 +68,9 @@ pub struct Preview {
     pub allowed_losses: Vec<String>,
     /// What else the user should know.
     pub warnings: Vec<String>,
+    /// Every loss, allowed or not.
+    #[serde(skip)]
+    pub losses: Vec<Arc<Loss>>,
 }
 
 impl Preview {
@@ -74,11 +80,18 @@ impl Preview {
             || self.changes.iter().any(|change| change.held.is_none())
             || !self.settings.is_empty()
             || !self.hooks.is_empty()
+            || !self.steps.is_empty()
+    }
+
+    /// What stands for the losses in a plan's hash, if there are any.
+    pub fn digest_of_losses(&self) -> Option<String> {
+        let ids = BTreeSet::from_iter(self.losses.iter().map(|loss| loss.id.as_str()));
+        (!ids.is_empty()).then(|| Vec::from_iter(ids).join(","))
     }
 
     /// Leaves out every loss, for a teardown that deletes nothing.
     pub(crate) fn clear_losses(&mut self) {
-        (self.destroys, self.loss_ids, self.allowed_losses) = Default::default();
+        (self.destroys, self.loss_ids, self.allowed_losses, self.losses) = Default::default();
         for change in &mut self.changes {
             (change.loses, change.loss_id) = (None, None);
         }
@@ -152,8 +165,7 @@ pub(crate) struct DetailedPreview {
     pub(crate) preview: Preview,
     /// A reader of all the intended manifests, even if the survey looked at only some.
     pub(crate) reader: ObjectReader,
-    /// The planner's marks, which `preview.destroys` has as text.
-    pub(crate) losses: Vec<Arc<Loss>>,
+
     /// What else needs `--allow-destroy`, and is in `preview.destroys` too.
     pub(crate) hazards: Vec<String>,
     /// The namespace and the name of each Helm release that an object is adopted from.
@@ -237,8 +249,8 @@ pub(crate) async fn of_records(
     let helm_releases =
         describe_all(reader, steps, &effects, notes_basis, &concealer, &mut preview).await;
     preview.conceal_messages(&concealer);
-    let losses = decision.losses();
-    for loss in &losses {
+    preview.losses = decision.losses();
+    for loss in &preview.losses {
         if matches!(loss.allowance, Allowance::ById | Allowance::Unguarded) {
             preview.allowed_losses.push(loss.line());
         } else {
@@ -246,7 +258,7 @@ pub(crate) async fn of_records(
             preview.loss_ids.push(loss.id.clone());
         }
     }
-    Ok(DetailedPreview { preview, reader: whole, losses, hazards: Vec::new(), helm_releases })
+    Ok(DetailedPreview { preview, reader: whole, hazards: Vec::new(), helm_releases })
 }
 
 /// Explains the hazard if the call would move a cluster-wide release to another namespace. The user may

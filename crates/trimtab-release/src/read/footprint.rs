@@ -1,95 +1,102 @@
 //! Which objects a release has, and which a package would give it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use trimtab_input::{Package, secrecy::Vault};
-use trimtab_object::key::Key;
+use serde_json::Value;
+use trimtab_client::api::Collection;
+use trimtab_driver::Loader;
+use trimtab_input::Package;
+use trimtab_object::{json::Fields, key::Key, names::mark};
 use trimtab_plan::Action;
-use trimtab_rollout::content::Content;
+use trimtab_rollout::{content::Content, identity::ReleaseId, records::Records};
 
 use crate::{
-    call::Error,
+    call::{Doing, Error},
     releases::Releases,
-    session::{PUBLIC_RECORDS, Session},
+    session::PUBLIC_RECORDS,
 };
 
-/// The objects that only one release can have: those that are not shared, and that it may create.
-pub type OwnedObjects = HashMap<Key, Access>;
+/// How a release lists each of its objects.
+pub type Listings = BTreeMap<Key, Listing>;
 
-/// How a release reads and writes one of its objects.
-#[derive(Clone)]
-pub struct Access {
+/// How a release lists one object.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub claim: Claim,
     /// The version of the object's API.
     pub version: String,
     /// The service account that the release acts as, if it has one.
-    pub user: Option<String>,
+    pub user: Option<Arc<str>>,
 }
 
-/// What a release's unfinished revisions list.
-#[derive(Clone)]
-pub struct Footprint {
-    pub objects: OwnedObjects,
-    /// Whether all of the release's revisions are known to have no encrypted values.
-    pub is_plain: bool,
+/// How much of an object a release wants, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// The release only waits for the object, and never writes it.
+    Observed,
+    /// The release creates the object if it is missing, and other releases may list it too.
+    Shared,
+    /// Only one release can have the object.
+    Exclusive,
 }
 
-/// How a package that has not rolled out yet changes its release.
-pub struct PendingChange {
-    pub before: Footprint,
-    pub after: OwnedObjects,
-    /// The package's manifests.
-    pub content: Arc<Content>,
-}
-
-fn owned<'a>(contents: impl IntoIterator<Item = &'a Arc<Content>>) -> OwnedObjects {
-    let items = contents.into_iter().flat_map(|content| content.items()).filter(|item| {
-        !item.manifest.controls.shared && item.manifest.controls.policy.allows(Action::Create)
-    });
-    let entries = items.map(|item| {
-        let version = item.manifest.version().to_owned();
-        (item.key.clone(), Access { version, user: item.user.as_deref().map(str::to_owned) })
-    });
-    entries.collect()
-}
-
-async fn read(session: &mut Session) -> Result<Footprint, Error> {
-    let (catalog, records, mut contents) =
-        (session.catalog().await?, session.records()?, Vec::new());
-    for set in records.unfinished() {
-        contents.push(
-            session.loader.content(&session.shared.client, &set.spec.content, &catalog).await,
-        );
+/// What these contents list. Of several listings of one object, the one that claims the most counts.
+pub fn listings<'a>(contents: impl IntoIterator<Item = &'a Arc<Content>>) -> Listings {
+    let mut all = Listings::new();
+    for item in contents.into_iter().flat_map(|content| content.items()) {
+        let controls = &item.manifest.controls;
+        let claim = match controls.shared {
+            _ if !controls.policy.allows(Action::Create) => Claim::Observed,
+            true => Claim::Shared,
+            false => Claim::Exclusive,
+        };
+        if all.get(&item.key).is_none_or(|other| other.claim <= claim) {
+            let version = item.manifest.version().to_owned();
+            all.insert(item.key.clone(), Listing { claim, version, user: item.user.clone() });
+        }
     }
-    let is_plain = Vault::of_live(&records, |_| true).is_empty();
-    Ok(Footprint { objects: owned(&contents), is_plain })
+    all
 }
 
 impl Releases {
-    /// The objects that a release has now.
-    pub async fn footprint(&self, name: &str) -> Result<Footprint, Error> {
-        read(&mut self.open(name, PUBLIC_RECORDS).await?).await
+    /// A release's deployment and revisions. It need not exist.
+    pub async fn records(&self, id: &ReleaseId) -> Result<Records, Error> {
+        self.open(&id.to_string(), PUBLIC_RECORDS).await?.records()
     }
 
-    /// What `package` would change. It is `None`, and reads no bundle, if the package has rolled out.
-    pub async fn pending_change(&self, package: &Package) -> Result<Option<PendingChange>, Error> {
-        let mut session = self.open(&package.id.to_string(), PUBLIC_RECORDS).await?;
-        let records = session.records()?;
-        let is_stored = records
-            .live_deployment()
-            .is_some_and(|deployment| deployment.record.spec.template == package.template);
-        if is_stored
-            && records.unfinished().count() == 1
-            && records.current().is_some_and(|set| set.is_completed())
+    /// What the template and the unfinished revisions of these records list.
+    pub async fn held_objects(&self, records: &Records) -> Result<Listings, Error> {
+        let catalog = self.catalog(None).await.doing("discover the cluster's kinds")?;
+        let (mut loader, mut contents) = (Loader::default(), Vec::new());
+        let template = records.live_deployment().filter(|_| records.lacks_revision());
+        let template = template.map(|deployment| &deployment.record.spec.template.spec);
+        for spec in
+            Vec::from_iter(records.unfinished().map(|set| &set.spec.content).chain(template))
         {
-            return Ok(None);
+            contents.push(loader.content(&self.client, spec, &catalog).await);
         }
-        let catalog = session.catalog().await?;
-        session.loader.seed(package);
-        let content = session.loader.content(&self.client, &package.template.spec, &catalog).await;
-        Ok(Some(PendingChange {
-            before: read(&mut session).await?,
-            after: owned([&content]),
-            content,
-        }))
+        Ok(listings(&contents))
+    }
+
+    /// The manifests of a package.
+    pub async fn content_of(&self, package: &Package) -> Result<Arc<Content>, Error> {
+        let catalog = self.catalog(None).await.doing("discover the cluster's kinds")?;
+        let mut loader = Loader::default();
+        loader.seed(package);
+        Ok(loader.content(&self.client, &package.template.spec, &catalog).await)
+    }
+
+    /// The release whose label the live object has, if it exists and has one.
+    pub async fn owner_of(&self, key: &Key, listing: &Listing) -> Result<Option<ReleaseId>, Error> {
+        let doing = || format!("read {key}");
+        let catalog = self.catalog(None).await.doing(doing())?;
+        let Some(served) = catalog.get(key.kind()) else { return Ok(None) };
+        let objects = Collection::new(&served.nearest(&listing.version), key.namespace());
+        let get = objects.get(key.name()).metadata_only().as_user(listing.user.as_deref());
+        let live = get.send_opt(&self.client).await;
+        let live = live.and_then(|reply| reply.map(|reply| reply.json::<Value>()).transpose());
+        let live = live.doing(doing())?;
+        Ok(live
+            .and_then(|live| Some(ReleaseId::of_object(key.namespace(), live.label(mark::GROUP)?))))
     }
 }

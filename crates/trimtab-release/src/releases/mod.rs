@@ -23,7 +23,7 @@ use crate::{
     leader,
     leader::Controller,
     session::{
-        ALL_RECORDS, READING, Session,
+        ALL_RECORDS, PUBLIC_RECORDS, READING, Session,
         crds::KnownCrds,
         limit::Limit,
         watches::{Subscription, Watches},
@@ -146,6 +146,18 @@ impl Releases {
             session.refuse_outdated().await.map(|()| session)
         };
         limit.bound(&self.client, READING, opening).await
+    }
+
+    /// Like [`open_within`](Self::open_within), and reads the records even if shared watches have them.
+    pub(crate) async fn open_afresh(&self, id: &ReleaseId, limit: Limit) -> Result<Session, Error> {
+        let session = self.open_within(&id.to_string(), limit).await?;
+        if self.known_controller.is_some() && id.namespace().is_none() {
+            let reading = async {
+                session.read(PUBLIC_RECORDS).await.doing(format!("read the release {id}"))
+            };
+            limit.bound(&self.client, READING, reading).await?;
+        }
+        Ok(session)
     }
 
     /// Like [`open`](Self::open). `home` is the namespace of the bundles that the caller is about to

@@ -2,12 +2,27 @@
 
 use std::sync::Arc;
 
-use trimtab_rollout::records::{DeploymentRecord, OpId, Record, RecordOp, Records};
+use trimtab_client::api;
+use trimtab_driver::{Bookkeeper, CONCURRENCY};
+use trimtab_plan::{Gate, Pace, Plan};
+use trimtab_rollout::{
+    planner::Step,
+    records::{DeploymentRecord, OpId, Record, RecordOp, Records},
+};
 
 use super::Session;
 use crate::call::{Doing, Error};
 
 impl Session {
+    /// Runs operations on the records. A conflict is no error, since the caller plans again.
+    pub(crate) async fn write(
+        &self,
+        writes: Plan<Step>,
+        bookkeeper: Bookkeeper,
+    ) -> Result<(), api::Error> {
+        drop(writes.apply_at(Pace::concurrent(CONCURRENCY), &Gate::open(), &bookkeeper).await);
+        bookkeeper.into_error().map_or(Ok(()), Err)
+    }
     /// Makes the write that `plan` returns. After a conflict, it reads the record and plans again.
     pub(crate) async fn amend(
         &self,

@@ -6,7 +6,9 @@ use kube::Client;
 use tokio::time::{Instant, timeout, timeout_at};
 use trimtab_client::{api, api::Call};
 
-use crate::{call::Error, diagnose::FailFast};
+use trimtab_rollout::api::FailFast;
+
+use crate::call::Error;
 
 /// The time limit of a call that only writes, and does not wait for readiness.
 const NO_WAIT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -31,10 +33,11 @@ pub enum Wait {
 #[derive(Clone, Copy)]
 pub struct Limit {
     pub(crate) deadline: Instant,
-    length: Duration,
+    pub(crate) length: Duration,
     /// Whether the call waits for readiness.
     pub(crate) waits: bool,
-    pub(crate) fail_fast: FailFast,
+    /// The call's own flag, in place of the release's rule.
+    pub(crate) fail_fast: Option<FailFast>,
 }
 
 impl From<Duration> for Wait {
@@ -68,15 +71,11 @@ impl Wait {
 impl Limit {
     fn until_ready(start: Instant, length: Duration) -> Self {
         let deadline = start.checked_add(length).unwrap_or(start + Duration::from_secs(1 << 30));
-        Self { deadline, length, waits: true, fail_fast: FailFast::default() }
+        Self { deadline, length, waits: true, fail_fast: None }
     }
 
     fn until_written(start: Instant, length: Duration) -> Self {
         Self { waits: false, ..Self::until_ready(start, length) }
-    }
-
-    pub(crate) fn with(self, fail_fast: FailFast) -> Self {
-        Self { fail_fast, ..self }
     }
 
     /// The same time again, from now.

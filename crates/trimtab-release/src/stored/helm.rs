@@ -10,7 +10,8 @@ use trimtab_client::{
 };
 use trimtab_rollout::bundle;
 
-/// The metadata of each revision that Helm keeps of a release, in its default storage.
+/// The metadata of each revision that Helm keeps of a release, in its default storage. The
+/// latest is last.
 pub(crate) async fn records(
     client: &Client,
     namespace: &str,
@@ -18,8 +19,10 @@ pub(crate) async fn records(
 ) -> Result<Vec<RawObject>, api::Error> {
     let query =
         Query::new(Collection::of::<Secret>(Some(namespace))).labels("owner=helm").metadata_only();
-    let (records, _) = query.list(client).await?;
-    Ok(records.into_iter().filter(|record| label(record, "name") == name).collect())
+    let (mut records, _) = query.list(client).await?;
+    records.retain(|record| label(record, "name") == name);
+    records.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
+    Ok(records)
 }
 
 /// A label of one of Helm's records, such as `name`, `version` or `status`. It is empty if missing.

@@ -1,12 +1,10 @@
 //! Finding a revision by its number, and making the package that rolls back to one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use trimtab_input::Package;
 use trimtab_rollout::{
-    api::{Template, TemplateMetadata},
     identity::ReleaseId,
-    names::record,
     records::{Part, Records, SetRecord},
 };
 
@@ -53,45 +51,7 @@ pub(crate) fn earlier(
             Error::NotFound(format!("no revision of {name} completed before the newest. `trimtab history {name}` shows them"))
         })?,
     };
-    let ours = [
-        record::TEMPLATE_HASH,
-        record::OPERATION,
-        record::ROLLBACK_TO,
-        record::MESSAGE,
-        record::UID,
-        record::MODE,
-        record::PAUSED,
-        record::PAUSED_OBJECTS,
-        record::ALLOW_DESTROY,
-        record::ALLOWED_LOSSES,
-        record::ALLOW_LOSSES,
-        record::GUARD,
-        record::INHERITS,
-        record::SOURCE,
-        record::FAILURE,
-        record::DELETE_HOOKS,
-        record::KEEPS,
-        record::OWNER,
-        record::TEARDOWN,
-        record::AUTHOR,
-        record::STACK,
-    ];
-    // `delete --orphan` sets these two annotations, and they stay if the delete then fails.
-    let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
-    let flag = if set.annotations().contains_key(record::ORPHAN_FLAG) { &flag[..] } else { &[] };
-    let ours = [&ours[..], flag].concat();
-    let theirs = |map: &BTreeMap<String, String>| {
-        let map: BTreeMap<_, _> =
-            map.clone().into_iter().filter(|(key, _)| !ours.contains(&key.as_str())).collect();
-        Some(map).filter(|map| !map.is_empty())
-    };
-    let metadata =
-        TemplateMetadata { labels: theirs(set.labels()), annotations: theirs(set.annotations()) };
-    let bare = Template { metadata: None, spec: set.spec.content.clone() };
-    // Labels that others have put on the set since were no part of its template.
-    let is_bare =
-        set.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
-    let template = if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } };
+    let template = set.template();
     let source = records.source(set).unwrap_or_default();
     let all = records.sets.iter().map(|set| &**set);
     Ok(Package {

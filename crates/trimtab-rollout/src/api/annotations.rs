@@ -7,6 +7,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use trimtab_object::{controls::Pause, key::Key};
 
+use super::{FailFast, OnFailure};
 use crate::names::record;
 
 pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -45,6 +46,12 @@ pub struct Directive {
     /// The earlier revisions are archived before this one has completed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub prune_first: bool,
+    /// In place of the deployment's `onFailure`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
+    /// In place of the deployment's `failFastAfter`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail_fast: Option<FailFast>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab_object::{conditions::Condition, digest::Digest};
 
-use super::{HeldLosses, LossId, RevisionContent};
+use super::{DurationText, HeldLosses, LossId, OnFailure, RevisionContent};
 
 /// What to roll out, and how freely.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -56,6 +56,14 @@ pub struct ClusterObjectDeploymentSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub progress_deadline_minutes: Option<i32>,
+    /// What follows once waiting cannot help a revision, or it has passed its deadline or
+    /// failFastAfter. Stay, the default, leaves it as it is. RollBack rolls out the last revision that
+    /// completed, and does not try the template again until it changes or a command applies it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
+    /// How long a new Pod may crash or be unable to start before its revision has failed, such as 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail_fast_after: Option<DurationText>,
     /// Holds every step that would lose data until it is allowed, whoever wrote or deleted the
     /// deployment. It is on unless it is false.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,6 +84,8 @@ impl Default for ClusterObjectDeploymentSpec {
             approved_plan: None,
             revision_history_limit: default_history_limit(),
             progress_deadline_minutes: None,
+            on_failure: None,
+            fail_fast_after: None,
             guard_data: None,
             allow_losses: Vec::new(),
             template: Template::default(),

@@ -6,6 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab_object::digest::Digest;
 
+const SHORT_ID_DIGITS: usize = 12;
+
+/// A short digest of `text`. It is a stored format.
+pub(crate) fn short_id(text: &str) -> String {
+    // The last digits are taken, since the first are the least evenly distributed.
+    String::from_iter(Digest::of(text).to_string().chars().rev().take(SHORT_ID_DIGITS))
+}
+
 /// The steps that are held because they would lose data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -11,6 +11,8 @@
 
 mod annotations;
 mod deployment;
+mod failure;
+mod handovers;
 mod losses;
 mod namespaced;
 mod reasons;
@@ -23,8 +25,11 @@ pub use deployment::{
     ClusterObjectDeployment, ClusterObjectDeploymentSpec, ClusterObjectDeploymentStatus, Mode,
     Template, TemplateMetadata,
 };
+pub use failure::{DurationText, FailFast, FailureRules, GivenUp, OnFailure, Undoes};
+pub use handovers::{Handover, Handovers, Original, Renaming, Stage, object_id};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub(crate) use losses::short_id;
 pub use losses::{HeldLosses, LossId};
 pub use reasons::{Available, Progressing, Ready, summary};
 pub use set::{

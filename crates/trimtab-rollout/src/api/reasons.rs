@@ -6,6 +6,8 @@ trimtab_object::reasons! {
         NewClusterObjectSetProgressing = True,
         NewClusterObjectSetProgressed = False,
         ProgressDeadlineExceeded = False,
+        RolloutFailed = False,
+        RolledBack = False,
         InvalidSpecification = False,
         AwaitingApproval = False,
         Observing = False,
@@ -50,6 +52,12 @@ pub mod summary {
     trimtab_object::reasons! {
         pub(crate) enum Stalled { Stuck = True, NotStuck = False }
     }
+}
+
+impl Progressing {
+    /// The reasons which say that the template's rollout has failed.
+    pub const FAILED: [Self; 3] =
+        [Self::ProgressDeadlineExceeded, Self::RolloutFailed, Self::RolledBack];
 }
 
 impl Ready {

@@ -121,6 +121,12 @@ pub struct ClusterObjectSetStatus {
     /// Whether the revision came from a backup, so that what it ran is not known.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+    /// Whether a pause, a mode or a loss of data holds the revision, so that its deadline does not count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// When the time to its deadline started again, after a hold or for a new command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_at: Option<Time>,
     /// The release's steps that would lose data, while this revision waits for one to be allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_losses: Option<HeldLosses>,

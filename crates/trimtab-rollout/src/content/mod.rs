@@ -1,10 +1,12 @@
 //! A revision's objects, read from wherever they are stored and given their identities.
 
+mod name;
 mod search;
 mod source;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use name::ObjectName;
 pub(crate) use search::Found;
 pub use search::{Findings, Kinds};
 use source::Listed;

@@ -44,6 +44,21 @@ fn has_step(plan: &Plan<Step>, gate: &Gate, test: fn(&Step, Option<&Hold>) -> bo
 }
 
 impl Decision {
+    /// No step and no status, for a release that is not to be acted on.
+    pub(super) fn nothing(notes: Notes) -> Self {
+        Self {
+            sets: Vec::new(),
+            deployment: None,
+            record_ops: Plan::new(),
+            changes: Plan::new(),
+            closed: None,
+            proposal: None,
+            plan_hash: None,
+            notes,
+            needs_crd_check: false,
+        }
+    }
+
     /// The gate of `changes`.
     pub fn gate(&self) -> Gate {
         let marks = self.changes.steps().iter().filter_map(|step| step.change()?.guard.loss());

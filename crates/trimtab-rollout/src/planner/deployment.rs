@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use sha2::{Digest as _, Sha256};
 use trimtab_object::{
     conditions,
     conditions::{Converged, Reason},
-    delay::Delay,
     digest::Digest,
     event::Event,
     manifest::Operation,
@@ -132,7 +131,7 @@ pub(super) fn report(
         _ => (summary::Ready::NotRolledOut, &**message),
     };
     conditions::set(&mut status.conditions, ready, why, generation, now);
-    let is_stuck = progressing == Progressing::ProgressDeadlineExceeded
+    let is_stuck = Progressing::FAILED.contains(&progressing)
         || ready == summary::Ready::NotRolledOut
             && creation.is_none()
             && health.newest.as_ref().is_some_and(|(reason, _)| Ready::HOPELESS.contains(reason));
@@ -168,18 +167,20 @@ fn progress(
     let name = set.name();
     let (ready, why) =
         health.newest.as_ref().map_or((Ready::Pending, ""), |(ready, why)| (*ready, why));
-    let minutes = deployment.record.spec.progress_deadline_minutes;
-    let deadline = minutes.zip(set.created()).and_then(|(minutes, created)| {
-        let minute = SignedDuration::try_from(Delay::DeadlineMinute.length()).ok()?;
-        created.saturating_add(minute.saturating_mul(minutes)).ok()
-    });
-    let mut wake = None;
-    let (progressing, message) = if set.is_completed() {
+    let (records, mut wake) = (release.records, None);
+    let deadline = records.deadline(set);
+    let annotation = |key| set.annotations().get(key).map_or("", String::as_str);
+    let (progressing, message) = if set.is_completed() && set.stands_in_for(deployment) {
+        let sequel = "The template is not tried again until it changes, or a command applies it";
+        (Progressing::RolledBack, format!("{name} has {}. {sequel}", annotation(record::MESSAGE)))
+    } else if set.is_completed() {
         (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"))
     } else if release.mode == Mode::Observe {
         (Progressing::Observing, format!("{name} is only observed"))
     } else if ready == Ready::InvalidSpecification {
         (Progressing::InvalidSpecification, format!("{name}: {why}"))
+    } else if records.given_up(set).is_some() {
+        (Progressing::RolloutFailed, format!("{name} has failed: {}", annotation(record::FAILURE)))
     } else if deadline.is_some_and(|deadline| deadline <= release.now) && release.closed.is_none() {
         (Progressing::ProgressDeadlineExceeded, format!("{name} has passed its deadline: {why}"))
     } else {
@@ -210,7 +211,8 @@ fn advance(
     if let Some(proposal) =
         proposal.filter(|_| notes.unreadable.is_none() && notes.reads.is_empty())
     {
-        let of_steps = reviewed(Some(&creation), &proposal.steps).hash().to_string();
+        let of_steps =
+            reviewed(Some(&creation), &proposal.steps[..proposal.own]).hash().to_string();
         let hash = other_changes(release, deployment)
             .iter()
             .fold(of_steps, |hash, change| extend_hash(&hash, change));
@@ -280,7 +282,7 @@ pub fn hash_of_repairs(changes: &[Step]) -> String {
 }
 
 /// The revision that the deployment's template would become.
-fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
+pub(super) fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
     let record = &deployment.record;
     let sets = &release.records.sets;
     let revision = sets.last().map_or(1, |last| last.spec.revision + 1);
@@ -316,6 +318,9 @@ fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRecord {
         record::INHERITS,
         record::SOURCE,
         record::FAILURE,
+        record::GIVEN_UP,
+        record::UNDOES,
+        record::HANDOVERS,
         record::KEEPS,
         record::ROLLBACK_TO,
         record::OWNER,

@@ -7,7 +7,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use trimtab_object::{
-    digest::Digest,
     harm::Harm,
     kinds::{self, Contains},
     live::Verdict,
@@ -24,14 +23,14 @@ use super::{
     verb::Verb,
 };
 use crate::{
-    api::{GuardLevel, LossId},
+    api::{GuardLevel, LossId, short_id},
     content::Item,
     records::SetRecord,
 };
 
 /// Beyond this many, the things that one step loses are allowed only as a whole.
 const PARTS: usize = 1000;
-const ID_DIGITS: usize = 12;
+
 /// How the note begins on drift that is left for the sake of data.
 pub const UNREPAIRED: &str = "a repair loses no data";
 
@@ -54,6 +53,11 @@ impl Mark {
     /// The verb and the mark for removing trimtab's label, which loses nothing.
     pub(super) fn of_keeping() -> (Verb, Self) {
         (Verb::Keep, Self::HARMLESS)
+    }
+
+    /// The verb and the mark for giving an object another release's label, which loses nothing.
+    pub(super) fn of_relabelling() -> (Verb, Self) {
+        (Verb::Relabel, Self::HARMLESS)
     }
 
     pub fn loss(&self) -> Option<&Arc<Loss>> {
@@ -295,10 +299,4 @@ fn changes_more_than_scale(item: &Item, live: &Verdict) -> bool {
 /// Why a Namespace, a CRD or an owner is kept.
 pub(super) fn why_kept_for(item: &Item, inside: &trimtab_object::key::Key) -> String {
     format!("it holds what stays: {}", harm::named(item, &[inside]))
-}
-
-/// A short digest of `text`. It is a stored format.
-pub(super) fn short_id(text: &str) -> String {
-    // The last digits are taken, since the first are the least evenly distributed.
-    String::from_iter(Digest::of(text).to_string().chars().rev().take(ID_DIGITS))
 }

@@ -69,7 +69,7 @@ impl PlannedChange<'_> {
         let stake = match verb {
             Verb::Delete => Stake::of_deletion(rules, live),
             Verb::Replace => Stake::of_replacement(rules),
-            Verb::Create | Verb::Update | Verb::Adopt | Verb::Keep => None,
+            Verb::Create | Verb::Update | Verb::Adopt | Verb::Keep | Verb::Relabel => None,
         };
         let guards_all = release.records.guard_level() == GuardLevel::Everywhere;
         match (verb, stake, cause) {

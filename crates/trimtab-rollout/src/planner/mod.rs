@@ -11,13 +11,16 @@ mod deployment;
 mod failed;
 mod finding;
 mod guard;
+mod handover;
 mod harm;
 mod held;
 mod not_yet;
 mod notes;
+mod on_failure;
 pub mod order;
 mod pause;
 mod permission;
+pub mod rename;
 mod retire;
 mod retries;
 mod revision;
@@ -33,9 +36,11 @@ mod verb;
 pub use decision::Decision;
 pub use deployment::{extend_hash, hash_of_repairs};
 pub use guard::UNREPAIRED;
+pub use handover::why_held;
 pub use not_yet::{Wait, removal_summary};
-use notes::Visibility;
 pub use notes::{Allowance, Loss, ObjectState, Read};
+use notes::{Notes, Visibility};
+pub use on_failure::give_up;
 pub use permission::observed_permissions;
 pub use retries::RecordFailures;
 pub use revision::Revision;
@@ -53,6 +58,11 @@ pub use self::blocker::Blocker;
 /// Works out every step and every status that the release needs in this situation.
 pub fn plan(situation: &Situation<'_>) -> Decision {
     let release = &Release::new(situation);
+
+    let mut of_rename = Notes::default();
+    if release.is_dormant(&mut of_rename) {
+        return Decision::nothing(of_rename);
+    }
 
     // 1. The changes to managed objects: of a revision to come, of active ones, and of retiring ones.
     //    A plan shows only the revision to come, if there is one.
@@ -82,17 +92,19 @@ pub fn plan(situation: &Situation<'_>) -> Decision {
     let (creation, plan_hash, deadline) = progress
         .map(|progress| (progress.creation, progress.plan_hash, progress.wake))
         .unwrap_or_default();
+    let (after_failure, of_failure) = on_failure::plan(release, &rollout.health);
     let (upkeep, of_upkeep) = upkeep::plan(release, &retirement.done);
     let (record_ops, of_retries) = upkeep::back_off(
         release,
         creation
             .into_iter()
+            .chain(after_failure)
             .chain(allowing)
             .chain(retirement.record_ops.into_iter().map(Step::from))
             .chain(upkeep),
     );
 
-    let mut notes = notes.and(of_upkeep).and(of_retries);
+    let mut notes = notes.and(of_failure).and(of_upkeep).and(of_retries);
     notes.wake_at(deadline);
     notes.wake_at(release.pauses.next_end(release.now));
     let mut decision = Decision {

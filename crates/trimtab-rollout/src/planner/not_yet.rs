@@ -21,6 +21,7 @@ pub(super) enum NotYet {
     Adopted,
     TakenOver,
     TakenBack,
+    HandedOver,
     CleanedUp,
     Removed,
 }
@@ -37,6 +38,7 @@ impl NotYet {
             Self::Adopted => "not adopted yet",
             Self::TakenOver => "not taken over yet",
             Self::TakenBack => "not taken back yet",
+            Self::HandedOver => "not handed over yet",
             Self::CleanedUp => "not cleaned up yet",
             Self::Removed => "not removed yet",
         }
@@ -103,7 +105,7 @@ mod tests {
     fn every_outstanding_step_reads_back_as_routine() {
         for step in [
             Read, Written, Created, Updated, Replaced, Claimed, Adopted, TakenOver, TakenBack,
-            CleanedUp, Removed,
+            HandedOver, CleanedUp, Removed,
         ] {
             assert_eq!(waits(step.message()), (Some(Wait::Routine), Wait::Routine), "{step:?}");
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use trimtab_object::{digest::Digest, key::Key, shorten};
 
 use super::blocker::Blocker;
-use crate::{api::LossId, content::Item};
+use crate::{api::LossId, content::Item, identity::ReleaseId};
 
 /// What a status or a plan keeps of a loss's text, so that its id fits on the line.
 const LOSS_TEXT_BYTES: usize = 400;
@@ -25,6 +25,8 @@ pub enum Read {
     Pods(Key),
     /// Who owns the data in this namespace, or in the whole cluster. One answer serves all objects there.
     Owners(Option<String>),
+    /// The deployment and the revisions of another release.
+    Release(ReleaseId),
 }
 
 impl Read {
@@ -36,7 +38,7 @@ impl Read {
             | Self::Contained(key)
             | Self::Impact(key, _)
             | Self::Pods(key) => Some(key),
-            Self::Owners(_) => None,
+            Self::Owners(_) | Self::Release(_) => None,
         }
     }
 }

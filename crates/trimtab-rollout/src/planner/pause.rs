@@ -30,7 +30,8 @@ impl Release<'_> {
         }
         let Seen::Present(live) = self.live.seen(key) else { return None };
         notes.wake_at(live.pause.ends_after(self.now));
-        (live.pause.holds_at(self.now) && self.owns(key, &live)).then_some(PausedBy::Annotation)
+        let is_managed = || self.owns(key, &live) || self.giver_of(key, &live).is_some();
+        (live.pause.holds_at(self.now) && is_managed()).then_some(PausedBy::Annotation)
     }
 
     /// The pause that keeps an object from being written, if any. An annotation that a manifest sets

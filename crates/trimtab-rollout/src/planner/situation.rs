@@ -8,7 +8,7 @@ use trimtab_plan::Hold;
 
 use super::{retries::RecordFailures, revision::Revision};
 use crate::{
-    api::{Mode, Pauses, annotation},
+    api::{Handovers, Mode, Pauses, annotation},
     content::Content,
     identity::ReleaseId,
     knowledge::Live,
@@ -66,6 +66,7 @@ pub(super) struct Release<'a> {
     situation: &'a Situation<'a>,
     pub(super) pauses: Pauses,
     pub(super) mode: Mode,
+    pub(super) handovers: Handovers,
     pub(super) active: Vec<&'a Revision>,
     pub(super) last_completed: Option<&'a Revision>,
     /// Why no change may run.
@@ -94,7 +95,15 @@ impl<'a> Release<'a> {
             _ => None,
         };
         let last_completed = active.iter().rfind(|revision| revision.set.is_completed()).copied();
-        Self { situation, pauses, mode, active, last_completed, closed }
+        Self {
+            situation,
+            pauses,
+            mode,
+            handovers: records.handovers(),
+            active,
+            last_completed,
+            closed,
+        }
     }
 
     /// Whether a live object is the release's. It must have the label, and also either trimtab's

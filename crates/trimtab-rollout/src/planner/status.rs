@@ -367,6 +367,8 @@ fn update(set: &Arc<SetRecord>, status: SetStatus) -> Option<Update<SetRecord, S
             status.directive.clone(),
             status.gates_skipped,
             status.restored,
+            status.held,
+            status.resumed_at.clone(),
         )
     };
     let has_become =

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     content::Item,
+    identity::ReleaseId,
     knowledge::Fault,
     records::{OpId, RecordOp},
 };
@@ -42,6 +43,8 @@ pub struct Change {
     /// The Pod to delete so that the object's update goes on. The object itself is then not
     /// written.
     pub unblocks: Option<Box<StuckPod>>,
+    /// The release that a [`Verb::Relabel`] gives the object to.
+    pub recipient: Option<ReleaseId>,
     /// What the write would lose.
     pub guard: Mark,
     /// What a reader of the plan should know about the write.
@@ -54,10 +57,13 @@ impl Change {
         format!("{} {}: {note}", self.verb.as_str(), self.item.key)
     }
 
-    /// The merge patch by which `release` lets go of an object. The digest stays, and with it
-    /// trimtab's entry in `managedFields`. That entry is how a kept object is recognised among its
-    /// Namespace's contents.
-    pub fn unmarking(release: &str) -> serde_json::Value {
+    /// The merge patch by which `release` lets go of an object, or gives it to the recipient. The digest
+    /// stays, and with it trimtab's entry in `managedFields`. That entry is how a kept object is
+    /// recognised among its Namespace's contents.
+    pub fn unmarking(&self, release: &str) -> serde_json::Value {
+        if let Some(recipient) = &self.recipient {
+            return serde_json::json!({"metadata": {"labels": {mark::GROUP: recipient.label()}}});
+        }
         serde_json::json!({"metadata": {
             "labels": {mark::GROUP: null},
             "annotations": {mark::REVISION: format!("{release}{}", mark::KEPT), mark::PHASE: null},
@@ -192,8 +198,9 @@ impl trimtab_plan::Step for Step {
     }
 
     fn policy(&self) -> Policy {
-        // Removing our label is always allowed.
-        let change = self.change().filter(|change| change.verb != Verb::Keep);
+        // Removing or replacing our label is always allowed.
+        let change =
+            self.change().filter(|change| !matches!(change.verb, Verb::Keep | Verb::Relabel));
         change.map_or(Policy::Default, |change| change.item.manifest.controls.policy)
     }
 

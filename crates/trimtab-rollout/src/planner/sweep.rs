@@ -18,6 +18,7 @@ use trimtab_plan::{Action, Hold};
 use super::{
     guard,
     guard::{Guard, Mark, Ruling},
+    handover::Disposal,
     harm::{Cause, Removal},
     not_yet::NotYet,
     notes::{Notes, Read, Remark, Visibility},
@@ -28,7 +29,12 @@ use super::{
     teardown::{Fate, fate, keeps},
     verb::Verb,
 };
-use crate::{api::ObjectDetail, content::Item, knowledge::Seen};
+use crate::{
+    api::{Handover, Handovers, ObjectDetail},
+    content::Item,
+    identity::ReleaseId,
+    knowledge::Seen,
+};
 
 /// The steps that will follow once `newest` completes and `older` are archived.
 pub(super) fn foresee(
@@ -50,6 +56,23 @@ pub(super) fn foresee(
         steps.extend(remaining.steps);
         notes.append(remaining.notes);
     }
+    (steps, notes)
+}
+
+/// In a command's plan, the steps of the archived revisions, if the command changes the handovers for
+/// which they have held objects. The revisions still have the handovers that were stored.
+pub(super) fn foresee_released(release: &Release<'_>, proposed: &Revision) -> (Vec<Step>, Notes) {
+    let all = Vec::from_iter(release.revisions);
+    let is_changed = |revision: &&Revision| {
+        let stored = Handovers::of(&revision.set.metadata);
+        stored != Handovers::default() && stored != release.handovers
+    };
+    if release.actor != Actor::Preview || !all.iter().any(is_changed) {
+        return Default::default();
+    }
+    let (mut steps, notes) = foresee(release, proposed, &all, Visibility::Hidden);
+    let is_active = |name: &str| release.active.iter().any(|revision| revision.name() == name);
+    steps.retain(|step| step.change().is_some_and(|change| !is_active(&change.revision)));
     (steps, notes)
 }
 
@@ -84,6 +107,8 @@ struct Leftover<'a> {
     verb: Verb,
     mark: Mark,
     note: Option<String>,
+    /// The release that it is relabelled for.
+    recipient: Option<ReleaseId>,
     /// Whether Pods, or data that is held, still need the object. `note` says which.
     is_in_use: bool,
 }
@@ -115,6 +140,7 @@ impl Removal for Sweep<'_> {
             .rev()
             .find_map(|revision| Some((revision, revision.content.find(key)?.1)));
         !self.is_wanted(key)
+            && !self.release.spares(key)
             && last.is_some_and(|(revision, item)| self.reason_to_keep(revision, item).is_none())
     }
 
@@ -197,6 +223,19 @@ impl Sweep<'_> {
                 remaining.defers = true;
                 continue;
             }
+            // The revision lasts as long as the handover is open, in case the object comes back.
+            if let Some(given) = release.handovers.giving(key).filter(|given| given.is_open())
+                && release.records.live_deployment().is_some()
+            {
+                let Handover { release: taker, .. } = given;
+                self.hold(
+                    item,
+                    phase,
+                    &format!("it stays until {taker} has rolled out with it"),
+                    &mut remaining,
+                );
+                continue;
+            }
             match release.live.seen(key) {
                 // An object whose label may be forged is not waited for. Someone may have given it
                 // a finalizer just to hold the release up.
@@ -213,6 +252,7 @@ impl Sweep<'_> {
                         verb,
                         mark,
                         note: None,
+                        recipient: None,
                         is_in_use: false,
                     };
                     leftovers.extend(self.keep_or_delete(revision, kept, &mut remaining));
@@ -260,6 +300,9 @@ impl Sweep<'_> {
         remaining: &mut Remaining,
     ) -> Option<Leftover<'a>> {
         let item = kept.item;
+        if self.release.spares(&item.key) && kept.live.terminating.is_none() {
+            return self.spare(kept, remaining);
+        }
         if let Some(why) = self.reason_to_keep(revision, item) {
             return Some(Leftover { note: Some(why.to_owned()), ..kept });
         }
@@ -297,6 +340,30 @@ impl Sweep<'_> {
             }
         }
         Some(Leftover { verb: Verb::Delete, mark, order, ..kept })
+    }
+
+    /// Like [`keep_or_delete`](Self::keep_or_delete), for an object of a handover.
+    fn spare<'a>(&self, kept: Leftover<'a>, remaining: &mut Remaining) -> Option<Leftover<'a>> {
+        let key = &kept.item.key;
+        match self.release.disposal(key, &mut remaining.notes) {
+            Disposal::Keep(why) => return Some(Leftover { note: Some(why), ..kept }),
+            Disposal::PassTo(release) => {
+                let (verb, mark) = Mark::of_relabelling();
+                let (note, recipient) =
+                    (Some(format!("it goes to {release}")), Some(release.clone()));
+                return Some(Leftover { verb, mark, note, recipient, ..kept });
+            }
+            Disposal::Hold(why) => self.hold(kept.item, kept.phase, &why, remaining),
+            Disposal::Unknown(why) => remaining.stopped = Some(format!("{key}: {why}")),
+        }
+        None
+    }
+
+    /// Leaves an object with its retiring revision, which does not finish meanwhile.
+    fn hold(&self, item: &Item, phase: Arc<str>, why: &str, remaining: &mut Remaining) {
+        remaining.left.push((phase, Some(status::detail(item, false, why))));
+        remaining.lines.push(format!("{}: {why}", item.key));
+        remaining.in_use += 1;
     }
 
     /// An object of the release that stays, and would go with this Namespace or CRD. The manifests
@@ -447,8 +514,9 @@ impl Sweep<'_> {
         let write_failure = release.live.write_failure(key, leftover.item.manifest.digest);
         let retry_at =
             write_failure.and_then(|failure| failure.retry_at).filter(|time| release.now < *time);
-        // Letting go of an object leaves it as it is, so no pause holds that.
-        let pause = (leftover.verb == Verb::Delete)
+        // Letting go of an object leaves it as it is, so no pause holds that. Another release would
+        // write it.
+        let pause = (leftover.verb != Verb::Keep)
             .then(|| self.pause(leftover.item, &mut remaining.notes))
             .flatten();
         let is_paused = pause.is_some();
@@ -484,6 +552,7 @@ impl Sweep<'_> {
             revert_edits: false,
             shrinks: false,
             unblocks: None,
+            recipient: leftover.recipient,
             guard: leftover.mark,
             note: leftover.note,
         };

@@ -27,7 +27,7 @@ use super::{
     step::Step,
 };
 use crate::{
-    api::{LifecycleState, LossId, Mode, annotation},
+    api::{LifecycleState, LossId, Mode, annotation, object_id},
     names::record,
     records::{Annotations, Record, RecordOp, Records, SetRecord, copied_controls, named_secrets},
 };
@@ -48,22 +48,17 @@ pub struct Options {
     /// New for each command, so that a delete hook that has failed runs again.
     pub id: String,
     pub no_hooks: bool,
-    /// The objects to leave, by [`kept_id`].
+    /// The objects to leave, by [`object_id`].
     pub keeps: Vec<String>,
     /// The ids of `--allow-loss`. They are used only for planning, and are not stored:
     /// [`Request::Delete`] has the ids of what they allow.
     pub named_losses: Vec<LossId>,
 }
 
-/// The id by which the annotation `trimtab.dev/keeps` names an object. It is a stored format.
-pub fn kept_id(key: &Key) -> String {
-    super::guard::short_id(&key.id())
-}
-
 /// Whether a command has asked that the teardown of `set` leave this object.
 pub(super) fn keeps(records: &Records, set: &SetRecord, key: &Key) -> bool {
     let ids = annotation(&set.metadata, record::KEEPS).filter(|_| has_begun(records, set));
-    ids.is_some_and(|ids| ids.contains(&kept_id(key)))
+    ids.is_some_and(|ids| ids.contains(&object_id(key)))
 }
 
 /// Whether the set's deletion policy comes from `delete --orphan`, and not from a person's
@@ -178,10 +173,7 @@ pub fn foreseen(records: &Records, losses: Losses, options: &Options) -> Records
         let mut wanted = annotations(records, set, &Request::Delete(Vec::new()), options);
         wanted
             .push((record::ALLOW_DESTROY, (losses == Losses::Allowed).then(|| "true".to_owned())));
-        for (key, value) in wanted {
-            set.annotations_mut().remove(key);
-            set.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
-        }
+        set.set_annotations(wanted);
         set.spec.lifecycle_state = LifecycleState::Archived;
         // `keeps` counts only once the teardown has begun. A set that was written by hand has no
         // deployment whose absence would show that, so it is given an owner that does not exist.

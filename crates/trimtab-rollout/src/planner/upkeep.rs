@@ -18,6 +18,7 @@ use trimtab_plan::{Hold, Plan};
 use super::{
     failed,
     notes::Notes,
+    on_failure,
     situation::{Actor, Freshness, Release},
     step::Step,
     teardown::{Fate, fate, has_orphaned_witness},
@@ -41,6 +42,7 @@ pub fn due(records: &Records, now: Timestamp) -> bool {
     records.unfinished().any(|set| {
         !set.waits_for_old_pods() && records.newest().is_none_or(|newest| !Arc::ptr_eq(newest, set))
     }) || !prune_history(records).is_empty()
+        || on_failure::restore_template(records).is_some()
         || !delete_spare_witnesses(records, &none).is_empty()
         || records
             .bundles
@@ -234,7 +236,7 @@ fn amend(release: &Release<'_>, set: &Arc<SetRecord>) -> Option<RecordOp> {
         annotations.push((record::UID, set.uid()));
     }
     let is_current =
-        records.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
+        records.of_template().is_some_and(|current| current.metadata.uid == set.metadata.uid);
     if let Some(message) =
         records.directive(set).and_then(|directive| directive.message).filter(|_| is_current)
     {

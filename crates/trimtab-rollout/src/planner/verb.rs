@@ -18,15 +18,22 @@ pub enum Verb {
     Delete,
     /// Remove trimtab's label, and leave it running.
     Keep,
+    /// Give it another release's label, and change nothing else.
+    Relabel,
 }
 
 impl Verb {
     pub(super) fn action(self) -> Action {
         match self {
             Self::Create => Action::Create,
-            Self::Update | Self::Adopt | Self::Keep => Action::Update,
+            Self::Update | Self::Adopt | Self::Keep | Self::Relabel => Action::Update,
             Self::Replace | Self::Delete => Action::Delete,
         }
+    }
+
+    /// Whether the object leaves the release, so that no manifest is written.
+    pub fn is_removal(self) -> bool {
+        matches!(self, Self::Delete | Self::Keep | Self::Relabel)
     }
 
     /// The verb in lower case.
@@ -38,6 +45,7 @@ impl Verb {
             Self::Replace => "replace",
             Self::Delete => "delete",
             Self::Keep => "keep",
+            Self::Relabel => "relabel",
         }
     }
 }

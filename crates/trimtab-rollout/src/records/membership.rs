@@ -7,7 +7,7 @@ use super::Records;
 use crate::{api::annotation, names::record};
 
 /// The annotation `trimtab.dev/stack`. A stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     /// The stack's name.
     pub name: String,

@@ -6,6 +6,9 @@
 //! A revision is stored as a ClusterObjectSet or an ObjectSet, so the code also calls it a set.
 
 mod author;
+mod expected;
+mod failure;
+mod handovers;
 mod kinds;
 mod lifetime;
 mod membership;
@@ -15,6 +18,7 @@ mod stored;
 use std::{collections::HashSet, sync::Arc};
 
 pub use author::{Author, Authorship, Part, Signature};
+pub use expected::{Expected, Snapshot};
 use k8s_openapi::api::core::v1::ObjectReference;
 pub use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
@@ -184,17 +188,30 @@ impl Records {
         self.sets.iter().filter(|set| !set.is_finished())
     }
 
-    /// The revision of the live deployment's template.
+    /// The revision of the live deployment's template, or the rollback that stands in for it.
     pub fn current(&self) -> Option<&Arc<SetRecord>> {
+        let deployment = self.live_deployment()?;
+        self.newest().filter(|set| {
+            set.template_hash() == Some(&deployment.hash) || set.stands_in_for(deployment)
+        })
+    }
+
+    /// Like [`current`](Self::current), but no rollback that stands in for the template.
+    pub fn of_template(&self) -> Option<&Arc<SetRecord>> {
         let hash = &self.live_deployment()?.hash;
         self.newest().filter(|set| set.template_hash() == Some(hash))
+    }
+
+    /// Whether the revision of the live deployment's template has completed.
+    pub fn has_rolled_out(&self) -> bool {
+        self.of_template().is_some_and(|set| set.is_completed())
     }
 
     /// What `set` was made from. For the current revision that is read from the deployment, since
     /// the set's copy may be behind.
     pub fn source(&self, set: &SetRecord) -> Option<RevisionSource> {
         let is_current =
-            self.current().is_some_and(|current| current.metadata.uid == set.metadata.uid);
+            self.of_template().is_some_and(|current| current.metadata.uid == set.metadata.uid);
         self.live_deployment()
             .filter(|_| is_current)
             .and_then(Deployment::source)
@@ -292,8 +309,9 @@ impl Records {
     }
 }
 
-/// The annotations by which a revision knows its guard, mode and pauses once its deployment is gone.
-pub fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 5] {
+/// The annotations by which a revision knows its guard, mode, pauses and handovers once its deployment
+/// is gone.
+pub fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String>); 6] {
     let guard = Some(deployment.guard_level().as_str().to_owned());
     let deployment = &deployment.record;
     let allowed = Vec::from_iter(deployment.spec.allow_losses.iter().map(LossId::as_str));
@@ -305,6 +323,7 @@ pub fn copied_controls(deployment: &Deployment) -> [(&'static str, Option<String
         (record::MODE, (mode != Mode::Enforce).then(|| mode.as_str().to_owned())),
         copy(record::PAUSED),
         copy(record::PAUSED_OBJECTS),
+        copy(record::HANDOVERS),
     ]
 }
 

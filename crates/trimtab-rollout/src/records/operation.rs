@@ -11,7 +11,7 @@ use trimtab_plan::Action;
 
 use super::{
     kinds::Record,
-    stored::{DeploymentRecord, SetRecord},
+    stored::{DeploymentRecord, SetRecord, SetStatus},
 };
 use crate::{
     api::annotation,
@@ -38,6 +38,8 @@ pub enum RecordOp {
     DeleteDeployment(Arc<DeploymentRecord>),
     CreateRevision(Arc<SetRecord>),
     AmendRevision(Arc<SetRecord>, Box<Amendment>),
+    /// Gives a renamed revision the status of its original.
+    CopyStatus(Arc<SetRecord>, Box<SetStatus>),
     /// Takes the revision's finalizer off, since it has nothing left to remove.
     FinishRevision(Arc<SetRecord>),
     DeleteRevision(Arc<SetRecord>),
@@ -137,6 +139,7 @@ impl RecordOp {
             | Self::CreateBundle(_)
             | Self::DeleteDeployment(_)
             | Self::CreateRevision(_)
+            | Self::CopyStatus(..)
             | Self::DeleteRevision(_)
             | Self::CreateWitness(..)
             | Self::DeleteWitness(_)
@@ -166,7 +169,7 @@ impl RecordOp {
                 id(Delete, Record::Deployment, &deployment.metadata)
             }
             Self::CreateRevision(set) => id(Create, Record::Set, &set.metadata),
-            Self::AmendRevision(set, _) | Self::FinishRevision(set) => {
+            Self::AmendRevision(set, _) | Self::CopyStatus(set, _) | Self::FinishRevision(set) => {
                 id(Update, Record::Set, &set.metadata)
             }
             Self::DeleteRevision(set) => id(Delete, Record::Set, &set.metadata),

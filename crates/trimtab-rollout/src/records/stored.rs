@@ -19,7 +19,10 @@ pub use crate::api::{
     ClusterObjectDeploymentStatus as DeploymentStatus, ClusterObjectSetStatus as SetStatus,
 };
 use crate::{
-    api::{LifecycleState, Ready, RevisionContent, RevisionSource, annotation},
+    api::{
+        Handovers, LifecycleState, Ready, RevisionContent, RevisionSource, Template,
+        TemplateMetadata, annotation,
+    },
     identity::ApiScope,
     names::{record, stored},
 };
@@ -75,6 +78,17 @@ impl<Spec, Status> Stored<Spec, Status> {
         self.metadata.annotations.get_or_insert_default()
     }
 
+    /// Sets each annotation, or with `None` removes it.
+    pub fn set_annotations(
+        &mut self,
+        all: impl IntoIterator<Item = (&'static str, Option<String>)>,
+    ) {
+        for (key, value) in all {
+            self.annotations_mut().remove(key);
+            self.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
+        }
+    }
+
     pub fn finalizers(&self) -> &[String] {
         self.metadata.finalizers.as_deref().unwrap_or_default()
     }
@@ -83,6 +97,34 @@ impl<Spec, Status> Stored<Spec, Status> {
         self.metadata.owner_references.as_deref().unwrap_or_default()
     }
 }
+
+/// The labels and annotations that trimtab puts on a set, and that were no part of its template.
+const OWN_MARKS: [&str; 24] = [
+    record::TEMPLATE_HASH,
+    record::OPERATION,
+    record::ROLLBACK_TO,
+    record::MESSAGE,
+    record::UID,
+    record::MODE,
+    record::PAUSED,
+    record::PAUSED_OBJECTS,
+    record::ALLOW_DESTROY,
+    record::ALLOWED_LOSSES,
+    record::ALLOW_LOSSES,
+    record::GUARD,
+    record::INHERITS,
+    record::SOURCE,
+    record::FAILURE,
+    record::GIVEN_UP,
+    record::UNDOES,
+    record::HANDOVERS,
+    record::DELETE_HOOKS,
+    record::KEEPS,
+    record::OWNER,
+    record::TEARDOWN,
+    record::AUTHOR,
+    record::STACK,
+];
 
 impl DeploymentRecord {
     /// Fills in every namespace that a namespaced record may leave out.
@@ -134,6 +176,30 @@ impl SetRecord {
         self.labels().get(record::TEMPLATE_HASH).map(String::as_str)
     }
 
+    /// The template that the set was made from.
+    pub fn template(&self) -> Template {
+        // `delete --orphan` sets these two annotations, and they stay if the delete then fails.
+        let flag = [record::ORPHAN_FLAG, record::DELETION_POLICY];
+        let flag =
+            if self.annotations().contains_key(record::ORPHAN_FLAG) { &flag[..] } else { &[] };
+        let theirs = |map: &BTreeMap<String, String>| {
+            let mut map = map.clone();
+            map.retain(|key, _| {
+                !OWN_MARKS.contains(&key.as_str()) && !flag.contains(&key.as_str())
+            });
+            Some(map).filter(|map| !map.is_empty())
+        };
+        let metadata = TemplateMetadata {
+            labels: theirs(self.labels()),
+            annotations: theirs(self.annotations()),
+        };
+        let bare = Template { metadata: None, spec: self.spec.content.clone() };
+        // Labels that others have put on the set since were no part of its template.
+        let is_bare =
+            self.template_hash() == Some(&bare.hash()) || metadata == TemplateMetadata::default();
+        if is_bare { bare } else { Template { metadata: Some(metadata), ..bare } }
+    }
+
     pub fn source(&self) -> Option<RevisionSource> {
         RevisionSource::of(&self.metadata, self.template_hash()?)
     }
@@ -160,10 +226,12 @@ impl SetRecord {
         self.status.as_ref().is_some_and(|status| status.phase(occasion.as_str()).is_some())
     }
 
-    /// Whether the set has delete hooks that nobody has said to skip.
+    /// Whether the set has delete hooks that nobody has said to skip. Neither side of a rename runs
+    /// them, since the application goes on under the other name.
     pub fn has_delete_hooks(&self) -> bool {
         annotation(&self.metadata, record::DELETE_HOOKS) != Some(record::SKIP)
             && self.source().is_some_and(|source| source.has_delete_hooks())
+            && Handovers::of(&self.metadata).renaming.is_none()
     }
 
     /// The message of its `Ready` condition, if that has one of these reasons.

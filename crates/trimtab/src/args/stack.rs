@@ -104,6 +104,9 @@ pub(crate) enum StackCommand {
         /// Delete the releases that have left the file too
         #[arg(long)]
         prune: bool,
+        /// With --prune, do so even if the file lists none of the stack's releases
+        #[arg(long, requires = "prune")]
+        adopt: bool,
         #[command(flatten)]
         deletion: DeletionArgs,
         #[command(flatten)]
@@ -139,8 +142,8 @@ impl StackCommand {
                 (options.prune, options.timeout) = (*prune, rollout.wait.timeout.timeout);
                 options.no_wait = rollout.wait.no_wait;
             }
-            Self::Delete { prune, deletion, timeout, .. } => {
-                flags = deletion.losses.add_to(flags);
+            Self::Delete { prune, adopt, deletion, timeout, .. } => {
+                flags = deletion.losses.add_to(Flags { adopt: *adopt, ..flags });
                 (options.objects, flags.no_hooks) =
                     (deletion.deletion().objects, deletion.no_hooks);
                 (options.prune, options.timeout) = (*prune, timeout.timeout);

@@ -113,25 +113,37 @@ pub(super) async fn import_helm(
     namespace: Option<String>,
     name: Option<String>,
     losses: LossArgs,
-    output: OutputArgs,
+    dry_run: DryRunArgs,
 ) -> Result<ExitCode> {
     let (cluster, flags) = (connector.connect().await?, losses.add_to(Flags::default()));
     let HelmRelease { namespace, name, new_id } =
         cluster.helm_release(&release, namespace.as_deref(), name.as_deref()).await?;
+    if let Some(output) = dry_run.plan_output() {
+        let planning = cluster.releases.plan_import(&name, &namespace, &new_id, &flags);
+        return plans::show(
+            output,
+            Subject::Steps(&new_id),
+            &connector.timeout.bound(SERVER, planning).await?,
+        );
+    }
     let outcome = cluster
         .releases
         .import_helm(&name, &namespace, &new_id, &flags, connector.timeout.wait(), &mut listener())
         .await;
-    show::conclude(output, outcome.map_err(Into::into))
+    show::conclude(dry_run.output(), outcome.map_err(Into::into))
 }
 
 pub(super) async fn move_to_namespace(
     connector: &Connector,
     name: String,
-    output: OutputArgs,
+    dry_run: DryRunArgs,
 ) -> Result<ExitCode> {
-    let releases = connector.connect().await?.releases;
-    let outcome =
-        releases.move_to_namespace(&name, connector.timeout.wait(), &mut listener()).await;
-    show::conclude(output, outcome.map_err(Into::into))
+    let (releases, timeout) = (connector.connect().await?.releases, connector.timeout);
+    let rename = timeout.bound(SERVER, releases.find_move(&name)).await?;
+    if let Some(output) = dry_run.plan_output() {
+        let preview = timeout.bound(SERVER, releases.plan_rename(&rename)).await?;
+        return plans::show(output, Subject::Steps(&name), &preview);
+    }
+    let outcome = releases.rename(&rename, None, timeout.wait(), &mut listener()).await;
+    show::conclude(dry_run.output(), outcome.map_err(Into::into))
 }

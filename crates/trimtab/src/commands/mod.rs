@@ -71,11 +71,11 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
         Command::Resume { target, wait, output } => {
             changing::resume(&connector, target, wait, output).await
         }
-        Command::Import(Import::Helm { release, namespace, name, losses, output, .. }) => {
-            changing::import_helm(&connector, release, namespace, name, losses, output).await
+        Command::Import(Import::Helm { release, namespace, name, losses, dry_run, .. }) => {
+            changing::import_helm(&connector, release, namespace, name, losses, dry_run).await
         }
-        Command::Move { name, output, .. } => {
-            changing::move_to_namespace(&connector, name, output).await
+        Command::Move { name, dry_run, .. } => {
+            changing::move_to_namespace(&connector, name, dry_run).await
         }
         Command::Delete { release, deletion: args, wait, dry_run } => {
             let (releases, name) = connector.open(release).await?;

@@ -27,7 +27,7 @@ pub(super) fn write(folder: &Path) -> Result<PathBuf> {
 
 pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
     let (stack, board) = (Stack::read(path, None)?, Board::new());
-    let stacks = Stacks::new(releases.clone());
+    let stacks = Stacks::new(releases.clone(), "the demo's cluster".to_owned());
     let prepared = stacks.prepare(&stack, &Options::default(), &|_, _| {}).await?;
     let outcomes = prepared.apply(&|name, event| board.take(name, event)).await?;
     drop(board);

@@ -10,11 +10,13 @@ use std::{
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use trimtab_release::{Preview, Progress, Status, Verb};
+use trimtab_release::{Preview, Progress, Status};
 use trimtab_rollout::{api::PhaseStatus, planner::Wait};
-use trimtab_stack::{Action, Event, ReleaseEnding, ReleaseOutcome, ReleaseState, StackPlan};
+use trimtab_stack::{
+    Action, Event, LastRun, ReleaseEnding, ReleaseOutcome, ReleaseState, RunState, StackPlan,
+};
 
-use super::{Subject, aside, clean, releases, table, warning};
+use super::{Subject, aside, clean, plan::StackSubject, releases, table, warning};
 use crate::args::PlanOutput;
 
 /// One live line for each release on a terminal, and in a pipe a line for each phase.
@@ -45,6 +47,7 @@ const PLAIN_EVERY: Duration = Duration::from_secs(10);
 fn describe(outcome: ReleaseEnding) -> &'static str {
     match outcome {
         ReleaseEnding::RolledOut => "rolled out",
+        ReleaseEnding::Renamed => "renamed",
         ReleaseEnding::Unchanged => "unchanged",
         ReleaseEnding::Repaired => "repaired",
         ReleaseEnding::Started => "started",
@@ -53,7 +56,7 @@ fn describe(outcome: ReleaseEnding) -> &'static str {
         ReleaseEnding::Deleted => "deleted",
         ReleaseEnding::Left => "left",
         ReleaseEnding::Skipped => "skipped",
-        _ => "failed",
+        ReleaseEnding::Failed => "failed",
     }
 }
 
@@ -154,7 +157,7 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
             .filter(|_| release.outcome != ReleaseEnding::Failed)
             .unwrap_or_default();
         [
-            release.name.clone(),
+            release.name.to_string(),
             describe(release.outcome).to_owned(),
             release.revision.map_or("-".to_owned(), |number| number.to_string()),
             note.to_owned(),
@@ -177,18 +180,38 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     format!("{text}\n{}.", counts.join(", "))
 }
 
+fn last_run(last: &LastRun) -> String {
+    match (last.state, &last.behind) {
+        (RunState::Skipped, Some(other)) => format!("skipped behind {other}"),
+        (RunState::Skipped, None) => "skipped".to_owned(),
+        (RunState::Waiting, _) => "waiting".to_owned(),
+        (RunState::RolledOut, _) => describe(ReleaseEnding::RolledOut).to_owned(),
+        (RunState::Observed, _) => describe(ReleaseEnding::Observed).to_owned(),
+        (RunState::AwaitingApproval, _) => describe(ReleaseEnding::AwaitingApproval).to_owned(),
+        (RunState::Failed, _) => describe(ReleaseEnding::Failed).to_owned(),
+    }
+}
+
 pub(crate) fn states(states: &[ReleaseState]) -> String {
+    let with_run = |[name, namespace, revision, state, ready, age, notes]: [String; 7],
+                    run: String| {
+        [name, namespace, revision, state, ready, age, run, notes]
+    };
     let row = |release: &ReleaseState| {
         let mut row = match &release.status {
             Some(status) => releases::row(status),
-            None => [&*release.name, "-", "-", "NotInstalled", "-", "-", ""].map(str::to_owned),
+            None => [&*release.name.to_string(), "-", "-", "NotInstalled", "-", "-", ""]
+                .map(str::to_owned),
         };
-        if !release.is_in_file {
+        if let Some(new_name) = &release.new_name {
+            row[6] = format!("it has yet to be renamed to {new_name}. {}", row[6]);
+        } else if !release.is_in_file {
             row[6] = format!("it has left the file. {}", row[6]);
         }
-        row
+        with_run(row, release.last_run.as_ref().map_or("-".to_owned(), last_run))
     };
-    table(releases::COLUMNS, states.iter().map(row))
+    let columns = with_run(releases::COLUMNS.map(str::to_owned), "LAST RUN".to_owned());
+    table(columns.each_ref().map(String::as_str), states.iter().map(row))
 }
 
 /// All releases as one plan, so that what they have in common stands once.
@@ -199,6 +222,7 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
         let (name, preview) = (&release.name, &release.preview);
         let named =
             |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("{name}: {text}")));
+        whole.steps.extend_from_slice(&preview.steps);
         whole.problems.extend(named(&preview.problems));
         whole.destroys.extend(named(&preview.destroys));
         whole.allowed_losses.extend(named(&preview.allowed_losses));
@@ -212,8 +236,7 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
             hook
         }));
         whole.changes.extend(preview.changes.iter().cloned().map(|mut change| {
-            let is_dropped = release.action == Action::Apply
-                && matches!(change.action, Verb::Delete | Verb::Keep);
+            let is_dropped = release.action == Action::Apply && change.action.is_removal();
             change.phase = format!(
                 "{name}: {}",
                 if is_dropped { "once it has rolled out" } else { &change.phase }
@@ -225,12 +248,22 @@ pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
             (Action::Apply, Some(1)) => (1, "to install"),
             (Action::Apply, Some(_)) => (2, "to upgrade"),
             (Action::Apply, None) if !preview.changes.is_empty() => (3, "to repair"),
-            (Action::Apply, None) if preview.has_changes() => (4, "with other settings or hooks"),
-            (Action::Apply, None) => (6, "unchanged"),
-            _ => (5, "no longer in the file, and kept without --prune"),
+            (Action::Apply, None) if release.renamed_from.is_some() => (4, "to rename"),
+            (Action::Apply, None) if !preview.steps.is_empty() => (5, "with only the steps below"),
+            (Action::Apply, None) if preview.has_changes() => (6, "with other settings or hooks"),
+            (Action::Defer, _) => (7, "known only at its turn"),
+            (Action::Leave, _) => (8, "no longer in the file, and kept without --prune"),
+            (Action::Apply, None) => (9, "unchanged"),
         };
-        groups.entry(group).or_default().push(&**name);
+        groups.entry(group).or_default().push(name.to_string());
     }
-    let groups = Vec::from_iter(groups.into_iter().map(|((_, what), names)| (what, names)));
-    super::plan(output, Subject::Stack(&plan.name, &groups), &whole, plan)
+    let environment = plan
+        .environment
+        .as_ref()
+        .map_or("no environment".to_owned(), |name| format!("the environment {name}"));
+    let subject = StackSubject {
+        place: format!("{environment}, in {}", plan.cluster),
+        groups: groups.into_iter().map(|((_, what), names)| (what, names)).collect(),
+    };
+    super::plan(output, Subject::Stack(&plan.name, &subject), &whole, plan)
 }

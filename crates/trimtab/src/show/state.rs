@@ -27,8 +27,8 @@ impl<'a> State<'a> {
         let is = |reason: Progressing| {
             progressing.is_some_and(|condition| condition.reason == reason.as_str())
         };
-        if is(Progressing::ProgressDeadlineExceeded) {
-            return Self::Troubled(Progressing::ProgressDeadlineExceeded.as_str());
+        if let Some(reason) = Progressing::FAILED.into_iter().find(|reason| is(*reason)) {
+            return Self::Troubled(reason.as_str());
         } else if is(Progressing::AwaitingApproval) {
             return Self::AwaitingApproval;
         } else if is(Progressing::Observing) {

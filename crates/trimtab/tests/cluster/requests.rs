@@ -19,7 +19,7 @@ fn is_bookkeeping(request: &Request) -> bool {
         || request.name == "trimtab-system"
         || request.resource == "events"
         || is_about_lease(request)
-        || request.name.starts_with("trimtab-witness-")
+        || request.name.starts_with("trimtab-witness-") || request.name.starts_with("trimtab-stack-")
         // The bundle of a namespaced release.
         || request.resource == "secrets" && request.name.split_once('.').is_some_and(|(_, digest)| digest.len() == 26)
 }

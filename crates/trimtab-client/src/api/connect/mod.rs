@@ -7,6 +7,7 @@ mod credentials;
 mod kubeconfig;
 mod plugin;
 mod proxy;
+mod retry;
 mod task;
 mod transport;
 
@@ -15,6 +16,8 @@ use std::{fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
 use kube::{Client, Config, config::KubeconfigError};
 use tokio::sync::Semaphore;
 
+pub(super) use self::retry::Repeatable;
+pub use self::retry::retrying;
 use super::error::root_cause;
 
 /// The flags that choose a cluster.
@@ -125,6 +128,10 @@ impl ConnectArgs {
     }
 }
 
+fn is_watch(uri: &http::Uri) -> bool {
+    uri.query().unwrap_or_default().split('&').any(|parameter| parameter == "watch=true")
+}
+
 /// A client that has at most `limit` requests waiting for an answer, served in order of arrival.
 /// A watch does not count, and does not wait its turn.
 pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
@@ -134,9 +141,8 @@ pub fn limit_in_flight(client: Client, limit: NonZeroUsize) -> Client {
         let client = client.clone();
         let permits = Arc::clone(&permits);
         async move {
-            let query = request.uri().query().unwrap_or_default();
-            let is_watch = query.split('&').any(|parameter| parameter == "watch=true");
-            let _permit = if is_watch { None } else { Some(permits.acquire().await) };
+            let _permit =
+                if is_watch(request.uri()) { None } else { Some(permits.acquire().await) };
             Ok(client.send(request).await?)
         }
     })

@@ -93,6 +93,9 @@ impl RevisionPass<'_> {
             {
                 self.unread(item)
             }
+            Seen::Absent(Some(last)) if self.is_with_taker(item, &last) && place.completed => {
+                Finding::done()
+            }
             Seen::Unlabelled(_) | Seen::Absent(_) => {
                 if self.reads_before_creating || !may_create {
                     self.notes.polls.push(Read::Object(key.clone()));
@@ -212,8 +215,12 @@ impl RevisionPass<'_> {
             return self.unread(item);
         };
         let health = self.health(readiness);
+        if !matches!(owner, Owner::Us)
+            && let Some(finding) = self.assess_handover(item, place, verdict)
+        {
+            return finding;
+        }
         let update = WantedWrite::new(Verb::Update, Some(verdict));
-
         let is_borrowed = controls.shared && !(self.flags.adopt && matches!(owner, Owner::Nobody));
         let is_only_used = is_borrowed
             && controls.policy.allows(Action::Update)

@@ -9,6 +9,7 @@ mod assess;
 pub(super) mod occasions;
 mod remedy;
 mod runs;
+mod taking;
 
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ use super::{
     sweep,
 };
 use crate::{
-    api::{Directive, DirectiveStatus, Ready, Run},
+    api::{Directive, DirectiveStatus, Handover, Ready, Run},
     content::{Item, PhaseContent, Problem},
     limits,
     records::{SetRecord, SetStatus},
@@ -49,6 +50,9 @@ pub(super) struct Health {
     pub(super) newest: Option<(Ready, String)>,
     /// Why the release is not available.
     pub(super) outage: Option<Outage>,
+    /// Whether the newest revision waits for a person: for a pause or a mode to end, or for a loss to
+    /// be allowed.
+    pub(super) is_held: bool,
 }
 
 /// What a revision's phases are run for, which decides the hooks that run.
@@ -109,6 +113,9 @@ struct RevisionPass<'a> {
 pub struct Proposal {
     pub set: Arc<SetRecord>,
     pub steps: Vec<Step>,
+    /// How many of the steps are the revision's own, and so in its hash. The rest remove what archived
+    /// revisions have held for a handover that the same command calls off.
+    pub(super) own: usize,
 }
 
 /// The steps and statuses of the active revisions.
@@ -129,7 +136,9 @@ pub(super) fn plan(release: &Release<'_>, visibility: Visibility) -> Rollout {
     pass.reads_before_creating =
         release.closed == Some(Hold::Observing) || release.actor == Actor::Preview;
     let (ready, message, outage) = pass.roll();
-    let mut health = Health { newest: Some((ready, message)), outage };
+    let is_held = pass.is_held(ready);
+    pass.keep_time(is_held);
+    let mut health = Health { newest: Some((ready, message)), outage, is_held };
     let (mut steps, mut notes) = (pass.steps, pass.notes);
     let mut statuses = vec![(Arc::clone(&newest.set), pass.status)];
 
@@ -149,6 +158,9 @@ pub(super) fn plan(release: &Release<'_>, visibility: Visibility) -> Rollout {
         notes.append(pass.notes);
         statuses.push((Arc::clone(&revision.set), pass.status));
     }
+    let (repairs, of_repairs) = taking::repair_spared(release, visibility);
+    steps.extend(repairs);
+    notes.append(of_repairs);
     let (removals, of_removals) = sweep::foresee(release, newest, older, visibility);
     steps.extend(removals);
     Rollout { health, steps, statuses, notes: notes.and(of_removals) }
@@ -162,7 +174,11 @@ pub(super) fn propose(release: &Release<'_>, revision: &Revision) -> (Proposal, 
     let (removals, of_removals) =
         sweep::foresee(release, revision, &release.active, Visibility::Shown);
     pass.steps.extend(removals);
-    (Proposal { set: Arc::clone(&revision.set), steps: pass.steps }, pass.notes.and(of_removals))
+    let own = pass.steps.len();
+    let (released, of_released) = sweep::foresee_released(release, revision);
+    pass.steps.extend(released);
+    let notes = pass.notes.and(of_removals).and(of_released);
+    (Proposal { set: Arc::clone(&revision.set), steps: pass.steps, own }, notes)
 }
 
 impl<'a> RevisionPass<'a> {
@@ -179,8 +195,16 @@ impl<'a> RevisionPass<'a> {
             status.directive = Some(DirectiveStatus { id: new.id.clone(), lapsed: false });
             status.taken.retain(|_| !new.adopt);
         }
+        // What another release took may be handed back.
+        if !status.taken.is_empty() && !release.handovers.takes.is_empty() {
+            let keys = revision.content.items().map(|item| &item.key);
+            for key in keys.filter(|key| release.handovers.taking(key).any(Handover::is_open)) {
+                status.taken.retain(|taken| *taken != key.id());
+            }
+        }
         let lapsed = status.directive.as_ref().is_some_and(|directive| directive.lapsed);
-        let flags = directive.clone().filter(|_| !lapsed).unwrap_or_default();
+        let mut flags = directive.clone().filter(|_| !lapsed).unwrap_or_default();
+        flags.no_hooks |= !set.is_completed() && set.undoes().is_some_and(|undoes| undoes.no_hooks);
         status.gates_skipped |= flags.skip_gates;
         let is_first = release
             .records
@@ -212,6 +236,29 @@ impl<'a> RevisionPass<'a> {
             notes: Notes::default(),
             visibility: Visibility::Shown,
         }
+    }
+
+    /// See [`Health::is_held`].
+    fn is_held(&self, ready: Ready) -> bool {
+        let mut holds = self.steps.iter().map(trimtab_plan::Step::hold);
+        self.release.closed.is_some()
+            || ready == Ready::DataLossHeld
+            || ready == Ready::PreconditionsNotMet && holds.any(|hold| hold == Some(Hold::Paused))
+    }
+
+    /// Starts the time to the deadline again when a hold ends, or a new command tries the revision.
+    fn keep_time(&mut self, is_held: bool) {
+        let (set, status) = (&self.revision.set, &mut self.status);
+        let counts = !set.is_completed() && self.release.records.deadline(set).is_some();
+        let stored = set.status.as_ref().filter(|stored| !stored.observed_phases.is_empty());
+        let id =
+            |status: &SetStatus| status.directive.as_ref().map(|directive| directive.id.clone());
+        if counts
+            && stored.is_some_and(|stored| stored.held && !is_held || id(stored) != id(status))
+        {
+            status.resumed_at = Some(time(self.release.now));
+        }
+        status.held = counts && is_held;
     }
 
     /// Whether anyone will read a remark on an object that has no step.
@@ -466,6 +513,7 @@ impl<'a> RevisionPass<'a> {
             revert_edits: self.flags.revert_edits,
             shrinks: self.shrinks(item),
             unblocks: want.unblocks,
+            recipient: None,
             guard,
             note: finding.note.clone(),
         };

@@ -86,8 +86,14 @@ impl RevisionPass<'_> {
             _ => (None, false),
         };
         let ours = verdict.filter(|live| self.release.owns(key, live));
-        let known =
+        let mut known =
             self.known_run(item, place).or_else(|| self.installed_earlier(item, place, seen));
+        if known.is_none() && !is_present && !is_hook {
+            match self.run_by_giver(item, place) {
+                Ok(run) => known = run,
+                Err(finding) => return Some(*finding),
+            }
+        }
         let tracked = verdict.filter(|verdict| {
             known.as_ref().is_some_and(|run| run.uid.as_ref() == Some(&verdict.uid))
         });

@@ -310,7 +310,7 @@ fn by_phase(
             (Subject::Difference(_), _) => "objects".to_owned(),
             (
                 Subject::Rollout(_) | Subject::Waiting(_),
-                PlannedChange { action: Verb::Delete | Verb::Keep, .. },
+                PlannedChange { action: Verb::Delete | Verb::Keep | Verb::Relabel, .. },
             ) => "once the rollout completes".to_owned(),
             (_, change) => super::one_line(format_args!("phase {}", change.phase)),
         };

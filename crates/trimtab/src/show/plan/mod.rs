@@ -31,11 +31,20 @@ pub(crate) enum Subject<'a> {
     /// A rollout that is stored already, and waits.
     Waiting(&'a str),
     Deletion(&'a str),
+    /// An import or a move, whose command takes no hash.
+    Steps(&'a str),
     /// Two sets of manifests, with no look at the objects.
     Difference(&'a str),
     /// A stack, with its releases grouped by what is done to them. Each change's phase names its
     /// release.
-    Stack(&'a str, &'a [(&'a str, Vec<&'a str>)]),
+    Stack(&'a str, &'a StackSubject),
+}
+
+/// What the summary says of a stack as a whole.
+pub(crate) struct StackSubject {
+    /// Its environment and its cluster.
+    pub(crate) place: String,
+    pub(crate) groups: Vec<(&'static str, Vec<String>)>,
 }
 
 /// How much of a plan is shown.

@@ -12,6 +12,7 @@ use crate::show::plural;
 /// The lines for a release's rules. Its other settings are never cut, and nor is a loss.
 const RULES: usize = 12;
 const IMAGES: usize = 24;
+const STEPS: usize = 24;
 const OTHER_LINES: usize = 5;
 const NAMES: usize = 10;
 /// Room for two images with their digests, or for a release's name, a loss and its id.
@@ -48,6 +49,7 @@ pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
             format!("Plan for {name}, with no new revision: {counts}.")
         }
         (Subject::Stack(name, _), _) => format!("Plan for the stack {name}: {counts}."),
+        (Subject::Steps(name), _) => format!("Plan for {name}: {counts}."),
         (Subject::Deletion(name), _) => format!("Plan for deleting {name}: {counts}."),
         (Subject::Difference(name), _) if parts.is_empty() && others.is_empty() => {
             format!("{name}: 0 objects changed.")
@@ -161,9 +163,10 @@ impl Summary<'_> {
 
     fn hooks(&self) -> Vec<String> {
         let mut phases = Vec::<(&str, Vec<&PlannedChange>)>::new();
-        let made = self.changes.iter().filter(|change| {
-            change.effects.is_hook && !matches!(change.action, Verb::Delete | Verb::Keep)
-        });
+        let made = self
+            .changes
+            .iter()
+            .filter(|change| change.effects.is_hook && !change.action.is_removal());
         for hook in made {
             match phases.iter_mut().find(|(phase, _)| *phase == hook.phase) {
                 Some((_, hooks)) => hooks.push(hook),
@@ -195,8 +198,8 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) ->
             && matches!(change.action, Verb::Create | Verb::Replace)
             && !change.effects.is_hook
     };
-    let groups = if let Subject::Stack(_, groups) = subject { groups } else { &[] };
-    let releases = groups.iter().map(|(what, names)| {
+    let stack = if let Subject::Stack(_, stack) = subject { Some(stack) } else { None };
+    let releases = stack.iter().flat_map(|stack| &stack.groups).map(|(what, names)| {
         format!("{} {what}: {}", names.len(), some_of(names, summary.most(NAMES)))
     });
     let stored_hooks = preview.hooks.iter().map(|hook| {
@@ -208,9 +211,16 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) ->
         format!("{}: {verb} {} {}", hook.phase, hook.object.kind, hook.object.name)
     });
     let topics = [
+        (
+            "Where:",
+            Mark::Change,
+            Vec::from_iter(stack.map(|stack| stack.place.clone())),
+            usize::MAX,
+        ),
         ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), usize::MAX),
         ("Loses data, as allowed:", Mark::Remove, preview.allowed_losses.clone(), usize::MAX),
         ("Releases:", Mark::Change, releases.collect(), usize::MAX),
+        ("Steps:", Mark::Change, preview.steps.clone(), STEPS),
         ("Would fail:", Mark::Remove, preview.problems.clone(), OTHER_LINES),
         ("Settings:", Mark::Change, settings(preview, summary.most(RULES)), usize::MAX),
         ("Deleted:", Mark::Remove, regular(Verb::Delete), OTHER_LINES),

@@ -7,6 +7,7 @@ mod control;
 mod history;
 mod jobs;
 mod lifecycle;
+mod on_failure;
 mod readiness;
 mod revisions;
 mod rollbacks;

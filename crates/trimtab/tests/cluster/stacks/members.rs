@@ -3,7 +3,7 @@
 use trimtab_testenv::{Fate, Proxy};
 
 use super::*;
-use crate::{data::guard::loss_ids, scopes::*};
+use crate::{charts::chart, data::guard::loss_ids, scopes::*};
 
 in_both_scopes!(
     a_release_that_has_left_is_reported_and_pruned_only_when_asked,
@@ -80,6 +80,51 @@ async fn an_environment_takes_and_prunes_nothing_of_anothers_and_keeps_to_its_co
     assert!(!w.has("ConfigMap/dev").await && w.has("ConfigMap/other").await);
 }
 
+#[tokio::test]
+async fn a_forgotten_environment_is_recognised_and_every_plan_says_where_it_is() {
+    let w = World::new().await;
+    chart(
+        &w,
+        &[secret("login", json!({}))
+            .with("stringData.key", "{{ .Values.password | default `none` }}")],
+    );
+    let prod = json!({"releases": {id(&w, "db"): {"helm": {"values": [{"password": "of-prod"}]}}}});
+    w.file(
+        "trimtab.yaml",
+        &file(&[of_chart(&w, "db", &[])]).with("environments.prod", prod).to_string(),
+    );
+    for format in ["text", "markdown", "html"] {
+        let plan = w.trimtab(&format!("stack plan -e prod -o {format}")).await.ok();
+        plan.says("the stack $N")
+            .says("the environment prod, in the context")
+            .says("https://127.0.0.1");
+    }
+    w.trimtab("stack apply -e prod").await.ok();
+
+    let mut audit = w.audit().await;
+    for flags in ["", "--adopt"] {
+        w.trimtab(&format!("stack apply {flags}"))
+            .await
+            .fails("Pass -e prod")
+            .omits("--adopt")
+            .omits("--reuse-values");
+    }
+    assert_eq!(all_writes(&mut audit).await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_file_that_lists_none_of_the_stacks_releases_prunes_nothing_until_it_adopts_them() {
+    let w = World::new().await;
+    apply(&w, &[simple(&w, "theirs", &[])], "").await.ok();
+    write(&w, &[simple(&w, "ours", &[])]);
+    w.trimtab("stack plan").await.ok().says("probably another stack's");
+    for command in ["plan", "apply", "delete"] {
+        w.trimtab(&format!("stack {command} --prune")).await.fails("probably another stack's");
+    }
+    assert!(w.has("ConfigMap/theirs").await && !w.has("ConfigMap/ours").await);
+    w.trimtab("stack apply --prune --adopt").await.ok().says("1 rolled out, 1 deleted.");
+}
+
 async fn an_object_that_moves_is_handed_over_in_either_direction(scope: ApiScope) {
     assert_hands_over(World::new().await.in_scope(scope).await).await;
 }
@@ -121,10 +166,10 @@ async fn assert_hands_over(w: World) {
         w.trimtab("stack apply").await.ok().says("2 unchanged.");
     }
 
-    // As when a release is renamed.
+    // A new release that takes them is the old one under another name.
     let renamed = [release(&w, "c", &moving, &[])];
     apply(&w, &renamed, "").await.fails("pass --prune");
-    w.trimtab("stack apply --prune").await.ok().says("1 rolled out, 2 deleted.");
+    w.trimtab("stack apply --prune --adopt").await.ok().says("1 rolled out, 1 deleted.");
     assert_eq!(uids().await, before);
     w.trimtab("stack delete --allow-destroy").await.ok();
     assert!(!w.has(CLAIM).await && !w.has("Deployment/web").await);
@@ -193,7 +238,7 @@ async fn a_namespace_is_judged_by_what_the_releases_before_it_leave_there() {
     let plan = w.trimtab("stack delete --dry-run").await.ok().says(lost);
     let refusal = w.trimtab("stack delete -o json").await.fails(lost);
     assert_eq!(serde_json::from_str::<Value>(&refusal.stdout).unwrap()["outcome"], "Refused");
-    apply(&w, &[simple(&w, "other", &[])], "--prune").await.fails(lost);
+    apply(&w, &[simple(&w, "other", &[])], "--prune --adopt").await.fails(lost);
     assert!(w.is_intact("StatefulSet/$N-own/db").await);
 
     write(&w, &all);

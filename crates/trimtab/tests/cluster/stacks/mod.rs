@@ -3,10 +3,13 @@
 mod import;
 mod kills;
 mod members;
+mod moves;
 mod order;
 mod plans;
 mod planted;
+mod renames;
 mod secrets;
+mod turns;
 
 use serde_json::{Value, json};
 

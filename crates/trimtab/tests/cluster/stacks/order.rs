@@ -48,7 +48,9 @@ async fn a_release_waits_for_its_own_needs_alone_and_is_deleted_before_them(scop
 
 async fn a_failure_stops_what_needs_it_and_lets_the_rest_finish(scope: ApiScope) {
     let w = World::new().await.in_scope(scope).await;
-    apply(&w, &[simple(&w, "old", &[])], "").await.ok();
+    apply(&w, &[simple(&w, "old", &[]), release(&w, "docs", &[config("docs", "0")], &[])], "")
+        .await
+        .ok();
     let stack = |image| {
         let migration = release(&w, "db", &[job("migrate", image)], &[]);
         [

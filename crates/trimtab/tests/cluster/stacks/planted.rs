@@ -179,8 +179,8 @@ async fn upgrade_and_search(seed: u64) {
     search.run("rollback $N 1").await.ok();
     // The release has left the file.
     write(&w, &[simple(&w, "other", &[])]);
-    search.in_each(&PLAN_FORMATS, "stack plan --prune", &["farewell"]).await;
-    search.run("stack apply --prune").await.ok();
+    search.in_each(&PLAN_FORMATS, "stack plan --prune --adopt", &["farewell"]).await;
+    search.run("stack apply --prune --adopt").await.ok();
 }
 
 #[tokio::test]

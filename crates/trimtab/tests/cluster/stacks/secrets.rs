@@ -178,7 +178,7 @@ async fn a_revision_that_does_not_say_what_was_encrypted_is_judged_by_the_next_a
         w.patch(record, json!({"metadata": {"annotations": {"trimtab.dev/source": source}}})).await;
     }
     hiding(&w, "values $N").await.fails("not known to be plain");
-    hiding(&w, "move $N").await.fails("Run `trimtab stack apply` first");
+
     write_release(
         &w,
         json!({"password": "public", "pin": 0, "level": "loud", "was": "quiet"}),
@@ -205,13 +205,14 @@ async fn what_another_release_has_written_is_shown_only_if_that_had_no_secrets()
     write_release(&w, json!({"level": "quiet"}), &["secrets.yaml"]);
     hiding(&w, "stack apply").await.ok();
 
-    let renamed = |name: &str, level: &str| {
+    let moved = |from: &str, to: &str, level: &str| {
         let values = json!([{"password": "public", "pin": 0, "level": level}]);
-        write(&w, &[of_chart(&w, name, &[]).with("helm.values", values)]);
+        let giver = simple(&w, &format!("before-{to}"), &[]).with("name", from);
+        write(&w, &[giver, of_chart(&w, to, &[]).with("helm.values", values)]);
     };
-    renamed("b", "quiet");
+    moved("$N", "b", "quiet");
     for format in ["text --full", "markdown", "html", "json"] {
-        hiding(&w, &format!("stack plan --prune -o {format}")).await.ok().says("db://app:public");
+        hiding(&w, &format!("stack plan -o {format}")).await.ok().says("db://app:public");
     }
     let adopting =
         "plan $N-c -n $N --helm ./chart --set password=public,pin=0,level=1 --adopt --full";
@@ -220,6 +221,6 @@ async fn what_another_release_has_written_is_shown_only_if_that_had_no_secrets()
     hiding(&w, adopting).await.ok().says(r#""(hidden)" → "db://app:public""#);
 
     hiding(&w, "stack apply --adopt --allow-destroy").await.ok();
-    renamed("d", "loud");
-    hiding(&w, "stack plan --prune --full").await.ok().says(r#""quiet" → "loud""#);
+    moved("$N-b", "d", "loud");
+    hiding(&w, "stack plan --full").await.ok().says(r#""quiet" → "loud""#);
 }

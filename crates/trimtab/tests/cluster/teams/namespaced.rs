@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use trimtab_testenv::{ControlPlane, Verb};
+use trimtab_testenv::{Fate, Proxy};
 
 use crate::{charts::chart, controller::install::installed, objects::*, scopes::*, world::*};
 
@@ -324,7 +325,17 @@ async fn a_helm_release_is_imported_into_its_namespace_and_a_cluster_wide_one_mo
         chart(&w, &objects(name));
         w.helm(&format!("install {name} ./chart --set image=v1")).await.ok();
         let before = w.get(&format!("Deployment/{name}")).await;
-        w.trimtab_as(user, &format!("import helm {args}")).await.ok().says(&format!("$N/{name}-1"));
+        w.trimtab_as(user, &format!("import helm {args} --dry-run"))
+            .await
+            .ok()
+            .says("delete Helm's records");
+        w.helm("list").await.ok().says(name);
+        for _ in 0..2 {
+            w.trimtab_as(user, &format!("import helm {args}"))
+                .await
+                .ok()
+                .says(&format!("$N/{name}-1"));
+        }
         w.helm("list").await.ok().omits(name);
         assert_unharmed(name, &before).await;
     }
@@ -336,13 +347,27 @@ async fn a_helm_release_is_imported_into_its_namespace_and_a_cluster_wide_one_mo
     wide("move $N").await.fails("nothing was changed").says("default/$N is in another namespace");
     wide("apply $N -n $N --create-namespace --helm ./chart --set image=v1").await.ok();
     let (before, hook) = (w.get("Deployment/web").await, w.get("Job/web-setup").await);
-    wide("move $N").await.ok().says("$N/$N-1 has rolled out");
+    wide("move $N --dry-run").await.ok().says("rename $N to $N/$N").says("relabel");
+    // The first try is cut off in its last step, once the cluster-wide release has gone.
+    let patches = std::sync::atomic::AtomicUsize::new(0);
+    let last_step = move |method: &str, uri: &str| {
+        let is_of_copy =
+            method == "PATCH" && uri.contains("/objectdeployments/") && !uri.contains("/status");
+        let is_last = is_of_copy && patches.fetch_add(1, std::sync::atomic::Ordering::Relaxed) > 1;
+        if is_last { Fate::Refuse(403) } else { Fate::Pass }
+    };
+    let proxy = Proxy::start(&w.other, last_step).await.unwrap();
+    w.trimtab_as(proxy.user(), "move $N").await.fails("could not rename");
+    assert!(w.kubectl("get clusterobjectdeployment $N").await.code != Some(0));
+    for _ in 0..2 {
+        wide("move $N").await.ok().says("$N/$N-2");
+    }
     wide("status $N").await.fails("there is no release");
     assert_eq!(w.get("Job/web-setup").await.uid(), hook.uid());
     assert!(!w.has("ConfigMap/web-bye").await);
     w.trimtab_as(&admin, "apply $R --helm ./chart --set image=v1")
         .await
         .ok()
-        .says("$N-1 is up to date");
+        .says("$N-2 is up to date");
     assert_unharmed("$N", &before).await;
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod, ResourceQuota};
 use serde_json::Value;
 use trimtab_client::api::{Collection, Error, Query};
-use trimtab_driver::{Shared, list_related};
+
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, split_api_version},
@@ -17,19 +17,22 @@ use trimtab_object::{
     },
     names::mark,
 };
-use trimtab_rollout::api::{ObjectDetail, ObservedPhase};
+use trimtab_rollout::{
+    api::{ObservedPhase, PhaseStatus},
+    content::ObjectName,
+};
 
-use crate::status::{ObjectName, RevisionStatus};
+use crate::{Shared, list_related};
 
 /// How many Pods of one workload have their events read.
 const PODS: usize = 3;
 
 /// An object that is in the way of a revision.
-pub(super) struct BlockingObject {
-    pub(super) name: ObjectName,
+pub struct BlockingObject {
+    pub name: ObjectName,
     kind: GroupKind,
     /// What the revision's status says of it.
-    pub(super) message: String,
+    pub message: String,
     revision: String,
     revision_created: Option<Timestamp>,
     /// Whether every object of its phase has been written.
@@ -38,26 +41,26 @@ pub(super) struct BlockingObject {
 
 /// One problem, and where it was found.
 #[derive(Clone, Debug)]
-pub(super) struct Finding {
-    pub(super) problem: Problem,
+pub struct Finding {
+    pub problem: Problem,
     /// The Pod that has the problem. `None` if the problem is the object's own.
-    pub(super) pod: Option<Arc<Value>>,
-    pub(super) template: Template,
+    pub pod: Option<Arc<Value>>,
+    pub template: Template,
     /// Whether the problem has come with this revision. An older Pod may yet recover through what the
     /// revision brings.
-    pub(super) is_new: bool,
+    pub is_new: bool,
     /// What the object needs room for, if a quota or the nodes lack that.
-    pub(super) lacks: Option<Room>,
+    pub lacks: Option<Room>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Room {
+pub enum Room {
     ForPods,
     ForKind(GroupKind),
 }
 
 /// What one look at an object has found.
-pub(super) enum Evidence {
+pub enum Evidence {
     Findings(Vec<Finding>),
     /// The object has failed or gone, and its Pods may have gone with their logs.
     Ended(Vec<Finding>),
@@ -67,14 +70,14 @@ pub(super) enum Evidence {
 impl Evidence {
     /// The summaries of the problems, to be concealed: each may quote a field of a manifest, such as an
     /// image.
-    pub(super) fn summaries(&mut self) -> Vec<&mut String> {
+    pub fn summaries(&mut self) -> Vec<&mut String> {
         let (Self::Findings(findings) | Self::Ended(findings)) = self else { return Vec::new() };
         findings.iter_mut().map(|finding| &mut finding.problem.summary).collect()
     }
 
     /// Stops counting a lack of room as a failure, for `--prune-first`. The objects that hold the room
     /// are being deleted, and their Pods take their grace period.
-    pub(super) fn expect_room(&mut self) {
+    pub fn expect_room(&mut self) {
         let (Self::Findings(findings) | Self::Ended(findings)) = self else { return };
         for finding in findings.iter_mut().filter(|finding| finding.lacks.is_some()) {
             finding.problem.outlook = Outlook::Open;
@@ -83,24 +86,28 @@ impl Evidence {
 }
 
 impl BlockingObject {
-    pub(super) fn new(
-        revision: &RevisionStatus,
-        phase: &ObservedPhase,
-        detail: &ObjectDetail,
-    ) -> Self {
-        Self {
-            name: detail.into(),
-            kind: GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind),
-            message: detail.message.clone(),
-            revision: revision.name.clone(),
-            revision_created: revision.created_at.as_ref().map(|time| time.0),
-            is_phase_written: phase
-                .object_counts
-                .is_some_and(|counts| counts.synced == counts.total),
-        }
+    /// The objects that block a phase which has begun, in the status of the revision of this name.
+    pub fn all<'a>(
+        revision: &'a str,
+        revision_created: Option<Timestamp>,
+        phases: &'a [ObservedPhase],
+    ) -> impl Iterator<Item = Self> + 'a {
+        let begun = phases.iter().filter(|phase| phase.status != PhaseStatus::Pending);
+        begun.flat_map(move |phase| {
+            phase.object_details.iter().filter(|detail| detail.blocking).map(move |detail| Self {
+                name: detail.into(),
+                kind: GroupKind::new(split_api_version(&detail.api_version).0, &detail.kind),
+                message: detail.message.clone(),
+                revision: revision.to_owned(),
+                revision_created,
+                is_phase_written: phase
+                    .object_counts
+                    .is_some_and(|counts| counts.synced == counts.total),
+            })
+        })
     }
 
-    pub(super) fn can_be_explained(&self) -> bool {
+    pub fn can_be_explained(&self) -> bool {
         kinds::of(&self.kind).readiness.is_some() || Quota::in_message(&self.message).is_some()
     }
 }
@@ -111,26 +118,22 @@ impl Finding {
         Self { problem, pod: None, template: Template::Current, is_new: true, lacks: None }
     }
 
-    pub(super) fn rank(&self) -> (Template, Trouble) {
+    pub fn rank(&self) -> (Template, Trouble) {
         (self.template, self.problem.trouble)
     }
 
     /// Empty if the problem is the object's own.
-    pub(super) fn pod_uid(&self) -> &str {
+    pub fn pod_uid(&self) -> &str {
         self.pod.as_ref().map_or("", |pod| pod.text("metadata.uid"))
     }
 }
 
-pub(super) async fn get(
-    shared: &Shared,
-    from: Collection,
-    name: &str,
-) -> Result<Option<Value>, Error> {
+pub async fn get(shared: &Shared, from: Collection, name: &str) -> Result<Option<Value>, Error> {
     from.get(name).send_opt(&shared.client).await?.map(|reply| reply.json()).transpose()
 }
 
 /// The events of an object. The list is empty if they cannot be read.
-pub(super) async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
+pub async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
     let namespace = object.at("metadata.namespace").as_str().unwrap_or("default");
     let query = Query::new(Collection::of::<Event>(Some(namespace)))
         .fields(format!("involvedObject.uid={}", object.text("metadata.uid")));
@@ -139,7 +142,7 @@ pub(super) async fn events(shared: &Shared, object: &Value) -> Vec<Value> {
 }
 
 /// The Pods that a workload selects, or the object itself if it is one.
-pub(crate) async fn pods(shared: &Shared, object: &Value) -> Result<Vec<Value>, Error> {
+pub async fn pods(shared: &Shared, object: &Value) -> Result<Vec<Value>, Error> {
     let rules = kinds::of(&GroupKind::of(object));
     match kinds::pods_of(object).filter(|_| rules.pod_labels(object).is_some()) {
         Some(related) => list_related(&shared.client, &related, None).await,
@@ -147,7 +150,7 @@ pub(crate) async fn pods(shared: &Shared, object: &Value) -> Result<Vec<Value>, 
     }
 }
 
-pub(super) async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidence {
+pub async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidence {
     let rules = kinds::of(&blocker.kind);
     let Ok(object) = read(shared, &blocker.name).await else { return Evidence::Unreadable };
     let Some(object) = object else {
@@ -177,7 +180,7 @@ pub(super) async fn gather(shared: &Shared, blocker: &BlockingObject) -> Evidenc
         .map_or(Evidence::Unreadable, if has_ended { Evidence::Ended } else { Evidence::Findings })
 }
 
-pub(super) async fn read(shared: &Shared, name: &ObjectName) -> Result<Option<Value>, Error> {
+pub async fn read(shared: &Shared, name: &ObjectName) -> Result<Option<Value>, Error> {
     let kind = &GroupKind::new(split_api_version(&name.api_version).0, &name.kind);
     let catalog = shared.discovery.catalog(None).await?;
     let Some(served) = catalog.get(kind) else { return Ok(None) };

@@ -1,0 +1,161 @@
+//! Which release each name in the file stands for.
+//!
+//! A release that is renamed is applied under its old name first. So its plan is that of an upgrade, or
+//! of no change at all, and the rename itself changes only labels.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use trimtab_release::{Claim, Rename};
+use trimtab_rollout::{identity::ReleaseId, planner::rename::is_spare, records::Records};
+
+use super::{Member, Role};
+
+/// A release as the file names it.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: ReleaseId,
+    pub renamed_from: Option<ReleaseId>,
+}
+
+/// How the names in the file stand to the records in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    /// The releases that have yet to be renamed, by their names in the file.
+    renamed: BTreeMap<ReleaseId, ReleaseId>,
+    /// The renames whose copy has taken the place of its original, and that were cut off then.
+    pub(super) unfinished: Vec<Rename>,
+    /// The renames that were cut off before that. Their copies are dropped.
+    pub(super) spare: Vec<Rename>,
+    /// The names under which there is only what such a rename has left.
+    remnants: BTreeSet<ReleaseId>,
+}
+
+impl Names {
+    /// `records` are those of the stack's members, and of the releases that the file names.
+    pub fn resolve(listed: &[Listed], records: &BTreeMap<ReleaseId, Records>) -> Self {
+        let (mut names, none) = (Self::default(), Records::default());
+        for (id, own) in records {
+            let Some(from) = own.handovers().original().map(|of| of.release.clone()) else {
+                continue;
+            };
+            let original = records.get(&from).unwrap_or(&none);
+            let rename = Rename { from, to: id.clone() };
+            if is_spare(own, original) {
+                names.remnants.insert(rename.to.clone());
+                names.spare.push(rename);
+            } else if own.live_deployment().is_some() {
+                names
+                    .remnants
+                    .extend(original.live_deployment().is_none().then(|| rename.from.clone()));
+                names.unfinished.push(rename);
+            }
+        }
+
+        let is_installed = |id: &ReleaseId| {
+            !names.remnants.contains(id)
+                && records.get(id).is_some_and(|own| own.live_deployment().is_some())
+        };
+        let missing = listed.iter().filter(|entry| !is_installed(&entry.name));
+        let said =
+            missing.clone().filter_map(|entry| Some((&entry.name, entry.renamed_from.as_ref()?)));
+        let begun = missing.map(|entry| (&entry.name, &entry.name));
+
+        let mut taken = BTreeSet::from_iter(listed.iter().map(|entry| &entry.name));
+        let mut renamed = BTreeMap::new();
+        for (name, old) in said.chain(begun) {
+            let old = names.successor(old);
+            if is_installed(old) && !renamed.contains_key(name) && taken.insert(old) {
+                renamed.insert(name.clone(), old.clone());
+            }
+        }
+        Self { renamed, ..names }
+    }
+
+    /// The release that is in charge of what `id` had, if a rename has left only a remnant under `id`.
+    pub(super) fn successor<'a>(&'a self, id: &'a ReleaseId) -> &'a ReleaseId {
+        let forward = self.unfinished.iter().map(|rename| (&rename.from, &rename.to));
+        let back = self.spare.iter().map(|rename| (&rename.to, &rename.from));
+        let mut all = forward.chain(back).filter(|_| self.is_remnant(id));
+        all.find_map(|(remnant, other)| (remnant == id).then_some(other)).unwrap_or(id)
+    }
+
+    /// The name of the records of the release that the file calls `name`.
+    pub fn release_of<'a>(&'a self, name: &'a ReleaseId) -> &'a ReleaseId {
+        self.renamed.get(name).unwrap_or(name)
+    }
+
+    /// Whether the records of this name are no release, but what a rename has left. The name is free
+    /// once the run's first steps have removed them.
+    pub fn is_remnant(&self, id: &ReleaseId) -> bool {
+        self.remnants.contains(id)
+    }
+
+    /// Those of the stack's `members` that have left the file.
+    pub fn departed<'a>(
+        &self,
+        listed: &[Listed],
+        members: impl IntoIterator<Item = &'a ReleaseId>,
+    ) -> Vec<&'a ReleaseId> {
+        let in_file = BTreeSet::from_iter(listed.iter().map(|entry| self.release_of(&entry.name)));
+        members.into_iter().filter(|id| !in_file.contains(id) && !self.is_remnant(id)).collect()
+    }
+
+    /// Finds the renames that the file does not state: a new release takes objects from one that has
+    /// left the file. To install the one and delete the other would run their hooks on an application that
+    /// is live. Returns the new names, whose releases must be rendered again, or why the stack is refused.
+    pub fn imply(&mut self, members: &[Member]) -> Result<Vec<ReleaseId>, Vec<String>> {
+        let successions = successions(members);
+        let mut counts = BTreeMap::<&ReleaseId, usize>::new();
+        for id in successions.iter().flat_map(|(old, new)| [&old.id, &new.id]) {
+            *counts.entry(id).or_default() += 1;
+        }
+
+        let (mut renamed, mut refusals) = (Vec::new(), Vec::new());
+        for (old, new) in &successions {
+            let (from, to) = (&old.id, &new.name);
+            let is_one_to_one = counts[from] == 1 && counts[&new.id] == 1;
+            let goes_back = old.handovers().former_names.contains(to);
+            let advice =
+                format!("If {to} is {from} under a new name, give it `renamedFrom: {from}`");
+            if is_one_to_one && (goes_back || matches!(old.role, Role::Pruned)) {
+                self.renamed.insert(to.clone(), from.clone());
+                renamed.push(to.clone());
+            } else if is_one_to_one {
+                refusals.push(format!(
+                    "{to} takes objects of {from}. {from} has left the file: pass --prune. {advice}"
+                ));
+            } else if new.has_hooks {
+                refusals.push(format!(
+                    "{to} takes objects of {from}, which has left the file, and its install hooks would run on them. {advice}. Otherwise keep {from} in the file until {to} has rolled out"
+                ));
+            }
+        }
+        if refusals.is_empty() { Ok(renamed) } else { Err(refusals) }
+    }
+}
+
+/// Each release that has left the file, with each new release that wants one of its objects.
+fn successions(members: &[Member]) -> Vec<(&Member, &Member)> {
+    let mut holders = BTreeMap::new();
+    for (at, old) in members.iter().enumerate() {
+        if old.is_departed() && old.records.live_deployment().is_some() {
+            let handovers = old.handovers();
+            let own = old.held.iter().filter(|(key, listing)| {
+                listing.claim == Claim::Exclusive && handovers.giving(key).is_none()
+            });
+            holders.extend(own.map(|(key, _)| (key, at)));
+        }
+    }
+
+    let is_new = |member: &&Member| {
+        member.application().is_some()
+            && member.records.deployment.is_none()
+            && member.records.sets.is_empty()
+    };
+    let of_new = |new| {
+        let wanted = Member::claims(new).into_iter().filter(|(_, claim)| *claim > Claim::Observed);
+        let givers = BTreeSet::from_iter(wanted.filter_map(|(key, _)| holders.get(key).copied()));
+        givers.into_iter().map(move |at| (&members[at], new))
+    };
+    members.iter().filter(is_new).flat_map(of_new).collect()
+}

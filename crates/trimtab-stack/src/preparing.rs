@@ -1,0 +1,285 @@
+//! Finding out all that the planner needs: the releases' records, what the file renders to, and the
+//! labels of the objects that may change their release.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use trimtab_release::{Error, Progress, listings};
+use trimtab_rollout::identity::ReleaseId;
+
+use crate::{
+    Event, Listener, Options, PreparedStack, Stack, Stacks, deleting, members,
+    model::StackRelease,
+    packaging::{Naming, Packaged, Packager, Rendered, Rendering, Target, all_or_refused},
+    planner,
+    planner::{Application, Contest, Labels, Member, Names, Outline, Role, Situation, Task},
+    prepared::Origin,
+    roster::Roster,
+    schedule,
+};
+
+/// The releases of the file that the command applies.
+struct Applying<'a> {
+    stacks: &'a Stacks,
+    packager: &'a Packager,
+    options: &'a Options,
+    listen: Listener<'a>,
+    roster: Roster,
+    /// The releases that the file does not say are renamed, and that are.
+    implied: BTreeSet<ReleaseId>,
+}
+
+impl Stacks {
+    /// Renders the stack's enabled and selected releases, and plans what is to be done to each.
+    pub async fn prepare(
+        &self,
+        stack: &Stack,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<PreparedStack, Error> {
+        let packager = Packager::new(stack, self.client().default_namespace());
+        Box::pin(self.prepare_with(packager, Rendered::default(), options, listen)).await
+    }
+
+    /// Like [`prepare`](Self::prepare). The releases in `rendered` are not rendered again.
+    pub(crate) async fn prepare_with(
+        &self,
+        packager: Packager,
+        mut rendered: Rendered,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<PreparedStack, Error> {
+        let stack = &packager.stack;
+        deleting::refuse_partial_prune(stack, options)?;
+        let (stacks, all) =
+            futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
+        if !stack.entries.iter().any(StackRelease::is_active) {
+            members::refuse_other_environment(&all, stack)?;
+        }
+        let roster = Roster::read(&stacks.releases, stack, all).await?;
+        roster.refuse_foreign(stack, options)?;
+        if let Some(doubt) = roster.check_identity(stack, options)? {
+            listen(&stack.name, Event::Progress(Progress::Warning(&doubt)));
+        }
+
+        let mut applying = Applying {
+            stacks: &stacks,
+            packager: &packager,
+            options,
+            listen,
+            roster,
+            implied: BTreeSet::new(),
+        };
+        let (outline, renderings) = loop {
+            let renderings = applying.render(rendered).await?;
+            let (members, contest) = applying.members(&renderings).await?;
+            let renamed = applying.roster.names.imply(&members).map_err(Error::Refused)?;
+            if renamed.is_empty() {
+                break (
+                    stacks.outline(&members, &applying.roster.names, contest).await?,
+                    renderings,
+                );
+            }
+            rendered = renderings
+                .into_iter()
+                .filter_map(|(name, rendering)| Some((name, rendering.packaged()?.into())))
+                .collect();
+            applying.implied.extend(renamed);
+        };
+
+        let mut prepared = PreparedStack::new(stacks, stack, options, outline);
+        for (name, rendering) in renderings {
+            match rendering {
+                Rendering::Done(packaged) => prepared.add(*packaged),
+                Rendering::Deferred(why) => drop(prepared.deferred.insert(name, why)),
+            }
+        }
+        prepared.origin = Origin::File(Box::new(packager));
+        prepared.find_helm_records().await?;
+        prepared.complete_surroundings().await;
+        Ok(prepared)
+    }
+
+    /// Reads what each member holds, unless that is known.
+    pub(crate) async fn read_held(&self, members: &mut [Member]) -> Result<(), Error> {
+        let mut unread = Vec::from_iter(members.iter_mut().filter(|member| member.held.is_empty()));
+        let reads =
+            Vec::from_iter(unread.iter().map(|member| self.releases.held_objects(&member.records)));
+        let all = all_or_refused(schedule::each(reads).await)?;
+        for (member, held) in unread.iter_mut().zip(all) {
+            // It has rolled out, so it has what the file gives it.
+            if matches!(member.role, Role::Applied(_)) && member.wanted.is_none() {
+                member.wanted = Some(held.clone());
+            }
+            member.held = held;
+        }
+        Ok(())
+    }
+
+    /// Reads the labels of the contested objects, and runs the planner.
+    pub(crate) async fn outline(
+        &self,
+        members: &[Member],
+        names: &Names,
+        contest: Contest,
+    ) -> Result<Outline, Error> {
+        let mut labels = None;
+        if contest > Contest::None {
+            let contested = planner::contested(members);
+            let reads = Vec::from_iter(
+                contested.iter().map(|(key, listing)| self.releases.owner_of(key, listing)),
+            );
+            let owners = contested.iter().zip(all_or_refused(schedule::each(reads).await)?);
+            labels = Some(Labels::from_iter(
+                owners.filter_map(|((key, _), owner)| Some(((*key).clone(), owner?))),
+            ));
+        }
+        let situation =
+            Situation { members, names, labels: labels.as_ref(), now: Timestamp::now() };
+        planner::plan(&situation).map_err(Error::Refused)
+    }
+}
+
+impl Applying<'_> {
+    fn target<'e>(&self, entry: &'e StackRelease) -> Target<'e> {
+        let naming = match self.roster.names.release_of(&entry.id) {
+            release if *release == entry.id && self.roster.names.is_remnant(release) => {
+                Naming::Occupied
+            }
+            release if *release == entry.id => Naming::Own,
+            release if self.implied.contains(&entry.id) => Naming::Implied(release.clone()),
+            release => Naming::Renamed(release.clone()),
+        };
+        Target { entry, naming, records: self.roster.records_of(&entry.id) }
+    }
+
+    async fn render(&self, rendered: Rendered) -> Result<BTreeMap<ReleaseId, Rendering>, Error> {
+        let active = self.packager.stack.entries.iter().filter(|entry| entry.is_active());
+        let targets = Vec::from_iter(active.map(|entry| self.target(entry)));
+        let renderings = self.packager.package_all(
+            &self.stacks.releases,
+            &targets,
+            rendered,
+            &self.options.flags,
+            self.listen,
+        );
+        let renderings = all_or_refused(renderings.await?)?;
+        Ok(targets.iter().map(|target| target.entry.id.clone()).zip(renderings).collect())
+    }
+
+    /// The members, with as much of their objects as the contest calls for.
+    async fn members(
+        &mut self,
+        renderings: &BTreeMap<ReleaseId, Rendering>,
+    ) -> Result<(Vec<Member>, Contest), Error> {
+        let (stack, releases) = (&self.packager.stack, &self.stacks.releases);
+        let active = Vec::from_iter(stack.entries.iter().filter(|entry| entry.is_active()));
+        let needs = stack.needs_among(&Vec::from_iter(active.iter().map(|entry| &entry.id)));
+        let mut members = Vec::new();
+        for (entry, needs) in active.iter().zip(needs) {
+            let needs = needs
+                .iter()
+                .map(|at| self.roster.names.release_of(&active[*at].id).clone())
+                .collect();
+            let Some(Rendering::Done(packaged)) = renderings.get(&entry.id) else {
+                members.push(self.roster.member(&entry.id, Role::Deferred { needs }));
+                continue;
+            };
+            let (template_hash, stack) =
+                (packaged.package.template.hash(), stack.membership(entry));
+            let mut member = self
+                .roster
+                .member(&entry.id, Role::Applied(Application { template_hash, stack, needs }));
+            self.describe(&mut member, packaged);
+            members.push(member);
+        }
+        let mut changing =
+            Vec::from_iter(members.iter_mut().filter(|member| member.wanted.is_some()));
+        let reads =
+            Vec::from_iter(changing.iter().map(|member| releases.held_objects(&member.records)));
+        let held = all_or_refused(schedule::each(reads).await)?;
+        changing.iter_mut().zip(held).for_each(|(member, held)| member.held = held);
+        members.extend(self.roster.departed_members(stack, self.options));
+
+        let contest = Contest::of(&members);
+        if contest > Contest::None {
+            self.roster.read_all(releases, stack).await?;
+        }
+        members.extend(self.idle_members(contest).await?);
+        if contest > Contest::None {
+            self.stacks.read_held(&mut members).await?;
+        }
+        Ok((members, contest))
+    }
+
+    fn describe(&self, member: &mut Member, packaged: &Packaged) {
+        if let Some(content) = &packaged.pending {
+            member.wanted = Some(listings([content]));
+            member.has_hooks = !self.options.flags.no_hooks
+                && content.items().any(|item| item.manifest.controls.hook.is_some());
+        }
+    }
+
+    /// The releases that are unselected or disabled. They are rendered if an object may be meant for one.
+    async fn idle_members(&self, contest: Contest) -> Result<Vec<Member>, Error> {
+        let idle = self.packager.stack.entries.iter().filter(|entry| !entry.is_active());
+        let role =
+            |entry: &StackRelease| if entry.is_enabled { Role::Unselected } else { Role::Disabled };
+        let mut members =
+            Vec::from_iter(idle.clone().map(|entry| self.roster.member(&entry.id, role(entry))));
+        if contest < Contest::Drop || members.is_empty() {
+            return Ok(members);
+        }
+
+        let targets = Vec::from_iter(idle.map(|entry| self.target(entry)));
+        let renderings = self.packager.package_all(
+            &self.stacks.releases,
+            &targets,
+            Rendered::default(),
+            &self.options.flags,
+            &|_, _| {},
+        );
+        let mut refusals = Vec::new();
+        for (member, rendering) in members.iter_mut().zip(renderings.await?) {
+            let why = match rendering {
+                Ok(Rendering::Done(packaged)) => {
+                    self.describe(member, &packaged);
+                    continue;
+                }
+                Ok(Rendering::Deferred(why)) => why,
+                Err(error) => error.to_string(),
+            };
+            let doubt = format!(
+                "it is not known whether {} lists what other releases drop: {why}",
+                member.name
+            );
+            match member.role {
+                // It may be disabled just because it cannot be rendered here.
+                Role::Disabled => (self.listen)(
+                    &self.packager.stack.name,
+                    Event::Progress(Progress::Warning(&doubt)),
+                ),
+                _ => refusals.push(doubt),
+            }
+        }
+        if refusals.is_empty() { Ok(members) } else { Err(Error::Refused(refusals)) }
+    }
+}
+
+impl PreparedStack {
+    /// Adds the retiring of Helm's records to the plan of each release that adopts one of Helm's.
+    pub(crate) async fn find_helm_records(&mut self) -> Result<(), Error> {
+        let adopting = Vec::from_iter(self.members.iter().filter(|_| self.options.flags.adopt));
+        let reads = Vec::from_iter(
+            adopting.iter().map(|(_, member)| self.stacks.releases.helm_records(&member.package)),
+        );
+        let found = all_or_refused(schedule::each(reads).await)?;
+        let mut found = BTreeMap::from_iter(adopting.iter().map(|(id, _)| *id).zip(found));
+        for part in &mut self.outline.parts {
+            if let Task::Apply { retires, .. } = &mut part.task {
+                *retires = found.remove(&part.release).flatten();
+            }
+        }
+        Ok(())
+    }
+}

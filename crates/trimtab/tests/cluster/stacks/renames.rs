@@ -1,0 +1,166 @@
+//! Releases that get another name.
+
+use trimtab_testenv::{Fate, Proxy};
+
+use super::*;
+use crate::{charts::chart, scopes::*};
+
+in_both_scopes!(a_rename_changes_only_labels_whether_or_not_the_file_says_so);
+
+/// A chart with a hook for every event, and a password that its install hook draws at random.
+fn write_chart(w: &World) {
+    let password = secret("password", json!({}))
+        .with("stringData.key", "{{ randAlphaNum 16 }}")
+        .hook("pre-install");
+    let hooks =
+        ["pre-upgrade", "pre-delete", "post-delete"].map(|event| job(event, "v1").hook(event));
+    chart(
+        w,
+        &[&[deployment("{{ .Release.Name }}", "{{ .Values.image }}"), password][..], &hooks]
+            .concat(),
+    );
+}
+
+fn app(w: &World, name: &str, image: &str) -> Value {
+    of_chart(w, name, &[]).with("helm.values", json!([{"image": image}]))
+}
+
+/// All objects that a hook or a restart would change.
+async fn state(w: &World) -> Vec<(String, Value, Value)> {
+    let all = [
+        w.list("Pod").await,
+        w.list("Job").await,
+        w.list("Deployment").await,
+        vec![w.get("Secret/password").await],
+    ];
+    all.concat()
+        .iter()
+        .map(|object| (object.uid().to_owned(), object["spec"].clone(), object["data"].clone()))
+        .collect()
+}
+
+async fn a_rename_changes_only_labels_whether_or_not_the_file_says_so(scope: ApiScope) {
+    let w = World::new().await.in_scope(scope).await;
+    write_chart(&w);
+    let (other, first) = (simple(&w, "other", &[]), w.expand(w.by_scope("$N-first", "first")));
+    for image in ["v1", "v2"] {
+        apply(&w, &[app(&w, "first", image), other.clone()], "").await.ok();
+    }
+    let record =
+        |name: &str| w.expand(&format!("ClusterObjectDeployment/{}{name}", w.by_scope("$N-", "")));
+    w.patch(
+        &record("first"),
+        json!({"spec": {"mode": "Enforce"}, "metadata": {"annotations": {"team": "shop"}}}),
+    )
+    .await;
+    eventually(async || {
+        w.list("Pod").await.iter().all(|pod| {
+            pod.text("spec.containers.0.image") != "v1"
+                || pod.group().is_empty() && pod.text("metadata.name").starts_with("pre-")
+        })
+    })
+    .await;
+    let before = state(&w).await;
+
+    let said = app(&w, "second", "v2").with("renamedFrom", id(&w, "first"));
+    let implied = app(&w, "third", "v2").with("helm.release", &*first);
+    for (renamed, name, flags) in [(said, "second", ""), (implied, "third", "--prune")] {
+        write(&w, &[renamed, other.clone()]);
+        if !flags.is_empty() {
+            w.trimtab("stack apply").await.fails("renamedFrom");
+        }
+        w.trimtab(&format!("stack plan {flags}"))
+            .await
+            .ok()
+            .says("1 to rename")
+            .says("runs no hook")
+            .omits("Hooks:");
+        let run = w.trimtab(&format!("stack apply {flags} -o json")).await.ok();
+        assert_eq!(outcomes(&w, &run), format!("other=Unchanged {name}=Renamed"));
+        assert_eq!(state(&w).await, before);
+        assert!(w.get(&format!("Deployment/{first}")).await.group().contains(name));
+        assert_eq!(w.get(&record(name)).await.at("metadata.annotations")["team"], "shop");
+        w.trimtab(&format!("values {} 1", id(&w, name))).await.ok().says("v1");
+    }
+    w.trimtab(&format!("status {}", id(&w, "first"))).await.fails("there is no release");
+
+    // The first commit applies again, and so does a rollback from before the renames.
+    apply(&w, &[app(&w, "first", "v2"), other], "").await.ok().says("1 renamed");
+    assert_eq!(state(&w).await, before);
+    w.trimtab(&format!("rollback {} 1", id(&w, "first"))).await.ok();
+    assert_eq!(
+        w.get(&format!("Deployment/{first}")).await.text("spec.template.spec.containers.0.image"),
+        "v1"
+    );
+}
+
+#[tokio::test]
+async fn a_rename_that_is_cut_off_finishes_or_goes_back_under_a_controller() {
+    let w = World::controlled().await;
+    let objects =
+        [deployment("web", "v1"), idle_claim("data"), job("cleanup", "v1").hook("pre-delete")];
+    let (old, new) = (
+        [release(&w, "old", &objects, &[])],
+        [release(&w, "new", &objects, &[]).with("renamedFrom", id(&w, "old"))],
+    );
+    apply(&w, &old, "").await.ok();
+    let uids = async || {
+        [w.get(CLAIM).await, w.get("Deployment/web").await].map(|object| object.uid().to_owned())
+    };
+    let before = uids().await;
+
+    // While the records are copied, before the old ones are deleted, and in the last step.
+    let cuts = [
+        ("PATCH", "clusterobjectsets/$N-new", 1),
+        ("DELETE", "-old", 1),
+        ("PATCH", "clusterobjectdeployments/$N-new", 3),
+    ];
+    for (at, (cut_method, path, nth)) in cuts.into_iter().enumerate() {
+        let (path, count) = (w.expand(path), std::sync::atomic::AtomicUsize::new(1));
+        let rule = move |method: &str, uri: &str| {
+            let is_meant = method == cut_method && uri.contains(&path) && !uri.contains("dryRun");
+            if is_meant && count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) >= nth {
+                Fate::Refuse(403)
+            } else {
+                Fate::Pass
+            }
+        };
+        let proxy = Proxy::start(&w.user, rule).await.unwrap();
+        write(&w, &new);
+        w.trimtab_as(proxy.user(), "stack apply").await.fails("have failed");
+        if at % 2 == 0 {
+            w.trimtab("stack apply").await.ok();
+            assert_eq!(w.get(CLAIM).await.group(), id(&w, "new"));
+        }
+        apply(&w, &old, "").await.ok();
+        assert_eq!((uids().await, w.get(CLAIM).await.group()), (before.clone(), &*id(&w, "old")));
+        assert!(!w.has("ClusterObjectDeployment/$N-new").await && !w.has("Job/cleanup").await);
+    }
+    w.assert_repairs("Deployment/web").await;
+}
+
+#[tokio::test]
+async fn a_release_that_takes_from_several_is_refused_if_it_has_hooks_and_theirs_do_not_run() {
+    let w = World::new().await;
+    let part = |name: &str| {
+        release(
+            &w,
+            name,
+            &[config(name, "1"), job(&format!("end-{name}"), "v1").hook("pre-delete")],
+            &[],
+        )
+    };
+    apply(&w, &[part("a"), part("b"), simple(&w, "other", &[])], "").await.ok();
+
+    let merged = [config("a", "1"), config("b", "1"), job("setup", "v1").hook("pre-install")];
+    let stack = |new: Value| [new, simple(&w, "other", &[])];
+    apply(&w, &stack(release(&w, "c", &merged, &[])), "--prune").await.fails("renamedFrom: $N-a");
+    apply(&w, &stack(release(&w, "c", &merged, &[]).with("renamedFrom", "$N-a")), "--prune")
+        .await
+        .ok();
+    assert_eq!(
+        [w.get("ConfigMap/a").await.group(), w.get("ConfigMap/b").await.group()],
+        [id(&w, "c"), id(&w, "c")]
+    );
+    assert!(w.list("Job").await.is_empty());
+}
