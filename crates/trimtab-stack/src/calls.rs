@@ -192,14 +192,13 @@ impl Calls for Live<'_> {
                 self.tell(&rename.to, progress);
             }
         };
-        Box::pin(self.releases().rename(
-            rename,
-            expected.as_ref(),
-            self.stack.wait(&rename.to),
-            tell,
-        ))
-        .await
-        .map(drop)
+        let wait = self.stack.wait(&rename.to);
+        match &expected {
+            Some(expected) => {
+                Box::pin(self.releases().rename(rename, Some(expected), wait, tell)).await.map(drop)
+            }
+            None => Box::pin(self.releases().finish_rename(rename, wait, tell)).await.map(drop),
+        }
     }
 
     async fn drop_copy(&self, rename: &Rename) -> Result<(), Error> {

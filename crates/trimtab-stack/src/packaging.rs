@@ -69,7 +69,11 @@ impl Target<'_> {
     fn renewal(&self) -> Renewal {
         let is_renamed =
             *self.release() != self.entry.id || self.records.handovers().original().is_some();
-        if is_renamed { Renewal::IfChanged } else { Renewal::Always }
+        match self.entry.files.is_empty() && self.entry.kustomize.is_none() {
+            _ if !is_renamed => Renewal::Always,
+            true => Renewal::IfChanged,
+            false => Renewal::UnderFormerName,
+        }
     }
 }
 

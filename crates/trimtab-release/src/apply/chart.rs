@@ -44,6 +44,9 @@ pub(crate) enum ValuesFrom<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Renewal {
     Always,
+    /// Always, and the chart goes on seeing the name that it has seen so far. This is for a release that is
+    /// being renamed, and has manifests beside its chart.
+    UnderFormerName,
     /// Only if the chart, its values or its rules have changed. This is for a release that is being
     /// renamed, and has no other input.
     IfChanged,
@@ -235,7 +238,7 @@ async fn package_prepared(
     let handovers = stored.records.handovers();
     let is_renamed = !handovers.former_names.is_empty()
         || handovers.original().is_some()
-        || matches!(from, ValuesFrom::Stack(.., Renewal::IfChanged));
+        || matches!(from, ValuesFrom::Stack(.., Renewal::UnderFormerName | Renewal::IfChanged));
     let former =
         stored.details.as_ref().filter(|_| is_renamed).map(|details| details.release.clone());
     let release = Release {
@@ -316,7 +319,11 @@ async fn package_prepared(
             && is_same_input
             && details.release == release.name
             && (details.is_volatile || reads_operation)
-            && stored.records.has_rolled_out();
+            && stored.records.has_rolled_out()
+            && match &details.rendering {
+                Some(last) => cluster.confirms(&last.lookups).await,
+                None => true,
+            };
         unchanged = is_kept
             .then(|| Package::stored(id, template.clone(), stored.source.clone(), details, &input));
     }

@@ -19,9 +19,11 @@ pub(crate) mod storing;
 
 use std::collections::HashSet;
 
+use serde_json::json;
 use trimtab_input::Package;
+use trimtab_rollout::api::OnFailure;
 
-use self::stages::Prepared;
+use self::{on_failure::AskedBy, stages::Prepared};
 use crate::{
     call::{Ending, Error, Flags, Listener, Progress},
     releases::Releases,
@@ -111,7 +113,25 @@ pub(crate) async fn roll_out(
     let outcome = Box::pin(attempt(session, package, flags, limit, listen)).await;
     let hash = package.template.hash();
     let (Some(install), Err(Error::Stuck { why, status })) = (install, &outcome) else {
-        return on_failure::conclude(releases, &package.id, &hash, outcome, limit, listen).await;
+        let is_own_rule = package
+            .settings
+            .get("onFailure")
+            .is_some_and(|rule| *rule == json!(OnFailure::RollBack));
+        let asked_by = if flags.rollback_on_failure || flags.atomic || is_own_rule {
+            AskedBy::Caller
+        } else {
+            AskedBy::Records
+        };
+        return on_failure::conclude(
+            releases,
+            &package.id,
+            &hash,
+            asked_by,
+            outcome,
+            limit,
+            listen,
+        )
+        .await;
     };
     let limit = limit.again();
     let undoing = async {

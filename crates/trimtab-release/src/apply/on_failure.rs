@@ -2,7 +2,12 @@
 //! rollback. The rollback itself is the planner's, so it needs no command.
 
 use jiff::Timestamp;
-use trimtab_rollout::{identity::ReleaseId, planner};
+use trimtab_rollout::{
+    identity::ReleaseId,
+    names::record,
+    planner,
+    records::{RecordOp, Records},
+};
 
 use super::stages::Prepared;
 use crate::{
@@ -15,6 +20,15 @@ use crate::{
     stored::revisions,
 };
 
+/// Who wants a rollback after a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AskedBy {
+    /// The call's own flags or rules. The earlier revision is written with its author's rights.
+    Caller,
+    /// Whoever has stored the rule, which in a namespace anyone can. It gets no rights from the caller.
+    Records,
+}
+
 /// Waits for `goal`, and then for the rollback that follows if it is a rollout that fails.
 pub(crate) async fn settle(
     releases: &Releases,
@@ -26,7 +40,9 @@ pub(crate) async fn settle(
     let id = session.id.clone();
     let outcome = follow::settle(session, goal, limit, listen).await;
     match goal {
-        Goal::Rollout { hash, .. } => conclude(releases, &id, hash, outcome, limit, listen).await,
+        Goal::Rollout { hash, .. } => {
+            conclude(releases, &id, hash, AskedBy::Records, outcome, limit, listen).await
+        }
         _ => outcome,
     }
 }
@@ -36,13 +52,15 @@ pub(crate) async fn conclude(
     releases: &Releases,
     id: &ReleaseId,
     hash: &str,
+    asked_by: AskedBy,
     outcome: Result<(Ending, Status), Error>,
     limit: Limit,
     listen: Listener<'_>,
 ) -> Result<(Ending, Status), Error> {
     match outcome {
         Err(Error::Stuck { why, status }) if status.template_to_undo.as_deref() == Some(hash) => {
-            let rolling_back = Box::pin(roll_back(releases, id, hash, &why, limit.again(), listen));
+            let rolling_back =
+                Box::pin(roll_back(releases, id, hash, asked_by, &why, limit.again(), listen));
             let sequel = rolling_back
                 .await
                 .unwrap_or_else(|error| Some(format!("Its rollback failed too: {error}")));
@@ -58,6 +76,7 @@ async fn roll_back(
     releases: &Releases,
     id: &ReleaseId,
     hash: &str,
+    asked_by: AskedBy,
     why: &str,
     limit: Limit,
     listen: Listener<'_>,
@@ -97,12 +116,42 @@ async fn roll_back(
         });
         limit.bound(&releases.client, "storing the failure", giving_up).await?;
     }
-    session.loader.trusts_history = true;
+    session.loader.trusts_history = asked_by == AskedBy::Caller;
     let (ending, status) =
         follow::settle(session, &Goal::Undone { hash: hash.to_owned() }, limit, listen).await?;
+    if asked_by == AskedBy::Caller && id.namespace().is_some() {
+        // Without the signature, later commands only take more care with this revision.
+        drop(
+            limit
+                .bound(
+                    &releases.client,
+                    "signing the rollback",
+                    Box::pin(sign(releases, id, hash, limit)),
+                )
+                .await,
+        );
+    }
     Ok(Some(match (ending, status.newest().and_then(|newest| newest.rollback_to)) {
         (Ending::RolledOut, Some(number)) => format!("It was rolled back to revision {number}"),
         (Ending::Unchanged, _) => "It has completed since, so it was not rolled back".to_owned(),
         _ => "Its rollback has not rolled out yet".to_owned(),
     }))
+}
+
+/// Gives the revision that undoes the template of this hash the signature of the one that it went back to.
+async fn sign(releases: &Releases, id: &ReleaseId, hash: &str, limit: Limit) -> Result<(), Error> {
+    let signing = |records: &Records| {
+        let set = records
+            .newest()
+            .filter(|set| set.undoes().is_some_and(|undoes| undoes.template_hash == hash))?;
+        let earlier = records
+            .sets
+            .iter()
+            .find(|other| Some(other.spec.revision) == records.rollback_target(set))?;
+        Some(RecordOp::annotate(
+            set,
+            vec![(record::AUTHOR, Some(earlier.annotations().get(record::AUTHOR)?.clone()))],
+        ))
+    };
+    releases.open_afresh(id, limit).await?.amend(|records| Ok(signing(records))).await
 }

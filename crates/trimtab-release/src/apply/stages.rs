@@ -185,7 +185,10 @@ impl Checked<'_> {
         let Err(error) = session.bookkeeper().dry_run().send(&op).await else { return Ok(()) };
         let lacks =
             error.status().and_then(|status| status.details.as_ref()).map(|details| &*details.kind);
-        if error.is_not_found() && (lacks != Some("namespaces") || package.creates_namespace) {
+        // A controller may have stored a status since the read, and the real write reads again.
+        if error.is_conflict()
+            || error.is_not_found() && (lacks != Some("namespaces") || package.creates_namespace)
+        {
             return Ok(());
         }
         Err(error).doing(format!("store the deployment {}", session.id))

@@ -152,6 +152,28 @@ impl Releases {
         keep_data::note(&mut self.open(name, ALL_RECORDS).await?).await
     }
 
+    /// The deletion, for a release whose rename may have been announced and never made. Left as it is,
+    /// that announcement would have the teardown keep every object.
+    pub(crate) async fn calling_off_rename(
+        &self,
+        session: &Session,
+        deletion: &Deletion,
+    ) -> Result<Deletion, Error> {
+        let records = session.records().unwrap_or_default();
+        let stored = records.handovers();
+        let announced = stored
+            .new_name()
+            .filter(|_| deletion.handovers.is_none() && records.live_deployment().is_some());
+        let Some(new) = announced else { return Ok(deletion.clone()) };
+        if rename::is_spare(&self.records(new).await?, &records) {
+            return Err(Error::Refused(vec![format!(
+                "{} is being renamed to {new}. Run that command again, or first `trimtab delete {new}`, which deletes no object",
+                session.id
+            )]));
+        }
+        Ok(Deletion { handovers: Some(Handovers { renaming: None, ..stored }), ..deletion.clone() })
+    }
+
     /// Deletes a release, with its history and its bundles.
     pub async fn delete(
         &self,
@@ -162,6 +184,9 @@ impl Releases {
     ) -> Result<Ending, Error> {
         let mut limit = wait.begin();
         let mut session = self.open_afresh(&name.parse().map_err(Error::NotFound)?, limit).await?;
+        let deletion = &limit
+            .bound(&self.client, READING, self.calling_off_rename(&session, deletion))
+            .await?;
         let chart = match deletion.objects {
             Objects::Orphan => {
                 limit.bound(&self.client, READING, chart_objects(&mut session)).await?

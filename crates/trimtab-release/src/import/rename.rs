@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::core::ObjectMeta;
 use trimtab_driver::Scope;
 use trimtab_object::{key::Key, some_of};
 use trimtab_plan::{Hold, Plan};
@@ -27,6 +28,7 @@ use crate::{
     follow::goal::Goal,
     plan,
     preview::Preview,
+    read::footprint::{Claim, Listing},
     releases::Releases,
     session::{
         ALL_RECORDS, READING, Session, crds,
@@ -42,19 +44,27 @@ pub struct Rename {
     pub to: ReleaseId,
 }
 
+/// Chooses what a rename does next, from its old side and its new one.
+type Chooser<'a> = dyn Fn(Side<'_>, Side<'_>) -> Result<Next, Error> + Sync + 'a;
+
 impl Rename {
     /// The step as a plan shows it.
     pub fn describe(&self) -> String {
+        // A team can store anything in a namespaced release, so its revisions need the caller's signature.
+        let is_widened = self.from.namespace().is_some() && self.to.namespace().is_none();
+        let history = if is_widened { "the revisions that you have applied" } else { "history" };
         format!(
-            "rename {} to {}, with its settings, values and history. That runs no hook",
+            "rename {} to {}, with its settings, values and {history}. That runs no hook",
             self.from, self.to
         )
     }
 
     /// Why an object cannot go along, if it is outside the new name's namespace.
-    pub fn refusal_of(&self, key: &Key) -> Option<String> {
+    /// The shared Namespace of `--create-namespace` is left behind.
+    pub fn refusal_of(&self, key: &Key, listing: &Listing) -> Option<String> {
         let namespace = self.to.namespace()?;
-        let is_its_namespace = *key == trimtab_object::kinds::namespace(namespace);
+        let is_its_namespace =
+            *key == trimtab_object::kinds::namespace(namespace) && listing.claim == Claim::Shared;
         confine(key, namespace).err().filter(|_| !is_its_namespace)
     }
 }
@@ -110,7 +120,22 @@ impl Releases {
         for change in preview.changes.iter().filter(|_| records.live_deployment().is_some()) {
             let paused = change.held.as_ref().filter(|_| change.action == Verb::Relabel);
             preview.problems.extend(paused.map(|why| format!("{}: it is {why}", change.object)));
-            preview.problems.extend(rename.refusal_of(&Key::from(&change.object)));
+        }
+        if records.live_deployment().is_some() {
+            let held = self.held_objects(&records).await?;
+            preview
+                .problems
+                .extend(held.iter().filter_map(|(key, listing)| rename.refusal_of(key, listing)));
+            let account = records.latest_spec().and_then(|spec| spec.service_account.as_ref());
+            let foreign = account.filter(|account| {
+                rename.to.namespace().is_some_and(|own| own != account.namespace)
+            });
+            preview.problems.extend(foreign.map(|account| {
+                format!("its service account is in another namespace, {}", account.namespace)
+            }));
+        } else {
+            // What is left of the teardown may have lost its bundles, and needs none.
+            preview.problems.clear();
         }
         preview.steps.push(rename.describe());
         Ok(preview)
@@ -139,7 +164,34 @@ impl Releases {
                 None => Ok(rename::next(old, new, Timestamp::now())),
             }
         };
-        let new = self.advance(rename, &next, limit, listen).await?;
+        self.complete(rename, &next, limit, listen).await
+    }
+
+    /// Finishes a rename whose copy has taken the place of its original.
+    pub async fn finish_rename(
+        &self,
+        rename: &Rename,
+        wait: Wait,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        self.complete(
+            rename,
+            &|old, new| Ok(rename::next_to_finish(old, new, Timestamp::now())),
+            wait.begin(),
+            listen,
+        )
+        .await
+    }
+
+    /// Like [`advance`](Self::advance), and then waits for the release under its new name.
+    async fn complete(
+        &self,
+        rename: &Rename,
+        next: &Chooser<'_>,
+        limit: Limit,
+        listen: Listener<'_>,
+    ) -> Result<(Ending, Status), Error> {
+        let new = self.advance(rename, next, limit, listen).await?;
         let hash = new.records()?.deployment.map(|deployment| deployment.hash).unwrap_or_default();
         follow::settle(new, &Goal::Rollout { hash, directive: None }, limit, listen).await
     }
@@ -160,7 +212,7 @@ impl Releases {
     async fn advance(
         &self,
         rename: &Rename,
-        next: &(dyn Fn(Side<'_>, Side<'_>) -> Result<Next, Error> + Sync),
+        next: &Chooser<'_>,
         limit: Limit,
         listen: Listener<'_>,
     ) -> Result<Session, Error> {
@@ -232,7 +284,20 @@ async fn copy(old: &Session, new: &Session, listen: Listener<'_>) -> Result<(), 
         )));
     }
     crds::set_up(new, listen).await?;
-    for secret in translation.bundles.into_values() {
+    for ((home, name), secret) in translation.bundles {
+        // A release that had this name may have let go of the same bundle, which is then about to be deleted.
+        let is_it = |bundle: &&Arc<ObjectMeta>| {
+            (bundle.namespace.as_ref(), bundle.name.as_ref()) == (Some(&home), Some(&name))
+        };
+        let claim = new
+            .records()?
+            .bundles
+            .iter()
+            .find(is_it)
+            .and_then(|stored| RecordOp::ClaimBundle(Arc::clone(stored)).if_needed());
+        if let Some(claim) = claim {
+            write(new, claim).await?;
+        }
         write(new, RecordOp::CreateBundle(Arc::new(secret))).await?;
     }
     let translate = |set: &trimtab_rollout::records::SetRecord| {
@@ -243,7 +308,7 @@ async fn copy(old: &Session, new: &Session, listen: Listener<'_>) -> Result<(), 
         let sides =
             [(&old.id, &of_old), (&new.id, &of_new)].map(|(id, records)| Side { id, records });
         let is_due = matches!(rename::next(sides[0], sides[1], Timestamp::now()), Next::Copy);
-        let op = rename::copy(sides[0], sides[1], translate, translation.author.clone());
+        let op = rename::copy(sides[0], sides[1], translate);
         let Some(op) = op.filter(|_| is_due) else { return Ok(()) };
         write(new, op).await?;
         // A write that met a conflict has changed nothing in the cache.

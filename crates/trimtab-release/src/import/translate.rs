@@ -27,8 +27,6 @@ pub(crate) struct Translation {
     pub(crate) revisions: BTreeMap<i64, Translated>,
     /// The Secrets to store, by namespace and name.
     pub(crate) bundles: BTreeMap<(String, String), Value>,
-    /// The caller's signature of the newest revision, if it needs one and is the caller's to sign.
-    pub(crate) author: Option<String>,
 }
 
 /// Whether a bundle's line is the Namespace that `--create-namespace` adds, which no release deletes.
@@ -60,8 +58,7 @@ pub(crate) async fn all(old: &Session, new: &ReleaseId) -> Result<Translation, E
     let current = records.current().map(|set| set.spec.revision);
     let is_signed = old.id.namespace().or(new.namespace()).is_some();
     let caller = if is_signed { caller(&old.shared.client).await } else { None };
-    let mut translation =
-        Translation { revisions: BTreeMap::new(), bundles: BTreeMap::new(), author: None };
+    let mut translation = Translation { revisions: BTreeMap::new(), bundles: BTreeMap::new() };
     for set in &records.sets {
         let is_current = Some(set.spec.revision) == current;
         let is_trusted = is_trusted(&old.id, &records, set, caller.as_ref());
@@ -72,14 +69,14 @@ pub(crate) async fn all(old: &Session, new: &ReleaseId) -> Result<Translation, E
             )])),
             _ => revision(old, &records, set, new, &mut translation.bundles).await,
         };
-        let translated = match translated {
+        let mut translated = match translated {
             Err(Error::Refused(_)) if !is_current => continue,
             translated => translated?,
         };
         let spec = &translated.template.spec;
-        if is_current && is_trusted && new.namespace().is_some() && spec.service_account.is_none() {
+        if is_trusted && new.namespace().is_some() && spec.service_account.is_none() {
             let parts = Part::all(spec, &translated.source);
-            translation.author =
+            translated.author =
                 caller.clone().map(|author| Signature { parts, author }.to_string());
         }
         translation.revisions.insert(set.spec.revision, translated);
@@ -140,5 +137,9 @@ async fn revision(
     for copy in copies.values() {
         bundles.entry((home.clone(), copy.name.clone())).or_insert_with(|| copy.secret(new, &home));
     }
-    Ok(Translated { source: RevisionSource { template_hash: template.hash(), ..source }, template })
+    Ok(Translated {
+        source: RevisionSource { template_hash: template.hash(), ..source },
+        template,
+        author: None,
+    })
 }

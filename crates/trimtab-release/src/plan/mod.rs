@@ -73,7 +73,8 @@ impl Releases {
     pub async fn plan_delete(&self, name: &str, deletion: &Deletion) -> Result<Preview, Error> {
         let mut session = self.open(name, ALL_RECORDS).await?;
         let records = session.existing()?;
-        plan_teardown(&mut session, &records, deletion).await
+        let deletion = self.calling_off_rename(&session, deletion).await?;
+        plan_teardown(&mut session, &records, &deletion).await
     }
 }
 

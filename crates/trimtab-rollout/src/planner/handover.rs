@@ -191,7 +191,9 @@ pub fn why_held(giver: &ReleaseId, hold: &Hold, records: &Records) -> String {
         }
         (Hold::Observing, _) => format!("{giver} is in Observe mode, so it hands nothing over"),
         (Hold::NotApproved, Some(hash)) => {
-            format!("the handover awaits approval. To go ahead: trimtab approve {giver} {hash}")
+            format!(
+                "the handover awaits approval. Approve the new revision of {giver}, or the handover alone with `trimtab approve {giver} {hash}`. Then run the command again"
+            )
         }
         _ => format!("{giver} has not let go of it. Apply the stack again"),
     }

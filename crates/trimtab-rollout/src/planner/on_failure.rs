@@ -118,7 +118,8 @@ fn rollback(
         (record::ROLLBACK_TO, Some(earlier.spec.revision.to_string())),
         (record::UNDOES, Some(json!(undoes).to_string())),
         (record::MESSAGE, Some(format!("rolled back on failure: {why}"))),
-        (record::AUTHOR, earlier.annotations().get(record::AUTHOR).cloned()),
+        // A team can store the rule, and must not bring back an administrator's revision that way.
+        (record::AUTHOR, None),
     ]);
     set
 }

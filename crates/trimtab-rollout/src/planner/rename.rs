@@ -40,6 +40,8 @@ pub struct Side<'a> {
 pub struct Translated {
     pub template: Template,
     pub source: RevisionSource,
+    /// The signature of whoever renames it, if it needs one and is theirs to sign.
+    pub author: Option<String>,
 }
 
 /// What a rename has to do next.
@@ -123,6 +125,11 @@ pub fn is_spare(copy: &Records, original: &Records) -> bool {
 /// What has to be done next to drop the copy, unless that has taken the place of its original.
 pub fn next_to_drop(old: Side<'_>, new: Side<'_>) -> Next {
     let copy = new.records.live_deployment().and_then(|copy| copy.record.uid());
+    let is_of_old = new
+        .records
+        .handovers()
+        .original()
+        .is_some_and(|original| old.records.installation() == Some(&original.uid));
     match old.records.live_deployment() {
         _ if copy.is_none() && new.records.sets.is_empty() => Next::Done,
         _ if !is_spare(new.records, old.records)
@@ -130,13 +137,40 @@ pub fn next_to_drop(old: Side<'_>, new: Side<'_>) -> Next {
         {
             Next::Refused(format!("{} has been renamed to {} since", old.id, new.id))
         }
-        Some(original) if copy.is_some() && dropped_copy(old.records) != copy.as_deref() => {
+        Some(original)
+            if copy.is_some() && is_of_old && dropped_copy(old.records) != copy.as_deref() =>
+        {
             Next::AmendOld(RecordOp::AnnotateDeployment(
                 Arc::clone(&original.record),
                 vec![(record::DROPPED_COPY, copy)],
             ))
         }
         _ => Next::DeleteNew,
+    }
+}
+
+/// Whether these are the records of a release that has been deleted in order to become `new`.
+///
+/// A team can forge a copy that names any release as its original. So nothing is done to a release on the
+/// word of a copy alone.
+pub fn is_replaced_by(old: &Records, new: &ReleaseId, original: &Original) -> bool {
+    let is_own = |set: &Arc<SetRecord>| set.owner() == Some(&original.uid);
+    // Its last revisions no longer say what their teardown was for.
+    let is_nearly_gone = old.unfinished().next().is_none() && old.sets.iter().all(is_own);
+    let has_records = old.deployment.is_some() || !old.sets.is_empty();
+    old.live_deployment().is_none()
+        && has_records
+        && (old.handovers().new_name() == Some(new) || is_nearly_gone)
+}
+
+/// Like [`next`], for a rename that only its copy tells of. It never begins one.
+pub fn next_to_finish(old: Side<'_>, new: Side<'_>, now: Timestamp) -> Next {
+    let has_taken_over =
+        new.records.handovers().original().is_some() && !is_spare(new.records, old.records);
+    match next(old, new, now) {
+        Next::Done => Next::Done,
+        step if has_taken_over => step,
+        _ => Next::Refused(format!("{} has not taken the place of {}", new.id, old.id)),
     }
 }
 
@@ -150,9 +184,7 @@ pub fn next(old: Side<'_>, new: Side<'_>, now: Timestamp) -> Next {
         (Some(copy), Some(original))
             if original.is_copied && (deployment.is_none() || !is_in_charge(original)) =>
         {
-            if deployment.is_none()
-                && (old.records.deployment.is_some() || !old.records.sets.is_empty())
-            {
+            if is_replaced_by(old.records, new.id, original) {
                 return Next::DeleteOld;
             }
             return Next::AmendNew(store(copy, &of_new.clone().renamed(new.id)));
@@ -194,16 +226,15 @@ pub fn next(old: Side<'_>, new: Side<'_>, now: Timestamp) -> Next {
 }
 
 /// The next write that copies the old records. `translate` gives the template of a revision under the
-/// new name, or `None` to leave the revision out. `author` signs the newest.
+/// new name, or `None` to leave the revision out.
 pub fn copy(
     old: Side<'_>,
     new: Side<'_>,
     translate: impl Fn(&SetRecord) -> Option<Translated>,
-    author: Option<String>,
 ) -> Option<RecordOp> {
     let current = old.records.current()?;
     let Some(deployment) = new.records.live_deployment() else {
-        let record = copy_deployment(old, new.id, translate(current)?, author)?;
+        let record = copy_deployment(old, new.id, translate(current)?)?;
         return Some(RecordOp::CreateDeployment(Arc::new(record)));
     };
     for set in &old.records.sets {
@@ -232,8 +263,7 @@ pub fn copy(
 fn copy_deployment(
     old: Side<'_>,
     new: &ReleaseId,
-    Translated { template, source }: Translated,
-    author: Option<String>,
+    Translated { template, source, author }: Translated,
 ) -> Option<DeploymentRecord> {
     let stored = old.records.live_deployment()?;
     let original = Original {
@@ -269,7 +299,7 @@ fn copy_set(
     set: &SetRecord,
     new: &ReleaseId,
     deployment: &Deployment,
-    Translated { template, source }: Translated,
+    Translated { template, source, author }: Translated,
 ) -> SetRecord {
     let (hash, metadata) = (template.hash(), template.metadata.unwrap_or_default());
     let spec =
@@ -281,15 +311,12 @@ fn copy_set(
     (copy.metadata.labels, copy.metadata.annotations) = (Some(labels), metadata.annotations);
     let history = [record::OPERATION, record::ROLLBACK_TO, record::MESSAGE, record::FAILURE];
     copy.set_annotations(history.map(|key| (key, set.annotations().get(key).cloned())));
-    copy.set_annotations([(record::SOURCE, source.annotation())]);
+    copy.set_annotations([(record::SOURCE, source.annotation()), (record::AUTHOR, author)]);
     copy.metadata.owner_references = Record::Deployment
         .controller_reference(&deployment.record.metadata)
         .map(|owner| vec![owner]);
     if set.is_active() {
-        let author = deployment.record.annotations().get(record::AUTHOR).cloned();
-        copy.set_annotations(
-            copied_controls(deployment).into_iter().chain([(record::AUTHOR, author)]),
-        );
+        copy.set_annotations(copied_controls(deployment));
         copy.metadata.finalizers = Some(vec![record::FINALIZER.to_owned()]);
     }
     copy

@@ -204,6 +204,7 @@ impl Simulated {
                 Some(Translated {
                     template: set.template(),
                     source: of_old.source(set).unwrap_or_default(),
+                    author: None,
                 })
             };
             match next(old, new) {
@@ -211,7 +212,7 @@ impl Simulated {
                 Next::Held(hold) => return Err(Error::Held { why: hold.to_string(), hold }),
                 Next::AmendOld(op) => _ = self.write(from, &op),
                 Next::AmendNew(op) => _ = self.write(to, &op),
-                Next::Copy => _ = self.write(to, &rename::copy(old, new, same, None).unwrap()),
+                Next::Copy => _ = self.write(to, &rename::copy(old, new, same).unwrap()),
                 Next::DeleteOld => {
                     self.tear_down(from, &Deletion::of_renamed(&of_old), None).await?
                 }
@@ -300,9 +301,16 @@ impl Calls for Simulated {
         let next = |old: Side<'_>, new: Side<'_>| {
             let expected =
                 part.filter(|_| old.records.live_deployment().is_some()).map(Part::precondition);
-            expected
-                .and_then(|expected| expected.difference(old.records))
-                .map_or_else(|| rename::next(old, new, self.now()), Next::Refused)
+            expected.and_then(|expected| expected.difference(old.records)).map_or_else(
+                || {
+                    if part.is_some() {
+                        rename::next(old, new, self.now())
+                    } else {
+                        rename::next_to_finish(old, new, self.now())
+                    }
+                },
+                Next::Refused,
+            )
         };
         self.advance(rename, &next).await
     }

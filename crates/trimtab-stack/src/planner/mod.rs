@@ -118,8 +118,8 @@ fn hold_on_rename(member: &Member, now: Timestamp) -> Option<Held> {
 /// A line for each object that cannot go along with a release that moves into a namespace.
 fn refusals_of_rename(member: &Member) -> Vec<String> {
     let Some(rename) = member.rename() else { return Vec::new() };
-    let wanted = member.wanted.iter().flat_map(BTreeMap::keys);
-    let refusals = wanted.filter_map(|key| rename.refusal_of(key));
+    let refusals =
+        member.wanted.iter().flatten().filter_map(|(key, listing)| rename.refusal_of(key, listing));
     refusals.map(|why| format!("{}: {why}", member.name)).collect()
 }
 

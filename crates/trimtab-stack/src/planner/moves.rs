@@ -120,6 +120,9 @@ impl<'a> Index<'a> {
         for (member, own) in members.iter().zip(&handovers) {
             for key in own.open().flat_map(|open| &open.objects).filter_map(|id| index.keys.get(id))
             {
+                if member.id.namespace().is_some_and(|own| key.namespace() != Some(own)) {
+                    continue;
+                }
                 let holding = &mut index.parties.entry(key).or_default().holding;
                 holding.retain(|holder| holder.member.id != member.id);
                 holding.push(Holder { member, only_shares: false });

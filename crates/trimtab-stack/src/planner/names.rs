@@ -6,7 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use trimtab_release::{Claim, Rename};
-use trimtab_rollout::{identity::ReleaseId, planner::rename::is_spare, records::Records};
+use trimtab_rollout::{
+    identity::ReleaseId,
+    planner::rename::{is_replaced_by, is_spare},
+    records::Records,
+};
 
 use super::{Member, Role};
 
@@ -26,8 +30,8 @@ pub struct Names {
     pub(super) unfinished: Vec<Rename>,
     /// The renames that were cut off before that. Their copies are dropped.
     pub(super) spare: Vec<Rename>,
-    /// The names under which there is only what such a rename has left.
-    remnants: BTreeSet<ReleaseId>,
+    /// The names under which there is only what such a rename has left, each with the release that is in charge.
+    remnants: BTreeMap<ReleaseId, ReleaseId>,
 }
 
 impl Names {
@@ -35,24 +39,26 @@ impl Names {
     pub fn resolve(listed: &[Listed], records: &BTreeMap<ReleaseId, Records>) -> Self {
         let (mut names, none) = (Self::default(), Records::default());
         for (id, own) in records {
-            let Some(from) = own.handovers().original().map(|of| of.release.clone()) else {
-                continue;
-            };
-            let original = records.get(&from).unwrap_or(&none);
-            let rename = Rename { from, to: id.clone() };
+            let Some(of) = own.handovers().original().cloned() else { continue };
+            let original = records.get(&of.release).unwrap_or(&none);
+            let rename = Rename { from: of.release.clone(), to: id.clone() };
+            let is_credible =
+                may_stand_for(id, &of.release) || original.handovers().new_name() == Some(id);
             if is_spare(own, original) {
-                names.remnants.insert(rename.to.clone());
-                names.spare.push(rename);
-            } else if own.live_deployment().is_some() {
                 names
                     .remnants
-                    .extend(original.live_deployment().is_none().then(|| rename.from.clone()));
+                    .insert(id.clone(), if is_credible { &of.release } else { id }.clone());
+                names.spare.push(rename);
+            } else if own.live_deployment().is_some() {
+                let is_gone =
+                    original.is_empty() && is_credible || is_replaced_by(original, id, &of);
+                names.remnants.extend(is_gone.then(|| (of.release, id.clone())));
                 names.unfinished.push(rename);
             }
         }
 
         let is_installed = |id: &ReleaseId| {
-            !names.remnants.contains(id)
+            !names.is_remnant(id)
                 && records.get(id).is_some_and(|own| own.live_deployment().is_some())
         };
         let missing = listed.iter().filter(|entry| !is_installed(&entry.name));
@@ -73,10 +79,7 @@ impl Names {
 
     /// The release that is in charge of what `id` had, if a rename has left only a remnant under `id`.
     pub(super) fn successor<'a>(&'a self, id: &'a ReleaseId) -> &'a ReleaseId {
-        let forward = self.unfinished.iter().map(|rename| (&rename.from, &rename.to));
-        let back = self.spare.iter().map(|rename| (&rename.to, &rename.from));
-        let mut all = forward.chain(back).filter(|_| self.is_remnant(id));
-        all.find_map(|(remnant, other)| (remnant == id).then_some(other)).unwrap_or(id)
+        self.remnants.get(id).unwrap_or(id)
     }
 
     /// The name of the records of the release that the file calls `name`.
@@ -87,7 +90,7 @@ impl Names {
     /// Whether the records of this name are no release, but what a rename has left. The name is free
     /// once the run's first steps have removed them.
     pub fn is_remnant(&self, id: &ReleaseId) -> bool {
-        self.remnants.contains(id)
+        self.remnants.contains_key(id)
     }
 
     /// Those of the stack's `members` that have left the file.
@@ -114,6 +117,10 @@ impl Names {
         for (old, new) in &successions {
             let (from, to) = (&old.id, &new.name);
             let is_one_to_one = counts[from] == 1 && counts[&new.id] == 1;
+            if is_one_to_one && !may_stand_for(from, to) {
+                refusals.push(format!("{to} takes objects of {from}, whose records its namespace can change. If it is {from} under a new name, give it `renamedFrom: {from}`"));
+                continue;
+            }
             let goes_back = old.handovers().former_names.contains(to);
             let advice =
                 format!("If {to} is {from} under a new name, give it `renamedFrom: {from}`");
@@ -132,6 +139,12 @@ impl Names {
         }
         if refusals.is_empty() { Ok(renamed) } else { Err(refusals) }
     }
+}
+
+/// Whether the records of `release` are believed if they say that it is `other`. A team can forge all that is
+/// in its namespace, and would get the manifests and the values of any release that is applied there.
+fn may_stand_for(release: &ReleaseId, other: &ReleaseId) -> bool {
+    release.namespace().is_none() || release.namespace() == other.namespace()
 }
 
 /// Each release that has left the file, with each new release that wants one of its objects.

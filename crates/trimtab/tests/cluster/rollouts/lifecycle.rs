@@ -128,7 +128,7 @@ async fn the_demo_runs() {
     let run = World::new().await.trimtab("demo").await;
     run.ok()
         .says("The controller has put it back")
-        .says("bookstore-3 has failed, after 1s of this: Deployment bookstore/api")
+        .says("bookstore-3 has failed")
         .omits("timed out")
         .says("4 rolled out.")
         .says("4 unchanged.")

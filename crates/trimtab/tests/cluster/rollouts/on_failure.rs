@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{objects::*, world::*};
+use trimtab_testenv::PodState;
+
+use crate::{objects::*, scopes::*, world::*};
 
 async fn image(w: &World) -> String {
     w.get("Deployment/web").await.text("spec.template.spec.containers.0.image").to_owned()
@@ -74,4 +76,24 @@ async fn a_rollout_that_passes_its_deadline_is_rolled_back_and_a_pause_stops_tha
     w.trimtab("resume $N --no-wait").await.ok();
     w.reaches(COD, "Progressing", "RolledBack").await;
     w.trimtab("history $N").await.ok().says("passed its deadline");
+}
+
+#[tokio::test]
+async fn a_rule_that_a_team_has_stored_brings_back_no_grant_of_an_administrators() {
+    let w = World::new().await.in_scope(ApiScope::Namespaced).await;
+    let apply = async |objects: &[Value]| {
+        w.trimtab_as(&w.other, &format!("apply {}", w.input(objects))).await
+    };
+    apply(&[config("a", "1"), binding("grant", "admin", person("team"))]).await.ok();
+    apply(&[config("a", "2")]).await.ok();
+
+    w.patch(COD, json!({"spec": {"onFailure": "RollBack"}})).await;
+    let failing = [config("a", "3"), job("migrate", "unready")];
+    let meanwhile = async {
+        w.until("Pod/", Value::is_object).await;
+        w.delete("ClusterObjectSet/$N-2").await;
+        w.node.set(|_| PodState::Failed);
+    };
+    tokio::join!(apply(&failing), meanwhile).0.fails("being rolled back");
+    assert!(!w.has("RoleBinding/grant").await);
 }

@@ -164,3 +164,74 @@ async fn a_release_that_takes_from_several_is_refused_if_it_has_hooks_and_theirs
     );
     assert!(w.list("Job").await.is_empty());
 }
+
+#[tokio::test]
+async fn a_rename_applies_what_has_changed_beside_a_chart_and_keeps_its_history_across_scopes() {
+    let w = World::new().await;
+    w.trimtab("install --no-controller").await.ok();
+    chart(&w, &[config("random", "{{ randAlphaNum 8 }}")]);
+    let named = |name: &str, value| {
+        [of_chart(&w, "a", &[])
+            .with("files", json!([w.manifests(&[config("plain", value)])]))
+            .with("name", name)]
+    };
+    apply(&w, &named("$N", "1"), "").await.ok();
+    apply(&w, &named("$N/team", "2").map(|new| new.with("renamedFrom", "$N")), "").await.ok();
+    assert_eq!(w.get("ConfigMap/plain").await.text("data.value"), "2");
+
+    apply(&w, &named("$N", "3"), "").await.fails("renamedFrom: $N/team");
+    apply(&w, &named("$N", "3").map(|new| new.with("renamedFrom", "$N/team")), "")
+        .await
+        .ok()
+        .omits("not carried over");
+    w.trimtab("rollback $N 1").await.ok();
+    assert_eq!(w.get("ConfigMap/plain").await.text("data.value"), "1");
+}
+
+#[tokio::test]
+async fn a_forged_rename_gets_a_team_nothing_of_another_release() {
+    let w = World::new().await;
+    w.trimtab("install --no-controller").await.ok();
+    let kept = simple(&w, "kept", &[]);
+    apply(&w, std::slice::from_ref(&kept), "").await.ok();
+    for (name, object) in [("$N/forged", "mine"), ("$N-orphan", "theirs")] {
+        w.trimtab(&format!("apply {name} -n $N -f {}", w.manifests(&[config(object, "1")])))
+            .await
+            .ok();
+    }
+    let uid = w.get("ClusterObjectDeployment/$N-orphan").await.uid().to_owned();
+    let forge = async |original: &str| {
+        let renaming = json!({"renaming": {"from": {"release": original, "uid": uid, "state": "", "isCopied": true}}});
+        let marks = json!({})
+            .control("stack", r#"{"name": "$N"}"#)
+            .control("handovers", &renaming.to_string());
+        w.patch("ObjectDeployment/forged", marks).await
+    };
+
+    // It claims to be a release that runs, one that has lost its deployment, and one that is yet to be installed.
+    forge("$N-orphan").await;
+    w.trimtab("stack apply").await.fails("has not taken the place of");
+    w.kubectl("delete clusterobjectdeployment $N-orphan --cascade=orphan").await.ok();
+    w.trimtab("stack apply").await.ok();
+    assert_eq!(w.get("ConfigMap/theirs").await.group(), id(&w, "orphan"));
+    forge("$N-new").await;
+    let run = apply(&w, &[kept, simple(&w, "new", &[])], "").await.ok();
+    run.omits("it was $N/forged");
+    assert!(w.has("ConfigMap/mine").await);
+}
+
+#[tokio::test]
+async fn a_move_that_cannot_be_made_is_refused_first_and_one_that_was_held_does_not_outlive_its_release()
+ {
+    let w = World::new().await;
+    w.trimtab("install --no-controller").await.ok();
+    let own = w.manifests(&[namespace("$N-own"), config("a", "1")]);
+    w.trimtab(&format!("apply $N-own -n $N-own -f {own}")).await.ok();
+    w.trimtab("move $N-own").await.fails("nothing was changed").says("Namespace $N-own");
+
+    w.apply(&[config("a", "1")]).await;
+    w.patch(COD, json!({"spec": {"mode": "Approve"}})).await;
+    w.trimtab("move $N").await.fails("awaits approval");
+    w.trimtab("delete $N").await.ok();
+    assert!(!w.has("ConfigMap/a").await);
+}

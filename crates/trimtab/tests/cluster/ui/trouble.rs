@@ -104,7 +104,7 @@ async fn the_demo_leaves_something_to_look_at() {
     let ui = Ui::of(w.spawn(&w.user, &format!("ui --no-open {flags}"))).await;
     let checks = async |page: &Browser| {
         page.shows("#release-billing", "Awaiting approval").await;
-        page.shows("tbody tr:first-child .state", "Stuck").await;
+        page.shows("tbody tr:first-child .state", "Rollout failed").await;
         page.shows("#release-bookstore", "Ready").await;
         page.until("document.querySelector('a[href^=\"/stack\"]')").await;
         page.click("#release-checkout a").await;
