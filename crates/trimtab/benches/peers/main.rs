@@ -46,7 +46,7 @@ struct Args {
     /// Where the chart goes. A relative path starts at crates/trimtab
     #[arg(long, value_name = "FILE", default_value = CHART)]
     chart: PathBuf,
-    /// Another build of trimtab, which `peers` runs beside this one
+    /// Another build of trimtab, which `peers` and `stack` run beside this one
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// A chart for `charts`, beside DIR.change.yaml and perhaps DIR.yaml [default: a synthetic one]
@@ -89,7 +89,7 @@ async fn measure(parts: &[Part], at_once: usize, args: &Args) -> Result<()> {
     let measure = async |part: &Part| match part {
         Part::Peers => compare::peers(size, &args.chart, baseline.as_deref()).await,
         Part::Charts => helm::charts(size, &args.helm).await,
-        Part::Stack => stack::stack(size).await,
+        Part::Stack => stack::stack(size, baseline.as_deref()).await,
         Part::Distant => compare::distant(size).await,
         Part::Large => compare::large(size).await,
         Part::Drift => scale::drift(size).await,

@@ -45,6 +45,7 @@ async fn time(cluster: &Cluster, tool: Tool<'_>) -> Result<f64> {
     let (helm, folder) = (Program::Helm.locate().await?, cluster.plane.folder());
     let (program, args) = match tool {
         Tool::Helmfile => (Program::Helmfile.locate().await?, vec!["sync"]),
+        Tool::BaselineAlone(program) => (program.to_owned(), vec!["stack", "apply"]),
         _ => (TRIMTAB.clone(), vec!["stack", "apply"]),
     };
     let mut command = tokio::process::Command::new(program);
@@ -55,9 +56,10 @@ async fn time(cluster: &Cluster, tool: Tool<'_>) -> Result<f64> {
     tool.time(command).await
 }
 
-pub(crate) async fn stack(size: Size) -> Result<()> {
+/// A `baseline`, which is another build of trimtab, takes the place of helmfile.
+pub(crate) async fn stack(size: Size, baseline: Option<&Path>) -> Result<()> {
     let (width, mut figures) = (size.objects.div_ceil(20 * LAYERS), Figures::default());
-    let tools = [Tool::Helmfile, Tool::Alone];
+    let tools = [baseline.map_or(Tool::Helmfile, Tool::BaselineAlone), Tool::Alone];
     for &tool in (0..size.runs).flat_map(|run| tools.iter().cycle().skip(run).take(tools.len())) {
         let cluster = Cluster::start().await?;
         let mut audit = cluster.plane.audit(&cluster.user).await?;
