@@ -15,6 +15,11 @@
     reason = "it is a test"
 )]
 
+/// A history spends a third of its time in the system's allocator.
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub mod objects;
 pub mod server;
 

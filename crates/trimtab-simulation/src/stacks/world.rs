@@ -373,6 +373,8 @@ impl World {
         // the first has brought into view.
         for attempt in 0..3 {
             self.remove_unmanaged();
+            // No watch reports a shared object that has no label, so it takes a fresh look to find one gone.
+            (0..APPS.len()).try_for_each(|app| self.take(Event::Crash(app)))?;
             let options = Options {
                 prune: true,
                 allow_destroy: true,
