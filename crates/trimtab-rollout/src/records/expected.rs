@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use trimtab_object::digest::Digest;
 
 use super::{Membership, Records};
-use crate::api::{ClusterObjectDeploymentSpec, Handovers, Template};
+use crate::api::{ClusterObjectDeploymentSpec, Handovers, Mode, Template};
 
 /// What a plan has seen of a release. A stored format, in saved plans.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct Snapshot {
     pub template_hash: Option<String>,
     /// A digest of its settings, rules, chart and hooks.
     pub configuration: Option<String>,
+    pub mode: Mode,
     pub stack: Option<Membership>,
     pub handovers: Handovers,
 }
@@ -41,6 +42,7 @@ impl Snapshot {
             installation: records.installation().or_else(of_teardown).map(str::to_owned),
             template_hash: deployment.map(|deployment| deployment.hash.clone()),
             configuration,
+            mode: records.mode(),
             stack: Membership::of(records),
             handovers: records.handovers(),
         }
@@ -92,6 +94,14 @@ impl Expected {
                 && !is_applied =>
             {
                 "it has another template"
+            }
+            // The plan of its deletion has said that its objects are kept.
+            _ if self.template_hash.is_none()
+                && now.is_installed()
+                && planned.mode == Mode::Observe
+                && now.mode != Mode::Observe =>
+            {
+                "it has left Observe mode"
             }
             _ if !is_same_stack(&planned.stack) && !is_same_stack(&self.stack) => {
                 "it is of another stack"

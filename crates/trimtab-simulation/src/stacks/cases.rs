@@ -100,6 +100,14 @@ fn a_saved_plan_does_not_prune_a_release_that_was_installed_again() {
 }
 
 #[test]
+fn a_prune_that_was_planned_to_keep_the_objects_does_not_delete_them() {
+    let planned = [SetMode(GREEN, Mode::Observe), Edit(Remove(GREEN)), Save(PRUNE)];
+    let world =
+        after(&[&planned[..], &[SetMode(GREEN, Mode::Enforce), ApplySaved(0), Rest]].concat());
+    assert_ends(world, "red=RolledOut green=Failed", "own-green", Some("green"));
+}
+
+#[test]
 fn a_taker_that_rolls_back_gives_the_object_back() {
     let run = Apply(0, Options { rollback_on_failure: true, ..PLAIN });
     let world = after(&[

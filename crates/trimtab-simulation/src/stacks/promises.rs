@@ -238,7 +238,9 @@ impl Promises {
     pub(super) fn note_revisions(&mut self, server: &Server) -> Result<(), Broken> {
         let (release, sets) = (server.release(), &server.records.sets);
         let [.., failed, newest] = &sets[..] else { return Ok(()) };
-        if self.newest.insert(release.clone(), newest.uid()) == Some(newest.uid()) {
+        if server.records.deployment.is_none()
+            || self.newest.insert(release.clone(), newest.uid()) == Some(newest.uid())
+        {
             return Ok(());
         }
         let undone = self.undone.remove(&release);
