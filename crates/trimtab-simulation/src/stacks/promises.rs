@@ -53,7 +53,10 @@ pub(super) struct Shown {
     found: BTreeMap<ReleaseId, Installed>,
     /// The release of each object, by its uid.
     owners: BTreeMap<String, ReleaseId>,
+    /// The uid of each object, by its name.
     uids: BTreeMap<String, String>,
+    /// With `--plan-hash`, the uids of the objects that there were when the user read the plan.
+    read_uids: Option<BTreeSet<String>>,
     /// The new template of each release that is applied or deleted, and the objects that it deletes.
     releases: BTreeMap<ReleaseId, (Option<Template>, BTreeSet<String>)>,
     /// The words of the other steps.
@@ -98,14 +101,7 @@ impl Shown {
 
     /// This plan, which nobody has read, as far as its user has allowed it by the hash of `read`.
     pub(super) fn with_losses_of(&self, read: &Self) -> Self {
-        Self { uids: read.uids.clone(), ..self.clone() }
-    }
-
-    /// Whether the plan says that the release deletes this very object.
-    fn deletes(&self, release: &ReleaseId, object: &Value) -> bool {
-        let name = object.text("metadata.name");
-        self.uids.get(name) == Some(&uid(object))
-            && self.releases.get(release).is_some_and(|(_, deleted)| deleted.contains(name))
+        Self { read_uids: Some(read.uids.values().cloned().collect()), ..self.clone() }
     }
 }
 
@@ -115,8 +111,8 @@ pub(super) struct Promises {
     protected: BTreeSet<String>,
     /// For each release, the last plan that has applied or deleted it, unless there has been a hotfix since.
     behind: BTreeMap<ReleaseId, Shown>,
-    /// The objects, by release and uid, that an earlier plan or a hotfix has dropped. Their deletion may
-    /// have been held since.
+    /// The objects, by release and uid, whose deletion a run's plan has shown, or that a hotfix has
+    /// dropped. It may have been held since.
     dropped: BTreeSet<(ReleaseId, String)>,
     /// The uids of the claims that a plan has shown to be lost, with permission.
     losable: BTreeSet<String>,
@@ -165,12 +161,20 @@ impl Promises {
     /// A run has begun.
     pub(super) fn note_start(&mut self, shown: &Shown) {
         self.protected.retain(|name| shown.commit.lists(name));
+        for (release, (_, deleted)) in &shown.releases {
+            let uids = deleted.iter().filter_map(|name| shown.uids.get(name));
+            self.dropped.extend(uids.map(|uid| (release.clone(), uid.clone())));
+        }
         let deleted = shown
             .releases
             .values()
             .flat_map(|(_, deleted)| deleted)
             .filter(|_| shown.allows_losses);
-        self.losable.extend(deleted.filter_map(|name| shown.uids.get(name)).cloned());
+        let uids = deleted.filter_map(|name| shown.uids.get(name));
+        self.losable.extend(
+            uids.filter(|uid| shown.read_uids.as_ref().is_none_or(|read| read.contains(*uid)))
+                .cloned(),
+        );
     }
 
     /// A run has rolled all of this commit out, and nothing else has happened meanwhile.
@@ -219,8 +223,6 @@ impl Promises {
         if planned.is_some_and(|(own, _)| own.as_ref() == is.as_ref().map(|(_, template)| template))
         {
             self.behind.insert(release.clone(), shown.clone());
-            let deleted = server.objects.values().filter(|object| shown.deletes(release, object));
-            self.dropped.extend(deleted.map(|object| (release.clone(), uid(object))));
         } else if is_copy && was != is {
             self.behind.remove(release);
         }
