@@ -53,6 +53,8 @@ pub(super) struct Shown {
     found: BTreeMap<ReleaseId, Installed>,
     /// The release of each object, by its uid.
     owners: BTreeMap<String, ReleaseId>,
+    /// The uids of the revisions. A plan cannot count on one that is made after it, such as a rollback.
+    revisions: BTreeSet<Option<String>>,
     /// The uid of each object, by its name.
     uids: BTreeMap<String, String>,
     /// With `--plan-hash`, the uids of the objects that there were when the user read the plan.
@@ -82,6 +84,11 @@ impl Shown {
                 .filter_map(|object| Some((uid(object), owner(object).filter(is_in_view)?)))
                 .collect(),
             uids: server.objects.iter().map(|(name, object)| (name.clone(), uid(object))).collect(),
+            revisions: server
+                .releases()
+                .flat_map(|(_, records)| &records.sets)
+                .map(|set| set.uid())
+                .collect(),
             ..Self::default()
         }
     }
@@ -345,7 +352,10 @@ impl Checker for Promises {
             .is_some_and(|set| annotation(&set.metadata, record::OPERATION) == Some("rollback"));
         let plan =
             self.behind.get(&release).filter(|_| !is_rollback && known.is_same(&server.records));
-        let plan = plan.filter(|plan| plan.owners.get(&uid(object)) == Some(&release));
+        let deleter = server.set(&change.revision).and_then(|set| set.uid());
+        let plan = plan.filter(|plan| {
+            plan.owners.get(&uid(object)) == Some(&release) && plan.revisions.contains(&deleter)
+        });
         ensure(plan.is_none() || self.dropped.contains(&(release, uid(object))), || {
             format!("{step}, which its plan has not shown")
         })

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use trimtab_release::{Claim, Rename};
 use trimtab_rollout::{
+    api::Handover,
     identity::ReleaseId,
     planner::rename::{is_replaced_by, is_spare},
     records::Records,
@@ -149,12 +150,17 @@ fn may_stand_for(release: &ReleaseId, other: &ReleaseId) -> bool {
 
 /// Each release that has left the file, with each new release that wants one of its objects.
 fn successions(members: &[Member]) -> Vec<(&Member, &Member)> {
+    let installed = members.iter().filter(|member| member.records.deployment.is_some());
+    let installed = BTreeSet::from_iter(installed.map(|member| &member.id));
     let mut holders = BTreeMap::new();
     for (at, old) in members.iter().enumerate() {
         if old.is_departed() && old.records.live_deployment().is_some() {
             let handovers = old.handovers();
             let own = old.held.iter().filter(|(key, listing)| {
-                listing.claim == Claim::Exclusive && handovers.giving(key).is_none()
+                // What it keeps for a release that has never been installed is still its own.
+                let has_gone =
+                    |given: &Handover| !given.is_open() || installed.contains(&given.release);
+                listing.claim == Claim::Exclusive && !handovers.giving(key).is_some_and(has_gone)
             });
             holders.extend(own.map(|(key, _)| (key, at)));
         }
