@@ -151,23 +151,11 @@ fn a_rename_runs_no_hook_wherever_it_is_killed() {
 }
 
 #[test]
-fn a_release_that_was_disabled_under_its_new_name_is_still_renamed() {
-    for turns in 0..30 {
-        let disabled = [
-            Edit(Rename(RED, false)),
-            Edit(Enable(RED, false)),
-            Apply(0, DESTROY),
-            Turns(turns),
-            Kill(0),
-        ];
-        let mut world = after(&disabled);
-        // Once its teardown has begun, there is nothing left to rename.
-        if world.cluster.lock().records(&world.commit.names_of(RED)[0]).deployment.is_some() {
-            [Edit(Enable(RED, true)), Apply(0, PRUNE), Rest]
-                .into_iter()
-                .for_each(|event| world.take(event).unwrap());
-            assert_ends(world, "red-next=RolledOut green=RolledOut", "job-setup-red", None);
-        }
+fn a_release_with_hooks_is_not_pruned_while_it_is_disabled_under_a_new_name() {
+    for (is_said, outcomes) in [(false, "refused"), (true, "green=RolledOut")] {
+        let world =
+            after(&[Edit(Rename(RED, is_said)), Edit(Enable(RED, false)), Apply(0, DESTROY), Rest]);
+        assert_ends(world, outcomes, "own-red", Some("red"));
     }
 }
 

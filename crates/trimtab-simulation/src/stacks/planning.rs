@@ -134,9 +134,9 @@ impl Cluster {
             let records = if is_occupied(entry) { Records::default() } else { self.records(id) };
             let mut member = Member::new(id, &name, role, records);
             let wanted = self.listings([&package.template]);
+            member.has_hooks = entry.has_hooks && !options.no_hooks;
             if matches!(member.role, Role::Applied(_)) {
-                (member.wanted, member.has_hooks) =
-                    (Some(wanted.clone()), entry.has_hooks && !options.no_hooks);
+                member.wanted = Some(wanted.clone());
                 let membership = Some(serde_json::json!(stack).to_string());
                 packages.insert(id.clone(), Package { membership, ..package });
             }

@@ -110,21 +110,29 @@ impl Names {
     pub fn imply(&mut self, members: &[Member]) -> Result<Vec<ReleaseId>, Vec<String>> {
         let successions = successions(members);
         let mut counts = BTreeMap::<&ReleaseId, usize>::new();
-        for id in successions.iter().flat_map(|(old, new)| [&old.id, &new.id]) {
+        let enabled = successions.iter().filter(|(_, new)| !matches!(new.role, Role::Disabled));
+        for id in enabled.flat_map(|(old, new)| [&old.id, &new.id]) {
             *counts.entry(id).or_default() += 1;
         }
 
         let (mut renamed, mut refusals) = (Vec::new(), Vec::new());
         for (old, new) in &successions {
             let (from, to) = (&old.id, &new.name);
-            let is_one_to_one = counts[from] == 1 && counts[&new.id] == 1;
+            let is_one_to_one = [from, &new.id].iter().all(|id| counts.get(id) == Some(&1));
+            let advice =
+                format!("If {to} is {from} under a new name, give it `renamedFrom: {from}`");
+            if matches!(new.role, Role::Disabled) {
+                // The prune would leave the objects running, and the install that comes later could not tell.
+                if new.has_hooks && matches!(old.role, Role::Pruned) {
+                    refusals.push(format!("{to} is disabled and lists objects of {from}, so its install hooks would run on them later. {advice}"));
+                }
+                continue;
+            }
             if is_one_to_one && !may_stand_for(from, to) {
                 refusals.push(format!("{to} takes objects of {from}, whose records its namespace can change. If it is {from} under a new name, give it `renamedFrom: {from}`"));
                 continue;
             }
             let goes_back = old.handovers().former_names.contains(to);
-            let advice =
-                format!("If {to} is {from} under a new name, give it `renamedFrom: {from}`");
             if is_one_to_one && (goes_back || matches!(old.role, Role::Pruned)) {
                 self.renamed.insert(to.clone(), from.clone());
                 renamed.push(to.clone());
@@ -167,14 +175,16 @@ fn successions(members: &[Member]) -> Vec<(&Member, &Member)> {
     }
 
     let is_new = |member: &&Member| {
-        member.application().is_some()
+        matches!(member.role, Role::Applied(_) | Role::Disabled)
             && member.records.deployment.is_none()
             && member.records.sets.is_empty()
     };
-    let of_new = |new| {
-        let wanted = Member::claims(new).into_iter().filter(|(_, claim)| *claim > Claim::Observed);
+    let mut successions = Vec::new();
+    for new in members.iter().filter(is_new) {
+        let wanted =
+            new.wanted.iter().flatten().filter(|(_, listing)| listing.claim > Claim::Observed);
         let givers = BTreeSet::from_iter(wanted.filter_map(|(key, _)| holders.get(key).copied()));
-        givers.into_iter().map(move |at| (&members[at], new))
-    };
-    members.iter().filter(is_new).flat_map(of_new).collect()
+        successions.extend(givers.into_iter().map(|at| (&members[at], new)));
+    }
+    successions
 }
