@@ -1,6 +1,12 @@
 //! Random histories of a stack, and the test that runs them.
 
-use proptest::{bool::weighted, collection::vec, option, prelude::*, sample::select};
+use proptest::{
+    bool::weighted,
+    collection::vec,
+    option,
+    prelude::*,
+    sample::{Index, select},
+};
 use trimtab_rollout::{api::Mode, identity::ApiScope};
 
 use super::{
@@ -98,14 +104,59 @@ fn round() -> impl Strategy<Value = Vec<Event>> {
         })
 }
 
+/// Sequences that chance alone seldom puts together, with one disturbance somewhere in them.
+fn story() -> impl Strategy<Value = Vec<Event>> {
+    let destroy = Options { prune: true, allow_destroy: true, ..Options::default() };
+    let roll_back = Options { rollback_on_failure: true, ..destroy };
+    let stories = (0..2_usize, movable(), 0..3).prop_map(move |(app, name, kind)| {
+        use Event::{
+            Apply, ApplyByHash, ApplySaved, Health, Hotfix, PutBack, Rest, Revert, Save, TimeOut,
+        };
+        let (remove, change) =
+            (Event::Edit(Edit::Remove(app)), Event::Edit(Edit::Change(OWN[app])));
+        match kind {
+            0 => vec![remove, Save(destroy), Hotfix(app, name), Rest, ApplyByHash(0), Rest],
+            1 => vec![
+                remove,
+                Save(destroy),
+                ApplySaved(0),
+                Rest,
+                Revert(1),
+                Apply(0, destroy),
+                Rest,
+                ApplySaved(0),
+                Rest,
+            ],
+            _ => vec![
+                change,
+                Health(OWN[app], false),
+                Apply(0, roll_back),
+                Rest,
+                TimeOut,
+                Rest,
+                Health(OWN[app], true),
+                Rest,
+                PutBack(app),
+                Rest,
+            ],
+        }
+    });
+    (stories, disturbance(), any::<Index>()).prop_map(|(mut events, disturbance, at)| {
+        events.insert(at.index(events.len() + 1), disturbance);
+        events
+    })
+}
+
 fn histories() -> impl Strategy<Value = Vec<Event>> {
     let releases = (add(Just(0)), add(Just(1)), option::of(add(Just(2))));
     let objects = vec((movable(), 0..2_usize).prop_map(|(name, app)| Edit::Put(name, app)), 1..5);
-    (releases, objects, vec(round(), 1..5)).prop_map(|((first, second, third), objects, rounds)| {
-        let edits = [first, second].into_iter().chain(third).chain(objects).map(Event::Edit);
-        let install = [Event::Apply(0, Options::default()), Event::Rest];
-        edits.chain(install).chain(rounds.into_iter().flatten()).collect()
-    })
+    (releases, objects, vec(prop_oneof![12 => round(), 1 => story()], 1..5)).prop_map(
+        |((first, second, third), objects, rounds)| {
+            let edits = [first, second].into_iter().chain(third).chain(objects).map(Event::Edit);
+            let install = [Event::Apply(0, Options::default()), Event::Rest];
+            edits.chain(install).chain(rounds.into_iter().flatten()).collect()
+        },
+    )
 }
 
 /// The world at the end, or the promise that was broken.

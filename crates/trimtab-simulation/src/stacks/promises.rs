@@ -261,7 +261,9 @@ impl Promises {
             .as_ref()
             .and_then(|own| annotation(&own.record.metadata, record::DIRECTIVE));
         // A command may have applied the template again since the rollback was decided on.
-        if is_automatic && directive.is_none() {
+        let id = directive.and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let undoes = annotation(&newest.metadata, record::UNDOES).unwrap_or_default();
+        if is_automatic && id.is_none_or(|directive| undoes.contains(directive.text("id"))) {
             self.undone
                 .extend(failed.template_hash().map(|hash| (release.clone(), hash.to_owned())));
         }

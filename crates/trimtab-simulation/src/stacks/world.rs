@@ -73,7 +73,7 @@ pub(super) enum Event {
     SetMode(App, Mode),
     /// Someone approves what the release's status shows, or with `true` what it gives away.
     Approve(App, bool),
-    /// `trimtab apply` of the working copy's release, with this object too unless it exists.
+    /// `trimtab apply` of the release as the file has last had it, with this object too unless it exists.
     Hotfix(App, &'static str),
     /// A GitOps tool writes the template that a run has last had for the release.
     PutBack(App),
@@ -306,9 +306,9 @@ impl World {
     }
 
     fn hotfix(&mut self, app: App, name: &'static str) {
-        let Some((release, mut entry)) =
-            self.installed(app).zip(self.commit.entries.get(&app).cloned())
-        else {
+        let mut commits = std::iter::once(&self.commit).chain(self.applied.iter().rev());
+        let latest = commits.find_map(|commit| commit.entries.get(&app).cloned());
+        let Some((release, mut entry)) = self.installed(app).zip(latest) else {
             return;
         };
         self.disturb();
