@@ -72,7 +72,7 @@ impl Others {
             }
             members.push(Member::new(id, id, role, records));
         }
-        stacks.read_held(&mut members).await?;
+        stacks.read_held(members.iter_mut().collect()).await?;
         prepared.outline = stacks.outline(&members, &Names::default(), Contest::Drop).await?;
 
         let key = |moved: &Move| {

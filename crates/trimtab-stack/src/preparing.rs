@@ -100,9 +100,8 @@ impl Stacks {
         Ok(prepared)
     }
 
-    /// Reads what each member holds, unless that is known.
-    pub(crate) async fn read_held(&self, members: &mut [Member]) -> Result<(), Error> {
-        let mut unread = Vec::from_iter(members.iter_mut().filter(|member| member.held.is_empty()));
+    /// Reads what each of these members holds.
+    pub(crate) async fn read_held(&self, mut unread: Vec<&mut Member>) -> Result<(), Error> {
         let reads =
             Vec::from_iter(unread.iter().map(|member| self.releases.held_objects(&member.records)));
         let all = all_or_refused(schedule::each(reads).await)?;
@@ -193,12 +192,8 @@ impl Applying<'_> {
             self.describe(&mut member, packaged);
             members.push(member);
         }
-        let mut changing =
-            Vec::from_iter(members.iter_mut().filter(|member| member.wanted.is_some()));
-        let reads =
-            Vec::from_iter(changing.iter().map(|member| releases.held_objects(&member.records)));
-        let held = all_or_refused(schedule::each(reads).await)?;
-        changing.iter_mut().zip(held).for_each(|(member, held)| member.held = held);
+        let is_changing = |member: &&mut Member| !member.is_idle() && member.wanted.is_some();
+        self.stacks.read_held(members.iter_mut().filter(is_changing).collect()).await?;
         members.extend(self.roster.departed_members(stack, self.options));
 
         let contest = Contest::of(&members);
@@ -207,7 +202,8 @@ impl Applying<'_> {
         }
         members.extend(self.idle_members(contest).await?);
         if contest > Contest::None {
-            self.stacks.read_held(&mut members).await?;
+            let others = members.iter_mut().filter(|member| !is_changing(member));
+            self.stacks.read_held(others.collect()).await?;
         }
         Ok((members, contest))
     }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use trimtab_client::api;
 use trimtab_input::Package;
+use trimtab_object::json::Fields;
 use trimtab_rollout::{
     bundle::Bundle,
     records::{Deployment, Record, RecordOp, Records},
@@ -20,7 +22,7 @@ const BUNDLES_AT_ONCE: usize = 4;
 
 /// What is done to a bundle that is stored already.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Existing {
+pub(crate) enum Existing {
     Leave,
     /// Claim the bundle again if an earlier revision has let go of it. That makes a delete that is
     /// already in flight fail.
@@ -57,23 +59,24 @@ async fn store_bundles(
     records: &Records,
     existing: Existing,
 ) -> Result<(), Error> {
-    let writes =
-        bundles.iter().map(|bundle| store_bundle(session, bundle, package, records, existing));
+    let writes = bundles.iter().map(|bundle| async move {
+        store_bundle(session, package.secret(bundle), records, existing).await
+    });
     let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(BUNDLES_AT_ONCE);
     writes.try_collect::<()>().await.doing("store a bundle")
 }
 
-async fn store_bundle(
+pub(crate) async fn store_bundle(
     session: &Session,
-    bundle: &Bundle,
-    package: &Package,
+    bundle: Value,
     records: &Records,
     existing: Existing,
 ) -> Result<(), api::Error> {
-    let (bookkeeper, home) = (session.bookkeeper(), package.template.spec.home());
-    let create = || RecordOp::CreateBundle(Arc::new(package.secret(bundle)));
-    let stored = records.bundles.iter().find(|metadata| {
-        metadata.name.as_ref() == Some(&bundle.name) && metadata.namespace.as_deref() == Some(home)
+    let (bookkeeper, bundle) = (session.bookkeeper(), Arc::new(bundle));
+    let create = || RecordOp::CreateBundle(Arc::clone(&bundle));
+    let stored = records.bundles.iter().find(|stored| {
+        stored.name.as_deref() == Some(bundle.text("metadata.name"))
+            && stored.namespace.as_deref() == Some(bundle.text("metadata.namespace"))
     });
     let op = match (stored, existing) {
         (None, _) => Some(create()),

@@ -1,9 +1,6 @@
 //! Renaming a release, and making a cluster-wide one namespaced. `planner::rename` has the stages.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use kube::core::ObjectMeta;
 use trimtab_driver::Scope;
 use trimtab_object::{key::Key, some_of};
 use trimtab_plan::{Hold, Plan};
@@ -21,6 +18,7 @@ use trimtab_rollout::{
 
 use super::translate;
 use crate::{
+    apply::storing::{Existing, store_bundle},
     call::{Doing, Ending, Error, Listener},
     delete,
     delete::Deletion,
@@ -110,35 +108,45 @@ impl Releases {
         let handovers =
             Handovers { renaming: Some(Renaming::To(rename.to.clone())), ..records.handovers() };
         let deletion = Deletion { handovers: Some(handovers), ..Deletion::default() };
-        let mut preview = match rename::hold(&records, Timestamp::now()) {
-            Some(hold) if records.live_deployment().is_some() => Preview {
+        let is_live = records.live_deployment().is_some();
+        let mut preview = match rename::hold(&records, Timestamp::now()).filter(|_| is_live) {
+            Some(hold) => Preview {
                 problems: vec![why_held(&rename.from, &hold, &records)],
                 ..Preview::default()
             },
-            _ => Box::pin(plan::plan_teardown(&mut session, &records, &deletion)).await?,
+            None => Box::pin(plan::plan_teardown(&mut session, &records, &deletion)).await?,
         };
-        for change in preview.changes.iter().filter(|_| records.live_deployment().is_some()) {
-            let paused = change.held.as_ref().filter(|_| change.action == Verb::Relabel);
-            preview.problems.extend(paused.map(|why| format!("{}: it is {why}", change.object)));
-        }
-        if records.live_deployment().is_some() {
-            let held = self.held_objects(&records).await?;
-            preview
-                .problems
-                .extend(held.iter().filter_map(|(key, listing)| rename.refusal_of(key, listing)));
-            let account = records.latest_spec().and_then(|spec| spec.service_account.as_ref());
-            let foreign = account.filter(|account| {
-                rename.to.namespace().is_some_and(|own| own != account.namespace)
-            });
-            preview.problems.extend(foreign.map(|account| {
-                format!("its service account is in another namespace, {}", account.namespace)
-            }));
+        if is_live {
+            let obstacles = self.obstacles_to(rename, &records, &preview).await?;
+            preview.problems.extend(obstacles);
         } else {
-            // What is left of the teardown may have lost its bundles, and needs none.
+            // The plan shows what is left of the teardown, which may have lost its bundles and needs none.
             preview.problems.clear();
         }
         preview.steps.push(rename.describe());
         Ok(preview)
+    }
+
+    /// Why the release's objects or its account cannot go along to the new name.
+    async fn obstacles_to(
+        &self,
+        rename: &Rename,
+        records: &Records,
+        preview: &Preview,
+    ) -> Result<Vec<String>, Error> {
+        let relabelled = preview.changes.iter().filter(|change| change.action == Verb::Relabel);
+        let paused = relabelled.filter_map(|change| {
+            Some(format!("{}: it is {}", change.object, change.held.as_ref()?))
+        });
+        let held = self.held_objects(records).await?;
+        let outside = held.iter().filter_map(|(key, listing)| rename.refusal_of(key, listing));
+        let account = records.latest_spec().and_then(|spec| spec.service_account.as_ref());
+        let foreign = account
+            .filter(|account| rename.to.namespace().is_some_and(|own| own != account.namespace))
+            .map(|account| {
+                format!("its service account is in another namespace, {}", account.namespace)
+            });
+        Ok(paused.chain(outside).chain(foreign).collect())
     }
 
     /// Gives a release another name. Its objects get another label, and nothing else of them changes.
@@ -284,21 +292,9 @@ async fn copy(old: &Session, new: &Session, listen: Listener<'_>) -> Result<(), 
         )));
     }
     crds::set_up(new, listen).await?;
-    for ((home, name), secret) in translation.bundles {
+    for bundle in translation.bundles.into_values() {
         // A release that had this name may have let go of the same bundle, which is then about to be deleted.
-        let is_it = |bundle: &&Arc<ObjectMeta>| {
-            (bundle.namespace.as_ref(), bundle.name.as_ref()) == (Some(&home), Some(&name))
-        };
-        let claim = new
-            .records()?
-            .bundles
-            .iter()
-            .find(is_it)
-            .and_then(|stored| RecordOp::ClaimBundle(Arc::clone(stored)).if_needed());
-        if let Some(claim) = claim {
-            write(new, claim).await?;
-        }
-        write(new, RecordOp::CreateBundle(Arc::new(secret))).await?;
+        store_bundle(new, bundle, &new.records()?, Existing::Claim).await.doing("copy a bundle")?;
     }
     let translate = |set: &trimtab_rollout::records::SetRecord| {
         translation.revisions.get(&set.spec.revision).cloned()

@@ -311,24 +311,7 @@ pub(super) fn next_set(release: &Release<'_>, deployment: &Deployment) -> SetRec
         Operation::Install
     };
     let mut annotations: BTreeMap<_, _> = template.annotations.unwrap_or_default();
-    for key in [
-        record::UID,
-        record::GUARD,
-        record::ALLOW_LOSSES,
-        record::INHERITS,
-        record::SOURCE,
-        record::FAILURE,
-        record::GIVEN_UP,
-        record::UNDOES,
-        record::HANDOVERS,
-        record::KEEPS,
-        record::ROLLBACK_TO,
-        record::OWNER,
-        record::TEARDOWN,
-        record::AUTHOR,
-    ] {
-        annotations.remove(key);
-    }
+    annotations.retain(|key, _| !crate::records::RESERVED_MARKS.contains(&key.as_str()));
     let own = [
         (record::OPERATION, Some(operation.as_str().to_owned())),
         (record::ROLLBACK_TO, directive.rollback_to.map(|number| number.to_string())),

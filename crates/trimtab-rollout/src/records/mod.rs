@@ -24,8 +24,8 @@ pub use kinds::{Record, crd_names};
 use kube::core::ObjectMeta;
 pub use membership::Membership;
 pub use operation::{Amendment, Annotations, OpId, RecordOp, is_claimed};
-pub(crate) use stored::SetSpec;
 pub use stored::{DeploymentRecord, DeploymentStatus, SetRecord, SetStatus, Stored};
+pub(crate) use stored::{RESERVED_MARKS, SetSpec};
 
 use crate::{
     api::{

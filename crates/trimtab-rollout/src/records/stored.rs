@@ -98,31 +98,35 @@ impl<Spec, Status> Stored<Spec, Status> {
     }
 }
 
-/// The labels and annotations that trimtab puts on a set, and that were no part of its template.
-const OWN_MARKS: [&str; 24] = [
-    record::TEMPLATE_HASH,
-    record::OPERATION,
-    record::ROLLBACK_TO,
-    record::MESSAGE,
+/// Annotations of a set that only trimtab may write, so that they are not copied from a template.
+pub(crate) const RESERVED_MARKS: [&str; 14] = [
     record::UID,
-    record::MODE,
-    record::PAUSED,
-    record::PAUSED_OBJECTS,
-    record::ALLOW_DESTROY,
-    record::ALLOWED_LOSSES,
-    record::ALLOW_LOSSES,
     record::GUARD,
+    record::ALLOW_LOSSES,
     record::INHERITS,
     record::SOURCE,
     record::FAILURE,
     record::GIVEN_UP,
     record::UNDOES,
     record::HANDOVERS,
-    record::DELETE_HOOKS,
     record::KEEPS,
+    record::ROLLBACK_TO,
     record::OWNER,
     record::TEARDOWN,
     record::AUTHOR,
+];
+
+/// The other labels and annotations that trimtab puts on a set.
+const OTHER_MARKS: [&str; 10] = [
+    record::TEMPLATE_HASH,
+    record::OPERATION,
+    record::MESSAGE,
+    record::MODE,
+    record::PAUSED,
+    record::PAUSED_OBJECTS,
+    record::ALLOW_DESTROY,
+    record::ALLOWED_LOSSES,
+    record::DELETE_HOOKS,
     record::STACK,
 ];
 
@@ -185,7 +189,7 @@ impl SetRecord {
         let theirs = |map: &BTreeMap<String, String>| {
             let mut map = map.clone();
             map.retain(|key, _| {
-                !OWN_MARKS.contains(&key.as_str()) && !flag.contains(&key.as_str())
+                !RESERVED_MARKS.iter().chain(&OTHER_MARKS).chain(flag).any(|own| own == key)
             });
             Some(map).filter(|map| !map.is_empty())
         };

@@ -28,8 +28,8 @@ impl Side {
         Self(entries.collect())
     }
 
-    fn retain(&mut self, mut keeps: impl FnMut(&str, &ReleaseId, Stage) -> bool) {
-        self.0.retain(|(id, other), stage| keeps(id, other, *stage));
+    fn retain(&mut self, mut keeps: impl FnMut(&str, &ReleaseId) -> bool) {
+        self.0.retain(|(id, other), _| keeps(id, other));
     }
 
     fn open(&mut self, id: String, other: &ReleaseId) {
@@ -62,11 +62,20 @@ struct Sides {
 }
 
 impl Sides {
+    fn new(stored: &Handovers) -> Self {
+        Self { gives: Side::new(&stored.gives), takes: Side::new(&stored.takes) }
+    }
+
+    /// `stored` with these sides. `template` is the one that the release is applied with.
+    fn within(&self, stored: &Handovers, template: Option<&str>) -> Handovers {
+        let (gives, takes) = (self.gives.handovers(template), self.takes.handovers(None));
+        Handovers { gives, takes, ..stored.clone() }
+    }
     /// Opens the release's gifts. It no longer takes those objects from anyone.
     fn let_go(&mut self, member: &Member, transfers: &Transfers<'_>) {
         let given = ids(transfers.given_by(&member.id));
-        self.gives.retain(|id, _, _| !given.contains(id));
-        self.takes.retain(|id, _, _| !given.contains(id));
+        self.gives.retain(|id, _| !given.contains(id));
+        self.takes.retain(|id, _| !given.contains(id));
         for transfer in transfers.given_by(&member.id) {
             self.gives.open(object_id(transfer.key), &transfer.to.id);
         }
@@ -81,12 +90,12 @@ impl Sides {
             wanting.any(|(other, _)| other.id != member.id)
         };
         let given = ids(transfers.given_by(&member.id));
-        self.takes.retain(|id, _, _| claim(id) >= Some(Claim::Shared));
+        self.takes.retain(|id, _| claim(id) >= Some(Claim::Shared));
 
         // An object that the release wants back is in no revision that a failure would go back to. As
         // one that is being taken, it outlasts that rollback.
         let Self { gives, takes } = self;
-        gives.retain(|id, other, _| {
+        gives.retain(|id, other| {
             let stays =
                 given.contains(id) || is_for_another(id) && claim(id) < Some(Claim::Exclusive);
             if !stays && claim(id) >= Some(Claim::Shared) {
@@ -121,31 +130,39 @@ pub(super) fn of(member: &Member, members: &[Member], transfers: &Transfers<'_>)
         (stored.renaming, stored.former_names) = (None, Vec::new());
     }
 
-    let template = member.application().map(|application| &*application.template_hash);
-    let whole = |sides: &Sides| Handovers {
-        gives: sides.gives.handovers(template),
-        takes: sides.takes.handovers(None),
-        ..stored.clone()
-    };
-    let mut sides = Sides { gives: Side::new(&stored.gives), takes: Side::new(&stored.takes) };
-    let Some(index) = &transfers.index else {
-        if !member.is_deleted() {
-            return Stages::constant(stored);
+    let is_changed = member.application().is_some() || member.is_deleted();
+    match &transfers.index {
+        Some(index) if is_changed || transfers.takes_from(&member.id) => {
+            of_run(member, &stored, index, transfers)
         }
-        // The stack is deleted. An object is spared only for a release that stays.
-        let stays = |id: &ReleaseId| {
-            members.iter().any(|other| {
-                other.id == *id && !other.is_deleted() && other.records.live_deployment().is_some()
-            })
-        };
-        sides.gives.retain(|_, other, _| stays(other));
-        sides.takes.retain(|_, other, _| stays(other));
-        return Stages::constant(whole(&sides));
-    };
-
-    if member.application().is_none() && !member.is_deleted() && !transfers.takes_from(&member.id) {
-        return Stages::constant(stored);
+        None if member.is_deleted() => Stages::constant(of_deletion(&stored, members)),
+        _ => Stages::constant(stored),
     }
+}
+
+/// When a stack is deleted, an object is spared only for a release that stays.
+fn of_deletion(stored: &Handovers, members: &[Member]) -> Handovers {
+    let stays = |_: &str, id: &ReleaseId| {
+        members.iter().any(|other| {
+            other.id == *id && !other.is_deleted() && other.records.live_deployment().is_some()
+        })
+    };
+    let mut sides = Sides::new(stored);
+    sides.gives.retain(stays);
+    sides.takes.retain(stays);
+    sides.within(stored, None)
+}
+
+/// The stages of a release in a run in which objects may move.
+fn of_run(
+    member: &Member,
+    stored: &Handovers,
+    index: &Index<'_>,
+    transfers: &Transfers<'_>,
+) -> Stages {
+    let template = member.application().map(|application| &*application.template_hash);
+    let whole = |sides: &Sides| sides.within(stored, template);
+    let mut sides = Sides::new(stored);
     sides.let_go(member, transfers);
     let letting_go = whole(&sides);
     if member.application().is_some() || member.is_deleted() {
