@@ -244,10 +244,8 @@ impl<C: Calls> Run<'_, C> {
         let moves = self.outline.moves.iter().filter(|moved| moved.to == part.release);
 
         // A revision that had completed before takes its objects as a repair, which no rollout waits for.
-        let was_stored =
-            part.application().map(|own| &own.template_hash) == part.planned.template_hash.as_ref();
         for moved in moves.clone() {
-            if was_stored && applied.as_ref().is_ok_and(ReleaseOutcome::has_rolled_out) {
+            if applied.as_ref().is_ok_and(ReleaseOutcome::has_rolled_out) {
                 applied = self.calls.await_taken(part, moved).await.and(applied);
             }
         }

@@ -22,9 +22,9 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use super::commit::{APPS, Commit, OWN};
+use super::commit::{APPS, Commit, MOVABLE, OWN};
 use crate::{
-    checks::{Broken, Checker, Write, ensure, is_listed},
+    checks::{Broken, Checker, Write, ensure, is_listed, listing},
     objects::{DELETE_HOOK, INSTALL_HOOK},
     server::Server,
 };
@@ -57,6 +57,8 @@ pub(super) struct Shown {
     revisions: BTreeSet<Option<String>>,
     /// The uid of each object, by its name.
     uids: BTreeMap<String, String>,
+    /// The objects, by release and name, that a template with no revision was about to make.
+    unborn: BTreeSet<(ReleaseId, String)>,
     /// With `--plan-hash`, the uids of the objects that there were when the user read the plan.
     read_uids: Option<BTreeSet<String>>,
     /// The new template of each release that is applied or deleted, and the objects that it deletes.
@@ -71,7 +73,17 @@ impl Shown {
         let is_in_view = |release: &ReleaseId| {
             server.records_of(release).is_some_and(|records| !records.lacks_revision())
         };
+        let waiting = server.releases().filter(|(id, _)| !is_in_view(id));
+        let unborn = waiting.flat_map(|(id, records)| {
+            let is_made = |name: &&str| {
+                let spec = records.latest_spec();
+                !server.objects.contains_key(*name)
+                    && spec.is_some_and(|spec| is_listed(spec, name))
+            };
+            MOVABLE.into_iter().filter(is_made).map(|name| (id.clone(), name.to_owned()))
+        });
         Self {
+            unborn: unborn.collect(),
             commit: commit.clone(),
             allows_losses,
             found: server
@@ -121,6 +133,8 @@ pub(super) struct Promises {
     /// The objects, by release and uid, whose deletion a run's plan has shown, or that a hotfix has
     /// dropped. It may have been held since.
     dropped: BTreeSet<(ReleaseId, String)>,
+    /// The objects that a run has dropped before they were made, so that its plan could not show them.
+    unborn: BTreeSet<(ReleaseId, String)>,
     /// The uids of the claims that a plan has shown to be lost, with permission.
     losable: BTreeSet<String>,
     /// The server's version when each hold on a release, or on one of its objects, was set.
@@ -168,6 +182,8 @@ impl Promises {
     /// A run has begun.
     pub(super) fn note_start(&mut self, shown: &Shown) {
         self.protected.retain(|name| shown.commit.lists(name));
+        self.unborn
+            .extend(shown.unborn.iter().filter(|(_, name)| !shown.commit.lists(name)).cloned());
         for (release, (_, deleted)) in &shown.releases {
             let uids = deleted.iter().filter_map(|name| shown.uids.get(name));
             self.dropped.extend(uids.map(|uid| (release.clone(), uid.clone())));
@@ -286,12 +302,12 @@ impl Promises {
             let Some(Shown { commit, .. }) = self.behind.get(&release) else {
                 return Ok(());
             };
-            let mut objects = server
-                .objects
-                .iter()
-                .filter(|(_, object)| object.annotation("trimtab.dev/shared").is_none());
-            let living =
-                objects.find(|(name, _)| is_listed(&set.spec.content, name) && commit.lists(name));
+            let is_shared = |object: &Value| object.annotation("trimtab.dev/shared").is_some();
+            let was_its_own = |name: &str| {
+                listing(&set.spec.content, name).is_some_and(|(_, listed)| !is_shared(listed))
+            };
+            let mut objects = server.objects.iter().filter(|(_, object)| !is_shared(object));
+            let living = objects.find(|(name, _)| was_its_own(name) && commit.lists(name));
             return ensure(living.is_none(), || {
                 format!("{release} runs {name}, though {} lives on", living.unwrap().0)
             });
@@ -358,9 +374,11 @@ impl Checker for Promises {
         let plan = plan.filter(|plan| {
             plan.owners.get(&uid(object)) == Some(&release) && plan.revisions.contains(&deleter)
         });
-        ensure(plan.is_none() || self.dropped.contains(&(release, uid(object))), || {
-            format!("{step}, which its plan has not shown")
-        })
+        let was_unborn = self.unborn.contains(&(release.clone(), name.to_owned()));
+        ensure(
+            plan.is_none() || was_unborn || self.dropped.contains(&(release, uid(object))),
+            || format!("{step}, which its plan has not shown"),
+        )
     }
 
     fn may_write(
@@ -373,6 +391,7 @@ impl Checker for Promises {
         let (release, name) = (server.release(), write.change.item.key.name());
         let step = format!("{:?} {name} by {}", write.change.verb, write.change.revision);
         if write.after.is_none() {
+            self.unborn.remove(&(release.clone(), name.to_owned()));
             ensure(!self.protected.contains(name), || format!("{step}, which every commit lists"))?;
             let is_claim = before["kind"] == "PersistentVolumeClaim";
             ensure(!is_claim || self.losable.contains(&uid(before)), || {
