@@ -1,6 +1,6 @@
 //! What a step checks at its own turn, and what a run leaves of its outcome.
 
-use trimtab_testenv::PodState;
+use trimtab_testenv::{Fate, PodState, Proxy};
 
 use super::*;
 use crate::{
@@ -144,4 +144,20 @@ async fn a_run_leaves_each_releases_outcome_in_the_cluster(scope: ApiScope) {
     assert!(w.has(stored).await);
     w.trimtab("stack delete").await.ok();
     assert!(!w.has(stored).await);
+}
+
+#[tokio::test]
+async fn a_status_that_is_stored_during_the_check_does_not_fail_it() {
+    let w = World::new().await;
+    apply(&w, &[simple(&w, "a", &[])], "").await.ok();
+    write(&w, &[release(&w, "a", &[config("a", "2")], &[])]);
+    let (counter, conflicts) = tokio::sync::watch::channel(0);
+    let rule = move |_: &str, uri: &str| {
+        let is_check = uri.contains("objectdeployments/") && uri.contains("dryRun");
+        counter.send_modify(|count| *count += usize::from(is_check));
+        if is_check { Fate::Refuse(409) } else { Fate::Pass }
+    };
+    let proxy = Proxy::start(&w.user, rule).await.unwrap();
+    w.trimtab_as(proxy.user(), "stack apply").await.ok().says("1 rolled out");
+    assert_eq!(*conflicts.borrow(), 1);
 }
