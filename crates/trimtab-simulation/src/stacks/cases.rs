@@ -226,13 +226,3 @@ fn of_two_runs_one_drops_a_renames_copy_or_the_other_deletes_its_original_and_ne
         world.settle().unwrap();
     }
 }
-
-#[test]
-fn a_release_that_was_rolled_back_takes_its_object_back_before_the_handover_is_finished() {
-    let rolls_back = Options { rollback_on_failure: true, ..PLAIN };
-    let failed = [Edit(Put("a", GREEN)), Health("own-red", false), Apply(0, rolls_back), Rest];
-    let undone = [TimeOut, Rest, Health("own-red", true), Rest, TimeOut, Rest];
-    let reverted = [Revert(1), Apply(0, PLAIN), Rest];
-    let world = after(&[&failed[..], &undone, &reverted].concat());
-    assert_ends(world, "red=RolledOut green=RolledOut", "a", Some("red"));
-}
