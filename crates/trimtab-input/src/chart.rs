@@ -7,7 +7,8 @@ use trimtab_object::{json::Fields, manifest::HELM_HOOK};
 use crate::{
     Document, Error, Input, Origin,
     details::Details,
-    helm::{Chart, Cluster, Helm, Kind, Lookups, Release, SOURCE_COMMENT},
+    document::Author,
+    helm::{Asked, Chart, Cluster, Drawing, Helm, Kind, Release, SOURCE_COMMENT},
     program,
 };
 
@@ -30,19 +31,19 @@ impl Input {
         let rendering = async {
             let helm = Helm::prepare(chart, None, self.deadline).await?;
             let release = Release { name: release, namespace, is_upgrade: false };
-            self.render(&helm, release, None).await.map_err(|Error(why)| why)
+            self.render(&helm, release, None, &Drawing::default()).await.map_err(|Error(why)| why)
         };
-        program::block_on(rendering).map(drop).map_err(Error)
+        program::block_on(rendering).map_err(Error)
     }
 
-    /// Renders the chart and adds its objects. Returns what the chart asked of the cluster, if its
-    /// result depends on nothing else.
-    pub async fn render(
+    /// Renders the chart and adds its objects.
+    pub(crate) async fn render(
         &mut self,
         helm: &Helm<'_>,
         release: Release<'_>,
         cluster: Option<&Cluster>,
-    ) -> Result<Option<Lookups>, Error> {
+        drawing: &Drawing,
+    ) -> Result<(), Error> {
         let chart = helm.chart;
         let first = self.documents.len();
         // An error counts only in a subchart that turns out to be enabled.
@@ -65,12 +66,28 @@ impl Input {
         };
         // Only Helm knows which subcharts are enabled, so the first guess is that all are.
         let guess = unserved(&Vec::from_iter(0..crds.len()));
-        let mut rendered = helm.render(release, cluster, &guess).await.map_err(Error)?;
+        let mut rendered = helm.render(release, cluster, &guess, drawing).await.map_err(Error)?;
         let enabled = files.iter().enumerate().filter(|(_, file)| rendered.report.installs(file));
         let enabled = Vec::from_iter(enabled.map(|(at, _)| at));
         let defined = unserved(&enabled);
         if defined != guess {
-            rendered = helm.render(release, cluster, &defined).await.map_err(Error)?;
+            rendered = helm.render(release, cluster, &defined, drawing).await.map_err(Error)?;
+        }
+        // With no cluster, or with no marks, there is no telling what was drawn.
+        if self.keeps_generated()
+            && (cluster.is_none() || rendered.draws.is_none())
+            && helm.render(release, cluster, &defined, drawing).await.map_err(Error)?.manifests
+                != rendered.manifests
+        {
+            let why = if cluster.is_none() {
+                "only the cluster has the earlier ones"
+            } else {
+                "its calls cannot be traced"
+            };
+            return Err(Error(format!(
+                "the chart {} draws random values, which keepGenerated cannot keep: {why}. Give them as values",
+                chart.reference
+            )));
         }
 
         for (_, file) in crds.into_iter().enumerate().filter(|(at, _)| enabled.contains(at)) {
@@ -83,19 +100,23 @@ impl Input {
             rendered.manifests.as_bytes(),
         )?;
         self.drop_repeated_crds(first);
-        let details = Details {
+        self.documents[first..].iter_mut().for_each(|document| document.author = Author::Chart);
+        let mut details = Details {
             release: release.name.to_owned(),
             values: helm.values().clone(),
             value_types: helm.value_types().clone(),
             values_files: chart.values.iter().map(|file| file.display().to_string()).collect(),
             notes: rendered.report.notes,
-            inputs: helm.digest().to_string(),
+            inputs: helm.digest(),
+            facts: Some(helm.facts().clone()),
             is_volatile: rendered.lookups.is_none() && chart.post_renderer.is_none(),
             ..Details::default()
         };
-        self.asked = helm.asked(cluster, rendered.answers);
-        self.chart = Some((rendered.report.source, details));
-        Ok(rendered.lookups)
+        details.generated.draws = rendered.draws.unwrap_or_default();
+        self.asked = Asked::new(helm.facts().groups.clone(), cluster, rendered.answers);
+        (self.chart, self.details) = (Some(rendered.report.source), Some(details));
+        self.lookups = rendered.lookups;
+        Ok(())
     }
 
     /// Adds Helm's output, naming each object by the template that it came from.

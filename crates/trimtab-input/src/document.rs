@@ -6,6 +6,8 @@ use serde_json::Value;
 use trimtab_object::json::Fields;
 use trimtab_rollout::api::Entry;
 
+use crate::details::Places;
+
 /// The input is at fault. The message names the file, and the line and object where there is one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -30,8 +32,19 @@ impl fmt::Display for Origin {
     }
 }
 
+/// Who has written a manifest, and so could mend it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    User,
+    Chart,
+}
+
 /// An object that has been read, and not checked yet.
+#[derive(Clone)]
 pub struct Document {
+    pub(crate) author: Author,
+    /// The fields of the object that sops has decrypted.
+    pub(crate) encrypted: Places,
     pub(crate) origin: Origin,
     pub(crate) object: Value,
     /// The object's own settings. The object itself is added last.
@@ -39,6 +52,15 @@ pub struct Document {
 }
 
 impl Document {
+    pub(crate) fn new(origin: Origin, object: Value) -> Self {
+        Self {
+            origin,
+            object,
+            author: Author::User,
+            encrypted: Places::default(),
+            entry: Entry::default(),
+        }
+    }
     pub(crate) fn annotate(&mut self, key: &str, value: String) {
         // Anything else is reported when the manifest is checked.
         if matches!(self.object.at("metadata.annotations"), Value::Null | Value::Object(_)) {

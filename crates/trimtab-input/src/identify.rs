@@ -49,7 +49,7 @@ pub(crate) fn check(
         let mut notes = spelling::slips(&document.object);
         let argo = document.translate_argo_hook(&mut notes);
         document.name_hook();
-        let Document { origin, object, entry } = document;
+        let Document { origin, object, entry, .. } = document;
         let mut changes = Vec::new();
         // What is skipped need not be valid here.
         if argo != Some(Timing::default()) {

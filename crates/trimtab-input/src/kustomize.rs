@@ -1,25 +1,41 @@
 //! Manifests from the user's own `kustomize`.
 
-use std::{path::Path, process::Command};
+use std::{path::Path, process::Command, time::Instant};
 
-use crate::{Error, Input, program};
+use crate::{Error, Input, program, program::Output};
+
+/// Runs `kustomize build`, or `kubectl kustomize` if only that is there.
+pub(crate) async fn build(
+    folder: &Path,
+    flags: &[&str],
+    input: Option<&[u8]>,
+    deadline: Option<Instant>,
+) -> Result<Output, String> {
+    for (name, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
+        let mut command = Command::new(name);
+        command.arg(verb).args(flags).arg("--").arg(folder);
+        if let Some(output) = program::run(command, input, deadline).await? {
+            return Ok(output);
+        }
+    }
+    Err("this needs kustomize or kubectl on the PATH".to_owned())
+}
 
 impl Input {
-    /// Adds what `kustomize build` prints for `folder`, or `kubectl kustomize` if only that is there.
+    /// Adds what kustomize builds from `folder`.
     pub fn add_kustomization(&mut self, folder: &Path) -> Result<(), Error> {
-        let attempt = |name, verb| {
-            let mut command = Command::new(name);
-            command.args([verb, "--"]).arg(folder);
-            program::block_on(program::run(command, None, self.deadline)).map_err(Error)
-        };
-        let output = match attempt("kustomize", "build")? {
-            Some(output) => Some(output),
-            None => attempt("kubectl", "kustomize")?,
-        };
-        let output =
-            output.ok_or_else(|| Error("-k needs kustomize or kubectl on the PATH".to_owned()))?;
+        let output = program::block_on(build(folder, &[], None, self.deadline)).map_err(Error)?;
         self.warnings.extend(output.warnings);
         let source = format!("the output of kustomize for {}", folder.display());
-        self.add_reader(&source, &*output.stdout)
+        let documents = self.read_documents(&source, &*output.stdout)?;
+        // Beside other sources, an empty result would read as "delete what was here".
+        if documents.is_empty() {
+            return Err(Error(format!(
+                "{}: no objects: kustomize builds nothing from it",
+                folder.display()
+            )));
+        }
+        self.sources.push(source);
+        documents.into_iter().try_for_each(|(origin, manifest)| self.add_built(origin, manifest))
     }
 }

@@ -8,6 +8,7 @@
 #![allow(missing_docs, reason = "only trimtab's own crates use this one")]
 
 mod argo;
+mod assembly;
 mod budget;
 mod chart;
 pub mod details;
@@ -20,6 +21,7 @@ pub mod helm;
 mod identify;
 mod kustomize;
 mod package;
+mod patches;
 mod phases;
 pub mod program;
 mod random;
@@ -27,6 +29,7 @@ mod reading;
 mod rules;
 mod scalar;
 pub mod secrecy;
+pub mod sops;
 mod spelling;
 mod yaml;
 
@@ -40,26 +43,29 @@ use trimtab_object::{
     kinds,
 };
 use trimtab_rollout::{
-    api::{Account, ChartSource, Entry},
+    api::{Account, ChartSource},
     identity::ReleaseId,
     limits,
     records::Authorship,
 };
 
+pub use self::{
+    assembly::{Assembly, ChartUse},
+    document::{Document, Error, Origin},
+    helm::Chart,
+    package::{Package, Purpose},
+    patches::Patch,
+    reading::text,
+    spelling::hint,
+};
 use self::{
     budget::Budget,
     details::Details,
     rules::{Provenance, Rules},
 };
-pub use self::{
-    document::{Document, Error, Origin},
-    helm::Chart,
-    package::{Package, Purpose},
-    reading::text,
-};
 
 /// The manifests of a release, as they are gathered.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Input {
     documents: Vec<Document>,
     sources: Vec<String>,
@@ -74,10 +80,15 @@ pub struct Input {
     /// The Namespaces to add, unless a manifest has them.
     namespaces: Vec<String>,
     drops_hooks: bool,
+    decrypts: bool,
+    patches: Vec<Patch>,
     /// The digest of each text that has been read.
     digests: Vec<String>,
     asked: self::helm::Asked,
-    pub chart: Option<(ChartSource, Details)>,
+    /// What the chart has asked of the cluster, if its result depends on nothing else.
+    lookups: Option<self::helm::Lookups>,
+    pub chart: Option<ChartSource>,
+    pub details: Option<Details>,
 }
 
 impl Input {
@@ -88,11 +99,11 @@ impl Input {
 
     /// Adds a file, or the `.yaml`, `.yml` and `.json` files of a folder and its subfolders.
     pub fn add_path(&mut self, path: &Path) -> Result<(), Error> {
-        let named = self.sources.len();
         for file in files::find(path)? {
-            self.add_reader(&file.display().to_string(), files::open(&file)?)?;
+            let documents =
+                self.read_documents(&file.display().to_string(), files::open(&file)?)?;
+            self.add_of_file(&file, documents)?;
         }
-        self.sources.truncate(named);
         self.sources.push(path.display().to_string());
         Ok(())
     }
@@ -102,6 +113,15 @@ impl Input {
         self.sources.push(source.to_owned());
         let bytes = self.read(source, reader)?;
         self.add_documents(source, &bytes)
+    }
+
+    fn read_documents(
+        &mut self,
+        source: &str,
+        reader: impl Read,
+    ) -> Result<Vec<(Origin, Value)>, Error> {
+        let bytes = self.read(source, reader)?;
+        self.parse(source, &bytes)
     }
 
     fn add_bytes(&mut self, source: &str, bytes: &[u8]) -> Result<(), Error> {
@@ -127,11 +147,10 @@ impl Input {
             document.object["kind"] == "Namespace" && document.object.text("metadata.name") == name
         };
         if !self.documents.iter().any(is_listed) {
-            let mut document = Document {
-                origin: Origin { source: "--create-namespace".into(), line: 1 },
-                object: json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
-                entry: Entry::default(),
-            };
+            let mut document = Document::new(
+                Origin { source: "--create-namespace".into(), line: 1 },
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            );
             document.share();
             self.documents.push(document);
         }
@@ -222,6 +241,15 @@ impl Input {
         self.provenance = Provenance::Complete;
     }
 
+    /// Says that the first `count` rules are shared with other releases, so they need not select any object.
+    pub fn share_rules(&mut self, count: usize) {
+        self.rules.shared = count;
+    }
+
+    pub fn keeps_generated(&self) -> bool {
+        self.rules.keep_generated == Some(true)
+    }
+
     pub fn omits_rules(&self) -> bool {
         self.provenance == Provenance::Omitted
     }
@@ -240,8 +268,7 @@ impl Input {
     }
 
     pub fn read_rules(&mut self, source: &str, reader: impl Read) -> Result<(), Error> {
-        let bytes = self.read(source, reader)?;
-        let documents = self.parse(source, &bytes)?;
+        let documents = self.read_documents(source, reader)?;
         self.warnings.extend(documents.is_empty().then(|| format!("{source} holds no rules")));
         self.rules = Rules::new(documents)?;
         // The fingerprint has the rules' content, not the file's digest, so that it stays the same
@@ -296,7 +323,7 @@ impl Input {
                 origin.error(format!("a release holds at most {} objects", limits::OBJECTS))
             );
         }
-        self.documents.push(Document { origin, object, entry: Entry::default() });
+        self.documents.push(Document::new(origin, object));
         Ok(())
     }
 }

@@ -171,7 +171,7 @@ impl Package {
         id: &ReleaseId,
         template: Template,
         source: RevisionSource,
-        details: Details,
+        details: &Details,
         input: &Input,
     ) -> Self {
         let mut package = Self {
@@ -179,8 +179,8 @@ impl Package {
             // Nothing has been read, so this is the safe answer.
             has_secrets: true,
             purpose: Purpose::Apply,
-            warnings: details.warnings,
-            notes: details.remarks,
+            warnings: details.warnings.clone(),
+            notes: details.remarks.clone(),
             ..Self::rollback(id, template)
         };
         package.set_rules(&input.rules, input.provenance);

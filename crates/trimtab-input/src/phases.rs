@@ -24,6 +24,7 @@ use crate::{
     Document, Error, Input, Package, Purpose,
     argo::Timing,
     details::Details,
+    document::Author,
     identify::{Object, check, confine, identify},
 };
 
@@ -68,7 +69,8 @@ impl Input {
             self.list_namespace(&name);
         }
         self.rules.apply(&mut self.documents, namespace, &mut self.warnings);
-        let notes = self.documents.iter().flat_map(Document::notes).collect();
+        let notes = self.documents.iter().flat_map(Document::notes);
+        let notes = notes.chain(nulls_of_chart(&self.documents)).collect();
         let mut objects = check(self.documents, &mut self.warnings)?;
         objects.retain(|object| !self.drops_hooks || object.timing.is_none());
         let mut objects = identify(objects, namespace, &mut self.warnings)?;
@@ -149,7 +151,7 @@ impl Input {
             record_namespace: id.namespace().map(str::to_owned),
         };
         let template = Template { metadata: None, spec };
-        let (chart, details) = self.chart.unzip();
+        let (chart, details) = (self.chart, self.details);
         let mut package = Package {
             handovers: None,
             id: id.clone(),
@@ -182,6 +184,23 @@ impl Input {
     }
 }
 
+/// One note for all the nulls that a chart has rendered, since its user cannot mend them.
+fn nulls_of_chart(documents: &[Document]) -> Option<String> {
+    let of_chart = documents.iter().filter(|document| document.author == Author::Chart);
+    let mut having = of_chart.filter_map(|document| {
+        let field = manifest::nulls(&document.object, 1).pop()?;
+        Some(format!("{}: {field}", manifest::describe(&document.object)))
+    });
+    let first = having.next()?;
+    Some(match having.count() {
+        0 => format!("the chart renders nulls, which are not sent, such as in {first}"),
+        more => format!(
+            "the chart renders nulls in {} objects, which are not sent, such as in {first}",
+            more + 1
+        ),
+    })
+}
+
 impl Document {
     fn notes(&self) -> Vec<String> {
         let object = &self.object;
@@ -191,7 +210,7 @@ impl Document {
             "and more".clone_into(last);
         }
         let mut notes = Vec::new();
-        if !nulls.is_empty() {
+        if !nulls.is_empty() && self.author == Author::User {
             let unless = if rules.built_in { "" } else { ", unless the schema allows them" };
             notes.push(format!("nulls are not sent{unless}: {}", nulls.join(", ")));
         }

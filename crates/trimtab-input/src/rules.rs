@@ -39,7 +39,7 @@ pub enum Provenance {
     Complete,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rules {
     pub mode: Option<Mode>,
@@ -51,7 +51,11 @@ pub struct Rules {
     pub fail_fast_after: Option<DurationText>,
     pub collision_protection: Option<CollisionProtection>,
     pub progression_probes: Option<Vec<Probe>>,
+    pub keep_generated: Option<bool>,
     rules: Vec<Rule>,
+    /// How many of the first rules other releases have too.
+    #[serde(skip)]
+    pub(crate) shared: usize,
     #[serde(skip)]
     source: String,
     /// The document less its settings, which is what is stored for a later `apply` that gives no rules.
@@ -59,7 +63,7 @@ pub struct Rules {
     pub(crate) for_objects: Map<String, Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Rule {
     select: Select,
@@ -74,7 +78,7 @@ struct Rule {
 }
 
 /// Every field that is set must match.
-#[derive(Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Select {
     group: Option<String>,
@@ -150,7 +154,7 @@ impl Rules {
             self.rules.iter().enumerate().map(|(index, rule)| (rule.shape(), index)).collect();
         for (index, rule) in self.rules.iter().enumerate() {
             let selected = &selections[&rule.select];
-            if selected.is_empty() {
+            if selected.is_empty() && index >= self.shared {
                 warnings.push(format!("{}: rules[{index}] selects no object", self.source));
             }
             if last[&rule.shape()] == index {

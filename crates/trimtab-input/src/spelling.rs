@@ -61,3 +61,18 @@ pub(crate) fn slips(object: &Value) -> Vec<String> {
         .map(|key| format!("the label {key} has no effect. Make it an annotation"));
     misspelt.chain(misplaced).collect()
 }
+
+/// Says which of `known` was probably meant.
+pub fn hint<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known = Vec::from_iter(known);
+    let distance = |candidate: &&&str| {
+        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
+    };
+    match known.iter().min_by_key(distance) {
+        Some(nearest) if distance(&nearest) <= word.len().div_ceil(2) => {
+            format!("Did you mean {nearest}?")
+        }
+        Some(_) => format!("There are: {}", known.join(", ")),
+        None => "There are none".to_owned(),
+    }
+}

@@ -10,7 +10,7 @@ use trimtab_rollout::{planner::Verb, records::Records};
 
 use crate::{
     diff,
-    diff::{Difference, FieldChange, effects::Effects},
+    diff::{Difference, FieldChange, effects::Effects, roles},
     status::{ObjectName, Status},
 };
 
@@ -133,7 +133,10 @@ impl Difference {
             (_, Value::Null) => Verb::Delete,
             _ => Verb::Update,
         };
-        let changes = diff::unmasked(before, after);
+        let mut changes = diff::unmasked(before, after);
+        if roles::is_role(&GroupKind::of(after)) {
+            changes = roles::compared_as_sets(before, after, changes);
+        }
         let effects = effects(action, [before, after], &changes, concealer);
         Self { action, fields: fields(&object, changes, concealer), object, effects }
     }

@@ -54,7 +54,7 @@ pub use trimtab_rollout::{identity::ApiScope, planner::Verb};
 
 pub use self::{
     apply::{
-        chart::{Renewal, StackChart},
+        chart::{Pinned, Renewal, StackChart},
         stages::{Checked, Committed, Prepared},
     },
     call::{Doing, Ending, Error, Flags, Listener, Progress},
@@ -73,6 +73,7 @@ pub use self::{
     planned::Planned,
     preview::{PlannedChange, Preview},
     read::{
+        finding::ReleaseList,
         footprint::{Claim, Listing, Listings, listings},
         history::Secrets,
     },

@@ -1,15 +1,36 @@
 //! The stack file as it is written. The doc comments are the schema's descriptions.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{borrow::Cow, collections::BTreeMap};
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 use trimtab_input::{Error, Input};
 use trimtab_object::json::Fields;
 
-const PARSER_STACK_BYTES: usize = 16 << 20;
+use crate::source::Source;
+
+/// A string that may refer to variables.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline, description = "")]
+pub(crate) struct Text(#[schemars(with = "String")] pub(crate) Spanned<String>);
+
+/// `true`, `false`, or a variable that is one of them.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Switch(pub(crate) Text);
+
+impl JsonSchema for Switch {
+    fn schema_name() -> Cow<'static, str> {
+        "Switch".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["boolean", "string"], "pattern": r"\$\{vars\."})
+    }
+}
 
 /// A set of releases, and the order in which they roll out.
 #[derive(Deserialize, JsonSchema)]
@@ -17,8 +38,15 @@ const PARSER_STACK_BYTES: usize = 16 << 20;
 #[schemars(rename = "trimtab stack")]
 pub(crate) struct File {
     /// The name by which the cluster remembers which releases are this stack's.
-    #[schemars(with = "String")]
-    pub(crate) name: Spanned<String>,
+    pub(crate) name: Text,
+    /// What ${vars.NAME} stands for, here and in values files. One that is null must be given by an environment or by --var.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    pub(crate) vars: BTreeMap<String, Spanned<Value>>,
+    /// Chart repositories and registries, by the name that stands in NAME/CHART.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, UrlOrRepository>>")]
+    pub(crate) repositories: BTreeMap<String, Spanned<Value>>,
     /// What holds for each release that does not say otherwise.
     #[serde(default)]
     pub(crate) defaults: Defaults,
@@ -30,96 +58,164 @@ pub(crate) struct File {
     pub(crate) environments: BTreeMap<String, Environment>,
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Repository {
+    /// https://… for a repository, or oci://… for a registry.
+    pub(crate) url: String,
+    /// Reach the registry without TLS.
+    pub(crate) plain_http: Option<bool>,
+    /// The certificates to trust for it.
+    pub(crate) ca_file: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Defaults {
     /// How long one release may take, such as 10m. The default is 5m.
-    #[schemars(with = "Option<String>")]
-    pub(crate) timeout: Option<Spanned<String>>,
+    pub(crate) timeout: Option<Text>,
     /// Create a release's namespace if it is missing.
-    pub(crate) create_namespace: Option<bool>,
+    pub(crate) create_namespace: Option<Switch>,
     /// The namespace of the objects that name none. The default is the context's.
-    #[schemars(with = "Option<String>")]
-    pub(crate) namespace: Option<Spanned<String>>,
+    pub(crate) namespace: Option<Text>,
+    /// A file of rules, or the rules themselves. A release's own are merged over them.
+    #[schemars(with = "Option<FileOrInline>")]
+    pub(crate) rules: Option<Spanned<Value>>,
+    /// The account as which objects are written: NAMESPACE/NAME, or NAME in each release's own namespace.
+    pub(crate) service_account: Option<Text>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Environment {
-    /// The only kubeconfig context in which it may be used.
-    pub(crate) context: Option<String>,
+    /// The kubeconfig context of its cluster. It is refused in any other.
+    pub(crate) context: Option<Text>,
+    /// They win over the file's variables.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    pub(crate) vars: BTreeMap<String, Spanned<Value>>,
     /// Merged over the file's defaults.
     #[serde(default)]
     pub(crate) defaults: Defaults,
-    /// By name, and merged over that release. Rules are merged, and lists of values and of secrets are appended.
+    /// By name, and merged over that release. One that the file does not have is added.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, Release>>")]
     pub(crate) releases: BTreeMap<String, Spanned<Release>>,
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Release {
     /// NAME for a cluster-wide release, or NAMESPACE/NAME.
-    #[schemars(with = "Option<String>")]
-    pub(crate) name: Option<Spanned<String>>,
+    pub(crate) name: Option<Text>,
     /// The name that it had before. If only that release is installed, it is renamed, and keeps its objects, settings and history.
-    #[schemars(with = "Option<String>")]
-    pub(crate) renamed_from: Option<Spanned<String>>,
+    pub(crate) renamed_from: Option<Text>,
     /// The namespace of its objects that name none.
-    #[schemars(with = "Option<String>")]
-    pub(crate) namespace: Option<Spanned<String>>,
+    pub(crate) namespace: Option<Text>,
     /// A chart to render.
     pub(crate) helm: Option<Helm>,
-    /// Files and folders of manifests.
-    pub(crate) files: Option<Vec<PathBuf>>,
+    /// Files and folders of manifests. Those that sops has encrypted are decrypted.
+    pub(crate) files: Option<Vec<Text>>,
     /// A folder for kustomize to build.
-    pub(crate) kustomize: Option<PathBuf>,
+    pub(crate) kustomize: Option<Text>,
+    /// kustomize's patches, on all of its objects. Each must match one.
+    #[schemars(with = "Option<Vec<Patch>>")]
+    pub(crate) patches: Option<Vec<Spanned<Patch>>>,
     /// The releases that must be ready first.
-    #[schemars(with = "Option<Vec<String>>")]
-    pub(crate) needs: Option<Vec<Spanned<String>>>,
+    pub(crate) needs: Option<Vec<Text>>,
     /// For -l to select by.
-    pub(crate) labels: Option<BTreeMap<String, String>>,
+    pub(crate) labels: Option<BTreeMap<String, Text>>,
     /// A file of rules, or the rules themselves.
     #[schemars(with = "Option<FileOrInline>")]
     pub(crate) rules: Option<Spanned<Value>>,
-    /// The environment's `rules`, once that is merged over it.
-    #[serde(skip)]
-    pub(crate) later_rules: Option<Spanned<Value>>,
     /// With false, it is neither applied nor pruned.
-    pub(crate) enabled: Option<bool>,
+    pub(crate) enabled: Option<Switch>,
     /// How long it may take, such as 10m.
-    #[schemars(with = "Option<String>")]
-    pub(crate) timeout: Option<Spanned<String>>,
+    pub(crate) timeout: Option<Text>,
     /// Create its namespace if that is missing.
-    pub(crate) create_namespace: Option<bool>,
-    /// The account as which its objects are written: NAMESPACE/NAME, or NAME in its own namespace.
-    #[schemars(with = "Option<String>")]
-    pub(crate) service_account: Option<Spanned<String>>,
+    pub(crate) create_namespace: Option<Switch>,
+    /// The account as which its objects are written: NAMESPACE/NAME, or NAME in its own namespace. "" is for none, in spite of a default.
+    pub(crate) service_account: Option<Text>,
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Helm {
-    /// A folder or an archive, a name in `repo`, REPO/NAME, or oci://…
-    pub(crate) chart: Option<String>,
+    /// A folder or an archive, a name in `repo`, REPOSITORY/NAME, or oci://…
+    pub(crate) chart: Option<Text>,
     /// The URL of the repository in which to find it.
-    pub(crate) repo: Option<String>,
-    /// Its version.
-    pub(crate) version: Option<String>,
+    pub(crate) repo: Option<Text>,
+    /// Its version, or a range such as ~2.3.
+    pub(crate) version: Option<Text>,
     /// Files and inline maps. The last wins.
     #[schemars(with = "Option<Vec<FileOrInline>>")]
     pub(crate) values: Option<Vec<Spanned<Value>>>,
-    /// Files that sops decrypts. They win over `values`.
-    pub(crate) secrets: Option<Vec<PathBuf>>,
+    /// Keys of Secrets and ConfigMaps in the release's namespace. They win over `values`.
+    #[schemars(with = "Option<Vec<ValuesFrom>>")]
+    pub(crate) values_from: Option<Vec<Spanned<ValuesFrom>>>,
+    /// Files that sops decrypts. They win over `valuesFrom`.
+    pub(crate) secrets: Option<Vec<Text>>,
+    /// Single values by their keys, such as image.tag, typed as by Helm's --set. They win over all others.
+    #[schemars(with = "Option<BTreeMap<String, Option<Scalar>>>")]
+    pub(crate) set: Option<BTreeMap<String, Spanned<Option<String>>>>,
+    /// Like `set`, and each value is text.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub(crate) set_string: Option<BTreeMap<String, Text>>,
     /// The release's name as the chart sees it.
-    pub(crate) release: Option<String>,
+    pub(crate) release: Option<Text>,
     /// Leave out the chart's crds/ folders.
-    pub(crate) skip_crds: Option<bool>,
+    pub(crate) skip_crds: Option<Switch>,
     /// Reach the registry without TLS.
-    pub(crate) plain_http: Option<bool>,
+    pub(crate) plain_http: Option<Switch>,
     /// The certificates to trust for the repository or the registry.
-    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) ca_file: Option<Text>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ValuesFrom {
+    /// The name of a Secret. Its values are hidden in all output.
+    pub(crate) secret: Option<Text>,
+    /// The name of a ConfigMap.
+    pub(crate) config_map: Option<Text>,
+    /// One key of its data.
+    pub(crate) key: Text,
+    /// The value that gets the key's text, such as auth.password. With none, the key holds a values file.
+    pub(crate) path: Option<Text>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Patch {
+    /// The objects to patch. With none, it is the one that the patch names.
+    pub(crate) target: Option<Target>,
+    /// A strategic merge patch or a JSON patch, as text or inline.
+    #[schemars(with = "Option<Value>")]
+    pub(crate) patch: Option<Spanned<Value>>,
+    /// A file that holds the patch.
+    pub(crate) path: Option<Text>,
+    pub(crate) options: Option<PatchOptions>,
+}
+
+/// Each field that is set must match. All but the selectors are regular expressions.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Target {
+    pub(crate) group: Option<Text>,
+    pub(crate) version: Option<Text>,
+    pub(crate) kind: Option<Text>,
+    pub(crate) name: Option<Text>,
+    pub(crate) namespace: Option<Text>,
+    pub(crate) label_selector: Option<Text>,
+    pub(crate) annotation_selector: Option<Text>,
+}
+
+/// What a strategic merge patch with a target may change besides.
+#[derive(Clone, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct PatchOptions {
+    allow_name_change: bool,
+    allow_kind_change: bool,
 }
 
 /// A path, or what such a file would hold.
@@ -131,158 +227,75 @@ enum FileOrInline {
     Inline(serde_json::Map<String, Value>),
 }
 
-fn appended<T>(base: Option<Vec<T>>, more: Option<Vec<T>>) -> Option<Vec<T>> {
-    Some(base.into_iter().chain(more).flatten().collect())
+/// A URL, or that with settings.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it is only described")]
+enum UrlOrRepository {
+    Url(String),
+    Repository(Repository),
 }
 
-impl Helm {
-    fn overlaid_with(self, over: Self) -> Self {
-        Self {
-            chart: over.chart.or(self.chart),
-            repo: over.repo.or(self.repo),
-            version: over.version.or(self.version),
-            values: appended(self.values, over.values),
-            secrets: appended(self.secrets, over.secrets),
-            release: over.release.or(self.release),
-            skip_crds: over.skip_crds.or(self.skip_crds),
-            plain_http: over.plain_http.or(self.plain_http),
-            ca_file: over.ca_file.or(self.ca_file),
-        }
+/// One value. A comma in it is a comma.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it is only described")]
+enum Scalar {
+    Text(String),
+    Number(f64),
+    Boolean(bool),
+}
+
+// What is written inline is parsed once more by Helm's rules, so that a scalar such as `0755` means what it
+// does in a values file. `written` is that second reading.
+
+fn reread(own: Option<&mut Spanned<Value>>, written: &Value) {
+    if let Some(own) = own.filter(|_| written.is_object() || written.is_array()) {
+        own.value = written.clone();
+    }
+}
+
+fn reread_variables(own: &mut BTreeMap<String, Spanned<Value>>, written: &Value) {
+    for (name, variable) in own {
+        written.get(name).into_iter().for_each(|value| variable.value.clone_from(value));
     }
 }
 
 impl Release {
-    /// Replaces the inline values and rules with those of `written`, which was parsed by Helm's
-    /// rules, so that a scalar such as `0755` means what it does to Helm.
-    fn read_as_helm(&mut self, written: &Value) {
+    fn reread(&mut self, written: &Value) {
         let values = self.helm.iter_mut().flat_map(|helm| helm.values.iter_mut().flatten());
-        let all = values
-            .zip(written.items("helm.values"))
-            .chain(self.rules.iter_mut().zip([&written["rules"]]));
-        all.filter(|(_, layer)| layer.is_object())
-            .for_each(|(own, layer)| own.value = layer.clone());
-    }
-
-    /// This release, with an environment's overrides.
-    pub(crate) fn overlaid_with(self, over: Self) -> Self {
-        Self {
-            name: self.name,
-            renamed_from: over.renamed_from.or(self.renamed_from),
-            namespace: over.namespace.or(self.namespace),
-            helm: self.helm.into_iter().chain(over.helm).reduce(Helm::overlaid_with),
-            files: over.files.or(self.files),
-            kustomize: over.kustomize.or(self.kustomize),
-            needs: over.needs.or(self.needs),
-            labels: Some(self.labels.into_iter().chain(over.labels).flatten().collect()),
-            rules: self.rules,
-            later_rules: over.rules,
-            enabled: over.enabled.or(self.enabled),
-            timeout: over.timeout.or(self.timeout),
-            create_namespace: over.create_namespace.or(self.create_namespace),
-            service_account: over.service_account.or(self.service_account),
+        values.zip(written.items("helm.values")).for_each(|(own, layer)| reread(Some(own), layer));
+        for (own, patch) in self.patches.iter_mut().flatten().zip(written.items("patches")) {
+            reread(own.value.patch.as_mut(), &patch["patch"]);
         }
+        reread(self.rules.as_mut(), &written["rules"]);
     }
 }
 
-impl Defaults {
-    pub(crate) fn overlaid_with(self, over: Self) -> Self {
-        Self {
-            timeout: over.timeout.or(self.timeout),
-            create_namespace: over.create_namespace.or(self.create_namespace),
-            namespace: over.namespace.or(self.namespace),
-        }
-    }
-}
-
-/// Says which of `known` was probably meant.
-pub(crate) fn hint<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known = Vec::from_iter(known);
-    let distance = |candidate: &&&str| {
-        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
-    };
-    match known.iter().min_by_key(distance) {
-        Some(nearest) if distance(&nearest) <= word.len().div_ceil(2) => {
-            format!("Did you mean {nearest}?")
-        }
-        Some(_) => format!("There are: {}", known.join(", ")),
-        None => "There are none".to_owned(),
-    }
-}
-
-/// The text of a stack file, for errors that point into it.
-pub(crate) struct Source<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) text: &'a str,
-}
-
-impl Source<'_> {
-    pub(crate) fn error<T>(&self, at: &Spanned<T>, problem: impl std::fmt::Display) -> Error {
-        self.error_at(at.referenced, problem)
-    }
-
-    fn error_at(&self, at: serde_saphyr::Location, problem: impl std::fmt::Display) -> Error {
-        let (name, line, column) = (self.name, at.line(), at.column());
-        let before = |number: u64| usize::try_from(number).unwrap_or(0).saturating_sub(1);
-        let text = self.text.lines().nth(before(line)).filter(|quoted| quoted.len() <= 200);
-        let problem = trimtab_object::key::one_line(&problem.to_string()).into_owned();
-        let caret = text.map(|quoted| format!("\n  {quoted}\n  {:1$}^", "", before(column)));
-        Error(format!("{name}:{line}: {problem}{}", caret.unwrap_or_default()))
-    }
-
-    pub(crate) fn parse(&self) -> Result<File, Error> {
-        Input::check_limits(self.name, self.text.as_bytes())?;
-        let documents = Input::documents(self.name, self.text.as_bytes());
+impl File {
+    pub(crate) fn parse(source: &Source) -> Result<Self, Error> {
+        let documents = Input::documents(&source.name, source.text.as_bytes());
         if documents.as_ref().is_ok_and(Vec::is_empty) {
-            return Err(Error(format!("{} is empty. A stack has a name and releases", self.name)));
+            return Err(Error(format!(
+                "{} is empty. A stack has a name and releases",
+                source.name
+            )));
         }
-        let (mut file, document) = (self.typed()?, documents?.swap_remove(0));
-        let of_file = file.releases.iter_mut().zip(document.items("releases"));
-        let of_environments = file.environments.iter_mut().flat_map(|(name, environment)| {
-            let written = &document["environments"][name]["releases"];
-            environment.releases.iter_mut().map(move |(name, release)| (release, &written[name]))
-        });
-        of_file
-            .chain(of_environments)
-            .for_each(|(release, written)| release.value.read_as_helm(written));
-        Ok(file)
-    }
-
-    /// Deserializes on a thread with a large stack, because the parser needs much of it for each
-    /// level of nesting.
-    fn typed(&self) -> Result<File, Error> {
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let parsing = thread.spawn_scoped(scope, || self.deserialize());
-            let parsing =
-                parsing.map_err(|error| Error(format!("cannot read {}: {error}", self.name)))?;
-            parsing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    }
-
-    fn deserialize(&self) -> Result<File, Error> {
-        // The text is within our limits, and this parser's own are far lower.
-        let options = serde_saphyr::options! {
-            budget: None,
-            alias_limits: serde_saphyr::alias_limits! {
-                max_total_replayed_events: usize::MAX,
-                max_replay_stack_depth: trimtab_rollout::limits::NESTING,
-            },
-        };
-        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
-            let problem = match error.without_snippet() {
-                serde_saphyr::Error::NullIntoString { .. } => "this needs a value".to_owned(),
-                serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
-                    format!("unknown key {field:?}. {}", hint(field, expected.iter().copied()))
-                }
-                // The place is given once, at the start.
-                other => other.to_string().split(" at line ").next().unwrap_or_default().to_owned(),
-            };
-            let templating = self.text.contains("{{").then_some(". A stack file has no templating");
-            let problem = problem + templating.unwrap_or_default();
-            match error.location() {
-                Some(at) => self.error_at(at, problem),
-                None => Error(format!("{}: {problem}", self.name)),
+        let (mut file, written) = (source.typed::<Self>()?, documents?.swap_remove(0));
+        reread_variables(&mut file.vars, &written["vars"]);
+        reread(file.defaults.rules.as_mut(), &written["defaults"]["rules"]);
+        file.releases
+            .iter_mut()
+            .zip(written.items("releases"))
+            .for_each(|(own, release)| own.value.reread(release));
+        for (name, environment) in &mut file.environments {
+            let written = &written["environments"][name];
+            reread_variables(&mut environment.vars, &written["vars"]);
+            reread(environment.defaults.rules.as_mut(), &written["defaults"]["rules"]);
+            for (name, release) in &mut environment.releases {
+                release.value.reread(&written["releases"][name]);
             }
-        })
+        }
+        Ok(file)
     }
 }

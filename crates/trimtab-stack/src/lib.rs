@@ -1,15 +1,17 @@
 //! Stacks: many releases from one file, each rolled out once what it needs is ready.
 //!
-//! [`Stack`] is the file. [`Stacks::prepare`] renders it, and the [`PreparedStack`] is planned, saved or
-//! applied.
+//! A [`StackFile`] gives a [`Stack`] for each environment. [`Stacks::prepare`] renders one for its cluster, and
+//! the [`Environments`] that have been prepared are planned, saved or applied.
 //!
 //! | Stage | Modules |
 //! |---|---|
-//! | Read the file | `file`, `model`, `values`, `selector` |
-//! | Observe | `members` and `roster` (the records), `packaging` (the manifests), `preparing` (all of it) |
+//! | Read the file | `source` and `file` (as it is written), `variables` and `scope` (what its strings mean), `resolving` and `model` (one environment), `lock`, `selector`, `reading` (all of it) |
+//! | Render | `manifests` and `values` (a release's input), `rendering` (one release), `packaging` (each after its needs) |
+//! | Observe | `members` and `roster` (the records), `preparing` (those, and what the file renders to) |
 //! | Plan | [`planner`], and then `prepared` and `deleting`, which add each release's own plan. `saved` and `format2` keep that in a file |
-//! | Gate and apply | [`run`], with the real `calls`. `rollout` plans again if it must |
+//! | Gate and apply | [`run`], with the real `calls`. `rollout` plans again if it must, and `environments` takes one cluster after another |
 //! | Report | `outcome`, `journal`, `status`, `redact` |
+//! | The other commands | `versions` (`lock` and `outdated`), `testing`, `import` and `helmfile` |
 //!
 //! This crate is internal, and may change in any release.
 
@@ -17,11 +19,14 @@
 
 mod calls;
 mod deleting;
+mod environments;
 mod file;
 mod format2;
 mod helmfile;
 mod import;
 mod journal;
+mod lock;
+mod manifests;
 mod members;
 mod model;
 mod outcome;
@@ -29,17 +34,25 @@ mod packaging;
 pub mod planner;
 mod prepared;
 mod preparing;
+mod reading;
 mod redact;
+mod rendering;
+mod resolving;
 mod rollout;
 mod roster;
 pub mod run;
 mod saved;
 mod schedule;
+mod scope;
 mod selector;
+mod source;
 mod status;
+mod testing;
 #[cfg(test)]
 mod tests;
 mod values;
+mod variables;
+mod versions;
 
 use std::time::Duration;
 
@@ -48,13 +61,19 @@ use trimtab_release::{Error, Flags, Objects, Preview, Progress, Releases};
 use trimtab_rollout::identity::ReleaseId;
 
 pub use self::{
+    environments::{EnvironmentOutcome, Environments, Plans, in_environment},
     import::Imported,
     journal::{LastRun, RunState},
+    lock::LockedChart,
     model::Stack,
     outcome::{ReleaseEnding, ReleaseOutcome},
     prepared::PreparedStack,
-    saved::SavedStackPlan,
+    reading::StackFile,
+    saved::{SavedPlans, SavedStackPlan},
     status::ReleaseState,
+    testing::ReleaseTests,
+    variables::{UsedVariable, VariableSource},
+    versions::{LockChange, Locked, Outdated, Update},
 };
 
 /// The stacks of one cluster.
@@ -124,6 +143,9 @@ pub struct StackPlan {
     pub environment: Option<String>,
     /// The kubeconfig context and the server.
     pub cluster: String,
+    /// The variables that the plan rests on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<UsedVariable>,
     /// What `--plan-hash` takes. There is none if a release's plan is incomplete.
     pub plan_hash: Option<String>,
     /// The plan of each release, in an order in which they can run.

@@ -4,7 +4,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -12,19 +11,23 @@ use tokio::sync::Semaphore;
 use trimtab_driver::{InstallCheck, Surroundings};
 use trimtab_input as input;
 use trimtab_input::{
-    Input, Package,
-    helm::{Chart, Cluster, Helm, Kind, Library, Release},
-    secrecy::Tracing,
+    Package,
+    helm::{Chart, Cluster, Kind},
 };
-use trimtab_object::kinds::{Contains, Rank};
-use trimtab_release::{Doing, Error, Flags, Progress, Releases, Renewal, Secrets, StackChart};
+use trimtab_object::{
+    key::Key,
+    kinds::{Contains, Rank},
+};
+use trimtab_release::{Doing, Error, Flags, Progress, Releases, Renewal, Secrets};
 use trimtab_rollout::{content::Content, identity::ReleaseId, records::Records};
 
 use crate::{
     Event, Listener, Stack,
-    model::{Layer, StackRelease},
+    model::StackRelease,
     redact::Redactor,
-    schedule, values,
+    rendering::{Findings, Live, Renderer, Upcoming},
+    schedule,
+    values::Reference,
 };
 
 /// Packages with their decrypted values, by the releases' names in the file.
@@ -50,14 +53,14 @@ pub(crate) enum Naming {
 }
 
 impl Target<'_> {
-    fn release(&self) -> &ReleaseId {
+    pub(crate) fn release(&self) -> &ReleaseId {
         match &self.naming {
             Naming::Renamed(release) | Naming::Implied(release) => release,
             Naming::Own | Naming::Occupied => &self.entry.id,
         }
     }
 
-    fn chart(&self) -> Option<Chart> {
+    pub(crate) fn chart(&self) -> Option<Chart> {
         let mut chart = self.entry.chart.clone()?;
         if matches!(self.naming, Naming::Implied(_)) {
             chart.release.get_or_insert_with(|| self.entry.id.name().to_owned());
@@ -66,10 +69,13 @@ impl Target<'_> {
     }
 
     /// A rename changes nothing, even of a chart that renders otherwise each time.
-    fn renewal(&self) -> Renewal {
+    pub(crate) fn renewal(&self) -> Renewal {
         let is_renamed =
             *self.release() != self.entry.id || self.records.handovers().original().is_some();
-        match self.entry.files.is_empty() && self.entry.kustomize.is_none() {
+        match self.entry.files.is_empty()
+            && self.entry.kustomize.is_none()
+            && self.entry.patches.is_empty()
+        {
             _ if !is_renamed => Renewal::Always,
             true => Renewal::IfChanged,
             false => Renewal::UnderFormerName,
@@ -92,20 +98,14 @@ impl Rendering {
     }
 }
 
-/// What a rendering has found on its way, also if it has failed.
-#[derive(Default)]
-struct Findings {
-    redactor: Redactor,
-    warnings: Vec<String>,
-    has_looked_up: bool,
-}
-
 /// What releases are about to add to the cluster.
 #[derive(Clone, Default)]
 pub(crate) struct ExpectedAdditions {
     served: BTreeSet<Kind>,
     /// Whether any of the releases has yet to roll out.
     has_changes: bool,
+    /// Those of their Secrets and ConfigMaps that some `valuesFrom` names.
+    objects: BTreeMap<Key, Arc<Upcoming>>,
     pub(crate) surroundings: Surroundings,
 }
 
@@ -113,6 +113,7 @@ impl ExpectedAdditions {
     pub(crate) fn add(&mut self, other: &Self) {
         self.served.extend(other.served.iter().cloned());
         self.has_changes |= other.has_changes;
+        self.objects.extend(other.objects.clone());
         let (own, other) = (&mut self.surroundings, &other.surroundings);
         own.kinds.extend(other.kinds.iter().cloned());
         own.namespaces.extend(other.namespaces.iter().cloned());
@@ -171,6 +172,20 @@ impl Packaged {
         }
         Ok(Self { package, redactor, pending, surroundings, additions })
     }
+
+    /// Tells the releases that need this one what it is about to write into these objects.
+    fn announce(mut self, keys: &BTreeSet<Key>) -> Self {
+        for (key, (_, item)) in
+            keys.iter().filter_map(|key| Some((key, self.pending.as_ref()?.find(key)?)))
+        {
+            let manifest = item.object();
+            let details = self.package.details.iter();
+            let drawn =
+                details.flat_map(|details| details.generated.fields_of(&manifest)).collect();
+            self.additions.objects.insert(key.clone(), Arc::new(Upcoming { manifest, drawn }));
+        }
+        self
+    }
 }
 
 impl From<Packaged> for (Package, Redactor) {
@@ -184,7 +199,6 @@ pub(crate) struct Packager {
     pub(crate) stack: Stack,
     /// The namespace of the releases that name none.
     home: String,
-    library: Library,
     /// Limits how many releases are rendered at once: each run of Helm takes a core, and some
     /// memory.
     turns: Semaphore,
@@ -193,25 +207,39 @@ pub(crate) struct Packager {
 impl Packager {
     pub(crate) fn new(stack: &Stack, home: &str) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
-        Self {
-            stack: stack.clone(),
-            home: home.to_owned(),
-            library: Library::default(),
-            turns: Semaphore::new(2 * cores),
-        }
+        Self { stack: stack.clone(), home: home.to_owned(), turns: Semaphore::new(2 * cores) }
     }
 
-    /// Renders one release. If `cluster` is `None`, a chart is rendered as by `helm template`.
+    fn namespace<'a>(&'a self, entry: &'a StackRelease) -> &'a str {
+        entry.namespace.as_deref().unwrap_or(&self.home)
+    }
+
+    /// The objects that some `valuesFrom` names. A mistake in one is reported when its release is rendered.
+    fn referenced(&self) -> BTreeSet<Key> {
+        let active = self.stack.entries.iter().filter(|entry| entry.is_active());
+        let all = active
+            .flat_map(|entry| Reference::all_of(entry, &self.stack.scope, self.namespace(entry)));
+        all.flatten().map(|reference| reference.source.object()).collect()
+    }
+
+    /// Renders one release. With no cluster, a chart is rendered as by `helm template`.
     async fn package(
         &self,
         target: &Target<'_>,
-        cluster: Option<(&Releases, &Cluster)>,
+        live: Option<Live<'_>>,
         flags: &Flags,
         listen: Listener<'_>,
     ) -> (Result<Package, Error>, Findings) {
         let _turn = self.turns.acquire().await;
         let (name, mut findings) = (target.entry.id.to_string(), Findings::default());
-        let packaged = Box::pin(self.render(target, cluster, flags, &mut findings)).await;
+        let renderer = Renderer {
+            stack: &self.stack,
+            target,
+            namespace: self.namespace(target.entry),
+            live,
+            flags,
+        };
+        let packaged = Box::pin(renderer.render(&mut findings)).await;
         let redactor = &findings.redactor;
         for warning in findings.warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
             listen(&name, Event::Progress(Progress::Warning(&redactor.text(warning))));
@@ -221,66 +249,6 @@ impl Packager {
             input::Error(format!("{name}: {}", redactor.text(&error.to_string()))).into()
         };
         (packaged.map(|package| Package { membership, ..package }).map_err(named), findings)
-    }
-
-    async fn render(
-        &self,
-        target: &Target<'_>,
-        cluster: Option<(&Releases, &Cluster)>,
-        flags: &Flags,
-        findings: &mut Findings,
-    ) -> Result<Package, Error> {
-        let (entry, id, name) = (target.entry, target.release(), target.release().to_string());
-        let namespace = entry.namespace.as_deref().unwrap_or(&self.home);
-        let deadline = Instant::now() + entry.timeout.min(std::time::Duration::from_secs(1 << 30));
-        let owned = (entry.clone(), namespace.to_owned());
-        let reading = tokio::task::spawn_blocking(move || read(&owned.0, &owned.1, deadline));
-        let mut input = reading.await.map_err(|error| input::Error(error.to_string()))??;
-        // With no cluster the output is applied by something else, which would not skip the hooks.
-        if flags.no_hooks && cluster.is_none() {
-            input.drop_hooks();
-        }
-        let Some(chart) = &target.chart() else { return Ok(input.package(&name, namespace)?) };
-
-        input.release(&name, namespace)?;
-        let (values, places) = values::read(entry, deadline).await?;
-        findings.redactor = Redactor::new(places.secret_texts(&values));
-        let helm = Helm::with_values(chart, values, &self.library, Some(deadline))
-            .await
-            .map_err(input::Error)?;
-        let Some((releases, cluster)) = cluster else {
-            let release = Release {
-                name: chart.release.as_deref().unwrap_or(id.name()),
-                namespace,
-                is_upgrade: false,
-            };
-            let tracing = Tracing {
-                helm: &helm,
-                places: Some(&places),
-                earlier: None,
-                library: &self.library,
-                release,
-                cluster: None,
-                deadline: Some(deadline),
-            };
-            return Ok(Box::pin(tracing.package(input, &name)).await?.0);
-        };
-        let listen = &mut |progress: Progress<'_>| {
-            if let Progress::Warning(text) = progress {
-                findings.warnings.push(text.to_owned());
-            }
-        };
-        let chart = StackChart {
-            helm: &helm,
-            encrypted: &places,
-            library: &self.library,
-            cluster,
-            renewal: target.renewal(),
-        };
-        let packaged =
-            releases.package_stack_chart(input, id, namespace, chart, flags, listen).await;
-        findings.has_looked_up = helm.has_looked_up();
-        packaged
     }
 
     /// Renders these releases against the cluster, each after those of them that it needs. Those in
@@ -297,7 +265,7 @@ impl Packager {
             &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
         let needs =
             self.stack.needs_among(&Vec::from_iter(targets.iter().map(|target| &target.entry.id)));
-        let rendered = Mutex::new(rendered);
+        let (rendered, referenced) = (Mutex::new(rendered), &self.referenced());
         let renderings = schedule::run(&needs, |at, needed: Vec<&Result<Rendering, Error>>| {
             let (target, mut additions) = (&targets[at], ExpectedAdditions::default());
             let is_occupied = matches!(target.naming, Naming::Occupied);
@@ -322,14 +290,15 @@ impl Packager {
                     (None, Some(known)) => known,
                     (None, None) => {
                         let cluster = cluster.clone().with(additions.served.iter().cloned());
-                        match self.package(target, Some((releases, &cluster)), flags, listen).await
-                        {
+                        let live =
+                            Live { releases, cluster: &cluster, upcoming: &additions.objects };
+                        match self.package(target, Some(live), flags, listen).await {
                             // The chart may insist on something that its needs are about to make.
                             (Err(error), findings)
                                 if findings.has_looked_up && additions.has_changes =>
                             {
                                 let why = format!(
-                                    "its chart looks objects up, and fails while its needs have not rolled out: {error}"
+                                    "it reads objects from the cluster, and fails while its needs have not rolled out: {error}"
                                 );
                                 return Ok(Rendering::Deferred(why));
                             }
@@ -338,7 +307,9 @@ impl Packager {
                     }
                 };
                 Ok(Rendering::Done(Box::new(
-                    Packaged::new(releases, package, &target.records, additions).await?,
+                    Packaged::new(releases, package, &target.records, additions)
+                        .await?
+                        .announce(referenced),
                 )))
             }
         });
@@ -357,28 +328,6 @@ pub(crate) fn all_or_refused<T>(results: Vec<Result<T, Error>>) -> Result<Vec<T>
         }
     }
     if reasons.is_empty() { Ok(values) } else { Err(Error::Refused(reasons)) }
-}
-
-/// Reads all of a release's input except its chart.
-fn read(entry: &StackRelease, namespace: &str, deadline: Instant) -> Result<Input, input::Error> {
-    let mut input = Input::new();
-    input.set_deadline(deadline);
-    entry.files.iter().try_for_each(|path| input.add_path(path))?;
-    entry.kustomize.iter().try_for_each(|folder| input.add_kustomization(folder))?;
-    // Rules that are removed from the stack file must not stay on the release.
-    input.reset_rules();
-    match &entry.rules {
-        Some(Layer::File(path)) => input.set_rules(path)?,
-        Some(Layer::Inline(place, rules)) => {
-            input.read_rules(&format!("the rules at {place}"), rules.to_string().as_bytes())?
-        }
-        None => {}
-    }
-    entry.account.iter().for_each(|account| input.set_account(account.clone()));
-    if entry.creates_namespace {
-        input.add_namespace(namespace);
-    }
-    Ok(input)
 }
 
 impl Stack {

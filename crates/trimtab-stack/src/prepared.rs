@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 
 use trimtab_client::api::{Collection, Query};
 use trimtab_driver::{StandIn, Surroundings};
-use trimtab_input::Package;
+use trimtab_input::{Package, helm::without_login};
 use trimtab_object::key::Key;
 use trimtab_release::{Error, Flags, Preview, Releases, Wait};
 use trimtab_rollout::identity::ReleaseId;
@@ -204,7 +204,14 @@ impl PreparedStack {
         releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
         let (StackName { name, environment }, cluster) =
             (self.name.clone(), self.stacks.cluster.clone());
-        Ok(StackPlan { name, environment, cluster, plan_hash, releases })
+        let mut variables = match &self.origin {
+            Origin::File(packager) => packager.stack.scope.variables.used(),
+            Origin::Fixed => Vec::new(),
+        };
+        for text in variables.iter_mut().flat_map(|variable| &mut variable.value) {
+            *text = self.redactor.text(&without_login(text));
+        }
+        Ok(StackPlan { name, environment, cluster, variables, plan_hash, releases })
     }
 
     fn release_plan(&self, part: &Part, preview: Option<Preview>) -> Option<ReleasePlan> {
@@ -248,7 +255,7 @@ impl PreparedStack {
 
     /// Like [`check`](Self::check), and leaves out the releases that have had their turn.
     pub(crate) async fn check_all_but(&mut self, done: &Done) -> Result<(), Error> {
-        // `Stacks::open_plan` has checked the hash and the prunes of a saved plan.
+        // The hash and the prunes of a saved plan were checked when it was opened.
         let is_from_file = matches!(self.origin, Origin::File(_));
         if let Some(wanted) = self.options.flags.plan_hash.clone().filter(|_| is_from_file)
             && self.plan().await?.plan_hash != Some(wanted.clone())

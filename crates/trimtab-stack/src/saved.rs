@@ -8,7 +8,9 @@ use trimtab_release::{Error, Flags, SavedContents, SavedPlan, seal, unseal};
 use trimtab_rollout::{api::LossId, identity::ReleaseId};
 
 use crate::{
-    Options, PreparedStack, StackName, StackPlan, Stacks, deleting, format2,
+    Options, PreparedStack, StackName, StackPlan, Stacks, deleting,
+    environments::combined_hash,
+    format2,
     packaging::{ExpectedAdditions, Packaged, all_or_refused},
     planner::{Outline, Part},
     prepared::{Losses, Origin, loss_ids},
@@ -59,19 +61,50 @@ impl SavedStackPlan {
         self.context.as_deref()
     }
 
-    /// The content of the plan's file.
+    fn is_ordered(&self) -> bool {
+        let mut releases = self.releases.iter().enumerate();
+        releases.all(|(at, release)| release.needs.iter().all(|need| *need < at))
+    }
+}
+
+/// The saved plans of some environments, in their order. The file of a single one holds just its plan.
+#[derive(Serialize, Deserialize)]
+pub struct SavedPlans {
+    pub environments: Vec<SavedStackPlan>,
+}
+
+impl SavedPlans {
+    /// The content of the file.
     pub fn to_json(&self) -> String {
-        seal(self)
+        match &self.environments[..] {
+            [only] => seal(only),
+            _ => seal(self),
+        }
     }
 
     /// Reads what [`to_json`](Self::to_json) has given. `source` names it in errors.
     pub fn read(source: &str, reader: impl Read) -> Result<Self, input::Error> {
-        unseal(source, reader, "trimtab stack plan --out", |plan: Self| {
-            let mut releases = plan.releases.iter().enumerate();
-            releases
-                .all(|(at, release)| release.needs.iter().all(|need| *need < at))
-                .then_some(plan)
+        unseal(source, reader, "trimtab stack plan --out", |content: serde_json::Value| {
+            let plans = match content.get("environments") {
+                Some(_) => serde_json::from_value(content).ok()?,
+                None => Self { environments: vec![serde_json::from_value(content).ok()?] },
+            };
+            let all = &plans.environments;
+            (!all.is_empty() && all.iter().all(SavedStackPlan::is_ordered)).then_some(plans)
         })
+    }
+
+    /// Fails unless the plans, taken together, have this hash.
+    pub fn check_hash(&self, wanted: &str) -> Result<(), Error> {
+        let parts = Vec::from_iter(
+            self.environments.iter().map(|plan| (plan.environment(), plan.plan_hash.as_ref())),
+        );
+        match combined_hash(&parts).is_some_and(|hash| hash == wanted) {
+            true => Ok(()),
+            false => {
+                Err(Error::Refused(vec![format!("the saved plan does not have the hash {wanted}")]))
+            }
+        }
     }
 }
 
@@ -169,24 +202,20 @@ impl PreparedStack {
 }
 
 impl Stacks {
-    /// The stack of a saved plan, unless the plan of any of its releases is stale.
+    /// The stack of a saved plan, unless the plan of any of its releases is stale. For `--plan-hash`, see
+    /// [`SavedPlans::check_hash`].
     pub async fn open_plan(
         &self,
         saved: SavedStackPlan,
         options: &Options,
     ) -> Result<PreparedStack, Error> {
-        if let Some(wanted) = options
-            .flags
-            .plan_hash
-            .as_ref()
-            .filter(|wanted| saved.plan_hash.as_ref() != Some(wanted))
-        {
-            return Err(Error::Refused(vec![format!(
-                "the saved plan does not have the hash {wanted}"
-            )]));
-        }
         let allow_destroy = saved.allow_destroy || options.flags.allow_destroy;
-        let mut flags = Flags { allow_destroy, no_hooks: saved.no_hooks, ..options.flags.clone() };
+        let mut flags = Flags {
+            allow_destroy,
+            no_hooks: saved.no_hooks,
+            plan_hash: None,
+            ..options.flags.clone()
+        };
         flags.allow_losses.extend(saved.allow_losses);
         let has_outline = saved.outline.is_some();
         let mut prepared = PreparedStack {

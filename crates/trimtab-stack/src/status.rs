@@ -1,10 +1,13 @@
 //! How a stack's releases are doing.
 
+use futures::future::OptionFuture;
 use serde::Serialize;
 use trimtab_release::{Error, Status};
-use trimtab_rollout::identity::ReleaseId;
+use trimtab_rollout::{api::ChartSource, identity::ReleaseId};
 
-use crate::{LastRun, Stack, Stacks, journal::Journal, members, model::StackRelease, schedule};
+use crate::{
+    LastRun, Stack, Stacks, journal::Journal, members, model::StackRelease, schedule, versions,
+};
 
 /// A release of a stack, as it is now.
 #[derive(Clone, Debug, Serialize)]
@@ -16,6 +19,9 @@ pub struct ReleaseState {
     /// The name that the file gives it, if it has yet to be renamed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_name: Option<ReleaseId>,
+    /// The chart that the file and its lock give it, if that is known with no repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted_chart: Option<ChartSource>,
     /// `None` if the release is not installed.
     pub status: Option<Status>,
     /// `None` if no run has had anything to do for it.
@@ -42,6 +48,7 @@ impl Stacks {
             name: name.clone(),
             is_in_file,
             new_name: None,
+            wanted_chart: None,
             status: None,
             last_run: None,
         };
@@ -52,7 +59,11 @@ impl Stacks {
                 .as_ref()
                 .filter(|old| !is_installed && own.remove(old).is_some());
             if entry.is_selected && (entry.is_enabled || is_installed || old.is_some()) {
+                let chart = entry.chart.as_ref().filter(|_| entry.is_enabled);
                 states.push(ReleaseState {
+                    wanted_chart: OptionFuture::from(chart.map(versions::wanted_chart))
+                        .await
+                        .flatten(),
                     new_name: old.map(|_| entry.id.clone()),
                     ..state(old.unwrap_or(&entry.id), true)
                 });

@@ -1,8 +1,16 @@
 use std::path::Path;
 
-use serde_json::json;
+use futures::FutureExt;
+use serde_json::{Value, json};
 
-use crate::{Imported, Stack, file::Source, model::Layer, schedule};
+use crate::{
+    Imported, Stack, StackFile,
+    model::{Layer, Rules},
+    reading::RELEASES,
+    schedule,
+    source::Source,
+    values,
+};
 
 const FILE: &str = "\
 name: platform
@@ -28,9 +36,21 @@ environments:
       web: {enabled: false}
 ";
 
+fn parse_in(folder: &Path, text: &str, environment: Option<&str>) -> Result<Stack, String> {
+    let file = StackFile::parse(&folder.join("trimtab.yaml"), Source::new("trimtab.yaml", text));
+    let stacks = file.and_then(|file| file.stacks(&Vec::from_iter(environment.map(str::to_owned))));
+    stacks.map(|mut stacks| stacks.remove(0)).map_err(|error| error.to_string())
+}
+
 fn parse(text: &str, environment: Option<&str>) -> Result<Stack, String> {
-    Stack::parse(&Source { name: "trimtab.yaml", text }, Path::new("ops"), environment)
-        .map_err(|error| error.to_string())
+    parse_in(Path::new("ops"), text, environment)
+}
+
+/// The values that the chart of the release at this index gets.
+fn values_of(stack: &Stack, index: usize) -> Result<Value, String> {
+    let entry = &stack.entries[index];
+    let read = values::read(entry, &stack.scope, &[], entry.deadline()).now_or_never().unwrap();
+    read.map(|(values, _)| values.json).map_err(|error| error.to_string())
 }
 
 fn active(stack: &Stack) -> Vec<String> {
@@ -51,10 +71,11 @@ fn an_environment_is_merged_over_the_releases_which_come_after_their_needs() {
         (vec!["certs".into(), "issuers".into()], Some("prod-eu"))
     );
     let certs = &prod.entries[0];
-    let inline = Layer::Inline("trimtab.yaml:10".into(), json!({"replicas": 2, "mode": 0o755}));
+    let [first, Layer::Inline(inline), last] = &certs.values.layers[..] else { panic!() };
+    assert_eq!(inline.value, json!({"replicas": 2, "mode": 0o755}));
     assert_eq!(
-        certs.values,
-        [Layer::File("ops/a.yaml".into()), inline, Layer::File("ops/prod.yaml".into())]
+        [first, last],
+        [&Layer::File("ops/a.yaml".into()), &Layer::File("ops/prod.yaml".into())]
     );
     let chart = certs.chart.as_ref().unwrap();
     assert_eq!((&*chart.reference, chart.version.as_deref()), ("ops/./chart", Some("1.10")));
@@ -92,18 +113,22 @@ fn a_mistake_gets_an_error_that_points_at_its_line() {
         (FILE, "# nothing", "trimtab.yaml is empty"),
         ("30s", "{{ .Values.timeout }}", "no templating"),
     ] {
-        let message = parse(&FILE.replace(right, wrong), None).unwrap_err();
+        let message = parse(&FILE.replace(right, wrong), None).err().unwrap();
         assert!(message.contains(error), "{wrong}: {message}");
     }
-    assert!(parse(FILE, Some("prd")).unwrap_err().contains("Did you mean prod?"));
+    assert!(parse(FILE, Some("prd")).err().unwrap().contains("Did you mean prod?"));
 }
 
 #[test]
 fn a_selector_goes_by_labels_names_and_namespaces() {
-    let select = |selector| {
-        let mut stack = parse(FILE, None).unwrap();
-        stack.select(selector).map(|()| active(&stack).join(" ")).map_err(|error| error.to_string())
+    let select = |selectors: &str| {
+        let mut stacks = [parse(FILE, None).unwrap()];
+        let selected =
+            Stack::select(&mut stacks, &Vec::from_iter(selectors.split(';').map(str::to_owned)));
+        selected.map(|()| active(&stacks[0]).join(" ")).map_err(|error| error.to_string())
     };
+    assert_eq!(select("tier=base;name=web").unwrap(), "certs shop/web");
+    assert!(select("tier=base;name=wbe").unwrap_err().contains("\"name=wbe\" matches no release"));
     assert_eq!(select("tier=base").unwrap(), "certs");
     assert_eq!(select("namespace==certs, !tier").unwrap(), "issuers");
     assert_eq!(select("name!=certs").unwrap(), "issuers shop/web");
@@ -113,7 +138,7 @@ fn a_selector_goes_by_labels_names_and_namespaces() {
 
 #[test]
 fn each_release_starts_as_soon_as_its_own_needs_have_ended() {
-    use futures::{FutureExt, future};
+    use futures::future;
     let started = parking_lot::Mutex::new(Vec::new());
     // The first never ends.
     let needs = [vec![], vec![], vec![1], vec![0, 2]];
@@ -146,12 +171,10 @@ releases:
         (a.id.name(), first.release.as_deref(), first.repo.as_deref()),
         ("a-db", Some("db"), Some("https://example.org/charts"))
     );
-    assert!(
-        matches!(&a.values[..], [Layer::Inline(_, values)] if *values == json!({"size": {"max": 3}}))
-    );
+    assert_eq!(values_of(&stack, 0).unwrap(), json!({"size": {"max": 3}}));
     assert_eq!((&*second.reference, b.is_enabled), ("oci://example.org/oci/postgres", false));
     assert_eq!(
-        (&web.needs[..], web.timeout.as_secs(), web.secrets.len()),
+        (&web.needs[..], web.timeout.as_secs(), web.values.secrets.len()),
         (&[a.id.clone(), b.id.clone()][..], 600, 1)
     );
     let expected =
@@ -161,4 +184,169 @@ releases:
         omissions.iter().zip(expected).all(|(omission, part)| omission.contains(part)),
         "{omissions:?}"
     );
+}
+
+#[test]
+fn the_needs_of_a_selected_release_can_be_included() {
+    let mut stacks = [parse(FILE, None).unwrap()];
+    Stack::select(&mut stacks, &["name=issuers".to_owned()]).unwrap();
+    stacks[0].include_needs();
+    assert_eq!(active(&stacks[0]), ["certs", "issuers"]);
+}
+
+#[test]
+fn rules_are_merged_from_the_defaults_the_release_and_the_environment() {
+    let folder = tempfile::tempdir().unwrap();
+    let keep = json!({"select": {"kind": "Secret"}, "deletionPolicy": "orphan"});
+    let wave = json!({"select": {}, "wave": 1});
+    let defaults = json!({"onFailure": "RollBack", "guardData": false, "rules": [wave]});
+    let own = json!({"guardData": true, "mode": "Approve", "progressDeadlineMinutes": 5, "rules": [keep]});
+    let prod = json!({"mode": null, "progressDeadlineMinutes": 30, "rules": [wave]});
+    for (name, rules) in [("own", &own), ("prod", &prod), ("typo", &json!({"mod": 1}))] {
+        std::fs::write(folder.path().join(name), rules.to_string()).unwrap();
+    }
+    let rules = |own: &Value, prod: &Value| {
+        let file = json!({
+            "name": "shop",
+            "defaults": {"rules": defaults},
+            "releases": [{"name": "web", "files": ["web"], "rules": own}],
+            "environments": {"prod": {"releases": {"web": {"rules": prod}}}},
+        });
+        parse_in(folder.path(), &file.to_string(), Some("prod"))
+            .map(|mut stack| stack.entries.remove(0).rules)
+    };
+    let merged = json!({"onFailure": "RollBack", "guardData": true, "progressDeadlineMinutes": 30, "rules": [wave, keep, wave]});
+    for own in [own, json!("own")] {
+        for prod in [&prod, &json!("prod")] {
+            let found = rules(&own, prod).unwrap();
+            assert!(
+                matches!(&found, Some(Rules::Inline { document, shared: 1, .. }) if *document == merged),
+                "{found:?}"
+            );
+        }
+        assert!(rules(&own, &json!("typo")).err().unwrap().contains("typo:1: mod"));
+    }
+}
+
+#[test]
+fn an_environment_cannot_name_a_release_twice() {
+    let text = "{name: a, releases: [{name: shop/web, files: [a]}], environments: {prod: {releases: {web: {}, shop/web: {}}}}}";
+    assert!(parse(text, None).err().unwrap().contains("names shop/web twice"));
+}
+
+/// A stack of `count` releases, the first of which has `first` as its values, and each other `rest`.
+fn with_values(count: usize, first: &str, rest: &str) -> Result<Value, String> {
+    let release = |number| {
+        let values = if number == 0 { first } else { rest };
+        format!("- {{name: r{number}, helm: {{chart: a/b, values: [{values}]}}}}\n")
+    };
+    let stack = parse(
+        &format!("name: a\nreleases:\n{}", String::from_iter((0..count).map(release))),
+        None,
+    )?;
+    assert_eq!(stack.entries.len(), count);
+    values_of(&stack, count - 1)
+}
+
+#[test]
+fn a_file_is_read_up_to_the_stated_limits_and_refused_past_them() {
+    let values =
+        format!("{{{}}}", String::from_iter((0..20).map(|key| format!("k{key}: {key}, "))));
+    assert_eq!(with_values(200, &format!("&shared {values}"), "*shared").unwrap()["k19"], 19);
+    assert_eq!(with_values(RELEASES, &values, &values).unwrap()["k19"], 19);
+    assert!(with_values(RELEASES + 1, "{}", "{}").unwrap_err().contains("at most 5000"));
+
+    // The file, its releases, one of them, its `helm` and its `values` are five levels.
+    let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
+    assert_eq!(with_values(1, &nested(95), "").unwrap().pointer(&"/a".repeat(95)).unwrap(), 1);
+    assert!(with_values(1, &nested(96), "").unwrap_err().contains("nested more than 100"));
+
+    let laughs = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}], ", n - 1));
+    let laughs = format!("{{a0: &a0 x, {}}}", String::from_iter(laughs));
+    assert!(with_values(1, &laughs, "").unwrap_err().contains("aliases expand"));
+    assert!(with_values(1, "&own {a: *own}", "").unwrap_err().starts_with("trimtab.yaml:3: "));
+}
+
+const WITH_VARIABLES: &str = r#"name: platform
+vars: {domain: example.org, host: "é.${vars.domain}", version: &version 1.10, same: *version, count: 2, pager: no, tag: null}
+repositories: {acme: "https://charts.${vars.domain}", images: {url: "oci://example.org/charts/", plainHttp: true}}
+defaults: {serviceAccount: deployer}
+releases:
+- name: shop/web
+  helm:
+    chart: acme/web
+    version: ${vars.version}
+    values:
+    - url: https://${vars.host}/${vars.same}
+      count: ${vars.count}
+      ${vars.domain}: "$${vars.domain} ${HOME} $$"
+    set: {image.tag: "${vars.tag}", "list[1]": 1.10, gone: null}
+    setString: {text: 3}
+environments:
+  prod:
+    vars: {domain: example.com, tag: "a: b, c", pager: true}
+    releases:
+      pager: {enabled: "${vars.pager}", serviceAccount: "", helm: {chart: images/pager}, needs: [web]}
+"#;
+
+#[test]
+fn variables_keep_their_types_and_their_spelling_and_change_no_structure() {
+    let prod = parse(WITH_VARIABLES, Some("prod")).unwrap();
+    let expected = json!({
+        "url": "https://é.example.com/1.10",
+        "count": 2,
+        "example.com": "${vars.domain} ${HOME} $$",
+        "image": {"tag": "a: b, c"},
+        "list": [null, "1.10"],
+        "gone": null,
+        "text": "3",
+    });
+    assert_eq!(values_of(&prod, 0).unwrap(), expected);
+    let used =
+        Vec::from_iter(prod.scope.variables.used().into_iter().map(|variable| variable.name));
+    assert_eq!(used, ["count", "domain", "host", "pager", "same", "tag", "version"]);
+}
+
+#[test]
+fn repositories_have_names_and_an_environment_can_add_a_release() {
+    assert_eq!(active(&parse(WITH_VARIABLES, None).unwrap()), ["shop/web"]);
+    let prod = parse(WITH_VARIABLES, Some("prod")).unwrap();
+    assert_eq!(active(&prod), ["shop/web", "pager"]);
+    let [web, pager] = [0, 1].map(|at| prod.entries[at].chart.clone().unwrap());
+    assert_eq!(web.remote().unwrap().to_string(), "web 1.10 from https://charts.example.com");
+    assert_eq!((&*pager.reference, pager.plain_http), ("oci://example.org/charts/pager", true));
+    let accounts = [0, 1].map(|at| prod.entries[at].account.as_ref().map(|account| account.user()));
+    assert_eq!(accounts, [Some("system:serviceaccount:shop:deployer".to_owned()), None]);
+}
+
+#[test]
+fn a_variable_that_is_missing_or_misspelt_is_an_error_at_its_line() {
+    let values = |text: &str, environment| values_of(&parse(text, environment)?, 0);
+    let missing = values(WITH_VARIABLES, None).unwrap_err();
+    assert!(missing.starts_with("trimtab.yaml:14: the variable tag has no value"), "{missing}");
+    let laughs = String::from_iter(
+        (1..12).map(|n| format!("a{n}: '{}', ", format!("${{vars.a{}}}", n - 1).repeat(9))),
+    );
+    for (right, wrong, error) in [
+        (
+            "${vars.count}",
+            "${vars.cuont}",
+            ":12: there is no variable \"cuont\". Did you mean count?",
+        ),
+        ("${vars.count}", "${vars.count", ":12: this reference has no closing brace"),
+        (
+            "domain: example.com",
+            "domian: example.com",
+            ":18: the variable \"domian\" is not among the file's vars",
+        ),
+        ("domain: example.com", "domain: '${vars.host}'", "refers to itself"),
+        ("domain: example.com", "domain: [a]", ":3: the variable domain is a map or a list"),
+        ("pager: true", "pager: maybe", ":20: this must be true or false"),
+        ("\"${vars.tag}\"", "${vars.tag}", "put a variable in quotes"),
+        ("image.tag:", "url.tag:", ":14: cannot set url.tag"),
+        ("count: 2,", &format!("a0: x, {laughs} count: '${{vars.a11}}',"), "more than 64 MiB"),
+    ] {
+        let message = values(&WITH_VARIABLES.replace(right, wrong), Some("prod")).unwrap_err();
+        assert!(message.contains(error), "{wrong}: {message}");
+    }
 }

@@ -339,11 +339,39 @@ impl Command {
         }
     }
 
+    /// The release that it needs to exist.
+    pub(crate) fn existing_release(&self) -> Option<ReleaseArgs> {
+        let (name, namespace) = match self {
+            Self::Status { release, .. }
+            | Self::History { release, .. }
+            | Self::Get { release, .. }
+            | Self::Values { release, .. }
+            | Self::Notes { release, .. }
+            | Self::Test { release, .. }
+            | Self::Diff { release, .. }
+            | Self::Rollback { release, .. }
+            | Self::Approve { release, .. }
+            | Self::Delete { release, .. } => (&release.name, &release.namespace),
+            Self::Pause { target, .. } | Self::Resume { target, .. } => {
+                (&target.name, &target.namespace)
+            }
+            Self::Plan(plan) if !plan.input.has_source() => {
+                (&plan.input.name, &plan.input.namespace)
+            }
+            _ => return None,
+        };
+        Some(ReleaseArgs { name: name.clone(), namespace: namespace.clone() })
+    }
+
     pub(crate) fn error_status(&self) -> ExitCode {
         let has_exit_code = match self {
             Self::Plan(plan) => plan.exit_code,
             Self::Stack(stack) => {
-                matches!(**stack, stack::StackCommand::Plan { exit_code: true, .. })
+                matches!(
+                    **stack,
+                    stack::StackCommand::Plan { exit_code: true, .. }
+                        | stack::StackCommand::Status { exit_code: true, .. }
+                )
             }
             _ => false,
         };

@@ -1,11 +1,11 @@
 //! A connection to a cluster, and which of its releases a command line means.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, bail};
 use trimtab_client::api::{ConnectArgs, limit_in_flight, retrying};
 use trimtab_input::Package;
-use trimtab_release::{ApiScope, Error, Flags, Releases, Resolved, Status};
+use trimtab_release::{ApiScope, Error, Flags, ReleaseList, Releases, Resolved, Status};
 
 use crate::{
     VERSION,
@@ -13,6 +13,9 @@ use crate::{
     input, show,
     timeout::{SERVER, Timeout},
 };
+
+/// The time for looking for the release that a name was meant for.
+const TO_SUGGEST: Duration = Duration::from_secs(10);
 
 /// A connection, and what the commands that use it share.
 pub(crate) struct Cluster {
@@ -42,6 +45,27 @@ impl Connector {
         let cluster = self.connect().await?;
         let id = cluster.id(release).await?;
         Ok((cluster.releases, id))
+    }
+
+    /// Adds to the error of a command that has not found its release which one was probably meant.
+    pub(crate) async fn explain_absence(
+        self,
+        error: anyhow::Error,
+        release: ReleaseArgs,
+    ) -> anyhow::Error {
+        let Some(Error::NotFound(why)) = error.downcast_ref() else { return error };
+        let quiet = Self { effect: Effect::None, timeout: Timeout::start(TO_SUGGEST), ..self };
+        let suggesting = async {
+            let releases = quiet.connect().await?.releases;
+            anyhow::Ok(releases.suggest(&release.name, release.namespace.as_deref()).await)
+        };
+        match quiet.timeout.bound(SERVER, suggesting).await {
+            Ok(Some(advice)) => {
+                let absence = why.split(". ").next().unwrap_or_default();
+                Error::NotFound(format!("{absence}. {advice}")).into()
+            }
+            _ => error,
+        }
     }
 
     /// Like [`open`](Self::open), for a command whose `-n` also says where objects are.
@@ -122,21 +146,20 @@ impl Cluster {
 
     /// Packages the input, and sets its name to the id of the release that was chosen.
     pub(crate) async fn package(&self, input: &mut InputArgs, flags: &Flags) -> Result<Package> {
+        if input.namespace.is_none() {
+            self.timeout.bound(SERVER, self.releases.refuse_namesake(&input.name)).await?;
+        }
         input.name = self.id_near(&input.name, input.namespace.as_deref()).await?;
         input::package(input, &self.home, Some(&self.releases), flags, self.timeout).await
     }
 
     pub(crate) async fn list(&self, namespace: Option<&str>, all: bool) -> Result<Vec<Status>> {
-        if namespace.is_some() || all {
-            return Ok(self.releases.list_in(namespace).await?);
-        }
-        match self.releases.list().await {
-            Err(Error::Request(_, error)) if error.is_forbidden() => {
-                show::note(format_args!("Using the namespace {}", self.home));
-                Ok(self.releases.list_in(Some(&self.home)).await?)
-            }
-            listed => Ok(listed?),
-        }
+        let ReleaseList { releases, omission } = match namespace.is_some() || all {
+            true => self.releases.list_in(namespace).await?,
+            false => self.releases.list().await?,
+        };
+        omission.into_iter().for_each(show::note);
+        Ok(releases)
     }
 
     pub(crate) async fn helm_release(

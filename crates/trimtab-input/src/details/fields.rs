@@ -1,5 +1,7 @@
 //! How objects and their fields are named. A stored revision has these names, and so has a plan.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 use trimtab_object::{digest::Digest, json::Fields, key::GroupKind};
 
@@ -68,4 +70,24 @@ pub(crate) fn digest(value: &Value) -> String {
 /// Stands for one value of one field of one object.
 pub(crate) fn fingerprint(object: &str, path: &str, value_digest: &str) -> String {
     digest(&Value::from([object, path, value_digest]))
+}
+
+/// Each object's counterpart in another rendering: the one of its name, or else the next of its kind that has
+/// none, since a name may be random.
+pub(crate) fn counterparts<'a>(objects: &[Value], others: &'a [Value]) -> Vec<Option<&'a Value>> {
+    let identity =
+        |object: &Value| (object_id(object), object.text("metadata.namespace").to_owned());
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (at, other) in others.iter().enumerate().rev() {
+        by_name.entry(identity(other)).or_default().push(at);
+    }
+    let named =
+        Vec::from_iter(objects.iter().map(|object| by_name.get_mut(&identity(object))?.pop()));
+    let mut left = BTreeSet::from_iter(by_name.into_values().flatten());
+    let mut of_kind = |object: &Value| {
+        let at = *left.iter().find(|at| others[**at]["kind"] == object["kind"])?;
+        left.take(&at)
+    };
+    let found = objects.iter().zip(named).map(|(object, at)| at.or_else(|| of_kind(object)));
+    found.map(|at| others.get(at?)).collect()
 }

@@ -1,6 +1,7 @@
 //! The secret part of what a revision was made from. It is a stored format: see `docs/formats.md`.
 
 pub(crate) mod fields;
+pub(crate) mod generated;
 pub(crate) mod places;
 mod secrecy;
 
@@ -18,11 +19,11 @@ use trimtab_rollout::{
 };
 
 pub(crate) use self::secrecy::Field;
-pub use self::{places::Places, secrecy::Secrecy};
-use crate::helm::{Lookups, ValueTypes};
+pub use self::{generated::Generated, places::Places, secrecy::Secrecy};
+use crate::helm::{ChartFacts, Lookups, ValueTypes};
 
 /// The values and notes of a revision's chart, and how it was rendered. Never print it whole:
-/// values are as secret as a Secret.
+/// values are as secret as a Secret. A revision with no chart has these only for its `secrecy`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Details {
@@ -39,6 +40,11 @@ pub struct Details {
     /// Whether the chart may have drawn a random value or read the clock.
     pub is_volatile: bool,
     pub rendering: Option<Rendering>,
+    /// Absent in formats 1 and 2, and after an import.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub facts: Option<ChartFacts>,
+    #[serde(skip_serializing_if = "Generated::is_empty")]
+    pub generated: Generated,
     /// The package's warnings, which are given again when the chart need not be rendered.
     pub warnings: Vec<String>,
     pub remarks: Vec<String>,

@@ -56,6 +56,24 @@ impl Places {
         }
     }
 
+    /// Adds the place of a secret value.
+    pub fn insert(&mut self, pointer: String) {
+        self.0.insert(pointer);
+    }
+
+    /// Takes out this place and all below it, since a plain value has been put there.
+    pub fn remove(&mut self, pointer: &str) {
+        self.0.retain(|place| {
+            !place
+                .strip_prefix(pointer)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        });
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Keeps only the places at which `values` has anything.
     pub fn within(mut self, values: &Value) -> Self {
         self.0.retain(|pointer| values.pointer(pointer).is_some_and(|value| !value.is_null()));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{fields, places::Places};
 
@@ -11,6 +12,9 @@ use super::{fields, places::Places};
 #[serde(default, rename_all = "camelCase")]
 pub struct Secrecy {
     pub places: Places,
+    /// The values that were decrypted in manifests.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub decrypted: BTreeSet<String>,
     /// By the object's group, kind and name.
     pub(crate) fields: BTreeMap<String, Vec<Field>>,
     /// What the chart made of the values, such as a checksum, for masking in free text.
@@ -38,7 +42,12 @@ const FORMER_FIELDS: usize = 2000;
 
 impl Secrecy {
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty() && self.former.is_empty()
+        self.places.is_empty() && self.decrypted.is_empty() && self.former.is_empty()
+    }
+
+    /// All secret input, as text. `values` are the chart's.
+    pub(crate) fn texts(&self, values: &Value) -> BTreeSet<String> {
+        &self.places.secret_texts(values) | &self.decrypted
     }
 
     /// Whether any manifest has a field that came from encrypted input.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use trimtab_object::digest::Digest;
 
-use super::{Cluster, Lookups};
+use super::{Cluster, Lookups, ObjectValue};
 
 /// What one rendering has asked of the cluster, with the answers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -14,15 +15,14 @@ pub struct Asked {
     groups: BTreeSet<String>,
     /// The kinds of those groups that were served, or were about to be.
     kinds: BTreeSet<String>,
+    /// What `valuesFrom` has read, each with the digest of its text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    values: Vec<(ObjectValue, String)>,
 }
 
 impl Asked {
-    pub(super) fn new(
-        groups: BTreeSet<String>,
-        cluster: Option<&Cluster>,
-        lookups: Lookups,
-    ) -> Self {
-        let mut asked = Self { lookups, groups, kinds: BTreeSet::new() };
+    pub fn new(groups: BTreeSet<String>, cluster: Option<&Cluster>, lookups: Lookups) -> Self {
+        let mut asked = Self { lookups, groups, ..Self::default() };
         asked.kinds = cluster.map(|cluster| asked.kinds_in(cluster)).unwrap_or_default();
         asked
     }
@@ -38,8 +38,13 @@ impl Asked {
             .collect()
     }
 
+    /// Notes that the chart's values have `text` from `source`.
+    pub fn note_value(&mut self, source: ObjectValue, text: &str) {
+        self.values.push((source, Digest::of(text).to_string()));
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.lookups.is_empty() && self.groups.is_empty()
+        self.lookups.is_empty() && self.groups.is_empty() && self.values.is_empty()
     }
 
     /// Why the chart might render otherwise now.
@@ -48,6 +53,13 @@ impl Asked {
         if let Some(kind) = kinds.symmetric_difference(&self.kinds).next() {
             let verb = if kinds.contains(kind) { "now serves" } else { "does not serve" };
             return Some(format!("the cluster {verb} {kind}"));
+        }
+        for (source, digest) in &self.values {
+            match source.read(cluster).await {
+                Ok(text) if Digest::of(&text).to_string() == *digest => {}
+                Ok(_) => return Some(format!("{source} has another value")),
+                Err(why) => return Some(why),
+            }
         }
         for (path, digest) in &self.lookups {
             if cluster.get(path).await.digest() != *digest {

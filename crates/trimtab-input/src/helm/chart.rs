@@ -1,11 +1,54 @@
 //! A chart and its values, as Helm's flags give them.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use super::flag;
+
+/// What is asked of a repository or a registry. It has no user name and no password.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Remote {
+    pub chart: String,
+    pub repo: Option<String>,
+    /// A version, or a range of them.
+    pub version: Option<String>,
+}
+
+impl std::fmt::Display for Remote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.chart)?;
+        self.version.iter().try_for_each(|version| write!(f, " {version}"))?;
+        self.repo.iter().try_for_each(|repo| write!(f, " from {repo}"))
+    }
+}
+
+/// The one archive that is to answer a [`Remote`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pin {
+    pub version: String,
+    /// `sha256:`, and that of the archive in hexadecimal.
+    pub digest: String,
+}
+
+/// What a lock file says of one release's chart and its dependencies.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pins {
+    pub by_remote: BTreeMap<Remote, Pin>,
+    /// The lock file, the command that brings it up to date, and the release, for errors.
+    pub file: String,
+    pub command: String,
+    pub release: String,
+}
+
+/// `url`, less the user name and the password that it may have.
+pub fn without_login(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let authority = rest.split('/').next().unwrap_or_default();
+    format!("{scheme}://{}", authority.rfind('@').map_or(rest, |at| &rest[at + 1..]))
+}
 
 /// A chart, and the values to render it with.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +93,8 @@ pub struct Chart {
     pub kube_version: Option<String>,
     /// For `--api-versions`, where there is no cluster.
     pub api_versions: Vec<String>,
+    /// If there is a lock file, nothing is fetched but what that pins.
+    pub pins: Option<Pins>,
 }
 
 fn repeated<'a, T: Into<OsString>>(
@@ -65,6 +110,20 @@ impl Chart {
         let path = Path::new(&self.reference);
         self.repo.is_none()
             && (path.exists() || path.is_absolute() || self.reference.starts_with('.'))
+    }
+
+    /// What is asked for, unless the chart is a path.
+    pub fn remote(&self) -> Option<Remote> {
+        (!self.is_path()).then(|| Remote {
+            chart: without_login(&self.reference),
+            repo: self.repo.as_deref().map(|url| without_login(url.trim_end_matches('/'))),
+            version: self.version.clone(),
+        })
+    }
+
+    /// What the lock file pins the chart to, if it does.
+    pub fn pin(&self) -> Option<&Pin> {
+        self.pins.as_ref()?.by_remote.get(&self.remote()?)
     }
 
     pub(super) fn pull_flags(&self) -> impl Iterator<Item = OsString> {

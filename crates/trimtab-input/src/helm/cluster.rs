@@ -46,7 +46,7 @@ impl Kind {
 /// A cluster, as a chart sees it.
 #[derive(Clone)]
 pub struct Cluster {
-    client: Client,
+    pub(super) client: Client,
     /// The answer to `/version`.
     pub(super) version: String,
     pub(super) kinds: BTreeSet<Kind>,

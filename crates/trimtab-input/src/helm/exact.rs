@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use trimtab_object::digest::Digest;
 
 /// What the JSON of some values leaves out, by JSON pointer. It is a stored format, and as secret as
 /// the values.
@@ -33,7 +34,7 @@ pub struct Exact {
 }
 
 /// One step into a map or a list.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Step {
     Index(usize),
@@ -104,6 +105,23 @@ impl Exact {
             types.bytes.extend(encoded);
         });
         Self { json, types }
+    }
+
+    /// Other values of the same shape, whose integers are where these have theirs.
+    pub(crate) fn with_json(&self, json: Value) -> Self {
+        let mut other = Self::of_file(json);
+        let is_integer = |pointer: &&String| other.json.pointer(pointer).is_some_and(Value::is_i64);
+        other.types.integers = self.types.integers.iter().filter(is_integer).cloned().collect();
+        other
+    }
+
+    /// The digest of these values and a chart's files, which have the digest `files`.
+    pub fn digest_with(&self, files: &str) -> String {
+        // Most values have no types. Their digests are stored, so they must not change.
+        match self.types.is_empty() {
+            true => Digest::of_json(&(files, &self.json)).to_string(),
+            false => Digest::of_json(&(files, &self.json, &self.types)).to_string(),
+        }
     }
 
     /// Calls `visit` with each leaf that a values file cannot give.

@@ -9,16 +9,19 @@ use std::{
 
 use bytes::Bytes;
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use serde_json::Value;
 use trimtab_object::digest::Digest;
-use trimtab_rollout::limits;
+use trimtab_rollout::{api::ChartSource, limits};
 use walkdir::{DirEntry, WalkDir};
+
+use crate::reading;
 
 /// How deep archives may lie in archives.
 const DEPTH: usize = 16;
 /// What an entry counts for, besides its content.
 const ENTRY_BYTES: usize = 512;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Files {
     /// By their path in the chart.
     pub(super) entries: BTreeMap<String, File>,
@@ -26,14 +29,43 @@ pub(super) struct Files {
     is_archive: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) enum File {
     Plain(Bytes),
     Subchart(Files),
 }
 
+/// A chart in another's `charts/`.
+#[derive(Clone, PartialEq)]
+pub(super) struct Subchart {
+    /// The path of its archive, or that of its folder with a final slash.
+    path: String,
+    pub(super) identity: ChartSource,
+}
+
+impl Subchart {
+    pub(super) fn is_unpacked(&self) -> bool {
+        self.path.ends_with('/')
+    }
+}
+
+/// A scalar of `Chart.yaml` as text. Helm takes a number for a version too.
+pub(super) fn scalar_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
+    }
+}
+
+fn identity_in(metadata: &Value) -> ChartSource {
+    let [chart, version, app_version] =
+        ["name", "version", "appVersion"].map(|key| scalar_text(&metadata[key]));
+    ChartSource { chart, version, app_version }
+}
+
 /// A file in some chart's `crds/`.
-pub struct CrdFile<'a> {
+pub(crate) struct CrdFile<'a> {
     /// The path from the top chart.
     pub path: String,
     /// The path in the file's own chart.
@@ -63,6 +95,56 @@ impl Files {
             }
         };
         files.map_err(|error| error.to_string())
+    }
+
+    pub(super) fn unpack(mut archive: &[u8]) -> Result<Self, String> {
+        let mut room = limits::INPUT_BYTES;
+        Self::of_archive(&mut archive, &mut room, 0).map_err(|error| error.to_string())
+    }
+
+    /// The content of a YAML file. It is null if that is missing or invalid, which Helm reports.
+    pub(super) fn document(&self, path: &str) -> Value {
+        let Some(File::Plain(content)) = self.entries.get(path) else { return Value::Null };
+        reading::documents("", &content[..]).into_iter().flatten().next().unwrap_or_default()
+    }
+
+    pub(super) fn identity(&self) -> ChartSource {
+        identity_in(&self.document("Chart.yaml"))
+    }
+
+    pub(super) fn subcharts(&self) -> Vec<Subchart> {
+        let subchart = |(path, file): (&String, &File)| match (
+            path.strip_prefix("charts/")?.split_once('/'),
+            file,
+        ) {
+            (None, File::Subchart(files)) => {
+                Some(Subchart { path: path.clone(), identity: files.identity() })
+            }
+            (Some((folder, "Chart.yaml")), _) => Some(Subchart {
+                path: format!("charts/{folder}/"),
+                identity: identity_in(&self.document(path)),
+            }),
+            _ => None,
+        };
+        self.entries.iter().filter_map(subchart).collect()
+    }
+
+    /// Adds `built` to `charts/`, in place of the charts of their names that are not `kept`.
+    pub(super) fn replace_subcharts(&mut self, built: Vec<Self>, kept: &[Subchart]) {
+        if built.is_empty() {
+            return;
+        }
+        let identities = Vec::from_iter(built.iter().map(Self::identity));
+        for old in self.subcharts().into_iter().filter(|old| !kept.contains(old)) {
+            if identities.iter().any(|new| new.chart == old.identity.chart) {
+                self.entries.retain(|path, _| !path.starts_with(&old.path));
+            }
+        }
+        for (files, ChartSource { chart, version, .. }) in built.into_iter().zip(identities) {
+            // The chart itself says what it is called, and must not lead out of the folder.
+            let name = format!("{chart}-{version}").replace(['/', '\\'], "-");
+            self.entries.insert(format!("charts/{name}.tgz"), File::Subchart(files));
+        }
     }
 
     fn of_folder(folder: &Path, room: &mut usize) -> io::Result<Self> {

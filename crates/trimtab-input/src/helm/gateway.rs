@@ -14,6 +14,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use base64::{Engine, engine::general_purpose::URL_SAFE};
 use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -21,7 +22,12 @@ use tempfile::NamedTempFile;
 use tokio::{net::TcpListener, task::JoinSet};
 use trimtab_object::key::split_api_version;
 
-use super::{Cluster, Kind, Lookups, cluster::Answer, unwritable};
+use super::{
+    Cluster, Kind, Lookups,
+    cluster::Answer,
+    draws::{Draw, Drawing, Others},
+    unwritable, volatile,
+};
 
 const MARKS: &str = "marks.trimtab.dev/v1";
 /// The prefix of made-up resource names, for which the gateway always answers "not found".
@@ -55,8 +61,51 @@ impl Mark {
     }
 }
 
+/// What a template sends the gateway, in the name of an object that it looks up. That object is the answer.
+#[derive(Clone, Copy)]
+pub(super) enum Message {
+    /// A [`Draw`] with no value. The answer has a `value` to use, or asks for a `standIn`, or is empty.
+    Ask,
+    /// The value of the last draw.
+    Drawn,
+    /// A text for `tpl`. The answer's `value` is that text with its marks.
+    Text,
+}
+
+impl Message {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Ask => "ask.",
+            Self::Drawn => "drawn.",
+            Self::Text => "text.",
+        }
+    }
+
+    /// A pipeline that sends the text which `content` gives.
+    pub(super) fn send(self, content: &str) -> String {
+        let encoded = format!("{content} | b64enc | replace `/` `_` | replace `+` `-`");
+        format!("lookup `{MARKS}` `Mark` `` (print `{}` ({encoded}))", self.prefix())
+    }
+
+    fn read(name: &str) -> Option<(Self, String)> {
+        [Self::Ask, Self::Drawn, Self::Text].into_iter().find_map(|message| {
+            let content = URL_SAFE.decode(name.strip_prefix(message.prefix())?).ok()?;
+            Some((message, String::from_utf8(content).ok()?))
+        })
+    }
+}
+
+/// What the gateway has seen of one rendering.
+pub(super) struct Observed {
+    pub(super) answers: Lookups,
+    /// Whether the result may depend on more than those answers.
+    pub(super) is_volatile: bool,
+    pub(super) draws: Vec<Draw>,
+}
+
 #[derive(Default)]
 struct Seen {
+    draws: Vec<Draw>,
     is_rendering: bool,
     is_volatile: bool,
     /// A path is read once, so that all templates see the same.
@@ -69,6 +118,7 @@ struct Server {
     defined: Vec<Kind>,
     /// The kinds that Helm should accept in the manifests. It sees only these once it has the capabilities.
     accepted: Vec<Kind>,
+    drawing: Drawing,
     seen: Mutex<Seen>,
 }
 
@@ -84,6 +134,7 @@ impl Gateway {
         cluster: &Cluster,
         defined: &[Kind],
         accepted: &[Kind],
+        drawing: &Drawing,
         folder: &Path,
     ) -> Result<Self, String> {
         let failed = |error: std::io::Error| format!("cannot listen on loopback for helm: {error}");
@@ -102,6 +153,7 @@ impl Gateway {
             cluster: cluster.clone(),
             defined: defined.to_vec(),
             accepted: accepted.to_vec(),
+            drawing: drawing.clone(),
             seen: Mutex::default(),
         });
         let router =
@@ -122,8 +174,7 @@ impl Gateway {
         helm.env("KUBECONFIG", self.kubeconfig.path()).env("KUBECACHEDIR", self.kubeconfig.path());
     }
 
-    /// What the chart has looked up, and whether its result may depend on more than that.
-    pub(super) fn finish(self) -> Result<(Lookups, bool), String> {
+    pub(super) fn finish(self) -> Result<Observed, String> {
         let seen = self.server.seen.lock();
         if !seen.is_rendering {
             return Err(
@@ -131,7 +182,8 @@ impl Gateway {
             );
         }
         let digests = seen.answers.iter().map(|(path, answer)| (path.clone(), answer.digest()));
-        Ok((digests.collect(), seen.is_volatile))
+        let is_volatile = seen.is_volatile || !seen.draws.is_empty();
+        Ok(Observed { answers: digests.collect(), is_volatile, draws: seen.draws.clone() })
     }
 
     /// Whether the chart has looked anything up so far.
@@ -212,6 +264,32 @@ impl Server {
         json!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": Vec::from_iter(items)})
     }
 
+    fn reply(&self, message: Message, content: String) -> Answer {
+        let mut reply = json!({"apiVersion": MARKS, "kind": "Mark"});
+        let draws = &mut self.seen.lock().draws;
+        match message {
+            Message::Ask => {
+                let asked: Draw = serde_json::from_str(&content).unwrap_or_default();
+                let kept = self.drawing.kept.get(&draws.len()).filter(|kept| {
+                    (&kept.function, &kept.arguments) == (&asked.function, &asked.arguments)
+                });
+                match kept {
+                    Some(kept) => reply["value"] = kept.value.as_str().into(),
+                    None => reply["standIn"] = (self.drawing.others == Others::StandIns).into(),
+                }
+                draws.push(Draw {
+                    value: kept.map(|kept| kept.value.clone()).unwrap_or_default(),
+                    ..asked
+                });
+            }
+            Message::Drawn => {
+                draws.last_mut().into_iter().for_each(|last| last.value.clone_from(&content))
+            }
+            Message::Text => reply["value"] = volatile::marked("", &content).text.into(),
+        }
+        Answer { code: 200, body: reply.to_string() }
+    }
+
     async fn answer(&self, path: &str) -> Answer {
         let not_found = || Answer::failure(404, "not found");
         let resources = |resources: Vec<Value>| {
@@ -223,6 +301,9 @@ impl Server {
         if named == MARKS {
             return resources(vec![resource("Mark", "marks")]);
         } else if named.starts_with(MARKS) {
+            if let Some((message, content)) = path.rsplit('/').next().and_then(Message::read) {
+                return self.reply(message, content);
+            }
             let mut seen = self.seen.lock();
             seen.is_rendering |= path.ends_with(Mark::Rendering.name());
             seen.is_volatile |= path.ends_with(Mark::Volatile.name());

@@ -3,9 +3,9 @@
 //! `helm template` alone falls short: it prints neither notes nor values, knows no kind that the chart
 //! is about to define, and does not say what its result depends on. So:
 //!
-//! 1. `files` reads the chart, and `values` has Helm merge the values.
+//! 1. `library` gets the chart's `files`, with its `dependencies`, and `values` has Helm merge the values.
 //! 2. Helm renders a copy of the chart. `report` adds a template to it that prints the notes and
-//!    which `crds/` count. `volatile` marks each call that draws a random value or reads the clock.
+//!    which `crds/` count. `volatile` and `draws` mark each call that draws a random value or reads the clock.
 //! 3. Helm reaches the cluster through `gateway`, which sees each `lookup` and each mark.
 //! 4. `output` takes the result apart.
 //!
@@ -15,51 +15,68 @@ mod asked;
 mod chart;
 mod cluster;
 mod context;
+mod dependencies;
+mod draws;
 mod exact;
 mod files;
 mod gateway;
 mod generated;
+mod library;
+mod object_value;
 mod output;
 mod report;
+mod set;
 mod sources;
 mod syntax;
 mod values;
 mod volatile;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
     sync::{
-        Arc,
+        OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Instant,
 };
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::sync::OnceCell;
-use trimtab_object::digest::Digest;
 
 pub use self::{
     asked::Asked,
-    chart::Chart,
+    chart::{Chart, Pin, Pins, Remote, without_login},
     cluster::{Cluster, Kind},
     exact::Exact,
+    library::{Fetched, Library, Preference},
+    object_value::{DataKind, ObjectValue},
+    set::{ValueKey, typed_as_by_set},
     values::overlay,
 };
 pub(crate) use self::{
-    cluster::Lookups, exact::ValueTypes, files::CrdFile, output::SOURCE_COMMENT, report::Report,
+    cluster::Lookups,
+    draws::{Draw, Drawing, Others},
+    exact::ValueTypes,
+    files::CrdFile,
+    output::SOURCE_COMMENT,
+    report::Report,
 };
-use self::{context::Reads, files::Files, gateway::Gateway, values::Values};
+use self::{
+    context::Reads,
+    files::Files,
+    gateway::{Gateway, Observed},
+    library::Opened,
+    values::Values,
+};
 use crate::{program, program::Output};
 
 /// The release, as the chart sees it.
-#[derive(Clone, Copy, serde::Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Release<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
@@ -71,11 +88,30 @@ pub struct Helm<'a> {
     pub chart: &'a Chart,
     runner: Runner,
     files: Files,
+    /// The digest of the chart's archive, if it was fetched.
+    archive: Option<String>,
     values: Values,
+    facts: OnceLock<ChartFacts>,
     has_looked_up: AtomicBool,
 }
 
-pub struct Rendered {
+/// What has to be known of a chart with its values, to tell whether a stored rendering still holds. It is
+/// a stored format, so that a pinned chart need not be fetched for that.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ChartFacts {
+    /// The digest of the chart's archive, if it was fetched.
+    pub archive: Option<String>,
+    /// The digest of its files.
+    pub files: String,
+    /// Whether it can tell an install from an upgrade.
+    pub reads_operation: bool,
+    pub reads_capabilities: bool,
+    /// The API groups that it names, if it looks at `.Capabilities.APIVersions`.
+    pub groups: BTreeSet<String>,
+}
+
+pub(crate) struct Rendered {
     /// The manifests and the hooks, as Helm prints them.
     pub manifests: String,
     pub report: Report,
@@ -84,13 +120,8 @@ pub struct Rendered {
     pub lookups: Option<Lookups>,
     /// All that the chart asked of the cluster, whatever else the result depends on.
     pub answers: Lookups,
-}
-
-/// What many renderings need only once: Helm's version, and each chart's files.
-#[derive(Default)]
-pub struct Library {
-    version: OnceCell<String>,
-    charts: Mutex<HashMap<Vec<OsString>, Arc<OnceCell<Files>>>>,
+    /// The random values that the chart drew. `None` if it could not be rendered with its marks.
+    pub draws: Option<Vec<Draw>>,
 }
 
 struct Runner {
@@ -122,29 +153,18 @@ impl Runner {
         let output = program::run(helm, input, self.deadline).await?;
         output.ok_or_else(|| "--helm needs helm on the PATH".to_owned())
     }
-
-    /// Reads the chart, which Helm fetches unless it is a path.
-    async fn read(&self, chart: &Chart) -> Result<Files, String> {
-        let mut path = Path::new(&chart.reference).to_owned();
-        if !chart.is_path() {
-            let folder = self.scratch.path().join("pulled");
-            std::fs::create_dir(&folder).map_err(unwritable)?;
-            let mut helm = Command::new("helm");
-            helm.arg("pull").arg(flag("destination", &folder)).args(chart.pull_flags());
-            helm.args(["--", &chart.reference]);
-            self.run(helm, Some(&[])).await?;
-            let pulled = std::fs::read_dir(&folder).into_iter().flatten().flatten().next();
-            path = pulled
-                .ok_or_else(|| format!("helm pulled nothing for {}", chart.reference))?
-                .path();
-        }
-        let files = tokio::task::spawn_blocking(move || Files::read(&path)).await;
-        let files = files.map_err(|error| error.to_string()).flatten();
-        files.map_err(|why| format!("cannot read the chart {}: {why}", chart.reference))
-    }
 }
 
 impl<'a> Helm<'a> {
+    fn new(
+        chart: &'a Chart,
+        runner: Runner,
+        Opened { files, archive }: Opened,
+        values: Values,
+    ) -> Self {
+        let (facts, has_looked_up) = Default::default();
+        Self { chart, runner, files, archive, values, facts, has_looked_up }
+    }
     /// Reads the chart and merges its values. `reused` are the values to start from.
     pub async fn prepare(
         chart: &'a Chart,
@@ -152,33 +172,35 @@ impl<'a> Helm<'a> {
         deadline: Option<Instant>,
     ) -> Result<Self, String> {
         let runner = Runner::new(deadline)?;
-        let (values, files) =
-            futures::try_join!(Values::merge(&runner, chart, reused), runner.read(chart))?;
-        Ok(Self { chart, runner, files, values, has_looked_up: AtomicBool::default() })
+        let (values, opened) = futures::try_join!(
+            Values::merge(&runner, chart, reused),
+            library::open_as_it_is(&runner, chart)
+        )?;
+        Ok(Self::new(chart, runner, opened, values))
     }
 
     /// For `values` that are merged already. The chart's own flags for values are not used.
     pub async fn with_values(
         chart: &'a Chart,
-        values: Value,
-        library: &Library,
+        values: Exact,
+        (library, preference): (&Library, Preference),
         deadline: Option<Instant>,
     ) -> Result<Self, String> {
         let runner = Runner::new(deadline)?;
-        let key = chart.pull_flags().chain([chart.reference.clone().into()]).collect();
-        let files = Arc::clone(library.charts.lock().entry(key).or_default());
-        let (version, files) = futures::try_join!(
-            library.version.get_or_try_init(|| values::helm_version(&runner)),
-            files.get_or_try_init(|| runner.read(chart))
+        let (version, opened) = futures::try_join!(
+            library.helm_version(deadline),
+            library.open(&runner, chart, preference)
         )?;
-        let values = Values::given(&runner, Exact::of_file(values), version)?;
-        Ok(Self {
-            chart,
-            files: files.clone(),
-            values,
-            runner,
-            has_looked_up: AtomicBool::default(),
-        })
+        let values = Values::given(&runner, values, version)?;
+        Ok(Self::new(chart, runner, opened, values))
+    }
+
+    /// The same chart, with other values of the same shape.
+    pub(crate) fn with_other_values(&self, json: Value) -> Result<Self, String> {
+        let runner = Runner::new(self.runner.deadline)?;
+        let values = Values::given(&runner, self.values.merged.with_json(json), self.version())?;
+        let opened = Opened { files: self.files.clone(), archive: self.archive.clone() };
+        Ok(Self::new(self.chart, runner, opened, values))
     }
 
     /// Whether a rendering has called `lookup`, even one that went on to fail.
@@ -197,22 +219,28 @@ impl<'a> Helm<'a> {
         texts
     }
 
-    /// Whether the chart can tell an install from an upgrade, and whether it looks at `.Capabilities`.
-    pub fn reads_context(&self) -> (bool, bool) {
-        let Reads { operation, capabilities } = Reads::of(&self.texts());
-        (operation, capabilities)
-    }
-
-    pub fn asked(&self, cluster: Option<&Cluster>, lookups: Lookups) -> Asked {
-        let mut texts = self.texts();
-        if !texts.iter().any(|text| text.contains("APIVersions")) {
-            texts.clear();
-        }
-        let words = texts.iter().flat_map(|text| {
-            text.split(|character: char| character.is_whitespace() || "\"'`\\".contains(character))
-        });
-        let groups = words.filter_map(|word| Some(word.split_once("/v")?.0.to_owned()));
-        Asked::new(groups.collect(), cluster, lookups)
+    pub fn facts(&self) -> &ChartFacts {
+        self.facts.get_or_init(|| {
+            let mut texts = self.texts();
+            let Reads { operation, capabilities } = Reads::of(&texts);
+            if !texts.iter().any(|text| text.contains("APIVersions")) {
+                texts.clear();
+            }
+            let words = texts.iter().flat_map(|text| {
+                text.split(|character: char| {
+                    character.is_whitespace() || "\"'`\\".contains(character)
+                })
+            });
+            ChartFacts {
+                archive: self.archive.clone(),
+                files: self.files.digest().to_string(),
+                reads_operation: operation,
+                reads_capabilities: capabilities,
+                groups: words
+                    .filter_map(|word| Some(word.split_once("/v")?.0.to_owned()))
+                    .collect(),
+            }
+        })
     }
 
     /// The values that were given, merged.
@@ -226,19 +254,13 @@ impl<'a> Helm<'a> {
     }
 
     /// The digest of the chart's files and the values.
-    pub fn digest(&self) -> Digest {
-        let (files, json, types) =
-            (self.files.digest().to_string(), self.values(), self.value_types());
-        // Most values have no types. Their digests are stored, so they must not change.
-        match types.is_empty() {
-            true => Digest::of_json(&(files, json)),
-            false => Digest::of_json(&(files, json, types)),
-        }
+    pub fn digest(&self) -> String {
+        self.values.merged.digest_with(&self.facts().files)
     }
 
-    /// What else, besides the cluster and the release, decides the result.
-    pub fn settings(&self) -> impl serde::Serialize {
-        (&self.values.helm_version, self.chart.skip_crds)
+    /// Helm's version.
+    pub fn version(&self) -> &str {
+        &self.values.helm_version
     }
 
     /// The files in the `crds/` of the chart and of every subchart, enabled or not.
@@ -247,15 +269,16 @@ impl<'a> Helm<'a> {
     }
 
     /// With no cluster, `lookup` finds nothing. `defined` are kinds that the cluster is about to serve.
-    pub async fn render(
+    pub(crate) async fn render(
         &self,
         release: Release<'_>,
         cluster: Option<&Cluster>,
         defined: &[Kind],
+        drawing: &Drawing,
     ) -> Result<Rendered, String> {
         let rendering = async {
             match cluster {
-                Some(cluster) => self.render_marked(release, cluster, defined).await,
+                Some(cluster) => self.render_marked(release, cluster, defined, drawing).await,
                 None => self.render_offline(self.files.clone(), "", &self.values, release).await,
             }
         };
@@ -282,7 +305,8 @@ impl<'a> Helm<'a> {
         helm.args(self.chart.capability_flags());
         let (_folder, path) = self.write_copy(files, defines)?;
         let outcome = self.run(helm, values, release, &path).await;
-        self.take_apart(outcome.map(|output| (output, (Lookups::new(), true))), &path)
+        let observed = Observed { answers: Lookups::new(), is_volatile: true, draws: Vec::new() };
+        self.take_apart(outcome.map(|output| (output, observed)), &path)
     }
 
     async fn render_marked(
@@ -290,21 +314,23 @@ impl<'a> Helm<'a> {
         release: Release<'_>,
         cluster: &Cluster,
         defined: &[Kind],
+        drawing: &Drawing,
     ) -> Result<Rendered, String> {
         let mut marked = self.files.clone();
-        let mut is_marked = volatile::mark(&mut marked);
-        let guard = volatile::define_guard(Reads::of(&self.texts()));
-        let (_folder, mut path) = self.write_copy(marked, &guard)?;
-        let mut outcome = self.run_against(cluster, defined, release, &path).await;
-        let _unmarked_folder;
+        let is_complete = volatile::mark(&mut marked);
+        let ChartFacts { reads_operation: operation, reads_capabilities: capabilities, .. } =
+            *self.facts();
+        let definitions = volatile::definitions(Reads { operation, capabilities });
+        let (_folder, path) = self.write_copy(marked, &definitions)?;
+        let outcome = self.run_against(cluster, defined, drawing, release, &path).await;
         // An error should quote the chart as its author wrote it.
-        if outcome.as_ref().is_err_and(|why| why.contains(volatile::TPL_GUARD)) {
-            (_unmarked_folder, path) = self.write_copy(self.files.clone(), "")?;
-            (outcome, is_marked) =
-                (self.run_against(cluster, defined, release, &path).await, false);
+        if outcome.as_ref().is_err_and(|why| volatile::is_quoted_in(why)) {
+            let (_folder, path) = self.write_copy(self.files.clone(), "")?;
+            let outcome = self.run_against(cluster, defined, drawing, release, &path).await;
+            return Ok(Rendered { lookups: None, draws: None, ..self.take_apart(outcome, &path)? });
         }
         let rendered = self.take_apart(outcome, &path)?;
-        Ok(Rendered { lookups: rendered.lookups.filter(|_| is_marked), ..rendered })
+        Ok(Rendered { lookups: rendered.lookups.filter(|_| is_complete), ..rendered })
     }
 
     /// Writes the chart that Helm is given. It lasts as long as the folder.
@@ -323,23 +349,23 @@ impl<'a> Helm<'a> {
         Ok((folder, path))
     }
 
-    /// `outcome` has what Helm printed for the copy at `path`, what the chart looked up, and whether it
-    /// may depend on more.
+    /// `outcome` has what Helm printed for the copy at `path`.
     fn take_apart(
         &self,
-        outcome: Result<(Output, (Lookups, bool)), String>,
+        outcome: Result<(Output, Observed), String>,
         path: &Path,
     ) -> Result<Rendered, String> {
-        let (Output { stdout, mut warnings }, (answers, is_volatile)) = outcome.map_err(|why| {
-            report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
-        })?;
+        let (Output { stdout, mut warnings }, Observed { answers, is_volatile, draws }) =
+            outcome.map_err(|why| {
+                report::hide_template(&why.replace(&*path.to_string_lossy(), &self.chart.reference))
+            })?;
         // The gateway serves what this warning is about, so it does not apply.
         warnings.retain(|warning| !warning.contains("Rendering may fail or contain inaccuracies"));
 
         let text = String::from_utf8(stdout).map_err(|_| "helm printed what is not UTF-8")?;
         let (report, manifests) = report::take(&text)?;
         let lookups = (!is_volatile).then(|| answers.clone());
-        Ok(Rendered { manifests, report, warnings, lookups, answers })
+        Ok(Rendered { manifests, report, warnings, lookups, answers, draws: Some(draws) })
     }
 
     fn template(values: &Values, release: Release<'_>) -> Command {
@@ -366,12 +392,14 @@ impl<'a> Helm<'a> {
         &self,
         cluster: &Cluster,
         defined: &[Kind],
+        drawing: &Drawing,
         release: Release<'_>,
         path: &Path,
-    ) -> Result<(Output, (Lookups, bool)), String> {
+    ) -> Result<(Output, Observed), String> {
         let attempt = async |accepted: &[Kind]| {
             let gateway =
-                Gateway::open(cluster, defined, accepted, self.runner.scratch.path()).await?;
+                Gateway::open(cluster, defined, accepted, drawing, self.runner.scratch.path())
+                    .await?;
             let mut helm = Self::template(&self.values, release);
             // Helm 3 takes the cluster's capabilities only with this flag, which Helm 4 refuses.
             helm.args(self.values.is_helm_3().then_some("--validate"));

@@ -24,7 +24,7 @@ const DEFINE_CRDS: &str = r#"{{ define "trimtab.crds" }}
 const FIELD: &str = "\ntrimtab-report: ";
 
 #[derive(Deserialize)]
-pub struct Report {
+pub(crate) struct Report {
     #[serde(flatten)]
     pub source: ChartSource,
     pub notes: String,
@@ -36,7 +36,7 @@ impl Report {
     /// Whether Helm would install this file.
     ///
     /// `--include-crds` would tell that too, but Helm then parses them, which is most of its time.
-    pub fn installs(&self, file: &CrdFile<'_>) -> bool {
+    pub(crate) fn installs(&self, file: &CrdFile<'_>) -> bool {
         self.crds.contains(&hex::encode(Sha256::digest(file.content)))
     }
 }

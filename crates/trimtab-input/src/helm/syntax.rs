@@ -65,11 +65,12 @@ impl<'a> Action<'a> {
         self.tokens.iter().map(|(_, token)| *token).filter(|token| token.starts_with(is_in_word))
     }
 
+    /// `now.Unix` calls `now`.
     pub(super) fn calls(&self, function: &str) -> impl Iterator<Item = Call> {
-        let named =
-            self.tokens.iter().enumerate().filter(move |(_, (_, token))| *token == function);
-        named.map(|(index, (start, name))| Call {
-            name: *start..start + name.len(),
+        let is_call = move |token: &str| token.split('.').next() == Some(function);
+        let named = self.tokens.iter().enumerate().filter(move |(_, (_, token))| is_call(token));
+        named.map(|(index, (start, _))| Call {
+            name: *start..start + function.len(),
             arguments: arguments(&self.tokens[index + 1..]),
         })
     }

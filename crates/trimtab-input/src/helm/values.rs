@@ -12,7 +12,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -223,6 +223,25 @@ async fn print_over(runner: &Runner, base: Value, flags: &[OsString]) -> Result<
     }
 }
 
+/// Has Helm render a chart of nothing but this template, and returns what that reports.
+async fn evaluate<T: DeserializeOwned>(
+    runner: &Runner,
+    template: &str,
+    flags: &[OsString],
+    input: &[u8],
+) -> Result<T, String> {
+    let folder = tempfile::tempdir_in(&runner.scratch).map_err(unwritable)?;
+    let (folder, metadata) = (folder.path(), "{apiVersion: v2, name: values, version: 1.0.0}");
+    std::fs::create_dir(folder.join("templates"))
+        .and_then(|()| std::fs::write(folder.join("Chart.yaml"), metadata))
+        .and_then(|()| std::fs::write(folder.join(report::FILE), template))
+        .map_err(unwritable)?;
+    let mut helm = Command::new("helm");
+    helm.arg("template").args(flags).args(["--", "values"]).arg(folder);
+    let output = runner.run(helm, Some(input)).await?;
+    Ok(report::take(&String::from_utf8_lossy(&output.stdout))?.0)
+}
+
 async fn print(runner: &Runner, flags: &[OsString], input: &[u8]) -> Result<Printed, String> {
     #[derive(Deserialize)]
     struct Fields {
@@ -230,22 +249,9 @@ async fn print(runner: &Runner, flags: &[OsString], input: &[u8]) -> Result<Prin
         values: Value,
         types: String,
     }
-    let folder = runner.scratch.path().join("values");
     let fields = r#"dict "version" .Capabilities.HelmVersion.Version "values" .Values "types" (include "trimtab.types" (list list .Values))"#;
     let template = DEFINE_TYPES.to_owned() + &report::template(fields);
-    std::fs::create_dir_all(folder.join("templates"))
-        .and_then(|()| {
-            std::fs::write(
-                folder.join("Chart.yaml"),
-                "{apiVersion: v2, name: values, version: 1.0.0}",
-            )
-        })
-        .and_then(|()| std::fs::write(folder.join(report::FILE), template))
-        .map_err(unwritable)?;
-    let mut helm = Command::new("helm");
-    helm.arg("template").args(flags).args(["--", "values"]).arg(folder);
-    let output = runner.run(helm, Some(input)).await?;
-    let (fields, _) = report::take::<Fields>(&String::from_utf8_lossy(&output.stdout))?;
+    let fields = evaluate::<Fields>(runner, &template, flags, input).await?;
     let mut types = ValueTypes::default();
     for leaf in serde_json::Deserializer::from_str(&fields.types).into_iter() {
         let (path, bytes): (Vec<Step>, Option<String>) =
@@ -256,6 +262,24 @@ async fn print(runner: &Runner, flags: &[OsString], input: &[u8]) -> Result<Prin
         }
     }
     Ok(Printed { version: fields.version, values: Exact { json: fields.values, types } })
+}
+
+/// Whether a chart's version is within a range. Helm's ranges have a syntax of their own, so Helm is asked.
+pub(super) async fn is_within(runner: &Runner, version: &str, range: &str) -> Result<bool, String> {
+    #[derive(Deserialize)]
+    struct Answer {
+        within: bool,
+    }
+    if version == range || range.is_empty() {
+        return Ok(true);
+    }
+    let template =
+        report::template(r#"dict "within" (semverCompare .Values.range .Values.version)"#);
+    let input = as_yaml(&json!({"version": version, "range": range}));
+    let answer = evaluate::<Answer>(runner, &template, &[STANDARD_INPUT.into()], &input).await;
+    Ok(answer
+        .map_err(|_| format!("the version {version:?} cannot be compared with {range:?}"))?
+        .within)
 }
 
 /// As Helm puts one values file over another.

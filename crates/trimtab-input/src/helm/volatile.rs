@@ -1,66 +1,61 @@
 //! Finding out whether a rendering has drawn a random value or read the clock.
 //!
 //! Most charts have such a call in a branch that is seldom taken, such as one for a password that is
-//! not stored yet. So a mark is put ahead of each, and the gateway sees whether one is reached.
+//! not stored yet. So the gateway is told of each call that is reached: by `draws`, or by a mark that is put
+//! ahead of it.
 //!
 //! `tpl` runs text that can come from anywhere: a value, a file, a Secret, or the base64 of one. So
 //! each text is searched at the moment that it is given to `tpl`.
 
-use super::{context::Reads, files::Files, gateway::Mark, syntax, syntax::Edit};
+use super::{
+    context::Reads,
+    draws,
+    files::Files,
+    gateway::{Mark, Message},
+    syntax,
+    syntax::Edit,
+};
 
-/// The functions whose result does not follow from their arguments. Those for dates take the present
-/// for an argument that is no time, and use the machine's time zone.
-const FUNCTIONS: &[&str] = &[
+/// The functions whose result may not follow from their arguments, besides those of `draws`. Those for dates
+/// take the present for an argument that is no time, and use the machine's time zone.
+const MARKED_FUNCTIONS: [&str; 10] = [
     "ago",
-    "bcrypt",
     "date",
     "dateInZone",
     "date_in_zone",
     "durationRound",
-    "encryptAES",
-    "genCA",
-    "genCAWithKey",
-    "genPrivateKey",
-    "genSelfSignedCert",
-    "genSelfSignedCertWithKey",
-    "genSignedCert",
-    "genSignedCertWithKey",
     "getHostByName",
     "htmlDate",
     "htmlDateInZone",
-    "htpasswd",
     "mustToDate",
-    "now",
-    "randAlpha",
-    "randAlphaNum",
-    "randAscii",
-    "randBytes",
-    "randInt",
-    "randNumeric",
-    "shuffle",
     "toDate",
-    "uuidv4",
 ];
 
 /// The template through which each text passes on its way to `tpl`.
-pub(super) const TPL_GUARD: &str = "trimtab.tpl";
+const TPL_GUARD: &str = "trimtab.tpl";
+/// The longest text whose calls are redirected on its way to `tpl`. It reaches the gateway in a URL.
+const TPL_BYTES: usize = 32_000;
 
-/// `now.Unix` calls `now`.
-fn is_volatile(word: &str) -> bool {
-    word.split('.').next().is_some_and(|name| FUNCTIONS.contains(&name))
+fn all_functions() -> impl Iterator<Item = &'static str> {
+    draws::names().chain(MARKED_FUNCTIONS)
 }
 
 /// Whether `text` names such a function anywhere.
 pub(super) fn is_named_in(text: &str) -> bool {
-    text.split(|character| !syntax::is_in_word(character)).any(is_volatile)
+    let words = text.split(|character| !syntax::is_in_word(character));
+    let mut names = words.filter_map(|word| word.split('.').next());
+    names.any(|name| all_functions().any(|function| function == name))
 }
 
-/// Defines [`TPL_GUARD`]. It prints its text, and reaches a mark if that text calls such a function,
-/// calls `tpl` in its turn, or reads a part of the context that the chart is not known to read.
-pub(super) fn define_guard(reads: Reads) -> String {
+/// Defines the templates that a marked chart includes.
+///
+/// [`TPL_GUARD`] prints its text. It reaches a mark, and has the text marked too, if that calls such a
+/// function, calls `tpl` in its turn, or reads a part of the context that the chart is not known to read.
+pub(super) fn definitions(reads: Reads) -> String {
     let literal = r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"#;
     let ahead_of_call = format!(r#"\{{\{{(?:(?:[^}}"'`]|{literal})*[^\w.$}}"'`])?"#);
-    let mut pattern = format!(r"{ahead_of_call}(?:tpl|{})\b", FUNCTIONS.join("|"));
+    let functions = Vec::from_iter(all_functions()).join("|");
+    let mut pattern = format!(r"{ahead_of_call}(?:tpl|{functions})\b");
     if !reads.capabilities {
         pattern += "|Capabilities";
     }
@@ -69,26 +64,48 @@ pub(super) fn define_guard(reads: Reads) -> String {
     }
     let (pattern, mark) = (serde_json::Value::from(pattern), Mark::Volatile.action(""));
     let search = format!(r#"{{{{ if and (contains "{{{{" .) (regexMatch {pattern} .) }}}}"#);
-    format!(r#"{{{{ define "{TPL_GUARD}" }}}}{search}{mark}{{{{ end }}}}{{{{ . }}}}{{{{ end }}}}"#)
+    let send = Message::Text.send(".");
+    let mark_text =
+        format!("{{{{ if lt (len .) {TPL_BYTES} }}}}{{{{ $text = ({send}).value }}}}{{{{ end }}}}");
+    let body = format!("{{{{ $text := . }}}}{search}{mark}{mark_text}{{{{ end }}}}{{{{ $text }}}}");
+    format!(r#"{{{{ define "{TPL_GUARD}" }}}}{body}{{{{ end }}}}{}"#, draws::definitions())
 }
 
-/// The template with its marks. `None` if it has a call that cannot be marked.
-fn marked(template: &str) -> Option<String> {
-    let mut edits = Vec::new();
-    for action in syntax::actions(template)? {
-        if action.words().any(is_volatile) {
-            // A mark ahead of an `else if` would be in the branch before it.
-            action.words().next().filter(|word| *word != "else")?;
+/// Whether an error of Helm's speaks of what was added to the chart.
+pub(super) fn is_quoted_in(error: &str) -> bool {
+    [TPL_GUARD, "trimtab.draw"].iter().any(|name| error.contains(name))
+}
+
+/// A template, with its marks.
+pub(super) struct Marked {
+    pub(super) text: String,
+    /// Whether it can make no call that the gateway is not told of.
+    is_complete: bool,
+}
+
+pub(super) fn marked(file: &str, template: &str) -> Marked {
+    let Some(actions) = syntax::actions(template) else {
+        return Marked { text: template.to_owned(), is_complete: false };
+    };
+    let (mut edits, mut is_complete) = (draws::redirections(file, &actions), true);
+    for action in &actions {
+        if action.words().any(|word| MARKED_FUNCTIONS.contains(&word)) {
             let trim = if action.trims_before { "-" } else { "" };
-            edits.push(Edit::insert(action.start, Mark::Volatile.action(trim)));
+            match action.words().next() {
+                // A mark ahead of an `else if` would be in the branch before it.
+                Some("else") => is_complete = false,
+                _ => edits.push(Edit::insert(action.start, Mark::Volatile.action(trim))),
+            }
         }
         for call in action.calls("tpl") {
-            let text = call.arguments.first()?;
-            edits.push(Edit::insert(text.start, format!(r#"(include "{TPL_GUARD}" "#)));
-            edits.push(Edit::insert(text.end, ")"));
+            is_complete &= !call.arguments.is_empty();
+            if let Some(text) = call.arguments.first() {
+                edits.push(Edit::insert(text.start, format!(r#"(include "{TPL_GUARD}" "#)));
+                edits.push(Edit::insert(text.end, ")"));
+            }
         }
     }
-    Some(syntax::edited(template, edits))
+    Marked { text: syntax::edited(template, edits), is_complete }
 }
 
 /// Marks the calls in the chart's templates. Returns whether no other call can be made.
@@ -96,10 +113,9 @@ pub(super) fn mark(chart: &mut Files) -> bool {
     let mut is_complete = true;
     chart.for_each(&mut |name, content| {
         if name.starts_with("templates/") {
-            match str::from_utf8(content).ok().and_then(marked) {
-                Some(template) => *content = template.into(),
-                None => is_complete = false,
-            }
+            let marked = str::from_utf8(content).ok().map(|template| marked(name, template));
+            is_complete &= marked.as_ref().is_some_and(|marked| marked.is_complete);
+            marked.into_iter().for_each(|marked| *content = marked.text.into());
         }
     });
     is_complete
@@ -113,8 +129,8 @@ mod tests {
     fn each_call_gets_a_mark_and_nothing_else_does() {
         // `!` stands for a mark, and `<` and `>` for the guard.
         for expected in [
-            "a: !{{ randAlphaNum 5 | quote }} now",
-            "a: -!{{- if eq (now.Year) 1 }}{{ end }} !{{-1|date \"}}\"}}",
+            "a: !{{ ago .a | quote }} now",
+            "a: -!{{- if eq (toDate .a .b).Year 1 }}{{ end }} !{{-1|date \"}}\"}}",
             "{{ .Values.now }} {{ $date }} {{ \"now \\\" now\" }} {{/* now }} it's */}} {{ `now\\` }}",
             "{{ tpl <.Values.a> . }} {{ . | tpl <\"{{ now }}\">}} {{ .tpl $tpl \"tpl\" }} tpl",
             "{{- tpl <(tpl <(index . \")\").a.b> $ | b64dec)> $ -}}",
@@ -125,15 +141,15 @@ mod tests {
                 .replace('!', &Mark::Volatile.action(""))
                 .replace('<', "(include \"trimtab.tpl\" ")
                 .replace('>', ")");
-            assert_eq!(marked(&template).unwrap(), expected);
+            let Marked { text, is_complete } = marked("a.yaml", &template);
+            assert_eq!((text, is_complete), (expected, true));
         }
     }
 
     #[test]
     fn a_call_that_cannot_be_marked_leaves_a_doubt() {
-        for template in ["{{ if .a }}{{ else if randInt 0 2 }}{{ end }}", "{{ \"a }}", "{{ tpl }}"]
-        {
-            assert_eq!(marked(template), None, "{template}");
+        for template in ["{{ if .a }}{{ else if ago .b }}{{ end }}", "{{ \"a }}", "{{ tpl }}"] {
+            assert!(!marked("a.yaml", template).is_complete, "{template}");
         }
     }
 }

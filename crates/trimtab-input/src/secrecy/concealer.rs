@@ -71,7 +71,7 @@ impl Concealer {
             let is_involved = *role == Role::Involved;
             match origin {
                 Origin::Traced(Details { secrecy, values, .. }) => {
-                    encrypted.extend(secrecy.places.secret_texts(values));
+                    encrypted.extend(secrecy.texts(values));
                     concealer.texts.extend(secrecy.derived.iter().cloned());
                     concealer.former.extend(secrecy.fingerprints().chain(secrecy.former.clone()));
                     concealer.add_fields(is_involved.then_some(secrecy));

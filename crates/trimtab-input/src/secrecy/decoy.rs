@@ -1,4 +1,4 @@
-//! Rendering a chart again, with other values in the place of its secret ones.
+//! Building a release again, with other values in the place of its secret ones.
 
 use std::time::Instant;
 
@@ -11,9 +11,9 @@ use super::{
     trace::{Output, common_words, trace},
 };
 use crate::{
-    Error, Input, Package,
-    details::{Details, Places, Secrecy},
-    helm::{Cluster, Helm, Library, Lookups, Release},
+    Assembly, Error, Input, Package,
+    details::{Details, Secrecy},
+    helm::Drawing,
 };
 
 /// The most renderings that are spent on a chart that refuses some decoys.
@@ -65,73 +65,53 @@ fn failed_template(error: &str) -> Option<&str> {
     error.split_whitespace().find(|word| word.contains("/templates/"))
 }
 
-/// How a chart is rendered, so that what comes of its secret values is known.
-pub struct Tracing<'a> {
-    pub helm: &'a Helm<'a>,
-    /// `None` if the values are reused from a revision that does not say which were encrypted.
-    pub places: Option<&'a Places>,
-    /// The secrecy of the revision that this one follows.
-    pub earlier: Option<&'a Secrecy>,
-    pub library: &'a Library,
-    pub release: Release<'a>,
-    pub cluster: Option<&'a Cluster>,
-    pub deadline: Option<Instant>,
+impl Output {
+    fn of(built: &Input) -> Self {
+        let notes = built.details.iter().map(|details| &*details.notes).collect();
+        Self { objects: built.objects().cloned().collect(), notes }
+    }
 }
 
-impl Tracing<'_> {
-    /// Adds the chart to `input`, and makes the package of the release `name`. No warning, note or error
-    /// has a secret. It also returns what [`Input::render`] does.
-    pub async fn package(
-        &self,
-        mut input: Input,
-        name: &str,
-    ) -> Result<(Package, Option<Lookups>), Error> {
-        let (first, places) = (input.objects().count(), self.places.cloned().unwrap_or_default());
-        let lookups = match input.render(self.helm, self.release, self.cluster).await {
-            Ok(lookups) => lookups,
-            Err(error) => return Err(self.conceal(error, &places).await),
-        };
-        let mut secrecy = Secrecy::default();
-        if !places.is_empty() {
-            let notes = input.chart.iter().map(|(_, details)| &*details.notes).collect();
-            let real = Output { objects: input.objects().skip(first).cloned().collect(), notes };
-            let decoys = self.decoys(&places).await?;
-            secrecy = trace(places, self.helm.values(), &real, &decoys);
-        }
-        self.earlier.into_iter().for_each(|earlier| secrecy.succeed(earlier));
-        let mut concealer = Concealer::default();
-        if let Some((_, details)) = &mut input.chart {
-            details.secrecy = secrecy;
-            concealer = Concealer::of_details(details, self.places);
-        }
-        let package = input.package(name, self.release.namespace);
-        let mut package = package.map_err(|Error(why)| Error(concealer.text(&why)))?;
-        if !concealer.is_empty() {
-            package.conceal(&concealer)?;
-        }
-        Ok((package, lookups))
+impl Assembly<'_> {
+    /// Which of the input is secret. It does not say yet which fields that reaches.
+    fn secret_input(&self, input: &Input) -> Secrecy {
+        let places = self.chart.and_then(|chart| chart.places).cloned().unwrap_or_default();
+        Secrecy { places, decrypted: input.decrypted_texts(), ..Secrecy::default() }
     }
 
-    async fn render(&self, pointers: &[String]) -> Result<Output, Error> {
-        let values = with_decoys(self.helm.values(), pointers);
-        let helm = Helm::with_values(self.helm.chart, values, self.library, self.deadline).await;
-        let mut input = Input::new();
-        input.render(&helm.map_err(Error)?, self.release, self.cluster).await?;
-        let notes = input.chart.take().map(|(_, details)| details.notes).unwrap_or_default();
-        Ok(Output { objects: input.into_objects().1, notes })
+    /// What of `real`, which was built from `input`, came from secrets.
+    pub(crate) async fn secrecy(&self, input: &Input, real: &Input) -> Result<Secrecy, Error> {
+        let mut secrecy = self.secret_input(input);
+        if !secrecy.is_empty() {
+            let mut decoys =
+                self.value_decoys(input, &secrecy.places.pointers(self.values())).await?;
+            if !secrecy.decrypted.is_empty() {
+                // A patch may select by an encrypted label. Then any field may be secret.
+                decoys.push(
+                    self.build_decoy(with_decoy_manifests(input), &[]).await.unwrap_or_default(),
+                );
+            }
+            secrecy = trace(secrecy, self.values(), &Output::of(real), &decoys);
+        }
+        self.earlier.iter().for_each(|earlier| secrecy.succeed(&earlier.secrecy));
+        Ok(secrecy)
+    }
+
+    async fn build_decoy(&self, input: Input, pointers: &[String]) -> Result<Output, Error> {
+        let values = (!pointers.is_empty()).then(|| with_decoys(self.values(), pointers));
+        Ok(Output::of(&Box::pin(self.build(input, values, &Drawing::default())).await?))
     }
 
     /// One rendering is enough, unless the chart refuses a decoy, as a schema's `enum` does. Then the
     /// values are halved until those that cannot change are left, and these are only searched for.
-    async fn decoys(&self, places: &Places) -> Result<Vec<Output>, Error> {
-        let pointers = places.pointers(self.helm.values());
-        let mut groups = Vec::from_iter((!pointers.is_empty()).then_some(&pointers[..]));
+    async fn value_decoys(&self, input: &Input, pointers: &[String]) -> Result<Vec<Output>, Error> {
+        let mut groups = Vec::from_iter((!pointers.is_empty()).then_some(pointers));
         let mut decoys = Vec::new();
         for _ in 0..RENDERINGS {
             let Some(group) = groups.pop() else { break };
-            match Box::pin(self.render(group)).await {
+            match self.build_decoy(input.clone(), group).await {
                 Ok(output) => decoys.push(output),
-                Err(_) if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                Err(_) if input.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
                     let why = "timed out while finding the fields that hold encrypted values";
                     return Err(Error(why.to_owned()));
                 }
@@ -144,19 +124,28 @@ impl Tracing<'_> {
         Ok(decoys)
     }
 
-    /// The error of the real rendering, less what it quotes of a secret in any form.
-    async fn conceal(&self, error: Error, places: &Places) -> Error {
-        let (values, Error(mut why)) = (self.helm.values(), error);
-        let pointers = places.pointers(values);
-        if !pointers.is_empty()
-            && let Err(Error(other)) = Box::pin(self.render(&pointers)).await
+    /// The error of the real build, less what it quotes of a secret in any form.
+    pub(crate) async fn conceal(&self, input: &Input, Error(mut why): Error) -> Error {
+        let secrecy = self.secret_input(input);
+        let pointers = secrecy.places.pointers(self.values());
+        if !secrecy.is_empty()
+            && let Err(Error(other)) = self.build_decoy(with_decoy_manifests(input), &pointers).await
             // If the decoy has failed for a reason of its own, no word of the real one would be left.
             && failed_template(&other) == failed_template(&why)
         {
             why = common_words(&why, &[&other]);
         }
-        Error(Masker::new(places.secret_texts(values)).replace(&why, MASK))
+        Error(Masker::new(secrecy.texts(self.values())).replace(&why, MASK))
     }
+}
+
+fn with_decoy_manifests(input: &Input) -> Input {
+    let mut input = input.clone();
+    for document in input.documents.iter_mut().filter(|document| !document.encrypted.is_empty()) {
+        document.object =
+            with_decoys(&document.object, &document.encrypted.pointers(&document.object));
+    }
+    input
 }
 
 impl Package {

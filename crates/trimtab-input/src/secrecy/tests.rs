@@ -27,7 +27,8 @@ fn rendered(plain: Value, secret: Value, chart: impl Fn(&Value) -> Value) -> (De
         Output { objects: vec![config(chart(values))], notes }
     };
     let decoy = render(&with_decoys(&values, &places.pointers(&values)));
-    let secrecy = trace(places, &values, &render(&values), &[decoy]);
+    let secrecy =
+        trace(Secrecy { places, ..Secrecy::default() }, &values, &render(&values), &[decoy]);
     let object = config(chart(&values));
     (Details { values, secrecy, ..Details::default() }, object)
 }

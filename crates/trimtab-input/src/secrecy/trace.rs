@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
-use trimtab_object::{json::Fields, mask::Masker};
+use trimtab_object::mask::Masker;
 
 use super::MASK;
-use crate::details::{Field, Places, Secrecy, fields, fields::object_id};
+use crate::details::{
+    Field, Secrecy, fields,
+    fields::{counterparts, object_id},
+};
 
 /// A shorter word that has changed with a secret is too common to be masked in free text.
 const SHORTEST_DERIVED: usize = 4;
@@ -16,26 +19,6 @@ const SHORTEST_DERIVED: usize = 4;
 pub(super) struct Output {
     pub(super) objects: Vec<Value>,
     pub(super) notes: String,
-}
-
-/// The decoy's counterpart of each object: the one of its name, or else the next of its kind that has
-/// none, since a name may be random.
-fn counterparts<'a>(objects: &[Value], decoys: &'a [Value]) -> Vec<Option<&'a Value>> {
-    let identity =
-        |object: &Value| (object_id(object), object.text("metadata.namespace").to_owned());
-    let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    for (at, decoy) in decoys.iter().enumerate().rev() {
-        by_name.entry(identity(decoy)).or_default().push(at);
-    }
-    let named =
-        Vec::from_iter(objects.iter().map(|object| by_name.get_mut(&identity(object))?.pop()));
-    let mut left = BTreeSet::from_iter(by_name.into_values().flatten());
-    let mut of_kind = |object: &Value| {
-        let at = *left.iter().find(|at| decoys[**at]["kind"] == object["kind"])?;
-        left.take(&at)
-    };
-    let found = objects.iter().zip(named).map(|(object, at)| at.or_else(|| of_kind(object)));
-    found.map(|at| decoys.get(at?)).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -128,9 +111,9 @@ impl Tracer {
     }
 }
 
-/// What of `real` came from the `values` at `places`: what holds one of them, or differs in a decoy.
-pub(super) fn trace(places: Places, values: &Value, real: &Output, decoys: &[Output]) -> Secrecy {
-    let masker = Masker::new(places.secret_texts(values));
+/// What of `real` came from the secret input that `given` names: what holds some of that, or differs in a decoy.
+pub(super) fn trace(given: Secrecy, values: &Value, real: &Output, decoys: &[Output]) -> Secrecy {
+    let masker = Masker::new(given.texts(values));
     let mut tracer = Tracer { masker, derived: BTreeSet::new() };
     let paired =
         Vec::from_iter(decoys.iter().map(|decoy| counterparts(&real.objects, &decoy.objects)));
@@ -143,5 +126,5 @@ pub(super) fn trace(places: Places, values: &Value, real: &Output, decoys: &[Out
     let notes =
         common_words(&real.notes, &Vec::from_iter(decoys.iter().map(|decoy| &*decoy.notes)));
     let notes = Some(tracer.masker.replace(&notes, MASK));
-    Secrecy { places, fields, derived: tracer.derived, notes, former: Vec::new() }
+    Secrecy { fields, derived: tracer.derived, notes, ..given }
 }

@@ -1,43 +1,30 @@
-//! Packaging a chart for one cluster, and not rendering it when the result is stored already.
-
-use std::{io::Write, path::PathBuf};
+//! Packaging a chart for one cluster. It is not rendered if `reuse` finds that the result is stored already.
 
 use trimtab_input as input;
 use trimtab_input::{
-    Input, Package,
+    Assembly, ChartUse, Input, Package,
     details::{Details, Rendering},
-    helm::{Chart, Cluster, Exact, Helm, Library, Release},
-    secrecy::{Places, Tracing},
+    helm::{Chart, Cluster, Exact, Helm, Preference, Release},
+    secrecy::Places,
 };
-use trimtab_object::{digest::Digest, some_of};
-use trimtab_rollout::{
-    api::{Ready, RevisionContent, RevisionSource},
-    identity::ReleaseId,
-    records::{Authorship, Part, Records},
-};
+use trimtab_object::some_of;
+use trimtab_rollout::{api::RevisionContent, identity::ReleaseId};
 
-use super::rules;
+use super::{
+    reuse::{Ingredients, StoredRelease},
+    rules,
+};
 use crate::{
     call::{Doing, Error, Flags, Listener, Progress},
     releases::Releases,
-    session::ALL_RECORDS,
-    stored,
 };
-
-/// The release, and what its template was made from.
-pub(crate) struct StoredRelease {
-    records: Records,
-    source: RevisionSource,
-    pub(crate) details: Option<Details>,
-}
 
 /// Where a chart's values come from.
 #[derive(Clone, Copy)]
 pub(crate) enum ValuesFrom<'a> {
     /// A command's flags, and the stored values if it reuses them.
     Flags,
-    /// A stack's file, with the places of the values that it had encrypted.
-    Stack(&'a Places, &'a Library, Renewal),
+    Stack(StackChart<'a>),
 }
 
 /// When a chart that renders otherwise each time, or as an upgrade, gets a new template.
@@ -52,23 +39,72 @@ pub enum Renewal {
     IfChanged,
 }
 
-/// A chart of a stack, with the values that its file gives it.
+/// What a stack knows of one of its charts, besides the chart and its values.
+#[derive(Clone, Copy)]
 pub struct StackChart<'a> {
-    pub helm: &'a Helm<'a>,
-    /// Which of its values were encrypted.
+    /// The release's default namespace.
+    pub namespace: &'a str,
+    /// Which of the values are secret.
     pub encrypted: &'a Places,
-    pub library: &'a Library,
+    /// The JSON pointers of the values that another release's chart has just drawn at random.
+    pub drawn_values: &'a [String],
     /// The cluster as it will be once the release's needs have rolled out.
     pub cluster: &'a Cluster,
     pub renewal: Renewal,
 }
 
+/// What a release's records say of a chart that is pinned.
+pub enum Pinned {
+    /// It would render to this, which is stored.
+    Stored(Box<Package>),
+    /// It has to be got, from here if possible.
+    Needed(Preference),
+}
+
 impl StoredRelease {
+    /// The release as `chart` is to see it.
+    fn as_seen_by<'a>(
+        &'a self,
+        chart: &'a Chart,
+        namespace: &'a str,
+        from: ValuesFrom<'_>,
+        flags: &Flags,
+    ) -> Release<'a> {
+        // The objects of a chart are often named after its release, so a renamed one keeps that name.
+        let handovers = self.records.handovers();
+        let is_renamed = !handovers.former_names.is_empty()
+            || handovers.original().is_some()
+            || matches!(from, ValuesFrom::Stack(stack) if stack.renewal != Renewal::Always);
+        let former = self.details.as_ref().filter(|_| is_renamed).map(|details| &*details.release);
+        Release {
+            name: chart.release.as_deref().or(former).unwrap_or(self.id.name()),
+            namespace,
+            // Adoption counts as an upgrade.
+            is_upgrade: flags.adopt || self.records.sets.iter().any(|set| set.is_completed()),
+        }
+    }
+
+    /// Under `keepGenerated`, refuses a chart that has drawn anew because the earlier values cannot be read. Returns
+    /// a warning if they were never stored.
+    fn check_kept(&self, new: &Details) -> Result<Option<String>, Error> {
+        let has_drawn = new.generated.shape.is_some() && self.source.chart.is_some();
+        match &self.details {
+            None if has_drawn && !self.source.details.is_empty() => Err(Error::Refused(vec![format!(
+                "keepGenerated cannot keep the random values of {}: you may not read the Secret with its stored values, or that is lost. To draw new ones, apply once without that rule",
+                self.id
+            )])),
+            last if has_drawn && last.as_ref().is_none_or(|last| last.facts.is_none()) => Ok(Some(
+                "the last revision did not store what its chart drew at random, so keepGenerated keeps what is drawn now".to_owned(),
+            )),
+            _ => Ok(None),
+        }
+    }
+
     /// Which of the chart's values are secret. A reused secret value stays secret, and so does a value
     /// that is set in its place. `None` if the stored revision does not say.
     fn secret_places(&self, helm: &Helm<'_>, from: ValuesFrom<'_>) -> Option<Places> {
         match (from, self.details.as_ref().filter(|_| helm.chart.reuse_values)) {
-            (ValuesFrom::Stack(places, ..), _) => Some(places.clone()),
+            (ValuesFrom::Stack(stack), _) => Some(stack.encrypted.clone()),
             (ValuesFrom::Flags, None) => Some(Places::default()),
             (ValuesFrom::Flags, Some(_))
                 if self.source.encrypted.is_none() && self.records.is_in_stack() =>
@@ -161,7 +197,7 @@ impl Releases {
         let keeps_values = chart.reuse_values || !chart.has_values() && !chart.reset_values;
         let (stored, cluster, helm) = if keeps_values {
             let (stored, cluster) =
-                futures::try_join!(read_stored(self, name, input.home(&id)), read_cluster)?;
+                futures::try_join!(StoredRelease::read(self, &id, input.home(&id)), read_cluster)?;
             let values = stored.values(name, chart)?;
             reusing = Chart { reuse_values: values.is_some(), ..chart.clone() };
             let helm = prepare(&reusing, values).await?;
@@ -169,25 +205,17 @@ impl Releases {
         } else {
             let (helm, stored, cluster) = futures::try_join!(
                 prepare(chart, None),
-                read_stored(self, name, input.home(&id)),
+                StoredRelease::read(self, &id, input.home(&id)),
                 read_cluster
             )?;
             (stored, cluster, helm)
         };
         rules::keep_rules_of(&self.client, &mut input, &stored.records).await?;
-        package_prepared(
-            self,
-            input,
-            &id,
-            namespace,
-            &helm,
-            ValuesFrom::Flags,
-            &cluster,
-            stored,
-            flags,
-            listen,
-        )
-        .await
+        let release = stored.as_seen_by(helm.chart, namespace, ValuesFrom::Flags, flags);
+        let (helm, from, cluster) = (&helm, ValuesFrom::Flags, &cluster);
+        Preparation { helm, from, release, cluster, stored: &stored }
+            .package(self, input, listen)
+            .await
     }
 
     /// Like [`package_chart`](Self::package_chart), for a release of a stack, which reuses no values.
@@ -195,209 +223,153 @@ impl Releases {
         &self,
         input: Input,
         id: &ReleaseId,
-        namespace: &str,
-        StackChart { helm, encrypted, library, cluster, renewal }: StackChart<'_>,
+        helm: &Helm<'_>,
+        stack: StackChart<'_>,
         flags: &Flags,
         listen: Listener<'_>,
     ) -> Result<Package, Error> {
-        let stored = read_stored(self, &id.to_string(), input.home(id)).await?;
-        let from = ValuesFrom::Stack(encrypted, library, renewal);
-        package_prepared(self, input, id, namespace, helm, from, cluster, stored, flags, listen)
+        let (stored, from) =
+            (&StoredRelease::read(self, id, input.home(id)).await?, ValuesFrom::Stack(stack));
+        let release = stored.as_seen_by(helm.chart, stack.namespace, from, flags);
+        Preparation { helm, from, release, cluster: stack.cluster, stored }
+            .package(self, input, listen)
             .await
     }
-}
 
-fn write_note(file: &std::path::Path, rendering: &Rendering) -> std::io::Result<()> {
-    let folder = file.parent().unwrap_or(file);
-    std::fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
-    draft.persist(file)?;
-    Ok(())
-}
-
-/// The rest of [`Releases::package_chart`], once all that it needs has been read.
-#[expect(
-    clippy::too_many_arguments,
-    reason = "each is read on its own, and some for many releases"
-)]
-async fn package_prepared(
-    releases: &Releases,
-    input: Input,
-    id: &ReleaseId,
-    namespace: &str,
-    helm: &Helm<'_>,
-    from: ValuesFrom<'_>,
-    cluster: &Cluster,
-    stored: StoredRelease,
-    flags: &Flags,
-    listen: Listener<'_>,
-) -> Result<Package, Error> {
-    let (name, chart) = (&id.to_string(), helm.chart);
-    // The objects of a chart are often named after its release, so a renamed one keeps that name.
-    let handovers = stored.records.handovers();
-    let is_renamed = !handovers.former_names.is_empty()
-        || handovers.original().is_some()
-        || matches!(from, ValuesFrom::Stack(.., Renewal::UnderFormerName | Renewal::IfChanged));
-    let former =
-        stored.details.as_ref().filter(|_| is_renamed).map(|details| details.release.clone());
-    let release = Release {
-        name: chart.release.as_deref().or(former.as_deref()).unwrap_or(id.name()),
-        namespace,
-        // Adoption counts as an upgrade.
-        is_upgrade: flags.adopt || stored.records.sets.iter().any(|set| set.is_completed()),
-    };
-    for warning in stored.details.iter().flat_map(|last| omissions(last, helm, release.name, from))
-    {
-        listen(Progress::Warning(&warning));
+    /// Finds out, without the chart itself, whether a release has the chart that a lock file pins, with these
+    /// values. `helm_version` is that of the Helm which would render it.
+    pub async fn consult_pinned(
+        &self,
+        input: &Input,
+        id: &ReleaseId,
+        (chart, values, helm_version): (&Chart, &Exact, &str),
+        stack: StackChart<'_>,
+        flags: &Flags,
+    ) -> Result<Pinned, Error> {
+        let stored = StoredRelease::read(self, id, input.home(id)).await?;
+        let version = stored.source.chart.as_ref().map(|chart| &chart.version);
+        let pin = chart.pin().filter(|pin| version == Some(&pin.version));
+        let Some((pin, details)) = pin.zip(stored.details.as_ref()) else {
+            return Ok(Pinned::Needed(Preference::Repository));
+        };
+        let Some(facts) = &details.facts else { return Ok(Pinned::Needed(Preference::Cache)) };
+        let given = Ingredients {
+            input,
+            chart,
+            facts,
+            inputs: values.digest_with(&facts.files),
+            places: Some(stack.encrypted),
+            release: stored.as_seen_by(chart, stack.namespace, ValuesFrom::Stack(stack), flags),
+            cluster: stack.cluster,
+            versions: [self.version, helm_version],
+        };
+        let is_pinned =
+            facts.archive.as_ref() == Some(&pin.digest) && stored.source.encrypted.is_some();
+        Ok(match if is_pinned { stored.reusable(&given).await } else { None } {
+            Some(package) => Pinned::Stored(Box::new(package)),
+            None if given.inputs == details.inputs => Pinned::Needed(Preference::Cache),
+            None => Pinned::Needed(Preference::Repository),
+        })
     }
+}
 
-    let inputs = helm.digest().to_string();
-    let (reads_operation, reads_capabilities) = helm.reads_context();
-    let all = (
-        releases.version,
-        name,
-        Release { is_upgrade: release.is_upgrade && reads_operation, ..release },
-        input.fingerprint(),
-        &inputs,
-        helm.settings(),
-        reads_capabilities.then(|| cluster.capabilities()),
-    );
-    let digest = Digest::of_json(&all).to_string();
-    drop(all);
-    // A team can store anything, so content that is reused from the records keeps its recorded
-    // author.
-    let of_stored = stored
-        .records
-        .latest_spec()
-        .map(|spec| stored.records.authorship([], &Part::all(spec, &stored.source)));
-    let note = note_file(releases, &stored.records);
-    let places = stored.secret_places(helm, from);
-    let reused = stored.details.as_ref().filter(|_| chart.reuse_values);
-    let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
-    let earlier = stored.details.as_ref().map(|details| details.secrecy.clone());
-    // Only a release that is or was in a stack records whether it has secrets.
-    let declares_secrets = places.is_some()
-        && (matches!(from, ValuesFrom::Stack(..))
-            || stored.source.encrypted.is_some()
-            || stored.records.is_in_stack());
-    let mut unchanged = None;
-    if let Some((deployment, details)) = stored.records.live_deployment().zip(stored.details) {
-        let template = &deployment.record.spec.template;
-        let noted =
-            note.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
-        let mut known = noted.iter().chain(&details.rendering);
-        let known = known.find(|rendering: &&Rendering| {
-            rendering.input == digest && rendering.result == stored.source.digest()
-        });
-        // A command refuses to write manifests that someone else has stored, and rendering afresh is
-        // the way out. So a namespaced release reuses its template only if it is ready and its
-        // author is known, or if it is written as a service account.
-        let is_settled = id.namespace().is_none()
-            || stored
-                .records
-                .current()
-                .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some())
-                && of_stored != Some(Authorship::Unknown)
-            || template.spec.service_account.is_some();
-        let is_same_input = is_settled
-            && details.inputs == inputs
-            && places.as_ref().is_none_or(|places| *places == details.secrecy.places)
-            && chart.post_renderer.is_none()
-            && stored::is_whole(&stored.records, &template.spec, &stored.source);
-        if let Some(known) = known
-            && is_same_input
-            && cluster.confirms(&known.lookups).await
+/// All that has been read for the packaging of one chart.
+struct Preparation<'a> {
+    helm: &'a Helm<'a>,
+    from: ValuesFrom<'a>,
+    release: Release<'a>,
+    cluster: &'a Cluster,
+    stored: &'a StoredRelease,
+}
+
+impl Preparation<'_> {
+    async fn package(
+        self,
+        releases: &Releases,
+        input: Input,
+        listen: Listener<'_>,
+    ) -> Result<Package, Error> {
+        let Self { helm, from, release, cluster, stored } = self;
+        for warning in
+            stored.details.iter().flat_map(|last| omissions(last, helm, release.name, from))
         {
-            let asked = helm.asked(Some(cluster), known.lookups.clone());
-            let encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
-            let source = RevisionSource { encrypted, ..stored.source };
-            let package = Package::stored(id, template.clone(), source, details, &input);
-            return Ok(Package { authorship: of_stored.unwrap_or_default(), asked, ..package });
+            listen(Progress::Warning(&warning));
         }
-        let is_kept = matches!(from, ValuesFrom::Stack(.., Renewal::IfChanged))
-            && is_same_input
-            && details.release == release.name
-            && (details.is_volatile || reads_operation)
-            && stored.records.has_rolled_out()
-            && match &details.rendering {
-                Some(last) => cluster.confirms(&last.lookups).await,
-                None => true,
-            };
-        unchanged = is_kept
-            .then(|| Package::stored(id, template.clone(), stored.source.clone(), details, &input));
-    }
+        let stack = if let ValuesFrom::Stack(stack) = from { Some(stack) } else { None };
+        let places = stored.secret_places(helm, from);
+        // Only a release that is or was in a stack records whether it has secrets.
+        let declares_secrets = places.is_some()
+            && (stack.is_some()
+                || stored.source.encrypted.is_some()
+                || stored.records.is_in_stack());
+        let declared = |details: &Details| declares_secrets.then_some(!details.secrecy.is_empty());
 
-    let own_library = Library::default();
-    let library = if let ValuesFrom::Stack(_, library, _) = from { library } else { &own_library };
-    let tracing = Tracing {
-        helm,
-        places: places.as_ref(),
-        earlier: earlier.as_ref(),
-        library,
-        release,
-        cluster: Some(cluster),
-        deadline: input.deadline,
-    };
-    let (mut package, lookups) = Box::pin(tracing.package(input, name)).await?;
-    let settings = |package: &Package| {
-        (
-            RevisionContent { phases: None, ..package.template.spec.clone() },
-            package.source.rules.clone(),
-        )
-    };
-    let has_same_rules = package.source.rules.as_deref().unwrap_or_default()
-        == stored.source.rules.as_deref().unwrap_or_default();
-    if let Some(kept) =
-        unchanged.filter(|kept| has_same_rules && settings(kept) == settings(&package))
-    {
-        return Ok(Package { authorship: of_stored.unwrap_or_default(), ..kept });
-    }
-    if let Some(authorship) = of_stored.filter(|_| chart.reuse_values) {
-        package.authorship = authorship;
-    }
-    let rendering = lookups.map(|lookups| Rendering {
-        input: digest,
-        lookups,
-        result: package.source.digest(),
-    });
-    if let Some((file, rendering)) = note
-        .zip(rendering.as_ref())
-        .filter(|(_, rendering)| rendering.result == stored.source.digest())
-    {
-        // Without the note, the next call only takes longer.
-        drop(write_note(&file, rendering));
-    }
-    if let Some(mut details) = package.details.take() {
-        details.values_files.retain(|file| !reused_files.contains(file));
-        details.values_files.splice(..0, reused_files);
-        package.source.encrypted = declares_secrets.then_some(!details.secrecy.is_empty());
-        package.set_details(Details { rendering, ..details })?;
-    }
-    Ok(package)
-}
+        let given = Ingredients {
+            input: &input,
+            chart: helm.chart,
+            facts: helm.facts(),
+            inputs: helm.digest(),
+            places: places.as_ref(),
+            release,
+            cluster,
+            versions: [releases.version, helm.version()],
+        };
+        if let Some(mut package) = stored.reusable(&given).await {
+            package.source.encrypted = stored.details.as_ref().and_then(declared);
+            return Ok(package);
+        }
+        let is_renamed = stack.is_some_and(|stack| stack.renewal == Renewal::IfChanged);
+        let equivalent = if is_renamed { stored.equivalent(&given).await } else { None };
+        let (digest, keeps_generated) = (given.digest(&stored.id), input.keeps_generated());
 
-async fn read_stored(releases: &Releases, name: &str, home: &str) -> Result<StoredRelease, Error> {
-    let records = releases.open_with_home(name, ALL_RECORDS, Some(home)).await?.records()?;
-    let source =
-        records.live_deployment().and_then(|deployment| deployment.source()).unwrap_or_default();
-    let details = match records.live_deployment() {
-        // A user who may not read the stored values can still apply.
-        Some(deployment) => {
-            match stored::details(&releases.client, &deployment.record.spec.template.spec, &source)
-                .await
-            {
-                Err(Error::Request(_, error)) if error.is_forbidden() => None,
-                read => read?,
+        let drawn_values = stack.map_or(&[][..], |stack| stack.drawn_values);
+        let assembly = Assembly {
+            name: &stored.id.to_string(),
+            namespace: release.namespace,
+            chart: Some(ChartUse {
+                helm,
+                places: places.as_ref(),
+                drawn_values,
+                release,
+                cluster: Some(cluster),
+            }),
+            earlier: stored.details.as_ref(),
+        };
+        let (mut package, lookups) = Box::pin(assembly.package(input)).await?;
+        let settings = |package: &Package| {
+            (
+                RevisionContent { phases: None, ..package.template.spec.clone() },
+                package.source.rules.clone(),
+            )
+        };
+        let has_same_rules = package.source.rules.as_deref().unwrap_or_default()
+            == stored.source.rules.as_deref().unwrap_or_default();
+        if let Some(kept) =
+            equivalent.filter(|kept| has_same_rules && settings(kept) == settings(&package))
+        {
+            return Ok(kept);
+        }
+
+        if let Some(authorship) = stored.authorship().filter(|_| helm.chart.reuse_values) {
+            package.authorship = authorship;
+        }
+        let rendering = lookups.map(|lookups| Rendering {
+            input: digest,
+            lookups,
+            result: package.source.digest(),
+        });
+        rendering.iter().for_each(|rendering| stored.note_if_same(rendering));
+        if let Some(mut details) = package.details.take() {
+            if keeps_generated && let Some(warning) = stored.check_kept(&details)? {
+                listen(Progress::Warning(&warning));
             }
+            let reused = stored.details.as_ref().filter(|_| helm.chart.reuse_values);
+            let reused_files = reused.map(|last| last.values_files.clone()).unwrap_or_default();
+            details.values_files.retain(|file| !reused_files.contains(file));
+            details.values_files.splice(..0, reused_files);
+            package.source.encrypted = declared(&details);
+            package.set_details(Details { rendering, ..details })?;
         }
-        None => None,
-    };
-    Ok(StoredRelease { records, source, details })
-}
-
-/// The cache file that notes a rendering which changed nothing. Noting that in the cluster would be
-/// a write.
-fn note_file(releases: &Releases, records: &Records) -> Option<PathBuf> {
-    Some(releases.cache.as_ref()?.join(Digest::of(records.installation()?).to_string()))
+        Ok(package)
+    }
 }

@@ -1,6 +1,6 @@
 //! Applying and rolling back.
 //!
-//! - `chart` packages a chart for this cluster, and `rules` keeps the last rules if a call gives none.
+//! - `chart` packages a chart for this cluster, unless `reuse` finds that stored. `rules` keeps the last rules if a call gives none.
 //! - `stages` takes a rollout through its stages: prepare, check, commit and follow.
 //! - `source` chooses what is stored beside the template.
 //! - `namespace` makes sure that trimtab's namespace exists.
@@ -12,6 +12,7 @@ pub(crate) mod atomic;
 pub(crate) mod chart;
 pub(crate) mod namespace;
 pub(crate) mod on_failure;
+pub(crate) mod reuse;
 pub(crate) mod rules;
 pub(crate) mod source;
 pub(crate) mod stages;

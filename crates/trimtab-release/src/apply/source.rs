@@ -41,6 +41,7 @@ pub(crate) async fn kept(
     let stored = details(client, spec, &old).await.ok()??;
     let is_same = (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
         && (new.encrypted.is_none() || stored.secrecy.places == given.secrecy.places)
+        && stored.secrecy.decrypted == given.secrecy.decrypted
         && (old.hooks == new.hooks || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()));
     let encrypted = old.encrypted.or(new.encrypted.map(|_| !stored.secrecy.is_empty()));
     is_same.then_some(RevisionSource { encrypted, rules: intent.source.rules.clone(), ..old })

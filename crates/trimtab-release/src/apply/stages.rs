@@ -150,6 +150,13 @@ impl<'a> Prepared<'a> {
         if let Some(lost) = preview.digest_of_losses().filter(|_| preview.mode == Mode::Enforce) {
             preview.plan_hash = preview.plan_hash.map(|hash| planner::extend_hash(&hash, &lost));
         }
+        preview.chart.clone_from(&intent.source.chart);
+        if let Some(details) =
+            package.details.as_ref().filter(|details| !details.generated.is_empty())
+        {
+            let concealer = session.concealer(&intent.records(records)).await;
+            preview.note_generated(&details.generated, &concealer);
+        }
         preview.problems.extend(intent.dropped_marks(&reader));
         preview.problems.extend(prerequisites::missing(&reader).await);
         preview.warnings.extend(session.outdated_controller());
@@ -298,8 +305,8 @@ pub(crate) async fn check_hash(
     let preview = prepared.preview().await?;
     let why = match preview.plan_hash {
         Some(hash) if hash == *wanted => return Ok(prepared.into_session()),
-        Some(_) if package.details.as_ref().is_some_and(|details| details.is_volatile) => {
-            "The chart draws random values or reads the clock. If those reach a manifest, only a plan saved with --out can be applied exactly".to_owned()
+        Some(_) if preview.mode != Mode::Enforce && preview.repeatable_hash.is_some() => {
+            "The chart draws random values, and an approval is of the very values. Save the plan with --out, and apply that".to_owned()
         }
         Some(_) => "The input, the flags, the release or one of its objects has changed. Review `trimtab plan` again".to_owned(),
         None => [preview.problems, preview.warnings].concat().join(". "),

@@ -81,7 +81,7 @@ impl Effects {
     }
 }
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Operators are given images in flags, variables and settings, so any word may be one.
 fn looks_like_image(word: &str) -> bool {

@@ -2,6 +2,7 @@
 //! fit to be shown.
 
 pub(crate) mod effects;
+pub(crate) mod roles;
 
 use serde::Serialize;
 use serde_json::Value;

@@ -49,7 +49,7 @@ fn package(record: &Value, name: &str, namespace: &str, missing: &[Key]) -> Resu
     let values = record["config"].as_object().cloned().unwrap_or_default().into();
     let details =
         Details { release: text("name"), values, notes: text("info.notes"), ..Details::default() };
-    input.chart = Some((chart, details));
+    (input.chart, input.details) = (Some(chart), Some(details));
     input.remove(missing, namespace);
     let mut package = input.package(name, namespace)?;
     package.purpose = Purpose::Import;

@@ -74,7 +74,8 @@ impl Releases {
     /// Helm's records of the release that a chart's package would take over, if it has any.
     pub async fn helm_records(&self, package: &Package) -> Result<Option<HelmRecords>, Error> {
         let namespace = package.template.spec.default_namespace.as_deref();
-        let Some((details, namespace)) = package.details.as_ref().zip(namespace) else {
+        let details = package.details.as_ref().filter(|_| package.source.chart.is_some());
+        let Some((details, namespace)) = details.zip(namespace) else {
             return Ok(None);
         };
         let records = HelmRecords::read(&self.client, namespace, &details.release).await?;

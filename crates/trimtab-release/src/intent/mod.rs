@@ -233,7 +233,9 @@ impl Intent {
             sets_handovers: package.handovers.is_some(),
             retires: (package.template.spec.default_namespace.clone())
                 .zip(package.details.as_ref().map(|details| details.release.clone()))
-                .filter(|_| flags.adopt && package.membership.is_some()),
+                .filter(|_| {
+                    flags.adopt && package.membership.is_some() && package.source.chart.is_some()
+                }),
             has_work,
             before: old.cloned(),
             lacks_revision: current.is_none(),

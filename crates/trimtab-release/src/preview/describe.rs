@@ -15,7 +15,7 @@ use trimtab_rollout::{
 use super::{PlannedChange, Preview, basis::Basis, dry_run};
 use crate::{
     conceal, diff,
-    diff::{FieldChange, effects::Effects},
+    diff::{FieldChange, effects::Effects, roles},
     status::ObjectName,
 };
 
@@ -67,6 +67,7 @@ pub(crate) async fn describe_all(
             loses: change.guard.loss().map(|loss| loss.text.clone()),
             loss_id: change.guard.loss().map(|loss| loss.id.clone()),
             fields: Vec::new(),
+            generated: Vec::new(),
             notes: change.note.iter().cloned().collect(),
             effects: Effects::default(),
             basis: None,
@@ -86,8 +87,21 @@ pub(crate) async fn describe_all(
             },
             Some(Effect::Gone | Effect::Stale) | None => {}
         }
-        let (fields, effects) = compare(reader, change, effect(change), before, concealer);
+        let (mut fields, effects) = compare(reader, change, effect(change), before, concealer);
         planned.basis = notes_basis.then(|| Basis::new(change, &fields, before));
+        if change.verb == Verb::Adopt
+            && fields.extract_if(.., |field| drops_helms_mark(field)).count() > 0
+        {
+            planned.notes.push("it loses Helm's marks".to_owned());
+        }
+        if let Some(before) =
+            before.filter(|_| !fields.is_empty() && roles::is_role(change.item.key.kind()))
+        {
+            fields = roles::compared_as_sets(before, &change.item.object(), fields);
+            planned.notes.extend(
+                fields.is_empty().then(|| "it has the same rules, in another order".to_owned()),
+            );
+        }
         planned.fields = conceal::fields(&planned.object, fields, concealer);
         planned.effects = effects;
         if is_inherited(reader, change) {
@@ -96,6 +110,13 @@ pub(crate) async fn describe_all(
         preview.changes.push(planned);
     }
     helm_releases
+}
+
+/// Whether a change only takes away one of the marks that Helm puts on all of its objects.
+fn drops_helms_mark(FieldChange { path, before, after }: &FieldChange) -> bool {
+    let is_label =
+        path == "metadata.labels.app.kubernetes.io/managed-by" && *before == Some("Helm".into());
+    after.is_none() && (is_label || path.starts_with("metadata.annotations.meta.helm.sh/release-"))
 }
 
 /// Whether the live object was written by another release, or by one that has let go of it. The

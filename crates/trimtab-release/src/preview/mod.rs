@@ -5,12 +5,13 @@
 //! - `dry_run` asks the server about each write, and `denials` sets aside the answers that rest on rules
 //!   which the same rollout changes.
 //! - `describe` turns the steps into changes, and `basis` notes the live state that each rests on.
-//! - `settings` adds what the call changes besides objects.
+//! - `settings` adds what the call changes besides objects, and `generated` what a chart draws at random.
 
 pub(crate) mod basis;
 pub(crate) mod denials;
 pub(crate) mod describe;
 pub(crate) mod dry_run;
+mod generated;
 pub(crate) mod settings;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -20,7 +21,7 @@ use serde::Serialize;
 use trimtab_driver::{Effect, Load, ObjectReader};
 use trimtab_input::secrecy::Concealer;
 use trimtab_rollout::{
-    api::{LossId, Mode},
+    api::{ChartSource, LossId, Mode},
     planner,
     planner::{Actor, Allowance, Loss, Verb},
     records::Records,
@@ -49,6 +50,12 @@ pub struct Preview {
     pub new_revision: Option<i64>,
     /// What `trimtab approve` and `apply --plan-hash` take. There is none if the plan is incomplete.
     pub plan_hash: Option<String>,
+    /// A hash that does not depend on what the chart has drawn at random, if `plan_hash` would.
+    #[serde(skip)]
+    pub repeatable_hash: Option<String>,
+    /// The release's chart, once it is applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartSource>,
     /// The writes to objects, in order.
     pub changes: Vec<PlannedChange>,
     /// The settings and rules that change, and the chart if that or its version does.
@@ -143,6 +150,9 @@ pub struct PlannedChange {
     pub loss_id: Option<LossId>,
     /// How the object would differ. Secret values are masked.
     pub fields: Vec<FieldChange>,
+    /// The paths of the fields that the chart draws at random, anew with each rendering.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<String>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
     pub notes: Vec<String>,
     /// What it means.
@@ -155,8 +165,20 @@ pub struct PlannedChange {
 
 impl From<Difference> for PlannedChange {
     fn from(Difference { action, object, fields, effects }: Difference) -> Self {
-        let (phase, held, loses, loss_id, notes, basis) = Default::default();
-        Self { phase, action, object, held, loses, loss_id, fields, notes, effects, basis }
+        let (phase, held, loses, loss_id, generated, notes, basis) = Default::default();
+        Self {
+            phase,
+            action,
+            object,
+            held,
+            loses,
+            loss_id,
+            fields,
+            generated,
+            notes,
+            effects,
+            basis,
+        }
     }
 }
 
@@ -282,7 +304,7 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
     (count > 0).then(|| {
         format!(
             "the release is in the namespace {old}, and its name is cluster-wide: applying it to \
-             {new} would remove its {count} objects from {old}. For a second copy, choose another name, \
+             {new} would remove its {count} objects from {old}. If you have forgotten it, pass -n {old}. For a second copy, choose another name, \
              or make it a namespaced release: {new}/NAME"
         )
     })

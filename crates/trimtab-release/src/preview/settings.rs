@@ -38,7 +38,8 @@ pub(crate) async fn describe_settings(
             None => read(after).await?,
         };
         let old = if before.is_installed { read(before).await? } else { Value::Null };
-        let [old, new] = [old, new].map(|all| json!({"rules": all["rules"]}));
+        let [old, new] = [old, new]
+            .map(|all| json!({"keepGenerated": all["keepGenerated"], "rules": all["rules"]}));
         fields.extend(changed_fields(old, new));
     }
     Ok(fields)

@@ -1,10 +1,11 @@
-//! Reading releases, and changing nothing. This module lists them, and gives or watches the status of
-//! one.
+//! Reading releases, and changing nothing. This module gives or watches the status of one.
 //!
+//! - `finding` lists releases, and finds the one that a name was meant for.
 //! - `history` reads and compares the manifests of revisions.
 //! - `source` reads the values and notes that a revision was made from.
 //! - `footprint` finds the objects that a release has, or would have.
 
+pub(crate) mod finding;
 pub(crate) mod footprint;
 pub(crate) mod history;
 pub(crate) mod source;
@@ -19,7 +20,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_driver::Scope;
 use trimtab_object::conditions::Reason;
-use trimtab_rollout::{api::Ready, identity::ReleaseId, names::is_namespace_name, records::Record};
+use trimtab_rollout::{api::Ready, identity::ReleaseId, records::Record};
 
 use crate::{
     call::{Doing, Error},
@@ -36,31 +37,6 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 impl Releases {
-    /// Every cluster-wide release, by name, as its status was last stored.
-    pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        list_scope(self, Scope::Cluster).await
-    }
-
-    /// Like [`list`](Self::list), for the releases of both scopes whose namespace is this one, or for
-    /// all. A scope that the user may not read is left out, unless that goes for both.
-    pub async fn list_in(&self, namespace: Option<&str>) -> Result<Vec<Status>, Error> {
-        if let Some(namespace) = namespace.filter(|namespace| !is_namespace_name(namespace)) {
-            return Err(Error::NotFound(format!("{namespace:?} cannot name a namespace")));
-        }
-        let namespaced = Scope::Namespaced(namespace.map(str::to_owned));
-        let lists = futures::join!(list_scope(self, Scope::Cluster), list_scope(self, namespaced));
-        let mut all = match lists {
-            (Err(Error::Request(_, error)), other) | (other, Err(Error::Request(_, error)))
-                if error.is_forbidden() =>
-            {
-                other?
-            }
-            (wide, narrow) => [wide?, narrow?].concat(),
-        };
-        all.retain(|status| namespace.is_none() || status.namespace.as_deref() == namespace);
-        Ok(all)
-    }
-
     /// A release as its status was last stored.
     pub async fn history(&self, name: &str) -> Result<Status, Error> {
         let session = self.open(name, PUBLIC_RECORDS).await?;

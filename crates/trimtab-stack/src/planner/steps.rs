@@ -202,7 +202,7 @@ impl Outline {
         for part in &self.parts {
             let preview = previews.get(&part.release);
             let own = match part.task {
-                Task::Apply { .. } => preview?.plan_hash.clone()?,
+                Task::Apply { .. } => preview?.lasting_hash()?.clone(),
                 Task::Defer { .. } => return None,
                 Task::Delete { .. } => {
                     let changes = preview?

@@ -1,6 +1,6 @@
 //! The commands of `trimtab stack`.
 
-use std::path::PathBuf;
+use std::{ffi::OsStr, path::PathBuf};
 
 use clap::{Args, Subcommand};
 use trimtab_release::Flags;
@@ -12,16 +12,52 @@ use super::{
 };
 
 #[derive(Args)]
-pub(crate) struct StackArgs {
+pub(crate) struct FileArgs {
     /// The stack file. Its paths start at its folder
     #[arg(short, long, value_name = "FILE", default_value = "trimtab.yaml")]
     pub(crate) file: PathBuf,
-    /// One of the file's environments
-    #[arg(short, long, value_name = "NAME")]
-    pub(crate) environment: Option<String>,
-    /// Only the releases with these labels, such as tier=base,name!=web
-    #[arg(short = 'l', long)]
-    pub(crate) selector: Option<String>,
+    /// Set a variable to this text. It wins over the file and the environment
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = VariableParser)]
+    pub(crate) variables: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(crate) struct StackArgs {
+    #[command(flatten)]
+    pub(crate) file: FileArgs,
+    /// One of the file's environments. plan, apply and status take several, in order, each in its own context
+    #[arg(short, long = "environment", value_name = "NAME")]
+    pub(crate) environments: Vec<String>,
+    /// Only the releases with these labels, such as tier=base,name!=web. With several, one must match
+    #[arg(short = 'l', long = "selector", value_name = "SELECTOR")]
+    pub(crate) selectors: Vec<String>,
+    /// Also the releases that the selected ones need
+    #[arg(long)]
+    pub(crate) include_needs: bool,
+}
+
+/// clap's own errors quote the argument, which may be a secret that has lost its name.
+#[derive(Clone)]
+struct VariableParser;
+
+impl clap::builder::TypedValueParser for VariableParser {
+    type Value = (String, String);
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        let parts = value
+            .to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, _)| !name.is_empty());
+        let invalid = || {
+            command.clone().error(clap::error::ErrorKind::InvalidValue, "write --var NAME=VALUE")
+        };
+        parts.map(|(name, text)| (name.to_owned(), text.to_owned())).ok_or_else(invalid)
+    }
 }
 
 #[derive(Subcommand)]
@@ -63,7 +99,7 @@ pub(crate) enum StackCommand {
         prune: bool,
         /// Apply exactly what `stack plan --out` has saved, or refuse if that is stale. - is standard input
         #[arg(long, value_name = "FILE")]
-        #[arg(conflicts_with_all = ["selector", "prune", "adopt", "revert_edits", "skip_gates", "no_hooks", "prune_first"])]
+        #[arg(conflicts_with_all = ["selectors", "include_needs", "variables", "prune", "adopt", "revert_edits", "skip_gates", "no_hooks", "prune_first"])]
         plan: Option<PathBuf>,
         /// Apply only if the plan still has this hash
         #[arg(long, value_name = "HASH", value_parser = hash)]
@@ -77,6 +113,35 @@ pub(crate) enum StackCommand {
     },
     /// Show the state of each release, and those that have left the file
     Status {
+        #[command(flatten)]
+        stack: StackArgs,
+        /// Exit with 1 unless every release is ready, and with 2 on an error
+        #[arg(long)]
+        exit_code: bool,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Run the tests of each release's chart
+    Test {
+        #[command(flatten)]
+        stack: StackArgs,
+        #[command(flatten)]
+        timeout: TimeoutArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Pin the version and the digest of each chart in trimtab.lock, for all environments. Needs no cluster
+    Lock {
+        #[command(flatten)]
+        file: FileArgs,
+        /// Move the pins of these releases, or of all, to the newest versions that the file allows
+        #[arg(long, value_name = "RELEASE", num_args = 0..)]
+        update: Option<Vec<String>>,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// List the charts that have a newer version. Needs no cluster
+    Outdated {
         #[command(flatten)]
         stack: StackArgs,
         #[command(flatten)]
@@ -149,7 +214,12 @@ impl StackCommand {
                 (options.prune, options.timeout) = (*prune, timeout.timeout);
             }
             Self::Render { no_hooks, .. } => flags.no_hooks = *no_hooks,
-            Self::Status { .. } | Self::Import { .. } | Self::Schema => {}
+            Self::Test { timeout, .. } => options.timeout = timeout.timeout,
+            Self::Status { .. }
+            | Self::Lock { .. }
+            | Self::Outdated { .. }
+            | Self::Import { .. }
+            | Self::Schema => {}
         }
         options.flags = flags;
         options

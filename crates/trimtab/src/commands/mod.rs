@@ -20,6 +20,15 @@ use crate::{
 pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<ExitCode> {
     let (effect, timeout) = (command.effect(), Timeout::start(command.timeout()));
     let connector = Connector { args: cluster, max_in_flight, effect, timeout };
+    let release = command.existing_release();
+    match (Box::pin(dispatch(command, &connector)).await, release) {
+        (Err(error), Some(release)) => Err(connector.explain_absence(error, release).await),
+        (outcome, _) => outcome,
+    }
+}
+
+async fn dispatch(command: Command, connector: &Connector) -> Result<ExitCode> {
+    let Connector { max_in_flight, timeout, .. } = *connector;
     match command {
         Command::Apply(args) => {
             Box::pin(plans::apply(connector.connect().await?, *args, timeout)).await
@@ -32,10 +41,10 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             Box::pin(stacks::run(*command, connector.args.clone(), max_in_flight)).await
         }
         Command::Status { release, watch: true, output } => {
-            reading::watch(&connector, release, output).await
+            reading::watch(connector, release, output).await
         }
         Command::Status { release, watch: false, output } => {
-            reading::status(&connector, release, output).await
+            reading::status(connector, release, output).await
         }
         Command::List { namespace, all_namespaces, output } => {
             let all = connector.connect().await?.list(namespace.as_deref(), all_namespaces).await?;
@@ -45,64 +54,64 @@ pub(crate) async fn run(Cli { command, cluster, max_in_flight }: Cli) -> Result<
             let browser = if no_open { ui::Browser::Leave } else { ui::Browser::Open };
             ui::run(&connector.args, max_in_flight, port, namespace.as_deref(), browser).await
         }
-        Command::History { release, output } => reading::history(&connector, release, output).await,
+        Command::History { release, output } => reading::history(connector, release, output).await,
         Command::Get { release, revision, show_secrets, output } => {
-            reading::get(&connector, release, revision, secrets(show_secrets), output).await
+            reading::get(connector, release, revision, secrets(show_secrets), output).await
         }
         Command::Values { release, revision, show_secrets, output } => {
-            reading::values(&connector, release, revision, secrets(show_secrets), output).await
+            reading::values(connector, release, revision, secrets(show_secrets), output).await
         }
         Command::Notes { release, revision, show_secrets, output } => {
-            reading::notes(&connector, release, revision, secrets(show_secrets), output).await
+            reading::notes(connector, release, revision, secrets(show_secrets), output).await
         }
-        Command::Test { release, output, .. } => changing::test(&connector, release, output).await,
+        Command::Test { release, output, .. } => changing::test(connector, release, output).await,
         Command::Diff { release, from, to, output } => {
-            reading::diff(&connector, release, from, to, output).await
+            reading::diff(connector, release, from, to, output).await
         }
         Command::Rollback { release, revision, taking, rollout, dry_run } => {
-            changing::rollback(&connector, release, revision, taking, rollout, dry_run).await
+            changing::rollback(connector, release, revision, taking, rollout, dry_run).await
         }
         Command::Approve { release, hash, wait, output } => {
-            changing::approve(&connector, release, hash, wait, output).await
+            changing::approve(connector, release, hash, wait, output).await
         }
         Command::Pause { target, length, output } => {
-            changing::pause(&connector, target, length, output).await
+            changing::pause(connector, target, length, output).await
         }
         Command::Resume { target, wait, output } => {
-            changing::resume(&connector, target, wait, output).await
+            changing::resume(connector, target, wait, output).await
         }
         Command::Import(Import::Helm { release, namespace, name, losses, dry_run, .. }) => {
-            changing::import_helm(&connector, release, namespace, name, losses, dry_run).await
+            changing::import_helm(connector, release, namespace, name, losses, dry_run).await
         }
         Command::Move { name, dry_run, .. } => {
-            changing::move_to_namespace(&connector, name, dry_run).await
+            changing::move_to_namespace(connector, name, dry_run).await
         }
         Command::Delete { release, deletion: args, wait, dry_run } => {
             let (releases, name) = connector.open(release).await?;
             deletion::run(&releases, &name, args.deletion(), &wait, dry_run, timeout).await
         }
         Command::Render { input, no_hooks, output, .. } => {
-            reading::render(&connector, input, no_hooks, output).await
+            reading::render(connector, input, no_hooks, output).await
         }
         Command::Run { namespace: Some(namespace), manager, .. } => {
-            operating::run_for_team(&connector, namespace, manager).await
+            operating::run_for_team(connector, namespace, manager).await
         }
         Command::Run { require_service_account, webhook_bind_address, manager, .. } => {
-            operating::run(&connector, require_service_account, webhook_bind_address, manager).await
+            operating::run(connector, require_service_account, webhook_bind_address, manager).await
         }
         Command::Install { install, dry_run: true, output } => {
             operating::show_install(install, output)
         }
         Command::Install { install, dry_run: false, output } => {
-            operating::install(&connector, install, output).await
+            operating::install(connector, install, output).await
         }
         Command::Uninstall { controller_in: Some(namespace), releases, output, .. }
             if releases.is_empty() =>
         {
-            operating::uninstall_team(&connector, namespace, output).await
+            operating::uninstall_team(connector, namespace, output).await
         }
         Command::Uninstall { yes, releases, namespace, output, .. } => {
-            operating::uninstall(&connector, yes, releases, namespace, output).await
+            operating::uninstall(connector, yes, releases, namespace, output).await
         }
         Command::Crds { output } => show::documents(output, &crate::crds()),
         #[cfg(all(feature = "demo", unix))]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use trimtab_release::Releases;
-use trimtab_stack::{Options, ReleaseEnding, Stack, Stacks};
+use trimtab_stack::{Options, ReleaseEnding, StackFile, Stacks};
 
 use crate::show::{self, stack::Board};
 
@@ -26,7 +26,7 @@ pub(super) fn write(folder: &Path) -> Result<PathBuf> {
 }
 
 pub(super) async fn apply(releases: &Releases, path: &Path) -> Result<()> {
-    let (stack, board) = (Stack::read(path, None)?, Board::new());
+    let (stack, board) = (StackFile::read(path, &[], None)?.stacks(&[])?.remove(0), Board::new());
     let stacks = Stacks::new(releases.clone(), "the demo's cluster".to_owned());
     let prepared = stacks.prepare(&stack, &Options::default(), &|_, _| {}).await?;
     let outcomes = prepared.apply(&|name, event| board.take(name, event)).await?;

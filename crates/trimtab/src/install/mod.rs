@@ -159,7 +159,7 @@ async fn apply(client: &Client, objects: &[Value]) -> Result<()> {
 }
 
 pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
-    let releases = Releases::new(client.clone(), VERSION).list_in(None).await?;
+    let releases = Releases::new(client.clone(), VERSION).list_in(None).await?.releases;
     let history = match Vec::from_iter(releases.iter().map(Status::id)).join(", ") {
         names if names.is_empty() => "There is no release".to_owned(),
         names => format!("The history of every release goes too: {names}"),

@@ -9,6 +9,7 @@ mod plan;
 mod progress;
 pub(crate) mod releases;
 pub(crate) mod stack;
+pub(crate) mod stack_plan;
 mod state;
 
 use std::{

@@ -8,7 +8,9 @@ use trimtab_kit::conditions::{Reason, find, shorten};
 use trimtab_release::{
     ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
 };
-use trimtab_rollout::api::{Available, Mode, ObservedPhase, PhaseStatus, Progressing, Ready};
+use trimtab_rollout::api::{
+    Available, ChartSource, Mode, ObservedPhase, PhaseStatus, Progressing, Ready,
+};
 
 use super::{BOLD, DIM, GREEN, RED, RevisionState, State, YELLOW, clean, paint, plural, table};
 
@@ -275,10 +277,33 @@ fn as_of(status: &Status) -> Option<String> {
     Some(format!("as of {} ago", age(Some(status.as_of.as_ref()?))))
 }
 
-pub(super) const COLUMNS: [&str; 7] =
-    ["NAME", "NAMESPACE", "REVISION", "STATE", "READY", "AGE", "NOTES"];
+pub(super) fn chart_name(source: &ChartSource) -> String {
+    format!("{} {}", source.chart, source.version)
+}
 
-pub(super) fn row(status: &Status) -> [String; 7] {
+/// `shop 1.0.0 → 1.1.0`, for two [`chart_name`]s. It has the second name only if that differs.
+pub(super) fn chart_change(before: Option<String>, after: Option<String>) -> String {
+    match (before, after) {
+        (Some(before), Some(after)) if before != after => match after.rsplit_once(' ') {
+            Some((name, version))
+                if before.rsplit_once(' ').is_some_and(|(own, _)| own == name) =>
+            {
+                format!("{before} → {version}")
+            }
+            _ => format!("{before} → {after}"),
+        },
+        (Some(before), None) => format!("{before} → (none)"),
+        (_, after) => after.unwrap_or("-".to_owned()),
+    }
+}
+
+pub(super) const COLUMNS: [&str; 8] =
+    ["NAME", "NAMESPACE", "REVISION", "STATE", "READY", "AGE", "CHART", "NOTES"];
+
+pub(super) fn row(status: &Status) -> [String; 8] {
+    let serving = status.revisions.iter().find(|revision| revision.is_serving);
+    let [served_chart, newest_chart] =
+        [serving, status.newest()].map(|revision| revision?.source.as_ref().map(chart_name));
     let counts = status.newest().and_then(|revision| revision.object_counts).unwrap_or_default();
     let objects = (!status.paused_objects.is_empty())
         .then(|| format!("{} paused", plural(status.paused_objects.len(), "object")));
@@ -300,6 +325,7 @@ pub(super) fn row(status: &Status) -> [String; 7] {
         State::of(status).as_str().to_owned(),
         format!("{}/{}", counts.ready, counts.total),
         age(status.newest().and_then(|revision| revision.created_at.as_ref())),
+        chart_change(served_chart, newest_chart),
         notes.join(", "),
     ]
 }
@@ -316,10 +342,7 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision.operation.clone().unwrap_or("-".to_owned()),
             if revision.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
             standing(revision),
-            revision
-                .source
-                .as_ref()
-                .map_or("-".to_owned(), |source| format!("{} {}", source.chart, source.version)),
+            revision.source.as_ref().map_or("-".to_owned(), chart_name),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
             Vec::from_iter(
                 [rollback(revision), revision.message.clone(), revision.failure.clone()]

@@ -1,23 +1,21 @@
-//! A stack's progress, outcomes and plan.
+//! A stack's progress, outcomes, states and versions.
 
 use std::{
     collections::{BTreeMap, HashMap},
     io::IsTerminal,
-    process::ExitCode,
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use trimtab_release::{Preview, Progress, Status};
+use trimtab_release::{Progress, Status};
 use trimtab_rollout::{api::PhaseStatus, planner::Wait};
 use trimtab_stack::{
-    Action, Event, LastRun, ReleaseEnding, ReleaseOutcome, ReleaseState, RunState, StackPlan,
+    EnvironmentOutcome, Event, LastRun, LockChange, Outdated, ReleaseEnding, ReleaseOutcome,
+    ReleaseState, ReleaseTests, RunState,
 };
 
-use super::{Subject, aside, clean, plan::StackSubject, releases, table, warning};
-use crate::args::PlanOutput;
+use super::{BOLD, aside, clean, paint, releases, table, warning};
 
 /// One live line for each release on a terminal, and in a pipe a line for each phase.
 pub(crate) struct Board {
@@ -79,6 +77,14 @@ impl Board {
         let is_live = std::io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         Self { screen: is_live.then(MultiProgress::new), lines: Mutex::default() }
+    }
+
+    /// Like [`take`](Self::take), and names the environment, if one is given.
+    pub(crate) fn take_in(&self, environment: Option<&str>, name: &str, event: Event<'_>) {
+        match environment {
+            Some(environment) => self.take(&format!("{environment}: {name}"), event),
+            None => self.take(name, event),
+        }
     }
 
     pub(crate) fn take(&self, name: &str, event: Event<'_>) {
@@ -180,6 +186,22 @@ pub(crate) fn outcomes(outcomes: &[ReleaseOutcome]) -> String {
     format!("{text}\n{}.", counts.join(", "))
 }
 
+/// What is shown of one environment among several.
+pub(crate) fn section(environment: &str, text: &str) -> String {
+    format!("{}\n{}\n\n", paint(BOLD, format_args!("Environment {environment}")), text.trim_end())
+}
+
+pub(crate) fn outcomes_of_each(all: &[EnvironmentOutcome]) -> String {
+    let one = |EnvironmentOutcome { environment, releases, message }: &EnvironmentOutcome| {
+        let text = message.as_ref().map_or_else(
+            || outcomes(releases),
+            |why| format!("Not applied: {}", super::clean_message(why)),
+        );
+        section(environment.as_deref().unwrap_or_default(), &text)
+    };
+    all.iter().map(one).collect()
+}
+
 fn last_run(last: &LastRun) -> String {
     match (last.state, &last.behind) {
         (RunState::Skipped, Some(other)) => format!("skipped behind {other}"),
@@ -192,21 +214,39 @@ fn last_run(last: &LastRun) -> String {
     }
 }
 
+/// The chart that a release has, and the one that the next apply would give it.
+fn chart(release: &ReleaseState) -> Option<String> {
+    let (wanted, newest) =
+        (release.wanted_chart.as_ref()?, release.status.as_ref().and_then(Status::newest));
+    let own = newest.and_then(|revision| revision.source.as_ref());
+    let name = own.filter(|_| wanted.chart.is_empty()).map_or(&wanted.chart, |own| &own.chart);
+    let is_same = own.is_some_and(|own| {
+        own.chart == *name
+            && own.version.trim_start_matches('v') == wanted.version.trim_start_matches('v')
+    });
+    let after = format!("{name} {}", wanted.version);
+    (!is_same).then(|| releases::chart_change(own.map(releases::chart_name), Some(after)))
+}
+
 pub(crate) fn states(states: &[ReleaseState]) -> String {
-    let with_run = |[name, namespace, revision, state, ready, age, notes]: [String; 7],
+    let with_run = |[name, namespace, revision, state, ready, age, chart, notes]: [String; 8],
                     run: String| {
-        [name, namespace, revision, state, ready, age, run, notes]
+        [name, namespace, revision, state, ready, age, chart, run, notes]
     };
     let row = |release: &ReleaseState| {
         let mut row = match &release.status {
             Some(status) => releases::row(status),
-            None => [&*release.name.to_string(), "-", "-", "NotInstalled", "-", "-", ""]
+            None => [&*release.name.to_string(), "-", "-", "NotInstalled", "-", "-", "-", ""]
                 .map(str::to_owned),
         };
+        let [.., shown_chart, notes] = &mut row;
+        if let Some(change) = chart(release) {
+            *shown_chart = change;
+        }
         if let Some(new_name) = &release.new_name {
-            row[6] = format!("it has yet to be renamed to {new_name}. {}", row[6]);
+            *notes = format!("it has yet to be renamed to {new_name}. {notes}");
         } else if !release.is_in_file {
-            row[6] = format!("it has left the file. {}", row[6]);
+            *notes = format!("it has left the file. {notes}");
         }
         with_run(row, release.last_run.as_ref().map_or("-".to_owned(), last_run))
     };
@@ -214,56 +254,41 @@ pub(crate) fn states(states: &[ReleaseState]) -> String {
     table(columns.each_ref().map(String::as_str), states.iter().map(row))
 }
 
-/// All releases as one plan, so that what they have in common stands once.
-pub(crate) fn plan(output: PlanOutput, plan: &StackPlan) -> Result<ExitCode> {
-    let (mut whole, mut groups) = (Preview::default(), BTreeMap::<_, Vec<_>>::new());
-    whole.plan_hash.clone_from(&plan.plan_hash);
-    for release in &plan.releases {
-        let (name, preview) = (&release.name, &release.preview);
-        let named =
-            |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("{name}: {text}")));
-        whole.steps.extend_from_slice(&preview.steps);
-        whole.problems.extend(named(&preview.problems));
-        whole.destroys.extend(named(&preview.destroys));
-        whole.allowed_losses.extend(named(&preview.allowed_losses));
-        whole.warnings.extend(named(&preview.warnings));
-        whole.settings.extend(preview.settings.iter().cloned().map(|mut setting| {
-            setting.path = format!("{name}: {}", setting.path);
-            setting
-        }));
-        whole.hooks.extend(preview.hooks.iter().cloned().map(|mut hook| {
-            hook.phase = format!("{name}: {}", hook.phase);
-            hook
-        }));
-        whole.changes.extend(preview.changes.iter().cloned().map(|mut change| {
-            let is_dropped = release.action == Action::Apply && change.action.is_removal();
-            change.phase = format!(
-                "{name}: {}",
-                if is_dropped { "once it has rolled out" } else { &change.phase }
-            );
-            change
-        }));
-        let group = match (release.action, preview.new_revision) {
-            (Action::Delete, _) => (0, "to delete"),
-            (Action::Apply, Some(1)) => (1, "to install"),
-            (Action::Apply, Some(_)) => (2, "to upgrade"),
-            (Action::Apply, None) if !preview.changes.is_empty() => (3, "to repair"),
-            (Action::Apply, None) if release.renamed_from.is_some() => (4, "to rename"),
-            (Action::Apply, None) if !preview.steps.is_empty() => (5, "with only the steps below"),
-            (Action::Apply, None) if preview.has_changes() => (6, "with other settings or hooks"),
-            (Action::Defer, _) => (7, "known only at its turn"),
-            (Action::Leave, _) => (8, "no longer in the file, and kept without --prune"),
-            (Action::Apply, None) => (9, "unchanged"),
-        };
-        groups.entry(group).or_default().push(name.to_string());
-    }
-    let environment = plan
-        .environment
-        .as_ref()
-        .map_or("no environment".to_owned(), |name| format!("the environment {name}"));
-    let subject = StackSubject {
-        place: format!("{environment}, in {}", plan.cluster),
-        groups: groups.into_iter().map(|((_, what), names)| (what, names)).collect(),
+pub(crate) fn tests(all: &[ReleaseTests]) -> String {
+    let one = |ReleaseTests { name, tests, error }: &ReleaseTests| match error {
+        Some(why) => format!("{name} cannot be tested: {}\n", super::clean_message(why)),
+        None if tests.is_empty() => format!("{name} has no tests\n"),
+        None => {
+            format!("{}\n{}", paint(BOLD, name), releases::test_results(&name.to_string(), tests))
+        }
     };
-    super::plan(output, Subject::Stack(&plan.name, &subject), &whole, plan)
+    all.iter().map(one).collect()
+}
+
+pub(crate) fn pins(charts: &[LockChange]) -> String {
+    if charts.is_empty() {
+        return "The stack has no chart from a repository or a registry.".to_owned();
+    }
+    let row = |LockChange { pinned, previous_version, is_changed }: &LockChange| {
+        let change = match previous_version {
+            _ if !is_changed => String::new(),
+            Some(previous) if *previous != pinned.version => format!("was {previous}"),
+            Some(_) => "pinned again".to_owned(),
+            None => "new".to_owned(),
+        };
+        let requested = pinned.requested.clone().unwrap_or("-".to_owned());
+        [pinned.release.clone(), pinned.chart.clone(), requested, pinned.version.clone(), change]
+    };
+    table(["RELEASE", "CHART", "REQUESTED", "VERSION", "CHANGE"], charts.iter().map(row))
+}
+
+pub(crate) fn outdated(charts: &[Outdated]) -> String {
+    if charts.is_empty() {
+        return "No chart has a newer version.".to_owned();
+    }
+    let row = |Outdated { release, chart, requested, current, allowed, latest }: &Outdated| {
+        [release, chart, requested.as_deref().unwrap_or("-"), current, allowed, latest]
+            .map(str::to_owned)
+    };
+    table(["RELEASE", "CHART", "REQUESTED", "CURRENT", "ALLOWED", "LATEST"], charts.iter().map(row))
 }

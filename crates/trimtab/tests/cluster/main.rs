@@ -31,6 +31,7 @@ mod chart_files;
 mod objects;
 mod planes;
 mod relay;
+mod repository;
 mod requests;
 #[path = "../support/run.rs"]
 mod run;

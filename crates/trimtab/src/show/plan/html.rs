@@ -90,7 +90,8 @@ pub(super) fn part(review: &Review<'_>) -> Markup {
     html! { div.review { p.title { (review.title) } (summary(review)) (sections(review)) } }
 }
 
-pub(super) fn write(review: &Review<'_>) -> String {
+/// The summaries of all reviews come first.
+pub(super) fn write(reviews: &[Review<'_>]) -> String {
     // Should any text get past the escaping, it can still run no script and fetch nothing.
     let [style, script] = [STYLE, SCRIPT].map(|source| STANDARD.encode(Sha256::digest(source)));
     let policy = format!(
@@ -103,20 +104,25 @@ pub(super) fn write(review: &Review<'_>) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (review.title) }
+                title { @if let Some(first) = reviews.first() { (first.title) } }
                 style { (PreEscaped(STYLE)) }
             }
             body.review {
-                h1 { (review.title) }
-                (summary(review))
-                @for line in &review.footer { p { (one_line(line)) } }
+                @for review in reviews {
+                    h1 { (review.title) }
+                    (summary(review))
+                    @for line in &review.footer { p { (one_line(line)) } }
+                }
                 nav {
                     input #search type="search" placeholder="Search, also inside folds" aria-label="Search";
                     button #unfold type="button" { "Unfold all" }
                     button #fold type="button" { "Fold all" }
                     output #matches for="search" {}
                 }
-                (sections(review))
+                @for review in reviews {
+                    @if reviews.len() > 1 { h1 { (review.title) } }
+                    (sections(review))
+                }
                 script { (PreEscaped(SCRIPT)) }
             }
         }

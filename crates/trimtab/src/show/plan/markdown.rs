@@ -14,7 +14,7 @@ pub(super) const BYTES: usize = 65_000;
 /// The bytes kept for the fences, the tags, the footer, and saying what is left out.
 const RESERVE: usize = 4000;
 const LINE_BYTES: usize = 600;
-/// The most that the summary, or the warnings, may take.
+/// The most that the summaries, or the warnings, may take.
 const PART_BYTES: usize = 20_000;
 
 fn fenced(lines: &str) -> String {
@@ -42,32 +42,40 @@ fn within(lines: impl Iterator<Item = String>, bytes: usize) -> (String, usize) 
     (text, left_out)
 }
 
-fn part(lines: impl Iterator<Item = String>) -> String {
-    let (mut text, left_out) = within(lines, PART_BYTES);
+fn part(bytes: usize, lines: impl Iterator<Item = String>) -> String {
+    let (mut text, left_out) = within(lines, bytes);
     text.extend((left_out > 0).then(|| format!("… {} left out\n", plural(left_out, "more line"))));
     fenced(&text)
 }
 
-pub(super) fn write(review: &Review<'_>) -> String {
-    let mut page = String::new();
+/// One comment, in which each review has the same room.
+pub(super) fn write(reviews: &[Review<'_>], hash: Option<&str>) -> String {
     // The hash goes on the first line, for a script to read. No manifest's text can appear there.
-    page.extend(
-        review.preview.plan_hash.iter().map(|hash| format!("<!-- trimtab-plan-hash: {hash} -->\n")),
-    );
+    let first_line = hash.map(|hash| format!("<!-- trimtab-plan-hash: {hash} -->\n"));
+    let pages = Vec::from_iter(reviews.iter().map(|review| write_one(review, reviews.len())));
+    first_line.unwrap_or_default() + &pages.join("\n")
+}
+
+fn write_one(review: &Review<'_>, count: usize) -> String {
+    let mut page = String::new();
     let _ = writeln!(page, "### {}\n", review.title);
     if !review.summary.is_empty() {
-        page += &part(review.summary.iter().flat_map(|topic| {
-            let sign = if topic.mark == Mark::Remove { '-' } else { ' ' };
-            let lines = topic
-                .lines
-                .iter()
-                .map(move |text| format!("{sign}   {}\n", shorten(text, LINE_BYTES)));
-            [format!("{sign} {}\n", topic.heading)].into_iter().chain(lines)
-        }));
+        page += &part(
+            PART_BYTES / count,
+            review.summary.iter().flat_map(|topic| {
+                let sign = if topic.mark == Mark::Remove { '-' } else { ' ' };
+                let lines = topic
+                    .lines
+                    .iter()
+                    .map(move |text| format!("{sign}   {}\n", shorten(text, LINE_BYTES)));
+                [format!("{sign} {}\n", topic.heading)].into_iter().chain(lines)
+            }),
+        );
     }
     let warnings = &review.preview.warnings;
     if !warnings.is_empty() {
         let lines = part(
+            PART_BYTES / count,
             warnings
                 .iter()
                 .map(|warning| format!("  {}\n", shorten(&one_line(warning), LINE_BYTES))),
@@ -78,7 +86,7 @@ pub(super) fn write(review: &Review<'_>) -> String {
             plural(warnings.len(), "warning")
         );
     }
-    let (details, omission) = details(review, BYTES.saturating_sub(page.len() + RESERVE));
+    let (details, omission) = details(review, (BYTES / count).saturating_sub(page.len() + RESERVE));
     if !details.is_empty() {
         let _ = write!(
             page,

@@ -13,11 +13,12 @@ mod summary;
 mod tests;
 mod text;
 
-use std::{borrow::Cow, fmt::Display, process::ExitCode};
+use std::{borrow::Cow, collections::HashSet, fmt::Display, process::ExitCode};
 
 use anyhow::Result;
 pub(crate) use html::LINES_STYLE;
 use serde::Serialize;
+pub(super) use summary::chart_line;
 use trimtab_release::{PlannedChange, Preview};
 use trimtab_rollout::api::Mode;
 
@@ -45,6 +46,9 @@ pub(crate) struct StackSubject {
     /// Its environment and its cluster.
     pub(crate) place: String,
     pub(crate) groups: Vec<(&'static str, Vec<String>)>,
+    /// A line for each release's chart, those that change first.
+    pub(crate) charts: Vec<String>,
+    pub(crate) variables: Vec<String>,
 }
 
 /// How much of a plan is shown.
@@ -239,14 +243,59 @@ pub(crate) fn plan(
     preview: &Preview,
     value: &impl Serialize,
 ) -> Result<ExitCode> {
-    preview.warnings.iter().for_each(|warning| super::warning(warning));
+    print(output, &[(subject, preview)], preview.plan_hash.as_deref(), None, value)
+}
+
+/// Like [`plan`], for several parts that have one hash.
+pub(super) fn plan_of_parts(
+    output: PlanOutput,
+    parts: &[(Subject<'_>, &Preview)],
+    hash: Option<&str>,
+    value: &impl Serialize,
+) -> Result<ExitCode> {
+    let has_changes =
+        parts.iter().any(|(_, preview)| preview.has_changes() || !preview.changes.is_empty());
+    let footer = hash.filter(|_| has_changes).map(|hash| format!("Plan hash: {hash}"));
+    print(output, parts, hash, footer, value)
+}
+
+/// `footer` follows the last part.
+fn print(
+    output: PlanOutput,
+    parts: &[(Subject<'_>, &Preview)],
+    hash: Option<&str>,
+    footer: Option<String>,
+    value: &impl Serialize,
+) -> Result<ExitCode> {
+    let mut seen = HashSet::new();
+    for (_, preview) in parts {
+        // Environments mostly have the same warnings.
+        preview
+            .warnings
+            .iter()
+            .filter(|warning| !seen.contains(warning))
+            .for_each(|warning| super::warning(warning));
+        seen.extend(&preview.warnings);
+    }
     let extent = if output.full { Extent::Full } else { Extent::Folded };
-    let review = || Review::new(subject, preview, extent);
+    let reviews = || {
+        let mut reviews = Vec::from_iter(
+            parts.iter().map(|(subject, preview)| Review::new(*subject, preview, extent)),
+        );
+        reviews.last_mut().into_iter().for_each(|last| last.footer.extend(footer.clone()));
+        reviews
+    };
     let encoded = |format| super::result(OutputArgs { format }, value, String::new);
     match output.format {
-        PlanFormat::Text => super::line(&text::write(&review())),
-        PlanFormat::Markdown => super::raw(&markdown::write(&review())),
-        PlanFormat::Html => super::raw(&html::write(&review())),
+        PlanFormat::Text => {
+            let texts = reviews()
+                .iter()
+                .map(|review| text::write(review).trim_end().to_owned())
+                .collect::<Vec<_>>();
+            super::line(&texts.join("\n\n"))
+        }
+        PlanFormat::Markdown => super::raw(&markdown::write(&reviews(), hash)),
+        PlanFormat::Html => super::raw(&html::write(&reviews())),
         PlanFormat::Json => encoded(Format::Json),
         PlanFormat::Yaml => encoded(Format::Yaml),
     }

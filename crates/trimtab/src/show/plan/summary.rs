@@ -7,11 +7,12 @@ use trimtab_kit::conditions::shorten;
 use trimtab_release::{FieldChange, PlannedChange, Preview, Verb};
 
 use super::{Extent, Mark, Subject, one_line, some_of};
-use crate::show::plural;
+use crate::show::{plural, releases};
 
 /// The lines for a release's rules. Its other settings are never cut, and nor is a loss.
 const RULES: usize = 12;
 const IMAGES: usize = 24;
+const CHARTS: usize = 24;
 const STEPS: usize = 24;
 const OTHER_LINES: usize = 5;
 const NAMES: usize = 10;
@@ -25,6 +26,21 @@ pub(super) struct Topic {
     pub(super) lines: Vec<String>,
 }
 
+/// Whether a setting is a release's chart, which has a topic of its own. In a stack, the release's name comes first.
+fn is_chart(setting: &FieldChange) -> bool {
+    setting.path == "chart" || setting.path.ends_with(": chart")
+}
+
+/// One release's chart with its version, or the change of those.
+pub(crate) fn chart_line(preview: &Preview) -> Option<String> {
+    let Some(change) = preview.settings.iter().find(|setting| is_chart(setting)) else {
+        return preview.chart.as_ref().map(releases::chart_name);
+    };
+    let [before, after] =
+        [&change.before, &change.after].map(|side| Some(side.as_ref()?.as_str()?.to_owned()));
+    Some(releases::chart_change(before, after))
+}
+
 pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
     let (held, made): (Vec<_>, Vec<_>) =
         preview.changes.iter().partition(|change| change.held.is_some());
@@ -34,7 +50,11 @@ pub(super) fn title(subject: Subject<'_>, preview: &Preview) -> String {
     let parts =
         Vec::from_iter(parts.chain((!held.is_empty()).then(|| format!("{} held", held.len()))));
     let counts = if parts.is_empty() { "no object changes".to_owned() } else { parts.join(", ") };
-    let others = [(preview.settings.len(), "setting"), (preview.hooks.len(), "stored hook")];
+    let (charts, settings): (Vec<_>, Vec<_>) =
+        preview.settings.iter().partition(|setting| is_chart(setting));
+    let charts = charts.iter().filter(|chart| chart.before.is_some()).count();
+    let others =
+        [(charts, "chart"), (settings.len(), "setting"), (preview.hooks.len(), "stored hook")];
     let others = others.into_iter().filter(|(count, _)| *count > 0);
     let others = Vec::from_iter(others.map(|(count, noun)| plural(count, noun)));
     let counts = match others.is_empty() {
@@ -70,8 +90,11 @@ fn settings(preview: &Preview, most_rules: usize) -> Vec<String> {
         });
         format!("{}: {before} → {after}", setting.path)
     };
-    let (rules, others): (Vec<_>, Vec<_>) =
-        preview.settings.iter().partition(|setting| setting.path.contains('['));
+    let (rules, others): (Vec<_>, Vec<_>) = preview
+        .settings
+        .iter()
+        .filter(|setting| !is_chart(setting))
+        .partition(|setting| setting.path.contains('['));
     let more = rules.len().checked_sub(most_rules).filter(|more| *more > 0);
     let lines = others.into_iter().chain(rules.into_iter().take(most_rules)).map(line);
     lines.chain(more.map(|more| format!("and {more} more in the rules"))).collect()
@@ -106,6 +129,26 @@ impl Summary<'_> {
             .into_iter()
             .map(|(kind, names)| format!("{kind} {}", some_of(names, self.most(NAMES))))
             .collect()
+    }
+
+    /// A line for each object that has fields which the chart draws at random.
+    fn generated(&self) -> Vec<String> {
+        let mut drawn =
+            Vec::from_iter(self.changes.iter().filter(|change| !change.generated.is_empty()));
+        drawn.sort_by_key(|change| (change.action == Verb::Create, !change.effects.restarts));
+        let line = |change: &&&PlannedChange| {
+            format!(
+                "{} {}: {}",
+                change.object.kind,
+                self.name(change),
+                some_of(&change.generated, self.most(OTHER_LINES))
+            )
+        };
+        let changes_again =
+            drawn.iter().any(|change| change.action != Verb::Create && !change.effects.is_hook);
+        let advice =
+            changes_again.then(|| "the rule keepGenerated: true would keep these".to_owned());
+        advice.into_iter().chain(drawn.iter().map(line)).collect()
     }
 
     fn held_pods(&self) -> Vec<String> {
@@ -210,6 +253,14 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) ->
         };
         format!("{}: {verb} {} {}", hook.phase, hook.object.kind, hook.object.name)
     });
+    let charts =
+        stack.map_or_else(|| Vec::from_iter(chart_line(preview)), |stack| stack.charts.clone());
+    // No change of a chart is cut.
+    let most_charts = charts.iter().filter(|line| line.contains('→')).count().max(CHARTS);
+    let variables = stack
+        .iter()
+        .flat_map(|stack| stack.variables.chunks(OTHER_LINES))
+        .map(|some| some.join(", "));
     let topics = [
         (
             "Where:",
@@ -220,6 +271,8 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) ->
         ("Needs --allow-destroy:", Mark::Remove, preview.destroys.clone(), usize::MAX),
         ("Loses data, as allowed:", Mark::Remove, preview.allowed_losses.clone(), usize::MAX),
         ("Releases:", Mark::Change, releases.collect(), usize::MAX),
+        (if stack.is_some() { "Charts:" } else { "Chart:" }, Mark::Change, charts, most_charts),
+        ("Variables:", Mark::Change, variables.collect(), OTHER_LINES),
         ("Steps:", Mark::Change, preview.steps.clone(), STEPS),
         ("Would fail:", Mark::Remove, preview.problems.clone(), OTHER_LINES),
         ("Settings:", Mark::Change, settings(preview, summary.most(RULES)), usize::MAX),
@@ -232,6 +285,7 @@ pub(super) fn topics(subject: Subject<'_>, preview: &Preview, extent: Extent) ->
             OTHER_LINES - 2,
         ),
         ("Restarts:", Mark::Change, summary.names(|change| change.effects.restarts), OTHER_LINES),
+        ("Drawn at random:", Mark::Change, summary.generated(), IMAGES),
         ("Keeps old Pods:", Mark::Change, summary.held_pods(), OTHER_LINES),
         ("Images:", Mark::Change, summary.images(), IMAGES),
         ("Rights gained:", Mark::Change, summary.gains(), OTHER_LINES + 3),

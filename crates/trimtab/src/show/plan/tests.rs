@@ -125,7 +125,7 @@ fn folding_loses_nothing() {
         let all = Vec::from_iter(all);
         for extent in [Extent::Folded, Extent::Full] {
             let review = review(&preview, extent);
-            let (text, page) = (plain(&review), html::write(&review));
+            let (text, page) = (plain(&review), html::write(std::slice::from_ref(&review)));
             let entries = Vec::from_iter(review.blocks().flat_map(|block| &block.entries));
             let mut covered = Vec::from_iter(entries.iter().flat_map(|entry| entry.fields.clone()));
             covered.sort_unstable();
@@ -240,7 +240,7 @@ fn markdown_always_fits_and_says_what_it_left_out() {
     let long = vec!["`".repeat(5000); 500];
     (preview.warnings, preview.problems) = (long.clone(), long);
     for extent in [Extent::Folded, Extent::Full] {
-        let page = markdown::write(&review(&preview, extent));
+        let page = markdown::write(&[review(&preview, extent)], preview.plan_hash.as_deref());
         assert!((markdown::BYTES / 2..=markdown::BYTES).contains(&page.len()), "{}", page.len());
         let shown = page.matches("- delete Dropped").count();
         assert!(shown > 0 && !page.contains("~ update"), "deletions come first");
@@ -256,7 +256,7 @@ fn a_manifests_text_cannot_leave_its_code_fence() {
     let mut preview = preview(&release(1), &release(2));
     (preview.warnings, preview.destroys) =
         (vec!["```".to_owned(), markup.to_owned()], vec![markup.to_owned()]);
-    let page = markdown::write(&review(&preview, Extent::Folded));
+    let page = markdown::write(&[review(&preview, Extent::Folded)], preview.plan_hash.as_deref());
     // As CommonMark has it, a fence ends at a line of at least as many backticks.
     let (mut fence, mut outside) = (None::<&str>, String::new());
     for line in page.split(['\n', '\r']) {

@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod exact;
+mod generated;
 mod hooks;
 mod import;
 mod oracle;

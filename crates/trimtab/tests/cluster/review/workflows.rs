@@ -36,11 +36,8 @@ async fn run_job(w: &World, gitea: &Gitea, workflow: &Value, job: &str, commit: 
             // Here the comments are by the forge's administrator.
             format!("export {name}='{}'\n", if name == "COMMENTER" { "root" } else { &value })
         };
-        script += &format!(
-            "(\n{}{}\n)\n",
-            String::from_iter(variables.map(export)),
-            step.text("run").replace("shop/web", "$N/web")
-        );
+        script +=
+            &format!("(\n{}{}\n)\n", String::from_iter(variables.map(export)), step.text("run"));
     }
     // `$R` would be taken for the test's release.
     w.file("job.sh", &script.replace("$RUNNER_TEMP", "${RUNNER_TEMP}"));
@@ -51,12 +48,12 @@ async fn run_job(w: &World, gitea: &Gitea, workflow: &Value, job: &str, commit: 
 async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed() {
     let gitea = Gitea::start().await.unwrap();
     let mut workflows = Vec::from_iter(blocks(PAGE, "yaml"));
-    let rules = workflows.remove(0);
+    let stack = workflows.remove(0).replace("shop", "$N");
     assert_eq!(workflows.len(), 2);
     for text in workflows {
         let w = World::new().await.in_scope(ApiScope::Namespaced).await;
         w.file("workflow.yaml", text);
-        w.file("rules.yaml", rules);
+        w.file("trimtab.yaml", &stack);
         w.file("actionlint.yaml", "self-hosted-runner: {labels: [docker]}");
         let actionlint = Program::Actionlint.locate().await.unwrap();
         w.shell(&format!("{} -config-file actionlint.yaml workflow.yaml", actionlint.display()))
@@ -80,6 +77,16 @@ async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed()
         )
         .await;
         let workflow: Value = serde_saphyr::from_str(text).unwrap();
+        // A fork can change a workflow that runs on `pull_request`, and so take the condition away.
+        assert_eq!(
+            Vec::from_iter(workflow["on"].as_object().unwrap().keys()),
+            ["pull_request_target"]
+        );
+        for (_, job) in workflow["jobs"].as_object().unwrap() {
+            assert!(job.text("if").ends_with(
+                "&& github.event.pull_request.head.repo.full_name == github.repository"
+            ));
+        }
         let job = async |job, commit| run_job(&w, &gitea, &workflow, job, commit).await;
         let commit = |value: &str| {
             let forged = format!("{value}\n<!-- trimtab-plan-hash: {:032} -->\n", 0);
@@ -102,12 +109,12 @@ async fn a_pull_request_is_planned_commented_on_and_applied_as_it_was_reviewed()
 
         // A pull request drops a claim, and allows that with the id from its comment.
         let claim = w.file("manifests/claim.yaml", &idle_claim("data").to_string());
-        w.trimtab("apply $N/web -f manifests/").await.ok();
+        w.trimtab("stack apply").await.ok();
         std::fs::remove_file(claim).unwrap();
         job("plan", "c3").await.fails("--allow-loss");
         let comments = call("GET", "/repos/root/$N/issues/1/comments", Value::Null).await;
         let id = &comments.text("2.body").split("--allow-loss ").nth(1).unwrap()[..12];
-        w.file("rules.yaml", &format!("allowLosses: [{id}]"));
+        w.file("trimtab.yaml", &stack.replace("allowLosses: []", &format!("allowLosses: [{id}]")));
         job("plan", "c4").await.ok();
         job("apply", "c4").await.ok();
         assert!(!w.has(CLAIM).await);

@@ -55,3 +55,20 @@ async fn a_helmfile_becomes_a_stack_with_no_pod_restarted() {
     assert_eq!(imported.stderr.lines().count(), 1, "{}", imported.stderr);
     assert_adopts(&w, &imported.stdout).await;
 }
+
+#[tokio::test]
+async fn an_adoption_reads_as_one_and_a_charts_nulls_are_one_line() {
+    let w = World::new().await;
+    let with_null = |name| config(name, "1").with("metadata.labels", Value::Null);
+    crate::charts::chart(&w, &["a", "b", "c"].map(with_null));
+    w.helm("install $N-web chart").await.ok();
+    write(&w, &[of_chart(&w, "web", &[])]);
+    let plan = w
+        .trimtab("stack plan --adopt --full")
+        .await
+        .ok()
+        .says("1 to adopt: $N-web")
+        .omits("to install");
+    let plan = plan.omits("meta.helm.sh").omits("managed-by").says("nulls in 3 objects");
+    assert_eq!(plan.stderr.matches("nulls").count(), 1, "{}", plan.stderr);
+}

@@ -1,15 +1,19 @@
 //! Stacks: many releases from one file.
 
+mod environments;
 mod import;
 mod kills;
 mod members;
 mod moves;
 mod order;
+mod patches;
 mod plans;
 mod planted;
 mod renames;
 mod secrets;
 mod turns;
+mod values;
+mod versions;
 
 use serde_json::{Value, json};
 

@@ -371,3 +371,27 @@ async fn a_helm_release_is_imported_into_its_namespace_and_a_cluster_wide_one_mo
         .says("$N-2 is up to date");
     assert_unharmed("$N", &before).await;
 }
+
+#[tokio::test]
+async fn a_release_that_is_not_listed_or_not_found_is_pointed_to() {
+    let w = World::alone().await;
+    let input = w.manifests(&[config("a", "1")]);
+    w.trimtab(&format!("apply $N/web -f {input}")).await.ok();
+    w.trimtab(&format!("apply cache -n $N -f {}", w.manifests(&[config("b", "1")]))).await.ok();
+    w.trimtab("list").await.ok().says("cache").says("Namespaced releases are not shown: $N/web");
+    w.trimtab("list -A").await.ok().omits("not shown");
+    for (args, advice) in [
+        ("status web", "Did you mean $N/web? Write that, or pass -n $N"),
+        ("history default/web", "Did you mean $N/web?"),
+        ("delete $N/cache", "Did you mean the cluster-wide release cache?"),
+        ("rollback cahce", "Did you mean cache?"),
+        ("status database", "`trimtab list -A` shows"),
+    ] {
+        w.trimtab(args).await.fails(advice);
+    }
+    w.trimtab(&format!("apply web -f {input}")).await.fails("If you mean that, pass -n $N");
+    w.trimtab(&format!("apply cache -f {input}"))
+        .await
+        .fails("If you have forgotten it, pass -n $N");
+    assert!(!w.has("ConfigMap/default/a").await);
+}

@@ -1,0 +1,138 @@
+//! Files and manifests that sops has encrypted. The user's own `sops` decrypts them, into memory.
+
+use std::{collections::BTreeSet, io::Write, path::Path, process::Command, time::Instant};
+
+use serde_json::Value;
+use trimtab_object::json::Fields;
+
+use crate::{
+    Error, Input, Origin,
+    details::{Places, places},
+    program,
+};
+
+/// An operator decrypts the resources of this group in the cluster, so they are applied as they are.
+const OPERATOR_GROUP: &str = "isindir.github.com/";
+/// What an object is known by cannot be hidden, and a Secret's type is no secret.
+const PUBLIC_FIELDS: [&str; 5] =
+    ["apiVersion", "kind", "metadata.name", "metadata.namespace", "type"];
+
+pub fn is_encrypted(document: &Value) -> bool {
+    document["sops"]["mac"].is_string()
+}
+
+fn is_to_decrypt(manifest: &Value) -> bool {
+    is_encrypted(manifest) && !manifest.text("apiVersion").starts_with(OPERATOR_GROUP)
+}
+
+async fn run(
+    name: &str,
+    flags: &[&str],
+    path: &Path,
+    deadline: Option<Instant>,
+) -> Result<Vec<Value>, Error> {
+    let mut sops = Command::new("sops");
+    // The `./` keeps a path that starts with a hyphen from being read as a flag.
+    sops.arg("--decrypt").args(flags).arg(Path::new(".").join(path));
+    let output = program::run(sops, Some(&[]), deadline).await;
+    let output = output.map_err(|why| Error(format!("cannot decrypt {name}: {why}")))?;
+    let output = output.ok_or_else(|| Error(format!("{name} needs sops on the PATH")))?;
+    // The parser's error may quote a value.
+    Input::documents("", &output.stdout[..])
+        .map_err(|_| Error(format!("{name} does not decrypt to YAML or JSON")))
+}
+
+/// The documents of an encrypted file.
+pub async fn decrypt(path: &Path, deadline: Option<Instant>) -> Result<Vec<Value>, Error> {
+    run(&path.display().to_string(), &[], path, deadline).await
+}
+
+/// Decrypts a manifest that kustomize has built. That changes the fields which the file's MAC is of, so only
+/// each value's own is checked.
+async fn decrypt_built(
+    origin: &Origin,
+    manifest: &Value,
+    deadline: Option<Instant>,
+) -> Result<Vec<Value>, Error> {
+    let write = || {
+        let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
+        file.write_all(manifest.to_string().as_bytes()).map(|()| file)
+    };
+    let file = write()
+        .map_err(|error| origin.error(format!("cannot write to the temporary folder: {error}")))?;
+    let name = format!("{} in {origin}", trimtab_object::manifest::describe(manifest));
+    run(&name, &["--ignore-mac"], file.path(), deadline).await
+}
+
+impl Input {
+    /// Has the manifests that are added from now on decrypted, if sops has encrypted them.
+    pub fn decrypt_manifests(&mut self) {
+        self.decrypts = true;
+    }
+
+    /// The values that have been decrypted in manifests.
+    pub fn decrypted_texts(&self) -> BTreeSet<String> {
+        self.documents
+            .iter()
+            .flat_map(|document| document.encrypted.secret_texts(&document.object))
+            .collect()
+    }
+
+    /// Adds the documents of the file at `path`.
+    pub(crate) fn add_of_file(
+        &mut self,
+        path: &Path,
+        documents: Vec<(Origin, Value)>,
+    ) -> Result<(), Error> {
+        let Some((first, _)) =
+            documents.iter().find(|(_, manifest)| self.decrypts && is_to_decrypt(manifest))
+        else {
+            return documents
+                .into_iter()
+                .try_for_each(|(origin, value)| self.add_object(origin, value));
+        };
+        let decrypting = async { decrypt(path, self.deadline).await.map_err(|Error(why)| why) };
+        let decrypted = program::block_on(decrypting).map_err(Error)?;
+        for (at, manifest) in decrypted.into_iter().enumerate() {
+            let (origin, encrypted) =
+                documents.get(at).map_or((first, &Value::Null), |(origin, value)| (origin, value));
+            self.add_decrypted(origin, manifest, encrypted)?;
+        }
+        Ok(())
+    }
+
+    /// Adds one document of kustomize's output.
+    pub(crate) fn add_built(&mut self, origin: Origin, manifest: Value) -> Result<(), Error> {
+        if !self.decrypts || !is_to_decrypt(&manifest) {
+            return self.add_object(origin, manifest);
+        }
+        let decrypting = async {
+            decrypt_built(&origin, &manifest, self.deadline).await.map_err(|Error(why)| why)
+        };
+        let decrypted = program::block_on(decrypting).map_err(Error)?;
+        decrypted.into_iter().try_for_each(|plain| self.add_decrypted(&origin, plain, &manifest))
+    }
+
+    /// A value that can be read in `encrypted` is no secret.
+    fn add_decrypted(
+        &mut self,
+        origin: &Origin,
+        manifest: Value,
+        encrypted: &Value,
+    ) -> Result<(), Error> {
+        let (mut secret, first) = (Places::default(), self.documents.len());
+        secret.overlay(&manifest, encrypted);
+        let secret = secret.secret_texts(&manifest);
+        // A sops file of nothing but comments has an empty document.
+        if manifest.as_object().is_none_or(|fields| !fields.is_empty()) {
+            self.add_object(origin.clone(), manifest)?;
+        }
+        for document in &mut self.documents[first..] {
+            let public =
+                PUBLIC_FIELDS.iter().flat_map(|field| places::texts(document.object.at(field)));
+            let secret = &secret - &public.collect();
+            document.encrypted = Places::of(&document.object, |_, text| secret.contains(text));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Finding that a chart would render to the template that is stored, so that it need not be rendered.
+
+use std::{io::Write, path::PathBuf};
+
+use trimtab_input::{
+    Input, Package,
+    details::{Details, Rendering},
+    helm::{Asked, Chart, ChartFacts, Cluster, Release},
+    secrecy::Places,
+};
+use trimtab_object::digest::Digest;
+use trimtab_rollout::{
+    api::{Ready, RevisionSource},
+    identity::ReleaseId,
+    records::{Authorship, Part, Records},
+};
+
+use crate::{call::Error, releases::Releases, session::ALL_RECORDS, stored};
+
+/// The release, and what its template was made from.
+pub(crate) struct StoredRelease {
+    pub(super) id: ReleaseId,
+    pub(super) records: Records,
+    pub(super) source: RevisionSource,
+    pub(super) details: Option<Details>,
+    /// The cache file that notes a rendering which changed nothing. Noting that in the cluster would be
+    /// a write.
+    note: Option<PathBuf>,
+}
+
+/// All that decides what a chart renders to, but for the answers to its lookups.
+pub(super) struct Ingredients<'a> {
+    pub(super) input: &'a Input,
+    pub(super) chart: &'a Chart,
+    pub(super) facts: &'a ChartFacts,
+    /// The digest of the chart's files and of the values.
+    pub(super) inputs: String,
+    pub(super) places: Option<&'a Places>,
+    pub(super) release: Release<'a>,
+    pub(super) cluster: &'a Cluster,
+    /// trimtab's, and Helm's.
+    pub(super) versions: [&'a str; 2],
+}
+
+impl Ingredients<'_> {
+    pub(super) fn digest(&self, id: &ReleaseId) -> String {
+        let (Self { release, facts, .. }, [own_version, helm_version]) = (self, self.versions);
+        let all = (
+            own_version,
+            id.to_string(),
+            Release { is_upgrade: release.is_upgrade && facts.reads_operation, ..*release },
+            self.input.fingerprint(),
+            &self.inputs,
+            (helm_version, self.chart.skip_crds),
+            facts.reads_capabilities.then(|| self.cluster.capabilities()),
+        );
+        Digest::of_json(&all).to_string()
+    }
+}
+
+impl StoredRelease {
+    /// `home` is the namespace of the bundles that the caller is about to store.
+    pub(super) async fn read(
+        releases: &Releases,
+        id: &ReleaseId,
+        home: &str,
+    ) -> Result<Self, Error> {
+        let records =
+            releases.open_with_home(&id.to_string(), ALL_RECORDS, Some(home)).await?.records()?;
+        let source = records
+            .live_deployment()
+            .and_then(|deployment| deployment.source())
+            .unwrap_or_default();
+        let details = match records.live_deployment() {
+            // A user who may not read the stored values can still apply.
+            Some(deployment) => {
+                match stored::details(
+                    &releases.client,
+                    &deployment.record.spec.template.spec,
+                    &source,
+                )
+                .await
+                {
+                    Err(Error::Request(_, error)) if error.is_forbidden() => None,
+                    read => read?,
+                }
+            }
+            None => None,
+        };
+        let note = releases.cache.as_ref().zip(records.installation());
+        let note =
+            note.map(|(folder, installation)| folder.join(Digest::of(installation).to_string()));
+        Ok(Self { id: id.clone(), records, source, details, note })
+    }
+
+    /// A team can store anything, so content that is reused from the records keeps its recorded author.
+    pub(super) fn authorship(&self) -> Option<Authorship> {
+        self.records
+            .latest_spec()
+            .map(|spec| self.records.authorship([], &Part::all(spec, &self.source)))
+    }
+
+    /// The stored package and its details, if those are from the same chart and values.
+    fn of_same_values(&self, given: &Ingredients<'_>) -> Option<(Package, &Details)> {
+        let (deployment, details) = self.records.live_deployment().zip(self.details.as_ref())?;
+        let template = &deployment.record.spec.template;
+        // A command refuses to write manifests that someone else has stored, and rendering afresh is
+        // the way out. So a namespaced release reuses its template only if it is ready and its
+        // author is known, or if it is written as a service account.
+        let is_ready = self
+            .records
+            .current()
+            .is_some_and(|set| set.reports(&[Ready::AllObjectsReady]).is_some());
+        let is_settled = self.id.namespace().is_none()
+            || is_ready && self.authorship() != Some(Authorship::Unknown)
+            || template.spec.service_account.is_some();
+        let is_same = is_settled
+            && details.inputs == given.inputs
+            && given.places.is_none_or(|places| *places == details.secrecy.places)
+            && given.input.decrypted_texts() == details.secrecy.decrypted
+            && given.chart.post_renderer.is_none()
+            && stored::is_whole(&self.records, &template.spec, &self.source);
+        is_same.then(|| {
+            let package = Package::stored(
+                &self.id,
+                template.clone(),
+                self.source.clone(),
+                details,
+                given.input,
+            );
+            (Package { authorship: self.authorship().unwrap_or_default(), ..package }, details)
+        })
+    }
+
+    /// The stored package, if it is what these ingredients would give.
+    pub(super) async fn reusable(&self, given: &Ingredients<'_>) -> Option<Package> {
+        let ((package, details), digest) = (self.of_same_values(given)?, given.digest(&self.id));
+        let noted = self
+            .note
+            .as_ref()
+            .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+        let is_of_these =
+            |known: &&Rendering| known.input == digest && known.result == self.source.digest();
+        let known = noted.iter().chain(&details.rendering).find(is_of_these)?;
+        given.cluster.confirms(&known.lookups).await.then(|| {
+            let asked =
+                Asked::new(given.facts.groups.clone(), Some(given.cluster), known.lookups.clone());
+            Package { asked, ..package }
+        })
+    }
+
+    /// The stored package, if a new one could differ from it only by chance, or by being an upgrade.
+    pub(super) async fn equivalent(&self, given: &Ingredients<'_>) -> Option<Package> {
+        let (package, details) = self.of_same_values(given)?;
+        let is_equivalent = details.release == given.release.name
+            && (details.is_volatile || given.facts.reads_operation)
+            && self.records.has_rolled_out()
+            && match &details.rendering {
+                Some(last) => given.cluster.confirms(&last.lookups).await,
+                None => true,
+            };
+        is_equivalent.then_some(package)
+    }
+
+    /// Notes a rendering that has given what is stored.
+    pub(super) fn note_if_same(&self, rendering: &Rendering) {
+        let write = |file: &PathBuf| {
+            let folder = file.parent().unwrap_or(file);
+            std::fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
+            std::io::Result::Ok(draft.persist(file)?)
+        };
+        // Without the note, the next call only takes longer.
+        drop(self.note.as_ref().filter(|_| rendering.result == self.source.digest()).map(write));
+    }
+}

@@ -1,0 +1,198 @@
+//! From one release of a stack file to its package.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use serde_json::Value;
+use trimtab_input as input;
+use trimtab_input::{
+    Assembly, ChartUse, Input, Package,
+    helm::{Chart, Cluster, Exact, Helm, Preference, Release},
+    secrecy::Places,
+};
+use trimtab_object::key::Key;
+use trimtab_release::{Error, Flags, Pinned, Progress, Releases, StackChart};
+
+use crate::{Stack, manifests, packaging::Target, redact::Redactor, values, values::Reference};
+
+/// What a rendering has found on its way, also if it has failed.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) redactor: Redactor,
+    pub(crate) warnings: Vec<String>,
+    /// Whether it has asked the cluster for an object, which a need may be about to make.
+    pub(crate) has_looked_up: bool,
+}
+
+/// A Secret or a ConfigMap that a release's need is about to write.
+pub(crate) struct Upcoming {
+    pub(crate) manifest: Value,
+    /// The paths of its fields that were drawn at random.
+    pub(crate) drawn: Vec<String>,
+}
+
+/// The cluster, as it will be once a release's needs have rolled out.
+#[derive(Clone, Copy)]
+pub(crate) struct Live<'a> {
+    pub(crate) releases: &'a Releases,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) upcoming: &'a BTreeMap<Key, Arc<Upcoming>>,
+}
+
+/// What one entry of `valuesFrom` has given.
+struct ReadValue {
+    reference: Reference,
+    text: String,
+    is_drawn: bool,
+}
+
+pub(crate) struct Renderer<'a> {
+    pub(crate) stack: &'a Stack,
+    pub(crate) target: &'a Target<'a>,
+    /// The namespace of the objects that name none.
+    pub(crate) namespace: &'a str,
+    pub(crate) live: Option<Live<'a>>,
+    pub(crate) flags: &'a Flags,
+}
+
+impl Renderer<'_> {
+    pub(crate) async fn render(&self, findings: &mut Findings) -> Result<Package, Error> {
+        let (entry, name, namespace) =
+            (self.target.entry, &self.target.release().to_string(), self.namespace);
+        let deadline = entry.deadline();
+        let owned = (entry.clone(), Arc::clone(&self.stack.scope), namespace.to_owned());
+        let reading = tokio::task::spawn_blocking(move || {
+            manifests::read(&owned.0, &owned.1, &owned.2, deadline)
+        });
+        let mut input = reading.await.map_err(|error| input::Error(error.to_string()))??;
+        findings.redactor = Redactor::new(input.decrypted_texts());
+        // With no cluster the output is applied by something else, which would not skip the hooks.
+        if self.flags.no_hooks && self.live.is_none() {
+            input.drop_hooks();
+        }
+        let Some(chart) = &self.target.chart() else {
+            return Ok(Assembly { name, namespace, chart: None, earlier: None }
+                .package(input)
+                .await?
+                .0);
+        };
+
+        input.release(name, namespace)?;
+        let read = self.read_values_from(findings).await?;
+        let texts = Vec::from_iter(read.iter().map(|value| (&value.reference, &*value.text)));
+        let (values, places) = values::read(entry, &self.stack.scope, &texts, deadline).await?;
+        findings.redactor.extend(&Redactor::new(places.secret_texts(&values.json)));
+        let Some(live) = self.live else {
+            return Box::pin(self.render_offline(input, chart, (values, &places), deadline)).await;
+        };
+
+        let drawn = read
+            .iter()
+            .filter(|value| value.is_drawn)
+            .filter_map(|value| value.reference.path.as_ref());
+        let stack_chart = StackChart {
+            namespace,
+            encrypted: &places,
+            drawn_values: &Vec::from_iter(drawn.map(|path| path.pointer())),
+            cluster: live.cluster,
+            renewal: self.target.renewal(),
+        };
+        let rendering =
+            self.render_live(live.releases, input, (chart, values), stack_chart, findings);
+        let mut package = Box::pin(rendering).await?;
+        // At the release's turn each is read again, with its own rights.
+        read.into_iter()
+            .for_each(|value| package.asked.note_value(value.reference.source, &value.text));
+        Ok(package)
+    }
+
+    async fn read_values_from(
+        &self,
+        findings: &mut Findings,
+    ) -> Result<Vec<ReadValue>, input::Error> {
+        let mut read = Vec::new();
+        for reference in Reference::all_of(self.target.entry, &self.stack.scope, self.namespace)? {
+            let Reference { place, source, .. } = &reference;
+            let live = self
+                .live
+                .ok_or_else(|| input::Error(format!("{place}: valuesFrom needs the cluster")))?;
+            let upcoming = live.upcoming.get(&source.object());
+            // An empty value leaves the key for someone else to fill.
+            let text = upcoming
+                .and_then(|object| source.text_in(&object.manifest).ok())
+                .filter(|text| !text.is_empty());
+            let is_drawn = upcoming
+                .is_some_and(|object| object.drawn.contains(&format!("data.{}", source.key)));
+            let text = match text {
+                Some(text) => text,
+                None => source.read(live.cluster).await.map_err(|why| {
+                    findings.has_looked_up = true;
+                    input::Error(format!("{place}: {why}"))
+                })?,
+            };
+            read.push(ReadValue { reference, text, is_drawn });
+        }
+        Ok(read)
+    }
+
+    async fn render_offline(
+        &self,
+        input: Input,
+        chart: &Chart,
+        (values, places): (Exact, &Places),
+        deadline: Instant,
+    ) -> Result<Package, Error> {
+        let (id, namespace, library) =
+            (self.target.release(), self.namespace, &*self.stack.library);
+        let helm =
+            Helm::with_values(chart, values, (library, Preference::Cache), Some(deadline)).await;
+        let chart = ChartUse {
+            helm: &helm.map_err(input::Error)?,
+            places: Some(places),
+            drawn_values: &[],
+            release: Release {
+                name: chart.release.as_deref().unwrap_or(id.name()),
+                namespace,
+                is_upgrade: false,
+            },
+            cluster: None,
+        };
+        Ok(Assembly { name: &id.to_string(), namespace, chart: Some(chart), earlier: None }
+            .package(input)
+            .await?
+            .0)
+    }
+
+    async fn render_live(
+        &self,
+        releases: &Releases,
+        input: Input,
+        (chart, values): (&Chart, Exact),
+        stack_chart: StackChart<'_>,
+        findings: &mut Findings,
+    ) -> Result<Package, Error> {
+        let (id, library, mut preference) =
+            (self.target.release(), &*self.stack.library, Preference::Repository);
+        if chart.pin().is_some() {
+            let helm_version = library.helm_version(input.deadline).await.map_err(input::Error)?;
+            match releases
+                .consult_pinned(&input, id, (chart, &values, helm_version), stack_chart, self.flags)
+                .await?
+            {
+                Pinned::Stored(package) => return Ok(*package),
+                Pinned::Needed(from) => preference = from,
+            }
+        }
+        let helm = Helm::with_values(chart, values, (library, preference), input.deadline)
+            .await
+            .map_err(input::Error)?;
+        let listen = &mut |progress: Progress<'_>| {
+            if let Progress::Warning(text) = progress {
+                findings.warnings.push(text.to_owned());
+            }
+        };
+        let packaged =
+            releases.package_stack_chart(input, id, &helm, stack_chart, self.flags, listen).await;
+        findings.has_looked_up = helm.has_looked_up();
+        packaged
+    }
+}
