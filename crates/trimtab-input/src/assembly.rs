@@ -62,8 +62,12 @@ impl Assembly<'_> {
             let release = self.name.rsplit('/').next().unwrap_or(self.name).to_owned();
             let of_manifests =
                 || Details { release, values: serde_json::json!({}), ..Details::default() };
-            let details =
-                Details { secrecy, generated, ..real.details.take().unwrap_or_else(of_manifests) };
+            let details = Details {
+                secrecy,
+                generated,
+                other_inputs: input.other_inputs(),
+                ..real.details.take().unwrap_or_else(of_manifests)
+            };
             let is_traced = self.chart.is_none_or(|chart| chart.places.is_some());
             concealer =
                 Concealer::of_details(&details, is_traced.then_some(&details.secrecy.places));
@@ -105,8 +109,9 @@ impl Assembly<'_> {
             input.render(other.as_ref().unwrap_or(helm), release, cluster, drawing).await?;
         }
         input.apply_patches(self.namespace).await?;
-        if let Some(earlier) = self.to_keep(&input) {
+        if let Some((earlier, details)) = self.to_keep(&input).zip(input.details.as_ref()) {
             earlier.restore_checksums(
+                &details.inputs,
                 input.documents.iter_mut().map(|document| &mut document.object).collect(),
             );
         }
@@ -152,15 +157,25 @@ impl Assembly<'_> {
             let values =
                 (!drawn_values.is_empty()).then(|| with_stand_ins(self.values(), drawn_values));
             let drawing = Drawing { others: Others::StandIns, ..drawing };
-            // A chart that refuses a stand-in has another plan hash each time, and is still applied.
-            if let Ok(fixed) = self.build(input.clone(), values, &drawing).await
-                && generated.compare(&objects, &Vec::from_iter(fixed.objects().cloned()))
-            {
-                let package = fixed.package(self.name, self.namespace);
-                generated.shape = package.ok().map(|package| package.source.digest());
+            match self.build(input.clone(), values, &drawing).await {
+                Ok(fixed) => {
+                    // A digit may equal its stand-in by chance, and the hash must not depend on that.
+                    if generated.compare(&objects, &Vec::from_iter(fixed.objects().cloned()))
+                        || draws.iter().any(Draw::is_short)
+                    {
+                        let package = fixed.package(self.name, self.namespace);
+                        generated.shape = package.ok().map(|package| package.source.digest());
+                    }
+                }
+                // A chart that refuses a stand-in has another plan hash each time, and is still applied.
+                Err(_) => generated.is_untraced = true,
             }
         }
-        generated.succeed(earlier, &objects);
+        generated.succeed(
+            earlier,
+            real.details.as_ref().map_or("", |details| &details.inputs),
+            &objects,
+        );
         generated
     }
 }

@@ -205,6 +205,11 @@ impl Input {
         (&self.digests, &self.rules.for_objects, &self.account, &self.namespaces, self.drops_hooks)
     }
 
+    /// The digest of the manifests, the patches and the rules, before any chart has been added.
+    pub fn other_inputs(&self) -> String {
+        Digest::of_json(&(&self.digests, &self.rules.for_objects)).to_string()
+    }
+
     /// Takes out the objects of these identities. Those that name no namespace are in `namespace`.
     pub fn remove(&mut self, keys: &[Key], namespace: &str) {
         self.documents.retain(|Document { object, .. }| {

@@ -16,6 +16,7 @@ use crate::{
     details::Details,
     helm::Asked,
     rules::{Provenance, Rules},
+    secrecy::Concealer,
 };
 
 /// A release that is ready to be stored: a template, and the bundles that it names.
@@ -81,6 +82,17 @@ impl Package {
     /// Whether a manifest that has just been rendered holds anything that came from an encrypted value.
     pub fn has_encrypted_values(&self) -> bool {
         self.details.as_ref().is_some_and(|details| details.secrecy.has_fields())
+    }
+
+    /// One of its manifests as it may be shown, but for the data of a Secret.
+    pub fn concealed(&self, manifest: &Value) -> Value {
+        match &self.details {
+            Some(details) => {
+                Concealer::of_details(details, Some(&details.secrecy.places)).object(manifest)
+            }
+            None if self.source.encrypted == Some(true) => Concealer::blind().object(manifest),
+            None => manifest.clone(),
+        }
     }
 
     /// Whether the bundles hold the data of Secrets.

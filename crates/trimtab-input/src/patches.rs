@@ -8,18 +8,24 @@ use std::{
     time::Instant,
 };
 
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+use serde_saphyr::DoubleQuoted;
 use trimtab_object::{
     digest::Digest,
     json::{Fields, map_at},
     key::{GroupKind, split_api_version},
     kinds,
+    names::control,
 };
 
 use crate::{Document, Error, Input, Origin, details::fields::object_id, kustomize, reading};
 
 const POSITION: &str = "trimtab.dev/patch-input";
 const MATCHED: &str = "trimtab.dev/patch-matched-";
+/// kustomize leaves out an object that has the first annotation, so it gets that under the second name.
+const LOCAL_CONFIG: [&str; 2] =
+    ["config.kubernetes.io/local-config", "trimtab.dev/patch-local-config"];
 /// The manifests may hold secrets, so they go through a pipe where there is a name for one.
 const RESOURCES: &str = if cfg!(unix) { "/dev/stdin" } else { "resources.yaml" };
 
@@ -46,7 +52,40 @@ fn is_namespaced(object: &Value) -> bool {
 
 /// Block YAML. A patched scalar keeps the quotes of the one that it replaces, so JSON would turn numbers into text.
 fn yaml(value: &Value) -> Result<String, String> {
-    serde_saphyr::to_string(value).map_err(|error| error.to_string())
+    let text = serde_saphyr::to_string(&Quoting(value)).map_err(|error| error.to_string())?;
+    Ok(trimtab_object::escape(text, is_fragile))
+}
+
+/// The characters that kustomize's YAML reads as they are only in double quotes.
+fn is_fragile(character: char) -> bool {
+    character.is_control() && character != '\n'
+        || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Writes each string that has a fragile character, or begins with white space, in double quotes.
+struct Quoting<'a>(&'a Value);
+
+impl Serialize for Quoting<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text)
+                if text.contains(is_fragile) || text.starts_with(char::is_whitespace) =>
+            {
+                DoubleQuoted(text).serialize(serializer)
+            }
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Quoting)),
+            Value::Object(map) => {
+                serializer.collect_map(map.iter().map(|(key, value)| (key, Quoting(value))))
+            }
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+fn rename(annotations: &mut Map<String, Value>, from: &str, to: &str) {
+    if let Some(value) = annotations.remove(from) {
+        annotations.insert(to.to_owned(), value);
+    }
 }
 
 impl Patch {
@@ -99,6 +138,7 @@ fn prepared(position: usize, object: &Value, namespace: &str) -> Value {
     let annotations = map_at(&mut prepared, &["metadata", "annotations"]);
     // kustomize would turn a null into the text "null".
     annotations.retain(|_, value| !value.is_null());
+    rename(annotations, LOCAL_CONFIG[0], LOCAL_CONFIG[1]);
     annotations.insert(POSITION.to_owned(), position.to_string().into());
     if is_namespaced(object) && object.text("metadata.namespace").is_empty() {
         prepared["metadata"]["namespace"] = namespace.into();
@@ -125,14 +165,16 @@ impl Patched {
         let matches =
             annotations.keys().filter_map(|key| key.strip_prefix(MATCHED)?.parse().ok()).collect();
         annotations.retain(|key, _| !key.starts_with(MATCHED));
+        rename(annotations, LOCAL_CONFIG[1], LOCAL_CONFIG[0]);
         if annotations.is_empty() {
             map_at(&mut object, &["metadata"]).remove("annotations");
         }
         Self { object, position, matches }
     }
 
-    /// The object, less what [`prepared`] has added to `original`.
-    fn restored(mut self, original: &Value, namespace: &str) -> Value {
+    /// The document that it is of, with this object less what [`prepared`] has added.
+    fn restored(mut self, document: &Document, namespace: &str) -> Document {
+        let original = &document.object;
         let metadata = map_at(&mut self.object, &["metadata"]);
         for (field, added) in
             [("namespace", namespace), ("name", original.text("metadata.generateName"))]
@@ -142,7 +184,15 @@ impl Patched {
                 metadata.remove(field);
             }
         }
-        self.object
+        let mut restored = Document { object: self.object, ..document.clone() };
+        // trimtab has put this mark on the CRDs of `crds/`, so that they are never deleted.
+        if let Some(shared) = original
+            .annotation(control::SHARED)
+            .filter(|_| restored.object.annotation(control::SHARED).is_none())
+        {
+            restored.annotate(control::SHARED, shared.to_owned());
+        }
+        restored
     }
 }
 
@@ -261,8 +311,13 @@ impl Input {
             Patching { patches: &self.patches, namespace, batches, deadline: self.deadline };
         let patched = patching.run_all().await?;
 
+        let original = |patched: &Patched| match patched.position {
+            Some(position) => given.get(position),
+            None => given
+                .iter()
+                .find(|document| object_id(&document.object) == object_id(&patched.object)),
+        };
         // kustomize also follows a new name in the objects that refer to it.
-        let original = |patched: &Patched| given.get(patched.position?);
         let has_renamed = patched.iter().any(|patched| {
             original(patched).is_none_or(|document| {
                 document.object.at("metadata.name") != patched.object.at("metadata.name")
@@ -270,11 +325,12 @@ impl Input {
         });
         for patched in patched {
             documents.push(match original(&patched) {
-                Some(document) if patched.matches.is_empty() && !has_renamed => document.clone(),
-                Some(document) => Document {
-                    object: patched.restored(&document.object, namespace),
-                    ..document.clone()
-                },
+                Some(document)
+                    if patched.position.is_some() && patched.matches.is_empty() && !has_renamed =>
+                {
+                    document.clone()
+                }
+                Some(document) => patched.restored(document, namespace),
                 None => {
                     let source = format!("a patch at or after {}", first.place).into();
                     Document::new(Origin { source, line: 1 }, patched.object)

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, io::Write, path::Path, process::Command, time::Instant};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use trimtab_object::json::Fields;
 
@@ -23,6 +24,13 @@ pub fn is_encrypted(document: &Value) -> bool {
 
 fn is_to_decrypt(manifest: &Value) -> bool {
     is_encrypted(manifest) && !manifest.text("apiVersion").starts_with(OPERATOR_GROUP)
+}
+
+/// Whether a whole value is one that sops has encrypted, as it is or in base64.
+fn has_ciphertext(manifest: &Value) -> bool {
+    const START: &str = "ENC[AES256_GCM,";
+    let encoded = STANDARD.encode(START);
+    places::texts(manifest).any(|text| text.starts_with(START) || text.starts_with(&encoded))
 }
 
 async fn run(
@@ -103,7 +111,12 @@ impl Input {
 
     /// Adds one document of kustomize's output.
     pub(crate) fn add_built(&mut self, origin: Origin, manifest: Value) -> Result<(), Error> {
-        if !self.decrypts || !is_to_decrypt(&manifest) {
+        if self.decrypts && !is_encrypted(&manifest) && has_ciphertext(&manifest) {
+            return Err(origin.error(format!(
+                "{} has values that sops has encrypted, and kustomize has dropped what decrypts them. That happens to the items of a List, and to a generator's files: put each object into a file of its own",
+                trimtab_object::manifest::describe(&manifest)
+            )));
+        } else if !self.decrypts || !is_to_decrypt(&manifest) {
             return self.add_object(origin, manifest);
         }
         let decrypting = async {

@@ -176,6 +176,9 @@ pub struct ReleasePlan {
     pub renamed_from: Option<ReleaseId>,
     /// What is done with the release.
     pub action: Action,
+    /// Whether its first revision takes over objects that another tool has made.
+    #[serde(rename = "isAdoption", skip_serializing_if = "std::ops::Not::not")]
+    pub is_adoption: bool,
     /// The release's steps.
     #[serde(flatten)]
     pub preview: Preview,

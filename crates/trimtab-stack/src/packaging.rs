@@ -182,7 +182,10 @@ impl Packaged {
             let details = self.package.details.iter();
             let drawn =
                 details.flat_map(|details| details.generated.fields_of(&manifest)).collect();
-            self.additions.objects.insert(key.clone(), Arc::new(Upcoming { manifest, drawn }));
+            self.additions.objects.insert(
+                key.clone(),
+                Arc::new(Upcoming { shown: self.package.concealed(&manifest), manifest, drawn }),
+            );
         }
         self
     }
@@ -240,6 +243,9 @@ impl Packager {
             flags,
         };
         let packaged = Box::pin(renderer.render(&mut findings)).await;
+        for warning in self.stack.scope.variables.take_warnings() {
+            listen(&self.stack.name, Event::Progress(Progress::Warning(&warning)));
+        }
         let redactor = &findings.redactor;
         for warning in findings.warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
             listen(&name, Event::Progress(Progress::Warning(&redactor.text(warning))));

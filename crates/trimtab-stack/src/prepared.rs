@@ -8,7 +8,7 @@ use trimtab_client::api::{Collection, Query};
 use trimtab_driver::{StandIn, Surroundings};
 use trimtab_input::{Package, helm::without_login};
 use trimtab_object::key::Key;
-use trimtab_release::{Error, Flags, Preview, Releases, Wait};
+use trimtab_release::{Error, Flags, Preview, Releases, Verb, Wait};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
@@ -199,6 +199,7 @@ impl PreparedStack {
             name,
             renamed_from: None,
             action: Action::Delete,
+            is_adoption: false,
             preview,
         }));
         releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
@@ -233,7 +234,10 @@ impl PreparedStack {
             Task::Consult => return None,
         };
         let renamed_from = (part.release != part.name).then(|| part.release.clone());
-        Some(ReleasePlan { name: part.name.clone(), renamed_from, action, preview })
+        let is_adoption = self.options.flags.adopt
+            && preview.new_revision == Some(1)
+            && preview.changes.iter().any(|change| change.action == Verb::Adopt);
+        Some(ReleasePlan { name: part.name.clone(), renamed_from, action, is_adoption, preview })
     }
 
     /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.

@@ -6,13 +6,19 @@ use serde_json::Value;
 use trimtab_input as input;
 use trimtab_input::{
     Assembly, ChartUse, Input, Package,
-    helm::{Chart, Cluster, Exact, Helm, Preference, Release},
+    helm::{Chart, Cluster, DataKind, Exact, Helm, Preference, Release},
     secrecy::Places,
 };
 use trimtab_object::key::Key;
 use trimtab_release::{Error, Flags, Pinned, Progress, Releases, StackChart};
 
-use crate::{Stack, manifests, packaging::Target, redact::Redactor, values, values::Reference};
+use crate::{
+    Stack, manifests,
+    packaging::Target,
+    redact::Redactor,
+    values,
+    values::{ReadValue, Reference},
+};
 
 /// What a rendering has found on its way, also if it has failed.
 #[derive(Default)]
@@ -26,6 +32,8 @@ pub(crate) struct Findings {
 /// A Secret or a ConfigMap that a release's need is about to write.
 pub(crate) struct Upcoming {
     pub(crate) manifest: Value,
+    /// The same, less what came from encrypted input.
+    pub(crate) shown: Value,
     /// The paths of its fields that were drawn at random.
     pub(crate) drawn: Vec<String>,
 }
@@ -36,13 +44,6 @@ pub(crate) struct Live<'a> {
     pub(crate) releases: &'a Releases,
     pub(crate) cluster: &'a Cluster,
     pub(crate) upcoming: &'a BTreeMap<Key, Arc<Upcoming>>,
-}
-
-/// What one entry of `valuesFrom` has given.
-struct ReadValue {
-    reference: Reference,
-    text: String,
-    is_drawn: bool,
 }
 
 pub(crate) struct Renderer<'a> {
@@ -78,8 +79,7 @@ impl Renderer<'_> {
 
         input.release(name, namespace)?;
         let read = self.read_values_from(findings).await?;
-        let texts = Vec::from_iter(read.iter().map(|value| (&value.reference, &*value.text)));
-        let (values, places) = values::read(entry, &self.stack.scope, &texts, deadline).await?;
+        let (values, places) = values::read(entry, &self.stack.scope, &read, deadline).await?;
         findings.redactor.extend(&Redactor::new(places.secret_texts(&values.json)));
         let Some(live) = self.live else {
             return Box::pin(self.render_offline(input, chart, (values, &places), deadline)).await;
@@ -105,31 +105,43 @@ impl Renderer<'_> {
         Ok(package)
     }
 
-    async fn read_values_from(
-        &self,
-        findings: &mut Findings,
-    ) -> Result<Vec<ReadValue>, input::Error> {
+    async fn read_values_from(&self, findings: &mut Findings) -> Result<Vec<ReadValue>, Error> {
         let mut read = Vec::new();
         for reference in Reference::all_of(self.target.entry, &self.stack.scope, self.namespace)? {
             let Reference { place, source, .. } = &reference;
             let live = self
                 .live
                 .ok_or_else(|| input::Error(format!("{place}: valuesFrom needs the cluster")))?;
-            let upcoming = live.upcoming.get(&source.object());
             // An empty value leaves the key for someone else to fill.
-            let text = upcoming
-                .and_then(|object| source.text_in(&object.manifest).ok())
-                .filter(|text| !text.is_empty());
+            let upcoming = live.upcoming.get(&source.object()).and_then(|object| {
+                Some((
+                    object,
+                    source.text_in(&object.manifest).ok().filter(|text| !text.is_empty())?,
+                ))
+            });
             let is_drawn = upcoming
-                .is_some_and(|object| object.drawn.contains(&format!("data.{}", source.key)));
-            let text = match text {
-                Some(text) => text,
-                None => source.read(live.cluster).await.map_err(|why| {
-                    findings.has_looked_up = true;
-                    input::Error(format!("{place}: {why}"))
-                })?,
+                .as_ref()
+                .is_some_and(|(object, _)| object.drawn.contains(&format!("data.{}", source.key)));
+            let (text, shown) = match upcoming {
+                Some((object, text)) => (text, object.shown.clone()),
+                None => {
+                    let read = source
+                        .read_object(live.cluster)
+                        .await
+                        .and_then(|object| Ok((source.text_in(&object)?, object)));
+                    findings.has_looked_up |= read.is_err();
+                    let (text, object) =
+                        read.map_err(|why| input::Error(format!("{place}: {why}")))?;
+                    match source.kind {
+                        DataKind::Secret => (text, Value::Null),
+                        DataKind::ConfigMap => (text, live.releases.concealed(&object).await?),
+                    }
+                }
             };
-            read.push(ReadValue { reference, text, is_drawn });
+            // A ConfigMap may hold what sops has decrypted for the release that has it.
+            let is_secret = source.kind == DataKind::Secret
+                || source.text_in(&shown).ok().as_ref() != Some(&text);
+            read.push(ReadValue { reference, text, is_secret, is_drawn });
         }
         Ok(read)
     }

@@ -60,6 +60,15 @@ impl Reference {
     }
 }
 
+/// What one entry of `valuesFrom` has given.
+pub(crate) struct ReadValue {
+    pub(crate) reference: Reference,
+    pub(crate) text: String,
+    pub(crate) is_secret: bool,
+    /// Whether the chart of a need has just drawn it at random.
+    pub(crate) is_drawn: bool,
+}
+
 /// The values so far, and the places of those that are secret.
 struct Merged {
     values: Value,
@@ -103,12 +112,9 @@ impl Merged {
         Ok(())
     }
 
-    fn add_text(
-        &mut self,
-        Reference { place, source, path }: &Reference,
-        text: &str,
-    ) -> Result<(), Error> {
-        let is_secret = source.kind == DataKind::Secret;
+    fn add_text(&mut self, read: &ReadValue) -> Result<(), Error> {
+        let (Reference { place, source, path }, text, is_secret) =
+            (&read.reference, &*read.text, read.is_secret);
         if let Some(path) = path {
             path.put(&mut self.values, text.into())
                 .map_err(|why| Error(format!("{place}: {why}")))?;
@@ -192,12 +198,12 @@ impl Merged {
 pub(crate) async fn read(
     entry: &StackRelease,
     scope: &Scope,
-    texts: &[(&Reference, &str)],
+    texts: &[ReadValue],
     deadline: Instant,
 ) -> Result<(Exact, Places), Error> {
     let mut merged = Merged { values: json!({}), places: Places::default() };
     entry.values.layers.iter().try_for_each(|layer| merged.add_layer(scope, layer))?;
-    texts.iter().try_for_each(|(reference, text)| merged.add_text(reference, text))?;
+    texts.iter().try_for_each(|read| merged.add_text(read))?;
     merged.add_secrets(&entry.values.secrets, deadline).await?;
     let set = entry
         .values

@@ -47,6 +47,8 @@ struct Variable {
 pub(crate) struct Variables {
     all: BTreeMap<String, Variable>,
     used: Mutex<BTreeSet<String>>,
+    /// What was left as it is, and looks like a misspelt reference: see [`Variables::note_slips`].
+    slips: Mutex<BTreeSet<String>>,
     spent_bytes: Mutex<usize>,
 }
 
@@ -91,10 +93,38 @@ impl Variables {
         }
     }
 
-    /// Adds a variable of the command line, whose text has no references.
+    /// Adds a variable of the command line, whose text has no references. One that must be given is still missing
+    /// if its text is empty, which is what a shell makes of its own variable that is not set.
     pub(crate) fn give(&mut self, name: &str, text: &str) {
+        if text.is_empty() && self.all.get(name).is_some_and(|variable| variable.value.is_null()) {
+            return;
+        }
         let (value, from) = (text.into(), VariableSource::CommandLine);
         self.all.insert(name.to_owned(), Variable { value, text: Some(text.to_owned()), from });
+    }
+
+    /// Notes each `${var.NAME}` and `${ vars.NAME }` in `text`, if there is a variable of that name.
+    fn note_slips(&self, text: &str) {
+        for (inside, _) in text.split("${").skip(1).filter_map(|rest| rest.split_once('}')) {
+            let is_meant = |(prefix, name): (&str, &str)| {
+                ["var", "vars"].contains(&&*prefix.to_lowercase()) && self.all.contains_key(name)
+            };
+            if !inside.starts_with("vars.") && inside.trim().split_once('.').is_some_and(is_meant) {
+                self.slips.lock().insert(inside.to_owned());
+            }
+        }
+    }
+
+    /// A warning for each slip that has been noted since the last call.
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        let warning = |inside: String| {
+            let name = inside.trim().split_once('.').unwrap_or_default().1;
+            format!(
+                "${{{inside}}} is no variable, and stays as it is. Did you mean {}?",
+                reference(name)
+            )
+        };
+        std::mem::take(&mut *self.slips.lock()).into_iter().map(warning).collect()
     }
 
     /// The variables that have been referred to so far.
@@ -163,6 +193,7 @@ impl Variables {
     }
 
     fn text(&self, mut rest: &str, depth: usize) -> Result<String, Unresolved> {
+        self.note_slips(rest);
         let mut filled = String::new();
         while let Some((before, after)) = rest.split_once(OPENING) {
             if let Some(before) = before.strip_suffix('$') {
@@ -191,7 +222,6 @@ impl Variables {
 
     fn value(&self, value: Value, depth: usize) -> Result<Value, Unresolved> {
         match value {
-            Value::String(text) if !has_reference(&text) => Ok(text.into()),
             Value::String(text) => match only_reference(&text) {
                 None => Ok(self.text(&text, depth)?.into()),
                 Some(name) => self.with(name, depth, |variable| match variable.from {

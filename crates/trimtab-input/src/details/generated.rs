@@ -23,15 +23,22 @@ pub struct Generated {
     pub(crate) draws: Vec<Draw>,
     /// The paths of the fields that another rendering of the same input would fill otherwise, by object.
     fields: BTreeMap<String, Vec<String>>,
-    /// Stands for the template and the hooks, whatever is drawn. It is set if there are such fields.
+    /// Stands for the template and the hooks, whatever is drawn. It is set if there are such fields, or may be next time.
     pub shape: Option<String>,
     /// The annotations that hold a checksum of something drawn: by object, and then by JSON pointer.
     checksums: BTreeMap<String, BTreeMap<String, String>>,
-    /// The digest of the Secrets and ConfigMaps, if there are such checksums.
+    /// The digest of the chart, its values, and the Secrets and ConfigMaps, if there are such checksums.
     configuration: String,
+    /// Whether something new was drawn, and it could not be found out which fields that reaches.
+    #[serde(skip)]
+    pub(crate) is_untraced: bool,
 }
 
 impl Draw {
+    pub(crate) fn is_short(&self) -> bool {
+        self.value.len() < SHORTEST_NEEDLE
+    }
+
     /// A piece of the result that shows where it stands, in lower case, as names have it.
     fn needle(&self) -> Option<String> {
         let certificate = serde_json::from_str::<Value>(&self.value).unwrap_or_default();
@@ -53,13 +60,24 @@ pub(crate) fn locate<'a>(draws: &mut [Draw], objects: impl Iterator<Item = &'a V
             });
             let text = Vec::from_iter(layers).join("\n").to_lowercase();
             for (draw, needle) in draws.iter_mut().zip(&needles) {
-                if needle.as_ref().is_some_and(|needle| text.contains(needle)) {
-                    // A name may itself be drawn.
-                    let home = format!("{}{path}", object_id(object)).to_lowercase();
-                    draw.homes.insert(
-                        needles.iter().flatten().fold(home, |home, drawn| home.replace(drawn, "")),
-                    );
-                }
+                let Some((ahead, _)) = needle.as_ref().and_then(|needle| text.split_once(needle))
+                else {
+                    continue;
+                };
+                // A name may itself be drawn.
+                let plain = |text: String| {
+                    needles.iter().flatten().fold(text, |text, drawn| text.replace(drawn, ""))
+                };
+                let home = plain(format!("{}{path}", object_id(object)).to_lowercase());
+                let line = plain(ahead.rsplit('\n').next().unwrap_or_default().to_owned());
+                let mut words = line.rsplit(|character: char| {
+                    !character.is_alphanumeric() && !"-_.@".contains(character)
+                });
+                draw.labels.insert(format!(
+                    "{home} {}",
+                    words.find(|word| !word.is_empty()).unwrap_or_default()
+                ));
+                draw.homes.insert(home);
             }
         }
     }
@@ -71,19 +89,41 @@ fn is_checksum(pointer: &str, text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn configuration_digest<'a>(objects: impl Iterator<Item = &'a Value>) -> String {
+/// `inputs` is the digest of the chart and its values.
+fn configuration_digest<'a>(inputs: &str, objects: impl Iterator<Item = &'a Value>) -> String {
     let holders = objects.filter(|object| ["Secret", "ConfigMap"].contains(&object.text("kind")));
     let contents = holders.map(|object| {
         let content =
             (object_id(object), ["data", "stringData", "binaryData"].map(|field| &object[field]));
         Digest::of_json(&content).to_string()
     });
-    Digest::of_json(&BTreeSet::from_iter(contents)).to_string()
+    Digest::of_json(&(inputs, BTreeSet::from_iter(contents))).to_string()
 }
 
 impl Generated {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether a manifest has, or may have, something that was drawn for this very rendering.
+    pub fn has_new_values(&self) -> bool {
+        !self.fields.is_empty() || self.is_untraced
+    }
+
+    /// The Secrets and ConfigMaps that have such a value and had one in `earlier`, as `KIND NAME`.
+    pub fn redrawn_since(&self, earlier: &Self) -> Vec<String> {
+        let had_draw = |id: &&String| {
+            let homes = earlier.draws.iter().flat_map(|draw| &draw.homes);
+            earlier.fields.contains_key(*id)
+                || homes
+                    .into_iter()
+                    .any(|home| home.starts_with(&format!("{}.", id.to_lowercase())))
+        };
+        let holders = self
+            .fields
+            .keys()
+            .filter(|id| id.starts_with("/Secret/") || id.starts_with("/ConfigMap/"));
+        holders.filter(had_draw).map(|id| id[1..].replacen('/', " ", 1)).collect()
     }
 
     /// The fields of `object` that are drawn anew with each rendering, as a plan names them.
@@ -99,22 +139,47 @@ impl Generated {
     /// For each of the draws of a new rendering, the stored one whose place it takes.
     ///
     /// That is the one which stood in the same field. A result that stands nowhere as it is, such as an
-    /// authority that only signs, is known by the place of its call.
+    /// authority that only signs, is known by the place of its call. Draws that are alike in all that are paired
+    /// in order, and only if their number is the same: one user's password must not pass to the next.
     pub(crate) fn counterparts(&self, new: &[Draw]) -> BTreeMap<usize, Draw> {
-        type Test = fn(&Draw, &Draw) -> bool;
-        let has_home: Test = |old, new| !old.homes.is_disjoint(&new.homes);
-        let has_site: Test =
-            |old, new| old.site == new.site && (old.homes.is_empty() || new.homes.is_empty());
-        let has_call: Test = |old, new| old.site == new.site && old.arguments == new.arguments;
+        type Test<'a> = &'a dyn Fn(&Draw, &Draw) -> bool;
+        let shares_home = |one: &Draw, other: &Draw| {
+            one.function == other.function && !one.homes.is_disjoint(&other.homes)
+        };
+        let is_alone = |draw: &Draw, all: &[Draw]| {
+            all.iter().filter(|other| shares_home(draw, other)).count() == 1
+        };
+        let has_label: Test<'_> = &|old, new| !old.labels.is_disjoint(&new.labels);
+        let has_home: Test<'_> =
+            &|old, own| shares_home(old, own) && is_alone(old, &self.draws) && is_alone(own, new);
+        let has_site: Test<'_> =
+            &|old, new| old.site == new.site && (old.homes.is_empty() || new.homes.is_empty());
+        let has_call: Test<'_> = &|old, new| old.site == new.site && old.arguments == new.arguments;
+
         let (mut left, mut found) = (Vec::from_iter(&self.draws), BTreeMap::new());
-        for tests in [&[has_home, has_call][..], &[has_home], &[has_site, has_call], &[has_site]] {
-            for (number, new) in new.iter().enumerate() {
-                let fits = |old: &&Draw| {
-                    old.function == new.function && tests.iter().all(|test| test(old, new))
+        for tests in [
+            &[has_label, has_call][..],
+            &[has_label],
+            &[has_home],
+            &[has_site, has_call],
+            &[has_site],
+        ] {
+            let fits = |old: &Draw, new: &Draw| {
+                old.function == new.function && tests.iter().all(|test| test(old, new))
+            };
+            for (number, own) in new.iter().enumerate() {
+                let Some(at) = left
+                    .iter()
+                    .position(|old| fits(old, own))
+                    .filter(|_| !found.contains_key(&number))
+                else {
+                    continue;
                 };
-                if let Some(at) =
-                    left.iter().position(fits).filter(|_| !found.contains_key(&number))
-                {
+                let rivals = new
+                    .iter()
+                    .enumerate()
+                    .filter(|(other, draw)| !found.contains_key(other) && fits(left[at], draw));
+                if rivals.count() == left.iter().filter(|old| fits(old, own)).count() {
                     found.insert(number, left.remove(at).clone());
                 }
             }
@@ -122,12 +187,15 @@ impl Generated {
         found
     }
 
-    /// Puts the stored checksums back, if no Secret and no ConfigMap has changed.
+    /// Puts the stored checksums back, if nothing that they could be of has changed: the chart, its values, and
+    /// the Secrets and ConfigMaps. `inputs` is the digest of the first two.
     ///
     /// A chart takes a checksum by rendering a Secret once more, which at an install draws other values. Once
     /// `lookup` finds the Secret, the checksum would change, and restart Pods whose Secret has not.
-    pub(crate) fn restore_checksums(&self, mut objects: Vec<&mut Value>) {
-        if self.configuration != configuration_digest(objects.iter().map(|object| &**object)) {
+    pub(crate) fn restore_checksums(&self, inputs: &str, mut objects: Vec<&mut Value>) {
+        if self.configuration
+            != configuration_digest(inputs, objects.iter().map(|object| &**object))
+        {
             return;
         }
         for object in &mut objects {
@@ -165,7 +233,7 @@ impl Generated {
     }
 
     /// Goes on knowing the checksums of the revision before, as far as `objects` still have them.
-    pub(crate) fn succeed(&mut self, earlier: Option<&Self>, objects: &[Value]) {
+    pub(crate) fn succeed(&mut self, earlier: Option<&Self>, inputs: &str, objects: &[Value]) {
         for object in objects {
             let id = object_id(object);
             let stored =
@@ -177,7 +245,7 @@ impl Generated {
             }
         }
         if !self.checksums.is_empty() {
-            self.configuration = configuration_digest(objects.iter());
+            self.configuration = configuration_digest(inputs, objects.iter());
         }
     }
 }
@@ -215,6 +283,39 @@ mod tests {
     }
 
     #[test]
+    fn a_password_never_passes_to_another_user() {
+        // `line` says how one file has each user's password.
+        let kept = |before: &[&str], after: &[&str], line: fn(&str, &str) -> String| {
+            let [draws, new] = [("old", before), ("new", after)].map(|(age, users)| {
+                let mut draws = Vec::from_iter(
+                    users
+                        .iter()
+                        .map(|user| Draw { value: format!("{age}{user}1"), ..Draw::default() }),
+                );
+                let file = String::from_iter(
+                    users.iter().zip(&draws).map(|(user, draw)| line(user, &draw.value)),
+                );
+                locate(&mut draws, [json!({"data": {"users": file}})].iter());
+                draws
+            });
+            let kept = Generated { draws, ..Generated::default() }.counterparts(&new);
+            Vec::from_iter(
+                kept.into_iter().map(|(number, draw)| format!("{} {}", after[number], draw.value)),
+            )
+            .join(", ")
+        };
+        let (two, plain, hashed) = (
+            ["bob", "carol"],
+            |user: &str, value: &str| format!("{user}={value}\n"),
+            |_: &str, _: &str| "hash".to_owned(),
+        );
+        assert_eq!(kept(&two, &["alice", "bob", "carol"], plain), "bob oldbob1, carol oldcarol1");
+        assert_eq!(kept(&two, &["alice", "carol"], plain), "carol oldcarol1");
+        assert_eq!(kept(&two, &two, hashed), "bob oldbob1, carol oldcarol1");
+        assert_eq!(kept(&two, &["alice", "bob", "carol"], hashed), "");
+    }
+
+    #[test]
     fn a_checksum_is_kept_only_while_the_configuration_is() {
         let objects = |digit: &str, level: &str| {
             let workload =
@@ -223,10 +324,12 @@ mod tests {
         };
         let mut stored = Generated::default();
         assert!(stored.compare(&objects("1", "info"), &objects("0", "info")));
-        stored.succeed(None, &objects("1", "info"));
-        for (level, expected) in [("info", "1"), ("debug", "2")] {
+        stored.succeed(None, "values", &objects("1", "info"));
+        for (inputs, level, expected) in
+            [("values", "info", "1"), ("values", "debug", "2"), ("other values", "info", "2")]
+        {
             let mut later = objects("2", level);
-            stored.restore_checksums(later.iter_mut().collect());
+            stored.restore_checksums(inputs, later.iter_mut().collect());
             assert_eq!(later, objects(expected, level));
         }
     }

@@ -37,6 +37,8 @@ pub struct Details {
     pub notes: String,
     /// The digest of the chart's files and of the values. Empty after an import.
     pub inputs: String,
+    /// The digest of the manifests, the patches and the rules beside the chart. Empty in formats 1 and 2, and after an import.
+    pub other_inputs: String,
     /// Whether the chart may have drawn a random value or read the clock.
     pub is_volatile: bool,
     pub rendering: Option<Rendering>,
@@ -101,6 +103,10 @@ impl Location {
 }
 
 impl Details {
+    /// Whether it is known that the input beside the chart had another digest than this.
+    pub fn differs_beside_chart(&self, other_inputs: &str) -> bool {
+        !self.other_inputs.is_empty() && self.other_inputs != other_inputs
+    }
     pub(crate) fn pack(&self, release: &ReleaseId) -> Result<Vec<Bundle>, String> {
         let salted = Self { salt: crate::random::unguessable()?, ..self.clone() };
         Ok(bundle::pack(release, [serde_json::json!(salted).to_string()]))

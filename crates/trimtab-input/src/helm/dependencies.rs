@@ -157,6 +157,16 @@ pub(super) async fn build(
 ) -> Result<Files, String> {
     let (mut files, needs) = read(runner, chart, path, depth).await?;
     let (mut kept, mut built) = (Vec::new(), Vec::new());
+    // Such a `charts/` is left from other dependencies, and Helm's build would clear it of their archives.
+    if needs.iter().any(|need| need.vendored.is_none() && !matches!(need.supply, Supply::AsItIs)) {
+        let is_needed =
+            |subchart: &Subchart| needs.iter().any(|need| need.vendored.as_ref() == Some(subchart));
+        let left_over = files
+            .subcharts()
+            .into_iter()
+            .filter(|subchart| !subchart.is_unpacked() && !is_needed(subchart));
+        left_over.for_each(|subchart| files.remove_subchart(&subchart));
+    }
     for Need { supply, vendored } in needs {
         let is_obeyed = |remote: &Chart, subchart: &Subchart| {
             remote.pin().is_none_or(|pin| pin.version == subchart.identity.version)

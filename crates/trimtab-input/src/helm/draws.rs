@@ -31,6 +31,8 @@ pub(crate) struct Draw {
     pub(crate) value: String,
     /// The fields of the manifests in which the result stands.
     pub(crate) homes: BTreeSet<String>,
+    /// Each of those with the word that stands ahead of the result, which tells several in one file apart.
+    pub(crate) labels: BTreeSet<String>,
 }
 
 /// What the calls of one rendering give.

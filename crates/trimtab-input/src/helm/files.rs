@@ -129,6 +129,10 @@ impl Files {
         self.entries.iter().filter_map(subchart).collect()
     }
 
+    pub(super) fn remove_subchart(&mut self, subchart: &Subchart) {
+        self.entries.retain(|path, _| !path.starts_with(&subchart.path));
+    }
+
     /// Adds `built` to `charts/`, in place of the charts of their names that are not `kept`.
     pub(super) fn replace_subcharts(&mut self, built: Vec<Self>, kept: &[Subchart]) {
         if built.is_empty() {
@@ -137,7 +141,7 @@ impl Files {
         let identities = Vec::from_iter(built.iter().map(Self::identity));
         for old in self.subcharts().into_iter().filter(|old| !kept.contains(old)) {
             if identities.iter().any(|new| new.chart == old.identity.chart) {
-                self.entries.retain(|path, _| !path.starts_with(&old.path));
+                self.remove_subchart(&old);
             }
         }
         for (files, ChartSource { chart, version, .. }) in built.into_iter().zip(identities) {

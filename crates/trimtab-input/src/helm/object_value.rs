@@ -61,12 +61,16 @@ impl ObjectValue {
     }
 
     pub async fn read(&self, cluster: &Cluster) -> Result<String, String> {
+        self.text_in(&self.read_object(cluster).await?)
+    }
+
+    pub async fn read_object(&self, cluster: &Cluster) -> Result<Value, String> {
         let collection = match self.kind {
             DataKind::Secret => Collection::of::<Secret>(Some(&self.namespace)),
             DataKind::ConfigMap => Collection::of::<ConfigMap>(Some(&self.namespace)),
         };
         let call = collection.get(&self.name).as_user(self.user.as_deref());
         let object = call.send(&cluster.client).await.and_then(|reply| reply.json());
-        self.text_in(&object.map_err(|error| format!("cannot read {self}: {error}"))?)
+        object.map_err(|error| format!("cannot read {self}: {error}"))
     }
 }

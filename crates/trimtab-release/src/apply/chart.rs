@@ -85,9 +85,9 @@ impl StoredRelease {
     }
 
     /// Under `keepGenerated`, refuses a chart that has drawn anew because the earlier values cannot be read. Returns
-    /// a warning if they were never stored.
+    /// a warning if it has for another reason.
     fn check_kept(&self, new: &Details) -> Result<Option<String>, Error> {
-        let has_drawn = new.generated.shape.is_some() && self.source.chart.is_some();
+        let has_drawn = new.generated.has_new_values() && self.source.chart.is_some();
         match &self.details {
             None if has_drawn && !self.source.details.is_empty() => Err(Error::Refused(vec![format!(
                 "keepGenerated cannot keep the random values of {}: you may not read the Secret with its stored values, or that is lost. To draw new ones, apply once without that rule",
@@ -96,7 +96,12 @@ impl StoredRelease {
             last if has_drawn && last.as_ref().is_none_or(|last| last.facts.is_none()) => Ok(Some(
                 "the last revision did not store what its chart drew at random, so keepGenerated keeps what is drawn now".to_owned(),
             )),
-            _ => Ok(None),
+            last => {
+                let redrawn = last.as_ref().map(|last| new.generated.redrawn_since(&last.generated)).unwrap_or_default();
+                Ok((!redrawn.is_empty()).then(|| {
+                    format!("in spite of keepGenerated, values are drawn anew for {}: the chart now asks for other ones, or for more", some_of(&redrawn))
+                }))
+            }
         }
     }
 

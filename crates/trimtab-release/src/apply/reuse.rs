@@ -153,6 +153,7 @@ impl StoredRelease {
     pub(super) async fn equivalent(&self, given: &Ingredients<'_>) -> Option<Package> {
         let (package, details) = self.of_same_values(given)?;
         let is_equivalent = details.release == given.release.name
+            && !details.differs_beside_chart(&given.input.other_inputs())
             && (details.is_volatile || given.facts.reads_operation)
             && self.records.has_rolled_out()
             && match &details.rendering {

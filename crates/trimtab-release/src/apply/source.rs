@@ -39,10 +39,13 @@ pub(crate) async fn kept(
     let (spec, new, given) = (&package.template.spec, &package.source, package.details.as_ref()?);
     let old = records.live_deployment()?.source().filter(|old| is_whole(records, spec, old))?;
     let stored = details(client, spec, &old).await.ok()??;
+    let differs_by_chance = given.is_volatile
+        && old.hooks.keys().eq(new.hooks.keys())
+        && !stored.differs_beside_chart(&given.other_inputs);
     let is_same = (&stored.inputs, &stored.release) == (&given.inputs, &given.release)
         && (new.encrypted.is_none() || stored.secrecy.places == given.secrecy.places)
         && stored.secrecy.decrypted == given.secrecy.decrypted
-        && (old.hooks == new.hooks || given.is_volatile && old.hooks.keys().eq(new.hooks.keys()));
+        && (old.hooks == new.hooks || differs_by_chance);
     let encrypted = old.encrypted.or(new.encrypted.map(|_| !stored.secrecy.is_empty()));
     is_same.then_some(RevisionSource { encrypted, rules: intent.source.rules.clone(), ..old })
 }

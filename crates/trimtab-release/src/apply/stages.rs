@@ -156,6 +156,11 @@ impl<'a> Prepared<'a> {
         {
             let concealer = session.concealer(&intent.records(records)).await;
             preview.note_generated(&details.generated, &concealer);
+            let keeps = package.rules.as_ref().is_some_and(|rules| rules["keepGenerated"] == true);
+            if !keeps && preview.changes_by_chance(&details.generated) {
+                let advice = "the chart draws new random values each time. To keep them, set the rule keepGenerated: true";
+                preview.warnings.push(advice.to_owned());
+            }
         }
         preview.problems.extend(intent.dropped_marks(&reader));
         preview.problems.extend(prerequisites::missing(&reader).await);

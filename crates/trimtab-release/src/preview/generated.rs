@@ -15,13 +15,23 @@ impl Preview {
             change.generated =
                 generated.fields_of(&object).iter().map(|path| concealer.text(path)).collect();
         }
-        let is_complete = self.new_revision.is_some() && self.plan_hash.is_some();
+        let is_complete =
+            self.plan_hash.is_some() && (self.new_revision.is_some() || !self.hooks.is_empty());
         self.repeatable_hash =
             generated.shape.as_ref().filter(|_| is_complete).map(|shape| self.hash_with(shape));
         // In the other modes the hash is the one that a controller works out for an approval.
         if self.mode == Mode::Enforce && self.repeatable_hash.is_some() {
             self.plan_hash.clone_from(&self.repeatable_hash);
         }
+    }
+
+    /// Whether the plan changes an object, or a stored hook, for what the chart has drawn.
+    pub(crate) fn changes_by_chance(&self, generated: &Generated) -> bool {
+        let is_redrawn = |change: &super::PlannedChange| {
+            change.action != Verb::Create && !change.generated.is_empty()
+        };
+        let drops_hook = self.hooks.iter().any(|hook| hook.action == Verb::Delete);
+        self.changes.iter().any(is_redrawn) || drops_hook && generated.has_new_values()
     }
 
     /// `shape` stands for all manifests. An object that is made may have a random name, so those are only counted.

@@ -21,7 +21,8 @@ use serde::Serialize;
 use trimtab_driver::{Effect, Load, ObjectReader};
 use trimtab_input::secrecy::Concealer;
 use trimtab_rollout::{
-    api::{ChartSource, LossId, Mode},
+    api::{ChartSource, LossId, Mode, annotation},
+    names::record,
     planner,
     planner::{Actor, Allowance, Loss, Verb},
     records::Records,
@@ -301,10 +302,13 @@ fn moves_namespace(stored: &Records, intent: &Intent, preview: &Preview) -> Opti
             && change.object.namespace.as_ref() == Some(old)
     };
     let count = preview.changes.iter().filter(leaves).count();
+    let is_of_stack = annotation(&intent.deployment.metadata, record::STACK).is_some();
+    let remedy =
+        if is_of_stack { format!("give it the namespace {old}") } else { format!("pass -n {old}") };
     (count > 0).then(|| {
         format!(
             "the release is in the namespace {old}, and its name is cluster-wide: applying it to \
-             {new} would remove its {count} objects from {old}. If you have forgotten it, pass -n {old}. For a second copy, choose another name, \
+             {new} would remove its {count} objects from {old}. If you have forgotten it, {remedy}. For a second copy, choose another name, \
              or make it a namespaced release: {new}/NAME"
         )
     })

@@ -2,8 +2,12 @@
 
 use serde_json::Value;
 use trimtab_input as input;
-use trimtab_input::{details::Details, secrecy::Vault};
-use trimtab_object::some_of;
+use trimtab_input::{
+    details::Details,
+    secrecy::{Concealer, Vault},
+};
+use trimtab_object::{json::Fields, names::mark, some_of};
+use trimtab_rollout::identity::ReleaseId;
 
 use super::history::Secrets;
 use crate::{call::Error, releases::Releases, session::PUBLIC_RECORDS, stored, stored::revisions};
@@ -36,6 +40,19 @@ impl Releases {
             ))
             .into()),
         }
+    }
+
+    /// A live object, less what the release that has it must not show. The data of a Secret stays.
+    pub async fn concealed(&self, object: &Value) -> Result<Value, Error> {
+        let Some(label) = object.label(mark::GROUP) else { return Ok(object.clone()) };
+        let owner = ReleaseId::of_object(object.at("metadata.namespace").as_str(), label);
+        let records = match self.open(&owner.to_string(), PUBLIC_RECORDS).await {
+            Err(Error::Request(_, error)) if error.is_forbidden() => {
+                return Ok(Concealer::blind().object(object));
+            }
+            session => session?.records()?,
+        };
+        Ok(Vault::of_live(&records, |_| true).open(&self.client).await.object(object))
     }
 
     /// The notes of a revision's chart. The default is the newest.

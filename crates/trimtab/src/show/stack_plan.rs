@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::Result;
-use trimtab_release::{Preview, Verb};
+use trimtab_release::Preview;
 use trimtab_stack::{Action, Plans, ReleasePlan, StackPlan, UsedVariable, VariableSource};
 
 use super::{
@@ -13,15 +13,12 @@ use super::{
 use crate::args::PlanOutput;
 
 /// What is done with a release, after the rank of its group in the summary.
-fn group(ReleasePlan { action, preview, renamed_from, .. }: &ReleasePlan) -> (u8, &'static str) {
-    let adopts = preview.changes.iter().any(|change| change.action == Verb::Adopt);
+fn group(
+    ReleasePlan { action, preview, renamed_from, is_adoption, .. }: &ReleasePlan,
+) -> (u8, &'static str) {
     match (action, preview.new_revision) {
         (Action::Delete, _) => (0, "to delete"),
-        (Action::Apply, Some(1))
-            if adopts && preview.steps.iter().all(|step| !step.contains("handed over")) =>
-        {
-            (1, "to adopt")
-        }
+        (Action::Apply, _) if *is_adoption => (1, "to adopt"),
         (Action::Apply, Some(1)) => (1, "to install"),
         (Action::Apply, Some(_)) => (2, "to upgrade"),
         (Action::Apply, None) if !preview.changes.is_empty() => (3, "to repair"),

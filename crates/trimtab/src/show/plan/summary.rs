@@ -144,11 +144,7 @@ impl Summary<'_> {
                 some_of(&change.generated, self.most(OTHER_LINES))
             )
         };
-        let changes_again =
-            drawn.iter().any(|change| change.action != Verb::Create && !change.effects.is_hook);
-        let advice =
-            changes_again.then(|| "the rule keepGenerated: true would keep these".to_owned());
-        advice.into_iter().chain(drawn.iter().map(line)).collect()
+        drawn.iter().map(line).collect()
     }
 
     fn held_pods(&self) -> Vec<String> {

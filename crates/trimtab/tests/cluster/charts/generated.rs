@@ -65,6 +65,19 @@ async fn a_plan_names_the_random_fields_and_its_hash_holds_in_spite_of_them() {
 }
 
 #[tokio::test]
+async fn a_hash_does_not_depend_on_whether_a_digit_equals_its_stand_in() {
+    let w = World::new().await;
+    chart(&w, &[]);
+    let mut hashes = Vec::new();
+    // The first always gives 1, as its stand-in does. The second gives that in one rendering of a million.
+    for pipeline in ["randInt 1 2", "randInt -1000000 2"] {
+        probe(&w, "a", pipeline);
+        hashes.push(w.trimtab(&format!("{PLAN} -o json")).await.json()["planHash"].take());
+    }
+    assert_eq!(hashes[0], hashes[1]);
+}
+
+#[tokio::test]
 async fn what_was_drawn_is_kept_until_what_it_was_drawn_from_changes() {
     for w in World::with_each_helm().await {
         write_random_chart(&w);
@@ -75,7 +88,10 @@ async fn what_was_drawn_is_kept_until_what_it_was_drawn_from_changes() {
         w.trimtab(&format!("{APPLY} --rules rules.yaml")).await.ok().says("$N-1 is up to date");
         w.trimtab(&format!("{PLAN} --exit-code")).await.ok();
 
-        w.trimtab(&format!("{APPLY} --set level=debug,host=b.example.org")).await.ok();
+        w.trimtab(&format!("{APPLY} --set level=debug,host=b.example.org"))
+            .await
+            .ok()
+            .says("drawn anew for Secret app:");
         let later = w.get("Secret/app").await["data"].take();
         assert_eq!(probed(&w, "file").await, file.replace("info ", "debug "));
         assert_eq!(

@@ -30,7 +30,8 @@ async fn a_chart_is_rendered_only_if_something_that_it_depends_on_has_changed() 
     w.trimtab(&flags).await.ok();
     // It reads .Release.IsUpgrade.
     w.trimtab(&flags).await.ok().says("$N-2 has rolled out");
-    assert_eq!(renderings(), 2);
+    // The install has drawn a password, and was rendered again to find the fields that hold it.
+    assert_eq!(renderings(), 3);
     let settles = async |flags: &str, says: &str| {
         w.trimtab(flags).await.ok().says(says);
         assert_eq!(renderings(), 1, "{flags}");
@@ -103,7 +104,8 @@ async fn a_chart_that_draws_a_random_value_or_reads_the_clock_is_rendered_each_t
         for _ in 0..3 {
             w.trimtab(&format!("{APPLY} {flags}")).await.ok();
         }
-        assert_eq!(renderings(), 3, "{pipeline}");
+        // Each is rendered again with a stand-in.
+        assert_eq!(renderings(), 2 * 3, "{pipeline}");
     }
     // Only the name of a test is random, so there is nothing new to store.
     w.file(
@@ -144,11 +146,12 @@ async fn what_tpl_runs_decides_whether_a_chart_is_rendered_again() {
         w.put(&object("v1", "Secret", "theirs", json!({"data": {"text": random}}))).await;
         for (text, expected) in [
             (".Values.plain", 1),
-            ("(b64dec .Values.random)", 2),
-            (r#"((lookup "v1" "Secret" "$N" "theirs").data.text | b64dec)"#, 2),
+            // What draws a value is rendered again with a stand-in.
+            ("(b64dec .Values.random)", 4),
+            (r#"((lookup "v1" "Secret" "$N" "theirs").data.text | b64dec)"#, 4),
             ("(b64dec .Values.version)", 2),
-            (".Values.nested", 2),
-            (".Values.quoted", 2),
+            (".Values.nested", 4),
+            (".Values.quoted", 4),
         ] {
             probe(&w, "a", &format!("tpl {text} ."));
             w.trimtab(APPLY).await.ok();

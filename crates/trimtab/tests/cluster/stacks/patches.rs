@@ -6,7 +6,7 @@ use crate::charts::{chart, probed};
 #[tokio::test]
 async fn patches_change_a_charts_objects_and_one_that_matches_nothing_is_refused() {
     let w = World::new().await;
-    let texts = json!({"a": "no", "b": "0755", "c": "1e3", "d": "two\n lines\n", "e": "", "f": "2001-02-03", "g": "1_000", "h": "0o7"});
+    let texts = json!({"a": "no", "b": "0755", "c": "1e3", "d": "two\n lines\n", "e": "", "f": "2001-02-03", "g": "1_000", "h": "0o7", "i": "x\ty", "j": " x\ny"});
     let untouched = object("v1", "ConfigMap", "texts", json!({"data": texts}));
     let strategy = json!({"rollingUpdate": {"maxSurge": "25%"}});
     let hook = config("twin", "hook").hook("pre-delete");
@@ -57,6 +57,26 @@ async fn patches_change_a_charts_objects_and_one_that_matches_nothing_is_refused
     apply(&w, &[of_chart(&w, "web", &[]).with("kustomize", "empty")], "")
         .await
         .fails("kustomize builds nothing");
+}
+
+#[tokio::test]
+async fn a_patch_reaches_a_stored_hook_and_takes_away_no_object_and_no_protection() {
+    let w = World::new().await;
+    let local =
+        config("local", "{{ randAlpha 9 }}").annotated("config.kubernetes.io/local-config", "true");
+    chart(&w, &[local, config("backup", "old").hook("pre-delete")]);
+    w.file("chart/crds/widgets.yaml", &crd(json!({})).to_string());
+    let replace = json!([{"op": "add", "path": "/metadata/annotations", "value": {"a": "b"}}]);
+    let mut patches =
+        vec![json!({"target": {"kind": "CustomResourceDefinition"}, "patch": replace})];
+    let web = of_chart(&w, "web", &[]).with("rules", json!({"keepGenerated": true}));
+    apply(&w, &[web.clone().with("patches", json!(patches))], "").await.ok();
+    assert!(w.has("ConfigMap/local").await);
+    w.trimtab("stack delete --dry-run").await.ok().says("keep CustomResourceDefinition");
+
+    patches.push(json!({"patch": config("backup", "new")}));
+    apply(&w, &[web.with("patches", json!(patches))], "").await.ok();
+    w.trimtab("stack delete --dry-run").await.ok().says("data.value: \"new\"");
 }
 
 #[tokio::test]

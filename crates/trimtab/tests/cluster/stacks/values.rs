@@ -17,6 +17,7 @@ async fn a_tag_from_the_command_line_is_typed_as_by_helms_set() {
     w.file("trimtab.yaml", &stack.to_string());
 
     w.trimtab("stack apply").await.fails("trimtab.yaml:1: the variable tag has no value");
+    w.trimtab("stack apply --var tag=").await.fails("the variable tag has no value");
     w.trimtab("stack apply --var tga=1").await.fails("Did you mean tag?");
     w.trimtab("stack plan --var tag=1")
         .await
@@ -30,6 +31,8 @@ async fn a_tag_from_the_command_line_is_typed_as_by_helms_set() {
     }
     assert_eq!(probed(&w, "host").await, "shop.example.org");
     w.trimtab("stack status --exit-code").await.ok().says("shop 1.0.0");
+    w.file("values.yaml", "host: shop.${var.domain}\n");
+    w.trimtab("stack plan --var tag=1").await.ok().says("Did you mean ${vars.domain}?");
     w.file("values.yaml", "# The host.\nhost: shop.${vars.domian}\n");
     w.trimtab("stack plan --var tag=1")
         .await
@@ -137,4 +140,31 @@ async fn encrypted_manifests_are_decrypted_and_hidden_from_a_file_and_from_kusto
     w.trimtab("stack apply").await.ok();
     assert_eq!(w.get("ConfigMap/app").await["data"], json!({"token": "second-marker"}));
     w.trimtab("diff $N-app 1 2").await.ok().omits("-marker");
+
+    w.file("overlay/app.yaml", &config("app", "ENC[AES256_GCM,data:AAAA,type:str]").to_string());
+    w.trimtab("stack apply").await.fails("kustomize has dropped what decrypts them");
+}
+
+#[tokio::test]
+async fn a_decrypted_value_stays_hidden_in_a_release_that_reads_it_from_a_config_map() {
+    let w = World::new().await;
+    encrypt(
+        &w,
+        object("v1", "ConfigMap", "app", json!({"data": {"token": "the-marker", "user": "ada"}})),
+    )
+    .await;
+    let from = json!([{"configMap": "app", "key": "token", "path": "db.password"}, {"configMap": "app", "key": "user", "path": "db.host"}]);
+    write(
+        &w,
+        &[
+            release(&w, "app", &[], &[]).with("files", json!(["secrets.yaml"])),
+            taking_from(&w, &["app"], from),
+        ],
+    );
+    // The first reads the manifest that is about to be written, and the second the live object.
+    for flags in ["", "-l name=$N-web"] {
+        w.trimtab(&format!("stack apply {flags}")).await.ok();
+        w.trimtab("get $N-web").await.ok().omits("the-marker");
+        w.trimtab("values $N-web").await.fails("plain: db.password.");
+    }
 }

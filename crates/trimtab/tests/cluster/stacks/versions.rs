@@ -142,5 +142,10 @@ async fn the_dependencies_of_a_local_chart_are_built_when_they_are_missing_or_st
     depend("2.x");
     w.trimtab("stack lock").await.ok().says("2.0.0");
     repository.publish(&w, "db", "db", "2.1.0").await;
+    // This is left from a dependency that has gone.
+    w.file("gone/Chart.yaml", "{apiVersion: v2, name: gone, version: 1.0.0}");
+    w.file("gone/templates/a.yaml", &config("gone", "1").to_string());
+    w.helm("package gone --destination chart/charts").await.ok();
     assert_eq!(applied().await, ["2.0.0", "two"]);
+    assert!(!w.has("ConfigMap/gone").await);
 }
