@@ -216,9 +216,12 @@ async fn a_plan_hash_lets_only_that_plan_go_ahead() {
     w.try_apply(&release("2"), &upgrade).await.ok();
     w.try_apply(&release("2"), "--plan-hash=").await.fails("32 digits");
 
+    // An approval is of the very values that were drawn.
     chart(&w, &[]);
     probe(&w, "random", "randAlphaNum 20");
-    let plan = w.trimtab("plan $N -n $N --helm ./chart -o json").await.json();
-    let apply = format!("apply $N -n $N --helm ./chart --plan-hash {}", plan.text("planHash"));
-    w.trimtab(&apply).await.fails("only a plan saved with --out");
+    w.file("rules.yaml", "mode: Approve");
+    let input = "$N -n $N --helm ./chart --rules rules.yaml";
+    let plan = w.trimtab(&format!("plan {input} -o json")).await.json();
+    let apply = format!("apply {input} --plan-hash {}", plan.text("planHash"));
+    w.trimtab(&apply).await.fails("Save the plan with --out");
 }

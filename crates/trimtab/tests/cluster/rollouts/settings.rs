@@ -45,7 +45,7 @@ async fn settings_rules_hooks_and_the_charts_version_are_shown_counted_and_hashe
     check("", "pre-delete: add Job wipe").await;
     chart(&w, from_ref(&a));
     w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.1.0}");
-    check("", "chart: shop 1.0.0 → shop 1.1.0").await;
+    check("", "shop 1.0.0 → 1.1.0").await;
 
     let hash =
         serde_json::from_str::<Value>(&plan("-o json").await.stdout).unwrap()["planHash"].take();

@@ -180,7 +180,8 @@ async fn releases_of_one_name_never_take_each_others_objects() {
         ["Cluster", "Namespaced"]
     );
     w.trimtab("list -A").await.ok().says("$N-b/$N").says("$N-c/$N");
-    w.trimtab("list").await.ok().omits("$N-b/$N");
+    let table = w.trimtab("list").await.ok().says("Namespaced releases are not shown").stdout;
+    assert!(!table.contains(&w.expand("$N-b/$N")), "{table}");
     w.trimtab("delete $N -n $N-c").await.ok().says("the cluster-wide release");
     w.trimtab("delete $N/$N").await.ok();
     assert!(!w.has("ConfigMap/$N-c/wide").await && !w.has("ConfigMap/a").await);
