@@ -10,6 +10,7 @@
 mod argo;
 mod assembly;
 mod budget;
+pub mod cache;
 mod chart;
 pub mod details;
 mod document;

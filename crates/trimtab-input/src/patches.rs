@@ -19,7 +19,10 @@ use trimtab_object::{
     names::control,
 };
 
-use crate::{Document, Error, Input, Origin, details::fields::object_id, kustomize, reading};
+use crate::{
+    Document, Error, Input, Origin, details::fields::object_id, helm::unwritable, kustomize,
+    reading,
+};
 
 const POSITION: &str = "trimtab.dev/patch-input";
 const MATCHED: &str = "trimtab.dev/patch-matched-";
@@ -213,7 +216,6 @@ impl Patching<'_> {
             entries.push(patch.marker(number, self.namespace));
             entries.extend((number < count).then(|| patch.entry(self.namespace)).transpose()?);
         }
-        let unwritable = |error| format!("cannot write to the temporary folder: {error}");
         let folder = tempfile::tempdir().map_err(unwritable)?;
         let kustomization = yaml(&json!({"resources": [RESOURCES], "patches": entries}))?;
         std::fs::write(folder.path().join("kustomization.yaml"), kustomization)

@@ -9,6 +9,7 @@ use trimtab_object::json::Fields;
 use crate::{
     Error, Input, Origin,
     details::{Places, places},
+    helm::unwritable,
     program,
 };
 
@@ -66,8 +67,7 @@ async fn decrypt_built(
         let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
         file.write_all(manifest.to_string().as_bytes()).map(|()| file)
     };
-    let file = write()
-        .map_err(|error| origin.error(format!("cannot write to the temporary folder: {error}")))?;
+    let file = write().map_err(|error| origin.error(unwritable(error)))?;
     let name = format!("{} in {origin}", trimtab_object::manifest::describe(manifest));
     run(&name, &["--ignore-mac"], file.path(), deadline).await
 }

@@ -47,7 +47,7 @@ pub struct LockChange {
 }
 
 /// A chart of which there is a newer version.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Serialize)]
 pub struct Outdated {
     pub release: String,
     pub chart: String,
@@ -134,10 +134,14 @@ impl Want<'_> {
     }
 }
 
+/// Whether `--update` can name the release so.
+fn goes_by(entry: &StackRelease, name: &str) -> bool {
+    [&entry.id.to_string(), entry.id.name(), &entry.written_name].contains(&name)
+}
+
 impl Update {
     fn names(&self, entry: &StackRelease) -> bool {
-        let own = [&entry.id.to_string(), entry.id.name(), &entry.written_name].map(str::to_owned);
-        matches!(self, Self::Releases(names) if names.iter().any(|name| own.contains(name)))
+        matches!(self, Self::Releases(names) if names.iter().any(|name| goes_by(entry, name)))
     }
 
     fn covers(&self, entry: &StackRelease) -> bool {
@@ -146,9 +150,7 @@ impl Update {
 
     fn refuse_unknown(&self, wants: &[Want<'_>]) -> Result<(), Error> {
         let Self::Releases(names) = self else { return Ok(()) };
-        let is_known = |name: &&String| {
-            wants.iter().any(|want| Self::Releases(vec![(*name).clone()]).names(want.entry))
-        };
+        let is_known = |name: &&String| wants.iter().any(|want| goes_by(want.entry, name));
         let Some(name) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
         let known = BTreeSet::from_iter(wants.iter().map(|want| want.entry.id.to_string()));
         let hint = hint(name, known.iter().map(String::as_str));

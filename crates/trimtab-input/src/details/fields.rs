@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use trimtab_object::{digest::Digest, json::Fields, key::GroupKind};
 
@@ -61,6 +62,12 @@ pub(crate) fn pieces(value: &Value) -> Vec<String> {
         Value::Array(items) => items.iter().map(item).collect(),
         other => vec![other.to_string()],
     }
+}
+
+/// `text`, and then what is under each of its layers of base64.
+pub(crate) fn layers(text: String) -> impl Iterator<Item = String> {
+    let decode = |text: &String| String::from_utf8(STANDARD.decode(text).ok()?).ok();
+    std::iter::successors(Some(text), decode).take_while(|text| !text.is_empty())
 }
 
 pub(crate) fn digest(value: &Value) -> String {

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_object::{digest::Digest, json::Fields};
@@ -52,12 +51,9 @@ impl Draw {
 /// Notes in which fields of `objects` each draw stands, under any layers of base64.
 pub(crate) fn locate<'a>(draws: &mut [Draw], objects: impl Iterator<Item = &'a Value>) {
     let needles = Vec::from_iter(draws.iter().map(Draw::needle));
-    let decode = |text: &String| String::from_utf8(STANDARD.decode(text).ok()?).ok();
     for object in objects.filter(|_| needles.iter().any(Option::is_some)) {
         for (path, value) in fields::leaves(object) {
-            let layers = places::texts(value).flat_map(|text| {
-                std::iter::successors(Some(text), decode).take_while(|text| !text.is_empty())
-            });
+            let layers = places::texts(value).flat_map(fields::layers);
             let text = Vec::from_iter(layers).join("\n").to_lowercase();
             for (draw, needle) in draws.iter_mut().zip(&needles) {
                 let Some((ahead, _)) = needle.as_ref().and_then(|needle| text.split_once(needle))
@@ -252,6 +248,7 @@ impl Generated {
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
     use serde_json::json;
 
     use super::*;

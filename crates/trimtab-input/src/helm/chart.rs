@@ -34,7 +34,7 @@ pub struct Pin {
 }
 
 /// What a lock file says of one release's chart and its dependencies.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Pins {
     pub by_remote: BTreeMap<Remote, Pin>,
     /// The lock file, the command that brings it up to date, and the release, for errors.

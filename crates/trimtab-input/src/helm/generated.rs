@@ -26,7 +26,7 @@ use super::{
     values::Values,
     volatile,
 };
-use crate::reading;
+use crate::{details::fields::layers, reading};
 
 /// Stands for a live value. It is valid base64, and long enough for a chart that checks the length
 /// of a key.
@@ -114,12 +114,9 @@ fn is_written_again([.., events]: &Identity) -> bool {
 
 /// Whether a field has the placeholder, under any layers of base64.
 fn has_placeholder(field: &Value) -> bool {
-    let decode = |text: &String| String::from_utf8(STANDARD.decode(text).ok()?).ok();
-    let layers = std::iter::successors(field.as_str().map(str::to_owned), decode);
+    let mut layers = field.as_str().map(str::to_owned).into_iter().flat_map(layers);
     let encoded = STANDARD.encode(PLACEHOLDER);
-    layers
-        .take_while(|text| !text.is_empty())
-        .any(|text| text.contains(PLACEHOLDER) || text.contains(&encoded))
+    layers.any(|text| text.contains(PLACEHOLDER) || text.contains(&encoded))
 }
 
 /// Defines a stand-in for `lookup` that finds the objects of `fields`. All their text is replaced,

@@ -1,9 +1,8 @@
 //! Getting charts: from a path, from a repository or a registry, or from the cache of pinned ones.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     ffi::OsString,
-    io::Write,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -16,9 +15,10 @@ use tokio::sync::OnceCell;
 use trimtab_rollout::api::ChartSource;
 
 use super::{
-    Chart, Pin, Pins, Runner, chart::without_login, dependencies, files::Files, flag, unwritable,
-    values,
+    Chart, Pin, Pins, Remote, Runner, chart::without_login, dependencies, files::Files, flag,
+    unwritable, values,
 };
+use crate::cache;
 
 /// What many renderings need only once: Helm's version, and each chart's files. So a range of versions
 /// means one chart for as long as the library lasts.
@@ -39,10 +39,11 @@ pub enum Preference {
     Repository,
 }
 
+/// What decides a chart's files. It names no release, so those with the same pins share one fetch.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Request {
     arguments: Vec<OsString>,
-    pins: Option<(Pins, Preference)>,
+    pins: Option<(BTreeMap<Remote, Pin>, Preference)>,
 }
 
 /// A chart that has been read.
@@ -123,7 +124,7 @@ impl Library {
     ) -> Result<Opened, String> {
         let request = Request {
             arguments: chart.pull_flags().chain([chart.reference.clone().into()]).collect(),
-            pins: chart.pins.clone().map(|pins| (pins, preference)),
+            pins: chart.pins.as_ref().map(|pins| (pins.by_remote.clone(), preference)),
         };
         let opened = Arc::clone(self.charts.lock().entry(request).or_default());
         let open = async || match (chart.is_path(), &chart.pins) {
@@ -149,7 +150,9 @@ impl Library {
         let pin = chart.pin().ok_or_else(|| {
             format!("{file} no longer fits the stack: it does not pin {remote}. Run: {command}")
         })?;
-        let archive = match (self.cached(pin), preference) {
+        let cached = self.cached(pin);
+        let is_cached = cached.is_some();
+        let archive = match (cached, preference) {
             (Some(cached), Preference::Cache) => cached,
             (cached, _) => {
                 let exact = Chart { version: Some(pin.version.clone()), ..chart.clone() };
@@ -162,7 +165,9 @@ impl Library {
                 "the content of {remote} has changed under its version {version}: {file} pins {digest}, and it is {found} now. If you trust that, run: {command} --update {release}"
             ));
         }
-        self.keep(digest, &archive);
+        if !is_cached {
+            self.keep(digest, &archive);
+        }
         let opened = unpack(chart, archive).await?;
         match opened.files.identity().version {
             own if own == *version => Ok(opened),
@@ -182,19 +187,8 @@ impl Library {
     }
 
     fn keep(&self, digest: &str, archive: &[u8]) {
-        let write = |folder: &Path, file: PathBuf| {
-            std::fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(archive)?;
-            std::io::Result::Ok(draft.persist(file)?)
-        };
         // Without the copy, the next command only has to fetch it again.
-        drop(
-            self.cache
-                .as_ref()
-                .zip(self.cache_file(digest))
-                .map(|(folder, file)| write(folder, file)),
-        );
+        drop(self.cache_file(digest).map(|file| cache::write(&file, archive)));
     }
 
     /// What the repository gives for `chart` now, whatever a lock file says.

@@ -137,7 +137,7 @@ fn flag(name: &str, value: impl Into<OsString>) -> OsString {
     flag
 }
 
-fn unwritable(error: std::io::Error) -> String {
+pub(crate) fn unwritable(error: std::io::Error) -> String {
     format!("cannot write to the temporary folder: {error}")
 }
 

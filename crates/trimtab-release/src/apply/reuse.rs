@@ -1,9 +1,9 @@
 //! Finding that a chart would render to the template that is stored, so that it need not be rendered.
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use trimtab_input::{
-    Input, Package,
+    Input, Package, cache,
     details::{Details, Rendering},
     helm::{Asked, Chart, ChartFacts, Cluster, Release},
     secrecy::Places,
@@ -165,14 +165,10 @@ impl StoredRelease {
 
     /// Notes a rendering that has given what is stored.
     pub(super) fn note_if_same(&self, rendering: &Rendering) {
-        let write = |file: &PathBuf| {
-            let folder = file.parent().unwrap_or(file);
-            std::fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(serde_json::json!(rendering).to_string().as_bytes())?;
-            std::io::Result::Ok(draft.persist(file)?)
-        };
-        // Without the note, the next call only takes longer.
-        drop(self.note.as_ref().filter(|_| rendering.result == self.source.digest()).map(write));
+        if let Some(file) = self.note.as_ref().filter(|_| rendering.result == self.source.digest())
+        {
+            // Without the note, the next call only takes longer.
+            drop(cache::write(file, serde_json::json!(rendering).to_string().as_bytes()));
+        }
     }
 }
