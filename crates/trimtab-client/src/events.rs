@@ -13,7 +13,7 @@ use serde_json::json;
 pub use trimtab_object::event::Event;
 use trimtab_object::shorten;
 
-use crate::api::Collection;
+use crate::api::{Call, Collection};
 
 const NOTE_LIMIT: usize = 1024;
 const INSTANCE_LIMIT: usize = 128;
@@ -24,6 +24,7 @@ pub struct Recorder {
     client: Client,
     controller: String,
     instance: String,
+    falls_back: bool,
 }
 
 impl Recorder {
@@ -33,6 +34,7 @@ impl Recorder {
             client,
             controller: controller.to_owned(),
             instance: shorten(instance, INSTANCE_LIMIT),
+            falls_back: false,
         }
     }
 
@@ -46,6 +48,39 @@ impl Recorder {
             "{}",
             event.note()
         );
+        // The API server keeps the events of cluster-scoped resources in `default`.
+        let namespace = regarding.namespace.as_deref().unwrap_or("default");
+        let mut written = self.create(namespace, regarding, event).send(&self.client).await;
+        if self.falls_back && written.as_ref().is_err_and(|error| error.is_namespace_terminating())
+        {
+            let own = self.client.default_namespace();
+            written = self.create(own, regarding, event).send(&self.client).await;
+        }
+        if let Err(error) = written {
+            tracing::warn!(name, %error, "cannot write an event");
+        }
+    }
+
+    /// Writes an event whose namespace is being deleted in the controller's own namespace.
+    pub fn outliving_namespaces(self) -> Self {
+        Self { falls_back: true, ..self }
+    }
+
+    /// Whether the object's namespace is being deleted. A dry run tells, so this needs no right to namespaces.
+    #[doc(hidden)]
+    pub async fn is_namespace_terminating(&self, regarding: &ObjectReference) -> bool {
+        let Some(namespace) = &regarding.namespace else { return false };
+        let trial =
+            self.create(namespace, regarding, &Event::normal("Reconcile", "Trial", "a dry run"));
+        trial
+            .dry_run()
+            .send(&self.client)
+            .await
+            .is_err_and(|error| error.is_namespace_terminating())
+    }
+
+    fn create(&self, namespace: &str, regarding: &ObjectReference, event: &Event) -> Call {
+        let name = regarding.name.as_deref().unwrap_or_default();
         let object = json!({
             "metadata": {"generateName": format!("{name}-")},
             "eventTime": MicroTime(Timestamp::now()),
@@ -57,10 +92,6 @@ impl Recorder {
             "reportingController": self.controller,
             "reportingInstance": self.instance,
         });
-        // The API server keeps the events of cluster-scoped resources in `default`.
-        let events = Collection::of::<Stored>(regarding.namespace.as_deref().or(Some("default")));
-        if let Err(error) = events.create(&object).send(&self.client).await {
-            tracing::warn!(name, %error, "cannot write an event");
-        }
+        Collection::of::<Stored>(Some(namespace)).create(&object)
     }
 }

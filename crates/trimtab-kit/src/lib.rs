@@ -48,6 +48,7 @@ mod name;
 mod operator;
 pub mod secrets;
 pub mod testing;
+pub mod webhooks;
 
 pub use child::Child;
 pub use name::Name;

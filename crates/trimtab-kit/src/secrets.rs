@@ -70,6 +70,13 @@ pub enum Error {
     Request(Name, api::Error),
 }
 
+/// 32 hexadecimal digits from the system's source of randomness. See [`Child::once`](crate::Child::once).
+pub fn random_password() -> std::io::Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
+    Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
+}
+
 /// Reads one key outside a reconcile. Nothing follows the Secret, or hides its value.
 pub async fn read(
     client: &Client,

@@ -10,7 +10,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client, Resource,
     client::Body,
-    core::{ApiResource, Status},
+    core::{ApiResource, GroupVersionKind, Status, TypeMeta},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -23,7 +23,8 @@ use crate::{
     api::{self, Collection, Query},
     conditions::{Converged, Reason},
     events::Event,
-    manager::{self, Controller, Watched},
+    manager::{self, Controller, Manager, Watched},
+    operator::{ChildSource, Conventions, Surroundings},
     secrets::Tracker,
 };
 
@@ -48,6 +49,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Offline {
     cx: Context,
     secrets: Arc<Mutex<HashMap<String, Secret>>>,
+    children: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Offline {
@@ -79,14 +81,20 @@ impl Offline {
                 .entry("namespace")
                 .or_insert("default".into());
         }
-        let tracker = Arc::new(Tracker::new(client.clone()));
+        let children = Arc::default();
+        let surroundings = Surroundings {
+            tracker: Arc::new(Tracker::new(client.clone())),
+            children: ChildSource::Given(Arc::clone(&children)),
+            rival: None,
+        };
         let cx = Context::new(
             client,
             &ApiResource::erase::<K>(&()),
             serde_json::from_value(object)?,
-            tracker,
+            &Arc::new(Conventions::new("offline")),
+            surroundings,
         );
-        Ok(Self { cx: cx.ok_or("the resource's spec or status is not a map")?, secrets })
+        Ok(Self { cx: cx.ok_or("the resource's spec or status is not a map")?, secrets, children })
     }
 
     /// Adds a key to a Secret, for [`Context::secret`].
@@ -102,12 +110,18 @@ impl Offline {
         self
     }
 
+    /// Adds a live child, for [`Context::child`].
+    pub fn child(self, child: impl Serialize) -> Result<Self, serde_json::Error> {
+        self.children.lock().push(serde_json::to_value(child)?);
+        Ok(self)
+    }
+
     /// What to pass to the reconciler.
     pub fn context(&self) -> &Context {
         &self.cx
     }
 
-    /// The fields that have been [reported](Context::report).
+    /// The fields that have been [reported](Context::report), with any conditions that have been set.
     pub fn status(&self) -> Map<String, Value> {
         self.cx.output().0
     }
@@ -128,6 +142,52 @@ pub struct Running(
 pub fn start(controller: impl Controller, client: Client) -> Running {
     let cx = manager::Context::new(client, "test");
     Running(JoinSet::from_iter([async move { controller.run(cx).await }]))
+}
+
+/// Installs a whole program's CRDs and webhooks, and runs it in this process, with no Lease. It returns
+/// once the API server, which must be on this machine, serves the CRDs and calls the webhooks on loopback.
+///
+/// To upgrade the program, drop the result and deploy the next version.
+pub async fn deploy(manager: Manager, client: Client) -> Result<Running, BoxError> {
+    let (objects, tasks) = manager.start_for_test(client.clone())?;
+    let mut lists = Vec::new();
+    for object in &objects {
+        let (kind, name) = (
+            GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?,
+            object.text("metadata.name"),
+        );
+        Collection::new(&ApiResource::from_gvk(&kind), None)
+            .apply(name, "test", object)
+            .send(&client)
+            .await?;
+        let versions = object.items("spec.versions").iter();
+        lists.extend(
+            versions
+                .map(|version| trimtab_object::kinds::resources_of(object, version.text("name"))),
+        );
+    }
+    let has_webhooks = objects.iter().any(|object| object["webhooks"].is_array());
+    let is_in_use = async || {
+        if has_webhooks {
+            crate::webhooks::answer(&client).await?;
+        }
+        for resource in &lists {
+            Query::new(Collection::new(resource, None))
+                .list(&client)
+                .await
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(())
+    };
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    // No watch tells when the API server has taken up a configuration.
+    while let Err(last_seen) = is_in_use().await {
+        if tokio::time::Instant::now() > deadline {
+            return Err(TimedOut { name: "the CRDs and the webhooks".to_owned(), last_seen }.into());
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(Running(tasks))
 }
 
 /// What was waited for has not happened in 90 seconds.

@@ -100,17 +100,24 @@ pub fn set<R: Reason>(
     generation: Option<i64>,
     now: Timestamp,
 ) {
-    let status = reason.truth().as_str();
-    let unchanged = find(conditions, R::TYPE).filter(|old| old.status == status);
     let new = Condition {
-        last_transition_time: unchanged.map_or(time(now), |old| old.last_transition_time.clone()),
-        message: shorten(message, MESSAGE_LIMIT),
+        last_transition_time: time(now),
+        message: message.to_owned(),
         observed_generation: generation,
         reason: reason.as_str().to_owned(),
-        status: status.to_owned(),
+        status: reason.truth().as_str().to_owned(),
         type_: R::TYPE.to_owned(),
     };
-    match conditions.iter_mut().find(|condition| condition.type_ == R::TYPE) {
+    put(conditions, new);
+}
+
+/// Like [`set`], for a condition whose type is known only at run time.
+pub fn put(conditions: &mut Vec<Condition>, mut new: Condition) {
+    new.message = shorten(&new.message, MESSAGE_LIMIT);
+    match conditions.iter_mut().find(|condition| condition.type_ == new.type_) {
+        Some(old) if old.status == new.status => {
+            *old = Condition { last_transition_time: old.last_transition_time.clone(), ..new };
+        }
         Some(old) => *old = new,
         None => conditions.push(new),
     }

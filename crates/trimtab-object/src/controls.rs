@@ -17,6 +17,20 @@ pub const RECONCILE: &str = "trimtab.dev/reconcile";
 /// The annotation that lists, with commas between them, the ids of the losses of data that may happen.
 pub const ALLOW_DESTROY: &str = "trimtab.dev/allow-destroy";
 
+/// The annotation that, with the value `off`, says that data is disposable.
+pub const GUARD: &str = "trimtab.dev/guard";
+
+/// The annotation of Krateo's controllers that means the same as this one of ours. It is read where
+/// ours is absent, so that a resource which moves over is as safe as it was.
+pub fn synonym(key: &str) -> Option<&'static str> {
+    match key {
+        MANAGEMENT_POLICY => Some("krateo.io/management-policy"),
+        DELETION_POLICY => Some("krateo.io/deletion-policy"),
+        PAUSED => Some("krateo.io/paused"),
+        _ => None,
+    }
+}
+
 /// An annotation's value makes no sense.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown value {value:?}: use {expected}")]

@@ -58,6 +58,8 @@ pub enum Delay {
     PoorOutlook,
     /// With `--fail-fast`, how long a problem may stand that may pass by itself.
     PassingProblem,
+    /// How long a deleted resource waits for a Secret that has gone with its namespace.
+    LostSecret,
 }
 
 impl Delay {
@@ -86,7 +88,7 @@ impl Delay {
             Self::CrdUpgrade => 10,
             Self::Diagnosis => 3,
             Self::PoorOutlook => 15,
-            Self::PassingProblem => 30,
+            Self::PassingProblem | Self::LostSecret => 30,
         }
     }
 }

@@ -44,7 +44,7 @@ pub mod record {
     /// On a deployment: the hash of the last template that a command applied.
     pub const APPLIED_TEMPLATE: &str = "trimtab.dev/applied-template";
     /// On a set: how far its deployment guards data.
-    pub const GUARD: &str = "trimtab.dev/guard";
+    pub const GUARD: &str = trimtab_object::controls::GUARD;
     /// On a set: that its deletion policy is a command's flag, and no person's mark.
     pub const ORPHAN_FLAG: &str = "trimtab.dev/orphan-flag";
     /// On a set: the kinds in which earlier revisions, which were archived without a clean-up, may have

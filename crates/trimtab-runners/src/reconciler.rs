@@ -1,6 +1,10 @@
 //! A pool as the kit sees it: reading the cluster and the forge, and handing over a plan.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
@@ -9,7 +13,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use trimtab_kit::{
-    BoxError, Context, GracePeriod, Name, Plan, Reconciler, Unreachable,
+    BoxError, Context, GracePeriod, Name, Op, Plan, Reconciler, Unreachable,
     api::{Collection, Event, Failures, Query},
     controls::RECONCILE,
     manager,
@@ -20,7 +24,7 @@ use crate::{
     api::{ForgeType, RunnerPool, seconds},
     forge::{self, Forge},
     metrics::Metrics,
-    planner::{self, Inventory, Memory},
+    planner::{self, Inventory, Memory, Runner},
     pod::{self, POOL, POOL_ID},
     steps::PoolContext,
 };
@@ -121,7 +125,20 @@ impl Reconciler for Pools {
         site: &Arc<PoolContext>,
         cx: &Context,
     ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
-        Some(self.plan(pool, site, cx))
+        Some(async {
+            let error = match self.plan(pool, site, cx).await {
+                Err(error) if error.is::<Unreachable>() => error,
+                planned => return planned,
+            };
+            let tasks = planner::without_forge(in_cluster(site).await?);
+            if tasks.is_empty() {
+                return Err(error);
+            }
+            let mut plan = Plan::from_iter(tasks.into_iter().flat_map(|task| site.steps(0, task)));
+            let rest = Op::delete("the runners' registrations", async { Ok(()) });
+            plan.push(rest.waiting_for(format!("the forge: {error}")));
+            Ok(plan)
+        })
     }
 
     fn grace_period(&self, pool: &RunnerPool) -> Option<GracePeriod> {
@@ -166,14 +183,29 @@ impl Reconciler for Pools {
     }
 }
 
-/// Reads Pods from the API server, not from a cache: a stale count would pass the maximum. They come
-/// before the forge, so that a Pod which has ended is never paired with an older registration.
-async fn inventory(site: &PoolContext) -> Result<Inventory, BoxError> {
+/// The runners' Pods and Secrets. They are read from the API server, not from a cache: a stale count
+/// would pass the maximum.
+async fn in_cluster(site: &PoolContext) -> Result<BTreeMap<String, Runner>, BoxError> {
     let client = site.cx.client();
     let selector = format!("{POOL_ID}={}", site.pool.identity());
     let pods = Query::new(site.pods()).labels(&selector);
     let secrets = Query::new(site.secrets()).labels(&selector).metadata_only();
     let ((pods, _), (secrets, _)) = futures::try_join!(pods.list(client), secrets.list(client))?;
+    let mut runners = BTreeMap::<_, Runner>::new();
+    for pod in pods {
+        runners.entry(pod.head().name.clone()).or_default().pod =
+            Some(pod::Pod::read(&pod.decode()?));
+    }
+    for secret in secrets {
+        runners.entry(secret.head().name.clone()).or_default().has_secret = true;
+    }
+    runners.retain(|name, _| name.starts_with(&site.pool.prefix()));
+    Ok(runners)
+}
+
+/// The cluster comes before the forge, so that a Pod which has ended is never paired with an older registration.
+async fn inventory(site: &PoolContext) -> Result<Inventory, BoxError> {
+    let runners = in_cluster(site).await?;
     let labels = site.pool.spec.label_names();
     let prefix = site.pool.prefix();
     let forge::Survey { mut jobs, registrations, running } =
@@ -181,14 +213,7 @@ async fn inventory(site: &PoolContext) -> Result<Inventory, BoxError> {
     jobs.retain(|job| job.labels.iter().all(|label| labels.contains(&label.as_str())));
     jobs.sort_by_key(|job| job.id);
 
-    let mut inventory = Inventory { jobs, ..Inventory::default() };
-    for pod in pods {
-        inventory.runners.entry(pod.head().name.clone()).or_default().pod =
-            Some(pod::Pod::read(&pod.decode()?));
-    }
-    for secret in secrets {
-        inventory.runners.entry(secret.head().name.clone()).or_default().has_secret = true;
-    }
+    let mut inventory = Inventory { runners, jobs };
     for registration in registrations {
         let runner = inventory.runners.entry(registration.name.clone()).or_default();
         // Anyone who may register a runner may choose its name.

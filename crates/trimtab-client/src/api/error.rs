@@ -46,6 +46,14 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// Whether a create was refused because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.is_some_and(|details| {
+            details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+        })
+    }
+
     pub(super) fn unreachable(error: impl std::error::Error) -> Self {
         Self::Unreachable(root_cause(&error))
     }

@@ -67,6 +67,14 @@ pub(super) enum Print {
         /// The namespace in which the program runs
         namespace: String,
     },
+    /// Print all that installs the program: CRDs, roles, a Deployment, and the objects of any webhooks
+    Manifests {
+        /// The namespace in which the program runs
+        namespace: String,
+        /// The image, whose entry point is this program
+        #[arg(long, required = true)]
+        image: Option<String>,
+    },
 }
 
 /// How logs are written to standard error.
@@ -85,6 +93,11 @@ pub enum LogFormat {
 pub struct BindAddress(Option<SocketAddr>);
 
 impl BindAddress {
+    /// A server that listens on `address`.
+    pub fn new(address: SocketAddr) -> Self {
+        Self(Some(address))
+    }
+
     /// The address, unless the server is turned off.
     pub fn socket(self) -> Option<SocketAddr> {
         self.0

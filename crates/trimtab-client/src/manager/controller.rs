@@ -26,6 +26,12 @@ pub trait Controller: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Those of its [rules](Self::rules) that a role in one namespace cannot give. With
+    /// `--watch-namespace`, only these are given for the whole cluster.
+    fn cluster_rules(&self) -> Vec<PolicyRule> {
+        Vec::new()
+    }
+
     /// A number to raise whenever the controller learns something that a client must not rely on
     /// while an older one leads. Clients read it with [`Lease::holder_level`](crate::lease::Lease::holder_level).
     fn level(&self) -> u32 {

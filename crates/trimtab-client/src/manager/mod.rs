@@ -5,14 +5,18 @@
 
 mod args;
 mod controller;
+mod install;
 #[doc(hidden)]
 pub mod rbac;
 mod servers;
 mod shutdown;
+#[doc(hidden)]
+pub mod webhooks;
 
 use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc};
 
 use clap::{CommandFactory, FromArgMatches, Subcommand};
+use futures::future::BoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
@@ -22,12 +26,16 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tracing_subscriber::EnvFilter;
 
-use self::args::Print;
 #[doc(hidden)]
 pub use self::shutdown::Shutdown;
+use self::{
+    args::Print,
+    webhooks::{Site, WebhookServer},
+};
 pub use self::{
     args::{BindAddress, LogFormat, ManagerArgs},
     controller::{Context, Controller, Watched},
+    install::Install,
     servers::label,
 };
 use crate::{api::ConnectError, lease::Lease};
@@ -61,12 +69,20 @@ pub struct Manager {
     lease_namespace: Option<String>,
     controllers: Vec<Arc<dyn Controller>>,
     crds: Vec<CustomResourceDefinition>,
+    webhooks: Option<Box<dyn WebhookServer>>,
 }
 
 impl Manager {
     /// A manager for `program` at `version`, which is usually `env!("CARGO_PKG_VERSION")`.
     pub fn new(program: &'static str, version: &'static str) -> Self {
-        Self { program, version, lease_namespace: None, controllers: Vec::new(), crds: Vec::new() }
+        Self {
+            program,
+            version,
+            lease_namespace: None,
+            controllers: Vec::new(),
+            crds: Vec::new(),
+            webhooks: None,
+        }
     }
 
     /// Adds a controller.
@@ -81,7 +97,12 @@ impl Manager {
         Self { lease_namespace: Some(namespace.into()), ..self }
     }
 
-    /// Adds a CRD to those that the command `crd` prints.
+    /// Serves these admission and conversion webhooks, on every replica. The kit's `Webhooks` makes them.
+    pub fn webhooks(self, webhooks: impl WebhookServer) -> Self {
+        Self { webhooks: Some(Box::new(webhooks)), ..self }
+    }
+
+    /// Adds a CRD to those that are printed. If webhooks convert its kind, this is the version that is stored.
     pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
         self.crds.push(crd);
         self
@@ -89,31 +110,55 @@ impl Manager {
 
     /// A service account in `namespace`, named like the program, with the roles that its controllers need.
     pub fn rbac(&self, namespace: &str) -> Vec<Value> {
-        let rules = self.controllers.iter().flat_map(|controller| controller.rules()).collect();
-        rbac::objects(
-            self.program,
-            namespace,
-            self.lease_namespace.as_deref().unwrap_or(namespace),
-            rules,
-        )
+        self.objects(&Install::new(namespace)).rbac
     }
 
-    /// A whole `main`: reads the flags, [runs](Self::run), and prints any error. The commands `crd`
-    /// and `rbac NAMESPACE` print [CRDs](Self::crd) and [roles](Self::rbac) instead, for `kubectl apply`.
-    pub async fn main(self) -> ExitCode {
+    fn printed(&self, print: Print, args: &ManagerArgs) -> Result<Vec<Value>, &'static str> {
+        let install = |namespace: String| {
+            args.watch_namespace.iter().fold(Install::new(namespace), Install::watching)
+        };
+        match print {
+            Print::Rbac { namespace } => Ok(self.objects(&install(namespace)).rbac),
+            Print::Manifests { namespace, image } => {
+                Ok(self.manifests(&image.into_iter().fold(install(namespace), Install::image)))
+            }
+            Print::Crd => {
+                let crds = self.objects(&install(String::new())).crds;
+                match crds.iter().any(|crd| {
+                    crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"].is_object()
+                }) {
+                    true => Err(
+                        "a CRD that is converted names the program's Service: print both with `manifests NAMESPACE`",
+                    ),
+                    false => Ok(crds),
+                }
+            }
+        }
+    }
+
+    /// A whole `main`: reads the flags, [runs](Self::run), and prints any error. The commands `manifests`,
+    /// `crd` and `rbac` print [all that installs the program](Self::manifests), or a part of it, for `kubectl apply`.
+    pub async fn main(mut self) -> ExitCode {
         let command = ManagerArgs::command().name(self.program).version(self.version);
-        let matches =
-            Print::augment_subcommands(command).about(None).long_about(None).get_matches();
+        let command = Print::augment_subcommands(
+            command.mut_arg("watch_namespace", |flag| flag.global(true)),
+        );
+        let command =
+            self.webhooks.iter().fold(command, |command, webhooks| webhooks.add_flags(command));
+        let matches = command.about(None).long_about(None).get_matches();
+        let args = ManagerArgs::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Some(webhooks) = &mut self.webhooks {
+            webhooks.read_flags(&matches).unwrap_or_else(|error| error.exit());
+        }
         if let Ok(print) = Print::from_arg_matches(&matches) {
-            let items = match print {
-                Print::Crd => json!(self.crds),
-                Print::Rbac { namespace } => json!(self.rbac(&namespace)),
+            let Ok(items) = self.printed(print, &args).map_err(|why| eprintln!("error: {why}"))
+            else {
+                return ExitCode::FAILURE;
             };
             println!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": items}));
             return ExitCode::SUCCESS;
         }
-        let args = ManagerArgs::from_arg_matches(&matches);
-        let Err(error) = self.run(args.unwrap_or_else(|error| error.exit())).await else {
+        let Err(error) = self.run(args).await else {
             return ExitCode::SUCCESS;
         };
         eprintln!("error: {}", crate::explain(&error));
@@ -121,7 +166,7 @@ impl Manager {
     }
 
     /// Runs until SIGTERM or SIGINT. It sets up logging, unless the program has done so.
-    pub async fn run(self, args: ManagerArgs) -> Result<(), Error> {
+    pub async fn run(mut self, args: ManagerArgs) -> Result<(), Error> {
         let controllers = self.chosen(&args.controllers)?;
         let stop_requested = shutdown::stop_requested().map_err(Error::Signal)?;
         start_logging(args.log_format);
@@ -131,6 +176,7 @@ impl Manager {
         cx.namespace = args.watch_namespace;
 
         let mut background = JoinSet::new();
+        background.extend(self.serve_webhooks(&cx)?);
 
         let mut registry = Registry::with_prefix(self.program.replace('-', "_"));
         let leading = Family::<[(&str, String); 1], Gauge>::default();
@@ -179,6 +225,33 @@ impl Manager {
         cx.shutdown.requested.cancel();
         while running.join_next().await.is_some() {}
         Ok(outcome?)
+    }
+
+    fn serve_webhooks(&mut self, cx: &Context) -> Result<Option<BoxFuture<'static, ()>>, Error> {
+        let (namespace, watch_namespace) =
+            (cx.client.default_namespace().to_owned(), cx.namespace.clone());
+        let site = Site { program: self.program, namespace, watch_namespace };
+        self.webhooks.take().map(|webhooks| webhooks.serve(site, cx.clone())).transpose()
+    }
+
+    /// Starts the controllers with no Lease, and the webhooks on loopback. Returns the CRDs and the
+    /// webhooks' configurations, and the tasks.
+    #[doc(hidden)]
+    pub fn start_for_test(
+        mut self,
+        client: kube::Client,
+    ) -> Result<(Vec<Value>, JoinSet<()>), Error> {
+        self.webhooks.iter_mut().try_for_each(|webhooks| webhooks.prepare_for_test())?;
+        let objects = self.objects(&Install::new(client.default_namespace()));
+        let cx = Context::new(client, self.version);
+        let mut tasks = JoinSet::from_iter(self.serve_webhooks(&cx)?);
+        for controller in self.controllers {
+            let cx = cx.clone();
+            tasks.spawn(async move {
+                futures::join!(controller.serve(cx.clone()), controller.run(cx)).1
+            });
+        }
+        Ok(([objects.crds, objects.configurations].concat(), tasks))
     }
 
     fn chosen(&self, names: &[String]) -> Result<Vec<Arc<dyn Controller>>, Error> {

@@ -1,8 +1,12 @@
 //! The account and the roles that a program's controllers need.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use kube::Resource;
 use serde_json::{Value, json};
+
+use super::webhooks::Site;
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
@@ -20,29 +24,41 @@ pub fn rule_for<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
     rule(&K::group(&()), &K::plural(&()), verbs)
 }
 
-/// A service account in `namespace`, with its roles and their bindings. Each is named `program`.
-pub(super) fn objects(
-    program: &str,
-    namespace: &str,
-    lease_namespace: &str,
-    all: Vec<PolicyRule>,
-) -> Vec<Value> {
-    let mut rules = Vec::new();
-    for rule in all {
-        if !rules.contains(&rule) {
-            rules.push(rule);
+pub(super) fn leases() -> PolicyRule {
+    rule_for::<Lease>(&["get", "list", "watch", "create", "patch"])
+}
+
+/// The rules of each namespace, and those of the whole cluster.
+#[derive(Default)]
+pub(super) struct Rights(BTreeMap<Option<String>, Vec<PolicyRule>>);
+
+impl Rights {
+    pub(super) fn add(
+        &mut self,
+        namespace: Option<&str>,
+        new: impl IntoIterator<Item = PolicyRule>,
+    ) {
+        for rule in new {
+            let rules = self.0.entry(namespace.map(str::to_owned)).or_default();
+            if !rules.contains(&rule) {
+                rules.push(rule);
+            }
         }
     }
-    let account = json!({"name": program, "namespace": namespace});
-    let subjects = json!([{"kind": "ServiceAccount", "name": program, "namespace": namespace}]);
-    let leases = vec![rule_for::<Lease>(&["get", "list", "watch", "create", "patch"])];
-    let roles = [
-        ("ClusterRole", json!({"name": program}), rules),
-        ("Role", json!({"name": program, "namespace": lease_namespace}), leases),
-    ];
+}
+
+/// A service account that is named like the program, with its roles and their bindings.
+pub(super) fn objects(site: &Site, rights: Rights) -> Vec<Value> {
+    let account = json!({"name": site.program, "namespace": site.namespace});
+    let subjects =
+        json!([{"kind": "ServiceAccount", "name": site.program, "namespace": site.namespace}]);
     let mut objects =
         vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})];
-    for (kind, metadata, rules) in roles {
+    for (namespace, rules) in rights.0 {
+        let (kind, metadata) = match namespace {
+            Some(namespace) => ("Role", json!({"name": site.program, "namespace": namespace})),
+            None => ("ClusterRole", json!({"name": site.cluster_name()})),
+        };
         objects.push(
             json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "rules": rules}),
         );
@@ -50,7 +66,7 @@ pub(super) fn objects(
             "apiVersion": API_VERSION,
             "kind": format!("{kind}Binding"),
             "metadata": metadata,
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": program},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": metadata["name"]},
             "subjects": subjects,
         }));
     }

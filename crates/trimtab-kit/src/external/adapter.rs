@@ -8,15 +8,15 @@ use trimtab_plan::{Action, BoxError, Op, Plan};
 
 use super::{
     CREATE_PENDING, CreateError, Created, EXTERNAL_NAME, External, LAST_CREATED, Observation,
-    SECRET_PENDING,
-    secret::Unstored,
+    SECRET_PENDING, STEP,
+    secret::{self, Unstored},
     standing::{Marks, Standing},
 };
 use crate::{
-    Backoff, Context, Name, Reconciler,
+    Backoff, Context, GracePeriod, Name, Reconciler,
     conditions::time,
     events::Event,
-    operator::{Basis, Unwritten},
+    operator::{Basis, Thing, Unwritten},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
@@ -93,6 +93,32 @@ fn last_created(name: &str) -> String {
     format!("{} {name}", Timestamp::now())
 }
 
+/// Has the status repeat what the annotations say.
+fn note(cx: &Context, owned_by: Option<&Name>) {
+    let recorded = cx.thing().and_then(|thing| thing.secret);
+    let secret = cx.annotation(SECRET_PENDING).or(recorded).filter(|_| owned_by.is_none());
+    let (last_created, owned_by) = (cx.annotation(LAST_CREATED), owned_by.map(Name::to_string));
+    cx.set_thing(cx.annotation(EXTERNAL_NAME).map(|name| Thing {
+        name,
+        last_created,
+        secret,
+        owned_by,
+    }));
+}
+
+/// Puts back the annotations of a resource that has been replaced by one without them.
+async fn restore(cx: &Context) -> Result<(), Unwritten> {
+    let Some(thing) = cx.thing().filter(|thing| thing.owned_by.is_none()) else { return Ok(()) };
+    if cx.annotation(LAST_CREATED).is_some() || cx.annotation(EXTERNAL_NAME).is_some() {
+        return Ok(());
+    }
+    cx.annotate(
+        Basis::Intent,
+        &[(EXTERNAL_NAME, Some(&thing.name)), (LAST_CREATED, thing.last_created.as_deref())],
+    )
+    .await
+}
+
 impl<E: External> StepContext<E> {
     async fn observe(&self, name: Option<&str>) -> Result<Observation, BoxError> {
         let Some(name) = name else { return Ok(Observation::Missing) };
@@ -102,6 +128,10 @@ impl<E: External> StepContext<E> {
     /// The name of the resource's thing and how it stands, which is `Missing` while it may lag.
     async fn find(&self) -> Result<Option<(String, Observation)>, BoxError> {
         let (cx, noun) = (&self.cx, E::NOUN);
+        restore(cx).await?;
+        note(cx, None);
+        let [name_key, pending_key, last_key] =
+            [EXTERNAL_NAME, CREATE_PENDING, LAST_CREATED].map(|key| cx.key(key));
         let last = cx.annotation(LAST_CREATED);
         let last = last.as_deref().and_then(|mark| mark.split_once(' '));
         let marks = Marks {
@@ -120,6 +150,7 @@ impl<E: External> StepContext<E> {
                 if let Some(time) = pending {
                     let marks = [(CREATE_PENDING, None), (LAST_CREATED, Some(&*last_created(&name)))];
                     cx.annotate(Basis::Intent, &marks).await?;
+                    note(cx, None);
                     let note = format!("the create at {time} had no known result, and the {noun} {name:?} exists. If that create made another, nothing tracks it");
                     cx.publish(Event::normal("Reconcile", "CreateResolved", note));
                 }
@@ -131,12 +162,12 @@ impl<E: External> StepContext<E> {
             }
             Standing::Unknown(time) => Err(format!(
                 "a {noun} may have been created at {time}, and its name was not recorded. If it exists, put its name in \
-                 the annotation {EXTERNAL_NAME}. If not, remove the annotation {CREATE_PENDING}"
+                 the annotation {name_key}. If not, remove the annotation {pending_key}"
             )
             .into()),
             Standing::Displaced(made) => Err(format!(
-                "{EXTERNAL_NAME} names a {noun} that does not exist, and {made:?} was created for this resource. Put that \
-                 name there, or remove the annotation {LAST_CREATED} to have another made"
+                "{name_key} names a {noun} that does not exist, and {made:?} was created for this resource. Put that \
+                 name there, or remove the annotation {last_key} to have another made"
             )
             .into()),
         }
@@ -170,6 +201,7 @@ impl<E: External> StepContext<E> {
         record(cx, &marks)
             .await
             .map_err(|error| format!("it was created as {name:?}, but {error}"))?;
+        note(cx, None);
         // If storing fails, it becomes a step of the next plan, which reports the failure.
         drop(self.store_secret().await);
         Ok(())
@@ -180,8 +212,9 @@ impl<E: External> StepContext<E> {
         let Some(secret) = self.secrets.lock().get(cx.name()).cloned() else {
             return Err(format!(
                 "the controller stopped before it could confirm that this was stored. If the Secret lacks the {}'s \
-                 values, reset them and store them by hand. Then remove the annotation {SECRET_PENDING}",
-                E::NOUN
+                 values, reset them and store them by hand. Then remove the annotation {}",
+                E::NOUN,
+                cx.key(SECRET_PENDING)
             )
             .into());
         };
@@ -215,12 +248,21 @@ impl<E: External> Reconciler for Adapter<E> {
         connection: &E::Connection,
         cx: &Context,
     ) -> Result<Plan, BoxError> {
+        if let Some(rival) = cx.rival() {
+            note(cx, Some(rival));
+            let (noun, name, key) =
+                (E::NOUN, cx.annotation(EXTERNAL_NAME).unwrap_or_default(), cx.key(EXTERNAL_NAME));
+            return Err(format!(
+                "the {noun} {name:?} belongs to {rival}. To have one made for this resource, remove the annotation {key}"
+            )
+            .into());
+        }
         let step_context = self.step_context(resource, connection, cx);
         let Some((name, observation)) = step_context.find().await? else {
-            return Ok(Plan::from_iter([Op::create(E::NOUN, step_context.create())]));
+            return Ok(Plan::from_iter([Op::create(E::NOUN, step_context.create()).named(STEP)]));
         };
         let target = format!("{} {name:?}", E::NOUN);
-        let mut plan = Plan::from_iter(match observation {
+        let step = match observation {
             Observation::Current => None,
             Observation::Missing => {
                 Some(waiting(Action::Create, target, "it to show, since it has just been made"))
@@ -239,7 +281,8 @@ impl<E: External> Reconciler for Adapter<E> {
                     .update(&step_context.connection, &step_context.resource, &name)
                     .await
             })),
-        });
+        };
+        let mut plan = Plan::from_iter(step.map(|step| step.named(STEP)));
         if let Some(secret) = cx.annotation(SECRET_PENDING) {
             let step_context = self.step_context(resource, connection, cx);
             plan.push(
@@ -260,10 +303,19 @@ impl<E: External> Reconciler for Adapter<E> {
         cx: &Context,
     ) -> Option<impl Future<Output = Result<Plan, BoxError>> + Send> {
         Some(async {
+            let is_anothers = |thing: Thing| {
+                thing.owned_by.is_some() && cx.annotation(EXTERNAL_NAME) == Some(thing.name)
+            };
+            if cx.rival().is_some() || cx.thing().is_some_and(is_anothers) {
+                return Ok(Plan::new());
+            }
             cx.confirm_removal();
             let step_context = self.step_context(resource, connection, cx);
             let Some((name, observation)) = step_context.find().await? else {
-                return Ok(Plan::new());
+                let Some(secret) = cx.thing().and_then(|thing| thing.secret) else {
+                    return Ok(Plan::new());
+                };
+                return Ok(Plan::from_iter(secret::disposal(cx, &secret).await?));
             };
             poll(cx, cx.deleted_at());
             let target = format!("{} {name:?}", E::NOUN);
@@ -282,6 +334,14 @@ impl<E: External> Reconciler for Adapter<E> {
                 }),
             }]))
         })
+    }
+
+    fn grace_period(&self, resource: &E::Resource) -> Option<GracePeriod> {
+        self.external.grace_period(resource)
+    }
+
+    fn location(&self, resource: &E::Resource) -> Option<String> {
+        Some(self.external.location(resource))
     }
 
     fn forget(&self, name: &Name) {

@@ -11,6 +11,9 @@
 //!
 //! If the mark is found and no thing is, something may have been made whose name is lost. Planning
 //! then fails until a person has looked.
+//!
+//! The status repeats the name, so a resource that loses its annotations gets them back. A thing has one
+//! owner: another resource that names it, such as a copy, stops and deletes nothing.
 
 mod adapter;
 mod secret;
@@ -23,7 +26,10 @@ use serde::de::DeserializeOwned;
 pub use trimtab_object::external::{CREATE_PENDING, EXTERNAL_NAME, LAST_CREATED, SECRET_PENDING};
 use trimtab_plan::BoxError;
 
-use crate::{Context, Name};
+use crate::{Context, GracePeriod, Name};
+
+/// The id of the step that creates or updates the thing, for [`Child::after`](crate::Child::after).
+pub const STEP: &str = "external";
 
 /// How a thing stands to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +58,8 @@ impl Created {
         Self { name: name.into(), secret: None }
     }
 
-    /// Stores these keys and values in a new Secret, which goes when the resource does. A name with no
-    /// namespace is in the resource's. This needs the rights to get, create and update Secrets.
+    /// Stores these keys and values in a new Secret, which goes when the thing does, if it is in the
+    /// resource's namespace. A name with no namespace is. This needs the rights to get, create and update Secrets.
     pub fn with_secret(
         self,
         secret: Name,
@@ -107,6 +113,17 @@ pub trait External: Send + Sync + 'static {
         resource: &Self::Resource,
         cx: &Context,
     ) -> impl Future<Output = Result<Self::Connection, BoxError>> + Send;
+
+    /// Whatever tells apart two systems in which things may have the same name, such as a server's
+    /// address. Of the resources that name one thing in one location, only one manages it.
+    fn location(&self, _resource: &Self::Resource) -> String {
+        String::new()
+    }
+
+    /// How long a deletion may wait or fail before the resource is let go. By default, for ever.
+    fn grace_period(&self, _resource: &Self::Resource) -> Option<GracePeriod> {
+        None
+    }
 
     /// Compares the thing of this name with the resource.
     fn observe(

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use trimtab_object::json::Fields;
-use trimtab_plan::BoxError;
+use trimtab_object::{json::Fields, manifest::KeepMark};
+use trimtab_plan::{BoxError, Op};
 
 use crate::{Context, Name, api::Collection};
 
@@ -36,10 +36,6 @@ impl Unstored {
         let metadata = json!({"name": self.name.name, "annotations": {STORED_FOR: resource.uid}});
         let mut secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
-        if resource.namespace.as_deref().is_none_or(|own| own == namespace) && !cx.never_removes() {
-            let owner = json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": resource.name, "uid": resource.uid});
-            secret["metadata"]["ownerReferences"] = json!([owner]);
-        }
         let secrets = Collection::of::<Secret>(Some(namespace));
         let write = match secrets.get(&self.name.name).metadata_only().send_opt(cx.client()).await?
         {
@@ -55,4 +51,32 @@ impl Unstored {
         };
         Ok(write.metadata_only().send(cx.client()).await.map(drop)?)
     }
+}
+
+/// The step that hands the resource's Secret to the garbage collector, unless that has it already. It
+/// comes once the thing has gone, so that a thing which is orphaned keeps its password.
+pub(super) async fn disposal(cx: &Context, secret: &str) -> Result<Option<Op>, BoxError> {
+    let resource = cx.reference();
+    let (namespace, name) = match secret.split_once('/') {
+        Some((namespace, name)) => (Some(namespace), name),
+        None => (resource.namespace.as_deref(), secret),
+    };
+    if resource.namespace.is_some() && resource.namespace.as_deref() != namespace {
+        return Ok(None);
+    }
+    let secrets = Collection::of::<Secret>(namespace);
+    let Some(reply) = secrets.get(name).send_opt(cx.client()).await? else { return Ok(None) };
+    let mut object: Value = reply.json()?;
+    if object.annotation(STORED_FOR) != resource.uid.as_deref()
+        || !object.items("metadata.ownerReferences").is_empty()
+        || !KeepMark::on(&object).is_empty()
+    {
+        return Ok(None);
+    }
+    let owner = json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": resource.name, "uid": resource.uid});
+    object["metadata"]["ownerReferences"] = json!([owner]);
+    let (write, client) = (secrets.replace(name, &object).metadata_only(), cx.client().clone());
+    Ok(Some(Op::delete(format!("Secret {secret}"), async move {
+        Ok(write.send(&client).await.map(drop)?)
+    })))
 }

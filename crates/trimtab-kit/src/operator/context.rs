@@ -3,17 +3,26 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{Client, core::ApiResource};
+use kube::{Client, Resource, core::ApiResource};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
-use trimtab_object::mask::Masker;
+use trimtab_object::{key::GroupKind, mask::Masker};
+use trimtab_plan::BoxError;
 
-use super::{Basis, Name, Unwritten, record::Record};
+use super::{
+    Basis, Conventions, Name, Unwritten,
+    additions::Additions,
+    children::Children,
+    outline::Outline,
+    record::Record,
+    share::{Facts, Thing},
+};
 use crate::{
     api::{Collection, RawObject},
+    conditions::Reason,
     events::Event,
     secrets::{self, SecretKeyRef, SecretValue, Tracker},
 };
@@ -26,23 +35,43 @@ pub(super) struct Inner {
     pub(super) client: Client,
     pub(super) name: Name,
     resource: ApiResource,
+    /// The resource as it was when the reconcile began.
+    pub(super) start: Outline,
     pub(super) record: Record,
     /// Once it is cancelled, no further step starts.
     pub(super) interrupted: CancellationToken,
-    pub(super) tracker: Arc<Tracker>,
+    surroundings: Surroundings,
     pub(super) wishes: Mutex<Wishes>,
+    /// What is to be stored with the next status.
+    pub(super) facts: Mutex<Facts>,
+}
+
+/// What a reconcile knows of other objects.
+pub(crate) struct Surroundings {
+    pub(crate) tracker: Arc<Tracker>,
+    pub(crate) children: ChildSource,
+    /// The resource that has a better claim to this one's outside thing.
+    pub(crate) rival: Option<Name>,
+}
+
+pub(crate) enum ChildSource {
+    Watched(Arc<Children>),
+    /// A test has given these.
+    Given(Arc<Mutex<Vec<Value>>>),
 }
 
 /// What the reconciler has asked for during one reconcile.
 #[derive(Default)]
 pub(super) struct Wishes {
-    pub(super) status: Map<String, Value>,
+    pub(super) additions: Additions,
     pub(super) again_in: Option<Duration>,
     /// Like `again_in`, but this holds even after a failure.
     pub(super) at_latest_in: Option<Duration>,
     pub(super) events: Vec<Event>,
     /// Whether a deletion ends only once `revoke` returns no step.
     pub(super) confirms_removal: bool,
+    /// Whether a Secret that it asked for does not exist.
+    pub(super) lacks_secret: bool,
     hidden: Vec<SecretString>,
 }
 
@@ -52,18 +81,21 @@ impl Context {
         client: Client,
         resource: &ApiResource,
         object: RawObject,
-        tracker: Arc<Tracker>,
+        conventions: &Arc<Conventions>,
+        surroundings: Surroundings,
     ) -> Option<Self> {
-        let (name, outline) = (Name::of(&object), object.decode().ok()?);
+        let (name, start) = (Name::of(&object), Outline::read(&object, conventions).ok()?);
         let collection = Collection::new(resource, name.namespace.as_deref());
         Some(Self(Arc::new(Inner {
-            record: Record::new(client.clone(), collection, object, outline),
+            record: Record::new(client.clone(), collection, object, start.clone()),
+            facts: Mutex::new(start.facts()),
             resource: resource.clone(),
             interrupted: CancellationToken::new(),
             wishes: Mutex::default(),
             client,
             name,
-            tracker,
+            start,
+            surroundings,
         })))
     }
 
@@ -82,9 +114,40 @@ impl Context {
     /// When the Secret appears, changes or goes, the resource is reconciled. The value is
     /// [hidden](Self::hide). This needs the right to get, list and watch Secrets.
     pub async fn secret(&self, reference: &SecretKeyRef) -> Result<SecretValue, secrets::Error> {
-        let value = self.0.tracker.read(self.name(), reference).await?;
-        self.hide(value.expose().trim());
-        Ok(value)
+        let value = self.0.surroundings.tracker.read(self.name(), reference).await;
+        match &value {
+            Ok(value) => self.hide(value.expose().trim()),
+            Err(secrets::Error::MissingSecret(_)) => self.0.wishes.lock().lacks_secret = true,
+            Err(_) => {}
+        }
+        value
+    }
+
+    /// The resource's child of this kind and name as it is now, status included, if it exists. It
+    /// comes from the cache, and the resource is reconciled when it changes.
+    ///
+    /// The data of Secrets and ConfigMaps is not cached, so asking for one is an error. Read a Secret
+    /// with [`secret`](Self::secret).
+    pub fn child<K>(&self, name: &str) -> Result<Option<K>, BoxError>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let kind = GroupKind::new(&K::group(&()), &K::kind(&()));
+        let object = match &self.0.surroundings.children {
+            ChildSource::Watched(children) => children.cached(self.name(), &kind, name)?,
+            ChildSource::Given(children) => {
+                let is_it = |child: &&Value| {
+                    GroupKind::of(child) == kind && child["metadata"]["name"] == name
+                };
+                children.lock().iter().find(is_it).cloned()
+            }
+        };
+        Ok(object.map(serde_json::from_value).transpose()?)
+    }
+
+    /// The name of the [outside thing](crate::external) that the resource stands for, once it has one.
+    pub fn external_name(&self) -> Option<String> {
+        self.0.record.state.lock().outline.external_name().filter(|_| self.rival().is_none())
     }
 
     /// Keeps `secret` out of this reconcile's status, events and logs, even if an error quotes it.
@@ -95,11 +158,23 @@ impl Context {
     /// Sets fields of the controller's own in the status, when the reconcile ends, even if it fails.
     ///
     /// Other fields keep their values, and null removes one. Declare them in the CRD beside a
-    /// flattened [`Status`](crate::Status).
+    /// flattened [`Status`](crate::Status). A list `conditions` sets each of its conditions, and
+    /// leaves the others. To change a field or a condition of the kit's is an error.
     pub fn report(&self, fields: &impl Serialize) -> Result<(), serde_json::Error> {
-        let fields: Map<_, _> = serde_json::from_value(serde_json::to_value(fields)?)?;
-        self.0.wishes.lock().status.extend(fields);
-        Ok(())
+        let fields = serde_json::from_value(serde_json::to_value(fields)?)?;
+        self.0.wishes.lock().additions.add(fields, &self.0.start)
+    }
+
+    /// Sets a condition of the controller's own, as [`report`](Self::report) does. Declare it with
+    /// [`reasons!`](crate::reasons).
+    pub fn set_condition<R: Reason>(
+        &self,
+        reason: R,
+        message: &str,
+    ) -> Result<(), serde_json::Error> {
+        let status = reason.truth().as_str();
+        let condition = json!({"type": R::TYPE, "status": status, "reason": reason.as_str(), "message": message});
+        self.report(&json!({"conditions": [condition]}))
     }
 
     /// Reconciles the resource again after `delay` at the latest, unless this reconcile fails.
@@ -121,7 +196,10 @@ impl Context {
     /// What has been reported and published so far.
     pub(crate) fn output(&self) -> (Map<String, Value>, Vec<Event>) {
         let wishes = self.0.wishes.lock();
-        (wishes.status.clone(), wishes.events.clone())
+        let Additions { mut fields, conditions } = wishes.additions.clone();
+        fields
+            .extend((!conditions.is_empty()).then(|| ("conditions".to_owned(), json!(conditions))));
+        (fields, wishes.events.clone())
     }
 
     /// For a system that removes things in its own time: a deletion is planned again after its steps.
@@ -145,9 +223,22 @@ impl Context {
         Some(self.0.record.state.lock().outline.metadata.deletion_timestamp.as_ref()?.0)
     }
 
-    /// Whether the resource says that what it makes outlives it.
-    pub(crate) fn never_removes(&self) -> bool {
-        self.0.record.outline().permit().is_ok_and(super::permit::Permit::never_removes)
+    pub(crate) fn rival(&self) -> Option<&Name> {
+        self.0.surroundings.rival.as_ref()
+    }
+
+    /// What the status says of the outside thing, or is about to.
+    pub(crate) fn thing(&self) -> Option<Thing> {
+        self.0.facts.lock().external.clone()
+    }
+
+    pub(crate) fn set_thing(&self, thing: Option<Thing>) {
+        self.0.facts.lock().external = thing;
+    }
+
+    /// The key of one of the kit's annotations, as this controller's users know it.
+    pub(crate) fn key(&self, key: &str) -> String {
+        self.0.record.state.lock().outline.key(key)
     }
 
     /// An annotation of the resource, as this reconcile has last seen or written it.
@@ -160,12 +251,7 @@ impl Context {
         basis: Basis,
         annotations: &[(&str, Option<&str>)],
     ) -> Result<(), Unwritten> {
-        self.0
-            .record
-            .patch(basis, |patch| {
-                annotations.iter().fold(patch, |patch, (key, value)| patch.annotation(key, *value))
-            })
-            .await
+        self.0.record.annotate(basis, annotations).await
     }
 
     pub(crate) fn clean(&self, text: &str) -> String {

@@ -1,45 +1,59 @@
 //! The generic reconciler: a [`Reconciler`], made into a whole controller.
 
+mod additions;
 mod children;
 mod claims;
 mod context;
+mod conventions;
 mod index;
 mod metrics;
+mod outline;
 mod pass;
 mod permit;
 mod queue;
 mod reconciler;
 mod record;
 mod related;
+mod rights;
 mod scheduler;
+mod share;
 mod status;
 mod task;
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    num::NonZeroUsize,
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 pub use context::Context;
+pub(crate) use context::{ChildSource, Surroundings};
+pub(crate) use conventions::Conventions;
 use futures::future::BoxFuture;
-use k8s_openapi::api::{events::v1::Event, rbac::v1::PolicyRule};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{Resource, core::ApiResource};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 pub use reconciler::{Children, GracePeriod, Permanent, Reconciler, Unreachable};
 pub(crate) use record::{Basis, Unwritten};
 use related::{Direction, Relation};
+use rights::Right;
 use serde::de::DeserializeOwned;
+pub(crate) use share::Thing;
 pub use status::{Mode, Ready, Status};
 
 use crate::{
-    Name,
+    BoxError, Child, Name,
     events::Recorder,
-    manager::{
-        self, Controller, Shutdown, Watched,
-        rbac::{rule, rule_for},
-    },
+    manager::{self, Controller, Shutdown, Watched, rbac::rule_for},
     secrets::Tracker,
 };
 
 const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+
+/// The function of [`Operator::children`]. Its first argument is the reconciler's resource.
+type Listing = Arc<dyn Fn(&dyn Any, &Context) -> Result<Vec<Child>, BoxError> + Send + Sync>;
 
 /// A controller that reconciles each resource of one kind with a [`Reconciler`].
 ///
@@ -76,11 +90,12 @@ const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// ```
 #[must_use]
 pub struct Operator<R> {
-    name: &'static str,
+    conventions: Conventions,
     watched: Watched,
+    listings: Vec<Listing>,
     owned: Vec<Watched>,
     relations: Vec<Relation>,
-    rules: Vec<PolicyRule>,
+    allowed: Vec<Right>,
     reconciler: Arc<R>,
     drift_interval: Duration,
     concurrency: NonZeroUsize,
@@ -90,6 +105,10 @@ pub struct Operator<R> {
 /// What all the reconciles of one term as leader share.
 struct Shared<R> {
     reconciler: Arc<R>,
+    listings: Vec<Listing>,
+    conventions: Arc<Conventions>,
+    /// The warning that the CRD is older than the kit.
+    old_crd: Once,
     resource: ApiResource,
     client: kube::Client,
     version: &'static str,
@@ -114,11 +133,12 @@ impl<R: Reconciler> Operator<R> {
     /// [`DynamicObject`](kube::core::DynamicObject).
     pub fn dynamic(name: &'static str, watched: Watched, reconciler: R) -> Self {
         Self {
-            name,
+            conventions: Conventions::new(name),
             watched,
+            listings: Vec::new(),
             owned: Vec::new(),
             relations: Vec::new(),
-            rules: Vec::new(),
+            allowed: Vec::new(),
             reconciler: Arc::new(reconciler),
             drift_interval: Duration::from_secs(3600),
             concurrency: CONCURRENCY,
@@ -137,6 +157,59 @@ impl<R: Reconciler> Operator<R> {
     /// Like [`owns`](Self::owns), for a kind that has no Rust type.
     pub fn owns_dynamic(mut self, kind: Watched) -> Self {
         self.owned.push(kind);
+        self
+    }
+
+    /// Gives each resource the objects that `children` returns, beside any of the reconciler's. They
+    /// need no connection, so they are made and changed even while the target cannot be reached.
+    pub fn children(
+        mut self,
+        children: impl Fn(&R::Resource, &Context) -> Result<Vec<Child>, BoxError>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.listings.push(Arc::new(move |resource, cx| {
+            children(resource.downcast_ref().ok_or("the resource is of another type")?, cx)
+        }));
+        self
+    }
+
+    /// Reconciles a resource when this label of it is set, changed or removed.
+    pub fn reconciles_on_label(mut self, key: &'static str) -> Self {
+        self.conventions.watched_labels.push(key);
+        self
+    }
+
+    /// Reconciles a resource when this annotation of it is set, changed or removed.
+    pub fn reconciles_on_annotation(mut self, key: &'static str) -> Self {
+        self.conventions.watched_annotations.push(key);
+        self
+    }
+
+    /// Puts the resources' finalizer and annotations in this domain, as in `example.org/paused`. Those
+    /// in `trimtab.dev` are still read.
+    pub fn domain(mut self, domain: &'static str) -> Self {
+        self.conventions.domain = domain;
+        self
+    }
+
+    /// Names the finalizer, so that the one which an earlier operator has left on its resources is honoured.
+    pub fn finalizer(mut self, finalizer: &'static str) -> Self {
+        self.conventions.finalizer = Some(finalizer);
+        self
+    }
+
+    /// Leaves `Ready`, `Converged` and the status's own fields to another controller of the same kind.
+    /// Without this, the first controller that reconciles a resource has them.
+    pub fn auxiliary(mut self) -> Self {
+        self.conventions.is_auxiliary = true;
+        self
+    }
+
+    /// Takes over what the controller has recorded in statuses under an earlier name.
+    pub fn formerly(mut self, name: &'static str) -> Self {
+        self.conventions.former_names.push(name);
         self
     }
 
@@ -165,8 +238,8 @@ impl<R: Reconciler> Operator<R> {
 
     /// Adds to the [generated roles](manager::Manager::rbac) what the reconciler's own requests need.
     /// [`Context::secret`] takes `get`, `list` and `watch` on Secrets.
-    pub fn allow<K: Resource<DynamicType = ()>>(mut self, verbs: &[&str]) -> Self {
-        self.rules.push(rule_for::<K>(verbs));
+    pub fn allow<K: Resource<DynamicType = (), Scope: 'static>>(mut self, verbs: &[&str]) -> Self {
+        self.allowed.push(Right::where_is(&Watched::of::<K>(), rule_for::<K>(verbs)));
         self
     }
 
@@ -183,7 +256,7 @@ impl<R: Reconciler> Operator<R> {
 
 impl<R: Reconciler> Controller for Operator<R> {
     fn name(&self) -> &str {
-        self.name
+        self.conventions.controller
     }
 
     fn resources(&self) -> Vec<Watched> {
@@ -191,27 +264,22 @@ impl<R: Reconciler> Controller for Operator<R> {
     }
 
     fn rules(&self) -> Vec<PolicyRule> {
-        let ApiResource { group, plural, .. } = self.watched.resource();
-        let read = |resource: &ApiResource| {
-            rule(&resource.group, &resource.plural, &["get", "list", "watch"])
+        self.rights()
+            .into_iter()
+            .map(|(Right::Namespaced(rule) | Right::Cluster(rule))| rule)
+            .collect()
+    }
+
+    fn cluster_rules(&self) -> Vec<PolicyRule> {
+        let of_cluster = |right| match right {
+            Right::Cluster(rule) => Some(rule),
+            Right::Namespaced(_) => None,
         };
-        let mut rules = vec![
-            rule(group, plural, &["get", "list", "watch", "patch"]),
-            rule(group, &format!("{plural}/status"), &["patch"]),
-            rule_for::<Event>(&["create"]),
-        ];
-        // Some clusters ask for this right of whoever sets `blockOwnerDeletion`.
-        rules.extend(
-            self.owned.first().map(|_| rule(group, &format!("{plural}/finalizers"), &["update"])),
-        );
-        rules.extend(self.owned.iter().flat_map(|owned| children::rights(owned.resource())));
-        rules.extend(self.relations.iter().map(|relation| read(relation.watched.resource())));
-        rules.extend_from_slice(&self.rules);
-        rules
+        self.rights().into_iter().filter_map(of_cluster).collect()
     }
 
     fn register(&self, registry: &mut Registry) {
-        let registry = registry.sub_registry_with_prefix(self.name.replace('-', "_"));
+        let registry = registry.sub_registry_with_prefix(self.name().replace('-', "_"));
         self.metrics.register(registry);
         self.reconciler.register(registry);
     }

@@ -1,44 +1,54 @@
 //! What a resource's mode and annotations allow, as gates.
 
-use std::str::FromStr;
+use std::{fmt::Display, str::FromStr};
 
 use jiff::Timestamp;
-use kube::core::ObjectMeta;
 use trimtab_plan::{Action, Gate, Hold, Policy};
 
-use super::Mode;
-use crate::controls::{DELETION_POLICY, DeletionPolicy, MANAGEMENT_POLICY, PAUSED, Pause};
+use super::{Mode, outline::Outline};
+use crate::controls::{DELETION_POLICY, DeletionPolicy, GUARD, MANAGEMENT_POLICY, PAUSED, Pause};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Permit {
     mode: Mode,
-    policy: Policy,
+    pub(super) policy: Policy,
     pub(super) deletion: DeletionPolicy,
     pub(super) is_paused: bool,
     pub(super) pause_ends: Option<Timestamp>,
+    /// Whether the children that hold data outlive the resource.
+    pub(super) guards_data: bool,
 }
 
-fn read<T: FromStr<Err: std::fmt::Display> + Default>(
-    metadata: &ObjectMeta,
-    key: &str,
-) -> Result<T, String> {
-    let value = metadata.annotations.as_ref().and_then(|annotations| annotations.get(key));
-    value.map_or_else(
-        || Ok(T::default()),
-        |text| text.parse().map_err(|error| format!("{key}: {error}")),
-    )
+fn read<T: FromStr<Err: Display> + Default>(resource: &Outline, key: &str) -> Result<T, String> {
+    match resource.entry(key) {
+        Some((key, text)) => text.parse().map_err(|error| format!("{key}: {error}")),
+        None => Ok(T::default()),
+    }
 }
 
 impl Permit {
-    pub(super) fn new(metadata: &ObjectMeta, mode: Mode, now: Timestamp) -> Result<Self, String> {
-        let pause: Pause = read(metadata, PAUSED)?;
-        Ok(Self {
-            mode,
-            policy: read(metadata, MANAGEMENT_POLICY)?,
-            deletion: read(metadata, DELETION_POLICY)?,
+    /// A setting that cannot be read counts as its most careful value, and its error comes along.
+    pub(super) fn of(resource: &Outline, now: Timestamp) -> (Self, Option<String>) {
+        let (mode, pause) = (resource.mode(), read(resource, PAUSED));
+        let (policy, deletion) =
+            (read(resource, MANAGEMENT_POLICY), read(resource, DELETION_POLICY));
+        let errors = [
+            mode.as_ref().err(),
+            pause.as_ref().err(),
+            policy.as_ref().err(),
+            deletion.as_ref().err(),
+        ];
+        let error = errors.into_iter().flatten().next().cloned();
+        let pause = pause.unwrap_or(Pause::Indefinite);
+        let permit = Self {
+            mode: mode.unwrap_or(Mode::Observe),
+            policy: policy.unwrap_or(Policy::Observe),
+            deletion: deletion.unwrap_or(DeletionPolicy::Orphan),
             is_paused: pause.holds_at(now),
             pause_ends: pause.ends_after(now),
-        })
+            guards_data: resource.annotation(GUARD) != Some("off"),
+        };
+        (permit, error)
     }
 
     pub(super) fn only_observes(self) -> bool {

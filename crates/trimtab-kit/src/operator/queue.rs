@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tokio::time::Instant;
 
-use super::{Name, record::Signature};
+use super::{Name, outline::Signature};
 use crate::api::{RawObject, ResourceVersion};
 
 struct QueuedResource {

@@ -41,6 +41,8 @@ pub trait Reconciler: Send + Sync + 'static {
     /// The objects that the resource should have, each of a kind that the operator
     /// [owns](crate::Operator::owns). They are created, updated, repaired and pruned as further steps
     /// of the [plan](Self::plan), and the resource is ready when they are.
+    ///
+    /// Children that need no connection are better given to [`Operator::children`](crate::Operator::children).
     fn children(
         &self,
         _resource: &Self::Resource,
@@ -101,6 +103,12 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// Drops whatever is remembered of a resource that is gone.
     fn forget(&self, _name: &Name) {}
+
+    /// Where the resource's outside thing is, if it stands for one.
+    #[doc(hidden)]
+    fn location(&self, _resource: &Self::Resource) -> Option<String> {
+        None
+    }
 }
 
 /// The [`Reconciler`] of a resource that has [children](Reconciler::children), and nothing else.

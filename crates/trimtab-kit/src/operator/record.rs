@@ -3,96 +3,16 @@
 //! Every write carries a `resourceVersion`. A conflict with an edit that does not matter, such as a
 //! label, is tried again at once, so that it costs no plan.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use kube::{Client, core::ObjectMeta};
-use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Map, Value};
-use trimtab_object::external as marks;
-
-use super::{Mode, Status, permit::Permit};
+use super::{Status, additions::Additions, outline::Outline, share::Facts};
 use crate::{
     api,
     api::{Call, Collection, MetadataPatch, RawObject},
-    controls,
+    conditions,
 };
+use kube::Client;
+use parking_lot::Mutex;
 
 const CONFLICTS: usize = 8;
-const CONTROLS: [&str; 8] = [
-    controls::RECONCILE,
-    controls::MANAGEMENT_POLICY,
-    controls::DELETION_POLICY,
-    controls::PAUSED,
-    marks::EXTERNAL_NAME,
-    marks::CREATE_PENDING,
-    marks::SECRET_PENDING,
-    controls::ALLOW_DESTROY,
-];
-
-/// The parts of a resource that the operator itself reads.
-#[derive(Clone, Debug, Deserialize)]
-pub(super) struct Outline {
-    pub(super) metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Spec,
-    /// With the fields that the controller has added.
-    #[serde(default)]
-    pub(super) status: Map<String, Value>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Spec {
-    #[serde(default)]
-    mode: Value,
-}
-
-/// Stands for all of a resource whose change calls for a reconcile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Signature(u64);
-
-impl Outline {
-    pub(super) fn mode(&self) -> Result<Mode, String> {
-        let mode = Option::<Mode>::deserialize(&self.spec.mode);
-        mode.map(Option::unwrap_or_default).map_err(|error| format!("spec.mode: {error}"))
-    }
-
-    /// Keys are never forgotten just because another field cannot be read.
-    pub(super) fn status(&self) -> Status {
-        let owned = || Vec::deserialize(self.status.get("owned")?).ok();
-        let bare = |_| Status { owned: owned().unwrap_or_default(), ..Status::default() };
-        Status::deserialize(&self.status).unwrap_or_else(bare)
-    }
-
-    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
-    }
-
-    pub(super) fn permit(&self) -> Result<Permit, String> {
-        Permit::new(&self.metadata, self.mode()?, jiff::Timestamp::now())
-    }
-
-    /// Whether a plan that was allowed for `earlier` is still allowed.
-    pub(super) fn permits_as(&self, earlier: &Self) -> bool {
-        let keys = [
-            controls::PAUSED,
-            controls::MANAGEMENT_POLICY,
-            controls::DELETION_POLICY,
-            controls::ALLOW_DESTROY,
-        ];
-        self.spec.mode == earlier.spec.mode
-            && keys.iter().all(|key| self.annotation(key) == earlier.annotation(key))
-    }
-
-    pub(super) fn signature(&self) -> Signature {
-        let mut hasher = DefaultHasher::new();
-        let metadata = &self.metadata;
-        let controls = CONTROLS.map(|key| self.annotation(key));
-        (&metadata.uid, metadata.generation, metadata.deletion_timestamp.is_some(), controls)
-            .hash(&mut hasher);
-        Signature(hasher.finish())
-    }
-}
 
 /// Why a write to the resource was not made.
 #[derive(Debug, thiserror::Error)]
@@ -143,34 +63,65 @@ impl Record {
         self.state.lock().outline.clone()
     }
 
-    pub(super) async fn patch(
+    async fn patch(
         &self,
         basis: Basis,
-        edit: impl Fn(MetadataPatch<'_>) -> MetadataPatch<'_>,
+        edit: impl for<'a> Fn(&Outline, MetadataPatch<'a>) -> MetadataPatch<'a>,
     ) -> Result<(), Unwritten> {
         let call = |outline: &Outline| {
-            let patch = edit(MetadataPatch::new(&outline.metadata)).json()?;
+            let patch = edit(outline, MetadataPatch::new(&outline.metadata)).json()?;
             Some(self.collection.merge(outline.metadata.name.as_deref()?, &patch))
         };
         self.write(basis, call).await
     }
 
-    /// Replaces the kit's fields of the status, and sets `extra` ones.
+    /// Adds or removes the finalizer. One that an earlier version has written under another name goes.
+    pub(super) async fn set_finalizer(&self, present: bool) -> Result<(), Unwritten> {
+        self.patch(Basis::Intent, |outline, patch| {
+            let names = outline.finalizers().into_iter().enumerate();
+            names.fold(patch, |patch, (at, name)| patch.finalizer(&name, present && at == 0))
+        })
+        .await
+    }
+
+    /// Sets or removes annotations of the kit's, in the controller's own domain.
+    pub(super) async fn annotate(
+        &self,
+        basis: Basis,
+        annotations: &[(&str, Option<&str>)],
+    ) -> Result<(), Unwritten> {
+        self.patch(basis, |outline, mut patch| {
+            for (key, value) in annotations {
+                for (at, key) in outline.spellings(key).iter().enumerate() {
+                    patch = patch.annotation(key, value.filter(|_| at == 0));
+                }
+            }
+            patch
+        })
+        .await
+    }
+
+    /// Replaces this controller's share of the status, and makes the author's additions.
     pub(super) async fn store(
         &self,
         basis: Basis,
-        status: &Status,
-        extra: &Map<String, Value>,
+        own: &Status,
+        facts: &Facts,
+        additions: &Additions,
     ) -> Result<(), Unwritten> {
         let fields =
             |status: &Status| serde_json::json!(status).as_object().cloned().unwrap_or_default();
         let call = |outline: &Outline| {
-            let mut new = outline.status.clone();
-            let old = fields(&outline.status());
+            let mut whole = outline.whole.with_share(&outline.conventions, own, facts);
+            for condition in &additions.conditions {
+                conditions::put(&mut whole.conditions, condition.clone());
+            }
+            let mut new = outline.fields.clone();
+            let old = fields(&outline.whole);
             new.retain(|key, _| !old.contains_key(key));
-            new.extend(extra.clone().into_iter().chain(fields(status)));
+            new.extend(additions.fields.clone().into_iter().chain(fields(&whole)));
             new.retain(|_, value| !value.is_null());
-            (new != outline.status)
+            (new != outline.fields)
                 .then(|| api::write_status(&self.collection, &outline.metadata, &new))
         };
         self.write(basis, call).await
@@ -195,9 +146,10 @@ impl Record {
                 reply => (Some(reply?), true),
             };
             let object = reply.ok_or(Unwritten::Stale)?.object()?;
-            let outline: Outline = object.decode()?;
+            let outline = Outline::read(&object, &old.conventions)?;
             let has_changed = !is_written && outline.signature() != old.signature();
             let is_other = outline.metadata.uid != old.metadata.uid
+                || outline.role != old.role
                 || outline.status().owned != old.status().owned;
             if !is_written && (is_other || has_changed && basis == Basis::Intent) {
                 break;

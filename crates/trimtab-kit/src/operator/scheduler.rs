@@ -16,12 +16,11 @@ use tokio::{
 use trimtab_object::backoff::jitter;
 
 use super::{
-    Context, Name, Operator, Reconciler, Shared,
+    ChildSource, Context, Name, Operator, Reconciler, Shared, Surroundings,
     children::Children,
+    outline::Outline,
     pass::{Pass, Verdict},
-    permit::Permit,
     queue::Queue,
-    record::Outline,
     related::Links,
 };
 use crate::{
@@ -38,19 +37,24 @@ const LONGEST: Duration = Duration::from_secs(1 << 28);
 
 pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Context) {
     let (resource, namespace) = (operator.watched.resource(), operator.watched.namespace(&cx));
+    let controller = operator.conventions.controller;
     let shared = Arc::new(Shared {
+        listings: operator.listings.clone(),
+        conventions: Arc::new(operator.conventions.clone()),
+        old_crd: std::sync::Once::new(),
         reconciler: Arc::clone(&operator.reconciler),
         resource: resource.clone(),
         client: cx.client.clone(),
         version: cx.version,
         recorder: Recorder::new(
             cx.client.clone(),
-            &format!("{}/{}", resource.group, operator.name),
+            &format!("{}/{controller}", resource.group),
             &cx.identity,
-        ),
+        )
+        .outliving_namespaces(),
         metrics: operator.metrics.clone(),
         claims: Default::default(),
-        children: Arc::new(Children::new(operator.name, resource, &operator.owned, &cx)),
+        children: Arc::new(Children::new(controller, resource, &operator.owned, &cx)),
         shutdown: cx.shutdown.clone(),
         tracker: Arc::new(Tracker::new(cx.client.clone())),
     });
@@ -96,6 +100,7 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
             Some(name) = triggers.next() => scheduler.queue.trigger(&name, Instant::now()),
             Some((kind, event)) = of_children.next() => {
                 let names = scheduler.shared.children.take(&kind, event);
+                scheduler.interrupt_for_marks(&names);
                 scheduler.trigger(&names);
             }
             Some((at, event)) = of_related.next() => {
@@ -116,8 +121,7 @@ pub(super) async fn run<R: Reconciler>(operator: &Operator<R>, cx: manager::Cont
 struct Scheduler<R: Reconciler> {
     shared: Arc<Shared<R>>,
     queue: Queue,
-    /// Each reconcile that runs, and the resource as it began.
-    running: HashMap<Name, (Context, Outline)>,
+    running: HashMap<Name, Context>,
     links: Vec<Links>,
     drift_interval: Duration,
 }
@@ -125,16 +129,32 @@ struct Scheduler<R: Reconciler> {
 impl<R: Reconciler> Scheduler<R> {
     fn context(&mut self, object: RawObject) -> Option<Context> {
         let shared = &self.shared;
+        let surroundings = Surroundings {
+            tracker: Arc::clone(&shared.tracker),
+            children: ChildSource::Watched(Arc::clone(&shared.children)),
+            rival: shared.claims.lock().rival(&Name::of(&object)),
+        };
         let cx = Context::new(
             shared.client.clone(),
             &shared.resource,
             object,
-            Arc::clone(&shared.tracker),
+            &shared.conventions,
+            surroundings,
         )?;
         shared.tracker.forget(cx.name());
         shared.children.follow(cx.name());
-        self.running.insert(cx.name().clone(), (cx.clone(), cx.0.record.outline()));
+        self.running.insert(cx.name().clone(), cx.clone());
         Some(cx)
+    }
+
+    /// A child that has been marked to stay must not wait for a target that is slow to answer.
+    fn interrupt_for_marks(&self, names: &[Name]) {
+        for cx in names.iter().filter_map(|name| self.running.get(name)) {
+            let uid = cx.0.start.metadata.uid.as_deref().unwrap_or_default();
+            if self.shared.children.has_marked_dependent(cx.name(), uid) {
+                cx.0.interrupted.cancel();
+            }
+        }
     }
 
     fn trigger(&mut self, names: &[Name]) {
@@ -167,39 +187,36 @@ impl<R: Reconciler> Scheduler<R> {
 
     fn put(&mut self, object: RawObject) {
         let name = Name::of(&object);
-        let Ok(outline) = object.decode::<Outline>() else {
+        let Ok(outline) = Outline::read(&object, &self.shared.conventions) else {
             return tracing::warn!(resource = %name, "its spec or status is not an object, so it is ignored");
         };
         let Some(is_news) = self.queue.put(object.clone(), outline.signature(), Instant::now())
         else {
             return;
         };
-        let records = outline.permit().is_ok_and(Permit::will_take_ownership);
-        self.shared.claims.lock().record(&name, outline.status().owned, records);
-        if let Some((cx, _)) =
-            self.running.get(&name).filter(|(_, start)| !outline.permits_as(start))
-        {
+        if let Some(cx) = self.running.get(&name).filter(|cx| !outline.permits_as(&cx.0.start)) {
             cx.0.interrupted.cancel();
         }
         if is_news {
             self.links.iter_mut().for_each(|links| links.set(&name, Some(&object)));
-            let keys = || Some(self.shared.reconciler.keys(&object.decode().ok()?));
-            let keys = match outline.metadata.deletion_timestamp {
-                Some(_) => Vec::new(),
-                // If the keys that the resource wants cannot be told, assume that it wants all that
-                // it has.
-                None => catch_unwind(AssertUnwindSafe(keys))
-                    .ok()
-                    .flatten()
-                    .unwrap_or_else(|| outline.status().owned),
+            let reconciler = &self.shared.reconciler;
+            let wants = || {
+                object
+                    .decode()
+                    .map(|resource| (reconciler.keys(&resource), reconciler.location(&resource)))
             };
-            self.shared.claims.lock().want(&name, keys);
+            // If the keys that the resource wants cannot be told, assume that it wants all that it has.
+            let wants = catch_unwind(AssertUnwindSafe(wants)).ok().and_then(Result::ok);
+            let (keys, location) = wants.unwrap_or_else(|| (outline.status().owned, None));
+            let keys = if outline.is_deleted() { Vec::new() } else { keys };
+            self.shared.claims.lock().want(&name, keys, location);
         }
+        self.shared.claims.lock().record(&name, &outline);
     }
 
     fn remove(&mut self, name: &Name) {
         self.queue.remove(name);
-        self.running.get(name).inspect(|(cx, _)| cx.0.interrupted.cancel());
+        self.running.get(name).inspect(|cx| cx.0.interrupted.cancel());
         self.links.iter_mut().for_each(|links| links.set(name, None));
         self.shared.claims.lock().forget(name);
         self.shared.children.forget(name);

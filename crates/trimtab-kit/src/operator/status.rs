@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::share::Share;
 use crate::conditions::{self, Condition, Converged, Reason, Truth, shorten, time};
 
 const LINES: usize = 50;
@@ -61,6 +62,9 @@ pub struct Status {
     /// What the resource has established, and removes once it is no longer wanted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<String>,
+    /// What each controller of the resource has recorded for itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) reconcilers: Vec<Share>,
 }
 
 crate::reasons! {
@@ -112,7 +116,7 @@ impl Reason for Unsure {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub(super) reason: Ready,
     pub(super) message: String,

@@ -6,6 +6,8 @@ pub(super) struct Task {
     op: Op,
     /// What it is called, where that is not its action.
     pub(super) verb: Option<&'static str>,
+    /// What follows the target in its description.
+    note: &'static str,
     pub(super) dependencies: Vec<StepId>,
     pub(super) hold: Option<Hold>,
     pub(super) policy: Policy,
@@ -16,12 +18,19 @@ impl From<Op> for Task {
     fn from(op: Op) -> Self {
         Self {
             verb: None,
+            note: "",
             dependencies: op.dependencies().to_vec(),
             hold: op.hold(),
             policy: Policy::Default,
             losses: Vec::new(),
             op,
         }
+    }
+}
+
+impl Task {
+    pub(super) fn noting(self, note: &'static str) -> Self {
+        Self { note, ..self }
     }
 }
 
@@ -46,7 +55,7 @@ impl Step for Task {
     }
 
     fn describe(&self) -> String {
-        format!("{} {}", self.verb.unwrap_or(self.action().as_str()), self.target())
+        format!("{} {}{}", self.verb.unwrap_or(self.action().as_str()), self.target(), self.note)
     }
 
     fn fingerprint(&self) -> String {

@@ -146,6 +146,12 @@ async fn every_policy_makes_the_same_calls_for_typed_and_dynamic_resources() {
                     expected,
                     "{kind} {name}"
                 );
+                // The next resource names the same copy, which has only one owner.
+                if state != "deleted" {
+                    site.annotate(&name, "trimtab.dev/deletion-policy", Some("orphan")).await;
+                    site.delete(&name).await;
+                    site.gone(&name).await;
+                }
             }
         }
     }

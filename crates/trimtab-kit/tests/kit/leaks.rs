@@ -1,14 +1,16 @@
 //! No outside thing is leaked, made twice or dropped. The service is simulated, and the rest is real.
 
 use std::{
+    collections::BTreeSet,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use clap::Parser;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use serde_json::{Value, json};
 use trimtab_kit::{
+    BoxError, Child,
     api::Query,
     external::{CREATE_PENDING, EXTERNAL_NAME, SECRET_PENDING},
     manager::{Manager, ManagerArgs},
@@ -19,10 +21,6 @@ use crate::{cloud::*, site::*, things::Thing};
 
 fn annotation<'a>(resource: &'a Value, key: &str) -> Option<&'a str> {
     resource["metadata"]["annotations"][key].as_str()
-}
-
-async fn annotate(site: &Site, name: &str, key: &str, value: Option<&str>) {
-    site.patch(name, json!({"metadata": {"annotations": {key: value}}})).await;
 }
 
 /// A resource named `t` whose thing exists, in a service that does not lag.
@@ -56,7 +54,7 @@ async fn a_thing_that_does_not_show_yet_is_neither_made_again_nor_left_behind() 
 async fn an_external_name_stays_until_another_replaces_it() {
     let (site, cloud, _running) = established().await;
     cloud.edit(|it| (it.is_blind, it.fates) = (true, [Fate::Refused; 99].into()));
-    annotate(&site, "t", "trimtab.dev/reconcile", Some("now")).await;
+    site.annotate("t", "trimtab.dev/reconcile", Some("now")).await;
     assert_eq!(
         annotation(&site.reaches("t", "ApplyFailed", "ApplyFailed").await, EXTERNAL_NAME),
         Some("b1")
@@ -70,18 +68,18 @@ async fn an_external_name_stays_until_another_replaces_it() {
 async fn a_pending_create_stops_the_plan_until_its_thing_is_found() {
     let (site, cloud, _running) = established().await;
     cloud.edit(|it| (it.items, it.fates) = (Vec::new(), [Fate::ReplyLost].into()));
-    annotate(&site, "t", "trimtab.dev/reconcile", Some("now")).await;
+    site.annotate("t", "trimtab.dev/reconcile", Some("now")).await;
     let stopped = site.reaches("t", "PlanFailed", "PlanFailed").await;
     assert!(
         ready_message(&stopped).contains(CREATE_PENDING)
             && annotation(&stopped, EXTERNAL_NAME) == Some("b1")
     );
 
-    annotate(&site, "t", EXTERNAL_NAME, Some("b2")).await;
+    site.annotate("t", EXTERNAL_NAME, Some("b2")).await;
     assert_eq!(annotation(&site.converged("t").await, CREATE_PENDING), None);
     site.event("CreateResolved").await;
     // As a GitOps tool would.
-    annotate(&site, "t", EXTERNAL_NAME, Some("b1")).await;
+    site.annotate("t", EXTERNAL_NAME, Some("b1")).await;
     assert!(
         ready_message(&site.reaches("t", "PlanFailed", "PlanFailed").await)
             .contains("\"b2\" was created")
@@ -180,9 +178,100 @@ async fn a_password_is_stored_and_the_name_is_kept_even_if_that_fails() {
     assert_eq!(cloud.edit(|it| it.creates), 3);
 }
 
-/// Kills the operator after every few calls. Between its lives a person deletes resources, and answers
-/// each one that says it cannot know.
+#[tokio::test]
+async fn a_resource_that_is_replaced_keeps_its_thing_and_its_finalizer() {
+    let (site, cloud, _running) = established().await;
+    let version = site.until("t", Value::is_object).await["metadata"]["resourceVersion"].take();
+    let metadata = json!({"name": "t", "resourceVersion": version});
+    let bare = json!({"apiVersion": "example.org/v1", "kind": "Thing", "metadata": metadata, "spec": {"items": ["a"]}});
+    site.send(site.resources.replace("t", &bare)).await;
+    assert_eq!(annotation(&site.converged("t").await, EXTERNAL_NAME), Some("b1"));
+    site.delete("t").await;
+    site.gone("t").await;
+    assert_eq!((cloud.names().len(), cloud.edit(|it| it.creates)), (0, 1));
+}
+
+#[tokio::test]
+async fn a_copy_of_a_resource_neither_uses_nor_deletes_the_originals_thing() {
+    let (site, cloud, _running) = established().await;
+    let mut copy = site.until("t", Value::is_object).await;
+    for name in ["a-copy", "a-second-copy"] {
+        let metadata = &copy["metadata"];
+        copy["metadata"] = json!({"name": name, "annotations": metadata["annotations"], "finalizers": metadata["finalizers"]});
+        site.send(site.resources.create(&copy)).await;
+        let stopped = site.reaches(name, "PlanFailed", "PlanFailed").await;
+        assert!(
+            ready_message(&stopped).contains(&format!("belongs to {}/t.", site.user.name())),
+            "{stopped}"
+        );
+    }
+    site.delete("a-copy").await;
+    site.gone("a-copy").await;
+    site.annotate("a-second-copy", EXTERNAL_NAME, None).await;
+    site.converged("a-second-copy").await;
+    assert_eq!(cloud.names(), ["b1", "b2"]);
+}
+
+#[tokio::test]
+async fn a_thing_that_is_orphaned_later_keeps_its_password() {
+    let (site, cloud) = (Site::new::<Thing>().await, Cloud::<0>::default());
+    cloud.edit(|it| it.has_passwords = true);
+    let _running = site.start(cloud.operator(), "1").await;
+    site.put("t", json!({}), json!({})).await;
+    site.converged("t").await;
+    site.annotate("t", "trimtab.dev/deletion-policy", Some("orphan")).await;
+    site.send(site.resources.delete("t", &json!({"propagationPolicy": "Foreground"}))).await;
+    site.gone("t").await;
+    site.get::<Secret>("t").await;
+}
+
+/// Each resource has a claim. That of `d` is disposable, and is kept only by a mark.
+fn claim(thing: &Thing, cx: &trimtab_kit::Context) -> Result<Vec<Child>, BoxError> {
+    if !thing.spec.items.is_empty() {
+        return Err("the plan fails".into());
+    }
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let metadata = json!({"name": cx.name().name, "annotations": {"trimtab.dev/wait": "false"}});
+    let claim = Child::new(
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}),
+    )?;
+    Ok(vec![if cx.name().name == "d" { claim.disposable() } else { claim }])
+}
+
+/// Looks at the claims, and now and then marks one. `kept` has the uid of each that must never go.
+async fn tend_claims(
+    site: &Site,
+    kept: &mut BTreeSet<String>,
+    random: &mut fastrand::Rng,
+    seed: u64,
+) {
+    let all = site.all::<PersistentVolumeClaim>();
+    let mut alive = BTreeSet::new();
+    for claim in Query::new(all.clone()).list(&site.client).await.unwrap().0 {
+        let (name, claim) = (&claim.head().name, claim.decode::<Value>().unwrap());
+        if claim["metadata"]["deletionTimestamp"].is_null() {
+            alive.insert(uid(&claim));
+            // The garbage collector does not read marks, so one holds once an operator has seen it.
+            let is_marked = annotation(&claim, "trimtab.dev/deletion-policy").is_some();
+            kept.extend(
+                (name != "d" || is_marked && claim["metadata"]["ownerReferences"].is_null())
+                    .then(|| uid(&claim)),
+            );
+        }
+        if random.u8(..6) == 0 {
+            let mark =
+                json!({"metadata": {"annotations": {"trimtab.dev/deletion-policy": "orphan"}}});
+            all.merge(name, &mark).send_opt(&site.client).await.unwrap();
+        }
+    }
+    assert!(kept.is_subset(&alive), "seed {seed}: a claim is lost");
+}
+
+/// Kills the operator after every few calls. Between its lives a person breaks and mends plans, pauses, marks and
+/// deletes resources, and answers each one that says it cannot know.
 async fn history(seed: u64) {
+    let mut kept = BTreeSet::new();
     let (site, cloud) = (Site::new::<Thing>().await, Cloud::<300>::default());
     let mut random = fastrand::Rng::with_seed(seed);
     cloud.edit(|it| it.random = Some(random.fork()));
@@ -190,6 +279,7 @@ async fn history(seed: u64) {
         site.put(name, json!({}), json!({})).await;
     }
     for life in 0.. {
+        tend_claims(&site, &mut kept, &mut random, seed).await;
         let (resources, _) = Query::new(site.resources.clone()).list(&site.client).await.unwrap();
         for resource in resources.iter().map(|it| it.decode::<Value>().unwrap()) {
             let name = resource["metadata"]["name"].as_str().unwrap();
@@ -197,7 +287,7 @@ async fn history(seed: u64) {
                 Some(state.items.iter().find(|it| it.resource == name)?.name.clone())
             });
             let pending = annotation(&resource, CREATE_PENDING);
-            let patch = match (
+            let mut patch = match (
                 &thing,
                 pending.is_some_and(|time| resource["status"].to_string().contains(time)),
             ) {
@@ -214,18 +304,25 @@ async fn history(seed: u64) {
                 }
             };
             // A write of the killed operator may still arrive, and remove the resource.
-            let edit = site.resources.merge(name, &json!({"metadata": {"annotations": patch}}));
+            patch["trimtab.dev/paused"] =
+                json!((life < 30 && random.u8(..8) == 0).then_some("true"));
+            let spec = json!({"items": if random.u8(..3) == 0 { &["broken"][..] } else { &[] }});
+            let edit = site
+                .resources
+                .merge(name, &json!({"metadata": {"annotations": patch}, "spec": spec}));
             edit.send_opt(&site.client).await.unwrap();
             if life > 3 && random.u8(..8) == 0 || life == 30 {
-                site.resources.delete(name, &json!({})).send_opt(&site.client).await.unwrap();
+                let options =
+                    json!({"propagationPolicy": random.choice(["Background", "Foreground"])});
+                site.resources.delete(name, &options).send_opt(&site.client).await.unwrap();
             }
         }
         if resources.is_empty() {
             break;
         }
         let end = cloud.edit(|it| it.calls) + random.usize(1..30);
-        let _running =
-            site.start(cloud.operator().drift_interval(Duration::from_millis(50)), "1").await;
+        let operator = cloud.operator().owns::<PersistentVolumeClaim>().children(claim);
+        let _running = site.start(operator.drift_interval(Duration::from_millis(50)), "1").await;
         // With no call to wait for, it is killed at another moment that is as good as any.
         drop(
             tokio::time::timeout(Duration::from_millis(500), cloud.until(|it| it.calls >= end))
@@ -237,11 +334,21 @@ async fn history(seed: u64) {
         (vec![], vec![]),
         "seed {seed}"
     );
-    assert!(cloud.edit(|it| it.creates) > 0);
+    assert!(cloud.edit(|it| it.creates) > 0 && !kept.is_empty());
+    // With no owner left, the garbage collector deletes whatever still has a reference.
+    for claim in Query::new(site.all::<PersistentVolumeClaim>()).list(&site.client).await.unwrap().0
+    {
+        let has_owner = claim.decode::<Value>().unwrap()["metadata"]["ownerReferences"].is_array();
+        assert!(
+            !has_owner || !kept.contains(&claim.head().uid),
+            "seed {seed}: a claim is about to be lost"
+        );
+    }
 }
 
 #[tokio::test]
-async fn each_resource_has_one_thing_at_most_or_says_that_it_cannot_know_and_leaves_none() {
+async fn each_resource_has_one_thing_at_most_or_says_that_it_cannot_know_and_leaves_only_its_claim()
+{
     use futures::StreamExt;
     let seeds = std::env::var("TRIMTAB_SEEDS").map_or(8, |it| it.parse().unwrap());
     let run = async |seed| tokio::time::timeout(PATIENCE, history(seed)).await.unwrap();

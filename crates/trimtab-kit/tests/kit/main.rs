@@ -7,10 +7,15 @@
 #[path = "../../examples/archive.rs"]
 #[expect(dead_code, reason = "its main")]
 mod archive;
+#[path = "../../examples/cache.rs"]
+#[expect(dead_code, reason = "its main")]
+mod cache;
 mod children;
 mod cloud;
 mod external;
 mod leaks;
+mod lifetime;
+mod moving_over;
 #[path = "../../examples/notes.rs"]
 #[expect(dead_code, reason = "its main")]
 mod notes;
@@ -27,6 +32,7 @@ mod things;
 #[path = "../../examples/web-app.rs"]
 #[expect(dead_code, reason = "its main")]
 mod web_app;
+mod webhooks;
 
 #[test]
 fn the_tutorial_shows_the_examples_and_they_are_short() {
@@ -34,6 +40,7 @@ fn the_tutorial_shows_the_examples_and_they_are_short() {
     for (example, lines) in [
         (include_str!("../../examples/web-app.rs"), 120),
         (include_str!("../../examples/notes.rs"), 100),
+        (include_str!("../../examples/cache.rs"), 250),
     ] {
         let (controller, test) = example.split_at(example.find("#[cfg(test)]").unwrap());
         assert!(example.lines().count() <= lines, "{}", example.lines().count());

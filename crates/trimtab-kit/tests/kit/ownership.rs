@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use trimtab_kit::api::Collection;
 
 use crate::{site::*, things::*};
 
@@ -17,7 +18,10 @@ async fn a_kill_between_the_apply_and_the_status_leaks_no_key() {
     let resource = site.until("t", Value::is_object).await;
     assert_eq!(
         (&resource["status"], &resource["metadata"]["finalizers"]),
-        (&json!({"owned": ["hangs"]}), &json!(["trimtab.dev/revoke"]))
+        (
+            &json!({"owned": ["hangs"], "reconcilers": [{"name": "things"}]}),
+            &json!(["trimtab.dev/revoke"])
+        )
     );
 
     site.put("t", json!({}), json!({"items": []})).await;
@@ -233,4 +237,34 @@ async fn a_pause_stops_a_plan_after_the_step_that_runs() {
         json!(["create next"])
     );
     assert_eq!(things.items(), ["slow"]);
+}
+
+#[tokio::test]
+async fn a_resource_whose_secret_has_gone_with_its_namespace_is_let_go_with_an_event() {
+    use k8s_openapi::api::core::v1::{Namespace, Secret};
+    use trimtab_object::delay::{self, Delay};
+
+    delay::replace([(Delay::LostSecret, Duration::ZERO)].into());
+    let (site, things) = (Site::new::<Thing>().await, Things::default());
+    let _running = site.start(things.operator(), "1").await;
+    site.put_secret("login", json!({"key": "right"})).await;
+    site.put(
+        "t",
+        json!({}),
+        json!({"items": ["account"], "secret": {"name": "login", "key": "key"}}),
+    )
+    .await;
+    site.converged("t").await;
+
+    // While the namespace lives, someone can put the Secret back.
+    site.send(site.all::<Secret>().delete("login", &json!({}))).await;
+    site.delete("t").await;
+    site.reaches("t", "ConnectionFailed", "ConnectionFailed").await;
+    site.send(Collection::of::<Namespace>(None).delete(site.user.name(), &json!({}))).await;
+    site.gone("t").await;
+    let event = site.event("Abandoned").await;
+    assert!(
+        event["note"].as_str().unwrap().contains("outside the cluster (account) may be left"),
+        "{event}"
+    );
 }

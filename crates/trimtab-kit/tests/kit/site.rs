@@ -2,28 +2,41 @@
 
 use std::{
     pin::pin,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
 use futures::StreamExt;
-use k8s_openapi::api::{core::v1::Secret, events::v1::Event as StoredEvent};
-use kube::{Client, CustomResourceExt, Resource};
+use k8s_openapi::api::{
+    core::v1::{Pod, Secret},
+    events::v1::Event as StoredEvent,
+};
+use kube::{
+    Api, Client, CustomResourceExt, Resource,
+    core::{ApiResource, GroupVersionKind, TypeMeta},
+};
 use serde_json::{Value, json};
 use tokio::{sync::OnceCell, task::JoinSet};
 use trimtab_kit::{
     api::{self, Collection, Event, Query},
     manager::{Context, Controller},
 };
-use trimtab_testenv::{Audit, ControlPlane, User};
+use trimtab_testenv::{Audit, ControlPlane, PodState, SimulatedNode, User};
 
-use crate::{postgres_access::PostgresAccess, things::Thing, web_app::WebApp};
+use crate::{
+    postgres_access::PostgresAccess,
+    things::{Gadget, Thing},
+    web_app::WebApp,
+};
 
 /// Only catches a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) struct Site {
-    pub(crate) plane: &'static ControlPlane,
+    pub(crate) plane: Arc<ControlPlane>,
     /// Whom operators run as. It is named like the namespace.
     pub(crate) user: User,
     pub(crate) client: Client,
@@ -33,20 +46,34 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) async fn new<K: Resource<DynamicType = ()>>() -> Self {
-        static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
+        static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let start = || async {
-            ControlPlane::with_crds(&[Thing::crd(), PostgresAccess::crd(), WebApp::crd()])
-                .await
-                .unwrap()
+            let crds = [Thing::crd(), PostgresAccess::crd(), WebApp::crd(), Gadget::crd()];
+            Arc::new(ControlPlane::with_crds(&crds).await.unwrap())
         };
-        let plane = PLANE.get_or_init(start).await;
-        let name = format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let plane = Arc::clone(PLANE.get_or_init(start).await);
+        Self::on::<K>(plane, format!("site-{}", NEXT.fetch_add(1, Ordering::Relaxed))).await
+    }
+
+    /// In the namespace `default` of a control plane of its own, which has no CRDs.
+    pub(crate) async fn alone<K: Resource<DynamicType = ()>>() -> Self {
+        Self::on::<K>(Arc::new(ControlPlane::start().await.unwrap()), "default".to_owned()).await
+    }
+
+    async fn on<K: Resource<DynamicType = ()>>(plane: Arc<ControlPlane>, name: String) -> Self {
         let client = plane.admin("someone").unwrap().client().await.unwrap();
         api::ensure_namespace(&client, &name).await.unwrap();
         let resources = Collection::of::<K>(Some(&name));
         let kind = K::kind(&()).into_owned();
-        Self { plane, user: plane.admin(&name).unwrap(), client, resources, kind }
+        Self { user: plane.admin(&name).unwrap(), plane, client, resources, kind }
+    }
+
+    pub(crate) fn node(
+        &self,
+        rule: impl Fn(&Pod) -> PodState + Send + Sync + 'static,
+    ) -> SimulatedNode {
+        SimulatedNode::start(Api::namespaced(self.client.clone(), self.user.name()), rule)
     }
 
     /// The controller runs until the result is dropped.
@@ -134,7 +161,25 @@ impl Site {
         name: &str,
         test: impl Fn(&Value) -> bool,
     ) -> Value {
-        self.watch(Query::new(self.all::<K>()).fields(format!("metadata.name={name}")), test).await
+        self.named(self.all::<K>(), name, test).await
+    }
+
+    pub(crate) async fn named(
+        &self,
+        all: Collection,
+        name: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Value {
+        self.watch(Query::new(all).fields(format!("metadata.name={name}")), test).await
+    }
+
+    /// An object of another kind, as it is now.
+    pub(crate) async fn get<K: Resource<DynamicType = ()>>(&self, name: &str) -> Value {
+        self.send(self.all::<K>().get(name)).await
+    }
+
+    pub(crate) async fn annotate(&self, name: &str, key: &str, value: Option<&str>) {
+        self.patch(name, json!({"metadata": {"annotations": {key: value}}})).await;
     }
 
     pub(crate) async fn send(&self, call: api::Call) -> Value {
@@ -164,9 +209,29 @@ impl Site {
     }
 
     pub(crate) async fn event(&self, reason: &str) -> Value {
-        let events = Collection::of::<StoredEvent>(Some(self.user.name()));
-        self.watch(Query::new(events), |it| it["reason"] == reason).await
+        let events = Query::new(Collection::of::<StoredEvent>(None));
+        let events = events.fields(format!("regarding.namespace={}", self.user.name()));
+        self.watch(events, |it| it["reason"] == reason).await
     }
+}
+
+pub(crate) fn collection_of(object: &Value) -> Collection {
+    let kind =
+        GroupVersionKind::try_from(serde_json::from_value::<TypeMeta>(object.clone()).unwrap());
+    Collection::new(
+        &ApiResource::from_gvk(&kind.unwrap()),
+        object["metadata"]["namespace"].as_str(),
+    )
+}
+
+pub(crate) fn uid(object: &Value) -> String {
+    object["metadata"]["uid"].as_str().unwrap().to_owned()
+}
+
+/// The condition of this type, or null.
+pub(crate) fn condition<'a>(resource: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = resource["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|it| it["type"] == type_).unwrap_or(&Value::Null)
 }
 
 pub(crate) fn ready_message(resource: &Value) -> &str {

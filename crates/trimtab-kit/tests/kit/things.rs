@@ -24,6 +24,20 @@ pub(crate) struct ThingSpec {
     secret: Option<SecretKeyRef>,
 }
 
+/// A custom kind of child, and a resource with a status of its own.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "example.org", version = "v1", kind = "Gadget", namespaced, status = "GadgetStatus")]
+pub(crate) struct GadgetSpec {
+    login: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct GadgetStatus {
+    #[serde(flatten)]
+    pub(crate) kit: Status,
+    pub(crate) address: Option<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) items: BTreeSet<String>,

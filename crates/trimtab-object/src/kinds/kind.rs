@@ -64,6 +64,8 @@ pub struct Kind {
     pub size: Option<&'static str>,
     /// Maps in which an empty value is a placeholder, for another writer to fill.
     pub(super) placeholders: &'static [&'static str],
+    /// Whether it says who may do what. Whoever may edit it may still not grant more than they have.
+    pub grants_rights: bool,
     /// How many Pods a workload should have, if some may be of an earlier template.
     pub with_old_pods: Option<fn(&Value) -> Option<i64>>,
     /// Whether an account needs this manifest in order to act.
@@ -119,6 +121,11 @@ impl Kind {
     /// Whether the cluster makes the object of this name by itself, so that it is nobody's data.
     pub fn is_generated(&self, name: &str) -> bool {
         self.generated || self.in_every_namespace == Some(name)
+    }
+
+    /// Whether its objects hold keys and values, which may be large or secret, and have no status.
+    pub fn holds_values(&self) -> bool {
+        !self.placeholders.is_empty()
     }
 
     /// Whether its objects have Pods, or are Pods.

@@ -47,6 +47,7 @@ pub use kind::Kind;
 use kube::core::ApiResource;
 pub use old_pods::PodHold;
 pub use pod_spec::{is_used_by_pods, pods_in, used_by};
+pub use pods::is_at_work;
 pub use replicas::{REPLICAS, pods_of};
 pub use scaling::{SCALE_FIELDS, ScaleDown};
 pub use secrets::{redact, secret_values};

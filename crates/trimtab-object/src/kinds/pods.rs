@@ -18,6 +18,24 @@ pub(super) fn ending(pod: &Value) -> Option<Ending> {
     }
 }
 
+/// Whether a container of the Pod runs, and none is kept from starting.
+pub fn is_at_work(pod: &Value) -> bool {
+    let containers = || {
+        pod.items("status.initContainerStatuses")
+            .iter()
+            .chain(pod.items("status.containerStatuses"))
+    };
+    let is_stuck = |container: &Value| {
+        !matches!(
+            container.text("state.waiting.reason"),
+            "" | "PodInitializing" | "ContainerCreating"
+        )
+    };
+    let has_started = pod.text("status.phase") == "Running"
+        || containers().any(|container| container.at("state.running").is_object());
+    has_started && !containers().any(is_stuck)
+}
+
 pub(super) fn readiness(pod: &Value) -> Readiness {
     match (ending(pod), of_pod(pod, &[], &[])) {
         (Some(Ok(())), _) => Readiness::Ready,

@@ -64,6 +64,7 @@ const PLAIN: Kind = Kind {
     in_every_namespace: None,
     size: None,
     placeholders: &[],
+    grants_rights: false,
     with_old_pods: None,
     sustains: None,
     permanent: |_| false,
@@ -73,7 +74,8 @@ const CLUSTER: Kind = Kind { cluster_scoped: true, ..PLAIN };
 const CLASS: Kind = Kind { rank: Rank::Definition, ..CLUSTER };
 const REFERENT: Kind = Kind { rank: Rank::Referent, ..PLAIN };
 const CONFIG: Kind = Kind { rank: Rank::Config, ..PLAIN };
-const BINDING: Kind = Kind { sustains: Some(accounts::binds), ..CONFIG };
+const ROLE: Kind = Kind { grants_rights: true, ..REFERENT };
+const BINDING: Kind = Kind { grants_rights: true, sustains: Some(accounts::binds), ..CONFIG };
 const INTERCEPTOR: Kind = Kind { rank: Rank::Interceptor, ..CLUSTER };
 const TEMPLATED: Kind = Kind { pod_spec: Some("spec.template.spec"), ..PLAIN };
 
@@ -118,8 +120,9 @@ pub fn of(kind: &GroupKind) -> &'static Kind {
             in_every_namespace: Some("default"),
             ..REFERENT
         },
-        "Role" | "ResourceQuota" | "LimitRange" => &REFERENT,
-        "ClusterRole" => &Kind { cluster_scoped: true, rewrite: drop_aggregated_rules, ..REFERENT },
+        "ResourceQuota" | "LimitRange" => &REFERENT,
+        "Role" => &ROLE,
+        "ClusterRole" => &Kind { cluster_scoped: true, rewrite: drop_aggregated_rules, ..ROLE },
 
         "ConfigMap" => &Kind {
             in_every_namespace: Some("kube-root-ca.crt"),

@@ -7,7 +7,11 @@ use trimtab_plan::Policy;
 
 use super::{Hook, KeepMark, Pointer};
 use crate::{
-    controls::DeletionPolicy, invalid::Invalid, json::Fields, kinds::Kind, names::control,
+    controls::{DeletionPolicy, synonym},
+    invalid::Invalid,
+    json::Fields,
+    kinds::Kind,
+    names::control,
 };
 
 pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
@@ -43,8 +47,9 @@ impl Controls {
             DeletionPolicy::Delete
         };
         let pointers = object.annotation(control::IGNORE_FIELDS).unwrap_or_default().split(',');
+        let pointers = pointers.map(str::trim).filter(|pointer| !pointer.is_empty());
         let pointers =
-            pointers.map(str::trim).filter(|pointer| !pointer.is_empty()).map(Pointer::from_str);
+            pointers.map(|text| Pointer::from_str(text).map(|pointer| pointer.into_stored(rules)));
         let managers = object.annotation(control::LEAVE_TO).unwrap_or_default().split(',');
         Ok(Self {
             leave_to: managers
@@ -56,7 +61,7 @@ impl Controls {
                 Some(wave) => wave,
                 None => parse(object, ARGO_WAVE)?.unwrap_or(0),
             },
-            policy: parse(object, control::MANAGEMENT_POLICY)?.unwrap_or_default(),
+            policy: policy(object)?,
             deletion: parse(object, control::DELETION_POLICY)?.unwrap_or(deletion),
             ignored: (pointers.collect::<Result<_, _>>())
                 .map_err(|error| Invalid::annotation(control::IGNORE_FIELDS, error))?,
@@ -67,6 +72,16 @@ impl Controls {
             hook: Hook::read(object)?,
         })
     }
+}
+
+/// The management policy of a manifest, or of a live object.
+pub fn policy(object: &Value) -> Result<Policy, Invalid> {
+    // A stored manifest may have any value there. One that is not understood was not meant to allow more.
+    let theirs = synonym(control::MANAGEMENT_POLICY)
+        .and_then(|key| object.annotation(key))
+        .filter(|text| !text.trim().is_empty())
+        .map(|text| text.trim().parse().unwrap_or(Policy::Observe));
+    Ok(parse(object, control::MANAGEMENT_POLICY)?.or(theirs).unwrap_or_default())
 }
 
 pub(super) fn parse<T: FromStr<Err: Display>>(

@@ -10,7 +10,7 @@ mod pointer;
 
 use std::sync::Arc;
 
-pub use controls::{ARGO_WAVE, Controls};
+pub use controls::{ARGO_WAVE, Controls, policy};
 pub use hook::{
     ARGO_DELETE_POLICY, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook, Moment, Occasion,
     Operation,
@@ -96,6 +96,18 @@ impl Manifest {
 
     pub fn version(&self) -> &str {
         split_api_version(&self.api_version).1
+    }
+
+    /// A digest that leaves out the ignored fields, for a manifest that is made afresh each time.
+    pub fn digest_of_managed_fields(&self) -> Digest {
+        if self.controls.ignored.is_empty() {
+            return self.digest;
+        }
+        let mut object = self.object(None);
+        for pointer in &self.controls.ignored {
+            pointer.remove(&mut object);
+        }
+        Digest::of(canonical(&object))
     }
 
     /// The bytes of its JSON.

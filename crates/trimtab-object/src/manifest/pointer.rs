@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
+use crate::kinds::Kind;
+
 /// The keys and indexes of a JSON pointer, as in RFC 6901.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pointer(Vec<String>);
@@ -39,6 +41,16 @@ impl Pointer {
     /// From keys separated by dots.
     pub fn dotted(path: &str) -> Self {
         Self::of_keys(path.split('.'))
+    }
+
+    /// Points to where the server stores the field, if the field itself can only be written.
+    pub(super) fn into_stored(mut self, rules: &Kind) -> Self {
+        if let (Some(first), Some((written, stored))) = (self.0.first_mut(), rules.write_only)
+            && first == written
+        {
+            stored.clone_into(first);
+        }
+        self
     }
 
     pub fn segments(&self) -> &[String] {

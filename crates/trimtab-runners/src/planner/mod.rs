@@ -15,7 +15,11 @@ use std::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 pub(crate) use memory::Memory;
-use trimtab_kit::{Action, controls::MANAGEMENT_POLICY, plan::Policy};
+use trimtab_kit::{
+    Action,
+    controls::{MANAGEMENT_POLICY, synonym},
+    plan::Policy,
+};
 
 use crate::{
     api::{Counts, ForgeType, Reason, RunnerPool, seconds},
@@ -130,6 +134,23 @@ pub(crate) fn plan(
     planner.scale_up(&kept, &jobs);
     planner.count();
     planner.out
+}
+
+/// What a pool that is being deleted does while its forge does not answer: it removes the Pods that have
+/// ended, with their Secrets. Nothing else would, once its grace period is over.
+pub(crate) fn without_forge(runners: BTreeMap<String, Runner>) -> Vec<Task> {
+    let has_ended =
+        |runner: &Runner| runner.pod.as_ref().is_none_or(|pod| pod.phase == Phase::Ended);
+    let removal = |(name, runner)| {
+        Task::Remove(Removal {
+            name,
+            runner,
+            reason: Reason::PoolDeleted,
+            message: None,
+            blame: Blame::Nobody,
+        })
+    };
+    runners.into_iter().filter(|(_, runner)| has_ended(runner)).map(removal).collect()
 }
 
 /// A runner that could still take a job.
@@ -311,7 +332,8 @@ impl<'a> Planner<'a> {
 
     /// Why finished Pods take the room of new ones, if they do.
     fn forbidden_removals(&self) -> Option<String> {
-        let policy: Policy = self.pool.annotations().get(MANAGEMENT_POLICY)?.parse().ok()?;
+        let mut keys = [MANAGEMENT_POLICY].into_iter().chain(synonym(MANAGEMENT_POLICY));
+        let policy: Policy = keys.find_map(|key| self.pool.annotations().get(key))?.parse().ok()?;
         let is_left =
             |task: &&Task| matches!(task, Task::Remove(removal) if removal.runner.pod.is_some());
         let left = self.out.tasks.iter().filter(is_left).count();

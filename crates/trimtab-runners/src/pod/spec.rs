@@ -18,6 +18,9 @@ const DOCKER_HOST: &str = "unix:///run/docker/docker.sock";
 /// Most overlay networks carry less than Docker's 1500, and large packets then vanish.
 const MTU: u16 = 1400;
 
+/// The CPU and the memory that a container asks for if jobs run in it.
+const FOR_JOBS: [&str; 2] = ["500m", "1Gi"];
+
 /// A volume for the copy of the runner's program, and for the [`CA_BUNDLE`].
 const TOOLS: &str = "/opt/trimtab";
 /// Both programs are linked statically, so they run in any image.
@@ -91,10 +94,23 @@ fn in_template<'a>(pool: &'a RunnerPool, list: &str, name: &str) -> &'a Value {
 /// Whether the runner's program is copied into an image that is made for jobs. An image that the
 /// template names has its own copy, unless the template names the container `install` too.
 fn needs_install(pool: &RunnerPool) -> bool {
-    let runs_jobs_itself = runner_labels(pool).iter().any(|label| label.ends_with(":host"));
     let runner = in_template(pool, "containers", "runner");
     let is_custom = !runner["image"].is_null() || !runner["command"].is_null();
-    runs_jobs_itself && !is_custom || !in_template(pool, "initContainers", "install").is_null()
+    runs_jobs_itself(pool) && !is_custom
+        || !in_template(pool, "initContainers", "install").is_null()
+}
+
+/// Has a container ask for this much, except of a resource for which the template has a limit, which may be lower.
+fn request(pool: &RunnerPool, list: &str, name: &str, [cpu, memory]: [&str; 2]) -> Value {
+    let limits = &in_template(pool, list, name)["resources"]["limits"];
+    let requests = [("cpu", cpu), ("memory", memory)]
+        .into_iter()
+        .filter(|(resource, _)| limits[resource].is_null());
+    json!({list: [{"name": name, "resources": {"requests": Value::from_iter(requests)}}]})
+}
+
+fn runs_jobs_itself(pool: &RunnerPool) -> bool {
+    runner_labels(pool).iter().any(|label| label.ends_with(":host"))
 }
 
 fn install(pool: &RunnerPool) -> Value {
@@ -175,6 +191,8 @@ pub(crate) fn pod(
     }});
     let parts = [
         pool.spec.docker_in_docker.then(|| docker(pool)),
+        pool.spec.docker_in_docker.then(|| request(pool, "initContainers", "docker", FOR_JOBS)),
+        runs_jobs_itself(pool).then(|| request(pool, "containers", "runner", FOR_JOBS)),
         needs_install(pool).then(|| install(pool)),
     ];
     parts.into_iter().flatten().for_each(|part| merge(&mut pod["spec"], part));

@@ -126,3 +126,26 @@ fn a_crash_is_told_from_a_job_that_was_not_to_be_had_and_no_token_is_quoted() {
         assert_eq!((pod.has_crashed, pod.problem.as_deref()), (has_crashed, Some(problem)));
     }
 }
+
+#[test]
+fn each_container_has_requests_and_none_is_above_a_limit_of_the_template() {
+    let requests = |more: Value, list: &str| {
+        spec(&pool("Gitea", more))[list][0]["resources"]["requests"].take()
+    };
+    let (small, large) =
+        (json!({"cpu": "250m", "memory": "256Mi"}), json!({"cpu": "500m", "memory": "1Gi"}));
+    let docker = json!({"dockerInDocker": true});
+    assert_eq!(
+        [requests(json!({}), "initContainers"), requests(json!({}), "containers")],
+        [small.clone(), large.clone()]
+    );
+    assert_eq!(
+        [requests(docker.clone(), "initContainers"), requests(docker, "containers")],
+        [large, small]
+    );
+    let limited = json!([{"name": "runner", "resources": {"limits": {"memory": "512Mi"}}}]);
+    assert_eq!(
+        requests(json!({"podTemplate": {"spec": {"containers": limited}}}), "containers"),
+        json!({"cpu": "500m", "memory": "256Mi"})
+    );
+}

@@ -42,13 +42,16 @@ impl Cache {
     /// Why a watch has failed, if one has. A kind that the cluster does not serve has no objects,
     /// and so no problem.
     pub(super) fn problem(&self) -> Option<String> {
-        let failed = self.watches.iter().filter_map(|(kind, watch)| match watch {
+        self.watches.keys().filter_map(|kind| self.problem_of(kind)).min()
+    }
+
+    pub(super) fn problem_of(&self, kind: &GroupKind) -> Option<String> {
+        match self.watches.get(kind)? {
             Watch::Failed(error) if !error.is_not_found() => {
                 Some(format!("cannot watch the children of kind {kind}: {error}"))
             }
             _ => None,
-        });
-        failed.min()
+        }
     }
 
     pub(super) fn of(&self, owner: &str) -> BTreeMap<Key, RawObject> {
@@ -108,7 +111,13 @@ impl Cache {
             Event::Removed(object) => {
                 let (key, version) = (key_of(kind, &object), &object.head().resource_version);
                 advance(Watch::Current(version.clone()));
-                Affected::Owners(self.remove_up_to(version, [key]))
+                match self.owners.contains_key(&key) {
+                    true => Affected::Owners(self.remove_up_to(version, [key])),
+                    // Our own delete has taken it out, and it may have to be made again.
+                    false => {
+                        Affected::Owners(Vec::from_iter(object.head().labels.get(OWNER).cloned()))
+                    }
+                }
             }
             Event::Listed(objects, version) => {
                 let has_failed =

@@ -1,10 +1,11 @@
 //! What a resource's children need, and whether they are ready. It does no I/O, and reads no clock.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
 use trimtab_object::{
+    catalog::Served,
     controls::DeletionPolicy,
     digest::Digest,
     key::Key,
@@ -15,16 +16,27 @@ use trimtab_object::{
 };
 use trimtab_plan::{Action, Hold, StepId};
 
-use super::OWNER;
+use super::{
+    OWNER,
+    custody::Stay,
+    once::{Progress, Run},
+    survey::Keeping,
+};
+use crate::operator::permit::Permit;
 
 /// A child that is wanted, or one that is left over.
 pub(super) struct Subject {
     pub(super) key: Key,
     /// For a child that is left over, this has only the kind and the name.
     pub(super) manifest: Arc<Manifest>,
+    /// The same, before the operator's marks were added.
+    pub(super) plain: Arc<Manifest>,
+    pub(super) served: Served,
     pub(super) live: Option<Live>,
-    /// Whether the child is never to be deleted.
-    pub(super) stays: bool,
+    pub(super) keeping: Keeping,
+    /// Whether it is to have an owner reference.
+    pub(super) is_collected: bool,
+    pub(super) run: Option<Run>,
 }
 
 pub(super) struct Live {
@@ -35,6 +47,8 @@ pub(super) struct Live {
     pub(super) is_followed: bool,
     /// Whether the garbage collector would delete it along with the resource.
     pub(super) has_reference: bool,
+    /// Whether that reference names another API version, which the collector cannot follow once it is no longer served.
+    pub(super) has_old_reference: bool,
 }
 
 /// How the latest writes of one child went. None of it is stored.
@@ -54,6 +68,8 @@ pub(super) enum Verb {
     Delete,
     /// Stop managing it, and leave it running.
     Keep,
+    /// Remove its owner reference, and go on managing it.
+    Release,
 }
 
 impl Verb {
@@ -61,7 +77,7 @@ impl Verb {
     pub(super) fn action(self) -> Action {
         match self {
             Self::Create => Action::Create,
-            Self::Update => Action::Update,
+            Self::Update | Self::Release => Action::Update,
             Self::Replace | Self::Delete | Self::Keep => Action::Delete,
         }
     }
@@ -124,14 +140,36 @@ impl Subject {
     pub(super) fn may_replace(&self) -> bool {
         let (controls, rules) = (&self.manifest.controls, self.manifest.rules);
         // A Job that could not be replaced would never run again.
-        controls.replace && (!self.stays || self.manifest.runs_once && rules.ending.is_some())
+        let is_marked = self.keeping.stay == Some(Stay::Marked);
+        controls.replace && (!is_marked || self.manifest.runs_once && rules.ending.is_some())
+    }
+
+    /// Whether the garbage collector would delete it, and must not.
+    pub(super) fn needs_release(&self) -> bool {
+        let is_exposed = |live: &Live| live.has_reference && live.verdict.terminating.is_none();
+        !self.is_collected && self.live.as_ref().is_some_and(is_exposed)
+    }
+
+    /// Whether the garbage collector alone would not do with it what a deletion of the resource should.
+    pub(super) fn needs_finalizer(&self, permit: Permit) -> bool {
+        let must_go = self.keeping.stay.is_none() && permit.may_remove();
+        let is_collected = match &self.live {
+            Some(live) if !live.is_ours => return false,
+            Some(live) if live.has_old_reference && must_go => false,
+            Some(live) => live.has_reference,
+            None if !must_go || permit.is_paused => return false,
+            None => self.is_collected,
+        };
+        must_go != is_collected || must_go && permit.is_paused
     }
 
     /// What a wanted child needs. `owner` is the value of its [`OWNER`] label.
     pub(super) fn assess(&self, owner: &str, writes: &Writes, now: Timestamp) -> Finding {
         let repair = |verb, damage| Change { verb, repair: Some(damage), hold: None };
         let manifest = &self.manifest;
+        let progress = self.run.as_ref().map_or(Progress::Open, |run| run.progress);
         let finding = match &self.live {
+            _ if progress == Progress::Completed => Finding::default(),
             None => {
                 Finding::wanting(repair(Verb::Create, Damage::Deleted), "it does not exist yet")
             }
@@ -142,6 +180,13 @@ impl Subject {
             }
             Some(live) if !live.is_ours => self.assess_foreign(&live.verdict, owner, now),
             Some(Live { verdict, .. }) => match verdict.sync(manifest, owner) {
+                _ if progress == Progress::Busy => Finding::blocked(
+                    Blocker::NotReady,
+                    "an earlier run is at work, and is left to end",
+                ),
+                _ if progress == Progress::Superseded => {
+                    Finding::wanting(Verb::Replace, "it has not run for its new key yet")
+                }
                 _ if verdict.release.as_deref() != Some(owner) => Finding::wanting(
                     repair(Verb::Update, Damage::Unmarked),
                     "it has lost its labels",
@@ -193,11 +238,15 @@ impl Subject {
     }
 
     /// What to do with a child that is no longer wanted. Under `DeletionPolicy::Orphan`, every
-    /// child stays.
-    pub(super) fn removal(&self, deletion: DeletionPolicy) -> Option<Verb> {
-        let orphans = deletion != DeletionPolicy::Delete;
+    /// child stays. While its resource lives, one that holds data is pruned behind the data guard.
+    pub(super) fn removal(&self, deletion: DeletionPolicy, is_teardown: bool) -> Option<Verb> {
         self.live.as_ref().filter(|live| live.is_ours && live.verdict.terminating.is_none())?;
-        Some(if self.stays || orphans { Verb::Keep } else { Verb::Delete })
+        Some(match self.keeping.stay {
+            _ if deletion != DeletionPolicy::Delete => Verb::Keep,
+            None => Verb::Delete,
+            Some(Stay::Data) if !is_teardown => Verb::Delete,
+            Some(_) => Verb::Keep,
+        })
     }
 }
 
@@ -245,17 +294,14 @@ impl Dependency {
         }
     }
 
-    /// Takes the children out of `after`, where the plan need not order them. Returns the first hold.
-    pub(super) fn resolve(
-        after: &mut Vec<StepId>,
-        children: &HashMap<StepId, Self>,
-    ) -> Option<Hold> {
+    /// Takes out of `after` what the plan need not order. Returns the first hold.
+    pub(super) fn resolve(after: &mut Vec<StepId>, on: impl Fn(&StepId) -> Self) -> Option<Hold> {
         let mut first = None;
-        after.retain(|id| match children.get(id) {
-            None | Some(Self::OnItsStep) => true,
-            Some(Self::Met) => false,
-            Some(Self::Waiting(hold)) => {
-                first.get_or_insert_with(|| hold.clone());
+        after.retain(|id| match on(id) {
+            Self::OnItsStep => true,
+            Self::Met => false,
+            Self::Waiting(hold) => {
+                first.get_or_insert(hold);
                 false
             }
         });
@@ -267,7 +313,6 @@ impl Dependency {
 mod tests {
     use serde_json::json;
     use trimtab_object::{
-        catalog::Served,
         json::map_at,
         live::{Owner, Target, judge},
         names::mark,
@@ -301,9 +346,27 @@ mod tests {
         let targets = [Target { manifest: &manifest, checks: None }];
         let verdict = judge(&object, false, &targets, &served, owner, Timestamp::UNIX_EPOCH);
         let is_ours = verdict.release.as_deref() == Some("o");
-        let live = Live { object, verdict, is_ours, is_followed: is_ours, has_reference: is_ours };
+        let live = Live {
+            object,
+            verdict,
+            is_ours,
+            is_followed: is_ours,
+            has_reference: is_ours,
+            has_old_reference: false,
+        };
         let live = Some(live).filter(|live| !live.object.is_null());
-        Subject { key: Key::new(served.kind, None, "a"), manifest, live, stays: false }
+        let (key, keeping) =
+            (Key::new(served.kind.clone(), None, "a"), Keeping { stay: None, is_guarded: true });
+        Subject {
+            key,
+            plain: Arc::clone(&manifest),
+            manifest,
+            served,
+            live,
+            keeping,
+            is_collected: true,
+            run: None,
+        }
     }
 
     fn drift(live: &mut Value) {

@@ -1,35 +1,45 @@
 //! A resource's children, as steps of its plan.
 //!
-//! Labels say whose a child is, so nothing about it is stored in the resource. `cache` follows them
-//! with one watch for each kind, `survey` judges them, `decide` says what each needs, `steps` turns
-//! that into writes behind the data guard, and `plan` orders them. `cause` looks at the Pods of one that is stuck.
+//! Labels say whose a child is. `cache` follows the children with one watch for each kind, `listed` checks the
+//! author's list, `survey` judges each child, `custody` says which outlive the resource, and `decide` what each
+//! needs. `steps` turns that into writes behind the data `guard`, which `plan` and `removal` order.
+//! `earlier` knows what a child last was, `once` whether a Job has run, and `cause` why one is stuck.
 
 mod cache;
 mod cause;
+mod custody;
 mod decide;
+mod earlier;
+mod guard;
+mod listed;
+mod once;
 mod plan;
+mod removal;
 mod rights;
 mod steps;
 mod survey;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures::{Stream, StreamExt};
 use kube::{Client, core::ApiResource};
 use parking_lot::Mutex;
-pub(super) use plan::Planned;
+pub(super) use plan::{Planned, Wants};
 pub(super) use rights::rights;
+use serde_json::Value;
 pub(super) use steps::WriteError;
 use trimtab_client::objects::Discovery;
 use trimtab_object::{
     digest::Digest,
+    json::Fields,
     key::{GroupKind, Key},
     kinds,
 };
 
 use self::{
-    cache::{Affected, Cache},
+    cache::{Affected, Cache, key_of},
     decide::Writes,
+    listed::Listed,
 };
 use super::{Name, permit::Permit};
 use crate::{
@@ -51,12 +61,14 @@ pub(super) struct Parent<'a> {
     pub(super) is_deleted: bool,
     /// The message of its stored Ready condition.
     pub(super) stored_message: &'a str,
+    /// The key for which each child that runs once has last completed, by the child's id.
+    pub(super) completed: BTreeMap<String, String>,
 }
 
 struct OwnedKind {
     resource: ApiResource,
     is_namespaced: bool,
-    /// Whether its readiness takes more than metadata. So a Secret's data is never cached.
+    /// Whether more than metadata is cached. The data of Secrets and ConfigMaps is not.
     is_whole: bool,
 }
 
@@ -64,11 +76,15 @@ struct OwnedKind {
 struct Memory {
     name: Name,
     writes: HashMap<Key, Writes>,
+    /// What each wanted child was last written from.
+    written: HashMap<Key, Listed>,
+    /// The last state of each child that ran for a key, and has been deleted.
+    last_runs: HashMap<Key, Value>,
     cause: Option<cause::Search>,
 }
 
 /// Looks after the children of all of one operator's resources.
-pub(super) struct Children {
+pub(crate) struct Children {
     client: Client,
     controller: &'static str,
     field_manager: String,
@@ -92,7 +108,7 @@ impl Children {
         let kind = |watched: &Watched| {
             let resource = watched.resource().clone();
             let kind = GroupKind::new(&resource.group, &resource.kind);
-            let is_whole = kinds::of(&kind).readiness.is_some();
+            let is_whole = !kinds::of(&kind).holds_values();
             let is_namespaced = matches!(watched, Watched::Namespaced(_));
             (kind, OwnedKind { resource, is_namespaced, is_whole })
         };
@@ -141,6 +157,13 @@ impl Children {
 
     /// Takes in a watch's event, and returns the resources to reconcile.
     pub(super) fn take(&self, kind: &GroupKind, event: Event) -> Vec<Name> {
+        if let Event::Removed(child) = &event
+            && let Some(owner) = child.head().labels.get(OWNER)
+            && let Ok(last) = child.decode::<Value>()
+            && last.annotation(once::ONCE_FOR).is_some()
+        {
+            self.recall(owner, |memory| memory.last_runs.insert(key_of(kind, child), last));
+        }
         let affected = self.cache.lock().take(kind, event);
         let memories = self.memories.lock();
         match affected {
@@ -151,6 +174,26 @@ impl Children {
         }
     }
 
+    /// A resource's child, as it is now. One in the resource's own namespace comes first.
+    pub(super) fn cached(
+        &self,
+        parent: &Name,
+        kind: &GroupKind,
+        name: &str,
+    ) -> Result<Option<Value>, String> {
+        let (owned, cache) = (self.kind(kind)?, self.cache.lock());
+        if !owned.is_whole {
+            return Err(format!("the data of a {kind} is not cached"));
+        }
+        cache.problem_of(kind).map_or(Ok(()), Err)?;
+        let named = cache
+            .of(&self.owner(parent))
+            .into_iter()
+            .filter(|(key, _)| key.kind() == kind && key.name() == name);
+        let child = named.min_by_key(|(key, _)| key.namespace() != parent.namespace.as_deref());
+        Ok(child.map(|(_, child)| owned.decode(&child)))
+    }
+
     /// Whether the list of every kind has been answered. Until then, no reconcile starts.
     pub(super) fn are_listed(&self) -> bool {
         let cache = self.cache.lock();
@@ -159,7 +202,13 @@ impl Children {
 
     pub(super) fn follow(&self, name: &Name) {
         if self.are_declared() {
-            let new = || Memory { name: name.clone(), writes: HashMap::new(), cause: None };
+            let new = || Memory {
+                name: name.clone(),
+                writes: HashMap::new(),
+                written: HashMap::new(),
+                last_runs: HashMap::new(),
+                cause: None,
+            };
             self.memories.lock().entry(self.owner(name)).or_insert_with(new);
         }
     }

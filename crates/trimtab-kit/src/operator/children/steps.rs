@@ -1,34 +1,31 @@
-//! From a change to a step: what it would lose, and how it is carried out.
+//! From a change to a step, and how that is carried out.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::Instant;
-use trimtab_client::objects::{
-    Effect, Update, Write, contents,
-    contents::{Detail, Lister},
-    lists,
-};
+use trimtab_client::objects::{Effect, Update, Write};
 use trimtab_object::{
-    catalog::{Catalog, Served},
-    digest::Digest,
+    catalog::Served,
+    digest::{Digest, canonical},
     fault::FaultKind,
-    harm::{Harm, Stake},
     json::{Fields, map_at},
     key::Key,
-    kinds::{Contains, Propagation, Related},
+    kinds::{Contains, Propagation},
     live::{Damage, Verdict},
-    loss::Impact,
     manifest::Manifest,
     names::mark,
     some_of,
 };
-use trimtab_plan::{BoxError, Hold, Op, StepId};
+use trimtab_plan::{Hold, Op, StepId};
 
 use super::{
     CONTROLLER, Children, Parent,
-    decide::{Change, Live, Subject, Verb},
+    custody::{KEPT_FOR, Stay},
+    decide::{Change, Subject, Verb},
+    guard::Outlook,
+    listed::{LAST_APPLIED, Listed, may_carry_itself},
+    once::ONCE_FOR,
     survey::is_reference_to,
 };
 use crate::{api::Error, operator::task::Task};
@@ -43,13 +40,6 @@ pub(in crate::operator) enum WriteError {
     Failed(String),
 }
 
-enum Outlook {
-    Harmless,
-    Harmful(Harm),
-    /// The child contains this object, which must stay whatever is allowed.
-    ContainsKept(Key),
-}
-
 /// All that a step needs once it runs.
 struct Work {
     children: Arc<Children>,
@@ -57,6 +47,9 @@ struct Work {
     key: Key,
     served: Served,
     manifest: Arc<Manifest>,
+    plain: Arc<Manifest>,
+    once_for: Option<String>,
+    kept_for: Option<String>,
     live: Option<Verdict>,
     verb: Verb,
     repair: Option<Damage>,
@@ -70,16 +63,29 @@ impl Children {
         self: &Arc<Self>,
         parent: &Parent<'_>,
         subject: &Subject,
+        change: Change,
+        id: Option<StepId>,
+    ) -> Task {
+        self.guarded_step(parent, subject, change, id, &HashSet::new()).await.1
+    }
+
+    /// The step, and its verb once the data guard has had its say. `going` has the ids of the other
+    /// children that are deleted.
+    pub(super) async fn guarded_step(
+        self: &Arc<Self>,
+        parent: &Parent<'_>,
+        subject: &Subject,
         mut change: Change,
         id: Option<StepId>,
-    ) -> Result<Task, BoxError> {
+        going: &HashSet<String>,
+    ) -> (Verb, Task) {
         let Subject { key, manifest, live, .. } = subject;
         let (mut target, mut losses) = (key.to_string(), Vec::new());
         let outlook = match live {
             Some(live) => self.outlook(subject, live, change.verb).await,
             None => Outlook::Harmless,
         };
-        match outlook {
+        match if parent.is_deleted { outlook.in_teardown(subject, going) } else { outlook } {
             Outlook::Harmless => {}
             Outlook::ContainsKept(inside) if change.verb == Verb::Delete => {
                 change.verb = Verb::Keep;
@@ -89,9 +95,6 @@ impl Children {
                 change.hold =
                     Some(Hold::Waiting(format!("{inside} to go, which is marked to stay").into()));
             }
-            // As when a release is deleted, a resource takes its own data with it.
-            Outlook::Harmful(harm)
-                if parent.is_deleted && !harm.may_strike_others(manifest.rules) => {}
             Outlook::Harmful(harm) => {
                 let is_crd = manifest.rules.contains == Contains::Instances;
                 target = harm.describe(&target, is_crd && change.verb == Verb::Delete, some_of);
@@ -106,7 +109,10 @@ impl Children {
             children: Arc::clone(self),
             owner: self.owner(parent.name),
             key: key.clone(),
-            served: self.served(key.kind()).await?,
+            served: subject.served.clone(),
+            plain: Arc::clone(&subject.plain),
+            once_for: subject.run.as_ref().map(|run| run.key.clone()),
+            kept_for: subject.keeping.stay.as_ref().and_then(Stay::kept_for),
             manifest: Arc::clone(manifest),
             live: live.as_ref().map(|live| live.verdict.clone()),
             verb: change.verb,
@@ -123,43 +129,7 @@ impl Children {
             Task::from(id.into_iter().fold(op, Op::named).fingerprinted(fingerprint).best_effort());
         (task.verb, task.hold) = (Some(change.verb.as_str()), change.hold);
         (task.policy, task.losses) = (manifest.controls.policy, losses);
-        Ok(task)
-    }
-
-    async fn outlook(&self, subject: &Subject, live: &Live, verb: Verb) -> Outlook {
-        let rules = subject.manifest.rules;
-        let stake = match verb {
-            Verb::Delete => Stake::of_deletion(rules, &live.verdict),
-            Verb::Replace => Stake::of_replacement(rules),
-            Verb::Create | Verb::Update | Verb::Keep => None,
-        };
-        let outlook = match stake {
-            Some(Stake::Claims) => Ok(Outlook::Harmful(Harm::Claims(Vec::new()))),
-            Some(Stake::Data) => Ok(Outlook::Harmful(Harm::Contained(Vec::new()))),
-            Some(Stake::Contents) => {
-                contents::contained(self, &subject.key, &live.object).await.map(|held| {
-                    match held
-                        .iter()
-                        .find(|object| object.is_marked_to_keep || object.written_by_us)
-                    {
-                        Some(kept) => Outlook::ContainsKept(kept.key.clone()),
-                        None => Outlook::Harmful(Harm::Contained(held)),
-                    }
-                })
-            }
-            None if verb == Verb::Update && rules.contains == Contains::Instances => {
-                contents::impact(self, &subject.manifest, &live.object).await.map(|impact| {
-                    match impact {
-                        Impact::Resources(misfits) if !misfits.is_empty() => {
-                            Outlook::Harmful(Harm::Resources(misfits))
-                        }
-                        _ => Outlook::Harmless,
-                    }
-                })
-            }
-            None => Ok(Outlook::Harmless),
-        };
-        outlook.unwrap_or_else(|why| Outlook::Harmful(Harm::Unknown(why)))
+        (change.verb, task)
     }
 }
 
@@ -174,11 +144,16 @@ impl Work {
             mark: &|object| {
                 let annotations = map_at(object, &["metadata", "annotations"]);
                 annotations.insert(mark::DIGEST.to_owned(), manifest.digest.to_string().into());
+                let plain =
+                    may_carry_itself(&self.plain).then(|| canonical(&self.plain.object(None)));
+                annotations.extend(plain.map(|json| (LAST_APPLIED.to_owned(), json.into())));
+                annotations
+                    .extend(self.once_for.clone().map(|key| (ONCE_FOR.to_owned(), key.into())));
             },
             field_manager: &children.field_manager,
             user: None,
             may_read_crds: !manifest.rules.built_in,
-            wants_whole_reply: manifest.rules.readiness.is_some(),
+            wants_whole_reply: !manifest.rules.holds_values(),
             dry_run: false,
             notes: Vec::new(),
         };
@@ -188,13 +163,36 @@ impl Work {
             (Verb::Replace, Some(live)) => write.replace(live).await,
             (Verb::Delete, Some(live)) => write.delete(live, Propagation::Background).await,
             (Verb::Keep, Some(live)) => {
-                let metadata =
-                    json!({"labels": {CONTROLLER: null}, "ownerReferences": self.other_owners});
-                write.merge(live, json!({"metadata": metadata})).await.map(|_| Effect::Gone)
+                let mut patch = self.without_reference();
+                patch["metadata"]["labels"] = json!({CONTROLLER: null});
+                write.merge(live, patch).await.map(|_| Effect::Gone)
             }
+            (Verb::Release, Some(live)) => self.release(&write, live).await,
         };
         let effect = effect.unwrap_or_else(|error| write.failed(&error));
         self.absorb(write.redact(effect))
+    }
+
+    fn without_reference(&self) -> Value {
+        let mut patch = json!({"metadata": {"ownerReferences": self.other_owners}});
+        if let Some(holders) = &self.kept_for {
+            patch["metadata"]["annotations"] = json!({KEPT_FOR: holders});
+        }
+        patch
+    }
+
+    /// The reply goes in the cache, so it has as much of the object as the watch does.
+    async fn release(&self, write: &Write<'_>, live: &Verdict) -> Result<Effect, Error> {
+        let mut patch = self.without_reference();
+        patch["metadata"]["resourceVersion"] = live.version.as_str().into();
+        let merge = write
+            .collection()
+            .merge(self.key.name(), &patch)
+            .param("fieldManager", write.field_manager);
+        let is_full = write.wants_whole_reply;
+        let object =
+            write.send(if is_full { merge } else { merge.metadata_only() }).await?.json()?;
+        Ok(Effect::Stored { object, is_full, before: None, notes: Vec::new() })
     }
 
     fn absorb(&self, effect: Effect) -> Result<(), WriteError> {
@@ -209,6 +207,9 @@ impl Work {
                     // A count that this write left alone is for the next look at the autoscalers.
                     verdict.yield_to_autoscaler();
                     children.recall(owner, |memory| {
+                        let written =
+                            Listed::written(key.clone(), Arc::clone(&self.plain), manifest.digest);
+                        memory.written.insert(key.clone(), written);
                         let repairs = &mut memory.writes.entry(key.clone()).or_default().repairs;
                         repairs.wrote(
                             &verdict,
@@ -243,21 +244,5 @@ impl Work {
             }
         }
         Ok(())
-    }
-}
-
-impl Lister for Children {
-    async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
-        self.discovery.catalog(since).await
-    }
-
-    async fn for_each(
-        &self,
-        list: &Related,
-        detail: Detail,
-        user: Option<&str>,
-        visit: impl FnMut(Value) + Send,
-    ) -> Result<(), Error> {
-        lists::for_each(&self.client, list, detail, user, visit).await
     }
 }

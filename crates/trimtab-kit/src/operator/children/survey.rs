@@ -1,7 +1,7 @@
-//! From the children that an author lists, and the cache, to a verdict on each.
+//! From the children that are wanted, and the cache, to a verdict on each.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -13,33 +13,18 @@ use trimtab_object::{
     catalog::Served,
     json::{Fields, map_at},
     key::{GroupKind, Key},
-    kinds::{self, Contains},
     live::{self, Owner, Target, Verdict},
-    manifest::{KeepMark, Manifest, describe},
-    names::control,
+    manifest::Manifest,
 };
-use trimtab_plan::{Action, BoxError, Policy};
 
 use super::{
     CONTROLLER, Children, OWNER, OwnedKind, Parent,
     cache::key_of,
+    custody::{self, Member, Stay},
     decide::{Live, Subject, Writes},
+    listed::{Listed, may_be_collected},
 };
-use crate::{
-    Child, Name, Permanent,
-    api::{Collection, RawObject},
-};
-
-/// Whether a manifest, or a live object, says that it is not to be deleted. A policy that cannot be
-/// read was not meant to allow that.
-fn stays(key: &Key, object: &Value) -> bool {
-    let allows_deleting =
-        |text: &str| text.trim().parse().is_ok_and(|policy: Policy| policy.allows(Action::Delete));
-    !KeepMark::on(object).is_empty()
-        || object.annotation(control::SHARED).is_some_and(|value| value.trim() != "false")
-        || !object.annotation(control::MANAGEMENT_POLICY).is_none_or(allows_deleting)
-        || (kinds::of(key.kind()).permanent)(key.name())
-}
+use crate::api::{Collection, RawObject};
 
 pub(super) fn is_reference_to(uid: &str, reference: &Value) -> bool {
     reference["uid"] == uid
@@ -48,13 +33,27 @@ pub(super) fn is_reference_to(uid: &str, reference: &Value) -> bool {
 impl OwnedKind {
     /// Decodes an object and adds its `apiVersion` and `kind`, which neither an item of a list nor
     /// bare metadata has.
-    fn decode(&self, object: &RawObject) -> Value {
+    pub(super) fn decode(&self, object: &RawObject) -> Value {
         let mut object = object.decode().unwrap_or_default();
         let top = map_at(&mut object, &[]);
         top.insert("apiVersion".to_owned(), self.resource.api_version.clone().into());
         top.insert("kind".to_owned(), self.resource.kind.clone().into());
         object
     }
+}
+
+/// One resource's children. An error says why one of them could not be judged.
+pub(super) struct Survey {
+    /// In the order in which they were listed.
+    pub(super) wanted: Vec<Result<Subject, String>>,
+    pub(super) leftovers: Vec<Result<Subject, String>>,
+}
+
+/// Whether a child stays, and whether the data guard is on for it.
+#[derive(Clone)]
+pub(super) struct Keeping {
+    pub(super) stay: Option<Stay>,
+    pub(super) is_guarded: bool,
 }
 
 impl Children {
@@ -64,130 +63,32 @@ impl Children {
         self.kinds.get(kind).ok_or_else(undeclared)
     }
 
-    pub(super) async fn served(&self, kind: &GroupKind) -> Result<Served, BoxError> {
+    async fn served(&self, kind: &GroupKind) -> Result<Served, String> {
         for since in [None, Some(Instant::now())] {
-            if let Some(served) = self.discovery.catalog(since).await?.get(kind) {
+            let catalog = self.discovery.catalog(since).await.map_err(|error| error.to_string())?;
+            if let Some(served) = catalog.get(kind) {
                 return Ok(served.clone());
             }
         }
-        Err(format!("the cluster does not serve the kind {kind}. Is its CRD installed?").into())
+        Err(format!("the cluster does not serve the kind {kind}. Is its CRD installed?"))
     }
 
-    fn key(&self, parent: &Name, object: &Value) -> Result<Key, String> {
-        let kind = GroupKind::of(object);
-        let owned = self.kind(&kind)?;
-        if object["apiVersion"] != owned.resource.api_version {
-            return Err(format!(
-                "apiVersion: the operator watches it in {}",
-                owned.resource.api_version
-            ));
-        }
-        let own = Some(object.text("metadata.namespace")).filter(|namespace| !namespace.is_empty());
-        let namespace = match (own.or(parent.namespace.as_deref()), self.namespace.as_deref()) {
-            _ if !owned.is_namespaced => None,
-            (None, _) => return Err("metadata.namespace: is missing".to_owned()),
-            (Some(own), Some(watched)) if own != watched => {
-                return Err(format!("metadata.namespace: only {watched} is watched"));
-            }
-            (namespace, _) => namespace,
+    fn decoded(&self, objects: impl IntoIterator<Item = (Key, RawObject)>) -> BTreeMap<Key, Value> {
+        let decode = |(key, object): (Key, RawObject)| {
+            let object = self.kinds.get(key.kind())?.decode(&object);
+            Some((key, object))
         };
-        Ok(Key::new(kind, namespace, object.text("metadata.name")))
+        objects.into_iter().filter_map(decode).collect()
     }
 
-    /// The child, with its labels, and with an owner reference if the garbage collector can do the job.
-    fn manifest(
-        &self,
-        parent: &Parent<'_>,
-        key: &Key,
-        mut object: Value,
-        stays: bool,
-    ) -> Result<Manifest, String> {
-        if !object.at("metadata.ownerReferences").is_null() {
-            return Err("metadata.ownerReferences: is for the operator to set".to_owned());
-        }
-        let labels = map_at(&mut object, &["metadata", "labels"]);
-        labels.insert(CONTROLLER.to_owned(), self.controller.into());
-        labels.insert(OWNER.to_owned(), self.owner(parent.name).into());
-        let can_refer =
-            parent.name.namespace.as_deref().is_none_or(|own| key.namespace() == Some(own));
-        // The garbage collector would not look at what a Namespace or a CRD holds.
-        let needs_guard =
-            matches!(kinds::of(key.kind()).contains, Contains::Namespace | Contains::Instances);
-        if can_refer && !(stays || needs_guard || parent.permit.never_removes()) {
-            object["metadata"]["ownerReferences"] = json!([{
-                "apiVersion": self.parents.api_version,
-                "kind": self.parents.kind,
-                "name": parent.name.name,
-                "uid": parent.uid,
-                "controller": true,
-                "blockOwnerDeletion": true,
-            }]);
-        }
-        Manifest::new(object, &mut Vec::new()).map_err(|invalid| invalid.to_string())
+    /// All that has a resource's label, by the cache.
+    pub(super) fn labelled(&self, parent: &Parent<'_>) -> BTreeMap<Key, Value> {
+        let cached = self.cache.lock().of(&self.owner(parent.name));
+        self.decoded(cached)
     }
 
-    /// The children that are wanted, in their order, and those that are left over. Only a child that
-    /// the cache lacks is read.
-    pub(super) async fn survey(
-        &self,
-        parent: &Parent<'_>,
-        children: &[Child],
-        writes: &HashMap<Key, Writes>,
-    ) -> Result<(Vec<Subject>, Vec<Subject>), BoxError> {
-        let mut cached = {
-            let cache = self.cache.lock();
-            cache.problem().map_or(Ok(()), Err)?;
-            cache.of(&self.owner(parent.name))
-        };
-        let (mut wanted, mut keys, mut memo) = (Vec::new(), HashSet::new(), Memo::default());
-        for Child { object, .. } in children {
-            let invalid = |why: String| Permanent::new(format!("{}: {why}", describe(object)));
-            // The plainest errors come first.
-            Manifest::new(object.clone(), &mut Vec::new())
-                .map_err(|why| invalid(why.to_string()))?;
-            let key = self.key(parent.name, object).map_err(invalid)?;
-            if !keys.insert(key.clone()) {
-                return Err(invalid("it is listed twice".to_owned()).into());
-            }
-            let (kind, served) = (self.kind(key.kind())?, self.served(key.kind()).await?);
-            let found = match cached.remove(&key) {
-                Some(found) => Some(found),
-                None => self
-                    .read(kind, &key)
-                    .await
-                    .map_err(|why| format!("cannot read {key}: {why}"))?,
-            };
-            let found = found.map(|raw| kind.decode(&raw));
-            let stays = stays(&key, object) || found.as_ref().is_some_and(|live| stays(&key, live));
-            let manifest = self.manifest(parent, &key, object.clone(), stays).map_err(invalid)?;
-            let mut live = found.map(|object| self.live(parent, object, &manifest, &served));
-            if let Some(Live { object, verdict, is_followed, .. }) = &mut live {
-                memo.yield_to_autoscaler(&self.client, &key, verdict)
-                    .await
-                    .map_err(|why| format!("{key}: {why}"))?;
-                writes.get(&key).inspect(|writes| writes.repairs.excuse(verdict));
-                if let Some(inquiry) = inquiry(&key, object, verdict) {
-                    *is_followed &=
-                        memo.inquire(&self.client, &inquiry, None, object, verdict).await;
-                }
-            }
-            wanted.push(Subject { key, manifest: Arc::new(manifest), live, stays });
-        }
-        Ok((wanted, self.leftovers(parent, cached).await?))
-    }
-
-    async fn read(
-        &self,
-        kind: &OwnedKind,
-        key: &Key,
-    ) -> Result<Option<RawObject>, crate::api::Error> {
-        let get = Collection::new(&kind.resource, key.namespace()).get(key.name());
-        let get = if kind.is_whole { get } else { get.metadata_only() };
-        get.send_opt(&self.client).await?.map(|reply| reply.object()).transpose()
-    }
-
-    /// All of a resource's children, past the cache.
-    pub(super) async fn list(&self, parent: &Parent<'_>) -> Result<Vec<Subject>, BoxError> {
+    /// The same, past the cache.
+    pub(super) async fn list(&self, parent: &Parent<'_>) -> Result<BTreeMap<Key, Value>, String> {
         let mut all = Vec::new();
         for (kind, owned) in &self.kinds {
             let query = self.query(owned, &format!(",{OWNER}={}", self.owner(parent.name)));
@@ -196,49 +97,143 @@ impl Children {
                 .await
             {
                 Err(error) if !error.is_not_found() => {
-                    return Err(format!("cannot list the children of kind {kind}: {error}").into());
+                    return Err(format!("cannot list the children of kind {kind}: {error}"));
                 }
                 _ => {}
             }
         }
-        all.sort_by(|(a, _), (b, _)| a.cmp(b));
-        self.leftovers(parent, all).await
+        Ok(self.decoded(all))
     }
 
-    /// Whether the garbage collector would delete a child along with the resource, if that is known.
-    pub(in crate::operator) fn would_be_collected(&self, parent: &Parent<'_>) -> Option<bool> {
-        let cache = self.cache.lock();
-        let refers = |child: RawObject| {
-            let child: Value = child.decode().unwrap_or_default();
-            child
-                .items("metadata.ownerReferences")
-                .iter()
-                .any(|reference| is_reference_to(parent.uid, reference))
-        };
-        cache
-            .problem()
-            .is_none()
-            .then(|| cache.of(&self.owner(parent.name)).into_values().any(refers))
-    }
-
-    async fn leftovers(
+    /// Judges the children that are wanted, and the rest of `labelled`. Only a child that is not among
+    /// those is read.
+    pub(super) async fn survey(
         &self,
         parent: &Parent<'_>,
-        objects: impl IntoIterator<Item = (Key, RawObject)>,
-    ) -> Result<Vec<Subject>, BoxError> {
-        let mut leftovers = Vec::new();
-        for (key, object) in objects {
-            let object = self.kind(key.kind())?.decode(&object);
-            let bare = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": {"name": key.name()}});
-            let manifest = Arc::new(Manifest::new(bare, &mut Vec::new())?);
-            let stays = stays(&key, &object);
-            let live = self.live(parent, object, &manifest, &self.served(key.kind()).await?);
-            // A copy that someone has made of a child has its labels, and was not written by us.
-            if live.verdict.has_our_entry {
-                leftovers.push(Subject { key, manifest, live: Some(live), stays });
+        listed: &[Listed],
+        mut labelled: BTreeMap<Key, Value>,
+        writes: &HashMap<Key, Writes>,
+    ) -> Survey {
+        let mut found = Vec::new();
+        for Listed { key, .. } in listed {
+            found.push(match labelled.remove(key) {
+                Some(object) => Ok(Some(object)),
+                None => self.read(key).await,
+            });
+        }
+        let objects = Vec::from_iter(listed.iter().map(Listed::object));
+        let of_wanted =
+            listed.iter().zip(&objects).zip(&found).map(|((listed, wanted), found)| Member {
+                key: &listed.key,
+                wanted: Some(wanted),
+                live: found.as_ref().ok().and_then(Option::as_ref),
+            });
+        let of_leftovers =
+            labelled.iter().map(|(key, live)| Member { key, wanted: None, live: Some(live) });
+        let members = Vec::from_iter(of_wanted.chain(of_leftovers));
+        let guards_data = parent.permit.guards_data;
+        let keeping = |(stay, member): (_, &Member<'_>)| Keeping {
+            stay,
+            is_guarded: guards_data && !member.is_disposable(),
+        };
+        let keepings = Vec::from_iter(
+            custody::stays(&members, guards_data).into_iter().zip(&members).map(keeping),
+        );
+
+        let (mut keepings, mut memo) = (keepings.into_iter(), Memo::default());
+        let mut survey = Survey { wanted: Vec::new(), leftovers: Vec::new() };
+        for ((listed, found), keeping) in listed.iter().zip(found).zip(keepings.by_ref()) {
+            survey.wanted.push(match found {
+                Ok(found) => self.wanted(parent, listed, found, keeping, writes, &mut memo).await,
+                Err(why) => Err(why),
+            });
+        }
+        for ((key, object), keeping) in labelled.into_iter().zip(keepings) {
+            survey.leftovers.extend(self.leftover(parent, key, object, keeping).await.transpose());
+        }
+        survey
+    }
+
+    async fn read(&self, key: &Key) -> Result<Option<Value>, String> {
+        let problem = self.cache.lock().problem_of(key.kind());
+        problem.map_or(Ok(()), Err)?;
+        let kind = self.kind(key.kind())?;
+        let get = Collection::new(&kind.resource, key.namespace()).get(key.name());
+        let get = if kind.is_whole { get } else { get.metadata_only() };
+        let found = get
+            .send_opt(&self.client)
+            .await
+            .and_then(|reply| reply.map(|reply| reply.object()).transpose());
+        Ok(found
+            .map_err(|why| format!("cannot read {key}: {why}"))?
+            .map(|object| kind.decode(&object)))
+    }
+
+    pub(super) async fn wanted(
+        &self,
+        parent: &Parent<'_>,
+        listed: &Listed,
+        found: Option<Value>,
+        keeping: Keeping,
+        writes: &HashMap<Key, Writes>,
+        memo: &mut Memo,
+    ) -> Result<Subject, String> {
+        let (key, served) = (listed.key.clone(), self.served(listed.key.kind()).await?);
+        let can_refer =
+            parent.name.namespace.as_deref().is_none_or(|own| key.namespace() == Some(own));
+        // A repair adds no reference, since the manifest that it goes back to may be why there is none.
+        let may_add = listed.written_as.is_none()
+            || found.as_ref().is_none_or(|live| has_reference(parent.uid, live));
+        let is_collected = can_refer
+            && may_add
+            && may_be_collected(parent, &listed.plain, keeping.stay.is_some(), keeping.is_guarded);
+        let manifest = self.manifest(parent, listed, keeping.stay.as_ref(), is_collected);
+        let manifest = Arc::new(manifest.map_err(|why| format!("{key}: {why}"))?);
+        let mut live = found.map(|object| self.live(parent, object, &manifest, &served));
+        if let Some(Live { object, verdict, is_followed, .. }) = &mut live {
+            memo.yield_to_autoscaler(&self.client, &key, verdict)
+                .await
+                .map_err(|why| format!("{key}: {why}"))?;
+            writes.get(&key).inspect(|writes| writes.repairs.excuse(verdict));
+            if let Some(inquiry) = inquiry(&key, object, verdict) {
+                *is_followed &= memo.inquire(&self.client, &inquiry, None, object, verdict).await;
             }
         }
-        Ok(leftovers)
+        let plain = Arc::clone(&listed.plain);
+        let mut subject =
+            Subject { key, served, manifest, plain, live, keeping, is_collected, run: None };
+        if let Some(once_for) = &listed.once_for {
+            subject.run = Some(self.run(parent, &subject, once_for).await?);
+        }
+        Ok(subject)
+    }
+
+    async fn leftover(
+        &self,
+        parent: &Parent<'_>,
+        key: Key,
+        object: Value,
+        keeping: Keeping,
+    ) -> Result<Option<Subject>, String> {
+        let bare = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": {"name": key.name()}});
+        let manifest =
+            Arc::new(Manifest::new(bare, &mut Vec::new()).map_err(|why| format!("{key}: {why}"))?);
+        let (served, plain) = (self.served(key.kind()).await?, Arc::clone(&manifest));
+        let is_collected =
+            may_be_collected(parent, &manifest, keeping.stay.is_some(), keeping.is_guarded);
+        // A copy that someone has made of a child has its labels, and was not written by us.
+        let live = Some(self.live(parent, object, &manifest, &served))
+            .filter(|live| live.verdict.has_our_entry);
+        Ok(live.map(|live| Subject {
+            key,
+            served,
+            manifest,
+            plain,
+            live: Some(live),
+            keeping,
+            is_collected,
+            run: None,
+        }))
     }
 
     pub(super) fn judge(
@@ -249,15 +244,9 @@ impl Children {
         served: &Served,
     ) -> Verdict {
         let owner = Owner { label: OWNER, name: owner, field_manager: &self.field_manager };
-        let is_whole = manifest.rules.readiness.is_some();
-        live::judge(
-            object,
-            is_whole,
-            &[Target { manifest, checks: None }],
-            served,
-            owner,
-            Timestamp::now(),
-        )
+        let (is_whole, targets) =
+            (!manifest.rules.holds_values(), [Target { manifest, checks: None }]);
+        live::judge(object, is_whole, &targets, served, owner, Timestamp::now())
     }
 
     fn live(
@@ -284,10 +273,16 @@ impl Children {
             verdict: self.judge(&owner, &object, manifest, served),
             is_ours,
             is_followed: is_labelled && object.label(CONTROLLER) == Some(self.controller),
-            has_reference: references
-                .iter()
-                .any(|reference| is_reference_to(parent.uid, reference)),
+            has_reference: has_reference(parent.uid, &object),
+            has_old_reference: references.iter().any(|reference| {
+                is_reference_to(parent.uid, reference)
+                    && reference["apiVersion"] != self.parents.api_version
+            }),
             object,
         }
     }
+}
+
+pub(super) fn has_reference(uid: &str, object: &Value) -> bool {
+    object.items("metadata.ownerReferences").iter().any(|reference| is_reference_to(uid, reference))
 }

@@ -4,11 +4,16 @@ use std::collections::HashSet;
 
 use trimtab_plan::{Gate, Hold, Op, Outcome, Pace, Plan, Skip, Step};
 
-use super::{Pass, Stop, attempt, failed, failed_with};
+use super::{Pass, Stop, attempt};
 use crate::{
     controls::ALLOW_DESTROY,
     explain,
-    operator::{Ready, Reconciler, Unwritten, children::WriteError, status::Steps, task::Task},
+    operator::{
+        Ready, Reconciler, Unwritten,
+        children::WriteError,
+        status::{Failure, Steps},
+        task::Task,
+    },
 };
 
 /// What is left of a plan after an apply.
@@ -18,11 +23,11 @@ pub(super) struct Unfinished {
 }
 
 pub(super) fn show(plan: &Plan<Task>, gate: &Gate, reason: Ready) -> Result<Steps, Stop> {
-    let holds = plan.preview(gate).map_err(|error| failed(reason, error))?;
+    let holds = plan.preview(gate).map_err(|error| Failure::new(reason, error))?;
     let destructive = holds.iter().filter(|(_, hold)| *hold == Some(Hold::DataLoss));
     let losses = Vec::from_iter(destructive.flat_map(|(step, _)| step.losses()).cloned()).join(",");
     Ok(Steps {
-        lines: plan.describe().map_err(|error| failed(reason, error))?,
+        lines: plan.describe().map_err(|error| Failure::new(reason, error))?,
         hash: plan.hash().to_string(),
         is_runnable: holds.iter().any(|(_, hold)| hold.is_none()),
         held: match losses.is_empty() {
@@ -70,13 +75,28 @@ impl<R: Reconciler> Pass<'_, R> {
         gate: &Gate,
         reason: Ready,
     ) -> Result<Unfinished, Stop> {
+        let interrupted = &self.cx.0.interrupted;
+        self.apply_until(plan, gate, reason, || interrupted.is_cancelled()).await
+    }
+
+    pub(super) async fn apply_until(
+        &mut self,
+        plan: Plan<Task>,
+        gate: &Gate,
+        reason: Ready,
+        is_overtaken: impl Fn() -> bool + Send + Sync,
+    ) -> Result<Unfinished, Stop> {
         let (cx, shutdown) = (self.cx, &self.shared.shutdown);
         let hash = plan.hash().to_string();
-        let pace = Pace::default()
-            .until(|| cx.0.interrupted.is_cancelled() || shutdown.requested.is_cancelled());
+        let pace = Pace::default().until(|| is_overtaken() || shutdown.requested.is_cancelled());
+        let mut lines = plan.describe().map_err(|error| Failure::new(reason, error))?;
         let _delay = shutdown.delay().await;
         let report = attempt(reason, async { Ok(plan.apply_at(pace, gate, &()).await?) }).await?;
-        let lines = Vec::from_iter(report.applied().map(Step::describe));
+        // The report is in the order in which the steps were added, and `lines` in that in which they ran.
+        let mut applied = Vec::from_iter(report.applied().map(Step::describe));
+        lines.retain(|line| {
+            applied.iter().position(|step| step == line).map(|at| applied.remove(at)).is_some()
+        });
         for line in &lines {
             tracing::info!(resource = %cx.name(), "{}", cx.clean(line));
         }
@@ -91,7 +111,9 @@ impl<R: Reconciler> Pass<'_, R> {
             _ => None,
         });
         if let Some((step, error)) = report.failure().or(of_child) {
-            return Err(failed_with(reason, &format!("{}: ", step.describe()), error));
+            let failure = Failure::of(reason, error);
+            let message = format!("{}: {}", step.describe(), failure.message);
+            return Err(Failure { message, ..failure }.into());
         }
         let is_overtaken = report.iter().any(|(_, outcome)| match outcome {
             Outcome::FailedBestEffort(error) => error.is::<WriteError>(),

@@ -1,8 +1,9 @@
-//! One reconcile: connect, plan, gate, apply, plan again, and report.
+//! One reconcile: secure what must stay, connect, plan, gate, apply, plan again, and report.
 //!
 //! The finalizer and the owned keys are stored before any step runs, so a crash leaks nothing.
 
 mod apply;
+mod converge;
 mod removal;
 mod report;
 
@@ -10,24 +11,21 @@ use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use serde_json::Map;
-use trimtab_plan::BoxError;
+use trimtab_plan::{BoxError, Gate};
 
-use self::apply::{Unfinished, runnable, show};
 use super::{
     Basis, Context, Permanent, Ready, Reconciler, Shared, Status, Unreachable, Unwritten,
-    children::{Parent, Planned},
+    children::Parent,
+    conventions::Role,
+    outline::Outline,
     permit::Permit,
-    record::Outline,
     status::{Failure, Steps, Success},
 };
 use crate::{
     conditions::{self, Reason},
-    explain,
-    provenance::{self, Traces},
+    explain, provenance,
 };
 
-const FINALIZER: &str = "trimtab.dev/revoke";
 /// For each call of the reconciler, and for the steps of one plan together.
 const DEADLINE: Duration = Duration::from_secs(600);
 
@@ -56,15 +54,29 @@ impl From<Unwritten> for Stop {
     }
 }
 
-fn failed(reason: Ready, message: impl ToString) -> Stop {
-    Stop::Failed(Failure { reason, message: message.to_string(), is_permanent: false })
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
 }
 
-/// The failure for an error of the author's code, which may be marked as permanent. `prefix` comes
-/// before its text.
-fn failed_with(reason: Ready, prefix: &str, error: &BoxError) -> Stop {
-    let message = format!("{prefix}{}", explain(&**error));
-    Stop::Failed(Failure { reason, message, is_permanent: error.is::<Permanent>() })
+impl Failure {
+    fn new(reason: Ready, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string(), is_permanent: false }
+    }
+
+    /// The failure for an error of the author's code, which may be marked as permanent.
+    fn of(reason: Ready, error: &BoxError) -> Self {
+        Self { reason, message: explain(&**error), is_permanent: error.is::<Permanent>() }
+    }
+}
+
+/// Tells a failure, which the rest of a reconcile can get round, from what ends the reconcile.
+fn survivable<T>(outcome: Result<T, Stop>) -> Result<Result<T, Failure>, Stop> {
+    match outcome {
+        Err(Stop::Failed(failure)) => Ok(Err(failure)),
+        other => other.map(Ok),
+    }
 }
 
 /// Runs the author's code, where a hang or a panic is a failure like any other.
@@ -72,24 +84,28 @@ async fn attempt<T>(
     reason: Ready,
     work: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, Stop> {
-    match tokio::time::timeout(DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
-        Ok(Ok(Err(error))) if error.is::<Unreachable>() => {
-            Err(failed_with(Ready::ConnectionFailed, "", &error))
-        }
+    let failure = match tokio::time::timeout(DEADLINE, AssertUnwindSafe(work).catch_unwind()).await
+    {
+        Ok(Ok(Ok(value))) => return Ok(value),
         Ok(Ok(Err(error))) if matches!(error.downcast_ref(), Some(Unwritten::Stale)) => {
-            Err(Unwritten::Stale.into())
+            return Err(Unwritten::Stale.into());
         }
-        Ok(Ok(outcome)) => outcome.map_err(|error| failed_with(reason, "", &error)),
-        Ok(Err(_)) => Err(failed(reason, "the controller panicked: see its log")),
-        Err(_) => Err(failed(reason, format!("no result after {DEADLINE:?}"))),
-    }
+        Ok(Ok(Err(error))) if error.is::<Unreachable>() => {
+            Failure::of(Ready::ConnectionFailed, &error)
+        }
+        Ok(Ok(Err(error))) => Failure::of(reason, &error),
+        Ok(Err(_)) => Failure::new(reason, "the controller panicked: see its log"),
+        Err(_) => Failure::new(reason, format!("no result after {DEADLINE:?}")),
+    };
+    Err(failure.into())
 }
 
 pub(super) struct Pass<'a, R> {
     shared: &'a Shared<R>,
     cx: &'a Context,
     /// The resource as it was when the reconcile began.
-    start: Outline,
+    start: &'a Outline,
+    permit: Permit,
     /// The status of `start`.
     stored: Status,
     owned: BTreeSet<String>,
@@ -98,12 +114,13 @@ pub(super) struct Pass<'a, R> {
 
 impl<'a, R: Reconciler> Pass<'a, R> {
     pub(super) async fn run(shared: &'a Shared<R>, cx: &'a Context) -> Verdict {
-        let start = cx.0.record.outline();
-        let stored = start.status();
+        let start = &cx.0.start;
+        let (stored, (permit, misspelling)) = (start.status(), Permit::of(start, Timestamp::now()));
         let owned = stored.owned.iter().cloned().collect();
-        let mut pass = Self { shared, cx, start, stored, owned, applied: Steps::default() };
+        let mut pass = Self { shared, cx, start, permit, stored, owned, applied: Steps::default() };
         let resource = cx.0.record.state.lock().object.explain::<R::Resource>();
-        let mut outcome = pass.reconcile(&resource).await;
+        let resource = resource.map_err(|why| Failure::new(Ready::PlanFailed, why));
+        let mut outcome = pass.reconcile(resource.as_ref(), misspelling).await;
         if let (Ok(resource), Ok(_) | Err(Stop::Failed(_))) = (&resource, &outcome) {
             outcome = pass.give_up(resource, &outcome).await.and(outcome);
         }
@@ -117,142 +134,108 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         reported.unwrap_or_else(|error| match error {
             Unwritten::Stale => Verdict::Unconverged,
             Unwritten::Failed(_) => {
-                tracing::warn!(resource = %cx.name(), "{error}");
+                tracing::warn!(resource = %cx.name(), "{}", cx.clean(&error.to_string()));
                 Verdict::Failed
             }
         })
     }
 
-    fn is_deleted(&self) -> bool {
-        self.start.metadata.deletion_timestamp.is_some()
-    }
-
-    fn parent(&self, permit: Permit) -> Parent<'_> {
+    fn parent(&self) -> Parent<'_> {
         let ready = conditions::find(&self.stored.conditions, Ready::TYPE);
         Parent {
             name: self.cx.name(),
             uid: self.start.metadata.uid.as_deref().unwrap_or_default(),
-            permit,
-            is_deleted: self.is_deleted(),
+            permit: self.permit,
+            is_deleted: self.start.is_deleted(),
             stored_message: ready.map_or("", |ready| &ready.message),
+            completed: self.cx.0.facts.lock().completed.clone(),
         }
     }
 
-    async fn set_finalizer(&self, present: bool) -> Result<(), Unwritten> {
-        self.cx.0.record.patch(Basis::Intent, |patch| patch.finalizer(FINALIZER, present)).await
+    /// Runs code of the author's that changes nothing. It is dropped once the controls change, so that
+    /// a pause or a mark is seen to at once.
+    async fn ask<T>(
+        &self,
+        reason: Ready,
+        work: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, Stop> {
+        let answer = self.cx.0.interrupted.run_until_cancelled(attempt(reason, work)).await;
+        answer.unwrap_or(Err(Unwritten::Stale.into()))
     }
 
-    async fn reconcile(&mut self, resource: &Result<R::Resource, String>) -> Result<Success, Stop> {
-        let metadata = &self.start.metadata;
-        let cx = self.cx;
-        let reconciler = &*self.shared.reconciler;
-        let has_finalizer = metadata.finalizers.iter().flatten().any(|name| name == FINALIZER);
-        if self.is_deleted() && !has_finalizer {
+    /// Look again at this time, even if the reconcile fails.
+    fn wake_at(&self, time: Timestamp) {
+        let (delay, at_latest_in) = (until(time), &mut self.cx.0.wishes.lock().at_latest_in);
+        *at_latest_in = Some(at_latest_in.map_or(delay, |earlier| earlier.min(delay)));
+    }
+
+    async fn reconcile(
+        &mut self,
+        resource: Result<&R::Resource, &Failure>,
+        misspelling: Option<String>,
+    ) -> Result<Success, Stop> {
+        let secured = survivable(self.secure().await)?;
+        if self.start.is_deleted() && !self.start.has_finalizer() {
             return Err(Stop::Released);
         }
-        let has_traces = has_finalizer || self.stored.observed_generation > Some(0);
-        let version = self.shared.version;
-        let version_keys = provenance::due(
-            metadata,
-            if has_traces { Traces::Some } else { Traces::None },
-            version,
-        );
-        cx.annotate(
-            Basis::Intent,
-            &Vec::from_iter(version_keys.iter().map(|key| (*key, Some(version)))),
-        )
-        .await?;
-
-        let permit = self.start.permit().map_err(|why| failed(Ready::InvalidPolicy, why))?;
-        if let Some(end) = permit.pause_ends {
-            cx.0.wishes.lock().at_latest_in = Some(until(end));
+        self.introduce().await?;
+        if let Some(why) = misspelling {
+            return Err(Failure::new(Ready::InvalidPolicy, why).into());
         }
-        if !permit.may_remove() {
-            if self.is_deleted() {
-                return self.orphan(permit).await;
+        self.permit.pause_ends.inspect(|end| self.wake_at(*end));
+        if self.start.is_deleted() && !self.permit.may_remove() {
+            return self.orphan().await;
+        }
+        let connection = match resource {
+            Ok(resource) => {
+                let connect = self.shared.reconciler.connect(resource, self.cx);
+                survivable(self.ask(Ready::ConnectionFailed, connect).await)?
             }
-            // Children that are to stay must first be taken out of the garbage collector's reach.
-            let is_needed = self.shared.children.would_be_collected(&self.parent(permit));
-            self.set_finalizer(is_needed.unwrap_or(has_finalizer)).await?;
-        }
-        let resource = resource.as_ref().map_err(|why| failed(Ready::PlanFailed, why))?;
-        let connection = attempt(Ready::ConnectionFailed, reconciler.connect(resource, cx)).await?;
-        if self.is_deleted() {
-            self.revoke(resource, &connection, permit).await
-        } else {
-            self.converge(resource, &connection, permit).await
-        }
-    }
-
-    /// The author's steps and the children's.
-    async fn plan(
-        &self,
-        resource: &R::Resource,
-        connection: &R::Connection,
-        permit: Permit,
-    ) -> Result<Planned, Stop> {
-        let (cx, reconciler) = (self.cx, &*self.shared.reconciler);
-        let planned = attempt(Ready::PlanFailed, async {
-            let outside = reconciler.plan(resource, connection, cx).await?;
-            let children = reconciler.children(resource, connection, cx).await?;
-            self.shared.children.plan(&self.parent(permit), children, outside).await
-        });
-        planned.await.inspect(|planned| {
-            planned.look_again_at.into_iter().for_each(|time| cx.look_again_in(until(time)))
-        })
-    }
-
-    async fn converge(
-        &mut self,
-        resource: &R::Resource,
-        connection: &R::Connection,
-        permit: Permit,
-    ) -> Result<Success, Stop> {
-        let cx = self.cx;
-        let reconciler = &*self.shared.reconciler;
-        let has_children = self.shared.children.are_declared();
-        let gate = self.allowing_losses(permit.gate());
-        let keys = BTreeSet::from_iter(reconciler.keys(resource));
-        let Planned { plan, mut obstacle, mut needs_finalizer, .. } =
-            self.plan(resource, connection, permit).await?;
-        let steps = show(&plan, &gate, Ready::PlanFailed)?;
-        let revokes = reconciler.revoke(resource, connection, cx).is_some();
-        if permit.takes_ownership() {
-            self.owned.extend(keys.iter().cloned());
-        }
-        let has_work = |owned: &BTreeSet<_>| permit.may_remove() && (revokes || !owned.is_empty());
-        self.set_finalizer(needs_finalizer || has_work(&self.owned)).await?;
-        let status = Status { owned: self.owned.iter().cloned().collect(), ..self.stored.clone() };
-        cx.0.record.store(Basis::Intent, &status, &Map::new()).await?;
-
-        let tried = runnable(&plan, &gate);
-        let Unfinished { warnings, .. } = self.apply(plan, &gate, Ready::ApplyFailed).await?;
-        let unpruned = self.prune(resource, connection, permit, &keys).await?;
-        let mut pending = Ok(steps);
-        if !tried.is_empty() || !self.applied.lines.is_empty() {
-            let replanned = self.plan(resource, connection, permit).await.and_then(|planned| {
-                (obstacle, needs_finalizer) = (planned.obstacle, planned.needs_finalizer);
-                // What had to wait for these steps is no retry.
-                if has_children && !runnable(&planned.plan, &gate).is_subset(&tried) {
-                    cx.look_again_in(Duration::ZERO);
-                }
-                show(&planned.plan, &gate, Ready::PlanFailed)
-            });
-            pending = match replanned {
-                Err(Stop::Failed(failure)) => Err(failure.message),
-                steps => Ok(steps?),
-            };
-        }
-        if let Ok(steps) = &mut pending {
-            steps.append(unpruned);
-        }
-        self.set_finalizer(needs_finalizer || has_work(&self.owned)).await?;
-        let ready = match warnings.is_empty() {
-            _ if permit.only_observes() => Ready::Observed,
-            true => Ready::Applied,
-            false => Ready::AppliedWithWarnings,
+            Err(failure) => Err(failure.clone()),
         };
-        Ok(Success { ready, warnings, pending, obstacle, has_children })
+        let success = match self.start.is_deleted() {
+            true => self.revoke(resource.map_err(Failure::clone)?, &connection?).await?,
+            false => self.converge(resource.ok(), connection.as_ref()).await?,
+        };
+        Ok(secured.map(|()| success)?)
+    }
+
+    /// Sees to it that a deletion of the resource takes nothing that must stay. This comes before all
+    /// that can fail, and passes a pause: it only takes objects out of the garbage collector's reach.
+    async fn secure(&mut self) -> Result<(), Stop> {
+        let custody = self.shared.children.custody(&self.parent()).await;
+        let has_thing = self.cx.thing().is_some_and(|thing| thing.owned_by.is_none());
+        let has_work = self.permit.may_remove() && (has_thing || !self.owned.is_empty());
+        if (custody.needs_finalizer || has_work) && !self.start.is_deleted() {
+            self.cx.0.record.set_finalizer(true).await?;
+        }
+        if !custody.releases.is_empty() {
+            // A release that was planned is wanted whatever the controls have become since.
+            self.apply_until(custody.releases, &Gate::open(), Ready::ApplyFailed, || false).await?;
+        }
+        Ok(())
+    }
+
+    /// Records which version of the main controller has seen the resource.
+    async fn introduce(&self) -> Result<(), Unwritten> {
+        let (start, version) = (self.start, self.shared.version);
+        if start.role != Role::Main {
+            if start.whole.share(&start.conventions).is_none() && !start.conventions.is_auxiliary {
+                tracing::warn!(
+                    resource = %self.cx.name(),
+                    main = start.whole.main_controller(),
+                    "another controller has the status, so this one is auxiliary. If that is this one's earlier name, give it to `Operator::formerly`"
+                );
+            }
+            return Ok(());
+        }
+        let stamps = [provenance::CREATED_BY, provenance::MODIFIED_BY].into_iter();
+        let stamps =
+            stamps.filter_map(|key| Some((key.to_owned(), start.annotation(key)?.to_owned())));
+        let stamped =
+            kube::core::ObjectMeta { annotations: Some(stamps.collect()), ..Default::default() };
+        let due = provenance::due(&stamped, start.traces(), version).iter();
+        self.cx.annotate(Basis::Intent, &Vec::from_iter(due.map(|key| (*key, Some(version))))).await
     }
 }
 

@@ -3,20 +3,20 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
+use trimtab_object::delay::Delay;
 use trimtab_plan::{Gate, Op, Plan};
 
 use super::{
     Pass, Stop,
     apply::{Unfinished, show},
-    attempt, failed, until,
+    attempt, survivable,
 };
 use crate::{
     events::Event,
     operator::{
-        Ready, Reconciler,
+        GracePeriod, Ready, Reconciler,
         claims::Handover,
-        permit::Permit,
-        status::{Steps, Success},
+        status::{Failure, Steps, Success},
         task::{Task, tasks},
     },
 };
@@ -28,13 +28,13 @@ const SUCCESSION_POLL: Duration = Duration::from_secs(2);
 
 impl<R: Reconciler> Pass<'_, R> {
     async fn release<T>(&self) -> Result<T, Stop> {
-        self.set_finalizer(false).await?;
+        self.cx.0.record.set_finalizer(false).await?;
         Err(Stop::Released)
     }
 
     /// Lets go of a deleted resource that removes nothing.
-    pub(super) async fn orphan(&mut self, permit: Permit) -> Result<Success, Stop> {
-        self.remove_children(permit, &Gate::open()).await?;
+    pub(super) async fn orphan(&mut self) -> Result<Success, Stop> {
+        self.remove_children(&Gate::open()).await?;
         self.release().await
     }
 
@@ -44,9 +44,8 @@ impl<R: Reconciler> Pass<'_, R> {
         &mut self,
         resource: &R::Resource,
         connection: &R::Connection,
-        permit: Permit,
     ) -> Result<Success, Stop> {
-        let gate = self.allowing_losses(permit.removal_gate());
+        let gate = self.allowing_losses(self.permit.removal_gate());
         let plan = self.revocation(resource, connection).await?;
         let mut pending = show(&plan, &gate, Ready::RevokePlanFailed)?;
         let ran = self.applied.lines.len();
@@ -62,10 +61,10 @@ impl<R: Reconciler> Pass<'_, R> {
             is_held = !plan.is_empty();
         }
         if !is_held {
-            pending = self.prune(resource, connection, permit, &BTreeSet::new()).await?;
+            pending = self.prune(resource, connection, &BTreeSet::new()).await?;
         }
         if !is_held && self.owned.is_empty() {
-            match self.remove_children(permit, &gate).await? {
+            match self.remove_children(&gate).await? {
                 Some(held) => pending = held,
                 None => {
                     self.warn(&warnings);
@@ -74,7 +73,7 @@ impl<R: Reconciler> Pass<'_, R> {
             }
         }
         self.cx.look_again_in(DELETION_POLL);
-        let ready = if permit.is_paused { Ready::Observed } else { Ready::Applied };
+        let ready = if self.permit.is_paused { Ready::Observed } else { Ready::Applied };
         let pending = Ok(Steps { is_runnable: false, ..pending });
         Ok(Success { ready, warnings, pending, obstacle: None, has_children: false })
     }
@@ -85,19 +84,15 @@ impl<R: Reconciler> Pass<'_, R> {
         connection: &R::Connection,
     ) -> Result<Plan<Task>, Stop> {
         match self.shared.reconciler.revoke(resource, connection, self.cx) {
-            Some(plan) => attempt(Ready::RevokePlanFailed, plan).await.map(tasks),
+            Some(plan) => self.ask(Ready::RevokePlanFailed, plan).await.map(tasks),
             None => Ok(Plan::new()),
         }
     }
 
     /// Removes the children. If any step is held, none runs and all are returned: the held child
     /// may need the others.
-    async fn remove_children(
-        &mut self,
-        permit: Permit,
-        gate: &Gate,
-    ) -> Result<Option<Steps>, Stop> {
-        let parent = self.parent(permit);
+    async fn remove_children(&mut self, gate: &Gate) -> Result<Option<Steps>, Stop> {
+        let parent = self.parent();
         let plan = attempt(Ready::RevokePlanFailed, self.shared.children.teardown(&parent)).await?;
         let steps = show(&plan, gate, Ready::RevokePlanFailed)?;
         if steps.held.is_some() {
@@ -111,11 +106,9 @@ impl<R: Reconciler> Pass<'_, R> {
         &mut self,
         resource: &R::Resource,
         connection: &R::Connection,
-        permit: Permit,
         wanted: &BTreeSet<String>,
     ) -> Result<Steps, Stop> {
-        let cx = self.cx;
-        let shared = self.shared;
+        let (cx, shared, permit) = (self.cx, self.shared, self.permit);
         let gate = permit.removal_gate();
         let mut pending = Steps::default();
         let mut failure = None;
@@ -141,7 +134,7 @@ impl<R: Reconciler> Pass<'_, R> {
                     let steps = show(&plan, &gate, Ready::PruneFailed)?;
                     match self.apply(plan, &gate, Ready::PruneFailed).await? {
                         Unfinished { warnings, .. } if !warnings.is_empty() => {
-                            Err(failed(Ready::PruneFailed, warnings.join("; ")))
+                            Err(Stop::from(Failure::new(Ready::PruneFailed, warnings.join("; "))))
                         }
                         Unfinished { is_held, .. } => Ok(is_held.then_some(steps)),
                     }
@@ -166,22 +159,42 @@ impl<R: Reconciler> Pass<'_, R> {
         failure.map_or(Ok(pending), Err)
     }
 
+    /// The author's grace period, or a short one if a Secret that is needed cannot come back.
+    async fn grace_period(&self, resource: &R::Resource, has_failed: bool) -> Option<GracePeriod> {
+        let own = self.shared.reconciler.grace_period(resource);
+        let lacks_secret = has_failed && self.cx.0.wishes.lock().lacks_secret;
+        if !lacks_secret
+            || !self.shared.recorder.is_namespace_terminating(&self.cx.reference()).await
+        {
+            return own;
+        }
+        let length = Delay::LostSecret.length();
+        if let Some(own) = own {
+            return Some(GracePeriod { length: length.min(own.length), ..own });
+        }
+        let known =
+            Vec::from_iter(self.cx.external_name().into_iter().chain(self.owned.iter().cloned()));
+        let named =
+            if known.is_empty() { String::new() } else { format!(" ({})", known.join(", ")) };
+        Some(GracePeriod::new(
+            length,
+            format!("what the resource has established outside the cluster{named}"),
+        ))
+    }
+
     /// Lets go of a deleted resource whose grace period is over.
     pub(super) async fn give_up(
-        &self,
+        &mut self,
         resource: &R::Resource,
         outcome: &Result<Success, Stop>,
     ) -> Result<(), Stop> {
-        let deleted = self.start.metadata.deletion_timestamp.as_ref();
-        let Some((deleted, grace)) = deleted.zip(self.shared.reconciler.grace_period(resource))
-        else {
-            return Ok(());
-        };
         // A pause holds, and so do controls that cannot be read. Children that are to stay would be
         // collected if the resource went.
-        if !self.start.permit().is_ok_and(|permit| !permit.is_paused && permit.may_remove()) {
+        let may_end = !self.permit.is_paused && self.permit.may_remove();
+        let Some(deleted) = self.cx.deleted_at().filter(|_| may_end) else { return Ok(()) };
+        let Some(grace) = self.grace_period(resource, outcome.is_err()).await else {
             return Ok(());
-        }
+        };
         let why = match outcome {
             Err(Stop::Failed(failure)) => failure.message.clone(),
             Ok(Success { pending: Ok(steps), .. }) => {
@@ -189,12 +202,20 @@ impl<R: Reconciler> Pass<'_, R> {
             }
             _ => String::new(),
         };
-        let left = until(deleted.0.saturating_add(grace.length).unwrap_or(Timestamp::MAX));
-        if !left.is_zero() {
-            self.cx.0.wishes.lock().at_latest_in = Some(left);
+        let end = deleted.saturating_add(grace.length).unwrap_or(Timestamp::MAX);
+        if Timestamp::now() < end {
+            self.wake_at(end);
             return Ok(());
         }
-        let note = format!("the grace period is over, so {} may be left: {why}", grace.leaves);
+        // The children need nothing of what has failed. Those that cannot be removed are left too.
+        let gate = self.allowing_losses(self.permit.removal_gate());
+        let children = match survivable(self.remove_children(&gate).await)? {
+            Ok(None) => "",
+            _ => " and some children",
+        };
+        let note =
+            format!("the grace period is over, so {}{children} may be left: {why}", grace.leaves);
+        tracing::warn!(resource = %self.cx.name(), "{}", self.cx.clean(&note));
         self.cx.publish(Event::warning("Reconcile", "Abandoned", note));
         self.publish_events().await;
         self.release().await

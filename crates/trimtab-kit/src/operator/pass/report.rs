@@ -23,9 +23,19 @@ impl<R: Reconciler> Pass<'_, R> {
         let mut status =
             old.after(&outcome, &self.applied, generation, Timestamp::now(), |text| cx.clean(text));
         status.owned = self.owned.iter().cloned().collect();
-        let extra = std::mem::take(&mut cx.0.wishes.lock().status);
+        if let Err(Failure { reason, message, .. }) = &outcome {
+            tracing::warn!(resource = %cx.name(), reason = reason.as_str(), "{}", cx.clean(message));
+        }
+        let additions = std::mem::take(&mut cx.0.wishes.lock().additions);
+        let (additions, facts) =
+            (additions.cleaned(&|text| cx.clean(text)), cx.0.facts.lock().clone());
         self.shared.metrics.observe(cx.name(), &status, outcome.is_ok());
-        cx.0.record.store(Basis::Fact, &status, &extra).await?;
+        cx.0.record.store(Basis::Fact, &status, &facts, &additions).await?;
+        if cx.0.record.state.lock().outline.whole.reconcilers.is_empty() {
+            self.shared.old_crd.call_once(|| {
+                tracing::warn!("the CRD lacks status.reconcilers, so some facts cannot be stored. Apply the CRD of this version")
+            });
+        }
 
         // A failure that repeats itself is one event.
         let message = |status: &Status| {
@@ -39,6 +49,7 @@ impl<R: Reconciler> Pass<'_, R> {
             (Ok(Success { obstacle: Some(obstacle), .. }), Some(news))
                 if obstacle.reason != Ready::ChildNotReady =>
             {
+                tracing::warn!(resource = %cx.name(), reason = obstacle.reason.as_str(), "{news}");
                 cx.publish(Event::warning("Reconcile", obstacle.reason.as_str(), news));
             }
             (Ok(success), Some(_)) => self.warn(&success.warnings),

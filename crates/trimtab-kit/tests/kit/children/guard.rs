@@ -1,91 +1,8 @@
 //! Children of any shape: those that hold data, lie elsewhere, cannot change, or wait for outside steps.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Secret};
-use parking_lot::Mutex;
-use trimtab_kit::{BoxError, Child, Context, Op, Operator, Plan, Reconciler};
 
-use super::*;
-use crate::things::Thing;
-
-/// Each item is a child's JSON, or the name of an outside step. Each waits for the one before.
-#[derive(Clone, Default)]
-struct Chain(Arc<Mutex<Vec<String>>>);
-
-impl Chain {
-    fn parts(&self, thing: &Thing) -> (Plan, Vec<Child>) {
-        let (mut plan, mut children, mut last) = (Plan::new(), Vec::new(), None);
-        for item in thing.spec.items.clone() {
-            if let Ok(object) = serde_json::from_str::<Value>(&item) {
-                let child = last.into_iter().fold(Child::new(object).unwrap(), Child::after);
-                last = Some(trimtab_kit::plan::StepId::from(&child));
-                children.push(child);
-            } else if !self.0.lock().contains(&item) {
-                let (done, name) = (Arc::clone(&self.0), item.clone());
-                let step = Op::create(&item, async move {
-                    done.lock().push(name);
-                    Ok(())
-                })
-                .named(&*item);
-                plan.push(last.replace(item.into()).into_iter().fold(step, Op::after));
-            }
-        }
-        (plan, children)
-    }
-
-    fn operator(&self) -> Operator<Self> {
-        Operator::new("chains", self.clone())
-            .owns::<ConfigMap>()
-            .owns::<Secret>()
-            .owns::<Pod>()
-            .owns::<PersistentVolumeClaim>()
-            .owns::<Namespace>()
-    }
-}
-
-impl Reconciler for Chain {
-    type Resource = Thing;
-    type Connection = ();
-
-    async fn connect(&self, _: &Thing, _: &Context) -> Result<(), BoxError> {
-        Ok(())
-    }
-
-    async fn plan(&self, thing: &Thing, (): &(), _: &Context) -> Result<Plan, BoxError> {
-        Ok(self.parts(thing).0)
-    }
-
-    async fn children(&self, thing: &Thing, (): &(), _: &Context) -> Result<Vec<Child>, BoxError> {
-        Ok(self.parts(thing).1)
-    }
-}
-
-fn object(kind: &str, name: &str, mut more: Value) -> Value {
-    more["metadata"]["name"] = name.into();
-    with(with(more, "apiVersion", "v1"), "kind", kind)
-}
-
-fn annotated(mut object: Value, key: &str, value: &str) -> Value {
-    object["metadata"]["annotations"][format!("trimtab.dev/{key}")] = value.into();
-    object
-}
-
-fn claim(name: &str) -> Value {
-    let spec =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    annotated(object("PersistentVolumeClaim", name, json!({"spec": spec})), "wait", "false")
-}
-
-fn items(items: &[Value]) -> Value {
-    json!({"items": Vec::from_iter(items.iter().map(|it| it.as_str().map_or(it.to_string(), str::to_owned)))})
-}
-
-async fn start() -> (Site, Chain, JoinSet<()>) {
-    let (site, chain) = (Site::new::<Thing>().await, Chain::default());
-    let running = site.start(chain.operator(), "1").await;
-    (site, chain, running)
-}
+use super::{chain::*, *};
 
 #[tokio::test]
 async fn children_and_outside_steps_wait_for_each_other_in_one_plan() {
@@ -123,7 +40,7 @@ async fn children_and_outside_steps_wait_for_each_other_in_one_plan() {
     );
     node.set(|_| PodState::Ready);
     site.converged("t").await;
-    assert_eq!(*chain.0.lock(), ["database", "DNS record"]);
+    assert_eq!(chain.0.borrow().done, ["database", "DNS record"]);
 }
 
 #[tokio::test]
@@ -196,8 +113,8 @@ async fn children_that_make_no_sense_are_named_and_nothing_is_written() {
     let (good, mut audit) = (object("ConfigMap", "good", json!({})), site.audit().await);
     for (bad, why) in [
         (
-            object("Service", "s", json!({})),
-            "Service s: the operator does not declare the kind Service",
+            object("Endpoints", "s", json!({})),
+            "Endpoints s: the operator does not declare the kind Endpoints",
         ),
         (object("ConfigMap", "", json!({})), "a ConfigMap: metadata.name: is missing"),
         (
@@ -226,16 +143,18 @@ async fn children_that_make_no_sense_are_named_and_nothing_is_written() {
 async fn children_beyond_the_garbage_collectors_reach_go_through_a_finalizer_unless_they_hold_what_stays()
  {
     let (site, _, _running) = start().await;
-    let [empty, shelter] = ["empty", "shelter"].map(|it| format!("{}-{it}", site.user.name()));
+    let names = ["empty", "shelter", "used"].map(|it| format!("{}-{it}", site.user.name()));
     site.put(
         "t",
         json!({}),
-        items(&[object("Namespace", &empty, json!({})), object("Namespace", &shelter, json!({}))]),
+        items(&names.each_ref().map(|name| object("Namespace", name, json!({})))),
     )
     .await;
+    let [empty, shelter, used] = names;
     assert_eq!(site.converged("t").await["metadata"]["finalizers"], json!(["trimtab.dev/revoke"]));
     let kept = annotated(object("ConfigMap", "kept", json!({})), "deletion-policy", "orphan");
     site.send(Collection::of::<ConfigMap>(Some(&shelter)).create(&kept)).await;
+    site.send(Collection::of::<PersistentVolumeClaim>(Some(&used)).create(&claim("data"))).await;
     site.delete("t").await;
     site.gone("t").await;
     let stays = async |name: &str| {
@@ -245,5 +164,8 @@ async fn children_beyond_the_garbage_collectors_reach_go_through_a_finalizer_unl
             it.json::<Value>().unwrap()["metadata"]["deletionTimestamp"].is_null()
         })
     };
-    assert_eq!([stays(&empty).await, stays(&shelter).await], [false, true]);
+    assert_eq!(
+        [stays(&empty).await, stays(&shelter).await, stays(&used).await],
+        [false, true, true]
+    );
 }

@@ -1,6 +1,10 @@
 //! Children, through the `web-app` example. Pods are on a simulated node.
 
+mod chain;
+mod data;
+mod failures;
 mod guard;
+mod once;
 
 use futures::StreamExt;
 use k8s_openapi::api::{
@@ -8,10 +12,7 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     core::v1::{ConfigMap, Pod, Service},
 };
-use kube::{
-    Api,
-    core::{ApiResource, GroupVersionKind},
-};
+use kube::Api;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use trimtab_kit::{
@@ -59,14 +60,7 @@ impl Apps {
             if let Some(subjects) = object.get_mut("subjects") {
                 *subjects = json!([{"kind": "User", "name": name}]);
             }
-            let kind = GroupVersionKind::try_from(
-                serde_json::from_value::<kube::core::TypeMeta>(object.clone()).unwrap(),
-            );
-            let all = Collection::new(
-                &ApiResource::from_gvk(&kind.unwrap()),
-                object["metadata"]["namespace"].as_str(),
-            );
-            site.send(all.create(&object)).await;
+            site.send(collection_of(&object).create(&object)).await;
         }
         let node =
             SimulatedNode::start(Api::namespaced(site.client.clone(), &name), PodState::healthy);
@@ -197,15 +191,15 @@ async fn children_take_nothing_that_is_anothers_until_it_is_handed_over() {
 #[tokio::test]
 async fn observe_a_pause_and_a_policy_leave_children_alone_and_a_deletion_then_waits_or_keeps_them()
 {
-    for (annotations, mode, waits) in [
-        (json!({}), "Observe", false),
-        (json!({"trimtab.dev/management-policy": "observe"}), "Enforce", false),
-        (json!({"trimtab.dev/paused": "true"}), "Enforce", true),
+    for (annotations, mode, ready, waits) in [
+        (json!({}), "Observe", "ChildNotReady", false),
+        (json!({"trimtab.dev/management-policy": "observe"}), "Enforce", "Applied", false),
+        (json!({"trimtab.dev/paused": "true"}), "Enforce", "ChildNotReady", true),
     ] {
         let (apps, _running) = Apps::running().await;
         let (site, mut audit) = (&apps.site, apps.site.audit().await);
         site.put("a", annotations, with(with(spec(), "mode", mode), "page", "new")).await;
-        let held = site.reaches("a", "ChildNotReady", "Pending").await;
+        let held = site.reaches("a", ready, "Pending").await;
         assert_eq!(
             held["status"]["pending"],
             json!([format!("update ConfigMap {}/a", site.user.name())])

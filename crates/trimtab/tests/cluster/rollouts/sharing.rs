@@ -53,6 +53,36 @@ async fn an_ignored_field_keeps_its_live_value() {
 }
 
 #[tokio::test]
+async fn an_ignored_password_is_made_once_however_it_is_written() {
+    let w = World::new().await;
+    let secrets = |value: &str| {
+        [("a", "/data"), ("b", "/stringData/password")].map(|(name, field)| {
+            secret(name, json!({"password": value})).control("ignore-fields", field)
+        })
+    };
+    w.apply(&secrets("first")).await;
+    w.apply(&secrets("second")).await;
+    w.assert_quiet(&secrets("second")).await;
+    for name in ["Secret/a", "Secret/b"] {
+        assert_eq!(w.get(name).await["data"], json!({"password": "Zmlyc3Q="}));
+    }
+}
+
+#[tokio::test]
+async fn krateos_policy_on_a_manifest_is_read_as_ours_is() {
+    let w = World::new().await;
+    let observed = |name, policy| {
+        config(name, "v1")
+            .with("metadata.annotations", json!({"krateo.io/management-policy": policy}))
+    };
+    w.apply(&[observed("a", "observe"), observed("b", "observe-create-update"), config("c", "v1")])
+        .await;
+    assert!(!w.has("ConfigMap/a").await);
+    w.apply(&[config("c", "v1")]).await;
+    assert!(w.is_intact("ConfigMap/b").await);
+}
+
+#[tokio::test]
 async fn lists_that_others_fill_are_never_sent() {
     let w = World::new().await;
     let role = |name, rest| object("rbac.authorization.k8s.io/v1", "ClusterRole", name, rest);

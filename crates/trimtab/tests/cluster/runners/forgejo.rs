@@ -160,6 +160,25 @@ async fn a_forge_that_is_busy_down_or_forgetful_costs_no_runner() {
 }
 
 #[tokio::test]
+async fn a_pool_that_is_deleted_while_its_forge_is_down_removes_the_pods_that_have_ended() {
+    let (w, forge, pool) = start().await;
+    let _controller = w.runners();
+    w.put(&pool.with("spec.minIdle", 1)).await;
+    w.until("Pod/", |it| it.text("status.phase") == "Running").await;
+    w.until(POOL, |it| it["status"]["starting"] == 1 || it["status"]["idle"] == 1).await;
+    forge.lock().refusals = [503; 10_000].into();
+    w.delete(POOL).await;
+    w.reaches(POOL, "Ready", "ConnectionFailed").await;
+    assert_eq!(w.list("Pod").await.len(), 1);
+
+    w.node.set(|_| PodState::Succeeded);
+    w.assert_no_runner_is_left().await;
+    forge.lock().refusals.clear();
+    w.until(POOL, Value::is_null).await;
+    assert_eq!(forge.lock().runners.len(), 70);
+}
+
+#[tokio::test]
 async fn a_forge_with_its_own_ca_is_trusted_only_once_that_is_given() {
     let (w, (url, pem)) = (
         World::new().await.for_runners("forgejo-token").await,

@@ -1,0 +1,103 @@
+//! Carrying a change to a typed object over to the JSON that it was read from. It does no I/O.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_object::json::map_at;
+
+/// `raw`, changed as `before` was to give `after`. `before` is what a type has kept of `raw`, so
+/// the fields that the type does not know stay, and its defaults are not added.
+pub(super) fn rebase(raw: &Value, before: &Value, after: &Value) -> Value {
+    match (raw, before, after) {
+        _ if before == after => raw.clone(),
+        (Value::Object(fields), Value::Object(old), Value::Object(new)) => {
+            let mut fields = fields.clone();
+            for key in old.keys().chain(new.keys()).filter(|key| before[key] != after[key]) {
+                match &after[key] {
+                    Value::Null => fields.remove(key),
+                    value => fields.insert(key.clone(), rebase(&raw[key], &before[key], value)),
+                };
+            }
+            fields.into()
+        }
+        (Value::Array(items), Value::Array(old), Value::Array(new)) if items.len() == old.len() => {
+            let rebased = |(at, item): (usize, &Value)| {
+                let is_namesake =
+                    |old: &Value| item["name"].is_string() && old["name"] == item["name"];
+                let in_place = Some(at)
+                    .filter(|at| old.len() == new.len() && item["name"] == old[*at]["name"]);
+                let origin = (in_place.filter(|at| old[*at] == *item))
+                    .or_else(|| old.iter().position(|old| old == item))
+                    .or(in_place)
+                    .or_else(|| old.iter().position(is_namesake));
+                origin.map_or_else(|| item.clone(), |at| rebase(&items[at], &old[at], item))
+            };
+            new.iter().enumerate().map(rebased).collect()
+        }
+        _ => after.clone(),
+    }
+}
+
+/// A field whose value differs between two objects. Null stands for none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Difference {
+    pub(super) path: Vec<String>,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(super) from: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(super) to: Value,
+}
+
+/// A list counts as one value.
+pub(super) fn differences(from: &Value, to: &Value) -> Vec<Difference> {
+    let (Value::Object(old), Value::Object(new)) = (from, to) else {
+        return Vec::from_iter((from != to).then(|| Difference {
+            path: Vec::new(),
+            from: from.clone(),
+            to: to.clone(),
+        }));
+    };
+    let within = |key: &String| {
+        let mut found = differences(&from[key], &to[key]);
+        found.iter_mut().for_each(|difference| difference.path.insert(0, key.clone()));
+        found
+    };
+    old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))).flat_map(within).collect()
+}
+
+impl Difference {
+    /// Makes the change, unless the field or its parent has been changed in another way.
+    pub(super) fn apply(self, object: &mut Value) {
+        let Some((last, parents)) = self.path.split_last() else { return };
+        let parent = parents.iter().fold(&*object, |value, key| &value[key]);
+        if parent.is_object() && parent[last] == self.from {
+            let parent = map_at(object, &Vec::from_iter(parents.iter().map(String::as_str)));
+            match self.to {
+                Value::Null => parent.remove(last),
+                value => parent.insert(last.clone(), value),
+            };
+        }
+    }
+}
+
+/// Removes the fields that are null, as the API server does.
+pub(super) fn without_nulls(mut value: Value) -> Value {
+    trimtab_object::manifest::drop_nulls(&mut value, &Value::Null);
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_change_keeps_unknown_fields_and_adds_no_default_wherever_an_item_moves() {
+        let raw = json!({"new": 1, "gone": 1, "list": [{"name": "a", "new": 2}, {"name": "b", "new": 3}]});
+        let before = json!({"default": 0, "gone": 1, "list": [{"name": "a"}, {"name": "b"}]});
+        let after = json!({"default": 0, "gone": null, "list": [{"name": "first"}, {"name": "a"}, {"name": "b", "x": 4}]});
+        let list =
+            json!([{"name": "first"}, {"name": "a", "new": 2}, {"name": "b", "new": 3, "x": 4}]);
+        assert_eq!(rebase(&raw, &before, &after), json!({"new": 1, "list": list}));
+    }
+}
