@@ -3459,6 +3459,62 @@ spec:
                 description: Why runners are not starting.
                 nullable: true
                 type: string
+              reconcilers:
+                description: What each controller of the resource has recorded for itself.
+                items:
+                  description: What one controller has recorded for itself.
+                  properties:
+                    auxiliary:
+                      description: >-
+                        Whether another controller writes the rest of the status. This one's conditions
+                        then start with its name.
+                      type: boolean
+                    completed:
+                      additionalProperties:
+                        type: string
+                      description: The key for which each child that runs once has last completed.
+                      type: object
+                    external:
+                      description: >-
+                        The outside thing that the resource stands for. Unlike its annotations, this
+                        outlasts `kubectl replace`.
+                      nullable: true
+                      properties:
+                        lastCreated:
+                          description: When the last thing was made, and its name.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The thing's name.
+                          type: string
+                        ownedBy:
+                          description: The other resource whose thing it is, if this one only names it.
+                          nullable: true
+                          type: string
+                        secret:
+                          description: The Secret that holds what its create returned.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    name:
+                      description: The controller's name.
+                      type: string
+                    owned:
+                      description: What an auxiliary controller has established.
+                      items:
+                        type: string
+                      type: array
+                    pending:
+                      description: The first 50 steps of an auxiliary controller that have not run.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  type: object
+                type: array
               starting:
                 description: The runners whose Pods are not running yet.
                 format: uint32

@@ -29,7 +29,8 @@ const OURS: [&str; 8] = [
 const BORROWED: [&str; 6] =
     [ARGO_WAVE, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, argo::HOOK, ARGO_DELETE_POLICY];
 /// What controllers that are built on the kit read on their own resources.
-const OF_THE_KIT: [&str; 6] = [
+const OF_THE_KIT: [&str; 7] = [
+    controls::GUARD,
     controls::PAUSED,
     controls::RECONCILE,
     external::CREATE_PENDING,

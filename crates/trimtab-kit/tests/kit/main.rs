@@ -37,13 +37,14 @@ mod webhooks;
 #[test]
 fn the_tutorial_shows_the_examples_and_they_are_short() {
     let page = include_str!("../../../../docs/kit-tutorial.md");
+    let blocks = page.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let code = Vec::from_iter(blocks).join("\n");
     for (example, lines) in [
         (include_str!("../../examples/web-app.rs"), 120),
         (include_str!("../../examples/notes.rs"), 100),
         (include_str!("../../examples/cache.rs"), 250),
     ] {
-        let (controller, test) = example.split_at(example.find("#[cfg(test)]").unwrap());
         assert!(example.lines().count() <= lines, "{}", example.lines().count());
-        assert!(page.contains(controller.trim()) && page.contains(test.trim()));
+        assert!(code.contains(example), "the tutorial differs from {example}");
     }
 }
