@@ -106,19 +106,6 @@ fn note(cx: &Context, owned_by: Option<&Name>) {
     }));
 }
 
-/// Puts back the annotations of a resource that has been replaced by one without them.
-async fn restore(cx: &Context) -> Result<(), Unwritten> {
-    let Some(thing) = cx.thing().filter(|thing| thing.owned_by.is_none()) else { return Ok(()) };
-    if cx.annotation(LAST_CREATED).is_some() || cx.annotation(EXTERNAL_NAME).is_some() {
-        return Ok(());
-    }
-    cx.annotate(
-        Basis::Intent,
-        &[(EXTERNAL_NAME, Some(&thing.name)), (LAST_CREATED, thing.last_created.as_deref())],
-    )
-    .await
-}
-
 impl<E: External> StepContext<E> {
     async fn observe(&self, name: Option<&str>) -> Result<Observation, BoxError> {
         let Some(name) = name else { return Ok(Observation::Missing) };
@@ -128,7 +115,6 @@ impl<E: External> StepContext<E> {
     /// The name of the resource's thing and how it stands, which is `Missing` while it may lag.
     async fn find(&self) -> Result<Option<(String, Observation)>, BoxError> {
         let (cx, noun) = (&self.cx, E::NOUN);
-        restore(cx).await?;
         note(cx, None);
         let [name_key, pending_key, last_key] =
             [EXTERNAL_NAME, CREATE_PENDING, LAST_CREATED].map(|key| cx.key(key));

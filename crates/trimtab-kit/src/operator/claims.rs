@@ -51,11 +51,12 @@ impl Claims {
         let records = Permit::of(resource, Timestamp::now()).0.will_take_ownership();
         let thing = self.locations.get(name).cloned().zip(resource.external_name());
         let own = resource.facts().external.filter(|thing| thing.owned_by.is_none());
-        self.things.set(name, Vec::from_iter(thing.clone().filter(|_| records)));
+        let has_thing = own.zip(thing.as_ref()).is_some_and(|(own, (_, name))| own.name == *name);
+        self.things.set(name, Vec::from_iter(thing.clone().filter(|_| records || has_thing)));
         let claimant = Claimant {
             recorded: resource.status().owned.into_iter().collect(),
             records,
-            has_thing: own.zip(thing.as_ref()).is_some_and(|(own, (_, name))| own.name == *name),
+            has_thing,
             thing,
             created: resource.metadata.creation_timestamp.as_ref().map(|time| time.0),
         };
@@ -70,7 +71,8 @@ impl Claims {
     }
 
     /// The resource that has a better claim to the outside thing which `name` names: one that has
-    /// recorded it, or else an older one. A resource that only observes has no rival, and is none.
+    /// recorded it, or else an older one. A resource that only observes has no rival, and is none unless
+    /// the thing was its own before.
     pub(super) fn rival(&self, name: &Name) -> Option<Name> {
         let thing = self.claimants.get(name).filter(|own| own.records)?.thing.as_ref()?;
         let claimants =

@@ -17,6 +17,7 @@ use super::{
     additions::Additions,
     children::Children,
     outline::Outline,
+    permit::Permit,
     record::Record,
     share::{Facts, Thing},
 };
@@ -232,8 +233,15 @@ impl Context {
         self.0.facts.lock().external.clone()
     }
 
+    /// A resource that only observes keeps the thing that it has, and gains none.
     pub(crate) fn set_thing(&self, thing: Option<Thing>) {
-        self.0.facts.lock().external = thing;
+        let takes_it = Permit::of(&self.0.start, jiff::Timestamp::now()).0.will_take_ownership();
+        let external = &mut self.0.facts.lock().external;
+        if takes_it {
+            *external = thing;
+        } else {
+            external.take_if(|old| thing.is_none_or(|new| new.name != old.name));
+        }
     }
 
     /// The key of one of the kit's annotations, as this controller's users know it.

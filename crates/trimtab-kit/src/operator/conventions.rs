@@ -1,5 +1,8 @@
 //! The names under which one controller reads and marks its resources.
 
+use kube::core::ObjectMeta;
+use trimtab_object::external::{CREATE_PENDING, EXTERNAL_NAME, LAST_CREATED, SECRET_PENDING};
+
 use crate::controls;
 
 /// The domain of the kit's own finalizer and annotations.
@@ -44,6 +47,19 @@ impl Conventions {
         name == self.controller || self.former_names.contains(&name)
     }
 
+    /// The name under which the controller has left its marks on a resource as an auxiliary one, if it has.
+    pub(super) fn auxiliary_name_on(&self, metadata: &ObjectMeta) -> Option<&'static str> {
+        let annotations = metadata.annotations.iter().flat_map(|annotations| annotations.keys());
+        let marks = Vec::from_iter(metadata.finalizers.iter().flatten().chain(annotations));
+        [self.controller].into_iter().chain(self.former_names.iter().copied()).find(|name| {
+            let role = Role::Auxiliary((*name).to_owned());
+            ["revoke", EXTERNAL_NAME]
+                .iter()
+                .flat_map(|key| self.spellings(key, &role))
+                .any(|mark| marks.contains(&&mark))
+        })
+    }
+
     /// What one of the kit's names is in this controller's domain, and then in the kit's.
     fn spellings(&self, key: &str, role: &Role) -> Vec<String> {
         let name = key.rsplit('/').next().unwrap_or(key);
@@ -67,9 +83,6 @@ impl Conventions {
 
     /// The keys under which one of the kit's annotations is read. The first one wins, and is the one to write.
     pub(super) fn annotations(&self, key: &str, role: &Role) -> Vec<String> {
-        use trimtab_object::external::{
-            CREATE_PENDING, EXTERNAL_NAME, LAST_CREATED, SECRET_PENDING,
-        };
         // Each controller has its own outside thing, whereas a pause or a policy is for all of them.
         let is_of_one =
             [EXTERNAL_NAME, CREATE_PENDING, LAST_CREATED, SECRET_PENDING].contains(&key);
@@ -82,7 +95,6 @@ impl Conventions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::external::EXTERNAL_NAME;
 
     #[test]
     fn a_controller_with_a_domain_writes_in_it_and_still_reads_the_kits_names() {

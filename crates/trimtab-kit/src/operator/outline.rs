@@ -13,12 +13,12 @@ use trimtab_object::{external as marks, json::is_zero};
 use super::{
     Mode, Status,
     conventions::{Conventions, Role},
-    share::Facts,
+    share::{Facts, Thing},
 };
 use crate::{
     api::{self, RawObject},
     controls,
-    provenance::Traces,
+    provenance::{self, Traces},
 };
 
 /// The annotations that say what may be done.
@@ -74,11 +74,16 @@ impl Outline {
 
         let Parts { metadata, spec, status } = object.decode()?;
         // Keys are never forgotten just because another field cannot be read.
-        let whole = Status::deserialize(&status).unwrap_or_else(|_| Status {
+        let mut whole = Status::deserialize(&status).unwrap_or_else(|_| Status {
             owned: field(&status, "owned"),
             reconcilers: field(&status, "reconcilers"),
             ..Status::default()
         });
+        if whole.share(conventions).is_none()
+            && let Some(name) = conventions.auxiliary_name_on(&metadata)
+        {
+            whole.recall_auxiliary(name);
+        }
         let (role, conventions) = (whole.role(conventions), Arc::clone(conventions));
         Ok(Self { metadata, mode: spec.mode, fields: status, whole, role, conventions })
     }
@@ -122,14 +127,28 @@ impl Outline {
         present.or_else(|| self.spellings(key).into_iter().next()).unwrap_or_default()
     }
 
-    /// The name of the outside thing. The status has it if all annotations have been dropped, as by
-    /// `kubectl replace`. To remove the name alone is to ask for a new thing.
+    /// The outside thing that the status has, if the resource has lost all of its annotations, as by
+    /// `kubectl replace`. To remove only the thing's is to let go of it.
+    pub(super) fn dropped_thing(&self) -> Option<Thing> {
+        let thing = self.facts().external.filter(|thing| thing.owned_by.is_none())?;
+        let has_none = [marks::EXTERNAL_NAME, marks::LAST_CREATED]
+            .iter()
+            .all(|key| self.annotation(key).is_none());
+        // The main controller may have put its own annotation back already.
+        let is_replaced = self.annotation(provenance::MODIFIED_BY).is_none()
+            || self.role != Role::Main && thing.last_created.is_some() && !self.has_finalizer();
+        (has_none && is_replaced).then_some(thing)
+    }
+
     pub(super) fn external_name(&self) -> Option<String> {
-        let recorded = || {
-            let thing = self.facts().external.filter(|thing| thing.owned_by.is_none())?;
-            self.annotation(marks::LAST_CREATED).is_none().then_some(thing.name)
-        };
-        self.annotation(marks::EXTERNAL_NAME).map(str::to_owned).or_else(recorded)
+        self.annotation(marks::EXTERNAL_NAME)
+            .map(str::to_owned)
+            .or_else(|| Some(self.dropped_thing()?.name))
+    }
+
+    /// Whether the stored status has the controllers' shares, which an older CRD drops.
+    pub(super) fn has_shares(&self) -> bool {
+        self.fields.contains_key("reconcilers")
     }
 
     pub(super) fn finalizers(&self) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! One controller's share of a status that several controllers may write. It does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,12 @@ pub(crate) struct Facts {
     /// The key for which each child that runs once has last completed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) completed: BTreeMap<String, String>,
+    /// The children that the resource controls, and that this controller has not written yet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) inherited: BTreeSet<String>,
+    /// Whether it is known that a deletion has nothing to revoke, and so needs no connection for that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) revokes_nothing: bool,
     /// The outside thing that the resource stands for. Unlike its annotations, this outlasts `kubectl replace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) external: Option<Thing>,
@@ -72,6 +78,11 @@ impl Role {
 impl Status {
     pub(super) fn share(&self, conventions: &Conventions) -> Option<&Share> {
         self.reconcilers.iter().find(|share| conventions.is_called(&share.name))
+    }
+
+    /// Puts back the record that an auxiliary controller had this name, after the status has been lost.
+    pub(super) fn recall_auxiliary(&mut self, name: &str) {
+        self.reconcilers.push(Share { name: name.to_owned(), auxiliary: true, ..Share::default() });
     }
 
     /// The name of the controller that writes the status's own fields.

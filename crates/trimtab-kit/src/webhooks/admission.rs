@@ -176,6 +176,10 @@ pub(super) async fn admit(
     let (mut object, mut refusal, warnings) = (given.clone(), None, Arc::default());
     for hook in hooks {
         match (hook.ask(request(&object, Arc::clone(&warnings))).await, &old) {
+            // A new default must not turn the removal of a finalizer into a change that a check refuses.
+            (Ok(mut changed), Some(old)) if have_same_content(&given, old) => {
+                object["metadata"] = changed["metadata"].take()
+            }
             (Ok(changed), _) => object = changed,
             // What is wrong was stored before this check was made, and the update leaves it alone.
             (Err(why), Some(old))

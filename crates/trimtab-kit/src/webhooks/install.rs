@@ -113,7 +113,7 @@ impl Webhooks {
         }
     }
 
-    fn client_config(&self, site: &Site, path: &str) -> Value {
+    pub(super) fn client_config(&self, site: &Site, path: &str) -> Value {
         match &self.args.webhook_url {
             Some(url) => json!({"url": format!("{url}{path}")}),
             None => {

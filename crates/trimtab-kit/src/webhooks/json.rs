@@ -65,13 +65,14 @@ pub(super) fn differences(from: &Value, to: &Value) -> Vec<Difference> {
 }
 
 impl Difference {
-    /// Makes the change, unless the field or its parent has been changed in another way.
+    /// Makes the change, as far as the field has not been changed in another way. In a list that goes item by item.
     pub(super) fn apply(self, object: &mut Value) {
         let Some((last, parents)) = self.path.split_last() else { return };
         let parent = parents.iter().fold(&*object, |value, key| &value[key]);
-        if parent.is_object() && parent[last] == self.from {
+        if parent.is_object() {
+            let value = rebase(&self.to, &self.from, &parent[last]);
             let parent = map_at(object, &Vec::from_iter(parents.iter().map(String::as_str)));
-            match self.to {
+            match value {
                 Value::Null => parent.remove(last),
                 value => parent.insert(last.clone(), value),
             };
@@ -90,6 +91,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn what_the_items_of_a_list_have_lost_comes_back_though_the_list_has_changed() {
+        let (seen, whole) =
+            (json!({"users": [{"name": "a"}]}), json!({"users": [{"name": "a", "role": "admin"}]}));
+        let mut edited = json!({"users": [{"name": "b"}, {"name": "a"}]});
+        differences(&seen, &whole).into_iter().for_each(|difference| difference.apply(&mut edited));
+        assert_eq!(edited, json!({"users": [{"name": "b"}, {"name": "a", "role": "admin"}]}));
+    }
 
     #[test]
     fn a_change_keeps_unknown_fields_and_adds_no_default_wherever_an_item_moves() {

@@ -32,19 +32,28 @@ pub(super) struct Upkeep {
     /// Whether the Secret is someone else's to make.
     is_given: bool,
     hosts: BTreeSet<String>,
+    destination: String,
     holders: Vec<(Collection, String)>,
     presented: Arc<Presented>,
     check: HealthCheck,
 }
 
 /// The pointers to the `clientConfig`s of a CRD or of a webhook configuration.
-pub(super) fn client_configs(holder: &Value) -> Vec<String> {
+fn client_configs(holder: &Value) -> Vec<String> {
     let of_admission =
         (0..holder.items("webhooks").len()).map(|at| format!("/webhooks/{at}/clientConfig"));
     let mut all =
         Vec::from_iter(of_admission.chain(["/spec/conversion/webhook/clientConfig".to_owned()]));
     all.retain(|pointer| holder.pointer(pointer).is_some());
     all
+}
+
+/// The server that a `clientConfig` names, less the webhook's path.
+fn destination(config: &Value) -> String {
+    let server = config.text("url").rsplit_once('/').map(|(server, _)| server.to_owned());
+    server.unwrap_or_else(|| {
+        format!("{}/{}", config.text("service.namespace"), config.text("service.name"))
+    })
 }
 
 impl Upkeep {
@@ -63,6 +72,7 @@ impl Upkeep {
             secret: webhooks.secret_name(site),
             is_given: webhooks.args.webhook_secret.is_some(),
             hosts: webhooks.args.host().map(str::to_owned).into_iter().chain([service]).collect(),
+            destination: destination(&webhooks.client_config(site, "")),
             holders: holders.map(|(kind, name)| (Collection::new(&kind, None), name)).collect(),
             presented: Arc::clone(&presented),
             check,
@@ -163,7 +173,12 @@ impl Upkeep {
     ) -> Result<(), api::Error> {
         let Some(reply) = collection.get(name).send_opt(&self.client).await? else { return Ok(()) };
         let (holder, bundle): (Value, _) = (reply.json()?, json!(bundle));
-        let paths = client_configs(&holder).into_iter().map(|config| config + "/caBundle");
+        // Another install of the program may share a CRD, and serve its conversion.
+        let is_ours = |config: &String| {
+            holder.pointer(config).is_some_and(|config| destination(config) == self.destination)
+        };
+        let paths =
+            client_configs(&holder).into_iter().filter(is_ours).map(|config| config + "/caBundle");
         let outdated = paths.filter(|path| holder.pointer(path) != Some(&bundle));
         let mut operations = Vec::from_iter(
             outdated.map(|path| json!({"op": "add", "path": path, "value": bundle})),

@@ -195,6 +195,8 @@ async fn a_resource_that_is_replaced_keeps_its_thing_and_its_finalizer() {
 async fn a_copy_of_a_resource_neither_uses_nor_deletes_the_originals_thing() {
     let (site, cloud, _running) = established().await;
     let mut copy = site.until("t", Value::is_object).await;
+    // The thing is still the original's while that only observes.
+    site.patch("t", json!({"spec": {"mode": "Observe"}})).await;
     for name in ["a-copy", "a-second-copy"] {
         let metadata = &copy["metadata"];
         copy["metadata"] = json!({"name": name, "annotations": metadata["annotations"], "finalizers": metadata["finalizers"]});
@@ -210,6 +212,21 @@ async fn a_copy_of_a_resource_neither_uses_nor_deletes_the_originals_thing() {
     site.annotate("a-second-copy", EXTERNAL_NAME, None).await;
     site.converged("a-second-copy").await;
     assert_eq!(cloud.names(), ["b1", "b2"]);
+}
+
+#[tokio::test]
+async fn a_thing_that_was_adopted_by_mistake_is_let_go_by_removing_its_name() {
+    let (site, cloud, _running) = established().await;
+    site.annotate("t", "trimtab.dev/deletion-policy", Some("orphan")).await;
+    site.delete("t").await;
+    site.gone("t").await;
+    site.put("adopter", json!({EXTERNAL_NAME: "b1"}), json!({})).await;
+    site.converged("adopter").await;
+    site.annotate("adopter", EXTERNAL_NAME, None).await;
+    site.until("adopter", |it| annotation(it, EXTERNAL_NAME) == Some("b2")).await;
+    site.delete("adopter").await;
+    site.gone("adopter").await;
+    assert_eq!(cloud.names(), ["b1"]);
 }
 
 #[tokio::test]

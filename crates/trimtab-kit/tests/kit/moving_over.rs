@@ -39,6 +39,21 @@ async fn two_controllers_of_one_kind_stay_apart() {
 }
 
 #[tokio::test]
+async fn an_auxiliary_controller_finds_its_thing_after_a_rename_and_the_loss_of_the_status() {
+    let (site, cloud) = (Site::new::<Thing>().await, Cloud::<0>::default());
+    let running = site.start(cloud.operator().auxiliary(), "1").await;
+    site.put("t", json!({}), json!({})).await;
+    site.until("t", |it| condition(it, "cloud/Converged")["status"] == "True").await;
+    drop(running);
+    site.patch("t", json!({"status": {"reconcilers": null, "conditions": null}})).await;
+    let renamed = Operator::new("renamed", trimtab_kit::external::Adapter::new(cloud.clone()));
+    let _running = site.start(renamed.formerly("cloud"), "1").await;
+    site.delete("t").await;
+    site.gone("t").await;
+    assert!(cloud.names().is_empty());
+}
+
+#[tokio::test]
 async fn a_renamed_controller_takes_over_what_it_has_recorded() {
     let (site, things) = (Site::new::<Thing>().await, Things::default());
     let running = site.start(things.operator(), "1").await;

@@ -54,6 +54,12 @@ async fn label(mut request: Request<ConfigMap>) -> Result<ConfigMap, BoxError> {
     request.warn("a label has been added");
     let by = request.user.username.take().unwrap_or_default();
     request.object.annotations_mut().entry("by".to_owned()).or_insert(by);
+    request
+        .object
+        .data
+        .get_or_insert_default()
+        .entry("colour".to_owned())
+        .or_insert("grey".to_owned());
     Ok(request.object)
 }
 

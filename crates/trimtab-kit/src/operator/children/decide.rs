@@ -8,6 +8,7 @@ use trimtab_object::{
     catalog::Served,
     controls::DeletionPolicy,
     digest::Digest,
+    json::Fields,
     key::Key,
     kinds::Health,
     live::{Damage, SyncState, Verdict},
@@ -19,7 +20,7 @@ use trimtab_plan::{Action, Hold, StepId};
 use super::{
     OWNER,
     custody::Stay,
-    once::{Progress, Run},
+    once::{ONCE_FOR, Progress, Run},
     survey::Keeping,
 };
 use crate::operator::permit::Permit;
@@ -169,6 +170,14 @@ impl Subject {
         let manifest = &self.manifest;
         let progress = self.run.as_ref().map_or(Progress::Open, |run| run.progress);
         let finding = match &self.live {
+            // It has run before its author gave it a key, and must not pass for a run of the next key.
+            Some(Live { object, verdict, is_ours: true, .. })
+                if progress == Progress::Completed
+                    && object.annotation(ONCE_FOR).is_none()
+                    && verdict.digest == Some(manifest.digest) =>
+            {
+                Finding { change: Some(Verb::Update.into()), ..Finding::default() }
+            }
             _ if progress == Progress::Completed => Finding::default(),
             None => {
                 Finding::wanting(repair(Verb::Create, Damage::Deleted), "it does not exist yet")

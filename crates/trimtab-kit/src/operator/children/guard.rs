@@ -13,8 +13,9 @@ use trimtab_client::objects::{
 use trimtab_object::{
     catalog::Catalog,
     harm::{Harm, Stake},
-    key::Key,
-    kinds::{Contains, Related},
+    json::Fields,
+    key::{GroupKind, Key},
+    kinds::{self, Contains, Related},
     loss::{Contained, Impact},
 };
 
@@ -29,6 +30,8 @@ pub(super) enum Outlook {
     Harmful(Harm),
     /// The child contains or owns this object, which must stay whatever is allowed.
     ContainsKept(Key),
+    /// What a custom resource owns cannot be found out, for this reason, and its parent is being deleted.
+    MayOwnData(String),
 }
 
 impl Outlook {
@@ -50,6 +53,7 @@ impl Outlook {
                 let staying = held.into_iter().find(|object| !going.contains(&object.key.id()));
                 staying.map_or(Self::Harmless, |object| Self::ContainsKept(object.key))
             }
+            Self::Harmful(Harm::Unknown(why)) if !rules.built_in => Self::MayOwnData(why),
             Self::Harmful(harm) if !harm.may_strike_others(rules) => Self::Harmless,
             other => other,
         }
@@ -90,6 +94,21 @@ impl Children {
             [] => owned.refusal.map_or(Ok(Outlook::Harmless), Err),
             held => Ok(Outlook::of(held.to_vec(), Harm::Owned)),
         }
+    }
+
+    /// Whether a namespace has, or may have, a claim that is not among `going`.
+    pub(super) async fn has_other_claims(
+        &self,
+        namespace: Option<&str>,
+        going: &HashSet<String>,
+    ) -> bool {
+        let (list, mut has_one) = (kinds::claims_in(namespace), false);
+        let kind = GroupKind::new(&list.resource.group, &list.resource.kind);
+        let visit = |claim: Value| {
+            has_one |= !going
+                .contains(&Key::new(kind.clone(), namespace, claim.text("metadata.name")).id())
+        };
+        self.for_each(&list, Detail::Metadata, None, visit).await.is_err() || has_one
     }
 
     async fn impact(&self, child: &Subject, live: &Live, verb: Verb) -> Result<Outlook, String> {

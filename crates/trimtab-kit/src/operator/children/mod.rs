@@ -19,7 +19,7 @@ mod rights;
 mod steps;
 mod survey;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use futures::{Stream, StreamExt};
 use kube::{Client, core::ApiResource};
@@ -41,7 +41,7 @@ use self::{
     decide::Writes,
     listed::Listed,
 };
-use super::{Name, permit::Permit};
+use super::{Name, permit::Permit, share::Facts};
 use crate::{
     api::{Collection, Event, Failures, Query},
     manager,
@@ -61,8 +61,7 @@ pub(super) struct Parent<'a> {
     pub(super) is_deleted: bool,
     /// The message of its stored Ready condition.
     pub(super) stored_message: &'a str,
-    /// The key for which each child that runs once has last completed, by the child's id.
-    pub(super) completed: BTreeMap<String, String>,
+    pub(super) facts: Facts,
 }
 
 struct OwnedKind {

@@ -35,16 +35,15 @@ impl Children {
         key: &str,
     ) -> Result<Run, String> {
         let run = |progress| Ok(Run { key: key.to_owned(), progress });
-        let is_recorded =
-            parent.completed.get(&child.key.id()).is_some_and(|recorded| recorded == key);
-        if is_recorded || self.has_gone_completed(parent, child, key) {
+        let recorded = parent.facts.completed.get(&child.key.id()).map(String::as_str);
+        if recorded == Some(key) || self.has_gone_completed(parent, child, key) {
             return run(Progress::Completed);
         }
         let Some(live) = child.live.as_ref().filter(|live| live.is_ours) else {
             return run(Progress::Open);
         };
         let is_current = live.verdict.digest == Some(child.manifest.digest);
-        let ran_for = live.object.annotation(ONCE_FOR).or(is_current.then_some(key));
+        let ran_for = live.object.annotation(ONCE_FOR).or(recorded).or(is_current.then_some(key));
         let is_for_key = ran_for == Some(key);
         match &live.verdict.ending {
             Some(Ok(())) if is_for_key => run(Progress::Completed),

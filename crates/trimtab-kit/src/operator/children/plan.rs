@@ -1,7 +1,7 @@
 //! Joining an author's steps and the children's into one plan, as far as each is known.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -47,8 +47,9 @@ pub(in crate::operator) struct Planned {
     /// Whether the garbage collector alone would not do what a deletion should.
     pub(in crate::operator) needs_finalizer: bool,
     pub(in crate::operator) look_again_at: Option<Timestamp>,
-    /// The next value of [`Parent::completed`].
+    /// These two are the next values of the parent's facts.
     pub(in crate::operator) completed: BTreeMap<String, String>,
+    pub(in crate::operator) inherited: BTreeSet<String>,
 }
 
 /// A child that is wanted, and what it needs.
@@ -94,7 +95,9 @@ impl Children {
         wants: Wants,
     ) -> Planned {
         let Wants { mut outside, children, mut is_whole } = wants;
-        let mut planned = Planned { completed: parent.completed.clone(), ..Planned::default() };
+        let (completed, inherited) =
+            (parent.facts.completed.clone(), parent.facts.inherited.clone());
+        let mut planned = Planned { completed, inherited, ..Planned::default() };
         if children.is_empty() && !self.are_declared() {
             return Planned {
                 has_outside: outside.is_some(),
@@ -115,7 +118,9 @@ impl Children {
         let (owner, labelled) = (self.owner(parent.name), self.labelled(parent));
         if is_whole {
             self.forget_unlisted(&owner, &listed);
-            planned.completed.retain(|id, _| listed.iter().any(|listed| listed.key.id() == *id));
+            let ids = HashSet::<_>::from_iter(listed.iter().map(|listed| listed.key.id()));
+            planned.completed.retain(|id, _| ids.contains(id));
+            planned.inherited.retain(|id| ids.contains(id));
         } else {
             listed.extend(self.unlisted(&owner, &listed, &labelled));
         }
@@ -173,6 +178,16 @@ impl Children {
             let completed = subject.run.as_ref().filter(|run| run.progress == Progress::Completed);
             planned.completed.extend(completed.map(|run| (subject.key.id(), run.key.clone())));
             planned.wake_at(finding.changes_at);
+            // No label leads to it, so its name is recorded for the next look at what must stay.
+            if !subject
+                .live
+                .as_ref()
+                .is_some_and(|live| live.has_reference && !live.verdict.has_our_entry)
+            {
+                planned.inherited.remove(&subject.key.id());
+            } else if planned.inherited.insert(subject.key.id()) && subject.needs_release() {
+                planned.wake_at(Some(now));
+            }
         }
         self.find_obstacle(parent, &wanted, now, &mut planned).await;
         planned

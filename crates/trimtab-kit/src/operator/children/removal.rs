@@ -27,9 +27,12 @@ impl Children {
     /// It rests on the cache alone, and on none of the author's code.
     pub(in crate::operator) async fn custody(self: &Arc<Self>, parent: &Parent<'_>) -> Custody {
         let permit = parent.permit;
-        let survey = self.survey(parent, &[], self.labelled(parent), &HashMap::new()).await;
-        let is_blind =
-            self.cache.lock().problem().is_some() || survey.leftovers.iter().any(Result::is_err);
+        let mut children = self.labelled(parent);
+        let lacks_some = self.add_inherited(parent, &mut children).await.is_err();
+        let survey = self.survey(parent, &[], children, &HashMap::new()).await;
+        let is_blind = lacks_some
+            || self.cache.lock().problem().is_some()
+            || survey.leftovers.iter().any(Result::is_err);
         let needs_finalizer = is_blind && (permit.is_paused || !permit.may_remove());
         let mut custody = Custody { releases: Plan::new(), needs_finalizer };
         for child in survey.leftovers.iter().flatten() {
@@ -62,7 +65,9 @@ impl Children {
         } else {
             DeletionPolicy::Orphan
         };
-        let survey = self.survey(parent, &[], self.list(parent).await?, &HashMap::new()).await;
+        let mut children = self.list(parent).await?;
+        self.add_inherited(parent, &mut children).await?;
+        let survey = self.survey(parent, &[], children, &HashMap::new()).await;
         let children = survey.leftovers.into_iter().collect::<Result<Vec<_>, _>>()?;
         Ok(self.removals(parent, &children, deletion, None).await.into_iter().collect())
     }
@@ -87,7 +92,9 @@ impl Children {
         let (mut going, mut dataless) = (HashSet::new(), HashSet::new());
         for child in children {
             let Some(mut verb) = child.removal(deletion, parent.is_deleted) else { continue };
+            // A custom resource's operator may have made claims that have no owner.
             if matches!(&child.keeping.stay, Some(Stay::Opens(holders)) if holders.iter().all(|id| dataless.contains(id)))
+                && !self.has_other_claims(child.key.namespace(), &going).await
             {
                 verb = Verb::Delete;
             }

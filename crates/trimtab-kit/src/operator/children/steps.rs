@@ -20,7 +20,7 @@ use trimtab_object::{
 use trimtab_plan::{Hold, Op, StepId};
 
 use super::{
-    CONTROLLER, Children, Parent,
+    CONTROLLER, Children, OWNER, Parent,
     custody::{KEPT_FOR, Stay},
     decide::{Change, Subject, Verb},
     guard::Outlook,
@@ -87,6 +87,10 @@ impl Children {
         };
         match if parent.is_deleted { outlook.in_teardown(subject, going) } else { outlook } {
             Outlook::Harmless => {}
+            Outlook::MayOwnData(why) => {
+                change.verb = Verb::Keep;
+                target = format!("{key}, since it is not known whether it owns data: {why}");
+            }
             Outlook::ContainsKept(inside) if change.verb == Verb::Delete => {
                 change.verb = Verb::Keep;
                 target = format!("{key}, since it holds {inside}, which stays");
@@ -164,7 +168,7 @@ impl Work {
             (Verb::Delete, Some(live)) => write.delete(live, Propagation::Background).await,
             (Verb::Keep, Some(live)) => {
                 let mut patch = self.without_reference();
-                patch["metadata"]["labels"] = json!({CONTROLLER: null});
+                patch["metadata"]["labels"][CONTROLLER] = Value::Null;
                 write.merge(live, patch).await.map(|_| Effect::Gone)
             }
             (Verb::Release, Some(live)) => self.release(&write, live).await,
@@ -173,8 +177,11 @@ impl Work {
         self.absorb(write.redact(effect))
     }
 
+    /// A child of an earlier operator's gets the labels, since nothing else would then say whose it is.
     fn without_reference(&self) -> Value {
-        let mut patch = json!({"metadata": {"ownerReferences": self.other_owners}});
+        let labels = json!({CONTROLLER: self.children.controller, OWNER: self.owner});
+        let mut patch =
+            json!({"metadata": {"labels": labels, "ownerReferences": self.other_owners}});
         if let Some(holders) = &self.kept_for {
             patch["metadata"]["annotations"] = json!({KEPT_FOR: holders});
         }

@@ -105,6 +105,31 @@ impl Children {
         Ok(self.decoded(all))
     }
 
+    /// Adds the children that an earlier operator has left, and that have no label yet.
+    pub(super) async fn add_inherited(
+        &self,
+        parent: &Parent<'_>,
+        children: &mut BTreeMap<Key, Value>,
+    ) -> Result<(), String> {
+        for id in &parent.facts.inherited {
+            let [kind, namespace, name] = Vec::from_iter(id.splitn(3, '/'))[..] else { continue };
+            let Some(kind) = self.kinds.keys().find(|owned| owned.to_string() == kind) else {
+                continue;
+            };
+            let key = Key::new(
+                kind.clone(),
+                Some(namespace).filter(|namespace| !namespace.is_empty()),
+                name,
+            );
+            if !children.contains_key(&key) {
+                let found =
+                    self.read(&key).await?.filter(|object| has_reference(parent.uid, object));
+                children.extend(found.map(|object| (key, object)));
+            }
+        }
+        Ok(())
+    }
+
     /// Judges the children that are wanted, and the rest of `labelled`. Only a child that is not among
     /// those is read.
     pub(super) async fn survey(
@@ -222,8 +247,9 @@ impl Children {
         let is_collected =
             may_be_collected(parent, &manifest, keeping.stay.is_some(), keeping.is_guarded);
         // A copy that someone has made of a child has its labels, and was not written by us.
-        let live = Some(self.live(parent, object, &manifest, &served))
-            .filter(|live| live.verdict.has_our_entry);
+        let live = Some(self.live(parent, object, &manifest, &served)).filter(|live| {
+            live.verdict.has_our_entry || parent.facts.inherited.contains(&key.id())
+        });
         Ok(live.map(|live| Subject {
             key,
             served,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Pass, Stop,
+    OLD_CRD, Pass, Stop,
     apply::{Unfinished, runnable, show},
     survivable,
 };
@@ -47,10 +47,11 @@ impl<R: Reconciler> Pass<'_, R> {
                 .extend(list.map_err(|failure| failures.push(failure)).unwrap_or_default());
         }
 
-        let mut planned = self.shared.children.plan(&self.parent(), wants).await;
+        let planned = self.shared.children.plan(&self.parent(), wants).await;
         failures.extend(planned.error.as_ref().map(|error| Failure::of(Ready::PlanFailed, error)));
         planned.look_again_at.inspect(|time| self.wake_at(*time));
-        cx.0.facts.lock().completed = std::mem::take(&mut planned.completed);
+        let mut facts = cx.0.facts.lock();
+        (facts.completed, facts.inherited) = (planned.completed.clone(), planned.inherited.clone());
         let is_permanent = failures.iter().all(|failure| failure.is_permanent);
         Ok((planned, failures.into_iter().next().map(|first| Failure { is_permanent, ..first })))
     }
@@ -73,6 +74,9 @@ impl<R: Reconciler> Pass<'_, R> {
             BTreeSet::from_iter(target.iter().flat_map(|(resource, _)| reconciler.keys(resource)));
         let revokes =
             target.is_some_and(|(resource, to)| reconciler.revoke(resource, to, cx).is_some());
+        if target.is_some() {
+            cx.0.facts.lock().revokes_nothing = has_children && !revokes;
+        }
         if permit.takes_ownership() {
             self.owned.extend(keys.iter().cloned());
         }
@@ -88,6 +92,9 @@ impl<R: Reconciler> Pass<'_, R> {
                 Status { owned: self.owned.iter().cloned().collect(), ..self.stored.clone() };
             let facts = cx.0.facts.lock().clone();
             cx.0.record.store(Basis::Intent, &status, &facts, &Additions::default()).await?;
+            if cx.0.record.outline().status().owned != status.owned {
+                return Err(Failure::new(Ready::PlanFailed, OLD_CRD).into());
+            }
         }
 
         let applied = survivable(self.apply(plan, &gate, Ready::ApplyFailed).await)?;

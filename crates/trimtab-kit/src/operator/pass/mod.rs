@@ -23,11 +23,15 @@ use super::{
 };
 use crate::{
     conditions::{self, Reason},
-    explain, provenance,
+    explain,
+    external::{EXTERNAL_NAME, LAST_CREATED},
+    provenance,
 };
 
 /// For each call of the reconciler, and for the steps of one plan together.
 const DEADLINE: Duration = Duration::from_secs(600);
+
+const OLD_CRD: &str = "the CRD lacks status.reconcilers, so some facts cannot be stored. Apply the CRD of this version";
 
 /// How a reconcile left its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,7 +152,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             permit: self.permit,
             is_deleted: self.start.is_deleted(),
             stored_message: ready.map_or("", |ready| &ready.message),
-            completed: self.cx.0.facts.lock().completed.clone(),
+            facts: self.cx.0.facts.lock().clone(),
         }
     }
 
@@ -174,6 +178,10 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         resource: Result<&R::Resource, &Failure>,
         misspelling: Option<String>,
     ) -> Result<Success, Stop> {
+        if self.start.whole.share(&self.start.conventions).is_none() && !self.start.has_finalizer()
+        {
+            self.cx.0.facts.lock().revokes_nothing = self.shared.children.are_declared();
+        }
         let secured = survivable(self.secure().await)?;
         if self.start.is_deleted() && !self.start.has_finalizer() {
             return Err(Stop::Released);
@@ -194,6 +202,12 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             Err(failure) => Err(failure.clone()),
         };
         let success = match self.start.is_deleted() {
+            true if self.owned.is_empty()
+                && self.cx.0.facts.lock().revokes_nothing
+                && connection.is_err() =>
+            {
+                self.dismantle(Vec::new()).await?
+            }
             true => self.revoke(resource.map_err(Failure::clone)?, &connection?).await?,
             false => self.converge(resource.ok(), connection.as_ref()).await?,
         };
@@ -216,9 +230,17 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         Ok(())
     }
 
-    /// Records which version of the main controller has seen the resource.
+    /// Puts back annotations that have been dropped, and records which version of the main controller
+    /// has seen the resource.
     async fn introduce(&self) -> Result<(), Unwritten> {
         let (start, version) = (self.start, self.shared.version);
+        if let Some(thing) = start.dropped_thing() {
+            let marks = [
+                (EXTERNAL_NAME, Some(&*thing.name)),
+                (LAST_CREATED, thing.last_created.as_deref()),
+            ];
+            self.cx.annotate(Basis::Intent, &marks).await?;
+        }
         if start.role != Role::Main {
             if start.whole.share(&start.conventions).is_none() && !start.conventions.is_auxiliary {
                 tracing::warn!(

@@ -64,14 +64,29 @@ impl<R: Reconciler> Pass<'_, R> {
             pending = self.prune(resource, connection, &BTreeSet::new()).await?;
         }
         if !is_held && self.owned.is_empty() {
-            match self.remove_children(&gate).await? {
-                Some(held) => pending = held,
-                None => {
-                    self.warn(&warnings);
-                    return self.release().await;
-                }
-            }
+            return self.dismantle(warnings).await;
         }
+        self.waiting(pending, warnings)
+    }
+
+    /// Removes the children, and lets the resource go.
+    pub(super) async fn dismantle(&mut self, warnings: Vec<String>) -> Result<Success, Stop> {
+        let (gate, ran) =
+            (self.allowing_losses(self.permit.removal_gate()), self.applied.lines.len());
+        if let Some(held) = self.remove_children(&gate).await? {
+            return self.waiting(held, warnings);
+        }
+        let kept = Vec::from_iter(
+            self.applied.lines[ran..].iter().filter_map(|line| line.strip_prefix("keep ")),
+        );
+        if !kept.is_empty() {
+            self.cx.publish(Event::normal("Reconcile", "ChildrenKept", kept.join("; ")));
+        }
+        self.warn(&warnings);
+        self.release().await
+    }
+
+    fn waiting(&self, pending: Steps, warnings: Vec<String>) -> Result<Success, Stop> {
         self.cx.look_again_in(DELETION_POLL);
         let ready = if self.permit.is_paused { Ready::Observed } else { Ready::Applied };
         let pending = Ok(Steps { is_runnable: false, ..pending });

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Pass, Verdict};
+use super::{OLD_CRD, Pass, Verdict};
 use crate::{
     conditions::{self, Reason},
     events::Event,
@@ -31,10 +31,8 @@ impl<R: Reconciler> Pass<'_, R> {
             (additions.cleaned(&|text| cx.clean(text)), cx.0.facts.lock().clone());
         self.shared.metrics.observe(cx.name(), &status, outcome.is_ok());
         cx.0.record.store(Basis::Fact, &status, &facts, &additions).await?;
-        if cx.0.record.state.lock().outline.whole.reconcilers.is_empty() {
-            self.shared.old_crd.call_once(|| {
-                tracing::warn!("the CRD lacks status.reconcilers, so some facts cannot be stored. Apply the CRD of this version")
-            });
+        if !cx.0.record.state.lock().outline.has_shares() {
+            self.shared.old_crd.call_once(|| tracing::warn!("{OLD_CRD}"));
         }
 
         // A failure that repeats itself is one event.

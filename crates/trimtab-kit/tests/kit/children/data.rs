@@ -137,32 +137,67 @@ async fn orphaned_children_outlive_a_foreground_deletion_while_the_target_is_dow
 }
 
 #[tokio::test]
-async fn a_custom_resource_that_owns_a_claim_stays_with_the_secret_that_it_names() {
-    let (site, _, _running) = start().await;
-    let gadget = |name: &str| {
-        annotated(object("Gadget", name, json!({"spec": {"login": name}})), "wait", "false")
-    };
+async fn a_custom_resource_stays_if_it_owns_a_claim_and_its_secret_if_there_is_any() {
+    for (has_claim, owns_it) in [(true, true), (true, false), (false, false)] {
+        let (site, _, _running) = start().await;
+        let gadget =
+            annotated(object("Gadget", "db", json!({"spec": {"login": "login"}})), "wait", "false");
+        site.put("t", json!({}), items(&[password("login"), gadget])).await;
+        site.converged("t").await;
+        let (mut data, owner) = (claim("data"), uid(&site.get::<Gadget>("db").await));
+        let owners =
+            json!([{"apiVersion": "example.org/v1", "kind": "Gadget", "name": "db", "uid": owner}]);
+        data["metadata"]["ownerReferences"] = json!(owns_it.then_some(owners));
+        if has_claim {
+            site.send(site.all::<PersistentVolumeClaim>().create(&data)).await;
+        }
+        delete_in_foreground(&site).await;
+        assert_eq!(
+            [stays::<Gadget>(&site, "db").await, stays::<Secret>(&site, "login").await],
+            [owns_it, has_claim]
+        );
+    }
+}
+
+#[tokio::test]
+async fn children_that_need_the_finalizer_go_while_the_target_is_down_if_nothing_is_to_be_revoked()
+{
+    let (site, chain, _running) = start().await;
     site.put(
         "t",
         json!({}),
-        items(&[password("full"), password("empty"), gadget("full"), gadget("empty")]),
+        items(&[annotated(object("Gadget", "db", json!({"spec": {}})), "wait", "false")]),
     )
     .await;
     site.converged("t").await;
-    let mut data = claim("data");
-    let owner = uid(&site.get::<Gadget>("full").await);
-    data["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "example.org/v1", "kind": "Gadget", "name": "full", "uid": owner}]);
-    site.send(site.all::<PersistentVolumeClaim>().create(&data)).await;
-
+    chain.fail("connect");
     delete_in_foreground(&site).await;
-    for (name, expected) in [("full", true), ("empty", false)] {
-        assert_eq!(
-            [stays::<Gadget>(&site, name).await, stays::<Secret>(&site, name).await],
-            [expected; 2],
-            "{name}"
-        );
+    assert!(!stays::<Gadget>(&site, "db").await);
+}
+
+#[tokio::test]
+async fn an_earlier_operators_children_outlive_a_deletion_in_observe_mode() {
+    let (site, chain) = (Site::new::<crate::things::Thing>().await, Chain::default());
+    let children = [claim("data"), object("ConfigMap", "settings", json!({}))];
+    site.put("t", json!({}), with(items(&children), "mode", "Observe")).await;
+    let owner = uid(&site.until("t", Value::is_object).await);
+    for mut child in children {
+        child["metadata"]["namespace"] = site.user.name().into();
+        child["metadata"]["ownerReferences"] = json!([{"apiVersion": "example.org/v1", "kind": "Thing", "name": "t", "uid": owner, "controller": true}]);
+        site.send(collection_of(&child).create(&child)).await;
     }
+    let running = site.start(chain.operator(), "1").await;
+    site.reaches("t", "ChildNotReady", "Pending").await;
+    site.object::<PersistentVolumeClaim>("data", is_released).await;
+    drop(running);
+
+    site.delete("t").await;
+    let _running = site.start(chain.operator(), "1").await;
+    site.gone("t").await;
+    assert!(
+        stays::<PersistentVolumeClaim>(&site, "data").await
+            && stays::<ConfigMap>(&site, "settings").await
+    );
 }
 
 #[tokio::test]

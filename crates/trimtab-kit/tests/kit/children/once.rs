@@ -55,6 +55,21 @@ async fn a_job_that_has_completed_runs_again_only_for_another_key() {
 }
 
 #[tokio::test]
+async fn a_job_that_has_run_before_it_had_a_key_counts_for_the_first_key_only() {
+    let (site, _, _running) = start().await;
+    let _node = site.node(by_image);
+    let mut uids = Vec::new();
+    for job in
+        [with(migration("works", ""), "kit", ""), migration("works", "1"), migration("works", "2")]
+    {
+        site.put("t", json!({}), items(&[job])).await;
+        site.converged("t").await;
+        uids.push(uid(&site.get::<Job>("migrate").await));
+    }
+    assert!(uids[0] == uids[1] && uids[1] != uids[2], "{uids:?}");
+}
+
+#[tokio::test]
 async fn a_job_that_deletes_itself_runs_once() {
     let (site, _, _running) = start().await;
     let (_node, mut audit) = (site.node(by_image), site.audit().await);
