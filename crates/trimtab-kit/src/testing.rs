@@ -150,44 +150,52 @@ pub fn start(controller: impl Controller, client: Client) -> Running {
 /// To upgrade the program, drop the result and deploy the next version.
 pub async fn deploy(manager: Manager, client: Client) -> Result<Running, BoxError> {
     let (objects, tasks) = manager.start_for_test(client.clone())?;
-    let mut lists = Vec::new();
-    for object in &objects {
-        let (kind, name) = (
-            GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?,
-            object.text("metadata.name"),
-        );
-        Collection::new(&ApiResource::from_gvk(&kind), None)
-            .apply(name, "test", object)
-            .send(&client)
-            .await?;
-        let versions = object.items("spec.versions").iter();
-        lists.extend(
-            versions
-                .map(|version| trimtab_object::kinds::resources_of(object, version.text("name"))),
-        );
-    }
-    let has_webhooks = objects.iter().any(|object| object["webhooks"].is_array());
-    let is_in_use = async || {
-        if has_webhooks {
-            crate::webhooks::answer(&client).await?;
-        }
-        for resource in &lists {
-            Query::new(Collection::new(resource, None))
-                .list(&client)
-                .await
-                .map_err(|error| error.to_string())?;
-        }
-        Ok(())
+    let apply = async |object: &Value| {
+        let kind =
+            ApiResource::from_gvk(&GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?);
+        let apply =
+            Collection::new(&kind, None).apply(object.text("metadata.name"), "test", object);
+        Ok::<Value, BoxError>(apply.send(&client).await?.json()?)
     };
+    let (configurations, crds): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| object["webhooks"].is_array());
+    let mut bundle = Value::Null;
+    for configuration in &configurations {
+        apply(configuration).await?;
+    }
+    if let Some(configuration) = configurations.first() {
+        poll("the webhooks", async || crate::webhooks::answer(&client).await).await?;
+        bundle = apply(configuration).await?["webhooks"][0]["clientConfig"]["caBundle"].take();
+    }
+    for mut crd in crds {
+        // Nothing would tell when the API server has taken up a bundle that came later.
+        if let Some(config) = crd.pointer_mut("/spec/conversion/webhook/clientConfig") {
+            config["caBundle"] = bundle.clone();
+        }
+        apply(&crd).await?;
+        for version in crd.items("spec.versions") {
+            let all = Query::new(Collection::new(
+                &trimtab_object::kinds::resources_of(&crd, version.text("name")),
+                None,
+            ));
+            let list =
+                async || all.list(&client).await.map(drop).map_err(|error| error.to_string());
+            poll(crd.text("metadata.name"), list).await?;
+        }
+    }
+    Ok(Running(tasks))
+}
+
+/// Tries until it works. No watch tells when the API server has taken up a configuration.
+async fn poll(name: &str, attempt: impl AsyncFn() -> Result<(), String>) -> Result<(), TimedOut> {
     let deadline = tokio::time::Instant::now() + PATIENCE;
-    // No watch tells when the API server has taken up a configuration.
-    while let Err(last_seen) = is_in_use().await {
+    while let Err(last_seen) = attempt().await {
         if tokio::time::Instant::now() > deadline {
-            return Err(TimedOut { name: "the CRDs and the webhooks".to_owned(), last_seen }.into());
+            return Err(TimedOut { name: name.to_owned(), last_seen });
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    Ok(Running(tasks))
+    Ok(())
 }
 
 /// What was waited for has not happened in 90 seconds.

@@ -16,6 +16,8 @@ struct QueuedResource {
     signature: Signature,
     due: Option<Instant>,
     retries: u32,
+    /// Whether a trigger has brought the reconcile forward, so that it is no retry.
+    is_early: bool,
 }
 
 #[derive(Default)]
@@ -53,9 +55,12 @@ impl Queue {
             return None;
         }
         let is_news = old.is_none_or(|old| old.signature != signature);
-        let (due, retries) = old.map_or((None, 0), |old| (old.due, old.retries));
-        self.entries
-            .insert(name.clone(), QueuedResource { object, floor, signature, due, retries });
+        let (due, retries, is_early) =
+            old.map_or((None, 0, false), |old| (old.due, old.retries, old.is_early));
+        self.entries.insert(
+            name.clone(),
+            QueuedResource { object, floor, signature, due, retries, is_early },
+        );
         if is_news && !self.running.contains_key(&name) {
             self.entries.entry(name.clone()).and_modify(|entry| entry.retries = 0);
             self.schedule(&name, now);
@@ -79,6 +84,7 @@ impl Queue {
             Some(triggered) => *triggered = true,
             None => self.schedule(name, now),
         }
+        self.entries.entry(name.clone()).and_modify(|entry| entry.is_early = true);
     }
 
     fn schedule(&mut self, name: &Name, time: Instant) {
@@ -102,10 +108,13 @@ impl Queue {
         Some(entry.object.clone())
     }
 
-    /// How many reconciles in a row have left work undone, once this one is counted.
+    /// How many reconciles in a row have left work undone, once this one is counted. Those that a burst
+    /// of triggers brings count as one, or a short outage would be followed by a long wait.
     pub(super) fn count(&mut self, name: &Name, needs_retry: bool) -> u32 {
         let Some(entry) = self.entries.get_mut(name) else { return 0 };
-        entry.retries = if needs_retry { entry.retries.saturating_add(1) } else { 0 };
+        let is_triggered_again = self.running.get(name) == Some(&true);
+        let step = u32::from(!std::mem::replace(&mut entry.is_early, is_triggered_again));
+        entry.retries = if needs_retry { entry.retries.saturating_add(step).max(1) } else { 0 };
         entry.retries
     }
 
@@ -128,5 +137,32 @@ impl Queue {
         self.entries
             .get(&Name::of(object))
             .is_some_and(|known| known.object.head().uid == object.head().uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::operator::{Conventions, outline::Outline};
+
+    #[test]
+    fn failures_that_triggers_bring_forward_do_not_lengthen_the_wait() {
+        let object: RawObject = serde_json::from_str(r#"{"metadata": {"name": "a"}}"#).unwrap();
+        let signature =
+            Outline::read(&object, &Arc::new(Conventions::new("a"))).unwrap().signature();
+        let (mut queue, name, now) = (Queue::default(), Name::of(&object), Instant::now());
+        queue.put(object, signature, now);
+        let retries = [false, true, true, false].map(|is_triggered| {
+            if is_triggered {
+                queue.trigger(&name, now);
+            }
+            queue.start(now).unwrap();
+            let retries = queue.count(&name, true);
+            queue.finish(&name, signature, now, now);
+            retries
+        });
+        assert_eq!(retries, [1, 1, 1, 2]);
     }
 }

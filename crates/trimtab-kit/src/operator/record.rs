@@ -9,8 +9,10 @@ use crate::{
     api::{Call, Collection, MetadataPatch, RawObject},
     conditions,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::Client;
 use parking_lot::Mutex;
+use trimtab_object::names::FIELD_MANAGER;
 
 const CONFLICTS: usize = 8;
 
@@ -101,6 +103,25 @@ impl Record {
         .await
     }
 
+    /// Drops the entries in `managedFields` that the kit's own writes have left in another API version. Once
+    /// that version is no longer served, one such entry makes the API server forget who owns any field.
+    pub(super) async fn drop_old_entries(&self, api_version: &str) -> Result<(), Unwritten> {
+        let is_old = |entry: &ManagedFieldsEntry| {
+            (entry.manager.as_deref(), entry.operation.as_deref())
+                == (Some(FIELD_MANAGER), Some("Update"))
+                && entry.api_version.as_deref() != Some(api_version)
+        };
+        let call = |Outline { metadata, .. }: &Outline| {
+            let (old, mut kept): (Vec<_>, Vec<_>) =
+                metadata.managed_fields.iter().flatten().cloned().partition(is_old);
+            // An empty list would be taken for no change.
+            kept.resize_with(kept.len().max(1), ManagedFieldsEntry::default);
+            let patch = serde_json::json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": kept}});
+            (!old.is_empty()).then_some(self.collection.merge(metadata.name.as_deref()?, &patch))
+        };
+        self.write(Basis::Intent, call).await
+    }
+
     /// Replaces this controller's share of the status, and makes the author's additions.
     pub(super) async fn store(
         &self,
@@ -136,15 +157,16 @@ impl Record {
             let old = self.outline();
             let Some(call) = call(&old) else { return Ok(()) };
             let get = self.collection.get(old.metadata.name.as_deref().unwrap_or_default());
-            let (reply, is_written) = match call.send(&self.client).await {
-                Err(error) if error.is_conflict() => (get.send_opt(&self.client).await?, false),
-                // If the resource is there, the 404 means that its CRD has no status subresource.
-                Err(error) if error.is_not_found() => match get.send_opt(&self.client).await? {
-                    Some(_) => return Err(error.into()),
-                    None => (None, false),
-                },
-                reply => (Some(reply?), true),
-            };
+            let (reply, is_written) =
+                match call.param("fieldManager", FIELD_MANAGER).send(&self.client).await {
+                    Err(error) if error.is_conflict() => (get.send_opt(&self.client).await?, false),
+                    // If the resource is there, the 404 means that its CRD has no status subresource.
+                    Err(error) if error.is_not_found() => match get.send_opt(&self.client).await? {
+                        Some(_) => return Err(error.into()),
+                        None => (None, false),
+                    },
+                    reply => (Some(reply?), true),
+                };
             let object = reply.ok_or(Unwritten::Stale)?.object()?;
             let outline = Outline::read(&object, &old.conventions)?;
             let has_changed = !is_written && outline.signature() != old.signature();

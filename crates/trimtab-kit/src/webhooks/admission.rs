@@ -18,7 +18,7 @@ use trimtab_object::{key::GroupKind, kinds};
 use trimtab_plan::BoxError;
 
 use super::json::rebase;
-use crate::{api::RawObject, explain, manager::Watched};
+use crate::{explain, manager::Watched};
 
 /// What the API server asks a webhook about.
 #[non_exhaustive]
@@ -45,9 +45,7 @@ impl<K> Request<K> {
 
 impl Request<Value> {
     fn typed<K: DeserializeOwned>(self) -> Result<Request<K>, BoxError> {
-        let decode = |object: Value| {
-            Ok::<_, BoxError>(serde_json::from_value::<RawObject>(object)?.explain()?)
-        };
+        let decode = |object: Value| serde_path_to_error::deserialize::<_, K>(object);
         let Self { object, old, user, is_dry_run, client, warnings } = self;
         Ok(Request {
             object: decode(object)?,

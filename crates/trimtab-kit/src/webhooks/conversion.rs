@@ -9,6 +9,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use trimtab_object::{
+    digest::Digest,
     json::{Fields, map_at},
     key::split_api_version,
 };
@@ -17,8 +18,8 @@ use trimtab_plan::BoxError;
 use super::json::{Difference, differences, without_nulls};
 use crate::explain;
 
-/// With a version after it, the annotation that holds what the resource has in that version, and would
-/// lose in the one that it is in.
+/// The start of each annotation that holds a field which the resource has in some version, and would lose in the
+/// one that it is in. Each field has its own, since server-side apply works out what to remove from which keys exist.
 const ONLY_IN: &str = "trimtab.dev/only-in-";
 
 pub(super) type Function = Box<dyn Fn(Value) -> Result<Value, BoxError> + Send + Sync>;
@@ -123,21 +124,20 @@ impl Converter {
 
     fn step(&self, object: &mut Value, from: &str, to: &str) -> Result<(), String> {
         let annotations = map_at(object, &["metadata", "annotations"]);
-        annotations.remove(&format!("{ONLY_IN}{from}"));
-        let kept = annotations.remove(&format!("{ONLY_IN}{to}"));
-        let kept =
-            kept.and_then(|kept| serde_json::from_str::<Vec<Difference>>(kept.as_str()?).ok());
+        let is_of = |key: &str, version: &str| key.starts_with(&format!("{ONLY_IN}{version}."));
+        let kept = annotations.iter().filter(|(key, _)| is_of(key, to));
+        let kept = Vec::from_iter(
+            kept.filter_map(|(_, kept)| serde_json::from_str::<Difference>(kept.as_str()?).ok()),
+        );
+        annotations.retain(|key, _| !is_of(key, from) && !is_of(key, to));
 
         for part in [Part::Spec, Part::Status] {
             let Some(given) = object.get(part.field()).cloned().map(without_nulls) else {
                 continue;
             };
-            object[part.field()] = match self.call(part, &given, from, to) {
-                Ok(converted) => converted,
-                Err(why) => self.partly(part, &given, from, to).ok_or(why)?,
-            };
+            object[part.field()] = self.whole_or_partly(part, &given, from, to)?;
             if part == Part::Spec {
-                self.keep_losses(object, &given, kept.iter().flatten(), from, to);
+                self.keep_losses(object, &given, &kept, from, to);
             }
         }
         map_at(object, &["metadata"])
@@ -146,27 +146,48 @@ impl Converter {
     }
 
     /// Gives a converted spec back what it lost when it last left its version, and notes what `given` loses now.
-    fn keep_losses<'a>(
+    fn keep_losses(
         &self,
         object: &mut Value,
         given: &Value,
-        kept: impl Iterator<Item = &'a Difference>,
+        kept: &[Difference],
         from: &str,
         to: &str,
     ) {
         let mut restored = object["spec"].clone();
-        kept.cloned().for_each(|difference| difference.apply(&mut restored));
+        let (absences, values): (Vec<_>, Vec<_>) =
+            kept.iter().cloned().partition(|difference| difference.to.is_null());
+        values.into_iter().chain(absences).for_each(|difference| difference.apply(&mut restored));
         // Anyone who may edit the resource may edit the annotation, so the result has to be a spec.
         for spec in [restored, object["spec"].clone()] {
-            let Ok(back) = self.call(Part::Spec, &spec, to, from) else { continue };
-            let lost = differences(&back, given);
-            if !lost.is_empty() {
+            let Ok(back) = self.whole_or_partly(Part::Spec, &spec, to, from) else { continue };
+            let losses = differences(&back, given);
+            // If server-side apply takes a value's annotation away, the field must not come back as a default.
+            let defaulted = losses.iter().filter(|lost| !lost.from.is_null());
+            let absences = Vec::from_iter(
+                defaulted.map(|lost| Difference { to: Value::Null, ..lost.clone() }),
+            );
+            for lost in losses.into_iter().chain(absences) {
+                let id = Digest::of_json(&(&lost.path, lost.to.is_null())).to_string();
+                let key =
+                    format!("{ONLY_IN}{from}.{}", String::from_iter(id.chars().rev().take(10)));
                 map_at(object, &["metadata", "annotations"])
-                    .insert(format!("{ONLY_IN}{from}"), json!(lost).to_string().into());
+                    .insert(key, json!(lost).to_string().into());
             }
             object["spec"] = spec;
             return;
         }
+    }
+
+    fn whole_or_partly(
+        &self,
+        part: Part,
+        given: &Value,
+        from: &str,
+        to: &str,
+    ) -> Result<Value, String> {
+        self.call(part, given, from, to)
+            .or_else(|why| self.partly(part, given, from, to).ok_or(why))
     }
 
     /// Converts a value that lacks required fields, as server-side apply asks while it works out who owns what. The

@@ -1,5 +1,7 @@
 //! Carrying a change to a typed object over to the JSON that it was read from. It does no I/O.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_object::json::map_at;
@@ -41,36 +43,52 @@ pub(super) fn rebase(raw: &Value, before: &Value, after: &Value) -> Value {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Difference {
     pub(super) path: Vec<String>,
+    /// How many of the maps that lead to it, from the innermost, the first object lacks.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) new_maps: usize,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(super) from: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(super) to: Value,
 }
 
-/// A list counts as one value.
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// A list counts as one value, and each field of a new map as its own.
 pub(super) fn differences(from: &Value, to: &Value) -> Vec<Difference> {
-    let (Value::Object(old), Value::Object(new)) = (from, to) else {
-        return Vec::from_iter((from != to).then(|| Difference {
-            path: Vec::new(),
-            from: from.clone(),
-            to: to.clone(),
-        }));
+    let keys: BTreeSet<_> = match (from, to) {
+        (Value::Object(old), Value::Object(new)) => old.keys().chain(new.keys()).collect(),
+        (Value::Null, Value::Object(new)) if !new.is_empty() => new.keys().collect(),
+        _ if from == to => return Vec::new(),
+        _ => {
+            return vec![Difference {
+                path: Vec::new(),
+                new_maps: 0,
+                from: from.clone(),
+                to: to.clone(),
+            }];
+        }
     };
     let within = |key: &String| {
         let mut found = differences(&from[key], &to[key]);
-        found.iter_mut().for_each(|difference| difference.path.insert(0, key.clone()));
+        for difference in &mut found {
+            difference.path.insert(0, key.clone());
+            difference.new_maps += usize::from(from.is_null());
+        }
         found
     };
-    old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))).flat_map(within).collect()
+    keys.into_iter().flat_map(within).collect()
 }
 
 impl Difference {
     /// Makes the change, as far as the field has not been changed in another way. In a list that goes item by item.
     pub(super) fn apply(self, object: &mut Value) {
         let Some((last, parents)) = self.path.split_last() else { return };
-        let parent = parents.iter().fold(&*object, |value, key| &value[key]);
-        if parent.is_object() {
-            let value = rebase(&self.to, &self.from, &parent[last]);
+        let at = |keys: &[String]| keys.iter().fold(&*object, |value, key| &value[key]);
+        if at(&parents[..parents.len().saturating_sub(self.new_maps)]).is_object() {
+            let value = rebase(&self.to, &self.from, at(&self.path));
             let parent = map_at(object, &Vec::from_iter(parents.iter().map(String::as_str)));
             match value {
                 Value::Null => parent.remove(last),

@@ -90,7 +90,9 @@ async fn a_cache_keeps_its_data_and_its_password_from_the_first_version_to_a_new
             &cache("v2", json!({"version": "8", "storage": storage})),
         )
     };
-    site.send(apply("1Gi")).await;
+    let moved = site.send(apply("1Gi")).await;
+    // Nothing of the operator's stands in the way of dropping v1.
+    assert!(!moved["metadata"]["managedFields"].to_string().contains("example.org/v1"), "{moved}");
     assert_eq!(
         site.converged("shop").await["spec"],
         json!({"mode": "Enforce", "version": "8", "size": "1Gi"})

@@ -29,6 +29,7 @@ mod reconciling;
 mod related;
 mod site;
 mod things;
+mod versions;
 #[path = "../../examples/web-app.rs"]
 #[expect(dead_code, reason = "its main")]
 mod web_app;

@@ -257,6 +257,9 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let stamped =
             kube::core::ObjectMeta { annotations: Some(stamps.collect()), ..Default::default() };
         let due = provenance::due(&stamped, start.traces(), version).iter();
+        if due.len() > 0 {
+            self.cx.0.record.drop_old_entries(&self.shared.resource.api_version).await?;
+        }
         self.cx.annotate(Basis::Intent, &Vec::from_iter(due.map(|key| (*key, Some(version))))).await
     }
 }
