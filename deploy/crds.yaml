@@ -3498,6 +3498,13 @@ spec:
                       required:
                       - name
                       type: object
+                    inherited:
+                      description: >-
+                        The children that the resource controls, and that this controller has not
+                        written yet.
+                      items:
+                        type: string
+                      type: array
                     name:
                       description: The controller's name.
                       type: string
@@ -3511,6 +3518,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    revokesNothing:
+                      description: >-
+                        Whether it is known that a deletion has nothing to revoke, and so needs no
+                        connection for that.
+                      type: boolean
                   required:
                   - name
                   type: object
