@@ -29,7 +29,7 @@ impl Input {
             ));
         }
         let rendering = async {
-            let helm = Helm::prepare(chart, None, self.deadline).await?;
+            let helm = Helm::prepare(chart, None, self.bounds.deadline).await?;
             let release = Release { name: release, namespace, revision: Revision::FIRST };
             self.render(&helm, release, None, &Drawing::default()).await.map_err(|Error(why)| why)
         };

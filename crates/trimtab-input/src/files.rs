@@ -21,6 +21,11 @@ pub(crate) fn open(path: &Path) -> Result<File, Error> {
     File::open(path).map_err(unreadable(path))
 }
 
+/// All of a file, within the limit of input.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    crate::reading::read(&path.display().to_string(), open(path)?, &mut Default::default())
+}
+
 /// `path` if it is a file, or the manifests under it, in order. Hidden entries are left out: they
 /// are a repository's, an editor's, or macOS's.
 pub(crate) fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {

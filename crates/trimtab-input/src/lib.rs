@@ -15,6 +15,7 @@ mod chart;
 pub mod details;
 mod document;
 mod files;
+pub mod fingerprint;
 mod foreign;
 #[cfg(test)]
 mod fuzz;
@@ -28,6 +29,7 @@ pub mod program;
 mod random;
 mod reading;
 mod rules;
+mod sandbox;
 mod scalar;
 pub mod secrecy;
 pub mod sops;
@@ -57,6 +59,7 @@ pub use self::{
     package::{Adoption, Package, Purpose},
     patches::Patch,
     reading::text,
+    sandbox::{Keys, Sandbox, private_folder},
     spelling::hint,
 };
 use self::{
@@ -79,7 +82,7 @@ pub struct Input {
     account: Option<Account>,
     warnings: Vec<String>,
     budget: Budget,
-    pub deadline: Option<std::time::Instant>,
+    pub bounds: program::Bounds,
     /// The Namespaces to add, unless a manifest has them.
     namespaces: Vec<String>,
     drops_hooks: bool,
@@ -162,7 +165,7 @@ impl Input {
 
     /// Has `helm`, `kustomize` and a post-renderer killed if they still run at this time.
     pub fn set_deadline(&mut self, deadline: std::time::Instant) {
-        self.deadline = Some(deadline);
+        self.bounds.deadline = Some(deadline);
     }
 
     /// Leaves every hook out of the package, as `helm template --no-hooks` does.
@@ -224,6 +227,7 @@ impl Input {
             provenance: self.provenance,
             record_labels: self.record_labels.clone(),
             account: self.account.clone(),
+            bounds: self.bounds.clone(),
             ..Self::default()
         }
     }

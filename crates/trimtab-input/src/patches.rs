@@ -3,10 +3,7 @@
 //! kustomize says nothing of a patch that matches no object. So each is preceded by a patch of ours with the
 //! same target, which leaves an annotation. Another annotation tells which document an object came from.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Instant,
-};
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -21,7 +18,7 @@ use trimtab_object::{
 
 use crate::{
     Document, Error, Input, Origin, details::fields::object_id, helm::unwritable, kustomize,
-    reading,
+    program::Bounds, reading,
 };
 
 const POSITION: &str = "trimtab.dev/patch-input";
@@ -205,7 +202,7 @@ struct Patching<'a> {
     namespace: &'a str,
     /// The manifests, as YAML. kustomize takes an identity only once, and a hook may share that of another object.
     batches: Vec<String>,
-    deadline: Option<Instant>,
+    bounds: &'a Bounds,
 }
 
 impl Patching<'_> {
@@ -228,7 +225,7 @@ impl Patching<'_> {
             }
             let flags = ["--load-restrictor=LoadRestrictionsNone"];
             let output =
-                kustomize::build(folder.path(), &flags, Some(batch.as_bytes()), self.deadline)
+                kustomize::build(folder.path(), &flags, Some(batch.as_bytes()), self.bounds)
                     .await?;
             let printed = reading::documents("the output of kustomize", &*output.stdout);
             objects.extend(printed.map_err(|Error(why)| why)?.into_iter().map(Patched::new));
@@ -310,7 +307,7 @@ impl Input {
             *count += 1;
         }
         let patching =
-            Patching { patches: &self.patches, namespace, batches, deadline: self.deadline };
+            Patching { patches: &self.patches, namespace, batches, bounds: &self.bounds };
         let patched = patching.run_all().await?;
 
         let original = |patched: &Patched| match patched.position {

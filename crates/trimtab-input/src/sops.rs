@@ -1,8 +1,9 @@
 //! Files and manifests that sops has encrypted. The user's own `sops` decrypts them, into memory.
 
-use std::{collections::BTreeSet, io::Write, path::Path, process::Command, time::Instant};
+use std::{collections::BTreeSet, io::Write, path::Path, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use secrecy::ExposeSecret;
 use serde_json::Value;
 use trimtab_object::json::Fields;
 
@@ -11,6 +12,7 @@ use crate::{
     details::{Places, places},
     helm::unwritable,
     program,
+    program::{Bounds, Network},
 };
 
 /// An operator decrypts the resources of this group in the cluster, so they are applied as they are.
@@ -38,12 +40,16 @@ async fn run(
     name: &str,
     flags: &[&str],
     path: &Path,
-    deadline: Option<Instant>,
+    bounds: &Bounds,
 ) -> Result<Vec<Value>, Error> {
     let mut sops = Command::new("sops");
+    if let Some(sandbox) = &bounds.sandbox {
+        let missing = || Error(format!("{name} is encrypted, and the sync has no spec.decryption"));
+        sops.env("SOPS_AGE_KEY", sandbox.keys.age.as_ref().ok_or_else(missing)?.expose_secret());
+    }
     // The `./` keeps a path that starts with a hyphen from being read as a flag.
     sops.arg("--decrypt").args(flags).arg(Path::new(".").join(path));
-    let output = program::run(sops, Some(&[]), deadline).await;
+    let output = bounds.run(sops, Some(&[]), Network::Unneeded).await;
     let output = output.map_err(|why| Error(format!("cannot decrypt {name}: {why}")))?;
     let output = output.ok_or_else(|| Error(format!("{name} needs sops on the PATH")))?;
     // The parser's error may quote a value.
@@ -52,8 +58,8 @@ async fn run(
 }
 
 /// The documents of an encrypted file.
-pub async fn decrypt(path: &Path, deadline: Option<Instant>) -> Result<Vec<Value>, Error> {
-    run(&path.display().to_string(), &[], path, deadline).await
+pub async fn decrypt(path: &Path, bounds: &Bounds) -> Result<Vec<Value>, Error> {
+    run(&path.display().to_string(), &[], path, bounds).await
 }
 
 /// The text of a file at `path` that has all of `values` encrypted, by the user's own configuration for that path.
@@ -91,7 +97,7 @@ pub async fn encrypt(values: &Value, path: &Path) -> Result<Vec<u8>, String> {
 async fn decrypt_built(
     origin: &Origin,
     manifest: &Value,
-    deadline: Option<Instant>,
+    bounds: &Bounds,
 ) -> Result<Vec<Value>, Error> {
     let write = || {
         let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
@@ -99,7 +105,7 @@ async fn decrypt_built(
     };
     let file = write().map_err(|error| origin.error(unwritable(error)))?;
     let name = format!("{} in {origin}", trimtab_object::manifest::describe(manifest));
-    run(&name, &["--ignore-mac"], file.path(), deadline).await
+    run(&name, &["--ignore-mac"], file.path(), bounds).await
 }
 
 impl Input {
@@ -129,7 +135,7 @@ impl Input {
                 .into_iter()
                 .try_for_each(|(origin, value)| self.add_object(origin, value));
         };
-        let decrypting = async { decrypt(path, self.deadline).await.map_err(|Error(why)| why) };
+        let decrypting = async { decrypt(path, &self.bounds).await.map_err(|Error(why)| why) };
         let decrypted = program::block_on(decrypting).map_err(Error)?;
         for (at, manifest) in decrypted.into_iter().enumerate() {
             let (origin, encrypted) =
@@ -150,7 +156,7 @@ impl Input {
             return self.add_object(origin, manifest);
         }
         let decrypting = async {
-            decrypt_built(&origin, &manifest, self.deadline).await.map_err(|Error(why)| why)
+            decrypt_built(&origin, &manifest, &self.bounds).await.map_err(|Error(why)| why)
         };
         let decrypted = program::block_on(decrypting).map_err(Error)?;
         decrypted.into_iter().try_for_each(|plain| self.add_decrypted(&origin, plain, &manifest))

@@ -3,7 +3,7 @@
 use trimtab_client::api;
 use trimtab_input as input;
 use trimtab_plan::Hold;
-use trimtab_rollout::api::{FailFast, LossId};
+use trimtab_rollout::api::{FailFast, LossId, SyncId};
 
 use crate::{
     planned::Planned,
@@ -117,6 +117,8 @@ pub struct Flags {
     pub message: Option<String>,
     /// What the plan of the release's stack has found, if the call is a step of that.
     pub planned: Option<Planned>,
+    /// The sync that makes the call, or for which a command plans.
+    pub sync: Option<SyncId>,
 }
 
 impl Flags {

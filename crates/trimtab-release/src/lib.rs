@@ -12,7 +12,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | What a call takes and reports | `leader` (who holds the Lease), `status`, `planned` (a stack's precondition), `call` (flags, progress and errors), `diagnose` (why Pods are not ready) |
-//! | Opening a release | `session` (one release's records and Lease), `releases` (opens sessions), `stored` (values, rules and earlier revisions) |
+//! | Opening a release | `session` (one release's records and Lease), `releases` (opens sessions), `stored` (values, rules and earlier revisions), `synced` (whether a sync holds it) |
 //! | Comparing objects | `diff`, `conceal` |
 //! | The parts of a change | `intent` (the deployment to store), `survey` (the planner on the live cluster), `preview` (its steps, with dry runs), `check`, `follow` |
 //! | The commands | `delete`, `apply`, `plan`, `import`, `handover`, `control`, `test_hooks`, `read`, `monitor` |
@@ -48,6 +48,7 @@ mod session;
 mod status;
 mod stored;
 mod survey;
+mod synced;
 mod test_hooks;
 
 pub use trimtab_rollout::{identity::ApiScope, planner::Verb};
@@ -84,5 +85,6 @@ pub use self::{
     },
     status::{Cause, DataGuard, ObjectName, RevisionStatus, Status},
     stored::helm::{HelmHistory, HelmRelease},
+    synced::ActiveSync,
     test_hooks::{TestOutcome, TestResult},
 };

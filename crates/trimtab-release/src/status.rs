@@ -146,6 +146,9 @@ pub struct RevisionStatus {
     pub source: Option<ChartSource>,
     /// The user whose command made it, as that command reported.
     pub applied_by: Option<String>,
+    /// The commit from which a sync has made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// Why it did not complete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -179,6 +182,7 @@ impl RevisionStatus {
             message: note(record::MESSAGE),
             source: source.chart,
             applied_by: source.applied_by,
+            commit: source.commit,
             failure: set.failure().map(str::to_owned),
             object_counts: status.object_counts,
             phases: status.observed_phases,

@@ -10,14 +10,14 @@ mod planner;
 mod pod;
 mod reconciler;
 mod steps;
-mod webhook;
 
 use futures::future::BoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, core::ApiResource};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use trimtab_forge::webhook::{self, Home, Route};
 use trimtab_kit::{
     Operator,
     manager::{Context, Controller, Watched},
@@ -71,7 +71,14 @@ impl Controller for Runners {
 
     fn serve(&self, cx: Context) -> BoxFuture<'static, ()> {
         match self.webhooks.lock().take() {
-            Some(listener) => Box::pin(webhook::serve(listener, cx)),
+            Some(listener) => {
+                let route = Route {
+                    prefix: "/webhooks",
+                    resource: ApiResource::erase::<api::RunnerPool>(&()),
+                    home: Home::Own,
+                };
+                Box::pin(webhook::serve(listener, route, cx))
+            }
             None => Box::pin(async {}),
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use trimtab_input::{Package, helm::Cluster};
+use trimtab_input::Package;
 use trimtab_object::{key::Key, some_of};
 use trimtab_release::{
     Doing, Ending, Error, Flags, HelmRecords, Progress, Releases, Rename, listings,
@@ -72,13 +72,15 @@ impl<'a> Live<'a> {
     /// Whether the release's needs have changed something that its chart asked the cluster for. A saved
     /// plan or `--plan-hash` allows no second rendering, so the release is then stale.
     async fn must_render_again(&self, package: &Package) -> Result<bool, Error> {
-        let discovering = "discover the cluster's kinds";
         // The needs may have added kinds that this release uses.
-        self.releases().catalog(Some(tokio::time::Instant::now())).await.doing(discovering)?;
+        self.releases()
+            .catalog(Some(tokio::time::Instant::now()))
+            .await
+            .doing("discover the cluster's kinds")?;
         if package.asked.is_empty() {
             return Ok(false);
         }
-        let cluster = Cluster::read(self.releases().client()).await.doing(discovering)?;
+        let cluster = self.stack.options.cluster(self.releases()).await?;
         match (package.asked.change(&cluster).await, &self.stack.origin) {
             (None, _) => Ok(false),
             (Some(_), Origin::File(_)) if self.stack.options.flags.plan_hash.is_none() => Ok(true),
@@ -107,7 +109,7 @@ impl<'a> Live<'a> {
         let wait = self.stack.wait(name);
         let wait =
             if turn.is_awaited || !self.stack.options.no_wait { wait } else { wait.for_writes() };
-        let flags = Flags { planned: Some(part.precondition()), ..self.stack.flags() };
+        let flags = Flags { planned: Some(part.precondition()), ..self.stack.flags(part) };
         let (ending, status) =
             self.stack.releases_for(member).apply(&member.package, &flags, wait, tell).await?;
 
@@ -206,8 +208,11 @@ impl Calls for Live<'_> {
     }
 
     async fn retire_helm(&self, part: &Part, records: &HelmRecords) -> Result<(), Error> {
-        let (package, flags, limit) =
-            (&self.member(part)?.package, self.stack.flags(), self.stack.wait(&part.name).begin());
+        let (package, flags, limit) = (
+            &self.member(part)?.package,
+            self.stack.flags(part),
+            self.stack.wait(&part.name).begin(),
+        );
         let retiring = Box::pin(self.releases().retire_helm(records, package, &flags));
         if let Some(why) =
             limit.bound(self.releases().client(), "retiring Helm's records", retiring).await?

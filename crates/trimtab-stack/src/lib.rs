@@ -8,6 +8,7 @@
 //! | Read the file | `source` and `file` (as it is written), `variables` and `scope` (what its strings mean), `resolving` and `model` (one environment), `lock`, `selector`, `reading` (all of it) |
 //! | Render | `manifests` and `values` (a release's input), `rendering` (one release), `packaging` (each after its needs) |
 //! | Observe | `members` and `roster` (the records), `preparing` (those, and what the file renders to) |
+//! | For a sync | `synced` (which releases need work, and what a commit may touch) |
 //! | Plan | [`planner`], and then `prepared` and `deleting`, which add each release's own plan. `saved` and `format2` keep that in a file |
 //! | Gate and apply | [`run`], with the real `calls`. `rollout` plans again if it must, and `environments` takes one cluster after another |
 //! | Report | `outcome`, `journal`, `status`, `redact` |
@@ -46,6 +47,7 @@ mod scope;
 mod selector;
 mod source;
 mod status;
+mod synced;
 mod testing;
 #[cfg(test)]
 mod tests;
@@ -55,7 +57,7 @@ mod versions;
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_release::{Error, Flags, Objects, Preview, Progress, Releases};
 use trimtab_rollout::identity::ReleaseId;
 
@@ -70,6 +72,7 @@ pub use self::{
     reading::StackFile,
     saved::{SavedPlans, SavedStackPlan},
     status::ReleaseState,
+    synced::{Retry, Standing, Syncing},
     testing::ReleaseTests,
     variables::{UsedVariable, VariableSource},
     versions::{LockChange, Locked, Outdated, Update},
@@ -117,6 +120,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// Wait only for the releases that another one needs.
     pub no_wait: bool,
+    /// Set by [`for_sync`](Self::for_sync).
+    pub sync: Option<Syncing>,
 }
 
 /// What happens to one release.
@@ -134,7 +139,7 @@ pub enum Event<'a> {
 pub type Listener<'a> = &'a (dyn Fn(&str, Event<'_>) + Sync);
 
 /// What a call would do to a stack.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackPlan {
     /// The stack's name.
@@ -143,7 +148,7 @@ pub struct StackPlan {
     /// The kubeconfig context and the server.
     pub cluster: String,
     /// The variables that the plan rests on.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<UsedVariable>,
     /// What `--plan-hash` takes. There is none if a release's plan is incomplete.
     pub plan_hash: Option<String>,
@@ -152,7 +157,7 @@ pub struct StackPlan {
 }
 
 /// What is done with a release of a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     /// Roll the release out, or repair it.
@@ -163,10 +168,12 @@ pub enum Action {
     Delete,
     /// Leave the release installed, though it is no longer in the file.
     Leave,
+    /// Leave the release as it is, though its sync's repository has it otherwise.
+    Hold,
 }
 
 /// One release's part of a [`StackPlan`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReleasePlan {
     /// `NAME` or `NAMESPACE/NAME`.
     pub name: ReleaseId,
@@ -176,7 +183,7 @@ pub struct ReleasePlan {
     /// What is done with the release.
     pub action: Action,
     /// Whether its first revision takes over objects that another tool has made.
-    #[serde(rename = "isAdoption", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, rename = "isAdoption", skip_serializing_if = "std::ops::Not::not")]
     pub is_adoption: bool,
     /// The release's steps.
     #[serde(flatten)]

@@ -1,10 +1,8 @@
 //! Reading all of a release's input except its chart: manifests, patches and rules.
 
-use std::time::Instant;
-
 use serde_json::{Map, Value, json};
 use serde_saphyr::Spanned;
-use trimtab_input::{Error, Input, Patch, sops};
+use trimtab_input::{Error, Input, Patch, program::Bounds, sops};
 
 use crate::{
     file,
@@ -17,14 +15,16 @@ pub(crate) fn read(
     entry: &StackRelease,
     scope: &Scope,
     namespace: &str,
-    deadline: Instant,
+    bounds: Bounds,
 ) -> Result<Input, Error> {
     let mut input = Input::new();
-    input.set_deadline(deadline);
+    input.bounds = bounds;
     input.decrypt_manifests();
     entry.files.iter().try_for_each(|path| input.add_path(path))?;
     entry.kustomize.iter().try_for_each(|folder| input.add_kustomization(folder))?;
-    entry.patches.iter().try_for_each(|patch| add_patch(&mut input, scope, patch))?;
+    for written in &entry.patches {
+        patches(scope, written)?.into_iter().try_for_each(|patch| input.add_patch(patch))?;
+    }
     // Rules that are removed from the stack file must not stay on the release.
     input.reset_rules();
     match &entry.rules {
@@ -60,11 +60,7 @@ fn target(scope: &Scope, written: &file::Target) -> Result<Value, Error> {
 }
 
 /// A patch is parsed before its variables are replaced, so that none can change its structure.
-fn add_patch(
-    input: &mut Input,
-    scope: &Scope,
-    written: &Spanned<file::Patch>,
-) -> Result<(), Error> {
+pub(crate) fn patches(scope: &Scope, written: &Spanned<file::Patch>) -> Result<Vec<Patch>, Error> {
     let (file::Patch { patch, path, options, .. }, place) =
         (&written.value, scope.source.place(written));
     let documents = match (patch, path) {
@@ -93,12 +89,11 @@ fn add_patch(
     }
     let target = written.value.target.as_ref().map(|written| target(scope, written)).transpose()?;
     let options = options.as_ref().map(|options| json!(options));
-    documents.into_iter().try_for_each(|content| {
-        input.add_patch(Patch {
-            place: place.clone(),
-            target: target.clone(),
-            options: options.clone(),
-            content,
-        })
-    })
+    let patch = |content| Patch {
+        place: place.clone(),
+        target: target.clone(),
+        options: options.clone(),
+        content,
+    };
+    Ok(documents.into_iter().map(patch).collect())
 }

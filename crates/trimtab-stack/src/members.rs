@@ -8,9 +8,7 @@ use trimtab_client::{api, api::Query};
 use trimtab_driver::RecordCollections;
 use trimtab_release::{Doing, Error};
 use trimtab_rollout::{
-    api::annotation,
     identity::{ApiScope, ReleaseId},
-    names::record,
     records::{Membership, Record},
 };
 
@@ -28,6 +26,7 @@ impl Stack {
             name,
             environment,
             needs: entry.needs.iter().map(ToString::to_string).collect(),
+            sync: None,
         }
     }
 
@@ -78,8 +77,7 @@ async fn list(
             .filter(|_| record == Record::Set)
             .map_or(name, |(release, _)| release);
         let id = ReleaseId::new(metadata.namespace.as_deref(), name);
-        match annotation(&metadata, record::STACK).and_then(|json| serde_json::from_str(json).ok())
-        {
+        match Membership::annotated(&metadata) {
             Some(membership) => drop(members.insert(id, membership)),
             None if record == Record::Deployment => drop(members.remove(&id)),
             None => {}
@@ -89,7 +87,7 @@ async fn list(
 }
 
 /// The releases of every stack. A user who may not list all namespaces gets the releases in the
-/// file's namespaces.
+/// file's namespaces, and in that of a StackSync.
 pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error> {
     // A place that cannot be listed is left out only if the file has no release there.
     let if_forbidden = |namespace: Option<&str>| {
@@ -115,9 +113,13 @@ pub(crate) async fn all(client: &Client, stack: &Stack) -> Result<Members, Error
     match allowed(namespaced, IfForbidden::Skip)? {
         Some(namespaced) => members.extend(namespaced),
         None => {
-            for namespace in
-                BTreeSet::from_iter(stack.entries.iter().filter_map(|entry| entry.id.namespace()))
-            {
+            for namespace in BTreeSet::from_iter(
+                stack
+                    .entries
+                    .iter()
+                    .filter_map(|entry| entry.id.namespace())
+                    .chain(stack.sync_namespace.as_deref()),
+            ) {
                 members.extend(
                     allowed(
                         list(client, ApiScope::Namespaced, Some(namespace)).await,

@@ -13,9 +13,10 @@ use trimtab_input::{
     Error,
     helm::{Chart, Library},
 };
+use trimtab_object::key::Key;
 use trimtab_rollout::{api::Account, identity::ReleaseId};
 
-use crate::{file, scope::Scope, selector::Selector};
+use crate::{file, scope::Scope, selector::Selector, values::Reference};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -65,6 +66,8 @@ pub(crate) struct StackRelease {
     pub(crate) id: ReleaseId,
     /// Its name with no variable replaced, by which the lock file knows it.
     pub(crate) written_name: String,
+    /// `FILE:LINE`.
+    pub(crate) place: String,
     pub(crate) renamed_from: Option<ReleaseId>,
     /// The default namespace of the release's objects. `None` uses that of the kubeconfig context.
     pub(crate) namespace: Option<String>,
@@ -120,6 +123,8 @@ pub struct Stack {
     /// The releases, each after those that it needs.
     pub(crate) entries: Vec<StackRelease>,
     pub(crate) has_selector: bool,
+    /// The namespace of the StackSync for which it is planned.
+    pub(crate) sync_namespace: Option<String>,
     pub(crate) scope: Arc<Scope>,
     /// The environments that are read together share it, so they get the same charts.
     pub(crate) library: Arc<Library>,
@@ -179,6 +184,21 @@ impl Stack {
 
     pub fn environment(&self) -> Option<&str> {
         self.environment.as_deref()
+    }
+
+    /// The Secrets and ConfigMaps that some `valuesFrom` names. A release that names no namespace counts as in `home`. A
+    /// mistake in a reference is reported when its release is rendered.
+    pub(crate) fn referenced(&self, home: &str) -> BTreeSet<Key> {
+        let active = self.entries.iter().filter(|entry| entry.is_enabled);
+        let all = active.flat_map(|entry| {
+            Reference::all_of(entry, &self.scope, entry.namespace.as_deref().unwrap_or(home))
+        });
+        all.flatten().map(|reference| reference.source.object()).collect()
+    }
+
+    /// The names of the Secrets and ConfigMaps that some `valuesFrom` names, in any namespace.
+    pub fn names_of_value_sources(&self) -> BTreeSet<String> {
+        self.referenced("").iter().map(|key| key.name().to_owned()).collect()
     }
 
     /// The only kubeconfig context in which the chosen environment may be used.

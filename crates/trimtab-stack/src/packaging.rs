@@ -12,22 +12,26 @@ use trimtab_driver::{InstallCheck, Surroundings};
 use trimtab_input as input;
 use trimtab_input::{
     Package,
-    helm::{Chart, Cluster, Kind},
+    helm::{Chart, Kind},
 };
 use trimtab_object::{
     key::Key,
     kinds::{Contains, Rank},
 };
-use trimtab_release::{Doing, Error, Flags, Progress, Releases, Renewal, Secrets};
-use trimtab_rollout::{content::Content, identity::ReleaseId, records::Records};
+use trimtab_release::{Error, Flags, Progress, Releases, Renewal, Secrets};
+use trimtab_rollout::{
+    content::Content,
+    identity::ReleaseId,
+    records::{Membership, Records},
+};
 
 use crate::{
-    Event, Listener, Stack,
+    Event, Listener, Options, Stack,
     model::StackRelease,
     redact::Redactor,
     rendering::{Findings, Live, Renderer, Upcoming},
     schedule,
-    values::Reference,
+    synced::Tracking,
 };
 
 /// Packages with their decrypted values, by the releases' names in the file.
@@ -205,24 +209,18 @@ pub(crate) struct Packager {
     /// Limits how many releases are rendered at once: each run of Helm takes a core, and some
     /// memory.
     turns: Semaphore,
+    /// Set if the stack is planned for a sync.
+    pub(crate) tracking: Option<Tracking>,
 }
 
 impl Packager {
-    pub(crate) fn new(stack: &Stack, home: &str) -> Self {
+    pub(crate) fn new(stack: Stack, home: &str, tracking: Option<Tracking>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
-        Self { stack: stack.clone(), home: home.to_owned(), turns: Semaphore::new(2 * cores) }
+        Self { stack, tracking, home: home.to_owned(), turns: Semaphore::new(2 * cores) }
     }
 
     fn namespace<'a>(&'a self, entry: &'a StackRelease) -> &'a str {
         entry.namespace.as_deref().unwrap_or(&self.home)
-    }
-
-    /// The objects that some `valuesFrom` names. A mistake in one is reported when its release is rendered.
-    fn referenced(&self) -> BTreeSet<Key> {
-        let active = self.stack.entries.iter().filter(|entry| entry.is_active());
-        let all = active
-            .flat_map(|entry| Reference::all_of(entry, &self.stack.scope, self.namespace(entry)));
-        all.flatten().map(|reference| reference.source.object()).collect()
     }
 
     /// Renders one release. With no cluster, a chart is rendered as by `helm template`.
@@ -241,6 +239,7 @@ impl Packager {
             namespace: self.namespace(target.entry),
             live,
             flags,
+            tracking: self.tracking.as_ref(),
         };
         let packaged = Box::pin(renderer.render(&mut findings)).await;
         for warning in self.stack.scope.variables.take_warnings() {
@@ -250,8 +249,15 @@ impl Packager {
         for warning in findings.warnings.iter().chain(packaged.iter().flat_map(Package::warnings)) {
             listen(&name, Event::Progress(Progress::Warning(&redactor.text(warning))));
         }
-        let membership = Some(serde_json::json!(self.stack.membership(target.entry)).to_string());
-        let named = |why: &str| format!("{name}: {}", redactor.text(why));
+        let membership = Membership {
+            sync: findings.mark.clone().map(Box::new),
+            ..self.stack.membership(target.entry)
+        };
+        let membership = Some(membership.annotation());
+        // Whoever reads a sync's status may not have the file at hand.
+        let place =
+            self.tracking.as_ref().map(|_| format!("{}: ", target.entry.place)).unwrap_or_default();
+        let named = |why: &str| format!("{place}{name}: {}", redactor.text(why));
         let named = |error: Error| match error {
             Error::Refused(reasons) => {
                 Error::Refused(reasons.iter().map(|why| named(why)).collect())
@@ -268,14 +274,13 @@ impl Packager {
         releases: &Releases,
         targets: &[Target<'_>],
         rendered: Rendered,
-        flags: &Flags,
+        options: &Options,
         listen: Listener<'_>,
     ) -> Result<Vec<Result<Rendering, Error>>, Error> {
-        let cluster =
-            &Cluster::read(releases.client()).await.doing("discover the cluster's kinds")?;
+        let cluster = &options.cluster(releases).await?;
         let needs =
             self.stack.needs_among(&Vec::from_iter(targets.iter().map(|target| &target.entry.id)));
-        let (rendered, referenced) = (Mutex::new(rendered), &self.referenced());
+        let (rendered, referenced) = (Mutex::new(rendered), &self.stack.referenced(&self.home));
         let renderings = schedule::run(&needs, |at, needed: Vec<&Result<Rendering, Error>>| {
             let (target, mut additions) = (&targets[at], ExpectedAdditions::default());
             let is_occupied = matches!(target.naming, Naming::Occupied);
@@ -302,6 +307,7 @@ impl Packager {
                         let cluster = cluster.clone().with(additions.served.iter().cloned());
                         let live =
                             Live { releases, cluster: &cluster, upcoming: &additions.objects };
+                        let flags = &options.flags_for(&target.entry.id);
                         match self.package(target, Some(live), flags, listen).await {
                             // The chart may insist on something that its needs are about to make.
                             (Err(error), findings)
@@ -353,7 +359,7 @@ impl Stack {
         secrets: Secrets,
         listen: Listener<'_>,
     ) -> Result<Vec<Package>, Error> {
-        let packager = Packager::new(self, home);
+        let packager = Packager::new(self.clone(), home, None);
         let entries = self.entries.iter().filter(|entry| entry.is_active());
         let targets = Vec::from_iter(entries.map(|entry| Target {
             entry,

@@ -45,6 +45,15 @@ pub struct PreparedStack {
     pub(crate) losses: Losses,
     pub(crate) redactor: Redactor,
     pub(crate) origin: Origin,
+    pub(crate) replanning: Replanning,
+}
+
+/// Whether a release that cannot be planned until its needs have rolled out is planned then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replanning {
+    Allowed,
+    /// It is skipped, since only the first plan has been approved.
+    Forbidden,
 }
 
 /// Whether the outline has each release's losses.
@@ -78,6 +87,7 @@ impl PreparedStack {
             losses: Losses::Unknown,
             redactor: Redactor::default(),
             origin: Origin::Fixed,
+            replanning: Replanning::Allowed,
         }
     }
 
@@ -132,8 +142,8 @@ impl PreparedStack {
         self.stacks.releases.within(member.surroundings.clone())
     }
 
-    pub(crate) fn flags(&self) -> Flags {
-        Flags { plan_hash: None, ..self.options.flags.clone() }
+    pub(crate) fn flags(&self, part: &Part) -> Flags {
+        Flags { plan_hash: None, ..self.options.flags_for(&part.name) }
     }
 
     /// The timeout that the file gives the release of this name.
@@ -202,6 +212,20 @@ impl PreparedStack {
             is_adoption: false,
             preview,
         }));
+        releases.extend(self.standings().filter(|(_, standing)| !standing.needs_work()).map(
+            |(name, standing)| {
+                let why = standing.why_held().map(|why| format!("it differs from git: {why}"));
+                let action = if why.is_some() { Action::Hold } else { Action::Apply };
+                let preview = Preview { warnings: why.into_iter().collect(), ..Preview::default() };
+                ReleasePlan {
+                    name: name.clone(),
+                    renamed_from: None,
+                    action,
+                    is_adoption: false,
+                    preview,
+                }
+            },
+        ));
         releases.iter_mut().for_each(|release| self.redactor.preview(&mut release.preview));
         let (StackName { name, environment }, cluster) =
             (self.name.clone(), self.stacks.cluster.clone());
@@ -236,7 +260,7 @@ impl PreparedStack {
         let renamed_from = (part.release != part.name).then(|| part.release.clone());
         let is_adoption =
             self.members.get(&part.release).is_some_and(|member| member.package.adoption.is_some())
-                || self.options.flags.adopt
+                || self.flags(part).adopt
                     && preview.new_revision == Some(1)
                     && preview.changes.iter().any(|change| change.action == Verb::Adopt);
         Some(ReleasePlan { name: part.name.clone(), renamed_from, action, is_adoption, preview })
@@ -245,7 +269,7 @@ impl PreparedStack {
     /// What [`apply`](Self::apply) would do. A release is planned as if its needs had rolled out.
     pub async fn plan(&mut self) -> Result<StackPlan, Error> {
         let plans = Vec::from_iter(self.applied().into_iter().map(|(part, member)| {
-            let (releases, flags) = (self.releases_for(member), self.flags());
+            let (releases, flags) = (self.releases_for(member), self.flags(part));
             self.attributed(part, "planning", async move {
                 releases.plan(&member.package, &flags).await
             })
@@ -276,7 +300,7 @@ impl PreparedStack {
             let planned = (self.losses == Losses::Fixed).then(|| part.precondition());
             let (releases, flags, wait) = (
                 self.releases_for(member),
-                Flags { planned, ..self.flags() },
+                Flags { planned, ..self.flags(part) },
                 self.wait(&part.name),
             );
             self.attributed(part, "checking the change", async move {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use trimtab_release::{Claim, Error, Progress, listings};
+use trimtab_release::{ActiveSync, Claim, Error, Progress, listings};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     prepared::Origin,
     roster::Roster,
     schedule,
+    synced::{self, Retry, Standing, Syncing, Tracking},
 };
 
 /// The releases of the file that the command applies.
@@ -30,38 +31,93 @@ struct Applying<'a> {
 }
 
 impl Stacks {
-    /// Renders the stack's enabled and selected releases, and plans what is to be done to each.
+    /// Renders the stack's enabled and selected releases, and plans what is to be done to each. A stack that a sync
+    /// holds is planned as that sync would.
     pub async fn prepare(
         &self,
         stack: &Stack,
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<PreparedStack, Error> {
-        let packager = Packager::new(stack, self.client().default_namespace());
-        Box::pin(self.prepare_with(packager, Rendered::default(), options, listen)).await
+        let (mut stack, mut options) = (stack.clone(), options.clone());
+        deleting::refuse_partial_prune(&stack, &options)?;
+        options.sync.iter().try_for_each(|sync| Tracking::bind(&mut stack, sync))?;
+        let (stacks, all) =
+            futures::try_join!(self.for_many(), members::all(self.client(), &stack))?;
+        if !stack.entries.iter().any(StackRelease::is_active) {
+            members::refuse_other_environment(&all, &stack)?;
+        }
+        match synced::holder(&stacks.releases, &stack, &all, options.flags.sync.as_ref()).await? {
+            Some(other) if options.sync.is_some() => {
+                return Err(Error::Refused(vec![format!(
+                    "the stack {} is synced by {} too. Delete or pause one of the two syncs",
+                    stack.name, other.id
+                )]));
+            }
+            Some(ActiveSync { id, terms, .. }) => {
+                stack = stack.with_variables(&terms.vars)?;
+                let sync = Syncing { id, terms, commit: None, retry: Retry::No };
+                Tracking::bind(&mut stack, &sync)?;
+                options = options.for_sync(sync);
+                options.prune &= !stack.has_selector;
+            }
+            None => {}
+        }
+
+        let mut roster = stacks.roster(&stack, all, &options, listen).await?;
+        let tracking = match &options.sync {
+            Some(sync) => {
+                let narrowing =
+                    Tracking::narrow(&stacks.releases, &mut stack, &mut roster, (sync, &options));
+                Some(Box::pin(narrowing).await?)
+            }
+            None => None,
+        };
+        options.prune &= !tracking.as_ref().is_some_and(Tracking::has_obstacle);
+        let packager = Packager::new(stack, self.client().default_namespace(), tracking);
+        Box::pin(stacks.prepare_from(packager, roster, Rendered::default(), &options, listen)).await
     }
 
-    /// Like [`prepare`](Self::prepare). The releases in `rendered` are not rendered again.
-    pub(crate) async fn prepare_with(
+    /// Like [`prepare`](Self::prepare), for a stack that has been prepared before. The releases in `rendered` are not
+    /// rendered again.
+    pub(crate) async fn prepare_again(
         &self,
         packager: Packager,
-        mut rendered: Rendered,
+        rendered: Rendered,
         options: &Options,
         listen: Listener<'_>,
     ) -> Result<PreparedStack, Error> {
-        let stack = &packager.stack;
-        deleting::refuse_partial_prune(stack, options)?;
         let (stacks, all) =
-            futures::try_join!(self.for_many(), members::all(self.client(), stack))?;
-        if !stack.entries.iter().any(StackRelease::is_active) {
-            members::refuse_other_environment(&all, stack)?;
-        }
-        let roster = Roster::read(&stacks.releases, stack, all).await?;
+            futures::try_join!(self.for_many(), members::all(self.client(), &packager.stack))?;
+        let roster = stacks.roster(&packager.stack, all, options, listen).await?;
+        stacks.prepare_from(packager, roster, rendered, options, listen).await
+    }
+
+    /// Reads the records of the stack's releases, if the file may act on them.
+    async fn roster(
+        &self,
+        stack: &Stack,
+        all: members::Members,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<Roster, Error> {
+        let roster = Roster::read(&self.releases, stack, all).await?;
         roster.refuse_foreign(stack, options)?;
         if let Some(doubt) = roster.check_identity(stack, options)? {
             listen(&stack.name, Event::Progress(Progress::Warning(&doubt)));
         }
+        Ok(roster)
+    }
 
+    async fn prepare_from(
+        self,
+        packager: Packager,
+        roster: Roster,
+        mut rendered: Rendered,
+        options: &Options,
+        listen: Listener<'_>,
+    ) -> Result<PreparedStack, Error> {
+        let (stacks, stack) = (self, &packager.stack);
         let mut applying = Applying {
             stacks: &stacks,
             packager: &packager,
@@ -164,7 +220,7 @@ impl Applying<'_> {
             &self.stacks.releases,
             &targets,
             rendered,
-            &self.options.flags,
+            self.options,
             self.listen,
         );
         let renderings = all_or_refused(renderings.await?)?;
@@ -232,16 +288,25 @@ impl Applying<'_> {
             return Ok(members);
         }
 
-        let targets = Vec::from_iter(idle.map(|entry| self.target(entry)));
+        // What a settled release of a sync holds is what the file gives it.
+        let is_open = |name: &ReleaseId| {
+            let tracked =
+                self.packager.tracking.as_ref().and_then(|tracking| tracking.releases.get(name));
+            tracked.is_none_or(|tracked| tracked.standing != Standing::Settled)
+        };
+        let targets =
+            Vec::from_iter(idle.filter(|entry| is_open(&entry.id)).map(|entry| self.target(entry)));
         let renderings = self.packager.package_all(
             &self.stacks.releases,
             &targets,
             Rendered::default(),
-            &self.options.flags,
+            self.options,
             &|_, _| {},
         );
         let mut refusals = Vec::new();
-        for (member, rendering) in members.iter_mut().zip(renderings.await?) {
+        for (member, rendering) in
+            members.iter_mut().filter(|member| is_open(&member.name)).zip(renderings.await?)
+        {
             let why = match rendering {
                 Ok(Rendering::Done(packaged)) => {
                     self.describe(member, &packaged);
@@ -300,9 +365,13 @@ impl PreparedStack {
         &mut self,
         names: &BTreeMap<ReleaseId, String>,
     ) -> Result<(), Error> {
-        let (releases, flags) = (&self.stacks.releases, &self.options.flags);
-        let adopting = Vec::from_iter(self.applied().into_iter().filter(|_| flags.adopt));
-        let reads = Vec::from_iter(adopting.iter().map(|(part, member)| {
+        let releases = &self.stacks.releases;
+        let flagged = self
+            .applied()
+            .into_iter()
+            .map(|(part, member)| (part, member, self.options.flags_for(&part.name)));
+        let adopting = Vec::from_iter(flagged.filter(|(.., flags)| flags.adopt));
+        let reads = Vec::from_iter(adopting.iter().map(|(part, member, flags)| {
             releases.helm_records(
                 &member.package,
                 names.get(&part.name).map_or(part.release.name(), String::as_str),
@@ -311,10 +380,10 @@ impl PreparedStack {
         }));
         let found = all_or_refused(schedule::each(reads).await)?;
         let mut found =
-            BTreeMap::from_iter(adopting.iter().map(|(part, _)| part.release.clone()).zip(found));
+            BTreeMap::from_iter(adopting.iter().map(|(part, ..)| part.release.clone()).zip(found));
         for part in &mut self.outline.parts {
             if let Task::Apply { retires, .. } = &mut part.task {
-                *retires = found.remove(&part.release).flatten();
+                *retires = found.remove(&part.release).flatten().map(Box::new);
             }
         }
         Ok(())

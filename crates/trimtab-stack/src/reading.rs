@@ -1,11 +1,12 @@
 //! Reading a stack file, with its lock file, for the environments and the variables of one command.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use trimtab_input::{Error, helm::Library, hint};
+use trimtab_input::{Error, Sandbox, helm::Library, hint};
 use trimtab_rollout::names::is_namespace_name;
 
 use crate::{
@@ -29,6 +30,7 @@ pub struct StackFile {
     /// The variables of the command line, in its order.
     given: Vec<(String, String)>,
     pub(crate) library: Arc<Library>,
+    sandbox: Option<Arc<Sandbox>>,
 }
 
 impl StackFile {
@@ -43,6 +45,18 @@ impl StackFile {
         Ok(Self { given: variables.to_vec(), library, ..Self::parse(path, Source::read(path)?)? })
     }
 
+    /// Like [`read`](Self::read), for a file of a repository. Nothing that it names can be outside that.
+    pub fn read_in(
+        sandbox: Arc<Sandbox>,
+        path: &Path,
+        variables: &[(String, String)],
+        cache: Option<PathBuf>,
+    ) -> Result<Self, Error> {
+        let path = sandbox.root().join(path);
+        sandbox.confine(&path).map_err(Error)?;
+        Ok(Self { sandbox: Some(sandbox), ..Self::read(&path, variables, cache)? })
+    }
+
     pub(crate) fn parse(path: &Path, source: Source) -> Result<Self, Error> {
         let file = File::parse(&source)?;
         if let Some(surplus) = file.releases.get(RELEASES) {
@@ -54,6 +68,7 @@ impl StackFile {
             file,
             given: Vec::new(),
             library: Arc::default(),
+            sandbox: None,
         })
     }
 
@@ -91,6 +106,15 @@ impl StackFile {
         Ok(stacks)
     }
 
+    /// The stack in one environment, or in none.
+    pub fn stack(&self, environment: Option<&str>) -> Result<Stack, Error> {
+        let stacks = self.stacks(environment.map(str::to_owned).as_slice())?;
+        stacks
+            .into_iter()
+            .next()
+            .ok_or_else(|| Error(format!("{} gives no stack", self.source.name)))
+    }
+
     fn environment(&self, name: &str) -> Result<&Environment, Error> {
         self.file.environments.get(name).ok_or_else(|| {
             let known = self.file.environments.keys().map(String::as_str);
@@ -114,7 +138,14 @@ impl StackFile {
         }
         self.given.iter().for_each(|(name, text)| variables.give(name, text));
         let folder = self.path.parent().unwrap_or(Path::new("")).to_owned();
-        Ok(Scope { source: Arc::clone(&self.source), folder, variables })
+        Ok(Scope {
+            source: Arc::clone(&self.source),
+            path: self.path.clone(),
+            folder,
+            sandbox: self.sandbox.clone(),
+            given: self.given.clone(),
+            variables,
+        })
     }
 
     /// The stack in one environment, as if there were no lock file.
@@ -137,6 +168,7 @@ impl StackFile {
                 .filter(|name| !name.is_empty()),
             entries: Resolver::new(&scope, &self.file, environment)?.entries()?,
             has_selector: false,
+            sync_namespace: None,
             scope,
             library: Arc::clone(&self.library),
         })
@@ -171,6 +203,31 @@ impl StackFile {
             Some((name, _)) => Err(Error(format!("--var: {}", problem(name)))),
             None => Ok(()),
         }
+    }
+}
+
+impl Stack {
+    /// The stack with these variables too. Those that it was read with win.
+    pub(crate) fn with_variables(
+        self,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        if variables.is_empty() {
+            return Ok(self);
+        }
+        let Scope { source, path, given, .. } = &*self.scope;
+        let file = StackFile {
+            given: variables.clone().into_iter().chain(given.clone()).collect(),
+            library: Arc::clone(&self.library),
+            ..StackFile::parse(path, Source::new(&source.name, &*source.text))?
+        };
+        let mut stack = file.stack(self.environment())?;
+        stack.has_selector = self.has_selector;
+        for entry in stack.entries.iter_mut().filter(|_| self.has_selector) {
+            entry.is_selected =
+                self.entries.iter().any(|own| own.id == entry.id && own.is_selected);
+        }
+        Ok(stack)
     }
 }
 

@@ -1,6 +1,6 @@
 //! From one release of a stack file to its package.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use trimtab_input as input;
@@ -11,11 +11,13 @@ use trimtab_input::{
 };
 use trimtab_object::key::Key;
 use trimtab_release::{Error, Flags, Pinned, Progress, Releases, StackChart};
+use trimtab_rollout::api::SyncMark;
 
 use crate::{
     Stack, manifests,
     packaging::Target,
     redact::Redactor,
+    synced::Tracking,
     values,
     values::{ReadValue, Reference},
 };
@@ -27,6 +29,8 @@ pub(crate) struct Findings {
     pub(crate) warnings: Vec<String>,
     /// Whether it has asked the cluster for an object, which a need may be about to make.
     pub(crate) has_looked_up: bool,
+    /// What a sync is to note on the release.
+    pub(crate) mark: Option<SyncMark>,
 }
 
 /// A Secret or a ConfigMap that a release's need is about to write.
@@ -53,17 +57,60 @@ pub(crate) struct Renderer<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) live: Option<Live<'a>>,
     pub(crate) flags: &'a Flags,
+    pub(crate) tracking: Option<&'a Tracking>,
 }
 
 impl Renderer<'_> {
     pub(crate) async fn render(&self, findings: &mut Findings) -> Result<Package, Error> {
+        let entry = self.target.entry;
+        entry.refuse_todo()?;
+        let read = self.read_values_from(findings).await?;
+        let tracked = self
+            .tracking
+            .and_then(|tracking| Some((tracking, tracking.releases.get(&entry.id)?, self.live?)));
+        let sources = Vec::from_iter(
+            read.iter().map(|value| (value.reference.source.clone(), value.text.clone())),
+        );
+        let mut package = match tracked {
+            None => Box::pin(self.render_afresh(&read, findings)).await?,
+            Some((tracking, tracked, live)) => {
+                let (input, records) = (tracked.input(&read), &self.target.records);
+                let mark = tracked.fitting_mark(records, &input);
+                let stored = match mark {
+                    Some(_) => live.releases.stored_package(self.target.release(), records).await?,
+                    None => None,
+                };
+                match stored.zip(mark) {
+                    Some((package, mark)) => {
+                        findings.mark = Some(SyncMark { name: tracking.sync.id.clone(), ..mark });
+                        package
+                    }
+                    None => {
+                        let mut package = Box::pin(self.render_afresh(&read, findings)).await?;
+                        package.source.commit.clone_from(&tracking.sync.commit);
+                        findings.mark = Some(tracking.mark(&package, input, live.cluster));
+                        package
+                    }
+                }
+            }
+        };
+        // At the release's turn each is read again, with its own rights.
+        sources.into_iter().for_each(|(source, text)| package.asked.note_value(source, &text));
+        Ok(package)
+    }
+
+    /// `read` is what `valuesFrom` has given.
+    async fn render_afresh(
+        &self,
+        read: &[ReadValue],
+        findings: &mut Findings,
+    ) -> Result<Package, Error> {
         let (entry, name, namespace) =
             (self.target.entry, &self.target.release().to_string(), self.namespace);
-        entry.refuse_todo()?;
-        let deadline = entry.deadline();
+        let bounds = self.stack.scope.bounds(entry);
         let owned = (entry.clone(), Arc::clone(&self.stack.scope), namespace.to_owned());
         let reading = tokio::task::spawn_blocking(move || {
-            manifests::read(&owned.0, &owned.1, &owned.2, deadline)
+            manifests::read(&owned.0, &owned.1, &owned.2, bounds)
         });
         let mut input = reading.await.map_err(|error| input::Error(error.to_string()))??;
         findings.redactor = Redactor::new(input.decrypted_texts());
@@ -92,11 +139,10 @@ impl Renderer<'_> {
         };
 
         input.release(name, namespace)?;
-        let read = self.read_values_from(findings).await?;
-        let (values, places) = values::read(entry, &self.stack.scope, &read, deadline).await?;
+        let (values, places) = values::read(entry, &self.stack.scope, read, &input.bounds).await?;
         findings.redactor.extend(&Redactor::new(places.secret_texts(&values.json)));
         let Some(live) = self.live else {
-            return Box::pin(self.render_offline(input, chart, (values, &places), deadline)).await;
+            return Box::pin(self.render_offline(input, chart, (values, &places))).await;
         };
 
         let drawn = read
@@ -112,11 +158,7 @@ impl Renderer<'_> {
         };
         let rendering =
             self.render_live(live.releases, input, (chart, values), stack_chart, findings);
-        let mut package = Box::pin(rendering).await?;
-        // At the release's turn each is read again, with its own rights.
-        read.into_iter()
-            .for_each(|value| package.asked.note_value(value.reference.source, &value.text));
-        Ok(package)
+        Box::pin(rendering).await
     }
 
     async fn read_values_from(&self, findings: &mut Findings) -> Result<Vec<ReadValue>, Error> {
@@ -165,12 +207,11 @@ impl Renderer<'_> {
         input: Input,
         chart: &Chart,
         (values, places): (Exact, &Places),
-        deadline: Instant,
     ) -> Result<Package, Error> {
         let (id, namespace, library) =
             (self.target.release(), self.namespace, &*self.stack.library);
         let helm =
-            Helm::with_values(chart, values, (library, Preference::Cache), Some(deadline)).await;
+            Helm::with_values(chart, values, (library, Preference::Cache), &input.bounds).await;
         let chart = ChartUse {
             helm: &helm.map_err(input::Error)?,
             places: Some(places),
@@ -205,7 +246,7 @@ impl Renderer<'_> {
         let (id, library, mut preference) =
             (self.target.release(), &*self.stack.library, Preference::Repository);
         if chart.pin().is_some() {
-            let helm_version = library.helm_version(input.deadline).await.map_err(input::Error)?;
+            let helm_version = library.helm_version(&input.bounds).await.map_err(input::Error)?;
             match releases
                 .consult_pinned(&input, id, (chart, &values, helm_version), stack_chart)
                 .await?
@@ -214,7 +255,7 @@ impl Renderer<'_> {
                 Pinned::Needed(from) => preference = from,
             }
         }
-        let helm = Helm::with_values(chart, values, (library, preference), input.deadline)
+        let helm = Helm::with_values(chart, values, (library, preference), &input.bounds)
             .await
             .map_err(input::Error)?;
         let listen = &mut |progress: Progress<'_>| {

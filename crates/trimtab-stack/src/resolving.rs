@@ -220,9 +220,7 @@ impl<'a> Resolver<'a> {
 
     fn layer(&self, written: &Spanned<Value>) -> Result<Layer, Error> {
         match &written.value {
-            Value::String(path) => {
-                Ok(Layer::File(self.scope.folder.join(self.scope.fill_text(written, path)?)))
-            }
+            Value::String(path) => Ok(Layer::File(self.scope.path_at(written, path)?)),
             Value::Object(_) => Ok(Layer::Inline(written.clone())),
             _ => Err(self.scope.source.error(written, "give the path of a file, or a map")),
         }
@@ -440,6 +438,7 @@ impl<'a> Resolver<'a> {
         Ok(StackRelease {
             id: id.clone(),
             written_name: written.name.to_owned(),
+            place: scope.source.place(written.first),
             renamed_from: None,
             chart,
             helm_release: scope.optional(written.last_of_chart(|helm| &helm.release))?,

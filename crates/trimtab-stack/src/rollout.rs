@@ -16,7 +16,7 @@ use crate::{
     journal::Journal,
     packaging::Rendered,
     planner::{Part, Task},
-    prepared::{Losses, Origin},
+    prepared::{Losses, Origin, Replanning},
     run,
     run::Ended,
 };
@@ -25,9 +25,26 @@ impl PreparedStack {
     /// Checks the stack, and rolls each release out once its needs are ready. One that fails stops those
     /// that need it, and the pruning. An error means that no release was begun.
     pub async fn apply(mut self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
+        self.refuse_by_hand()?;
         let opening = Journal::open(self.stacks.client().clone(), self.name.clone(), self.homes());
         let (checked, journal) = futures::join!(Box::pin(self.check()), opening);
         checked?;
+        self.apply_with(journal, listen).await
+    }
+
+    /// Like [`apply`](Self::apply), for a stack that has just passed [`check`](Self::check).
+    pub async fn apply_checked(self, listen: Listener<'_>) -> Result<Vec<ReleaseOutcome>, Error> {
+        self.refuse_by_hand()?;
+        let journal =
+            Journal::open(self.stacks.client().clone(), self.name.clone(), self.homes()).await;
+        self.apply_with(journal, listen).await
+    }
+
+    async fn apply_with(
+        self,
+        journal: Journal,
+        listen: Listener<'_>,
+    ) -> Result<Vec<ReleaseOutcome>, Error> {
         let labels = self
             .members
             .values()
@@ -61,7 +78,7 @@ impl PreparedStack {
             outcomes.iter_mut().for_each(|outcome| redactor.outcome(outcome));
             // The first run also frees the names that an unfinished rename has kept.
             let has_advanced = std::mem::take(&mut is_first) || done.len() > count;
-            if postponed.is_empty() || !has_advanced {
+            if postponed.is_empty() || !has_advanced || self.replanning == Replanning::Forbidden {
                 break (outcomes, outline);
             }
             let rolled_out = outcomes.iter().filter(|outcome| outcome.has_rolled_out());
@@ -119,7 +136,7 @@ impl PreparedStack {
             );
         }
         let mut again =
-            self.stacks.prepare_with(*packager, rendered, &self.options, listen).await?;
+            self.stacks.prepare_again(*packager, rendered, &self.options, listen).await?;
 
         let earlier =
             BTreeMap::from_iter(self.outline.parts.iter().map(|part| (&part.release, part)));

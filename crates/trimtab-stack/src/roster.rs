@@ -63,6 +63,20 @@ impl Roster {
         self.read_records(releases, own).await
     }
 
+    /// Reads the records under each name that the file has, as a release's or as a former one.
+    pub(crate) async fn read_listed(&mut self, releases: &Releases) -> Result<(), Error> {
+        let names = self
+            .listed
+            .iter()
+            .flat_map(|listed| [&listed.name].into_iter().chain(&listed.renamed_from));
+        self.read_records(releases, names.cloned().collect()).await
+    }
+
+    /// All that have been read.
+    pub(crate) fn all_records(&self) -> impl Iterator<Item = (&ReleaseId, &Records)> {
+        self.records.iter()
+    }
+
     async fn read_records(
         &mut self,
         releases: &Releases,
@@ -114,7 +128,7 @@ impl Roster {
             let advice = match in_file {
                 // To adopt it would replace that environment's values with the file's defaults.
                 Some(name) if stack.environment.is_none() => format!("Pass -e {name}"),
-                _ if options.flags.adopt => continue,
+                _ if options.flags_for(&entry.id).adopt => continue,
                 Some(name) => format!("If that is the one you mean, pass -e {name}"),
                 None if is_same_stack && member.environment.is_none() => {
                     "Leave out -e, or to move it to this environment, pass --adopt".to_owned()
@@ -140,7 +154,13 @@ impl Roster {
         let was_in_file = |id: &&ReleaseId| {
             self.records_of(id).handovers().former_names.iter().any(|name| in_file.contains(name))
         };
-        let is_known = departed.len() < self.own(stack).count() || departed.iter().any(was_in_file);
+        let is_of_sync = |id: &&ReleaseId| {
+            let mark = self.members.get(*id).and_then(|member| member.sync.as_ref());
+            mark.is_some_and(|mark| options.flags.sync.as_ref() == Some(&mark.name))
+        };
+        let is_known = departed.len() < self.own(stack).count()
+            || departed.iter().any(was_in_file)
+            || departed.iter().any(is_of_sync);
         if departed.is_empty() || is_known || options.flags.adopt {
             return Ok(None);
         }

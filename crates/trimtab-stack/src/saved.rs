@@ -111,8 +111,9 @@ impl SavedPlans {
 impl PreparedStack {
     /// Like [`plan`](Self::plan), and returns what [`Stacks::open_plan`] takes.
     pub async fn save(&mut self) -> Result<(StackPlan, SavedStackPlan), Error> {
+        self.refuse_by_hand()?;
         let saving = Vec::from_iter(self.applied().into_iter().map(|(part, member)| {
-            let (releases, flags) = (self.releases_for(member), self.flags());
+            let (releases, flags) = (self.releases_for(member), self.flags(part));
             self.attributed(part, "planning", async move {
                 releases.save_plan(&member.package, &flags).await
             })
@@ -121,7 +122,7 @@ impl PreparedStack {
             all_or_refused(schedule::each(saving).await)?.into_iter().unzip();
         let plan = self.assemble(previews).await?;
 
-        let (applied, flags) = (self.applied(), self.flags());
+        let (applied, flags) = (self.applied(), &self.options.flags);
         let places = BTreeMap::from_iter(applied.iter().map(|(part, _)| &part.release).zip(0..));
         let releases = plans.into_iter().zip(&applied).map(|(plan, (part, _))| {
             let needs = part.application().into_iter().flat_map(|application| &application.needs);
@@ -154,7 +155,7 @@ impl PreparedStack {
         if let Some((member, contents)) = self.members.get(&part.release).zip(contents) {
             let taken = self.outline.moves.iter().filter(|moved| moved.to == part.release);
             let taken = Vec::from_iter(taken.flat_map(|moved| moved.objects.clone()));
-            let (releases, flags) = (self.releases_for(member), self.flags());
+            let (releases, flags) = (self.releases_for(member), self.flags(part));
             losses = loss_ids(
                 &releases.check_saved_part(contents, &member.package, &flags, &taken).await?,
             );
@@ -230,6 +231,7 @@ impl Stacks {
             losses: Losses::Fixed,
             redactor: saved.secrets,
             origin: Origin::Fixed,
+            replanning: crate::prepared::Replanning::Allowed,
         };
 
         let names = BTreeMap::from_iter(

@@ -4,18 +4,25 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use trimtab_input::Error;
+use trimtab_input::{Error, Sandbox, program::Bounds};
 
 use crate::{
     file::{Switch, Text},
+    model::StackRelease,
     source::Source,
     variables::Variables,
 };
 
 pub(crate) struct Scope {
     pub(crate) source: Arc<Source>,
+    /// Where the file is.
+    pub(crate) path: PathBuf,
     /// Where the file's paths start.
     pub(crate) folder: PathBuf,
+    /// Set if the file is from a sync's repository.
+    pub(crate) sandbox: Option<Arc<Sandbox>>,
+    /// The variables of the command line, in its order.
+    pub(crate) given: Vec<(String, String)>,
     pub(crate) variables: Variables,
 }
 
@@ -38,7 +45,19 @@ impl Scope {
     }
 
     pub(crate) fn path(&self, written: &Text) -> Result<PathBuf, Error> {
-        Ok(self.folder.join(self.text(written)?))
+        self.path_at(&written.0, &written.0.value)
+    }
+
+    /// The path that `text`, which is written at `at`, stands for.
+    pub(crate) fn path_at<T>(&self, at: &Spanned<T>, text: &str) -> Result<PathBuf, Error> {
+        let path = self.folder.join(self.fill_text(at, text)?);
+        let confined = self.sandbox.iter().try_for_each(|sandbox| sandbox.confine(&path));
+        confined.map(|()| path).map_err(|why| self.source.error(at, why))
+    }
+
+    /// What the programs that render a release must stay within, if they start now.
+    pub(crate) fn bounds(&self, entry: &StackRelease) -> Bounds {
+        Bounds { deadline: Some(entry.deadline()), sandbox: self.sandbox.clone() }
     }
 
     /// Takes each of YAML's words for true and false.

@@ -49,7 +49,8 @@ fn parse(text: &str, environment: Option<&str>) -> Result<Stack, String> {
 /// The values that the chart of the release at this index gets.
 fn values_of(stack: &Stack, index: usize) -> Result<Value, String> {
     let entry = &stack.entries[index];
-    let read = values::read(entry, &stack.scope, &[], entry.deadline()).now_or_never().unwrap();
+    let read =
+        values::read(entry, &stack.scope, &[], &stack.scope.bounds(entry)).now_or_never().unwrap();
     read.map(|(values, _)| values.json).map_err(|error| error.to_string())
 }
 

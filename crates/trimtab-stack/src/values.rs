@@ -1,12 +1,13 @@
 //! A chart's values, merged in their order: `values`, `valuesFrom`, `secrets` and `set`. Secrets stay in memory.
 
-use std::{path::Path, time::Instant};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 use trimtab_input::{
     Error, Input,
     helm::{DataKind, Exact, ObjectValue, ValueKey, overlay, typed_as_by_set},
+    program::Bounds,
     secrecy::Places,
     sops,
 };
@@ -143,11 +144,11 @@ impl Merged {
     async fn add_secrets(
         &mut self,
         paths: &[std::path::PathBuf],
-        deadline: Instant,
+        bounds: &Bounds,
     ) -> Result<(), Error> {
         let (mut secrets, mut places) = (json!({}), Places::default());
         for path in paths {
-            let documents = sops::decrypt(path, Some(deadline)).await?;
+            let documents = sops::decrypt(path, bounds).await?;
             // sops can leave some values as they are. If the file cannot tell which, all are secret.
             let encrypted =
                 std::fs::File::open(path).ok().and_then(|file| Input::documents("", file).ok());
@@ -194,17 +195,35 @@ impl Merged {
     }
 }
 
+/// What the stack's own files say of a release's values, with their variables: the merged layers, where each
+/// `valuesFrom` goes, and each assignment.
+pub(crate) fn written(entry: &StackRelease, scope: &Scope) -> Result<Value, Error> {
+    let mut merged = Merged { values: json!({}), places: Places::default() };
+    entry.values.layers.iter().try_for_each(|layer| merged.add_layer(scope, layer))?;
+    let paths =
+        entry.values.from_objects.iter().map(|from| scope.optional(from.value.path.as_ref()));
+    let assignments = entry.values.assignments.iter().map(|(key, assignment)| {
+        let mut alone = Merged { values: json!({}), places: Places::default() };
+        Ok(json!([alone.assign(scope, key, assignment)?.pointer(), alone.values]))
+    });
+    Ok(json!([
+        merged.values,
+        paths.collect::<Result<Vec<_>, _>>()?,
+        assignments.collect::<Result<Vec<_>, Error>>()?
+    ]))
+}
+
 /// The release's merged values, and the places of those that are secret. `texts` are what `valuesFrom` has read.
 pub(crate) async fn read(
     entry: &StackRelease,
     scope: &Scope,
     texts: &[ReadValue],
-    deadline: Instant,
+    bounds: &Bounds,
 ) -> Result<(Exact, Places), Error> {
     let mut merged = Merged { values: json!({}), places: Places::default() };
     entry.values.layers.iter().try_for_each(|layer| merged.add_layer(scope, layer))?;
     texts.iter().try_for_each(|read| merged.add_text(read))?;
-    merged.add_secrets(&entry.values.secrets, deadline).await?;
+    merged.add_secrets(&entry.values.secrets, bounds).await?;
     let set = entry
         .values
         .assignments

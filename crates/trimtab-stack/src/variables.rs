@@ -18,7 +18,7 @@ const BYTES: usize = 64 << 20;
 const REFERENCE_BYTES: usize = 64;
 
 /// Where a variable has its value from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub enum VariableSource {
     File,
     Environment,
@@ -26,7 +26,7 @@ pub enum VariableSource {
 }
 
 /// A variable that a plan rests on.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
 pub struct UsedVariable {
     pub name: String,
     pub from: VariableSource,

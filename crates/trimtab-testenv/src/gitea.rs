@@ -17,12 +17,75 @@ pub struct Gitea {
     _scratch: Scratch,
     url: String,
     token: String,
+    secured: Option<Secured>,
+}
+
+/// How a forge is reached over HTTPS and SSH.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Secured {
+    /// The certificate to trust for it, in PEM.
+    pub certificate: String,
+    /// `ssh://git@HOST:PORT`
+    pub ssh_url: String,
+    /// Its line for `known_hosts`.
+    pub known_host: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transports {
+    Http,
+    HttpsAndSsh,
+}
+
+/// Makes a certificate and a host key. Returns them, with the lines of the `[server]` section that use them.
+async fn secure(scratch: &Scratch) -> Result<(Secured, String), Error> {
+    let pair =
+        rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).doing("make a certificate")?;
+    let certificate = pair.cert.pem();
+    scratch.write("tls.crt", &certificate)?;
+    scratch.write("tls.key", &pair.signing_key.serialize_pem())?;
+    let mut keygen = Command::new("ssh-keygen");
+    keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(scratch.path().join("host"));
+    run(keygen).await?;
+    let key =
+        std::fs::read_to_string(scratch.path().join("host.pub")).doing("read the host key")?;
+    let (port, folder) = (free_port()?, scratch.path().display());
+    let settings = format!(
+        "PROTOCOL = https
+CERT_FILE = {folder}/tls.crt
+KEY_FILE = {folder}/tls.key
+START_SSH_SERVER = true
+BUILTIN_SSH_SERVER_USER = git
+SSH_LISTEN_HOST = 127.0.0.1
+SSH_PORT = {port}
+SSH_SERVER_HOST_KEYS = {folder}/host"
+    );
+    let (ssh_url, known_host) =
+        (format!("ssh://git@127.0.0.1:{port}"), format!("[127.0.0.1]:{port} {key}"));
+    Ok((Secured { certificate, ssh_url, known_host }, settings))
+}
+
+fn client(secured: Option<&Secured>) -> reqwest::Result<reqwest::Client> {
+    let root =
+        secured.map(|secured| reqwest::Certificate::from_pem(secured.certificate.as_bytes()));
+    http_client().no_proxy().tls_certs_only(root.transpose()?).build()
 }
 
 impl Gitea {
     /// Starts an empty forge.
     pub async fn start() -> Result<Self, Error> {
-        on_a_free_port(Self::try_start).await
+        on_a_free_port(|| Self::try_start(Transports::Http)).await
+    }
+
+    /// Starts one that serves HTTPS, with a certificate of its own, and SSH. This needs ssh-keygen.
+    pub async fn start_secured() -> Result<Self, Error> {
+        on_a_free_port(|| Self::try_start(Transports::HttpsAndSsh)).await
+    }
+
+    /// How to trust it, if it serves HTTPS and SSH.
+    pub fn secured(&self) -> Option<&Secured> {
+        self.secured.as_ref()
     }
 
     /// Its address, with no slash at the end.
@@ -38,7 +101,7 @@ impl Gitea {
     /// Calls `path` under `/api/v1` as the administrator. A reply that is no success is an error.
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, Error> {
         let doing = format!("{method} {path} on Gitea");
-        let client = http_client().no_proxy().build().doing(&doing)?;
+        let client = client(self.secured()).doing(&doing)?;
         let request =
             client.request(method.parse().doing(&doing)?, format!("{}/api/v1{path}", self.url));
         let request = request.bearer_auth(&self.token).header("content-type", "application/json");
@@ -52,11 +115,18 @@ impl Gitea {
         }
     }
 
-    async fn try_start() -> Result<Self, Error> {
+    async fn try_start(transports: Transports) -> Result<Self, Error> {
         let program = Program::Gitea.locate().await?;
         let scratch = Scratch::new()?;
         let port = free_port()?;
-        let url = format!("http://127.0.0.1:{port}");
+        let (scheme, secured, server) = match transports {
+            Transports::Http => ("http", None, "DISABLE_SSH = true".to_owned()),
+            Transports::HttpsAndSsh => {
+                let (secured, server) = secure(&scratch).await?;
+                ("https", Some(secured), server)
+            }
+        };
+        let url = format!("{scheme}://127.0.0.1:{port}");
         let folder = scratch.path().display();
         let settings = format!(
             "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = {}
@@ -65,7 +135,7 @@ HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
 ROOT_URL = {url}/
 OFFLINE_MODE = true
-DISABLE_SSH = true
+{server}
 [database]
 DB_TYPE = sqlite3
 PATH = {folder}/gitea.db
@@ -99,11 +169,11 @@ ENABLED = false
             printed.lines().find(is_token).ok_or(&*printed).doing("find Gitea's token")?.to_owned();
 
         let mut server = Process::spawn(&gitea("web"), &scratch.path().join("gitea.log"))?;
-        let client = http_client().no_proxy().build().doing("make a client")?;
+        let client = client(secured.as_ref()).doing("make a client")?;
         let user = || client.get(format!("{url}/api/v1/user")).bearer_auth(&token).send();
         server
             .until(|| async { user().await.is_ok_and(|reply| reply.status().is_success()) })
             .await?;
-        Ok(Self { _server: server, _scratch: scratch, url, token })
+        Ok(Self { _server: server, _scratch: scratch, url, token, secured })
     }
 }

@@ -21,6 +21,7 @@
 mod audit;
 mod control_plane;
 mod error;
+mod git;
 mod gitea;
 mod node;
 mod packages;
@@ -33,7 +34,8 @@ mod users;
 pub use audit::{Audit, Request, Verb};
 pub use control_plane::ControlPlane;
 pub use error::Error;
-pub use gitea::Gitea;
+pub use git::GitServer;
+pub use gitea::{Gitea, Secured};
 pub use node::{PodState, SimulatedNode};
 pub use postgres::Postgres;
 pub use process::Process;

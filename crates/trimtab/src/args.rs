@@ -5,6 +5,7 @@ mod input;
 mod install;
 mod plan;
 pub(crate) mod stack;
+pub(crate) mod sync;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
@@ -52,6 +53,9 @@ pub(crate) enum Command {
     /// Plan, apply or delete many releases, from one file
     #[command(subcommand)]
     Stack(Box<stack::StackCommand>),
+    /// Have the cluster pull a stack from git
+    #[command(subcommand)]
+    Sync(Box<sync::SyncCommand>),
     /// Show a release's revisions and phases, and what is in the way
     Status {
         #[command(flatten)]
@@ -230,15 +234,18 @@ pub(crate) enum Command {
     },
     /// Run the controllers
     Run {
-        /// Serve only this namespace's releases, with no right outside it. The cluster's controller leaves them to this one
+        /// Serve only this namespace's releases and StackSyncs, with no right outside it. The cluster's controller leaves them to this one
         #[arg(short, long, value_parser = team_namespace, conflicts_with_all = ["watch_namespace", "webhook_bind_address"])]
         namespace: Option<String>,
-        /// Refuse revisions that name no service account
+        /// Refuse revisions and syncs that name no service account
         #[arg(long)]
         require_service_account: bool,
-        /// Where to receive the forges' webhooks, or 0 for nowhere
+        /// Where to receive the forges' webhooks for runner pools, or 0 for nowhere
         #[arg(long, value_name = "ADDRESS", default_value = "0")]
         webhook_bind_address: BindAddress,
+        /// Where to receive the forges' webhooks for syncs, or 0 for nowhere
+        #[arg(long, value_name = "ADDRESS", default_value = "0")]
+        sync_webhook_bind_address: BindAddress,
         #[command(flatten)]
         manager: ManagerArgs,
     },
@@ -316,6 +323,7 @@ impl Command {
     pub(crate) fn effect(&self) -> Effect {
         match self {
             Self::Apply(apply) if apply.dry_run.dry_run => Effect::None,
+            Self::Sync(command) if command.changes_cluster() => Effect::Changes,
             Self::Rollback { dry_run, .. }
             | Self::Delete { dry_run, .. }
             | Self::Move { dry_run, .. }

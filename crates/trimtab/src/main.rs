@@ -16,6 +16,7 @@ mod reference;
 mod released;
 mod show;
 mod stacks;
+mod syncs;
 mod timeout;
 mod ui;
 
@@ -36,7 +37,11 @@ const VERSION: &str = match option_env!("TRIMTAB_VERSION") {
 };
 
 fn crds() -> Vec<CustomResourceDefinition> {
-    trimtab_rollout::api::crds().into_iter().chain([trimtab_runners::crd()]).collect()
+    trimtab_rollout::api::crds()
+        .into_iter()
+        .chain([trimtab_runners::crd()])
+        .chain(trimtab_sync::api::crds())
+        .collect()
 }
 
 /// Lets a test replace the long delays. A release build has no such switch.

@@ -47,6 +47,20 @@ impl Asked {
         self.lookups.is_empty() && self.groups.is_empty() && self.values.is_empty()
     }
 
+    /// What the cluster answers now to a chart that names these groups, and looks up these paths.
+    pub async fn again(groups: BTreeSet<String>, cluster: &Cluster, earlier: &Lookups) -> Self {
+        let mut lookups = Lookups::new();
+        for path in earlier.keys() {
+            lookups.insert(path.clone(), cluster.get(path).await.digest());
+        }
+        Self::new(groups, Some(cluster), lookups)
+    }
+
+    /// A digest of the cluster's version, and of its answers but for those to `valuesFrom`.
+    pub fn digest(&self, cluster: &Cluster) -> String {
+        Digest::of_json(&(&cluster.version, &self.kinds, &self.lookups)).to_string()
+    }
+
     /// Why the chart might render otherwise now.
     pub async fn change(&self, cluster: &Cluster) -> Option<String> {
         let kinds = self.kinds_in(cluster);

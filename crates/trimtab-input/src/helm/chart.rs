@@ -121,6 +121,12 @@ impl Chart {
         })
     }
 
+    /// Whether it asks for one version, and not for a range.
+    pub(super) fn has_exact_version(&self) -> bool {
+        let version = self.version.as_deref().unwrap_or_default();
+        semver::Version::parse(version.strip_prefix('v').unwrap_or(version)).is_ok()
+    }
+
     /// What the lock file pins the chart to, if it does.
     pub fn pin(&self) -> Option<&Pin> {
         self.pins.as_ref()?.by_remote.get(&self.remote()?)

@@ -50,6 +50,8 @@ pub struct Cluster {
     /// The answer to `/version`.
     pub(super) version: String,
     pub(super) kinds: BTreeSet<Kind>,
+    /// As whom a `lookup` reads. `None` for the caller.
+    user: Option<String>,
 }
 
 pub(super) struct Answer {
@@ -98,7 +100,12 @@ impl Cluster {
                 );
             }
         }
-        Ok(Self { client: client.clone(), version: version.text(), kinds })
+        Ok(Self { client: client.clone(), version: version.text(), kinds, user: None })
+    }
+
+    /// The cluster as this user may read it.
+    pub fn seen_by(self, user: Option<String>) -> Self {
+        Self { user, ..self }
     }
 
     /// All that `.Capabilities` tells a chart about the cluster.
@@ -117,7 +124,7 @@ impl Cluster {
     }
 
     pub(super) async fn get(&self, path: &str) -> Answer {
-        match Call::get(path).send(&self.client).await {
+        match Call::get(path).as_user(self.user.as_deref()).send(&self.client).await {
             Ok(reply) => Answer { code: 200, body: reply.text() },
             Err(error) => Answer::failure(error.code().unwrap_or(502), &error.to_string()),
         }

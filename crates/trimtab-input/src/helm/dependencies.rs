@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use trimtab_object::json::Fields;
+use trimtab_object::{digest::Digest, json::Fields};
 
 use super::{
     Chart, Runner,
@@ -14,6 +14,7 @@ use super::{
     library::{self, Fetched, Library, Preference},
     values::is_within,
 };
+use crate::program::Bounds;
 
 /// How deep charts may depend on charts in other folders. It ends a circle.
 const DEPTH: usize = 16;
@@ -91,6 +92,7 @@ async fn needs(
     for dependency in declared {
         let Dependency { name, version: range, repository } = &dependency;
         let source = repository.strip_prefix("file://").map(|path| folder.join(path));
+        source.iter().try_for_each(|source| runner.bounds.confine(source))?;
         let locked =
             locked.iter().filter(|entry| entry.name == *name && entry.repository == *repository);
         let locked = locked.filter(|_| source.is_none() && !repository.is_empty());
@@ -133,16 +135,26 @@ async fn needs(
     Ok(needs)
 }
 
+async fn read_files(
+    bounds: &Bounds,
+    chart: &Chart,
+    path: &Path,
+    depth: usize,
+) -> Result<Files, String> {
+    if depth > DEPTH {
+        return Err(format!("the dependencies of {} lie more than {DEPTH} deep", chart.reference));
+    }
+    bounds.confine(path)?;
+    library::read(path).await
+}
+
 async fn read(
     runner: &Runner,
     chart: &Chart,
     path: &Path,
     depth: usize,
 ) -> Result<(Files, Vec<Need>), String> {
-    if depth > DEPTH {
-        return Err(format!("the dependencies of {} lie more than {DEPTH} deep", chart.reference));
-    }
-    let files = library::read(path).await?;
+    let files = read_files(&runner.bounds, chart, path, depth).await?;
     let needs = if path.is_dir() { needs(runner, chart, path, &files).await? } else { Vec::new() };
     Ok((files, needs))
 }
@@ -211,4 +223,33 @@ pub(super) async fn fetched(
         }
     }
     Ok(all)
+}
+
+/// The digest of the chart at `path`, and of each dependency that its own files do not settle.
+pub(super) async fn fingerprint(
+    library: &Library,
+    bounds: &Bounds,
+    chart: &Chart,
+    path: &Path,
+    depth: usize,
+) -> Result<String, String> {
+    let files = read_files(bounds, chart, path, depth).await?;
+    let mut parts = vec![files.digest().to_string()];
+    let declared = Dependency::all_in(&files, ["Chart.yaml", "requirements.yaml"]);
+    let locked = Dependency::all_in(&files, ["Chart.lock", "requirements.lock"]);
+    for dependency in declared.iter().filter(|_| path.is_dir()) {
+        let Dependency { name, version, repository } = dependency;
+        let locked = locked.iter().find(|entry| entry.name == *name);
+        let is_vendored = files.subcharts().iter().any(|subchart| subchart.identity.chart == *name);
+        let remote = dependency.chart(locked.map_or(version, |entry| &entry.version), chart);
+        match repository.strip_prefix("file://").map(|source| path.join(source)) {
+            Some(source) if is_vendored && !source.exists() => {}
+            Some(source) => {
+                parts.push(Box::pin(fingerprint(library, bounds, chart, &source, depth + 1)).await?)
+            }
+            None if repository.is_empty() || is_vendored && remote.pin().is_none() => {}
+            None => parts.push(Box::pin(library.fingerprint(&remote, bounds)).await?),
+        }
+    }
+    Ok(Digest::of_json(&parts).to_string())
 }

@@ -15,10 +15,10 @@ use tokio::sync::OnceCell;
 use trimtab_rollout::api::ChartSource;
 
 use super::{
-    Chart, Pin, Pins, Remote, Runner, chart::without_login, dependencies, files::Files, flag,
-    unwritable, values,
+    Chart, Login, Pin, Pins, Remote, Runner, chart::without_login, dependencies, files::Files,
+    flag, unwritable, values,
 };
-use crate::cache;
+use crate::{cache, program::Bounds};
 
 /// What many renderings need only once: Helm's version, and each chart's files. So a range of versions
 /// means one chart for as long as the library lasts.
@@ -28,6 +28,7 @@ pub struct Library {
     /// The folder in which the archives of pinned charts are kept, by their digest.
     cache: Option<PathBuf>,
     charts: Mutex<HashMap<Request, Arc<OnceCell<Opened>>>>,
+    fingerprints: Mutex<HashMap<Request, Arc<OnceCell<String>>>>,
 }
 
 /// Where a pinned chart is looked for first. Either place must have the pinned digest.
@@ -44,6 +45,15 @@ pub enum Preference {
 struct Request {
     arguments: Vec<OsString>,
     pins: Option<(BTreeMap<Remote, Pin>, Preference)>,
+}
+
+impl Request {
+    fn new(chart: &Chart, preference: Preference) -> Self {
+        Self {
+            arguments: chart.pull_flags().chain([chart.reference.clone().into()]).collect(),
+            pins: chart.pins.as_ref().map(|pins| (pins.by_remote.clone(), preference)),
+        }
+    }
 }
 
 /// A chart that has been read.
@@ -83,11 +93,17 @@ async fn unpack(chart: &Chart, archive: Vec<u8>) -> Result<Opened, String> {
 
 /// Has Helm fetch the chart's archive.
 async fn pull(runner: &Runner, chart: &Chart) -> Result<Vec<u8>, String> {
-    let folder = tempfile::tempdir_in(&runner.scratch).map_err(unwritable)?;
-    let mut helm = Command::new("helm");
-    helm.arg("pull").arg(flag("destination", folder.path())).args(chart.pull_flags());
-    helm.args(["--", &chart.reference]);
-    runner.run(helm, Some(&[])).await.map_err(|why| {
+    let new_folder = || tempfile::tempdir_in(&runner.scratch).map_err(unwritable);
+    let (folder, settings, mut helm) = (new_folder()?, new_folder()?, Command::new("helm"));
+    chart.ca_file.iter().try_for_each(|file| runner.bounds.confine(file))?;
+    let logins = runner.bounds.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.keys.logins);
+    let named = match Login::for_chart(logins, chart) {
+        Some(login) => &login.apply(runner, chart, settings.path(), &mut helm).await?,
+        None => chart,
+    };
+    helm.arg("pull").arg(flag("destination", folder.path())).args(named.pull_flags());
+    helm.args(["--", &named.reference]);
+    runner.fetch(helm).await.map_err(|why| {
         let urls = chart.repo.iter().chain([&chart.reference]);
         urls.fold(why, |why, url| why.replace(url, &without_login(url)))
     })?;
@@ -110,9 +126,35 @@ impl Library {
         Self { cache, ..Self::default() }
     }
 
-    pub async fn helm_version(&self, deadline: Option<Instant>) -> Result<&str, String> {
-        let ask = async || values::helm_version(&Runner::new(deadline)?).await;
+    pub async fn helm_version(&self, bounds: &Bounds) -> Result<&str, String> {
+        let ask = async || values::helm_version(&Runner::new(bounds.clone())?).await;
         Ok(self.version.get_or_try_init(ask).await?)
+    }
+
+    /// A text that changes when the chart does. Helm runs only for a version that neither the chart's user nor a
+    /// lock file has fixed.
+    pub async fn fingerprint(&self, chart: &Chart, bounds: &Bounds) -> Result<String, String> {
+        let request = Request::new(chart, Preference::Repository);
+        let known = Arc::clone(self.fingerprints.lock().entry(request).or_default());
+        let work_out = async || match (chart.remote(), chart.pin()) {
+            (None, _) => {
+                dependencies::fingerprint(self, bounds, chart, Path::new(&chart.reference), 0).await
+            }
+            (_, Some(pin)) => Ok(pin.digest.clone()),
+            (Some(remote), None) if chart.pins.is_none() && chart.has_exact_version() => {
+                Ok(remote.to_string())
+            }
+            (Some(_), None) => {
+                let runner = Runner::new(bounds.clone())?;
+                Ok(self
+                    .open(&runner, chart, Preference::Repository)
+                    .await?
+                    .files
+                    .digest()
+                    .to_string())
+            }
+        };
+        known.get_or_try_init(work_out).await.cloned()
     }
 
     /// Reads a chart, with the dependencies that a folder lacks.
@@ -122,10 +164,7 @@ impl Library {
         chart: &Chart,
         preference: Preference,
     ) -> Result<Opened, String> {
-        let request = Request {
-            arguments: chart.pull_flags().chain([chart.reference.clone().into()]).collect(),
-            pins: chart.pins.as_ref().map(|pins| (pins.by_remote.clone(), preference)),
-        };
+        let request = Request::new(chart, preference);
         let opened = Arc::clone(self.charts.lock().entry(request).or_default());
         let open = async || match (chart.is_path(), &chart.pins) {
             (true, _) => {
@@ -193,7 +232,7 @@ impl Library {
 
     /// What the repository gives for `chart` now, whatever a lock file says.
     pub async fn resolve(&self, chart: &Chart, deadline: Instant) -> Result<Pin, String> {
-        let archive = pull(&Runner::new(Some(deadline))?, chart).await?;
+        let archive = pull(&Runner::new(Bounds::until(Some(deadline)))?, chart).await?;
         let digest = digest_of(&archive);
         self.keep(&digest, &archive);
         Ok(Pin { version: unpack(chart, archive).await?.files.identity().version, digest })
@@ -206,7 +245,7 @@ impl Chart {
         match self.is_path() {
             true => {
                 dependencies::fetched(
-                    &Runner::new(Some(deadline))?,
+                    &Runner::new(Bounds::until(Some(deadline)))?,
                     self,
                     Path::new(&self.reference),
                     0,

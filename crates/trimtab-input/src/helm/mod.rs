@@ -24,10 +24,12 @@ mod files;
 mod gateway;
 mod generated;
 mod library;
+mod login;
 mod object_value;
 mod output;
 mod recorded;
 mod report;
+mod schema;
 mod set;
 mod sources;
 mod syntax;
@@ -57,6 +59,7 @@ pub use self::{
     cluster::{Cluster, Kind, Lookups},
     exact::Exact,
     library::{Fetched, Library, Preference},
+    login::Login,
     object_value::{DataKind, ObjectValue},
     recorded::RecordedValues,
     set::{ValueKey, typed_as_by_set},
@@ -77,7 +80,7 @@ pub(crate) use self::{
     output::SOURCE_COMMENT,
     report::Report,
 };
-use crate::{program, program::Output};
+use crate::program::{Bounds, Network, Output};
 
 /// The release, as the chart sees it.
 #[derive(Clone, Copy)]
@@ -152,7 +155,7 @@ struct Runner {
     /// A folder that only its owner can read. Of the values that were given, it holds only those
     /// that are not UTF-8, which Helm takes from nothing but a file.
     scratch: TempDir,
-    deadline: Option<Instant>,
+    bounds: Bounds,
 }
 
 fn flag(name: &str, value: impl Into<OsString>) -> OsString {
@@ -166,16 +169,29 @@ pub(crate) fn unwritable(error: std::io::Error) -> String {
 }
 
 impl Runner {
-    fn new(deadline: Option<Instant>) -> Result<Self, String> {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        Ok(Self { scratch: builder.prefix("trimtab-").tempdir().map_err(unwritable)?, deadline })
+    fn new(bounds: Bounds) -> Result<Self, String> {
+        Ok(Self { scratch: crate::private_folder()?, bounds })
     }
 
-    async fn run(&self, mut helm: Command, input: Option<&[u8]>) -> Result<Output, String> {
-        helm.envs(GO_RUNTIME.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-        let output = program::run(helm, input, self.deadline).await?;
+    async fn run(&self, helm: Command, input: Option<&[u8]>) -> Result<Output, String> {
+        self.run_with(helm, input, Network::Unneeded).await
+    }
+
+    /// Runs a command that asks a repository or a registry.
+    async fn fetch(&self, helm: Command) -> Result<Output, String> {
+        self.run_with(helm, Some(&[]), Network::Needed).await
+    }
+
+    async fn run_with(
+        &self,
+        mut helm: Command,
+        input: Option<&[u8]>,
+        network: Network,
+    ) -> Result<Output, String> {
+        let is_unset =
+            |name: &str| self.bounds.sandbox.is_some() || std::env::var_os(name).is_none();
+        helm.envs(GO_RUNTIME.into_iter().filter(|(name, _)| is_unset(name)));
+        let output = self.bounds.run(helm, input, network).await?;
         output.ok_or_else(|| "--helm needs helm on the PATH".to_owned())
     }
 }
@@ -196,7 +212,7 @@ impl<'a> Helm<'a> {
         reused: Option<Exact>,
         deadline: Option<Instant>,
     ) -> Result<Self, String> {
-        let runner = Runner::new(deadline)?;
+        let runner = Runner::new(Bounds::until(deadline))?;
         let (values, opened) = futures::try_join!(
             Values::merge(&runner, chart, reused),
             library::open_as_it_is(&runner, chart)
@@ -209,20 +225,23 @@ impl<'a> Helm<'a> {
         chart: &'a Chart,
         values: Exact,
         (library, preference): (&Library, Preference),
-        deadline: Option<Instant>,
+        bounds: &Bounds,
     ) -> Result<Self, String> {
-        let runner = Runner::new(deadline)?;
+        let runner = Runner::new(bounds.clone())?;
         let (version, opened) = futures::try_join!(
-            library.helm_version(deadline),
+            library.helm_version(bounds),
             library.open(&runner, chart, preference)
         )?;
+        if bounds.sandbox.is_some() {
+            schema::refuse_outside_references(&opened.files)?;
+        }
         let values = Values::given(&runner, values, version)?;
         Ok(Self::new(chart, runner, opened, values))
     }
 
     /// The same chart, with other values of the same shape.
     pub(crate) fn with_other_values(&self, json: Value) -> Result<Self, String> {
-        let runner = Runner::new(self.runner.deadline)?;
+        let runner = Runner::new(self.runner.bounds.clone())?;
         let values = Values::given(&runner, self.values.merged.with_json(json), self.version())?;
         let opened = Opened { files: self.files.clone(), archive: self.archive.clone() };
         Ok(Self::new(self.chart, runner, opened, values))
@@ -482,7 +501,8 @@ impl<'a> Helm<'a> {
         };
         let mut command = Command::new(program);
         command.args(&self.chart.post_renderer_args);
-        let output = program::run(command, Some(input.as_bytes()), self.runner.deadline).await?;
+        let output =
+            self.runner.bounds.run(command, Some(input.as_bytes()), Network::Unneeded).await?;
         let name = program.display();
         let output = output.ok_or_else(|| format!("the post-renderer {name} does not exist"))?;
         let text = String::from_utf8(output.stdout)

@@ -103,8 +103,10 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     fn new(record: &'a Value, release: Release<'a>, manifests: &'a str) -> Result<Self, String> {
-        let (runner, mut files) =
-            (Runner::new(Some(Instant::now() + TRIAL_TIME))?, chart_of(record));
+        let (runner, mut files) = (
+            Runner::new(crate::program::Bounds::until(Some(Instant::now() + TRIAL_TIME)))?,
+            chart_of(record),
+        );
         context::set_revision(&mut files, release.revision.number);
         let chart = files.write(runner.scratch.path()).map_err(unwritable)?;
         Ok(Self {

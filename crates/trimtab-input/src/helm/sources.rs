@@ -62,7 +62,7 @@ pub(super) async fn read(runner: &Runner, path: &Path) -> Result<Vec<u8>, String
     // A pipe may never end. On shutdown a runtime waits for its blocking threads, so use a plain
     // one.
     std::thread::spawn(move || sender.send(read_within_limit(&path)));
-    let outcome = match runner.deadline {
+    let outcome = match runner.bounds.deadline {
         None => receiver.await,
         Some(deadline) => tokio::time::timeout_at(deadline.into(), receiver)
             .await

@@ -111,7 +111,9 @@ impl Assembly<'_> {
             let Some(group) = groups.pop() else { break };
             match self.build_decoy(input.clone(), group).await {
                 Ok(output) => decoys.push(output),
-                Err(_) if input.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                Err(_)
+                    if input.bounds.deadline.is_some_and(|deadline| deadline <= Instant::now()) =>
+                {
                     let why = "timed out while finding the fields that hold encrypted values";
                     return Err(Error(why.to_owned()));
                 }

@@ -13,13 +13,14 @@ use trimtab_object::{key::GroupKind, mask::Masker};
 use trimtab_plan::BoxError;
 
 use super::{
-    Basis, Conventions, Name, Unwritten,
+    Basis, Conventions, Name, Ready, Unwritten,
     additions::Additions,
     children::Children,
     outline::Outline,
     permit::Permit,
     record::Record,
     share::{Facts, Thing},
+    status::Obstacle,
 };
 use crate::{
     api::{Collection, RawObject},
@@ -69,6 +70,8 @@ pub(super) struct Wishes {
     /// Like `again_in`, but this holds even after a failure.
     pub(super) at_latest_in: Option<Duration>,
     pub(super) events: Vec<Event>,
+    /// Why the resource is not ready, if the latest call of `plan` has said so.
+    pub(super) obstacle: Option<Obstacle>,
     /// Whether a deletion ends only once `revoke` returns no step.
     pub(super) confirms_removal: bool,
     /// Whether a Secret that it asked for does not exist.
@@ -176,6 +179,14 @@ impl Context {
         let status = reason.truth().as_str();
         let condition = json!({"type": R::TYPE, "status": status, "reason": reason.as_str(), "message": message});
         self.report(&json!({"conditions": [condition]}))
+    }
+
+    /// Gives `Ready` this reason, though the reconcile succeeds. Call it from [`plan`](crate::Reconciler::plan), for
+    /// work that goes on in the background. Nothing is retried for it, so send a
+    /// [trigger](crate::Reconciler::triggers) when there is news.
+    pub fn not_ready(&self, reason: Ready, message: impl Into<String>) {
+        self.0.wishes.lock().obstacle =
+            Some(Obstacle { reason, message: message.into(), is_watched: true });
     }
 
     /// Reconciles the resource again after `delay` at the latest, unless this reconcile fails.

@@ -28,6 +28,8 @@ pub(crate) struct Conventions {
     pub(super) watched_labels: Vec<&'static str>,
     /// The annotations of the author's whose change calls for one.
     pub(super) watched_annotations: Vec<&'static str>,
+    /// The author's own values of `spec.mode`, which count as Enforce.
+    pub(super) own_modes: Vec<&'static str>,
 }
 
 impl Conventions {
@@ -40,6 +42,7 @@ impl Conventions {
             finalizer: None,
             watched_labels: Vec::new(),
             watched_annotations: Vec::new(),
+            own_modes: Vec::new(),
         }
     }
 

@@ -187,6 +187,13 @@ impl<R: Reconciler> Operator<R> {
         self
     }
 
+    /// Takes one more value of `spec.mode`, such as Approve. Steps run as in Enforce mode, so the reconciler has to
+    /// [hold](crate::Op::waiting_for) those that must wait.
+    pub fn own_mode(mut self, mode: &'static str) -> Self {
+        self.conventions.own_modes.push(mode);
+        self
+    }
+
     /// Puts the resources' finalizer and annotations in this domain, as in `example.org/paused`. Those
     /// in `trimtab.dev` are still read.
     pub fn domain(mut self, domain: &'static str) -> Self {

@@ -89,6 +89,9 @@ impl Outline {
     }
 
     pub(super) fn mode(&self) -> Result<Mode, String> {
+        if self.conventions.own_modes.iter().any(|own| self.mode == *own) {
+            return Ok(Mode::Enforce);
+        }
         let mode = Option::<Mode>::deserialize(&self.mode);
         mode.map(Option::unwrap_or_default).map_err(|error| format!("spec.mode: {error}"))
     }

@@ -97,6 +97,10 @@ crate::reasons! {
         ChildFailed = False,
         /// An object has a child's name, and is someone else's.
         ChildCollision = False,
+/// Work goes on outside the reconcile. See [`Context::not_ready`](crate::Context::not_ready).
+Progressing = False,
+/// The plan waits for a person. See [`Context::not_ready`](crate::Context::not_ready).
+AwaitingApproval = False,
     }
 }
 
@@ -124,7 +128,7 @@ pub(super) struct Failure {
     pub(super) is_permanent: bool,
 }
 
-/// The child that keeps a resource from being ready.
+/// What keeps a resource from being ready: a child, or what its reconciler says.
 #[derive(Debug)]
 pub(super) struct Obstacle {
     pub(super) reason: Ready,

@@ -12,7 +12,7 @@ use crate::json::Fields;
 const NOTE: &str = "of an earlier template will stay until";
 
 /// What keeps a Deployment, a StatefulSet or a DaemonSet from replacing its Pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub enum PodHold {
     /// The workload's `updateStrategy` is `OnDelete`.
     OnDelete,

@@ -192,7 +192,7 @@ impl Releases {
     ) -> Result<Package, Error> {
         let id = input.release(name, namespace)?;
         let prepare = async |chart, reused| {
-            Ok(Helm::prepare(chart, reused, input.deadline).await.map_err(input::Error)?)
+            Ok(Helm::prepare(chart, reused, input.bounds.deadline).await.map_err(input::Error)?)
         };
         let read_cluster =
             async { Cluster::read(&self.client).await.doing("discover the cluster's kinds") };

@@ -87,7 +87,12 @@ impl Releases {
 
         let message =
             package.adoption.as_ref().map(|adoption| format!("imported from {}", adoption.origin));
-        let mut importing = Flags { message, planned: flags.planned.clone(), ..Flags::of_import() };
+        let mut importing = Flags {
+            message,
+            planned: flags.planned.clone(),
+            sync: flags.sync.clone(),
+            ..Flags::of_import()
+        };
         // An earlier run may have stored the import since this one was planned.
         importing
             .planned

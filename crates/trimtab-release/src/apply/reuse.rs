@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use trimtab_input::{
-    Input, Package, cache,
+    Input, Package, Purpose, cache,
     details::{Details, Rendering},
     helm::{Asked, Chart, ChartFacts, Cluster},
     secrecy::Places,
@@ -12,6 +12,7 @@ use trimtab_object::digest::Digest;
 use trimtab_rollout::{
     api::{Ready, RevisionSource},
     identity::ReleaseId,
+    names::record,
     records::{Authorship, Part, Records},
 };
 
@@ -174,5 +175,56 @@ impl StoredRelease {
             // Without the note, the next call only takes longer.
             drop(cache::write(file, serde_json::json!(rendering).to_string().as_bytes()));
         }
+    }
+}
+
+impl Releases {
+    /// The package that leaves a release as `records` have it, so that its rollout can be taken up again with
+    /// nothing rendered. `None` if the template has changed since, or a bundle is lost.
+    pub async fn stored_package(
+        &self,
+        id: &ReleaseId,
+        records: &Records,
+    ) -> Result<Option<Package>, Error> {
+        let Some(known) = records.live_deployment() else { return Ok(None) };
+        let stored = StoredRelease::read(self, id, known.record.spec.template.spec.home()).await?;
+        let is_intact = |hash: &String| {
+            let spec = &known.record.spec.template.spec;
+            *hash == known.hash && stored::is_whole(&stored.records, spec, &stored.source)
+        };
+        let deployment = stored.records.live_deployment().filter(|now| is_intact(&now.hash));
+        let Some(record) = deployment.map(|deployment| &deployment.record) else { return Ok(None) };
+
+        let mut package = Package {
+            source: RevisionSource { template_hash: known.hash.clone(), ..stored.source.clone() },
+            has_secrets: true,
+            purpose: Purpose::Apply,
+            authorship: stored.authorship().unwrap_or_default(),
+            details: stored.details.clone(),
+            ..Package::rollback(id, record.spec.template.clone())
+        };
+        if record.annotations().contains_key(record::MODE_FROM_STACK) {
+            package.settings.insert("mode".to_owned(), record.spec.mode.as_str().into());
+        }
+        package.add_record_labels(&record.spec.record_labels);
+        Ok(Some(package))
+    }
+
+    /// What the cluster answers now to all that the stored chart has asked. `None` if that is not stored.
+    pub async fn ask_again(
+        &self,
+        records: &Records,
+        cluster: &Cluster,
+    ) -> Result<Option<Asked>, Error> {
+        let Some(deployment) = records.live_deployment() else { return Ok(None) };
+        let (spec, source) =
+            (&deployment.record.spec.template.spec, deployment.source().unwrap_or_default());
+        let details = stored::details(&self.client, spec, &source).await?;
+        let Some((facts, rendering)) =
+            details.and_then(|details| details.facts.zip(details.rendering))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Asked::again(facts.groups, cluster, &rendering.lookups).await))
     }
 }

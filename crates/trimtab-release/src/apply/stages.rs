@@ -215,6 +215,7 @@ impl<'a> Prepared<'a> {
 
     /// Checks the change with dry runs, and refuses the losses that the flags do not allow.
     pub async fn check(mut self, limit: Limit, listen: Listener<'_>) -> Result<Checked<'a>, Error> {
+        self.releases.refuse_if_synced(&self.records, self.package, self.flags).await?;
         self.session.loader.seed(self.package);
         self.settle_adoption().await?;
         let Self { session, package, flags, records, intent, .. } = &mut self;

@@ -15,8 +15,8 @@ use super::FieldChange;
 const RESOURCES: usize = 10_000;
 
 /// What a change means, beyond its fields.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Effects {
     /// Whether the object is a hook.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -36,7 +36,7 @@ pub struct Effects {
 }
 
 /// An image that an object starts to use.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub struct ImageChange {
     /// The image.
     pub after: String,

@@ -100,6 +100,10 @@ impl Reconfiguration {
             let membership = side.membership.as_ref().filter(|_| self.before.is_installed);
             settings["stack"] =
                 membership.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            // What a sync notes there changes with each rendering, and is no setting.
+            if let Some(fields) = settings["stack"].as_object_mut() {
+                fields.remove("sync");
+            }
             settings
         });
         changed_fields(before, after)

@@ -16,7 +16,7 @@ use trimtab_rollout::{
     api::{Combined, Directive, LossId, Mode, OnFailure, Ready, RevisionSource, annotation},
     bundle,
     names::record,
-    records::{Deployment, DeploymentRecord, RecordOp, Records, SetRecord, Signature},
+    records::{Deployment, DeploymentRecord, Membership, RecordOp, Records, SetRecord, Signature},
 };
 
 use self::configuration::{Configuration, Reconfiguration};
@@ -109,14 +109,30 @@ fn warnings(records: &Records, package: &Package) -> Vec<String> {
     let omits_account =
         package.template.spec.service_account.is_none() && package.purpose != Purpose::Rollback;
     let stack = records.live_deployment().filter(|_| package.membership.is_none()).and_then(|old| {
-        let membership = annotation(&old.record.metadata, record::STACK)?;
-        let name = serde_json::from_str::<Value>(membership).ok()?["name"].as_str()?.to_owned();
-        Some(format!(
-            "{} is of the stack {name}, so the next `trimtab stack apply` undoes this, unless the stack's files get the same change",
-            package.id
-        ))
+        let (Membership { name, sync, .. }, id) = (Membership::annotated(&old.record.metadata)?, &package.id);
+Some(match (sync, package.purpose) {
+    (Some(mark), Purpose::Rollback) => format!(
+        "the sync {} leaves {id} as it is from now on, until the release's input changes in git", mark.name
+    ),
+    (Some(mark), _) => format!(
+        "{id} is from the sync {}, which undoes this once it runs again, unless git gets the same change", mark.name
+    ),
+    (None, _) => format!(
+        "{id} is of the stack {name}, so the next `trimtab stack apply` undoes this, unless the stack's files get the same change"
+    ),
+})
     });
     forgotten_account(records).filter(|_| omits_account).into_iter().chain(stack).collect()
+}
+
+/// The annotation that names the release's stack, if the call changes it.
+fn membership(records: &Records, package: &Package) -> Option<String> {
+    package.membership.clone().or_else(|| {
+        // After an apply by hand, the release no longer has the input that its sync last rendered.
+        let mut stored = Membership::annotated(&records.live_deployment()?.record.metadata)?;
+        stored.sync.as_mut().filter(|_| package.purpose != Purpose::Rollback)?.input = None;
+        Some(stored.annotation())
+    })
 }
 
 /// The Secret in which the call keeps the package's small bundles. What is stored whole stays where it is.
@@ -242,7 +258,7 @@ impl Intent {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }
         let membership =
-            package.membership.clone().map(|membership| (record::STACK.to_owned(), membership));
+            membership(records, package).map(|membership| (record::STACK.to_owned(), membership));
         deployment.annotations_mut().extend(membership);
         deployment.set_annotations(
             package.handovers.iter().map(|handovers| (record::HANDOVERS, handovers.annotation())),
@@ -250,13 +266,16 @@ impl Intent {
         if has_work {
             deployment.annotations_mut().insert(record::APPLIED_TEMPLATE.to_owned(), hash);
         }
-        let applied_by = old.filter(|_| !is_new_template).and_then(|old| old.source()?.applied_by);
+        let same = old.filter(|_| !is_new_template).map(|old| old.source().unwrap_or_default());
+        let (applied_by, commit) =
+            same.map_or((None, package.source.commit.clone()), |old| (old.applied_by, old.commit));
         let old_rules = old.and_then(|old| old.source()?.rules);
         let is_news =
             |rules: &Vec<String>| is_new_template || !rules.is_empty() || old_rules.is_some();
         let source = RevisionSource {
             template_hash: package.template.hash(),
             applied_by,
+            commit,
             // Learning that an unchanged release has no rules is not worth a write.
             rules: package.source.rules.clone().filter(is_news),
             combined: combined(records, package),

@@ -20,7 +20,7 @@ pub(crate) mod settings;
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_driver::{Effect, Load, ObjectReader};
 use trimtab_input::secrecy::Concealer;
 use trimtab_rollout::{
@@ -46,8 +46,8 @@ use crate::{
 };
 
 /// What `apply` would do.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Preview {
     /// The release's mode, once it is applied.
     pub mode: Mode,
@@ -142,7 +142,7 @@ impl Preview {
 }
 
 /// One write to an object.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PlannedChange {
     /// The phase that makes it, or that listed an object which goes.
@@ -164,7 +164,7 @@ pub struct PlannedChange {
     /// How the object would differ. Secret values are masked.
     pub fields: Vec<FieldChange>,
     /// The paths of the fields that the chart draws at random, anew with each rendering.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generated: Vec<String>,
     /// What trimtab does beyond applying the manifest, and the server's warnings.
     pub notes: Vec<String>,

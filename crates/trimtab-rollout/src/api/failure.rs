@@ -25,7 +25,19 @@ pub struct DurationText(
     String,
 );
 
+impl FromStr for DurationText {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = Self(text.to_owned());
+        duration.length().map(|_| duration)
+    }
+}
+
 impl DurationText {
+    pub fn of_minutes(minutes: u16) -> Self {
+        Self(format!("{minutes}m"))
+    }
     /// The time, or what is wrong with the text.
     pub fn length(&self) -> Result<Duration, &'static str> {
         let is_plain = self.0.bytes().all(|byte| byte.is_ascii_digit() || b"hms".contains(&byte));

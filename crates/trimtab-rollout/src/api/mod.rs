@@ -19,6 +19,7 @@ mod namespaced;
 mod reasons;
 mod set;
 mod source;
+mod sync;
 mod template;
 
 pub use annotations::{Directive, GuardLevel, Pauses, annotation};
@@ -39,6 +40,7 @@ pub use set::{
     LifecycleState, ObjectCounts, ObjectDetail, ObservedPhase, PhaseStatus, Run, RunOutcome,
 };
 pub use source::{ChartSource, Combined, RevisionSource};
+pub use sync::{SyncAdoption, SyncId, SyncMark, SyncTerms};
 pub use template::{BundleRef, CollisionProtection, Entry, ObjectRef, Phase, RevisionContent};
 pub use trimtab_object::api::{Account, Assertion, Probe};
 

@@ -31,6 +31,9 @@ pub struct RevisionSource {
     pub template_hash: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_by: Option<String>,
+    /// The commit from which a sync has made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chart: Option<ChartSource>,
     /// The bundles that hold its values and notes.

@@ -4,7 +4,10 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
-use crate::{api::annotation, names::record};
+use crate::{
+    api::{SyncMark, annotation},
+    names::record,
+};
 
 /// The annotation `trimtab.dev/stack`. A stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,9 @@ pub struct Membership {
     /// lists them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
+    /// Set if a sync has applied the release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Box<SyncMark>>,
 }
 
 impl Records {
@@ -25,6 +31,11 @@ impl Records {
     /// so it leaves out the marks on revisions, which may be from before the release was installed again.
     pub fn is_in_stack(&self) -> bool {
         self.live_deployment().is_some_and(|deployment| has_stack_mark(&deployment.record.metadata))
+    }
+
+    /// What a sync last stored in the release, if one has.
+    pub fn sync_mark(&self) -> Option<SyncMark> {
+        Some(*Membership::of(self)?.sync?)
     }
 
     /// Whether any record is marked as a stack's, so that some revision may hold encrypted values. A
@@ -45,7 +56,16 @@ impl Membership {
     pub fn of(records: &Records) -> Option<Self> {
         let deployment = records.deployment.as_ref().map(|deployment| &deployment.record.metadata);
         let metadata = deployment.or(records.unfinished().last().map(|set| &set.metadata))?;
+        Self::annotated(metadata)
+    }
+
+    pub fn annotated(metadata: &ObjectMeta) -> Option<Self> {
         serde_json::from_str(annotation(metadata, record::STACK)?).ok()
+    }
+
+    /// The value of the annotation.
+    pub fn annotation(&self) -> String {
+        serde_json::json!(self).to_string()
     }
 
     /// Whether the release belongs to the stack of this name, in this environment.

@@ -2,15 +2,15 @@
 
 mod forgejo;
 mod gitea;
-mod http;
 
 use std::collections::{BTreeMap, HashSet};
 
-pub(crate) use http::{Error, client};
 use reqwest::{Client, Method, RequestBuilder};
 use secrecy::SecretString;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use trimtab_forge::http;
+pub(crate) use trimtab_forge::http::{Error, client};
 use trimtab_kit::secrets::SecretValue;
 
 use crate::api::{ForgeType, RunnerPoolSpec, Scope};

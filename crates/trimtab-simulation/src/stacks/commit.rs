@@ -154,7 +154,12 @@ impl Commit {
 
     pub(super) fn membership(&self, entry: &Entry) -> Membership {
         let needs = entry.needs.iter().map(|need| self.name(&self.entries[need]).to_string());
-        Membership { name: "simulated".to_owned(), environment: None, needs: needs.collect() }
+        Membership {
+            name: "simulated".to_owned(),
+            environment: None,
+            needs: needs.collect(),
+            sync: None,
+        }
     }
 }
 

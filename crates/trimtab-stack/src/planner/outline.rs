@@ -53,7 +53,7 @@ pub enum Task {
     Apply {
         application: Application,
         /// Helm's records of the release that it adopts.
-        retires: Option<HelmRecords>,
+        retires: Option<Box<HelmRecords>>,
         /// What holds its rename.
         rename_held: Option<Held>,
     },

@@ -249,7 +249,7 @@ impl Outline {
             let release = &part.release;
             match &part.task {
                 Task::Apply { application, retires, .. } => {
-                    builder.apply(part, &application.needs, retires.as_ref())
+                    builder.apply(part, &application.needs, retires.as_deref())
                 }
                 Task::Defer { needs } => {
                     builder.push(

@@ -7,20 +7,20 @@ use super::team_namespace;
 
 #[derive(Debug, Default, Args)]
 pub(crate) struct InstallArgs {
-    /// The controller's image
+    /// The controller's image. Syncs need the one whose tag ends in -sync
     #[arg(long, required_unless_present = "no_controller", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) image: Option<String>,
     /// Install only what teams need: the CRDs, the admission policies, and rights for view, edit and admin
     #[arg(long, conflicts_with_all = ["image", "require_service_account", "PodArgs", "monitoring", "monitoring_label"])]
     pub(crate) no_controller: bool,
-    /// Install only a controller for this namespace's releases. That takes the admin role there
+    /// Install only a controller for this namespace's releases and StackSyncs. That takes the admin role there
     #[arg(short, long, value_parser = team_namespace)]
     #[arg(conflicts_with_all = ["no_controller", "controllers", "require_service_account", "monitoring", "monitoring_label"])]
     pub(crate) namespace: Option<String>,
-    /// The controllers to run, and to give rights to [default: rollouts,runners]
+    /// The controllers to run, and to give rights to [default: rollouts,runners,syncs]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) controllers: Option<Vec<ControllerName>>,
-    /// Refuse revisions that name no service account. The controller then needs no right to write their objects
+    /// Refuse revisions and syncs that name no service account. The controller then needs no right to write their objects
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) require_service_account: Option<bool>,
     #[command(flatten)]
@@ -60,6 +60,7 @@ pub(crate) struct PodArgs {
 pub(crate) enum ControllerName {
     Rollouts,
     Runners,
+    Syncs,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

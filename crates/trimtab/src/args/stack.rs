@@ -54,7 +54,7 @@ pub(crate) struct ImportArgs {
 
 /// clap's own errors quote the argument, which may be a secret that has lost its name.
 #[derive(Clone)]
-struct VariableParser;
+pub(super) struct VariableParser;
 
 impl clap::builder::TypedValueParser for VariableParser {
     type Value = (String, String);

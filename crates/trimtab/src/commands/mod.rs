@@ -8,11 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use trimtab_sync::{Accounts, Settings};
 
 use crate::{
     args::{Cli, Command, Import, secrets},
     cluster::Connector,
-    deletion, plans, show, stacks,
+    deletion, plans, show, stacks, syncs,
     timeout::Timeout,
     ui,
 };
@@ -40,6 +41,7 @@ async fn dispatch(command: Command, connector: &Connector) -> Result<ExitCode> {
         Command::Stack(command) => {
             Box::pin(stacks::run(*command, connector.args.clone(), max_in_flight)).await
         }
+        Command::Sync(command) => Box::pin(syncs::run(*command, connector)).await,
         Command::Status { release, watch: true, output } => {
             reading::watch(connector, release, output).await
         }
@@ -93,11 +95,21 @@ async fn dispatch(command: Command, connector: &Connector) -> Result<ExitCode> {
         Command::Render { input, no_hooks, output, .. } => {
             reading::render(connector, input, no_hooks, output).await
         }
-        Command::Run { namespace: Some(namespace), manager, .. } => {
-            operating::run_for_team(connector, namespace, manager).await
-        }
-        Command::Run { require_service_account, webhook_bind_address, manager, .. } => {
-            operating::run(connector, require_service_account, webhook_bind_address, manager).await
+        Command::Run {
+            namespace,
+            require_service_account,
+            webhook_bind_address,
+            sync_webhook_bind_address,
+            manager,
+        } => {
+            let accounts =
+                if require_service_account { Accounts::Required } else { Accounts::Optional };
+            let settings = Settings { namespace, accounts, max_in_flight };
+            let webhooks = operating::Webhooks {
+                runners: webhook_bind_address,
+                syncs: sync_webhook_bind_address,
+            };
+            operating::run(connector, settings, webhooks, manager).await
         }
         Command::Install { install, dry_run: true, output } => {
             operating::show_install(install, output)

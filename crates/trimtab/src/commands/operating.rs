@@ -7,6 +7,7 @@ use trimtab_driver::Rollouts;
 use trimtab_kit::manager::{BindAddress, Manager, ManagerArgs};
 use trimtab_object::names::SYSTEM_NAMESPACE;
 use trimtab_runners::Runners;
+use trimtab_sync::{Accounts, Settings, Syncs};
 
 use crate::{
     VERSION,
@@ -15,35 +16,36 @@ use crate::{
     install, show,
 };
 
-pub(super) async fn run_for_team(
-    connector: &Connector,
-    namespace: String,
-    mut manager: ManagerArgs,
-) -> Result<ExitCode> {
-    (manager.cluster, manager.watch_namespace) = (connector.args.clone(), Some(namespace.clone()));
-    let rollouts = Rollouts::new(connector.max_in_flight).in_namespace(&namespace);
-    let controllers = Manager::new("trimtab", VERSION).controller(rollouts);
-    controllers.lease_namespace(namespace).run(manager).await?;
-    Ok(ExitCode::SUCCESS)
+/// Where each controller receives webhooks.
+pub(super) struct Webhooks {
+    pub(super) runners: BindAddress,
+    pub(super) syncs: BindAddress,
 }
 
 pub(super) async fn run(
     connector: &Connector,
-    require_service_account: bool,
-    webhook_bind_address: BindAddress,
+    settings: Settings,
+    webhooks: Webhooks,
     mut manager: ManagerArgs,
 ) -> Result<ExitCode> {
     manager.cluster = connector.args.clone();
-    let mut rollouts = Rollouts::new(connector.max_in_flight);
-    let mut runners = Runners::new();
-    if require_service_account {
-        rollouts = rollouts.require_service_account();
-    }
-    if let Some(listener) = webhook_bind_address.listen()? {
-        runners = runners.webhooks(listener);
-    }
-    let controllers = Manager::new("trimtab", VERSION).controller(rollouts).controller(runners);
-    controllers.lease_namespace(SYSTEM_NAMESPACE).run(manager).await?;
+    let (program, mut rollouts) =
+        (Manager::new("trimtab", VERSION), Rollouts::new(connector.max_in_flight));
+    let program = match &settings.namespace {
+        Some(namespace) => {
+            manager.watch_namespace = Some(namespace.clone());
+            program.controller(rollouts.in_namespace(namespace)).lease_namespace(namespace)
+        }
+        None => {
+            if settings.accounts == Accounts::Required {
+                rollouts = rollouts.require_service_account();
+            }
+            let runners =
+                webhooks.runners.listen()?.into_iter().fold(Runners::new(), Runners::webhooks);
+            program.controller(rollouts).controller(runners).lease_namespace(SYSTEM_NAMESPACE)
+        }
+    };
+    program.controller(Syncs::new(settings, webhooks.syncs.listen()?)).run(manager).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -63,7 +65,7 @@ pub(super) async fn install(
         match install.no_controller {
                 true => "trimtab's CRDs, admission policies and roles are installed. Whoever has edit or admin in a namespace can now run:\n  trimtab apply NAMESPACE/NAME -f FILES".to_owned(),
                 false => format!(
-                    "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {home}"
+                    "trimtab is installed. To wait for its Pods:\n  kubectl rollout status deployment/trimtab -n {home}\nSyncs need the image whose tag ends in -sync, which has git, Helm, kustomize and sops. All else runs on the small one too."
                 ),
             }
     };

@@ -2,6 +2,7 @@
 
 mod scenes;
 mod stack;
+mod sync;
 
 use std::{
     process::Command,
@@ -116,14 +117,14 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     // A runner pool would register runners with a real forge, for Pods that never run.
     run.args([
         "run",
-        "--controllers=rollouts",
+        "--controllers=rollouts,syncs",
         "--metrics-bind-address=0",
         "--health-probe-bind-address=0",
         "--kubeconfig",
     ])
     .arg(trimtab.kubeconfig());
     let controller = Process::spawn(&run, &plane.folder().join("trimtab.log"))?;
-    controller.printed("leading").await?;
+    controller.printed("leading controller=\"rollouts\"").await?;
     let releases = Releases::new(trimtab.client().await?, VERSION);
     let mut tour = Tour { releases, audit: plane.audit(&trimtab).await?, costs: Vec::new() };
 
@@ -181,7 +182,8 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     show::line(&show::ending(ending, &status))?;
     tour.count("roll back").await?;
 
-    let stack = stack::write(plane.folder())?;
+    let folder = plane.folder().join("back-office");
+    let stack = stack::write(&folder)?;
     tour.step("Roll out a stack: four releases, each after what it needs", "cat trimtab.yaml")?;
     show::line(&format!("{}$ trimtab stack apply", stack::FILE))?;
     Box::pin(stack::apply(&tour.releases, &stack)).await?;
@@ -190,6 +192,29 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     tour.step("Apply the same stack again", "trimtab stack apply")?;
     Box::pin(stack::apply(&tour.releases, &stack)).await?;
     tour.count("stack unchanged").await?;
+
+    let repository = sync::Repository::of(&folder, previewer.client().clone()).await?;
+    match &repository {
+        Some(repository) => {
+            let command = format!(
+                "trimtab sync create {} --url {} --plain-http",
+                sync::NAME,
+                repository.url()
+            );
+            tour.step("Have the cluster pull that stack from git", &command)?;
+            repository.create_sync().await?;
+            tour.count("start a sync").await?;
+
+            let command =
+                format!("git commit -am 'Upgrade the mailer'\n$ trimtab sync now {}", sync::NAME);
+            tour.step("Commit a change", &command)?;
+            repository.upgrade_mailer().await?;
+            tour.count("one commit").await?;
+        }
+        None => drop(show::line(
+            "\nWith git installed, the tour would also show a commit rolling out.",
+        )?),
+    }
 
     let header =
         format!("{:22}{:>9}{:>8}{:>12}", "What each step cost", "requests", "writes", "to objects");

@@ -13,6 +13,7 @@ pub(super) const FILE: &str = include_str!("trimtab.yaml");
 
 /// Writes the stack file and its manifests, and returns the file's path.
 pub(super) fn write(folder: &Path) -> Result<PathBuf> {
+    std::fs::create_dir(folder)?;
     for name in ["database", "queue", "orders", "mailer"] {
         let (labels, image) = (json!({"app": name}), format!("example.org/bookstore/{name}:1.0"));
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": name, "image": image}]}});

@@ -11,14 +11,23 @@ const LEASE_READER: &str = "trimtab-lease-reader";
 
 /// The policies and the roles. Each policy is written before the rights that it narrows.
 pub(super) fn objects() -> Vec<Value> {
-    [cluster_policy(), namespaced_policy(), user_roles(), aggregated_roles(), lease_reader()]
-        .concat()
+    [
+        cluster_policy(),
+        namespaced_policy(),
+        sync_policy(),
+        user_roles(),
+        aggregated_roles(),
+        lease_reader(),
+    ]
+    .concat()
 }
 
 fn user_roles() -> [Value; 2] {
     let crds = ["clusterobjectdeployments.trimtab.dev", "clusterobjectsets.trimtab.dev"];
     let cluster = [
         rule("trimtab.dev", "clusterobjectdeployments", READ),
+        // A command reads the sync of a release, to see whether that is paused.
+        rule("trimtab.dev", "clusterstacksyncs", "get"),
         // The admission policy narrows this to the releases that the user may update.
         rule("trimtab.dev", "clusterobjectsets", "get list watch patch delete"),
         named(rule("apiextensions.k8s.io", "customresourcedefinitions", "get"), &crds),
@@ -34,7 +43,7 @@ fn user_roles() -> [Value; 2] {
 /// The roles that extend the built-in ones. Kubernetes adds what `view` has to `edit`, and what
 /// `edit` has to `admin`.
 fn aggregated_roles() -> [Value; 2] {
-    let records = "objectdeployments objectdeployments/status objectsets objectsets/status";
+    let records = "objectdeployments objectdeployments/status objectsets objectsets/status stacksyncs stacksyncs/status";
     let edit = [
         rule("trimtab.dev", records, "create update patch delete deletecollection"),
         // This grants nothing new: the same user may write these events through the core group.
@@ -129,6 +138,60 @@ fn namespaced_policy() -> [Value; 2] {
     let is_own_name = check(&is_own_name, "name only yourself in trimtab.dev/author");
     let rule = json!({"operations": ["CREATE", "UPDATE"], "resources": ["objectdeployments", "objectsets"]});
     policy("trimtab-namespaced", rule, variables, &[is_own_account, may_impersonate, is_own_name])
+}
+
+/// A sync lends the controller's rights to whoever can commit, and sends its Secrets to hosts that its author chooses. So
+/// that author must have those rights. An approval takes only the right to change the sync.
+fn sync_policy() -> [Value; 2] {
+    let is_covered = |one: &str, other: &str| {
+        format!(
+            "dyn({one}.spec).all(key, key == 'approvedPlan' || key in dyn({other}.spec) && dyn({one}.spec)[key] == dyn({other}.spec)[key])"
+        )
+    };
+    let variables = vec![
+        (
+            "isUnchanged",
+            format!(
+                "oldObject != null && {} && {}",
+                is_covered("object", "oldObject"),
+                is_covered("oldObject", "object")
+            ),
+        ),
+        ("isClusterWide", "request.kind.kind == 'ClusterStackSync'".to_owned()),
+        ("home", format!("variables.isClusterWide ? '{SYSTEM_NAMESPACE}' : request.namespace")),
+        (
+            "account",
+            "has(object.spec.serviceAccount) ? dyn(object.spec.serviceAccount) : null".to_owned(),
+        ),
+    ];
+    let accounts = "authorizer.group('').resource('serviceaccounts')";
+    let checks = [
+        (
+            "variables.isClusterWide || variables.account == null || variables.account.?namespace.orValue(variables.home) == variables.home".to_owned(),
+            "name only a serviceAccount in this namespace",
+        ),
+        (
+            format!("variables.account == null || {accounts}.namespace(variables.account.?namespace.orValue(variables.home)).name(variables.account.name).check('impersonate').allowed()"),
+            "name only a serviceAccount that you may impersonate",
+        ),
+        (
+            format!("variables.account != null || {accounts}.namespace(variables.home).name('{NAME}').check('impersonate').allowed()"),
+            "a sync with no serviceAccount acts as the controller, so this takes the right to impersonate the controller's account",
+        ),
+        (
+            "authorizer.group('').resource('secrets').namespace(variables.home).check('get').allowed()".to_owned(),
+            "this takes the right to read the Secrets of the sync's namespace, which for a ClusterStackSync is trimtab-system",
+        ),
+        (
+            "!variables.isClusterWide || authorizer.group('trimtab.dev').resource('clusterobjectdeployments').check('update').allowed()".to_owned(),
+            "this takes the right to update every ClusterObjectDeployment",
+        ),
+    ];
+    let checks = checks.map(|(expression, message)| {
+        check(&format!("variables.isUnchanged || {expression}"), message)
+    });
+    let rule = json!({"operations": ["CREATE", "UPDATE"], "resources": ["clusterstacksyncs", "stacksyncs"]});
+    policy("trimtab-syncs", rule, variables, &checks)
 }
 
 fn policy(

@@ -54,6 +54,15 @@ fn cluster_rules(settings: &Settings) -> Vec<Value> {
             rule("", "configmaps", "delete"),
         ]),
     }
+    // Without that flag, the rights of the controller rollouts cover these.
+    if settings.runs(ControllerName::Syncs) && settings.require_service_account {
+        rules.extend([
+            rule("trimtab.dev", "clusterstacksyncs clusterstacksyncs/status", "patch"),
+            rule("trimtab.dev", "clusterobjectdeployments objectdeployments", "create delete"),
+            // Bundles, the plan that waits, and what a run notes of its outcome.
+            rule("", "secrets configmaps", "create patch"),
+        ]);
+    }
     if settings.runs(ControllerName::Runners) {
         rules.extend([
             rule("trimtab.dev", "runnerpools runnerpools/status", "get list watch patch"),
@@ -98,8 +107,17 @@ fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
         flags.push("--webhook-bind-address=:8082".to_owned());
         ports.push(("webhooks", 8082));
     }
+    let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
+    if settings.runs(ControllerName::Syncs) {
+        flags.push("--sync-webhook-bind-address=:8083".to_owned());
+        ports.push(("sync-webhooks", 8083));
+        // Repositories and their files are kept here.
+        volumes.push(json!({"name": "tmp", "emptyDir": {}}));
+        mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
+    }
     let probe = |path| json!({"httpGet": {"path": path, "port": "probes"}});
-    let container = json!({
+    let container = without_empty(json!({
+    "volumeMounts": mounts,
         "name": NAME,
         "image": settings.image,
         "args": flags,
@@ -108,7 +126,7 @@ fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
         "readinessProbe": probe("/readyz"),
         "resources": without_empty(json!({"requests": settings.requests, "limits": settings.limits})),
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-    });
+    }));
     let selector = json!({"matchLabels": labels()});
     let pod = without_empty(json!({
         "imagePullSecrets": Vec::from_iter(settings.image_pull_secret.iter().map(|name| json!({"name": name}))),
@@ -118,6 +136,7 @@ fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}],
         "containers": [container],
+        "volumes": volumes,
     }));
     let served = Vec::from_iter(
         ports
@@ -145,8 +164,10 @@ fn workload(settings: &Settings, namespace: Option<&str>) -> [Value; 3] {
 /// The namespace, and the CRDs of the chosen controllers.
 pub(super) fn definitions(settings: &Settings) -> Vec<Value> {
     let metadata = json!({"name": SYSTEM_NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    // A team's controller may serve StackSyncs, whatever the cluster's runs.
     let rollouts = trimtab_rollout::api::crds()
         .into_iter()
+        .chain(trimtab_sync::api::crds())
         .filter(|_| settings.runs(ControllerName::Rollouts));
     let crds = rollouts
         .chain(settings.runs(ControllerName::Runners).then(trimtab_runners::crd))

@@ -22,7 +22,11 @@ use trimtab_kit::api::{Collection, MetadataPatch, Query};
 use trimtab_release::{Releases, Status, is_downgrade};
 
 pub(crate) use self::settings::Settings;
-use crate::{VERSION, args::InstallArgs, show};
+use crate::{
+    VERSION,
+    args::{ControllerName, InstallArgs},
+    show,
+};
 
 const MANAGER: &str = "trimtab-install";
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -36,6 +40,10 @@ pub(crate) fn objects(
     if let Some(namespace) = &args.namespace {
         return Ok(manifests::team_controller(settings, namespace));
     }
+    ensure!(
+        settings.runs(ControllerName::Rollouts) || !settings.runs(ControllerName::Syncs),
+        "nothing was changed: the controller syncs needs the controller rollouts"
+    );
     let mut objects = [manifests::definitions(settings), access::objects()].concat();
     if !args.no_controller {
         objects.extend(manifests::controller(settings));
@@ -165,7 +173,7 @@ pub(crate) async fn what_uninstall_removes(client: &Client) -> Result<String> {
         names => format!("The history of every release goes too: {names}"),
     };
     Ok(format!(
-        "This removes trimtab from the whole cluster: its controller, its CRDs and every runner pool.\n\
+        "This removes trimtab from the whole cluster: its controller, its CRDs, and every sync and runner pool.\n\
          {history}.\n\
          Workloads keep running. To remove one release, use `trimtab delete NAME`."
     ))

@@ -50,7 +50,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Reads the settings back from an installed controller, of any version.
-    pub(super) fn of(deployment: Deployment, monitoring_label: Pairs) -> Option<Self> {
+    pub(crate) fn of(deployment: Deployment, monitoring_label: Pairs) -> Option<Self> {
         let pod = deployment.spec?.template.spec?;
         let container = pod.containers.into_iter().find(|container| container.name == NAME)?;
         let (flags, resources) =
@@ -87,7 +87,7 @@ impl Settings {
         let controllers = args
             .namespace
             .as_ref()
-            .map(|_| vec![ControllerName::Rollouts])
+            .map(|_| vec![ControllerName::Rollouts, ControllerName::Syncs])
             .or(args.controllers.clone());
         Self {
             image: args.image.clone().unwrap_or(self.image),
@@ -104,7 +104,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn runs(&self, controller: ControllerName) -> bool {
+    pub(crate) fn runs(&self, controller: ControllerName) -> bool {
         self.controllers.contains(&controller)
     }
 

@@ -11,6 +11,7 @@ pub(crate) mod releases;
 pub(crate) mod stack;
 pub(crate) mod stack_plan;
 mod state;
+pub(crate) mod sync;
 
 use std::{
     fmt::Display,

@@ -349,9 +349,17 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
             revision.source.as_ref().map_or("-".to_owned(), chart_name),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
             Vec::from_iter(
-                [rollback(revision), revision.message.clone(), revision.failure.clone()]
-                    .into_iter()
-                    .flatten(),
+                [
+                    rollback(revision),
+                    revision
+                        .commit
+                        .as_ref()
+                        .map(|id| format!("commit {}", trimtab_sync::api::short(id))),
+                    revision.message.clone(),
+                    revision.failure.clone(),
+                ]
+                .into_iter()
+                .flatten(),
             )
             .join(". "),
         ]

@@ -10,7 +10,7 @@ use super::{
     Subject,
     plan::{self, StackSubject},
 };
-use crate::args::PlanOutput;
+use crate::args::{Format, OutputArgs, PlanFormat, PlanOutput};
 
 /// What is done with a release, after the rank of its group in the summary.
 fn group(
@@ -27,7 +27,8 @@ fn group(
         (Action::Apply, None) if preview.has_changes() => (6, "with other settings or hooks"),
         (Action::Defer, _) => (7, "known only at its turn"),
         (Action::Leave, _) => (8, "no longer in the file, and kept without --prune"),
-        (Action::Apply, None) => (9, "unchanged"),
+        (Action::Hold, _) => (9, "held, though git differs"),
+        (Action::Apply, None) => (10, "unchanged"),
     }
 }
 
@@ -107,4 +108,14 @@ pub(crate) fn plans(output: PlanOutput, plans: &Plans) -> Result<ExitCode> {
         parts.iter().map(|(name, subject, whole)| (Subject::Stack(name, subject), whole)),
     );
     plan::plan_of_parts(output, &parts, plans.plan_hash.as_deref(), plans)
+}
+
+/// Says that there is no plan. A program gets null.
+pub(crate) fn nothing(output: PlanOutput, text: &str) -> Result<ExitCode> {
+    let format = match output.format {
+        PlanFormat::Json => Format::Json,
+        PlanFormat::Yaml => Format::Yaml,
+        PlanFormat::Text | PlanFormat::Markdown | PlanFormat::Html => Format::Text,
+    };
+    super::result(OutputArgs { format }, &(), || super::clean(text))
 }

@@ -21,6 +21,7 @@ mod runners;
 mod soak;
 mod stacks;
 mod strict;
+mod syncs;
 mod teams;
 mod ui;
 

@@ -25,7 +25,12 @@ impl Plane {
 
     /// Starts one that has trimtab's CRDs.
     pub(crate) async fn start() -> Arc<Self> {
-        let crds = [trimtab_rollout::api::crds(), vec![trimtab_runners::crd()]].concat();
+        let crds = [
+            trimtab_rollout::api::crds(),
+            vec![trimtab_runners::crd()],
+            trimtab_sync::api::crds().into(),
+        ]
+        .concat();
         Self::of(ControlPlane::with_crds(&crds).await.unwrap())
     }
 

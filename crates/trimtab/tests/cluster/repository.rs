@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -21,6 +21,8 @@ struct State {
     /// The entries of `index.yaml`, by chart and version.
     entries: HashMap<String, HashMap<String, Value>>,
     requests: usize,
+    /// The header that each request must have, if any.
+    authorization: Option<&'static str>,
 }
 
 /// The repository is `http://ADDRESS`, and the registry `oci://ADDRESS/charts`.
@@ -33,10 +35,17 @@ impl Repository {
     pub(crate) async fn start() -> Self {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
-        let answer = async move |uri: Uri| {
+        let answer = async move |uri: Uri, sent: HeaderMap| {
             let mut state = shared.lock();
             state.requests += 1;
-            let content = state.files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND)?;
+            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="charts""#)];
+            if state.authorization.is_some_and(|wanted| {
+                sent.get(header::AUTHORIZATION).is_none_or(|own| own != wanted)
+            }) {
+                return Err((StatusCode::UNAUTHORIZED, challenge));
+            }
+            let content =
+                state.files.get(uri.path()).cloned().ok_or((StatusCode::NOT_FOUND, challenge))?;
             let kind = if uri.path().contains("/manifests/") {
                 MANIFEST
             } else {
@@ -46,7 +55,7 @@ impl Repository {
                 (header::CONTENT_TYPE.as_str(), kind.to_owned()),
                 ("docker-content-digest", digest(&content)),
             ];
-            Ok::<_, StatusCode>((headers, content))
+            Ok((headers, content))
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
@@ -85,6 +94,11 @@ impl Repository {
             (format!("{base}/blobs/{}", digest(&config)), config),
             (format!("{base}/blobs/{}", digest(&archive)), archive),
         ]);
+    }
+
+    /// From now on, only the user `reader` with the password `chart-password` is served.
+    pub(crate) fn demand_login(&self) {
+        self.state.lock().authorization = Some("Basic cmVhZGVyOmNoYXJ0LXBhc3N3b3Jk");
     }
 
     /// How many requests there have been since the last call.

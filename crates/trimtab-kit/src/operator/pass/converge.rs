@@ -47,7 +47,8 @@ impl<R: Reconciler> Pass<'_, R> {
                 .extend(list.map_err(|failure| failures.push(failure)).unwrap_or_default());
         }
 
-        let planned = self.shared.children.plan(&self.parent(), wants).await;
+        let mut planned = self.shared.children.plan(&self.parent(), wants).await;
+        planned.obstacle = planned.obstacle.or(cx.0.wishes.lock().obstacle.take());
         failures.extend(planned.error.as_ref().map(|error| Failure::of(Ready::PlanFailed, error)));
         planned.look_again_at.inspect(|time| self.wake_at(*time));
         let mut facts = cx.0.facts.lock();

@@ -45,7 +45,7 @@ impl<R: Reconciler> Pass<'_, R> {
                 cx.publish(Event::warning("Reconcile", failure.reason.as_str(), news));
             }
             (Ok(Success { obstacle: Some(obstacle), .. }), Some(news))
-                if obstacle.reason != Ready::ChildNotReady =>
+                if !matches!(obstacle.reason, Ready::ChildNotReady | Ready::Progressing) =>
             {
                 tracing::warn!(resource = %cx.name(), reason = obstacle.reason.as_str(), "{news}");
                 cx.publish(Event::warning("Reconcile", obstacle.reason.as_str(), news));

@@ -23,20 +23,27 @@ pub(crate) async fn installed(flags: &str) -> (World, Process) {
         .await
         .ok()
         .omits("warning");
-    let token = w.kubectl("create token trimtab -n trimtab-system").await.ok().stdout;
-    let file = w.file("account.json", &kubeconfig(&w, json!({"token": token.trim()})).to_string());
-    // The namespace enforces `restricted`, so a Pod that exists has passed it.
-    let pod = w.until("Pod/trimtab-system/", Value::is_object).await;
-    let args = Vec::from_iter(
-        pod.items("spec.containers.0.args").iter().skip(1).filter_map(Value::as_str),
-    )
-    .join(" ");
-    let controller = w.replica(
-        &w.user,
-        &format!("{} --kubeconfig {}", args.replace(":8082", "127.0.0.1:0"), file.display()),
-    );
+    let controller = w.replica(&w.user, &account_flags(&w).await);
     controller.printed("leading").await.unwrap();
     (w, controller)
+}
+
+/// The flags with which a controller does what the installed Pod would, as the Pod's account, on loopback.
+pub(crate) async fn account_flags(w: &World) -> String {
+    let token = w.kubectl("create token trimtab -n trimtab-system").await.ok().stdout;
+    let file =
+        w.file("local/account.json", &kubeconfig(w, json!({"token": token.trim()})).to_string());
+    let deployment = w.get("Deployment/trimtab-system/trimtab").await;
+    // The namespace enforces `restricted`, so a Pod that exists has passed it.
+    w.until("Pod/trimtab-system/", |pod| {
+        pod.at("spec.containers.0.args") == &deployment.at(CONTAINER)["args"]
+    })
+    .await;
+    let args = Vec::from_iter(
+        deployment.at(CONTAINER).items("args").iter().skip(1).filter_map(Value::as_str),
+    );
+    let args = args.join(" ").replace(":8082", "127.0.0.1:0").replace(":8083", "127.0.0.1:0");
+    format!("{args} --kubeconfig {}", file.display())
 }
 
 #[tokio::test]
@@ -54,6 +61,8 @@ async fn the_installed_controller_works_is_monitored_and_uninstalls_cleanly() {
     w.assert_repairs("ConfigMap/a").await;
     w.kubectl("wait cod/$N --for=condition=Ready").await.ok();
     forge.run_one_job().await;
+    // A sync has its metrics even if it cannot fetch.
+    w.trimtab("sync create $N --url https://127.0.0.1:1/none.git").await.fails("cannot fetch");
     assert_monitoring_works(w, &controller).await;
 
     w.trimtab("install --image example.org/trimtab:2 --controllers=runners").await.ok();
@@ -78,7 +87,7 @@ async fn the_installed_controller_works_is_monitored_and_uninstalls_cleanly() {
     left.ok().omits("trimtab").omits("secret/");
 }
 
-async fn bare() -> World {
+pub(crate) async fn bare() -> World {
     World::on(Plane::of(ControlPlane::start().await.unwrap())).await
 }
 

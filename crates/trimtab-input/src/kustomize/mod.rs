@@ -1,20 +1,26 @@
 //! Manifests from the user's own `kustomize`.
 
-use std::{path::Path, process::Command, time::Instant};
+mod references;
 
-use crate::{Error, Input, program, program::Output};
+use std::{path::Path, process::Command};
+
+pub(crate) use self::references::files_of;
+use crate::{
+    Error, Input, program,
+    program::{Bounds, Network, Output},
+};
 
 /// Runs `kustomize build`, or `kubectl kustomize` if only that is there.
 pub(crate) async fn build(
     folder: &Path,
     flags: &[&str],
     input: Option<&[u8]>,
-    deadline: Option<Instant>,
+    bounds: &Bounds,
 ) -> Result<Output, String> {
     for (name, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
         let mut command = Command::new(name);
         command.arg(verb).args(flags).arg("--").arg(folder);
-        if let Some(output) = program::run(command, input, deadline).await? {
+        if let Some(output) = bounds.run(command, input, Network::Unneeded).await? {
             return Ok(output);
         }
     }
@@ -24,7 +30,10 @@ pub(crate) async fn build(
 impl Input {
     /// Adds what kustomize builds from `folder`.
     pub fn add_kustomization(&mut self, folder: &Path) -> Result<(), Error> {
-        let output = program::block_on(build(folder, &[], None, self.deadline)).map_err(Error)?;
+        if self.bounds.sandbox.is_some() {
+            files_of(folder, &self.bounds)?;
+        }
+        let output = program::block_on(build(folder, &[], None, &self.bounds)).map_err(Error)?;
         self.warnings.extend(output.warnings);
         let source = format!("the output of kustomize for {}", folder.display());
         let documents = self.read_documents(&source, &*output.stdout)?;

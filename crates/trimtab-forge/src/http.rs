@@ -1,6 +1,6 @@
 //! Requests to a forge: with a time-out, a bound on the reply, and retries on 429 and 5xx.
 //!
-//! No reply is quoted in an error, and no redirect is followed: whoever writes a pool chooses the URL.
+//! No reply is quoted in an error, and no redirect is followed: whoever writes a resource chooses the URL.
 
 use std::time::Duration;
 
@@ -11,12 +11,12 @@ use trimtab_kit::{Backoff, explain};
 const TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
 const TRIES: u32 = 3;
-/// A longer wait is left to the pool's own retry.
+/// A longer wait is left to the caller's own retry.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 const REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     #[error("the forge answered {status} to {request}{}", advice(*status))]
     Refused { status: StatusCode, request: String },
     #[error("cannot reach the forge: {0}")]
@@ -25,7 +25,7 @@ pub(crate) enum Error {
         "the forge's answer to {0} is not what its API describes. Are forge.type and forge.url right?"
     )]
     Undecodable(String),
-    #[error("forge.caSecretRef holds no certificate in PEM")]
+    #[error("the Secret with the forge's CA holds no certificate in PEM")]
     NoCertificate,
 }
 
@@ -38,7 +38,7 @@ fn advice(status: StatusCode) -> &'static str {
 }
 
 impl Error {
-    pub(super) fn is_not_found(&self) -> bool {
+    pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, .. })
     }
 }
@@ -49,7 +49,7 @@ impl From<reqwest::Error> for Error {
     }
 }
 
-pub(crate) fn client(ca: Option<&str>) -> Result<Client, Error> {
+pub fn client(ca: Option<&str>) -> Result<Client, Error> {
     // This fails only if a provider is installed already, which serves as well.
     #[expect(deprecated, reason = "kube uses ring, and the other provider doubles the build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -65,7 +65,7 @@ pub(crate) fn client(ca: Option<&str>) -> Result<Client, Error> {
 }
 
 /// An empty reply is read as null.
-pub(super) async fn send<T: DeserializeOwned>(
+pub async fn send<T: DeserializeOwned>(
     request: RequestBuilder,
 ) -> Result<(T, header::HeaderMap), Error> {
     let (client, request) = request.build_split();
