@@ -19,6 +19,8 @@ jobs:
       run: grep -F "version = \"${GITHUB_REF_NAME#v}\"" <(grep '^version' Cargo.toml)
     - if: runner.os == 'Linux'
       run: sudo apt-get update -q && sudo apt-get install -qy musl-tools buildah netavark ca-certificates
+    - if: runner.os == 'Linux'
+      uses: mamba-org/setup-micromamba@v2
     - run: .ci/release
     - uses: actions/upload-artifact@v4
       with:
@@ -37,12 +39,16 @@ jobs:
     - name: Check the files
       working-directory: dist
       run: sha256sum --check ./*.sha256
-    - name: Push one image for both architectures
+    - name: Push each image for both architectures
       run: |
         image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
         printenv GH_TOKEN | buildah login --username "$GITHUB_ACTOR" --password-stdin ghcr.io
-        buildah manifest create "$image"
-        for file in dist/*.image.tar; do buildah manifest add "$image" "docker-archive:$file"; done
-        buildah manifest push --all "$image" "docker://$image"
-        echo "The controller's image is $image." >notes.md
+        for kind in image sync-image; do
+          tag=$image${kind%image}
+          tag=${tag/%sync-/-sync}
+          buildah manifest create "$tag"
+          for file in dist/*."$kind".tar; do buildah manifest add "$tag" "docker-archive:$file"; done
+          buildah manifest push --all "$tag" "docker://$tag"
+        done
+        echo "The controller's image is $image. Syncs need $image-sync." >notes.md
     - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --verify-tag --notes-file notes.md

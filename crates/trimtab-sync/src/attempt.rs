@@ -175,10 +175,8 @@ impl Job {
         };
         let run = Run { job: self, sandbox, findings, permission };
         let ending = Box::pin(run.carry_out()).await.unwrap_or_else(|error| {
-            Ending::Refused(run.clean(&match error {
-                Error::Refused(reasons) => reasons.join("\n"),
-                error => error.to_string(),
-            }))
+            findings.lock().releases.retain(|_, release| release.state != ReleaseState::Pending);
+            Ending::Refused(run.clean(&review::refusal(error)))
         });
         if !matches!(ending, Ending::Waits(..))
             && self.sync.report().waiting.is_some()

@@ -1,6 +1,7 @@
 //! Which plans wait for a person. It is pure.
 
 use trimtab_object::{digest::Digest, some_of};
+use trimtab_release::Error;
 use trimtab_rollout::api::{LossId, Mode, SyncId};
 use trimtab_stack::{Action, StackPlan};
 
@@ -35,6 +36,22 @@ pub(crate) fn problems(plan: &StackPlan) -> Vec<String> {
         release.preview.problems.iter().map(|why| format!("{}: {why}", release.name))
     });
     all.collect()
+}
+
+/// The reasons of an error, one on each line. They speak of a command's flags, so this adds what a sync has for those.
+pub(crate) fn refusal(error: Error) -> String {
+    let mut lines = match error {
+        Error::Refused(reasons) => reasons,
+        error => vec![error.to_string()],
+    };
+    for (flag, field) in
+        [("--adopt", "spec.adopt.releases"), ("--allow-changes", "spec.adopt.allowChanges")]
+    {
+        if lines.iter().any(|line| line.contains(flag)) {
+            lines.push(format!("A sync has {field} in the place of {flag}"));
+        }
+    }
+    lines.join("\n")
 }
 
 /// What an approval names. A plan with a release that is known only at its turn has no hash of its own, and an

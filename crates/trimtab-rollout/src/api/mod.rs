@@ -29,7 +29,9 @@ pub use deployment::{
 };
 pub use failure::{DurationText, FailFast, FailureRules, GivenUp, OnFailure, Undoes};
 pub use handovers::{Handover, Handovers, Original, Renaming, Stage, object_id};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
 use kube::CustomResourceExt;
 pub use labels::RecordLabels;
 pub(crate) use losses::short_id;
@@ -52,10 +54,29 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 }
 
 pub fn crds_of(scope: ApiScope) -> [CustomResourceDefinition; 2] {
-    let crds = [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()]
-        .map(trimtab_object::crd::with_initial_status);
+    let crds = [ClusterObjectDeployment::crd(), ClusterObjectSet::crd()].map(finished);
     match scope {
         ApiScope::Cluster => crds,
         ApiScope::Namespaced => crds.map(namespaced::twin),
+    }
+}
+
+/// A derived CRD as it is installed.
+pub fn finished(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
+    schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()).for_each(drop_null_from_enums);
+    trimtab_object::crd::with_initial_status(crd)
+}
+
+/// A release sends no null in a built-in kind, so a sync could not manage trimtab's own CRDs if they had one. The API
+/// server takes a null for an absent field once that is not nullable.
+fn drop_null_from_enums(schema: &mut JSONSchemaProps) {
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+        schema.nullable = None;
+    }
+    schema.properties.iter_mut().flatten().for_each(|(_, field)| drop_null_from_enums(field));
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        drop_null_from_enums(item);
     }
 }

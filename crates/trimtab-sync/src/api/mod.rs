@@ -232,7 +232,7 @@ fn field<'a>(
 
 /// The definitions of ClusterStackSync and StackSync.
 pub fn crds() -> [CustomResourceDefinition; 2] {
-    let mut cluster_wide = trimtab_kit::with_initial_status(StackSync::crd());
+    let mut cluster_wide = trimtab_rollout::api::finished(StackSync::crd());
     if let Some(root) = field(&mut cluster_wide, &[]) {
         root.x_kubernetes_validations = rule(
             "self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')",

@@ -227,7 +227,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
         Box::pin(scenes::leave(&previewer, plane.folder())).await?;
         let (program, kubeconfig) = (std::env::current_exe()?, person.kubeconfig().display());
         show::line(&format!(
-            "\nThe control plane stays up until Ctrl-C, and the stack is in {}.\n\
+            "\nThe control plane stays up until Ctrl-C, and the stack is in {}. To change that, commit.\n\
              The release checkout is stuck on a crashing Pod, and billing awaits approval. To see them all:\n\
              {} ui --kubeconfig {kubeconfig}\n\
              For other commands:\nexport KUBECONFIG={kubeconfig}",

@@ -167,7 +167,7 @@ async fn only_the_releases_that_the_spec_names_are_adopted_and_one_that_has_left
     let (uid, other) =
         (team.get("ConfigMap/web").await.uid().to_owned(), team.release("a", &[config("a", "1")]));
     team.stack(&[of_chart("web", json!({})), other]);
-    team.create("").await.fails("Helm");
+    team.create("").await.fails("spec.adopt.releases");
     team.patch(SYNC, json!({"spec": {"adopt": {"releases": ["$N/web"]}}})).await;
     team.now().await.ok();
     assert_eq!(team.get("ConfigMap/web").await.uid(), uid);

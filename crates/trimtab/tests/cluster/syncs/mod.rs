@@ -5,6 +5,7 @@ mod holds;
 mod install;
 mod remotes;
 mod reports;
+mod soak;
 mod untrusted;
 
 use std::{ops::Deref, path::Path};

@@ -100,7 +100,7 @@ async fn only_a_commit_that_is_signed_with_an_allowed_key_is_applied() {
         ("pgp", "-c user.signingKey=test@example.org", "pgp"),
     ] {
         team.release("a", &[config("a", value)]);
-        team.git(&format!("git {settings} commit -qaSm change || true; gpgconf --kill gpg-agent; git push -q origin main")).await;
+        team.git(&format!("git {settings} commit -qa -S -m change; gpgconf --kill gpg-agent; git push -q origin main")).await;
         let run = team.now().await;
         drop(if value == expected {
             run.ok()
