@@ -4,15 +4,17 @@ use std::path::Path;
 
 use trimtab_object::digest::Digest;
 
-use crate::{Error, Input, files, kustomize, program::Bounds};
+use crate::{Error, Input, files, kustomize, program::Bounds, sops};
 
 /// The digest of what the documents of a file say, or those of a folder's manifests. Comments and layout do not
-/// count, and neither does the list of those who can decrypt a file.
+/// count, and neither do the recipients of a file that trimtab decrypts.
 pub fn of_documents(path: &Path) -> Result<String, Error> {
     let mut digests = Vec::new();
     for file in files::find(path)? {
         for mut document in Input::documents(&file.display().to_string(), files::open(&file)?)? {
-            if let Some(fields) = document.as_object_mut() {
+            if sops::is_to_decrypt(&document)
+                && let Some(fields) = document.as_object_mut()
+            {
                 fields.remove("sops");
             }
             digests.push(Digest::of_json(&document).to_string());

@@ -73,8 +73,10 @@ impl Sandbox {
 
     /// Refuses a path that leads out of the root, as it is written or through a link.
     pub fn confine(&self, path: &Path) -> Result<(), String> {
+        // What is missing now may appear later, so such a path counts as far as it exists.
+        let real = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
         let is_inside = path.strip_prefix(&self.root).is_ok_and(|rest| !climbs_out(rest))
-            && path.canonicalize().ok().is_none_or(|real| real.starts_with(&self.root));
+            && real.is_some_and(|real| real.starts_with(&self.root));
         match is_inside {
             true => Ok(()),
             false => Err(format!("{} is outside the repository", path.display())),
@@ -113,6 +115,7 @@ mod tests {
             ("apps/out", "../../secret", false),
             ("nowhere", "../nothing", false),
             ("indirect", "here/../secret", false),
+            ("later", "here/../not/yet", false),
             ("absolute", root.to_str().unwrap(), false),
         ] {
             symlink(target, root.join(link)).unwrap();

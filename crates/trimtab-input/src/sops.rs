@@ -25,7 +25,7 @@ pub fn is_encrypted(document: &Value) -> bool {
     document["sops"]["mac"].is_string()
 }
 
-fn is_to_decrypt(manifest: &Value) -> bool {
+pub(crate) fn is_to_decrypt(manifest: &Value) -> bool {
     is_encrypted(manifest) && !manifest.text("apiVersion").starts_with(OPERATOR_GROUP)
 }
 

@@ -14,6 +14,7 @@ use crate::{
     planner,
     planner::{Application, Contest, Labels, Member, Names, Outline, Role, Situation, Task},
     prepared::Origin,
+    redact::Redactor,
     roster::Roster,
     schedule,
     synced::{self, Retry, Standing, Syncing, Tracking},
@@ -143,7 +144,9 @@ impl Stacks {
             applying.implied.extend(renamed);
         };
 
+        let hidden = applying.secrets_of_unrendered(&renderings).await?;
         let mut prepared = PreparedStack::new(stacks, stack, options, outline);
+        prepared.redactor = hidden;
         for (name, rendering) in renderings {
             match rendering {
                 Rendering::Done(packaged) => prepared.add(*packaged),
@@ -225,6 +228,27 @@ impl Applying<'_> {
         );
         let renderings = all_or_refused(renderings.await?)?;
         Ok(targets.iter().map(|target| target.entry.id.clone()).zip(renderings).collect())
+    }
+
+    /// A chart may have looked up a secret value of a release that a sync has not rendered.
+    async fn secrets_of_unrendered(
+        &self,
+        renderings: &BTreeMap<ReleaseId, Rendering>,
+    ) -> Result<Redactor, Error> {
+        let has_lookups = renderings
+        .values()
+        .any(|rendering| matches!(rendering, Rendering::Done(packaged) if packaged.package.asked.has_lookups()));
+        let tracking = self.packager.tracking.iter().filter(|_| has_lookups);
+        let records = tracking
+            .flat_map(|tracking| tracking.releases.keys())
+            .map(|name| self.roster.records_of(name));
+        let records = Vec::from_iter(records);
+        let reads = Vec::from_iter(
+            records.iter().map(|records| self.stacks.releases.stored_secrets(records)),
+        );
+        Ok(Redactor::new(
+            all_or_refused(schedule::each(reads).await)?.into_iter().flatten().collect(),
+        ))
     }
 
     /// The members, with as much of their objects as the contest calls for.

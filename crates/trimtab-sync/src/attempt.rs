@@ -211,7 +211,28 @@ impl Run<'_> {
     }
 
     async fn carry_out(&self) -> Result<Ending, Error> {
-        let mut prepared = Box::pin(self.prepare()).await?;
+        let sync = &self.job.sync;
+        let only_plans = review::of_sync(sync.spec.terms.mode, sync.is_paused())
+            .is_some_and(|held| !held.yields_to_approval());
+        let prepared =
+            Box::pin(self.prepare(if only_plans { Retry::No } else { self.job.retry })).await?;
+        let may_change_answers = prepared.may_change_answers();
+        let ending = Box::pin(self.roll_out(prepared)).await?;
+
+        // A chart that was not rendered may look up what its needs have just changed.
+        let states =
+            Vec::from_iter(self.findings.lock().releases.values().map(|release| release.state));
+        let has_changed = states.contains(&ReleaseState::RolledOut)
+            && !states.iter().any(|state| state.is_unfinished());
+        match ending {
+            Ending::Ran if may_change_answers && has_changed => {
+                Box::pin(self.roll_out(Box::pin(self.prepare(Retry::No)).await?)).await
+            }
+            ending => Ok(ending),
+        }
+    }
+
+    async fn roll_out(&self, mut prepared: PreparedStack) -> Result<Ending, Error> {
         if !prepared.has_steps() {
             return Ok(Ending::Ran);
         }
@@ -228,8 +249,8 @@ impl Run<'_> {
         Ok(Ending::Ran)
     }
 
-    async fn prepare(&self) -> Result<PreparedStack, Error> {
-        let Job { sync, commit, retry, releases, workspace, metrics, .. } = self.job;
+    async fn prepare(&self, retry: Retry) -> Result<PreparedStack, Error> {
+        let Job { sync, commit, releases, workspace, metrics, .. } = self.job;
         let (sandbox, spec, cache) =
             (Arc::clone(&self.sandbox), sync.spec.clone(), workspace.chart_cache());
         let read = move || {
@@ -247,7 +268,7 @@ impl Run<'_> {
         *workspace.value_sources.lock() = stack.names_of_value_sources();
 
         let (id, terms) = (sync.id(), sync.spec.terms.clone());
-        let syncing = Syncing { id, terms, commit: Some(commit.id.clone()), retry: *retry };
+        let syncing = Syncing { id, terms, commit: Some(commit.id.clone()), retry };
         let options = Options::default().for_sync(syncing);
         let stacks =
             Stacks::new(releases.clone(), format!("the cluster of the sync {}", sync.id()));
@@ -265,6 +286,9 @@ impl Run<'_> {
             };
             self.set(name, state, standing.why_held().as_deref());
         }
+        prepared.underway().for_each(|name| {
+            self.set(name, ReleaseState::Pending, Some("its last rollout has not ended"))
+        });
         metrics.rendered(
             prepared.standings().filter(|(_, standing)| **standing == Standing::Changed).count(),
         );
@@ -289,7 +313,10 @@ impl Run<'_> {
         let restraint = match review::of_sync(sync.spec.terms.mode, sync.is_paused()) {
             None | Some(Restraint::Approve) if prepared.prunes_most() => Some(Restraint::MassPrune),
             // All that is stored has been approved.
-            Some(Restraint::Approve) if !prepared.has_news() => None,
+            Some(Restraint::Approve) if !prepared.has_news() => {
+                prepared.approve([]);
+                None
+            }
             restraint => restraint,
         };
         // A whole plan costs a dry run of every change, so it is made only if someone will read it.
@@ -304,7 +331,10 @@ impl Run<'_> {
         };
 
         let (hash, problems) = (review::hash(&plan), review::problems(&plan));
-        if !restraint.yields_to_approval() && !review::has_changes(&plan) && problems.is_empty() {
+        let is_at_commit = !review::has_changes(&plan)
+            && problems.is_empty()
+            && prepared.underway().next().is_none();
+        if !restraint.yields_to_approval() && is_at_commit {
             self.findings
                 .lock()
                 .releases
@@ -357,7 +387,12 @@ impl Run<'_> {
     fn conclude(&self, ReleaseOutcome { name, outcome, message, .. }: &ReleaseOutcome) {
         let state = match outcome {
             ReleaseEnding::Unchanged | ReleaseEnding::Repaired | ReleaseEnding::Left => {
-                return drop(self.findings.lock().releases.remove(&name.to_string()));
+                let (releases, name) = (&mut self.findings.lock().releases, name.to_string());
+                // It may have rolled out in this attempt's first run.
+                if releases.get(&name).is_some_and(|own| own.state != ReleaseState::RolledOut) {
+                    releases.remove(&name);
+                }
+                return;
             }
             ReleaseEnding::RolledOut | ReleaseEnding::Renamed => ReleaseState::RolledOut,
             ReleaseEnding::Started => ReleaseState::RollingOut,

@@ -81,7 +81,10 @@ pub(crate) fn describe(
     hash: &str,
 ) -> String {
     let losses = Vec::from_iter(plan.releases.iter().flat_map(|release| &release.preview.destroys));
-    let pruned = plan.releases.iter().filter(|release| release.action == Action::Delete);
+    let pruned = plan
+        .releases
+        .iter()
+        .filter(|release| matches!(release.action, Action::Delete | Action::Leave));
     let why = match restraint {
         Restraint::Paused => {
             return format!("the sync is paused. To see what waits: trimtab sync plan {sync}");

@@ -25,7 +25,10 @@ pub(crate) struct Poll {
 impl Poll {
     fn says_the_same_as(&self, other: &Self) -> bool {
         let id = |poll: &Self| {
-            poll.found.as_ref().map(|commit| commit.id.clone()).map_err(String::clone)
+            poll.found
+                .as_ref()
+                .map(|commit| (commit.id.clone(), commit.refusal.is_some()))
+                .map_err(String::clone)
         };
         self.request == other.request && id(self) == id(other)
     }

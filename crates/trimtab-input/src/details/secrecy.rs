@@ -46,7 +46,7 @@ impl Secrecy {
     }
 
     /// All secret input, as text. `values` are the chart's.
-    pub(crate) fn texts(&self, values: &Value) -> BTreeSet<String> {
+    pub fn texts(&self, values: &Value) -> BTreeSet<String> {
         &self.places.secret_texts(values) | &self.decrypted
     }
 

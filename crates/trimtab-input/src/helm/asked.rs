@@ -61,6 +61,10 @@ impl Asked {
         Digest::of_json(&(&cluster.version, &self.kinds, &self.lookups)).to_string()
     }
 
+    pub fn has_lookups(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
     /// Why the chart might render otherwise now.
     pub async fn change(&self, cluster: &Cluster) -> Option<String> {
         let kinds = self.kinds_in(cluster);

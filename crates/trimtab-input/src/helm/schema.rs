@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::files::Files;
+use super::files::{File, Files};
 
 const NAME: &str = "values.schema.json";
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
@@ -39,19 +39,27 @@ fn outside_reference(schema: &Value) -> Option<&str> {
 
 /// Checks the schemas of a chart and of its subcharts.
 pub(super) fn refuse_outside_references(files: &Files) -> Result<(), String> {
-    let mut schemas = Vec::new();
-    files.clone().for_each(&mut |name, content| {
-        // An archive may write a name with `./` or `../` in it.
-        let is_schema = name.rsplit('/').next() == Some(NAME) && !content.is_empty();
-        schemas.extend(is_schema.then(|| content.clone()));
-    });
-    for content in schemas {
-        let schema =
-            serde_json::from_slice(&content).map_err(|error| format!("{NAME}: {error}"))?;
-        if let Some(url) = outside_reference(&schema) {
+    for (path, file) in &files.entries {
+        // Helm cleans such a name, and may then find a schema or a subchart where we see none.
+        if path.split('/').any(|part| ["", ".", ".."].contains(&part)) {
             return Err(format!(
-                "a {NAME} of the chart refers to {url}, and a sync follows no reference out of a schema"
+                "the chart's archive has a file of the name {path:?}, which a sync does not take"
             ));
+        }
+        match file {
+            File::Subchart(files) => refuse_outside_references(files)?,
+            File::Plain(content)
+                if path.rsplit('/').next() == Some(NAME) && !content.is_empty() =>
+            {
+                let schema =
+                    serde_json::from_slice(content).map_err(|error| format!("{path}: {error}"))?;
+                if let Some(url) = outside_reference(&schema) {
+                    return Err(format!(
+                        "{path} refers to {url}, and a sync follows no reference out of a schema"
+                    ));
+                }
+            }
+            File::Plain(_) => {}
         }
     }
     Ok(())
@@ -62,6 +70,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_schema_cannot_hide_in_a_subchart_or_behind_a_name_that_helm_cleans() {
+        let chart = |path: &str, file| {
+            let mut files = Files::new_archive();
+            files.entries.insert(path.to_owned(), file);
+            files
+        };
+        let schema = || File::Plain(r#"{"$ref": "file:///a"}"#.into());
+        assert!(refuse_outside_references(&chart("other.json", schema())).is_ok());
+        for files in [
+            chart("charts/a.tgz", File::Subchart(chart(NAME, schema()))),
+            chart("values.schema.json/.", schema()),
+            chart("./charts/a.tgz", schema()),
+        ] {
+            assert!(refuse_outside_references(&files).is_err());
+        }
+    }
 
     #[test]
     fn only_references_within_a_schema_and_to_known_drafts_pass() {

@@ -1,6 +1,6 @@
 //! Finding that a chart would render to the template that is stored, so that it need not be rendered.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use trimtab_input::{
     Input, Package, Purpose, cache,
@@ -210,16 +210,30 @@ impl Releases {
         Ok(Some(package))
     }
 
+    async fn stored_details(&self, records: &Records) -> Result<Option<Details>, Error> {
+        let Some(deployment) = records.live_deployment() else { return Ok(None) };
+        let source = deployment.source().unwrap_or_default();
+        stored::details(&self.client, &deployment.record.spec.template.spec, &source).await
+    }
+
+    /// The secret values that the stored template was made with.
+    pub async fn stored_secrets(&self, records: &Records) -> Result<BTreeSet<String>, Error> {
+        let source = records.live_deployment().and_then(|deployment| deployment.source());
+        if source.is_none_or(|source| source.encrypted != Some(true)) {
+            return Ok(BTreeSet::new());
+        }
+        let Details { secrecy, values, .. } =
+            self.stored_details(records).await?.unwrap_or_default();
+        Ok(secrecy.texts(&values))
+    }
+
     /// What the cluster answers now to all that the stored chart has asked. `None` if that is not stored.
     pub async fn ask_again(
         &self,
         records: &Records,
         cluster: &Cluster,
     ) -> Result<Option<Asked>, Error> {
-        let Some(deployment) = records.live_deployment() else { return Ok(None) };
-        let (spec, source) =
-            (&deployment.record.spec.template.spec, deployment.source().unwrap_or_default());
-        let details = stored::details(&self.client, spec, &source).await?;
+        let details = self.stored_details(records).await?;
         let Some((facts, rendering)) =
             details.and_then(|details| details.facts.zip(details.rendering))
         else {

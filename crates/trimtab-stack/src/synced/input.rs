@@ -84,7 +84,12 @@ pub(super) async fn of_files(
     all_or_refused(schedule::each(digests).await)
 }
 
+/// Whether `input` was made of these files, whatever `valuesFrom` gave.
+pub(super) fn is_of_files(input: &str, files: &str) -> bool {
+    input.split('.').next() == Some(files)
+}
+
 /// The digest of all of a release's input.
 pub(super) fn with_values<'a>(files: &str, texts: impl Iterator<Item = &'a str>) -> String {
-    Digest::of_json(&(files, Vec::from_iter(texts))).to_string()
+    format!("{files}.{}", Digest::of_json(&(files, Vec::from_iter(texts))))
 }

@@ -106,6 +106,10 @@ pub(crate) struct Tracked {
     /// The digest of its input, but for what `valuesFrom` reads.
     files: String,
     pub(crate) standing: Standing,
+    /// Whether it is installed, and its template has not rolled out.
+    is_underway: bool,
+    /// Whether its chart has read from the cluster what a need may change.
+    may_read_needs: bool,
 }
 
 impl Tracked {
@@ -163,8 +167,16 @@ impl Tracking {
             });
         standing::follow_needs(&mut standings, &Vec::from_iter(links));
 
-        let tracked =
-            files.into_iter().zip(standings).map(|(files, standing)| Tracked { files, standing });
+        let tracked = active.iter().zip(files).zip(standings).map(|((entry, files), standing)| {
+            let records = roster.records_of(&entry.id);
+            let has_answers = records.sync_mark().is_some_and(|mark| mark.answers.is_some());
+            Tracked {
+                files,
+                standing,
+                is_underway: records.live_deployment().is_some() && !records.has_rolled_out(),
+                may_read_needs: has_answers && !entry.needs.is_empty(),
+            }
+        });
         let tracked = BTreeMap::from_iter(ids.into_iter().cloned().zip(tracked));
         for entry in &mut stack.entries {
             entry.is_selected &= tracked.get(&entry.id).is_none_or(|own| own.standing.needs_work());
@@ -219,9 +231,10 @@ impl Survey<'_> {
         let input = match self.values_from(entry).await {
             Ok(texts) => Some(input::with_values(files, texts.iter().map(String::as_str))),
             // To take that for a change would undo the rollback.
-            Err(why) if standing::is_rolled_back(records) => {
-                return Err(Error::Refused(vec![format!("{}: {why}", entry.id)]));
-            }
+            Err(_) if standing::is_rolled_back(records) => records
+                .sync_mark()
+                .and_then(|mark| mark.input)
+                .filter(|input| input::is_of_files(input, files)),
             // The rendering reports it, unless a need is about to make the object.
             Err(_) => None,
         };

@@ -24,6 +24,21 @@ impl PreparedStack {
         releases.map(|(name, tracked)| (name, &tracked.standing))
     }
 
+    /// The releases of the run whose stored template has not rolled out.
+    pub fn underway(&self) -> impl Iterator<Item = &ReleaseId> {
+        let releases = self.tracking().into_iter().flat_map(|tracking| &tracking.releases);
+        releases
+            .filter(|(_, own)| own.is_underway && own.standing.needs_work())
+            .map(|(name, _)| name)
+    }
+
+    /// Whether a release that is not rendered now may find something else in the cluster after the run.
+    pub fn may_change_answers(&self) -> bool {
+        let mut releases =
+            self.tracking().into_iter().flat_map(|tracking| tracking.releases.values());
+        releases.any(|own| own.may_read_needs && own.standing != Standing::Changed)
+    }
+
     /// The releases that have left the file, and what becomes of each.
     pub fn departures(&self) -> impl Iterator<Item = (&ReleaseId, Action)> {
         self.outline.parts.iter().filter_map(|part| match part.task {
@@ -50,10 +65,11 @@ impl PreparedStack {
         })
     }
 
-    /// Whether it prunes more than half of the stack's releases.
+    /// Whether more than half of the stack's releases are to be pruned, in this run or once an obstacle has gone.
     pub fn prunes_most(&self) -> bool {
-        let pruned = self.departures().filter(|(_, action)| *action == Action::Delete).count();
-        self.tracking().is_some_and(|tracking| 2 * pruned > tracking.installed)
+        let departed = self.departures().count();
+        self.tracking()
+            .is_some_and(|tracking| tracking.sync.terms.prune && 2 * departed > tracking.installed)
     }
 
     /// Allows these losses, and nothing that the plan does not show: a release that would have to be rendered again

@@ -88,6 +88,7 @@ pub(crate) struct Repository {
 }
 
 /// A commit that has been fetched.
+#[derive(Clone)]
 pub(crate) struct Commit {
     pub(crate) id: String,
     pub(crate) subject: String,
@@ -148,10 +149,16 @@ impl Remote {
             }
         };
         let (name, id) = self.reference.choose(&String::from_utf8_lossy(&listing))?;
-        if let Some(known) = self.latest.as_ref().filter(|known| known.id == id) {
-            return Ok(Arc::clone(known));
+        let mut commit = match self.latest.as_ref().filter(|known| known.id == id) {
+            Some(known) if known.refusal.is_none() => return Ok(Arc::clone(known)),
+            // Its check may have failed for a reason that has passed.
+            Some(refused) => Commit::clone(refused),
+            None => self.fetch(&name, &id).await?,
+        };
+        if let Some(signers) = &self.signers {
+            commit.refusal = signers.refusal(&commit.repository, &commit.id).await?;
         }
-        let commit = Arc::new(self.fetch(&name, &id).await?);
+        let commit = Arc::new(commit);
         self.latest = Some(Arc::clone(&commit));
         Ok(commit)
     }
@@ -181,12 +188,8 @@ impl Remote {
             .await?;
         let shown = String::from_utf8_lossy(&shown);
         let (id, subject) = shown.split_once('\n').unwrap_or((&shown, ""));
-        let refusal = match &self.signers {
-            Some(signers) => signers.refusal(&repository, id).await?,
-            None => None,
-        };
         self.repository = Some((Arc::clone(&repository), fetches + 1));
         let subject = shorten(&trimtab_object::key::one_line(subject.trim()), SUBJECT_BYTES);
-        Ok(Commit { id: id.to_owned(), subject, refusal, repository })
+        Ok(Commit { id: id.to_owned(), subject, refusal: None, repository })
     }
 }

@@ -67,7 +67,11 @@ async fn only_a_release_whose_input_has_changed_is_rendered_also_after_a_restart
 async fn a_chart_is_rendered_again_for_what_it_has_looked_up_or_is_about_to_be_given() {
     let team = Team::new().await;
     chart(&team, &[config("given", "{{ .Values.value }}")]);
-    probe(&team, "found", r#"(lookup "v1" "ConfigMap" .Release.Namespace "other").data.value"#);
+    probe(
+        &team,
+        "found",
+        r#"(lookup "v1" "ConfigMap" .Release.Namespace "other") | dig "data" "value" "none""#,
+    );
     team.put(&config("other", "one")).await;
     let reader = of_chart(
         "reader",
@@ -94,6 +98,14 @@ async fn a_chart_is_rendered_again_for_what_it_has_looked_up_or_is_about_to_be_g
     team.take_helm_runs();
     team.push().await.ok();
     assert_eq!(team.take_helm_runs(), 0);
+
+    // What it looks up is changed by its need, in the same commit.
+    team.release("source", &[config("source", "two"), config("other", "three")]);
+    team.delete("ConfigMap/other").await;
+    team.push().await.ok();
+    team.release("source", &[config("source", "two"), config("other", "four")]);
+    team.push().await.ok();
+    assert_eq!(probed(&team, "found").await, "four");
 }
 
 #[tokio::test]
@@ -110,6 +122,12 @@ async fn a_newer_commit_overtakes_one_that_is_stuck_and_what_needs_it_waits() {
     team.create("--no-wait").await.ok();
     let sync = team.until(SYNC, |sync| sync.text("status.message").ends_with("/web")).await;
     assert_eq!([sync.reason("Ready"), sync.reason("Converged")], ["Progressing", "Pending"]);
+
+    // A rollout that is under way is not taken for one that has ended.
+    team.trimtab("sync pause $R").await.ok();
+    team.now().await.fails("its last rollout has not ended");
+    assert!(team.status().await["appliedCommit"].is_null());
+    team.trimtab("sync resume $R --no-wait").await.ok();
 
     team.stack(&releases("unready", "2"));
     team.commit().await;
@@ -144,6 +162,11 @@ async fn an_outage_or_a_bad_commit_changes_nothing_and_names_the_file_and_the_li
     team.push().await.fails("trimtab.yaml:5").says("templates/all.yaml:2").says("no luck");
     team.stack(&[changed.with("neds", json!([]))]);
     team.push().await.fails("trimtab.yaml:4: unknown key");
+    team.file("folder/a.yaml", &config("a", "2").to_string());
+    team.git("git init -q folder/inner; git -C folder/inner commit -q --allow-empty -m inner")
+        .await;
+    team.stack(&[json!({"name": "$N/a", "files": ["folder"]})]);
+    team.push().await.fails("folder/inner/a-sync-fetches-no-submodule");
     team.git("rm trimtab.yaml").await;
     team.push().await.fails("cannot read trimtab.yaml");
 

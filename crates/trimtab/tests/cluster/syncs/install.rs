@@ -49,6 +49,14 @@ async fn a_sync_needs_a_controller_an_account_if_that_is_required_and_an_author_
     team.trimtab("sync now $N").await.ok().says("deleted");
     assert_eq!([probed(&team, "wide").await, probed(&team, "own").await], ["2", "2"]);
     assert!(!team.has("ConfigMap/old").await);
+    team.stack(&[
+        wide("2"),
+        release("own", "2"),
+        release("new", "1").with("name", "elsewhere/new").with("createNamespace", true),
+    ]);
+    team.commit().await;
+    team.trimtab("sync now $N").await.fails("can act only as a service account in elsewhere");
+    assert!(!team.has("Namespace/elsewhere").await);
 
     // Someone who may change syncs and nothing else can approve and ask for a fetch, and no more.
     team.kubectl(
@@ -80,7 +88,7 @@ async fn a_sync_needs_a_controller_an_account_if_that_is_required_and_an_author_
         .await
         .ok()
         .says("trimtab install -n $N");
-    team.trimtab("sync list").await.ok().says("Synced").says("Pending");
+    team.trimtab("sync list").await.ok().says("Failed").says("Pending");
 }
 
 #[tokio::test]

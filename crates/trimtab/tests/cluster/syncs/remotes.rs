@@ -205,6 +205,17 @@ async fn private_charts_are_fetched_with_a_secret_and_sops_decrypts_with_an_age_
         [probed(&team, "range").await, probed(&team, "exact").await],
         ["sops-marker-1.1.0", "sops-marker-1.0.0"]
     );
+    // A release that is not rendered still has its values hidden where another looks them up.
+    chart(&team, &[]);
+    probe(&team, "copy", r#"(lookup "v1" "ConfigMap" .Release.Namespace "exact").data.value"#);
+    team.file(
+        "trimtab.yaml",
+        &format!("{}- {}\n", team.read("trimtab.yaml"), of_chart("copy", json!({}))),
+    );
+    team.patch(SYNC, json!({"spec": {"mode": "Observe"}})).await;
+    team.push().await.ok();
+    team.trimtab("sync plan $R --full").await.ok().says("(hidden)").omits("sops-marker");
+
     team.file("chart/templates/bad.yaml", "{{ fail .Values.password }}");
     team.stack(&[release("local", json!({"chart": "./chart"}))]);
     team.push().await.fails("(hidden)").omits("sops-marker");
