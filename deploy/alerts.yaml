@@ -39,6 +39,18 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.manager }} keeps changing a {{ $labels.kind }}. See the DriftRecurring events."
+  - alert: TrimtabSyncStalled
+    expr: trimtab_syncs_stalled == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The sync {{ $labels.name }} needs a person. Run: trimtab sync list"
+  - alert: TrimtabSyncCannotFetch
+    expr: trimtab_syncs_unreachable == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "The sync {{ $labels.name }} cannot reach its repository. Run: trimtab sync list"
   - alert: TrimtabPoolFailing
     expr: trimtab_runners_ready == 0
     for: 10m

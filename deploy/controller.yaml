@@ -117,6 +117,81 @@ spec:
   validationActions:
   - Deny
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: trimtab
+  name: trimtab-syncs
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - trimtab.dev
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - clusterstacksyncs
+      - stacksyncs
+  validations:
+  - expression: >-
+      variables.isUnchanged || variables.isClusterWide || variables.account == null
+      || variables.account.?namespace.orValue(variables.home) == variables.home
+    message: name only a serviceAccount in this namespace
+    reason: Forbidden
+  - expression: >-
+      variables.isUnchanged || variables.account == null ||
+      authorizer.group('').resource('serviceaccounts').namespace(variables.account.?namespace.orValue(variables.home)).name(variables.account.name).check('impersonate').allowed()
+    message: name only a serviceAccount that you may impersonate
+    reason: Forbidden
+  - expression: >-
+      variables.isUnchanged || variables.account != null ||
+      authorizer.group('').resource('serviceaccounts').namespace(variables.home).name('trimtab').check('impersonate').allowed()
+    message: >-
+      a sync with no serviceAccount acts as the controller, so this takes the right
+      to impersonate the controller's account
+    reason: Forbidden
+  - expression: >-
+      variables.isUnchanged ||
+      authorizer.group('').resource('secrets').namespace(variables.home).check('get').allowed()
+    message: >-
+      this takes the right to read the Secrets of the sync's namespace, which for a
+      ClusterStackSync is trimtab-system
+    reason: Forbidden
+  - expression: >-
+      variables.isUnchanged || !variables.isClusterWide ||
+      authorizer.group('trimtab.dev').resource('clusterobjectdeployments').check('update').allowed()
+    message: this takes the right to update every ClusterObjectDeployment
+    reason: Forbidden
+  variables:
+  - expression: >-
+      oldObject != null && dyn(object.spec).all(key, key == 'approvedPlan' || key in
+      dyn(oldObject.spec) && dyn(object.spec)[key] == dyn(oldObject.spec)[key]) &&
+      dyn(oldObject.spec).all(key, key == 'approvedPlan' || key in dyn(object.spec) &&
+      dyn(oldObject.spec)[key] == dyn(object.spec)[key])
+    name: isUnchanged
+  - expression: request.kind.kind == 'ClusterStackSync'
+    name: isClusterWide
+  - expression: "variables.isClusterWide ? 'trimtab-system' : request.namespace"
+    name: home
+  - expression: "has(object.spec.serviceAccount) ? dyn(object.spec.serviceAccount) : null"
+    name: account
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: trimtab
+  name: trimtab-syncs
+spec:
+  policyName: trimtab-syncs
+  validationActions:
+  - Deny
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -132,6 +207,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - trimtab.dev
+  resources:
+  - clusterstacksyncs
+  verbs:
+  - get
 - apiGroups:
   - trimtab.dev
   resources:
@@ -200,6 +281,8 @@ rules:
   - objectdeployments/status
   - objectsets
   - objectsets/status
+  - stacksyncs
+  - stacksyncs/status
   verbs:
   - get
   - list
@@ -220,6 +303,8 @@ rules:
   - objectdeployments/status
   - objectsets
   - objectsets/status
+  - stacksyncs
+  - stacksyncs/status
   verbs:
   - create
   - update
@@ -394,6 +479,8 @@ spec:
     port: 8080
   - name: webhooks
     port: 8082
+  - name: sync-webhooks
+    port: 8083
   selector:
     app.kubernetes.io/name: trimtab
 ---
@@ -431,8 +518,9 @@ spec:
       containers:
       - args:
         - run
-        - --controllers=rollouts,runners
+        - --controllers=rollouts,runners,syncs
         - --webhook-bind-address=:8082
+        - --sync-webhook-bind-address=:8083
         image: trimtab
         livenessProbe:
           httpGet:
@@ -446,6 +534,8 @@ spec:
           name: probes
         - containerPort: 8082
           name: webhooks
+        - containerPort: 8083
+          name: sync-webhooks
         readinessProbe:
           httpGet:
             path: /readyz
@@ -460,6 +550,9 @@ spec:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+        volumeMounts:
+        - mountPath: /tmp
+          name: tmp
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -474,3 +567,6 @@ spec:
         maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
+      volumes:
+      - emptyDir: {}
+        name: tmp

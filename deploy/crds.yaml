@@ -86,8 +86,6 @@ spec:
                 enum:
                 - Stay
                 - RollBack
-                - null
-                nullable: true
                 type: string
               progressDeadlineMinutes:
                 description: >-
@@ -142,8 +140,6 @@ spec:
                         - Prevent
                         - IfNoController
                         - None
-                        - null
-                        nullable: true
                         type: string
                       defaultNamespace:
                         description: The namespace of namespaced objects that name none.
@@ -188,8 +184,6 @@ spec:
                               - Prevent
                               - IfNoController
                               - None
-                              - null
-                              nullable: true
                               type: string
                             name:
                               description: A DNS label, unique in the revision.
@@ -293,8 +287,6 @@ spec:
                                     - Prevent
                                     - IfNoController
                                     - None
-                                    - null
-                                    nullable: true
                                     type: string
                                   object:
                                     description: The manifest itself.
@@ -725,8 +717,6 @@ spec:
                 - Prevent
                 - IfNoController
                 - None
-                - null
-                nullable: true
                 type: string
               defaultNamespace:
                 description: The namespace of namespaced objects that name none.
@@ -786,8 +776,6 @@ spec:
                       - Prevent
                       - IfNoController
                       - None
-                      - null
-                      nullable: true
                       type: string
                     name:
                       description: A DNS label, unique in the revision.
@@ -891,8 +879,6 @@ spec:
                             - Prevent
                             - IfNoController
                             - None
-                            - null
-                            nullable: true
                             type: string
                           object:
                             description: The manifest itself.
@@ -1588,8 +1574,6 @@ spec:
                 enum:
                 - Stay
                 - RollBack
-                - null
-                nullable: true
                 type: string
               progressDeadlineMinutes:
                 description: >-
@@ -1644,8 +1628,6 @@ spec:
                         - Prevent
                         - IfNoController
                         - None
-                        - null
-                        nullable: true
                         type: string
                       defaultNamespace:
                         description: The namespace of namespaced objects that name none.
@@ -1690,8 +1672,6 @@ spec:
                               - Prevent
                               - IfNoController
                               - None
-                              - null
-                              nullable: true
                               type: string
                             name:
                               description: A DNS label, unique in the revision.
@@ -1795,8 +1775,6 @@ spec:
                                     - Prevent
                                     - IfNoController
                                     - None
-                                    - null
-                                    nullable: true
                                     type: string
                                   object:
                                     description: The manifest itself.
@@ -2226,8 +2204,6 @@ spec:
                 - Prevent
                 - IfNoController
                 - None
-                - null
-                nullable: true
                 type: string
               defaultNamespace:
                 description: The namespace of namespaced objects that name none.
@@ -2287,8 +2263,6 @@ spec:
                       - Prevent
                       - IfNoController
                       - None
-                      - null
-                      nullable: true
                       type: string
                     name:
                       description: A DNS label, unique in the revision.
@@ -2392,8 +2366,6 @@ spec:
                             - Prevent
                             - IfNoController
                             - None
-                            - null
-                            nullable: true
                             type: string
                           object:
                             description: The manifest itself.
@@ -3552,6 +3524,1311 @@ spec:
         x-kubernetes-validations:
         - message: use a name of at most 63 characters
           rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterstacksyncs.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: ClusterStackSync
+    plural: clusterstacksyncs
+    singular: clusterstacksync
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.appliedCommit
+      name: Applied
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps a stack as a git repository has it. Its Secrets are in trimtab-system.
+        properties:
+          spec:
+            description: Where a stack comes from, and how it is applied.
+            properties:
+              adopt:
+                description: >-
+                  The releases that may take over what Helm, another tool or another stack has
+                  installed.
+                nullable: true
+                properties:
+                  allowChanges:
+                    default: false
+                    description: Go ahead even if objects would then differ from what the other tool wrote.
+                    type: boolean
+                  releases:
+                    description: Their names, as the file has them.
+                    items:
+                      type: string
+                    maxItems: 5000
+                    type: array
+                required:
+                - releases
+                type: object
+              approvedPlan:
+                description: The status.waiting.planHash that may go ahead.
+                nullable: true
+                type: string
+              chartCredentials:
+                description: How to reach private chart repositories and registries.
+                items:
+                  description: How to reach some charts.
+                  properties:
+                    secretRef:
+                      description: A Secret with username and password, with ca.crt, or with all three.
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    url:
+                      description: >-
+                        They are used for the repositories or the registry at or under this URL, and
+                        for no other.
+                      maxLength: 2048
+                      pattern: ^(https?|oci)://[^/@]+(/.*)?$
+                      type: string
+                  required:
+                  - secretRef
+                  - url
+                  type: object
+                maxItems: 64
+                type: array
+              decryption:
+                description: "The age identities with which sops decrypts: each value of the Secret has one or more."
+                nullable: true
+                properties:
+                  secretRef:
+                    description: The Secret that has them.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              environment:
+                description: One of the stack file's environments. Its context is ignored.
+                nullable: true
+                type: string
+              file:
+                default: trimtab.yaml
+                description: The stack file's path in the repository.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              git:
+                description: The repository, and which of its commits to follow.
+                properties:
+                  branch:
+                    description: Follow this branch.
+                    nullable: true
+                    type: string
+                  commit:
+                    description: Stay at this commit, with all of its digits.
+                    nullable: true
+                    type: string
+                  plainHttp:
+                    default: false
+                    description: Allow a URL that begins with http://, over which a password goes in the clear.
+                    type: boolean
+                  secretRef:
+                    description: |-
+                      A Secret with username and password, with bearerToken, with identity and known_hosts, or with githubAppID,
+                      githubAppInstallationID and githubAppPrivateKey. It may also have ca.crt.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  semver:
+                    description: >-
+                      Follow the highest tag in this range of versions, such as 1.x or ">=1.2.0
+                      <2.0.0".
+                    nullable: true
+                    type: string
+                  tag:
+                    description: Follow this tag.
+                    nullable: true
+                    type: string
+                  url:
+                    description: "`https://HOST/PATH`, `ssh://USER@HOST/PATH` or `USER@HOST:PATH`."
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: "Apply only commits that are signed with one of these keys: each value of the Secret has SSH or OpenPGP public keys."
+                    nullable: true
+                    properties:
+                      secretRef:
+                        description: The Secret that has them.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - secretRef
+                    type: object
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: give only one of branch, tag, semver and commit
+                  rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(given, given).size() <= 1"
+              interval:
+                default: 1m
+                description: How often the repository is asked for a new commit, such as 5m. The least is 1s.
+                minLength: 2
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                type: string
+              mode:
+                default: Enforce
+                description: >-
+                  Enforce rolls each commit out. Observe only plans it. Approve rolls it out once
+                  approvedPlan names its plan.
+                enum:
+                - Enforce
+                - Observe
+                - Approve
+                type: string
+              prune:
+                default: false
+                description: >-
+                  Delete the releases that have left the file. A commit that removes more than
+                  half of them waits for approval.
+                type: boolean
+              report:
+                description: Whom to tell what has become of each commit.
+                nullable: true
+                properties:
+                  forge:
+                    description: The forge on which each commit gets a status.
+                    nullable: true
+                    properties:
+                      context:
+                        description: >-
+                          The name of the status, which must differ between clusters. The default has the
+                          sync's name and its environment.
+                        maxLength: 100
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      tokenSecretRef:
+                        description: A token that may write commit statuses. A GitHub App needs none.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in its data.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      type:
+                        description: Which API it has.
+                        enum:
+                        - Gitea
+                        - Forgejo
+                        - GitHub
+                        - GitLab
+                        type: string
+                      url:
+                        description: Its address in a browser, such as `https://github.com`.
+                        maxLength: 2048
+                        pattern: ^https?://[^/@]+(/.*)?$
+                        type: string
+                    required:
+                    - type
+                    - url
+                    type: object
+                  webhookSecretRef:
+                    description: >-
+                      The URL of a chat tool's incoming webhook, which is told of each change,
+                      failure and plan that waits.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key in its data.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                type: object
+              serviceAccount:
+                description: >-
+                  The account as which every release's objects are read and written. A file that
+                  names another is refused.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              vars:
+                additionalProperties:
+                  type: string
+                description: Variables, as --var sets them. They win over the file and the environment.
+                type: object
+              webhookSecretRef:
+                description: >-
+                  The secret with which the forge signs its webhooks. Without it, none is
+                  accepted.
+                nullable: true
+                properties:
+                  key:
+                    description: The key in its data.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
+            required:
+            - git
+            type: object
+          status:
+            default:
+              observedGeneration: 0
+            description: What the sync has fetched, and what has become of it.
+            nullable: true
+            properties:
+              applied:
+                description: The first 50 steps of those that were last applied.
+                items:
+                  type: string
+                type: array
+              appliedCommit:
+                description: The last commit that rolled out whole.
+                nullable: true
+                type: string
+              appliedPlanHash:
+                description: A fingerprint of the plan that was last applied.
+                nullable: true
+                type: string
+              commits:
+                default: []
+                description: The last 10 commits that were fetched, the newest first.
+                items:
+                  description: One commit, and what has become of it.
+                  properties:
+                    changed:
+                      description: The first 100 of the releases that it has rolled out or deleted.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: Its id.
+                      type: string
+                    fetchedAt:
+                      description: When the sync first saw it.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why it has failed, or what it waits for.
+                      nullable: true
+                      type: string
+                    result:
+                      description: >-
+                        Superseded means that a newer commit came before this one had rolled out or
+                        failed.
+                      enum:
+                      - Progressing
+                      - Waiting
+                      - Applied
+                      - Failed
+                      - Superseded
+                      type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                  required:
+                  - commit
+                  - fetchedAt
+                  - result
+                  - subject
+                  type: object
+                type: array
+              conditions:
+                description: >-
+                  Ready says whether the last reconcile succeeded, and Converged whether any step
+                  is pending.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              fetchedCommit:
+                description: The latest commit that has been fetched.
+                nullable: true
+                type: string
+              handledRequest:
+                description: The value of the annotation trimtab.dev/reconcile that this status answers.
+                nullable: true
+                type: string
+              lastAppliedTime:
+                description: When a step last ran.
+                format: date-time
+                nullable: true
+                type: string
+              lastPlannedTime:
+                description: >-
+                  When a plan was last made. While nothing changes it lags by up to five minutes,
+                  or with children for good.
+                format: date-time
+                nullable: true
+                type: string
+              left:
+                default: []
+                description: The releases that have left the file, and are still installed.
+                items:
+                  type: string
+                type: array
+              message:
+                description: What is going on, or what is in the way.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status is about.
+                format: int64
+                nullable: true
+                type: integer
+              owned:
+                description: What the resource has established, and removes once it is no longer wanted.
+                items:
+                  type: string
+                type: array
+              pending:
+                description: The first 50 steps that have not run.
+                items:
+                  type: string
+                type: array
+              pendingCount:
+                description: How many steps have not run. It is absent while there is no current plan.
+                format: int32
+                nullable: true
+                type: integer
+              planHash:
+                description: A fingerprint of the pending steps.
+                nullable: true
+                type: string
+              reconcilers:
+                description: What each controller of the resource has recorded for itself.
+                items:
+                  description: What one controller has recorded for itself.
+                  properties:
+                    auxiliary:
+                      description: >-
+                        Whether another controller writes the rest of the status. This one's conditions
+                        then start with its name.
+                      type: boolean
+                    completed:
+                      additionalProperties:
+                        type: string
+                      description: The key for which each child that runs once has last completed.
+                      type: object
+                    external:
+                      description: >-
+                        The outside thing that the resource stands for. Unlike its annotations, this
+                        outlasts `kubectl replace`.
+                      nullable: true
+                      properties:
+                        lastCreated:
+                          description: When the last thing was made, and its name.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The thing's name.
+                          type: string
+                        ownedBy:
+                          description: The other resource whose thing it is, if this one only names it.
+                          nullable: true
+                          type: string
+                        secret:
+                          description: The Secret that holds what its create returned.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    inherited:
+                      description: >-
+                        The children that the resource controls, and that this controller has not
+                        written yet.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The controller's name.
+                      type: string
+                    owned:
+                      description: What an auxiliary controller has established.
+                      items:
+                        type: string
+                      type: array
+                    pending:
+                      description: The first 50 steps of an auxiliary controller that have not run.
+                      items:
+                        type: string
+                      type: array
+                    revokesNothing:
+                      description: >-
+                        Whether it is known that a deletion has nothing to revoke, and so needs no
+                        connection for that.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                type: array
+              releaseCount:
+                description: How many releases the file has enabled.
+                format: int32
+                nullable: true
+                type: integer
+              releases:
+                default: []
+                description: >-
+                  The first 100 of the releases that the commit changes, or that differ from it.
+                  Those in trouble come first.
+                items:
+                  description: One release of the stack.
+                  properties:
+                    message:
+                      description: Why, or what it waits for.
+                      nullable: true
+                      type: string
+                    name:
+                      description: NAME, or NAMESPACE/NAME.
+                      type: string
+                    state:
+                      description: What has become of it.
+                      enum:
+                      - Failed
+                      - Paused
+                      - AwaitingApproval
+                      - Skipped
+                      - RolledBack
+                      - Observed
+                      - RollingOut
+                      - Pending
+                      - RolledOut
+                      - Deleted
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              stack:
+                description: The stack's name, as its file gives it.
+                nullable: true
+                type: string
+              state:
+                description: |-
+                  Synced: the cluster is as the fetched commit has it. Differs: but for releases that are held on purpose.
+                  Waiting: for a person. Unreachable: the repository is, so nothing changes.
+                enum:
+                - Progressing
+                - Synced
+                - Differs
+                - Waiting
+                - Failed
+                - Unreachable
+                type: string
+              waiting:
+                description: The plan that is held.
+                nullable: true
+                properties:
+                  planHash:
+                    description: What spec.approvedPlan takes.
+                    type: string
+                  reason:
+                    description: "What holds it: a pause, Observe mode, Approve mode, a loss of data, or that it prunes most releases."
+                    enum:
+                    - Paused
+                    - Observe
+                    - Approve
+                    - Loss
+                    - MassPrune
+                    type: string
+                required:
+                - planHash
+                - reason
+                type: object
+              warnings:
+                description: The best-effort steps that failed, and those that were skipped for it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: StackSync
+        type: object
+        x-kubernetes-validations:
+        - message: use a name of at most 63 lower-case letters, digits and hyphens
+          rule: self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: stacksyncs.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: StackSync
+    plural: stacksyncs
+    singular: stacksync
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.appliedCommit
+      name: Applied
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps a stack of this namespace's releases as a git repository has it. Only the
+          namespace's own controller serves it.
+        properties:
+          spec:
+            description: Where a stack comes from, and how it is applied.
+            properties:
+              adopt:
+                description: >-
+                  The releases that may take over what Helm, another tool or another stack has
+                  installed.
+                nullable: true
+                properties:
+                  allowChanges:
+                    default: false
+                    description: Go ahead even if objects would then differ from what the other tool wrote.
+                    type: boolean
+                  releases:
+                    description: Their names, as the file has them.
+                    items:
+                      type: string
+                    maxItems: 5000
+                    type: array
+                required:
+                - releases
+                type: object
+              approvedPlan:
+                description: The status.waiting.planHash that may go ahead.
+                nullable: true
+                type: string
+              chartCredentials:
+                description: How to reach private chart repositories and registries.
+                items:
+                  description: How to reach some charts.
+                  properties:
+                    secretRef:
+                      description: A Secret with username and password, with ca.crt, or with all three.
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    url:
+                      description: >-
+                        They are used for the repositories or the registry at or under this URL, and
+                        for no other.
+                      maxLength: 2048
+                      pattern: ^(https?|oci)://[^/@]+(/.*)?$
+                      type: string
+                  required:
+                  - secretRef
+                  - url
+                  type: object
+                maxItems: 64
+                type: array
+              decryption:
+                description: "The age identities with which sops decrypts: each value of the Secret has one or more."
+                nullable: true
+                properties:
+                  secretRef:
+                    description: The Secret that has them.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              environment:
+                description: One of the stack file's environments. Its context is ignored.
+                nullable: true
+                type: string
+              file:
+                default: trimtab.yaml
+                description: The stack file's path in the repository.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              git:
+                description: The repository, and which of its commits to follow.
+                properties:
+                  branch:
+                    description: Follow this branch.
+                    nullable: true
+                    type: string
+                  commit:
+                    description: Stay at this commit, with all of its digits.
+                    nullable: true
+                    type: string
+                  plainHttp:
+                    default: false
+                    description: Allow a URL that begins with http://, over which a password goes in the clear.
+                    type: boolean
+                  secretRef:
+                    description: |-
+                      A Secret with username and password, with bearerToken, with identity and known_hosts, or with githubAppID,
+                      githubAppInstallationID and githubAppPrivateKey. It may also have ca.crt.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  semver:
+                    description: >-
+                      Follow the highest tag in this range of versions, such as 1.x or ">=1.2.0
+                      <2.0.0".
+                    nullable: true
+                    type: string
+                  tag:
+                    description: Follow this tag.
+                    nullable: true
+                    type: string
+                  url:
+                    description: "`https://HOST/PATH`, `ssh://USER@HOST/PATH` or `USER@HOST:PATH`."
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: "Apply only commits that are signed with one of these keys: each value of the Secret has SSH or OpenPGP public keys."
+                    nullable: true
+                    properties:
+                      secretRef:
+                        description: The Secret that has them.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - secretRef
+                    type: object
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: give only one of branch, tag, semver and commit
+                  rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(given, given).size() <= 1"
+              interval:
+                default: 1m
+                description: How often the repository is asked for a new commit, such as 5m. The least is 1s.
+                minLength: 2
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,6}ms)?$
+                type: string
+              mode:
+                default: Enforce
+                description: >-
+                  Enforce rolls each commit out. Observe only plans it. Approve rolls it out once
+                  approvedPlan names its plan.
+                enum:
+                - Enforce
+                - Observe
+                - Approve
+                type: string
+              prune:
+                default: false
+                description: >-
+                  Delete the releases that have left the file. A commit that removes more than
+                  half of them waits for approval.
+                type: boolean
+              report:
+                description: Whom to tell what has become of each commit.
+                nullable: true
+                properties:
+                  forge:
+                    description: The forge on which each commit gets a status.
+                    nullable: true
+                    properties:
+                      context:
+                        description: >-
+                          The name of the status, which must differ between clusters. The default has the
+                          sync's name and its environment.
+                        maxLength: 100
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      tokenSecretRef:
+                        description: A token that may write commit statuses. A GitHub App needs none.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in its data.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      type:
+                        description: Which API it has.
+                        enum:
+                        - Gitea
+                        - Forgejo
+                        - GitHub
+                        - GitLab
+                        type: string
+                      url:
+                        description: Its address in a browser, such as `https://github.com`.
+                        maxLength: 2048
+                        pattern: ^https?://[^/@]+(/.*)?$
+                        type: string
+                    required:
+                    - type
+                    - url
+                    type: object
+                  webhookSecretRef:
+                    description: >-
+                      The URL of a chat tool's incoming webhook, which is told of each change,
+                      failure and plan that waits.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key in its data.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                type: object
+              serviceAccount:
+                description: >-
+                  The account as which every release's objects are read and written. A file that
+                  names another is refused.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              vars:
+                additionalProperties:
+                  type: string
+                description: Variables, as --var sets them. They win over the file and the environment.
+                type: object
+              webhookSecretRef:
+                description: >-
+                  The secret with which the forge signs its webhooks. Without it, none is
+                  accepted.
+                nullable: true
+                properties:
+                  key:
+                    description: The key in its data.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
+            required:
+            - git
+            type: object
+          status:
+            default:
+              observedGeneration: 0
+            description: What the sync has fetched, and what has become of it.
+            nullable: true
+            properties:
+              applied:
+                description: The first 50 steps of those that were last applied.
+                items:
+                  type: string
+                type: array
+              appliedCommit:
+                description: The last commit that rolled out whole.
+                nullable: true
+                type: string
+              appliedPlanHash:
+                description: A fingerprint of the plan that was last applied.
+                nullable: true
+                type: string
+              commits:
+                default: []
+                description: The last 10 commits that were fetched, the newest first.
+                items:
+                  description: One commit, and what has become of it.
+                  properties:
+                    changed:
+                      description: The first 100 of the releases that it has rolled out or deleted.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: Its id.
+                      type: string
+                    fetchedAt:
+                      description: When the sync first saw it.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why it has failed, or what it waits for.
+                      nullable: true
+                      type: string
+                    result:
+                      description: >-
+                        Superseded means that a newer commit came before this one had rolled out or
+                        failed.
+                      enum:
+                      - Progressing
+                      - Waiting
+                      - Applied
+                      - Failed
+                      - Superseded
+                      type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                  required:
+                  - commit
+                  - fetchedAt
+                  - result
+                  - subject
+                  type: object
+                type: array
+              conditions:
+                description: >-
+                  Ready says whether the last reconcile succeeded, and Converged whether any step
+                  is pending.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              fetchedCommit:
+                description: The latest commit that has been fetched.
+                nullable: true
+                type: string
+              handledRequest:
+                description: The value of the annotation trimtab.dev/reconcile that this status answers.
+                nullable: true
+                type: string
+              lastAppliedTime:
+                description: When a step last ran.
+                format: date-time
+                nullable: true
+                type: string
+              lastPlannedTime:
+                description: >-
+                  When a plan was last made. While nothing changes it lags by up to five minutes,
+                  or with children for good.
+                format: date-time
+                nullable: true
+                type: string
+              left:
+                default: []
+                description: The releases that have left the file, and are still installed.
+                items:
+                  type: string
+                type: array
+              message:
+                description: What is going on, or what is in the way.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status is about.
+                format: int64
+                nullable: true
+                type: integer
+              owned:
+                description: What the resource has established, and removes once it is no longer wanted.
+                items:
+                  type: string
+                type: array
+              pending:
+                description: The first 50 steps that have not run.
+                items:
+                  type: string
+                type: array
+              pendingCount:
+                description: How many steps have not run. It is absent while there is no current plan.
+                format: int32
+                nullable: true
+                type: integer
+              planHash:
+                description: A fingerprint of the pending steps.
+                nullable: true
+                type: string
+              reconcilers:
+                description: What each controller of the resource has recorded for itself.
+                items:
+                  description: What one controller has recorded for itself.
+                  properties:
+                    auxiliary:
+                      description: >-
+                        Whether another controller writes the rest of the status. This one's conditions
+                        then start with its name.
+                      type: boolean
+                    completed:
+                      additionalProperties:
+                        type: string
+                      description: The key for which each child that runs once has last completed.
+                      type: object
+                    external:
+                      description: >-
+                        The outside thing that the resource stands for. Unlike its annotations, this
+                        outlasts `kubectl replace`.
+                      nullable: true
+                      properties:
+                        lastCreated:
+                          description: When the last thing was made, and its name.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The thing's name.
+                          type: string
+                        ownedBy:
+                          description: The other resource whose thing it is, if this one only names it.
+                          nullable: true
+                          type: string
+                        secret:
+                          description: The Secret that holds what its create returned.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    inherited:
+                      description: >-
+                        The children that the resource controls, and that this controller has not
+                        written yet.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The controller's name.
+                      type: string
+                    owned:
+                      description: What an auxiliary controller has established.
+                      items:
+                        type: string
+                      type: array
+                    pending:
+                      description: The first 50 steps of an auxiliary controller that have not run.
+                      items:
+                        type: string
+                      type: array
+                    revokesNothing:
+                      description: >-
+                        Whether it is known that a deletion has nothing to revoke, and so needs no
+                        connection for that.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                type: array
+              releaseCount:
+                description: How many releases the file has enabled.
+                format: int32
+                nullable: true
+                type: integer
+              releases:
+                default: []
+                description: >-
+                  The first 100 of the releases that the commit changes, or that differ from it.
+                  Those in trouble come first.
+                items:
+                  description: One release of the stack.
+                  properties:
+                    message:
+                      description: Why, or what it waits for.
+                      nullable: true
+                      type: string
+                    name:
+                      description: NAME, or NAMESPACE/NAME.
+                      type: string
+                    state:
+                      description: What has become of it.
+                      enum:
+                      - Failed
+                      - Paused
+                      - AwaitingApproval
+                      - Skipped
+                      - RolledBack
+                      - Observed
+                      - RollingOut
+                      - Pending
+                      - RolledOut
+                      - Deleted
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              stack:
+                description: The stack's name, as its file gives it.
+                nullable: true
+                type: string
+              state:
+                description: |-
+                  Synced: the cluster is as the fetched commit has it. Differs: but for releases that are held on purpose.
+                  Waiting: for a person. Unreachable: the repository is, so nothing changes.
+                enum:
+                - Progressing
+                - Synced
+                - Differs
+                - Waiting
+                - Failed
+                - Unreachable
+                type: string
+              waiting:
+                description: The plan that is held.
+                nullable: true
+                properties:
+                  planHash:
+                    description: What spec.approvedPlan takes.
+                    type: string
+                  reason:
+                    description: "What holds it: a pause, Observe mode, Approve mode, a loss of data, or that it prunes most releases."
+                    enum:
+                    - Paused
+                    - Observe
+                    - Approve
+                    - Loss
+                    - MassPrune
+                    type: string
+                required:
+                - planHash
+                - reason
+                type: object
+              warnings:
+                description: The best-effort steps that failed, and those that were skipped for it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: StackSync
+        type: object
+        x-kubernetes-validations:
+        - message: use a name of at most 63 lower-case letters, digits and hyphens
+          rule: self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')
     served: true
     storage: true
     subresources:

@@ -72,6 +72,20 @@ spec:
       for: 30m
       labels:
         severity: warning
+    - alert: TrimtabSyncStalled
+      annotations:
+        summary: "The sync {{ $labels.name }} needs a person. Run: trimtab sync list"
+      expr: trimtab_syncs_stalled == 1
+      for: 15m
+      labels:
+        severity: warning
+    - alert: TrimtabSyncCannotFetch
+      annotations:
+        summary: "The sync {{ $labels.name }} cannot reach its repository. Run: trimtab sync list"
+      expr: trimtab_syncs_unreachable == 1
+      for: 30m
+      labels:
+        severity: warning
     - alert: TrimtabPoolFailing
       annotations:
         summary: "The pool {{ $labels.name }} is failing. Run: kubectl get runnerpools -A"
