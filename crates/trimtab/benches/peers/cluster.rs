@@ -11,7 +11,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::{
+    api::apps::v1::Deployment,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{
     Client,
     core::{ApiResource, GroupVersionKind, TypeMeta},
@@ -70,10 +73,8 @@ pub(crate) struct Cluster {
 pub(crate) fn collection(object: &Value) -> Result<Collection> {
     let kind = GroupVersionKind::try_from(serde_json::from_value::<TypeMeta>(object.clone())?)?;
     let namespace = object["metadata"]["namespace"].as_str().or(Some("default"));
-    Ok(Collection::new(
-        &ApiResource::from_gvk(&kind),
-        namespace.filter(|_| !kind.kind.starts_with("Cluster")),
-    ))
+    let is_cluster_scoped = kind.kind.starts_with("Cluster") || kind.kind == "Namespace";
+    Ok(Collection::new(&ApiResource::from_gvk(&kind), namespace.filter(|_| !is_cluster_scoped)))
 }
 
 /// Applies each object once, as many at a time as trimtab does, and with its `fieldValidation`.
@@ -96,7 +97,7 @@ pub(crate) async fn until(
     let mut events = pin!(query.watch(client.clone()));
     let mut passed = HashSet::new();
     while passed.len() < count {
-        let objects = match tokio::time::timeout(Duration::from_secs(300), events.next()).await? {
+        let objects = match tokio::time::timeout(Duration::from_secs(1800), events.next()).await? {
             Some(Event::Listed(objects, _)) => objects,
             Some(Event::Changed(object)) => vec![object],
             _ => continue,
@@ -138,7 +139,12 @@ pub(crate) fn cpu(process: &Process) -> Result<f64> {
 impl Cluster {
     /// trimtab's CRDs are there from the start, whichever tool is measured.
     pub(crate) async fn start() -> Result<Self> {
-        let plane = ControlPlane::with_crds(&trimtab_rollout::api::crds()).await?;
+        Self::with_crds(Vec::new()).await
+    }
+
+    pub(crate) async fn with_crds(mut crds: Vec<CustomResourceDefinition>) -> Result<Self> {
+        crds.extend(trimtab_rollout::api::crds());
+        let plane = ControlPlane::with_crds(&crds).await?;
         let user = plane.admin("measured")?;
         let client = plane.admin("someone")?.client().await?;
         Ok(Self { plane, user, client })

@@ -1,7 +1,8 @@
-//! Runs trimtab beside Helm and kubectl on real control planes, prints a table and draws a chart.
+//! Runs trimtab beside Helm, kubectl, helmfile and Argo CD on real control planes, prints a table and draws a chart.
 //!
 //! `cargo bench --bench peers -- [FLAG]... [PART]...`. See `docs/benchmarks.md`.
 
+mod argocd;
 mod chart;
 mod cluster;
 mod compare;
@@ -10,6 +11,7 @@ mod helm;
 mod operator;
 mod scale;
 mod stack;
+mod sync;
 mod ui;
 mod workload;
 
@@ -24,6 +26,7 @@ enum Part {
     Peers,
     Charts,
     Stack,
+    Sync,
     Drift,
     Large,
     Many,
@@ -53,6 +56,12 @@ struct Args {
     /// A chart for `charts`, beside DIR.change.yaml and perhaps DIR.yaml [default: a synthetic one]
     #[arg(long, value_name = "DIR")]
     helm: Vec<PathBuf>,
+    /// A folder with the programs argocd and redis-server, which `sync` runs beside trimtab
+    #[arg(long, value_name = "DIR")]
+    argocd: Option<PathBuf>,
+    /// The objects of each release in `sync`
+    #[arg(long, default_value = "20")]
+    release_objects: NonZeroUsize,
     /// The parts to run [default: all]
     parts: Vec<Part>,
 }
@@ -91,6 +100,7 @@ async fn measure(parts: &[Part], at_once: usize, args: &Args) -> Result<()> {
         Part::Peers => compare::peers(size, &args.chart, baseline.as_deref()).await,
         Part::Charts => helm::charts(size, &args.helm).await,
         Part::Stack => stack::stack(size, baseline.as_deref()).await,
+        Part::Sync => sync::sync(size, args.release_objects.get(), args.argocd.as_deref()).await,
         Part::Distant => compare::distant(size).await,
         Part::Large => compare::large(size).await,
         Part::Drift => scale::drift(size).await,

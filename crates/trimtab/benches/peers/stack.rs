@@ -20,10 +20,7 @@ const STEPS: [(&str, bool); 3] =
 
 /// Writes the chart, and the same releases for both tools. Each needs the whole layer before its own.
 fn write(folder: &Path, width: usize, is_changed: bool) -> Result<()> {
-    fs::create_dir_all(folder.join("chart/templates"))?;
-    fs::write(folder.join("chart/Chart.yaml"), "{apiVersion: v2, name: bench, version: 1.0.0}")?;
-    let objects = Workload::new(20).yaml()?.replacen("value: old", "value: {{ .Values.value }}", 1);
-    fs::write(folder.join("chart/templates/all.yaml"), objects)?;
+    Workload::new(20).write_chart(&folder.join("chart"))?;
     let (mut ours, mut theirs) = (Vec::<Value>::new(), Vec::new());
     for n in 0..LAYERS * width {
         let (name, first) = (format!("r{n}"), n - n % width);

@@ -1,6 +1,8 @@
 //! The manifests: 60% ConfigMaps of 1 KB; 10% each Secrets, ServiceAccounts and Services; 5% each
 //! Roles and Deployments with no replicas.
 
+use std::{fs, path::Path};
+
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
@@ -70,6 +72,14 @@ impl Workload {
 
     pub(crate) fn manifests(self) -> impl Iterator<Item = Value> {
         (0..self.objects).map(move |n| self.manifest(n))
+    }
+
+    /// Writes a chart of it, in which the value `value` goes into the first ConfigMap.
+    pub(crate) fn write_chart(self, folder: &Path) -> anyhow::Result<()> {
+        fs::create_dir_all(folder.join("templates"))?;
+        fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: bench, version: 1.0.0}")?;
+        let objects = self.yaml()?.replacen("value: old", "value: {{ .Values.value }}", 1);
+        Ok(fs::write(folder.join("templates/all.yaml"), objects)?)
     }
 
     pub(crate) fn yaml(self) -> anyhow::Result<String> {
