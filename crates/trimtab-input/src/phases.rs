@@ -88,6 +88,8 @@ impl Input {
         let mut namespaces = std::mem::take(&mut self.namespaces);
         let creates_namespace =
             namespaces.extract_if(.., |listed| id.namespace() == Some(listed)).count() > 0;
+        // With only its namespace, an emptied file would read as "delete what was here".
+        namespaces.retain(|_| !self.documents.is_empty());
         for name in namespaces {
             self.list_namespace(&name);
         }

@@ -94,10 +94,15 @@ pub(crate) fn describe(
                 "the sync only observes. To see what differs: trimtab sync plan {sync}"
             );
         }
-        Restraint::MassPrune => format!(
-            "the commit removes most of the stack's releases: {}",
-            some_of(&Vec::from_iter(pruned.map(|release| &release.name)))
-        ),
+        Restraint::MassPrune => {
+            let names = some_of(&Vec::from_iter(pruned.map(|release| &release.name)));
+            let lost = if losses.is_empty() {
+                String::new()
+            } else {
+                format!(". It would lose data: {}", some_of(&losses))
+            };
+            format!("the commit removes most of the stack's releases: {names}{lost}")
+        }
         _ if !losses.is_empty() => format!("the commit would lose data: {}", some_of(&losses)),
         Restraint::Approve | Restraint::Loss => "the plan needs approval".to_owned(),
     };

@@ -18,7 +18,7 @@ use crate::{
     reconciler::Trigger,
     report::Reporter,
     schedule::{self, Goal, Occasion, Signals},
-    source::Source,
+    source::{Prompt, Source},
     watches::Change,
 };
 
@@ -180,13 +180,13 @@ impl Session {
             (configuration.credentials.clone()?, sync.spec.poll_interval()?);
         let settings = (sync.spec.git.clone(), interval, credentials.git_digest.clone());
         match &self.source {
-            Some((known, source)) if *known == settings => source.request(sync.request()),
+            Some((known, source)) if *known == settings => source.request(&Prompt::of(sync)),
             _ => {
                 let Credentials { access, reference, signers, .. } = &*credentials;
                 let remote = Remote::new(Arc::clone(access), reference.clone(), signers.clone());
                 self.source = Some((
                     settings,
-                    Source::start(remote, interval, sync.request(), self.trigger.clone()),
+                    Source::start(remote, interval, Prompt::of(sync), self.trigger.clone()),
                 ));
             }
         }
@@ -200,18 +200,20 @@ impl Session {
         outlook: &mut Outlook,
     ) {
         let report = &mut outlook.report;
-        let Some(poll) = self.source.as_ref().and_then(|(_, source)| source.latest()) else {
+        let poll = self.source.as_ref().and_then(|(_, source)| source.latest());
+        let Some(poll) = poll.filter(|poll| poll.prompt.is_about(sync)) else {
             if !sync.is_observed() {
                 report.set(SyncState::Progressing, "fetching");
             }
             return;
         };
-        if poll.request != self.seen_request {
+        let request = poll.prompt.request;
+        if request != self.seen_request {
             self.signals.is_requested |=
-                poll.request.as_ref().is_some_and(|text| !text.starts_with(REQUEST_PREFIX));
-            self.seen_request.clone_from(&poll.request);
+                request.as_ref().is_some_and(|text| !text.starts_with(REQUEST_PREFIX));
+            self.seen_request.clone_from(&request);
         }
-        report.handled_request = poll.request;
+        report.handled_request = request;
         let masker =
             self.configuration.as_ref().map(|known| Arc::clone(&known.masker)).unwrap_or_default();
         let commit = match poll.found {

@@ -7,6 +7,7 @@ use trimtab_kit::Backoff;
 use trimtab_object::backoff::jitter;
 
 use crate::{
+    api::StackSync,
     git::{Commit, Remote},
     reconciler::Trigger,
 };
@@ -14,11 +15,36 @@ use crate::{
 /// After a failure, unless the interval is shorter.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 
+/// What has the repository polled at once when it changes. An approval, a resumption or a new mode must not
+/// let a commit go ahead that git has taken back since the last poll.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Prompt {
+    /// The latest request to fetch.
+    pub(crate) request: Option<String>,
+    generation: Option<i64>,
+    is_paused: bool,
+}
+
+impl Prompt {
+    pub(crate) fn of(sync: &StackSync) -> Self {
+        Self {
+            request: sync.request().map(str::to_owned),
+            generation: sync.metadata.generation,
+            is_paused: sync.is_paused(),
+        }
+    }
+
+    /// Whether it is about the sync as that is now, whatever has been requested since.
+    pub(crate) fn is_about(&self, sync: &StackSync) -> bool {
+        (self.generation, self.is_paused) == (sync.metadata.generation, sync.is_paused())
+    }
+}
+
 /// What one look at the repository has found.
 #[derive(Clone)]
 pub(crate) struct Poll {
-    /// The latest request to fetch that came before it.
-    pub(crate) request: Option<String>,
+    /// The latest that came before it.
+    pub(crate) prompt: Prompt,
     pub(crate) found: Result<Arc<Commit>, String>,
 }
 
@@ -30,13 +56,13 @@ impl Poll {
                 .map(|commit| (commit.id.clone(), commit.refusal.is_some()))
                 .map_err(String::clone)
         };
-        self.request == other.request && id(self) == id(other)
+        self.prompt == other.prompt && id(self) == id(other)
     }
 }
 
 /// It stops when it is dropped.
 pub(crate) struct Source {
-    requests: watch::Sender<Option<String>>,
+    requests: watch::Sender<Prompt>,
     latest: watch::Receiver<Option<Poll>>,
     _task: JoinSet<()>,
 }
@@ -46,16 +72,16 @@ impl Source {
     pub(crate) fn start(
         mut remote: Remote,
         interval: Duration,
-        request: Option<&str>,
+        prompt: Prompt,
         trigger: Trigger,
     ) -> Self {
-        let (requests, mut requested) = watch::channel(request.map(str::to_owned));
+        let (requests, mut requested) = watch::channel(prompt);
         let (results, latest) = watch::channel(None::<Poll>);
         let polling = async move {
             let mut failures = 0;
             loop {
-                let request = requested.borrow_and_update().clone();
-                let poll = Poll { request, found: remote.latest().await };
+                let prompt = requested.borrow_and_update().clone();
+                let poll = Poll { prompt, found: remote.latest().await };
                 failures = if poll.found.is_ok() { 0 } else { failures + 1 };
                 if !results
                     .send_replace(Some(poll.clone()))
@@ -75,13 +101,9 @@ impl Source {
         Self { requests, latest, _task: JoinSet::from_iter([polling]) }
     }
 
-    /// Polls at once, if this request is a new one.
-    pub(crate) fn request(&self, request: Option<&str>) {
-        self.requests.send_if_modified(|known| {
-            let is_new = known.as_deref() != request;
-            *known = request.map(str::to_owned);
-            is_new
-        });
+    /// Polls at once, if this prompt is a new one.
+    pub(crate) fn request(&self, prompt: &Prompt) {
+        self.requests.send_if_modified(|known| std::mem::replace(known, prompt.clone()) != *prompt);
     }
 
     /// `None` until the first poll has ended.

@@ -8,6 +8,7 @@ use std::{
 use trimtab_client::objects::{contents::Detail, lists};
 use trimtab_driver::{Load, ObjectReader};
 use trimtab_object::{
+    json::Fields,
     key::{GroupKind, Key},
     kinds,
 };
@@ -52,6 +53,27 @@ pub(crate) async fn kept_with_data(
 ) -> Result<Vec<String>, Error> {
     let (holders, reader) = data_holders(session, records).await?;
     with_their_secrets(records, &holders, &reader).await
+}
+
+/// The ids of what a prune leaves: the Secrets of each StatefulSet whose claims outlive it. A chart that has drawn
+/// a database's password could not open that data again without them.
+pub(crate) async fn secrets_of_retained_claims(
+    session: &mut Session,
+    records: &Records,
+) -> Result<Vec<String>, Error> {
+    let reader = survey::reader(session, records, Load::Revisions).await?;
+    let items = Vec::from_iter(reader.loaded.contents().flat_map(|content| content.items()));
+    let mut used = HashSet::new();
+    for item in items.iter().filter(|item| item.manifest.rules.deletes_claims_when_scaled.is_some())
+    {
+        let set = item.object();
+        if !set.items("spec.volumeClaimTemplates").is_empty()
+            && !(item.manifest.rules.deletes_claims)(&set)
+        {
+            used.extend(kinds::secrets_beside_claims(item.key.kind(), &set));
+        }
+    }
+    kept_ids(items.iter().map(|item| &item.key).filter(|key| used.contains(*key)))
 }
 
 /// Stores what `--keep-data` leaves, ahead of the teardown. The Pods that show a Secret to be needed

@@ -275,11 +275,11 @@ fn why_hooks_cannot_run(records: &Records) -> Option<&'static str> {
 pub(crate) async fn choose_teardown(
     session: &mut Session,
     records: &Records,
-    mut objects: Objects,
+    deletion: &Deletion,
     mut options: Options,
     warn: &mut (impl FnMut(String) + Send),
 ) -> Result<(Objects, Options), Error> {
-    let name = &session.id;
+    let (name, mut objects) = (&session.id, deletion.objects);
     if records.deployment.is_some() && records.pauses().release.holds_at(Timestamp::now()) {
         return Err(Error::Refused(vec![format!(
             "{name} is paused. `trimtab resume {name}` first"
@@ -303,6 +303,8 @@ pub(crate) async fn choose_teardown(
     }
     if objects == Objects::KeepData {
         options.keeps = keep_data::kept_with_data(session, records).await?;
+    } else if objects == Objects::Delete && deletion.guarding == Guarding::Always {
+        options.keeps = keep_data::secrets_of_retained_claims(session, records).await?;
     }
     Ok((objects, options))
 }
@@ -325,7 +327,7 @@ async fn check_and_begin(
     let mut records = deletion.amended(&records);
     let mut warn = |text: String| listen(Progress::Warning(&text));
     let (objects, options) =
-        choose_teardown(session, &records, deletion.objects, options, &mut warn).await?;
+        choose_teardown(session, &records, deletion, options, &mut warn).await?;
     let request = if objects == Objects::Orphan {
         // The orphan flag is stored before the records are deleted. Dry-run the deletes first, so
         // that a refusal does not leave the flag behind.

@@ -112,7 +112,7 @@ fn warnings(records: &Records, package: &Package) -> Vec<String> {
         let (Membership { name, sync, .. }, id) = (Membership::annotated(&old.record.metadata)?, &package.id);
 Some(match (sync, package.purpose) {
     (Some(mark), Purpose::Rollback) => format!(
-        "the sync {} leaves {id} as it is from now on, until the release's input changes in git", mark.name
+        "the sync {} leaves {id} as it is from now on, until the release's input changes, in git or in what its valuesFrom reads", mark.name
     ),
     (Some(mark), _) => format!(
         "{id} is from the sync {}, which undoes this once it runs again, unless git gets the same change", mark.name

@@ -118,8 +118,7 @@ pub(crate) async fn plan_teardown(
     let mut warnings = Vec::new();
     let warn = &mut |warning| warnings.push(warning);
     let (objects, options) =
-        delete::choose_teardown(session, records, deletion.objects, deletion.options(), warn)
-            .await?;
+        delete::choose_teardown(session, records, deletion, deletion.options(), warn).await?;
     let torn_down = teardown::foreseen(records, teardown::Losses::Held, &options);
     let mut preview = preview::of_records(session, &torn_down, Breadth::All).await?.preview;
     if objects == Objects::Orphan {

@@ -183,7 +183,7 @@ pub(crate) async fn run(
             }
             let would_change =
                 plans.environments.iter().flat_map(|plan| &plan.releases).any(|release| {
-                    matches!(release.action, Action::Delete | Action::Defer)
+                    matches!(release.action, Action::Delete | Action::Defer | Action::Hold)
                         || release.preview.has_changes()
                 });
             Ok(ExitCode::from(u8::from(exit_code && would_change)))

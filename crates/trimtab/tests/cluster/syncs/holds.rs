@@ -125,7 +125,16 @@ async fn a_loss_and_a_prune_of_most_releases_wait_and_a_deleted_sync_leaves_all_
     team.stack(&[a.clone(), b.clone(), c.clone(), data(&["one", "two"])]);
     team.create("--prune").await.ok();
 
+    // An approval fetches first, so it cannot let a commit through that git has taken back.
     data(&["two"]);
+    exits_with(team.push().await, 3);
+    data(&["one", "two"]);
+    team.commit().await;
+    approve().await.ok();
+    assert!(team.is_intact("PersistentVolumeClaim/one").await && team.revision("data").await == 1);
+
+    data(&["two"]);
+    team.patch(SYNC, json!({"spec": {"approvedPlan": null}})).await;
     exits_with(team.push().await, 3).says("would lose data");
     assert_eq!(team.get(SYNC).await.reason("Stalled"), "Stuck");
     assert!(team.is_intact("PersistentVolumeClaim/one").await);
@@ -177,4 +186,40 @@ async fn only_the_releases_that_the_spec_names_are_adopted_and_one_that_has_left
     team.push().await.ok().says("it has left the file");
     let file = team.manifests(&[config("a", "2")]);
     team.trimtab(&format!("apply $N/a --service-account deployer -f {file}")).await.ok();
+}
+
+#[tokio::test]
+async fn an_emptied_release_is_refused_and_a_prune_leaves_the_password_of_a_claim_that_stays() {
+    let team = Team::new().await;
+    let claims = json!([{"metadata": {"name": "data"}, "spec": claim("data")["spec"]}]);
+    let container =
+        json!([{"name": "main", "image": "v1", "envFrom": [{"secretRef": {"name": "db"}}]}]);
+    let set = workload("StatefulSet", "db", "v1")
+        .with("spec.replicas", 0)
+        .with("spec.volumeClaimTemplates", claims);
+    let secrets = ["db", "unused"].map(|name| secret(name, json!({"password": "1"})));
+    let db = team.release(
+        "db",
+        &[&secrets[..], &[set.with("spec.template.spec.containers", container)]].concat(),
+    );
+    let web = team.release("web", &[config("web", "1")]).with("createNamespace", true);
+    team.stack(&[db, web.clone()]);
+    team.create("--prune").await.ok();
+    team.stack(&[web]);
+    team.push().await.ok();
+    assert!(
+        team.is_intact("Secret/db").await
+            && !team.has("Secret/unused").await
+            && !team.has("StatefulSet/db").await
+    );
+
+    team.release("web", &[config("web", "2")]);
+    team.push().await.ok();
+    team.trimtab("rollback $N/web").await.ok();
+    exits_with(team.trimtab("stack plan --exit-code").await, 1).says("git differs");
+    team.file("web.yaml", "");
+    team.trimtab("render web -f web.yaml -n shop --create-namespace")
+        .await
+        .fails("web.yaml: no objects");
+    team.push().await.fails("web.yaml: no objects");
 }
