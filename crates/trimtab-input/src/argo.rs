@@ -10,7 +10,7 @@ use trimtab_object::{
 
 use crate::Document;
 
-pub(crate) const HOOK: &str = "argocd.argoproj.io/hook";
+pub(crate) const HOOK: &str = trimtab_object::manifest::ARGO_HOOK;
 
 const BEFORE: &str = "pre-install,pre-upgrade,pre-rollback";
 const AFTER: &str = "post-install,post-upgrade,post-rollback";

@@ -115,6 +115,18 @@ impl Assembly<'_> {
         recovered.unwrap_or_default()
     }
 
+    /// What the chart drew for these live objects, of which no manifest is left.
+    pub async fn recover_from_live(
+        &self,
+        input: &Input,
+        live: &[Value],
+    ) -> Result<Generated, Error> {
+        let built = self.build(input.clone(), None, &Drawing::default()).await?;
+        let written =
+            built.objects().filter_map(|object| recovery::as_written(object, self.namespace, live));
+        self.recover_with(input, None, &Vec::from_iter(written)).await
+    }
+
     async fn recover_with(
         &self,
         input: &Input,

@@ -199,6 +199,14 @@ impl Input {
         self.documents.iter().map(|document| &document.object)
     }
 
+    /// Takes these labels off each object that has been added.
+    pub fn remove_labels(&mut self, keys: &[&str]) {
+        let labels = self.documents.iter_mut().filter_map(|document| {
+            document.object.pointer_mut("/metadata/labels")?.as_object_mut()
+        });
+        labels.for_each(|labels| labels.retain(|key, _| !keys.contains(&key.as_str())));
+    }
+
     /// The names of the sources, joined by commas, and their objects.
     pub fn into_objects(self) -> (String, Vec<Value>) {
         (

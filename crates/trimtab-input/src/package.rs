@@ -72,12 +72,15 @@ pub struct Adoption<P = Package> {
     /// What that tool wrote. It is rolled out first, and the package is then an upgrade. With none, the
     /// package itself is what that tool wrote.
     pub import: Option<Box<P>>,
+    /// Whether the package upgrades what runs, of which that tool has kept no manifests to import.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upgrades: bool,
 }
 
 impl<P> Adoption<P> {
     /// The same, with the import in another form. `None` if that cannot be made.
     pub fn convert<Q>(&self, convert: impl FnOnce(&P) -> Option<Q>) -> Option<Adoption<Q>> {
-        let Self { origin, release, differences, import } = self;
+        let Self { origin, release, differences, import, upgrades } = self;
         let import = match import {
             Some(import) => Some(Box::new(convert(import)?)),
             None => None,
@@ -86,6 +89,7 @@ impl<P> Adoption<P> {
             origin: origin.clone(),
             release: release.clone(),
             differences: differences.clone(),
+            upgrades: *upgrades,
             import,
         })
     }
@@ -115,7 +119,10 @@ impl Package {
     /// Whether its objects run already as it has them, so that its hooks and its Jobs have run.
     pub fn is_running(&self) -> bool {
         self.purpose == Purpose::Import
-            || self.adoption.as_ref().is_some_and(|adoption| adoption.import.is_none())
+            || self
+                .adoption
+                .as_ref()
+                .is_some_and(|adoption| adoption.import.is_none() && !adoption.upgrades)
     }
 
     /// Has an import hide the values and the fields that are secret in the package which follows it.

@@ -87,6 +87,8 @@ pub type Listener<'a> = &'a mut (dyn FnMut(Progress<'_>) + Send);
 pub struct Flags {
     /// Take objects from Helm, kubectl or another release.
     pub adopt: bool,
+    /// Another tool goes on managing the objects, so the release may only observe them.
+    pub beside: bool,
     /// Let a stack adopt objects that would then differ from what another tool wrote.
     pub allow_changes: bool,
     /// Write every phase at once.

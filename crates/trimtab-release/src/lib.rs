@@ -65,7 +65,12 @@ pub use self::{
         Difference, FieldChange,
         effects::{Effects, ImageChange},
     },
-    import::{rename::Rename, retire::HelmRecords},
+    import::{
+        gitops,
+        letting_go::{Predecessor, Writing},
+        rename::Rename,
+        retire::HelmRecords,
+    },
     intent::Intent,
     plan::{
         offline::plan_against,

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use trimtab_input::Package;
 use trimtab_object::{key::Key, some_of};
 use trimtab_release::{
-    Doing, Ending, Error, Flags, HelmRecords, Progress, Releases, Rename, listings,
+    Doing, Ending, Error, Flags, HelmRecords, Predecessor, Progress, Releases, Rename, Writing,
+    listings,
 };
 use trimtab_rollout::{api::Handovers, identity::ReleaseId, records::Records};
 
@@ -205,6 +206,20 @@ impl Calls for Live<'_> {
 
     async fn drop_copy(&self, rename: &Rename) -> Result<(), Error> {
         Box::pin(self.releases().drop_copy(rename, self.stack.wait(&rename.to), &mut |_| {})).await
+    }
+
+    async fn let_go(&self, part: &Part, predecessor: &Predecessor) -> Result<(), Error> {
+        let (releases, user) = (self.releases(), self.stack.user_for_predecessors());
+        let stopping = async {
+            part.permit_letting_go(&releases.records(&part.release).await?, self.now())?;
+            releases.let_go(predecessor, user.as_deref(), Writing::ForReal).await
+        };
+        let doing = format!("waiting for {} to end the sync that it has begun", predecessor.name);
+        self.stack
+            .wait(&part.name)
+            .begin()
+            .bound(releases.client(), &doing, Box::pin(stopping))
+            .await
     }
 
     async fn retire_helm(&self, part: &Part, records: &HelmRecords) -> Result<(), Error> {

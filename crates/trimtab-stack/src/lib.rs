@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Read the file | `source` and `file` (as it is written), `variables` and `scope` (what its strings mean), `resolving` and `model` (one environment), `lock`, `selector`, `reading` (all of it) |
 //! | Render | `manifests` and `values` (a release's input), `rendering` (one release), `packaging` (each after its needs) |
-//! | Observe | `members` and `roster` (the records), `preparing` (those, and what the file renders to) |
+//! | Observe | `members` and `roster` (the records), `preparing` (those, and what the file renders to), `succession` (the resources of Argo CD and Flux that have their objects) |
 //! | For a sync | `synced` (which releases need work, and what a commit may touch) |
 //! | Plan | [`planner`], and then `prepared` and `deleting`, which add each release's own plan. `saved` and `format2` keep that in a file |
 //! | Gate and apply | [`run`], with the real `calls`. `rollout` plans again if it must, and `environments` takes one cluster after another |
@@ -47,6 +47,7 @@ mod scope;
 mod selector;
 mod source;
 mod status;
+mod succession;
 mod synced;
 mod testing;
 #[cfg(test)]
@@ -63,7 +64,7 @@ use trimtab_rollout::identity::ReleaseId;
 
 pub use self::{
     environments::{EnvironmentOutcome, Environments, Plans, in_environment},
-    import::{Draft, Imported},
+    import::{Draft, GitOpsTool, Imported},
     journal::{LastRun, RunState},
     lock::LockedChart,
     model::Stack,

@@ -143,7 +143,11 @@ impl PreparedStack {
     }
 
     pub(crate) fn flags(&self, part: &Part) -> Flags {
-        Flags { plan_hash: None, ..self.options.flags_for(&part.name) }
+        Flags {
+            plan_hash: None,
+            beside: part.observes_beside(),
+            ..self.options.flags_for(&part.name)
+        }
     }
 
     /// The timeout that the file gives the release of this name.
@@ -242,6 +246,7 @@ impl PreparedStack {
     fn release_plan(&self, part: &Part, preview: Option<Preview>) -> Option<ReleasePlan> {
         let mut preview = preview.unwrap_or_default();
         preview.warnings.extend_from_slice(&part.notes);
+        part.succession().iter().for_each(|succession| succession.add_to(&mut preview));
         let action = match part.task {
             Task::Apply { .. } => Action::Apply,
             Task::Defer { .. } => {
@@ -303,7 +308,9 @@ impl PreparedStack {
                 Flags { planned, ..self.flags(part) },
                 self.wait(&part.name),
             );
-            self.attributed(part, "checking the change", async move {
+            let stack = &*self;
+            stack.attributed(part, "checking the change", async move {
+                stack.check_predecessors(part).await?;
                 Ok(vec![(
                     part.release.clone(),
                     releases.check(&member.package, &flags, wait).await?,

@@ -158,6 +158,7 @@ impl Stacks {
             .iter()
             .filter_map(|entry| Some((entry.id.clone(), entry.helm_release.clone()?)));
         prepared.find_helm_records(&helm_names.collect()).await?;
+        Box::pin(prepared.find_predecessors()).await?;
         prepared.origin = Origin::File(Box::new(packager));
         prepared.refuse_moves_while_adopting().await?;
         prepared.complete_surroundings().await;

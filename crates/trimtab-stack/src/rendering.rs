@@ -94,6 +94,10 @@ impl Renderer<'_> {
                 }
             }
         };
+        if let Some(live) = self.live {
+            Box::pin(live.releases.adopt_running(&mut package, &self.target.records, self.flags))
+                .await?;
+        }
         // At the release's turn each is read again, with its own rights.
         sources.into_iter().for_each(|(source, text)| package.asked.note_value(source, &text));
         Ok(package)

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use trimtab_object::key::Key;
 use trimtab_plan::{Action, Gate, GraphError, Hold, Pace, Plan, Severity, StepId};
-use trimtab_release::{Error, HelmRecords, Rename};
+use trimtab_release::{Error, HelmRecords, Predecessor, Rename};
 use trimtab_rollout::{api::Handovers, identity::ReleaseId, planner::why_held, records::Records};
 
 use crate::{
@@ -64,6 +64,13 @@ pub trait Calls: Sync {
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     fn drop_copy(&self, rename: &Rename) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Stops a resource of another tool's, if the part [permits](Part::permit_letting_go) that.
+    fn let_go(
+        &self,
+        part: &Part,
+        predecessor: &Predecessor,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
 
     fn retire_helm(
         &self,
@@ -171,6 +178,7 @@ impl<C: Calls> Run<'_, C> {
             Work::FinishRename(rename) => calls.rename(rename, None).await?,
             Work::DropCopy(rename) => calls.drop_copy(rename).await?,
             Work::HandOver(moved, giver) => self.hand_over(moved, giver).await?,
+            Work::LetGo(part, predecessor) => calls.let_go(part, predecessor).await?,
             Work::Apply(part) => self.apply(part).await?,
             Work::Defer => return Err(Stop::Postponed),
             Work::FinishHandovers(part, involved) if self.lagging(involved).is_none() => {

@@ -152,6 +152,7 @@ impl PreparedStack {
         contents: Option<&SavedContents>,
     ) -> Result<Vec<String>, Error> {
         let mut losses = Vec::new();
+        self.check_predecessors(part).await?;
         if let Some((member, contents)) = self.members.get(&part.release).zip(contents) {
             let taken = self.outline.moves.iter().filter(|moved| moved.to == part.release);
             let taken = Vec::from_iter(taken.flat_map(|moved| moved.objects.clone()));

@@ -18,6 +18,7 @@
 //! # }
 //! ```
 
+mod argocd;
 mod audit;
 mod control_plane;
 mod error;
@@ -31,6 +32,7 @@ mod programs;
 mod proxy;
 mod users;
 
+pub use argocd::ArgoCd;
 pub use audit::{Audit, Request, Verb};
 pub use control_plane::ControlPlane;
 pub use error::Error;

@@ -76,6 +76,48 @@ fn texts(object: &Value) -> BTreeMap<String, String> {
     all
 }
 
+/// The manifest that one of the `live` objects was written with, as far as `rendered` has the same fields.
+pub(crate) fn as_written(rendered: &Value, namespace: &str, live: &[Value]) -> Option<Value> {
+    fn fill(own: &mut Value, live: &Value) {
+        match (own, live) {
+            (Value::Object(own), live) => {
+                own.iter_mut().for_each(|(key, own)| fill(own, &live[key]))
+            }
+            (Value::Array(own), Value::Array(live)) => {
+                own.iter_mut().zip(live).for_each(|(own, live)| fill(own, live))
+            }
+            (own @ Value::String(_), Value::String(_))
+            | (own @ Value::Number(_), Value::Number(_)) => own.clone_from(live),
+            _ => {}
+        }
+    }
+    let namespace = Some(rendered.text("metadata.namespace"))
+        .filter(|own| !own.is_empty())
+        .unwrap_or(namespace);
+    let is_it = |live: &&Value| {
+        object_id(live) == object_id(rendered)
+            && ["", namespace].contains(&live.text("metadata.namespace"))
+    };
+    let (mut live, mut written) = (live.iter().find(is_it)?.clone(), rendered.clone());
+    if rendered.get("stringData").is_some() {
+        let data = live["data"].as_object().into_iter().flatten();
+        let decoded = data.filter_map(|(key, value)| {
+            Some((key.clone(), String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()?))
+        });
+        live["stringData"] = Value::from_iter(decoded);
+    }
+    fill(&mut written, &live);
+    Some(written)
+}
+
+impl generated::Generated {
+    /// Has each checksum in an annotation be what the chart makes of it, and not what another tool wrote.
+    pub fn forget_checksums(&mut self) {
+        self.substitutions
+            .retain(|substitution| !substitution.field.contains(".metadata.annotations"));
+    }
+}
+
 /// A field that Helm wrote otherwise than we have rendered it.
 struct Mismatch {
     /// The index of our object.

@@ -61,6 +61,11 @@ impl Asked {
         Digest::of_json(&(&cluster.version, &self.kinds, &self.lookups)).to_string()
     }
 
+    /// What `lookup` has asked the API server for, as users read it.
+    pub fn looked_up(&self) -> String {
+        trimtab_object::some_of(&Vec::from_iter(self.lookups.keys()))
+    }
+
     pub fn has_lookups(&self) -> bool {
         !self.lookups.is_empty()
     }

@@ -34,6 +34,7 @@ const SHORTEST_PART: usize = 4;
 const DISTINCT_LENGTH: usize = 8;
 
 /// What is found out about the values of one of Helm's records.
+#[derive(Default)]
 pub struct RecordedValues {
     /// The numbers that came from `--set`, or act as if they did.
     pub integers: Vec<ValueKey>,

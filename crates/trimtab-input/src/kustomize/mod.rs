@@ -28,6 +28,11 @@ pub(crate) async fn build(
 }
 
 impl Input {
+    /// What kustomize builds from `folder`, with nothing decrypted or checked.
+    pub async fn built_from(folder: &Path) -> Result<Vec<serde_json::Value>, Error> {
+        let output = build(folder, &[], None, &Bounds::default()).await.map_err(Error)?;
+        Self::documents("the output of kustomize", &*output.stdout)
+    }
     /// Adds what kustomize builds from `folder`.
     pub fn add_kustomization(&mut self, folder: &Path) -> Result<(), Error> {
         if self.bounds.sandbox.is_some() {

@@ -7,6 +7,7 @@ mod others;
 pub mod ownership;
 mod probes;
 mod sync;
+pub mod tracking;
 mod verdict;
 
 pub use others::{Kept, Others};

@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use super::tracking;
 use crate::{
     json::Fields,
     kinds::{Kind, REPLICAS},
@@ -14,8 +15,12 @@ use crate::{
 
 const HELM: &str = "helm";
 /// The managers that install whole objects, which adoption takes over from.
-const INSTALLERS: [&str; 6] = [
+const INSTALLERS: [&str; 10] = [
     HELM,
+    tracking::ARGO_CD[0],
+    tracking::ARGO_CD[1],
+    tracking::HELM_CONTROLLER,
+    tracking::KUSTOMIZE_CONTROLLER,
     "kubectl",
     "kubectl-client-side-apply",
     "kubectl-create",
@@ -41,7 +46,7 @@ impl Managers {
         self.add(&claimed, api_version);
     }
 
-    /// Whether Helm or kubectl has installed the object, and trimtab has not adopted it since.
+    /// Whether another tool has installed the object, and trimtab has not adopted it since.
     pub fn has_installer(&self) -> bool {
         self.entries.iter().any(is_installer)
     }
@@ -55,7 +60,7 @@ impl Managers {
         self.entries.iter().any(|entry| !is_the_cluster(&entry.manager))
     }
 
-    /// Moves all that Helm and kubectl installed into our entry, so that it goes once it is dropped.
+    /// Moves all that other tools installed into our entry, so that it goes once it is dropped.
     /// The fields in `except` stay theirs.
     pub fn succeed_installers(&mut self, rules: &Kind, api_version: &str, except: &[FieldPath]) {
         let mut claimed = FieldSet::default();

@@ -42,7 +42,7 @@ pub struct Verdict {
     pub has_our_entry: bool,
     /// The controlling owner, such as `ReplicaSet web-5d4f`.
     pub controller: Option<String>,
-    pub is_helm_hook: bool,
+    pub is_hook: bool,
     /// Whether Kubernetes has made the object along with its namespace, and no person or tool has
     /// written it.
     pub is_pristine: bool,
@@ -205,7 +205,10 @@ pub fn judge(
         has_our_entry: managers.ours().is_some(),
         controller: controller
             .map(|owner| format!("{} {}", owner.text("kind"), owner.text("name"))),
-        is_helm_hook: object.annotation(HELM_HOOK).is_some(),
+        is_hook: object
+            .annotation(HELM_HOOK)
+            .or(object.annotation(crate::manifest::ARGO_HOOK))
+            .is_some(),
         is_pristine: rules.in_every_namespace == Some(object.text("metadata.name"))
             && !managers.has_author(),
         was_kept: object

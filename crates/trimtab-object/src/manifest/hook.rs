@@ -7,6 +7,7 @@ use crate::{invalid::Invalid, json::Fields};
 pub const HELM_HOOK: &str = "helm.sh/hook";
 pub const HOOK_WEIGHT: &str = "helm.sh/hook-weight";
 pub const HOOK_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 pub const ARGO_DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
 /// Why a revision was made, which decides the hooks that it runs.

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 pub use controls::{ARGO_WAVE, Controls, policy};
 pub use hook::{
-    ARGO_DELETE_POLICY, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook, Moment, Occasion,
-    Operation,
+    ARGO_DELETE_POLICY, ARGO_HOOK, HELM_HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook, Moment,
+    Occasion, Operation,
 };
 pub use keep::KeepMark;
 pub use normalise::{drop_nulls, has_nulls, nulls};

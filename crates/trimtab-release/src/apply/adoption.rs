@@ -253,6 +253,7 @@ impl Releases {
             release: (theirs.namespace.clone(), theirs.name.clone()),
             differences,
             import,
+            upgrades: false,
         });
         Ok(())
     }

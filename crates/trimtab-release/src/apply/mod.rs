@@ -21,6 +21,7 @@ mod rendering;
 pub(crate) mod reuse;
 pub(crate) mod room;
 pub(crate) mod rules;
+mod running;
 pub(crate) mod source;
 pub(crate) mod stages;
 pub(crate) mod storing;
@@ -91,6 +92,7 @@ impl Releases {
             message,
             planned: flags.planned.clone(),
             sync: flags.sync.clone(),
+            beside: flags.beside,
             ..Flags::of_import()
         };
         // An earlier run may have stored the import since this one was planned.

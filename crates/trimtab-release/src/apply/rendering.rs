@@ -12,6 +12,7 @@ use trimtab_rollout::api::RevisionContent;
 use super::{
     chart::{Renewal, StackChart, ValuesFrom, omissions},
     reuse::{Ingredients, StoredRelease},
+    running,
 };
 use crate::{
     call::{Error, Flags, Listener, Progress},
@@ -97,9 +98,43 @@ impl Renderer<'_> {
         Ok((package, lookups))
     }
 
+    /// The chart with the random values that the live objects of `first` have. Argo CD renders each time as an install.
+    async fn follow_live(&mut self, first: Rendered) -> Result<Rendered, Error> {
+        let has_draws =
+            first.0.details.as_ref().is_some_and(|details| !details.generated.is_empty());
+        if !has_draws && !first.0.asked.has_lookups() {
+            return Ok(first);
+        }
+        let releases = self.of.releases;
+        let (live, earlier) = (releases.live_objects(&first.0).await?, self.earlier.take());
+        let generated =
+            Box::pin(self.assembly(Revision::FIRST).recover_from_live(self.input, &live)).await;
+        // Only the build that is stored conceals its errors.
+        let generated = generated.unwrap_or_default();
+        self.earlier =
+            Some(Details { generated, inputs: String::new(), ..earlier.unwrap_or_default() });
+        let rendered = self.render(Revision::FIRST).await?;
+        if !releases.changes_data(&rendered.0, &live).await? {
+            return Ok(rendered);
+        }
+        // A checksum then differs for a reason, and has to restart its Pods.
+        self.earlier.iter_mut().for_each(|earlier| earlier.generated.forget_checksums());
+        self.render(Revision::FIRST).await
+    }
+
     /// The chart as the stored template was rendered, if that gives it again, and otherwise as the next revision.
     async fn upgrade(&mut self, given: &Ingredients<'_>) -> Result<Rendered, Error> {
         let Preparation { releases, helm, stored, flags, .. } = self.of;
+        let mut next = None;
+        if self.of.stack().is_some() && running::is_first_adoption(&stored.records, flags) {
+            // A chart that cannot be rendered as an install is not what Argo CD runs.
+            if let Ok(first) = self.render(Revision::FIRST).await {
+                if !releases.trackers_of(&first.0).await?.is_empty() {
+                    return Box::pin(self.follow_live(first)).await;
+                }
+                next = Some(first).filter(|_| stored.records.deployment.is_none());
+            }
+        }
         let is_same_input = stored.is_of_same_input(given, helm);
         if (is_same_input || self.input.keeps_generated())
             && let Some(theirs) = self.of.imported_release().await?
@@ -115,7 +150,10 @@ impl Renderer<'_> {
                 return Ok(same);
             }
         }
-        let rendered = self.render(stored.next_revision()).await?;
+        let rendered = match next {
+            Some(rendered) => rendered,
+            None => self.render(stored.next_revision()).await?,
+        };
         let may_run_already =
             flags.adopt && stored.records.sets.is_empty() && helm.facts().reads_operation;
         match may_run_already && releases.runs_already(&rendered.0).await? {

@@ -28,7 +28,11 @@ use crate::{
     intent::Intent,
     planned::Planned,
     preview,
-    preview::{DetailedPreview, describe::LOSES_HELMS_MARKS, dry_run},
+    preview::{
+        DetailedPreview,
+        describe::{LOSES_HELMS_MARKS, LOSES_TRACKING_MARKS},
+        dry_run,
+    },
     session::{Session, limit::Limit},
     survey,
     survey::Breadth,
@@ -38,7 +42,7 @@ use crate::{
 pub const TO_ALLOW: &str =
     "To go ahead, allow each loss with its --allow-loss, or all with --allow-destroy";
 
-const TO_ALLOW_CHANGES: &str = "Adoption changes nothing unless it is told to. `trimtab stack plan --adopt` shows the differences. Mend the stack file, or to go ahead, pass --allow-changes";
+pub const TO_ALLOW_CHANGES: &str = "Adoption changes nothing unless it is told to. `trimtab stack plan --adopt` shows the differences. Mend the stack file, or to go ahead, pass --allow-changes";
 
 /// The ids of the losses that the call allows for its operation, or the reasons why the call is refused.
 /// Only `--allow-destroy` allows `hazards`.
@@ -188,14 +192,20 @@ pub(crate) async fn rollout(
         if let Some(why) = intent.dropped_marks(&reader) {
             return Err(Error::Refused(vec![why]));
         }
-        if !preview.adoption_changes.is_empty() && !flags.allow_changes {
+        if flags.beside {
+            preview.adoption_changes.iter().for_each(|line| listen(Progress::Warning(line)));
+        } else if !preview.adoption_changes.is_empty() && !flags.allow_changes {
             return Err(Error::Refused(
                 [preview.adoption_changes, vec![TO_ALLOW_CHANGES.to_owned()]].concat(),
             ));
         }
         let noted = preview.changes.iter().flat_map(|change| {
             let note = move |note| format!("{} {}: {note}", change.action.as_str(), change.object);
-            change.notes.iter().filter(|note| *note != LOSES_HELMS_MARKS).map(note)
+            change
+                .notes
+                .iter()
+                .filter(|note| ![LOSES_HELMS_MARKS, LOSES_TRACKING_MARKS].contains(&note.as_str()))
+                .map(note)
         });
         for warning in preview.warnings.iter().cloned().chain(noted) {
             listen(Progress::Warning(&warning));

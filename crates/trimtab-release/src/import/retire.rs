@@ -157,6 +157,16 @@ impl Releases {
         Ok(history.is_installed().then(|| HelmRecords::new(&history)))
     }
 
+    /// The records of a release that Flux keeps in another namespace than its objects.
+    pub async fn helm_records_in(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<HelmRecords>, Error> {
+        let history = HelmHistory::read(&self.client, namespace, name, Owner::Helm).await?;
+        Ok(history.is_installed().then(|| HelmRecords::new(&history)))
+    }
+
     /// Deletes the planned records, once `package` has rolled out and taken every object. Returns why they
     /// are kept instead, if they are.
     pub async fn retire_helm(

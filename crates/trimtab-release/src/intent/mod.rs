@@ -156,9 +156,11 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
         id: format!("{id:016x}"),
         adopt: flags.adopt,
         install: false,
+        beside: flags.beside,
         // Unless changes are allowed, the check has made sure that there are none.
         as_found: package.purpose == Purpose::Import || adopted.is_some() && !flags.allow_changes,
         leave_shared: flags.adopt
+            && package.source.helm_revisions.is_some()
             && (package.adoption.is_some() || is_from_helm && !flags.allow_changes),
         skip_gates: flags.skip_gates,
         revert_edits: flags.revert_edits,
@@ -175,6 +177,21 @@ fn directive(package: &Package, flags: &Flags, id: u64) -> Directive {
             .message
             .clone()
             .or(adopted.map(|adoption| format!("imported from {}", adoption.origin))),
+    }
+}
+
+/// Has an adoption that is made again go on as it began, since the live objects no longer show whether its hooks
+/// are due. `earlier` is the stored directive for the same template.
+fn resume_adoption(
+    directive: &mut Directive,
+    earlier: &Directive,
+    package: &Package,
+    flags: &Flags,
+) {
+    let has_begun = !earlier.beside || package.adoption.is_none();
+    if earlier.adopt && directive.adopt && package.purpose == Purpose::Apply && has_begun {
+        (directive.import, directive.no_hooks) = (earlier.import, earlier.import || flags.no_hooks);
+        directive.as_found = earlier.as_found && !flags.allow_changes;
     }
 }
 
@@ -251,9 +268,21 @@ impl Intent {
             && is_unfinished
             || (flags.allow_destroy || !flags.allow_losses.is_empty() || ends_permission)
                 && has_work;
-        let directive =
+        let mut directive =
             (is_flagged || has_failed || is_given_up || has_message || flags.revert_edits)
                 .then(|| directive(package, flags, id));
+        if let Some(earlier) = old.and_then(Deployment::directive) {
+            let is_as_before =
+                !is_new_template && directive.is_none() && deployment.spec.mode == Mode::Observe;
+            if earlier.beside && !flags.adopt && !is_as_before {
+                return Err(refuse(format!(
+                    "{} only observes what another tool manages. To change it, use `trimtab stack apply --adopt`",
+                    package.id
+                )));
+            }
+            let resumed = directive.iter_mut().filter(|_| !is_new_template && is_unfinished);
+            resumed.for_each(|directive| resume_adoption(directive, &earlier, package, flags));
+        }
         if is_new_template {
             deployment.annotations_mut().remove(record::DIRECTIVE);
         }

@@ -6,7 +6,11 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use trimtab_driver::{CONCURRENCY, Effect, ObjectReader};
 use trimtab_input::secrecy::{Concealer, MASK};
-use trimtab_object::{key::Key, live::ownership, names::mark};
+use trimtab_object::{
+    key::Key,
+    live::{ownership, tracking},
+    names::mark,
+};
 use trimtab_rollout::{
     knowledge::FaultKind,
     planner::{Change, Step, Verb},
@@ -21,6 +25,8 @@ use crate::{
 
 /// The note of each object that is adopted from Helm.
 pub(crate) const LOSES_HELMS_MARKS: &str = "it loses Helm's marks";
+/// That of each object that is adopted from one of these.
+pub(crate) const LOSES_TRACKING_MARKS: &str = "it loses the marks of Argo CD or Flux";
 
 /// Adds a change to `preview` for each step that writes an object. Returns the namespace and the name of
 /// each Helm release that an object is adopted from.
@@ -101,6 +107,11 @@ pub(crate) async fn describe_all(
         {
             planned.notes.push(LOSES_HELMS_MARKS.to_owned());
         }
+        if let Some(live) = before.filter(|_| change.verb == Verb::Adopt)
+            && fields.extract_if(.., |field| tracking::is_mark(live, &field.path)).count() > 0
+        {
+            planned.notes.push(LOSES_TRACKING_MARKS.to_owned());
+        }
         if let Some(before) =
             before.filter(|_| !fields.is_empty() && roles::is_role(change.item.key.kind()))
         {
@@ -119,11 +130,17 @@ pub(crate) async fn describe_all(
     helm_releases
 }
 
-/// Whether a change only takes away one of the marks that Helm puts on all of its objects.
+/// Whether a change only takes away one of the marks that Helm puts on all of its objects, also as Flux runs it.
 pub(crate) fn drops_helms_mark(FieldChange { path, before, after }: &FieldChange) -> bool {
     let is_label =
         path == "metadata.labels.app.kubernetes.io/managed-by" && *before == Some("Helm".into());
-    after.is_none() && (is_label || path.starts_with("metadata.annotations.meta.helm.sh/release-"))
+    let is_of_flux = path
+        .strip_prefix("metadata.labels.")
+        .is_some_and(|key| tracking::OF_HELM_RELEASE.contains(&key));
+    after.is_none()
+        && (is_label
+            || is_of_flux
+            || path.starts_with("metadata.annotations.meta.helm.sh/release-"))
 }
 
 /// Whether the live object was written by another release, or by one that has let go of it. The

@@ -232,6 +232,13 @@ pub(crate) async fn of_intent(
         adopted_from.retain(|release| Some(release) != intent.retires.as_ref());
         detailed.preview.warnings.extend(helm_warnings(&session.shared.client, adopted_from).await);
     }
+    let is_tracked = |change: &PlannedChange| {
+        change.notes.iter().any(|note| note == describe::LOSES_TRACKING_MARKS)
+    };
+    if intent.adoption_differences.is_none() && detailed.preview.changes.iter().any(is_tracked) {
+        let warning = "Argo CD or Flux has deployed these objects, and may take them back and delete them. `trimtab stack apply --adopt` stops that tool first";
+        detailed.preview.warnings.push(warning.to_owned());
+    }
     if let Some(differences) = &intent.adoption_differences {
         detailed.preview.note_adoption(differences);
         detailed.preview.conceal_messages(&*session.concealer(&intent.records(&stored)).await);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
-use trimtab_client::api::Collection;
+use trimtab_client::api::{Call, Collection};
 use trimtab_driver::Loader;
 use trimtab_input::Package;
 use trimtab_object::{json::Fields, key::Key, names::mark};
@@ -99,12 +99,30 @@ impl Releases {
         version: &str,
         user: Option<&str>,
     ) -> Result<Option<Value>, Error> {
+        self.read_as(key, version, |get| get.metadata_only().as_user(user)).await
+    }
+
+    /// The live object, if it exists, in the served version that is nearest to this one.
+    pub async fn object_of(
+        &self,
+        key: &Key,
+        version: &str,
+        user: Option<&str>,
+    ) -> Result<Option<Value>, Error> {
+        self.read_as(key, version, |get| get.as_user(user)).await
+    }
+
+    async fn read_as(
+        &self,
+        key: &Key,
+        version: &str,
+        amend: impl FnOnce(Call) -> Call,
+    ) -> Result<Option<Value>, Error> {
         let doing = || format!("read {key}");
         let catalog = self.catalog(None).await.doing(doing())?;
         let Some(served) = catalog.get(key.kind()) else { return Ok(None) };
         let objects = Collection::new(&served.nearest(version), key.namespace());
-        let get = objects.get(key.name()).metadata_only().as_user(user);
-        let live = get.send_opt(&self.client).await;
+        let live = amend(objects.get(key.name())).send_opt(&self.client).await;
         let live = live.and_then(|reply| reply.map(|reply| reply.json::<Value>()).transpose());
         live.doing(doing())
     }

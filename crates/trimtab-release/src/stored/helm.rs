@@ -249,6 +249,8 @@ impl HelmRelease {
                 WhichHooks::Later => {}
             }
         }
+        // Flux adds these after the chart has been rendered.
+        input.remove_labels(&trimtab_object::live::tracking::OF_HELM_RELEASE);
         input.chart = Some(self.chart());
         input.details = Some(self.details());
         Ok(input)

@@ -26,6 +26,9 @@ pub struct Directive {
     /// In spite of `adopt` nothing of the release runs yet, so its first revision is an install.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub install: bool,
+    /// Another tool still manages the objects, so the release only observes, whatever its mode says.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub beside: bool,
     /// The objects are only taken over, so the rollout does not wait for those that are unhealthy.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub as_found: bool,

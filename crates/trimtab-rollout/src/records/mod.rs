@@ -296,6 +296,11 @@ impl Records {
     pub fn mode(&self) -> Mode {
         let copied = self.controls().and_then(|metadata| annotation(metadata, record::MODE));
         match &self.deployment {
+            Some(deployment)
+                if deployment.directive().is_some_and(|directive| directive.beside) =>
+            {
+                Mode::Observe
+            }
             Some(deployment) => deployment.record.spec.mode,
             None if copied == Some(Mode::Observe.as_str()) => Mode::Observe,
             None => Mode::Enforce,

@@ -99,7 +99,7 @@ impl Simulated {
     }
 
     async fn store(&self, part: &Part) -> Result<(), Error> {
-        let flags = Flags { planned: Some(part.precondition()), ..self.plan.options.flags() };
+        let flags = Flags { planned: Some(part.precondition()), ..self.plan.options.flags(part) };
         loop {
             let (stored, id) = (self.read(&part.release).await, self.cluster.lock().random.u64(..));
             let mut intent = Intent::new(&stored, &self.plan.packages[&part.release], &flags, id)?;
@@ -317,6 +317,17 @@ impl Calls for Simulated {
 
     async fn drop_copy(&self, rename: &Rename) -> Result<(), Error> {
         self.advance(rename, &rename::next_to_drop).await
+    }
+
+    async fn let_go(
+        &self,
+        part: &Part,
+        predecessor: &trimtab_release::Predecessor,
+    ) -> Result<(), Error> {
+        part.permit_letting_go(&self.read(&part.release).await, self.now())?;
+        self.cluster.lock().applications.remove(&predecessor.name.name);
+        self.pause().await;
+        Ok(())
     }
 
     async fn retire_helm(&self, _: &Part, _: &HelmRecords) -> Result<(), Error> {

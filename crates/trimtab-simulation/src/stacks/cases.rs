@@ -19,6 +19,7 @@ const PLAIN: Options = Options {
     allow_destroy: false,
     no_hooks: false,
     rollback_on_failure: false,
+    adopt: None,
 };
 const PRUNE: Options = Options { prune: true, ..PLAIN };
 const DESTROY: Options = Options { allow_destroy: true, ..PRUNE };

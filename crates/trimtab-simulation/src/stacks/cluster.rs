@@ -31,6 +31,8 @@ pub(super) struct Cluster {
     pub(super) random: Rng,
     /// How often each waiting call's time has run out.
     pub(super) timeouts: usize,
+    /// The names of the Applications of Argo CD that have not let go.
+    pub(super) applications: std::collections::BTreeSet<String>,
     drivers: BTreeMap<ReleaseId, Driver>,
     contents: ContentCache,
 }
@@ -43,6 +45,7 @@ impl Cluster {
             promises,
             random: Rng::with_seed(seed),
             timeouts: 0,
+            applications: Default::default(),
             drivers,
             contents,
         }

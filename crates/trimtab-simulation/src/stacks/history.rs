@@ -59,6 +59,7 @@ fn options() -> impl Strategy<Value = Options> {
             allow_destroy,
             rollback_on_failure,
             no_hooks: false,
+            adopt: None,
         },
     )
 }

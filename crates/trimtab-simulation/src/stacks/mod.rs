@@ -10,4 +10,5 @@ mod commit;
 mod history;
 mod planning;
 mod promises;
+mod succession;
 mod world;

@@ -31,12 +31,15 @@ pub(super) struct Options {
     pub(super) allow_destroy: bool,
     pub(super) no_hooks: bool,
     pub(super) rollback_on_failure: bool,
+    /// `--adopt`, with the mode that the file then gives each release.
+    pub(super) adopt: Option<trimtab_rollout::api::Mode>,
 }
 
 impl Options {
-    pub(super) fn flags(self) -> Flags {
+    pub(super) fn flags(self, part: &Part) -> Flags {
+        let (adopt, beside) = (self.adopt.is_some(), part.observes_beside());
         let Self { allow_destroy, no_hooks, rollback_on_failure, .. } = self;
-        Flags { allow_destroy, no_hooks, rollback_on_failure, ..Flags::default() }
+        Flags { allow_destroy, no_hooks, rollback_on_failure, adopt, beside, ..Flags::default() }
     }
 
     pub(super) fn deletion(self) -> Deletion {
@@ -88,12 +91,15 @@ impl Cluster {
                 Some((key.clone(), ReleaseId::of_object(key.namespace(), label)))
             }))
         });
-        let outline = plan(&Situation {
+        let mut outline = plan(&Situation {
             members: &members,
             names: &names,
             labels: labels.as_ref(),
             now: self.server.now,
         })?;
+        for (part, mode) in outline.parts.iter_mut().zip(options.adopt.iter().cycle()) {
+            self.find_predecessor(part, *mode);
+        }
         let shown = Shown::new(&self.server, commit, options.allow_destroy);
         let mut plan =
             Plan { commit: commit.clone(), options, outline, packages, hash: None, shown };
@@ -118,7 +124,10 @@ impl Cluster {
         for entry in commit.entries.values() {
             let name = commit.name(entry);
             let id = names.release_of(&name);
-            let package = entry.package(id);
+            let mut package = entry.package(id);
+            package
+                .settings
+                .extend(options.adopt.map(|mode| ("mode".to_owned(), mode.as_str().into())));
             let is_deferred = is_occupied(entry) || needs(entry).filter(is_active).any(is_occupied);
             let needs = Vec::from_iter(
                 needs(entry)
@@ -216,7 +225,7 @@ impl Cluster {
         let records = match (&part.task, package) {
             (Task::Apply { .. }, Some(package)) => {
                 package.handovers = Some(part.shown_handovers().clone());
-                let intent = Intent::new(&stored, package, &options.flags(), 0)
+                let intent = Intent::new(&stored, package, &options.flags(part), 0)
                     .map_err(|error| vec![error.to_string()])?;
                 package.handovers = Some(part.handovers.rolling_out.clone());
                 intent.records(&stored)

@@ -18,7 +18,7 @@ use super::{
 use crate::{Stacks, packaging::all_or_refused, schedule};
 
 /// Gives the release Helm's values: the secret ones apart, and the integers under `set`.
-fn add_values(
+pub(super) fn add_values(
     release: &mut Release,
     mut values: Value,
     RecordedValues { integers, in_secrets }: RecordedValues,

@@ -78,8 +78,8 @@ fn name_of(found: &Found, own: &[Found], all: &BTreeSet<Origin>) -> String {
             .any(|other| other.name == *name && other.context == *context && other != origin);
     let candidate = match found.naming {
         Naming::Namespaced => name.clone(),
-        Naming::Own if !is_taken && is_group_name(name) => name.clone(),
-        Naming::Own | Naming::Qualified => format!("{namespace}-{name}"),
+        Naming::Own | Naming::Unseen if !is_taken && is_group_name(name) => name.clone(),
+        Naming::Own | Naming::Unseen | Naming::Qualified => format!("{namespace}-{name}"),
     };
     let is_anothers = candidate != *name
         && all.iter().any(|other| {
@@ -100,9 +100,10 @@ fn named(own: Vec<Found>, all: &BTreeSet<Origin>) -> Vec<Release> {
     );
     let name = |Found { origin, naming, needs, mut release }: Found| {
         release.name = names[&origin].clone();
-        if release.name.rsplit('/').next() != Some(&origin.name) {
-            release.helm.release = Some(origin.name);
-        }
+        let own = release.name.rsplit('/').next().map(str::to_owned);
+        let seen_by_chart = release.helm.release.take().unwrap_or(origin.name);
+        release.helm.release = Some(seen_by_chart)
+            .filter(|name| Some(name) != own.as_ref() && naming != Naming::Unseen);
         if naming != Naming::Namespaced {
             release.namespace = origin.namespace;
         }

@@ -3,13 +3,16 @@
 //! An import carries a thing over, or gives its release a `todo`. The adoption that follows compares the result
 //! with what that tool wrote.
 //!
-//! - `cluster` reads Helm's records, and `helmfile` a helmfile. Each makes a [`Draft`].
+//! - `cluster` reads Helm's records, `helmfile` a helmfile, and `gitops` the resources of Argo CD or Flux. Each makes
+//!   a [`Draft`].
 //! - `release` is one release of that, and `layout` names them and puts the environments together.
 //! - `secrets` keeps secret values out of the file.
 
 mod cluster;
+mod gitops;
 mod helmfile;
 mod layout;
+mod paths;
 mod release;
 mod secrets;
 
@@ -21,6 +24,7 @@ use std::{
 
 use trimtab_input::Error;
 
+pub use self::gitops::GitOpsTool;
 use self::{layout::Variant, secrets::SecretFiles};
 use crate::{StackFile, source::Source, variables};
 
@@ -96,9 +100,10 @@ impl Draft {
         let Self { subject, variants, mut warnings } = self;
         let (mut file, mut secrets) =
             (layout::arrange(&subject, variants), SecretFiles::new(folder));
-        let mut todo = Vec::new();
+        let (mut todo, mut overlays) = (Vec::new(), Vec::new());
         for (environment, name, release) in file.releases_mut() {
             secrets.store(environment, &name, release).await?;
+            overlays.extend(gitops::overlay_file(folder, &name, release)?);
             let place =
                 environment.map_or(name.clone(), |environment| format!("{name} in {environment}"));
             todo.extend(release.todo.iter().map(|text| format!("{place}: {text}")));
@@ -117,6 +122,7 @@ impl Draft {
         };
 
         let mut files = secrets.files;
+        files.extend(overlays);
         files.push(NewFile { path, content: text.clone().into_bytes(), is_private: false });
         if let Some(file) = files.iter().find(|file| file.path.symlink_metadata().is_ok()) {
             return Err(Error(format!(

@@ -3,7 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+
+/// The most that the rule `revisionHistoryLimit` can be.
+pub(super) const MOST_HISTORY: u64 = 50;
+
+/// Other tools write out many settings, used or not.
+pub(super) fn is_unset(value: &Value) -> bool {
+    [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
+}
 
 /// What the other tool knows a release by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +34,8 @@ pub(super) struct Found {
 pub(super) enum Naming {
     /// It is cluster-wide, under its own name unless another release of the import has that.
     Own,
+    /// The same, for a release whose name neither a chart nor Helm has seen.
+    Unseen,
     /// It is cluster-wide, and the cluster has another release of its name.
     Qualified,
     Namespaced,
@@ -47,6 +57,8 @@ pub(super) struct Release {
     pub(super) namespace: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) create_namespace: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) service_account: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) needs: Vec<String>,
     #[serde(skip_serializing_if = "Map::is_empty")]
@@ -66,6 +78,9 @@ pub(super) struct Release {
     /// The values that must not be in the file. They win over all of `helm`'s but those of `set`.
     #[serde(skip)]
     pub(super) secret_values: Value,
+    /// A kustomization that is to be written for `kustomize` to name. Its paths start at the stack file.
+    #[serde(skip)]
+    pub(super) overlay: Option<Value>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -88,6 +103,8 @@ pub(super) struct Helm {
     /// Paths and maps.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) values: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) values_from: Vec<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) secrets: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -15,6 +15,7 @@ mod names;
 mod outline;
 mod stages;
 mod steps;
+mod succession;
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,7 @@ pub use self::{
     names::{Listed, Names},
     outline::{Departure, Held, Move, Outline, Part, Stages, Task},
     steps::{Step, Work},
+    succession::Succession,
 };
 use crate::schedule;
 
@@ -69,6 +71,7 @@ pub fn plan(situation: &Situation<'_>) -> Result<Outline, Vec<String>> {
             Role::Applied(application) => Task::Apply {
                 application: application.clone(),
                 retires: None,
+                succession: None,
                 rename_held: hold_on_rename(member, now),
             },
             Role::Deferred { needs } => Task::Defer { needs: needs.clone() },

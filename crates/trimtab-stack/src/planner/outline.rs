@@ -12,7 +12,7 @@ use trimtab_rollout::{
     records::{Expected, Snapshot},
 };
 
-use super::Application;
+use super::{Application, Succession};
 
 /// What a run does to a stack.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +54,9 @@ pub enum Task {
         application: Application,
         /// Helm's records of the release that it adopts.
         retires: Option<Box<HelmRecords>>,
+        /// The resources of other tools that have its objects.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        succession: Option<Box<Succession>>,
         /// What holds its rename.
         rename_held: Option<Held>,
     },
@@ -169,6 +172,13 @@ impl Part {
     pub fn application(&self) -> Option<&Application> {
         match &self.task {
             Task::Apply { application, .. } => Some(application),
+            _ => None,
+        }
+    }
+
+    pub fn succession(&self) -> Option<&Succession> {
+        match &self.task {
+            Task::Apply { succession, .. } => succession.as_deref(),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sha2::{Digest, Sha256};
 use trimtab_object::some_of;
 use trimtab_plan::{Action, StepId};
-use trimtab_release::{HelmRecords, Preview, Rename};
+use trimtab_release::{HelmRecords, Predecessor, Preview, Rename};
 use trimtab_rollout::{identity::ReleaseId, records::Snapshot};
 
 use super::{Held, Move, Outline, Part, Task};
@@ -29,6 +29,8 @@ pub enum Work<'a> {
     DropCopy(&'a Rename),
     /// Store in the giver that it lets these objects go, and see that nothing holds them.
     HandOver(&'a Move, &'a Part),
+    /// Stop a resource of Argo CD's or Flux's from managing the release's objects.
+    LetGo(&'a Part, &'a Predecessor),
     Apply(&'a Part),
     /// End this run for the release, which the next one can plan.
     Defer,
@@ -80,6 +82,7 @@ impl<'a> Step<'a> {
             {
                 format!("finish the handovers of {}", part.release)
             }
+            Work::LetGo(_, predecessor) => predecessor.describe(),
             Work::RetireHelm(_, records) => records.describe(),
             Work::Rename(_, rename) => rename.describe(),
             Work::Apply(_) | Work::Defer | Work::FinishHandovers(..) | Work::Delete(..) => {
@@ -98,6 +101,7 @@ impl<'a> Step<'a> {
                 serde_json::json!([moved.objects, giver.planned.installation])
             }
             Work::FinishHandovers(part, _) => serde_json::json!(part.handovers.finished),
+            Work::LetGo(_, predecessor) => serde_json::json!(predecessor),
             Work::RetireHelm(_, records) => serde_json::json!(records),
             Work::Rename(part, rename) => serde_json::json!([rename, part.planned.installation]),
         };
@@ -175,6 +179,10 @@ impl<'a> Builder<'a> {
             let first = needs.iter().chain(of_giver).cloned().collect();
             let step = id(&format!("hand over from {} to", moved.from), release);
             after.push(self.push(step, first, release, Work::HandOver(moved, giver)));
+        }
+        for predecessor in part.succession().into_iter().flat_map(super::Succession::due) {
+            let step = id(&format!("stop {} for", predecessor.name), release);
+            after = vec![self.push(step, after, release, Work::LetGo(part, predecessor))];
         }
         let mut done = vec![self.push(turn_of(release), after, release, Work::Apply(part))];
         if let Some(records) = retires {

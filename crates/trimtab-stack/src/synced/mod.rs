@@ -50,7 +50,7 @@ pub struct Syncing {
 }
 
 impl Syncing {
-    fn account(&self) -> Option<Account> {
+    pub(crate) fn account(&self) -> Option<Account> {
         self.terms.account(&self.id)
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! `cargo bench --bench peers -- [FLAG]... [PART]...`. See `docs/benchmarks.md`.
 
-mod argocd;
 mod chart;
 mod cluster;
 mod compare;

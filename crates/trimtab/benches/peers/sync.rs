@@ -10,11 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use trimtab_kit::api::Query;
-use trimtab_testenv::{Gitea, Process, Program, Request};
+use trimtab_testenv::{ArgoCd, Gitea, Process, Program, Request};
 
 use crate::{
     Size,
-    argocd::{self, ArgoCd},
     cluster::{Cluster, TRIMTAB, apply_all, collection, memory, until},
     figures::{Figures, header},
     workload::Workload,
@@ -145,7 +144,12 @@ impl Puller<'_> {
 
     async fn start(self, cluster: &Cluster, path: &str, certificate: &str) -> Result<Vec<Process>> {
         if let Self::ArgoCd(argocd) = self {
-            return argocd.start(cluster, path, certificate).await;
+            for object in ArgoCd::settings() {
+                apply_all(&cluster.client, [object].into_iter()).await?;
+            }
+            return Ok(argocd
+                .start(&cluster.plane.folder().join("argocd"), &cluster.user, path, certificate)
+                .await?);
         }
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "trimtab-system"}});
         let named = json!({"name": "git", "namespace": "trimtab-system"});
@@ -177,7 +181,13 @@ impl Puller<'_> {
         }
         let count = if step == Step::OneChangesAndIsNamed { 1 } else { repository.releases.len() };
         let notice = |name: &String| {
-            let mut application = argocd::application(name, &url);
+            let mut application = {
+                let helm = json!({"valueFiles": [format!("/values/{name}.yaml")]});
+                ArgoCd::application(
+                    name,
+                    &json!({"repoURL": url, "targetRevision": "main", "path": "chart", "helm": helm}),
+                )
+            };
             if step != Step::Install {
                 application["metadata"]["annotations"] =
                     json!({"argocd.argoproj.io/refresh": "normal"});
@@ -192,7 +202,7 @@ impl Puller<'_> {
         let (count, query) =
             (notices.len(), Query::new(collection(notices.first().context("no release")?)?));
         let has_arrived = |it: &Value| match self {
-            Self::ArgoCd(_) => argocd::is_at(it, commit),
+            Self::ArgoCd(_) => ArgoCd::is_at(it, commit),
             Self::Sync => {
                 it["status"]["appliedCommit"] == commit && it["status"]["state"] == "Synced"
             }

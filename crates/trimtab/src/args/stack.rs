@@ -41,10 +41,16 @@ pub(crate) struct ImportArgs {
     /// Read this helmfile, or folder of them, and no cluster
     #[arg(long, value_name = "FILE")]
     pub(crate) helmfile: Option<PathBuf>,
+    /// Read the cluster's Applications of Argo CD. Run it in a checkout of their repository
+    #[arg(long, conflicts_with_all = ["helmfile", "flux"])]
+    pub(crate) argocd: bool,
+    /// Read the cluster's Kustomizations and HelmReleases of Flux. Run it in a checkout of their repository
+    #[arg(long, conflicts_with = "helmfile")]
+    pub(crate) flux: bool,
     /// Only these environments of the helmfile
     #[arg(short, long = "environment", value_name = "NAME", requires = "helmfile")]
     pub(crate) environments: Vec<String>,
-    /// Only the Helm releases in this namespace
+    /// Only the Helm releases in this namespace, or the resources of Argo CD or Flux in it
     #[arg(short, long, conflicts_with = "helmfile")]
     pub(crate) namespace: Option<String>,
     /// Write trimtab.yaml into this folder, with secret values in files of their own. Without it, the file is printed

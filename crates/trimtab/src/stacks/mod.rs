@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use trimtab_kit::api::ConnectArgs;
 use trimtab_stack::{
-    Action, Draft, EnvironmentOutcome, Imported, Options, Plans, ReleaseEnding, ReleaseState,
-    Stack, Update, in_environment,
+    Action, Draft, EnvironmentOutcome, GitOpsTool, Imported, Options, Plans, ReleaseEnding,
+    ReleaseState, Stack, Update, in_environment,
 };
 
 use self::selection::{Connector, read_file, read_one, select};
@@ -134,7 +134,7 @@ async fn delete(
 
 async fn import(
     connector: &Connector,
-    ImportArgs { helmfile, environments, namespace, out }: ImportArgs,
+    ImportArgs { helmfile, argocd, flux, environments, namespace, out }: ImportArgs,
 ) -> Result<ExitCode> {
     let draft = match helmfile {
         Some(path) => Draft::of_helmfile(&path, &environments, out.as_deref()).await?,
@@ -143,7 +143,12 @@ async fn import(
                 .iter()
                 .try_for_each(|namespace| crate::args::check_namespace(namespace))
                 .map_err(anyhow::Error::msg)?;
-            connector.connect(None, Effect::None).await?.import(namespace.as_deref()).await?
+            let (stacks, namespace) =
+                (connector.connect(None, Effect::None).await?, namespace.as_deref());
+            match argocd.then_some(GitOpsTool::ArgoCd).or(flux.then_some(GitOpsTool::Flux)) {
+                Some(tool) => Box::pin(stacks.import_from(tool, namespace, out.as_deref())).await?,
+                None => stacks.import(namespace).await?,
+            }
         }
     };
     let Imported { text, files, todo, warnings } = draft.finish(out.as_deref()).await?;

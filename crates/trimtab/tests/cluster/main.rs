@@ -12,6 +12,7 @@ mod controller;
 mod data;
 mod docs;
 mod formats;
+mod gitops;
 mod input;
 mod library;
 mod recovery;

@@ -155,6 +155,9 @@ impl Write<'_> {
             );
         }
         let mut claims = if update.reverts_edits { managers.edits(manifest) } else { Vec::new() };
+        if update.adopts && !manifest.controls.shared {
+            claims.extend(trimtab_object::live::tracking::marks(&current.object));
+        }
         // An account that someone else has set is theirs to keep.
         let mirror = manifest.rules.stale_mirror(&current.object, object);
         let is_dropped =

@@ -284,8 +284,8 @@ impl RevisionPass<'_> {
                 let other = ReleaseId::of_object(key.namespace(), other);
                 health.blocked(Blocker::Collision, format!("the release {other} has taken it"))
             }
-            // Helm deletes or overwrites the hook that an earlier release left, whatever is in it.
-            Owner::Nobody if verdict.is_helm_hook && controls.hook.is_some() => {
+            // Helm and Argo CD delete or overwrite the hook that an earlier release left, whatever is in it.
+            Owner::Nobody if verdict.is_hook && controls.hook.is_some() => {
                 self.delete_earlier_run(item, verdict, health)
             }
             Owner::Nobody if verdict.is_pristine && self.owns_namespace_of(item) => health

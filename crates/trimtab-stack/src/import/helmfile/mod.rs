@@ -24,6 +24,7 @@ use self::{sensitive::Sensitive, translation::Translation};
 use super::{
     Draft,
     layout::Variant,
+    paths::real_path,
     release::{Found, Origin},
 };
 use crate::source::Source;
@@ -80,7 +81,7 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// The paths that match a pattern, which starts at `folder`.
-fn matches(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+pub(super) fn matches(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     let folder = glob::Pattern::escape(&folder.to_string_lossy());
     glob::glob(&Path::new(&folder).join(pattern).to_string_lossy())
         .into_iter()
@@ -201,15 +202,4 @@ impl Draft {
             warnings,
         })
     }
-}
-
-/// The path from the root, with no link in the part of it that exists.
-fn real_path(path: &Path) -> std::io::Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    let existing = path.ancestors().find(|part| part.exists()).unwrap_or(&path);
-    Ok(existing
-        .canonicalize()?
-        .components()
-        .chain(path.components().skip(existing.components().count()))
-        .collect())
 }

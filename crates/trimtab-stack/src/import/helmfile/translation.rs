@@ -7,10 +7,11 @@ use trimtab_input::helm::without_login;
 use trimtab_object::json::Fields;
 use trimtab_rollout::api::OnFailure;
 
-use super::{State, real_path, sensitive::Sensitive};
-use crate::import::release::{Found, Naming, Origin, Release};
-
-const MOST_HISTORY: u64 = 50;
+use super::{State, sensitive::Sensitive};
+use crate::import::{
+    paths,
+    release::{Found, MOST_HISTORY, Naming, Origin, Release, is_unset},
+};
 /// The settings of a release or of `helmDefaults` that are carried over.
 const SETTINGS: [&str; 8] = [
     "atomic",
@@ -101,11 +102,6 @@ const APPLIED: [&str; 13] = [
     "waitTemplate",
 ];
 
-/// `helmfile build` writes out many settings, used or not.
-fn is_unset(value: &Value) -> bool {
-    [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
-}
-
 /// Whether helmfile installs a release with this `condition`. `None` if that is an error.
 fn is_met(condition: &str, values: &Value) -> Option<bool> {
     if let Ok(literal) = condition.to_lowercase().parse() {
@@ -144,11 +140,7 @@ impl<'a> Translation<'a> {
 
     /// A path as the stack file has it.
     pub(super) fn relative(&self, path: &Path) -> String {
-        let real = real_path(path).unwrap_or_else(|_| path.to_owned());
-        let relative = pathdiff::diff_paths(&real, self.base).unwrap_or(real);
-        let from_here =
-            if relative.starts_with("..") { relative } else { Path::new(".").join(relative) };
-        from_here.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+        paths::relative(path, self.base)
     }
 
     /// The release's own setting, or else the default.

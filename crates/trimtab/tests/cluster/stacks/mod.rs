@@ -2,6 +2,8 @@
 
 mod adoption;
 mod environments;
+mod from_argocd;
+mod from_flux;
 mod import;
 mod kills;
 mod members;

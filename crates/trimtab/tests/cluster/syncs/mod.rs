@@ -1,5 +1,6 @@
 //! Syncs, which pull from a real Gitea over HTTPS and SSH.
 
+mod argocd;
 mod commits;
 mod holds;
 mod install;
