@@ -277,6 +277,15 @@ pub fn leave_alone(pointer: &Pointer, live: &Value, managers: &Managers, object:
     }
 }
 
+/// The partition of a StatefulSet, if that is only the default of an empty `rollingUpdate` in `manifest`. Once it was
+/// claimed and dropped, the server would drop the empty map along with it, and not fill that in again.
+pub fn defaulted_partition(live: &Value, manifest: &Value) -> Option<FieldPath> {
+    const ROLLING_UPDATE: &str = "spec.updateStrategy.rollingUpdate";
+    let is_default = *manifest.at(ROLLING_UPDATE) == serde_json::json!({})
+        && live.at(ROLLING_UPDATE)["partition"] == 0;
+    is_default.then(|| FieldPath::dotted(&format!("{ROLLING_UPDATE}.partition")))
+}
+
 /// The Helm release that `object` says it belongs to, as its namespace and name.
 pub fn helm_release(object: &Value) -> Option<(String, String)> {
     let read = |key| object.annotation(key).map(str::to_owned);

@@ -151,7 +151,12 @@ impl Write<'_> {
             managers.succeed_installers(
                 manifest.rules,
                 api_version,
-                &Vec::from_iter(filled.iter().map(path)),
+                &Vec::from_iter(
+                    filled
+                        .iter()
+                        .map(path)
+                        .chain(ownership::defaulted_partition(&current.object, object)),
+                ),
             );
         }
         let mut claims = if update.reverts_edits { managers.edits(manifest) } else { Vec::new() };

@@ -8,7 +8,7 @@ use crate::{
     requests::{all_writes, managed_writes},
 };
 
-const KINDS: [&str; 4] = ["Deployment", "Secret", "ConfigMap", "Job"];
+const KINDS: [&str; 5] = ["StatefulSet", "Deployment", "Secret", "ConfigMap", "Job"];
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 const URL: &str = "https://git.example.org/ops/platform.git";
@@ -51,6 +51,9 @@ async fn sync_chart(w: &World) -> Vec<Value> {
                 .with("spec.template.metadata.annotations", json!({"checksum": checksum})),
             secret("db", json!({"password": "{{ randAlphaNum 16 }}"})),
             config("settings", "{{ .Values.level }}"),
+            workload("StatefulSet", "db", "v1")
+                .with("spec.replicas", 0)
+                .with("spec.updateStrategy", json!({"type": "RollingUpdate", "rollingUpdate": {}})),
             job("migrate", "v1").hook("pre-install,pre-upgrade"),
         ],
     );

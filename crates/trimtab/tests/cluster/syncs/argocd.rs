@@ -11,7 +11,7 @@ use trimtab_testenv::{ArgoCd, Program};
 use super::*;
 use crate::gitops::unmarked;
 
-/// Each object that the Applications have, and each Pod in their namespaces.
+/// Each object that the Applications have, and each Pod that runs in their namespaces.
 async fn objects(team: &Team, applications: &[Value]) -> BTreeMap<String, Value> {
     let mut all = BTreeMap::new();
     for application in applications {
@@ -29,7 +29,9 @@ async fn objects(team: &Team, applications: &[Value]) -> BTreeMap<String, Value>
         let pods = Collection::of::<k8s_openapi::api::core::v1::Pod>(Some(
             application.text("spec.destination.namespace"),
         ));
-        for pod in Query::new(pods).list(&team.client).await.unwrap().0 {
+        for pod in
+            Query::new(pods).fields("status.phase!=Succeeded").list(&team.client).await.unwrap().0
+        {
             all.insert(pod.head().uid.clone(), pod.head().name.clone().into());
         }
     }
@@ -53,10 +55,13 @@ async fn refresh(team: &Team, names: &[String], commit: &str) -> Vec<Value> {
             json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}),
         )
         .await;
-        applications.push(
-            team.until(&reference, |it| ArgoCd::is_at(it, commit) && it["operation"].is_null())
-                .await,
-        );
+        // It may keep the health that a CRD had before that was established, which is Degraded.
+        let has_arrived = |it: &Value| {
+            let is_settled =
+                it["operation"].is_null() && it.text("status.health.status") != "Progressing";
+            is_settled && ArgoCd::is_at(&it.clone().with("status.health.status", "Healthy"), commit)
+        };
+        applications.push(team.until(&reference, has_arrived).await);
     }
     applications
 }
@@ -164,6 +169,7 @@ async fn real_argocd_lets_go_for_a_sync_and_deleting_its_applications_deletes_no
     let before = objects(&team, &applications).await;
     println!("{} Applications have {} objects and Pods", names.len(), before.len());
 
+    let mut audit = team.audit().await;
     let _controller = team.spawn_controller("--sync-webhook-bind-address=0").await;
     let adopt = String::from_iter(names.iter().map(|name| format!(" --adopt {name}")));
     team.trimtab(&format!(
@@ -184,6 +190,12 @@ async fn real_argocd_lets_go_for_a_sync_and_deleting_its_applications_deletes_no
         .await;
     team.trimtab("sync now $N").await.ok();
     assert_same(&before, &objects(&team, &applications).await);
+
+    let writes = managed_writes(&mut audit).await;
+    assert!(
+        !writes.iter().any(|write| write.contains("jobs/") || write.starts_with("Delete")),
+        "{writes:?}"
+    );
 
     // The overlay goes back.
     let stack = team.read("trimtab.yaml");
