@@ -39,6 +39,9 @@ pub enum Error {
     /// Someone else has changed the release meanwhile. Their change stands.
     #[error("{0} was superseded: someone else has changed it meanwhile, and their change stands")]
     Superseded(String),
+    /// Another tool has undone a step of the call.
+    #[error("{0}")]
+    Undone(String),
     /// The time ran out before there was a rollout to report on. The call can be made again.
     #[error("{0}")]
     TimedOut(String),

@@ -114,6 +114,12 @@ impl<'a> Live<'a> {
         let (ending, status) =
             self.stack.releases_for(member).apply(&member.package, &flags, wait, tell).await?;
 
+        if let Some(succession) = part.succession().filter(|succession| !succession.observes) {
+            succession.warnings.iter().for_each(|text| self.tell(name, Progress::Warning(text)));
+            self.stack.confirm_stopped(&succession.predecessors).await?;
+            self.stack.confirm_stopped(&succession.stopped).await?;
+        }
+
         let held_pods = Some(status.held_pods()).filter(|lines| !lines.is_empty());
         let (outcome, message) = match ending {
             Ending::Unchanged if !repaired.is_empty() => {

@@ -1,15 +1,17 @@
 //! Finding the resources of Argo CD and Flux that have to let go before the stack's releases adopt their objects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use trimtab_input::Package;
-use trimtab_object::{json::Fields, key::Key, live::tracking::Tracker, names::mark};
+use trimtab_object::{json::Fields, key::Key, live::tracking::Tracker, names::mark, some_of};
 use trimtab_release::{
-    Claim, Error, HelmRecords, Intent, Predecessor, Writing,
+    Claim, Error, HelmRecords, Intent, Listings, Predecessor, Writing,
     check::TO_ALLOW_CHANGES,
     gitops::{Estate, Kind, Name, Resource, configures_a_tool},
     listings,
 };
+use trimtab_rollout::api::Mode;
 
 use crate::{
     PreparedStack,
@@ -18,13 +20,21 @@ use crate::{
     schedule,
 };
 
+/// A release that adopts.
+struct Successor<'a> {
+    part: &'a Part,
+    package: &'a Package,
+    listed: Listings,
+    /// The mode that it is to have.
+    mode: Mode,
+    is_paused: bool,
+}
+
 /// What is found for one release.
-#[derive(Default)]
 struct Findings {
     succession: Option<Succession>,
     /// Helm's records, where a HelmRelease keeps them in another namespace than its objects.
     records: Option<HelmRecords>,
-    notes: Vec<String>,
 }
 
 /// What the findings of all releases rest on.
@@ -32,8 +42,8 @@ struct Search<'a> {
     stack: &'a PreparedStack,
     estate: Estate,
     user: Option<&'a str>,
-    /// The objects of all releases of the run.
-    listed: BTreeSet<Key>,
+    /// The objects of all releases that are to take theirs in this run.
+    taken: BTreeSet<&'a Key>,
 }
 
 fn has_release(resource: &Resource, package: &Package) -> bool {
@@ -43,6 +53,22 @@ fn has_release(resource: &Resource, package: &Package) -> bool {
         && package.template.spec.default_namespace.as_ref() == Some(&names.namespace)
         && package.source.chart.is_some()
         && package.details.as_ref().is_some_and(|details| details.release == names.release)
+}
+
+/// A line for each mark whose maker is not among `managers`, and so cannot be stopped.
+fn unaccounted(marks: &BTreeSet<Tracker>, managers: &[&Resource]) -> Vec<String> {
+    let has_made = |manager: &Resource, mark: &Tracker| match mark {
+        Tracker::Application(None) => manager.name.kind == Kind::Application,
+        named => manager.is_named_by(named),
+    };
+    let others =
+        marks.iter().filter(|mark| !managers.iter().any(|manager| has_made(manager, mark)));
+    let line = |mark| {
+        format!(
+            "its objects have the marks of {mark}, and nothing in this cluster lists them. If that is in another cluster, stop it there first, or it may take them back and delete them"
+        )
+    };
+    others.map(line).collect()
 }
 
 impl Search<'_> {
@@ -69,15 +95,16 @@ impl Search<'_> {
     }
 
     /// A line for each object that nothing would manage once the resource has let go.
-    async fn left_behind(&self, resource: &Resource) -> Result<Vec<String>, Error> {
+    async fn left_behind(&self, resource: &Resource, own: &Listings) -> Result<Vec<String>, Error> {
+        let is_left = |key: &&Key| {
+            !self.taken.contains(key) && !own.contains_key(key) && !configures_a_tool(key.kind())
+        };
         let mut lines = Vec::new();
-        for key in
-            resource.inventory.difference(&self.listed).filter(|key| !configures_a_tool(key.kind()))
-        {
+        for key in resource.inventory.iter().filter(is_left) {
             let live = self.stack.stacks.releases.object_of(key, "", self.user).await?;
             if live.is_some_and(|live| live.label(mark::GROUP).is_none()) {
                 lines.push(format!(
-                    "{key} is of {}, and not of the stack, so nothing would manage it",
+                    "{key} is of {}, and no release takes it now, so nothing would manage it",
                     resource.name
                 ));
             }
@@ -85,64 +112,87 @@ impl Search<'_> {
         Ok(lines)
     }
 
-    async fn find(&self, part: &Part, package: &Package) -> Result<Findings, Error> {
-        let releases = &self.stack.stacks.releases;
-        let listed = listings([&releases.content_of(package).await?]).into_iter();
-        let taken = BTreeSet::from_iter(
-            listed.filter(|(_, listing)| listing.claim == Claim::Exclusive).map(|(key, _)| key),
-        );
-        let marks = releases.trackers_of(package).await?;
-        let named = self.read_named(&marks).await?;
-        let manages = |resource: &&Resource| {
-            resource.manages(&taken, &marks) || has_release(resource, package)
-        };
-
-        let (mut findings, mut predecessors, mut changes) =
-            (Findings::default(), Vec::new(), Vec::new());
-        for mark in marks.iter().filter(|mark| !self.estate.served.contains(&Kind::of(mark))) {
-            changes.push(format!(
-                "its objects have the marks of {mark}, which is not in this cluster. If it is in another, stop it there first, or it may take them back and delete them"
-            ));
+    /// What else changes once the resource has let go.
+    fn consequences(&self, resource: &Resource, package: &Package) -> Vec<String> {
+        let (name, mut lines) = (&resource.name, Vec::new());
+        if name.kind == Kind::Application && package.asked.has_lookups() {
+            let asked = package.asked.looked_up();
+            lines.push(format!("under Argo CD the chart's lookup found nothing. From now on it reads {asked}, so it may render otherwise"));
         }
-        for resource in self.estate.resources.iter().chain(&named).filter(manages) {
-            let (name, names) = (&resource.name, resource.helm_names());
-            if has_release(resource, package) && names.storage != names.namespace {
-                findings.records = releases.helm_records_in(&names.storage, &names.release).await?;
-            }
-            if resource.has_let_go() {
-                continue;
-            } else if package.source.helm_revisions.is_none() {
-                changes.extend(self.left_behind(resource).await?);
-            }
-            if name.kind == Kind::Application && package.asked.has_lookups() {
-                findings.notes.push(format!(
-                    "under Argo CD the chart's lookup found nothing. From now on it reads {}, so it may render otherwise",
-                    package.asked.looked_up()
-                ));
-            }
-            let stranded = resource
+        let children = Vec::from_iter(
+            resource
                 .inventory
                 .iter()
-                .filter(|key| configures_a_tool(key.kind()) && **key != name.key());
-            let stranded = Vec::from_iter(stranded);
-            findings.notes.extend((!stranded.is_empty()).then(|| {
-                format!(
-                    "once {name} has let go, these stay as they are, and no longer follow git: {}",
-                    trimtab_object::some_of(&stranded)
-                )
-            }));
-            let uid = resource.object.text("metadata.uid").to_owned();
-            let predecessor =
-                Predecessor { name: name.clone(), uid, parent: self.estate.parent_of(resource) };
-            predecessors.push((predecessor, self.estate.obstacle(resource)));
+                .filter(|key| configures_a_tool(key.kind()) && **key != name.key()),
+        );
+        if !children.is_empty() {
+            lines.push(format!(
+                "once {name} has let go, these stay as they are, and no longer follow git: {}",
+                some_of(&children)
+            ));
         }
-        if !predecessors.is_empty() || !changes.is_empty() {
-            let records = releases.records(&part.release).await?;
-            let mode =
-                Intent::new(&records, package, &self.stack.flags(part), 0)?.deployment.spec.mode;
-            findings.succession = Some(Succession::new(predecessors, changes, mode));
+        let others = self.estate.resources.iter().filter(|other| {
+            !other.is_suspended() && !other.inventory.iter().any(|key| self.taken.contains(key))
+        });
+        let dependents = Vec::from_iter(
+            others.filter(|other| other.dependencies().contains(name)).map(|other| &other.name),
+        );
+        if name.kind == Kind::Kustomization && !dependents.is_empty() {
+            lines.push(format!(
+                "Flux applies no new commit to {} until {name} is taken out of its dependsOn",
+                some_of(&dependents)
+            ));
         }
-        Ok(findings)
+        lines
+    }
+
+    async fn find(
+        &self,
+        Successor { package, listed, mode, .. }: &Successor<'_>,
+    ) -> Result<Findings, Error> {
+        let releases = &self.stack.stacks.releases;
+        let exclusive = listed.iter().filter(|(_, listing)| listing.claim == Claim::Exclusive);
+        let (objects, marks) =
+            (exclusive.map(|(key, _)| key.clone()).collect(), releases.trackers_of(package).await?);
+        let named = self.read_named(&marks).await?;
+        let all = self.estate.resources.iter().chain(&named);
+        let managers = Vec::from_iter(all.filter(|resource| {
+            resource.manages(&objects, &marks) || has_release(resource, package)
+        }));
+
+        let (mut due, mut stopped, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut changes, mut records) = (unaccounted(&marks, &managers), None);
+        for resource in managers {
+            let (names, uid) =
+                (resource.helm_names(), resource.object.text("metadata.uid").to_owned());
+            if has_release(resource, package) && names.storage != names.namespace {
+                records = releases.helm_records_in(&names.storage, &names.release).await?;
+            }
+            let predecessor = Predecessor {
+                name: resource.name.clone(),
+                uid,
+                parent: self.estate.parent_of(resource),
+            };
+            if resource.has_let_go() {
+                stopped.push(predecessor);
+                continue;
+            }
+            // Helm's manifest says that better, and what has gone from it is pruned.
+            if resource.name.kind != Kind::HelmRelease || package.source.helm_revisions.is_none() {
+                changes.extend(self.left_behind(resource, listed).await?);
+            }
+            warnings.extend(self.consequences(resource, package));
+            due.push((predecessor, self.estate.obstacle(resource)));
+        }
+        let is_found = !(due.is_empty() && stopped.is_empty() && changes.is_empty());
+        Ok(Findings {
+            succession: is_found.then(|| Succession {
+                stopped,
+                warnings,
+                ..Succession::new(due, changes, *mode)
+            }),
+            records,
+        })
     }
 }
 
@@ -152,38 +202,70 @@ impl PreparedStack {
         self.options.sync.as_ref().and_then(|sync| Some(sync.account()?.user()))
     }
 
+    async fn successor<'a>(
+        &self,
+        part: &'a Part,
+        package: &'a Package,
+    ) -> Result<Successor<'a>, Error> {
+        let releases = &self.stacks.releases;
+        let (records, listed) = (
+            releases.records(&part.release).await?,
+            listings([&releases.content_of(package).await?]),
+        );
+        // If there is no such deployment, the release's own plan says why.
+        let intent = Intent::new(&records, package, &self.flags(part), 0);
+        let mode = intent.map_or(records.mode(), |intent| intent.deployment.spec.mode);
+        Ok(Successor {
+            part,
+            package,
+            listed,
+            mode,
+            is_paused: records.pauses().release.holds_at(Timestamp::now()),
+        })
+    }
+
     /// Adds its predecessors to the plan of each release that adopts.
     pub(crate) async fn find_predecessors(&mut self) -> Result<(), Error> {
-        let adopting =
-            Vec::from_iter(self.applied().into_iter().filter(|(part, _)| self.flags(part).adopt));
-        if adopting.is_empty() {
+        let adopting = self.applied().into_iter().filter(|(part, _)| self.flags(part).adopt);
+        let reads =
+            Vec::from_iter(adopting.map(|(part, member)| self.successor(part, &member.package)));
+        let successors = all_or_refused(schedule::each(reads).await)?;
+        if successors.is_empty() {
             return Ok(());
         }
-        let (releases, user, mut listed) =
-            (&self.stacks.releases, self.user_for_predecessors(), BTreeSet::new());
-        for member in self.members.values() {
-            listed.extend(listings([&releases.content_of(&member.package).await?]).into_keys());
-        }
+        let taking = successors.iter().filter(|own| own.mode != Mode::Observe && !own.is_paused);
+        let (taken, user) =
+            (taking.flat_map(|own| own.listed.keys()).collect(), self.user_for_predecessors());
         let search = Search {
             stack: self,
-            estate: releases.estate(None, user.as_deref()).await?,
+            estate: self.stacks.releases.estate(None, user.as_deref()).await?,
             user: user.as_deref(),
-            listed,
+            taken,
         };
-        let searches = adopting.iter().map(|(part, member)| {
-            self.attributed(part, "looking for other tools", search.find(part, &member.package))
-        });
+        let searches = successors
+            .iter()
+            .map(|own| self.attributed(own.part, "looking for other tools", search.find(own)));
         let found = all_or_refused(schedule::each(Vec::from_iter(searches)).await)?;
-        let ids = Vec::from_iter(adopting.iter().map(|(part, _)| part.release.clone()));
-        let mut found = std::collections::BTreeMap::from_iter(ids.into_iter().zip(found));
+        let mut found =
+            BTreeMap::from_iter(successors.iter().map(|own| own.part.release.clone()).zip(found));
         for part in &mut self.outline.parts {
             if let (Task::Apply { succession, retires, .. }, Some(own)) =
                 (&mut part.task, found.remove(&part.release))
             {
                 *succession = own.succession.map(Box::new);
                 *retires = own.records.map(Box::new).or(retires.take());
-                part.notes.extend(own.notes);
             }
+        }
+        Ok(())
+    }
+
+    /// Fails if any of these is at work again.
+    pub(crate) async fn confirm_stopped(&self, stopped: &[Predecessor]) -> Result<(), Error> {
+        for predecessor in stopped {
+            self.stacks
+                .releases
+                .confirm_let_go(predecessor, self.user_for_predecessors().as_deref())
+                .await?;
         }
         Ok(())
     }
@@ -206,6 +288,6 @@ impl PreparedStack {
                 .let_go(predecessor, self.user_for_predecessors().as_deref(), Writing::DryRun)
                 .await?;
         }
-        Ok(())
+        self.confirm_stopped(&succession.stopped).await
     }
 }

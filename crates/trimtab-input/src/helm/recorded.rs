@@ -34,7 +34,6 @@ const SHORTEST_PART: usize = 4;
 const DISTINCT_LENGTH: usize = 8;
 
 /// What is found out about the values of one of Helm's records.
-#[derive(Default)]
 pub struct RecordedValues {
     /// The numbers that came from `--set`, or act as if they did.
     pub integers: Vec<ValueKey>,
@@ -155,15 +154,35 @@ impl<'a> Trial<'a> {
     }
 }
 
+/// The texts of the Secrets among `objects`, as they stand and decoded.
+fn secret_texts(objects: &[Value]) -> Vec<String> {
+    let secrets = objects.iter().filter(|object| object["kind"] == "Secret");
+    let data = secrets.flat_map(|secret| {
+        places::texts(&secret["data"]).chain(places::texts(&secret["stringData"]))
+    });
+    data.flat_map(fields::layers).collect()
+}
+
+/// Whether any of these forms of a value, or its hash, stands in any of the texts, which are in lower case.
+fn stands_in(forms: &[String], texts: &[String]) -> bool {
+    let mut forms =
+        forms.iter().flat_map(|text| [text.to_lowercase(), hex::encode(Sha256::digest(text))]);
+    forms.any(|form| texts.iter().any(|text| holds(text, &form)))
+}
+
 impl RecordedValues {
+    /// What live objects show of the values that they were rendered with.
+    pub fn in_objects(values: &Value, objects: &[Value]) -> Self {
+        let texts = Vec::from_iter(secret_texts(objects).iter().map(|text| text.to_lowercase()));
+        let leaves = ValueKey::leaves(values).into_iter();
+        let secret =
+            leaves.filter(|(_, leaf)| stands_in(&Vec::from_iter(places::texts(leaf)), &texts));
+        Self { in_secrets: secret.map(|(key, _)| key).collect(), integers: Vec::new() }
+    }
+
     /// `record` is the release as Helm stores it, and `manifests` are all of its objects, hooks included.
     pub async fn find(record: &Value, release: Release<'_>, manifests: &str) -> Self {
-        let objects = Input::documents("", manifests.as_bytes()).unwrap_or_default();
-        let secrets = objects.iter().filter(|object| object["kind"] == "Secret");
-        let data = secrets.flat_map(|secret| {
-            places::texts(&secret["data"]).chain(places::texts(&secret["stringData"]))
-        });
-        let data = Vec::from_iter(data.flat_map(fields::layers));
+        let data = secret_texts(&Input::documents("", manifests.as_bytes()).unwrap_or_default());
         let lower_case = Vec::from_iter(data.iter().map(|text| text.to_lowercase()));
 
         let (mut integers, mut open, mut in_secrets) = (Vec::new(), Vec::new(), Vec::new());
@@ -182,10 +201,7 @@ impl RecordedValues {
                 Some(_) => open.push(key.clone()),
                 None => {}
             }
-            let mut forms = forms
-                .iter()
-                .flat_map(|text| [text.to_lowercase(), hex::encode(Sha256::digest(text))]);
-            if forms.any(|form| lower_case.iter().any(|text| holds(text, &form))) {
+            if stands_in(&forms, &lower_case) {
                 in_secrets.push(key);
             }
         });

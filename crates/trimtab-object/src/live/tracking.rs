@@ -28,8 +28,8 @@ pub const OF_HELM_RELEASE: [&str; 2] =
 /// The resource that an object says it was deployed by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tracker {
-    /// `NAME`, or `NAMESPACE_NAME` outside Argo CD's own namespace. It has none if it tracks by a label, which
-    /// charts set too.
+    /// `NAME`, or `NAMESPACE_NAME` outside Argo CD's own namespace. With no annotation that names it, only the
+    /// field manager tells.
     Application(Option<String>),
     Kustomization {
         namespace: String,
@@ -76,8 +76,9 @@ impl Tracker {
         } else if let Some(name) = application(object) {
             Some(Self::Application(Some(name.to_owned())))
         } else {
-            let is_labelled = object.label(INSTANCE).or(object.label(ARGO_INSTANCE)).is_some();
-            (is_labelled && is_written_by_argo_cd(object)).then_some(Self::Application(None))
+            // It may track by any label, and marks no CRD.
+            let is_adopted = object.label(crate::names::mark::GROUP).is_some();
+            (!is_adopted && is_written_by_argo_cd(object)).then_some(Self::Application(None))
         }
     }
 }

@@ -21,6 +21,7 @@ use trimtab_rollout::{api::RevisionContent, content::Item, planner::Verb, record
 use crate::{
     call::{Doing, Error, Flags},
     diff,
+    import::gitops::Kind,
     preview::{describe::drops_helms_mark, dry_run},
     releases::Releases,
     stored::helm::{HelmHistory, HelmRelease, Owner, WhichHooks},
@@ -107,17 +108,42 @@ impl Releases {
             true => records.sets.is_empty(),
             false => is_from_helm && !records.has_rolled_out(),
         };
-        if !may_be_due && !records.is_adopting() {
+        let directive = records.live_deployment().and_then(|stored| stored.directive());
+        let is_from_elsewhere = !is_from_helm
+            && directive.is_some_and(|directive| directive.import && !directive.beside);
+        if !may_be_due && !records.is_adopting() || is_from_elsewhere {
             return Ok(None);
         }
         let history = HelmHistory::read(&self.client, namespace, name, Owner::Helm).await?;
         match (history.is_installed(), flags.adopt) {
             (false, _) => Ok(None),
+            (true, true) if !is_from_helm && Box::pin(self.is_superseded(&history)).await? => {
+                Ok(None)
+            }
             (true, true) => history.deployed(&self.client).await.map(Some),
             (true, false) => Err(Error::Refused(vec![
                 "its adoption from Helm has not finished. Pass --adopt again".to_owned(),
             ])),
         }
+    }
+
+    /// Whether an Application or a Kustomization has taken the objects over from Helm, whose record is then out of date.
+    async fn is_superseded(&self, history: &HelmHistory) -> Result<bool, Error> {
+        let catalog = self.catalog(None).await.doing("discover the cluster's kinds")?;
+        if [Kind::Application, Kind::Kustomization]
+            .iter()
+            .all(|kind| catalog.get(&kind.group_kind()).is_none())
+        {
+            return Ok(false);
+        }
+        let theirs = history.latest(&self.client).await?;
+        let package =
+            theirs.package(theirs.add_to(Input::new(), WhichHooks::Later)?, "imported")?;
+        Ok(self
+            .trackers_of(&package)
+            .await?
+            .iter()
+            .any(|tracker| Kind::of(tracker) != Kind::HelmRelease))
     }
 
     /// Has a stack's release with no chart take the place of Helm's release of this name, if they have an object in

@@ -125,8 +125,16 @@ impl Renderer<'_> {
     /// The chart as the stored template was rendered, if that gives it again, and otherwise as the next revision.
     async fn upgrade(&mut self, given: &Ingredients<'_>) -> Result<Rendered, Error> {
         let Preparation { releases, helm, stored, flags, .. } = self.of;
-        let mut next = None;
-        if self.of.stack().is_some() && running::is_first_adoption(&stored.records, flags) {
+        let (mut next, is_same_input) = (None, stored.is_of_same_input(given, helm));
+        // An adoption that was cut off may have changed some objects, so it goes on with its own template.
+        let directive =
+            stored.records.live_deployment().and_then(|deployment| deployment.directive());
+        let is_resumed = is_same_input
+            && directive.is_some_and(|directive| directive.adopt && !directive.beside);
+        if self.of.stack().is_some()
+            && running::is_first_adoption(&stored.records, flags)
+            && !is_resumed
+        {
             // A chart that cannot be rendered as an install is not what Argo CD runs.
             if let Ok(first) = self.render(Revision::FIRST).await {
                 if !releases.trackers_of(&first.0).await?.is_empty() {
@@ -135,7 +143,6 @@ impl Renderer<'_> {
                 next = Some(first).filter(|_| stored.records.deployment.is_none());
             }
         }
-        let is_same_input = stored.is_of_same_input(given, helm);
         if (is_same_input || self.input.keeps_generated())
             && let Some(theirs) = self.of.imported_release().await?
         {

@@ -207,6 +207,18 @@ impl Resource {
         }
     }
 
+    /// Those that a resource of Flux's has in `dependsOn`.
+    pub fn dependencies(&self) -> Vec<Name> {
+        let named = |entry: &Value| {
+            Name::new(
+                self.name.kind,
+                entry["namespace"].as_str().unwrap_or(&self.name.namespace),
+                entry.text("name"),
+            )
+        };
+        self.object.items("spec.dependsOn").iter().map(named).collect()
+    }
+
     pub fn is_automated(&self) -> bool {
         let automated = self.object.at("spec.syncPolicy.automated");
         automated.is_object() && automated["enabled"] != false
@@ -224,9 +236,14 @@ impl Resource {
         self.object.items("metadata.finalizers").iter().any(is_of_argo_cd)
     }
 
-    /// Whether trimtab has stopped it.
-    pub fn is_stopped_by_us(&self) -> bool {
-        self.object.annotation(UNDO).is_some() && self.stopping().is_none()
+    /// The merge patch that undoes all that trimtab has changed on it.
+    fn undo(&self) -> Option<Value> {
+        serde_json::from_str(self.object.annotation(UNDO)?).ok()
+    }
+
+    /// Makes this copy what it was before trimtab stopped it.
+    pub fn undo_stop(&mut self) {
+        self.undo().iter().for_each(|undo| json_patch::merge(&mut self.object, undo));
     }
 
     /// Whether its controller is writing its objects now, which stopping it would not interrupt.
@@ -237,6 +254,8 @@ impl Resource {
                 !self.is_suspended()
                     && reconciling["status"] == "True"
                     && reconciling["reason"] == "Progressing"
+                    // A HelmRelease says so for as long as a dependency or its source is missing.
+                    && reconciling["message"] != "Fulfilling prerequisites"
             }
             false => !self.is_skipped() && self.object["operation"].is_object(),
         }
@@ -247,10 +266,11 @@ impl Resource {
         let (object, spec) = (&self.object, &self.object["spec"]);
         let (mut patch, mut undo) = (json!({}), json!({}));
         if self.name.kind.is_of_flux() {
-            if self.is_suspended() {
+            if self.is_suspended() && self.undo().is_some() {
                 return None;
             }
-            (patch["spec"]["suspend"], undo["spec"]["suspend"]) = (true.into(), Value::Null);
+            (patch["spec"]["suspend"], undo["spec"]["suspend"]) =
+                (true.into(), spec["suspend"].clone());
             for (field, harmless) in [("prune", json!(false)), ("deletionPolicy", json!("Orphan"))]
             {
                 if let Some(value) = spec.get(field) {
@@ -275,6 +295,14 @@ impl Resource {
             }
         }
         undo["metadata"]["annotations"][UNDO] = Value::Null;
+        // An earlier stop has been undone in part, and knows better what the resource was.
+        let earlier = self.undo().unwrap_or_default();
+        for (field, value) in earlier["spec"].as_object().into_iter().flatten() {
+            undo["spec"][field] = value.clone();
+        }
+        if let Some(finalizers) = earlier["metadata"].get("finalizers") {
+            undo["metadata"]["finalizers"] = finalizers.clone();
+        }
         patch["metadata"]["annotations"][UNDO] = undo.to_string().into();
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
         Some(patch)
@@ -299,10 +327,12 @@ impl Resource {
         let is_tool = |manager: &str| {
             manager == tracking::KUSTOMIZE_CONTROLLER || tracking::ARGO_CD.contains(&manager)
         };
-        managers.others().any(|entry| {
-            is_tool(&entry.manager)
-                && entry.fields.get(&FieldPath::dotted("spec.suspend")).is_some()
-        })
+        let path = FieldPath::dotted("spec.suspend");
+        let is_in_manifest = managers
+            .others()
+            .any(|entry| is_tool(&entry.manager) && entry.fields.get(&path).is_some());
+        // Flux takes away what kubectl has set, and whoever has suspended it may have overwritten a `false`.
+        is_in_manifest != self.is_suspended()
     }
 
     /// Whether it applies its manifests with nobody asking.
@@ -383,6 +413,9 @@ impl Estate {
             }
             Kind::ApplicationSet => {
                 "First set its spec.syncPolicy.applicationsSync to create-only. Its other Applications go on syncing"
+            }
+            _ if child.is_suspended() => {
+                "It was suspended by hand. Resume it, so that trimtab suspends it, or suspend that one too"
             }
             _ if own.kind.is_of_flux() => {
                 "Take `suspend` out of the manifest in git first, or suspend that one"

@@ -116,6 +116,23 @@ impl Releases {
         estate.obstacle(now).map_or(Ok(()), |why| Err(Error::Refused(vec![why])))
     }
 
+    /// Fails if the resource, which has let go, is at work again.
+    pub async fn confirm_let_go(
+        &self,
+        planned: &Predecessor,
+        user: Option<&str>,
+    ) -> Result<(), Error> {
+        // A parent may put back a Kustomization's pruning, which does nothing while that is suspended.
+        if self.resource(&planned.name, user).await?.is_none_or(|now| now.stopping().is_none()) {
+            return Ok(());
+        }
+        let culprit = planned.parent.as_ref().map_or("someone".to_owned(), Name::to_string);
+        Err(Error::Undone(format!(
+            "{} had been stopped, and {culprit} has started it again, so it may delete the objects. Prevent that, and adopt the release again",
+            planned.name
+        )))
+    }
+
     /// Stops the resource, once the sync that it has begun has ended. The caller bounds the time.
     pub async fn let_go(
         &self,

@@ -12,6 +12,10 @@ use super::Part;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Succession {
     pub predecessors: Vec<Predecessor>,
+    /// Those that had let go when it was planned.
+    pub stopped: Vec<Predecessor>,
+    /// What users should know of the letting go.
+    pub warnings: Vec<String>,
     /// Whether they go on, since the release is in Observe mode.
     pub observes: bool,
     /// What needs `--allow-changes`.
@@ -35,7 +39,15 @@ impl Succession {
                 first.name
             )
         }));
-        Self { predecessors, observes: mode == Mode::Observe, changes, obstacles }
+        let observes = mode == Mode::Observe && !(predecessors.is_empty() && changes.is_empty());
+        Self {
+            predecessors,
+            observes,
+            changes,
+            obstacles,
+            stopped: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Those that a run stops.
@@ -45,6 +57,7 @@ impl Succession {
 
     pub(crate) fn add_to(&self, preview: &mut Preview) {
         preview.adoption_changes.extend_from_slice(&self.changes);
+        preview.warnings.extend_from_slice(&self.warnings);
         if self.observes {
             let going_on = self.predecessors.iter().map(|own| {
                 format!("it only observes, so {} goes on managing its objects", own.name)

@@ -2,13 +2,14 @@
 //!
 //! - `argocd` and `flux` carry one resource over. A key that no table there has becomes a `todo`.
 //! - `manifests` is what both do for a folder, and `checkout` finds that folder.
-//! - `order` works out the `needs`.
+//! - `secrecy` finds the values that must stay out of the file, and `order` works out the `needs`.
 
 mod argocd;
 mod checkout;
 mod flux;
 mod manifests;
 mod order;
+mod secrecy;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -23,6 +24,7 @@ pub(super) use self::manifests::overlay_file;
 use self::{
     checkout::Checkout,
     order::{Node, Order},
+    secrecy::Secrecy,
 };
 use super::{
     Draft,
@@ -140,8 +142,9 @@ impl Stacks {
         namespace: Option<&str>,
         out: Option<&Path>,
     ) -> Result<Draft, Error> {
-        let (estate, checkout) =
+        let (mut estate, checkout) =
             (self.releases.estate(namespace, None).await?, Checkout::find(out).await?);
+        estate.resources.iter_mut().for_each(trimtab_release::gitops::Resource::undo_stop);
         if let Some(kind) = tool.kinds().iter().find(|kind| estate.forbidden.contains(kind)) {
             let advice =
                 if namespace.is_none() { " in all namespaces. Name one with -n" } else { " there" };
@@ -151,10 +154,13 @@ impl Stacks {
             estate.resources.iter().filter(|resource| tool.kinds().contains(&resource.name.kind)),
         );
         let translations = own.iter().map(|resource| async {
+            let secrecy = &Secrecy::of(resource, &estate, &checkout, &self.releases).await;
             match tool {
-                GitOpsTool::ArgoCd => argocd::translate(resource, &estate, &checkout).await,
+                GitOpsTool::ArgoCd => {
+                    argocd::translate(resource, &estate, &checkout, secrecy).await
+                }
                 GitOpsTool::Flux => {
-                    flux::translate(resource, &estate, &checkout, &self.releases).await
+                    flux::translate(resource, &estate, &checkout, secrecy, &self.releases).await
                 }
             }
         });

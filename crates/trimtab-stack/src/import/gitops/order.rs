@@ -95,9 +95,7 @@ impl<'a> Order<'a> {
                 && self.nodes.get(&resource.name).is_some_and(|node| node.provides);
             needs.extend(self.own(&resource.name).filter(|_| provides));
             needs.extend(self.earlier_wave(resource));
-            for entry in resource.object.items("spec.dependsOn") {
-                let namespace = entry["namespace"].as_str().unwrap_or(&resource.name.namespace);
-                let other = Name::new(resource.name.kind, namespace, entry.text("name"));
+            for other in resource.dependencies() {
                 let Some(dependency) = self.estate.get(&other) else {
                     needs.push(Origin {
                         context: String::new(),

@@ -132,9 +132,9 @@ async fn what_differs_is_refused_and_then_is_an_upgrade_with_its_hooks() {
     )
     .await;
     let (before, mut audit) = (w.snapshot(&KINDS).await, w.audit().await);
-    w.trimtab("stack apply --adopt")
-        .await
-        .fails("ConfigMap $N/forgotten is of the Application $N/$N-web, and not of the stack");
+    w.trimtab("stack apply --adopt").await.fails(
+        "ConfigMap $N/forgotten is of the Application $N/$N-web, and no release takes it now",
+    );
     edit_stack(&w, "level: info", "level: warn");
     w.trimtab("stack plan --adopt")
         .await
@@ -230,12 +230,12 @@ async fn whoever_may_not_stop_the_application_takes_nothing() {
         .fails("the rights to list and to patch Applications");
     assert!(all_writes(&mut audit).await.is_empty());
 
-    // Argo CD may also run in another cluster.
-    let w = World::new().await;
+    // The Argo CD that has the objects may run in another cluster.
+    let w = World::with_gitops_kinds().await;
     w.put(&config("web", "1").annotated(TRACKING_ID, "web:/ConfigMap:$N/web")).await;
     apply(&w, &[simple(&w, "web", &[])], "--adopt")
         .await
-        .fails("the Application web, which is not in this cluster");
+        .fails("the Application web, and nothing in this cluster lists them");
     w.trimtab("stack apply --adopt --allow-changes").await.ok();
     assert!(!w.get("ConfigMap/web").await.to_string().contains(TRACKING_ID));
 }
@@ -363,4 +363,43 @@ async fn each_setting_of_an_application_is_carried_over_or_is_a_todo() {
         .ok()
         .says("name: prod-web")
         .says("image: web:v2");
+}
+
+#[tokio::test]
+async fn a_record_that_helm_has_left_is_only_retired_and_a_value_in_a_secret_stays_out_of_the_file()
+{
+    let w = World::with_gitops_kinds().await;
+    let objects = [
+        secret(
+            "db",
+            json!({"password": "{{ randAlphaNum 16 }}", "licence": "{{ .Values.licence }}"}),
+        ),
+        job("migrate", "v1").hook("pre-upgrade"),
+    ];
+    chart(&w, &objects);
+    w.helm("install $N-web chart --set licence=expired").await.ok();
+    let rendered =
+        w.helm("template $N-web chart --no-hooks --set licence=k3y-0f-0urs").await.ok().stdout;
+    let source = json!({"path": "chart", "helm": {"parameters": [{"name": "licence", "value": "k3y-0f-0urs"}]}});
+    sync(&w, application("$N-web", source), &serde_saphyr::from_multiple(&rendered).unwrap()).await;
+    let before = w.snapshot(&KINDS).await;
+    w.trimtab("stack import --argocd -n $N")
+        .await
+        .ok()
+        .says("these values are secret")
+        .omits("k3y");
+    w.trimtab("stack import --argocd -n $N --out .").await.ok();
+    w.trimtab("stack apply --adopt").await.ok();
+    assert_eq!(w.snapshot(&KINDS).await, before);
+    w.helm("status $N-web").await.fails("not found");
+
+    // A plan that counts on the stop is refused once that has been undone.
+    w.trimtab("stack plan --adopt --out saved").await.ok();
+    w.patch("Application/$N-web", json!({"metadata": {"finalizers": [FINALIZER]}})).await;
+    w.trimtab("stack apply --plan saved").await.fails("has started it again");
+    w.trimtab("stack apply --adopt").await.ok();
+    assert!(
+        has_let_go(&w, "$N-web").await
+            && w.get("Application/$N-web").await["metadata"].to_string().contains("selfHeal")
+    );
 }

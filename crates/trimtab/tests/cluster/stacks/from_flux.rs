@@ -92,7 +92,10 @@ async fn a_helm_release_and_its_kustomization_let_go_and_no_object_changes() {
         .says("suspend the HelmRelease $N/$N-web")
         .says("no longer follow git")
         .omits("--allow-changes");
-    w.trimtab("stack apply --adopt -l name=$N-base").await.ok();
+    w.trimtab("stack apply --adopt -l name=$N-base")
+        .await
+        .ok()
+        .says("no new commit to the Kustomization $N/$N-web");
     assert!(w.get("Kustomization/$N-web").await.at("spec.suspend").is_null());
     w.trimtab("stack apply --adopt").await.ok();
     assert_eq!(w.snapshot(&KINDS).await, before);
@@ -121,6 +124,8 @@ async fn a_parent_whose_manifest_says_not_suspended_is_named() {
     let mut audit = w.audit().await;
     w.trimtab("stack apply --adopt").await.fails("the Kustomization $N/apps would undo that");
     assert!(all_writes(&mut audit).await.is_empty());
+    w.patch("HelmRelease/$N-web", json!({"spec": {"suspend": true}})).await;
+    w.trimtab("stack apply --adopt").await.fails("It was suspended by hand");
     w.patch("Kustomization/apps", json!({"spec": {"suspend": true}})).await;
     w.trimtab("stack apply --adopt").await.ok();
 }

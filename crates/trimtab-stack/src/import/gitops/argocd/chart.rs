@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use trimtab_input::{
     Input,
-    helm::{RecordedValues, ValueKey, without_login},
+    helm::{ValueKey, without_login},
     sops,
 };
 use trimtab_object::json::Fields;
@@ -32,13 +32,18 @@ const OF_HELM: [&str; 12] = [
 /// How the plug-in helm-secrets is asked to decrypt a file.
 const ENCRYPTED: &str = "secrets://";
 
-/// Whether the text of a parameter is secret, to judge by its key or by itself.
-fn is_secret(key: &ValueKey, text: &str) -> bool {
-    let mut alone = Value::Null;
-    key.put(&mut alone, text.into()).is_ok() && looks_secret(key, &alone)
-}
-
 impl Application<'_> {
+    /// Whether the text of a parameter is secret.
+    fn is_secret(&self, key: &ValueKey, text: &str) -> bool {
+        let mut alone = Value::Null;
+        key.put(&mut alone, text.into()).is_ok()
+            && (looks_secret(key, &alone) || !self.secrecy.among(&alone).in_secrets.is_empty())
+    }
+
+    fn add_inline_values(&self, values: Value, release: &mut Release) {
+        let secret = self.secrecy.among(&values);
+        add_values(release, values, secret);
+    }
     /// `text` with the variables of Argo CD that no commit changes. It fails for any other.
     fn expand(&self, source: &Value, text: &str) -> Result<String, String> {
         let spec = &self.resource.object["spec"];
@@ -130,13 +135,23 @@ impl Application<'_> {
         Ok(())
     }
 
-    fn set(release: &mut Release, name: &str, text: String, is_text: bool) -> Result<(), String> {
+    fn set(
+        &self,
+        release: &mut Release,
+        name: &str,
+        text: String,
+        is_text: bool,
+    ) -> Result<(), String> {
         let key = name
             .parse::<ValueKey>()
             .map_err(|_| "has a key that a stack cannot read".to_owned())?;
-        if is_secret(&key, &text) && key == key.whole() {
+        // A file of values would have these as text.
+        let is_keyword = !is_text
+            && matches!(trimtab_input::helm::typed_as_by_set(&text), Value::Bool(_) | Value::Null);
+        let is_secret = !is_keyword && self.is_secret(&key, &text);
+        if is_secret && key == key.whole() {
             release.keep_secret(&key, text.into());
-        } else if is_secret(&key, &text) {
+        } else if is_secret {
             return Err("is secret, and in a list. Give that list in helm.secrets".to_owned());
         } else {
             let entries =
@@ -166,10 +181,10 @@ impl Application<'_> {
                 };
                 let mut values = Value::Null;
                 name.parse::<ValueKey>()?.put(&mut values, list.split(',').map(typed).collect())?;
-                add_values(release, values, RecordedValues::default());
+                self.add_inline_values(values, release);
                 Ok(())
             }
-            None => Self::set(release, name, text.replace("\\,", ","), is_text),
+            None => self.set(release, name, text.replace("\\,", ","), is_text),
         }
     }
 
@@ -189,7 +204,7 @@ impl Application<'_> {
             "the stack has a copy of the text of {}, so edit it there from now on",
             self.checkout.relative(&file)
         ));
-        Self::set(release, parameter.text("name"), text, true)
+        self.set(release, parameter.text("name"), text, true)
     }
 
     fn locate_chart(source: &Value, release: &mut Release) {
@@ -256,7 +271,7 @@ impl Application<'_> {
                 documents.map_err(|_| "helm.values is not valid YAML")?.pop().unwrap_or_default()
             }
         };
-        add_values(release, inline, RecordedValues::default());
+        self.add_inline_values(inline, release);
         let named =
             |parameter: &Value, why| format!("the parameter {} {why}", parameter.text("name"));
         for parameter in helm.items("parameters") {

@@ -15,6 +15,7 @@ use super::{
     checkout::{Checkout, files_under},
     is_provision,
     manifests::{Manifests, has_ending, kustomization_in, leaving_out},
+    secrecy::Secrecy,
 };
 use crate::import::release::{Release, is_unset};
 
@@ -66,6 +67,7 @@ struct Application<'a> {
     resource: &'a Resource,
     sources: &'a [Value],
     checkout: &'a Checkout,
+    secrecy: &'a Secrecy,
     warnings: Vec<String>,
 }
 
@@ -227,9 +229,7 @@ impl Application<'_> {
             }
         }
         spec.items("ignoreDifferences").iter().for_each(|entry| ignored::add(entry, &mut release));
-        if !resource.is_stopped_by_us()
-            && (!resource.is_automated() || *spec.at("syncPolicy.automated.prune") != true)
-        {
+        if !resource.is_automated() || *spec.at("syncPolicy.automated.prune") != true {
             self.warnings.push("Argo CD waits for a person to sync or to prune. `stack apply` and a sync do both at once, unless the mode is Approve".to_owned());
         }
         let parent = estate.parent_of(resource).and_then(|name| estate.get(&name));
@@ -275,6 +275,7 @@ pub(super) async fn translate(
     resource: &Resource,
     estate: &Estate,
     checkout: &Checkout,
+    secrecy: &Secrecy,
 ) -> Translated {
     let (spec, inventory) = (&resource.object["spec"], &resource.inventory);
     if !inventory.is_empty() && inventory.iter().all(|key| configures_a_tool(key.kind())) {
@@ -283,7 +284,8 @@ pub(super) async fn translate(
     let sources = Some(spec.items("sources"))
         .filter(|all| !all.is_empty())
         .unwrap_or(std::slice::from_ref(&spec["source"]));
-    let mut application = Application { resource, sources, checkout, warnings: Vec::new() };
+    let mut application =
+        Application { resource, sources, checkout, secrecy, warnings: Vec::new() };
     let settings = application.settings(estate);
     let mut releases = vec![settings.clone()];
     let only_lends_files = |source: &Value| {

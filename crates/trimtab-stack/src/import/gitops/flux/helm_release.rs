@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 use trimtab_input::{
     Input,
-    helm::{RecordedValues, ValueKey, typed_as_by_set, without_login},
+    helm::{typed_as_by_set, without_login},
 };
 use trimtab_object::{json::Fields, some_of};
 use trimtab_rollout::api::OnFailure;
 
-use super::{Flux, Substituted, text_of};
+use super::Flux;
 use crate::import::{
     cluster::add_values,
-    gitops::Translated,
+    gitops::{Translated, secrecy::text_of},
     release::{MOST_HISTORY, is_unset},
 };
 
@@ -220,30 +220,21 @@ impl Flux<'_> {
         }
     }
 
-    fn add_inline_values(&mut self, substituted: &Substituted) {
-        let values = self.spec["values"].clone();
-        let is_secret = |value: &Value| match value {
-            Value::String(text) => substituted.is_in(text),
-            Value::Number(number) => substituted.is_in(&number.to_string()),
-            _ => false,
-        };
-        let in_secrets = ValueKey::leaves(&values)
-            .into_iter()
-            .filter(|(_, value)| is_secret(value))
-            .map(|(key, _)| key)
-            .collect();
-        add_values(
-            &mut self.release,
-            values,
-            RecordedValues { in_secrets, ..RecordedValues::default() },
-        );
-    }
-
     fn add_actions(&mut self) {
         let (spec, release) = (self.spec, &mut self.release);
         let (install, upgrade) = (&spec["install"], &spec["upgrade"]);
         release.refuse_others("install", install, &OF_ACTION);
         release.refuse_others("upgrade", upgrade, &OF_ACTION);
+        release.refuse_others(
+            "rollback",
+            &spec["rollback"],
+            &[&OF_ACTION[..], &["recreate"]].concat(),
+        );
+        release.refuse_others(
+            "uninstall",
+            &spec["uninstall"],
+            &["disableWait", "keepHistory", "timeout"],
+        );
         release.timeout = upgrade["timeout"].as_str().map(str::to_owned);
         release.create_namespace = (install["createNamespace"] == true).then_some(true);
         release.helm.skip_crds = install["crds"] == "Skip" || install["skipCRDs"] == true;
@@ -267,8 +258,7 @@ impl Flux<'_> {
     }
 
     pub(super) async fn helm_release(mut self) -> Translated {
-        let (spec, names, substituted) =
-            (self.spec, self.resource.helm_names(), self.substituted().await);
+        let (spec, names) = (self.spec, self.resource.helm_names());
         self.release.namespace = names.namespace;
         let chart = match spec.get("chartRef") {
             Some(reference) => self.add_referenced_chart(reference).await,
@@ -282,14 +272,14 @@ impl Flux<'_> {
                 format!("the {} {} in valuesFrom", reference.text("kind"), reference.text("name"));
             self.release.todo.extend(added.err().map(|why| format!("{subject} {why}")));
         }
-        self.add_inline_values(&substituted);
+        add_values(&mut self.release, spec["values"].clone(), self.secrecy.among(&spec["values"]));
         for renderer in spec.items("postRenderers") {
             self.release.refuse_others(
                 "postRenderers.kustomize",
                 &renderer["kustomize"],
                 &["patches"],
             );
-            let patches = self.without_secrets(renderer.items("kustomize.patches"), &substituted);
+            let patches = self.without_secrets(renderer.items("kustomize.patches"));
             self.release.patches.extend(patches);
         }
         self.add_actions();

@@ -78,8 +78,8 @@ impl Flux<'_> {
     async fn add_manifests(&mut self) -> Result<Vec<Value>, String> {
         let source = self.source(&self.spec["sourceRef"], &self.resource.name.namespace).await?;
         let mut manifests = scan(self.locate(&source, self.spec.text("path")).await?);
-        let (mut spec, substituted) = (self.spec.clone(), self.substituted().await);
-        spec["patches"] = self.without_secrets(self.spec.items("patches"), &substituted).into();
+        let mut spec = self.spec.clone();
+        spec["patches"] = self.without_secrets(self.spec.items("patches")).into();
         self.release.todo.extend(manifests.set_common(self.checkout, &spec));
         manifests.set_images(spec.items("images").to_vec());
         manifests.set("namespace", spec["targetNamespace"].clone());
@@ -141,7 +141,10 @@ impl Flux<'_> {
         self.add_common_settings(&KNOWN);
         self.release.patches.extend(leaving_out(objects.iter().map(GroupKind::of)));
         self.ignore(spec.items("ignore"));
-        if spec["prune"] == false && !self.resource.is_stopped_by_us() {
+        if spec["prune"] != false && spec["deletionPolicy"] == "Orphan" {
+            self.warnings.push("its objects are never deleted, as its deletionPolicy asks, and so they are not pruned either".to_owned());
+        }
+        if spec["prune"] == false || spec["deletionPolicy"] == "Orphan" {
             self.release.add_rule(json!({}), "deletionPolicy", "orphan".into());
         }
         if spec["force"] == true {

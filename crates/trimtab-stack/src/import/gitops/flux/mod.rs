@@ -6,7 +6,6 @@ mod kustomization;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use trimtab_input::helm::{DataKind, ObjectValue};
 use trimtab_object::{
     json::Fields,
     key::{GroupKind, Key},
@@ -16,7 +15,7 @@ use trimtab_release::{
     gitops::{Estate, Kind, Resource},
 };
 
-use super::{Translated, checkout::Checkout, selector};
+use super::{Translated, checkout::Checkout, secrecy::Secrecy, selector};
 use crate::import::release::{Release, is_unset};
 
 /// The keys that both kinds have, and that are carried over or change nothing in the objects.
@@ -31,40 +30,16 @@ const COMMON: [&str; 8] = [
     "timeout",
 ];
 const SOURCES: &str = "source.toolkit.fluxcd.io";
-/// A shorter value, such as a port or `true`, stands in too many others by chance.
-const SHORTEST_SECRET: usize = 5;
 
 struct Flux<'a> {
     resource: &'a Resource,
     spec: &'a Value,
     estate: &'a Estate,
     checkout: &'a Checkout,
+    secrecy: &'a Secrecy,
     releases: &'a Releases,
     release: Release,
     warnings: Vec<String>,
-}
-
-/// What the resource's parent has substituted into it from Secrets.
-struct Substituted {
-    texts: Vec<String>,
-    /// Whether a Secret could not be read, so that any text may be from it.
-    is_unknown: bool,
-}
-
-impl Substituted {
-    fn is_in(&self, text: &str) -> bool {
-        self.is_unknown
-            || self.texts.iter().any(|secret| {
-                secret == text || secret.len() >= SHORTEST_SECRET && text.contains(secret)
-            })
-    }
-}
-
-fn text_of(object: &Value, key: &str) -> Option<String> {
-    let kind = if object["kind"] == "Secret" { DataKind::Secret } else { DataKind::ConfigMap };
-    let (namespace, name) =
-        (object.text("metadata.namespace").to_owned(), object.text("metadata.name").to_owned());
-    ObjectValue { kind, namespace, name, key: key.to_owned(), user: None }.text_in(object).ok()
 }
 
 impl Flux<'_> {
@@ -124,40 +99,14 @@ impl Flux<'_> {
             .filter(|parent| parent.name.kind == Kind::Kustomization)
     }
 
-    async fn substituted(&self) -> Substituted {
-        let mut found = Substituted { texts: Vec::new(), is_unknown: false };
-        let Some(name) =
-            self.estate.parent_of(self.resource).filter(|name| name.kind == Kind::Kustomization)
-        else {
-            return found;
-        };
-        let Ok(parent) = self.releases.resource(&name, None).await else {
-            return Substituted { is_unknown: true, ..found };
-        };
-        let references =
-            parent.iter().flat_map(|parent| parent.object.items("spec.postBuild.substituteFrom"));
-        for reference in references.filter(|reference| reference["kind"] == "Secret") {
-            match self.read("", reference, &name.namespace).await {
-                Ok(Some(secret)) => {
-                    let keys = secret["data"].as_object().into_iter().flat_map(|data| data.keys());
-                    found.texts.extend(
-                        keys.filter_map(|key| text_of(&secret, key))
-                            .map(|text| text.trim().to_owned())
-                            .filter(|text| !text.is_empty()),
-                    );
-                }
-                Ok(None) if reference["optional"] == true => {}
-                Ok(None) | Err(_) => found.is_unknown = true,
-            }
-        }
-        found
-    }
-
     /// Those of these patches that have no secret value.
-    fn without_secrets(&mut self, patches: &[Value], substituted: &Substituted) -> Vec<Value> {
+    fn without_secrets(&mut self, patches: &[Value]) -> Vec<Value> {
         let (secret, plain): (Vec<_>, Vec<_>) =
-            patches.iter().cloned().partition(|patch| substituted.is_in(patch.text("patch")));
-        self.release.todo.extend((!secret.is_empty()).then(|| "a patch may have a value that Flux has substituted from a Secret, so it is left out".to_owned()));
+            patches.iter().cloned().partition(|patch| self.secrecy.may_be_in(patch.text("patch")));
+        self.release.todo.extend(
+            (!secret.is_empty())
+                .then(|| "a patch may have a secret value, so it is left out".to_owned()),
+        );
         plain
     }
 
@@ -193,7 +142,7 @@ impl Flux<'_> {
         if spec.items("dependsOn").iter().any(|entry| entry.get("readyExpr").is_some()) {
             release.todo.push("the readyExpr of a dependency is not carried over: a need is waited for until it is ready".to_owned());
         }
-        if self.resource.is_suspended() && !self.resource.is_stopped_by_us() {
+        if self.resource.is_suspended() {
             release.todo.push("it is suspended, and the stack would apply it".to_owned());
         }
         if !self.resource.is_for_this_cluster() {
@@ -209,10 +158,11 @@ pub(super) async fn translate(
     resource: &Resource,
     estate: &Estate,
     checkout: &Checkout,
+    secrecy: &Secrecy,
     releases: &Releases,
 ) -> Translated {
     let (spec, release, warnings) = (&resource.object["spec"], Release::default(), Vec::new());
-    let flux = Flux { resource, spec, estate, checkout, releases, release, warnings };
+    let flux = Flux { resource, spec, estate, checkout, secrecy, releases, release, warnings };
     match resource.name.kind {
         Kind::HelmRelease => Box::pin(flux.helm_release()).await,
         _ => Box::pin(flux.kustomization()).await,
