@@ -64,7 +64,7 @@ impl Kind {
 
 /// Whether objects of this kind only configure Argo CD or Flux, so that no release takes them.
 pub fn configures_a_tool(kind: &GroupKind) -> bool {
-    kind.group.ends_with(".toolkit.fluxcd.io")
+    kind.group.ends_with(".fluxcd.io")
         || &*kind.group == "argoproj.io"
             && ["Application", "ApplicationSet", "AppProject"].contains(&&*kind.kind)
 }

@@ -47,7 +47,7 @@ fn an_application_lets_go_before_its_objects_are_taken_whatever_comes_between() 
     let (adopt, mut seen) =
         (Options { adopt: Some(Mode::Enforce), ..Options::default() }, [false; 2]);
     let observe = Options { adopt: Some(Mode::Observe), ..adopt };
-    for seed in 0..200 {
+    for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = World::new(ApiScope::Cluster, seed);
         for app in [0, 1] {

@@ -93,3 +93,28 @@ pub(super) fn is_of_files(input: &str, files: &str) -> bool {
 pub(super) fn with_values<'a>(files: &str, texts: impl Iterator<Item = &'a str>) -> String {
     format!("{files}.{}", Digest::of_json(&(files, Vec::from_iter(texts))))
 }
+
+/// If this fails, an upgrade of trimtab would render every synced release again.
+#[tokio::test]
+async fn the_digest_of_an_input_never_changes() {
+    let folder = tempfile::tempdir().unwrap();
+    let release = "{name: web, namespace: shop, files: [all.yaml], rules: {keepGenerated: true},
+        patches: [{patch: {kind: Secret}}], helm: {chart: ./chart, values: [{a: 1}], set: {b: c}}}";
+    for (name, text) in [
+        ("trimtab.yaml", &*format!("{{name: shop, releases: [{release}]}}")),
+        ("all.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: web}}"),
+        ("chart/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}"),
+    ] {
+        std::fs::create_dir_all(folder.path().join("chart")).unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let stack = crate::StackFile::read(&folder.path().join("trimtab.yaml"), &[], None)
+        .unwrap()
+        .stack(None)
+        .unwrap();
+    let files = of_release(&stack, &stack.entries[0]).await.unwrap();
+    assert_eq!(
+        with_values(&files, ["text"].into_iter()),
+        "2tbpjhuaq6vd6tflv38fvt4j90spm6bdbwm8a2uiq9lb.1416yrapm6haa5rkztyik1adit7ffg079dx2h61i59oh"
+    );
+}

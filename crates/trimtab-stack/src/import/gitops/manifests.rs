@@ -175,14 +175,7 @@ impl Manifests {
         if !objects.is_empty() {
             let mut left = self.settings.clone();
             let patches = left.remove("patches").unwrap_or_default();
-            release.patches.extend(
-                patches
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter(|patch| !is_for_a_tool(patch))
-                    .cloned(),
-            );
+            release.patches.extend(patches.as_array().into_iter().flatten().cloned());
             self.settings.remove("patches");
             left.retain(|key, _| key != "namespace" || !stays(&objects));
             release.todo.extend(left.keys().map(|key| format!("kustomize's {key} is not carried over for plain files. Give their folder a kustomization.yaml")));
@@ -199,7 +192,10 @@ impl Manifests {
         if has_only_namespace && !is_as_it_is {
             (overlay, built) = self.build(checkout, &self.settings).await?;
         }
-        if !is_as_it_is || self.kustomizations.len() > 1 {
+        if built.iter().all(is_of_a_tool) {
+            release.kustomize = None;
+            return Ok(objects);
+        } else if !is_as_it_is || self.kustomizations.len() > 1 {
             release.overlay = Some(overlay);
             if self.kustomizations.iter().any(|folder| checkout.base.starts_with(folder)) {
                 release.todo.push("its overlay lies inside the kustomization that it builds on, which kustomize refuses. Move it out".to_owned());
@@ -265,7 +261,7 @@ impl Manifests {
                 Err(why) => todo.push(format!("the patch {why}")),
             }
         }
-        patches.retain(|patch| patch.get("patch").is_some());
+        patches.retain(|patch| patch.get("patch").is_some() && !is_for_a_tool(patch));
         self.set("patches", patches.into());
         todo
     }

@@ -29,8 +29,18 @@ const OF_SPEC: [&str; 8] = [
     "sources",
     "syncPolicy",
 ];
-const OF_SOURCE: [&str; 9] =
-    ["chart", "directory", "helm", "kustomize", "name", "path", "ref", "repoURL", "targetRevision"];
+const OF_SOURCE: [&str; 10] = [
+    "chart",
+    "directory",
+    "helm",
+    "kustomize",
+    "name",
+    "path",
+    "plugin",
+    "ref",
+    "repoURL",
+    "targetRevision",
+];
 const OF_KUSTOMIZE: [&str; 15] = [
     "commonAnnotations",
     "commonLabels",

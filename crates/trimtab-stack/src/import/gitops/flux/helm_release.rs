@@ -110,12 +110,6 @@ impl Flux<'_> {
         let source = self.source(reference, &self.resource.name.namespace).await?;
         if source["kind"] == "HelmChart" {
             return self.add_chart(&source["spec"], source.text("metadata.namespace")).await;
-        } else if source["kind"] != "OCIRepository" {
-            return Err(format!(
-                "its chart is in the {} {}, which is not carried over",
-                reference.text("kind"),
-                reference.text("name")
-            ));
         }
         let (url, wanted) = (self.url_of(&source), source.at("spec.ref"));
         self.release.helm.chart =

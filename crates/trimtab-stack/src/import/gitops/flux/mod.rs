@@ -60,6 +60,14 @@ impl Flux<'_> {
     }
 
     async fn source(&self, reference: &Value, namespace: &str) -> Result<Value, String> {
+        if !["GitRepository", "HelmChart", "HelmRepository", "OCIRepository"]
+            .contains(&reference.text("kind"))
+        {
+            let (kind, name) = (reference.text("kind"), reference.text("name"));
+            return Err(format!(
+                "its source is the {kind} {name}, which is not carried over. Name its files in this checkout"
+            ));
+        }
         let missing = || {
             format!(
                 "its source, the {} {}, does not exist",
