@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use trimtab_object::json::Fields;
 use trimtab_release::{
     Error,
-    gitops::{Kind, Name},
+    gitops::{Estate, Kind, Name, Resource, configures_a_tool},
 };
 
 pub(super) use self::manifests::overlay_file;
@@ -98,7 +98,7 @@ fn selector(target: &Value) -> Value {
 }
 
 /// Gives each release its origin and its needs.
-fn connect(estate: &trimtab_release::gitops::Estate, all: Vec<(&Name, Translated)>) -> Vec<Found> {
+fn connect(estate: &Estate, all: Vec<(&Name, Translated)>) -> Vec<Found> {
     let charts = all
         .iter()
         .flat_map(|(_, own)| &own.releases)
@@ -144,7 +144,7 @@ impl Stacks {
     ) -> Result<Draft, Error> {
         let (mut estate, checkout) =
             (self.releases.estate(namespace, None).await?, Checkout::find(out).await?);
-        estate.resources.iter_mut().for_each(trimtab_release::gitops::Resource::undo_stop);
+        estate.resources.iter_mut().for_each(Resource::undo_stop);
         if let Some(kind) = tool.kinds().iter().find(|kind| estate.forbidden.contains(kind)) {
             let advice =
                 if namespace.is_none() { " in all namespaces. Name one with -n" } else { " there" };
@@ -167,6 +167,17 @@ impl Stacks {
         let translated = schedule::each(Vec::from_iter(translations)).await;
         let (mut all, mut warnings) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (resource, mut translated) in own.into_iter().zip(translated) {
+            if translated.releases.is_empty()
+                && resource.inventory.iter().any(|key| !configures_a_tool(key.kind()))
+            {
+                let todo = vec![
+                    "it has deployed objects, and its sources in this checkout give none"
+                        .to_owned(),
+                ];
+                translated
+                    .releases
+                    .push((resource.name.name.clone(), Release { todo, ..Release::default() }));
+            }
             for (_, release) in
                 translated.releases.iter_mut().filter(|(_, release)| !release.has_source())
             {

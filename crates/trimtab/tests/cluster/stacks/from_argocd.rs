@@ -326,6 +326,8 @@ async fn each_setting_of_an_application_is_carried_over_or_is_a_todo() {
         ),
         application("far", json!({"path": "plain"}))
             .with("spec.destination.server", "https://prod.example.org"),
+        application("emptied", json!({"path": "values"}))
+            .with("status.resources", json!([entry(&config("a", "1"))])),
         application("plugin", json!({"path": "plain", "plugin": {}})),
         application("outside", json!({"path": "plain", "helm": outside})),
     ] {
@@ -335,7 +337,8 @@ async fn each_setting_of_an_application_is_carried_over_or_is_a_todo() {
     let run = run
         .says("todo for far: it is for the cluster https://prod.example.org")
         .says("todo for plugin: a plug-in renders it");
-    run.says("stolen has no file")
+    run.says("todo for emptied: it has deployed objects")
+        .says("stolen has no file")
         .says("helm.kubeVersion is not carried over")
         .omits("todo for several")
         .omits("todo for overlay");
