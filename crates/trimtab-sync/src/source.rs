@@ -36,7 +36,7 @@ impl Prompt {
 
     /// Whether it is about the sync as that is now, whatever has been requested since.
     pub(crate) fn is_about(&self, sync: &StackSync) -> bool {
-        (self.generation, self.is_paused) == (sync.metadata.generation, sync.is_paused())
+        *self == Self { request: self.request.clone(), ..Self::of(sync) }
     }
 }
 
