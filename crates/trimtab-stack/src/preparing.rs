@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use trimtab_release::{ActiveSync, Claim, Error, Progress, listings};
+use trimtab_release::{ActiveSync, Claim, Doing, Error, Progress, listings};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
@@ -45,6 +45,14 @@ impl Stacks {
         options.sync.iter().try_for_each(|sync| Tracking::bind(&mut stack, sync))?;
         let (stacks, all) =
             futures::try_join!(self.for_many(), members::all(self.client(), &stack))?;
+        // A controller may have started before Argo CD or Flux was installed.
+        if options.sync.as_ref().is_some_and(|sync| sync.terms.adopt.is_some()) {
+            stacks
+                .releases
+                .catalog(Some(tokio::time::Instant::now()))
+                .await
+                .doing("discover the cluster's kinds")?;
+        }
         if !stack.entries.iter().any(StackRelease::is_active) {
             members::refuse_other_environment(&all, &stack)?;
         }
@@ -158,7 +166,7 @@ impl Stacks {
             .iter()
             .filter_map(|entry| Some((entry.id.clone(), entry.helm_release.clone()?)));
         prepared.find_helm_records(&helm_names.collect()).await?;
-        Box::pin(prepared.find_predecessors()).await?;
+        Box::pin(prepared.find_predecessors(listen)).await?;
         prepared.origin = Origin::File(Box::new(packager));
         prepared.refuse_moves_while_adopting().await?;
         prepared.complete_surroundings().await;

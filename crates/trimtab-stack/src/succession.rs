@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use trimtab_input::Package;
 use trimtab_object::{json::Fields, key::Key, live::tracking::Tracker, names::mark, some_of};
 use trimtab_release::{
-    Claim, Error, HelmRecords, Intent, Listings, Predecessor, Writing,
+    Claim, Error, HelmRecords, Intent, Listings, Predecessor, Progress, Writing,
     check::TO_ALLOW_CHANGES,
     gitops::{Estate, Kind, Name, Resource, configures_a_tool},
     listings,
@@ -14,7 +14,7 @@ use trimtab_release::{
 use trimtab_rollout::api::Mode;
 
 use crate::{
-    PreparedStack,
+    Event, Listener, PreparedStack,
     packaging::all_or_refused,
     planner::{Part, Succession, Task},
     schedule,
@@ -44,6 +44,15 @@ struct Search<'a> {
     user: Option<&'a str>,
     /// The objects of all releases that are to take theirs in this run.
     taken: BTreeSet<&'a Key>,
+}
+
+/// The objects that are the release's alone.
+fn exclusive(listed: &Listings) -> BTreeSet<Key> {
+    listed
+        .iter()
+        .filter(|(_, listing)| listing.claim == Claim::Exclusive)
+        .map(|(key, _)| key.clone())
+        .collect()
 }
 
 fn has_release(resource: &Resource, package: &Package) -> bool {
@@ -151,9 +160,7 @@ impl Search<'_> {
         Successor { package, listed, mode, .. }: &Successor<'_>,
     ) -> Result<Findings, Error> {
         let releases = &self.stack.stacks.releases;
-        let exclusive = listed.iter().filter(|(_, listing)| listing.claim == Claim::Exclusive);
-        let (objects, marks) =
-            (exclusive.map(|(key, _)| key.clone()).collect(), releases.trackers_of(package).await?);
+        let (objects, marks) = (exclusive(listed), releases.trackers_of(package).await?);
         let named = self.read_named(&marks).await?;
         let all = self.estate.resources.iter().chain(&named);
         let managers = Vec::from_iter(all.filter(|resource| {
@@ -224,24 +231,53 @@ impl PreparedStack {
         })
     }
 
+    /// Warns of each resource that is at work on the objects of a release that does not adopt.
+    async fn warn_of_rivals(&self, estate: &Estate, listen: Listener<'_>) -> Result<(), Error> {
+        let rivals = Vec::from_iter(
+            estate
+                .resources
+                .iter()
+                .filter(|other| !other.inventory.is_empty() && other.stopping().is_some()),
+        );
+        for (part, member) in self
+            .applied()
+            .into_iter()
+            .filter(|(part, _)| !rivals.is_empty() && !self.flags(part).adopt)
+        {
+            let objects =
+                exclusive(&listings([&self.stacks.releases.content_of(&member.package).await?]));
+            for rival in rivals.iter().filter(|rival| rival.manages(&objects, &BTreeSet::new())) {
+                let warning = format!(
+                    "{} manages its objects too, and may delete them. --adopt stops that",
+                    rival.name
+                );
+                listen(&part.name.to_string(), Event::Progress(Progress::Warning(&warning)));
+            }
+        }
+        Ok(())
+    }
+
     /// Adds its predecessors to the plan of each release that adopts.
-    pub(crate) async fn find_predecessors(&mut self) -> Result<(), Error> {
+    pub(crate) async fn find_predecessors(&mut self, listen: Listener<'_>) -> Result<(), Error> {
+        if self.members.is_empty() {
+            return Ok(());
+        }
+        let user = self.user_for_predecessors();
+        let estate = match self.stacks.releases.estate(None, user.as_deref()).await {
+            // Only a warning would rest on it.
+            Err(_) if self.applied().iter().all(|(part, _)| !self.flags(part).adopt) => {
+                return Ok(());
+            }
+            estate => estate?,
+        };
+        self.warn_of_rivals(&estate, listen).await?;
         let adopting = self.applied().into_iter().filter(|(part, _)| self.flags(part).adopt);
         let reads =
             Vec::from_iter(adopting.map(|(part, member)| self.successor(part, &member.package)));
         let successors = all_or_refused(schedule::each(reads).await)?;
-        if successors.is_empty() {
-            return Ok(());
-        }
         let taking = successors.iter().filter(|own| own.mode != Mode::Observe && !own.is_paused);
-        let (taken, user) =
-            (taking.flat_map(|own| own.listed.keys()).collect(), self.user_for_predecessors());
-        let search = Search {
-            stack: self,
-            estate: self.stacks.releases.estate(None, user.as_deref()).await?,
-            user: user.as_deref(),
-            taken,
-        };
+        let taken = taking.flat_map(|own| own.listed.keys()).collect();
+        let search = Search { stack: self, estate, user: user.as_deref(), taken };
         let searches = successors
             .iter()
             .map(|own| self.attributed(own.part, "looking for other tools", search.find(own)));

@@ -330,7 +330,7 @@ impl Run<'_> {
             }
         };
 
-        let (hash, problems) = (review::hash(&plan), review::problems(&plan));
+        let (hash, problems) = (review::hash(&plan), review::problems(&plan, &sync.spec.terms));
         let is_at_commit = !review::has_changes(&plan)
             && problems.is_empty()
             && prepared.underway().next().is_none();

@@ -2,7 +2,7 @@
 
 use trimtab_object::{digest::Digest, some_of};
 use trimtab_release::Error;
-use trimtab_rollout::api::{LossId, Mode, SyncId};
+use trimtab_rollout::api::{LossId, Mode, SyncId, SyncTerms};
 use trimtab_stack::{Action, StackPlan};
 
 use crate::api::Restraint;
@@ -31,9 +31,21 @@ pub(crate) fn losses(plan: &StackPlan) -> Vec<LossId> {
 }
 
 /// Why the rollout would fail.
-pub(crate) fn problems(plan: &StackPlan) -> Vec<String> {
+pub(crate) fn problems(plan: &StackPlan, terms: &SyncTerms) -> Vec<String> {
+    let allows_changes = terms.adopt.as_ref().is_some_and(|adopt| adopt.allow_changes);
     let all = plan.releases.iter().flat_map(|release| {
-        release.preview.problems.iter().map(|why| format!("{}: {why}", release.name))
+        let preview = &release.preview;
+        let changes = preview
+            .adoption_changes
+            .iter()
+            .filter(|_| !allows_changes && preview.mode != Mode::Observe);
+        let refused = changes.map(|change| format!("{change}, which needs --allow-changes"));
+        preview
+            .problems
+            .iter()
+            .cloned()
+            .chain(refused)
+            .map(|why| format!("{}: {why}", release.name))
     });
     all.collect()
 }

@@ -400,6 +400,7 @@ async fn a_record_that_helm_has_left_is_only_retired_and_a_value_in_a_secret_sta
     w.trimtab("stack plan --adopt --out saved").await.ok();
     w.patch("Application/$N-web", json!({"metadata": {"finalizers": [FINALIZER]}})).await;
     w.trimtab("stack apply --plan saved").await.fails("has started it again");
+    w.trimtab("stack plan").await.ok().says("the Application $N/$N-web manages its objects too");
     w.trimtab("stack apply --adopt").await.ok();
     assert!(
         has_let_go(&w, "$N-web").await

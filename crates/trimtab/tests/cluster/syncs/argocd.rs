@@ -90,6 +90,50 @@ async fn add_charts(team: &Team) -> Vec<String> {
         .collect()
 }
 
+/// Here Argo CD is simulated.
+#[tokio::test]
+async fn a_sync_stops_an_application_whose_kind_is_newer_than_its_controller() {
+    let w = World::alone().await;
+    w.put(&namespace("trimtab-system")).await;
+    let team = Team::with_repository(w, "trimtab-system").await;
+    let _controller = team.spawn_controller("--sync-webhook-bind-address=0").await;
+    let release = |name: &str, value| {
+        team.release(name, &[config(name, value)]).with("name", name).with("namespace", "$N")
+    };
+    team.stack(&[release("first", "1")]);
+    team.commit().await;
+    team.trimtab(&format!(
+        "sync create $N --url {} --secret git --interval 1h --adopt web",
+        team.url().await
+    ))
+    .await
+    .ok();
+
+    team.add_gitops_kinds().await;
+    team.put(
+        &config("web", "1").annotated("argocd.argoproj.io/tracking-id", "web:/ConfigMap:$N/web"),
+    )
+    .await;
+    let resources = json!([{"kind": "ConfigMap", "namespace": "$N", "name": "web"}]);
+    team.put(
+        &ArgoCd::application("web", &json!({}))
+            .with("metadata.namespace", "$N")
+            .with("status.resources", resources),
+    )
+    .await;
+    team.patch("ClusterStackSync/$N", json!({"spec": {"mode": "Approve"}})).await;
+    team.stack(&[release("first", "1"), release("web", "2")]);
+    team.commit().await;
+    team.trimtab("sync now $N").await.fails("spec.adopt.allowChanges");
+    release("web", "1");
+    team.commit().await;
+    assert_eq!(team.trimtab("sync now $N").await.code, Some(3));
+    assert!(team.get("Application/web").await.at("spec.syncPolicy.automated").is_object());
+    let hash = team.get("ClusterStackSync/$N").await.text("status.waiting.planHash").to_owned();
+    team.trimtab(&format!("sync approve $N {hash}")).await.ok();
+    assert!(team.get("Application/web").await.at("spec.syncPolicy.automated").is_null());
+}
+
 #[tokio::test]
 #[ignore = "it needs Argo CD, and a network namespace of its own"]
 async fn real_argocd_lets_go_for_a_sync_and_deleting_its_applications_deletes_nothing() {
