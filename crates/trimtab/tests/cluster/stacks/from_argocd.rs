@@ -1,5 +1,11 @@
 //! Importing and adopting Applications. Argo CD is simulated here, and real in `syncs::argocd`.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use tokio::sync::Notify;
 use trimtab_testenv::{ArgoCd, Fate, Proxy};
 
 use super::*;
@@ -142,6 +148,24 @@ async fn what_differs_is_refused_and_then_is_an_upgrade_with_its_hooks() {
         .says("ConfigMap $N/settings would change in data.value");
     assert!(all_writes(&mut audit).await.is_empty());
 
+    // It is killed once the ConfigMap has changed, so that a second run no longer finds that difference.
+    let cut = Arc::new(Notify::new());
+    let cutting = Arc::clone(&cut);
+    let fate = move |method: &str, uri: &str| match method == "PATCH"
+        && uri.contains("/deployments/")
+        && !uri.contains("dryRun")
+    {
+        true => {
+            cutting.notify_one();
+            Fate::Delay(PATIENCE)
+        }
+        false => Fate::Pass,
+    };
+    let proxy = Proxy::start(&w.user, fate).await.unwrap();
+    tokio::select! {
+        run = w.trimtab_as(proxy.user(), "stack apply --adopt --allow-changes") => panic!("{}", run.stderr),
+        () = cut.notified() => {}
+    }
     w.trimtab("stack apply --adopt --allow-changes").await.ok();
     let now = w.snapshot(&KINDS).await;
     assert_eq!(
@@ -193,22 +217,26 @@ async fn a_parent_that_would_undo_it_is_named_and_one_release_moves_while_the_re
         w.put(&object("argoproj.io/v1alpha1", "ApplicationSet", "set", json!({"spec": {}}))).await;
     let owner = json!([{"apiVersion": set["apiVersion"], "kind": set["kind"], "name": "set", "uid": set.uid()}]);
     let generated = child("cache", "0").with("metadata.ownerReferences", owner);
-    sync(&w, application("parent", json!({"path": "apps"})), &children).await;
+    // The parent has an object of its own, in one file with a child.
+    let of_parent = [config("shared", "1"), children[0].clone(), children[1].clone()];
+    w.file("apps/mixed.yaml", &format!("{}\n---\n{}", of_parent[0], of_parent[1]));
+    w.file("apps/web.yaml", &of_parent[2].to_string());
+    sync(&w, application("$N-parent", json!({"path": "apps"})), &of_parent).await;
     for (application, name) in children.into_iter().chain([generated]).zip(["db", "web", "cache"]) {
         sync(&w, application, &[config(name, "1")]).await;
     }
     let releases = World::releases_in(&w.trimtab("stack import --argocd -n $N").await.ok().stdout);
-    assert_eq!(releases.as_object().unwrap().len(), 3);
-    assert_eq!(releases[id(&w, "web")]["needs"], json!([id(&w, "db")]));
+    assert_eq!(releases.as_object().unwrap().len(), 4);
+    assert_eq!(releases[id(&w, "web")]["needs"], json!([id(&w, "db"), id(&w, "parent")]));
 
     w.trimtab("stack import --argocd -n $N --out .").await.ok();
     let mut audit = w.audit().await;
     let refused = w.trimtab("stack apply --adopt --allow-changes").await;
     refused
-        .fails("the Application $N/parent would undo that")
+        .fails("the Application $N/$N-parent would undo that")
         .says("the ApplicationSet $N/set would undo that");
     assert!(all_writes(&mut audit).await.is_empty());
-    w.patch("Application/parent", json!({"spec": {"syncPolicy": null}})).await;
+    w.patch("Application/$N-parent", json!({"spec": {"syncPolicy": null}})).await;
     w.trimtab("stack apply --adopt -l name=$N-db").await.ok();
     assert!(has_let_go(&w, "$N-db").await && !has_let_go(&w, "$N-web").await);
     w.patch(
@@ -218,6 +246,8 @@ async fn a_parent_that_would_undo_it_is_named_and_one_release_moves_while_the_re
     .await;
     w.trimtab("stack apply --adopt").await.ok();
     assert!(has_let_go(&w, "$N-web").await && has_let_go(&w, "$N-cache").await);
+    assert_eq!(w.get("ConfigMap/shared").await.group(), id(&w, "parent"));
+    assert_eq!(w.get("Application/$N-db").await.group(), "");
 }
 
 #[tokio::test]
@@ -242,17 +272,10 @@ async fn whoever_may_not_stop_the_application_takes_nothing() {
 
 #[tokio::test]
 async fn a_kill_after_any_write_leaves_what_a_second_run_finishes() {
-    use std::sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    };
     let w = World::with_gitops_kinds().await;
     sync_chart(&w).await;
-    let (before, allowed, cut) = (
-        w.snapshot(&KINDS).await,
-        Arc::new(AtomicUsize::new(0)),
-        Arc::new(tokio::sync::Notify::new()),
-    );
+    let (before, allowed, cut) =
+        (w.snapshot(&KINDS).await, Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()));
     let (left, cutting) = (Arc::clone(&allowed), Arc::clone(&cut));
     let fate = move |method: &str, uri: &str| {
         let is_write = method != "GET"

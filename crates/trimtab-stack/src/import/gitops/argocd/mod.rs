@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use trimtab_input::helm::without_login;
-use trimtab_object::json::Fields;
+use trimtab_object::{json::Fields, key::GroupKind};
 use trimtab_release::gitops::{Estate, Resource, configures_a_tool};
 
 use super::{
@@ -208,7 +208,9 @@ impl Application<'_> {
         } else {
             Self::directory(folder, &source["directory"], release)
         };
-        manifests.add_to(self.checkout, release).await.map(drop)
+        let objects = manifests.add_to(self.checkout, release).await?;
+        release.patches.extend(leaving_out(objects.iter().map(GroupKind::of)));
+        Ok(())
     }
 
     /// What holds for each of its releases.
@@ -277,6 +279,9 @@ fn merge(release: &mut Release, other: Release) -> Option<Release> {
         (release.kustomize, release.overlay) = (other.kustomize, other.overlay);
     }
     release.files.extend(other.files);
+    let new_patches =
+        Vec::from_iter(other.patches.into_iter().filter(|patch| !release.patches.contains(patch)));
+    release.patches.extend(new_patches);
     release.todo.extend(other.todo);
     None
 }
@@ -313,12 +318,18 @@ pub(super) async fn translate(
     }
     // A folder that holds only Applications has no file left.
     releases.retain(|release| release.has_source() || !release.todo.is_empty());
-    if let [only] = &mut releases[..] {
-        only.patches.extend(leaving_out(inventory.iter().map(|key| key.kind().clone())));
-    } else if inventory.iter().any(|key| configures_a_tool(key.kind())) {
-        releases.iter_mut().for_each(|release| {
-            release.todo.push("its sources also make Applications. Leave those out".to_owned())
-        });
+    // A chart is not rendered here, so only the inventory tells whether it makes Applications.
+    let of_tools = leaving_out(inventory.iter().map(|key| key.kind().clone()));
+    for release in
+        releases.iter_mut().filter(|release| release.helm.chart.is_some() && !of_tools.is_empty())
+    {
+        match sources.iter().filter(|source| !only_lends_files(source)).count() {
+            1 => release.patches.extend_from_slice(&of_tools),
+            _ => release.todo.push(
+                "one of its sources makes Applications. If that is its chart, leave those out"
+                    .to_owned(),
+            ),
+        }
     }
     let name = &resource.name.name;
     let named = releases.into_iter().enumerate().map(|(at, release)| {

@@ -1,16 +1,7 @@
-//! The resources of Argo CD and Flux: what each manages, who manages it, and how it is made to let go. It is pure.
-//!
-//! | Kind | Deletes its objects | So it gets |
-//! |---|---|---|
-//! | Application | When it is deleted with a finalizer, and when it prunes | `skip-reconcile`, no automated sync, and no finalizer of Argo CD's |
-//! | Kustomization | Those of its inventory that have its labels, unless it is suspended | `suspend`, no pruning, and no inventory |
-//! | HelmRelease | By uninstalling, unless it is suspended | `suspend`. Helm's records are retired once the objects are taken |
-//!
-//! Flux puts its finalizer back even on a suspended resource, and then deletes nothing for it.
+//! One resource: what it manages, and the patch that stops it.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use trimtab_object::{
@@ -20,78 +11,14 @@ use trimtab_object::{
     managed_fields::{FieldPath, Managers},
 };
 
+use super::{Kind, Name};
+
 const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Holds the merge patch that puts back what was changed on the resource.
 const UNDO: &str = "trimtab.dev/undo";
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 /// Flux shortens a longer name of a release.
-const LONGEST_RELEASE_NAME: usize = 53;
-
-/// A stored format, in saved plans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
-    Application,
-    ApplicationSet,
-    Kustomization,
-    HelmRelease,
-}
-
-impl Kind {
-    pub const ALL: [Self; 4] =
-        [Self::Application, Self::ApplicationSet, Self::Kustomization, Self::HelmRelease];
-
-    pub fn group_kind(self) -> GroupKind {
-        match self {
-            Self::Application => GroupKind::new("argoproj.io", "Application"),
-            Self::ApplicationSet => GroupKind::new("argoproj.io", "ApplicationSet"),
-            Self::Kustomization => GroupKind::new("kustomize.toolkit.fluxcd.io", "Kustomization"),
-            Self::HelmRelease => GroupKind::new("helm.toolkit.fluxcd.io", "HelmRelease"),
-        }
-    }
-
-    pub fn of(tracker: &Tracker) -> Self {
-        match tracker {
-            Tracker::Application(_) => Self::Application,
-            Tracker::Kustomization { .. } => Self::Kustomization,
-            Tracker::HelmRelease { .. } => Self::HelmRelease,
-        }
-    }
-
-    pub fn is_of_flux(self) -> bool {
-        matches!(self, Self::Kustomization | Self::HelmRelease)
-    }
-}
-
-/// Whether objects of this kind only configure Argo CD or Flux, so that no release takes them.
-pub fn configures_a_tool(kind: &GroupKind) -> bool {
-    kind.group.ends_with(".fluxcd.io")
-        || &*kind.group == "argoproj.io"
-            && ["Application", "ApplicationSet", "AppProject"].contains(&&*kind.kind)
-}
-
-/// A stored format, in saved plans.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Name {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Name {
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn key(&self) -> Key {
-        Key::new(self.kind.group_kind(), Some(&self.namespace), &self.name)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {:?} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
+pub(super) const LONGEST_RELEASE_NAME: usize = 53;
 
 /// Where a HelmRelease has its release.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,7 +38,7 @@ pub struct Resource {
 }
 
 /// Reads `NAMESPACE_NAME_GROUP_KIND`, in whose name two underscores stand for a colon.
-fn flux_key(id: &str) -> Option<Key> {
+pub(super) fn flux_key(id: &str) -> Option<Key> {
     let (namespace, rest) = id.split_once('_')?;
     let (rest, kind) = rest.rsplit_once('_')?;
     let (name, group) = rest.rsplit_once('_')?;
@@ -122,7 +49,7 @@ fn flux_key(id: &str) -> Option<Key> {
     ))
 }
 
-fn argo_key(entry: &Value) -> Key {
+pub(super) fn argo_key(entry: &Value) -> Key {
     let namespace = Some(entry.text("namespace")).filter(|name| !name.is_empty());
     Key::new(GroupKind::new(entry.text("group"), entry.text("kind")), namespace, entry.text("name"))
 }
@@ -319,7 +246,7 @@ impl Resource {
 
     /// Whether a tool that applies its manifest again would undo [`stopping`](Self::stopping). A field that the
     /// manifest does not have stays.
-    fn is_undone_by_an_apply(&self) -> bool {
+    pub(super) fn is_undone_by_an_apply(&self) -> bool {
         if !self.name.kind.is_of_flux() {
             return self.is_automated() || self.has_finalizer();
         }
@@ -336,171 +263,12 @@ impl Resource {
     }
 
     /// Whether it applies its manifests with nobody asking.
-    fn acts_alone(&self) -> bool {
+    pub(super) fn acts_alone(&self) -> bool {
         match self.name.kind {
             Kind::Application => self.is_automated() && !self.is_skipped(),
             Kind::ApplicationSet => !["create-only", "create-delete"]
                 .contains(&self.object.text("spec.syncPolicy.applicationsSync")),
             Kind::Kustomization | Kind::HelmRelease => !self.is_suspended(),
         }
-    }
-}
-
-/// The resources that a cluster has.
-#[derive(Clone, Debug, Default)]
-pub struct Estate {
-    pub resources: Vec<Resource>,
-    /// The kinds that the cluster serves.
-    pub served: BTreeSet<Kind>,
-    /// Those of them that the user may not list everywhere.
-    pub forbidden: BTreeSet<Kind>,
-}
-
-impl Estate {
-    pub fn get(&self, name: &Name) -> Option<&Resource> {
-        self.resources.iter().find(|resource| resource.name == *name)
-    }
-
-    /// The resource that has made this one. It may be gone.
-    pub fn parent_of(&self, child: &Resource) -> Option<Name> {
-        let owners = child.object.items("metadata.ownerReferences");
-        if let Some(set) = owners.iter().find(|owner| owner["kind"] == "ApplicationSet") {
-            return Some(Name::new(Kind::ApplicationSet, &child.name.namespace, set.text("name")));
-        }
-        let (key, tracker) = (BTreeSet::from([child.name.key()]), Tracker::of(&child.object));
-        let parent = match &tracker {
-            Some(
-                mark @ (Tracker::Kustomization { namespace, name }
-                | Tracker::HelmRelease { namespace, name }),
-            ) => Some(Name::new(Kind::of(mark), namespace, name)),
-            _ => {
-                let marks = BTreeSet::from_iter(tracker.clone());
-                let mut others = self.resources.iter().filter(|other| other.name != child.name);
-                others.find(|other| other.manages(&key, &marks)).map(|other| other.name.clone())
-            }
-        };
-        parent.filter(|parent| *parent != child.name)
-    }
-
-    /// Why the resource cannot be made to let go for good.
-    pub fn obstacle(&self, child: &Resource) -> Option<String> {
-        let own = &child.name;
-        if !child.object.at("metadata.deletionTimestamp").is_null() && !child.has_let_go() {
-            return Some(format!("{own} is being deleted, and may take its objects along"));
-        }
-        let name = self.parent_of(child).filter(|_| child.stopping().is_some())?;
-        if name.kind != Kind::ApplicationSet && !child.is_undone_by_an_apply() {
-            return None;
-        }
-        let Some(parent) = self.get(&name) else {
-            return self.forbidden.contains(&name.kind).then(|| {
-                format!("{name} may start {own} again, and you may not read it to find out")
-            });
-        };
-        // Someone may have stopped the parent by hand, where its own parent is about to undo that.
-        let grandparent =
-            self.parent_of(parent).and_then(|name| self.get(&name)).filter(|grandparent| {
-                let entries = grandparent.object.items("status.resources").iter();
-                grandparent.acts_alone()
-                    && entries
-                        .filter(|entry| entry["status"] == "OutOfSync")
-                        .any(|entry| argo_key(entry) == name.key())
-            });
-        let culprit = Some(parent).filter(|parent| parent.acts_alone()).or(grandparent)?;
-        let remedy = match culprit.name.kind {
-            Kind::Application => {
-                "Turn off that one's automated sync first. Its other children go on syncing"
-            }
-            Kind::ApplicationSet => {
-                "First set its spec.syncPolicy.applicationsSync to create-only. Its other Applications go on syncing"
-            }
-            _ if child.is_suspended() => {
-                "It was suspended by hand. Resume it, so that trimtab suspends it, or suspend that one too"
-            }
-            _ if own.kind.is_of_flux() => {
-                "Take `suspend` out of the manifest in git first, or suspend that one"
-            }
-            _ => "Suspend that one first",
-        };
-        Some(format!("{own} has to be stopped, and {} would undo that. {remedy}", culprit.name))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn application(name: &str, policy: Value, resources: Value) -> Resource {
-        let spec = json!({"destination": {"name": "in-cluster"}, "syncPolicy": policy});
-        let metadata = json!({"name": name, "namespace": "argocd"});
-        Resource::new(
-            Kind::Application,
-            json!({"metadata": metadata, "spec": spec, "status": {"resources": resources}}),
-        )
-    }
-
-    fn listing(name: &str, status: &str) -> Value {
-        json!([{"group": "argoproj.io", "kind": "Application", "namespace": "argocd", "name": name, "status": status}])
-    }
-
-    #[test]
-    fn the_parent_that_would_undo_a_stop_is_named() {
-        let (automated, manual) =
-            (json!({"automated": {}}), json!({"automated": {"enabled": false}}));
-        for (child, parent, status, expected) in [
-            (&automated, &automated, "Synced", Some("argocd/parent would undo")),
-            (&manual, &automated, "Synced", None),
-            (&automated, &manual, "Synced", None),
-            (&automated, &manual, "OutOfSync", Some("argocd/root would undo")),
-        ] {
-            let resources = vec![
-                application("child", child.clone(), json!([])),
-                application("parent", parent.clone(), listing("child", "Synced")),
-                application("root", automated.clone(), listing("parent", status)),
-            ];
-            let estate = Estate { resources, ..Estate::default() };
-            let found = estate.obstacle(&estate.resources[0]);
-            assert_eq!(found.is_some(), expected.is_some(), "{found:?}");
-            assert!(found.zip(expected).is_none_or(|(found, expected)| found.contains(expected)));
-        }
-    }
-
-    #[test]
-    fn neither_a_forged_mark_nor_another_clusters_inventory_makes_a_manager() {
-        let entry = json!({"kind": "ConfigMap", "namespace": "shop", "name": "web"});
-        let (objects, marks) = (
-            BTreeSet::from([argo_key(&entry)]),
-            BTreeSet::from([Tracker::Application(Some("web".into()))]),
-        );
-        assert!(
-            !application("web", json!({}), listing("other", "Synced")).manages(&objects, &marks)
-        );
-        let mut remote = application("web", json!({}), json!([entry]));
-        assert!(remote.manages(&objects, &BTreeSet::new()));
-        remote.object["spec"]["destination"] = json!({"server": "https://prod.example.org"});
-        assert!(!remote.manages(&objects, &BTreeSet::new()) && remote.manages(&objects, &marks));
-    }
-
-    #[test]
-    fn fluxs_names_are_read_as_flux_writes_them() {
-        let role = flux_key("_system__viewer_rbac.authorization.k8s.io_ClusterRole").unwrap();
-        assert_eq!((role.namespace(), role.name()), (None, "system:viewer"));
-        assert_eq!(
-            flux_key("shop_web__Service").unwrap(),
-            Key::new(GroupKind::new("", "Service"), Some("shop"), "web")
-        );
-        let names = |name: &str| {
-            let object = json!({"metadata": {"name": name, "namespace": "flux"}, "spec": {"targetNamespace": "shop"}});
-            Resource::new(Kind::HelmRelease, object).helm_names()
-        };
-        assert_eq!(
-            names("web"),
-            HelmNames {
-                release: "shop-web".into(),
-                namespace: "shop".into(),
-                storage: "flux".into()
-            }
-        );
-        assert_eq!(names(&"a".repeat(60)).release.len(), LONGEST_RELEASE_NAME);
     }
 }
