@@ -86,32 +86,42 @@ pub(crate) fn effects(
     effects
 }
 
-/// Conceals the stored errors of the revisions that do not record which values were encrypted. The
-/// errors of other revisions were concealed before they were stored.
-pub(crate) async fn status(client: &Client, records: &Records, status: &mut Status) {
-    let failed = status.revisions.iter().filter(|revision| revision.completed_at.is_none());
-    let untraced = failed.map(|revision| revision.revision).filter(|number| {
-        let set = records.sets.iter().find(|set| set.spec.revision == *number);
-        set.and_then(|set| records.source(set)).is_some_and(|source| source.encrypted.is_none())
+/// The revisions whose stored errors may quote an encrypted value, since they do not record which values
+/// were encrypted. The errors of other revisions were concealed before they were stored.
+pub(crate) fn untraced(records: &Records) -> Vec<i64> {
+    let untraced = records.sets.iter().filter(|set| {
+        !set.is_completed() && records.source(set).is_some_and(|source| source.encrypted.is_none())
     });
-    let numbers = Vec::from_iter(untraced);
-    if numbers.is_empty() {
-        return;
+    untraced.map(|set| set.spec.revision).collect()
+}
+
+/// Conceals the errors of the [`untraced`] revisions.
+pub(crate) async fn status(client: &Client, records: &Records, status: &mut Status) {
+    let numbers = untraced(records);
+    if !numbers.is_empty() {
+        let concealer = Vault::of_revisions(records, &numbers).open(client).await;
+        errors(status, &numbers, |text| concealer.text(text));
     }
-    let concealer = Vault::of_revisions(records, &numbers).open(client).await;
+}
+
+/// Passes each message that may tell of these revisions through `conceal`.
+pub(crate) fn errors(status: &mut Status, numbers: &[i64], conceal: impl Fn(&str) -> String) {
     let revisions =
         status.revisions.iter_mut().filter(|revision| numbers.contains(&revision.revision));
     let of_revisions = revisions.flat_map(|revision| {
-        let details = revision.phases.iter_mut().flat_map(|phase| &mut phase.object_details);
-        details
-            .map(|detail| &mut detail.message)
-            .chain(&mut revision.failure)
-            .chain([&mut revision.detail])
+        let of_phases = revision.phases.iter_mut().flat_map(|phase| {
+            phase
+                .object_details
+                .iter_mut()
+                .map(|detail| &mut detail.message)
+                .chain([&mut phase.message])
+        });
+        of_phases.chain(&mut revision.failure).chain([&mut revision.detail])
     });
     for text in
         of_revisions.chain(status.conditions.iter_mut().map(|condition| &mut condition.message))
     {
-        *text = concealer.text(text);
+        *text = conceal(text);
     }
 }
 

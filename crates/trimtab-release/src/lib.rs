@@ -11,7 +11,7 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | What a call takes and reports | `leader` (who holds the Lease), `status`, `planned` (a stack's precondition), `call` (flags, progress and errors), `diagnose` (why Pods are not ready) |
+//! | What a call takes and reports | `leader` (who holds the Lease), `status` with `state` (that in one word), `planned` (a stack's precondition), `call` (flags, progress and errors), `diagnose` (why Pods are not ready) |
 //! | Opening a release | `session` (one release's records and Lease), `releases` (opens sessions), `stored` (values, rules and earlier revisions), `synced` (whether a sync holds it) |
 //! | Comparing objects | `diff`, `conceal` |
 //! | The parts of a change | `intent` (the deployment to store), `survey` (the planner on the live cluster), `preview` (its steps, with dry runs), `check`, `follow` |
@@ -45,6 +45,7 @@ mod preview;
 mod read;
 mod releases;
 mod session;
+mod state;
 mod status;
 mod stored;
 mod survey;
@@ -88,6 +89,7 @@ pub use self::{
         crds::is_downgrade,
         limit::{Limit, Wait},
     },
+    state::{Assessment, Category, RevisionState, State},
     status::{Cause, DataGuard, ObjectName, RevisionStatus, Status},
     stored::helm::{HelmHistory, HelmRelease},
     synced::ActiveSync,

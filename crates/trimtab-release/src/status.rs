@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use trimtab_object::{
     conditions,
     conditions::{Condition, Reason},
@@ -23,7 +23,10 @@ use trimtab_rollout::{
 
 pub use trimtab_rollout::content::ObjectName;
 
-use crate::leader::Controller;
+use crate::{
+    leader::Controller,
+    state::{Assessment, State},
+};
 
 /// What lies behind an object's not being ready.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -38,6 +41,9 @@ pub struct Cause {
     pub log: Option<String>,
     /// Whether waiting cannot help.
     pub is_lasting: bool,
+    /// Whether it is of the current template, and is no trouble that healthy Pods go through too.
+    #[serde(skip)]
+    pub is_failure: bool,
     /// `text`, less what a container may have had a hand in, so that it may be stored.
     #[serde(skip)]
     pub(crate) summary: String,
@@ -56,9 +62,9 @@ pub enum DataGuard {
     Unverified,
 }
 
-/// One release.
+/// One release. It is serialized with its [assessment](Self::assess).
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Status {
     /// Its name.
     pub name: String,
@@ -109,6 +115,21 @@ pub struct Status {
     /// The hash of the template that is being rolled back, or will be if its rollout fails.
     #[serde(skip)]
     pub(crate) template_to_undo: Option<String>,
+}
+
+impl Serialize for Status {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Assessed<'a> {
+            #[serde(flatten, serialize_with = "Status::serialize")]
+            status: &'a Status,
+            state: State,
+            state_cause: String,
+        }
+        let Assessment { state, cause, .. } = self.assess();
+        Assessed { status: self, state, state_cause: cause }.serialize(serializer)
+    }
 }
 
 /// One revision.
@@ -269,6 +290,21 @@ impl Status {
     /// Its newest active revision.
     pub fn newest(&self) -> Option<&RevisionStatus> {
         self.revisions.iter().find(|revision| Some(revision.revision) == self.revision)
+    }
+
+    /// Its newest active revision, or in a teardown its last.
+    pub fn latest(&self) -> Option<&RevisionStatus> {
+        self.newest().or(self.revisions.last())
+    }
+
+    /// Whether its next revision waits for an approval, whatever else is going on.
+    pub fn awaits_approval(&self) -> bool {
+        self.reports(Progressing::AwaitingApproval)
+    }
+
+    pub(crate) fn reports<R: Reason>(&self, reason: R) -> bool {
+        conditions::find(&self.conditions, R::TYPE)
+            .is_some_and(|condition| condition.reason == reason.as_str())
     }
 
     /// A line for each workload of its newest revision whose Pods still run an earlier template, and

@@ -1,5 +1,6 @@
 //! The names that trimtab stores in a cluster. None of them may ever change.
 
+pub const SYNC_LEASE: &str = "trimtab-syncs";
 pub const LEASE: &str = "trimtab-rollouts";
 /// What this program's controller notes on the Lease. It rises whenever an older controller would
 /// mistreat what a command stores, and a command refuses to write while a lower level leads.
@@ -70,6 +71,10 @@ pub mod record {
     /// On a set: the digest of each phase when its objects could first be written, as `PHASE=DIGEST`,
     /// separated by commas.
     pub const PHASE_DIGESTS: &str = "trimtab.dev/phase-digests";
+    /// How [`FAILURE`] begins if the revision has not failed, and a later one has only come first.
+    pub const SUPERSEDED_WHILE: &str = "it was superseded while it waited for ";
+    /// A label on the ConfigMaps that hold the outcome of a stack's runs. They name their stack in [`STACK`].
+    pub const STACK_RUNS: &str = "trimtab.dev/stack-runs";
     /// On a deployment, and on a revision that is torn down: the stack that it is of, in JSON.
     pub const STACK: &str = "trimtab.dev/stack";
     /// On an ObjectSet, in place of an owner reference: the uid of its deployment.

@@ -65,7 +65,7 @@ use trimtab_rollout::identity::ReleaseId;
 pub use self::{
     environments::{EnvironmentOutcome, Environments, Plans, in_environment},
     import::{Draft, GitOpsTool, Imported},
-    journal::{LastRun, RunState},
+    journal::{JournalPage, LastRun, RunState},
     lock::LockedChart,
     model::Stack,
     outcome::{ReleaseEnding, ReleaseOutcome},
@@ -102,10 +102,11 @@ impl Stacks {
 }
 
 /// What the cluster knows a stack by.
-#[derive(Clone, Debug)]
-struct StackName {
-    name: String,
-    environment: Option<String>,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StackName {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
 }
 
 /// How a stack is applied or deleted.

@@ -50,7 +50,12 @@ impl PreparedStack {
             .values()
             .map(|member| member.package.record_labels())
             .find(|labels| !labels.is_empty());
-        self.carry_out(journal.with_labels(labels.unwrap_or_default()), listen).await
+        let charts = self
+            .members
+            .iter()
+            .filter_map(|(id, member)| Some((id.clone(), member.package.source.chart.clone()?)));
+        let journal = journal.with_labels(labels.unwrap_or_default()).with_charts(charts.collect());
+        self.carry_out(journal, listen).await
     }
 
     /// The releases whose outcomes a run may have to note.

@@ -82,6 +82,9 @@ impl Stacks {
             Journal::open(self.client().clone(), stack.full_name(), in_file.clone())
         );
         for ((state, status), name) in states.iter_mut().zip(statuses).zip(&in_file) {
+            if matches!(status, Err(Error::NotFound(_))) {
+                journal.open_guests(name).await;
+            }
             state.status = match status {
                 Err(Error::NotFound(_)) => None,
                 status => Some(status?),

@@ -159,7 +159,7 @@ impl Cluster {
             false => self.releases.list().await?,
         };
         omission.into_iter().for_each(show::note);
-        Ok(releases)
+        Ok(self.releases.refresh(releases).await?)
     }
 
     pub(crate) async fn helm_release(

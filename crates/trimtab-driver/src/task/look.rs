@@ -52,7 +52,7 @@ impl Driver {
             .catalog_may_be_stale()
             .then(|| self.timers.discovery.at.unwrap_or_else(Instant::now));
         Ok(Look::Planned {
-            records: decision.overlay(&self.records),
+            records: decision.overlay_for_reader(&self.records),
             decision: Box::new(decision),
             live: &self.observer.live,
             retry_at: rediscovery.into_iter().chain(self.loader.retry_at()).min(),

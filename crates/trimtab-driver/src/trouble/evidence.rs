@@ -92,7 +92,12 @@ impl BlockingObject {
         revision_created: Option<Timestamp>,
         phases: &'a [ObservedPhase],
     ) -> impl Iterator<Item = Self> + 'a {
-        let begun = phases.iter().filter(|phase| phase.status != PhaseStatus::Pending);
+        // Drift in an earlier phase makes the one that the rollout had reached Pending again.
+        let reached = phases.iter().find(|phase| phase.completed_at.is_none());
+        let begun = phases.iter().filter(move |phase| {
+            phase.status != PhaseStatus::Pending
+                || reached.is_some_and(|own| own.name == phase.name)
+        });
         begun.flat_map(move |phase| {
             phase.object_details.iter().filter(|detail| detail.blocking).map(move |detail| Self {
                 name: detail.into(),

@@ -51,7 +51,7 @@ pub(crate) struct Diagnosis {
 /// The objects that block a phase which has begun.
 fn blocking_objects(status: &Status) -> Vec<BlockingObject> {
     // In a teardown, the last revision has the hooks.
-    let Some(revision) = status.newest().or(status.revisions.last()) else { return Vec::new() };
+    let Some(revision) = status.latest() else { return Vec::new() };
     let created = revision.created_at.as_ref().map(|time| time.0);
     // A team can write any status, and must not have someone else's logs read.
     let is_own = |blocker: &BlockingObject| {

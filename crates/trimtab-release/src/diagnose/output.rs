@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anstream::adapter::strip_str;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use serde_json::Value;
 use trimtab_client::api::Collection;
@@ -71,15 +72,21 @@ impl Masks {
             }
         }
         let of_secrets = secrets.iter().flat_map(|secret| secret_values(&secret["data"]));
-        Ok(Self(Masker::new(
-            of_secrets.chain(encrypted.iter().map(|text| text.clone().into_bytes())),
-        )))
+        Ok(Self::new(of_secrets.chain(encrypted.iter().map(|text| text.clone().into_bytes()))))
     }
 
-    /// Masks `text`, and shortens its lines. Masking comes first, so that a cut leaves no part of a
-    /// value.
+    fn new(values: impl Iterator<Item = Vec<u8>>) -> Self {
+        // A value loses its control characters along with the text that quotes it.
+        let forms = |value: Vec<u8>| {
+            [strip_str(&String::from_utf8_lossy(&value)).to_string().into_bytes(), value]
+        };
+        Self(Masker::new(values.flat_map(forms)))
+    }
+
+    /// Takes colour codes out of `text`, masks it, and shortens its lines. In that order, a code cannot
+    /// hide a value from the masker, and a cut leaves no part of one.
     pub(super) fn apply(&self, text: &str) -> String {
-        let masked = self.0.mask(text.trim_end());
+        let masked = self.0.mask(strip_str(text).to_string().trim_end());
         Vec::from_iter(masked.lines().map(|line| shorten(line, LINE_BYTES))).join("\n")
     }
 
@@ -150,4 +157,16 @@ pub(super) async fn complete(
         }
     }
     shown.is_complete = problem.log.is_none() || shown.log.is_some();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_codes_are_taken_out_and_hide_no_value_from_the_masker() {
+        let masks = Masks::new([b"hunter22".to_vec(), b"bell\x07ringer".to_vec()].into_iter());
+        let shown = masks.apply("\x1b[31mERROR\x1b[0m hunt\x1b[1mer22\n\tbell\x07ringer");
+        assert_eq!(shown, "ERROR ***\n\t***");
+    }
 }

@@ -74,6 +74,7 @@ impl ReportedFinding {
             },
             log: self.log.clone(),
             is_lasting: *is_new && problem.outlook == Outlook::Hopeless,
+            is_failure: *template != Template::Earlier && problem.outlook >= Outlook::Poor,
             summary,
         }
     }

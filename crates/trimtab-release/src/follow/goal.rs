@@ -8,6 +8,7 @@ use trimtab_object::{
 };
 use trimtab_rollout::{
     api::{Mode, Pauses, Progressing, Ready, annotation},
+    identity::ReleaseId,
     names::record,
     planner,
     records::{Records, SetStatus, copied_controls},
@@ -163,7 +164,7 @@ fn rollout(
         return Some(stuck);
     }
     let record = &deployment.record;
-    let name = deployment.record.metadata.name.as_deref()?;
+    let name = record.metadata.name.as_deref()?;
     let status = record.status.as_ref();
     let progressing = status.and_then(|status| {
         condition::<Progressing>(&status.conditions, record.metadata.generation)
@@ -206,8 +207,9 @@ fn rollout(
     }
     let pauses = records.pauses();
     if pauses.release.holds_at(now) {
+        let id = ReleaseId::new(record.metadata.namespace.as_deref(), name);
         return Some(WaitResult::Stuck(format!(
-            "{name} is paused, so its template is stored but not rolled out. `trimtab resume {name}` goes on"
+            "{id} is paused, so its template is stored but not rolled out. `trimtab resume {id}` goes on"
         )));
     }
     if is(Progressing::AwaitingApproval) && status.is_some_and(|status| status.plan_hash.is_some())

@@ -32,7 +32,7 @@ pub(crate) async fn observe(session: &mut Session) -> Result<Observation, Error>
     let reader = survey::reader(session, &records, load).await?;
     let Survey { decision, .. } =
         survey::run(session, &records, reader, Breadth::All, Actor::Command { version: "" }).await;
-    let records = decision.overlay(&records);
+    let records = decision.overlay_for_reader(&records);
     Ok(Observation { has_fault: has_fault(&decision, &records), records })
 }
 

@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_client::api::{Collection, Event, Query, RawObject};
 use trimtab_object::names::SYSTEM_NAMESPACE;
-use trimtab_rollout::{identity::ReleaseId, names};
+use trimtab_rollout::identity::ReleaseId;
 
 use super::MonitorState;
-use crate::{leader, leader::Controller};
+use crate::leader::Controller;
 
 struct Holder {
     identity: String,
@@ -29,36 +29,45 @@ struct Holder {
 struct State {
     /// By the namespace of the Lease.
     holders: BTreeMap<String, Holder>,
-    /// Whether the Lease of the cluster's controller has been listed.
-    is_known: bool,
+    /// The namespaces whose Lease has been listed. `None` stands for all.
+    listed: BTreeSet<Option<String>>,
 }
 
-#[derive(Default)]
-pub(super) struct Leases(Mutex<State>);
+/// The Leases of one name.
+pub(super) struct Leases {
+    name: &'static str,
+    state: Mutex<State>,
+}
 
 impl Leases {
-    pub(super) fn controller(&self, release: &ReleaseId) -> Controller {
-        let state = self.0.lock();
-        let holding = |namespace: &str| {
-            let holder =
-                state.holders.get(namespace).filter(|holder| Instant::now() < holder.until)?;
-            Some(holder.controller)
-        };
-        let vacant = if state.is_known { Controller::Absent } else { Controller::Unknown };
-        release
-            .namespace()
-            .into_iter()
-            .chain([SYSTEM_NAMESPACE])
-            .find_map(holding)
-            .unwrap_or(vacant)
+    pub(super) fn new(name: &'static str) -> Self {
+        Self { name, state: Mutex::default() }
     }
 
-    /// A summary of the Leases, for noticing when [`controller`](Self::controller) would answer
-    /// differently.
-    pub(super) fn held(&self) -> (bool, BTreeSet<String>) {
-        let state = self.0.lock();
+    /// Who holds the Lease of this namespace.
+    pub(super) fn holder(&self, namespace: &str) -> Controller {
+        let State { holders, listed } = &*self.state.lock();
+        match holders.get(namespace).filter(|holder| Instant::now() < holder.until) {
+            Some(holder) => holder.controller,
+            None if listed.contains(&None) || listed.contains(&Some(namespace.to_owned())) => {
+                Controller::Absent
+            }
+            None => Controller::Unknown,
+        }
+    }
+
+    /// A namespace's own controller comes before the cluster's.
+    pub(super) fn controller(&self, release: &ReleaseId) -> Controller {
+        let own = release.namespace().map(|namespace| self.holder(namespace));
+        own.filter(|controller| controller.is_running())
+            .unwrap_or_else(|| self.holder(SYSTEM_NAMESPACE))
+    }
+
+    /// A summary of the Leases, for noticing when [`holder`](Self::holder) would answer differently.
+    pub(super) fn held(&self) -> (usize, BTreeSet<String>) {
+        let state = self.state.lock();
         let held = state.holders.iter().filter(|(_, holder)| Instant::now() < holder.until);
-        (state.is_known, held.map(|(namespace, _)| namespace.clone()).collect())
+        (state.listed.len(), held.map(|(namespace, _)| namespace.clone()).collect())
     }
 
     /// Takes in a Lease from the watch. A renewal costs no request. For a new holder the Lease is read
@@ -69,10 +78,10 @@ impl Leases {
         let seconds =
             spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0);
         let Some(identity) = spec.holder_identity.filter(|identity| !identity.is_empty()) else {
-            return drop(self.0.lock().holders.remove(&namespace));
+            return drop(self.state.lock().holders.remove(&namespace));
         };
         let known = self
-            .0
+            .state
             .lock()
             .holders
             .get(&namespace)
@@ -80,11 +89,18 @@ impl Leases {
             .map(|holder| holder.controller);
         let controller = match known {
             Some(controller) => controller,
-            None => Controller::holding(&leader::lease(client, Some(&namespace))).await,
+            None => {
+                Controller::holding(&trimtab_client::lease::Lease::new(
+                    client.clone(),
+                    &namespace,
+                    self.name,
+                ))
+                .await
+            }
         };
         if controller.is_running() {
             let until = Instant::now() + Duration::from_secs(seconds);
-            self.0.lock().holders.insert(namespace, Holder { identity, controller, until });
+            self.state.lock().holders.insert(namespace, Holder { identity, controller, until });
         }
     }
 }
@@ -92,7 +108,7 @@ impl Leases {
 /// Follows the Leases of one namespace, or of all. It ends if that is forbidden.
 async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
     let query = Query::new(Collection::of::<Lease>(namespace))
-        .fields(format!("metadata.name={}", names::LEASE));
+        .fields(format!("metadata.name={}", leases.name));
     let mut events = pin!(query.watch(client.clone()));
     while let Some(event) = events.next().await {
         match event {
@@ -101,15 +117,14 @@ async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
             Event::Changed(lease) => leases.take(client, &lease).await,
             Event::Removed(lease) => {
                 leases
-                    .0
+                    .state
                     .lock()
                     .holders
                     .remove(lease.head().namespace.as_deref().unwrap_or_default());
             }
             Event::Listed(all, _) => {
                 join_all(all.iter().map(|lease| leases.take(client, lease))).await;
-                leases.0.lock().is_known |=
-                    namespace.is_none_or(|namespace| namespace == SYSTEM_NAMESPACE);
+                leases.state.lock().listed.insert(namespace.map(str::to_owned));
             }
         }
     }
@@ -117,10 +132,13 @@ async fn follow_in(client: &Client, namespace: Option<&str>, leases: &Leases) {
 
 /// Follows every Lease, or if that is forbidden those of the cluster's controller and of `namespace`.
 pub(super) async fn follow(client: Client, namespace: String, state: Arc<MonitorState>) {
-    follow_in(&client, None, &state.leases).await;
-    let nearest = BTreeSet::from([SYSTEM_NAMESPACE, &namespace]);
-    join_all(
-        nearest.into_iter().map(|namespace| follow_in(&client, Some(namespace), &state.leases)),
-    )
-    .await;
+    let (client, nearest) = (&client, &BTreeSet::from([SYSTEM_NAMESPACE, &namespace]));
+    let follow = |leases| async move {
+        follow_in(client, None, leases).await;
+        let watches = Vec::from_iter(
+            nearest.iter().map(|namespace| follow_in(client, Some(namespace), leases)),
+        );
+        join_all(watches).await;
+    };
+    futures::join!(follow(&state.leases), follow(&state.sync_leases));
 }

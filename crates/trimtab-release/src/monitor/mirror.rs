@@ -20,6 +20,8 @@ use super::{
 /// The least time between two plans of one release.
 const PACE: Duration = Duration::from_millis(150);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+/// How often a release is planned again while the cluster cannot be reached.
+const DURING_OUTAGE: Duration = Duration::from_secs(2);
 /// How often a missing bundle or kind is looked for with no news, before the release counts as idle.
 const RETRIES: u32 = 10;
 
@@ -121,7 +123,19 @@ async fn mirror(shared: Arc<Shared>, id: ReleaseId, state: Arc<MonitorState>) {
         reads.extend_from_slice(&unwatched.lists);
         let outcome = driver.look(&mut reads).await;
         failures = if outcome.is_ok() { 0 } else { failures + 1 };
+        let is_blind = match &outcome {
+            Ok(Look::Planned { decision, .. }) => decision.notes.unreadable.is_some(),
+            Ok(Look::Nothing(_)) => false,
+            Err(_) => true,
+        };
         let next = match outcome {
+            // What was last known says more than that nothing can be read.
+            _ if is_blind
+                && state.outage().is_some()
+                && state.snapshots.lock().contains_key(&id) =>
+            {
+                Next::Unknown(Some(Instant::now() + DURING_OUTAGE))
+            }
             Ok(Look::Planned { records, mut decision, live, retry_at }) => {
                 let objects = ObjectView::all(&records, &decision, live);
                 state

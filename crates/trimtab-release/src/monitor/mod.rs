@@ -2,15 +2,18 @@
 //!
 //! - `mirror` gives each release a driver that plans on the shared watches, and acts on nothing. So a
 //!   view is right with no controller, and an idle cluster costs no request but the watches.
-//! - `leases` follows which controllers run.
-//! - `view` is one release as a page shows it, and `inspector` adds its causes and Pods.
-//! - `triggers` watches the objects that no release labels.
+//! - `causes` finds out why the objects that are in a release's way are not ready, and `pods` reads a
+//!   workload that someone has opened. `triggers` tells both when to read again.
+//! - `leases` follows which controllers run, and `listing` any other collection, such as the syncs.
+//! - `view` is one release as a page shows it.
 //!
 //! This module is public only for the `trimtab` program, and may change in any release.
 
-mod inspector;
+mod causes;
 mod leases;
+mod listing;
 mod mirror;
+mod pods;
 mod triggers;
 mod view;
 
@@ -23,19 +26,23 @@ use trimtab_client::{api, api::Health};
 use trimtab_driver::{Scope, Shared, Store};
 pub use trimtab_rollout::records::Membership;
 use trimtab_rollout::{
+    api::SyncId,
     identity::ReleaseId,
+    names,
     records::{Record, Records},
 };
 
+use self::{causes::Findings, leases::Leases, mirror::Snapshot};
 pub use self::{
-    inspector::Inspector,
-    view::{Basis, ObjectView, ReleaseView, Standing},
+    listing::Listing,
+    pods::PodsRead,
+    view::{Basis, ObjectView, ReleaseView, Standing, Version},
 };
-use self::{leases::Leases, mirror::Snapshot};
 pub use crate::diagnose::{PodEvent, PodReport, Workload};
 use crate::{
     call::{Doing, Error},
     diff::Difference,
+    leader::Controller,
     plan,
     preview::Preview,
     releases::Releases,
@@ -55,11 +62,13 @@ struct Source {
 }
 
 /// What the tasks that follow the cluster share with its readers.
-#[derive(Default)]
 struct MonitorState {
+    sources: Vec<Source>,
     /// By release: the mirror's latest plan, or why it has none.
     snapshots: Mutex<HashMap<ReleaseId, Result<Arc<Snapshot>, String>>>,
+    findings: Mutex<HashMap<ReleaseId, Findings>>,
     leases: Leases,
+    sync_leases: Leases,
     health: Health,
     changes: watch::Sender<()>,
 }
@@ -67,10 +76,11 @@ struct MonitorState {
 /// The releases of one cluster, kept current until it is dropped.
 pub struct Monitor {
     releases: Releases,
-    sources: Vec<Source>,
     state: Arc<MonitorState>,
+    /// The namespace that is followed for a user who may not list all.
+    home: String,
     limits: Vec<String>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 /// The records of `scope` that the user may follow.
@@ -113,6 +123,38 @@ async fn scopes(
     Ok((scopes.collect(), limits))
 }
 
+impl MonitorState {
+    fn source(&self, id: &ReleaseId) -> Option<&Source> {
+        self.sources.iter().find(|source| source.scope.contains(id))
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.sources.iter().all(|source| source.shared.store.is_listed())
+    }
+
+    fn outage(&self) -> Option<String> {
+        self.health.problems().into_iter().next()
+    }
+
+    fn view(&self, id: &ReleaseId) -> Option<Result<ReleaseView, String>> {
+        let source = self.source(id)?;
+        let records = match source.shared.store.records(id) {
+            Ok(records) => Some(records).filter(exists)?,
+            Err(why) => {
+                return source.shared.store.is_listed().then(|| Err(format!("{id}: {why}")));
+            }
+        };
+        Some(Ok(ReleaseView::new(self, source, id, records)))
+    }
+
+    fn all(&self) -> Vec<Result<ReleaseView, String>> {
+        let mut ids =
+            Vec::from_iter(self.sources.iter().flat_map(|source| source.shared.store.releases()));
+        ids.sort();
+        ids.iter().filter_map(|id| self.view(id)).collect()
+    }
+}
+
 impl Monitor {
     /// Finds out what the user may read, and starts to follow that. Its client refuses every write.
     ///
@@ -120,27 +162,42 @@ impl Monitor {
     pub async fn start(client: Client, namespace: Option<&str>) -> Result<Self, Error> {
         let releases = Releases::new(api::read_only(client), "");
         let client = &releases.client;
-        let namespace = namespace.unwrap_or(client.default_namespace());
-        let (scopes, limits) = scopes(client, namespace).await?;
-        let (state, mut tasks) = (Arc::<MonitorState>::default(), JoinSet::new());
-        let mut sources = Vec::new();
-        for (scope, records) in scopes {
+        let home = namespace.unwrap_or(client.default_namespace()).to_owned();
+        let (scopes, limits) = scopes(client, &home).await?;
+        let health = Health::default();
+        let source = |(scope, records): (Scope, &'static [Record])| {
             let discovery = Arc::clone(&releases.discovery);
-            let shared = Arc::new(Shared::viewing(
-                client.clone(),
-                discovery,
-                scope.clone(),
-                records,
-                &state.health,
-            ));
-            let has_manifests = records.contains(&Record::Bundle);
-            tasks.spawn(mirror::supervise(Arc::clone(&shared), has_manifests, Arc::clone(&state)));
-            sources.push(Source { scope, shared, has_manifests });
+            let shared =
+                Shared::viewing(client.clone(), discovery, scope.clone(), records, &health);
+            Source {
+                scope,
+                shared: Arc::new(shared),
+                has_manifests: records.contains(&Record::Bundle),
+            }
+        };
+        let state = Arc::new(MonitorState {
+            sources: scopes.into_iter().map(source).collect(),
+            snapshots: Mutex::default(),
+            findings: Mutex::default(),
+            leases: Leases::new(names::LEASE),
+            sync_leases: Leases::new(names::SYNC_LEASE),
+            health,
+            changes: watch::Sender::default(),
+        });
+
+        let mut tasks = JoinSet::new();
+        for Source { shared, has_manifests, .. } in &state.sources {
+            tasks.spawn(mirror::supervise(Arc::clone(shared), *has_manifests, Arc::clone(&state)));
         }
-        tasks.spawn(leases::follow(client.clone(), namespace.to_owned(), Arc::clone(&state)));
-        let stores = sources.iter().map(|source| Arc::clone(&source.shared.store)).collect();
-        tasks.spawn(tick(Arc::clone(&state), stores));
-        Ok(Self { releases, sources, state, limits, _tasks: tasks })
+        tasks.spawn(causes::follow(client.clone(), Arc::clone(&state)));
+        tasks.spawn(leases::follow(client.clone(), home.clone(), Arc::clone(&state)));
+        tasks.spawn(tick(Arc::clone(&state)));
+        Ok(Self { releases, state, home, limits, tasks })
+    }
+
+    /// A client that refuses every write.
+    pub fn client(&self) -> &Client {
+        &self.releases.client
     }
 
     /// A receiver that is notified whenever anything here may have changed.
@@ -150,12 +207,12 @@ impl Monitor {
 
     /// Whether the first lists are over. Until then, a release that is not known may exist.
     pub fn is_loaded(&self) -> bool {
-        self.sources.iter().all(|source| source.shared.store.is_listed())
+        self.state.is_loaded()
     }
 
     /// Why the monitor's view may be out of date.
     pub fn outage(&self) -> Option<String> {
-        self.state.health.problems().into_iter().next()
+        self.state.outage()
     }
 
     /// The releases that the user may not see, as sentences.
@@ -163,57 +220,44 @@ impl Monitor {
         &self.limits
     }
 
-    /// Whether a release of this name is in a scope that the monitor follows.
-    pub fn follows(&self, name: &str) -> bool {
-        self.find(name).is_some()
+    /// The namespace of `-n`, or of the user's context.
+    pub fn home(&self) -> &str {
+        &self.home
     }
 
-    fn find(&self, name: &str) -> Option<(&Source, ReleaseId)> {
-        let id = name.parse().ok()?;
-        Some((self.sources.iter().find(|source| source.scope.contains(&id))?, id))
+    /// Whether the user may list the releases of this namespace, or with `None` the cluster-wide ones.
+    pub fn follows(&self, namespace: Option<&str>) -> bool {
+        self.state.source(&ReleaseId::new(namespace, "")).is_some()
     }
 
-    fn view(&self, source: &Source, id: &ReleaseId) -> Option<Result<ReleaseView, String>> {
-        let records = match source.shared.store.records(id) {
-            Ok(records) => Some(records).filter(exists)?,
-            Err(why) => {
-                return source.shared.store.is_listed().then(|| Err(format!("{id}: {why}")));
-            }
-        };
-        let snapshot = self.state.snapshots.lock().get(id).cloned();
-        let controller = self.state.leases.controller(id);
-        Some(Ok(ReleaseView::new(id, records, snapshot, controller, source.has_manifests)))
+    /// Whether the user may also read their manifests, which are in Secrets.
+    pub fn has_manifests(&self, namespace: Option<&str>) -> bool {
+        self.state.source(&ReleaseId::new(namespace, "")).is_some_and(|source| source.has_manifests)
+    }
+
+    /// Whether the Lease shows that no controller serves this sync.
+    pub fn is_unserved(&self, sync: &SyncId) -> bool {
+        self.state.sync_leases.holder(sync.home()) == Controller::Absent
     }
 
     /// Every release by name, or why one cannot be read.
     pub fn all(&self) -> Vec<Result<ReleaseView, String>> {
-        let ids = self.sources.iter().flat_map(|source| {
-            source.shared.store.releases().into_iter().map(move |id| (source, id))
-        });
-        let mut ids = Vec::from_iter(ids);
-        ids.sort_by(|(_, a), (_, b)| a.cmp(b));
-        ids.iter().filter_map(|(source, id)| self.view(source, id)).collect()
+        self.state.all()
     }
 
     /// `None` if there is no such release, as far as the user may see.
-    pub fn release(&self, name: &str) -> Option<Result<ReleaseView, String>> {
-        self.find(name).and_then(|(source, id)| self.view(source, &id))
-    }
-
-    /// An inspector of the causes and the Pods of one release, which are read only while someone looks
-    /// at them.
-    pub fn inspector(&self, name: &str) -> Option<Inspector> {
-        self.find(name).map(|(source, _)| Inspector::new(&source.shared))
+    pub fn release(&self, id: &ReleaseId) -> Option<Result<ReleaseView, String>> {
+        self.state.view(id)
     }
 
     /// See [`Releases::diff`].
-    pub async fn diff(&self, name: &str, from: i64, to: i64) -> Result<Vec<Difference>, Error> {
-        self.releases.diff(name, from, to).await
+    pub async fn diff(&self, id: &ReleaseId, from: i64, to: i64) -> Result<Vec<Difference>, Error> {
+        self.releases.diff(&id.to_string(), from, to).await
     }
 
     /// Like [`Releases::plan_waiting`], with no dry run.
-    pub async fn plan_waiting(&self, name: &str) -> Result<Preview, Error> {
-        let mut session = self.releases.open(name, ALL_RECORDS).await?;
+    pub async fn plan_waiting(&self, id: &ReleaseId) -> Result<Preview, Error> {
+        let mut session = self.releases.open(&id.to_string(), ALL_RECORDS).await?;
         session.makes_dry_runs = false;
         plan::waiting(&mut session).await
     }
@@ -226,14 +270,11 @@ fn exists(records: &Records) -> bool {
 
 /// Signals the changes that no event of a release announces: of the watches' health, the Leases and the
 /// first lists.
-async fn tick(state: Arc<MonitorState>, stores: Vec<Arc<Store>>) {
+async fn tick(state: Arc<MonitorState>) {
     let mut last = None;
     loop {
-        let current = (
-            state.health.problems(),
-            state.leases.held(),
-            stores.iter().all(|store| store.is_listed()),
-        );
+        let leases = [&state.leases, &state.sync_leases].map(Leases::held);
+        let current = (state.health.problems(), leases, state.is_loaded());
         if last.as_ref() != Some(&current) {
             state.changes.send_replace(());
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use serde_json::{Value, json};
 use trimtab_object::live::Drift;
 use trimtab_rollout::{
     identity::ReleaseId,
@@ -10,9 +11,10 @@ use trimtab_rollout::{
     records::Records,
 };
 
-use super::{Membership, mirror::Snapshot};
+use super::{Membership, MonitorState, Source, causes, mirror::Snapshot};
 use crate::{
     leader::Controller,
+    state::Assessment,
     status::{ObjectName, Status},
 };
 
@@ -108,10 +110,16 @@ impl ObjectView {
     }
 }
 
+/// What a plan or a diff of a release is made from. Once this differs, the plan or the diff is out of date.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version(Vec<Value>);
+
 /// One release.
 pub struct ReleaseView {
-    /// Its status, with no causes.
+    pub id: ReleaseId,
     pub status: Status,
+    /// The state of `status`, which is stale while the cluster cannot be followed.
+    pub assessment: Assessment,
     /// What the status rests on.
     pub basis: Basis,
     /// The stack that it belongs to.
@@ -124,15 +132,16 @@ pub struct ReleaseView {
 
 impl ReleaseView {
     pub(super) fn new(
+        state: &MonitorState,
+        source: &Source,
         id: &ReleaseId,
         records: Records,
-        snapshot: Option<Result<Arc<Snapshot>, String>>,
-        controller: Controller,
-        has_manifests: bool,
     ) -> Self {
+        let (controller, has_manifests) = (state.leases.controller(id), source.has_manifests);
+        let snapshot = state.snapshots.lock().get(id).cloned();
         let stored = || Status::stored(id, &records, controller);
         // A controller knows more than the objects show: how its writes have gone.
-        let (status, basis) = match &snapshot {
+        let (mut status, basis) = match &snapshot {
             _ if controller.of(id, &records).is_running() => (stored(), Basis::Controller),
             Some(Ok(snapshot)) => {
                 let is_sure = controller.of(id, &records) == Controller::Absent;
@@ -148,8 +157,29 @@ impl ReleaseView {
                 Basis::Stored("you may not read the Secrets that hold its manifests".to_owned()),
             ),
         };
+        causes::complete(&mut status, &records, state.findings.lock().get(id));
+        let assessment = match state.outage() {
+            Some(_) => status.assess().stale("the cluster cannot be reached"),
+            None => status.assess(),
+        };
         let (stack, snapshot) = (Membership::of(&records), snapshot.and_then(Result::ok));
-        Self { status, basis, stack, has_manifests, records, snapshot }
+        Self { id: id.clone(), status, assessment, basis, stack, has_manifests, records, snapshot }
+    }
+
+    /// Of the diff between two revisions. A release that is made again has the same numbers.
+    pub fn version_of_diff(&self, revisions: [i64; 2]) -> Version {
+        let sets = self.records.sets.iter().filter(|set| revisions.contains(&set.spec.revision));
+        Version(sets.map(|set| json!(set.metadata.uid)).collect())
+    }
+
+    /// Of the plan that waits. Permissions and pauses are annotations, which change no generation.
+    pub fn version_of_plan(&self) -> Version {
+        let Status { plan_hash, pending, held_losses, .. } = &self.status;
+        let deployment =
+            self.records.deployment.iter().map(|deployment| &deployment.record.metadata);
+        let intent = deployment
+            .map(|metadata| json!([metadata.uid, metadata.generation, metadata.annotations]));
+        Version(intent.chain([json!([plan_hash, pending, held_losses])]).collect())
     }
 
     /// The objects of the newest revision, in the order of writing. `None` until they have been read.

@@ -15,11 +15,14 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{self, join_all},
+    stream,
+};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_driver::Scope;
-use trimtab_object::conditions::Reason;
 use trimtab_rollout::{api::Ready, identity::ReleaseId};
 
 use crate::{
@@ -30,28 +33,44 @@ use crate::{
     leader::Controller,
     releases::Releases,
     session::{OTHER_RECORDS, PUBLIC_RECORDS, Session},
+    state::State,
     status::Status,
 };
 
 /// How often a watch looks again at what no status shows: Pods, and all else if no controller runs.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// How many releases of a list are looked at together.
+const AT_ONCE: usize = 8;
 
 impl Releases {
-    /// A release as its status was last stored.
-    pub async fn history(&self, name: &str) -> Result<Status, Error> {
-        let session = self.open(name, PUBLIC_RECORDS).await?;
-        let records = session.existing()?;
-        let mut status = Status::stored(&session.id, &records, session.controller);
-        conceal::status(&self.client, &records, &mut status).await;
-        Ok(status)
-    }
-
     /// A release as it is now, with the causes of what is in the way. The objects are read
     /// for this, unless a controller reports trouble itself. Nothing is written.
     pub async fn status(&self, name: &str) -> Result<Status, Error> {
         let mut session = self.open(name, PUBLIC_RECORDS).await?;
         let mut diagnosis = Diagnosis::new(&session.shared);
         current_status(&mut session, StoredReady::Recheck, &mut diagnosis, Extent::All).await
+    }
+
+    /// Brings these stored statuses up to date, as [`status`](Self::status) would. A release costs no request
+    /// if its controller reports nothing in the way. One that has gone since is left out.
+    pub async fn refresh(&self, stored: Vec<Status>) -> Result<Vec<Status>, Error> {
+        let is_settled =
+            |status: &Status| status.has_controller && status.assess().state == State::Ready;
+        if stored.iter().all(is_settled) {
+            return Ok(stored);
+        }
+        let many = &self.for_many().await?;
+        let one = |status: Status| async move {
+            if is_settled(&status) {
+                return Some(Ok(status));
+            }
+            match Box::pin(many.status(&status.id())).await {
+                Err(Error::NotFound(_)) => None,
+                outcome => Some(outcome),
+            }
+        };
+        let all = stream::iter(Vec::from_iter(stored.into_iter().map(one))).buffered(AT_ONCE);
+        all.filter_map(future::ready).try_collect().await
     }
 
     /// Calls `show` with the release's status, and again with each change, until the release is gone.
@@ -134,8 +153,7 @@ async fn current_status(
 ) -> Result<Status, Error> {
     let mut status = Status::stored(&session.id, &session.existing()?, session.controller);
     let is_running = status.has_controller;
-    let says_ready =
-        status.newest().is_some_and(|revision| revision.reason == Ready::AllObjectsReady.as_str());
+    let says_ready = status.newest().is_some_and(|revision| revision.has(Ready::AllObjectsReady));
     let is_in_doubt = !is_running || says_ready && stored == StoredReady::Recheck;
     if is_in_doubt {
         let read = session.read(OTHER_RECORDS).await;

@@ -185,4 +185,17 @@ impl Decision {
         }
         records
     }
+
+    /// Like [`overlay`](Self::overlay), for a reader who stores nothing. A driver reports a revision's
+    /// completion on the deployment in the pass after it has stored that, and a reader has no such pass.
+    pub fn overlay_for_reader(&self, records: &Records) -> Records {
+        let mut seen = self.overlay(records);
+        let completed = seen.current().filter(|set| set.is_completed()).cloned();
+        let is_news = records.current().is_some_and(|set| !set.is_completed());
+        if let Some((set, deployment)) = completed.filter(|_| is_news).zip(seen.deployment.as_mut())
+        {
+            super::deployment::report_completion(deployment, &set);
+        }
+        seen
+    }
 }

@@ -35,6 +35,7 @@ use crate::{
 };
 
 const PENDING_SHOWN: usize = 50;
+const HEALTHY: &str = "the objects are present and healthy";
 
 /// How the template's revision is getting on.
 pub(super) struct Progress {
@@ -103,7 +104,7 @@ pub(super) fn report(
         (None, _) => (Available::NoActiveRevision, "there is no active revision"),
         (_, Some(Outage::Down(why))) => (Available::Unavailable, &**why),
         (_, Some(Outage::Unchecked(why))) => (Available::CannotBeChecked, &**why),
-        (_, None) => (Available::Available, "the objects are present and healthy"),
+        (_, None) => (Available::Available, HEALTHY),
     };
     let (converged, convergence) = match (&notes.unreadable, status.pending_count) {
         (Some(why), _) => (Converged::ReplanFailed, why.clone()),
@@ -159,6 +160,34 @@ pub(super) fn report(
     Some(Update { record: Arc::clone(record), status, urgent, event })
 }
 
+/// The `Progressing` condition for a template whose revision has completed.
+fn completion(deployment: &Deployment, set: &SetRecord) -> (Progressing, String) {
+    let name = set.name();
+    if !set.stands_in_for(deployment) {
+        return (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"));
+    }
+    let why = set.annotations().get(record::MESSAGE).map_or("", String::as_str);
+    let sequel = "The template is not tried again until it changes, or a command applies it";
+    (Progressing::RolledBack, format!("{name} has {why}. {sequel}"))
+}
+
+/// Gives the deployment the conditions that follow from `set` having just completed, with every object ready.
+pub(super) fn report_completion(deployment: &mut Deployment, set: &SetRecord) {
+    let (progressing, message) = completion(deployment, set);
+    let record = Arc::make_mut(&mut deployment.record);
+    let completed_at = set.status.as_ref().and_then(|status| status.completed_at.as_ref());
+    let (Some(status), Some(now)) = (&mut record.status, completed_at.map(|time| time.0)) else {
+        return;
+    };
+    let (all, generation) = (&mut status.conditions, record.metadata.generation);
+    conditions::set(all, progressing, &message, generation, now);
+    conditions::set(all, Available::Available, HEALTHY, generation, now);
+    if progressing == Progressing::NewClusterObjectSetProgressed {
+        conditions::set(all, summary::Ready::RolledOut, &message, generation, now);
+        conditions::set(all, summary::Stalled::NotStuck, "", generation, now);
+    }
+}
+
 fn progress(
     release: &Release<'_>,
     deployment: &Deployment,
@@ -171,11 +200,8 @@ fn progress(
     let (records, mut wake) = (release.records, None);
     let deadline = records.deadline(set);
     let annotation = |key| set.annotations().get(key).map_or("", String::as_str);
-    let (progressing, message) = if set.is_completed() && set.stands_in_for(deployment) {
-        let sequel = "The template is not tried again until it changes, or a command applies it";
-        (Progressing::RolledBack, format!("{name} has {}. {sequel}", annotation(record::MESSAGE)))
-    } else if set.is_completed() {
-        (Progressing::NewClusterObjectSetProgressed, format!("{name} has rolled out"))
+    let (progressing, message) = if set.is_completed() {
+        completion(deployment, set)
     } else if release.mode == Mode::Observe {
         (Progressing::Observing, format!("{name} is only observed"))
     } else if ready == Ready::InvalidSpecification {

@@ -25,7 +25,7 @@ use crate::{
     records::{Amendment, RecordOp, Records, SetRecord},
 };
 
-/// Why `set` failed, if a later revision has replaced it and the reason is not yet in its
+/// Why `set` did not complete, if a later revision has replaced it and the reason is not yet in its
 /// annotation.
 ///
 /// The reason has to be copied in time:
@@ -48,8 +48,9 @@ pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<S
         Ready::DataLossHeld,
         Ready::CannotBeChecked,
     ];
-    let why = set.failure().or(set.reports(&waiting))?;
-    Some(shorten(why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
+    let superseded = || Some(format!("{}{}", record::SUPERSEDED_WHILE, set.reports(&waiting)?));
+    let why = set.failure().map(str::to_owned).or_else(superseded)?;
+    Some(shorten(&why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
 }
 
 /// The next writes if there are too many failed revisions: step 1 of the module's list, or else

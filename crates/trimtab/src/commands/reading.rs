@@ -45,8 +45,8 @@ pub(super) async fn history(
     output: OutputArgs,
 ) -> Result<ExitCode> {
     let (releases, name) = connector.open(release).await?;
-    let revisions = releases.history(&name).await?.revisions;
-    show::result(output, &revisions, || show::history(&revisions))
+    let status = releases.status(&name).await?;
+    show::result(output, &status.revisions, || show::history(&status))
 }
 
 pub(super) async fn get(

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use trimtab_object::names::SYSTEM_NAMESPACE;
+use trimtab_rollout::names;
 
 use super::manifests::{ADMISSION, NAME, RBAC, READ, named, object, rule};
 
@@ -49,19 +50,25 @@ fn aggregated_roles() -> [Value; 2] {
         // This grants nothing new: the same user may write these events through the core group.
         rule("events.k8s.io", "events", "create"),
     ];
-    [("view", &[rule("trimtab.dev", records, READ)][..]), ("edit", &edit)].map(|(role, rules)| {
-        let mut object =
-            object(RBAC, "ClusterRole", &format!("{NAME}-{role}"), json!({"rules": rules}));
-        let label = format!("rbac.authorization.k8s.io/aggregate-to-{role}");
-        object["metadata"]["labels"][label] = "true".into();
-        object
-    })
+    [("view", &[rule("trimtab.dev", records, READ), read_leases()][..]), ("edit", &edit)].map(
+        |(role, rules)| {
+            let mut object =
+                object(RBAC, "ClusterRole", &format!("{NAME}-{role}"), json!({"rules": rules}));
+            let label = format!("rbac.authorization.k8s.io/aggregate-to-{role}");
+            object["metadata"]["labels"][label] = "true".into();
+            object
+        },
+    )
 }
 
-/// The right to read the Lease, which tells a team's command that it can leave a rollout to the
-/// controller.
+fn read_leases() -> Value {
+    named(rule("coordination.k8s.io", "leases", READ), &[names::LEASE, names::SYNC_LEASE])
+}
+
+/// The right to read the controllers' Leases, which tell a team's command that it can leave a rollout to the
+/// controller, and that a stored status is current.
 fn lease_reader() -> [Value; 2] {
-    let rules = [named(rule("coordination.k8s.io", "leases", READ), &["trimtab-rollouts"])];
+    let rules = [read_leases()];
     let group = "rbac.authorization.k8s.io";
     let binding = json!({
         "roleRef": {"apiGroup": group, "kind": "Role", "name": LEASE_READER},

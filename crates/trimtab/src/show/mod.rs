@@ -10,7 +10,6 @@ mod progress;
 pub(crate) mod releases;
 pub(crate) mod stack;
 pub(crate) mod stack_plan;
-mod state;
 pub(crate) mod sync;
 
 use std::{
@@ -29,7 +28,6 @@ pub(crate) use plan::{LINES_STYLE, Subject, plan, plan_markup};
 pub(crate) use progress::listener;
 pub(crate) use releases::{ending, history, list, status, test_results};
 use serde::Serialize;
-pub(crate) use state::{RevisionState, State};
 use trimtab_release as release;
 use trimtab_release::Status;
 
@@ -290,7 +288,7 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
 
-fn plural(count: impl Display, noun: &str) -> String {
+pub(crate) fn plural(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }

@@ -6,16 +6,19 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_kit::conditions::{Reason, find, shorten};
 use trimtab_release::{
-    ApiScope, Cause, DataGuard, Ending, ObjectName, RevisionStatus, Status, TestOutcome, TestResult,
+    ApiScope, Assessment, Category, Cause, DataGuard, Ending, ObjectName, RevisionState,
+    RevisionStatus, State, Status, TestOutcome, TestResult,
 };
 use trimtab_rollout::api::{
     Available, ChartSource, Mode, ObservedPhase, PhaseStatus, Progressing, Ready,
 };
 
-use super::{BOLD, DIM, GREEN, RED, RevisionState, State, YELLOW, clean, paint, plural, table};
+use super::{BOLD, DIM, GREEN, RED, YELLOW, clean, paint, plural, table};
 
 const OBJECTS_PER_PHASE: usize = 10;
 const PENDING_SHOWN: usize = 20;
+/// How much of a cause a table shows.
+const CAUSE_BYTES: usize = 200;
 
 pub(crate) fn ending(ending: Ending, status: &Status) -> String {
     let name = status.id();
@@ -60,9 +63,7 @@ fn pending(status: &Status) -> String {
     {
         let _ = writeln!(text, "  and {more} more");
     }
-    if let Some(hash) =
-        status.plan_hash.as_ref().filter(|_| State::of(status) == State::AwaitingApproval)
-    {
+    if let Some(hash) = status.plan_hash.as_ref().filter(|_| status.awaits_approval()) {
         let _ = writeln!(text, "To go ahead: trimtab approve {} {}", status.id(), clean(hash));
     }
     text
@@ -97,20 +98,13 @@ pub(crate) fn guard(status: &Status) -> Option<String> {
     Some(text.to_owned())
 }
 
-/// What has become of a revision, and its reason where that says more.
-fn standing(revision: &RevisionStatus) -> String {
-    let reason = &revision.reason;
-    let state = match RevisionState::of(revision) {
-        RevisionState::Serving => "Serving",
-        RevisionState::Failed => "Failed",
-        RevisionState::Replaced | RevisionState::Incomplete => return reason.clone(),
-    };
-    let unremarkable = [Ready::AllObjectsReady, Ready::Superseded, Ready::Archived];
-    if unremarkable.map(Ready::as_str).contains(&reason.as_str()) {
-        state.to_owned()
-    } else {
-        format!("{state},{reason}")
-    }
+/// What has become of a revision of a release that has this state.
+pub(crate) fn revision_state(
+    status: &Status,
+    state: State,
+    revision: &RevisionStatus,
+) -> RevisionState {
+    RevisionState::of(revision, (status.revision == Some(revision.revision)).then_some(state))
 }
 
 pub(crate) fn rollback(revision: &RevisionStatus) -> Option<String> {
@@ -123,15 +117,16 @@ pub(crate) fn pause(value: &str) -> String {
 }
 
 pub(crate) fn status(status: &Status) -> String {
-    let colour = match State::of(status) {
-        State::Ready => GREEN,
-        State::Archived | State::Troubled(_) => RED,
-        _ => YELLOW,
+    let Assessment { state, cause, .. } = status.assess();
+    let colour = match state.category() {
+        Category::Ready => GREEN,
+        Category::Failing => RED,
+        Category::Unknown => DIM,
+        Category::Progressing | Category::Waiting => YELLOW,
     };
-    let mut text =
-        format!("{}: {}", paint(BOLD, status.id()), paint(colour, State::of(status).as_str()));
+    let mut text = format!("{}: {}", paint(BOLD, status.id()), paint(colour, state));
     let available = find(&status.conditions, Available::TYPE)
-        .filter(|condition| condition.status != "Unknown")
+        .filter(|condition| condition.status != "Unknown" && state != State::Stale)
         .map(|condition| if condition.status == "True" { "available" } else { "not available" });
     let serving = status.serving_revision.map(|number| format!("revision {number} is serving"));
     let mode = (status.mode != Mode::Enforce).then(|| format!("in {} mode", status.mode.as_str()));
@@ -147,14 +142,13 @@ pub(crate) fn status(status: &Status) -> String {
             .map(|fact| format!(", {fact}")),
     );
     text.push('\n');
-    let unchecked =
-        status.newest().filter(|revision| revision.reason == Ready::CannotBeChecked.as_str());
-    text.extend(
-        unchecked.map(|revision| format!("Cannot be checked: {}\n", clean(&revision.detail))),
-    );
+    text.extend((state != State::Ready).then(|| format!("{}\n", clean(&cause))));
     // With a revision, the tree below says the same.
     let progressing = find(&status.conditions, Progressing::TYPE).filter(|condition| {
-        status.newest().is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
+        condition.message != cause
+            && status
+                .newest()
+                .is_none_or(|new| !condition.message.starts_with(&format!("{}:", new.name)))
     });
     text.extend(
         progressing
@@ -180,7 +174,12 @@ pub(crate) fn status(status: &Status) -> String {
                 }
                 _ => revision.detail.clone(),
             };
-            let _ = writeln!(text, "\n{name}  {}: {}", clean(standing(revision)), clean(detail));
+            let _ = writeln!(
+                text,
+                "\n{name}  {}: {}",
+                revision_state(status, state, revision),
+                clean(detail)
+            );
             continue;
         }
         let notes = Vec::from_iter(rollback(revision).into_iter().chain(revision.message.clone()));
@@ -193,14 +192,12 @@ pub(crate) fn status(status: &Status) -> String {
         }
     }
     if status.pending_count > 0
-        && (status.mode != Mode::Enforce
-            || status.paused.is_some()
-            || State::of(status) == State::Ready)
+        && (status.mode != Mode::Enforce || status.paused.is_some() || state == State::Ready)
     {
         text += &format!("\n{}", pending(status));
     }
     text += &held_losses(status);
-    if !status.has_controller {
+    if !status.has_controller && status.newest().is_some() {
         let why = match (status.scope, &status.service_account) {
             (ApiScope::Namespaced, None) => {
                 "Nothing repairs it but `trimtab apply`. To let a controller do so, apply it with --service-account."
@@ -231,10 +228,10 @@ fn phase(phase: &ObservedPhase, width: usize, is_last: bool, causes: &[Cause]) -
     if phase.object_details.is_empty() && !phase.message.is_empty() {
         let _ = writeln!(text, "{stem}└─ {}", clean(&phase.message));
     }
-    let details = phase
-        .object_details
-        .iter()
-        .filter(|detail| phase.status != PhaseStatus::Pending || !detail.blocking);
+    let details = phase.object_details.iter().filter(|detail| {
+        let has_cause = causes.iter().any(|cause| cause.object == ObjectName::from(*detail));
+        phase.status != PhaseStatus::Pending || !detail.blocking || has_cause
+    });
     let details: Vec<_> = details.take(OBJECTS_PER_PHASE).collect();
     for (index, detail) in details.iter().enumerate() {
         let (branch, twig) =
@@ -281,12 +278,12 @@ fn as_of(status: &Status) -> Option<String> {
     Some(format!("as of {} ago", age(Some(status.as_of.as_ref()?))))
 }
 
-pub(super) fn chart_name(source: &ChartSource) -> String {
+pub(crate) fn chart_name(source: &ChartSource) -> String {
     format!("{} {}", source.chart, source.version)
 }
 
 /// `shop 1.0.0 → 1.1.0`, for two [`chart_name`]s. It has the second name only if that differs.
-pub(super) fn chart_change(before: Option<String>, after: Option<String>) -> String {
+pub(crate) fn chart_change(before: Option<String>, after: Option<String>) -> String {
     match (before, after) {
         (Some(before), Some(after)) if before != after => match after.rsplit_once(' ') {
             Some((name, version))
@@ -315,18 +312,16 @@ pub(super) fn row(status: &Status) -> [String; 8] {
     let held = status.held_losses.as_ref().map(|_| "data loss held".to_owned());
     let old_pods = Some(status.held_pods().len()).filter(|count| *count > 0);
     let old_pods = old_pods.map(|count| format!("old Pods stay in {}", plural(count, "workload")));
-    let unchecked =
-        status.newest().filter(|revision| revision.reason == Ready::CannotBeChecked.as_str());
-    let unchecked =
-        unchecked.map(|revision| format!("cannot be checked: {}", shorten(&revision.detail, 200)));
+    let Assessment { state, cause, .. } = status.assess();
+    let cause = (state != State::Ready).then(|| shorten(&cause, CAUSE_BYTES));
     let paused = status.paused.as_deref().map(pause);
-    let notes = [as_of(status), mode, paused, objects, held, old_pods, unchecked];
+    let notes = [as_of(status), mode, paused, objects, held, old_pods, cause];
     let notes = Vec::from_iter(notes.into_iter().flatten());
     [
         status.id(),
         status.namespace.clone().unwrap_or("-".to_owned()),
         status.revision.map_or("-".to_owned(), |number| number.to_string()),
-        State::of(status).as_str().to_owned(),
+        state.to_string(),
         format!("{}/{}", counts.ready, counts.total),
         age(status.newest().and_then(|revision| revision.created_at.as_ref())),
         chart_change(served_chart, newest_chart),
@@ -338,14 +333,29 @@ pub(crate) fn list(releases: &[Status]) -> String {
     table(COLUMNS, releases.iter().map(row))
 }
 
-pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
+/// What is the matter with a revision: for the newest the cause of the release's state, and for another why
+/// it did not complete, and what it has left.
+pub(crate) fn troubles(
+    status: &Status,
+    assessment: &Assessment,
+    revision: &RevisionStatus,
+) -> Vec<String> {
+    let is_told = status.revision == Some(revision.revision) && assessment.state != State::Ready;
+    let failure = revision.failure.as_deref();
+    let cause = Some(&*assessment.cause)
+        .filter(|cause| is_told && failure.is_none_or(|why| !why.contains(cause)));
+    [cause, failure, revision.leftovers()].into_iter().flatten().map(str::to_owned).collect()
+}
+
+pub(crate) fn history(status: &Status) -> String {
+    let assessment = status.assess();
     let row = |revision: &RevisionStatus| {
         [
             revision.revision.to_string(),
             revision.created_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
             revision.operation.clone().unwrap_or("-".to_owned()),
             if revision.completed_at.is_some() { "yes" } else { "no" }.to_owned(),
-            standing(revision),
+            revision_state(status, assessment.state, revision).to_string(),
             revision.source.as_ref().map_or("-".to_owned(), chart_name),
             revision.applied_by.clone().unwrap_or("-".to_owned()),
             Vec::from_iter(
@@ -356,17 +366,17 @@ pub(crate) fn history(revisions: &[RevisionStatus]) -> String {
                         .as_ref()
                         .map(|id| format!("commit {}", trimtab_sync::api::short(id))),
                     revision.message.clone(),
-                    revision.failure.clone(),
                 ]
                 .into_iter()
-                .flatten(),
+                .flatten()
+                .chain(troubles(status, &assessment, revision)),
             )
             .join(". "),
         ]
     };
     table(
         ["REVISION", "CREATED", "OPERATION", "COMPLETED", "STATE", "CHART", "BY", "MESSAGE"],
-        revisions.iter().map(row),
+        status.revisions.iter().map(row),
     )
 }
 

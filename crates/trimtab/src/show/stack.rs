@@ -8,7 +8,7 @@ use std::{
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use trimtab_release::{Progress, Status};
+use trimtab_release::{Progress, State, Status};
 use trimtab_rollout::{api::PhaseStatus, planner::Wait};
 use trimtab_stack::{
     EnvironmentOutcome, Event, LastRun, LockChange, Outdated, ReleaseEnding, ReleaseOutcome,
@@ -202,7 +202,7 @@ pub(crate) fn outcomes_of_each(all: &[EnvironmentOutcome]) -> String {
     all.iter().map(one).collect()
 }
 
-fn last_run(last: &LastRun) -> String {
+pub(crate) fn last_run(last: &LastRun) -> String {
     match (last.state, &last.behind) {
         (RunState::Skipped, Some(other)) => format!("skipped behind {other}"),
         (RunState::Skipped, None) => "skipped".to_owned(),
@@ -236,8 +236,17 @@ pub(crate) fn states(states: &[ReleaseState]) -> String {
     let row = |release: &ReleaseState| {
         let mut row = match &release.status {
             Some(status) => releases::row(status),
-            None => [&*release.name.to_string(), "-", "-", "NotInstalled", "-", "-", "-", ""]
-                .map(str::to_owned),
+            None => [
+                &*release.name.to_string(),
+                "-",
+                "-",
+                &State::NotInstalled.to_string(),
+                "-",
+                "-",
+                "-",
+                "",
+            ]
+            .map(str::to_owned),
         };
         let [.., shown_chart, notes] = &mut row;
         if let Some(change) = chart(release) {

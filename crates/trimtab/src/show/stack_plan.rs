@@ -110,6 +110,11 @@ pub(crate) fn plans(output: PlanOutput, plans: &Plans) -> Result<ExitCode> {
     plan::plan_of_parts(output, &parts, plans.plan_hash.as_deref(), plans)
 }
 
+/// One environment's plan, as a part of a page.
+pub(crate) fn markup(plan: &StackPlan) -> maud::Markup {
+    super::plan_markup(Subject::Stack(&plan.name, &subject(plan)), &whole(plan))
+}
+
 /// Says that there is no plan. A program gets null.
 pub(crate) fn nothing(output: PlanOutput, text: &str) -> Result<ExitCode> {
     let format = match output.format {

@@ -26,19 +26,21 @@ impl Summary {
 }
 
 /// The controller refuses a URL with a password, but the resource may have one.
-fn url(sync: &StackSync) -> String {
-    match sync.spec.git.url.starts_with("ssh://") {
-        true => sync.spec.git.url.clone(),
-        false => trimtab_input::helm::without_login(&sync.spec.git.url),
+pub(crate) fn url(sync: &StackSync) -> String {
+    let url = &sync.spec.git.url;
+    let login = url.strip_prefix("ssh://").and_then(|rest| Some(rest.rsplit_once('@')?.0));
+    match login.is_some_and(|login| !login.contains(':')) {
+        true => url.clone(),
+        false => trimtab_input::helm::without_login(url),
     }
 }
 
-fn reference(git: &GitSource) -> &str {
+pub(crate) fn reference(git: &GitSource) -> &str {
     let named = git.branch.as_deref().or(git.tag.as_deref()).or(git.semver.as_deref());
     named.or(git.commit.as_deref().map(short)).unwrap_or("HEAD")
 }
 
-fn state(sync: &StackSync) -> String {
+pub(crate) fn state(sync: &StackSync) -> String {
     match sync.report().state {
         _ if sync.is_paused() => "Paused".to_owned(),
         Some(state) if sync.is_observed() => format!("{state:?}"),
@@ -50,7 +52,7 @@ fn commit(id: Option<&String>) -> String {
     id.map_or("-", |id| short(id)).to_owned()
 }
 
-fn describe(state: ReleaseState) -> &'static str {
+pub(crate) fn describe(state: ReleaseState) -> &'static str {
     match state {
         ReleaseState::Failed => "failed",
         ReleaseState::Paused => "paused",

@@ -19,7 +19,7 @@ use crate::{
         stack::{ImportArgs, StackArgs, StackCommand},
     },
     deletion, plans,
-    show::{self, State, stack::Board},
+    show::{self, stack::Board},
 };
 
 /// A release's name, after that of its environment if there are several.
@@ -95,7 +95,10 @@ async fn status(connector: &Connector, args: &StackArgs, output: OutputArgs) -> 
         }
     }?;
     let is_ready = |release: &ReleaseState| {
-        release.status.as_ref().is_some_and(|status| State::of(status) == State::Ready)
+        release
+            .status
+            .as_ref()
+            .is_some_and(|status| status.assess().state == trimtab_release::State::Ready)
     };
     Ok(all.iter().flat_map(|(_, states)| states).filter(|release| release.is_in_file).all(is_ready))
 }

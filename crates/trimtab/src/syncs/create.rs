@@ -86,8 +86,7 @@ fn to_install(sync: &SyncId) -> String {
 
 /// Says so if no controller serves the sync, and none is about to. A user who may not find that out gets nothing.
 pub(super) async fn absent_controller(Handle { client, id }: &Handle) -> Option<String> {
-    let lease =
-        Lease::new(client.clone(), id.home(), &format!("trimtab-{}", trimtab_sync::CONTROLLER));
+    let lease = Lease::new(client.clone(), id.home(), trimtab_rollout::names::SYNC_LEASE);
     if lease.holder_level().await.ok()?.is_some() {
         return None;
     }

@@ -1,5 +1,5 @@
 // Keeps the page current. The server sends it whole, and only the nodes that differ are changed, so
-// that focus, scrolling, selections and open folds stay as the reader left them.
+// that selections and open folds stay as the reader left them. `keepingPlace` sees to scrolling and the focus.
 
 const SILENCE = 15000;
 const LABELS = { connecting: "Connecting", live: "Live", stale: "Out of date", offline: "Disconnected" };
@@ -42,7 +42,8 @@ function morph(old, wanted) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
+    // These two are the reader's: a fold that is open, and what has been given the focus.
+    if (!["open", "tabindex"].includes(name) && !wanted.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -70,7 +71,63 @@ function morph(old, wanted) {
   }
 }
 
-let source, watchdog, isNewAddress = false;
+const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const topOf = (element) => element.getBoundingClientRect().top;
+
+function isInView(element) {
+  const { top, bottom, height } = element.getBoundingClientRect();
+  return height > 0 && bottom > $(".top").offsetHeight && top < innerHeight;
+}
+
+// Notes what the reader is looking at. Returns a function that says how far that has moved since.
+function noteView() {
+  const note = (elements) => elements.filter(isInView).map((element) => [element.id, topOf(element)]);
+  const pods = $("#pods");
+  const opened = note(pods ? [pods.previousElementSibling, ...all(".pod"), pods] : []);
+  // At the very top, what is new should push the rest down.
+  const others = note(scrollY > 0 ? all("main [id]").filter((element) => !element.querySelector("[id]")) : []);
+  const shifts = (noted) =>
+    noted.flatMap(([id, top]) => (document.getElementById(id) ? topOf(document.getElementById(id)) - top : []));
+  return () => {
+    // An open workload is followed wherever it goes. Otherwise the view stays with most of what is in it.
+    const sorted = shifts(others).sort((a, b) => a - b);
+    return shifts(opened)[0] ?? sorted[sorted.length >> 1] ?? 0;
+  };
+}
+
+// Returns a function that gives the focus back. A node loses it when it moves, or is replaced by its like.
+function noteFocus() {
+  const focused = document.activeElement;
+  const holder = focused.closest("#app [id]");
+  const nth = holder ? all(FOCUSABLE, holder).indexOf(focused) : -1;
+  return () => {
+    if (!holder || focused === document.activeElement) return;
+    const now = document.getElementById(holder.id);
+    const like = now && (nth < 0 ? now : all(FOCUSABLE, now)[nth]);
+    const isLike = like?.nodeName === focused.nodeName && (nth < 0 || like.textContent === focused.textContent);
+    focus(focused.isConnected ? focused : isLike ? like : (now ?? $("#main")));
+  };
+}
+
+function focus(element) {
+  if (!element.matches(FOCUSABLE)) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+// Browsers differ in whether they hold the view still, so the style turns that off, and this does it.
+function keepingPlace(change) {
+  const [shift, refocus] = [noteView(), noteFocus()];
+  const boxes = all(".log, .graph").map((box) => [box, box.scrollLeft, box.scrollTop]);
+  change();
+  for (const [box, left, top] of boxes) box.scrollTo(left, top);
+  scrollBy(0, shift());
+  refocus();
+}
+
+let source, watchdog;
+// What to do once the page of a new address is there.
+let onArrival;
 
 function setLink(state) {
   document.documentElement.dataset.link = state;
@@ -80,20 +137,30 @@ function setLink(state) {
 
 function show(html) {
   const wanted = new DOMParser().parseFromString(html, "text/html").querySelector("#app");
-  const focused = document.activeElement;
   showAges(wanted);
-  morph($("#app"), wanted);
-  // A node loses the focus when it moves, as a row does when its state changes.
-  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-  // What the reader has typed or chosen no longer follows the attributes.
-  for (const field of isNewAddress ? document.querySelectorAll("#filters [name]") : []) {
-    const value = field.selectedOptions ? (field.querySelector("[selected]")?.value ?? "") : field.defaultValue;
-    if (field !== focused) field.value = value;
-  }
-  if (isNewAddress && location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView({ block: "nearest" });
-  isNewAddress = false;
+  keepingPlace(() => {
+    morph($("#app"), wanted);
+    setLink("outage" in wanted.dataset ? "stale" : "live");
+  });
   document.title = wanted.dataset.title;
-  setLink("outage" in wanted.dataset ? "stale" : "live");
+  onArrival?.();
+  onArrival = undefined;
+}
+
+// What the reader has typed or chosen no longer follows the attributes.
+function resetFilters() {
+  for (const field of all("#filters [name]")) {
+    field.value = field.selectedOptions ? (field.querySelector("[selected]")?.value ?? "") : field.defaultValue;
+  }
+}
+
+// Brings what the address points at into view, and gives it the focus.
+function showTarget() {
+  const target = location.hash && document.getElementById(decodeURIComponent(location.hash.slice(1)));
+  if (!target) return;
+  focus(target);
+  const room = innerHeight - topOf(target);
+  if (topOf(target) < $(".top").offsetHeight || room < Math.min(target.offsetHeight, innerHeight / 3)) target.scrollIntoView();
 }
 
 function expectNews(within, then) {
@@ -109,7 +176,7 @@ function disconnect() {
 function connect() {
   const lose = () => {
     disconnect();
-    setLink("offline");
+    keepingPlace(() => setLink("offline"));
     expectNews(2000, connect);
   };
   disconnect();
@@ -121,34 +188,50 @@ function connect() {
 }
 
 // Another view of the same page. It comes through the stream, so the reader keeps their place.
-function go(address, how) {
+function go(address, how, then) {
+  history.replaceState({ scrollY }, "");
   history[how](null, "", address);
-  isNewAddress = true;
+  onArrival = then;
   connect();
 }
 
-function filter(form) {
-  const chosen = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  go(location.pathname + (chosen.size ? `?${chosen}` : ""), "replaceState");
+function follow(link) {
+  const view = (address) => new URL(address).searchParams.get("view");
+  const isOtherTab = view(link.href) !== view(location.href);
+  go(link.href, "pushState", () => {
+    resetFilters();
+    if (isOtherTab) scrollTo(0, 0);
+    showTarget();
+  });
+}
+
+// A choice is a step that Back undoes. A letter is not.
+function filter(field) {
+  const chosen = new URLSearchParams([...new FormData(field.closest("form"))].filter(([, value]) => value));
+  go(location.pathname + (chosen.size ? `?${chosen}` : ""), field.matches("select") ? "pushState" : "replaceState");
 }
 
 let typing;
 document.addEventListener("input", ({ target }) => {
   clearTimeout(typing);
-  typing = setTimeout(() => filter(target.form), 120);
+  typing = setTimeout(() => filter(target), 120);
 });
 document.addEventListener("submit", (event) => (event.preventDefault(), filter(event.target)));
-addEventListener("popstate", () => go(location.href, "replaceState"));
+addEventListener("popstate", ({ state }) => {
+  clearTimeout(typing);
+  onArrival = () => (resetFilters(), state ? scrollTo(0, state.scrollY) : showTarget());
+  connect();
+});
 
 document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[href^='/']");
   const button = event.target.closest("button");
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    if (link.matches("a.toggle, a.tile, .phases a, .cause a")) go(link.href, "pushState");
+    if (link.pathname === location.pathname) follow(link);
     else location.assign(withToken(link.href));
   } else if (button?.id === "unfold") {
-    const folds = [...document.querySelectorAll("#review details")];
+    const folds = all("#review details");
     const open = folds.some((fold) => !fold.open);
     folds.forEach((fold) => (fold.open = open));
   } else if (button?.classList.contains("copy")) {
@@ -171,10 +254,11 @@ function followVisibility() {
   setLink("connecting");
   if (!document.hidden) return connect();
   disconnect();
-  document.title = document.title.replace(/^[✕◐◆✓] /, "");
+  document.title = document.title.replace(/^[✕◐◆?✓] /, "");
 }
 document.addEventListener("visibilitychange", followVisibility);
 
 showAges(document);
+showTarget();
 setInterval(showAges, 20000, document);
 followVisibility();

@@ -79,10 +79,21 @@ impl Guard {
             token: String,
         }
         // A browser leaves port 80 out.
-        let own = self.listening.to_string();
+        let port =
+            Some(self.listening.port()).filter(|port| *port != 80).map(|port| format!(":{port}"));
         let host = request.headers().get(header::HOST);
-        if host.is_none_or(|host| host != own.strip_suffix(":80").unwrap_or(&own)) {
-            return Some(StatusCode::MISDIRECTED_REQUEST.into_response());
+        let is_own = |name: &str| {
+            host.is_some_and(|host| {
+                *host == format!("{name}{}", port.as_deref().unwrap_or_default())
+            })
+        };
+        // No site can make `localhost` its own name.
+        if !is_own(&self.listening.ip().to_string()) && !is_own("localhost") {
+            let advice = format!(
+                "trimtab ui answers only at http://{0}/. If you forward it, use the same port on both sides.\n",
+                self.listening
+            );
+            return Some((StatusCode::MISDIRECTED_REQUEST, advice).into_response());
         }
         let login = serde_urlencoded::from_str(request.uri().query().unwrap_or_default());
         let token = login.map_or(String::new(), |Login { token }| token);

@@ -1,12 +1,16 @@
 //! `trimtab ui`: pages on loopback that show what the engine's monitor knows.
 //!
-//! `guard` lets a request in, `route` says which page it is for, and `pages` writes that. The same
-//! address, asked for as an event stream, sends the page again whenever it changes: see `live`.
+//! `guard` lets a request in, `route` says which page it is for, and `pages` writes that from the `site`. The same
+//! address, asked for as an event stream, sends the page again whenever it changes: see `live`. What only one
+//! page needs, such as a diff, is a `question`.
 
+mod connection;
 mod guard;
 mod live;
 mod pages;
+mod question;
 mod route;
+mod site;
 
 use std::{net::Ipv4Addr, num::NonZeroUsize, process::ExitCode, sync::Arc};
 
@@ -23,22 +27,13 @@ use tokio::net::TcpListener;
 use trimtab_kit::api::{ConnectArgs, limit_in_flight};
 use trimtab_release::monitor::Monitor;
 
-use self::{guard::Guard, live::Page, route::Route};
+use self::{connection::Connection, guard::Guard, live::Page, route::Route, site::Site};
 use crate::show;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Browser {
     Open,
     Leave,
-}
-
-/// What every page is made from.
-struct Site {
-    monitor: Monitor,
-    /// The name of the kubeconfig's context.
-    cluster: String,
-    /// The flags with which a command reaches the same cluster.
-    flags: Vec<String>,
 }
 
 async fn page(State(site): State<Arc<Site>>, uri: Uri, headers: HeaderMap) -> Response {
@@ -76,14 +71,7 @@ pub(crate) async fn run(
     let monitor =
         Monitor::start(limit_in_flight(destination.client().await?, max_in_flight), namespace)
             .await?;
-    let file = args.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
-    let flags =
-        file.chain(args.context.iter().map(|context| format!("--context={context}"))).collect();
-    let site = Site {
-        monitor,
-        cluster: destination.context().unwrap_or("this cluster").to_owned(),
-        flags,
-    };
+    let site = Site::new(monitor, Connection::new(&args.files(), destination.context()));
     let guard = Arc::new(Guard::new(listener.local_addr()?)?);
 
     show::note(format_args!(

@@ -4,6 +4,8 @@
 use axum::http::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
+use trimtab_rollout::{api::SyncId, identity::ReleaseId};
+use trimtab_stack::StackName;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'/');
 
@@ -20,12 +22,6 @@ pub(super) struct Filter {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) state: String,
     pub(super) page: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct StackName {
-    pub(super) name: String,
-    pub(super) environment: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,25 +59,28 @@ impl From<Tab> for Focus {
 pub(super) enum Route {
     Releases(Filter),
     Stack(StackName),
-    Release(String, Focus),
+    Release(ReleaseId, Focus),
+    Sync(SyncId),
     Unknown,
 }
 
 impl Route {
-    pub(super) fn release(id: &str, focus: impl Into<Focus>) -> Self {
-        Self::Release(id.to_owned(), focus.into())
+    pub(super) fn release(id: &ReleaseId, focus: impl Into<Focus>) -> Self {
+        Self::Release(id.clone(), focus.into())
     }
 
     pub(super) fn parse(uri: &Uri) -> Self {
         let query = uri.query().unwrap_or_default();
-        let route = match (uri.path(), uri.path().strip_prefix("/releases/")) {
-            ("/", _) => serde_urlencoded::from_str(query).map(Self::Releases),
-            ("/stack", _) => serde_urlencoded::from_str(query).map(Self::Stack),
-            (_, Some(id)) => {
-                let id = percent_decode_str(id).decode_utf8_lossy().into_owned();
-                serde_urlencoded::from_str(query).map(|focus| Self::Release(id, focus))
+        let path = percent_decode_str(uri.path()).decode_utf8_lossy();
+        let route = match path.strip_prefix('/').map(|path| path.split_once('/').ok_or(path)) {
+            Some(Err("")) => serde_urlencoded::from_str(query).ok().map(Self::Releases),
+            Some(Err("stack")) => serde_urlencoded::from_str(query).ok().map(Self::Stack),
+            Some(Ok(("syncs", id))) => id.parse().ok().map(Self::Sync),
+            Some(Ok(("releases", id))) => {
+                let parts = id.parse().ok().zip(serde_urlencoded::from_str(query).ok());
+                parts.map(|(id, focus)| Self::Release(id, focus))
             }
-            _ => Ok(Self::Unknown),
+            _ => None,
         };
         route.unwrap_or(Self::Unknown)
     }
@@ -91,9 +90,10 @@ impl Route {
             Self::Releases(filter) => ("/".to_owned(), serde_urlencoded::to_string(filter)),
             Self::Stack(stack) => ("/stack".to_owned(), serde_urlencoded::to_string(stack)),
             Self::Release(id, focus) => (
-                format!("/releases/{}", utf8_percent_encode(id, IN_PATH)),
+                format!("/releases/{}", utf8_percent_encode(&id.to_string(), IN_PATH)),
                 serde_urlencoded::to_string(focus),
             ),
+            Self::Sync(id) => return format!("/syncs/{id}"),
             Self::Unknown => return "/".to_owned(),
         };
         match query.unwrap_or_default() {
@@ -115,10 +115,10 @@ mod tests {
             Route::Releases(Filter { q: odd(), page: Some(2), ..Filter::default() }),
             Route::Stack(StackName { name: odd(), environment: Some(odd()) }),
             Route::release(
-                "shop/web",
+                &"shop/web".parse().unwrap(),
                 Focus { from: Some(1), open: Some(odd()), ..Tab::Diff.into() },
             ),
-            Route::release(&odd(), Focus::default()),
+            Route::Sync("shop/main".parse().unwrap()),
         ] {
             assert_eq!(Route::parse(&route.href().parse().unwrap()), route);
         }

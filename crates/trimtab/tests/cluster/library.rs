@@ -95,5 +95,5 @@ async fn two_calls_on_one_release_both_finish_though_watches_are_shared() {
     let releases = Releases::new(w.user.client().await.unwrap(), "test").share_watches();
     let endings = join_all([0; 2].map(|_| apply(&w, &releases, &w.name, "v1"))).await;
     assert_eq!(endings, [Ending::RolledOut; 2]);
-    assert_eq!(releases.history(&w.name).await.unwrap().revisions.len(), 1);
+    assert_eq!(releases.status(&w.name).await.unwrap().revisions.len(), 1);
 }

@@ -28,14 +28,18 @@ pub(super) fn describe(error: &KubeconfigError) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
-/// The file of `--kubeconfig`, which must exist, or else those of `KUBECONFIG` that do.
-pub(super) fn load(flag: Option<&Path>) -> Result<Found, ConnectError> {
-    let paths = match (flag, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+/// Where kubeconfigs are looked for.
+pub(super) fn paths(flag: Option<&Path>) -> Vec<PathBuf> {
+    match (flag, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
         (Some(path), _) => vec![path.to_owned()],
         (None, Some(list)) => std::env::split_paths(&list).collect(),
         (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
-    };
-    match merge(&paths)? {
+    }
+}
+
+/// The file of `--kubeconfig`, which must exist, or else those of `KUBECONFIG` that do.
+pub(super) fn load(flag: Option<&Path>) -> Result<Found, ConnectError> {
+    match merge(&paths(flag))? {
         Found::Nothing(why) if flag.is_some() => Err(ConnectError::unloadable(why)),
         found => Ok(found),
     }

@@ -117,6 +117,12 @@ impl ConnectArgs {
         Ok(destination)
     }
 
+    /// The kubeconfig files that are read, as absolute paths.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let paths = kubeconfig::paths(self.kubeconfig.as_deref()).into_iter();
+        paths.filter(|path| path.exists()).flat_map(std::path::absolute).collect()
+    }
+
     /// The settings of the [destination](Self::destination).
     pub async fn config(&self) -> Result<Config, ConnectError> {
         Ok(self.destination()?.config)

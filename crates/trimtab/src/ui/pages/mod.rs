@@ -1,22 +1,25 @@
 //! The pages, as pure functions of what the monitor knows. `maud` escapes all that is not a literal.
 
+mod graph;
 mod history;
+mod notices;
 mod objects;
 mod parts;
 mod release;
 mod releases;
 mod stack;
+mod sync;
 
 use axum::http::StatusCode;
 pub(super) use history::compared;
 use maud::{DOCTYPE, Markup, html};
+pub(super) use notices::has_plan;
 pub(super) use objects::open_workload;
-pub(super) use release::{Details, has_plan, release};
-pub(super) use releases::releases;
-pub(super) use stack::stack;
+pub(super) use sync::waiting_plan;
+use trimtab_rollout::identity::ReleaseId;
 
 use self::parts::{Tone, notice, text};
-use super::Site;
+use super::{Site, question::Answer, route::Route};
 
 pub(super) struct Content {
     pub(super) status: StatusCode,
@@ -41,25 +44,33 @@ impl Content {
     }
 }
 
-pub(super) fn unknown() -> Content {
-    Content::empty(StatusCode::NOT_FOUND, "There is no such page", html! {})
+/// The page at `route`. `answer` is what has been read for it alone.
+pub(super) fn content(site: &Site, route: &Route, answer: Option<&Answer>) -> Content {
+    match route {
+        _ if !site.is_loaded() => Content::loading(),
+        Route::Releases(filter) => releases::releases(site, filter),
+        Route::Stack(name) => stack::stack(site, name),
+        Route::Sync(id) => sync::sync(site, id, answer),
+        Route::Release(id, focus) => match site.monitor.release(id) {
+            Some(Ok(view)) => release::release(site, &view, focus, answer),
+            Some(Err(why)) => Content::empty(
+                StatusCode::OK,
+                &format!("{id} cannot be read"),
+                html! { p { (text(why)) } },
+            ),
+            None => missing(site, id),
+        },
+        Route::Unknown => Content::empty(StatusCode::NOT_FOUND, "There is no such page", html! {}),
+    }
 }
 
-pub(super) fn unreadable(id: &str, why: &str) -> Content {
-    Content::empty(StatusCode::OK, &format!("{id} cannot be read"), html! { p { (text(why)) } })
-}
-
-pub(super) fn missing(site: &Site, id: &str) -> Content {
-    let limits = site.monitor.limits();
-    if !limits.is_empty() && !site.monitor.follows(id) {
-        let why = html! { @for limit in limits { p { (text(limit)) } } };
+fn missing(site: &Site, id: &ReleaseId) -> Content {
+    if !site.monitor.follows(id.namespace()) {
+        let why = html! { @for limit in site.monitor.limits() { p { (text(limit)) } } };
         return Content::empty(StatusCode::FORBIDDEN, &format!("You may not see {id}"), why);
     }
     let why = html! { p { "It has been deleted, or has not been applied yet. If it appears, this page shows it." } };
-    match site.monitor.is_loaded() {
-        true => Content::empty(StatusCode::NOT_FOUND, &format!("There is no release {id}"), why),
-        false => Content::loading(),
-    }
+    Content::empty(StatusCode::NOT_FOUND, &format!("There is no release {id}"), why)
 }
 
 /// The part of a page that the script replaces.
@@ -70,7 +81,7 @@ pub(super) fn app(site: &Site, content: &Content) -> Markup {
             div #outage role="alert" {
                 @if let Some(why) = &outage {
                     (notice(Tone::Failing, "The cluster cannot be followed", html! {
-                        p { "What is below may be out of date. trimtab keeps trying." }
+                        p { "What is below is what was last known. trimtab keeps trying." }
                         p.muted { (text(why)) }
                     }))
                 }
@@ -96,7 +107,7 @@ pub(super) fn document(site: &Site, content: &Content) -> Markup {
                 a.skip href="#main" { "Skip to the content" }
                 header.top {
                     a.brand href="/" { img src="/icon.svg" alt="" width="22" height="22"; "trimtab" }
-                    span.cluster { "context " (text(&site.cluster)) }
+                    span.cluster { @if let Some(context) = &site.connection.context { "context " (text(context)) } }
                     span #link role="status" { "Not live" }
                 }
                 div #offline role="alert" hidden {

@@ -5,12 +5,16 @@ use std::{cmp::Reverse, collections::HashMap};
 use maud::{Markup, html};
 use trimtab_release::{
     ObjectName, RevisionStatus,
-    monitor::{Basis, Inspector, ObjectView, PodReport, ReleaseView, Standing},
+    monitor::{Basis, ObjectView, PodReport, ReleaseView, Standing},
 };
 use trimtab_rollout::api::PhaseStatus;
 
-use super::parts::{ROWS, Tone, badge, choice, matches, paged, text, time};
-use crate::ui::route::{Focus, Route};
+use super::parts::{self, ROWS, Tone, badge, choice, matches, paged, text, time};
+use crate::ui::{
+    Site,
+    question::Answer,
+    route::{Focus, Route},
+};
 
 /// The workload that the address asks to open. Only one of the release's own objects can be opened.
 pub(in crate::ui) fn open_workload<'a>(
@@ -21,7 +25,7 @@ pub(in crate::ui) fn open_workload<'a>(
     view.objects()?.iter().find(|object| object.is_workload && object.name.to_string() == *open)
 }
 
-fn pod(pod: &PodReport) -> Markup {
+fn pod(site: &Site, pod: &PodReport) -> Markup {
     html! {
         article.pod id={ "pod-" (pod.name) } {
             header {
@@ -35,7 +39,7 @@ fn pod(pod: &PodReport) -> Markup {
                 @if pod.restarts > 0 { span.muted { "Restarts: " (pod.restarts) } }
                 @if pod.is_old { span.muted { "Of an earlier template" } }
             }
-            @for problem in pod.problem.iter().chain(&pod.withheld) { p { (text(problem)) } }
+            @for problem in pod.problem.iter().chain(&pod.withheld) { p { (parts::message(site, problem)) } }
             h4 { "Events" }
             @if pod.events.is_empty() { p.muted { "It has none that you may read." } }
             ul.events {
@@ -58,14 +62,14 @@ fn pod(pod: &PodReport) -> Markup {
     }
 }
 
-fn pods(inspector: Option<&Inspector>) -> Markup {
+fn pods(site: &Site, answer: Option<&Answer>) -> Markup {
     html! {
-        @match inspector.and_then(|inspector| inspector.workload.as_ref()) {
-            None => p.muted { "Reading its Pods…" },
-            Some(Err(why)) => p { (badge(Tone::Failing, "Not shown")) " " (text(why)) },
-            Some(Ok((workload, _))) if workload.count == 0 => p.muted { "It has no Pods." },
-            Some(Ok((workload, read_at))) => {
-                @for member in &workload.pods { (pod(member)) }
+        @match answer {
+            None | Some(Answer::Review(_)) => p.muted { "Reading its Pods…" },
+            Some(Answer::Pods(Err(why))) => p { (badge(Tone::Unknown, "Not shown")) " " (text(why)) },
+            Some(Answer::Pods(Ok((workload, _)))) if workload.count == 0 => p.muted { "It has no Pods." },
+            Some(Answer::Pods(Ok((workload, read_at)))) => {
+                @for member in &workload.pods { (pod(site, member)) }
                 p.muted {
                     @if workload.count > workload.pods.len() { (workload.pods.len()) " of " (workload.count) " Pods are shown. " }
                     "The logs were read " (time(*read_at)) ". They are read again when a Pod changes, or on a reload."
@@ -77,19 +81,24 @@ fn pods(inspector: Option<&Inspector>) -> Markup {
 
 /// One object's row. `reported` is the controller's message on the object, which may tell of a
 /// failed write.
-fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool)>) -> Markup {
+fn row(
+    site: &Site,
+    object: &ObjectView,
+    reported: Option<&str>,
+    toggle: Option<(String, bool)>,
+) -> Markup {
     let name = &object.name;
     let sync = match object {
-        ObjectView { standing: Standing::Unchecked, .. } => badge(Tone::Quiet, "Unknown"),
+        ObjectView { standing: Standing::Unchecked, .. } => badge(Tone::Unknown, "Unknown"),
         ObjectView { is_synced: true, .. } => badge(Tone::Ready, "In sync"),
-        _ if !object.drift.is_empty() => badge(Tone::Failing, "Drifted"),
+        _ if !object.drift.is_empty() => badge(Tone::Waiting, "Drifted"),
         ObjectView { is_present: true, .. } => badge(Tone::Waiting, "Out of sync"),
         _ => badge(Tone::Quiet, "Missing"),
     };
     let ready = match object.standing {
         Standing::Ready => badge(Tone::Ready, "Ready"),
         Standing::Unwritten => badge(Tone::Quiet, "Not written"),
-        Standing::Unchecked => badge(Tone::Waiting, "Cannot be checked"),
+        Standing::Unchecked => badge(Tone::Unknown, "Cannot be checked"),
         Standing::NotReady => badge(Tone::Progressing, "Not ready"),
         Standing::Blocked => badge(Tone::Failing, "Blocked"),
     };
@@ -99,10 +108,10 @@ fn row(object: &ObjectView, reported: Option<&str>, toggle: Option<(String, bool
             th scope="row" {
                 span.kind { (text(&name.kind)) } " "
                 @match &toggle {
-                    Some((href, is_open)) => a.toggle href=(href) aria-expanded=(is_open) { (text(&name.name)) },
+                    Some((href, is_open)) => a.toggle href={ (href) @if !is_open { "#pods" } } aria-expanded=(is_open) { (text(&name.name)) },
                     None => (text(&name.name)),
                 }
-                @if let Some(message) = reported.or(object.message.as_deref()).filter(|message| !is_drift(message)) { div.detail { (text(message)) } }
+                @if let Some(message) = reported.or(object.message.as_deref()).filter(|message| !is_drift(message)) { div.detail { (parts::message(site, message)) } }
                 @for drift in &object.drift {
                     div.detail.drift {
                         code { (text(&drift.field)) }
@@ -129,14 +138,14 @@ fn stored(revision: &RevisionStatus) -> Markup {
 }
 
 fn table(
+    site: &Site,
     view: &ReleaseView,
     revision: &RevisionStatus,
     all: &[ObjectView],
     focus: &Focus,
-    inspector: Option<&Inspector>,
+    answer: Option<&Answer>,
 ) -> Markup {
-    let id = view.status.id();
-    let href = |focus| Route::release(&id, focus).href();
+    let href = |focus| Route::release(&view.id, focus).href();
     let open = open_workload(view, focus);
     let is_open = |object: &ObjectView| open.is_some_and(|open| std::ptr::eq(open, object));
     let is_shown = |object: &&ObjectView| {
@@ -159,20 +168,20 @@ fn table(
         details.map(|detail| (detail.into(), &*detail.message)),
     );
     html! {
-        form #filters .filters role="search" {
+        form #filters .filters role="search" autocomplete="off" {
             input #q type="search" name="q" value=(focus.q) placeholder="Search by kind or name" aria-label="Search the objects" aria-keyshortcuts="/";
             (choice("phase", "All phases", revision.phases.iter().map(|phase| phase.name.clone()), &focus.phase))
             noscript { button { "Filter" } }
         }
         @if rows.is_empty() { p.muted { "No object matches." } } @else {
-            table.objects {
+            table #rows .objects {
                 thead { tr { th { "Object" } th { "Namespace" } th { "Phase" } th { "Sync" } th { "Health" } } }
                 tbody {
                     @for &object in rows {
                         @let toggled = Focus { open: (!is_open(object)).then(|| object.name.to_string()), page, ..focus.clone() };
                         @let reported = reported.get(&object.name).copied().filter(|_| !object.is_synced);
-                        (row(object, reported, object.is_workload.then(|| (href(toggled), is_open(object)))))
-                        @if is_open(object) { tr #pods { td colspan="5" { (pods(inspector)) } } }
+                        (row(site, object, reported, object.is_workload.then(|| (href(toggled), is_open(object)))))
+                        @if is_open(object) { tr #pods { td colspan="5" { (pods(site, answer)) } } }
                     }
                 }
             }
@@ -182,10 +191,11 @@ fn table(
 }
 
 pub(super) fn section(
+    site: &Site,
     view: &ReleaseView,
     revision: &RevisionStatus,
     focus: &Focus,
-    inspector: Option<&Inspector>,
+    answer: Option<&Answer>,
 ) -> Markup {
     html! {
         section #objects {
@@ -195,7 +205,7 @@ pub(super) fn section(
                     @if view.has_manifests { p.muted { (text(&revision.detail)) } } @else { (stored(revision)) }
                 },
                 None => p.muted { "Reading its objects…" },
-                Some(all) => (table(view, revision, all, focus, inspector)),
+                Some(all) => (table(site, view, revision, all, focus, answer)),
             }
         }
     }

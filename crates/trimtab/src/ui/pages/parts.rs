@@ -4,16 +4,16 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use trimtab_release::{
-    RevisionStatus, Status,
-    monitor::{Membership, ReleaseView},
-};
+use trimtab_release::{Assessment, Category, RevisionStatus, State, monitor::ReleaseView};
+use trimtab_rollout::{api::SyncId, identity::ReleaseId};
+use trimtab_stack::StackName;
 
 use crate::{
-    show::{self, State},
+    show,
     ui::{
         Site,
-        route::{Route, StackName},
+        question::Answer,
+        route::{Focus, Route},
     },
 };
 
@@ -24,41 +24,45 @@ pub(super) fn text(text: impl Display) -> String {
     show::clean_lines(text)
 }
 
+/// A message of trimtab's, which may name a command.
+pub(super) fn message(site: &Site, message: &str) -> String {
+    text(site.connection.aim(message))
+}
+
 /// How much something needs a person, the most first. Each has a shape as well as a colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tone {
     Failing,
     Progressing,
     Waiting,
+    Unknown,
     Ready,
     Quiet,
 }
 
-impl Tone {
-    /// The tones that a release can have.
-    pub(super) const OF_RELEASES: [Self; 4] =
-        [Self::Failing, Self::Progressing, Self::Waiting, Self::Ready];
-
-    pub(super) fn of(status: &Status) -> Self {
-        match State::of(status) {
-            State::Ready if !has_pause(status) => Self::Ready,
-            State::Ready
-            | State::AwaitingApproval
-            | State::Observing
-            | State::Archived
-            | State::CannotBeChecked => Self::Waiting,
-            State::Pending | State::Progressing if status.paused.is_some() => Self::Waiting,
-            _ if is_stuck(status) => Self::Failing,
-            State::Pending | State::Progressing | State::Deleting => Self::Progressing,
-            _ => Self::Failing,
+impl From<State> for Tone {
+    fn from(state: State) -> Self {
+        match state.category() {
+            Category::Failing => Self::Failing,
+            Category::Progressing => Self::Progressing,
+            Category::Waiting => Self::Waiting,
+            Category::Unknown => Self::Unknown,
+            Category::Ready => Self::Ready,
         }
     }
+}
+
+impl Tone {
+    /// The tones that a release can have.
+    pub(super) const OF_RELEASES: [Self; 5] =
+        [Self::Failing, Self::Progressing, Self::Waiting, Self::Unknown, Self::Ready];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Failing => "failing",
             Self::Progressing => "progressing",
             Self::Waiting => "waiting",
+            Self::Unknown => "unknown",
             Self::Ready => "ready",
             Self::Quiet => "quiet",
         }
@@ -69,51 +73,42 @@ impl Tone {
             Self::Failing => "✕",
             Self::Progressing => "◐",
             Self::Waiting => "◆",
+            Self::Unknown => "?",
             Self::Ready => "✓",
             Self::Quiet => "○",
         }
     }
 }
 
-/// Whether the rollout goes on, though the command that started it has given up.
-fn is_stuck(status: &Status) -> bool {
-    State::of(status) == State::Progressing
-        && status
-            .newest()
-            .is_some_and(|newest| newest.failure.is_some() && newest.completed_at.is_none())
-}
-
-/// `AwaitingApproval` as `Awaiting approval`.
-pub(super) fn words(reason: &str) -> String {
-    let spaced = |(at, letter): (usize, char)| match letter {
-        'A'..='Z' if at > 0 => format!(" {}", letter.to_ascii_lowercase()),
-        other => other.to_string(),
-    };
-    text(String::from_iter(reason.char_indices().map(spaced)))
-}
-
-/// Whether the release or any of its objects is paused.
-fn has_pause(status: &Status) -> bool {
-    status.paused.is_some() || !status.paused_objects.is_empty()
-}
-
 pub(super) fn badge(tone: Tone, label: impl Display) -> Markup {
     html! { span class={ "badge " (tone.name()) } { span aria-hidden="true" { (tone.sign()) } (text(label)) } }
 }
 
-pub(super) fn state_label(status: &Status) -> String {
-    words(if is_stuck(status) { "Stuck" } else { State::of(status).as_str() })
-        + if has_pause(status) { ", paused" } else { "" }
+/// The state, and for a stale one what it was.
+pub(super) fn state_label(Assessment { state, last_known, .. }: &Assessment) -> String {
+    if state == last_known { state.to_string() } else { format!("{state}, was {last_known}") }
 }
 
-pub(super) fn state_badge(status: &Status) -> Markup {
-    badge(Tone::of(status), state_label(status))
-}
-
-pub(super) fn notice(tone: Tone, title: impl Display, body: Markup) -> Markup {
+/// The release's state, and whether it or any of its objects is paused.
+pub(super) fn state_badges(ReleaseView { status, assessment, .. }: &ReleaseView) -> Markup {
+    let has_pause = status.paused.is_some() || !status.paused_objects.is_empty();
     html! {
-        section class={ "notice " (tone.name()) } {
-            h2 { span aria-hidden="true" { (tone.sign()) } (text(title)) }
+        (badge(assessment.state.into(), state_label(assessment)))
+        @if has_pause && assessment.state != State::Paused { " " (badge(Tone::Waiting, "paused")) }
+    }
+}
+
+/// One entry of a list of facts, if it has a value.
+pub(super) fn fact(name: &str, value: Option<impl maud::Render>) -> Markup {
+    html! { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } }
+}
+
+/// A notice is known by its title, so that the reader keeps their place in it when another comes or goes.
+pub(super) fn notice(tone: Tone, title: impl Display, body: Markup) -> Markup {
+    let title = text(title);
+    html! {
+        section id={ "notice-" (title.replace(' ', "-")) } class={ "notice " (tone.name()) } {
+            h2 { span aria-hidden="true" { (tone.sign()) } (title) }
             (body)
         }
     }
@@ -124,35 +119,42 @@ pub(super) fn time(time: Timestamp) -> Markup {
     html! { time datetime=(time) { (time.strftime("%F %T UTC")) } }
 }
 
-/// A command of trimtab's for the same cluster. Each word is quoted, since a status may hold anything.
-pub(super) fn command(site: &Site, words: &[&str]) -> Markup {
-    let words =
-        ["trimtab"].iter().chain(words).copied().chain(site.flags.iter().map(String::as_str));
-    let words = Vec::from_iter(words.map(|word| text(word).replace('\n', " ")));
-    let line = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+/// A command that changes a release or a sync of this namespace, or with `None` a cluster-wide one.
+///
+/// Asking the cluster for a user's rights takes a `POST`, which the view never makes. But the roles that can
+/// change a release can also read its Secrets, and the role `view` can do neither.
+pub(super) fn command(site: &Site, namespace: Option<&str>, words: &[&str]) -> Markup {
+    if !site.monitor.has_manifests(namespace) {
+        let roles =
+            if namespace.is_some() { "the role edit in its namespace" } else { "the rights to it" };
+        return html! { p.muted { "Your rights here are to read. Ask someone who has " (roles) " to run " code { "trimtab " (text(words.join(" "))) } " on this cluster." } };
+    }
+    let line = site.connection.command(words);
     html! { div.command { code { (line) } button.copy type="button" aria-label={ "Copy " (line) } { "Copy" } } }
 }
 
 pub(super) fn chart(revision: &RevisionStatus) -> Option<String> {
-    revision.source.as_ref().map(|source| text(format_args!("{} {}", source.chart, source.version)))
+    revision.source.as_ref().map(|source| text(show::releases::chart_name(source)))
 }
 
-impl StackName {
-    pub(in crate::ui) fn of(membership: &Membership) -> Self {
-        Self { name: membership.name.clone(), environment: membership.environment.clone() }
-    }
-
-    pub(super) fn label(&self) -> String {
-        let environment = self.environment.iter().map(|environment| format!(" ({environment})"));
-        text(environment.fold(self.name.clone(), |name, suffix| name + &suffix))
-    }
-
-    pub(super) fn link(&self) -> Markup {
-        html! { a href=(Route::Stack(self.clone()).href()) { (self.label()) } }
-    }
+pub(super) fn stack_label(stack: &StackName) -> String {
+    let environment = stack.environment.iter().map(|environment| format!(" ({environment})"));
+    text(environment.fold(stack.name.clone(), |name, suffix| name + &suffix))
 }
 
-/// One page of `all`, counted from one, and the links to the others.
+pub(super) fn stack_link(stack: &StackName) -> Markup {
+    html! { a href=(Route::Stack(stack.clone()).href()) { (stack_label(stack)) } }
+}
+
+pub(super) fn release_link(id: &ReleaseId) -> Markup {
+    html! { a href=(Route::release(id, Focus::default()).href()) { (text(id)) } }
+}
+
+pub(super) fn sync_link(id: &SyncId) -> Markup {
+    html! { a href=(Route::Sync(id.clone()).href()) { (id) } }
+}
+
+/// One page of `all`, counted from one, and the links to the others. They lead to the element `rows`.
 pub(super) fn paged<T>(
     all: &[T],
     page: Option<usize>,
@@ -164,9 +166,9 @@ pub(super) fn paged<T>(
     let links = html! {
         @if pages > 1 {
             nav.pages aria-label="Pages" {
-                @if page > 1 { a #previous href=(href(page - 1)) { "← Previous" } }
+                @if page > 1 { a #previous href={ (href(page - 1)) "#rows" } { "← Previous" } }
                 span.muted { (start + 1) "–" (end) " of " (all.len()) }
-                @if page < pages { a #next href=(href(page + 1)) { "Next →" } }
+                @if page < pages { a #next href={ (href(page + 1)) "#rows" } { "Next →" } }
             }
         }
     };
@@ -186,7 +188,7 @@ pub(super) fn choice(
             .then(|| chosen.to_owned()),
     );
     html! {
-        select id=(name) name=(name) aria-label=(words(name)) {
+        select id=(name) name=(name) aria-label=(name) {
             option value="" { (all) }
             @for option in &options { option value=(option) selected[option == chosen] { (text(option)) } }
         }
@@ -202,18 +204,18 @@ pub(super) fn matches(query: &str, fields: impl Fn() -> String) -> bool {
 }
 
 /// A plan or a difference, or why it is not shown.
-pub(super) fn review(view: &ReleaseView, review: Option<&Result<Markup, String>>) -> Markup {
-    match review {
-        _ if !view.has_manifests => notice(
-            Tone::Waiting,
+pub(super) fn review(site: &Site, namespace: Option<&str>, answer: Option<&Answer>) -> Markup {
+    match answer {
+        _ if !site.monitor.has_manifests(namespace) => notice(
+            Tone::Unknown,
             "You may not read its manifests",
             html! { p { "They are stored in Secrets." } },
         ),
-        None => html! { p.muted { "Reading the manifests…" } },
-        Some(Err(why)) => {
-            notice(Tone::Failing, "This cannot be shown", html! { p { (text(why)) } })
+        None | Some(Answer::Pods(_)) => html! { p.muted { "Reading the manifests…" } },
+        Some(Answer::Review(Err(why))) => {
+            notice(Tone::Unknown, "This cannot be shown", html! { p { (message(site, why)) } })
         }
-        Some(Ok(markup)) => {
+        Some(Answer::Review(Ok(markup))) => {
             html! { section #review .card { button #unfold type="button" { "Unfold all" } (markup) } }
         }
     }

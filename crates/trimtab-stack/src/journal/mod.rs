@@ -2,14 +2,15 @@
 //!
 //! It is in a ConfigMap beside the releases' own records: one in trimtab's namespace for the cluster-wide
 //! releases, and one in each namespace that has namespaced ones. So a team needs no more rights for it.
-//! Anyone who can edit such a namespace can forge it, so it holds no free text and decides nothing.
+//! Anyone who can edit such a namespace can forge it, so it holds no message and decides nothing.
+
+mod entry;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, ResourceQuota};
 use kube::Client;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use trimtab_client::{
@@ -21,78 +22,35 @@ use trimtab_object::{
     json::Fields,
     names::{FIELD_MANAGER, SYSTEM_NAMESPACE},
 };
-use trimtab_release::{Progress, Status};
-use trimtab_rollout::{api::RecordLabels, identity::ReleaseId, names::is_namespace_name};
+use trimtab_release::Progress;
+use trimtab_rollout::{
+    api::{ChartSource, RecordLabels},
+    identity::ReleaseId,
+    names::{is_namespace_name, record},
+};
+
+use self::entry::{Entries, guest_key};
+pub use self::entry::{JournalPage, LastRun, RunState};
 
 use crate::{
     Event, Listener, ReleaseEnding, ReleaseOutcome, StackName,
-    planner::{Outline, Task},
+    planner::{Outline, Part, Task},
     schedule,
 };
 
-/// How far the last run has come with a release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum RunState {
-    /// Its turn has not come or has not ended, or the run was cut off.
-    Waiting,
-    RolledOut,
-    Observed,
-    AwaitingApproval,
-    Failed,
-    Skipped,
-}
-
-/// What the last run has left of one release. A stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LastRun {
-    pub state: RunState,
-    /// The release that it was skipped behind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub behind: Option<ReleaseId>,
-    /// The hash of the template that the run had for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    template_hash: Option<String>,
-    pub at: Timestamp,
-}
-
-impl LastRun {
-    /// The same, with what has become of its rollout since the run stopped looking.
-    pub(crate) fn in_view_of(self, status: Option<&Status>) -> Self {
-        let is_open = matches!(
-            self.state,
-            RunState::Waiting | RunState::Observed | RunState::AwaitingApproval
-        );
-        let state = match status.filter(|_| is_open && self.template_hash.is_some()) {
-            Some(status) if status.rolled_out_template == self.template_hash => RunState::RolledOut,
-            Some(status) if status.failed_template == self.template_hash => RunState::Failed,
-            _ => self.state,
-        };
-        Self { state, ..self }
-    }
-
-    /// Whether this says more than `stored` does. That an unchanged release has rolled out is no news.
-    fn is_news(&self, stored: Option<&Self>) -> bool {
-        match stored {
-            _ if self.state == RunState::RolledOut => {
-                stored.is_some_and(|stored| stored.state != self.state)
-            }
-            Some(stored) => Self { at: stored.at, ..self.clone() } != *stored,
-            None => true,
-        }
-    }
-}
-
-/// The entries of one ConfigMap, by the labels of their releases.
-type Page = BTreeMap<String, LastRun>;
+/// An entry to set under a key, or with `None` to remove.
+type Change = (String, Option<LastRun>);
 
 /// The outcomes of one stack in one environment.
 pub(crate) struct Journal {
     client: Client,
     stack: StackName,
     labels: RecordLabels,
-    /// By namespace. One that cannot be read or written is left out.
-    pages: Mutex<BTreeMap<String, Page>>,
+    /// By the names of the releases' records.
+    charts: BTreeMap<ReleaseId, ChartSource>,
+    began: Timestamp,
+    /// By namespace. `None` stands for one that cannot be read or written.
+    pages: Mutex<BTreeMap<String, Option<Entries>>>,
 }
 
 fn home(release: &ReleaseId) -> &str {
@@ -110,11 +68,9 @@ fn name(StackName { name, environment }: &StackName) -> String {
     }
 }
 
-async fn read(client: &Client, name: &str, namespace: &str) -> Result<Page, api::Error> {
+async fn read(client: &Client, name: &str, namespace: &str) -> Result<Entries, api::Error> {
     let reply = Collection::of::<ConfigMap>(Some(namespace)).get(name).send_opt(client).await?;
-    let data = reply.map(|reply| reply.json::<ConfigMap>()).transpose()?.and_then(|map| map.data);
-    let entry = |(key, text): (String, String)| Some((key, serde_json::from_str(&text).ok()?));
-    Ok(data.into_iter().flatten().filter_map(entry).collect())
+    Ok(reply.map(|reply| reply.json()).transpose()?.map(entry::entries).unwrap_or_default())
 }
 
 /// Whether a quota counts the namespace's ConfigMaps. The room is then left to the releases.
@@ -134,43 +90,75 @@ impl Journal {
         Self { labels, ..self }
     }
 
+    pub(crate) fn with_charts(self, charts: BTreeMap<ReleaseId, ChartSource>) -> Self {
+        Self { charts, ..self }
+    }
+
     /// Reads what earlier runs have left of these releases.
     pub(crate) async fn open(client: Client, stack: StackName, releases: Vec<ReleaseId>) -> Self {
         let (name, homes) = (name(&stack), BTreeSet::from_iter(releases.iter().map(home)));
         let pages =
             schedule::each(Vec::from_iter(homes.iter().map(|home| read(&client, &name, home))))
                 .await;
-        let pages = homes
-            .iter()
-            .zip(pages)
-            .filter_map(|(home, page)| Some(((*home).to_owned(), page.ok()?)));
-        Self { pages: Mutex::new(pages.collect()), client, stack, labels: RecordLabels::default() }
+        let pages = homes.iter().zip(pages).map(|(home, page)| ((*home).to_owned(), page.ok()));
+        let (labels, charts) = Default::default();
+        Self {
+            pages: Mutex::new(pages.collect()),
+            client,
+            stack,
+            labels,
+            charts,
+            began: Timestamp::now(),
+        }
+    }
+
+    /// Also reads the ConfigMap in which this release would be a guest, since its namespace may not exist.
+    pub(crate) async fn open_guests(&self, release: &ReleaseId) {
+        let mut pages = self.pages.lock().await;
+        if release.namespace().is_some() && !pages.contains_key(SYSTEM_NAMESPACE) {
+            let page = read(&self.client, &name(&self.stack), SYSTEM_NAMESPACE).await;
+            pages.insert(SYSTEM_NAMESPACE.to_owned(), page.ok());
+        }
     }
 
     pub(crate) async fn last_run(&self, release: &ReleaseId) -> Option<LastRun> {
-        self.pages.lock().await.get(home(release))?.get(release.label()).cloned()
+        let pages = self.pages.lock().await;
+        let find = |home: &str, key: &str| pages.get(home)?.as_ref()?.get(key).cloned();
+        find(home(release), release.label()).or_else(|| find(SYSTEM_NAMESPACE, &guest_key(release)))
+    }
+
+    fn entry(&self, part: &Part, state: RunState, behind: Option<ReleaseId>) -> LastRun {
+        let needs = match &part.task {
+            _ if state == RunState::RolledOut => Vec::new(),
+            Task::Apply { application, .. } => {
+                application.stack.needs.iter().flat_map(|need| need.parse()).collect()
+            }
+            Task::Defer { needs } => needs.clone(),
+            Task::Delete { .. } | Task::Leave | Task::Consult => Vec::new(),
+        };
+        LastRun {
+            state,
+            behind,
+            template_hash: part.application().map(|application| application.template_hash.clone()),
+            needs,
+            chart: self.charts.get(&part.release).filter(|_| state != RunState::RolledOut).cloned(),
+            at: self.began,
+        }
     }
 
     /// Notes the releases that have something to wait for.
     pub(crate) async fn begin(&self, outline: &Outline, listen: Listener<'_>) {
         let mut entries = Vec::new();
         for part in &outline.parts {
-            let template_hash =
-                part.application().map(|application| application.template_hash.clone());
+            let entry = self.entry(part, RunState::Waiting, None);
             let last = self.last_run(&part.name).await.map(|last| last.state);
             let waits = match part.task {
                 Task::Apply { .. } => {
-                    template_hash != part.planned.template_hash
+                    entry.template_hash != part.planned.template_hash
                         || matches!(last, Some(RunState::Failed | RunState::Skipped))
                 }
                 Task::Defer { .. } => true,
                 Task::Delete { .. } | Task::Leave | Task::Consult => false,
-            };
-            let entry = LastRun {
-                state: RunState::Waiting,
-                behind: None,
-                template_hash,
-                at: Timestamp::now(),
             };
             entries.extend(waits.then_some((&part.name, Some(entry))));
         }
@@ -201,64 +189,82 @@ impl Journal {
                 ReleaseEnding::Deleted => None,
                 ReleaseEnding::Left => continue,
             };
-            let template_hash =
-                part.application().map(|application| application.template_hash.clone());
-            let entry = |state| LastRun {
-                state,
-                behind: outcome.behind.clone(),
-                template_hash,
-                at: Timestamp::now(),
-            };
+            let entry = |state| self.entry(part, state, outcome.behind.clone());
             entries.push((&part.name, state.map(entry)));
             entries.extend((part.release != part.name).then_some((&part.release, None)));
         }
         self.note(entries, listen).await;
     }
 
-    /// Sets each entry, or with `None` removes it. A ConfigMap is written only if there is news for it.
+    /// Sets each entry, or with `None` removes it.
     async fn note(&self, entries: Vec<(&ReleaseId, Option<LastRun>)>, listen: Listener<'_>) {
-        let mut pages = self.pages.lock().await;
+        let mut guests = Vec::new();
         for home in BTreeSet::from_iter(entries.iter().map(|(release, _)| home(release))) {
-            let Some(page) = pages.get_mut(home) else { continue };
             let own =
                 Vec::from_iter(entries.iter().filter(|(release, _)| self::home(release) == home));
-            let is_news = |(release, entry): &&(&ReleaseId, Option<LastRun>)| {
-                let stored = page.get(release.label());
-                entry.as_ref().map_or(stored.is_some(), |entry| entry.is_news(stored))
-            };
-            if !own.iter().any(is_news) {
-                continue;
-            }
-            let text = |entry: &Option<LastRun>| {
-                json!(entry.as_ref().map(|entry| json!(entry).to_string()))
-            };
-            let data =
-                Value::from_iter(own.iter().map(|(release, entry)| (release.label(), text(entry))));
-            match self.write(home, data).await {
-                // The release's own rollout makes its namespace, or says that it is missing.
-                Err(error) if error.is_not_found() => {}
-                Err(error) => {
-                    let warning =
-                        format!("the outcome of this run is not stored in {home}: {error}");
-                    listen(&self.stack.name, Event::Progress(Progress::Warning(&warning)));
-                    pages.remove(home);
+            let changes =
+                own.iter().map(|(release, entry)| (release.label().to_owned(), entry.clone()));
+            // The release's own rollout makes its namespace, or says that it is missing.
+            let is_missing = self.change(home, changes.collect(), listen).await.is_err();
+            for (release, entry) in
+                own.into_iter().filter(|(release, _)| release.namespace().is_some())
+            {
+                if is_missing {
+                    self.open_guests(release).await;
                 }
-                Ok(()) => {
-                    for (release, entry) in own {
-                        page.remove(release.label());
-                        page.extend(entry.clone().map(|entry| (release.label().to_owned(), entry)));
-                    }
+                guests.push((guest_key(release), entry.clone().filter(|_| is_missing)));
+            }
+        }
+        // Whoever may not write there has namespaces that exist, or is told so by the rollout.
+        _ = self.change(SYSTEM_NAMESPACE, guests, &|_, _| {}).await;
+    }
+
+    /// Writes a ConfigMap, if there is news for it. The only error is that its namespace is missing.
+    async fn change(
+        &self,
+        home: &str,
+        changes: Vec<Change>,
+        listen: Listener<'_>,
+    ) -> Result<(), api::Error> {
+        let mut pages = self.pages.lock().await;
+        let Some(Some(page)) = pages.get_mut(home) else { return Ok(()) };
+        let is_news = |(key, entry): &Change| {
+            let stored = page.get(key);
+            entry.as_ref().map_or(stored.is_some(), |entry| entry.is_news(stored))
+        };
+        if !changes.iter().any(is_news) {
+            return Ok(());
+        }
+        let text =
+            |entry: &Option<LastRun>| json!(entry.as_ref().map(|entry| json!(entry).to_string()));
+        match self
+            .write(home, changes.iter().map(|(key, entry)| (key, text(entry))).collect())
+            .await
+        {
+            Err(error) if error.is_not_found() => return Err(error),
+            Err(error) => {
+                let warning = format!("the outcome of this run is not stored in {home}: {error}");
+                listen(&self.stack.name, Event::Progress(Progress::Warning(&warning)));
+                pages.insert(home.to_owned(), None);
+            }
+            Ok(()) => {
+                for (key, entry) in changes {
+                    page.remove(&key);
+                    page.extend(entry.map(|entry| (key, entry)));
                 }
             }
         }
+        Ok(())
     }
 
     /// Merges `data` into a ConfigMap, which exists only while it has an entry.
     async fn write(&self, home: &str, mut data: Value) -> Result<(), api::Error> {
         let (maps, name, client) =
             (Collection::of::<ConfigMap>(Some(home)), name(&self.stack), &self.client);
+        let mut metadata = json!({"name": name, "labels": self.labels, "annotations": {record::STACK: json!(self.stack).to_string()}});
+        metadata["labels"][record::STACK_RUNS] = "true".into();
         let merge = maps
-            .merge(&name, &json!({"data": data}))
+            .merge(&name, &json!({"metadata": metadata, "data": data}))
             .param("fieldManager", FIELD_MANAGER)
             .repeatable();
         if let Some(reply) = merge.clone().send_opt(client).await? {
@@ -278,7 +284,7 @@ impl Journal {
             return Ok(());
         }
         let create = maps
-            .create(&json!({"metadata": {"name": name, "labels": self.labels}, "data": data}))
+            .create(&json!({"metadata": metadata, "data": data}))
             .param("fieldManager", FIELD_MANAGER)
             .repeatable();
         let created = match create.clone().send(client).await {
