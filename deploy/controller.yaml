@@ -287,6 +287,17 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - trimtab-rollouts
+  - trimtab-syncs
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -330,6 +341,7 @@ rules:
   - coordination.k8s.io
   resourceNames:
   - trimtab-rollouts
+  - trimtab-syncs
   resources:
   - leases
   verbs:

@@ -49,6 +49,9 @@ impl Process {
         if let Some(id) = user {
             shell.uid(id).gid(id).current_dir("/");
         }
+        if let Some(folder) = command.get_current_dir() {
+            shell.current_dir(folder);
+        }
         let child = shell
             .arg(command.get_program())
             .args(command.get_args())

@@ -16,8 +16,8 @@ use crate::{
     workload::Workload,
 };
 
-#[path = "../../tests/support/chromium.rs"]
-mod chromium;
+#[path = "../../tests/support/webdriver.rs"]
+mod webdriver;
 
 /// `size.objects` releases of ten objects, and the release `large` of as many as all of those.
 async fn fill(cluster: &Cluster, size: Size) -> Result<()> {
@@ -42,7 +42,7 @@ pub(crate) async fn ui(size: Size) -> Result<()> {
         command.args(args.split(' ')).env("KUBECONFIG", cluster.user.kubeconfig());
         command
     };
-    let (_driver, browser) = chromium::start(cluster.plane.folder()).await?;
+    let (_driver, browser) = webdriver::start(cluster.plane.folder()).await?;
     let mut figures = Figures::default();
     let measure = async {
         let started = Instant::now();
@@ -57,7 +57,7 @@ pub(crate) async fn ui(size: Size) -> Result<()> {
             let started = Instant::now();
             browser.goto(url).await?;
             let is_live = "document.documentElement.dataset.link == 'live'";
-            chromium::until(
+            webdriver::until(
                 &browser,
                 &format!("{is_live} && document.querySelector('{selector}')"),
             )

@@ -1,4 +1,4 @@
-//! One page in a real Chromium.
+//! One page in a real browser.
 
 use std::panic::AssertUnwindSafe;
 
@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::world::World;
 
-#[path = "../support/chromium.rs"]
-mod chromium;
+#[path = "../support/webdriver.rs"]
+mod webdriver;
 
 /// It would run, or add an element, in text, an attribute, a comment, a title, a style or a script.
 pub(crate) fn markup(place: &str) -> String {
@@ -23,8 +23,8 @@ pub(crate) struct Browser(pub(crate) Client);
 impl Browser {
     /// Runs `checks` on the page at `url`, and closes the browser even if they fail.
     pub(crate) async fn at(w: &World, url: &str, checks: impl AsyncFnOnce(&Self)) {
-        let folder = w.file("chromium/.keep", "");
-        let (_driver, client) = chromium::start(folder.parent().unwrap()).await.unwrap();
+        let folder = w.file("local/browser/.keep", "");
+        let (_driver, client) = webdriver::start(folder.parent().unwrap()).await.unwrap();
         let page = Self(client);
         page.0.goto(url).await.unwrap();
         let outcome = AssertUnwindSafe(checks(&page)).catch_unwind().await;
@@ -41,9 +41,35 @@ impl Browser {
         self.evaluate("document.body.innerText").await.as_str().unwrap().to_owned()
     }
 
+    /// The text of the first element that `selector` finds.
+    pub(crate) async fn text_of(&self, selector: &str) -> String {
+        let text = format!("document.querySelector({}).innerText", Value::from(selector));
+        self.evaluate(&text).await.as_str().unwrap().to_owned()
+    }
+
+    /// Waits until `selector` finds an element.
+    pub(crate) async fn has(&self, selector: &str) {
+        self.until(&format!("document.querySelector({})", Value::from(selector))).await;
+    }
+
+    pub(crate) async fn count(&self, selector: &str) -> Value {
+        self.evaluate(&format!("document.querySelectorAll({}).length", Value::from(selector))).await
+    }
+
+    /// Makes the window as narrow as the browser allows, which is about that of a phone.
+    pub(crate) async fn narrow(&self) {
+        self.0.set_window_size(400, 800).await.unwrap();
+    }
+
+    pub(crate) async fn scrolls_sideways(&self) -> bool {
+        self.evaluate("document.documentElement.scrollWidth > document.documentElement.clientWidth")
+            .await
+            == true
+    }
+
     /// Waits until the page has changed so that `expression` is true.
     pub(crate) async fn until(&self, expression: &str) {
-        if let Err(error) = chromium::until(&self.0, expression).await {
+        if let Err(error) = webdriver::until(&self.0, expression).await {
             panic!("{expression}: {error}\n{}", self.text().await);
         }
     }

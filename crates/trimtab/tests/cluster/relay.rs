@@ -1,4 +1,4 @@
-//! A TCP relay on loopback to the test's API server, whose connections can go silent.
+//! A TCP relay on loopback to the test's API server, whose connections can go silent or be cut.
 
 use std::sync::Arc;
 
@@ -12,13 +12,21 @@ use tokio::{
 
 use crate::{objects::Fields, world::*};
 
+/// What becomes of a new connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Working,
+    Silent,
+    Cut,
+}
+
 /// It also takes `CONNECT`, as an HTTP proxy does, and goes to the same server whatever is asked for.
 pub(crate) struct Relay {
     pub(crate) address: String,
     /// The kubeconfig of the world's user, through the relay.
     pub(crate) kubeconfig: String,
-    /// Each change silences the open connections. While it is true, new ones are silent too.
-    silence: watch::Sender<bool>,
+    /// Each change silences the open connections, unless it cuts them.
+    link: watch::Sender<Link>,
     /// The head of each `CONNECT`.
     pub(crate) tunnels: Arc<Mutex<Vec<String>>>,
     task: JoinHandle<()>,
@@ -32,8 +40,8 @@ impl Relay {
         let server = config.text(SERVER).replace("https://", "");
         let config = config.with(SERVER, format!("https://{address}")).to_string();
         let kubeconfig = w.file(&address.replace(':', "-"), &config).display().to_string();
-        let (silence, tunnels) = (watch::Sender::new(false), Arc::default());
-        let (news, log) = (silence.clone(), Arc::clone(&tunnels));
+        let (link, tunnels) = (watch::Sender::new(Link::Working), Arc::default());
+        let (news, log) = (link.clone(), Arc::clone(&tunnels));
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -46,17 +54,22 @@ impl Relay {
                 connections.try_join_next();
             }
         });
-        Self { address, kubeconfig, silence, tunnels, task }
+        Self { address, kubeconfig, link, tunnels, task }
     }
 
     /// The open connections carry nothing any more, and stay open. New ones work.
     pub(crate) fn silence_open(&self) {
-        self.silence.send_replace(false);
+        self.link.send_replace(Link::Working);
     }
 
     /// The same for new ones, until [`silence_open`](Self::silence_open).
     pub(crate) fn silence_all(&self) {
-        self.silence.send_replace(true);
+        self.link.send_replace(Link::Silent);
+    }
+
+    /// Closes every connection, and each new one until [`silence_open`](Self::silence_open).
+    pub(crate) fn cut(&self) {
+        self.link.send_replace(Link::Cut);
     }
 }
 
@@ -69,7 +82,7 @@ impl Drop for Relay {
 async fn relay(
     client: TcpStream,
     server: String,
-    mut silence: watch::Receiver<bool>,
+    mut link: watch::Receiver<Link>,
     tunnels: Arc<Mutex<Vec<String>>>,
 ) -> std::io::Result<()> {
     client.set_nodelay(true)?;
@@ -80,13 +93,16 @@ async fn relay(
         tunnels.lock().push(head);
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }
-    if !*silence.borrow() {
+    if *link.borrow_and_update() == Link::Working {
         let mut server = TcpStream::connect(server).await?;
         server.set_nodelay(true)?;
         tokio::select! {
             copied = tokio::io::copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
-            _ = silence.changed() => {}
+            _ = link.changed() => {}
         }
+    }
+    if *link.borrow() == Link::Cut {
+        return Ok(());
     }
     tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
 }

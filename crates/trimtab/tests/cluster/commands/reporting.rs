@@ -140,7 +140,7 @@ async fn what_cannot_be_read_cannot_be_checked_and_is_not_said_to_be_unready() {
     let role = object("rbac.authorization.k8s.io/v1", "Role", "reader", json!({}));
     w.trimtab_as(&w.other, &format!("apply {}", w.input(&[config("a", "1"), role]))).await.ok();
     let is_unchecked = |run: Run, why: &str| {
-        let run = run.ok().says("Cannot be checked").says(why);
+        let run = run.ok().says("CannotBeChecked").says(why);
         run.omits("NotReady").omits("not available").omits("PreconditionsNotMet")
     };
     is_unchecked(w.trimtab("status $R").await, "cannot list roles");
@@ -190,7 +190,7 @@ async fn a_dead_controllers_status_is_not_believed() {
     };
     tokio::join!(w.apply(&objects), expiry);
     assert!(w.has("ConfigMap/a").await);
-    w.trimtab("list").await.ok().says("as of");
-    assert!(w.trimtab("list -o json").await.json()[0]["asOf"].is_string());
+    w.delete("ConfigMap/b").await;
+    w.trimtab("list").await.ok().says("ObjectsNotReady").says("ConfigMap $N/b: missing");
     w.trimtab("status $N").await.ok().omits("as of");
 }

@@ -1,4 +1,6 @@
-//! The page of `-o html` in a real Chromium.
+//! The page of `-o html` in a real browser.
+
+use fantoccini::key::Key;
 
 use super::*;
 use crate::browser::{Browser, markup};
@@ -71,5 +73,8 @@ async fn check(page: &Browser) {
     page.type_in("#search", "FOLDED-3").await;
     let found = page.text().await;
     assert!(found.contains("folded-3") && !found.contains("update Deployment"), "{found}");
+    page.narrow().await;
+    page.type_in("#search", &format!("{}script", Key::Backspace.repeat(8))).await;
+    assert!(page.text().await.contains("update Deployment") && !page.scrolls_sideways().await);
     assert_eq!(page.evaluate("window.ran").await, Value::Null);
 }

@@ -253,7 +253,7 @@ async fn fail_a_hook(kubeconfig: Option<String>) {
         .annotated("helm.sh/hook-weight", "-1");
     let run = site.apply(&[hook, login], "").await.fails("container main exited with code 1");
     run.says("| logging in with ***").says(FATAL).omits(PASSWORD);
-    site.trimtab("history", "").await.ok().says("Failed").says("exited with code 1");
+    site.trimtab("history", "").await.ok().says("ObjectsFailed").says("exited with code 1");
     site.trimtab("delete", "--timeout 100s").await.ok();
 }
 

@@ -27,18 +27,18 @@ fn id(w: &World, name: &str) -> String {
     w.expand(&format!("$N{}{name}", w.by_scope("-", "/")))
 }
 
-fn release(w: &World, name: &str, objects: &[Value], needs: &[&str]) -> Value {
+pub(crate) fn release(w: &World, name: &str, objects: &[Value], needs: &[&str]) -> Value {
     let needs = Vec::from_iter(needs.iter().map(|need| id(w, need)));
     json!({"name": id(w, name), "files": [w.manifests(objects)], "needs": needs})
 }
 
 /// A release of one ConfigMap, which has its name.
-fn simple(w: &World, name: &str, needs: &[&str]) -> Value {
+pub(crate) fn simple(w: &World, name: &str, needs: &[&str]) -> Value {
     release(w, name, &[config(name, "1")], needs)
 }
 
 /// A release of the chart that `charts::chart` writes.
-fn of_chart(w: &World, name: &str, needs: &[&str]) -> Value {
+pub(crate) fn of_chart(w: &World, name: &str, needs: &[&str]) -> Value {
     release(w, name, &[], needs).with("files", json!([])).with("helm.chart", "./chart")
 }
 
@@ -46,11 +46,11 @@ fn file(releases: &[Value]) -> Value {
     json!({"name": "$N", "defaults": {"namespace": "$N", "timeout": "90s"}, "releases": releases})
 }
 
-fn write(w: &World, releases: &[Value]) {
+pub(crate) fn write(w: &World, releases: &[Value]) {
     w.file("trimtab.yaml", &file(releases).to_string());
 }
 
-async fn apply(w: &World, releases: &[Value], flags: &str) -> Run {
+pub(crate) async fn apply(w: &World, releases: &[Value], flags: &str) -> Run {
     write(w, releases);
     w.trimtab(&format!("stack apply {flags}")).await
 }

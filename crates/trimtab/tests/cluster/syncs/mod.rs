@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The test's own StackSync.
-const SYNC: &str = "StackSync/$N";
+pub(crate) const SYNC: &str = "StackSync/$N";
 
 async fn gitea() -> &'static Gitea {
     static GITEA: OnceCell<Gitea> = OnceCell::const_new();
@@ -35,7 +35,7 @@ async fn secured() -> &'static Secured {
 }
 
 /// A world whose folder is the checkout of a private repository.
-struct Team {
+pub(crate) struct Team {
     w: World,
     controller: Option<Process>,
 }
@@ -50,7 +50,7 @@ impl Deref for Team {
 
 impl Team {
     /// A team with `edit` in its namespace, and its own controller. It has no sync yet.
-    async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         let mut team =
             Self::with_repository(World::new().await.served_in(ApiScope::Namespaced).await, "$N")
                 .await;
@@ -95,7 +95,7 @@ impl Team {
     }
 
     /// Commits all files, pushes, and returns the commit.
-    async fn commit(&self) -> String {
+    pub(crate) async fn commit(&self) -> String {
         self.git("git add -A; git commit -q --allow-empty -m change; git push -qf origin main; git rev-parse HEAD").await
     }
 
@@ -126,7 +126,7 @@ impl Team {
             Some(self.spawn_controller("-n $N --sync-webhook-bind-address=127.0.0.1:0").await);
     }
 
-    async fn stop_controller(&mut self) {
+    pub(crate) async fn stop_controller(&mut self) {
         self.controller.take().unwrap().terminate().await.unwrap();
     }
 
@@ -135,7 +135,7 @@ impl Team {
     }
 
     /// Writes the stack file.
-    fn stack(&self, releases: &[Value]) {
+    pub(crate) fn stack(&self, releases: &[Value]) {
         let releases = String::from_iter(releases.iter().map(|release| format!("- {release}\n")));
         self.file(
             "trimtab.yaml",
@@ -144,7 +144,7 @@ impl Team {
     }
 
     /// A release of these objects, which are in a file of its name.
-    fn release(&self, name: &str, objects: &[Value]) -> Value {
+    pub(crate) fn release(&self, name: &str, objects: &[Value]) -> Value {
         let file = format!("{name}.yaml");
         self.file(
             &file,
@@ -154,7 +154,7 @@ impl Team {
     }
 
     /// Commits, makes the sync, and follows it. It polls too seldom to matter.
-    async fn create(&self, flags: &str) -> Run {
+    pub(crate) async fn create(&self, flags: &str) -> Run {
         self.commit().await;
         let own = format!(
             "--url {} --secret git --service-account deployer --interval 1h",
@@ -164,12 +164,12 @@ impl Team {
     }
 
     /// Commits, has the sync fetch, and follows it.
-    async fn push(&self) -> Run {
+    pub(crate) async fn push(&self) -> Run {
         self.commit().await;
         self.now().await
     }
 
-    async fn now(&self) -> Run {
+    pub(crate) async fn now(&self) -> Run {
         self.trimtab("sync now $R").await
     }
 

@@ -1,7 +1,13 @@
-//! `trimtab ui`, in a real Chromium and over plain HTTP.
+//! `trimtab ui`, in a real browser and over plain HTTP.
 
 mod access;
+mod commands;
+mod node;
 mod pages;
+mod place;
+mod runs;
+mod states;
+mod syncs;
 mod trouble;
 
 use serde_json::{Value, json};
@@ -42,4 +48,23 @@ impl Ui {
         };
         Browser::at(w, &self.address(&w.expand(path)), checks).await;
     }
+}
+
+/// Follows a link, and waits until its page is live.
+async fn follow(page: &Browser, selector: &str) {
+    page.click(selector).await;
+    page.shows("#link", "Live").await;
+}
+
+/// Runs the first command that is offered under `selector`, as it stands.
+async fn run_offered(w: &World, page: &Browser, selector: &str) -> Run {
+    let selector = format!("{selector} .command code");
+    page.has(&selector).await;
+    let line = format!("document.querySelector({}).textContent", Value::from(selector));
+    w.shell(page.evaluate(&line).await.as_str().unwrap()).await
+}
+
+/// The selector of the element with this id, which may have a slash.
+fn by_id(w: &World, id: &str) -> String {
+    w.expand(&format!("[id='{id}']"))
 }

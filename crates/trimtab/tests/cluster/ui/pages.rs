@@ -6,12 +6,6 @@ use trimtab_testenv::{PodState, SimulatedNode};
 
 use super::*;
 
-/// Follows a link, and waits until its page is live.
-async fn follow(page: &Browser, selector: &str) {
-    page.click(selector).await;
-    page.shows("#link", "Live").await;
-}
-
 async fn assert_inert(page: &Browser) {
     assert_eq!(page.evaluate("window.ran").await, Value::Null);
     assert_eq!(page.evaluate("document.querySelectorAll('main :is(img, script)').length").await, 0);
@@ -66,7 +60,7 @@ async fn from_stuck_to_complete(w: World) {
         page.shows("#revision-2", &message).await;
         page.shows("#revision-2", "Serving").await;
         assert_inert(page).await;
-        follow(page, "#revision-2 a").await;
+        page.click("#revision-2 a").await;
         page.shows("#review", "from revision 1 to 2").await;
         page.click("#unfold").await;
         let text = page.text().await.replace('\\', "");
@@ -109,8 +103,7 @@ async fn with_no_controller_it_shows_drift_lost_readiness_pauses_and_a_plan_that
 
         w.trimtab("pause $N ConfigMap/a -n $N").await.ok();
         page.shows("#state", "paused").await;
-        let resume = page.evaluate("document.querySelector('.command code').textContent").await;
-        w.shell(resume.as_str().unwrap()).await.ok();
+        run_offered(&w, page, "#notices").await.ok();
         page.until("!document.querySelector('#notices .notice')").await;
 
         w.file("approve.yaml", "mode: Approve");
@@ -118,8 +111,7 @@ async fn with_no_controller_it_shows_drift_lost_readiness_pauses_and_a_plan_that
         page.shows("#notices", "A plan awaits approval").await;
         follow(page, "#tab-plan").await;
         page.shows("#review", "reviewed").await;
-        let approve = page.evaluate("document.querySelector('.command code').textContent").await;
-        w.shell(approve.as_str().unwrap()).await.ok();
+        run_offered(&w, page, "#notices").await.ok();
         page.shows("main", "No plan waits").await;
         assert_eq!(w.get("ConfigMap/a").await.text("data.value"), "reviewed");
     };
@@ -161,7 +153,9 @@ async fn the_list_has_trouble_first_and_filters_and_a_stack_is_a_graph() {
 
         page.0.goto(&ui.origin).await.unwrap();
         follow(page, "#release-app td a").await;
-        let left = |id: &str| format!("document.querySelector('#node-{id}.ready').getBBox().x");
+        let left = |id: &str| {
+            format!("document.querySelector('#node-{id}.ready')?.getBoundingClientRect().x")
+        };
         page.until(&format!("{} < {}", left("base"), left("app"))).await;
         assert_eq!(page.evaluate("document.querySelectorAll('.edge').length").await, 1);
         w.delete("ConfigMap/base").await;

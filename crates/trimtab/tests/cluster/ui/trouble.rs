@@ -1,6 +1,7 @@
 //! What a page says when it cannot show a release as it is.
 
 use trimtab_release::ApiScope;
+use trimtab_testenv::PodState;
 
 use super::*;
 use crate::relay::Relay;
@@ -46,6 +47,61 @@ async fn a_lost_cluster_never_looks_live_and_the_page_catches_up() {
 }
 
 #[tokio::test]
+async fn a_dropped_connection_leaves_the_last_known_states_in_grey() {
+    let w = World::new().await.in_scope(ApiScope::Namespaced).await;
+    w.apply(&[config("a", "1"), deployment("web", "v1")]).await;
+    let file = w.manifests(&[job("migrate", "fails")]);
+    w.trimtab(&format!("apply $N/broken -f {file}")).await.fails("migrate");
+    let relay = Relay::start(&w).await;
+    let flags = format!("--no-open -n $N --kubeconfig {}", relay.kubeconfig);
+    let checks = async |page: &Browser| {
+        let counts = async |failing: u8, unknown: u8, ready: u8| {
+            let tiles = "[...document.querySelectorAll('.tile strong')].map(it => it.innerText)";
+            page.until(&format!("{tiles}.join('') == '{failing}00{unknown}{ready}'")).await;
+        };
+        counts(1, 0, 1).await;
+        relay.cut();
+        counts(0, 2, 0).await;
+        page.shows(&by_id(&w, "release-$R"), "Stale, was Ready").await;
+        page.shows(&by_id(&w, "release-$N/broken"), "Stale, was ObjectsFailed").await;
+        assert_eq!(page.count("tbody .badge:not(.unknown)").await, 0);
+        page.0
+            .goto(&w.expand(&format!("{}releases/$R", page.0.current_url().await.unwrap())))
+            .await
+            .unwrap();
+        page.shows("#state", "Stale, was Ready").await;
+        page.shows("#objects", "Deployment web").await;
+        relay.silence_open();
+        page.until("document.querySelector('#state .ready')").await;
+    };
+    Ui::of(w.spawn(&w.user, &format!("ui {flags}"))).await.browse(&w, "/", checks).await;
+}
+
+#[tokio::test]
+async fn a_status_that_nothing_checks_is_stale_and_has_its_age() {
+    let w = World::new().await.in_scope(ApiScope::Namespaced).await;
+    w.apply(&[deployment("web", "v1")]).await;
+    w.node.set(|_| PodState::CrashLoop);
+    let viewer = w.member("view", &w.name).await;
+    let checks = async |page: &Browser| {
+        page.shows("main", "Nothing checks the stale releases").await;
+        page.shows("tbody .state", "Stale, was Ready").await;
+        page.has("tbody .state time").await;
+        assert_eq!(
+            [page.text_of("#tile-unknown strong").await, page.text_of("#tile-ready strong").await],
+            ["1", "0"]
+        );
+        follow(page, "tbody a").await;
+        page.shows("#notices", "That status last changed").await;
+    };
+    Ui::of(w.spawn(&viewer, "ui --no-open -n $N")).await.browse(&w, "/", checks).await;
+    for command in ["list -n $N", "status $R", "history $R"] {
+        w.trimtab_as(&viewer, command).await.ok().says("Stale").says("nothing checks it");
+    }
+    assert!(w.trimtab_as(&viewer, "list -n $N -o json").await.json()[0]["asOf"].is_string());
+}
+
+#[tokio::test]
 async fn a_viewer_and_a_stranger_are_told_what_they_may_not_see() {
     let w = World::new().await.in_scope(ApiScope::Namespaced).await;
     w.apply(&[config("a", "1")]).await;
@@ -54,7 +110,7 @@ async fn a_viewer_and_a_stranger_are_told_what_they_may_not_see() {
     let ui = Ui::of(w.spawn(&viewer, "ui --no-open -n $N")).await;
     let checks = async |page: &Browser| {
         page.shows("main", "You may not list the cluster-wide releases").await;
-        page.shows("tbody", "as last stored").await;
+        page.shows("tbody", "Stale").await;
         page.click("tbody a").await;
         page.shows("#notices", "you may not read the Secrets").await;
         page.click("#tab-diff").await;
@@ -76,7 +132,7 @@ async fn an_object_that_the_user_may_not_read_cannot_be_checked() {
     let role = object("rbac.authorization.k8s.io/v1", "Role", "reader", json!({}));
     w.trimtab_as(&w.other, &format!("apply {}", w.input(&[role]))).await.ok();
     let checks = async |page: &Browser| {
-        page.shows("#state", "Cannot be checked").await;
+        page.shows("#state", "CannotBeChecked").await;
         page.shows("#objects", "Cannot be checked").await;
         let text = page.text().await;
         assert!(text.contains("cannot list roles"), "{text}");
@@ -103,8 +159,8 @@ async fn the_demo_leaves_something_to_look_at() {
     let (_, flags) = output.lines().find_map(|it| it.split_once("trimtab ui ")).unwrap();
     let ui = Ui::of(w.spawn(&w.user, &format!("ui --no-open {flags}"))).await;
     let checks = async |page: &Browser| {
-        page.shows("#release-billing", "Awaiting approval").await;
-        page.shows("tbody tr:first-child .state", "Rollout failed").await;
+        page.shows("#release-billing", "AwaitingApproval").await;
+        page.shows("#rows tbody tr:first-child .state", "RolloutFailed").await;
         page.shows("#release-bookstore", "Ready").await;
         page.until("document.querySelector('a[href^=\"/stack\"]')").await;
         page.click("#release-checkout a").await;
