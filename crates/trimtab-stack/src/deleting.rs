@@ -121,7 +121,9 @@ impl Stacks {
         members.splice(first..first, roster.departed_members(stack, options));
         members.extend(idle.iter().map(|entry| roster.member(&entry.id, Role::Unselected)));
         let outline = stacks.outline(&members, &roster.names, Contest::None).await?;
-        Ok(PreparedStack::new(stacks, stack, options, outline))
+        let staying = stack.entries.iter().filter(|entry| !entry.is_selected || is_member(entry));
+        let listed = Some(staying.map(|entry| entry.id.clone()).collect());
+        Ok(PreparedStack { listed, ..PreparedStack::new(stacks, stack, options, outline) })
     }
 
     /// What [`delete`](Self::delete) would do.

@@ -1,6 +1,10 @@
 //! A stack that has been rendered and outlined: showing its plan, and checking it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Namespace;
 
@@ -38,6 +42,8 @@ pub struct PreparedStack {
     pub(crate) outline: Outline,
     /// The releases to apply, by the names of their records.
     pub(crate) members: BTreeMap<ReleaseId, PreparedRelease>,
+    /// The releases that the stack is meant to have after the run. A saved plan does not know them all.
+    pub(crate) listed: Option<BTreeSet<ReleaseId>>,
     /// By the releases' names in the file.
     pub(crate) timeouts: BTreeMap<ReleaseId, Duration>,
     /// Why each release that is deferred cannot be rendered yet, by its name in the file.
@@ -82,6 +88,7 @@ impl PreparedStack {
             options: options.clone(),
             outline,
             members: BTreeMap::new(),
+            listed: Some(stack.entries.iter().map(|entry| entry.id.clone()).collect()),
             timeouts: stack.entries.iter().map(|entry| (entry.id.clone(), entry.timeout)).collect(),
             deferred: BTreeMap::new(),
             losses: Losses::Unknown,

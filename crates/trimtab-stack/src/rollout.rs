@@ -3,7 +3,7 @@
 //! That takes one run of its steps, unless a chart asks the cluster for what its needs are about to
 //! make. Such a release is postponed, and the stack is planned again once the others have ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use trimtab_driver::{InstallCheck, Surroundings};
 use trimtab_plan::Gate;
@@ -19,6 +19,7 @@ use crate::{
     prepared::{Losses, Origin, Replanning},
     run,
     run::Ended,
+    synced::Standing,
 };
 
 impl PreparedStack {
@@ -67,12 +68,23 @@ impl PreparedStack {
             .collect()
     }
 
+    /// What an earlier run has left undone no longer holds for a release that the stack has since lost, nor for
+    /// one that a sync finds as git has it.
+    async fn forget_earlier_runs(&self, journal: &Journal, listen: Listener<'_>) {
+        let Some(listed) = &self.listed else { return };
+        let settled = self.standings().filter(|(_, standing)| **standing == Standing::Settled);
+        let settled = BTreeSet::from_iter(settled.map(|(name, _)| name));
+        journal.open_also(settled.iter().copied()).await;
+        journal.forget(|id| settled.contains(id) || !listed.contains(id), listen).await;
+    }
+
     /// Runs the steps, which have been checked.
     pub(crate) async fn carry_out(
         mut self,
         journal: Journal,
         listen: Listener<'_>,
     ) -> Result<Vec<ReleaseOutcome>, Error> {
+        self.forget_earlier_runs(&journal, listen).await;
         journal.begin(&self.outline, listen).await;
         let (mut done, mut is_first) = (Done::new(), true);
         let (outcomes, outline) = loop {

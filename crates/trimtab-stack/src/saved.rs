@@ -221,6 +221,7 @@ impl Stacks {
         flags.allow_losses.extend(saved.allow_losses);
         let has_outline = saved.outline.is_some();
         let mut prepared = PreparedStack {
+            listed: None,
             stacks: self.for_many().await?,
             name: StackName { name: saved.stack, environment: saved.environment },
             context: saved.context,

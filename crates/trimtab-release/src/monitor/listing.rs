@@ -33,7 +33,7 @@ pub struct Listing<T> {
 #[derive(PartialEq)]
 enum End {
     Forbidden,
-    /// The cluster has no such kind. Asking for it again and again would keep an idle page busy.
+    /// The cluster has no such kind.
     Unserved,
 }
 
@@ -57,18 +57,38 @@ impl<T> Listing<T> {
         listed.contains(&None) || listed.contains(&namespace.map(str::to_owned))
     }
 
+    /// Returns if that is forbidden. Asking again and again for a missing kind would keep an idle page busy, so
+    /// that waits for a hint.
     async fn follow(
         &self,
         client: &Client,
         query: Query,
         place: Option<&str>,
         state: &MonitorState,
+    ) {
+        let (mut hints, mut is_starting) = (state.hints.subscribe(), true);
+        while self
+            .watch(client, query.clone(), place, std::mem::take(&mut is_starting), state)
+            .await
+            == Some(End::Unserved)
+        {
+            _ = hints.changed().await;
+        }
+    }
+
+    async fn watch(
+        &self,
+        client: &Client,
+        query: Query,
+        place: Option<&str>,
+        mut is_starting: bool,
+        state: &MonitorState,
     ) -> Option<End> {
         let key =
             |object: &RawObject| (object.head().namespace.clone(), object.head().name.clone());
         let mut events =
             pin!(query.report_to(&state.health, Failures::Unanswered).watch(client.clone()));
-        let (place, mut is_starting) = (place.map(str::to_owned), true);
+        let place = place.map(str::to_owned);
         loop {
             let event = events.next().await?;
             let mut contents = self.contents.lock();
@@ -107,6 +127,10 @@ impl<T> Listing<T> {
 }
 
 impl Monitor {
+    /// Asks once more for the kinds that the cluster did not have.
+    pub fn look_for_kinds(&self) {
+        self.state.hints.send_replace(());
+    }
     /// Follows what `query` gives for all namespaces. If that is forbidden, it follows what `query` gives for the
     /// user's namespace and for trimtab's, which for a cluster-scoped kind is nothing.
     pub fn follow<T: Send + Sync + 'static>(
@@ -121,15 +145,13 @@ impl Monitor {
         let home = self.home.clone();
         self.tasks.spawn(async move {
             let Some(everywhere) = query(None) else { return };
-            if own.follow(&client, everywhere, None, &state).await == Some(End::Forbidden) {
-                let places = BTreeSet::from([&*home, SYSTEM_NAMESPACE]).into_iter().map(Some);
-                let watches =
-                    Vec::from_iter(places.filter_map(|place| {
-                        Some(own.follow(&client, query(place)?, place, &state))
-                    }));
-                own.contents.lock().starting += watches.len();
-                join_all(watches).await;
-            }
+            own.follow(&client, everywhere, None, &state).await;
+            let places = BTreeSet::from([&*home, SYSTEM_NAMESPACE]).into_iter().map(Some);
+            let watches = Vec::from_iter(
+                places.filter_map(|place| Some(own.follow(&client, query(place)?, place, &state))),
+            );
+            own.contents.lock().starting += watches.len();
+            join_all(watches).await;
         });
         listing
     }

@@ -71,6 +71,8 @@ struct MonitorState {
     sync_leases: Leases,
     health: Health,
     changes: watch::Sender<()>,
+    /// Notified when a kind that was missing may have been installed.
+    hints: watch::Sender<()>,
 }
 
 /// The releases of one cluster, kept current until it is dropped.
@@ -183,6 +185,7 @@ impl Monitor {
             sync_leases: Leases::new(names::SYNC_LEASE),
             health,
             changes: watch::Sender::default(),
+            hints: watch::Sender::default(),
         });
 
         let mut tasks = JoinSet::new();
@@ -277,6 +280,7 @@ async fn tick(state: Arc<MonitorState>) {
         let current = (state.health.problems(), leases, state.is_loaded());
         if last.as_ref() != Some(&current) {
             state.changes.send_replace(());
+            state.hints.send_replace(());
         }
         last = Some(current);
         tokio::time::sleep(TICK).await;

@@ -168,7 +168,10 @@ async fn current_status(
             Ok(_) => {}
             // Someone who may not read the bundles gets the stored status, with its age.
             Err(Error::Request(_, error)) if is_running || error.is_forbidden() => {}
-            Err(error @ Error::Request(..)) => return Ok(status.unchecked(&error.to_string())),
+            Err(error @ Error::Request(..)) => {
+                conceal::status(&session.shared.client, &session.existing()?, &mut status).await;
+                return Ok(status.unchecked(&error.to_string()));
+            }
             Err(error) => return Err(error),
         }
     }

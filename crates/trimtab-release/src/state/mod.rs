@@ -34,7 +34,7 @@ pub enum State {
     AwaitingApproval,
     Paused,
     Observing,
-    /// It has rolled out and is healthy, and an object differs from its manifest.
+    /// It has rolled out and is available, and an object has been changed since.
     Drifted,
     Archived,
     NotInstalled,
@@ -130,12 +130,17 @@ impl Status {
     pub fn assess(&self) -> Assessment {
         let state = self.state();
         let assessment = Assessment::new(state, self.cause(state));
+        // Pods are read afresh, however old the status is.
         match self.as_of {
-            Some(_) if state != State::CannotBeChecked => {
+            Some(_) if state != State::CannotBeChecked && !self.has_failing_pods() => {
                 assessment.stale("nothing checks it, and its objects have not been read")
             }
             _ => assessment,
         }
+    }
+
+    fn has_failing_pods(&self) -> bool {
+        self.causes.iter().any(|cause| cause.is_failure)
     }
 
     fn state(&self) -> State {
@@ -180,7 +185,7 @@ impl Status {
 
     fn state_of_objects(&self, newest: &RevisionStatus) -> State {
         let is_completed = newest.completed_at.is_some();
-        let has_failing_pods = self.causes.iter().any(|cause| cause.is_failure);
+        let has_failing_pods = self.has_failing_pods();
         if let Some(state) = hopeless(newest) {
             return state;
         }

@@ -138,6 +138,7 @@ fn each_situation_has_its_state_and_its_cause() {
         (Ready::Pending, &[Completed, Counts(1, 1, 1)], State::ObjectsNotReady, "of the revision"),
         (Ready::CannotBeChecked, &[rolling, GivenUp], State::CannotBeChecked, "of the revision"),
         (ready, &[Completed, Unwatched], State::Stale, "it was Ready, but nothing checks it"),
+        (unready, &[rolling, Unwatched, Crash], State::Stuck, "crash"),
         (Ready::ObjectsFailed, &[Unwatched], State::Stale, "it was ObjectsFailed"),
     ] {
         let found = status(reason, facts).assess();

@@ -48,7 +48,15 @@ pub(super) fn unrecorded_failure(records: &Records, set: &SetRecord) -> Option<S
         Ready::DataLossHeld,
         Ready::CannotBeChecked,
     ];
-    let superseded = || Some(format!("{}{}", record::SUPERSEDED_WHILE, set.reports(&waiting)?));
+    let next = records.sets.iter().find(|next| next.spec.revision > set.spec.revision);
+    let was_late = (records.deadline(set).zip(next.and_then(|next| next.created())))
+        .is_some_and(|(deadline, replaced)| deadline <= replaced);
+    let lead = if was_late {
+        "its deadline passed while it waited for "
+    } else {
+        record::SUPERSEDED_WHILE
+    };
+    let superseded = || Some(format!("{lead}{}", set.reports(&waiting)?));
     let why = set.failure().map(str::to_owned).or_else(superseded)?;
     Some(shorten(&why, limits::FAILURE_BYTES)).filter(|why| recorded != Some(why))
 }

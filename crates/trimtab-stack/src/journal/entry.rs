@@ -104,6 +104,15 @@ pub(super) fn guest_key(release: &ReleaseId) -> String {
     release.to_string().replace('/', ".")
 }
 
+/// The release that a key stands for. A team's ConfigMap speaks only of that team's releases.
+pub(super) fn release_of(home: &str, key: &str) -> Option<ReleaseId> {
+    match ReleaseId::of_object(Some(home), key) {
+        id if id.namespace().is_some() => Some(id),
+        _ if home == SYSTEM_NAMESPACE => key.replace('.', "/").parse().ok(),
+        _ => None,
+    }
+}
+
 /// One ConfigMap of one stack, for a reader who follows those of all stacks.
 pub struct JournalPage {
     pub stack: StackName,
@@ -116,19 +125,11 @@ impl JournalPage {
         Query::new(Collection::of::<ConfigMap>(namespace)).labels(record::STACK_RUNS)
     }
 
-    /// A team's ConfigMap speaks only of that team's releases.
     pub fn decode(object: &RawObject) -> Option<Self> {
         let map = object.decode::<ConfigMap>().ok()?;
         let stack = serde_json::from_str(annotation(&map.metadata, record::STACK)?).ok()?;
         let home = map.metadata.namespace.clone()?;
-        let release = |(key, entry): (String, LastRun)| {
-            let id = match ReleaseId::of_object(Some(&home), &key) {
-                id if id.namespace().is_some() => id,
-                _ if home == SYSTEM_NAMESPACE => key.replace('.', "/").parse().ok()?,
-                _ => return None,
-            };
-            Some((id, entry))
-        };
+        let release = |(key, entry): (String, LastRun)| Some((release_of(&home, &key)?, entry));
         Some(Self { stack, releases: entries(map).into_iter().filter_map(release).collect() })
     }
 }

@@ -121,6 +121,44 @@ impl Journal {
         }
     }
 
+    /// Also reads the ConfigMaps of these releases, with one request however many they are.
+    pub(crate) async fn open_also(&self, releases: impl IntoIterator<Item = &ReleaseId>) {
+        let mut pages = self.pages.lock().await;
+        let mut homes = BTreeSet::from_iter(releases.into_iter().map(home));
+        homes.retain(|home| !pages.contains_key(*home));
+        if homes.is_empty() {
+            return;
+        }
+        let query = JournalPage::query(None).fields(format!("metadata.name={}", name(&self.stack)));
+        for object in query.list(&self.client).await.into_iter().flat_map(|(maps, _)| maps) {
+            if let Some(home) = homes.take(object.head().namespace.as_deref().unwrap_or_default()) {
+                pages.insert(home.to_owned(), object.decode().ok().map(entry::entries));
+            }
+        }
+    }
+
+    /// Removes what earlier runs have left undone of the releases of which that no longer holds.
+    pub(crate) async fn forget(
+        &self,
+        is_outdated: impl Fn(&ReleaseId) -> bool,
+        listen: Listener<'_>,
+    ) {
+        let mut outdated = BTreeMap::<String, Vec<Change>>::new();
+        for (home, page) in &*self.pages.lock().await {
+            for (key, last) in page.iter().flatten() {
+                if last.is_unfinished(None)
+                    && entry::release_of(home, key).is_some_and(|id| is_outdated(&id))
+                {
+                    outdated.entry(home.clone()).or_default().push((key.clone(), None));
+                }
+            }
+        }
+        for (home, changes) in outdated {
+            // They have gone with their namespace, if that is missing.
+            _ = self.change(&home, changes, listen).await;
+        }
+    }
+
     pub(crate) async fn last_run(&self, release: &ReleaseId) -> Option<LastRun> {
         let pages = self.pages.lock().await;
         let find = |home: &str, key: &str| pages.get(home)?.as_ref()?.get(key).cloned();

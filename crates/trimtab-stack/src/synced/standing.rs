@@ -5,6 +5,7 @@ use trimtab_object::manifest::Operation;
 use trimtab_rollout::{
     api::{Ready, SyncId},
     identity::ReleaseId,
+    names::record,
     records::{Membership, Records},
 };
 
@@ -110,6 +111,7 @@ impl Facts<'_> {
 
         if is_rolled_back(records) {
             let why = failure.unwrap_or("its rollout had not completed");
+            let why = why.strip_prefix(record::SUPERSEDED_WHILE).unwrap_or(why);
             match incomplete {
                 Some(_) => Standing::Failed(format!(
                     "it was rolled back, and stays so until its input changes: {why}"

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use trimtab_release::{Flags, Preview, Secrets, Status};
+use serde::Serialize;
+use trimtab_release::{Flags, Preview, RevisionStatus, Secrets, Status};
 
 use crate::{
     args::{InputArgs, OutputArgs, PlanOutput, ReleaseArgs},
@@ -39,6 +40,13 @@ pub(super) async fn status(
     show::result(output, &status, || show::status(&status))
 }
 
+#[derive(Serialize)]
+struct HistoryEntry<'a> {
+    #[serde(flatten)]
+    revision: &'a RevisionStatus,
+    state: String,
+}
+
 pub(super) async fn history(
     connector: &Connector,
     release: ReleaseArgs,
@@ -46,7 +54,12 @@ pub(super) async fn history(
 ) -> Result<ExitCode> {
     let (releases, name) = connector.open(release).await?;
     let status = releases.status(&name).await?;
-    show::result(output, &status.revisions, || show::history(&status))
+    let state = status.assess().state;
+    let revisions = status.revisions.iter().map(|revision| HistoryEntry {
+        revision,
+        state: show::releases::revision_state(&status, state, revision).to_string(),
+    });
+    show::result(output, &Vec::from_iter(revisions), || show::history(&status))
 }
 
 pub(super) async fn get(

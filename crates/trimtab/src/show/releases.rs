@@ -104,7 +104,8 @@ pub(crate) fn revision_state(
     state: State,
     revision: &RevisionStatus,
 ) -> RevisionState {
-    RevisionState::of(revision, (status.revision == Some(revision.revision)).then_some(state))
+    let is_latest = status.latest().is_some_and(|latest| latest.revision == revision.revision);
+    RevisionState::of(revision, is_latest.then_some(state))
 }
 
 pub(crate) fn rollback(revision: &RevisionStatus) -> Option<String> {
@@ -184,8 +185,9 @@ pub(crate) fn status(status: &Status) -> String {
         }
         let notes = Vec::from_iter(rollback(revision).into_iter().chain(revision.message.clone()));
         let notes = (!notes.is_empty()).then(|| paint(DIM, format!("  {}", notes.join(". "))));
-        let _ =
-            writeln!(text, "\n{name}  {}{}", clean(&revision.reason), notes.unwrap_or_default());
+        let reason =
+            if state == State::Drifted { state.to_string() } else { clean(&revision.reason) };
+        let _ = writeln!(text, "\n{name}  {reason}{}", notes.unwrap_or_default());
         let width = revision.phases.iter().map(|phase| phase.name.len()).max().unwrap_or(0);
         for (index, observed) in revision.phases.iter().enumerate() {
             text += &phase(observed, width, index + 1 == revision.phases.len(), &status.causes);

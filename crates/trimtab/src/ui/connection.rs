@@ -1,9 +1,14 @@
 //! How a command reaches the cluster that a page shows, whatever the folder, the shell's variables and the
 //! kubeconfig's current context are by then.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::LazyLock};
 
-use crate::show;
+use clap::CommandFactory;
+use trimtab_release::Preview;
+
+use crate::{args::Cli, show};
+
+static CLI: LazyLock<clap::Command> = LazyLock::new(Cli::command);
 
 /// The programs whose commands a message may have. Both take the same flags.
 const PROGRAMS: [&str; 2] = ["trimtab ", "kubectl "];
@@ -49,13 +54,24 @@ impl Connection {
         {
             aimed += &rest[..at];
             rest = &rest[at + program.len()..];
-            let has_argument = rest.split('`').next().is_some_and(|words| words.contains(' '));
-            match has_argument && (aimed.ends_with('`') || aimed.ends_with(": ")) {
+            let words = rest.split('`').next().and_then(|words| words.split_once(' '));
+            let is_command = words.is_some_and(|(verb, _)| {
+                program != PROGRAMS[0] || CLI.find_subcommand(verb).is_some()
+            });
+            match is_command && (aimed.ends_with('`') || aimed.ends_with(": ")) {
                 true => aimed += &format!("{}{}{} ", self.variable, program.trim_end(), self.flags),
                 false => aimed += program,
             }
         }
         aimed + rest
+    }
+
+    /// The same for the messages of a plan.
+    pub(super) fn aim_plan(&self, preview: &mut Preview) {
+        let holds = preview.changes.iter_mut().filter_map(|change| change.held.as_mut());
+        for message in holds.chain(&mut preview.warnings).chain(&mut preview.problems) {
+            *message = self.aim(message);
+        }
     }
 }
 
@@ -70,6 +86,8 @@ mod tests {
             one.command(&["resume", "a;b"]),
             "trimtab resume 'a;b' --kubeconfig '/my home/config' --context=prod"
         );
+        let prose = "it is unknown: trimtab was cut off";
+        assert_eq!(one.aim(prose), prose);
         let two = Connection::new(&["/a".into(), "/b".into()], Some("prod"));
         assert_eq!(
             two.aim(

@@ -45,6 +45,7 @@ pub(super) struct Page {
 
 impl Page {
     pub(super) fn new(site: Arc<Site>, route: Route) -> Self {
+        site.monitor.look_for_kinds();
         Self { site, route, inquiry: None }
     }
 

@@ -114,10 +114,15 @@ impl Review {
                     )
                 })
             }
-            Self::Plan(id, _) => (site.monitor.plan_waiting(&id).await)
-                .map(|preview| show::plan_markup(Subject::Waiting(&id.to_string()), &preview)),
+            Self::Plan(id, _) => (site.monitor.plan_waiting(&id).await).map(|mut preview| {
+                site.connection.aim_plan(&mut preview);
+                show::plan_markup(Subject::Waiting(&id.to_string()), &preview)
+            }),
             Self::SyncPlan(id, hash) => match waiting::read(site.monitor.client(), &id).await {
-                Ok(Some(plan)) if plan.plan_hash.as_ref() == Some(&hash) => {
+                Ok(Some(mut plan)) if plan.plan_hash.as_ref() == Some(&hash) => {
+                    for release in &mut plan.releases {
+                        site.connection.aim_plan(&mut release.preview);
+                    }
                     Ok(show::stack_plan::markup(&plan))
                 }
                 Ok(_) => {

@@ -142,14 +142,14 @@ fn resumption(release: &str, object: &str, offer: impl Fn(&[&str]) -> Markup) ->
     offer(&Vec::from_iter(["resume", release, &reference].into_iter().chain(place)))
 }
 
-fn staleness(view: &ReleaseView) -> Markup {
+fn staleness(site: &Site, view: &ReleaseView) -> Markup {
     let status = &view.status;
     html! {
         @match &view.basis {
             Basis::Stored(why) => (notice(Tone::Unknown, "Nothing checks this release", html! {
                 p { "No controller is seen to serve it, and " (text(why)) ". It may have failed since its status was stored." }
                 @if let Some(at) = &status.as_of { p { "That status last changed " (time(at.0)) "." } }
-                p.muted { (text(&view.assessment.cause)) }
+                p.muted { (message(site, &view.assessment.cause)) }
             })),
             Basis::Loading => p.muted { "This is the status that was last stored. Its objects are being read…" },
             Basis::Controller | Basis::Objects | Basis::ObjectsOnly => {},
@@ -162,7 +162,7 @@ pub(super) fn all(site: &Site, view: &ReleaseView, focus: &Focus) -> Markup {
     let run = view.stack.as_ref().zip(unfinished_run(&site.runs(), view));
     html! {
         div #notices {
-            (staleness(view))
+            (staleness(site, view))
             @if focus.view.is_none() {
                 (trouble(site, view).unwrap_or_default())
                 @if let Some((stack, run)) = run.filter(|_| view.assessment.last_known == State::Ready) {

@@ -118,7 +118,7 @@ fn row(
                         @match &drift.manager { Some(manager) => { " was changed by " strong { (text(manager)) } }, None => " was changed or removed" }
                     }
                 }
-                @if let Some(why) = &object.held { div.detail { "Held: " (text(why)) } }
+                @if let Some(why) = &object.held { div.detail { "Held: " (parts::message(site, why)) } }
             }
             td data-label="Namespace" { (text(name.namespace.as_deref().unwrap_or_default())) }
             td data-label="Phase" { (text(&object.phase)) }
@@ -129,11 +129,11 @@ fn row(
 }
 
 /// For someone who may not read the manifests: the objects that the status names.
-fn stored(revision: &RevisionStatus) -> Markup {
+fn stored(site: &Site, revision: &RevisionStatus) -> Markup {
     let details = revision.phases.iter().flat_map(|phase| &phase.object_details);
     html! {
         p.muted { "You may not read the Secrets that hold its manifests, so only the objects that its status names are listed." }
-        ul.steps { @for detail in details { li { (text(ObjectName::from(detail))) ": " (text(&detail.message)) } } }
+        ul.steps { @for detail in details { li { (text(ObjectName::from(detail))) ": " (parts::message(site, &detail.message)) } } }
     }
 }
 
@@ -202,7 +202,7 @@ pub(super) fn section(
             h2 { "Objects" }
             @match view.objects() {
                 _ if !view.has_manifests || view.status.newest().is_none() => {
-                    @if view.has_manifests { p.muted { (text(&revision.detail)) } } @else { (stored(revision)) }
+                    @if view.has_manifests { p.muted { (parts::message(site, &revision.detail)) } } @else { (stored(site, revision)) }
                 },
                 None => p.muted { "Reading its objects…" },
                 Some(all) => (table(site, view, revision, all, focus, answer)),

@@ -139,7 +139,7 @@ pub(super) fn release(
             Some(Tab::History) => (history::timeline(site, view)),
             Some(Tab::Diff) => (history::diff(site, view, focus, answer)),
             Some(Tab::Plan) if has_plan(status) => (review(site, id.namespace(), answer)),
-            Some(Tab::Plan) => div.empty { h2 { "No plan waits" } p { "It has been approved, or replaced." } },
+            Some(Tab::Plan) => div.empty { h2 { "No plan waits" } p { @if status.paused.is_some() { "The release is paused. A plan that needs approval shows once it is resumed." } @else { "It has been approved, or replaced." } } },
         }
     };
     Content::new(format!("{} {id}", Tone::from(view.assessment.state).sign()), body)

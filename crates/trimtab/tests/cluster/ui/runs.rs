@@ -45,6 +45,17 @@ async fn what_waits_and_what_is_skipped_shows_as_such_on_an_install_and_an_upgra
         is_skipped().await;
         page.shows(&node("web"), "shop 1.0.0 → 1.1.0").await;
         page.shows(&node("web"), "revision 1 is Ready").await;
+
+        // A release that was never installed leaves nothing behind, when it leaves the file or the stack goes.
+        let with = |name| {
+            Vec::from_iter(releases("c", "fails").into_iter().chain([simple(&w, name, &["db"])]))
+        };
+        apply(&w, &with("dropped"), "").await.fails("migrate-c");
+        apply(&w, &with("skipped"), "").await.fails("migrate-c");
+        page.has(&node("skipped")).await;
+        w.trimtab("stack delete").await.ok();
+        page.shows("h1", "There is no stack").await;
+        assert!(!w.has("ConfigMap/trimtab-stack-$N").await);
     };
     Ui::start(&w).await.browse(&w, "/stack?name=$N", checks).await;
 }

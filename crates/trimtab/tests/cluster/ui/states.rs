@@ -41,11 +41,7 @@ async fn a_crash_after_no_wait_drift_and_a_superseded_revision_are_called_so_eve
         w.apply(&release("v2")).await;
         page.click("#tab-history").await;
         page.shows("#revision-3 .badge", "Superseded").await;
-        let history = w.trimtab("history $R").await.ok().stdout;
-        assert!(
-            history.lines().any(|line| line.starts_with('3') && line.contains("Superseded")),
-            "{history}"
-        );
+        assert_eq!(w.trimtab("history $R -o json").await.json().text("2.state"), "Superseded");
 
         w.patch("ConfigMap/a", json!({"data": {"value": "by hand"}})).await;
         assert_all_say(&w, &ui, page, "Drifted", "data.value").await;

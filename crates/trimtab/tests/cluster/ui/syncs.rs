@@ -61,3 +61,39 @@ async fn a_syncs_page_has_its_commits_a_failure_what_differs_and_the_plan_that_w
     let checks = async |page: &Browser| page.shows("#state", "Stale, was Synced").await;
     ui.browse(&team, "/syncs/$R", checks).await;
 }
+
+#[tokio::test]
+async fn a_release_that_was_skipped_behind_a_reverted_commit_no_longer_waits() {
+    let team = Team::new().await;
+    let write = |image: &str| {
+        team.stack(&[
+            team.release("db", &[job(&format!("migrate-{image}"), image)]),
+            team.release("web", &[config("web", image)]).with("needs", json!(["db"])),
+        ]);
+    };
+    write("v1");
+    team.create("").await.ok();
+    let checks = async |page: &Browser| {
+        write("fails");
+        team.push().await.fails("$N/db");
+        page.shows("#facts", "1 failing, 1 waiting").await;
+        write("v1");
+        team.push().await.ok();
+        page.shows("#facts", "2 of 2 releases ready").await;
+    };
+    Ui::start(&team).await.browse(&team, "/stack?name=$N", checks).await;
+}
+
+#[tokio::test]
+async fn a_sync_shows_though_its_kind_is_newer_than_the_view() {
+    let w = World::alone().await;
+    w.kubectl("delete crd clusterstacksyncs.trimtab.dev --ignore-not-found").await.ok();
+    let checks = async |page: &Browser| {
+        page.shows("main", "This cluster has no releases yet").await;
+        w.trimtab("install --no-controller").await.ok();
+        w.trimtab("sync create main --url https://git.example.org/a.git --no-wait").await.ok();
+        page.0.refresh().await.unwrap();
+        page.shows("#syncs", "git.example.org").await;
+    };
+    Ui::start(&w).await.browse(&w, "/", checks).await;
+}
