@@ -97,6 +97,18 @@ impl RevisionPass<'_> {
         Finding { note: Some(note), ..health.unwrap_or_else(Finding::done) }
     }
 
+    /// Whether the last completed revision had the same manifest, and no later one has written
+    /// another. A rollback must undo what a failed upgrade has written.
+    fn has_no_change_for(&self, item: &Item, live: Option<&Verdict>) -> bool {
+        let Some(last) = self.release.last_completed else { return false };
+        let digest = item.manifest.digest;
+        let is_overwritten = live.is_some_and(|live| {
+            live.digest != Some(digest) && self.release.last_writer(live) > Some(last.number())
+        });
+        let before = last.content.find(&item.key);
+        !is_overwritten && before.is_some_and(|(_, listed)| listed.manifest.digest == digest)
+    }
+
     /// Takes account of pauses, of failed writes and of drift that keeps coming back.
     fn back_off(
         &mut self,
@@ -114,9 +126,7 @@ impl RevisionPass<'_> {
         }
         if let Some(pause) = release.pause_of_write(item, &mut self.notes) {
             want.hold = Some(Hold::Paused);
-            let before = release.last_completed.and_then(|revision| revision.content.find(key));
-            let unchanged = place.completed
-                || before.is_some_and(|(_, listed)| listed.manifest.digest == manifest.digest);
+            let unchanged = place.completed || self.has_no_change_for(item, want.live.as_deref());
             let (why, way_out) = ("it is paused, and not as its manifest has it", pause.way_out());
             // A pause for a hotfix should not stop a rollout that has no change for the object.
             return if unchanged {

@@ -94,6 +94,27 @@ async fn an_undo_by_hand_stays_while_its_object_is_paused() {
 }
 
 #[tokio::test]
+async fn a_rollback_waits_for_a_paused_object_only_if_the_failed_upgrade_has_written_it() {
+    for w in [World::new().await, World::controlled().await] {
+        w.node.set(crashes_if_unready);
+        w.apply(&[deployment("web", "v1")]).await;
+        w.try_apply(&[deployment("web", "unready")], "--fail-fast-after 1s")
+            .await
+            .fails("exited with code 1");
+        w.trimtab("pause $N deployment/web").await.ok();
+        w.trimtab("rollback $N 1").await.fails("Deployment $N/web: it is paused");
+        w.trimtab("resume $N deployment/web").await.ok();
+        assert_eq!(w.get("Deployment/web").await.at(CONTAINER).text("image"), "v1");
+
+        w.trimtab("pause $N deployment/web").await.ok();
+        w.kubectl("set image deployment/web *=hotfix").await.ok();
+        w.try_apply(&[deployment("web", "v2")], "").await.fails("it is paused");
+        w.trimtab("rollback $N 3").await.ok();
+        assert_eq!(w.get("Deployment/web").await.at(CONTAINER).text("image"), "hotfix");
+    }
+}
+
+#[tokio::test]
 async fn a_paused_release_is_not_written_until_it_is_resumed_or_its_time_is_up() {
     let w = World::controlled().await;
     w.apply(&[config("a", "1")]).await;

@@ -73,6 +73,7 @@ async fn a_rollout_past_its_deadline_says_so_and_may_still_complete() {
         .await
         .fails("has passed its deadline");
     w.reaches(COD, "Progressing", "ProgressDeadlineExceeded").await;
+    assert_eq!(w.trimtab("status $N -o json").await.json()["state"], "ProgressDeadlineExceeded");
     w.node.set(trimtab_testenv::PodState::healthy);
     w.rolled_out().await;
 }
