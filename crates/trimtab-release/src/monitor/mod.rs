@@ -116,7 +116,7 @@ async fn scopes(
         namespaced = (home.clone(), readable(client, &home).await?);
         limits.push(match namespaced.1 {
             Some(_) => format!("You may not list releases in all namespaces, so only those in {name} are shown."),
-            None => format!("You may not list the releases in {name}. That takes the role view there. To see another namespace, start trimtab ui with -n."),
+            None => format!("You may not list the releases in {name}. That takes the role view there, once an admin has run trimtab install. To see another namespace, start trimtab ui with -n."),
         });
     }
     let scopes = [(cluster, wide), namespaced]

@@ -26,6 +26,7 @@ use trimtab_driver::Scope;
 use trimtab_rollout::{api::Ready, identity::ReleaseId};
 
 use crate::{
+    ApiScope,
     call::{Doing, Error},
     conceal,
     diagnose::{Diagnosis, Extent},
@@ -59,7 +60,13 @@ impl Releases {
         if stored.iter().all(is_settled) {
             return Ok(stored);
         }
-        let many = &self.for_many().await?;
+        // For namespaced releases, nothing outside their namespaces is asked for.
+        let is_wide = |status: &Status| status.scope == ApiScope::Cluster && !is_settled(status);
+        let many = &if stored.iter().any(is_wide) {
+            self.for_many().await?
+        } else {
+            self.clone().share_watches()
+        };
         let one = |status: Status| async move {
             if is_settled(&status) {
                 return Some(Ok(status));

@@ -5,8 +5,8 @@ use trimtab_release::{RevisionState, RevisionStatus, State, Status, monitor::Rel
 use trimtab_sync::api::short;
 
 use super::{
-    notices::can_roll_back,
-    parts::{Tone, badge, chart, command, message, review, text, time},
+    notices::{self, can_roll_back},
+    parts::{Tone, badge, chart, message, review, text, time},
 };
 use crate::{
     show::releases::{revision_state, rollback, troubles},
@@ -72,7 +72,7 @@ fn entry(site: &Site, view: &ReleaseView, revision: &RevisionStatus) -> Markup {
             @if let Some(message) = &revision.message { p.message { (text(message)) } }
             @for trouble in troubles(status, &view.assessment, revision) { p.failure { (message(site, &trouble)) } }
             @if revision.completed_at.is_some() && status.revision != Some(number) && can_roll_back(status) {
-                details { summary { "Roll back to it" } (command(site, id.namespace(), &["rollback", &status.id(), &number.to_string()])) }
+                details { summary { "Roll back to it" } (notices::rollback(site, view, number)) }
             }
         }
     }

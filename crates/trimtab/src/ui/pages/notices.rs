@@ -3,13 +3,14 @@
 use maud::{Markup, html};
 use trimtab_release::{
     Category, Cause, State, Status,
-    monitor::{Basis, ReleaseView},
+    monitor::{Basis, ObjectView, ReleaseView, Standing},
 };
 use trimtab_rollout::api::Mode;
 
 use super::{
-    parts::{Tone, command, message, notice, stack_link, text, time},
+    parts::{Tone, ask_someone, command, message, notice, stack_link, text, time},
     releases::unfinished_run,
+    sync,
 };
 use crate::{
     show::{self, releases::pause},
@@ -32,6 +33,20 @@ pub(in crate::ui) fn has_plan(status: &Status) -> bool {
 /// Whether a rollback would be rolled out now.
 pub(super) fn can_roll_back(status: &Status) -> bool {
     status.newest().is_some() && status.paused.is_none() && status.mode != Mode::Observe
+}
+
+/// The command that rolls back to a revision. With no controller it writes the objects itself, and so
+/// takes the rights to all of them.
+pub(super) fn rollback(site: &Site, view: &ReleaseView, to: i64) -> Markup {
+    let words = ["rollback", &view.status.id(), &to.to_string()];
+    let is_unchecked = |object: &ObjectView| object.standing == Standing::Unchecked;
+    if view.basis != Basis::Controller && view.objects().into_iter().flatten().any(is_unchecked) {
+        return ask_someone("the rights to all of its objects", &words);
+    }
+    html! {
+        (command(site, view.id.namespace(), &words))
+        @if view.status.mode == Mode::Approve { p.muted { "The release is in Approve mode, so the rollback then awaits approval." } }
+    }
 }
 
 fn cause(site: &Site, view: &ReleaseView, cause: &Cause) -> Markup {
@@ -84,7 +99,7 @@ fn trouble(site: &Site, view: &ReleaseView) -> Option<Markup> {
         @if view.basis == Basis::Objects && status.newest().is_some() { p { "No controller serves this release, so only the next " code { "trimtab apply" } " writes to it." } }
         @if let Some(serving) = status.serving_revision.filter(|_| is_stuck && can_roll_back(status)) {
             p { "Revision " (serving) " serves until this one completes. To go back to it:" }
-            (command(site, view.id.namespace(), &["rollback", &status.id(), &serving.to_string()]))
+            (rollback(site, view, serving))
         }
     };
     Some(notice(own.state.into(), title, body))
@@ -165,7 +180,9 @@ pub(super) fn all(site: &Site, view: &ReleaseView, focus: &Focus) -> Markup {
             (staleness(site, view))
             @if focus.view.is_none() {
                 (trouble(site, view).unwrap_or_default())
-                @if let Some((stack, run)) = run.filter(|_| view.assessment.last_known == State::Ready) {
+                @if let Some(difference) = sync::difference(site, view) {
+                    (difference)
+                } @else if let Some((stack, run)) = run.filter(|_| view.assessment.last_known == State::Ready) {
                     (notice(Tone::Waiting, "Its stack's last run has not rolled it out", html! {
                         p { "In the run of " (stack_link(&stack_of(stack))) " that began " (time(run.at)) ": " (text(show::stack::last_run(&run))) "." }
                     }))

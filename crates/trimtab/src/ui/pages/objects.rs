@@ -41,7 +41,7 @@ fn pod(site: &Site, pod: &PodReport) -> Markup {
             }
             @for problem in pod.problem.iter().chain(&pod.withheld) { p { (parts::message(site, problem)) } }
             h4 { "Events" }
-            @if pod.events.is_empty() { p.muted { "It has none that you may read." } }
+            @if pod.events.is_empty() { p.muted { "It has no events, or you may not list them." } }
             ul.events {
                 @for event in &pod.events {
                     li {
@@ -55,7 +55,7 @@ fn pod(site: &Site, pod: &PodReport) -> Markup {
                 h4 { "Log of " (text(container)) }
                 @match log {
                     Some(log) => pre.log tabindex="0" { (text(log)) },
-                    None => p.muted { "It is empty, or cannot be read." },
+                    None => p.muted { "The container has logged nothing, or its log could not be read." },
                 }
             }
         }
@@ -97,6 +97,7 @@ fn row(
     };
     let ready = match object.standing {
         Standing::Ready => badge(Tone::Ready, "Ready"),
+        Standing::Unwritten if !object.drift.is_empty() => badge(Tone::Waiting, "Awaits repair"),
         Standing::Unwritten => badge(Tone::Quiet, "Not written"),
         Standing::Unchecked => badge(Tone::Unknown, "Cannot be checked"),
         Standing::NotReady => badge(Tone::Progressing, "Not ready"),

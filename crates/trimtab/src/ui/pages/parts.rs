@@ -127,10 +127,15 @@ pub(super) fn command(site: &Site, namespace: Option<&str>, words: &[&str]) -> M
     if !site.monitor.has_manifests(namespace) {
         let roles =
             if namespace.is_some() { "the role edit in its namespace" } else { "the rights to it" };
-        return html! { p.muted { "Your rights here are to read. Ask someone who has " (roles) " to run " code { "trimtab " (text(words.join(" "))) } " on this cluster." } };
+        return ask_someone(roles, words);
     }
     let line = site.connection.command(words);
     html! { div.command { code { (line) } button.copy type="button" aria-label={ "Copy " (line) } { "Copy" } } }
+}
+
+/// In place of a command that the user's rights are not enough for.
+pub(super) fn ask_someone(rights: &str, words: &[&str]) -> Markup {
+    html! { p.muted { "Your rights are not enough for that. Ask someone who has " (rights) " to run " code { "trimtab " (text(words.join(" "))) } " on this cluster." } }
 }
 
 pub(super) fn chart(revision: &RevisionStatus) -> Option<String> {
@@ -151,7 +156,7 @@ pub(super) fn release_link(id: &ReleaseId) -> Markup {
 }
 
 pub(super) fn sync_link(id: &SyncId) -> Markup {
-    html! { a href=(Route::Sync(id.clone()).href()) { (id) } }
+    html! { a.sync href=(Route::Sync(id.clone()).href()) { (id) } }
 }
 
 /// One page of `all`, counted from one, and the links to the others. They lead to the element `rows`.

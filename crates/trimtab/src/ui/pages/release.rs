@@ -107,7 +107,7 @@ fn phases(id: &ReleaseId, revision: &RevisionStatus, focus: &Focus) -> Markup {
     let gate = revision
         .phases
         .iter()
-        .position(|phase| phase.status != PhaseStatus::Ready)
+        .position(|phase| phase.status != PhaseStatus::Ready && phase.completed_at.is_none())
         .filter(|_| revision.completed_at.is_none());
     html! {
         section #phases {

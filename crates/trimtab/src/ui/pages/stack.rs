@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
 use maud::html;
-use trimtab_release::{Category, State, monitor::ReleaseView};
+use trimtab_release::{Category, State, Status, monitor::ReleaseView};
 use trimtab_rollout::identity::ReleaseId;
 use trimtab_stack::{LastRun, RunState, StackName};
 
@@ -29,15 +29,29 @@ enum Found<'a> {
     Nothing(State),
 }
 
+impl Found<'_> {
+    fn state(&self) -> State {
+        match self {
+            Self::Release(view) => view.assessment.state,
+            Self::Nothing(state) => *state,
+        }
+    }
+
+    fn status(&self) -> Option<&Status> {
+        if let Self::Release(view) = self { Some(&view.status) } else { None }
+    }
+
+    /// The release's entry in the last run, if that has left something undone that still is.
+    fn unfinished(&self, run: Option<&LastRun>) -> Option<LastRun> {
+        Some(run?.clone().in_view_of(self.status())).filter(|run| run.is_unfinished(self.status()))
+    }
+}
+
 /// What the run has left undone says more than that an earlier revision is ready, or that there is none.
 fn node(found: &Found<'_>, run: Option<&LastRun>) -> Node {
     let view = if let Found::Release(view) = found { Some(*view) } else { None };
-    let status = view.map(|view| &view.status);
-    let run = run.map(|run| run.clone().in_view_of(status)).filter(|run| run.is_unfinished(status));
-    let (state, own_label) = match found {
-        Found::Release(view) => (view.assessment.state, state_label(&view.assessment)),
-        Found::Nothing(state) => (*state, state.to_string()),
-    };
+    let (state, status, run) = (found.state(), found.status(), found.unfinished(run));
+    let own_label = view.map_or_else(|| state.to_string(), |view| state_label(&view.assessment));
     let is_idle = state.category() == Category::Ready
         || matches!(state, State::Drifted | State::NotInstalled);
     let (tone, label, note) = match &run {
@@ -70,13 +84,29 @@ fn node(found: &Found<'_>, run: Option<&LastRun>) -> Node {
     Node { needs, tone, label, note, chart }
 }
 
-/// Such as "2 of 6 releases are ready: 1 failing, 3 waiting."
-fn summary(nodes: &Nodes) -> String {
-    let count = |tone| nodes.values().filter(|node| node.tone == tone).count();
+/// Such as "2 of 6 releases ready, 1 failing, 3 waiting", by what the releases run now.
+fn summary(states: &[State]) -> String {
+    let count = |tone| states.iter().filter(|state| Tone::from(**state) == tone).count();
     let others =
         Tone::OF_RELEASES.into_iter().filter(|tone| *tone != Tone::Ready && count(*tone) > 0);
     let others = String::from_iter(others.map(|tone| format!(", {} {}", count(tone), tone.name())));
-    format!("{} of {} ready{others}", count(Tone::Ready), show::plural(nodes.len(), "release"))
+    format!("{} of {} ready{others}", count(Tone::Ready), show::plural(states.len(), "release"))
+}
+
+/// Such as "1 failed, 2 skipped". It is `None` if the run has left nothing undone.
+fn undone(runs: &[LastRun]) -> Option<String> {
+    let words = [
+        (RunState::Failed, "failed"),
+        (RunState::Skipped, "skipped"),
+        (RunState::AwaitingApproval, "awaiting approval"),
+        (RunState::Observed, "observed"),
+        (RunState::Waiting, "waiting, unless the run was cut off"),
+    ];
+    let counts = Vec::from_iter(words.into_iter().filter_map(|(state, word)| {
+        let count = runs.iter().filter(|run| run.state == state).count();
+        (count > 0).then(|| format!("{count} {word}"))
+    }));
+    (!counts.is_empty()).then(|| counts.join(", "))
 }
 
 pub(super) fn stack(site: &Site, name: &StackName) -> Content {
@@ -121,12 +151,16 @@ pub(super) fn stack(site: &Site, name: &StackName) -> Content {
     let syncs = BTreeSet::from_iter(
         members.iter().filter_map(|view| Some(&view.stack.as_ref()?.sync.as_ref()?.name)),
     );
+    let states = Vec::from_iter(nodes.keys().map(|id| find(id).state()));
+    let unfinished =
+        Vec::from_iter(nodes.keys().filter_map(|id| find(id).unfinished(runs.get(id))));
     let body = html! {
         nav.crumbs aria-label="Breadcrumbs" { a href="/" { "Releases" } " / Stack" }
         h1 { (stack_label(name)) }
         dl #facts .facts {
-            (fact("Releases", Some(summary(&nodes))))
+            (fact("Releases", Some(summary(&states))))
             (fact("Last run with a change", began.map(time)))
+            (fact("Not rolled out by it", undone(&unfinished)))
             @for sync in syncs { (fact("Sync", Some(sync_link(sync)))) }
         }
         (limits(site))

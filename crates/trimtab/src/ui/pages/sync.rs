@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use maud::{Markup, html};
-use trimtab_release::{State, monitor::ReleaseView};
+use trimtab_release::{Category, State, monitor::ReleaseView};
 use trimtab_rollout::{
     api::{Mode, SyncId},
     identity::ReleaseId,
@@ -117,7 +117,10 @@ fn notices(site: &Site, sync: &StackSync, report: &SyncReport) -> Markup {
     // Each of these commands waits for the controller.
     let offer = |lead: &str, words: &[&str]| html! { @if is_served { p { (lead) } (command(site, id.namespace.as_deref(), words)) } };
     let why = html! { p.lines { (message(site, report.message.as_deref().unwrap_or("No controller has looked at it."))) } };
-    let retry = offer("To try again at once:", &["sync", "now", &name]);
+    let retry = offer(
+        "To fetch at once, and to try again what has failed but was not rolled back:",
+        &["sync", "now", &name],
+    );
     html! {
         div #notices {
             @if !is_served && site.monitor.outage().is_none() {
@@ -149,6 +152,24 @@ fn restraint(reason: Restraint) -> &'static str {
         Restraint::Loss => "It would lose data.",
         Restraint::MassPrune => "It removes most of the stack's releases.",
     }
+}
+
+/// For a release's page: what its sync holds against it, if it has not rolled the fetched commit out to it.
+pub(super) fn difference(site: &Site, view: &ReleaseView) -> Option<Markup> {
+    let id = &view.stack.as_ref()?.sync.as_ref()?.name;
+    let report = site.sync(id)?.report();
+    let entry = report.releases.iter().find(|entry| entry.name == view.id.to_string())?;
+    let is_held = !matches!(
+        entry.state,
+        ReleaseState::RolledOut | ReleaseState::Deleted | ReleaseState::RollingOut
+    );
+    let body = html! {
+        p { "The sync " (sync_link(id)) " lists it as " (show::sync::describe(entry.state)) "." }
+        @if let Some(why) = &entry.message { p.muted.lines { (message(site, why)) } }
+    };
+    // A release that fails says why itself.
+    (is_held && view.assessment.last_known.category() != Category::Failing)
+        .then(|| notice(Tone::Waiting, "It is not as in git", body))
 }
 
 fn release_name(name: &str) -> Markup {

@@ -124,6 +124,9 @@ async fn a_newer_commit_overtakes_one_that_is_stuck_and_what_needs_it_waits() {
     assert_eq!([sync.reason("Ready"), sync.reason("Converged")], ["Progressing", "Pending"]);
 
     // A rollout that is under way is not taken for one that has ended.
+    for object in ["Deployment/web", "ConfigMap/apart"] {
+        team.until(object, Value::is_object).await;
+    }
     team.trimtab("sync pause $R").await.ok();
     team.now().await.fails("its last rollout has not ended");
     assert!(team.status().await["appliedCommit"].is_null());

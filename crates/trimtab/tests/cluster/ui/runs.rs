@@ -33,7 +33,7 @@ async fn what_waits_and_what_is_skipped_shows_as_such_on_an_install_and_an_upgra
             for name in ["api", "web"] {
                 page.shows(&node(name), "Skipped behind").await;
             }
-            page.shows("#facts", "1 of 4 releases ready, 1 failing, 2 waiting").await;
+            page.shows("#facts", "1 failed, 2 skipped").await;
         };
         is_skipped().await;
 
@@ -43,6 +43,8 @@ async fn what_waits_and_what_is_skipped_shows_as_such_on_an_install_and_an_upgra
         w.file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.1.0}");
         apply(&w, &releases("c", "fails"), "").await.fails("migrate-c");
         is_skipped().await;
+        // The releases that were skipped still serve.
+        page.shows("#facts", "3 of 4 releases ready, 1 failing").await;
         page.shows(&node("web"), "shop 1.0.0 → 1.1.0").await;
         page.shows(&node("web"), "revision 1 is Ready").await;
 

@@ -37,6 +37,9 @@ async fn a_syncs_page_has_its_commits_a_failure_what_differs_and_the_plan_that_w
         team.trimtab("rollback $N/a").await.ok();
         page.shows("#state", "Differs").await;
         page.shows(&by_id(&team, "difference-$N/a"), "rolled back").await;
+        follow(page, "#differences th a").await;
+        page.shows("#notices", "It is not as in git").await;
+        follow(page, "#notices a.sync").await;
 
         team.file("b.yaml", &format!("kind: [{}", markup("broken")));
         team.push().await.fails("b.yaml");
@@ -76,10 +79,11 @@ async fn a_release_that_was_skipped_behind_a_reverted_commit_no_longer_waits() {
     let checks = async |page: &Browser| {
         write("fails");
         team.push().await.fails("$N/db");
-        page.shows("#facts", "1 failing, 1 waiting").await;
+        page.shows("#facts", "1 failed, 1 skipped").await;
         write("v1");
         team.push().await.ok();
         page.shows("#facts", "2 of 2 releases ready").await;
+        page.until("!document.querySelector('main').textContent.match(/skipped/i)").await;
     };
     Ui::start(&team).await.browse(&team, "/stack?name=$N", checks).await;
 }
