@@ -75,9 +75,12 @@ async fn an_idle_page_makes_no_request_but_its_watches_and_nothing_is_ever_writt
         page.shows("#pods", "Events").await;
         page.shows(".cause", "web").await;
         // The server's own heartbeat shows that time passes with the page open.
+        let stream = json!(ui.address("/"));
         let beats = |count: u8| {
             let listen = format!(
-                "let left = {count}; source.addEventListener('beat', () => --left || arguments[0]())"
+                "let left = {count};
+                window.heartbeat ??= new EventSource({stream});
+                window.heartbeat.addEventListener('beat', () => --left || arguments[0]())"
             );
             async move { page.0.execute_async(&listen, Vec::new()).await.unwrap() }
         };

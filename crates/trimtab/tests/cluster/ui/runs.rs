@@ -75,10 +75,11 @@ async fn a_need_outside_the_users_rights_says_so_and_long_names_are_whole() {
     let checks = async |page: &Browser| {
         page.shows(&by_id(&w, "node-$N-platform"), "You may not see it").await;
         page.shows("#facts", "2 of 3 releases ready, 1 unknown").await;
+        // An inline element has no box to be clipped by.
         let is_clipped =
             "it => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight";
         let clipped = format!(
-            "[...document.querySelectorAll('.node, .node *')].filter(it => !it.matches('.unseen')).some({is_clipped})"
+            "[...document.querySelectorAll('.node, .node *')].filter(it => !it.matches('.unseen') && getComputedStyle(it).display != 'inline').some({is_clipped})"
         );
         assert_eq!(page.evaluate(&clipped).await, false);
         for name in &long {
