@@ -9,7 +9,7 @@ use trimtab_rollout::{
     api::Ready,
     limits,
     names::record,
-    records::{Record, RecordOp, Records},
+    records::{Record, RecordOp, Records, SetRecord},
 };
 
 use crate::session::Session;
@@ -25,8 +25,11 @@ pub(crate) async fn record_failure(
     let records = session.records().unwrap_or_default();
     let set = records.current().filter(|set| set.template_hash() == Some(hash));
     let failure = vec![(record::FAILURE, Some(shorten(why, limits::FAILURE_BYTES)))];
-    let unfinished = set.filter(|set| !set.is_completed());
-    let Some(op) = unfinished.and_then(|set| RecordOp::annotate(set, failure).if_needed()) else {
+    // A driver gives up on a revision that is to stay only for a Pod's cause, and has stored that.
+    let is_explained =
+        |set: &SetRecord| records.given_up(set).is_some() && !records.rolls_back(set);
+    let unexplained = set.filter(|set| !set.is_completed() && !is_explained(set));
+    let Some(op) = unexplained.and_then(|set| RecordOp::annotate(set, failure).if_needed()) else {
         return Ok(());
     };
     session.bookkeeper().send(&op).await?;

@@ -432,7 +432,8 @@ impl Follower {
             (Obstacle::TimedOut, None, None) => limit.explain(&status.obstacle()),
         };
         if let (Goal::Rollout { hash, .. }, false) = (goal, is_silent) {
-            let lines = why.lines().chain(cause.as_deref().filter(|_| is_reported));
+            let untold = cause.as_deref().filter(|cause| is_reported && !why.contains(cause));
+            let lines = why.lines().chain(untold);
             let failure = Vec::from_iter(lines.map(|line| line.trim_end_matches('.'))).join(". ");
             // An error here is ignored: it only leaves the history without the reason.
             drop(timeout(TO_EXPLAIN, failure::record_failure(session, hash, &failure)).await);

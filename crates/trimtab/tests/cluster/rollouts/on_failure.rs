@@ -79,6 +79,18 @@ async fn a_rollout_that_passes_its_deadline_is_rolled_back_and_a_pause_stops_tha
 }
 
 #[tokio::test]
+async fn a_command_that_finds_a_rollout_failed_leaves_its_reason_as_it_is() {
+    let w = World::controlled().await;
+    w.node.set(crashes_if_unready);
+    w.sync(&[deployment("web", "unready")], "failFastAfter: 1s").await;
+    w.reaches(COD, "Progressing", "RolloutFailed").await;
+    w.trimtab("pause $N").await.ok();
+    w.trimtab("resume $N").await.fails("has failed");
+    let history = w.trimtab("history $N").await.ok().stdout;
+    assert_eq!(history.matches("exited with code 1").count(), 1, "{history}");
+}
+
+#[tokio::test]
 async fn a_rule_that_a_team_has_stored_brings_back_no_grant_of_an_administrators() {
     let w = World::new().await.in_scope(ApiScope::Namespaced).await;
     let apply = async |objects: &[Value]| {
