@@ -2,6 +2,7 @@ name: CI
 on:
   push: {branches: [main]}
   pull_request:
+  workflow_call:
 permissions: {contents: read}
 jobs:
   check:
