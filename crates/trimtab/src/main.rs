@@ -25,7 +25,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-/// musl's own allocator makes the static build slow: see `docs/benchmarks.md`.
+/// musl's own allocator gives freed memory straight back to the kernel, and then has to ask for it again.
+/// That makes the static program about 1.4 times as slow as one with glibc, which mimalloc keeps up with.
 #[cfg(target_env = "musl")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -6,6 +6,7 @@ mod charts;
 mod files;
 mod helmfile;
 mod limits;
+mod manual;
 mod plans;
 
 // What they share with the cluster tests.
