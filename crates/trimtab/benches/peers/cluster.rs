@@ -114,7 +114,11 @@ pub(crate) async fn until(
 
 /// A field of a process's status, such as `VmHWM`, in MB.
 pub(crate) fn memory(process: &Process, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    memory_of(process.id(), field)
+}
+
+pub(crate) fn memory_of(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
     Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? * 1024.0 / 1e6)
 }

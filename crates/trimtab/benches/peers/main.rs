@@ -6,6 +6,7 @@ mod chart;
 mod cluster;
 mod compare;
 mod figures;
+mod growth;
 mod helm;
 mod operator;
 mod scale;
@@ -29,6 +30,7 @@ enum Part {
     Drift,
     Large,
     Many,
+    Growth,
     Strangers,
     Kit,
     Distant,
@@ -104,6 +106,7 @@ async fn measure(parts: &[Part], at_once: usize, args: &Args) -> Result<()> {
         Part::Large => compare::large(size).await,
         Part::Drift => scale::drift(size).await,
         Part::Many => scale::many(size).await,
+        Part::Growth => growth::growth(size).await,
         Part::Strangers => scale::strangers(size).await,
         Part::Ui => ui::ui(size).await,
         Part::Kit => scale::kit(size).await,
