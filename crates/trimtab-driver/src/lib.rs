@@ -9,6 +9,7 @@
 
 mod access;
 mod bookkeeper;
+mod census;
 mod collections;
 mod controller;
 pub mod hand_back;
@@ -34,6 +35,7 @@ pub use trimtab_client::objects::{Discovery, Effect, lists::list_related};
 pub(crate) use self::requests::creation_probe;
 pub use self::{
     bookkeeper::{Bookkeeper, remove_leftovers},
+    census::Census,
     collections::RecordCollections,
     controller::Rollouts,
     loader::{Load, Loaded, Loader},

@@ -235,11 +235,17 @@ impl Observer {
     /// Lists the release's objects once, for a caller that starts no watch.
     pub async fn survey(&mut self, reader: &ObjectReader) {
         let list = async |(kind, need): (GroupKind, Subscription)| {
+            if let Some(census) = &reader.surroundings.census {
+                let listed = census
+                    .objects(&reader.client, &reader.release, &need.resource, need.detail)
+                    .await;
+                return (kind, need, listed);
+            }
             let objects = Collection::new(&need.resource, reader.release.namespace());
             let query =
                 Query::new(objects).labels(format!("{}={}", mark::GROUP, reader.release.label()));
             let query = if need.detail == Detail::Whole { query } else { query.metadata_only() };
-            let listed = query.list(&reader.client).await;
+            let listed = query.list(&reader.client).await.map(|(objects, _)| objects);
             (kind, need, listed)
         };
         let lists =
@@ -248,7 +254,7 @@ impl Observer {
         let mut memo = Memo::default();
         for (kind, Subscription { resource, detail, .. }, listed) in lists {
             match listed {
-                Ok((objects, _)) => {
+                Ok(objects) => {
                     for object in objects {
                         let key = Key::new(
                             kind.clone(),

@@ -67,11 +67,15 @@ impl Releases {
         } else {
             self.clone().share_watches()
         };
+        // For a few releases, it costs less to list only their own objects.
+        let are_many = stored.iter().filter(|status| is_wide(status)).count() > AT_ONCE;
+        let wide = &if are_many { many.with_census() } else { many.clone() };
         let one = |status: Status| async move {
             if is_settled(&status) {
                 return Some(Ok(status));
             }
-            match Box::pin(many.status(&status.id())).await {
+            let releases = if is_wide(&status) { wide } else { many };
+            match Box::pin(releases.status(&status.id())).await {
                 Err(Error::NotFound(_)) => None,
                 outcome => Some(outcome),
             }
@@ -163,7 +167,8 @@ async fn current_status(
     let says_ready = status.newest().is_some_and(|revision| revision.has(Ready::AllObjectsReady));
     let is_in_doubt = !is_running || says_ready && stored == StoredReady::Recheck;
     if is_in_doubt {
-        let read = session.read(OTHER_RECORDS).await;
+        let unread = if session.surroundings.census.is_some() { &[] } else { OTHER_RECORDS };
+        let read = session.read(unread).await;
         let observation = match read.doing("read its manifests") {
             Ok(()) => recheck::observe(session).await,
             Err(error) => Err(error),

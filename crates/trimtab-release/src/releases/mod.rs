@@ -134,6 +134,13 @@ impl Releases {
         }
     }
 
+    /// A copy of what [`for_many`](Self::for_many) has returned, for calls that only read cluster-wide releases.
+    /// They share one list of each kind, unless the records could not all be read beforehand.
+    pub(crate) fn with_census(&self) -> Self {
+        let census = self.known_controller.map(|_| Arc::default());
+        self.within(Surroundings { census, ..Surroundings::default() })
+    }
+
     /// Reads these records of a release, which need not exist.
     pub(crate) async fn open(&self, name: &str, records: &[Record]) -> Result<Session, Error> {
         self.open_with_home(name, records, None).await

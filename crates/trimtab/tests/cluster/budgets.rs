@@ -266,3 +266,27 @@ async fn a_throttled_request_waits_as_long_as_the_server_asks() {
     let [refused, repeated] = arrivals.lock()[..] else { panic!("it should be sent twice") };
     assert!(repeated - refused >= Duration::from_secs(1));
 }
+
+#[tokio::test]
+async fn a_list_of_many_releases_with_no_controller_lists_each_kind_once_and_finds_drift() {
+    let w = World::alone().await;
+    let releases =
+        Vec::from_iter((0..10).map(|n| crate::stacks::simple(&w, &format!("r{n}"), &[])));
+    crate::stacks::apply(&w, &releases, "").await.ok();
+    w.patch("ConfigMap/r3", json!({"data": {"value": "edited"}})).await;
+    w.delete("ConfigMap/r5").await;
+
+    let mut audit = w.audit().await;
+    let listed = w.trimtab("list -o json").await.json();
+    let states = Vec::from_iter(listed.as_array().unwrap().iter().map(|it| it.text("state")));
+    let mut expected = ["Ready"; 10];
+    (expected[3], expected[5]) = ("Drifted", "ObjectsNotReady");
+    assert_eq!(states, expected);
+
+    let mut lists = without_renewals(&mut audit).await;
+    lists.retain(|it| {
+        it.verb == Verb::List && ["configmaps", "secrets", "leases"].contains(&&*it.resource)
+    });
+    // The objects, the bundles, and the witnesses of both kinds.
+    assert_eq!(lists.len(), 4, "{lists:#?}");
+}
