@@ -52,6 +52,6 @@ impl Census {
             Ok(by_label)
         };
         let by_label = cell.get_or_init(list).await.as_ref().map_err(Error::clone)?;
-        Ok(by_label.get(&*release.label()).cloned().unwrap_or_default())
+        Ok(by_label.get(release.label()).cloned().unwrap_or_default())
     }
 }
