@@ -79,7 +79,8 @@ async fn an_upgrade_that_becomes_ready_after_its_time_out_has_one_serving_revisi
     let w = World::new().await.in_scope(ApiScope::Namespaced).await;
     w.apply(&[deployment("web", "v1")]).await;
     let late = format!("apply {}", w.input(&[deployment("web", "unready")]));
-    w.times_out(&late, &["Deployment $N/web"]).await;
+    // Only once the Deployment is written does the command speak of its Pods.
+    w.times_out(&late, &["Deployment $N/web", "Pod"]).await;
     w.node.set(|_| PodState::Ready);
     let checks = async |page: &Browser| {
         page.has("#state .ready").await;
