@@ -183,3 +183,19 @@ fn two_drivers_agree_on_a_paused_teardown_once_its_object_has_gained_a_claim() {
     ];
     assert_eq!(run(ApiScope::Cluster, 94776, &events).err(), None);
 }
+
+#[test]
+fn the_mark_of_an_orphaning_delete_stays_until_a_later_revision_has_left_its_objects() {
+    let apply = |template| Event::Apply(Template::parse(template), Flags::default());
+    let events = [
+        apply(""),
+        work(0, 6, News::All, Fate::Done),
+        work(1, 2, News::All, Fate::Done),
+        Event::Sync(Template::parse("a=0@p0")),
+        apply("a=0@p0"),
+        work(0, 1, News::All, Fate::Done),
+        Event::SetMode(Mode::Observe),
+        Event::Delete(DeleteFlag::None, 2),
+    ];
+    assert_eq!(run(ApiScope::Namespaced, 228108, &events).err(), None);
+}

@@ -63,7 +63,7 @@ pub(super) fn keeps(records: &Records, set: &SetRecord, key: &Key) -> bool {
 
 /// Whether the set's deletion policy comes from `delete --orphan`, and not from a person's
 /// annotation.
-fn is_flagged(set: &SetRecord) -> bool {
+pub(super) fn is_flagged(set: &SetRecord) -> bool {
     annotation(&set.metadata, record::ORPHAN_FLAG).is_some()
 }
 

@@ -15,7 +15,7 @@ use super::{
     revision::Revision,
     situation::{Actor, Freshness, Release},
     step::Step,
-    teardown::{Fate, fate, has_orphaned_witness},
+    teardown::{Fate, fate, has_orphaned_witness, is_flagged},
     tidying,
     tidying::{
         BundleNeed, BundleUsers, bundle_need, delete_spare_witnesses, is_over, prune_history,
@@ -110,21 +110,26 @@ fn all_but_labels(release: &Release<'_>, done: &HashSet<String>) -> (Vec<Step>, 
     // While bundles are still to be released: once the revision is gone, nothing would show that
     // its bundles may be deleted at once. It does not wait for a write that keeps being refused.
     //
-    // While it keeps its objects, and another revision has still to be deleted. Otherwise:
+    // While it keeps its objects, and another revision has still to be deleted, or rests on its mark and
+    // has objects left. Otherwise:
     // 1. `delete --orphan` marks revision 1.
     // 2. A driver makes revision 2, too late for the mark.
     // 3. The command deletes the deployment. Revision 1 finishes, and its mark goes with it.
     // 4. Revision 2 is deleted, finds no mark on any revision, and would delete the objects.
-    let has_set_left_to_delete = records
-        .unfinished()
-        .any(|set| set.is_active() && release.has_lost_deployment(set) && !set.is_restored());
+    let torn_down = || {
+        records.unfinished().filter(|set| release.has_lost_deployment(set) && !set.is_restored())
+    };
+    let has_set_left_to_delete = torn_down().any(|set| set.is_active());
+    let has_unmarked_objects = torn_down().any(|set| !is_flagged(set) && !is_over(set, done));
     let is_releasing = released
         .iter()
         .filter_map(Step::record_op)
         .any(|op| !release.record_failures.keeps_failing(&op.id()));
     let is_waiting = |set: &SetRecord| {
         set.is_terminating()
-            && (is_releasing || has_set_left_to_delete && fate(release, set) == Fate::Keep)
+            && (is_releasing
+                || has_set_left_to_delete && fate(release, set) == Fate::Keep
+                || has_unmarked_objects && is_flagged(set))
     };
     let finished = records
         .sets
