@@ -2,7 +2,7 @@
 //!
 //! A list by field has the API server decode every set there is, unless its etcd is recent enough for
 //! it to answer from its cache. But a deployment numbers its revisions one by one, and a finished one
-//! stays so. So what is known is current if a few sets, read by name, are as expected.
+//! stays so. So what is known is current if a few sets, read by name, are as expected, or have only changed.
 
 use futures::future::join_all;
 use trimtab_client::api::Error;
@@ -57,6 +57,24 @@ impl Store {
         !join_all(expectations.iter().map(is_met)).await.contains(&false)
     }
 
+    /// Reads the expected sets whole, and caches them. Returns whether the same sets exist as were known,
+    /// so that none but these can have changed.
+    async fn reread(&self, release: &ReleaseId, expectations: &[Expectation]) -> bool {
+        let sets = Record::Set.collection(release.scope(), release.namespace());
+        let known = self.records(release).unwrap_or_default().sets;
+        let is_known = async |(name, version): &Expectation| {
+            let reply = sets.get(name).send_opt(&self.client).await;
+            let Ok(found) = reply.and_then(|reply| reply.map(|reply| reply.object()).transpose())
+            else {
+                return false;
+            };
+            found.iter().for_each(|set| self.wrote(Record::Set, set));
+            let uid = known.iter().find(|set| set.name() == name).and_then(|set| set.uid());
+            found.map(|set| set.head().uid.to_string()) == uid.filter(|_| version.is_some())
+        };
+        !join_all(expectations.iter().map(is_known)).await.contains(&false)
+    }
+
     /// Brings the release's cached sets up to date, without a list if they turn out to be current.
     pub(super) async fn refresh_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         match self.expectations(release) {
@@ -68,12 +86,13 @@ impl Store {
     }
 
     /// Lists the release's sets from the API server's cache, and checks the result by name. Falls
-    /// back to a consistent list if that check fails or cannot be made.
+    /// back to a consistent list if a set has come or gone since, or the check cannot be made.
     pub(super) async fn read_revisions(&self, release: &ReleaseId) -> Result<(), Error> {
         let scope = Scope::One(release.clone());
         self.list(self.query(Feed::Sets, &scope).cached(), Feed::Sets, &scope).await?;
         match self.expectations(release) {
             Some(all) if self.are_met(release, &all).await => Ok(()),
+            Some(all) if self.reread(release, &all).await => Ok(()),
             _ => self.read(Feed::Sets, &scope).await,
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use trimtab_testenv::{Fate, Proxy, Request, Verb};
+use trimtab_testenv::{Fate, Program, Proxy, Request, Verb};
 
 use crate::{objects::*, scopes::*, world::*};
 
@@ -132,6 +132,26 @@ async fn a_rollout_lists_its_revisions_only_from_the_servers_cache(scope: ApiSco
     );
 }
 in_both_scopes!(a_rollout_lists_its_revisions_only_from_the_servers_cache);
+
+#[tokio::test]
+async fn a_revision_that_changes_after_the_cached_list_is_read_again_by_name() {
+    let w = World::alone().await;
+    w.apply(&[config("a", "1")]).await;
+    let revision = w.expand("clusterobjectsets/$N-1");
+    let mut annotate = std::process::Command::new(Program::Kubectl.locate().await.unwrap());
+    annotate.env("KUBECONFIG", w.user.kubeconfig());
+    annotate.args(["annotate", &revision, "trimtab.dev/message=written-late"]);
+    let annotate = Mutex::new(Some(annotate));
+    // The first GET of the revision is the check of the list.
+    let proxy = Proxy::start(&w.user, move |_, uri| {
+        if let Some(mut annotate) = annotate.lock().take_if(|_| uri.contains(&revision)) {
+            assert!(annotate.output().unwrap().status.success());
+        }
+        let is_consistent_list = uri.contains("spec.group") && !uri.contains("resourceVersion=0");
+        if is_consistent_list { Fate::Refuse(403) } else { Fate::Pass }
+    });
+    w.trimtab_as(proxy.await.unwrap().user(), "history $N").await.ok().says("written-late");
+}
 
 /// `TRIMTAB_OBJECTS` sets the size. `.ci/long` runs it with 10,000.
 async fn an_upgrade_of_100_objects_makes_at_most_140_writes_in_a_release_of_any_size(
