@@ -139,18 +139,8 @@ pub(crate) async fn run(
     actor: Actor,
 ) -> Survey {
     let mut observer = Observer::new(session.id.clone());
-    // Someone who acts through an account may not be able to list across namespaces.
-    let has_account = reader
-        .loaded
-        .contents()
-        .flat_map(|content| content.items())
-        .any(|item| item.user.is_some());
-    let objects =
-        reader.loaded.contents().map(|content| content.items().count()).max().unwrap_or(0);
     match breadth {
-        Breadth::All if has_account || session.lookup.goes_by_name(&session.id, objects) => {
-            observer.mark_all_unread(&reader)
-        }
+        Breadth::All if goes_by_name(session, &reader.loaded) => observer.mark_all_unread(&reader),
         Breadth::All => observer.survey(&reader, &session.lookup).await,
         Breadth::FirstInstall => {
             observer.mark_all_unread(&reader);
@@ -164,6 +154,15 @@ pub(crate) async fn run(
     }
     let decision = decide(records, &reader, &mut observer, actor).await;
     Survey { reader, decision, observer }
+}
+
+/// Whether all of the release's objects are read by name, and not listed.
+fn goes_by_name(session: &Session, loaded: &Loaded) -> bool {
+    // Someone who acts through an account may not be able to list across namespaces.
+    let has_account =
+        loaded.contents().flat_map(|content| content.items()).any(|item| item.user.is_some());
+    let objects = loaded.contents().map(|content| content.items().count()).max().unwrap_or(0);
+    has_account || session.lookup.goes_by_name(&session.id, objects)
 }
 
 /// Leaves out the objects that every revision and the template agree on.

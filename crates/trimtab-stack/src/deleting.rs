@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use tokio::sync::Semaphore;
 use trimtab_driver::Surroundings;
 use trimtab_object::{key::Key, kinds, kinds::Contains};
-use trimtab_release::{Deletion, Error, Hooks, Objects, Preview, TO_ALLOW, TO_KEEP, Verb};
+use trimtab_release::{
+    Deletion, Error, Hooks, Objects, Preview, Releases, TO_ALLOW, TO_KEEP, Verb,
+};
 use trimtab_rollout::identity::ReleaseId;
 
 use crate::{
@@ -55,14 +57,13 @@ impl Options {
 
 impl PreparedStack {
     /// Plans each deletion as if those before it were done.
-    pub(crate) async fn plan_deletions(&self) -> Result<Previews, Error> {
+    pub(crate) async fn plan_deletions(&self, pass: &Releases) -> Result<Previews, Error> {
         let (all, turns) = (deleted(&self.outline), &Semaphore::new(schedule::BUSY));
         let places = BTreeMap::from_iter(all.iter().map(|(part, _)| &part.release).zip(0..));
         let after = Vec::from_iter(all.iter().map(|(_, after)| {
             Vec::from_iter(after.iter().filter_map(|id| places.get(id).copied()))
         }));
 
-        let pass = self.for_one_pass();
         // Each plan comes with the objects that this deletion and those before it delete.
         let planning = schedule::run(&after, |at, earlier: Vec<&(_, HashSet<Key>)>| {
             let (part, mut deleted) =
@@ -133,7 +134,8 @@ impl Stacks {
         stack: &Stack,
         options: &Options,
     ) -> Result<StackPlan, Error> {
-        let plan = self.prepare_deletion(stack, options).await?.assemble(Vec::new()).await?;
+        let mut prepared = self.prepare_deletion(stack, options).await?;
+        let plan = prepared.assemble(&prepared.for_one_pass(), Vec::new()).await?;
         Ok(StackPlan { plan_hash: None, ..plan })
     }
 
@@ -145,7 +147,7 @@ impl Stacks {
         listen: Listener<'_>,
     ) -> Result<Vec<ReleaseOutcome>, Error> {
         let mut prepared = self.prepare_deletion(stack, options).await?;
-        let previews = prepared.plan_deletions().await?;
+        let previews = prepared.plan_deletions(&prepared.for_one_pass()).await?;
         refuse_losses(&prepared.outline, &previews, options)?;
         prepared.fix_losses(
             previews.iter().map(|(id, preview)| (id.clone(), loss_ids(preview))).collect(),

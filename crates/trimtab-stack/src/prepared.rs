@@ -215,10 +215,14 @@ impl PreparedStack {
     }
 
     /// Builds the stack's plan from the preview of each release that is applied.
-    pub(crate) async fn assemble(&mut self, previews: Vec<Preview>) -> Result<StackPlan, Error> {
+    pub(crate) async fn assemble(
+        &mut self,
+        pass: &Releases,
+        previews: Vec<Preview>,
+    ) -> Result<StackPlan, Error> {
         let applied = self.applied().into_iter().map(|(part, _)| part.release.clone());
         let mut previews = BTreeMap::from_iter(applied.zip(previews));
-        previews.extend(self.plan_deletions().await?);
+        previews.extend(self.plan_deletions(pass).await?);
         self.fix_losses(
             previews.iter().map(|(id, preview)| (id.clone(), loss_ids(preview))).collect(),
         );
@@ -307,7 +311,7 @@ impl PreparedStack {
             })
         }));
         let previews = all_or_refused(schedule::each(plans).await)?;
-        self.assemble(previews).await
+        self.assemble(&pass, previews).await
     }
 
     /// Fails with all that `apply` would be refused for, before it has written anything.
@@ -344,7 +348,7 @@ impl PreparedStack {
         }));
         let mut checks = schedule::each(checks).await;
         if is_from_file {
-            let previews = self.plan_deletions().await?;
+            let previews = self.plan_deletions(&pass).await?;
             let losses = previews.iter().map(|(id, preview)| (id.clone(), loss_ids(preview)));
             checks.push(
                 deleting::refuse_losses(&self.outline, &previews, &self.options)

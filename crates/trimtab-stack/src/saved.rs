@@ -121,7 +121,7 @@ impl PreparedStack {
         }));
         let (previews, plans): (_, Vec<_>) =
             all_or_refused(schedule::each(saving).await)?.into_iter().unzip();
-        let plan = self.assemble(previews).await?;
+        let plan = self.assemble(&pass, previews).await?;
 
         let (applied, flags) = (self.applied(), &self.options.flags);
         let places = BTreeMap::from_iter(applied.iter().map(|(part, _)| &part.release).zip(0..));
@@ -190,7 +190,7 @@ impl PreparedStack {
         // These are among the losses that the release's own saved plan has.
         self.outline.parts.iter_mut().zip(losses).for_each(|(part, own)| part.losses.extend(own));
 
-        let previews = self.plan_deletions().await?;
+        let previews = self.plan_deletions(&pass).await?;
         for part in &self.outline.parts {
             let now = previews.get(&part.release).map(loss_ids).unwrap_or_default();
             if !now.iter().all(|loss| part.losses.contains(loss)) {
