@@ -60,6 +60,10 @@ async fn written(w: &World) -> Objects {
     });
     let mut all = Objects::new();
     for (list, kind) in futures::future::join_all(lists).await {
+        // Discovery may still name a kind whose CRD has just been deleted.
+        if list.as_ref().is_err_and(|error| error.is_not_found()) {
+            continue;
+        }
         for object in list.unwrap().0 {
             let mut object: Value = object.decode().unwrap();
             let managers = object.items("metadata.managedFields");
@@ -267,11 +271,13 @@ async fn import(helm: Program, name: &str, chart: &Chart) {
             .await
             .json();
         let lasting = all.items("items").iter().filter(|it| {
-            it["type"] != "helm.sh/release.v1" && it.at("metadata.labels")["job-name"].is_null()
+            let is_record =
+                ["helm.sh/release.v1", "trimtab.dev/helm-record"].contains(&it.text("type"));
+            !is_record && it.at("metadata.labels")["job-name"].is_null()
         });
-        BTreeSet::from_iter(
-            lasting.map(|it| format!("{} {} {}", it.text("kind"), it.uid(), it["data"])),
-        )
+        BTreeSet::from_iter(lasting.map(|it| {
+            format!("{} {} {} {}", it.text("kind"), it.text("metadata.name"), it.uid(), it["data"])
+        }))
     };
     let before = state().await;
     let installed = w.helm(&format!("get manifest {name} -n {name}")).await.ok().stdout;
@@ -280,7 +286,7 @@ async fn import(helm: Program, name: &str, chart: &Chart) {
     let is_stable = again.text("manifest").trim() == installed.trim();
     let apply = format!("apply {name} -n {name} --rules rules.yaml --timeout 100s --helm");
     w.trimtab(&format!("import helm {name} -n {name} --timeout 100s")).await.ok();
-    assert!(state().await == before, "{name}: the import has changed a Pod or a Secret");
+    assert_eq!(state().await, before, "{name}: the import has changed a Pod or a Secret");
     w.trimtab(&format!("{apply} {} --reuse-values", chart.0.display())).await.ok();
     let after = state().await;
     let changed = Vec::from_iter(before.symmetric_difference(&after));
