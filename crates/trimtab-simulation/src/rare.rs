@@ -8,6 +8,10 @@ use crate::{
     random_histories::run,
 };
 
+fn apply(template: &str) -> Event {
+    Event::Apply(Template::parse(template), Flags::default())
+}
+
 fn work(agent: usize, steps: usize, hears: News, fate: Fate) -> Event {
     Event::Work { agent, steps, hears, fate }
 }
@@ -15,7 +19,7 @@ fn work(agent: usize, steps: usize, hears: News, fate: Fate) -> Event {
 #[test]
 fn a_revision_that_is_being_deleted_learns_of_guard_data() {
     let events = [
-        Event::Apply(Template::parse("a=2@p2 data=0@p2 migrate=1@p2"), Flags::default()),
+        apply("a=2@p2 data=0@p2 migrate=1@p2"),
         work(0, 23, News::All, Fate::Done),
         Event::DeleteNewest,
         Event::GuardData(true),
@@ -96,7 +100,6 @@ fn a_driver_that_joined_a_teardown_does_not_take_its_objects_for_the_next_instal
 
 #[test]
 fn an_orphaning_delete_counts_for_a_revision_that_is_made_after_it() {
-    let apply = |template| Event::Apply(Template::parse(template), Flags::default());
     let events = [
         apply("a=0@p0 password=0@p0"),
         work(0, 3, News::All, Fate::Done),
@@ -116,7 +119,7 @@ fn an_orphaning_delete_counts_for_a_revision_that_is_made_after_it() {
 #[test]
 fn the_last_witness_stays_until_the_next_revision_has_its_own() {
     let events = [
-        Event::Apply(Template::parse("data=0@p0"), Flags::default()),
+        apply("data=0@p0"),
         work(0, 9, News::All, Fate::Done),
         Event::ArchiveNewest,
         work(0, 2, News::All, Fate::Done),
@@ -130,7 +133,7 @@ fn the_last_witness_stays_until_the_next_revision_has_its_own() {
 #[test]
 fn a_witness_that_is_made_after_an_orphaning_delete_does_not_undo_it() {
     let events = [
-        Event::Apply(Template::parse("data=0@p0"), Flags::default()),
+        apply("data=0@p0"),
         work(0, 9, News::All, Fate::Done),
         Event::ArchiveNewest,
         work(1, 6, News::All, Fate::Done),
@@ -144,7 +147,7 @@ fn a_witness_that_is_made_after_an_orphaning_delete_does_not_undo_it() {
 #[test]
 fn a_first_revision_writes_nothing_if_its_witness_came_too_late_for_an_orphaning_delete() {
     let events = [
-        Event::Apply(Template::parse("a=0@p0"), Flags::default()),
+        apply("a=0@p0"),
         work(1, 6, News::All, Fate::Done),
         Event::DeleteDeployment { orphans: true },
         work(1, 2, News::AllButTheDeployment, Fate::Done),
@@ -156,7 +159,7 @@ fn a_first_revision_writes_nothing_if_its_witness_came_too_late_for_an_orphaning
 #[test]
 fn a_crd_stays_for_a_mark_that_only_the_list_of_its_resources_has_seen() {
     let events = [
-        Event::Apply(Template::parse("widgets.example.org=0@p0 mine=0@p0"), Flags::default()),
+        apply("widgets.example.org=0@p0 mine=0@p0"),
         Event::Hear { agent: 1, events: 0, deployment: false, sets: false },
         work(0, 3, News::All, Fate::Done),
         work(0, 10, News::All, Fate::Done),
@@ -173,7 +176,7 @@ fn a_crd_stays_for_a_mark_that_only_the_list_of_its_resources_has_seen() {
 #[test]
 fn two_drivers_agree_on_a_paused_teardown_once_its_object_has_gained_a_claim() {
     let events = [
-        Event::Apply(Template::parse("a=0@p0"), Flags::default()),
+        apply("a=0@p0"),
         work(0, 6, News::All, Fate::Done),
         Event::Pause(true),
         work(0, 5, News::All, Fate::Done),
@@ -186,7 +189,6 @@ fn two_drivers_agree_on_a_paused_teardown_once_its_object_has_gained_a_claim() {
 
 #[test]
 fn the_mark_of_an_orphaning_delete_stays_until_a_later_revision_has_left_its_objects() {
-    let apply = |template| Event::Apply(Template::parse(template), Flags::default());
     let events = [
         apply(""),
         work(0, 6, News::All, Fate::Done),
