@@ -98,6 +98,10 @@ pub(super) struct Remaining {
 /// An object's turn to be removed, from its phase and its rank. Lower values go first.
 type Order = Reverse<(usize, Rank)>;
 
+/// The turn of a CRD that takes resources with it. It must be gone while the operator still runs,
+/// since the finalizers of those resources need that operator.
+const AHEAD_OF_OPERATOR: Order = Reverse((usize::MAX, Rank::OwnResource));
+
 /// An object that is still there, and not wanted.
 struct Leftover<'a> {
     item: &'a Arc<Item>,
@@ -314,8 +318,10 @@ impl Sweep<'_> {
         if let Some(why) = self.reason_to_keep(revision, item) {
             return Some(Leftover { note: Some(why.to_owned()), ..kept });
         }
+        let is_crd = item.manifest.rules.contains == Contains::Instances;
         if kept.live.terminating.is_some() {
-            return Some(Leftover { verb: Verb::Delete, ..kept });
+            let order = if is_crd { AHEAD_OF_OPERATOR } else { kept.order };
+            return Some(Leftover { verb: Verb::Delete, order, ..kept });
         }
         if let Some(inside) = self.staying_inside(item) {
             return Some(Leftover { note: Some(guard::why_kept_for(item, inside)), ..kept });
@@ -341,10 +347,8 @@ impl Sweep<'_> {
             if !loss.is_allowed() {
                 let why = format!("nothing is removed, because it is not allowed to {}", loss.text);
                 remaining.stopped.get_or_insert(why);
-            } else if item.manifest.rules.contains == Contains::Instances {
-                // The CRD goes first, while the operator still runs: the finalizers of its custom
-                // resources need that operator.
-                order = Reverse((usize::MAX, Rank::OwnResource));
+            } else if is_crd {
+                order = AHEAD_OF_OPERATOR;
             }
         }
         Some(Leftover { verb: Verb::Delete, mark, order, ..kept })

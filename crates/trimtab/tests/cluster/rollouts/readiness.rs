@@ -86,14 +86,16 @@ async fn resources_go_before_their_operator_and_other_peoples_stop_the_teardown(
     w.trimtab("delete $N").await.fails("$N/theirs").says("--allow-destroy");
     assert!(all_writes(&mut audit).await.is_empty());
 
-    let operator = async {
-        for reference in ["Widget/ours", "Widget/theirs"] {
-            w.until(reference, |it| it.at("metadata.deletionTimestamp").is_string()).await;
-            assert!(w.has("Deployment/operator").await);
-            w.patch(reference, json!({"metadata": {"finalizers": null}})).await;
-        }
+    let finalize = async |reference| {
+        w.until(reference, |it| it.at("metadata.deletionTimestamp").is_string()).await;
+        assert!(w.is_intact("Deployment/operator").await);
+        w.patch(reference, json!({"metadata": {"finalizers": null}})).await;
     };
-    tokio::join!(w.trimtab("delete $N --allow-destroy"), operator).0.ok();
+    // The operator is slow with their resource, and the CRD is being deleted all that time.
+    let waiting = w.times_out("delete $N --allow-destroy", &["customresourcecleanup"]);
+    tokio::join!(waiting, finalize("Widget/ours"));
+    finalize("Widget/theirs").await;
+    w.trimtab("delete $N --allow-destroy").await.ok();
     assert!(!w.has(CRD).await && !w.has("Deployment/operator").await);
 }
 
