@@ -274,15 +274,20 @@ impl Assembly<'_> {
             let values =
                 (!drawn_values.is_empty()).then(|| with_stand_ins(self.values(), drawn_values));
             let drawing = Drawing { others: Others::StandIns, ..drawing };
-            match self.build(input.clone(), values, &drawing).await {
+            match self.build(input.clone(), values.clone(), &drawing).await {
                 Ok(fixed) => {
+                    let differs =
+                        generated.compare(&objects, &Vec::from_iter(fixed.objects().cloned()));
                     // A digit may equal its stand-in by chance, and the hash must not depend on that.
-                    if generated.compare(&objects, &Vec::from_iter(fixed.objects().cloned()))
-                        || draws.iter().any(Draw::is_short)
-                    {
-                        let package = fixed.package(self.name, self.namespace);
-                        generated.shape = package.ok().map(|package| package.source.digest());
-                    }
+                    let has_short = draws.iter().any(Draw::is_short);
+                    generated.shape = if generated.of_helm.is_empty() {
+                        (differs || has_short).then(|| self.shape(fixed)).flatten()
+                    } else if generated.has_new_values() || has_short {
+                        let shape = Box::pin(self.shape_of_adoption(input, values)).await;
+                        shape.or_else(|| self.shape(fixed))
+                    } else {
+                        None
+                    };
                 }
                 // A chart that refuses a stand-in has another plan hash each time, and is still applied.
                 Err(_) => generated.is_untraced = true,
@@ -294,6 +299,20 @@ impl Assembly<'_> {
             &objects,
         );
         generated
+    }
+
+    /// Stands for the template and the hooks of a build with stand-ins.
+    fn shape(&self, fixed: Input) -> Option<String> {
+        Some(fixed.package(self.name, self.namespace).ok()?.source.digest())
+    }
+
+    /// The shape with stand-ins for Helm's draws too. Which of those are read back is itself a matter of
+    /// chance: `randAlpha 5 | lower` is, whenever our own draw happens to have no capital. `None` if the chart
+    /// refuses a stand-in.
+    async fn shape_of_adoption(&self, input: &Input, values: Option<Value>) -> Option<String> {
+        let drawing = Drawing { others: Others::StandIns, ..Drawing::default() };
+        let afresh = Assembly { earlier: None, ..*self };
+        self.shape(afresh.build(input.clone(), values, &drawing).await.ok()?)
     }
 }
 

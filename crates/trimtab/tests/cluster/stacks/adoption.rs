@@ -96,6 +96,32 @@ async fn an_adoption_keeps_all_that_helm_drew_and_runs_no_hook() {
 }
 
 #[tokio::test]
+async fn an_adoptions_hash_does_not_depend_on_which_draws_can_be_read_back() {
+    let w = World::new().await;
+    // About half of all draws have no 0, and so stand in the manifest as they were drawn.
+    let pins = json!({
+        "one": "{{ randNumeric 7 | replace `0` `1` }}",
+        "other": "{{ randNumeric 7 | replace `0` `1` }}",
+    });
+    let (old, new) = (secret("old", pins), secret("new", json!({"pin": "{{ randNumeric 7 }}"})));
+    chart(&w, std::slice::from_ref(&old));
+    w.helm("install $N-web chart").await.ok();
+    write(&w, &[web(&w, json!({}))]);
+
+    for objects in [vec![old.clone()], vec![old, new]] {
+        chart(&w, &objects);
+        let hash = async || {
+            w.trimtab("stack plan --adopt -o json").await.json().text("planHash").to_owned()
+        };
+        let first = hash().await;
+        assert!(!first.is_empty());
+        for _ in 0..3 {
+            assert_eq!(hash().await, first, "with {} Secrets", objects.len());
+        }
+    }
+}
+
+#[tokio::test]
 async fn what_differs_from_helms_is_refused_and_then_is_an_upgrade_of_revision_1() {
     let w = World::new().await;
     let seed = job("seed", "v1").with("spec.ttlSecondsAfterFinished", 0);
