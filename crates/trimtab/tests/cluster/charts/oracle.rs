@@ -276,7 +276,8 @@ async fn import(helm: Program, name: &str, chart: &Chart) {
             !is_record && it.at("metadata.labels")["job-name"].is_null()
         });
         BTreeSet::from_iter(lasting.map(|it| {
-            format!("{} {} {} {}", it.text("kind"), it.text("metadata.name"), it.uid(), it["data"])
+            let data = trimtab_object::digest::Digest::of_json(&it["data"]);
+            format!("{} {} {} {data}", it.text("kind"), it.text("metadata.name"), it.uid())
         }))
     };
     let before = state().await;
