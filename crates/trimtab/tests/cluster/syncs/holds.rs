@@ -59,7 +59,9 @@ async fn an_automatic_rollback_holds_and_keeps_back_what_needs_the_release() {
     team.create("").await.ok();
     let applied = team.status().await["appliedCommit"].clone();
     write("fails", "2");
-    team.push().await.fails("Failed: $N/db: db-2 is stuck").says("rolled back");
+    // The revision "is stuck" or "has failed", by whether its driver has given it up yet.
+    let failed = team.push().await.fails("Failed: $N/db: db-2 ");
+    failed.says("Job $N/migrate-fails: BackoffLimitExceeded").says("rolled back");
 
     team.push().await.fails("stays so until its input changes");
     assert_eq!((team.revision("db").await, probed(&team, "web").await), (json!(3), "1".to_owned()));
